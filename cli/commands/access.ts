@@ -1,0 +1,110 @@
+import { createInterface } from "node:readline/promises";
+import { text } from "node:stream/consumers";
+import type { Command } from "commander";
+import { firstGiven, readSettings, saveLogin } from "../../client/settings.ts";
+import { Warmstart } from "../../client/warmstart.ts";
+import { KEY_ROLES } from "../../protocol/names.ts";
+import type { Identity, KeyRequest } from "../../protocol/wire/accounts.ts";
+import { oneOf } from "../flags.ts";
+import { type GlobalFlags, invocationOf, printResult } from "../invocation.ts";
+import { table } from "../text.ts";
+
+function describeIdentity({ name, role, endpoint, account }: Identity): string {
+  const key = role === "operator" ? "the operator" : `the ${role} key "${name}"`;
+  return `${key}${endpoint ? ` of the endpoint "${endpoint}"` : ""}, on the account "${account}"`;
+}
+
+async function readKey(): Promise<string> {
+  if (!process.stdin.isTTY) return text(process.stdin);
+  process.stderr.write("Key (not shown): ");
+  // With no output, the line is read and not echoed.
+  const terminal = createInterface({ input: process.stdin, terminal: true });
+  return new Promise<string>((resolve) => terminal.once("line", resolve).once("close", () => resolve(""))).finally(
+    () => {
+      terminal.close();
+      process.stderr.write("\n");
+    },
+  );
+}
+
+function addLogin(program: Command): void {
+  const command = program
+    .command("login")
+    .description("save a service's address, and a key read from stdin")
+    .argument("[url]", "the service");
+  command.action(async (typed: string | undefined) => {
+    const flags = command.optsWithGlobals<GlobalFlags>();
+    const key = firstGiven(flags.key ?? (await readKey()), process.env.WARMSTART_KEY);
+    if (!key) return command.error("error: no key was given on stdin. Try: warmstart login URL < FILE");
+    const { url } = readSettings({ url: typed ?? flags.url, key });
+    const identity = await new Warmstart({ url, key }).whoami();
+    const file = await saveLogin(url, key, process.env);
+    printResult(command, { url, ...identity }, [
+      `Logged in to ${url} as ${describeIdentity(identity)}. Saved in ${file}.`,
+    ]);
+  });
+}
+
+function addWhoami(program: Command): void {
+  const command = program.command("whoami").description("say which service and key are in use");
+  command.action(async () => {
+    const { client, print } = invocationOf(command);
+    const identity = await client.whoami();
+    print({ url: client.url, ...identity }, [`You are ${describeIdentity(identity)}, at ${client.url}.`]);
+  });
+}
+
+function addKey(program: Command): void {
+  const command = program
+    .command("key")
+    .description("make keys")
+    .command("create")
+    .description("make a key, and print it this once")
+    .argument("<name>", "what it is for")
+    .requiredOption("--role <role>", KEY_ROLES.join(", "), oneOf(KEY_ROLES, "roles"))
+    .option("--endpoint <name>", "the one endpoint that a worker key serves")
+    .option("--account <name>", "another account; for the operator");
+  command.action(async (name: string, flags: Omit<KeyRequest, "name">) => {
+    if (flags.role === "worker" && !flags.endpoint) command.error("error: a worker key needs --endpoint.");
+    const { client, view, print } = invocationOf(command);
+    const created = await client.createKey({ name, ...flags });
+    view.onNote(`Made ${describeIdentity(created)}. It is shown only this once.`);
+    print(created, [created.key]);
+  });
+}
+
+function addAccount(program: Command): void {
+  const command = program
+    .command("account")
+    .description("make accounts")
+    .command("create")
+    .description("make an account, which shares nothing with the others")
+    .argument("<name>");
+  command.action(async (name: string) => {
+    const { client, print } = invocationOf(command);
+    print(await client.createAccount(name), [
+      `Made the account "${name}". Give it a key: warmstart key create NAME --role write --account ${name}`,
+    ]);
+  });
+}
+
+function addRegion(program: Command): void {
+  const command = program
+    .command("region")
+    .description("look at regions")
+    .command("list")
+    .description("list the regions and their tiers");
+  command.action(async () => {
+    const { client, print } = invocationOf(command);
+    const regions = await client.listRegions();
+    const rows = regions.map(({ name, tiers, near }) => [name, tiers.join(",") || "-", near.join(",") || "-"]);
+    print(
+      regions,
+      rows.length > 0 ? table([["REGION", "TIERS", "NEAR"], ...rows]) : ["The configuration has no regions."],
+    );
+  });
+}
+
+export function addAccessCommands(program: Command): void {
+  for (const add of [addLogin, addWhoami, addKey, addAccount, addRegion]) add(program);
+}

@@ -1,0 +1,106 @@
+import type { Command } from "commander";
+import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../protocol/names.ts";
+import { counted, formatSize } from "../../protocol/quantities.ts";
+import type { Version } from "../../protocol/wire/models.ts";
+import { modelRef, reading, type WaitFlags, withWait } from "../flags.ts";
+import { invocationOf } from "../invocation.ts";
+import { followRollouts } from "../rollouts.ts";
+import { formatTime, table } from "../text.ts";
+
+function labelsOf({ labels }: Version): string {
+  return Object.entries(labels)
+    .map(([key, value]) => `${key}=${value}`)
+    .join(" ");
+}
+
+function versionTable(versions: Version[]): string[] {
+  const rows = versions.map((each) => [
+    shortVersion(each.version),
+    each.tags.join(","),
+    formatSize(each.bytes),
+    formatTime(each.createdAt),
+    labelsOf(each),
+  ]);
+  return table([["VERSION", "TAGS", "SIZE", "PUBLISHED", "LABELS"], ...rows]);
+}
+
+function addList(model: Command): void {
+  const command = model
+    .command("list")
+    .description("list the models, or one model's versions")
+    .argument("[name]", "a model", modelRef);
+  command.action(async (name: string | undefined) => {
+    const { client, print } = invocationOf(command);
+    if (name !== undefined) {
+      const versions = await client.listVersions(name);
+      return print(versions, versionTable(versions));
+    }
+    const models = await client.listModels();
+    const rows = models.map(({ name, versions, home, tags }) => [
+      name,
+      String(versions),
+      home,
+      Object.keys(tags).join(","),
+    ]);
+    print(
+      models,
+      rows.length > 0
+        ? table([["MODEL", "VERSIONS", "HOME", "TAGS"], ...rows])
+        : ["There are no models yet. `warmstart publish` makes one."],
+    );
+  });
+}
+
+function addShow(model: Command): void {
+  const command = model
+    .command("show")
+    .description("show a version and its files; for a bare name, the other versions too")
+    .argument("<ref>", "NAME, NAME:TAG or NAME@VERSION", modelRef);
+  command.action(async (ref: string) => {
+    const { client, print } = invocationOf(command);
+    const versions = isBareName(ref) ? await client.listVersions(ref) : undefined;
+    const version =
+      versions?.find(({ tags }) => tags.includes(DEFAULT_TAG)) ?? versions?.[0] ?? (await client.showVersion(ref));
+    const manifest = await client.listFiles(`${version.model}@${version.version}`);
+    const facts = [
+      ["tags", version.tags.join(", ")],
+      ["labels", labelsOf(version)],
+      ["size", `${counted(version.files, "file")}, ${formatSize(version.bytes)}`],
+      ["published", formatTime(version.createdAt)],
+    ];
+    print({ ...version, manifest, versions }, [
+      `${version.model}@${version.version}`,
+      ...table(facts.filter(([, value]) => value)).map((line) => `  ${line}`),
+      "",
+      ...table([
+        ["SIZE", "DIGEST", "PATH"],
+        ...manifest.map(({ size, digest, path }) => [formatSize(size), shortVersion(digest), path]),
+      ]),
+      ...(versions && versions.length > 1 ? ["", ...versionTable(versions)] : []),
+    ]);
+  });
+}
+
+function addTag(model: Command): void {
+  const command = model
+    .command("tag")
+    .description("point a tag at a version")
+    .argument("<ref>", "the version: NAME, NAME:TAG or NAME@VERSION", modelRef)
+    .argument("<tag>", "the tag to make or move", reading(checkTag))
+    .option("--if-version <version>", "only if the tag now names this version", reading(checkVersion));
+  withWait(command, "the endpoints that follow the tag have switched");
+  command.action(async (ref: string, tag: string, flags: WaitFlags & { ifVersion?: string }) => {
+    const invocation = invocationOf(command);
+    const move = await invocation.client.tag(ref, tag, flags);
+    const was = move.previous && move.previous !== move.version ? ` (it was ${shortVersion(move.previous)})` : "";
+    const rollouts = await followRollouts(invocation, move.rollouts, flags);
+    invocation.print(move, [`${move.model}:${tag} is ${shortVersion(move.version)}${was}.`, ...rollouts]);
+  });
+}
+
+export function addModelCommands(program: Command): void {
+  const model = program.command("model").description("look at models, and tag their versions");
+  addList(model);
+  addShow(model);
+  addTag(model);
+}

@@ -1,0 +1,47 @@
+import { type Command, InvalidArgumentError } from "commander";
+import type { PublishOptions, PublishResult } from "../../client/publish/publish.ts";
+import { counted, formatSize } from "../../protocol/quantities.ts";
+import { modelRef, nonEmpty, repeated, type WaitFlags, withSelection, withWait } from "../flags.ts";
+import { invocationOf } from "../invocation.ts";
+import { followRollouts } from "../rollouts.ts";
+
+type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "force"> &
+  WaitFlags & { label?: [string, string][] };
+
+function readLabel(text: string): [string, string] {
+  const [, key, value = ""] = /^\s*([^=]*[^=\s])\s*=(.*)$/s.exec(text) ?? [];
+  if (!key) throw new InvalidArgumentError("Write it like run=42.");
+  return [key, value];
+}
+
+export function describePublish({ model, tag, version, files, bytes, bytesUploaded }: PublishResult): string {
+  return `Published ${model}:${tag} as ${version}: ${counted(files, "file")}, ${formatSize(bytes)}, ${formatSize(bytesUploaded)} uploaded.`;
+}
+
+export function addPublishCommand(program: Command): void {
+  const command = program
+    .command("publish")
+    .description("make a version of a model from a folder or a file, and move its tag")
+    .argument("<source>", "a folder or a file", nonEmpty)
+    .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
+    .option("--volume <home>", "the model's home, at its first publish (default: global)")
+    .option("--label <key=value>", "a label for the version; may be repeated", repeated(readLabel))
+    .option("--force", "publish files that look damaged");
+  withWait(withSelection(command), "the endpoints that follow the tag have switched");
+  command.action(async (source: string, model: string, flags: Flags) => {
+    const invocation = invocationOf(command);
+    const { client, view, print } = invocation;
+    const result = await client.publish(source, model, {
+      ...flags,
+      ...view,
+      labels: Object.fromEntries(flags.label ?? []),
+    });
+    // Said before the wait, which may fail although the version is there.
+    const isWaiting = flags.wait && result.rollouts.length > 0;
+    if (isWaiting)
+      view.onNote(
+        `${result.model}:${result.tag} has moved. Waiting for ${counted(result.rollouts.length, "endpoint")}.`,
+      );
+    print(result, [describePublish(result), ...(await followRollouts(invocation, result.rollouts, flags))]);
+  });
+}

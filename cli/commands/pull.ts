@@ -1,0 +1,47 @@
+import { type Command, Option } from "commander";
+import type { PullOptions, PullResult } from "../../client/pull/options.ts";
+import { counted, formatSize } from "../../protocol/quantities.ts";
+import { modelRef, nonEmpty, oneOf, withSelection } from "../flags.ts";
+import { invocationOf } from "../invocation.ts";
+import { formatModels } from "../text.ts";
+
+const PLACES = {
+  disk: "already on disk",
+  network: "from the network volume",
+  global: "from the global volume",
+  external: "from the external volume",
+};
+
+/** Where the bytes came from, and how fast. */
+export function describeSources({ sources, bytesFetched, seconds }: PullResult): string {
+  const parts = Object.entries(PLACES).flatMap(([kind, place]) => {
+    const bytes = sources[kind as keyof typeof PLACES];
+    return bytes > 0 ? [`${formatSize(bytes)} ${place}`] : [];
+  });
+  const rate = bytesFetched > 0 ? ` (${formatSize(bytesFetched / seconds)}/s)` : "";
+  return `${parts.join(", ") || "0 B"}, in ${seconds.toFixed(2)} s${rate}`;
+}
+
+export function addPullCommand(program: Command): void {
+  const command = program
+    .command("pull")
+    .description("bring a folder to an endpoint's live release, or to a model's version")
+    .argument("<dir>", "the folder; made if it is not there", nonEmpty)
+    .option("--endpoint <name>", "default: $WARMSTART_ENDPOINT, the worker key's own, or $RUNPOD_ENDPOINT_ID")
+    .addOption(new Option("--model <ref>", "a model, with no endpoint").argParser(modelRef).conflicts("endpoint"))
+    .option("--region <region>", "where this worker runs (default: $WARMSTART_REGION, or $RUNPOD_DC_ID)")
+    .option("--release <id>", "this release, and not whichever is live")
+    .option(
+      "--verify <check>",
+      "crc32 checks every block (default); sha256 also checks every file's digest",
+      oneOf(["crc32", "sha256"], "checks"),
+    );
+  withSelection(command).action(async (dir: string, flags: PullOptions) => {
+    const { client, view, print } = invocationOf(command);
+    const result = await client.pull(dir, { ...flags, ...view });
+    const release = flags.model ? "" : ` (${result.release})`;
+    print(result, [
+      `${dir} holds ${formatModels(result.models)}${release}: ${counted(result.files, "file")}, ${describeSources(result)}.`,
+    ]);
+  });
+}

@@ -1,0 +1,8 @@
+import type * as NodeRuntime from "../runtimes/node/start.ts";
+
+export type Runtime = typeof NodeRuntime;
+
+/** The command line's only way to the service's code. It is loaded late, so that `pull` starts without it. */
+export function loadRuntime(): Promise<Runtime> {
+  return import("../runtimes/node/start.ts");
+}

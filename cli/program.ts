@@ -1,0 +1,44 @@
+import { Command } from "commander";
+import manifest from "../package.json" with { type: "json" };
+import { addAccessCommands } from "./commands/access.ts";
+import { addDemoCommand } from "./commands/demo.ts";
+import { addDeployCommand } from "./commands/deploy.ts";
+import { addModelCommands } from "./commands/model.ts";
+import { addPublishCommand } from "./commands/publish.ts";
+import { addPullCommand } from "./commands/pull.ts";
+import { addServiceCommands } from "./commands/service.ts";
+import { addStatusCommand } from "./commands/status.ts";
+
+export function createProgram(): Command {
+  const program = new Command("warmstart")
+    .description("Gets checked model weights onto cold GPU workers, at the link's speed.")
+    .version(manifest.version)
+    .option("--json", "print the result as one JSON value")
+    .option("--url <url>", "the service (default: $WARMSTART_URL, else the last login)")
+    .option("--key <key>", "the key (default: $WARMSTART_KEY, else the saved one)")
+    .configureHelp({ showGlobalOptions: true })
+    .exitOverride();
+  program.commandsGroup("Models and workers:");
+  addPublishCommand(program);
+  addDeployCommand(program);
+  addPullCommand(program);
+  addStatusCommand(program);
+  addModelCommands(program);
+  program.commandsGroup("Access:");
+  addAccessCommands(program);
+  program.commandsGroup("The service:");
+  addDemoCommand(program);
+  addServiceCommands(program);
+  listChoicesAfterErrors(program);
+  return program;
+}
+
+/** Commander suggests a near miss. This adds the valid names, for the misses that are not near. */
+function listChoicesAfterErrors(command: Command): void {
+  const names = command.commands.map((child) => child.name());
+  const flags = command.options.flatMap(({ long }) => long ?? []);
+  const choices =
+    names.length > 0 ? `Commands: ${names.join(", ")}.` : `Flags: ${[...flags, "--json", "--help"].join(", ")}.`;
+  command.showHelpAfterError(choices);
+  command.commands.forEach(listChoicesAfterErrors);
+}

@@ -1,0 +1,99 @@
+import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../protocol/errors.ts";
+import { backoffMs, sleep } from "../protocol/waiting.ts";
+import type { Page } from "../protocol/wire/common.ts";
+import { type Reply, Requester, retryAfterMs } from "./net/request.ts";
+
+const SILENCE_MS = 120_000;
+const RETRY_MS = { first: 100, longest: 4000 };
+/** A service that has never answered is probably not there. One that has is probably restarting. */
+const TRIES = { unheard: 5, heard: 10 };
+
+export interface CallOptions {
+  body?: unknown;
+  signal?: AbortSignal;
+  /** Set where a repeat would not be harmless. Then only a request that surely did nothing is sent again. */
+  once?: boolean;
+}
+
+/** Builds a path with each value escaped as one segment. */
+export function at(parts: TemplateStringsArray, ...values: string[]): string {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** Calls the service's JSON API, and tries again when that may help. */
+export class Api {
+  readonly requester = new Requester();
+  #hasAnswered = false;
+
+  constructor(
+    readonly url: string,
+    private readonly key: string | undefined,
+  ) {}
+
+  async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
+    const bytes = Buffer.from(body === undefined ? "" : JSON.stringify(body));
+    const headers = {
+      "content-type": "application/json",
+      "content-length": bytes.length,
+      ...(this.key && { authorization: `Bearer ${this.key}` }),
+    };
+    const request = {
+      method,
+      url: new URL(`${this.url}/v1${path}`),
+      headers,
+      body: [bytes],
+      silenceMs: SILENCE_MS,
+      signal,
+    };
+    for (let tries = 1; ; tries++) {
+      const reply = await this.requester.send(request).catch((error: Error) => error);
+      signal?.throwIfAborted();
+      const isAnswer = !(reply instanceof Error);
+      this.#hasAnswered ||= isAnswer && reply.status < 500;
+      const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
+      const mayHelp = didNothing || (!once && (!isAnswer || reply.status >= 500));
+      if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
+      const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
+      await sleep(Math.max(asked, backoffMs(tries, RETRY_MS.first, RETRY_MS.longest)));
+    }
+  }
+
+  /** All pages of a list. */
+  async list<T>(path: string): Promise<T[]> {
+    const items: T[] = [];
+    for (let query = ""; ; ) {
+      const page = await this.call<Page<T>>("GET", path + query);
+      items.push(...page.items);
+      if (page.cursor === undefined) return items;
+      query = at`?cursor=${page.cursor}`;
+    }
+  }
+
+  #read<T>(reply: Reply | Error): T {
+    const hint = "Check WARMSTART_URL, and that `warmstart serve` is running there.";
+    if (reply instanceof Error) {
+      throw new WarmstartError("unavailable", `Cannot reach the service at ${this.url}: ${messageOf(reply)}`, hint);
+    }
+    const value = parseObject(reply.text);
+    if (value && reply.status >= 200 && reply.status < 300) return value as T;
+    const problem: Partial<Problem> = value ?? {};
+    if (problem.code && problem.detail) {
+      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, problem.hint);
+    }
+    const moved = reply.headers.location ? ` It redirects to ${messageOf(reply.headers.location)}.` : "";
+    throw new WarmstartError(
+      "unavailable",
+      `${this.url} answered ${reply.status}, and not as Warmstart does.${moved}`,
+      hint,
+    );
+  }
+}
+
+function parseObject(text: string): object | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return value instanceof Object ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,162 @@
+import { sum } from "../../protocol/quantities.ts";
+import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
+import { Connections } from "../net/connections.ts";
+import { BlockWriter } from "./block-writer.ts";
+import { Failover } from "./failover.ts";
+import { Fault } from "./faults.ts";
+import { Pacing } from "./pacing.ts";
+import { RangeRead } from "./range-read.ts";
+import { type Renew, Renewal } from "./renewal.ts";
+import { type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
+import { blocksPerRequest, isWorthTakingOver } from "./tuning.ts";
+
+export interface DownloadOptions {
+  renew: Renew;
+  /** Told of each block that has passed its check. */
+  onBlock(bytes: number, source: Source, file: PlanFile): void;
+  /** Told, once for each, of a source that gave a file's `block` wrongly or did not have the file. */
+  onBadSource?(source: Source, file: PlanFile, block: number, reason: string): void;
+  signal?: AbortSignal;
+}
+
+const TICK_MS = 50;
+/** A read that is silent for this long has failed. Most are taken over well before. */
+const STALL_MS = 10_000;
+/** If fresh connections get no further with a span, it is not the connection that is slow. */
+const MAX_TAKEOVERS = 2;
+
+/** Fetches the wanted blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
+export async function download(wanted: readonly Wanted[], options: DownloadOptions): Promise<void> {
+  options.signal?.throwIfAborted();
+  const items = wanted.map(
+    (each): Item => ({
+      ...each,
+      blockSums: Buffer.from(each.file.crc32, "base64"),
+      blocksLeft: sum(each.runs, ({ from, to }) => to - from),
+      distrusted: new Set(),
+    }),
+  );
+  try {
+    await new Download(items, options).run();
+  } finally {
+    await Promise.allSettled(items.filter(({ blocksLeft }) => blocksLeft > 0).map(({ sink }) => sink.close()));
+  }
+}
+
+class Download {
+  readonly #connections = new Connections();
+  readonly #failover = new Failover();
+  readonly #pacing = new Pacing();
+  readonly #reads = new Map<RangeRead, Promise<void>>();
+  readonly #ending = new AbortController();
+  readonly #queue: SpanQueue;
+  readonly #renewal: Renewal;
+  readonly #writer: BlockWriter;
+  #blocksLeft: number;
+  #receivedByEnded = 0;
+  #tickedAt = performance.now();
+  #failure: unknown;
+
+  constructor(
+    items: Item[],
+    private readonly options: DownloadOptions,
+  ) {
+    this.#queue = new SpanQueue(items);
+    this.#blocksLeft = this.#queue.blocks;
+    this.#renewal = new Renewal(items, options.renew, this.#ending.signal);
+    this.#writer = new BlockWriter({
+      onBacklog: (isFull) => this.#connections.setPaused(isFull),
+      onWritten: () => --this.#blocksLeft === 0 && this.#end(),
+      onError: (error) => this.#end(error),
+    });
+  }
+
+  async run(): Promise<void> {
+    if (this.#blocksLeft === 0) return;
+    const { signal } = this.options;
+    const onAbort = (): void => this.#end(signal?.reason);
+    const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
+    const ticker = setInterval(() => this.#tick(), TICK_MS);
+    signal?.addEventListener("abort", onAbort);
+    this.#dispatch();
+    await ended;
+
+    signal?.removeEventListener("abort", onAbort);
+    clearInterval(ticker);
+    for (const read of this.#reads.keys()) read.stop(new Error("the download has ended"));
+    await Promise.all(this.#reads.values());
+    this.#connections.close();
+    await this.#writer.drained();
+    if (this.#failure) throw this.#failure;
+  }
+
+  #end(failure?: unknown): void {
+    this.#failure ??= failure;
+    this.#ending.abort();
+  }
+
+  /** Gives work to every connection that there is room for. */
+  #dispatch(): void {
+    const now = performance.now();
+    const { connections } = this.#pacing;
+    while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
+      const span = this.#queue.take(blocksPerRequest(this.#queue.blocks, connections), now);
+      if (!span) return;
+      const source = this.#failover.choose(span, now);
+      const read = new RangeRead(span, source, this.#writer, (bytes) =>
+        this.options.onBlock(bytes, source, span.item.file),
+      );
+      this.#reads.set(read, this.#follow(read));
+    }
+  }
+
+  async #follow(read: RangeRead): Promise<void> {
+    await read
+      .run(this.#connections)
+      .catch((error: unknown) => this.#recover(read, error))
+      .catch((error: unknown) => this.#ending.signal.aborted || this.#end(error));
+    this.#reads.delete(read);
+    this.#receivedByEnded += read.received;
+    this.#pacing.record(read);
+    this.#dispatch();
+  }
+
+  /** Puts the rest of a failed read back in the queue, from its last good block. */
+  async #recover({ span: tried, next, source }: RangeRead, error: unknown): Promise<void> {
+    if (this.#ending.signal.aborted || next === tried.to) return;
+    const { item } = tried;
+    const span: Span = next > tried.from ? newSpan(item, { from: next, to: tried.to }) : tried;
+    const fault = error instanceof Fault ? error : undefined;
+    if (fault?.kind === "slow") return this.#queue.putBack({ ...span, takeovers: span.takeovers + 1 });
+    if (fault?.kind === "throttled") this.#pacing.noteThrottled();
+
+    const distrusted = item.distrusted.size;
+    const waitMs = this.#failover.record(span, source, error, performance.now());
+    if (item.distrusted.size > distrusted) this.options.onBadSource?.(source, item.file, next, fault?.message ?? "");
+    // Once all sources have failed, the service may know of others.
+    const needsSources = fault?.kind === "refused" || (fault?.kind === "wrong" && waitMs > 0);
+    if (needsSources && item.file.sources.includes(source)) await this.#renewal.refresh(item);
+    this.#queue.putBack({ ...span, notBefore: performance.now() + waitMs });
+  }
+
+  #tick(): void {
+    const now = performance.now();
+    // Time in which this process was stopped, or waited for its disk, is not the connections' fault.
+    const elapsedMs = this.#writer.isFull ? 0 : Math.min(now - this.#tickedAt, 4 * TICK_MS);
+    this.#tickedAt = now;
+    const reads = [...this.#reads.keys()];
+    const usual = this.#pacing.usual(reads);
+    const hasIdle = this.#queue.blocks === 0 && reads.length < this.#pacing.connections;
+    for (const read of elapsedMs > 0 ? reads : []) {
+      read.tick(elapsedMs);
+      if (read.silentMs > STALL_MS) read.stop(new Fault("stalled", `it sent nothing for ${STALL_MS / 1000} s`));
+      else if (hasIdle && read.span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(read.standing, usual)) {
+        read.stop(new Fault("slow", "it is slow"));
+      }
+    }
+    const received = this.#receivedByEnded + sum(reads, (read) => read.received);
+    this.#pacing.tick(received, usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
+    this.#renewal.lookForReplicas(now);
+    this.#dispatch();
+  }
+}

@@ -1,0 +1,77 @@
+import type { EventLoopUtilization } from "node:perf_hooks";
+import { BLOCK_BYTES } from "../../protocol/checksums.ts";
+import type { RangeRead } from "./range-read.ts";
+import { adapt, type Concurrency, FIRST_CONCURRENCY, median, type Pace } from "./tuning.ts";
+
+const SAMPLES = 32;
+/** Assumed until there is something to measure: 1 MB/s, and a far store. */
+const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
+/** A window is long enough for new connections to have shown what they add. */
+const WINDOW = { leastMs: 150, latencies: 3 };
+/** Past this share of the time at work, the event loop is the limit and not the link. */
+const BUSY_LOOP = 0.8;
+
+/** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
+export class Pacing {
+  readonly #rates: number[] = [];
+  readonly #latencies: number[] = [];
+  #concurrency: Concurrency = FIRST_CONCURRENCY;
+  #window = this.#newWindow(0);
+
+  get connections(): number {
+    return this.#concurrency.connections;
+  }
+
+  record({ latencyMs, received, meanRate }: RangeRead): void {
+    if (latencyMs === undefined) return;
+    if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();
+    if (received >= BLOCK_BYTES / 2 && this.#rates.push(meanRate) > SAMPLES) this.#rates.shift();
+  }
+
+  noteThrottled(): void {
+    this.#window.wasThrottled = true;
+  }
+
+  usual(reads: readonly RangeRead[]): Pace {
+    const answered = reads.filter(({ latencyMs }) => latencyMs !== undefined);
+    const rates = this.#rates.length > 0 ? this.#rates : answered.map(({ meanRate }) => meanRate).filter(Boolean);
+    return {
+      rate: median(rates) ?? FIRST_PACE.rate,
+      latencyMs:
+        median([...this.#latencies, ...answered.map(({ latencyMs = 0 }) => latencyMs)]) ?? FIRST_PACE.latencyMs,
+    };
+  }
+
+  /** `received` counts all bytes so far. `isBusy` says that more connections would have nothing to do just now. */
+  tick(received: number, latencyMs: number, isBusy: boolean): void {
+    const window = this.#window;
+    window.wasBusy ||= isBusy;
+    const ms = performance.now() - window.startedAt;
+    if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * latencyMs)) return;
+    const wasBusy = window.wasBusy || performance.eventLoopUtilization(window.loop).utilization > BUSY_LOOP;
+    this.#concurrency = adapt(this.#concurrency, {
+      rate: (received - window.received) / ms,
+      wasThrottled: window.wasThrottled,
+      wasBusy,
+    });
+    this.#window = this.#newWindow(received);
+  }
+
+  #newWindow(received: number): OpenWindow {
+    return {
+      startedAt: performance.now(),
+      received,
+      loop: performance.eventLoopUtilization(),
+      wasThrottled: false,
+      wasBusy: false,
+    };
+  }
+}
+
+interface OpenWindow {
+  startedAt: number;
+  received: number;
+  loop: EventLoopUtilization;
+  wasThrottled: boolean;
+  wasBusy: boolean;
+}

@@ -1,0 +1,123 @@
+import { BLOCK_BYTES, pieceOf } from "../../protocol/checksums.ts";
+import type { Source } from "../../protocol/wire/plans.ts";
+import type { Connections } from "../net/connections.ts";
+import type { Head } from "../net/reply-parser.ts";
+import { isRightBlock } from "./block-check.ts";
+import type { BlockWriter } from "./block-writer.ts";
+import { checkHead, Fault } from "./faults.ts";
+import type { Span } from "./spans.ts";
+import type { Laggard } from "./tuning.ts";
+
+const MAX_REDIRECTS = 5;
+const REDIRECTS = [301, 302, 303, 307, 308];
+/** A read's rate is that of about this much of its recent past. */
+const RATE_MEMORY_MS = 300;
+
+/** One request for a span. It gathers the reply into blocks, and hands each to the writer once it has been checked. */
+export class RangeRead {
+  /** The first block that has not been handed on. */
+  next: number;
+  received = 0;
+  latencyMs: number | undefined;
+  /** Time spent with the sockets open for reading: in all, and since the last byte. */
+  ageMs = 0;
+  silentMs = 0;
+  readonly #abort = new AbortController();
+  readonly #startedAt = performance.now();
+  readonly #first: number;
+  readonly #length: number;
+  #buffer: Buffer | undefined;
+  #filled = 0;
+  #redirect: string | undefined;
+  #rate = 0;
+  #receivedAtTick = 0;
+
+  constructor(
+    readonly span: Span,
+    readonly source: Source,
+    private readonly writer: BlockWriter,
+    private readonly onBlock: (bytes: number) => void,
+  ) {
+    this.next = span.from;
+    this.#first = span.from * BLOCK_BYTES;
+    this.#length = Math.min(span.to * BLOCK_BYTES, span.item.file.size) - this.#first;
+  }
+
+  async run(connections: Connections): Promise<void> {
+    const range = `bytes=${this.#first}-${this.#first + this.#length - 1}`;
+    const receiver = { head: (head: Head) => this.#onHead(head), body: (bytes: Buffer) => this.#onBody(bytes) };
+    try {
+      for (let url = new URL(this.source.url), hops = 0; ; hops++) {
+        await connections.get(url, { ...this.source.headers, range }, receiver, this.#abort.signal);
+        if (this.#redirect === undefined) break;
+        const to = new URL(this.#redirect, url);
+        if (hops === MAX_REDIRECTS || ![url.protocol, "https:"].includes(to.protocol)) {
+          throw new Fault("wrong", "it redirects in a loop, or away from TLS");
+        }
+        url = to;
+      }
+      if (this.next < this.span.to) throw new Error("the reply ended early");
+    } catch (error) {
+      throw this.#abort.signal.reason ?? error;
+    } finally {
+      if (this.#buffer) this.writer.giveBack(this.#buffer);
+    }
+  }
+
+  stop(reason: Error): void {
+    this.#abort.abort(reason);
+  }
+
+  /** Brings the clocks up to date. */
+  tick(elapsedMs: number): void {
+    const ms = Math.min(elapsedMs, performance.now() - this.#startedAt);
+    const bytes = this.received - this.#receivedAtTick;
+    this.#receivedAtTick = this.received;
+    this.ageMs += ms;
+    this.silentMs = bytes > 0 ? 0 : this.silentMs + ms;
+    if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.ageMs, RATE_MEMORY_MS));
+  }
+
+  get standing(): Laggard {
+    return {
+      ageMs: this.ageMs,
+      rate: this.#rate,
+      bytesLeft: this.#length - this.received,
+      bytesUnchecked: this.#filled,
+    };
+  }
+
+  /** The rate of its body from start to now. */
+  get meanRate(): number {
+    return this.received / Math.max(1, performance.now() - this.#startedAt - (this.latencyMs ?? 0));
+  }
+
+  #onHead(head: Head): void {
+    this.#redirect = REDIRECTS.includes(head.status) ? head.headers.get("location") : undefined;
+    if (this.#redirect !== undefined) return;
+    checkHead(head, this.#first, this.#first + this.#length - 1, this.span.item.file.size);
+    this.latencyMs = performance.now() - this.#startedAt;
+  }
+
+  #onBody(bytes: Buffer): void {
+    if (this.#redirect !== undefined) return;
+    const { item } = this.span;
+    this.received += bytes.length;
+    if (this.received > this.#length) throw new Fault("wrong", "it sent more than was asked for");
+    for (let at = 0; at < bytes.length; ) {
+      const { offset, length } = pieceOf(item.file.size, BLOCK_BYTES, this.next);
+      this.#buffer ??= this.writer.borrow();
+      const copied = bytes.copy(this.#buffer, this.#filled, at, at + length - this.#filled);
+      at += copied;
+      this.#filled += copied;
+      if (this.#filled < length) return;
+      if (!isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
+        throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
+      }
+      this.writer.write(item, this.next++, this.#buffer, length);
+      this.#buffer = undefined;
+      this.#filled = 0;
+      this.onBlock(length);
+    }
+  }
+}

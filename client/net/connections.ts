@@ -1,0 +1,107 @@
+import { validateHeaderName, validateHeaderValue } from "node:http";
+import type { Socket } from "node:net";
+import { dial } from "./dial.ts";
+import { type Receiver, ReplyParser } from "./reply-parser.ts";
+
+interface Connection {
+  socket: Socket;
+  /** Set while a request is on it. */
+  exchange?: { onBytes(bytes: Buffer): void; onEnd(error?: Error): void };
+}
+
+/** The server closed a kept-alive connection just as it was used again, which is nobody's fault. */
+class StaleConnection extends Error {}
+
+function requestText(url: URL, headers: Record<string, string>): string {
+  const lines = Object.entries({ host: url.host, "user-agent": "warmstart", ...headers }).map(([name, value]) => {
+    validateHeaderName(name);
+    validateHeaderValue(name, value);
+    return `${name}: ${value}\r\n`;
+  });
+  return `GET ${url.pathname}${url.search} HTTP/1.1\r\n${lines.join("")}\r\n`;
+}
+
+/** Sends GETs over kept-alive connections, and hands on the replies' bytes as they arrive. */
+export class Connections {
+  readonly #idle = new Map<string, Connection[]>();
+  readonly #open = new Set<Connection>();
+  #isPaused = false;
+
+  /** Ends when the reply has. If the receiver throws or the signal aborts, the connection is closed. */
+  async get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {
+    const text = requestText(url, headers);
+    const kept = this.#idle.get(url.origin)?.pop();
+    try {
+      if (kept && !kept.socket.destroyed) return await this.#exchange(kept, url, text, receiver, signal);
+    } catch (error) {
+      if (!(error instanceof StaleConnection)) throw error;
+    }
+    return this.#exchange(await this.#connect(url, signal), url, text, receiver, signal);
+  }
+
+  /** While paused nothing is read, so TCP slows the senders down. */
+  setPaused(isPaused: boolean): void {
+    if (isPaused === this.#isPaused) return;
+    this.#isPaused = isPaused;
+    for (const { socket } of this.#open) isPaused ? socket.pause() : socket.resume();
+  }
+
+  close(): void {
+    for (const { socket } of this.#open) socket.destroy();
+  }
+
+  async #connect(url: URL, signal: AbortSignal): Promise<Connection> {
+    let connection: Connection | undefined;
+    const onBytes = (bytes: Buffer): unknown =>
+      connection?.exchange ? connection.exchange.onBytes(bytes) : connection?.socket.destroy();
+    const socket = await dial(url, { onBytes, signal });
+    const opened: Connection = { socket };
+    connection = opened;
+    this.#open.add(opened);
+    if (this.#isPaused) socket.pause();
+    socket.on("error", (error) => opened.exchange?.onEnd(error));
+    socket.on("close", () => {
+      this.#open.delete(opened);
+      opened.exchange?.onEnd();
+    });
+    return opened;
+  }
+
+  #exchange(connection: Connection, url: URL, text: string, receiver: Receiver, signal: AbortSignal): Promise<void> {
+    const parser = new ReplyParser(receiver);
+    let hasHeard = false;
+    return new Promise((resolve, reject) => {
+      const settle = (error?: unknown): void => {
+        connection.exchange = undefined;
+        signal.removeEventListener("abort", onAbort);
+        if (error || !parser.isReusable) connection.socket.destroy();
+        else this.#idle.set(url.origin, [...(this.#idle.get(url.origin) ?? []), connection]);
+        if (error) reject(error);
+        else resolve();
+      };
+      const feed = (step: () => void): void => {
+        try {
+          step();
+          if (parser.isDone && connection.exchange) settle();
+        } catch (error) {
+          settle(error);
+        }
+      };
+      const onAbort = (): void => settle(signal.reason);
+      connection.exchange = {
+        onBytes(bytes) {
+          hasHeard = true;
+          feed(() => parser.push(bytes));
+        },
+        onEnd(error) {
+          if (!hasHeard) settle(new StaleConnection(error?.message ?? "the connection ended with no reply"));
+          else if (error) settle(error);
+          else feed(() => parser.close());
+        },
+      };
+      signal.addEventListener("abort", onAbort);
+      if (signal.aborted) onAbort();
+      else connection.socket.write(text, "latin1");
+    });
+  }
+}

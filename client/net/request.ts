@@ -1,0 +1,84 @@
+import { setMaxListeners } from "node:events";
+import http from "node:http";
+import type { Duplex } from "node:stream";
+import { dial } from "./dial.ts";
+
+export interface Reply {
+  status: number;
+  headers: http.IncomingHttpHeaders;
+  text: string;
+}
+
+export interface Outgoing {
+  method: string;
+  url: URL;
+  headers: http.OutgoingHttpHeaders;
+  /** Each piece has been sent before the next is asked for, so they can all be one buffer. */
+  body?: Iterable<Uint8Array> | AsyncIterable<Uint8Array>;
+  silenceMs: number;
+  signal?: AbortSignal;
+}
+
+/** Keeps the connections to one origin alive, and opens them with `dial`. */
+class DialingAgent extends http.Agent {
+  constructor(private readonly origin: URL) {
+    super({ keepAlive: true });
+  }
+
+  override createConnection(_options: unknown, done: (error: Error | null, socket: Duplex) => void): undefined {
+    const fail = done as (error: Error) => void;
+    dial(this.origin).then((socket) => done(null, socket), fail);
+    return undefined;
+  }
+}
+
+/** Sends the requests whose replies are small: calls to the API, and uploads. */
+export class Requester {
+  readonly #agents = new Map<string, DialingAgent>();
+
+  send({ method, url, headers, body = [], silenceMs, signal }: Outgoing): Promise<Reply> {
+    const agent = this.#agents.get(url.origin) ?? new DialingAgent(new URL(url.origin));
+    this.#agents.set(url.origin, agent);
+    // All the parts in flight listen to one signal.
+    if (signal) setMaxListeners(0, signal);
+    const path = url.pathname + url.search;
+    const request = http.request({ agent, method, path, headers: { ...headers, host: url.host }, signal });
+    request.setTimeout(silenceMs, () => request.destroy(new Error(`no answer for ${silenceMs / 1000} s`)));
+    const reply = new Promise<Reply>((resolve, reject) => {
+      request.on("error", reject).on("response", (response) => readReply(response).then(resolve, reject));
+    });
+    // A store may refuse before it has read the body. Either way the buffer is free once the writing has ended.
+    const ended = reply.finally(() => request.writableEnded || request.destroy()).catch(() => {});
+    return writeBody(request, body, ended).then(() => reply);
+  }
+}
+
+async function writeBody(
+  request: http.ClientRequest,
+  body: NonNullable<Outgoing["body"]>,
+  ended: Promise<unknown>,
+): Promise<void> {
+  try {
+    for await (const piece of body) {
+      await Promise.race([new Promise((sent) => request.write(piece, sent)), ended]);
+      if (request.destroyed) return;
+    }
+    request.end();
+  } catch (error) {
+    request.destroy();
+    throw error;
+  }
+}
+
+async function readReply(response: http.IncomingMessage): Promise<Reply> {
+  const pieces: Buffer[] = [];
+  for await (const piece of response) pieces.push(piece);
+  return { status: response.statusCode ?? 0, headers: response.headers, text: Buffer.concat(pieces).toString() };
+}
+
+const LONGEST_RETRY_AFTER_MS = 30_000;
+
+/** How long a `Retry-After` asks for, up to a limit. */
+export function retryAfterMs(header: string | undefined): number {
+  return Math.min(Number(header) * 1000 || 0, LONGEST_RETRY_AFTER_MS);
+}

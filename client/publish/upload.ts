@@ -1,0 +1,155 @@
+import { open } from "node:fs/promises";
+import pLimit from "p-limit";
+import { inBatches, inParallel } from "../../protocol/batches.ts";
+import { BLOCK_BYTES } from "../../protocol/checksums.ts";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { UPLOAD_BATCH_BLOBS } from "../../protocol/limits.ts";
+import { sum } from "../../protocol/quantities.ts";
+import { backoffMs, sleep } from "../../protocol/waiting.ts";
+import type { Upload, Uploads } from "../../protocol/wire/publishes.ts";
+import type { Api } from "../api.ts";
+import { readAt, type Sums } from "../file-sums.ts";
+import { retryAfterMs } from "../net/request.ts";
+import { type Observer, track } from "../observer.ts";
+import { changed, type SourceFile } from "./scan.ts";
+
+export type SummedFile = SourceFile & Sums;
+type Part = Upload["parts"][number];
+
+const PARTS_AT_ONCE = 16;
+/** Enough that the parts of one batch keep the link full while another waits for the service. */
+const BATCHES_AT_ONCE = 4;
+const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
+const SILENCE_MS = 15_000;
+const RETRY_MS = { first: 100, longest: 4000 };
+/** Rounds in a row in which no part gets through, and the time that they may take. */
+const PATIENCE = { rounds: 10, ms: 45_000 };
+/** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
+const MAX_SENDS_OF_A_PART = 4;
+
+interface Failure {
+  file: SummedFile;
+  reason: string;
+  waitMs: number;
+  /** The URLs have expired or the upload has ended, so the round's other parts need not be tried. */
+  isRefusal: boolean;
+}
+
+/** Sends blobs straight to the store. The service says which parts are lacking, so that is also how it resumes. */
+export class Uploader {
+  bytesUploaded = 0;
+  readonly #limit = pLimit(PARTS_AT_ONCE);
+  readonly #buffers: Buffer[] = [];
+  readonly #sends = new Map<string, number>();
+
+  constructor(
+    private readonly api: Api,
+    private readonly route: string,
+    private readonly observer: Observer,
+  ) {}
+
+  async upload(files: SummedFile[]): Promise<void> {
+    const advance = track(
+      this.observer,
+      "uploading",
+      sum(files, ({ size }) => size),
+    );
+    await inParallel(
+      inBatches(files, ({ size }) => size, BATCH),
+      BATCHES_AT_ONCE,
+      async (batch) => {
+        let sent = 0;
+        await this.#uploadBatch(batch, (bytes) => {
+          sent += bytes;
+          advance(bytes);
+        });
+        // The store had the rest already.
+        advance(Math.max(0, sum(batch, ({ size }) => size) - sent));
+      },
+    );
+  }
+
+  async #uploadBatch(batch: SummedFile[], advance: (bytes: number) => void): Promise<void> {
+    const files = new Map(batch.map((file) => [file.digest, file]));
+    const { signal } = this.observer;
+    let digests = [...files.keys()];
+    for (let barren = 0, since = performance.now(); ; ) {
+      const { uploads } = await this.api.call<Uploads>("POST", this.route, { body: { digests }, signal });
+      if (uploads.length === 0) return;
+      digests = uploads.map(({ digest }) => digest);
+      const parts = uploads.flatMap(({ digest, parts }) =>
+        parts.map((part) => ({ part, file: files.get(digest) as SummedFile })),
+      );
+      const { sent, failure } = await this.#round(parts, advance);
+      if (sent > 0) [barren, since] = [0, performance.now()];
+      if (!failure) continue;
+      if (++barren >= PATIENCE.rounds || performance.now() - since > PATIENCE.ms) throw uploadFailed(failure);
+      await sleep(Math.max(failure.waitMs, backoffMs(barren, RETRY_MS.first, RETRY_MS.longest)));
+    }
+  }
+
+  async #round(
+    parts: { file: SummedFile; part: Part }[],
+    advance: (bytes: number) => void,
+  ): Promise<{ sent: number; failure?: Failure }> {
+    const failures: Failure[] = [];
+    let sent = 0;
+    await inParallel(parts, PARTS_AT_ONCE, ({ file, part }) =>
+      this.#limit(async () => {
+        if (failures.length >= PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
+        const failure = await this.#put(file, part);
+        if (failure) return void failures.push(failure);
+        sent++;
+        this.bytesUploaded += part.length;
+        advance(part.length);
+      }),
+    );
+    return { sent, failure: failures.at(-1) };
+  }
+
+  async #put(file: SummedFile, part: Part): Promise<Failure | undefined> {
+    const url = new URL(part.url);
+    const failed = (reason: string): Failure => ({
+      file,
+      reason: `${url.host}: ${reason}`,
+      waitMs: 0,
+      isRefusal: false,
+    });
+    const name = `${url.pathname} ${part.offset}`;
+    const sends = this.#sends.get(name) ?? 0;
+    if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
+    const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
+    try {
+      const { signal } = this.observer;
+      const request = { method: "PUT", url, headers: { "content-length": part.length }, silenceMs: SILENCE_MS, signal };
+      const { status, headers } = await this.api.requester.send({ ...request, body: read(file, part, buffer) });
+      if (status < 300) return void this.#sends.set(name, sends + 1);
+      const isRefusal = [400, 401, 403, 404].includes(status);
+      return { ...failed(`it answered ${status}`), waitMs: retryAfterMs(headers["retry-after"]), isRefusal };
+    } catch (error) {
+      this.observer.signal?.throwIfAborted();
+      if (error instanceof WarmstartError) throw error;
+      return failed(messageOf(error));
+    } finally {
+      this.#buffers.push(buffer);
+    }
+  }
+}
+
+async function* read(source: SummedFile, { offset, length }: Part, buffer: Buffer): AsyncIterable<Buffer> {
+  const file = await open(source.location).catch(() => Promise.reject(changed(source)));
+  try {
+    for (let done = 0; done < length; done += buffer.length) {
+      const piece = buffer.subarray(0, Math.min(buffer.length, length - done));
+      if ((await readAt(file, piece, offset + done)).length < piece.length) throw changed(source);
+      yield piece;
+    }
+  } finally {
+    await file.close();
+  }
+}
+
+function uploadFailed({ file, reason }: Failure): WarmstartError {
+  const hint = "What has arrived is kept, and publishing again resumes.";
+  return new WarmstartError("transfer_failed", `Cannot upload ${file.location} to ${reason}.`, hint);
+}

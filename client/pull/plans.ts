@@ -1,0 +1,64 @@
+import { blockCount, CRC_BYTES } from "../../protocol/checksums.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { OWN_ENDPOINT } from "../../protocol/names.ts";
+import { checkPath, collisionIn } from "../../protocol/paths.ts";
+import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { type Api, at } from "../api.ts";
+import { firstGiven } from "../settings.ts";
+
+/** What to resolve, and from where. */
+export interface ResolveTarget {
+  /** Else `WARMSTART_ENDPOINT`, else the worker key's own endpoint, else `RUNPOD_ENDPOINT_ID`. */
+  endpoint?: string;
+  /** A model reference, in place of an endpoint. */
+  model?: string;
+  /** Else `WARMSTART_REGION`, else `RUNPOD_DC_ID`. */
+  region?: string;
+}
+
+/** Gets a whole plan, all pages of it. */
+export type Resolver = (request: ResolveRequest, signal?: AbortSignal) => Promise<Plan>;
+
+function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv): string {
+  if (model !== undefined) return at`/models/${model.trim()}/resolve`;
+  const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);
+  const fallback = name ? undefined : firstGiven(environment.RUNPOD_ENDPOINT_ID);
+  return at`/endpoints/${name ?? OWN_ENDPOINT}/resolve` + (fallback ? at`?default=${fallback}` : "");
+}
+
+export function resolverFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): Resolver {
+  const route = routeOf(target, environment);
+  const region = firstGiven(target.region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+  return async (request, signal) => {
+    const page = (cursor?: string): Promise<Plan> =>
+      api.call("POST", route, { body: { ...request, region, cursor }, signal });
+    const { cursor: first, models = [], files = [], ...head } = await page();
+    for (let cursor = first; cursor; ) {
+      const next = await page(cursor);
+      if (next.release !== head.release || next.cursor === cursor) throw badPlan("its pages do not follow one another");
+      files.push(...next.files);
+      cursor = next.cursor;
+    }
+    checkFiles(files, request.purpose !== "list");
+    return { ...head, models, files };
+  };
+}
+
+function badPlan(flaw: string): WarmstartError {
+  return new WarmstartError("invalid", `The service sent a plan that cannot be followed: ${flaw}.`);
+}
+
+/** A plan decides what is written where, so it is checked even though it comes from the service. */
+function checkFiles(files: PlanFile[], isSigned: boolean): void {
+  for (const { path, size, digest, crc32 = "", sources = [] } of files) {
+    checkPath(path);
+    const hasSums =
+      /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+    if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
+      throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
+    const isReadable = sources.length > 0 && sources.every(({ url }) => /^https?:/.test(url) && URL.canParse(url));
+    if (isSigned && size > 0 && !isReadable) throw badPlan(`${JSON.stringify(path)} has no usable source`);
+  }
+  const collision = collisionIn(files.map(({ path }) => path));
+  if (collision) throw badPlan(collision);
+}

@@ -1,0 +1,120 @@
+import { mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { describeSelection, isNarrowed, selector } from "../../protocol/globs.ts";
+import { STATE_FOLDER } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { Plan } from "../../protocol/wire/plans.ts";
+import { fetcher } from "./fetch.ts";
+import { FolderLock } from "./lock.ts";
+import type { BySource, PullOptions, PullResult } from "./options.ts";
+import type { Resolver } from "./plans.ts";
+import { stage } from "./stage.ts";
+import { type FolderState, readState, untouchedFiles } from "./state.ts";
+import { survey } from "./survey.ts";
+import { switchFolder } from "./switch.ts";
+
+/** A plan, with the state of the folder when it was asked for. */
+interface Look {
+  state: FolderState | undefined;
+  plan: Plan;
+}
+
+/** Brings a folder to a release. If it is there already, that takes one request, no lock and no write. */
+export async function pull(dir: string, resolve: Resolver, options: PullOptions): Promise<PullResult> {
+  const startedAt = performance.now();
+  const fetched: BySource = { disk: 0, network: 0, global: 0, external: 0 };
+  const first = await look(dir, resolve, options);
+  for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
+  const { plan, state } = first.plan.unchanged ? first : await update(dir, first, resolve, options, fetched);
+
+  const isSelected = selector(options);
+  const files = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
+  const bytes = sum(files, ({ size }) => size);
+  const bytesFetched = sum(Object.values(fetched), Number);
+  return {
+    release: plan.release,
+    models: plan.models,
+    files: files.length,
+    bytes,
+    bytesFetched,
+    seconds: Math.round(performance.now() - startedAt) / 1000,
+    sources: { ...fetched, disk: Math.max(0, bytes - bytesFetched) },
+  };
+}
+
+async function look(dir: string, resolve: Resolver, options: PullOptions): Promise<Look> {
+  const { release, include, exclude, verify, signal } = options;
+  const state = readState(dir);
+  const isWhole =
+    state?.status === "current" &&
+    verify !== "sha256" &&
+    describeSelection(state) === describeSelection(options) &&
+    untouchedFiles(dir, state).length === state.files.length;
+  const plan = await resolve({ release, include, exclude, have: isWhole ? state.release : undefined }, signal);
+  if (!plan.unchanged && plan.files.length === 0) {
+    const which = isNarrowed(options) ? ` that matches ${describeSelection(options)}` : "";
+    throw new WarmstartError(
+      "not_found",
+      `The release ${plan.release} has no file${which}.`,
+      "`warmstart model show` lists a model's files.",
+    );
+  }
+  return { state, plan };
+}
+
+async function update(
+  dir: string,
+  first: Look,
+  resolve: Resolver,
+  options: PullOptions,
+  fetched: BySource,
+): Promise<Look> {
+  await mkdir(join(dir, STATE_FOLDER), { recursive: true }).catch((error: unknown) => {
+    throw new WarmstartError("invalid", `Cannot write to the folder ${dir}: ${messageOf(error)}`);
+  });
+  for (let latest: Look | undefined = first; ; latest = undefined) {
+    const lock = new FolderLock(join(dir, STATE_FOLDER, "lock"));
+    await lock.acquire(() => options.onNote?.(`Waiting for another pull into ${dir}.`), options.signal);
+    try {
+      // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
+      if (!latest || JSON.stringify(readState(dir)) !== JSON.stringify(latest.state))
+        latest = await look(dir, resolve, options);
+      const signal = AbortSignal.any([lock.lost, ...(options.signal ? [options.signal] : [])]);
+      if (!latest.plan.unchanged) await apply(dir, latest, lock, resolve, { ...options, signal }, fetched);
+      return latest;
+    } catch (error) {
+      // Having stood still for long enough to lose the lock is no reason to fail: queue up again.
+      if (
+        await lock.confirm().then(
+          () => true,
+          () => !lock.lost.aborted,
+        )
+      )
+        throw error;
+    } finally {
+      await lock.release();
+    }
+  }
+}
+
+async function apply(
+  dir: string,
+  { state, plan }: Look,
+  lock: FolderLock,
+  resolve: Resolver,
+  options: PullOptions,
+  fetched: BySource,
+): Promise<void> {
+  const found = await survey(dir, state, plan, resolve, options);
+  const staged = await stage(dir, found, fetcher(plan, resolve, options, fetched));
+  await lock.confirm();
+  await switchFolder(dir, {
+    ...found,
+    plan,
+    staged,
+    before: state,
+    include: options.include,
+    exclude: options.exclude,
+  });
+}

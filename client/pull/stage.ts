@@ -1,0 +1,79 @@
+import { constants } from "node:fs";
+import { copyFile, mkdir, readdir, rm, statfs, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { groupBy } from "../../protocol/batches.ts";
+import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
+import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import { STATE_FOLDER } from "../../protocol/paths.ts";
+import { formatSize, sum } from "../../protocol/quantities.ts";
+import type { PlanFile } from "../../protocol/wire/plans.ts";
+import type { Wanted } from "../download/spans.ts";
+import { fileSink, missingRuns } from "./staged-file.ts";
+import type { Survey } from "./survey.ts";
+
+/** A file that is whole and checked, and waits for its real name. */
+export interface Staged {
+  file: PlanFile;
+  location: string;
+}
+
+export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
+
+export function stagingFolder(dir: string): string {
+  return join(dir, STATE_FOLDER, "staging");
+}
+
+export function bytesIn({ file, runs }: Wanted): number {
+  return sum(runs, ({ from, to }) => Math.min(to * BLOCK_BYTES, file.size) - from * BLOCK_BYTES);
+}
+
+/**
+ * Brings every needed file into the staging folder. Each content is fetched once, and only if the folder lacks it.
+ * A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
+ */
+export async function stage(dir: string, { needed, locations }: Survey, fetch: Fetch): Promise<Staged[]> {
+  const folder = stagingFolder(dir);
+  const byDigest = groupBy(needed, ({ digest }) => digest);
+  await mkdir(folder, { recursive: true });
+  const leftOver = new Set(await readdir(folder));
+  for (const name of leftOver) if (!byDigest.has(name)) await rm(join(folder, name), { recursive: true, force: true });
+
+  const downloads: (Wanted & Staged)[] = [];
+  const copies: (Staged & { from: string })[] = [];
+  for (const [digest, files] of byDigest) {
+    const location = join(folder, digest);
+    const held = locations.get(digest);
+    const [file] = files;
+    if (!held) {
+      const runs = leftOver.has(digest) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
+      downloads.push({ file, location, runs: file.size > 0 ? runs : [], sink: fileSink(location) });
+    }
+    for (const [count, file] of files.slice(held ? 0 : 1).entries()) {
+      copies.push({ file, location: `${location}.${count}`, from: held ?? location });
+    }
+  }
+
+  const bytesNeeded = sum(downloads, bytesIn) + sum(copies, ({ file }) => file.size);
+  const { bavail, bsize, blocks } = await statfs(folder);
+  // Some network filesystems report no size at all.
+  if (blocks > 0 && bytesNeeded > bavail * bsize)
+    throw diskFull(dir, bytesNeeded, `has ${formatSize(bavail * bsize, Math.floor)} free`);
+  try {
+    await fetch(downloads.filter(({ file }) => file.size > 0));
+    for (const { file, location } of downloads) if (file.size === 0) await writeFile(location, "");
+    for (const { from, location } of copies) await copyFile(from, location, constants.COPYFILE_FICLONE);
+  } catch (error) {
+    throw ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "")
+      ? diskFull(dir, bytesNeeded, `ran out of room (${codeOf(error)})`)
+      : error;
+  }
+  return [...downloads, ...copies];
+}
+
+function diskFull(dir: string, bytes: number, state: string): WarmstartError {
+  return new WarmstartError(
+    "disk_full",
+    `The pull needs ${formatSize(bytes, Math.ceil)} (${bytes} bytes) of space, and the disk under ${dir} ${state}.`,
+    "Make room, or pull less with --include. An update keeps the old files until the new ones are whole.",
+  );
+}

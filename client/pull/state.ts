@@ -1,0 +1,88 @@
+import { lstatSync, readFileSync } from "node:fs";
+import { rename, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { checkPath, STATE_FOLDER } from "../../protocol/paths.ts";
+import type { MountedVersion } from "../../protocol/wire/plans.ts";
+import { stampOf } from "../stamp.ts";
+
+export const STATE_FORMAT = 1;
+
+/** A file that a pull wrote. With no stamp, or another than the file has now, its content is unknown. */
+export interface Held {
+  path: string;
+  size: number;
+  digest: string;
+  stamp?: string;
+}
+
+/** `DIR/.warmstart/state.json`. docs/formats.md describes it. */
+export interface FolderState {
+  format: number;
+  status: "current" | "switching";
+  release: string;
+  models: MountedVersion[];
+  include: readonly string[];
+  exclude: readonly string[];
+  /** The boot during which files were written and not flushed. After a power cut they could hold anything. */
+  unflushedIn?: string;
+  files: Held[];
+}
+
+function stateFile(dir: string): string {
+  return join(dir, STATE_FOLDER, "state.json");
+}
+
+/** Linux's name for this boot of the machine. Nothing where there is none. */
+export function bootId(): string | undefined {
+  try {
+    return readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+  } catch {
+    return undefined;
+  }
+}
+
+/** Nothing if there is no state, or it is damaged: then the files are judged by their content. */
+export function readState(dir: string): FolderState | undefined {
+  let state: FolderState;
+  try {
+    state = JSON.parse(readFileSync(stateFile(dir), "utf8"));
+    if (state.format === STATE_FORMAT) for (const { path } of state.files) checkPath(path);
+  } catch {
+    return undefined;
+  }
+  if (state.format > STATE_FORMAT) {
+    throw new WarmstartError(
+      "conflict",
+      `${dir} was pulled by a newer Warmstart.`,
+      "Upgrade this client, or use another folder.",
+    );
+  }
+  return state.format === STATE_FORMAT ? state : undefined;
+}
+
+export async function writeState(dir: string, state: FolderState): Promise<void> {
+  const draft = `${stateFile(dir)}.new`;
+  await writeFile(draft, JSON.stringify(state));
+  await rename(draft, stateFile(dir));
+}
+
+/** The size and stamp of the plain file at a path, if there is one. */
+export function lookAt(dir: string, path: string): { size: number; stamp: string } | undefined {
+  try {
+    const stats = lstatSync(join(dir, path), { bigint: true, throwIfNoEntry: false });
+    return stats?.isFile() ? { size: Number(stats.size), stamp: stampOf(stats) } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export function hasRebootedSince(state: FolderState | undefined): boolean {
+  return state?.unflushedIn !== undefined && state.unflushedIn !== bootId();
+}
+
+/** The files that are known, without reading them, to be as a pull left them. */
+export function untouchedFiles(dir: string, state: FolderState | undefined): Held[] {
+  if (!state || hasRebootedSince(state)) return [];
+  return state.files.filter(({ path, stamp }) => stamp !== undefined && lookAt(dir, path)?.stamp === stamp);
+}

@@ -1,0 +1,53 @@
+import { WarmstartError } from "../protocol/errors.ts";
+import { clamp } from "../protocol/quantities.ts";
+import { sleep } from "../protocol/waiting.ts";
+import type { Endpoint, Rollout } from "../protocol/wire/endpoints.ts";
+import { type Api, at } from "./api.ts";
+import type { Observer } from "./observer.ts";
+
+export interface WaitOptions extends Observer {
+  timeoutMs?: number;
+}
+
+const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
+
+/** Waits until a release is live and, as far as its endpoint keeps it so, warm in every region. */
+export async function waitForRollout(
+  api: Api,
+  { endpoint: name, release }: Rollout,
+  options: WaitOptions,
+): Promise<Endpoint> {
+  const startedAt = performance.now();
+  for (;;) {
+    const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}`, { signal: options.signal });
+    const isLive = endpoint.live.id === release;
+    if (!isLive && endpoint.next?.id !== release) {
+      const now = endpoint.next ?? endpoint.live;
+      throw new WarmstartError(
+        "rollout_failed",
+        `The rollout of ${release} on "${name}" was superseded: ${now.id} is ${now.state}.`,
+      );
+    }
+    const regions = endpoint.regions.map(({ region, live, next }) => ({ region, ...(isLive ? live : (next ?? live)) }));
+    for (const { region, copiedBytes, bytes } of endpoint.lazy ? [] : regions) {
+      options.onProgress?.({ task: `warming ${region}`, doneBytes: copiedBytes, totalBytes: bytes });
+    }
+    const cold = regions.filter(({ warm }) => !warm);
+    if (isLive && cold.length === 0) return endpoint;
+
+    const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
+    const held = cold.find(({ problem }) => problem);
+    if (held)
+      throw new WarmstartError(
+        "rollout_failed",
+        `"${name}" cannot be warmed in ${held.region}. ${held.problem}`,
+        meanwhile,
+      );
+    const waitedMs = performance.now() - startedAt;
+    if (waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY)) {
+      const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
+      throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
+    }
+    await sleep(clamp(waitedMs * POLL.share, POLL.leastMs, POLL.mostMs));
+  }
+}

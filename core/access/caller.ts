@@ -1,0 +1,33 @@
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { Identity } from "../../protocol/wire/accounts.ts";
+
+/** Who holds the key. Every query on a caller's behalf is limited to `accountId` (invariant 10). */
+export interface Caller extends Identity {
+  accountId: string;
+  endpointId?: string;
+}
+
+export type Role = Identity["role"];
+
+const RANKS: readonly Role[] = ["worker", "read", "write", "operator"];
+
+export function holdsRole(caller: Caller, least: Role): boolean {
+  return RANKS.indexOf(caller.role) >= RANKS.indexOf(least);
+}
+
+/** The answer to a worker key for all that is not its own, whether it exists or not. */
+export function hiddenFrom(worker: Caller, what: string): WarmstartError {
+  const hint = `This is a worker key. It can only pull what the endpoint "${worker.endpoint}" serves.`;
+  return new WarmstartError("not_found", `There is no ${what} for this key.`, hint);
+}
+
+export function requireRole(caller: Caller, least: Role): void {
+  if (holdsRole(caller, least)) return;
+  if (caller.role === "worker") throw hiddenFrom(caller, "such route");
+  const needed = least === "operator" ? "the operator's key" : `a ${least} key`;
+  throw new WarmstartError("forbidden", `The key "${caller.name}" is a ${caller.role} key, and this needs ${needed}.`);
+}
+
+export function identityOf({ account, name, role, endpoint }: Caller): Identity {
+  return { account, name, role, endpoint };
+}

@@ -1,0 +1,76 @@
+import { randomBytes } from "node:crypto";
+import { eq } from "drizzle-orm";
+import { sha256Hex } from "../../protocol/checksums.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { checkName } from "../../protocol/names.ts";
+import type { KeyRequest, NewKey } from "../../protocol/wire/accounts.ts";
+import { accounts } from "../../schema/accounts.ts";
+import { endpoints } from "../../schema/endpoints.ts";
+import { keys } from "../../schema/keys.ts";
+import type { Context } from "../context.ts";
+import { requireEndpoint } from "../endpoints/lookup.ts";
+import { DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
+import { type Caller, requireRole } from "./caller.ts";
+import { seal } from "./sealing.ts";
+
+/** How long a process trusts a look-up, and so how long a deleted key may go on working. */
+const CALLER_CACHE_MS = 3000;
+
+/** Some Hub clients insist on tokens that start with `hf_`, so a key counts with or without it. */
+function hashOf(key: string): string {
+  return sha256Hex(key.trim().replace(/^hf_/, ""));
+}
+
+export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {
+  const hint = "Run `warmstart login`, or set WARMSTART_KEY.";
+  if (!key) throw new WarmstartError("unauthorized", "The request has no key.", hint);
+  const hash = hashOf(key);
+  const remembered = ctx.memory.callers.get(hash, ctx.now());
+  if (remembered) return remembered;
+  const caller = await lookUp(ctx, hash);
+  if (!caller) throw new WarmstartError("unauthorized", "The service does not know this key.", hint);
+  return ctx.memory.callers.set(hash, caller, ctx.now() + CALLER_CACHE_MS);
+}
+
+async function lookUp({ db, operatorKey }: Context, hash: string): Promise<Caller | undefined> {
+  if (hash === hashOf(operatorKey)) {
+    const accountId = await requireAccountId(db, DEFAULT_ACCOUNT);
+    return { accountId, account: DEFAULT_ACCOUNT, name: "operator", role: "operator" };
+  }
+  const [found] = await db
+    .select({ key: keys, account: accounts.name, endpoint: endpoints.name })
+    .from(keys)
+    .innerJoin(accounts, eq(accounts.id, keys.accountId))
+    .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
+    .where(eq(keys.hash, hash));
+  if (!found) return undefined;
+  const { accountId, name, role, endpointId } = found.key;
+  return {
+    accountId,
+    account: found.account,
+    name,
+    role,
+    endpointId: endpointId ?? undefined,
+    endpoint: found.endpoint ?? undefined,
+  };
+}
+
+/** A write key may make read and worker keys in its own account. All else is for the operator. */
+export async function createKey(ctx: Context, caller: Caller, request: KeyRequest): Promise<NewKey> {
+  const { name, role, endpoint, account = caller.account } = request;
+  checkName(name, "key");
+  if (role === "write" || account !== caller.account) requireRole(caller, "operator");
+  if ((role === "worker") !== (endpoint !== undefined)) {
+    const message = role === "worker" ? "A worker key needs an endpoint." : "Only a worker key has an endpoint.";
+    throw new WarmstartError("invalid", message, "Use --role worker together with --endpoint NAME.");
+  }
+  const accountId = await requireAccountId(ctx.db, account);
+  const endpointId = endpoint === undefined ? null : (await requireEndpoint(ctx.db, accountId, endpoint)).id;
+
+  const key = `ws_${randomBytes(24).toString("hex")}`;
+  const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
+  const secretAccessKey = randomBytes(20).toString("hex");
+  const sealedSecret = seal(ctx.secret, accessKeyId, secretAccessKey);
+  await ctx.db.insert(keys).values({ accountId, name, role, endpointId, hash: hashOf(key), accessKeyId, sealedSecret });
+  return { account, name, role, endpoint, key, accessKeyId, secretAccessKey };
+}

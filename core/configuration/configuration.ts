@@ -1,0 +1,62 @@
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { Tier } from "../../protocol/names.ts";
+import { suggest } from "../../protocol/suggest.ts";
+import type { Region } from "../../protocol/wire/accounts.ts";
+import type { Page, PageQuery } from "../../protocol/wire/common.ts";
+import type { S3Location } from "../../stores/s3-signer.ts";
+import { toPage } from "../pages.ts";
+
+export interface DirectoryLocation {
+  url: URL;
+  publicUrl?: string;
+  mountPath?: string;
+}
+
+export type StoreSettings = {
+  name: string;
+  /** Left out for the global store. */
+  region?: string;
+  tier: Tier;
+} & ({ type: "s3"; location: S3Location } | { type: "directory"; location: DirectoryLocation });
+
+export interface Policy {
+  urlLifetimeMs: number;
+  deleteAfterMs: number;
+  allowPrivateBuckets: boolean;
+}
+
+export interface Configuration {
+  stores: ReadonlyMap<string, StoreSettings>;
+  globalStore: string;
+  regions: Region[];
+  policy: Policy;
+}
+
+export function findRegion(regions: readonly Region[], typed: string): Region | undefined {
+  const wanted = typed.trim().toLowerCase();
+  return regions.find(({ name }) => name.toLowerCase() === wanted);
+}
+
+export function regionHint(regions: readonly Region[], typed: string): string {
+  return suggest(
+    typed,
+    regions.map(({ name }) => name),
+    "regions",
+  );
+}
+
+export function requireRegion(regions: readonly Region[], typed: string): Region {
+  const region = findRegion(regions, typed);
+  if (!region) throw new WarmstartError("invalid", `There is no region "${typed}".`, regionHint(regions, typed));
+  return region;
+}
+
+/** Undefined for the global store, and for a store that has left the configuration. */
+export function regionOfStore({ stores }: Configuration, store: string): string | undefined {
+  return stores.get(store)?.region;
+}
+
+export function listRegions({ regions }: Configuration, page: PageQuery): Page<Region> {
+  const start = regions.findIndex(({ name }) => name === page.cursor) + 1;
+  return toPage(regions.slice(start), page, ({ name }) => name);
+}

@@ -1,0 +1,129 @@
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { checkName } from "../../protocol/names.ts";
+import { parseDuration } from "../../protocol/quantities.ts";
+import type { Region } from "../../protocol/wire/accounts.ts";
+import { type Configuration, findRegion, type Policy, regionHint, type StoreSettings } from "./configuration.ts";
+import {
+  type ConfigurationFile,
+  type Environment,
+  misconfigured,
+  readConfigurationFile,
+  type StoreTable,
+} from "./file.ts";
+
+/** Signatures count whole seconds, and S3 honours one for a week at most. */
+const URL_LIFETIME_MS = { least: 1000, most: 7 * 86_400_000 };
+
+export function parseConfiguration(source: string, environment: Environment): Configuration {
+  const file = readConfigurationFile(source, environment);
+  const regions: Region[] = [];
+  const stores = Object.entries(file.stores).map(([name, table]) => storeOf(name, table, regions));
+  const [global, ...others] = stores.filter(({ region }) => region === undefined);
+  if (!global) throw misconfigured("there is no global store.", "Add a [stores.NAME] table with a url and no region.");
+  if (others[0]) {
+    throw misconfigured(
+      `both ${global.name} and ${others[0].name} have no region.`,
+      "Only the one global store has none.",
+    );
+  }
+  linkNearRegions(file.regions, regions);
+  return {
+    stores: new Map(stores.map((store) => [store.name, store])),
+    globalStore: global.name,
+    regions,
+    policy: policyOf(file.policy),
+  };
+}
+
+/** Names the place in the file in an error from one of the shared parsers. */
+function at<T>(where: string, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw misconfigured(`${where}: ${messageOf(error)}`, error instanceof WarmstartError ? error.hint : undefined);
+  }
+}
+
+/** The first spelling of a region is the one that is shown. */
+function declareRegion(regions: Region[], name: string, where: string): Region {
+  const known = findRegion(regions, name);
+  if (known) return known;
+  const region: Region = { name: at(where, () => checkName(name, "region")), tiers: [], near: [] };
+  regions.push(region);
+  return region;
+}
+
+function storeOf(name: string, table: StoreTable, regions: Region[]): StoreSettings {
+  const where = `stores.${at("stores", () => checkName(name, "store"))}`;
+  const tier = table.tier ?? "standard";
+  const region = table.region === undefined ? undefined : declareRegion(regions, table.region, `${where}.region`);
+  if (region?.tiers.includes(tier)) throw misconfigured(`${where} is a second ${tier} store in ${region.name}.`);
+  region?.tiers.push(tier);
+
+  const common = { name, region: region?.name, tier };
+  const publicUrl = table.public_url;
+  if (table.url.startsWith("file:///")) {
+    return {
+      ...common,
+      type: "directory",
+      location: { url: new URL(table.url), publicUrl, mountPath: table.mount_path },
+    };
+  }
+  const [, bucket, path = ""] = /^s3:\/\/([\w.-]+)(?:\/(.*))?$/.exec(table.url) ?? [];
+  if (!bucket) throw misconfigured(`${where}.url must look like s3://bucket/optional/prefix or file:///absolute/path.`);
+  const { access_key_id: accessKeyId, secret_access_key: secretAccessKey } = table;
+  if (!accessKeyId || !secretAccessKey) throw misconfigured(`${where} needs access_key_id and secret_access_key.`);
+  const location = {
+    bucket,
+    prefix: path
+      .split("/")
+      .flatMap((segment) => (segment ? [`${segment}/`] : []))
+      .join(""),
+    endpointUrl: table.endpoint_url,
+    publicUrl,
+    region: table.s3_region ?? "us-east-1",
+    credentials: { accessKeyId, secretAccessKey },
+  };
+  return { ...common, type: "s3", location };
+}
+
+/** Nearness goes both ways. A region's own list comes first, since its order is a preference. */
+function linkNearRegions(tables: ConfigurationFile["regions"], regions: Region[]): void {
+  const declared = Object.entries(tables).map(([name, { near }]) => ({
+    region: declareRegion(regions, name, "regions"),
+    near,
+  }));
+  const pairs = declared.flatMap(({ region, near }) =>
+    near.map((typed): [Region, Region] => {
+      const other = findRegion(regions, typed);
+      if (other) return [region, other];
+      throw misconfigured(
+        `regions.${region.name}.near names "${typed}", which is not a region.`,
+        `${regionHint(regions, typed)} A region with no store needs a [regions.NAME] table of its own.`,
+      );
+    }),
+  );
+  for (const [from, to] of [...pairs, ...pairs.map(([a, b]): [Region, Region] => [b, a])]) {
+    if (from !== to && !from.near.includes(to.name)) from.near.push(to.name);
+  }
+  const lost = regions.find(({ tiers, near }) => tiers.length + near.length === 0);
+  if (lost) {
+    const others = regions.filter((region) => region !== lost);
+    throw misconfigured(`regions.${lost.name} has no store and is near no region.`, regionHint(others, lost.name));
+  }
+}
+
+function policyOf(table: ConfigurationFile["policy"]): Policy {
+  const urlLifetimeMs = at("policy.url_lifetime", () => parseDuration(table.url_lifetime));
+  const deleteAfterMs = at("policy.delete_after", () => parseDuration(table.delete_after));
+  if (urlLifetimeMs < URL_LIFETIME_MS.least || urlLifetimeMs > URL_LIFETIME_MS.most) {
+    throw misconfigured("policy.url_lifetime must be from 1s to 7d.");
+  }
+  if (deleteAfterMs <= urlLifetimeMs) {
+    throw misconfigured(
+      `policy.delete_after (${table.delete_after}) must be longer than url_lifetime (${table.url_lifetime}).`,
+      "A copy has to outlive every URL that was signed for it.",
+    );
+  }
+  return { urlLifetimeMs, deleteAfterMs, allowPrivateBuckets: table.allow_private_buckets };
+}

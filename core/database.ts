@@ -1,0 +1,59 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { PgDatabase, PgQueryResultHKT } from "drizzle-orm/pg-core";
+import { codeOf, WarmstartError } from "../protocol/errors.ts";
+import type { Context } from "./context.ts";
+
+/** Postgres or PGlite, inside a transaction or not. */
+export type Database = PgDatabase<PgQueryResultHKT>;
+
+/** Marks the functions that take row locks or make several changes. */
+export type Transaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
+
+const DEADLOCK = "40P01";
+const DEADLOCK_TRIES = 4;
+
+/**
+ * Runs `work` in a transaction, then wakes the runners for any job that it queued. `work` makes no network call
+ * (invariant 8), so it is safe to repeat after a deadlock. To keep those rare, take locks in this order:
+ * account, publish, volume, blobs by id, jobs.
+ */
+export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      const result = await ctx.db.transaction(work);
+      ctx.wake();
+      return result;
+    } catch (error) {
+      if (codeOf(error) !== DEADLOCK || tries === DEADLOCK_TRIES) throw error;
+    }
+  }
+}
+
+/** Runs plain SQL. The drivers disagree on `bigint`, so select such values as `float8`. */
+export async function rows<Row>(db: Database, query: SQL): Promise<Row[]> {
+  const result = (await db.execute(query)) as Row[] | { rows: Row[] };
+  return "rows" in result ? result.rows : result;
+}
+
+/** The row of a statement that always gives one. */
+export function only<Row>([row]: Row[]): Row {
+  if (row === undefined) throw new Error("A statement that must give a row gave none.");
+  return row;
+}
+
+/** A list as one parameter, however long it is. */
+export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
+  const literal = `{${Array.from(values, (value) => `"${value.replace(/["\\]/g, "\\$&")}"`).join(",")}}`;
+  return sql`${literal}::text::${sql.raw(type)}[]`;
+}
+
+/** A moment on the database's clock. */
+export function fromNow(ms: number): SQL {
+  return sql`now() + ${ms}::float8 * interval '1 millisecond'`;
+}
+
+export async function checkDatabase(db: Database): Promise<void> {
+  await db.execute(sql`select 1`).catch(() => {
+    throw new WarmstartError("unavailable", "The service cannot reach its database.");
+  });
+}

@@ -1,0 +1,87 @@
+import { eq } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { Tier } from "../../protocol/names.ts";
+import { formatSize } from "../../protocol/quantities.ts";
+import { attachments, type EndpointRow } from "../../schema/endpoints.ts";
+import { type VolumeRow, volumes } from "../../schema/volumes.ts";
+import {
+  type Configuration,
+  regionOfStore,
+  requireRegion,
+  type StoreSettings,
+} from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { only, type Transaction } from "../database.ts";
+import { volumesOf } from "../volumes/lookup.ts";
+import { attachedVolumes } from "./lookup.ts";
+
+/** A new volume has room for the live release, the next one and the rollback target. */
+const RELEASES_PER_VOLUME = 3;
+const LEAST_DEFAULT_BYTES = 10e9;
+
+export interface Wanted {
+  /** Left out to keep the endpoint's regions. */
+  regions?: string[];
+  volumeSize?: number;
+  releaseBytes: number;
+}
+
+/** An endpoint that has chosen no tier gets the standard one, or the only one that the region has. */
+function storeFor(configuration: Configuration, typed: string, chosen: Tier | null): StoreSettings {
+  const { name, tiers, near } = requireRegion(configuration.regions, typed);
+  const tier = chosen ?? (tiers.includes("standard") ? "standard" : tiers[0]);
+  const store = [...configuration.stores.values()].find((store) => store.region === name && store.tier === tier);
+  if (store) return store;
+  const hint = tiers[0] ? `Use --tier ${tiers[0]}.` : `Its workers read from ${near.join(", ")}: deploy there.`;
+  throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint);
+}
+
+/** A legal bucket name that says where the volume is. */
+function nameFor({ region = "", tier }: StoreSettings, taken: VolumeRow[]): string {
+  const stem = `${region
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, "-")
+    .slice(0, 40)}-${tier}`;
+  for (let count = 1; ; count++) {
+    const name = count === 1 ? stem : `${stem}-${count}`;
+    if (!taken.some((volume) => volume.name === name)) return name;
+  }
+}
+
+/** Gives the endpoint one network volume in each region, made or grown as needed. Needs the account's lock. */
+export async function attachVolumes(
+  { configuration }: Context,
+  tx: Transaction,
+  { id: endpointId, accountId, tier }: EndpointRow,
+  { regions, volumeSize, releaseBytes }: Wanted,
+): Promise<{ changed: boolean; notes: string[] }> {
+  const before = await attachedVolumes(tx, endpointId);
+  const owned = await volumesOf(tx, accountId);
+  const names = regions ?? before.flatMap(({ store }) => regionOfStore(configuration, store) ?? []);
+  const after: string[] = [];
+  const notes: string[] = [];
+  let hasGrown = false;
+  for (const store of new Set(names.map((name) => storeFor(configuration, name, tier)))) {
+    let volume = [...before, ...owned].find((candidate) => candidate.store === store.name);
+    if (!volume) {
+      const size = volumeSize ?? Math.max(LEAST_DEFAULT_BYTES, RELEASES_PER_VOLUME * releaseBytes);
+      const values = { accountId, name: nameFor(store, owned), kind: "network" as const, store: store.name, size };
+      volume = only(await tx.insert(volumes).values(values).returning());
+      owned.push(volume);
+      notes.push(`New network volume "${volume.name}" in ${store.region}: ${formatSize(size)}.`);
+    } else if (volumeSize !== undefined && volumeSize > (volume.size ?? 0)) {
+      await tx.update(volumes).set({ size: volumeSize }).where(eq(volumes.id, volume.id));
+      hasGrown = true;
+      notes.push(`The volume "${volume.name}" grows to ${formatSize(volumeSize)}.`);
+    } else if (volumeSize !== undefined && volumeSize !== volume.size) {
+      notes.push(`The volume "${volume.name}" stays at ${formatSize(volume.size ?? 0)}: a volume never shrinks.`);
+    }
+    after.push(volume.id);
+  }
+  const hasMoved = after.length !== before.length || before.some(({ id }) => !after.includes(id));
+  if (hasMoved) {
+    await tx.delete(attachments).where(eq(attachments.endpointId, endpointId));
+    if (after.length > 0) await tx.insert(attachments).values(after.map((volumeId) => ({ endpointId, volumeId })));
+  }
+  return { changed: hasMoved || hasGrown, notes };
+}

@@ -1,0 +1,56 @@
+import { and, eq, inArray } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { suggest } from "../../protocol/suggest.ts";
+import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
+import { type VolumeRow, volumes } from "../../schema/volumes.ts";
+import type { Database } from "../database.ts";
+import { MOST_CANDIDATES } from "../models/lookup.ts";
+
+/** An endpoint has at most one release in each of these states. */
+export type CurrentReleases = Partial<Record<"warming" | "live" | "previous", ReleaseRow>>;
+
+export async function findEndpoint(db: Database, accountId: string, name: string): Promise<EndpointRow | undefined> {
+  const [endpoint] = await db
+    .select()
+    .from(endpoints)
+    .where(and(eq(endpoints.accountId, accountId), eq(endpoints.name, name)));
+  return endpoint;
+}
+
+export async function requireEndpoint(db: Database, accountId: string, name: string): Promise<EndpointRow> {
+  const endpoint = await findEndpoint(db, accountId, name);
+  if (endpoint) return endpoint;
+  const known = await db
+    .select({ name: endpoints.name })
+    .from(endpoints)
+    .where(eq(endpoints.accountId, accountId))
+    .limit(MOST_CANDIDATES);
+  throw new WarmstartError(
+    "not_found",
+    `There is no endpoint "${name}".`,
+    suggest(
+      name,
+      known.map((other) => other.name),
+      "endpoints",
+    ),
+  );
+}
+
+export async function currentReleases(db: Database, endpointId: string): Promise<CurrentReleases> {
+  const isCurrent = inArray(releases.state, ["warming", "live", "previous"]);
+  const found = await db
+    .select()
+    .from(releases)
+    .where(and(eq(releases.endpointId, endpointId), isCurrent));
+  return Object.fromEntries(found.map((release) => [release.state, release]));
+}
+
+export async function attachedVolumes(db: Database, endpointId: string): Promise<VolumeRow[]> {
+  const found = await db
+    .select({ volume: volumes })
+    .from(attachments)
+    .innerJoin(volumes, eq(volumes.id, attachments.volumeId))
+    .where(eq(attachments.endpointId, endpointId))
+    .orderBy(volumes.name);
+  return found.map(({ volume }) => volume);
+}

@@ -1,0 +1,54 @@
+import { eq } from "drizzle-orm";
+import { WarmstartError } from "../protocol/errors.ts";
+import { settings } from "../schema/accounts.ts";
+import { stores } from "../schema/volumes.ts";
+import { addAccount, DEFAULT_ACCOUNT } from "./access/accounts.ts";
+import { fingerprintOf } from "./access/sealing.ts";
+import type { Context } from "./context.ts";
+import { only, type Transaction, transact } from "./database.ts";
+
+const LEAST_LENGTH = { WARMSTART_ADMIN_KEY: 24, WARMSTART_SECRET: 32 };
+
+export type SecretName = keyof typeof LEAST_LENGTH;
+
+export function checkSecret(name: SecretName, value: string | undefined): string {
+  const secret = value?.trim() ?? "";
+  if (secret.length >= LEAST_LENGTH[name]) return secret;
+  const message = `${name} must be ${LEAST_LENGTH[name]} characters or more.`;
+  throw new WarmstartError("bad_configuration", message, "Make one with: openssl rand -hex 32");
+}
+
+/** The first value given for a setting, by any process. */
+async function settle(tx: Transaction, name: string, value: string): Promise<string> {
+  await tx.insert(settings).values({ name, value }).onConflictDoNothing();
+  return only(await tx.select().from(settings).where(eq(settings.name, name))).value;
+}
+
+/** Makes sure that the database and this process belong together, and adds the rows that a new one needs. */
+export async function joinInstallation(ctx: Context): Promise<void> {
+  const { globalStore } = ctx.configuration;
+  await transact(ctx, async (tx) => {
+    const fingerprint = fingerprintOf(ctx.secret);
+    if ((await settle(tx, "secret_fingerprint", fingerprint)) !== fingerprint) {
+      throw new WarmstartError(
+        "bad_configuration",
+        "WARMSTART_SECRET is not the one that this database was set up with.",
+        "Give every process the same WARMSTART_SECRET. The first one to start keeps it in secret.key under its --data.",
+      );
+    }
+    const recorded = await settle(tx, "global_store", globalStore);
+    if (recorded !== globalStore) {
+      throw new WarmstartError(
+        "bad_configuration",
+        `The global store is "${globalStore}" in the configuration, but this database keeps its models in "${recorded}".`,
+        `Call its table [stores.${recorded}], or use another database or --data folder.`,
+      );
+    }
+    const names = [...ctx.configuration.stores.keys()].sort();
+    await tx
+      .insert(stores)
+      .values(names.map((name) => ({ name })))
+      .onConflictDoNothing();
+    await addAccount(ctx, tx, DEFAULT_ACCOUNT);
+  });
+}

@@ -1,0 +1,16 @@
+import type { Caller } from "../access/caller.ts";
+import { ExpiringMap } from "./expiring-map.ts";
+
+/** What a process holds between requests. All of it may be lost. */
+export interface Memory {
+  callers: ExpiringMap<Caller>;
+  signedUrls: ExpiringMap<string>;
+}
+
+const MOST_CALLERS = 10_000;
+/** About 15 MB, which the edge runtime can spare. */
+const MOST_SIGNED_URLS = 20_000;
+
+export function createMemory(): Memory {
+  return { callers: new ExpiringMap(MOST_CALLERS), signedUrls: new ExpiringMap(MOST_SIGNED_URLS) };
+}

@@ -1,0 +1,105 @@
+import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
+import type { ModelRef } from "../../protocol/names.ts";
+import type { Page, PageQuery } from "../../protocol/wire/common.ts";
+import type { Model, Version, VersionFile } from "../../protocol/wire/models.ts";
+import { blobs } from "../../schema/blobs.ts";
+import { type ModelRow, models, versionFiles, versions } from "../../schema/models.ts";
+import { volumes } from "../../schema/volumes.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { type Database, only } from "../database.ts";
+import { toPage } from "../pages.ts";
+import { requireModel, requireVersion } from "./lookup.ts";
+
+export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
+  const found = await db
+    .select({
+      name: models.name,
+      home: volumes.name,
+      versions: sql<number>`(select count(*)::int from versions where model_id = models.id)`,
+      tags: sql<Model["tags"]>`(
+        select coalesce(json_object_agg(t.name, v.hash order by t.name), '{}')
+        from tags t join versions v on v.id = t.version_id where t.model_id = models.id)`,
+      createdAt: models.createdAt,
+    })
+    .from(models)
+    .innerJoin(volumes, eq(volumes.id, models.homeId))
+    .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? "")))
+    .orderBy(models.name)
+    .limit(page.limit + 1);
+  return toPage(
+    found.map((model) => ({ ...model, createdAt: model.createdAt.toISOString() })),
+    page,
+    ({ name }) => name,
+  );
+}
+
+async function describeVersions(
+  db: Database,
+  model: ModelRow,
+  where: SQL | undefined,
+  limit: number,
+): Promise<Version[]> {
+  const found = await db
+    .select({
+      version: versions.hash,
+      tags: sql<
+        string[]
+      >`(select coalesce(json_agg(name order by name), '[]') from tags where version_id = versions.id)`,
+      labels: versions.labels,
+      files: versions.files,
+      bytes: versions.bytes,
+      createdAt: versions.createdAt,
+    })
+    .from(versions)
+    .where(and(eq(versions.modelId, model.id), where))
+    .orderBy(desc(versions.createdAt), desc(versions.hash))
+    .limit(limit);
+  return found.map((version) => ({ model: model.name, ...version, createdAt: version.createdAt.toISOString() }));
+}
+
+/** Newest first. */
+export async function listVersions(
+  { db }: Context,
+  caller: Caller,
+  name: string,
+  page: PageQuery,
+): Promise<Page<Version>> {
+  const model = await requireModel(db, caller.accountId, name);
+  const older = sql`(versions.created_at, versions.hash) <
+    (select created_at, hash from versions last where model_id = ${model.id} and hash = ${page.cursor ?? ""})`;
+  const found = await describeVersions(db, model, page.cursor ? older : undefined, page.limit + 1);
+  return toPage(found, page, ({ version }) => version);
+}
+
+export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<Version> {
+  const { model, version } = await requireVersion(db, caller.accountId, ref);
+  return only(await describeVersions(db, model, eq(versions.id, version.id), 1));
+}
+
+export async function listFiles(
+  { db }: Context,
+  caller: Caller,
+  ref: ModelRef,
+  page: PageQuery,
+): Promise<Page<VersionFile>> {
+  const { version } = await requireVersion(db, caller.accountId, ref);
+  const found = await db
+    .select({
+      path: versionFiles.path,
+      kind: versionFiles.kind,
+      size: blobs.size,
+      digest: blobs.digest,
+      sha256: blobs.sha256,
+    })
+    .from(versionFiles)
+    .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
+    .where(and(eq(versionFiles.versionId, version.id), gt(versionFiles.path, page.cursor ?? "")))
+    .orderBy(versionFiles.path)
+    .limit(page.limit + 1);
+  return toPage(
+    found.map((file) => ({ ...file, sha256: file.sha256 ?? undefined })),
+    page,
+    ({ path }) => path,
+  );
+}

@@ -1,0 +1,107 @@
+import { and, eq, like, or, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { type ModelRef, shortVersion } from "../../protocol/names.ts";
+import { suggest } from "../../protocol/suggest.ts";
+import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
+import type { Database } from "../database.ts";
+
+/** How many names are read to find one to suggest. */
+export const MOST_CANDIDATES = 2000;
+
+export interface ModelVersion {
+  model: ModelRow;
+  version: VersionRow;
+}
+
+export async function findModel(db: Database, accountId: string, name: string): Promise<ModelRow | undefined> {
+  const [model] = await db
+    .select()
+    .from(models)
+    .where(and(eq(models.accountId, accountId), eq(models.name, name)));
+  return model;
+}
+
+export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
+  const model = await findModel(db, accountId, name);
+  if (model) return model;
+  const known = await db.select().from(models).where(eq(models.accountId, accountId)).limit(MOST_CANDIDATES);
+  throw new WarmstartError(
+    "not_found",
+    `There is no model "${name}".`,
+    suggest(
+      name,
+      known.map((other) => other.name),
+      "models",
+    ),
+  );
+}
+
+/** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. */
+export async function checkNameIsFree(db: Database, accountId: string, name: string): Promise<void> {
+  const [owner = name] = name.split("/");
+  const clashes = or(eq(models.name, owner), sql`starts_with(${models.name}, ${`${name}/`})`);
+  const [other] = await db
+    .select()
+    .from(models)
+    .where(and(eq(models.accountId, accountId), clashes))
+    .limit(1);
+  if (other && other.name !== name) {
+    throw new WarmstartError(
+      "conflict",
+      `A model "${name}" cannot exist beside "${other.name}".`,
+      "Choose another name.",
+    );
+  }
+}
+
+export async function taggedVersion(db: Database, modelId: string, tag: string): Promise<VersionRow | undefined> {
+  const [found] = await db
+    .select({ version: versions })
+    .from(tags)
+    .innerJoin(versions, eq(versions.id, tags.versionId))
+    .where(and(eq(tags.modelId, modelId), eq(tags.name, tag)));
+  return found?.version;
+}
+
+export async function requireVersion(db: Database, accountId: string, ref: ModelRef): Promise<ModelVersion> {
+  const model = await requireModel(db, accountId, ref.model);
+  const version =
+    ref.tag === undefined ? await versionByPrefix(db, model, ref.version) : await versionByTag(db, model, ref.tag);
+  return { model, version };
+}
+
+async function versionByTag(db: Database, model: ModelRow, tag: string): Promise<VersionRow> {
+  const version = await taggedVersion(db, model.id, tag);
+  if (version) return version;
+  const known = await db.select().from(tags).where(eq(tags.modelId, model.id)).limit(MOST_CANDIDATES);
+  const hint = suggest(
+    tag,
+    known.map(({ name }) => name),
+    "tags",
+  );
+  throw new WarmstartError("not_found", `The model "${model.name}" has no tag "${tag}".`, hint);
+}
+
+async function versionByPrefix(db: Database, model: ModelRow, prefix: string): Promise<VersionRow> {
+  const ofModel = eq(versions.modelId, model.id);
+  const [version, another] = await db
+    .select()
+    .from(versions)
+    .where(and(ofModel, like(versions.hash, `${prefix}%`)))
+    .limit(2);
+  if (another) {
+    throw new WarmstartError(
+      "invalid",
+      `Several versions of "${model.name}" start with ${prefix}.`,
+      "Give more digits.",
+    );
+  }
+  if (version) return version;
+  const known = await db.select().from(versions).where(ofModel).limit(MOST_CANDIDATES);
+  const hint = suggest(
+    shortVersion(prefix),
+    known.map(({ hash }) => shortVersion(hash)),
+    "versions",
+  );
+  throw new WarmstartError("not_found", `The model "${model.name}" has no version ${prefix}.`, hint);
+}

@@ -1,0 +1,49 @@
+import { sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../protocol/names.ts";
+import type { TagMove, TagRequest } from "../../protocol/wire/models.ts";
+import { type ModelRow, tags, type VersionRow } from "../../schema/models.ts";
+import { lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { type Transaction, transact } from "../database.ts";
+import { rollOutToFollowers } from "../endpoints/rollouts.ts";
+import { requireVersion, taggedVersion } from "./lookup.ts";
+
+/** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
+export async function setTag(
+  ctx: Context,
+  tx: Transaction,
+  model: ModelRow,
+  tag: string,
+  version: VersionRow,
+): Promise<TagMove> {
+  const previous = (await taggedVersion(tx, model.id, tag))?.hash;
+  const hasMoved = previous !== version.hash;
+  if (hasMoved) {
+    await tx
+      .insert(tags)
+      .values({ modelId: model.id, name: tag, versionId: version.id })
+      .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()` } });
+  }
+  const rollouts = await rollOutToFollowers(ctx, tx, model, tag, hasMoved);
+  return { model: model.name, tag, version: version.hash, previous, rollouts };
+}
+
+export function moveTag(ctx: Context, { accountId }: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
+  const tag = checkTag(request.tag);
+  const expected = request.ifVersion === undefined ? undefined : checkVersion(request.ifVersion);
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const { model, version } = await requireVersion(tx, accountId, ref);
+    const current = (await taggedVersion(tx, model.id, tag))?.hash;
+    if (expected !== undefined && !current?.startsWith(expected)) {
+      const now = current ? `names ${shortVersion(current)}` : "does not exist";
+      throw new WarmstartError(
+        "tag_moved",
+        `${model.name}:${tag} ${now}, not ${shortVersion(expected)}, so it was not moved.`,
+      );
+    }
+    return setTag(ctx, tx, model, tag, version);
+  });
+}

@@ -1,0 +1,76 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { FileKind } from "../../protocol/checksums.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { isNarrowed, selector } from "../../protocol/globs.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import type { ResolveRequest, Source } from "../../protocol/wire/plans.ts";
+import { STANDING } from "../../schema/blobs.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
+import type { Candidate } from "./routing.ts";
+
+export interface ListedCopy extends Candidate {
+  id: string;
+  volumeId: string;
+  kind: Source["kind"];
+  isReady: boolean;
+}
+
+export interface ListedFile {
+  path: string;
+  kind: FileKind;
+  blobId: string;
+  size: number;
+  digest: string;
+  blockSums: Uint8Array;
+  copies: ListedCopy[];
+}
+
+/** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
+export type FileList = SQL;
+
+/**
+ * One page of the files that a request selects, each with its copies. It takes one statement however many files
+ * there are, and one more if there are globs to match.
+ */
+export async function listPage(
+  db: Database,
+  list: FileList,
+  request: ResolveRequest,
+  after: string,
+): Promise<{ files: ListedFile[]; isLast: boolean }> {
+  const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
+  let wanted = sql`path > ${after} ${named}`;
+  if (isNarrowed(request)) {
+    const all = await rows<{ path: string }>(db, sql`select path from (${list}) f where ${wanted} order by path`);
+    const matching = all.map(({ path }) => path).filter(selector(request));
+    wanted = sql`path = any(${arrayOf(matching.slice(0, PAGE_FILES + 1), "text")})`;
+  }
+  const files = await rows<ListedFile>(
+    db,
+    sql`
+      select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums", (
+        select coalesce(json_agg(json_build_object(
+          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'kind', v.kind, 'store', v.store)), '[]')
+        from copies c join volumes v on v.id = c.volume_id
+        where c.blob_id = b.id and c.state in ${STANDING}
+      ) as copies
+      from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
+      join blobs b on b.id = f.blob_id
+      order by f.path`,
+  );
+  if (request.paths && request.purpose !== "list" && !isNarrowed(request) && after === "")
+    checkAllFound(request.paths, files);
+  return { files: files.slice(0, PAGE_FILES), isLast: files.length <= PAGE_FILES };
+}
+
+function checkAllFound(paths: string[], files: ListedFile[]): void {
+  const found = new Set(files.map(({ path }) => path));
+  const lacking = paths.find((path) => !found.has(path));
+  if (lacking !== undefined) {
+    throw new WarmstartError(
+      "not_found",
+      `There is no file ${JSON.stringify(lacking)}.`,
+      "`warmstart model show` lists a model's files.",
+    );
+  }
+}

@@ -1,0 +1,118 @@
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { Region } from "../../protocol/wire/accounts.ts";
+import type { MountedVersion, Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
+import type { Signing } from "../../stores/store.ts";
+import { findRegion, regionHint, regionOfStore } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
+import { readCursor, writeCursor } from "./cursor.ts";
+import { type FileList, type ListedFile, listPage } from "./files.ts";
+import { orderSources } from "./routing.ts";
+import { signCopy, signingAt } from "./signing.ts";
+
+/** A network volume that a miss may fill. */
+export interface Cache {
+  id: string;
+  store: string;
+  size: number;
+}
+
+/** What a plan is about: a release or a version, once the caller has been found to have a right to it. */
+export interface Target {
+  accountId: string;
+  release: string;
+  models: MountedVersion[];
+  files: FileList;
+  caches: Cache[];
+  /** The stores that fail their health probe. */
+  down: string[];
+}
+
+export interface Resolved {
+  plan: Plan;
+}
+
+export async function makePlan(
+  ctx: Context,
+  target: Target,
+  request: ResolveRequest,
+  origin: string,
+): Promise<Resolved> {
+  const { release, models, accountId } = target;
+  const signing = signingAt(ctx, origin);
+  const head = { release, models, expiresAt: new Date(signing.signedAt + signing.lifetimeMs).toISOString() };
+  if (request.have === release) return { plan: { ...head, unchanged: true, files: [] } };
+
+  const { files, isLast } = await listPage(ctx.db, target.files, request, readCursor(request).after);
+  const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
+  if (request.purpose === "list") return { plan: { ...head, files: files.map(unsigned), cursor } };
+
+  const region = findRegion(ctx.configuration.regions, request.region ?? "");
+  const cache = region && target.caches.find(({ store }) => regionOfStore(ctx.configuration, store) === region.name);
+  if (cache) {
+    // A miss never waits. It reads from further away while one job, however many missed, makes the replica.
+    const misses = files.filter(
+      (file) => belongsOn(cache, file) && !file.copies.some((copy) => copy.volumeId === cache.id),
+    );
+    await enqueue(
+      ctx.db,
+      misses.map(({ blobId }) => newJob("fill", { volumeId: cache.id, blobId }, { accountId, store: cache.store })),
+    );
+    if (misses.length > 0) ctx.wake();
+  }
+  const planned = await Promise.all(
+    files.map((file) => signed(ctx, file, { region, cache, down: target.down, signing })),
+  );
+  return {
+    plan: { ...head, warnings: region ? undefined : regionWarnings(ctx, request.region), files: planned, cursor },
+  };
+}
+
+function belongsOn(cache: Cache, { size }: ListedFile): boolean {
+  return size > 0 && size <= cache.size;
+}
+
+function unsigned({ path, kind, size, digest, blockSums }: ListedFile): PlanFile {
+  return { path, kind, size, digest, crc32: Buffer.from(blockSums).toString("base64"), sources: [] };
+}
+
+interface Reader {
+  region: Region | undefined;
+  cache: Cache | undefined;
+  down: string[];
+  signing: Signing;
+}
+
+async function signed(ctx: Context, file: ListedFile, { region, cache, down, signing }: Reader): Promise<PlanFile> {
+  const ready = file.copies.filter(({ isReady }) => isReady);
+  const usable = orderSources(ctx.configuration, region, down, ready);
+  if (file.size > 0 && usable.length === 0) {
+    const hint = "It is restored by itself if any region has a good replica. If none has, publish the model again.";
+    throw new WarmstartError(
+      "no_good_copy",
+      `No good copy of ${JSON.stringify(file.path)} can be read from here.`,
+      hint,
+    );
+  }
+  const sources = await Promise.all(
+    usable.map(async (copy) => ({
+      kind: copy.kind,
+      region: regionOfStore(ctx.configuration, copy.store),
+      url: await signCopy(ctx, copy, signing),
+      copy: copy.id,
+    })),
+  );
+  const isFilling = cache && belongsOn(cache, file) && !ready.some(({ volumeId }) => volumeId === cache.id);
+  return { ...unsigned(file), sources, filling: isFilling || undefined };
+}
+
+/** A new data center must not crash a worker, so this is a warning. */
+function regionWarnings(
+  { configuration: { regions } }: Context,
+  typed: ResolveRequest["region"],
+): string[] | undefined {
+  if (regions.length === 0) return undefined;
+  const effect = "so the files come from their home volume.";
+  if (!typed?.trim()) return [`No region was given, ${effect} Set WARMSTART_REGION or pass --region.`];
+  return [`The region ${JSON.stringify(typed)} is unknown, ${effect} ${regionHint(regions, typed)}`];
+}

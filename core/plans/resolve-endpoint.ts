@@ -1,0 +1,62 @@
+import { sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { OWN_ENDPOINT } from "../../protocol/names.ts";
+import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { type Caller, hiddenFrom } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { rows } from "../database.ts";
+import { requireEndpoint } from "../endpoints/lookup.ts";
+import { DOWN_STORES } from "../volumes/stores.ts";
+import { readCursor } from "./cursor.ts";
+import { makePlan, type Target } from "./plan.ts";
+
+/** True of the release `r` while it may be read. */
+export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;
+
+/** Lets a worker that was not told its endpoint resolve in one request. */
+export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
+  const meant = name === OWN_ENDPOINT ? (caller.endpoint ?? fallback) : name;
+  if (meant) return meant;
+  const hint = "Pass --endpoint or --model, set WARMSTART_ENDPOINT, or use a worker key.";
+  throw new WarmstartError("invalid", "No endpoint was named.", hint);
+}
+
+/** The plan for one of an endpoint's workers. Workers start in bursts, so equal requests share the work. */
+export async function resolveEndpoint(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: ResolveRequest,
+  origin: string,
+): Promise<Plan> {
+  if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
+  const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
+  const { plan } = await ctx.resolves.run(key, async () => {
+    return makePlan(ctx, await findTarget(ctx, caller, name, readCursor(request).release), request, origin);
+  });
+  return plan;
+}
+
+async function findTarget({ db }: Context, caller: Caller, name: string, wanted: string | undefined): Promise<Target> {
+  const { accountId, endpointId } = caller;
+  const [found] = await rows<Omit<Target, "files" | "accountId">>(
+    db,
+    sql`
+      select r.id as release, r.models, ${DOWN_STORES} as down, (
+        select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
+        from attachments a join volumes v on v.id = a.volume_id
+        where a.endpoint_id = e.id and r.state in ('live', 'warming')
+      ) as caches
+      from endpoints e join releases r on r.endpoint_id = e.id
+      where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
+        and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,
+  );
+  if (found) {
+    const files = sql`select path, kind, blob_id from release_files where release_id = ${found.release}`;
+    return { ...found, accountId, files };
+  }
+  if (wanted === undefined && endpointId) throw hiddenFrom(caller, `endpoint "${name}"`);
+  if (!endpointId) await requireEndpoint(db, accountId, name);
+  const message = `The endpoint "${name}" has no release "${wanted}", or no longer has.`;
+  throw new WarmstartError("gone", message, "Pull again, with no --release, for the live one.");
+}

@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { commitPublish } from "../../core/publishes/commit.ts";
+import { addFiles } from "../../core/publishes/manifest.ts";
+import { openPublish } from "../../core/publishes/open.ts";
+import { advanceUploads } from "../../core/publishes/uploads.ts";
+import {
+  Commit,
+  CommitRequest,
+  ManifestPage,
+  Missing,
+  OpenPublish,
+  PublishRequest,
+  UploadBatch,
+  Uploads,
+} from "../../protocol/wire/publishes.ts";
+import { type Route, route } from "./route.ts";
+
+const params = z.object({ id: z.uuid() });
+
+export const publishRoutes: Route[] = [
+  route({
+    method: "post",
+    path: "/publishes",
+    summary: "Begin a publish",
+    role: "write",
+    body: PublishRequest,
+    reply: OpenPublish,
+    handle: ({ ctx, caller, body }) => openPublish(ctx, caller, body),
+  }),
+  route({
+    method: "post",
+    path: "/publishes/{id}/files",
+    summary: "Add a page of the manifest, and learn which blobs to send",
+    role: "write",
+    params,
+    body: ManifestPage,
+    reply: Missing,
+    handle: ({ ctx, caller, params, body }) => addFiles(ctx, caller, params.id, body.files),
+  }),
+  route({
+    method: "post",
+    path: "/publishes/{id}/uploads",
+    summary: "Get URLs for the parts that these blobs lack. Repeat until none is left",
+    role: "write",
+    params,
+    body: UploadBatch,
+    reply: Uploads,
+    handle: ({ ctx, caller, params, body, origin }) => advanceUploads(ctx, caller, params.id, body.digests, origin),
+  }),
+  route({
+    method: "post",
+    path: "/publishes/{id}/commit",
+    summary: "Make the version visible and move its tag. Repeat while it is pending",
+    role: "write",
+    params,
+    body: CommitRequest,
+    reply: Commit,
+    handle: ({ ctx, caller, params, body }) => commitPublish(ctx, caller, params.id, body.version),
+  }),
+];

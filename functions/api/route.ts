@@ -1,0 +1,31 @@
+import type { z } from "zod";
+import type { Caller, Role } from "../../core/access/caller.ts";
+import type { Context } from "../../core/context.ts";
+
+export interface Call<Params, Query, Body> {
+  ctx: Context;
+  caller: Caller;
+  params: Params;
+  query: Query;
+  body: Body;
+  origin: string;
+}
+
+/** One operation of the JSON API. Its schemas check the request, type the handler and make the OpenAPI description. */
+export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply = unknown> {
+  method: "get" | "post" | "put" | "delete";
+  /** Under `/v1`, with parameters in braces. */
+  path: string;
+  summary: string;
+  /** The least role that may call it. */
+  role: Role;
+  params?: z.ZodType<Params> & z.ZodObject;
+  query?: z.ZodType<Query> & z.ZodObject;
+  body?: z.ZodType<Body>;
+  reply: z.ZodType<Reply>;
+  handle(call: Call<Params, Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
+}
+
+export function route<Params, Query, Body, Reply>(definition: Route<Params, Query, Body, Reply>): Route {
+  return definition;
+}

@@ -1,0 +1,25 @@
+import { OpenAPIHono } from "@hono/zod-openapi";
+import { checkDatabase } from "../core/database.ts";
+import { WarmstartError } from "../protocol/errors.ts";
+import { mountApi } from "./api/api.ts";
+import { readObject, writePart } from "./directory-store.ts";
+import { type Env, onError, problemResponse } from "./http.ts";
+
+/** All of the service's routes. It holds no state: each request brings its context. */
+export function createApp(): OpenAPIHono<Env> {
+  const app = new OpenAPIHono<Env>();
+  app.get("/healthz", async (c) => {
+    await checkDatabase(c.env.ctx.db);
+    return c.json({ status: "ok" });
+  });
+  mountApi(app);
+  app.get("/_store/*", readObject);
+  app.put("/_store/*", writePart);
+  app.notFound(({ req }) =>
+    problemResponse(
+      new WarmstartError("not_found", `There is no route ${req.method} ${req.path}.`, "/v1/openapi.json lists them."),
+    ),
+  );
+  app.onError(onError);
+  return app;
+}

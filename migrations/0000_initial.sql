@@ -1,0 +1,238 @@
+CREATE TABLE "accounts" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"name" text NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "accounts_name_unique" UNIQUE("name")
+);
+--> statement-breakpoint
+CREATE TABLE "settings" (
+	"name" text PRIMARY KEY NOT NULL,
+	"value" text NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "blobs" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"size" bigint NOT NULL,
+	"digest" text NOT NULL,
+	"chunk_sums" "bytea" NOT NULL,
+	"block_sums" "bytea",
+	"sha256" text,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "blobs_by_digest" UNIQUE("account_id","digest")
+);
+--> statement-breakpoint
+CREATE TABLE "chunks" (
+	"blob_id" uuid NOT NULL,
+	"position" integer NOT NULL,
+	"sha256" "bytea" NOT NULL,
+	CONSTRAINT "chunks_pk" PRIMARY KEY("blob_id","position")
+);
+--> statement-breakpoint
+CREATE TABLE "copies" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"blob_id" uuid NOT NULL,
+	"volume_id" uuid NOT NULL,
+	"role" text NOT NULL,
+	"state" text NOT NULL,
+	"size" bigint NOT NULL,
+	"upload_id" text,
+	"written_bytes" bigint DEFAULT 0 NOT NULL,
+	"checked_sums" "bytea" DEFAULT ''::bytea NOT NULL,
+	"checked_at" timestamp with time zone,
+	"heat" double precision DEFAULT 0 NOT NULL,
+	"problem" text,
+	"delete_at" timestamp with time zone,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "attachments" (
+	"endpoint_id" uuid NOT NULL,
+	"volume_id" uuid NOT NULL,
+	CONSTRAINT "attachments_pk" PRIMARY KEY("endpoint_id","volume_id")
+);
+--> statement-breakpoint
+CREATE TABLE "endpoints" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"name" text COLLATE "C" NOT NULL,
+	"mounts" jsonb NOT NULL,
+	"tier" text,
+	"lazy" boolean NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "endpoints_by_name" UNIQUE("account_id","name")
+);
+--> statement-breakpoint
+CREATE TABLE "release_files" (
+	"release_id" text NOT NULL,
+	"path" text COLLATE "C" NOT NULL,
+	"kind" text NOT NULL,
+	"blob_id" uuid NOT NULL,
+	"pinned" boolean NOT NULL,
+	CONSTRAINT "release_files_pk" PRIMARY KEY("release_id","path")
+);
+--> statement-breakpoint
+CREATE TABLE "release_versions" (
+	"release_id" text NOT NULL,
+	"version_id" uuid NOT NULL,
+	CONSTRAINT "release_versions_pk" PRIMARY KEY("release_id","version_id")
+);
+--> statement-breakpoint
+CREATE TABLE "releases" (
+	"id" text PRIMARY KEY NOT NULL,
+	"endpoint_id" uuid NOT NULL,
+	"state" text NOT NULL,
+	"models" jsonb NOT NULL,
+	"files" integer NOT NULL,
+	"bytes" bigint NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	"expires_at" timestamp with time zone
+);
+--> statement-breakpoint
+CREATE TABLE "jobs" (
+	"key" text PRIMARY KEY NOT NULL,
+	"kind" text NOT NULL,
+	"subject" jsonb NOT NULL,
+	"account_id" uuid NOT NULL,
+	"store" text,
+	"priority" smallint NOT NULL,
+	"due_at" timestamp with time zone DEFAULT now() NOT NULL,
+	"lease" uuid,
+	"asked_again" boolean DEFAULT false NOT NULL,
+	"failures" integer DEFAULT 0 NOT NULL,
+	"problem" text,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "keys" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"name" text NOT NULL,
+	"role" text NOT NULL,
+	"endpoint_id" uuid,
+	"hash" text NOT NULL,
+	"access_key_id" text NOT NULL,
+	"sealed_secret" text NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "keys_hash_unique" UNIQUE("hash"),
+	CONSTRAINT "keys_access_key_id_unique" UNIQUE("access_key_id")
+);
+--> statement-breakpoint
+CREATE TABLE "models" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"name" text COLLATE "C" NOT NULL,
+	"home_id" uuid NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "models_by_name" UNIQUE("account_id","name")
+);
+--> statement-breakpoint
+CREATE TABLE "tags" (
+	"model_id" uuid NOT NULL,
+	"name" text COLLATE "C" NOT NULL,
+	"version_id" uuid NOT NULL,
+	"moved_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "tags_pk" PRIMARY KEY("model_id","name")
+);
+--> statement-breakpoint
+CREATE TABLE "version_files" (
+	"version_id" uuid NOT NULL,
+	"path" text COLLATE "C" NOT NULL,
+	"kind" text NOT NULL,
+	"blob_id" uuid NOT NULL,
+	CONSTRAINT "version_files_pk" PRIMARY KEY("version_id","path")
+);
+--> statement-breakpoint
+CREATE TABLE "versions" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"model_id" uuid NOT NULL,
+	"hash" text COLLATE "C" NOT NULL,
+	"labels" jsonb NOT NULL,
+	"files" integer NOT NULL,
+	"bytes" bigint NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "versions_by_hash" UNIQUE("model_id","hash")
+);
+--> statement-breakpoint
+CREATE TABLE "publish_files" (
+	"publish_id" uuid NOT NULL,
+	"path" text COLLATE "C" NOT NULL,
+	"kind" text NOT NULL,
+	"blob_id" uuid NOT NULL,
+	CONSTRAINT "publish_files_pk" PRIMARY KEY("publish_id","path")
+);
+--> statement-breakpoint
+CREATE TABLE "publishes" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"model" text NOT NULL,
+	"home_id" uuid NOT NULL,
+	"tag" text NOT NULL,
+	"tag_was" text,
+	"labels" jsonb NOT NULL,
+	"result" jsonb,
+	"touched_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "stores" (
+	"name" text PRIMARY KEY NOT NULL,
+	"marker" text,
+	"seen_at" timestamp with time zone,
+	"runner_seen_at" timestamp with time zone,
+	"problem" text
+);
+--> statement-breakpoint
+CREATE TABLE "volumes" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"account_id" uuid NOT NULL,
+	"name" text COLLATE "C" NOT NULL,
+	"kind" text NOT NULL,
+	"store" text NOT NULL,
+	"size" bigint,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "volumes_by_name" UNIQUE("account_id","name")
+);
+--> statement-breakpoint
+ALTER TABLE "blobs" ADD CONSTRAINT "blobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "chunks" ADD CONSTRAINT "chunks_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "copies" ADD CONSTRAINT "copies_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "copies" ADD CONSTRAINT "copies_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "attachments" ADD CONSTRAINT "attachments_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "attachments" ADD CONSTRAINT "attachments_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "endpoints" ADD CONSTRAINT "endpoints_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "release_files" ADD CONSTRAINT "release_files_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "release_files" ADD CONSTRAINT "release_files_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "release_versions" ADD CONSTRAINT "release_versions_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "release_versions" ADD CONSTRAINT "release_versions_version_id_versions_id_fk" FOREIGN KEY ("version_id") REFERENCES "public"."versions"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "releases" ADD CONSTRAINT "releases_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "jobs" ADD CONSTRAINT "jobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "keys" ADD CONSTRAINT "keys_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "keys" ADD CONSTRAINT "keys_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "models" ADD CONSTRAINT "models_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "models" ADD CONSTRAINT "models_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "tags" ADD CONSTRAINT "tags_model_id_models_id_fk" FOREIGN KEY ("model_id") REFERENCES "public"."models"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "tags" ADD CONSTRAINT "tags_version_id_versions_id_fk" FOREIGN KEY ("version_id") REFERENCES "public"."versions"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "version_files" ADD CONSTRAINT "version_files_version_id_versions_id_fk" FOREIGN KEY ("version_id") REFERENCES "public"."versions"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "version_files" ADD CONSTRAINT "version_files_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "versions" ADD CONSTRAINT "versions_model_id_models_id_fk" FOREIGN KEY ("model_id") REFERENCES "public"."models"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "publish_files" ADD CONSTRAINT "publish_files_publish_id_publishes_id_fk" FOREIGN KEY ("publish_id") REFERENCES "public"."publishes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "publish_files" ADD CONSTRAINT "publish_files_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "publishes" ADD CONSTRAINT "publishes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "publishes" ADD CONSTRAINT "publishes_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+CREATE INDEX "chunks_by_sum" ON "chunks" USING btree ("sha256");--> statement-breakpoint
+CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id","blob_id") WHERE state in ('writing', 'checking', 'ready');--> statement-breakpoint
+CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","state","size");--> statement-breakpoint
+CREATE INDEX "attachments_by_volume" ON "attachments" USING btree ("volume_id");--> statement-breakpoint
+CREATE INDEX "release_files_by_blob" ON "release_files" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "release_versions_by_version" ON "release_versions" USING btree ("version_id");--> statement-breakpoint
+CREATE UNIQUE INDEX "releases_one_per_state" ON "releases" USING btree ("endpoint_id","state") WHERE state in ('warming', 'live', 'previous');--> statement-breakpoint
+CREATE INDEX "releases_by_endpoint" ON "releases" USING btree ("endpoint_id","created_at");--> statement-breakpoint
+CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","priority","due_at");--> statement-breakpoint
+CREATE INDEX "jobs_leased" ON "jobs" USING btree ("account_id") WHERE lease is not null;--> statement-breakpoint
+CREATE INDEX "keys_by_endpoint" ON "keys" USING btree ("endpoint_id");--> statement-breakpoint
+CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statement-breakpoint
+CREATE INDEX "version_files_by_blob" ON "version_files" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");

@@ -1,0 +1,64 @@
+import { createHash } from "node:crypto";
+import { comparePaths } from "./paths.ts";
+
+/** Each block has a CRC32. It is the unit that a pull checks, retries and resumes. */
+export const BLOCK_BYTES = 2 ** 20;
+/** Each chunk has a SHA-256. It is the unit that the service checks and that versions share. */
+export const CHUNK_BYTES = 8 * BLOCK_BYTES;
+export const CRC_BYTES = 4;
+export const SHA256_BYTES = 32;
+/** S3's limit on the parts of one upload. */
+const MAX_PARTS = 10_000;
+
+export type FileKind = "file" | "pack";
+
+export interface ByteRange {
+  offset: number;
+  length: number;
+}
+
+export function blockCount(size: number): number {
+  return Math.ceil(size / BLOCK_BYTES);
+}
+
+export function chunkCount(size: number): number {
+  return Math.ceil(size / CHUNK_BYTES);
+}
+
+/** The smallest multiple of a chunk that fits a blob into one multipart upload. */
+export function partSize(size: number): number {
+  return Math.max(1, Math.ceil(chunkCount(size) / MAX_PARTS)) * CHUNK_BYTES;
+}
+
+export function partCount(size: number): number {
+  return Math.ceil(size / partSize(size));
+}
+
+/** The bytes of the `index`th piece, from 0, when `size` bytes are cut into pieces of `unit`. */
+export function pieceOf(size: number, unit: number, index: number): ByteRange {
+  return { offset: index * unit, length: Math.min(unit, size - index * unit) };
+}
+
+/** The bytes of a part. Parts are numbered from 1, as in S3. */
+export function partOf(size: number, part: number): ByteRange {
+  return pieceOf(size, partSize(size), part - 1);
+}
+
+/** A blob's digest, from its size and the raw SHA-256 of each chunk. */
+export function digestOf(size: number, chunkSums: Uint8Array): string {
+  const prefix = Buffer.alloc(8);
+  prefix.writeBigUInt64BE(BigInt(size));
+  return createHash("sha256").update(prefix).update(chunkSums).digest("hex");
+}
+
+export function versionIdOf(files: readonly { path: string; kind: FileKind; digest: string }[]): string {
+  const hash = createHash("sha256");
+  for (const { path, kind, digest } of files.toSorted((a, b) => comparePaths(a.path, b.path))) {
+    hash.update(`${path}\0${kind}\0${digest}\n`);
+  }
+  return hash.digest("hex").slice(0, 40);
+}
+
+export function sha256Hex(text: string): string {
+  return createHash("sha256").update(text).digest("hex");
+}

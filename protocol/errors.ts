@@ -1,0 +1,75 @@
+/** Every way in which Warmstart says no. The codes after `internal` arise only in a client. */
+export const ERRORS = {
+  invalid: { status: 400, title: "Invalid request" },
+  unauthorized: { status: 401, title: "Key not accepted" },
+  forbidden: { status: 403, title: "Not allowed" },
+  not_found: { status: 404, title: "Not found" },
+  conflict: { status: 409, title: "Conflict" },
+  tag_moved: { status: 409, title: "The tag has moved" },
+  in_use: { status: 409, title: "In use" },
+  no_good_copy: { status: 409, title: "No good copy" },
+  gone: { status: 410, title: "Gone" },
+  too_large: { status: 413, title: "Request too large" },
+  bad_range: { status: 416, title: "Range not satisfiable" },
+  unavailable: { status: 503, title: "Unavailable" },
+  internal: { status: 500, title: "Internal error" },
+  bad_configuration: { status: 500, title: "Bad configuration" },
+  bad_source: { status: 400, title: "Cannot be published" },
+  transfer_failed: { status: 502, title: "Transfer failed" },
+  disk_full: { status: 507, title: "Not enough disk space" },
+  rollout_failed: { status: 409, title: "Rollout did not finish" },
+} as const;
+
+export type ErrorCode = keyof typeof ERRORS;
+
+/** An error as HTTP carries it, in `application/problem+json`. */
+export interface Problem {
+  title: string;
+  status: number;
+  detail: string;
+  code: ErrorCode;
+  hint?: string;
+}
+
+/** An error meant for a person: the message says what failed, and the hint what to do. */
+export class WarmstartError extends Error {
+  override readonly name = "WarmstartError";
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    readonly hint?: string,
+  ) {
+    super(message);
+  }
+
+  toProblem(): Problem {
+    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint };
+  }
+}
+
+/** The innermost cause of an error. Wrappers, such as the query builder's, quote values that a log must not hold. */
+export function rootCause(error: unknown): unknown {
+  return error instanceof Error && error.cause instanceof Error ? rootCause(error.cause) : error;
+}
+
+/** The `code` of a system, database or Warmstart error. */
+export function codeOf(error: unknown): string | undefined {
+  const cause = rootCause(error);
+  return cause instanceof Object && "code" in cause && typeof cause.code === "string" ? cause.code : undefined;
+}
+
+/** What went wrong, in words that are safe to print and log: URLs lose their signatures and passwords. */
+export function messageOf(error: unknown): string {
+  const cause = rootCause(error);
+  const text = cause instanceof Error ? cause.message || codeOf(cause) || cause.name : String(cause);
+  return text.replace(/(https?:\/\/[^\s?]+)\?\S+/g, "$1").replace(/(:\/\/)[^\s/@]+@/g, "$1");
+}
+
+/** For `.catch()`: turns the named system errors into `undefined`, and passes on the rest. */
+export function ignoring(...codes: string[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!codes.includes(codeOf(error) ?? "")) throw error;
+    return undefined;
+  };
+}

@@ -1,0 +1,17 @@
+/** Files in one page of a manifest or plan, and rows in one page of a list. */
+export const PAGE_FILES = 1000;
+
+/** S3's limit on a key, so that every path can also be reached as one. */
+export const MAX_PATH_BYTES = 1024;
+
+/** The longest file name that the filesystems of workers accept. */
+export const MAX_SEGMENT_BYTES = 255;
+
+/** S3's limit on an object. */
+export const MAX_FILE_BYTES = 5 * 2 ** 40;
+
+/** Room for the chunk sums of the largest file, in base64. */
+export const MAX_REQUEST_BYTES = 32 * 2 ** 20;
+
+/** Blobs in one upload request. Each costs the service a few calls to the store. */
+export const UPLOAD_BATCH_BLOBS = 100;

@@ -1,0 +1,89 @@
+import { WarmstartError } from "./errors.ts";
+import { checkPath } from "./paths.ts";
+
+export const DEFAULT_TAG = "main";
+/** In place of an endpoint's name in a resolve: the one that the worker key belongs to. */
+export const OWN_ENDPOINT = "-";
+export const TIERS = ["standard", "high-performance"] as const;
+export const KEY_ROLES = ["read", "write", "worker"] as const;
+
+export type Tier = (typeof TIERS)[number];
+export type KeyRole = (typeof KEY_ROLES)[number];
+
+/** A model at a tag, or at a version id or the start of one. */
+export type ModelRef =
+  { model: string; tag: string; version?: undefined } | { model: string; tag?: undefined; version: string };
+
+/** What an endpoint puts in its workers' folders. `subdir` is empty for the top. */
+export type Mount = ModelRef & { subdir: string };
+
+const NAME = /^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$/;
+const NAME_RULE = "Use up to 128 letters, digits, dots, dashes and underscores, and start with a letter or digit.";
+/** These would make a Hub address parse two ways. */
+const RESERVED_FIRST_SEGMENTS = ["r", "api"];
+/** As many digits of a version id as the commands print. */
+const SHORT_VERSION_DIGITS = 12;
+
+function refuse(text: string, what: string, hint: string): never {
+  throw new WarmstartError("invalid", `${JSON.stringify(text)} is not a valid ${what}.`, hint);
+}
+
+/** For accounts, keys, endpoints, regions and stores. */
+export function checkName(name: string, of: string): string {
+  return NAME.test(name) ? name : refuse(name, `${of} name`, NAME_RULE);
+}
+
+export function checkModelName(name: string): string {
+  const segments = name.split("/");
+  if (segments.length > 2) refuse(name, "model name", "A model's name holds one slash at most, as in acme/llama.");
+  if (!segments.every((segment) => NAME.test(segment))) refuse(name, "model name", NAME_RULE);
+  if (RESERVED_FIRST_SEGMENTS.includes(segments[0] ?? "")) {
+    refuse(name, "model name", `Its first segment cannot be ${RESERVED_FIRST_SEGMENTS.join(" or ")}.`);
+  }
+  return name;
+}
+
+export function checkTag(tag: string): string {
+  if (/^[0-9a-f]{40}$/i.test(tag)) refuse(tag, "tag", "It reads as a version id. Name a version as MODEL@VERSION.");
+  return NAME.test(tag) ? tag : refuse(tag, "tag", NAME_RULE);
+}
+
+export function checkVersion(version: string): string {
+  if (!/^[0-9a-f]{7,40}$/i.test(version))
+    refuse(version, "version", "Give its 40 hex digits, or at least the first 7.");
+  return version.toLowerCase();
+}
+
+/** Reads `NAME`, `NAME:TAG` or `NAME@VERSION`. */
+export function parseRef(text: string): ModelRef {
+  const [, name = "", mark, rest = ""] = /^([^:@]*)(?:([:@])(.*))?$/s.exec(text.trim()) ?? [];
+  const model = checkModelName(name);
+  if (mark === "@") return { model, version: checkVersion(rest) };
+  return { model, tag: mark ? checkTag(rest) : DEFAULT_TAG };
+}
+
+/** True of `NAME`, which some commands take to mean the whole model. */
+export function isBareName(text: string): boolean {
+  return !/[:@]/.test(text);
+}
+
+/** Reads `REF` or `REF=SUBDIR`. */
+export function parseMount(text: string): Mount {
+  const [ref = "", ...rest] = text.split("=");
+  const typed = rest.join("=").trim();
+  const subdir = typed === "." ? "" : typed.replace(/^\.\//, "").replace(/(?<=.)\/+$/, "");
+  if (subdir !== "") checkPath(subdir);
+  return { ...parseRef(ref), subdir };
+}
+
+export function formatRef(ref: ModelRef): string {
+  return ref.tag === undefined ? `${ref.model}@${ref.version}` : `${ref.model}:${ref.tag}`;
+}
+
+export function formatMount(mount: Mount): string {
+  return mount.subdir === "" ? formatRef(mount) : `${formatRef(mount)}=${mount.subdir}`;
+}
+
+export function shortVersion(version: string): string {
+  return version.slice(0, SHORT_VERSION_DIGITS);
+}

@@ -1,0 +1,55 @@
+import { WarmstartError } from "./errors.ts";
+import { MAX_PATH_BYTES, MAX_SEGMENT_BYTES } from "./limits.ts";
+
+/** Where a pull keeps its own state, at the top of the worker's folder. */
+export const STATE_FOLDER = ".warmstart";
+
+function flawOf(path: string): string | undefined {
+  const segments = path.split("/");
+  if (path === "") return "it is empty";
+  if (path.startsWith("/")) return "it is absolute";
+  if (path.includes("\0")) return "it holds a NUL";
+  if (!path.isWellFormed()) return "it is not valid Unicode";
+  if (segments.includes("..")) return 'it has a ".." segment';
+  if (segments.includes(".") || segments.includes("")) return 'it has an empty or "." segment';
+  if (segments[0]?.toLowerCase() === STATE_FOLDER) return `${STATE_FOLDER} is where a pull keeps its own state`;
+  if (Buffer.byteLength(path) > MAX_PATH_BYTES) return `it is longer than ${MAX_PATH_BYTES} bytes`;
+  if (segments.some((name) => Buffer.byteLength(name) > MAX_SEGMENT_BYTES)) {
+    return `a name in it is longer than ${MAX_SEGMENT_BYTES} bytes`;
+  }
+  return undefined;
+}
+
+/** Refuses a path that could leave its folder or could not be written there. Paths are never normalised. */
+export function checkPath(path: string): void {
+  const flaw = flawOf(path);
+  if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(path)} cannot be used: ${flaw}.`);
+}
+
+/** The folders that lead to a path: `a` and `a/b` for `a/b/c`. */
+export function foldersOf(path: string): string[] {
+  const folders: string[] = [];
+  for (let at = path.indexOf("/"); at >= 0; at = path.indexOf("/", at + 1)) folders.push(path.slice(0, at));
+  return folders;
+}
+
+/** Says why these paths cannot share one folder, if they cannot. */
+export function collisionIn(paths: readonly string[]): string | undefined {
+  const files = new Set<string>();
+  for (const path of paths) {
+    if (files.has(path)) return `${JSON.stringify(path)} appears twice`;
+    files.add(path);
+  }
+  for (const path of paths) {
+    const both = foldersOf(path).find((folder) => files.has(folder));
+    if (both !== undefined) return `${JSON.stringify(both)} is both a file and a folder`;
+  }
+  return undefined;
+}
+
+/** Orders by UTF-8 bytes, which is the order of code points and not that of JavaScript's UTF-16 units. */
+export function comparePaths(a: string, b: string): number {
+  let at = 0;
+  while (at < a.length && a.charCodeAt(at) === b.charCodeAt(at)) at++;
+  return (a.codePointAt(at) ?? -1) - (b.codePointAt(at) ?? -1);
+}

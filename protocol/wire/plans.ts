@@ -1,0 +1,59 @@
+import { z } from "zod";
+import { PAGE_FILES } from "../limits.ts";
+import { Bytes, Digest, FileKind, Globs, Text, Time } from "./common.ts";
+
+export const ResolveRequest = z.object({
+  region: Text.nullish().describe("Where the worker runs. It steers routing, never access"),
+  release: Text.optional().describe("This release and no other; 410 once it is gone"),
+  have: Text.optional().describe("The release that the worker holds; answered with `unchanged` if it is still the one"),
+  paths: z.array(Text).max(PAGE_FILES).optional(),
+  include: Globs.optional(),
+  exclude: Globs.optional(),
+  cursor: Text.optional(),
+  purpose: z
+    .enum(["read", "renew", "list"])
+    .optional()
+    .describe("`renew` signs again without counting a read. `list` signs nothing, and skips unknown paths"),
+});
+export type ResolveRequest = z.infer<typeof ResolveRequest>;
+
+export const Source = z.object({
+  kind: z.enum(["network", "global", "external"]),
+  region: z.string().optional(),
+  url: z.string(),
+  headers: z.record(z.string(), z.string()).optional(),
+  copy: z.string().optional().describe("Names the copy in a report of bad blocks"),
+});
+export type Source = z.infer<typeof Source>;
+
+export const PlanFile = z.object({
+  path: z.string(),
+  kind: FileKind,
+  size: Bytes,
+  digest: Digest,
+  crc32: z.string().describe("Each 1 MiB block's CRC32, big-endian, concatenated, in base64"),
+  sources: z.array(Source).describe("In order of preference"),
+  filling: z.boolean().optional().describe("A replica is on its way to the region, so a later plan may be better"),
+});
+export type PlanFile = z.infer<typeof PlanFile>;
+
+export const MountedVersion = z.object({
+  model: z.string(),
+  version: z.string(),
+  tag: z.string().optional(),
+  subdir: z.string(),
+});
+export type MountedVersion = z.infer<typeof MountedVersion>;
+
+export const Plan = z
+  .object({
+    release: z.string().describe("The release's id; for a model, the version's"),
+    models: z.array(MountedVersion),
+    expiresAt: Time,
+    unchanged: z.boolean().optional(),
+    warnings: z.array(z.string()).optional(),
+    files: z.array(PlanFile),
+    cursor: z.string().optional().describe("Send it back, with the same selection, for the next files"),
+  })
+  .meta({ id: "Plan" });
+export type Plan = z.infer<typeof Plan>;

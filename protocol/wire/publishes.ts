@@ -1,0 +1,66 @@
+import { z } from "zod";
+import { MAX_FILE_BYTES, PAGE_FILES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
+import { Bytes, Digest, FileKind, Labels, Text } from "./common.ts";
+import { Rollout } from "./endpoints.ts";
+
+export const PublishRequest = z.strictObject({
+  model: Text,
+  tag: Text.optional(),
+  volume: Text.optional().describe("The model's home, at its first publish"),
+  labels: Labels.optional(),
+});
+export type PublishRequest = z.infer<typeof PublishRequest>;
+
+export const OpenPublish = z.object({ id: z.uuid() });
+export type OpenPublish = z.infer<typeof OpenPublish>;
+
+export const ManifestFile = z.strictObject({
+  path: z.string(),
+  kind: FileKind.optional(),
+  size: Bytes.max(MAX_FILE_BYTES),
+  digest: Digest,
+  chunks: z.string().describe("Each 8 MiB chunk's SHA-256, concatenated, in base64"),
+  sha256: Digest.optional().describe("Of the whole file: a label for people, which nothing relies on"),
+});
+export type ManifestFile = z.infer<typeof ManifestFile>;
+
+export const ManifestPage = z.strictObject({ files: z.array(ManifestFile).min(1).max(PAGE_FILES) });
+
+export const Missing = z.object({ missing: z.array(Digest).describe("The blobs that the home volume lacks") });
+export type Missing = z.infer<typeof Missing>;
+
+export const UploadBatch = z.strictObject({ digests: z.array(Digest).min(1).max(UPLOAD_BATCH_BLOBS) });
+
+export const Upload = z.object({
+  digest: Digest,
+  parts: z
+    .array(z.object({ offset: Bytes, length: Bytes, url: z.string() }))
+    .describe("PUT each range to its URL, then ask again"),
+});
+export type Upload = z.infer<typeof Upload>;
+
+export const Uploads = z.object({ uploads: z.array(Upload).describe("A blob that needs nothing more is left out") });
+export type Uploads = z.infer<typeof Uploads>;
+
+export const CommitRequest = z.strictObject({
+  version: z.string().describe("The id that the publisher worked out, which proves that the manifest is whole"),
+});
+
+export const Commit = z.discriminatedUnion("state", [
+  z.object({
+    state: z.literal("pending"),
+    bytesUnchecked: Bytes,
+    missing: z.array(Digest).describe("Blobs to upload, for the first time or again"),
+    problem: z.string().optional().describe("Why checking keeps failing"),
+  }),
+  z.object({
+    state: z.literal("published"),
+    model: z.string(),
+    tag: z.string(),
+    version: z.string(),
+    files: z.int(),
+    bytes: Bytes,
+    rollouts: z.array(Rollout),
+  }),
+]);
+export type Commit = z.infer<typeof Commit>;

@@ -1,0 +1,14 @@
+/** What wrangler.toml and the Worker's secrets provide. Other secrets can be named in the configuration. */
+export interface Bindings extends Record<string, unknown> {
+  HYPERDRIVE: { connectionString: string };
+  JOBS: { send(message: string, options?: { delaySeconds: number }): Promise<unknown> };
+  /** Connects straight to this Postgres, in place of Hyperdrive. */
+  DATABASE_URL?: string;
+  WARMSTART_CONFIG?: string;
+  WARMSTART_SECRET?: string;
+  WARMSTART_ADMIN_KEY?: string;
+}
+
+export interface Invocation {
+  waitUntil(work: Promise<unknown>): void;
+}

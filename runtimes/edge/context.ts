@@ -1,0 +1,60 @@
+import { misconfigured } from "../../core/configuration/file.ts";
+import { parseConfiguration } from "../../core/configuration/parse.ts";
+import type { Context } from "../../core/context.ts";
+import { checkSecret, joinInstallation } from "../../core/installation.ts";
+import { createMemory } from "../../core/memory/memory.ts";
+import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { S3Store } from "../../stores/s3.ts";
+import type { Store } from "../../stores/store.ts";
+import { jsonLog } from "../log.ts";
+import { connectPostgres } from "../postgres.ts";
+import type { Bindings } from "./bindings.ts";
+import { edgeTransport } from "./transport.ts";
+
+/** The part of a context that can outlive a request, since it holds no connection. */
+type Lasting = Omit<Context, "db" | "wake" | "resolves">;
+
+/** Of the six connections that an invocation may have waiting, the rest go to the stores. */
+const DATABASE_CONNECTIONS = 2;
+
+export const log = jsonLog((line) => console.log(line));
+
+function prepare(env: Bindings): Lasting {
+  if (!env.WARMSTART_CONFIG) {
+    const hint = "Give it the configuration file's text: wrangler secret put WARMSTART_CONFIG < warmstart.toml";
+    throw new WarmstartError("bad_configuration", "The secret WARMSTART_CONFIG is not set.", hint);
+  }
+  const configuration = parseConfiguration(env.WARMSTART_CONFIG, env);
+  const stores = new Map<string, Store>();
+  for (const { name, type, location } of configuration.stores.values()) {
+    if (type !== "s3")
+      throw misconfigured(
+        `stores.${name} is a directory, and the edge runtime has none.`,
+        "Use S3 stores, or run `warmstart serve`.",
+      );
+    stores.set(name, new S3Store(name, location, edgeTransport));
+  }
+  const secret = checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET);
+  const operatorKey = checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY);
+  return { configuration, stores, secret, operatorKey, now: () => Date.now(), log, memory: createMemory() };
+}
+
+/** Makes a context for each invocation, and checks the installation on an isolate's first. */
+export class Contexts {
+  #lasting: Lasting | undefined;
+
+  async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
+    const lasting = this.#lasting ?? prepare(env);
+    const { db, close } = connectPostgres(env.DATABASE_URL ?? env.HYPERDRIVE.connectionString, DATABASE_CONNECTIONS);
+    const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns() };
+    if (!this.#lasting) {
+      await joinInstallation(ctx).catch(async (error: unknown) => {
+        await close();
+        throw error;
+      });
+      this.#lasting = lasting;
+    }
+    return { ctx, close };
+  }
+}

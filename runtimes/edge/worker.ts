@@ -1,0 +1,38 @@
+import { probeStore } from "../../core/volumes/stores.ts";
+import { createApp } from "../../functions/app.ts";
+import { problemResponse } from "../../functions/http.ts";
+import { messageOf } from "../../protocol/errors.ts";
+import type { Bindings, Invocation } from "./bindings.ts";
+import { Contexts, log } from "./context.ts";
+import { runJobs } from "./jobs.ts";
+
+const app = createApp();
+const contexts = new Contexts();
+
+export default {
+  async fetch(request: Request, env: Bindings, invocation: Invocation): Promise<Response> {
+    let hasQueuedJobs = false;
+    try {
+      const { ctx, close } = await contexts.open(env, () => {
+        hasQueuedJobs = true;
+      });
+      const response = await app.fetch(request, { ctx });
+      // After the commit, so the runner finds the job. If the message is lost, cron finds it.
+      invocation.waitUntil(Promise.all([close(), hasQueuedJobs && env.JOBS.send("wake")]));
+      return response;
+    } catch (error) {
+      log("error", "the service cannot start", { problem: messageOf(error) });
+      return problemResponse(error);
+    }
+  },
+
+  queue(_messages: unknown, env: Bindings): Promise<void> {
+    return runJobs(contexts, env);
+  },
+
+  scheduled(_event: unknown, env: Bindings): Promise<void> {
+    return runJobs(contexts, env, (ctx) =>
+      Promise.all([...ctx.stores.values()].map((store) => probeStore(ctx, store))),
+    );
+  },
+};

@@ -1,0 +1,62 @@
+import { existsSync } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import { drizzle } from "drizzle-orm/postgres-js";
+import { migrate } from "drizzle-orm/postgres-js/migrator";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { type Connected, connectPostgres, postgresClient } from "../postgres.ts";
+import { lockDataFolder } from "./data-folder.ts";
+
+const POOL_CONNECTIONS = 10;
+/** Any number that all Warmstart processes agree on. */
+const MIGRATION_LOCK = 0x7761726d;
+
+const migrationsFolder = join(dirname(createRequire(import.meta.url).resolve("warmstart/package.json")), "migrations");
+
+/** The Postgres at `url`, or else the embedded one in `data`, with all migrations applied. */
+export async function openDatabase(url: string | undefined, data: string): Promise<Connected> {
+  if (!url?.trim()) return openEmbedded(data);
+  try {
+    await migratePostgres(url.trim());
+  } catch (error) {
+    throw new WarmstartError(
+      "unavailable",
+      `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`,
+      "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.",
+    );
+  }
+  return connectPostgres(url.trim(), POOL_CONNECTIONS);
+}
+
+async function migratePostgres(url: string): Promise<void> {
+  const client = postgresClient(url, 1);
+  try {
+    // Held until the connection ends, so that processes which start together take turns.
+    await client`select pg_advisory_lock(${MIGRATION_LOCK})`;
+    await migrate(drizzle(client), { migrationsFolder });
+  } finally {
+    await client.end({ timeout: 5 });
+  }
+}
+
+async function openEmbedded(data: string): Promise<Connected> {
+  const unlock = await lockDataFolder(data);
+  const [{ PGlite }, embedded, migrator] = await Promise.all([
+    import("@electric-sql/pglite"),
+    import("drizzle-orm/pglite"),
+    import("drizzle-orm/pglite/migrator"),
+  ]);
+  const folder = join(data, "database");
+  if (!existsSync(folder)) {
+    // The first start takes seconds. Stopping it must not leave half a database under the real name.
+    const draft = `${folder}.new`;
+    await rm(draft, { recursive: true, force: true });
+    await (await PGlite.create(draft)).close();
+    await rename(draft, folder);
+  }
+  const client = await PGlite.create(folder);
+  const db = embedded.drizzle(client, { casing: "snake_case" });
+  await migrator.migrate(db, { migrationsFolder });
+  return { db, close: () => client.close().finally(unlock) };
+}

@@ -1,0 +1,134 @@
+import { once } from "node:events";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { resolve } from "node:path";
+import { getRequestListener } from "@hono/node-server";
+import pLimit from "p-limit";
+import { requireRegion } from "../../core/configuration/configuration.ts";
+import type { Context, Log } from "../../core/context.ts";
+import { joinInstallation } from "../../core/installation.ts";
+import { createMemory } from "../../core/memory/memory.ts";
+import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import { createApp } from "../../functions/app.ts";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { Runner } from "../../workers/runner.ts";
+import type { Budget } from "../../workers/step.ts";
+import { jsonLog } from "../log.ts";
+import { loadConfiguration } from "./configuration.ts";
+import { SECRET_FILES, secretFrom } from "./data-folder.ts";
+import { openDatabase } from "./database.ts";
+import { StoreWatch } from "./store-watch.ts";
+import { openStore } from "./stores.ts";
+
+export interface StartOptions {
+  environment: NodeJS.ProcessEnv;
+  data: string;
+  config?: string;
+  /** Where to answer requests. Left out, the process only runs jobs. */
+  listen?: { host: string; port: number };
+  jobs: boolean;
+  region?: string;
+  log?: Log;
+}
+
+export interface Started {
+  ctx: Context;
+  url?: string;
+  /** The file that holds the operator's key, unless it came from the environment. */
+  keyFile?: string;
+  /** Finishes the requests and steps in progress, then lets go of everything. */
+  stop(): Promise<void>;
+}
+
+/** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
+const KEEP_ALIVE_MS = 75_000;
+const DRAIN_MS = 10_000;
+
+/** A distant store gives about 10 MB/s a stream. Parts are streamed, so each costs only its sockets' buffers. */
+export function nodeBudget(): Budget {
+  return {
+    slots: 32,
+    fillSlots: 24,
+    copying: pLimit(32),
+    checking: pLimit(24),
+    stepMs: 10_000,
+    stepBytes: 16 * 2 ** 30,
+  };
+}
+
+/** Wires the parts of a Node process together, and starts them. */
+export async function start(options: StartOptions): Promise<Started> {
+  const { environment, data, listen, jobs } = options;
+  const configuration = await loadConfiguration(options.config, data, environment);
+  const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
+  const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
+  const operatorKey = listen ? await secretFrom(environment, data, "WARMSTART_ADMIN_KEY") : "";
+  const { db, close } = await openDatabase(environment.DATABASE_URL, data);
+  const ctx: Context = {
+    db,
+    configuration,
+    stores: new Map(
+      [...configuration.stores].map(([name, settings]) => [name, openStore(settings, { db, secret, region })]),
+    ),
+    secret,
+    operatorKey,
+    now: Date.now,
+    log: options.log ?? jsonLog((line) => process.stderr.write(`${line}\n`)),
+    wake: () => runner.wake(),
+    memory: createMemory(),
+    resolves: new SharedRuns(),
+  };
+  const watch = new StoreWatch(ctx, jobs ? region : undefined);
+  const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
+  let server: Server | undefined;
+  let running: Promise<void> | undefined;
+  const stop = async (): Promise<void> => {
+    runner.stop();
+    await Promise.all([running, watch.stop(), server && drain(server)]);
+    await close();
+  };
+  try {
+    await joinInstallation(ctx);
+    await watch.start();
+    server = listen && (await serve(ctx, listen));
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+  if (jobs) running = runner.run();
+  const keyFile = environment.WARMSTART_ADMIN_KEY ? undefined : resolve(data, SECRET_FILES.WARMSTART_ADMIN_KEY);
+  return { ctx, url: server && urlOf(server), keyFile, stop };
+}
+
+export async function migrate({ environment, data }: Pick<StartOptions, "environment" | "data">): Promise<void> {
+  await (await openDatabase(environment.DATABASE_URL, data)).close();
+}
+
+async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Server> {
+  const app = createApp();
+  const env = { ctx };
+  const listener = getRequestListener((request) => app.fetch(request, env));
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, listener).listen({ host, port, backlog: 4096 });
+  await once(server, "listening").catch((error: unknown) => {
+    throw new WarmstartError(
+      "unavailable",
+      `Cannot listen on ${host}:${port}: ${messageOf(error)}`,
+      "Choose another --port.",
+    );
+  });
+  return server;
+}
+
+function urlOf(server: Server): string {
+  const { address, port } = server.address() as AddressInfo;
+  const host = ["0.0.0.0", "::"].includes(address) ? "127.0.0.1" : address;
+  return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
+}
+
+async function drain(server: Server): Promise<void> {
+  const sweep = setInterval(() => server.closeIdleConnections(), 50);
+  const deadline = setTimeout(() => server.closeAllConnections(), DRAIN_MS);
+  await new Promise((closed) => server.close(closed));
+  clearInterval(sweep);
+  clearTimeout(deadline);
+}

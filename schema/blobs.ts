@@ -1,0 +1,98 @@
+import { sql } from "drizzle-orm";
+import {
+  doublePrecision,
+  index,
+  integer,
+  pgTable,
+  primaryKey,
+  text,
+  unique,
+  uniqueIndex,
+  uuid,
+} from "drizzle-orm/pg-core";
+import { accounts } from "./accounts.ts";
+import { binary, bytes, createdAt, id, time } from "./columns.ts";
+import { volumes } from "./volumes.ts";
+
+export const blobs = pgTable(
+  "blobs",
+  {
+    id: id(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    size: bytes().notNull(),
+    digest: text().notNull(),
+    /** Each chunk's SHA-256. The digest vouches for them. */
+    chunkSums: binary().notNull(),
+    /** Each block's CRC32, taken by the service when it first checks a copy. */
+    blockSums: binary(),
+    /** The writer's whole-file SHA-256: a label, never checked. */
+    sha256: text(),
+    createdAt: createdAt(),
+  },
+  (blob) => [unique("blobs_by_digest").on(blob.accountId, blob.digest)],
+);
+
+/** Finds the blobs that hold a given chunk, so that a store can copy a part that it already has. */
+export const chunks = pgTable(
+  "chunks",
+  {
+    blobId: uuid()
+      .notNull()
+      .references(() => blobs.id, { onDelete: "cascade" }),
+    position: integer().notNull(),
+    sha256: binary().notNull(),
+  },
+  (chunk) => [
+    primaryKey({ name: "chunks_pk", columns: [chunk.blobId, chunk.position] }),
+    index("chunks_by_sum").on(chunk.sha256),
+  ],
+);
+
+/**
+ *   writing -> checking -> ready <-> damaged
+ *      `----------`----------`----------`--> deleting
+ */
+export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting";
+
+/** The states of a copy that is ready or on its way. A volume has at most one such copy of a blob. */
+export const STANDING = sql.raw("('writing', 'checking', 'ready')");
+
+export const copies = pgTable(
+  "copies",
+  {
+    /** Also names the object, so no key is ever used twice. */
+    id: id(),
+    blobId: uuid()
+      .notNull()
+      .references(() => blobs.id),
+    volumeId: uuid()
+      .notNull()
+      .references(() => volumes.id),
+    role: text().$type<"home" | "replica">().notNull(),
+    state: text().$type<CopyState>().notNull(),
+    /** The blob's, repeated so that a volume's use is a sum over one index. */
+    size: bytes().notNull(),
+    uploadId: text(),
+    /** What a fill has written so far, for progress bars. */
+    writtenBytes: bytes().notNull().default(0),
+    /** The CRC32s of the blocks that the check in progress has passed, which is also where it resumes. */
+    checkedSums: binary().notNull().default(sql`''::bytea`),
+    checkedAt: time(),
+    /** How much and how lately a replica was read. Eviction takes the lowest first. */
+    heat: doublePrecision().notNull().default(0),
+    /** What was wrong with its bytes, if anything was. */
+    problem: text(),
+    deleteAt: time(),
+    createdAt: createdAt(),
+  },
+  (copy) => [
+    uniqueIndex("copies_one_per_volume").on(copy.volumeId, copy.blobId).where(sql`state in ${STANDING}`),
+    index("copies_by_blob").on(copy.blobId),
+    index("copies_by_volume").on(copy.volumeId, copy.state, copy.size),
+  ],
+);
+
+export type BlobRow = typeof blobs.$inferSelect;
+export type CopyRow = typeof copies.$inferSelect;

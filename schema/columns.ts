@@ -1,0 +1,17 @@
+import { bigint, customType, timestamp, uuid } from "drizzle-orm/pg-core";
+
+export const id = () => uuid().primaryKey().defaultRandom();
+
+export const time = () => timestamp({ withTimezone: true });
+
+export const createdAt = () => time().notNull().defaultNow();
+
+export const bytes = () => bigint({ mode: "number" });
+
+/** Text that sorts by its UTF-8 bytes, whatever the database's locale. */
+export const sortedText = customType<{ data: string }>({ dataType: () => 'text COLLATE "C"' });
+
+export const binary = customType<{ data: Buffer; driverData: Uint8Array }>({
+  dataType: () => "bytea",
+  fromDriver: (value) => Buffer.from(value.buffer, value.byteOffset, value.byteLength),
+});

@@ -1,0 +1,116 @@
+import { sql } from "drizzle-orm";
+import {
+  boolean,
+  index,
+  integer,
+  jsonb,
+  pgTable,
+  primaryKey,
+  text,
+  unique,
+  uniqueIndex,
+  uuid,
+} from "drizzle-orm/pg-core";
+import type { Mount, Tier } from "../protocol/names.ts";
+import type { Release } from "../protocol/wire/endpoints.ts";
+import type { MountedVersion } from "../protocol/wire/plans.ts";
+import { accounts } from "./accounts.ts";
+import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
+import { fileColumns, versions } from "./models.ts";
+import { volumes } from "./volumes.ts";
+
+/** What `deploy` last asked for. What workers get is the live release. */
+export const endpoints = pgTable(
+  "endpoints",
+  {
+    id: id(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    name: sortedText().notNull(),
+    mounts: jsonb().$type<Mount[]>().notNull(),
+    /** Null until a deploy chooses one. */
+    tier: text().$type<Tier>(),
+    lazy: boolean().notNull(),
+    createdAt: createdAt(),
+  },
+  (endpoint) => [unique("endpoints_by_name").on(endpoint.accountId, endpoint.name)],
+);
+
+/** The network volume that an endpoint uses in each of its regions. */
+export const attachments = pgTable(
+  "attachments",
+  {
+    endpointId: uuid()
+      .notNull()
+      .references(() => endpoints.id, { onDelete: "cascade" }),
+    volumeId: uuid()
+      .notNull()
+      .references(() => volumes.id),
+  },
+  (link) => [
+    primaryKey({ name: "attachments_pk", columns: [link.endpointId, link.volumeId] }),
+    index("attachments_by_volume").on(link.volumeId),
+  ],
+);
+
+export const releases = pgTable(
+  "releases",
+  {
+    id: text().primaryKey(),
+    endpointId: uuid()
+      .notNull()
+      .references(() => endpoints.id, { onDelete: "cascade" }),
+    state: text().$type<Release["state"]>().notNull(),
+    /** Kept as text, so that the history outlives the versions. */
+    models: jsonb().$type<MountedVersion[]>().notNull(),
+    files: integer().notNull(),
+    bytes: bytes().notNull(),
+    createdAt: createdAt(),
+    /** For a retired or cancelled release, when it stops answering renewals and lets go of its versions. */
+    expiresAt: time(),
+  },
+  (release) => [
+    uniqueIndex("releases_one_per_state")
+      .on(release.endpointId, release.state)
+      .where(sql`state in ('warming', 'live', 'previous')`),
+    index("releases_by_endpoint").on(release.endpointId, release.createdAt),
+  ],
+);
+
+/** The versions that a release holds on to. */
+export const releaseVersions = pgTable(
+  "release_versions",
+  {
+    releaseId: text()
+      .notNull()
+      .references(() => releases.id, { onDelete: "cascade" }),
+    versionId: uuid()
+      .notNull()
+      .references(() => versions.id),
+  },
+  (link) => [
+    primaryKey({ name: "release_versions_pk", columns: [link.releaseId, link.versionId] }),
+    index("release_versions_by_version").on(link.versionId),
+  ],
+);
+
+/** A release's files under their mounted paths, so that a page of a plan is one index scan. */
+export const releaseFiles = pgTable(
+  "release_files",
+  {
+    releaseId: text()
+      .notNull()
+      .references(() => releases.id, { onDelete: "cascade" }),
+    ...fileColumns(),
+    /** Whether the endpoint keeps this file warm while the release is live or warming. */
+    pinned: boolean().notNull(),
+  },
+  (file) => [
+    primaryKey({ name: "release_files_pk", columns: [file.releaseId, file.path] }),
+    index("release_files_by_blob").on(file.blobId),
+  ],
+);
+
+export type EndpointRow = typeof endpoints.$inferSelect;
+export type ReleaseRow = typeof releases.$inferSelect;

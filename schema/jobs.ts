@@ -1,0 +1,37 @@
+import { sql } from "drizzle-orm";
+import { boolean, index, integer, jsonb, pgTable, smallint, text, uuid } from "drizzle-orm/pg-core";
+import { accounts } from "./accounts.ts";
+import { createdAt, time } from "./columns.ts";
+
+/** The queue. A finished job is deleted. */
+export const jobs = pgTable(
+  "jobs",
+  {
+    /** The kind and the subject, so that asking twice makes one job. */
+    key: text().primaryKey(),
+    kind: text().notNull(),
+    subject: jsonb().notNull(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    /** The store that a runner must reach to take it. */
+    store: text(),
+    /** Lower goes first. */
+    priority: smallint().notNull(),
+    /** When it is next due. While it is leased, this is when the lease ends. */
+    dueAt: time().notNull().defaultNow(),
+    lease: uuid(),
+    /** It was asked for again while it ran, so it must look once more before it ends. */
+    askedAgain: boolean().notNull().default(false),
+    /** Failed steps since the last good one. */
+    failures: integer().notNull().default(0),
+    problem: text(),
+    createdAt: createdAt(),
+  },
+  (job) => [
+    index("jobs_in_order").on(job.accountId, job.priority, job.dueAt),
+    index("jobs_leased").on(job.accountId).where(sql`lease is not null`),
+  ],
+);
+
+export type JobRow = typeof jobs.$inferSelect;

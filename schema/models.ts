@@ -1,0 +1,83 @@
+import { index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
+import type { FileKind } from "../protocol/checksums.ts";
+import { accounts } from "./accounts.ts";
+import { blobs } from "./blobs.ts";
+import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
+import { volumes } from "./volumes.ts";
+
+export const models = pgTable(
+  "models",
+  {
+    id: id(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    name: sortedText().notNull(),
+    homeId: uuid()
+      .notNull()
+      .references(() => volumes.id),
+    createdAt: createdAt(),
+  },
+  (model) => [unique("models_by_name").on(model.accountId, model.name)],
+);
+
+export const versions = pgTable(
+  "versions",
+  {
+    id: id(),
+    modelId: uuid()
+      .notNull()
+      .references(() => models.id),
+    /** The 40 hex digits by which users know it. Two models can share them. */
+    hash: sortedText().notNull(),
+    labels: jsonb().$type<Record<string, string>>().notNull(),
+    files: integer().notNull(),
+    bytes: bytes().notNull(),
+    createdAt: createdAt(),
+  },
+  (version) => [unique("versions_by_hash").on(version.modelId, version.hash)],
+);
+
+/** The columns of every table that lists files. */
+export const fileColumns = () => ({
+  path: sortedText().notNull(),
+  kind: text().$type<FileKind>().notNull(),
+  blobId: uuid()
+    .notNull()
+    .references(() => blobs.id),
+});
+
+export const versionFiles = pgTable(
+  "version_files",
+  {
+    versionId: uuid()
+      .notNull()
+      .references(() => versions.id, { onDelete: "cascade" }),
+    ...fileColumns(),
+  },
+  (file) => [
+    primaryKey({ name: "version_files_pk", columns: [file.versionId, file.path] }),
+    index("version_files_by_blob").on(file.blobId),
+  ],
+);
+
+export const tags = pgTable(
+  "tags",
+  {
+    modelId: uuid()
+      .notNull()
+      .references(() => models.id),
+    name: sortedText().notNull(),
+    versionId: uuid()
+      .notNull()
+      .references(() => versions.id),
+    movedAt: time().notNull().defaultNow(),
+  },
+  (tag) => [
+    primaryKey({ name: "tags_pk", columns: [tag.modelId, tag.name] }),
+    index("tags_by_version").on(tag.versionId),
+  ],
+);
+
+export type ModelRow = typeof models.$inferSelect;
+export type VersionRow = typeof versions.$inferSelect;

@@ -1,0 +1,33 @@
+// Bundles the command line and the library into dist/ or, given `bench`, the benchmarks into .tools/bench/.
+import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { build } from "esbuild";
+
+/** What every pull loads is bundled, since finding and reading many small modules is most of a start's time. */
+const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "picomatch", "proxy-from-env"];
+
+const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
+const isBench = process.argv[2] === "bench";
+const outdir = isBench ? ".tools/bench" : "dist";
+
+// The type declarations in dist/types are tsc's.
+const stale = existsSync(outdir) ? readdirSync(outdir).filter((name) => name !== "types") : [];
+for (const name of stale) rmSync(`${outdir}/${name}`, { recursive: true });
+
+await build({
+  entryPoints: isBench
+    ? ["bench/main.ts", "bench/far-link.ts"]
+    : { warmstart: "cli/main.ts", client: "client/index.ts" },
+  outdir,
+  bundle: true,
+  splitting: true,
+  format: "esm",
+  platform: "node",
+  target: "node20.19",
+  external: Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)),
+  // The bundled CommonJS packages call `require` for Node's own modules.
+  banner: {
+    js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
+  },
+  logLevel: "warning",
+});
+if (!isBench) chmodSync("dist/warmstart.js", 0o755);

@@ -1,0 +1,249 @@
+import { randomUUID } from "node:crypto";
+import { link, mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { BLOCK_BYTES, type ByteRange } from "../protocol/checksums.ts";
+import { codeOf, ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
+import { comparePaths } from "../protocol/paths.ts";
+import { signGrant } from "./directory-urls.ts";
+import {
+  absent,
+  type ByteStream,
+  exactly,
+  rangeHeader,
+  type Signing,
+  type Store,
+  type StoredPart,
+  type UploadRef,
+  unavailable,
+} from "./store.ts";
+
+export interface DirectoryOptions {
+  root: string;
+  /** The `serve` that has the folder, where that is not the one a client asked. */
+  publicUrl?: string;
+  secret: string;
+  fetch: typeof fetch;
+  now(): number;
+  /** Whether this process may make the folder of a new store. */
+  mayCreate: boolean;
+  /** The id that the installation has on record for the store. If it has none, it takes the one proposed. */
+  marker(proposed?: string): Promise<string | undefined>;
+}
+
+export const MARKER_FILE = ".warmstart-store";
+
+/** How long a process without the folder waits for one range from the process that has it. */
+const REMOTE_READ_MS = 120_000;
+
+/**
+ * A store in a folder: `KEY` holds an object, and `uploads/KEY/ID/N` a part.
+ *
+ * An empty mount point looks like a store that has lost everything. So the folder holds a marker with the store's
+ * id, and without it nothing is written and nothing is called missing.
+ */
+export class DirectoryStore implements Store {
+  #marker: string | undefined;
+
+  constructor(
+    readonly name: string,
+    private readonly options: DirectoryOptions,
+  ) {}
+
+  async probe(): Promise<void> {
+    const file = this.#path(MARKER_FILE);
+    const read = async (): Promise<string | undefined> =>
+      (await readFile(file, "utf8").catch(ignoring("ENOENT", "ENOTDIR")))?.trim();
+    try {
+      this.#marker ??= await this.options.marker();
+      if (this.#marker === undefined) {
+        if (this.options.mayCreate) await mkdir(this.options.root, { recursive: true });
+        await writeFile(file, `${randomUUID()}\n`, { flag: "wx" }).catch(ignoring("EEXIST", "ENOENT"));
+        this.#marker = await this.options.marker(await read());
+      }
+      if (this.#marker === undefined) throw new Error(`there is no folder ${this.options.root}`);
+      if ((await read()) !== this.#marker) throw new Error(`${file} should hold the store's id, ${this.#marker}`);
+    } catch (error) {
+      throw unavailable(this.name, messageOf(error));
+    }
+  }
+
+  async createUpload(key: string): Promise<string> {
+    await this.probe();
+    const uploadId = randomUUID();
+    await this.#try("such upload", () => mkdir(this.#partsOf({ key, uploadId }), { recursive: true }));
+    return uploadId;
+  }
+
+  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void> {
+    // A part gets its name only when it is whole, so a PUT that outlives the upload touches nothing.
+    const draft = join(this.#partsOf(upload), `draft-${randomUUID()}`);
+    return this.#try("such upload", async () => {
+      try {
+        await writeFile(draft, exactly(length, body));
+        await rename(draft, join(this.#partsOf(upload), String(part)));
+      } catch (error) {
+        await rm(draft, { force: true });
+        throw error;
+      }
+    });
+  }
+
+  copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {
+    return this.putPart(upload, part, this.read(fromKey, range), range.length);
+  }
+
+  listParts(upload: UploadRef): Promise<StoredPart[]> {
+    const folder = this.#partsOf(upload);
+    return this.#try("such upload", async () => {
+      const numbers = (await readdir(folder))
+        .map(Number)
+        .filter(Number.isInteger)
+        .sort((a, b) => a - b);
+      return Promise.all(
+        numbers.map(async (part) => ({ part, size: (await stat(join(folder, `${part}`))).size, etag: "" })),
+      );
+    });
+  }
+
+  async completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
+    const folder = this.#partsOf(upload);
+    const target = this.#path(upload.key);
+    const whole = join(folder, `draft-${randomUUID()}`);
+    async function* joined(): ByteStream {
+      for (const { part, size } of parts) yield* readRange(join(folder, String(part)), { offset: 0, length: size });
+    }
+    if ((await this.sizeOf(upload.key)) === undefined) {
+      await this.#try("such upload", async () => {
+        await writeFile(whole, joined());
+        await flush(whole);
+        await mkdir(dirname(target), { recursive: true });
+        await publishOnce(whole, target);
+        await flush(dirname(target));
+      });
+    }
+    await this.abortUploads(upload.key);
+  }
+
+  async abortUploads(key: string): Promise<void> {
+    await this.probe();
+    await this.#try("such upload", () =>
+      rm(this.#path("uploads", key), { recursive: true, force: true, maxRetries: 3 }),
+    );
+  }
+
+  async sizeOf(key: string): Promise<number | undefined> {
+    return (await this.#try("such object", () => stat(this.#path(key))).catch(ignoring("not_found")))?.size;
+  }
+
+  async *read(key: string, range: ByteRange): ByteStream {
+    try {
+      yield* exactly(range.length, readRange(this.#path(key), range));
+    } catch (error) {
+      const origin = this.options.publicUrl;
+      const isElsewhere =
+        codeOf(error) === "ENOENT" &&
+        (await this.probe().then(
+          () => false,
+          () => true,
+        ));
+      if (origin && isElsewhere) yield* this.#readRemotely(origin, key, range);
+      else throw await this.#explain(error, "such object");
+    }
+  }
+
+  /** Reads through the `serve` that has the folder, for a process that has not. */
+  async *#readRemotely(origin: string, key: string, range: ByteRange): ByteStream {
+    const { fetch: send, now } = this.options;
+    try {
+      const url = await this.signRead(key, { origin, signedAt: now(), lifetimeMs: REMOTE_READ_MS });
+      const signal = AbortSignal.timeout(REMOTE_READ_MS);
+      const { status, body } = await send(url, { headers: { range: rangeHeader(range) }, redirect: "manual", signal });
+      if (status !== 206 || !body) throw new Error(`${origin} answered ${status}`);
+      yield* exactly(range.length, body);
+    } catch (error) {
+      throw unavailable(this.name, messageOf(error));
+    }
+  }
+
+  async delete(key: string): Promise<void> {
+    await this.probe();
+    await this.#try("such object", () => rm(this.#path(key), { force: true }));
+  }
+
+  async *list(folder: string, after = ""): AsyncIterable<string> {
+    const names = await this.#try("such folder", () => readdir(this.#path(folder))).catch(ignoring("not_found"));
+    yield* (names ?? [])
+      .map((name) => folder + name)
+      .filter((key) => comparePaths(key, after) > 0)
+      .sort(comparePaths);
+  }
+
+  async signRead(key: string, signing: Signing): Promise<string> {
+    return signGrant(this.options.secret, { store: this.name, key }, this.#atPublicUrl(signing));
+  }
+
+  async signPart({ key, uploadId: id }: UploadRef, part: number, signing: Signing): Promise<string> {
+    return signGrant(this.options.secret, { store: this.name, key, upload: { id, part } }, this.#atPublicUrl(signing));
+  }
+
+  #atPublicUrl(signing: Signing): Signing {
+    return { ...signing, origin: this.options.publicUrl ?? signing.origin };
+  }
+
+  #path(...segments: string[]): string {
+    return join(this.options.root, ...segments);
+  }
+
+  #partsOf({ key, uploadId }: UploadRef): string {
+    return this.#path("uploads", key, uploadId);
+  }
+
+  async #try<T>(missing: string, work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      throw await this.#explain(error, missing);
+    }
+  }
+
+  async #explain(error: unknown, missing: string): Promise<WarmstartError> {
+    if (error instanceof WarmstartError) return error;
+    if (codeOf(error) !== "ENOENT") return unavailable(this.name, messageOf(error));
+    await this.probe();
+    return absent(this.name, missing);
+  }
+}
+
+async function* readRange(path: string, { offset, length }: ByteRange): ByteStream {
+  const file = await open(path);
+  try {
+    for (let done = 0; done < length; ) {
+      const buffer = Buffer.allocUnsafeSlow(Math.min(BLOCK_BYTES, length - done));
+      const { bytesRead } = await file.read(buffer, 0, buffer.length, offset + done);
+      if (bytesRead === 0) return;
+      done += bytesRead;
+      yield buffer.subarray(0, bytesRead);
+    }
+  } finally {
+    await file.close();
+  }
+}
+
+async function flush(path: string): Promise<void> {
+  const file = await open(path);
+  // Some filesystems cannot flush a folder.
+  await file
+    .sync()
+    .catch(ignoring("EINVAL", "EPERM"))
+    .finally(() => file.close());
+}
+
+/** A link, unlike a rename, cannot replace an object that is already there. */
+async function publishOnce(draft: string, target: string): Promise<void> {
+  try {
+    await link(draft, target);
+  } catch (error) {
+    if (["EPERM", "ENOTSUP", "ENOSYS"].includes(codeOf(error) ?? "")) await rename(draft, target);
+    else ignoring("EEXIST")(error);
+  }
+}

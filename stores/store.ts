@@ -1,0 +1,79 @@
+import type { ByteRange } from "../protocol/checksums.ts";
+import { WarmstartError } from "../protocol/errors.ts";
+
+/** Bytes in pieces. The receiver may keep each piece. */
+export type ByteStream = AsyncIterable<Uint8Array>;
+
+/** A multipart upload. Its id dies at completion, so no URL signed for it can touch the object afterwards. */
+export interface UploadRef {
+  key: string;
+  uploadId: string;
+}
+
+export interface StoredPart {
+  part: number;
+  size: number;
+  etag: string;
+}
+
+export interface Signing {
+  /** Milliseconds since the epoch. The same value gives the same URL. */
+  signedAt: number;
+  lifetimeMs: number;
+  /** Where the caller reached the service, for stores that the service answers for. */
+  origin: string;
+}
+
+/**
+ * A place for objects that are written once. A call throws `not_found` when the store itself says that the object
+ * or upload is not there, and `unavailable` for every doubt.
+ */
+export interface Store {
+  readonly name: string;
+  /** Throws if this process cannot use the store. */
+  probe(): Promise<void>;
+
+  createUpload(key: string): Promise<string>;
+  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void>;
+  copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void>;
+  /** In order of part number. */
+  listParts(upload: UploadRef): Promise<StoredPart[]>;
+  /** Succeeds again when it is repeated. */
+  completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void>;
+  /** Ends every unfinished upload to the key, recorded or not. */
+  abortUploads(key: string): Promise<void>;
+
+  sizeOf(key: string): Promise<number | undefined>;
+  /** Exactly the bytes of the range, or an error. */
+  read(key: string, range: ByteRange): ByteStream;
+  /** Succeeds if the object is already gone. */
+  delete(key: string): Promise<void>;
+  /** The keys in a folder of keys, such as `blobs/`, in byte order, from just past `after`. */
+  list(folder: string, after?: string): AsyncIterable<string>;
+
+  signRead(key: string, signing: Signing): Promise<string>;
+  signPart(upload: UploadRef, part: number, signing: Signing): Promise<string>;
+}
+
+export function unavailable(store: string, reason: string): WarmstartError {
+  return new WarmstartError("unavailable", `The store "${store}" is unreachable: ${reason}`);
+}
+
+export function absent(store: string, what: string): WarmstartError {
+  return new WarmstartError("not_found", `The store "${store}" has no ${what}.`);
+}
+
+/** Passes a stream on, and fails if it is not `length` bytes long. */
+export async function* exactly(length: number, body: ByteStream): ByteStream {
+  let seen = 0;
+  for await (const piece of body) {
+    seen += piece.length;
+    if (seen > length) break;
+    yield piece;
+  }
+  if (seen !== length) throw new Error(`expected ${length} bytes and got ${seen > length ? "more" : seen}`);
+}
+
+export function rangeHeader({ offset, length }: ByteRange): string {
+  return `bytes=${offset}-${offset + length - 1}`;
+}

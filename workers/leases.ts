@@ -1,0 +1,102 @@
+import { and, eq, type SQL, sql } from "drizzle-orm";
+import { arrayOf, type Database, fromNow, rows } from "../core/database.ts";
+import type { JobKind } from "../core/jobs/queue.ts";
+import { SEEN_LATELY_MS } from "../core/volumes/stores.ts";
+import { backoffMs } from "../protocol/waiting.ts";
+import { jobs } from "../schema/jobs.ts";
+import type { Outcome } from "./step.ts";
+
+/** How long a dead runner holds up its jobs. A live one renews several times in that span. */
+export const LEASE_MS = 10_000;
+const RETRY_MS = { first: 250, longest: 30_000 };
+
+export interface Leased {
+  key: string;
+  lease: string;
+  kind: JobKind;
+  subject: unknown;
+  failures: number;
+  ageMs: number;
+}
+
+/** The jobs that a runner can take now. */
+export interface Reach {
+  kinds: JobKind[];
+  /** The stores that it reaches, and those of them that are in its own region. */
+  stores: string[];
+  localStores: string[];
+}
+
+/** A region's jobs are left to a runner in that region, while there is one. */
+function isWithin(reach: Reach): SQL {
+  return sql`kind = any(${arrayOf(reach.kinds, "text")}) and (store is null or store in (
+    select name from stores
+    where name = any(${arrayOf(reach.stores, "text")}) and (name = any(${arrayOf(reach.localStores, "text")})
+      or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
+}
+
+/**
+ * Leases up to `count` due jobs. Each account offers its most urgent ones, and among equals the account with the
+ * fewest running goes first, so that one account's backlog cannot starve another's.
+ */
+export function claim(db: Database, reach: Reach, count: number): Promise<Leased[]> {
+  return rows<Leased>(
+    db,
+    sql`
+      with offered as (
+        select j.key, j.priority, a.id as account from accounts a cross join lateral (
+          select key, priority from jobs where account_id = a.id and due_at <= now() and ${isWithin(reach)}
+          order by priority, due_at limit ${count} for update skip locked
+        ) j
+      ), chosen as (
+        select key from offered
+        order by priority, row_number() over (partition by account order by priority)
+          + (select count(*) from jobs where account_id = account and lease is not null and due_at > now()), random()
+        limit ${count}
+      )
+      update jobs set lease = gen_random_uuid(), due_at = ${fromNow(LEASE_MS)}, asked_again = false
+      where key = any(array(select key from chosen))
+      returning key, lease, kind, subject, failures, (extract(epoch from now() - created_at) * 1000)::float8 as "ageMs"`,
+  );
+}
+
+/** How long until a job that nobody holds is due. Nothing if there is none. */
+export async function nextDueInMs(db: Database, reach: Reach): Promise<number | undefined> {
+  const [next] = await rows<{ ms: number | null }>(
+    db,
+    sql`select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from jobs where lease is null and ${isWithin(reach)}`,
+  );
+  return next?.ms ?? undefined;
+}
+
+function isHeld({ key, lease }: Leased): SQL | undefined {
+  return and(eq(jobs.key, key), eq(jobs.lease, lease));
+}
+
+/** False if another runner has taken the job. In a transaction, nobody can take it before the commit. */
+export async function renew(db: Database, job: Leased): Promise<boolean> {
+  const held = await db
+    .update(jobs)
+    .set({ dueAt: fromNow(LEASE_MS) })
+    .where(isHeld(job))
+    .returning({ key: jobs.key });
+  return held.length > 0;
+}
+
+export async function release(db: Database, job: Leased, outcome: Outcome): Promise<void> {
+  if (outcome === "done") {
+    const deleted = await db
+      .delete(jobs)
+      .where(and(isHeld(job), eq(jobs.askedAgain, false)))
+      .returning({ key: jobs.key });
+    if (deleted.length > 0) return;
+  }
+  const dueAt = sql`case when asked_again then now() else ${fromNow(outcome === "done" ? 0 : outcome.againInMs)} end`;
+  await db.update(jobs).set({ lease: null, dueAt, failures: 0, problem: null }).where(isHeld(job));
+}
+
+export async function releaseFailed(db: Database, job: Leased, problem: string): Promise<void> {
+  const failures = job.failures + 1;
+  const dueAt = fromNow(backoffMs(failures, RETRY_MS.first, RETRY_MS.longest));
+  await db.update(jobs).set({ lease: null, dueAt, failures, problem }).where(isHeld(job));
+}

@@ -1,0 +1,62 @@
+import { eq, sql } from "drizzle-orm";
+import { lockAccount } from "../core/access/accounts.ts";
+import { type Database, rows } from "../core/database.ts";
+import { attachedVolumes, currentReleases } from "../core/endpoints/lookup.ts";
+import { switchTo } from "../core/endpoints/releases.ts";
+import { coldBlobs } from "../core/endpoints/warmth.ts";
+import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
+import { neededBytes, shortfall } from "../core/volumes/capacity.ts";
+import { clamp } from "../protocol/quantities.ts";
+import { STANDING } from "../schema/blobs.ts";
+import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
+import type { VolumeRow } from "../schema/volumes.ts";
+import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+
+/** It looks again after a twentieth of its age, so looking adds little to a rollout's time or to the load. */
+const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
+const FILLS_PER_STEP = 5000;
+
+/** Has fills made for all that an endpoint keeps warm, and switches to its warming release once that is everywhere. */
+export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome> {
+  const { db } = step.ctx;
+  const [endpoint] = await db.select().from(endpoints).where(eq(endpoints.id, step.subject.endpointId));
+  if (!endpoint) return "done";
+  const { live, warming } = await currentReleases(db, endpoint.id);
+  if (warming && (await isWarm(db, warming))) {
+    await step.commit(async (tx) => {
+      // A deploy, a tag or a rollback may have come in between.
+      await lockAccount(tx, endpoint.accountId);
+      const isStillWanted = (await currentReleases(tx, endpoint.id)).warming?.id === warming.id;
+      if (isStillWanted && (await isWarm(tx, warming))) await switchTo(step.ctx, tx, warming);
+    });
+    return AT_ONCE;
+  }
+  if (!warming && (!live || (await isWarm(db, live)))) return "done";
+
+  for (const volume of await attachedVolumes(db, endpoint.id)) {
+    if (live) await startFills(step, live, volume);
+    // Part of a release that cannot fit would only push out what is of use.
+    if (warming && !shortfall(volume, await neededBytes(db, volume.id))) await startFills(step, warming, volume);
+  }
+  return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
+}
+
+async function isWarm(db: Database, release: ReleaseRow): Promise<boolean> {
+  for (const volume of await attachedVolumes(db, release.endpointId)) {
+    if ((await rows(db, sql`${coldBlobs(release.id, volume.id)} limit 1`)).length > 0) return false;
+  }
+  return true;
+}
+
+async function startFills(step: Step<unknown>, release: ReleaseRow, volume: VolumeRow): Promise<void> {
+  const unstarted = await rows<{ blobId: string }>(
+    step.ctx.db,
+    sql`
+      select blob_id as "blobId" from (${coldBlobs(release.id, volume.id)}) cold
+      where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and state in ${STANDING})
+        and not exists (select from jobs where key = 'fill:' || cold.blob_id || ':' || ${volume.id})
+      limit ${FILLS_PER_STEP}`,
+  );
+  const fills = unstarted.map(({ blobId }) => newJob("fill", { volumeId: volume.id, blobId }, volume));
+  if (fills.length > 0) await step.commit((tx) => enqueue(tx, fills));
+}

@@ -1,0 +1,50 @@
+import type { Context } from "../core/context.ts";
+import { transact } from "../core/database.ts";
+import type { JobKind, Subjects } from "../core/jobs/queue.ts";
+import { messageOf } from "../protocol/errors.ts";
+import { fill } from "./fill.ts";
+import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
+import { rollout } from "./rollout.ts";
+import type { Budget, Outcome, Step } from "./step.ts";
+import { verify } from "./verify.ts";
+
+const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = { rollout, verify, fill };
+
+export const JOB_KINDS = Object.keys(JOBS) as JobKind[];
+
+/** Runs one step of a leased job, keeping the lease alive meanwhile, and hands the job back. */
+export async function runStep<Kind extends JobKind>(
+  ctx: Context,
+  budget: Budget,
+  job: Leased & { kind: Kind },
+  isStopping: () => boolean,
+): Promise<void> {
+  const endsAt = ctx.now() + budget.stepMs;
+  let isLost = false;
+  const heartbeat = setInterval(async () => {
+    // If the database cannot be asked, the fence in `commit` still holds.
+    isLost ||= !(await renew(ctx.db, job).catch(() => true));
+  }, LEASE_MS / 4);
+  const step: Step<Subjects[Kind]> = {
+    ctx,
+    budget,
+    subject: job.subject as Subjects[Kind],
+    ageMs: job.ageMs,
+    isOver: () => isLost || isStopping() || ctx.now() > endsAt,
+    commit: (work) =>
+      transact(ctx, async (tx) => {
+        const result = await work(tx);
+        if (!(await renew(tx, job))) throw new Error("The lease has passed to another runner.");
+        return result;
+      }),
+  };
+  try {
+    await release(ctx.db, job, await JOBS[job.kind](step));
+  } catch (error) {
+    const problem = messageOf(error);
+    ctx.log("warn", "a job failed and will be tried again", { job: job.key, failures: job.failures + 1, problem });
+    await releaseFailed(ctx.db, job, problem);
+  } finally {
+    clearInterval(heartbeat);
+  }
+}

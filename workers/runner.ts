@@ -1,0 +1,112 @@
+import { regionOfStore } from "../core/configuration/configuration.ts";
+import type { Context } from "../core/context.ts";
+import { messageOf } from "../protocol/errors.ts";
+import { clamp } from "../protocol/quantities.ts";
+import { claim, type Leased, nextDueInMs, type Reach } from "./leases.ts";
+import { JOB_KINDS, runStep } from "./run-step.ts";
+import type { Budget } from "./step.ts";
+
+export interface RunnerOptions {
+  budget: Budget;
+  region?: string;
+  /** The stores that this process can use at the moment. */
+  reachable(): string[];
+}
+
+/** How soon a runner notices a job that another process queued. Its own process wakes it at once. */
+const POLL_MS = 200;
+/** A floor, so that a job which is due but locked by another does not make this one spin. */
+const LEAST_WAIT_MS = 20;
+
+/** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
+export class Runner {
+  readonly #running = new Map<Leased, Promise<void>>();
+  #isStopping = false;
+  #isWoken = false;
+  #interrupt = (): void => {};
+  #lastProblem = "";
+  /** Steps begun so far. */
+  steps = 0;
+
+  constructor(
+    private readonly ctx: Context,
+    private readonly options: RunnerOptions,
+  ) {}
+
+  wake(): void {
+    this.#isWoken = true;
+    this.#interrupt();
+  }
+
+  /** Makes `run` return once the steps in progress have wound up. */
+  stop(): void {
+    this.#isStopping = true;
+    this.wake();
+  }
+
+  /** Runs jobs until it is stopped or, given `idleMs`, until none is running or due within that time. */
+  async run(idleMs?: number): Promise<void> {
+    while (!this.#isStopping) {
+      this.#isWoken = false;
+      const dueInMs = await this.#takeJobs().catch((error: unknown) => this.#report(error));
+      const isIdle = this.#running.size === 0 && !this.#isWoken;
+      if (idleMs !== undefined && isIdle && (dueInMs ?? Number.POSITIVE_INFINITY) > idleMs) break;
+      await this.#pause(clamp(dueInMs ?? POLL_MS, LEAST_WAIT_MS, POLL_MS));
+    }
+    await Promise.all(this.#running.values());
+  }
+
+  nextDueInMs(): Promise<number | undefined> {
+    return nextDueInMs(this.ctx.db, this.#reach());
+  }
+
+  async #takeJobs(): Promise<number | undefined> {
+    const { budget } = this.options;
+    const free = budget.slots - this.#running.size;
+    if (free === 0) return undefined;
+    const freeForFills = budget.fillSlots - [...this.#running.keys()].filter(({ kind }) => kind === "fill").length;
+    const reach = this.#reach();
+    if (freeForFills === 0) reach.kinds = reach.kinds.filter((kind) => kind !== "fill");
+    const leased = await claim(this.ctx.db, reach, Math.min(free, freeForFills || free));
+    this.#lastProblem = "";
+    for (const job of leased) this.#start(job);
+    if (leased.length > 0) return 0;
+    return this.#running.size > 0 ? undefined : this.nextDueInMs();
+  }
+
+  #start(job: Leased): void {
+    this.steps++;
+    const finished = runStep(this.ctx, this.options.budget, job, () => this.#isStopping)
+      .catch((error: unknown) => this.#report(error))
+      .finally(() => {
+        this.#running.delete(job);
+        this.wake();
+      });
+    this.#running.set(job, finished);
+  }
+
+  #reach(): Reach {
+    const { region, reachable } = this.options;
+    const stores = reachable();
+    const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);
+    return { kinds: JOB_KINDS, stores, localStores };
+  }
+
+  async #pause(ms: number): Promise<void> {
+    if (this.#isWoken) return;
+    await new Promise<void>((resolve) => {
+      const timer = setTimeout(resolve, ms);
+      this.#interrupt = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+
+  #report(error: unknown): undefined {
+    const problem = messageOf(error);
+    if (problem !== this.#lastProblem) this.ctx.log("error", "the runner cannot use the database", { problem });
+    this.#lastProblem = problem;
+    return undefined;
+  }
+}

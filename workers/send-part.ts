@@ -1,0 +1,61 @@
+import { and, eq } from "drizzle-orm";
+import { findCopies, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { findRegion, regionOfStore } from "../core/configuration/configuration.ts";
+import type { Context } from "../core/context.ts";
+import { orderSources } from "../core/plans/routing.ts";
+import { downStores, storeNamed } from "../core/volumes/stores.ts";
+import { BLOCK_BYTES, type ByteRange, CRC_BYTES, partOf } from "../protocol/checksums.ts";
+import { WarmstartError } from "../protocol/errors.ts";
+import { copies } from "../schema/blobs.ts";
+import type { ByteStream, UploadRef } from "../stores/store.ts";
+import { BlockSums } from "./block-sums.ts";
+
+/** Makes the function that streams one part of a fill from the nearest good copy, or else from the next. */
+export async function partSender(
+  ctx: Context,
+  target: Placed,
+  upload: UploadRef,
+): Promise<(part: number) => Promise<void>> {
+  const destination = storeNamed(ctx, target.volume.store);
+  let sources = await sourcesFor(ctx, target);
+  return async (part) => {
+    const bytes = partOf(target.blob.size, part);
+    let failure: unknown = new WarmstartError(
+      "no_good_copy",
+      `No good copy of the blob ${target.blob.digest} is within reach.`,
+    );
+    for (const source of sources) {
+      try {
+        return await destination.putPart(upload, part, checked(ctx, source, bytes), bytes.length);
+      } catch (error) {
+        failure = error;
+        sources = [...sources.filter((other) => other !== source), source];
+      }
+    }
+    throw failure;
+  };
+}
+
+async function sourcesFor(ctx: Context, { blob, volume }: Placed): Promise<Placed[]> {
+  const { configuration, db } = ctx;
+  const ready = await findCopies(db, and(eq(copies.blobId, blob.id), eq(copies.state, "ready")));
+  const region = findRegion(configuration.regions, regionOfStore(configuration, volume.store) ?? "");
+  const candidates = ready.map((placed) => ({ ...placed, store: placed.volume.store, role: placed.copy.role }));
+  return orderSources(configuration, region, await downStores(db), candidates);
+}
+
+/** A source's bytes. The last piece is held back unless all blocks were right, so a bad part is never stored. */
+async function* checked(ctx: Context, { copy, blob, volume }: Placed, bytes: ByteRange): ByteStream {
+  const blocks = new BlockSums(bytes.length);
+  const start = (bytes.offset / BLOCK_BYTES) * CRC_BYTES;
+  for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes)) {
+    blocks.update(piece);
+    if (blocks.isComplete && !blob.blockSums?.subarray(start, start + blocks.sums.length).equals(blocks.sums)) {
+      throw new WarmstartError(
+        "no_good_copy",
+        `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`,
+      );
+    }
+    yield piece;
+  }
+}

@@ -1,0 +1,59 @@
+import type { LimitFunction } from "p-limit";
+import type { Context } from "../core/context.ts";
+import type { Transaction } from "../core/database.ts";
+import { inParallel } from "../protocol/batches.ts";
+
+/** How much a runner does at once, and in one step. The runtime sets it. */
+export interface Budget {
+  slots: number;
+  /** Slots that fills may take. The rest stay free for the quick jobs that publishes and rollouts wait for. */
+  fillSlots: number;
+  /** Parts being copied, and chunks being checked, over all jobs. */
+  copying: LimitFunction;
+  checking: LimitFunction;
+  /** A step starts no new transfer after this long, or this many bytes. */
+  stepMs: number;
+  stepBytes: number;
+}
+
+/** One turn of one job. */
+export interface Step<Subject> {
+  ctx: Context;
+  subject: Subject;
+  budget: Budget;
+  /** When the job was first queued. */
+  ageMs: number;
+  /** True once the step should wind up: its time is over, its lease is lost, or the runner is stopping. */
+  isOver(): boolean;
+  /** A transaction that commits only if this runner still holds the lease (invariant 8). */
+  commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
+}
+
+export type Outcome = "done" | { againInMs: number };
+
+export const AT_ONCE: Outcome = { againInMs: 0 };
+
+/**
+ * Runs transfers in parallel and in order until the step's budget is spent, and says how many it ran. Those are
+ * always the first ones, and never none.
+ */
+export async function withinBudget<T>(
+  step: Step<unknown>,
+  streams: LimitFunction,
+  items: readonly T[],
+  bytesEach: number,
+  transfer: (item: T) => Promise<void>,
+): Promise<number> {
+  const affordable = items.slice(0, Math.max(1, Math.floor(step.budget.stepBytes / bytesEach)));
+  let started = 0;
+  let hasStopped = false;
+  await inParallel(affordable, Math.min(streams.concurrency, affordable.length), (item) =>
+    streams(async () => {
+      hasStopped ||= started > 0 && step.isOver();
+      if (hasStopped) return;
+      started++;
+      await transfer(item);
+    }),
+  );
+  return started;
+}

@@ -1,0 +1,49 @@
+import { and, eq } from "drizzle-orm";
+import { discardCopies, findCopies, markReady, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { wholeParts } from "../core/blobs/parts.ts";
+import type { Context } from "../core/context.ts";
+import type { Subjects } from "../core/jobs/queue.ts";
+import { storeNamed } from "../core/volumes/stores.ts";
+import { partCount } from "../protocol/checksums.ts";
+import { ignoring } from "../protocol/errors.ts";
+import { copies } from "../schema/blobs.ts";
+import { BadCopy, checkSize, readBack } from "./read-back.ts";
+import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+
+/** Completes a copy's upload and reads it back. However a copy was made, this is its only way to become ready. */
+export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
+  const { ctx, subject, budget } = step;
+  const isChecking = and(eq(copies.id, subject.copyId), eq(copies.state, "checking"));
+  const [placed] = await findCopies(ctx.db, isChecking);
+  if (!placed) return "done";
+  try {
+    if (placed.copy.checkedSums.length === 0) await complete(ctx, placed);
+    const { sums, isWhole } = await readBack(step, placed, budget.checking);
+    await step.commit(async (tx) => {
+      if (isWhole) await markReady(tx, placed, sums);
+      else await tx.update(copies).set({ checkedSums: sums }).where(isChecking);
+    });
+    return isWhole ? "done" : AT_ONCE;
+  } catch (error) {
+    if (!(error instanceof BadCopy)) throw error;
+    ctx.log("warn", "a new copy failed its check", {
+      copy: subject.copyId,
+      volume: placed.volume.name,
+      problem: error.message,
+    });
+    // Whoever wants the blob there sees that it is missing, and starts another copy.
+    await step.commit((tx) => discardCopies(ctx, tx, isChecking, error.message));
+    return "done";
+  }
+}
+
+/** Invariant 3: completion kills the upload id first, so no URL can change the bytes once they have been read. */
+async function complete(ctx: Context, placed: Placed): Promise<void> {
+  const { copy, volume } = placed;
+  const store = storeNamed(ctx, volume.store);
+  const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };
+  const parts = wholeParts(copy.size, (await store.listParts(upload).catch(ignoring("not_found"))) ?? []);
+  // With no parts to join, either an earlier step has done it, or the upload is lost.
+  if (parts.length === partCount(copy.size)) await store.completeUpload(upload, parts);
+  else await checkSize(ctx, placed);
+}
