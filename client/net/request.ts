@@ -43,13 +43,16 @@ export class Requester {
     if (signal) setMaxListeners(0, signal);
     const path = url.pathname + url.search;
     const request = http.request({ agent, method, path, headers: { ...headers, host: url.host }, signal });
-    request.setTimeout(silenceMs, () => request.destroy(new Error(`no answer for ${silenceMs / 1000} s`)));
+    const silence = setTimeout(() => request.destroy(new Error(`no answer for ${silenceMs / 1000} s`)), silenceMs);
     const reply = new Promise<Reply>((resolve, reject) => {
       request.on("error", reject).on("response", (response) => readReply(response).then(resolve, reject));
     });
     // A store may refuse before it has read the body. Either way the buffer is free once the writing has ended.
-    const ended = reply.finally(() => request.writableEnded || request.destroy()).catch(() => {});
-    return writeBody(request, body, ended).then(() => reply);
+    const end = (): void => {
+      clearTimeout(silence);
+      if (!request.writableEnded) request.destroy();
+    };
+    return writeBody(request, body, reply.then(end, end), silence).then(() => reply);
   }
 }
 
@@ -57,11 +60,13 @@ async function writeBody(
   request: http.ClientRequest,
   body: NonNullable<Outgoing["body"]>,
   ended: Promise<unknown>,
+  silence: NodeJS.Timeout,
 ): Promise<void> {
   try {
     for await (const piece of body) {
       await Promise.race([new Promise((sent) => request.write(piece, sent)), ended]);
       if (request.destroyed) return;
+      silence.refresh();
     }
     request.end();
   } catch (error) {

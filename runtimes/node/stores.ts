@@ -7,6 +7,9 @@ import { DirectoryStore } from "../../stores/directory.ts";
 import { S3Store, type S3Transport } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
 
+// The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+
 /** Above what the jobs' streams can take, so that a request never queues behind a transfer. */
 const agent = { keepAlive: true, maxSockets: 256 };
 
@@ -17,18 +20,18 @@ export const nodeTransport: S3Transport = {
   fromBody: (body) => body as Readable,
 };
 
-export function openStore(settings: StoreSettings, process: { db: Database; secret: string; region?: string }): Store {
+export function openStore(settings: StoreSettings, host: { db: Database; secret: string; region?: string }): Store {
   const { name } = settings;
   if (settings.type === "s3") return new S3Store(name, settings.location, nodeTransport);
   const { url, publicUrl } = settings.location;
   return new DirectoryStore(name, {
     root: fileURLToPath(url),
     publicUrl,
-    secret: process.secret,
+    secret: host.secret,
     fetch,
     now: Date.now,
     // A store with an address of its own may be on another machine, and a folder made here would pose as it.
-    mayCreate: publicUrl === undefined || (process.region !== undefined && process.region === settings.region),
-    marker: (proposed) => storeMarker(process.db, name, proposed),
+    mayCreate: publicUrl === undefined || (host.region !== undefined && host.region === settings.region),
+    marker: (proposed) => storeMarker(host.db, name, proposed),
   });
 }

@@ -1,0 +1,69 @@
+// A relay on loopback that makes a local S3 server behave like a distant one: each request waits for its first
+// byte, each connection and the whole link have a rate cap, and some connections are slow. Only downloads are
+// shaped. Bytes pass unchanged, so URLs that were signed for the relay's address stay valid.
+//
+//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY
+import net from "node:net";
+import { FAR_LINK } from "./link.ts";
+
+/** Timers fire late on a busy machine, and a pacer may make up for this much. */
+const CATCH_UP_MS = 20;
+
+const [listenPort = 0, targetPort = 0, slowEvery = 0] = process.argv.slice(2).map(Number);
+
+/** Gives a function that books bytes, and says when they have been paid for. */
+function pacer(bytesPerSecond: number): (bytes: number, now: number) => number {
+  let paidUntil = 0;
+  return (bytes, now) => {
+    paidUntil = Math.max(paidUntil, now - CATCH_UP_MS) + (1000 * bytes) / bytesPerSecond;
+    return paidUntil;
+  };
+}
+
+function after(ms: number, action: () => void): void {
+  if (ms >= 1) setTimeout(action, ms);
+  else action();
+}
+
+const link = pacer(FAR_LINK.rate);
+let connections = 0;
+
+function relay(client: net.Socket): void {
+  const isSlow = ++connections % slowEvery === 0;
+  const connection = pacer(FAR_LINK.connectionRate / (isSlow ? FAR_LINK.slowFactor : 1));
+  const upstream = net.connect({ host: "127.0.0.1", port: targetPort, noDelay: true });
+  let firstByteAt = 0;
+  let isSending = false;
+  let hasEnded = false;
+
+  client.on("data", () => {
+    firstByteAt = performance.now() + FAR_LINK.latencyMs;
+  });
+  client.pipe(upstream);
+
+  const next = (): void => {
+    isSending = false;
+    if (hasEnded) client.end();
+    else upstream.resume();
+  };
+  upstream.on("data", (data) => {
+    upstream.pause();
+    isSending = true;
+    after(firstByteAt - performance.now(), () => {
+      const now = performance.now();
+      after(Math.max(connection(data.length, now), link(data.length, now)) - now, () => {
+        if (client.destroyed) return;
+        if (client.write(data)) next();
+        else client.once("drain", next);
+      });
+    });
+  });
+  upstream.on("end", () => {
+    hasEnded = true;
+    if (!isSending) client.end();
+  });
+  upstream.on("error", () => client.destroy());
+  client.on("error", () => upstream.destroy()).on("close", () => upstream.destroy());
+}
+
+net.createServer({ noDelay: true }, relay).listen(listenPort, "127.0.0.1", () => console.log("listening"));

@@ -1,0 +1,53 @@
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--quick]
+import { existsSync, statfsSync } from "node:fs";
+import { cpus, tmpdir } from "node:os";
+import { parseArgs } from "node:util";
+import type { Finding, Settings } from "./measure.ts";
+import { peakMemory } from "./memory.ts";
+import { publishOnLoopback } from "./publish.ts";
+import { pullOnLoopback, pullOverFarLink } from "./pull.ts";
+import { resolveUnderLoad } from "./resolve.ts";
+import { Rig } from "./rig.ts";
+
+const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
+  far: pullOverFarLink,
+  loopback: pullOnLoopback,
+  publish: publishOnLoopback,
+  resolve: resolveUnderLoad,
+  memory: peakMemory,
+};
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    runs: { type: "string", default: "3" },
+    mib: { type: "string", default: "2048" },
+    quick: { type: "boolean" },
+  },
+});
+const settings: Settings = { runs: Number(values.runs), mib: Number(values.mib), allPeers: !values.quick };
+const unknown = positionals.find((name) => !(name in CASES));
+if (unknown) {
+  console.error(`There is no case "${unknown}". The cases are ${Object.keys(CASES).join(", ")}.`);
+  process.exit(2);
+}
+
+/** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
+function folderFor(name: string): string {
+  if (name === "memory" || !existsSync("/dev/shm")) return tmpdir();
+  const { bavail, bsize } = statfsSync("/dev/shm");
+  return bavail * bsize > 5 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
+}
+
+console.log(
+  `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}, ${settings.mib} MiB. Medians, then each run.`,
+);
+const findings: Finding[] = [];
+for (const [name, run] of Object.entries(CASES)) {
+  if (positionals.length === 0 || positionals.includes(name))
+    findings.push(...(await Rig.run(folderFor(name), (rig) => run(rig, settings))));
+}
+console.log("\n| case | result | target |\n| --- | --- | --- |");
+for (const { name, result, target = "none", isMet } of findings) {
+  console.log(`| ${name} | ${result} | ${target}${isMet === false ? ": **missed**" : ""} |`);
+}

@@ -1,0 +1,26 @@
+import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { delimiter, dirname, join, resolve } from "node:path";
+
+/** Where missing programs are installed. Git ignores it. */
+export const CONDA_PREFIX = resolve(".tools/conda");
+
+const DEBIAN_POSTGRES = "/usr/lib/postgresql";
+
+/**
+ * The path of a program on the PATH, in Debian's Postgres folders, or among those installed here.
+ * @param {string} name
+ * @returns {string | undefined}
+ */
+export function findProgram(name) {
+  const debian = existsSync(DEBIAN_POSTGRES) ? readdirSync(DEBIAN_POSTGRES).sort().reverse() : [];
+  const folders = [
+    ...(process.env.PATH ?? "").split(delimiter),
+    ...debian.map((version) => join(DEBIAN_POSTGRES, version, "bin")),
+    join(CONDA_PREFIX, "bin"),
+  ];
+  const paths = folders.map((folder) => join(folder, name)).filter((path) => existsSync(path));
+  // Postgres is of use only with the tools that are installed beside it.
+  return name === "postgres"
+    ? paths.map((path) => realpathSync(path)).find((path) => existsSync(join(dirname(path), "initdb")))
+    : paths[0];
+}

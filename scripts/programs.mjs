@@ -1,0 +1,18 @@
+// Installs those of the named programs that are missing, from conda-forge, if there is a tool to do it with.
+import { spawnSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { CONDA_PREFIX, findProgram } from "./find-program.mjs";
+
+/** @type {Record<string, string>} */
+const PACKAGES = { postgres: "postgresql", minio: "minio-server", weed: "seaweedfs", s5cmd: "s5cmd", rclone: "rclone" };
+
+const missing = process.argv.slice(2).filter((name) => !findProgram(name));
+const installer = ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
+for (const name of installer ? missing : []) {
+  console.error(`Installing ${PACKAGES[name]} from conda-forge into .tools/conda.`);
+  const verb = existsSync(join(CONDA_PREFIX, "conda-meta")) ? "install" : "create";
+  const flags = ["--yes", "--quiet", "--prefix", CONDA_PREFIX, "--override-channels", "--channel", "conda-forge"];
+  // One at a time, so that a package which this platform lacks does not hold up the others.
+  spawnSync(installer ?? "", [verb, ...flags, PACKAGES[name] ?? name], { stdio: ["ignore", 2, 2] });
+}

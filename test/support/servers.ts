@@ -1,0 +1,140 @@
+// Real Postgres, MinIO and SeaweedFS on loopback, for the tests and the benchmarks.
+import { type SpawnOptions, spawnSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { chmod, mkdir, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
+import { postgresClient } from "../../runtimes/postgres.ts";
+import { findProgram } from "../../scripts/find-program.mjs";
+import { freePort, launch, ready, succeed } from "./processes.ts";
+
+export interface Server {
+  url: string;
+  stop(): Promise<unknown>;
+}
+
+export const CREDENTIALS = { accessKeyId: "warmstart-test", secretAccessKey: "warmstart-test-secret" };
+const NOBODY = 65_534;
+
+export function requireProgram(name: string): string {
+  const path = findProgram(name);
+  if (!path) throw new Error(`This needs ${name}. Install it, or install micromamba so that it can be fetched.`);
+  return path;
+}
+
+/** Postgres refuses to run as root. Where `nobody` cannot reach its files, root takes that name in a user namespace. */
+function unprivileged(program: string, args: string[], cwd: string): [string, string[], SpawnOptions] {
+  if (process.getuid?.() !== 0) return [program, args, { cwd }];
+  const asNobody = { uid: NOBODY, gid: NOBODY, cwd };
+  if (spawnSync(program, ["--version"], asNobody).status === 0) return [program, args, asNobody];
+  return ["unshare", [`--map-user=${NOBODY}`, `--map-group=${NOBODY}`, program, ...args], { cwd }];
+}
+
+export async function startPostgres(folder: string, settings: string[] = []): Promise<Server> {
+  const postgres = requireProgram("postgres");
+  await mkdir(folder, { recursive: true });
+  await chmod(folder, 0o777);
+  const data = join(folder, "data");
+  const flags = ["-D", data, "-U", "postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
+  await succeed(...unprivileged(join(dirname(postgres), "initdb"), flags, folder));
+  const port = await freePort();
+  const all = [
+    "listen_addresses=127.0.0.1",
+    "unix_socket_directories=",
+    "max_connections=300",
+    `port=${port}`,
+    ...settings,
+  ];
+  const server = launch(...unprivileged(postgres, ["-D", data, ...all.flatMap((setting) => ["-c", setting])], folder));
+  const url = `postgres://postgres:unused@127.0.0.1:${port}/postgres`;
+  await ready(server, "Postgres answers", () => query(url, "select 1"));
+  return { url, stop: () => server.stop("SIGINT") };
+}
+
+export async function query(url: string, text: string): Promise<Record<string, unknown>[]> {
+  const client = postgresClient(url, 1);
+  return client.unsafe(text).finally(() => client.end());
+}
+
+/** Gives the URL of a new, empty database. */
+export async function createDatabase(serverUrl: string): Promise<string> {
+  const name = `test_${randomBytes(6).toString("hex")}`;
+  await query(serverUrl, `create database ${name} template template0`);
+  return serverUrl.replace(/[^/]*$/, name);
+}
+
+export function s3Client(endpoint: string): S3Client {
+  return new S3Client({
+    endpoint,
+    region: "us-east-1",
+    credentials: { ...CREDENTIALS },
+    forcePathStyle: true,
+    maxAttempts: 1,
+  });
+}
+
+/** Gives the name of a new, empty bucket. */
+export async function createBucket(endpoint: string): Promise<string> {
+  const name = `test-${randomBytes(6).toString("hex")}`;
+  const client = s3Client(endpoint);
+  await client.send(new CreateBucketCommand({ Bucket: name })).finally(() => client.destroy());
+  return name;
+}
+
+export async function startMinio(folder: string): Promise<Server> {
+  const address = `127.0.0.1:${await freePort()}`;
+  const env = {
+    HOME: folder,
+    MINIO_UPDATE: "off",
+    MINIO_BROWSER: "off",
+    // Lets it use a folder on the system's own disk.
+    MINIO_CI_CD: "1",
+    MINIO_ROOT_USER: CREDENTIALS.accessKeyId,
+    MINIO_ROOT_PASSWORD: CREDENTIALS.secretAccessKey,
+  };
+  await mkdir(join(folder, "data"), { recursive: true });
+  const server = launch(requireProgram("minio"), ["server", join(folder, "data"), "--address", address, "--quiet"], {
+    env: { ...env, PATH: process.env.PATH },
+  });
+  await ready(server, "MinIO answers", () => createBucket(`http://${address}`));
+  return { url: `http://${address}`, stop: () => server.stop("SIGKILL") };
+}
+
+export async function startSeaweed(folder: string): Promise<Server> {
+  await mkdir(folder, { recursive: true });
+  const credentials = [{ accessKey: CREDENTIALS.accessKeyId, secretKey: CREDENTIALS.secretAccessKey }];
+  const identities = [{ name: "test", credentials, actions: ["Admin", "Read", "Write", "List"] }];
+  await writeFile(join(folder, "s3.json"), JSON.stringify({ identities }));
+  const s3Port = await freePort();
+  const flags = [
+    "server",
+    "-s3",
+    "-ip=127.0.0.1",
+    "-ip.bind=127.0.0.1",
+    `-dir=${folder}`,
+    "-s3.config=s3.json",
+    `-s3.port=${s3Port}`,
+  ];
+  for (const name of [
+    "master.port",
+    "master.port.grpc",
+    "volume.port",
+    "volume.port.grpc",
+    "filer.port",
+    "filer.port.grpc",
+    "s3.port.grpc",
+  ]) {
+    flags.push(`-${name}=${await freePort()}`);
+  }
+  flags.push("-volume.max=200", "-master.volumeSizeLimitMB=256", "-volume.minFreeSpace=0");
+  // The flags that an older or newer release lacks are left out.
+  const { stdout, stderr } = await launch(requireProgram("weed"), ["server", "-h"]).finished;
+  flags.push(
+    ...["-master.telemetry=false", "-s3.port.iceberg=0"].filter((flag) =>
+      (stdout + stderr).includes(flag.split("=")[0] ?? ""),
+    ),
+  );
+  const server = launch(requireProgram("weed"), flags, { cwd: folder });
+  await ready(server, "SeaweedFS answers", () => createBucket(`http://127.0.0.1:${s3Port}`));
+  return { url: `http://127.0.0.1:${s3Port}`, stop: () => server.stop("SIGKILL") };
+}

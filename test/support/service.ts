@@ -1,0 +1,64 @@
+import { afterAll, afterEach, beforeAll } from "vitest";
+import { Warmstart } from "../../client/index.ts";
+import { rows } from "../../core/database.ts";
+import { start } from "../../runtimes/node/start.ts";
+import { cliWith } from "./cli.ts";
+import { folderWith, fresh, scratch } from "./files.ts";
+import { createInstallation, OPERATOR_KEY } from "./installation.ts";
+
+/** Calls the API as a script would, and gives the status with the parsed body. */
+export async function callApi(url, key, method, path, body) {
+  const headers = { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) };
+  const response = await fetch(`${url}/v1${path}`, { method, headers, body: body && JSON.stringify(body) });
+  return { status: response.status, headers: response.headers, body: await response.json() };
+}
+
+/** Starts a service in this process, on a new installation. */
+export async function startService({ jobs = true, ...options } = {}) {
+  const installation = await createInstallation(options);
+  const logs = [];
+  const log = (level, message, fields) => logs.push({ level, message, ...fields });
+  const started = await start({ ...installation, listen: { host: "127.0.0.1", port: installation.port }, jobs, log });
+  const { url } = installation;
+  const clientWith = (key) => new Warmstart({ url, key, environment: { HOME: installation.data } });
+  const client = clientWith(OPERATOR_KEY);
+  return {
+    ...installation,
+    ctx: started.ctx,
+    logs,
+    client,
+    clientWith,
+    cli: cliWith({ WARMSTART_URL: url, WARMSTART_KEY: OPERATOR_KEY }),
+    call: (method, path, body, key = OPERATOR_KEY) => callApi(url, key, method, path, body),
+    rows: (query) => rows(started.ctx.db, query),
+
+    /** Publishes files as a new model, deploys it under the same name, and waits for that. */
+    async deployed(files, request = {}) {
+      const name = fresh("model");
+      const source = folderWith(files);
+      const { version } = await client.publish(source, name);
+      const { release } = await client.deploy(name, { models: [name], ...request });
+      await client.wait({ endpoint: name, release });
+      for (const proxy of Object.values(installation.proxies)) proxy.reset();
+      return { name, source, version, release, dir: scratch() };
+    },
+
+    async stop() {
+      await started.stop();
+      installation.stop();
+    },
+  };
+}
+
+/** One service for the tests of a file or a `describe`. Its fields are set once the tests begin. */
+export function useService(options) {
+  const service = {};
+  beforeAll(async () => {
+    Object.assign(service, await startService(options));
+  });
+  afterEach(() => {
+    for (const proxy of Object.values(service.proxies)) proxy.reset();
+  });
+  afterAll(() => service.stop?.());
+  return service;
+}
