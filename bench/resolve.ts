@@ -2,7 +2,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { writeSampleModel } from "../cli/sample-model.ts";
-import { ReplyParser } from "../client/net/reply-parser.ts";
+import { ReplyParser } from "../net/reply-parser.ts";
 import { range } from "../protocol/batches.ts";
 import { start } from "../runtimes/node/start.ts";
 import { statementsDuring } from "../test/support/statements.ts";

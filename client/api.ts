@@ -1,7 +1,7 @@
+import { type Reply, Requester, retryAfterMs } from "../net/requester.ts";
 import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../protocol/errors.ts";
 import { backoffMs, sleep } from "../protocol/waiting.ts";
 import type { Page } from "../protocol/wire/common.ts";
-import { type Reply, Requester, retryAfterMs } from "./net/request.ts";
 
 const SILENCE_MS = 120_000;
 const RETRY_MS = { first: 100, longest: 4000 };

@@ -1,8 +1,10 @@
-import { createHash, webcrypto } from "node:crypto";
+import { createHash } from "node:crypto";
 import { type FileHandle, open } from "node:fs/promises";
 import { availableParallelism } from "node:os";
-import { inParallel } from "../protocol/batches.ts";
-import { CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
+import { inParallel, range } from "../protocol/batches.ts";
+import { type ByteRange, CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
+import { sum } from "../protocol/quantities.ts";
+import { HashingThread } from "./hashing-thread.ts";
 
 export interface LocalFile {
   /** Its place on this machine. */
@@ -15,10 +17,10 @@ export interface Sums {
   chunkSums: Buffer;
 }
 
-/** Node's thread pool, which does the hashing, has four threads. */
-const LANES = Math.min(4, availableParallelism() + 1);
-/** Below this, hashing takes less time than handing it to a thread. */
-const SMALL_BYTES = 64 * 1024;
+/** Each hashes over 1 GB/s, so this many outrun most disks. */
+const MOST_THREADS = 6;
+/** Starting a thread takes about as long as hashing this much. */
+const BYTES_WORTH_A_THREAD = 48 * 2 ** 20;
 
 /** Reads until the buffer is full or the file ends, and gives what was read. */
 export async function readAt(file: FileHandle, buffer: Buffer, position: number): Promise<Buffer> {
@@ -46,19 +48,28 @@ export async function sumFiles<F extends LocalFile>(
   function* chunks(): Generator<[(typeof summed)[number], number]> {
     for (const file of summed) for (let chunk = 0; chunk < chunkCount(file.size); chunk++) yield [file, chunk];
   }
-  const buffers: Buffer[] = [];
-  await inParallel(chunks(), LANES, async ([{ location, size, chunkSums }, chunk], lane) => {
-    signal?.throwIfAborted();
-    const { offset, length } = pieceOf(size, CHUNK_BYTES, chunk);
-    const buffer = buffers[lane] ?? Buffer.allocUnsafeSlow(CHUNK_BYTES);
-    buffers[lane] = buffer;
-    const bytes = await withFile(location, (file) => readAt(file, buffer.subarray(0, length), offset));
-    const hash =
-      length < SMALL_BYTES
-        ? createHash("sha256").update(bytes).digest()
-        : new Uint8Array(await webcrypto.subtle.digest("SHA-256", bytes));
-    chunkSums.set(hash, chunk * SHA256_BYTES);
-    onBytes(length);
-  });
+  const worthwhile = Math.floor(sum(files, ({ size }) => size) / BYTES_WORTH_A_THREAD);
+  const threads = range(0, Math.min(worthwhile, availableParallelism(), MOST_THREADS)).map(() => new HashingThread());
+  try {
+    // Two chunks for each thread, so that it never waits for its next.
+    await inParallel(
+      chunks(),
+      Math.max(1, 2 * threads.length),
+      async ([{ location, size, chunkSums }, chunk], lane) => {
+        signal?.throwIfAborted();
+        const bytes = pieceOf(size, CHUNK_BYTES, chunk);
+        const hash = await (threads[lane % threads.length]?.hash(location, bytes) ?? hashHere(location, bytes));
+        chunkSums.set(hash, chunk * SHA256_BYTES);
+        onBytes(bytes.length);
+      },
+    );
+  } finally {
+    for (const thread of threads) thread.stop();
+  }
   return summed.map((file) => ({ ...file, digest: digestOf(file.size, file.chunkSums) }));
+}
+
+async function hashHere(location: string, { offset, length }: ByteRange): Promise<Uint8Array> {
+  const bytes = await withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), offset));
+  return createHash("sha256").update(bytes).digest();
 }

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { PgDatabase, PgQueryResultHKT } from "drizzle-orm/pg-core";
+import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
 import { codeOf, WarmstartError } from "../protocol/errors.ts";
 import type { Context } from "./context.ts";
 
@@ -31,7 +31,18 @@ export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promi
 
 /** Runs plain SQL. The drivers disagree on `bigint`, so select such values as `float8`. */
 export async function rows<Row>(db: Database, query: SQL): Promise<Row[]> {
-  const result = (await db.execute(query)) as Row[] | { rows: Row[] };
+  return unwrap(await db.execute(query));
+}
+
+const DIALECT = new PgDialect();
+
+/** The same for a statement so frequent that planning it each time would cost more than running it. */
+export async function preparedRows<Row>(db: Database, query: SQL): Promise<Row[]> {
+  return unwrap(await db._.session.prepareQuery(DIALECT.sqlToQuery(query), undefined, "prepared", false).execute());
+}
+
+function unwrap<Row>(reply: unknown): Row[] {
+  const result = reply as Row[] | { rows: Row[] };
   return "rows" in result ? result.rows : result;
 }
 

@@ -110,7 +110,9 @@ export class DirectoryStore implements Store {
     const target = this.#path(upload.key);
     const whole = join(folder, `draft-${randomUUID()}`);
     async function* joined(): ByteStream {
-      for (const { part, size } of parts) yield* readRange(join(folder, String(part)), { offset: 0, length: size });
+      const reused = bufferFor(parts[0]?.size ?? 0);
+      for (const { part, size } of parts)
+        yield* readRange(join(folder, String(part)), { offset: 0, length: size }, reused);
     }
     if ((await this.sizeOf(upload.key)) === undefined) {
       await this.#try("such upload", async () => {
@@ -135,9 +137,17 @@ export class DirectoryStore implements Store {
     return (await this.#try("such object", () => stat(this.#path(key))).catch(ignoring("not_found")))?.size;
   }
 
-  async *read(key: string, range: ByteRange): ByteStream {
+  read(key: string, range: ByteRange): ByteStream {
+    return this.#read(key, range);
+  }
+
+  async scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void> {
+    for await (const piece of this.#read(key, range, bufferFor(range.length))) onBytes(piece);
+  }
+
+  async *#read(key: string, range: ByteRange, reused?: Buffer): ByteStream {
     try {
-      yield* exactly(range.length, readRange(this.#path(key), range));
+      yield* exactly(range.length, readRange(this.#path(key), range, reused));
     } catch (error) {
       const origin = this.options.publicUrl;
       const isElsewhere =
@@ -214,11 +224,16 @@ export class DirectoryStore implements Store {
   }
 }
 
-async function* readRange(path: string, { offset, length }: ByteRange): ByteStream {
+function bufferFor(bytesLeft: number): Buffer {
+  return Buffer.allocUnsafeSlow(Math.min(BLOCK_BYTES, bytesLeft));
+}
+
+/** With `reused`, each piece is valid only until the next is asked for. */
+async function* readRange(path: string, { offset, length }: ByteRange, reused?: Buffer): ByteStream {
   const file = await open(path);
   try {
     for (let done = 0; done < length; ) {
-      const buffer = Buffer.allocUnsafeSlow(Math.min(BLOCK_BYTES, length - done));
+      const buffer = reused?.subarray(0, length - done) ?? bufferFor(length - done);
       const { bytesRead } = await file.read(buffer, 0, buffer.length, offset + done);
       if (bytesRead === 0) return;
       done += bytesRead;

@@ -37,17 +37,22 @@ export interface S3Transport {
   requestHandler: S3ClientConfig["requestHandler"];
   toBody(bytes: ByteStream, length: number): UploadPartCommandInput["Body"];
   fromBody(body: unknown): ByteStream;
+  /** Reads a range of a signed URL faster than the SDK can. False, having passed on nothing, if the reply is not that range. */
+  scan?(url: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void, signal: AbortSignal): Promise<boolean>;
 }
 
 /** The SDK has no timeout of its own. */
 const SILENCE_MS = 20_000;
 const PROBE_MS = 3000;
+/** A URL that is used at once has to outlast only the difference between two clocks. */
+const OWN_URL_MS = 15 * 60_000;
 /** A store may assemble or copy gigabytes before it answers. */
 const ASSEMBLY_MS = 5 * 60_000;
 
 export class S3Store implements Store {
   readonly #client: S3Client;
   readonly #sign: S3Signer;
+  readonly #signOwn: S3Signer;
 
   constructor(
     readonly name: string,
@@ -55,6 +60,7 @@ export class S3Store implements Store {
     private readonly transport: S3Transport,
   ) {
     this.#sign = s3Signer(location);
+    this.#signOwn = s3Signer({ ...location, publicUrl: undefined });
     this.#client = new S3Client({
       region: location.region,
       endpoint: location.endpointUrl,
@@ -99,6 +105,7 @@ export class S3Store implements Store {
   }
 
   async listParts(upload: UploadRef): Promise<StoredPart[]> {
+    // By number, since SeaweedFS lists a part once for each time that it was sent.
     const parts = new Map<number, StoredPart>();
     for (let marker: string | undefined; ; ) {
       const command = new ListPartsCommand({ ...this.#upload(upload), PartNumberMarker: marker });
@@ -155,6 +162,21 @@ export class S3Store implements Store {
     } finally {
       watchdog.stop();
     }
+  }
+
+  async scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void> {
+    const { scan } = this.transport;
+    if (scan) {
+      const url = await this.#signOwn("GET", key, {}, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
+      const watchdog = new Watchdog(SILENCE_MS);
+      const pass = (bytes: Uint8Array): void => {
+        watchdog.feed();
+        onBytes(bytes);
+      };
+      if (await this.#guard(watchdog, ({ abortSignal }) => scan(url, range, pass, abortSignal))) return;
+    }
+    // The SDK retries, and tells a missing object from other refusals.
+    for await (const piece of this.read(key, range)) onBytes(piece);
   }
 
   async delete(key: string): Promise<void> {

@@ -46,6 +46,8 @@ export interface Store {
   sizeOf(key: string): Promise<number | undefined>;
   /** Exactly the bytes of the range, or an error. */
   read(key: string, range: ByteRange): ByteStream;
+  /** The same for a reader that keeps nothing, which lets the store use one buffer over and over. */
+  scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void>;
   /** Succeeds if the object is already gone. */
   delete(key: string): Promise<void>;
   /** The keys in a folder of keys, such as `blobs/`, in byte order, from just past `after`. */

@@ -14,13 +14,17 @@ export class Watchdog extends AbortController {
   async *watch(body: ByteStream): ByteStream {
     try {
       for await (const piece of body) {
-        this.#heardAt = Date.now();
+        this.feed();
         yield piece;
       }
     } catch (error) {
       this.abort(error);
       throw error;
     }
+  }
+
+  feed(): void {
+    this.#heardAt = Date.now();
   }
 
   stop(): void {

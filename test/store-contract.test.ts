@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
-import { nodeTransport } from "../runtimes/node/stores.ts";
+import { nodeTransport } from "../runtimes/node/transport.ts";
 import { S3Store } from "../stores/s3.ts";
 import { has } from "./support/available.ts";
 import { MIB, seeded } from "./support/files.ts";
@@ -21,7 +21,7 @@ async function s3(endpointUrl) {
     region: "us-east-1",
     credentials: CREDENTIALS,
   };
-  return { store: new S3Store("test", location, nodeTransport), origin: "" };
+  return { store: new S3Store("test", location, nodeTransport()), origin: "" };
 }
 
 const backEnds = [
@@ -52,7 +52,18 @@ describe.each(backEnds)("%s", (_, open) => {
   afterAll(() => opened?.stop?.());
 
   const signing = (overrides) => ({ origin: opened.origin, signedAt: Date.now(), lifetimeMs: 60_000, ...overrides });
-  const read = async (key, offset, length) => Buffer.concat(await collect(store.read(key, { offset, length })));
+  async function read(key, offset, length) {
+    const scanned = [];
+    const [bytes, scan] = await Promise.allSettled([
+      collect(store.read(key, { offset, length })),
+      store.scan(key, { offset, length }, (piece) => scanned.push(Buffer.from(piece))),
+    ]);
+    // The two ways to read must agree.
+    expect(scan.reason?.code).toBe(bytes.reason?.code);
+    if (bytes.reason) throw bytes.reason;
+    expect(Buffer.concat(scanned).equals(Buffer.concat(bytes.value))).toBe(true);
+    return Buffer.concat(scanned);
+  }
   const finish = async (upload) => store.completeUpload(upload, await store.listParts(upload));
 
   async function begin(key = `blobs/${randomUUID()}`) {
@@ -82,11 +93,13 @@ describe.each(backEnds)("%s", (_, open) => {
     );
   });
 
-  test("keeps the later of two writes to a part", async () => {
+  test("keeps one of two writes to a part, whole", async () => {
     const upload = await begin();
     for (const text of ["first", "later"]) await store.putPart(upload, 1, stream(Buffer.from(text)), 5);
     await finish(upload);
-    expect(String(await read(upload.key, 0, 5))).toBe("later");
+    // Which one is not promised: SeaweedFS lists both. A part is only ever sent again with the same bytes.
+    expect(await store.sizeOf(upload.key)).toBe(5);
+    expect(["first", "later"]).toContain(String(await read(upload.key, 0, 5)));
   });
 
   test("keeps no part whose body failed or fell short", async () => {

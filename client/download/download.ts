@@ -1,6 +1,6 @@
+import { Connections } from "../../net/connections.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
-import { Connections } from "../net/connections.ts";
 import { BlockWriter } from "./block-writer.ts";
 import { Failover } from "./failover.ts";
 import { Fault } from "./faults.ts";
@@ -155,7 +155,10 @@ class Download {
       }
     }
     const received = this.#receivedByEnded + sum(reads, (read) => read.received);
-    this.#pacing.tick(received, usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
+    this.#pacing.tick(received, usual.latencyMs, {
+      isDiskBehind: this.#writer.isFull,
+      isShortOfWork: this.#queue.blocks === 0,
+    });
     this.#renewal.lookForReplicas(now);
     this.#dispatch();
   }

@@ -1,5 +1,5 @@
-import type { Head } from "../net/reply-parser.ts";
-import { retryAfterMs } from "../net/request.ts";
+import type { Head } from "../../net/reply-parser.ts";
+import { retryAfterMs } from "../../net/requester.ts";
 
 /**
  * Why a read failed, by what to do about it. `refused`: get new URLs. `throttled`: slow down. `wrong`: this copy

@@ -42,10 +42,12 @@ export class Pacing {
     };
   }
 
-  /** `received` counts all bytes so far. `isBusy` says that more connections would have nothing to do just now. */
-  tick(received: number, latencyMs: number, isBusy: boolean): void {
+  /** `received` counts all bytes so far. */
+  tick(received: number, latencyMs: number, now: { isDiskBehind: boolean; isShortOfWork: boolean }): void {
+    // The wait for the first byte is not the link's rate.
+    if (received === 0) this.#window = { ...this.#newWindow(0), wasThrottled: this.#window.wasThrottled };
     const window = this.#window;
-    window.wasBusy ||= isBusy;
+    window.wasBusy ||= now.isDiskBehind;
     const ms = performance.now() - window.startedAt;
     if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * latencyMs)) return;
     const wasBusy = window.wasBusy || performance.eventLoopUtilization(window.loop).utilization > BUSY_LOOP;
@@ -53,6 +55,7 @@ export class Pacing {
       rate: (received - window.received) / ms,
       wasThrottled: window.wasThrottled,
       wasBusy,
+      wasShortOfWork: now.isShortOfWork,
     });
     this.#window = this.#newWindow(received);
   }

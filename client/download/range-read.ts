@@ -1,7 +1,7 @@
+import type { Connections } from "../../net/connections.ts";
+import type { Head } from "../../net/reply-parser.ts";
 import { BLOCK_BYTES, pieceOf } from "../../protocol/checksums.ts";
 import type { Source } from "../../protocol/wire/plans.ts";
-import type { Connections } from "../net/connections.ts";
-import type { Head } from "../net/reply-parser.ts";
 import { isRightBlock } from "./block-check.ts";
 import type { BlockWriter } from "./block-writer.ts";
 import { checkHead, Fault } from "./faults.ts";
@@ -45,7 +45,11 @@ export class RangeRead {
 
   async run(connections: Connections): Promise<void> {
     const range = `bytes=${this.#first}-${this.#first + this.#length - 1}`;
-    const receiver = { head: (head: Head) => this.#onHead(head), body: (bytes: Buffer) => this.#onBody(bytes) };
+    const receiver = {
+      head: (head: Head) => this.#onHead(head),
+      body: (bytes: Buffer) => this.#onBody(bytes),
+      space: () => this.#space(),
+    };
     try {
       for (let url = new URL(this.source.url), hops = 0; ; hops++) {
         await connections.get(url, { ...this.source.headers, range }, receiver, this.#abort.signal);
@@ -99,6 +103,13 @@ export class RangeRead {
     this.latencyMs = performance.now() - this.#startedAt;
   }
 
+  /** The rest of the block in progress. The socket reads straight into it. */
+  #space(): Buffer | undefined {
+    if (this.#redirect !== undefined || this.next === this.span.to) return undefined;
+    this.#buffer ??= this.writer.borrow();
+    return this.#buffer.subarray(this.#filled);
+  }
+
   #onBody(bytes: Buffer): void {
     if (this.#redirect !== undefined) return;
     const { item } = this.span;
@@ -107,9 +118,10 @@ export class RangeRead {
     for (let at = 0; at < bytes.length; ) {
       const { offset, length } = pieceOf(item.file.size, BLOCK_BYTES, this.next);
       this.#buffer ??= this.writer.borrow();
-      const copied = bytes.copy(this.#buffer, this.#filled, at, at + length - this.#filled);
-      at += copied;
-      this.#filled += copied;
+      const taken = Math.min(bytes.length - at, length - this.#filled);
+      if (bytes.buffer !== this.#buffer.buffer) bytes.copy(this.#buffer, this.#filled, at, at + taken);
+      at += taken;
+      this.#filled += taken;
       if (this.#filled < length) return;
       if (!isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);

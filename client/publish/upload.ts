@@ -1,5 +1,6 @@
 import { open } from "node:fs/promises";
 import pLimit from "p-limit";
+import { retryAfterMs } from "../../net/requester.ts";
 import { inBatches, inParallel } from "../../protocol/batches.ts";
 import { BLOCK_BYTES } from "../../protocol/checksums.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
@@ -9,7 +10,6 @@ import { backoffMs, sleep } from "../../protocol/waiting.ts";
 import type { Upload, Uploads } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { readAt, type Sums } from "../file-sums.ts";
-import { retryAfterMs } from "../net/request.ts";
 import { type Observer, track } from "../observer.ts";
 import { changed, type SourceFile } from "./scan.ts";
 
@@ -94,7 +94,8 @@ export class Uploader {
   ): Promise<{ sent: number; failure?: Failure }> {
     const failures: Failure[] = [];
     let sent = 0;
-    await inParallel(parts, PARTS_AT_ONCE, ({ file, part }) =>
+    // All queue at once, so files finish one after another, and the service checks each while the next is sent.
+    await inParallel(parts, parts.length, ({ file, part }) =>
       this.#limit(async () => {
         if (failures.length >= PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
         const failure = await this.#put(file, part);

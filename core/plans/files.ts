@@ -5,7 +5,7 @@ import { isNarrowed, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import type { ResolveRequest, Source } from "../../protocol/wire/plans.ts";
 import { STANDING } from "../../schema/blobs.ts";
-import { arrayOf, type Database, rows } from "../database.ts";
+import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
 import type { Candidate } from "./routing.ts";
 
 export interface ListedCopy extends Candidate {
@@ -45,7 +45,7 @@ export async function listPage(
     const matching = all.map(({ path }) => path).filter(selector(request));
     wanted = sql`path = any(${arrayOf(matching.slice(0, PAGE_FILES + 1), "text")})`;
   }
-  const files = await rows<ListedFile>(
+  const files = await preparedRows<ListedFile>(
     db,
     sql`
       select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums", (

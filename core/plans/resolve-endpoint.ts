@@ -4,7 +4,7 @@ import { OWN_ENDPOINT } from "../../protocol/names.ts";
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Caller, hiddenFrom } from "../access/caller.ts";
 import type { Context } from "../context.ts";
-import { rows } from "../database.ts";
+import { preparedRows } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
@@ -39,7 +39,7 @@ export async function resolveEndpoint(
 
 async function findTarget({ db }: Context, caller: Caller, name: string, wanted: string | undefined): Promise<Target> {
   const { accountId, endpointId } = caller;
-  const [found] = await rows<Omit<Target, "files" | "accountId">>(
+  const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
     db,
     sql`
       select r.id as release, r.models, ${DOWN_STORES} as down, (

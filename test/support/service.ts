@@ -1,7 +1,8 @@
 import { afterAll, afterEach, beforeAll } from "vitest";
 import { Warmstart } from "../../client/index.ts";
 import { rows } from "../../core/database.ts";
-import { start } from "../../runtimes/node/start.ts";
+import { nodeBudget, start } from "../../runtimes/node/start.ts";
+import { Runner } from "../../workers/runner.ts";
 import { cliWith } from "./cli.ts";
 import { folderWith, fresh, scratch } from "./files.ts";
 import { createInstallation, OPERATOR_KEY } from "./installation.ts";
@@ -41,6 +42,16 @@ export async function startService({ jobs = true, ...options } = {}) {
       await client.wait({ endpoint: name, release });
       for (const proxy of Object.values(installation.proxies)) proxy.reset();
       return { name, source, version, release, dir: scratch() };
+    },
+
+    /** Runs the jobs for as long as `work` takes, in a service that was started without them. */
+    async withJobs(work) {
+      const runner = new Runner(started.ctx, { budget: nodeBudget(), reachable: () => [...started.ctx.stores.keys()] });
+      const running = runner.run();
+      return work().finally(() => {
+        runner.stop();
+        return running;
+      });
     },
 
     async stop() {

@@ -1,8 +1,8 @@
 import type { Logger } from "drizzle-orm";
 import type { Context } from "../../core/context.ts";
 
-/** What a process does by the clock, whatever it is asked. */
-const BACKGROUND = /^update "stores"/;
+/** What a process does by the clock, whatever it is asked: probes, key look-ups and flushes. */
+const BACKGROUND = /^update "stores"|from "(stores|accounts)"|^\s*insert into (reads|pulls)/;
 
 /** The SQL statements that a process with no jobs sends while `work` runs. */
 export async function statementsDuring(ctx: Context, work: () => Promise<unknown>): Promise<string[]> {

@@ -6,8 +6,10 @@ export interface Head {
 
 export interface Receiver {
   head(head: Head): void;
-  /** The bytes are valid only during the call. */
+  /** The bytes are valid only during the call, unless they are in the receiver's own space. */
   body(bytes: Buffer): void;
+  /** Where the next bytes of the body should be read to, which saves copying them there. */
+  space?(): Buffer | undefined;
 }
 
 const MAX_TEXT_BYTES = 64 * 1024;
@@ -29,6 +31,11 @@ export class ReplyParser {
 
   get isDone(): boolean {
     return this.#state === "done";
+  }
+
+  /** The receiver's space, while nothing but body can come next. */
+  space(): Buffer | undefined {
+    return this.#state === "body" ? this.receiver.space?.()?.subarray(0, this.#bodyLeft) : undefined;
   }
 
   /** Throws if the bytes are not HTTP, or if the receiver does. */

@@ -8,10 +8,25 @@ import { getProxyForUrl } from "proxy-from-env";
 const CONNECT_MS = 10_000;
 
 /** Large enough that a fast link costs few calls, and small enough to stay in the processor's cache. */
-const READ_BYTES = 512 * 1024;
+const SCRATCH_BYTES = 256 * 1024;
 
-/** Every socket reads into this, and is done with it before the next read. A buffer for each read is what makes Node's own clients slow. */
+/** Sockets share this, since each is done with it before the next reads. */
 let scratch: Buffer | undefined;
+
+/** Takes the place of `data` events. Their new buffer for every read is what makes Node's own clients slow. */
+export interface Reader {
+  /** Where the next read should land, if the reader has a place for it. */
+  space(): Buffer | undefined;
+  /** Bytes that are not in the reader's own space are valid only during the call. */
+  onBytes(bytes: Buffer): void;
+}
+
+export interface DialOptions {
+  reader?: Reader;
+  signal?: AbortSignal;
+  /** Pays no heed to `HTTPS_PROXY`. */
+  isDirect?: boolean;
+}
 
 function hostOf(url: URL): string {
   return url.hostname.replace(/^\[|\]$/g, "");
@@ -33,15 +48,9 @@ async function tunnel(proxy: URL, target: URL, signal: AbortSignal): Promise<net
   throw new Error(`the proxy ${proxy.host} answered ${reply.statusCode}`);
 }
 
-/**
- * Opens a connection to a URL's origin: with TLS for https, and then through `HTTPS_PROXY` unless `NO_PROXY` covers
- * it. `onBytes` takes the place of `data` events, and must be done with its bytes when it returns.
- */
-export async function dial(
-  url: URL,
-  options: { onBytes?: (bytes: Buffer) => void; signal?: AbortSignal } = {},
-): Promise<net.Socket> {
-  const { onBytes } = options;
+/** Opens a connection to a URL's origin: with TLS for https, and then through `HTTPS_PROXY` unless `NO_PROXY` covers it. */
+export async function dial(url: URL, options: DialOptions = {}): Promise<net.Socket> {
+  const { reader, isDirect } = options;
   const attempt = new AbortController();
   const giveUp = (): void => attempt.abort(new Error(`no connection to ${url.host} within ${CONNECT_MS / 1000} s`));
   const timer = setTimeout(giveUp, CONNECT_MS);
@@ -49,15 +58,15 @@ export async function dial(
   let socket: net.Socket | undefined;
   try {
     const isSecure = url.protocol === "https:";
-    const proxy = isSecure ? getProxyForUrl(url.origin) : "";
+    const proxy = isSecure && !isDirect ? getProxyForUrl(url.origin) : "";
     // The proxy's address may be written with no scheme, and then it is plain HTTP.
     const via = proxy ? await tunnel(new URL(schemeAsTyped(proxy)), url, attempt.signal) : undefined;
     const host = hostOf(url);
-    const target = { host, port: portOf(url), onread: onBytes && !via ? readingInto(onBytes) : undefined };
+    const target = { host, port: portOf(url), onread: reader && !via ? readingInto(reader) : undefined };
     socket = isSecure
       ? tls.connect({ ...target, socket: via, servername: net.isIP(host) ? undefined : host })
       : net.connect(target);
-    if (onBytes && via) socket.on("data", onBytes);
+    if (reader && via) socket.on("data", reader.onBytes);
     await once(socket, isSecure ? "secureConnect" : "connect", { signal: attempt.signal });
     return socket.setNoDelay(true);
   } catch (error) {
@@ -74,12 +83,14 @@ function schemeAsTyped(proxy: string): string {
   return typed.includes("://") ? proxy : `http://${typed}`;
 }
 
-function readingInto(onBytes: (bytes: Buffer) => void): net.OnReadOpts {
-  scratch ??= Buffer.allocUnsafeSlow(READ_BYTES);
-  const buffer = scratch;
-  const callback = (length: number): boolean => {
-    onBytes(buffer.subarray(0, length));
-    return true;
+function readingInto({ space, onBytes }: Reader): net.OnReadOpts {
+  scratch ??= Buffer.allocUnsafeSlow(SCRATCH_BYTES);
+  const shared = scratch;
+  return {
+    buffer: () => space() ?? shared,
+    callback(length, buffer) {
+      onBytes(Buffer.from(buffer.buffer, buffer.byteOffset, length));
+      return true;
+    },
   };
-  return { buffer, callback };
 }

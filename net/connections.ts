@@ -1,12 +1,12 @@
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import type { Socket } from "node:net";
-import { dial } from "./dial.ts";
+import { dial, type Reader } from "./dial.ts";
 import { type Receiver, ReplyParser } from "./reply-parser.ts";
 
 interface Connection {
   socket: Socket;
   /** Set while a request is on it. */
-  exchange?: { onBytes(bytes: Buffer): void; onEnd(error?: Error): void };
+  exchange?: Reader & { onEnd(error?: Error): void };
 }
 
 /** The server closed a kept-alive connection just as it was used again, which is nobody's fault. */
@@ -26,6 +26,8 @@ export class Connections {
   readonly #idle = new Map<string, Connection[]>();
   readonly #open = new Set<Connection>();
   #isPaused = false;
+
+  constructor(private readonly options: { isDirect?: boolean } = {}) {}
 
   /** Ends when the reply has. If the receiver throws or the signal aborts, the connection is closed. */
   async get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {
@@ -52,9 +54,11 @@ export class Connections {
 
   async #connect(url: URL, signal: AbortSignal): Promise<Connection> {
     let connection: Connection | undefined;
-    const onBytes = (bytes: Buffer): unknown =>
-      connection?.exchange ? connection.exchange.onBytes(bytes) : connection?.socket.destroy();
-    const socket = await dial(url, { onBytes, signal });
+    const reader: Reader = {
+      space: () => connection?.exchange?.space(),
+      onBytes: (bytes) => (connection?.exchange ? connection.exchange.onBytes(bytes) : connection?.socket.destroy()),
+    };
+    const socket = await dial(url, { ...this.options, reader, signal });
     const opened: Connection = { socket };
     connection = opened;
     this.#open.add(opened);
@@ -62,6 +66,7 @@ export class Connections {
     socket.on("error", (error) => opened.exchange?.onEnd(error));
     socket.on("close", () => {
       this.#open.delete(opened);
+      this.#idle.set(url.origin, this.#idle.get(url.origin)?.filter((other) => other !== opened) ?? []);
       opened.exchange?.onEnd();
     });
     return opened;
@@ -76,6 +81,8 @@ export class Connections {
         signal.removeEventListener("abort", onAbort);
         if (error || !parser.isReusable) connection.socket.destroy();
         else this.#idle.set(url.origin, [...(this.#idle.get(url.origin) ?? []), connection]);
+        // An idle connection does not keep the process alive.
+        connection.socket.unref();
         if (error) reject(error);
         else resolve();
       };
@@ -89,6 +96,7 @@ export class Connections {
       };
       const onAbort = (): void => settle(signal.reason);
       connection.exchange = {
+        space: () => parser.space(),
         onBytes(bytes) {
           hasHeard = true;
           feed(() => parser.push(bytes));
@@ -101,7 +109,7 @@ export class Connections {
       };
       signal.addEventListener("abort", onAbort);
       if (signal.aborted) onAbort();
-      else connection.socket.write(text, "latin1");
+      else connection.socket.ref().write(text, "latin1");
     });
   }
 }

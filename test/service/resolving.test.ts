@@ -1,0 +1,117 @@
+import { describe, expect, onTestFinished, test } from "vitest";
+import { folderWith, fresh } from "../support/files.ts";
+import { until } from "../support/processes.ts";
+import { startService, useService } from "../support/service.ts";
+import { statementsDuring } from "../support/statements.ts";
+
+const manyFiles = (count, content) =>
+  Object.fromEntries(Array.from({ length: count }, (_, at) => [`f/${1000 + at}.txt`, content]));
+
+describe("a resolve", () => {
+  const service = useService();
+  const resolve = async (name, request) => (await service.call("POST", `/endpoints/${name}/resolve`, request)).body;
+
+  test("gives 1,000 files a page, and its cursor stays with its release across a switch", async () => {
+    const { name, release } = await service.deployed(manyFiles(1005, "old"));
+    const first = await resolve(name, {});
+    await service.client.wait((await service.client.publish(folderWith({ "f/9999.txt": "new" }), name)).rollouts[0]);
+    const second = await resolve(name, { cursor: first.cursor });
+    expect([first.files.length, second.files.length, second.release, second.cursor]).toEqual([
+      1000,
+      5,
+      release,
+      undefined,
+    ]);
+    expect((await resolve(name, { cursor: "nonsense" })).status).toBe(400);
+  });
+
+  test("finds what its globs and paths name, however far down the list", async () => {
+    const { name } = await service.deployed({ ...manyFiles(1005, "x"), "z/last.json": "1", "z/other.json": "2" });
+    const pathsFor = async (request) => (await resolve(name, request)).files.map(({ path }) => path);
+    expect(await pathsFor({ include: ["*.json"], exclude: ["other*"] })).toEqual(["z/last.json"]);
+    expect(await pathsFor({ paths: ["z/other.json", "f/1000.txt"] })).toEqual(["f/1000.txt", "z/other.json"]);
+    expect(await resolve(name, { paths: ['z/"typo\\'] })).toMatchObject({
+      status: 404,
+      detail: expect.stringContaining("typo"),
+    });
+  });
+
+  test("is never older than the request, even in a burst", async () => {
+    const { name } = await service.deployed({ a: "0" }, { lazy: true });
+    let isBursting = true;
+    const burst = Array.from({ length: 8 }, async () => {
+      while (isBursting) await resolve(name, {});
+    });
+    for (const content of ["1", "2", "3", "4", "5"]) {
+      const { rollouts } = await service.client.publish(folderWith({ a: content }), name);
+      expect((await resolve(name, {})).release).toBe(rollouts[0].release);
+    }
+    isBursting = false;
+    await Promise.all(burst);
+  });
+});
+
+test("a resolve takes as many SQL statements for 1,000 files as for 20, hit or miss", async () => {
+  const service = await startService({ jobs: false });
+  onTestFinished(service.stop);
+  const counts = [];
+  for (const files of [20, 1000]) {
+    const name = fresh("model");
+    await service.withJobs(() => service.client.publish(folderWith(manyFiles(files, name)), name));
+    await service.client.deploy(name, { models: [name], regions: ["eu-1"], lazy: true });
+    const resolve = () => service.client.resolve({ endpoint: name, region: "eu-1" });
+    counts.push((await statementsDuring(service.ctx, resolve)).length);
+    await service.withJobs(() => until("it is filled", async () => (await resolve()).files[0].sources.length === 2));
+    counts.push((await statementsDuring(service.ctx, resolve)).length);
+  }
+  expect(counts).toEqual([3, 2, 3, 2]);
+});
+
+describe("a deploy", () => {
+  const service = useService();
+
+  test("keeps what it leaves out, replaces the lists that it gives, and does nothing if unchanged", async () => {
+    const { name, release } = await service.deployed({ a: "1" }, { regions: ["eu-1"], lazy: true });
+    expect(await service.client.deploy(name, { models: [name], regions: ["EU-1"] })).toMatchObject({
+      changed: false,
+      release,
+    });
+    expect(await service.client.deploy(name, { regions: ["us-1"] })).toMatchObject({
+      changed: true,
+      release,
+      endpoint: { lazy: true, models: [`${name}:main`], regions: [{ region: "us-1", size: 10e9 }] },
+    });
+  });
+
+  test("grows a volume, and never shrinks one", async () => {
+    const { name } = await service.deployed({ a: "1" }, { regions: ["eu-1"] });
+    expect((await service.client.deploy(name, { volumeSize: 20e9 })).endpoint.regions[0].size).toBe(20e9);
+    expect(await service.client.deploy(name, { volumeSize: 1e9 })).toMatchObject({
+      changed: false,
+      notes: [expect.stringContaining("stays at 20 GB")],
+    });
+  });
+
+  test("refuses mounts whose paths collide, and so does a tag that would make them", async () => {
+    const [a, b] = [await service.deployed({ "config.json": "a" }), await service.deployed({ "config.json": "b" })];
+    for (const models of [
+      [a.name, b.name],
+      [`${a.name}=x`, `${b.name}=x/`],
+      [a.name, `${b.name}=config.json`],
+    ]) {
+      await expect(service.client.deploy("both", { models })).rejects.toThrow(/collide/);
+    }
+    await expect(service.client.status("both")).rejects.toMatchObject({ code: "not_found" });
+    await service.client.deploy("both", { models: [a.name, `${b.name}=lora`] });
+    await expect(service.client.publish(folderWith({ lora: "a file" }), a.name)).rejects.toThrow(
+      /the endpoint "both" follows it/,
+    );
+    expect((await service.client.showVersion(a.name)).version).toBe(a.version);
+  });
+
+  test("of a version does not follow the tag", async () => {
+    const { name, version } = await service.deployed({ a: "1" });
+    await service.client.deploy(name, { models: [`${name}@${version.slice(0, 8)}`] });
+    expect((await service.client.publish(folderWith({ a: "2" }), name)).rollouts).toEqual([]);
+  });
+});
