@@ -2,7 +2,7 @@
 // byte, each connection and the whole link have a rate cap, and some connections are slow. Only downloads are
 // shaped. Bytes pass unchanged, so URLs that were signed for the relay's address stay valid.
 //
-//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY
+//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY        SIGUSR2 prints the bytes relayed so far
 import net from "node:net";
 import { FAR_LINK } from "./link.ts";
 
@@ -27,6 +27,7 @@ function after(ms: number, action: () => void): void {
 
 const link = pacer(FAR_LINK.rate);
 let connections = 0;
+let bytesDown = 0;
 
 function relay(client: net.Socket): void {
   const isSlow = ++connections % slowEvery === 0;
@@ -53,6 +54,7 @@ function relay(client: net.Socket): void {
       const now = performance.now();
       after(Math.max(connection(data.length, now), link(data.length, now)) - now, () => {
         if (client.destroyed) return;
+        bytesDown += data.length;
         if (client.write(data)) next();
         else client.once("drain", next);
       });
@@ -67,3 +69,4 @@ function relay(client: net.Socket): void {
 }
 
 net.createServer({ noDelay: true }, relay).listen(listenPort, "127.0.0.1", () => console.log("listening"));
+process.on("SIGUSR2", () => console.log(bytesDown));

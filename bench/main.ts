@@ -1,7 +1,10 @@
 // npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--quick]
+
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { evictionPolicy } from "./eviction.ts";
+import { fillOverFarLink } from "./fill.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { peakMemory } from "./memory.ts";
 import { publishOnLoopback } from "./publish.ts";
@@ -14,6 +17,8 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   loopback: pullOnLoopback,
   publish: publishOnLoopback,
   resolve: resolveUnderLoad,
+  fill: fillOverFarLink,
+  eviction: async () => evictionPolicy(),
   memory: peakMemory,
 };
 
@@ -36,7 +41,7 @@ if (unknown) {
 function folderFor(name: string): string {
   if (name === "memory" || !existsSync("/dev/shm")) return tmpdir();
   const { bavail, bsize } = statfsSync("/dev/shm");
-  return bavail * bsize > 5 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
+  return bavail * bsize > 6 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
 }
 
 console.log(

@@ -39,6 +39,11 @@ export function commaList(text: string, before: string[] = []): string[] {
   return [...before, ...text.split(/[,\s]+/).filter(Boolean)];
 }
 
+/** An empty value adds nothing, and so clears a list that would otherwise be kept. */
+export function globList(text: string, before: string[] = []): string[] {
+  return text.trim() === "" ? before : [...before, text];
+}
+
 export function oneOf<T extends string>(choices: readonly T[], plural: string): (text: string) => T {
   return (text) => {
     const choice = choices.find((candidate) => candidate === text.trim().toLowerCase());

@@ -7,7 +7,7 @@ import { printable } from "./text.ts";
 const EXIT = { failure: 1, wrongCall: 2 };
 
 // A reader such as `head` may leave early.
-process.stdout.on("error", () => {});
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
 try {
   await createProgram().parseAsync();

@@ -3,11 +3,13 @@ import manifest from "../package.json" with { type: "json" };
 import { addAccessCommands } from "./commands/access.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDeployCommand } from "./commands/deploy.ts";
+import { addEndpointCommands } from "./commands/endpoint.ts";
 import { addModelCommands } from "./commands/model.ts";
 import { addPublishCommand } from "./commands/publish.ts";
 import { addPullCommand } from "./commands/pull.ts";
 import { addServiceCommands } from "./commands/service.ts";
 import { addStatusCommand } from "./commands/status.ts";
+import { addUpkeepCommands } from "./commands/upkeep.ts";
 
 export function createProgram(): Command {
   const program = new Command("warmstart")
@@ -23,12 +25,14 @@ export function createProgram(): Command {
   addDeployCommand(program);
   addPullCommand(program);
   addStatusCommand(program);
+  addEndpointCommands(program);
   addModelCommands(program);
   program.commandsGroup("Access:");
   addAccessCommands(program);
   program.commandsGroup("The service:");
   addDemoCommand(program);
   addServiceCommands(program);
+  addUpkeepCommands(program);
   listChoicesAfterErrors(program);
   return program;
 }

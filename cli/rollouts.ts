@@ -4,6 +4,9 @@ import type { Invocation } from "./invocation.ts";
 
 export const SWITCH_REACH = "Workers get it when they next resolve; those already running keep what they have.";
 
+export const ROLLBACK_HOLDS =
+  "It is rolled back, and stays so until a deploy changes its models or a followed tag moves.";
+
 /** Where an endpoint stands with a release, in a sentence or two. */
 export function describeRollout({ name, live, regions, lazy }: Endpoint, release: string): string {
   const cold = regions

@@ -65,7 +65,7 @@ export class Api {
       const page = await this.call<Page<T>>("GET", path + query);
       items.push(...page.items);
       if (page.cursor === undefined) return items;
-      query = at`?cursor=${page.cursor}`;
+      query = (path.includes("?") ? "&" : "?") + at`cursor=${page.cursor}`;
     }
   }
 

@@ -1,13 +1,23 @@
 import type { Account, Identity, KeyRequest, NewKey, Region } from "../protocol/wire/accounts.ts";
-import type { Deployment, DeployRequest, Endpoint, Rollout } from "../protocol/wire/endpoints.ts";
-import type { Model, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";
+import type {
+  Deployment,
+  DeployRequest,
+  Endpoint,
+  Release,
+  Rollback,
+  Rollout,
+  WarmRequest,
+} from "../protocol/wire/endpoints.ts";
+import type { Model, ModelChange, Retention, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
 import { Api, at } from "./api.ts";
+import type { Observer } from "./observer.ts";
 import { type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
-import { type ResolveTarget, resolverFor } from "./pull/plans.ts";
+import { type ResolveTarget, reporterFor, resolverFor } from "./pull/plans.ts";
 import { pull } from "./pull/pull.ts";
 import { type ClientOptions, readSettings } from "./settings.ts";
+import { type CheckResult, type CollectionResult, check, collect } from "./upkeep.ts";
 import { type WaitOptions, waitForRollout } from "./wait.ts";
 
 /** A client of one Warmstart service. Refusals and failed transfers are thrown as `WarmstartError`. */
@@ -27,7 +37,8 @@ export class Warmstart {
 
   /** Brings `dir` to an endpoint's live release, or to a model's version, with every block checked. */
   pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
-    return pull(dir, resolverFor(this.#api, options, this.#environment), options);
+    const service = { resolve: resolverFor(this.#api, options, this.#environment), report: reporterFor(this.#api) };
+    return pull(dir, service, options);
   }
 
   /** The plan that a pull would follow, for a program that does its own reading. */
@@ -49,8 +60,9 @@ export class Warmstart {
     return this.#api.list("/models");
   }
 
-  listVersions(model: string): Promise<Version[]> {
-    return this.#api.list(at`/models/${model}/versions`);
+  /** With `deleted`, the versions that can still be restored. */
+  listVersions(model: string, { deleted = false }: { deleted?: boolean } = {}): Promise<Version[]> {
+    return this.#api.list(at`/models/${model}/versions?deleted=${String(deleted)}`);
   }
 
   showVersion(ref: string): Promise<Version> {
@@ -66,6 +78,22 @@ export class Warmstart {
     return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion }, once: ifVersion !== undefined });
   }
 
+  /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */
+  deleteModel(ref: string): Promise<ModelChange> {
+    return this.#api.call("DELETE", at`/models/${ref}`, { once: true });
+  }
+
+  restoreModel(ref: string): Promise<ModelChange> {
+    return this.#api.call("POST", at`/models/${ref}/restore`, { once: true });
+  }
+
+  /** Sets the rule by which old versions are deleted. `null` keeps them all. */
+  retain(model: string, retention: Retention | null): Promise<ModelChange> {
+    return this.#api.call(retention ? "PUT" : "DELETE", at`/models/${model}/retention`, {
+      body: retention ?? undefined,
+    });
+  }
+
   /** Creates or updates an endpoint. What the request leaves out is kept. */
   deploy(endpoint: string, request: DeployRequest): Promise<Deployment> {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
@@ -76,12 +104,40 @@ export class Warmstart {
     return waitForRollout(this.#api, rollout, options);
   }
 
+  /** Cancels any rollout, and switches at once to the previous release or the one named. */
+  rollback(endpoint: string, { to }: { to?: string } = {}): Promise<Rollback> {
+    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
+  }
+
+  /** Starts filling a lazy endpoint's regions. Pass the result to `wait`. */
+  warm(endpoint: string, request: WarmRequest = {}): Promise<Rollout> {
+    return this.#api.call("POST", at`/endpoints/${endpoint}/warm`, { body: request });
+  }
+
+  listReleases(endpoint: string): Promise<Release[]> {
+    return this.#api.list(at`/endpoints/${endpoint}/releases`);
+  }
+
+  async deleteEndpoint(endpoint: string): Promise<void> {
+    await this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
+  }
+
   listEndpoints(): Promise<Endpoint[]> {
     return this.#api.list("/endpoints");
   }
 
   status(endpoint: string): Promise<Endpoint> {
     return this.#api.call("GET", at`/endpoints/${endpoint}`);
+  }
+
+  /** Checks the invariants, in the database and in every store. For the operator. */
+  check(options: Observer & { deep?: boolean } = {}): Promise<CheckResult> {
+    return check(this.#api, options);
+  }
+
+  /** Runs collection now, and waits for it. For the operator. */
+  collect({ dryRun = false }: { dryRun?: boolean } = {}): Promise<CollectionResult> {
+    return collect(this.#api, dryRun);
   }
 
   listRegions(): Promise<Region[]> {

@@ -29,6 +29,19 @@ export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promi
   }
 }
 
+/** Runs `work` and then undoes it, to see what it would do. */
+export async function rehearse<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  const undo = new Error("rehearsal");
+  const results: T[] = [];
+  await transact(ctx, async (tx) => {
+    results.push(await work(tx));
+    throw undo;
+  }).catch((error: unknown) => {
+    if (error !== undo) throw error;
+  });
+  return only(results);
+}
+
 /** Runs plain SQL. The drivers disagree on `bigint`, so select such values as `float8`. */
 export async function rows<Row>(db: Database, query: SQL): Promise<Row[]> {
   return unwrap(await db.execute(query));

@@ -2,10 +2,11 @@ import { eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { settings } from "../schema/accounts.ts";
 import { stores } from "../schema/volumes.ts";
-import { addAccount, DEFAULT_ACCOUNT } from "./access/accounts.ts";
+import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./access/accounts.ts";
 import { fingerprintOf } from "./access/sealing.ts";
 import type { Context } from "./context.ts";
 import { only, type Transaction, transact } from "./database.ts";
+import { enqueue, newJob } from "./jobs/queue.ts";
 
 const LEAST_LENGTH = { WARMSTART_ADMIN_KEY: 24, WARMSTART_SECRET: 32 };
 
@@ -50,5 +51,11 @@ export async function joinInstallation(ctx: Context): Promise<void> {
       .values(names.map((name) => ({ name })))
       .onConflictDoNothing();
     await addAccount(ctx, tx, DEFAULT_ACCOUNT);
+    // The jobs that never end. Every job has an account, so these are the operator's.
+    const accountId = await requireAccountId(tx, DEFAULT_ACCOUNT);
+    const perStore = names.flatMap((store) =>
+      (["delete", "scrub"] as const).map((kind) => newJob(kind, { store }, { accountId, store })),
+    );
+    await enqueue(tx, [newJob("collect", {}, { accountId }), ...perStore]);
   });
 }

@@ -10,6 +10,33 @@ CREATE TABLE "settings" (
 	"value" text NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "pulls" (
+	"release_id" text NOT NULL,
+	"minute" timestamp with time zone NOT NULL,
+	"count" integer NOT NULL,
+	CONSTRAINT "pulls_pk" PRIMARY KEY("release_id","minute")
+);
+--> statement-breakpoint
+CREATE TABLE "reads" (
+	"volume_id" uuid NOT NULL,
+	"blob_id" uuid NOT NULL,
+	"heat" double precision NOT NULL,
+	CONSTRAINT "reads_pk" PRIMARY KEY("blob_id","volume_id")
+);
+--> statement-breakpoint
+CREATE TABLE "audits" (
+	"check_id" uuid NOT NULL,
+	"store" text NOT NULL,
+	"is_deep" boolean NOT NULL,
+	"cursor" jsonb NOT NULL,
+	"findings" jsonb DEFAULT '[]'::jsonb NOT NULL,
+	"objects" integer DEFAULT 0 NOT NULL,
+	"copies" integer DEFAULT 0 NOT NULL,
+	"bytes_read" bigint DEFAULT 0 NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "audits_pk" PRIMARY KEY("check_id","store")
+);
+--> statement-breakpoint
 CREATE TABLE "blobs" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
@@ -18,6 +45,7 @@ CREATE TABLE "blobs" (
 	"chunk_sums" "bytea" NOT NULL,
 	"block_sums" "bytea",
 	"sha256" text,
+	"may_be_loose" boolean DEFAULT true NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "blobs_by_digest" UNIQUE("account_id","digest")
 );
@@ -40,7 +68,6 @@ CREATE TABLE "copies" (
 	"written_bytes" bigint DEFAULT 0 NOT NULL,
 	"checked_sums" "bytea" DEFAULT ''::bytea NOT NULL,
 	"checked_at" timestamp with time zone,
-	"heat" double precision DEFAULT 0 NOT NULL,
 	"problem" text,
 	"delete_at" timestamp with time zone,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL
@@ -59,6 +86,10 @@ CREATE TABLE "endpoints" (
 	"mounts" jsonb NOT NULL,
 	"tier" text,
 	"lazy" boolean NOT NULL,
+	"pin" jsonb NOT NULL,
+	"allow" jsonb NOT NULL,
+	"warm_up" jsonb,
+	"is_rolled_back" boolean DEFAULT false NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "endpoints_by_name" UNIQUE("account_id","name")
 );
@@ -86,7 +117,8 @@ CREATE TABLE "releases" (
 	"files" integer NOT NULL,
 	"bytes" bigint NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
-	"expires_at" timestamp with time zone
+	"expires_at" timestamp with time zone,
+	"is_dropped" boolean DEFAULT false NOT NULL
 );
 --> statement-breakpoint
 CREATE TABLE "jobs" (
@@ -123,6 +155,7 @@ CREATE TABLE "models" (
 	"account_id" uuid NOT NULL,
 	"name" text COLLATE "C" NOT NULL,
 	"home_id" uuid NOT NULL,
+	"retention" jsonb,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "models_by_name" UNIQUE("account_id","name")
 );
@@ -151,6 +184,9 @@ CREATE TABLE "versions" (
 	"files" integer NOT NULL,
 	"bytes" bigint NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	"delete_at" timestamp with time zone,
+	"deleted_tags" jsonb DEFAULT '[]'::jsonb NOT NULL,
+	"restored_at" timestamp with time zone,
 	CONSTRAINT "versions_by_hash" UNIQUE("model_id","hash")
 );
 --> statement-breakpoint
@@ -193,6 +229,9 @@ CREATE TABLE "volumes" (
 	CONSTRAINT "volumes_by_name" UNIQUE("account_id","name")
 );
 --> statement-breakpoint
+ALTER TABLE "pulls" ADD CONSTRAINT "pulls_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "reads" ADD CONSTRAINT "reads_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "reads" ADD CONSTRAINT "reads_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "blobs" ADD CONSTRAINT "blobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "chunks" ADD CONSTRAINT "chunks_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "copies" ADD CONSTRAINT "copies_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
@@ -221,18 +260,25 @@ ALTER TABLE "publishes" ADD CONSTRAINT "publishes_account_id_accounts_id_fk" FOR
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
+CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
+CREATE INDEX "blobs_loose" ON "blobs" USING btree ("id") WHERE may_be_loose;--> statement-breakpoint
 CREATE INDEX "chunks_by_sum" ON "chunks" USING btree ("sha256");--> statement-breakpoint
 CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id","blob_id") WHERE state in ('writing', 'checking', 'ready');--> statement-breakpoint
 CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","state","size");--> statement-breakpoint
+CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("state","checked_at");--> statement-breakpoint
+CREATE INDEX "copies_to_delete" ON "copies" USING btree ("delete_at") WHERE state = 'deleting';--> statement-breakpoint
 CREATE INDEX "attachments_by_volume" ON "attachments" USING btree ("volume_id");--> statement-breakpoint
 CREATE INDEX "release_files_by_blob" ON "release_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "release_versions_by_version" ON "release_versions" USING btree ("version_id");--> statement-breakpoint
 CREATE UNIQUE INDEX "releases_one_per_state" ON "releases" USING btree ("endpoint_id","state") WHERE state in ('warming', 'live', 'previous');--> statement-breakpoint
 CREATE INDEX "releases_by_endpoint" ON "releases" USING btree ("endpoint_id","created_at");--> statement-breakpoint
+CREATE INDEX "releases_expiring" ON "releases" USING btree ("expires_at") WHERE not is_dropped;--> statement-breakpoint
 CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","priority","due_at");--> statement-breakpoint
 CREATE INDEX "jobs_leased" ON "jobs" USING btree ("account_id") WHERE lease is not null;--> statement-breakpoint
 CREATE INDEX "keys_by_endpoint" ON "keys" USING btree ("endpoint_id");--> statement-breakpoint
 CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statement-breakpoint
 CREATE INDEX "version_files_by_blob" ON "version_files" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "versions_deleted" ON "versions" USING btree ("delete_at") WHERE delete_at is not null;--> statement-breakpoint
 CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");

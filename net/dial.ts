@@ -5,7 +5,8 @@ import net from "node:net";
 import tls from "node:tls";
 import { getProxyForUrl } from "proxy-from-env";
 
-const CONNECT_MS = 10_000;
+/** Longer than a download waits for silence, so that it takes a host which drops packets for a stalled one. */
+const CONNECT_MS = 15_000;
 
 /** Large enough that a fast link costs few calls, and small enough to stay in the processor's cache. */
 const SCRATCH_BYTES = 256 * 1024;

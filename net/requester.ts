@@ -19,6 +19,8 @@ export interface Outgoing {
   signal?: AbortSignal;
 }
 
+export class Silence extends Error {}
+
 /** Keeps the connections to one origin alive, and opens them with `dial`. */
 class DialingAgent extends http.Agent {
   constructor(private readonly origin: URL) {
@@ -43,7 +45,7 @@ export class Requester {
     if (signal) setMaxListeners(0, signal);
     const path = url.pathname + url.search;
     const request = http.request({ agent, method, path, headers: { ...headers, host: url.host }, signal });
-    const silence = setTimeout(() => request.destroy(new Error(`no answer for ${silenceMs / 1000} s`)), silenceMs);
+    const silence = setTimeout(() => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)), silenceMs);
     const reply = new Promise<Reply>((resolve, reject) => {
       request.on("error", reject).on("response", (response) => readReply(response).then(resolve, reject));
     });

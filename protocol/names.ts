@@ -67,6 +67,17 @@ export function isBareName(text: string): boolean {
   return !/[:@]/.test(text);
 }
 
+/** A whole model, or one tag or version of it. */
+export interface ModelSubject {
+  model: string;
+  tag?: string;
+  version?: string;
+}
+
+export function parseSubject(text: string): ModelSubject {
+  return isBareName(text) ? { model: checkModelName(text.trim()) } : parseRef(text);
+}
+
 /** Reads `REF` or `REF=SUBDIR`. */
 export function parseMount(text: string): Mount {
   const [ref = "", ...rest] = text.split("=");

@@ -1,15 +1,5 @@
 import { sql } from "drizzle-orm";
-import {
-  doublePrecision,
-  index,
-  integer,
-  pgTable,
-  primaryKey,
-  text,
-  unique,
-  uniqueIndex,
-  uuid,
-} from "drizzle-orm/pg-core";
+import { boolean, index, integer, pgTable, primaryKey, text, unique, uniqueIndex, uuid } from "drizzle-orm/pg-core";
 import { accounts } from "./accounts.ts";
 import { binary, bytes, createdAt, id, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
@@ -29,9 +19,14 @@ export const blobs = pgTable(
     blockSums: binary(),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
+    /** Set when it is new or has lost a reference, so that collection looks at these and never at all blobs. */
+    mayBeLoose: boolean().notNull().default(true),
     createdAt: createdAt(),
   },
-  (blob) => [unique("blobs_by_digest").on(blob.accountId, blob.digest)],
+  (blob) => [
+    unique("blobs_by_digest").on(blob.accountId, blob.digest),
+    index("blobs_loose").on(blob.id).where(sql`may_be_loose`),
+  ],
 );
 
 /** Finds the blobs that hold a given chunk, so that a store can copy a part that it already has. */
@@ -80,8 +75,6 @@ export const copies = pgTable(
     /** The CRC32s of the blocks that the check in progress has passed, which is also where it resumes. */
     checkedSums: binary().notNull().default(sql`''::bytea`),
     checkedAt: time(),
-    /** How much and how lately a replica was read. Eviction takes the lowest first. */
-    heat: doublePrecision().notNull().default(0),
     /** What was wrong with its bytes, if anything was. */
     problem: text(),
     deleteAt: time(),
@@ -91,6 +84,8 @@ export const copies = pgTable(
     uniqueIndex("copies_one_per_volume").on(copy.volumeId, copy.blobId).where(sql`state in ${STANDING}`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.state, copy.size),
+    index("copies_to_scrub").on(copy.state, copy.checkedAt),
+    index("copies_to_delete").on(copy.deleteAt).where(sql`state = 'deleting'`),
   ],
 );
 

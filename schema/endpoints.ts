@@ -11,6 +11,7 @@ import {
   uniqueIndex,
   uuid,
 } from "drizzle-orm/pg-core";
+import type { Selection } from "../protocol/globs.ts";
 import type { Mount, Tier } from "../protocol/names.ts";
 import type { Release } from "../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../protocol/wire/plans.ts";
@@ -32,6 +33,13 @@ export const endpoints = pgTable(
     /** Null until a deploy chooses one. */
     tier: text().$type<Tier>(),
     lazy: boolean().notNull(),
+    /** Globs of the paths that a lazy endpoint keeps warm, and of the models that its workers may pull on demand. */
+    pin: jsonb().$type<string[]>().notNull(),
+    allow: jsonb().$type<string[]>().notNull(),
+    /** The files that `warm` has asked for. They count as pinned until they are warm. */
+    warmUp: jsonb().$type<Selection>(),
+    /** The live release is not what the mounts name, and stays until they or their tags change. */
+    isRolledBack: boolean().notNull().default(false),
     createdAt: createdAt(),
   },
   (endpoint) => [unique("endpoints_by_name").on(endpoint.accountId, endpoint.name)],
@@ -69,12 +77,15 @@ export const releases = pgTable(
     createdAt: createdAt(),
     /** For a retired or cancelled release, when it stops answering renewals and lets go of its versions. */
     expiresAt: time(),
+    /** It has expired, and only this row is left of it. */
+    isDropped: boolean().notNull().default(false),
   },
   (release) => [
     uniqueIndex("releases_one_per_state")
       .on(release.endpointId, release.state)
       .where(sql`state in ('warming', 'live', 'previous')`),
     index("releases_by_endpoint").on(release.endpointId, release.createdAt),
+    index("releases_expiring").on(release.expiresAt).where(sql`not is_dropped`),
   ],
 );
 

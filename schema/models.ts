@@ -1,5 +1,7 @@
+import { sql } from "drizzle-orm";
 import { index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
 import type { FileKind } from "../protocol/checksums.ts";
+import type { Retention } from "../protocol/wire/models.ts";
 import { accounts } from "./accounts.ts";
 import { blobs } from "./blobs.ts";
 import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
@@ -16,6 +18,7 @@ export const models = pgTable(
     homeId: uuid()
       .notNull()
       .references(() => volumes.id),
+    retention: jsonb().$type<Retention>(),
     createdAt: createdAt(),
   },
   (model) => [unique("models_by_name").on(model.accountId, model.name)],
@@ -34,8 +37,16 @@ export const versions = pgTable(
     files: integer().notNull(),
     bytes: bytes().notNull(),
     createdAt: createdAt(),
+    /** Set once it has been deleted. It can be restored until then, with the tags that went with it. */
+    deleteAt: time(),
+    deletedTags: jsonb().$type<string[]>().notNull().default([]),
+    /** A retention rule spares a restored version for `delete_after`, which is time to give it a tag. */
+    restoredAt: time(),
   },
-  (version) => [unique("versions_by_hash").on(version.modelId, version.hash)],
+  (version) => [
+    unique("versions_by_hash").on(version.modelId, version.hash),
+    index("versions_deleted").on(version.deleteAt).where(sql`delete_at is not null`),
+  ],
 );
 
 /** The columns of every table that lists files. */

@@ -30,7 +30,10 @@ export interface DirectoryOptions {
   marker(proposed?: string): Promise<string | undefined>;
 }
 
-export const MARKER_FILE = ".warmstart-store";
+const MARKER_FILE = ".warmstart-store";
+const UPLOADS = "uploads";
+const JOINED = "joined-";
+const NOT_OBJECTS = [MARKER_FILE, UPLOADS, "lost+found"];
 
 /** How long a process without the folder waits for one range from the process that has it. */
 const REMOTE_READ_MS = 120_000;
@@ -57,7 +60,10 @@ export class DirectoryStore implements Store {
       this.#marker ??= await this.options.marker();
       if (this.#marker === undefined) {
         if (this.options.mayCreate) await mkdir(this.options.root, { recursive: true });
-        await writeFile(file, `${randomUUID()}\n`, { flag: "wx" }).catch(ignoring("EEXIST", "ENOENT"));
+        // An empty marker is what a crash leaves of the first.
+        await writeFile(file, `${randomUUID()}\n`, { flag: (await read()) === "" ? "w" : "wx", flush: true }).catch(
+          ignoring("EEXIST", "ENOENT"),
+        );
         this.#marker = await this.options.marker(await read());
       }
       if (this.#marker === undefined) throw new Error(`there is no folder ${this.options.root}`);
@@ -108,7 +114,7 @@ export class DirectoryStore implements Store {
   async completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
     const folder = this.#partsOf(upload);
     const target = this.#path(upload.key);
-    const whole = join(folder, `draft-${randomUUID()}`);
+    const whole = join(folder, JOINED + randomUUID());
     async function* joined(): ByteStream {
       const reused = bufferFor(parts[0]?.size ?? 0);
       for (const { part, size } of parts)
@@ -116,11 +122,18 @@ export class DirectoryStore implements Store {
     }
     if ((await this.sizeOf(upload.key)) === undefined) {
       await this.#try("such upload", async () => {
-        await writeFile(whole, joined());
-        await flush(whole);
-        await mkdir(dirname(target), { recursive: true });
-        await publishOnce(whole, target);
-        await flush(dirname(target));
+        // A join that was cut short has left as much as the whole object.
+        for (const name of await readdir(folder))
+          if (name.startsWith(JOINED)) await rm(join(folder, name), { force: true });
+        try {
+          await writeFile(whole, joined());
+          await flush(whole);
+          await mkdir(dirname(target), { recursive: true });
+          await publishOnce(whole, target);
+          await flush(dirname(target));
+        } finally {
+          await rm(whole, { force: true });
+        }
       });
     }
     await this.abortUploads(upload.key);
@@ -128,9 +141,7 @@ export class DirectoryStore implements Store {
 
   async abortUploads(key: string): Promise<void> {
     await this.probe();
-    await this.#try("such upload", () =>
-      rm(this.#path("uploads", key), { recursive: true, force: true, maxRetries: 3 }),
-    );
+    await this.#try("such upload", () => rm(this.#path(UPLOADS, key), { recursive: true, force: true, maxRetries: 3 }));
   }
 
   async sizeOf(key: string): Promise<number | undefined> {
@@ -180,12 +191,19 @@ export class DirectoryStore implements Store {
     await this.#try("such object", () => rm(this.#path(key), { force: true }));
   }
 
-  async *list(folder: string, after = ""): AsyncIterable<string> {
-    const names = await this.#try("such folder", () => readdir(this.#path(folder))).catch(ignoring("not_found"));
-    yield* (names ?? [])
-      .map((name) => folder + name)
-      .filter((key) => comparePaths(key, after) > 0)
-      .sort(comparePaths);
+  async *list(after = ""): AsyncIterable<string> {
+    await this.probe();
+    const keys = await this.#try("such folder", () => this.#keysIn(""));
+    yield* keys.filter((key) => comparePaths(key, after) > 0).sort(comparePaths);
+  }
+
+  async #keysIn(folder: string): Promise<string[]> {
+    const found: string[][] = [];
+    for (const entry of await readdir(this.#path(folder), { withFileTypes: true })) {
+      const key = folder + entry.name;
+      if (!NOT_OBJECTS.includes(key)) found.push(entry.isDirectory() ? await this.#keysIn(`${key}/`) : [key]);
+    }
+    return found.flat();
   }
 
   async signRead(key: string, signing: Signing): Promise<string> {
@@ -205,7 +223,7 @@ export class DirectoryStore implements Store {
   }
 
   #partsOf({ key, uploadId }: UploadRef): string {
-    return this.#path("uploads", key, uploadId);
+    return this.#path(UPLOADS, key, uploadId);
   }
 
   async #try<T>(missing: string, work: () => Promise<T>): Promise<T> {

@@ -37,7 +37,8 @@ export interface S3Transport {
   requestHandler: S3ClientConfig["requestHandler"];
   toBody(bytes: ByteStream, length: number): UploadPartCommandInput["Body"];
   fromBody(body: unknown): ByteStream;
-  /** Reads a range of a signed URL faster than the SDK can. False, having passed on nothing, if the reply is not that range. */
+  /** Ways to read a range of a signed URL without the SDK. If the reply is not that range they pass on nothing, and the SDK is asked. */
+  read?(url: string, range: ByteRange, signal: AbortSignal): ByteStream;
   scan?(url: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void, signal: AbortSignal): Promise<boolean>;
 }
 
@@ -150,13 +151,7 @@ export class S3Store implements Store {
   async *read(key: string, range: ByteRange): ByteStream {
     const watchdog = new Watchdog(SILENCE_MS);
     try {
-      const command = new GetObjectCommand({ ...this.#object(key), Range: rangeHeader(range) });
-      const { Body, ContentRange = "bytes 0-" } = await this.#client.send(command, { abortSignal: watchdog.signal });
-      if (!ContentRange.startsWith(`bytes ${range.offset}-`)) {
-        watchdog.abort(new Error("it answered with another range than was asked for"));
-        watchdog.signal.throwIfAborted();
-      }
-      yield* watchdog.watch(exactly(range.length, this.transport.fromBody(Body)));
+      yield* watchdog.watch(exactly(range.length, this.#get(key, range, watchdog)));
     } catch (error) {
       throw this.#explain(watchdog.signal.reason ?? error);
     } finally {
@@ -164,10 +159,28 @@ export class S3Store implements Store {
     }
   }
 
+  async *#get(key: string, range: ByteRange, { signal }: Watchdog): ByteStream {
+    let isRead = false;
+    for await (const piece of this.transport.read?.(await this.#ownUrl(key), range, signal) ?? []) {
+      isRead = true;
+      yield piece;
+    }
+    if (isRead) return;
+    const command = new GetObjectCommand({ ...this.#object(key), Range: rangeHeader(range) });
+    const { Body, ContentRange = "bytes 0-" } = await this.#client.send(command, { abortSignal: signal });
+    if (!ContentRange.startsWith(`bytes ${range.offset}-`))
+      throw new Error("it answered with another range than was asked for");
+    yield* this.transport.fromBody(Body);
+  }
+
+  #ownUrl(key: string): Promise<string> {
+    return this.#signOwn("GET", key, {}, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
+  }
+
   async scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void> {
     const { scan } = this.transport;
     if (scan) {
-      const url = await this.#signOwn("GET", key, {}, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
+      const url = await this.#ownUrl(key);
       const watchdog = new Watchdog(SILENCE_MS);
       const pass = (bytes: Uint8Array): void => {
         watchdog.feed();
@@ -184,9 +197,9 @@ export class S3Store implements Store {
     await this.#call((options) => this.#client.send(command, options)).catch(ignoring("not_found"));
   }
 
-  async *list(folder: string, after?: string): AsyncIterable<string> {
+  async *list(after?: string): AsyncIterable<string> {
     const { bucket, prefix } = this.location;
-    const query = { Bucket: bucket, Prefix: prefix + folder, StartAfter: after && prefix + after };
+    const query = { Bucket: bucket, Prefix: prefix, StartAfter: after ? prefix + after : undefined };
     for (let token: string | undefined; ; ) {
       const command = new ListObjectsV2Command({ ...query, ContinuationToken: token });
       const page = await this.#call((options) => this.#client.send(command, options));

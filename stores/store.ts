@@ -50,8 +50,8 @@ export interface Store {
   scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void>;
   /** Succeeds if the object is already gone. */
   delete(key: string): Promise<void>;
-  /** The keys in a folder of keys, such as `blobs/`, in byte order, from just past `after`. */
-  list(folder: string, after?: string): AsyncIterable<string>;
+  /** The keys of all objects, in byte order, from just past `after`. */
+  list(after?: string): AsyncIterable<string>;
 
   signRead(key: string, signing: Signing): Promise<string>;
   signPart(upload: UploadRef, part: number, signing: Signing): Promise<string>;
@@ -78,4 +78,8 @@ export async function* exactly(length: number, body: ByteStream): ByteStream {
 
 export function rangeHeader({ offset, length }: ByteRange): string {
   return `bytes=${offset}-${offset + length - 1}`;
+}
+
+export function isReplyFor(range: ByteRange, status: number, contentRange: string | undefined): boolean {
+  return status === 206 && contentRange?.startsWith(`${rangeHeader(range).replace("=", " ")}/`) === true;
 }

@@ -1,7 +1,7 @@
 // Drives the built command and the HTTP API, and nothing else, on each way to run the service.
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { writeSampleModel } from "../cli/sample-model.ts";
 import { hasServers } from "./support/available.ts";
 import { cliWith } from "./support/cli.ts";
@@ -34,6 +34,8 @@ describe.each(deployments)("on %s", (_, start) => {
     await writeSampleModel(source, { mib: 24, shards: 2 });
     first = await cli.json(["publish", source, "acme/llama", "--label", "run=42"]);
   });
+
+  afterEach(() => cli.json(["check"]));
 
   afterAll(async () => {
     await service?.stop();
@@ -132,6 +134,31 @@ describe.each(deployments)("on %s", (_, start) => {
     const paths = Object.keys(await contentsOf(dir)).filter((path) => !path.startsWith("base/"));
     expect(paths).toEqual(["changed", "mine.txt", "same"]);
     expect(await contentsOf(join(dir, "base"))).toEqual(await contentsOf(source));
+  });
+
+  test("a rollback holds against a retry, and a deleted model can be restored", async () => {
+    const old = await cli.json(["publish", folderWith({ a: "old" }), "risky"]);
+    const deploy = ["deploy", "risky", "--model", "risky", "--regions", "eu-1", "--wait"];
+    const { release } = await cli.json(deploy);
+    await cli.json(["publish", folderWith({ a: "new" }), "risky", "--wait"]);
+    expect((await cli.run(["rollback", "risky"])).stdout).toMatch(/when they next resolve/);
+    expect(await cli.json(deploy)).toMatchObject({ changed: false, release });
+    expect(await cli.json(["pull", scratch(), "--endpoint", "risky", "--region", "eu-1"])).toMatchObject({
+      release,
+      sources: { network: 3 },
+    });
+    await until("the pull is counted", async () => (await cli.json(["status", "risky"])).recentPulls[release] === 1);
+    expect((await cli.json(["endpoint", "show", "risky"])).releases.map(({ state }) => state)).toEqual([
+      "previous",
+      "live",
+    ]);
+
+    expect(await cli.fails(["model", "delete", `risky@${old.version}`])).toContain(`the live release ${release}`);
+    await cli.json(["endpoint", "delete", "risky"]);
+    await cli.json(["model", "delete", "risky"]);
+    expect(await cli.json(["gc"])).toMatchObject({ versions: 0, unreferenced: { copies: 0 } });
+    expect((await cli.json(["model", "restore", "risky"])).tags).toEqual(["main"]);
+    expect((await cli.json(["check", "--deep"])).bytesRead).toBeGreaterThan(first.bytes);
   });
 
   test("models are listed, shown and tagged", async () => {

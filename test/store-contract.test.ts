@@ -180,10 +180,14 @@ describe.each(backEnds)("%s", (_, open) => {
     await store.putPart(bystander, 1, stream(SECOND), SECOND.length);
   });
 
-  test("lists a folder's keys in order, from a given one", async () => {
+  test("lists its keys in order, from a given one, without unfinished uploads", async () => {
     for (const name of ["b", "a", "c"]) await stored([SECOND], `listed/${name}`);
-    expect(await collect(store.list("listed/"))).toEqual(["listed/a", "listed/b", "listed/c"]);
-    expect(await collect(store.list("listed/", "listed/a"))).toEqual(["listed/b", "listed/c"]);
-    expect(await collect(store.list("nothing/"))).toEqual([]);
+    await store.putPart(await begin("listed/unfinished"), 1, stream(SECOND), SECOND.length);
+    expect((await collect(store.list())).filter((key) => !key.startsWith("blobs/"))).toEqual([
+      "listed/a",
+      "listed/b",
+      "listed/c",
+    ]);
+    expect(await collect(store.list("listed/a"))).toEqual(["listed/b", "listed/c"]);
   });
 });

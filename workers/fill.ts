@@ -1,46 +1,46 @@
 import { and, eq } from "drizzle-orm";
-import { type Placed, standingCopies, submitForCheck } from "../core/blobs/copies.ts";
-import { copyFromDonor, findDonors, openUpload } from "../core/blobs/parts.ts";
+import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../core/blobs/copies.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
+import { flushTally } from "../core/plans/reads.ts";
+import { isPinned } from "../core/volumes/capacity.ts";
 import { reserveReplica } from "../core/volumes/replicas.ts";
-import { partOf, partSize } from "../protocol/checksums.ts";
-import { sum } from "../protocol/quantities.ts";
+import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
-import { partSender } from "./send-part.ts";
-import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
+import { copyParts } from "./copy-parts.ts";
+import { AT_ONCE, type Outcome, type Step } from "./step.ts";
 
-/** Copies a blob to a volume, part by part, and hands the copy to the check. */
+/** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
+const AFTER_BAD_COPIES_MS = { first: 250, longest: 15 * 60_000 };
+
+const REFUSALS = {
+  "no source": "There is no good copy to fill from. Publish the model again.",
+  "no room": "The volume is full of files that cannot be evicted.",
+};
+
+/** Makes a replica of a blob on a network volume. */
 export async function fill(step: Step<Subjects["fill"]>): Promise<Outcome> {
   const { ctx, subject } = step;
-  const [standing] = await standingCopies(ctx.db, subject.volumeId, [subject.blobId]);
-  const placed = standing ?? (await step.commit((tx) => reserveReplica(tx, subject.volumeId, subject.blobId)));
-  if (placed?.copy.state !== "writing") return "done";
+  const { volumeId, blobId } = subject;
+  const [[standing], pinned] = [
+    await standingCopies(ctx.db, volumeId, [blobId]),
+    await isPinned(ctx.db, volumeId, blobId),
+  ];
+  if (standing && standing.copy.state !== "writing") return "done";
+  if (!pinned && (subject.onlyIfPinned || (await readyCopies(ctx.db, blobId)).length === 0)) {
+    const isUnfinished = standing && and(eq(copies.id, standing.copy.id), eq(copies.state, "writing"));
+    if (isUnfinished) await step.commit((tx) => discardCopies(ctx, tx, isUnfinished));
+    return "done";
+  }
+  if (standing) return (await copyParts(step, standing)) ? "done" : AT_ONCE;
 
-  const left = await copyParts(step, placed);
-  if (left === undefined) return AT_ONCE;
-  const { copy, volume } = placed;
-  await step.commit(async (tx) => {
-    if (left.length === 0) return submitForCheck(tx, volume, [copy.id]);
-    const writtenBytes = copy.size - sum(left, (part) => partOf(copy.size, part).length);
-    await tx
-      .update(copies)
-      .set({ writtenBytes })
-      .where(and(eq(copies.id, copy.id), eq(copies.state, "writing")));
-  });
-  return left.length === 0 ? "done" : AT_ONCE;
-}
-
-/** Gives the parts that are still missing afterwards, or nothing if the copy has changed under it. */
-async function copyParts(step: Step<unknown>, placed: Placed): Promise<number[] | undefined> {
-  const { ctx, budget } = step;
-  const open = await openUpload(ctx, placed);
-  if (!open) return undefined;
-  const { upload, missing } = open;
-  const donors = await findDonors(ctx, placed, missing);
-  const send = await partSender(ctx, placed, upload);
-  const copied = await withinBudget(step, budget.copying, missing, partSize(placed.blob.size), async (part) => {
-    const donor = donors.get(part);
-    if (!donor || !(await copyFromDonor(ctx, placed, upload, part, donor))) await send(part);
-  });
-  return missing.slice(copied);
+  const bad = await badCopyCount(ctx.db, volumeId, blobId);
+  const waitMs = Math.min((2 ** bad - 2) * AFTER_BAD_COPIES_MS.first, AFTER_BAD_COPIES_MS.longest) - step.ageMs;
+  if (waitMs > 0) return { againInMs: waitMs };
+  // Eviction goes by the reads, so it should see the latest.
+  await flushTally(ctx);
+  const reserved = await step.commit((tx) => reserveReplica(ctx, tx, volumeId, blobId));
+  if (typeof reserved !== "string") return (await copyParts(step, reserved)) ? "done" : AT_ONCE;
+  if (pinned) throw new WarmstartError("conflict", REFUSALS[reserved]);
+  // The next miss asks again.
+  return "done";
 }

@@ -1,6 +1,6 @@
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { arrayOf, type Database, fromNow, rows } from "../core/database.ts";
-import type { JobKind } from "../core/jobs/queue.ts";
+import { HOUSEKEEPING_PRIORITY, type JobKind } from "../core/jobs/queue.ts";
 import { SEEN_LATELY_MS } from "../core/volumes/stores.ts";
 import { backoffMs } from "../protocol/waiting.ts";
 import { jobs } from "../schema/jobs.ts";
@@ -36,8 +36,8 @@ function isWithin(reach: Reach): SQL {
 }
 
 /**
- * Leases up to `count` due jobs. Each account offers its most urgent ones, and among equals the account with the
- * fewest running goes first, so that one account's backlog cannot starve another's.
+ * Leases up to `count` due jobs. Each account offers its most urgent ones, and the account with the fewest running
+ * goes first, so that one account's backlog cannot starve another's. Housekeeping goes after all of that.
  */
 export function claim(db: Database, reach: Reach, count: number): Promise<Leased[]> {
   return rows<Leased>(
@@ -50,8 +50,10 @@ export function claim(db: Database, reach: Reach, count: number): Promise<Leased
         ) j
       ), chosen as (
         select key from offered
-        order by priority, row_number() over (partition by account order by priority)
-          + (select count(*) from jobs where account_id = account and lease is not null and due_at > now()), random()
+        order by priority >= ${HOUSEKEEPING_PRIORITY},
+          row_number() over (partition by account order by priority)
+            + (select count(*) from jobs where account_id = account and lease is not null and due_at > now()),
+          random()
         limit ${count}
       )
       update jobs set lease = gen_random_uuid(), due_at = ${fromNow(LEASE_MS)}, asked_again = false

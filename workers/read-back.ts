@@ -49,13 +49,30 @@ export async function readBack(
   step: Step<unknown>,
   placed: Placed,
   streams: LimitFunction,
+  mostChunks = Number.POSITIVE_INFINITY,
 ): Promise<{ sums: Buffer; isWhole: boolean }> {
   const { size, checkedSums } = placed.copy;
   const first = chunkCount((checkedSums.length / CRC_BYTES) * BLOCK_BYTES);
   const passed: Buffer[] = [];
-  await withinBudget(step, streams, range(first, chunkCount(size)), CHUNK_BYTES, async (chunk) => {
-    passed[chunk - first] = await checkChunk(step.ctx, placed, chunk);
-  });
+  await withinBudget(
+    step,
+    streams,
+    range(first, Math.min(chunkCount(size), first + mostChunks)),
+    CHUNK_BYTES,
+    async (chunk) => {
+      passed[chunk - first] = await checkChunk(step.ctx, placed, chunk);
+    },
+  );
   const sums = Buffer.concat([checkedSums, ...passed]);
   return { sums, isWhole: sums.length === blockCount(size) * CRC_BYTES };
+}
+
+/** What is wrong with a copy, if a check fails twice in a row. One failure could be the network's doing. */
+export async function flawFoundBy(check: () => Promise<unknown>): Promise<string | undefined> {
+  const attempt = (): Promise<string | undefined> =>
+    check().then(
+      () => undefined,
+      (error: unknown) => (error instanceof BadCopy ? error.message : Promise.reject(error)),
+    );
+  return (await attempt()) && attempt();
 }

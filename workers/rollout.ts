@@ -3,9 +3,10 @@ import { lockAccount } from "../core/access/accounts.ts";
 import { type Database, rows } from "../core/database.ts";
 import { attachedVolumes, currentReleases } from "../core/endpoints/lookup.ts";
 import { switchTo } from "../core/endpoints/releases.ts";
+import { endWarmUp } from "../core/endpoints/warm-up.ts";
 import { coldBlobs } from "../core/endpoints/warmth.ts";
 import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
-import { neededBytes, shortfall } from "../core/volumes/capacity.ts";
+import { neededBytes, shortfall, unpinnedRoom } from "../core/volumes/capacity.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { STANDING } from "../schema/blobs.ts";
 import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
@@ -31,12 +32,16 @@ export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome>
     });
     return AT_ONCE;
   }
-  if (!warming && (!live || (await isWarm(db, live)))) return "done";
+  if (!warming && (!live || (await isWarm(db, live)))) {
+    if (endpoint.warmUp) await step.commit((tx) => endWarmUp(step.ctx, tx, endpoint));
+    return "done";
+  }
 
   for (const volume of await attachedVolumes(db, endpoint.id)) {
     if (live) await startFills(step, live, volume);
     // Part of a release that cannot fit would only push out what is of use.
-    if (warming && !shortfall(volume, await neededBytes(db, volume.id))) await startFills(step, warming, volume);
+    if (warming && !shortfall(volume, await neededBytes(db, volume.id, warming.id)))
+      await startFills(step, warming, volume);
   }
   return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
 }
@@ -55,8 +60,11 @@ async function startFills(step: Step<unknown>, release: ReleaseRow, volume: Volu
       select blob_id as "blobId" from (${coldBlobs(release.id, volume.id)}) cold
       where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and state in ${STANDING})
         and not exists (select from jobs where key = 'fill:' || cold.blob_id || ':' || ${volume.id})
+        and (select size from blobs where id = cold.blob_id) <= ${await unpinnedRoom(step.ctx.db, volume)}::bigint
       limit ${FILLS_PER_STEP}`,
   );
-  const fills = unstarted.map(({ blobId }) => newJob("fill", { volumeId: volume.id, blobId }, volume));
+  const fills = unstarted.map(({ blobId }) =>
+    newJob("fill", { volumeId: volume.id, blobId, onlyIfPinned: true }, volume),
+  );
   if (fills.length > 0) await step.commit((tx) => enqueue(tx, fills));
 }

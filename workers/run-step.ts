@@ -2,13 +2,27 @@ import type { Context } from "../core/context.ts";
 import { transact } from "../core/database.ts";
 import type { JobKind, Subjects } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
+import { audit } from "./audit.ts";
+import { collect, deleteObjects } from "./collect.ts";
 import { fill } from "./fill.ts";
 import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
+import { restore } from "./restore.ts";
 import { rollout } from "./rollout.ts";
+import { recheck, scrub } from "./scrub.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
 import { verify } from "./verify.ts";
 
-const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = { rollout, verify, fill };
+const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
+  rollout,
+  verify,
+  recheck,
+  fill,
+  restore,
+  collect,
+  delete: deleteObjects,
+  audit,
+  scrub,
+};
 
 export const JOB_KINDS = Object.keys(JOBS) as JobKind[];
 

@@ -1,12 +1,11 @@
-import { and, eq } from "drizzle-orm";
-import { findCopies, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { objectKey, type Placed, readyCopies } from "../core/blobs/copies.ts";
+import { requestRecheck } from "../core/blobs/repair.ts";
 import { findRegion, regionOfStore } from "../core/configuration/configuration.ts";
 import type { Context } from "../core/context.ts";
 import { orderSources } from "../core/plans/routing.ts";
 import { downStores, storeNamed } from "../core/volumes/stores.ts";
 import { BLOCK_BYTES, type ByteRange, CRC_BYTES, partOf } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
-import { copies } from "../schema/blobs.ts";
 import type { ByteStream, UploadRef } from "../stores/store.ts";
 import { BlockSums } from "./block-sums.ts";
 
@@ -36,26 +35,35 @@ export async function partSender(
   };
 }
 
-async function sourcesFor(ctx: Context, { blob, volume }: Placed): Promise<Placed[]> {
+async function sourcesFor(ctx: Context, { copy, volume }: Placed): Promise<Placed[]> {
   const { configuration, db } = ctx;
-  const ready = await findCopies(db, and(eq(copies.blobId, blob.id), eq(copies.state, "ready")));
+  const ready = await readyCopies(db, copy.blobId);
+  // A home copy is worth restoring from anywhere.
+  if (copy.role === "home") return ready;
   const region = findRegion(configuration.regions, regionOfStore(configuration, volume.store) ?? "");
   const candidates = ready.map((placed) => ({ ...placed, store: placed.volume.store, role: placed.copy.role }));
   return orderSources(configuration, region, await downStores(db), candidates);
 }
 
 /** A source's bytes. The last piece is held back unless all blocks were right, so a bad part is never stored. */
-async function* checked(ctx: Context, { copy, blob, volume }: Placed, bytes: ByteRange): ByteStream {
+async function* checked(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
+  const { copy, blob, volume } = source;
   const blocks = new BlockSums(bytes.length);
-  const start = (bytes.offset / BLOCK_BYTES) * CRC_BYTES;
-  for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes)) {
-    blocks.update(piece);
-    if (blocks.isComplete && !blob.blockSums?.subarray(start, start + blocks.sums.length).equals(blocks.sums)) {
-      throw new WarmstartError(
-        "no_good_copy",
-        `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`,
-      );
+  const expected = blob.blockSums?.subarray((bytes.offset / BLOCK_BYTES) * CRC_BYTES) ?? Buffer.alloc(0);
+  let wrongAt = 0;
+  try {
+    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes)) {
+      blocks.update(piece);
+      wrongAt = blocks.isComplete ? blocks.sums.findIndex((byte, at) => byte !== expected[at]) : -1;
+      if (wrongAt >= 0)
+        throw new WarmstartError(
+          "no_good_copy",
+          `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`,
+        );
+      yield piece;
     }
-    yield piece;
+  } catch (error) {
+    await requestRecheck(ctx, source, bytes.offset / BLOCK_BYTES + Math.max(0, Math.floor(wrongAt / CRC_BYTES)));
+    throw error;
   }
 }

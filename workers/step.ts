@@ -2,6 +2,8 @@ import type { LimitFunction } from "p-limit";
 import type { Context } from "../core/context.ts";
 import type { Transaction } from "../core/database.ts";
 import { inParallel } from "../protocol/batches.ts";
+import { codeOf } from "../protocol/errors.ts";
+import { backoffMs, sleep } from "../protocol/waiting.ts";
 
 /** How much a runner does at once, and in one step. The runtime sets it. */
 export interface Budget {
@@ -14,6 +16,8 @@ export interface Budget {
   /** A step starts no new transfer after this long, or this many bytes. */
   stepMs: number;
   stepBytes: number;
+  /** Objects that a step may ask a store about, one call each. */
+  stepObjects: number;
 }
 
 /** One turn of one job. */
@@ -52,8 +56,22 @@ export async function withinBudget<T>(
       hasStopped ||= started > 0 && step.isOver();
       if (hasStopped) return;
       started++;
-      await transfer(item);
+      await retrying(() => transfer(item));
     }),
   );
   return started;
+}
+
+const TRANSFER_RETRY = { tries: 4, firstMs: 100, longestMs: 1000 };
+
+/** A step has hundreds of transfers, and a store that fails one in fifty must not fail every step. */
+async function retrying<T>(transfer: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await transfer();
+    } catch (error) {
+      if (codeOf(error) !== "unavailable" || tries === TRANSFER_RETRY.tries) throw error;
+    }
+    await sleep(backoffMs(tries, TRANSFER_RETRY.firstMs, TRANSFER_RETRY.longestMs));
+  }
 }

@@ -20,7 +20,7 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
     if (placed.copy.checkedSums.length === 0) await complete(ctx, placed);
     const { sums, isWhole } = await readBack(step, placed, budget.checking);
     await step.commit(async (tx) => {
-      if (isWhole) await markReady(tx, placed, sums);
+      if (isWhole) await markReady(ctx, tx, placed, sums);
       else await tx.update(copies).set({ checkedSums: sums }).where(isChecking);
     });
     return isWhole ? "done" : AT_ONCE;

@@ -6,6 +6,7 @@ import { modelRef, reading, type WaitFlags, withWait } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { followRollouts } from "../rollouts.ts";
 import { formatTime, table } from "../text.ts";
+import { addModelDeletionCommands } from "./model-deletion.ts";
 
 function labelsOf({ labels }: Version): string {
   return Object.entries(labels)
@@ -20,6 +21,7 @@ function versionTable(versions: Version[]): string[] {
     formatSize(each.bytes),
     formatTime(each.createdAt),
     labelsOf(each),
+    each.restorableUntil ? `restorable until ${formatTime(each.restorableUntil)}` : "",
   ]);
   return table([["VERSION", "TAGS", "SIZE", "PUBLISHED", "LABELS"], ...rows]);
 }
@@ -28,11 +30,13 @@ function addList(model: Command): void {
   const command = model
     .command("list")
     .description("list the models, or one model's versions")
-    .argument("[name]", "a model", modelRef);
-  command.action(async (name: string | undefined) => {
+    .argument("[name]", "a model", modelRef)
+    .option("--deleted", "the versions of that model which can still be restored");
+  command.action(async (name: string | undefined, flags: { deleted?: boolean }) => {
+    if (flags.deleted && name === undefined) command.error("error: --deleted needs a model's name.");
     const { client, print } = invocationOf(command);
     if (name !== undefined) {
-      const versions = await client.listVersions(name);
+      const versions = await client.listVersions(name, flags);
       return print(versions, versionTable(versions));
     }
     const models = await client.listModels();
@@ -99,8 +103,9 @@ function addTag(model: Command): void {
 }
 
 export function addModelCommands(program: Command): void {
-  const model = program.command("model").description("look at models, and tag their versions");
+  const model = program.command("model").description("look at models, and tag and delete their versions");
   addList(model);
   addShow(model);
   addTag(model);
+  addModelDeletionCommands(model);
 }

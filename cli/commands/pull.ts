@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import type { PullOptions, PullResult } from "../../client/pull/options.ts";
 import { counted, formatSize } from "../../protocol/quantities.ts";
 import { modelRef, nonEmpty, oneOf, withSelection } from "../flags.ts";
@@ -28,7 +28,7 @@ export function addPullCommand(program: Command): void {
     .description("bring a folder to an endpoint's live release, or to a model's version")
     .argument("<dir>", "the folder; made if it is not there", nonEmpty)
     .option("--endpoint <name>", "default: $WARMSTART_ENDPOINT, the worker key's own, or $RUNPOD_ENDPOINT_ID")
-    .addOption(new Option("--model <ref>", "a model, with no endpoint").argParser(modelRef).conflicts("endpoint"))
+    .option("--model <ref>", "one model, in place of the endpoint's release", modelRef)
     .option("--region <region>", "where this worker runs (default: $WARMSTART_REGION, or $RUNPOD_DC_ID)")
     .option("--release <id>", "this release, and not whichever is live")
     .option(

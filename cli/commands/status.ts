@@ -1,11 +1,26 @@
 import type { Command } from "commander";
 import { counted, formatSize } from "../../protocol/quantities.ts";
-import type { Endpoint, Release, Warmth } from "../../protocol/wire/endpoints.ts";
+import type { Endpoint, Warmth } from "../../protocol/wire/endpoints.ts";
 import { invocationOf } from "../invocation.ts";
+import { ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatModels, percent, table } from "../text.ts";
 
-function releaseRow({ id, state, models, files, bytes }: Release): string[] {
-  return [state, id, formatModels(models), `${counted(files, "file")}, ${formatSize(bytes)}`];
+export const NO_ENDPOINTS = "There are no endpoints yet. `warmstart deploy` makes one.";
+
+function releaseRows({ live, next, previous, recentPulls }: Endpoint): string[][] {
+  const pullsOf = (id: string): string => `${counted(recentPulls[id] ?? 0, "pull")} in the last hour`;
+  const current = [live, next, previous].flatMap((release) => release ?? []);
+  const others = Object.keys(recentPulls).filter((id) => !current.some((release) => release.id === id));
+  return [
+    ...current.map(({ state, id, models, files, bytes }) => [
+      state,
+      id,
+      pullsOf(id),
+      formatModels(models),
+      `${counted(files, "file")}, ${formatSize(bytes)}`,
+    ]),
+    ...others.map((id) => ["earlier", id, pullsOf(id)]),
+  ];
 }
 
 function warmthCell({ warm, problem, readyBytes, bytes }: Warmth): string {
@@ -13,7 +28,8 @@ function warmthCell({ warm, problem, readyBytes, bytes }: Warmth): string {
   return `${word} ${percent(readyBytes, bytes)}`;
 }
 
-export function describeEndpoint({ name, models, lazy, live, next, regions }: Endpoint): string[] {
+export function describeEndpoint(endpoint: Endpoint): string[] {
+  const { name, models, lazy, pin, allow, next, regions } = endpoint;
   const grid = [
     ["REGION", "LIVE", ...(next ? ["NEXT"] : []), "VOLUME", "USED"],
     ...regions.map((region) => [
@@ -22,6 +38,7 @@ export function describeEndpoint({ name, models, lazy, live, next, regions }: En
       ...(region.next ? [warmthCell(region.next)] : []),
       region.volume,
       `${formatSize(region.usedBytes)} of ${formatSize(region.size)}`,
+      region.awaitingDeletionBytes > 0 ? `and ${formatSize(region.awaitingDeletionBytes)} awaiting deletion` : "",
     ]),
   ];
   const problems = regions.flatMap(({ region, live, next }) => {
@@ -29,11 +46,21 @@ export function describeEndpoint({ name, models, lazy, live, next, regions }: En
     return problem ? [`${region} is held: ${problem}`] : [];
   });
   const body = [
-    ...table([live, ...(next ? [next] : [])].map(releaseRow)),
+    ...table(releaseRows(endpoint)),
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
     ...problems,
+    ...endpoint.warnings,
+    ...(endpoint.rolledBack ? [ROLLBACK_HOLDS] : []),
   ];
-  return [`${name} mounts ${models.join(", ")}${lazy ? " (lazy)" : ""}`, ...body.map((line) => `  ${line}`)];
+  const traits = [
+    lazy && "is lazy",
+    lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
+    allow.length > 0 && `allows ${allow.join(", ")}`,
+  ];
+  return [
+    [`${name} mounts ${models.join(", ")}`, ...traits.filter(Boolean)].join("; "),
+    ...body.map((line) => `  ${line}`),
+  ];
 }
 
 export function addStatusCommand(program: Command): void {
@@ -45,9 +72,6 @@ export function addStatusCommand(program: Command): void {
     const { client, print } = invocationOf(command);
     const endpoints = name === undefined ? await client.listEndpoints() : [await client.status(name.trim())];
     const lines = endpoints.flatMap((endpoint) => ["", ...describeEndpoint(endpoint)]).slice(1);
-    print(
-      name === undefined ? endpoints : endpoints[0],
-      lines.length > 0 ? lines : ["There are no endpoints yet. `warmstart deploy` makes one."],
-    );
+    print(name === undefined ? endpoints : endpoints[0], lines.length > 0 ? lines : [NO_ENDPOINTS]);
   });
 }

@@ -2,13 +2,13 @@ import { Connections } from "../../net/connections.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
 import { BlockWriter } from "./block-writer.ts";
-import { Failover } from "./failover.ts";
+import { Failover, identityOf } from "./failover.ts";
 import { Fault } from "./faults.ts";
 import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { type Renew, Renewal } from "./renewal.ts";
 import { type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
-import { blocksPerRequest, isWorthTakingOver } from "./tuning.ts";
+import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 
 export interface DownloadOptions {
   renew: Renew;
@@ -127,6 +127,7 @@ class Download {
     const { item } = tried;
     const span: Span = next > tried.from ? newSpan(item, { from: next, to: tried.to }) : tried;
     const fault = error instanceof Fault ? error : undefined;
+    if (fault?.kind === "superseded") return this.#queue.putBack(span);
     if (fault?.kind === "slow") return this.#queue.putBack({ ...span, takeovers: span.takeovers + 1 });
     if (fault?.kind === "throttled") this.#pacing.noteThrottled();
 
@@ -149,17 +150,27 @@ class Download {
     const hasIdle = this.#queue.blocks === 0 && reads.length < this.#pacing.connections;
     for (const read of elapsedMs > 0 ? reads : []) {
       read.tick(elapsedMs);
-      if (read.silentMs > STALL_MS) read.stop(new Fault("stalled", `it sent nothing for ${STALL_MS / 1000} s`));
-      else if (hasIdle && read.span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(read.standing, usual)) {
-        read.stop(new Fault("slow", "it is slow"));
-      }
+      const reason = this.#reasonToStop(read, hasIdle ? usual : undefined, now);
+      if (reason) read.stop(reason);
     }
     const received = this.#receivedByEnded + sum(reads, (read) => read.received);
-    this.#pacing.tick(received, usual.latencyMs, {
-      isDiskBehind: this.#writer.isFull,
-      isShortOfWork: this.#queue.blocks === 0,
-    });
+    this.#pacing.tick(received, usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
     this.#renewal.lookForReplicas(now);
     this.#dispatch();
+  }
+
+  /** `idlePace` is that of the connections which have nothing to do, if there are any. */
+  #reasonToStop(
+    { span, source, silentMs, standing, beganOnMiss }: RangeRead,
+    idlePace: Pace | undefined,
+    now: number,
+  ): Fault | undefined {
+    if (silentMs > STALL_MS) return new Fault("stalled", `it sent next to nothing for ${STALL_MS / 1000} s`);
+    const isReplicaReady = beganOnMiss && !span.item.file.filling;
+    if (isReplicaReady && identityOf(this.#failover.choose(span, now)) !== identityOf(source))
+      return new Fault("superseded", "the replica is ready");
+    if (idlePace && span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(standing, idlePace))
+      return new Fault("slow", "it is slow");
+    return undefined;
   }
 }

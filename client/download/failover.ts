@@ -14,6 +14,8 @@ const GIVE_UP_AT = 10;
 const RETRY_MS = { first: 100, longest: 4000 };
 /** A store that has made one span switch is passed over by all for this long, so each need not find out for itself. */
 const AVOID_STORE_MS = 10_000;
+/** Each time that it fails again, the pause is this many times longer. */
+const AVOID_GROWTH = 4;
 
 /** Names a source across renewals, which change only its signature. */
 export function identityOf(source: Source): string {
@@ -30,12 +32,13 @@ export function describeSource({ kind, region, url }: Source): string {
 
 /** Chooses each span's source, and learns from failures. */
 export class Failover {
-  readonly #avoidUntil = new Map<string, number>();
+  readonly #avoided = new Map<string, { until: number; forMs: number }>();
 
   /** The most preferred of the sources with the least against them. */
   choose({ item, failures }: Span, now: number): Source {
     const doubt = (source: Source): number => {
-      const isSuspect = item.distrusted.has(identityOf(source)) || (this.#avoidUntil.get(storeOf(source)) ?? 0) > now;
+      const isSuspect =
+        item.distrusted.has(identityOf(source)) || (this.#avoided.get(storeOf(source))?.until ?? 0) > now;
       const score = failures.get(identityOf(source)) ?? 0;
       return score >= GIVE_UP_AT ? score : Math.max(Math.floor(score / SWITCH_AT), Number(isSuspect));
     };
@@ -49,7 +52,7 @@ export class Failover {
     const score = (failures.get(identityOf(source)) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
     failures.set(identityOf(source), score);
     if (fault?.kind === "wrong") item.distrusted.add(identityOf(source));
-    else if (score >= SWITCH_AT) this.#avoidUntil.set(storeOf(source), now + AVOID_STORE_MS);
+    else if (score >= SWITCH_AT) this.#avoid(storeOf(source), now);
 
     const { path, sources } = item.file;
     // The total bounds it even if each renewal brings other sources.
@@ -67,5 +70,12 @@ export class Failover {
     if (nextScore === 0) return 0;
     const backoff = backoffMs(fault?.kind === "wrong" ? 1 : nextScore, RETRY_MS.first, RETRY_MS.longest);
     return Math.max(backoff, identityOf(next) === identityOf(source) ? (fault?.waitMs ?? 0) : 0);
+  }
+
+  #avoid(store: string, now: number): void {
+    const last = this.#avoided.get(store);
+    if (last && last.until > now) return;
+    const forMs = last ? last.forMs * AVOID_GROWTH : AVOID_STORE_MS;
+    this.#avoided.set(store, { until: now + forMs, forMs });
   }
 }

@@ -3,9 +3,10 @@ import { retryAfterMs } from "../../net/requester.ts";
 
 /**
  * Why a read failed, by what to do about it. `refused`: get new URLs. `throttled`: slow down. `wrong`: this copy
- * cannot be trusted. `slow`: another connection takes over. Any other error is the network's, and is retried.
+ * cannot be trusted. `slow`: another connection takes over. `superseded`: a nearer source does. Any other error
+ * is the network's, and is retried.
  */
-export type FaultKind = "refused" | "throttled" | "wrong" | "stalled" | "slow";
+export type FaultKind = "refused" | "throttled" | "wrong" | "stalled" | "slow" | "superseded";
 
 export class Fault extends Error {
   constructor(

@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import type { EventLoopUtilization } from "node:perf_hooks";
 import { BLOCK_BYTES } from "../../protocol/checksums.ts";
 import type { RangeRead } from "./range-read.ts";
@@ -8,8 +9,8 @@ const SAMPLES = 32;
 const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
 /** A window is long enough for new connections to have shown what they add. */
 const WINDOW = { leastMs: 150, latencies: 3 };
-/** Past this share of the time at work, the event loop is the limit and not the link. */
-const BUSY_LOOP = 0.8;
+/** Past these shares of the event loop's time, or of all cores', the processor is the limit and not the link. */
+const BUSY = { loop: 0.8, machine: 0.4 };
 
 /** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
 export class Pacing {
@@ -42,20 +43,24 @@ export class Pacing {
     };
   }
 
-  /** `received` counts all bytes so far. */
-  tick(received: number, latencyMs: number, now: { isDiskBehind: boolean; isShortOfWork: boolean }): void {
+  /** `received` counts all bytes so far. `isBusy` says that more connections would have nothing to do just now. */
+  tick(received: number, latencyMs: number, isBusy: boolean): void {
     // The wait for the first byte is not the link's rate.
     if (received === 0) this.#window = { ...this.#newWindow(0), wasThrottled: this.#window.wasThrottled };
     const window = this.#window;
-    window.wasBusy ||= now.isDiskBehind;
+    window.wasBusy ||= isBusy;
     const ms = performance.now() - window.startedAt;
     if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * latencyMs)) return;
-    const wasBusy = window.wasBusy || performance.eventLoopUtilization(window.loop).utilization > BUSY_LOOP;
+    const { user, system } = process.cpuUsage(window.cpu);
+    const cores = (user + system) / 1000 / ms;
+    const wasBusy =
+      window.wasBusy ||
+      performance.eventLoopUtilization(window.loop).utilization > BUSY.loop ||
+      cores > BUSY.machine * Math.max(2, availableParallelism());
     this.#concurrency = adapt(this.#concurrency, {
       rate: (received - window.received) / ms,
       wasThrottled: window.wasThrottled,
       wasBusy,
-      wasShortOfWork: now.isShortOfWork,
     });
     this.#window = this.#newWindow(received);
   }
@@ -65,6 +70,7 @@ export class Pacing {
       startedAt: performance.now(),
       received,
       loop: performance.eventLoopUtilization(),
+      cpu: process.cpuUsage(),
       wasThrottled: false,
       wasBusy: false,
     };
@@ -75,6 +81,7 @@ interface OpenWindow {
   startedAt: number;
   received: number;
   loop: EventLoopUtilization;
+  cpu: NodeJS.CpuUsage;
   wasThrottled: boolean;
   wasBusy: boolean;
 }

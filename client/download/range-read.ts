@@ -12,14 +12,18 @@ const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** A read's rate is that of about this much of its recent past. */
 const RATE_MEMORY_MS = 300;
+/** Less than this is a trickle, and counts as silence. */
+const SIGN_OF_LIFE_BYTES = 16 * 1024;
 
 /** One request for a span. It gathers the reply into blocks, and hands each to the writer once it has been checked. */
 export class RangeRead {
   /** The first block that has not been handed on. */
   next: number;
   received = 0;
+  /** It began while the region's replica was still being made. */
+  readonly beganOnMiss: boolean;
   latencyMs: number | undefined;
-  /** Time spent with the sockets open for reading: in all, and since the last byte. */
+  /** Time spent with the sockets open for reading: in all, and since the last sign of life. */
   ageMs = 0;
   silentMs = 0;
   readonly #abort = new AbortController();
@@ -31,6 +35,7 @@ export class RangeRead {
   #redirect: string | undefined;
   #rate = 0;
   #receivedAtTick = 0;
+  #receivedWhenHeard = 0;
 
   constructor(
     readonly span: Span,
@@ -39,6 +44,7 @@ export class RangeRead {
     private readonly onBlock: (bytes: number) => void,
   ) {
     this.next = span.from;
+    this.beganOnMiss = span.item.file.filling === true;
     this.#first = span.from * BLOCK_BYTES;
     this.#length = Math.min(span.to * BLOCK_BYTES, span.item.file.size) - this.#first;
   }
@@ -78,7 +84,9 @@ export class RangeRead {
     const bytes = this.received - this.#receivedAtTick;
     this.#receivedAtTick = this.received;
     this.ageMs += ms;
-    this.silentMs = bytes > 0 ? 0 : this.silentMs + ms;
+    this.silentMs += ms;
+    if (this.received - this.#receivedWhenHeard >= SIGN_OF_LIFE_BYTES)
+      [this.silentMs, this.#receivedWhenHeard] = [0, this.received];
     if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.ageMs, RATE_MEMORY_MS));
   }
 

@@ -4,10 +4,10 @@ import { clamp } from "../../protocol/quantities.ts";
 /** Each connection holds a block, so the most also bounds memory. */
 export const CONNECTIONS = { least: 2, first: 8, most: 64 };
 const BLOCKS_PER_REQUEST = { least: 2, most: 64 };
-/** A doubling that gains the first is followed by another, and one that gains less than the second is undone. */
-const GAIN = { toGoOn: 1.15, toKeep: 1.03 };
+/** More connections must have bought this much speed for still more to be tried. */
+const WORTHWHILE_GAIN = 1.15;
 /** A link's capacity changes, so a settled number is put to the test again after this many windows. */
-const WINDOWS_BETWEEN_PROBES = 15;
+const WINDOWS_BETWEEN_PROBES = 6;
 /** A takeover throws away a connection and part of a block, so it has to promise a clear gain. */
 const TAKEOVER = { timesFaster: 2.5, leastGainMs: 250 };
 
@@ -29,26 +29,20 @@ export interface Window {
   rate: number;
   /** A store said 429 or 503. */
   wasThrottled: boolean;
-  /** The disk or the processor was the limit. */
+  /** The disk or the processor was the limit, or there was too little left to do. */
   wasBusy: boolean;
-  /** There was too little left to do, so the rate says nothing. */
-  wasShortOfWork: boolean;
 }
 
-/** Doubles the connections for as long as that pays, and halves them when it did not, or when a store asks for less. */
-export function adapt({ connections, rateBefore, settledWindows }: Concurrency, window: Window): Concurrency {
-  const halved = (least: number): Concurrency => ({
-    connections: Math.max(least, Math.ceil(connections / 2)),
-    settledWindows: 0,
-  });
-  if (window.wasThrottled) return halved(CONNECTIONS.least);
-  if (window.wasShortOfWork) return { connections, rateBefore, settledWindows };
-  const gain = rateBefore === undefined ? undefined : window.rate / rateBefore;
-  if (gain !== undefined && gain < GAIN.toKeep) return halved(Math.min(connections, CONNECTIONS.first));
-  const shouldGrow = gain === undefined ? settledWindows >= WINDOWS_BETWEEN_PROBES : gain >= GAIN.toGoOn;
-  if (!shouldGrow || window.wasBusy || connections === CONNECTIONS.most)
-    return { connections, settledWindows: settledWindows + 1 };
-  return { connections: Math.min(CONNECTIONS.most, connections * 2), rateBefore: window.rate, settledWindows: 0 };
+/** Doubles the connections for as long as that pays, and halves them when a store asks for less. */
+export function adapt(state: Concurrency, { rate, wasThrottled, wasBusy }: Window): Concurrency {
+  const { connections, rateBefore, settledWindows } = state;
+  if (wasThrottled) return { connections: Math.max(CONNECTIONS.least, Math.ceil(connections / 2)), settledWindows: 0 };
+  // Such a window says nothing about the link, so the question stays open.
+  if (wasBusy) return state;
+  const shouldGrow =
+    rateBefore === undefined ? settledWindows >= WINDOWS_BETWEEN_PROBES : rate >= rateBefore * WORTHWHILE_GAIN;
+  if (!shouldGrow) return { connections, settledWindows: settledWindows + 1 };
+  return { connections: Math.min(CONNECTIONS.most, connections * 2), rateBefore: rate, settledWindows: 0 };
 }
 
 export interface Pace {

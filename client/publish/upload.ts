@@ -1,8 +1,7 @@
 import { open } from "node:fs/promises";
 import pLimit from "p-limit";
-import { retryAfterMs } from "../../net/requester.ts";
+import { retryAfterMs, Silence } from "../../net/requester.ts";
 import { inBatches, inParallel } from "../../protocol/batches.ts";
-import { BLOCK_BYTES } from "../../protocol/checksums.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { UPLOAD_BATCH_BLOBS } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
@@ -21,9 +20,11 @@ const PARTS_AT_ONCE = 16;
 const BATCHES_AT_ONCE = 4;
 const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
 const SILENCE_MS = 15_000;
+/** Small enough that a slow uplink still shows a sign of life in that time. */
+const PIECE_BYTES = 256 * 1024;
 const RETRY_MS = { first: 100, longest: 4000 };
 /** Rounds in a row in which no part gets through, and the time that they may take. */
-const PATIENCE = { rounds: 10, ms: 45_000 };
+const PATIENCE = { rounds: 10, ms: 60_000 };
 /** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
 const MAX_SENDS_OF_A_PART = 4;
 
@@ -41,6 +42,8 @@ export class Uploader {
   readonly #limit = pLimit(PARTS_AT_ONCE);
   readonly #buffers: Buffer[] = [];
   readonly #sends = new Map<string, number>();
+  /** Since when nothing of any batch has got through, although it was tried. */
+  #failingSince: number | undefined;
 
   constructor(
     private readonly api: Api,
@@ -49,6 +52,7 @@ export class Uploader {
   ) {}
 
   async upload(files: SummedFile[]): Promise<void> {
+    this.#sends.clear();
     const advance = track(
       this.observer,
       "uploading",
@@ -73,7 +77,7 @@ export class Uploader {
     const files = new Map(batch.map((file) => [file.digest, file]));
     const { signal } = this.observer;
     let digests = [...files.keys()];
-    for (let barren = 0, since = performance.now(); ; ) {
+    for (let barren = 0; ; ) {
       const { uploads } = await this.api.call<Uploads>("POST", this.route, { body: { digests }, signal });
       if (uploads.length === 0) return;
       digests = uploads.map(({ digest }) => digest);
@@ -81,9 +85,11 @@ export class Uploader {
         parts.map((part) => ({ part, file: files.get(digest) as SummedFile })),
       );
       const { sent, failure } = await this.#round(parts, advance);
-      if (sent > 0) [barren, since] = [0, performance.now()];
+      if (sent > 0) barren = 0;
       if (!failure) continue;
-      if (++barren >= PATIENCE.rounds || performance.now() - since > PATIENCE.ms) throw uploadFailed(failure);
+      this.#failingSince ??= performance.now();
+      if (++barren >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
+        throw uploadFailed(failure);
       await sleep(Math.max(failure.waitMs, backoffMs(barren, RETRY_MS.first, RETRY_MS.longest)));
     }
   }
@@ -101,6 +107,7 @@ export class Uploader {
         const failure = await this.#put(file, part);
         if (failure) return void failures.push(failure);
         sent++;
+        this.#failingSince = undefined;
         this.bytesUploaded += part.length;
         advance(part.length);
       }),
@@ -116,10 +123,10 @@ export class Uploader {
       waitMs: 0,
       isRefusal: false,
     });
-    const name = `${url.pathname} ${part.offset}`;
+    const name = `${file.digest} ${part.offset}`;
     const sends = this.#sends.get(name) ?? 0;
     if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
-    const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
+    const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(PIECE_BYTES);
     try {
       const { signal } = this.observer;
       const request = { method: "PUT", url, headers: { "content-length": part.length }, silenceMs: SILENCE_MS, signal };
@@ -130,6 +137,8 @@ export class Uploader {
     } catch (error) {
       this.observer.signal?.throwIfAborted();
       if (error instanceof WarmstartError) throw error;
+      // Silence may mean that the parts are starving each other on a thin link.
+      if (error instanceof Silence) this.#limit.concurrency = Math.max(2, this.#limit.concurrency - 2);
       return failed(messageOf(error));
     } finally {
       this.#buffers.push(buffer);

@@ -9,15 +9,24 @@ import type { Renew } from "../download/renewal.ts";
 import { sumFiles } from "../file-sums.ts";
 import { track } from "../observer.ts";
 import type { BySource, PullOptions } from "./options.ts";
-import type { Resolver } from "./plans.ts";
+import type { PlanService } from "./plans.ts";
 import { bytesIn, type Fetch } from "./stage.ts";
 import { fileSink } from "./staged-file.ts";
 
+/** A store that has lost everything is mended by the workers that follow, a part each. */
+const MOST_REPORTS = 200;
+
 /** Makes the function that downloads a pull's files, and adds their bytes to `fetched`. */
-export function fetcher({ release }: Plan, resolve: Resolver, options: PullOptions, fetched: BySource): Fetch {
+export function fetcher(
+  { release }: Plan,
+  { resolve, report }: PlanService,
+  options: PullOptions,
+  fetched: BySource,
+): Fetch {
   /** Sources whose bytes passed the CRC32s and failed the digest. */
   const forged = new Set<string>();
   const lastSource = new Map<string, string>();
+  const reports: Promise<unknown>[] = [];
   const renew: Renew = async (paths, signal) => {
     const { files } = await resolve({ release, paths, purpose: "renew" }, signal);
     return files.map((file) => ({
@@ -36,9 +45,12 @@ export function fetcher({ release }: Plan, resolve: Resolver, options: PullOptio
         if (options.verify === "sha256") lastSource.set(file.digest, identityOf(source));
         advance(bytes);
       },
-      onBadSource: (source, file, _block, reason) =>
-        options.onNote?.(`${JSON.stringify(file.path)} could not be read from ${describeSource(source)}: ${reason}.`),
-    });
+      onBadSource(source, file, block, reason) {
+        if (reports.length === MOST_REPORTS) return;
+        options.onNote?.(`${JSON.stringify(file.path)} could not be read from ${describeSource(source)}: ${reason}.`);
+        if (source.copy) reports.push(report(source.copy, block));
+      },
+    }).finally(() => Promise.all(reports));
     if (options.verify !== "sha256") return;
 
     const staged = wanted.map((each) => ({ ...each, size: each.file.size }));

@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, readdir, rename, rm, rmdir, stat, utimes } from "node:fs/promises";
+import { mkdir, readdir, rename, rm, rmdir, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
+import { withFile } from "../file-sums.ts";
 
 const HEARTBEAT_MS = 500;
 /** A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead. */
@@ -19,12 +20,13 @@ const POLL_MS = 50;
  */
 export class FolderLock {
   readonly #token = randomUUID();
-  readonly #entry: string;
+  /** For the holder's work in progress. A takeover moves it to the new holder, and so out of the old one's reach. */
+  readonly folder: string;
   readonly #lost = new AbortController();
   #heartbeat: NodeJS.Timeout | undefined;
 
   constructor(private readonly path: string) {
-    this.#entry = join(path, this.#token);
+    this.folder = join(path, this.#token);
   }
 
   /** Aborts when another process has taken the lock over. */
@@ -39,10 +41,11 @@ export class FolderLock {
       if (!seen) onWait();
       const [holder = ""] = (await readdir(this.path).catch(ignoring("ENOENT"))) ?? [];
       const theirs = join(this.path, holder);
-      const beat = `${holder} ${(await stat(theirs).catch(ignoring("ENOENT")))?.mtimeMs}`;
+      // Opened, since NFS would answer a plain stat from its cache.
+      const beat = `${holder} ${(await withFile(theirs, (entry) => entry.stat()).catch(ignoring("ENOENT")))?.mtimeMs}`;
       if (beat !== seen?.beat) seen = { beat, at: performance.now() };
       const isDead = holder !== "" && performance.now() - seen.at > STALE_MS;
-      if (isDead && (await rename(theirs, this.#entry).then(() => true, ignoring("ENOENT")))) break;
+      if (isDead && (await rename(theirs, this.folder).then(() => true, ignoring("ENOENT")))) break;
       await sleep(POLL_MS);
       signal?.throwIfAborted();
     }
@@ -52,7 +55,7 @@ export class FolderLock {
   /** Throws unless the lock is still held. */
   async confirm(): Promise<void> {
     const now = new Date();
-    if (!(await utimes(this.#entry, now, now).then(() => true, ignoring("ENOENT")))) {
+    if (!(await utimes(this.folder, now, now).then(() => true, ignoring("ENOENT")))) {
       this.#lost.abort(
         new WarmstartError("conflict", `Another process took over ${this.path} while this one stood still.`),
       );
@@ -62,7 +65,7 @@ export class FolderLock {
 
   async release(): Promise<void> {
     clearInterval(this.#heartbeat);
-    await rmdir(this.#entry).catch(ignoring("ENOENT"));
+    await rm(this.folder, { recursive: true, force: true });
     await rmdir(this.path).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
   }
 

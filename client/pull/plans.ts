@@ -19,6 +19,26 @@ export interface ResolveTarget {
 /** Gets a whole plan, all pages of it. */
 export type Resolver = (request: ResolveRequest, signal?: AbortSignal) => Promise<Plan>;
 
+/** What a pull needs of the service. */
+export interface PlanService {
+  resolve: Resolver;
+  /** Tells of a block that a copy gave wrongly. It never fails, and takes little time. */
+  report(copy: string, block: number): Promise<unknown>;
+}
+
+const REPORT_MS = 2000;
+
+export function reporterFor(api: Api): PlanService["report"] {
+  return (copy, block) =>
+    api
+      .call("POST", at`/copies/${copy}/reports`, {
+        body: { block },
+        once: true,
+        signal: AbortSignal.timeout(REPORT_MS),
+      })
+      .catch(() => {});
+}
+
 function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv): string {
   if (model !== undefined) return at`/models/${model.trim()}/resolve`;
   const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);

@@ -8,8 +8,8 @@ import type { Plan } from "../../protocol/wire/plans.ts";
 import { fetcher } from "./fetch.ts";
 import { FolderLock } from "./lock.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
-import type { Resolver } from "./plans.ts";
-import { stage } from "./stage.ts";
+import type { PlanService } from "./plans.ts";
+import { parkStaging, stage } from "./stage.ts";
 import { type FolderState, readState, untouchedFiles } from "./state.ts";
 import { survey } from "./survey.ts";
 import { switchFolder } from "./switch.ts";
@@ -21,12 +21,12 @@ interface Look {
 }
 
 /** Brings a folder to a release. If it is there already, that takes one request, no lock and no write. */
-export async function pull(dir: string, resolve: Resolver, options: PullOptions): Promise<PullResult> {
+export async function pull(dir: string, service: PlanService, options: PullOptions): Promise<PullResult> {
   const startedAt = performance.now();
   const fetched: BySource = { disk: 0, network: 0, global: 0, external: 0 };
-  const first = await look(dir, resolve, options);
+  const first = await look(dir, service, options);
   for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
-  const { plan, state } = first.plan.unchanged ? first : await update(dir, first, resolve, options, fetched);
+  const { plan, state } = first.plan.unchanged ? first : await update(dir, first, service, options, fetched);
 
   const isSelected = selector(options);
   const files = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
@@ -43,7 +43,7 @@ export async function pull(dir: string, resolve: Resolver, options: PullOptions)
   };
 }
 
-async function look(dir: string, resolve: Resolver, options: PullOptions): Promise<Look> {
+async function look(dir: string, service: PlanService, options: PullOptions): Promise<Look> {
   const { release, include, exclude, verify, signal } = options;
   const state = readState(dir);
   const isWhole =
@@ -51,7 +51,7 @@ async function look(dir: string, resolve: Resolver, options: PullOptions): Promi
     verify !== "sha256" &&
     describeSelection(state) === describeSelection(options) &&
     untouchedFiles(dir, state).length === state.files.length;
-  const plan = await resolve({ release, include, exclude, have: isWhole ? state.release : undefined }, signal);
+  const plan = await service.resolve({ release, include, exclude, have: isWhole ? state.release : undefined }, signal);
   if (!plan.unchanged && plan.files.length === 0) {
     const which = isNarrowed(options) ? ` that matches ${describeSelection(options)}` : "";
     throw new WarmstartError(
@@ -66,7 +66,7 @@ async function look(dir: string, resolve: Resolver, options: PullOptions): Promi
 async function update(
   dir: string,
   first: Look,
-  resolve: Resolver,
+  service: PlanService,
   options: PullOptions,
   fetched: BySource,
 ): Promise<Look> {
@@ -79,9 +79,9 @@ async function update(
     try {
       // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
       if (!latest || JSON.stringify(readState(dir)) !== JSON.stringify(latest.state))
-        latest = await look(dir, resolve, options);
+        latest = await look(dir, service, options);
       const signal = AbortSignal.any([lock.lost, ...(options.signal ? [options.signal] : [])]);
-      if (!latest.plan.unchanged) await apply(dir, latest, lock, resolve, { ...options, signal }, fetched);
+      if (!latest.plan.unchanged) await apply(dir, latest, lock, service, { ...options, signal }, fetched);
       return latest;
     } catch (error) {
       // Having stood still for long enough to lose the lock is no reason to fail: queue up again.
@@ -93,7 +93,7 @@ async function update(
       )
         throw error;
     } finally {
-      await lock.release();
+      await parkStaging(dir, lock.folder).finally(() => lock.release());
     }
   }
 }
@@ -102,14 +102,13 @@ async function apply(
   dir: string,
   { state, plan }: Look,
   lock: FolderLock,
-  resolve: Resolver,
+  service: PlanService,
   options: PullOptions,
   fetched: BySource,
 ): Promise<void> {
-  const found = await survey(dir, state, plan, resolve, options);
-  const staged = await stage(dir, found, fetcher(plan, resolve, options, fetched));
-  await lock.confirm();
-  await switchFolder(dir, {
+  const found = await survey(dir, state, plan, service.resolve, options);
+  const staged = await stage(dir, lock.folder, found, fetcher(plan, service, options, fetched));
+  await switchFolder(dir, lock.folder, {
     ...found,
     plan,
     staged,

@@ -1,9 +1,9 @@
 import { constants } from "node:fs";
-import { copyFile, mkdir, readdir, rm, statfs, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readdir, rename, rm, statfs, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { groupBy } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
-import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
@@ -19,8 +19,18 @@ export interface Staged {
 
 export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
 
-export function stagingFolder(dir: string): string {
-  return join(dir, STATE_FOLDER, "staging");
+/** Inside the lock's folder while a pull is at work, and beside the lock after one has failed. */
+export function stagingFolder(parent: string): string {
+  return join(parent, "staging");
+}
+
+async function moveStaging(from: string, to: string): Promise<void> {
+  await rename(stagingFolder(from), stagingFolder(to)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+}
+
+/** Keeps what a failed pull has fetched for the next. */
+export function parkStaging(dir: string, lockFolder: string): Promise<void> {
+  return moveStaging(lockFolder, join(dir, STATE_FOLDER));
 }
 
 export function bytesIn({ file, runs }: Wanted): number {
@@ -31,10 +41,16 @@ export function bytesIn({ file, runs }: Wanted): number {
  * Brings every needed file into the staging folder. Each content is fetched once, and only if the folder lacks it.
  * A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
  */
-export async function stage(dir: string, { needed, locations }: Survey, fetch: Fetch): Promise<Staged[]> {
-  const folder = stagingFolder(dir);
+export async function stage(
+  dir: string,
+  lockFolder: string,
+  { needed, locations }: Survey,
+  fetch: Fetch,
+): Promise<Staged[]> {
+  const folder = stagingFolder(lockFolder);
   const byDigest = groupBy(needed, ({ digest }) => digest);
-  await mkdir(folder, { recursive: true });
+  await moveStaging(join(dir, STATE_FOLDER), lockFolder);
+  await mkdir(folder).catch(ignoring("EEXIST"));
   const leftOver = new Set(await readdir(folder));
   for (const name of leftOver) if (!byDigest.has(name)) await rm(join(folder, name), { recursive: true, force: true });
 

@@ -61,8 +61,9 @@ export function readState(dir: string): FolderState | undefined {
   return state.format === STATE_FORMAT ? state : undefined;
 }
 
-export async function writeState(dir: string, state: FolderState): Promise<void> {
-  const draft = `${stateFile(dir)}.new`;
+/** The draft is in the lock's folder, so a pull that has lost the lock cannot write the state. */
+export async function writeState(dir: string, lockFolder: string, state: FolderState): Promise<void> {
+  const draft = join(lockFolder, "state.json");
   await writeFile(draft, JSON.stringify(state));
   await rename(draft, stateFile(dir));
 }

@@ -35,19 +35,16 @@ export async function survey(
   const known = new Map(
     (options.verify === "sha256" ? [] : untouchedFiles(dir, state)).map((held) => [held.path, held]),
   );
-  for (const held of await identify(
-    dir,
-    plan.files.filter(({ path }) => !known.has(path)),
-    options,
-  ))
-    known.set(held.path, held);
-
   const planned = new Set(plan.files.map(({ path }) => path));
   const others = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
-  const staying = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : new Set<Held>();
-  const isRight = ({ path, digest }: PlanFile): boolean => known.get(path)?.digest === digest;
+  const unselected = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : [];
+  const unknown = [...plan.files, ...unselected].filter(({ path }) => !known.has(path));
+  for (const held of await identify(dir, unknown, options)) known.set(held.path, held);
+
+  const isRight = ({ path, digest }: Held): boolean => known.get(path)?.digest === digest;
+  const staying = new Set(unselected.filter(isRight));
   const found: Survey = {
-    kept: [...plan.files.filter(isRight).flatMap(({ path }) => known.get(path) ?? []), ...staying],
+    kept: [...plan.files.filter(isRight), ...staying].flatMap(({ path }) => known.get(path) ?? []),
     needed: plan.files.filter((file) => !isRight(file)),
     obsolete: others.filter((held) => !staying.has(held)),
     locations: new Map([...known.values()].map(({ path, digest }) => [digest, join(dir, path)])),
@@ -57,7 +54,7 @@ export async function survey(
 }
 
 /** Reads the files that stand where the plan's would, and are the right size, to learn what they hold. */
-async function identify(dir: string, files: PlanFile[], options: PullOptions): Promise<Held[]> {
+async function identify(dir: string, files: Held[], options: PullOptions): Promise<Held[]> {
   const candidates = files.flatMap(({ path, size }) => {
     const found = lookAt(dir, path);
     return found?.size === size ? [{ ...found, path, location: join(dir, path) }] : [];
@@ -80,13 +77,13 @@ async function stillInRelease(
   { release }: Plan,
   resolve: Resolver,
   { signal }: PullOptions,
-): Promise<Set<Held>> {
+): Promise<Held[]> {
   const digests = new Map<string, string>();
   for (const page of inPages(others, PAGE_FILES)) {
     const { files } = await resolve({ release, paths: page.map(({ path }) => path), purpose: "list" }, signal);
     for (const { path, digest } of files) digests.set(path, digest);
   }
-  return new Set(others.filter(({ path, digest }) => digests.get(path) === digest));
+  return others.filter(({ path, digest }) => digests.get(path) === digest);
 }
 
 /** Finds, before any byte is fetched, the worker's own files that stand where the release needs a folder or a file. */

@@ -24,6 +24,7 @@ export interface Change extends Survey, Selection {
  */
 export async function switchFolder(
   dir: string,
+  lockFolder: string,
   { plan, staged, kept, obsolete, before, include = [], exclude = [] }: Change,
 ): Promise<void> {
   const arriving = staged.map(({ file: { path, size, digest } }): Held => ({ path, size, digest }));
@@ -33,7 +34,7 @@ export async function switchFolder(
     for (const { path } of kept) await withFile(join(dir, path), (file) => file.sync()).catch(ignoring("ENOENT"));
   const unflushedIn = hasRebooted && staged.length === 0 ? undefined : bootId();
   const state = { format: STATE_FORMAT, release: plan.release, models: plan.models, include, exclude, unflushedIn };
-  await writeState(dir, { ...state, status: "switching", files: [...kept, ...obsolete, ...arriving] });
+  await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...obsolete, ...arriving] });
 
   await inParallel(obsolete, RENAMES_AT_ONCE, ({ path }) =>
     unlink(join(dir, path)).catch(ignoring("ENOENT", "ENOTDIR", "EISDIR", "EPERM")),
@@ -44,8 +45,8 @@ export async function switchFolder(
   await inParallel(staged, RENAMES_AT_ONCE, ({ file, location }) => place(location, join(dir, file.path)));
 
   const arrived = arriving.map((held) => ({ ...held, stamp: lookAt(dir, held.path)?.stamp }));
-  await writeState(dir, { ...state, status: "current", files: [...kept, ...arrived] });
-  await rm(stagingFolder(dir), { recursive: true, force: true });
+  await writeState(dir, lockFolder, { ...state, status: "current", files: [...kept, ...arrived] });
+  await rm(stagingFolder(lockFolder), { recursive: true, force: true });
 }
 
 /** Parents before their children. */

@@ -60,13 +60,20 @@ export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds
 }
 
 /** Invariant 2: only a job that has read the whole copy back calls this. */
-export async function markReady(tx: Transaction, { copy, blob }: Placed, blockSums: Buffer): Promise<void> {
+export async function markReady(
+  ctx: Context,
+  tx: Transaction,
+  { copy, blob }: Placed,
+  blockSums: Buffer,
+): Promise<void> {
   await lockBlobs(tx, [blob.id], "change");
-  await tx
+  const marked = await tx
     .update(copies)
     .set({ state: "ready", uploadId: null, checkedSums: Buffer.alloc(0), checkedAt: sql`now()` })
-    .where(and(eq(copies.id, copy.id), eq(copies.state, "checking")));
-  if (blob.blockSums !== null) return;
+    .where(and(eq(copies.id, copy.id), eq(copies.state, "checking")))
+    .returning({ id: copies.id });
+  if (marked.length === 0) return;
+  if (blob.blockSums !== null) return discardCopies(ctx, tx, isDamagedOn(copy.volumeId, blob.id));
   await tx.update(blobs).set({ blockSums }).where(eq(blobs.id, blob.id));
   if (blob.size <= CHUNK_BYTES) return;
   const width = sql.raw(String(SHA256_BYTES));
@@ -89,6 +96,14 @@ export async function discardCopies(
     .update(copies)
     .set({ state: "deleting", problem, deleteAt: fromNow(ctx.configuration.policy.deleteAfterMs) })
     .where(and(where, ne(copies.state, "deleting")));
+}
+
+export function isDamagedOn(volumeId: string, blobId: string): SQL | undefined {
+  return and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId), eq(copies.state, "damaged"));
+}
+
+export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {
+  return findCopies(db, and(eq(copies.blobId, blobId), eq(copies.state, "ready")));
 }
 
 /** How many recent copies of the blob on the volume turned out bad. */

@@ -22,6 +22,9 @@ export type StoreSettings = {
 export interface Policy {
   urlLifetimeMs: number;
   deleteAfterMs: number;
+  scrubIntervalMs: number;
+  /** For each store. */
+  scrubBytesPerSecond: number;
   allowPrivateBuckets: boolean;
 }
 

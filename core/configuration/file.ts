@@ -50,6 +50,8 @@ const ConfigurationFile = table({
   policy: table({
     url_lifetime: duration.default("1h"),
     delete_after: duration.default("2h"),
+    scrub_interval: duration.default("7d"),
+    scrub_rate: text.default("20MB"),
     allow_private_buckets: z.boolean({ error: "must be true or false, without quotes." }).default(false),
   }).prefault({}),
 });

@@ -1,6 +1,6 @@
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { checkName } from "../../protocol/names.ts";
-import { parseDuration } from "../../protocol/quantities.ts";
+import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import { type Configuration, findRegion, type Policy, regionHint, type StoreSettings } from "./configuration.ts";
 import {
@@ -125,5 +125,11 @@ function policyOf(table: ConfigurationFile["policy"]): Policy {
       "A copy has to outlive every URL that was signed for it.",
     );
   }
-  return { urlLifetimeMs, deleteAfterMs, allowPrivateBuckets: table.allow_private_buckets };
+  return {
+    urlLifetimeMs,
+    deleteAfterMs,
+    scrubIntervalMs: at("policy.scrub_interval", () => parseDuration(table.scrub_interval)),
+    scrubBytesPerSecond: at("policy.scrub_rate", () => parseSize(table.scrub_rate.replace(/\/s$/, ""))),
+    allowPrivateBuckets: table.allow_private_buckets,
+  };
 }

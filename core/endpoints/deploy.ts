@@ -1,15 +1,17 @@
+import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { pathMatcher } from "../../protocol/globs.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../protocol/names.ts";
 import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { only, rehearse, type Transaction, transact } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { attachVolumes } from "./attach.ts";
-import { contentsOf } from "./contents.ts";
-import { currentReleases, findEndpoint } from "./lookup.ts";
+import { type Contents, contentsOf } from "./contents.ts";
+import { currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles, switchTo } from "./releases.ts";
 import { keepWarm, rollOut } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
@@ -17,7 +19,7 @@ import { describeEndpoint } from "./status.ts";
 /** Creates or updates an endpoint. What the request leaves out is kept, and an unchanged deploy does nothing. */
 export function deploy(ctx: Context, caller: Caller, name: string, request: DeployRequest): Promise<Deployment> {
   checkName(name, "endpoint");
-  return transact(ctx, (tx) => apply(ctx, tx, caller, name, request));
+  return (request.dryRun ? rehearse : transact)(ctx, (tx) => apply(ctx, tx, caller, name, request));
 }
 
 async function apply(
@@ -37,7 +39,13 @@ async function apply(
       "Add --model NAME.",
     );
   }
-  const wanted = { mounts, tier: request.tier ?? old?.tier ?? null, lazy: request.lazy ?? old?.lazy ?? false };
+  const wanted = {
+    mounts,
+    tier: request.tier ?? old?.tier ?? null,
+    lazy: request.lazy ?? old?.lazy ?? false,
+    pin: request.pin ?? old?.pin ?? [],
+    allow: request.allow ?? old?.allow ?? [],
+  };
   const endpoint = only(
     await tx
       .insert(endpoints)
@@ -50,15 +58,34 @@ async function apply(
 
   const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), mounts.map(formatMount));
   if (mountsChanged) await rollOut(ctx, tx, endpoint, contents);
-  const changed = mountsChanged || volumes.changed || old.lazy !== endpoint.lazy;
-  if (changed) {
-    const { live, warming } = await currentReleases(tx, endpoint.id);
+  const pinsChanged = old !== undefined && (old.lazy !== wanted.lazy || !sameItems(old.pin, wanted.pin));
+  const { live, warming } = await currentReleases(tx, endpoint.id);
+  // Attaching a volume pins blobs on it, which takes the same locks.
+  if (pinsChanged || volumes.changed)
     for (const release of [live, warming]) if (release) await pinFiles(tx, endpoint, release.id);
-    if (warming && endpoint.lazy) await switchTo(ctx, tx, warming);
-    await keepWarm(tx, endpoint);
-  }
-  const status = await describeEndpoint(ctx, tx, endpoint);
-  return { changed, release: (status.next ?? status.live).id, notes: volumes.notes, endpoint: status };
+  const switchesNow = warming !== undefined && (request.now === true || wanted.lazy);
+  if (switchesNow) await switchTo(ctx, tx, warming);
+  const changed = mountsChanged || pinsChanged || volumes.changed || switchesNow || !sameItems(old.allow, wanted.allow);
+  if (changed) await keepWarm(tx, endpoint);
+
+  const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
+  const notes = [...volumes.notes, ...pinNotes(request, wanted.lazy, contents)];
+  return { changed, release: (status.next ?? status.live).id, notes, endpoint: status };
+}
+
+function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Contents): string[] {
+  if (pin.length > 0 && !isLazy) return ["--pin matters only with --lazy. Without it, all files are kept warm."];
+  const idle = pin.filter((glob) => !files.map(({ path }) => path).some(pathMatcher([glob])));
+  return idle.map((glob) => `--pin '${glob}' matches no file of this release.`);
+}
+
+/** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */
+export function deleteEndpoint(ctx: Context, { accountId }: Caller, name: string): Promise<{ name: string }> {
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    await tx.delete(endpoints).where(eq(endpoints.id, (await requireEndpoint(tx, accountId, name)).id));
+    return { name };
+  });
 }
 
 /** Spells out shortened version ids, which a later version could make ambiguous. */

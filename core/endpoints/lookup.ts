@@ -1,5 +1,6 @@
-import { and, eq, inArray } from "drizzle-orm";
+import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
+import type { ModelSubject } from "../../protocol/names.ts";
 import { suggest } from "../../protocol/suggest.ts";
 import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { type VolumeRow, volumes } from "../../schema/volumes.ts";
@@ -54,3 +55,19 @@ export async function attachedVolumes(db: Database, endpointId: string): Promise
     .orderBy(volumes.name);
   return found.map(({ volume }) => volume);
 }
+
+/** True of the row in `endpoints` if one of its mounts is of this model, and of this tag or version if one is given. */
+export function hasMount(subject: ModelSubject): SQL {
+  return sql`mounts @> ${JSON.stringify([subject])}::text::jsonb`;
+}
+
+export function endpointsMounting(db: Database, accountId: string, subject: ModelSubject): Promise<EndpointRow[]> {
+  return db
+    .select()
+    .from(endpoints)
+    .where(and(eq(endpoints.accountId, accountId), hasMount(subject)))
+    .orderBy(endpoints.name);
+}
+
+/** True of the release `r` while it may be read, and holds on to its versions. */
+export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

@@ -1,11 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, sql } from "drizzle-orm";
 import { inPages } from "../../protocol/batches.ts";
+import { pathMatcher, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { type EndpointRow, type ReleaseRow, releaseFiles, releases, releaseVersions } from "../../schema/endpoints.ts";
 import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
-import { fromNow, only, type Transaction } from "../database.ts";
+import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
 import type { Contents } from "./contents.ts";
 
 // Everything here needs the account's lock.
@@ -20,22 +21,40 @@ export async function addRelease(tx: Transaction, endpoint: EndpointRow, content
       .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
       .returning(),
   );
-  await tx
-    .insert(releaseVersions)
-    .values([...new Set(contents.versionIds)].map((versionId) => ({ releaseId, versionId })));
+  await holdContents(tx, release.id, contents);
+  await pinFiles(tx, endpoint, release.id);
+  return release;
+}
+
+/** Gives a release the rows by which it references its versions and lists its files. */
+export async function holdContents(tx: Transaction, releaseId: string, { versionIds, files }: Contents): Promise<void> {
+  await tx.insert(releaseVersions).values([...new Set(versionIds)].map((versionId) => ({ releaseId, versionId })));
   for (const page of inPages(files, PAGE_FILES)) {
     await tx
       .insert(releaseFiles)
       .values(page.map(({ path, kind, blobId }) => ({ releaseId, path, kind, blobId, pinned: false })));
   }
-  await pinFiles(tx, endpoint, releaseId);
-  return release;
 }
 
-/** Marks the files of a release that the endpoint keeps warm. */
-export async function pinFiles(tx: Transaction, { lazy }: EndpointRow, releaseId: string): Promise<void> {
+/** Marks the files of a release that the endpoint keeps warm. Eviction takes the same locks, so it sees them (invariant 5). */
+export async function pinFiles(tx: Transaction, { lazy, pin, warmUp }: EndpointRow, releaseId: string): Promise<void> {
+  const ofRelease = eq(releaseFiles.releaseId, releaseId);
   await lockBlobs(tx, sql`select blob_id from release_files where release_id = ${releaseId}`, "keep");
-  await tx.update(releaseFiles).set({ pinned: !lazy }).where(eq(releaseFiles.releaseId, releaseId));
+  let pinned = sql`${!lazy}::boolean`;
+  if (lazy && (pin.length > 0 || warmUp)) {
+    const matchers = [pathMatcher(pin), ...(warmUp ? [selector(warmUp)] : [])];
+    const paths = (await tx.select({ path: releaseFiles.path }).from(releaseFiles).where(ofRelease)).map(
+      ({ path }) => path,
+    );
+    pinned = sql`path in (select unnest(${arrayOf(
+      paths.filter((path) => matchers.some((matches) => matches(path))),
+      "text",
+    )}))`;
+  }
+  await tx
+    .update(releaseFiles)
+    .set({ pinned })
+    .where(and(ofRelease, sql`pinned <> (${pinned})`));
 }
 
 /** An ended release answers renewals for a while longer, so that a slow pull can finish. */
@@ -60,5 +79,5 @@ export async function switchTo(ctx: Context, tx: Transaction, { id, endpointId }
     .update(releases)
     .set({ state: "previous" })
     .where(and(eq(releases.endpointId, endpointId), eq(releases.state, "live")));
-  await tx.update(releases).set({ state: "live", expiresAt: null }).where(eq(releases.id, id));
+  await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(eq(releases.id, id));
 }

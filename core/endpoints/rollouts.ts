@@ -1,4 +1,4 @@
-import { and, eq, sql } from "drizzle-orm";
+import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
@@ -7,7 +7,7 @@ import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { type Contents, contentsOf, sameVersions } from "./contents.ts";
-import { currentReleases } from "./lookup.ts";
+import { currentReleases, endpointsMounting } from "./lookup.ts";
 import { addRelease, cancelWarming, switchTo } from "./releases.ts";
 
 /** Starts the job that fills an endpoint's regions, and switches it once they are warm. */
@@ -23,6 +23,7 @@ export async function rollOut(
   contents: Contents,
 ): Promise<ReleaseRow> {
   const { live, warming } = await currentReleases(tx, endpoint.id);
+  await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
   const same = [live, warming].find((release) => release && sameVersions(release.models, contents.models));
   if (same !== warming) await cancelWarming(ctx, tx, endpoint.id);
   if (same) await tx.update(releases).set({ models: contents.models }).where(eq(releases.id, same.id));
@@ -41,12 +42,7 @@ export async function rollOutToFollowers(
   tag: string,
   hasMoved: boolean,
 ): Promise<Rollout[]> {
-  const follows = sql`${endpoints.mounts} @> ${JSON.stringify([{ model: model.name, tag }])}::text::jsonb`;
-  const followers = await tx
-    .select()
-    .from(endpoints)
-    .where(and(eq(endpoints.accountId, model.accountId), follows))
-    .orderBy(endpoints.name);
+  const followers = await endpointsMounting(tx, model.accountId, { model: model.name, tag });
   const rollouts: Rollout[] = [];
   for (const endpoint of followers) {
     const release = hasMoved

@@ -1,22 +1,26 @@
-import { and, eq, gt } from "drizzle-orm";
+import { and, desc, eq, gt, sql } from "drizzle-orm";
 import { formatMount } from "../../protocol/names.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
 import type { Endpoint, RegionStatus, Release } from "../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, type ReleaseRow } from "../../schema/endpoints.ts";
+import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
+import { rows } from "../database.ts";
 import { toPage } from "../pages.ts";
-import { usedBytes } from "../volumes/capacity.ts";
+import { flushTally, recentPulls } from "../plans/reads.ts";
+import { awaitingDeletionBytes, usedBytes } from "../volumes/capacity.ts";
 import { attachedVolumes, currentReleases, requireEndpoint } from "./lookup.ts";
 import { warmthOf } from "./warmth.ts";
 
-export function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
+const MOST_WARNINGS = 10;
+
+function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
   return { id, state, models, files, bytes, createdAt: createdAt.toISOString() };
 }
 
 export async function describeEndpoint(ctx: Context, db: Database, endpoint: EndpointRow): Promise<Endpoint> {
-  const { live, warming } = await currentReleases(db, endpoint.id);
+  const { live, warming, previous } = await currentReleases(db, endpoint.id);
   if (!live) throw new Error(`The endpoint "${endpoint.name}" has no live release.`);
   const regions: RegionStatus[] = [];
   for (const volume of await attachedVolumes(db, endpoint.id)) {
@@ -27,23 +31,65 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
       tier: store?.tier ?? "standard",
       size: volume.size ?? 0,
       usedBytes: await usedBytes(db, volume.id),
+      awaitingDeletionBytes: await awaitingDeletionBytes(db, volume.id),
       live: await warmthOf(db, live.id, volume),
       next: warming && (await warmthOf(db, warming.id, volume)),
     });
   }
-  const { name, mounts, lazy } = endpoint;
+  const { name, mounts, lazy, pin, allow } = endpoint;
   return {
     name,
     models: mounts.map(formatMount),
     lazy,
+    pin,
+    allow,
+    rolledBack: endpoint.isRolledBack,
     live: describeRelease(live),
     next: warming && describeRelease(warming),
+    previous: previous && describeRelease(previous),
     regions,
+    recentPulls: await recentPulls(db, endpoint.id),
+    warnings: await damageIn(db, live.id),
   };
 }
 
+async function damageIn(db: Database, releaseId: string): Promise<string[]> {
+  const damaged = await rows<{ path: string; problem: string; hasReplica: boolean }>(
+    db,
+    sql`
+      select f.path, c.problem, exists (select from copies where blob_id = c.blob_id and state = 'ready') as "hasReplica"
+      from copies c join release_files f on f.blob_id = c.blob_id and f.release_id = ${releaseId}
+      where c.state = 'damaged' order by f.path limit ${MOST_WARNINGS}`,
+  );
+  return damaged.map(({ path, problem, hasReplica }) => {
+    const outlook = hasReplica
+      ? "It is being restored from a replica."
+      : "There is no good replica, so publish the model again.";
+    return `The home copy of ${JSON.stringify(path)} is damaged: ${problem}. ${outlook}`;
+  });
+}
+
 export async function showEndpoint(ctx: Context, { accountId }: Caller, name: string): Promise<Endpoint> {
+  await flushTally(ctx);
   return describeEndpoint(ctx, ctx.db, await requireEndpoint(ctx.db, accountId, name));
+}
+
+/** Newest first. */
+export async function listReleases(
+  { db }: Context,
+  { accountId }: Caller,
+  name: string,
+  page: PageQuery,
+): Promise<Page<Release>> {
+  const { id } = await requireEndpoint(db, accountId, name);
+  const older = sql`created_at < (select created_at from releases last where last.id = ${page.cursor ?? ""} and endpoint_id = ${id})`;
+  const found = await db
+    .select()
+    .from(releases)
+    .where(and(eq(releases.endpointId, id), page.cursor ? older : undefined))
+    .orderBy(desc(releases.createdAt))
+    .limit(page.limit + 1);
+  return toPage(found.map(describeRelease), page, (release) => release.id);
 }
 
 export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
@@ -53,6 +99,7 @@ export async function listEndpoints(ctx: Context, { accountId }: Caller, query: 
     .where(and(eq(endpoints.accountId, accountId), gt(endpoints.name, query.cursor ?? "")))
     .orderBy(endpoints.name)
     .limit(query.limit + 1);
+  await flushTally(ctx);
   const page = toPage(found, query, ({ name }) => name);
   const items: Endpoint[] = [];
   for (const endpoint of page.items) items.push(await describeEndpoint(ctx, ctx.db, endpoint));

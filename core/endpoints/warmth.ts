@@ -32,13 +32,15 @@ export async function warmthOf(db: Database, releaseId: string, volume: VolumeRo
         where f.release_id = ${releaseId}`,
     ),
   );
-  return warmth.warm ? warmth : { ...warmth, problem: await obstacle(db, releaseId, volume) };
+  if (warmth.warm) return warmth;
+  const needed = await neededBytes(db, volume.id, releaseId);
+  const tooSmall = shortfall(volume, needed);
+  if (tooSmall) return { ...warmth, problem: tooSmall, neededBytes: needed };
+  return { ...warmth, problem: await obstacle(db, releaseId, volume) };
 }
 
-/** Why a cold release is not getting warm, if it is not simply a matter of time. */
+/** Why a release that fits is not getting warm, if it is not simply a matter of time. */
 async function obstacle(db: Database, releaseId: string, volume: VolumeRow): Promise<string | undefined> {
-  const tooSmall = shortfall(volume, await neededBytes(db, volume.id));
-  if (tooSmall) return tooSmall;
   const [found] = await rows<{ problem: string }>(
     db,
     sql`

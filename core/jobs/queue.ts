@@ -8,16 +8,36 @@ import type { Database } from "../database.ts";
 export interface Subjects {
   rollout: { endpointId: string };
   verify: { copyId: string };
-  fill: { volumeId: string; blobId: string };
+  recheck: { copyId: string; chunk: number };
+  /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
+  fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
+  restore: { blobId: string; volumeId: string };
+  collect: Record<string, never>;
+  delete: { store: string };
+  audit: { checkId: string; store: string };
+  scrub: { store: string };
 }
 
 export type JobKind = keyof Subjects;
 
-/** Lower goes first: what is quick or nearly finished, then what someone waits for. */
-const PRIORITIES: Record<JobKind, number> = { rollout: 0, verify: 1, fill: 2 };
+/** Lower goes first: what is quick or nearly finished, then what workers wait for, then housekeeping. */
+const PRIORITIES: Record<JobKind, number> = {
+  rollout: 0,
+  verify: 1,
+  recheck: 1,
+  fill: 2,
+  restore: 2,
+  collect: 3,
+  delete: 3,
+  audit: 3,
+  scrub: 4,
+};
+
+export const HOUSEKEEPING_PRIORITY = PRIORITIES.collect;
 
 export type NewJob = typeof jobs.$inferInsert;
 
+/** A job's key is its kind and the ids in its subject, in the order of their names: `fill:BLOB:VOLUME`. */
 export function newJob<Kind extends JobKind>(
   kind: Kind,
   subject: Subjects[Kind],
@@ -25,7 +45,7 @@ export function newJob<Kind extends JobKind>(
 ): NewJob {
   const ids = Object.entries(subject)
     .sort()
-    .map(([, id]) => id);
+    .flatMap(([, value]) => (typeof value === "string" ? [value] : []));
   return { key: [kind, ...ids].join(":"), kind, subject, accountId, store, priority: PRIORITIES[kind] };
 }
 

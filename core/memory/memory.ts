@@ -1,10 +1,12 @@
 import type { Caller } from "../access/caller.ts";
 import { ExpiringMap } from "./expiring-map.ts";
+import { Tally } from "./tally.ts";
 
 /** What a process holds between requests. All of it may be lost. */
 export interface Memory {
   callers: ExpiringMap<Caller>;
   signedUrls: ExpiringMap<string>;
+  tally: Tally;
 }
 
 const MOST_CALLERS = 10_000;
@@ -12,5 +14,5 @@ const MOST_CALLERS = 10_000;
 const MOST_SIGNED_URLS = 20_000;
 
 export function createMemory(): Memory {
-  return { callers: new ExpiringMap(MOST_CALLERS), signedUrls: new ExpiringMap(MOST_SIGNED_URLS) };
+  return { callers: new ExpiringMap(MOST_CALLERS), signedUrls: new ExpiringMap(MOST_SIGNED_URLS), tally: new Tally() };
 }

@@ -9,26 +9,31 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only } from "../database.ts";
 import { toPage } from "../pages.ts";
-import { requireModel, requireVersion } from "./lookup.ts";
+import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
   const found = await db
     .select({
       name: models.name,
       home: volumes.name,
-      versions: sql<number>`(select count(*)::int from versions where model_id = models.id)`,
+      versions: sql<number>`(select count(*)::int from versions where model_id = models.id and delete_at is null)`,
       tags: sql<Model["tags"]>`(
         select coalesce(json_object_agg(t.name, v.hash order by t.name), '{}')
         from tags t join versions v on v.id = t.version_id where t.model_id = models.id)`,
+      retention: models.retention,
       createdAt: models.createdAt,
     })
     .from(models)
     .innerJoin(volumes, eq(volumes.id, models.homeId))
-    .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? "")))
+    .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? ""), IS_LISTED))
     .orderBy(models.name)
     .limit(page.limit + 1);
   return toPage(
-    found.map((model) => ({ ...model, createdAt: model.createdAt.toISOString() })),
+    found.map((model) => ({
+      ...model,
+      retention: model.retention ?? undefined,
+      createdAt: model.createdAt.toISOString(),
+    })),
     page,
     ({ name }) => name,
   );
@@ -50,25 +55,32 @@ async function describeVersions(
       files: versions.files,
       bytes: versions.bytes,
       createdAt: versions.createdAt,
+      deleteAt: versions.deleteAt,
     })
     .from(versions)
     .where(and(eq(versions.modelId, model.id), where))
     .orderBy(desc(versions.createdAt), desc(versions.hash))
     .limit(limit);
-  return found.map((version) => ({ model: model.name, ...version, createdAt: version.createdAt.toISOString() }));
+  return found.map(({ createdAt, deleteAt, ...version }) => ({
+    model: model.name,
+    ...version,
+    createdAt: createdAt.toISOString(),
+    restorableUntil: deleteAt?.toISOString(),
+  }));
 }
 
-/** Newest first. */
+/** Newest first. With `deleted`, those that can still be restored. */
 export async function listVersions(
   { db }: Context,
   caller: Caller,
   name: string,
-  page: PageQuery,
+  page: PageQuery & { deleted?: boolean },
 ): Promise<Page<Version>> {
-  const model = await requireModel(db, caller.accountId, name);
+  const model = await (page.deleted ? requireAnyModel : requireModel)(db, caller.accountId, name);
   const older = sql`(versions.created_at, versions.hash) <
     (select created_at, hash from versions last where model_id = ${model.id} and hash = ${page.cursor ?? ""})`;
-  const found = await describeVersions(db, model, page.cursor ? older : undefined, page.limit + 1);
+  const state = page.deleted ? sql`delete_at > now()` : sql`delete_at is null`;
+  const found = await describeVersions(db, model, and(state, page.cursor ? older : undefined), page.limit + 1);
   return toPage(found, page, ({ version }) => version);
 }
 

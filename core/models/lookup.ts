@@ -1,4 +1,4 @@
-import { and, eq, like, or, sql } from "drizzle-orm";
+import { and, eq, isNull, like, or, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { type ModelRef, shortVersion } from "../../protocol/names.ts";
 import { suggest } from "../../protocol/suggest.ts";
@@ -21,10 +21,18 @@ export async function findModel(db: Database, accountId: string, name: string): 
   return model;
 }
 
+/** True of a row in `models` unless all its versions are deleted, which is what deleting a model means. */
+export const IS_LISTED = sql`exists (select from versions where model_id = models.id and delete_at is null)`;
+
 export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
-  const model = await findModel(db, accountId, name);
+  const listed = and(eq(models.accountId, accountId), IS_LISTED);
+  const [model] = await db
+    .select()
+    .from(models)
+    .where(and(listed, eq(models.name, name)));
   if (model) return model;
-  const known = await db.select().from(models).where(eq(models.accountId, accountId)).limit(MOST_CANDIDATES);
+  if (await findModel(db, accountId, name)) throw deleted(`The model "${name}"`, name);
+  const known = await db.select().from(models).where(listed).limit(MOST_CANDIDATES);
   throw new WarmstartError(
     "not_found",
     `There is no model "${name}".`,
@@ -33,6 +41,19 @@ export async function requireModel(db: Database, accountId: string, name: string
       known.map((other) => other.name),
       "models",
     ),
+  );
+}
+
+/** The model, even if it has been deleted and not yet collected. */
+export async function requireAnyModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
+  return (await findModel(db, accountId, name)) ?? requireModel(db, accountId, name);
+}
+
+function deleted(what: string, ref: string): WarmstartError {
+  return new WarmstartError(
+    "not_found",
+    `${what} has been deleted.`,
+    `If that was recent: warmstart model restore ${ref}`,
   );
 }
 
@@ -66,7 +87,9 @@ export async function taggedVersion(db: Database, modelId: string, tag: string):
 export async function requireVersion(db: Database, accountId: string, ref: ModelRef): Promise<ModelVersion> {
   const model = await requireModel(db, accountId, ref.model);
   const version =
-    ref.tag === undefined ? await versionByPrefix(db, model, ref.version) : await versionByTag(db, model, ref.tag);
+    ref.tag === undefined ? await anyVersion(db, model, ref.version) : await versionByTag(db, model, ref.tag);
+  const shortRef = `${model.name}@${shortVersion(version.hash)}`;
+  if (version.deleteAt) throw deleted(`The version ${shortRef}`, shortRef);
   return { model, version };
 }
 
@@ -82,7 +105,8 @@ async function versionByTag(db: Database, model: ModelRow, tag: string): Promise
   throw new WarmstartError("not_found", `The model "${model.name}" has no tag "${tag}".`, hint);
 }
 
-async function versionByPrefix(db: Database, model: ModelRow, prefix: string): Promise<VersionRow> {
+/** The version whose id starts so, even if it has been deleted and not yet collected. */
+export async function anyVersion(db: Database, model: ModelRow, prefix: string): Promise<VersionRow> {
   const ofModel = eq(versions.modelId, model.id);
   const [version, another] = await db
     .select()
@@ -97,7 +121,11 @@ async function versionByPrefix(db: Database, model: ModelRow, prefix: string): P
     );
   }
   if (version) return version;
-  const known = await db.select().from(versions).where(ofModel).limit(MOST_CANDIDATES);
+  const known = await db
+    .select()
+    .from(versions)
+    .where(and(ofModel, isNull(versions.deleteAt)))
+    .limit(MOST_CANDIDATES);
   const hint = suggest(
     shortVersion(prefix),
     known.map(({ hash }) => shortVersion(hash)),

@@ -1,12 +1,13 @@
+import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import type { Region } from "../../protocol/wire/accounts.ts";
 import type { MountedVersion, Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint, regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
+import { type ReadKey, readKey } from "../memory/tally.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
-import { type FileList, type ListedFile, listPage } from "./files.ts";
+import { type FileList, type ListedCopy, type ListedFile, listPage } from "./files.ts";
 import { orderSources } from "./routing.ts";
 import { signCopy, signingAt } from "./signing.ts";
 
@@ -16,6 +17,11 @@ export interface Cache {
   store: string;
   size: number;
 }
+
+/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
+export const CACHES = sql`(
+  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
+  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
 
 /** What a plan is about: a release or a version, once the caller has been found to have a right to it. */
 export interface Target {
@@ -30,6 +36,8 @@ export interface Target {
 
 export interface Resolved {
   plan: Plan;
+  /** What to count for each caller who gets the plan. */
+  reads: ReadKey[];
 }
 
 export async function makePlan(
@@ -41,11 +49,11 @@ export async function makePlan(
   const { release, models, accountId } = target;
   const signing = signingAt(ctx, origin);
   const head = { release, models, expiresAt: new Date(signing.signedAt + signing.lifetimeMs).toISOString() };
-  if (request.have === release) return { plan: { ...head, unchanged: true, files: [] } };
+  if (request.have === release) return { plan: { ...head, unchanged: true, files: [] }, reads: [] };
 
   const { files, isLast } = await listPage(ctx.db, target.files, request, readCursor(request).after);
   const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
-  if (request.purpose === "list") return { plan: { ...head, files: files.map(unsigned), cursor } };
+  if (request.purpose === "list") return { plan: { ...head, files: files.map(unsigned), cursor }, reads: [] };
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const cache = region && target.caches.find(({ store }) => regionOfStore(ctx.configuration, store) === region.name);
@@ -60,12 +68,28 @@ export async function makePlan(
     );
     if (misses.length > 0) ctx.wake();
   }
-  const planned = await Promise.all(
-    files.map((file) => signed(ctx, file, { region, cache, down: target.down, signing })),
-  );
+  const routed = files.map((file) => {
+    const usable = orderSources(
+      ctx.configuration,
+      region,
+      target.down,
+      file.copies.filter(({ isReady }) => isReady),
+    );
+    return { ...file, usable };
+  });
+  const planned = await Promise.all(routed.map((file) => signed(ctx, file, cache, signing)));
   return {
     plan: { ...head, warnings: region ? undefined : regionWarnings(ctx, request.region), files: planned, cursor },
+    reads: request.purpose === "renew" ? [] : routed.flatMap((file) => readsOf(file, cache)),
   };
+}
+
+type Routed = ListedFile & { usable: ListedCopy[] };
+
+/** A file is read from its first source. It is also wanted on the region's own volume, whether or not it is there. */
+function readsOf({ blobId, size, usable: [first] }: Routed, cache: Cache | undefined): ReadKey[] {
+  const volumeIds = new Set([cache?.id, first?.role === "replica" ? first.volumeId : undefined]);
+  return [...volumeIds].flatMap((volumeId) => (volumeId && size > 0 ? [readKey(volumeId, blobId)] : []));
 }
 
 function belongsOn(cache: Cache, { size }: ListedFile): boolean {
@@ -76,16 +100,8 @@ function unsigned({ path, kind, size, digest, blockSums }: ListedFile): PlanFile
   return { path, kind, size, digest, crc32: Buffer.from(blockSums).toString("base64"), sources: [] };
 }
 
-interface Reader {
-  region: Region | undefined;
-  cache: Cache | undefined;
-  down: string[];
-  signing: Signing;
-}
-
-async function signed(ctx: Context, file: ListedFile, { region, cache, down, signing }: Reader): Promise<PlanFile> {
-  const ready = file.copies.filter(({ isReady }) => isReady);
-  const usable = orderSources(ctx.configuration, region, down, ready);
+async function signed(ctx: Context, file: Routed, cache: Cache | undefined, signing: Signing): Promise<PlanFile> {
+  const { usable } = file;
   if (file.size > 0 && usable.length === 0) {
     const hint = "It is restored by itself if any region has a good replica. If none has, publish the model again.";
     throw new WarmstartError(
@@ -102,7 +118,7 @@ async function signed(ctx: Context, file: ListedFile, { region, cache, down, sig
       copy: copy.id,
     })),
   );
-  const isFilling = cache && belongsOn(cache, file) && !ready.some(({ volumeId }) => volumeId === cache.id);
+  const isFilling = cache && belongsOn(cache, file) && !usable.some(({ volumeId }) => volumeId === cache.id);
   return { ...unsigned(file), sources, filling: isFilling || undefined };
 }
 

@@ -5,13 +5,10 @@ import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Caller, hiddenFrom } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { preparedRows } from "../database.ts";
-import { requireEndpoint } from "../endpoints/lookup.ts";
+import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { makePlan, type Target } from "./plan.ts";
-
-/** True of the release `r` while it may be read. */
-export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;
+import { CACHES, makePlan, type Target } from "./plan.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
@@ -31,9 +28,11 @@ export async function resolveEndpoint(
 ): Promise<Plan> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
-  const { plan } = await ctx.resolves.run(key, async () => {
+  const { plan, reads } = await ctx.resolves.run(key, async () => {
     return makePlan(ctx, await findTarget(ctx, caller, name, readCursor(request).release), request, origin);
   });
+  const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
+  ctx.memory.tally.count(reads, isPull ? plan.release : undefined);
   return plan;
 }
 
@@ -42,11 +41,7 @@ async function findTarget({ db }: Context, caller: Caller, name: string, wanted:
   const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
     db,
     sql`
-      select r.id as release, r.models, ${DOWN_STORES} as down, (
-        select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
-        from attachments a join volumes v on v.id = a.volume_id
-        where a.endpoint_id = e.id and r.state in ('live', 'warming')
-      ) as caches
+      select r.id as release, r.models, ${DOWN_STORES} as down, case when r.state in ('live', 'warming') then ${CACHES} else '[]' end as caches
       from endpoints e join releases r on r.endpoint_id = e.id
       where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
         and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,

@@ -1,14 +1,22 @@
 import { sql } from "drizzle-orm";
+import { nameMatcher } from "../../protocol/globs.ts";
 import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef } from "../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import type { VersionRow } from "../../schema/models.ts";
 import { type Caller, hiddenFrom } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows } from "../database.ts";
-import { requireVersion } from "../models/lookup.ts";
+import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";
+import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { downStores } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { makePlan, type Target } from "./plan.ts";
-import { IS_READABLE } from "./resolve-endpoint.ts";
+import { CACHES, type Cache, makePlan, type Target } from "./plan.ts";
+
+/** An endpoint that mounts or allows a model, and so caches it. */
+interface User {
+  isAllowed: boolean;
+  caches: Cache[];
+}
 
 /** The plan for one version of a model. Its `release` is the version's id. */
 export async function resolveModel(
@@ -18,24 +26,55 @@ export async function resolveModel(
   request: ResolveRequest,
   origin: string,
 ): Promise<Plan> {
-  const { accountId } = caller;
+  const { db } = ctx;
   const { release } = readCursor(request);
   const bound = release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
-  const ref = caller.role === "worker" ? await asServed(ctx.db, caller, bound) : bound;
-  const { model, version } = await requireVersion(ctx.db, accountId, ref);
+  const users = await usersOf(db, caller, asked.model);
+  const served = caller.role === "worker" ? await asServed(db, caller, bound) : bound;
+  if (!served && !users.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
+
+  const version = await versionFor(db, caller, served ?? bound, request);
   const target: Target = {
-    accountId,
+    accountId: caller.accountId,
     release: version.hash,
-    models: [{ model: model.name, version: version.hash, tag: asked.tag, subdir: "" }],
+    models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
-    caches: [],
-    down: await downStores(ctx.db),
+    caches: users.flatMap(({ caches }) => caches),
+    down: await downStores(db),
   };
-  return (await makePlan(ctx, target, request, origin)).plan;
+  const { plan, reads } = await makePlan(ctx, target, request, origin);
+  ctx.memory.tally.count(reads);
+  return plan;
 }
 
-/** What a reference means to a worker key: a tag that its endpoint follows is the version in the live release. */
-async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<ModelRef> {
+/** A pull in progress survives a deletion, so a renewal also finds a version that has been deleted. */
+async function versionFor(
+  db: Database,
+  { accountId }: Caller,
+  ref: ModelRef,
+  { purpose }: ResolveRequest,
+): Promise<VersionRow> {
+  if (purpose !== "renew" || ref.version === undefined) return (await requireVersion(db, accountId, ref)).version;
+  return anyVersion(db, await requireAnyModel(db, accountId, ref.model), ref.version);
+}
+
+/** For a worker key, its own endpoint at most. */
+async function usersOf(db: Database, { accountId, endpointId }: Caller, model: string): Promise<User[]> {
+  const found = await rows<{ allow: string[]; isMounted: boolean; caches: Cache[] }>(
+    db,
+    sql`
+      select allow, ${hasMount({ model })} as "isMounted", ${CACHES} as caches from endpoints e
+      where account_id = ${accountId} and ${endpointId ? sql`id = ${endpointId}` : sql`(allow <> '[]' or ${hasMount({ model })})`}
+      order by name`,
+  );
+  return found.flatMap(({ allow, isMounted, caches }) => {
+    const isAllowed = nameMatcher(allow)(model);
+    return isAllowed || isMounted ? [{ isAllowed, caches }] : [];
+  });
+}
+
+/** What a reference means among an endpoint's releases. A tag that it follows is the version in the live one. */
+async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<ModelRef | undefined> {
   const readable = await rows<{ isLive: boolean; models: MountedVersion[] }>(
     db,
     sql`select state = 'live' as "isLive", models from releases r where endpoint_id = ${worker.endpointId} and ${IS_READABLE}`,
@@ -47,6 +86,20 @@ async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<Mo
     ref.tag === undefined
       ? served.find(({ version }) => version.startsWith(ref.version))
       : (served.find(({ tag }) => tag === ref.tag) ?? (ref.tag === DEFAULT_TAG ? served[0] : undefined));
-  if (!found) throw hiddenFrom(worker, `model ${formatRef(ref)}`);
-  return { model: found.model, version: found.version };
+  return found && { model: found.model, version: found.version };
+}
+
+/** Whether a worker's endpoint serves or allows a version that has this blob. */
+export async function mayWorkerRead(db: Database, { endpointId }: Caller, blobId: string): Promise<boolean> {
+  const holders = await rows<{ name: string; allow: string[]; isServed: boolean }>(
+    db,
+    sql`
+      select distinct m.name, e.allow, exists (
+        select from release_versions held join releases r on r.id = held.release_id
+        where held.version_id = v.id and r.endpoint_id = e.id and ${IS_READABLE}) as "isServed"
+      from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
+      join endpoints e on e.id = ${endpointId} and e.account_id = m.account_id
+      where f.blob_id = ${blobId}`,
+  );
+  return holders.some(({ name, allow, isServed }) => isServed || nameMatcher(allow)(name));
 }

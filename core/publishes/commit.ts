@@ -15,6 +15,7 @@ import type { Context } from "../context.ts";
 import { type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
+import { applyRetention } from "../models/retention.ts";
 import { setTag } from "../models/tags.ts";
 import { volumeById } from "../volumes/lookup.ts";
 import { checkNoCollision, isAtHome } from "./manifest.ts";
@@ -40,11 +41,14 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
     const model = await modelFor(tx, publish);
     const version = await addVersion(tx, publish, model, expected);
     const current = (await taggedVersion(tx, model.id, publish.tag))?.hash ?? null;
-    // Returned and not thrown, so that the version stays.
-    if (current !== null && current !== publish.tagWas && current !== version.hash)
+    if (current !== null && current !== publish.tagWas && current !== version.hash) {
+      await tx.delete(publishes).where(eq(publishes.id, id));
+      // Returned and not thrown, so that the version stays.
       return lostRace(publish, current, version);
+    }
 
     const { rollouts } = await setTag(ctx, tx, model, publish.tag, version);
+    await applyRetention(ctx, tx, model);
     const { hash, files, bytes } = version;
     const result: Commit = {
       state: "published",
@@ -67,10 +71,11 @@ async function pending(db: Database, publish: PublishRow): Promise<Commit | unde
   const left = await rows<{ digest: string; state: string | null; unchecked: number; problem: string | null }>(
     db,
     sql`
-      select blobs.digest, c.state, j.problem,
+      select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem,
         (blobs.size - coalesce(length(c.checked_sums), 0)::bigint * ${BLOCK_BYTES / CRC_BYTES})::float8 as unchecked
       from blobs
       left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${STANDING}
+      left join volumes v on v.id = c.volume_id and c.state = 'checking' left join stores s on s.name = v.store
       left join jobs j on j.key = 'verify:' || c.id and j.failures >= ${STUCK_AFTER_FAILURES}
       where blobs.id in (select blob_id from publish_files where publish_id = ${publish.id}) and not ${isAtHome(publish)}`,
   );
@@ -94,7 +99,7 @@ async function modelFor(tx: Transaction, { accountId, model: name, homeId }: Pub
   return only(await tx.insert(models).values({ accountId, name, homeId }).returning());
 }
 
-/** The same files make the same version, which then only gains the new labels. */
+/** The same files make the same version, which then gains the new labels, and is no longer deleted if it was. */
 async function addVersion(
   tx: Transaction,
   publish: PublishRow,
@@ -125,7 +130,7 @@ async function addVersion(
       })
       .onConflictDoUpdate({
         target: [versions.modelId, versions.hash],
-        set: { labels: sql`versions.labels || excluded.labels` },
+        set: { labels: sql`versions.labels || excluded.labels`, deleteAt: null, deletedTags: [] },
       })
       .returning(),
   );

@@ -56,7 +56,7 @@ async function keepBlobs(
   }
 }
 
-/** Adds a page of files to a publish, and says which of their blobs must be sent. A page may be repeated. */
+/** Adds a page of files to a publish, and says which of their blobs must be sent. A page may be repeated, and a path keeps its first blob. */
 export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
   for (const { path } of files) checkPath(path);
   checkNoCollision(files.map(({ path }) => path));
@@ -74,10 +74,7 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
           blobId: blobIds.get(digest) ?? "",
         })),
       )
-      .onConflictDoUpdate({
-        target: [publishFiles.publishId, publishFiles.path],
-        set: { kind: sql`excluded.kind`, blobId: sql`excluded.blob_id` },
-      });
+      .onConflictDoNothing();
     const lacking = await tx
       .select({ digest: blobs.digest })
       .from(blobs)

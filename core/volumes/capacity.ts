@@ -11,19 +11,49 @@ export async function usedBytes(db: Database, volumeId: string): Promise<number>
   return only(await rows<{ bytes: number }>(db, query)).bytes;
 }
 
-/** The blobs that must stay on a volume: what the live and warming releases of its endpoints pin. */
-export function pinnedOn(volumeId: string): SQL {
+export async function awaitingDeletionBytes(db: Database, volumeId: string): Promise<number> {
+  const query = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where volume_id = ${volumeId} and state = 'deleting'`;
+  return only(await rows<{ bytes: number }>(db, query)).bytes;
+}
+
+/** The blobs that the endpoints of a volume pin, in those of their releases `r` that meet the condition. */
+export function pinnedBy(volumeId: string, releases: SQL): SQL {
   return sql`
     select f.blob_id from attachments a
-    join releases r on r.endpoint_id = a.endpoint_id and r.state in ('live', 'warming')
+    join releases r on r.endpoint_id = a.endpoint_id and (${releases})
     join release_files f on f.release_id = r.id and f.pinned
     where a.volume_id = ${volumeId}`;
 }
 
-/** The size that a volume needs in order to hold all that is pinned on it. */
-export async function neededBytes(db: Database, volumeId: string): Promise<number> {
-  const query = sql`select coalesce(sum(size), 0)::float8 as bytes from blobs where id in (${pinnedOn(volumeId)})`;
+/** The blobs that must stay on a volume. */
+export function pinnedOn(volumeId: string): SQL {
+  return pinnedBy(volumeId, sql`r.state in ('live', 'warming')`);
+}
+
+export async function isPinned(db: Database, volumeId: string, blobId: string): Promise<boolean> {
+  return (await rows(db, sql`${pinnedOn(volumeId)} and f.blob_id = ${blobId} limit 1`)).length > 0;
+}
+
+/**
+ * The size that a volume needs to hold a release beside the live ones. Another endpoint's rollout counts only for
+ * what it already has there, so one that can never fit does not hold up the rest.
+ */
+export async function neededBytes(db: Database, volumeId: string, releaseId: string): Promise<number> {
+  const query = sql`
+    select coalesce(sum(size), 0)::float8 as bytes from blobs where id in (
+      ${pinnedBy(volumeId, sql`r.state = 'live' or r.id = ${releaseId}`)}
+      union all
+      select blob_id from copies where volume_id = ${volumeId} and state in ${STANDING}
+        and blob_id in (${pinnedBy(volumeId, sql`r.state = 'warming'`)}))`;
   return only(await rows<{ bytes: number }>(db, query)).bytes;
+}
+
+/** The room that would be left if all were evicted that is not pinned. */
+export async function unpinnedRoom(db: Database, { id, size }: VolumeRow): Promise<number> {
+  const query = sql`
+    select coalesce(sum(size), 0)::float8 as bytes from copies
+    where volume_id = ${id} and state in ${STANDING} and blob_id in (${pinnedOn(id)})`;
+  return (size ?? 0) - only(await rows<{ bytes: number }>(db, query)).bytes;
 }
 
 /** Says what to do if a volume is smaller than it needs to be. */
@@ -31,5 +61,5 @@ export function shortfall({ name, size }: VolumeRow, needed: number): string | u
   if (size === null || needed <= size) return undefined;
   const enough = formatSize(needed, Math.ceil);
   const fix = `Deploy with --volume-size ${enough.replace(" ", "")} or more.`;
-  return `The volume "${name}" holds ${formatSize(size, Math.floor)}, and the releases that it must keep warm need ${enough}. ${fix}`;
+  return `The volume "${name}" holds ${formatSize(size, Math.floor)}, and what it must keep warm needs ${enough} (${needed} bytes). ${fix}`;
 }

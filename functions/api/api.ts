@@ -9,8 +9,9 @@ import { modelRoutes } from "./models.ts";
 import { publishRoutes } from "./publishes.ts";
 import { bearerKey, checked, readJson } from "./request.ts";
 import type { Route } from "./route.ts";
+import { upkeepRoutes } from "./upkeep.ts";
 
-export const ROUTES: Route[] = [...endpointRoutes, ...publishRoutes, ...modelRoutes, ...accountRoutes];
+export const ROUTES: Route[] = [...endpointRoutes, ...publishRoutes, ...modelRoutes, ...accountRoutes, ...upkeepRoutes];
 
 export function mountApi(app: OpenAPIHono<Env>): void {
   // The workers of a burst get the same plan, which is then encoded once.

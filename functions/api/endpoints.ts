@@ -1,9 +1,20 @@
 import { z } from "zod";
-import { deploy } from "../../core/endpoints/deploy.ts";
-import { listEndpoints, showEndpoint } from "../../core/endpoints/status.ts";
+import { deleteEndpoint, deploy } from "../../core/endpoints/deploy.ts";
+import { rollBack } from "../../core/endpoints/rollback.ts";
+import { listEndpoints, listReleases, showEndpoint } from "../../core/endpoints/status.ts";
+import { warmUp } from "../../core/endpoints/warm-up.ts";
 import { endpointMeant, resolveEndpoint } from "../../core/plans/resolve-endpoint.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
-import { Deployment, DeployRequest, Endpoint } from "../../protocol/wire/endpoints.ts";
+import {
+  Deployment,
+  DeployRequest,
+  Endpoint,
+  Release,
+  Rollback,
+  RollbackRequest,
+  Rollout,
+  WarmRequest,
+} from "../../protocol/wire/endpoints.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Route, route } from "./route.ts";
 
@@ -49,5 +60,44 @@ export const endpointRoutes: Route[] = [
     params,
     reply: Endpoint,
     handle: ({ ctx, caller, params }) => showEndpoint(ctx, caller, params.name),
+  }),
+  route({
+    method: "delete",
+    path: "/endpoints/{name}",
+    summary: "Delete an endpoint, with its worker keys",
+    role: "write",
+    params,
+    reply: z.object({ name: z.string() }),
+    handle: ({ ctx, caller, params }) => deleteEndpoint(ctx, caller, params.name),
+  }),
+  route({
+    method: "get",
+    path: "/endpoints/{name}/releases",
+    summary: "List an endpoint's releases, newest first",
+    role: "read",
+    params,
+    query: PageQuery,
+    reply: pageOf(Release),
+    handle: ({ ctx, caller, params, query }) => listReleases(ctx, caller, params.name, query),
+  }),
+  route({
+    method: "post",
+    path: "/endpoints/{name}/rollback",
+    summary: "Cancel any rollout, and switch to an earlier release at once",
+    role: "write",
+    params,
+    body: RollbackRequest,
+    reply: Rollback,
+    handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body.to),
+  }),
+  route({
+    method: "post",
+    path: "/endpoints/{name}/warm",
+    summary: "Fill an endpoint's regions ahead of a burst",
+    role: "write",
+    params,
+    body: WarmRequest,
+    reply: Rollout,
+    handle: ({ ctx, caller, params, body }) => warmUp(ctx, caller, params.name, body),
   }),
 ];

@@ -1,10 +1,20 @@
 import { z } from "zod";
+import { deleteModel, restoreModel } from "../../core/models/deletion.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../core/models/listing.ts";
+import { setRetention } from "../../core/models/retention.ts";
 import { moveTag } from "../../core/models/tags.ts";
 import { resolveModel } from "../../core/plans/resolve-model.ts";
-import { parseRef } from "../../protocol/names.ts";
+import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
-import { Model, TagMove, TagRequest, Version, VersionFile } from "../../protocol/wire/models.ts";
+import {
+  Model,
+  ModelChange,
+  Retention,
+  TagMove,
+  TagRequest,
+  Version,
+  VersionFile,
+} from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Route, route } from "./route.ts";
 
@@ -35,7 +45,7 @@ export const modelRoutes: Route[] = [
     summary: "List a model's versions, newest first",
     role: "read",
     params,
-    query: PageQuery,
+    query: PageQuery.extend({ deleted: z.stringbool().optional() }),
     reply: pageOf(Version),
     handle: ({ ctx, caller, params, query }) => listVersions(ctx, caller, parseRef(params.ref).model, query),
   }),
@@ -68,5 +78,42 @@ export const modelRoutes: Route[] = [
     body: ResolveRequest,
     reply: Plan,
     handle: ({ ctx, caller, params, body, origin }) => resolveModel(ctx, caller, parseRef(params.ref), body, origin),
+  }),
+  route({
+    method: "delete",
+    path: "/models/{ref}",
+    summary: "Delete a tag, a version or, for a bare name, the whole model",
+    role: "write",
+    params,
+    reply: ModelChange,
+    handle: ({ ctx, caller, params }) => deleteModel(ctx, caller, parseSubject(params.ref)),
+  }),
+  route({
+    method: "post",
+    path: "/models/{ref}/restore",
+    summary: "Restore a deleted version or, for a bare name, those that were deleted last",
+    role: "write",
+    params,
+    reply: ModelChange,
+    handle: ({ ctx, caller, params }) => restoreModel(ctx, caller, parseSubject(params.ref)),
+  }),
+  route({
+    method: "put",
+    path: "/models/{ref}/retention",
+    summary: "Set the rule by which a model's old versions are deleted, and apply it",
+    role: "write",
+    params,
+    body: Retention,
+    reply: ModelChange,
+    handle: ({ ctx, caller, params, body }) => setRetention(ctx, caller, params.ref, body),
+  }),
+  route({
+    method: "delete",
+    path: "/models/{ref}/retention",
+    summary: "Keep all of a model's versions from now on",
+    role: "write",
+    params,
+    reply: ModelChange,
+    handle: ({ ctx, caller, params }) => setRetention(ctx, caller, params.ref, null),
   }),
 ];

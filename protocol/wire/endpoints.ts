@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { TIERS } from "../names.ts";
-import { Bytes, Text, Time } from "./common.ts";
+import { Bytes, Globs, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
@@ -9,8 +9,19 @@ export const DeployRequest = z.strictObject({
   volumeSize: Bytes.positive().optional(),
   tier: z.enum(TIERS).optional(),
   lazy: z.boolean().optional(),
+  pin: Globs.optional().describe("The paths that a lazy endpoint keeps warm"),
+  allow: Globs.optional().describe("Other models that its workers may pull, cached on demand"),
+  now: z.boolean().optional().describe("Switch first, and fill afterwards"),
+  dryRun: z.boolean().optional(),
 });
 export type DeployRequest = z.infer<typeof DeployRequest>;
+
+export const RollbackRequest = z.strictObject({
+  to: Text.optional().describe("A release; the previous one if left out"),
+});
+
+export const WarmRequest = z.strictObject({ include: Globs.optional(), exclude: Globs.optional() });
+export type WarmRequest = z.infer<typeof WarmRequest>;
 
 /** A release that an endpoint is on its way to. */
 export const Rollout = z.object({ endpoint: z.string(), release: z.string() });
@@ -33,6 +44,7 @@ export const Warmth = z.object({
   copiedBytes: Bytes.describe("Ready, or copied by fills in progress"),
   warm: z.boolean().describe("All that the endpoint keeps warm is ready"),
   problem: z.string().optional().describe("Why it cannot get warm"),
+  neededBytes: Bytes.optional().describe("The size that the volume needs, if it is too small"),
 });
 export type Warmth = z.infer<typeof Warmth>;
 
@@ -42,6 +54,7 @@ export const RegionStatus = z.object({
   tier: z.enum(TIERS),
   size: Bytes,
   usedBytes: Bytes,
+  awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
   live: Warmth,
   next: Warmth.optional(),
 });
@@ -52,9 +65,15 @@ export const Endpoint = z
     name: z.string(),
     models: z.array(z.string()),
     lazy: z.boolean(),
+    pin: z.array(z.string()),
+    allow: z.array(z.string()),
+    rolledBack: z.boolean(),
     live: Release,
     next: Release.optional().describe("The release that a rollout is warming"),
     regions: z.array(RegionStatus),
+    previous: Release.optional().describe("The release that a rollback goes to"),
+    recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
+    warnings: z.array(z.string()),
   })
   .meta({ id: "Endpoint" });
 export type Endpoint = z.infer<typeof Endpoint>;
@@ -66,3 +85,11 @@ export const Deployment = z.object({
   endpoint: Endpoint,
 });
 export type Deployment = z.infer<typeof Deployment>;
+
+export const Rollback = z.object({
+  release: z.string().describe("The release that is now live"),
+  from: z.string().describe("The release that was live"),
+  cancelled: z.string().optional().describe("The release that was warming"),
+  endpoint: Endpoint,
+});
+export type Rollback = z.infer<typeof Rollback>;

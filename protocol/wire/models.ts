@@ -1,12 +1,19 @@
 import { z } from "zod";
-import { Bytes, Digest, FileKind, Labels, Text, Time } from "./common.ts";
+import { Bytes, Digest, FileKind, Globs, Labels, Text, Time } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
+
+export const Retention = z.strictObject({
+  keep: z.int().min(1).describe("How many of the newest versions stay"),
+  tags: Globs.optional().describe("Tags that expire too, such as nightly-*. Any other tag keeps its version"),
+});
+export type Retention = z.infer<typeof Retention>;
 
 export const Model = z.object({
   name: z.string(),
   home: z.string(),
   versions: z.int(),
   tags: z.record(z.string(), z.string()).describe("Each tag's version"),
+  retention: Retention.optional(),
   createdAt: Time,
 });
 export type Model = z.infer<typeof Model>;
@@ -19,6 +26,7 @@ export const Version = z.object({
   files: z.int(),
   bytes: Bytes,
   createdAt: Time,
+  restorableUntil: Time.optional().describe("Set on a deleted version"),
 });
 export type Version = z.infer<typeof Version>;
 
@@ -45,3 +53,12 @@ export const TagMove = z.object({
   rollouts: z.array(Rollout),
 });
 export type TagMove = z.infer<typeof TagMove>;
+
+/** What a deletion, a retention rule or a restore has touched. */
+export const ModelChange = z.object({
+  model: z.string(),
+  versions: z.array(z.string()),
+  tags: z.array(z.string()),
+  restorableUntil: Time.optional(),
+});
+export type ModelChange = z.infer<typeof ModelChange>;

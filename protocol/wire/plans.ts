@@ -57,3 +57,5 @@ export const Plan = z
   })
   .meta({ id: "Plan" });
 export type Plan = z.infer<typeof Plan>;
+
+export const BadBlockReport = z.strictObject({ block: z.int().nonnegative().describe("Its index in the file") });

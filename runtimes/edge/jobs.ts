@@ -13,7 +13,15 @@ const CRON_MS = 60_000;
 
 /** A copy takes two connections and a check one. */
 function edgeBudget(): Budget {
-  return { slots: 3, fillSlots: 2, copying: pLimit(2), checking: pLimit(2), stepMs: 5000, stepBytes: 256 * 2 ** 20 };
+  return {
+    slots: 3,
+    fillSlots: 2,
+    copying: pLimit(2),
+    checking: pLimit(2),
+    stepMs: 5000,
+    stepBytes: 256 * 2 ** 20,
+    stepObjects: 200,
+  };
 }
 
 /** Runs jobs for one invocation. If work is left, a Queue message brings the next. */

@@ -1,26 +1,17 @@
 import type { S3Transport } from "../../stores/s3.ts";
 import type { ByteStream } from "../../stores/store.ts";
+import { LargeReads } from "./large-reads.ts";
+import { readOverSocket } from "./socket-read.ts";
 
 /** The edge runtime sends a Content-Length for no other kind of stream. */
 declare const FixedLengthStream: new (length: number) => TransformStream<Uint8Array, Uint8Array>;
 
-interface FillingReader extends ReadableStreamBYOBReader {
-  readAtLeast(bytes: number, into: Uint8Array): Promise<{ done: boolean; value?: Uint8Array }>;
-}
-
-/** Left to itself the runtime hands over 4 KiB at a time, and the calls cost more than the bytes. */
-const PIECE_BYTES = 256 * 1024;
-
 async function* inLargePieces(body: ReadableStream<Uint8Array>): ByteStream {
-  const reader = body.getReader({ mode: "byob" }) as FillingReader;
+  const reader = new LargeReads(body);
   try {
-    for (;;) {
-      const { done, value } = await reader.readAtLeast(PIECE_BYTES, new Uint8Array(PIECE_BYTES));
-      if (value?.length) yield value;
-      if (done) return;
-    }
+    for (let piece = await reader.next(); piece; piece = await reader.next()) yield piece;
   } finally {
-    await reader.cancel().catch(() => {});
+    await reader.cancel();
   }
 }
 
@@ -40,5 +31,6 @@ export const edgeTransport: S3Transport = {
     void pump(bytes, writable.getWriter());
     return readable;
   },
+  read: readOverSocket,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),
 };

@@ -1,13 +1,26 @@
+import type { Context } from "../../core/context.ts";
+import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { createApp } from "../../functions/app.ts";
 import { problemResponse } from "../../functions/http.ts";
 import { messageOf } from "../../protocol/errors.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import type { Bindings, Invocation } from "./bindings.ts";
 import { Contexts, log } from "./context.ts";
 import { runJobs } from "./jobs.ts";
 
 const app = createApp();
 const contexts = new Contexts();
+
+let flushDueAt = 0;
+
+/** An isolate has no timer between requests, so the first request with something to flush waits for the others. */
+async function flushIfFirst(ctx: Context): Promise<void> {
+  if (ctx.memory.tally.isEmpty || ctx.now() < flushDueAt) return;
+  flushDueAt = ctx.now() + FLUSH_EVERY_MS;
+  await sleep(FLUSH_EVERY_MS);
+  await flushTally(ctx);
+}
 
 export default {
   async fetch(request: Request, env: Bindings, invocation: Invocation): Promise<Response> {
@@ -18,7 +31,7 @@ export default {
       });
       const response = await app.fetch(request, { ctx });
       // After the commit, so the runner finds the job. If the message is lost, cron finds it.
-      invocation.waitUntil(Promise.all([close(), hasQueuedJobs && env.JOBS.send("wake")]));
+      invocation.waitUntil(Promise.all([flushIfFirst(ctx).finally(close), hasQueuedJobs && env.JOBS.send("wake")]));
       return response;
     } catch (error) {
       log("error", "the service cannot start", { problem: messageOf(error) });

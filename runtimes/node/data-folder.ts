@@ -1,12 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { link, mkdir, readFile, realpath, rm, writeFile } from "node:fs/promises";
+import { link, mkdir, readFile, realpath, rm, stat, writeFile } from "node:fs/promises";
 import { connect, createServer, type Server } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { checkSecret, type SecretName } from "../../core/installation.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { sleep } from "../../protocol/waiting.ts";
 
 export const SECRET_FILES: Record<SecretName, string> = {
   WARMSTART_ADMIN_KEY: "operator.key",
@@ -15,6 +16,7 @@ export const SECRET_FILES: Record<SecretName, string> = {
 
 /** The system cuts a socket's path short at about this length. */
 const MAX_SOCKET_PATH = 100;
+const SETTLE_MS = 200;
 
 /** The variable's value or, where it is unset, one that is made once and kept in the data folder. */
 export async function secretFrom(environment: NodeJS.ProcessEnv, data: string, name: SecretName): Promise<string> {
@@ -46,6 +48,12 @@ export async function lockDataFolder(data: string): Promise<() => void> {
   if (!server && !(await answers(path))) {
     await rm(path, { force: true });
     server = await listenOn(path);
+    // Another process may have found the same dead socket, and be about to remove this one in its place.
+    const identity = (): Promise<unknown> =>
+      stat(path, { bigint: true }).then(({ ino, ctimeNs }) => `${ino} ${ctimeNs}`, ignoring("ENOENT"));
+    const ours = await identity();
+    await sleep(SETTLE_MS);
+    if ((await identity()) !== ours) server = undefined;
   }
   if (server) return server.close.bind(server);
   const hint = "Stop it, use another --data folder, or set DATABASE_URL to share a Postgres.";

@@ -9,6 +9,7 @@ import type { Context, Log } from "../../core/context.ts";
 import { joinInstallation } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { createApp } from "../../functions/app.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { Runner } from "../../workers/runner.ts";
@@ -53,6 +54,7 @@ export function nodeBudget(): Budget {
     checking: pLimit(24),
     stepMs: 10_000,
     stepBytes: 16 * 2 ** 30,
+    stepObjects: 2000,
   };
 }
 
@@ -82,9 +84,12 @@ export async function start(options: StartOptions): Promise<Started> {
   const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
   let server: Server | undefined;
   let running: Promise<void> | undefined;
+  const flushing = setInterval(() => flushTally(ctx), FLUSH_EVERY_MS);
   const stop = async (): Promise<void> => {
     runner.stop();
     await Promise.all([running, watch.stop(), server && drain(server)]);
+    clearInterval(flushing);
+    await flushTally(ctx);
     await close();
   };
   try {

@@ -2,7 +2,7 @@ import { Readable } from "node:stream";
 import { Connections } from "../../net/connections.ts";
 import type { Receiver } from "../../net/reply-parser.ts";
 import type { S3Transport } from "../../stores/s3.ts";
-import { rangeHeader } from "../../stores/store.ts";
+import { isReplyFor, rangeHeader } from "../../stores/store.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
@@ -23,8 +23,7 @@ export function nodeTransport(): S3Transport {
       let seen = 0;
       const receiver: Receiver = {
         head({ status, headers }) {
-          const isRange = headers.get("content-range")?.startsWith(`${rangeHeader(range).replace("=", " ")}/`);
-          if (status !== 206 || !isRange) throw new Error("another reply");
+          if (!isReplyFor(range, status, headers.get("content-range"))) throw new Error("another reply");
         },
         body(bytes) {
           seen += bytes.length;

@@ -6,7 +6,7 @@ import { serve, wranglerDev } from "../support/deployments.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
-import { startService } from "../support/service.ts";
+import { ownService } from "../support/service.ts";
 
 function stoppedAfterwards(started) {
   onTestFinished(() => started.stop());
@@ -22,6 +22,7 @@ test("several processes migrate one empty database at once, and `work` runs the 
   const cli = cliWith({ WARMSTART_KEY: OPERATOR_KEY });
   await cli.json(["publish", folderWith({ a: "bytes" }), "model", "--url", first.url]);
   await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait", "--url", second.url]);
+  await cli.json(["check", "--url", first.url]);
 });
 
 test("URLs are signed for public_url, while the service uses endpoint_url", async () => {
@@ -37,10 +38,11 @@ test("URLs are signed for public_url, while the service uses endpoint_url", asyn
     { method: "PUT", isSigned: true, status: 200 },
     { method: "GET", isSigned: true, status: 206 },
   ]);
+  await cli.json(["check"]);
 });
 
 test("a completion whose answer is lost, and which is then retried, is a success", async () => {
-  const service = stoppedAfterwards(await startService());
+  const service = await ownService();
   const isCompletion = ({ method, url }) => method === "POST" && url.includes("uploadId=");
   const proxy = service.proxies.global;
   proxy.rule = (seen) => ({ loseReply: isCompletion(seen) && proxy.requests.filter(isCompletion).length === 1 });

@@ -29,6 +29,7 @@ test("the embedded service keeps its folder to itself, its secrets private, and 
   const dir = scratch();
   await cli.json(["pull", dir, "--model", "model"]);
   expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+  await cli.json(["check", "--deep"]);
   expect((await second.stop()).code).toBe(0);
 });
 

@@ -2,7 +2,8 @@ import { createHash } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { digestOf, versionIdOf } from "../../protocol/checksums.ts";
-import { folderWith, fresh } from "../support/files.ts";
+import { DAMAGE, damage } from "../support/copies.ts";
+import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
@@ -111,4 +112,23 @@ test("lists come in pages", async () => {
   const second = (await service.call("GET", `/models/${model}/versions?limit=2&cursor=${first.cursor}`)).body;
   expect([...first.items, ...second.items].map(({ version }) => version)).toEqual(newestFirst);
   expect(second.cursor).toBeUndefined();
+});
+
+test("a fine-tune sends only the parts that changed", async () => {
+  const weights = seeded("base", 33 * MIB);
+  await service.client.publish(folderWith({ weights }), "tuned");
+  const [source, dir] = [folderWith({ weights: weights.fill(7, 9 * MIB, 10 * MIB) }), scratch()];
+  expect((await service.client.publish(source, "tuned")).bytesUploaded).toBe(8 * MIB);
+  await service.client.pull(dir, { model: "tuned" });
+  expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+});
+
+test("a publish sends everything if the copy that it took parts from turns out damaged", async () => {
+  const weights = seeded("donor", 17 * MIB);
+  await service.client.publish(folderWith({ weights }), "donor");
+  const undo = await damage(service, "donor", "global", DAMAGE.corrupted);
+  expect((await service.client.publish(folderWith({ weights: weights.fill(7, 0, 1) }), "heir")).bytesUploaded).toBe(
+    25 * MIB,
+  );
+  await undo();
 });

@@ -1,7 +1,7 @@
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { folderWith, fresh } from "../support/files.ts";
 import { until } from "../support/processes.ts";
-import { startService, useService } from "../support/service.ts";
+import { ownService, useService } from "../support/service.ts";
 import { statementsDuring } from "../support/statements.ts";
 
 const manyFiles = (count, content) =>
@@ -52,8 +52,7 @@ describe("a resolve", () => {
 });
 
 test("a resolve takes as many SQL statements for 1,000 files as for 20, hit or miss", async () => {
-  const service = await startService({ jobs: false });
-  onTestFinished(service.stop);
+  const service = await ownService({ jobs: false });
   const counts = [];
   for (const files of [20, 1000]) {
     const name = fresh("model");

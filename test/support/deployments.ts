@@ -25,7 +25,7 @@ export async function onNode() {
 }
 
 /** `wrangler dev`, with the bindings in wrangler.toml. It does not wait for the service to be healthy. */
-export async function wranglerDev({ config, environment }) {
+export async function wranglerDev({ config, environment }, variables) {
   const { DATABASE_URL, ...secrets } = environment;
   const folder = scratch();
   const lines = Object.entries({ ...secrets, WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
@@ -37,6 +37,8 @@ export async function wranglerDev({ config, environment }) {
   const env = {
     PATH: process.env.PATH,
     HOME: folder,
+    NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS,
+    ...variables,
     CLOUDFLARE_HYPERDRIVE_LOCAL_CONNECTION_STRING_HYPERDRIVE: DATABASE_URL,
     CLOUDFLARE_CF_FETCH_ENABLED: "false",
     WRANGLER_SEND_METRICS: "false",
@@ -50,8 +52,8 @@ export async function wranglerDev({ config, environment }) {
   return { ...server, url, key: OPERATOR_KEY };
 }
 
-export async function onWorkerd(options = { direct: true }) {
+export async function onWorkerd(options = { direct: true }, variables = {}) {
   const installation = await createInstallation(options);
   await cliWith(installation.environment).json(["migrate"]);
-  return { ...(await wranglerDev(installation)), installation };
+  return { ...(await wranglerDev(installation, variables)), installation };
 }

@@ -4,6 +4,9 @@ import https from "node:https";
 import { inject } from "vitest";
 import { sleep } from "../../protocol/waiting.ts";
 
+/** The service signs its own reads too, for a quarter of an hour, which no test uses for clients. */
+const SIGNED_FOR_THE_SERVICE = /X-Amz-Expires=900&/;
+
 /**
  * Stands in front of a store or the service, records what passes, and spoils it as `rule` says. For each request
  * the rule gives nothing, or a fault:
@@ -14,7 +17,7 @@ import { sleep } from "../../protocol/waiting.ts";
  *   flipAt            change that byte of the reply     flipUpload   change a byte of the request
  *   dropRange         forward without Range             editHeaders  change the reply's headers
  *   bytesPerSecond    slow the body down                editBody     change the whole body
- *   before            wait for this function first
+ *   before            wait for this function first      trickle      send a byte now and then
  */
 export class FaultProxy {
   rule = () => undefined;
@@ -78,7 +81,7 @@ export class FaultProxy {
       headers,
       socket,
       first: Number(first),
-      isSigned: /signature=/i.test(url),
+      isSigned: /signature=/i.test(url) && !SIGNED_FOR_THE_SERVICE.test(url),
       up: 0,
       down: 0,
     };
@@ -106,6 +109,7 @@ export class FaultProxy {
     if (fault.loseReply) return reply.resume().on("end", () => socket.destroy());
     fault.editHeaders?.(reply.headers);
     response.writeHead(reply.statusCode, reply.headers);
+    for (; fault.trickle && !response.destroyed; await sleep(200)) response.write("x");
     const body = fault.editBody ? [fault.editBody(Buffer.concat(await reply.toArray()))] : reply;
     await this.#relay(body, response, seen, fault);
   }

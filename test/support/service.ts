@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll } from "vitest";
+import { afterAll, afterEach, beforeAll, onTestFinished } from "vitest";
 import { Warmstart } from "../../client/index.ts";
 import { rows } from "../../core/database.ts";
 import { nodeBudget, start } from "../../runtimes/node/start.ts";
@@ -6,6 +6,7 @@ import { Runner } from "../../workers/runner.ts";
 import { cliWith } from "./cli.ts";
 import { folderWith, fresh, scratch } from "./files.ts";
 import { createInstallation, OPERATOR_KEY } from "./installation.ts";
+import { until } from "./processes.ts";
 
 /** Calls the API as a script would, and gives the status with the parsed body. */
 export async function callApi(url, key, method, path, body) {
@@ -54,6 +55,22 @@ export async function startService({ jobs = true, ...options } = {}) {
       });
     },
 
+    /** How every integration test ends: with the faults over, the jobs must reach a state that `check` accepts. */
+    async settle() {
+      for (const proxy of Object.values(installation.proxies)) proxy.reset();
+      const isSound = () =>
+        until(
+          "check passes",
+          async () => {
+            const { findings } = await client.check();
+            if (findings.length > 0) throw new Error(JSON.stringify(findings));
+            return true;
+          },
+          30_000,
+        );
+      await (jobs ? isSound() : this.withJobs(isSound));
+    },
+
     async stop() {
       await started.stop();
       installation.stop();
@@ -67,9 +84,14 @@ export function useService(options) {
   beforeAll(async () => {
     Object.assign(service, await startService(options));
   });
-  afterEach(() => {
-    for (const proxy of Object.values(service.proxies)) proxy.reset();
-  });
+  afterEach(() => service.settle());
   afterAll(() => service.stop?.());
+  return service;
+}
+
+/** A service for one test alone. */
+export async function ownService(options) {
+  const service = await startService(options);
+  onTestFinished(() => service.settle().finally(service.stop), 60_000);
   return service;
 }

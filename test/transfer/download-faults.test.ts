@@ -87,6 +87,13 @@ describe.each([
     expect(sources.global).toBe(bytes);
   });
 
+  test("leaves a store that only trickles", async () => {
+    const model = await warm(3);
+    service.proxies["eu-1"].onReads(() => ({ trickle: true }));
+    const { sources, bytes } = await pullsRight(model);
+    expect(sources.global).toBe(bytes);
+  });
+
   test("stays with the region's store through a passing error", async () => {
     const model = await warm(8);
     service.proxies["eu-1"].onReads((_, count) => (count < 3 ? { status: 500 } : undefined));

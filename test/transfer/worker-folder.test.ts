@@ -118,6 +118,19 @@ describe("a folder that was pulled before", () => {
   });
 });
 
+test("a narrower pull does not vouch for unselected files that a crash left half switched", async () => {
+  const model = await service.deployed({ "config.json": "1", weights: "new" });
+  await pull(model);
+  folderWith({ weights: "old" }, model.dir);
+  editState(model.dir, (state) => ({
+    ...state,
+    status: "switching",
+    files: state.files.map(({ stamp: _, ...file }) => file),
+  }));
+  await pull(model, { include: ["*.json"] });
+  expect(pathsIn(model.dir)).toEqual(["config.json"]);
+});
+
 describe("the worker's own files", () => {
   test("are never removed to make way, and no link is written through", async () => {
     const model = await service.deployed({ "sub/file": "1", plain: "2" });
@@ -136,8 +149,13 @@ describe("pulls that are killed or run together", () => {
   const stallSecondHalf = () => service.proxies.global.onReads(({ first }) => ({ stall: first >= HALF }));
   const halfIsStaged = (dir) =>
     until("half is staged", () => {
-      const [name] = readdirSync(join(dir, ".warmstart/staging"));
-      const staged = readFileSync(join(dir, ".warmstart/staging", name));
+      const state = join(dir, ".warmstart");
+      const staged = readFileSync(
+        join(
+          state,
+          readdirSync(state, { recursive: true }).find((path) => /staging\/\w+$/.test(path)),
+        ),
+      );
       return staged.length === HALF && !staged.includes(Buffer.alloc(64));
     });
 

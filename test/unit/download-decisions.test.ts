@@ -5,10 +5,10 @@ import { adapt, CONNECTIONS, FIRST_CONCURRENCY, isWorthTakingOver } from "../../
 import { range } from "../../protocol/batches.ts";
 import { holds } from "../support/properties.ts";
 
-/** The number of connections after ten windows on a link with these limits. */
+/** The number of connections after six windows on a link with these limits. */
 function settle(perConnection, link, window = {}) {
   let state = FIRST_CONCURRENCY;
-  for (const _ of range(0, 10))
+  for (const _ of range(0, 6))
     state = adapt(state, { rate: Math.min(link, state.connections * perConnection), ...window });
   return state.connections;
 }
@@ -16,7 +16,7 @@ function settle(perConnection, link, window = {}) {
 test("connections grow until they fill the link, and then stop growing", () => {
   holds(fc.integer({ min: 1, max: 100 }), fc.integer({ min: 1, max: 5000 }), (perConnection, link) => {
     const connections = settle(perConnection, link);
-    const fillsIt = connections * perConnection >= 0.97 * link || connections === CONNECTIONS.most;
+    const fillsIt = connections * perConnection >= link || connections === CONNECTIONS.most;
     return fillsIt && connections <= Math.max(2 * CONNECTIONS.first, (4 * link) / perConnection);
   });
 });

@@ -1,0 +1,51 @@
+import type { Command } from "commander";
+import { counted, formatSize } from "../../protocol/quantities.ts";
+import type { Amount } from "../../protocol/wire/upkeep.ts";
+import { invocationOf } from "../invocation.ts";
+
+function amount({ copies, bytes }: Amount): string {
+  return `${counted(copies, "copy")} (${formatSize(bytes)})`;
+}
+
+function addCheck(program: Command): void {
+  const command = program
+    .command("check")
+    .description("check the invariants, in the database and the stores; exit 1 if one is broken")
+    .option("--deep", "read every copy");
+  command.action(async ({ deep }: { deep?: boolean }) => {
+    const { client, view, print } = invocationOf(command);
+    const result = await client.check({ deep, ...view });
+    const scope = `${counted(result.copies, "copy")} and ${counted(result.objects, "object")}${deep ? `, and read ${formatSize(result.bytesRead)}` : ""}`;
+    const broken = result.findings.filter(({ level }) => level === "broken").length;
+    print(result, [
+      ...result.findings.map(({ level, message }) => `${level}: ${message}`),
+      `Checked ${scope}. ${result.ok ? "All invariants hold." : `Found ${counted(broken, "problem")}.`}`,
+    ]);
+    if (!result.ok) process.exitCode = 1;
+  });
+}
+
+function addGc(program: Command): void {
+  const command = program
+    .command("gc")
+    .description("run collection now, and wait for it; it also runs by itself")
+    .option("--dry-run", "only say what it would do");
+  command.action(async ({ dryRun }: { dryRun?: boolean }) => {
+    const { client, print } = invocationOf(command);
+    const result = await client.collect({ dryRun });
+    const [removed, found, deleted] = dryRun
+      ? ["Would remove", "Would take", "Would delete"]
+      : ["Removed", "Took", "Deleted"];
+    print(result, [
+      `${removed} ${counted(result.versions, "deleted version")} and ${counted(result.publishes, "abandoned upload")}.`,
+      `${found} ${amount(result.unreferenced)} out of service, which nothing references.`,
+      `${deleted} ${amount(result.deleted)} from the stores.`,
+      ...(result.waiting.copies > 0 ? [`Waiting until delete_after has passed: ${amount(result.waiting)}.`] : []),
+    ]);
+  });
+}
+
+export function addUpkeepCommands(program: Command): void {
+  addCheck(program);
+  addGc(program);
+}

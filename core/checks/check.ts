@@ -1,0 +1,87 @@
+import { randomUUID } from "node:crypto";
+import { and, eq, gte, lt, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { Check, Finding } from "../../protocol/wire/upkeep.ts";
+import { audits } from "../../schema/audits.ts";
+import { jobs } from "../../schema/jobs.ts";
+import { stores } from "../../schema/volumes.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { type Database, fromNow, only, rows, transact } from "../database.ts";
+import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { checkTables } from "./tables.ts";
+
+const KEEP_CHECKS_MS = 7 * 86_400_000;
+
+/** Each store is audited by a job, since it can take hours, and only the store's own region may reach it. */
+export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: boolean): Promise<Check> {
+  const checkId = randomUUID();
+  const names = [...ctx.stores.keys()];
+  await transact(ctx, async (tx) => {
+    await tx
+      .insert(audits)
+      .values(names.map((store) => ({ checkId, store, isDeep, cursor: { at: "objects" as const } })));
+    await enqueue(
+      tx,
+      names.map((store) => newJob("audit", { checkId, store }, { accountId, store })),
+    );
+  });
+  return showCheck(ctx, checkId);
+}
+
+export async function showCheck({ db, stores: configured }: Context, id: string): Promise<Check> {
+  const parts = await db
+    .select({ audit: audits, problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})` })
+    .from(audits)
+    .innerJoin(stores, eq(stores.name, audits.store))
+    .leftJoin(
+      jobs,
+      and(eq(jobs.key, sql`'audit:' || ${id} || ':' || ${audits.store}`), gte(jobs.failures, STUCK_AFTER_FAILURES)),
+    )
+    .where(eq(audits.checkId, id))
+    .orderBy(audits.store);
+  if (parts.length === 0) throw new WarmstartError("not_found", `There is no check ${id}.`);
+  const unfinished = parts.filter(({ audit }) => audit.cursor.at !== "end");
+  const done = unfinished.every(({ problem }) => problem !== null);
+  const findings = parts.flatMap(({ audit }) => audit.findings);
+  if (done) {
+    // A check that could not look must not pass.
+    findings.push(
+      ...unfinished.map(
+        ({ audit, problem }): Finding => ({
+          level: "broken",
+          message: `"${audit.store}" could not be checked. ${problem}`,
+        }),
+      ),
+    );
+    findings.push(...(await strandedCopies(db, [...configured.keys()])), ...(await checkTables(db)));
+  }
+  const toRead = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where state in ('ready', 'damaged')`;
+  return {
+    id,
+    done,
+    findings,
+    objects: sum(parts, ({ audit }) => audit.objects),
+    copies: sum(parts, ({ audit }) => audit.copies),
+    bytesRead: sum(parts, ({ audit }) => audit.bytesRead),
+    bytesToRead: parts[0]?.audit.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
+  };
+}
+
+async function strandedCopies(db: Database, configured: string[]): Promise<Finding[]> {
+  const used = await rows<{ store: string }>(
+    db,
+    sql`select distinct store from volumes v where exists (select from copies where volume_id = v.id)`,
+  );
+  return used
+    .filter(({ store }) => !configured.includes(store))
+    .map(({ store }) => ({
+      level: "warning",
+      message: `The store "${store}" holds copies, and is no longer in the configuration.`,
+    }));
+}
+
+export async function forgetOldChecks(db: Database): Promise<void> {
+  await db.delete(audits).where(lt(audits.createdAt, fromNow(-KEEP_CHECKS_MS)));
+}

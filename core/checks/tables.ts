@@ -1,0 +1,74 @@
+import { type SQL, sql } from "drizzle-orm";
+import type { Finding } from "../../protocol/wire/upkeep.ts";
+import { STANDING } from "../../schema/blobs.ts";
+import { IS_REFERENCED } from "../collection/references.ts";
+import { type Database, rows } from "../database.ts";
+import { IS_READABLE } from "../endpoints/lookup.ts";
+
+/** Of each kind. One cause can break a million rows. */
+export const MOST_FINDINGS = 100;
+
+/** Each selects a sentence for every row that breaks a rule. As one statement, it sees one moment of a live system. */
+const RULES: SQL[] = [
+  sql`
+    select format('%s@%s: the file %s has no good home copy.', m.name, left(v.hash, 12), to_json(f.path))
+    from version_files f join blobs b on b.id = f.blob_id and b.size > 0
+    join versions v on v.id = f.version_id join models m on m.id = v.model_id
+    where not exists (select from copies where blob_id = b.id and volume_id = m.home_id and role = 'home' and state = 'ready')`,
+  sql`
+    select format('%s@%s: its files do not make its id, or its totals.', m.name, left(v.hash, 12))
+    from versions v join models m on m.id = v.model_id cross join lateral (
+      select count(*) as files, sum(b.size) as bytes, left(encode(sha256(string_agg(
+        convert_to(f.path, 'UTF8') || decode('00', 'hex') || convert_to(f.kind, 'UTF8') || decode('00', 'hex')
+          || convert_to(b.digest || chr(10), 'UTF8'), ''::bytea order by f.path)), 'hex'), 40) as hash
+      from version_files f join blobs b on b.id = f.blob_id where f.version_id = v.id
+    ) made
+    where (made.hash, made.files, made.bytes) is distinct from (v.hash, v.files, v.bytes)`,
+  sql`
+    select format('The blob %s does not match its size and sums.', digest) from blobs
+    where digest <> encode(sha256(int8send(size) || chunk_sums), 'hex')
+      or (coalesce(length(block_sums), -1) <> 4 * ceil(size / 1048576.0)
+        and exists (select from copies where blob_id = blobs.id and state = 'ready'))`,
+  sql`
+    select format('%s:%s names a deleted version.', m.name, t.name)
+    from tags t join versions v on v.id = t.version_id join models m on m.id = t.model_id where v.delete_at is not null`,
+  sql`
+    select format('The endpoint "%s" has no live release.', name) from endpoints e
+    where not exists (select from releases where endpoint_id = e.id and state = 'live')`,
+  sql`
+    select format('The release %s lacks files, or has a deleted version.', r.id) from releases r
+    where ${IS_READABLE} and (r.files <> (select count(*) from release_files where release_id = r.id) or exists (
+      select from release_versions held join versions v on v.id = held.version_id
+      where held.release_id = r.id and v.delete_at is not null))`,
+  sql`
+    select format('The volume "%s" holds %s bytes, and its size is %s.', v.name, sum(c.size), v.size)
+    from volumes v join copies c on c.volume_id = v.id and c.state in ${STANDING}
+    group by v.id having sum(c.size) > v.size`,
+  sql`
+    select format('The copy %s is %s, and no job will take it further.', id, state) from copies c
+    where state <> 'ready' and not exists (select from jobs where key = case
+      when state = 'checking' then 'verify:' || c.id
+      when state = 'damaged' then 'restore:' || blob_id || ':' || volume_id
+      when state = 'writing' and role = 'replica' then 'fill:' || blob_id || ':' || volume_id
+      else 'collect' end)`,
+  sql`
+    select format('The release %s is warming, and no job will switch to it.', id) from releases
+    where state = 'warming' and not exists (select from jobs where key = 'rollout:' || endpoint_id)`,
+  sql`
+    select format('Nothing references the copy %s, and collection will not find it.', copies.id)
+    from copies join blobs on blobs.id = copies.blob_id
+    where state <> 'deleting' and not may_be_loose and not ${IS_REFERENCED}`,
+];
+
+/** Checks what the invariants say of the database alone. */
+export async function checkTables(db: Database): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const rule of RULES) {
+    const broken = await rows<{ message: string }>(
+      db,
+      sql`select message from (${rule}) broken(message) limit ${MOST_FINDINGS}`,
+    );
+    findings.push(...broken.map(({ message }): Finding => ({ level: "broken", message })));
+  }
+  return findings;
+}

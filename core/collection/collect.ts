@@ -1,0 +1,116 @@
+import { and, eq, isNotNull, sql } from "drizzle-orm";
+import { sum } from "../../protocol/quantities.ts";
+import type { Amount, CollectionRequest, CollectionRound } from "../../protocol/wire/upkeep.ts";
+import { models } from "../../schema/models.ts";
+import { lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import { forgetOldChecks } from "../checks/check.ts";
+import type { Context } from "../context.ts";
+import { type Database, only, rehearse, rows, type Transaction, transact } from "../database.ts";
+import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { applyRetention, expiredIn } from "../models/retention.ts";
+import { forgetOldActivity } from "../plans/reads.ts";
+import {
+  BLOBS_AT_ONCE,
+  dropExpiredReleases,
+  expirePublishes,
+  OWNERS_AT_ONCE,
+  purgeVersions,
+  sweepBlobs,
+} from "./references.ts";
+
+type Collected = Pick<CollectionRound, "versions" | "publishes" | "unreferenced" | "more">;
+
+/** Gives each phase a transaction. */
+type Commit = <T>(work: (tx: Transaction) => Promise<T>) => Promise<T>;
+
+/** A dry run holds its locks to the end, so it looks only so far. */
+const DRY_ROUNDS = 100;
+
+/** One bounded round of all that collection does in the database. The `delete` jobs then remove the objects. */
+export async function collectRound(ctx: Context, db: Database, commit: Commit): Promise<Collected> {
+  const publishes = await commit(expirePublishes);
+  const releases = await commit(dropExpiredReleases);
+  await applyRetentionRules(ctx, db, commit);
+  const versions = await commit(purgeVersions);
+  const { blobs, ...unreferenced } = await commit((tx) => sweepBlobs(ctx, tx));
+  await forgetOldActivity(db, ctx.now());
+  await forgetOldChecks(db);
+  const more = blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
+  return { versions, publishes, unreferenced, more };
+}
+
+/** For the versions that a rule spared while a release needed them. */
+async function applyRetentionRules(ctx: Context, db: Database, commit: Commit): Promise<void> {
+  const isOverfull = sql`(retention->>'keep')::bigint < (select count(*) from versions where model_id = models.id and delete_at is null)`;
+  for (const model of await db
+    .select()
+    .from(models)
+    .where(and(isNotNull(models.retention), isOverfull))) {
+    if ((await expiredIn(ctx, db, model)).versionIds.length === 0) continue;
+    await commit(async (tx) => {
+      await lockAccount(tx, model.accountId);
+      for (const current of await tx.select().from(models).where(eq(models.id, model.id)))
+        await applyRetention(ctx, tx, current);
+    });
+  }
+}
+
+export async function collectNow(
+  ctx: Context,
+  { accountId }: Caller,
+  { dryRun, dueBy }: CollectionRequest,
+): Promise<CollectionRound> {
+  if (dryRun)
+    return rehearse(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(tx, dueBy)) }));
+  const round = await collectRound(ctx, ctx.db, (work) => transact(ctx, work));
+  const left = await backlog(ctx.db, dueBy);
+  // Only at the first call, so that a store which fails is given its backoff.
+  for (const store of dueBy === undefined ? ctx.stores.keys() : [])
+    await nudge(ctx.db, newJob("delete", { store }, { accountId, store }));
+  ctx.wake();
+  return { ...round, ...left };
+}
+
+async function rehearseRounds(ctx: Context, tx: Transaction): Promise<Collected> {
+  const rounds: Collected[] = [];
+  do rounds.push(await collectRound(ctx, tx, (work) => work(tx)));
+  while (rounds.at(-1)?.more && rounds.length < DRY_ROUNDS);
+  return {
+    versions: sum(rounds, ({ versions }) => versions),
+    publishes: sum(rounds, ({ publishes }) => publishes),
+    unreferenced: {
+      copies: sum(rounds, ({ unreferenced }) => unreferenced.copies),
+      bytes: sum(rounds, ({ unreferenced }) => unreferenced.bytes),
+    },
+    more: rounds.at(-1)?.more ?? false,
+  };
+}
+
+async function backlog(db: Database, asked: string | undefined): Promise<Omit<CollectionRound, keyof Collected>> {
+  const dueBy =
+    asked ??
+    new Date(
+      only(await rows<{ ms: number }>(db, sql`select (extract(epoch from now()) * 1000)::float8 as ms`)).ms,
+    ).toISOString();
+  const groups = await rows<Amount & { isDue: boolean; problem: string | null }>(
+    db,
+    sql`
+      select c.delete_at <= ${dueBy}::timestamptz as "isDue", coalesce(s.problem, j.problem) as problem,
+        count(*)::int as copies, sum(c.size)::float8 as bytes
+      from copies c join volumes v on v.id = c.volume_id join stores s on s.name = v.store
+      left join jobs j on j.key = 'delete:' || s.name and j.failures >= ${STUCK_AFTER_FAILURES}
+      where c.state = 'deleting' group by 1, 2`,
+  );
+  const total = (chosen: Amount[]): Amount => ({
+    copies: sum(chosen, ({ copies }) => copies),
+    bytes: sum(chosen, ({ bytes }) => bytes),
+  });
+  const due = groups.filter(({ isDue }) => isDue);
+  return {
+    dueBy,
+    due: total(due),
+    waiting: total(groups.filter(({ isDue }) => !isDue)),
+    problems: due.flatMap(({ problem }) => problem ?? []),
+  };
+}

@@ -1,0 +1,81 @@
+import { and, desc, eq } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { suggest } from "../../protocol/suggest.ts";
+import type { Rollback } from "../../protocol/wire/endpoints.ts";
+import type { MountedVersion } from "../../protocol/wire/plans.ts";
+import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
+import { lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { only, type Transaction, transact } from "../database.ts";
+import { MOST_CANDIDATES, requireVersion } from "../models/lookup.ts";
+import { contentsOf, sameVersions } from "./contents.ts";
+import { currentReleases, requireEndpoint } from "./lookup.ts";
+import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
+import { keepWarm } from "./rollouts.ts";
+import { describeEndpoint } from "./status.ts";
+
+/**
+ * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are,
+ * and only a change to them or their tags starts a rollout, so a pipeline's retry does not undo this.
+ */
+export function rollBack(ctx: Context, { accountId }: Caller, name: string, to: string | undefined): Promise<Rollback> {
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const endpoint = await requireEndpoint(tx, accountId, name);
+    const { live, warming, previous } = await currentReleases(tx, endpoint.id);
+    const target = to === undefined ? (previous ?? (warming && live)) : await revive(tx, endpoint, to);
+    if (!target || !live)
+      throw new WarmstartError("conflict", `The endpoint "${name}" has no earlier release, and no rollout to cancel.`);
+
+    await cancelWarming(ctx, tx, endpoint.id);
+    if (target.id !== live.id) await switchTo(ctx, tx, target);
+    await pinFiles(tx, endpoint, target.id);
+    await keepWarm(tx, endpoint);
+    const isRolledBack = !(await isAsMounted(tx, endpoint, target));
+    const updated = only(
+      await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id)).returning(),
+    );
+    const cancelled = warming?.id === target.id ? undefined : warming?.id;
+    return { release: target.id, from: live.id, cancelled, endpoint: await describeEndpoint(ctx, tx, updated) };
+  });
+}
+
+/** Any past release can serve again, as long as its versions exist. */
+async function revive(tx: Transaction, { id, accountId, name }: EndpointRow, releaseId: string): Promise<ReleaseRow> {
+  const ofEndpoint = eq(releases.endpointId, id);
+  // Locked, so that collection cannot drop it meanwhile.
+  const [release] = await tx
+    .select()
+    .from(releases)
+    .where(and(ofEndpoint, eq(releases.id, releaseId)))
+    .for("no key update");
+  if (!release) {
+    const known = await tx
+      .select({ id: releases.id })
+      .from(releases)
+      .where(ofEndpoint)
+      .orderBy(desc(releases.createdAt))
+      .limit(MOST_CANDIDATES);
+    const hint = suggest(
+      releaseId,
+      known.map((other) => other.id),
+      "releases",
+    );
+    throw new WarmstartError("not_found", `The endpoint "${name}" has no release "${releaseId}".`, hint);
+  }
+  const contents = await contentsOf(
+    tx,
+    accountId,
+    release.models.map(({ model, version, subdir }) => ({ model, version, subdir })),
+  );
+  if (release.isDropped) await holdContents(tx, release.id, contents);
+  return release;
+}
+
+async function isAsMounted(tx: Transaction, { accountId, mounts }: EndpointRow, release: ReleaseRow): Promise<boolean> {
+  const wanted: MountedVersion[] = [];
+  for (const mount of mounts)
+    wanted.push({ ...mount, version: (await requireVersion(tx, accountId, mount)).version.hash });
+  return sameVersions(wanted, release.models);
+}

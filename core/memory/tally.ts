@@ -1,0 +1,33 @@
+/** A blob on a volume, in a form that a Map can count. */
+export type ReadKey = `${string} ${string}`;
+
+export function readKey(volumeId: string, blobId: string): ReadKey {
+  return `${volumeId} ${blobId}`;
+}
+
+export interface Counts {
+  reads: Map<ReadKey, number>;
+  /** By release. */
+  pulls: Map<string, number>;
+}
+
+/** Counts what resolves have asked for since the last flush, so that a resolve itself writes nothing. */
+export class Tally {
+  #counts: Counts = { reads: new Map(), pulls: new Map() };
+
+  get isEmpty(): boolean {
+    return this.#counts.reads.size + this.#counts.pulls.size === 0;
+  }
+
+  count(keys: readonly ReadKey[], pulledRelease?: string): void {
+    const { reads, pulls } = this.#counts;
+    for (const key of keys) reads.set(key, (reads.get(key) ?? 0) + 1);
+    if (pulledRelease) pulls.set(pulledRelease, (pulls.get(pulledRelease) ?? 0) + 1);
+  }
+
+  take(): Counts {
+    const counts = this.#counts;
+    this.#counts = { reads: new Map(), pulls: new Map() };
+    return counts;
+  }
+}

@@ -1,0 +1,148 @@
+import { and, eq, gt, isNull, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { type ModelSubject, shortVersion } from "../../protocol/names.ts";
+import type { ModelChange } from "../../protocol/wire/models.ts";
+import { type ModelRow, tags, type VersionRow, versions } from "../../schema/models.ts";
+import { lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { arrayOf, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
+import { endpointsMounting, IS_READABLE } from "../endpoints/lookup.ts";
+import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+
+/** Why each of a model's tags and versions that endpoints need cannot be deleted. */
+export interface Uses {
+  tags: Map<string, string>;
+  /** By the version's hash. */
+  versions: Map<string, string>;
+}
+
+export async function usesOf(db: Database, model: ModelRow): Promise<Uses> {
+  const uses: Uses = { tags: new Map(), versions: new Map() };
+  const held = await rows<{ hash: string; id: string; state: string; name: string; expiresInS: number | null }>(
+    db,
+    sql`
+      select v.hash, r.id, r.state, e.name, ceil(extract(epoch from r.expires_at - now()))::int as "expiresInS"
+      from versions v join release_versions held on held.version_id = v.id
+      join releases r on r.id = held.release_id and ${IS_READABLE} join endpoints e on e.id = r.endpoint_id
+      where v.model_id = ${model.id} order by r.expires_at nulls last, r.state = 'live'`,
+  );
+  for (const { hash, id, state, name, expiresInS } of held) {
+    const until =
+      expiresInS === null ? "" : `, which slow pulls may read for another ${Math.ceil(expiresInS / 60)} min`;
+    uses.versions.set(hash, `it is in the ${state} release ${id} of the endpoint "${name}"${until}`);
+  }
+  for (const { name, mounts } of await endpointsMounting(db, model.accountId, { model: model.name })) {
+    for (const mount of mounts.filter((each) => each.model === model.name)) {
+      const { hash } = (await requireVersion(db, model.accountId, mount)).version;
+      if (mount.tag !== undefined) uses.tags.set(mount.tag, `the endpoint "${name}" follows it`);
+      if (!uses.versions.has(hash)) uses.versions.set(hash, `the endpoint "${name}" mounts it`);
+    }
+  }
+  return uses;
+}
+
+function inUse(ref: string, reason: string): WarmstartError {
+  return new WarmstartError(
+    "in_use",
+    `${ref} cannot be deleted: ${reason}.`,
+    "Deploy something else there, or delete the endpoint.",
+  );
+}
+
+export function liveVersions(db: Database, model: ModelRow): Promise<VersionRow[]> {
+  return db
+    .select()
+    .from(versions)
+    .where(and(eq(versions.modelId, model.id), isNull(versions.deleteAt)));
+}
+
+/** Hides versions, and takes their tags with them. Their blobs stay until `delete_after` has passed. */
+export async function retireVersions(
+  ctx: Context,
+  tx: Transaction,
+  model: ModelRow,
+  ids: string[],
+): Promise<ModelChange> {
+  const chosen = arrayOf(ids, "uuid");
+  const retired = await tx
+    .update(versions)
+    .set({
+      deleteAt: fromNow(ctx.configuration.policy.deleteAfterMs),
+      deletedTags: sql`(select coalesce(jsonb_agg(name order by name), '[]') from tags where version_id = versions.id)`,
+    })
+    .where(sql`id = any(${chosen})`)
+    .returning();
+  await tx.delete(tags).where(sql`version_id = any(${chosen})`);
+  return {
+    model: model.name,
+    versions: retired.map(({ hash }) => hash),
+    tags: retired.flatMap(({ deletedTags }) => deletedTags),
+    restorableUntil: retired[0]?.deleteAt?.toISOString(),
+  };
+}
+
+export function deleteModel(
+  ctx: Context,
+  { accountId }: Caller,
+  { model: name, tag, version }: ModelSubject,
+): Promise<ModelChange> {
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const model = await requireModel(tx, accountId, name);
+    const uses = await usesOf(tx, model);
+    if (tag !== undefined) {
+      await requireVersion(tx, accountId, { model: name, tag });
+      const reason = uses.tags.get(tag);
+      if (reason) throw inUse(`${name}:${tag}`, reason);
+      await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
+      return { model: name, versions: [], tags: [tag] };
+    }
+    const doomed =
+      version === undefined
+        ? await liveVersions(tx, model)
+        : [(await requireVersion(tx, accountId, { model: name, version })).version];
+    for (const { hash } of doomed) {
+      const reason = uses.versions.get(hash);
+      if (reason) throw inUse(`${name}@${shortVersion(hash)}`, reason);
+    }
+    return retireVersions(
+      ctx,
+      tx,
+      model,
+      doomed.map(({ id }) => id),
+    );
+  });
+}
+
+/** Restores the version named or else the last deletion (of that tag, if one is named), with the tags that are still free. */
+export function restoreModel(
+  ctx: Context,
+  { accountId }: Caller,
+  { model: name, tag, version }: ModelSubject,
+): Promise<ModelChange> {
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const model = await requireAnyModel(tx, accountId, name);
+    const named = and(
+      version === undefined ? undefined : eq(versions.id, (await anyVersion(tx, model, version)).id),
+      tag === undefined ? undefined : sql`deleted_tags @> ${JSON.stringify([tag])}::text::jsonb`,
+    );
+    const restorable = and(eq(versions.modelId, model.id), gt(versions.deleteAt, sql`now()`), named);
+    const last = sql`delete_at = (select max(delete_at) from versions where ${restorable})`;
+    const found = await tx.select().from(versions).where(and(restorable, last));
+    if (found.length === 0) {
+      const hint = `A version can be restored only until delete_after has passed. See: warmstart model list ${name} --deleted`;
+      throw new WarmstartError("not_found", `The model "${name}" has no such deleted version to restore.`, hint);
+    }
+    await tx
+      .update(versions)
+      .set({ deleteAt: null, deletedTags: [], restoredAt: sql`now()` })
+      .where(and(restorable, last));
+    const wanted = found.flatMap(({ id, deletedTags, createdAt }) =>
+      deletedTags.map((each) => ({ modelId: model.id, name: each, versionId: id, movedAt: createdAt })),
+    );
+    const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
+    return { model: name, versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
+  });
+}

@@ -1,0 +1,71 @@
+import { and, desc, eq, sql } from "drizzle-orm";
+import { nameMatcher } from "../../protocol/globs.ts";
+import { checkModelName } from "../../protocol/names.ts";
+import type { ModelChange, Retention } from "../../protocol/wire/models.ts";
+import { type ModelRow, models, tags } from "../../schema/models.ts";
+import { lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import { arrayOf, type Database, only, type Transaction, transact } from "../database.ts";
+import { liveVersions, retireVersions, usesOf } from "./deletion.ts";
+import { requireModel } from "./lookup.ts";
+
+export interface Expired {
+  tags: string[];
+  versionIds: string[];
+}
+
+/**
+ * What a model's rule lets go. The newest `keep` of the matching tags stay, and so do the newest `keep` versions,
+ * every version that still has a tag, and all that endpoints need.
+ */
+export async function expiredIn(ctx: Context, db: Database, model: ModelRow): Promise<Expired> {
+  if (!model.retention) return { tags: [], versionIds: [] };
+  const { keep, tags: globs = [] } = model.retention;
+  const uses = await usesOf(db, model);
+  const allTags = await db.select().from(tags).where(eq(tags.modelId, model.id)).orderBy(desc(tags.movedAt));
+  const all = await liveVersions(db, model);
+  const sparedSince = ctx.now() - ctx.configuration.policy.deleteAfterMs;
+  const spared = new Set(all.filter(({ restoredAt }) => Number(restoredAt) > sparedSince).map(({ id }) => id));
+  const expires = nameMatcher(globs);
+  const oldTags = new Set(
+    allTags
+      .filter(({ name, versionId }) => expires(name) && !spared.has(versionId))
+      .slice(keep)
+      .filter(({ name }) => !uses.tags.has(name)),
+  );
+  const tagged = new Set(allTags.filter((tag) => !oldTags.has(tag)).map(({ versionId }) => versionId));
+  const newestFirst = all.sort((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
+  const oldVersions = newestFirst
+    .slice(keep)
+    .filter(({ id, hash }) => !tagged.has(id) && !spared.has(id) && !uses.versions.has(hash));
+  return { tags: [...oldTags].map(({ name }) => name), versionIds: oldVersions.map(({ id }) => id) };
+}
+
+/** Needs the account's lock. */
+export async function applyRetention(ctx: Context, tx: Transaction, model: ModelRow): Promise<ModelChange> {
+  const expired = await expiredIn(ctx, tx, model);
+  if (expired.tags.length + expired.versionIds.length === 0) return { model: model.name, versions: [], tags: [] };
+  const change = await retireVersions(ctx, tx, model, expired.versionIds);
+  await tx.delete(tags).where(and(eq(tags.modelId, model.id), sql`name = any(${arrayOf(expired.tags, "text")})`));
+  return { ...change, tags: expired.tags };
+}
+
+/** Sets or clears a model's rule. It is applied now, after each publish, and by collection. */
+export function setRetention(
+  ctx: Context,
+  { accountId }: Caller,
+  name: string,
+  retention: Retention | null,
+): Promise<ModelChange> {
+  checkModelName(name);
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const { id } = await requireModel(tx, accountId, name);
+    return applyRetention(
+      ctx,
+      tx,
+      only(await tx.update(models).set({ retention }).where(eq(models.id, id)).returning()),
+    );
+  });
+}

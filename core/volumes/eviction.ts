@@ -1,0 +1,55 @@
+import { sum } from "../../protocol/quantities.ts";
+
+/**
+ * Eviction starts above the high mark and goes on to the low one. They are shares of the room that is free to hold
+ * cache, so a volume that is mostly pinned still caches well in the rest.
+ */
+export const MARKS = { high: 0.95, low: 0.85 };
+
+/** A replica that is not pinned, and is not the last good copy of its blob. */
+export interface Resident {
+  size: number;
+  heat: number;
+  /** `rollback` is kept warm for an endpoint's previous release, while there is room. */
+  standing: "idle" | "filling" | "rollback";
+}
+
+export interface Incoming {
+  size: number;
+  heat: number;
+  isPinned: boolean;
+}
+
+/** Which replicas make way for a new one. Gives nothing if the new one should not be made now. */
+export function chooseVictims<R extends Resident>(
+  volume: { size: number; used: number },
+  residents: readonly R[],
+  incoming: Incoming,
+): R[] | undefined {
+  const coldestFirst = (standing: Resident["standing"]): R[] =>
+    residents.filter((resident) => resident.standing === standing).sort((a, b) => a.heat - b.heat);
+  const [idle, filling] = [coldestFirst("idle"), coldestFirst("filling")];
+  const isDearer = (resident: R): boolean => resident.standing === "rollback" || resident.heat > incoming.heat;
+  const victims: R[] = [];
+  let used = volume.used + incoming.size;
+  const evict = (resident: R): void => {
+    victims.push(resident);
+    used -= resident.size;
+  };
+
+  for (const resident of [...idle, ...(incoming.isPinned ? filling : []), ...coldestFirst("rollback")]) {
+    if (used > volume.size) evict(resident);
+  }
+  if (used > volume.size) return undefined;
+  // Any file gets its chance, at the cost of a hotter one if need be, but only one at a time. The next file of a
+  // scan then takes this one's place, and not that of another hot one.
+  if (!incoming.isPinned && filling.length > 0 && victims.some(isDearer)) return undefined;
+
+  const room = volume.size - volume.used + sum([...idle, ...filling], ({ size }) => size);
+  const mark = (share: number): number => volume.size - (1 - share) * room;
+  if (volume.used + incoming.size > mark(MARKS.high)) {
+    for (const resident of idle.slice(victims.length))
+      if (used > mark(MARKS.low) && !isDearer(resident)) evict(resident);
+  }
+  return victims;
+}

@@ -1,0 +1,49 @@
+import { z } from "zod";
+import { reportBadBlock } from "../../core/blobs/repair.ts";
+import { showCheck, startCheck } from "../../core/checks/check.ts";
+import { collectNow } from "../../core/collection/collect.ts";
+import { BadBlockReport } from "../../protocol/wire/plans.ts";
+import { Check, CheckRequest, CollectionRequest, CollectionRound } from "../../protocol/wire/upkeep.ts";
+import { type Route, route } from "./route.ts";
+
+const params = z.object({ id: z.uuid() });
+
+export const upkeepRoutes: Route[] = [
+  route({
+    method: "post",
+    path: "/copies/{id}/reports",
+    summary: "Report a block that a source gave wrongly, or not at all. The service then checks the copy itself",
+    role: "worker",
+    params,
+    body: BadBlockReport,
+    reply: z.object({}),
+    handle: ({ ctx, caller, params, body }) => reportBadBlock(ctx, caller, params.id, body.block).then(() => ({})),
+  }),
+  route({
+    method: "post",
+    path: "/gc",
+    summary: "Run a round of collection now. Repeat while there is more, or copies are due",
+    role: "operator",
+    body: CollectionRequest,
+    reply: CollectionRound,
+    handle: ({ ctx, caller, body }) => collectNow(ctx, caller, body),
+  }),
+  route({
+    method: "post",
+    path: "/checks",
+    summary: "Begin a check of the invariants, in the database and in every store",
+    role: "operator",
+    body: CheckRequest,
+    reply: Check,
+    handle: ({ ctx, caller, body }) => startCheck(ctx, caller, body.deep ?? false),
+  }),
+  route({
+    method: "get",
+    path: "/checks/{id}",
+    summary: "Show how far a check has got, and what it has found",
+    role: "operator",
+    params,
+    reply: Check,
+    handle: ({ ctx, params }) => showCheck(ctx, params.id),
+  }),
+];

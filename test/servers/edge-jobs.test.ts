@@ -1,0 +1,53 @@
+import { expect, onTestFinished, test } from "vitest";
+import { writeSampleModel } from "../../cli/sample-model.ts";
+import { cliWith } from "../support/cli.ts";
+import { onWorkerd } from "../support/deployments.ts";
+import { contentsOf, MIB, scratch } from "../support/files.ts";
+import { until } from "../support/processes.ts";
+import { query } from "../support/servers.ts";
+
+test("on workerd the jobs start with no cron, and move a blob that is too large for one step", {
+  timeout: 240_000,
+}, async () => {
+  const service = await onWorkerd({ regions: ["eu-1"] });
+  const { proxies, environment, stop } = service.installation;
+  onTestFinished(() => service.stop().then(stop));
+  const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: service.key });
+  const [source, dir] = [scratch(), scratch()];
+  await writeSampleModel(source, { mib: 272, shards: 1 });
+
+  // `wrangler dev` fires no cron by itself, so only the Queue can have started these.
+  await cli.json(["publish", source, "model"]);
+  await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait"]);
+  expect((await cli.json(["pull", dir, "--endpoint", "chat", "--region", "eu-1"])).sources.global).toBe(0);
+  expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+  // Every step of the large fill but the first begins by listing its parts, and so does each of the three checks.
+  const listings = proxies["eu-1"].requests.filter(({ method, url }) => method === "GET" && url.includes("uploadId="));
+  expect(listings.length).toBeGreaterThan(3);
+  expect(proxies["eu-1"].bytesWritten).toBeLessThan(273 * MIB);
+  await cli.json(["check"]);
+
+  // Cron is the backstop: it probes the stores, and runs what no message has told of.
+  await query(
+    environment.DATABASE_URL,
+    "update copies set checked_at = '2000-01-01' where size < 1000; update jobs set due_at = now()",
+  );
+  expect((await fetch(`${service.url}/cdn-cgi/handler/scheduled`)).ok).toBe(true);
+  await until(
+    "the scrub has run",
+    async () =>
+      (await query(environment.DATABASE_URL, "select from copies where checked_at < '2001-01-01'")).length === 0,
+  );
+  expect(await query(environment.DATABASE_URL, "select name from stores where seen_at is null")).toHaveLength(0);
+});
+
+test("on workerd, stores on TLS are read and written with `fetch`", async () => {
+  const service = await onWorkerd({ regions: ["eu-1"], tls: true }, { VSCODE_INSPECTOR_OPTIONS: "{}" });
+  onTestFinished(() => service.stop().then(service.installation.stop));
+  const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: service.key });
+  const source = scratch();
+  await writeSampleModel(source, { mib: 40, shards: 1 });
+  await cli.json(["publish", source, "model"]);
+  await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait"]);
+  await cli.json(["check", "--deep"]);
+});

@@ -1,0 +1,146 @@
+import { and, eq, inArray, sql } from "drizzle-orm";
+import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { MOST_FINDINGS } from "../core/checks/tables.ts";
+import { arrayOf, rows } from "../core/database.ts";
+import type { Subjects } from "../core/jobs/queue.ts";
+import { storeNamed } from "../core/volumes/stores.ts";
+import { range } from "../protocol/batches.ts";
+import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
+import { sum } from "../protocol/quantities.ts";
+import type { Finding } from "../protocol/wire/upkeep.ts";
+import { type AuditCursor, type AuditRow, audits } from "../schema/audits.ts";
+import { copies } from "../schema/blobs.ts";
+import { checkChunk, checkSize, flawFoundBy } from "./read-back.ts";
+import { takeOutOfService } from "./scrub.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
+
+type AuditStep = Step<Subjects["audit"]>;
+
+interface Advance {
+  cursor: AuditCursor;
+  findings: Finding[];
+  objects?: number;
+  copies?: number;
+  bytesRead?: number;
+}
+
+const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
+
+/** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
+export async function audit(step: AuditStep): Promise<Outcome> {
+  const isThis = and(eq(audits.checkId, step.subject.checkId), eq(audits.store, step.subject.store));
+  const [row] = await step.ctx.db.select().from(audits).where(isThis);
+  if (!row || row.cursor.at === "end") return "done";
+  const advance =
+    row.cursor.at === "objects" ? await auditObjects(step, row.cursor.after) : await auditCopies(step, row, row.cursor);
+  // What is broken first, so that a crowd of warnings cannot hide it.
+  const findings = [...row.findings, ...advance.findings].sort((a, b) => a.level.localeCompare(b.level));
+  await step.commit((tx) =>
+    tx
+      .update(audits)
+      .set({
+        cursor: advance.cursor,
+        findings: findings.slice(0, MOST_FINDINGS),
+        objects: row.objects + (advance.objects ?? 0),
+        copies: row.copies + (advance.copies ?? 0),
+        bytesRead: row.bytesRead + (advance.bytesRead ?? 0),
+      })
+      .where(isThis),
+  );
+  return advance.cursor.at === "end" ? "done" : AT_ONCE;
+}
+
+/** Looks for objects that no row names. They are reported, and never deleted (invariant 7). */
+async function auditObjects({ ctx, subject, budget }: AuditStep, after: string | undefined): Promise<Advance> {
+  const store = storeNamed(ctx, subject.store);
+  const keys: string[] = [];
+  for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
+  const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter((id) => UUID.test(id));
+  const named = await rows<{ id: string }>(
+    ctx.db,
+    sql`select c.id from copies c join volumes v on v.id = c.volume_id where c.id = any(${arrayOf(ids, "uuid")}) and v.store = ${store.name}`,
+  );
+  const known = new Set(named.map(({ id }) => objectKey(id)));
+  const findings: Finding[] = [];
+  for (const key of keys.filter((each) => !known.has(each) && !each.endsWith("/")).slice(0, MOST_FINDINGS)) {
+    // It may have been collected, object and row, since the listing.
+    if ((await store.sizeOf(key)) === undefined) continue;
+    const level = key.startsWith(OBJECT_FOLDER) ? "broken" : "warning";
+    findings.push({
+      level,
+      message: `The store "${store.name}" has an unknown object, ${JSON.stringify(key)}. It is left alone.`,
+    });
+  }
+  const cursor: AuditCursor =
+    keys.length === budget.stepObjects ? { at: "objects", after: keys.at(-1) } : { at: "copies" };
+  return { cursor, findings, objects: keys.length };
+}
+
+/** Looks at each copy's size and, in a deep check, at each chunk. The cursor is the next of those to do. */
+async function auditCopies(
+  step: AuditStep,
+  { store, isDeep }: AuditRow,
+  from: { copyId?: string; chunk?: number },
+): Promise<Advance> {
+  const { ctx, budget } = step;
+  const page = sql`(
+    select c.id from copies c join volumes v on v.id = c.volume_id
+    where v.store = ${store} and c.state = 'ready' and c.id >= ${from.copyId ?? FIRST_UUID} order by c.id limit ${budget.stepObjects / 2})`;
+  const found = (await findCopies(ctx.db, inArray(copies.id, page))).sort((a, b) => (a.copy.id < b.copy.id ? -1 : 1));
+  const looks = found
+    .flatMap((placed) => {
+      const first = placed.copy.id === from.copyId ? (from.chunk ?? 0) : 0;
+      return range(first, Math.min(isDeep ? chunkCount(placed.copy.size) : 1, first + budget.stepObjects)).map(
+        (chunk) => ({ placed, chunk }),
+      );
+    })
+    .slice(0, budget.stepObjects);
+
+  const flaws = new Map<Placed, string>();
+  const count = await withinBudget(
+    step,
+    budget.checking,
+    looks,
+    isDeep ? CHUNK_BYTES : 1,
+    async ({ placed, chunk }) => {
+      const flaw = await flawFoundBy(async () => {
+        if (chunk === 0) await checkSize(ctx, placed);
+        // A chunk past the end of a short object is no answer from the store, but it is one about the copy.
+        if (isDeep)
+          await checkChunk(ctx, placed, chunk).catch((error: unknown) =>
+            checkSize(ctx, placed).then(() => Promise.reject(error)),
+          );
+      });
+      if (flaw) flaws.set(placed, flaw);
+    },
+  );
+  const done = looks.slice(0, count);
+  const last = done.at(-1);
+  return {
+    cursor: last ? { at: "copies", copyId: last.placed.copy.id, chunk: last.chunk + 1 } : { at: "end" },
+    findings: await confirm(step, flaws),
+    copies: done.filter(({ chunk }) => chunk === 0).length,
+    bytesRead: isDeep ? sum(done, ({ placed, chunk }) => pieceOf(placed.copy.size, CHUNK_BYTES, chunk).length) : 0,
+  };
+}
+
+async function confirm(step: AuditStep, flaws: Map<Placed, string>): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const [placed, flaw] of flaws) {
+    const { copy, blob, volume } = placed;
+    // It may have been evicted and deleted since its row was read.
+    if ((await step.ctx.db.$count(copies, and(eq(copies.id, copy.id), eq(copies.state, "ready")))) === 0) continue;
+    await takeOutOfService(step, placed, flaw);
+    const [file] = await rows<{ path: string }>(
+      step.ctx.db,
+      sql`select path from version_files where blob_id = ${blob.id} limit 1`,
+    );
+    const what = `The ${copy.role === "home" ? "home copy" : "replica"} of ${file ? JSON.stringify(file.path) : blob.digest}`;
+    findings.push({
+      level: "broken",
+      message: `${what} on "${volume.name}" (${objectKey(copy.id)}) is bad: ${flaw}. It is now out of service.`,
+    });
+  }
+  return findings;
+}

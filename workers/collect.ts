@@ -1,0 +1,60 @@
+import { and, eq, inArray, lte, sql } from "drizzle-orm";
+import { objectKey } from "../core/blobs/copies.ts";
+import { collectRound } from "../core/collection/collect.ts";
+import { loosen } from "../core/collection/references.ts";
+import type { Context } from "../core/context.ts";
+import { arrayOf } from "../core/database.ts";
+import type { Subjects } from "../core/jobs/queue.ts";
+import { storeNamed } from "../core/volumes/stores.ts";
+import { clamp } from "../protocol/quantities.ts";
+import { copies } from "../schema/blobs.ts";
+import { volumes } from "../schema/volumes.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
+
+/** Garbage lies for `delete_after` in any case, so looking for it a few times in that span is enough. */
+function idle({ configuration }: Context): Outcome {
+  return { againInMs: clamp(configuration.policy.deleteAfterMs / 4, 1000, 60_000) };
+}
+
+export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promise<Outcome> {
+  return (await collectRound(ctx, ctx.db, commit)).more ? AT_ONCE : idle(ctx);
+}
+
+/**
+ * The second half of invariant 4: deletes the objects of a store's copies whose wait is over, and then their rows.
+ * Only a key that a row names is ever deleted, and a row goes only once the store has said yes (invariant 7).
+ */
+export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Outcome> {
+  const { ctx, subject, budget } = step;
+  const store = storeNamed(ctx, subject.store);
+  const due = await ctx.db
+    .select({ id: copies.id, blobId: copies.blobId })
+    .from(copies)
+    .innerJoin(volumes, eq(volumes.id, copies.volumeId))
+    .where(and(eq(copies.state, "deleting"), lte(copies.deleteAt, sql`now()`), eq(volumes.store, store.name)))
+    .orderBy(copies.deleteAt)
+    .limit(budget.stepObjects / 2);
+  if (due.length === 0) return idle(ctx);
+  const count = await withinBudget(step, budget.checking, due, 1, async ({ id }) => {
+    // Uploads first, so that a runner which wakes up late cannot complete one afterwards.
+    await store.abortUploads(objectKey(id));
+    await store.delete(objectKey(id));
+  });
+  const deleted = due.slice(0, count);
+  await step.commit(async (tx) => {
+    await loosen(
+      tx,
+      sql`select unnest(${arrayOf(
+        deleted.map(({ blobId }) => blobId),
+        "uuid",
+      )})`,
+    );
+    await tx.delete(copies).where(
+      inArray(
+        copies.id,
+        deleted.map(({ id }) => id),
+      ),
+    );
+  });
+  return AT_ONCE;
+}

@@ -1,0 +1,36 @@
+import { and, eq } from "drizzle-orm";
+import { type Placed, submitForCheck } from "../core/blobs/copies.ts";
+import { copyFromDonor, findDonors, openUpload } from "../core/blobs/parts.ts";
+import { partOf, partSize } from "../protocol/checksums.ts";
+import { sum } from "../protocol/quantities.ts";
+import { copies } from "../schema/blobs.ts";
+import { partSender } from "./send-part.ts";
+import { type Step, withinBudget } from "./step.ts";
+
+const PROGRESS_EVERY_MS = 500;
+
+/** Goes on writing a copy for one step. True once all its parts are in the store, and the check has it. */
+export async function copyParts(step: Step<unknown>, placed: Placed): Promise<boolean> {
+  const { ctx, budget } = step;
+  const { copy, volume } = placed;
+  const open = await openUpload(ctx, placed);
+  if (!open) return false;
+  const { upload, missing } = open;
+  const donors = await findDonors(ctx, placed, missing);
+  const send = await partSender(ctx, placed, upload);
+
+  let writtenBytes = copy.size - sum(missing, (part) => partOf(copy.size, part).length);
+  let notedAt = ctx.now();
+  const copied = await withinBudget(step, budget.copying, missing, partSize(copy.size), async (part) => {
+    const donor = donors.get(part);
+    if (!donor || !(await copyFromDonor(ctx, placed, upload, part, donor))) await send(part);
+    writtenBytes += partOf(copy.size, part).length;
+    if (ctx.now() - notedAt < PROGRESS_EVERY_MS) return;
+    notedAt = ctx.now();
+    const isWriting = and(eq(copies.id, copy.id), eq(copies.state, "writing"));
+    await step.commit((tx) => tx.update(copies).set({ writtenBytes }).where(isWriting));
+  });
+  if (copied < missing.length) return false;
+  await step.commit((tx) => submitForCheck(tx, volume, [copy.id]));
+  return true;
+}
