@@ -2,12 +2,14 @@
 // byte, each connection and the whole link have a rate cap, and some connections are slow. Only downloads are
 // shaped. Bytes pass unchanged, so URLs that were signed for the relay's address stay valid.
 //
-//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY        SIGUSR2 prints the bytes relayed so far
+//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY        SIGUSR2 prints the traffic since the last one
 import net from "node:net";
-import { FAR_LINK } from "./link.ts";
+import { FAR_LINK, type Traffic } from "./link.ts";
 
 /** Timers fire late on a busy machine, and a pacer may make up for this much. */
 const CATCH_UP_MS = 20;
+/** Health probes are smaller than this, and do not count as the start or end of a transfer. */
+const MOST_CHATTER_BYTES = 4096;
 
 const [listenPort = 0, targetPort = 0, slowEvery = 0] = process.argv.slice(2).map(Number);
 
@@ -27,7 +29,7 @@ function after(ms: number, action: () => void): void {
 
 const link = pacer(FAR_LINK.rate);
 let connections = 0;
-let bytesDown = 0;
+let traffic = { bytes: 0, firstAt: 0, lastAt: 0 };
 
 function relay(client: net.Socket): void {
   const isSlow = ++connections % slowEvery === 0;
@@ -54,7 +56,9 @@ function relay(client: net.Socket): void {
       const now = performance.now();
       after(Math.max(connection(data.length, now), link(data.length, now)) - now, () => {
         if (client.destroyed) return;
-        bytesDown += data.length;
+        traffic.bytes += data.length;
+        if (data.length > MOST_CHATTER_BYTES)
+          traffic = { ...traffic, firstAt: traffic.firstAt || now, lastAt: performance.now() };
         if (client.write(data)) next();
         else client.once("drain", next);
       });
@@ -69,4 +73,9 @@ function relay(client: net.Socket): void {
 }
 
 net.createServer({ noDelay: true }, relay).listen(listenPort, "127.0.0.1", () => console.log("listening"));
-process.on("SIGUSR2", () => console.log(bytesDown));
+process.on("SIGUSR2", () => {
+  console.log(
+    JSON.stringify({ bytes: traffic.bytes, seconds: (traffic.lastAt - traffic.firstAt) / 1000 } satisfies Traffic),
+  );
+  traffic = { bytes: 0, firstAt: 0, lastAt: 0 };
+});

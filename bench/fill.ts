@@ -1,7 +1,7 @@
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { writeSampleModel } from "../cli/sample-model.ts";
-import { sleep } from "../protocol/waiting.ts";
+import { median } from "../client/download/tuning.ts";
 import { until } from "../test/support/processes.ts";
 import { FAR_LINK, overFarLink } from "./link.ts";
 import { asPercent, atLeast, atMost, type Finding, race, type Settings, seconds } from "./measure.ts";
@@ -26,9 +26,10 @@ export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Find
     string,
   ];
   const buffers: number[] = [];
+  const untilWarm: number[] = [];
   let moved = { published: 0, filled: 0 };
 
-  return overFarLink(rig.far, rig.minio, 0, async (bytesRelayed) => {
+  return overFarLink(rig.far, rig.minio, 0, async (takeTraffic) => {
     await writeSampleModel(base, { mib, shards: 4 });
     const oneFill = async (): Promise<number> => {
       const {
@@ -43,11 +44,13 @@ export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Find
       };
       const { bytes } = await client.publish(base, "model");
       await mostBuffered();
-      const { release } = await client.deploy("bench", { models: ["model"], regions: ["eu-1"] });
-      const copying = await seconds(async () => {
-        while ((await client.status("bench")).regions[0]?.live.copiedBytes !== bytes) await sleep(100);
+      await takeTraffic();
+      const warming = await seconds(async () => {
+        const { release } = await client.deploy("bench", { models: ["model"], regions: ["eu-1"] });
+        await client.wait({ endpoint: "bench", release });
       });
-      await client.wait({ endpoint: "bench", release });
+      const copying = (await takeTraffic()).seconds;
+      untilWarm.push(bytes / warming / FAR_LINK.rate);
       buffers.push(await mostBuffered());
 
       if (buffers.length === runs) {
@@ -55,9 +58,9 @@ export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Find
         await writeSampleModel(tuned, { mib, shards: 4, retrainEvery: RETRAIN_EVERY });
         const { bytesUploaded } = await client.publish(tuned, "model:tuned");
         await rm(tuned, { recursive: true });
-        const before = await bytesRelayed();
+        await takeTraffic();
         for (const rollout of (await client.tag("model:tuned", "main")).rollouts) await client.wait(rollout);
-        moved = { published: bytesUploaded / bytes, filled: ((await bytesRelayed()) - before) / bytes };
+        moved = { published: bytesUploaded / bytes, filled: (await takeTraffic()).bytes / bytes };
       }
       await server.stop();
       for (const bucket of buckets) await rig.emptyBucket(bucket);
@@ -65,7 +68,13 @@ export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Find
     };
     const rate = await race("Fill over the far link, MB/s", runs, { warmstart: oneFill });
     return [
-      atLeast("fill over the far link, share of its rate", (1e6 * rate("warmstart")) / FAR_LINK.rate, 0.85, asPercent),
+      atLeast(
+        "fill over the far link, share of its rate while it copies",
+        (1e6 * rate("warmstart")) / FAR_LINK.rate,
+        0.85,
+        asPercent,
+      ),
+      { name: "the same, from the deploy until checked and warm", result: asPercent(median(untilWarm) ?? 0) },
       atMost("the same, most bytes in buffers", Math.max(...buffers), 128 * 2 ** 20, asMib),
       atMost(`1/${RETRAIN_EVERY} of the tensors changed, share sent by the publish`, moved.published, 0.12, asPercent),
       atMost("the same, share read by the fill", moved.filled, 0.12, asPercent),

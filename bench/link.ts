@@ -3,12 +3,18 @@ import { launch, ready, until } from "../test/support/processes.ts";
 /** Rates are in bytes a second. */
 export const FAR_LINK = { latencyMs: 40, connectionRate: 10e6, rate: 200e6, slowFactor: 10 };
 
+/** What was relayed, and the time from its first byte to its last. */
+export interface Traffic {
+  bytes: number;
+  seconds: number;
+}
+
 /** Runs `work` with a new relay, so that every run finds the slow connections in the same places. 0 means none. */
 export async function overFarLink<T>(
   from: string,
   to: string,
   slowEvery: number,
-  work: (bytesRelayed: () => Promise<number>) => Promise<T>,
+  work: (takeTraffic: () => Promise<Traffic>) => Promise<T>,
 ): Promise<T> {
   const relay = launch(process.execPath, [
     ".tools/bench/far-link.js",
@@ -17,10 +23,10 @@ export async function overFarLink<T>(
     String(slowEvery),
   ]);
   await ready(relay, "the relay listens", async () => relay.output().includes("listening"));
-  const bytesRelayed = async (): Promise<number> => {
+  const takeTraffic = async (): Promise<Traffic> => {
     const before = relay.output().length;
     relay.child.kill("SIGUSR2");
-    return Number(await until("the relay has counted", () => relay.output().slice(before)));
+    return JSON.parse(await until("the relay has counted", () => relay.output().slice(before)));
   };
-  return work(bytesRelayed).finally(() => relay.stop());
+  return work(takeTraffic).finally(() => relay.stop());
 }

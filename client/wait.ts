@@ -10,6 +10,8 @@ export interface WaitOptions extends Observer {
 }
 
 const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
+/** A store that has just come back is still on record as down until its next probe. */
+const RECOVERY_MS = 5000;
 
 /** Waits until a release is live and, as far as its endpoint keeps it so, warm in every region. */
 export async function waitForRollout(
@@ -29,22 +31,23 @@ export async function waitForRollout(
       );
     }
     const regions = endpoint.regions.map(({ region, live, next }) => ({ region, ...(isLive ? live : (next ?? live)) }));
-    for (const { region, copiedBytes, bytes } of endpoint.lazy ? [] : regions) {
-      options.onProgress?.({ task: `warming ${region}`, doneBytes: copiedBytes, totalBytes: bytes });
+    for (const { region, pinnedBytes, pinnedCopiedBytes } of regions.filter(({ pinnedBytes }) => pinnedBytes > 0)) {
+      options.onProgress?.({ task: `warming ${region}`, doneBytes: pinnedCopiedBytes, totalBytes: pinnedBytes });
     }
     const cold = regions.filter(({ warm }) => !warm);
     if (isLive && cold.length === 0) return endpoint;
 
     const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
-    const held = cold.find(({ problem }) => problem);
-    if (held)
+    const held = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
+    const waitedMs = performance.now() - startedAt;
+    const isOutOfTime = waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY);
+    if (held && (held.neededBytes || waitedMs > RECOVERY_MS || isOutOfTime))
       throw new WarmstartError(
         "rollout_failed",
         `"${name}" cannot be warmed in ${held.region}. ${held.problem}`,
         meanwhile,
       );
-    const waitedMs = performance.now() - startedAt;
-    if (waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY)) {
+    if (isOutOfTime) {
       const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
       throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
     }

@@ -83,6 +83,7 @@ export class Connections {
         else this.#idle.set(url.origin, [...(this.#idle.get(url.origin) ?? []), connection]);
         // An idle connection does not keep the process alive.
         connection.socket.unref();
+        if (!this.#isPaused) connection.socket.resume();
         if (error) reject(error);
         else resolve();
       };
@@ -107,6 +108,11 @@ export class Connections {
           else feed(() => parser.close());
         },
       };
+      const { exchange, socket } = connection;
+      receiver.connected?.({
+        pause: () => connection.exchange === exchange && socket.pause(),
+        resume: () => connection.exchange === exchange && socket.resume(),
+      });
       signal.addEventListener("abort", onAbort);
       if (signal.aborted) onAbort();
       else connection.socket.ref().write(text, "latin1");

@@ -4,7 +4,14 @@ export interface Head {
   headers: Map<string, string>;
 }
 
+/** Holds back one reply. It does nothing once that has ended. */
+export interface Flow {
+  pause(): void;
+  resume(): void;
+}
+
 export interface Receiver {
+  connected?(flow: Flow): void;
   head(head: Head): void;
   /** The bytes are valid only during the call, unless they are in the receiver's own space. */
   body(bytes: Buffer): void;

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import http from "node:http";
 import type { Duplex } from "node:stream";
-import { dial } from "./dial.ts";
+import { type DialOptions, dial } from "./dial.ts";
 
 export interface Reply {
   status: number;
@@ -23,13 +23,16 @@ export class Silence extends Error {}
 
 /** Keeps the connections to one origin alive, and opens them with `dial`. */
 class DialingAgent extends http.Agent {
-  constructor(private readonly origin: URL) {
+  constructor(
+    private readonly origin: URL,
+    private readonly dialing: DialOptions,
+  ) {
     super({ keepAlive: true });
   }
 
   override createConnection(_options: unknown, done: (error: Error | null, socket: Duplex) => void): undefined {
     const fail = done as (error: Error) => void;
-    dial(this.origin).then((socket) => done(null, socket), fail);
+    dial(this.origin, this.dialing).then((socket) => done(null, socket), fail);
     return undefined;
   }
 }
@@ -38,8 +41,10 @@ class DialingAgent extends http.Agent {
 export class Requester {
   readonly #agents = new Map<string, DialingAgent>();
 
+  constructor(private readonly options: Pick<DialOptions, "isDirect"> = {}) {}
+
   send({ method, url, headers, body = [], silenceMs, signal }: Outgoing): Promise<Reply> {
-    const agent = this.#agents.get(url.origin) ?? new DialingAgent(new URL(url.origin));
+    const agent = this.#agents.get(url.origin) ?? new DialingAgent(new URL(url.origin), this.options);
     this.#agents.set(url.origin, agent);
     // All the parts in flight listen to one signal.
     if (signal) setMaxListeners(0, signal);

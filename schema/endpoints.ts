@@ -37,7 +37,7 @@ export const endpoints = pgTable(
     pin: jsonb().$type<string[]>().notNull(),
     allow: jsonb().$type<string[]>().notNull(),
     /** The files that `warm` has asked for. They count as pinned until they are warm. */
-    warmUp: jsonb().$type<Selection>(),
+    warmUp: jsonb().$type<Selection[]>(),
     /** The live release is not what the mounts name, and stays until they or their tags change. */
     isRolledBack: boolean().notNull().default(false),
     createdAt: createdAt(),

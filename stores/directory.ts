@@ -95,7 +95,7 @@ export class DirectoryStore implements Store {
   }
 
   copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {
-    return this.putPart(upload, part, this.read(fromKey, range), range.length);
+    return this.putPart(upload, part, this.read(fromKey, range, "borrowed"), range.length);
   }
 
   listParts(upload: UploadRef): Promise<StoredPart[]> {
@@ -148,15 +148,8 @@ export class DirectoryStore implements Store {
     return (await this.#try("such object", () => stat(this.#path(key))).catch(ignoring("not_found")))?.size;
   }
 
-  read(key: string, range: ByteRange): ByteStream {
-    return this.#read(key, range);
-  }
-
-  async scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void> {
-    for await (const piece of this.#read(key, range, bufferFor(range.length))) onBytes(piece);
-  }
-
-  async *#read(key: string, range: ByteRange, reused?: Buffer): ByteStream {
+  async *read(key: string, range: ByteRange, pieces?: "borrowed"): ByteStream {
+    const reused = pieces && bufferFor(range.length);
     try {
       yield* exactly(range.length, readRange(this.#path(key), range, reused));
     } catch (error) {

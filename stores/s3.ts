@@ -11,8 +11,6 @@ import {
   S3Client,
   type S3ClientConfig,
   S3ServiceException,
-  UploadPartCommand,
-  type UploadPartCommandInput,
   UploadPartCopyCommand,
 } from "@aws-sdk/client-s3";
 import type { ByteRange } from "../protocol/checksums.ts";
@@ -32,14 +30,13 @@ import {
 } from "./store.ts";
 import { Watchdog } from "./watchdog.ts";
 
-/** What differs between the runtimes: how requests are sent, and the type of a streamed body. */
+/** What differs between the runtimes: how the SDK sends its requests, and how bytes are streamed. */
 export interface S3Transport {
   requestHandler: S3ClientConfig["requestHandler"];
-  toBody(bytes: ByteStream, length: number): UploadPartCommandInput["Body"];
   fromBody(body: unknown): ByteStream;
-  /** Ways to read a range of a signed URL without the SDK. If the reply is not that range they pass on nothing, and the SDK is asked. */
-  read?(url: string, range: ByteRange, signal: AbortSignal): ByteStream;
-  scan?(url: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void, signal: AbortSignal): Promise<boolean>;
+  /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
+  read(url: string, range: ByteRange, signal: AbortSignal, isBorrowed: boolean): ByteStream;
+  put(url: string, body: ByteStream, length: number, signal: AbortSignal): Promise<{ status: number; text: string }>;
 }
 
 /** The SDK has no timeout of its own. */
@@ -93,9 +90,12 @@ export class S3Store implements Store {
 
   async putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void> {
     const watchdog = new Watchdog(SILENCE_MS);
-    const Body = this.transport.toBody(watchdog.watch(exactly(length, body)), length);
-    const command = new UploadPartCommand({ ...this.#upload(upload), PartNumber: part, ContentLength: length, Body });
-    await this.#guard(watchdog, (options) => this.#client.send(command, options));
+    const url = await this.#ownUrl("PUT", upload.key, { uploadId: upload.uploadId, partNumber: String(part) });
+    const bytes = watchdog.watch(exactly(length, body));
+    const { status, text } = await this.#guard(watchdog, ({ abortSignal }) =>
+      this.transport.put(url, bytes, length, abortSignal),
+    );
+    if (status !== 200) throw this.#refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "");
   }
 
   async copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {
@@ -128,6 +128,8 @@ export class S3Store implements Store {
       // The retry of a completion whose answer was lost finds no upload. The object tells the truth.
       if ((await this.sizeOf(upload.key)) !== sum(parts, ({ size }) => size)) throw error;
     }
+    // A process that died just after starting an upload to this key has left it unrecorded.
+    await this.abortUploads(upload.key).catch(ignoring("unavailable"));
   }
 
   async abortUploads(key: string): Promise<void> {
@@ -148,10 +150,10 @@ export class S3Store implements Store {
     return head?.ContentLength;
   }
 
-  async *read(key: string, range: ByteRange): ByteStream {
+  async *read(key: string, range: ByteRange, pieces?: "borrowed"): ByteStream {
     const watchdog = new Watchdog(SILENCE_MS);
     try {
-      yield* watchdog.watch(exactly(range.length, this.#get(key, range, watchdog)));
+      yield* watchdog.watch(exactly(range.length, this.#get(key, range, watchdog, pieces === "borrowed")));
     } catch (error) {
       throw this.#explain(watchdog.signal.reason ?? error);
     } finally {
@@ -159,9 +161,9 @@ export class S3Store implements Store {
     }
   }
 
-  async *#get(key: string, range: ByteRange, { signal }: Watchdog): ByteStream {
+  async *#get(key: string, range: ByteRange, { signal }: Watchdog, isBorrowed: boolean): ByteStream {
     let isRead = false;
-    for await (const piece of this.transport.read?.(await this.#ownUrl(key), range, signal) ?? []) {
+    for await (const piece of this.transport.read(await this.#ownUrl("GET", key, {}), range, signal, isBorrowed)) {
       isRead = true;
       yield piece;
     }
@@ -173,23 +175,8 @@ export class S3Store implements Store {
     yield* this.transport.fromBody(Body);
   }
 
-  #ownUrl(key: string): Promise<string> {
-    return this.#signOwn("GET", key, {}, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
-  }
-
-  async scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void> {
-    const { scan } = this.transport;
-    if (scan) {
-      const url = await this.#ownUrl(key);
-      const watchdog = new Watchdog(SILENCE_MS);
-      const pass = (bytes: Uint8Array): void => {
-        watchdog.feed();
-        onBytes(bytes);
-      };
-      if (await this.#guard(watchdog, ({ abortSignal }) => scan(url, range, pass, abortSignal))) return;
-    }
-    // The SDK retries, and tells a missing object from other refusals.
-    for await (const piece of this.read(key, range)) onBytes(piece);
+  #ownUrl(method: "GET" | "PUT", key: string, query: Record<string, string>): Promise<string> {
+    return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
   }
 
   async delete(key: string): Promise<void> {
@@ -247,8 +234,12 @@ export class S3Store implements Store {
   #explain(error: unknown): WarmstartError {
     if (error instanceof WarmstartError) return error;
     if (!(error instanceof S3ServiceException)) return unavailable(this.name, messageOf(error));
-    if (error.name === "NoSuchUpload") return absent(this.name, "such upload");
-    if (error.name === "NoSuchKey" || error.name === "NotFound") return absent(this.name, "such object");
-    return unavailable(this.name, `it answered ${error.$metadata.httpStatusCode} ${error.name}`);
+    return this.#refusal(error.$metadata.httpStatusCode, error.name);
+  }
+
+  #refusal(status: number | undefined, code: string): WarmstartError {
+    if (code === "NoSuchUpload") return absent(this.name, "such upload");
+    if (code === "NoSuchKey" || code === "NotFound") return absent(this.name, "such object");
+    return unavailable(this.name, `it answered ${status} ${code}`);
   }
 }

@@ -1,7 +1,6 @@
 import type { ByteRange } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 
-/** Bytes in pieces. The receiver may keep each piece. */
 export type ByteStream = AsyncIterable<Uint8Array>;
 
 /** A multipart upload. Its id dies at completion, so no URL signed for it can touch the object afterwards. */
@@ -34,6 +33,7 @@ export interface Store {
   probe(): Promise<void>;
 
   createUpload(key: string): Promise<string>;
+  /** Is done with each piece of the body before it asks for the next. */
   putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void>;
   copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void>;
   /** In order of part number. */
@@ -44,10 +44,11 @@ export interface Store {
   abortUploads(key: string): Promise<void>;
 
   sizeOf(key: string): Promise<number | undefined>;
-  /** Exactly the bytes of the range, or an error. */
-  read(key: string, range: ByteRange): ByteStream;
-  /** The same for a reader that keeps nothing, which lets the store use one buffer over and over. */
-  scan(key: string, range: ByteRange, onBytes: (bytes: Uint8Array) => void): Promise<void>;
+  /**
+   * Exactly the bytes of the range, or an error. A `borrowed` piece is valid only until the next is asked for, which
+   * lets the store use its buffers again.
+   */
+  read(key: string, range: ByteRange, pieces?: "borrowed"): ByteStream;
   /** Succeeds if the object is already gone. */
   delete(key: string): Promise<void>;
   /** The keys of all objects, in byte order, from just past `after`. */

@@ -14,17 +14,13 @@ export class Watchdog extends AbortController {
   async *watch(body: ByteStream): ByteStream {
     try {
       for await (const piece of body) {
-        this.feed();
+        this.#heardAt = Date.now();
         yield piece;
       }
     } catch (error) {
       this.abort(error);
       throw error;
     }
-  }
-
-  feed(): void {
-    this.#heardAt = Date.now();
   }
 
   stop(): void {

@@ -53,16 +53,11 @@ describe.each(backEnds)("%s", (_, open) => {
 
   const signing = (overrides) => ({ origin: opened.origin, signedAt: Date.now(), lifetimeMs: 60_000, ...overrides });
   async function read(key, offset, length) {
-    const scanned = [];
-    const [bytes, scan] = await Promise.allSettled([
-      collect(store.read(key, { offset, length })),
-      store.scan(key, { offset, length }, (piece) => scanned.push(Buffer.from(piece))),
-    ]);
-    // The two ways to read must agree.
-    expect(scan.reason?.code).toBe(bytes.reason?.code);
-    if (bytes.reason) throw bytes.reason;
-    expect(Buffer.concat(scanned).equals(Buffer.concat(bytes.value))).toBe(true);
-    return Buffer.concat(scanned);
+    const kept = Buffer.concat(await collect(store.read(key, { offset, length })));
+    const borrowed = [];
+    for await (const piece of store.read(key, { offset, length }, "borrowed")) borrowed.push(Buffer.from(piece));
+    expect(Buffer.concat(borrowed).equals(kept)).toBe(true);
+    return kept;
   }
   const finish = async (upload) => store.completeUpload(upload, await store.listParts(upload));
 
@@ -88,6 +83,7 @@ describe.each(backEnds)("%s", (_, open) => {
     expect(await store.sizeOf(upload.key)).toBeUndefined();
     await finish(upload);
     expect(await store.sizeOf(upload.key)).toBe(FIRST.length + SECOND.length);
+    expect((await read(upload.key, 1, FIRST.length - 1)).equals(FIRST.subarray(1))).toBe(true);
     expect(await read(upload.key, FIRST.length - 5, 10)).toEqual(
       Buffer.concat([FIRST.subarray(-5), SECOND.subarray(0, 5)]),
     );

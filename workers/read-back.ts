@@ -26,10 +26,10 @@ export async function checkChunk(ctx: Context, { copy, blob, volume }: Placed, c
   const hash = createHash("sha256");
   const blocks = new BlockSums(bytes.length);
   try {
-    await storeNamed(ctx, volume.store).scan(objectKey(copy.id), bytes, (piece) => {
+    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes, "borrowed")) {
       hash.update(piece);
       blocks.update(piece);
-    });
+    }
   } catch (error) {
     throw codeOf(error) === "not_found" ? new BadCopy("its object is missing") : error;
   }

@@ -6,7 +6,7 @@ import { switchTo } from "../core/endpoints/releases.ts";
 import { endWarmUp } from "../core/endpoints/warm-up.ts";
 import { coldBlobs } from "../core/endpoints/warmth.ts";
 import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
-import { neededBytes, shortfall, unpinnedRoom } from "../core/volumes/capacity.ts";
+import { hasTurn, unpinnedRoom } from "../core/volumes/capacity.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { STANDING } from "../schema/blobs.ts";
 import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
@@ -40,8 +40,7 @@ export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome>
   for (const volume of await attachedVolumes(db, endpoint.id)) {
     if (live) await startFills(step, live, volume);
     // Part of a release that cannot fit would only push out what is of use.
-    if (warming && !shortfall(volume, await neededBytes(db, volume.id, warming.id)))
-      await startFills(step, warming, volume);
+    if (warming && (await hasTurn(db, volume, warming.id))) await startFills(step, warming, volume);
   }
   return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
 }

@@ -44,6 +44,7 @@ export async function runStep<Kind extends JobKind>(
     budget,
     subject: job.subject as Subjects[Kind],
     ageMs: job.ageMs,
+    failures: job.failures,
     isOver: () => isLost || isStopping() || ctx.now() > endsAt,
     commit: (work) =>
       transact(ctx, async (tx) => {

@@ -1,9 +1,11 @@
 import { and, eq, sql } from "drizzle-orm";
 import { findCopies, type Placed } from "../core/blobs/copies.ts";
-import { markSound, quarantine } from "../core/blobs/repair.ts";
+import { markSound, quarantine, requestRecheck } from "../core/blobs/repair.ts";
 import { fromNow } from "../core/database.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { CHUNK_BYTES } from "../protocol/checksums.ts";
+import { STUCK_AFTER_FAILURES, type Subjects } from "../core/jobs/queue.ts";
+import { storeNamed } from "../core/volumes/stores.ts";
+import { CHUNK_BYTES, CRC_BYTES } from "../protocol/checksums.ts";
+import { messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
 import { checkChunk, checkSize, flawFoundBy, readBack } from "./read-back.ts";
@@ -28,8 +30,14 @@ export async function takeOutOfService(step: Step<unknown>, placed: Placed, prob
 export async function recheck(step: Step<Subjects["recheck"]>): Promise<Outcome> {
   const { ctx, subject } = step;
   const [placed] = await findCopies(ctx.db, and(eq(copies.id, subject.copyId), eq(copies.state, "ready")));
-  const flaw =
-    placed && (await flawFoundBy(() => checkSize(ctx, placed).then(() => checkChunk(ctx, placed, subject.chunk))));
+  if (!placed) return "done";
+  const check = (): Promise<unknown> => checkSize(ctx, placed).then(() => checkChunk(ctx, placed, subject.chunk));
+  const flaw = await flawFoundBy(check).catch(async (error: unknown) => {
+    // A replica that a healthy store keeps failing to give is as good as lost. A home copy gets the benefit of the doubt.
+    if (placed.copy.role === "home" || step.failures < STUCK_AFTER_FAILURES) throw error;
+    await storeNamed(ctx, placed.volume.store).probe();
+    return `it cannot be read (${messageOf(error)})`;
+  });
   if (flaw) await takeOutOfService(step, placed, flaw);
   return "done";
 }
@@ -59,7 +67,13 @@ export async function scrub(step: Step<Subjects["scrub"]>): Promise<Outcome> {
   if (!placed) return { againInMs: clamp(scrubIntervalMs / 4, IDLE_MS.least, IDLE_MS.most) };
 
   const chunks = clamp(Math.floor(scrubBytesPerSecond / CHUNK_BYTES), 1, MOST_CHUNKS_AT_ONCE);
-  const flaw = await reread(step, placed, chunks);
+  const flaw = await reread(step, placed, chunks).catch(async (error: unknown) => {
+    if (step.failures < STUCK_AFTER_FAILURES) throw error;
+    // One copy that cannot be read must not keep the scrub from the others.
+    await requestRecheck(step.ctx, placed, placed.copy.checkedSums.length / CRC_BYTES);
+    await step.commit((tx) => tx.update(copies).set({ checkedAt: sql`now()` }).where(eq(copies.id, placed.copy.id)));
+    return undefined;
+  });
   if (flaw) await takeOutOfService(step, placed, flaw);
   const bytes = Math.min(placed.copy.size, chunks * CHUNK_BYTES);
   return { againInMs: Math.max(LEAST_PAUSE_MS, (1000 * bytes) / scrubBytesPerSecond) };

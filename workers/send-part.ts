@@ -52,7 +52,7 @@ async function* checked(ctx: Context, source: Placed, bytes: ByteRange): ByteStr
   const expected = blob.blockSums?.subarray((bytes.offset / BLOCK_BYTES) * CRC_BYTES) ?? Buffer.alloc(0);
   let wrongAt = 0;
   try {
-    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes)) {
+    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes, "borrowed")) {
       blocks.update(piece);
       wrongAt = blocks.isComplete ? blocks.sums.findIndex((byte, at) => byte !== expected[at]) : -1;
       if (wrongAt >= 0)

@@ -27,6 +27,8 @@ export interface Step<Subject> {
   budget: Budget;
   /** When the job was first queued. */
   ageMs: number;
+  /** Failed steps since the last good one. */
+  failures: number;
   /** True once the step should wind up: its time is over, its lease is lost, or the runner is stopping. */
   isOver(): boolean;
   /** A transaction that commits only if this runner still holds the lease (invariant 8). */

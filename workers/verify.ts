@@ -2,7 +2,7 @@ import { and, eq } from "drizzle-orm";
 import { discardCopies, findCopies, markReady, objectKey, type Placed } from "../core/blobs/copies.ts";
 import { wholeParts } from "../core/blobs/parts.ts";
 import type { Context } from "../core/context.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
+import { newJob, nudge, type Subjects } from "../core/jobs/queue.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { partCount } from "../protocol/checksums.ts";
 import { ignoring } from "../protocol/errors.ts";
@@ -31,8 +31,12 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
       volume: placed.volume.name,
       problem: error.message,
     });
-    // Whoever wants the blob there sees that it is missing, and starts another copy.
-    await step.commit((tx) => discardCopies(ctx, tx, isChecking, error.message));
+    await step.commit(async (tx) => {
+      await discardCopies(ctx, tx, isChecking, error.message);
+      // A publisher, a restore or the next miss sees for itself that the copy is gone. A pinned replica has nobody to.
+      const { blobId, volumeId, role } = placed.copy;
+      if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, placed.volume));
+    });
     return "done";
   }
 }

@@ -53,6 +53,7 @@ class Download {
   readonly #renewal: Renewal;
   readonly #writer: BlockWriter;
   #blocksLeft: number;
+  #usual = this.#pacing.usual([]);
   #receivedByEnded = 0;
   #tickedAt = performance.now();
   #failure: unknown;
@@ -100,7 +101,7 @@ class Download {
     const now = performance.now();
     const { connections } = this.#pacing;
     while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
-      const span = this.#queue.take(blocksPerRequest(this.#queue.blocks, connections), now);
+      const span = this.#queue.take(blocksPerRequest(this.#queue.blocks, connections, this.#usual), now);
       if (!span) return;
       const source = this.#failover.choose(span, now);
       const read = new RangeRead(span, source, this.#writer, (bytes) =>
@@ -146,15 +147,15 @@ class Download {
     const elapsedMs = this.#writer.isFull ? 0 : Math.min(now - this.#tickedAt, 4 * TICK_MS);
     this.#tickedAt = now;
     const reads = [...this.#reads.keys()];
-    const usual = this.#pacing.usual(reads);
+    this.#usual = this.#pacing.usual(reads);
     const hasIdle = this.#queue.blocks === 0 && reads.length < this.#pacing.connections;
     for (const read of elapsedMs > 0 ? reads : []) {
       read.tick(elapsedMs);
-      const reason = this.#reasonToStop(read, hasIdle ? usual : undefined, now);
+      const reason = this.#reasonToStop(read, hasIdle ? this.#usual : undefined, now);
       if (reason) read.stop(reason);
     }
     const received = this.#receivedByEnded + sum(reads, (read) => read.received);
-    this.#pacing.tick(received, usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
+    this.#pacing.tick(received, this.#usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
     this.#renewal.lookForReplicas(now);
     this.#dispatch();
   }

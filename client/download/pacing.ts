@@ -11,12 +11,15 @@ const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
 const WINDOW = { leastMs: 150, latencies: 3 };
 /** Past these shares of the event loop's time, or of all cores', the processor is the limit and not the link. */
 const BUSY = { loop: 0.8, machine: 0.4 };
+/** Only a store this near may be sharing the cores. To a farther one, too few connections cost much and too many little. */
+const NEAR_MS = 20;
 
 /** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
 export class Pacing {
   readonly #rates: number[] = [];
   readonly #latencies: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
+  #leastLatencyMs = Number.POSITIVE_INFINITY;
   #window = this.#newWindow(0);
 
   get connections(): number {
@@ -25,6 +28,7 @@ export class Pacing {
 
   record({ latencyMs, received, meanRate }: RangeRead): void {
     if (latencyMs === undefined) return;
+    this.#leastLatencyMs = Math.min(this.#leastLatencyMs, latencyMs);
     if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();
     if (received >= BLOCK_BYTES / 2 && this.#rates.push(meanRate) > SAMPLES) this.#rates.shift();
   }
@@ -53,10 +57,9 @@ export class Pacing {
     if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * latencyMs)) return;
     const { user, system } = process.cpuUsage(window.cpu);
     const cores = (user + system) / 1000 / ms;
+    const isCrowded = this.#leastLatencyMs < NEAR_MS && cores > BUSY.machine * Math.max(2, availableParallelism());
     const wasBusy =
-      window.wasBusy ||
-      performance.eventLoopUtilization(window.loop).utilization > BUSY.loop ||
-      cores > BUSY.machine * Math.max(2, availableParallelism());
+      window.wasBusy || isCrowded || performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
     this.#concurrency = adapt(this.#concurrency, {
       rate: (received - window.received) / ms,
       wasThrottled: window.wasThrottled,

@@ -1,9 +1,11 @@
 // The download's decisions, as pure functions. Rates are in bytes a millisecond.
+import { BLOCK_BYTES } from "../../protocol/checksums.ts";
 import { clamp } from "../../protocol/quantities.ts";
 
 /** Each connection holds a block, so the most also bounds memory. */
 export const CONNECTIONS = { least: 2, first: 8, most: 64 };
 const BLOCKS_PER_REQUEST = { least: 2, most: 64 };
+const REQUEST = { leastMs: 800, latencies: 10 };
 /** More connections must have bought this much speed for still more to be tried. */
 const WORTHWHILE_GAIN = 1.15;
 /** A link's capacity changes, so a settled number is put to the test again after this many windows. */
@@ -11,9 +13,17 @@ const WINDOWS_BETWEEN_PROBES = 6;
 /** A takeover throws away a connection and part of a block, so it has to promise a clear gain. */
 const TAKEOVER = { timesFaster: 2.5, leastGainMs: 250 };
 
-/** Requests start long, to spend little time on latency, and shrink so that all connections finish together. */
-export function blocksPerRequest(blocksQueued: number, connections: number): number {
-  return clamp(Math.ceil(blocksQueued / (2 * connections)), BLOCKS_PER_REQUEST.least, BLOCKS_PER_REQUEST.most);
+/**
+ * A request is long enough to spend little of its time on latency, and no longer, since its share of the link falls as
+ * connections are added. Near the end requests shrink, so that all connections finish together.
+ */
+export function blocksPerRequest(blocksQueued: number, connections: number, usual: Pace): number {
+  const inTime = (usual.rate * Math.max(REQUEST.leastMs, REQUEST.latencies * usual.latencyMs)) / BLOCK_BYTES;
+  return clamp(
+    Math.ceil(Math.min(inTime, blocksQueued / (2 * connections))),
+    BLOCKS_PER_REQUEST.least,
+    BLOCKS_PER_REQUEST.most,
+  );
 }
 
 export interface Concurrency {

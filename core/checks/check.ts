@@ -10,6 +10,7 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { downStores, probeStore } from "../volumes/stores.ts";
 import { checkTables } from "./tables.ts";
 
 const KEEP_CHECKS_MS = 7 * 86_400_000;
@@ -18,6 +19,10 @@ const KEEP_CHECKS_MS = 7 * 86_400_000;
 export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: boolean): Promise<Check> {
   const checkId = randomUUID();
   const names = [...ctx.stores.keys()];
+  // A store that has just come back is not to be reported as down.
+  await Promise.all(
+    (await downStores(ctx.db)).flatMap((name) => ctx.stores.get(name) ?? []).map((store) => probeStore(ctx, store)),
+  );
   await transact(ctx, async (tx) => {
     await tx
       .insert(audits)

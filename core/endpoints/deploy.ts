@@ -1,4 +1,4 @@
-import { eq } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { pathMatcher } from "../../protocol/globs.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../protocol/names.ts";
@@ -6,6 +6,7 @@ import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts
 import { endpoints } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { only, rehearse, type Transaction, transact } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
@@ -61,8 +62,11 @@ async function apply(
   const pinsChanged = old !== undefined && (old.lazy !== wanted.lazy || !sameItems(old.pin, wanted.pin));
   const { live, warming } = await currentReleases(tx, endpoint.id);
   // Attaching a volume pins blobs on it, which takes the same locks.
-  if (pinsChanged || volumes.changed)
-    for (const release of [live, warming]) if (release) await pinFiles(tx, endpoint, release.id);
+  if (live && volumes.changed)
+    await lockBlobs(tx, sql`select blob_id from release_files where release_id = ${live.id}`, "keep");
+  // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
+  const wantedRelease = warming ?? live;
+  if (wantedRelease && (pinsChanged || volumes.changed)) await pinFiles(tx, endpoint, wantedRelease.id);
   const switchesNow = warming !== undefined && (request.now === true || wanted.lazy);
   if (switchesNow) await switchTo(ctx, tx, warming);
   const changed = mountsChanged || pinsChanged || volumes.changed || switchesNow || !sameItems(old.allow, wanted.allow);

@@ -42,7 +42,7 @@ export async function pinFiles(tx: Transaction, { lazy, pin, warmUp }: EndpointR
   await lockBlobs(tx, sql`select blob_id from release_files where release_id = ${releaseId}`, "keep");
   let pinned = sql`${!lazy}::boolean`;
   if (lazy && (pin.length > 0 || warmUp)) {
-    const matchers = [pathMatcher(pin), ...(warmUp ? [selector(warmUp)] : [])];
+    const matchers = [pathMatcher(pin), ...(warmUp ?? []).map(selector)];
     const paths = (await tx.select({ path: releaseFiles.path }).from(releaseFiles).where(ofRelease)).map(
       ({ path }) => path,
     );

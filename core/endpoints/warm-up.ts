@@ -17,7 +17,7 @@ import { keepWarm } from "./rollouts.ts";
 async function setWarmUp(
   tx: Transaction,
   endpointId: string,
-  warmUp: Selection | null,
+  warmUp: Selection[] | null,
   releaseId: string,
 ): Promise<void> {
   const endpoint = only(await tx.update(endpoints).set({ warmUp }).where(eq(endpoints.id, endpointId)).returning());
@@ -48,7 +48,7 @@ export function warmUp(ctx: Context, { accountId }: Caller, name: string, select
         `The release ${live.id} has no file that matches ${describeSelection(selection)}.`,
       );
     }
-    if (endpoint.lazy) await setWarmUp(tx, endpoint.id, selection, live.id);
+    if (endpoint.lazy) await setWarmUp(tx, endpoint.id, [...(endpoint.warmUp ?? []), selection], live.id);
     for (const volume of volumes) {
       const tooSmall = shortfall(volume, await neededBytes(tx, volume.id, live.id));
       if (tooSmall)

@@ -25,6 +25,8 @@ export async function warmthOf(db: Database, releaseId: string, volume: VolumeRo
         select coalesce(sum(b.size), 0)::float8 as "bytes",
           coalesce(sum(b.size) filter (where c.state = 'ready'), 0)::float8 as "readyBytes",
           coalesce(sum(c.written_bytes), 0)::float8 as "copiedBytes",
+          coalesce(sum(b.size) filter (where f.pinned), 0)::float8 as "pinnedBytes",
+          coalesce(sum(c.written_bytes) filter (where f.pinned), 0)::float8 as "pinnedCopiedBytes",
           coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
         from release_files f
         join blobs b on b.id = f.blob_id

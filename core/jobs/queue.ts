@@ -45,7 +45,7 @@ export function newJob<Kind extends JobKind>(
 ): NewJob {
   const ids = Object.entries(subject)
     .sort()
-    .flatMap(([, value]) => (typeof value === "string" ? [value] : []));
+    .flatMap(([, value]) => (typeof value === "boolean" ? [] : [value]));
   return { key: [kind, ...ids].join(":"), kind, subject, accountId, store, priority: PRIORITIES[kind] };
 }
 

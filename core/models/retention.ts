@@ -51,7 +51,7 @@ export async function applyRetention(ctx: Context, tx: Transaction, model: Model
   return { ...change, tags: expired.tags };
 }
 
-/** Sets or clears a model's rule. It is applied now, after each publish, and by collection. */
+/** Sets or clears a model's rule. It is applied now, after each publish or tag move, and by collection. */
 export function setRetention(
   ctx: Context,
   { accountId }: Caller,

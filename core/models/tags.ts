@@ -9,6 +9,7 @@ import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { rollOutToFollowers } from "../endpoints/rollouts.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
+import { applyRetention } from "./retention.ts";
 
 /** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
 export async function setTag(
@@ -44,6 +45,8 @@ export function moveTag(ctx: Context, { accountId }: Caller, ref: ModelRef, requ
         `${model.name}:${tag} ${now}, not ${shortVersion(expected)}, so it was not moved.`,
       );
     }
-    return setTag(ctx, tx, model, tag, version);
+    const move = await setTag(ctx, tx, model, tag, version);
+    await applyRetention(ctx, tx, model);
+    return move;
   });
 }

@@ -56,7 +56,11 @@ export async function makePlan(
   if (request.purpose === "list") return { plan: { ...head, files: files.map(unsigned), cursor }, reads: [] };
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
-  const cache = region && target.caches.find(({ store }) => regionOfStore(ctx.configuration, store) === region.name);
+  // A region with no store of its own is cached by a near one.
+  const cachedIn = region?.tiers.length === 0 ? region.near : [region?.name];
+  const [cache] = cachedIn.flatMap((name) =>
+    target.caches.filter(({ store }) => name && regionOfStore(ctx.configuration, store) === name),
+  );
   if (cache) {
     // A miss never waits. It reads from further away while one job, however many missed, makes the replica.
     const misses = files.filter(

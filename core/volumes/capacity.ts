@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { formatSize } from "../../protocol/quantities.ts";
 import { STANDING } from "../../schema/blobs.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import { type Database, only, rows } from "../database.ts";
+import { arrayOf, type Database, only, rows } from "../database.ts";
 
 /** Ready copies and the reservations of those on their way. Copies that await deletion do not count. */
 export async function usedBytes(db: Database, volumeId: string): Promise<number> {
@@ -34,18 +34,34 @@ export async function isPinned(db: Database, volumeId: string, blobId: string): 
   return (await rows(db, sql`${pinnedOn(volumeId)} and f.blob_id = ${blobId} limit 1`)).length > 0;
 }
 
-/**
- * The size that a volume needs to hold a release beside the live ones. Another endpoint's rollout counts only for
- * what it already has there, so one that can never fit does not hold up the rest.
- */
-export async function neededBytes(db: Database, volumeId: string, releaseId: string): Promise<number> {
-  const query = sql`
-    select coalesce(sum(size), 0)::float8 as bytes from blobs where id in (
-      ${pinnedBy(volumeId, sql`r.state = 'live' or r.id = ${releaseId}`)}
-      union all
-      select blob_id from copies where volume_id = ${volumeId} and state in ${STANDING}
-        and blob_id in (${pinnedBy(volumeId, sql`r.state = 'warming'`)}))`;
+async function bytesOf(db: Database, blobIds: SQL): Promise<number> {
+  const query = sql`select coalesce(sum(size), 0)::float8 as bytes from blobs where id in (${blobIds})`;
   return only(await rows<{ bytes: number }>(db, query)).bytes;
+}
+
+/** The size that a volume needs to hold these releases beside the live ones. */
+export function neededBytes(db: Database, volumeId: string, ...releaseIds: string[]): Promise<number> {
+  return bytesOf(db, pinnedBy(volumeId, sql`r.state = 'live' or r.id = any(${arrayOf(releaseIds, "text")})`));
+}
+
+/**
+ * Whether a rollout may begin to fill a volume. Rollouts that do not fit together take turns, oldest first, or each
+ * would hold half of the room for ever. One that does not fit even alone is passed over.
+ */
+export async function hasTurn(db: Database, { id, size }: VolumeRow, releaseId: string): Promise<boolean> {
+  const warming = await rows<{ id: string }>(
+    db,
+    sql`
+      select r.id from attachments a join releases r on r.endpoint_id = a.endpoint_id and r.state = 'warming'
+      where a.volume_id = ${id} order by r.created_at`,
+  );
+  const admitted: string[] = [];
+  for (const release of warming) {
+    const fits = (await neededBytes(db, id, ...admitted, release.id)) <= (size ?? 0);
+    if (release.id === releaseId) return fits;
+    if (fits) admitted.push(release.id);
+  }
+  return false;
 }
 
 /** The room that would be left if all were evicted that is not pinned. */

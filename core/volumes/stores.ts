@@ -1,5 +1,6 @@
-import { and, eq, isNull, lt, or, sql } from "drizzle-orm";
+import { and, eq, gt, isNotNull, isNull, lt, or, sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
+import { jobs } from "../../schema/jobs.ts";
 import { stores } from "../../schema/volumes.ts";
 import { type Store, unavailable } from "../../stores/store.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
@@ -36,7 +37,16 @@ export async function probeStore(ctx: Context, store: Store, runnerRegion?: stri
   const named = eq(stores.name, store.name);
   if (problem === undefined) {
     const isLocal = runnerRegion !== undefined && runnerRegion === regionOfStore(ctx.configuration, store.name);
-    const seen = { seenAt: sql`now()`, problem: null, runnerSeenAt: isLocal ? sql`now()` : undefined };
+    const seen = { seenAt: sql`now()`, runnerSeenAt: isLocal ? sql`now()` : undefined };
+    const recovered = await ctx.db
+      .update(stores)
+      .set({ problem: null })
+      .where(and(named, isNotNull(stores.problem)))
+      .returning();
+    // Whatever failed meanwhile, as a source or a destination, need not wait out its backoff.
+    const hasFailed = and(gt(jobs.failures, 0), isNull(jobs.lease));
+    if (recovered.length > 0)
+      await ctx.db.update(jobs).set({ failures: 0, problem: null, dueAt: sql`now()` }).where(hasFailed);
     await ctx.db.update(stores).set(seen).where(named);
   } else {
     const unseen = or(isNull(stores.seenAt), lt(stores.seenAt, fromNow(-SEEN_LATELY_MS)));

@@ -42,6 +42,8 @@ export const Warmth = z.object({
   bytes: Bytes,
   readyBytes: Bytes,
   copiedBytes: Bytes.describe("Ready, or copied by fills in progress"),
+  pinnedBytes: Bytes.describe("What the endpoint keeps warm: all, unless it is lazy"),
+  pinnedCopiedBytes: Bytes,
   warm: z.boolean().describe("All that the endpoint keeps warm is ready"),
   problem: z.string().optional().describe("Why it cannot get warm"),
   neededBytes: Bytes.optional().describe("The size that the volume needs, if it is too small"),

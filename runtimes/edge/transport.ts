@@ -26,10 +26,11 @@ async function pump(bytes: ByteStream, writer: WritableStreamDefaultWriter<Uint8
 
 export const edgeTransport: S3Transport = {
   requestHandler: { cache: "no-store", requestInit: () => ({ redirect: "manual" }) },
-  toBody(bytes, length) {
+  async put(url, bytes, length, signal) {
     const { readable, writable } = new FixedLengthStream(length);
     void pump(bytes, writable.getWriter());
-    return readable;
+    const response = await fetch(url, { method: "PUT", body: readable, redirect: "manual", signal });
+    return { status: response.status, text: await response.text() };
   },
   read: readOverSocket,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),

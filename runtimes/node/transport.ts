@@ -1,41 +1,35 @@
-import { Readable } from "node:stream";
+import type { Readable } from "node:stream";
 import { Connections } from "../../net/connections.ts";
-import type { Receiver } from "../../net/reply-parser.ts";
+import { Requester } from "../../net/requester.ts";
 import type { S3Transport } from "../../stores/s3.ts";
-import { isReplyFor, rangeHeader } from "../../stores/store.ts";
+import { RangeStream } from "./range-stream.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
 
-/** Above what the jobs' streams can take, so that a request never queues behind a transfer. */
+/** Enough that no call queues behind another. */
 const AGENT = { keepAlive: true, maxSockets: 256 };
+/** The store's own watchdog fires first. */
+const SILENCE_MS = 60_000;
 
+/** Bytes go around the SDK, whose new buffer for every read would cost a fill more than all its other work. */
 export function nodeTransport(): S3Transport {
-  // The SDK uses no proxy, and both must reach a store the same way.
-  const connections = new Connections({ isDirect: true });
+  // The SDK uses no proxy, and all must reach a store the same way.
+  const [connections, requester] = [new Connections({ isDirect: true }), new Requester({ isDirect: true })];
+  const pool: Buffer[] = [];
   return {
     requestHandler: { httpAgent: AGENT, httpsAgent: AGENT, connectionTimeout: 5000 },
-    // The store hears of a failed body by itself, and aborts the request.
-    toBody: (bytes) => Readable.from(bytes, { objectMode: false }).on("error", () => {}),
     fromBody: (body) => body as Readable,
-
-    async scan(url, range, onBytes, signal) {
-      let seen = 0;
-      const receiver: Receiver = {
-        head({ status, headers }) {
-          if (!isReplyFor(range, status, headers.get("content-range"))) throw new Error("another reply");
-        },
-        body(bytes) {
-          seen += bytes.length;
-          if (seen > range.length) throw new Error("it sent more than was asked for");
-          onBytes(bytes);
-        },
-      };
-      await connections.get(new URL(url), { range: rangeHeader(range) }, receiver, signal).catch((error: unknown) => {
-        if (seen > 0 || signal.aborted) throw error;
-      });
-      if (seen > 0 && seen < range.length) throw new Error("its reply ended early");
-      return seen > 0;
-    },
+    read: (url, range, signal, isBorrowed) =>
+      new RangeStream(range, isBorrowed ? pool : undefined).read(connections, new URL(url), signal),
+    put: (url, body, length, signal) =>
+      requester.send({
+        method: "PUT",
+        url: new URL(url),
+        headers: { "content-length": length },
+        body,
+        silenceMs: SILENCE_MS,
+        signal,
+      }),
   };
 }

@@ -1,9 +1,10 @@
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
+import { ListMultipartUploadsCommand } from "@aws-sdk/client-s3";
 import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, inject, onTestFinished, test } from "vitest";
 import { objectKey } from "../../core/blobs/copies.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, objectsIn } from "../support/copies.ts";
@@ -11,6 +12,7 @@ import { serve } from "../support/deployments.ts";
 import { contentsOf, folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { freePort, until } from "../support/processes.ts";
+import { s3Client } from "../support/servers.ts";
 import { ownService } from "../support/service.ts";
 
 /** The moments of a fill, each by the request to the region's store that marks it. */
@@ -58,6 +60,11 @@ test.each(cases)("when a runner %s and gets %s, two others finish the fill", asy
   const copies = await copiesOf(service, model.name, "eu-1");
   expect(copies).toMatchObject([{ state: "ready" }]);
   expect(await objectsIn(service.ctx.stores.get("eu-1"))).toEqual([objectKey(copies[0].id)]);
+  const Bucket = new URL(service.tables.stores["eu-1"].url).host;
+  const unfinished = await s3Client(inject("shared").minio).send(
+    new ListMultipartUploadsCommand({ Bucket, Prefix: `some/prefix/${objectKey(copies[0].id)}` }),
+  );
+  expect(unfinished.Uploads ?? []).toEqual([]);
   expect(await service.client.check({ deep: true })).toMatchObject({ ok: true, bytesRead: 40 * MIB });
 });
 

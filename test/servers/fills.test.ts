@@ -17,9 +17,9 @@ describe("fills", () => {
     service.client.wait({ endpoint: name, release: (await service.client.deploy(name, { regions })).release });
 
   test("warming reads the model once, and 50 workers that then start together read nothing from the global store", async () => {
-    const { name } = await service.deployed({ a: weights(9), b: weights(1) });
+    const { name } = await service.deployed({ a: weights(3), b: weights(1) });
     await warmIn(name, ["eu-1"]);
-    expect(service.proxies.global.bytesRead).toBe(10 * MIB);
+    expect(service.proxies.global.bytesRead).toBe(4 * MIB);
     service.proxies.global.reset();
     await crowd(name);
     expect(service.proxies.global.bytesRead).toBe(0);

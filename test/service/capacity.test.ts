@@ -141,6 +141,36 @@ test("the previous release stays warm while there is room, and is the last to ma
   expect(await readyPaths(service, name, "eu-1")).toEqual(["d", "e", "f"]);
 });
 
+test("rollouts that do not fit on a shared volume together take turns", async () => {
+  const service = await ownService({ jobs: false });
+  const rollouts = [];
+  for (const _ of [1, 2]) {
+    const { name } = await service.withJobs(() =>
+      service.deployed(filesFor(named("old", 4)), { regions: ["eu-1"], volumeSize: 14 * SIZE }),
+    );
+    await service.withJobs(() => service.client.publish(folderWith(filesFor(named("new", 4))), `${name}:new`));
+    rollouts.push({ endpoint: name });
+  }
+  for (const rollout of rollouts)
+    rollout.release = (await service.client.deploy(rollout.endpoint, { models: [`${rollout.endpoint}:new`] })).release;
+  const finished = await service.withJobs(() => Promise.all(rollouts.map((rollout) => service.client.wait(rollout))));
+  expect(finished.map(({ live }) => live.id)).toEqual(rollouts.map(({ release }) => release));
+});
+
+test("an endpoint can stop being lazy by leaving a library that would never fit", async () => {
+  const { service, name } = await library(named("lora", 10), 2);
+  await service.client.publish(folderWith(filesFor(["small"])), "small");
+  expect(
+    (await service.cli.json(["deploy", name, "--no-lazy", "--model", "small", "--wait"])).endpoint.live.files,
+  ).toBe(1);
+});
+
+test("a miss in a region with no store fills a near one", async () => {
+  const { service, name, cached } = await library(["a"], 2, {}, { near: { "eu-2": ["eu-1"] } });
+  await service.client.resolve({ endpoint: name, region: "eu-2" });
+  expect(await cached()).toEqual(["a"]);
+});
+
 test("an endpoint chooses its tier, and a near region reads from it before the global volume", async () => {
   const service = await ownService({
     extraStores: { fast: { region: "eu-1", tier: "high-performance" } },
