@@ -22,10 +22,6 @@ export class BlockWriter {
     return this.#free.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
   }
 
-  giveBack(buffer: Buffer): void {
-    this.#free.push(buffer);
-  }
-
   write(item: Item, block: number, buffer: Buffer, length: number): void {
     const written: Promise<void> = item.sink
       .write(buffer.subarray(0, length), block * BLOCK_BYTES)
@@ -33,7 +29,7 @@ export class BlockWriter {
       .catch((error: unknown) => this.events.onError(error))
       .finally(() => {
         this.#pending.delete(written);
-        this.giveBack(buffer);
+        this.#free.push(buffer);
         if (this.#pending.size <= MOST_PENDING / 2) this.#setFull(false);
         this.events.onWritten();
       });

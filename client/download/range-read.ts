@@ -68,9 +68,8 @@ export class RangeRead {
       }
       if (this.next < this.span.to) throw new Error("the reply ended early");
     } catch (error) {
+      // The block in progress does not go back to the pool, since a dying socket may still hold it.
       throw this.#abort.signal.reason ?? error;
-    } finally {
-      if (this.#buffer) this.writer.giveBack(this.#buffer);
     }
   }
 

@@ -27,7 +27,7 @@ class Reader {
   constructor(private readonly bytes: Buffer) {}
 
   /** Moves on, and gives the position before. */
-  skip(length: number): number {
+  pass(length: number): number {
     this.at += length;
     if (this.at > MAX_HEADER_BYTES) throw new Verdict({ flaw: "its header has no end" });
     if (this.at > this.bytes.length) throw new Verdict({ needsBytes: this.at });
@@ -35,21 +35,21 @@ class Reader {
   }
 
   uint32(): number {
-    return this.bytes.readUInt32LE(this.skip(4));
+    return this.bytes.readUInt32LE(this.pass(4));
   }
 
   uint64(): number {
-    return Number(this.bytes.readBigUInt64LE(this.skip(8)));
+    return Number(this.bytes.readBigUInt64LE(this.pass(8)));
   }
 
   text(length = this.uint64()): string {
-    return this.bytes.toString("utf8", this.skip(length), this.at);
+    return this.bytes.toString("utf8", this.pass(length), this.at);
   }
 
   skipValues(type: number, count: number, depth = 0): void {
     const width = VALUE_BYTES[type];
-    if (width !== undefined) this.skip(width * count);
-    else if (type === STRING) for (let left = count; left > 0; left--) this.skip(this.uint64());
+    if (width !== undefined) this.pass(width * count);
+    else if (type === STRING) for (let left = count; left > 0; left--) this.pass(this.uint64());
     else if (type === ARRAY && depth < MAX_ARRAY_DEPTH) {
       for (let left = count; left > 0; left--) this.skipValues(this.uint32(), this.uint64(), depth + 1);
     } else throw new Verdict({ flaw: `its metadata has a value of the unknown type ${type}` });

@@ -74,13 +74,13 @@ describe("is published and pulled unchanged", () => {
 describe("links", () => {
   function snapshot() {
     const root = folderWith(
-      { "blobs/abc123": "weights", "shared/vocab.txt": "words" },
+      { "blobs/abc123": "weights", "common/vocab.txt": "words" },
       join(scratch(), ".cache/hub/models--x"),
     );
     const folder = join(root, "snapshots/commit");
     mkdirSync(folder, { recursive: true });
     symlinkSync("../../blobs/abc123", join(folder, "model.bin"));
-    symlinkSync("../../shared", join(folder, "tokenizer"));
+    symlinkSync("../../common", join(folder, "tokenizer"));
     return folder;
   }
 
