@@ -11,6 +11,7 @@ import { publishOnLoopback } from "./publish.ts";
 import { pullOnLoopback, pullOverFarLink } from "./pull.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { Rig } from "./rig.ts";
+import { checkpointWriters, listingPages, packOverFarLink } from "./volumes.ts";
 
 const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
   far: pullOverFarLink,
@@ -19,6 +20,9 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   resolve: resolveUnderLoad,
   fill: fillOverFarLink,
   eviction: async () => evictionPolicy(),
+  pack: packOverFarLink,
+  writers: checkpointWriters,
+  listing: listingPages,
   memory: peakMemory,
 };
 

@@ -24,6 +24,14 @@ export function checkedBy(check: (text: string) => unknown): (text: string) => s
   });
 }
 
+/** The same for a path, in which every space counts. */
+export function checkedAsTyped(check: (text: string) => unknown): (text: string) => string {
+  return reading((text) => {
+    check(text);
+    return text;
+  });
+}
+
 export const modelRef = checkedBy(parseRef);
 
 export function nonEmpty(text: string): string {

@@ -19,7 +19,7 @@ export interface Invocation {
 
 export function printResult(command: Command, value: unknown, lines: string[]): void {
   const { json } = command.optsWithGlobals<GlobalFlags>();
-  process.stdout.write(`${json ? JSON.stringify(value) : lines.map(printable).join("\n")}\n`);
+  process.stdout.write((json ? [JSON.stringify(value)] : lines.map(printable)).map((line) => `${line}\n`).join(""));
 }
 
 export function invocationOf(command: Command): Invocation {

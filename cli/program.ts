@@ -1,15 +1,19 @@
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
 import { addAccessCommands } from "./commands/access.ts";
+import { addAdviseCommand } from "./commands/advise.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDeployCommand } from "./commands/deploy.ts";
 import { addEndpointCommands } from "./commands/endpoint.ts";
+import { addFileCommands } from "./commands/files.ts";
 import { addModelCommands } from "./commands/model.ts";
 import { addPublishCommand } from "./commands/publish.ts";
 import { addPullCommand } from "./commands/pull.ts";
 import { addServiceCommands } from "./commands/service.ts";
 import { addStatusCommand } from "./commands/status.ts";
 import { addUpkeepCommands } from "./commands/upkeep.ts";
+import { addUsageCommand } from "./commands/usage.ts";
+import { addVolumeCommands } from "./commands/volume.ts";
 
 export function createProgram(): Command {
   const program = new Command("warmstart")
@@ -27,6 +31,11 @@ export function createProgram(): Command {
   addStatusCommand(program);
   addEndpointCommands(program);
   addModelCommands(program);
+  program.commandsGroup("Volumes and files:");
+  addVolumeCommands(program);
+  addFileCommands(program);
+  addAdviseCommand(program);
+  addUsageCommand(program);
   program.commandsGroup("Access:");
   addAccessCommands(program);
   program.commandsGroup("The service:");

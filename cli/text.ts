@@ -33,3 +33,8 @@ export function formatModels(models: MountedVersion[]): string {
     .map(({ model, version, subdir }) => `${model}@${shortVersion(version)}${subdir ? `=${subdir}` : ""}`)
     .join(", ");
 }
+
+/** As one word for a shell. */
+export function quoted(text: string): string {
+  return /^[\w/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}

@@ -51,7 +51,8 @@ export class Api {
       const isAnswer = !(reply instanceof Error);
       this.#hasAnswered ||= isAnswer && reply.status < 500;
       const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
-      const mayHelp = didNothing || (!once && (!isAnswer || reply.status >= 500));
+      const mayHelp =
+        didNothing || (!once && (!isAnswer || (reply.status >= 500 && reply.status !== ERRORS.volume_full.status)));
       if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
       const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
       await sleep(Math.max(asked, backoffMs(tries, RETRY_MS.first, RETRY_MS.longest)));

@@ -21,7 +21,7 @@ export async function waitForRollout(
 ): Promise<Endpoint> {
   const startedAt = performance.now();
   for (;;) {
-    const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}`, { signal: options.signal });
+    const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}?poll=true`, { signal: options.signal });
     const isLive = endpoint.live.id === release;
     if (!isLive && endpoint.next?.id !== release) {
       const now = endpoint.next ?? endpoint.live;

@@ -1,3 +1,4 @@
+import { parsePlace } from "../protocol/places.ts";
 import type { Account, Identity, KeyRequest, NewKey, Region } from "../protocol/wire/accounts.ts";
 import type {
   Deployment,
@@ -8,9 +9,16 @@ import type {
   Rollout,
   WarmRequest,
 } from "../protocol/wire/endpoints.ts";
+import type { Entry, FileCount, Link } from "../protocol/wire/files.ts";
 import type { Model, ModelChange, Retention, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
+import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
+import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
 import { Api, at } from "./api.ts";
+import type { CopyOptions, CopyResult } from "./files/copy.ts";
+import { copy, move } from "./files/copy.ts";
+import { list, remove } from "./files/listing.ts";
+import type { WriteOptions } from "./files/writing.ts";
 import type { Observer } from "./observer.ts";
 import { type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
@@ -128,6 +136,60 @@ export class Warmstart {
 
   status(endpoint: string): Promise<Endpoint> {
     return this.#api.call("GET", at`/endpoints/${endpoint}`);
+  }
+
+  createVolume(request: VolumeRequest): Promise<Volume> {
+    return this.#api.call("POST", "/volumes", { body: request, once: true });
+  }
+
+  listVolumes(): Promise<Volume[]> {
+    return this.#api.list("/volumes");
+  }
+
+  showVolume(volume: string): Promise<Volume> {
+    return this.#api.call("GET", at`/volumes/${volume}`);
+  }
+
+  /** Renames or grows it. */
+  changeVolume(volume: string, change: VolumeChange): Promise<Volume> {
+    return this.#api.call("PATCH", at`/volumes/${volume}`, { body: change, once: change.name !== undefined });
+  }
+
+  /** An external volume keeps its old key unless the new one works. */
+  rotateVolumeKey(volume: string, key: BucketKey): Promise<Volume> {
+    return this.#api.call("PUT", at`/volumes/${volume}/key`, { body: key });
+  }
+
+  deleteVolume(volume: string): Promise<Volume> {
+    return this.#api.call("DELETE", at`/volumes/${volume}`, { once: true });
+  }
+
+  /** Here and below, a place is a path on this machine or `vol://VOLUME/PATH`. */
+  list(place: string, { recursive = false }: { recursive?: boolean } = {}): Promise<Entry[]> {
+    return list(this.#api, place, recursive);
+  }
+
+  /** Skips the files that the destination has unchanged. */
+  copy(from: string, to: string, options: CopyOptions = {}): Promise<CopyResult> {
+    return copy(this.#api, from, to, options);
+  }
+
+  move(from: string, to: string, options: WriteOptions = {}): Promise<CopyResult> {
+    return move(this.#api, from, to, options);
+  }
+
+  remove(place: string, options: { recursive?: boolean; ifEtag?: string } = {}): Promise<FileCount> {
+    return remove(this.#api, place, options);
+  }
+
+  /** An expiring address of a file on a volume, which needs no key. */
+  link(place: string, { expiresInMs }: { expiresInMs?: number } = {}): Promise<Link> {
+    const { volume, path } = parsePlace(place);
+    return this.#api.call("POST", at`/volumes/${volume}/links`, { body: { path, expiresInMs } });
+  }
+
+  usage({ days = 30, account }: Partial<UsageQuery> = {}): Promise<Usage> {
+    return this.#api.call("GET", at`/usage?days=${String(days)}` + (account ? at`&account=${account}` : ""));
   }
 
   /** Checks the invariants, in the database and in every store. For the operator. */

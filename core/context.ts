@@ -1,3 +1,4 @@
+import type { S3Transport } from "../stores/s3-access.ts";
 import type { Store } from "../stores/store.ts";
 import type { Configuration } from "./configuration/configuration.ts";
 import type { Database } from "./database.ts";
@@ -12,6 +13,8 @@ export interface Context {
   db: Database;
   configuration: Configuration;
   stores: ReadonlyMap<string, Store>;
+  /** For users' buckets. Where the runtime can, it connects only to the addresses that the policy allows. */
+  bucketTransport: S3Transport;
   secret: string;
   operatorKey: string;
   /** Milliseconds since the epoch, for signing and caches. Leases and deadlines in rows use the database's clock. */

@@ -1,9 +1,10 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { checkDatabase } from "../core/database.ts";
 import { WarmstartError } from "../protocol/errors.ts";
-import { mountApi } from "./api/api.ts";
+import { mountApi, mountRoutes } from "./api/api.ts";
 import { readObject, writePart } from "./directory-store.ts";
 import { type Env, onError, problemResponse } from "./http.ts";
+import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
 
 /** All of the service's routes. It holds no state: each request brings its context. */
 export function createApp(): OpenAPIHono<Env> {
@@ -13,6 +14,7 @@ export function createApp(): OpenAPIHono<Env> {
     return c.json({ status: "ok" });
   });
   mountApi(app);
+  mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
   app.get("/_store/*", readObject);
   app.put("/_store/*", writePart);
   app.notFound(({ req }) =>

@@ -24,6 +24,19 @@ CREATE TABLE "reads" (
 	CONSTRAINT "reads_pk" PRIMARY KEY("blob_id","volume_id")
 );
 --> statement-breakpoint
+CREATE TABLE "usage" (
+	"volume_id" uuid NOT NULL,
+	"day" date NOT NULL,
+	"stored_bytes" bigint DEFAULT 0 NOT NULL,
+	"sampled_at" timestamp with time zone,
+	"reads" bigint DEFAULT 0 NOT NULL,
+	"writes" bigint DEFAULT 0 NOT NULL,
+	"planned_bytes" bigint DEFAULT 0 NOT NULL,
+	"hit_bytes" bigint DEFAULT 0 NOT NULL,
+	"miss_bytes" bigint DEFAULT 0 NOT NULL,
+	CONSTRAINT "usage_pk" PRIMARY KEY("volume_id","day")
+);
+--> statement-breakpoint
 CREATE TABLE "audits" (
 	"check_id" uuid NOT NULL,
 	"store" text NOT NULL,
@@ -41,13 +54,14 @@ CREATE TABLE "blobs" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
 	"size" bigint NOT NULL,
-	"digest" text NOT NULL,
-	"chunk_sums" "bytea" NOT NULL,
-	"block_sums" "bytea",
+	"digest" text,
+	"claimant" text DEFAULT '' NOT NULL,
+	"chunk_sums" "bytea" DEFAULT ''::bytea NOT NULL,
+	"block_sums" "bytea" DEFAULT ''::bytea NOT NULL,
 	"sha256" text,
 	"may_be_loose" boolean DEFAULT true NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
-	CONSTRAINT "blobs_by_digest" UNIQUE("account_id","digest")
+	CONSTRAINT "blobs_by_digest" UNIQUE("account_id","digest","claimant")
 );
 --> statement-breakpoint
 CREATE TABLE "chunks" (
@@ -64,11 +78,13 @@ CREATE TABLE "copies" (
 	"role" text NOT NULL,
 	"state" text NOT NULL,
 	"size" bigint NOT NULL,
+	"object" jsonb,
 	"upload_id" text,
 	"written_bytes" bigint DEFAULT 0 NOT NULL,
 	"checked_sums" "bytea" DEFAULT ''::bytea NOT NULL,
 	"checked_at" timestamp with time zone,
 	"problem" text,
+	"keep_until" timestamp with time zone,
 	"delete_at" timestamp with time zone,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL
 );
@@ -121,6 +137,17 @@ CREATE TABLE "releases" (
 	"is_dropped" boolean DEFAULT false NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "volume_files" (
+	"volume_id" uuid NOT NULL,
+	"path" text COLLATE "C" NOT NULL,
+	"blob_id" uuid NOT NULL,
+	"etag" text NOT NULL,
+	"content_type" text NOT NULL,
+	"metadata" jsonb,
+	"modified_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "volume_files_pk" PRIMARY KEY("volume_id","path")
+);
+--> statement-breakpoint
 CREATE TABLE "jobs" (
 	"key" text PRIMARY KEY NOT NULL,
 	"kind" text NOT NULL,
@@ -142,6 +169,7 @@ CREATE TABLE "keys" (
 	"name" text NOT NULL,
 	"role" text NOT NULL,
 	"endpoint_id" uuid,
+	"grants" jsonb DEFAULT '[]'::jsonb NOT NULL,
 	"hash" text NOT NULL,
 	"access_key_id" text NOT NULL,
 	"sealed_secret" text NOT NULL,
@@ -201,11 +229,11 @@ CREATE TABLE "publish_files" (
 CREATE TABLE "publishes" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
-	"model" text NOT NULL,
+	"key_id" text,
 	"home_id" uuid NOT NULL,
-	"tag" text NOT NULL,
-	"tag_was" text,
-	"labels" jsonb NOT NULL,
+	"source_id" uuid,
+	"target" jsonb,
+	"terms" jsonb DEFAULT '[]'::jsonb NOT NULL,
 	"result" jsonb,
 	"touched_at" timestamp with time zone DEFAULT now() NOT NULL
 );
@@ -222,16 +250,20 @@ CREATE TABLE "volumes" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
 	"name" text COLLATE "C" NOT NULL,
+	"label" text,
 	"kind" text NOT NULL,
-	"store" text NOT NULL,
+	"store" text,
+	"bucket" jsonb,
+	"sealed_secret" text,
 	"size" bigint,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
-	CONSTRAINT "volumes_by_name" UNIQUE("account_id","name")
+	"deleted_at" timestamp with time zone
 );
 --> statement-breakpoint
 ALTER TABLE "pulls" ADD CONSTRAINT "pulls_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "reads" ADD CONSTRAINT "reads_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "reads" ADD CONSTRAINT "reads_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "usage" ADD CONSTRAINT "usage_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "blobs" ADD CONSTRAINT "blobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "chunks" ADD CONSTRAINT "chunks_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "copies" ADD CONSTRAINT "copies_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
@@ -244,6 +276,8 @@ ALTER TABLE "release_files" ADD CONSTRAINT "release_files_blob_id_blobs_id_fk" F
 ALTER TABLE "release_versions" ADD CONSTRAINT "release_versions_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "release_versions" ADD CONSTRAINT "release_versions_version_id_versions_id_fk" FOREIGN KEY ("version_id") REFERENCES "public"."versions"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "releases" ADD CONSTRAINT "releases_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "volume_files" ADD CONSTRAINT "volume_files_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "volume_files" ADD CONSTRAINT "volume_files_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "jobs" ADD CONSTRAINT "jobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "keys" ADD CONSTRAINT "keys_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "keys" ADD CONSTRAINT "keys_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
@@ -258,13 +292,16 @@ ALTER TABLE "publish_files" ADD CONSTRAINT "publish_files_publish_id_publishes_i
 ALTER TABLE "publish_files" ADD CONSTRAINT "publish_files_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "publishes" ADD CONSTRAINT "publishes_source_id_volumes_id_fk" FOREIGN KEY ("source_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
 CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
 CREATE INDEX "blobs_loose" ON "blobs" USING btree ("id") WHERE may_be_loose;--> statement-breakpoint
 CREATE INDEX "chunks_by_sum" ON "chunks" USING btree ("sha256");--> statement-breakpoint
-CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id","blob_id") WHERE state in ('writing', 'checking', 'ready');--> statement-breakpoint
+CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id","blob_id") WHERE state in ('writing', 'checking', 'ready') and object is null;--> statement-breakpoint
+CREATE INDEX "copies_by_object" ON "copies" USING btree ("volume_id",(object->>'path')) WHERE object is not null;--> statement-breakpoint
+CREATE INDEX "copies_to_watch" ON "copies" USING btree ("checked_at") WHERE object is not null;--> statement-breakpoint
 CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","state","size");--> statement-breakpoint
 CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("state","checked_at");--> statement-breakpoint
@@ -275,10 +312,12 @@ CREATE INDEX "release_versions_by_version" ON "release_versions" USING btree ("v
 CREATE UNIQUE INDEX "releases_one_per_state" ON "releases" USING btree ("endpoint_id","state") WHERE state in ('warming', 'live', 'previous');--> statement-breakpoint
 CREATE INDEX "releases_by_endpoint" ON "releases" USING btree ("endpoint_id","created_at");--> statement-breakpoint
 CREATE INDEX "releases_expiring" ON "releases" USING btree ("expires_at") WHERE not is_dropped;--> statement-breakpoint
+CREATE INDEX "volume_files_by_blob" ON "volume_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","priority","due_at");--> statement-breakpoint
 CREATE INDEX "jobs_leased" ON "jobs" USING btree ("account_id") WHERE lease is not null;--> statement-breakpoint
 CREATE INDEX "keys_by_endpoint" ON "keys" USING btree ("endpoint_id");--> statement-breakpoint
 CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statement-breakpoint
 CREATE INDEX "version_files_by_blob" ON "version_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "versions_deleted" ON "versions" USING btree ("delete_at") WHERE delete_at is not null;--> statement-breakpoint
-CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");
+CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");--> statement-breakpoint
+CREATE UNIQUE INDEX "volumes_by_name" ON "volumes" USING btree ("account_id","name") WHERE deleted_at is null;

@@ -1,5 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import type { Socket } from "node:net";
+import type { DialOptions } from "./dial.ts";
 import { dial, type Reader } from "./dial.ts";
 import { type Receiver, ReplyParser } from "./reply-parser.ts";
 
@@ -27,7 +28,7 @@ export class Connections {
   readonly #open = new Set<Connection>();
   #isPaused = false;
 
-  constructor(private readonly options: { isDirect?: boolean } = {}) {}
+  constructor(private readonly options: Pick<DialOptions, "isDirect" | "lookup"> = {}) {}
 
   /** Ends when the reply has. If the receiver throws or the signal aborts, the connection is closed. */
   async get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {

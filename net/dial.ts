@@ -27,6 +27,8 @@ export interface DialOptions {
   signal?: AbortSignal;
   /** Pays no heed to `HTTPS_PROXY`. */
   isDirect?: boolean;
+  /** Takes the place of the system's resolver. */
+  lookup?: net.LookupFunction;
 }
 
 function hostOf(url: URL): string {
@@ -51,7 +53,7 @@ async function tunnel(proxy: URL, target: URL, signal: AbortSignal): Promise<net
 
 /** Opens a connection to a URL's origin: with TLS for https, and then through `HTTPS_PROXY` unless `NO_PROXY` covers it. */
 export async function dial(url: URL, options: DialOptions = {}): Promise<net.Socket> {
-  const { reader, isDirect } = options;
+  const { reader, isDirect, lookup } = options;
   const attempt = new AbortController();
   const giveUp = (): void => attempt.abort(new Error(`no connection to ${url.host} within ${CONNECT_MS / 1000} s`));
   const timer = setTimeout(giveUp, CONNECT_MS);
@@ -63,7 +65,7 @@ export async function dial(url: URL, options: DialOptions = {}): Promise<net.Soc
     // The proxy's address may be written with no scheme, and then it is plain HTTP.
     const via = proxy ? await tunnel(new URL(schemeAsTyped(proxy)), url, attempt.signal) : undefined;
     const host = hostOf(url);
-    const target = { host, port: portOf(url), onread: reader && !via ? readingInto(reader) : undefined };
+    const target = { host, port: portOf(url), lookup, onread: reader && !via ? readingInto(reader) : undefined };
     socket = isSecure
       ? tls.connect({ ...target, socket: via, servername: net.isIP(host) ? undefined : host })
       : net.connect(target);

@@ -41,7 +41,7 @@ class DialingAgent extends http.Agent {
 export class Requester {
   readonly #agents = new Map<string, DialingAgent>();
 
-  constructor(private readonly options: Pick<DialOptions, "isDirect"> = {}) {}
+  constructor(private readonly options: Pick<DialOptions, "isDirect" | "lookup"> = {}) {}
 
   send({ method, url, headers, body = [], silenceMs, signal }: Outgoing): Promise<Reply> {
     const agent = this.#agents.get(url.origin) ?? new DialingAgent(new URL(url.origin), this.options);

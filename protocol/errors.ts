@@ -1,20 +1,28 @@
 /** Every way in which Warmstart says no. The codes after `internal` arise only in a client. */
 export const ERRORS = {
   invalid: { status: 400, title: "Invalid request" },
+  bad_source: { status: 400, title: "Cannot be published" },
   unauthorized: { status: 401, title: "Key not accepted" },
   forbidden: { status: 403, title: "Not allowed" },
   not_found: { status: 404, title: "Not found" },
+  no_such_volume: { status: 404, title: "No such volume" },
   conflict: { status: 409, title: "Conflict" },
   tag_moved: { status: 409, title: "The tag has moved" },
   in_use: { status: 409, title: "In use" },
   no_good_copy: { status: 409, title: "No good copy" },
+  out_of_reach: { status: 409, title: "Not readable from this region" },
+  bucket_refused: { status: 409, title: "The user's bucket refused" },
   gone: { status: 410, title: "Gone" },
+  precondition_failed: { status: 412, title: "The condition fails" },
   too_large: { status: 413, title: "Request too large" },
   bad_range: { status: 416, title: "Range not satisfiable" },
+  bad_field: { status: 422, title: "Invalid field" },
+  bucket_failed: { status: 424, title: "The user's bucket cannot be used" },
+  volume_full: { status: 507, title: "The volume is full" },
   unavailable: { status: 503, title: "Unavailable" },
   internal: { status: 500, title: "Internal error" },
   bad_configuration: { status: 500, title: "Bad configuration" },
-  bad_source: { status: 400, title: "Cannot be published" },
+
   transfer_failed: { status: 502, title: "Transfer failed" },
   disk_full: { status: 507, title: "Not enough disk space" },
   rollout_failed: { status: 409, title: "Rollout did not finish" },
@@ -72,4 +80,11 @@ export function ignoring(...codes: string[]): (error: unknown) => undefined {
     if (!codes.includes(codeOf(error) ?? "")) throw error;
     return undefined;
   };
+}
+
+/** Said by the command line, which can see a session token, and by the service, which can see an STS key's id. */
+export function temporaryCredentials(): WarmstartError {
+  const hint =
+    "They expire, and the volume would stop working. Use a long-lived access key, with no AWS_SESSION_TOKEN.";
+  return new WarmstartError("invalid", "These are temporary credentials.", hint);
 }

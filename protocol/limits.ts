@@ -15,3 +15,9 @@ export const MAX_REQUEST_BYTES = 32 * 2 ** 20;
 
 /** Blobs in one upload request. Each costs the service a few calls to the store. */
 export const UPLOAD_BATCH_BLOBS = 100;
+
+/** S3 honours a signed URL for a week at most. */
+export const MAX_URL_LIFETIME_MS = 7 * 86_400_000;
+
+/** Files, links and folders in one pack. */
+export const MAX_PACK_ENTRIES = 500_000;

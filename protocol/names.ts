@@ -5,9 +5,11 @@ export const DEFAULT_TAG = "main";
 /** In place of an endpoint's name in a resolve: the one that the worker key belongs to. */
 export const OWN_ENDPOINT = "-";
 export const TIERS = ["standard", "high-performance"] as const;
+export const VOLUME_KINDS = ["network", "global", "external"] as const;
 export const KEY_ROLES = ["read", "write", "worker"] as const;
 
 export type Tier = (typeof TIERS)[number];
+export type VolumeKind = (typeof VOLUME_KINDS)[number];
 export type KeyRole = (typeof KEY_ROLES)[number];
 
 /** A model at a tag, or at a version id or the start of one. */

@@ -26,6 +26,27 @@ export function checkPath(path: string): void {
   if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(path)} cannot be used: ${flaw}.`);
 }
 
+/** The same for a path on a volume, which may end in a slash if it marks a folder. */
+export function checkKey(key: string): void {
+  checkPath(key.replace(/(?<=[^/])\/$/, ""));
+}
+
+/** The path of a pack that is unpacked at the top. Any other has the path of its folder. */
+export const TOP_PACK = ".";
+
+export function checkPathOf({ path, kind }: { path: string; kind?: string }): void {
+  if (kind !== "pack" || path !== TOP_PACK) checkPath(path);
+}
+
+export function withoutOuterSlashes(path: string): string {
+  return path.replace(/^\/+|(?<!\/)\/+$/g, "");
+}
+
+/** What the paths in a folder start with. */
+export function asFolder(path: string): string {
+  return path === "" || path === TOP_PACK ? "" : `${path}/`;
+}
+
 /** The folders that lead to a path: `a` and `a/b` for `a/b/c`. */
 export function foldersOf(path: string): string[] {
   const folders: string[] = [];

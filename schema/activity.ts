@@ -1,6 +1,6 @@
-import { doublePrecision, index, integer, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { date, doublePrecision, index, integer, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import { blobs } from "./blobs.ts";
-import { time } from "./columns.ts";
+import { bytes, time } from "./columns.ts";
 import { releases } from "./endpoints.ts";
 import { volumes } from "./volumes.ts";
 
@@ -36,4 +36,25 @@ export const pulls = pgTable(
     primaryKey({ name: "pulls_pk", columns: [pull.releaseId, pull.minute] }),
     index("pulls_by_minute").on(pull.minute),
   ],
+);
+
+const count = () => bytes().notNull().default(0);
+
+/** What each volume held and did, by the day in UTC. */
+export const usage = pgTable(
+  "usage",
+  {
+    volumeId: uuid()
+      .notNull()
+      .references(() => volumes.id),
+    day: date().notNull(),
+    storedBytes: count(),
+    sampledAt: time(),
+    reads: count(),
+    writes: count(),
+    plannedBytes: count(),
+    hitBytes: count(),
+    missBytes: count(),
+  },
+  (use) => [primaryKey({ name: "usage_pk", columns: [use.volumeId, use.day] })],
 );

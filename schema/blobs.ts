@@ -1,5 +1,16 @@
 import { sql } from "drizzle-orm";
-import { boolean, index, integer, pgTable, primaryKey, text, unique, uniqueIndex, uuid } from "drizzle-orm/pg-core";
+import {
+  boolean,
+  index,
+  integer,
+  jsonb,
+  pgTable,
+  primaryKey,
+  text,
+  unique,
+  uniqueIndex,
+  uuid,
+} from "drizzle-orm/pg-core";
 import { accounts } from "./accounts.ts";
 import { binary, bytes, createdAt, id, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
@@ -12,11 +23,14 @@ export const blobs = pgTable(
       .notNull()
       .references(() => accounts.id),
     size: bytes().notNull(),
-    digest: text().notNull(),
+    /** Null until a job has summed it. Meanwhile the two columns of sums say how far that has got. */
+    digest: text(),
+    /** The worker key that says it has this content, and has yet to send it. Empty for all other blobs. */
+    claimant: text().notNull().default(""),
     /** Each chunk's SHA-256. The digest vouches for them. */
-    chunkSums: binary().notNull(),
+    chunkSums: binary().notNull().default(sql`''::bytea`),
     /** Each block's CRC32, taken by the service when it first checks a copy. */
-    blockSums: binary(),
+    blockSums: binary().notNull().default(sql`''::bytea`),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
     /** Set when it is new or has lost a reference, so that collection looks at these and never at all blobs. */
@@ -24,7 +38,7 @@ export const blobs = pgTable(
     createdAt: createdAt(),
   },
   (blob) => [
-    unique("blobs_by_digest").on(blob.accountId, blob.digest),
+    unique("blobs_by_digest").on(blob.accountId, blob.digest, blob.claimant),
     index("blobs_loose").on(blob.id).where(sql`may_be_loose`),
   ],
 );
@@ -51,7 +65,7 @@ export const chunks = pgTable(
  */
 export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting";
 
-/** The states of a copy that is ready or on its way. A volume has at most one such copy of a blob. */
+/** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob. */
 export const STANDING = sql.raw("('writing', 'checking', 'ready')");
 
 export const copies = pgTable(
@@ -69,6 +83,8 @@ export const copies = pgTable(
     state: text().$type<CopyState>().notNull(),
     /** The blob's, repeated so that a volume's use is a sum over one index. */
     size: bytes().notNull(),
+    /** In a user's bucket: the object, and the content that it had when it was summed. */
+    object: jsonb().$type<{ path: string; etag: string; versionId?: string }>(),
     uploadId: text(),
     /** What a fill has written so far, for progress bars. */
     writtenBytes: bytes().notNull().default(0),
@@ -77,11 +93,17 @@ export const copies = pgTable(
     checkedAt: time(),
     /** What was wrong with its bytes, if anything was. */
     problem: text(),
+    /** A link that lasts longer than other URLs has been made for it. */
+    keepUntil: time(),
     deleteAt: time(),
     createdAt: createdAt(),
   },
   (copy) => [
-    uniqueIndex("copies_one_per_volume").on(copy.volumeId, copy.blobId).where(sql`state in ${STANDING}`),
+    uniqueIndex("copies_one_per_volume")
+      .on(copy.volumeId, copy.blobId)
+      .where(sql`state in ${STANDING} and object is null`),
+    index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
+    index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.state, copy.size),
     index("copies_to_scrub").on(copy.state, copy.checkedAt),

@@ -1,8 +1,15 @@
-import { index, pgTable, text, uuid } from "drizzle-orm/pg-core";
+import { index, jsonb, pgTable, text, uuid } from "drizzle-orm/pg-core";
 import type { KeyRole } from "../protocol/names.ts";
 import { accounts } from "./accounts.ts";
 import { createdAt, id } from "./columns.ts";
 import { endpoints } from "./endpoints.ts";
+
+/** A folder or a file on a volume that a worker key may use. To write there is also to read. */
+export interface PrefixGrant {
+  volumeId: string;
+  path: string;
+  access: "read" | "write";
+}
 
 export const keys = pgTable(
   "keys",
@@ -15,6 +22,7 @@ export const keys = pgTable(
     role: text().$type<KeyRole>().notNull(),
     /** Set for a worker key, and for no other. */
     endpointId: uuid().references(() => endpoints.id, { onDelete: "cascade" }),
+    grants: jsonb().$type<PrefixGrant[]>().notNull().default([]),
     /** SHA-256 of the bearer key. Keys are random, so a slow hash would add nothing. */
     hash: text().notNull().unique(),
     accessKeyId: text().notNull().unique("keys_access_key_id_unique"),

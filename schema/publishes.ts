@@ -1,26 +1,38 @@
 import { index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
-import type { Commit } from "../protocol/wire/publishes.ts";
+import type { Condition, Written } from "../protocol/wire/files.ts";
+import type { Commit, Pending } from "../protocol/wire/publishes.ts";
 import { accounts } from "./accounts.ts";
 import { id, time } from "./columns.ts";
 import { fileColumns } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
+/** The version that a publish is to make. The model is named, since it exists only once it has a version. */
+export interface VersionTarget {
+  model: string;
+  tag: string;
+  /** The tag's version when the publish began. */
+  tagWas?: string;
+  labels: Record<string, string>;
+}
+
+/** Files on their way to a volume: as a version or, with no `target`, as a write of the volume's own files. */
 export const publishes = pgTable("publishes", {
   id: id(),
   accountId: uuid()
     .notNull()
     .references(() => accounts.id),
-  /** By name, since a model exists only once it has a version. */
-  model: text().notNull(),
+  /** The key that began a write. */
+  keyId: text(),
   homeId: uuid()
     .notNull()
     .references(() => volumes.id),
-  tag: text().notNull(),
-  /** The tag's version when the publish began. */
-  tagWas: text(),
-  labels: jsonb().$type<Record<string, string>>().notNull(),
+  /** The volume that holds the files, unless the client sends them. */
+  sourceId: uuid().references(() => volumes.id),
+  target: jsonb().$type<VersionTarget>(),
+  /** What a write asks for each of its files. */
+  terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
   /** The answer to its commit, kept for a retry. Null while it is open. */
-  result: jsonb().$type<Commit>(),
+  result: jsonb().$type<Exclude<Commit, Pending> | Written>(),
   touchedAt: time().notNull().defaultNow(),
 });
 

@@ -1,5 +1,7 @@
-import { pgTable, text, unique, uuid } from "drizzle-orm/pg-core";
-import type { Source } from "../protocol/wire/plans.ts";
+import { sql } from "drizzle-orm";
+import { jsonb, pgTable, text, uniqueIndex, uuid } from "drizzle-orm/pg-core";
+import type { VolumeKind } from "../protocol/names.ts";
+import type { BucketAddress } from "../protocol/wire/volumes.ts";
 import { accounts } from "./accounts.ts";
 import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
 
@@ -24,16 +26,18 @@ export const volumes = pgTable(
       .notNull()
       .references(() => accounts.id),
     name: sortedText().notNull(),
-    kind: text().$type<Source["kind"]>().notNull(),
-    /** A network volume's region and tier are those of its store. */
-    store: text()
-      .notNull()
-      .references(() => stores.name),
+    label: text(),
+    kind: text().$type<VolumeKind>().notNull(),
+    /** A network volume's region and tier are those of its store. An external volume has a bucket instead. */
+    store: text().references(() => stores.name),
+    bucket: jsonb().$type<BucketAddress>(),
+    sealedSecret: text(),
     /** Null for an elastic volume. */
     size: bytes(),
     createdAt: createdAt(),
+    deletedAt: time(),
   },
-  (volume) => [unique("volumes_by_name").on(volume.accountId, volume.name)],
+  (volume) => [uniqueIndex("volumes_by_name").on(volume.accountId, volume.name).where(sql`deleted_at is null`)],
 );
 
 export type VolumeRow = typeof volumes.$inferSelect;

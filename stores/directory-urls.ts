@@ -7,18 +7,23 @@ export interface Grant {
   store: string;
   key: string;
   upload?: { id: string; part: number };
+  contentType?: string;
 }
 
-function signatureOf(secret: string, { store, key, upload }: Grant, expires: number): string {
-  const message = JSON.stringify(["directory-url", store, key, upload?.id, upload?.part, expires]);
+/** An empty file has no object in any store, so a link to one names this. No store can have that name. */
+export const EMPTY_OBJECT = { store: "-", key: "empty" };
+
+function signatureOf(secret: string, { store, key, upload, contentType }: Grant, expires: number): string {
+  const message = JSON.stringify(["directory-url", store, key, upload?.id, upload?.part, contentType, expires]);
   return createHmac("sha256", secret).update(message).digest("base64url");
 }
 
 export function signGrant(secret: string, grant: Grant, { origin, signedAt, lifetimeMs }: Signing): string {
   const expires = Math.ceil((signedAt + lifetimeMs) / 1000);
   const upload = grant.upload ? `upload=${grant.upload.id}&part=${grant.upload.part}&` : "";
+  const type = grant.contentType ? `type=${encodeURIComponent(grant.contentType)}&` : "";
   const signature = signatureOf(secret, grant, expires);
-  return `${origin}/_store/${grant.store}/${grant.key}?${upload}expires=${expires}&signature=${signature}`;
+  return `${origin}/_store/${grant.store}/${grant.key}?${upload}${type}expires=${expires}&signature=${signature}`;
 }
 
 /** The grant in a URL that `signGrant` made and that has not expired. */
@@ -26,7 +31,8 @@ export function readGrant(secret: string, url: URL, now: number): Grant {
   const [, store = "", key = ""] = /^\/_store\/([^/]+)\/(.+)$/.exec(url.pathname) ?? [];
   const query = url.searchParams;
   const id = query.get("upload");
-  const grant = { store, key, upload: id === null ? undefined : { id, part: Number(query.get("part")) } };
+  const contentType = query.get("type") ?? undefined;
+  const grant = { store, key, contentType, upload: id === null ? undefined : { id, part: Number(query.get("part")) } };
   const expires = Number(query.get("expires"));
   const given = Buffer.from(query.get("signature") ?? "");
   const expected = Buffer.from(signatureOf(secret, grant, expires));

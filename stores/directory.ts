@@ -80,13 +80,14 @@ export class DirectoryStore implements Store {
     return uploadId;
   }
 
-  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void> {
+  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
     // A part gets its name only when it is whole, so a PUT that outlives the upload touches nothing.
     const draft = join(this.#partsOf(upload), `draft-${randomUUID()}`);
     return this.#try("such upload", async () => {
       try {
         await writeFile(draft, exactly(length, body));
         await rename(draft, join(this.#partsOf(upload), String(part)));
+        return "";
       } catch (error) {
         await rm(draft, { force: true });
         throw error;
@@ -94,8 +95,8 @@ export class DirectoryStore implements Store {
     });
   }
 
-  copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {
-    return this.putPart(upload, part, this.read(fromKey, range, "borrowed"), range.length);
+  async copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {
+    await this.putPart(upload, part, this.read(fromKey, range, "borrowed"), range.length);
   }
 
   listParts(upload: UploadRef): Promise<StoredPart[]> {
@@ -199,8 +200,8 @@ export class DirectoryStore implements Store {
     return found.flat();
   }
 
-  async signRead(key: string, signing: Signing): Promise<string> {
-    return signGrant(this.options.secret, { store: this.name, key }, this.#atPublicUrl(signing));
+  async signRead(key: string, signing: Signing, contentType?: string): Promise<string> {
+    return signGrant(this.options.secret, { store: this.name, key, contentType }, this.#atPublicUrl(signing));
   }
 
   async signPart({ key, uploadId: id }: UploadRef, part: number, signing: Signing): Promise<string> {

@@ -33,8 +33,8 @@ export interface Store {
   probe(): Promise<void>;
 
   createUpload(key: string): Promise<string>;
-  /** Is done with each piece of the body before it asks for the next. */
-  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<void>;
+  /** Is done with each piece of the body before it asks for the next. Gives the part's etag. */
+  putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string>;
   copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void>;
   /** In order of part number. */
   listParts(upload: UploadRef): Promise<StoredPart[]>;
@@ -54,7 +54,7 @@ export interface Store {
   /** The keys of all objects, in byte order, from just past `after`. */
   list(after?: string): AsyncIterable<string>;
 
-  signRead(key: string, signing: Signing): Promise<string>;
+  signRead(key: string, signing: Signing, contentType?: string): Promise<string>;
   signPart(upload: UploadRef, part: number, signing: Signing): Promise<string>;
 }
 
@@ -84,3 +84,6 @@ export function rangeHeader({ offset, length }: ByteRange): string {
 export function isReplyFor(range: ByteRange, status: number, contentRange: string | undefined): boolean {
   return status === 206 && contentRange?.startsWith(`${rangeHeader(range).replace("=", " ")}/`) === true;
 }
+
+/** The edge runtime lets six requests wait for an answer at once. */
+export const STORE_CALLS_AT_ONCE = 6;

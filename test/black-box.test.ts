@@ -161,6 +161,21 @@ describe.each(deployments)("on %s", (_, start) => {
     expect((await cli.json(["check", "--deep"])).bytesRead).toBeGreaterThan(first.bytes);
   });
 
+  test("files are written to a volume, renamed, published and read back", async () => {
+    await cli.json(["volume", "create", "outputs", "--region", "eu-1", "--size", "1GB"]);
+    await cli.json(["cp", "-r", source, "vol://outputs/draft"]);
+    await cli.json(["mv", "vol://outputs/draft", "vol://outputs/run-1"]);
+    expect((await cli.json(["ls", "vol://outputs"])).map(({ path }) => path)).toEqual(["run-1/"]);
+    const dir = scratch();
+    await cli.json(["cp", "-r", "vol://outputs/run-1", dir]);
+    expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+    await cli.json(["volume", "create", "archive"]);
+    expect(await cli.json(["publish", "vol://outputs/run-1", "snapshot", "--volume", "archive"])).toMatchObject({
+      version: first.version,
+    });
+    expect((await cli.json(["usage"])).total.storedBytes).toBeGreaterThan(2 * first.bytes);
+  });
+
   test("models are listed, shown and tagged", async () => {
     await cli.json(["model", "tag", "acme/llama", "prod"]);
     const listed = await cli.json(["model", "list"]);

@@ -6,6 +6,7 @@ import type { Subjects } from "../core/jobs/queue.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
+import { isUuid } from "../protocol/places.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { type AuditCursor, type AuditRow, audits } from "../schema/audits.ts";
@@ -24,7 +25,6 @@ interface Advance {
   bytesRead?: number;
 }
 
-const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
@@ -56,7 +56,7 @@ async function auditObjects({ ctx, subject, budget }: AuditStep, after: string |
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
-  const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter((id) => UUID.test(id));
+  const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter(isUuid);
   const named = await rows<{ id: string }>(
     ctx.db,
     sql`select c.id from copies c join volumes v on v.id = c.volume_id where c.id = any(${arrayOf(ids, "uuid")}) and v.store = ${store.name}`,

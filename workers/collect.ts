@@ -1,15 +1,20 @@
-import { and, eq, inArray, lte, sql } from "drizzle-orm";
+import { and, eq, lte, sql } from "drizzle-orm";
 import { objectKey } from "../core/blobs/copies.ts";
+import { watchObjects } from "../core/blobs/objects.ts";
 import { collectRound } from "../core/collection/collect.ts";
-import { loosen } from "../core/collection/references.ts";
+import { forgetCopies } from "../core/collection/references.ts";
 import type { Context } from "../core/context.ts";
-import { arrayOf } from "../core/database.ts";
+import { fromNow } from "../core/database.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
+import { sampleStoredBytes } from "../core/usage/recording.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
 import { volumes } from "../schema/volumes.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
+
+/** Objects in users' buckets are asked about this often, and this many at a time, in case they have changed. */
+const WATCH = { everyMs: 10 * 60_000, objects: 30 };
 
 /** Garbage lies for `delete_after` in any case, so looking for it a few times in that span is enough. */
 function idle({ configuration }: Context): Outcome {
@@ -17,6 +22,8 @@ function idle({ configuration }: Context): Outcome {
 }
 
 export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promise<Outcome> {
+  await sampleStoredBytes(ctx.db);
+  await watchObjects(ctx, sql`checked_at < ${fromNow(-WATCH.everyMs)}`, WATCH.objects);
   return (await collectRound(ctx, ctx.db, commit)).more ? AT_ONCE : idle(ctx);
 }
 
@@ -40,21 +47,6 @@ export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Out
     await store.abortUploads(objectKey(id));
     await store.delete(objectKey(id));
   });
-  const deleted = due.slice(0, count);
-  await step.commit(async (tx) => {
-    await loosen(
-      tx,
-      sql`select unnest(${arrayOf(
-        deleted.map(({ blobId }) => blobId),
-        "uuid",
-      )})`,
-    );
-    await tx.delete(copies).where(
-      inArray(
-        copies.id,
-        deleted.map(({ id }) => id),
-      ),
-    );
-  });
+  await step.commit((tx) => forgetCopies(tx, due.slice(0, count)));
   return AT_ONCE;
 }

@@ -3,6 +3,8 @@ import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../cor
 import type { Subjects } from "../core/jobs/queue.ts";
 import { flushTally } from "../core/plans/reads.ts";
 import { isPinned } from "../core/volumes/capacity.ts";
+import { vouchForVictims } from "../core/volumes/evictable.ts";
+import { volumeById } from "../core/volumes/lookup.ts";
 import { reserveReplica } from "../core/volumes/replicas.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
@@ -26,6 +28,8 @@ export async function fill(step: Step<Subjects["fill"]>): Promise<Outcome> {
     await isPinned(ctx.db, volumeId, blobId),
   ];
   if (standing && standing.copy.state !== "writing") return "done";
+  // A writer is sending these very bytes, and may have died. Both can add parts to the one upload.
+  if (standing?.copy.role === "home") return !pinned || (await copyParts(step, standing)) ? "done" : AT_ONCE;
   if (!pinned && (subject.onlyIfPinned || (await readyCopies(ctx.db, blobId)).length === 0)) {
     const isUnfinished = standing && and(eq(copies.id, standing.copy.id), eq(copies.state, "writing"));
     if (isUnfinished) await step.commit((tx) => discardCopies(ctx, tx, isUnfinished));
@@ -38,7 +42,10 @@ export async function fill(step: Step<Subjects["fill"]>): Promise<Outcome> {
   if (waitMs > 0) return { againInMs: waitMs };
   // Eviction goes by the reads, so it should see the latest.
   await flushTally(ctx);
-  const reserved = await step.commit((tx) => reserveReplica(ctx, tx, volumeId, blobId));
+  const [volume, [source]] = [await volumeById(ctx.db, volumeId), await readyCopies(ctx.db, blobId)];
+  if (volume.deletedAt) return "done";
+  const vouched = await vouchForVictims(ctx, volume, source?.blob.size ?? 0);
+  const reserved = await step.commit((tx) => reserveReplica(ctx, tx, volumeId, blobId, vouched));
   if (typeof reserved !== "string") return (await copyParts(step, reserved)) ? "done" : AT_ONCE;
   if (pinned) throw new WarmstartError("conflict", REFUSALS[reserved]);
   // The next miss asks again.

@@ -1,8 +1,10 @@
 import { createHash } from "node:crypto";
 import type { LimitFunction } from "p-limit";
-import { objectKey, type Placed } from "../core/blobs/copies.ts";
+import type { Placed } from "../core/blobs/copies.ts";
+import type { BlobSums } from "../core/blobs/merging.ts";
+import { lossIn, readCopy, sizeOfCopy } from "../core/blobs/objects.ts";
 import type { Context } from "../core/context.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
+import { bucketOf } from "../core/volumes/buckets.ts";
 import { range } from "../protocol/batches.ts";
 import {
   BLOCK_BYTES,
@@ -13,35 +15,51 @@ import {
   pieceOf,
   SHA256_BYTES,
 } from "../protocol/checksums.ts";
-import { codeOf } from "../protocol/errors.ts";
 import { BlockSums } from "./block-sums.ts";
 import { type Step, withinBudget } from "./step.ts";
 
 /** The copy itself is wrong, as the store tells it. Any doubt is an ordinary error, and the job tries again. */
 export class BadCopy extends Error {}
 
-/** Reads one chunk of a copy, checks it against the blob's SHA-256, and gives the CRC32s of its blocks. */
-export async function checkChunk(ctx: Context, { copy, blob, volume }: Placed, chunk: number): Promise<Buffer> {
-  const bytes = pieceOf(blob.size, CHUNK_BYTES, chunk);
+/** Turns the store's word that an object is gone into a verdict on the copy. */
+export function asBadCopy<T>(placed: Placed, work: Promise<T>): Promise<T> {
+  return work.catch((error: unknown) => {
+    const loss = lossIn(placed, error);
+    throw loss ? new BadCopy(loss) : error;
+  });
+}
+
+/** Reads one chunk of a copy, and gives its SHA-256 and the CRC32s of its blocks. */
+export function sumChunk(ctx: Context, placed: Placed, chunk: number): Promise<BlobSums> {
+  const bytes = pieceOf(placed.blob.size, CHUNK_BYTES, chunk);
   const hash = createHash("sha256");
   const blocks = new BlockSums(bytes.length);
-  try {
-    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes, "borrowed")) {
+  const read = async (): Promise<BlobSums> => {
+    for await (const piece of readCopy(ctx, placed, bytes, "borrowed")) {
       hash.update(piece);
       blocks.update(piece);
     }
-  } catch (error) {
-    throw codeOf(error) === "not_found" ? new BadCopy("its object is missing") : error;
-  }
-  const expected = blob.chunkSums.subarray(chunk * SHA256_BYTES, (chunk + 1) * SHA256_BYTES);
-  if (!hash.digest().equals(expected)) throw new BadCopy(`the chunk at byte ${bytes.offset} has the wrong SHA-256`);
-  return blocks.sums;
+    return { chunkSums: hash.digest(), blockSums: blocks.sums };
+  };
+  return asBadCopy(placed, read());
 }
 
-export async function checkSize(ctx: Context, { copy, volume }: Placed): Promise<void> {
-  const size = await storeNamed(ctx, volume.store).sizeOf(objectKey(copy.id));
-  if (size === undefined) throw new BadCopy("its object is missing");
-  if (size !== copy.size) throw new BadCopy(`its object has ${size} bytes, not ${copy.size}`);
+/** Checks one chunk against the blob's SHA-256, if that has been taken, and gives the CRC32s of its blocks. */
+export async function checkChunk(ctx: Context, placed: Placed, chunk: number): Promise<Buffer> {
+  const { blob, copy, volume } = placed;
+  const { chunkSums, blockSums } = await sumChunk(ctx, placed, chunk);
+  if (
+    blob.digest === null ||
+    chunkSums.equals(blob.chunkSums.subarray(chunk * SHA256_BYTES, (chunk + 1) * SHA256_BYTES))
+  )
+    return blockSums;
+  const of = copy.object ? ` of ${bucketOf(ctx, volume).addressOf(copy.object.path)}` : "";
+  throw new BadCopy(`the chunk at byte ${chunk * CHUNK_BYTES}${of} has the wrong SHA-256`);
+}
+
+export async function checkSize(ctx: Context, placed: Placed): Promise<void> {
+  const size = await asBadCopy(placed, sizeOfCopy(ctx, placed));
+  if (size !== placed.copy.size) throw new BadCopy(`its object has ${size} bytes, not ${placed.copy.size}`);
 }
 
 /** Goes on with the check of a copy for one step. Gives the CRC32s of all the blocks that have passed so far. */

@@ -1,7 +1,8 @@
 import { findCopies, isDamagedOn, lockBlobs, readyCopies, standingCopies } from "../core/blobs/copies.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
+import { lockVolume } from "../core/volumes/lookup.ts";
+import { reserveHomes } from "../core/volumes/room.ts";
 import { clamp } from "../protocol/quantities.ts";
-import { copies } from "../schema/blobs.ts";
 import { copyParts } from "./copy-parts.ts";
 import { reread } from "./scrub.ts";
 import { AT_ONCE, type Outcome, type Step } from "./step.ts";
@@ -17,16 +18,15 @@ export async function restore(step: Step<Subjects["restore"]>): Promise<Outcome>
   // Ever less often, since a store that spoils every new copy would otherwise fill up with them.
   const later = { againInMs: clamp(step.ageMs / 2, LOOK_AGAIN_MS.least, LOOK_AGAIN_MS.most) };
   // With no replica, the one hope is that the fault has passed, or that the object has been put back from a backup.
-  if ((await readyCopies(db, blobId)).length === 0) return (await reread(step, damaged)) ? later : AT_ONCE;
+  // No job writes to a user's bucket.
+  if (damaged.copy.object || (await readyCopies(db, blobId)).length === 0)
+    return (await reread(step, damaged)) ? later : AT_ONCE;
 
   const [placed] = await step.commit(async (tx) => {
+    const volume = await lockVolume(tx, volumeId);
     await lockBlobs(tx, [blobId], "keep");
-    for (const { copy } of await findCopies(tx, isDamagedOn(volumeId, blobId))) {
-      await tx
-        .insert(copies)
-        .values({ blobId, volumeId, role: "home", state: "writing", size: copy.size })
-        .onConflictDoNothing();
-    }
+    if ((await findCopies(tx, isDamagedOn(volumeId, blobId))).length > 0)
+      await reserveHomes(step.ctx, tx, volume, [blobId], new Set());
     return standingCopies(tx, volumeId, [blobId]);
   });
   if (placed?.copy.state === "writing" && !(await copyParts(step, placed))) return AT_ONCE;

@@ -8,7 +8,6 @@ import { coldBlobs } from "../core/endpoints/warmth.ts";
 import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
 import { hasTurn, unpinnedRoom } from "../core/volumes/capacity.ts";
 import { clamp } from "../protocol/quantities.ts";
-import { STANDING } from "../schema/blobs.ts";
 import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
 import type { VolumeRow } from "../schema/volumes.ts";
 import { AT_ONCE, type Outcome, type Step } from "./step.ts";
@@ -57,7 +56,7 @@ async function startFills(step: Step<unknown>, release: ReleaseRow, volume: Volu
     step.ctx.db,
     sql`
       select blob_id as "blobId" from (${coldBlobs(release.id, volume.id)}) cold
-      where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and state in ${STANDING})
+      where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and (state in ('checking', 'ready') or state = 'writing' and role = 'replica'))
         and not exists (select from jobs where key = 'fill:' || cold.blob_id || ':' || ${volume.id})
         and (select size from blobs where id = cold.blob_id) <= ${await unpinnedRoom(step.ctx.db, volume)}::bigint
       limit ${FILLS_PER_STEP}`,

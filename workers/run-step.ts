@@ -3,6 +3,7 @@ import { transact } from "../core/database.ts";
 import type { JobKind, Subjects } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
 import { audit } from "./audit.ts";
+import { bring } from "./bring.ts";
 import { collect, deleteObjects } from "./collect.ts";
 import { fill } from "./fill.ts";
 import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
@@ -10,6 +11,7 @@ import { restore } from "./restore.ts";
 import { rollout } from "./rollout.ts";
 import { recheck, scrub } from "./scrub.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
+import { sumBlob } from "./sum.ts";
 import { verify } from "./verify.ts";
 
 const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
@@ -19,6 +21,8 @@ const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome
   fill,
   restore,
   collect,
+  sum: sumBlob,
+  bring,
   delete: deleteObjects,
   audit,
   scrub,
@@ -33,7 +37,8 @@ export async function runStep<Kind extends JobKind>(
   job: Leased & { kind: Kind },
   isStopping: () => boolean,
 ): Promise<void> {
-  const endsAt = ctx.now() + budget.stepMs;
+  // Steps that began together must not all wind up together, or the link would stand idle.
+  const endsAt = ctx.now() + budget.stepMs * (0.5 + Math.random() / 2);
   let isLost = false;
   const heartbeat = setInterval(async () => {
     // If the database cannot be asked, the fence in `commit` still holds.

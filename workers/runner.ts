@@ -1,5 +1,6 @@
 import { regionOfStore } from "../core/configuration/configuration.ts";
 import type { Context } from "../core/context.ts";
+import type { JobKind } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { claim, type Leased, nextDueInMs, type Reach } from "./leases.ts";
@@ -17,6 +18,9 @@ export interface RunnerOptions {
 const POLL_MS = 200;
 /** A floor, so that a job which is due but locked by another does not make this one spin. */
 const LEAST_WAIT_MS = 20;
+
+/** These share the budget's slots for fills. */
+const LONG_JOBS: JobKind[] = ["fill", "bring", "sum"];
 
 /** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
 export class Runner {
@@ -64,9 +68,10 @@ export class Runner {
     const { budget } = this.options;
     const free = budget.slots - this.#running.size;
     if (free === 0) return undefined;
-    const freeForFills = budget.fillSlots - [...this.#running.keys()].filter(({ kind }) => kind === "fill").length;
+    const freeForFills =
+      budget.fillSlots - [...this.#running.keys()].filter(({ kind }) => LONG_JOBS.includes(kind)).length;
     const reach = this.#reach();
-    if (freeForFills === 0) reach.kinds = reach.kinds.filter((kind) => kind !== "fill");
+    if (freeForFills === 0) reach.kinds = reach.kinds.filter((kind) => !LONG_JOBS.includes(kind));
     const leased = await claim(this.ctx.db, reach, Math.min(free, freeForFills || free));
     this.#lastProblem = "";
     for (const job of leased) this.#start(job);

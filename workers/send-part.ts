@@ -1,4 +1,5 @@
-import { objectKey, type Placed, readyCopies } from "../core/blobs/copies.ts";
+import { type Placed, readyCopies } from "../core/blobs/copies.ts";
+import { readCopy } from "../core/blobs/objects.ts";
 import { requestRecheck } from "../core/blobs/repair.ts";
 import { findRegion, regionOfStore } from "../core/configuration/configuration.ts";
 import type { Context } from "../core/context.ts";
@@ -25,7 +26,8 @@ export async function partSender(
     );
     for (const source of sources) {
       try {
-        return await destination.putPart(upload, part, checked(ctx, source, bytes), bytes.length);
+        await destination.putPart(upload, part, checked(ctx, source, bytes), bytes.length);
+        return ctx.memory.tally.use(source.volume.id, { reads: 1 });
       } catch (error) {
         failure = error;
         sources = [...sources.filter((other) => other !== source), source];
@@ -41,18 +43,22 @@ async function sourcesFor(ctx: Context, { copy, volume }: Placed): Promise<Place
   // A home copy is worth restoring from anywhere.
   if (copy.role === "home") return ready;
   const region = findRegion(configuration.regions, regionOfStore(configuration, volume.store) ?? "");
-  const candidates = ready.map((placed) => ({ ...placed, store: placed.volume.store, role: placed.copy.role }));
+  const candidates = ready.map((placed) => ({
+    ...placed,
+    store: placed.volume.store,
+    isAtHome: placed.copy.role === "home",
+  }));
   return orderSources(configuration, region, await downStores(db), candidates);
 }
 
 /** A source's bytes. The last piece is held back unless all blocks were right, so a bad part is never stored. */
 async function* checked(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
-  const { copy, blob, volume } = source;
+  const { blob, volume } = source;
   const blocks = new BlockSums(bytes.length);
-  const expected = blob.blockSums?.subarray((bytes.offset / BLOCK_BYTES) * CRC_BYTES) ?? Buffer.alloc(0);
+  const expected = blob.blockSums.subarray((bytes.offset / BLOCK_BYTES) * CRC_BYTES);
   let wrongAt = 0;
   try {
-    for await (const piece of storeNamed(ctx, volume.store).read(objectKey(copy.id), bytes, "borrowed")) {
+    for await (const piece of readCopy(ctx, source, bytes, "borrowed")) {
       blocks.update(piece);
       wrongAt = blocks.isComplete ? blocks.sums.findIndex((byte, at) => byte !== expected[at]) : -1;
       if (wrongAt >= 0)

@@ -72,7 +72,8 @@ async function retrying<T>(transfer: () => Promise<T>): Promise<T> {
     try {
       return await transfer();
     } catch (error) {
-      if (codeOf(error) !== "unavailable" || tries === TRANSFER_RETRY.tries) throw error;
+      if (!["unavailable", "bucket_failed"].includes(codeOf(error) ?? "") || tries === TRANSFER_RETRY.tries)
+        throw error;
     }
     await sleep(backoffMs(tries, TRANSFER_RETRY.firstMs, TRANSFER_RETRY.longestMs));
   }

@@ -1,10 +1,12 @@
 import { and, eq } from "drizzle-orm";
 import { discardCopies, findCopies, markReady, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { adoptCopy } from "../core/blobs/merging.ts";
 import { wholeParts } from "../core/blobs/parts.ts";
 import type { Context } from "../core/context.ts";
 import { newJob, nudge, type Subjects } from "../core/jobs/queue.ts";
+import { requestsToWrite } from "../core/usage/counts.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
-import { partCount } from "../protocol/checksums.ts";
+import { chunkCount, partCount } from "../protocol/checksums.ts";
 import { ignoring } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
 import { BadCopy, checkSize, readBack } from "./read-back.ts";
@@ -16,26 +18,29 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
   const isChecking = and(eq(copies.id, subject.copyId), eq(copies.state, "checking"));
   const [placed] = await findCopies(ctx.db, isChecking);
   if (!placed) return "done";
+  const { blob, volume } = placed;
   try {
     if (placed.copy.checkedSums.length === 0) await complete(ctx, placed);
     const { sums, isWhole } = await readBack(step, placed, budget.checking);
     await step.commit(async (tx) => {
-      if (isWhole) await markReady(ctx, tx, placed, sums);
-      else await tx.update(copies).set({ checkedSums: sums }).where(isChecking);
+      if (!isWhole) await tx.update(copies).set({ checkedSums: sums }).where(isChecking);
+      else if (blob.claimant === "") await markReady(ctx, tx, placed, sums);
+      else await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums: sums });
     });
+    if (isWhole) ctx.memory.tally.use(volume.id, { writes: requestsToWrite(blob.size), reads: chunkCount(blob.size) });
     return isWhole ? "done" : AT_ONCE;
   } catch (error) {
     if (!(error instanceof BadCopy)) throw error;
     ctx.log("warn", "a new copy failed its check", {
       copy: subject.copyId,
-      volume: placed.volume.name,
+      volume: volume.name,
       problem: error.message,
     });
     await step.commit(async (tx) => {
       await discardCopies(ctx, tx, isChecking, error.message);
       // A publisher, a restore or the next miss sees for itself that the copy is gone. A pinned replica has nobody to.
       const { blobId, volumeId, role } = placed.copy;
-      if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, placed.volume));
+      if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, volume));
     });
     return "done";
   }

@@ -4,8 +4,9 @@ import type { Command } from "commander";
 import { firstGiven, readSettings, saveLogin } from "../../client/settings.ts";
 import { Warmstart } from "../../client/warmstart.ts";
 import { KEY_ROLES } from "../../protocol/names.ts";
+import { parsePlace } from "../../protocol/places.ts";
 import type { Identity, KeyRequest } from "../../protocol/wire/accounts.ts";
-import { oneOf } from "../flags.ts";
+import { checkedAsTyped, oneOf, repeated } from "../flags.ts";
 import { type GlobalFlags, invocationOf, printResult } from "../invocation.ts";
 import { table } from "../text.ts";
 
@@ -63,6 +64,16 @@ function addKey(program: Command): void {
     .argument("<name>", "what it is for")
     .requiredOption("--role <role>", KEY_ROLES.join(", "), oneOf(KEY_ROLES, "roles"))
     .option("--endpoint <name>", "the one endpoint that a worker key serves")
+    .option(
+      "--read <place>",
+      "a vol:// place that a worker key may read; may be repeated",
+      repeated(checkedAsTyped(parsePlace)),
+    )
+    .option(
+      "--write <place>",
+      "one that it may also write and delete in; likewise",
+      repeated(checkedAsTyped(parsePlace)),
+    )
     .option("--account <name>", "another account; for the operator");
   command.action(async (name: string, flags: Omit<KeyRequest, "name">) => {
     if (flags.role === "worker" && !flags.endpoint) command.error("error: a worker key needs --endpoint.");

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { counted, formatSize } from "../../protocol/quantities.ts";
-import type { WarmRequest } from "../../protocol/wire/endpoints.ts";
+import type { Placement, WarmRequest } from "../../protocol/wire/endpoints.ts";
 import { type WaitFlags, withSelection, withWait } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { describeRollout, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
@@ -61,6 +61,15 @@ function addList(endpoint: Command): void {
   });
 }
 
+function describePlacement({ anywhere, mayRunIn, warmIn }: Placement): string[] {
+  const where = anywhere
+    ? "in any region"
+    : `only in ${mayRunIn.join(", ") || "no region"}, since a model's home is a network volume`;
+  return [
+    `  Its workers may run ${where}. They would start warm ${warmIn.length > 0 ? `in ${warmIn.join(", ")}` : "nowhere"}.`,
+  ];
+}
+
 function addShow(endpoint: Command): void {
   const command = endpoint
     .command("show")
@@ -78,6 +87,7 @@ function addShow(endpoint: Command): void {
     ]);
     print({ ...status, releases }, [
       ...describeEndpoint(status),
+      ...describePlacement(status.placement),
       "",
       ...table([["RELEASE", "STATE", "MADE", "SIZE", "MODELS"], ...rows]),
     ]);

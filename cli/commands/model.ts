@@ -78,7 +78,11 @@ function addShow(model: Command): void {
       "",
       ...table([
         ["SIZE", "DIGEST", "PATH"],
-        ...manifest.map(({ size, digest, path }) => [formatSize(size), shortVersion(digest), path]),
+        ...manifest.map(({ size, digest, path, kind }) => [
+          formatSize(size),
+          shortVersion(digest),
+          kind === "pack" ? `${path}/ (pack)` : path,
+        ]),
       ]),
       ...(versions && versions.length > 1 ? ["", ...versionTable(versions)] : []),
     ]);

@@ -5,7 +5,7 @@ import { modelRef, nonEmpty, repeated, type WaitFlags, withSelection, withWait }
 import { invocationOf } from "../invocation.ts";
 import { followRollouts } from "../rollouts.ts";
 
-type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "force"> &
+type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "pack" | "force"> &
   WaitFlags & { label?: [string, string][] };
 
 function readLabel(text: string): [string, string] {
@@ -22,9 +22,14 @@ export function addPublishCommand(program: Command): void {
   const command = program
     .command("publish")
     .description("make a version of a model from a folder or a file, and move its tag")
-    .argument("<source>", "a folder or a file", nonEmpty)
+    .argument("<source>", "a folder or a file, here or at vol://VOLUME/PATH", nonEmpty)
     .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
-    .option("--volume <home>", "the model's home, at its first publish (default: global)")
+    .option("--volume <home>", "the model's home, at its first publish (default: the source's volume, else global)")
+    .option(
+      "--pack <subdir>",
+      "store this folder, or . for all, as one tar that a pull unpacks; may be repeated",
+      repeated(nonEmpty),
+    )
     .option("--label <key=value>", "a label for the version; may be repeated", repeated(readLabel))
     .option("--force", "publish files that look damaged");
   withWait(withSelection(command), "the endpoints that follow the tag have switched");

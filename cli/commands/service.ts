@@ -3,6 +3,7 @@ import { WarmstartError } from "../../protocol/errors.ts";
 import { wholeNumber } from "../flags.ts";
 import { printResult } from "../invocation.ts";
 import { loadRuntime } from "../load-runtime.ts";
+import { quoted } from "../text.ts";
 
 interface Flags {
   data: string;
@@ -36,7 +37,7 @@ export function stopSignal(): Promise<void> {
 
 export function loginLine(url: string, keyFile: string | undefined): string {
   if (keyFile === undefined) return `echo "$WARMSTART_ADMIN_KEY" | warmstart login ${url}`;
-  return `warmstart login ${url} < ${/^[\w/.-]+$/.test(keyFile) ? keyFile : `'${keyFile.replaceAll("'", "'\\''")}'`}`;
+  return `warmstart login ${url} < ${quoted(keyFile)}`;
 }
 
 function addServe(program: Command): void {

@@ -26,7 +26,8 @@ function storeOf({ kind, region = "" }: Source): string {
   return `${kind} ${region}`;
 }
 
-export function describeSource({ kind, region, url }: Source): string {
+export function describeSource({ kind, region, url, object }: Source): string {
+  if (object) return `the object ${object}`;
   return `the ${kind} volume${region ? ` in ${region}` : ""} (${new URL(url).host})`;
 }
 

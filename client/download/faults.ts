@@ -1,5 +1,6 @@
 import type { Head } from "../../net/reply-parser.ts";
 import { retryAfterMs } from "../../net/requester.ts";
+import type { Source } from "../../protocol/wire/plans.ts";
 
 /**
  * Why a read failed, by what to do about it. `refused`: get new URLs. `throttled`: slow down. `wrong`: this copy
@@ -37,4 +38,11 @@ export function checkHead({ status, headers }: Head, first: number, last: number
       );
     }
   } else throw new Fault("wrong", answered);
+}
+
+/** Throws if an object is no longer the one that the source demands, even where the server ignores the demand. */
+export function checkBinding({ status, headers }: Head, source: Source): void {
+  const [demanded, etag] = [source.headers?.["if-match"], headers.get("etag")].map((text) => text?.replaceAll('"', ""));
+  if (status === 412 || (status < 300 && demanded && etag && etag !== demanded))
+    throw new Fault("wrong", "it has been overwritten");
 }

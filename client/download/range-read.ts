@@ -4,7 +4,7 @@ import { BLOCK_BYTES, pieceOf } from "../../protocol/checksums.ts";
 import type { Source } from "../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
 import type { BlockWriter } from "./block-writer.ts";
-import { checkHead, Fault } from "./faults.ts";
+import { checkBinding, checkHead, Fault } from "./faults.ts";
 import type { Span } from "./spans.ts";
 import type { Laggard } from "./tuning.ts";
 
@@ -104,8 +104,11 @@ export class RangeRead {
   }
 
   #onHead(head: Head): void {
-    this.#redirect = REDIRECTS.includes(head.status) ? head.headers.get("location") : undefined;
+    // A user's bucket does not get to send workers elsewhere.
+    const isRedirect = REDIRECTS.includes(head.status) && this.source.kind !== "external";
+    this.#redirect = isRedirect ? head.headers.get("location") : undefined;
     if (this.#redirect !== undefined) return;
+    checkBinding(head, this.source);
     checkHead(head, this.#first, this.#first + this.#length - 1, this.span.item.file.size);
     this.latencyMs = performance.now() - this.#startedAt;
   }
@@ -130,7 +133,8 @@ export class RangeRead {
       at += taken;
       this.#filled += taken;
       if (this.#filled < length) return;
-      if (!isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
+      // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
+      if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
       }
       this.writer.write(item, this.next++, this.#buffer, length);

@@ -1,7 +1,8 @@
 import { posix } from "node:path";
 import { groupBy } from "../../protocol/batches.ts";
+import { asFolder } from "../../protocol/paths.ts";
 import { counted, formatSize, sum } from "../../protocol/quantities.ts";
-import type { Scan, SourceFile } from "./scan.ts";
+import type { Listed, Pack, Scan } from "./scan.ts";
 
 /** Each file costs a worker a round trip, so this many small ones take longer than their bytes would. */
 const MANY_SMALL = { files: 1000, bytes: 64 * 1024 };
@@ -15,7 +16,7 @@ const OTHER_FORMS = [
 ];
 
 /** What a publisher would want to know about a folder, though none of it stops the publish. */
-export function hintsFor({ files, leftOut }: Scan): string[] {
+export function hintsFor({ files, packs, leftOut }: Scan<Listed>): string[] {
   const more = leftOut.length > MOST_NAMED ? `, and ${leftOut.length - MOST_NAMED} more` : "";
   // One of each name comes first, so that a hundred __pycache__ folders do not hide the rest.
   const firsts = [...groupBy(leftOut, (path) => posix.basename(path)).values()].map(([path]) => path);
@@ -24,10 +25,11 @@ export function hintsFor({ files, leftOut }: Scan): string[] {
     ...(leftOut.length > 0 ? [`Left out: ${named.join(", ")}${more}.`] : []),
     ...doubledWeights(files),
     ...smallFiles(files),
+    ...packs.flatMap(linksOut),
   ];
 }
 
-function doubledWeights(files: SourceFile[]): string[] {
+function doubledWeights(files: Listed[]): string[] {
   const byFolder = groupBy(files, ({ path }) => posix.dirname(path));
   const spare = [...byFolder].flatMap(([folder, siblings]) => {
     // Meta's models keep their consolidated weights in a folder `original`.
@@ -49,7 +51,7 @@ function doubledWeights(files: SourceFile[]): string[] {
   return [`The same weights seem to be here twice. Every worker is saved ${formatSize(bytes)} by: ${flags}`];
 }
 
-function smallFiles(files: SourceFile[]): string[] {
+function smallFiles(files: Listed[]): string[] {
   const environments = new Set(
     files.flatMap(
       ({ path }) =>
@@ -63,6 +65,17 @@ function smallFiles(files: SourceFile[]): string[] {
     environments.size > 0 ? [...environments].sort() : (byTop.sort((a, b) => b[1].length - a[1].length)[0] ?? []);
   const count = files.filter(({ path }) => folder === "." || path.startsWith(`${folder}/`)).length;
   return [
-    `${folder} has ${counted(count, "file")}, and each costs every worker a request. Pack it into one archive, or leave it out with --exclude.`,
+    `${folder} has ${counted(count, "file")}, and each costs every worker a request. Pack it with --pack ${folder}, or leave it out with --exclude.`,
+  ];
+}
+
+function linksOut({ path: top, entries }: Pack): string[] {
+  const leaving = entries.filter(({ path, target }) => {
+    const inside = posix.join(posix.dirname(path.slice(asFolder(top).length)), target ?? "");
+    return target?.startsWith("/") || /^\.\.(\/|$)/.test(inside);
+  });
+  if (!leaving[0]) return [];
+  return [
+    `${leaving[0].path} is a link that leads out of its pack (${counted(leaving.length, "link")} in all). Workers get the link, and not its target.`,
   ];
 }

@@ -1,4 +1,3 @@
-import { readFile } from "node:fs/promises";
 import { posix } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
 import { readGgufHeader } from "../../protocol/formats/gguf.ts";
@@ -6,65 +5,79 @@ import { type Header, MAX_HEADER_BYTES } from "../../protocol/formats/header.ts"
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
 import { foldersOf } from "../../protocol/paths.ts";
 import { readAt, withFile } from "../file-sums.ts";
-import { badSource, type Scan, type SourceFile } from "./scan.ts";
+import type { Listed } from "./scan.ts";
+import { badSource, type Scan } from "./scan.ts";
 
-const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100, mostBytes: 1024 };
+const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
 const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
   ".safetensors": readSafetensorsHeader,
   ".gguf": readGgufHeader,
 };
-const FIRST_READ_BYTES = 256 * 1024;
 const FILES_AT_ONCE = 4;
 const OVERRIDE = "To publish it as it is, pass --force.";
 
+/** How the starts of files are read, and how much of that is cheap. */
+export interface Starts<File> {
+  read(file: File, length: number): Promise<Buffer>;
+  firstBytes: number;
+  mostPointerBytes: number;
+}
+
+export const LOCAL_STARTS: Starts<Listed> = {
+  read: ({ location }, length) => withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), 0)),
+  firstBytes: 256 * 1024,
+  mostPointerBytes: 1024,
+};
+
 /** Refuses the files that would make a worker fail to load the model, long after the publish had succeeded. */
-export async function inspect(scan: Scan, onNote: (note: string) => void): Promise<void> {
+export async function inspect<File extends Listed>(
+  scan: Pick<Scan<File>, "files" | "deselected">,
+  starts: Starts<File>,
+  onNote: (note: string) => void,
+): Promise<void> {
   await inParallel(scan.files, FILES_AT_ONCE, async (file) => {
-    await checkNotPointer(file);
-    const readHeader = HEADER_READERS[posix.extname(file.path).toLowerCase()];
-    const flaw = readHeader && (await flawInWeights(file, readHeader));
-    if (flaw) throw badSource(`${file.location} is damaged: ${flaw}.`, `Download or save it again. ${OVERRIDE}`);
-    if (/\.index(\.\w+)?\.json$/.test(file.path)) await checkIndex(file, scan, onNote);
+    const { location, path, size } = file;
+    const read = (length: number): Promise<Buffer> => starts.read(file, Math.min(length, size));
+    const mayBePointer = size >= LFS_POINTER.leastBytes && size <= starts.mostPointerBytes;
+    if (mayBePointer && (await read(size)).toString().startsWith(LFS_POINTER.start)) {
+      throw badSource(
+        `${location} is a Git LFS pointer, not the file that it stands for.`,
+        `Run \`git lfs pull\` in the clone. ${OVERRIDE}`,
+      );
+    }
+    const readHeader = HEADER_READERS[posix.extname(path).toLowerCase()];
+    const flaw = readHeader && (await flawInWeights(size, read, starts.firstBytes, readHeader));
+    if (flaw) throw badSource(`${location} is damaged: ${flaw}.`, `Download or save it again. ${OVERRIDE}`);
+    if (/\.index(\.\w+)?\.json$/.test(path) && size <= MAX_HEADER_BYTES)
+      checkIndex(file, (await read(size)).toString(), scan, onNote);
   });
 }
 
-async function checkNotPointer({ location, size }: SourceFile): Promise<void> {
-  if (size < LFS_POINTER.leastBytes || size > LFS_POINTER.mostBytes) return;
-  if ((await readFile(location, "utf8")).startsWith(LFS_POINTER.start)) {
-    throw badSource(
-      `${location} is a Git LFS pointer, not the file that it stands for.`,
-      `Run \`git lfs pull\` in the clone. ${OVERRIDE}`,
-    );
+async function flawInWeights(
+  size: number,
+  read: (length: number) => Promise<Buffer>,
+  firstBytes: number,
+  readHeader: (start: Buffer) => Header,
+): Promise<string | undefined> {
+  for (let length = firstBytes; ; ) {
+    const start = await read(length);
+    const header = readHeader(start);
+    if ("flaw" in header) return header.flaw;
+    if ("fileBytes" in header) {
+      if (size < header.fileBytes)
+        return `it is cut short, at ${size} of the ${header.fileBytes} bytes that its header promises`;
+      return header.isExact && size > header.fileBytes
+        ? `it has ${size - header.fileBytes} bytes after its last tensor`
+        : undefined;
+    }
+    if (header.needsBytes > size || start.length < length) return `it is cut short inside its header, at ${size} bytes`;
+    length = Math.max(header.needsBytes, Math.min(length * 4, MAX_HEADER_BYTES));
   }
 }
 
-function flawInWeights(
-  { location, size }: SourceFile,
-  readHeader: (start: Buffer) => Header,
-): Promise<string | undefined> {
-  return withFile(location, async (file) => {
-    for (let length = FIRST_READ_BYTES; ; ) {
-      const start = await readAt(file, Buffer.allocUnsafe(Math.min(length, size)), 0);
-      const header = readHeader(start);
-      if ("flaw" in header) return header.flaw;
-      if ("fileBytes" in header) {
-        if (size < header.fileBytes)
-          return `it is cut short, at ${size} of the ${header.fileBytes} bytes that its header promises`;
-        return header.isExact && size > header.fileBytes
-          ? `it has ${size - header.fileBytes} bytes after its last tensor`
-          : undefined;
-      }
-      if (header.needsBytes > size || start.length < length)
-        return `it is cut short inside its header, at ${size} bytes`;
-      length = Math.max(header.needsBytes, Math.min(length * 4, MAX_HEADER_BYTES));
-    }
-  });
-}
-
-async function shardsNamedBy({ location, path, size }: SourceFile): Promise<string[]> {
-  if (size > MAX_HEADER_BYTES) return [];
+function shardsNamedBy({ location, path }: Listed, text: string): string[] {
   try {
-    const index = JSON.parse((await readFile(location, "utf8")).replace(/^\uFEFF/, "")) as {
+    const index = JSON.parse(text.replace(/^\uFEFF/, "")) as {
       weight_map?: object;
     } | null;
     return [...new Set(Object.values(index?.weight_map ?? {}))].map((shard) =>
@@ -77,19 +90,23 @@ async function shardsNamedBy({ location, path, size }: SourceFile): Promise<stri
   }
 }
 
-async function checkIndex(
-  index: SourceFile,
-  { files, deselected }: Scan,
+function checkIndex(
+  index: Listed,
+  text: string,
+  { files, deselected }: Pick<Scan<Listed>, "files" | "deselected">,
   onNote: (note: string) => void,
-): Promise<void> {
-  const shards = await shardsNamedBy(index);
+): void {
+  const shards = shardsNamedBy(index, text);
   const present = new Set(files.map(({ path }) => path));
   const missing = shards.find((shard) => !present.has(shard));
   if (missing === undefined) return;
   const isDeselected = (shard: string): boolean =>
     [shard, ...foldersOf(shard)].some((path) => deselected.includes(path));
   // Leaving out a whole set of weights is a choice. Leaving out part of one is a mistake.
-  if (shards.every(isDeselected)) return onNote(`${index.path} is published without the shards that it names.`);
+  if (shards.every(isDeselected)) {
+    onNote(`${index.path} is published without the shards that it names.`);
+    return;
+  }
   const why = isDeselected(missing) ? "which the globs leave out" : "which is missing";
   throw badSource(`${index.location} names the shard ${missing}, ${why}.`, OVERRIDE);
 }

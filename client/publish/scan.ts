@@ -1,41 +1,79 @@
 import { isUtf8 } from "node:buffer";
 import type { BigIntStats } from "node:fs";
-import { readdir, readlink, stat } from "node:fs/promises";
-import { basename, join, resolve } from "node:path";
+import { lstat, readdir, readlink, stat } from "node:fs/promises";
+import { basename, join, posix, resolve } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
+import type { FileKind } from "../../protocol/checksums.ts";
 import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { describeSelection, isNarrowed, pathMatcher, type Selection, selector } from "../../protocol/globs.ts";
-import { checkPath, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
+import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
+import { asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
+import { counted } from "../../protocol/quantities.ts";
 import type { LocalFile } from "../file-sums.ts";
 import { stampOf } from "../stamp.ts";
 
-export interface SourceFile extends LocalFile {
+/** A file that a publish would take, from this machine or from a volume. */
+export interface Listed extends LocalFile {
   path: string;
+}
+
+export interface SourceFile extends Listed {
+  kind?: FileKind;
   stamp: string;
 }
 
-export interface Scan {
-  files: SourceFile[];
+export interface PackEntry extends SourceFile {
+  type: "File" | "Directory" | "SymbolicLink";
+  mode: number;
+  target?: string;
+}
+
+export interface Pack {
+  path: string;
+  entries: PackEntry[];
+}
+
+export interface Scan<File extends Listed = SourceFile> {
+  files: File[];
+  packs: Pack[];
   /** Never part of a model: tools' own folders, and what is neither file nor folder. */
   leftOut: string[];
   /** Files and folders that the globs passed over. */
   deselected: string[];
 }
 
-const CLUTTER = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
+export const CLUTTER: ReadonlySet<string> = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
 const STATS_AT_ONCE = 8;
 
 export function badSource(message: string, hint?: string): WarmstartError {
   return new WarmstartError("bad_source", message, hint);
 }
 
-/** Lists what a publish takes from a folder or a file. Links are followed, as a Hugging Face cache needs. */
-export async function scan(source: string, selection: Selection): Promise<Scan> {
-  const found: Scan = { files: [], leftOut: [], deselected: [] };
+/** Lists what a publish takes from a folder or a file. Outside packs, links are followed, as a Hugging Face cache needs. */
+export async function scan(
+  source: string,
+  selection: Selection & { pack?: string[] },
+  clutter = CLUTTER,
+): Promise<Scan> {
+  const found: Scan = { files: [], packs: await packsIn(source, selection.pack ?? []), leftOut: [], deselected: [] };
   const isSelected = selector(selection);
   const isExcluded = pathMatcher(selection.exclude ?? []);
 
+  async function visitPacked(location: string, path: string, above: string[], { entries }: Pack): Promise<void> {
+    const stats = await lstat(location, { bigint: true });
+    const entry = { path, location, stamp: stampOf(stats), size: 0, mode: Number(stats.mode) & 0o777 };
+    if (!isSelected(path)) found.deselected.push(path);
+    else if (stats.isFile()) entries.push({ ...entry, type: "File", size: Number(stats.size) });
+    else if (stats.isDirectory()) entries.push({ ...entry, type: "Directory" });
+    else if (stats.isSymbolicLink())
+      entries.push({ ...entry, type: "SymbolicLink", mode: 0o777, target: await readlink(location) });
+    else found.leftOut.push(path);
+    if (stats.isDirectory()) await enter(location, `${path}/`, stats, above);
+  }
+
   async function visit(location: string, path: string, above: string[]): Promise<void> {
+    const pack = found.packs.find((each) => path.startsWith(asFolder(each.path)));
+    if (pack) return visitPacked(location, path, above, pack);
     const stats = await follow(location).catch((error: unknown) => {
       if (isSelected(path)) throw error;
     });
@@ -58,7 +96,7 @@ export async function scan(source: string, selection: Selection): Promise<Scan> 
     await inParallel(await readdir(location, "buffer"), above.length < 2 ? STATS_AT_ONCE : 1, async (bytes) => {
       const name = bytes.toString();
       const path = prefix + name;
-      if (CLUTTER.has(name)) found.leftOut.push(path);
+      if (clutter.has(name)) found.leftOut.push(path);
       else if (isExcluded(path)) found.deselected.push(path);
       else if (!isUtf8(bytes))
         throw badSource(`The name of ${join(location, name)} is not UTF-8.`, "Rename it, or --exclude it.");
@@ -69,17 +107,45 @@ export async function scan(source: string, selection: Selection): Promise<Scan> 
   const root = await follow(source);
   if (root.isDirectory()) await enter(source, "", root, []);
   else await visit(source, basename(resolve(source)), []);
-  if (found.files.length === 0) {
-    const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
-    throw badSource(
-      isByGlobs
-        ? `No file in ${source} matches ${describeSelection(selection)}.`
-        : `${source} has no files to publish.`,
-    );
-  }
+  for (const pack of found.packs) checkPack(pack);
+  checkNotEmpty(found, source, selection);
   found.files.sort((a, b) => comparePaths(a.path, b.path));
   found.leftOut.sort(comparePaths);
   return found;
+}
+
+export function checkNotEmpty(
+  found: Record<"files" | "packs" | "deselected", unknown[]>,
+  source: string,
+  selection: Selection,
+): void {
+  if (found.files.length + found.packs.length > 0) return;
+  const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
+  throw badSource(
+    isByGlobs ? `No file in ${source} matches ${describeSelection(selection)}.` : `${source} has no files.`,
+  );
+}
+
+async function packsIn(source: string, typed: string[]): Promise<Pack[]> {
+  const paths = [...new Set(typed.map((each) => posix.normalize(each.trim()).replace(/(?<=.)\/$/, "")))];
+  for (const path of paths) {
+    checkPathOf({ path, kind: "pack" });
+    if (!(await follow(join(source, path))).isDirectory())
+      throw badSource(`--pack ${path} is not a folder of ${source}.`);
+    const outer = paths.find((other) => other !== path && path.startsWith(asFolder(other)));
+    if (outer) throw badSource(`--pack ${path} is inside --pack ${outer}.`, "Name only one of them.");
+  }
+  return paths.map((path) => ({ path, entries: [] }));
+}
+
+function checkPack({ path, entries }: Pack): void {
+  if (entries.every(({ type }) => type === "Directory")) throw badSource(`--pack ${path} has no files.`);
+  if (entries.length > MAX_PACK_ENTRIES)
+    throw badSource(
+      `--pack ${path} has more than ${counted(MAX_PACK_ENTRIES, "entry")}.`,
+      "Pack the folders in it one by one.",
+    );
+  for (const entry of entries) checkPath(entry.path);
 }
 
 async function follow(location: string): Promise<BigIntStats> {
@@ -107,7 +173,7 @@ export function checkUnchanged(files: readonly SourceFile[]): Promise<void> {
 
 export function changed({ location }: SourceFile): WarmstartError {
   return badSource(
-    `${location} changed while it was being read, so no version was made.`,
-    "Publish again once nothing is writing to it.",
+    `${location} changed while it was being read, so nothing was made.`,
+    "Try again once nothing is writing to it.",
   );
 }

@@ -6,7 +6,7 @@ import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { UPLOAD_BATCH_BLOBS } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
-import type { Upload, Uploads } from "../../protocol/wire/publishes.ts";
+import type { Upload } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { readAt, type Sums } from "../file-sums.ts";
 import { type Observer, track } from "../observer.ts";
@@ -14,6 +14,9 @@ import { changed, type SourceFile } from "./scan.ts";
 
 export type SummedFile = SourceFile & Sums;
 type Part = Upload["parts"][number];
+
+/** Asks the service which parts these files lack. One that needs nothing more is left out. */
+export type AskForParts = (files: SummedFile[]) => Promise<{ file: SummedFile; parts: Part[] }[]>;
 
 const PARTS_AT_ONCE = 16;
 /** Enough that the parts of one batch keep the link full while another waits for the service. */
@@ -47,11 +50,11 @@ export class Uploader {
 
   constructor(
     private readonly api: Api,
-    private readonly route: string,
+
     private readonly observer: Observer,
   ) {}
 
-  async upload(files: SummedFile[]): Promise<void> {
+  async upload(files: SummedFile[], ask: AskForParts): Promise<void> {
     this.#sends.clear();
     const advance = track(
       this.observer,
@@ -63,7 +66,7 @@ export class Uploader {
       BATCHES_AT_ONCE,
       async (batch) => {
         let sent = 0;
-        await this.#uploadBatch(batch, (bytes) => {
+        await this.#uploadBatch(batch, ask, (bytes) => {
           sent += bytes;
           advance(bytes);
         });
@@ -73,17 +76,12 @@ export class Uploader {
     );
   }
 
-  async #uploadBatch(batch: SummedFile[], advance: (bytes: number) => void): Promise<void> {
-    const files = new Map(batch.map((file) => [file.digest, file]));
-    const { signal } = this.observer;
-    let digests = [...files.keys()];
-    for (let barren = 0; ; ) {
-      const { uploads } = await this.api.call<Uploads>("POST", this.route, { body: { digests }, signal });
+  async #uploadBatch(batch: SummedFile[], ask: AskForParts, advance: (bytes: number) => void): Promise<void> {
+    for (let files = batch, barren = 0; ; ) {
+      const uploads = await ask(files);
       if (uploads.length === 0) return;
-      digests = uploads.map(({ digest }) => digest);
-      const parts = uploads.flatMap(({ digest, parts }) =>
-        parts.map((part) => ({ part, file: files.get(digest) as SummedFile })),
-      );
+      files = uploads.map(({ file }) => file);
+      const parts = uploads.flatMap(({ file, parts }) => parts.map((part) => ({ part, file })));
       const { sent, failure } = await this.#round(parts, advance);
       if (sent > 0) barren = 0;
       if (!failure) continue;
@@ -123,7 +121,7 @@ export class Uploader {
       waitMs: 0,
       isRefusal: false,
     });
-    const name = `${file.digest} ${part.offset}`;
+    const name = `${file.location} ${part.offset}`;
     const sends = this.#sends.get(name) ?? 0;
     if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
     const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(PIECE_BYTES);
@@ -160,6 +158,6 @@ async function* read(source: SummedFile, { offset, length }: Part, buffer: Buffe
 }
 
 function uploadFailed({ file, reason }: Failure): WarmstartError {
-  const hint = "What has arrived is kept, and publishing again resumes.";
+  const hint = "What has arrived is kept, and running the command again resumes.";
   return new WarmstartError("transfer_failed", `Cannot upload ${file.location} to ${reason}.`, hint);
 }

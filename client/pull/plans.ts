@@ -1,7 +1,7 @@
 import { blockCount, CRC_BYTES } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../protocol/names.ts";
-import { checkPath, collisionIn } from "../../protocol/paths.ts";
+import { checkPathOf, collisionIn } from "../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Api, at } from "../api.ts";
 import { firstGiven } from "../settings.ts";
@@ -70,8 +70,8 @@ function badPlan(flaw: string): WarmstartError {
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
 function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, size, digest, crc32 = "", sources = [] } of files) {
-    checkPath(path);
+  for (const { path, kind, size, digest, crc32 = "", sources = [] } of files) {
+    checkPathOf({ path, kind });
     const hasSums =
       /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)

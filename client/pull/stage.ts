@@ -8,6 +8,8 @@ import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import type { Wanted } from "../download/spans.ts";
+import type { Unpacked } from "../packs/unpack.ts";
+import { unpack } from "../packs/unpack.ts";
 import { fileSink, missingRuns } from "./staged-file.ts";
 import type { Survey } from "./survey.ts";
 
@@ -15,6 +17,8 @@ import type { Survey } from "./survey.ts";
 export interface Staged {
   file: PlanFile;
   location: string;
+  /** What came out of it, if it is a pack. */
+  members?: Unpacked[];
 }
 
 export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
@@ -69,7 +73,10 @@ export async function stage(
     }
   }
 
-  const bytesNeeded = sum(downloads, bytesIn) + sum(copies, ({ file }) => file.size);
+  const bytesNeeded =
+    sum(downloads, bytesIn) +
+    sum(copies, ({ file }) => file.size) +
+    sum(needed, ({ kind, size }) => (kind === "pack" ? size : 0));
   const { bavail, bsize, blocks } = await statfs(folder);
   // Some network filesystems report no size at all.
   if (blocks > 0 && bytesNeeded > bavail * bsize)
@@ -78,12 +85,17 @@ export async function stage(
     await fetch(downloads.filter(({ file }) => file.size > 0));
     for (const { file, location } of downloads) if (file.size === 0) await writeFile(location, "");
     for (const { from, location } of copies) await copyFile(from, location, constants.COPYFILE_FICLONE);
+    const staged: Staged[] = [...downloads, ...copies];
+    for (const pack of staged.filter(({ file }) => file.kind === "pack"))
+      pack.members = await unpack(pack, `${pack.location}.unpacked`);
+    return staged;
   } catch (error) {
-    throw ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "")
-      ? diskFull(dir, bytesNeeded, `ran out of room (${codeOf(error)})`)
-      : error;
+    throw isOutOfSpace(error) ? diskFull(dir, bytesNeeded, `ran out of room (${codeOf(error)})`) : error;
   }
-  return [...downloads, ...copies];
+}
+
+export function isOutOfSpace(error: unknown): boolean {
+  return ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "");
 }
 
 function diskFull(dir: string, bytes: number, state: string): WarmstartError {

@@ -1,8 +1,9 @@
+import type { BigIntStats } from "node:fs";
 import { lstatSync, readFileSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { checkPath, STATE_FOLDER } from "../../protocol/paths.ts";
+import { checkKey, STATE_FOLDER } from "../../protocol/paths.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { stampOf } from "../stamp.ts";
 
@@ -14,6 +15,13 @@ export interface Held {
   size: number;
   digest: string;
   stamp?: string;
+  /** For a pack, which is not kept itself: all that came out of it. A folder's path ends in a slash. */
+  members?: { path: string; stamp?: string }[];
+}
+
+/** The paths that stand in the folder for these files. */
+export function leavesOf(files: Held[]): string[] {
+  return files.flatMap((held) => (held.members ?? [held]).map(({ path }) => path));
 }
 
 /** `DIR/.warmstart/state.json`. docs/formats.md describes it. */
@@ -47,7 +55,7 @@ export function readState(dir: string): FolderState | undefined {
   let state: FolderState;
   try {
     state = JSON.parse(readFileSync(stateFile(dir), "utf8"));
-    if (state.format === STATE_FORMAT) for (const { path } of state.files) checkPath(path);
+    if (state.format === STATE_FORMAT) leavesOf(state.files).forEach(checkKey);
   } catch {
     return undefined;
   }
@@ -68,14 +76,19 @@ export async function writeState(dir: string, lockFolder: string, state: FolderS
   await rename(draft, stateFile(dir));
 }
 
-/** The size and stamp of the plain file at a path, if there is one. */
-export function lookAt(dir: string, path: string): { size: number; stamp: string } | undefined {
+/** What is at a path itself, and not behind a link there. */
+export function statsAt(dir: string, path: string): BigIntStats | undefined {
   try {
-    const stats = lstatSync(join(dir, path), { bigint: true, throwIfNoEntry: false });
-    return stats?.isFile() ? { size: Number(stats.size), stamp: stampOf(stats) } : undefined;
+    return lstatSync(`${dir}/${path.replace(/\/$/, "")}`, { bigint: true, throwIfNoEntry: false });
   } catch {
     return undefined;
   }
+}
+
+/** A folder's stamp says only that it is one, since a worker may add files to it. */
+export function stampAt(dir: string, path: string): string | undefined {
+  const stats = statsAt(dir, path);
+  return stats && (stats.isDirectory() ? "folder" : stampOf(stats));
 }
 
 export function hasRebootedSince(state: FolderState | undefined): boolean {
@@ -85,5 +98,7 @@ export function hasRebootedSince(state: FolderState | undefined): boolean {
 /** The files that are known, without reading them, to be as a pull left them. */
 export function untouchedFiles(dir: string, state: FolderState | undefined): Held[] {
   if (!state || hasRebootedSince(state)) return [];
-  return state.files.filter(({ path, stamp }) => stamp !== undefined && lookAt(dir, path)?.stamp === stamp);
+  return state.files.filter((held) =>
+    (held.members ?? [held]).every(({ path, stamp }) => stamp !== undefined && stampAt(dir, path) === stamp),
+  );
 }

@@ -1,26 +1,27 @@
-import type { Stats } from "node:fs";
-import { lstat, readdir } from "node:fs/promises";
+import type { BigIntStats } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { inPages } from "../../protocol/batches.ts";
-import { ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
 import { isNarrowed } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
-import { foldersOf } from "../../protocol/paths.ts";
+import { asFolder, foldersOf } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Plan, PlanFile } from "../../protocol/wire/plans.ts";
 import { sumFiles } from "../file-sums.ts";
 import { track } from "../observer.ts";
+import { stampOf } from "../stamp.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
-import { type FolderState, type Held, lookAt, untouchedFiles } from "./state.ts";
+import { type FolderState, type Held, leavesOf, statsAt, untouchedFiles } from "./state.ts";
 
 /** How a folder differs from a plan. */
 export interface Survey {
   /** Right as they are. */
   kept: Held[];
   needed: PlanFile[];
-  /** Written by an earlier pull, and not part of this release. */
-  obsolete: Held[];
+  /** The paths that earlier pulls wrote, and that are to be replaced or removed. */
+  going: Set<string>;
   /** Where the folder has each content that is known, by digest. */
   locations: Map<string, string>;
 }
@@ -38,26 +39,32 @@ export async function survey(
   const planned = new Set(plan.files.map(({ path }) => path));
   const others = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
   const unselected = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : [];
-  const unknown = [...plan.files, ...unselected].filter(({ path }) => !known.has(path));
+  const loose = [...plan.files.filter(({ kind }) => kind !== "pack"), ...unselected.filter(({ members }) => !members)];
+  const unknown = loose.filter(({ path }) => !known.has(path));
   for (const held of await identify(dir, unknown, options)) known.set(held.path, held);
 
-  const isRight = ({ path, digest }: Held): boolean => known.get(path)?.digest === digest;
-  const staying = new Set(unselected.filter(isRight));
-  const found: Survey = {
-    kept: [...plan.files.filter(isRight), ...staying].flatMap(({ path }) => known.get(path) ?? []),
-    needed: plan.files.filter((file) => !isRight(file)),
-    obsolete: others.filter((held) => !staying.has(held)),
-    locations: new Map([...known.values()].map(({ path, digest }) => [digest, join(dir, path)])),
-  };
-  await checkWayIsClear(dir, found);
-  return found;
+  const isRight = ({ path, digest, kind, members }: Held & Partial<PlanFile>): boolean =>
+    known.get(path)?.digest === digest && Boolean(known.get(path)?.members) === Boolean(members ?? kind === "pack");
+  const kept = [...plan.files, ...unselected].filter(isRight).flatMap(({ path }) => known.get(path) ?? []);
+  const needed = plan.files.filter((file) => !isRight(file));
+  const staying = new Set(leavesOf(kept));
+  const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
+  await checkWayIsClear(
+    dir,
+    needed.map(({ path, kind }) => (kind === "pack" ? asFolder(path) : path)).filter(Boolean),
+    going,
+  );
+  const whole = [...known.values()].filter(({ members }) => !members);
+  return { kept, needed, going, locations: new Map(whole.map(({ path, digest }) => [digest, join(dir, path)])) };
 }
 
 /** Reads the files that stand where the plan's would, and are the right size, to learn what they hold. */
 async function identify(dir: string, files: Held[], options: PullOptions): Promise<Held[]> {
   const candidates = files.flatMap(({ path, size }) => {
-    const found = lookAt(dir, path);
-    return found?.size === size ? [{ ...found, path, location: join(dir, path) }] : [];
+    const stats = statsAt(dir, path);
+    return stats?.isFile() && Number(stats.size) === size
+      ? [{ path, size, stamp: stampOf(stats), location: join(dir, path) }]
+      : [];
   });
   const summed = await sumFiles(
     candidates,
@@ -87,24 +94,24 @@ async function stillInRelease(
 }
 
 /** Finds, before any byte is fetched, the worker's own files that stand where the release needs a folder or a file. */
-async function checkWayIsClear(dir: string, { needed, obsolete }: Survey): Promise<void> {
-  const going = new Set(obsolete.map(({ path }) => path));
+export async function checkWayIsClear(dir: string, paths: string[], going: Set<string>): Promise<void> {
   const inTheWay = (path: string, of: string): WarmstartError =>
     new WarmstartError(
       "conflict",
       `${join(dir, path)} is in the way of ${of}.`,
       "No pull wrote it, so it is left alone. Move it, and pull again.",
     );
-  const look = (path: string): Promise<Stats | undefined> =>
-    lstat(join(dir, path)).catch(ignoring("ENOENT", "ENOTDIR"));
-
-  for (const folder of new Set(needed.flatMap(({ path }) => foldersOf(path)))) {
-    const found = await look(folder);
+  const present = new Set<string>();
+  const look = (path: string): BigIntStats | undefined =>
+    foldersOf(path).every((folder) => present.has(folder)) ? statsAt(dir, path) : undefined;
+  for (const folder of new Set(paths.flatMap(foldersOf))) {
+    const found = look(folder);
+    if (found?.isDirectory()) present.add(folder);
     // A link is refused too, since writing through it would leave the folder.
-    if (found && !found.isDirectory() && !going.has(folder)) throw inTheWay(folder, "a folder of the release");
+    else if (found && !going.has(folder)) throw inTheWay(folder, "a folder of the release");
   }
-  for (const { path } of needed) {
-    if (!(await look(path))?.isDirectory()) continue;
+  for (const path of paths) {
+    if (path.endsWith("/") || !look(path)?.isDirectory()) continue;
     const entries = await readdir(join(dir, path), { recursive: true, withFileTypes: true });
     const inside = entries
       .filter((entry) => !entry.isDirectory())

@@ -1,19 +1,24 @@
-import { mkdir, rename, rm, rmdir, unlink } from "node:fs/promises";
+import { chmodSync, mkdirSync, renameSync, rmSync, unlinkSync } from "node:fs";
+import { rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
-import { inParallel } from "../../protocol/batches.ts";
-import { codeOf, ignoring } from "../../protocol/errors.ts";
+import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import type { Selection } from "../../protocol/globs.ts";
-import { foldersOf } from "../../protocol/paths.ts";
+import { collisionIn, foldersOf } from "../../protocol/paths.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
 import { withFile } from "../file-sums.ts";
-import { type Staged, stagingFolder } from "./stage.ts";
-import { bootId, type FolderState, type Held, hasRebootedSince, lookAt, STATE_FORMAT, writeState } from "./state.ts";
-import type { Survey } from "./survey.ts";
+import type { Unpacked } from "../packs/unpack.ts";
+import { inSlices } from "../slices.ts";
+import type { Staged } from "./stage.ts";
+import { stagingFolder } from "./stage.ts";
+import type { FolderState, Held } from "./state.ts";
+import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampAt, statsAt, writeState } from "./state.ts";
+import { checkWayIsClear } from "./survey.ts";
 
-const RENAMES_AT_ONCE = 8;
-
-export interface Change extends Survey, Selection {
+export interface Change extends Selection {
   plan: Plan;
+  kept: Held[];
+  /** What earlier pulls wrote and does not stay as it is. */
+  going: Set<string>;
   staged: Staged[];
   before: FolderState | undefined;
 }
@@ -25,42 +30,88 @@ export interface Change extends Survey, Selection {
 export async function switchFolder(
   dir: string,
   lockFolder: string,
-  { plan, staged, kept, obsolete, before, include = [], exclude = [] }: Change,
+  { plan, staged, kept, going, before, include = [], exclude = [] }: Change,
 ): Promise<void> {
-  const arriving = staged.map(({ file: { path, size, digest } }): Held => ({ path, size, digest }));
+  const arriving = staged.map(
+    ({ file: { path, size, digest }, members }): Held => ({
+      path,
+      size,
+      digest,
+      members: members?.map(({ path }) => ({ path })),
+    }),
+  );
+  const leaves = staged.flatMap(
+    ({ file, location, members }): Unpacked[] => members ?? [{ path: file.path, location, mode: 0 }],
+  );
+  const paths = leaves.map(({ path }) => path);
+  if ([...kept, ...staged].some(({ members }) => members)) await checkPacksFit(dir, kept, paths, going);
+  const isArriving = new Set(paths);
+  const obsolete = [...going].filter((path) => !isArriving.has(path));
+
   // After a reboot the kept files have just been read and found right. Flushed, they need not be read again.
   const hasRebooted = hasRebootedSince(before);
   if (hasRebooted)
     for (const { path } of kept) await withFile(join(dir, path), (file) => file.sync()).catch(ignoring("ENOENT"));
   const unflushedIn = hasRebooted && staged.length === 0 ? undefined : bootId();
   const state = { format: STATE_FORMAT, release: plan.release, models: plan.models, include, exclude, unflushedIn };
-  await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...obsolete, ...arriving] });
+  const leftOver = obsolete.map((path) => ({ path, size: 0, digest: "" }));
+  await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...leftOver, ...arriving] });
 
-  await inParallel(obsolete, RENAMES_AT_ONCE, ({ path }) =>
-    unlink(join(dir, path)).catch(ignoring("ENOENT", "ENOTDIR", "EISDIR", "EPERM")),
+  await remove(dir, obsolete, new Set(foldersIn(leavesOf(kept))));
+  await inSlices(foldersIn(paths), (folder) => mkdirSync(join(dir, folder), { recursive: true }));
+  await inSlices(leaves, (leaf) => place(dir, leaf));
+  await inSlices(
+    arriving.flatMap((held) => held.members ?? [held]),
+    (leaf) => Object.assign(leaf, { stamp: stampAt(dir, leaf.path) }),
   );
-  for (const folder of foldersIn(obsolete).reverse())
-    await rmdir(join(dir, folder)).catch(ignoring("ENOENT", "ENOTDIR", "ENOTEMPTY", "EEXIST"));
-  for (const folder of foldersIn(arriving)) await mkdir(join(dir, folder), { recursive: true });
-  await inParallel(staged, RENAMES_AT_ONCE, ({ file, location }) => place(location, join(dir, file.path)));
-
-  const arrived = arriving.map((held) => ({ ...held, stamp: lookAt(dir, held.path)?.stamp }));
-  await writeState(dir, lockFolder, { ...state, status: "current", files: [...kept, ...arrived] });
+  await writeState(dir, lockFolder, { ...state, status: "current", files: [...kept, ...arriving] });
   await rm(stagingFolder(lockFolder), { recursive: true, force: true });
 }
 
-/** Parents before their children. */
-function foldersIn(files: Held[]): string[] {
-  return [...new Set(files.flatMap(({ path }) => foldersOf(path)))].sort();
+/** What is inside a pack is known only now. */
+async function checkPacksFit(dir: string, kept: Held[], arriving: string[], going: Set<string>): Promise<void> {
+  const all = [...leavesOf(kept), ...arriving];
+  const collision = collisionIn([
+    ...all.filter((path) => !path.endsWith("/")),
+    ...new Set(all.filter((path) => path.endsWith("/"))),
+  ]);
+  if (collision)
+    throw new WarmstartError(
+      "conflict",
+      `The release's packs cannot be unpacked: ${collision}.`,
+      "Mount each model in a folder of its own.",
+    );
+  await checkWayIsClear(dir, arriving, going);
 }
 
-async function place(from: string, to: string): Promise<void> {
+/** Parents before their children. */
+function foldersIn(paths: string[]): string[] {
+  return [...new Set(paths.flatMap(foldersOf))].sort();
+}
+
+async function remove(dir: string, paths: string[], staying: Set<string>): Promise<void> {
+  // Below a folder that has become a link, a path would name a file somewhere else.
+  const real = new Set<string>();
+  const isInside = (path: string): boolean => foldersOf(path).every((folder) => real.has(folder));
+  for (const folder of foldersIn(paths)) if (isInside(folder) && statsAt(dir, folder)?.isDirectory()) real.add(folder);
+  await inSlices(
+    paths.filter(isInside),
+    (path) => statsAt(dir, path)?.isDirectory() === false && unlinkSync(join(dir, path)),
+  );
+  for (const folder of [...real].reverse().filter((each) => !staying.has(each)))
+    await rmdir(join(dir, folder)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+}
+
+function place(dir: string, { path, location, mode }: Unpacked): void {
+  const to = `${dir}/${path}`;
   try {
-    await rename(from, to);
+    // Its owner keeps all rights to a folder, or the next pull could not change it.
+    if (location === undefined) chmodSync(to, (mode & 0o777) | 0o700);
+    else renameSync(location, to);
   } catch (error) {
-    if (codeOf(error) !== "EISDIR") throw error;
+    if (codeOf(error) !== "EISDIR" || location === undefined) throw error;
     // The survey has found no file of the worker's own in it.
-    await rm(to, { recursive: true });
-    await rename(from, to);
+    rmSync(to, { recursive: true });
+    renameSync(location, to);
   }
 }

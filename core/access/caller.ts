@@ -1,10 +1,13 @@
 import { WarmstartError } from "../../protocol/errors.ts";
 import type { Identity } from "../../protocol/wire/accounts.ts";
+import type { PrefixGrant } from "../../schema/keys.ts";
 
 /** Who holds the key. Every query on a caller's behalf is limited to `accountId` (invariant 10). */
 export interface Caller extends Identity {
   accountId: string;
   endpointId?: string;
+  keyId: string;
+  grants: PrefixGrant[];
 }
 
 export type Role = Identity["role"];
@@ -17,7 +20,7 @@ export function holdsRole(caller: Caller, least: Role): boolean {
 
 /** The answer to a worker key for all that is not its own, whether it exists or not. */
 export function hiddenFrom(worker: Caller, what: string): WarmstartError {
-  const hint = `This is a worker key. It can only pull what the endpoint "${worker.endpoint}" serves.`;
+  const hint = `This is a worker key. It can only pull what the endpoint "${worker.endpoint}" serves, and use the places that it was granted.`;
   return new WarmstartError("not_found", `There is no ${what} for this key.`, hint);
 }
 

@@ -11,6 +11,7 @@ import type { Context } from "../context.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
 import { type Caller, requireRole } from "./caller.ts";
+import { grantsFor } from "./grants.ts";
 import { seal } from "./sealing.ts";
 
 /** How long a process trusts a look-up, and so how long a deleted key may go on working. */
@@ -35,7 +36,7 @@ export async function authenticate(ctx: Context, key: string | undefined): Promi
 async function lookUp({ db, operatorKey }: Context, hash: string): Promise<Caller | undefined> {
   if (hash === hashOf(operatorKey)) {
     const accountId = await requireAccountId(db, DEFAULT_ACCOUNT);
-    return { accountId, account: DEFAULT_ACCOUNT, name: "operator", role: "operator" };
+    return { accountId, account: DEFAULT_ACCOUNT, name: "operator", role: "operator", keyId: "operator", grants: [] };
   }
   const [found] = await db
     .select({ key: keys, account: accounts.name, endpoint: endpoints.name })
@@ -44,9 +45,11 @@ async function lookUp({ db, operatorKey }: Context, hash: string): Promise<Calle
     .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
     .where(eq(keys.hash, hash));
   if (!found) return undefined;
-  const { accountId, name, role, endpointId } = found.key;
+  const { id: keyId, accountId, name, role, endpointId, grants } = found.key;
   return {
     accountId,
+    keyId,
+    grants,
     account: found.account,
     name,
     role,
@@ -64,13 +67,19 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
     const message = role === "worker" ? "A worker key needs an endpoint." : "Only a worker key has an endpoint.";
     throw new WarmstartError("invalid", message, "Use --role worker together with --endpoint NAME.");
   }
+  if (role !== "worker" && (request.read?.length || request.write?.length)) {
+    throw new WarmstartError("invalid", "Only a worker key is granted places. Other keys have all of their account.");
+  }
   const accountId = await requireAccountId(ctx.db, account);
   const endpointId = endpoint === undefined ? null : (await requireEndpoint(ctx.db, accountId, endpoint)).id;
 
+  const grants = await grantsFor(ctx.db, accountId, request);
   const key = `ws_${randomBytes(24).toString("hex")}`;
   const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
   const secretAccessKey = randomBytes(20).toString("hex");
   const sealedSecret = seal(ctx.secret, accessKeyId, secretAccessKey);
-  await ctx.db.insert(keys).values({ accountId, name, role, endpointId, hash: hashOf(key), accessKeyId, sealedSecret });
+  await ctx.db
+    .insert(keys)
+    .values({ accountId, name, role, endpointId, grants, hash: hashOf(key), accessKeyId, sealedSecret });
   return { account, name, role, endpoint, key, accessKeyId, secretAccessKey };
 }

@@ -1,4 +1,5 @@
 import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../protocol/checksums.ts";
 import { type BlobRow, blobs, type CopyRow, copies, STANDING } from "../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../schema/volumes.ts";
@@ -59,6 +60,11 @@ export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds
   );
 }
 
+/** The columns of a copy that has just been read in full and found right. */
+export function nowReady(): PgUpdateSetSource<typeof copies> {
+  return { state: "ready", uploadId: null, problem: null, checkedSums: Buffer.alloc(0), checkedAt: sql`now()` };
+}
+
 /** Invariant 2: only a job that has read the whole copy back calls this. */
 export async function markReady(
   ctx: Context,
@@ -69,19 +75,23 @@ export async function markReady(
   await lockBlobs(tx, [blob.id], "change");
   const marked = await tx
     .update(copies)
-    .set({ state: "ready", uploadId: null, checkedSums: Buffer.alloc(0), checkedAt: sql`now()` })
+    .set(nowReady())
     .where(and(eq(copies.id, copy.id), eq(copies.state, "checking")))
     .returning({ id: copies.id });
   if (marked.length === 0) return;
-  if (blob.blockSums !== null) return discardCopies(ctx, tx, isDamagedOn(copy.volumeId, blob.id));
+  if (blob.blockSums.length > 0) return discardCopies(ctx, tx, isDamagedOn(copy.volumeId, blob.id));
   await tx.update(blobs).set({ blockSums }).where(eq(blobs.id, blob.id));
-  if (blob.size <= CHUNK_BYTES) return;
+  await indexChunks(tx, blob.id);
+}
+
+/** Lets later uploads find the chunks of a blob that has several. */
+export async function indexChunks(tx: Transaction, blobId: string): Promise<void> {
   const width = sql.raw(String(SHA256_BYTES));
   await tx.execute(sql`
     insert into chunks (blob_id, position, sha256)
     select id, n, substring(chunk_sums from n * ${width} + 1 for ${width})
     from blobs, generate_series(0, length(chunk_sums) / ${width} - 1) n
-    where id = ${blob.id}
+    where id = ${blobId} and size > ${CHUNK_BYTES}
     on conflict do nothing`);
 }
 
@@ -94,7 +104,11 @@ export async function discardCopies(
 ): Promise<void> {
   await db
     .update(copies)
-    .set({ state: "deleting", problem, deleteAt: fromNow(ctx.configuration.policy.deleteAfterMs) })
+    .set({
+      state: "deleting",
+      problem,
+      deleteAt: sql`greatest(keep_until, ${fromNow(ctx.configuration.policy.deleteAfterMs)})`,
+    })
     .where(and(where, ne(copies.state, "deleting")));
 }
 

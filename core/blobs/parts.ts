@@ -26,6 +26,11 @@ export function wholeParts(size: number, listed: StoredPart[]): StoredPart[] {
   return listed.filter(({ part, size: length }) => part <= partCount(size) && length === partOf(size, part).length);
 }
 
+export function missingParts(size: number, listed: StoredPart[]): number[] {
+  const present = new Set(wholeParts(size, listed).map(({ part }) => part));
+  return range(1, partCount(size) + 1).filter((part) => !present.has(part));
+}
+
 /**
  * Starts or resumes the upload of a copy that is being written. The store's own list of parts is the record of
  * progress. Gives nothing if the copy has changed meanwhile, and the caller should look again.
@@ -33,7 +38,7 @@ export function wholeParts(size: number, listed: StoredPart[]): StoredPart[] {
 export async function openUpload(ctx: Context, { copy, volume }: Placed): Promise<OpenUpload | undefined> {
   const store = storeNamed(ctx, volume.store);
   const key = objectKey(copy.id);
-  const all = range(1, partCount(copy.size) + 1);
+
   const stillWriting = and(eq(copies.id, copy.id), eq(copies.state, "writing"));
   if (copy.uploadId === null) {
     const uploadId = await store.createUpload(key);
@@ -42,7 +47,7 @@ export async function openUpload(ctx: Context, { copy, volume }: Placed): Promis
       .set({ uploadId })
       .where(and(stillWriting, isNull(copies.uploadId)))
       .returning({ id: copies.id });
-    return won.length > 0 ? { upload: { key, uploadId }, missing: all } : undefined;
+    return won.length > 0 ? { upload: { key, uploadId }, missing: missingParts(copy.size, []) } : undefined;
   }
   const upload = { key, uploadId: copy.uploadId };
   const listed = await store.listParts(upload).catch(ignoring("not_found"));
@@ -51,8 +56,7 @@ export async function openUpload(ctx: Context, { copy, volume }: Placed): Promis
     await discardCopies(ctx, ctx.db, stillWriting);
     return undefined;
   }
-  const present = new Set(wholeParts(copy.size, listed).map(({ part }) => part));
-  return { upload, missing: all.filter((part) => !present.has(part)) };
+  return { upload, missing: missingParts(copy.size, listed) };
 }
 
 function chunkSumsOf(blob: BlobRow, part: number): string {
@@ -63,8 +67,9 @@ function chunkSumsOf(blob: BlobRow, part: number): string {
 
 /** Finds which of these parts the copy's store already holds for the same account, as it does after a fine-tune. */
 export async function findDonors(ctx: Context, { blob, volume }: Placed, parts: number[]): Promise<Map<number, Donor>> {
-  // After a bad copy, a donor may be what spoilt it.
-  if (blob.size <= CHUNK_BYTES || (await badCopyCount(ctx.db, volume.id, blob.id)) > 0) return new Map();
+  // After a bad copy, a donor may be what spoilt it. A worker's claim gets no part that it has not sent.
+  if (blob.size <= CHUNK_BYTES || blob.claimant !== "" || (await badCopyCount(ctx.db, volume.id, blob.id)) > 0)
+    return new Map();
   const width = sql.raw(String(SHA256_BYTES));
   const isOneChunk = partSize(blob.size) === CHUNK_BYTES;
   const found = await rows<{ at: number; copy: string; position: number }>(

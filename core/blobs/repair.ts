@@ -8,7 +8,7 @@ import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { mayWorkerRead } from "../plans/resolve-model.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
+import { discardCopies, findCopies, lockBlobs, nowReady, type Placed, standingCopies } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
@@ -49,14 +49,13 @@ export async function quarantine(
 }
 
 /** Records that a whole copy was read and found right. A damaged one that is whole again returns to service. */
-export async function markSound(ctx: Context, tx: Transaction, { copy }: Placed): Promise<void> {
+export async function markSound(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {
   await lockBlobs(tx, [copy.blobId], "change");
   const [current] = await tx.select({ state: copies.state }).from(copies).where(eq(copies.id, copy.id));
   if (current?.state !== "ready" && current?.state !== "damaged") return;
+  if (blob.digest === null) await nudge(tx, newJob("sum", { blobId: blob.id }, volume));
   const [standing] = await standingCopies(tx, copy.volumeId, [copy.blobId]);
-  if (standing && standing.copy.id !== copy.id) await discardCopies(ctx, tx, eq(copies.id, standing.copy.id));
-  await tx
-    .update(copies)
-    .set({ state: "ready", problem: null, checkedSums: Buffer.alloc(0), checkedAt: sql`now()` })
-    .where(eq(copies.id, copy.id));
+  if (standing && !copy.object && standing.copy.id !== copy.id)
+    await discardCopies(ctx, tx, eq(copies.id, standing.copy.id));
+  await tx.update(copies).set(nowReady()).where(eq(copies.id, copy.id));
 }

@@ -62,7 +62,7 @@ export async function showCheck({ db, stores: configured }: Context, id: string)
     );
     findings.push(...(await strandedCopies(db, [...configured.keys()])), ...(await checkTables(db)));
   }
-  const toRead = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where state in ('ready', 'damaged')`;
+  const toRead = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where state in ('ready', 'damaged') and object is null`;
   return {
     id,
     done,
@@ -77,7 +77,7 @@ export async function showCheck({ db, stores: configured }: Context, id: string)
 async function strandedCopies(db: Database, configured: string[]): Promise<Finding[]> {
   const used = await rows<{ store: string }>(
     db,
-    sql`select distinct store from volumes v where exists (select from copies where volume_id = v.id)`,
+    sql`select distinct store from volumes v where store is not null and exists (select from copies where volume_id = v.id)`,
   );
   return used
     .filter(({ store }) => !configured.includes(store))

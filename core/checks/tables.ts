@@ -14,7 +14,17 @@ const RULES: SQL[] = [
     select format('%s@%s: the file %s has no good home copy.', m.name, left(v.hash, 12), to_json(f.path))
     from version_files f join blobs b on b.id = f.blob_id and b.size > 0
     join versions v on v.id = f.version_id join models m on m.id = v.model_id
-    where not exists (select from copies where blob_id = b.id and volume_id = m.home_id and role = 'home' and state = 'ready')`,
+    where not exists (
+      select from copies where blob_id = b.id and volume_id = m.home_id and role = 'home'
+        and (state = 'ready' or state = 'damaged' and object is not null))`,
+  sql`
+    select format('The file %s on "%s" has no good copy.', to_json(f.path), v.name)
+    from volume_files f join blobs b on b.id = f.blob_id and b.size > 0 join volumes v on v.id = f.volume_id
+    where not exists (select from copies where blob_id = b.id and volume_id = v.id and role = 'home' and state = 'ready')`,
+  sql`
+    select format('The blob %s has no sums, and no job will take them.', id) from blobs b
+    where digest is null and exists (select from copies where blob_id = b.id and state in ('checking', 'ready'))
+      and not exists (select from jobs where key = 'sum:' || b.id)`,
   sql`
     select format('%s@%s: its files do not make its id, or its totals.', m.name, left(v.hash, 12))
     from versions v join models m on m.id = v.model_id cross join lateral (
@@ -27,7 +37,7 @@ const RULES: SQL[] = [
   sql`
     select format('The blob %s does not match its size and sums.', digest) from blobs
     where digest <> encode(sha256(int8send(size) || chunk_sums), 'hex')
-      or (coalesce(length(block_sums), -1) <> 4 * ceil(size / 1048576.0)
+      or (digest is not null and length(block_sums) <> 4 * ceil(size / 1048576.0)
         and exists (select from copies where blob_id = blobs.id and state = 'ready'))`,
   sql`
     select format('%s:%s names a deleted version.', m.name, t.name)
@@ -47,6 +57,7 @@ const RULES: SQL[] = [
   sql`
     select format('The copy %s is %s, and no job will take it further.', id, state) from copies c
     where state <> 'ready' and not exists (select from jobs where key = case
+      when state = 'checking' and object is not null then 'sum:' || blob_id
       when state = 'checking' then 'verify:' || c.id
       when state = 'damaged' then 'restore:' || blob_id || ':' || volume_id
       when state = 'writing' and role = 'replica' then 'fill:' || blob_id || ':' || volume_id
@@ -69,6 +80,10 @@ export async function checkTables(db: Database): Promise<Finding[]> {
       sql`select message from (${rule}) broken(message) limit ${MOST_FINDINGS}`,
     );
     findings.push(...broken.map(({ message }): Finding => ({ level: "broken", message })));
+  }
+  const lost = sql`select distinct problem from copies where state = 'damaged' and object is not null limit ${MOST_FINDINGS}`;
+  for (const { problem } of await rows<{ problem: string }>(db, lost)) {
+    findings.push({ level: "warning", message: `A published file is lost, since ${problem}.` });
   }
   return findings;
 }

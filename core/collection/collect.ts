@@ -14,6 +14,7 @@ import {
   BLOBS_AT_ONCE,
   dropExpiredReleases,
   expirePublishes,
+  forgetExternalCopies,
   OWNERS_AT_ONCE,
   purgeVersions,
   sweepBlobs,
@@ -29,10 +30,11 @@ const DRY_ROUNDS = 100;
 
 /** One bounded round of all that collection does in the database. The `delete` jobs then remove the objects. */
 export async function collectRound(ctx: Context, db: Database, commit: Commit): Promise<Collected> {
-  const publishes = await commit(expirePublishes);
+  const publishes = await commit((tx) => expirePublishes(ctx, tx));
   const releases = await commit(dropExpiredReleases);
   await applyRetentionRules(ctx, db, commit);
   const versions = await commit(purgeVersions);
+  await commit(forgetExternalCopies);
   const { blobs, ...unreferenced } = await commit((tx) => sweepBlobs(ctx, tx));
   await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);

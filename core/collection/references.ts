@@ -1,21 +1,23 @@
 // The first half of invariant 4: rows let go of blobs here, and copies that nothing references leave service.
 // Each function does a bounded amount, and says how much.
+
 import { and, eq, inArray, isNotNull, lte, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../protocol/quantities.ts";
 import type { Amount } from "../../protocol/wire/upkeep.ts";
+import type { CopyRow } from "../../schema/blobs.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
 import { releaseFiles, releases, releaseVersions } from "../../schema/endpoints.ts";
 import { models, versions } from "../../schema/models.ts";
-import { publishes } from "../../schema/publishes.ts";
+import { publishes, publishFiles } from "../../schema/publishes.ts";
 import { lockAccount } from "../access/accounts.ts";
 import { discardCopies, lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
-import { fromNow, type Transaction } from "../database.ts";
-import { PUBLISH_IDLE_MS } from "../publishes/open.ts";
+import { arrayOf, fromNow, type Transaction } from "../database.ts";
 
 /** Publishes, releases or versions in one transaction. Each may have a hundred thousand files. */
 export const OWNERS_AT_ONCE = 5;
 export const BLOBS_AT_ONCE = 1000;
+export const PUBLISH_IDLE_MS = 24 * 3600_000;
 
 /** Has collection look at these blobs. Call it in the transaction that drops a reference to them, or a copy. */
 export async function loosen(tx: Transaction, blobIds: SQL): Promise<void> {
@@ -24,20 +26,41 @@ export async function loosen(tx: Transaction, blobIds: SQL): Promise<void> {
 }
 
 /** Ends the publishes that have stood idle, and counts those that were never committed. */
-export async function expirePublishes(tx: Transaction): Promise<number> {
+export async function expirePublishes(ctx: Context, tx: Transaction): Promise<number> {
   const isIdle = lte(publishes.touchedAt, fromNow(-PUBLISH_IDLE_MS));
   await tx.delete(publishes).where(and(isIdle, isNotNull(publishes.result)));
-  const idle = await tx
+  return endPublishes(ctx, tx, isIdle);
+}
+
+/** Ends some of the publishes that meet a condition, and counts them. */
+export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | undefined): Promise<number> {
+  const chosen = await tx
     .select({ id: publishes.id })
     .from(publishes)
-    .where(isIdle)
+    .where(where)
     .limit(OWNERS_AT_ONCE)
     .for("update", { skipLocked: true });
-  for (const { id } of idle) {
-    await loosen(tx, sql`select blob_id from publish_files where publish_id = ${id}`);
+  for (const { id } of chosen) {
+    const files = await tx
+      .delete(publishFiles)
+      .where(eq(publishFiles.publishId, id))
+      .returning({ blobId: publishFiles.blobId });
     await tx.delete(publishes).where(eq(publishes.id, id));
+    await letGo(
+      ctx,
+      tx,
+      files.map(({ blobId }) => blobId),
+    );
   }
-  return idle.length;
+  return chosen.length;
+}
+
+/** `loosen`, for a reference that has just been dropped. The room that it held on a network volume is free at once. */
+export async function letGo(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
+  if (blobIds.length === 0) return;
+  await loosen(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
+  const takesRoom = sql`role = 'home' and exists (select from volumes where id = copies.volume_id and kind = 'network')`;
+  await discardUnreferenced(ctx, tx, sql`blob_id = any(${arrayOf(blobIds, "uuid")}) and ${takesRoom}`);
 }
 
 export async function dropExpiredReleases(tx: Transaction): Promise<number> {
@@ -47,7 +70,13 @@ export async function dropExpiredReleases(tx: Transaction): Promise<number> {
     .where(and(lte(releases.expiresAt, sql`now()`), sql`not is_dropped`))
     .limit(OWNERS_AT_ONCE)
     .for("no key update", { skipLocked: true });
-  const ids = expired.map(({ id }) => id);
+  return dropReleases(
+    tx,
+    expired.map(({ id }) => id),
+  );
+}
+
+async function dropReleases(tx: Transaction, ids: string[]): Promise<number> {
   if (ids.length === 0) return 0;
   await tx.delete(releaseFiles).where(inArray(releaseFiles.releaseId, ids));
   await tx.delete(releaseVersions).where(inArray(releaseVersions.releaseId, ids));
@@ -80,6 +109,19 @@ export async function purgeVersions(tx: Transaction): Promise<number> {
   return due.length;
 }
 
+/** Removes the models of a volume that is being deleted. All their versions are deleted, and can no longer be restored. */
+export async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<void> {
+  const doomed = sql`select v.id from versions v join models m on m.id = v.model_id where m.home_id = ${volumeId}`;
+  const expired = await tx.select().from(releaseVersions).where(sql`version_id in (${doomed})`);
+  await dropReleases(
+    tx,
+    expired.map(({ releaseId }) => releaseId),
+  );
+  await loosen(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
+  await tx.delete(versions).where(sql`id in (${doomed})`);
+  await tx.delete(models).where(eq(models.homeId, volumeId));
+}
+
 /** True of a row in `copies` that something needs: a home copy on its own volume, and a replica anywhere. */
 export const IS_REFERENCED = sql`(
   exists (
@@ -87,7 +129,21 @@ export const IS_REFERENCED = sql`(
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id))
   or exists (
     select from publish_files f join publishes p on p.id = f.publish_id
-    where f.blob_id = copies.blob_id and (copies.role = 'replica' or p.home_id = copies.volume_id)))`;
+    where f.blob_id = copies.blob_id and (copies.role = 'replica' or copies.volume_id in (p.home_id, p.source_id)))
+  or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id))`;
+
+/** Takes out of service those of these copies that nothing references. Needs their blobs' locks. */
+async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): Promise<Amount> {
+  const unreferenced = sql`${among} and state <> 'deleting' and not ${IS_REFERENCED}`;
+  // One that was promoted, or that kept an endpoint warm by being there, goes on as a replica.
+  const isServed = sql`exists (
+    select from attachments a join releases r using (endpoint_id) join release_files f on f.release_id = r.id
+    where a.volume_id = copies.volume_id and f.blob_id = copies.blob_id)`;
+  await tx.update(copies).set({ role: "replica" }).where(sql`${unreferenced} and state = 'ready' and ${isServed}`);
+  const discarded = await tx.select({ size: copies.size }).from(copies).where(unreferenced);
+  if (discarded.length > 0) await discardCopies(ctx, tx, unreferenced);
+  return { copies: discarded.length, bytes: sum(discarded, ({ size }) => size) };
+}
 
 /**
  * Discards the unreferenced copies of loose blobs. A publish that is told "already have it" holds the blob's lock
@@ -106,16 +162,41 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
     .for("no key update", { skipLocked: true });
   const ids = loose.map(({ id }) => id);
   if (ids.length === 0) return { blobs: 0, copies: 0, bytes: 0 };
-  const unreferenced = and(inArray(copies.blobId, ids), sql`state <> 'deleting' and not ${IS_REFERENCED}`);
-  const discarded = await tx.select({ size: copies.size }).from(copies).where(unreferenced);
-  await discardCopies(ctx, tx, unreferenced);
+  const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
   const isForgotten = sql.join(
-    ["copies", "version_files", "publish_files", "release_files"].map(
+    ["copies", "version_files", "publish_files", "release_files", "volume_files"].map(
       (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id)`,
     ),
     sql` and `,
   );
   await tx.delete(blobs).where(and(inArray(blobs.id, ids), isForgotten));
   await tx.update(blobs).set({ mayBeLoose: false }).where(inArray(blobs.id, ids));
-  return { blobs: ids.length, copies: discarded.length, bytes: sum(discarded, ({ size }) => size) };
+  return { blobs: ids.length, ...discarded };
+}
+
+/** The objects are their owners', so only the rows go (invariant 7). */
+export async function forgetExternalCopies(tx: Transaction): Promise<void> {
+  const due = await tx
+    .select({ id: copies.id, blobId: copies.blobId })
+    .from(copies)
+    .where(sql`state = 'deleting' and delete_at <= now() and object is not null`)
+    .limit(BLOBS_AT_ONCE);
+  await forgetCopies(tx, due);
+}
+
+export async function forgetCopies(tx: Transaction, gone: Pick<CopyRow, "id" | "blobId">[]): Promise<void> {
+  if (gone.length === 0) return;
+  await loosen(
+    tx,
+    sql`select unnest(${arrayOf(
+      gone.map(({ blobId }) => blobId),
+      "uuid",
+    )})`,
+  );
+  await tx.delete(copies).where(
+    inArray(
+      copies.id,
+      gone.map(({ id }) => id),
+    ),
+  );
 }

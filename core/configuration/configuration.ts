@@ -5,6 +5,7 @@ import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
 import type { S3Location } from "../../stores/s3-signer.ts";
 import { toPage } from "../pages.ts";
+import type { ConfigurationFile } from "./file.ts";
 
 export interface DirectoryLocation {
   url: URL;
@@ -33,6 +34,7 @@ export interface Configuration {
   globalStore: string;
   regions: Region[];
   policy: Policy;
+  rates?: ConfigurationFile["rates"];
 }
 
 export function findRegion(regions: readonly Region[], typed: string): Region | undefined {
@@ -55,8 +57,8 @@ export function requireRegion(regions: readonly Region[], typed: string): Region
 }
 
 /** Undefined for the global store, and for a store that has left the configuration. */
-export function regionOfStore({ stores }: Configuration, store: string): string | undefined {
-  return stores.get(store)?.region;
+export function regionOfStore({ stores }: Configuration, store: string | null): string | undefined {
+  return stores.get(store ?? "")?.region;
 }
 
 export function listRegions({ regions }: Configuration, page: PageQuery): Page<Region> {

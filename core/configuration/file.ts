@@ -42,6 +42,10 @@ const StoreTable = table({
 });
 export type StoreTable = z.infer<typeof StoreTable>;
 
+const price = z.number({ error: "must be a number, without quotes." }).nonnegative("cannot be negative.").default(0);
+const Rate = table({ stored_gb_month: price, planned_gb: price, thousand_reads: price, thousand_writes: price });
+export type Rate = z.infer<typeof Rate>;
+
 const ConfigurationFile = table({
   stores: z.record(z.string(), StoreTable).default({}),
   regions: z
@@ -54,6 +58,13 @@ const ConfigurationFile = table({
     scrub_rate: text.default("20MB"),
     allow_private_buckets: z.boolean({ error: "must be true or false, without quotes." }).default(false),
   }).prefault({}),
+  rates: table({
+    currency: text.default("USD"),
+    global: Rate.optional(),
+    standard: Rate.optional(),
+    "high-performance": Rate.optional(),
+    external: Rate.optional(),
+  }).optional(),
 });
 export type ConfigurationFile = z.infer<typeof ConfigurationFile>;
 

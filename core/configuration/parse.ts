@@ -1,4 +1,5 @@
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { checkName } from "../../protocol/names.ts";
 import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
@@ -11,8 +12,8 @@ import {
   type StoreTable,
 } from "./file.ts";
 
-/** Signatures count whole seconds, and S3 honours one for a week at most. */
-const URL_LIFETIME_MS = { least: 1000, most: 7 * 86_400_000 };
+/** Signatures count whole seconds. */
+const URL_LIFETIME_MS = { least: 1000, most: MAX_URL_LIFETIME_MS };
 
 export function parseConfiguration(source: string, environment: Environment): Configuration {
   const file = readConfigurationFile(source, environment);
@@ -32,6 +33,7 @@ export function parseConfiguration(source: string, environment: Environment): Co
     globalStore: global.name,
     regions,
     policy: policyOf(file.policy),
+    rates: file.rates,
   };
 }
 

@@ -3,7 +3,7 @@ import { WarmstartError } from "../../protocol/errors.ts";
 import type { Tier } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import { attachments, type EndpointRow } from "../../schema/endpoints.ts";
-import { type VolumeRow, volumes } from "../../schema/volumes.ts";
+import { volumes } from "../../schema/volumes.ts";
 import {
   type Configuration,
   regionOfStore,
@@ -12,7 +12,7 @@ import {
 } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
-import { volumesOf } from "../volumes/lookup.ts";
+import { freeName, volumesOf } from "../volumes/lookup.ts";
 import { attachedVolumes } from "./lookup.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
@@ -24,10 +24,12 @@ export interface Wanted {
   regions?: string[];
   volumeSize?: number;
   releaseBytes: number;
+  /** The homes of the release's models. One in a region is warm there with no replica. */
+  homeIds: string[];
 }
 
 /** An endpoint that has chosen no tier gets the standard one, or the only one that the region has. */
-function storeFor(configuration: Configuration, typed: string, chosen: Tier | null): StoreSettings {
+export function storeFor(configuration: Configuration, typed: string, chosen: Tier | null): StoreSettings {
   const { name, tiers, near } = requireRegion(configuration.regions, typed);
   const tier = chosen ?? (tiers.includes("standard") ? "standard" : tiers[0]);
   const store = [...configuration.stores.values()].find((store) => store.region === name && store.tier === tier);
@@ -36,24 +38,12 @@ function storeFor(configuration: Configuration, typed: string, chosen: Tier | nu
   throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint);
 }
 
-/** A legal bucket name that says where the volume is. */
-function nameFor({ region = "", tier }: StoreSettings, taken: VolumeRow[]): string {
-  const stem = `${region
-    .toLowerCase()
-    .replace(/[^a-z0-9]+/g, "-")
-    .slice(0, 40)}-${tier}`;
-  for (let count = 1; ; count++) {
-    const name = count === 1 ? stem : `${stem}-${count}`;
-    if (!taken.some((volume) => volume.name === name)) return name;
-  }
-}
-
 /** Gives the endpoint one network volume in each region, made or grown as needed. Needs the account's lock. */
 export async function attachVolumes(
   { configuration }: Context,
   tx: Transaction,
   { id: endpointId, accountId, tier }: EndpointRow,
-  { regions, volumeSize, releaseBytes }: Wanted,
+  { regions, volumeSize, releaseBytes, homeIds }: Wanted,
 ): Promise<{ changed: boolean; notes: string[] }> {
   const before = await attachedVolumes(tx, endpointId);
   const owned = await volumesOf(tx, accountId);
@@ -62,10 +52,18 @@ export async function attachVolumes(
   const notes: string[] = [];
   let hasGrown = false;
   for (const store of new Set(names.map((name) => storeFor(configuration, name, tier)))) {
-    let volume = [...before, ...owned].find((candidate) => candidate.store === store.name);
+    let volume = [...before, ...owned.filter(({ id }) => homeIds.includes(id)), ...owned].find(
+      (candidate) => candidate.store === store.name,
+    );
     if (!volume) {
       const size = volumeSize ?? Math.max(LEAST_DEFAULT_BYTES, RELEASES_PER_VOLUME * releaseBytes);
-      const values = { accountId, name: nameFor(store, owned), kind: "network" as const, store: store.name, size };
+      const values = {
+        accountId,
+        name: freeName(`${store.region?.slice(0, 38)} ${store.tier}`, owned),
+        kind: "network" as const,
+        store: store.name,
+        size,
+      };
       volume = only(await tx.insert(volumes).values(values).returning());
       owned.push(volume);
       notes.push(`New network volume "${volume.name}" in ${store.region}: ${formatSize(size)}.`);

@@ -2,7 +2,7 @@ import { eq } from "drizzle-orm";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatMount, type Mount } from "../../protocol/names.ts";
-import { checkPath, collisionIn } from "../../protocol/paths.ts";
+import { asFolder, checkPathOf, collisionIn, TOP_PACK } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { blobs } from "../../schema/blobs.ts";
@@ -14,28 +14,30 @@ import { requireVersion } from "../models/lookup.ts";
 export interface Contents {
   models: MountedVersion[];
   versionIds: string[];
+  homeIds: string[];
   files: { path: string; kind: FileKind; blobId: string; size: number }[];
   bytes: number;
 }
 
 export async function contentsOf(db: Database, accountId: string, mounts: Mount[]): Promise<Contents> {
-  const contents: Contents = { models: [], versionIds: [], files: [], bytes: 0 };
+  const contents: Contents = { models: [], versionIds: [], homeIds: [], files: [], bytes: 0 };
   for (const mount of mounts) {
-    const { version } = await requireVersion(db, accountId, mount);
+    const { model, version } = await requireVersion(db, accountId, mount);
     const files = await db
       .select({ path: versionFiles.path, kind: versionFiles.kind, blobId: blobs.id, size: blobs.size })
       .from(versionFiles)
       .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
       .where(eq(versionFiles.versionId, version.id));
-    const prefix = mount.subdir && `${mount.subdir}/`;
+    const mounted = (path: string): string =>
+      path === TOP_PACK ? mount.subdir || path : asFolder(mount.subdir) + path;
     contents.models.push({ model: mount.model, version: version.hash, tag: mount.tag, subdir: mount.subdir });
     contents.versionIds.push(version.id);
-    contents.files = contents.files.concat(files.map((file) => ({ ...file, path: prefix + file.path })));
+    contents.homeIds.push(model.homeId);
+    contents.files = contents.files.concat(files.map((file) => ({ ...file, path: mounted(file.path) })));
     contents.bytes += sum(files, ({ size }) => size);
   }
-  const paths = contents.files.map(({ path }) => path);
-  paths.forEach(checkPath);
-  const collision = collisionIn(paths);
+  contents.files.forEach(checkPathOf);
+  const collision = collisionIn(contents.files.map(({ path }) => path));
   if (collision) {
     throw new WarmstartError(
       "conflict",

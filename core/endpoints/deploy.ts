@@ -55,7 +55,11 @@ async function apply(
       .returning(),
   );
   const contents = await contentsOf(tx, accountId, mounts);
-  const volumes = await attachVolumes(ctx, tx, endpoint, { ...request, releaseBytes: contents.bytes });
+  const volumes = await attachVolumes(ctx, tx, endpoint, {
+    ...request,
+    releaseBytes: contents.bytes,
+    homeIds: contents.homeIds,
+  });
 
   const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), mounts.map(formatMount));
   if (mountsChanged) await rollOut(ctx, tx, endpoint, contents);

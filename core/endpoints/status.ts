@@ -4,16 +4,19 @@ import type { Page, PageQuery } from "../../protocol/wire/common.ts";
 import type { Endpoint, RegionStatus, Release } from "../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import type { Caller } from "../access/caller.ts";
+import { watchObjects } from "../blobs/objects.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { rows } from "../database.ts";
+import { arrayOf, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { flushTally, recentPulls } from "../plans/reads.ts";
 import { awaitingDeletionBytes, usedBytes } from "../volumes/capacity.ts";
 import { attachedVolumes, currentReleases, requireEndpoint } from "./lookup.ts";
+import { placementOf } from "./placement.ts";
 import { warmthOf } from "./warmth.ts";
 
 const MOST_WARNINGS = 10;
+const MOST_OBJECTS_WATCHED = 60;
 
 function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
   return { id, state, models, files, bytes, createdAt: createdAt.toISOString() };
@@ -23,8 +26,9 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
   const { live, warming, previous } = await currentReleases(db, endpoint.id);
   if (!live) throw new Error(`The endpoint "${endpoint.name}" has no live release.`);
   const regions: RegionStatus[] = [];
-  for (const volume of await attachedVolumes(db, endpoint.id)) {
-    const store = ctx.configuration.stores.get(volume.store);
+  const attached = await attachedVolumes(db, endpoint.id);
+  for (const volume of attached) {
+    const store = ctx.configuration.stores.get(volume.store ?? "");
     regions.push({
       region: store?.region ?? `(store ${volume.store})`,
       volume: volume.name,
@@ -48,20 +52,25 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
     next: warming && describeRelease(warming),
     previous: previous && describeRelease(previous),
     regions,
+    placement: await placementOf(ctx, db, live.id, attached),
     recentPulls: await recentPulls(db, endpoint.id),
     warnings: await damageIn(db, live.id),
   };
 }
 
 async function damageIn(db: Database, releaseId: string): Promise<string[]> {
-  const damaged = await rows<{ path: string; problem: string; hasReplica: boolean }>(
+  const damaged = await rows<{ path: string; problem: string; isExternal: boolean; hasReplica: boolean }>(
     db,
     sql`
-      select f.path, c.problem, exists (select from copies where blob_id = c.blob_id and state = 'ready') as "hasReplica"
+      select f.path, c.problem, c.object is not null as "isExternal", exists (select from copies where blob_id = c.blob_id and state = 'ready') as "hasReplica"
       from copies c join release_files f on f.blob_id = c.blob_id and f.release_id = ${releaseId}
       where c.state = 'damaged' order by f.path limit ${MOST_WARNINGS}`,
   );
-  return damaged.map(({ path, problem, hasReplica }) => {
+  return damaged.map(({ path, problem, isExternal, hasReplica }) => {
+    if (isExternal) {
+      const meanwhile = hasReplica ? "A replica is the last good copy, and is kept." : "There is no good copy.";
+      return `${JSON.stringify(path)} is lost from its external volume: ${problem}. ${meanwhile} Publish the model again.`;
+    }
     const outlook = hasReplica
       ? "It is being restored from a replica."
       : "There is no good replica, so publish the model again.";
@@ -69,9 +78,25 @@ async function damageIn(db: Database, releaseId: string): Promise<string[]> {
   });
 }
 
-export async function showEndpoint(ctx: Context, { accountId }: Caller, name: string): Promise<Endpoint> {
+/** A replica hides that its object has been overwritten, so whoever asks how an endpoint is has the buckets asked too. */
+function watchHomes(ctx: Context, endpointIds: string[]): Promise<void> {
+  const isServed = sql`blob_id in (
+    select blob_id from release_files join releases r on r.id = release_id
+    where r.state = 'live' and endpoint_id = any(${arrayOf(endpointIds, "uuid")}))`;
+  return watchObjects(ctx, isServed, MOST_OBJECTS_WATCHED);
+}
+
+/** `isPoll` is for a caller who asks many times a second. */
+export async function showEndpoint(
+  ctx: Context,
+  { accountId }: Caller,
+  name: string,
+  isPoll = false,
+): Promise<Endpoint> {
+  const endpoint = await requireEndpoint(ctx.db, accountId, name);
   await flushTally(ctx);
-  return describeEndpoint(ctx, ctx.db, await requireEndpoint(ctx.db, accountId, name));
+  if (!isPoll) await watchHomes(ctx, [endpoint.id]);
+  return describeEndpoint(ctx, ctx.db, endpoint);
 }
 
 /** Newest first. */
@@ -101,6 +126,10 @@ export async function listEndpoints(ctx: Context, { accountId }: Caller, query: 
     .limit(query.limit + 1);
   await flushTally(ctx);
   const page = toPage(found, query, ({ name }) => name);
+  await watchHomes(
+    ctx,
+    page.items.map(({ id }) => id),
+  );
   const items: Endpoint[] = [];
   for (const endpoint of page.items) items.push(await describeEndpoint(ctx, ctx.db, endpoint));
   return { ...page, items };

@@ -4,10 +4,8 @@ import { STANDING } from "../../schema/blobs.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import { type Database, only, rows } from "../database.ts";
 import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { STUCK_AFTER_BAD_COPIES } from "../publishes/pending.ts";
 import { neededBytes, shortfall } from "../volumes/capacity.ts";
-
-/** A volume that spoils this many copies of one blob is not having bad luck. */
-const STUCK_AFTER_BAD_COPIES = 3;
 
 /** The blobs that a release pins and a volume has no ready copy of, as a subquery with a column `blob_id`. */
 export function coldBlobs(releaseId: string, volumeId: string): SQL {

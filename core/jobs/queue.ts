@@ -12,6 +12,8 @@ export interface Subjects {
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
   fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
   restore: { blobId: string; volumeId: string };
+  sum: { blobId: string };
+  bring: { blobId: string; volumeId: string };
   collect: Record<string, never>;
   delete: { store: string };
   audit: { checkId: string; store: string };
@@ -25,6 +27,8 @@ const PRIORITIES: Record<JobKind, number> = {
   rollout: 0,
   verify: 1,
   recheck: 1,
+  sum: 2,
+  bring: 2,
   fill: 2,
   restore: 2,
   collect: 3,
@@ -41,7 +45,7 @@ export type NewJob = typeof jobs.$inferInsert;
 export function newJob<Kind extends JobKind>(
   kind: Kind,
   subject: Subjects[Kind],
-  { accountId, store }: { accountId: string; store?: string },
+  { accountId, store }: { accountId: string; store?: string | null },
 ): NewJob {
   const ids = Object.entries(subject)
     .sort()

@@ -1,3 +1,4 @@
+import type { Bucket } from "../../stores/bucket.ts";
 import type { Caller } from "../access/caller.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
@@ -6,13 +7,20 @@ import { Tally } from "./tally.ts";
 export interface Memory {
   callers: ExpiringMap<Caller>;
   signedUrls: ExpiringMap<string>;
+  buckets: ExpiringMap<Bucket>;
   tally: Tally;
 }
 
 const MOST_CALLERS = 10_000;
+const MOST_BUCKETS = 100;
 /** About 15 MB, which the edge runtime can spare. */
 const MOST_SIGNED_URLS = 20_000;
 
 export function createMemory(): Memory {
-  return { callers: new ExpiringMap(MOST_CALLERS), signedUrls: new ExpiringMap(MOST_SIGNED_URLS), tally: new Tally() };
+  return {
+    callers: new ExpiringMap(MOST_CALLERS),
+    signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
+    buckets: new ExpiringMap(MOST_BUCKETS),
+    tally: new Tally(),
+  };
 }

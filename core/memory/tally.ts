@@ -1,3 +1,6 @@
+import type { Use } from "../usage/counts.ts";
+import { addUse } from "../usage/counts.ts";
+
 /** A blob on a volume, in a form that a Map can count. */
 export type ReadKey = `${string} ${string}`;
 
@@ -9,14 +12,16 @@ export interface Counts {
   reads: Map<ReadKey, number>;
   /** By release. */
   pulls: Map<string, number>;
+  /** By volume. */
+  uses: Map<string, Use>;
 }
 
 /** Counts what resolves have asked for since the last flush, so that a resolve itself writes nothing. */
 export class Tally {
-  #counts: Counts = { reads: new Map(), pulls: new Map() };
+  #counts: Counts = { reads: new Map(), pulls: new Map(), uses: new Map() };
 
   get isEmpty(): boolean {
-    return this.#counts.reads.size + this.#counts.pulls.size === 0;
+    return this.#counts.reads.size + this.#counts.pulls.size + this.#counts.uses.size === 0;
   }
 
   count(keys: readonly ReadKey[], pulledRelease?: string): void {
@@ -25,9 +30,13 @@ export class Tally {
     if (pulledRelease) pulls.set(pulledRelease, (pulls.get(pulledRelease) ?? 0) + 1);
   }
 
+  use(volumeId: string, use: Partial<Use>): void {
+    addUse(this.#counts.uses, volumeId, use);
+  }
+
   take(): Counts {
     const counts = this.#counts;
-    this.#counts = { reads: new Map(), pulls: new Map() };
+    this.#counts = { reads: new Map(), pulls: new Map(), uses: new Map() };
     return counts;
   }
 }

@@ -101,7 +101,7 @@ export async function listFiles(
       path: versionFiles.path,
       kind: versionFiles.kind,
       size: blobs.size,
-      digest: blobs.digest,
+      digest: sql<string>`digest`,
       sha256: blobs.sha256,
     })
     .from(versionFiles)

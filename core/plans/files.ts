@@ -3,16 +3,18 @@ import type { FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { isNarrowed, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
-import type { ResolveRequest, Source } from "../../protocol/wire/plans.ts";
+import type { ResolveRequest } from "../../protocol/wire/plans.ts";
+import type { CopyRow } from "../../schema/blobs.ts";
 import { STANDING } from "../../schema/blobs.ts";
+import type { Located } from "../blobs/objects.ts";
 import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
-import type { Candidate } from "./routing.ts";
+import type { Registered } from "../volumes/buckets.ts";
 
-export interface ListedCopy extends Candidate {
-  id: string;
-  volumeId: string;
-  kind: Source["kind"];
+export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
   isReady: boolean;
+  store: string | null;
+  /** Set in a user's bucket. */
+  registered: Registered | null;
 }
 
 export interface ListedFile {
@@ -50,7 +52,10 @@ export async function listPage(
     sql`
       select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums", (
         select coalesce(json_agg(json_build_object(
-          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'kind', v.kind, 'store', v.store)), '[]')
+          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
+          'registered', case when v.store is null then
+            json_build_object('id', v.id, 'bucket', v.bucket, 'sealedSecret', v.sealed_secret) end
+        ) order by c.created_at desc), '[]')
         from copies c join volumes v on v.id = c.volume_id
         where c.blob_id = b.id and c.state in ${STANDING}
       ) as copies
@@ -73,4 +78,11 @@ function checkAllFound(paths: string[], files: ListedFile[]): void {
       "`warmstart model show` lists a model's files.",
     );
   }
+}
+
+export function locate(copy: ListedCopy): Located {
+  return {
+    copy,
+    volume: { id: copy.volumeId, bucket: null, sealedSecret: null, ...copy.registered, store: copy.store },
+  };
 }

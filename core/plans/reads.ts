@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
+import { recordUse } from "../usage/recording.ts";
 import { addHeatInSql, HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";
 
 export const FLUSH_EVERY_MS = 1000;
@@ -24,7 +25,7 @@ export async function recordReads(db: Database, source: SQL): Promise<void> {
 
 /** Writes what this process has counted. The counts steer eviction and inform people, so a failure only loses them. */
 export async function flushTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls } = memory.tally.take();
+  const { reads, pulls, uses } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
     if (reads.size > 0) {
@@ -35,6 +36,7 @@ export async function flushTally({ db, memory, now, log }: Context): Promise<voi
           from jsonb_array_elements(${asJson(heats)}) read join blobs on blobs.id = (read->>1)::uuid`,
       );
     }
+    if (uses.size > 0) await recordUse(db, uses);
     if (pulls.size > 0) {
       await db.execute(sql`
         insert into pulls (release_id, minute, count)

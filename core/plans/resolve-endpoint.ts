@@ -8,7 +8,8 @@ import { preparedRows } from "../database.ts";
 import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { CACHES, makePlan, type Target } from "./plan.ts";
+import { CACHES, countResolve, makePlan, type Target } from "./plan.ts";
+import { homesOf } from "./routing.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
@@ -28,12 +29,12 @@ export async function resolveEndpoint(
 ): Promise<Plan> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
-  const { plan, reads } = await ctx.resolves.run(key, async () => {
+  const resolved = await ctx.resolves.run(key, async () => {
     return makePlan(ctx, await findTarget(ctx, caller, name, readCursor(request).release), request, origin);
   });
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
-  ctx.memory.tally.count(reads, isPull ? plan.release : undefined);
-  return plan;
+  countResolve(ctx, resolved, isPull ? resolved.plan.release : undefined);
+  return resolved.plan;
 }
 
 async function findTarget({ db }: Context, caller: Caller, name: string, wanted: string | undefined): Promise<Target> {
@@ -41,7 +42,8 @@ async function findTarget({ db }: Context, caller: Caller, name: string, wanted:
   const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
     db,
     sql`
-      select r.id as release, r.models, ${DOWN_STORES} as down, case when r.state in ('live', 'warming') then ${CACHES} else '[]' end as caches
+      select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "isFilled",
+        ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
       from endpoints e join releases r on r.endpoint_id = e.id
       where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
         and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,

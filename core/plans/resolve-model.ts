@@ -1,16 +1,19 @@
-import { sql } from "drizzle-orm";
+import { and, eq, sql } from "drizzle-orm";
 import { nameMatcher } from "../../protocol/globs.ts";
 import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef } from "../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { blobs } from "../../schema/blobs.ts";
 import type { VersionRow } from "../../schema/models.ts";
 import { type Caller, hiddenFrom } from "../access/caller.ts";
+import { isReadableBy } from "../access/grants.ts";
 import type { Context } from "../context.ts";
-import { type Database, rows } from "../database.ts";
+import { type Database, only, rows } from "../database.ts";
 import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
-import { downStores } from "../volumes/stores.ts";
+import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { CACHES, type Cache, makePlan, type Target } from "./plan.ts";
+import { CACHES, type Cache, countResolve, makePlan, type Target } from "./plan.ts";
+import { homesOf } from "./routing.ts";
 
 /** An endpoint that mounts or allows a model, and so caches it. */
 interface User {
@@ -40,11 +43,17 @@ export async function resolveModel(
     models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
     caches: users.flatMap(({ caches }) => caches),
-    down: await downStores(db),
+    isFilled: true,
+    ...only(
+      await rows<Pick<Target, "down" | "homes">>(
+        db,
+        sql`select ${DOWN_STORES} as down, ${homesOf(sql`${version.id}`)} as homes`,
+      ),
+    ),
   };
-  const { plan, reads } = await makePlan(ctx, target, request, origin);
-  ctx.memory.tally.count(reads);
-  return plan;
+  const resolved = await makePlan(ctx, target, request, origin);
+  countResolve(ctx, resolved);
+  return resolved.plan;
 }
 
 /** A pull in progress survives a deletion, so a renewal also finds a version that has been deleted. */
@@ -89,8 +98,9 @@ async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<Mo
   return found && { model: found.model, version: found.version };
 }
 
-/** Whether a worker's endpoint serves or allows a version that has this blob. */
-export async function mayWorkerRead(db: Database, { endpointId }: Caller, blobId: string): Promise<boolean> {
+/** Whether a worker's endpoint serves or allows a version that has this blob, or it is granted a file that has. */
+export async function mayWorkerRead(db: Database, worker: Caller, blobId: string): Promise<boolean> {
+  if ((await db.$count(blobs, and(eq(blobs.id, blobId), isReadableBy(worker)))) > 0) return true;
   const holders = await rows<{ name: string; allow: string[]; isServed: boolean }>(
     db,
     sql`
@@ -98,7 +108,7 @@ export async function mayWorkerRead(db: Database, { endpointId }: Caller, blobId
         select from release_versions held join releases r on r.id = held.release_id
         where held.version_id = v.id and r.endpoint_id = e.id and ${IS_READABLE}) as "isServed"
       from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
-      join endpoints e on e.id = ${endpointId} and e.account_id = m.account_id
+      join endpoints e on e.id = ${worker.endpointId} and e.account_id = m.account_id
       where f.blob_id = ${blobId}`,
   );
   return holders.some(({ name, allow, isServed }) => isServed || nameMatcher(allow)(name));

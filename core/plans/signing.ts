@@ -1,6 +1,11 @@
+import type { Source } from "../../protocol/wire/plans.ts";
+import { demandsOf } from "../../stores/s3-access.ts";
 import type { Signing } from "../../stores/store.ts";
 import { objectKey } from "../blobs/copies.ts";
+import type { Located } from "../blobs/objects.ts";
+import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { bucketOf } from "../volumes/buckets.ts";
 import { storeNamed } from "../volumes/stores.ts";
 
 /** URLs are signed as of the start of a window, so that one can serve the whole window. It costs this much of its life. */
@@ -16,15 +21,26 @@ export function signingAt(ctx: Context, origin: string): Signing {
   return { origin, lifetimeMs, signedAt: now - (now % windowMs(lifetimeMs)) };
 }
 
-export async function signCopy(ctx: Context, copy: { id: string; store: string }, signing: Signing): Promise<string> {
+/** Where a client reads a copy. */
+export async function sourceOf(
+  ctx: Context,
+  { copy: { id, object }, volume }: Located,
+  signing: Signing,
+): Promise<Source> {
+  const bucket = object && bucketOf(ctx, volume);
+  const sign = (): Promise<string> =>
+    bucket
+      ? bucket.signRead(object.path, signing, undefined, object)
+      : storeNamed(ctx, volume.store).signRead(objectKey(id), signing);
   const { signedUrls } = ctx.memory;
-  const key = `${copy.id} ${signing.origin}`;
-  return (
+  const key = object ? `${id} ${object.path} ${volume.sealedSecret}` : `${id} ${signing.origin}`;
+  const url =
     signedUrls.get(key, signing.signedAt) ??
-    signedUrls.set(
-      key,
-      await storeNamed(ctx, copy.store).signRead(objectKey(copy.id), signing),
-      signing.signedAt + windowMs(signing.lifetimeMs),
-    )
-  );
+    signedUrls.set(key, await sign(), signing.signedAt + windowMs(signing.lifetimeMs));
+  if (!bucket) {
+    const region = regionOfStore(ctx.configuration, volume.store);
+    return { kind: region ? "network" : "global", region, url, copy: id };
+  }
+  const headers = object.versionId ? undefined : demandsOf(object).headers;
+  return { kind: "external", url, headers, object: bucket.addressOf(object.path), copy: id || undefined };
 }

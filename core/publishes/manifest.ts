@@ -1,27 +1,40 @@
-import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, or, sql } from "drizzle-orm";
+import { groupBy } from "../../protocol/batches.ts";
+import type { FileKind } from "../../protocol/checksums.ts";
 import { chunkCount, digestOf, SHA256_BYTES } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { checkPath, collisionIn } from "../../protocol/paths.ts";
+import { checkPathOf, collisionIn } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
-import { type PublishRow, publishFiles } from "../../schema/publishes.ts";
+import type { PublishRow } from "../../schema/publishes.ts";
+import { publishFiles } from "../../schema/publishes.ts";
 import type { Caller } from "../access/caller.ts";
+import { isReadableBy } from "../access/grants.ts";
 import type { Context } from "../context.ts";
-import { type Transaction, transact } from "../database.ts";
+import type { Transaction } from "../database.ts";
+import { only, transact } from "../database.ts";
+import type { Vouched } from "../volumes/evictable.ts";
+import { lockVolume, volumeById } from "../volumes/lookup.ts";
+import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { touchPublish } from "./open.ts";
+import { isAtHome } from "./pending.ts";
+
+type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
+
+export const EMPTY_FILE = { size: 0, chunks: "", digest: digestOf(0, new Uint8Array()) };
 
 export function checkNoCollision(paths: string[]): void {
   const collision = collisionIn(paths);
   if (collision) throw new WarmstartError("invalid", `In the manifest, ${collision}.`);
 }
 
-/** True of the row in `blobs` if its bytes are on the publish's home volume. An empty blob needs no copy. */
-export function isAtHome(publish: PublishRow): SQL {
-  return sql`(blobs.size = 0 or exists (
-    select from copies where blob_id = blobs.id and volume_id = ${publish.homeId} and state = 'ready'))`;
+export function checkPaths(files: { path: string; kind?: FileKind }[]): void {
+  files.forEach(checkPathOf);
+  checkNoCollision(files.map(({ path }) => path));
 }
 
-function toBlob(accountId: string, { path, size, digest, chunks, sha256 }: ManifestFile): typeof blobs.$inferInsert {
+function toBlob(accountId: string, { path, size, digest, chunks, sha256 }: ManifestFile): NewBlob {
   const chunkSums = Buffer.from(chunks, "base64");
   if (chunkSums.length !== chunkCount(size) * SHA256_BYTES || digestOf(size, chunkSums) !== digest) {
     throw new WarmstartError(
@@ -29,17 +42,21 @@ function toBlob(accountId: string, { path, size, digest, chunks, sha256 }: Manif
       `The digest of ${JSON.stringify(path)} does not follow from its size and chunk sums.`,
     );
   }
-  return { accountId, size, digest, chunkSums, sha256, blockSums: size === 0 ? chunkSums : null };
+  return { accountId, size, digest, claimant: "", chunkSums, sha256 };
 }
 
-/** Finds or adds the blobs, and keeps them from being collected until the transaction ends. */
-async function keepBlobs(
-  tx: Transaction,
-  accountId: string,
-  wanted: (typeof blobs.$inferInsert)[],
-): Promise<Map<string, string>> {
+/** Finds or adds the blobs, and keeps them from being collected until the transaction ends. Gives their ids by digest. */
+async function keepBlobs(tx: Transaction, accountId: string, wanted: NewBlob[]): Promise<Map<string, string>> {
   const digests = new Set(wanted.map(({ digest }) => digest));
-  const named = and(eq(blobs.accountId, accountId), inArray(blobs.digest, [...digests]));
+  const byClaimant = [...groupBy(wanted, ({ claimant }) => claimant)].map(([claimant, some]) =>
+    and(
+      eq(blobs.claimant, claimant),
+      inArray(
+        blobs.digest,
+        some.map(({ digest }) => digest),
+      ),
+    ),
+  );
   // A blob can be collected between the insert that finds it and the lock. The next round adds it anew.
   for (;;) {
     await tx
@@ -49,36 +66,90 @@ async function keepBlobs(
     const kept = await tx
       .select({ id: blobs.id, digest: blobs.digest })
       .from(blobs)
-      .where(named)
+      .where(and(eq(blobs.accountId, accountId), or(...byClaimant)))
       .orderBy(blobs.id)
       .for("share");
-    if (kept.length === digests.size) return new Map(kept.map(({ id, digest }) => [digest, id]));
+    if (kept.length === digests.size) return new Map(kept.map(({ id, digest }) => [digest ?? "", id]));
   }
 }
 
-/** Adds a page of files to a publish, and says which of their blobs must be sent. A page may be repeated, and a path keeps its first blob. */
-export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
-  for (const { path } of files) checkPath(path);
-  checkNoCollision(files.map(({ path }) => path));
+export async function keepEmptyBlob(tx: Transaction, accountId: string): Promise<string> {
+  return only([...(await keepBlobs(tx, accountId, [toBlob(accountId, { ...EMPTY_FILE, path: "" })])).values()]);
+}
+
+/** A digest proves nothing, so a worker must send what it cannot read already. Until then the blob is its own claim. */
+async function asClaims(tx: Transaction, worker: Caller, wanted: NewBlob[]): Promise<NewBlob[]> {
+  const named = and(
+    eq(blobs.accountId, worker.accountId),
+    eq(blobs.claimant, ""),
+    inArray(
+      blobs.digest,
+      wanted.map(({ digest }) => digest),
+    ),
+  );
+  const found = await tx
+    .select({ digest: blobs.digest })
+    .from(blobs)
+    .where(and(named, isReadableBy(worker)));
+  const readable = new Set(found.map(({ digest }) => digest));
+  return wanted.map((blob) =>
+    blob.size === 0 || readable.has(blob.digest) ? blob : { ...blob, claimant: worker.keyId },
+  );
+}
+
+/** A path keeps its first blob, so a page may be repeated. */
+export async function listInPublish(
+  tx: Transaction,
+  publishId: string,
+  files: { path: string; kind?: FileKind; blobId: string }[],
+): Promise<void> {
+  await tx
+    .insert(publishFiles)
+    .values(files.map(({ path, kind = "file", blobId }) => ({ publishId, path, kind, blobId })))
+    .onConflictDoNothing();
+}
+
+/** Adds files that the caller has to a publish, and says which of their blobs must be sent. */
+export async function addLocalFiles(
+  ctx: Context,
+  tx: Transaction,
+  caller: Caller,
+  publish: PublishRow,
+  files: ManifestFile[],
+  vouched: Vouched,
+): Promise<Missing> {
+  if (publish.sourceId) throw new WarmstartError("invalid", "This publish takes its files from a volume.");
+  const home = await lockVolume(tx, publish.homeId);
   const wanted = files.map((file) => toBlob(caller.accountId, file));
-  return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id, "open");
-    const blobIds = await keepBlobs(tx, caller.accountId, wanted);
-    await tx
-      .insert(publishFiles)
-      .values(
-        files.map(({ path, kind = "file", digest }) => ({
-          publishId: id,
-          path,
-          kind,
-          blobId: blobIds.get(digest) ?? "",
-        })),
-      )
-      .onConflictDoNothing();
-    const lacking = await tx
-      .select({ digest: blobs.digest })
-      .from(blobs)
-      .where(and(inArray(blobs.id, [...blobIds.values()]), sql`not ${isAtHome(publish)}`));
-    return { missing: lacking.map(({ digest }) => digest) };
-  });
+  const ids = await keepBlobs(
+    tx,
+    caller.accountId,
+    caller.role === "worker" ? await asClaims(tx, caller, wanted) : wanted,
+  );
+  await listInPublish(
+    tx,
+    publish.id,
+    files.map((file) => ({ ...file, blobId: ids.get(file.digest) ?? "" })),
+  );
+  // So that "full" is said before any byte is sent.
+  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], vouched);
+  const lacking = await tx
+    .select({ digest: blobs.digest })
+    .from(blobs)
+    .where(and(inArray(blobs.id, [...ids.values()]), sql`not ${isAtHome(publish)}`));
+  return { missing: lacking.flatMap(({ digest }) => digest ?? []) };
+}
+
+/** Adds a page of the manifest to a publish. */
+export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
+  checkPaths(files);
+  const { homeId } = await touchPublish(ctx.db, caller, id, "open");
+  const vouched = await prepareRoom(
+    ctx,
+    await volumeById(ctx.db, homeId),
+    sum(files, ({ size }) => size),
+  );
+  return transact(ctx, async (tx) =>
+    addLocalFiles(ctx, tx, caller, await touchPublish(tx, caller, id, "open"), files, vouched),
+  );
 }

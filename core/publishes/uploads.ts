@@ -1,21 +1,23 @@
-import { and, eq, gt, inArray, sql } from "drizzle-orm";
+import { and, eq, inArray, sql } from "drizzle-orm";
 import { inParallel } from "../../protocol/batches.ts";
 import { partOf } from "../../protocol/checksums.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
 import type { Upload, Uploads } from "../../protocol/wire/publishes.ts";
-import { blobs, copies } from "../../schema/blobs.ts";
+import { blobs } from "../../schema/blobs.ts";
+import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
-import { lockBlobs, type Placed, standingCopies, submitForCheck } from "../blobs/copies.ts";
+import { type Placed, standingCopies, submitForCheck } from "../blobs/copies.ts";
 import { copyFromDonor, findDonors, type OpenUpload, openUpload } from "../blobs/parts.ts";
 import type { Context } from "../context.ts";
 import { transact } from "../database.ts";
 import { signingAt } from "../plans/signing.ts";
+import { lockVolume } from "../volumes/lookup.ts";
+import { reserveHomes } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
 import { touchPublish } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
-const PARTS_PER_REQUEST = 256;
-/** The edge runtime lets six requests wait for an answer at once. */
-const STORE_CALLS_AT_ONCE = 6;
+export const PARTS_PER_REQUEST = 256;
 
 /**
  * Tells a publisher which parts of these blobs to send, and where. It is asked again afterwards, and then hands each
@@ -34,7 +36,7 @@ export async function advanceUploads(
   const whole: Placed[] = [];
   await inParallel(writing, STORE_CALLS_AT_ONCE, async (placed) => {
     const open = await openUpload(ctx, placed);
-    const { digest } = placed.blob;
+    const digest = placed.blob.digest ?? "";
     if (!open) uploads.push({ digest, parts: [] });
     else if (open.missing.length === 0) whole.push(placed);
     else
@@ -55,23 +57,18 @@ export async function advanceUploads(
   return { uploads };
 }
 
-/** Invariant 3: a copy's row commits before its object exists. */
 function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
   return transact(ctx, async (tx) => {
-    const { homeId } = await touchPublish(tx, caller, id, "open");
+    const { homeId, sourceId } = await touchPublish(tx, caller, id, "open");
+    if (sourceId) throw new WarmstartError("invalid", "These files come from a volume, so there is nothing to send.");
+    const home = await lockVolume(tx, homeId);
     const listed = sql`exists (select from publish_files where blob_id = blobs.id and publish_id = ${id})`;
     const wanted = await tx
-      .select({ blobId: blobs.id, size: blobs.size })
+      .select({ id: blobs.id })
       .from(blobs)
-      .where(and(eq(blobs.accountId, caller.accountId), inArray(blobs.digest, digests), gt(blobs.size, 0), listed))
-      .orderBy(blobs.id);
-    if (wanted.length === 0) return [];
-    const blobIds = wanted.map(({ blobId }) => blobId);
-    await lockBlobs(tx, blobIds, "keep");
-    await tx
-      .insert(copies)
-      .values(wanted.map((blob) => ({ ...blob, volumeId: homeId, role: "home" as const, state: "writing" as const })))
-      .onConflictDoNothing();
+      .where(and(eq(blobs.accountId, caller.accountId), inArray(blobs.digest, digests), listed));
+    const blobIds = wanted.map((blob) => blob.id);
+    await reserveHomes(ctx, tx, home, blobIds, new Set());
     return standingCopies(tx, homeId, blobIds);
   });
 }

@@ -39,9 +39,13 @@ async function bytesOf(db: Database, blobIds: SQL): Promise<number> {
   return only(await rows<{ bytes: number }>(db, query)).bytes;
 }
 
-/** The size that a volume needs to hold these releases beside the live ones. */
+/** The size that a volume needs to hold these releases beside the live ones and its own files. */
 export function neededBytes(db: Database, volumeId: string, ...releaseIds: string[]): Promise<number> {
-  return bytesOf(db, pinnedBy(volumeId, sql`r.state = 'live' or r.id = any(${arrayOf(releaseIds, "text")})`));
+  const pinned = pinnedBy(volumeId, sql`r.state = 'live' or r.id = any(${arrayOf(releaseIds, "text")})`);
+  return bytesOf(
+    db,
+    sql`${pinned} union select blob_id from copies where volume_id = ${volumeId} and role = 'home' and state in ${STANDING}`,
+  );
 }
 
 /**
@@ -68,7 +72,7 @@ export async function hasTurn(db: Database, { id, size }: VolumeRow, releaseId: 
 export async function unpinnedRoom(db: Database, { id, size }: VolumeRow): Promise<number> {
   const query = sql`
     select coalesce(sum(size), 0)::float8 as bytes from copies
-    where volume_id = ${id} and state in ${STANDING} and blob_id in (${pinnedOn(id)})`;
+    where volume_id = ${id} and state in ${STANDING} and (role = 'home' or blob_id in (${pinnedOn(id)}))`;
   return (size ?? 0) - only(await rows<{ bytes: number }>(db, query)).bytes;
 }
 
@@ -77,5 +81,5 @@ export function shortfall({ name, size }: VolumeRow, needed: number): string | u
   if (size === null || needed <= size) return undefined;
   const enough = formatSize(needed, Math.ceil);
   const fix = `Deploy with --volume-size ${enough.replace(" ", "")} or more.`;
-  return `The volume "${name}" holds ${formatSize(size, Math.floor)}, and what it must keep warm needs ${enough} (${needed} bytes). ${fix}`;
+  return `The volume "${name}" holds ${formatSize(size, Math.floor)}, and what it must keep needs ${enough} (${needed} bytes). ${fix}`;
 }

@@ -11,9 +11,9 @@ export const PROBE_EVERY_MS = 3000;
 /** A process that has missed this many probes' worth of time is taken to have lost the store, or died. */
 export const SEEN_LATELY_MS = 3 * PROBE_EVERY_MS;
 
-export function storeNamed(ctx: Context, name: string): Store {
-  const store = ctx.stores.get(name);
-  if (!store) throw unavailable(name, "it is not in the configuration");
+export function storeNamed(ctx: Context, name: string | null): Store {
+  const store = ctx.stores.get(name ?? "");
+  if (!store) throw unavailable(String(name), "it is not in the configuration");
   return store;
 }
 

@@ -1,30 +1,53 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { requireRole } from "../../core/access/caller.ts";
 import { authenticate } from "../../core/access/keys.ts";
+import { MAX_REQUEST_BYTES } from "../../protocol/limits.ts";
 import { ProblemBody } from "../../protocol/wire/common.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
+import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { publishRoutes } from "./publishes.ts";
+import type { Dialect } from "./request.ts";
 import { bearerKey, checked, readJson } from "./request.ts";
 import type { Route } from "./route.ts";
 import { upkeepRoutes } from "./upkeep.ts";
+import { volumeRoutes } from "./volumes.ts";
 
-export const ROUTES: Route[] = [...endpointRoutes, ...publishRoutes, ...modelRoutes, ...accountRoutes, ...upkeepRoutes];
+export const ROUTES: Route[] = [
+  ...endpointRoutes,
+  ...publishRoutes,
+  ...modelRoutes,
+  ...volumeRoutes,
+  ...fileRoutes,
+  ...accountRoutes,
+  ...upkeepRoutes,
+];
 
-export function mountApi(app: OpenAPIHono<Env>): void {
+const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, misfit: "invalid" };
+
+export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Route[]): void {
   // The workers of a burst get the same plan, which is then encoded once.
   const encoded = new WeakMap<object, Uint8Array<ArrayBuffer>>();
-  for (const route of ROUTES) {
-    app.openAPIRegistry.registerPath(describe(route));
-    app.on(route.method, `/v1${route.path.replace(/\{(\w+)\}/g, ":$1")}`, async (c) => {
-      const reply: object = Object(await call(route, c));
+  for (const route of routes) {
+    const { method, path, status = 200 } = route;
+    app.openAPIRegistry.registerPath(describe(dialect, route));
+    app.on(method, dialect.base + path.replace(/\{(\w+)\}/g, ":$1"), async (c) => {
+      const reply: object = Object(await call(dialect, route, c));
+      if (status === 204) return c.body(null, status);
       const bytes = encoded.get(reply) ?? Buffer.from(JSON.stringify(reply));
       encoded.set(reply, bytes);
-      return new Response(bytes, { headers: { "content-type": "application/json", "cache-control": "no-store" } });
+      return new Response(bytes, {
+        status,
+        headers: { "content-type": "application/json", "cache-control": "no-store" },
+      });
     });
   }
+}
+
+export function mountApi(app: OpenAPIHono<Env>): void {
+  mountRoutes(app, V1, ROUTES);
   app.openAPIRegistry.registerComponent("securitySchemes", "key", { type: "http", scheme: "bearer" });
   app.doc31("/v1/openapi.json", {
     openapi: "3.1.0",
@@ -33,29 +56,35 @@ export function mountApi(app: OpenAPIHono<Env>): void {
   });
 }
 
-async function call(route: Route, c: Exchange): Promise<unknown> {
+async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
   const { ctx } = c.env;
   const caller = await authenticate(ctx, bearerKey(c));
   requireRole(caller, route.role);
   return route.handle({
     ctx,
     caller,
-    params: route.params && checked(route.params, c.req.param(), "path"),
-    query: route.query && checked(route.query, c.req.query(), "query"),
-    body: route.body && checked(route.body, await readJson(c), "body"),
+    params: route.params && checked(dialect, route.params, c.req.param(), "path"),
+    query: route.query && checked(dialect, route.query, c.req.query(), "query"),
+    body: route.body && checked(dialect, route.body, await readJson(c, dialect.maxBodyBytes), "body"),
     origin: originOf(c),
   });
 }
 
-function describe({ method, path, summary, role, params, query, body, reply }: Route): RouteConfig {
+function describe(
+  { base }: Dialect,
+  { method, path, summary, role, params, query, body, reply, status = 200 }: Route,
+): RouteConfig {
   return {
     method,
-    path: `/v1${path}`,
+    path: base + path,
     summary,
     description: `Least role: ${role}.`,
     request: { params, query, body: body && { content: { "application/json": { schema: body } } } },
     responses: {
-      200: { description: "Success", content: { "application/json": { schema: reply } } },
+      [status]: {
+        description: "Success",
+        content: status === 204 ? undefined : { "application/json": { schema: reply } },
+      },
       default: { description: "An error", content: { "application/problem+json": { schema: ProblemBody } } },
     },
   };

@@ -58,8 +58,11 @@ export const endpointRoutes: Route[] = [
     summary: "Show an endpoint, and how warm each region is",
     role: "read",
     params,
+    query: z.object({
+      poll: z.stringbool().optional().describe("Do not ask users' buckets whether their objects have changed"),
+    }),
     reply: Endpoint,
-    handle: ({ ctx, caller, params }) => showEndpoint(ctx, caller, params.name),
+    handle: ({ ctx, caller, params, query }) => showEndpoint(ctx, caller, params.name, query.poll),
   }),
   route({
     method: "delete",

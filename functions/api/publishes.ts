@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { commitPublish } from "../../core/publishes/commit.ts";
 import { addFiles } from "../../core/publishes/manifest.ts";
-import { openPublish } from "../../core/publishes/open.ts";
+import { abandonPublish, openPublish } from "../../core/publishes/open.ts";
+import { addSnapshot } from "../../core/publishes/snapshot.ts";
 import { advanceUploads } from "../../core/publishes/uploads.ts";
 import {
   Commit,
@@ -10,6 +11,7 @@ import {
   Missing,
   OpenPublish,
   PublishRequest,
+  SnapshotPage,
   UploadBatch,
   Uploads,
 } from "../../protocol/wire/publishes.ts";
@@ -36,6 +38,25 @@ export const publishRoutes: Route[] = [
     body: ManifestPage,
     reply: Missing,
     handle: ({ ctx, caller, params, body }) => addFiles(ctx, caller, params.id, body.files),
+  }),
+  route({
+    method: "post",
+    path: "/publishes/{id}/snapshot",
+    summary: "Add a page of files that are on the publish's source volume",
+    role: "write",
+    params,
+    body: SnapshotPage,
+    reply: Missing,
+    handle: ({ ctx, caller, params, body }) => addSnapshot(ctx, caller, params.id, body.files),
+  }),
+  route({
+    method: "delete",
+    path: "/publishes/{id}",
+    summary: "Give up a publish, and free the room that it holds",
+    role: "write",
+    params,
+    reply: z.object({}),
+    handle: ({ ctx, caller, params }) => abandonPublish(ctx, caller, params.id),
   }),
   route({
     method: "post",

@@ -1,6 +1,6 @@
 import type { z } from "zod";
+import type { ErrorCode } from "../../protocol/errors.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { MAX_REQUEST_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { Exchange } from "../http.ts";
 
@@ -8,20 +8,26 @@ export function bearerKey(c: Exchange): string | undefined {
   return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
 }
 
-export function checked<T>(schema: z.ZodType<T>, value: unknown, what: string): T {
+/** What differs between the JSON surfaces. */
+export interface Dialect {
+  base: string;
+  maxBodyBytes: number;
+  /** For a request that does not fit its schema. */
+  misfit: ErrorCode;
+}
+
+export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unknown, what: string): T {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
-  throw new WarmstartError("invalid", `In the request's ${what}, ${field}${issue?.message}.`, "See /v1/openapi.json.");
+  throw new WarmstartError(misfit, `In the request's ${what}, ${field}${issue?.message}.`, "See /v1/openapi.json.");
 }
 
-function checkLength(bytes: number): void {
-  if (bytes > MAX_REQUEST_BYTES)
-    throw new WarmstartError("too_large", `A request holds ${formatSize(MAX_REQUEST_BYTES)} at most.`);
-}
-
-async function readText(c: Exchange): Promise<string> {
+export async function readText(c: Exchange, mostBytes: number): Promise<string> {
+  const checkLength = (bytes: number): void => {
+    if (bytes > mostBytes) throw new WarmstartError("too_large", `A request holds ${formatSize(mostBytes)} at most.`);
+  };
   const declared = c.req.header("content-length");
   if (declared !== undefined) {
     checkLength(Number(declared));
@@ -38,8 +44,8 @@ async function readText(c: Exchange): Promise<string> {
 }
 
 /** The body as JSON, whatever type it claims to be. No body reads as `{}`. */
-export async function readJson(c: Exchange): Promise<unknown> {
-  const text = await readText(c);
+export async function readJson(c: Exchange, mostBytes: number): Promise<unknown> {
+  const text = await readText(c, mostBytes);
   try {
     return JSON.parse(text.trim() || "{}");
   } catch {

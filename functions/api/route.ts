@@ -13,8 +13,8 @@ export interface Call<Params, Query, Body> {
 
 /** One operation of the JSON API. Its schemas check the request, type the handler and make the OpenAPI description. */
 export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply = unknown> {
-  method: "get" | "post" | "put" | "delete";
-  /** Under `/v1`, with parameters in braces. */
+  method: "get" | "post" | "put" | "patch" | "delete";
+  /** Under the surface's base, with parameters in braces. */
   path: string;
   summary: string;
   /** The least role that may call it. */
@@ -22,6 +22,8 @@ export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply 
   params?: z.ZodType<Params> & z.ZodObject;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
+  /** Of a success, if it is not 200. */
+  status?: 200 | 201 | 204;
   reply: z.ZodType<Reply>;
   handle(call: Call<Params, Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
 }

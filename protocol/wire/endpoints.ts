@@ -62,6 +62,15 @@ export const RegionStatus = z.object({
 });
 export type RegionStatus = z.infer<typeof RegionStatus>;
 
+export const Placement = z.object({
+  anywhere: z.boolean().describe("No model of the live release has a network volume as its home"),
+  mayRunIn: z.array(z.string()).describe("The regions whose workers can read the live release"),
+  warmIn: z
+    .array(z.string())
+    .describe("Those of them that have all of it on a network volume, their own or a near one"),
+});
+export type Placement = z.infer<typeof Placement>;
+
 export const Endpoint = z
   .object({
     name: z.string(),
@@ -73,6 +82,7 @@ export const Endpoint = z
     live: Release,
     next: Release.optional().describe("The release that a rollout is warming"),
     regions: z.array(RegionStatus),
+    placement: Placement,
     previous: Release.optional().describe("The release that a rollback goes to"),
     recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
     warnings: z.array(z.string()),

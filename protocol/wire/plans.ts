@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { PAGE_FILES } from "../limits.ts";
+import { VOLUME_KINDS } from "../names.ts";
 import { Bytes, Digest, FileKind, Globs, Text, Time } from "./common.ts";
 
 export const ResolveRequest = z.object({
@@ -18,10 +19,11 @@ export const ResolveRequest = z.object({
 export type ResolveRequest = z.infer<typeof ResolveRequest>;
 
 export const Source = z.object({
-  kind: z.enum(["network", "global", "external"]),
+  kind: z.enum(VOLUME_KINDS),
   region: z.string().optional(),
   url: z.string(),
   headers: z.record(z.string(), z.string()).optional(),
+  object: z.string().optional().describe("Where an external source is, as s3://BUCKET/KEY"),
   copy: z.string().optional().describe("Names the copy in a report of bad blocks"),
 });
 export type Source = z.infer<typeof Source>;

@@ -7,6 +7,7 @@ export const PublishRequest = z.strictObject({
   model: Text,
   tag: Text.optional(),
   volume: Text.optional().describe("The model's home, at its first publish"),
+  source: Text.optional().describe("The volume that holds the files. It is then the default home"),
   labels: Labels.optional(),
 });
 export type PublishRequest = z.infer<typeof PublishRequest>;
@@ -26,6 +27,16 @@ export type ManifestFile = z.infer<typeof ManifestFile>;
 
 export const ManifestPage = z.strictObject({ files: z.array(ManifestFile).min(1).max(PAGE_FILES) });
 
+export const HeldFile = z.strictObject({
+  path: z.string(),
+  from: Text.describe("Its path on the source volume"),
+  size: Bytes.max(MAX_FILE_BYTES),
+  etag: Text.regex(/^[!#-~]+$/).describe("As it was listed"),
+});
+export type HeldFile = z.infer<typeof HeldFile>;
+
+export const SnapshotPage = z.strictObject({ files: z.array(HeldFile).min(1).max(PAGE_FILES) });
+
 export const Missing = z.object({ missing: z.array(Digest).describe("The blobs that the home volume lacks") });
 export type Missing = z.infer<typeof Missing>;
 
@@ -43,16 +54,22 @@ export const Uploads = z.object({ uploads: z.array(Upload).describe("A blob that
 export type Uploads = z.infer<typeof Uploads>;
 
 export const CommitRequest = z.strictObject({
-  version: z.string().describe("The id that the publisher worked out, which proves that the manifest is whole"),
+  version: z
+    .string()
+    .optional()
+    .describe("The id that the publisher worked out, if it could. It proves that the manifest is whole"),
 });
 
+export const Pending = z.object({
+  state: z.literal("pending"),
+  bytesUnchecked: Bytes,
+  missing: z.array(Digest).describe("Blobs to upload, for the first time or again"),
+  problem: z.string().optional().describe("Why checking keeps failing"),
+});
+export type Pending = z.infer<typeof Pending>;
+
 export const Commit = z.discriminatedUnion("state", [
-  z.object({
-    state: z.literal("pending"),
-    bytesUnchecked: Bytes,
-    missing: z.array(Digest).describe("Blobs to upload, for the first time or again"),
-    problem: z.string().optional().describe("Why checking keeps failing"),
-  }),
+  Pending,
   z.object({
     state: z.literal("published"),
     model: z.string(),

@@ -37,7 +37,16 @@ function prepare(env: Bindings): Lasting {
   }
   const secret = checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET);
   const operatorKey = checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY);
-  return { configuration, stores, secret, operatorKey, now: () => Date.now(), log, memory: createMemory() };
+  return {
+    configuration,
+    stores,
+    bucketTransport: edgeTransport,
+    secret,
+    operatorKey,
+    now: () => Date.now(),
+    log,
+    memory: createMemory(),
+  };
 }
 
 /** Makes a context for each invocation, and checks the installation on an isolate's first. */

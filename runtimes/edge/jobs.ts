@@ -1,5 +1,6 @@
 import pLimit from "p-limit";
 import type { Context } from "../../core/context.ts";
+import { flushTally } from "../../core/plans/reads.ts";
 import { Runner } from "../../workers/runner.ts";
 import type { Budget } from "../../workers/step.ts";
 import type { Bindings } from "./bindings.ts";
@@ -37,6 +38,7 @@ export async function runJobs(
     runner = new Runner(ctx, { budget: edgeBudget(), reachable: () => [...ctx.stores.keys()] });
     await first?.(ctx);
     await runner.run(LINGER_MS);
+    await flushTally(ctx);
     // An invocation that found nothing to do sends nothing, so that messages cannot multiply.
     const dueInMs = runner.steps > 0 ? await runner.nextDueInMs() : undefined;
     if (dueInMs !== undefined && dueInMs < CRON_MS) {

@@ -3,14 +3,14 @@
 
 import { connect } from "cloudflare:sockets";
 import { type Head, ReplyParser } from "../../net/reply-parser.ts";
-import type { ByteRange } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
+import type { RangeRequest } from "../../stores/s3-access.ts";
 import { type ByteStream, isReplyFor, rangeHeader } from "../../stores/store.ts";
 import { LargeReads } from "./large-reads.ts";
 
 /** Gives the bytes of a range of a signed URL, or none at all if the reply is anything else. */
-export async function* readOverSocket(address: string, range: ByteRange, signal: AbortSignal): ByteStream {
-  const { protocol, host, hostname, port, pathname, search } = new URL(address);
+export async function* readOverSocket({ url, headers, range, signal }: RangeRequest): ByteStream {
+  const { protocol, host, hostname, port, pathname, search } = new URL(url);
   if (protocol !== "http:") return;
   const socket = connect({ hostname, port: Number(port || 80) });
   const close = (): Promise<void> => socket.close().catch(() => {});
@@ -20,7 +20,10 @@ export async function* readOverSocket(address: string, range: ByteRange, signal:
   const pieces: Uint8Array[] = [];
   const parser = new ReplyParser({ head: (head) => heads.push(head), body: (bytes) => pieces.push(bytes) });
   try {
-    const request = `GET ${pathname}${search} HTTP/1.1\r\nhost: ${host}\r\nrange: ${rangeHeader(range)}\r\n\r\n`;
+    const lines = Object.entries({ ...headers, host, range: rangeHeader(range) }).map(
+      ([name, value]) => `${name}: ${value}\r\n`,
+    );
+    const request = `GET ${pathname}${search} HTTP/1.1\r\n${lines.join("")}\r\n`;
     await socket.writable.getWriter().write(Buffer.from(request));
     const reader = new LargeReads(socket.readable);
     for (let received = 0; !parser.isDone; ) {

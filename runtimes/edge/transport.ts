@@ -1,4 +1,4 @@
-import type { S3Transport } from "../../stores/s3.ts";
+import type { S3Transport } from "../../stores/s3-access.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { LargeReads } from "./large-reads.ts";
 import { readOverSocket } from "./socket-read.ts";
@@ -30,7 +30,7 @@ export const edgeTransport: S3Transport = {
     const { readable, writable } = new FixedLengthStream(length);
     void pump(bytes, writable.getWriter());
     const response = await fetch(url, { method: "PUT", body: readable, redirect: "manual", signal });
-    return { status: response.status, text: await response.text() };
+    return { status: response.status, etag: response.headers.get("etag") ?? undefined, text: await response.text() };
   },
   read: readOverSocket,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),

@@ -1,6 +1,7 @@
 import type { Connections } from "../../net/connections.ts";
 import type { Flow, Head, Receiver } from "../../net/reply-parser.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
+import type { RangeRequest } from "../../stores/s3-access.ts";
 import { type ByteStream, isReplyFor, rangeHeader } from "../../stores/store.ts";
 
 const PIECE_BYTES = 256 * 1024;
@@ -22,7 +23,7 @@ export class RangeStream implements Receiver {
   ) {}
 
   /** Gives nothing at all if the request fails before the first byte of the range. */
-  async *read(connections: Connections, url: URL, signal: AbortSignal): ByteStream {
+  async *read(connections: Connections, { url, headers, signal }: RangeRequest): ByteStream {
     const left = new AbortController();
     const leave = (): void => left.abort(signal.reason);
     let ending: { error?: unknown } | undefined;
@@ -31,7 +32,9 @@ export class RangeStream implements Receiver {
       this.#notify();
     };
     signal.addEventListener("abort", leave);
-    connections.get(url, { range: rangeHeader(this.range) }, this, left.signal).then(() => end(), end);
+    connections
+      .get(new URL(url), { ...headers, range: rangeHeader(this.range) }, this, left.signal)
+      .then(() => end(), end);
     try {
       while (!ending || this.#waiting.length > 0) {
         const piece = this.#waiting.shift();

@@ -18,8 +18,10 @@ import { jsonLog } from "../log.ts";
 import { loadConfiguration } from "./configuration.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
+import { publicLookup } from "./public-lookup.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStore } from "./stores.ts";
+import { nodeTransport } from "./transport.ts";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
@@ -52,7 +54,7 @@ export function nodeBudget(): Budget {
     fillSlots: 24,
     copying: pLimit(32),
     checking: pLimit(24),
-    stepMs: 10_000,
+    stepMs: 30_000,
     stepBytes: 16 * 2 ** 30,
     stepObjects: 2000,
   };
@@ -72,6 +74,7 @@ export async function start(options: StartOptions): Promise<Started> {
     stores: new Map(
       [...configuration.stores].map(([name, settings]) => [name, openStore(settings, { db, secret, region })]),
     ),
+    bucketTransport: nodeTransport(configuration.policy.allowPrivateBuckets ? undefined : publicLookup),
     secret,
     operatorKey,
     now: Date.now,

@@ -1,7 +1,8 @@
+import type { LookupFunction } from "node:net";
 import type { Readable } from "node:stream";
 import { Connections } from "../../net/connections.ts";
 import { Requester } from "../../net/requester.ts";
-import type { S3Transport } from "../../stores/s3.ts";
+import type { S3Transport } from "../../stores/s3-access.ts";
 import { RangeStream } from "./range-stream.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
@@ -13,23 +14,25 @@ const AGENT = { keepAlive: true, maxSockets: 256 };
 const SILENCE_MS = 60_000;
 
 /** Bytes go around the SDK, whose new buffer for every read would cost a fill more than all its other work. */
-export function nodeTransport(): S3Transport {
+export function nodeTransport(lookup?: LookupFunction): S3Transport {
   // The SDK uses no proxy, and all must reach a store the same way.
-  const [connections, requester] = [new Connections({ isDirect: true }), new Requester({ isDirect: true })];
+  const dialing = { isDirect: true, lookup };
+  const [connections, requester] = [new Connections(dialing), new Requester(dialing)];
+  const agent = { ...AGENT, ...(lookup && { lookup }) };
   const pool: Buffer[] = [];
   return {
-    requestHandler: { httpAgent: AGENT, httpsAgent: AGENT, connectionTimeout: 5000 },
+    requestHandler: { httpAgent: agent, httpsAgent: agent, connectionTimeout: 5000 },
     fromBody: (body) => body as Readable,
-    read: (url, range, signal, isBorrowed) =>
-      new RangeStream(range, isBorrowed ? pool : undefined).read(connections, new URL(url), signal),
-    put: (url, body, length, signal) =>
-      requester.send({
+    read: (request) => new RangeStream(request.range, request.isBorrowed ? pool : undefined).read(connections, request),
+    async put(url, body, length, signal) {
+      const request = {
         method: "PUT",
         url: new URL(url),
         headers: { "content-length": length },
-        body,
         silenceMs: SILENCE_MS,
-        signal,
-      }),
+      };
+      const { status, headers, text } = await requester.send({ ...request, body, signal });
+      return { status, etag: headers.etag, text };
+    },
   };
 }

@@ -1,8 +1,10 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, inject, onTestFinished, test } from "vitest";
 import { writeSampleModel } from "../../cli/sample-model.ts";
+import { Warmstart } from "../../client/warmstart.ts";
+import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { onWorkerd } from "../support/deployments.ts";
-import { contentsOf, MIB, scratch } from "../support/files.ts";
+import { contentsOf, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { query } from "../support/servers.ts";
 
@@ -50,4 +52,16 @@ test("on workerd, stores on TLS are read and written with `fetch`", async () => 
   await cli.json(["publish", source, "model"]);
   await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait"]);
   await cli.json(["check", "--deep"]);
+});
+
+test("a user's bucket is published and replicated by jobs on workerd", async () => {
+  const edge = await onWorkerd({ direct: true, policy: { allow_private_buckets: true } });
+  onTestFinished(() => edge.stop());
+  const client = new Warmstart({ url: edge.url, key: edge.key, environment: {} });
+  const { request } = await usersBucket(inject("shared").minio, { "w.bin": seeded("edge", 9 * MIB) });
+  await client.createVolume({ ...request, name: "theirs" });
+  await client.publish("vol://theirs", "m");
+  await client.wait({ ...(await client.deploy("e", { models: ["m"], regions: ["eu-1"] })), endpoint: "e" });
+  expect((await client.pull(scratch(), { endpoint: "e", region: "us-1" })).sources.external).toBe(9 * MIB);
+  expect((await client.check()).findings).toEqual([]);
 });

@@ -192,7 +192,7 @@ describe("is published with a word", () => {
 
   test("on a virtual environment or node_modules", async () => {
     expect((await roundTrip(folderWith({ "venv/pyvenv.cfg": "", "venv/lib/a.py": "" }))).said).toMatch(
-      /^venv has 2 files.*Pack it/,
+      /^venv has 2 files.*Pack it with --pack/,
     );
     expect((await roundTrip(folderWith({ "node_modules/a/index.js": "" }))).said).toMatch(/^node_modules has 1 file/);
   });

@@ -1,6 +1,6 @@
 import { createCipheriv, createHash } from "node:crypto";
 import { createReadStream, existsSync, mkdirSync, mkdtempSync, readdirSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { inject } from "vitest";
 
 export const MIB = 2 ** 20;
@@ -28,7 +28,9 @@ export function folderWith(files, folder = scratch()) {
 /** The files under a folder, but for a pull's own state. */
 export function pathsIn(folder) {
   if (!existsSync(folder)) return [];
-  return readdirSync(folder, { recursive: true })
+  return readdirSync(folder, { recursive: true, withFileTypes: true })
+    .filter((entry) => !entry.isDirectory())
+    .map((entry) => relative(folder, join(entry.parentPath, entry.name)))
     .filter((path) => !path.startsWith(".warmstart") && statSync(join(folder, path)).isFile())
     .sort();
 }

@@ -20,6 +20,7 @@ export async function createInstallation({
   extraStores = {},
   near,
   policy,
+  rates,
   tls,
   direct,
   directories,
@@ -45,7 +46,7 @@ export async function createInstallation({
     stores[name] = { ...location, ...settings };
   }
   const nearTables = Object.fromEntries(Object.entries(near ?? {}).map(([region, list]) => [region, { near: list }]));
-  const tables = { stores, regions: nearTables, policy };
+  const tables = { stores, regions: nearTables, policy, rates };
   const config = join(data, "warmstart.toml");
   writeFileSync(config, stringify(tables));
   if (!shared.postgres) cpSync(join(shared.root, "embedded"), data, { recursive: true });

@@ -63,10 +63,11 @@ export async function createDatabase(serverUrl: string): Promise<string> {
   return serverUrl.replace(/[^/]*$/, name);
 }
 
-export function s3Client(endpoint: string): S3Client {
+export function s3Client(endpoint: string, region = "us-east-1"): S3Client {
   return new S3Client({
     endpoint,
-    region: "us-east-1",
+    region,
+    requestChecksumCalculation: "WHEN_REQUIRED",
     credentials: { ...CREDENTIALS },
     forcePathStyle: true,
     maxAttempts: 1,
@@ -74,14 +75,14 @@ export function s3Client(endpoint: string): S3Client {
 }
 
 /** Gives the name of a new, empty bucket. */
-export async function createBucket(endpoint: string): Promise<string> {
+export async function createBucket(endpoint: string, region?: string): Promise<string> {
   const name = `test-${randomBytes(6).toString("hex")}`;
-  const client = s3Client(endpoint);
+  const client = s3Client(endpoint, region);
   await client.send(new CreateBucketCommand({ Bucket: name })).finally(() => client.destroy());
   return name;
 }
 
-export async function startMinio(folder: string): Promise<Server> {
+export async function startMinio(folder: string, settings: NodeJS.ProcessEnv = {}): Promise<Server> {
   const address = `127.0.0.1:${await freePort()}`;
   const env = {
     HOME: folder,
@@ -94,9 +95,9 @@ export async function startMinio(folder: string): Promise<Server> {
   };
   await mkdir(join(folder, "data"), { recursive: true });
   const server = launch(requireProgram("minio"), ["server", join(folder, "data"), "--address", address, "--quiet"], {
-    env: { ...env, PATH: process.env.PATH },
+    env: { ...env, ...settings, PATH: process.env.PATH },
   });
-  await ready(server, "MinIO answers", () => createBucket(`http://${address}`));
+  await ready(server, "MinIO answers", () => createBucket(`http://${address}`, settings.MINIO_SITE_REGION));
   return { url: `http://${address}`, stop: () => server.stop("SIGKILL") };
 }
 

@@ -84,7 +84,10 @@ test.each([
 });
 
 test("sources go by own region, near regions, then home, with a store that is down last and far ones never", () => {
-  const copies = ["kansas", "origin", "amsterdam", "removed", "bucharest"].map((store) => ({ store }));
+  const copies = ["kansas", "origin", "amsterdam", "removed", "bucharest"].map((store) => ({
+    store,
+    isAtHome: store === "origin",
+  }));
   const order = (region, down = []) => orderSources(clean, region, down, copies).map(({ store }) => store);
   expect(order(clean.regions[0])).toEqual(["bucharest", "amsterdam", "origin"]);
   expect(order(clean.regions[0], ["bucharest"])).toEqual(["amsterdam", "origin", "bucharest"]);

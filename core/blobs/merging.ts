@@ -1,0 +1,71 @@
+import { and, eq, inArray, or, sql } from "drizzle-orm";
+import { digestOf } from "../../protocol/checksums.ts";
+import { blobs, copies } from "../../schema/blobs.ts";
+import { volumeFiles } from "../../schema/files.ts";
+import { publishFiles } from "../../schema/publishes.ts";
+import { loosen } from "../collection/references.ts";
+import type { Context } from "../context.ts";
+import type { Transaction } from "../database.ts";
+import { arrayOf } from "../database.ts";
+import { lockVolume } from "../volumes/lookup.ts";
+import type { Placed } from "./copies.ts";
+import { discardCopies, indexChunks, isDamagedOn, lockBlobs, nowReady, standingCopies } from "./copies.ts";
+
+export interface BlobSums {
+  chunkSums: Buffer;
+  blockSums: Buffer;
+}
+
+/** Equal objects in a user's bucket are each a copy, so that a model outlives the deletion of one. */
+const MOST_OBJECTS_PER_BLOB = 3;
+
+/**
+ * Makes a copy that the service has read in full ready, under the account's one blob for that content. Its own blob
+ * was unsummed, or a worker's claim. If the account has that content already, the two are merged.
+ */
+export async function adoptCopy(
+  ctx: Context,
+  tx: Transaction,
+  { copy, blob, volume }: Placed,
+  sums: BlobSums,
+): Promise<void> {
+  // Whoever makes a new reference to such a blob holds this lock too.
+  await lockVolume(tx, volume.id);
+  const digest = digestOf(blob.size, sums.chunkSums);
+  const isTwin = and(eq(blobs.accountId, blob.accountId), eq(blobs.digest, digest), eq(blobs.claimant, ""));
+  await lockBlobs(tx, sql`select id from blobs where id = ${blob.id} or ${isTwin}`, "change");
+  const [current] = await tx
+    .select()
+    .from(copies)
+    .where(and(eq(copies.id, copy.id), sql`state in ('checking', 'ready')`));
+  if (!current) return;
+  const [twin] = await tx.select({ id: blobs.id }).from(blobs).where(isTwin);
+  const blobId = twin?.id ?? blob.id;
+  await tx
+    .update(blobs)
+    .set({ ...sums, digest, claimant: "" })
+    .where(eq(blobs.id, blobId));
+  await indexChunks(tx, blobId);
+  if (blobId !== blob.id) {
+    for (const table of [volumeFiles, publishFiles])
+      await tx.update(table).set({ blobId }).where(eq(table.blobId, blob.id));
+    await loosen(tx, sql`select unnest(${arrayOf([blob.id, blobId], "uuid")})`);
+  }
+
+  const rivals = (await standingCopies(tx, volume.id, [blobId]))
+    .map((each) => each.copy)
+    .filter(({ id }) => id !== copy.id);
+  if (!copy.object && rivals.some(({ state, role }) => state === "ready" && role === "home")) {
+    return discardCopies(ctx, tx, eq(copies.id, copy.id));
+  }
+  const staying = rivals
+    .filter(({ object }) => object && object.path !== copy.object?.path)
+    .sort((a, b) => Number(b.createdAt) - Number(a.createdAt))
+    .slice(0, MOST_OBJECTS_PER_BLOB - 1);
+  const going = rivals.filter((rival) => !staying.includes(rival)).map(({ id }) => id);
+  await discardCopies(ctx, tx, or(inArray(copies.id, going), isDamagedOn(volume.id, blobId)));
+  await tx
+    .update(copies)
+    .set({ blobId, ...nowReady() })
+    .where(eq(copies.id, copy.id));
+}

@@ -1,0 +1,86 @@
+// Writes and deletions in a user's bucket, with that bucket's own semantics. They happen only when a caller asks.
+
+import { inParallel } from "../../protocol/batches.ts";
+import { partCount, partOf } from "../../protocol/checksums.ts";
+import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { checkPath } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { BucketUpload, BucketUploadRequest, DeleteRequest, FileCount } from "../../protocol/wire/files.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import type { Caller } from "../access/caller.ts";
+import { volumeFor } from "../access/grants.ts";
+import { missingParts, wholeParts } from "../blobs/parts.ts";
+import type { Context } from "../context.ts";
+import { signingAt } from "../plans/signing.ts";
+import { PARTS_PER_REQUEST } from "../publishes/uploads.ts";
+import { requestsToWrite } from "../usage/counts.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { checkCondition } from "./conditions.ts";
+import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
+
+/** Tells a writer which parts of a file to send. It is asked again afterwards, and then completes the object. */
+export async function advanceBucketUpload(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: BucketUploadRequest,
+  origin: string,
+): Promise<BucketUpload> {
+  const { path, size, digest } = request;
+  checkPath(path);
+  const volume = await volumeFor(ctx.db, caller, name, "write", [path]);
+  if (volume.kind !== "external")
+    throw new WarmstartError("invalid", `"${name}" is not an external volume.`, "Use its route for writes.");
+  const bucket = bucketOf(ctx, volume);
+  const current = (await filesAt(ctx, volume, [path])).get(path)?.file;
+  const isThere = current?.size === size && current.metadata?.[DIGEST_METADATA] === digest;
+  const resumed = request.uploadId === undefined ? undefined : { key: path, uploadId: request.uploadId };
+  const listed = resumed && (await bucket.listParts(resumed).catch(ignoring("not_found")));
+  // The answer to its completion was lost.
+  if (resumed && !listed && isThere) return { state: "written", parts: [] };
+
+  const attributes = {
+    contentType: request.contentType ?? contentTypeOf(path),
+    metadata: { [DIGEST_METADATA]: digest },
+  };
+  try {
+    checkCondition({ volume: name, path }, current, request);
+    if (isThere && !listed) return { state: "unchanged", parts: [] };
+    const parts = wholeParts(size, listed ?? []);
+    if (parts.length === partCount(size)) {
+      await (resumed && size > 0
+        ? bucket.completeUpload(resumed, parts, request)
+        : bucket.putEmpty(path, attributes, request));
+      ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
+      return { state: "written", parts: [] };
+    }
+    const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
+    const signing = signingAt(ctx, origin);
+    const signed = missingParts(size, parts)
+      .slice(0, PARTS_PER_REQUEST)
+      .map(async (part) => ({ ...partOf(size, part), url: await bucket.signPart(upload, part, signing) }));
+    return { state: "sending", uploadId: upload.uploadId, parts: await Promise.all(signed) };
+  } catch (error) {
+    if (resumed && codeOf(error) === "precondition_failed") await bucket.abortUpload(resumed);
+    throw error;
+  }
+}
+
+export async function deleteObjectsOf(
+  ctx: Context,
+  volume: VolumeRow,
+  files: DeleteRequest["files"],
+): Promise<FileCount> {
+  const found = await filesAt(
+    ctx,
+    volume,
+    files.map(({ path }) => path),
+  );
+  for (const file of files.filter(({ path }) => found.has(path)))
+    checkCondition({ volume: volume.name, path: file.path }, found.get(file.path)?.file, file);
+  await inParallel(found.keys(), STORE_CALLS_AT_ONCE, (path) => bucketOf(ctx, volume).delete(path));
+  ctx.memory.tally.use(volume.id, { writes: found.size });
+  const deleted = [...found.values()].filter(({ file }) => !file.path.endsWith("/"));
+  return { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
+}

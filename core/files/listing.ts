@@ -1,0 +1,141 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { lookup } from "mrmime";
+import { inParallel } from "../../protocol/batches.ts";
+import { ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { asFolder, checkKey, withoutOuterSlashes } from "../../protocol/paths.ts";
+import type { Place } from "../../protocol/places.ts";
+import { formatPlace } from "../../protocol/places.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../protocol/wire/files.ts";
+import type { FileRow } from "../../schema/files.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import type { BucketObject, Listing } from "../../stores/bucket.ts";
+import type { Caller } from "../access/caller.ts";
+import { volumeFor } from "../access/grants.ts";
+import type { Context } from "../context.ts";
+import { arrayOf, rows } from "../database.ts";
+import { toPage } from "../pages.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { walk } from "./walk.ts";
+
+/** A file of a global or network volume, as SQL gives it. */
+interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metadata" | "blobId"> {
+  size: number;
+  digest: string | null;
+  modifiedMs: number;
+}
+
+/** What `ls` has to say of a file, and its blob if it is not in a user's bucket. */
+export interface Found {
+  file: VolumeFile;
+  blobId?: string;
+}
+
+/** What a client has put in an object's metadata, when it copied the file to a user's bucket. */
+export const DIGEST_METADATA = "warmstart-digest";
+/** The edge runtime holds those back that it cannot have in flight. */
+const HEADS_AT_ONCE = 16;
+
+export function contentTypeOf(path: string): string {
+  return lookup(path) ?? "application/octet-stream";
+}
+
+export function noSuchFile(place: Place): WarmstartError {
+  return new WarmstartError(
+    "not_found",
+    `There is no file ${formatPlace(place)}.`,
+    "`warmstart ls` lists a volume's files.",
+  );
+}
+
+function filesOn(volumeId: string): SQL {
+  return sql`
+    select path, etag, content_type as "contentType", metadata, blob_id as "blobId", b.size::float8, b.digest,
+      (extract(epoch from modified_at) * 1000)::float8 as "modifiedMs"
+    from volume_files cross join lateral (select size, digest from blobs where id = blob_id offset 0) b
+    where volume_id = ${volumeId}`;
+}
+
+function fromRow({ path, size, etag, digest, contentType, metadata, modifiedMs }: Listed): VolumeFile {
+  const modifiedAt = new Date(modifiedMs).toISOString();
+  return {
+    kind: "file",
+    path,
+    size,
+    etag,
+    digest: digest ?? undefined,
+    contentType,
+    metadata: metadata ?? undefined,
+    modifiedAt,
+  };
+}
+
+function fromObject({
+  path,
+  size,
+  etag,
+  contentType = contentTypeOf(path),
+  metadata,
+  modifiedAt,
+}: BucketObject): VolumeFile {
+  return { kind: "file", path, size, etag, contentType, metadata, modifiedAt: modifiedAt.toISOString() };
+}
+
+/** A page of any volume, as S3 would list it. An external one is listed live. */
+export async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<(VolumeFile | string)[]> {
+  if (volume.kind === "external") {
+    ctx.memory.tally.use(volume.id, { reads: 1 });
+    return (await bucketOf(ctx, volume).list(listing)).map((entry) =>
+      typeof entry === "string" ? entry : fromObject(entry),
+    );
+  }
+  return (await walk<Listed>(ctx.db, filesOn(volume.id), listing)).map((entry) =>
+    typeof entry === "string" ? entry : fromRow(entry),
+  );
+}
+
+/** The files at those of these paths that have one. */
+export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]): Promise<Map<string, Found>> {
+  paths.forEach(checkKey);
+  const found = new Map<string, Found>();
+  if (volume.kind === "external") {
+    ctx.memory.tally.use(volume.id, { reads: paths.length });
+    await inParallel(paths, HEADS_AT_ONCE, async (path) => {
+      const object = await bucketOf(ctx, volume).head(path).catch(ignoring("not_found"));
+      if (object) found.set(path, { file: fromObject(object) });
+    });
+  } else {
+    const listed = await rows<Listed>(ctx.db, sql`${filesOn(volume.id)} and path = any(${arrayOf(paths, "text")})`);
+    for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId });
+  }
+  return found;
+}
+
+export async function listFolder(ctx: Context, caller: Caller, name: string, query: ListQuery): Promise<Page<Entry>> {
+  const folder = withoutOuterSlashes(query.folder);
+  const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
+  const listing = {
+    prefix: asFolder(folder),
+    delimiter: query.recursive ? undefined : "/",
+    after: query.cursor,
+    limit: query.limit + 1,
+  };
+  const entries = (await listOn(ctx, volume, listing)).map((entry): Entry => {
+    if (typeof entry === "string") return { kind: "folder", path: entry };
+    return entry.path.endsWith("/") && entry.size === 0 ? { kind: "folder", path: entry.path } : entry;
+  });
+  return toPage(entries, query, ({ path }) => path);
+}
+
+/** What is at a path, and the kind of volume that it is on. */
+export async function lookUpPath(ctx: Context, caller: Caller, name: string, path: string): Promise<PathInfo> {
+  const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
+  const file = path === "" ? undefined : (await filesAt(ctx, volume, [path])).get(path)?.file;
+  const isFolder = path === "" || (!file && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).length > 0);
+  const { bucket } = volume;
+  const address = bucket
+    ? `${bucket.endpointUrl ?? "aws"} ${bucketOf(ctx, volume).addressOf(path)}`
+    : formatPlace({ volume: volume.id, path });
+  return { volumeId: volume.id, volumeKind: volume.kind, address: address.replace(/\/$/, ""), file, isFolder };
+}

@@ -1,0 +1,109 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { BLOCK_BYTES, CRC_BYTES } from "../../protocol/checksums.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { Pending } from "../../protocol/wire/publishes.ts";
+import { STANDING } from "../../schema/blobs.ts";
+import type { PublishRow } from "../../schema/publishes.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
+import { rows, transact } from "../database.ts";
+import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { lockVolume, volumeById } from "../volumes/lookup.ts";
+import { prepareRoom, reserveHomes } from "../volumes/room.ts";
+import { touchPublish } from "./open.ts";
+
+/** A volume that spoils this many copies of one blob is not having bad luck. */
+export const STUCK_AFTER_BAD_COPIES = 3;
+
+/** True of the row in `blobs` if its bytes are on the publish's home volume. An empty blob needs no copy. */
+export function isAtHome(publish: PublishRow): SQL {
+  return sql`(blobs.size = 0 or exists (
+    select from copies where blob_id = blobs.id and volume_id = ${publish.homeId} and state = 'ready' and role = 'home'))`;
+}
+
+/** What keeps a publish from being committed, if anything does. Only summed blobs enter a version. */
+export async function pendingIn(db: Database, publish: PublishRow): Promise<Pending | undefined> {
+  const left = await rows<{ digest: string; state: string | null; unchecked: number; problem: string | null }>(
+    db,
+    sql`
+      select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem,
+        (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
+          * ${BLOCK_BYTES / CRC_BYTES})::float8 as unchecked
+      from blobs
+      left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${STANDING}
+      left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${publish.sourceId !== null})
+      left join stores s on s.name = v.store
+      left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
+        and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
+      where blobs.id in (select blob_id from publish_files where publish_id = ${publish.id})
+        and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`,
+  );
+  if (left.length === 0) return undefined;
+  const toSend = publish.sourceId ? [] : left.filter(({ state }) => state !== "checking");
+  return {
+    state: "pending",
+    bytesUnchecked: Math.max(
+      0,
+      sum(left, ({ unchecked }) => unchecked),
+    ),
+    missing: toSend.slice(0, PAGE_FILES).map(({ digest }) => digest),
+    problem: left.find(({ problem }) => problem)?.problem ?? undefined,
+  };
+}
+
+/** Looks at a publish for a caller who polls, with no lock. If its files are on another volume, this moves them on. */
+export async function poll(ctx: Context, caller: Caller, id: string): Promise<Pending | undefined> {
+  const publish = await touchPublish(ctx.db, caller, id);
+  const pending = await pendingIn(ctx.db, publish);
+  if (pending && publish.sourceId) await bringHome(ctx, caller, publish);
+  return pending;
+}
+
+/** Has jobs copy the blobs that the home lacks, as each gets its sums. Throws if one can never come. */
+async function bringHome(ctx: Context, caller: Caller, { id, homeId }: PublishRow): Promise<void> {
+  const ofBlob = sql`from copies where blob_id = b.id`;
+  const lacking = await rows<{ blobId: string; path: string; size: number; isLost: boolean; problem: string | null }>(
+    ctx.db,
+    sql`
+      select distinct on (b.id) b.id as "blobId", f.path, b.size::float8, lost as "isLost", (select max(problem) ${ofBlob})
+        as problem
+      from publish_files f join blobs b on b.id = f.blob_id and b.size > 0,
+        lateral (select not exists (select ${ofBlob} and state in ('checking', 'ready'))
+          or (select count(*) ${ofBlob} and volume_id = ${homeId} and problem is not null and checked_at is null)
+            >= ${STUCK_AFTER_BAD_COPIES}) outlook(lost)
+      where f.publish_id = ${id} and (lost or b.digest is not null)
+        and not exists (select ${ofBlob} and volume_id = ${homeId} and role = 'home' and (state in ('checking', 'ready')
+          or state = 'writing' and not lost and exists (select from jobs where key = 'bring:' || b.id || ':' || ${homeId})))
+      limit ${PAGE_FILES}`,
+  );
+  if (lacking.length === 0) return;
+  const home = await volumeById(ctx.db, homeId);
+  const lost = home.kind === "external" ? lacking[0] : lacking.find(({ isLost }) => isLost);
+  if (lost) {
+    const message = `${JSON.stringify(lost.path)} could not be read whole: ${lost.problem ?? "it has no good copy"}.`;
+    throw new WarmstartError("bad_source", message, "Nothing was made. Try again once nothing is writing to it.");
+  }
+  const vouched = await prepareRoom(
+    ctx,
+    home,
+    sum(lacking, ({ size }) => size),
+  );
+  await transact(ctx, async (tx) => {
+    await touchPublish(tx, caller, id, "open");
+    await reserveHomes(
+      ctx,
+      tx,
+      await lockVolume(tx, homeId),
+      lacking.map(({ blobId }) => blobId),
+      vouched,
+    );
+    await enqueue(
+      tx,
+      lacking.map(({ blobId }) => newJob("bring", { blobId, volumeId: homeId }, home)),
+    );
+  });
+}

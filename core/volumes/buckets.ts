@@ -1,0 +1,124 @@
+import { ignoring, temporaryCredentials, WarmstartError } from "../../protocol/errors.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { asFolder, checkPath, withoutOuterSlashes } from "../../protocol/paths.ts";
+import { suggest } from "../../protocol/suggest.ts";
+import type { BucketAddress, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import type { BucketObject } from "../../stores/bucket.ts";
+import { Bucket } from "../../stores/bucket.ts";
+import { checkAddress } from "../access/addresses.ts";
+import { seal, unseal } from "../access/sealing.ts";
+import type { Context } from "../context.ts";
+
+/** What it takes to reach an external volume. */
+export type Registered = Pick<VolumeRow, "id" | "bucket" | "sealedSecret">;
+
+const KEEP_OPEN_MS = 10 * 60_000;
+/** The objects that are tried in a new bucket before it counts as unreadable. */
+const OBJECTS_TRIED = 3;
+
+function open(
+  ctx: Context,
+  { bucket, prefix, endpointUrl, s3Region, accessKeyId }: BucketAddress,
+  secretAccessKey: string,
+): Bucket {
+  if (endpointUrl) checkAddress(ctx.configuration.policy, new URL(endpointUrl));
+  const location = {
+    bucket,
+    prefix: asFolder(prefix),
+    endpointUrl,
+    region: s3Region,
+    credentials: { accessKeyId, secretAccessKey },
+  };
+  return new Bucket(location, ctx.bucketTransport);
+}
+
+export function bucketOf(ctx: Context, { id, bucket, sealedSecret }: Registered): Bucket {
+  if (!bucket || !sealedSecret) throw new WarmstartError("not_found", "The external volume has been deleted.");
+  const { buckets } = ctx.memory;
+  return (
+    buckets.get(sealedSecret, ctx.now()) ??
+    buckets.set(sealedSecret, open(ctx, bucket, unseal(ctx.secret, id, sealedSecret)), ctx.now() + KEEP_OPEN_MS)
+  );
+}
+
+function invalid(message: string, hint?: string): WarmstartError {
+  return new WarmstartError("invalid", message, hint);
+}
+
+/** A bucket's address as it is kept, from what was typed. */
+export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>): BucketAddress {
+  const [bucket = "", ...inside] = typed.bucket
+    .trim()
+    .replace(/^s3:\/\//, "")
+    .split("/");
+  if (!/^\w[\w.-]{1,253}\w$/.test(bucket)) throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`);
+  const s3Region = typed.s3Region?.trim().toLowerCase() || "us-east-1";
+  // It becomes part of a host's name.
+  if (!/^[a-z0-9-]{1,40}$/.test(s3Region))
+    throw invalid(`The region ${JSON.stringify(s3Region)} is not one of S3's.`, "Write it like eu-west-1.");
+  const prefix = [inside.join("/"), typed.prefix ?? ""].map(withoutOuterSlashes).filter(Boolean).join("/");
+  if (prefix !== "") checkPath(prefix);
+  const endpoint = typed.endpointUrl?.trim();
+  return {
+    bucket,
+    prefix,
+    endpointUrl: endpoint ? readEndpoint(endpoint) : undefined,
+    s3Region,
+    accessKeyId: typed.accessKeyId,
+  };
+}
+
+function readEndpoint(typed: string): string {
+  const url = URL.canParse(typed) ? new URL(typed) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search)) {
+    return url.origin + url.pathname.replace(/\/+$/, "");
+  }
+  throw invalid("The endpoint URL is not a plain http or https address.", "Write it like https://s3.example.com.");
+}
+
+/** Lists the bucket and reads from it, and says what is wrong if that fails. Gives the columns that register it. */
+export async function tryBucket(
+  ctx: Context,
+  id: string,
+  address: BucketAddress,
+  secretAccessKey: string,
+): Promise<Registered> {
+  // STS gives its keys this prefix.
+  if (address.accessKeyId.startsWith("ASIA")) throw temporaryCredentials();
+  if (!/^[!-~]+$/.test(address.accessKeyId))
+    throw invalid("The access key id has a space or another odd character in it.");
+  const bucket = open(ctx, address, secretAccessKey);
+  try {
+    const objects = (await bucket.list({ prefix: "", limit: PAGE_FILES })).flatMap((entry) =>
+      typeof entry === "string" ? [] : [entry],
+    );
+    if (objects.length === 0 && address.prefix !== "")
+      await checkPrefix(open(ctx, { ...address, prefix: "" }, secretAccessKey), address);
+    await readAny(bucket, objects.filter(({ size }) => size > 0).slice(0, OBJECTS_TRIED));
+  } catch (error) {
+    if (!(error instanceof WarmstartError)) throw error;
+    throw invalid(error.message, error.hint ?? "Nothing was saved.");
+  }
+  return { id, bucket: address, sealedSecret: seal(ctx.secret, id, secretAccessKey) };
+}
+
+async function readAny(bucket: Bucket, [object, ...others]: BucketObject[]): Promise<void> {
+  try {
+    if (object) for await (const _ of bucket.read(object.path, { offset: 0, length: 1 }));
+  } catch (error) {
+    if (others.length === 0) throw error;
+    await readAny(bucket, others);
+  }
+}
+
+/** A prefix with nothing below it is taken for a typo, unless an empty object marks it as a folder. */
+async function checkPrefix(whole: Bucket, { bucket, prefix }: BucketAddress): Promise<void> {
+  if (await whole.head(`${prefix}/`).catch(ignoring("not_found", "bucket_refused"))) return;
+  const parent = prefix.slice(0, prefix.lastIndexOf("/") + 1);
+  const siblings =
+    (await whole.list({ prefix: parent, delimiter: "/", limit: PAGE_FILES }).catch(ignoring("bucket_refused"))) ?? [];
+  const folders = siblings.flatMap((entry) => (typeof entry === "string" ? [entry.slice(0, -1)] : []));
+  const hint = `${suggest(prefix, folders, "prefixes")} For a new one, put an object below it first.`;
+  throw invalid(`The bucket "${bucket}" has nothing under the prefix "${prefix}".`, hint);
+}

@@ -1,0 +1,155 @@
+import { randomUUID } from "node:crypto";
+import { and, eq, isNull, or, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { checkVolumeName } from "../../protocol/places.ts";
+import { formatSize } from "../../protocol/quantities.ts";
+import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { copies } from "../../schema/blobs.ts";
+import { volumeFiles } from "../../schema/files.ts";
+import { publishes } from "../../schema/publishes.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import { volumes } from "../../schema/volumes.ts";
+import { GLOBAL_VOLUME, lockAccount } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import { discardCopies } from "../blobs/copies.ts";
+import { loosen, purgeModelsOn } from "../collection/references.ts";
+import type { Context } from "../context.ts";
+import type { Transaction } from "../database.ts";
+import { only, transact } from "../database.ts";
+import { storeFor } from "../endpoints/attach.ts";
+import { readAddress, tryBucket } from "./buckets.ts";
+import { describeVolume, showVolume } from "./listing.ts";
+import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
+
+/** `label` is for a caller whose names are free text. The volume's own name is then made from it. */
+export async function createVolume(
+  ctx: Context,
+  caller: Caller,
+  request: VolumeRequest,
+  label?: string,
+): Promise<Volume> {
+  const { accountId } = caller;
+  if (label === undefined) checkVolumeName(request.name);
+  const placement = await placementOf(ctx, request);
+  const { id } = await transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
+    await checkIsFree(tx, accountId, name);
+    return only(
+      await tx
+        .insert(volumes)
+        .values({ accountId, name, label, kind: request.kind, ...placement })
+        .returning(),
+    );
+  });
+  return showVolume(ctx, caller, id);
+}
+
+async function placementOf(ctx: Context, request: VolumeRequest): Promise<Partial<VolumeRow>> {
+  switch (request.kind) {
+    case "global":
+      return { store: ctx.configuration.globalStore };
+    case "network":
+      return { store: storeFor(ctx.configuration, request.region, request.tier ?? null).name, size: request.size };
+    case "external":
+      return tryBucket(ctx, randomUUID(), readAddress(request), request.secretAccessKey);
+  }
+}
+
+async function checkIsFree(tx: Transaction, accountId: string, name: string): Promise<void> {
+  if (await findVolume(tx, accountId, name))
+    throw new WarmstartError("conflict", `The volume "${name}" exists already.`);
+}
+
+function checkIsNotDefault({ name }: VolumeRow, done: string): void {
+  if (name !== GLOBAL_VOLUME) return;
+  throw new WarmstartError("in_use", `The volume "${name}" cannot be ${done}: it is the account's default home.`);
+}
+
+export async function changeVolume(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  change: VolumeChange & { label?: string },
+): Promise<Volume> {
+  const id = await transact(ctx, async (tx) => {
+    await lockAccount(tx, caller.accountId);
+    const volume = await requireVolume(tx, caller.accountId, name);
+    const isRenamed = change.name !== undefined && change.name !== volume.name;
+    if (isRenamed) {
+      checkIsNotDefault(volume, "renamed");
+      await checkIsFree(tx, caller.accountId, checkVolumeName(change.name ?? ""));
+    }
+    if (change.size !== undefined) checkGrows(volume, change.size);
+    const label = change.label ?? (isRenamed ? null : volume.label);
+    await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
+    return volume.id;
+  });
+  return showVolume(ctx, caller, id);
+}
+
+function checkGrows({ name, kind, size }: VolumeRow, wanted: number): void {
+  if (size === null)
+    throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no size. Only a network volume has.`);
+  if (wanted < size)
+    throw new WarmstartError(
+      "invalid",
+      `The volume "${name}" holds ${formatSize(size)}, and a volume only grows: it cannot shrink.`,
+    );
+}
+
+/** The old key stays unless the new one works. */
+export async function rotateKey(ctx: Context, caller: Caller, name: string, key: BucketKey): Promise<Volume> {
+  const { id, kind, bucket } = await requireVolume(ctx.db, caller.accountId, name);
+  if (!bucket)
+    throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no key. Only an external volume has.`);
+  const registered = await tryBucket(ctx, id, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
+    (error: unknown) => {
+      if (!(error instanceof WarmstartError)) throw error;
+      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
+    },
+  );
+  await ctx.db
+    .update(volumes)
+    .set(registered)
+    .where(and(eq(volumes.id, id), isNull(volumes.deletedAt)));
+  return showVolume(ctx, caller, id);
+}
+
+/** Its files go with it, and so do deleted versions that it was the home of. An external one is only unregistered. */
+export function deleteVolume(ctx: Context, { accountId }: Caller, name: string): Promise<Volume> {
+  return transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const volume = await lockVolume(tx, (await requireVolume(tx, accountId, name)).id);
+    checkIsNotDefault(volume, "deleted");
+    const described = await describeVolume(ctx, tx, volume);
+    checkIsUnused(described);
+    await purgeModelsOn(tx, volume.id);
+    const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
+    await loosen(
+      tx,
+      sql`
+      select blob_id from copies where volume_id = ${volume.id}
+      union select blob_id from volume_files where volume_id = ${volume.id}
+      union select blob_id from publish_files join publishes on id = publish_id where ${usesIt}`,
+    );
+    await tx.delete(publishes).where(usesIt);
+    await tx.delete(volumeFiles).where(eq(volumeFiles.volumeId, volume.id));
+    await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
+    // The row stays, for the copies that await deletion and for past usage.
+    await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
+    return described;
+  });
+}
+
+function checkIsUnused({ name, endpoints, models }: Volume): void {
+  const refuse = (reason: string, hint: string): WarmstartError =>
+    new WarmstartError("in_use", `The volume "${name}" cannot be deleted: ${reason}.`, hint);
+  if (endpoints[0])
+    throw refuse(`the endpoint "${endpoints[0]}" uses it`, "Deploy that to other regions, or delete it.");
+  if (models[0])
+    throw refuse(
+      `it is the home of the model "${models[0]}"`,
+      `Delete that first: warmstart model delete ${models[0]}`,
+    );
+}

@@ -1,0 +1,156 @@
+// Runpod's volume and data center routes, so that scripts written for them manage Warmstart's volumes.
+
+import { z } from "zod";
+import { listRegions } from "../../core/configuration/configuration.ts";
+import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
+import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { VolumeKind } from "../../protocol/names.ts";
+import { TIERS } from "../../protocol/names.ts";
+import { PageQuery, Text } from "../../protocol/wire/common.ts";
+import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import type { Dialect } from "../api/request.ts";
+import type { Call, Route } from "../api/route.ts";
+import { route } from "../api/route.ts";
+import {
+  Authentication,
+  Connection,
+  DataCenter,
+  GB,
+  Label,
+  Pagination,
+  paginationOf,
+  RunpodVolume,
+  SizeInGb,
+  TYPES,
+  toDataCenter,
+  toRunpod,
+  VolumeType,
+} from "./shapes.ts";
+
+export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: 2 ** 20, misfit: "bad_field" };
+
+const params = z.object({ id: Text });
+
+/** Each kind has routes of its own, to which the others' volumes do not exist. */
+async function ofKind(
+  { ctx, caller, params }: Call<{ id: string }, unknown, unknown>,
+  kind: VolumeKind,
+): Promise<Volume> {
+  const volume = await showVolume(ctx, caller, params.id);
+  if (volume.kind === kind) return volume;
+  throw new WarmstartError("no_such_volume", `There is no ${kind} volume "${params.id}".`);
+}
+
+function routesFor<Body extends { name: string }>(
+  kind: VolumeKind,
+  body: z.ZodType<Body>,
+  toRequest: (body: Body) => VolumeRequest,
+): Route[] {
+  const [path, plural] = [`/${kind}-volumes`, `${kind}Volumes`];
+  const one = { path: `${path}/{id}`, params, reply: RunpodVolume };
+  const size = kind === "network" ? SizeInGb : z.never();
+  return [
+    route({
+      method: "get",
+      path,
+      summary: `List the ${kind} volumes, as Runpod does`,
+      role: "read",
+      query: PageQuery,
+      reply: z.object({ [plural]: z.array(RunpodVolume), pagination: Pagination }),
+      async handle({ ctx, caller, query }) {
+        const page = await listVolumes(ctx, caller, query, kind);
+        return { [plural]: page.items.map(toRunpod), pagination: paginationOf(page) };
+      },
+    }),
+    route({
+      method: "post",
+      path,
+      summary: "Make one. Its name is a label",
+      role: "write",
+      body,
+      status: 201,
+      reply: RunpodVolume,
+      handle: async ({ ctx, caller, body }) => toRunpod(await createVolume(ctx, caller, toRequest(body), body.name)),
+    }),
+    route({
+      ...one,
+      method: "get",
+      summary: "Show one",
+      role: "read",
+      handle: async (call) => toRunpod(await ofKind(call, kind)),
+    }),
+    route({
+      ...one,
+      method: "patch",
+      summary: "Change its label or, for a network volume, grow it",
+      role: "write",
+      body: z.strictObject({ name: Label.optional(), size: size.optional() }),
+      async handle(call) {
+        const { ctx, caller, body } = call;
+        const change = { label: body.name, size: body.size && body.size * GB };
+        return toRunpod(await changeVolume(ctx, caller, (await ofKind(call, kind)).id, change));
+      },
+    }),
+    route({
+      ...one,
+      method: "delete",
+      summary: "Delete one",
+      role: "write",
+      status: 204,
+      handle: async (call) => toRunpod(await deleteVolume(call.ctx, call.caller, (await ofKind(call, kind)).id)),
+    }),
+  ];
+}
+
+export const RUNPOD_ROUTES: Route[] = [
+  ...routesFor("global", z.strictObject({ name: Label }), ({ name }) => ({ kind: "global", name })),
+  ...routesFor(
+    "network",
+    z.strictObject({ name: Label, size: SizeInGb, dataCenter: Text.min(1), type: VolumeType.optional() }),
+    ({ name, size, dataCenter, type }) => ({
+      kind: "network",
+      name,
+      size: size * GB,
+      region: dataCenter,
+      tier: TIERS.find((tier) => TYPES[tier] === type),
+    }),
+  ),
+  ...routesFor(
+    "external",
+    z.strictObject({ name: Label, connection: Connection }),
+    ({ name, connection: { region, authentication, ...address } }) => ({
+      ...address,
+      ...authentication,
+      kind: "external",
+      name,
+      s3Region: region,
+    }),
+  ),
+  route({
+    method: "put",
+    path: "/external-volumes/{id}/authentication",
+    summary: "Replace an external volume's key, if the new one works",
+    role: "write",
+    params,
+    body: z.union([z.object({ protocol: z.literal("S3").optional(), authentication: Authentication }), Authentication]),
+    reply: RunpodVolume,
+    async handle(call) {
+      const { ctx, caller, body } = call;
+      const key = "authentication" in body ? body.authentication : body;
+      return toRunpod(await rotateKey(ctx, caller, (await ofKind(call, "external")).id, key));
+    },
+  }),
+  route({
+    method: "get",
+    path: "/catalog/datacenters",
+    summary: "List the regions, as Runpod does",
+    role: "read",
+    query: PageQuery,
+    reply: z.object({ dataCenters: z.array(DataCenter), pagination: Pagination }),
+    handle({ ctx, query }) {
+      const page = listRegions(ctx.configuration, query);
+      return { dataCenters: page.items.map(toDataCenter), pagination: paginationOf(page) };
+    },
+  }),
+];

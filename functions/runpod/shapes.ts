@@ -1,0 +1,71 @@
+// Runpod's shapes for volumes, and how ours map to them.
+
+import { z } from "zod";
+import type { Region } from "../../protocol/wire/accounts.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+import { Text, Time } from "../../protocol/wire/common.ts";
+import { BucketKey, type Volume } from "../../protocol/wire/volumes.ts";
+
+export const GB = 1e9;
+export const TYPES = { standard: "STANDARD", "high-performance": "HIGH_PERFORMANCE" } as const;
+
+export const Label = Text.trim().min(1).max(191);
+export const SizeInGb = z.int().min(10).max(4096);
+export const VolumeType = z.enum(TYPES);
+export const Authentication = z.object({ type: z.literal("ACCESS_KEY"), ...BucketKey.shape });
+
+const Address = {
+  protocol: z.literal("S3"),
+  bucket: Text,
+  endpointUrl: Text.optional(),
+  region: Text.optional(),
+  prefix: Text.optional(),
+};
+export const Connection = z.object({ ...Address, authentication: Authentication });
+
+const Named = { id: z.string(), name: z.string() };
+
+export const RunpodVolume = z.union([
+  z.object({ ...Named, size: z.int(), dataCenter: z.string(), type: VolumeType }),
+  z.object({
+    ...Named,
+    createdAt: Time,
+    connection: z.object({ ...Address, authentication: Authentication.omit({ secretAccessKey: true }) }),
+  }),
+  z.object({ ...Named, createdAt: Time }),
+]);
+export type RunpodVolume = z.infer<typeof RunpodVolume>;
+
+export const DataCenter = z.object({ ...Named, networkVolumeTypes: z.array(VolumeType) });
+
+export const Pagination = z.object({ nextCursor: z.string().nullable(), hasNextPage: z.boolean() });
+
+export function paginationOf({ cursor }: Page<unknown>): z.infer<typeof Pagination> {
+  return { nextCursor: cursor ?? null, hasNextPage: cursor !== undefined };
+}
+
+export function toRunpod({
+  id,
+  name,
+  label = name,
+  size,
+  region = "",
+  tier = "standard",
+  bucket,
+  createdAt,
+}: Volume): RunpodVolume {
+  if (size !== undefined) return { id, name: label, size: Math.ceil(size / GB), dataCenter: region, type: TYPES[tier] };
+  if (!bucket) return { id, name: label, createdAt };
+  const { s3Region, accessKeyId, prefix, ...address } = bucket;
+  const authentication = { type: "ACCESS_KEY" as const, accessKeyId };
+  return {
+    id,
+    name: label,
+    createdAt,
+    connection: { protocol: "S3", ...address, region: s3Region, prefix: prefix || undefined, authentication },
+  };
+}
+
+export function toDataCenter({ name, tiers }: Region): z.infer<typeof DataCenter> {
+  return { id: name, name, networkVolumeTypes: tiers.map((tier) => TYPES[tier]) };
+}

@@ -1,0 +1,66 @@
+import { z } from "zod";
+import { TIERS, VOLUME_KINDS } from "../names.ts";
+import { Bytes, Text, Time } from "./common.ts";
+
+const Credentials = {
+  accessKeyId: Text.trim().min(1),
+  secretAccessKey: Text.trim().min(1),
+};
+
+export const BucketKey = z.strictObject(Credentials);
+export type BucketKey = z.infer<typeof BucketKey>;
+
+export const BucketAddress = z.object({
+  bucket: z.string(),
+  prefix: z.string().describe("With no slash around it"),
+  endpointUrl: z.string().optional().describe("Left out for AWS"),
+  s3Region: z.string(),
+  accessKeyId: z.string(),
+});
+export type BucketAddress = z.infer<typeof BucketAddress>;
+
+export const VolumeRequest = z.discriminatedUnion("kind", [
+  z.strictObject({ kind: z.literal("global"), name: Text }),
+  z.strictObject({
+    kind: z.literal("network"),
+    name: Text,
+    region: Text,
+    size: Bytes.positive(),
+    tier: z.enum(TIERS).optional(),
+  }),
+  z.strictObject({
+    kind: z.literal("external"),
+    name: Text,
+    bucket: Text,
+    prefix: Text.optional(),
+    endpointUrl: Text.optional(),
+    s3Region: Text.optional(),
+    ...Credentials,
+  }),
+]);
+export type VolumeRequest = z.infer<typeof VolumeRequest>;
+
+export const VolumeChange = z.strictObject({
+  name: Text.optional(),
+  size: Bytes.positive().optional().describe("Of a network volume, which only grows"),
+});
+export type VolumeChange = z.infer<typeof VolumeChange>;
+
+export const Volume = z
+  .object({
+    id: z.uuid(),
+    name: z.string(),
+    label: z.string().optional().describe("The free-text name that it has on Runpod's routes"),
+    kind: z.enum(VOLUME_KINDS),
+    region: z.string().optional(),
+    tier: z.enum(TIERS).optional(),
+    size: Bytes.optional(),
+    usedBytes: Bytes.describe("Own files, models and replicas, ready or on their way. Equal files count once"),
+    replicaBytes: Bytes,
+    bucket: BucketAddress.optional(),
+    endpoints: z.array(z.string()).describe("Those that keep replicas on it"),
+    models: z.array(z.string()).describe("Those whose home it is"),
+    createdAt: Time,
+  })
+  .meta({ id: "Volume" });
+export type Volume = z.infer<typeof Volume>;

@@ -1,0 +1,190 @@
+import {
+  AbortMultipartUploadCommand,
+  CompleteMultipartUploadCommand,
+  CreateMultipartUploadCommand,
+  HeadObjectCommand,
+  ListObjectsV2Command,
+  PutObjectCommand,
+} from "@aws-sdk/client-s3";
+import { ignoring, WarmstartError } from "../protocol/errors.ts";
+import { comparePaths } from "../protocol/paths.ts";
+import type { Condition } from "../protocol/wire/files.ts";
+import type { Binding } from "./s3-access.ts";
+import { ASSEMBLY_MS, S3Access, unquoted } from "./s3-access.ts";
+import type { StoredPart, UploadRef } from "./store.ts";
+
+/** One content of one object in a user's bucket. Its path is below the volume's prefix. */
+export interface BoundObject extends Binding {
+  path: string;
+  etag: string;
+}
+
+export interface BucketObject extends BoundObject {
+  size: number;
+  modifiedAt: Date;
+  contentType?: string;
+  metadata?: Record<string, string>;
+}
+
+export interface Listing {
+  prefix: string;
+  /** Paths that hold it, past the prefix, are rolled up into one folder. */
+  delimiter?: string;
+  after?: string;
+  limit: number;
+}
+
+export interface Attributes {
+  contentType: string;
+  metadata?: Record<string, string>;
+}
+
+/** A listing may have empty pages, but one that has nothing else is going nowhere. */
+const MOST_EMPTY_PAGES = 100;
+const WRONG_REGION = [
+  "AuthorizationHeaderMalformed",
+  "PermanentRedirect",
+  "InvalidRegion",
+  "IllegalLocationConstraintException",
+];
+
+/** A bucket that a user owns. Unlike a store's, its objects can change, and nothing in it is tidied up. */
+export class Bucket extends S3Access {
+  addressOf(path: string): string {
+    return `s3://${this.location.bucket}/${this.location.prefix}${path}`;
+  }
+
+  /** In byte order, with a folder as its path. */
+  async list({ prefix, delimiter, after = "", limit }: Listing): Promise<(BucketObject | string)[]> {
+    const { bucket, prefix: top } = this.location;
+    const query = {
+      Bucket: bucket,
+      Prefix: top + prefix,
+      Delimiter: delimiter,
+      StartAfter: after ? top + after : undefined,
+    };
+    const advance = this.pageTurner();
+    const found: (BucketObject | string)[] = [];
+    for (let token: string | undefined, emptyPages = 0; emptyPages < MOST_EMPTY_PAGES; ) {
+      const command = new ListObjectsV2Command({ ...query, ContinuationToken: token, EncodingType: "url" });
+      const page = await this.call((options) => this.client.send(command, options));
+      const pathOf = (key = ""): string =>
+        (page.EncodingType ? decodeURIComponent(key.replaceAll("+", " ")) : key).slice(top.length);
+      const objects = (page.Contents ?? []).map(({ Key, Size = 0, ETag, LastModified = new Date(0) }) => ({
+        path: pathOf(Key),
+        size: Size,
+        etag: unquoted(ETag),
+        modifiedAt: LastModified,
+      }));
+      const entries = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))];
+      const last = nameOf(found.at(-1) ?? after);
+      const fresh = entries.filter((entry) => comparePaths(nameOf(entry), last) > 0);
+      found.push(...fresh.sort((a, b) => comparePaths(nameOf(a), nameOf(b))));
+      if (!page.IsTruncated || found.length >= limit) return found.slice(0, limit);
+      emptyPages = fresh.length > 0 ? 0 : emptyPages + 1;
+      token = advance(page.NextContinuationToken);
+    }
+    throw this.unreachable("its listing never ends");
+  }
+
+  /** Throws `not_found` if there is no such object, or it no longer has the content that it is bound to. */
+  async head(path: string, { etag, versionId }: Binding = {}): Promise<BucketObject> {
+    const command = new HeadObjectCommand({ ...this.object(path), VersionId: versionId });
+    const head = await this.call((options) => this.client.send(command, options), path);
+    if (etag && !versionId && unquoted(head.ETag) !== etag) throw this.refusal(412, "", path);
+    return {
+      path,
+      size: head.ContentLength ?? 0,
+      etag: unquoted(head.ETag),
+      versionId: head.VersionId === "null" ? undefined : head.VersionId,
+      modifiedAt: head.LastModified ?? new Date(0),
+      contentType: head.ContentType,
+      metadata: head.Metadata,
+    };
+  }
+
+  async putEmpty(path: string, { contentType, metadata }: Attributes, condition: Condition): Promise<string> {
+    const attributes = { ContentType: contentType, Metadata: metadata, ...conditionsOf(condition) };
+    const command = new PutObjectCommand({
+      ...this.object(path),
+      ...attributes,
+      Body: new Uint8Array(),
+      ContentLength: 0,
+    });
+    return unquoted((await this.#write((options) => this.client.send(command, options), path)).ETag);
+  }
+
+  async createUpload(path: string, { contentType, metadata }: Attributes): Promise<string> {
+    const command = new CreateMultipartUploadCommand({
+      ...this.object(path),
+      ContentType: contentType,
+      Metadata: metadata,
+    });
+    const { UploadId } = await this.call((options) => this.client.send(command, options), path);
+    if (!UploadId) throw this.unreachable("it gave no upload id");
+    return UploadId;
+  }
+
+  /** Gives the new object's ETag. */
+  async completeUpload(upload: UploadRef, parts: StoredPart[], condition: Condition): Promise<string> {
+    const Parts = parts.map(({ part, etag }) => ({ PartNumber: part, ETag: etag }));
+    const command = new CompleteMultipartUploadCommand({
+      ...this.upload(upload),
+      MultipartUpload: { Parts },
+      ...conditionsOf(condition),
+    });
+    return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
+  }
+
+  async abortUpload(upload: UploadRef): Promise<void> {
+    const command = new AbortMultipartUploadCommand(this.upload(upload));
+    await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
+  }
+
+  /** To a write, 412 means that its condition failed, and not that an object is gone. */
+  #write<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>, path: string): Promise<T> {
+    const sendOrRefuse: typeof send = (options) =>
+      send(options).catch((error: Error) => {
+        if (error.name !== "PreconditionFailed") throw error;
+        throw new WarmstartError(
+          "precondition_failed",
+          `The object ${this.addressOf(path)} is not as the condition demands.`,
+        );
+      });
+    return this.call(sendOrRefuse, path, ASSEMBLY_MS);
+  }
+
+  protected unreachable(reason: string): WarmstartError {
+    const { bucket, endpointUrl = "AWS" } = this.location;
+    return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${reason}.`);
+  }
+
+  protected refusal(status = 0, code: string, path?: string): WarmstartError {
+    const { bucket, region, credentials } = this.location;
+    const refused = (message: string): WarmstartError => new WarmstartError("bucket_refused", message);
+    const object = `The object ${this.addressOf(path ?? "")}`;
+    const key = `the access key ${credentials.accessKeyId}`;
+    if (code === "NoSuchBucket") return refused(`There is no bucket "${bucket}".`);
+    if (code === "InvalidAccessKeyId") return refused(`The provider does not know ${key}.`);
+    if (code === "SignatureDoesNotMatch") return refused(`The secret is not the one for ${key}.`);
+    if (WRONG_REGION.includes(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
+    if (code === "NoSuchUpload") return new WarmstartError("not_found", `The bucket "${bucket}" has no such upload.`);
+    if (status === 412) return new WarmstartError("not_found", `${object} has been overwritten.`);
+    if (status === 404 && path !== undefined) return new WarmstartError("not_found", `${object} is not there.`);
+    if (status === 403) {
+      const what = path === undefined ? `list ${this.addressOf("")}` : `do this to ${this.addressOf(path)}`;
+      return refused(`Access was denied: ${key} may not ${what}.`);
+    }
+    if (status >= 300 && status < 400)
+      return refused(`The address of "${bucket}" redirects, and no redirect is followed.`);
+    return this.unreachable(`it answered ${status} ${code}`);
+  }
+}
+
+function nameOf(entry: BucketObject | string): string {
+  return typeof entry === "string" ? entry : entry.path;
+}
+
+function conditionsOf({ ifAbsent, ifEtag }: Condition): { IfNoneMatch?: string; IfMatch?: string } {
+  return { IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` };
+}

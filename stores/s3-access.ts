@@ -1,0 +1,218 @@
+import {
+  DeleteObjectCommand,
+  GetObjectCommand,
+  ListPartsCommand,
+  S3Client,
+  type S3ClientConfig,
+  type S3ServiceException,
+} from "@aws-sdk/client-s3";
+import type { ByteRange } from "../protocol/checksums.ts";
+import { ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
+import type { S3Location, S3Signer } from "./s3-signer.ts";
+import { s3Signer } from "./s3-signer.ts";
+import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
+import { exactly, rangeHeader } from "./store.ts";
+import { Watchdog } from "./watchdog.ts";
+
+export interface RangeRequest {
+  url: string;
+  headers: Record<string, string>;
+  range: ByteRange;
+  signal: AbortSignal;
+  isBorrowed: boolean;
+}
+
+/** What differs between the runtimes: how the SDK sends its requests, and how bytes are streamed. */
+export interface S3Transport {
+  requestHandler: S3ClientConfig["requestHandler"];
+  fromBody(body: unknown): ByteStream;
+  /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
+  read(request: RangeRequest): ByteStream;
+  put(url: string, body: ByteStream, length: number, signal: AbortSignal): Promise<PutReply>;
+}
+
+export interface PutReply {
+  status: number;
+  etag: string | undefined;
+  text: string;
+}
+
+/** Holds a read to one content of an object that its owner may overwrite. */
+export interface Binding {
+  etag?: string;
+  versionId?: string;
+}
+
+/** The SDK has no timeout of its own. */
+const SILENCE_MS = 20_000;
+/** A URL that is used at once has to outlast only the difference between two clocks. */
+const OWN_URL_MS = 15 * 60_000;
+/** A store may assemble or copy gigabytes before it answers. */
+export const ASSEMBLY_MS = 5 * 60_000;
+
+/** A version is asked for by its id. Where there is none, the ETag is demanded. */
+export function demandsOf({ etag, versionId }: Binding): Record<"query" | "headers", Record<string, string>> {
+  if (versionId) return { query: { versionId }, headers: {} };
+  return { query: {}, headers: etag ? { "if-match": `"${etag}"` } : {} };
+}
+
+export function unquoted(etag = ""): string {
+  return etag.replace(/^"|"$/g, "");
+}
+
+/** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
+export abstract class S3Access {
+  protected readonly client: S3Client;
+  protected readonly sign: S3Signer;
+  readonly #signOwn: S3Signer;
+
+  constructor(
+    protected readonly location: S3Location,
+    private readonly transport: S3Transport,
+  ) {
+    this.sign = s3Signer(location);
+    this.#signOwn = s3Signer({ ...location, publicUrl: undefined });
+    this.client = new S3Client({
+      region: location.region,
+      endpoint: location.endpointUrl,
+      forcePathStyle: location.endpointUrl !== undefined,
+      ignoreConfiguredEndpointUrls: true,
+      credentials: { ...location.credentials },
+      requestHandler: transport.requestHandler,
+      // Other providers reject the checksum headers that the SDK would add.
+      requestChecksumCalculation: "WHEN_REQUIRED",
+      responseChecksumValidation: "WHEN_REQUIRED",
+      expectContinueHeader: false,
+      // Failures reach the caller. With no logger, the SDK also prints some to the console.
+      logger: { debug() {}, info() {}, warn() {}, error() {} },
+    });
+  }
+
+  protected abstract unreachable(reason: string): WarmstartError;
+  protected abstract refusal(status: number | undefined, code: string, key?: string): WarmstartError;
+
+  async putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
+    const watchdog = new Watchdog(SILENCE_MS);
+    const url = await this.#ownUrl("PUT", key, { uploadId, partNumber: String(part) });
+    const bytes = watchdog.watch(exactly(length, body));
+    const { status, etag, text } = await this.#guard(watchdog, ({ abortSignal }) =>
+      this.transport.put(url, bytes, length, abortSignal),
+    );
+    if (status !== 200) throw this.refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "", key);
+    return etag ?? "";
+  }
+
+  async listParts(upload: UploadRef): Promise<StoredPart[]> {
+    // By number, since SeaweedFS lists a part once for each time that it was sent.
+    const parts = new Map<number, StoredPart>();
+    const advance = this.pageTurner();
+    for (let marker: string | undefined; ; ) {
+      const command = new ListPartsCommand({ ...this.upload(upload), PartNumberMarker: marker });
+      const page = await this.call((options) => this.client.send(command, options));
+      for (const { PartNumber: part = 0, Size: size = 0, ETag: etag = "" } of page.Parts ?? []) {
+        parts.set(part, { part, size, etag });
+      }
+      if (!page.IsTruncated) return [...parts.values()].sort((a, b) => a.part - b.part);
+      marker = advance(page.NextPartNumberMarker);
+    }
+  }
+
+  async *read(key: string, range: ByteRange, pieces?: "borrowed", binding: Binding = {}): ByteStream {
+    const watchdog = new Watchdog(SILENCE_MS);
+    try {
+      const request = { range, signal: watchdog.signal, isBorrowed: pieces === "borrowed" };
+      yield* watchdog.watch(exactly(range.length, this.#get(key, binding, request)));
+    } catch (error) {
+      throw this.#explain(watchdog.signal.reason ?? error, key);
+    } finally {
+      watchdog.stop();
+    }
+  }
+
+  async *#get(key: string, binding: Binding, request: Omit<RangeRequest, "url" | "headers">): ByteStream {
+    const { query, headers } = demandsOf(binding);
+    let isRead = false;
+    for await (const piece of this.transport.read({
+      ...request,
+      headers,
+      url: await this.#ownUrl("GET", key, query),
+    })) {
+      isRead = true;
+      yield piece;
+    }
+    if (isRead) return;
+    const { range, signal: abortSignal } = request;
+    const demands = { Range: rangeHeader(range), VersionId: query.versionId, IfMatch: headers["if-match"] };
+    const command = new GetObjectCommand({ ...this.object(key), ...demands });
+    const { Body, ContentRange = "bytes 0-" } = await this.client.send(command, { abortSignal });
+    if (!ContentRange.startsWith(`bytes ${range.offset}-`))
+      throw new Error("it answered with another range than was asked for");
+    yield* this.transport.fromBody(Body);
+  }
+
+  #ownUrl(method: "GET" | "PUT", key: string, query: Record<string, string>): Promise<string> {
+    return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
+  }
+
+  async delete(key: string): Promise<void> {
+    const command = new DeleteObjectCommand(this.object(key));
+    await this.call((options) => this.client.send(command, options), key).catch(ignoring("not_found"));
+  }
+
+  signRead(key: string, signing: Signing, contentType?: string, binding: Binding = {}): Promise<string> {
+    const type = contentType && { "response-content-type": contentType };
+    return this.sign("GET", key, { ...demandsOf(binding).query, ...type }, signing);
+  }
+
+  signPart({ key, uploadId }: UploadRef, part: number, signing: Signing): Promise<string> {
+    return this.sign("PUT", key, { uploadId, partNumber: String(part) }, signing);
+  }
+
+  protected object(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.location.bucket, Key: this.location.prefix + key };
+  }
+
+  protected upload({ key, uploadId }: UploadRef): { Bucket: string; Key: string; UploadId: string } {
+    return { ...this.object(key), UploadId: uploadId };
+  }
+
+  /** Gives the function that passes on each next page's token, and fails where they would go round in a circle. */
+  protected pageTurner(): (next: string | undefined) => string {
+    const seen = new Set<string>();
+    return (next) => {
+      if (!next || seen.has(next)) throw this.unreachable("its listing repeats a page");
+      seen.add(next);
+      return next;
+    };
+  }
+
+  protected call<T>(
+    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
+    key?: string,
+    timeoutMs = SILENCE_MS,
+  ): Promise<T> {
+    return this.#guard(new Watchdog(timeoutMs), send, key);
+  }
+
+  async #guard<T>(
+    watchdog: Watchdog,
+    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
+    key?: string,
+  ): Promise<T> {
+    try {
+      return await send({ abortSignal: watchdog.signal });
+    } catch (error) {
+      throw this.#explain(watchdog.signal.reason ?? error, key);
+    } finally {
+      watchdog.stop();
+    }
+  }
+
+  #explain(error: unknown, key?: string): WarmstartError {
+    if (error instanceof WarmstartError) return error;
+    // A refusal that is not in S3's XML still has its status.
+    const { name = "", $metadata } = Object(error) as Partial<S3ServiceException>;
+    const status = $metadata?.httpStatusCode ?? 0;
+    return status >= 300 ? this.refusal(status, name, key) : this.unreachable(messageOf(error));
+  }
+}

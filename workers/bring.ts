@@ -1,0 +1,11 @@
+import { standingCopies } from "../core/blobs/copies.ts";
+import type { Subjects } from "../core/jobs/queue.ts";
+import { copyParts } from "./copy-parts.ts";
+import type { Outcome, Step } from "./step.ts";
+import { AT_ONCE } from "./step.ts";
+
+/** Writes the home copy that a publish has reserved, from the volume that holds the file. */
+export async function bring(step: Step<Subjects["bring"]>): Promise<Outcome> {
+  const [placed] = await standingCopies(step.ctx.db, step.subject.volumeId, [step.subject.blobId]);
+  return placed?.copy.state !== "writing" || (await copyParts(step, placed)) ? "done" : AT_ONCE;
+}
