@@ -1,4 +1,4 @@
-import { chmod, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { chmod, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { stringify } from "smol-toml";
 import { Warmstart } from "../client/warmstart.ts";
@@ -110,5 +110,8 @@ export class Rig {
 
   async emptyBucket(bucket: string): Promise<void> {
     await this.peer("rclone", this.minio, ["delete", `s3:${bucket}`]);
+    // MinIO keeps what is deleted for some minutes, which on tmpfs would run the machine out of memory.
+    const trash = join(this.folder, "minio/data/.minio.sys/tmp/.trash");
+    for (const name of await readdir(trash)) await rm(join(trash, name), { recursive: true, force: true });
   }
 }

@@ -62,10 +62,14 @@ export class Api {
   /** All pages of a list. */
   async list<T>(path: string): Promise<T[]> {
     const items: T[] = [];
+    const cursors = new Set<string>();
     for (let query = ""; ; ) {
       const page = await this.call<Page<T>>("GET", path + query);
       items.push(...page.items);
       if (page.cursor === undefined) return items;
+      // A user's bucket makes its own cursors.
+      if (cursors.has(page.cursor)) throw new WarmstartError("bucket_failed", "The listing repeats a page.");
+      cursors.add(page.cursor);
       query = (path.includes("?") ? "&" : "?") + at`cursor=${page.cursor}`;
     }
   }

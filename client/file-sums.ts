@@ -1,9 +1,9 @@
 import { createHash } from "node:crypto";
-import { type FileHandle, open } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { inParallel, range } from "../protocol/batches.ts";
 import { type ByteRange, CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
 import { sum } from "../protocol/quantities.ts";
+import { readAt, withFile } from "./disk.ts";
 import { HashingThread } from "./hashing-thread.ts";
 
 export interface LocalFile {
@@ -19,24 +19,10 @@ export interface Sums {
 
 /** Each hashes over 1 GB/s, so this many outrun most disks. */
 const MOST_THREADS = 6;
-/** Starting a thread takes about as long as hashing this much. */
-const BYTES_WORTH_A_THREAD = 48 * 2 ** 20;
-
-/** Reads until the buffer is full or the file ends, and gives what was read. */
-export async function readAt(file: FileHandle, buffer: Buffer, position: number): Promise<Buffer> {
-  let filled = 0;
-  while (filled < buffer.length) {
-    const { bytesRead } = await file.read(buffer, filled, buffer.length - filled, position + filled);
-    if (bytesRead === 0) break;
-    filled += bytesRead;
-  }
-  return buffer.subarray(0, filled);
-}
-
-export async function withFile<T>(location: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
-  const file = await open(location);
-  return use(file).finally(() => file.close());
-}
+/** A thread costs about 80 ms of the processor, and this much keeps it busy for twice that. */
+const BYTES_WORTH_A_THREAD = 192 * 2 ** 20;
+/** Small enough to be hashed while it is still in the processor's cache. */
+const PIECE_BYTES = 256 * 1024;
 
 /** Takes the digests of files, with their chunks spread over the cores, so that one large file is as fast as many. */
 export async function sumFiles<F extends LocalFile>(
@@ -50,6 +36,7 @@ export async function sumFiles<F extends LocalFile>(
   }
   const worthwhile = Math.floor(sum(files, ({ size }) => size) / BYTES_WORTH_A_THREAD);
   const threads = range(0, Math.min(worthwhile, availableParallelism(), MOST_THREADS)).map(() => new HashingThread());
+  const piece = Buffer.allocUnsafeSlow(PIECE_BYTES);
   try {
     // Two chunks for each thread, so that it never waits for its next.
     await inParallel(
@@ -58,7 +45,7 @@ export async function sumFiles<F extends LocalFile>(
       async ([{ location, size, chunkSums }, chunk], lane) => {
         signal?.throwIfAborted();
         const bytes = pieceOf(size, CHUNK_BYTES, chunk);
-        const hash = await (threads[lane % threads.length]?.hash(location, bytes) ?? hashHere(location, bytes));
+        const hash = await (threads[lane % threads.length]?.hash(location, bytes) ?? hashHere(location, bytes, piece));
         chunkSums.set(hash, chunk * SHA256_BYTES);
         onBytes(bytes.length);
       },
@@ -69,7 +56,11 @@ export async function sumFiles<F extends LocalFile>(
   return summed.map((file) => ({ ...file, digest: digestOf(file.size, file.chunkSums) }));
 }
 
-async function hashHere(location: string, { offset, length }: ByteRange): Promise<Uint8Array> {
-  const bytes = await withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), offset));
-  return createHash("sha256").update(bytes).digest();
+function hashHere(location: string, { offset, length }: ByteRange, piece: Buffer): Promise<Uint8Array> {
+  return withFile(location, async (file) => {
+    const hash = createHash("sha256");
+    for (let done = 0; done < length; done += piece.length)
+      hash.update(await readAt(file, piece.subarray(0, length - done), offset + done));
+    return hash.digest();
+  });
 }

@@ -1,3 +1,4 @@
+import type { Crc32 } from "../protocol/checksums.ts";
 import type { S3Transport } from "../stores/s3-access.ts";
 import type { Store } from "../stores/store.ts";
 import type { Configuration } from "./configuration/configuration.ts";
@@ -19,6 +20,8 @@ export interface Context {
   operatorKey: string;
   /** Milliseconds since the epoch, for signing and caches. Leases and deadlines in rows use the database's clock. */
   now(): number;
+  /** The fastest that the runtime has. */
+  crc32: Crc32;
   log: Log;
   /** Tells the runners that a job may be due. */
   wake(): void;

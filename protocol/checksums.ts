@@ -12,6 +12,9 @@ const MAX_PARTS = 10_000;
 
 export type FileKind = "file" | "pack";
 
+/** zlib's, going on from the sum of the bytes `before`. */
+export type Crc32 = (bytes: Uint8Array, before?: number) => number;
+
 export interface ByteRange {
   offset: number;
   length: number;

@@ -35,9 +35,14 @@ export function formatSize(bytes: number, round: (value: number) => number = Mat
   return `${(round(bytes / step) * step) / 1000 ** power} ${SIZE_PREFIXES[power]?.toUpperCase()}B`;
 }
 
+/** `toLocaleString` would cost a short command a fifth of its time, to load the locale. */
+export function withCommas(count: number): string {
+  return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
 /** `1 file`, `2,048 files`, `3 copies`. */
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString("en-US")} ${count === 1 ? noun : `${noun.replace(/(?<![aeiou])y$/, "ie")}s`}`;
+  return `${withCommas(count)} ${count === 1 ? noun : `${noun.replace(/(?<![aeiou])y$/, "ie")}s`}`;
 }
 
 export function sum<T>(items: Iterable<T>, amount: (item: T) => number): number {

@@ -8,6 +8,7 @@ import {
 } from "@aws-sdk/client-s3";
 import { ignoring, WarmstartError } from "../protocol/errors.ts";
 import { comparePaths } from "../protocol/paths.ts";
+import type { Page } from "../protocol/wire/common.ts";
 import type { Condition } from "../protocol/wire/files.ts";
 import type { Binding } from "./s3-access.ts";
 import { ASSEMBLY_MS, S3Access, unquoted } from "./s3-access.ts";
@@ -31,6 +32,8 @@ export interface Listing {
   /** Paths that hold it, past the prefix, are rolled up into one folder. */
   delimiter?: string;
   after?: string;
+  /** From the last page. It takes the place of `after`. */
+  cursor?: string;
   limit: number;
 }
 
@@ -54,19 +57,20 @@ export class Bucket extends S3Access {
     return `s3://${this.location.bucket}/${this.location.prefix}${path}`;
   }
 
-  /** In byte order, with a folder as its path. */
-  async list({ prefix, delimiter, after = "", limit }: Listing): Promise<(BucketObject | string)[]> {
+  /** A folder is given as its path. Not every provider lists in byte order, so pages follow its own tokens. */
+  async list({ prefix, delimiter, after, cursor, limit }: Listing): Promise<Page<BucketObject | string>> {
     const { bucket, prefix: top } = this.location;
     const query = {
       Bucket: bucket,
       Prefix: top + prefix,
       Delimiter: delimiter,
-      StartAfter: after ? top + after : undefined,
+      MaxKeys: limit,
+      EncodingType: "url" as const,
     };
     const advance = this.pageTurner();
-    const found: (BucketObject | string)[] = [];
-    for (let token: string | undefined, emptyPages = 0; emptyPages < MOST_EMPTY_PAGES; ) {
-      const command = new ListObjectsV2Command({ ...query, ContinuationToken: token, EncodingType: "url" });
+    for (let token = cursor && advance(cursor), pages = 0; pages < MOST_EMPTY_PAGES; pages++) {
+      const start = token ? { ContinuationToken: token } : { StartAfter: after ? top + after : undefined };
+      const command = new ListObjectsV2Command({ ...query, ...start });
       const page = await this.call((options) => this.client.send(command, options));
       const pathOf = (key = ""): string =>
         (page.EncodingType ? decodeURIComponent(key.replaceAll("+", " ")) : key).slice(top.length);
@@ -77,12 +81,11 @@ export class Bucket extends S3Access {
         modifiedAt: LastModified,
       }));
       const entries = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))];
-      const last = nameOf(found.at(-1) ?? after);
-      const fresh = entries.filter((entry) => comparePaths(nameOf(entry), last) > 0);
-      found.push(...fresh.sort((a, b) => comparePaths(nameOf(a), nameOf(b))));
-      if (!page.IsTruncated || found.length >= limit) return found.slice(0, limit);
-      emptyPages = fresh.length > 0 ? 0 : emptyPages + 1;
-      token = advance(page.NextContinuationToken);
+      const items = entries
+        .filter((entry) => nameOf(entry) !== after)
+        .sort((a, b) => comparePaths(nameOf(a), nameOf(b)));
+      token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
+      if (items.length > 0 || !token) return { items, cursor: token };
     }
     throw this.unreachable("its listing never ends");
   }

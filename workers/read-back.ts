@@ -33,7 +33,7 @@ export function asBadCopy<T>(placed: Placed, work: Promise<T>): Promise<T> {
 export function sumChunk(ctx: Context, placed: Placed, chunk: number): Promise<BlobSums> {
   const bytes = pieceOf(placed.blob.size, CHUNK_BYTES, chunk);
   const hash = createHash("sha256");
-  const blocks = new BlockSums(bytes.length);
+  const blocks = new BlockSums(bytes.length, ctx.crc32);
   const read = async (): Promise<BlobSums> => {
     for await (const piece of readCopy(ctx, placed, bytes, "borrowed")) {
       hash.update(piece);

@@ -54,7 +54,7 @@ async function sourcesFor(ctx: Context, { copy, volume }: Placed): Promise<Place
 /** A source's bytes. The last piece is held back unless all blocks were right, so a bad part is never stored. */
 async function* checked(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
   const { blob, volume } = source;
-  const blocks = new BlockSums(bytes.length);
+  const blocks = new BlockSums(bytes.length, ctx.crc32);
   const expected = blob.blockSums.subarray((bytes.offset / BLOCK_BYTES) * CRC_BYTES);
   let wrongAt = 0;
   try {

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { formatSize } from "../../protocol/quantities.ts";
+import { formatSize, withCommas } from "../../protocol/quantities.ts";
 import type { Usage, UsageDay, UsageQuery } from "../../protocol/wire/usage.ts";
 import { wholeNumber } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
@@ -10,8 +10,8 @@ type Figures = Omit<UsageDay, "day" | "volume" | "kind">;
 function describeUsage({ account, currency, days, total, estimates }: Usage): string[] {
   const cells = ({ storedBytes, readRequests, writeRequests, plannedBytes, hitRate, cost }: Figures): string[] => [
     formatSize(storedBytes),
-    readRequests.toLocaleString("en-US"),
-    writeRequests.toLocaleString("en-US"),
+    withCommas(readRequests),
+    withCommas(writeRequests),
     formatSize(plannedBytes),
     hitRate === undefined ? "-" : percent(hitRate, 1),
     currency ? `${cost.toFixed(cost < 1 ? 4 : 2)} ${currency}` : "-",

@@ -18,7 +18,7 @@ import { withTemporaryFolder } from "../temporary.ts";
 import { noLocalEtag } from "./listing.ts";
 import type { NamedFile } from "./places.ts";
 import { deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";
-import type { Saved } from "./saving.ts";
+import type { Saved, SaveOptions } from "./saving.ts";
 import { copyLocalFiles, saveFiles } from "./saving.ts";
 import type { Moved, WriteOptions } from "./writing.ts";
 import { totalOf, writeHeldFiles, writeLocalFiles, writeToBucket } from "./writing.ts";
@@ -92,7 +92,13 @@ async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options
   return { held, markers };
 }
 
-async function transfer(api: Api, source: End, target: End, files: Files, options: CopyOptions): Promise<CopyResult> {
+async function transfer(
+  api: Api,
+  source: End,
+  target: End,
+  files: Files,
+  options: CopyOptions & SaveOptions,
+): Promise<CopyResult> {
   const pathFor = (name: string): string => (source.isFolder ? below(target, name) : target.path);
   const all = files.held ?? files.local;
   const count = { files: all.length, bytes: sum<{ size: number }>(all, ({ size }) => size) };
@@ -168,13 +174,23 @@ export async function move(api: Api, from: string, to: string, options: WriteOpt
     );
   }
   const files = await filesOf(api, source, { ...options, recursive: true });
-  const result = await transfer(api, source, target, files, options);
+  if (!files.held && !target.volume)
+    await checkNotLinked(files.local, (name) => (source.isFolder ? below(target, name) : target.path));
+  const result = await transfer(api, source, target, files, { ...options, needsProof: true });
   if (!files.held) await removeCopied(source, files.local);
   else {
     const copied = files.held.map(({ path, etag }) => ({ path, ifEtag: etag }));
     await deleteAt(api, volume?.name ?? "", [...copied, ...files.markers.map((path) => ({ path }))]);
   }
   return result;
+}
+
+/** A destination that is a link to its source would count as unchanged, and the only copy would be deleted. */
+async function checkNotLinked(files: SourceFile[], targetOf: (name: string) => string): Promise<void> {
+  for (const { path, location } of files) {
+    const isSame = (await realpath(targetOf(path)).catch(() => "")) === (await realpath(location));
+    if (isSame) throw new WarmstartError("invalid", `${location} and ${targetOf(path)} are the same file.`);
+  }
 }
 
 /** A link is removed, and never what it leads to. A folder stays if something in it was not copied. */

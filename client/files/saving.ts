@@ -5,6 +5,7 @@ import type { Stats } from "node:fs";
 import { constants, createReadStream, existsSync, renameSync, statSync, utimesSync } from "node:fs";
 import { copyFile, mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { fastCrc32 } from "../../net/crc32.ts";
 import { inPages } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -33,6 +34,16 @@ export type Saved = VolumeFile & { location: string };
 
 const MD5 = /^[0-9a-f]{32}$/;
 
+export interface SaveOptions extends Observer {
+  /** The source is about to be deleted, so only a sum can show that a file is there already. */
+  needsProof?: boolean;
+}
+
+/** The time that a saved file is given, in seconds. Its fraction comes from the etag, so it tells contents apart. */
+function savedTime({ modifiedAt = "", etag = "" }: Partial<VolumeFile>): number {
+  return Math.floor(Date.parse(modifiedAt) / 1000) + (fastCrc32(Buffer.from(etag)) % 1e5) / 1e5;
+}
+
 /** Gives each file a draft beside its place, for `fill` to write, and then its name. */
 async function throughDrafts<F extends { location: string }>(
   files: F[],
@@ -54,7 +65,7 @@ async function throughDrafts<F extends { location: string }>(
 /** Those of the files that stand at their location already. Each is judged by the best sum that it has. */
 async function alreadyThere<F extends Pick<Saved, "location" | "size" | "digest"> & Partial<Saved>>(
   files: F[],
-  observer: Observer,
+  observer: SaveOptions,
 ): Promise<Set<string>> {
   const stats = (location: string): Stats | undefined => statSync(location, { throwIfNoEntry: false });
   const candidates = files.filter(({ location, size }) => stats(location)?.isFile() && stats(location)?.size === size);
@@ -71,11 +82,10 @@ async function alreadyThere<F extends Pick<Saved, "location" | "size" | "digest"
     observer.signal,
   );
   const same = new Set(summed.filter(({ digest, expected }) => digest === expected).map(({ location }) => location));
-  for (const { location, etag = "", modifiedAt = "" } of candidates.filter(({ digest }) => !digest)) {
-    const seconds = (ms = 0): number => Math.floor(ms / 1000);
-    const isSame = MD5.test(etag)
-      ? (await md5Of(location)) === etag
-      : seconds(stats(location)?.mtimeMs) === seconds(Date.parse(modifiedAt));
+  for (const file of candidates.filter(({ digest }) => !digest)) {
+    const { location, etag = "" } = file;
+    const hasSavedTime = Math.abs((stats(location)?.mtimeMs ?? 0) / 1000 - savedTime(file)) < 5e-6;
+    const isSame = MD5.test(etag) ? (await md5Of(location)) === etag : hasSavedTime && !observer.needsProof;
     if (isSame) same.add(location);
   }
   return same;
@@ -92,7 +102,7 @@ function asPlanFile({ path, size, etag, crc32 = "", sources }: SignedFile): Plan
   return { path, kind: "file", size, digest: etag, crc32, sources };
 }
 
-export async function saveFiles(api: Api, volume: string, all: Saved[], observer: Observer): Promise<Moved> {
+export async function saveFiles(api: Api, volume: string, all: Saved[], observer: SaveOptions): Promise<Moved> {
   const same = await alreadyThere(all, observer);
   const needed = all.filter(({ location }) => !same.has(location));
   const advance = track(
@@ -129,7 +139,7 @@ export async function saveFiles(api: Api, volume: string, all: Saved[], observer
           sink: fileSink(file.draft),
         }));
       await download(wanted, options).finally(() => Promise.all(reports));
-      await inSlices(drafts, ({ draft, modifiedAt }) => utimesSync(draft, new Date(), new Date(modifiedAt)));
+      await inSlices(drafts, (file) => utimesSync(file.draft, new Date(), savedTime(file)));
     });
   }
   return { unchanged: same.size, bytesTransferred };

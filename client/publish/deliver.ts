@@ -24,7 +24,8 @@ export interface Delivery {
   commit?: object;
 }
 
-const POLL = { share: 1 / 20, leastMs: 15, mostMs: 1000 };
+/** Each look takes processor time from the check that it waits for. No check is as fast as `bytesPerMs`. */
+const POLL = { share: 1 / 12, bytesPerMs: 1.5e6, leastMs: 15, mostMs: 1000 };
 /** How often a blob that the service found damaged is sent again. */
 const MAX_RESENDS = 2;
 const WONDER_AFTER_MS = 30_000;
@@ -82,7 +83,13 @@ export async function deliver<Result extends { state: "published" | "written" }>
       wait.hasWondered = true;
       onNote?.("The service has not begun to check the files. If it runs with --no-jobs, it needs a `warmstart work`.");
     }
-    await sleep(clamp(waitedMs * POLL.share, POLL.leastMs, POLL.mostMs));
+    await sleep(
+      clamp(
+        Math.max(waitedMs * POLL.share, commit.bytesUnchecked / POLL.bytesPerMs - waitedMs),
+        POLL.leastMs,
+        POLL.mostMs,
+      ),
+    );
   }
 }
 

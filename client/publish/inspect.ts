@@ -4,7 +4,7 @@ import { readGgufHeader } from "../../protocol/formats/gguf.ts";
 import { type Header, MAX_HEADER_BYTES } from "../../protocol/formats/header.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
 import { foldersOf } from "../../protocol/paths.ts";
-import { readAt, withFile } from "../file-sums.ts";
+import { readAt, withFile } from "../disk.ts";
 import type { Listed } from "./scan.ts";
 import { badSource, type Scan } from "./scan.ts";
 

@@ -1,5 +1,4 @@
 import { open } from "node:fs/promises";
-import pLimit from "p-limit";
 import { retryAfterMs, Silence } from "../../net/requester.ts";
 import { inBatches, inParallel } from "../../protocol/batches.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
@@ -8,8 +7,10 @@ import { sum } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
 import type { Upload } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
-import { readAt, type Sums } from "../file-sums.ts";
+import { readAt } from "../disk.ts";
+import type { Sums } from "../file-sums.ts";
 import { type Observer, track } from "../observer.ts";
+import { Lanes, MOST_PARTS_AT_ONCE } from "./lanes.ts";
 import { changed, type SourceFile } from "./scan.ts";
 
 export type SummedFile = SourceFile & Sums;
@@ -18,7 +19,6 @@ type Part = Upload["parts"][number];
 /** Asks the service which parts these files lack. One that needs nothing more is left out. */
 export type AskForParts = (files: SummedFile[]) => Promise<{ file: SummedFile; parts: Part[] }[]>;
 
-const PARTS_AT_ONCE = 16;
 /** Enough that the parts of one batch keep the link full while another waits for the service. */
 const BATCHES_AT_ONCE = 4;
 const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
@@ -42,7 +42,7 @@ interface Failure {
 /** Sends blobs straight to the store. The service says which parts are lacking, so that is also how it resumes. */
 export class Uploader {
   bytesUploaded = 0;
-  readonly #limit = pLimit(PARTS_AT_ONCE);
+  readonly #lanes = new Lanes();
   readonly #buffers: Buffer[] = [];
   readonly #sends = new Map<string, number>();
   /** Since when nothing of any batch has got through, although it was tried. */
@@ -100,8 +100,8 @@ export class Uploader {
     let sent = 0;
     // All queue at once, so files finish one after another, and the service checks each while the next is sent.
     await inParallel(parts, parts.length, ({ file, part }) =>
-      this.#limit(async () => {
-        if (failures.length >= PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
+      this.#lanes.run(part.url, async () => {
+        if (failures.length >= MOST_PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
         const failure = await this.#put(file, part);
         if (failure) return void failures.push(failure);
         sent++;
@@ -135,8 +135,7 @@ export class Uploader {
     } catch (error) {
       this.observer.signal?.throwIfAborted();
       if (error instanceof WarmstartError) throw error;
-      // Silence may mean that the parts are starving each other on a thin link.
-      if (error instanceof Silence) this.#limit.concurrency = Math.max(2, this.#limit.concurrency - 2);
+      if (error instanceof Silence) this.#lanes.noteSilence();
       return failed(messageOf(error));
     } finally {
       this.#buffers.push(buffer);

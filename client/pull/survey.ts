@@ -62,9 +62,12 @@ export async function survey(
 async function identify(dir: string, files: Held[], options: PullOptions): Promise<Held[]> {
   const candidates = files.flatMap(({ path, size }) => {
     const stats = statsAt(dir, path);
-    return stats?.isFile() && Number(stats.size) === size
-      ? [{ path, size, stamp: stampOf(stats), location: join(dir, path) }]
-      : [];
+    // One that is behind a link is not in this folder.
+    const isCandidate =
+      stats?.isFile() &&
+      Number(stats.size) === size &&
+      foldersOf(path).every((folder) => statsAt(dir, folder)?.isDirectory());
+    return stats && isCandidate ? [{ path, size, stamp: stampOf(stats), location: join(dir, path) }] : [];
   });
   const summed = await sumFiles(
     candidates,

@@ -1,11 +1,11 @@
 import { chmodSync, mkdirSync, renameSync, rmSync, unlinkSync } from "node:fs";
 import { rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
-import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import type { Selection } from "../../protocol/globs.ts";
 import { collisionIn, foldersOf } from "../../protocol/paths.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
-import { withFile } from "../file-sums.ts";
+import { withFile } from "../disk.ts";
 import type { Unpacked } from "../packs/unpack.ts";
 import { inSlices } from "../slices.ts";
 import type { Staged } from "./stage.ts";
@@ -58,6 +58,10 @@ export async function switchFolder(
   await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...leftOver, ...arriving] });
 
   await remove(dir, obsolete, new Set(foldersIn(leavesOf(kept))));
+  // The survey has found no file of the worker's own in a folder that stands where a file is to go.
+  const isInTheWay = ({ path, location }: Unpacked): boolean => Boolean(location && statsAt(dir, path)?.isDirectory());
+  await inSlices(leaves, (leaf) => isInTheWay(leaf) && rmSync(join(dir, leaf.path), { recursive: true }));
+  // All folders come first. A link cannot be renamed over one, so nothing is placed through a link, on any filesystem.
   await inSlices(foldersIn(paths), (folder) => mkdirSync(join(dir, folder), { recursive: true }));
   await inSlices(leaves, (leaf) => place(dir, leaf));
   await inSlices(
@@ -104,14 +108,7 @@ async function remove(dir: string, paths: string[], staying: Set<string>): Promi
 
 function place(dir: string, { path, location, mode }: Unpacked): void {
   const to = `${dir}/${path}`;
-  try {
-    // Its owner keeps all rights to a folder, or the next pull could not change it.
-    if (location === undefined) chmodSync(to, (mode & 0o777) | 0o700);
-    else renameSync(location, to);
-  } catch (error) {
-    if (codeOf(error) !== "EISDIR" || location === undefined) throw error;
-    // The survey has found no file of the worker's own in it.
-    rmSync(to, { recursive: true });
-    renameSync(location, to);
-  }
+  // Its owner keeps all rights to a folder, or the next pull could not change it.
+  if (location === undefined) chmodSync(to, (mode & 0o777) | 0o700);
+  else renameSync(location, to);
 }

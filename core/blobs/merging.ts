@@ -16,9 +16,6 @@ export interface BlobSums {
   blockSums: Buffer;
 }
 
-/** Equal objects in a user's bucket are each a copy, so that a model outlives the deletion of one. */
-const MOST_OBJECTS_PER_BLOB = 3;
-
 /**
  * Makes a copy that the service has read in full ready, under the account's one blob for that content. Its own blob
  * was unsummed, or a worker's claim. If the account has that content already, the two are merged.
@@ -58,11 +55,8 @@ export async function adoptCopy(
   if (!copy.object && rivals.some(({ state, role }) => state === "ready" && role === "home")) {
     return discardCopies(ctx, tx, eq(copies.id, copy.id));
   }
-  const staying = rivals
-    .filter(({ object }) => object && object.path !== copy.object?.path)
-    .sort((a, b) => Number(b.createdAt) - Number(a.createdAt))
-    .slice(0, MOST_OBJECTS_PER_BLOB - 1);
-  const going = rivals.filter((rival) => !staying.includes(rival)).map(({ id }) => id);
+  // Equal objects in a user's bucket are each a copy, so that no model depends on another's folder.
+  const going = rivals.filter(({ object }) => object?.path === copy.object?.path).map(({ id }) => id);
   await discardCopies(ctx, tx, or(inArray(copies.id, going), isDamagedOn(volume.id, blobId)));
   await tx
     .update(copies)

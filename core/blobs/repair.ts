@@ -38,6 +38,11 @@ export async function quarantine(
   if (copy.role === "replica") {
     await discardCopies(ctx, tx, isInService, problem);
     await nudge(tx, newJob("fill", subject, volume));
+  } else if (
+    (await standingCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
+  ) {
+    // Another object in the user's bucket has the same content.
+    await discardCopies(ctx, tx, isInService);
   } else {
     // Invariant 7: it stays until a good one has taken its place. It may be all that there is.
     await tx

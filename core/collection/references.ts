@@ -139,7 +139,12 @@ async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): P
   const isServed = sql`exists (
     select from attachments a join releases r using (endpoint_id) join release_files f on f.release_id = r.id
     where a.volume_id = copies.volume_id and f.blob_id = copies.blob_id)`;
-  await tx.update(copies).set({ role: "replica" }).where(sql`${unreferenced} and state = 'ready' and ${isServed}`);
+  const isLastGood = sql`exists (select from volumes where id = copies.volume_id and kind = 'network')
+    and exists (select from copies lost where lost.blob_id = copies.blob_id and lost.state = 'damaged')`;
+  await tx
+    .update(copies)
+    .set({ role: "replica" })
+    .where(sql`${unreferenced} and state = 'ready' and (${isServed} or ${isLastGood})`);
   const discarded = await tx.select({ size: copies.size }).from(copies).where(unreferenced);
   if (discarded.length > 0) await discardCopies(ctx, tx, unreferenced);
   return { copies: discarded.length, bytes: sum(discarded, ({ size }) => size) };

@@ -3,7 +3,7 @@ import { sql } from "drizzle-orm";
 import { lookup } from "mrmime";
 import { inParallel } from "../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
-import { asFolder, checkKey, withoutOuterSlashes } from "../../protocol/paths.ts";
+import { asFolder, checkKey, checkPath, withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { Place } from "../../protocol/places.ts";
 import { formatPlace } from "../../protocol/places.ts";
 import type { Page } from "../../protocol/wire/common.ts";
@@ -15,7 +15,7 @@ import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
-import { toPage } from "../pages.ts";
+import { mapPage } from "../pages.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { walk } from "./walk.ts";
 
@@ -83,14 +83,14 @@ function fromObject({
 }
 
 /** A page of any volume, as S3 would list it. An external one is listed live. */
-export async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<(VolumeFile | string)[]> {
+export async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
   if (volume.kind === "external") {
     ctx.memory.tally.use(volume.id, { reads: 1 });
-    return (await bucketOf(ctx, volume).list(listing)).map((entry) =>
+    return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>
       typeof entry === "string" ? entry : fromObject(entry),
     );
   }
-  return (await walk<Listed>(ctx.db, filesOn(volume.id), listing)).map((entry) =>
+  return mapPage(await walk<Listed>(ctx.db, filesOn(volume.id), listing), (entry) =>
     typeof entry === "string" ? entry : fromRow(entry),
   );
 }
@@ -114,25 +114,26 @@ export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]):
 
 export async function listFolder(ctx: Context, caller: Caller, name: string, query: ListQuery): Promise<Page<Entry>> {
   const folder = withoutOuterSlashes(query.folder);
+  if (folder !== "") checkPath(folder);
   const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
   const listing = {
     prefix: asFolder(folder),
     delimiter: query.recursive ? undefined : "/",
-    after: query.cursor,
-    limit: query.limit + 1,
+    cursor: query.cursor,
+    limit: query.limit,
   };
-  const entries = (await listOn(ctx, volume, listing)).map((entry): Entry => {
+  return mapPage(await listOn(ctx, volume, listing), (entry): Entry => {
     if (typeof entry === "string") return { kind: "folder", path: entry };
     return entry.path.endsWith("/") && entry.size === 0 ? { kind: "folder", path: entry.path } : entry;
   });
-  return toPage(entries, query, ({ path }) => path);
 }
 
 /** What is at a path, and the kind of volume that it is on. */
 export async function lookUpPath(ctx: Context, caller: Caller, name: string, path: string): Promise<PathInfo> {
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
   const file = path === "" ? undefined : (await filesAt(ctx, volume, [path])).get(path)?.file;
-  const isFolder = path === "" || (!file && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).length > 0);
+  const isFolder =
+    path === "" || (!file && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
   const { bucket } = volume;
   const address = bucket
     ? `${bucket.endpointUrl ?? "aws"} ${bucketOf(ctx, volume).addressOf(path)}`

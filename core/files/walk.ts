@@ -2,9 +2,11 @@
 
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
+import type { Page } from "../../protocol/wire/common.ts";
 import type { Listing } from "../../stores/bucket.ts";
 import type { Database } from "../database.ts";
 import { rows } from "../database.ts";
+import { toPage } from "../pages.ts";
 
 const LAST_CODE_POINT = 0x10ffff;
 const SURROGATES = { first: 0xd800, after: 0xe000 };
@@ -32,6 +34,19 @@ export function folderIn({ prefix, delimiter }: Listing, path: string): string |
 
 /** A page of a subquery's rows, in the order of its column `path`. A folder is given as its path. */
 export async function walk<Row extends { path: string }>(
+  db: Database,
+  all: SQL,
+  listing: Listing,
+): Promise<Page<Row | string>> {
+  const found = await entriesOf<Row>(db, all, {
+    ...listing,
+    after: listing.cursor || listing.after,
+    limit: listing.limit + 1,
+  });
+  return toPage(found, listing, (last) => (typeof last === "string" ? last : last.path));
+}
+
+async function entriesOf<Row extends { path: string }>(
   db: Database,
   all: SQL,
   listing: Listing,

@@ -10,6 +10,9 @@ import type { Located } from "../blobs/objects.ts";
 import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 
+/** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
+const MOST_OBJECTS = sql.raw("3");
+
 export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
   isReady: boolean;
   store: string | null;
@@ -56,8 +59,10 @@ export async function listPage(
           'registered', case when v.store is null then
             json_build_object('id', v.id, 'bucket', v.bucket, 'sealedSecret', v.sealed_secret) end
         ) order by c.created_at desc), '[]')
-        from copies c join volumes v on v.id = c.volume_id
-        where c.blob_id = b.id and c.state in ${STANDING}
+        from (
+          select *, row_number() over (partition by volume_id order by created_at desc) as nth
+          from copies where blob_id = b.id and state in ${STANDING}
+        ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
       ) as copies
       from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
       join blobs b on b.id = f.blob_id

@@ -90,7 +90,7 @@ export async function tryBucket(
     throw invalid("The access key id has a space or another odd character in it.");
   const bucket = open(ctx, address, secretAccessKey);
   try {
-    const objects = (await bucket.list({ prefix: "", limit: PAGE_FILES })).flatMap((entry) =>
+    const objects = (await bucket.list({ prefix: "", limit: PAGE_FILES })).items.flatMap((entry) =>
       typeof entry === "string" ? [] : [entry],
     );
     if (objects.length === 0 && address.prefix !== "")
@@ -117,7 +117,8 @@ async function checkPrefix(whole: Bucket, { bucket, prefix }: BucketAddress): Pr
   if (await whole.head(`${prefix}/`).catch(ignoring("not_found", "bucket_refused"))) return;
   const parent = prefix.slice(0, prefix.lastIndexOf("/") + 1);
   const siblings =
-    (await whole.list({ prefix: parent, delimiter: "/", limit: PAGE_FILES }).catch(ignoring("bucket_refused"))) ?? [];
+    (await whole.list({ prefix: parent, delimiter: "/", limit: PAGE_FILES }).catch(ignoring("bucket_refused")))
+      ?.items ?? [];
   const folders = siblings.flatMap((entry) => (typeof entry === "string" ? [entry.slice(0, -1)] : []));
   const hint = `${suggest(prefix, folders, "prefixes")} For a new one, put an object below it first.`;
   throw invalid(`The bucket "${bucket}" has nothing under the prefix "${prefix}".`, hint);

@@ -18,8 +18,8 @@ export type Evictable = Resident & { id: string; blobId: string; isHomeExternal:
 /** The blobs whose object in a user's bucket has just been found unchanged. */
 export type Vouched = ReadonlySet<string>;
 
-/** Each costs a request to a user's bucket. */
-const MOST_VOUCHED = 200;
+/** Each costs a request to a user's bucket, of which the edge runtime allows 10,000. */
+const MOST_VOUCHED = 5000;
 const STANDINGS: Resident["standing"][] = ["idle", "filling", "rollback"];
 
 /** Invariant 6: only replicas, none that is pinned, and none whose blob has no good home copy. */
@@ -64,7 +64,7 @@ export async function vouchForVictims(ctx: Context, { id, size }: VolumeRow, byt
   await inParallel(first.slice(0, MOST_VOUCHED), STORE_CALLS_AT_ONCE, async ({ blobId, size }) => {
     if (toFree <= 0) return;
     const objects = (await readyCopies(ctx.db, blobId)).filter(({ copy }) => copy.object);
-    if ((await lookAtObjects(ctx, objects)).length < objects.length) return;
+    if ((await lookAtObjects(ctx, objects.slice(0, 1))).length === 0) return;
     vouched.add(blobId);
     toFree -= size;
   });

@@ -11,7 +11,7 @@ import { endPublishes } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { arrayOf, fromNow, only, rows, transact } from "../database.ts";
-import { usedBytes } from "./capacity.ts";
+import { unpinnedRoom, usedBytes } from "./capacity.ts";
 import type { Vouched } from "./evictable.ts";
 import { evict, evictableOn, vouchForVictims } from "./evictable.ts";
 import { chooseVictims } from "./eviction.ts";
@@ -21,7 +21,7 @@ const ABANDONED_AFTER_MS = 15 * 60_000;
 
 /** Does what making room needs done outside its transaction. */
 export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<Vouched> {
-  if (volume.size !== null && (await homeBytes(ctx.db, volume.id)) + bytes > volume.size) {
+  if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
     const isAbandoned = and(
       eq(publishes.homeId, volume.id),
       isNull(publishes.result),

@@ -1,3 +1,4 @@
+import { crc32 } from "node:zlib";
 import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
@@ -44,6 +45,7 @@ function prepare(env: Bindings): Lasting {
     secret,
     operatorKey,
     now: () => Date.now(),
+    crc32,
     log,
     memory: createMemory(),
   };

@@ -11,6 +11,7 @@ import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { createApp } from "../../functions/app.ts";
+import { fastCrc32 } from "../../net/crc32.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { Runner } from "../../workers/runner.ts";
 import type { Budget } from "../../workers/step.ts";
@@ -78,6 +79,7 @@ export async function start(options: StartOptions): Promise<Started> {
     secret,
     operatorKey,
     now: Date.now,
+    crc32: fastCrc32,
     log: options.log ?? jsonLog((line) => process.stderr.write(`${line}\n`)),
     wake: () => runner.wake(),
     memory: createMemory(),

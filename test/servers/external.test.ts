@@ -175,6 +175,17 @@ test("status notices an overwrite that no worker has met, and eviction spares th
   await own.client.publish(`${vol}/m`, name);
 });
 
+test("a model does not depend on the equal objects of other folders", async () => {
+  const folders = ["prod", "a", "b", "c", "d"];
+  const { vol, name } = await registered(
+    minio,
+    Object.fromEntries(folders.map((folder) => [`${folder}/tokenizer`, "the same"])),
+  );
+  for (const folder of folders) await service.client.publish(`${vol}/${folder}`, `${name}:${folder}`);
+  for (const folder of folders.slice(1)) await service.client.remove(`${vol}/${folder}`, { recursive: true });
+  expect((await service.client.pull(scratch(), { model: `${name}:prod` })).sources.external).toBe(8);
+});
+
 test("in a bucket with versions, a published file outlives an overwrite and a deletion", async () => {
   const { s3, bucket, put, vol, name } = await registered(minio, {});
   await s3.send(new PutBucketVersioningCommand({ Bucket: bucket, VersioningConfiguration: { Status: "Enabled" } }));
@@ -265,17 +276,21 @@ test("rotation keeps the old key unless the new one works, on Runpod's route too
   expect(await service.client.list("vol://their-data")).toHaveLength(1);
 });
 
-test("all of more than 1,000 keys are listed, and a page token that repeats is an error", async () => {
-  const { vol, proxy } = await registered(minio, Object.fromEntries(range(0, 1100).map((count) => [`k${count}`, ""])));
-  expect(await service.client.list(vol)).toHaveLength(1100);
-  const page =
-    "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>same</NextContinuationToken></ListBucketResult>";
-  proxy.rule = () => ({
-    editHeaders: (headers) => delete headers["content-length"],
-    editBody: () => Buffer.from(page),
-  });
-  await expect(service.client.list(vol)).rejects.toThrow("repeats a page");
-});
+test.each(SERVERS)(
+  "all of more than 1,000 keys are listed on %s, and a page token that repeats is an error",
+  async (_, server) => {
+    const keys = [...range(0, 1100).map((count) => `data/${count}`), "data.json", "data-2/a"];
+    const { vol, proxy } = await registered(server, Object.fromEntries(keys.map((key) => [key, ""])));
+    expect((await service.client.list(vol, { recursive: true })).map(({ path }) => path).sort()).toEqual(keys.sort());
+    const page =
+      "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>same</NextContinuationToken></ListBucketResult>";
+    proxy.rule = () => ({
+      editHeaders: (headers) => delete headers["content-length"],
+      editBody: () => Buffer.from(page),
+    });
+    await expect(service.client.list(vol)).rejects.toThrow("repeats a page");
+  },
+);
 
 test("no redirect is followed", async () => {
   const [{ request, proxy }, elsewhere] = [await usersBucket(minio, {}), await FaultProxy.start(minio)];

@@ -116,6 +116,9 @@ test("files move between this machine and volumes, and between volumes by a job"
     bytesTransferred: 0,
   });
   expect(await service.client.list(again, { recursive: true })).toHaveLength(6);
+  const linked = scratch();
+  symlinkSync(join(again, "empty"), join(linked, "empty"));
+  await expect(service.client.move(join(again, "empty"), linked)).rejects.toThrow("the same file");
   await service.cli.json(["rm", "-r", again]);
   expect(existsSync(again)).toBe(false);
 });

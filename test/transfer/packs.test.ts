@@ -121,6 +121,16 @@ test("an update removes what the pack no longer has, and keeps what the worker m
   expect(pathsIn(dir)).toEqual(["code/lib/mine.log", "code/run.sh"]);
 });
 
+test("files behind a pack's link do not count as held once the link is gone", async () => {
+  const [source, name, dir] = [folderWith({ "lib/a": "a" }), fresh("model"), scratch()];
+  symlinkSync("lib", join(source, "lib64"));
+  for (const pack of [["."], []]) {
+    await service.client.publish(source, name, { pack });
+    await service.client.pull(dir, { model: name });
+  }
+  expect(pathsIn(dir)).toEqual(["lib/a", "lib64/a"]);
+});
+
 test("a pack of a whole source can be mounted beside another model, unless their paths collide", async () => {
   const [app, { name: weights }, dir] = [fresh("app"), await service.deployed({ "w.bin": "w" }), scratch()];
   await service.client.publish(folderWith({ "main.py": "m", "sub/w.bin": "other" }), app, { pack: ["."] });

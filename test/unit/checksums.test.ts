@@ -57,7 +57,7 @@ test("block sums are zlib's CRC32 of each MiB, big-endian, however the stream is
   for (const block of [0, 1, 2])
     expected.writeUInt32BE(crc32(bytes.subarray(block * MIB, (block + 1) * MIB)), block * 4);
   holds(fc.array(fc.oneof(fc.nat(bytes.length), fc.constant(MIB)), { maxLength: 5 }), (cuts) => {
-    const sums = new BlockSums(bytes.length);
+    const sums = new BlockSums(bytes.length, crc32);
     const ends = [...cuts.sort((a, b) => a - b), bytes.length];
     for (const [at, end] of ends.entries()) sums.update(bytes.subarray(ends[at - 1] ?? 0, end));
     return sums.isComplete && sums.sums.equals(expected);
