@@ -16,7 +16,7 @@ for (const name of stale) rmSync(`${outdir}/${name}`, { recursive: true });
 await build({
   entryPoints: isBench
     ? ["bench/main.ts", "bench/far-link.ts"]
-    : { warmstart: "cli/main.ts", client: "client/index.ts" },
+    : { warmstart: "cli/main.ts", client: "client/index.ts", "reading-thread": "client/download/thread-main.ts" },
   outdir,
   bundle: true,
   splitting: true,

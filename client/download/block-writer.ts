@@ -6,7 +6,7 @@ const MOST_PENDING = 24;
 
 export interface WriterEvents {
   onBacklog(isFull: boolean): void;
-  onWritten(): void;
+  onWritten(blocks: number): void;
   onError(error: unknown): void;
 }
 
@@ -23,15 +23,26 @@ export class BlockWriter {
   }
 
   write(item: Item, block: number, buffer: Buffer, length: number): void {
-    const written: Promise<void> = item.sink
-      .write(buffer.subarray(0, length), block * BLOCK_BYTES)
-      .then(() => (--item.blocksLeft === 0 ? item.sink.close() : undefined))
+    const writing = item.sink.write(buffer.subarray(0, length), block * BLOCK_BYTES);
+    this.count(
+      item,
+      1,
+      writing.finally(() => this.#free.push(buffer)),
+    );
+  }
+
+  /** Counts blocks once they are written, here or on another thread, and closes the sink after its last. */
+  count(item: Item, blocks: number, writing = Promise.resolve()): void {
+    const written: Promise<void> = writing
+      .then(() => {
+        item.blocksLeft -= blocks;
+        return item.blocksLeft === 0 ? item.sink.close() : undefined;
+      })
       .catch((error: unknown) => this.events.onError(error))
       .finally(() => {
         this.#pending.delete(written);
-        this.#free.push(buffer);
         if (this.#pending.size <= MOST_PENDING / 2) this.#setFull(false);
-        this.events.onWritten();
+        this.events.onWritten(blocks);
       });
     this.#pending.add(written);
     if (this.#pending.size >= MOST_PENDING) this.#setFull(true);

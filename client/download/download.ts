@@ -1,5 +1,6 @@
 import { Connections } from "../../net/connections.ts";
-import { sum } from "../../protocol/quantities.ts";
+import { BLOCK_BYTES } from "../../protocol/checksums.ts";
+import { clamp, sum } from "../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
 import { BlockWriter } from "./block-writer.ts";
 import { Failover, identityOf } from "./failover.ts";
@@ -8,6 +9,8 @@ import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { type Renew, Renewal } from "./renewal.ts";
 import { type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
+import type { ThreadWork } from "./threads.ts";
+import { ReadingThreads } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 
 export interface DownloadOptions {
@@ -24,6 +27,8 @@ const TICK_MS = 50;
 const STALL_MS = 10_000;
 /** If fresh connections get no further with a span, it is not the connection that is slow. */
 const MAX_TAKEOVERS = 2;
+/** A thread is added when the event loop is this busy, and there is enough left to repay its start. */
+const THREAD = { busy: 0.85, leastBlocksLeft: 384, blocksPerSpan: 48 };
 
 /** Fetches the wanted blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
 export async function download(wanted: readonly Wanted[], options: DownloadOptions): Promise<void> {
@@ -52,6 +57,12 @@ class Download {
   readonly #queue: SpanQueue;
   readonly #renewal: Renewal;
   readonly #writer: BlockWriter;
+  readonly #threads = new ReadingThreads({
+    take: () => this.#takeForThread(),
+    onEnd: (...result) => this.#onThreadEnd(...result),
+  });
+  #isSharing = false;
+  #loop = performance.eventLoopUtilization();
   #blocksLeft: number;
   #usual = this.#pacing.usual([]);
   #receivedByEnded = 0;
@@ -67,7 +78,10 @@ class Download {
     this.#renewal = new Renewal(items, options.renew, this.#ending.signal);
     this.#writer = new BlockWriter({
       onBacklog: (isFull) => this.#connections.setPaused(isFull),
-      onWritten: () => --this.#blocksLeft === 0 && this.#end(),
+      onWritten: (blocks) => {
+        this.#blocksLeft -= blocks;
+        if (this.#blocksLeft === 0) this.#end();
+      },
       onError: (error) => this.#end(error),
     });
   }
@@ -85,7 +99,7 @@ class Download {
     signal?.removeEventListener("abort", onAbort);
     clearInterval(ticker);
     for (const read of this.#reads.keys()) read.stop(new Error("the download has ended"));
-    await Promise.all(this.#reads.values());
+    await Promise.all([...this.#reads.values(), this.#threads.stop()]);
     this.#connections.close();
     await this.#writer.drained();
     if (this.#failure) throw this.#failure;
@@ -101,14 +115,37 @@ class Download {
     const now = performance.now();
     const { connections } = this.#pacing;
     while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
-      const span = this.#queue.take(blocksPerRequest(this.#queue.blocks, connections, this.#usual), now);
+      const span = this.#queue.take(
+        blocksPerRequest(this.#queue.blocks, connections, this.#usual),
+        now,
+        this.#isSharing,
+      );
       if (!span) return;
       const source = this.#failover.choose(span, now);
-      const read = new RangeRead(span, source, this.#writer, (bytes) =>
-        this.options.onBlock(bytes, source, span.item.file),
-      );
+      const read = new RangeRead(span, source, {
+        borrow: () => this.#writer.borrow(),
+        take: (block, buffer, length) => {
+          this.#writer.write(span.item, block, buffer, length);
+          this.options.onBlock(length, source, span.item.file);
+        },
+      });
       this.#reads.set(read, this.#follow(read));
     }
+  }
+
+  #takeForThread(): ReturnType<ThreadWork["take"]> {
+    const span = this.#queue.takeLast(clamp(Math.ceil(this.#queue.blocks / 8), 2, THREAD.blocksPerSpan));
+    this.#isSharing = span !== undefined;
+    return (
+      span && { span, source: this.#failover.choose(span, performance.now()), location: span.item.sink.location ?? "" }
+    );
+  }
+
+  #onThreadEnd({ item, from, to }: Span, source: Source, next: number): void {
+    if (next < to) this.#queue.putBack(newSpan(item, { from: next, to }));
+    if (next === from) return;
+    this.#writer.count(item, next - from);
+    this.options.onBlock(Math.min(next * BLOCK_BYTES, item.file.size) - from * BLOCK_BYTES, source, item.file);
   }
 
   async #follow(read: RangeRead): Promise<void> {
@@ -156,6 +193,9 @@ class Download {
     }
     const received = this.#receivedByEnded + sum(reads, (read) => read.received);
     this.#pacing.tick(received, this.#usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
+    const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
+    this.#loop = performance.eventLoopUtilization();
+    if (isBusy && received > 0 && this.#queue.blocks > THREAD.leastBlocksLeft) this.#threads.add();
     this.#renewal.lookForReplicas(now);
     this.#dispatch();
   }

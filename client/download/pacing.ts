@@ -13,6 +13,8 @@ const WINDOW = { leastMs: 150, latencies: 3 };
 const BUSY = { loop: 0.8, machine: 0.4 };
 /** Only a store this near may be sharing the cores. To a farther one, too few connections cost much and too many little. */
 const NEAR_MS = 20;
+/** To a store this near, two connections fill the link. */
+const BESIDE_MS = 6;
 
 /** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
 export class Pacing {
@@ -64,6 +66,7 @@ export class Pacing {
       rate: (received - window.received) / ms,
       wasThrottled: window.wasThrottled,
       wasBusy,
+      wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
     });
     this.#window = this.#newWindow(received);
   }

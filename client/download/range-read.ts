@@ -3,9 +3,8 @@ import type { Head } from "../../net/reply-parser.ts";
 import { BLOCK_BYTES, pieceOf } from "../../protocol/checksums.ts";
 import type { Source } from "../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
-import type { BlockWriter } from "./block-writer.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";
-import type { Span } from "./spans.ts";
+import type { Item, Run, Span } from "./spans.ts";
 import type { Laggard } from "./tuning.ts";
 
 const MAX_REDIRECTS = 5;
@@ -15,8 +14,16 @@ const RATE_MEMORY_MS = 300;
 /** Less than this is a trickle, and counts as silence. */
 const SIGN_OF_LIFE_BYTES = 16 * 1024;
 
-/** One request for a span. It gathers the reply into blocks, and hands each to the writer once it has been checked. */
-export class RangeRead {
+/** Lends a read its buffers, and takes each back once it holds a checked block. */
+export interface BlockTaker {
+  borrow(): Buffer;
+  take(block: number, buffer: Buffer, length: number): void;
+}
+
+type Readable = Run & { item: Pick<Item, "file" | "blockSums"> };
+
+/** One request for a span. It gathers the reply into blocks, and hands each on once it has been checked. */
+export class RangeRead<S extends Readable = Span> {
   /** The first block that has not been handed on. */
   next: number;
   received = 0;
@@ -38,10 +45,9 @@ export class RangeRead {
   #receivedWhenHeard = 0;
 
   constructor(
-    readonly span: Span,
+    readonly span: S,
     readonly source: Source,
-    private readonly writer: BlockWriter,
-    private readonly onBlock: (bytes: number) => void,
+    private readonly blocks: BlockTaker,
   ) {
     this.next = span.from;
     this.beganOnMiss = span.item.file.filling === true;
@@ -116,7 +122,7 @@ export class RangeRead {
   /** The rest of the block in progress. The socket reads straight into it. */
   #space(): Buffer | undefined {
     if (this.#redirect !== undefined || this.next === this.span.to) return undefined;
-    this.#buffer ??= this.writer.borrow();
+    this.#buffer ??= this.blocks.borrow();
     return this.#buffer.subarray(this.#filled);
   }
 
@@ -127,7 +133,7 @@ export class RangeRead {
     if (this.received > this.#length) throw new Fault("wrong", "it sent more than was asked for");
     for (let at = 0; at < bytes.length; ) {
       const { offset, length } = pieceOf(item.file.size, BLOCK_BYTES, this.next);
-      this.#buffer ??= this.writer.borrow();
+      this.#buffer ??= this.blocks.borrow();
       const taken = Math.min(bytes.length - at, length - this.#filled);
       if (bytes.buffer !== this.#buffer.buffer) bytes.copy(this.#buffer, this.#filled, at, at + taken);
       at += taken;
@@ -137,10 +143,9 @@ export class RangeRead {
       if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
       }
-      this.writer.write(item, this.next++, this.#buffer, length);
+      this.blocks.take(this.next++, this.#buffer, length);
       this.#buffer = undefined;
       this.#filled = 0;
-      this.onBlock(length);
     }
   }
 }

@@ -1,3 +1,4 @@
+import { clamp } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
@@ -6,6 +7,8 @@ export interface Sink {
   write(block: Buffer, position: number): Promise<void>;
   /** Called once, when no more will be written, whether or not the file is whole. */
   close(): Promise<void>;
+  /** If it is a plain file, where that is. Other threads may then write to it too. */
+  location?: string;
 }
 
 /** The blocks from `from` up to, and without, `to`. */
@@ -60,11 +63,21 @@ export class SpanQueue {
     for (const { from, to } of this.#fresh) this.blocks += to - from;
   }
 
-  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. */
-  take(most: number, now: number): Span | undefined {
+  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. `isSharing` leaves the last file to others. */
+  take(most: number, now: number, isSharing = false): Span | undefined {
     const due = this.#returned.findIndex(({ notBefore }) => notBefore <= now);
     const list = due >= 0 ? this.#returned : this.#fresh;
-    const index = due >= 0 ? due : list.length - 1 - (this.#turn++ % Math.min(FILES_AT_ONCE, list.length || 1));
+    const index =
+      due >= 0 ? due : list.length - 1 - (this.#turn++ % clamp(list.length - Number(isSharing), 1, FILES_AT_ONCE));
+    return this.#cut(list, index, most);
+  }
+
+  /** The same from the file that comes last, which the other connections are least likely to be writing to. */
+  takeLast(most: number): Span | undefined {
+    return this.#fresh[0]?.item.sink.location ? this.#cut(this.#fresh, 0, most) : undefined;
+  }
+
+  #cut(list: Span[], index: number, most: number): Span | undefined {
     const span = list[index];
     if (!span) return undefined;
     const to = Math.min(span.to, span.from + most);

@@ -41,12 +41,16 @@ export interface Window {
   wasThrottled: boolean;
   /** The disk or the processor was the limit, or there was too little left to do. */
   wasBusy: boolean;
+  /** The store is on this machine or as near, and the cores are full. Bytes then only go cold in sockets' buffers. */
+  wasCrowded?: boolean;
 }
 
-/** Doubles the connections for as long as that pays, and halves them when a store asks for less. */
-export function adapt(state: Concurrency, { rate, wasThrottled, wasBusy }: Window): Concurrency {
+/** Doubles the connections for as long as that pays, and halves them when a store or the processor asks for less. */
+export function adapt(state: Concurrency, { rate, wasThrottled, wasBusy, wasCrowded }: Window): Concurrency {
   const { connections, rateBefore, settledWindows } = state;
-  if (wasThrottled) return { connections: Math.max(CONNECTIONS.least, Math.ceil(connections / 2)), settledWindows: 0 };
+  const fewer = Math.max(CONNECTIONS.least, Math.ceil(connections / 2));
+  if (wasThrottled) return { connections: fewer, settledWindows: 0 };
+  if (wasCrowded) return { connections: fewer, rateBefore: 0, settledWindows: 0 };
   // Such a window says nothing about the link, so the question stays open.
   if (wasBusy) return state;
   const shouldGrow =

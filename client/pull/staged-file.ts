@@ -10,6 +10,7 @@ import type { Run, Sink } from "../download/spans.ts";
 export function fileSink(location: string): Sink {
   let opened: Promise<FileHandle> | undefined;
   return {
+    location,
     async write(block, position) {
       opened ??= open(location, constants.O_WRONLY | constants.O_CREAT);
       await writeAt(await opened, block, position);
