@@ -11,6 +11,7 @@ import { publishOnLoopback } from "./publish.ts";
 import { pullOnLoopback, pullOverFarLink } from "./pull.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { Rig } from "./rig.ts";
+import { memoryOfS3Api, readThroughS3Api } from "./s3-api.ts";
 import { checkpointWriters, listingPages, packOverFarLink } from "./volumes.ts";
 
 const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
@@ -23,6 +24,8 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   pack: packOverFarLink,
   writers: checkpointWriters,
   listing: listingPages,
+  s3: readThroughS3Api,
+  "s3-memory": memoryOfS3Api,
   memory: peakMemory,
 };
 
@@ -43,7 +46,7 @@ if (unknown) {
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
 function folderFor(name: string): string {
-  if (name === "memory" || !existsSync("/dev/shm")) return tmpdir();
+  if (name.endsWith("memory") || !existsSync("/dev/shm")) return tmpdir();
   const { bavail, bsize } = statfsSync("/dev/shm");
   return bavail * bsize > 6 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
 }

@@ -11,6 +11,12 @@ export function preloading(code: string): NodeJS.ProcessEnv {
   return { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(code)}` };
 }
 
+/** Makes a process write down its peak resident size when it ends. */
+export function reportingPeak(report: string): NodeJS.ProcessEnv {
+  return preloading(`import { writeFileSync } from "node:fs";
+    process.on("exit", () => writeFileSync(${JSON.stringify(report)}, String(process.resourceUsage().maxRSS * 1024)));`);
+}
+
 /** The peak resident size of publish and of pull, at the usual size and at ten times that. */
 export async function peakMemory(rig: Rig, settings: Settings): Promise<Finding[]> {
   const [source, dir, report] = ["model", "pulled", "peak"].map((name) => join(rig.folder, name)) as [
@@ -18,8 +24,7 @@ export async function peakMemory(rig: Rig, settings: Settings): Promise<Finding[
     string,
     string,
   ];
-  const hook = preloading(`import { writeFileSync } from "node:fs";
-    process.on("exit", () => writeFileSync(${JSON.stringify(report)}, String(process.resourceUsage().maxRSS * 1024)));`);
+  const hook = reportingPeak(report);
   const service = await rig.serve();
   const findings: Finding[] = [];
   for (const mib of [settings.mib, 10 * settings.mib]) {

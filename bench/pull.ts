@@ -24,7 +24,11 @@ const RCLONE_UNCHECKED = ["copy", "--ignore-checksum", "--quiet"];
 const RCLONE_TUNED = ["--multi-thread-streams=16", "--multi-thread-chunk-size=8M", "--multi-thread-cutoff=8M"];
 
 /** The model, published and deployed, and also in a plain bucket for the peers. */
-async function prepare(rig: Rig, service: Service, { mib }: Settings): Promise<{ bytes: number; bucket: string }> {
+export async function prepareModel(
+  rig: Rig,
+  service: Service,
+  { mib }: Settings,
+): Promise<{ bytes: number; bucket: string }> {
   const source = join(rig.folder, "model");
   await writeSampleModel(source, { mib, shards: 4 });
   const { bytes } = await service.cli<PublishResult>(["publish", source, "model"]);
@@ -60,7 +64,7 @@ function pullers(
 
 export async function pullOverFarLink(rig: Rig, settings: Settings): Promise<Finding[]> {
   const service = await rig.serve({ public_url: rig.far });
-  const { bytes, bucket } = await overFarLink(rig.far, rig.minio, 0, () => prepare(rig, service, settings));
+  const { bytes, bucket } = await overFarLink(rig.far, rig.minio, 0, () => prepareModel(rig, service, settings));
   const timed = (title: string, slowEvery: number): Promise<(name: string) => number> => {
     const contestants = Object.entries(
       pullers(rig, service, rig.far, bucket, settings.allPeers ? [] : ["s5cmd tuned"]),
@@ -80,7 +84,7 @@ export async function pullOverFarLink(rig: Rig, settings: Settings): Promise<Fin
 
 export async function pullOnLoopback(rig: Rig, settings: Settings): Promise<Finding[]> {
   const service = await rig.serve();
-  const { bucket } = await prepare(rig, service, settings);
+  const { bucket } = await prepareModel(rig, service, settings);
   const contestants = pullers(rig, service, rig.minio, bucket, settings.allPeers ? [] : ["s5cmd"]);
   const cold = await race("Pull on loopback, seconds", 2 * settings.runs + 1, contestants);
 

@@ -92,7 +92,7 @@ export class Rig {
   }
 
   /** Runs s5cmd or rclone against an address of MinIO. rclone knows it as the remote `s3:`. */
-  peer(name: "s5cmd" | "rclone", endpoint: string, args: string[]): Promise<string> {
+  peer(name: "s5cmd" | "rclone", endpoint: string, args: string[], more: NodeJS.ProcessEnv = {}): Promise<string> {
     const env = {
       HOME: this.folder,
       AWS_ACCESS_KEY_ID: CREDENTIALS.accessKeyId,
@@ -104,6 +104,7 @@ export class Rig {
       RCLONE_CONFIG_S3_PROVIDER: "Minio",
       RCLONE_CONFIG_S3_ENV_AUTH: "true",
       RCLONE_CONFIG_S3_ENDPOINT: endpoint,
+      ...more,
     };
     return succeed(requireProgram(name), args, { env });
   }

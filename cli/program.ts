@@ -9,6 +9,7 @@ import { addFileCommands } from "./commands/files.ts";
 import { addModelCommands } from "./commands/model.ts";
 import { addPublishCommand } from "./commands/publish.ts";
 import { addPullCommand } from "./commands/pull.ts";
+import { addResolveCommand } from "./commands/resolve.ts";
 import { addServiceCommands } from "./commands/service.ts";
 import { addStatusCommand } from "./commands/status.ts";
 import { addUpkeepCommands } from "./commands/upkeep.ts";
@@ -28,6 +29,7 @@ export function createProgram(): Command {
   addPublishCommand(program);
   addDeployCommand(program);
   addPullCommand(program);
+  addResolveCommand(program);
   addStatusCommand(program);
   addEndpointCommands(program);
   addModelCommands(program);

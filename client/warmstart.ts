@@ -24,7 +24,7 @@ import { type PublishOptions, type PublishResult, publish } from "./publish/publ
 import type { PullOptions, PullResult } from "./pull/options.ts";
 import { type ResolveTarget, reporterFor, resolverFor } from "./pull/plans.ts";
 import { pull } from "./pull/pull.ts";
-import { type ClientOptions, readSettings } from "./settings.ts";
+import { type ClientOptions, firstGiven, readSettings } from "./settings.ts";
 import { type CheckResult, type CollectionResult, check, collect } from "./upkeep.ts";
 import { type WaitOptions, waitForRollout } from "./wait.ts";
 
@@ -61,7 +61,10 @@ export class Warmstart {
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
   publish(source: string, model: string, options: PublishOptions = {}): Promise<PublishResult> {
-    return publish(this.#api, source, model, options);
+    return publish(this.#api, source, model, {
+      ...options,
+      hubToken: firstGiven(options.hubToken, this.#environment.HF_TOKEN),
+    });
   }
 
   listModels(): Promise<Model[]> {

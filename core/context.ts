@@ -3,6 +3,7 @@ import type { S3Transport } from "../stores/s3-access.ts";
 import type { Store } from "../stores/store.ts";
 import type { Configuration } from "./configuration/configuration.ts";
 import type { Database } from "./database.ts";
+import type { WebGet } from "./imports/web.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./plans/plan.ts";
@@ -16,6 +17,8 @@ export interface Context {
   stores: ReadonlyMap<string, Store>;
   /** For users' buckets. Where the runtime can, it connects only to the addresses that the policy allows. */
   bucketTransport: S3Transport;
+  /** For imports. A runtime without it runs none. */
+  webGet?: WebGet;
   secret: string;
   operatorKey: string;
   /** Milliseconds since the epoch, for signing and caches. Leases and deadlines in rows use the database's clock. */

@@ -4,17 +4,22 @@ import { WarmstartError } from "../protocol/errors.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
 import { readObject, writePart } from "./directory-store.ts";
 import { type Env, onError, problemResponse } from "./http.ts";
+import { answerHub } from "./hub/hub.ts";
 import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
+import { answerS3 } from "./s3/s3.ts";
+import { isSigned } from "./s3/signature.ts";
 
 /** All of the service's routes. It holds no state: each request brings its context. */
 export function createApp(): OpenAPIHono<Env> {
   const app = new OpenAPIHono<Env>();
+  app.use(async (c, next) => (isSigned(c) ? answerS3(c) : next()));
   app.get("/healthz", async (c) => {
     await checkDatabase(c.env.ctx.db);
     return c.json({ status: "ok" });
   });
   mountApi(app);
   mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
+  app.all("/hub/*", answerHub);
   app.get("/_store/*", readObject);
   app.put("/_store/*", writePart);
   app.notFound(({ req }) =>

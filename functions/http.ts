@@ -1,9 +1,17 @@
 import type { Context as HonoContext } from "hono";
 import type { Context } from "../core/context.ts";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
+import type { ByteStream } from "../stores/store.ts";
 
 export interface Env {
-  Bindings: { ctx: Context };
+  Bindings: {
+    ctx: Context;
+    /** The request's path and query before any tidying, where the runtime has them. */
+    target?: string;
+    /** Its body, where the runtime has a better way to read that than its web stream. */
+    body?(): ByteStream;
+    maxBodyBytes?: number;
+  };
 }
 
 export type Exchange = HonoContext<Env>;
@@ -17,7 +25,25 @@ export function originOf(c: Exchange): string {
   return c.req.header("x-forwarded-proto") === "https" ? origin.replace(/^http:/, "https:") : origin;
 }
 
-/** The one place where an error becomes an HTTP answer. */
+export function targetOf(c: Exchange): string {
+  return (c.env.target ?? c.req.url).replace(/^https?:\/\/[^/]*/, "");
+}
+
+export async function* bodyOf(c: Exchange): ByteStream {
+  yield* c.env.body?.() ?? c.req.raw.body ?? [];
+}
+
+/** Nothing if it is not UTF-8 that Postgres can hold. */
+export function tryDecode(escaped: string): string | undefined {
+  try {
+    const text = decodeURIComponent(escaped);
+    return text.includes("\0") ? undefined : text;
+  } catch {
+    return undefined;
+  }
+}
+
+/** An error as the JSON routes answer it. The S3 API and the Hub's routes each have their own form. */
 export function problemResponse(error: unknown): Response {
   const problem = toDomainError(error).toProblem();
   const headers = new Headers({ "content-type": "application/problem+json" });
@@ -25,7 +51,7 @@ export function problemResponse(error: unknown): Response {
   return new Response(JSON.stringify(problem), { status: problem.status, headers });
 }
 
-function toDomainError(error: unknown): WarmstartError {
+export function toDomainError(error: unknown): WarmstartError {
   if (error instanceof WarmstartError) return error;
   if (DATABASE_IS_AWAY.test(codeOf(error) ?? "")) {
     return new WarmstartError("unavailable", "The service cannot reach its database.", "Try again shortly.");
@@ -33,9 +59,13 @@ function toDomainError(error: unknown): WarmstartError {
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");
 }
 
-export function onError(error: unknown, c: Exchange): Response {
+export function logUnexpected(error: unknown, c: Exchange): void {
   if (!(error instanceof WarmstartError)) {
     c.env.ctx.log("error", "a request failed", { method: c.req.method, path: c.req.path, problem: messageOf(error) });
   }
+}
+
+export function onError(error: unknown, c: Exchange): Response {
+  logUnexpected(error, c);
   return problemResponse(error);
 }

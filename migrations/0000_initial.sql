@@ -89,6 +89,13 @@ CREATE TABLE "copies" (
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "hub_hashes" (
+	"account_id" uuid NOT NULL,
+	"hash" text NOT NULL,
+	"blob_id" uuid NOT NULL,
+	CONSTRAINT "hub_hashes_pk" PRIMARY KEY("account_id","hash")
+);
+--> statement-breakpoint
 CREATE TABLE "attachments" (
 	"endpoint_id" uuid NOT NULL,
 	"volume_id" uuid NOT NULL,
@@ -233,9 +240,23 @@ CREATE TABLE "publishes" (
 	"home_id" uuid NOT NULL,
 	"source_id" uuid,
 	"target" jsonb,
+	"hub" jsonb,
+	"streamed" jsonb,
 	"terms" jsonb DEFAULT '[]'::jsonb NOT NULL,
 	"result" jsonb,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"touched_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "upload_parts" (
+	"publish_id" uuid NOT NULL,
+	"number" integer NOT NULL,
+	"size" bigint NOT NULL,
+	"md5" text NOT NULL,
+	"checksum" jsonb,
+	"store_etag" text NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "upload_parts_pk" PRIMARY KEY("publish_id","number")
 );
 --> statement-breakpoint
 CREATE TABLE "stores" (
@@ -268,6 +289,8 @@ ALTER TABLE "blobs" ADD CONSTRAINT "blobs_account_id_accounts_id_fk" FOREIGN KEY
 ALTER TABLE "chunks" ADD CONSTRAINT "chunks_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "copies" ADD CONSTRAINT "copies_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "copies" ADD CONSTRAINT "copies_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "hub_hashes" ADD CONSTRAINT "hub_hashes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "hub_hashes" ADD CONSTRAINT "hub_hashes_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "attachments" ADD CONSTRAINT "attachments_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "attachments" ADD CONSTRAINT "attachments_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "endpoints" ADD CONSTRAINT "endpoints_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
@@ -293,10 +316,12 @@ ALTER TABLE "publish_files" ADD CONSTRAINT "publish_files_blob_id_blobs_id_fk" F
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_source_id_volumes_id_fk" FOREIGN KEY ("source_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "upload_parts" ADD CONSTRAINT "upload_parts_publish_id_publishes_id_fk" FOREIGN KEY ("publish_id") REFERENCES "public"."publishes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
 CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
+CREATE INDEX "blobs_claimed" ON "blobs" USING btree ("claimant") WHERE digest is null;--> statement-breakpoint
 CREATE INDEX "blobs_loose" ON "blobs" USING btree ("id") WHERE may_be_loose;--> statement-breakpoint
 CREATE INDEX "chunks_by_sum" ON "chunks" USING btree ("sha256");--> statement-breakpoint
 CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id","blob_id") WHERE state in ('writing', 'checking', 'ready') and object is null;--> statement-breakpoint
@@ -306,6 +331,7 @@ CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-
 CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","state","size");--> statement-breakpoint
 CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("state","checked_at");--> statement-breakpoint
 CREATE INDEX "copies_to_delete" ON "copies" USING btree ("delete_at") WHERE state = 'deleting';--> statement-breakpoint
+CREATE INDEX "hub_hashes_by_blob" ON "hub_hashes" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "attachments_by_volume" ON "attachments" USING btree ("volume_id");--> statement-breakpoint
 CREATE INDEX "release_files_by_blob" ON "release_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "release_versions_by_version" ON "release_versions" USING btree ("version_id");--> statement-breakpoint
@@ -320,4 +346,6 @@ CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statemen
 CREATE INDEX "version_files_by_blob" ON "version_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "versions_deleted" ON "versions" USING btree ("delete_at") WHERE delete_at is not null;--> statement-breakpoint
 CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "publishes_open" ON "publishes" USING btree ("home_id") WHERE result is null;--> statement-breakpoint
+CREATE INDEX "publishes_by_age" ON "publishes" USING btree ("touched_at");--> statement-breakpoint
 CREATE UNIQUE INDEX "volumes_by_name" ON "volumes" USING btree ("account_id","name") WHERE deleted_at is null;

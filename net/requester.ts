@@ -37,15 +37,33 @@ class DialingAgent extends http.Agent {
   }
 }
 
-/** Sends the requests whose replies are small: calls to the API, and uploads. */
+/** Sends requests with Node's own client: calls to the API, uploads, and an import's reads. */
 export class Requester {
   readonly #agents = new Map<string, DialingAgent>();
 
   constructor(private readonly options: Pick<DialOptions, "isDirect" | "lookup"> = {}) {}
 
+  #agentFor({ origin }: URL): DialingAgent {
+    const agent = this.#agents.get(origin) ?? new DialingAgent(new URL(origin), this.options);
+    this.#agents.set(origin, agent);
+    return agent;
+  }
+
+  /** A GET whose reply the caller streams. */
+  open(url: URL, headers: http.OutgoingHttpHeaders, silenceMs: number): Promise<http.IncomingMessage> {
+    return new Promise((resolve, reject) => {
+      const request = http.get(
+        { agent: this.#agentFor(url), path: url.pathname + url.search, headers: { ...headers, host: url.host } },
+        resolve,
+      );
+      request
+        .on("error", reject)
+        .setTimeout(silenceMs, () => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)));
+    });
+  }
+
   send({ method, url, headers, body = [], silenceMs, signal }: Outgoing): Promise<Reply> {
-    const agent = this.#agents.get(url.origin) ?? new DialingAgent(new URL(url.origin), this.options);
-    this.#agents.set(url.origin, agent);
+    const agent = this.#agentFor(url);
     // All the parts in flight listen to one signal.
     if (signal) setMaxListeners(0, signal);
     const path = url.pathname + url.search;

@@ -8,7 +8,7 @@ export const CHUNK_BYTES = 8 * BLOCK_BYTES;
 export const CRC_BYTES = 4;
 export const SHA256_BYTES = 32;
 /** S3's limit on the parts of one upload. */
-const MAX_PARTS = 10_000;
+export const MAX_PARTS = 10_000;
 
 export type FileKind = "file" | "pack";
 

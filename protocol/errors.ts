@@ -2,10 +2,12 @@
 export const ERRORS = {
   invalid: { status: 400, title: "Invalid request" },
   bad_source: { status: 400, title: "Cannot be published" },
+  part_too_small: { status: 400, title: "A part is too small for the store" },
   unauthorized: { status: 401, title: "Key not accepted" },
   forbidden: { status: 403, title: "Not allowed" },
   not_found: { status: 404, title: "Not found" },
   no_such_volume: { status: 404, title: "No such volume" },
+  no_such_upload: { status: 404, title: "No such upload" },
   conflict: { status: 409, title: "Conflict" },
   tag_moved: { status: 409, title: "The tag has moved" },
   in_use: { status: 409, title: "In use" },

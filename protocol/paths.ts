@@ -26,9 +26,15 @@ export function checkPath(path: string): void {
   if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(path)} cannot be used: ${flaw}.`);
 }
 
+const MARKERS_SLASH = /(?<=[^/])\/$/;
+
 /** The same for a path on a volume, which may end in a slash if it marks a folder. */
 export function checkKey(key: string): void {
-  checkPath(key.replace(/(?<=[^/])\/$/, ""));
+  checkPath(key.replace(MARKERS_SLASH, ""));
+}
+
+export function isKey(key: string): boolean {
+  return flawOf(key.replace(MARKERS_SLASH, "")) === undefined;
 }
 
 /** The path of a pack that is unpacked at the top. Any other has the path of its folder. */

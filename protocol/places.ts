@@ -1,4 +1,5 @@
 import { WarmstartError } from "./errors.ts";
+import { DEFAULT_TAG } from "./names.ts";
 import { checkPath, withoutOuterSlashes } from "./paths.ts";
 
 /** A path on a volume. It is empty for the top. */
@@ -50,4 +51,23 @@ export function checkVolumeName(name: string): string {
 
 export function isUuid(text: string): boolean {
   return /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/.test(text);
+}
+
+export const HUB_REPO = /^\w[\w.-]{0,95}(\/\w[\w.-]{0,95})?$/;
+const HUB_SCHEME = /^\s*hf:\/\//i;
+
+export function isHubAddress(text: string): boolean {
+  return HUB_SCHEME.test(text);
+}
+
+/** Reads `hf://ORG/REPO` or `hf://ORG/REPO@REVISION`. */
+export function parseHubAddress(text: string): { repo: string; revision: string } {
+  const [, repo = "", revision = DEFAULT_TAG] =
+    /^([^@]*?)\/*(?:@(.+))?$/.exec(text.replace(HUB_SCHEME, "").trim()) ?? [];
+  if (HUB_REPO.test(repo)) return { repo, revision };
+  throw new WarmstartError(
+    "invalid",
+    `${JSON.stringify(text)} is not a model on the Hub.`,
+    "Write it like hf://ORG/REPO or hf://ORG/REPO@REVISION.",
+  );
 }

@@ -25,7 +25,7 @@ export const blobs = pgTable(
     size: bytes().notNull(),
     /** Null until a job has summed it. Meanwhile the two columns of sums say how far that has got. */
     digest: text(),
-    /** The worker key that says it has this content, and has yet to send it. Empty for all other blobs. */
+    /** The worker key that says it has this content and has yet to send it, or the import that is downloading it. Empty for all other blobs. */
     claimant: text().notNull().default(""),
     /** Each chunk's SHA-256. The digest vouches for them. */
     chunkSums: binary().notNull().default(sql`''::bytea`),
@@ -39,6 +39,7 @@ export const blobs = pgTable(
   },
   (blob) => [
     unique("blobs_by_digest").on(blob.accountId, blob.digest, blob.claimant),
+    index("blobs_claimed").on(blob.claimant).where(sql`digest is null`),
     index("blobs_loose").on(blob.id).where(sql`may_be_loose`),
   ],
 );
@@ -56,6 +57,24 @@ export const chunks = pgTable(
   (chunk) => [
     primaryKey({ name: "chunks_pk", columns: [chunk.blobId, chunk.position] }),
     index("chunks_by_sum").on(chunk.sha256),
+  ],
+);
+
+/** The Hub's hashes of blobs that an import has checked, so that they are not downloaded again. */
+export const hubHashes = pgTable(
+  "hub_hashes",
+  {
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    hash: text().notNull(),
+    blobId: uuid()
+      .notNull()
+      .references(() => blobs.id, { onDelete: "cascade" }),
+  },
+  (known) => [
+    primaryKey({ name: "hub_hashes_pk", columns: [known.accountId, known.hash] }),
+    index("hub_hashes_by_blob").on(known.blobId),
   ],
 );
 

@@ -1,8 +1,11 @@
-import { index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { sql } from "drizzle-orm";
+import { index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import type { Problem } from "../protocol/errors.ts";
+import type { Selection } from "../protocol/globs.ts";
 import type { Condition, Written } from "../protocol/wire/files.ts";
 import type { Commit, Pending } from "../protocol/wire/publishes.ts";
 import { accounts } from "./accounts.ts";
-import { id, time } from "./columns.ts";
+import { bytes, createdAt, id, time } from "./columns.ts";
 import { fileColumns } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -15,26 +18,55 @@ export interface VersionTarget {
   labels: Record<string, string>;
 }
 
+/** Where an import's files come from. It is erased, with the token, when the import ends. */
+export interface HubImport extends Selection {
+  repo: string;
+  revision: string;
+  sealedToken?: string;
+  /** Both are set once the files have been listed. */
+  commit?: string;
+  bytes?: number;
+}
+
+/** The one file of a write whose bytes pass through the service. */
+export interface Streamed {
+  path: string;
+  contentType: string;
+  metadata?: Record<string, string>;
+  /** In the store or the bucket, if it comes in parts. */
+  upload?: { key: string; uploadId: string };
+}
+
 /** Files on their way to a volume: as a version or, with no `target`, as a write of the volume's own files. */
-export const publishes = pgTable("publishes", {
-  id: id(),
-  accountId: uuid()
-    .notNull()
-    .references(() => accounts.id),
-  /** The key that began a write. */
-  keyId: text(),
-  homeId: uuid()
-    .notNull()
-    .references(() => volumes.id),
-  /** The volume that holds the files, unless the client sends them. */
-  sourceId: uuid().references(() => volumes.id),
-  target: jsonb().$type<VersionTarget>(),
-  /** What a write asks for each of its files. */
-  terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
-  /** The answer to its commit, kept for a retry. Null while it is open. */
-  result: jsonb().$type<Exclude<Commit, Pending> | Written>(),
-  touchedAt: time().notNull().defaultNow(),
-});
+export const publishes = pgTable(
+  "publishes",
+  {
+    id: id(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    /** The key that began a write. */
+    keyId: text(),
+    homeId: uuid()
+      .notNull()
+      .references(() => volumes.id),
+    /** The volume that holds the files, unless the client sends them. */
+    sourceId: uuid().references(() => volumes.id),
+    target: jsonb().$type<VersionTarget>(),
+    hub: jsonb().$type<HubImport>(),
+    streamed: jsonb().$type<Streamed>(),
+    /** What a write asks for each of its files. */
+    terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
+    /** The answer to its commit, kept for a retry. Null while it is open. */
+    result: jsonb().$type<Exclude<Commit, Pending> | Written | ({ state: "failed" } & Problem)>(),
+    createdAt: createdAt(),
+    touchedAt: time().notNull().defaultNow(),
+  },
+  (publish) => [
+    index("publishes_open").on(publish.homeId).where(sql`result is null`),
+    index("publishes_by_age").on(publish.touchedAt),
+  ],
+);
 
 /** An open publish's manifest. Its rows keep those blobs from being collected. */
 export const publishFiles = pgTable(
@@ -52,3 +84,23 @@ export const publishFiles = pgTable(
 );
 
 export type PublishRow = typeof publishes.$inferSelect;
+
+/** The parts of a streamed file. */
+export const uploadParts = pgTable(
+  "upload_parts",
+  {
+    publishId: uuid()
+      .notNull()
+      .references(() => publishes.id, { onDelete: "cascade" }),
+    number: integer().notNull(),
+    size: bytes().notNull(),
+    md5: text().notNull(),
+    /** The one that the client sent, if it did. */
+    checksum: jsonb().$type<{ algorithm: string; value: string }>(),
+    storeEtag: text().notNull(),
+    createdAt: createdAt(),
+  },
+  (part) => [primaryKey({ name: "upload_parts_pk", columns: [part.publishId, part.number] })],
+);
+
+export type PartRow = typeof uploadParts.$inferSelect;

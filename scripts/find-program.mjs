@@ -4,6 +4,8 @@ import { delimiter, dirname, join, resolve } from "node:path";
 /** Where missing programs are installed. Git ignores it. */
 export const CONDA_PREFIX = resolve(".tools/conda");
 
+export const PYTHON_ENVIRONMENTS = { clients: resolve(".tools/venv"), torch: resolve(".tools/python") };
+
 const DEBIAN_POSTGRES = "/usr/lib/postgresql";
 
 /**
@@ -23,4 +25,9 @@ export function findProgram(name) {
   return name === "postgres"
     ? paths.map((path) => realpathSync(path)).find((path) => existsSync(join(dirname(path), "initdb")))
     : paths[0];
+}
+
+/** @returns {string | undefined} */
+export function findInstaller() {
+  return ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
 }

@@ -2,13 +2,13 @@
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { CONDA_PREFIX, findProgram } from "./find-program.mjs";
+import { CONDA_PREFIX, findInstaller, findProgram } from "./find-program.mjs";
 
 /** @type {Record<string, string>} */
 const PACKAGES = { postgres: "postgresql", minio: "minio-server", weed: "seaweedfs", s5cmd: "s5cmd", rclone: "rclone" };
 
 const missing = process.argv.slice(2).filter((name) => !findProgram(name));
-const installer = ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
+const installer = findInstaller();
 for (const name of installer ? missing : []) {
   console.error(`Installing ${PACKAGES[name]} from conda-forge into .tools/conda.`);
   const verb = existsSync(join(CONDA_PREFIX, "conda-meta")) ? "install" : "create";

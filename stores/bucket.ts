@@ -4,15 +4,16 @@ import {
   CreateMultipartUploadCommand,
   HeadObjectCommand,
   ListObjectsV2Command,
-  PutObjectCommand,
 } from "@aws-sdk/client-s3";
 import { ignoring, WarmstartError } from "../protocol/errors.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import type { Page } from "../protocol/wire/common.ts";
 import type { Condition } from "../protocol/wire/files.ts";
+import type { Attributes } from "./attributes.ts";
+import { headersFor, metadataIn, toSdkFields } from "./attributes.ts";
 import type { Binding } from "./s3-access.ts";
-import { ASSEMBLY_MS, S3Access, unquoted } from "./s3-access.ts";
-import type { StoredPart, UploadRef } from "./store.ts";
+import { ASSEMBLY_MS, conditionFailed, S3Access, unquoted } from "./s3-access.ts";
+import type { ByteStream, StoredPart, UploadRef } from "./store.ts";
 
 /** One content of one object in a user's bucket. Its path is below the volume's prefix. */
 export interface BoundObject extends Binding {
@@ -35,11 +36,6 @@ export interface Listing {
   /** From the last page. It takes the place of `after`. */
   cursor?: string;
   limit: number;
-}
-
-export interface Attributes {
-  contentType: string;
-  metadata?: Record<string, string>;
 }
 
 /** A listing may have empty pages, but one that has nothing else is going nowhere. */
@@ -82,8 +78,8 @@ export class Bucket extends S3Access {
       }));
       const entries = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))];
       const items = entries
-        .filter((entry) => nameOf(entry) !== after)
-        .sort((a, b) => comparePaths(nameOf(a), nameOf(b)));
+        .filter((entry) => pathOfEntry(entry) !== after)
+        .sort((a, b) => comparePaths(pathOfEntry(a), pathOfEntry(b)));
       token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
       if (items.length > 0 || !token) return { items, cursor: token };
     }
@@ -102,26 +98,30 @@ export class Bucket extends S3Access {
       versionId: head.VersionId === "null" ? undefined : head.VersionId,
       modifiedAt: head.LastModified ?? new Date(0),
       contentType: head.ContentType,
-      metadata: head.Metadata,
+      metadata: metadataIn(head),
     };
   }
 
-  async putEmpty(path: string, { contentType, metadata }: Attributes, condition: Condition): Promise<string> {
-    const attributes = { ContentType: contentType, Metadata: metadata, ...conditionsOf(condition) };
-    const command = new PutObjectCommand({
-      ...this.object(path),
-      ...attributes,
-      Body: new Uint8Array(),
-      ContentLength: 0,
-    });
-    return unquoted((await this.#write((options) => this.client.send(command, options), path)).ETag);
+  /** Writes an object in one request, an empty one if there is no body, and gives its ETag. */
+  async put(
+    path: string,
+    body: { bytes: ByteStream; length: number } | undefined,
+    attributes: Attributes,
+    condition: Condition,
+  ): Promise<string> {
+    const { IfNoneMatch, IfMatch } = conditionsOf(condition);
+    const headers = {
+      ...headersFor(attributes),
+      ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
+      ...(IfMatch && { "if-match": IfMatch }),
+    };
+    return unquoted(await this.send(path, {}, { body: body?.bytes ?? nothing(), length: body?.length ?? 0, headers }));
   }
 
-  async createUpload(path: string, { contentType, metadata }: Attributes): Promise<string> {
+  async createUpload(path: string, attributes: Attributes): Promise<string> {
     const command = new CreateMultipartUploadCommand({
       ...this.object(path),
-      ContentType: contentType,
-      Metadata: metadata,
+      ...toSdkFields(attributes),
     });
     const { UploadId } = await this.call((options) => this.client.send(command, options), path);
     if (!UploadId) throw this.unreachable("it gave no upload id");
@@ -148,11 +148,7 @@ export class Bucket extends S3Access {
   #write<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>, path: string): Promise<T> {
     const sendOrRefuse: typeof send = (options) =>
       send(options).catch((error: Error) => {
-        if (error.name !== "PreconditionFailed") throw error;
-        throw new WarmstartError(
-          "precondition_failed",
-          `The object ${this.addressOf(path)} is not as the condition demands.`,
-        );
+        throw error.name === "PreconditionFailed" ? conditionFailed(path) : error;
       });
     return this.call(sendOrRefuse, path, ASSEMBLY_MS);
   }
@@ -184,10 +180,12 @@ export class Bucket extends S3Access {
   }
 }
 
-function nameOf(entry: BucketObject | string): string {
+export function pathOfEntry(entry: { path: string } | string): string {
   return typeof entry === "string" ? entry : entry.path;
 }
 
 function conditionsOf({ ifAbsent, ifEtag }: Condition): { IfNoneMatch?: string; IfMatch?: string } {
   return { IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` };
 }
+
+async function* nothing(): ByteStream {}

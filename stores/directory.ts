@@ -80,6 +80,13 @@ export class DirectoryStore implements Store {
     return uploadId;
   }
 
+  async putObject(key: string, body: ByteStream, length: number): Promise<string> {
+    const upload = { key, uploadId: await this.createUpload(key) };
+    const etag = await this.putPart(upload, 1, body, length);
+    await this.completeUpload(upload, [{ part: 1, size: length, etag }]);
+    return etag;
+  }
+
   putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
     // A part gets its name only when it is whole, so a PUT that outlives the upload touches nothing.
     const draft = join(this.#partsOf(upload), `draft-${randomUUID()}`);
@@ -127,7 +134,10 @@ export class DirectoryStore implements Store {
         for (const name of await readdir(folder))
           if (name.startsWith(JOINED)) await rm(join(folder, name), { force: true });
         try {
-          await writeFile(whole, joined());
+          // One part is the object already.
+          if (parts.length === 1)
+            await link(join(folder, String(parts[0]?.part)), whole).catch(() => writeFile(whole, joined()));
+          else await writeFile(whole, joined());
           await flush(whole);
           await mkdir(dirname(target), { recursive: true });
           await publishOnce(whole, target);

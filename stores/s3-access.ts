@@ -28,7 +28,12 @@ export interface S3Transport {
   fromBody(body: unknown): ByteStream;
   /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
   read(request: RangeRequest): ByteStream;
-  put(url: string, body: ByteStream, length: number, signal: AbortSignal): Promise<PutReply>;
+  put(request: PutRequest): Promise<PutReply>;
+}
+
+export interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {
+  body: ByteStream;
+  length: number;
 }
 
 export interface PutReply {
@@ -58,6 +63,13 @@ export function demandsOf({ etag, versionId }: Binding): Record<"query" | "heade
 
 export function unquoted(etag = ""): string {
   return etag.replace(/^"|"$/g, "");
+}
+
+export function conditionFailed(key: string): WarmstartError {
+  return new WarmstartError(
+    "precondition_failed",
+    `The object ${JSON.stringify(key)} is not as the condition demands.`,
+  );
 }
 
 /** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
@@ -91,13 +103,25 @@ export abstract class S3Access {
   protected abstract unreachable(reason: string): WarmstartError;
   protected abstract refusal(status: number | undefined, code: string, key?: string): WarmstartError;
 
-  async putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
+  putObject(key: string, body: ByteStream, length: number): Promise<string> {
+    return this.send(key, {}, { body, length, headers: {} });
+  }
+
+  putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
+    return this.send(key, { uploadId, partNumber: String(part) }, { body, length, headers: {} });
+  }
+
+  /** A PUT. Gives the etag. */
+  protected async send(
+    key: string,
+    query: Record<string, string>,
+    { body, length, headers }: Omit<PutRequest, "url" | "signal">,
+  ): Promise<string> {
+    const url = await this.#ownUrl("PUT", key, query, headers);
     const watchdog = new Watchdog(SILENCE_MS);
-    const url = await this.#ownUrl("PUT", key, { uploadId, partNumber: String(part) });
-    const bytes = watchdog.watch(exactly(length, body));
-    const { status, etag, text } = await this.#guard(watchdog, ({ abortSignal }) =>
-      this.transport.put(url, bytes, length, abortSignal),
-    );
+    const request = { url, headers, length, body: watchdog.watch(exactly(length, body)), signal: watchdog.signal };
+    const { status, etag, text } = await this.#guard(watchdog, () => this.transport.put(request));
+    if (status === 412) throw conditionFailed(key);
     if (status !== 200) throw this.refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "", key);
     return etag ?? "";
   }
@@ -150,8 +174,13 @@ export abstract class S3Access {
     yield* this.transport.fromBody(Body);
   }
 
-  #ownUrl(method: "GET" | "PUT", key: string, query: Record<string, string>): Promise<string> {
-    return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS });
+  #ownUrl(
+    method: "GET" | "PUT",
+    key: string,
+    query: Record<string, string>,
+    headers?: Record<string, string>,
+  ): Promise<string> {
+    return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS }, headers);
   }
 
   async delete(key: string): Promise<void> {
@@ -213,6 +242,8 @@ export abstract class S3Access {
     // A refusal that is not in S3's XML still has its status.
     const { name = "", $metadata } = Object(error) as Partial<S3ServiceException>;
     const status = $metadata?.httpStatusCode ?? 0;
+    if (name === "EntityTooSmall")
+      return new WarmstartError("part_too_small", "Every part but the last must have 5 MiB or more.");
     return status >= 300 ? this.refusal(status, name, key) : this.unreachable(messageOf(error));
   }
 }

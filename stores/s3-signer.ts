@@ -19,6 +19,7 @@ export type S3Signer = (
   key: string,
   query: Record<string, string>,
   signing: Signing,
+  headers?: Record<string, string>,
 ) => Promise<string>;
 
 type Data = string | ArrayBuffer | ArrayBufferView;
@@ -72,11 +73,15 @@ export function s3Signer(location: S3Location): S3Signer {
     sha256: Sha256,
   });
   const { protocol, host, hostname, pathname } = bucketUrl(location);
-  return async (method, key, query, { signedAt, lifetimeMs }) => {
+  return async (method, key, query, { signedAt, lifetimeMs }, headers = {}) => {
     const path = pathname + escapeKey(location.prefix + key);
     const signed = await presigner.presign(
-      { method, protocol, hostname, path, query, headers: { host } },
-      { signingDate: new Date(signedAt), expiresIn: Math.floor(lifetimeMs / 1000) },
+      { method, protocol, hostname, path, query, headers: { ...headers, host } },
+      {
+        signingDate: new Date(signedAt),
+        expiresIn: Math.floor(lifetimeMs / 1000),
+        unhoistableHeaders: new Set(Object.keys(headers)),
+      },
     );
     const pairs = Object.entries(signed.query ?? {}).map(
       ([name, value]) => `${name}=${escapeComponent(String(value))}`,

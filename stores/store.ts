@@ -1,5 +1,6 @@
 import type { ByteRange } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
+import { formatSize } from "../protocol/quantities.ts";
 
 export type ByteStream = AsyncIterable<Uint8Array>;
 
@@ -32,6 +33,8 @@ export interface Store {
   /** Throws if this process cannot use the store. */
   probe(): Promise<void>;
 
+  /** For bytes that pass through the service, so that no URL could be replayed. Gives the etag. */
+  putObject(key: string, body: ByteStream, length: number): Promise<string>;
   createUpload(key: string): Promise<string>;
   /** Is done with each piece of the body before it asks for the next. Gives the part's etag. */
   putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string>;
@@ -87,3 +90,14 @@ export function isReplyFor(range: ByteRange, status: number, contentRange: strin
 
 /** The edge runtime lets six requests wait for an answer at once. */
 export const STORE_CALLS_AT_ONCE = 6;
+
+export async function textOf(body: ByteStream, mostBytes: number): Promise<string> {
+  const pieces: Uint8Array[] = [];
+  let bytes = 0;
+  for await (const piece of body) {
+    bytes += piece.length;
+    if (bytes > mostBytes) throw new WarmstartError("too_large", `A body holds ${formatSize(mostBytes)} at most.`);
+    pieces.push(piece);
+  }
+  return Buffer.concat(pieces).toString();
+}

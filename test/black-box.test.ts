@@ -1,5 +1,6 @@
 // Drives the built command and the HTTP API, and nothing else, on each way to run the service.
-import { readFileSync, statSync } from "node:fs";
+
+import { createReadStream, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { writeSampleModel } from "../cli/sample-model.ts";
@@ -8,6 +9,7 @@ import { cliWith } from "./support/cli.ts";
 import { embedded, onNode, onWorkerd } from "./support/deployments.ts";
 import { contentsOf, folderWith, MIB, scratch, seeded } from "./support/files.ts";
 import { until } from "./support/processes.ts";
+import { bytesOf, s3Access } from "./support/s3.ts";
 import { callApi } from "./support/service.ts";
 
 const deployments = [
@@ -174,6 +176,32 @@ describe.each(deployments)("on %s", (_, start) => {
       version: first.version,
     });
     expect((await cli.json(["usage"])).total.storedBytes).toBeGreaterThan(2 * first.bytes);
+  });
+
+  test("the S3 API and the Hub's protocol serve the same files", async () => {
+    const { s3, key, env } = await s3Access({
+      url: service.url,
+      client: { createKey: async (request) => (await api("POST", "/keys", request)).body },
+    });
+    const [object, Body] = [{ Bucket: "global", Key: "s3/a b+é" }, seeded("s3", 6 * MIB)];
+    await s3.putObject({
+      ...object,
+      Body: createReadStream(join(folderWith({ f: Body }), "f")),
+      ContentEncoding: "gzip",
+    });
+    const { UploadId } = await s3.createMultipartUpload({ ...object, Key: "s3/parts" });
+    const upload = { ...object, Key: "s3/parts", UploadId };
+    const { ETag } = await s3.uploadPart({ ...upload, PartNumber: 1, Body });
+    await s3.completeMultipartUpload({ ...upload, MultipartUpload: { Parts: [{ PartNumber: 1, ETag }] } });
+    expect((await s3.headObject(upload)).ContentLength).toBe(Body.length);
+    expect((await bytesOf(s3.getObject(object))).equals(Body)).toBe(true);
+    await cli.json(["publish", "vol://global/s3", "by-s3"]);
+    const ranged = await s3.getObject({ Bucket: "models", Key: "by-s3/main/parts", Range: "bytes=5-9" });
+    expect([ranged.ContentLength, await bytesOf(ranged)]).toEqual([5, Body.subarray(5, 10)]);
+    const byHub = await fetch(`${env.HF_ENDPOINT}/by-s3/resolve/main/parts`, {
+      headers: { authorization: `Bearer ${key}` },
+    });
+    expect(Buffer.from(await byHub.arrayBuffer()).equals(Body)).toBe(true);
   });
 
   test("models are listed, shown and tagged", async () => {

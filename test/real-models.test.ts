@@ -1,12 +1,15 @@
 // Needs Python and huggingface.co, so it runs by itself: npm run test:models
-import { existsSync } from "node:fs";
-import { resolve } from "node:path";
-import { beforeAll, expect, test } from "vitest";
+
+import { join, resolve } from "node:path";
+import { expect, test } from "vitest";
+import { PYTHON_ENVIRONMENTS } from "../scripts/find-program.mjs";
 import { contentsOf, scratch } from "./support/files.ts";
 import { succeed } from "./support/processes.ts";
-import { useService } from "./support/service.ts";
+import { python, s3Access } from "./support/s3.ts";
+import { ownService, useService } from "./support/service.ts";
 
-const VENV = resolve(".tools/hub-client");
+const PYTHON = `${PYTHON_ENVIRONMENTS.torch}/bin/python`;
+const MINI = "sentence-transformers/all-MiniLM-L6-v2";
 const DOWNLOAD = `
 import sys
 from huggingface_hub import snapshot_download
@@ -14,16 +17,12 @@ print(snapshot_download(sys.argv[1], cache_dir=sys.argv[2], allow_patterns=["*.j
 
 const service = useService({ direct: true });
 
-beforeAll(async () => {
-  if (existsSync(`${VENV}/bin/hf`)) return;
-  await succeed("python3", ["-m", "venv", VENV]);
-  await succeed(`${VENV}/bin/pip`, ["install", "--quiet", "huggingface_hub>=1,<3"]);
-});
+const downloaded = async (repo) => (await succeed(PYTHON, ["-c", DOWNLOAD, repo, resolve(".tools/hub-cache")])).trim();
 
-test.each(["sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"])(
+test.each([MINI, "HuggingFaceTB/SmolLM2-135M-Instruct"])(
   "%s is published from the Hub's cache, and pulled byte for byte from the global volume and then the region's",
   async (repo) => {
-    const snapshot = (await succeed(`${VENV}/bin/python`, ["-c", DOWNLOAD, repo, resolve(".tools/hub-cache")])).trim();
+    const snapshot = await downloaded(repo);
     const expected = await contentsOf(snapshot);
     expect(expected).toHaveProperty(["model.safetensors"]);
     await service.cli.json(["publish", snapshot, repo]);
@@ -47,3 +46,39 @@ test.each(["sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M
     }
   },
 );
+
+test("runai-model-streamer streams a model's tensors over the S3 API", async () => {
+  const snapshot = await downloaded(MINI);
+  const { version } = await service.client.publish(snapshot, "streamed");
+  const { env } = await s3Access(service, { role: "read" });
+  const args = [`s3://models/streamed/${version}/model.safetensors`, join(snapshot, "model.safetensors")];
+  const { tensors, equal } = await python("torch", "with_streamer.py", args, {
+    ...env,
+    RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING: "0",
+  });
+  expect([tensors > 100, equal]).toEqual([true, tensors]);
+});
+
+test("transformers computes the same embedding from an imported model as from the Hub", async () => {
+  const own = await ownService({ direct: true });
+  await own.cli.json([
+    "publish",
+    `hf://${MINI}`,
+    MINI,
+    "--include",
+    "*.json",
+    "--include",
+    "*.txt",
+    "--include",
+    "*.safetensors",
+  ]);
+  const { HF_ENDPOINT, HF_TOKEN } = (await s3Access(own, { role: "read" })).env;
+  const fromHub = await python("torch", "with_transformers.py", [MINI], {
+    ...process.env,
+    HF_HUB_CACHE: resolve(".tools/hub-cache"),
+  });
+  expect(fromHub).toHaveLength(384);
+  expect(await python("torch", "with_transformers.py", [MINI], { HOME: scratch(), HF_ENDPOINT, HF_TOKEN })).toEqual(
+    fromHub,
+  );
+});

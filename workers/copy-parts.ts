@@ -19,18 +19,34 @@ export async function copyParts(step: Step<unknown>, placed: Placed): Promise<bo
   const donors = await findDonors(ctx, placed, missing);
   const send = await partSender(ctx, placed, upload);
 
-  let writtenBytes = copy.size - sum(missing, (part) => partOf(copy.size, part).length);
-  let notedAt = ctx.now();
+  const noteWritten = progressOf(step, placed, missing);
   const copied = await withinBudget(step, budget.copying, missing, partSize(copy.size), async (part) => {
     const donor = donors.get(part);
     if (!donor || !(await copyFromDonor(ctx, placed, upload, part, donor))) await send(part);
-    writtenBytes += partOf(copy.size, part).length;
-    if (ctx.now() - notedAt < PROGRESS_EVERY_MS) return;
-    notedAt = ctx.now();
-    const isWriting = and(eq(copies.id, copy.id), eq(copies.state, "writing"));
-    await step.commit((tx) => tx.update(copies).set({ writtenBytes }).where(isWriting));
+    await noteWritten(part);
   });
   if (copied < missing.length) return false;
   await step.commit((tx) => submitForCheck(tx, volume, [copy.id]));
   return true;
+}
+
+/** Gives the function that counts each written part, and now and then records the total for progress bars. */
+export function progressOf(
+  { ctx, commit }: Step<unknown>,
+  { copy }: Placed,
+  missing: number[],
+): (part: number) => Promise<void> {
+  let writtenBytes = copy.size - sum(missing, (part) => partOf(copy.size, part).length);
+  let notedAt = ctx.now();
+  return async (part) => {
+    writtenBytes += partOf(copy.size, part).length;
+    if (ctx.now() - notedAt < PROGRESS_EVERY_MS) return;
+    notedAt = ctx.now();
+    await commit((tx) =>
+      tx
+        .update(copies)
+        .set({ writtenBytes })
+        .where(and(eq(copies.id, copy.id), eq(copies.state, "writing"))),
+    );
+  };
 }

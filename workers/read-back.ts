@@ -30,7 +30,12 @@ export function asBadCopy<T>(placed: Placed, work: Promise<T>): Promise<T> {
 }
 
 /** Reads one chunk of a copy, and gives its SHA-256 and the CRC32s of its blocks. */
-export function sumChunk(ctx: Context, placed: Placed, chunk: number): Promise<BlobSums> {
+export function sumChunk(
+  ctx: Context,
+  placed: Placed,
+  chunk: number,
+  also?: (piece: Uint8Array) => void,
+): Promise<BlobSums> {
   const bytes = pieceOf(placed.blob.size, CHUNK_BYTES, chunk);
   const hash = createHash("sha256");
   const blocks = new BlockSums(bytes.length, ctx.crc32);
@@ -38,6 +43,7 @@ export function sumChunk(ctx: Context, placed: Placed, chunk: number): Promise<B
     for await (const piece of readCopy(ctx, placed, bytes, "borrowed")) {
       hash.update(piece);
       blocks.update(piece);
+      also?.(piece);
     }
     return { chunkSums: hash.digest(), blockSums: blocks.sums };
   };

@@ -5,7 +5,9 @@ import { messageOf } from "../protocol/errors.ts";
 import { audit } from "./audit.ts";
 import { bring } from "./bring.ts";
 import { collect, deleteObjects } from "./collect.ts";
+import { downloadFile } from "./download.ts";
 import { fill } from "./fill.ts";
+import { importRepo } from "./import.ts";
 import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
 import { restore } from "./restore.ts";
 import { rollout } from "./rollout.ts";
@@ -22,13 +24,17 @@ const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome
   restore,
   collect,
   sum: sumBlob,
+  import: importRepo,
+  download: downloadFile,
   bring,
   delete: deleteObjects,
   audit,
   scrub,
 };
 
-export const JOB_KINDS = Object.keys(JOBS) as JobKind[];
+export function kindsRunBy({ webGet }: Context): JobKind[] {
+  return (Object.keys(JOBS) as JobKind[]).filter((kind) => webGet || !["import", "download"].includes(kind));
+}
 
 /** Runs one step of a leased job, keeping the lease alive meanwhile, and hands the job back. */
 export async function runStep<Kind extends JobKind>(
@@ -50,7 +56,8 @@ export async function runStep<Kind extends JobKind>(
     subject: job.subject as Subjects[Kind],
     ageMs: job.ageMs,
     failures: job.failures,
-    isOver: () => isLost || isStopping() || ctx.now() > endsAt,
+    isInterrupted: () => isLost || isStopping(),
+    isOver: () => step.isInterrupted() || ctx.now() > endsAt,
     commit: (work) =>
       transact(ctx, async (tx) => {
         const result = await work(tx);

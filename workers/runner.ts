@@ -4,7 +4,7 @@ import type { JobKind } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { claim, type Leased, nextDueInMs, type Reach } from "./leases.ts";
-import { JOB_KINDS, runStep } from "./run-step.ts";
+import { kindsRunBy, runStep } from "./run-step.ts";
 import type { Budget } from "./step.ts";
 
 export interface RunnerOptions {
@@ -20,7 +20,7 @@ const POLL_MS = 200;
 const LEAST_WAIT_MS = 20;
 
 /** These share the budget's slots for fills. */
-const LONG_JOBS: JobKind[] = ["fill", "bring", "sum"];
+const LONG_JOBS: JobKind[] = ["fill", "bring", "sum", "download"];
 
 /** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
 export class Runner {
@@ -94,7 +94,7 @@ export class Runner {
     const { region, reachable } = this.options;
     const stores = reachable();
     const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);
-    return { kinds: JOB_KINDS, stores, localStores };
+    return { kinds: kindsRunBy(this.ctx), stores, localStores };
   }
 
   async #pause(ms: number): Promise<void> {

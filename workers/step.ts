@@ -29,7 +29,9 @@ export interface Step<Subject> {
   ageMs: number;
   /** Failed steps since the last good one. */
   failures: number;
-  /** True once the step should wind up: its time is over, its lease is lost, or the runner is stopping. */
+  /** True once its lease is lost, or the runner is stopping. */
+  isInterrupted(): boolean;
+  /** True once it should wind up: it is interrupted, or its time is over. */
   isOver(): boolean;
   /** A transaction that commits only if this runner still holds the lease (invariant 8). */
   commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
@@ -49,11 +51,12 @@ export async function withinBudget<T>(
   items: readonly T[],
   bytesEach: number,
   transfer: (item: T) => Promise<void>,
+  lanes = streams.concurrency,
 ): Promise<number> {
   const affordable = items.slice(0, Math.max(1, Math.floor(step.budget.stepBytes / bytesEach)));
   let started = 0;
   let hasStopped = false;
-  await inParallel(affordable, Math.min(streams.concurrency, affordable.length), (item) =>
+  await inParallel(affordable, Math.min(lanes, affordable.length), (item) =>
     streams(async () => {
       hasStopped ||= started > 0 && step.isOver();
       if (hasStopped) return;

@@ -2,7 +2,7 @@ import { and, eq, isNull, sql } from "drizzle-orm";
 import type { Placed } from "../core/blobs/copies.ts";
 import { discardCopies, findCopies } from "../core/blobs/copies.ts";
 import type { BlobSums } from "../core/blobs/merging.ts";
-import { adoptCopy } from "../core/blobs/merging.ts";
+import { adoptCopy, joinSums } from "../core/blobs/merging.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
 import { bucketOf } from "../core/volumes/buckets.ts";
 import { range } from "../protocol/batches.ts";
@@ -31,10 +31,7 @@ export async function sumBlob(step: Step<Subjects["sum"]>): Promise<Outcome> {
     // A server that ignores If-Match must not get a mix of two contents into a version (invariant 1).
     await checkSize(ctx, placed);
     ctx.memory.tally.use(volume.id, { reads: read.length });
-    const sums = {
-      chunkSums: Buffer.concat([blob, ...read].map(({ chunkSums }) => chunkSums)),
-      blockSums: Buffer.concat([blob, ...read].map(({ blockSums }) => blockSums)),
-    };
+    const sums = joinSums([blob, ...read]);
     const isWhole = first + read.length === chunkCount(blob.size);
     await step.commit<unknown>((tx) =>
       isWhole ? adoptCopy(ctx, tx, placed, sums) : tx.update(blobs).set(sums).where(isUnsummed),

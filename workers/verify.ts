@@ -20,7 +20,7 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
   if (!placed) return "done";
   const { blob, volume } = placed;
   try {
-    if (placed.copy.checkedSums.length === 0) await complete(ctx, placed);
+    if (placed.copy.checkedSums.length === 0) await completeCopy(ctx, placed);
     const { sums, isWhole } = await readBack(step, placed, budget.checking);
     await step.commit(async (tx) => {
       if (!isWhole) await tx.update(copies).set({ checkedSums: sums }).where(isChecking);
@@ -47,7 +47,7 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
 }
 
 /** Invariant 3: completion kills the upload id first, so no URL can change the bytes once they have been read. */
-async function complete(ctx: Context, placed: Placed): Promise<void> {
+export async function completeCopy(ctx: Context, placed: Placed): Promise<void> {
   const { copy, volume } = placed;
   const store = storeNamed(ctx, volume.store);
   const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };

@@ -79,7 +79,9 @@ function addKey(program: Command): void {
     if (flags.role === "worker" && !flags.endpoint) command.error("error: a worker key needs --endpoint.");
     const { client, view, print } = invocationOf(command);
     const created = await client.createKey({ name, ...flags });
-    view.onNote(`Made ${describeIdentity(created)}. It is shown only this once.`);
+    view.onNote(
+      `Made ${describeIdentity(created)}. It is shown only this once. With --json, so is its pair for the S3 API.`,
+    );
     print(created, [created.key]);
   });
 }

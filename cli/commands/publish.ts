@@ -14,15 +14,29 @@ function readLabel(text: string): [string, string] {
   return [key, value];
 }
 
-export function describePublish({ model, tag, version, files, bytes, bytesUploaded }: PublishResult): string {
-  return `Published ${model}:${tag} as ${version}: ${counted(files, "file")}, ${formatSize(bytes)}, ${formatSize(bytesUploaded)} uploaded.`;
+export function describePublish({
+  model,
+  tag,
+  version,
+  files,
+  bytes,
+  bytesUploaded,
+  bytesImported,
+}: PublishResult): string {
+  const moved =
+    bytesImported === undefined ? `${formatSize(bytesUploaded)} uploaded` : `${formatSize(bytesImported)} imported`;
+  return `Published ${model}:${tag} as ${version}: ${counted(files, "file")}, ${formatSize(bytes)}, ${moved}.`;
 }
 
 export function addPublishCommand(program: Command): void {
   const command = program
     .command("publish")
     .description("make a version of a model from a folder or a file, and move its tag")
-    .argument("<source>", "a folder or a file, here or at vol://VOLUME/PATH", nonEmpty)
+    .argument(
+      "<source>",
+      "a folder or a file, vol://VOLUME/PATH, or hf://ORG/REPO[@REV] with $HF_TOKEN if it is gated",
+      nonEmpty,
+    )
     .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
     .option("--volume <home>", "the model's home, at its first publish (default: the source's volume, else global)")
     .option(

@@ -21,6 +21,8 @@ export interface Delivery {
   missing: string[];
   /** Of the files that are on a volume already, which the service may have to read. */
   heldBytes?: number;
+  /** What the service is doing meanwhile, if not `checking`. */
+  task?: string;
   commit?: object;
 }
 
@@ -45,7 +47,7 @@ export async function orAbandon<T>(api: Api, route: string, steps: () => Promise
 /** Sends what is missing, and commits until the service has checked it all. */
 export async function deliver<Result extends { state: "published" | "written" }>(
   api: Api,
-  { route, files, missing: lacking, heldBytes = 0, commit: body }: Delivery,
+  { route, files, missing: lacking, heldBytes = 0, task = "checking", commit: body }: Delivery,
   observer: Observer,
 ): Promise<Result & { bytesUploaded: number }> {
   const { signal, onProgress, onNote } = observer;
@@ -66,14 +68,15 @@ export async function deliver<Result extends { state: "published" | "written" }>
       wait = { since: performance.now(), totalBytes: sum(toSend, ({ size }) => size), hasWondered: false };
     }
     const commit = await api.call<Pending | Result>("POST", `${route}/commit`, { body, signal });
+    if (commit.state === "pending") wait.totalBytes = Math.max(wait.totalBytes, commit.bytesUnchecked);
     const { since, totalBytes } = wait;
     const doneBytes = totalBytes - (commit.state === "pending" ? Math.min(totalBytes, commit.bytesUnchecked) : 0);
-    if (totalBytes > 0) onProgress?.({ task: "checking", doneBytes, totalBytes });
+    if (totalBytes > 0) onProgress?.({ task, doneBytes, totalBytes });
     if (commit.state !== "pending") return { ...commit, bytesUploaded: uploader.bytesUploaded };
     if (commit.problem) {
       throw new WarmstartError(
         "unavailable",
-        `The service cannot check the files. ${commit.problem}`,
+        `The service cannot get on with the files. ${commit.problem}`,
         "It keeps trying. Run the command again to go on from here.",
       );
     }
@@ -81,7 +84,9 @@ export async function deliver<Result extends { state: "published" | "written" }>
     const waitedMs = performance.now() - since;
     if (doneBytes === 0 && waitedMs > WONDER_AFTER_MS && !wait.hasWondered) {
       wait.hasWondered = true;
-      onNote?.("The service has not begun to check the files. If it runs with --no-jobs, it needs a `warmstart work`.");
+      onNote?.(
+        "The service has not begun on the files. If it runs with --no-jobs, or this is an import on the edge runtime, it needs a `warmstart work`.",
+      );
     }
     await sleep(
       clamp(

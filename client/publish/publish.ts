@@ -6,10 +6,10 @@ import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { parseRef } from "../../protocol/names.ts";
 import type { Place } from "../../protocol/places.ts";
-import { isPlace, parsePlace } from "../../protocol/places.ts";
+import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
-import type { Commit, Missing, OpenPublish, Pending } from "../../protocol/wire/publishes.ts";
+import type { Commit, Missing, OpenPublish, Pending, PublishRequest } from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
@@ -29,6 +29,8 @@ export interface PublishOptions extends Observer {
   exclude?: string[];
   /** Folders to store as one tar each, which a pull unpacks. `.` is the whole source. */
   pack?: string[];
+  /** For a gated or private repo on the Hub. Else `HF_TOKEN`. */
+  hubToken?: string;
   labels?: Record<string, string>;
   /** Publishes files that look damaged. */
   force?: boolean;
@@ -41,6 +43,8 @@ export interface PublishResult {
   files: number;
   bytes: number;
   bytesUploaded: number;
+  /** What the service downloaded, for a source on the Hub. */
+  bytesImported?: number;
   /** Those that the tag has started, on the endpoints that follow it. */
   rollouts: Rollout[];
 }
@@ -49,11 +53,11 @@ type Published = Exclude<Commit, Pending>;
 
 /** Opens the publish, has its files added, and delivers them. */
 type Run = (
-  source: string | undefined,
+  from: Pick<PublishRequest, "source" | "hub">,
   addFiles: (route: string) => Promise<Omit<Delivery, "route">>,
 ) => Promise<PublishResult>;
 
-/** Makes a version of a folder or a file, here or on a volume, and returns once it is visible and its tag has moved. */
+/** Makes a version of a folder or a file, here, on a volume or on the Hub, and returns once it is visible and its tag has moved. */
 export async function publish(
   api: Api,
   source: string,
@@ -68,10 +72,10 @@ export async function publish(
       "Name MODEL or MODEL:TAG.",
     );
   const { volume, labels, signal } = options;
-  const run: Run = async (source, addFiles) => {
+  const run: Run = async (from, addFiles) => {
     // Before the hashing, so that a wrong key fails at once, and the tag is noted as it was at the start.
     const { id } = await api.call<OpenPublish>("POST", "/publishes", {
-      body: { model, tag, volume, source, labels },
+      body: { model, tag, volume, labels, ...from },
       signal,
     });
     const route = at`/publishes/${id}`;
@@ -80,6 +84,16 @@ export async function publish(
     const { state: _, ...published } = await orAbandon(api, route, steps);
     return published;
   };
+  if (options.pack?.length && (isPlace(source) || isHubAddress(source)))
+    throw badSource("--pack needs a folder on this machine.");
+  if (isHubAddress(source)) {
+    const { hubToken: token, include, exclude } = options;
+    return run({ hub: { ...parseHubAddress(source), token, include, exclude } }, async () => ({
+      files: [],
+      missing: [],
+      task: "importing",
+    }));
+  }
   return isPlace(source)
     ? publishPlace(api, parsePlace(source), run, options)
     : publishLocal(api, source, run, options);
@@ -92,7 +106,7 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
   if (!options.force) await inspect({ ...found, files: [...found.files, ...packed] }, LOCAL_STARTS, onNote);
   for (const hint of hintsFor(found)) onNote(hint);
   const send = (tars: SourceFile[]): Promise<PublishResult> =>
-    run(undefined, async (route) => {
+    run({}, async (route) => {
       const files = await hashFiles([...found.files, ...tars], options);
       const missing: string[] = [];
       for (const page of manifestPages(files)) {
@@ -117,8 +131,7 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
 
 async function publishPlace(api: Api, place: Place, run: Run, options: PublishOptions): Promise<PublishResult> {
   const { signal, onNote = () => {} } = options;
-  if (options.pack?.length)
-    throw badSource("--pack needs a folder on this machine.", "Copy it here first, with `warmstart cp -r`.");
+
   const found = await scanPlace(api, place, options);
   const connections = new Connections();
   if (!options.force) {
@@ -131,7 +144,7 @@ async function publishPlace(api: Api, place: Place, run: Run, options: PublishOp
       .finally(() => connections.close());
   }
   for (const hint of hintsFor(found)) onNote(hint);
-  return run(place.volume, async (route) => {
+  return run({ source: place.volume }, async (route) => {
     for (const page of inPages(found.files, PAGE_FILES)) {
       await api.call("POST", `${route}/snapshot`, {
         body: { files: page.map(({ location: _, ...file }) => file) },

@@ -10,6 +10,12 @@ export interface Caller extends Identity {
   grants: PrefixGrant[];
 }
 
+/** A key as the S3 API knows it. */
+export interface AccessKey {
+  caller: Caller;
+  secret: string;
+}
+
 export type Role = Identity["role"];
 
 const RANKS: readonly Role[] = ["worker", "read", "write", "operator"];

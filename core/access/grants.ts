@@ -6,7 +6,7 @@ import type { PrefixGrant } from "../../schema/keys.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Database } from "../database.ts";
 import { IS_READABLE } from "../endpoints/lookup.ts";
-import { findVolume, requireVolume } from "../volumes/lookup.ts";
+import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
 import type { Caller } from "./caller.ts";
 import { hiddenFrom, requireRole } from "./caller.ts";
 
@@ -37,6 +37,12 @@ export async function volumeFor(
   if (volume && isKnown && barred === undefined) return volume;
   const place = formatPlace({ volume: name, path: barred ?? "" });
   throw hiddenFrom(caller, access === "write" ? `writable place ${place}` : `place ${place}`);
+}
+
+export async function volumesSeenBy(db: Database, { accountId, role, grants }: Caller): Promise<VolumeRow[]> {
+  return (await volumesOf(db, accountId)).filter(
+    ({ id }) => role !== "worker" || grants.some(({ volumeId }) => volumeId === id),
+  );
 }
 
 /** Reads the places that a new worker key is to have. */

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import type { SQL } from "drizzle-orm";
 import { eq } from "drizzle-orm";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -8,11 +9,13 @@ import { accounts } from "../../schema/accounts.ts";
 import { endpoints } from "../../schema/endpoints.ts";
 import { keys } from "../../schema/keys.ts";
 import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
+import type { AccessKey } from "./caller.ts";
 import { type Caller, requireRole } from "./caller.ts";
 import { grantsFor } from "./grants.ts";
-import { seal } from "./sealing.ts";
+import { seal, unseal } from "./sealing.ts";
 
 /** How long a process trusts a look-up, and so how long a deleted key may go on working. */
 const CALLER_CACHE_MS = 3000;
@@ -38,15 +41,33 @@ async function lookUp({ db, operatorKey }: Context, hash: string): Promise<Calle
     const accountId = await requireAccountId(db, DEFAULT_ACCOUNT);
     return { accountId, account: DEFAULT_ACCOUNT, name: "operator", role: "operator", keyId: "operator", grants: [] };
   }
+  return (await findKey(db, eq(keys.hash, hash)))?.caller;
+}
+
+export async function authenticateAccessKey(ctx: Context, accessKeyId: string): Promise<AccessKey> {
+  const remembered = ctx.memory.accessKeys.get(accessKeyId, ctx.now());
+  if (remembered) return remembered;
+  const found = await findKey(ctx.db, eq(keys.accessKeyId, accessKeyId));
+  if (!found)
+    throw new WarmstartError(
+      "unauthorized",
+      "The service does not know this access key.",
+      "`warmstart key create --json` makes a pair.",
+    );
+  const accessKey = { caller: found.caller, secret: unseal(ctx.secret, accessKeyId, found.sealedSecret) };
+  return ctx.memory.accessKeys.set(accessKeyId, accessKey, ctx.now() + CALLER_CACHE_MS);
+}
+
+async function findKey(db: Database, where: SQL): Promise<{ caller: Caller; sealedSecret: string } | undefined> {
   const [found] = await db
     .select({ key: keys, account: accounts.name, endpoint: endpoints.name })
     .from(keys)
     .innerJoin(accounts, eq(accounts.id, keys.accountId))
     .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
-    .where(eq(keys.hash, hash));
+    .where(where);
   if (!found) return undefined;
   const { id: keyId, accountId, name, role, endpointId, grants } = found.key;
-  return {
+  const caller = {
     accountId,
     keyId,
     grants,
@@ -56,6 +77,7 @@ async function lookUp({ db, operatorKey }: Context, hash: string): Promise<Calle
     endpointId: endpointId ?? undefined,
     endpoint: found.endpoint ?? undefined,
   };
+  return { caller, sealedSecret: found.key.sealedSecret };
 }
 
 /** A write key may make read and worker keys in its own account. All else is for the operator. */

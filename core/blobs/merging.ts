@@ -16,16 +16,23 @@ export interface BlobSums {
   blockSums: Buffer;
 }
 
+export function joinSums(all: BlobSums[]): BlobSums {
+  return {
+    chunkSums: Buffer.concat(all.map(({ chunkSums }) => chunkSums)),
+    blockSums: Buffer.concat(all.map(({ blockSums }) => blockSums)),
+  };
+}
+
 /**
  * Makes a copy that the service has read in full ready, under the account's one blob for that content. Its own blob
- * was unsummed, or a worker's claim. If the account has that content already, the two are merged.
+ * was unsummed, or a worker's claim. If the account has that content already, the two are merged. Gives the blob's id.
  */
 export async function adoptCopy(
   ctx: Context,
   tx: Transaction,
   { copy, blob, volume }: Placed,
   sums: BlobSums,
-): Promise<void> {
+): Promise<string | undefined> {
   // Whoever makes a new reference to such a blob holds this lock too.
   await lockVolume(tx, volume.id);
   const digest = digestOf(blob.size, sums.chunkSums);
@@ -35,7 +42,7 @@ export async function adoptCopy(
     .select()
     .from(copies)
     .where(and(eq(copies.id, copy.id), sql`state in ('checking', 'ready')`));
-  if (!current) return;
+  if (!current) return undefined;
   const [twin] = await tx.select({ id: blobs.id }).from(blobs).where(isTwin);
   const blobId = twin?.id ?? blob.id;
   await tx
@@ -53,7 +60,8 @@ export async function adoptCopy(
     .map((each) => each.copy)
     .filter(({ id }) => id !== copy.id);
   if (!copy.object && rivals.some(({ state, role }) => state === "ready" && role === "home")) {
-    return discardCopies(ctx, tx, eq(copies.id, copy.id));
+    await discardCopies(ctx, tx, eq(copies.id, copy.id));
+    return blobId;
   }
   // Equal objects in a user's bucket are each a copy, so that no model depends on another's folder.
   const going = rivals.filter(({ object }) => object?.path === copy.object?.path).map(({ id }) => id);
@@ -62,4 +70,5 @@ export async function adoptCopy(
     .update(copies)
     .set({ blobId, ...nowReady() })
     .where(eq(copies.id, copy.id));
+  return blobId;
 }

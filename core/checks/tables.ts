@@ -23,7 +23,7 @@ const RULES: SQL[] = [
     where not exists (select from copies where blob_id = b.id and volume_id = v.id and role = 'home' and state = 'ready')`,
   sql`
     select format('The blob %s has no sums, and no job will take them.', id) from blobs b
-    where digest is null and exists (select from copies where blob_id = b.id and state in ('checking', 'ready'))
+    where digest is null and claimant = '' and exists (select from copies where blob_id = b.id and state in ('checking', 'ready'))
       and not exists (select from jobs where key = 'sum:' || b.id)`,
   sql`
     select format('%s@%s: its files do not make its id, or its totals.', m.name, left(v.hash, 12))
@@ -58,6 +58,7 @@ const RULES: SQL[] = [
     select format('The copy %s is %s, and no job will take it further.', id, state) from copies c
     where state <> 'ready' and not exists (select from jobs where key = case
       when state = 'checking' and object is not null then 'sum:' || blob_id
+      when state = 'checking' and (select digest is null from blobs where id = blob_id) then 'collect'
       when state = 'checking' then 'verify:' || c.id
       when state = 'damaged' then 'restore:' || blob_id || ':' || volume_id
       when state = 'writing' and role = 'replica' then 'fill:' || blob_id || ':' || volume_id

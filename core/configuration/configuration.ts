@@ -27,6 +27,8 @@ export interface Policy {
   /** For each store. */
   scrubBytesPerSecond: number;
   allowPrivateBuckets: boolean;
+  /** Where imports come from, with no slash at its end. */
+  hubUrl: string;
 }
 
 export interface Configuration {

@@ -56,6 +56,7 @@ const ConfigurationFile = table({
     delete_after: duration.default("2h"),
     scrub_interval: duration.default("7d"),
     scrub_rate: text.default("20MB"),
+    hub_url: address.optional(),
     allow_private_buckets: z.boolean({ error: "must be true or false, without quotes." }).default(false),
   }).prefault({}),
   rates: table({

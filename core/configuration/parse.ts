@@ -32,7 +32,7 @@ export function parseConfiguration(source: string, environment: Environment): Co
     stores: new Map(stores.map((store) => [store.name, store])),
     globalStore: global.name,
     regions,
-    policy: policyOf(file.policy),
+    policy: policyOf(file.policy, environment),
     rates: file.rates,
   };
 }
@@ -115,7 +115,7 @@ function linkNearRegions(tables: ConfigurationFile["regions"], regions: Region[]
   }
 }
 
-function policyOf(table: ConfigurationFile["policy"]): Policy {
+function policyOf(table: ConfigurationFile["policy"], { HF_ENDPOINT }: Environment): Policy {
   const urlLifetimeMs = at("policy.url_lifetime", () => parseDuration(table.url_lifetime));
   const deleteAfterMs = at("policy.delete_after", () => parseDuration(table.delete_after));
   if (urlLifetimeMs < URL_LIFETIME_MS.least || urlLifetimeMs > URL_LIFETIME_MS.most) {
@@ -133,5 +133,8 @@ function policyOf(table: ConfigurationFile["policy"]): Policy {
     scrubIntervalMs: at("policy.scrub_interval", () => parseDuration(table.scrub_interval)),
     scrubBytesPerSecond: at("policy.scrub_rate", () => parseSize(table.scrub_rate.replace(/\/s$/, ""))),
     allowPrivateBuckets: table.allow_private_buckets,
+    hubUrl:
+      table.hub_url ??
+      (URL.canParse(String(HF_ENDPOINT)) ? String(HF_ENDPOINT).trim().replace(/\/+$/, "") : "https://huggingface.co"),
   };
 }

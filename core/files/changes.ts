@@ -139,8 +139,8 @@ export async function deleteFiles(
   { files }: DeleteRequest,
 ): Promise<FileCount> {
   const paths = files.map(({ path }) => path);
-  paths.forEach(checkKey);
   const volume = await volumeFor(ctx.db, caller, name, "write", paths);
+  paths.forEach(checkKey);
   if (volume.kind === "external") return deleteObjectsOf(ctx, volume, files);
   return transact(ctx, async (tx) => {
     await lockVolume(tx, volume.id);

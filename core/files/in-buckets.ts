@@ -51,7 +51,7 @@ export async function advanceBucketUpload(
     if (parts.length === partCount(size)) {
       await (resumed && size > 0
         ? bucket.completeUpload(resumed, parts, request)
-        : bucket.putEmpty(path, attributes, request));
+        : bucket.put(path, undefined, attributes, request));
       ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
       return { state: "written", parts: [] };
     }

@@ -4,6 +4,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Page } from "../../protocol/wire/common.ts";
 import type { Listing } from "../../stores/bucket.ts";
+import { pathOfEntry } from "../../stores/bucket.ts";
 import type { Database } from "../database.ts";
 import { rows } from "../database.ts";
 import { toPage } from "../pages.ts";
@@ -43,7 +44,7 @@ export async function walk<Row extends { path: string }>(
     after: listing.cursor || listing.after,
     limit: listing.limit + 1,
   });
-  return toPage(found, listing, (last) => (typeof last === "string" ? last : last.path));
+  return toPage(found, listing, pathOfEntry);
 }
 
 async function entriesOf<Row extends { path: string }>(

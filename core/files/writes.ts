@@ -62,7 +62,8 @@ export async function commitWrite(ctx: Context, caller: Caller, id: string): Pro
     (await poll(ctx, caller, id)) ??
     transact(ctx, async (tx): Promise<WriteCommit> => {
       const publish = await touchPublish(tx, caller, id);
-      if (publish.target) throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
+      if (publish.target || publish.streamed)
+        throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
       if (publish.result?.state === "written") return publish.result;
       const volume = await lockVolume(tx, publish.homeId);
       await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");

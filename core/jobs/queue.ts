@@ -14,6 +14,8 @@ export interface Subjects {
   restore: { blobId: string; volumeId: string };
   sum: { blobId: string };
   bring: { blobId: string; volumeId: string };
+  import: { publishId: string };
+  download: { blobId: string };
   collect: Record<string, never>;
   delete: { store: string };
   audit: { checkId: string; store: string };
@@ -25,11 +27,13 @@ export type JobKind = keyof Subjects;
 /** Lower goes first: what is quick or nearly finished, then what workers wait for, then housekeeping. */
 const PRIORITIES: Record<JobKind, number> = {
   rollout: 0,
+  import: 0,
   verify: 1,
   recheck: 1,
   sum: 2,
   bring: 2,
   fill: 2,
+  download: 2,
   restore: 2,
   collect: 3,
   delete: 3,

@@ -1,11 +1,12 @@
 import type { Bucket } from "../../stores/bucket.ts";
-import type { Caller } from "../access/caller.ts";
+import type { AccessKey, Caller } from "../access/caller.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
 
 /** What a process holds between requests. All of it may be lost. */
 export interface Memory {
   callers: ExpiringMap<Caller>;
+  accessKeys: ExpiringMap<AccessKey>;
   signedUrls: ExpiringMap<string>;
   buckets: ExpiringMap<Bucket>;
   tally: Tally;
@@ -19,6 +20,7 @@ const MOST_SIGNED_URLS = 20_000;
 export function createMemory(): Memory {
   return {
     callers: new ExpiringMap(MOST_CALLERS),
+    accessKeys: new ExpiringMap(MOST_CALLERS),
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
     tally: new Tally(),

@@ -8,7 +8,9 @@ import { preparedRows } from "../database.ts";
 import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { CACHES, countResolve, makePlan, type Target } from "./plan.ts";
+import { makePlan } from "./plan.ts";
+import type { Target } from "./route-files.ts";
+import { CACHES, countResolve } from "./route-files.ts";
 import { homesOf } from "./routing.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */

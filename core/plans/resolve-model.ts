@@ -12,7 +12,9 @@ import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
-import { CACHES, type Cache, countResolve, makePlan, type Target } from "./plan.ts";
+import { makePlan } from "./plan.ts";
+import type { Cache, Target } from "./route-files.ts";
+import { CACHES, countResolve } from "./route-files.ts";
 import { homesOf } from "./routing.ts";
 
 /** An endpoint that mounts or allows a model, and so caches it. */
@@ -29,7 +31,18 @@ export async function resolveModel(
   request: ResolveRequest,
   origin: string,
 ): Promise<Plan> {
-  const { db } = ctx;
+  const resolved = await makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin);
+  countResolve(ctx, resolved);
+  return resolved.plan;
+}
+
+/** The version that a reference means to this caller, if it may read that. */
+export async function targetOfModel(
+  { db }: Context,
+  caller: Caller,
+  asked: ModelRef,
+  request: ResolveRequest,
+): Promise<{ target: Target; version: VersionRow }> {
   const { release } = readCursor(request);
   const bound = release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
   const users = await usersOf(db, caller, asked.model);
@@ -51,9 +64,7 @@ export async function resolveModel(
       ),
     ),
   };
-  const resolved = await makePlan(ctx, target, request, origin);
-  countResolve(ctx, resolved);
-  return resolved.plan;
+  return { target, version };
 }
 
 /** A pull in progress survives a deletion, so a renewal also finds a version that has been deleted. */

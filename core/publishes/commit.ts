@@ -3,7 +3,7 @@ import { versionIdOf } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { shortVersion } from "../../protocol/names.ts";
 import { sum } from "../../protocol/quantities.ts";
-import type { Commit } from "../../protocol/wire/publishes.ts";
+import type { Commit, Pending } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
 import { type ModelRow, models, type VersionRow, versions } from "../../schema/models.ts";
 import type { VersionTarget } from "../../schema/publishes.ts";
@@ -11,7 +11,6 @@ import { type PublishRow, publishes, publishFiles } from "../../schema/publishes
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import { lockBlobs } from "../blobs/copies.ts";
-import { endPublishes } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
@@ -30,40 +29,48 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
   const early = await poll(ctx, caller, id);
   if (early) return early;
 
-  const outcome = await transact(ctx, async (tx): Promise<Commit | WarmstartError> => {
-    await lockAccount(tx, caller.accountId);
-    const publish = await touchPublish(tx, caller, id);
-    const { target } = publish;
-    if (!target) throw new WarmstartError("not_found", `${id} is a write, and not a publish.`);
-    if (publish.result?.state === "published") return publish.result;
-    await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
-    const late = await pendingIn(tx, publish);
-    if (late) return late;
-
-    const model = await modelFor(tx, publish, target.model);
-    const version = await addVersion(tx, id, model, target.labels, expected);
-    const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
-    if (current !== null && current !== target.tagWas && current !== version.hash) {
-      await endPublishes(ctx, tx, eq(publishes.id, id));
-      // Returned and not thrown, so that the version stays.
-      return lostRace(target, current, version);
-    }
-
-    const { rollouts } = await setTag(ctx, tx, model, target.tag, version);
-    await applyRetention(ctx, tx, model);
-    const { hash, files, bytes } = version;
-    return closePublish(tx, publish, {
-      state: "published",
-      model: model.name,
-      tag: target.tag,
-      version: hash,
-      files,
-      bytes,
-      rollouts,
-    });
-  });
-  if (outcome instanceof WarmstartError) throw outcome;
+  const publish = await touchPublish(ctx.db, caller, id);
+  const outcome = await transact(ctx, (tx) => makeVersion(ctx, tx, publish, expected));
+  if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
+  if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
   return outcome;
+}
+
+/** Gives the publish's result, or what it still waits for. */
+export async function makeVersion(
+  ctx: Context,
+  tx: Transaction,
+  { id, accountId }: PublishRow,
+  expected?: string,
+): Promise<PublishRow["result"] | Pending> {
+  await lockAccount(tx, accountId);
+  const [publish] = await tx.select().from(publishes).where(eq(publishes.id, id)).for("no key update");
+  if (!publish?.target || publish.result) return publish?.result ?? null;
+  const { target } = publish;
+  await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
+  const late = await pendingIn(tx, publish);
+  if (late) return late;
+
+  const model = await modelFor(tx, publish, target.model);
+  const version = await addVersion(tx, id, model, target.labels, expected);
+  const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
+  if (current !== null && current !== target.tagWas && current !== version.hash) {
+    // Not thrown, so that the version stays.
+    return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
+  }
+  const { rollouts } = await setTag(ctx, tx, model, target.tag, version);
+  await applyRetention(ctx, tx, model);
+  const { hash, files, bytes } = version;
+  const published = {
+    model: model.name,
+    tag: target.tag,
+    version: hash,
+    files,
+    bytes,
+    rollouts,
+    bytesImported: publish.hub?.bytes,
+  };
+  return closePublish(tx, publish, { state: "published", ...published });
 }
 
 async function modelFor(tx: Transaction, { accountId, homeId }: PublishRow, name: string): Promise<ModelRow> {

@@ -17,7 +17,7 @@ import { only, transact } from "../database.ts";
 import type { Vouched } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchPublish } from "./open.ts";
+import { checkTakesUploads, touchPublish } from "./open.ts";
 import { isAtHome } from "./pending.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
@@ -118,7 +118,7 @@ export async function addLocalFiles(
   files: ManifestFile[],
   vouched: Vouched,
 ): Promise<Missing> {
-  if (publish.sourceId) throw new WarmstartError("invalid", "This publish takes its files from a volume.");
+  checkTakesUploads(publish);
   const home = await lockVolume(tx, publish.homeId);
   const wanted = files.map((file) => toBlob(caller.accountId, file));
   const ids = await keepBlobs(

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { SQL } from "drizzle-orm";
 import { and, eq, gt, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -8,20 +9,22 @@ import type { PublishRow } from "../../schema/publishes.ts";
 import { publishes, publishFiles } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import { GLOBAL_VOLUME } from "../access/accounts.ts";
+import { checkAddress } from "../access/addresses.ts";
 import type { Caller } from "../access/caller.ts";
 import { requireRole } from "../access/caller.ts";
-import { endPublishes, loosen, PUBLISH_IDLE_MS } from "../collection/references.ts";
+import { seal } from "../access/sealing.ts";
+import { endPublishes, letGo, loosen, PUBLISH_IDLE_MS } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
-import { fromNow, only, transact } from "../database.ts";
+import { fromNow, transact } from "../database.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 
-export async function openPublish(
-  { db }: Context,
-  { accountId }: Caller,
-  request: PublishRequest,
-): Promise<OpenPublish> {
+export async function openPublish(ctx: Context, { accountId }: Caller, request: PublishRequest): Promise<OpenPublish> {
+  const { db } = ctx;
+  if (request.hub && request.source) throw new WarmstartError("invalid", "A publish has one source.");
+  if (request.hub) checkAddress(ctx.configuration.policy, new URL(ctx.configuration.policy.hubUrl));
   const name = checkModelName(request.model);
   const tag = checkTag(request.tag ?? DEFAULT_TAG);
   const model = await findModel(db, accountId, name);
@@ -38,18 +41,25 @@ export async function openPublish(
   }
   const tagWas = model && (await taggedVersion(db, model.id, tag))?.hash;
   const target = { model: name, tag, tagWas, labels: request.labels ?? {} };
-  return only(
-    await db
-      .insert(publishes)
-      .values({ accountId, homeId: home.id, sourceId: source?.id, target })
-      .returning({ id: publishes.id }),
-  );
+  const id = randomUUID();
+  const { token, ...from } = request.hub ?? { token: undefined };
+  const hub = "repo" in from ? { ...from, sealedToken: token && seal(ctx.secret, id, token) } : undefined;
+  await transact(ctx, async (tx) => {
+    await tx.insert(publishes).values({ id, accountId, homeId: home.id, sourceId: source?.id, target, hub });
+    if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
+  });
+  return { id };
 }
 
 export function checkHome(model: ModelRow | undefined, home: VolumeRow): void {
   if (!model || model.homeId === home.id) return;
   const message = `The model "${model.name}" has had another home than "${home.name}" since its first publish.`;
   throw new WarmstartError("conflict", message, "Leave out --volume, or publish under another name.");
+}
+
+export function checkTakesUploads({ sourceId, hub, streamed }: PublishRow): void {
+  if (sourceId || hub || streamed)
+    throw new WarmstartError("invalid", "This publish gets its files in another way, so there is nothing to send.");
 }
 
 /** A worker key has only the writes that it began. */
@@ -90,7 +100,22 @@ export async function closePublish<Result extends NonNullable<PublishRow["result
 ): Promise<Result> {
   if (sourceId && sourceId !== homeId)
     await loosen(tx, sql`select blob_id from publish_files where publish_id = ${id}`);
-  await tx.update(publishes).set({ result, terms: [] }).where(eq(publishes.id, id));
+  await tx.update(publishes).set({ result, terms: [], hub: null }).where(eq(publishes.id, id));
   await tx.delete(publishFiles).where(eq(publishFiles.publishId, id));
   return result;
+}
+
+/** Ends a publish with an error, which its commit then gives. */
+export async function failPublish(ctx: Context, tx: Transaction, id: string, error: WarmstartError): Promise<void> {
+  const result = { state: "failed" as const, ...error.toProblem() };
+  await tx
+    .update(publishes)
+    .set({ result, hub: null })
+    .where(and(eq(publishes.id, id), isNull(publishes.result)));
+  const files = await tx.delete(publishFiles).where(eq(publishFiles.publishId, id)).returning();
+  await letGo(
+    ctx,
+    tx,
+    files.map(({ blobId }) => blobId),
+  );
 }

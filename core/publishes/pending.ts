@@ -1,11 +1,12 @@
 import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { and, eq, gte, sql } from "drizzle-orm";
 import { BLOCK_BYTES, CRC_BYTES } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Pending } from "../../protocol/wire/publishes.ts";
 import { STANDING } from "../../schema/blobs.ts";
+import { jobs } from "../../schema/jobs.ts";
 import type { PublishRow } from "../../schema/publishes.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
@@ -27,23 +28,31 @@ export function isAtHome(publish: PublishRow): SQL {
 
 /** What keeps a publish from being committed, if anything does. Only summed blobs enter a version. */
 export async function pendingIn(db: Database, publish: PublishRow): Promise<Pending | undefined> {
+  if (publish.hub && !publish.hub.commit) {
+    const [job] = await db
+      .select()
+      .from(jobs)
+      .where(and(eq(jobs.key, `import:${publish.id}`), gte(jobs.failures, STUCK_AFTER_FAILURES)));
+    return { state: "pending", bytesUnchecked: 0, missing: [], problem: job?.problem ?? undefined };
+  }
+  const isByJobs = publish.sourceId !== null || publish.hub !== null;
   const left = await rows<{ digest: string; state: string | null; unchecked: number; problem: string | null }>(
     db,
     sql`
       select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem,
         (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
-          * ${BLOCK_BYTES / CRC_BYTES})::float8 as unchecked
+          * ${BLOCK_BYTES / CRC_BYTES} - case when ${publish.hub !== null} then coalesce(c.written_bytes, 0) else 0 end)::float8 as unchecked
       from blobs
       left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${STANDING}
-      left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${publish.sourceId !== null})
+      left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${isByJobs})
       left join stores s on s.name = v.store
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
-        and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
+        and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'download:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
       where blobs.id in (select blob_id from publish_files where publish_id = ${publish.id})
         and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`,
   );
   if (left.length === 0) return undefined;
-  const toSend = publish.sourceId ? [] : left.filter(({ state }) => state !== "checking");
+  const toSend = isByJobs ? [] : left.filter(({ state }) => state !== "checking");
   return {
     state: "pending",
     bytesUnchecked: Math.max(

@@ -1,7 +1,6 @@
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { inParallel } from "../../protocol/batches.ts";
 import { partOf } from "../../protocol/checksums.ts";
-import { WarmstartError } from "../../protocol/errors.ts";
 import type { Upload, Uploads } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
@@ -14,7 +13,7 @@ import { signingAt } from "../plans/signing.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
-import { touchPublish } from "./open.ts";
+import { checkTakesUploads, touchPublish } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;
@@ -59,8 +58,9 @@ export async function advanceUploads(
 
 function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
   return transact(ctx, async (tx) => {
-    const { homeId, sourceId } = await touchPublish(tx, caller, id, "open");
-    if (sourceId) throw new WarmstartError("invalid", "These files come from a volume, so there is nothing to send.");
+    const publish = await touchPublish(tx, caller, id, "open");
+    checkTakesUploads(publish);
+    const { homeId } = publish;
     const home = await lockVolume(tx, homeId);
     const listed = sql`exists (select from publish_files where blob_id = blobs.id and publish_id = ${id})`;
     const wanted = await tx

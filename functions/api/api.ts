@@ -1,7 +1,6 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { requireRole } from "../../core/access/caller.ts";
 import { authenticate } from "../../core/access/keys.ts";
-import { MAX_REQUEST_BYTES } from "../../protocol/limits.ts";
 import { ProblemBody } from "../../protocol/wire/common.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
@@ -10,7 +9,7 @@ import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { publishRoutes } from "./publishes.ts";
 import type { Dialect } from "./request.ts";
-import { bearerKey, checked, readJson } from "./request.ts";
+import { bearerKey, checked, readJson, V1 } from "./request.ts";
 import type { Route } from "./route.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
@@ -24,8 +23,6 @@ export const ROUTES: Route[] = [
   ...accountRoutes,
   ...upkeepRoutes,
 ];
-
-const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, misfit: "invalid" };
 
 export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Route[]): void {
   // The workers of a burst get the same plan, which is then encoded once.

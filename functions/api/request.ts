@@ -1,8 +1,11 @@
 import type { z } from "zod";
 import type { ErrorCode } from "../../protocol/errors.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { MAX_REQUEST_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
+import { textOf } from "../../stores/store.ts";
 import type { Exchange } from "../http.ts";
+import { bodyOf } from "../http.ts";
 
 export function bearerKey(c: Exchange): string | undefined {
   return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
@@ -16,6 +19,8 @@ export interface Dialect {
   misfit: ErrorCode;
 }
 
+export const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, misfit: "invalid" };
+
 export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unknown, what: string): T {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
@@ -25,22 +30,9 @@ export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unk
 }
 
 export async function readText(c: Exchange, mostBytes: number): Promise<string> {
-  const checkLength = (bytes: number): void => {
-    if (bytes > mostBytes) throw new WarmstartError("too_large", `A request holds ${formatSize(mostBytes)} at most.`);
-  };
-  const declared = c.req.header("content-length");
-  if (declared !== undefined) {
-    checkLength(Number(declared));
-    return c.req.text();
-  }
-  const pieces: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const piece of c.req.raw.body ?? []) {
-    bytes += piece.length;
-    checkLength(bytes);
-    pieces.push(piece);
-  }
-  return Buffer.concat(pieces).toString();
+  const declared = Number(c.req.header("content-length"));
+  if (declared > mostBytes) throw new WarmstartError("too_large", `A request holds ${formatSize(mostBytes)} at most.`);
+  return Number.isNaN(declared) ? textOf(bodyOf(c), mostBytes) : c.req.text();
 }
 
 /** The body as JSON, whatever type it claims to be. No body reads as `{}`. */

@@ -49,7 +49,7 @@ function routesFor<Body extends { name: string }>(
 ): Route[] {
   const [path, plural] = [`/${kind}-volumes`, `${kind}Volumes`];
   const one = { path: `${path}/{id}`, params, reply: RunpodVolume };
-  const size = kind === "network" ? SizeInGb : z.never();
+
   return [
     route({
       method: "get",
@@ -85,7 +85,7 @@ function routesFor<Body extends { name: string }>(
       method: "patch",
       summary: "Change its label or, for a network volume, grow it",
       role: "write",
-      body: z.strictObject({ name: Label.optional(), size: size.optional() }),
+      body: z.strictObject({ name: Label.optional(), size: SizeInGb.optional() }),
       async handle(call) {
         const { ctx, caller, body } = call;
         const change = { label: body.name, size: body.size && body.size * GB };

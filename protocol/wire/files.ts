@@ -67,6 +67,7 @@ export type OpenWrite = z.infer<typeof OpenWrite>;
 export const Written = z.object({
   state: z.literal("written"),
   unchanged: z.array(z.string()).describe("The paths that had this content already"),
+  etag: z.string().optional().describe("Of a file that came through the S3 API"),
 });
 export type Written = z.infer<typeof Written>;
 

@@ -1,13 +1,27 @@
 import { z } from "zod";
 import { MAX_FILE_BYTES, PAGE_FILES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
-import { Bytes, Digest, FileKind, Labels, Text } from "./common.ts";
+import { HUB_REPO } from "../places.ts";
+import { Bytes, Digest, FileKind, Globs, Labels, Text } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
+
+export const HubSource = z.strictObject({
+  repo: z.string().regex(HUB_REPO, "must be ORG/REPO"),
+  revision: Text.regex(/[^.]/).default("main"),
+  token: z
+    .string()
+    .regex(/^[!-~]{1,512}$/)
+    .optional()
+    .describe("For a gated or private repo. It is kept, sealed, only while the import runs"),
+  include: Globs.optional(),
+  exclude: Globs.optional(),
+});
 
 export const PublishRequest = z.strictObject({
   model: Text,
   tag: Text.optional(),
   volume: Text.optional().describe("The model's home, at its first publish"),
   source: Text.optional().describe("The volume that holds the files. It is then the default home"),
+  hub: HubSource.optional().describe("Has a job import the files from the Hub, and make the version"),
   labels: Labels.optional(),
 });
 export type PublishRequest = z.infer<typeof PublishRequest>;
@@ -78,6 +92,7 @@ export const Commit = z.discriminatedUnion("state", [
     files: z.int(),
     bytes: Bytes,
     rollouts: z.array(Rollout),
+    bytesImported: Bytes.optional().describe("What an import had to download"),
   }),
 ]);
 export type Commit = z.infer<typeof Commit>;

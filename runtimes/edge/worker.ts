@@ -8,6 +8,10 @@ import { sleep } from "../../protocol/waiting.ts";
 import type { Bindings, Invocation } from "./bindings.ts";
 import { Contexts, log } from "./context.ts";
 import { runJobs } from "./jobs.ts";
+import { inLargePieces, withLength } from "./transport.ts";
+
+/** What Cloudflare lets through on its smaller plans. */
+const MAX_BODY_BYTES = 100e6;
 
 const app = createApp();
 const contexts = new Contexts();
@@ -29,9 +33,12 @@ export default {
       const { ctx, close } = await contexts.open(env, () => {
         hasQueuedJobs = true;
       });
-      const response = await app.fetch(request, { ctx });
+      const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
+      const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_BODY_BYTES }));
       // After the commit, so the runner finds the job. If the message is lost, cron finds it.
-      invocation.waitUntil(Promise.all([flushIfFirst(ctx).finally(close), hasQueuedJobs && env.JOBS.send("wake")]));
+      invocation.waitUntil(
+        Promise.all([Promise.all([flushIfFirst(ctx), sent]).finally(close), hasQueuedJobs && env.JOBS.send("wake")]),
+      );
       return response;
     } catch (error) {
       log("error", "the service cannot start", { problem: messageOf(error) });

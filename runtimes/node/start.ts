@@ -23,6 +23,7 @@ import { publicLookup } from "./public-lookup.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStore } from "./stores.ts";
 import { nodeTransport } from "./transport.ts";
+import { nodeWebGet } from "./web.ts";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
@@ -46,6 +47,8 @@ export interface Started {
 
 /** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
 const KEEP_ALIVE_MS = 75_000;
+/** One request of the S3 API can bring 5 GiB. */
+const LONGEST_REQUEST_MS = 4 * 3600_000;
 const DRAIN_MS = 10_000;
 
 /** A distant store gives about 10 MB/s a stream. Parts are streamed, so each costs only its sockets' buffers. */
@@ -69,13 +72,15 @@ export async function start(options: StartOptions): Promise<Started> {
   const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
   const operatorKey = listen ? await secretFrom(environment, data, "WARMSTART_ADMIN_KEY") : "";
   const { db, close } = await openDatabase(environment.DATABASE_URL, data);
+  const lookup = configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
   const ctx: Context = {
     db,
     configuration,
     stores: new Map(
       [...configuration.stores].map(([name, settings]) => [name, openStore(settings, { db, secret, region })]),
     ),
-    bucketTransport: nodeTransport(configuration.policy.allowPrivateBuckets ? undefined : publicLookup),
+    bucketTransport: nodeTransport(lookup),
+    webGet: nodeWebGet(lookup),
     secret,
     operatorKey,
     now: Date.now,
@@ -116,9 +121,13 @@ export async function migrate({ environment, data }: Pick<StartOptions, "environ
 
 async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Server> {
   const app = createApp();
-  const env = { ctx };
-  const listener = getRequestListener((request) => app.fetch(request, env));
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, listener).listen({ host, port, backlog: 4096 });
+  const listener = getRequestListener((request, { incoming }) =>
+    // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
+    app.fetch(request, { ctx, target: incoming.url, body: () => incoming.iterator({ destroyOnReturn: false }) }),
+  );
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS }, listener).listen(
+    { host, port, backlog: 4096 },
+  );
   await once(server, "listening").catch((error: unknown) => {
     throw new WarmstartError(
       "unavailable",

@@ -24,11 +24,11 @@ export function nodeTransport(lookup?: LookupFunction): S3Transport {
     requestHandler: { httpAgent: agent, httpsAgent: agent, connectionTimeout: 5000 },
     fromBody: (body) => body as Readable,
     read: (request) => new RangeStream(request.range, request.isBorrowed ? pool : undefined).read(connections, request),
-    async put(url, body, length, signal) {
+    async put({ url, headers: given, body, length, signal }) {
       const request = {
         method: "PUT",
         url: new URL(url),
-        headers: { "content-length": length },
+        headers: { ...given, "content-length": length },
         silenceMs: SILENCE_MS,
       };
       const { status, headers, text } = await requester.send({ ...request, body, signal });

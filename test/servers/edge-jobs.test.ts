@@ -6,6 +6,7 @@ import { cliWith } from "../support/cli.ts";
 import { onWorkerd } from "../support/deployments.ts";
 import { contentsOf, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
+import { s3Access } from "../support/s3.ts";
 import { query } from "../support/servers.ts";
 
 test("on workerd the jobs start with no cron, and move a blob that is too large for one step", {
@@ -54,7 +55,7 @@ test("on workerd, stores on TLS are read and written with `fetch`", async () => 
   await cli.json(["check", "--deep"]);
 });
 
-test("a user's bucket is published and replicated by jobs on workerd", async () => {
+test("on workerd, jobs publish and replicate a user's bucket, and a body past the limit is refused", async () => {
   const edge = await onWorkerd({ direct: true, policy: { allow_private_buckets: true } });
   onTestFinished(() => edge.stop());
   const client = new Warmstart({ url: edge.url, key: edge.key, environment: {} });
@@ -64,4 +65,9 @@ test("a user's bucket is published and replicated by jobs on workerd", async () 
   await client.wait({ ...(await client.deploy("e", { models: ["m"], regions: ["eu-1"] })), endpoint: "e" });
   expect((await client.pull(scratch(), { endpoint: "e", region: "us-1" })).sources.external).toBe(9 * MIB);
   expect((await client.check()).findings).toEqual([]);
+  const { s3 } = await s3Access({ url: edge.url, client });
+  await expect(s3.putObject({ Bucket: "global", Key: "large", Body: Buffer.alloc(101e6) })).rejects.toMatchObject({
+    name: "EntityTooLarge",
+    message: expect.stringContaining("100 MB"),
+  });
 });

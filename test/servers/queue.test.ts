@@ -6,10 +6,10 @@ import { enqueue, newJob, nudge } from "../../core/jobs/queue.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { range } from "../../protocol/batches.ts";
 import { claim, release, renew } from "../../workers/leases.ts";
-import { JOB_KINDS } from "../../workers/run-step.ts";
+import { kindsRunBy } from "../../workers/run-step.ts";
 import { ownService } from "../support/service.ts";
 
-const ANYWHERE = { kinds: JOB_KINDS, stores: ["global", "eu-1"], localStores: [] };
+const ANYWHERE = { kinds: kindsRunBy({}), stores: ["global", "eu-1"], localStores: [] };
 
 async function queue() {
   const service = await ownService({ jobs: false, regions: ["eu-1"] });

@@ -1,18 +1,21 @@
-import { findProgram } from "../../scripts/find-program.mjs";
+import { existsSync } from "node:fs";
+import { findProgram, PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
 
 export const has = {
   postgres: findProgram("postgres") !== undefined,
   minio: findProgram("minio") !== undefined,
   weed: findProgram("weed") !== undefined,
+  clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
 
 export const hasServers = has.postgres && has.minio;
 
 /** The tests in test/servers have no meaning on the embedded parts. The others use real servers where there are any. */
-export const filesLeftOut = hasServers ? [] : ["test/servers/**"];
+export const filesLeftOut = [...(hasServers ? [] : ["test/servers/**"]), ...(has.clients ? [] : ["test/clients/**"])];
 
 export const suitesLeftOut = [
   ...(hasServers ? [] : ["the black-box suite on Node with Postgres and MinIO, and on workerd", "test/servers"]),
   ...(has.minio ? [] : ["the store contract on MinIO"]),
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
+  ...(has.clients ? [] : ["test/clients"]),
 ];

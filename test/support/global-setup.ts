@@ -7,8 +7,7 @@ import { has, suitesLeftOut } from "./available.ts";
 import { startMinio, startPostgres, startSeaweed } from "./servers.ts";
 
 export default async function setup(project) {
-  const leftOut =
-    suitesLeftOut.length > 0 && `Left out, for want of Postgres, MinIO or SeaweedFS: ${suitesLeftOut.join("; ")}.`;
+  const leftOut = suitesLeftOut.length > 0 && `Left out, for want of programs: ${suitesLeftOut.join("; ")}.`;
   if (leftOut && process.env.REQUIRE_ALL_SUITES) throw new Error(`${leftOut} CI runs every suite.`);
 
   const root = await mkdtemp(join(tmpdir(), "warmstart-test-"));

@@ -2,7 +2,7 @@ import type { Logger } from "drizzle-orm";
 import type { Context } from "../../core/context.ts";
 
 /** What a process does by the clock, whatever it is asked: probes, key look-ups and flushes. */
-const BACKGROUND = /^update "stores"|from "(stores|accounts)"|^\s*insert into (reads|pulls)/;
+const BACKGROUND = /^update "stores"|from "(stores|accounts)"|^\s*insert into (reads|pulls|"usage")/;
 
 /** The SQL statements that a process with no jobs sends while `work` runs. */
 export async function statementsDuring(ctx: Context, work: () => Promise<unknown>): Promise<string[]> {

@@ -1,0 +1,175 @@
+// Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
+// is committed. A job takes its sums afterwards.
+
+import type { SQL } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
+import { checkKey, checkPath } from "../../protocol/paths.ts";
+import type { Condition, VolumeFile } from "../../protocol/wire/files.ts";
+import { blobs, copies } from "../../schema/blobs.ts";
+import type { PartRow, Streamed } from "../../schema/publishes.ts";
+import { publishes } from "../../schema/publishes.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import type { Attributes } from "../../stores/attributes.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import type { Caller } from "../access/caller.ts";
+import { volumeFor } from "../access/grants.ts";
+import { nowReady, objectKey } from "../blobs/copies.ts";
+import { loosen } from "../collection/references.ts";
+import type { Context } from "../context.ts";
+import type { Transaction } from "../database.ts";
+import { only, transact } from "../database.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
+import { keepEmptyBlob, listInPublish } from "../publishes/manifest.ts";
+import { abandonPublish, closePublish, touchPublish } from "../publishes/open.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { lockVolume } from "../volumes/lookup.ts";
+import { makeRoom, prepareRoom } from "../volumes/room.ts";
+import { storeNamed } from "../volumes/stores.ts";
+import { checkWritable, putFiles, rowsAt } from "./changes.ts";
+import { checkCondition } from "./conditions.ts";
+import { filesAt } from "./listing.ts";
+
+export interface FileAddress {
+  volume: string;
+  path: string;
+}
+
+/** A body that fails before its last piece unless all of it is right. */
+export interface CheckedBody {
+  bytes: ByteStream;
+  length: number;
+  /** Once it has been read. */
+  sums(): Pick<PartRow, "md5" | "checksum">;
+}
+
+export type Destination = Attributes & FileAddress;
+
+export async function writableVolume(
+  ctx: Context,
+  caller: Caller,
+  { volume, path }: FileAddress,
+  size = 1,
+): Promise<VolumeRow> {
+  const found = await volumeFor(ctx.db, caller, volume, "write", [path]);
+  (size === 0 ? checkKey : checkPath)(path);
+  return found;
+}
+
+/** Fails early what the commit would refuse. In a user's bucket this look is all that some providers' conditions come to. */
+export async function checkAhead(ctx: Context, volume: VolumeRow, path: string, condition: Condition): Promise<void> {
+  if (volume.kind !== "external") await checkWritable(ctx.db, volume, [{ path, ...condition }]);
+  else if (condition.ifAbsent || condition.ifEtag)
+    checkCondition({ volume: volume.name, path }, (await filesAt(ctx, volume, [path])).get(path)?.file, condition);
+}
+
+/** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
+export async function openStreamed(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  streamed: Streamed,
+  size: number,
+): Promise<{ id: string; key: string }> {
+  const { accountId, keyId } = caller;
+  const vouched = await prepareRoom(ctx, volume, size);
+  return transact(ctx, async (tx) => {
+    const { id } = only(
+      await tx.insert(publishes).values({ accountId, keyId, homeId: volume.id, streamed }).returning(),
+    );
+    if (volume.kind === "external") return { id, key: streamed.path };
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
+    await listInPublish(tx, id, [{ path: streamed.path, blobId }]);
+    const copy = only(
+      await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
+    );
+    return { id, key: objectKey(copy.id) };
+  });
+}
+
+export function isCopyOf(publishId: string): SQL {
+  return sql`state = 'writing' and blob_id = (select blob_id from publish_files where publish_id = ${publishId})`;
+}
+
+/** Makes the file visible, once its object is whole in the store. A repeat changes nothing. */
+export function commitStreamed(
+  ctx: Context,
+  caller: Caller,
+  id: string,
+  { size, etag }: { size: number; etag: string },
+  condition: Condition,
+): Promise<void> {
+  return transact(ctx, async (tx) => {
+    const publish = await touchPublish(tx, caller, id);
+    if (publish.result || !publish.streamed) return;
+    const volume = await lockVolume(tx, publish.homeId);
+    if (volume.kind !== "external") {
+      const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
+      await loosen(tx, ownBlob);
+      const blobId =
+        size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, size);
+      const { path, contentType, metadata = null } = publish.streamed;
+      await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, ...condition }]);
+    }
+    await closePublish(tx, publish, { state: "written", unchanged: [], etag });
+  });
+}
+
+/** The service has passed every byte to the store itself, which is this copy's check (invariant 2). */
+async function takeIntoService(tx: Transaction, volume: VolumeRow, publishId: string, size: number): Promise<string> {
+  const { blobId } = only(
+    await tx
+      .update(copies)
+      .set({ ...nowReady(), size, writtenBytes: size })
+      .where(isCopyOf(publishId))
+      .returning(),
+  );
+  await tx.update(blobs).set({ size }).where(eq(blobs.id, blobId));
+  await enqueue(tx, [newJob("sum", { blobId }, volume)]);
+  return blobId;
+}
+
+/** Writes one file in one request, and gives its etag. */
+export async function putStreamed(
+  ctx: Context,
+  caller: Caller,
+  destination: Destination,
+  incoming: CheckedBody,
+  condition: Condition,
+): Promise<string> {
+  const { path, contentType, metadata } = destination;
+  const { bytes, length: size } = incoming;
+  const volume = await writableVolume(ctx, caller, destination, size);
+  await checkAhead(ctx, volume, path, condition);
+  ctx.memory.tally.use(volume.id, { writes: 1 });
+  if (size === 0) for await (const _ of bytes);
+  if (volume.kind === "external")
+    return bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
+  const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
+  try {
+    if (size > 0) await storeNamed(ctx, volume.store).putObject(key, bytes, size);
+    const { md5: etag } = incoming.sums();
+    await commitStreamed(ctx, caller, id, { size, etag }, condition);
+    return etag;
+  } catch (error) {
+    await abandonPublish(ctx, caller, id).catch(() => {});
+    throw error;
+  }
+}
+
+/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
+export function linkFile(
+  ctx: Context,
+  volume: VolumeRow,
+  from: VolumeFile,
+  { path, contentType, metadata }: Destination,
+  condition: Condition,
+): Promise<string | undefined> {
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const { blobId, etag } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    if (!blobId || etag !== from.etag) return undefined;
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata: metadata ?? null, ...condition }]);
+    return etag;
+  });
+}

@@ -1,0 +1,150 @@
+// What an import asks of the Hugging Face Hub.
+
+import { z } from "zod";
+import type { ByteRange } from "../../protocol/checksums.ts";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { Bytes } from "../../protocol/wire/common.ts";
+import type { HubImport } from "../../schema/publishes.ts";
+import { escapeKey } from "../../stores/s3-signer.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
+import { checkAddress } from "../access/addresses.ts";
+import { unseal } from "../access/sealing.ts";
+import type { Context } from "../context.ts";
+import type { WebReply } from "./web.ts";
+
+export interface HubFile {
+  path: string;
+  size: number;
+  /** SHA-256 for a file in LFS, and else git's SHA-1 of the blob. */
+  hash: string;
+}
+
+const MAX_REDIRECTS = 5;
+const MOST_JSON_BYTES = 64 * 2 ** 20;
+const MOST_PAGES = 1000;
+
+const Hash = z.string().regex(/^[0-9a-f]{40}([0-9a-f]{24})?$/);
+const RevisionReply = z.object({ sha: z.string().regex(/^[0-9a-f]{40}$/) });
+const TreeReply = z.array(
+  z.object({
+    type: z.string(),
+    path: z.string(),
+    size: Bytes.default(0),
+    oid: Hash,
+    lfs: z.object({ oid: Hash }).nullish(),
+  }),
+);
+
+/** One repo, as one import may see it. What it throws as `bad_source` will not get better by trying again. */
+export class HubRepo {
+  readonly #base: URL;
+  readonly #token: string | undefined;
+  /** Where each file was last redirected to, since the Hub limits how often it may be asked. */
+  readonly #locations = new Map<string, URL>();
+
+  constructor(
+    private readonly ctx: Context,
+    publishId: string,
+    private readonly source: HubImport,
+  ) {
+    this.#base = new URL(`${ctx.configuration.policy.hubUrl}/`);
+    this.#token = source.sealedToken && unseal(ctx.secret, publishId, source.sealedToken);
+  }
+
+  async pinCommit(): Promise<string> {
+    const { repo, revision } = this.source;
+    const url = new URL(`api/models/${repo}/revision/${encodeURIComponent(revision)}`, this.#base);
+    return (await this.#json(url, RevisionReply)).value.sha;
+  }
+
+  async listFiles(commit: string): Promise<HubFile[]> {
+    const files: HubFile[] = [];
+    let url: URL | undefined = new URL(
+      `api/models/${this.source.repo}/tree/${commit}?recursive=true&expand=false`,
+      this.#base,
+    );
+    for (let pages = 0; url; pages++) {
+      if (pages === MOST_PAGES) throw this.#refused("its listing never ends");
+      const { value, next }: { value: z.infer<typeof TreeReply>; next?: URL } = await this.#json(url, TreeReply);
+      for (const { type, path, size, oid, lfs } of value)
+        if (type === "file") files.push({ path, size, hash: lfs?.oid ?? oid });
+      url = next;
+    }
+    return files;
+  }
+
+  async *read({ path, size }: Pick<HubFile, "path" | "size">, range: ByteRange): ByteStream {
+    const isWhole = range.length === size;
+    const first = new URL(`${this.source.repo}/resolve/${this.source.commit}/${escapeKey(path)}`, this.#base);
+    const known = this.#locations.get(path);
+    this.#locations.delete(path);
+    const headers: Record<string, string> = isWhole ? {} : { range: rangeHeader(range) };
+    // A location that was signed may have expired.
+    const { reply, url } = await this.#get(known ?? first, headers).catch((error) =>
+      known ? this.#get(first, headers) : Promise.reject(error),
+    );
+    try {
+      if (!isWhole && !isReplyFor(range, reply.status, String(reply.headers["content-range"])))
+        throw this.#refused(`it gives no ranges of ${JSON.stringify(path)}`);
+      this.#locations.set(path, url);
+      yield* exactly(range.length, reply.body);
+    } catch (error) {
+      throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
+    } finally {
+      reply.discard();
+    }
+  }
+
+  async #json<T>(first: URL, schema: z.ZodType<T>): Promise<{ value: T; next?: URL }> {
+    const { reply, url } = await this.#get(first, {});
+    const text = await textOf(reply.body, MOST_JSON_BYTES).finally(reply.discard);
+    const value = await Promise.resolve(text)
+      .then((json) => schema.parse(JSON.parse(json)))
+      .catch(() => Promise.reject(this.#refused(`${this.#base.host} does not answer as the Hub does`)));
+    const [, next] = /<([^>]+)>;\s*rel="?next/.exec(String(reply.headers.link)) ?? [];
+    return { value, next: next === undefined ? undefined : new URL(next, url) };
+  }
+
+  /** The operator has chosen the Hub's own address. Wherever it redirects to gets no token, and is guarded. */
+  async #get(first: URL, headers: Record<string, string>): Promise<{ reply: WebReply; url: URL }> {
+    const { webGet, configuration } = this.ctx;
+    if (!webGet) throw this.#unreachable("this runtime runs no imports");
+    for (let url = first, hops = 0; hops <= MAX_REDIRECTS; hops++) {
+      checkAddress(configuration.policy, url);
+      const isHub = url.origin === this.#base.origin;
+      const login = isHub && this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
+      const reply = await webGet(url, { ...headers, ...login, "accept-encoding": "identity" }, !isHub).catch(
+        (error: unknown) => {
+          throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
+        },
+      );
+      if (reply.status < 300) return { reply, url };
+      reply.discard();
+      const { location } = reply.headers;
+      if (reply.status >= 400 || typeof location !== "string") throw this.#refusal(reply);
+      url = new URL(location, url);
+    }
+    throw this.#refused("it redirects in a loop");
+  }
+
+  #refusal({ status, headers }: WebReply): WarmstartError {
+    if (status >= 500 || status === 429 || status === 408) return this.#unreachable(`it answered ${status}`);
+    if (headers["x-error-code"] === "RevisionNotFound")
+      return this.#refused(`it has no revision "${this.source.revision}"`);
+    if (headers["x-error-code"] === "GatedRepo")
+      return this.#refused("it is gated", "Accept its terms on the Hub, and set HF_TOKEN to a token of that user.");
+    const hint = this.#token
+      ? "Check its name, and that HF_TOKEN may read it."
+      : "Check its name. If it is private or gated, set HF_TOKEN.";
+    return this.#refused(`the Hub answered ${status}, so it is not there or may not be read`, hint);
+  }
+
+  #refused(reason: string, hint?: string): WarmstartError {
+    return new WarmstartError("bad_source", `hf://${this.source.repo} cannot be imported: ${reason}.`, hint);
+  }
+
+  #unreachable(reason: string): WarmstartError {
+    return new WarmstartError("unavailable", `The Hub at ${this.#base.host} is unreachable: ${reason}.`);
+  }
+}

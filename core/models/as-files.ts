@@ -1,0 +1,149 @@
+// A version as plain files, for the protocols whose clients know nothing of plans.
+
+import type { SQL } from "drizzle-orm";
+import { and, eq, inArray, sql } from "drizzle-orm";
+import { ignoring } from "../../protocol/errors.ts";
+import { nameMatcher } from "../../protocol/globs.ts";
+import { parseRef } from "../../protocol/names.ts";
+import { TOP_PACK } from "../../protocol/paths.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+import type { VolumeFile } from "../../protocol/wire/files.ts";
+import { models } from "../../schema/models.ts";
+import type { Listing } from "../../stores/bucket.ts";
+import type { Caller } from "../access/caller.ts";
+import type { Content } from "../blobs/streaming.ts";
+import { findRegion } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
+import { arrayOf, only, rows } from "../database.ts";
+import { findEndpoint, IS_READABLE } from "../endpoints/lookup.ts";
+import { contentTypeOf } from "../files/listing.ts";
+import { walk } from "../files/walk.ts";
+import { mapPage } from "../pages.ts";
+import type { FileList } from "../plans/files.ts";
+import { listPage, locate } from "../plans/files.ts";
+import { targetOfModel } from "../plans/resolve-model.ts";
+import type { Target } from "../plans/route-files.ts";
+import { countResolve, countsOf, routeFiles } from "../plans/route-files.ts";
+import { IS_LISTED } from "./lookup.ts";
+
+export interface OpenVersion {
+  target: Target;
+  createdAt: Date;
+}
+
+interface Listed {
+  path: string;
+  size: number;
+  digest: string;
+}
+
+/** The model that a path starts with, in one segment or two, if the caller may know of it. `a` and `a/b` never both exist. */
+export async function modelStarting(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const names = [1, 2].map((count) => segments.slice(0, count).join("/"));
+  const [model] = await visibleModels(db, caller, inArray(models.name, names));
+  return model && { model: model.name, rest: segments.slice(model.name.split("/").length) };
+}
+
+/** `isWhole` is false where a worker key has only what its endpoint's releases hold. */
+export async function visibleModels(
+  db: Database,
+  caller: Caller,
+  where: SQL,
+): Promise<{ id: string; name: string; isWhole: boolean }[]> {
+  const isServed = sql<boolean>`exists (
+    select from releases r join release_versions held on held.release_id = r.id join versions v on v.id = held.version_id
+    where r.endpoint_id = ${caller.endpointId ?? null} and v.model_id = models.id and ${IS_READABLE})`;
+  const found = await db
+    .select({ id: models.id, name: models.name, isServed })
+    .from(models)
+    .where(and(eq(models.accountId, caller.accountId), IS_LISTED, where));
+  const allow =
+    caller.role === "worker" ? ((await findEndpoint(db, caller.accountId, caller.endpoint ?? ""))?.allow ?? []) : ["*"];
+  const isAllowed = nameMatcher(allow);
+  return found.flatMap(({ id, name, isServed }) =>
+    isServed || isAllowed(name) ? [{ id, name, isWhole: isAllowed(name) }] : [],
+  );
+}
+
+/** The version that a tag or an id means to this caller. Nothing if there is none. */
+export async function openVersion(
+  ctx: Context,
+  caller: Caller,
+  model: string,
+  revision: string,
+): Promise<OpenVersion | undefined> {
+  for (const mark of [":", "@"]) {
+    const opened = await Promise.resolve()
+      .then(() => targetOfModel(ctx, caller, parseRef(model + mark + revision), {}))
+      .catch(ignoring("invalid", "not_found"));
+    if (opened)
+      return {
+        target: { ...opened.target, files: withPacksAsTars(opened.target.files) },
+        createdAt: opened.version.createdAt,
+      };
+  }
+  return undefined;
+}
+
+/** These clients cannot unpack, so the pack `code` is the file `code.tar`. */
+function withPacksAsTars(files: FileList): FileList {
+  const tar = sql`(case when path = ${TOP_PACK} then 'pack' else path end || '.tar')`;
+  return sql`
+    select * from (${files}) f where kind = 'file'
+    union all
+    select ${tar}, kind, blob_id from (${files}) f where kind = 'pack' and ${tar} not in (select path from (${files}) other)`;
+}
+
+function filesOf({ target }: OpenVersion): SQL {
+  return sql`
+    select path, b.size::float8, b.digest
+    from (${target.files}) f cross join lateral (select size, digest from blobs where id = blob_id offset 0) b`;
+}
+
+function asFile({ createdAt }: OpenVersion, { path, size, digest }: Listed): VolumeFile {
+  return {
+    kind: "file",
+    path,
+    size,
+    etag: digest,
+    digest,
+    contentType: contentTypeOf(path),
+    modifiedAt: createdAt.toISOString(),
+  };
+}
+
+export async function listVersion(
+  db: Database,
+  version: OpenVersion,
+  listing: Listing,
+): Promise<Page<VolumeFile | string>> {
+  return mapPage(await walk<Listed>(db, filesOf(version), listing), (entry) =>
+    typeof entry === "string" ? entry : asFile(version, entry),
+  );
+}
+
+/** Those of these paths that are files, or all the files. */
+export async function filesInVersion(db: Database, version: OpenVersion, paths?: string[]): Promise<VolumeFile[]> {
+  const chosen = paths ? sql`where path = any(${arrayOf(paths, "text")})` : sql``;
+  return (await rows<Listed>(db, sql`${filesOf(version)} ${chosen} order by path`)).map((row) => asFile(version, row));
+}
+
+/** Where a reader in a region gets a file: the sources that a resolve would give. A miss starts a fill. */
+export async function routeFile(
+  ctx: Context,
+  { target }: OpenVersion,
+  path: string,
+  region: string | undefined,
+  isCounted: boolean,
+): Promise<Content> {
+  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "");
+  const routing = await routeFiles(ctx, target, files, findRegion(ctx.configuration.regions, region ?? ""));
+  if (isCounted) countResolve(ctx, countsOf(routing));
+  const { size, blockSums, usable } = only(routing.files);
+  return { size, blockSums, sources: usable.map(locate) };
+}

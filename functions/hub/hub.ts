@@ -1,0 +1,64 @@
+// The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
+
+import { authenticate } from "../../core/access/keys.ts";
+import { modelStarting } from "../../core/models/as-files.ts";
+import { bearerKey } from "../api/request.ts";
+import type { Exchange } from "../http.ts";
+import { logUnexpected, originOf, toDomainError, tryDecode } from "../http.ts";
+import { resolveFile } from "./files.ts";
+import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
+import type { HubRequest } from "./request.ts";
+import { HubMiss } from "./request.ts";
+
+/** By method, by whether the path starts with `api/models`, and by the segment after the model's name. */
+export const HUB_ACTIONS: Record<string, (request: HubRequest) => Promise<Response>> = {
+  "GET resolve": resolveFile,
+  "GET raw": resolveFile,
+  "GET api": modelInfo,
+  "GET api revision": modelInfo,
+  "GET api tree": listTree,
+  "GET api refs": listRefs,
+  "GET api auth-check": async ({ c }) => c.text("OK"),
+  "POST api paths-info": pathsInfo,
+};
+
+async function route(c: Exchange): Promise<Response> {
+  const { ctx } = c.env;
+  const [, root = "", region, path = ""] = /^(\/hub(?:\/+r\/([^/]+))?)\/*(.*)$/.exec(new URL(c.req.url).pathname) ?? [];
+  const caller = await authenticate(ctx, bearerKey(c));
+  if (path === "api/whoami-v2") {
+    const accessToken = { displayName: caller.name, role: "read" };
+    return c.json({ type: "user", name: caller.account, orgs: [], auth: { type: "access_token", accessToken } });
+  }
+  const isApi = path.startsWith("api/models/");
+  const segments = path
+    .split("/")
+    .slice(isApi ? 2 : 0)
+    .map((segment) => tryDecode(segment) ?? "");
+  const found = await modelStarting(ctx.db, caller, segments);
+  if (!found)
+    throw new HubMiss(
+      "RepoNotFound",
+      `There is no model at ${JSON.stringify(segments.slice(0, 2).join("/"))} for this key.`,
+    );
+  const [name, ...rest] = found.rest;
+  const action = HUB_ACTIONS[[c.req.method.replace("HEAD", "GET"), isApi && "api", name].filter(Boolean).join(" ")];
+  // `a/b` is no model, although `a` is.
+  if (!action)
+    throw new HubMiss("RepoNotFound", "There is no such model, or this is not part of the Hub's download protocol.");
+  return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, rest });
+}
+
+export async function answerHub(c: Exchange): Promise<Response> {
+  try {
+    return await route(c);
+  } catch (error) {
+    logUnexpected(error, c);
+    const { status, detail, hint } = toDomainError(error).toProblem();
+    const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
+    const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });
+    if (error instanceof HubMiss) headers.set("x-error-code", error.hubCode);
+    if (error instanceof HubMiss && error.commit) headers.set("x-repo-commit", error.commit);
+    return Response.json({ error: message }, { status, headers });
+  }
+}

@@ -1,0 +1,54 @@
+import type { Caller } from "../../core/access/caller.ts";
+import type { Context } from "../../core/context.ts";
+import type { OpenVersion } from "../../core/models/as-files.ts";
+import { openVersion } from "../../core/models/as-files.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
+import { withoutOuterSlashes } from "../../protocol/paths.ts";
+import type { Exchange } from "../http.ts";
+
+/** The clients choose their exception by this code, in a header. */
+export class HubMiss extends WarmstartError {
+  constructor(
+    readonly hubCode: "RepoNotFound" | "RevisionNotFound" | "EntryNotFound",
+    message: string,
+    /** With this, a client remembers that the version has no such file. */
+    readonly commit?: string,
+  ) {
+    super("not_found", message);
+  }
+}
+
+export interface HubRequest {
+  c: Exchange;
+  ctx: Context;
+  caller: Caller;
+  /** From the base URL. */
+  region?: string;
+  /** The base URL that the client has. */
+  base: string;
+  model: string;
+  /** The segments after the action's name: a revision, and then a path. */
+  rest: string[];
+}
+
+export async function versionIn({ ctx, caller, model, rest: [revision = "HEAD"] }: HubRequest): Promise<OpenVersion> {
+  const version = await openVersion(ctx, caller, model, revision === "HEAD" ? DEFAULT_TAG : revision);
+  if (version) return version;
+  throw new HubMiss(
+    "RevisionNotFound",
+    `The model "${model}" has no tag or version ${JSON.stringify(revision)} for this key.`,
+  );
+}
+
+export function pathIn({ rest }: HubRequest): string {
+  return withoutOuterSlashes(rest.slice(1).join("/"));
+}
+
+export function noSuchEntry({ model }: HubRequest, { target }: OpenVersion, path: string): HubMiss {
+  return new HubMiss(
+    "EntryNotFound",
+    `${model}@${shortVersion(target.release)} has no ${JSON.stringify(path)}.`,
+    target.release,
+  );
+}

@@ -1,0 +1,44 @@
+import { contentTypeOf } from "../../core/files/listing.ts";
+import type { Condition } from "../../protocol/wire/files.ts";
+import type { Attributes } from "../../stores/attributes.ts";
+import { KEPT_HEADER, KEPT_HEADERS } from "../../stores/attributes.ts";
+import { unquoted } from "../../stores/s3-access.ts";
+import { notImplemented, S3Error } from "./errors.ts";
+import type { S3Request } from "./request.ts";
+
+const META = "x-amz-meta-";
+/** S3's limit. */
+const MOST_METADATA_BYTES = 2048;
+/** Headers that ask for what Warmstart does not do. Passing over them would be a promise not kept. */
+const UNSUPPORTED =
+  /^x-amz-(server-side-encryption|copy-source-server-side|object-lock|grant-|website-redirect|write-offset|tagging$)/;
+
+/** The type and metadata that a request gives its object. */
+export function attributesIn({ headers, header, pairs, key }: S3Request): Attributes {
+  const unsupported = [...headers].find(
+    ([name, value]) =>
+      value !== "" && (UNSUPPORTED.test(name) || (name === "x-amz-acl" && !/^(private|bucket-owner-)/.test(value))),
+  );
+  if (unsupported) throw notImplemented(`the header ${unsupported[0]}`);
+  const own = [...pairs, ...headers].flatMap(([name, value]) =>
+    name.toLowerCase().startsWith(META) ? [[name.slice(META.length).toLowerCase(), value]] : [],
+  );
+  if (own.some(([name = "", value = ""]) => !/^[\w!#$%&'*+.^`|~-]+$/.test(name) || /[^\t -~\x80-\xff]/.test(value))) {
+    throw new S3Error("InvalidArgument", "User metadata must be fit for a header.");
+  }
+  if (own.flat().join("").length > MOST_METADATA_BYTES)
+    throw new S3Error("MetadataTooLarge", `User metadata holds ${MOST_METADATA_BYTES} bytes at most.`);
+  const kept = KEPT_HEADERS.flatMap((name) => {
+    const value = header(name)
+      ?.replace(/(^|,)\s*aws-chunked\s*(?=,|$)/, "")
+      .replace(/^[,\s]+/, "");
+    return value ? [[KEPT_HEADER + name, value]] : [];
+  });
+  return { contentType: header("content-type") || contentTypeOf(key), metadata: Object.fromEntries([...own, ...kept]) };
+}
+
+export function conditionIn({ header }: S3Request): Condition {
+  const [match, noneMatch] = [header("if-match"), header("if-none-match")];
+  if ((noneMatch ?? "*") !== "*" || match === "*") throw notImplemented("this condition on a write");
+  return { ifAbsent: noneMatch === "*", ifEtag: match && unquoted(match) };
+}

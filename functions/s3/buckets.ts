@@ -1,0 +1,124 @@
+import { volumeFor, volumesSeenBy } from "../../core/access/grants.ts";
+import { listOn } from "../../core/files/listing.ts";
+import { listModelTree } from "../../core/models/tree.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { comparePaths, isKey } from "../../protocol/paths.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+import type { VolumeFile } from "../../protocol/wire/files.ts";
+import type { Listing } from "../../stores/bucket.ts";
+import { pathOfEntry } from "../../stores/bucket.ts";
+import { escapeComponent, escapeKey } from "../../stores/s3-signer.ts";
+import { notImplemented, S3Error } from "./errors.ts";
+import { checkBucket, MODELS_BUCKET } from "./objects.ts";
+import type { S3Request } from "./request.ts";
+import { quotedEtag, wholeNumberIn } from "./request.ts";
+import type { Xml } from "./xml.ts";
+import { reply } from "./xml.ts";
+
+function ownerOf({ caller }: S3Request): Xml {
+  return { ID: caller.accountId, DisplayName: caller.account };
+}
+
+export async function listBuckets(request: S3Request): Promise<Response> {
+  const buckets = [
+    ...(await volumesSeenBy(request.ctx.db, request.caller)),
+    { name: MODELS_BUCKET, createdAt: new Date(0) },
+  ];
+  const listed = buckets
+    .filter(({ name }) => name.startsWith(request.query.get("prefix") ?? ""))
+    .sort((a, b) => comparePaths(a.name, b.name));
+  return reply("ListAllMyBucketsResult", {
+    Owner: ownerOf(request),
+    Buckets: { Bucket: listed.map(({ name, createdAt }) => ({ Name: name, CreationDate: createdAt.toISOString() })) },
+  });
+}
+
+/** Any region may sign for any bucket. The answer is the client's own, so that it goes on reading from there. */
+async function regionOfBucket(request: S3Request): Promise<string> {
+  if (request.bucket !== MODELS_BUCKET) await checkBucket(request, request.bucket);
+  return request.region ?? "us-east-1";
+}
+
+export async function headBucket(request: S3Request): Promise<Response> {
+  return new Response(null, { headers: { "x-amz-bucket-region": await regionOfBucket(request) } });
+}
+
+export async function getBucketLocation(request: S3Request): Promise<Response> {
+  const region = await regionOfBucket(request);
+  return reply("LocationConstraint", region === "us-east-1" ? "" : escapeComponent(region));
+}
+
+/** Clients make sure of a bucket before they upload. */
+export async function createBucket(request: S3Request): Promise<Response> {
+  await regionOfBucket(request).catch(() =>
+    Promise.reject(notImplemented("CreateBucket. Use `warmstart volume create`")),
+  );
+  throw new S3Error("BucketAlreadyOwnedByYou", `The volume "${request.bucket}" exists already.`);
+}
+
+export function pageSizeIn(request: S3Request, name: string): number {
+  return Math.min(wholeNumberIn(request, name, PAGE_FILES), PAGE_FILES);
+}
+
+export function encoderIn({ query }: S3Request): (text: string | undefined) => string | undefined {
+  const type = query.get("encoding-type");
+  if (type && type !== "url") throw new S3Error("InvalidArgument", "The only encoding-type is url.");
+  return (text) => (type && text ? escapeKey(text) : text);
+}
+
+async function pageOfBucket(request: S3Request, listing: Listing): Promise<Page<VolumeFile | string>> {
+  const { ctx, caller, bucket } = request;
+  if (bucket === MODELS_BUCKET) return listModelTree(ctx, caller, listing);
+  await checkBucket(request, bucket);
+  const folder = listing.prefix.slice(0, listing.prefix.lastIndexOf("/") + 1);
+  const volume = await volumeFor(ctx.db, caller, bucket, "read", [folder]);
+  // No file is below such a folder, and a user's bucket might take its ".." to heart.
+  return folder === "" || isKey(folder) ? listOn(ctx, volume, listing) : { items: [] };
+}
+
+/** ListObjects and ListObjectsV2. */
+export async function listObjects(request: S3Request): Promise<Response> {
+  const { query } = request;
+  const isV2 = query.get("list-type") === "2";
+  const [prefix = "", delimiter, token, after] = [
+    "prefix",
+    "delimiter",
+    "continuation-token",
+    isV2 ? "start-after" : "marker",
+  ].map((name) => query.get(name) || undefined);
+  const [limit, encode] = [pageSizeIn(request, "max-keys"), encoderIn(request)];
+  const cursor = token && Buffer.from(token, "base64url").toString();
+  if (token && (Buffer.from(cursor ?? "").toString("base64url") !== token || cursor?.includes("\0")))
+    throw new S3Error("InvalidArgument", "The continuation token is not one that a listing gave.");
+  const page = await pageOfBucket(request, { prefix, delimiter, after, cursor, limit: limit || 1 });
+  const [items, next] = limit === 0 ? [[], undefined] : [page.items, page.cursor];
+  const last = items.at(-1);
+  const Owner = !isV2 || query.get("fetch-owner") === "true" ? ownerOf(request) : undefined;
+  const paging = isV2
+    ? {
+        KeyCount: items.length,
+        StartAfter: encode(after),
+        ContinuationToken: token,
+        NextContinuationToken: next && Buffer.from(next).toString("base64url"),
+      }
+    : { Marker: encode(after) ?? "", NextMarker: next && last && encode(pathOfEntry(last)) };
+  const element = ({ path, modifiedAt, etag, size }: VolumeFile): Xml => ({
+    Key: encode(path),
+    LastModified: modifiedAt,
+    ETag: quotedEtag(etag),
+    Size: size,
+    StorageClass: "STANDARD",
+    Owner,
+  });
+  return reply("ListBucketResult", {
+    Name: request.bucket,
+    Prefix: encode(prefix),
+    Delimiter: encode(delimiter),
+    MaxKeys: limit,
+    EncodingType: query.get("encoding-type") || undefined,
+    IsTruncated: next !== undefined,
+    ...paging,
+    Contents: items.flatMap((entry) => (typeof entry === "string" ? [] : [element(entry)])),
+    CommonPrefixes: items.flatMap((entry) => (typeof entry === "string" ? [{ Prefix: encode(entry) }] : [])),
+  });
+}

@@ -1,0 +1,194 @@
+import { z } from "zod";
+import type { Multipart, UploadedPart } from "../../core/files/multipart.ts";
+import {
+  abortMultipart,
+  beginMultipart,
+  completeMultipart,
+  findMultipart,
+  listMultiparts,
+  partsOf,
+  putPart,
+} from "../../core/files/multipart.ts";
+import { folderIn } from "../../core/files/walk.ts";
+import { MAX_PARTS } from "../../protocol/checksums.ts";
+import { comparePaths } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
+import { unquoted } from "../../stores/s3-access.ts";
+import { escapeKey } from "../../stores/s3-signer.ts";
+import { parseRange } from "../byte-ranges.ts";
+import { conditionIn } from "./attributes.ts";
+import { encoderIn, pageSizeIn } from "./buckets.ts";
+import { algorithmIn, CHECKSUM_HEADER, combineCrcs, hasherFor } from "./checksums.ts";
+import { S3Error } from "./errors.ts";
+import { MODELS_BUCKET } from "./objects.ts";
+import { acknowledge, payloadOf } from "./payload.ts";
+import type { S3Request } from "./request.ts";
+import { quotedEtag, wholeNumberIn } from "./request.ts";
+import { copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
+import { reply } from "./xml.ts";
+import { readXml } from "./xml-body.ts";
+
+const Completion = z.object({
+  CompleteMultipartUpload: z.object({
+    Part: z
+      .array(z.looseObject({ PartNumber: z.coerce.number().int(), ETag: z.string().trim() }))
+      .min(1)
+      .max(MAX_PARTS),
+  }),
+});
+
+function multipartIn({ ctx, caller, bucket, key, query }: S3Request, state?: "open"): Promise<Multipart> {
+  return findMultipart(ctx, caller, { volume: bucket, path: key, id: query.get("uploadId") ?? "" }, state);
+}
+
+function partNumberIn(request: S3Request): number {
+  const number = wholeNumberIn(request, "partNumber", 0);
+  if (number >= 1 && number <= MAX_PARTS) return number;
+  throw new S3Error("InvalidArgument", `A part's number is from 1 to ${MAX_PARTS}.`);
+}
+
+function checksumElement({ checksum }: UploadedPart): Record<string, string> {
+  return checksum ? { [`Checksum${checksum.algorithm.toUpperCase()}`]: checksum.value } : {};
+}
+
+export async function createMultipartUpload(request: S3Request): Promise<Response> {
+  const UploadId = await beginMultipart(request.ctx, request.caller, destinationIn(request));
+  return reply("InitiateMultipartUploadResult", { Bucket: request.bucket, Key: request.key, UploadId });
+}
+
+export async function uploadPart(request: S3Request): Promise<Response> {
+  const part = await putPart(
+    request.ctx,
+    request.caller,
+    await multipartIn(request, "open"),
+    partNumberIn(request),
+    payloadOf(request),
+  );
+  return acknowledge(part.md5, part);
+}
+
+export async function uploadPartCopy(request: S3Request): Promise<Response> {
+  const [multipart, source] = [await multipartIn(request, "open"), await copySourceOf(request)];
+  const { size } = source.file;
+  const asked = request.header("x-amz-copy-source-range");
+  const [, first = "", last = ""] = /^bytes=(\d+)-(\d+)$/.exec(asked ?? "") ?? [];
+  if (asked !== undefined && (first === "" || Number(first) > Number(last) || Number(last) >= size)) {
+    throw new S3Error("InvalidArgument", `The range must be bytes=FIRST-LAST, inside the source's ${size} bytes.`);
+  }
+  const incoming = await copiedBytes(source, parseRange(asked, size) ?? { offset: 0, length: size });
+  const { md5, createdAt } = await putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
+  return reply("CopyPartResult", { ETag: quotedEtag(md5), LastModified: createdAt.toISOString() });
+}
+
+export async function completeMultipartUpload(request: S3Request): Promise<Response> {
+  const { ctx, caller, bucket, key } = request;
+  const multipart = await multipartIn(request);
+  const named = (await readXml(request, Completion, false)).CompleteMultipartUpload.Part;
+  const stored = new Map((await partsOf(ctx.db, multipart)).map((part) => [part.number, part]));
+  const chosen = named.map((entry, at) => {
+    if (entry.PartNumber <= (named[at - 1]?.PartNumber ?? 0))
+      throw new S3Error("InvalidPartOrder", "The parts must be in ascending order.");
+    const part = stored.get(entry.PartNumber);
+    const isSame =
+      part?.md5 === unquoted(entry.ETag) &&
+      Object.entries(checksumElement(part)).every(([name, value]) => (entry[name] ?? value) === value);
+    if (part && isSame) return part;
+    throw new S3Error("InvalidPart", `The part ${entry.PartNumber} was not uploaded, or has another ETag or checksum.`);
+  });
+  await checkWhole(request, chosen);
+  const etag = multipart.etag ?? (await completeMultipart(ctx, caller, multipart, key, chosen, conditionIn(request)));
+  return reply("CompleteMultipartUploadResult", {
+    Location: `/${bucket}/${escapeKey(key)}`,
+    Bucket: bucket,
+    Key: key,
+    ETag: quotedEtag(etag),
+  });
+}
+
+/** Checks what a completion says of the whole object, against the parts' own checksums. */
+async function checkWhole(request: S3Request, parts: UploadedPart[]): Promise<void> {
+  const size = request.header("x-amz-mp-object-size");
+  if (size !== undefined && Number(size) !== sum(parts, (part) => part.size))
+    throw new S3Error("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.");
+  const algorithm = algorithmIn(request);
+  if (!algorithm) return;
+  if (parts.some(({ checksum }) => checksum?.algorithm !== algorithm)) {
+    throw new S3Error(
+      "InvalidRequest",
+      `A ${algorithm.toUpperCase()} of the whole object can be checked only if every part came with one.`,
+    );
+  }
+  const sums = parts.map(({ size, checksum }) => ({ size, sum: Buffer.from(checksum?.value ?? "", "base64") }));
+  const composite = hasherFor(request.ctx, algorithm);
+  for (const { sum } of sums) composite.update(sum);
+  const accepted = [Buffer.from(await composite.digest()), combineCrcs(algorithm, sums)].map((each) =>
+    each?.toString("base64"),
+  );
+  if (accepted.includes(request.header(CHECKSUM_HEADER + algorithm)?.replace(/-\d+$/, "") ?? "")) return;
+  throw new S3Error("BadDigest", `The parts do not make the ${algorithm.toUpperCase()} of the whole object.`);
+}
+
+export async function abortMultipartUpload(request: S3Request): Promise<Response> {
+  await abortMultipart(request.ctx, request.caller, await multipartIn(request, "open"));
+  return new Response(null, { status: 204 });
+}
+
+export async function listParts(request: S3Request): Promise<Response> {
+  const multipart = await multipartIn(request, "open");
+  const [after, most] = [wholeNumberIn(request, "part-number-marker", 0), pageSizeIn(request, "max-parts")];
+  const rest = (await partsOf(request.ctx.db, multipart)).filter(({ number }) => number > after);
+  const page = rest.slice(0, most);
+  return reply("ListPartsResult", {
+    Bucket: request.bucket,
+    Key: request.key,
+    UploadId: multipart.id,
+    PartNumberMarker: after,
+    NextPartNumberMarker: page.at(-1)?.number,
+    MaxParts: most,
+    IsTruncated: rest.length > most,
+    Part: page.map((part) => ({
+      PartNumber: part.number,
+      LastModified: part.createdAt.toISOString(),
+      ETag: quotedEtag(part.md5),
+      Size: part.size,
+      ...checksumElement(part),
+    })),
+  });
+}
+
+export async function listMultipartUploads(request: S3Request): Promise<Response> {
+  const { ctx, caller, bucket, query } = request;
+  const [prefix = "", delimiter, afterKey = "", afterId] = [
+    "prefix",
+    "delimiter",
+    "key-marker",
+    "upload-id-marker",
+  ].map((name) => query.get(name));
+  const [limit, encode] = [pageSizeIn(request, "max-uploads"), encoderIn(request)];
+  const rest = (bucket === MODELS_BUCKET ? [] : await listMultiparts(ctx.db, caller, bucket, prefix))
+    .map((upload) => ({ ...upload, folder: folderIn({ prefix, delimiter, limit }, upload.path) }))
+    .filter(({ id, path, folder }, at, all) => {
+      const order = comparePaths(folder ?? path, afterKey);
+      return folder === undefined
+        ? order > 0 || (order === 0 && id > (afterId || id))
+        : order > 0 && folder !== all[at - 1]?.folder;
+    });
+  const page = rest.slice(0, limit);
+  const last = page.at(-1);
+  return reply("ListMultipartUploadsResult", {
+    Bucket: bucket,
+    Prefix: encode(prefix),
+    Delimiter: encode(delimiter),
+    EncodingType: query.get("encoding-type"),
+    KeyMarker: encode(afterKey),
+    UploadIdMarker: afterId ?? "",
+    NextKeyMarker: encode(last?.folder ?? last?.path),
+    NextUploadIdMarker: last?.id,
+    MaxUploads: limit,
+    IsTruncated: rest.length > limit,
+    Upload: page.flatMap(({ id, path, folder, createdAt }) =>
+      folder ? [] : [{ Key: encode(path), UploadId: id, Initiated: createdAt.toISOString() }],
+    ),
+    CommonPrefixes: page.flatMap(({ folder }) => (folder ? [{ Prefix: encode(folder) }] : [])),
+  });
+}

@@ -1,0 +1,73 @@
+import type { Caller } from "../../core/access/caller.ts";
+import type { Context } from "../../core/context.ts";
+import { MAX_PATH_BYTES } from "../../protocol/limits.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import type { Exchange } from "../http.ts";
+import { targetOf, tryDecode } from "../http.ts";
+import { S3Error } from "./errors.ts";
+
+/** A request as it was sent and signed. */
+export interface Sent {
+  method: string;
+  /** Still percent-encoded. */
+  rawPath: string;
+  pairs: [string, string][];
+  query: Map<string, string>;
+  headers: Headers;
+  header(name: string): string | undefined;
+}
+
+/** What a signature vouches for. */
+export interface Signed {
+  caller: Caller;
+  /** The region that it was signed for. */
+  region?: string;
+  /** Checks each next signature of a chunked body. */
+  chain?: SignatureChain;
+}
+
+export type SignatureChain = (kind: "PAYLOAD" | "TRAILER", hash: string, given: string) => void;
+
+export interface S3Request extends Sent, Signed {
+  ctx: Context;
+  bucket: string;
+  key: string;
+  body(): ByteStream;
+  maxBodyBytes: number;
+}
+
+export function decoded(text: string): string {
+  const plain = tryDecode(text);
+  if (plain === undefined) throw new S3Error("InvalidURI", "The address is not percent-encoded UTF-8, or holds a NUL.");
+  return plain;
+}
+
+export function sentIn(c: Exchange): Sent {
+  const [, rawPath = "/", search = ""] = /^([^?]*)\??(.*)$/s.exec(targetOf(c)) ?? [];
+  const pairs = search
+    .split("&")
+    .filter(Boolean)
+    .map((pair): [string, string] => {
+      const [name = "", ...value] = pair.replaceAll("+", " ").split("=");
+      return [decoded(name), decoded(value.join("="))];
+    });
+  const { method, headers } = c.req.raw;
+  return { method, rawPath, pairs, query: new Map(pairs), headers, header: (name) => headers.get(name) ?? undefined };
+}
+
+export function bucketAndKey(rawPath: string): { bucket: string; key: string } {
+  const [, bucket = "", key = ""] = /^\/?([^/]*)\/?(.*)$/s.exec(decoded(rawPath)) ?? [];
+  if (Buffer.byteLength(key) > MAX_PATH_BYTES)
+    throw new S3Error("KeyTooLongError", `A key holds ${MAX_PATH_BYTES} bytes at most.`);
+  return { bucket, key };
+}
+
+export function wholeNumberIn({ query }: Sent, name: string, otherwise: number): number {
+  const text = query.get(name) || String(otherwise);
+  if (/^\d{1,10}$/.test(text)) return Number(text);
+  throw new S3Error("InvalidArgument", `${name} must be a whole number.`);
+}
+
+export function quotedEtag(etag: string): string {
+  return `"${etag}"`;
+}

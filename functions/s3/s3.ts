@@ -1,0 +1,82 @@
+import type { Exchange } from "../http.ts";
+import { bodyOf, logUnexpected } from "../http.ts";
+import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
+import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
+import {
+  abortMultipartUpload,
+  completeMultipartUpload,
+  createMultipartUpload,
+  listMultipartUploads,
+  listParts,
+  uploadPart,
+  uploadPartCopy,
+} from "./multipart.ts";
+import { MODELS_BUCKET } from "./objects.ts";
+import { verifyOldSignature } from "./old-signature.ts";
+import { getObject, getObjectTagging } from "./reads.ts";
+import type { S3Request } from "./request.ts";
+import { bucketAndKey, sentIn } from "./request.ts";
+import { verifySignature } from "./signature.ts";
+import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts";
+
+type Operation = (request: S3Request) => Promise<Response>;
+
+/** By method, by what the path names, and by the parameter or header that picks the operation. */
+export const S3_OPERATIONS: Record<string, Operation> = {
+  "GET service": listBuckets,
+  "HEAD bucket": headBucket,
+  "PUT bucket": createBucket,
+  "GET bucket": listObjects,
+  "GET bucket location": getBucketLocation,
+  "GET bucket uploads": listMultipartUploads,
+  "POST bucket delete": deleteObjects,
+  "GET object": getObject,
+  "HEAD object": getObject,
+  "GET object tagging": getObjectTagging,
+  "PUT object": putObject,
+  "PUT object copy": copyObject,
+  "DELETE object": deleteObject,
+  "POST object uploads": createMultipartUpload,
+  "PUT object uploadId": uploadPart,
+  "PUT object uploadId copy": uploadPartCopy,
+  "GET object uploadId": listParts,
+  "POST object uploadId": completeMultipartUpload,
+  "DELETE object uploadId": abortMultipartUpload,
+};
+
+/** Parameters that do not pick an operation. Any other does, so an unknown one is never taken for a plain PUT or DELETE. */
+const ARGUMENTS =
+  /^(x-amz-.*|x-id|response-.*|AWSAccessKeyId|Signature|Expires|content-(type|md5)|partNumber|prefix|delimiter|(key-|upload-id-|part-number-)?marker|max-\w+|encoding-type|list-type|continuation-token|start-after|fetch-owner|bucket-region)$/i;
+
+function operationFor({ method, bucket, key, pairs, header }: S3Request): Operation {
+  const picking = pairs
+    .filter(([name, value]) => !ARGUMENTS.test(name) && !(name === "versionId" && value === "null"))
+    .map(([name]) => name);
+  const subject = key ? "object" : bucket ? "bucket" : "service";
+  const name = [method, subject, ...picking, ...(header("x-amz-copy-source") && method === "PUT" ? ["copy"] : [])].join(
+    " ",
+  );
+  const operation = S3_OPERATIONS[name];
+  if (!operation) throw notImplemented(`the operation "${name}"`);
+  if (bucket === MODELS_BUCKET && operation !== createBucket && !["GET", "HEAD"].includes(method)) {
+    throw new S3Error(
+      "AccessDenied",
+      `The bucket "${MODELS_BUCKET}" is read-only. Models are made with \`warmstart publish\`.`,
+    );
+  }
+  return operation;
+}
+
+/** The S3 API, in path style. Every request that is signed as S3's are comes here. */
+export async function answerS3(c: Exchange): Promise<Response> {
+  const { ctx, maxBodyBytes = Number.POSITIVE_INFINITY } = c.env;
+  try {
+    const sent = sentIn(c);
+    const signed = await (sent.query.has("AWSAccessKeyId") ? verifyOldSignature : verifySignature)(ctx, sent);
+    const request = { ...sent, ...signed, ...bucketAndKey(sent.rawPath), ctx, maxBodyBytes, body: () => bodyOf(c) };
+    return await operationFor(request)(request);
+  } catch (error) {
+    logUnexpected(error, c);
+    return s3ErrorResponse(error);
+  }
+}

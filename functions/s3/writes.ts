@@ -1,0 +1,106 @@
+import { z } from "zod";
+import { deleteFiles } from "../../core/files/changes.ts";
+import type { CheckedBody, Destination } from "../../core/files/streamed.ts";
+import { linkFile, putStreamed, writableVolume } from "../../core/files/streamed.ts";
+import type { ByteRange } from "../../protocol/checksums.ts";
+import { codeOf } from "../../protocol/errors.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { isKey } from "../../protocol/paths.ts";
+import { formatSize } from "../../protocol/quantities.ts";
+import type { DeleteRequest } from "../../protocol/wire/files.ts";
+import { unquoted } from "../../stores/s3-access.ts";
+import { attributesIn, conditionIn } from "./attributes.ts";
+import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
+import type { S3Object } from "./objects.ts";
+import { findObject, isWanted } from "./objects.ts";
+import { acknowledge, incomingFrom, MAX_PUT_BYTES, payloadOf } from "./payload.ts";
+import type { S3Request } from "./request.ts";
+import { bucketAndKey, quotedEtag } from "./request.ts";
+import type { Xml } from "./xml.ts";
+import { reply } from "./xml.ts";
+import { readXml } from "./xml-body.ts";
+
+const Deletion = z.object({
+  Delete: z.object({
+    Quiet: z.string().optional(),
+    Object: z
+      .array(z.object({ Key: z.string().min(1), VersionId: z.literal("null").optional(), ETag: z.string().optional() }))
+      .min(1)
+      .max(PAGE_FILES),
+  }),
+});
+
+export function destinationIn(request: S3Request): Destination {
+  return { volume: request.bucket, path: request.key, ...attributesIn(request) };
+}
+
+export async function putObject(request: S3Request): Promise<Response> {
+  const incoming = payloadOf(request);
+  return acknowledge(
+    await putStreamed(request.ctx, request.caller, destinationIn(request), incoming, conditionIn(request)),
+    incoming.sums(),
+  );
+}
+
+export async function copySourceOf(request: S3Request): Promise<S3Object> {
+  const [path = "", version = "versionId=null"] = (request.header("x-amz-copy-source") ?? "").split("?");
+  if (version !== "versionId=null") throw notImplemented("versions of objects");
+  const { bucket, key } = bucketAndKey(path);
+  const source = await findObject(request, bucket, key);
+  if (isWanted(request, source.file, "x-amz-copy-source-")) return source;
+  throw new S3Error("PreconditionFailed", "A condition on the copy's source does not hold.");
+}
+
+export async function copiedBytes(source: S3Object, range: ByteRange): Promise<CheckedBody> {
+  if (range.length > MAX_PUT_BYTES)
+    throw new S3Error(
+      "InvalidRequest",
+      `One request copies ${formatSize(MAX_PUT_BYTES, Math.floor)} at most. Copy it in parts.`,
+    );
+  return incomingFrom(await source.open(range), range.length);
+}
+
+/** Inside one global or network volume no bytes move. Otherwise they pass through the service. */
+export async function copyObject(request: S3Request): Promise<Response> {
+  const { ctx, caller } = request;
+  const source = await copySourceOf(request);
+  const { contentType, metadata, size } = source.file;
+  const isReplaced = request.header("x-amz-metadata-directive")?.toUpperCase() === "REPLACE";
+  const [destination, condition] = [
+    { ...destinationIn(request), ...(!isReplaced && { contentType, metadata }) },
+    conditionIn(request),
+  ];
+  const volume = await writableVolume(ctx, caller, destination, size);
+  const isLinkable = volume.id === source.volumeId && volume.kind !== "external";
+  const etag =
+    (isLinkable && (await linkFile(ctx, volume, source.file, destination, condition))) ||
+    (await putStreamed(ctx, caller, destination, await copiedBytes(source, { offset: 0, length: size }), condition));
+  return reply("CopyObjectResult", { ETag: quotedEtag(etag), LastModified: new Date(ctx.now()).toISOString() });
+}
+
+/** A key that no file could have is as good as deleted. */
+async function deleteKeys({ ctx, caller, bucket }: S3Request, files: DeleteRequest["files"]): Promise<void> {
+  await deleteFiles(ctx, caller, bucket, { files: files.filter(({ path }) => isKey(path)) });
+}
+
+export async function deleteObject(request: S3Request): Promise<Response> {
+  const match = request.header("if-match");
+  await deleteKeys(request, [{ path: request.key, ifEtag: match && match !== "*" ? unquoted(match) : undefined }]);
+  return new Response(null, { status: 204 });
+}
+
+export async function deleteObjects(request: S3Request): Promise<Response> {
+  const { Object: objects, Quiet } = (await readXml(request, Deletion)).Delete;
+  const files = objects.map(({ Key, ETag }) => ({ path: Key, ifEtag: ETag && unquoted(ETag) }));
+  const failures = new Map<string, Xml>();
+  // All at once if that works, and otherwise one by one, so that each key gets its own answer.
+  await deleteKeys(request, files).catch(async (error: unknown) => {
+    if (!["not_found", "precondition_failed", "bucket_refused"].includes(codeOf(error) ?? "")) throw error;
+    for (const file of files)
+      await deleteKeys(request, [file]).catch((refusal: unknown) =>
+        failures.set(file.path, { Key: file.path, ...s3ErrorOf(refusal) }),
+      );
+  });
+  const deleted = objects.filter(({ Key }) => !failures.has(Key) && Quiet?.trim() !== "true");
+  return reply("DeleteResult", { Deleted: deleted.map(({ Key }) => ({ Key })), Error: [...failures.values()] });
+}

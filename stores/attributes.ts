@@ -1,0 +1,44 @@
+/** What is kept about a file beside its bytes. */
+export interface Attributes {
+  contentType: string;
+  /** S3's user metadata by name, and the headers below under `http:NAME`, which no user's name can be. */
+  metadata?: Record<string, string>;
+}
+
+export const KEPT_HEADER = "http:";
+
+/** The headers that S3 keeps with an object, each with the SDK's name for it. */
+const SDK_FIELDS = {
+  "cache-control": "CacheControl",
+  "content-disposition": "ContentDisposition",
+  "content-encoding": "ContentEncoding",
+  "content-language": "ContentLanguage",
+} as const;
+
+export const KEPT_HEADERS = Object.keys(SDK_FIELDS);
+
+type SdkFields = Partial<Record<(typeof SDK_FIELDS)[keyof typeof SDK_FIELDS] | "ContentType", string>> & {
+  Metadata?: Record<string, string>;
+};
+
+export function headersFor({ contentType, metadata = {} }: Attributes): Record<string, string> {
+  const nameOf = (name: string): string =>
+    name.startsWith(KEPT_HEADER) ? name.slice(KEPT_HEADER.length) : `x-amz-meta-${name}`;
+  return {
+    "content-type": contentType,
+    ...Object.fromEntries(Object.entries(metadata).map(([name, value]) => [nameOf(name), value])),
+  };
+}
+
+export function toSdkFields({ contentType, metadata = {} }: Attributes): SdkFields {
+  const kept = Object.entries(SDK_FIELDS).map(([name, field]) => [field, metadata[KEPT_HEADER + name]]);
+  const own = Object.entries(metadata).filter(([name]) => !name.startsWith(KEPT_HEADER));
+  return { ContentType: contentType, Metadata: Object.fromEntries(own), ...Object.fromEntries(kept) };
+}
+
+export function metadataIn(fields: SdkFields): Record<string, string> {
+  const kept = Object.entries(SDK_FIELDS).flatMap(([name, field]) =>
+    fields[field] ? [[KEPT_HEADER + name, fields[field]]] : [],
+  );
+  return { ...fields.Metadata, ...Object.fromEntries(kept) };
+}
