@@ -1,4 +1,4 @@
-import { chmod, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { chmod, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { generate } from "selfsigned";
@@ -37,7 +37,8 @@ export default async function setup(project) {
     algorithm: "sha256",
     extensions: [{ name: "subjectAltName", altNames }],
   });
-  await writeFile(join(root, "ca.pem"), pems.cert);
+  const trusted = process.env.NODE_EXTRA_CA_CERTS ? await readFile(process.env.NODE_EXTRA_CA_CERTS, "utf8") : "";
+  await writeFile(join(root, "ca.pem"), `${trusted}\n${pems.cert}`);
   // The test processes start after this, and so trust the certificate.
   process.env.NODE_EXTRA_CA_CERTS = join(root, "ca.pem");
   project.provide("shared", {
