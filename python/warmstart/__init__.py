@@ -1,0 +1,37 @@
+"""Model files and tensors for inference workers, fast and checked.
+
+Every call that reaches the service takes `url` and `key`, else WARMSTART_URL and WARMSTART_KEY, else what
+`warmstart login` saved. Notes go to the logger `warmstart`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import WarmstartError
+
+__all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
+
+if TYPE_CHECKING:
+    from .disk.library import fetch
+    from .folder.calls import is_current, pull
+    from .memory.stream import tensors
+    from .plans import resolve
+    from .writing.upload import upload
+else:
+    # Imports are part of a cold start, so a worker pays only for the calls that it makes.
+    _HOMES = {
+        "fetch": ".disk.library",
+        "is_current": ".folder.calls",
+        "pull": ".folder.calls",
+        "resolve": ".plans",
+        "tensors": ".memory.stream",
+        "upload": ".writing.upload",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'warmstart' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,109 @@
+import json
+import math
+import time
+from collections.abc import Mapping
+from http.client import HTTPResponse
+from urllib.parse import quote, urlsplit
+
+from .errors import Unreachable, WarmstartError, message_of
+from .net import NETWORK_ERRORS, Pool, retry_after, target_of
+from .quantities import backoff
+from .settings import read_settings
+
+_SILENCE_S = 120.0
+# A service that has never answered is probably not there. One that has is probably restarting.
+_TRIES_UNHEARD, _TRIES_HEARD = 5, 10
+_VOLUME_FULL = 507
+_CHECK_URL = "Check WARMSTART_URL, and that `warmstart serve` is running there."
+
+
+def segment(value: str) -> str:
+    return quote(value, safe="")
+
+
+def given(**fields: object) -> dict[str, object]:
+    """The service takes a field that is left out, and refuses one that is null."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Api:
+    """Calls the service's JSON API, and tries again when that may help. Threads may share it."""
+
+    def __init__(self, url: str | None, key: str | None) -> None:
+        self.url, self.key = read_settings(url, key)
+        self.pool = Pool()
+        self._has_answered = False
+
+    def __enter__(self) -> "Api":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.close()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None = None,
+        *,
+        once: bool = False,
+        within: float = math.inf,
+    ) -> object:
+        """With `once`, only a request that surely did nothing is sent again. `within` bounds all tries, in seconds."""
+        payload = b"" if body is None else json.dumps(body).encode()
+        deadline = time.monotonic() + within
+        tries = 0
+        while True:
+            tries += 1
+            wait = backoff(tries)
+            try:
+                response, text = self._send(method, path, payload, deadline)
+            except NETWORK_ERRORS as error:
+                may_help = isinstance(error, ConnectionRefusedError) or not once
+                message = f"Cannot reach the service at {self.url}: {message_of(error)}"
+                failure: WarmstartError = Unreachable("unavailable", message, _CHECK_URL)
+            else:
+                status, value = response.status, _parse_object(text)
+                self._has_answered |= status < 500
+                if value is not None and 200 <= status < 300:
+                    return value
+                may_help = status == 429 or (not once and status >= 500 and status != _VOLUME_FULL)
+                wait = max(wait, retry_after(response))
+                failure = self._refusal(response, value or {})
+            is_spent = tries >= (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD)
+            if not may_help or is_spent or time.monotonic() + wait >= deadline:
+                raise failure
+            time.sleep(wait)
+
+    def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
+        url = urlsplit(f"{self.url}/v1{path}")
+        headers = {"content-type": "application/json", **({"authorization": f"Bearer {self.key}"} if self.key else {})}
+        connection = self.pool.take(url, max(0.1, min(_SILENCE_S, deadline - time.monotonic())))
+        try:
+            connection.request(method, target_of(url), payload, headers)
+            with connection.getresponse() as response:
+                text = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self.pool.give_back(connection)
+        return response, text
+
+    def _refusal(self, response: HTTPResponse, problem: Mapping[str, object]) -> WarmstartError:
+        code, detail, hint = problem.get("code"), problem.get("detail"), problem.get("hint")
+        if isinstance(code, str) and isinstance(detail, str):
+            kind = Unreachable if response.status >= 500 else WarmstartError
+            return kind(code, detail, hint if isinstance(hint, str) else None)
+        location = response.getheader("location")
+        moved = f" It redirects to {message_of(location)}." if location else ""
+        kind = WarmstartError if response.status in (401, 403) else Unreachable
+        message = f"{self.url} answered {response.status}, and not as Warmstart does.{moved}"
+        return kind("unavailable", message, _CHECK_URL)
+
+
+def _parse_object(text: bytes) -> dict[str, object] | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,168 @@
+"""Small operations on files that several processes may be using."""
+
+import errno
+import json
+import math
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import WarmstartError, is_out_of_space
+from ..quantities import format_size
+
+# Linux's request to share one file's extents with another.
+_FICLONE = 0x40049409
+
+
+def new_token() -> str:
+    return os.urandom(16).hex()
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def stats_at(location: str, *, follow: bool = False) -> os.stat_result | None:
+    try:
+        return os.stat(location, follow_symlinks=follow)
+    except OSError:
+        return None
+
+
+def is_folder(location: str) -> bool:
+    """A link to one is not."""
+    stats = stats_at(location)
+    return stats is not None and stat.S_ISDIR(stats.st_mode)
+
+
+def is_plain(stats: os.stat_result | None, size: int) -> bool:
+    return stats is not None and stat.S_ISREG(stats.st_mode) and stats.st_size == size
+
+
+def stamp_at(location: str, *, follow: bool = False) -> str | None:
+    """Changes whenever a file does. A folder's says only that it is one, since a worker may add files to it."""
+    stats = stats_at(location, follow=follow)
+    if stats is None:
+        return None
+    if stat.S_ISDIR(stats.st_mode):
+        return "folder"
+    # Every new hard link to a cache's blob moves its change time.
+    is_read_only = stat.S_ISREG(stats.st_mode) and not stats.st_mode & 0o222
+    return f"{stats.st_size}:{stats.st_mtime_ns}:{0 if is_read_only else stats.st_ctime_ns}"
+
+
+def boot_id() -> str | None:
+    """Linux's name for this boot of the machine."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
+def flush(location: str) -> None:
+    with suppress(FileNotFoundError):
+        descriptor = os.open(location, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def read_json(location: str) -> object:
+    """Nothing if the file is missing or damaged."""
+    try:
+        with open(location, "rb") as file:
+            return json.load(file)
+    except (OSError, ValueError):
+        return None
+
+
+def write_json(location: str, value: object, drafts: str) -> None:
+    write_whole(location, json.dumps(value, separators=(",", ":")), drafts)
+
+
+def write_whole(location: str, text: str, drafts: str) -> None:
+    """A reader sees the old content or the new. The draft is made in the folder `drafts`."""
+    draft = f"{drafts}/draft.{new_token()}"
+    try:
+        with open(draft, "w") as file:
+            file.write(text)
+        os.rename(draft, location)
+    except BaseException:
+        remove(draft)
+        raise
+
+
+def remove(location: str) -> None:
+    """Removes whatever is there, and never what a link leads to."""
+    with suppress(FileNotFoundError):
+        if not is_folder(location):
+            return os.unlink(location)
+        for name in names_in(location):
+            remove(f"{location}/{name}")
+        os.rmdir(location)
+
+
+def remove_if_empty(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+            raise
+
+
+def try_rename(old: str, new: str) -> bool:
+    """False if `old` has gone, or `new` is a folder with something in it."""
+    try:
+        os.rename(old, new)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def clone(source: str, target: str) -> None:
+    """A reflink where the filesystem has them, else a copy. Either way a write to one does not reach the other."""
+    import fcntl
+    import shutil
+
+    try:
+        with open(source, "rb") as old, open(target, "wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+    except OSError:
+        shutil.copyfile(source, target)
+    os.chmod(target, 0o644)
+
+
+def free_bytes(folder: str) -> float:
+    disk = os.statvfs(folder)
+    # Some network filesystems report no size at all.
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
+
+
+@contextmanager
+def room_for(needed: int, folder: str) -> Iterator[None]:
+    """Fails with the bytes needed: up front if the disk lacks them, or when it fills."""
+
+    def disk_full(state: str) -> WarmstartError:
+        size = f"{format_size(needed, math.ceil)} ({needed} bytes)"
+        return WarmstartError(
+            "disk_full",
+            f"The pull needs {size} of space, and the disk under {folder} {state}.",
+            "Make room, or pull less with --include. An update keeps the old files until the new ones are whole.",
+        )
+
+    if needed > (free := free_bytes(folder)):
+        raise disk_full(f"has {format_size(free, math.floor)} free")
+    try:
+        yield
+    except OSError as error:
+        if is_out_of_space(error):
+            raise disk_full(f"ran out of room ({errno.errorcode[error.errno or 0]})") from None
+        raise

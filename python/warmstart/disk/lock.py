@@ -1,0 +1,146 @@
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from ..errors import WarmstartError
+from .files import names_in, new_token, remove, remove_if_empty, try_rename
+
+_HEARTBEAT_S = 0.5
+# A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead.
+_STALE_S = 4.0
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.002, 0.05
+
+
+class LockLost(WarmstartError):
+    """Having stood still for long enough to lose a lock is no reason to fail: whoever catches this queues up again."""
+
+
+class FolderLock:
+    """Works across containers and on network filesystems, where process ids and `flock` do not.
+
+    It is a folder with one entry, named by its holder's token:
+
+        take       rename  lock.TOKEN/ (holding TOKEN)  ->  lock/     fails while lock/ has an entry
+        heartbeat  touch   lock/TOKEN                                 fails once it has been taken over
+        take over  rename  lock/OLD  ->  lock/TOKEN                   succeeds for one waiter only
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._token = new_token()
+        # For the holder's work in progress. A takeover moves it to the new holder, out of the old one's reach.
+        self.folder = f"{path}/{self._token}"
+
+    def try_acquire(self) -> bool:
+        draft = f"{self._path}.{self._token}"
+        os.makedirs(f"{draft}/{self._token}")
+        if try_rename(draft, self._path):
+            return True
+        remove(draft)
+        return False
+
+    def acquire(self, on_wait: Callable[[], None]) -> None:
+        seen, seen_at, pause = None, 0.0, _FIRST_POLL_S
+        while not self.try_acquire():
+            if seen is None:
+                on_wait()
+            holder, beat = self._holder()
+            if (holder, beat) != seen:
+                seen, seen_at = (holder, beat), time.monotonic()
+            if holder and time.monotonic() - seen_at > _STALE_S and try_rename(holder, self.folder):
+                return
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_POLL_S)
+
+    def take_if_silent_since(self, moment: float) -> bool:
+        """For one who cannot stay to watch the heartbeat, and so has to trust the clock."""
+        holder, beat = self._holder()
+        return bool(holder) and beat < moment and try_rename(holder, self.folder)
+
+    def confirm(self) -> None:
+        """Raises unless the lock is still held."""
+        try:
+            os.utime(self.folder)
+        except FileNotFoundError:
+            raise LockLost("conflict", f"Another process took over {self._path} while this one stood still.") from None
+
+    def release(self) -> None:
+        remove(self.folder)
+        remove_if_empty(self._path)
+
+    def _holder(self) -> tuple[str, float]:
+        for name in names_in(self._path):
+            with suppress(FileNotFoundError):
+                # Opened, since NFS would answer a plain stat from its cache.
+                descriptor = os.open(f"{self._path}/{name}", os.O_RDONLY)
+                try:
+                    return f"{self._path}/{name}", os.fstat(descriptor).st_mtime
+                finally:
+                    os.close(descriptor)
+        return "", 0.0
+
+
+@contextmanager
+def heartbeat(seconds: float, beat: Callable[[], None]) -> Iterator[None]:
+    stopped = threading.Event()
+
+    def run() -> None:
+        while not stopped.wait(seconds):
+            with suppress(OSError):
+                beat()
+
+    thread = threading.Thread(target=run, name="warmstart-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+class Locks:
+    """Locks that are held together."""
+
+    def __init__(self) -> None:
+        self.held: list[FolderLock] = []
+        self._lost: LockLost | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        return self._lost is not None
+
+    def beat(self) -> None:
+        for lock in tuple(self.held):
+            try:
+                lock.confirm()
+            except LockLost as lost:
+                self._lost = lost
+
+    def check(self) -> None:
+        """Raises if the last heartbeat found one of them taken over. It costs nothing."""
+        if self._lost:
+            raise self._lost
+
+    def confirm(self) -> None:
+        self.beat()
+        self.check()
+
+
+@contextmanager
+def holding(paths: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> Iterator[Locks]:
+    """Everyone takes locks in sorted order, so no two can wait for each other."""
+    locks = Locks()
+    with ExitStack() as releases, heartbeat(_HEARTBEAT_S, locks.beat):
+        for path in sorted(paths):
+            lock = FolderLock(path)
+            lock.acquire(on_wait)
+            releases.callback(lock.release)
+            locks.held.append(lock)
+        try:
+            yield locks
+        except (OSError, WarmstartError):
+            # Whatever went wrong may have come of losing a lock.
+            locks.confirm()
+            raise

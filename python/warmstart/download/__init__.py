@@ -1,0 +1,1 @@
+"""Reads checked blocks from stores, over many connections."""

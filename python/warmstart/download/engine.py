@@ -1,0 +1,222 @@
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..checksums import BLOCK_BYTES
+from ..net import Pool
+from ..wire import Source
+from .failover import Failover, identity_of
+from .faults import Fault
+from .pacing import Pacing
+from .range_read import RangeRead
+from .sources import Sources
+from .spans import Item, Span, SpanQueue
+from .tuning import blocks_per_request, is_worth_taking_over
+
+_TICK_S = 0.05
+# A read that is silent for this long has failed. Most are taken over well before.
+_STALL_S = 10.0
+# If fresh connections get no further with a span, it is not the connection that is slow.
+_MAX_TAKEOVERS = 2
+# A connection this many times slower than the usual is not used again.
+_LAGGARD = 3
+# A reader that is still inside a renewal or a name's lookup after this long is left to end by itself.
+_JOIN_S = 0.5
+
+OnBlock = Callable[[int, Source, Item], None]
+
+
+class Download:
+    """Fetches the blocks that are offered to it, checks each, and hands it to its sink.
+
+    Reader threads take spans from one queue. The thread in `run` watches them, and cuts the connection of one that
+    stalls or lags, which makes it put its span's rest back. So no block ever has two readers.
+    """
+
+    def __init__(
+        self, items: Sequence[Item], sources: Sources, *, spread: int, on_block: OnBlock | None = None
+    ) -> None:
+        self._items = items
+        self._sources = sources
+        self._on_block = on_block
+        self._pool = Pool()
+        self._failover = Failover()
+        self._pacing = Pacing()
+        self._queue = SpanQueue(spread)
+        self._guard = threading.RLock()
+        self._has_work = threading.Condition(self._guard)
+        self._has_no_reads = threading.Condition(self._guard)
+        self._ended = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._reads: set[RangeRead] = set()
+        # Readers that hold a span, to read it or to find new sources for it.
+        self._busy = 0
+        self._blocks_left = sum(item.blocks_left for item in items)
+        self._received_by_ended = 0
+        self._failure: BaseException | None = None
+
+    def offer(self, item: Item, blocks: range) -> None:
+        """Lets these blocks be read, after those offered before. Every run of every item must be offered once."""
+        with self._guard:
+            self._queue.add(item, blocks)
+            self._has_work.notify(len(blocks))
+
+    def stop(self, failure: BaseException | None = None) -> None:
+        with self._guard:
+            if not self._ended.is_set():
+                self._failure = failure
+            self._ended.set()
+            self._has_work.notify_all()
+
+    def run(self, on_tick: Callable[[], None] | None = None) -> None:
+        """Ends when all is read, or on `stop`, or when `on_tick` raises. Afterwards no sink is written to."""
+        try:
+            ticked_at = time.monotonic()
+            with self._guard:
+                self._staff()
+            while self._blocks_left and not self._ended.wait(_TICK_S):
+                now = time.monotonic()
+                with self._guard:
+                    # Time in which this process was stopped is not the connections' fault.
+                    self._tick(min(now - ticked_at, 4 * _TICK_S), now)
+                ticked_at = now
+                if on_tick:
+                    on_tick()
+        finally:
+            self._wind_up()
+        if self._failure:
+            raise self._failure
+
+    def _wind_up(self) -> None:
+        self.stop()
+        with self._guard:
+            while self._reads:
+                for read in self._reads:
+                    read.stop(Fault("superseded", "the download has ended"))
+                self._has_no_reads.wait(_TICK_S)
+        deadline = time.monotonic() + _JOIN_S
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        self._pool.close()
+        for item in self._items:
+            item.sink.close()
+        self._sources.await_reports()
+
+    def _staff(self) -> None:
+        """Has a reader ready for every connection that there is room and work for."""
+        wanted = min(self._pacing.connections, self._busy + self._queue.blocks)
+        self._has_work.notify(max(0, wanted - self._busy))
+        while len(self._threads) < wanted and not self._ended.is_set():
+            thread = threading.Thread(target=self._work, name="warmstart-read", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _work(self) -> None:
+        scratch = memoryview(bytearray(BLOCK_BYTES))
+        try:
+            while read := self._take():
+                fault = self._follow(read, scratch)
+                rest = self._recover(read, fault) if fault and not self._ended.is_set() else None
+                with self._guard:
+                    self._busy -= 1
+                    if rest:
+                        self._queue.put_back(rest)
+        except BaseException as error:
+            self.stop(error)
+
+    def _take(self) -> RangeRead | None:
+        with self._guard:
+            while not self._ended.is_set():
+                now, connections = time.monotonic(), self._pacing.connections
+                if self._busy + self._queue.waiting(now) < connections:
+                    most = blocks_per_request(self._queue.blocks, connections, self._pacing.usual)
+                    if span := self._queue.take(most, now):
+                        read = RangeRead(span, self._failover.choose(span, now))
+                        self._reads.add(read)
+                        self._busy += 1
+                        return read
+                self._has_work.wait()
+        return None
+
+    def _follow(self, read: RangeRead, scratch: memoryview) -> Fault | None:
+        try:
+            read.run(self._pool, scratch, self._note_answer, partial(self._count, read))
+            return None
+        except Fault as fault:
+            return fault
+        finally:
+            with self._guard:
+                self._reads.remove(read)
+                self._has_no_reads.notify()
+                self._received_by_ended += read.received
+                self._pacing.note_end(read)
+                is_laggard = read.received >= BLOCK_BYTES and read.mean_rate * _LAGGARD < self._pacing.usual.rate
+            read.finish(self._pool, may_reuse=not (is_laggard and self._pacing.is_far))
+
+    def _note_answer(self, latency: float) -> None:
+        with self._guard:
+            before = self._pacing.connections
+            self._pacing.note_answer(latency)
+            if self._pacing.connections > before:
+                self._staff()
+
+    def _count(self, read: RangeRead, length: int) -> None:
+        item = read.span.item
+        with self._guard:
+            if self._on_block:
+                self._on_block(length, read.source, item)
+            item.blocks_left -= 1
+            self._blocks_left -= 1
+            is_whole, is_last = item.blocks_left == 0, self._blocks_left == 0
+        if is_whole:
+            item.sink.close()
+        if is_last:
+            self.stop()
+
+    def _recover(self, read: RangeRead, fault: Fault) -> Span:
+        """The rest of a failed read, from its last good block."""
+        span, item, source = read.span, read.span.item, read.source
+        if read.next > span.blocks.start:
+            span = Span(item, range(read.next, span.blocks.stop))
+        if fault.kind in ("slow", "superseded"):
+            span.takeovers += fault.kind == "slow"
+            return span
+        with self._guard:
+            self._pacing.was_throttled |= fault.kind == "throttled"
+            if fault.kind == "wrong" and identity_of(source) not in item.distrusted:
+                self._sources.report(source, item.file, read.next, str(fault))
+            wait = self._failover.record(span, source, fault, time.monotonic())
+        # Once all sources have failed, the service may know of others.
+        if fault.kind == "refused" or (fault.kind == "wrong" and wait > 0):
+            self._sources.renew(item, source, self._items)
+        span.not_before = time.monotonic() + wait
+        return span
+
+    def _tick(self, elapsed: float, now: float) -> None:
+        received = self._received_by_ended + sum(read.received for read in self._reads)
+        self._pacing.tick(self._reads, received, self._queue.blocks)
+        has_idle = self._queue.blocks == 0 and self._busy < self._pacing.connections
+        for read in self._reads:
+            # Nor is time spent waiting for the disk.
+            if not read.is_in_sink:
+                read.tick(elapsed)
+                if reason := self._reason_to_stop(read, has_idle, now):
+                    read.stop(reason)
+        self._sources.look_for_replicas(self._items, now)
+        self._staff()
+
+    def _reason_to_stop(self, read: RangeRead, has_idle: bool, now: float) -> Fault | None:
+        span, usual = read.span, self._pacing.usual
+        if read.silence > _STALL_S:
+            return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
+        is_replica_ready = read.began_on_miss and not span.item.file.get("filling")
+        if is_replica_ready and identity_of(self._failover.choose(span, now)) != identity_of(read.source):
+            return Fault("superseded", "the replica is ready")
+        # Far away, a slow path stays slow, so its own reader does better with a new connection.
+        is_lagging = self._pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < usual.rate
+        if (has_idle or is_lagging) and span.takeovers < _MAX_TAKEOVERS:
+            left, unchecked = read.length - read.received, read.received % BLOCK_BYTES
+            if is_worth_taking_over(read.age, read.rate, left, unchecked, usual):
+                return Fault("slow", "it is slow")
+        return None

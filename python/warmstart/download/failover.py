@@ -1,0 +1,75 @@
+from urllib.parse import urlsplit
+
+from ..errors import RESUMES, WarmstartError, quoted
+from ..quantities import backoff
+from ..wire import Source
+from .faults import Fault
+from .spans import Span
+
+# How much a failure counts against a source. One that is merely unlucky counts 1.
+_WEIGHTS = {"wrong": 3, "stalled": 4}
+# At this score a span tries the next source.
+_SWITCH_AT = 3
+# When every source is at this score, with no block gained in between, the download fails.
+_GIVE_UP_AT = 10
+# A store that has made one span switch is passed over by all for this long, and longer each time that it fails again.
+_AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
+
+
+def identity_of(source: Source) -> str:
+    """Names a source across renewals, which change only its signature."""
+    return source["url"].partition("?")[0]
+
+
+def _store_of(source: Source) -> str:
+    return f"{source['kind']} {source.get('region', '')}"
+
+
+def describe_source(source: Source) -> str:
+    if "object" in source:
+        return f"the object {source['object']}"
+    region = f" in {source['region']}" if source.get("region") else ""
+    return f"the {source['kind']} volume{region} ({urlsplit(source['url']).netloc.rpartition('@')[2]})"
+
+
+class Failover:
+    """Chooses each span's source, and learns from failures."""
+
+    def __init__(self) -> None:
+        # By store: until when, and for how long that was.
+        self._avoided: dict[str, tuple[float, float]] = {}
+
+    def choose(self, span: Span, now: float) -> Source:
+        """The most preferred of the sources with the least against them."""
+
+        def doubt(source: Source) -> int:
+            until, _ = self._avoided.get(_store_of(source), (now, 0))
+            is_suspect = identity_of(source) in span.item.distrusted or until > now
+            score = span.failures.get(identity_of(source), 0)
+            return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
+
+        return min(span.item.file["sources"], key=doubt)
+
+    def record(self, span: Span, source: Source, fault: Fault, now: float) -> float:
+        """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
+        failures, identity = span.failures, identity_of(source)
+        failures[identity] = failures.get(identity, 0) + _WEIGHTS.get(fault.kind, 1)
+        if fault.kind == "wrong":
+            span.item.distrusted.add(identity)
+        elif failures[identity] >= _SWITCH_AT:
+            until, pause = self._avoided.get(_store_of(source), (now, _AVOID_STORE_S / _AVOID_GROWTH))
+            if until <= now:
+                self._avoided[_store_of(source)] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
+
+        sources = span.item.file["sources"]
+        # The total bounds it even if each renewal brings other sources.
+        is_endless = sum(failures.values()) > _GIVE_UP_AT * (len(sources) + 2)
+        if is_endless or all(failures.get(identity_of(each), 0) >= _GIVE_UP_AT for each in sources):
+            others = ", nor from any other source" if len(sources) > 1 else ""
+            message = f"Cannot read {quoted(span.item.file['path'])} from {describe_source(source)}{others}: {fault}."
+            raise WarmstartError("transfer_failed", message, RESUMES)
+        following = identity_of(self.choose(span, now))
+        if following not in failures:
+            return 0.0
+        wait = backoff(1 if fault.kind == "wrong" else failures[following])
+        return max(wait, fault.wait if following == identity else 0.0)

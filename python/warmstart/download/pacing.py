@@ -1,0 +1,80 @@
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from ..checksums import BLOCK_BYTES, cores
+from .range_read import RangeRead
+from .tuning import FAR_CONNECTIONS, FAR_S, Concurrency, Pace, Window, adapt, median
+
+_SAMPLES = 32
+# Assumed until there is something to measure: 1 MB/s, and a far store.
+_FIRST_PACE = Pace(1e6, 0.5)
+# A window is long enough for new connections to have shown what they add.
+_WINDOW_S, _WINDOW_LATENCIES = 0.15, 6
+# Past this share of all cores' time, the processor is the limit and not the link.
+_BUSY_SHARE = 0.4
+# To a store this near, a few connections fill the link.
+_BESIDE_S = 0.006
+# With less than this left to do, new connections would not repay their start.
+_ENDGAME_S = 2.0
+
+
+class Pacing:
+    """Measures a download as it runs: the usual pace of one connection, and how many of them are worth having."""
+
+    def __init__(self) -> None:
+        self.usual = _FIRST_PACE
+        self.was_throttled = False
+        self._concurrency = Concurrency()
+        self._rates: deque[float] = deque(maxlen=_SAMPLES)
+        self._latencies: deque[float] = deque(maxlen=_SAMPLES)
+        self._least_latency = math.inf
+        self._open_window(0)
+
+    @property
+    def connections(self) -> int:
+        return self._concurrency.connections
+
+    @property
+    def is_far(self) -> bool:
+        return FAR_S <= self._least_latency < math.inf
+
+    def note_answer(self, latency: float) -> None:
+        is_first = not self._latencies
+        self._latencies.append(latency)
+        self._least_latency = min(self._least_latency, latency)
+        if is_first:
+            self.usual = Pace(self.usual.rate, latency)
+            if self.is_far and not self.was_throttled:
+                self._concurrency = Concurrency(FAR_CONNECTIONS, None, 1)
+
+    def note_end(self, read: RangeRead) -> None:
+        if read.received >= BLOCK_BYTES // 2:
+            self._rates.append(read.mean_rate)
+            self.usual = Pace(median(self._rates, 0), self.usual.latency)
+
+    def tick(self, reads: Iterable[RangeRead], received: int, queued: int) -> None:
+        """`received` counts all bytes so far, and `queued` the blocks that nobody is reading yet."""
+        rates = self._rates or [read.mean_rate for read in reads if read.received]
+        self.usual = Pace(median(rates, _FIRST_PACE.rate), median(self._latencies, _FIRST_PACE.latency))
+        # The wait for the first byte is not the link's rate.
+        if received == 0:
+            self._open_window(0)
+        seconds = time.monotonic() - self._opened_at
+        if seconds < max(_WINDOW_S, _WINDOW_LATENCIES * self.usual.latency):
+            return
+        rate = (received - self._received_before) / seconds
+        cores_used = (time.process_time() - self._cpu_before) / seconds
+        is_crowded = not self.is_far and cores_used > _BUSY_SHARE * max(2, cores())
+        is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
+        is_beside = self._least_latency < _BESIDE_S
+        window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_beside)
+        self._concurrency = adapt(self._concurrency, window)
+        self.was_throttled = False
+        self._open_window(received)
+
+    def _open_window(self, received: int) -> None:
+        self._opened_at = time.monotonic()
+        self._cpu_before = time.process_time()
+        self._received_before = received

@@ -1,0 +1,82 @@
+"""The download's decisions, as pure functions. Rates are in bytes a second."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..checksums import BLOCK_BYTES
+
+# Each connection holds a block, so the most also bounds memory.
+LEAST_CONNECTIONS, FIRST_CONNECTIONS, MOST_CONNECTIONS = 2, 8, 64
+# A far store limits each connection, and finding that out by doubling would cost a twentieth of a large pull.
+FAR_CONNECTIONS = 32
+FAR_S = 0.02
+# A reader waits for its request to be answered, so one more than the cores keeps two cores busy.
+_CROWDED_CONNECTIONS = 3
+_MOST_BLOCKS = 64
+_REQUEST_S, _REQUEST_LATENCIES = 0.8, 20
+# More connections must have bought this much speed to be kept.
+_WORTHWHILE_GAIN = 1.15
+# A link's capacity changes, so a settled number is put to the test again after this many windows.
+_WINDOWS_BETWEEN_PROBES = 12
+# A takeover throws away a connection and part of a block, so it has to promise a clear gain.
+_TAKEOVER_TIMES_FASTER, _TAKEOVER_GAIN_S = 2.5, 0.15
+
+
+class Pace(NamedTuple):
+    rate: float
+    latency: float
+
+
+class Concurrency(NamedTuple):
+    connections: int = FIRST_CONNECTIONS
+    # The number and the rate just before it last grew, until that has been judged.
+    before: tuple[int, float] | None = None
+    windows_to_probe: int = 0
+
+
+class Window(NamedTuple):
+    rate: float
+    # A store said 429 or 503.
+    was_throttled: bool = False
+    # The processor was the limit, or there was too little left to do.
+    was_busy: bool = False
+    # The store is on this machine or as near, and the cores are full. Bytes then only go cold in sockets' buffers.
+    was_crowded: bool = False
+
+
+def blocks_per_request(queued: int, connections: int, usual: Pace) -> int:
+    """Long enough to spend little time on latency. Near the end they shrink, so that all connections end together."""
+    in_time = usual.rate * max(_REQUEST_S, _REQUEST_LATENCIES * usual.latency) / BLOCK_BYTES
+    least = 1 if connections >= FAR_CONNECTIONS else 2
+    return max(least, min(_MOST_BLOCKS, math.ceil(min(in_time, queued / (2 * connections)))))
+
+
+def adapt(state: Concurrency, window: Window) -> Concurrency:
+    """Doubles the connections for as long as that pays, and takes back a doubling that did not."""
+    connections, before, windows_to_probe = state
+    if window.was_throttled:
+        return Concurrency(max(LEAST_CONNECTIONS, connections // 2), None, _WINDOWS_BETWEEN_PROBES)
+    if window.was_crowded:
+        return Concurrency(min(connections, max(_CROWDED_CONNECTIONS, connections // 2)))
+    # Such a window says nothing about the link, so the question stays open.
+    if window.was_busy:
+        return state
+    if before and window.rate < before[1] * _WORTHWHILE_GAIN:
+        return Concurrency(before[0], None, _WINDOWS_BETWEEN_PROBES)
+    if windows_to_probe > 0 or connections == MOST_CONNECTIONS:
+        return Concurrency(connections, None, max(0, windows_to_probe - 1))
+    return Concurrency(min(MOST_CONNECTIONS, 2 * connections), (connections, window.rate))
+
+
+def is_worth_taking_over(age: float, rate: float, left: int, unchecked: int, usual: Pace) -> bool:
+    """Whether a connection at the usual pace should take over a read. It would fetch the `unchecked` bytes again."""
+    if age < _TAKEOVER_GAIN_S + 2 * usual.latency or left == 0:
+        return False
+    stay = left / rate if rate > 0 else math.inf
+    move = usual.latency + (left + unchecked) / usual.rate
+    return stay > move * _TAKEOVER_TIMES_FASTER and stay - move > _TAKEOVER_GAIN_S
+
+
+def median(values: Sequence[float], otherwise: float) -> float:
+    return sorted(values)[len(values) // 2] if values else otherwise

@@ -1,0 +1,44 @@
+import errno
+import json
+import re
+from collections.abc import Callable
+
+Note = Callable[[str], None]
+RESUMES = "What has arrived is kept, and running the command again resumes."
+
+
+class WarmstartError(Exception):
+    """An error meant for a person: the message says what failed, and the hint what to do."""
+
+    def __init__(self, code: str, message: str, hint: str | None = None) -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}" if self.hint else self.message
+
+
+class Unreachable(WarmstartError):
+    """The service gave no answer of its own. A refused key is an answer."""
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def message_of(error: object) -> str:
+    """What went wrong, in words that are safe to print and log: URLs lose their signatures and passwords."""
+    text = error.message if isinstance(error, WarmstartError) else str(error) or type(error).__name__
+    return re.sub(r"(://)[^\s/@]+@", r"\1", re.sub(r"(/[^\s?]*)\?\S+=\S+", r"\1", text))
+
+
+def is_out_of_space(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def log_note(note: str) -> None:
+    import logging
+
+    logging.getLogger("warmstart").warning("%s", note)

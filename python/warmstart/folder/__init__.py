@@ -1,0 +1,1 @@
+"""Brings a folder to a release."""

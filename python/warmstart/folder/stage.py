@@ -1,0 +1,100 @@
+import os
+from binascii import a2b_base64
+from typing import NamedTuple
+
+from ..disk.cache import Cache
+from ..disk.files import clone, is_plain, names_in, remove, room_for, stats_at, try_rename
+from ..disk.filler import Filler, Wanted, bytes_lacking, wanted_at
+from ..paths import STATE_FOLDER
+from ..plans import is_pack, is_stored
+from ..wire import PlanFile
+from .options import Options
+from .survey import Survey
+from .unpack import Unpacked, unpack
+
+
+class Staged(NamedTuple):
+    """A file that is whole and checked, and waits for its real name."""
+
+    file: PlanFile
+    location: str
+    # What came out of it, if it is a pack.
+    members: list[Unpacked] | None = None
+
+
+def park_staging(dir: str, lock_folder: str) -> None:
+    """Keeps what a failed pull has fetched for the next."""
+    try_rename(f"{lock_folder}/staging", f"{dir}/{STATE_FOLDER}/staging")
+
+
+def stage(
+    dir: str, lock_folder: str, found: Survey, filler: Filler, cache: Cache | None, options: Options
+) -> list[Staged]:
+    """Brings every needed file into the staging folder. Each content is fetched once, and only if the disk lacks it.
+
+    A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
+    """
+    folder = _open_staging(dir, lock_folder, {file["digest"] for file in found.needed})
+    downloads: dict[str, Wanted] = {}
+    cached: dict[str, PlanFile] = {}
+    # Each file, with where its content will be and how it gets from there to its own place.
+    steps: list[tuple[PlanFile, str, str]] = []
+    for file in found.needed:
+        digest = file["digest"]
+        links = options.link and not is_pack(file)
+        if not is_stored(file):
+            steps.append((file, "", "write"))
+        elif links and not options.checks_digests and (mounted := _mounted(file)):
+            steps.append((file, mounted, "symlink"))
+        elif digest in found.locations and not (links and cache):
+            steps.append((file, found.locations[digest], "copy"))
+        elif cache:
+            cached[digest] = file
+            steps.append((file, cache.blob(digest), "link" if links else "copy"))
+        elif digest in downloads:
+            steps.append((file, downloads[digest].location, "copy"))
+        else:
+            downloads[digest] = wanted_at(f"{folder}/{digest}", file)
+            steps.append((file, downloads[digest].location, "stay"))
+
+    written = sum(file["size"] for file, _, how in steps if how == "copy" or is_pack(file))
+    with room_for(bytes_lacking(downloads.values()) + written, dir):
+        filler.fill(list(downloads.values()))
+        if cache:
+            cache.provide(list(cached.values()), filler)
+        return [_bring(*step, f"{folder}/{step[0]['digest']}.{count}") for count, step in enumerate(steps)]
+
+
+def _open_staging(dir: str, lock_folder: str, digests: set[str]) -> str:
+    folder = f"{lock_folder}/staging"
+    try_rename(f"{dir}/{STATE_FOLDER}/staging", folder)
+    if not os.path.isdir(folder):
+        os.mkdir(folder)
+    for name in set(names_in(folder)) - digests:
+        remove(f"{folder}/{name}")
+    return folder
+
+
+def _mounted(file: PlanFile) -> str | None:
+    """Where this worker sees the region's replica as a file, if it does."""
+    location = file["sources"][0].get("file", "") if file["sources"] else ""
+    return location if os.path.isabs(location) and is_plain(stats_at(location, follow=True), file["size"]) else None
+
+
+def _bring(file: PlanFile, origin: str, how: str, location: str) -> Staged:
+    if how == "write":
+        with open(location, "wb") as written:
+            written.write(a2b_base64(file.get("inline", "")))
+        origin = location
+    if is_pack(file):
+        return Staged(file, origin, unpack(origin, file["path"], f"{location}.unpacked"))
+    if how == "copy":
+        clone(origin, location)
+    elif how == "symlink":
+        os.symlink(origin, location)
+    elif how == "link":
+        try:
+            os.link(origin, location)
+        except OSError:
+            os.symlink(origin, location)
+    return Staged(file, origin if how == "stay" else location)

@@ -1,0 +1,110 @@
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..checksums import digest_at
+from ..disk.files import is_folder, is_plain, names_in, stamp_at, stats_at
+from ..errors import WarmstartError, quoted
+from ..paths import as_folder, folders_in, folders_of
+from ..plans import Resolver, is_pack
+from ..quantities import in_pages
+from ..wire import PAGE_FILES, Plan, PlanFile
+from .options import Options
+from .state import Held, State, paths_of, untouched_files
+
+
+class Survey(NamedTuple):
+    """How a folder differs from a plan."""
+
+    # Right as they are.
+    kept: list[Held]
+    needed: list[PlanFile]
+    # The paths that earlier pulls wrote, and that are to be replaced or removed.
+    going: set[str]
+    # Where the folder has each content that is known, by digest.
+    locations: dict[str, str]
+
+
+def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None, options: Options) -> Survey:
+    """Without a resolver nothing is known of the files outside the selection, so they go."""
+    before = state["files"] if state else []
+    # Links must become files of the worker's own.
+    unlinking = {held["path"] for held in before} if state and state.get("link") and not options.link else set()
+    trusted = [] if options.checks_digests or unlinking else untouched_files(dir, state)
+    known = {held["path"]: held for held in trusted}
+    planned = {file["path"] for file in plan["files"]}
+    others = [held for held in before if held["path"] not in planned]
+    is_narrowed = options.include or options.exclude
+    unselected = _still_in_release(others, plan["release"], resolver) if resolver and is_narrowed else []
+
+    loose = [(file["path"], file["size"]) for file in plan["files"] if not is_pack(file)]
+    loose += [(held["path"], held["size"]) for held in unselected if "members" not in held]
+    for path, size in loose:
+        if path not in known and path not in unlinking and (found := _identify(dir, path, size)):
+            known[path] = found
+
+    def is_right(path: str, digest: str, is_packed: bool) -> bool:
+        return path in known and known[path]["digest"] == digest and ("members" in known[path]) == is_packed
+
+    kept, needed = [], []
+    for file in plan["files"]:
+        if is_right(file["path"], file["digest"], is_pack(file)):
+            kept.append(known[file["path"]].copy())
+            if "chunks" in file:
+                kept[-1]["chunks"] = file["chunks"]
+        else:
+            needed.append(file)
+    kept += [known[held["path"]] for held in unselected if is_right(held["path"], held["digest"], "members" in held)]
+    going = set(paths_of(before)) - set(paths_of(kept))
+    check_way_is_clear(dir, [as_folder(file["path"]) if is_pack(file) else file["path"] for file in needed], going)
+    locations = {held["digest"]: f"{dir}/{path}" for path, held in known.items() if "members" not in held}
+    return Survey(kept, needed, going, locations)
+
+
+def _identify(dir: str, path: str, size: int) -> Held | None:
+    """Reads a file that stands where the plan's would, and is the right size, to learn what it holds."""
+    location = f"{dir}/{path}"
+    # One that is behind a link is not in this folder.
+    if not is_plain(stats_at(location), size) or not all(is_folder(f"{dir}/{each}") for each in folders_of(path)):
+        return None
+    return {"path": path, "size": size, "stamp": stamp_at(location) or "", "digest": digest_at(location, size)}
+
+
+def _still_in_release(others: list[Held], release: str, resolver: Resolver) -> list[Held]:
+    """Files outside the selection stay if the release has them unchanged. Otherwise the folder would mix two."""
+    digests = {
+        file["path"]: file["digest"]
+        for page in in_pages([held["path"] for held in others], PAGE_FILES)
+        for file in resolver.resolve(release=release, paths=page, purpose="list")["files"]
+    }
+    return [held for held in others if digests.get(held["path"]) == held["digest"]]
+
+
+def check_way_is_clear(dir: str, paths: Sequence[str], going: set[str]) -> None:
+    """Finds, before any byte is fetched, the worker's own files that stand where the release needs to go."""
+
+    def in_the_way(path: str, of: str) -> WarmstartError:
+        hint = "No pull wrote it, so it is left alone. Move it, and pull again."
+        return WarmstartError("conflict", f"{os.path.join(dir, path)} is in the way of {of}.", hint)
+
+    present = {""}
+    for folder in folders_in(paths):
+        if os.path.dirname(folder) not in present or not stats_at(f"{dir}/{folder}"):
+            continue
+        if is_folder(f"{dir}/{folder}"):
+            present.add(folder)
+        # A link is refused too, since writing through it would leave the folder.
+        elif folder not in going:
+            raise in_the_way(folder, "a folder of the release")
+    for path in paths:
+        is_file = path != "" and not path.endswith("/")
+        if is_file and os.path.dirname(path) in present and is_folder(f"{dir}/{path}"):
+            for own in _files_below(dir, path):
+                if own not in going:
+                    raise in_the_way(own, f"the release's file {quoted(path)}")
+
+
+def _files_below(dir: str, folder: str) -> Iterator[str]:
+    for name in names_in(f"{dir}/{folder}"):
+        path = f"{folder}/{name}"
+        yield from _files_below(dir, path) if is_folder(f"{dir}/{path}") else [path]

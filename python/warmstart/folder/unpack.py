@@ -1,0 +1,94 @@
+import os
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from ..errors import WarmstartError, quoted
+from ..paths import as_folder, check_path
+
+_TAR_BLOCK = 512
+_WINDOW_BYTES = 2**20
+# Far more than a path and a link's target take.
+_MOST_PAX_BYTES = 64 * 1024
+_MAX_ENTRIES = 500_000
+
+
+class Unpacked(NamedTuple):
+    """A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder."""
+
+    path: str
+    location: str | None
+    mode: int = 0
+
+
+class _Flaw(Exception):
+    pass
+
+
+def unpack(location: str, place: str, folder: str) -> list[Unpacked]:
+    """Takes a pack apart into a folder, where each member is named by a number.
+
+    So whatever its paths and links say, nothing is written through a link or outside that folder.
+    """
+    os.mkdir(folder)
+    with open(location, "rb", buffering=_WINDOW_BYTES) as tar:
+        try:
+            return list(_extract(tar, as_folder(place), folder))
+        except _Flaw as flaw:
+            raise WarmstartError("invalid", f"The pack {quoted(place)} cannot be unpacked: {flaw}.") from None
+
+
+def _take(tar: BinaryIO, length: int) -> bytes:
+    padded = length + -length % _TAR_BLOCK
+    taken = tar.read(padded)
+    if len(taken) < padded:
+        raise _Flaw("it is cut short")
+    return taken[:length]
+
+
+def _parse_pax(records: bytes) -> dict[str, str]:
+    fields = {}
+    while records:
+        digits = records.partition(b" ")[0]
+        if not digits.isdigit() or len(digits) > 9 or int(digits) <= len(digits):
+            raise _Flaw("it is not a tar")
+        name, _, value = records[len(digits) + 1 : int(digits) - 1].decode(errors="surrogateescape").partition("=")
+        fields[name], records = value, records[int(digits) :]
+    return fields
+
+
+def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
+    # Only its header parser: `TarFile` takes a damaged archive for one that has ended.
+    import tarfile
+
+    pax: dict[str, str] | None = None
+    count = 0
+    while any(block := _take(tar, _TAR_BLOCK)):
+        try:
+            header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+            size = int((pax or {}).get("size", header.size))
+        except (tarfile.HeaderError, ValueError):
+            raise _Flaw("it is not a tar") from None
+        if size < 0:
+            raise _Flaw("a member has no size")
+        if header.type == tarfile.XHDTYPE and pax is None and size <= _MOST_PAX_BYTES:
+            pax = _parse_pax(_take(tar, size))
+            continue
+        fields, pax, count = pax or {}, None, count + 1
+        if count > _MAX_ENTRIES:
+            raise _Flaw(f"it has more than {_MAX_ENTRIES:,} entries")
+        name = fields.get("path", header.name).removesuffix("/")
+        path, location = prefix + name, f"{folder}/{count}"
+        check_path(path)
+        if header.isdir():
+            yield Unpacked(f"{path}/", None, header.mode)
+            continue
+        if header.issym():
+            os.symlink(fields.get("linkpath", header.linkname), location)
+        elif header.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
+            with open(location, "xb") as file:
+                for done in range(0, size, _WINDOW_BYTES):
+                    file.write(_take(tar, min(_WINDOW_BYTES, size - done)))
+                os.fchmod(file.fileno(), header.mode & 0o777)
+        else:
+            raise _Flaw(f"{quoted(name)} is neither a file, a folder nor a symbolic link")
+        yield Unpacked(path, location)

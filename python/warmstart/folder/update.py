@@ -1,0 +1,171 @@
+import math
+import os
+import time
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+from ..disk.cache import Cache, release_id, saved_plan
+from ..disk.filler import Filler, NotOnDisk
+from ..disk.lock import LockLost, Locks, holding
+from ..download.sources import Sources
+from ..errors import Unreachable, WarmstartError, message_of
+from ..globs import describe_selection, is_selected
+from ..paths import STATE_FOLDER
+from ..plans import Resolver
+from ..wire import Plan
+from .options import Options, Result
+from .stage import park_staging, stage
+from .state import STATE_FORMAT, State, is_whole, read_state
+from .survey import survey
+from .switch import switch_folder
+
+# How long a worker that could start from its disk waits for the service.
+_PATIENCE_S = 15.0
+
+
+class _Look(NamedTuple):
+    """A plan, with the state of the folder when it was asked for."""
+
+    state: State | None
+    plan: Plan
+    # Why the plan is the disk's and not the service's, if it is.
+    outage: Unreachable | None = None
+
+
+class Update:
+    """One pull. If the folder is at the release already, it takes one request, no lock and no write."""
+
+    def __init__(self, dir: str, resolver: Resolver, options: Options) -> None:
+        self._dir = dir
+        self._resolver = resolver
+        self._options = options
+        self._saved_as = release_id(resolver.target, options.include, options.exclude, options.layout)
+        self._fetched = {"disk": 0, "network": 0, "global": 0, "external": 0}
+
+    def run(self) -> Result:
+        started_at, options = time.monotonic(), self._options
+        look = self._look()
+        for warning in look.plan.get("warnings", []):
+            options.note(warning)
+        state, plan, outage = look if look.plan.get("unchanged") else self._update(look)
+
+        sizes = [file["size"] for file in plan["files"]]
+        if state and plan.get("unchanged"):
+            sizes = [
+                held["size"]
+                for held in state["files"]
+                if options.layout or is_selected(held["path"], options.include, options.exclude)
+            ]
+        fetched = sum(self._fetched.values())
+        result: Result = {
+            "release": plan["release"],
+            "models": plan["models"],
+            "files": len(sizes),
+            "bytes": sum(sizes),
+            "bytesFetched": fetched,
+            "seconds": round(time.monotonic() - started_at, 3),
+            "sources": {**self._fetched, "disk": max(0, sum(sizes) - fetched)},
+        }
+        if outage:
+            result["offline"] = True
+            options.note(
+                f"The service is unreachable, so this is the last release that this disk has seen: {plan['release']}."
+            )
+        return result
+
+    def _look(self) -> _Look:
+        options, state = self._options, read_state(self._dir)
+        whole = state if state and self._is_as_asked(state) and is_whole(self._dir, state) else None
+        fallback = self._fallback(whole)
+        try:
+            plan = self._resolver.resolve(
+                within=_PATIENCE_S if fallback else math.inf,
+                release=options.release,
+                include=options.include or None,
+                exclude=options.exclude or None,
+                have=whole["release"] if whole else None,
+                chunks=True,
+            )
+        except Unreachable as outage:
+            if not fallback:
+                raise
+            return _Look(state, fallback, outage)
+        if not plan.get("unchanged") and not plan["files"]:
+            selection = describe_selection(options.include, options.exclude)
+            message = f"The release {plan['release']} has no file{selection and f' that matches {selection}'}."
+            raise WarmstartError("not_found", message, "`warmstart model show` lists a model's files.")
+        return _Look(state, plan)
+
+    def _is_as_asked(self, state: State) -> bool:
+        options = self._options
+        held = (state["include"], state["exclude"], state.get("layout"), state.get("link", False))
+        return not options.checks_digests and held == (options.include, options.exclude, options.layout, options.link)
+
+    def _fallback(self, whole: State | None) -> Plan | None:
+        """The plan to follow if the service is unreachable."""
+        asked, cache = self._options.release, self._options.cache
+        if whole and whole.get("target") == self._resolver.target and asked in (None, whole["release"]):
+            return {"release": whole["release"], "models": whole["models"], "files": [], "unchanged": True}
+        saved = saved_plan(cache, self._saved_as) if cache else None
+        return saved if saved and asked in (None, saved["release"]) else None
+
+    def _update(self, first: _Look) -> _Look:
+        dir = self._dir
+        try:
+            os.makedirs(f"{dir}/{STATE_FOLDER}", exist_ok=True)
+        except OSError as error:
+            raise WarmstartError("invalid", f"Cannot write to the folder {dir}: {message_of(error)}") from None
+
+        def on_wait() -> None:
+            self._options.note(f"Waiting for another pull into {dir}.")
+
+        in_hand: _Look | None = first
+        while True:
+            with suppress(LockLost), holding([f"{dir}/{STATE_FOLDER}/lock"], on_wait) as locks:
+                try:
+                    # If another pull has been here meanwhile, the plan in hand could be of an older release.
+                    look = in_hand if in_hand and read_state(dir) == in_hand.state else self._look()
+                    if not look.plan.get("unchanged"):
+                        self._apply(look, locks)
+                    return look
+                except NotOnDisk as lack:
+                    raise look.outage or lack from None
+                finally:
+                    park_staging(dir, locks.held[0].folder)
+            in_hand = None
+
+    def _apply(self, look: _Look, locks: Locks) -> None:
+        (state, plan, outage), dir, options, lock_folder = look, self._dir, self._options, locks.held[0].folder
+        found = survey(dir, state, plan, None if outage else self._resolver, options)
+        old_files = state["files"] if state else []
+        filler = Filler(
+            Sources(self._resolver, plan["release"], options.note),
+            self._fetched,
+            checks_digests=options.checks_digests,
+            donors=[(f"{dir}/{held['path']}", held["chunks"]) for held in old_files if "chunks" in held],
+            check=locks.check,
+            on_progress=options.on_progress,
+        )
+        cache = Cache(options.cache, options.cache_size, options.note) if options.cache else None
+        with cache.using(plan) if cache else nullcontext():
+            staged = stage(dir, lock_folder, found, filler, cache, options)
+            switch_folder(dir, lock_folder, found, staged, state, self._state_for(plan))
+            if cache and not outage:
+                cache.save_plan(self._saved_as, plan)
+
+    def _state_for(self, plan: Plan) -> State:
+        state = State(
+            format=STATE_FORMAT,
+            status="switching",
+            release=plan["release"],
+            models=plan["models"],
+            include=self._options.include,
+            exclude=self._options.exclude,
+            target=self._resolver.target,
+            files=[],
+        )
+        if self._options.layout:
+            state["layout"] = self._options.layout
+        if self._options.link:
+            state["link"] = True
+        return state

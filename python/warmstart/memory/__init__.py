@@ -1,0 +1,1 @@
+"""Streams tensors from stores into memory."""

@@ -1,0 +1,1 @@
+"""Writes local files to volumes."""
