@@ -52,7 +52,8 @@ class State(_StateBase, total=False):
 
 
 def leaves_of(held: Held) -> Sequence[Leaf]:
-    return held["members"] if "members" in held else [held]
+    members = held.get("members")
+    return [held] if members is None else members
 
 
 def paths_of(files: Iterable[Held]) -> list[str]:

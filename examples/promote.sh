@@ -1,0 +1,33 @@
+#!/bin/sh
+# Publishes a folder to MODEL:staging, and promotes that version to MODEL:production once staging serves it.
+set -eu
+
+if [ $# -lt 3 ]; then
+  echo "usage: promote.sh FOLDER MODEL STAGING_ENDPOINT [SMOKE_TEST...]" >&2
+  exit 2
+fi
+folder=$1 model=$2 staging=$3
+shift 3
+
+version_in() {
+  node -p 'JSON.parse(process.argv[1]).version' "$1"
+}
+
+# Read first, so that a promotion by someone else in the meantime is noticed and not overwritten.
+production=$(warmstart model show "$model:production" --json)
+before=$(version_in "$production")
+
+published=$(warmstart publish "$folder" "$model:staging" --wait --timeout 30m --json)
+version=$(version_in "$published")
+
+served=$(warmstart resolve "$staging")
+if ! printf '%s\n' "$served" | grep -Fqx "$model@$version"; then
+  echo "error: $staging serves $served, and not $model@$version. Nothing was promoted." >&2
+  exit 1
+fi
+
+# The smoke test, if one was given.
+"$@"
+
+# By version and not by tag: staging may have moved on since it was checked.
+warmstart model tag "$model@$version" production --if-version "$before" --wait --timeout 30m
