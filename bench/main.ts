@@ -3,6 +3,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { fillOverFarLink } from "./fill.ts";
 import type { Finding, Settings } from "./measure.ts";
@@ -26,6 +27,8 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   listing: listingPages,
   s3: readThroughS3Api,
   "s3-memory": memoryOfS3Api,
+  tensors: tensorsIntoMemory,
+  savings: bytesSaved,
   memory: peakMemory,
 };
 

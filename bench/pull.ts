@@ -19,7 +19,7 @@ import {
 } from "./measure.ts";
 import type { Rig, Service } from "./rig.ts";
 
-const SLOW_EVERY = 12;
+export const SLOW_EVERY = 12;
 const RCLONE_UNCHECKED = ["copy", "--ignore-checksum", "--quiet"];
 const RCLONE_TUNED = ["--multi-thread-streams=16", "--multi-thread-chunk-size=8M", "--multi-thread-cutoff=8M"];
 
@@ -39,6 +39,18 @@ export async function prepareModel(
   return { bytes, bucket };
 }
 
+const CLIENTS = ["warmstart", "python"] as const;
+
+export function pullCommands(
+  service: Service,
+): Record<(typeof CLIENTS)[number], (dir: string, ...flags: string[]) => Promise<unknown>> {
+  return {
+    warmstart: (dir, ...flags) => service.cli(["pull", dir, "--endpoint", "bench", ...flags]),
+    python: (dir, ...flags) =>
+      service.python("clients", ["-m", "warmstart", "pull", dir, "--endpoint", "bench", ...flags]),
+  };
+}
+
 function pullers(
   rig: Rig,
   service: Service,
@@ -48,14 +60,15 @@ function pullers(
 ): Record<string, Contestant> {
   const dir = join(rig.folder, "pulled");
   const commands: Record<string, () => Promise<unknown>> = {
-    warmstart: () => service.cli(["pull", dir, "--endpoint", "bench"]),
+    warmstart: () => pullCommands(service).warmstart(dir),
+    python: () => pullCommands(service).python(dir),
     s5cmd: () => rig.peer("s5cmd", endpoint, ["cp", `s3://${bucket}/*`, `${dir}/`]),
     "s5cmd tuned": () => rig.peer("s5cmd", endpoint, ["cp", "-c", "16", "-p", "8", `s3://${bucket}/*`, `${dir}/`]),
     rclone: () => rig.peer("rclone", endpoint, [...RCLONE_UNCHECKED, `s3:${bucket}`, dir]),
     "rclone tuned": () => rig.peer("rclone", endpoint, [...RCLONE_UNCHECKED, ...RCLONE_TUNED, `s3:${bucket}`, dir]),
   };
   const chosen = Object.entries(commands).filter(
-    ([name]) => name === "warmstart" || peers.length === 0 || peers.includes(name),
+    ([name]) => name in pullCommands(service) || peers.length === 0 || peers.includes(name),
   );
   return Object.fromEntries(
     chosen.map(([name, command]) => [name, () => seconds(command).finally(() => rm(dir, { recursive: true }))]),
@@ -76,9 +89,11 @@ export async function pullOverFarLink(rig: Rig, settings: Settings): Promise<Fin
   const uneven = await timed(`The same with every ${SLOW_EVERY}th connection slow, seconds`, SLOW_EVERY);
   const limit = bytes / FAR_LINK.rate;
   return [
-    atLeast("pull over the far link, share of its rate", limit / even("warmstart"), 0.9, asPercent),
-    atLeast("the same with slow connections", limit / uneven("warmstart"), 0.88, asPercent),
-    atMost("the same, to tuned s5cmd's time", uneven("warmstart") / uneven("s5cmd tuned"), 0.75, asTimes),
+    ...CLIENTS.flatMap((client) => [
+      atLeast(`${client}: pull over the far link, share of its rate`, limit / even(client), 0.93, asPercent),
+      atLeast(`${client}: the same with slow connections`, limit / uneven(client), 0.93, asPercent),
+    ]),
+    atMost("with slow connections, to tuned s5cmd's time", uneven("warmstart") / uneven("s5cmd tuned"), 0.75, asTimes),
   ];
 }
 
@@ -95,7 +110,9 @@ export async function pullOnLoopback(rig: Rig, settings: Settings): Promise<Find
     "node -e 0": () => seconds(() => succeed(process.execPath, ["-e", "0"], { env: {} })),
   });
   return [
-    atMost("pull on loopback, to s5cmd's time", cold("warmstart") / cold("s5cmd"), 1.25, asTimes),
+    ...CLIENTS.map((client) =>
+      atMost(`${client}: pull on loopback, to s5cmd's time`, cold(client) / cold("s5cmd"), 1, asTimes),
+    ),
     atMost(
       "pull into a current folder, over `node -e 0`",
       current("warmstart") - current("node -e 0"),

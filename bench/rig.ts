@@ -2,6 +2,7 @@ import { chmod, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { stringify } from "smol-toml";
 import { Warmstart } from "../client/warmstart.ts";
+import { PYTHON_ENVIRONMENTS } from "../scripts/find-program.mjs";
 import { freePort, launch, type Running, ready, succeed } from "../test/support/processes.ts";
 import {
   CREDENTIALS,
@@ -24,6 +25,8 @@ export interface Service {
   process: Running;
   /** Runs the command line against it, and gives the JSON that it prints. */
   cli<T>(args: string[], environment?: NodeJS.ProcessEnv): Promise<T>;
+  /** Runs Python, with the client on its path, and gives what it prints. */
+  python(name: keyof typeof PYTHON_ENVIRONMENTS, args: string[], environment?: NodeJS.ProcessEnv): Promise<string>;
 }
 
 /** Postgres and MinIO, with their files under one folder. */
@@ -56,9 +59,13 @@ export class Rig {
     }
   }
 
-  /** A `serve` with a database and buckets of its own. `global` adds to the settings of its global store. */
-  async serve(global: Record<string, string> = {}, variables: NodeJS.ProcessEnv = {}): Promise<Service> {
-    const buckets = [await createBucket(this.minio), await createBucket(this.minio)];
+  /** A `serve` with a database and buckets of its own, or those of `beside`. `global` adds to the settings of its global store. */
+  async serve(
+    global: Record<string, string> = {},
+    variables: NodeJS.ProcessEnv = {},
+    beside?: Service,
+  ): Promise<Service> {
+    const buckets = beside?.buckets ?? [await createBucket(this.minio), await createBucket(this.minio)];
     const [first, second] = buckets.map((bucket) => ({
       url: `s3://${bucket}`,
       endpoint_url: this.minio,
@@ -71,7 +78,7 @@ export class Rig {
       config,
       stringify({ stores: { global: { ...first, ...global }, eu: { ...second, region: "eu-1" } } }),
     );
-    const environment = {
+    const environment = beside?.environment ?? {
       DATABASE_URL: await createDatabase(this.postgres),
       WARMSTART_ADMIN_KEY: KEY,
       WARMSTART_SECRET: KEY,
@@ -88,12 +95,29 @@ export class Rig {
           env: { WARMSTART_URL: url, WARMSTART_KEY: KEY, ...more },
         }),
       );
-    return { url, config, environment, buckets, client: new Warmstart({ url, key: KEY }), process: server, cli };
+    const python: Service["python"] = (name, args, more) =>
+      succeed(`${PYTHON_ENVIRONMENTS[name]}/bin/python`, args, {
+        env: { WARMSTART_URL: url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...more },
+      });
+    return {
+      url,
+      config,
+      environment,
+      python,
+      buckets,
+      client: new Warmstart({ url, key: KEY }),
+      process: server,
+      cli,
+    };
   }
 
   /** Runs s5cmd or rclone against an address of MinIO. rclone knows it as the remote `s3:`. */
   peer(name: "s5cmd" | "rclone", endpoint: string, args: string[], more: NodeJS.ProcessEnv = {}): Promise<string> {
-    const env = {
+    return succeed(requireProgram(name), args, { env: { ...this.peerEnvironment(endpoint), ...more } });
+  }
+
+  peerEnvironment(endpoint: string): NodeJS.ProcessEnv {
+    return {
       HOME: this.folder,
       AWS_ACCESS_KEY_ID: CREDENTIALS.accessKeyId,
       AWS_SECRET_ACCESS_KEY: CREDENTIALS.secretAccessKey,
@@ -104,9 +128,7 @@ export class Rig {
       RCLONE_CONFIG_S3_PROVIDER: "Minio",
       RCLONE_CONFIG_S3_ENV_AUTH: "true",
       RCLONE_CONFIG_S3_ENDPOINT: endpoint,
-      ...more,
     };
-    return succeed(requireProgram(name), args, { env });
   }
 
   async emptyBucket(bucket: string): Promise<void> {

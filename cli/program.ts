@@ -2,6 +2,7 @@ import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
 import { addAccessCommands } from "./commands/access.ts";
 import { addAdviseCommand } from "./commands/advise.ts";
+import { addCacheCommands } from "./commands/cache.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDeployCommand } from "./commands/deploy.ts";
 import { addEndpointCommands } from "./commands/endpoint.ts";
@@ -33,6 +34,7 @@ export function createProgram(): Command {
   addStatusCommand(program);
   addEndpointCommands(program);
   addModelCommands(program);
+  addCacheCommands(program);
   program.commandsGroup("Volumes and files:");
   addVolumeCommands(program);
   addFileCommands(program);

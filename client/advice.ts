@@ -1,10 +1,10 @@
 import { lstat, readdir, stat } from "node:fs/promises";
 import { join, posix } from "node:path";
-import { ignoring } from "../protocol/errors.ts";
+import { badSource, ignoring } from "../protocol/errors.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
-import { badSource, CLUTTER } from "./publish/scan.ts";
+import { CLUTTER } from "./publish/scan.ts";
 
 export interface Advice {
   /** From the top of the folder, which is `.`. */

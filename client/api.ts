@@ -27,7 +27,7 @@ export class Api {
 
   constructor(
     readonly url: string,
-    private readonly key: string | undefined,
+    readonly key: string | undefined,
   ) {}
 
   async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
@@ -85,6 +85,8 @@ export class Api {
     if (problem.code && problem.detail) {
       throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, problem.hint);
     }
+    if ([401, 403].includes(reply.status))
+      throw new WarmstartError("unauthorized", `${this.url} answered ${reply.status}.`, hint);
     const moved = reply.headers.location ? ` It redirects to ${messageOf(reply.headers.location)}.` : "";
     throw new WarmstartError(
       "unavailable",

@@ -15,6 +15,9 @@ import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
 import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
 import { Api, at } from "./api.ts";
+import type { ModelDiff } from "./diff.ts";
+import { diffModels } from "./diff.ts";
+import { cacheFrom } from "./disk-cache/cache.ts";
 import type { CopyOptions, CopyResult } from "./files/copy.ts";
 import { copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/listing.ts";
@@ -22,9 +25,12 @@ import type { WriteOptions } from "./files/writing.ts";
 import type { Observer } from "./observer.ts";
 import { type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
-import { type ResolveTarget, reporterFor, resolverFor } from "./pull/plans.ts";
+import type { Resolver } from "./pull/plans.ts";
+import { planServiceFor, type ResolveTarget } from "./pull/plans.ts";
 import { pull } from "./pull/pull.ts";
 import { type ClientOptions, firstGiven, readSettings } from "./settings.ts";
+import type { Tensor, TensorOptions } from "./tensors.ts";
+import { readTensors } from "./tensors.ts";
 import { type CheckResult, type CollectionResult, check, collect } from "./upkeep.ts";
 import { type WaitOptions, waitForRollout } from "./wait.ts";
 
@@ -44,9 +50,19 @@ export class Warmstart {
   }
 
   /** Brings `dir` to an endpoint's live release, or to a model's version, with every block checked. */
-  pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
-    const service = { resolve: resolverFor(this.#api, options, this.#environment), report: reporterFor(this.#api) };
-    return pull(dir, service, options);
+  async pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
+    const service = planServiceFor(this.#api, options, this.#environment);
+    const resolve: Resolver = (request, signal) => service.resolve({ ...request, layout: options.layout }, signal);
+    return pull(dir, { ...service, resolve, cache: await cacheFrom(options, this.#environment) }, options);
+  }
+
+  /** Reads tensors straight into memory, checked, and yields each when it is whole. */
+  tensors(options: TensorOptions = {}): AsyncGenerator<Tensor> {
+    return readTensors(planServiceFor(this.#api, options, this.#environment), options);
+  }
+
+  diff(from: string, to: string, observer: Observer = {}): Promise<ModelDiff> {
+    return diffModels((model) => planServiceFor(this.#api, { model }, this.#environment), [from, to], observer);
   }
 
   /** The plan that a pull would follow, for a program that does its own reading. */
@@ -56,15 +72,15 @@ export class Warmstart {
     region,
     ...request
   }: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
-    return resolverFor(this.#api, { endpoint, model, region }, this.#environment)(request);
+    return planServiceFor(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
   }
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
   publish(source: string, model: string, options: PublishOptions = {}): Promise<PublishResult> {
-    return publish(this.#api, source, model, {
-      ...options,
-      hubToken: firstGiven(options.hubToken, this.#environment.HF_TOKEN),
-    });
+    const token = firstGiven(options.hubToken, this.#environment.HF_TOKEN);
+    // The same variable gives the Hub's clients a Warmstart key, which must not go to the Hub.
+    const isOurs = /^(hf_)?ws_/.test(token ?? "") || token?.replace(/^hf_/, "") === this.#api.key;
+    return publish(this.#api, source, model, { ...options, hubToken: isOurs ? undefined : token });
   }
 
   listModels(): Promise<Model[]> {

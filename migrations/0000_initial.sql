@@ -58,6 +58,7 @@ CREATE TABLE "blobs" (
 	"claimant" text DEFAULT '' NOT NULL,
 	"chunk_sums" "bytea" DEFAULT ''::bytea NOT NULL,
 	"block_sums" "bytea" DEFAULT ''::bytea NOT NULL,
+	"arrival_crc" "bytea",
 	"sha256" text,
 	"may_be_loose" boolean DEFAULT true NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
@@ -254,6 +255,7 @@ CREATE TABLE "upload_parts" (
 	"size" bigint NOT NULL,
 	"md5" text NOT NULL,
 	"checksum" jsonb,
+	"crc32" "bytea" NOT NULL,
 	"store_etag" text NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "upload_parts_pk" PRIMARY KEY("publish_id","number")
@@ -279,6 +281,12 @@ CREATE TABLE "volumes" (
 	"size" bigint,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"deleted_at" timestamp with time zone
+);
+--> statement-breakpoint
+CREATE TABLE "weight_indexes" (
+	"blob_id" uuid PRIMARY KEY NOT NULL,
+	"summary" jsonb NOT NULL,
+	"tensors" text
 );
 --> statement-breakpoint
 ALTER TABLE "pulls" ADD CONSTRAINT "pulls_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
@@ -319,6 +327,7 @@ ALTER TABLE "publishes" ADD CONSTRAINT "publishes_source_id_volumes_id_fk" FOREI
 ALTER TABLE "upload_parts" ADD CONSTRAINT "upload_parts_publish_id_publishes_id_fk" FOREIGN KEY ("publish_id") REFERENCES "public"."publishes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "weight_indexes" ADD CONSTRAINT "weight_indexes_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
 CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
 CREATE INDEX "blobs_claimed" ON "blobs" USING btree ("claimant") WHERE digest is null;--> statement-breakpoint

@@ -90,3 +90,7 @@ export function temporaryCredentials(): WarmstartError {
     "They expire, and the volume would stop working. Use a long-lived access key, with no AWS_SESSION_TOKEN.";
   return new WarmstartError("invalid", "These are temporary credentials.", hint);
 }
+
+export function badSource(message: string, hint?: string): WarmstartError {
+  return new WarmstartError("bad_source", message, hint);
+}

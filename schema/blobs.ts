@@ -31,6 +31,8 @@ export const blobs = pgTable(
     chunkSums: binary().notNull().default(sql`''::bytea`),
     /** Each block's CRC32, taken by the service when it first checks a copy. */
     blockSums: binary().notNull().default(sql`''::bytea`),
+    /** For a file that passed through the service: its CRC32 then, which the job that sums it must find again. */
+    arrivalCrc: binary(),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
     /** Set when it is new or has lost a reference, so that collection looks at these and never at all blobs. */

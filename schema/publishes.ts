@@ -5,7 +5,7 @@ import type { Selection } from "../protocol/globs.ts";
 import type { Condition, Written } from "../protocol/wire/files.ts";
 import type { Commit, Pending } from "../protocol/wire/publishes.ts";
 import { accounts } from "./accounts.ts";
-import { bytes, createdAt, id, time } from "./columns.ts";
+import { binary, bytes, createdAt, id, time } from "./columns.ts";
 import { fileColumns } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -26,6 +26,8 @@ export interface HubImport extends Selection {
   /** Both are set once the files have been listed. */
   commit?: string;
   bytes?: number;
+  /** Its files have been looked at for damage, or need not be. */
+  isInspected: boolean;
 }
 
 /** The one file of a write whose bytes pass through the service. */
@@ -97,6 +99,8 @@ export const uploadParts = pgTable(
     md5: text().notNull(),
     /** The one that the client sent, if it did. */
     checksum: jsonb().$type<{ algorithm: string; value: string }>(),
+    /** Of the bytes as they reached the service. */
+    crc32: binary().notNull(),
     storeEtag: text().notNull(),
     createdAt: createdAt(),
   },

@@ -46,6 +46,7 @@ const REMOTE_READ_MS = 120_000;
  */
 export class DirectoryStore implements Store {
   #marker: string | undefined;
+  readonly #joins = new Map<string, Promise<void>>();
 
   constructor(
     readonly name: string,
@@ -119,7 +120,15 @@ export class DirectoryStore implements Store {
     });
   }
 
-  async completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
+  /** A large join outlasts a client's patience, and its retry waits for the same one. */
+  completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
+    const joining =
+      this.#joins.get(upload.uploadId) ?? this.#join(upload, parts).finally(() => this.#joins.delete(upload.uploadId));
+    this.#joins.set(upload.uploadId, joining);
+    return joining;
+  }
+
+  async #join(upload: UploadRef, parts: StoredPart[]): Promise<void> {
     const folder = this.#partsOf(upload);
     const target = this.#path(upload.key);
     const whole = join(folder, JOINED + randomUUID());

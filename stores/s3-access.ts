@@ -145,7 +145,7 @@ export abstract class S3Access {
     const watchdog = new Watchdog(SILENCE_MS);
     try {
       const request = { range, signal: watchdog.signal, isBorrowed: pieces === "borrowed" };
-      yield* watchdog.watch(exactly(range.length, this.#get(key, binding, request)));
+      yield* watchdog.watch(exactly(range.length, this.#get(key, binding, request)), "reader");
     } catch (error) {
       throw this.#explain(watchdog.signal.reason ?? error, key);
     } finally {

@@ -10,12 +10,13 @@ export class Watchdog extends AbortController {
     this.#timer = setTimeout(() => this.#look(), silenceMs);
   }
 
-  /** Passes a body on, taking each piece as a sign of life. */
-  async *watch(body: ByteStream): ByteStream {
+  /** Passes a body on, taking each piece as a sign of life. Time that a `reader` takes over one is not the store's silence. */
+  async *watch(body: ByteStream, taker?: "reader"): ByteStream {
     try {
       for await (const piece of body) {
-        this.#heardAt = Date.now();
+        this.#heardAt = taker ? Number.POSITIVE_INFINITY : Date.now();
         yield piece;
+        this.#heardAt = Date.now();
       }
     } catch (error) {
       this.abort(error);
@@ -29,7 +30,7 @@ export class Watchdog extends AbortController {
 
   #look(): void {
     const leftMs = this.#heardAt + this.silenceMs - Date.now();
-    if (leftMs > 0) this.#timer = setTimeout(() => this.#look(), leftMs);
+    if (leftMs > 0) this.#timer = setTimeout(() => this.#look(), Math.min(leftMs, this.silenceMs));
     else this.abort(new Error(`no answer for ${this.silenceMs / 1000} s`));
   }
 }

@@ -82,3 +82,17 @@ test("transformers computes the same embedding from an imported model as from th
     fromHub,
   );
 });
+
+test("a model that is built from streamed tensors gives the same output as one loaded offline", async () => {
+  const [repo, hubCache] = ["HuggingFaceTB/SmolLM2-135M-Instruct", scratch()];
+  const snapshot = await downloaded(repo);
+  await service.client.publish(snapshot, repo);
+  await service.cli.json(["pull", hubCache, "--model", repo, "--layout", "hf"]);
+  const env = { ...service.cli.env, HF_HUB_CACHE: hubCache, HF_HUB_OFFLINE: "1" };
+  expect(await python("torch", "with_streamed_model.py", [repo, join(snapshot, "model.safetensors")], env)).toEqual({
+    tensorsEqual: true,
+    sharesAddUp: true,
+    slicesAddUp: true,
+    sameOutput: true,
+  });
+});

@@ -1,20 +1,26 @@
-import { and, eq, isNull } from "drizzle-orm";
+import { and, eq, isNull, sql } from "drizzle-orm";
+import { standingCopies } from "../core/blobs/copies.ts";
+import { readCopy } from "../core/blobs/objects.ts";
+import type { Context } from "../core/context.ts";
+import { rows } from "../core/database.ts";
 import { HubRepo } from "../core/imports/hub.ts";
 import { addHubFiles } from "../core/imports/listing.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
 import { makeVersion } from "../core/publishes/commit.ts";
 import { checkPaths } from "../core/publishes/manifest.ts";
 import { failPublish } from "../core/publishes/open.ts";
-import { pendingIn } from "../core/publishes/pending.ts";
+import { blobsLacking, isAtHome } from "../core/publishes/pending.ts";
 import { volumeById } from "../core/volumes/lookup.ts";
 import { prepareRoom } from "../core/volumes/room.ts";
 import { inPages } from "../protocol/batches.ts";
-import { WarmstartError } from "../protocol/errors.ts";
+import { badSource, WarmstartError } from "../protocol/errors.ts";
+import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
 import { clamp, sum } from "../protocol/quantities.ts";
+import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
-import { publishes } from "../schema/publishes.ts";
+import { publishes, publishFiles } from "../schema/publishes.ts";
 import type { Outcome, Step } from "./step.ts";
 import { AT_ONCE } from "./step.ts";
 
@@ -25,10 +31,13 @@ const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
 export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcome> {
   const { ctx, subject } = step;
   const [publish] = await ctx.db.select().from(publishes).where(eq(publishes.id, subject.publishId));
-  if (!publish?.hub) return "done";
+  const hub = publish?.hub;
+  if (!hub) return "done";
   return failingFor(step, publish.id, async () => {
-    if (publish.hub && !publish.hub.commit) await list(step, publish, publish.hub);
-    else if (!(await pendingIn(ctx.db, publish))) await step.commit((tx) => makeVersion(ctx, tx, publish));
+    if (!hub.commit) await list(step, publish, hub);
+    else if (await blobsLacking(ctx.db, publish)) await checkNoneLost(ctx, publish);
+    else if (!hub.isInspected) await inspectFiles(step, publish, hub);
+    else await step.commit((tx) => makeVersion(ctx, tx, publish));
     return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
   });
 }
@@ -78,4 +87,38 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
       .set({ target, hub: { ...source, commit: pinned, bytes } })
       .where(eq(publishes.id, open.id));
   });
+}
+
+/** A file that the home had when it was listed has no download, so nothing would bring it back. */
+async function checkNoneLost({ db }: Context, publish: PublishRow): Promise<void> {
+  const [lost] = await rows<{ path: string }>(
+    db,
+    sql`
+      select path from publish_files join blobs on blobs.id = blob_id
+      where publish_id = ${publish.id} and digest is not null and not ${isAtHome(publish)} limit 1`,
+  );
+  if (lost)
+    throw badSource(`The stored copy of ${JSON.stringify(lost.path)} went bad during the import.`, "Import it again.");
+}
+
+async function inspectFiles({ ctx, commit }: Step<unknown>, { id, homeId }: PublishRow, hub: HubImport): Promise<void> {
+  const listed = await ctx.db
+    .select({ path: publishFiles.path, size: blobs.size, blobId: blobs.id })
+    .from(publishFiles)
+    .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
+    .where(eq(publishFiles.publishId, id));
+  const files = listed.map((file) => ({ ...file, location: `hf://${hub.repo}/${file.path}` }));
+  const read = async ({ blobId }: { blobId: string }, length: number): Promise<Buffer> => {
+    const pieces: Uint8Array[] = [];
+    for (const placed of await standingCopies(ctx.db, homeId, [blobId]))
+      for await (const piece of readCopy(ctx, placed, { offset: 0, length })) pieces.push(piece);
+    return Buffer.concat(pieces);
+  };
+  await inspect<(typeof files)[number]>({ files, selection: hub }, { ...REMOTE_STARTS, read }, () => {});
+  await commit((tx) =>
+    tx
+      .update(publishes)
+      .set({ hub: { ...hub, isInspected: true } })
+      .where(and(eq(publishes.id, id), isNull(publishes.result))),
+  );
 }

@@ -16,6 +16,7 @@ import {
   SHA256_BYTES,
 } from "../protocol/checksums.ts";
 import { BlockSums } from "./block-sums.ts";
+import { WeightsStart } from "./index-weights.ts";
 import { type Step, withinBudget } from "./step.ts";
 
 /** The copy itself is wrong, as the store tells it. Any doubt is an ordinary error, and the job tries again. */
@@ -39,13 +40,19 @@ export function sumChunk(
   const bytes = pieceOf(placed.blob.size, CHUNK_BYTES, chunk);
   const hash = createHash("sha256");
   const blocks = new BlockSums(bytes.length, ctx.crc32);
+  // Only at a blob's first check.
+  const start = chunk === 0 && placed.blob.blockSums.length === 0 ? new WeightsStart() : undefined;
   const read = async (): Promise<BlobSums> => {
     for await (const piece of readCopy(ctx, placed, bytes, "borrowed")) {
       hash.update(piece);
       blocks.update(piece);
       also?.(piece);
+      start?.take(piece);
     }
-    return { chunkSums: hash.digest(), blockSums: blocks.sums };
+    const chunkSums = hash.digest();
+    const { digest, chunkSums: expected } = placed.blob;
+    if (digest === null || chunkSums.equals(expected.subarray(0, SHA256_BYTES))) await start?.index(ctx, placed);
+    return { chunkSums, blockSums: blocks.sums };
   };
   return asBadCopy(placed, read());
 }

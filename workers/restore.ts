@@ -15,6 +15,8 @@ export async function restore(step: Step<Subjects["restore"]>): Promise<Outcome>
   const { volumeId, blobId } = step.subject;
   const [damaged] = await findCopies(db, isDamagedOn(volumeId, blobId));
   if (!damaged) return "done";
+  // With no sums, reading it again could not show it right. It stays damaged until its file is written again.
+  if (damaged.blob.digest === null) return { againInMs: LOOK_AGAIN_MS.most };
   // Ever less often, since a store that spoils every new copy would otherwise fill up with them.
   const later = { againInMs: clamp(step.ageMs / 2, LOOK_AGAIN_MS.least, LOOK_AGAIN_MS.most) };
   // With no replica, the one hope is that the fault has passed, or that the object has been put back from a backup.

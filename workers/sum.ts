@@ -7,6 +7,7 @@ import type { Subjects } from "../core/jobs/queue.ts";
 import { bucketOf } from "../core/volumes/buckets.ts";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, SHA256_BYTES } from "../protocol/checksums.ts";
+import { crc32OfBlocks } from "../protocol/crc-combine.ts";
 import { ignoring } from "../protocol/errors.ts";
 import { blobs, copies } from "../schema/blobs.ts";
 import { asBadCopy, BadCopy, checkSize, sumChunk } from "./read-back.ts";
@@ -33,6 +34,9 @@ export async function sumBlob(step: Step<Subjects["sum"]>): Promise<Outcome> {
     ctx.memory.tally.use(volume.id, { reads: read.length });
     const sums = joinSums([blob, ...read]);
     const isWhole = first + read.length === chunkCount(blob.size);
+    if (isWhole && blob.arrivalCrc && !crc32OfBlocks(blob.size, sums.blockSums)?.equals(blob.arrivalCrc)) {
+      throw new BadCopy("the store does not hold the bytes that were sent");
+    }
     await step.commit<unknown>((tx) =>
       isWhole ? adoptCopy(ctx, tx, placed, sums) : tx.update(blobs).set(sums).where(isUnsummed),
     );

@@ -1,12 +1,15 @@
 import type { Command } from "commander";
+import { groupBy } from "../../protocol/batches.ts";
 import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../protocol/names.ts";
-import { counted, formatSize } from "../../protocol/quantities.ts";
-import type { Version } from "../../protocol/wire/models.ts";
+import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
+import type { Version, VersionFile } from "../../protocol/wire/models.ts";
+import type { Weights } from "../../protocol/wire/tensors.ts";
 import { modelRef, reading, type WaitFlags, withWait } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { followRollouts } from "../rollouts.ts";
 import { formatTime, table } from "../text.ts";
 import { addModelDeletionCommands } from "./model-deletion.ts";
+import { addModelDiffCommand } from "./model-diff.ts";
 
 function labelsOf({ labels }: Version): string {
   return Object.entries(labels)
@@ -55,6 +58,25 @@ function addList(model: Command): void {
   });
 }
 
+/** GGUF files beside safetensors, or of another quantisation, are the same weights again, and are not added up. */
+function weightsIn(manifest: VersionFile[]): { parameters: number; dtypes: Weights["dtypes"]; quantisation?: string } {
+  const forms = groupBy(
+    manifest.flatMap(({ weights }) => weights ?? []),
+    ({ quantisation }) => quantisation,
+  );
+  const [counted = []] = forms.has(undefined) ? [forms.get(undefined)] : forms.values();
+  const byType = groupBy(
+    counted.flatMap(({ dtypes }) => Object.entries(dtypes)),
+    ([dtype]) => dtype,
+  );
+  const dtypes = Object.fromEntries([...byType].map(([dtype, all]) => [dtype, sum(all, ([, count]) => count)]));
+  return {
+    parameters: sum(Object.values(dtypes), Number),
+    dtypes,
+    quantisation: [...forms.keys()].filter(Boolean).join(", ") || undefined,
+  };
+}
+
 function addShow(model: Command): void {
   const command = model
     .command("show")
@@ -66,13 +88,22 @@ function addShow(model: Command): void {
     const version =
       versions?.find(({ tags }) => tags.includes(DEFAULT_TAG)) ?? versions?.[0] ?? (await client.showVersion(ref));
     const manifest = await client.listFiles(`${version.model}@${version.version}`);
+    const weights = weightsIn(manifest);
     const facts = [
       ["tags", version.tags.join(", ")],
       ["labels", labelsOf(version)],
       ["size", `${counted(version.files, "file")}, ${formatSize(version.bytes)}`],
+      ["parameters", weights.parameters > 0 ? withCommas(weights.parameters) : ""],
+      [
+        "dtypes",
+        Object.entries(weights.dtypes)
+          .map(([dtype, count]) => `${dtype} ${withCommas(count)}`)
+          .join(", "),
+      ],
+      ["quantisation", weights.quantisation ?? ""],
       ["published", formatTime(version.createdAt)],
     ];
-    print({ ...version, manifest, versions }, [
+    print({ ...version, ...weights, manifest, versions }, [
       `${version.model}@${version.version}`,
       ...table(facts.filter(([, value]) => value)).map((line) => `  ${line}`),
       "",
@@ -111,5 +142,6 @@ export function addModelCommands(program: Command): void {
   addList(model);
   addShow(model);
   addTag(model);
+  addModelDiffCommand(model);
   addModelDeletionCommands(model);
 }

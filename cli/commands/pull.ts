@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { PullOptions, PullResult } from "../../client/pull/options.ts";
-import { counted, formatSize } from "../../protocol/quantities.ts";
-import { modelRef, nonEmpty, oneOf, withSelection } from "../flags.ts";
+import { counted, formatSize, parseSize } from "../../protocol/quantities.ts";
+import { modelRef, nonEmpty, oneOf, reading, withSelection } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { formatModels } from "../text.ts";
 
@@ -31,6 +31,14 @@ export function addPullCommand(program: Command): void {
     .option("--model <ref>", "one model, in place of the endpoint's release", modelRef)
     .option("--region <region>", "where this worker runs (default: $WARMSTART_REGION, or $RUNPOD_DC_ID)")
     .option("--release <id>", "this release, and not whichever is live")
+    .option("--cache <dir>", "a cache that this host's workers share (default: $WARMSTART_CACHE)", nonEmpty)
+    .option(
+      "--cache-size <size>",
+      "its cap (default: $WARMSTART_CACHE_SIZE, else 80% of what its disk allows)",
+      reading(parseSize),
+    )
+    .option("--link", "link files to the mounted store or the cache; they must then not be changed")
+    .option("--layout <layout>", "hf writes the Hub's cache layout, for use as HF_HUB_CACHE", oneOf(["hf"], "layouts"))
     .option(
       "--verify <check>",
       "crc32 checks every block (default); sha256 also checks every file's digest",

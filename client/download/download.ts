@@ -1,6 +1,6 @@
 import { Connections } from "../../net/connections.ts";
-import { BLOCK_BYTES } from "../../protocol/checksums.ts";
 import { clamp, sum } from "../../protocol/quantities.ts";
+import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
 import { BlockWriter } from "./block-writer.ts";
 import { Failover, identityOf } from "./failover.ts";
@@ -136,16 +136,25 @@ class Download {
   #takeForThread(): ReturnType<ThreadWork["take"]> {
     const span = this.#queue.takeLast(clamp(Math.ceil(this.#queue.blocks / 8), 2, THREAD.blocksPerSpan));
     this.#isSharing = span !== undefined;
-    return (
-      span && { span, source: this.#failover.choose(span, performance.now()), location: span.item.sink.location ?? "" }
-    );
+    try {
+      return (
+        span && {
+          span,
+          source: this.#failover.choose(span, performance.now()),
+          location: span.item.sink.share?.() ?? "",
+        }
+      );
+    } catch (error) {
+      this.#end(error);
+      return undefined;
+    }
   }
 
   #onThreadEnd({ item, from, to }: Span, source: Source, next: number): void {
     if (next < to) this.#queue.putBack(newSpan(item, { from: next, to }));
     if (next === from) return;
     this.#writer.count(item, next - from);
-    this.options.onBlock(Math.min(next * BLOCK_BYTES, item.file.size) - from * BLOCK_BYTES, source, item.file);
+    this.options.onBlock(bytesOfRun(item.file.size, { from, to: next }).length, source, item.file);
   }
 
   async #follow(read: RangeRead): Promise<void> {

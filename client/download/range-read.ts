@@ -1,10 +1,11 @@
 import type { Connections } from "../../net/connections.ts";
 import type { Head } from "../../net/reply-parser.ts";
 import { BLOCK_BYTES, pieceOf } from "../../protocol/checksums.ts";
+import type { Run } from "../../protocol/runs.ts";
 import type { Source } from "../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";
-import type { Item, Run, Span } from "./spans.ts";
+import type { Item, Span } from "./spans.ts";
 import type { Laggard } from "./tuning.ts";
 
 const MAX_REDIRECTS = 5;

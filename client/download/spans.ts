@@ -1,4 +1,5 @@
 import { clamp } from "../../protocol/quantities.ts";
+import type { Run } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
@@ -7,14 +8,8 @@ export interface Sink {
   write(block: Buffer, position: number): Promise<void>;
   /** Called once, when no more will be written, whether or not the file is whole. */
   close(): Promise<void>;
-  /** If it is a plain file, where that is. Other threads may then write to it too. */
-  location?: string;
-}
-
-/** The blocks from `from` up to, and without, `to`. */
-export interface Run {
-  from: number;
-  to: number;
+  /** If it is a plain file: makes sure that it is there, and says where. Other threads may then write to it too. */
+  share?(): string;
 }
 
 /** A file to download: the runs of it that are lacking, and where to put them. */
@@ -74,7 +69,7 @@ export class SpanQueue {
 
   /** The same from the file that comes last, which the other connections are least likely to be writing to. */
   takeLast(most: number): Span | undefined {
-    return this.#fresh[0]?.item.sink.location ? this.#cut(this.#fresh, 0, most) : undefined;
+    return this.#fresh[0]?.item.sink.share ? this.#cut(this.#fresh, 0, most) : undefined;
   }
 
   #cut(list: Span[], index: number, most: number): Span | undefined {

@@ -16,7 +16,7 @@ const buffers: Buffer[] = [];
 
 async function read({ id, location, file, source, from, to }: ThreadTask): Promise<ThreadResult> {
   const item = { file, blockSums: Buffer.from(file.crc32, "base64") };
-  const descriptor = openSync(location, constants.O_WRONLY | constants.O_CREAT);
+  const descriptor = openSync(location, constants.O_WRONLY);
   let next = from;
   const blocks: BlockTaker = {
     borrow: () => buffers.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES),

@@ -1,8 +1,9 @@
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import { range } from "../../protocol/batches.ts";
+import type { Run } from "../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
-import type { Run, Span } from "./spans.ts";
+import type { Span } from "./spans.ts";
 
 export interface ThreadTask extends Run {
   id: number;

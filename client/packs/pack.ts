@@ -2,9 +2,10 @@ import { closeSync, fstatSync, openSync, readSync, writeFileSync } from "node:fs
 import { open } from "node:fs/promises";
 import { Header, type HeaderData } from "tar/header";
 import { Pax } from "tar/pax";
+import { badSource } from "../../protocol/errors.ts";
 import { asFolder, comparePaths } from "../../protocol/paths.ts";
 import type { Pack, PackEntry, SourceFile } from "../publish/scan.ts";
-import { badSource, changed } from "../publish/scan.ts";
+import { changed } from "../publish/scan.ts";
 import { inSlices } from "../slices.ts";
 import { stampOf } from "../stamp.ts";
 

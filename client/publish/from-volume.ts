@@ -1,6 +1,8 @@
 import { posix } from "node:path";
 import type { Connections } from "../../net/connections.ts";
 import type { Head } from "../../net/reply-parser.ts";
+import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
+import { REMOTE_STARTS } from "../../protocol/formats/inspect.ts";
 import type { Selection } from "../../protocol/globs.ts";
 import { selector } from "../../protocol/globs.ts";
 import { checkPath, foldersOf } from "../../protocol/paths.ts";
@@ -10,8 +12,7 @@ import type { HeldFile } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { checkHead } from "../download/faults.ts";
 import { filesAtPlace, signedFiles } from "../files/places.ts";
-import type { Starts } from "./inspect.ts";
-import type { Listed, Scan } from "./scan.ts";
+import type { Scan } from "./scan.ts";
 import { CLUTTER, checkNotEmpty } from "./scan.ts";
 
 const READ_MS = 30_000;
@@ -38,8 +39,7 @@ export async function scanPlace(api: Api, place: Place, selection: Selection): P
 /** Reads the starts of a volume's files, and as little of them as will do. */
 export function startsOn(api: Api, volume: string, connections: Connections): Starts<HeldSource> {
   return {
-    firstBytes: 8,
-    mostPointerBytes: 200,
+    ...REMOTE_STARTS,
     async read({ from, size }, length) {
       if (length === 0) return Buffer.alloc(0);
       const [source] = (await signedFiles(api, volume, [from]))[0]?.sources ?? [];

@@ -2,7 +2,9 @@ import { join } from "node:path";
 import { Connections } from "../../net/connections.ts";
 import { inPages } from "../../protocol/batches.ts";
 import { versionIdOf } from "../../protocol/checksums.ts";
-import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { badSource, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
+import { inspect } from "../../protocol/formats/inspect.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { parseRef } from "../../protocol/names.ts";
 import type { Place } from "../../protocol/places.ts";
@@ -11,6 +13,7 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
 import type { Commit, Missing, OpenPublish, Pending, PublishRequest } from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
+import { readAt, withFile } from "../disk.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
 import { withTemporaryFolder } from "../temporary.ts";
@@ -18,9 +21,8 @@ import type { Delivery } from "./deliver.ts";
 import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "./deliver.ts";
 import { scanPlace, startsOn } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
-import { inspect, LOCAL_STARTS } from "./inspect.ts";
 import type { SourceFile } from "./scan.ts";
-import { badSource, scan } from "./scan.ts";
+import { scan } from "./scan.ts";
 
 export interface PublishOptions extends Observer {
   /** The model's home volume, at its first publish. */
@@ -48,6 +50,12 @@ export interface PublishResult {
   /** Those that the tag has started, on the endpoints that follow it. */
   rollouts: Rollout[];
 }
+
+const LOCAL_STARTS: Starts<Listed> = {
+  read: ({ location }, length) => withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), 0)),
+  firstBytes: 256 * 1024,
+  mostPointerBytes: 1024,
+};
 
 type Published = Exclude<Commit, Pending>;
 
@@ -87,8 +95,8 @@ export async function publish(
   if (options.pack?.length && (isPlace(source) || isHubAddress(source)))
     throw badSource("--pack needs a folder on this machine.");
   if (isHubAddress(source)) {
-    const { hubToken: token, include, exclude } = options;
-    return run({ hub: { ...parseHubAddress(source), token, include, exclude } }, async () => ({
+    const { hubToken: token, include, exclude, force } = options;
+    return run({ hub: { ...parseHubAddress(source), token, include, exclude, force } }, async () => ({
       files: [],
       missing: [],
       task: "importing",
@@ -103,7 +111,7 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
   const { signal, onNote = () => {} } = options;
   const found = await scan(source, options);
   const packed = found.packs.flatMap(({ entries }) => entries.filter(({ type }) => type === "File"));
-  if (!options.force) await inspect({ ...found, files: [...found.files, ...packed] }, LOCAL_STARTS, onNote);
+  if (!options.force) await inspect({ files: [...found.files, ...packed], selection: options }, LOCAL_STARTS, onNote);
   for (const hint of hintsFor(found)) onNote(hint);
   const send = (tars: SourceFile[]): Promise<PublishResult> =>
     run({}, async (route) => {
@@ -135,7 +143,7 @@ async function publishPlace(api: Api, place: Place, run: Run, options: PublishOp
   const found = await scanPlace(api, place, options);
   const connections = new Connections();
   if (!options.force) {
-    await inspect(found, startsOn(api, place.volume, connections), onNote)
+    await inspect({ ...found, selection: options }, startsOn(api, place.volume, connections), onNote)
       .catch((error: unknown) => {
         // The service may reach a store that this machine cannot.
         if (error instanceof WarmstartError) throw error;

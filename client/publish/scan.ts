@@ -4,18 +4,13 @@ import { lstat, readdir, readlink, stat } from "node:fs/promises";
 import { basename, join, posix, resolve } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
-import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { badSource, codeOf, messageOf, type WarmstartError } from "../../protocol/errors.ts";
+import type { Listed } from "../../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, pathMatcher, type Selection, selector } from "../../protocol/globs.ts";
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
-import type { LocalFile } from "../file-sums.ts";
 import { stampOf } from "../stamp.ts";
-
-/** A file that a publish would take, from this machine or from a volume. */
-export interface Listed extends LocalFile {
-  path: string;
-}
 
 export interface SourceFile extends Listed {
   kind?: FileKind;
@@ -44,10 +39,6 @@ export interface Scan<File extends Listed = SourceFile> {
 
 export const CLUTTER: ReadonlySet<string> = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
 const STATS_AT_ONCE = 8;
-
-export function badSource(message: string, hint?: string): WarmstartError {
-  return new WarmstartError("bad_source", message, hint);
-}
 
 /** Lists what a publish takes from a folder or a file. Outside packs, links are followed, as a Hugging Face cache needs. */
 export async function scan(

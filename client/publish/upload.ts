@@ -24,7 +24,7 @@ const BATCHES_AT_ONCE = 4;
 const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
 const SILENCE_MS = 15_000;
 /** Small enough that a slow uplink still shows a sign of life in that time. */
-const PIECE_BYTES = 256 * 1024;
+const PIECE_BYTES = 512 * 1024;
 const RETRY_MS = { first: 100, longest: 4000 };
 /** Rounds in a row in which no part gets through, and the time that they may take. */
 const PATIENCE = { rounds: 10, ms: 60_000 };

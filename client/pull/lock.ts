@@ -52,6 +52,11 @@ export class FolderLock {
     this.#heartbeat = setInterval(() => this.confirm().catch(() => {}), HEARTBEAT_MS);
   }
 
+  /** Takes it only if it is free, and for a moment: it has no heartbeat. */
+  tryAcquire(): Promise<boolean> {
+    return this.#take();
+  }
+
   /** Throws unless the lock is still held. */
   async confirm(): Promise<void> {
     const now = new Date();

@@ -9,6 +9,14 @@ export interface PullOptions extends ResolveTarget, Observer {
   exclude?: string[];
   /** Blocks are always checked by CRC32. `sha256` also checks every file's digest, the files already held too. */
   verify?: "crc32" | "sha256";
+  /** A folder that all the workers on a host share. Else `WARMSTART_CACHE`. */
+  cache?: string;
+  /** In bytes. Else `WARMSTART_CACHE_SIZE`, else most of its disk. */
+  cacheSize?: number;
+  /** Links files to the mounted store or the cache, in place of copying them. They must then not be changed. */
+  link?: boolean;
+  /** Writes the Hub's cache layout. */
+  layout?: "hf";
 }
 
 /** Bytes by where they came from. */
@@ -22,4 +30,6 @@ export interface PullResult {
   bytesFetched: number;
   seconds: number;
   sources: BySource;
+  /** The service was unreachable, so this is the last release that the disk has seen. */
+  offline?: boolean;
 }

@@ -1,9 +1,10 @@
-import { blockCount, CRC_BYTES } from "../../protocol/checksums.ts";
+import { blockCount, CRC_BYTES, sha256Hex } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Api, at } from "../api.ts";
+import type { DiskCache } from "../disk-cache/cache.ts";
 import { firstGiven } from "../settings.ts";
 
 /** What to resolve, and from where. */
@@ -22,6 +23,9 @@ export type Resolver = (request: ResolveRequest, signal?: AbortSignal) => Promis
 /** What a pull needs of the service. */
 export interface PlanService {
   resolve: Resolver;
+  /** Names what is resolved, and where, for as long as a disk remembers it. */
+  target: string;
+  cache?: DiskCache;
   /** Tells of a block that a copy gave wrongly. It never fails, and takes little time. */
   report(copy: string, block: number): Promise<unknown>;
 }
@@ -39,6 +43,27 @@ export function reporterFor(api: Api): PlanService["report"] {
       .catch(() => {});
 }
 
+export function targetId(url: string, route: string, key = ""): string {
+  return sha256Hex([url, route, route === `endpoint ${OWN_ENDPOINT}` ? key : ""].join("\n"));
+}
+
+export function planServiceFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): PlanService {
+  const route =
+    target.model === undefined
+      ? `endpoint ${firstGiven(target.endpoint, environment.WARMSTART_ENDPOINT) ?? OWN_ENDPOINT}`
+      : `model ${target.model.trim()}`;
+  return {
+    resolve: resolverFor(api, target, environment),
+    report: reporterFor(api),
+    target: targetId(api.url, route, api.key),
+  };
+}
+
+/** False of a file whose content is in the plan itself. */
+export function needsBytes({ size, inline }: PlanFile): boolean {
+  return size > 0 && inline === undefined;
+}
+
 function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv): string {
   if (model !== undefined) return at`/models/${model.trim()}/resolve`;
   const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);
@@ -46,7 +71,7 @@ function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.Process
   return at`/endpoints/${name ?? OWN_ENDPOINT}/resolve` + (fallback ? at`?default=${fallback}` : "");
 }
 
-export function resolverFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): Resolver {
+function resolverFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): Resolver {
   const route = routeOf(target, environment);
   const region = firstGiven(target.region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
   return async (request, signal) => {
@@ -64,20 +89,21 @@ export function resolverFor(api: Api, target: ResolveTarget, environment: NodeJS
   };
 }
 
-function badPlan(flaw: string): WarmstartError {
+export function badPlan(flaw: string): WarmstartError {
   return new WarmstartError("invalid", `The service sent a plan that cannot be followed: ${flaw}.`);
 }
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
-function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [] } of files) {
+export function checkFiles(files: PlanFile[], isSigned: boolean): void {
+  for (const { path, kind, size, digest, crc32 = "", sources = [], inline } of files) {
     checkPathOf({ path, kind });
     const hasSums =
       /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(({ url }) => /^https?:/.test(url) && URL.canParse(url));
-    if (isSigned && size > 0 && !isReadable) throw badPlan(`${JSON.stringify(path)} has no usable source`);
+    if (isSigned && size > 0 && inline === undefined && !isReadable)
+      throw badPlan(`${JSON.stringify(path)} has no usable source`);
   }
   const collision = collisionIn(files.map(({ path }) => path));
   if (collision) throw badPlan(collision);

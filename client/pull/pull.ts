@@ -7,8 +7,10 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
 import { fetcher } from "./fetch.ts";
 import { FolderLock } from "./lock.ts";
+import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
+import type { Staged } from "./stage.ts";
 import { parkStaging, stage } from "./stage.ts";
 import { type FolderState, readState, untouchedFiles } from "./state.ts";
 import { survey } from "./survey.ts";
@@ -18,6 +20,7 @@ import { switchFolder } from "./switch.ts";
 interface Look {
   state: FolderState | undefined;
   plan: Plan;
+  isOffline: boolean;
 }
 
 /** Brings a folder to a release. If it is there already, that takes one request, no lock and no write. */
@@ -26,9 +29,13 @@ export async function pull(dir: string, service: PlanService, options: PullOptio
   const fetched: BySource = { disk: 0, network: 0, global: 0, external: 0 };
   const first = await look(dir, service, options);
   for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
-  const { plan, state } = first.plan.unchanged ? first : await update(dir, first, service, options, fetched);
+  const { plan, state, isOffline } = first.plan.unchanged ? first : await update(dir, first, service, options, fetched);
 
-  const isSelected = selector(options);
+  if (isOffline)
+    options.onNote?.(
+      `The service is unreachable, so this is the last release that this disk has seen: ${plan.release}.`,
+    );
+  const isSelected = selector(options.layout ? {} : options);
   const files = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
   const bytes = sum(files, ({ size }) => size);
   const bytesFetched = sum(Object.values(fetched), Number);
@@ -40,18 +47,22 @@ export async function pull(dir: string, service: PlanService, options: PullOptio
     bytesFetched,
     seconds: Math.round(performance.now() - startedAt) / 1000,
     sources: { ...fetched, disk: Math.max(0, bytes - bytesFetched) },
+    offline: isOffline || undefined,
   };
 }
 
 async function look(dir: string, service: PlanService, options: PullOptions): Promise<Look> {
-  const { release, include, exclude, verify, signal } = options;
+  const { release, include, exclude, verify, layout, link } = options;
   const state = readState(dir);
   const isWhole =
     state?.status === "current" &&
     verify !== "sha256" &&
+    state.layout === layout &&
+    Boolean(state.link) === Boolean(link) &&
     describeSelection(state) === describeSelection(options) &&
     untouchedFiles(dir, state).length === state.files.length;
-  const plan = await service.resolve({ release, include, exclude, have: isWhole ? state.release : undefined }, signal);
+  const request = { release, include, exclude, chunks: true, have: isWhole ? state.release : undefined };
+  const { plan, isOffline } = await resolveOrRecall(service, request, isWhole ? state : undefined, options);
   if (!plan.unchanged && plan.files.length === 0) {
     const which = isNarrowed(options) ? ` that matches ${describeSelection(options)}` : "";
     throw new WarmstartError(
@@ -60,7 +71,7 @@ async function look(dir: string, service: PlanService, options: PullOptions): Pr
       "`warmstart model show` lists a model's files.",
     );
   }
-  return { state, plan };
+  return { state, plan, isOffline };
 }
 
 async function update(
@@ -100,20 +111,40 @@ async function update(
 
 async function apply(
   dir: string,
-  { state, plan }: Look,
+  { state, plan, isOffline }: Look,
   lock: FolderLock,
   service: PlanService,
   options: PullOptions,
   fetched: BySource,
 ): Promise<void> {
-  const found = await survey(dir, state, plan, service.resolve, options);
-  const staged = await stage(dir, lock.folder, found, fetcher(plan, service, options, fetched));
+  const { cache, target } = service;
+  const { include, exclude, layout, link } = options;
+  const found = await survey(
+    dir,
+    state,
+    plan,
+    isOffline ? async () => ({ ...plan, files: [] }) : service.resolve,
+    options,
+  );
+  const staging = (): Promise<Staged[]> =>
+    stage(dir, lock.folder, found, fetcher(plan, service, options, fetched), cache, options);
+  const staged = await (cache?.withLease(
+    plan.files.map(({ digest }) => digest),
+    staging,
+  ) ?? staging());
   await switchFolder(dir, lock.folder, {
     ...found,
     plan,
     staged,
     before: state,
-    include: options.include,
-    exclude: options.exclude,
+    include,
+    exclude,
+    target,
+    layout,
+    link: link || undefined,
   });
+  if (!cache) return;
+  await savePlan(cache, target, plan, options);
+  // What this folder links to is spared once more, so that a pull larger than the cap does not end with broken links.
+  await cache.withLease(link ? plan.files.map(({ digest }) => digest) : [], () => cache.trim());
 }

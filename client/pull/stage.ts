@@ -1,16 +1,23 @@
-import { constants } from "node:fs";
-import { copyFile, mkdir, readdir, rename, rm, statfs, writeFile } from "node:fs/promises";
-import { join } from "node:path";
-import { groupBy } from "../../protocol/batches.ts";
-import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
+import { existsSync } from "node:fs";
+import { mkdir, readdir, rename, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { blockCount } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
+import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
+import type { DiskCache } from "../disk-cache/cache.ts";
+import { copyOut, fillCache } from "../disk-cache/filling.ts";
 import type { Wanted } from "../download/spans.ts";
 import type { Unpacked } from "../packs/unpack.ts";
 import { unpack } from "../packs/unpack.ts";
+import type { Donor } from "./delta.ts";
+import { takeFromDonors } from "./delta.ts";
+import type { PullOptions } from "./options.ts";
+import { needsBytes } from "./plans.ts";
 import { fileSink, missingRuns } from "./staged-file.ts";
+import { statsAt } from "./state.ts";
 import type { Survey } from "./survey.ts";
 
 /** A file that is whole and checked, and waits for its real name. */
@@ -38,7 +45,7 @@ export function parkStaging(dir: string, lockFolder: string): Promise<void> {
 }
 
 export function bytesIn({ file, runs }: Wanted): number {
-  return sum(runs, ({ from, to }) => Math.min(to * BLOCK_BYTES, file.size) - from * BLOCK_BYTES);
+  return sum(runs, (run) => bytesOfRun(file.size, run).length);
 }
 
 /**
@@ -48,50 +55,88 @@ export function bytesIn({ file, runs }: Wanted): number {
 export async function stage(
   dir: string,
   lockFolder: string,
-  { needed, locations }: Survey,
+  found: Survey,
   fetch: Fetch,
+  cache: DiskCache | undefined,
+  options: PullOptions,
 ): Promise<Staged[]> {
   const folder = stagingFolder(lockFolder);
-  const byDigest = groupBy(needed, ({ digest }) => digest);
   await moveStaging(join(dir, STATE_FOLDER), lockFolder);
   await mkdir(folder).catch(ignoring("EEXIST"));
-  const leftOver = new Set(await readdir(folder));
-  for (const name of leftOver) if (!byDigest.has(name)) await rm(join(folder, name), { recursive: true, force: true });
+  const digests = new Set(found.needed.map(({ digest }) => digest));
+  for (const name of await readdir(folder))
+    if (!digests.has(name)) await rm(join(folder, name), { recursive: true, force: true });
 
-  const downloads: (Wanted & Staged)[] = [];
-  const copies: (Staged & { from: string })[] = [];
-  for (const [digest, files] of byDigest) {
-    const location = join(folder, digest);
-    const held = locations.get(digest);
-    const [file] = files;
-    if (!held) {
-      const runs = leftOver.has(digest) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
-      downloads.push({ file, location, runs: file.size > 0 ? runs : [], sink: fileSink(location) });
-    }
-    for (const [count, file] of files.slice(held ? 0 : 1).entries()) {
-      copies.push({ file, location: `${location}.${count}`, from: held ?? location });
-    }
+  // Only a download is named by its digest alone, so a link is never taken for one and written to.
+  const staged: Staged[] = found.needed.map((file, count) => ({
+    file,
+    location: join(folder, `${file.digest}.${count}`),
+  }));
+  const origins = new Map<string, { from: string; isLinked?: boolean }>();
+  const downloads: Staged[] = [];
+  const cached: PlanFile[] = [];
+  for (const each of staged.filter(({ file }) => needsBytes(file) && !mountedAt(file, options))) {
+    const { digest } = each.file;
+    if (origins.has(digest)) continue;
+    if (cache) cached.push(each.file);
+    else if (!found.locations.has(digest)) downloads.push(Object.assign(each, { location: join(folder, digest) }));
+    origins.set(
+      digest,
+      cache
+        ? { from: cache.at("blobs", digest), isLinked: options.link }
+        : { from: found.locations.get(digest) ?? each.location },
+    );
   }
+  const isDownloaded = new Set(downloads);
+  const isCopied = (each: Staged): boolean =>
+    !isDownloaded.has(each) && !mountedAt(each.file, options) && !origins.get(each.file.digest)?.isLinked;
+  const otherBytes = sum(
+    staged,
+    (each) => each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack")),
+  );
 
-  const bytesNeeded =
-    sum(downloads, bytesIn) +
-    sum(copies, ({ file }) => file.size) +
-    sum(needed, ({ kind, size }) => (kind === "pack" ? size : 0));
-  const { bavail, bsize, blocks } = await statfs(folder);
-  // Some network filesystems report no size at all.
-  if (blocks > 0 && bytesNeeded > bavail * bsize)
-    throw diskFull(dir, bytesNeeded, `has ${formatSize(bavail * bsize, Math.floor)} free`);
-  try {
-    await fetch(downloads.filter(({ file }) => file.size > 0));
-    for (const { file, location } of downloads) if (file.size === 0) await writeFile(location, "");
-    for (const { from, location } of copies) await copyFile(from, location, constants.COPYFILE_FICLONE);
-    const staged: Staged[] = [...downloads, ...copies];
+  const obtain = async (place: string, files: Staged[], donors: Donor[], moreBytes: number): Promise<void> => {
+    const wanted: (Wanted & Staged)[] = [];
+    for (const { file, location } of files) {
+      const runs = existsSync(location) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
+      wanted.push({ file, location, runs, sink: fileSink(location) });
+    }
+    await withRoom(place, sum(wanted, bytesIn) + moreBytes, async () => {
+      await takeFromDonors(wanted, [...found.donors, ...donors]);
+      await fetch(wanted);
+    });
+  };
+  if (cache) await fillCache(cache, cached, (files, donors) => obtain(cache.dir, files, donors, 0), options);
+  else await obtain(dir, downloads, [], otherBytes);
+
+  await withRoom(dir, otherBytes, async () => {
+    for (const { file, location } of staged.filter((each) => !isDownloaded.has(each))) {
+      const [mounted, origin] = [mountedAt(file, options), origins.get(file.digest)];
+      if (mounted) await symlink(mounted, location);
+      else if (origin) await copyOut(origin.from, location, origin.isLinked);
+      else await writeFile(location, file.inline ?? "", "base64");
+    }
     for (const pack of staged.filter(({ file }) => file.kind === "pack"))
       pack.members = await unpack(pack, `${pack.location}.unpacked`);
-    return staged;
-  } catch (error) {
-    throw isOutOfSpace(error) ? diskFull(dir, bytesNeeded, `ran out of room (${codeOf(error)})`) : error;
-  }
+  });
+  return staged;
+}
+
+/** Where the region's own store has a file, if the worker has that mounted and wants links. */
+function mountedAt({ kind, size, sources }: PlanFile, { link, verify }: PullOptions): string | undefined {
+  const file = link && kind !== "pack" && verify !== "sha256" ? sources[0]?.file : undefined;
+  const stats = file === undefined ? undefined : statsAt(dirname(file), basename(file));
+  return stats?.isFile() && Number(stats.size) === size ? file : undefined;
+}
+
+async function withRoom(dir: string, bytes: number, write: () => Promise<void>): Promise<void> {
+  const { bavail, bsize, blocks } = await statfs(dir);
+  // Some network filesystems report no size at all.
+  if (blocks > 0 && bytes > bavail * bsize)
+    throw diskFull(dir, bytes, `has ${formatSize(bavail * bsize, Math.floor)} free`);
+  await write().catch((error: unknown) => {
+    throw isOutOfSpace(error) ? diskFull(dir, bytes, `ran out of room (${codeOf(error)})`) : error;
+  });
 }
 
 export function isOutOfSpace(error: unknown): boolean {

@@ -1,18 +1,27 @@
-import { constants } from "node:fs";
-import { type FileHandle, open } from "node:fs/promises";
+import { closeSync, constants, openSync } from "node:fs";
+import { type FileHandle, open, truncate } from "node:fs/promises";
 import { BLOCK_BYTES, blockCount, pieceOf } from "../../protocol/checksums.ts";
+import type { Run } from "../../protocol/runs.ts";
+import { runsOf } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import { readAt, writeAt } from "../disk.ts";
 import { isRightBlock } from "../download/block-check.ts";
-import type { Run, Sink } from "../download/spans.ts";
+import type { Sink } from "../download/spans.ts";
 
 /** Writes blocks into a file, which is open only from its first block to its last. */
 export function fileSink(location: string): Sink {
   let opened: Promise<FileHandle> | undefined;
+  let isMade = false;
+  // Made only once. If it is removed meanwhile, it must not come back with holes.
+  const share = (): string => {
+    if (!isMade) closeSync(openSync(location, constants.O_WRONLY | constants.O_CREAT));
+    isMade = true;
+    return location;
+  };
   return {
-    location,
+    share,
     async write(block, position) {
-      opened ??= open(location, constants.O_WRONLY | constants.O_CREAT);
+      opened ??= open(share(), constants.O_WRONLY);
       await writeAt(await opened, block, position);
     },
     close: async () => (await opened)?.close(),
@@ -26,11 +35,11 @@ export function fileSink(location: string): Sink {
 export async function missingRuns(location: string, { size, crc32 }: PlanFile): Promise<Run[]> {
   const blockSums = Buffer.from(crc32, "base64");
   const buffer = Buffer.allocUnsafeSlow(Math.min(size, BLOCK_BYTES));
-  const runs: Run[] = [];
-  const file = await open(location, "r+");
+  const missing: number[] = [];
+  const file = await open(location);
   try {
     const present = (await file.stat()).size;
-    if (present > size) await file.truncate(size);
+    if (present > size) await truncate(location, size);
     for (let block = 0; block < blockCount(size); block++) {
       const { offset, length } = pieceOf(size, BLOCK_BYTES, block);
       if (
@@ -38,12 +47,10 @@ export async function missingRuns(location: string, { size, crc32 }: PlanFile): 
         isRightBlock(blockSums, block, await readAt(file, buffer.subarray(0, length), offset))
       )
         continue;
-      const last = runs.at(-1);
-      if (last?.to === block) last.to++;
-      else runs.push({ from: block, to: block + 1 });
+      missing.push(block);
     }
   } finally {
     await file.close();
   }
-  return runs;
+  return runsOf(missing);
 }

@@ -1,5 +1,5 @@
 import type { BigIntStats } from "node:fs";
-import { lstatSync, readFileSync } from "node:fs";
+import { existsSync, lstatSync, readFileSync, statSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -15,6 +15,7 @@ export interface Held {
   size: number;
   digest: string;
   stamp?: string;
+  chunks?: string;
   /** For a pack, which is not kept itself: all that came out of it. A folder's path ends in a slash. */
   members?: { path: string; stamp?: string }[];
 }
@@ -32,6 +33,9 @@ export interface FolderState {
   models: MountedVersion[];
   include: readonly string[];
   exclude: readonly string[];
+  target?: string;
+  layout?: "hf";
+  link?: boolean;
   /** The boot during which files were written and not flushed. After a power cut they could hold anything. */
   unflushedIn?: string;
   files: Held[];
@@ -85,10 +89,19 @@ export function statsAt(dir: string, path: string): BigIntStats | undefined {
   }
 }
 
-/** A folder's stamp says only that it is one, since a worker may add files to it. */
-export function stampAt(dir: string, path: string): string | undefined {
+/** Each leaf of a pulled file, with the stamp that it has now. */
+export function stampsAt(dir: string, { path, members }: Held): (string | undefined)[] {
+  // A folder's stamp says only that it is one, since a worker may add files to it.
+  const stampFrom = (stats: BigIntStats | undefined): string | undefined =>
+    stats && (stats.isDirectory() ? "folder" : stampOf(stats));
+  if (members) return members.map((member) => stampFrom(statsAt(dir, member.path)));
   const stats = statsAt(dir, path);
-  return stats && (stats.isDirectory() ? "folder" : stampOf(stats));
+  // One that --link made is as good as what it leads to.
+  return [
+    stampFrom(
+      stats?.isSymbolicLink() && existsSync(join(dir, path)) ? statSync(join(dir, path), { bigint: true }) : stats,
+    ),
+  ];
 }
 
 export function hasRebootedSince(state: FolderState | undefined): boolean {
@@ -99,6 +112,6 @@ export function hasRebootedSince(state: FolderState | undefined): boolean {
 export function untouchedFiles(dir: string, state: FolderState | undefined): Held[] {
   if (!state || hasRebootedSince(state)) return [];
   return state.files.filter((held) =>
-    (held.members ?? [held]).every(({ path, stamp }) => stamp !== undefined && stampAt(dir, path) === stamp),
+    stampsAt(dir, held).every((stamp, at) => stamp !== undefined && stamp === (held.members?.[at] ?? held).stamp),
   );
 }

@@ -11,6 +11,7 @@ import type { Plan, PlanFile } from "../../protocol/wire/plans.ts";
 import { sumFiles } from "../file-sums.ts";
 import { track } from "../observer.ts";
 import { stampOf } from "../stamp.ts";
+import type { Donor } from "./delta.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
 import { type FolderState, type Held, leavesOf, statsAt, untouchedFiles } from "./state.ts";
@@ -24,6 +25,7 @@ export interface Survey {
   going: Set<string>;
   /** Where the folder has each content that is known, by digest. */
   locations: Map<string, string>;
+  donors: Donor[];
 }
 
 export async function survey(
@@ -33,19 +35,23 @@ export async function survey(
   resolve: Resolver,
   options: PullOptions,
 ): Promise<Survey> {
+  // Links must not stay where the worker now expects files of its own.
+  const isUnlinking = state?.link && !options.link;
   const known = new Map(
-    (options.verify === "sha256" ? [] : untouchedFiles(dir, state)).map((held) => [held.path, held]),
+    (options.verify === "sha256" || isUnlinking ? [] : untouchedFiles(dir, state)).map((held) => [held.path, held]),
   );
   const planned = new Set(plan.files.map(({ path }) => path));
   const others = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
   const unselected = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : [];
   const loose = [...plan.files.filter(({ kind }) => kind !== "pack"), ...unselected.filter(({ members }) => !members)];
-  const unknown = loose.filter(({ path }) => !known.has(path));
+  const unknown = loose.filter(({ path }) => !known.has(path) && !isUnlinking);
   for (const held of await identify(dir, unknown, options)) known.set(held.path, held);
 
   const isRight = ({ path, digest, kind, members }: Held & Partial<PlanFile>): boolean =>
     known.get(path)?.digest === digest && Boolean(known.get(path)?.members) === Boolean(members ?? kind === "pack");
-  const kept = [...plan.files, ...unselected].filter(isRight).flatMap(({ path }) => known.get(path) ?? []);
+  const kept = [...plan.files, ...unselected]
+    .filter(isRight)
+    .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as Held) }));
   const needed = plan.files.filter((file) => !isRight(file));
   const staying = new Set(leavesOf(kept));
   const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
@@ -55,7 +61,14 @@ export async function survey(
     going,
   );
   const whole = [...known.values()].filter(({ members }) => !members);
-  return { kept, needed, going, locations: new Map(whole.map(({ path, digest }) => [digest, join(dir, path)])) };
+  const donors = (state?.files ?? []).map(({ path, chunks }) => ({ location: join(dir, path), chunks }));
+  return {
+    kept,
+    needed,
+    going,
+    donors,
+    locations: new Map(whole.map(({ path, digest }) => [digest, join(dir, path)])),
+  };
 }
 
 /** Reads the files that stand where the plan's would, and are the right size, to learn what they hold. */

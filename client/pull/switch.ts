@@ -11,10 +11,10 @@ import { inSlices } from "../slices.ts";
 import type { Staged } from "./stage.ts";
 import { stagingFolder } from "./stage.ts";
 import type { FolderState, Held } from "./state.ts";
-import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampAt, statsAt, writeState } from "./state.ts";
+import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampsAt, statsAt, writeState } from "./state.ts";
 import { checkWayIsClear } from "./survey.ts";
 
-export interface Change extends Selection {
+export interface Change extends Selection, Pick<FolderState, "target" | "layout" | "link"> {
   plan: Plan;
   kept: Held[];
   /** What earlier pulls wrote and does not stay as it is. */
@@ -30,13 +30,14 @@ export interface Change extends Selection {
 export async function switchFolder(
   dir: string,
   lockFolder: string,
-  { plan, staged, kept, going, before, include = [], exclude = [] }: Change,
+  { plan, staged, kept, going, before, include = [], exclude = [], target, layout, link }: Change,
 ): Promise<void> {
   const arriving = staged.map(
-    ({ file: { path, size, digest }, members }): Held => ({
+    ({ file: { path, size, digest, chunks }, members }): Held => ({
       path,
       size,
       digest,
+      chunks,
       members: members?.map(({ path }) => ({ path })),
     }),
   );
@@ -53,7 +54,17 @@ export async function switchFolder(
   if (hasRebooted)
     for (const { path } of kept) await withFile(join(dir, path), (file) => file.sync()).catch(ignoring("ENOENT"));
   const unflushedIn = hasRebooted && staged.length === 0 ? undefined : bootId();
-  const state = { format: STATE_FORMAT, release: plan.release, models: plan.models, include, exclude, unflushedIn };
+  const state = {
+    format: STATE_FORMAT,
+    release: plan.release,
+    models: plan.models,
+    include,
+    exclude,
+    target,
+    layout,
+    link,
+    unflushedIn,
+  };
   const leftOver = obsolete.map((path) => ({ path, size: 0, digest: "" }));
   await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...leftOver, ...arriving] });
 
@@ -64,10 +75,9 @@ export async function switchFolder(
   // All folders come first. A link cannot be renamed over one, so nothing is placed through a link, on any filesystem.
   await inSlices(foldersIn(paths), (folder) => mkdirSync(join(dir, folder), { recursive: true }));
   await inSlices(leaves, (leaf) => place(dir, leaf));
-  await inSlices(
-    arriving.flatMap((held) => held.members ?? [held]),
-    (leaf) => Object.assign(leaf, { stamp: stampAt(dir, leaf.path) }),
-  );
+  await inSlices(arriving, (held) => {
+    for (const [at, stamp] of stampsAt(dir, held).entries()) (held.members?.[at] ?? held).stamp = stamp;
+  });
   await writeState(dir, lockFolder, { ...state, status: "current", files: [...kept, ...arriving] });
   await rm(stagingFolder(lockFolder), { recursive: true, force: true });
 }

@@ -53,6 +53,9 @@ export async function adoptCopy(
   if (blobId !== blob.id) {
     for (const table of [volumeFiles, publishFiles])
       await tx.update(table).set({ blobId }).where(eq(table.blobId, blob.id));
+    await tx.execute(sql`
+      insert into weight_indexes select ${blobId}::uuid, summary, tensors from weight_indexes where blob_id = ${blob.id}
+      on conflict do nothing`);
     await loosen(tx, sql`select unnest(${arrayOf([blob.id, blobId], "uuid")})`);
   }
 

@@ -2,6 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { and, eq, sql } from "drizzle-orm";
+import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { isUuid } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
@@ -25,7 +26,7 @@ import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
 import { contentTypeOf } from "./listing.ts";
 import type { CheckedBody, Destination, FileAddress } from "./streamed.ts";
-import { checkAhead, commitStreamed, isCopyOf, openStreamed, writableVolume } from "./streamed.ts";
+import { checkAhead, commitStreamed, isCopyOf, openStreamed, relayed, writableVolume } from "./streamed.ts";
 
 export type UploadAddress = FileAddress & { id: string };
 
@@ -97,7 +98,8 @@ export async function putPart(
   number: number,
   incoming: CheckedBody,
 ): Promise<PartRow> {
-  const { bytes, length: size } = incoming;
+  const size = incoming.length;
+  const { bytes, crc32 } = relayed(ctx, caller, id, incoming.bytes);
   const hasSize = volume.size !== null;
   if (hasSize) {
     const vouched = await prepareRoom(ctx, volume, size);
@@ -126,7 +128,7 @@ export async function putPart(
     return only(
       await tx
         .insert(uploadParts)
-        .values({ publishId: id, number, size, storeEtag, ...incoming.sums() })
+        .values({ publishId: id, number, size, storeEtag, crc32, ...incoming.sums() })
         .returning(),
     );
   });
@@ -157,7 +159,11 @@ export async function completeMultipart(
   if (volume.kind !== "external") await joinInStore(storeNamed(ctx, volume.store), upload, parts);
   else if (size > 0) etag = await bucketOf(ctx, volume).completeUpload(upload, parts, condition);
   else etag = await emptyInBucket(bucketOf(ctx, volume), upload, condition);
-  await commitStreamed(ctx, caller, id, { size, etag }, condition).catch(async (error: unknown) => {
+  const crc32 = combineCrcs(
+    "crc32",
+    chosen.map((part) => ({ size: part.size, sum: part.crc32 })),
+  );
+  await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition).catch(async (error: unknown) => {
     // The store's upload is over, so this one can go no further.
     if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
     throw error;

@@ -3,6 +3,7 @@
 
 import type { SQL } from "drizzle-orm";
 import { eq, sql } from "drizzle-orm";
+import { CRC_BYTES } from "../../protocol/checksums.ts";
 import { checkKey, checkPath } from "../../protocol/paths.ts";
 import type { Condition, VolumeFile } from "../../protocol/wire/files.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
@@ -62,6 +63,30 @@ export async function checkAhead(ctx: Context, volume: VolumeRow, path: string, 
     checkCondition({ volume: volume.name, path }, (await filesAt(ctx, volume, [path])).get(path)?.file, condition);
 }
 
+/** Often enough that a slow body is never taken for an abandoned one. */
+const TOUCH_EVERY_MS = 60_000;
+
+/** Passes a body on to the store. Once it has ended, `crc32` holds its sum. */
+export function relayed(
+  ctx: Context,
+  caller: Caller,
+  id: string,
+  body: ByteStream,
+): { bytes: ByteStream; crc32: Buffer } {
+  const crc32 = Buffer.alloc(CRC_BYTES);
+  async function* bytes(): ByteStream {
+    let touchedAt = ctx.now();
+    for await (const piece of body) {
+      crc32.writeUInt32BE(ctx.crc32(piece, crc32.readUInt32BE()));
+      yield piece;
+      if (ctx.now() - touchedAt < TOUCH_EVERY_MS) continue;
+      touchedAt = ctx.now();
+      await touchPublish(ctx.db, caller, id);
+    }
+  }
+  return { bytes: bytes(), crc32 };
+}
+
 /** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
 export async function openStreamed(
   ctx: Context,
@@ -96,7 +121,7 @@ export function commitStreamed(
   ctx: Context,
   caller: Caller,
   id: string,
-  { size, etag }: { size: number; etag: string },
+  { size, etag, crc32 }: { size: number; etag: string; crc32?: Buffer },
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
@@ -107,7 +132,7 @@ export function commitStreamed(
       const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
       await loosen(tx, ownBlob);
       const blobId =
-        size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, size);
+        size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, size, crc32);
       const { path, contentType, metadata = null } = publish.streamed;
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, ...condition }]);
     }
@@ -115,8 +140,14 @@ export function commitStreamed(
   });
 }
 
-/** The service has passed every byte to the store itself, which is this copy's check (invariant 2). */
-async function takeIntoService(tx: Transaction, volume: VolumeRow, publishId: string, size: number): Promise<string> {
+/** The service has checked every byte on its way in (invariant 2). The job that sums it checks what the store made of them. */
+async function takeIntoService(
+  tx: Transaction,
+  volume: VolumeRow,
+  publishId: string,
+  size: number,
+  arrivalCrc?: Buffer,
+): Promise<string> {
   const { blobId } = only(
     await tx
       .update(copies)
@@ -124,7 +155,7 @@ async function takeIntoService(tx: Transaction, volume: VolumeRow, publishId: st
       .where(isCopyOf(publishId))
       .returning(),
   );
-  await tx.update(blobs).set({ size }).where(eq(blobs.id, blobId));
+  await tx.update(blobs).set({ size, arrivalCrc }).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);
   return blobId;
 }
@@ -147,9 +178,10 @@ export async function putStreamed(
     return bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
   try {
-    if (size > 0) await storeNamed(ctx, volume.store).putObject(key, bytes, size);
+    const { crc32, bytes: onward } = relayed(ctx, caller, id, bytes);
+    if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
     const { md5: etag } = incoming.sums();
-    await commitStreamed(ctx, caller, id, { size, etag }, condition);
+    await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition);
     return etag;
   } catch (error) {
     await abandonPublish(ctx, caller, id).catch(() => {});

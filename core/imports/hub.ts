@@ -32,7 +32,7 @@ const TreeReply = z.array(
     path: z.string(),
     size: Bytes.default(0),
     oid: Hash,
-    lfs: z.object({ oid: Hash }).nullish(),
+    lfs: z.object({ oid: Hash.or(z.string().regex(/^\*+$/)) }).nullish(),
   }),
 );
 
@@ -71,6 +71,8 @@ export class HubRepo {
         if (type === "file") files.push({ path, size, hash: lfs?.oid ?? oid });
       url = next;
     }
+    // The Hub hides the hashes from those who may not download.
+    if (files.some(({ hash }) => hash.startsWith("*"))) throw this.#gated();
     return files;
   }
 
@@ -132,12 +134,15 @@ export class HubRepo {
     if (status >= 500 || status === 429 || status === 408) return this.#unreachable(`it answered ${status}`);
     if (headers["x-error-code"] === "RevisionNotFound")
       return this.#refused(`it has no revision "${this.source.revision}"`);
-    if (headers["x-error-code"] === "GatedRepo")
-      return this.#refused("it is gated", "Accept its terms on the Hub, and set HF_TOKEN to a token of that user.");
+    if (headers["x-error-code"] === "GatedRepo") return this.#gated();
     const hint = this.#token
       ? "Check its name, and that HF_TOKEN may read it."
       : "Check its name. If it is private or gated, set HF_TOKEN.";
     return this.#refused(`the Hub answered ${status}, so it is not there or may not be read`, hint);
+  }
+
+  #gated(): WarmstartError {
+    return this.#refused("it is gated", "Accept its terms on the Hub, and set HF_TOKEN to a token of that user.");
   }
 
   #refused(reason: string, hint?: string): WarmstartError {

@@ -5,6 +5,7 @@ import type { Model, Version, VersionFile } from "../../protocol/wire/models.ts"
 import { blobs } from "../../schema/blobs.ts";
 import { type ModelRow, models, versionFiles, versions } from "../../schema/models.ts";
 import { volumes } from "../../schema/volumes.ts";
+import { weightIndexes } from "../../schema/weights.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only } from "../database.ts";
@@ -103,14 +104,16 @@ export async function listFiles(
       size: blobs.size,
       digest: sql<string>`digest`,
       sha256: blobs.sha256,
+      weights: weightIndexes.summary,
     })
     .from(versionFiles)
     .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
+    .leftJoin(weightIndexes, eq(weightIndexes.blobId, blobs.id))
     .where(and(eq(versionFiles.versionId, version.id), gt(versionFiles.path, page.cursor ?? "")))
     .orderBy(versionFiles.path)
     .limit(page.limit + 1);
   return toPage(
-    found.map((file) => ({ ...file, sha256: file.sha256 ?? undefined })),
+    found.map((file) => ({ ...file, sha256: file.sha256 ?? undefined, weights: file.weights ?? undefined })),
     page,
     ({ path }) => path,
   );

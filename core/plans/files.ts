@@ -1,14 +1,17 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import type { Matcher } from "../../protocol/globs.ts";
 import { isNarrowed, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
+import { TOP_PACK } from "../../protocol/paths.ts";
 import type { ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../schema/blobs.ts";
 import { STANDING } from "../../schema/blobs.ts";
 import type { Located } from "../blobs/objects.ts";
 import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
+import { outOfHubLayout } from "./hub-layout.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
@@ -27,6 +30,7 @@ export interface ListedFile {
   size: number;
   digest: string;
   blockSums: Uint8Array;
+  chunkSums: Uint8Array | null;
   copies: ListedCopy[];
 }
 
@@ -47,13 +51,14 @@ export async function listPage(
   let wanted = sql`path > ${after} ${named}`;
   if (isNarrowed(request)) {
     const all = await rows<{ path: string }>(db, sql`select path from (${list}) f where ${wanted} order by path`);
-    const matching = all.map(({ path }) => path).filter(selector(request));
+    const matching = all.map(({ path }) => path).filter(selectorOf(request));
     wanted = sql`path = any(${arrayOf(matching.slice(0, PAGE_FILES + 1), "text")})`;
   }
   const files = await preparedRows<ListedFile>(
     db,
     sql`
-      select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums", (
+      select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums",
+        ${request.chunks ? sql`b.chunk_sums` : sql`null::bytea`} as "chunkSums", (
         select coalesce(json_agg(json_build_object(
           'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
           'registered', case when v.store is null then
@@ -71,6 +76,12 @@ export async function listPage(
   if (request.paths && request.purpose !== "list" && !isNarrowed(request) && after === "")
     checkAllFound(request.paths, files);
   return { files: files.slice(0, PAGE_FILES), isLast: files.length <= PAGE_FILES };
+}
+
+/** Globs mean the same in every layout. */
+export function selectorOf(request: ResolveRequest): Matcher {
+  const isSelected = selector(request);
+  return request.layout ? (path) => isSelected(outOfHubLayout(path) || TOP_PACK) : isSelected;
 }
 
 function checkAllFound(paths: string[], files: ListedFile[]): void {

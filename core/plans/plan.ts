@@ -1,12 +1,22 @@
-import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { sql } from "drizzle-orm";
+import { CHUNK_BYTES } from "../../protocol/checksums.ts";
+import { bytesOfRun, runsCovering } from "../../protocol/runs.ts";
+import type { Region } from "../../protocol/wire/accounts.ts";
+import type { Plan, PlanFile, ResolveRequest, Source } from "../../protocol/wire/plans.ts";
+import type { TensorPlace } from "../../protocol/wire/tensors.ts";
 import type { Signing } from "../../stores/store.ts";
+import { objectKey } from "../blobs/copies.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { arrayOf } from "../database.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
+import type { ListedCopy } from "./files.ts";
 import { type ListedFile, listPage, locate } from "./files.ts";
+import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
 import { signingAt, sourceOf } from "./signing.ts";
+import { chooseTensors } from "./tensors.ts";
 
 export interface Resolved extends Counted {
   plan: Plan;
@@ -25,26 +35,58 @@ export async function makePlan(
   const head = { release, models, expiresAt: new Date(signing.signedAt + signing.lifetimeMs).toISOString() };
   if (request.have === release) return { plan: { ...head, unchanged: true, files: [] }, ...UNCOUNTED };
 
-  const { files, isLast } = await listPage(ctx.db, target.files, request, readCursor(request).after);
+  const all = request.layout ? inHubLayout(target.accountId, models) : target.files;
+  const tensors = request.tensors && (await chooseTensors(ctx.db, all, request, request.tensors));
+  const list = tensors ? sql`select * from (${all}) f where path = any(${arrayOf(tensors.keys(), "text")})` : all;
+  const { files, isLast } = await listPage(ctx.db, list, request, readCursor(request).after);
   const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
-  if (request.purpose === "list") return { plan: { ...head, files: files.map(unsigned), cursor }, ...UNCOUNTED };
+  const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
+  const refs = hasRefs ? refsOf(ctx, models) : [];
+  const describe = (file: ListedFile): PlanFile => unsigned(file, tensors?.get(file.path));
+  if (request.purpose === "list")
+    return { plan: { ...head, files: [...refs, ...files.map(describe)], cursor }, ...UNCOUNTED };
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const routing = await routeFiles(ctx, target, files, region);
-  const planned = await Promise.all(routing.files.map((file) => signed(ctx, file, signing)));
+  const sign = async (file: Routed): Promise<PlanFile> => ({
+    ...describe(file),
+    sources: await Promise.all(file.usable.map((copy) => sourceFor(ctx, copy, region, signing))),
+    filling: file.isFilling || undefined,
+  });
+  const planned = [...refs, ...(await Promise.all(routing.files.map(sign)))];
   return {
     plan: { ...head, warnings: region ? undefined : regionWarnings(ctx, request.region), files: planned, cursor },
     ...(request.purpose === "renew" ? UNCOUNTED : countsOf(routing)),
   };
 }
 
-function unsigned({ path, kind, size, digest, blockSums }: ListedFile): PlanFile {
-  return { path, kind, size, digest, crc32: Buffer.from(blockSums).toString("base64"), sources: [] };
+function unsigned({ path, kind, size, digest, blockSums, chunkSums }: ListedFile, tensors?: TensorPlace[]): PlanFile {
+  const chunks = chunkSums && size > CHUNK_BYTES ? Buffer.from(chunkSums).toString("base64") : undefined;
+  const ranges = tensors && runsCovering(tensors).map((run) => bytesOfRun(size, run));
+  return {
+    path,
+    kind,
+    size,
+    digest,
+    crc32: Buffer.from(blockSums).toString("base64"),
+    chunks,
+    tensors,
+    ranges,
+    sources: [],
+  };
 }
 
-async function signed(ctx: Context, file: Routed, signing: Signing): Promise<PlanFile> {
-  const sources = await Promise.all(file.usable.map((copy) => sourceOf(ctx, locate(copy), signing)));
-  return { ...unsigned(file), sources, filling: file.isFilling || undefined };
+async function sourceFor(
+  ctx: Context,
+  copy: ListedCopy,
+  region: Region | undefined,
+  signing: Signing,
+): Promise<Source> {
+  const source = await sourceOf(ctx, locate(copy), signing);
+  const store = ctx.configuration.stores.get(copy.store ?? "");
+  const mountPath =
+    store?.type === "directory" && region && store.region === region.name ? store.location.mountPath : undefined;
+  return mountPath ? { ...source, file: `${mountPath.replace(/\/+$/, "")}/${objectKey(copy.id)}` } : source;
 }
 
 /** A new data center must not crash a worker, so this is a warning. */

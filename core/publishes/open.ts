@@ -5,7 +5,7 @@ import { WarmstartError } from "../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG } from "../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../schema/models.ts";
-import type { PublishRow } from "../../schema/publishes.ts";
+import type { HubImport, PublishRow } from "../../schema/publishes.ts";
 import { publishes, publishFiles } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import { GLOBAL_VOLUME } from "../access/accounts.ts";
@@ -42,8 +42,12 @@ export async function openPublish(ctx: Context, { accountId }: Caller, request: 
   const tagWas = model && (await taggedVersion(db, model.id, tag))?.hash;
   const target = { model: name, tag, tagWas, labels: request.labels ?? {} };
   const id = randomUUID();
-  const { token, ...from } = request.hub ?? { token: undefined };
-  const hub = "repo" in from ? { ...from, sealedToken: token && seal(ctx.secret, id, token) } : undefined;
+  const toImport = ({ token, force = false, ...from }: NonNullable<PublishRequest["hub"]>): HubImport => ({
+    ...from,
+    isInspected: force,
+    sealedToken: token && seal(ctx.secret, id, token),
+  });
+  const hub = request.hub && toImport(request.hub);
   await transact(ctx, async (tx) => {
     await tx.insert(publishes).values({ id, accountId, homeId: home.id, sourceId: source?.id, target, hub });
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);

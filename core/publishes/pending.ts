@@ -28,13 +28,16 @@ export function isAtHome(publish: PublishRow): SQL {
 
 /** What keeps a publish from being committed, if anything does. Only summed blobs enter a version. */
 export async function pendingIn(db: Database, publish: PublishRow): Promise<Pending | undefined> {
-  if (publish.hub && !publish.hub.commit) {
-    const [job] = await db
-      .select()
-      .from(jobs)
-      .where(and(eq(jobs.key, `import:${publish.id}`), gte(jobs.failures, STUCK_AFTER_FAILURES)));
-    return { state: "pending", bytesUnchecked: 0, missing: [], problem: job?.problem ?? undefined };
-  }
+  const lacking = await blobsLacking(db, publish);
+  if (lacking || !publish.hub || (publish.hub.commit && publish.hub.isInspected)) return lacking;
+  const [job] = await db
+    .select()
+    .from(jobs)
+    .where(and(eq(jobs.key, `import:${publish.id}`), gte(jobs.failures, STUCK_AFTER_FAILURES)));
+  return { state: "pending", bytesUnchecked: 0, missing: [], problem: job?.problem ?? undefined };
+}
+
+export async function blobsLacking(db: Database, publish: PublishRow): Promise<Pending | undefined> {
   const isByJobs = publish.sourceId !== null || publish.hub !== null;
   const left = await rows<{ digest: string; state: string | null; unchecked: number; problem: string | null }>(
     db,

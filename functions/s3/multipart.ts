@@ -11,6 +11,7 @@ import {
 } from "../../core/files/multipart.ts";
 import { folderIn } from "../../core/files/walk.ts";
 import { MAX_PARTS } from "../../protocol/checksums.ts";
+import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { unquoted } from "../../stores/s3-access.ts";
@@ -18,7 +19,7 @@ import { escapeKey } from "../../stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";
-import { algorithmIn, CHECKSUM_HEADER, combineCrcs, hasherFor } from "./checksums.ts";
+import { algorithmIn, CHECKSUM_HEADER, hasherFor } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import { MODELS_BUCKET } from "./objects.ts";
 import { acknowledge, payloadOf } from "./payload.ts";

@@ -55,6 +55,17 @@ export function sentIn(c: Exchange): Sent {
   return { method, rawPath, pairs, query: new Map(pairs), headers, header: (name) => headers.get(name) ?? undefined };
 }
 
+/** A presigner moves headers into the query, where they are signed. The SDK's default checksum there is an empty body's. */
+export function withHoistedHeaders(sent: Sent): Sent {
+  const headers = new Headers(sent.headers);
+  for (const [name, value] of sent.pairs) {
+    const isHeader = /^(x-amz-[\w-]+|content-md5|content-type)$/.test(name) && /^[ -~]*$/.test(value);
+    if (isHeader && !headers.has(name) && !(name.includes("checksum") && /^A+=*$/.test(value)))
+      headers.set(name, value);
+  }
+  return { ...sent, headers, header: (name) => headers.get(name) ?? undefined };
+}
+
 export function bucketAndKey(rawPath: string): { bucket: string; key: string } {
   const [, bucket = "", key = ""] = /^\/?([^/]*)\/?(.*)$/s.exec(decoded(rawPath)) ?? [];
   if (Buffer.byteLength(key) > MAX_PATH_BYTES)

@@ -15,7 +15,7 @@ import { MODELS_BUCKET } from "./objects.ts";
 import { verifyOldSignature } from "./old-signature.ts";
 import { getObject, getObjectTagging } from "./reads.ts";
 import type { S3Request } from "./request.ts";
-import { bucketAndKey, sentIn } from "./request.ts";
+import { bucketAndKey, sentIn, withHoistedHeaders } from "./request.ts";
 import { verifySignature } from "./signature.ts";
 import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts";
 
@@ -73,7 +73,14 @@ export async function answerS3(c: Exchange): Promise<Response> {
   try {
     const sent = sentIn(c);
     const signed = await (sent.query.has("AWSAccessKeyId") ? verifyOldSignature : verifySignature)(ctx, sent);
-    const request = { ...sent, ...signed, ...bucketAndKey(sent.rawPath), ctx, maxBodyBytes, body: () => bodyOf(c) };
+    const request = {
+      ...withHoistedHeaders(sent),
+      ...signed,
+      ...bucketAndKey(sent.rawPath),
+      ctx,
+      maxBodyBytes,
+      body: () => bodyOf(c),
+    };
     return await operationFor(request)(request);
   } catch (error) {
     logUnexpected(error, c);

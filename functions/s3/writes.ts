@@ -5,7 +5,6 @@ import { linkFile, putStreamed, writableVolume } from "../../core/files/streamed
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
-import { isKey } from "../../protocol/paths.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { DeleteRequest } from "../../protocol/wire/files.ts";
 import { unquoted } from "../../stores/s3-access.ts";
@@ -78,9 +77,8 @@ export async function copyObject(request: S3Request): Promise<Response> {
   return reply("CopyObjectResult", { ETag: quotedEtag(etag), LastModified: new Date(ctx.now()).toISOString() });
 }
 
-/** A key that no file could have is as good as deleted. */
 async function deleteKeys({ ctx, caller, bucket }: S3Request, files: DeleteRequest["files"]): Promise<void> {
-  await deleteFiles(ctx, caller, bucket, { files: files.filter(({ path }) => isKey(path)) });
+  await deleteFiles(ctx, caller, bucket, { files });
 }
 
 export async function deleteObject(request: S3Request): Promise<Response> {
@@ -95,7 +93,7 @@ export async function deleteObjects(request: S3Request): Promise<Response> {
   const failures = new Map<string, Xml>();
   // All at once if that works, and otherwise one by one, so that each key gets its own answer.
   await deleteKeys(request, files).catch(async (error: unknown) => {
-    if (!["not_found", "precondition_failed", "bucket_refused"].includes(codeOf(error) ?? "")) throw error;
+    if (!["not_found", "invalid", "precondition_failed", "bucket_refused"].includes(codeOf(error) ?? "")) throw error;
     for (const file of files)
       await deleteKeys(request, [file]).catch((refusal: unknown) =>
         failures.set(file.path, { Key: file.path, ...s3ErrorOf(refusal) }),

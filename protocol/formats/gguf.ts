@@ -6,14 +6,24 @@ const [UINT32, STRING, ARRAY] = [4, 8, 9];
 const VALUE_BYTES: Record<number, number> = { 0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8 };
 const MAX_ARRAY_DEPTH = 8;
 
-/** For each of ggml's tensor types, by its number: the elements in a block, and the block's bytes. */
+/** For each of ggml's tensor types, by its number: its name, the elements in a block, and the block's bytes. */
 // biome-ignore format: a table
-const TENSOR_BLOCKS: Record<number, [number, number]> = {
-  0: [1, 4], 1: [1, 2], 2: [32, 18], 3: [32, 20], 6: [32, 22], 7: [32, 24], 8: [32, 34], 9: [32, 36],
-  10: [256, 84], 11: [256, 110], 12: [256, 144], 13: [256, 176], 14: [256, 210], 15: [256, 292],
-  16: [256, 66], 17: [256, 74], 18: [256, 98], 19: [256, 50], 20: [32, 18], 21: [256, 110], 22: [256, 82],
-  23: [256, 136], 24: [1, 1], 25: [1, 2], 26: [1, 4], 27: [1, 8], 28: [1, 8], 29: [256, 56], 30: [1, 2],
-  34: [256, 54], 35: [256, 66], 39: [32, 17],
+const TENSOR_TYPES: Record<number, [string, number, number]> = {
+  0: ["F32", 1, 4], 1: ["F16", 1, 2], 2: ["Q4_0", 32, 18], 3: ["Q4_1", 32, 20],
+  6: ["Q5_0", 32, 22], 7: ["Q5_1", 32, 24], 8: ["Q8_0", 32, 34], 9: ["Q8_1", 32, 36],
+  10: ["Q2_K", 256, 84], 11: ["Q3_K", 256, 110], 12: ["Q4_K", 256, 144], 13: ["Q5_K", 256, 176],
+  14: ["Q6_K", 256, 210], 15: ["Q8_K", 256, 292], 16: ["IQ2_XXS", 256, 66], 17: ["IQ2_XS", 256, 74],
+  18: ["IQ3_XXS", 256, 98], 19: ["IQ1_S", 256, 50], 20: ["IQ4_NL", 32, 18], 21: ["IQ3_S", 256, 110],
+  22: ["IQ2_S", 256, 82], 23: ["IQ4_XS", 256, 136], 24: ["I8", 1, 1], 25: ["I16", 1, 2],
+  26: ["I32", 1, 4], 27: ["I64", 1, 8], 28: ["F64", 1, 8], 29: ["IQ1_M", 256, 56],
+  30: ["BF16", 1, 2], 34: ["TQ1_0", 256, 54], 35: ["TQ2_0", 256, 66], 39: ["MXFP4", 32, 17],
+};
+
+/** The values of `general.file_type` that stand for a mix of types, which the tensors' own do not tell apart. */
+// biome-ignore format: a table
+const MIXES: Record<number, string> = {
+  11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L", 14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 21: "Q2_K_S",
+  22: "IQ3_XS", 27: "IQ3_M", 28: "IQ2_S", 29: "IQ2_M",
 };
 
 /** Ends the parse from any depth. */
@@ -72,22 +82,32 @@ function parse(reader: Reader): Header {
   if (![2, 3].includes(reader.uint32())) return { fileBytes: reader.at, isExact: false };
   const tensors = reader.uint64();
   let alignment = DEFAULT_ALIGNMENT;
+  let mix: string | undefined;
   for (let left = reader.uint64(); left > 0; left--) {
     const [key, type] = [reader.text(), reader.uint32()];
     if (key === "general.alignment" && type === UINT32) alignment = reader.uint32() || DEFAULT_ALIGNMENT;
+    else if (key === "general.file_type" && type === UINT32) mix = MIXES[reader.uint32()];
     else reader.skipValues(type, 1);
   }
   let dataBytes = 0;
+  const dtypes: Record<string, number> = {};
   for (let left = tensors; left > 0; left--) {
     reader.skipValues(STRING, 1);
     let elements = 1;
     for (let dimensions = reader.uint32(); dimensions > 0; dimensions--) elements *= reader.uint64();
     // A type newer than the table counts as empty, so only its start is checked.
-    const [blockElements, blockBytes] = TENSOR_BLOCKS[reader.uint32()] ?? [1, 0];
+    const [dtype, blockElements, blockBytes] = TENSOR_TYPES[reader.uint32()] ?? ["unknown", 1, 0];
+    dtypes[dtype] = (dtypes[dtype] ?? 0) + elements;
     dataBytes = Math.max(dataBytes, reader.uint64() + Math.floor(elements / blockElements) * blockBytes);
   }
   return {
     fileBytes: tensors === 0 ? reader.at : Math.ceil(reader.at / alignment) * alignment + dataBytes,
     isExact: false,
+    weights: {
+      format: "gguf",
+      tensors,
+      dtypes,
+      quantisation: mix ?? Object.entries(dtypes).sort((a, b) => b[1] - a[1])[0]?.[0],
+    },
   };
 }

@@ -1,6 +1,10 @@
-import { type Header, MAX_HEADER_BYTES } from "./header.ts";
+import type { TensorPlace } from "../wire/tensors.ts";
+import type { Header } from "./header.ts";
+import { MAX_HEADER_BYTES } from "./header.ts";
 
 const LENGTH_BYTES = 8;
+
+const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
 
 /** An 8-byte length, that much JSON, then tensors that cover the rest exactly. */
 export function readSafetensorsHeader(start: Buffer): Header {
@@ -9,18 +13,35 @@ export function readSafetensorsHeader(start: Buffer): Header {
   if (length > MAX_HEADER_BYTES) return { flaw: "it does not start with a safetensors header" };
   const dataStart = LENGTH_BYTES + length;
   if (start.length < dataStart) return { needsBytes: dataStart };
-
-  let entries: [string, { data_offsets?: unknown } | null][];
+  let entries: [string, Partial<Record<"data_offsets" | "dtype" | "shape", unknown>> | null][];
   try {
     entries = Object.entries(JSON.parse(start.toString("utf8", LENGTH_BYTES, dataStart)));
   } catch {
     return { flaw: "its header is not JSON" };
   }
-  let dataBytes = 0;
+  const tensors: TensorPlace[] = [];
   for (const [name, tensor] of entries.filter(([name]) => name !== "__metadata__")) {
-    const end: unknown = Array.isArray(tensor?.data_offsets) ? tensor.data_offsets[1] : undefined;
-    if (typeof end !== "number") return { flaw: `its tensor ${JSON.stringify(name)} has no offsets` };
-    dataBytes = Math.max(dataBytes, end);
+    const { data_offsets: offsets, dtype, shape } = tensor ?? {};
+    const [from, to]: unknown[] = Array.isArray(offsets) ? offsets : [];
+    if (!isCount(from) || !isCount(to) || to < from)
+      return { flaw: `its tensor ${JSON.stringify(name)} has no offsets` };
+    if (typeof dtype !== "string" || !/^\w{1,32}$/.test(dtype) || !Array.isArray(shape) || !shape.every(isCount)) {
+      return { flaw: `its tensor ${JSON.stringify(name)} has no type or shape` };
+    }
+    tensors.push({ name, dtype, shape, offset: dataStart + from, length: to - from });
   }
-  return { fileBytes: dataStart + dataBytes, isExact: true };
+  tensors.sort((a, b) => a.offset - b.offset || a.length - b.length);
+  let fileBytes = dataStart;
+  const dtypes = new Map<string, number>();
+  for (const { name, dtype, shape, offset, length } of tensors) {
+    if (offset !== fileBytes) return { flaw: `its tensor ${JSON.stringify(name)} overlaps another, or leaves a gap` };
+    fileBytes += length;
+    dtypes.set(dtype, (dtypes.get(dtype) ?? 0) + shape.reduce((count, size) => count * size, 1));
+  }
+  return {
+    fileBytes,
+    isExact: true,
+    tensors,
+    weights: { format: "safetensors", tensors: tensors.length, dtypes: Object.fromEntries(dtypes) },
+  };
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { Bytes, Digest, FileKind, Globs, Labels, Text, Time } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
+import { Weights } from "./tensors.ts";
 
 export const Retention = z.strictObject({
   keep: z.int().min(1).describe("How many of the newest versions stay"),
@@ -36,6 +37,7 @@ export const VersionFile = z.object({
   size: Bytes,
   digest: Digest,
   sha256: Digest.optional(),
+  weights: Weights.optional().describe("What its header says, if it is safetensors or GGUF"),
 });
 export type VersionFile = z.infer<typeof VersionFile>;
 

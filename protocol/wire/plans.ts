@@ -2,6 +2,7 @@ import { z } from "zod";
 import { PAGE_FILES } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { Bytes, Digest, FileKind, Globs, Text, Time } from "./common.ts";
+import { TensorPlace, TensorRequest } from "./tensors.ts";
 
 export const ResolveRequest = z.object({
   region: Text.nullish().describe("Where the worker runs. It steers routing, never access"),
@@ -10,6 +11,9 @@ export const ResolveRequest = z.object({
   paths: z.array(Text).max(PAGE_FILES).optional(),
   include: Globs.optional(),
   exclude: Globs.optional(),
+  chunks: z.boolean().optional().describe("Also give each chunk's SHA-256"),
+  layout: z.literal("hf").optional().describe("Give the paths that the files have in the Hub's cache"),
+  tensors: TensorRequest.optional().describe("Only the safetensors files that have these tensors, with where they are"),
   cursor: Text.optional(),
   purpose: z
     .enum(["read", "renew", "list"])
@@ -23,6 +27,7 @@ export const Source = z.object({
   region: z.string().optional(),
   url: z.string(),
   headers: z.record(z.string(), z.string()).optional(),
+  file: z.string().optional().describe("Where this region's workers have the object mounted"),
   object: z.string().optional().describe("Where an external source is, as s3://BUCKET/KEY"),
   copy: z.string().optional().describe("Names the copy in a report of bad blocks"),
 });
@@ -35,6 +40,13 @@ export const PlanFile = z.object({
   digest: Digest,
   crc32: z.string().describe("Each 1 MiB block's CRC32, big-endian, concatenated, in base64"),
   sources: z.array(Source).describe("In order of preference"),
+  chunks: z.string().optional().describe("Each 8 MiB chunk's SHA-256, concatenated, in base64, if it has several"),
+  inline: z.string().optional().describe("Its content in base64, in place of sources"),
+  tensors: z.array(TensorPlace).optional(),
+  ranges: z
+    .array(z.object({ offset: Bytes, length: Bytes }))
+    .optional()
+    .describe("The whole blocks that hold those tensors"),
   filling: z.boolean().optional().describe("A replica is on its way to the region, so a later plan may be better"),
 });
 export type PlanFile = z.infer<typeof PlanFile>;

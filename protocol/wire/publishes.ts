@@ -14,6 +14,7 @@ export const HubSource = z.strictObject({
     .describe("For a gated or private repo. It is kept, sealed, only while the import runs"),
   include: Globs.optional(),
   exclude: Globs.optional(),
+  force: z.boolean().optional().describe("Publish files that look damaged"),
 });
 
 export const PublishRequest = z.strictObject({

@@ -13,6 +13,7 @@ import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { createApp } from "../../functions/app.ts";
 import { fastCrc32 } from "../../net/crc32.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import type { ByteStream } from "../../stores/store.ts";
 import { Runner } from "../../workers/runner.ts";
 import type { Budget } from "../../workers/step.ts";
 import { jsonLog } from "../log.ts";
@@ -121,13 +122,24 @@ export async function migrate({ environment, data }: Pick<StartOptions, "environ
 
 async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Server> {
   const app = createApp();
-  const listener = getRequestListener((request, { incoming }) =>
-    // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
-    app.fetch(request, { ctx, target: incoming.url, body: () => incoming.iterator({ destroyOnReturn: false }) }),
-  );
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS }, listener).listen(
-    { host, port, backlog: 4096 },
-  );
+  // A client that asks first is not told to send a file until that is wanted, so it hears a refusal at once.
+  const unanswered = new WeakSet<object>();
+  const listener = getRequestListener((request, { incoming, outgoing }) => {
+    const body = (): ByteStream => {
+      if (unanswered.delete(incoming)) outgoing.writeContinue();
+      // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
+      return incoming.iterator({ destroyOnReturn: false });
+    };
+    return app.fetch(request, { ctx, target: incoming.url, body });
+  });
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS }, listener);
+  server.on("checkContinue", (incoming, outgoing) => {
+    const hasFile = incoming.method === "PUT" && incoming.headers["content-length"] !== "0";
+    if (hasFile && incoming.headers.authorization?.startsWith("AWS")) unanswered.add(incoming);
+    else outgoing.writeContinue();
+    void listener(incoming, outgoing);
+  });
+  server.listen({ host, port, backlog: 4096 });
   await once(server, "listening").catch((error: unknown) => {
     throw new WarmstartError(
       "unavailable",

@@ -68,6 +68,17 @@ test("a file that does not have the Hub's hash makes no version", async () => {
   expect(await service.client.listModels()).toEqual([]);
 });
 
+test("damaged weights on the Hub are refused, and a Warmstart key in HF_TOKEN does not go there", async () => {
+  const { hub, service } = await setUp();
+  hub.files = { "model.safetensors": "cut" };
+  const env = { HF_TOKEN: (await service.client.createKey({ name: "k", role: "read" })).key };
+  expect(await service.cli.fails(["publish", "hf://acme/repo", "cut"], { env })).toContain(
+    "model.safetensors is damaged",
+  );
+  await service.cli.json(["publish", "hf://acme/repo", "cut", "--force"]);
+  expect(hub.requests.filter(({ headers }) => headers.authorization)).toEqual([]);
+});
+
 test("an import resumes after the Hub fails, and finishes although the publisher has left", async () => {
   const { hub, service, fromCdn } = await setUp();
   const leaving = new AbortController();

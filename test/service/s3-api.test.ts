@@ -1,10 +1,11 @@
 import { createHash, createHmac } from "node:crypto";
 import { createReadStream, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { GetObjectCommand, PutObjectCommand } from "@aws-sdk/client-s3";
+import { CopyObjectCommand, GetObjectCommand, PutObjectCommand } from "@aws-sdk/client-s3";
 import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
 import { sql } from "drizzle-orm";
 import { describe, expect, inject, test } from "vitest";
+import { objectKey } from "../../core/blobs/copies.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { has } from "../support/available.ts";
@@ -13,7 +14,7 @@ import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { bytesOf, s3Access } from "../support/s3.ts";
 import { CREDENTIALS, createBucket } from "../support/servers.ts";
-import { useService } from "../support/service.ts";
+import { ownService, useService } from "../support/service.ts";
 
 const md5 = (bytes) => createHash("md5").update(bytes).digest("hex");
 const codeOfRefusal = (promise) =>
@@ -332,6 +333,32 @@ describe("requests", () => {
       );
     await until("both are summed", async () => (await digests()).length === 2);
     expect(await service.rows(sql`select from copies where state = 'ready' and size = ${5 * MIB + 3}`)).toHaveLength(1);
+  });
+
+  test("that are presigned keep the headers which were moved into the URL", async () => {
+    const { s3 } = await s3Access(service);
+    await s3.putObject({ Bucket: "global", Key: "from", Body: "copied" });
+    const copy = { Bucket: "global", Key: "to", CopySource: "global/from" };
+    await fetch(await getSignedUrl(s3, new CopyObjectCommand(copy)), { method: "PUT" });
+    expect(String(await bytesOf(s3.getObject(copy)))).toBe("copied");
+    await fetch(await getSignedUrl(s3, new PutObjectCommand({ Bucket: "global", Key: "to" })), {
+      method: "PUT",
+      body: "put",
+    });
+    expect(String(await bytesOf(s3.getObject(copy)))).toBe("put");
+  });
+
+  test("whose bytes the store changes never enter a version", async () => {
+    const own = await ownService({ jobs: false });
+    await (await s3Access(own)).s3.putObject({ Bucket: "global", Key: "a", Body: "as it was sent" });
+    const [store, [{ id }]] = [own.ctx.stores.get("global"), await own.rows(sql`select id from copies`)];
+    await store.delete(objectKey(id));
+    await store.putObject(objectKey(id), [Buffer.from("AS IT WAS SENT")], 14);
+    await expect(own.withJobs(() => own.client.publish("vol://global", "m"))).rejects.toThrow(
+      "does not hold the bytes that were sent",
+    );
+    await own.client.remove("vol://global/a");
+    await own.withJobs(() => own.client.collect());
   });
 
   test("to a full volume are refused, part by part", async () => {

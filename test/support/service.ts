@@ -7,6 +7,7 @@ import { cliWith } from "./cli.ts";
 import { folderWith, fresh, scratch } from "./files.ts";
 import { createInstallation, OPERATOR_KEY } from "./installation.ts";
 import { until } from "./processes.ts";
+import { pullBy } from "./pullers.ts";
 
 /** Calls the API as a script would, and gives the status with the parsed body. */
 export async function callApi(url, key, method, path, body) {
@@ -16,7 +17,7 @@ export async function callApi(url, key, method, path, body) {
 }
 
 /** Starts a service in this process, on a new installation. */
-export async function startService({ jobs = true, ...options } = {}) {
+export async function startService({ jobs = true, puller, ...options } = {}) {
   const installation = await createInstallation(options);
   const logs = [];
   const log = (level, message, fields) => logs.push({ level, message, ...fields });
@@ -24,13 +25,15 @@ export async function startService({ jobs = true, ...options } = {}) {
   const { url } = installation;
   const clientWith = (key) => new Warmstart({ url, key, environment: { HOME: installation.data } });
   const client = clientWith(OPERATOR_KEY);
+  const cli = cliWith({ WARMSTART_URL: url, WARMSTART_KEY: OPERATOR_KEY }, puller);
+  if (puller === "Python") client.pull = pullBy(cli);
   return {
     ...installation,
     ctx: started.ctx,
     logs,
     client,
     clientWith,
-    cli: cliWith({ WARMSTART_URL: url, WARMSTART_KEY: OPERATOR_KEY }),
+    cli,
     call: (method, path, body, key = OPERATOR_KEY) => callApi(url, key, method, path, body),
     rows: (query) => rows(started.ctx.db, query),
 

@@ -3,13 +3,16 @@ import { createServer } from "node:http";
 import { connect } from "node:net";
 import { describe, expect, test } from "vitest";
 import { contentsOf, fresh, MIB, pathsIn, seeded } from "../support/files.ts";
+import { PULLERS } from "../support/pullers.ts";
 import { useService } from "../support/service.ts";
 
-describe.each([
-  ["plain HTTP", false],
-  ["TLS", true],
-])("a pull over %s", (_, tls) => {
-  const service = useService({ tls });
+describe.each(
+  PULLERS.flatMap((puller) => [
+    [puller, "plain HTTP", false],
+    [puller, "TLS", true],
+  ]),
+)("a %s pull over %s", (puller, _, tls) => {
+  const service = useService({ tls, puller });
   const weights = (mib) => ({ "weights.bin": seeded(fresh("weights"), mib * MIB + 17) });
   const warm = (mib) => service.deployed(weights(mib), { regions: ["eu-1"] });
   const pull = ({ name, dir }, options) => service.client.pull(dir, { endpoint: name, region: "eu-1", ...options });
@@ -104,7 +107,7 @@ describe.each([
     const model = await service.deployed({ small: fresh("bytes") });
     service.proxies.global.onReads(() => ({ status: 503 }));
     const error = await pull(model).catch((error) => error);
-    expect(error).toMatchObject({ code: "transfer_failed", message: expect.stringMatching(/"small".*answered 503/) });
+    expect(error.message).toMatch(/Cannot read "small".*answered 503/);
     expect(error.message).not.toMatch(/signature/i);
     expect(service.proxies.global.requests.filter(({ isSigned }) => isSigned)).toHaveLength(10);
   });
@@ -160,9 +163,11 @@ describe.each([
   if (tls) {
     test("refuses a certificate that it cannot trust", async () => {
       const { name, dir } = await service.deployed({ small: fresh("bytes") });
-      expect(await service.cli.fails(["pull", dir, "--endpoint", name], { env: { NODE_EXTRA_CA_CERTS: "" } })).toMatch(
-        /certificate/,
-      );
+      expect(
+        await service.cli.fails(["pull", dir, "--endpoint", name], {
+          env: { NODE_EXTRA_CA_CERTS: "", SSL_CERT_FILE: undefined },
+        }),
+      ).toMatch(/certificate/);
     });
   }
 });

@@ -1,12 +1,11 @@
-import { posix } from "node:path";
-import { inParallel } from "../../protocol/batches.ts";
-import { readGgufHeader } from "../../protocol/formats/gguf.ts";
-import { type Header, MAX_HEADER_BYTES } from "../../protocol/formats/header.ts";
-import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
-import { foldersOf } from "../../protocol/paths.ts";
-import { readAt, withFile } from "../disk.ts";
-import type { Listed } from "./scan.ts";
-import { badSource, type Scan } from "./scan.ts";
+import { inParallel } from "../batches.ts";
+import { badSource } from "../errors.ts";
+import type { Selection } from "../globs.ts";
+import { selector } from "../globs.ts";
+import { readGgufHeader } from "./gguf.ts";
+import type { Header } from "./header.ts";
+import { MAX_HEADER_BYTES } from "./header.ts";
+import { readSafetensorsHeader } from "./safetensors.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
 const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
@@ -16,6 +15,19 @@ const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
 const FILES_AT_ONCE = 4;
 const OVERRIDE = "To publish it as it is, pass --force.";
 
+export interface Listed {
+  path: string;
+  size: number;
+  /** Where it is, for messages. */
+  location: string;
+}
+
+/** The files of a version, and a way to tell which paths the globs have left out. */
+export interface Chosen<File> {
+  files: File[];
+  selection: Selection;
+}
+
 /** How the starts of files are read, and how much of that is cheap. */
 export interface Starts<File> {
   read(file: File, length: number): Promise<Buffer>;
@@ -23,15 +35,9 @@ export interface Starts<File> {
   mostPointerBytes: number;
 }
 
-export const LOCAL_STARTS: Starts<Listed> = {
-  read: ({ location }, length) => withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), 0)),
-  firstBytes: 256 * 1024,
-  mostPointerBytes: 1024,
-};
-
 /** Refuses the files that would make a worker fail to load the model, long after the publish had succeeded. */
 export async function inspect<File extends Listed>(
-  scan: Pick<Scan<File>, "files" | "deselected">,
+  scan: Chosen<File>,
   starts: Starts<File>,
   onNote: (note: string) => void,
 ): Promise<void> {
@@ -45,7 +51,7 @@ export async function inspect<File extends Listed>(
         `Run \`git lfs pull\` in the clone. ${OVERRIDE}`,
       );
     }
-    const readHeader = HEADER_READERS[posix.extname(path).toLowerCase()];
+    const readHeader = HEADER_READERS[path.slice(path.lastIndexOf(".")).toLowerCase()];
     const flaw = readHeader && (await flawInWeights(size, read, starts.firstBytes, readHeader));
     if (flaw) throw badSource(`${location} is damaged: ${flaw}.`, `Download or save it again. ${OVERRIDE}`);
     if (/\.index(\.\w+)?\.json$/.test(path) && size <= MAX_HEADER_BYTES)
@@ -80,8 +86,8 @@ function shardsNamedBy({ location, path }: Listed, text: string): string[] {
     const index = JSON.parse(text.replace(/^\uFEFF/, "")) as {
       weight_map?: object;
     } | null;
-    return [...new Set(Object.values(index?.weight_map ?? {}))].map((shard) =>
-      posix.join(posix.dirname(path), String(shard)),
+    return [...new Set(Object.values(index?.weight_map ?? {}))].map(
+      (shard) => path.slice(0, path.lastIndexOf("/") + 1) + String(shard).replace(/^\.\//, ""),
     );
   } catch (error) {
     // Other kinds of file have such names too.
@@ -93,15 +99,15 @@ function shardsNamedBy({ location, path }: Listed, text: string): string[] {
 function checkIndex(
   index: Listed,
   text: string,
-  { files, deselected }: Pick<Scan<Listed>, "files" | "deselected">,
+  { files, selection }: Chosen<Listed>,
   onNote: (note: string) => void,
 ): void {
   const shards = shardsNamedBy(index, text);
   const present = new Set(files.map(({ path }) => path));
   const missing = shards.find((shard) => !present.has(shard));
   if (missing === undefined) return;
-  const isDeselected = (shard: string): boolean =>
-    [shard, ...foldersOf(shard)].some((path) => deselected.includes(path));
+  const isSelected = selector(selection);
+  const isDeselected = (shard: string): boolean => !isSelected(shard);
   // Leaving out a whole set of weights is a choice. Leaving out part of one is a mistake.
   if (shards.every(isDeselected)) {
     onNote(`${index.path} is published without the shards that it names.`);
@@ -110,3 +116,6 @@ function checkIndex(
   const why = isDeselected(missing) ? "which the globs leave out" : "which is missing";
   throw badSource(`${index.location} names the shard ${missing}, ${why}.`, OVERRIDE);
 }
+
+/** For a store, where every read is a request. */
+export const REMOTE_STARTS = { firstBytes: 8, mostPointerBytes: 200 };

@@ -1,0 +1,17 @@
+"""Prints the seconds that it takes to have all of a model's tensors in memory, once the libraries are imported."""
+
+import sys
+import time
+
+import torch  # noqa: F401
+import warmstart
+from runai_model_streamer import SafetensorsStreamer
+
+started = time.perf_counter()
+if sys.argv[1] == "warmstart":
+    tensors = list(warmstart.tensors(endpoint="bench", framework="torch"))
+else:
+    with SafetensorsStreamer() as streamer:
+        streamer.stream_files(sys.argv[2:])
+        tensors = list(streamer.get_tensors())
+print(time.perf_counter() - started if tensors else "no tensors")

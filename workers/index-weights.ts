@@ -1,0 +1,51 @@
+import type { Placed } from "../core/blobs/copies.ts";
+import { readCopy } from "../core/blobs/objects.ts";
+import type { Context } from "../core/context.ts";
+import { CHUNK_BYTES } from "../protocol/checksums.ts";
+import { readGgufHeader } from "../protocol/formats/gguf.ts";
+import type { Header } from "../protocol/formats/header.ts";
+import { readSafetensorsHeader } from "../protocol/formats/safetensors.ts";
+import { weightIndexes } from "../schema/weights.ts";
+
+/** What the edge runtime can parse. The headers of the largest models' shards are a tenth of it. */
+const MOST_HEADER_BYTES = 2 * CHUNK_BYTES;
+const SNIFFED_BYTES = 9;
+
+/** Keeps the start of a blob as it is read, for as long as that may be the header of some weights. A blob has no name to go by. */
+export class WeightsStart {
+  readonly #pieces: Buffer[] = [];
+  #bytes = 0;
+  #wanted = CHUNK_BYTES;
+  #readHeader: ((start: Buffer) => Header) | undefined;
+
+  take(piece: Uint8Array): void {
+    if (this.#bytes >= this.#wanted) return;
+    const wasSniffed = this.#bytes >= SNIFFED_BYTES;
+    this.#pieces.push(Buffer.from(piece));
+    this.#bytes += piece.length;
+    if (wasSniffed || this.#bytes < SNIFFED_BYTES) return;
+    const first = Buffer.concat(this.#pieces, SNIFFED_BYTES);
+    const length = Number(first.readBigUInt64LE()) + 8;
+    if (first.toString("latin1", 0, 4) === "GGUF") this.#readHeader = readGgufHeader;
+    else if (first.toString("latin1", 8) === "{" && length <= MOST_HEADER_BYTES)
+      [this.#readHeader, this.#wanted] = [readSafetensorsHeader, length];
+    else this.#wanted = 0;
+  }
+
+  /** Records what the header says, if it is one and it fits the blob. */
+  async index(ctx: Context, placed: Placed): Promise<void> {
+    const { id: blobId, size } = placed.blob;
+    let header = this.#readHeader?.(Buffer.concat(this.#pieces));
+    if (header && "needsBytes" in header && size > this.#bytes) {
+      const rest = { offset: this.#bytes, length: Math.min(size, MOST_HEADER_BYTES) - this.#bytes };
+      for await (const piece of readCopy(ctx, placed, rest)) this.#pieces.push(Buffer.from(piece));
+      header = this.#readHeader?.(Buffer.concat(this.#pieces));
+    }
+    if (!header || !("weights" in header) || !header.weights || header.fileBytes > size) return;
+    const index = { summary: header.weights, tensors: header.tensors ? JSON.stringify(header.tensors) : null };
+    await ctx.db
+      .insert(weightIndexes)
+      .values({ blobId, ...index })
+      .onConflictDoUpdate({ target: weightIndexes.blobId, set: index });
+  }
+}
