@@ -34,9 +34,10 @@ def test_the_queue_hands_out_every_block_once(seed):
 def test_connections_double_only_while_that_pays(useful, settled):
     state = Concurrency()
     for _ in range(8):
-        state = adapt(state, Window(min(state.connections, useful) * 1e7))
+        state = adapt(state, Window(min(state.connections, useful) * 1e7), 2)
     assert state.connections == settled
-    assert adapt(state, Window(1, was_throttled=True)).connections == settled // 2
+    assert adapt(state, Window(1, was_throttled=True), 2).connections == settled // 2
+    assert adapt(state, Window(1, was_crowded=True), 2).connections == 3
 
 
 def test_only_a_read_that_clearly_lags_is_taken_over():

@@ -187,3 +187,12 @@ test("is_current takes one request, and notices a new release or a changed file"
   writeFileSync(join(dir, "a"), "mine");
   expect(await isCurrent()).toBe(false);
 });
+
+test("is_current follows the tag that a folder was pulled by", async () => {
+  const [model, dir] = [`${fresh("model")}:prod`, scratch()];
+  await service.client.publish(folderWith({ a: "old" }), model);
+  await service.client.pull(dir, { model });
+  expect(await run("call", "is_current", [dir], {})).toBe(true);
+  await service.client.publish(folderWith({ a: "new" }), model);
+  expect(await run("call", "is_current", [dir], {})).toBe(false);
+});

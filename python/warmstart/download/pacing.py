@@ -70,7 +70,7 @@ class Pacing:
         is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
         is_beside = self._least_latency < _BESIDE_S
         window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_beside)
-        self._concurrency = adapt(self._concurrency, window)
+        self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)
 

@@ -11,8 +11,6 @@ LEAST_CONNECTIONS, FIRST_CONNECTIONS, MOST_CONNECTIONS = 2, 8, 64
 # A far store limits each connection, and finding that out by doubling would cost a twentieth of a large pull.
 FAR_CONNECTIONS = 32
 FAR_S = 0.02
-# A reader waits for its request to be answered, so one more than the cores keeps two cores busy.
-_CROWDED_CONNECTIONS = 3
 _MOST_BLOCKS = 64
 _REQUEST_S, _REQUEST_LATENCIES = 0.8, 20
 # More connections must have bought this much speed to be kept.
@@ -52,13 +50,14 @@ def blocks_per_request(queued: int, connections: int, usual: Pace) -> int:
     return max(least, min(_MOST_BLOCKS, math.ceil(min(in_time, queued / (2 * connections)))))
 
 
-def adapt(state: Concurrency, window: Window) -> Concurrency:
+def adapt(state: Concurrency, window: Window, cores: int) -> Concurrency:
     """Doubles the connections for as long as that pays, and takes back a doubling that did not."""
     connections, before, windows_to_probe = state
     if window.was_throttled:
         return Concurrency(max(LEAST_CONNECTIONS, connections // 2), None, _WINDOWS_BETWEEN_PROBES)
     if window.was_crowded:
-        return Concurrency(min(connections, max(_CROWDED_CONNECTIONS, connections // 2)))
+        # One more than the cores, since at any time one may be waiting for its request to be answered.
+        return Concurrency(min(connections, cores + 1))
     # Such a window says nothing about the link, so the question stays open.
     if window.was_busy:
         return state

@@ -6,9 +6,9 @@ from typing import Literal
 from ..api import Api
 from ..errors import WarmstartError, quoted
 from ..globs import as_list
-from ..plans import Resolver
+from ..plans import Resolver, target_id
 from .options import Options, cache_settings
-from .state import is_whole, read_state
+from .state import State, is_whole, read_state
 from .update import Update
 
 
@@ -55,10 +55,25 @@ def is_current(
     url: str | None = None,
     key: str | None = None,
 ) -> bool:
-    """Whether a folder holds the live release, untouched. It takes one request at most, and nothing is signed."""
+    """Whether a folder holds the live release, untouched. It takes one request at most, and nothing is signed.
+
+    A folder that was pulled with `model` is compared with that model. An endpoint is found as `pull` finds it.
+    """
     state = read_state(os.fspath(dir))
     if not state or not is_whole(os.fspath(dir), state):
         return False
     with Api(url, key) as api:
+        if endpoint is None and model is None:
+            model = _model_followed(state, api.url)
         plan = Resolver(api, endpoint, model, region).resolve(have=state["release"], paths=[], purpose="list")
     return plan["release"] == state["release"]
+
+
+def _model_followed(state: State, url: str) -> str | None:
+    """The state has only a hash of what was asked for, but there are few ways to name its model."""
+    for mount in state["models"]:
+        name = mount["model"]
+        for ref in (name, f"{name}:{mount.get('tag')}", f"{name}@{mount['version']}"):
+            if target_id(url, f"model {ref}", None) == state.get("target"):
+                return ref
+    return None

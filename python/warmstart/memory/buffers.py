@@ -12,8 +12,8 @@ from ..disk.blocks import as_runs
 from ..download.spans import Item
 from ..wire import PlanFile, PlanTensor
 
-# From this size on, a mapping has room for a huge page, which takes one fault in place of 512.
-_MAPPED_BYTES = 2**21
+# A mapping costs nothing until a reader fills it, and may get huge pages, which take one fault in place of 512.
+_MAPPED_BYTES = 2**17
 
 
 def _allocate(length: int) -> memoryview:

@@ -19,7 +19,7 @@ from .frameworks import wrapper_for
 
 if TYPE_CHECKING:
     import numpy
-    import torch
+    import torch  # type: ignore[import-not-found, unused-ignore]
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
