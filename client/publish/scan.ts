@@ -106,15 +106,15 @@ export async function scan(
 }
 
 export function checkNotEmpty(
-  found: Record<"files" | "packs" | "deselected", unknown[]>,
+  found: Record<"files" | "packs" | "deselected", unknown[]> & { leftOut?: string[] },
   source: string,
   selection: Selection,
 ): void {
   if (found.files.length + found.packs.length > 0) return;
   const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
-  throw badSource(
-    isByGlobs ? `No file in ${source} matches ${describeSelection(selection)}.` : `${source} has no files.`,
-  );
+  if (isByGlobs) throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`);
+  const clutter = found.leftOut?.[0];
+  throw badSource(`${source} has no files${clutter ? `, apart from clutter such as ${clutter}` : ""}.`);
 }
 
 async function packsIn(source: string, typed: string[]): Promise<Pack[]> {

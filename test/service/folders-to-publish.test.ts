@@ -158,7 +158,7 @@ describe("is refused, naming the file", () => {
 test("nothing to publish is an error, never an empty success", async () => {
   expect(await refusal(join(scratch(), "typo"))).toMatch(/There is no file or folder .*typo/);
   expect(await refusal(scratch())).toContain("has no files");
-  expect(await refusal(folderWith({ ".git/HEAD": "x" }))).toContain("has no files to publish");
+  expect(await refusal(folderWith({ ".git/HEAD": "x" }))).toContain("has no files, apart from clutter such as .git");
   expect(await refusal(folderWith({ a: "1" }), { include: ["*.gguf"] })).toContain("matches --include '*.gguf'");
   expect(await refusal(folderWith({ a: "1" }), { exclude: ["*"] })).toContain("matches --exclude '*'");
 });
