@@ -12,7 +12,9 @@ repo, file = sys.argv[1:]
 expected = load_file(file)
 streamed = dict(warmstart.tensors(model=repo, framework="torch"))
 shares = [list(warmstart.tensors(model=repo, framework="torch", rank=rank, world_size=4)) for rank in range(4)]
-slices = [dict(warmstart.tensors(model=repo, framework="torch", rank=r, world_size=3, split="slices")) for r in range(3)]
+slices = [
+    dict(warmstart.tensors(model=repo, framework="torch", rank=r, world_size=3, split="slices")) for r in range(3)
+]
 
 loaded = AutoModelForCausalLM.from_pretrained(repo, dtype=torch.bfloat16)
 built = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(repo), dtype=torch.bfloat16).eval()
