@@ -37,19 +37,6 @@ CREATE TABLE "usage" (
 	CONSTRAINT "usage_pk" PRIMARY KEY("volume_id","day")
 );
 --> statement-breakpoint
-CREATE TABLE "audits" (
-	"check_id" uuid NOT NULL,
-	"store" text NOT NULL,
-	"is_deep" boolean NOT NULL,
-	"cursor" jsonb NOT NULL,
-	"findings" jsonb DEFAULT '[]'::jsonb NOT NULL,
-	"objects" integer DEFAULT 0 NOT NULL,
-	"copies" integer DEFAULT 0 NOT NULL,
-	"bytes_read" bigint DEFAULT 0 NOT NULL,
-	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
-	CONSTRAINT "audits_pk" PRIMARY KEY("check_id","store")
-);
---> statement-breakpoint
 CREATE TABLE "blobs" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
@@ -259,6 +246,19 @@ CREATE TABLE "upload_parts" (
 	"store_etag" text NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "upload_parts_pk" PRIMARY KEY("publish_id","number")
+);
+--> statement-breakpoint
+CREATE TABLE "stocktakes" (
+	"check_id" uuid NOT NULL,
+	"store" text NOT NULL,
+	"is_deep" boolean NOT NULL,
+	"cursor" jsonb NOT NULL,
+	"findings" jsonb DEFAULT '[]'::jsonb NOT NULL,
+	"objects" integer DEFAULT 0 NOT NULL,
+	"copies" integer DEFAULT 0 NOT NULL,
+	"bytes_read" bigint DEFAULT 0 NOT NULL,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "stocktakes_pk" PRIMARY KEY("check_id","store")
 );
 --> statement-breakpoint
 CREATE TABLE "stores" (

@@ -2,7 +2,6 @@ import type { Context } from "../core/context.ts";
 import { transact } from "../core/database.ts";
 import type { JobKind, Subjects } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
-import { audit } from "./audit.ts";
 import { bring } from "./bring.ts";
 import { collect, deleteObjects } from "./collect.ts";
 import { downloadFile } from "./download.ts";
@@ -13,6 +12,7 @@ import { restore } from "./restore.ts";
 import { rollout } from "./rollout.ts";
 import { recheck, scrub } from "./scrub.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
+import { stocktake } from "./stocktake.ts";
 import { sumBlob } from "./sum.ts";
 import { verify } from "./verify.ts";
 
@@ -28,7 +28,7 @@ const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome
   download: downloadFile,
   bring,
   delete: deleteObjects,
-  audit,
+  stocktake,
   scrub,
 };
 

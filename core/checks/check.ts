@@ -3,8 +3,8 @@ import { and, eq, gte, lt, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Check, Finding } from "../../protocol/wire/upkeep.ts";
-import { audits } from "../../schema/audits.ts";
 import { jobs } from "../../schema/jobs.ts";
+import { stocktakes } from "../../schema/stocktakes.ts";
 import { stores } from "../../schema/volumes.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
@@ -15,7 +15,7 @@ import { checkTables } from "./tables.ts";
 
 const KEEP_CHECKS_MS = 7 * 86_400_000;
 
-/** Each store is audited by a job, since it can take hours, and only the store's own region may reach it. */
+/** Each store has its stocktake in a job, since it can take hours, and only the store's own region may reach it. */
 export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: boolean): Promise<Check> {
   const checkId = randomUUID();
   const names = [...ctx.stores.keys()];
@@ -25,11 +25,11 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
   );
   await transact(ctx, async (tx) => {
     await tx
-      .insert(audits)
+      .insert(stocktakes)
       .values(names.map((store) => ({ checkId, store, isDeep, cursor: { at: "objects" as const } })));
     await enqueue(
       tx,
-      names.map((store) => newJob("audit", { checkId, store }, { accountId, store })),
+      names.map((store) => newJob("stocktake", { checkId, store }, { accountId, store })),
     );
   });
   return showCheck(ctx, checkId);
@@ -37,26 +37,29 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
 
 export async function showCheck({ db, stores: configured }: Context, id: string): Promise<Check> {
   const parts = await db
-    .select({ audit: audits, problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})` })
-    .from(audits)
-    .innerJoin(stores, eq(stores.name, audits.store))
+    .select({ stocktake: stocktakes, problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})` })
+    .from(stocktakes)
+    .innerJoin(stores, eq(stores.name, stocktakes.store))
     .leftJoin(
       jobs,
-      and(eq(jobs.key, sql`'audit:' || ${id} || ':' || ${audits.store}`), gte(jobs.failures, STUCK_AFTER_FAILURES)),
+      and(
+        eq(jobs.key, sql`'stocktake:' || ${id} || ':' || ${stocktakes.store}`),
+        gte(jobs.failures, STUCK_AFTER_FAILURES),
+      ),
     )
-    .where(eq(audits.checkId, id))
-    .orderBy(audits.store);
+    .where(eq(stocktakes.checkId, id))
+    .orderBy(stocktakes.store);
   if (parts.length === 0) throw new WarmstartError("not_found", `There is no check ${id}.`);
-  const unfinished = parts.filter(({ audit }) => audit.cursor.at !== "end");
+  const unfinished = parts.filter(({ stocktake }) => stocktake.cursor.at !== "end");
   const done = unfinished.every(({ problem }) => problem !== null);
-  const findings = parts.flatMap(({ audit }) => audit.findings);
+  const findings = parts.flatMap(({ stocktake }) => stocktake.findings);
   if (done) {
     // A check that could not look must not pass.
     findings.push(
       ...unfinished.map(
-        ({ audit, problem }): Finding => ({
+        ({ stocktake, problem }): Finding => ({
           level: "broken",
-          message: `"${audit.store}" could not be checked. ${problem}`,
+          message: `"${stocktake.store}" could not be checked. ${problem}`,
         }),
       ),
     );
@@ -67,10 +70,10 @@ export async function showCheck({ db, stores: configured }: Context, id: string)
     id,
     done,
     findings,
-    objects: sum(parts, ({ audit }) => audit.objects),
-    copies: sum(parts, ({ audit }) => audit.copies),
-    bytesRead: sum(parts, ({ audit }) => audit.bytesRead),
-    bytesToRead: parts[0]?.audit.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
+    objects: sum(parts, ({ stocktake }) => stocktake.objects),
+    copies: sum(parts, ({ stocktake }) => stocktake.copies),
+    bytesRead: sum(parts, ({ stocktake }) => stocktake.bytesRead),
+    bytesToRead: parts[0]?.stocktake.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
   };
 }
 
@@ -88,5 +91,5 @@ async function strandedCopies(db: Database, configured: string[]): Promise<Findi
 }
 
 export async function forgetOldChecks(db: Database): Promise<void> {
-  await db.delete(audits).where(lt(audits.createdAt, fromNow(-KEEP_CHECKS_MS)));
+  await db.delete(stocktakes).where(lt(stocktakes.createdAt, fromNow(-KEEP_CHECKS_MS)));
 }

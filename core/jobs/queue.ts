@@ -18,7 +18,7 @@ export interface Subjects {
   download: { blobId: string };
   collect: Record<string, never>;
   delete: { store: string };
-  audit: { checkId: string; store: string };
+  stocktake: { checkId: string; store: string };
   scrub: { store: string };
 }
 
@@ -37,7 +37,7 @@ const PRIORITIES: Record<JobKind, number> = {
   restore: 2,
   collect: 3,
   delete: 3,
-  audit: 3,
+  stocktake: 3,
   scrub: 4,
 };
 

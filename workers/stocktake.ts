@@ -9,16 +9,16 @@ import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
 import { isUuid } from "../protocol/places.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
-import { type AuditCursor, type AuditRow, audits } from "../schema/audits.ts";
 import { copies } from "../schema/blobs.ts";
+import { type StocktakeCursor, type StocktakeRow, stocktakes } from "../schema/stocktakes.ts";
 import { checkChunk, checkSize, flawFoundBy } from "./read-back.ts";
 import { takeOutOfService } from "./scrub.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
 
-type AuditStep = Step<Subjects["audit"]>;
+type StocktakeStep = Step<Subjects["stocktake"]>;
 
 interface Advance {
-  cursor: AuditCursor;
+  cursor: StocktakeCursor;
   findings: Finding[];
   objects?: number;
   copies?: number;
@@ -28,17 +28,19 @@ interface Advance {
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
-export async function audit(step: AuditStep): Promise<Outcome> {
-  const isThis = and(eq(audits.checkId, step.subject.checkId), eq(audits.store, step.subject.store));
-  const [row] = await step.ctx.db.select().from(audits).where(isThis);
+export async function stocktake(step: StocktakeStep): Promise<Outcome> {
+  const isThis = and(eq(stocktakes.checkId, step.subject.checkId), eq(stocktakes.store, step.subject.store));
+  const [row] = await step.ctx.db.select().from(stocktakes).where(isThis);
   if (!row || row.cursor.at === "end") return "done";
   const advance =
-    row.cursor.at === "objects" ? await auditObjects(step, row.cursor.after) : await auditCopies(step, row, row.cursor);
+    row.cursor.at === "objects"
+      ? await stocktakeObjects(step, row.cursor.after)
+      : await stocktakeCopies(step, row, row.cursor);
   // What is broken first, so that a crowd of warnings cannot hide it.
   const findings = [...row.findings, ...advance.findings].sort((a, b) => a.level.localeCompare(b.level));
   await step.commit((tx) =>
     tx
-      .update(audits)
+      .update(stocktakes)
       .set({
         cursor: advance.cursor,
         findings: findings.slice(0, MOST_FINDINGS),
@@ -52,7 +54,7 @@ export async function audit(step: AuditStep): Promise<Outcome> {
 }
 
 /** Looks for objects that no row names. They are reported, and never deleted (invariant 7). */
-async function auditObjects({ ctx, subject, budget }: AuditStep, after: string | undefined): Promise<Advance> {
+async function stocktakeObjects({ ctx, subject, budget }: StocktakeStep, after: string | undefined): Promise<Advance> {
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
@@ -72,15 +74,15 @@ async function auditObjects({ ctx, subject, budget }: AuditStep, after: string |
       message: `The store "${store.name}" has an unknown object, ${JSON.stringify(key)}. It is left alone.`,
     });
   }
-  const cursor: AuditCursor =
+  const cursor: StocktakeCursor =
     keys.length === budget.stepObjects ? { at: "objects", after: keys.at(-1) } : { at: "copies" };
   return { cursor, findings, objects: keys.length };
 }
 
 /** Looks at each copy's size and, in a deep check, at each chunk. The cursor is the next of those to do. */
-async function auditCopies(
-  step: AuditStep,
-  { store, isDeep }: AuditRow,
+async function stocktakeCopies(
+  step: StocktakeStep,
+  { store, isDeep }: StocktakeRow,
   from: { copyId?: string; chunk?: number },
 ): Promise<Advance> {
   const { ctx, budget } = step;
@@ -125,7 +127,7 @@ async function auditCopies(
   };
 }
 
-async function confirm(step: AuditStep, flaws: Map<Placed, string>): Promise<Finding[]> {
+async function confirm(step: StocktakeStep, flaws: Map<Placed, string>): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const [placed, flaw] of flaws) {
     const { copy, blob, volume } = placed;
