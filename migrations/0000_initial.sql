@@ -37,6 +37,18 @@ CREATE TABLE "usage" (
 	CONSTRAINT "usage_pk" PRIMARY KEY("volume_id","day")
 );
 --> statement-breakpoint
+CREATE TABLE "audit_log" (
+	"id" bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY (sequence name "audit_log_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1),
+	"account_id" uuid NOT NULL,
+	"at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+	"key_id" text,
+	"key_name" text,
+	"action" text NOT NULL,
+	"subject" text NOT NULL,
+	"details" jsonb NOT NULL,
+	"batch" text
+);
+--> statement-breakpoint
 CREATE TABLE "blobs" (
 	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
 	"account_id" uuid NOT NULL,
@@ -293,6 +305,7 @@ ALTER TABLE "pulls" ADD CONSTRAINT "pulls_release_id_releases_id_fk" FOREIGN KEY
 ALTER TABLE "reads" ADD CONSTRAINT "reads_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "reads" ADD CONSTRAINT "reads_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "usage" ADD CONSTRAINT "usage_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "audit_log" ADD CONSTRAINT "audit_log_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "blobs" ADD CONSTRAINT "blobs_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "chunks" ADD CONSTRAINT "chunks_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "copies" ADD CONSTRAINT "copies_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
@@ -330,6 +343,9 @@ ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY 
 ALTER TABLE "weight_indexes" ADD CONSTRAINT "weight_indexes_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
 CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
+CREATE INDEX "audit_log_in_order" ON "audit_log" USING btree ("account_id","id");--> statement-breakpoint
+CREATE INDEX "audit_log_by_age" ON "audit_log" USING btree ("at");--> statement-breakpoint
+CREATE UNIQUE INDEX "audit_log_batches" ON "audit_log" USING btree ("batch") WHERE batch is not null;--> statement-breakpoint
 CREATE INDEX "blobs_claimed" ON "blobs" USING btree ("claimant") WHERE digest is null;--> statement-breakpoint
 CREATE INDEX "blobs_loose" ON "blobs" USING btree ("id") WHERE may_be_loose;--> statement-breakpoint
 CREATE INDEX "chunks_by_sum" ON "chunks" USING btree ("sha256");--> statement-breakpoint

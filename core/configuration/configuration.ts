@@ -27,6 +27,11 @@ export interface Policy {
   /** For each store. */
   scrubBytesPerSecond: number;
   allowPrivateBuckets: boolean;
+  auditRetentionMs: number;
+  /** Requests a second, for each key in each process, unless the key has a limit of its own. */
+  rateLimit: number;
+  /** A key that has been quiet may send this long's requests at once. */
+  rateBurstMs: number;
   /** Where imports come from, with no slash at its end. */
   hubUrl: string;
 }

@@ -14,6 +14,8 @@ import {
 
 /** Signatures count whole seconds. */
 const URL_LIFETIME_MS = { least: 1000, most: MAX_URL_LIFETIME_MS };
+/** A bare number is seconds, so `audit_retention = 90` would empty the log. */
+const AUDIT_RETENTION_MS = { least: 86_400_000, most: 36_500 * 86_400_000 };
 
 export function parseConfiguration(source: string, environment: Environment): Configuration {
   const file = readConfigurationFile(source, environment);
@@ -127,7 +129,16 @@ function policyOf(table: ConfigurationFile["policy"], { HF_ENDPOINT }: Environme
       "A copy has to outlive every URL that was signed for it.",
     );
   }
+  const rateBurstMs = at("policy.rate_burst", () => parseDuration(table.rate_burst));
+  if (rateBurstMs < 1000) throw misconfigured("policy.rate_burst must be 1s or more.");
+  const auditRetentionMs = at("policy.audit_retention", () => parseDuration(table.audit_retention));
+  if (auditRetentionMs < AUDIT_RETENTION_MS.least || auditRetentionMs > AUDIT_RETENTION_MS.most) {
+    throw misconfigured("policy.audit_retention must be from 1d to 36500d.");
+  }
   return {
+    auditRetentionMs,
+    rateLimit: table.rate_limit,
+    rateBurstMs,
     urlLifetimeMs,
     deleteAfterMs,
     scrubIntervalMs: at("policy.scrub_interval", () => parseDuration(table.scrub_interval)),
