@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
+import { sha256Hex } from "../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../protocol/errors.ts";
 import type { Context } from "./context.ts";
 
@@ -51,7 +52,10 @@ const DIALECT = new PgDialect();
 
 /** The same for a statement so frequent that planning it each time would cost more than running it. */
 export async function preparedRows<Row>(db: Database, query: SQL): Promise<Row[]> {
-  return unwrap(await db._.session.prepareQuery(DIALECT.sqlToQuery(query), undefined, "prepared", false).execute());
+  const statement = DIALECT.sqlToQuery(query);
+  // A name stands for one text, and has 63 bytes at most.
+  const name = sha256Hex(statement.sql).slice(0, 32);
+  return unwrap(await db._.session.prepareQuery(statement, undefined, name, false).execute());
 }
 
 function unwrap<Row>(reply: unknown): Row[] {

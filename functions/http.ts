@@ -16,8 +16,10 @@ export interface Env {
 
 export type Exchange = HonoContext<Env>;
 
-/** Postgres's classes for a lost connection, lack of resources and shutdown; the driver's and the system's codes. */
-const DATABASE_IS_AWAY = /^(08|53|57P|CONNECT|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND))/;
+/** Postgres's classes for a lost connection, lack of resources and shutdown, and the system's codes. */
+const DATABASE_IS_AWAY = /^(08|53|57P|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND))/;
+/** The driver's own errors have no codes. */
+const CONNECTION_IS_LOST = /^Connection terminated|is not queryable$|^timeout expired$|^Cannot use a pool after/;
 
 /** Where the caller reached the service. A proxy that ends TLS says so in a header. */
 export function originOf(c: Exchange): string {
@@ -53,7 +55,7 @@ export function problemResponse(error: unknown): Response {
 
 export function toDomainError(error: unknown): WarmstartError {
   if (error instanceof WarmstartError) return error;
-  if (DATABASE_IS_AWAY.test(codeOf(error) ?? "")) {
+  if (DATABASE_IS_AWAY.test(codeOf(error) ?? "") || CONNECTION_IS_LOST.test(messageOf(error))) {
     return new WarmstartError("unavailable", "The service cannot reach its database.", "Try again shortly.");
   }
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");

@@ -2,10 +2,10 @@ import { existsSync } from "node:fs";
 import { rename, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
-import { drizzle } from "drizzle-orm/postgres-js";
-import { migrate } from "drizzle-orm/postgres-js/migrator";
+import { drizzle } from "drizzle-orm/node-postgres";
+import { migrate } from "drizzle-orm/node-postgres/migrator";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { type Connected, connectPostgres, postgresClient } from "../postgres.ts";
+import { type Connected, connectPostgres, withConnection } from "../postgres.ts";
 import { lockDataFolder } from "./data-folder.ts";
 
 const POOL_CONNECTIONS = 10;
@@ -29,15 +29,12 @@ export async function openDatabase(url: string | undefined, data: string): Promi
   return connectPostgres(url.trim(), POOL_CONNECTIONS);
 }
 
-async function migratePostgres(url: string): Promise<void> {
-  const client = postgresClient(url, 1);
-  try {
+function migratePostgres(url: string): Promise<void> {
+  return withConnection(url, async (client) => {
     // Held until the connection ends, so that processes which start together take turns.
-    await client`select pg_advisory_lock(${MIGRATION_LOCK})`;
+    await client.query("select pg_advisory_lock($1)", [MIGRATION_LOCK]);
     await migrate(drizzle(client), { migrationsFolder });
-  } finally {
-    await client.end({ timeout: 5 });
-  }
+  });
 }
 
 async function openEmbedded(data: string): Promise<Connected> {

@@ -4,13 +4,19 @@ import { randomBytes } from "node:crypto";
 import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
-import { postgresClient } from "../../runtimes/postgres.ts";
+import { withConnection } from "../../runtimes/postgres.ts";
 import { findProgram } from "../../scripts/find-program.mjs";
-import { freePort, launch, ready, succeed } from "./processes.ts";
+import { freePort, launch, type Running, ready, succeed } from "./processes.ts";
 
 export interface Server {
   url: string;
   stop(): Promise<unknown>;
+}
+
+/** A server that can be started again after its process has ended, with the same folder and port. */
+export interface Restartable extends Server {
+  process(): Running;
+  start(): Promise<void>;
 }
 
 export const CREDENTIALS = { accessKeyId: "warmstart-test", secretAccessKey: "warmstart-test-secret" };
@@ -30,7 +36,22 @@ function unprivileged(program: string, args: string[], cwd: string): [string, st
   return ["unshare", [`--map-user=${NOBODY}`, `--map-group=${NOBODY}`, program, ...args], { cwd }];
 }
 
-export async function startPostgres(folder: string, settings: string[] = []): Promise<Server> {
+async function restartable(
+  url: string,
+  begin: () => Running,
+  isUp: () => Promise<unknown>,
+  stopSignal: NodeJS.Signals,
+): Promise<Restartable> {
+  let running: Running;
+  const start = (): Promise<void> => {
+    running = begin();
+    return ready(running, `${url} answers`, isUp);
+  };
+  await start();
+  return { url, start, process: () => running, stop: () => running.stop(stopSignal) };
+}
+
+export async function startPostgres(folder: string, settings: string[] = []): Promise<Restartable> {
   const postgres = requireProgram("postgres");
   await mkdir(folder, { recursive: true });
   await chmod(folder, 0o777);
@@ -45,15 +66,20 @@ export async function startPostgres(folder: string, settings: string[] = []): Pr
     `port=${port}`,
     ...settings,
   ];
-  const server = launch(...unprivileged(postgres, ["-D", data, ...all.flatMap((setting) => ["-c", setting])], folder));
+  const command = unprivileged(postgres, ["-D", data, ...all.flatMap((setting) => ["-c", setting])], folder);
   const url = `postgres://postgres:unused@127.0.0.1:${port}/postgres`;
-  await ready(server, "Postgres answers", () => query(url, "select 1"));
-  return { url, stop: () => server.stop("SIGINT") };
+  return restartable(
+    url,
+    () => launch(...command),
+    () => query(url, "select 1"),
+    "SIGINT",
+  );
 }
 
 export async function query(url: string, text: string): Promise<Record<string, unknown>[]> {
-  const client = postgresClient(url, 1);
-  return client.unsafe(text).finally(() => client.end());
+  const results = await withConnection(url, (client) => client.query(text));
+  // Several statements give a result each.
+  return [results].flat().at(-1)?.rows ?? [];
 }
 
 /** Gives the URL of a new, empty database. */
@@ -82,7 +108,7 @@ export async function createBucket(endpoint: string, region?: string): Promise<s
   return name;
 }
 
-export async function startMinio(folder: string, settings: NodeJS.ProcessEnv = {}): Promise<Server> {
+export async function startMinio(folder: string, settings: NodeJS.ProcessEnv = {}): Promise<Restartable> {
   const address = `127.0.0.1:${await freePort()}`;
   const env = {
     HOME: folder,
@@ -94,11 +120,11 @@ export async function startMinio(folder: string, settings: NodeJS.ProcessEnv = {
     MINIO_ROOT_PASSWORD: CREDENTIALS.secretAccessKey,
   };
   await mkdir(join(folder, "data"), { recursive: true });
-  const server = launch(requireProgram("minio"), ["server", join(folder, "data"), "--address", address, "--quiet"], {
-    env: { ...env, ...settings, PATH: process.env.PATH },
-  });
-  await ready(server, "MinIO answers", () => createBucket(`http://${address}`, settings.MINIO_SITE_REGION));
-  return { url: `http://${address}`, stop: () => server.stop("SIGKILL") };
+  const flags = ["server", join(folder, "data"), "--address", address, "--quiet"];
+  const begin = (): Running =>
+    launch(requireProgram("minio"), flags, { env: { ...env, ...settings, PATH: process.env.PATH } });
+  const url = `http://${address}`;
+  return restartable(url, begin, () => createBucket(url, settings.MINIO_SITE_REGION), "SIGKILL");
 }
 
 export async function startSeaweed(folder: string): Promise<Server> {

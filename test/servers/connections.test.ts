@@ -1,0 +1,72 @@
+import { sql } from "drizzle-orm";
+import { expect, inject, onTestFinished, test } from "vitest";
+import { rows } from "../../core/database.ts";
+import { toDomainError } from "../../functions/http.ts";
+import { range } from "../../protocol/batches.ts";
+import { sleep } from "../../protocol/waiting.ts";
+import { connectPostgres } from "../../runtimes/postgres.ts";
+import { createDatabase, query } from "../support/servers.ts";
+
+/** A pool of one connection, so that whatever comes next gets the place of the one that is cut. */
+async function poolOfOne() {
+  const url = await createDatabase(inject("shared").postgres);
+  await query(url, "create table notes (text text)");
+  const { db, close } = connectPostgres(url, 1);
+  onTestFinished(close);
+  const others = "from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()";
+  return {
+    db,
+    cut: () => query(url, `select pg_terminate_backend(pid, 5000) ${others}`),
+    notes: async () => (await query(url, "select text from notes order by 1")).map(({ text }) => text),
+  };
+}
+
+const note = (db, text) => db.execute(sql`insert into notes values (${text})`);
+
+test("a transaction whose connection is cut leaves nothing, and does not go on in the next connection", async () => {
+  const { db, cut, notes } = await poolOfOne();
+  let other;
+  const torn = db.transaction(async (tx) => {
+    await note(tx, "first half");
+    await cut();
+    other = note(db, "another's").execute();
+    await sleep(300);
+    await note(tx, "second half");
+  });
+  expect(toDomainError(await torn.catch((error) => error)).code).toBe("unavailable");
+  await sleep(500);
+  await other;
+  expect(await notes()).toEqual(["another's"]);
+});
+
+test("the rollback of a transaction that was cut does not undo another, which then reports success", async () => {
+  const { db, cut, notes } = await poolOfOne();
+  let other;
+  const torn = db.transaction(async () => {
+    await cut();
+    other = db.transaction(async (tx) => {
+      await note(tx, "acknowledged");
+      await sleep(600);
+    });
+    await sleep(300);
+    throw new Error("gives up");
+  });
+  await expect(torn).rejects.toThrow();
+  await sleep(500);
+  await other;
+  expect(await notes()).toEqual(["acknowledged"]);
+});
+
+test("connections cut at any moment cost the pool no place, and are reported as `unavailable`", async () => {
+  const { db, cut } = await poolOfOne();
+  const codes = new Set();
+  let isCutting = true;
+  const users = range(0, 3).map(async () => {
+    while (isCutting) await db.transaction(async () => {}).catch((error) => codes.add(toDomainError(error).code));
+  });
+  for (const _ of range(0, 15)) await cut();
+  isCutting = false;
+  await Promise.all(users);
+  expect([...codes]).toEqual(["unavailable"]);
+  expect(await rows(db, sql`select 1 as one`)).toEqual([{ one: 1 }]);
+});
