@@ -1,6 +1,6 @@
 // Replays a seeded trace against the service's own eviction rule, and against plain LRU with the whole volume.
 import { createHash } from "node:crypto";
-import { chooseVictims, type Resident } from "../core/volumes/eviction.ts";
+import { COLDEST_AT_ONCE, chooseVictims, type Resident } from "../core/volumes/eviction.ts";
 import { addHeat, heatOf } from "../core/volumes/heat.ts";
 import { range } from "../protocol/batches.ts";
 import { sum } from "../protocol/quantities.ts";
@@ -60,7 +60,13 @@ function warmstart(size: number): Cache {
     known.set(file, resident);
     resident.heat = addHeat(resident.heat, heatOf(1, atMs));
     if (cached.has(resident)) return true;
-    const victims = chooseVictims({ size, used: sum(cached, (each) => each.size) }, [...cached], {
+    const used = sum(cached, (each) => each.size);
+    const coldestFirst = [...cached].sort((a, b) => a.heat - b.heat);
+    // As many as the service would read.
+    let count = COLDEST_AT_ONCE;
+    while (count < cached.size && used - sum(coldestFirst.slice(0, count), (each) => each.size) + file.size > size)
+      count *= 4;
+    const victims = chooseVictims({ size, used, spare: used }, coldestFirst.slice(0, count), {
       ...resident,
       isPinned: false,
     });

@@ -78,6 +78,9 @@ CREATE TABLE "copies" (
 	"role" text NOT NULL,
 	"state" text NOT NULL,
 	"size" bigint NOT NULL,
+	"store_name" text,
+	"pinned_by" text,
+	"known_heat" double precision DEFAULT 0 NOT NULL,
 	"object" jsonb,
 	"upload_id" text,
 	"written_bytes" bigint DEFAULT 0 NOT NULL,
@@ -94,6 +97,15 @@ CREATE TABLE "hub_hashes" (
 	"hash" text NOT NULL,
 	"blob_id" uuid NOT NULL,
 	CONSTRAINT "hub_hashes_pk" PRIMARY KEY("account_id","hash")
+);
+--> statement-breakpoint
+CREATE TABLE "volume_totals" (
+	"id" uuid PRIMARY KEY DEFAULT gen_random_uuid() NOT NULL,
+	"volume_id" uuid NOT NULL,
+	"role" text NOT NULL,
+	"state" text NOT NULL,
+	"pinned_by" text,
+	"bytes" bigint NOT NULL
 );
 --> statement-breakpoint
 CREATE TABLE "attachments" (
@@ -191,6 +203,7 @@ CREATE TABLE "models" (
 	"name" text COLLATE "C" NOT NULL,
 	"home_id" uuid NOT NULL,
 	"retention" jsonb,
+	"retained_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "models_by_name" UNIQUE("account_id","name")
 );
@@ -292,7 +305,8 @@ CREATE TABLE "volumes" (
 	"sealed_secret" text,
 	"size" bigint,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
-	"deleted_at" timestamp with time zone
+	"deleted_at" timestamp with time zone,
+	"sampled_at" timestamp with time zone DEFAULT 'epoch' NOT NULL
 );
 --> statement-breakpoint
 CREATE TABLE "weight_indexes" (
@@ -353,24 +367,31 @@ CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id"
 CREATE INDEX "copies_by_object" ON "copies" USING btree ("volume_id",(object->>'path')) WHERE object is not null;--> statement-breakpoint
 CREATE INDEX "copies_to_watch" ON "copies" USING btree ("checked_at") WHERE object is not null;--> statement-breakpoint
 CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-breakpoint
-CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","state","size");--> statement-breakpoint
-CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("state","checked_at");--> statement-breakpoint
-CREATE INDEX "copies_to_delete" ON "copies" USING btree ("delete_at") WHERE state = 'deleting';--> statement-breakpoint
+CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id");--> statement-breakpoint
+CREATE INDEX "copies_to_evict" ON "copies" USING btree ("volume_id",(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end),"known_heat") WHERE role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous';--> statement-breakpoint
+CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("store_name","checked_at") WHERE state = 'ready';--> statement-breakpoint
+CREATE INDEX "copies_to_delete" ON "copies" USING btree ("store_name","delete_at") WHERE state = 'deleting';--> statement-breakpoint
 CREATE INDEX "hub_hashes_by_blob" ON "hub_hashes" USING btree ("blob_id");--> statement-breakpoint
+CREATE INDEX "volume_totals_by_volume" ON "volume_totals" USING btree ("volume_id");--> statement-breakpoint
 CREATE INDEX "attachments_by_volume" ON "attachments" USING btree ("volume_id");--> statement-breakpoint
+CREATE INDEX "endpoints_by_mount" ON "endpoints" USING gin ("mounts" jsonb_path_ops) WITH (fastupdate=off);--> statement-breakpoint
+CREATE INDEX "endpoints_that_allow" ON "endpoints" USING btree ("account_id") WHERE allow <> '[]';--> statement-breakpoint
 CREATE INDEX "release_files_by_blob" ON "release_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "release_versions_by_version" ON "release_versions" USING btree ("version_id");--> statement-breakpoint
 CREATE UNIQUE INDEX "releases_one_per_state" ON "releases" USING btree ("endpoint_id","state") WHERE state in ('warming', 'live', 'previous');--> statement-breakpoint
 CREATE INDEX "releases_by_endpoint" ON "releases" USING btree ("endpoint_id","created_at");--> statement-breakpoint
 CREATE INDEX "releases_expiring" ON "releases" USING btree ("expires_at") WHERE not is_dropped;--> statement-breakpoint
 CREATE INDEX "volume_files_by_blob" ON "volume_files" USING btree ("blob_id");--> statement-breakpoint
-CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","priority","due_at");--> statement-breakpoint
+CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","kind",coalesce(store, ''),"due_at");--> statement-breakpoint
 CREATE INDEX "jobs_leased" ON "jobs" USING btree ("account_id") WHERE lease is not null;--> statement-breakpoint
 CREATE INDEX "keys_by_endpoint" ON "keys" USING btree ("endpoint_id");--> statement-breakpoint
+CREATE INDEX "models_by_home" ON "models" USING btree ("home_id");--> statement-breakpoint
+CREATE INDEX "models_to_retain" ON "models" USING btree ("retained_at") WHERE retention is not null;--> statement-breakpoint
 CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statement-breakpoint
 CREATE INDEX "version_files_by_blob" ON "version_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "versions_deleted" ON "versions" USING btree ("delete_at") WHERE delete_at is not null;--> statement-breakpoint
 CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "publishes_open" ON "publishes" USING btree ("home_id") WHERE result is null;--> statement-breakpoint
 CREATE INDEX "publishes_by_age" ON "publishes" USING btree ("touched_at");--> statement-breakpoint
-CREATE UNIQUE INDEX "volumes_by_name" ON "volumes" USING btree ("account_id","name") WHERE deleted_at is null;
+CREATE UNIQUE INDEX "volumes_by_name" ON "volumes" USING btree ("account_id","name") WHERE deleted_at is null;--> statement-breakpoint
+CREATE INDEX "volumes_to_sample" ON "volumes" USING btree ("sampled_at") WHERE deleted_at is null;

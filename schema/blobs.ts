@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import {
   boolean,
+  doublePrecision,
   index,
   integer,
   jsonb,
@@ -89,6 +90,17 @@ export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting
 /** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob. */
 export const STANDING = sql.raw("('writing', 'checking', 'ready')");
 
+/** The state of the release that has the best claim to a replica. The previous one's is not a pin, but it goes last. */
+export type PinnedBy = "live" | "warming" | "previous";
+
+/** True of the replicas that eviction may look at, and their turn. Queries repeat both, to use the index. */
+export const IS_UNPINNED = sql.raw(
+  "role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous'",
+);
+export const STANDING_OF_UNPINNED = sql.raw(
+  "(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end)",
+);
+
 export const copies = pgTable(
   "copies",
   {
@@ -102,8 +114,14 @@ export const copies = pgTable(
       .references(() => volumes.id),
     role: text().$type<"home" | "replica">().notNull(),
     state: text().$type<CopyState>().notNull(),
-    /** The blob's, repeated so that a volume's use is a sum over one index. */
+    /** The blob's, repeated for the volume's totals. */
     size: bytes().notNull(),
+    /** The volume's, repeated by a trigger so that a store's jobs find their copies in one index. */
+    storeName: text(),
+    /** Of a replica. A trigger sets it, and `notePins` keeps it true. */
+    pinnedBy: text().$type<PinnedBy>(),
+    /** A replica's heat when it was last written here. It finds the coldest, and `reads` then puts them in order. */
+    knownHeat: doublePrecision().notNull().default(0),
     /** In a user's bucket: the object, and the content that it had when it was summed. */
     object: jsonb().$type<{ path: string; etag: string; versionId?: string }>(),
     uploadId: text(),
@@ -126,10 +144,25 @@ export const copies = pgTable(
     index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
-    index("copies_by_volume").on(copy.volumeId, copy.state, copy.size),
-    index("copies_to_scrub").on(copy.state, copy.checkedAt),
-    index("copies_to_delete").on(copy.deleteAt).where(sql`state = 'deleting'`),
+    index("copies_by_volume").on(copy.volumeId),
+    index("copies_to_evict").on(copy.volumeId, STANDING_OF_UNPINNED, copy.knownHeat).where(IS_UNPINNED),
+    index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
+    index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),
   ],
+);
+
+/** The sizes of the rows in `copies`, summed by triggers. A total is the sum of all the rows that have its key. */
+export const volumeTotals = pgTable(
+  "volume_totals",
+  {
+    id: id(),
+    volumeId: uuid().notNull(),
+    role: text().notNull(),
+    state: text().$type<CopyState>().notNull(),
+    pinnedBy: text().$type<PinnedBy>(),
+    bytes: bytes().notNull(),
+  },
+  (total) => [index("volume_totals_by_volume").on(total.volumeId)],
 );
 
 export type BlobRow = typeof blobs.$inferSelect;

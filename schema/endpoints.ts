@@ -42,7 +42,11 @@ export const endpoints = pgTable(
     isRolledBack: boolean().notNull().default(false),
     createdAt: createdAt(),
   },
-  (endpoint) => [unique("endpoints_by_name").on(endpoint.accountId, endpoint.name)],
+  (endpoint) => [
+    unique("endpoints_by_name").on(endpoint.accountId, endpoint.name),
+    index("endpoints_by_mount").using("gin", endpoint.mounts.op("jsonb_path_ops")).with({ fastupdate: "off" }),
+    index("endpoints_that_allow").on(endpoint.accountId).where(sql`allow <> '[]'`),
+  ],
 );
 
 /** The network volume that an endpoint uses in each of its regions. */

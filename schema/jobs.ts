@@ -29,7 +29,7 @@ export const jobs = pgTable(
     createdAt: createdAt(),
   },
   (job) => [
-    index("jobs_in_order").on(job.accountId, job.priority, job.dueAt),
+    index("jobs_in_order").on(job.accountId, job.kind, sql`coalesce(store, '')`, job.dueAt),
     index("jobs_leased").on(job.accountId).where(sql`lease is not null`),
   ],
 );

@@ -19,9 +19,15 @@ export const models = pgTable(
       .notNull()
       .references(() => volumes.id),
     retention: jsonb().$type<Retention>(),
+    /** When collection last looked at that rule. */
+    retainedAt: time().notNull().defaultNow(),
     createdAt: createdAt(),
   },
-  (model) => [unique("models_by_name").on(model.accountId, model.name)],
+  (model) => [
+    unique("models_by_name").on(model.accountId, model.name),
+    index("models_by_home").on(model.homeId),
+    index("models_to_retain").on(model.retainedAt).where(sql`retention is not null`),
+  ],
 );
 
 export const versions = pgTable(

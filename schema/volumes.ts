@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { jsonb, pgTable, text, uniqueIndex, uuid } from "drizzle-orm/pg-core";
+import { index, jsonb, pgTable, text, uniqueIndex, uuid } from "drizzle-orm/pg-core";
 import type { VolumeKind } from "../protocol/names.ts";
 import type { BucketAddress } from "../protocol/wire/volumes.ts";
 import { accounts } from "./accounts.ts";
@@ -36,8 +36,13 @@ export const volumes = pgTable(
     size: bytes(),
     createdAt: createdAt(),
     deletedAt: time(),
+    /** When collection last noted, for `usage`, what it holds. */
+    sampledAt: time().notNull().default(sql`'epoch'`),
   },
-  (volume) => [uniqueIndex("volumes_by_name").on(volume.accountId, volume.name).where(sql`deleted_at is null`)],
+  (volume) => [
+    uniqueIndex("volumes_by_name").on(volume.accountId, volume.name).where(sql`deleted_at is null`),
+    index("volumes_to_sample").on(volume.sampledAt).where(sql`deleted_at is null`),
+  ],
 );
 
 export type VolumeRow = typeof volumes.$inferSelect;

@@ -6,11 +6,10 @@ import { forgetCopies } from "../core/collection/references.ts";
 import type { Context } from "../core/context.ts";
 import { fromNow } from "../core/database.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
-import { sampleStoredBytes } from "../core/usage/recording.ts";
+import { sampleDueVolumes } from "../core/usage/recording.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
-import { volumes } from "../schema/volumes.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
 
 /** Objects in users' buckets are asked about this often, and this many at a time, in case they have changed. */
@@ -22,9 +21,9 @@ function idle({ configuration }: Context): Outcome {
 }
 
 export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promise<Outcome> {
-  await sampleStoredBytes(ctx.db);
+  const hasUnsampled = await sampleDueVolumes(ctx.db);
   await watchObjects(ctx, sql`checked_at < ${fromNow(-WATCH.everyMs)}`, WATCH.objects);
-  return (await collectRound(ctx, ctx.db, commit)).more ? AT_ONCE : idle(ctx);
+  return (await collectRound(ctx, ctx.db, commit)).more || hasUnsampled ? AT_ONCE : idle(ctx);
 }
 
 /**
@@ -37,8 +36,7 @@ export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Out
   const due = await ctx.db
     .select({ id: copies.id, blobId: copies.blobId })
     .from(copies)
-    .innerJoin(volumes, eq(volumes.id, copies.volumeId))
-    .where(and(eq(copies.state, "deleting"), lte(copies.deleteAt, sql`now()`), eq(volumes.store, store.name)))
+    .where(and(eq(copies.state, "deleting"), lte(copies.deleteAt, sql`now()`), eq(copies.storeName, store.name)))
     .orderBy(copies.deleteAt)
     .limit(budget.stepObjects / 2);
   if (due.length === 0) return idle(ctx);

@@ -27,13 +27,27 @@ export interface Reach {
   localStores: string[];
 }
 
-/** A region's jobs are left to a runner in that region, while there is one. */
-function isWithin(reach: Reach): SQL {
-  return sql`kind = any(${arrayOf(reach.kinds, "text")}) and (store is null or store in (
-    select name from stores
-    where name = any(${arrayOf(reach.stores, "text")}) and (name = any(${arrayOf(reach.localStores, "text")})
-      or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
+/**
+ * A lane is the jobs of one account, kind and store. This gives those within reach that have any, by one look in the
+ * index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
+ * A region's jobs are left to a runner in that region, while there is one.
+ */
+function lanesWithin(reach: Reach): SQL {
+  const first = (where: SQL): SQL => sql`
+    select account_id, kind, coalesce(store, '') as store from jobs where ${where} order by 1, 2, 3 limit 1`;
+  return sql`
+    with recursive lane as (
+      (${first(sql`true`)}) union all
+      select next.* from lane, lateral (
+        ${first(sql`(account_id, kind, coalesce(store, '')) > (lane.account_id, lane.kind, lane.store)`)}) next
+    )
+    select * from lane where kind = any(${arrayOf(reach.kinds, "text")}) and (store = '' or store in (
+      select name from stores
+      where name = any(${arrayOf(reach.stores, "text")}) and (name = any(${arrayOf(reach.localStores, "text")})
+        or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
+
+const IS_IN_LANE = sql`account_id = lane.account_id and kind = lane.kind and coalesce(store, '') = lane.store`;
 
 /**
  * Leases up to `count` due jobs. Each account offers its most urgent ones, and the account with the fewest running
@@ -44,14 +58,14 @@ export function claim(db: Database, reach: Reach, count: number): Promise<Leased
     db,
     sql`
       with offered as (
-        select j.key, j.priority, a.id as account from accounts a cross join lateral (
-          select key, priority from jobs where account_id = a.id and due_at <= now() and ${isWithin(reach)}
-          order by priority, due_at limit ${count} for update skip locked
+        select j.*, lane.account_id as account from (${lanesWithin(reach)}) lane, lateral (
+          select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
+          order by due_at limit ${count} for update skip locked
         ) j
       ), chosen as (
         select key from offered
         order by priority >= ${HOUSEKEEPING_PRIORITY},
-          row_number() over (partition by account order by priority)
+          row_number() over (partition by account order by priority, due_at)
             + (select count(*) from jobs where account_id = account and lease is not null and due_at > now()),
           random()
         limit ${count}
@@ -66,7 +80,9 @@ export function claim(db: Database, reach: Reach, count: number): Promise<Leased
 export async function nextDueInMs(db: Database, reach: Reach): Promise<number | undefined> {
   const [next] = await rows<{ ms: number | null }>(
     db,
-    sql`select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from jobs where lease is null and ${isWithin(reach)}`,
+    sql`
+      select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from (${lanesWithin(reach)}) lane,
+        lateral (select due_at from jobs where ${IS_IN_LANE} and lease is null order by due_at limit 1) j`,
   );
   return next?.ms ?? undefined;
 }

@@ -60,9 +60,9 @@ export function reread(step: Step<unknown>, placed: Placed, mostChunks?: number)
 export async function scrub(step: Step<Subjects["scrub"]>): Promise<Outcome> {
   const { scrubIntervalMs, scrubBytesPerSecond } = step.ctx.configuration.policy;
   const next = sql`(
-    select c.id from copies c join volumes v on v.id = c.volume_id
-    where v.store = ${step.subject.store} and c.state = 'ready' and c.checked_at < ${fromNow(-scrubIntervalMs)}
-    order by c.checked_at limit 1)`;
+    select id from copies
+    where store_name = ${step.subject.store} and state = 'ready' and checked_at < ${fromNow(-scrubIntervalMs)}
+    order by checked_at limit 1)`;
   const [placed] = await findCopies(step.ctx.db, eq(copies.id, next));
   if (!placed) return { againInMs: clamp(scrubIntervalMs / 4, IDLE_MS.least, IDLE_MS.most) };
 

@@ -55,6 +55,22 @@ const RULES: SQL[] = [
     from volumes v join copies c on c.volume_id = v.id and c.state in ${STANDING}
     group by v.id having sum(c.size) > v.size`,
   sql`
+    select format('The totals of the volume "%s" are off by %s bytes, for its %s copies that are %s.', v.name, sum(bytes), role, state)
+    from (
+      select volume_id, role, state, pinned_by, bytes from volume_totals
+      union all select volume_id, role, state, pinned_by, -size from copies
+    ) both_ways join volumes v on v.id = volume_id
+    group by v.id, role, state, pinned_by having sum(bytes) <> 0`,
+  sql`
+    select format('The copy %s is noted as pinned by %s, and is pinned by %s.', c.id, coalesce(c.pinned_by, 'nothing'), coalesce(p.state, 'nothing'))
+    from copies c left join (
+      select distinct on (a.volume_id, f.blob_id) a.volume_id, f.blob_id, r.state
+      from attachments a join releases r on r.endpoint_id = a.endpoint_id and r.state in ('live', 'warming', 'previous')
+      join release_files f on f.release_id = r.id and f.pinned
+      order by a.volume_id, f.blob_id, r.state <> 'live', r.state <> 'warming'
+    ) p on (p.volume_id, p.blob_id) = (c.volume_id, c.blob_id) and c.role = 'replica'
+    where c.pinned_by is distinct from p.state`,
+  sql`
     select format('The copy %s is %s, and no job will take it further.', id, state) from copies c
     where state <> 'ready' and not exists (select from jobs where key = case
       when state = 'checking' and object is not null then 'sum:' || blob_id

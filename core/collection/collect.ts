@@ -1,4 +1,4 @@
-import { and, eq, isNotNull, sql } from "drizzle-orm";
+import { and, eq, sql } from "drizzle-orm";
 import { sum } from "../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../protocol/wire/upkeep.ts";
 import { models } from "../../schema/models.ts";
@@ -6,7 +6,7 @@ import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import { forgetOldChecks } from "../checks/check.ts";
 import type { Context } from "../context.ts";
-import { type Database, only, rehearse, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldActivity } from "../plans/reads.ts";
@@ -27,28 +27,41 @@ type Commit = <T>(work: (tx: Transaction) => Promise<T>) => Promise<T>;
 
 /** A dry run holds its locks to the end, so it looks only so far. */
 const DRY_ROUNDS = 100;
+/** Retention rules are looked at in turn, some in every round, and each at least this often. */
+const RULES = { atOnce: 20, everyMs: 3600_000 };
 
 /** One bounded round of all that collection does in the database. The `delete` jobs then remove the objects. */
 export async function collectRound(ctx: Context, db: Database, commit: Commit): Promise<Collected> {
   const publishes = await commit((tx) => expirePublishes(ctx, tx));
   const releases = await commit(dropExpiredReleases);
-  await applyRetentionRules(ctx, db, commit);
+  const hasRules = await applyRetentionRules(ctx, db, commit);
   const versions = await commit(purgeVersions);
   await commit(forgetExternalCopies);
   const { blobs, ...unreferenced } = await commit((tx) => sweepBlobs(ctx, tx));
-  await forgetOldActivity(db, ctx.now());
+  const hasActivity = await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);
-  const more = blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
+  const more =
+    hasRules || hasActivity || blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
   return { versions, publishes, unreferenced, more };
 }
 
-/** For the versions that a rule spared while a release needed them. */
-async function applyRetentionRules(ctx: Context, db: Database, commit: Commit): Promise<void> {
+/** For the versions that a rule spared while a release needed them. Says whether more rules may be overdue. */
+async function applyRetentionRules(ctx: Context, db: Database, commit: Commit): Promise<boolean> {
+  const turn = await rows<{ id: string; isOverdue: boolean }>(
+    db,
+    sql`
+      with turn as (
+        select id, retained_at < ${fromNow(-RULES.everyMs)} as "isOverdue" from models where retention is not null
+        order by retained_at limit ${RULES.atOnce} for no key update skip locked
+      ), noted as (update models set retained_at = now() where id = any(array(select id from turn)))
+      select * from turn`,
+  );
+  const isInTurn = sql`id = any(${arrayOf(
+    turn.map(({ id }) => id),
+    "uuid",
+  )})`;
   const isOverfull = sql`(retention->>'keep')::bigint < (select count(*) from versions where model_id = models.id and delete_at is null)`;
-  for (const model of await db
-    .select()
-    .from(models)
-    .where(and(isNotNull(models.retention), isOverfull))) {
+  for (const model of await db.select().from(models).where(and(isInTurn, isOverfull))) {
     if ((await expiredIn(ctx, db, model)).versionIds.length === 0) continue;
     await commit(async (tx) => {
       await lockAccount(tx, model.accountId);
@@ -56,6 +69,7 @@ async function applyRetentionRules(ctx: Context, db: Database, commit: Commit): 
         await applyRetention(ctx, tx, current);
     });
   }
+  return turn.filter(({ isOverdue }) => isOverdue).length === RULES.atOnce;
 }
 
 export async function collectNow(

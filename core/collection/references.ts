@@ -1,7 +1,7 @@
 // The first half of invariant 4: rows let go of blobs here, and copies that nothing references leave service.
 // Each function does a bounded amount, and says how much.
 
-import { and, eq, inArray, isNotNull, lte, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, isNull, lte, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../protocol/quantities.ts";
 import type { Amount } from "../../protocol/wire/upkeep.ts";
 import type { CopyRow } from "../../schema/blobs.ts";
@@ -17,6 +17,8 @@ import { arrayOf, fromNow, type Transaction } from "../database.ts";
 /** Publishes, releases or versions in one transaction. Each may have a hundred thousand files. */
 export const OWNERS_AT_ONCE = 5;
 export const BLOBS_AT_ONCE = 1000;
+/** Of ended publishes, which have no files. Far more than end between two rounds. */
+const RESULTS_AT_ONCE = 100_000;
 export const PUBLISH_IDLE_MS = 24 * 3600_000;
 
 /** Has collection look at these blobs. Call it in the transaction that drops a reference to them, or a copy. */
@@ -28,8 +30,10 @@ export async function loosen(tx: Transaction, blobIds: SQL): Promise<void> {
 /** Ends the publishes that have stood idle, and counts those that were never committed. */
 export async function expirePublishes(ctx: Context, tx: Transaction): Promise<number> {
   const isIdle = lte(publishes.touchedAt, fromNow(-PUBLISH_IDLE_MS));
-  await tx.delete(publishes).where(and(isIdle, isNotNull(publishes.result)));
-  return endPublishes(ctx, tx, isIdle);
+  await tx.execute(sql`
+    delete from publishes where id = any(array(
+      select id from publishes where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
+  return endPublishes(ctx, tx, and(isIdle, isNull(publishes.result)));
 }
 
 /** Ends some of the publishes that meet a condition, and counts them. */
@@ -68,6 +72,7 @@ export async function dropExpiredReleases(tx: Transaction): Promise<number> {
     .select({ id: releases.id })
     .from(releases)
     .where(and(lte(releases.expiresAt, sql`now()`), sql`not is_dropped`))
+    .orderBy(releases.expiresAt)
     .limit(OWNERS_AT_ONCE)
     .for("no key update", { skipLocked: true });
   return dropReleases(
@@ -95,9 +100,9 @@ export async function purgeVersions(tx: Transaction): Promise<number> {
     .from(versions)
     .innerJoin(models, eq(models.id, versions.modelId))
     .where(isOver)
-    .orderBy(models.accountId)
+    .orderBy(versions.deleteAt)
     .limit(OWNERS_AT_ONCE);
-  for (const { accountId } of due) await lockAccount(tx, accountId);
+  for (const accountId of new Set(due.map((version) => version.accountId).sort())) await lockAccount(tx, accountId);
   for (const { id, modelId } of due) {
     await loosen(tx, sql`select blob_id from version_files where version_id = ${id}`);
     // It may have been published again before the lock.
@@ -184,7 +189,7 @@ export async function forgetExternalCopies(tx: Transaction): Promise<void> {
   const due = await tx
     .select({ id: copies.id, blobId: copies.blobId })
     .from(copies)
-    .where(sql`state = 'deleting' and delete_at <= now() and object is not null`)
+    .where(sql`state = 'deleting' and delete_at <= now() and store_name is null`)
     .limit(BLOBS_AT_ONCE);
   await forgetCopies(tx, due);
 }

@@ -13,7 +13,8 @@ import {
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { freeName, volumesOf } from "../volumes/lookup.ts";
-import { attachedVolumes } from "./lookup.ts";
+import { notePins, pinnedIn } from "../volumes/pins.ts";
+import { attachedVolumes, currentReleases } from "./lookup.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
 const RELEASES_PER_VOLUME = 3;
@@ -77,9 +78,18 @@ export async function attachVolumes(
     after.push(volume.id);
   }
   const hasMoved = after.length !== before.length || before.some(({ id }) => !after.includes(id));
-  if (hasMoved) {
-    await tx.delete(attachments).where(eq(attachments.endpointId, endpointId));
-    if (after.length > 0) await tx.insert(attachments).values(after.map((volumeId) => ({ endpointId, volumeId })));
-  }
+  if (hasMoved) await setAttachments(tx, endpointId, after);
   return { changed: hasMoved || hasGrown, notes };
+}
+
+/** Moves an endpoint, and its pins, to these volumes. Needs the account's lock. */
+export async function setAttachments(tx: Transaction, endpointId: string, volumeIds: string[]): Promise<void> {
+  const left = await tx
+    .delete(attachments)
+    .where(eq(attachments.endpointId, endpointId))
+    .returning({ id: attachments.volumeId });
+  if (volumeIds.length > 0)
+    await tx.insert(attachments).values(volumeIds.map((volumeId) => ({ endpointId, volumeId })));
+  const releaseIds = Object.values(await currentReleases(tx, endpointId)).map(({ id }) => id);
+  await notePins(tx, [...left, ...volumeIds.map((id) => ({ id }))], pinnedIn(releaseIds));
 }

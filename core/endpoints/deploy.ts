@@ -1,4 +1,4 @@
-import { eq, sql } from "drizzle-orm";
+import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { pathMatcher } from "../../protocol/globs.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../protocol/names.ts";
@@ -6,11 +6,10 @@ import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts
 import { endpoints } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
-import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { only, rehearse, type Transaction, transact } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
-import { attachVolumes } from "./attach.ts";
+import { attachVolumes, setAttachments } from "./attach.ts";
 import { type Contents, contentsOf } from "./contents.ts";
 import { currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles, switchTo } from "./releases.ts";
@@ -65,9 +64,6 @@ async function apply(
   if (mountsChanged) await rollOut(ctx, tx, endpoint, contents);
   const pinsChanged = old !== undefined && (old.lazy !== wanted.lazy || !sameItems(old.pin, wanted.pin));
   const { live, warming } = await currentReleases(tx, endpoint.id);
-  // Attaching a volume pins blobs on it, which takes the same locks.
-  if (live && volumes.changed)
-    await lockBlobs(tx, sql`select blob_id from release_files where release_id = ${live.id}`, "keep");
   // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
   const wantedRelease = warming ?? live;
   if (wantedRelease && (pinsChanged || volumes.changed)) await pinFiles(tx, endpoint, wantedRelease.id);
@@ -91,7 +87,9 @@ function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Conte
 export function deleteEndpoint(ctx: Context, { accountId }: Caller, name: string): Promise<{ name: string }> {
   return transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
-    await tx.delete(endpoints).where(eq(endpoints.id, (await requireEndpoint(tx, accountId, name)).id));
+    const { id } = await requireEndpoint(tx, accountId, name);
+    await setAttachments(tx, id, []);
+    await tx.delete(endpoints).where(eq(endpoints.id, id));
     return { name };
   });
 }

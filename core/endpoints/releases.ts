@@ -4,10 +4,11 @@ import { inPages } from "../../protocol/batches.ts";
 import { pathMatcher, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { type EndpointRow, type ReleaseRow, releaseFiles, releases, releaseVersions } from "../../schema/endpoints.ts";
-import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
+import { notePins, pinnedIn } from "../volumes/pins.ts";
 import type { Contents } from "./contents.ts";
+import { attachedVolumes } from "./lookup.ts";
 
 // Everything here needs the account's lock.
 
@@ -36,10 +37,13 @@ export async function holdContents(tx: Transaction, releaseId: string, { version
   }
 }
 
-/** Marks the files of a release that the endpoint keeps warm. Eviction takes the same locks, so it sees them (invariant 5). */
-export async function pinFiles(tx: Transaction, { lazy, pin, warmUp }: EndpointRow, releaseId: string): Promise<void> {
+/** Marks the files of a release that the endpoint keeps warm. */
+export async function pinFiles(
+  tx: Transaction,
+  { id, lazy, pin, warmUp }: EndpointRow,
+  releaseId: string,
+): Promise<void> {
   const ofRelease = eq(releaseFiles.releaseId, releaseId);
-  await lockBlobs(tx, sql`select blob_id from release_files where release_id = ${releaseId}`, "keep");
   let pinned = sql`${!lazy}::boolean`;
   if (lazy && (pin.length > 0 || warmUp)) {
     const matchers = [pathMatcher(pin), ...(warmUp ?? []).map(selector)];
@@ -55,29 +59,48 @@ export async function pinFiles(tx: Transaction, { lazy, pin, warmUp }: EndpointR
     .update(releaseFiles)
     .set({ pinned })
     .where(and(ofRelease, sql`pinned <> (${pinned})`));
+  await notePins(
+    tx,
+    await attachedVolumes(tx, id),
+    sql`select blob_id from release_files where release_id = ${releaseId}`,
+  );
 }
 
 /** An ended release answers renewals for a while longer, so that a slow pull can finish. */
-async function end(ctx: Context, tx: Transaction, endpointId: string, from: "warming" | "previous"): Promise<void> {
-  await tx
+async function end(
+  ctx: Context,
+  tx: Transaction,
+  endpointId: string,
+  from: "warming" | "previous",
+): Promise<{ id: string }[]> {
+  return await tx
     .update(releases)
     .set({
       state: from === "warming" ? "cancelled" : "retired",
       expiresAt: fromNow(ctx.configuration.policy.deleteAfterMs),
     })
-    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, from)));
+    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, from)))
+    .returning({ id: releases.id });
 }
 
-export function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {
-  return end(ctx, tx, endpointId, "warming");
+/** For releases whose state has changed. */
+async function notePinsOf(tx: Transaction, endpointId: string, changed: { id: string }[]): Promise<void> {
+  if (changed.length > 0)
+    await notePins(tx, await attachedVolumes(tx, endpointId), pinnedIn(changed.map(({ id }) => id)));
+}
+
+export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {
+  await notePinsOf(tx, endpointId, await end(ctx, tx, endpointId, "warming"));
 }
 
 /** Makes a release the live one. A resolve reads one release's row, so it sees the switch whole or not at all. */
 export async function switchTo(ctx: Context, tx: Transaction, { id, endpointId }: ReleaseRow): Promise<void> {
-  await end(ctx, tx, endpointId, "previous");
-  await tx
+  const retired = await end(ctx, tx, endpointId, "previous");
+  const previous = await tx
     .update(releases)
     .set({ state: "previous" })
-    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, "live")));
+    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, "live")))
+    .returning({ id: releases.id });
   await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(eq(releases.id, id));
+  await notePinsOf(tx, endpointId, [...retired, ...previous, { id }]);
 }

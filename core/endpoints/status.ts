@@ -10,7 +10,7 @@ import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { flushTally, recentPulls } from "../plans/reads.ts";
-import { awaitingDeletionBytes, usedBytes } from "../volumes/capacity.ts";
+import { totalsOf } from "../volumes/capacity.ts";
 import { attachedVolumes, currentReleases, requireEndpoint } from "./lookup.ts";
 import { placementOf } from "./placement.ts";
 import { warmthOf } from "./warmth.ts";
@@ -29,13 +29,14 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
   const attached = await attachedVolumes(db, endpoint.id);
   for (const volume of attached) {
     const store = ctx.configuration.stores.get(volume.store ?? "");
+    const totals = await totalsOf(db, volume.id);
     regions.push({
       region: store?.region ?? `(store ${volume.store})`,
       volume: volume.name,
       tier: store?.tier ?? "standard",
       size: volume.size ?? 0,
-      usedBytes: await usedBytes(db, volume.id),
-      awaitingDeletionBytes: await awaitingDeletionBytes(db, volume.id),
+      usedBytes: totals.used,
+      awaitingDeletionBytes: totals.awaitingDeletion,
       live: await warmthOf(db, live.id, volume),
       next: warming && (await warmthOf(db, warming.id, volume)),
     });

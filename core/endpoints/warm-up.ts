@@ -50,7 +50,7 @@ export function warmUp(ctx: Context, { accountId }: Caller, name: string, select
     }
     if (endpoint.lazy) await setWarmUp(tx, endpoint.id, [...(endpoint.warmUp ?? []), selection], live.id);
     for (const volume of volumes) {
-      const tooSmall = shortfall(volume, await neededBytes(tx, volume.id, live.id));
+      const tooSmall = shortfall(volume, await neededBytes(tx, volume, live.id));
       if (tooSmall)
         throw new WarmstartError(
           "conflict",

@@ -33,7 +33,7 @@ export async function warmthOf(db: Database, releaseId: string, volume: VolumeRo
     ),
   );
   if (warmth.warm) return warmth;
-  const needed = await neededBytes(db, volume.id, releaseId);
+  const needed = await neededBytes(db, volume, releaseId);
   const tooSmall = shortfall(volume, needed);
   if (tooSmall) return { ...warmth, problem: tooSmall, neededBytes: needed };
   return { ...warmth, problem: await obstacle(db, releaseId, volume) };

@@ -1,5 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
+import { IS_UNPINNED } from "../../schema/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 import { recordUse } from "../usage/recording.ts";
@@ -9,7 +10,9 @@ export const FLUSH_EVERY_MS = 1000;
 const RECENT_PULLS_MS = 3600_000;
 /** By then a read counts for a millionth. */
 const FORGET_READS_AFTER_MS = 20 * HALF_LIFE_MS;
-const FORGOTTEN_PER_ROUND = 10_000;
+const FORGOTTEN_PER_ROUND = 1000;
+/** A replica's row is rewritten when its reads have grown by a fourteenth, so a popular one's hardly ever is. */
+const HEAT_STEP = 0.1;
 
 function asJson(value: unknown): SQL {
   return sql`${JSON.stringify(value)}::text::jsonb`;
@@ -18,9 +21,19 @@ function asJson(value: unknown): SQL {
 /** Adds heat to blobs on volumes. `source` selects `volume_id`, `blob_id` and `heat`. */
 export async function recordReads(db: Database, source: SQL): Promise<void> {
   await db.execute(sql`
-    insert into reads (volume_id, blob_id, heat)
-    select volume_id, blob_id, heat from (${source}) read order by blob_id, volume_id
-    on conflict (blob_id, volume_id) do update set heat = ${addHeatInSql(sql`reads.heat`, sql`excluded.heat`)}`);
+    with counted as (
+      insert into reads (volume_id, blob_id, heat)
+      select volume_id, blob_id, heat from (${source}) read order by blob_id, volume_id
+      on conflict (blob_id, volume_id) do update set heat = ${addHeatInSql(sql`reads.heat`, sql`excluded.heat`)}
+      returning *
+    ), stale as (
+      select c.id, counted.heat from counted, lateral (
+        select id from copies where blob_id = counted.blob_id and volume_id = counted.volume_id and object is null
+          and ${IS_UNPINNED} and known_heat + ${HEAT_STEP} < counted.heat
+        for no key update skip locked
+      ) c
+    )
+    update copies set known_heat = stale.heat from stale where copies.id = stale.id and copies.id = any(array(select id from stale))`);
 }
 
 /** Writes what this process has counted. The counts steer eviction and inform people, so a failure only loses them. */
@@ -60,10 +73,18 @@ export async function recentPulls(db: Database, endpointId: string): Promise<Rec
   return Object.fromEntries(found.map(({ id, count }) => [id, count]));
 }
 
-export async function forgetOldActivity(db: Database, now: number): Promise<void> {
-  await db.execute(sql`delete from pulls where minute < ${fromNow(-RECENT_PULLS_MS)}`);
-  await db.execute(sql`
-    delete from reads where (blob_id, volume_id) in (
-      select blob_id, volume_id from reads where heat < ${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8
-      limit ${FORGOTTEN_PER_ROUND} for update skip locked)`);
+/** Says whether there may be more. */
+export async function forgetOldActivity(db: Database, now: number): Promise<boolean> {
+  const forget = async (table: string, age: SQL, before: SQL): Promise<boolean> => {
+    const gone = await rows(
+      db,
+      sql`
+        delete from ${sql.raw(table)} where ctid = any(array(
+          select ctid from ${sql.raw(table)} where ${age} < ${before} order by ${age} limit ${FORGOTTEN_PER_ROUND} for update skip locked))
+        returning 1`,
+    );
+    return gone.length === FORGOTTEN_PER_ROUND;
+  };
+  const hasPulls = await forget("pulls", sql`minute`, fromNow(-RECENT_PULLS_MS));
+  return (await forget("reads", sql`heat`, sql`${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8`)) || hasPulls;
 }

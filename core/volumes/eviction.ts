@@ -1,10 +1,23 @@
-import { sum } from "../../protocol/quantities.ts";
-
 /**
  * Eviction starts above the high mark and goes on to the low one. They are shares of the room that is free to hold
  * cache, so a volume that is mostly pinned still caches well in the rest.
  */
 export const MARKS = { high: 0.95, low: 0.85 };
+
+/** Eviction looks at this many of the coldest replicas, and at more only if the new one would not fit without. */
+export const COLDEST_AT_ONCE = 100;
+
+/** In bytes. `spare` is what the idle and filling replicas take. */
+export interface Space {
+  size: number;
+  used: number;
+  spare: number;
+}
+
+/** How many bytes a volume with this many more is over one of its marks. */
+export function overMark({ size, used, spare }: Space, more: number, mark: keyof typeof MARKS): number {
+  return used + more - (size - (1 - MARKS[mark]) * (size - used + spare));
+}
 
 /** A replica that is not pinned, and is not the last good copy of its blob. */
 export interface Resident {
@@ -20,9 +33,9 @@ export interface Incoming {
   isPinned: boolean;
 }
 
-/** Which replicas make way for a new one. Gives nothing if the new one should not be made now. */
+/** Which of the coldest replicas make way for a new one. Gives nothing if the new one should not be made now. */
 export function chooseVictims<R extends Resident>(
-  volume: { size: number; used: number },
+  volume: Space,
   residents: readonly R[],
   incoming: Incoming,
 ): R[] | undefined {
@@ -45,11 +58,9 @@ export function chooseVictims<R extends Resident>(
   // scan then takes this one's place, and not that of another hot one.
   if (!incoming.isPinned && filling.length > 0 && victims.some(isDearer)) return undefined;
 
-  const room = volume.size - volume.used + sum([...idle, ...filling], ({ size }) => size);
-  const mark = (share: number): number => volume.size - (1 - share) * room;
-  if (volume.used + incoming.size > mark(MARKS.high)) {
+  if (overMark(volume, incoming.size, "high") > 0) {
     for (const resident of idle.slice(victims.length))
-      if (used > mark(MARKS.low) && !isDearer(resident)) evict(resident);
+      if (overMark(volume, used - volume.used, "low") > 0 && !isDearer(resident)) evict(resident);
   }
   return victims;
 }

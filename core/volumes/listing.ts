@@ -11,6 +11,7 @@ import type { Database } from "../database.ts";
 import { only, rows } from "../database.ts";
 import { IS_LISTED } from "../models/lookup.ts";
 import { toPage } from "../pages.ts";
+import { totalOf } from "./capacity.ts";
 import { ownedBy, requireVolume } from "./lookup.ts";
 
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {
@@ -19,12 +20,11 @@ export async function describeVolume({ configuration }: Context, db: Database, v
   const use = await rows<Pick<Volume, "usedBytes" | "replicaBytes" | "endpoints" | "models">>(
     db,
     sql`
-      select coalesce(sum(size), 0)::float8 as "usedBytes",
-        coalesce(sum(size) filter (where role = 'replica'), 0)::float8 as "replicaBytes",
+      select ${totalOf(id, sql`state in ${STANDING}`)} as "usedBytes",
+        ${totalOf(id, sql`state in ${STANDING} and role = 'replica'`)} as "replicaBytes",
         (select coalesce(json_agg(e.name order by e.name), '[]') from attachments join endpoints e on e.id = endpoint_id
           where volume_id = ${id}) as endpoints,
-        (select coalesce(json_agg(name order by name), '[]') from models where home_id = ${id} and ${IS_LISTED}) as models
-      from copies where volume_id = ${id} and state in ${STANDING}`,
+        (select coalesce(json_agg(name order by name), '[]') from models where home_id = ${id} and ${IS_LISTED}) as models`,
   );
   return {
     id,

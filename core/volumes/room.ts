@@ -9,12 +9,11 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/copies.ts";
 import { endPublishes } from "../collection/references.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { arrayOf, fromNow, only, rows, transact } from "../database.ts";
-import { unpinnedRoom, usedBytes } from "./capacity.ts";
+import type { Transaction } from "../database.ts";
+import { arrayOf, fromNow, transact } from "../database.ts";
+import { totalsOf, unpinnedRoom } from "./capacity.ts";
 import type { Vouched } from "./evictable.ts";
-import { evict, evictableOn, vouchForVictims } from "./evictable.ts";
-import { chooseVictims } from "./eviction.ts";
+import { evict, victimsOn, vouchForVictims } from "./evictable.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;
@@ -32,11 +31,6 @@ export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number
   return vouchForVictims(ctx, volume, bytes);
 }
 
-async function homeBytes(db: Database, volumeId: string, states = STANDING): Promise<number> {
-  const query = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where volume_id = ${volumeId} and role = 'home' and state in ${states}`;
-  return only(await rows<{ bytes: number }>(db, query)).bytes;
-}
-
 /** Evicts until `bytes` more fit, or throws. Needs the volume's lock. */
 export async function makeRoom(
   ctx: Context,
@@ -47,15 +41,11 @@ export async function makeRoom(
 ): Promise<void> {
   const { id, name, size } = volume;
   if (size === null || bytes === 0) return;
-  const hasRoom = await evict(ctx, tx, async () => {
-    const used = await usedBytes(tx, id);
-    if (used + bytes <= size) return [];
-    // As cold as can be, so that it takes no more than it needs.
-    const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
-    return chooseVictims({ size, used }, await evictableOn(tx, id, vouched), incoming);
-  });
-  if (hasRoom) return;
-  const [own, arriving] = [await homeBytes(tx, id), await homeBytes(tx, id, sql`('writing', 'checking')`)];
+  if ((await totalsOf(tx, id)).used + bytes <= size) return;
+  // As cold as can be, so that it takes no more than it needs.
+  const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
+  if (await evict(ctx, tx, () => victimsOn(tx, volume, incoming, vouched))) return;
+  const { own, arriving } = await totalsOf(tx, id);
   const ofThat = arriving > 0 ? ` (${formatSize(arriving)} of that still being written)` : "";
   throw new WarmstartError(
     "volume_full",

@@ -17,7 +17,11 @@ const situation = fc
     free: fc.nat(50),
   })
   .map(({ residents, incoming, pinned, free }) => {
-    const volume = { used: pinned + bytesOf(residents), size: pinned + bytesOf(residents) + free };
+    const volume = {
+      used: pinned + bytesOf(residents),
+      size: pinned + bytesOf(residents) + free,
+      spare: bytesOf(residents.filter(({ standing }) => standing !== "rollback")),
+    };
     return { residents, incoming, pinned, volume, victims: chooseVictims(volume, residents, incoming) };
   });
 
