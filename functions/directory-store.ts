@@ -2,14 +2,12 @@
 
 import { storeNamed } from "../core/volumes/stores.ts";
 import { WarmstartError } from "../protocol/errors.ts";
+import { MAX_PUT_BYTES } from "../protocol/limits.ts";
 import { EMPTY_OBJECT, type Grant, readGrant } from "../stores/directory-urls.ts";
 import { absent } from "../stores/store.ts";
 import { parseRange, rangeResponse } from "./byte-ranges.ts";
 import type { Exchange } from "./http.ts";
 import { bodyOf } from "./http.ts";
-
-/** S3's limit on a part. */
-const MAX_PART_BYTES = 5 * 2 ** 30;
 
 /** A user chooses a file's type, so a page among them must not act with the service's origin. */
 export const AS_USERS_CONTENT = { "content-security-policy": "sandbox", "x-content-type-options": "nosniff" };
@@ -36,7 +34,7 @@ export async function writePart(c: Exchange): Promise<Response> {
   if (!upload) throw new WarmstartError("forbidden", "The URL was signed for reading.");
   const length = Number(c.req.header("content-length"));
 
-  if (!(length > 0 && length <= MAX_PART_BYTES)) {
+  if (!(length > 0 && length <= MAX_PUT_BYTES)) {
     throw new WarmstartError("invalid", "A part needs a Content-Length of 1 byte to 5 GiB.");
   }
   await storeNamed(c.env.ctx, store).putPart({ key, uploadId: upload.id }, upload.part, bodyOf(c), length);

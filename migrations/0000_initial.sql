@@ -256,6 +256,7 @@ CREATE TABLE "publishes" (
 	"hub" jsonb,
 	"streamed" jsonb,
 	"terms" jsonb DEFAULT '[]'::jsonb NOT NULL,
+	"files" integer DEFAULT 0 NOT NULL,
 	"result" jsonb,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"touched_at" timestamp with time zone DEFAULT now() NOT NULL

@@ -1,3 +1,5 @@
+import { MAX_REPLY_HEADER_BYTES } from "../protocol/limits.ts";
+
 export interface Head {
   status: number;
   /** By lower-case name. */
@@ -19,7 +21,6 @@ export interface Receiver {
   space?(): Buffer | undefined;
 }
 
-const MAX_TEXT_BYTES = 64 * 1024;
 const LF = 0x0a;
 
 type State = "status" | "headers" | "body" | "chunk-size" | "chunk" | "chunk-end" | "trailers" | "until-close" | "done";
@@ -74,7 +75,7 @@ export class ReplyParser {
     const lineFeed = bytes.indexOf(LF, at);
     const end = lineFeed < 0 ? bytes.length : lineFeed + 1;
     this.#textBytes += end - at;
-    if (this.#textBytes > MAX_TEXT_BYTES) throw new Error("the reply's headers are too long");
+    if (this.#textBytes > MAX_REPLY_HEADER_BYTES) throw new Error("the reply's headers are too long");
     this.#line += bytes.toString("latin1", at, end);
     if (lineFeed >= 0) {
       const line = this.#line.trimEnd();
@@ -96,7 +97,7 @@ export class ReplyParser {
       case "headers": {
         if (line === "") return this.#startBody();
         const colon = line.indexOf(":");
-        if (colon > 0) this.#head.headers.set(line.slice(0, colon).toLowerCase(), line.slice(colon + 1).trim());
+        if (colon > 0) this.#addHeader(line.slice(0, colon).toLowerCase(), line.slice(colon + 1).trim());
         return "headers";
       }
       case "chunk-size":
@@ -109,6 +110,14 @@ export class ReplyParser {
       default:
         return line === "" ? "done" : "trailers";
     }
+  }
+
+  #addHeader(name: string, value: string): void {
+    const { headers } = this.#head;
+    // With two lengths, the end of this reply could be taken for the start of the next.
+    if (name === "content-length" && (headers.get(name) ?? value) !== value)
+      throw new Error("the reply has a bad Content-Length");
+    headers.set(name, value);
   }
 
   #startBody(): State {

@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import http from "node:http";
 import type { Duplex } from "node:stream";
+import { MAX_REPLY_BYTES, MAX_REPLY_HEADER_BYTES } from "../protocol/limits.ts";
 import { type DialOptions, dial } from "./dial.ts";
 
 export interface Reply {
@@ -53,7 +54,12 @@ export class Requester {
   open(url: URL, headers: http.OutgoingHttpHeaders, silenceMs: number): Promise<http.IncomingMessage> {
     return new Promise((resolve, reject) => {
       const request = http.get(
-        { agent: this.#agentFor(url), path: url.pathname + url.search, headers: { ...headers, host: url.host } },
+        {
+          agent: this.#agentFor(url),
+          path: url.pathname + url.search,
+          headers: { ...headers, host: url.host },
+          maxHeaderSize: MAX_REPLY_HEADER_BYTES,
+        },
         resolve,
       );
       request
@@ -67,7 +73,14 @@ export class Requester {
     // All the parts in flight listen to one signal.
     if (signal) setMaxListeners(0, signal);
     const path = url.pathname + url.search;
-    const request = http.request({ agent, method, path, headers: { ...headers, host: url.host }, signal });
+    const request = http.request({
+      agent,
+      method,
+      path,
+      headers: { ...headers, host: url.host },
+      maxHeaderSize: MAX_REPLY_HEADER_BYTES,
+      signal,
+    });
     const silence = setTimeout(() => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)), silenceMs);
     const reply = new Promise<Reply>((resolve, reject) => {
       request.on("error", reject).on("response", (response) => readReply(response).then(resolve, reject));
@@ -102,7 +115,12 @@ async function writeBody(
 
 async function readReply(response: http.IncomingMessage): Promise<Reply> {
   const pieces: Buffer[] = [];
-  for await (const piece of response) pieces.push(piece);
+  let bytes = 0;
+  for await (const piece of response) {
+    bytes += piece.length;
+    if (bytes > MAX_REPLY_BYTES) throw new Error(`the reply is longer than ${MAX_REPLY_BYTES / 2 ** 20} MiB`);
+    pieces.push(piece);
+  }
   return { status: response.statusCode ?? 0, headers: response.headers, text: Buffer.concat(pieces).toString() };
 }
 

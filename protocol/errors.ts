@@ -20,6 +20,7 @@ export const ERRORS = {
   bad_range: { status: 416, title: "Range not satisfiable" },
   bad_field: { status: 422, title: "Invalid field" },
   bucket_failed: { status: 424, title: "The user's bucket cannot be used" },
+  headers_too_large: { status: 431, title: "Headers too large" },
   volume_full: { status: 507, title: "The volume is full" },
   unavailable: { status: 503, title: "Unavailable" },
   internal: { status: 500, title: "Internal error" },
@@ -56,6 +57,15 @@ export class WarmstartError extends Error {
   toProblem(): Problem {
     return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint };
   }
+}
+
+/** More than a person reads of one value, and little enough for a header. */
+const MOST_QUOTED = 1200;
+
+/** For text from outside that goes into a message. Both ends are kept, since either may hold the point. */
+export function abridged(text: string): string {
+  if (text.length <= MOST_QUOTED) return text;
+  return `${text.slice(0, MOST_QUOTED / 2)} ... ${text.slice(-MOST_QUOTED / 2)}`.toWellFormed();
 }
 
 /** The innermost cause of an error. Wrappers, such as the query builder's, quote values that a log must not hold. */

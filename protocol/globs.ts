@@ -1,5 +1,4 @@
-import picomatch from "picomatch";
-import { foldersOf } from "./paths.ts";
+import { globMatcher } from "./glob-patterns.ts";
 
 export type Matcher = (text: string) => boolean;
 
@@ -8,26 +7,19 @@ export interface Selection {
   exclude?: readonly string[];
 }
 
-const OPTIONS = { dot: true, nonegate: true, noextglob: true };
-
 /** Matches whole names, such as models and tags. */
 export function nameMatcher(globs: readonly string[]): Matcher {
-  return picomatch(
-    globs.map((glob) => (glob === "*" ? "**" : glob)),
-    OPTIONS,
-  );
+  return globMatcher(globs, (glob) => (glob === "*" ? "**" : glob));
 }
 
 /** Matches paths as .gitignore does: a glob with no slash matches at any depth, and a folder brings all below it. */
 export function pathMatcher(globs: readonly string[]): Matcher {
-  const patterns = globs.flatMap((glob) => {
-    const bare = glob.replace(/\/+$/, "");
+  return globMatcher(globs, (glob) => {
+    const bare = glob.replace(/(?<!\/)\/+$/, "");
     const rooted = bare.replace(/^\.?\//, "");
-    if (rooted === "" || rooted === ".") return ["**"];
-    return bare.includes("/") ? [rooted] : [rooted, `**/${rooted}`];
+    if (rooted === "" || rooted === ".") return "**";
+    return bare.includes("/") ? `${rooted}/**` : `**/${rooted}/**`;
   });
-  const matches = picomatch(patterns, OPTIONS);
-  return (path) => matches(path) || foldersOf(path).some((folder) => matches(folder));
 }
 
 /** Accepts the paths that `include` names (all, if it names none) and `exclude` does not. */

@@ -21,3 +21,66 @@ export const MAX_URL_LIFETIME_MS = 7 * 86_400_000;
 
 /** Files, links and folders in one pack. */
 export const MAX_PACK_ENTRIES = 500_000;
+
+/** The longest target that Linux lets a symbolic link have. */
+export const MAX_LINK_BYTES = 4095;
+
+/** Files in a version, and in a release. A commit and a deploy each hold the whole list in memory. */
+export const MAX_VERSION_FILES = 250_000;
+
+/** The request line and headers together: room for the longest prefix and cursor, escaped, in one query. */
+export const MAX_REQUEST_HEADER_BYTES = 64 * 1024;
+
+/** The same for a store's reply. */
+export const MAX_REPLY_HEADER_BYTES = 64 * 1024;
+
+/** A reply that is read whole. The largest is a page of a plan, with 11 MB of sums for each TB. */
+export const MAX_REPLY_BYTES = 256 * 2 ** 20;
+
+/** Tensors named one by one in a resolve. The largest mixtures of experts have about as many. */
+export const MAX_TENSOR_NAMES = 100_000;
+
+/** Room for those names. Once parsed, a value costs up to a hundred times its bytes, so bytes alone are no bound. */
+export const MAX_REQUEST_VALUES = 120_000;
+
+/** A body on the Hub's routes or Runpod's, which holds a page of paths at most. */
+export const MAX_SMALL_REQUEST_BYTES = 2 ** 20;
+
+/** Room for 10,000 parts with their checksums, or 1,000 of the longest keys. */
+export const MAX_XML_BYTES = 2 * 2 ** 20;
+
+/** S3's limit on one PUT, and on a part. */
+export const MAX_PUT_BYTES = 5 * 2 ** 30;
+
+/** What Cloudflare lets through on its smaller plans. */
+export const MAX_EDGE_PUT_BYTES = 100e6;
+
+/** S3's limit on an object's user metadata. */
+export const MAX_METADATA_BYTES = 2048;
+
+/** That with the object's other headers. Every GET repeats them, and Node's clients refuse a reply with twice as much. */
+export const MAX_OBJECT_HEADER_BYTES = 8 * 1024;
+
+/** The header of weights that the edge runtime can parse. Those of the largest models' shards are a tenth of it. */
+export const MAX_INDEXED_HEADER_BYTES = 16 * 2 ** 20;
+
+/** Of a name or a label's key. Two of them make a model's name, which must fit in a URL beside a path. */
+export const MAX_NAME_LENGTH = 128;
+
+/** Any other text in a request. A cursor that holds the longest path fits. */
+export const MAX_TEXT_LENGTH = 2048;
+
+/** Labels on a version. Every page of versions carries them all. */
+export const MAX_LABELS = 100;
+
+/** Globs, mounted models or granted places in one list. Each is tried on every file or request. */
+export const MAX_LIST_LENGTH = 100;
+
+/** The time to match a glob grows with its length times the path's. */
+export const MAX_GLOB_LENGTH = 256;
+
+/** What the braces in a list of globs may spell out. Each further pair would multiply it. */
+export const MAX_GLOB_ALTERNATIVES = 1000;
+
+/** Regions of one endpoint: several times the data centers of any provider. */
+export const MAX_ENDPOINT_REGIONS = 200;

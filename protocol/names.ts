@@ -1,4 +1,5 @@
 import { WarmstartError } from "./errors.ts";
+import { MAX_NAME_LENGTH } from "./limits.ts";
 import { checkPath } from "./paths.ts";
 
 export const DEFAULT_TAG = "main";
@@ -19,8 +20,8 @@ export type ModelRef =
 /** What an endpoint puts in its workers' folders. `subdir` is empty for the top. */
 export type Mount = ModelRef & { subdir: string };
 
-const NAME = /^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$/;
-const NAME_RULE = "Use up to 128 letters, digits, dots, dashes and underscores, and start with a letter or digit.";
+const NAME = new RegExp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,${MAX_NAME_LENGTH - 1}}$`);
+const NAME_RULE = `Use up to ${MAX_NAME_LENGTH} letters, digits, dots, dashes and underscores, and start with a letter or digit.`;
 /** These would make a Hub address parse two ways. */
 const RESERVED_FIRST_SEGMENTS = ["r", "api"];
 /** As many digits of a version id as the commands print. */

@@ -1,10 +1,11 @@
-import { WarmstartError } from "./errors.ts";
+import { abridged, WarmstartError } from "./errors.ts";
 import { MAX_PATH_BYTES, MAX_SEGMENT_BYTES } from "./limits.ts";
 
 /** Where a pull keeps its own state, at the top of the worker's folder. */
 export const STATE_FOLDER = ".warmstart";
 
 function flawOf(path: string): string | undefined {
+  if (Buffer.byteLength(path) > MAX_PATH_BYTES) return `it is longer than ${MAX_PATH_BYTES} bytes`;
   const segments = path.split("/");
   if (path === "") return "it is empty";
   if (path.startsWith("/")) return "it is absolute";
@@ -13,7 +14,6 @@ function flawOf(path: string): string | undefined {
   if (segments.includes("..")) return 'it has a ".." segment';
   if (segments.includes(".") || segments.includes("")) return 'it has an empty or "." segment';
   if (segments[0]?.toLowerCase() === STATE_FOLDER) return `${STATE_FOLDER} is where a pull keeps its own state`;
-  if (Buffer.byteLength(path) > MAX_PATH_BYTES) return `it is longer than ${MAX_PATH_BYTES} bytes`;
   if (segments.some((name) => Buffer.byteLength(name) > MAX_SEGMENT_BYTES)) {
     return `a name in it is longer than ${MAX_SEGMENT_BYTES} bytes`;
   }
@@ -23,7 +23,7 @@ function flawOf(path: string): string | undefined {
 /** Refuses a path that could leave its folder or could not be written there. Paths are never normalised. */
 export function checkPath(path: string): void {
   const flaw = flawOf(path);
-  if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(path)} cannot be used: ${flaw}.`);
+  if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(abridged(path))} cannot be used: ${flaw}.`);
 }
 
 const MARKERS_SLASH = /(?<=[^/])\/$/;
@@ -58,6 +58,12 @@ export function foldersOf(path: string): string[] {
   const folders: string[] = [];
   for (let at = path.indexOf("/"); at >= 0; at = path.indexOf("/", at + 1)) folders.push(path.slice(0, at));
   return folders;
+}
+
+/** Adds a path and the folders that lead to it, to a set that was filled in this way. */
+export function addWithFolders(paths: Set<string>, path: string): void {
+  for (let end = path.length; end > 0 && !paths.has(path.slice(0, end)); end = path.lastIndexOf("/", end - 1))
+    paths.add(path.slice(0, end));
 }
 
 /** Says why these paths cannot share one folder, if they cannot. */

@@ -20,11 +20,12 @@ export function parseDuration(text: string): number {
     .toLowerCase()
     .replaceAll(/\s/g, "")
     .replace(/^[\d.]+$/, "$&s");
-  const term = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/g;
-  if (compact === "" || compact.replace(term, "") !== "") {
+  const term = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy;
+  const ms = sum(compact.matchAll(term), ([, count, unit = ""]) => Number(count) * (MS_PER_UNIT[unit] ?? 0));
+  if (compact === "" || compact.replace(term, "") !== "" || ms > Number.MAX_SAFE_INTEGER) {
     throw new WarmstartError("invalid", `"${text}" is not a duration.`, "Write it like 90s, 15m, 2h or 7d.");
   }
-  return sum([...compact.matchAll(term)], ([, count, unit = ""]) => Number(count) * (MS_PER_UNIT[unit] ?? 0));
+  return ms;
 }
 
 /** Three digits and a decimal unit. With `Math.ceil`, the text reads back as at least `bytes`. */

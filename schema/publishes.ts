@@ -59,6 +59,8 @@ export const publishes = pgTable(
     streamed: jsonb().$type<Streamed>(),
     /** What a write asks for each of its files. */
     terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
+    /** How many its manifest has so far. */
+    files: integer().notNull().default(0),
     /** The answer to its commit, kept for a retry. Null while it is open. */
     result: jsonb().$type<Exclude<Commit, Pending> | Written | ({ state: "failed" } & Problem)>(),
     createdAt: createdAt(),

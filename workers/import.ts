@@ -13,6 +13,7 @@ import { blobsLacking, isAtHome } from "../core/publishes/pending.ts";
 import { volumeById } from "../core/volumes/lookup.ts";
 import { prepareRoom } from "../core/volumes/room.ts";
 import { inPages } from "../protocol/batches.ts";
+import { checkFileCount, checkFileSize } from "../protocol/bounds.ts";
 import { badSource, WarmstartError } from "../protocol/errors.ts";
 import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
@@ -66,7 +67,9 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
     const which = isNarrowed(source) ? ` that matches ${describeSelection(source)}` : "";
     throw new WarmstartError("bad_source", `hf://${source.repo} has no file${which}.`);
   }
+  checkFileCount(files.length, `hf://${source.repo}`);
   checkPaths(files);
+  for (const { path, size } of files) checkFileSize(size, `hf://${source.repo}/${path}`);
   const vouched = await prepareRoom(
     ctx,
     await volumeById(ctx.db, publish.homeId),

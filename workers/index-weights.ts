@@ -5,10 +5,9 @@ import { CHUNK_BYTES } from "../protocol/checksums.ts";
 import { readGgufHeader } from "../protocol/formats/gguf.ts";
 import type { Header } from "../protocol/formats/header.ts";
 import { readSafetensorsHeader } from "../protocol/formats/safetensors.ts";
+import { MAX_INDEXED_HEADER_BYTES } from "../protocol/limits.ts";
 import { weightIndexes } from "../schema/weights.ts";
 
-/** What the edge runtime can parse. The headers of the largest models' shards are a tenth of it. */
-const MOST_HEADER_BYTES = 2 * CHUNK_BYTES;
 const SNIFFED_BYTES = 9;
 
 /** Keeps the start of a blob as it is read, for as long as that may be the header of some weights. A blob has no name to go by. */
@@ -27,7 +26,7 @@ export class WeightsStart {
     const first = Buffer.concat(this.#pieces, SNIFFED_BYTES);
     const length = Number(first.readBigUInt64LE()) + 8;
     if (first.toString("latin1", 0, 4) === "GGUF") this.#readHeader = readGgufHeader;
-    else if (first.toString("latin1", 8) === "{" && length <= MOST_HEADER_BYTES)
+    else if (first.toString("latin1", 8) === "{" && length <= MAX_INDEXED_HEADER_BYTES)
       [this.#readHeader, this.#wanted] = [readSafetensorsHeader, length];
     else this.#wanted = 0;
   }
@@ -37,7 +36,7 @@ export class WeightsStart {
     const { id: blobId, size } = placed.blob;
     let header = this.#readHeader?.(Buffer.concat(this.#pieces));
     if (header && "needsBytes" in header && size > this.#bytes) {
-      const rest = { offset: this.#bytes, length: Math.min(size, MOST_HEADER_BYTES) - this.#bytes };
+      const rest = { offset: this.#bytes, length: Math.min(size, MAX_INDEXED_HEADER_BYTES) - this.#bytes };
       for await (const piece of readCopy(ctx, placed, rest)) this.#pieces.push(Buffer.from(piece));
       header = this.#readHeader?.(Buffer.concat(this.#pieces));
     }

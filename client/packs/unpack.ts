@@ -3,8 +3,8 @@ import { mkdir } from "node:fs/promises";
 import { Header } from "tar/header";
 import { Pax } from "tar/pax";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
-import { asFolder, checkPath } from "../../protocol/paths.ts";
+import { MAX_LINK_BYTES, MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
+import { addWithFolders, asFolder, checkPath } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import { inSlices } from "../slices.ts";
@@ -74,6 +74,7 @@ function* extract(tar: Window, place: string, folder: string): Generator<Unpacke
     if (bytes.length < padded(length)) throw refuse("it is cut short");
     return bytes.subarray(0, length);
   };
+  const paths = new Set<string>();
   let pax: Pax | undefined;
   for (let count = 0; ; ) {
     const header = headerIn(take(TAR_BLOCK));
@@ -86,14 +87,20 @@ function* extract(tar: Window, place: string, folder: string): Generator<Unpacke
       pax = Pax.parse(take(size).toString());
       continue;
     }
-    if (++count > MAX_PACK_ENTRIES) throw refuse(`it has more than ${counted(MAX_PACK_ENTRIES, "entry")}`);
     const name = (pax?.path ?? header.path ?? "").replace(/\/$/, "");
     const path = asFolder(place) + name;
     checkPath(path);
+    // One deep path would otherwise make hundreds of folders for the price of one entry.
+    addWithFolders(paths, name);
+    if (Math.max(++count, paths.size) > MAX_PACK_ENTRIES)
+      throw refuse(`it has more than ${counted(MAX_PACK_ENTRIES, "entry")}`);
     const location = `${folder}/${count}`;
     if (type === "Directory") yield { path: `${path}/`, mode };
     else if (type === "SymbolicLink") {
-      symlinkSync(pax?.linkpath ?? header.linkpath ?? "", location);
+      const target = pax?.linkpath ?? header.linkpath ?? "";
+      if (target === "" || target.includes("\0") || Buffer.byteLength(target) > MAX_LINK_BYTES)
+        throw refuse(`the link ${JSON.stringify(name)} has no target that can be used`);
+      symlinkSync(target, location);
       yield { path, location, mode };
     } else if (type === "File") {
       const file = openSync(location, "wx");

@@ -1,4 +1,5 @@
 import { inBatches } from "../../protocol/batches.ts";
+import { checkFileSize } from "../../protocol/bounds.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { clamp, sum } from "../../protocol/quantities.ts";
@@ -113,6 +114,7 @@ function countSend(sends: Map<SummedFile, number>, file: SummedFile): void {
 
 /** Hashes files, and fails if one changes meanwhile. */
 export function hashFiles<F extends SourceFile>(files: F[], observer: Observer): Promise<(F & Sums)[]> {
+  for (const { size, location } of files) checkFileSize(size, location);
   const advance = track(
     observer,
     "hashing",

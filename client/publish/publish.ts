@@ -109,7 +109,7 @@ export async function publish(
 
 async function publishLocal(api: Api, source: string, run: Run, options: PublishOptions): Promise<PublishResult> {
   const { signal, onNote = () => {} } = options;
-  const found = await scan(source, options);
+  const found = await scan(source, { ...options, isVersion: true });
   const packed = found.packs.flatMap(({ entries }) => entries.filter(({ type }) => type === "File"));
   if (!options.force) await inspect({ files: [...found.files, ...packed], selection: options }, LOCAL_STARTS, onNote);
   for (const hint of hintsFor(found)) onNote(hint);

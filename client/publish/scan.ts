@@ -3,12 +3,13 @@ import type { BigIntStats } from "node:fs";
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
 import { basename, join, posix, resolve } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
+import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { badSource, codeOf, messageOf, type WarmstartError } from "../../protocol/errors.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, pathMatcher, type Selection, selector } from "../../protocol/globs.ts";
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
-import { asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
+import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import { stampOf } from "../stamp.ts";
 
@@ -43,7 +44,7 @@ const STATS_AT_ONCE = 8;
 /** Lists what a publish takes from a folder or a file. Outside packs, links are followed, as a Hugging Face cache needs. */
 export async function scan(
   source: string,
-  selection: Selection & { pack?: string[] },
+  selection: Selection & { pack?: string[]; isVersion?: boolean },
   clutter = CLUTTER,
 ): Promise<Scan> {
   const found: Scan = { files: [], packs: await packsIn(source, selection.pack ?? []), leftOut: [], deselected: [] };
@@ -74,6 +75,7 @@ export async function scan(
     else {
       checkPath(path);
       found.files.push({ path, location, size: Number(stats.size), stamp: stampOf(stats) });
+      if (selection.isVersion) checkFileCount(found.files.length + found.packs.length, source);
     }
   }
 
@@ -131,7 +133,9 @@ async function packsIn(source: string, typed: string[]): Promise<Pack[]> {
 
 function checkPack({ path, entries }: Pack): void {
   if (entries.every(({ type }) => type === "Directory")) throw badSource(`--pack ${path} has no files.`);
-  if (entries.length > MAX_PACK_ENTRIES)
+  const paths = new Set<string>();
+  for (const entry of entries) addWithFolders(paths, entry.path.slice(asFolder(path).length));
+  if (paths.size > MAX_PACK_ENTRIES)
     throw badSource(
       `--pack ${path} has more than ${counted(MAX_PACK_ENTRIES, "entry")}.`,
       "Pack the folders in it one by one.",

@@ -1,4 +1,5 @@
 import { eq } from "drizzle-orm";
+import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatMount, type Mount } from "../../protocol/names.ts";
@@ -23,6 +24,7 @@ export async function contentsOf(db: Database, accountId: string, mounts: Mount[
   const contents: Contents = { models: [], versionIds: [], homeIds: [], files: [], bytes: 0 };
   for (const mount of mounts) {
     const { model, version } = await requireVersion(db, accountId, mount);
+    checkFileCount(contents.files.length + version.files, "With all its models, the release");
     const files = await db
       .select({ path: versionFiles.path, kind: versionFiles.kind, blobId: blobs.id, size: blobs.size })
       .from(versionFiles)

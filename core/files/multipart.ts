@@ -2,6 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { and, eq, sql } from "drizzle-orm";
+import { checkFileSize } from "../../protocol/bounds.ts";
 import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { isUuid } from "../../protocol/places.ts";
@@ -150,6 +151,7 @@ export async function completeMultipart(
   const { id, volume, upload } = multipart;
   await checkAhead(ctx, volume, path, condition);
   const size = sum(chosen, (part) => part.size);
+  checkFileSize(size, JSON.stringify(path));
   const parts = chosen
     .filter((part) => part.size > 0)
     .map(({ number, size, storeEtag }) => ({ part: number, size, etag: storeEtag }));

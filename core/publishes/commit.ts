@@ -1,6 +1,7 @@
 import { eq, sql } from "drizzle-orm";
 import { versionIdOf } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { MAX_LABELS } from "../../protocol/limits.ts";
 import { shortVersion } from "../../protocol/names.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../protocol/wire/publishes.ts";
@@ -117,6 +118,8 @@ async function addVersion(
       })
       .returning(),
   );
+  if (Object.keys(version.labels).length > MAX_LABELS)
+    throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
   await tx.execute(sql`
     insert into version_files (version_id, path, kind, blob_id)
     select ${version.id}::uuid, path, kind, blob_id from publish_files where publish_id = ${publishId}

@@ -1,5 +1,6 @@
 import { and, eq, inArray, or, sql } from "drizzle-orm";
 import { groupBy } from "../../protocol/batches.ts";
+import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { chunkCount, digestOf, SHA256_BYTES } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -8,7 +9,7 @@ import { sum } from "../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
 import type { PublishRow } from "../../schema/publishes.ts";
-import { publishFiles } from "../../schema/publishes.ts";
+import { publishes, publishFiles } from "../../schema/publishes.ts";
 import type { Caller } from "../access/caller.ts";
 import { isReadableBy } from "../access/grants.ts";
 import type { Context } from "../context.ts";
@@ -103,10 +104,17 @@ export async function listInPublish(
   publishId: string,
   files: { path: string; kind?: FileKind; blobId: string }[],
 ): Promise<void> {
-  await tx
+  const added = await tx
     .insert(publishFiles)
     .values(files.map(({ path, kind = "file", blobId }) => ({ publishId, path, kind, blobId })))
-    .onConflictDoNothing();
+    .onConflictDoNothing()
+    .returning({ kind: publishFiles.kind });
+  const [total] = await tx
+    .update(publishes)
+    .set({ files: sql`files + ${added.length}` })
+    .where(eq(publishes.id, publishId))
+    .returning({ files: publishes.files });
+  checkFileCount(total?.files ?? 0, "The manifest");
 }
 
 /** Adds files that the caller has to a publish, and says which of their blobs must be sent. */

@@ -1,13 +1,13 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { requireRole } from "../../core/access/caller.ts";
 import { authenticate } from "../../core/access/keys.ts";
-import { ProblemBody } from "../../protocol/wire/common.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { publishRoutes } from "./publishes.ts";
+import { describeRefusals } from "./refusals.ts";
 import type { Dialect } from "./request.ts";
 import { bearerKey, checked, readJson, V1 } from "./request.ts";
 import type { Route } from "./route.ts";
@@ -67,13 +67,11 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
   });
 }
 
-function describe(
-  { base }: Dialect,
-  { method, path, summary, role, params, query, body, reply, status = 200 }: Route,
-): RouteConfig {
+function describe(dialect: Dialect, route: Route): RouteConfig {
+  const { method, path, summary, role, params, query, body, reply, status = 200 } = route;
   return {
     method,
-    path: base + path,
+    path: dialect.base + path,
     summary,
     description: `Least role: ${role}.`,
     request: { params, query, body: body && { content: { "application/json": { schema: body } } } },
@@ -82,7 +80,7 @@ function describe(
         description: "Success",
         content: status === 204 ? undefined : { "application/json": { schema: reply } },
       },
-      default: { description: "An error", content: { "application/problem+json": { schema: ProblemBody } } },
+      ...describeRefusals(dialect, route),
     },
   };
 }

@@ -1,8 +1,9 @@
 import type { z } from "zod";
+import { hasMoreValuesThan } from "../../protocol/bounds.ts";
 import type { ErrorCode } from "../../protocol/errors.ts";
-import { WarmstartError } from "../../protocol/errors.ts";
-import { MAX_REQUEST_BYTES } from "../../protocol/limits.ts";
-import { formatSize } from "../../protocol/quantities.ts";
+import { abridged, WarmstartError } from "../../protocol/errors.ts";
+import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../../protocol/limits.ts";
+import { formatSize, withCommas } from "../../protocol/quantities.ts";
 import { textOf } from "../../stores/store.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf } from "../http.ts";
@@ -26,7 +27,11 @@ export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unk
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
-  throw new WarmstartError(misfit, `In the request's ${what}, ${field}${issue?.message}.`, "See /v1/openapi.json.");
+  throw new WarmstartError(
+    misfit,
+    abridged(`In the request's ${what}, ${field}${issue?.message}.`),
+    "See /v1/openapi.json.",
+  );
 }
 
 export async function readText(c: Exchange, mostBytes: number): Promise<string> {
@@ -38,6 +43,8 @@ export async function readText(c: Exchange, mostBytes: number): Promise<string> 
 /** The body as JSON, whatever type it claims to be. No body reads as `{}`. */
 export async function readJson(c: Exchange, mostBytes: number): Promise<unknown> {
   const text = await readText(c, mostBytes);
+  if (hasMoreValuesThan(MAX_REQUEST_VALUES, text))
+    throw new WarmstartError("too_large", `A request's JSON holds ${withCommas(MAX_REQUEST_VALUES)} values at most.`);
   try {
     return JSON.parse(text.trim() || "{}");
   } catch {

@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { OpenVersion } from "../../core/models/as-files.ts";
 import { filesInVersion, listVersion } from "../../core/models/as-files.ts";
 import { revisionsOfModel } from "../../core/models/tree.ts";
-import { PAGE_FILES } from "../../protocol/limits.ts";
+import { MAX_SMALL_REQUEST_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { asFolder, foldersOf, withoutOuterSlashes } from "../../protocol/paths.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
@@ -12,7 +12,6 @@ import { checked, readJson, readText, V1 } from "../api/request.ts";
 import type { HubRequest } from "./request.ts";
 import { noSuchEntry, pathIn, versionIn } from "./request.ts";
 
-const MOST_BODY_BYTES = 2 ** 20;
 const PathsBody = z.object({ paths: z.union([Text.transform((path) => [path]), z.array(Text).max(PAGE_FILES)]) });
 
 function entryOf({ target, createdAt }: OpenVersion, entry: VolumeFile | string): object {
@@ -78,8 +77,8 @@ export async function pathsInfo(request: HubRequest): Promise<Response> {
   const version = await versionIn(request);
   const isJson = c.req.header("content-type")?.includes("json");
   const body = isJson
-    ? await readJson(c, MOST_BODY_BYTES)
-    : { paths: new URLSearchParams(await readText(c, MOST_BODY_BYTES)).getAll("paths") };
+    ? await readJson(c, MAX_SMALL_REQUEST_BYTES)
+    : { paths: new URLSearchParams(await readText(c, MAX_SMALL_REQUEST_BYTES)).getAll("paths") };
   const paths = checked(V1, PathsBody, body, "body").paths.map(withoutOuterSlashes);
   const files = new Map((await filesInVersion(ctx.db, version, paths)).map((file) => [file.path, file]));
   const entries: (VolumeFile | string)[] = [];

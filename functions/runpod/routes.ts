@@ -5,6 +5,7 @@ import { listRegions } from "../../core/configuration/configuration.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
 import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { MAX_SMALL_REQUEST_BYTES } from "../../protocol/limits.ts";
 import type { VolumeKind } from "../../protocol/names.ts";
 import { TIERS } from "../../protocol/names.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
@@ -28,7 +29,7 @@ import {
   VolumeType,
 } from "./shapes.ts";
 
-export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: 2 ** 20, misfit: "bad_field" };
+export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: MAX_SMALL_REQUEST_BYTES, misfit: "bad_field" };
 
 const params = z.object({ id: Text });
 

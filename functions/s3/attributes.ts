@@ -1,14 +1,14 @@
 import { contentTypeOf } from "../../core/files/listing.ts";
+import { MAX_METADATA_BYTES, MAX_OBJECT_HEADER_BYTES } from "../../protocol/limits.ts";
+import { sum } from "../../protocol/quantities.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import type { Attributes } from "../../stores/attributes.ts";
-import { KEPT_HEADER, KEPT_HEADERS } from "../../stores/attributes.ts";
+import { headersFor, KEPT_HEADER, KEPT_HEADERS } from "../../stores/attributes.ts";
 import { unquoted } from "../../stores/s3-access.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";
 
 const META = "x-amz-meta-";
-/** S3's limit. */
-const MOST_METADATA_BYTES = 2048;
 /** Headers that ask for what Warmstart does not do. Passing over them would be a promise not kept. */
 const UNSUPPORTED =
   /^x-amz-(server-side-encryption|copy-source-server-side|object-lock|grant-|website-redirect|write-offset|tagging$)/;
@@ -26,15 +26,25 @@ export function attributesIn({ headers, header, pairs, key }: S3Request): Attrib
   if (own.some(([name = "", value = ""]) => !/^[\w!#$%&'*+.^`|~-]+$/.test(name) || /[^\t -~\x80-\xff]/.test(value))) {
     throw new S3Error("InvalidArgument", "User metadata must be fit for a header.");
   }
-  if (own.flat().join("").length > MOST_METADATA_BYTES)
-    throw new S3Error("MetadataTooLarge", `User metadata holds ${MOST_METADATA_BYTES} bytes at most.`);
+  if (own.flat().join("").length > MAX_METADATA_BYTES)
+    throw new S3Error("MetadataTooLarge", `User metadata holds ${MAX_METADATA_BYTES} bytes at most.`);
   const kept = KEPT_HEADERS.flatMap((name) => {
     const value = header(name)
       ?.replace(/(^|,)\s*aws-chunked\s*(?=,|$)/, "")
       .replace(/^[,\s]+/, "");
     return value ? [[KEPT_HEADER + name, value]] : [];
   });
-  return { contentType: header("content-type") || contentTypeOf(key), metadata: Object.fromEntries([...own, ...kept]) };
+  const contentType = header("content-type") || contentTypeOf(key);
+  const metadata: Record<string, string> = Object.fromEntries([...own, ...kept]);
+  if (
+    sum(Object.entries(headersFor({ contentType, metadata })), (pair) => `${pair.join(": ")}\r\n`.length) >
+    MAX_OBJECT_HEADER_BYTES
+  )
+    throw new S3Error(
+      "MetadataTooLarge",
+      `An object's type, metadata and other headers hold ${MAX_OBJECT_HEADER_BYTES} bytes at most.`,
+    );
+  return { contentType, metadata };
 }
 
 export function conditionIn({ header }: S3Request): Condition {

@@ -34,8 +34,9 @@ class Reader {
 
   /** Nothing at the end. */
   async line(): Promise<string | undefined> {
-    for (let line = ""; line.length <= MOST_LINE_BYTES; ) {
-      const piece = await this.take((unread) => unread.subarray(0, MOST_LINE_BYTES).indexOf(LF) + 1 || MOST_LINE_BYTES);
+    for (let line = ""; line.length < MOST_LINE_BYTES; ) {
+      const room = MOST_LINE_BYTES - line.length;
+      const piece = await this.take((unread) => unread.subarray(0, room).indexOf(LF) + 1 || room);
       line += Buffer.from(piece).toString("latin1");
       if (piece.length === 0 || line.endsWith("\n")) return line === "" ? undefined : line.trim();
     }

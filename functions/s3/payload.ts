@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import type { UploadedPart } from "../../core/files/multipart.ts";
 import type { CheckedBody } from "../../core/files/streamed.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
+import { MAX_PUT_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { unchunk } from "./aws-chunked.ts";
@@ -10,9 +11,6 @@ import { S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";
 import { quotedEtag } from "./request.ts";
 import { UNSIGNED } from "./signature.ts";
-
-/** S3's limit on one PUT, and on a part. */
-export const MAX_PUT_BYTES = 5 * 2 ** 30;
 
 interface Options {
   /** False where a checksum header is about the whole object, and not this request. */

@@ -1,14 +1,12 @@
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import type { z } from "zod";
+import { MAX_XML_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import { textOf } from "../../stores/store.ts";
 import { S3Error } from "./errors.ts";
 import { payloadOf } from "./payload.ts";
 import type { S3Request } from "./request.ts";
 import { fromEntities } from "./xml.ts";
-
-/** Room for 10,000 parts with their checksums, or 1,000 of the longest keys. */
-const MOST_XML_BYTES = 2 * 2 ** 20;
 
 // Entities are decoded here, so that a document cannot define any.
 const parser = new XMLParser({
@@ -21,10 +19,10 @@ const parser = new XMLParser({
 });
 
 export async function readXml<T>(request: S3Request, schema: z.ZodType<T>, isChecksumOfBody = true): Promise<T> {
-  if (Number(request.header("content-length")) > MOST_XML_BYTES) {
-    throw new S3Error("MaxMessageLengthExceeded", `A request's XML holds ${formatSize(MOST_XML_BYTES)} at most.`);
+  if (Number(request.header("content-length")) > MAX_XML_BYTES) {
+    throw new S3Error("MaxMessageLengthExceeded", `A request's XML holds ${formatSize(MAX_XML_BYTES)} at most.`);
   }
-  const text = await textOf(payloadOf(request, { isChecksumOfBody, mayLackLength: true }).bytes, MOST_XML_BYTES);
+  const text = await textOf(payloadOf(request, { isChecksumOfBody, mayLackLength: true }).bytes, MAX_XML_BYTES);
   try {
     if (/<!(DOCTYPE|ENTITY)/i.test(text) || XMLValidator.validate(text) !== true) throw new Error("malformed");
     return schema.parse(parser.parse(text));

@@ -5,6 +5,8 @@ const [UINT32, STRING, ARRAY] = [4, 8, 9];
 /** The width of each type of metadata value that has a fixed one. */
 const VALUE_BYTES: Record<number, number> = { 0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8 };
 const MAX_ARRAY_DEPTH = 8;
+/** What each kind of entry takes with an empty name and no content. */
+const LEAST_BYTES = { string: 8, array: 12, metadata: 13, tensor: 24, dimension: 8 };
 
 /** For each of ggml's tensor types, by its number: its name, the elements in a block, and the block's bytes. */
 // biome-ignore format: a table
@@ -56,12 +58,21 @@ class Reader {
     return this.bytes.toString("utf8", this.pass(length), this.at);
   }
 
+  /** A count of things that each take `leastBytes` or more. One that cannot be true ends the parse at once. */
+  count(leastBytes: number, read = this.uint64()): number {
+    if (read * leastBytes > MAX_HEADER_BYTES)
+      throw new Verdict({ flaw: "its header claims more entries than can fit" });
+    return read;
+  }
+
   skipValues(type: number, count: number, depth = 0): void {
     const width = VALUE_BYTES[type];
     if (width !== undefined) this.pass(width * count);
-    else if (type === STRING) for (let left = count; left > 0; left--) this.pass(this.uint64());
+    else if (type === STRING)
+      for (let left = this.count(LEAST_BYTES.string, count); left > 0; left--) this.pass(this.uint64());
     else if (type === ARRAY && depth < MAX_ARRAY_DEPTH) {
-      for (let left = count; left > 0; left--) this.skipValues(this.uint32(), this.uint64(), depth + 1);
+      for (let left = this.count(LEAST_BYTES.array, count); left > 0; left--)
+        this.skipValues(this.uint32(), this.uint64(), depth + 1);
     } else throw new Verdict({ flaw: `its metadata has a value of the unknown type ${type}` });
   }
 }
@@ -80,10 +91,10 @@ function parse(reader: Reader): Header {
   if (reader.text(4) !== "GGUF") return { flaw: "it does not start with a GGUF header" };
   // Version 1, big-endian files and future versions lay the rest out otherwise, and get the benefit of the doubt.
   if (![2, 3].includes(reader.uint32())) return { fileBytes: reader.at, isExact: false };
-  const tensors = reader.uint64();
+  const tensors = reader.count(LEAST_BYTES.tensor);
   let alignment = DEFAULT_ALIGNMENT;
   let mix: string | undefined;
-  for (let left = reader.uint64(); left > 0; left--) {
+  for (let left = reader.count(LEAST_BYTES.metadata); left > 0; left--) {
     const [key, type] = [reader.text(), reader.uint32()];
     if (key === "general.alignment" && type === UINT32) alignment = reader.uint32() || DEFAULT_ALIGNMENT;
     else if (key === "general.file_type" && type === UINT32) mix = MIXES[reader.uint32()];
@@ -94,11 +105,14 @@ function parse(reader: Reader): Header {
   for (let left = tensors; left > 0; left--) {
     reader.skipValues(STRING, 1);
     let elements = 1;
-    for (let dimensions = reader.uint32(); dimensions > 0; dimensions--) elements *= reader.uint64();
+    for (let dimensions = reader.count(LEAST_BYTES.dimension, reader.uint32()); dimensions > 0; dimensions--)
+      elements *= reader.uint64();
     // A type newer than the table counts as empty, so only its start is checked.
     const [dtype, blockElements, blockBytes] = TENSOR_TYPES[reader.uint32()] ?? ["unknown", 1, 0];
     dtypes[dtype] = (dtypes[dtype] ?? 0) + elements;
     dataBytes = Math.max(dataBytes, reader.uint64() + Math.floor(elements / blockElements) * blockBytes);
+    if (![dtypes[dtype], dataBytes + reader.at + alignment].every(Number.isSafeInteger))
+      return { flaw: "one of its tensors is impossibly large" };
   }
   return {
     fileBytes: tensors === 0 ? reader.at : Math.ceil(reader.at / alignment) * alignment + dataBytes,

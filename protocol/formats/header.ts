@@ -10,3 +10,6 @@ export type Header =
 
 /** The limit of the safetensors format, and far above the largest GGUF vocabulary. */
 export const MAX_HEADER_BYTES = 100_000_000;
+
+/** Values in a safetensors header or an index of shards. A tensor takes about nine, so this is some 270,000 in one file. */
+export const MAX_HEADER_VALUES = 2_500_000;

@@ -1,10 +1,11 @@
 import { inParallel } from "../batches.ts";
-import { badSource } from "../errors.ts";
+import { hasMoreValuesThan } from "../bounds.ts";
+import { abridged, badSource } from "../errors.ts";
 import type { Selection } from "../globs.ts";
 import { selector } from "../globs.ts";
 import { readGgufHeader } from "./gguf.ts";
 import type { Header } from "./header.ts";
-import { MAX_HEADER_BYTES } from "./header.ts";
+import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "./header.ts";
 import { readSafetensorsHeader } from "./safetensors.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
@@ -82,11 +83,12 @@ async function flawInWeights(
 }
 
 function shardsNamedBy({ location, path }: Listed, text: string): string[] {
+  if (hasMoreValuesThan(MAX_HEADER_VALUES, text)) return [];
   try {
     const index = JSON.parse(text.replace(/^\uFEFF/, "")) as {
-      weight_map?: object;
+      weight_map?: unknown;
     } | null;
-    return [...new Set(Object.values(index?.weight_map ?? {}))].map(
+    return [...new Set(Object.values(index?.weight_map instanceof Object ? index.weight_map : {}))].map(
       (shard) => path.slice(0, path.lastIndexOf("/") + 1) + String(shard).replace(/^\.\//, ""),
     );
   } catch (error) {
@@ -114,7 +116,7 @@ function checkIndex(
     return;
   }
   const why = isDeselected(missing) ? "which the globs leave out" : "which is missing";
-  throw badSource(`${index.location} names the shard ${missing}, ${why}.`, OVERRIDE);
+  throw badSource(`${index.location} names the shard ${abridged(missing)}, ${why}.`, OVERRIDE);
 }
 
 /** For a store, where every read is a request. */

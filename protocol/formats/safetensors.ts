@@ -1,6 +1,9 @@
+import { hasMoreValuesThan } from "../bounds.ts";
+import { abridged } from "../errors.ts";
+import { withCommas } from "../quantities.ts";
 import type { TensorPlace } from "../wire/tensors.ts";
 import type { Header } from "./header.ts";
-import { MAX_HEADER_BYTES } from "./header.ts";
+import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "./header.ts";
 
 const LENGTH_BYTES = 8;
 
@@ -13,9 +16,13 @@ export function readSafetensorsHeader(start: Buffer): Header {
   if (length > MAX_HEADER_BYTES) return { flaw: "it does not start with a safetensors header" };
   const dataStart = LENGTH_BYTES + length;
   if (start.length < dataStart) return { needsBytes: dataStart };
+  const json = start.toString("utf8", LENGTH_BYTES, dataStart);
+  if (!json.trimStart().startsWith("{")) return { flaw: "its header is not a JSON object" };
+  if (hasMoreValuesThan(MAX_HEADER_VALUES, json))
+    return { flaw: `its header has more than ${withCommas(MAX_HEADER_VALUES)} values` };
   let entries: [string, Partial<Record<"data_offsets" | "dtype" | "shape", unknown>> | null][];
   try {
-    entries = Object.entries(JSON.parse(start.toString("utf8", LENGTH_BYTES, dataStart)));
+    entries = Object.entries(JSON.parse(json));
   } catch {
     return { flaw: "its header is not JSON" };
   }
@@ -24,9 +31,9 @@ export function readSafetensorsHeader(start: Buffer): Header {
     const { data_offsets: offsets, dtype, shape } = tensor ?? {};
     const [from, to]: unknown[] = Array.isArray(offsets) ? offsets : [];
     if (!isCount(from) || !isCount(to) || to < from)
-      return { flaw: `its tensor ${JSON.stringify(name)} has no offsets` };
+      return { flaw: `its tensor ${JSON.stringify(abridged(name))} has no offsets` };
     if (typeof dtype !== "string" || !/^\w{1,32}$/.test(dtype) || !Array.isArray(shape) || !shape.every(isCount)) {
-      return { flaw: `its tensor ${JSON.stringify(name)} has no type or shape` };
+      return { flaw: `its tensor ${JSON.stringify(abridged(name))} has no type or shape` };
     }
     tensors.push({ name, dtype, shape, offset: dataStart + from, length: to - from });
   }
@@ -34,9 +41,13 @@ export function readSafetensorsHeader(start: Buffer): Header {
   let fileBytes = dataStart;
   const dtypes = new Map<string, number>();
   for (const { name, dtype, shape, offset, length } of tensors) {
-    if (offset !== fileBytes) return { flaw: `its tensor ${JSON.stringify(name)} overlaps another, or leaves a gap` };
+    if (offset !== fileBytes)
+      return { flaw: `its tensor ${JSON.stringify(abridged(name))} overlaps another, or leaves a gap` };
     fileBytes += length;
-    dtypes.set(dtype, (dtypes.get(dtype) ?? 0) + shape.reduce((count, size) => count * size, 1));
+    const elements = (dtypes.get(dtype) ?? 0) + shape.reduce((count, size) => count * size, 1);
+    if (!isCount(elements) || !isCount(fileBytes))
+      return { flaw: `its tensor ${JSON.stringify(abridged(name))} is impossibly large` };
+    dtypes.set(dtype, elements);
   }
   return {
     fileBytes,

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
 import { Text } from "./common.ts";
 
@@ -17,8 +18,12 @@ export const KeyRequest = z.strictObject({
   name: Text,
   role: z.enum(KEY_ROLES),
   endpoint: Text.optional().describe("The one endpoint that a worker key serves"),
-  read: z.array(Text).max(100).optional().describe("Places, as vol://VOLUME/PATH, that a worker key may read"),
-  write: z.array(Text).max(100).optional().describe("Places that it may also write and delete in"),
+  read: z
+    .array(Text)
+    .max(MAX_LIST_LENGTH)
+    .optional()
+    .describe("Places, as vol://VOLUME/PATH, that a worker key may read"),
+  write: z.array(Text).max(MAX_LIST_LENGTH).optional().describe("Places that it may also write and delete in"),
   account: Text.optional().describe("Another account; for the operator only"),
 });
 export type KeyRequest = z.infer<typeof KeyRequest>;

@@ -1,16 +1,38 @@
 import { z } from "zod";
-import { PAGE_FILES } from "../limits.ts";
+import { messageOf } from "../errors.ts";
+import { withoutBraces } from "../glob-patterns.ts";
+import {
+  MAX_GLOB_LENGTH,
+  MAX_LABELS,
+  MAX_LIST_LENGTH,
+  MAX_NAME_LENGTH,
+  MAX_TEXT_LENGTH,
+  PAGE_FILES,
+} from "../limits.ts";
 
 /** Text that Postgres can hold. */
 export const Text = z
   .string()
-  .max(2048)
+  .max(MAX_TEXT_LENGTH)
   .refine((text) => !text.includes("\0") && text.isWellFormed(), "must be valid Unicode, with no NUL");
-export const Globs = z.array(Text.min(1).max(256)).max(100);
+export const Globs = z
+  .array(Text.min(1).max(MAX_GLOB_LENGTH, { abort: true }))
+  .max(MAX_LIST_LENGTH, { abort: true })
+  // Some globs are stored, and first matched much later.
+  .superRefine((globs, context) => {
+    try {
+      withoutBraces(globs);
+    } catch (error) {
+      context.addIssue(messageOf(error));
+    }
+  });
 export const Bytes = z.int().nonnegative();
 export const Digest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 hex digits");
 export const Time = z.iso.datetime();
-export const Labels = z.record(Text.min(1).max(128), Text);
+export const Labels = z
+  .record(Text.min(1).max(MAX_NAME_LENGTH), Text)
+  .refine((labels) => Object.keys(labels).length <= MAX_LABELS, `must be ${MAX_LABELS} at most`)
+  .meta({ maxProperties: MAX_LABELS });
 export const FileKind = z.enum(["file", "pack"]);
 
 export const PageQuery = z.object({

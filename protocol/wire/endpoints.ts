@@ -1,11 +1,12 @@
 import { z } from "zod";
+import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
 import { Bytes, Globs, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
-  models: z.array(Text).min(1).max(100).optional().describe("Each is REF or REF=SUBDIR"),
-  regions: z.array(Text).max(200).optional(),
+  models: z.array(Text).min(1).max(MAX_LIST_LENGTH).optional().describe("Each is REF or REF=SUBDIR"),
+  regions: z.array(Text).max(MAX_ENDPOINT_REGIONS).optional(),
   volumeSize: Bytes.positive().optional(),
   tier: z.enum(TIERS).optional(),
   lazy: z.boolean().optional(),

@@ -1,10 +1,11 @@
 import { z } from "zod";
+import { MAX_TENSOR_NAMES } from "../limits.ts";
 import { Bytes, Globs, Text } from "./common.ts";
 
 export const TensorRequest = z
   .strictObject({
     patterns: Globs.optional().describe("Globs of names, such as *.q_proj.weight"),
-    names: z.array(Text).max(100_000).optional(),
+    names: z.array(Text).max(MAX_TENSOR_NAMES).optional(),
     layers: z
       .tuple([z.int().nonnegative(), z.int().positive()])
       .optional()

@@ -1,12 +1,24 @@
-"""The service applies globs to plans. They are read here only to count the files of a folder that is current."""
+"""The service applies globs to plans. They are read here only to count the files of a folder that is current.
+
+So they have passed its limits already. As there, no expression backtracks into a wildcard.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
 
-from .paths import folders_of
-
-_TOKEN = re.compile(r"\\.|(?<![^/])\*\*(?:/|$)|\*+|\[[^]]+\]|\{[^{}]*,[^{}]*\}|.", re.S)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
+_BRACES = re.compile(r"\\.|\[[^]/]+\]|\{(?:([0-9]{1,9})\.\.([0-9]{1,9})|([^{},]*,[^{}]*))\}", re.S)
+_TOKEN = re.compile(r"\\.|\*+|\[[!^]?(?:\[:\w+:\]|[^]])+\]|.", re.S)
+_PLAIN_TOKEN = re.compile(r"\\.|\*+|.", re.S)
+_NAMED_CLASSES = {
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:upper:]": "A-Z",
+    "[:alpha:]": "A-Za-z",
+    "[:alnum:]": "0-9A-Za-z",
+    "[:xdigit:]": "0-9A-Fa-f",
+}
 
 
 def as_list(globs: str | Sequence[str] | None) -> list[str]:
@@ -18,32 +30,60 @@ def describe_selection(include: Sequence[str], exclude: Sequence[str]) -> str:
 
 
 def is_selected(path: str, include: Sequence[str], exclude: Sequence[str]) -> bool:
-    return (not include or any(_matches(path, glob) for glob in include)) and not any(
-        _matches(path, glob) for glob in exclude
-    )
+    def matches(globs: Sequence[str]) -> bool:
+        return any(pattern.fullmatch(f"{path}/") for glob in globs for pattern in _patterns(glob))
+
+    return (not include or matches(include)) and not matches(exclude)
 
 
-def _matches(path: str, glob: str) -> bool:
+@lru_cache(maxsize=256)
+def _patterns(glob: str) -> list[re.Pattern[str]]:
+    """Brackets and braces are also read as themselves, since files have such names."""
+    readings = {_translate(each, _TOKEN) for each in _without_braces(glob)} | {_translate(glob, _PLAIN_TOKEN)}
+    return list(map(re.compile, readings))
+
+
+def _without_braces(glob: str) -> Iterator[str]:
+    braces = next((match for match in _BRACES.finditer(glob) if match[0][0] == "{"), None)
+    if not braces:
+        yield glob
+        return
+    first, last, listed = braces.groups()
+    if listed is None:
+        least, most = sorted([int(first), int(last)])
+        listed = ",".join(str(number).zfill(len(first) if first[0] == "0" else 0) for number in range(least, most + 1))
+    for choice in listed.split(","):
+        yield from _without_braces(glob[: braces.start()] + choice + glob[braces.end() :])
+
+
+def _translate(glob: str, token: re.Pattern[str]) -> str:
     """As in .gitignore: a glob with no slash matches at any depth, and a folder brings all below it."""
     bare = glob.rstrip("/")
     rooted = re.sub(r"^\.?/", "", bare)
-    if rooted in ("", "."):
-        return True
-    pattern = _translate(rooted if "/" in bare else f"**/{rooted}")
-    return any(re.fullmatch(pattern, each, re.S) for each in (path, *folders_of(path)))
+    whole = "**" if rooted in ("", ".") else f"{rooted}/**" if "/" in bare else f"**/{rooted}/**"
+    groups = count()
+
+    def join(parts: list[str], is_wildcard: Callable[[str], bool], skip: str, each: Callable[[str], str]) -> str:
+        runs = [""]
+        for part in parts:
+            runs.append("" if is_wildcard(part) else runs.pop() + each(part))
+        numbered = zip(runs[1:-1], groups, strict=False)
+        pinned = "".join(f"(?=(?P<g{number}>{skip}*?{run}))(?P=g{number})" for run, number in numbered)
+        return runs[0] if len(runs) == 1 else f"{runs[0]}{pinned}{skip}*{runs[-1]}"
+
+    def segment_of(segment: str) -> str:
+        return join(token.findall(segment), lambda part: part[0] == "*", "[^/]", _character_of) + "/"
+
+    return join(whole.split("/"), lambda segment: segment == "**", "(?:[^/]*/)", segment_of)
 
 
-def _translate(glob: str) -> str:
-    return "".join(map(_translate_token, _TOKEN.findall(glob)))
-
-
-def _translate_token(token: str) -> str:
-    if token in _WILDCARDS:
-        return _WILDCARDS[token]
-    if token[0] == "*":
-        return "[^/]*"
-    if len(token) == 1 or token[0] == "\\":
+def _character_of(token: str) -> str:
+    if token == "?":
+        return "[^/]"
+    if token[0] != "[" or len(token) == 1:
         return re.escape(token[-1])
-    if token[0] == "{":
-        return f"(?:{'|'.join(map(_translate, token[1:-1].split(',')))})"
-    return f"(?:{re.escape(token)}|{token})"
+    is_negated = token[1] in "!^" and len(token) > 3
+    listed = re.sub(r"\[:\w+:\]", lambda name: _NAMED_CLASSES.get(name[0], name[0]), token[1 + is_negated : -1])
+    ranges = [(first, last or first) for first, last in re.findall(r"(.)(?:-(.))?", listed, re.S)]
+    inside = "".join(f"{re.escape(first)}-{re.escape(last)}" for first, last in ranges if first <= last)
+    return f"[^/{inside}]" if is_negated else f"(?!/)[/{inside}]"

@@ -28,9 +28,10 @@ def parse_duration(duration: float | str) -> float:
         return duration
     compact = re.sub(r"^[\d.]+$", r"\g<0>s", "".join(duration.lower().split()))
     term = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
-    if not compact or term.sub("", compact):
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in term.findall(compact))
+    if not re.fullmatch(f"(?:{term.pattern})+", compact) or seconds * 1000 > MAX_SAFE_INTEGER:
         raise WarmstartError("invalid", f'"{duration}" is not a duration.', "Write it like 90s, 15m, 2h or 7d.")
-    return sum(float(count) * _SECONDS[unit] for count, unit in term.findall(compact))
+    return seconds
 
 
 def format_size(size: float, rounding: Callable[[float], int] = round) -> str:

@@ -4,14 +4,12 @@ import { probeStore } from "../../core/volumes/stores.ts";
 import { createApp } from "../../functions/app.ts";
 import { problemResponse } from "../../functions/http.ts";
 import { messageOf } from "../../protocol/errors.ts";
+import { MAX_EDGE_PUT_BYTES } from "../../protocol/limits.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { Bindings, Invocation } from "./bindings.ts";
 import { Contexts, log } from "./context.ts";
 import { runJobs } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
-
-/** What Cloudflare lets through on its smaller plans. */
-const MAX_BODY_BYTES = 100e6;
 
 const app = createApp();
 const contexts = new Contexts();
@@ -34,7 +32,7 @@ export default {
         hasQueuedJobs = true;
       });
       const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
-      const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_BODY_BYTES }));
+      const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
       // After the commit, so the runner finds the job. If the message is lost, cron finds it.
       invocation.waitUntil(
         Promise.all([Promise.all([flushIfFirst(ctx), sent]).finally(close), hasQueuedJobs && env.JOBS.send("wake")]),

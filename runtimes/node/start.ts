@@ -13,6 +13,7 @@ import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { createApp } from "../../functions/app.ts";
 import { fastCrc32 } from "../../net/crc32.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { MAX_REQUEST_HEADER_BYTES } from "../../protocol/limits.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { Runner } from "../../workers/runner.ts";
 import type { Budget } from "../../workers/step.ts";
@@ -24,6 +25,7 @@ import { publicLookup } from "./public-lookup.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStore } from "./stores.ts";
 import { nodeTransport } from "./transport.ts";
+import { refuseUnreadable } from "./unreadable.ts";
 import { nodeWebGet } from "./web.ts";
 
 export interface StartOptions {
@@ -132,7 +134,11 @@ async function serve(ctx: Context, { host, port }: { host: string; port: number 
     };
     return app.fetch(request, { ctx, target: incoming.url, body });
   });
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS }, listener);
+  const server = createServer(
+    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },
+    listener,
+  );
+  server.on("clientError", refuseUnreadable);
   server.on("checkContinue", (incoming, outgoing) => {
     const hasFile = incoming.method === "PUT" && incoming.headers["content-length"] !== "0";
     if (hasFile && incoming.headers.authorization?.startsWith("AWS")) unanswered.add(incoming);

@@ -4,21 +4,9 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { s3Access } from "../support/s3.ts";
 import { useService } from "../support/service.ts";
+import { safetensors } from "../support/weights.ts";
 
 const service = useService();
-
-/** A safetensors file of tensors that are given as [dtype, shape, bytes]. */
-function safetensors(tensors, metadata = {}) {
-  let end = 0;
-  const entries = Object.entries(tensors).map(([name, [dtype, shape, bytes]]) => {
-    end += bytes.length;
-    return [name, { dtype, shape, data_offsets: [end - bytes.length, end] }];
-  });
-  const header = Buffer.from(JSON.stringify({ __metadata__: metadata, ...Object.fromEntries(entries) }));
-  const length = Buffer.alloc(8);
-  length.writeBigUInt64LE(BigInt(header.length));
-  return Buffer.concat([length, header, ...Object.values(tensors).map(([, , bytes]) => bytes)]);
-}
 
 const layer = (number, seed = number) => ({
   [`model.layers.${number}.norm`]: ["F32", [7], seeded(`n${number}`, 28)],

@@ -9,7 +9,9 @@ _TAR_BLOCK = 512
 _WINDOW_BYTES = 2**20
 # Far more than a path and a link's target take.
 _MOST_PAX_BYTES = 64 * 1024
-_MAX_ENTRIES = 500_000
+_MAX_PACK_ENTRIES = 500_000
+# The longest target that Linux lets a symbolic link have.
+_MAX_LINK_BYTES = 4095
 
 
 class Unpacked(NamedTuple):
@@ -62,6 +64,8 @@ def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
 
     pax: dict[str, str] | None = None
     count = 0
+    # Hashes, since the paths themselves could take half a gigabyte.
+    seen: set[int] = set()
     while any(block := _take(tar, _TAR_BLOCK)):
         try:
             header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
@@ -74,16 +78,24 @@ def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
             pax = _parse_pax(_take(tar, size))
             continue
         fields, pax, count = pax or {}, None, count + 1
-        if count > _MAX_ENTRIES:
-            raise _Flaw(f"it has more than {_MAX_ENTRIES:,} entries")
         name = fields.get("path", header.name).removesuffix("/")
         path, location = prefix + name, f"{folder}/{count}"
         check_path(path)
+        # One deep path would otherwise make hundreds of folders for the price of one entry.
+        above = name
+        while above and (key := hash(above)) not in seen:
+            seen.add(key)
+            above = above.rpartition("/")[0]
+        if max(count, len(seen)) > _MAX_PACK_ENTRIES:
+            raise _Flaw(f"it has more than {_MAX_PACK_ENTRIES:,} entries")
         if header.isdir():
             yield Unpacked(f"{path}/", None, header.mode)
             continue
         if header.issym():
-            os.symlink(fields.get("linkpath", header.linkname), location)
+            target = os.fsencode(fields.get("linkpath", header.linkname))
+            if not 0 < len(target) <= _MAX_LINK_BYTES or b"\0" in target:
+                raise _Flaw(f"the link {quoted(name)} has no target that can be used")
+            os.symlink(target, location)
         elif header.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
             with open(location, "xb") as file:
                 for done in range(0, size, _WINDOW_BYTES):

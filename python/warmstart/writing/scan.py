@@ -8,6 +8,9 @@ from ..disk.files import stamp_at
 from ..errors import WarmstartError, log_note, message_of
 from ..paths import STATE_FOLDER, check_path
 
+# S3's limit on an object.
+_MAX_FILE_BYTES = 5 * 2**40
+
 
 class LocalFile(NamedTuple):
     # Where it is to go on the volume.
@@ -37,6 +40,11 @@ def scan(location: str, path: str, above: tuple[tuple[int, int], ...] = ()) -> I
         raise WarmstartError("bad_source", message, "Remove it.")
     if stat.S_ISREG(stats.st_mode):
         check_path(path)
+        if stats.st_size > _MAX_FILE_BYTES:
+            most = f"{_MAX_FILE_BYTES >> 40} TiB"
+            raise WarmstartError(
+                "bad_source", f"{location} has {stats.st_size:,} bytes, and a file has {most} at most."
+            )
         yield LocalFile(path, location, stats.st_size, stamp_at(location, follow=True))
     elif names is None:
         log_note(f"Left out: {location}.")

@@ -1,0 +1,57 @@
+// The errors that the OpenAPI description lists for a route. There is no catch-all, so a test notices any other.
+
+import type { RouteConfig } from "@hono/zod-openapi";
+import { z } from "zod";
+import { groupBy } from "../../protocol/batches.ts";
+import { ERRORS, type ErrorCode } from "../../protocol/errors.ts";
+import { ProblemBody } from "../../protocol/wire/common.ts";
+import type { Dialect } from "./request.ts";
+import type { Route } from "./route.ts";
+
+const OF_ANY_CALL: ErrorCode[] = [
+  "invalid",
+  "unauthorized",
+  "forbidden",
+  "headers_too_large",
+  "internal",
+  "unavailable",
+];
+const OF_A_LOOKUP: ErrorCode[] = ["not_found", "no_such_volume", "conflict", "bucket_refused", "bucket_failed"];
+const OF_A_CHANGE: ErrorCode[] = [
+  "bad_source",
+  "part_too_small",
+  "no_such_upload",
+  "tag_moved",
+  "in_use",
+  "no_good_copy",
+  "out_of_reach",
+  "gone",
+  "precondition_failed",
+  "volume_full",
+];
+
+const HEADERS: Record<number, z.ZodObject> = {
+  401: z.object({ "WWW-Authenticate": z.literal("Bearer") }),
+};
+
+export function describeRefusals(
+  { misfit }: Dialect,
+  { method, params, query, body }: Route,
+): RouteConfig["responses"] {
+  const codes = new Set<ErrorCode>([
+    ...OF_ANY_CALL,
+    ...(params || query || body ? [misfit, ...OF_A_LOOKUP] : []),
+    ...(method === "get" ? [] : OF_A_CHANGE),
+    ...(body ? (["too_large"] as const) : []),
+  ]);
+  return Object.fromEntries(
+    [...groupBy(codes, (code) => ERRORS[code].status)].map(([status, some]) => [
+      status,
+      {
+        description: some.map((code) => `\`${code}\``).join(", "),
+        headers: HEADERS[status],
+        content: { "application/problem+json": { schema: ProblemBody } },
+      },
+    ]),
+  );
+}

@@ -1,0 +1,34 @@
+// The checks of limits that apply in more than one place.
+
+import { badSource } from "./errors.ts";
+import { MAX_FILE_BYTES, MAX_VERSION_FILES } from "./limits.ts";
+import { counted, withCommas } from "./quantities.ts";
+
+const [QUOTE, BACKSLASH, COMMA, BRACKET, BRACE] = [...'"\\,[{'].map((mark) => mark.charCodeAt(0));
+
+/** `what` starts the sentence. */
+export function checkFileCount(files: number, what: string): void {
+  if (files <= MAX_VERSION_FILES) return;
+  throw badSource(
+    `${what} has more than ${counted(MAX_VERSION_FILES, "file")}.`,
+    "Publish folders of small files with --pack, which makes each one file.",
+  );
+}
+
+export function checkFileSize(size: number, what: string): void {
+  if (size <= MAX_FILE_BYTES) return;
+  throw badSource(`${what} has ${withCommas(size)} bytes, and a file has ${MAX_FILE_BYTES / 2 ** 40} TiB at most.`);
+}
+
+/** Tells from JSON text, before parsing has spent any memory on it. An empty array or object counts twice. */
+export function hasMoreValuesThan(most: number, json: string): boolean {
+  if (json.length < most) return false;
+  let [values, isInString] = [1, false];
+  for (let at = 0; at < json.length && values <= most; at++) {
+    const mark = json.charCodeAt(at);
+    if (mark === QUOTE) isInString = !isInString;
+    else if (isInString) at += Number(mark === BACKSLASH);
+    else if (mark === COMMA || mark === BRACKET || mark === BRACE) values++;
+  }
+  return values > most;
+}

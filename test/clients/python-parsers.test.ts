@@ -1,0 +1,57 @@
+// The Python client's parsers, on the inputs that test/fuzz gives the TypeScript ones. Any error but its own fails.
+
+import { join, resolve } from "node:path";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { pathMatcher } from "../../protocol/globs.ts";
+import { checkPath, isKey } from "../../protocol/paths.ts";
+import { formatPlace, parsePlace } from "../../protocol/places.ts";
+import { parseDuration, parseSize } from "../../protocol/quantities.ts";
+import { durations, paths, places, plainGlobs, shortPaths, sizes, tars, wildGlobs } from "../fuzz/typed.ts";
+import { folderWith } from "../support/files.ts";
+import { damaged, mistyped, unlessRefused } from "../support/mutations.ts";
+import { FUZZ } from "../support/properties.ts";
+import { python } from "../support/s3.ts";
+
+async function throughPython(parser, inputs) {
+  const cases = fc.sample(inputs, { seed: FUZZ.seed, numRuns: 500 * FUZZ.scale });
+  const file = join(folderWith({ cases: JSON.stringify(cases) }), "cases");
+  const results = await python("clients", "with_parsers.py", [parser, file], { PYTHONPATH: resolve("python") });
+  return cases.map((input, at) => ({ input, result: results[at] }));
+}
+
+/** The two languages differ on whether these are white space. */
+const typed = (valid) =>
+  fc
+    .oneof(valid, mistyped(valid))
+    .filter((text) => ![..."\x1c\x1d\x1e\x1f\x85\ufeff"].some((mark) => text.includes(mark)));
+const textOf = ({ text }) => text;
+const globCases = fc.record({
+  glob: fc.oneof(plainGlobs, wildGlobs),
+  paths: fc.array(fc.oneof(shortPaths, wildGlobs), { minLength: 20 }),
+});
+
+test.each([
+  ["size", typed(sizes.map(textOf)), parseSize],
+  ["duration", typed(durations.map(textOf)), parseDuration],
+  ["place", typed(places.map(formatPlace)), (text) => Object.values(parsePlace(text))],
+  ["path", typed(paths), (path) => checkPath(path) ?? true],
+  ["glob", globCases, ({ glob, paths }) => paths.filter(pathMatcher([glob]))],
+])("both clients read a %s alike", async (parser, inputs, parse) => {
+  for (const { input, result } of await throughPython(parser, inputs)) {
+    const expected = unlessRefused(() => parse(input)) ?? null;
+    // Python keeps seconds, which round otherwise than milliseconds.
+    const isRounded = parser === "duration" && expected > 0 && Math.abs(result - expected) <= 0.001 + expected * 1e-12;
+    if (!isRounded) expect(result, JSON.stringify(input)).toEqual(expected);
+  }
+});
+
+test("an odd or damaged pack is refused, or gives paths inside its place", async () => {
+  const all = await throughPython(
+    "pack",
+    fc.oneof(tars, damaged(tars)).map((tar) => tar.toString("base64")),
+  );
+  const unpacked = all.flatMap(({ result }) => result ?? []);
+  expect(unpacked).not.toEqual([]);
+  expect(unpacked.filter((path) => !isKey(path) || !path.startsWith("venv/"))).toEqual([]);
+});
