@@ -10,6 +10,7 @@ import { addFileCommands } from "./commands/files.ts";
 import { addModelCommands } from "./commands/model.ts";
 import { addPublishCommand } from "./commands/publish.ts";
 import { addPullCommand } from "./commands/pull.ts";
+import { addRecoverCommand } from "./commands/recover.ts";
 import { addResolveCommand } from "./commands/resolve.ts";
 import { addServiceCommands } from "./commands/service.ts";
 import { addStatusCommand } from "./commands/status.ts";
@@ -46,6 +47,7 @@ export function createProgram(): Command {
   addDemoCommand(program);
   addServiceCommands(program);
   addUpkeepCommands(program);
+  addRecoverCommand(program);
   listChoicesAfterErrors(program);
   return program;
 }

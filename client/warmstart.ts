@@ -10,8 +10,17 @@ import type {
   WarmRequest,
 } from "../protocol/wire/endpoints.ts";
 import type { Entry, FileCount, Link } from "../protocol/wire/files.ts";
-import type { Model, ModelChange, Retention, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";
+import type {
+  Model,
+  ModelChange,
+  Protection,
+  Retention,
+  TagMove,
+  Version,
+  VersionFile,
+} from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
+import type { SecretRotation } from "../protocol/wire/upkeep.ts";
 import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
 import { Api, at } from "./api.ts";
@@ -121,6 +130,17 @@ export class Warmstart {
     });
   }
 
+  /** No version of a protected model can be deleted. Only the operator can undo that, or name another account. */
+  protect(
+    model: string,
+    { isProtected = true, account }: { isProtected?: boolean; account?: string } = {},
+  ): Promise<Protection> {
+    return this.#api.call(
+      isProtected ? "PUT" : "DELETE",
+      at`/models/${model}/protection` + (account ? at`?account=${account}` : ""),
+    );
+  }
+
   /** Creates or updates an endpoint. What the request leaves out is kept. */
   deploy(endpoint: string, request: DeployRequest): Promise<Deployment> {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
@@ -219,6 +239,11 @@ export class Warmstart {
   /** Runs collection now, and waits for it. For the operator. */
   collect({ dryRun = false }: { dryRun?: boolean } = {}): Promise<CollectionResult> {
     return collect(this.#api, dryRun);
+  }
+
+  /** Seals every stored credential with the service's new secret. For the operator. */
+  rotateSecret(): Promise<SecretRotation> {
+    return this.#api.call("POST", "/secret/rotate");
   }
 
   listRegions(): Promise<Region[]> {

@@ -20,6 +20,8 @@ export interface Context {
   /** For imports. A runtime without it runs none. */
   webGet?: WebGet;
   secret: string;
+  /** The one that is being replaced, during a rotation. */
+  oldSecret?: string;
   operatorKey: string;
   /** Milliseconds since the epoch, for signing and caches. Leases and deadlines in rows use the database's clock. */
   now(): number;

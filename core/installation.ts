@@ -1,14 +1,16 @@
+import { randomBytes } from "node:crypto";
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { settings } from "../schema/accounts.ts";
 import { stores } from "../schema/volumes.ts";
 import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./access/accounts.ts";
-import { fingerprintOf } from "./access/sealing.ts";
+import { FINGERPRINT, fingerprintOf, secretsOf } from "./access/sealing.ts";
 import type { Context } from "./context.ts";
 import { only, type Transaction, transact } from "./database.ts";
 import { enqueue, newJob } from "./jobs/queue.ts";
+import { INSTALLATION_ID } from "./records/noting.ts";
 
-const LEAST_LENGTH = { WARMSTART_ADMIN_KEY: 24, WARMSTART_SECRET: 32 };
+const LEAST_LENGTH = { WARMSTART_ADMIN_KEY: 24, WARMSTART_SECRET: 32, WARMSTART_OLD_SECRET: 32 };
 
 export type SecretName = keyof typeof LEAST_LENGTH;
 
@@ -17,6 +19,10 @@ export function checkSecret(name: SecretName, value: string | undefined): string
   if (secret.length >= LEAST_LENGTH[name]) return secret;
   const message = `${name} must be ${LEAST_LENGTH[name]} characters or more.`;
   throw new WarmstartError("bad_configuration", message, "Make one with: openssl rand -hex 32");
+}
+
+export function oldSecretIn({ WARMSTART_OLD_SECRET: value }: { WARMSTART_OLD_SECRET?: string }): string | undefined {
+  return value?.trim() ? checkSecret("WARMSTART_OLD_SECRET", value) : undefined;
 }
 
 /** The first value given for a setting, by any process. */
@@ -29,12 +35,15 @@ async function settle(tx: Transaction, name: string, value: string): Promise<str
 export async function joinInstallation(ctx: Context): Promise<void> {
   const { globalStore } = ctx.configuration;
   await transact(ctx, async (tx) => {
-    const fingerprint = fingerprintOf(ctx.secret);
-    if ((await settle(tx, "secret_fingerprint", fingerprint)) !== fingerprint) {
+    if (
+      !secretsOf(ctx)
+        .map(fingerprintOf)
+        .includes(await settle(tx, FINGERPRINT, fingerprintOf(ctx.secret)))
+    ) {
       throw new WarmstartError(
         "bad_configuration",
         "WARMSTART_SECRET is not the one that this database was set up with.",
-        "Give every process the same WARMSTART_SECRET. The first one to start keeps it in secret.key under its --data.",
+        "Give every process the same WARMSTART_SECRET. The first one to start keeps it in secret.key under its --data. To change it, keep the one so far as WARMSTART_OLD_SECRET; if that is lost, run `warmstart recover --lost-secret`.",
       );
     }
     const recorded = await settle(tx, "global_store", globalStore);
@@ -45,6 +54,7 @@ export async function joinInstallation(ctx: Context): Promise<void> {
         `Call its table [stores.${recorded}], or use another database or --data folder.`,
       );
     }
+    await settle(tx, INSTALLATION_ID, randomBytes(6).toString("hex"));
     const names = [...ctx.configuration.stores.keys()].sort();
     await tx
       .insert(stores)

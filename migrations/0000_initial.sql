@@ -203,6 +203,7 @@ CREATE TABLE "models" (
 	"name" text COLLATE "C" NOT NULL,
 	"home_id" uuid NOT NULL,
 	"retention" jsonb,
+	"is_protected" boolean DEFAULT false NOT NULL,
 	"retained_at" timestamp with time zone DEFAULT now() NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "models_by_name" UNIQUE("account_id","name")
@@ -272,6 +273,22 @@ CREATE TABLE "upload_parts" (
 	"store_etag" text NOT NULL,
 	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
 	CONSTRAINT "upload_parts_pk" PRIMARY KEY("publish_id","number")
+);
+--> statement-breakpoint
+CREATE TABLE "records" (
+	"name" text COLLATE "C" PRIMARY KEY NOT NULL,
+	"account_id" uuid NOT NULL,
+	"body" jsonb,
+	"manifest" jsonb,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "strays" (
+	"store" text NOT NULL,
+	"key" text NOT NULL,
+	"delete_at" timestamp with time zone,
+	"created_at" timestamp with time zone DEFAULT now() NOT NULL,
+	CONSTRAINT "strays_pk" PRIMARY KEY("store","key")
 );
 --> statement-breakpoint
 CREATE TABLE "stocktakes" (
@@ -353,6 +370,8 @@ ALTER TABLE "publishes" ADD CONSTRAINT "publishes_account_id_accounts_id_fk" FOR
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_home_id_volumes_id_fk" FOREIGN KEY ("home_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "publishes" ADD CONSTRAINT "publishes_source_id_volumes_id_fk" FOREIGN KEY ("source_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "upload_parts" ADD CONSTRAINT "upload_parts_publish_id_publishes_id_fk" FOREIGN KEY ("publish_id") REFERENCES "public"."publishes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "records" ADD CONSTRAINT "records_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "strays" ADD CONSTRAINT "strays_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "weight_indexes" ADD CONSTRAINT "weight_indexes_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
@@ -394,5 +413,7 @@ CREATE INDEX "versions_deleted" ON "versions" USING btree ("delete_at") WHERE de
 CREATE INDEX "publish_files_by_blob" ON "publish_files" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "publishes_open" ON "publishes" USING btree ("home_id") WHERE result is null;--> statement-breakpoint
 CREATE INDEX "publishes_by_age" ON "publishes" USING btree ("touched_at");--> statement-breakpoint
+CREATE INDEX "records_unwritten" ON "records" USING btree ("account_id","name") WHERE body is not null;--> statement-breakpoint
+CREATE INDEX "strays_to_delete" ON "strays" USING btree ("store","delete_at") WHERE delete_at is not null;--> statement-breakpoint
 CREATE UNIQUE INDEX "volumes_by_name" ON "volumes" USING btree ("account_id","name") WHERE deleted_at is null;--> statement-breakpoint
 CREATE INDEX "volumes_to_sample" ON "volumes" USING btree ("sampled_at") WHERE deleted_at is null;

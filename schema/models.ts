@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
+import { boolean, index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
 import type { FileKind } from "../protocol/checksums.ts";
 import type { Retention } from "../protocol/wire/models.ts";
 import { accounts } from "./accounts.ts";
@@ -19,6 +19,8 @@ export const models = pgTable(
       .notNull()
       .references(() => volumes.id),
     retention: jsonb().$type<Retention>(),
+    /** None of its versions can be deleted, by a key or by its rule. */
+    isProtected: boolean().notNull().default(false),
     /** When collection last looked at that rule. */
     retainedAt: time().notNull().defaultNow(),
     createdAt: createdAt(),

@@ -204,9 +204,9 @@ export class DirectoryStore implements Store {
     await this.#try("such object", () => rm(this.#path(key), { force: true }));
   }
 
-  async *list(after = ""): AsyncIterable<string> {
+  async *list(after = "", folder = ""): AsyncIterable<string> {
     await this.probe();
-    const keys = await this.#try("such folder", () => this.#keysIn(""));
+    const keys = (await this.#try("such folder", () => this.#keysIn(folder)).catch(ignoring("not_found"))) ?? [];
     yield* keys.filter((key) => comparePaths(key, after) > 0).sort(comparePaths);
   }
 

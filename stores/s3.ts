@@ -77,9 +77,9 @@ export class S3Store extends S3Access implements Store {
     return head?.ContentLength;
   }
 
-  async *list(after?: string): AsyncIterable<string> {
+  async *list(after?: string, folder = ""): AsyncIterable<string> {
     const { bucket, prefix } = this.location;
-    const query = { Bucket: bucket, Prefix: prefix, StartAfter: after ? prefix + after : undefined };
+    const query = { Bucket: bucket, Prefix: prefix + folder, StartAfter: after ? prefix + after : undefined };
     const advance = this.pageTurner();
     for (let token: string | undefined; ; ) {
       const command = new ListObjectsV2Command({ ...query, ContinuationToken: token });

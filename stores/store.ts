@@ -54,8 +54,8 @@ export interface Store {
   read(key: string, range: ByteRange, pieces?: "borrowed"): ByteStream;
   /** Succeeds if the object is already gone. */
   delete(key: string): Promise<void>;
-  /** The keys of all objects, in byte order, from just past `after`. */
-  list(after?: string): AsyncIterable<string>;
+  /** The keys of all objects, or of those in a folder such as `blobs/`, in byte order, from just past `after`. */
+  list(after?: string, folder?: string): AsyncIterable<string>;
 
   signRead(key: string, signing: Signing, contentType?: string): Promise<string>;
   signPart(upload: UploadRef, part: number, signing: Signing): Promise<string>;

@@ -1,4 +1,11 @@
-import { findCopies, isDamagedOn, lockBlobs, readyCopies, standingCopies } from "../core/blobs/copies.ts";
+import {
+  findCopies,
+  isDamagedOn,
+  lockBlobs,
+  readyCopies,
+  replaceDamaged,
+  standingCopies,
+} from "../core/blobs/copies.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
 import { lockVolume } from "../core/volumes/lookup.ts";
 import { reserveHomes } from "../core/volumes/room.ts";
@@ -26,10 +33,13 @@ export async function restore(step: Step<Subjects["restore"]>): Promise<Outcome>
 
   const [placed] = await step.commit(async (tx) => {
     const volume = await lockVolume(tx, volumeId);
-    await lockBlobs(tx, [blobId], "keep");
+    await lockBlobs(tx, [blobId], "change");
     if ((await findCopies(tx, isDamagedOn(volumeId, blobId))).length > 0)
       await reserveHomes(step.ctx, tx, volume, [blobId], new Set());
-    return standingCopies(tx, volumeId, [blobId]);
+    const standing = await standingCopies(tx, volumeId, [blobId]);
+    // A replica on the same volume has been promoted.
+    if (standing[0]?.copy.state === "ready") await replaceDamaged(step.ctx, tx, standing[0].copy);
+    return standing;
   });
   if (placed?.copy.state === "writing" && !(await copyParts(step, placed))) return AT_ONCE;
   return later;

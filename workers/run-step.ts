@@ -8,6 +8,7 @@ import { downloadFile } from "./download.ts";
 import { fill } from "./fill.ts";
 import { importRepo } from "./import.ts";
 import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
+import { record } from "./record.ts";
 import { restore } from "./restore.ts";
 import { rollout } from "./rollout.ts";
 import { recheck, scrub } from "./scrub.ts";
@@ -27,6 +28,7 @@ const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome
   import: importRepo,
   download: downloadFile,
   bring,
+  record,
   delete: deleteObjects,
   stocktake,
   scrub,

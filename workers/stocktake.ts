@@ -1,15 +1,19 @@
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../core/blobs/copies.ts";
 import { MOST_FINDINGS } from "../core/checks/tables.ts";
+import type { Database } from "../core/database.ts";
 import { arrayOf, rows } from "../core/database.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
+import { unknownAmong } from "../core/records/comparing.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
 import { isUuid } from "../protocol/places.ts";
-import { sum } from "../protocol/quantities.ts";
+import { counted, sum } from "../protocol/quantities.ts";
+import { CHANGE_FOLDER, parseRecordName, RECORD_FOLDER } from "../protocol/records.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
+import { strays } from "../schema/records.ts";
 import { type StocktakeCursor, type StocktakeRow, stocktakes } from "../schema/stocktakes.ts";
 import { checkChunk, checkSize, flawFoundBy } from "./read-back.ts";
 import { takeOutOfService } from "./scrub.ts";
@@ -63,8 +67,17 @@ async function stocktakeObjects({ ctx, subject, budget }: StocktakeStep, after: 
     ctx.db,
     sql`select c.id from copies c join volumes v on v.id = c.volume_id where c.id = any(${arrayOf(ids, "uuid")}) and v.store = ${store.name}`,
   );
-  const known = new Set(named.map(({ id }) => objectKey(id)));
-  const findings: Finding[] = [];
+  const strayed = await ctx.db
+    .select()
+    .from(strays)
+    .where(and(eq(strays.store, store.name), inArray(strays.key, keys)));
+  const isGlobal = store.name === ctx.configuration.globalStore;
+  const known = new Set([
+    ...named.map(({ id }) => objectKey(id)),
+    ...strayed.map(({ key }) => key),
+    ...keys.filter((key) => isGlobal && key.startsWith(RECORD_FOLDER)),
+  ]);
+  const findings = isGlobal ? await unknownRecords(ctx.db, keys) : [];
   for (const key of keys.filter((each) => !known.has(each) && !each.endsWith("/")).slice(0, MOST_FINDINGS)) {
     // It may have been collected, object and row, since the listing.
     if ((await store.sizeOf(key)) === undefined) continue;
@@ -77,6 +90,14 @@ async function stocktakeObjects({ ctx, subject, budget }: StocktakeStep, after: 
   const cursor: StocktakeCursor =
     keys.length === budget.stepObjects ? { at: "objects", after: keys.at(-1) } : { at: "copies" };
   return { cursor, findings, objects: keys.length };
+}
+
+async function unknownRecords(db: Database, keys: string[]): Promise<Finding[]> {
+  const names = keys.flatMap((key) => (key.startsWith(CHANGE_FOLDER) ? [key.slice(CHANGE_FOLDER.length)] : []));
+  const unknown = await unknownAmong(db, names.filter(parseRecordName));
+  if (unknown.length === 0) return [];
+  const message = `The global store has ${counted(unknown.length, "record")} that the database lacks, from ${unknown[0]} on. Stop the service, and run \`warmstart recover\`.`;
+  return [{ level: "broken", message }];
 }
 
 /** Looks at each copy's size and, in a deep check, at each chunk. The cursor is the next of those to do. */

@@ -10,6 +10,7 @@ import { followRollouts } from "../rollouts.ts";
 import { formatTime, table } from "../text.ts";
 import { addModelDeletionCommands } from "./model-deletion.ts";
 import { addModelDiffCommand } from "./model-diff.ts";
+import { addModelProtectionCommands } from "./model-protection.ts";
 
 function labelsOf({ labels }: Version): string {
   return Object.entries(labels)
@@ -43,11 +44,12 @@ function addList(model: Command): void {
       return print(versions, versionTable(versions));
     }
     const models = await client.listModels();
-    const rows = models.map(({ name, versions, home, tags }) => [
+    const rows = models.map(({ name, versions, home, tags, protected: isProtected }) => [
       name,
       String(versions),
       home,
       Object.keys(tags).join(","),
+      isProtected ? "protected" : "",
     ]);
     print(
       models,
@@ -144,4 +146,5 @@ export function addModelCommands(program: Command): void {
   addTag(model);
   addModelDiffCommand(model);
   addModelDeletionCommands(model);
+  addModelProtectionCommands(model);
 }

@@ -17,11 +17,17 @@ function dataOption(): Option {
   );
 }
 
-function withProcessFlags(command: Command): Command {
+export function withInstallationFlags(command: Command): Command {
   return command
     .addOption(dataOption())
-    .option("--config <file>", "stores, regions and policy (default: directory stores under --data)")
-    .option("--region <region>", "where this process runs; that region's jobs are then left to it");
+    .option("--config <file>", "stores, regions and policy (default: directory stores under --data)");
+}
+
+function withProcessFlags(command: Command): Command {
+  return withInstallationFlags(command).option(
+    "--region <region>",
+    "where this process runs; that region's jobs are then left to it",
+  );
 }
 
 /** Resolves at the first SIGINT or SIGTERM. A second one ends the process at once. */

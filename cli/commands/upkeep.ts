@@ -45,7 +45,24 @@ function addGc(program: Command): void {
   });
 }
 
+function addSecret(program: Command): void {
+  const command = program
+    .command("secret")
+    .description("change WARMSTART_SECRET")
+    .command("rotate")
+    .description("seal all credentials with the new secret, once every process has it and WARMSTART_OLD_SECRET");
+  command.action(async () => {
+    const { client, print } = invocationOf(command);
+    const result = await client.rotateSecret();
+    print(result, [
+      `Sealed ${counted(result.sealed, "credential")} with the new secret.`,
+      "Once url_lifetime has passed, start the processes without WARMSTART_OLD_SECRET.",
+    ]);
+  });
+}
+
 export function addUpkeepCommands(program: Command): void {
   addCheck(program);
   addGc(program);
+  addSecret(program);
 }

@@ -6,6 +6,7 @@ import type { PrefixGrant } from "../../schema/keys.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Database } from "../database.ts";
 import { IS_READABLE } from "../endpoints/lookup.ts";
+import { checkObjectsAreUnprotected } from "../models/protection.ts";
 import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
 import type { Caller } from "./caller.ts";
 import { hiddenFrom, requireRole } from "./caller.ts";
@@ -17,8 +18,21 @@ function covers(grant: PrefixGrant, volumeId: string, path: string, access: Acce
   return grant.volumeId === volumeId && isInside && (access === "read" || grant.access === "write");
 }
 
-/** The volume, if the caller may use all these paths on it. A worker key needs a grant for each (invariant 10). */
+/** The volume, if the caller may use all these paths on it. */
 export async function volumeFor(
+  db: Database,
+  caller: Caller,
+  name: string,
+  access: Access,
+  paths: string[],
+): Promise<VolumeRow> {
+  const volume = await grantedVolume(db, caller, name, access, paths);
+  if (access === "write" && volume.kind === "external") await checkObjectsAreUnprotected(db, volume, paths);
+  return volume;
+}
+
+/** A worker key needs a grant for each path (invariant 10). */
+async function grantedVolume(
   db: Database,
   caller: Caller,
   name: string,

@@ -10,6 +10,7 @@ import { endpoints } from "../../schema/endpoints.ts";
 import { keys } from "../../schema/keys.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
+import { transact } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
 import type { AccessKey } from "./caller.ts";
@@ -54,7 +55,7 @@ export async function authenticateAccessKey(ctx: Context, accessKeyId: string): 
       "The service does not know this access key.",
       "`warmstart key create --json` makes a pair.",
     );
-  const accessKey = { caller: found.caller, secret: unseal(ctx.secret, accessKeyId, found.sealedSecret) };
+  const accessKey = { caller: found.caller, secret: unseal(ctx, accessKeyId, found.sealedSecret) };
   return ctx.memory.accessKeys.set(accessKeyId, accessKey, ctx.now() + CALLER_CACHE_MS);
 }
 
@@ -99,9 +100,11 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
   const key = `ws_${randomBytes(24).toString("hex")}`;
   const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
   const secretAccessKey = randomBytes(20).toString("hex");
-  const sealedSecret = seal(ctx.secret, accessKeyId, secretAccessKey);
-  await ctx.db
-    .insert(keys)
-    .values({ accountId, name, role, endpointId, grants, hash: hashOf(key), accessKeyId, sealedSecret });
+  await transact(ctx, async (tx) => {
+    const sealedSecret = await seal(ctx, tx, accessKeyId, secretAccessKey);
+    await tx
+      .insert(keys)
+      .values({ accountId, name, role, endpointId, grants, hash: hashOf(key), accessKeyId, sealedSecret });
+  });
   return { account, name, role, endpoint, key, accessKeyId, secretAccessKey };
 }

@@ -5,6 +5,7 @@ import { type Database, fromNow } from "../database.ts";
 
 export type Action =
   | "account.create"
+  | "secret.rotate"
   | `key.${"create" | "expire" | "limit" | "revoke"}`
   | `version.${"publish" | "delete" | "restore"}`
   | `tag.${"move" | "delete"}`

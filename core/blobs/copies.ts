@@ -6,6 +6,7 @@ import { type VolumeRow, volumes } from "../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
+import { noteReplacement } from "../records/noting.ts";
 
 /** A copy with what it holds and where it is. */
 export interface Placed {
@@ -79,7 +80,7 @@ export async function markReady(
     .where(and(eq(copies.id, copy.id), eq(copies.state, "checking")))
     .returning({ id: copies.id });
   if (marked.length === 0) return;
-  if (blob.blockSums.length > 0) return discardCopies(ctx, tx, isDamagedOn(copy.volumeId, blob.id));
+  if (blob.blockSums.length > 0) return replaceDamaged(ctx, tx, copy);
   await tx.update(blobs).set({ blockSums }).where(eq(blobs.id, blob.id));
   await indexChunks(tx, blob.id);
 }
@@ -114,6 +115,14 @@ export async function discardCopies(
 
 export function isDamagedOn(volumeId: string, blobId: string): SQL | undefined {
   return and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId), eq(copies.state, "damaged"));
+}
+
+/** Discards the damaged copies that a ready one takes the place of. Needs the blob's lock. */
+export async function replaceDamaged(ctx: Context, tx: Transaction, ready: CopyRow): Promise<void> {
+  const isDamaged = isDamagedOn(ready.volumeId, ready.blobId);
+  if ((await tx.$count(copies, isDamaged)) === 0) return;
+  await discardCopies(ctx, tx, isDamaged);
+  await noteReplacement(ctx, tx, ready);
 }
 
 export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {

@@ -1,4 +1,4 @@
-import { and, eq, inArray, or, sql } from "drizzle-orm";
+import { and, eq, inArray, sql } from "drizzle-orm";
 import { digestOf } from "../../protocol/checksums.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
 import { volumeFiles } from "../../schema/files.ts";
@@ -9,7 +9,7 @@ import type { Transaction } from "../database.ts";
 import { arrayOf } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import type { Placed } from "./copies.ts";
-import { discardCopies, indexChunks, isDamagedOn, lockBlobs, nowReady, standingCopies } from "./copies.ts";
+import { discardCopies, indexChunks, lockBlobs, nowReady, replaceDamaged, standingCopies } from "./copies.ts";
 
 export interface BlobSums {
   chunkSums: Buffer;
@@ -68,7 +68,8 @@ export async function adoptCopy(
   }
   // Equal objects in a user's bucket are each a copy, so that no model depends on another's folder.
   const going = rivals.filter(({ object }) => object?.path === copy.object?.path).map(({ id }) => id);
-  await discardCopies(ctx, tx, or(inArray(copies.id, going), isDamagedOn(volume.id, blobId)));
+  await discardCopies(ctx, tx, inArray(copies.id, going));
+  await replaceDamaged(ctx, tx, { ...copy, blobId });
   await tx
     .update(copies)
     .set({ blobId, ...nowReady() })

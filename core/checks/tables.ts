@@ -80,6 +80,9 @@ const RULES: SQL[] = [
       when state = 'writing' and role = 'replica' then 'fill:' || blob_id || ':' || volume_id
       else 'collect' end)`,
   sql`
+    select format('The record %s is not written, and no job will write it.', name) from records
+    where body is not null and not exists (select from jobs where key = 'record:' || name)`,
+  sql`
     select format('The release %s is warming, and no job will switch to it.', id) from releases
     where state = 'warming' and not exists (select from jobs where key = 'rollout:' || endpoint_id)`,
   sql`
@@ -88,19 +91,28 @@ const RULES: SQL[] = [
     where state <> 'deleting' and not may_be_loose and not ${IS_REFERENCED}`,
 ];
 
+const WARNINGS: SQL[] = [
+  sql`select distinct format('A published file is lost, since %s.', problem) from copies where state = 'damaged' and object is not null`,
+  sql`
+    select format('Records that are not yet in the global store: %s. Only the database has their changes.', count(*))
+    from records where body is not null and created_at < now() - interval '1 minute' having count(*) > 0`,
+  sql`
+    select format('Strays in the store "%s": %s. To delete them: warmstart recover --delete-strays', store, count(*))
+    from strays where delete_at is null group by store`,
+];
+
+async function findingsOf(db: Database, rule: SQL, level: Finding["level"]): Promise<Finding[]> {
+  const found = await rows<{ message: string }>(
+    db,
+    sql`select message from (${rule}) found(message) limit ${MOST_FINDINGS}`,
+  );
+  return found.map(({ message }) => ({ level, message }));
+}
+
 /** Checks what the invariants say of the database alone. */
 export async function checkTables(db: Database): Promise<Finding[]> {
   const findings: Finding[] = [];
-  for (const rule of RULES) {
-    const broken = await rows<{ message: string }>(
-      db,
-      sql`select message from (${rule}) broken(message) limit ${MOST_FINDINGS}`,
-    );
-    findings.push(...broken.map(({ message }): Finding => ({ level: "broken", message })));
-  }
-  const lost = sql`select distinct problem from copies where state = 'damaged' and object is not null limit ${MOST_FINDINGS}`;
-  for (const { problem } of await rows<{ problem: string }>(db, lost)) {
-    findings.push({ level: "warning", message: `A published file is lost, since ${problem}.` });
-  }
+  for (const rule of RULES) findings.push(...(await findingsOf(db, rule, "broken")));
+  for (const rule of WARNINGS) findings.push(...(await findingsOf(db, rule, "warning")));
   return findings;
 }

@@ -49,7 +49,7 @@ export class HubRepo {
     private readonly source: HubImport,
   ) {
     this.#base = new URL(`${ctx.configuration.policy.hubUrl}/`);
-    this.#token = source.sealedToken && unseal(ctx.secret, publishId, source.sealedToken);
+    this.#token = source.sealedToken && unseal(ctx, publishId, source.sealedToken);
   }
 
   async pinCommit(): Promise<string> {

@@ -16,6 +16,7 @@ export interface Subjects {
   bring: { blobId: string; volumeId: string };
   import: { publishId: string };
   download: { blobId: string };
+  record: { name: string };
   collect: Record<string, never>;
   delete: { store: string };
   stocktake: { checkId: string; store: string };
@@ -28,6 +29,7 @@ export type JobKind = keyof Subjects;
 const PRIORITIES: Record<JobKind, number> = {
   rollout: 0,
   import: 0,
+  record: 1,
   verify: 1,
   recheck: 1,
   sum: 2,

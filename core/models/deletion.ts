@@ -8,7 +8,10 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
 import { endpointsMounting, IS_READABLE } from "../endpoints/lookup.ts";
+import { noteModel } from "../records/noting.ts";
+import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { checkIsUnprotected } from "./protection.ts";
 
 /** Why each of a model's tags and versions that endpoints need cannot be deleted. */
 export interface Uses {
@@ -74,20 +77,22 @@ export async function retireVersions(
     .where(sql`id = any(${chosen})`)
     .returning();
   await tx.delete(tags).where(sql`version_id = any(${chosen})`);
-  return {
+  const change = {
     model: model.name,
     versions: retired.map(({ hash }) => hash),
     tags: retired.flatMap(({ deletedTags }) => deletedTags),
     restorableUntil: retired[0]?.deleteAt?.toISOString(),
   };
+  if (retired.length > 0) await noteModel(ctx, tx, model, change);
+  return change;
 }
 
-export function deleteModel(
+export async function deleteModel(
   ctx: Context,
   { accountId }: Caller,
   { model: name, tag, version }: ModelSubject,
 ): Promise<ModelChange> {
-  return transact(ctx, async (tx) => {
+  const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireModel(tx, accountId, name);
     const uses = await usesOf(tx, model);
@@ -96,8 +101,10 @@ export function deleteModel(
       const reason = uses.tags.get(tag);
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
+      await noteModel(ctx, tx, model, { tags: [tag] });
       return { model: name, versions: [], tags: [tag] };
     }
+    checkIsUnprotected(model, "none of its versions can be deleted");
     const doomed =
       version === undefined
         ? await liveVersions(tx, model)
@@ -113,15 +120,16 @@ export function deleteModel(
       doomed.map(({ id }) => id),
     );
   });
+  return onceRecorded(ctx, accountId, change);
 }
 
 /** Restores the version named or else the last deletion (of that tag, if one is named), with the tags that are still free. */
-export function restoreModel(
+export async function restoreModel(
   ctx: Context,
   { accountId }: Caller,
   { model: name, tag, version }: ModelSubject,
 ): Promise<ModelChange> {
-  return transact(ctx, async (tx) => {
+  const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireAnyModel(tx, accountId, name);
     const named = and(
@@ -143,6 +151,9 @@ export function restoreModel(
       deletedTags.map((each) => ({ modelId: model.id, name: each, versionId: id, movedAt: createdAt })),
     );
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
-    return { model: name, versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
+    const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
+    await noteModel(ctx, tx, model, touched);
+    return { model: name, ...touched };
   });
+  return onceRecorded(ctx, accountId, change);
 }

@@ -22,6 +22,7 @@ export async function listModels({ db }: Context, { accountId }: Caller, page: P
         select coalesce(json_object_agg(t.name, v.hash order by t.name), '{}')
         from tags t join versions v on v.id = t.version_id where t.model_id = models.id)`,
       retention: models.retention,
+      protected: models.isProtected,
       createdAt: models.createdAt,
     })
     .from(models)

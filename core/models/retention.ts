@@ -6,9 +6,12 @@ import { type ModelRow, models, tags } from "../../schema/models.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, only, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
+import { noteModel } from "../records/noting.ts";
+import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, retireVersions, usesOf } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
+import { checkIsUnprotected } from "./protection.ts";
 
 export interface Expired {
   tags: string[];
@@ -20,7 +23,7 @@ export interface Expired {
  * every version that still has a tag, and all that endpoints need.
  */
 export async function expiredIn(ctx: Context, db: Database, model: ModelRow): Promise<Expired> {
-  if (!model.retention) return { tags: [], versionIds: [] };
+  if (!model.retention || model.isProtected) return { tags: [], versionIds: [] };
   const { keep, tags: globs = [] } = model.retention;
   const uses = await usesOf(db, model);
   const allTags = await db.select().from(tags).where(eq(tags.modelId, model.id)).orderBy(desc(tags.movedAt));
@@ -48,24 +51,25 @@ export async function applyRetention(ctx: Context, tx: Transaction, model: Model
   if (expired.tags.length + expired.versionIds.length === 0) return { model: model.name, versions: [], tags: [] };
   const change = await retireVersions(ctx, tx, model, expired.versionIds);
   await tx.delete(tags).where(and(eq(tags.modelId, model.id), sql`name = any(${arrayOf(expired.tags, "text")})`));
+  if (expired.tags.length > 0) await noteModel(ctx, tx, model, { tags: expired.tags });
   return { ...change, tags: expired.tags };
 }
 
 /** Sets or clears a model's rule. It is applied now, after each publish or tag move, and by collection. */
-export function setRetention(
+export async function setRetention(
   ctx: Context,
   { accountId }: Caller,
   name: string,
   retention: Retention | null,
 ): Promise<ModelChange> {
   checkModelName(name);
-  return transact(ctx, async (tx) => {
+  const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
-    const { id } = await requireModel(tx, accountId, name);
-    return applyRetention(
-      ctx,
-      tx,
-      only(await tx.update(models).set({ retention }).where(eq(models.id, id)).returning()),
-    );
+    const model = await requireModel(tx, accountId, name);
+    if (retention) checkIsUnprotected(model, "it takes no retention rule");
+    await tx.update(models).set({ retention }).where(eq(models.id, model.id));
+    await noteModel(ctx, tx, model);
+    return applyRetention(ctx, tx, { ...model, retention });
   });
+  return onceRecorded(ctx, accountId, change);
 }

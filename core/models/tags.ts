@@ -8,6 +8,8 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { rollOutToFollowers } from "../endpoints/rollouts.ts";
+import { noteModel } from "../records/noting.ts";
+import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
 import { applyRetention } from "./retention.ts";
 
@@ -31,10 +33,15 @@ export async function setTag(
   return { model: model.name, tag, version: version.hash, previous, rollouts };
 }
 
-export function moveTag(ctx: Context, { accountId }: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
+export async function moveTag(
+  ctx: Context,
+  { accountId }: Caller,
+  ref: ModelRef,
+  request: TagRequest,
+): Promise<TagMove> {
   const tag = checkTag(request.tag);
   const expected = request.ifVersion === undefined ? undefined : checkVersion(request.ifVersion);
-  return transact(ctx, async (tx) => {
+  const answer = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const { model, version } = await requireVersion(tx, accountId, ref);
     const current = (await taggedVersion(tx, model.id, tag))?.hash;
@@ -46,7 +53,9 @@ export function moveTag(ctx: Context, { accountId }: Caller, ref: ModelRef, requ
       );
     }
     const move = await setTag(ctx, tx, model, tag, version);
+    if (move.previous !== move.version) await noteModel(ctx, tx, model, { tags: [tag] });
     await applyRetention(ctx, tx, model);
     return move;
   });
+  return onceRecorded(ctx, accountId, answer);
 }

@@ -42,17 +42,21 @@ export async function openPublish(ctx: Context, { accountId }: Caller, request: 
   const tagWas = model && (await taggedVersion(db, model.id, tag))?.hash;
   const target = { model: name, tag, tagWas, labels: request.labels ?? {} };
   const id = randomUUID();
-  const toImport = ({ token, force = false, ...from }: NonNullable<PublishRequest["hub"]>): HubImport => ({
-    ...from,
-    isInspected: force,
-    sealedToken: token && seal(ctx.secret, id, token),
-  });
-  const hub = request.hub && toImport(request.hub);
   await transact(ctx, async (tx) => {
+    const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
     await tx.insert(publishes).values({ id, accountId, homeId: home.id, sourceId: source?.id, target, hub });
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
   });
   return { id };
+}
+
+async function importOf(
+  ctx: Context,
+  tx: Transaction,
+  publishId: string,
+  { token, force = false, ...from }: NonNullable<PublishRequest["hub"]>,
+): Promise<HubImport> {
+  return { ...from, isInspected: force, sealedToken: token && (await seal(ctx, tx, publishId, token)) };
 }
 
 export function checkHome(model: ModelRow | undefined, home: VolumeRow): void {

@@ -7,8 +7,9 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import type { BucketObject } from "../../stores/bucket.ts";
 import { Bucket } from "../../stores/bucket.ts";
 import { checkAddress } from "../access/addresses.ts";
-import { seal, unseal } from "../access/sealing.ts";
+import { LOST_CREDENTIAL, seal, unseal } from "../access/sealing.ts";
 import type { Context } from "../context.ts";
+import { transact } from "../database.ts";
 
 /** What it takes to reach an external volume. */
 export type Registered = Pick<VolumeRow, "id" | "bucket" | "sealedSecret">;
@@ -36,10 +37,14 @@ function open(
 export function bucketOf(ctx: Context, { id, bucket, sealedSecret }: Registered): Bucket {
   if (!bucket || !sealedSecret) throw new WarmstartError("not_found", "The external volume has been deleted.");
   const { buckets } = ctx.memory;
-  return (
-    buckets.get(sealedSecret, ctx.now()) ??
-    buckets.set(sealedSecret, open(ctx, bucket, unseal(ctx.secret, id, sealedSecret)), ctx.now() + KEEP_OPEN_MS)
-  );
+  const remembered = buckets.get(sealedSecret, ctx.now());
+  if (remembered) return remembered;
+  const secret = unseal(ctx, id, sealedSecret);
+  if (secret === LOST_CREDENTIAL) {
+    const message = `The key to the bucket "${bucket.bucket}" did not survive a recovery.`;
+    throw new WarmstartError("bucket_refused", message, `Give it again: warmstart volume rotate ${id}`);
+  }
+  return buckets.set(sealedSecret, open(ctx, bucket, secret), ctx.now() + KEEP_OPEN_MS);
 }
 
 function invalid(message: string, hint?: string): WarmstartError {
@@ -100,7 +105,7 @@ export async function tryBucket(
     if (!(error instanceof WarmstartError)) throw error;
     throw invalid(error.message, error.hint ?? "Nothing was saved.");
   }
-  return { id, bucket: address, sealedSecret: seal(ctx.secret, id, secretAccessKey) };
+  return { id, bucket: address, sealedSecret: await transact(ctx, (tx) => seal(ctx, tx, id, secretAccessKey)) };
 }
 
 async function readAny(bucket: Bucket, [object, ...others]: BucketObject[]): Promise<void> {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { deleteModel, restoreModel } from "../../core/models/deletion.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../core/models/listing.ts";
+import { setProtection } from "../../core/models/protection.ts";
 import { setRetention } from "../../core/models/retention.ts";
 import { moveTag } from "../../core/models/tags.ts";
 import { resolveModel } from "../../core/plans/resolve-model.ts";
@@ -9,6 +10,8 @@ import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import {
   Model,
   ModelChange,
+  Protection,
+  ProtectionQuery,
   Retention,
   TagMove,
   TagRequest,
@@ -115,5 +118,25 @@ export const modelRoutes: Route[] = [
     params,
     reply: ModelChange,
     handle: ({ ctx, caller, params }) => setRetention(ctx, caller, params.ref, null),
+  }),
+  route({
+    method: "put",
+    path: "/models/{ref}/protection",
+    summary: "Refuse every deletion of a model or its versions",
+    role: "write",
+    params,
+    query: ProtectionQuery,
+    reply: Protection,
+    handle: ({ ctx, caller, params, query }) => setProtection(ctx, caller, params.ref, true, query.account),
+  }),
+  route({
+    method: "delete",
+    path: "/models/{ref}/protection",
+    summary: "Allow a model's versions to be deleted again",
+    role: "operator",
+    params,
+    query: ProtectionQuery,
+    reply: Protection,
+    handle: ({ ctx, caller, params, query }) => setProtection(ctx, caller, params.ref, false, query.account),
   }),
 ];

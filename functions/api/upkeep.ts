@@ -1,9 +1,10 @@
 import { z } from "zod";
+import { rotateSecret } from "../../core/access/rotation.ts";
 import { reportBadBlock } from "../../core/blobs/repair.ts";
 import { showCheck, startCheck } from "../../core/checks/check.ts";
 import { collectNow } from "../../core/collection/collect.ts";
 import { BadBlockReport } from "../../protocol/wire/plans.ts";
-import { Check, CheckRequest, CollectionRequest, CollectionRound } from "../../protocol/wire/upkeep.ts";
+import { Check, CheckRequest, CollectionRequest, CollectionRound, SecretRotation } from "../../protocol/wire/upkeep.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });
@@ -45,5 +46,13 @@ export const upkeepRoutes: Route[] = [
     params,
     reply: Check,
     handle: ({ ctx, params }) => showCheck(ctx, params.id),
+  }),
+  route({
+    method: "post",
+    path: "/secret/rotate",
+    summary: "Seal every stored credential with WARMSTART_SECRET, in place of WARMSTART_OLD_SECRET",
+    role: "operator",
+    reply: SecretRotation,
+    handle: ({ ctx, caller }) => rotateSecret(ctx, caller),
   }),
 ];

@@ -15,6 +15,7 @@ export const Model = z.object({
   versions: z.int(),
   tags: z.record(z.string(), z.string()).describe("Each tag's version"),
   retention: Retention.optional(),
+  protected: z.boolean().describe("None of its versions can be deleted"),
   createdAt: Time,
 });
 export type Model = z.infer<typeof Model>;
@@ -64,3 +65,8 @@ export const ModelChange = z.object({
   restorableUntil: Time.optional(),
 });
 export type ModelChange = z.infer<typeof ModelChange>;
+
+export const ProtectionQuery = z.object({ account: Text.optional().describe("For the operator") });
+
+export const Protection = z.object({ model: z.string(), protected: z.boolean() });
+export type Protection = z.infer<typeof Protection>;

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Bytes, Time } from "./common.ts";
+import type { Rollout } from "./endpoints.ts";
 
 export const Amount = z.object({ copies: z.int(), bytes: Bytes });
 export type Amount = z.infer<typeof Amount>;
@@ -40,3 +41,19 @@ export const Check = z.object({
   bytesToRead: Bytes,
 });
 export type Check = z.infer<typeof Check>;
+
+export const SecretRotation = z.object({ sealed: z.int().describe("The credentials that were sealed again") });
+export type SecretRotation = z.infer<typeof SecretRotation>;
+
+/** What `warmstart recover` has done. */
+export interface Recovery {
+  records: number;
+  /** Those that the database lacked. */
+  replayed: number;
+  versions: number;
+  tags: number;
+  rollouts: Rollout[];
+  missingCopies: number;
+  strays: number;
+  findings: Finding[];
+}

@@ -6,6 +6,7 @@ export interface Bindings extends Record<string, unknown> {
   DATABASE_URL?: string;
   WARMSTART_CONFIG?: string;
   WARMSTART_SECRET?: string;
+  WARMSTART_OLD_SECRET?: string;
   WARMSTART_ADMIN_KEY?: string;
 }
 

@@ -2,7 +2,7 @@ import { crc32 } from "node:zlib";
 import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
-import { checkSecret, joinInstallation } from "../../core/installation.ts";
+import { checkSecret, joinInstallation, oldSecretIn } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -43,6 +43,7 @@ function prepare(env: Bindings): Lasting {
     stores,
     bucketTransport: edgeTransport,
     secret,
+    oldSecret: oldSecretIn(env),
     operatorKey,
     now: () => Date.now(),
     crc32,

@@ -9,7 +9,9 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
 
-export const SECRET_FILES: Record<SecretName, string> = {
+type KeptSecret = Exclude<SecretName, "WARMSTART_OLD_SECRET">;
+
+export const SECRET_FILES: Record<KeptSecret, string> = {
   WARMSTART_ADMIN_KEY: "operator.key",
   WARMSTART_SECRET: "secret.key",
 };
@@ -19,7 +21,7 @@ const MAX_SOCKET_PATH = 100;
 const SETTLE_MS = 200;
 
 /** The variable's value or, where it is unset, one that is made once and kept in the data folder. */
-export async function secretFrom(environment: NodeJS.ProcessEnv, data: string, name: SecretName): Promise<string> {
+export async function secretFrom(environment: NodeJS.ProcessEnv, data: string, name: KeptSecret): Promise<string> {
   if (environment[name]) return checkSecret(name, environment[name]);
   const file = join(data, SECRET_FILES[name]);
   const kept = await readFile(file, "utf8").catch(ignoring("ENOENT"));

@@ -19,10 +19,11 @@ export async function putObject(store, key, bytes) {
   await store.completeUpload(upload, await store.listParts(upload));
 }
 
-export async function objectsIn(store) {
+/** All but the records, unless their folder is named. */
+export async function objectsIn(store, folder) {
   const keys = [];
-  for await (const key of store.list()) keys.push(key);
-  return keys;
+  for await (const key of store.list(undefined, folder)) keys.push(key);
+  return folder ? keys : keys.filter((key) => !key.startsWith("records/"));
 }
 
 export const DAMAGE = {

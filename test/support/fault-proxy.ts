@@ -62,7 +62,10 @@ export class FaultProxy {
   }
 
   get bytesWritten() {
-    return this.requests.reduce((total, { method, up }) => total + (method === "PUT" && up), 0);
+    return this.requests.reduce(
+      (total, { method, path, up }) => total + (method === "PUT" && !path.includes("/records/") && up),
+      0,
+    );
   }
 
   stop() {

@@ -16,9 +16,9 @@ export async function callApi(url, key, method, path, body) {
   return { status: response.status, headers: response.headers, body: await response.json() };
 }
 
-/** Starts a service in this process, on a new installation. */
-export async function startService({ jobs = true, puller, ...options } = {}) {
-  const installation = await createInstallation(options);
+/** Starts a service in this process, on a new installation unless one is given. */
+export async function startService({ jobs = true, puller, installation: given, ...options } = {}) {
+  const installation = given ?? (await createInstallation(options));
   const logs = [];
   const log = (level, message, fields) => logs.push({ level, message, ...fields });
   const started = await start({ ...installation, listen: { host: "127.0.0.1", port: installation.port }, jobs, log });
@@ -29,6 +29,7 @@ export async function startService({ jobs = true, puller, ...options } = {}) {
   if (puller === "Python") client.pull = pullBy(cli);
   return {
     ...installation,
+    installation,
     ctx: started.ctx,
     logs,
     client,

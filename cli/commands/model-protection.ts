@@ -1,0 +1,28 @@
+import type { Command } from "commander";
+import { modelRef, nonEmpty } from "../flags.ts";
+import { invocationOf } from "../invocation.ts";
+
+const COMMANDS = [
+  {
+    verb: "protect",
+    isProtected: true,
+    does: "refuse every deletion of a model or its versions, by a retention rule too",
+  },
+  { verb: "unprotect", isProtected: false, does: "allow deletions again; for the operator" },
+];
+
+export function addModelProtectionCommands(model: Command): void {
+  for (const { verb, isProtected, does } of COMMANDS) {
+    const command = model
+      .command(verb)
+      .description(does)
+      .argument("<name>", "the model", modelRef)
+      .option("--account <name>", "for the operator: another account than `default`", nonEmpty);
+    command.action(async (name: string, { account }: { account?: string }) => {
+      const { client, print } = invocationOf(command);
+      print(await client.protect(name, { isProtected, account }), [
+        isProtected ? `${name} is protected. Only the operator can undo that.` : `${name} is not protected.`,
+      ]);
+    });
+  }
+}

@@ -1,0 +1,51 @@
+import type { Command } from "commander";
+import { counted } from "../../protocol/quantities.ts";
+import type { Recovery } from "../../protocol/wire/upkeep.ts";
+import { printResult } from "../invocation.ts";
+import { loadRecovery } from "../load-runtime.ts";
+import { withInstallationFlags } from "./service.ts";
+
+interface Flags {
+  data: string;
+  config?: string;
+  deleteStrays?: boolean;
+  lostSecret?: boolean;
+}
+
+function describe(report: Recovery, { deleteStrays, lostSecret }: Flags, isWhole: boolean): string[] {
+  const { records, replayed, versions, tags, rollouts, missingCopies, strays, findings } = report;
+  const fate =
+    deleteStrays && isWhole
+      ? "The jobs delete them once delete_after has passed."
+      : "They are replicas, volumes' files or deleted content, and are kept. To delete them, recover with --delete-strays.";
+  return [
+    `Read ${counted(records, "record")}, of which the database lacked ${replayed}.`,
+    `Brought back ${counted(versions, "version")}, and set ${counted(tags, "tag")}.`,
+    ...rollouts.map(({ endpoint, release }) => `The endpoint "${endpoint}" follows its tags to ${release}.`),
+    ...(missingCopies > 0
+      ? [`Took ${counted(missingCopies, "copy")} out of service, which the stores no longer hold.`]
+      : []),
+    ...(strays > 0 ? [`No record explains ${counted(strays, "object")}. ${fate}`] : []),
+    ...(lostSecret ? ["The S3 pairs of the existing keys no longer work."] : []),
+    ...findings.map(({ level, message }) => `${level}: ${message}`),
+    ...(isWhole
+      ? ["The service can be started. Keys, endpoints and volumes' files are as the database had them."]
+      : []),
+  ];
+}
+
+export function addRecoverCommand(program: Command): void {
+  const command = withInstallationFlags(
+    program
+      .command("recover")
+      .description("replay the global store's records into an empty or restored database, before the service starts"),
+  )
+    .option("--delete-strays", "have the jobs delete the objects that no record or row explains")
+    .option("--lost-secret", "take this WARMSTART_SECRET as the database's, and give up what the lost one sealed");
+  command.action(async (flags: Flags) => {
+    const report = await (await loadRecovery()).recover({ ...flags, environment: process.env });
+    const ok = report.findings.every(({ level }) => level !== "broken");
+    printResult(command, { ok, ...report }, describe(report, flags, ok));
+    if (!ok) process.exitCode = 1;
+  });
+}

@@ -1,0 +1,67 @@
+import { eq, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { checkModelName } from "../../protocol/names.ts";
+import type { Protection } from "../../protocol/wire/models.ts";
+import type { ModelRow } from "../../schema/models.ts";
+import { models } from "../../schema/models.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
+import { lockAccount, requireAccountId } from "../access/accounts.ts";
+import type { Caller } from "../access/caller.ts";
+import { requireRole } from "../access/caller.ts";
+import { recordChange } from "../audit/record.ts";
+import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
+import { arrayOf, rows, transact } from "../database.ts";
+import { noteModel } from "../records/noting.ts";
+import { onceRecorded } from "../records/writing.ts";
+import { requireAnyModel, requireModel } from "./lookup.ts";
+
+export function checkIsUnprotected(
+  { name, isProtected }: Pick<ModelRow, "name" | "isProtected">,
+  refused: string,
+): void {
+  if (!isProtected) return;
+  const hint = `The operator can lift that: warmstart model unprotect ${name}`;
+  throw new WarmstartError("forbidden", `The model "${name}" is protected, so ${refused}.`, hint);
+}
+
+/** Refuses a change to objects in a user's bucket that are the home copies of a protected model. */
+export async function checkObjectsAreUnprotected(db: Database, { id }: VolumeRow, paths: string[]): Promise<void> {
+  const [held] = await rows<{ name: string; path: string }>(
+    db,
+    sql`
+      select m.name, c.object->>'path' as path from copies c
+      join version_files f on f.blob_id = c.blob_id join versions v on v.id = f.version_id
+      join models m on m.id = v.model_id and m.home_id = c.volume_id and m.is_protected
+      where c.volume_id = ${id} and c.object is not null and c.object->>'path' = any(${arrayOf(paths, "text")}) and c.state = 'ready'
+      limit 1`,
+  );
+  if (held)
+    checkIsUnprotected(
+      { name: held.name, isProtected: true },
+      `its file ${JSON.stringify(held.path)} cannot be changed or deleted`,
+    );
+}
+
+/** Any write key may protect a model. Only the operator may undo that, in any account. */
+export async function setProtection(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  isProtected: boolean,
+  account = caller.account,
+): Promise<Protection> {
+  checkModelName(name);
+
+  if (!isProtected || account !== caller.account) requireRole(caller, "operator");
+  const accountId = await requireAccountId(ctx.db, account);
+  await transact(ctx, async (tx) => {
+    await lockAccount(tx, accountId);
+    const model = await (isProtected ? requireModel : requireAnyModel)(tx, accountId, name);
+    if (model.isProtected === isProtected) return;
+    await tx.update(models).set({ isProtected }).where(eq(models.id, model.id));
+    await recordChange(tx, { ...caller, accountId }, isProtected ? "model.protect" : "model.unprotect", name);
+    await noteModel(ctx, tx, model);
+  });
+  return onceRecorded(ctx, accountId, { model: name, protected: isProtected });
+}

@@ -1,0 +1,102 @@
+import { eq, isNotNull } from "drizzle-orm";
+import { groupBy, inPages } from "../../protocol/batches.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { CHANGE_FOLDER, parseRecordName } from "../../protocol/records.ts";
+import type { Finding, Recovery } from "../../protocol/wire/upkeep.ts";
+import { accounts, settings } from "../../schema/accounts.ts";
+import { copies } from "../../schema/blobs.ts";
+import { records } from "../../schema/records.ts";
+import { volumes } from "../../schema/volumes.ts";
+import { addAccount, requireAccountId } from "../access/accounts.ts";
+import { LOST_CREDENTIAL, unseal } from "../access/sealing.ts";
+import { checkTables } from "../checks/tables.ts";
+import { collectRound } from "../collection/collect.ts";
+import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
+import { transact } from "../database.ts";
+import { INSTALLATION_ID } from "../records/noting.ts";
+import { unwrittenRecords, writeRecord } from "../records/writing.ts";
+import type { Entry } from "./history.ts";
+import { type BadRecord, historiesIn, readRecords } from "./history.ts";
+import { compareObjects, discardStrays, listHoldings } from "./objects.ts";
+import { recoverTags } from "./tags.ts";
+import { recoverVersions } from "./versions.ts";
+
+/**
+ * Replays the global store's records into a database that is empty, or older than they are. It deletes no object,
+ * changes nothing in a database that is up to date, and can be run again after an interruption.
+ */
+export async function recover(ctx: Context, { deleteStrays = false }: { deleteStrays?: boolean }): Promise<Recovery> {
+  const report: Recovery = {
+    records: 0,
+    replayed: 0,
+    versions: 0,
+    tags: 0,
+    rollouts: [],
+    missingCopies: 0,
+    strays: 0,
+    findings: [],
+  };
+  const bad = new Set<string>();
+  const onBad = (name: string, { message }: BadRecord): void => {
+    bad.add(name);
+    report.findings.push({
+      level: "broken",
+      message: `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${message}. Put that right, or delete the record to give it up, and recover again.`,
+    });
+  };
+  for (const name of await unwrittenRecords(ctx.db)) await writeRecord(ctx, name);
+  const entries = await readRecords(ctx, onBad);
+  report.records = entries.length + bad.size;
+  if (report.records === 0 && (await ctx.db.$count(copies)) === 0) {
+    const message = `The store "${ctx.configuration.globalStore}" has no records, and the database is empty.`;
+    throw new WarmstartError("not_found", message, "Give the --config, or the --data, that the service had.");
+  }
+  await takeInstallationId(ctx.db, entries);
+  const holdings = await listHoldings(ctx, report.findings);
+
+  for (const [account, own] of groupBy(entries, ({ body }) => body.account)) {
+    await transact(ctx, (tx) => addAccount(ctx, tx, account));
+    const accountId = await requireAccountId(ctx.db, account);
+    const replay = { ctx, accountId, histories: historiesIn(own), holdings, report, onBad };
+    await recoverVersions(replay, own);
+    await recoverTags(replay);
+    // Last, since these rows are what lets deletion go on.
+    const news = own.filter(({ name, isNews }) => isNews && !bad.has(name));
+    for (const page of inPages(news, PAGE_FILES))
+      await ctx.db
+        .insert(records)
+        .values(page.map(({ name }) => ({ name, accountId })))
+        .onConflictDoNothing();
+    report.replayed += news.length;
+  }
+
+  // What was deleted after the backup must not be taken for lost.
+  while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
+  await compareObjects(ctx, holdings, report);
+  if (deleteStrays && bad.size === 0) await discardStrays(ctx);
+  report.findings.push(...(await volumesWithoutKeys(ctx)), ...(await checkTables(ctx.db)));
+  return report;
+}
+
+/** So that the records to come are known as this installation's by an older backup of it too. */
+async function takeInstallationId(db: Database, [first]: Entry[]): Promise<void> {
+  const value = first && parseRecordName(first.name)?.installation;
+  if (value && (await db.$count(records)) === 0)
+    await db.update(settings).set({ value }).where(eq(settings.name, INSTALLATION_ID));
+}
+
+async function volumesWithoutKeys(ctx: Context): Promise<Finding[]> {
+  const external = await ctx.db
+    .select({ volume: volumes, account: accounts.name })
+    .from(volumes)
+    .innerJoin(accounts, eq(accounts.id, volumes.accountId))
+    .where(isNotNull(volumes.sealedSecret));
+  return external
+    .filter(({ volume }) => unseal(ctx, volume.id, String(volume.sealedSecret)) === LOST_CREDENTIAL)
+    .map(({ volume: { name }, account }) => ({
+      level: "warning",
+      message: `The external volume "${name}" of the account "${account}" needs its key again: warmstart volume rotate ${name}`,
+    }));
+}

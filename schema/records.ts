@@ -1,0 +1,42 @@
+import { sql } from "drizzle-orm";
+import { index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import type { StoredRecord } from "../protocol/records.ts";
+import { accounts } from "./accounts.ts";
+import { createdAt, sortedText, time } from "./columns.ts";
+import { stores } from "./volumes.ts";
+
+/** The write-once records in the global store. A row commits with its change, and stays to name the object. */
+export const records = pgTable(
+  "records",
+  {
+    name: sortedText().primaryKey(),
+    accountId: uuid()
+      .notNull()
+      .references(() => accounts.id),
+    /** What the store is to hold. Null once it does. */
+    body: jsonb().$type<StoredRecord>(),
+    /** The manifest that has to be written first, and the last path of its pages so far. */
+    manifest: jsonb().$type<{ versionId: string; after: string }>(),
+    createdAt: createdAt(),
+  },
+  (record) => [index("records_unwritten").on(record.accountId, record.name).where(sql`body is not null`)],
+);
+
+export type RecordRow = typeof records.$inferSelect;
+
+/** Objects that a recovery found, and that no record or row explains. They stay until the operator says otherwise. */
+export const strays = pgTable(
+  "strays",
+  {
+    store: text()
+      .notNull()
+      .references(() => stores.name),
+    key: text().notNull(),
+    deleteAt: time(),
+    createdAt: createdAt(),
+  },
+  (stray) => [
+    primaryKey({ name: "strays_pk", columns: [stray.store, stray.key] }),
+    index("strays_to_delete").on(stray.store, stray.deleteAt).where(sql`delete_at is not null`),
+  ],
+);
