@@ -1,5 +1,6 @@
 // Answers the signed URLs of directory stores, as an S3 server answers its own.
 
+import { secretsOf } from "../core/access/sealing.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { MAX_PUT_BYTES } from "../protocol/limits.ts";
@@ -13,7 +14,7 @@ import { bodyOf } from "./http.ts";
 export const AS_USERS_CONTENT = { "content-security-policy": "sandbox", "x-content-type-options": "nosniff" };
 
 function granted({ env: { ctx }, req }: Exchange): Grant {
-  return readGrant(ctx.secret, new URL(req.url), ctx.now());
+  return readGrant(secretsOf(ctx), new URL(req.url), ctx.now());
 }
 
 export async function readObject(c: Exchange): Promise<Response> {

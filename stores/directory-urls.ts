@@ -26,8 +26,8 @@ export function signGrant(secret: string, grant: Grant, { origin, signedAt, life
   return `${origin}/_store/${grant.store}/${grant.key}?${upload}${type}expires=${expires}&signature=${signature}`;
 }
 
-/** The grant in a URL that `signGrant` made and that has not expired. */
-export function readGrant(secret: string, url: URL, now: number): Grant {
+/** The grant in a URL that `signGrant` made with one of the secrets, and that has not expired. */
+export function readGrant(secrets: string[], url: URL, now: number): Grant {
   const [, store = "", key = ""] = /^\/_store\/([^/]+)\/(.+)$/.exec(url.pathname) ?? [];
   const query = url.searchParams;
   const id = query.get("upload");
@@ -35,8 +35,9 @@ export function readGrant(secret: string, url: URL, now: number): Grant {
   const grant = { store, key, contentType, upload: id === null ? undefined : { id, part: Number(query.get("part")) } };
   const expires = Number(query.get("expires"));
   const given = Buffer.from(query.get("signature") ?? "");
-  const expected = Buffer.from(signatureOf(secret, grant, expires));
-  if (given.length !== expected.length || !timingSafeEqual(given, expected)) {
+  const isExpected = (expected: Buffer): boolean =>
+    given.length === expected.length && timingSafeEqual(given, expected);
+  if (!secrets.some((secret) => isExpected(Buffer.from(signatureOf(secret, grant, expires))))) {
     throw new WarmstartError("forbidden", "The URL's signature is wrong.");
   }
   if (now > expires * 1000)

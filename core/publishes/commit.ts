@@ -17,6 +17,8 @@ import { only, type Transaction, transact } from "../database.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
 import { applyRetention } from "../models/retention.ts";
 import { setTag } from "../models/tags.ts";
+import { noteModel } from "../records/noting.ts";
+import { awaitRecords } from "../records/writing.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 import { checkNoCollision } from "./manifest.ts";
 import { checkHome, closePublish, touchPublish } from "./open.ts";
@@ -32,6 +34,7 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
 
   const publish = await touchPublish(ctx.db, caller, id);
   const outcome = await transact(ctx, (tx) => makeVersion(ctx, tx, publish, expected));
+  if (publish.target) await awaitRecords(ctx, publish.accountId, publish.target.model);
   if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
   if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
   return outcome;
@@ -56,10 +59,12 @@ export async function makeVersion(
   const version = await addVersion(tx, id, model, target.labels, expected);
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
   if (current !== null && current !== target.tagWas && current !== version.hash) {
+    await noteModel(ctx, tx, model, { published: version });
     // Not thrown, so that the version stays.
     return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
   const { rollouts } = await setTag(ctx, tx, model, target.tag, version);
+  await noteModel(ctx, tx, model, { published: version, tags: [target.tag] });
   await applyRetention(ctx, tx, model);
   const { hash, files, bytes } = version;
   const published = {

@@ -107,25 +107,18 @@ export async function unwrittenRecords(db: Database, where?: SQL): Promise<strin
   return found.map(({ name }) => name);
 }
 
-/**
- * Passes on the answer to a change of a model once its records are in the store. It never fails for their sake:
- * a rollback must work while the global store is down.
- */
-export async function onceRecorded<Answer extends { model: string }>(
-  ctx: Context,
-  accountId: string,
-  answer: Answer,
-): Promise<Answer> {
+/** Writes a model's records, or tries to. It never fails: a rollback must work while the global store is down. */
+export async function awaitRecords(ctx: Context, accountId: string, model: string): Promise<void> {
   let isLate = false;
   const write = async (tries: number): Promise<void> => {
     try {
       if ((await downStores(ctx.db)).includes(ctx.configuration.globalStore)) return;
-      const ofModel = and(eq(records.accountId, accountId), sql`body->>'model' = ${answer.model}`);
+      const ofModel = and(eq(records.accountId, accountId), sql`body->>'model' = ${model}`);
       for (const name of await unwrittenRecords(ctx.db, ofModel))
         if (!isLate) await writeRecord(ctx, name, () => isLate);
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);
-      ctx.log("warn", "a record is left to its job", { model: answer.model, problem: messageOf(error) });
+      ctx.log("warn", "a record is left to its job", { model, problem: messageOf(error) });
     }
   };
   let timer: ReturnType<typeof setTimeout> | undefined;
@@ -137,5 +130,14 @@ export async function onceRecorded<Answer extends { model: string }>(
   ]);
   clearTimeout(timer);
   isLate = true;
+}
+
+/** Passes on the answer to a change once its records are in the store. */
+export async function onceRecorded<Answer extends { model: string }>(
+  ctx: Context,
+  accountId: string,
+  answer: Answer,
+): Promise<Answer> {
+  await awaitRecords(ctx, accountId, answer.model);
   return answer;
 }

@@ -6,7 +6,7 @@ import { getRequestListener } from "@hono/node-server";
 import pLimit from "p-limit";
 import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context, Log } from "../../core/context.ts";
-import { joinInstallation } from "../../core/installation.ts";
+import { joinInstallation, oldSecretIn } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
@@ -85,6 +85,7 @@ export async function start(options: StartOptions): Promise<Started> {
     bucketTransport: nodeTransport(lookup),
     webGet: nodeWebGet(lookup),
     secret,
+    oldSecret: oldSecretIn(environment),
     operatorKey,
     now: Date.now,
     crc32: fastCrc32,
