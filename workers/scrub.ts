@@ -1,6 +1,7 @@
 import { and, eq, sql } from "drizzle-orm";
 import { findCopies, type Placed } from "../core/blobs/copies.ts";
-import { markSound, quarantine, requestRecheck } from "../core/blobs/repair.ts";
+import { quarantine, requestRecheck } from "../core/blobs/repair.ts";
+import { markSound } from "../core/blobs/soundness.ts";
 import { fromNow } from "../core/database.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../core/jobs/queue.ts";
 import { storeNamed } from "../core/volumes/stores.ts";

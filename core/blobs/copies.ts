@@ -122,6 +122,8 @@ export async function replaceDamaged(ctx: Context, tx: Transaction, ready: CopyR
   const isDamaged = isDamagedOn(ready.volumeId, ready.blobId);
   if ((await tx.$count(copies, isDamaged)) === 0) return;
   await discardCopies(ctx, tx, isDamaged);
+  // Other copies may have been kept only to restore it from.
+  await tx.update(blobs).set({ mayBeLoose: true }).where(eq(blobs.id, ready.blobId));
   await noteReplacement(ctx, tx, ready);
 }
 

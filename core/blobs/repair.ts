@@ -8,7 +8,7 @@ import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { mayWorkerRead } from "../plans/resolve-model.ts";
-import { discardCopies, findCopies, lockBlobs, nowReady, type Placed, standingCopies } from "./copies.ts";
+import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
@@ -26,14 +26,14 @@ export function requestRecheck(ctx: Context, { copy, volume }: Placed, block: nu
 }
 
 /** Takes a copy that the service has itself found bad out of the plans, and has another made. */
-export async function quarantine(
-  ctx: Context,
-  tx: Transaction,
-  { copy, volume }: Placed,
-  problem: string,
-): Promise<void> {
-  await lockBlobs(tx, [copy.blobId], "change");
-  const isInService = and(eq(copies.id, copy.id), eq(copies.state, "ready"));
+export async function quarantine(ctx: Context, tx: Transaction, found: Placed, problem: string): Promise<void> {
+  await lockBlobs(tx, [found.copy.blobId], "change");
+  // While it was being read it may have become a home copy or a replica, or been merged into another blob.
+  const [current] = await findCopies(tx, and(eq(copies.id, found.copy.id), eq(copies.state, "ready")));
+  if (!current) return;
+  if (current.copy.blobId !== found.copy.blobId) return quarantine(ctx, tx, current, problem);
+  const { copy, volume } = current;
+  const isInService = eq(copies.id, copy.id);
   const subject = { blobId: copy.blobId, volumeId: volume.id };
   if (copy.role === "replica") {
     await discardCopies(ctx, tx, isInService, problem);
@@ -51,16 +51,4 @@ export async function quarantine(
       .where(isInService);
     await nudge(tx, newJob("restore", subject, volume));
   }
-}
-
-/** Records that a whole copy was read and found right. A damaged one that is whole again returns to service. */
-export async function markSound(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {
-  await lockBlobs(tx, [copy.blobId], "change");
-  const [current] = await tx.select({ state: copies.state }).from(copies).where(eq(copies.id, copy.id));
-  if (current?.state !== "ready" && current?.state !== "damaged") return;
-  if (blob.digest === null) await nudge(tx, newJob("sum", { blobId: blob.id }, volume));
-  const [standing] = await standingCopies(tx, copy.volumeId, [copy.blobId]);
-  if (standing && !copy.object && standing.copy.id !== copy.id)
-    await discardCopies(ctx, tx, eq(copies.id, standing.copy.id));
-  await tx.update(copies).set(nowReady()).where(eq(copies.id, copy.id));
 }

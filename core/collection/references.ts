@@ -127,15 +127,23 @@ export async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<
   await tx.delete(models).where(eq(models.homeId, volumeId));
 }
 
-/** True of a row in `copies` that something needs: a home copy on its own volume, and a replica anywhere. */
-export const IS_REFERENCED = sql`(
+/** True of a row in `copies` that a file needs: a home copy on its own volume, and a version's replica anywhere. */
+const IS_HELD = sql`(
   exists (
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id))
   or exists (
     select from publish_files f join publishes p on p.id = f.publish_id
-    where f.blob_id = copies.blob_id and (copies.role = 'replica' or copies.volume_id in (p.home_id, p.source_id)))
+    where f.blob_id = copies.blob_id 
+      and (copies.role = 'replica' and p.target is not null or copies.volume_id in (p.home_id, p.source_id)))
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id))`;
+
+/** True of a good copy that a damaged one, which a file needs, could be restored from. */
+const IS_FOR_RESTORING = sql`(copies.state = 'ready' and exists (
+  select from (select copies.blob_id) good, lateral (
+    select from copies where blob_id = good.blob_id and state = 'damaged' and ${IS_HELD}) damaged))`;
+
+export const IS_REFERENCED = sql`(${IS_HELD} or ${IS_FOR_RESTORING})`;
 
 /** Takes out of service those of these copies that nothing references. Needs their blobs' locks. */
 async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): Promise<Amount> {
@@ -144,12 +152,11 @@ async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): P
   const isServed = sql`exists (
     select from attachments a join releases r using (endpoint_id) join release_files f on f.release_id = r.id
     where a.volume_id = copies.volume_id and f.blob_id = copies.blob_id)`;
-  const isLastGood = sql`exists (select from volumes where id = copies.volume_id and kind = 'network')
-    and exists (select from copies lost where lost.blob_id = copies.blob_id and lost.state = 'damaged')`;
+  const isLastGood = sql`exists (select from volumes where id = copies.volume_id and kind = 'network') and ${IS_FOR_RESTORING}`;
   await tx
     .update(copies)
     .set({ role: "replica" })
-    .where(sql`${unreferenced} and state = 'ready' and (${isServed} or ${isLastGood})`);
+    .where(sql`${among} and state = 'ready' and not ${IS_HELD} and (${isServed} or ${isLastGood})`);
   const discarded = await tx.select({ size: copies.size }).from(copies).where(unreferenced);
   if (discarded.length > 0) await discardCopies(ctx, tx, unreferenced);
   return { copies: discarded.length, bytes: sum(discarded, ({ size }) => size) };

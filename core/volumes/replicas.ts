@@ -1,8 +1,9 @@
 import { and, eq } from "drizzle-orm";
 import { reads } from "../../schema/activity.ts";
 import { copies } from "../../schema/blobs.ts";
+import { versionFiles } from "../../schema/models.ts";
 import type { Placed } from "../blobs/copies.ts";
-import { lockBlobs, readyCopies, standingCopies } from "../blobs/copies.ts";
+import { isDamagedOn, lockBlobs, readyCopies, standingCopies } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { only } from "../database.ts";
@@ -25,7 +26,9 @@ export async function reserveReplica(
   const [standing] = await standingCopies(tx, volumeId, [blobId]);
   if (standing) return standing;
   const [source] = await readyCopies(tx, blobId);
-  if (!source) return "no source";
+  // A fill can outlast the version that was missed, and collection would then never look at its replica.
+  const [listed] = await tx.select().from(versionFiles).where(eq(versionFiles.blobId, blobId)).limit(1);
+  if (!source || !listed) return "no source";
   const { blob } = source;
   const [read] = await tx
     .select()
@@ -35,6 +38,8 @@ export async function reserveReplica(
   const heat = Math.max(read?.heat ?? 0, heatOf(1, ctx.now()));
   const incoming = { size: blob.size, heat, isPinned: await isPinned(tx, volumeId, blobId) };
   if (!(await evict(ctx, tx, () => victimsOn(tx, volume, incoming, vouched)))) return "no room";
-  const values = { blobId, volumeId, role: "replica", state: "writing", size: blob.size, knownHeat: heat } as const;
+  // Once ready it takes the place of a damaged home copy here, if there is one.
+  const role = (await tx.$count(copies, isDamagedOn(volumeId, blobId))) > 0 ? "home" : "replica";
+  const values = { blobId, volumeId, role, state: "writing", size: blob.size, knownHeat: heat } as const;
   return { copy: only(await tx.insert(copies).values(values).returning()), blob, volume };
 }

@@ -10,11 +10,16 @@ export const has = {
 
 export const hasServers = has.postgres && has.minio;
 
-/** The tests in test/servers have no meaning on the embedded parts. The others use real servers where there are any. */
-export const filesLeftOut = [...(hasServers ? [] : ["test/servers/**"]), ...(has.clients ? [] : ["test/clients/**"])];
+/** The tests in test/servers and test/model have no meaning on the embedded parts. The others use real servers where there are any. */
+export const filesLeftOut = [
+  ...(hasServers ? [] : ["test/servers/**", "test/model/**"]),
+  ...(has.clients ? [] : ["test/clients/**"]),
+];
 
 export const suitesLeftOut = [
-  ...(hasServers ? [] : ["the black-box suite on Node with Postgres and MinIO, and on workerd", "test/servers"]),
+  ...(hasServers
+    ? []
+    : ["the black-box suite on Node with Postgres and MinIO, and on workerd", "test/servers", "test/model"]),
   ...(has.minio ? [] : ["the store contract on MinIO"]),
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
   ...(has.clients ? [] : ["test/clients"]),
