@@ -7,6 +7,8 @@ const SILENCE_MS = 120_000;
 const RETRY_MS = { first: 100, longest: 4000 };
 /** A service that has never answered is probably not there. One that has is probably restarting. */
 const TRIES = { unheard: 5, heard: 10 };
+/** Being told when to come back is no failure, and uses up no try. A call waits this long in all for its turn. */
+const TURN_PATIENCE_MS = 600_000;
 
 export interface CallOptions {
   body?: unknown;
@@ -18,6 +20,14 @@ export interface CallOptions {
 /** Builds a path with each value escaped as one segment. */
 export function at(parts: TemplateStringsArray, ...values: string[]): string {
   return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** `?a=1&b=2`, of the values that are given. */
+export function queryOf(values: Record<string, string | number | boolean | undefined>): string {
+  const pairs = Object.entries(values).flatMap(([name, value]) =>
+    value === undefined ? [] : at`${name}=${String(value)}`,
+  );
+  return pairs.length > 0 ? `?${pairs.join("&")}` : "";
 }
 
 /** Calls the service's JSON API, and tries again when that may help. */
@@ -46,8 +56,7 @@ export class Api {
       signal,
     };
     for (let tries = 1; ; tries++) {
-      const reply = await this.requester.send(request).catch((error: Error) => error);
-      signal?.throwIfAborted();
+      const reply = await this.#sendInTurn(request);
       const isAnswer = !(reply instanceof Error);
       this.#hasAnswered ||= isAnswer && reply.status < 500;
       const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
@@ -59,14 +68,31 @@ export class Api {
     }
   }
 
+  async #sendInTurn(request: Parameters<Requester["send"]>[0]): Promise<Reply | Error> {
+    const deadline = performance.now() + TURN_PATIENCE_MS;
+    for (;;) {
+      const reply = await this.requester.send(request).catch((error: Error) => error);
+      request.signal?.throwIfAborted();
+      const askedMs = reply instanceof Error || reply.status !== 429 ? 0 : retryAfterMs(reply.headers["retry-after"]);
+      if (askedMs <= 0 || performance.now() > deadline) return reply;
+      // Up to as long again, so that a crowd does not return in step.
+      await sleep(askedMs * (1 + Math.random()));
+    }
+  }
+
   /** All pages of a list. */
   async list<T>(path: string): Promise<T[]> {
     const items: T[] = [];
+    for await (const item of this.each<T>(path)) items.push(item);
+    return items;
+  }
+
+  async *each<T>(path: string): AsyncGenerator<T> {
     const cursors = new Set<string>();
     for (let query = ""; ; ) {
       const page = await this.call<Page<T>>("GET", path + query);
-      items.push(...page.items);
-      if (page.cursor === undefined) return items;
+      yield* page.items;
+      if (page.cursor === undefined) return;
       // A user's bucket makes its own cursors.
       if (cursors.has(page.cursor)) throw new WarmstartError("bucket_failed", "The listing repeats a page.");
       cursors.add(page.cursor);

@@ -1,6 +1,16 @@
 // The package's public API. What is not named here may change.
 export { type ErrorCode, WarmstartError } from "../protocol/errors.ts";
-export type { Account, Identity, KeyRequest, NewKey, Region } from "../protocol/wire/accounts.ts";
+export type {
+  Account,
+  Identity,
+  Key,
+  KeyRequest,
+  NewKey,
+  Region,
+  Revocation,
+  Scope,
+} from "../protocol/wire/accounts.ts";
+export type { AuditEntry } from "../protocol/wire/audit.ts";
 export type * from "../protocol/wire/endpoints.ts";
 export type { Entry, FileCount, Link, VolumeFile } from "../protocol/wire/files.ts";
 export type { Model, ModelChange, Retention, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";

@@ -1,5 +1,16 @@
+import { checkIsNoSecret } from "../protocol/keys.ts";
 import { parsePlace } from "../protocol/places.ts";
-import type { Account, Identity, KeyRequest, NewKey, Region } from "../protocol/wire/accounts.ts";
+import type {
+  Account,
+  AccountQuery,
+  Identity,
+  Key,
+  KeyRequest,
+  NewKey,
+  Region,
+  Revocation,
+} from "../protocol/wire/accounts.ts";
+import type { AuditEntry, AuditQuery } from "../protocol/wire/audit.ts";
 import type {
   Deployment,
   DeployRequest,
@@ -23,7 +34,7 @@ import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
 import type { SecretRotation } from "../protocol/wire/upkeep.ts";
 import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
-import { Api, at } from "./api.ts";
+import { Api, at, queryOf } from "./api.ts";
 import type { ModelDiff } from "./diff.ts";
 import { diffModels } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
@@ -256,6 +267,35 @@ export class Warmstart {
 
   createKey(request: KeyRequest): Promise<NewKey> {
     return this.#api.call("POST", "/keys", { body: request, once: true });
+  }
+
+  /** The keys that work or, with `all`, every one. */
+  listKeys({ account, all }: AccountQuery & { all?: boolean } = {}): Promise<Key[]> {
+    return this.#api.list(`/keys${queryOf({ account, all })}`);
+  }
+
+  /** Here and below, `key` is an id, or a name that only one working key has. A key that ends sooner keeps its time. */
+  async expireKey(key: string, expiresInMs: number, { account }: AccountQuery = {}): Promise<Key> {
+    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/expiry` + queryOf({ account }), {
+      body: { expiresInMs },
+    });
+  }
+
+  /** With `cascade`, also the keys that it made. */
+  async revokeKey(key: string, { account, cascade }: AccountQuery & { cascade?: boolean } = {}): Promise<Revocation> {
+    return this.#api.call("DELETE", at`/keys/${checkIsNoSecret(key)}` + queryOf({ account, cascade }));
+  }
+
+  /** Requests a second, or `null` for the policy's limit. For the operator. */
+  async limitKey(key: string, rateLimit: number | null, { account }: AccountQuery = {}): Promise<Key> {
+    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/rate-limit` + queryOf({ account }), {
+      body: { rateLimit },
+    });
+  }
+
+  /** Who changed what, newest first. Each page is fetched when it is reached. */
+  audit(filter: Omit<AuditQuery, "cursor" | "limit"> = {}): AsyncGenerator<AuditEntry> {
+    return this.#api.each(`/audit${queryOf(filter)}`);
   }
 
   createAccount(name: string): Promise<Account> {

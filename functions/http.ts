@@ -1,4 +1,5 @@
 import type { Context as HonoContext } from "hono";
+import { RateLimited } from "../core/access/admission.ts";
 import type { Context } from "../core/context.ts";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
 import type { ByteStream } from "../stores/store.ts";
@@ -49,6 +50,7 @@ export function tryDecode(escaped: string): string | undefined {
 export function problemResponse(error: unknown): Response {
   const problem = toDomainError(error).toProblem();
   const headers = new Headers({ "content-type": "application/problem+json" });
+  if (error instanceof RateLimited) headers.set("retry-after", error.retryAfter);
   if (problem.status === 401) headers.set("www-authenticate", "Bearer");
   return new Response(JSON.stringify(problem), { status: problem.status, headers });
 }

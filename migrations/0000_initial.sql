@@ -189,6 +189,11 @@ CREATE TABLE "keys" (
 	"role" text NOT NULL,
 	"endpoint_id" uuid,
 	"grants" jsonb DEFAULT '[]'::jsonb NOT NULL,
+	"scope" jsonb,
+	"rate_limit" integer,
+	"made_by" text DEFAULT 'operator' NOT NULL,
+	"expires_at" timestamp with time zone,
+	"revoked_at" timestamp with time zone,
 	"hash" text NOT NULL,
 	"access_key_id" text NOT NULL,
 	"sealed_secret" text NOT NULL,
@@ -405,6 +410,7 @@ CREATE INDEX "volume_files_by_blob" ON "volume_files" USING btree ("blob_id");--
 CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","kind",coalesce(store, ''),"due_at");--> statement-breakpoint
 CREATE INDEX "jobs_leased" ON "jobs" USING btree ("account_id") WHERE lease is not null;--> statement-breakpoint
 CREATE INDEX "keys_by_endpoint" ON "keys" USING btree ("endpoint_id");--> statement-breakpoint
+CREATE INDEX "keys_by_name" ON "keys" USING btree ("account_id","name");--> statement-breakpoint
 CREATE INDEX "models_by_home" ON "models" USING btree ("home_id");--> statement-breakpoint
 CREATE INDEX "models_to_retain" ON "models" USING btree ("retained_at") WHERE retention is not null;--> statement-breakpoint
 CREATE INDEX "tags_by_version" ON "tags" USING btree ("version_id");--> statement-breakpoint

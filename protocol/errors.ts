@@ -21,6 +21,7 @@ export const ERRORS = {
   bad_field: { status: 422, title: "Invalid field" },
   bucket_failed: { status: 424, title: "The user's bucket cannot be used" },
   headers_too_large: { status: 431, title: "Headers too large" },
+  rate_limited: { status: 429, title: "Too many requests" },
   volume_full: { status: 507, title: "The volume is full" },
   unavailable: { status: 503, title: "Unavailable" },
   internal: { status: 500, title: "Internal error" },

@@ -47,7 +47,7 @@ export const publishes = pgTable(
     accountId: uuid()
       .notNull()
       .references(() => accounts.id),
-    /** The key that began a write. */
+    /** The id of the key that began it. */
     keyId: text(),
     homeId: uuid()
       .notNull()

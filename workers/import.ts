@@ -1,8 +1,10 @@
 import { and, eq, isNull, sql } from "drizzle-orm";
+import { lockAccount } from "../core/access/accounts.ts";
+import { currentCaller } from "../core/access/keys.ts";
 import { standingCopies } from "../core/blobs/copies.ts";
 import { readCopy } from "../core/blobs/objects.ts";
 import type { Context } from "../core/context.ts";
-import { rows } from "../core/database.ts";
+import { rows, type Transaction } from "../core/database.ts";
 import { HubRepo } from "../core/imports/hub.ts";
 import { addHubFiles } from "../core/imports/listing.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
@@ -38,9 +40,15 @@ export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcom
     if (!hub.commit) await list(step, publish, hub);
     else if (await blobsLacking(ctx.db, publish)) await checkNoneLost(ctx, publish);
     else if (!hub.isInspected) await inspectFiles(step, publish, hub);
-    else await step.commit((tx) => makeVersion(ctx, tx, publish));
+    else await step.commit((tx) => finish(ctx, tx, publish));
     return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
   });
+}
+
+/** An import acts for the key that began it, and fails if that has ended since. */
+async function finish(ctx: Context, tx: Transaction, publish: PublishRow): Promise<void> {
+  await lockAccount(tx, publish.accountId);
+  await makeVersion(ctx, tx, await currentCaller(ctx, tx, publish.keyId ?? ""), publish);
 }
 
 /** Ends the import if the work is refused for good. Other failures are the job's, and it tries again. */

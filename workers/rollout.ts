@@ -1,5 +1,6 @@
 import { eq, sql } from "drizzle-orm";
 import { lockAccount } from "../core/access/accounts.ts";
+import { recordChange, theService } from "../core/audit/record.ts";
 import { type Database, rows } from "../core/database.ts";
 import { attachedVolumes, currentReleases } from "../core/endpoints/lookup.ts";
 import { switchTo } from "../core/endpoints/releases.ts";
@@ -26,8 +27,12 @@ export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome>
     await step.commit(async (tx) => {
       // A deploy, a tag or a rollback may have come in between.
       await lockAccount(tx, endpoint.accountId);
-      const isStillWanted = (await currentReleases(tx, endpoint.id)).warming?.id === warming.id;
-      if (isStillWanted && (await isWarm(tx, warming))) await switchTo(step.ctx, tx, warming);
+      const current = await currentReleases(tx, endpoint.id);
+      if (current.warming?.id !== warming.id || !(await isWarm(tx, warming))) return;
+      await switchTo(step.ctx, tx, warming);
+      const models = current.warming.models.map(({ model, version }) => `${model}@${version}`);
+      const details = { release: warming.id, from: current.live?.id, models };
+      await recordChange(tx, theService(endpoint.accountId), "endpoint.switch", endpoint.name, details);
     });
     return AT_ONCE;
   }

@@ -3,16 +3,20 @@ import { text } from "node:stream/consumers";
 import type { Command } from "commander";
 import { firstGiven, readSettings, saveLogin } from "../../client/settings.ts";
 import { Warmstart } from "../../client/warmstart.ts";
-import { KEY_ROLES } from "../../protocol/names.ts";
-import { parsePlace } from "../../protocol/places.ts";
-import type { Identity, KeyRequest } from "../../protocol/wire/accounts.ts";
-import { checkedAsTyped, oneOf, repeated } from "../flags.ts";
+import { describeScope } from "../../protocol/keys.ts";
+import type { Identity } from "../../protocol/wire/accounts.ts";
 import { type GlobalFlags, invocationOf, printResult } from "../invocation.ts";
-import { table } from "../text.ts";
+import { formatTime, table } from "../text.ts";
 
-function describeIdentity({ name, role, endpoint, account }: Identity): string {
+export function describeIdentity({ id, name, role, endpoint, account, scope, expiresAt }: Identity): string {
   const key = role === "operator" ? "the operator" : `the ${role} key "${name}"`;
-  return `${key}${endpoint ? ` of the endpoint "${endpoint}"` : ""}, on the account "${account}"`;
+  const limits = [
+    role !== "operator" && id,
+    scope && `scoped to ${describeScope(scope)}`,
+    expiresAt && `expires ${formatTime(expiresAt)}`,
+  ];
+  const notes = limits.some(Boolean) ? ` (${limits.filter(Boolean).join("; ")})` : "";
+  return `${key}${endpoint ? ` of the endpoint "${endpoint}"` : ""}${notes}, on the account "${account}"`;
 }
 
 async function readKey(): Promise<string> {
@@ -55,37 +59,6 @@ function addWhoami(program: Command): void {
   });
 }
 
-function addKey(program: Command): void {
-  const command = program
-    .command("key")
-    .description("make keys")
-    .command("create")
-    .description("make a key, and print it this once")
-    .argument("<name>", "what it is for")
-    .requiredOption("--role <role>", KEY_ROLES.join(", "), oneOf(KEY_ROLES, "roles"))
-    .option("--endpoint <name>", "the one endpoint that a worker key serves")
-    .option(
-      "--read <place>",
-      "a vol:// place that a worker key may read; may be repeated",
-      repeated(checkedAsTyped(parsePlace)),
-    )
-    .option(
-      "--write <place>",
-      "one that it may also write and delete in; likewise",
-      repeated(checkedAsTyped(parsePlace)),
-    )
-    .option("--account <name>", "another account; for the operator");
-  command.action(async (name: string, flags: Omit<KeyRequest, "name">) => {
-    if (flags.role === "worker" && !flags.endpoint) command.error("error: a worker key needs --endpoint.");
-    const { client, view, print } = invocationOf(command);
-    const created = await client.createKey({ name, ...flags });
-    view.onNote(
-      `Made ${describeIdentity(created)}. It is shown only this once. With --json, so is its pair for the S3 API.`,
-    );
-    print(created, [created.key]);
-  });
-}
-
 function addAccount(program: Command): void {
   const command = program
     .command("account")
@@ -119,5 +92,5 @@ function addRegion(program: Command): void {
 }
 
 export function addAccessCommands(program: Command): void {
-  for (const add of [addLogin, addWhoami, addKey, addAccount, addRegion]) add(program);
+  for (const add of [addLogin, addWhoami, addAccount, addRegion]) add(program);
 }

@@ -5,8 +5,10 @@ import { suggest } from "../../protocol/suggest.ts";
 import type { Account } from "../../protocol/wire/accounts.ts";
 import { accounts } from "../../schema/accounts.ts";
 import { volumes } from "../../schema/volumes.ts";
+import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { type Database, type Transaction, transact } from "../database.ts";
+import { type Caller, requireRole } from "./caller.ts";
 
 export const DEFAULT_ACCOUNT = "default";
 export const GLOBAL_VOLUME = "global";
@@ -20,10 +22,14 @@ export async function addAccount(ctx: Context, tx: Transaction, name: string): P
   return true;
 }
 
-export async function createAccount(ctx: Context, { name }: Account): Promise<Account> {
+export async function createAccount(ctx: Context, caller: Caller, { name }: Account): Promise<Account> {
   checkName(name, "account");
-  if (await transact(ctx, (tx) => addAccount(ctx, tx, name))) return { name };
-  throw new WarmstartError("conflict", `The account "${name}" exists already.`);
+  return transact(ctx, async (tx) => {
+    if (!(await addAccount(ctx, tx, name)))
+      throw new WarmstartError("conflict", `The account "${name}" exists already.`);
+    await recordChange(tx, { ...caller, accountId: await requireAccountId(tx, name) }, "account.create", name);
+    return { name };
+  });
 }
 
 export async function requireAccountId(db: Database, name: string): Promise<string> {
@@ -31,6 +37,13 @@ export async function requireAccountId(db: Database, name: string): Promise<stri
   if (account) return account.id;
   const names = (await db.select().from(accounts)).map((other) => other.name);
   throw new WarmstartError("not_found", `There is no account "${name}".`, suggest(name, names, "accounts"));
+}
+
+/** The caller's own account, unless the operator names another. */
+export async function accountMeant(db: Database, caller: Caller, name = caller.account): Promise<string> {
+  if (name === caller.account) return caller.accountId;
+  requireRole(caller, "operator");
+  return requireAccountId(db, name);
 }
 
 /**

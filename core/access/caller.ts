@@ -3,11 +3,15 @@ import type { Identity } from "../../protocol/wire/accounts.ts";
 import type { PrefixGrant } from "../../schema/keys.ts";
 
 /** Who holds the key. Every query on a caller's behalf is limited to `accountId` (invariant 10). */
-export interface Caller extends Identity {
+export interface Caller extends Omit<Identity, "id" | "expiresAt"> {
   accountId: string;
   endpointId?: string;
+  /** Its access key id, or `operator`. */
   keyId: string;
   grants: PrefixGrant[];
+  rateLimit?: number;
+  /** When it expires or was revoked. The database's clock decides, and `byOwnClock` is that moment on this process's. */
+  end?: { at: Date; byOwnClock: number; isRevoked: boolean };
 }
 
 /** A key as the S3 API knows it. */
@@ -37,6 +41,6 @@ export function requireRole(caller: Caller, least: Role): void {
   throw new WarmstartError("forbidden", `The key "${caller.name}" is a ${caller.role} key, and this needs ${needed}.`);
 }
 
-export function identityOf({ account, name, role, endpoint }: Caller): Identity {
-  return { account, name, role, endpoint };
+export function identityOf({ account, name, role, endpoint, scope, end, keyId }: Caller): Identity {
+  return { account, name, id: keyId, role, endpoint, scope, expiresAt: end?.at.toISOString() };
 }

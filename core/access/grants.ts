@@ -10,6 +10,7 @@ import { checkObjectsAreUnprotected } from "../models/protection.ts";
 import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
 import type { Caller } from "./caller.ts";
 import { hiddenFrom, requireRole } from "./caller.ts";
+import { outOfScope } from "./scope.ts";
 
 export type Access = "read" | "write";
 
@@ -31,7 +32,7 @@ export async function volumeFor(
   return volume;
 }
 
-/** A worker key needs a grant for each path (invariant 10). */
+/** A worker key needs a grant for each path (invariant 10), and so does a scoped key to write. */
 async function grantedVolume(
   db: Database,
   caller: Caller,
@@ -39,17 +40,17 @@ async function grantedVolume(
   access: Access,
   paths: string[],
 ): Promise<VolumeRow> {
-  if (caller.role !== "worker") {
-    requireRole(caller, access);
-    return requireVolume(db, caller.accountId, name);
-  }
-  const volume = await findVolume(db, caller.accountId, name);
+  const isWorker = caller.role === "worker";
+  if (!isWorker) requireRole(caller, access);
+  if (!isWorker && !(caller.scope && access === "write")) return requireVolume(db, caller.accountId, name);
+  const volume = await (isWorker ? findVolume : requireVolume)(db, caller.accountId, name);
   const allows = (path: string, wanted: Access): boolean =>
     caller.grants.some((grant) => covers(grant, volume?.id ?? "", path, wanted));
   const barred = paths.find((path) => !allows(path, access));
   const isKnown = caller.grants.some(({ volumeId }) => volumeId === volume?.id);
   if (volume && isKnown && barred === undefined) return volume;
   const place = formatPlace({ volume: name, path: barred ?? "" });
+  if (!isWorker) throw outOfScope(caller, `write in ${place}, which it was not granted`);
   throw hiddenFrom(caller, access === "write" ? `writable place ${place}` : `place ${place}`);
 }
 
@@ -59,7 +60,7 @@ export async function volumesSeenBy(db: Database, { accountId, role, grants }: C
   );
 }
 
-/** Reads the places that a new worker key is to have. */
+/** Reads the places that a new key is to have. */
 export async function grantsFor(db: Database, accountId: string, request: KeyRequest): Promise<PrefixGrant[]> {
   const grants: PrefixGrant[] = [];
   for (const access of ["read", "write"] as const) {

@@ -4,6 +4,7 @@ import type { Amount, CollectionRequest, CollectionRound } from "../../protocol/
 import { models } from "../../schema/models.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { forgetOldChanges } from "../audit/record.ts";
 import { forgetOldChecks } from "../checks/check.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
@@ -40,6 +41,7 @@ export async function collectRound(ctx: Context, db: Database, commit: Commit): 
   const { blobs, ...unreferenced } = await commit((tx) => sweepBlobs(ctx, tx));
   const hasActivity = await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);
+  await forgetOldChanges(ctx, db);
   const more =
     hasRules || hasActivity || blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
   return { versions, publishes, unreferenced, more };

@@ -6,6 +6,8 @@ import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts
 import { endpoints } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireEndpointInScope, requireNoScope } from "../access/scope.ts";
+import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, rehearse, type Transaction, transact } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
@@ -19,16 +21,20 @@ import { describeEndpoint } from "./status.ts";
 /** Creates or updates an endpoint. What the request leaves out is kept, and an unchanged deploy does nothing. */
 export function deploy(ctx: Context, caller: Caller, name: string, request: DeployRequest): Promise<Deployment> {
   checkName(name, "endpoint");
+  requireEndpointInScope(caller, name);
+  if (request.volumeSize !== undefined)
+    requireNoScope(caller, "choose the size of a volume, which other endpoints share");
   return (request.dryRun ? rehearse : transact)(ctx, (tx) => apply(ctx, tx, caller, name, request));
 }
 
 async function apply(
   ctx: Context,
   tx: Transaction,
-  { accountId }: Caller,
+  caller: Caller,
   name: string,
   request: DeployRequest,
 ): Promise<Deployment> {
+  const { accountId } = caller;
   await lockAccount(tx, accountId);
   const old = await findEndpoint(tx, accountId, name);
   const mounts = request.models ? await readMounts(tx, accountId, request.models) : old?.mounts;
@@ -74,7 +80,13 @@ async function apply(
 
   const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
   const notes = [...volumes.notes, ...pinNotes(request, wanted.lazy, contents)];
-  return { changed, release: (status.next ?? status.live).id, notes, endpoint: status };
+  const release = (status.next ?? status.live).id;
+  if (changed) {
+    const { regions, volumeSize, tier, lazy, pin, allow, now } = request;
+    const details = { release, models: mounts.map(formatMount), regions, volumeSize, tier, lazy, pin, allow, now };
+    await recordChange(tx, caller, "endpoint.deploy", name, details);
+  }
+  return { changed, release, notes, endpoint: status };
 }
 
 function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Contents): string[] {
@@ -84,12 +96,15 @@ function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Conte
 }
 
 /** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */
-export function deleteEndpoint(ctx: Context, { accountId }: Caller, name: string): Promise<{ name: string }> {
+export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
+  const { accountId } = caller;
+  requireEndpointInScope(caller, name);
   return transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const { id } = await requireEndpoint(tx, accountId, name);
     await setAttachments(tx, id, []);
     await tx.delete(endpoints).where(eq(endpoints.id, id));
+    await recordChange(tx, caller, "endpoint.delete", name);
     return { name };
   });
 }

@@ -6,6 +6,8 @@ import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireEndpointInScope } from "../access/scope.ts";
+import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { MOST_CANDIDATES, requireVersion } from "../models/lookup.ts";
@@ -19,7 +21,9 @@ import { describeEndpoint } from "./status.ts";
  * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are,
  * and only a change to them or their tags starts a rollout, so a pipeline's retry does not undo this.
  */
-export function rollBack(ctx: Context, { accountId }: Caller, name: string, to: string | undefined): Promise<Rollback> {
+export function rollBack(ctx: Context, caller: Caller, name: string, to: string | undefined): Promise<Rollback> {
+  const { accountId } = caller;
+  requireEndpointInScope(caller, name);
   return transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const endpoint = await requireEndpoint(tx, accountId, name);
@@ -37,6 +41,7 @@ export function rollBack(ctx: Context, { accountId }: Caller, name: string, to: 
       await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id)).returning(),
     );
     const cancelled = warming?.id === target.id ? undefined : warming?.id;
+    await recordChange(tx, caller, "endpoint.rollback", name, { release: target.id, from: live.id, cancelled });
     return { release: target.id, from: live.id, cancelled, endpoint: await describeEndpoint(ctx, tx, updated) };
   });
 }

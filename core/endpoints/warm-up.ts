@@ -5,6 +5,8 @@ import type { Rollout, WarmRequest } from "../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireEndpointInScope } from "../access/scope.ts";
+import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { recordReads } from "../plans/reads.ts";
@@ -25,7 +27,9 @@ async function setWarmUp(
 }
 
 /** Fills an endpoint's regions now. A lazy one's files are pinned until all are there, so that none evicts another. */
-export function warmUp(ctx: Context, { accountId }: Caller, name: string, selection: WarmRequest): Promise<Rollout> {
+export function warmUp(ctx: Context, caller: Caller, name: string, selection: WarmRequest): Promise<Rollout> {
+  const { accountId } = caller;
+  requireEndpointInScope(caller, name);
   return transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const endpoint = await requireEndpoint(tx, accountId, name);
@@ -59,6 +63,7 @@ export function warmUp(ctx: Context, { accountId }: Caller, name: string, select
         );
     }
     await keepWarm(tx, endpoint);
+    await recordChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
     return { endpoint: name, release: live.id };
   });
 }

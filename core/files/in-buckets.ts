@@ -10,6 +10,7 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { countWrites } from "../audit/file-writes.ts";
 import { missingParts, wholeParts } from "../blobs/parts.ts";
 import type { Context } from "../context.ts";
 import { signingAt } from "../plans/signing.ts";
@@ -53,6 +54,7 @@ export async function advanceBucketUpload(
         ? bucket.completeUpload(resumed, parts, request)
         : bucket.put(path, undefined, attributes, request));
       ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
+      countWrites(ctx, caller, volume, [path]);
       return { state: "written", parts: [] };
     }
     const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };

@@ -7,6 +7,7 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { EMPTY_OBJECT, signGrant } from "../../stores/directory-urls.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { recordChange } from "../audit/record.ts";
 import { objectKey, standingCopies } from "../blobs/copies.ts";
 import type { Located } from "../blobs/objects.ts";
 import type { Context } from "../context.ts";
@@ -80,6 +81,11 @@ export async function linkTo(
   const { path, expiresInMs: lifetimeMs = urlLifetimeMs } = request;
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
   const { file, located } = only(await locateFiles(ctx, volume, [path]));
+  const isLong = lifetimeMs > urlLifetimeMs;
+  if (isLong && caller.end && ctx.now() + lifetimeMs > caller.end.byOwnClock) {
+    const message = `The key "${caller.name}" expires at ${caller.end.at.toISOString()}, before this link would.`;
+    throw new WarmstartError("forbidden", message, "Give a shorter --expires, or leave it out.");
+  }
   const signing = { origin, signedAt: ctx.now(), lifetimeMs };
   const { contentType } = file;
   let url: string;
@@ -96,5 +102,9 @@ export async function linkTo(
     url = await storeNamed(ctx, volume.store).signRead(objectKey(located.copy.id), signing, contentType);
   }
   ctx.memory.tally.use(volume.id, plannedRead(file.size));
-  return { url, contentType, expiresAt: new Date(signing.signedAt + lifetimeMs).toISOString() };
+  const expiresAt = new Date(signing.signedAt + lifetimeMs).toISOString();
+  // A revocation cannot call it back, so whoever revokes the key has to be able to learn of it.
+  if (isLong)
+    await recordChange(ctx.db, caller, "files.link", formatPlace({ volume: volume.name, path }), { expiresAt });
+  return { url, contentType, expiresAt };
 }

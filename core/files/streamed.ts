@@ -14,6 +14,7 @@ import type { Attributes } from "../../stores/attributes.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { countWrites } from "../audit/file-writes.ts";
 import { nowReady, objectKey } from "../blobs/copies.ts";
 import { loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
@@ -174,14 +175,18 @@ export async function putStreamed(
   await checkAhead(ctx, volume, path, condition);
   ctx.memory.tally.use(volume.id, { writes: 1 });
   if (size === 0) for await (const _ of bytes);
-  if (volume.kind === "external")
-    return bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
+  if (volume.kind === "external") {
+    const etag = await bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
+    countWrites(ctx, caller, volume, [path]);
+    return etag;
+  }
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
   try {
     const { crc32, bytes: onward } = relayed(ctx, caller, id, bytes);
     if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
     const { md5: etag } = incoming.sums();
     await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition);
+    countWrites(ctx, caller, volume, [path]);
     return etag;
   } catch (error) {
     await abandonPublish(ctx, caller, id).catch(() => {});
@@ -190,18 +195,21 @@ export async function putStreamed(
 }
 
 /** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
-export function linkFile(
+export async function linkFile(
   ctx: Context,
+  caller: Caller,
   volume: VolumeRow,
   from: VolumeFile,
   { path, contentType, metadata }: Destination,
   condition: Condition,
 ): Promise<string | undefined> {
-  return transact(ctx, async (tx) => {
+  const linked = await transact(ctx, async (tx) => {
     await lockVolume(tx, volume.id);
     const { blobId, etag } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
     if (!blobId || etag !== from.etag) return undefined;
     await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata: metadata ?? null, ...condition }]);
     return etag;
   });
+  if (linked) countWrites(ctx, caller, volume, [path]);
+  return linked;
 }

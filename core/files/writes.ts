@@ -6,8 +6,10 @@ import { sum } from "../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../protocol/wire/files.ts";
 import { blobs } from "../../schema/blobs.ts";
 import { publishes, publishFiles } from "../../schema/publishes.ts";
+import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { countWrites } from "../audit/file-writes.ts";
 import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { only, transact } from "../database.ts";
@@ -56,34 +58,48 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   });
 }
 
+/** `paths` are those on `volume` that this very call has changed. */
+interface Committed {
+  commit: WriteCommit;
+  volume?: VolumeRow;
+  paths?: string[];
+}
+
 /** Makes all the files visible in one transaction, once each has a ready copy on the volume (invariant 2). */
 export async function commitWrite(ctx: Context, caller: Caller, id: string): Promise<WriteCommit> {
-  return (
-    (await poll(ctx, caller, id)) ??
-    transact(ctx, async (tx): Promise<WriteCommit> => {
-      const publish = await touchPublish(tx, caller, id);
-      if (publish.target || publish.streamed)
-        throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
-      if (publish.result?.state === "written") return publish.result;
-      const volume = await lockVolume(tx, publish.homeId);
-      await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
-      const late = await pendingIn(tx, publish);
-      if (late) return late;
-      const listed = await tx
-        .select({ path: publishFiles.path, blobId: blobs.id, digest: blobs.digest })
-        .from(publishFiles)
-        .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
-        .where(eq(publishFiles.publishId, id));
-      const terms = new Map(publish.terms.map((each) => [each.path, each]));
-      const current = await rowsAt(tx, volume.id, [...terms.keys()]);
-      const files = listed.map(({ path, blobId, digest }) => {
-        const { contentType, ...condition } = terms.get(path) ?? {};
-        const fresh = { path, blobId, etag: digest ?? blobId, contentType: contentTypeOf(path), metadata: null };
-        const old = current.get(path);
-        return { ...(old?.blobId === blobId ? old : fresh), ...condition, ...(contentType && { contentType }) };
-      });
-      const unchanged = await putFiles(ctx, tx, volume, files);
-      return closePublish(tx, publish, { state: "written", unchanged });
-    })
-  );
+  const early = await poll(ctx, caller, id);
+  if (early) return early;
+  const {
+    commit,
+    volume,
+    paths = [],
+  } = await transact(ctx, async (tx): Promise<Committed> => {
+    const publish = await touchPublish(tx, caller, id);
+    if (publish.target || publish.streamed)
+      throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
+    if (publish.result?.state === "written") return { commit: publish.result };
+    const volume = await lockVolume(tx, publish.homeId);
+    await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
+    const late = await pendingIn(tx, publish);
+    if (late) return { commit: late };
+    const listed = await tx
+      .select({ path: publishFiles.path, blobId: blobs.id, digest: blobs.digest })
+      .from(publishFiles)
+      .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
+      .where(eq(publishFiles.publishId, id));
+    const terms = new Map(publish.terms.map((each) => [each.path, each]));
+    const current = await rowsAt(tx, volume.id, [...terms.keys()]);
+    const files = listed.map(({ path, blobId, digest }) => {
+      const { contentType, ...condition } = terms.get(path) ?? {};
+      const fresh = { path, blobId, etag: digest ?? blobId, contentType: contentTypeOf(path), metadata: null };
+      const old = current.get(path);
+      return { ...(old?.blobId === blobId ? old : fresh), ...condition, ...(contentType && { contentType }) };
+    });
+    const unchanged = await putFiles(ctx, tx, volume, files);
+    const commit = await closePublish(tx, publish, { state: "written", unchanged });
+    const same = new Set(unchanged);
+    return { commit, volume, paths: files.flatMap(({ path }) => (same.has(path) ? [] : [path])) };
+  });
+  if (volume) countWrites(ctx, caller, volume, paths);
+  return commit;
 }

@@ -1,5 +1,6 @@
 import type { Bucket } from "../../stores/bucket.ts";
 import type { AccessKey, Caller } from "../access/caller.ts";
+import type { Allowance } from "./allowance.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
 
@@ -7,6 +8,8 @@ import { Tally } from "./tally.ts";
 export interface Memory {
   callers: ExpiringMap<Caller>;
   accessKeys: ExpiringMap<AccessKey>;
+  /** By key id, so a bearer key and its S3 pair share one. */
+  allowances: ExpiringMap<Allowance>;
   signedUrls: ExpiringMap<string>;
   buckets: ExpiringMap<Bucket>;
   tally: Tally;
@@ -21,6 +24,7 @@ export function createMemory(): Memory {
   return {
     callers: new ExpiringMap(MOST_CALLERS),
     accessKeys: new ExpiringMap(MOST_CALLERS),
+    allowances: new ExpiringMap(MOST_CALLERS),
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
     tally: new Tally(),

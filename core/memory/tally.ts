@@ -1,3 +1,4 @@
+import type { WriteBatch } from "../audit/file-writes.ts";
 import type { Use } from "../usage/counts.ts";
 import { addUse } from "../usage/counts.ts";
 
@@ -14,14 +15,20 @@ export interface Counts {
   pulls: Map<string, number>;
   /** By volume. */
   uses: Map<string, Use>;
+  writes: Map<string, WriteBatch>;
+}
+
+function noCounts(): Counts {
+  return { reads: new Map(), pulls: new Map(), uses: new Map(), writes: new Map() };
 }
 
 /** Counts what resolves have asked for since the last flush, so that a resolve itself writes nothing. */
 export class Tally {
-  #counts: Counts = { reads: new Map(), pulls: new Map(), uses: new Map() };
+  #counts: Counts = noCounts();
 
   get isEmpty(): boolean {
-    return this.#counts.reads.size + this.#counts.pulls.size + this.#counts.uses.size === 0;
+    const { reads, pulls, uses, writes } = this.#counts;
+    return reads.size + pulls.size + uses.size + writes.size === 0;
   }
 
   count(keys: readonly ReadKey[], pulledRelease?: string): void {
@@ -34,9 +41,15 @@ export class Tally {
     addUse(this.#counts.uses, volumeId, use);
   }
 
+  wrote(batch: string, written: WriteBatch): void {
+    const { details } = this.#counts.writes.get(batch) ?? {};
+    if (!details) this.#counts.writes.set(batch, written);
+    else Object.assign(details, { files: details.files + written.details.files, last: written.details.last });
+  }
+
   take(): Counts {
     const counts = this.#counts;
-    this.#counts = { reads: new Map(), pulls: new Map(), uses: new Map() };
+    this.#counts = noCounts();
     return counts;
   }
 }

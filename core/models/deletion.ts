@@ -5,6 +5,8 @@ import type { ModelChange } from "../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../schema/models.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireTagInScope, requireWholeModel } from "../access/scope.ts";
+import { type Action, recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
 import { endpointsMounting, IS_READABLE } from "../endpoints/lookup.ts";
@@ -87,21 +89,30 @@ export async function retireVersions(
   return change;
 }
 
+async function recorded(tx: Transaction, caller: Caller, action: Action, change: ModelChange): Promise<ModelChange> {
+  await recordChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
+  return change;
+}
+
 export async function deleteModel(
   ctx: Context,
-  { accountId }: Caller,
+  caller: Caller,
   { model: name, tag, version }: ModelSubject,
 ): Promise<ModelChange> {
+  const { accountId } = caller;
+  if (tag === undefined) requireWholeModel(caller, name, "delete versions");
+  else requireTagInScope(caller, name, tag);
   const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireModel(tx, accountId, name);
     const uses = await usesOf(tx, model);
     if (tag !== undefined) {
-      await requireVersion(tx, accountId, { model: name, tag });
+      const { hash } = (await requireVersion(tx, accountId, { model: name, tag })).version;
       const reason = uses.tags.get(tag);
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
       await noteModel(ctx, tx, model, { tags: [tag] });
+      await recordChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
       return { model: name, versions: [], tags: [tag] };
     }
     checkIsUnprotected(model, "none of its versions can be deleted");
@@ -113,12 +124,13 @@ export async function deleteModel(
       const reason = uses.versions.get(hash);
       if (reason) throw inUse(`${name}@${shortVersion(hash)}`, reason);
     }
-    return retireVersions(
+    const retired = await retireVersions(
       ctx,
       tx,
       model,
       doomed.map(({ id }) => id),
     );
+    return recorded(tx, caller, "version.delete", retired);
   });
   return onceRecorded(ctx, accountId, change);
 }
@@ -126,9 +138,11 @@ export async function deleteModel(
 /** Restores the version named or else the last deletion (of that tag, if one is named), with the tags that are still free. */
 export async function restoreModel(
   ctx: Context,
-  { accountId }: Caller,
+  caller: Caller,
   { model: name, tag, version }: ModelSubject,
 ): Promise<ModelChange> {
+  const { accountId } = caller;
+  requireWholeModel(caller, name, "restore versions");
   const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireAnyModel(tx, accountId, name);
@@ -153,7 +167,7 @@ export async function restoreModel(
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
     await noteModel(ctx, tx, model, touched);
-    return { model: name, ...touched };
+    return recorded(tx, caller, "version.restore", { model: name, ...touched });
   });
   return onceRecorded(ctx, accountId, change);
 }

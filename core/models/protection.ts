@@ -5,9 +5,10 @@ import type { Protection } from "../../protocol/wire/models.ts";
 import type { ModelRow } from "../../schema/models.ts";
 import { models } from "../../schema/models.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import { lockAccount, requireAccountId } from "../access/accounts.ts";
+import { accountMeant, lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import { requireRole } from "../access/caller.ts";
+import { requireWholeModel } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
@@ -52,9 +53,9 @@ export async function setProtection(
   account = caller.account,
 ): Promise<Protection> {
   checkModelName(name);
-
-  if (!isProtected || account !== caller.account) requireRole(caller, "operator");
-  const accountId = await requireAccountId(ctx.db, account);
+  if (!isProtected) requireRole(caller, "operator");
+  requireWholeModel(caller, name, "change the protection");
+  const accountId = await accountMeant(ctx.db, caller, account);
   await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await (isProtected ? requireModel : requireAnyModel)(tx, accountId, name);

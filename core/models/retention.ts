@@ -5,6 +5,8 @@ import type { ModelChange, Retention } from "../../protocol/wire/models.ts";
 import { type ModelRow, models, tags } from "../../schema/models.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { foreignTag, outOfScope, requireWholeModel } from "../access/scope.ts";
+import { recordChange, theService } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
@@ -52,23 +54,41 @@ export async function applyRetention(ctx: Context, tx: Transaction, model: Model
   const change = await retireVersions(ctx, tx, model, expired.versionIds);
   await tx.delete(tags).where(and(eq(tags.modelId, model.id), sql`name = any(${arrayOf(expired.tags, "text")})`));
   if (expired.tags.length > 0) await noteModel(ctx, tx, model, { tags: expired.tags });
+  await recordChange(tx, theService(model.accountId), "retention.apply", model.name, {
+    versions: change.versions,
+    tags: expired.tags,
+  });
   return { ...change, tags: expired.tags };
+}
+
+/** After a tag has moved. A scoped key must not push another's tag out of the rule's newest with tags of its own. */
+export async function applyRetentionAfter(
+  ctx: Context,
+  tx: Transaction,
+  caller: Caller,
+  model: ModelRow,
+): Promise<void> {
+  const lost = foreignTag(caller, (await applyRetention(ctx, tx, model)).tags);
+  if (lost) throw outOfScope(caller, `do this, because the retention rule would then delete ${model.name}:${lost}`);
 }
 
 /** Sets or clears a model's rule. It is applied now, after each publish or tag move, and by collection. */
 export async function setRetention(
   ctx: Context,
-  { accountId }: Caller,
+  caller: Caller,
   name: string,
   retention: Retention | null,
 ): Promise<ModelChange> {
+  const { accountId } = caller;
   checkModelName(name);
+  requireWholeModel(caller, name, "change the retention rule");
   const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireModel(tx, accountId, name);
     if (retention) checkIsUnprotected(model, "it takes no retention rule");
     await tx.update(models).set({ retention }).where(eq(models.id, model.id));
     await noteModel(ctx, tx, model);
+    await recordChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
     return applyRetention(ctx, tx, { ...model, retention });
   });
   return onceRecorded(ctx, accountId, change);

@@ -5,22 +5,26 @@ import type { TagMove, TagRequest } from "../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow } from "../../schema/models.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireMovable } from "../access/scope.ts";
+import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { rollOutToFollowers } from "../endpoints/rollouts.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
-import { applyRetention } from "./retention.ts";
+import { applyRetentionAfter } from "./retention.ts";
 
 /** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
 export async function setTag(
   ctx: Context,
   tx: Transaction,
+  caller: Caller,
   model: ModelRow,
   tag: string,
   version: VersionRow,
 ): Promise<TagMove> {
+  await requireMovable(tx, caller, model.name, tag);
   const previous = (await taggedVersion(tx, model.id, tag))?.hash;
   const hasMoved = previous !== version.hash;
   if (hasMoved) {
@@ -30,15 +34,19 @@ export async function setTag(
       .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()` } });
   }
   const rollouts = await rollOutToFollowers(ctx, tx, model, tag, hasMoved);
+  if (hasMoved) {
+    const details = {
+      version: version.hash,
+      previous,
+      rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
+    };
+    await recordChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
+  }
   return { model: model.name, tag, version: version.hash, previous, rollouts };
 }
 
-export async function moveTag(
-  ctx: Context,
-  { accountId }: Caller,
-  ref: ModelRef,
-  request: TagRequest,
-): Promise<TagMove> {
+export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
+  const { accountId } = caller;
   const tag = checkTag(request.tag);
   const expected = request.ifVersion === undefined ? undefined : checkVersion(request.ifVersion);
   const answer = await transact(ctx, async (tx) => {
@@ -52,9 +60,9 @@ export async function moveTag(
         `${model.name}:${tag} ${now}, not ${shortVersion(expected)}, so it was not moved.`,
       );
     }
-    const move = await setTag(ctx, tx, model, tag, version);
+    const move = await setTag(ctx, tx, caller, model, tag, version);
     if (move.previous !== move.version) await noteModel(ctx, tx, model, { tags: [tag] });
-    await applyRetention(ctx, tx, model);
+    await applyRetentionAfter(ctx, tx, caller, model);
     return move;
   });
   return onceRecorded(ctx, accountId, answer);

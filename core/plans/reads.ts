@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
 import { IS_UNPINNED } from "../../schema/blobs.ts";
+import { recordWrites } from "../audit/file-writes.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 import { recordUse } from "../usage/recording.ts";
@@ -38,9 +39,10 @@ export async function recordReads(db: Database, source: SQL): Promise<void> {
 
 /** Writes what this process has counted. The counts steer eviction and inform people, so a failure only loses them. */
 export async function flushTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls, uses } = memory.tally.take();
+  const { reads, pulls, uses, writes } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
+    await recordWrites(db, writes);
     if (reads.size > 0) {
       await recordReads(
         db,
@@ -58,7 +60,7 @@ export async function flushTally({ db, memory, now, log }: Context): Promise<voi
         on conflict (release_id, minute) do update set count = pulls.count + excluded.count`);
     }
   } catch (error) {
-    log("warn", "some counts of reads were lost", { problem: messageOf(error) });
+    log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });
   }
 }
 

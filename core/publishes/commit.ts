@@ -1,4 +1,4 @@
-import { eq, sql } from "drizzle-orm";
+import { and, eq, sql } from "drizzle-orm";
 import { versionIdOf } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { MAX_LABELS } from "../../protocol/limits.ts";
@@ -6,16 +6,18 @@ import { shortVersion } from "../../protocol/names.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
-import { type ModelRow, models, type VersionRow, versions } from "../../schema/models.ts";
+import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
 import type { VersionTarget } from "../../schema/publishes.ts";
 import { type PublishRow, publishes, publishFiles } from "../../schema/publishes.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { foreignTag, outOfScope } from "../access/scope.ts";
+import { recordChange } from "../audit/record.ts";
 import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
-import { applyRetention } from "../models/retention.ts";
+import { applyRetentionAfter } from "../models/retention.ts";
 import { setTag } from "../models/tags.ts";
 import { noteModel } from "../records/noting.ts";
 import { awaitRecords } from "../records/writing.ts";
@@ -33,7 +35,7 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
   if (early) return early;
 
   const publish = await touchPublish(ctx.db, caller, id);
-  const outcome = await transact(ctx, (tx) => makeVersion(ctx, tx, publish, expected));
+  const outcome = await transact(ctx, (tx) => makeVersion(ctx, tx, caller, publish, expected));
   if (publish.target) await awaitRecords(ctx, publish.accountId, publish.target.model);
   if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
   if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
@@ -44,6 +46,7 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
 export async function makeVersion(
   ctx: Context,
   tx: Transaction,
+  caller: Caller,
   { id, accountId }: PublishRow,
   expected?: string,
 ): Promise<PublishRow["result"] | Pending> {
@@ -56,16 +59,23 @@ export async function makeVersion(
   if (late) return late;
 
   const model = await modelFor(tx, publish, target.model);
-  const version = await addVersion(tx, id, model, target.labels, expected);
+  const version = await addVersion(tx, caller, id, model, target.labels, expected);
+  const facts = {
+    version: version.hash,
+    files: version.files,
+    bytes: version.bytes,
+    from: publish.hub ? `hf://${publish.hub.repo}` : undefined,
+  };
+  await recordChange(tx, caller, "version.publish", model.name, facts);
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
   if (current !== null && current !== target.tagWas && current !== version.hash) {
     await noteModel(ctx, tx, model, { published: version });
     // Not thrown, so that the version stays.
     return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
-  const { rollouts } = await setTag(ctx, tx, model, target.tag, version);
+  const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version);
   await noteModel(ctx, tx, model, { published: version, tags: [target.tag] });
-  await applyRetention(ctx, tx, model);
+  await applyRetentionAfter(ctx, tx, caller, model);
   const { hash, files, bytes } = version;
   const published = {
     model: model.name,
@@ -90,6 +100,7 @@ async function modelFor(tx: Transaction, { accountId, homeId }: PublishRow, name
 /** The same files make the same version, which then gains the new labels, and is no longer deleted if it was. */
 async function addVersion(
   tx: Transaction,
+  caller: Caller,
   publishId: string,
   model: ModelRow,
   labels: VersionTarget["labels"],
@@ -107,6 +118,7 @@ async function addVersion(
     const message = `The manifest makes the version ${hash}, not the one expected.`;
     throw new WarmstartError("conflict", message, "Send every page of the manifest before the commit.");
   }
+  const isAnothers = await hasForeignTag(tx, caller, model, hash);
   const version = only(
     await tx
       .insert(versions)
@@ -119,7 +131,11 @@ async function addVersion(
       })
       .onConflictDoUpdate({
         target: [versions.modelId, versions.hash],
-        set: { labels: sql`versions.labels || excluded.labels`, deleteAt: null, deletedTags: [] },
+        set: {
+          labels: isAnothers ? undefined : sql`versions.labels || excluded.labels`,
+          deleteAt: null,
+          deletedTags: [],
+        },
       })
       .returning(),
   );
@@ -130,6 +146,26 @@ async function addVersion(
     select ${version.id}::uuid, path, kind, blob_id from publish_files where publish_id = ${publishId}
     on conflict do nothing`);
   return version;
+}
+
+/** A scoped key may publish the files that `prod` has, but that must neither relabel nor restore its version. */
+async function hasForeignTag(tx: Transaction, caller: Caller, model: ModelRow, hash: string): Promise<boolean> {
+  if (!caller.scope) return false;
+  const [known] = await tx
+    .select()
+    .from(versions)
+    .where(and(eq(versions.modelId, model.id), eq(versions.hash, hash)));
+  if (!known) return false;
+  const lost = foreignTag(caller, known.deletedTags);
+  if (lost)
+    throw outOfScope(caller, `publish these files, which would restore the deleted version of ${model.name}:${lost}`);
+  const held = await tx.select({ name: tags.name }).from(tags).where(eq(tags.versionId, known.id));
+  return (
+    foreignTag(
+      caller,
+      held.map(({ name }) => name),
+    ) !== undefined
+  );
 }
 
 function lostRace({ model, tag }: VersionTarget, current: string, version: VersionRow): WarmstartError {

@@ -12,6 +12,7 @@ import { GLOBAL_VOLUME } from "../access/accounts.ts";
 import { checkAddress } from "../access/addresses.ts";
 import type { Caller } from "../access/caller.ts";
 import { requireRole } from "../access/caller.ts";
+import { requireMovable } from "../access/scope.ts";
 import { seal } from "../access/sealing.ts";
 import { endPublishes, letGo, loosen, PUBLISH_IDLE_MS } from "../collection/references.ts";
 import type { Context } from "../context.ts";
@@ -21,12 +22,15 @@ import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 
-export async function openPublish(ctx: Context, { accountId }: Caller, request: PublishRequest): Promise<OpenPublish> {
+export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { db } = ctx;
+  const { accountId, keyId } = caller;
   if (request.hub && request.source) throw new WarmstartError("invalid", "A publish has one source.");
   if (request.hub) checkAddress(ctx.configuration.policy, new URL(ctx.configuration.policy.hubUrl));
   const name = checkModelName(request.model);
   const tag = checkTag(request.tag ?? DEFAULT_TAG);
+  // The commit decides. This only saves the upload.
+  await requireMovable(db, caller, name, tag);
   const model = await findModel(db, accountId, name);
   if (!model) await checkNameIsFree(db, accountId, name);
   const source = request.source === undefined ? undefined : await requireVolume(db, accountId, request.source);
@@ -44,7 +48,7 @@ export async function openPublish(ctx: Context, { accountId }: Caller, request: 
   const id = randomUUID();
   await transact(ctx, async (tx) => {
     const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
-    await tx.insert(publishes).values({ id, accountId, homeId: home.id, sourceId: source?.id, target, hub });
+    await tx.insert(publishes).values({ id, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub });
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
   });
   return { id };
@@ -70,11 +74,14 @@ export function checkTakesUploads({ sourceId, hub, streamed }: PublishRow): void
     throw new WarmstartError("invalid", "This publish gets its files in another way, so there is nothing to send.");
 }
 
-/** A worker key has only the writes that it began. */
+/** A worker key or a scoped key has only what it began, or it could put its files into another's version. */
+export function isBegunBy({ role, scope, keyId }: Caller): SQL | undefined {
+  return role === "worker" || scope ? eq(publishes.keyId, keyId) : undefined;
+}
+
 function isOwnedBy(caller: Caller, id: string): SQL | undefined {
   if (caller.role !== "worker") requireRole(caller, "write");
-  const isOwn = caller.role === "worker" ? eq(publishes.keyId, caller.keyId) : undefined;
-  return and(eq(publishes.id, id), eq(publishes.accountId, caller.accountId), isOwn);
+  return and(eq(publishes.id, id), eq(publishes.accountId, caller.accountId), isBegunBy(caller));
 }
 
 /** Marks a publish as active, and inside a transaction locks it. `open` refuses one that has been committed. */

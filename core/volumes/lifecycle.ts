@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { and, eq, isNull, or, sql } from "drizzle-orm";
+import { eq, or, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { checkVolumeName } from "../../protocol/places.ts";
+import { checkVolumeName, formatPlace } from "../../protocol/places.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { copies } from "../../schema/blobs.ts";
@@ -11,6 +11,8 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { volumes } from "../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
+import { requireNoScope } from "../access/scope.ts";
+import { type Action, recordChange } from "../audit/record.ts";
 import { discardCopies } from "../blobs/copies.ts";
 import { loosen, purgeModelsOn } from "../collection/references.ts";
 import type { Context } from "../context.ts";
@@ -21,6 +23,16 @@ import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
 
+function record(
+  tx: Transaction,
+  caller: Caller,
+  action: Action,
+  volume: string,
+  details?: Record<string, unknown>,
+): Promise<void> {
+  return recordChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+}
+
 /** `label` is for a caller whose names are free text. The volume's own name is then made from it. */
 export async function createVolume(
   ctx: Context,
@@ -29,12 +41,15 @@ export async function createVolume(
   label?: string,
 ): Promise<Volume> {
   const { accountId } = caller;
+  requireNoScope(caller, "make volumes");
   if (label === undefined) checkVolumeName(request.name);
   const placement = await placementOf(ctx, request);
   const { id } = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
     await checkIsFree(tx, accountId, name);
+    const { store, size, bucket } = placement;
+    await record(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
     return only(
       await tx
         .insert(volumes)
@@ -72,6 +87,7 @@ export async function changeVolume(
   name: string,
   change: VolumeChange & { label?: string },
 ): Promise<Volume> {
+  requireNoScope(caller, "change volumes");
   const id = await transact(ctx, async (tx) => {
     await lockAccount(tx, caller.accountId);
     const volume = await requireVolume(tx, caller.accountId, name);
@@ -83,6 +99,11 @@ export async function changeVolume(
     if (change.size !== undefined) checkGrows(volume, change.size);
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
+    await record(tx, caller, "volume.change", volume.name, {
+      name: change.name,
+      size: change.size,
+      label: change.label,
+    });
     return volume.id;
   });
   return showVolume(ctx, caller, id);
@@ -100,7 +121,8 @@ function checkGrows({ name, kind, size }: VolumeRow, wanted: number): void {
 
 /** The old key stays unless the new one works. */
 export async function rotateKey(ctx: Context, caller: Caller, name: string, key: BucketKey): Promise<Volume> {
-  const { id, kind, bucket } = await requireVolume(ctx.db, caller.accountId, name);
+  requireNoScope(caller, "change volumes");
+  const { id, name: ownName, kind, bucket } = await requireVolume(ctx.db, caller.accountId, name);
   if (!bucket)
     throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no key. Only an external volume has.`);
   const registered = await tryBucket(ctx, id, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
@@ -109,15 +131,18 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
       throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
     },
   );
-  await ctx.db
-    .update(volumes)
-    .set(registered)
-    .where(and(eq(volumes.id, id), isNull(volumes.deletedAt)));
+  await transact(ctx, async (tx) => {
+    await lockVolume(tx, id);
+    await tx.update(volumes).set(registered).where(eq(volumes.id, id));
+    await record(tx, caller, "volume.rotate", ownName);
+  });
   return showVolume(ctx, caller, id);
 }
 
 /** Its files go with it, and so do deleted versions that it was the home of. An external one is only unregistered. */
-export function deleteVolume(ctx: Context, { accountId }: Caller, name: string): Promise<Volume> {
+export function deleteVolume(ctx: Context, caller: Caller, name: string): Promise<Volume> {
+  const { accountId } = caller;
+  requireNoScope(caller, "delete volumes");
   return transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const volume = await lockVolume(tx, (await requireVolume(tx, accountId, name)).id);
@@ -138,6 +163,7 @@ export function deleteVolume(ctx: Context, { accountId }: Caller, name: string):
     await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
     // The row stays, for the copies that await deletion and for past usage.
     await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
+    await record(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
     return described;
   });
 }

@@ -1,8 +1,9 @@
 import { createAccount } from "../../core/access/accounts.ts";
 import { identityOf } from "../../core/access/caller.ts";
-import { createKey } from "../../core/access/keys.ts";
+import { listChanges } from "../../core/audit/listing.ts";
 import { listRegions } from "../../core/configuration/configuration.ts";
-import { Account, Identity, KeyRequest, NewKey, Region } from "../../protocol/wire/accounts.ts";
+import { Account, Identity, Region } from "../../protocol/wire/accounts.ts";
+import { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
 import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { type Route, route } from "./route.ts";
 
@@ -22,16 +23,16 @@ export const accountRoutes: Route[] = [
     role: "operator",
     body: Account,
     reply: Account,
-    handle: ({ ctx, body }) => createAccount(ctx, body),
+    handle: ({ ctx, caller, body }) => createAccount(ctx, caller, body),
   }),
   route({
-    method: "post",
-    path: "/keys",
-    summary: "Make a key. It is shown this once",
-    role: "write",
-    body: KeyRequest,
-    reply: NewKey,
-    handle: ({ ctx, caller, body }) => createKey(ctx, caller, body),
+    method: "get",
+    path: "/audit",
+    summary: "List who changed what, newest first",
+    role: "read",
+    query: AuditQuery,
+    reply: pageOf(AuditEntry),
+    handle: ({ ctx, caller, query }) => listChanges(ctx, caller, query),
   }),
   route({
     method: "get",

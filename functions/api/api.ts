@@ -5,6 +5,7 @@ import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
+import { keyRoutes } from "./keys.ts";
 import { modelRoutes } from "./models.ts";
 import { publishRoutes } from "./publishes.ts";
 import { describeRefusals } from "./refusals.ts";
@@ -21,6 +22,7 @@ export const ROUTES: Route[] = [
   ...volumeRoutes,
   ...fileRoutes,
   ...accountRoutes,
+  ...keyRoutes,
   ...upkeepRoutes,
 ];
 

@@ -13,6 +13,7 @@ const OF_ANY_CALL: ErrorCode[] = [
   "unauthorized",
   "forbidden",
   "headers_too_large",
+  "rate_limited",
   "internal",
   "unavailable",
 ];
@@ -32,6 +33,7 @@ const OF_A_CHANGE: ErrorCode[] = [
 
 const HEADERS: Record<number, z.ZodObject> = {
   401: z.object({ "WWW-Authenticate": z.literal("Bearer") }),
+  429: z.object({ "Retry-After": z.int().min(1).describe("Seconds to wait. Nothing was done") }),
 };
 
 export function describeRefusals(

@@ -1,5 +1,6 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
+import { RateLimited } from "../../core/access/admission.ts";
 import { authenticate } from "../../core/access/keys.ts";
 import { modelStarting } from "../../core/models/as-files.ts";
 import { bearerKey } from "../api/request.ts";
@@ -57,6 +58,7 @@ export async function answerHub(c: Exchange): Promise<Response> {
     const { status, detail, hint } = toDomainError(error).toProblem();
     const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
     const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });
+    if (error instanceof RateLimited) headers.set("retry-after", error.retryAfter);
     if (error instanceof HubMiss) headers.set("x-error-code", error.hubCode);
     if (error instanceof HubMiss && error.commit) headers.set("x-repo-commit", error.commit);
     return Response.json({ error: message }, { status, headers });

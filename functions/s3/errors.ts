@@ -1,3 +1,4 @@
+import { RateLimited } from "../../core/access/admission.ts";
 import type { ErrorCode } from "../../protocol/errors.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { toDomainError } from "../http.ts";
@@ -39,6 +40,7 @@ const STATUSES = {
   RequestTimeTooSkewed: 403,
   ServiceUnavailable: 503,
   SignatureDoesNotMatch: 403,
+  SlowDown: 429,
   XAmzContentSHA256Mismatch: 400,
 };
 
@@ -59,6 +61,7 @@ const FROM_DOMAIN: Partial<Record<ErrorCode, S3Code>> = {
   precondition_failed: "PreconditionFailed",
   too_large: "MaxMessageLengthExceeded",
   bad_range: "InvalidRange",
+  rate_limited: "SlowDown",
   volume_full: "QuotaExceeded",
   bucket_failed: "ServiceUnavailable",
   unavailable: "ServiceUnavailable",
@@ -88,5 +91,7 @@ export function s3ErrorOf(error: unknown): { Code: S3Code; Message: string } & X
 export function s3ErrorResponse(error: unknown): Response {
   const fields = s3ErrorOf(error);
   // The SDKs take a reply for an error by its plain <Error> element, with no namespace.
-  return xmlResponse(`<Error>${toXml(fields)}</Error>`, STATUSES[fields.Code]);
+  const response = xmlResponse(`<Error>${toXml(fields)}</Error>`, STATUSES[fields.Code]);
+  if (error instanceof RateLimited) response.headers.set("retry-after", error.retryAfter);
+  return response;
 }

@@ -1,3 +1,4 @@
+import { admit } from "../../core/access/admission.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf, logUnexpected } from "../http.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
@@ -73,6 +74,7 @@ export async function answerS3(c: Exchange): Promise<Response> {
   try {
     const sent = sentIn(c);
     const signed = await (sent.query.has("AWSAccessKeyId") ? verifyOldSignature : verifySignature)(ctx, sent);
+    admit(ctx, signed.caller);
     const request = {
       ...withHoistedHeaders(sent),
       ...signed,

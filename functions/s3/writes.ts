@@ -72,7 +72,7 @@ export async function copyObject(request: S3Request): Promise<Response> {
   const volume = await writableVolume(ctx, caller, destination, size);
   const isLinkable = volume.id === source.volumeId && volume.kind !== "external";
   const etag =
-    (isLinkable && (await linkFile(ctx, volume, source.file, destination, condition))) ||
+    (isLinkable && (await linkFile(ctx, caller, volume, source.file, destination, condition))) ||
     (await putStreamed(ctx, caller, destination, await copiedBytes(source, { offset: 0, length: size }), condition));
   return reply("CopyObjectResult", { ETag: quotedEtag(etag), LastModified: new Date(ctx.now()).toISOString() });
 }

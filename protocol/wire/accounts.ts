@@ -1,13 +1,35 @@
 import { z } from "zod";
+import { MAX_RATE_LIMIT } from "../keys.ts";
 import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
-import { Text } from "./common.ts";
+import { Globs, PageQuery, Text, Time } from "./common.ts";
+
+/** Milliseconds, up to a century. */
+export const Span = z
+  .int()
+  .min(0)
+  .max(36_500 * 86_400_000, "must be 100 years at most");
+const RateLimit = z.int().min(1).max(MAX_RATE_LIMIT).describe("Requests a second, in each process");
+
+export const Scope = z.strictObject({ models: Globs, tags: Globs, endpoints: Globs });
+export type Scope = z.infer<typeof Scope>;
+
+export const ScopeRequest = Scope.partial().describe(
+  "What a write key may change. Models alone bring all their tags, and tags alone are of any model",
+);
+export type ScopeRequest = z.infer<typeof ScopeRequest>;
+
+export const AccountQuery = z.object({ account: Text.optional().describe("Another account; for the operator only") });
+export type AccountQuery = z.infer<typeof AccountQuery>;
 
 export const Identity = z.object({
+  id: z.string().describe("The key's access key id, which is no secret, or `operator`"),
   account: z.string(),
   name: z.string(),
   role: z.enum([...KEY_ROLES, "operator"]),
   endpoint: z.string().optional(),
+  scope: Scope.optional(),
+  expiresAt: Time.optional(),
 });
 export type Identity = z.infer<typeof Identity>;
 
@@ -23,12 +45,50 @@ export const KeyRequest = z.strictObject({
     .max(MAX_LIST_LENGTH)
     .optional()
     .describe("Places, as vol://VOLUME/PATH, that a worker key may read"),
-  write: z.array(Text).max(MAX_LIST_LENGTH).optional().describe("Places that it may also write and delete in"),
-  account: Text.optional().describe("Another account; for the operator only"),
+  write: z
+    .array(Text)
+    .max(MAX_LIST_LENGTH)
+    .optional()
+    .describe("Places that a worker or scoped key may also write and delete in"),
+  scope: ScopeRequest.optional(),
+  expiresInMs: Span.min(1).optional().describe("If left out, it expires when the key that makes it does"),
+  rateLimit: RateLimit.optional(),
+  ...AccountQuery.shape,
 });
 export type KeyRequest = z.infer<typeof KeyRequest>;
 
-export const NewKey = Identity.extend({ key: z.string(), accessKeyId: z.string(), secretAccessKey: z.string() });
+export const Key = Identity.omit({ account: true }).extend({
+  role: z.enum(KEY_ROLES),
+  state: z.enum(["active", "expired", "revoked"]),
+  read: z.array(z.string()).optional(),
+  write: z.array(z.string()).optional(),
+  rateLimit: RateLimit.optional(),
+  madeBy: z.string().describe("The id of the key that made it, or `operator`"),
+  createdAt: Time,
+  revokedAt: Time.optional(),
+});
+export type Key = z.infer<typeof Key>;
+
+export const KeyQuery = PageQuery.extend({
+  ...AccountQuery.shape,
+  all: z.stringbool().optional().describe("Also the expired and revoked ones"),
+});
+export type KeyQuery = z.infer<typeof KeyQuery>;
+
+export const ExpiryRequest = z.strictObject({ expiresInMs: Span });
+export const RateLimitRequest = z.strictObject({ rateLimit: RateLimit.nullable() });
+
+export const Revocation = Key.extend({
+  made: z.array(Key).describe("The keys that it made: revoked with it on `cascade`, and otherwise still working"),
+});
+export type Revocation = z.infer<typeof Revocation>;
+
+export const NewKey = Key.extend({
+  account: z.string(),
+  key: z.string(),
+  accessKeyId: z.string(),
+  secretAccessKey: z.string(),
+});
 export type NewKey = z.infer<typeof NewKey>;
 
 export const Region = z.object({ name: z.string(), tiers: z.array(z.enum(TIERS)), near: z.array(z.string()) });

@@ -1,5 +1,6 @@
 import json
 import math
+import random
 import time
 from collections.abc import Mapping
 from http.client import HTTPResponse
@@ -13,6 +14,8 @@ from .settings import read_settings
 _SILENCE_S = 120.0
 # A service that has never answered is probably not there. One that has is probably restarting.
 _TRIES_UNHEARD, _TRIES_HEARD = 5, 10
+# Being told when to come back is no failure, and uses up no try. A call waits this long in all for its turn.
+_TURN_PATIENCE_S = 600.0
 _VOLUME_FULL = 507
 _CHECK_URL = "Check WARMSTART_URL, and that `warmstart serve` is running there."
 
@@ -57,7 +60,7 @@ class Api:
             tries += 1
             wait = backoff(tries)
             try:
-                response, text = self._send(method, path, payload, deadline)
+                response, text = self._send_in_turn(method, path, payload, deadline)
             except NETWORK_ERRORS as error:
                 may_help = isinstance(error, ConnectionRefusedError) or not once
                 message = f"Cannot reach the service at {self.url}: {message_of(error)}"
@@ -73,6 +76,16 @@ class Api:
             is_spent = tries >= (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD)
             if not may_help or is_spent or time.monotonic() + wait >= deadline:
                 raise failure
+            time.sleep(wait)
+
+    def _send_in_turn(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
+        patience = min(deadline, time.monotonic() + _TURN_PATIENCE_S)
+        while True:
+            response, text = self._send(method, path, payload, deadline)
+            # Up to as long again, so that a crowd does not return in step.
+            wait = retry_after(response) * random.uniform(1, 2) if response.status == 429 else 0.0
+            if wait == 0 or time.monotonic() + wait >= patience:
+                return response, text
             time.sleep(wait)
 
     def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
@@ -92,7 +105,7 @@ class Api:
     def _refusal(self, response: HTTPResponse, problem: Mapping[str, object]) -> WarmstartError:
         code, detail, hint = problem.get("code"), problem.get("detail"), problem.get("hint")
         if isinstance(code, str) and isinstance(detail, str):
-            kind = Unreachable if response.status >= 500 else WarmstartError
+            kind = Unreachable if response.status >= 500 or response.status == 429 else WarmstartError
             return kind(code, detail, hint if isinstance(hint, str) else None)
         location = response.getheader("location")
         moved = f" It redirects to {message_of(location)}." if location else ""

@@ -2,7 +2,8 @@ import type { Logger } from "drizzle-orm";
 import type { Context } from "../../core/context.ts";
 
 /** What a process does by the clock, whatever it is asked: probes, key look-ups and flushes. */
-const BACKGROUND = /^update "stores"|from "(stores|accounts)"|^\s*insert into (reads|pulls|"usage")/;
+const BACKGROUND =
+  /^update "stores"|from "(stores|accounts)"|^\s*insert into (reads|pulls|"usage"|"audit_log".*on conflict)/;
 
 /** The SQL statements that a process with no jobs sends while `work` runs. */
 export async function statementsDuring(ctx: Context, work: () => Promise<unknown>): Promise<string[]> {
