@@ -1,4 +1,4 @@
-// Bundles the command line and the library into dist/ or, given `bench`, the benchmarks into .tools/bench/.
+// Bundles the command line and the library into dist/ or, given `bench` or `soak`, that program into .tools/.
 import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 
@@ -6,16 +6,18 @@ import { build } from "esbuild";
 const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "picomatch", "proxy-from-env", "tar"];
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
-const isBench = process.argv[2] === "bench";
-const outdir = isBench ? ".tools/bench" : "dist";
+/** @type {Record<string, string[]>} */
+const TOOLS = { bench: ["bench/main.ts", "bench/far-link.ts"], soak: ["soak/main.ts"] };
+const tool = process.argv[2];
+const outdir = tool ? `.tools/${tool}` : "dist";
 
 // The type declarations in dist/types are tsc's.
 const stale = existsSync(outdir) ? readdirSync(outdir).filter((name) => name !== "types") : [];
 for (const name of stale) rmSync(`${outdir}/${name}`, { recursive: true });
 
 await build({
-  entryPoints: isBench
-    ? ["bench/main.ts", "bench/far-link.ts"]
+  entryPoints: tool
+    ? TOOLS[tool]
     : { warmstart: "cli/main.ts", client: "client/index.ts", "reading-thread": "client/download/thread-main.ts" },
   outdir,
   bundle: true,
@@ -30,4 +32,4 @@ await build({
   },
   logLevel: "warning",
 });
-if (!isBench) chmodSync("dist/warmstart.js", 0o755);
+if (!tool) chmodSync("dist/warmstart.js", 0o755);

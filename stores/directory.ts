@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { link, mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { link, mkdir, open, readdir, readFile, rename, rm, rmdir, stat, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { BLOCK_BYTES, type ByteRange } from "../protocol/checksums.ts";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
@@ -157,6 +157,12 @@ export class DirectoryStore implements Store {
       });
     }
     await this.abortUploads(upload.key);
+  }
+
+  async abortUpload(upload: UploadRef): Promise<void> {
+    await this.#try("such upload", () => rm(this.#partsOf(upload), { recursive: true, force: true, maxRetries: 3 }));
+    // The key's folder stays while it has another upload.
+    await rmdir(this.#path(UPLOADS, upload.key)).catch(() => {});
   }
 
   async abortUploads(key: string): Promise<void> {

@@ -56,17 +56,20 @@ export class S3Store extends S3Access implements Store {
       if ((await this.sizeOf(upload.key)) !== sum(parts, ({ size }) => size)) throw error;
     }
     // A process that died just after starting an upload to this key has left it unrecorded.
-    await this.abortUploads(upload.key).catch(ignoring("unavailable"));
+    await this.abortUploads(upload.key);
+  }
+
+  async abortUpload(upload: UploadRef): Promise<void> {
+    const command = new AbortMultipartUploadCommand(this.upload(upload));
+    await this.call((options) => this.client.send(command, options)).catch(ignoring("not_found"));
   }
 
   async abortUploads(key: string): Promise<void> {
     const { Bucket, Key } = this.object(key);
     const list = new ListMultipartUploadsCommand({ Bucket, Prefix: Key });
     const { Uploads = [] } = await this.call((options) => this.client.send(list, options));
-    for (const { UploadId } of Uploads.filter((upload) => upload.Key === Key)) {
-      const abort = new AbortMultipartUploadCommand({ Bucket, Key, UploadId });
-      await this.call((options) => this.client.send(abort, options)).catch(ignoring("not_found"));
-    }
+    for (const { UploadId: uploadId = "" } of Uploads.filter((upload) => upload.Key === Key))
+      await this.abortUpload({ key, uploadId });
   }
 
   async sizeOf(key: string): Promise<number | undefined> {

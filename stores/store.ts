@@ -43,6 +43,8 @@ export interface Store {
   listParts(upload: UploadRef): Promise<StoredPart[]>;
   /** Succeeds again when it is repeated. */
   completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void>;
+  /** Succeeds if the upload is already over. */
+  abortUpload(upload: UploadRef): Promise<void>;
   /** Ends every unfinished upload to the key, recorded or not. */
   abortUploads(key: string): Promise<void>;
 

@@ -3,9 +3,9 @@ import type { Context } from "../core/context.ts";
 import type { JobKind } from "../core/jobs/queue.ts";
 import { messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
-import { claim, type Leased, nextDueInMs, type Reach } from "./leases.ts";
+import { claim, type Leased, nextDueInMs, type Reach, release } from "./leases.ts";
 import { kindsRunBy, runStep } from "./run-step.ts";
-import type { Budget } from "./step.ts";
+import { AT_ONCE, type Budget } from "./step.ts";
 
 export interface RunnerOptions {
   budget: Budget;
@@ -46,6 +46,16 @@ export class Runner {
   stop(): void {
     this.#isStopping = true;
     this.wake();
+  }
+
+  get stepsInProgress(): number {
+    return this.#running.size;
+  }
+
+  /** Gives up the leases of the steps that have not wound up, which fences them off. */
+  async handBack(): Promise<void> {
+    const held = [...this.#running.keys()].map((job) => release(this.ctx.db, job, AT_ONCE));
+    await Promise.all(held).catch((error: unknown) => this.#report(error));
   }
 
   /** Runs jobs until it is stopped or, given `idleMs`, until none is running or due within that time. */

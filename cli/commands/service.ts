@@ -2,8 +2,10 @@ import { type Command, Option } from "commander";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { wholeNumber } from "../flags.ts";
 import { printResult } from "../invocation.ts";
-import { loadRuntime } from "../load-runtime.ts";
+import { loadRuntime, type Runtime } from "../load-runtime.ts";
 import { quoted } from "../text.ts";
+
+type Started = Awaited<ReturnType<Runtime["start"]>>;
 
 interface Flags {
   data: string;
@@ -41,6 +43,13 @@ export function stopSignal(): Promise<void> {
   });
 }
 
+async function stopAndExit({ ctx, stop }: Pick<Started, "ctx" | "stop">): Promise<never> {
+  ctx.log("info", "stopping");
+  await stop();
+  // A request or a step that was cut off may still be waiting for a store.
+  process.exit(0);
+}
+
 export function loginLine(url: string, keyFile: string | undefined): string {
   if (keyFile === undefined) return `echo "$WARMSTART_ADMIN_KEY" | warmstart login ${url}`;
   return `warmstart login ${url} < ${quoted(keyFile)}`;
@@ -70,7 +79,7 @@ function addServe(program: Command): void {
       "In another terminal:",
       `  ${login}`,
     ]);
-    await stopped.then(stop);
+    await stopped.then(() => stopAndExit({ ctx, stop }));
   });
 }
 
@@ -82,12 +91,12 @@ function addWork(program: Command): void {
       throw new WarmstartError("bad_configuration", "`warmstart work` needs DATABASE_URL.", hint);
     }
     const { start } = await loadRuntime();
-    const { stop } = await start({ ...flags, jobs: true, environment: process.env });
+    const { ctx, stop } = await start({ ...flags, jobs: true, environment: process.env });
     const stopped = stopSignal();
     printResult(command, { region: flags.region ?? null }, [
       `Running jobs${flags.region ? ` in ${flags.region}` : ""}.`,
     ]);
-    await stopped.then(stop);
+    await stopped.then(() => stopAndExit({ ctx, stop }));
   });
 }
 

@@ -196,6 +196,7 @@ async function joinInStore(store: Store, upload: UploadRef, parts: StoredPart[])
     );
   if (listed) await store.completeUpload(upload, parts);
   if ((await store.sizeOf(upload.key)) !== sum(parts, ({ size }) => size)) throw noSuchUpload();
+  if (!listed) await store.abortUploads(upload.key);
 }
 
 export async function abortMultipart(ctx: Context, caller: Caller, { id, volume, upload }: Multipart): Promise<void> {

@@ -21,6 +21,7 @@ import { jsonLog } from "../log.ts";
 import { loadConfiguration } from "./configuration.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
+import { Drain, endsWithin } from "./drain.ts";
 import { publicLookup } from "./public-lookup.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStore } from "./stores.ts";
@@ -52,7 +53,8 @@ export interface Started {
 const KEEP_ALIVE_MS = 75_000;
 /** One request of the S3 API can bring 5 GiB. */
 const LONGEST_REQUEST_MS = 4 * 3600_000;
-const DRAIN_MS = 10_000;
+/** For the requests and steps in progress, and then for the leases and counts. With closing, all is within 30 s. */
+const STOP_MS = { drain: 10_000, database: 3000 };
 
 /** A distant store gives about 10 MB/s a stream. Parts are streamed, so each costs only its sockets' buffers. */
 export function nodeBudget(): Budget {
@@ -96,34 +98,49 @@ export async function start(options: StartOptions): Promise<Started> {
   };
   const watch = new StoreWatch(ctx, jobs ? region : undefined);
   const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
-  let server: Server | undefined;
-  let running: Promise<void> | undefined;
-  const flushing = setInterval(() => flushTally(ctx), FLUSH_EVERY_MS);
+  let serving: Serving | undefined;
+  let running = Promise.resolve();
+  let flushed = Promise.resolve();
+  const flush = (): Promise<void> => {
+    flushed = flushed.then(() => flushTally(ctx));
+    return flushed;
+  };
+  const flushing = setInterval(flush, FLUSH_EVERY_MS);
   const stop = async (): Promise<void> => {
     runner.stop();
-    await Promise.all([running, watch.stop(), server && drain(server)]);
+    const [requests = 0] = await Promise.all([
+      serving?.drain.run(STOP_MS.drain),
+      endsWithin(STOP_MS.drain, Promise.all([running, watch.stop()])),
+    ]);
+    const steps = runner.stepsInProgress;
+    if (requests + steps > 0) ctx.log("warn", "some work did not end in time, and was cut off", { requests, steps });
     clearInterval(flushing);
-    await flushTally(ctx);
+    await endsWithin(STOP_MS.database, Promise.all([runner.handBack(), flush()]));
     await close();
   };
   try {
     await joinInstallation(ctx);
     await watch.start();
-    server = listen && (await serve(ctx, listen));
+    serving = listen && (await serve(ctx, listen));
   } catch (error) {
     await stop();
     throw error;
   }
   if (jobs) running = runner.run();
   const keyFile = environment.WARMSTART_ADMIN_KEY ? undefined : resolve(data, SECRET_FILES.WARMSTART_ADMIN_KEY);
-  return { ctx, url: server && urlOf(server), keyFile, stop };
+  return { ctx, url: serving?.url, keyFile, stop };
 }
 
 export async function migrate({ environment, data }: Pick<StartOptions, "environment" | "data">): Promise<void> {
   await (await openDatabase(environment.DATABASE_URL, data)).close();
 }
 
-async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Server> {
+interface Serving {
+  url: string;
+  drain: Drain;
+}
+
+async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Serving> {
   const app = createApp();
   // A client that asks first is not told to send a file until that is wanted, so it hears a refusal at once.
   const unanswered = new WeakSet<object>();
@@ -146,6 +163,7 @@ async function serve(ctx: Context, { host, port }: { host: string; port: number 
     else outgoing.writeContinue();
     void listener(incoming, outgoing);
   });
+  const drain = new Drain(server);
   server.listen({ host, port, backlog: 4096 });
   await once(server, "listening").catch((error: unknown) => {
     throw new WarmstartError(
@@ -154,19 +172,11 @@ async function serve(ctx: Context, { host, port }: { host: string; port: number 
       "Choose another --port.",
     );
   });
-  return server;
+  return { url: urlOf(server), drain };
 }
 
 function urlOf(server: Server): string {
   const { address, port } = server.address() as AddressInfo;
   const host = ["0.0.0.0", "::"].includes(address) ? "127.0.0.1" : address;
   return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
-}
-
-async function drain(server: Server): Promise<void> {
-  const sweep = setInterval(() => server.closeIdleConnections(), 50);
-  const deadline = setTimeout(() => server.closeAllConnections(), DRAIN_MS);
-  await new Promise((closed) => server.close(closed));
-  clearInterval(sweep);
-  clearTimeout(deadline);
 }
