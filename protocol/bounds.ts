@@ -1,6 +1,6 @@
 // The checks of limits that apply in more than one place.
 
-import { badSource } from "./errors.ts";
+import { badSource, WarmstartError } from "./errors.ts";
 import { MAX_FILE_BYTES, MAX_VERSION_FILES } from "./limits.ts";
 import { counted, withCommas } from "./quantities.ts";
 
@@ -17,7 +17,10 @@ export function checkFileCount(files: number, what: string): void {
 
 export function checkFileSize(size: number, what: string): void {
   if (size <= MAX_FILE_BYTES) return;
-  throw badSource(`${what} has ${withCommas(size)} bytes, and a file has ${MAX_FILE_BYTES / 2 ** 40} TiB at most.`);
+  throw new WarmstartError(
+    "invalid",
+    `${what} has ${withCommas(size)} bytes, and a file has ${MAX_FILE_BYTES / 2 ** 40} TiB at most.`,
+  );
 }
 
 /** Tells from JSON text, before parsing has spent any memory on it. An empty array or object counts twice. */

@@ -40,6 +40,8 @@ export interface Listing {
 
 /** A listing may have empty pages, but one that has nothing else is going nowhere. */
 const MOST_EMPTY_PAGES = 100;
+/** What providers say of a listing's arguments. Trying again would not help. */
+const BAD_LISTING = /^(InvalidArgument|KeyTooLongError|XMinioInvalid\w+Name)$/;
 const WRONG_REGION = [
   "AuthorizationHeaderMalformed",
   "PermanentRedirect",
@@ -176,6 +178,11 @@ export class Bucket extends S3Access {
     }
     if (status >= 300 && status < 400)
       return refused(`The address of "${bucket}" redirects, and no redirect is followed.`);
+    if (status === 400 && path === undefined && BAD_LISTING.test(code))
+      return new WarmstartError(
+        "invalid",
+        `The bucket "${bucket}" does not take this prefix or cursor: it answered ${code}.`,
+      );
     return this.unreachable(`it answered ${status} ${code}`);
   }
 }

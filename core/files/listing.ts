@@ -38,7 +38,9 @@ export const DIGEST_METADATA = "warmstart-digest";
 const HEADS_AT_ONCE = 16;
 
 export function contentTypeOf(path: string): string {
-  return lookup(path) ?? "application/octet-stream";
+  // Its table is a plain object, so it also finds something for a file named `constructor`.
+  const type: unknown = lookup(path);
+  return typeof type === "string" ? type : "application/octet-stream";
 }
 
 export function noSuchFile(place: Place): WarmstartError {

@@ -2,7 +2,7 @@ import type { Caller } from "../../core/access/caller.ts";
 import type { Context } from "../../core/context.ts";
 import type { OpenVersion } from "../../core/models/as-files.ts";
 import { openVersion } from "../../core/models/as-files.ts";
-import { WarmstartError } from "../../protocol/errors.ts";
+import { abridged, WarmstartError } from "../../protocol/errors.ts";
 import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { Exchange } from "../http.ts";
@@ -15,7 +15,8 @@ export class HubMiss extends WarmstartError {
     /** With this, a client remembers that the version has no such file. */
     readonly commit?: string,
   ) {
-    super("not_found", message);
+    // It quotes the address, and goes into a header too.
+    super("not_found", abridged(message));
   }
 }
 

@@ -6,6 +6,7 @@ import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import { MAX_PUT_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
+import { Text } from "../../protocol/wire/common.ts";
 import type { DeleteRequest } from "../../protocol/wire/files.ts";
 import { unquoted } from "../../stores/s3-access.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
@@ -23,7 +24,7 @@ const Deletion = z.object({
   Delete: z.object({
     Quiet: z.string().optional(),
     Object: z
-      .array(z.object({ Key: z.string().min(1), VersionId: z.literal("null").optional(), ETag: z.string().optional() }))
+      .array(z.object({ Key: Text.min(1), VersionId: z.literal("null").optional(), ETag: Text.optional() }))
       .min(1)
       .max(PAGE_FILES),
   }),

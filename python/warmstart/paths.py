@@ -5,7 +5,8 @@ from .errors import WarmstartError, quoted
 STATE_FOLDER = ".warmstart"
 TOP_PACK = "."
 # S3's limit on a key, and the longest file name that the filesystems of workers accept.
-_MAX_PATH_BYTES, _MAX_SEGMENT_BYTES = 1024, 255
+_MAX_PATH_BYTES = 1024
+_MAX_SEGMENT_BYTES = 255
 
 
 def flaw_of(path: str) -> str | None:

@@ -19,6 +19,7 @@ import { deliver, hashFiles, toManifest } from "../../client/publish/deliver.ts"
 import { CLUTTER, scan } from "../../client/publish/scan.ts";
 import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
+import { tarMember } from "../fuzz/typed.ts";
 import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { succeed } from "../support/processes.ts";
@@ -168,6 +169,15 @@ describe.each(PULLERS)("with the %s client", (puller) => {
       ],
       ["has a hard link", () => [entry({ path: "l", type: "Link", linkpath: "x" }), END], "neither a file"],
       ["promises more than it has", () => [entry({ path: "a", size: 2 ** 32 })], "cut short"],
+      ["has a link to nothing", () => [entry({ path: "l", type: "SymbolicLink" }), END], "no target"],
+      [
+        "would make half a million folders from a thousand entries",
+        () => [
+          ...range(0, 1001).map((top) => tarMember({ path: "f", pax: { path: `${top}/${"a/".repeat(499)}f` } })),
+          END,
+        ],
+        "more than 500,000 entries",
+      ],
       ["is no tar", () => [seeded("noise", 1024)], "not a tar"],
     ])("is refused if it %s", async (_, blocks, text) => {
       const [name, dir] = [fresh("model"), scratch()];

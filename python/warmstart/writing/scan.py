@@ -42,9 +42,7 @@ def scan(location: str, path: str, above: tuple[tuple[int, int], ...] = ()) -> I
         check_path(path)
         if stats.st_size > _MAX_FILE_BYTES:
             most = f"{_MAX_FILE_BYTES >> 40} TiB"
-            raise WarmstartError(
-                "bad_source", f"{location} has {stats.st_size:,} bytes, and a file has {most} at most."
-            )
+            raise WarmstartError("invalid", f"{location} has {stats.st_size:,} bytes, and a file has {most} at most.")
         yield LocalFile(path, location, stats.st_size, stamp_at(location, follow=True))
     elif names is None:
         log_note(f"Left out: {location}.")
