@@ -80,6 +80,15 @@ export async function compareObjects(ctx: Context, holdings: Holdings, report: R
   report.strays = await ctx.db.$count(strays);
 }
 
+/** A deleted version whose content has gone cannot be restored, whatever time it had left. */
+export async function forgetEmptiedVersions({ db }: Context): Promise<void> {
+  await db.execute(sql`
+    update versions v set delete_at = now() where v.delete_at > now() and exists (
+      select from version_files f join blobs b on b.id = f.blob_id and b.size > 0
+      where f.version_id = v.id
+        and not exists (select from copies where blob_id = b.id and state = 'ready'))`);
+}
+
 /** Invariant 4 holds for these too: the lost database may have signed URLs for them until they were found. */
 export async function discardStrays({ db, configuration }: Context): Promise<void> {
   await db

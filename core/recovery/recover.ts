@@ -19,7 +19,7 @@ import { INSTALLATION_ID } from "../records/noting.ts";
 import { unwrittenRecords, writeRecord } from "../records/writing.ts";
 import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";
-import { compareObjects, discardStrays, listHoldings } from "./objects.ts";
+import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
 import { recoverTags } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
 
@@ -72,9 +72,10 @@ export async function recover(ctx: Context, { deleteStrays = false }: { deleteSt
     report.replayed += news.length;
   }
 
-  // What was deleted after the backup must not be taken for lost.
-  while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
   await compareObjects(ctx, holdings, report);
+  await forgetEmptiedVersions(ctx);
+  // So that what was deleted after the backup is not reported as lost.
+  while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
   if (deleteStrays && bad.size === 0) await discardStrays(ctx);
   report.findings.push(...(await volumesWithoutKeys(ctx)), ...(await checkTables(ctx.db)));
   return report;

@@ -7,9 +7,8 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import type { BucketObject } from "../../stores/bucket.ts";
 import { Bucket } from "../../stores/bucket.ts";
 import { checkAddress } from "../access/addresses.ts";
-import { LOST_CREDENTIAL, seal, unseal } from "../access/sealing.ts";
+import { LOST_CREDENTIAL, unseal } from "../access/sealing.ts";
 import type { Context } from "../context.ts";
-import { transact } from "../database.ts";
 
 /** What it takes to reach an external volume. */
 export type Registered = Pick<VolumeRow, "id" | "bucket" | "sealedSecret">;
@@ -82,13 +81,8 @@ function readEndpoint(typed: string): string {
   throw invalid("The endpoint URL is not a plain http or https address.", "Write it like https://s3.example.com.");
 }
 
-/** Lists the bucket and reads from it, and says what is wrong if that fails. Gives the columns that register it. */
-export async function tryBucket(
-  ctx: Context,
-  id: string,
-  address: BucketAddress,
-  secretAccessKey: string,
-): Promise<Registered> {
+/** Lists the bucket and reads from it, and says what is wrong if that fails. */
+export async function tryBucket(ctx: Context, address: BucketAddress, secretAccessKey: string): Promise<BucketAddress> {
   // STS gives its keys this prefix.
   if (address.accessKeyId.startsWith("ASIA")) throw temporaryCredentials();
   if (!/^[!-~]+$/.test(address.accessKeyId))
@@ -105,7 +99,7 @@ export async function tryBucket(
     if (!(error instanceof WarmstartError)) throw error;
     throw invalid(error.message, error.hint ?? "Nothing was saved.");
   }
-  return { id, bucket: address, sealedSecret: await transact(ctx, (tx) => seal(ctx, tx, id, secretAccessKey)) };
+  return address;
 }
 
 async function readAny(bucket: Bucket, [object, ...others]: BucketObject[]): Promise<void> {

@@ -12,12 +12,13 @@ import { volumes } from "../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import { requireNoScope } from "../access/scope.ts";
+import { seal } from "../access/sealing.ts";
 import { type Action, recordChange } from "../audit/record.ts";
 import { discardCopies } from "../blobs/copies.ts";
 import { loosen, purgeModelsOn } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { transact } from "../database.ts";
 import { storeFor } from "../endpoints/attach.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
@@ -44,18 +45,15 @@ export async function createVolume(
   requireNoScope(caller, "make volumes");
   if (label === undefined) checkVolumeName(request.name);
   const placement = await placementOf(ctx, request);
-  const { id } = await transact(ctx, async (tx) => {
+  const id = randomUUID();
+  await transact(ctx, async (tx) => {
+    const sealedSecret = request.kind === "external" ? await seal(ctx, tx, id, request.secretAccessKey) : null;
     await lockAccount(tx, accountId);
     const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
     await checkIsFree(tx, accountId, name);
     const { store, size, bucket } = placement;
     await record(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
-    return only(
-      await tx
-        .insert(volumes)
-        .values({ accountId, name, label, kind: request.kind, ...placement })
-        .returning(),
-    );
+    await tx.insert(volumes).values({ id, accountId, name, label, kind: request.kind, sealedSecret, ...placement });
   });
   return showVolume(ctx, caller, id);
 }
@@ -67,7 +65,7 @@ async function placementOf(ctx: Context, request: VolumeRequest): Promise<Partia
     case "network":
       return { store: storeFor(ctx.configuration, request.region, request.tier ?? null).name, size: request.size };
     case "external":
-      return tryBucket(ctx, randomUUID(), readAddress(request), request.secretAccessKey);
+      return { bucket: await tryBucket(ctx, readAddress(request), request.secretAccessKey) };
   }
 }
 
@@ -125,15 +123,16 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
   const { id, name: ownName, kind, bucket } = await requireVolume(ctx.db, caller.accountId, name);
   if (!bucket)
     throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no key. Only an external volume has.`);
-  const registered = await tryBucket(ctx, id, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
+  const address = await tryBucket(ctx, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
     (error: unknown) => {
       if (!(error instanceof WarmstartError)) throw error;
       throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
     },
   );
   await transact(ctx, async (tx) => {
+    const sealedSecret = await seal(ctx, tx, id, key.secretAccessKey);
     await lockVolume(tx, id);
-    await tx.update(volumes).set(registered).where(eq(volumes.id, id));
+    await tx.update(volumes).set({ bucket: address, sealedSecret }).where(eq(volumes.id, id));
     await record(tx, caller, "volume.rotate", ownName);
   });
   return showVolume(ctx, caller, id);

@@ -30,7 +30,7 @@ export function cliWith(variables, puller = "TypeScript") {
     run,
     async json(args, options) {
       const { code, stdout, stderr } = await run([...args, "--json"], options);
-      expect(code, stderr).toBe(0);
+      expect(code, stderr || stdout).toBe(0);
       return JSON.parse(stdout);
     },
     /** Gives the error's text. */
