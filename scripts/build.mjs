@@ -3,7 +3,7 @@ import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from "node:f
 import { build } from "esbuild";
 
 /** What every pull loads is bundled, since finding and reading many small modules is most of a start's time. */
-const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "picomatch", "proxy-from-env", "tar"];
+const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "proxy-from-env", "tar"];
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 /** @type {Record<string, string[]>} */

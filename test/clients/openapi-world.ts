@@ -35,7 +35,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
   const doomedVolume = await volume({ kind: "global", name: "doomed" });
   const { version } = await client.publish(source, "acme/llama:old");
   await client.publish(folderWith({ ...FILES, "model.safetensors": weights(2) }), "acme/llama");
-  for (const name of ["doomed", "restored", "retained"]) await client.publish(source, name);
+  for (const name of ["doomed", "restored", "retained", "protected"]) await client.publish(source, name);
   await made("DELETE", "/models/restored");
   const releases = [];
   for (const [endpoint, model] of [
@@ -80,17 +80,20 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "/v1/writes": [await write("global-kept", [absent]), await write("global-kept", [held])],
       "/v1/copies": [...plan.files.flatMap(({ sources }) => sources.flatMap(({ copy }) => copy ?? [])), randomUUID()],
       "/v1/checks": [(await made("POST", "/checks", {})).id],
-      "/v1/keys": keys.map(({ accessKeyId }) => accessKeyId),
+      "/v1/keys": keys.slice(1).map(({ id }) => id),
       ...perKind((kind) => [`/v2/${kind}-volumes`, [volumes[kind]]]),
     },
     /** The same for the calls that would use up what the others need, or that need something else. */
-    doomed: {
+    overrides: {
       "DELETE /v1/endpoints": ["doomed"],
       "PUT /v1/endpoints": ["changing", "another"],
+      "PUT /v1/models/{ref}/protection": ["protected"],
+      "DELETE /v1/models/{ref}/protection": ["protected"],
       "DELETE /v1/models/{ref}/": ["retained"],
       "DELETE /v1/models": ["doomed", "doomed:main", "retained:old"],
       "PUT /v1/models": ["retained"],
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
+      "DELETE /v1/keys": [keys[0].id, "spare-0"],
       "DELETE /v1/volumes": [doomedVolume],
       "PUT /v1/volumes": [volumes.external],
       "POST /v1/volumes/{name}/uploads": [volumes.external, volumes.global],
@@ -106,6 +109,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
     fields: {
       ...Object.fromEntries(Object.entries(CREDENTIALS).map(([name, value]) => [name, [value]])),
       account: ["default"],
+      action: ["tag", "tag.move"],
       bucket: [bucket],
       dataCenter: ["eu-1"],
       digests: [[absent.digest]],
@@ -123,6 +127,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       release: releases,
       repo: ["acme/repo"],
       source: [volumes.global, volumes.external],
+      subject: ["acme/llama", "vol://global-kept"],
       tag: ["FRESH"],
       to: [releases[0], "FRESH"],
       volume: ["global"],
@@ -133,7 +138,16 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "POST /v1/keys": [
         { name: "FRESH", role: "read" },
         { name: "FRESH", role: "worker", endpoint: "chat", read: ["vol://global/a"], write: ["vol://global/b"] },
+        {
+          name: "FRESH",
+          role: "write",
+          scope: { models: ["acme/*"], tags: ["v*"], endpoints: ["chat"] },
+          expiresInMs: 60_000,
+          rateLimit: 5,
+        },
       ],
+      "PUT /v1/keys/{key}/expiry": [{ expiresInMs: 86_400_000 }],
+      "PUT /v1/keys/{key}/rate-limit": [{ rateLimit: 5 }, { rateLimit: null }],
       "POST /v1/gc": [{}, { dryRun: true, dueBy: "2026-01-01T00:00:00Z" }],
       "POST /v1/checks": [{}],
       "POST /v1/copies/{id}/reports": [{ block: 0 }],

@@ -30,6 +30,8 @@ test("no generated request gets a 5xx or a reply outside the description", {
   const [hub, bucket] = [await startHub(FILES), await usersBucket(inject("shared").minio, FILES)];
   const service = await ownService({ direct: true, policy: { allow_private_buckets: true, hub_url: hub.url } });
   const strays = fence(service.ctx, [bucket.proxy.url, hub.url, hub.cdn.url]);
+  // Without one, a rotation is refused before it does anything.
+  service.ctx.oldSecret = "the-secret-that-the-service-had-before";
   const folder = scratch();
   const world = { ...(await furnish(service, bucket)), seed: FUZZ.seed, tally: join(folder, "tally") };
 
@@ -82,4 +84,12 @@ test("no generated request gets a 5xx or a reply outside the description", {
   console.log(`${replies.length} requests to ${operations.length} operations. ${statuses.sort().join(", ")}`);
   const neverSucceeded = operations.filter((operation) => !succeeded.has(operation));
   expect(neverSucceeded, "openapi-world.ts must give these a sound call").toEqual([]);
+});
+
+test("the fence stops a call to a server that it was not given", async () => {
+  const { request, proxy } = await usersBucket(inject("shared").minio, {});
+  const service = await ownService({ direct: true, policy: { allow_private_buckets: true } });
+  const strays = fence(service.ctx, []);
+  await expect(service.client.createVolume({ ...request, name: "outside" })).rejects.toThrow("outside the fence");
+  expect(strays).toContain(proxy.url);
 });

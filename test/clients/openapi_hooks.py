@@ -64,7 +64,7 @@ def before_call(ctx, case, kwargs):
     label = f"{case.method.upper()} {case.path}"
     calls[label] = calls.get(label, 0) + 1
     kind = "sound" if calls[label] == 1 else chance.choice(["generated", "placed", "real", "real", "spoilt", "spoilt"])
-    targets = known(WORLD["doomed"], case) or WORLD["targets"].get(case.path.split("/{")[0])
+    targets = known(WORLD["overrides"], case) or WORLD["targets"].get(case.path.split("/{")[0])
     if targets and case.path_parameters and kind != "generated":
         target = targets[0] if kind == "sound" else chance.choice(targets)
         case.path_parameters = dict.fromkeys(case.path_parameters, target)
