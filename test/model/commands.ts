@@ -331,7 +331,9 @@ export const anyCommand = fc.oneof(
 /** Every sequence begins so, to have something to work on. */
 export const OPENING = [
   ["publish", { model: "base", tag: "main", files: { a: 0 } }],
-  ["publish", { model: "base", tag: "next", files: { a: 1, b: 2 } }],
+  ["publish", { model: "base", tag: "next", files: { a: 1, b: 2 }, isLeftOpen: true }],
+  ["upload", { which: 0, garbles: true }],
+  ["commit", { which: 0, goesOn: true }],
   ["deploy", { name: "chat", which: 0, regions: ["eu-1", "us-1"] }],
   ["deploy", { name: "lazy", which: 1, regions: ["eu-1"] }],
   ["cold start", { which: 1, region: 0, fills: true }],

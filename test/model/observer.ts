@@ -84,7 +84,7 @@ export class Observer {
     } else if (was?.state === "ready" && copy.problem) {
       must(this.harmed.has(copy.id), `7: ${named(copy)} was condemned, and nothing is wrong with it`);
       this.count("copy quarantined");
-    } else if (was?.state === "ready" && !this.find(copy.volume, content, "ready")) {
+    } else if (was?.state === "ready" && copy.digest && !this.find(copy.volume, content, "ready")) {
       must(!this.reference.isPinned(copy.volume, content), `6: ${named(copy)} was taken while it was pinned`);
       const isInAVersion = this.reference.kept.some(({ files }) => Object.values(files).includes(content));
       if (copy.role === "home" || !isInAVersion) return;

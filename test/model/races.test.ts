@@ -115,7 +115,7 @@ describe("a runner that wakes after its lease", () => {
       const successor = await world.runner([kind], freezeAt(/./));
       const before = await state();
       await sleeper.wake();
-      expect(await state()).toEqual(before);
+      expect(await state(), "what the sleeper changed").toEqual(before);
       if (successor) await world.turnOf(successor).then(() => successor.wake());
       await world.work("fill", "verify");
       await world.pass(5 * SECOND);
@@ -149,7 +149,7 @@ test.each(["a directory", "MinIO"])(
     const scene = async (faultAt) => {
       const writer = await begin(world, { model: "model" }, { a: 0 });
       await writer.upload();
-      const replay = async () => (await world.fetch(writer.parts[0].url, flipped(CONTENTS[0].bytes))) !== undefined;
+      const replay = async () => (await world.fetch(writer.parts.at(-1).url, flipped(CONTENTS[0].bytes))) !== undefined;
       const checker = await world.runner(["verify"], faultAt);
       await world.turnOf(checker);
       accepted.add(await replay());
@@ -158,8 +158,9 @@ test.each(["a directory", "MinIO"])(
       await world.work("verify");
       // If the wrong bytes came in time they were found out, and are asked for again.
       expect(await writer.finish()).toMatchObject({ state: "published" });
-      expect(await replay()).toBe(false);
+      const isAccepted = await replay();
       await expectToRead(world, "model", { a: 0 });
+      expect(isAccepted).toBe(false);
     };
     await atEachPoint(world, scene);
     expect(accepted).toEqual(new Set([true, false]));
@@ -167,7 +168,7 @@ test.each(["a directory", "MinIO"])(
 );
 
 test.each([
-  ["tag", "another tag"],
+  ["tag", "other tag"],
   ["tag", "publish"],
   ["publish", "tag"],
 ])(

@@ -1,4 +1,4 @@
-// Orders of events in which a repair or collection once went wrong.
+// Orders of events in which a repair or collection can go wrong.
 import { writeFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { flipped, freezeAt } from "./actor.ts";
@@ -107,4 +107,16 @@ test("collection spares the last good copy of a file whose home copy is damaged"
   await world.settle();
   await world.collect().done;
   expect(await placesOf(world, 0)).toEqual(["global home ready"]);
+});
+
+test("a store that fails to delete loses no row, and the object goes once the store is back", async () => {
+  const world = await withModelIn([]);
+  await purgeModel(world);
+  await world.pass(3 * HOUR);
+  const states = async () => (await world.copies()).map(({ state }) => state);
+  for (const _ of world.ctx.stores)
+    await (await world.runner(["delete"], ({ text }) => (text === "global delete" ? "before" : undefined))).done;
+  expect(await states()).toEqual(["deleting"]);
+  await world.settle();
+  expect(await states()).toEqual([]);
 });

@@ -31,12 +31,14 @@ export class Run {
   /** Turns `{ kind, at }` into the fault of the call that is `at`th among those which it can befall. */
   faultAt(fault) {
     let calls = 0;
-    return ({ kind, inTransaction }) => {
-      if (!fault) return undefined;
+    return ({ kind, text, inTransaction }) => {
+      if (!fault || (fault.kind === "spoils" && !text.endsWith(" putPart"))) return undefined;
       const isOfStores = STORE_FAULTS.includes(fault.kind);
       // Actors take turns, so one that froze with locks would stop them all. The races are forced apart from this.
       if ((isOfStores && kind !== "store") || (fault.kind === "freeze" && inTransaction)) return undefined;
-      if (calls++ !== (isOfStores ? fault.at % 3 : fault.at)) return undefined;
+      // A step makes a dozen statements, a few calls to stores, and as a rule writes one part.
+      const at = isOfStores ? fault.at % (fault.kind === "spoils" ? 1 : 3) : fault.at;
+      if (calls++ !== at) return undefined;
       this.count(`fault: ${fault.kind}`);
       return fault.kind;
     };

@@ -38,7 +38,7 @@ export async function expectToRead(world, ref, files) {
   const plan = await world.ok("POST", `/models/${ref}/resolve`, {});
   expect(plan.files.map(({ path }) => path)).toEqual(Object.keys(files));
   for (const { path, sources } of plan.files)
-    expect((await world.fetch(sources[0].url))?.equals(CONTENTS[files[path]].bytes), path).toBe(true);
+    expect((await world.fetch(sources[0].url))?.equals(CONTENTS[files[path]].bytes), `the bytes of ${path}`).toBe(true);
 }
 
 /** Where another actor's turn can matter: around a transaction, before a lock, and before a call to a store. */

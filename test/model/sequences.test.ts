@@ -19,6 +19,7 @@ const MUST_HAPPEN = [
   "written",
   "rollout finished",
   "replica evicted",
+  "bad upload refused",
   "copy quarantined",
   "object deleted",
   "URL read after its copy left service",
@@ -41,6 +42,8 @@ test(`sequences of commands and faults keep the invariants, and converge (seed $
       for (; done < commands.length; done++) await perform(run, commands[done]);
       await converge(run);
       await empty(run);
+      count("sequence");
+      if (process.env.MODEL_RUNS) console.info(`Sequence ${counts.sequence} of ${runs} held.`);
     } catch (error) {
       const history = commands.slice(0, done + 1).map(([name, args]) => `${name} ${JSON.stringify(args)}`);
       const copies = run.observer.copies.map(({ id, volume, role, state, size }) =>
