@@ -36,7 +36,7 @@ const EVICTED = `select id from copies c where role = 'replica' and state = 'del
 /** One run. Its fields say how far it has got. */
 export class CrashRun {
   readonly violations: string[] = [];
-  readonly traffic = new Traffic((message) => this.violations.push(message));
+  readonly traffic = new Traffic((message) => this.#violate(message));
   readonly killed: Victim[] = [];
   readonly evicted = new Set<unknown>();
   phase = "starting";
@@ -46,7 +46,7 @@ export class CrashRun {
   #areKillsOver = false;
 
   constructor(readonly settings: Settings) {
-    this.#cluster = new Cluster(settings.folder, (message) => this.violations.push(message));
+    this.#cluster = new Cluster(settings.folder, (message) => this.#violate(message));
   }
 
   /** Never throws: what goes wrong is in `violations`. It stops at the first phase that has any. */
@@ -72,9 +72,14 @@ export class CrashRun {
       // The first two start processes, and have to end before those can be stopped.
       await (["starting", "traffic"].includes(phase) ? working : Promise.race([working, interrupted]));
     }
-    if (signal.aborted) cluster.violate("The run was interrupted.");
+    if (signal.aborted) this.violations.push("The run was interrupted.");
     await cluster.stop();
     return this;
+  }
+
+  /** Ctrl-C reaches the servers too, so what fails after it means nothing. */
+  #violate(message: string): void {
+    if (!this.settings.signal?.aborted) this.violations.push(message);
   }
 
   #isCutShort(): boolean {
@@ -109,7 +114,7 @@ export class CrashRun {
       this.#isCutShort() || (this.#areKillsOver && this.traffic.acknowledged >= this.settings.operations);
     await Promise.all([
       ...actors.map((actor) => this.traffic.run(actor, isOver)),
-      this.#kill().catch((error: unknown) => this.violations.push(`After a kill: ${messageOf(error)}`)),
+      this.#kill().catch((error: unknown) => this.#violate(`After a kill: ${messageOf(error)}`)),
       this.#countEvictions(isOver),
     ]);
     this.trafficMs = performance.now() - startedAt;

@@ -18,7 +18,10 @@ async function keysIn({ url, name }: Bucket): Promise<string[]> {
   return keys.filter((key) => !key.startsWith(RECORDS));
 }
 
-/** From MinIO's folder, since its API lists uploads only by their exact key, or from a cache that dies with it. */
+/**
+ * From MinIO's folder, since its API lists uploads only by their exact key, or from a cache that dies with it. A folder
+ * with no `xl.meta` is no upload: it is what a kill or a late part leaves, and only MinIO's own purge can remove it.
+ */
 function uploadsIn(folder: string): string[] {
   const top = join(folder, "data/.minio.sys/multipart");
   return readdirSync(top)

@@ -1,11 +1,10 @@
 import {
-  AbortMultipartUploadCommand,
   CompleteMultipartUploadCommand,
   CreateMultipartUploadCommand,
   HeadObjectCommand,
   ListObjectsV2Command,
 } from "@aws-sdk/client-s3";
-import { ignoring, WarmstartError } from "../protocol/errors.ts";
+import { WarmstartError } from "../protocol/errors.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import type { Page } from "../protocol/wire/common.ts";
 import type { Condition } from "../protocol/wire/files.ts";
@@ -139,11 +138,6 @@ export class Bucket extends S3Access {
       ...conditionsOf(condition),
     });
     return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
-  }
-
-  async abortUpload(upload: UploadRef): Promise<void> {
-    const command = new AbortMultipartUploadCommand(this.upload(upload));
-    await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
   }
 
   /** To a write, 412 means that its condition failed, and not that an object is gone. */

@@ -1,4 +1,5 @@
 import {
+  AbortMultipartUploadCommand,
   DeleteObjectCommand,
   GetObjectCommand,
   ListPartsCommand,
@@ -139,6 +140,11 @@ export abstract class S3Access {
       if (!page.IsTruncated) return [...parts.values()].sort((a, b) => a.part - b.part);
       marker = advance(page.NextPartNumberMarker);
     }
+  }
+
+  async abortUpload(upload: UploadRef): Promise<void> {
+    const command = new AbortMultipartUploadCommand(this.upload(upload));
+    await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
   }
 
   async *read(key: string, range: ByteRange, pieces?: "borrowed", binding: Binding = {}): ByteStream {

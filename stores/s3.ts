@@ -1,5 +1,4 @@
 import {
-  AbortMultipartUploadCommand,
   CompleteMultipartUploadCommand,
   CreateMultipartUploadCommand,
   HeadObjectCommand,
@@ -57,11 +56,6 @@ export class S3Store extends S3Access implements Store {
     }
     // A process that died just after starting an upload to this key has left it unrecorded.
     await this.abortUploads(upload.key);
-  }
-
-  async abortUpload(upload: UploadRef): Promise<void> {
-    const command = new AbortMultipartUploadCommand(this.upload(upload));
-    await this.call((options) => this.client.send(command, options)).catch(ignoring("not_found"));
   }
 
   async abortUploads(key: string): Promise<void> {

@@ -166,6 +166,15 @@ describe.each(backEnds)("%s", (_, open) => {
     expect(await store.sizeOf(key)).toBeUndefined();
   });
 
+  test("aborts one upload, again too, and spares another to the same key", async () => {
+    const first = await begin();
+    const second = await begin(first.key);
+    await store.abortUpload(first);
+    await store.abortUpload(first);
+    expect((await fetch(await store.signPart(first, 1, signing()), { method: "PUT", body: "x" })).status).toBe(404);
+    await store.putPart(second, 1, stream(SECOND), SECOND.length);
+  });
+
   test("aborts every upload to a key, and none to another", async () => {
     const first = await begin();
     const [second, bystander] = [await begin(first.key), await begin()];

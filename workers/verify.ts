@@ -52,7 +52,8 @@ export async function completeCopy(ctx: Context, placed: Placed): Promise<void> 
   const store = storeNamed(ctx, volume.store);
   const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };
   const parts = wholeParts(copy.size, (await store.listParts(upload).catch(ignoring("not_found"))) ?? []);
-  // With no parts to join, either an earlier step has done it, or the upload is lost.
-  if (parts.length === partCount(copy.size)) await store.completeUpload(upload, parts);
-  else await checkSize(ctx, placed);
+  if (parts.length === partCount(copy.size)) return store.completeUpload(upload, parts);
+  // With no parts to join, either the upload is lost, or an earlier step has joined them and may have got no further.
+  await checkSize(ctx, placed);
+  await store.abortUploads(upload.key);
 }

@@ -1,4 +1,4 @@
-import { and, eq, isNull, ne, sql } from "drizzle-orm";
+import { and, eq, isNull, sql } from "drizzle-orm";
 import { range } from "../../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, partCount, partOf, partSize, SHA256_BYTES } from "../../protocol/checksums.ts";
 import { ignoring } from "../../protocol/errors.ts";
@@ -48,9 +48,8 @@ export async function openUpload(ctx: Context, { copy, volume }: Placed): Promis
       .where(and(stillWriting, isNull(copies.uploadId)))
       .returning({ id: copies.id });
     if (won.length > 0) return { upload: { key, uploadId }, missing: missingParts(copy.size, []) };
-    // Deleting a copy ends all its uploads, but this one may have come after that.
-    const isKept = and(eq(copies.id, copy.id), ne(copies.state, "deleting"));
-    if ((await ctx.db.$count(copies, isKept)) === 0) await store.abortUploads(key);
+    // Completing or deleting a copy ends all its uploads, but this one may have come after that.
+    await store.abortUpload({ key, uploadId });
     return undefined;
   }
   const upload = { key, uploadId: copy.uploadId };

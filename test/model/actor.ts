@@ -17,6 +17,7 @@ const STORE_CALLS = [
   "copyPart",
   "listParts",
   "completeUpload",
+  "abortUpload",
   "abortUploads",
   "sizeOf",
   "delete",
