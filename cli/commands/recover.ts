@@ -14,10 +14,7 @@ interface Flags {
 
 function describe(report: Recovery, { deleteStrays, lostSecret }: Flags, isWhole: boolean): string[] {
   const { records, replayed, versions, tags, rollouts, missingCopies, strays, findings } = report;
-  const fate =
-    deleteStrays && isWhole
-      ? "The jobs delete them once delete_after has passed."
-      : "They are replicas, volumes' files or deleted content, and are kept. To delete them, recover with --delete-strays.";
+  const areGoing = deleteStrays && strays > 0 && isWhole;
   return [
     `Read ${counted(records, "record")}, of which the database lacked ${replayed}.`,
     `Brought back ${counted(versions, "version")}, and set ${counted(tags, "tag")}.`,
@@ -25,7 +22,7 @@ function describe(report: Recovery, { deleteStrays, lostSecret }: Flags, isWhole
     ...(missingCopies > 0
       ? [`Took ${counted(missingCopies, "copy")} out of service, which the stores no longer hold.`]
       : []),
-    ...(strays > 0 ? [`No record explains ${counted(strays, "object")}. ${fate}`] : []),
+    ...(areGoing ? [`The jobs will delete ${counted(strays, "stray")}, once delete_after has passed.`] : []),
     ...(lostSecret ? ["The S3 pairs of the existing keys no longer work."] : []),
     ...findings.map(({ level, message }) => `${level}: ${message}`),
     ...(isWhole

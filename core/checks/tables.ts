@@ -97,7 +97,7 @@ const WARNINGS: SQL[] = [
     select format('Records that are not yet in the global store: %s. Only the database has their changes.', count(*))
     from records where body is not null and created_at < now() - interval '1 minute' having count(*) > 0`,
   sql`
-    select format('Strays in the store "%s": %s. To delete them: warmstart recover --delete-strays', store, count(*))
+    select format('Strays in the store "%s": %s. They are former replicas, files or deleted content that nothing names. To delete them: warmstart recover --delete-strays', store, count(*))
     from strays where delete_at is null group by store`,
 ];
 

@@ -76,7 +76,9 @@ export async function recover(ctx: Context, { deleteStrays = false }: { deleteSt
   await forgetEmptiedVersions(ctx);
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
-  if (deleteStrays && bad.size === 0) await discardStrays(ctx);
+  const broken = (await checkTables(ctx.db)).filter(({ level }) => level === "broken");
+  // While anything is lost, a stray may be what is left of it.
+  if (deleteStrays && bad.size + broken.length === 0) await discardStrays(ctx);
   report.findings.push(...(await volumesWithoutKeys(ctx)), ...(await checkTables(ctx.db)));
   return report;
 }
