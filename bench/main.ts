@@ -1,4 +1,4 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--quick]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--quick]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
@@ -6,6 +6,7 @@ import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { fillOverFarLink } from "./fill.ts";
+import { manyFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { peakMemory } from "./memory.ts";
 import { publishOnLoopback } from "./publish.ts";
@@ -13,6 +14,7 @@ import { pullOnLoopback, pullOverFarLink } from "./pull.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { Rig } from "./rig.ts";
 import { memoryOfS3Api, readThroughS3Api } from "./s3-api.ts";
+import { stepsAtScale } from "./scale.ts";
 import { checkpointWriters, listingPages, packOverFarLink } from "./volumes.ts";
 
 const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
@@ -30,6 +32,8 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   tensors: tensorsIntoMemory,
   savings: bytesSaved,
   memory: peakMemory,
+  scale: stepsAtScale,
+  files: manyFiles,
 };
 
 const { values, positionals } = parseArgs({
@@ -37,10 +41,16 @@ const { values, positionals } = parseArgs({
   options: {
     runs: { type: "string", default: "3" },
     mib: { type: "string", default: "2048" },
+    files: { type: "string", default: "100000" },
     quick: { type: "boolean" },
   },
 });
-const settings: Settings = { runs: Number(values.runs), mib: Number(values.mib), allPeers: !values.quick };
+const settings: Settings = {
+  runs: Number(values.runs),
+  mib: Number(values.mib),
+  files: Number(values.files),
+  allPeers: !values.quick,
+};
 const unknown = positionals.find((name) => !(name in CASES));
 if (unknown) {
   console.error(`There is no case "${unknown}". The cases are ${Object.keys(CASES).join(", ")}.`);

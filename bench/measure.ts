@@ -11,6 +11,8 @@ export interface Finding {
 export interface Settings {
   runs: number;
   mib: number;
+  /** In the largest version. */
+  files: number;
   /** False leaves out the peers that no target names. */
   allPeers: boolean;
 }

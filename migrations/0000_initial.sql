@@ -392,7 +392,7 @@ CREATE UNIQUE INDEX "copies_one_per_volume" ON "copies" USING btree ("volume_id"
 CREATE INDEX "copies_by_object" ON "copies" USING btree ("volume_id",(object->>'path')) WHERE object is not null;--> statement-breakpoint
 CREATE INDEX "copies_to_watch" ON "copies" USING btree ("checked_at") WHERE object is not null;--> statement-breakpoint
 CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-breakpoint
-CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id");--> statement-breakpoint
+CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","blob_id");--> statement-breakpoint
 CREATE INDEX "copies_to_evict" ON "copies" USING btree ("volume_id",(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end),"known_heat") WHERE role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous';--> statement-breakpoint
 CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("store_name","checked_at") WHERE state = 'ready';--> statement-breakpoint
 CREATE INDEX "copies_to_delete" ON "copies" USING btree ("store_name","delete_at") WHERE state = 'deleting';--> statement-breakpoint

@@ -144,7 +144,7 @@ export const copies = pgTable(
     index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
-    index("copies_by_volume").on(copy.volumeId),
+    index("copies_by_volume").on(copy.volumeId, copy.blobId),
     index("copies_to_evict").on(copy.volumeId, STANDING_OF_UNPINNED, copy.knownHeat).where(IS_UNPINNED),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),

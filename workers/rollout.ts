@@ -61,8 +61,8 @@ async function startFills(step: Step<unknown>, release: ReleaseRow, volume: Volu
     step.ctx.db,
     sql`
       select blob_id as "blobId" from (${coldBlobs(release.id, volume.id)}) cold
-      where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and (state in ('checking', 'ready') or state = 'writing' and role = 'replica'))
-        and not exists (select from jobs where key = 'fill:' || cold.blob_id || ':' || ${volume.id})
+      where not exists (select from copies where blob_id = cold.blob_id and volume_id = ${volume.id} and (state in ('checking', 'ready') or state = 'writing' and role = 'replica') offset 0)
+        and not exists (select from jobs where key = 'fill:' || cold.blob_id || ':' || ${volume.id} offset 0)
         and (select size from blobs where id = cold.blob_id) <= ${await unpinnedRoom(step.ctx.db, volume)}::bigint
       limit ${FILLS_PER_STEP}`,
   );

@@ -29,6 +29,8 @@ export interface Delivery {
 
 /** Each look takes processor time from the check that it waits for. No check is as fast as `bytesPerMs`. */
 const POLL = { share: 1 / 12, bytesPerMs: 1.5e6, leastMs: 15, mostMs: 1000 };
+/** A look at a hundred thousand files takes the service a while, so a slow look lengthens the pause in proportion. */
+const PAUSE_PER_LOOK = 4;
 /** How often a blob that the service found damaged is sent again. */
 const MAX_RESENDS = 2;
 const WONDER_AFTER_MS = 30_000;
@@ -68,6 +70,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
       await uploader.upload(toSend, ask).finally(() => checkUnchanged(files));
       wait = { since: performance.now(), totalBytes: sum(toSend, ({ size }) => size), hasWondered: false };
     }
+    const askedAt = performance.now();
     const commit = await api.call<Pending | Result>("POST", `${route}/commit`, { body, signal });
     if (commit.state === "pending") wait.totalBytes = Math.max(wait.totalBytes, commit.bytesUnchecked);
     const { since, totalBytes } = wait;
@@ -94,7 +97,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
         Math.max(waitedMs * POLL.share, commit.bytesUnchecked / POLL.bytesPerMs - waitedMs),
         POLL.leastMs,
         POLL.mostMs,
-      ),
+      ) + Math.max(0, PAUSE_PER_LOOK * (performance.now() - askedAt) - POLL.mostMs),
     );
   }
 }

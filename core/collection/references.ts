@@ -1,5 +1,6 @@
 // The first half of invariant 4: rows let go of blobs here, and copies that nothing references leave service.
-// Each function does a bounded amount, and says how much.
+// Each function does a bounded amount, and says how much. In a subquery, `offset 0` has Postgres look each blob up,
+// where it might choose to read the whole table once.
 
 import { and, eq, inArray, isNull, lte, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../protocol/quantities.ts";
@@ -63,7 +64,7 @@ export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | u
 export async function letGo(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
   if (blobIds.length === 0) return;
   await loosen(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
-  const takesRoom = sql`role = 'home' and exists (select from volumes where id = copies.volume_id and kind = 'network')`;
+  const takesRoom = sql`role = 'home' and ${IS_ON_NETWORK}`;
   await discardUnreferenced(ctx, tx, sql`blob_id = any(${arrayOf(blobIds, "uuid")}) and ${takesRoom}`);
 }
 
@@ -131,32 +132,43 @@ export async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<
 const IS_HELD = sql`(
   exists (
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
-    where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id))
+    where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id) offset 0)
   or exists (
     select from publish_files f join publishes p on p.id = f.publish_id
     where f.blob_id = copies.blob_id 
-      and (copies.role = 'replica' and p.target is not null or copies.volume_id in (p.home_id, p.source_id)))
-  or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id))`;
+      and (copies.role = 'replica' and p.target is not null or copies.volume_id in (p.home_id, p.source_id)) offset 0)
+  or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
+
+const IS_ON_NETWORK = sql`(select kind from volumes where id = copies.volume_id) = 'network'`;
 
 /** True of a good copy that a damaged one, which a file needs, could be restored from. */
 const IS_FOR_RESTORING = sql`(copies.state = 'ready' and exists (
   select from (select copies.blob_id) good, lateral (
-    select from copies where blob_id = good.blob_id and state = 'damaged' and ${IS_HELD}) damaged))`;
+    select from copies where blob_id = good.blob_id and state = 'damaged' and ${IS_HELD}) damaged offset 0))`;
 
 export const IS_REFERENCED = sql`(${IS_HELD} or ${IS_FOR_RESTORING})`;
 
 /** Takes out of service those of these copies that nothing references. Needs their blobs' locks. */
 async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): Promise<Amount> {
-  const unreferenced = sql`${among} and state <> 'deleting' and not ${IS_REFERENCED}`;
+  const found = await tx
+    .select({ id: copies.id })
+    .from(copies)
+    .where(sql`${among} and state <> 'deleting' and not ${IS_HELD}`);
+  if (found.length === 0) return { copies: 0, bytes: 0 };
+  const isFound = sql`id = any(${arrayOf(
+    found.map(({ id }) => id),
+    "uuid",
+  )})`;
+  const unreferenced = sql`${isFound} and state <> 'deleting' and not ${IS_REFERENCED}`;
   // One that was promoted, or that kept an endpoint warm by being there, goes on as a replica.
   const isServed = sql`exists (
     select from attachments a join releases r using (endpoint_id) join release_files f on f.release_id = r.id
-    where a.volume_id = copies.volume_id and f.blob_id = copies.blob_id)`;
-  const isLastGood = sql`exists (select from volumes where id = copies.volume_id and kind = 'network') and ${IS_FOR_RESTORING}`;
+    where a.volume_id = copies.volume_id and f.blob_id = copies.blob_id offset 0)`;
+  const isLastGood = sql`${IS_ON_NETWORK} and ${IS_FOR_RESTORING}`;
   await tx
     .update(copies)
     .set({ role: "replica" })
-    .where(sql`${among} and state = 'ready' and not ${IS_HELD} and (${isServed} or ${isLastGood})`);
+    .where(sql`${isFound} and state = 'ready' and (${isServed} or ${isLastGood})`);
   const discarded = await tx.select({ size: copies.size }).from(copies).where(unreferenced);
   if (discarded.length > 0) await discardCopies(ctx, tx, unreferenced);
   return { copies: discarded.length, bytes: sum(discarded, ({ size }) => size) };
@@ -179,10 +191,12 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
     .for("no key update", { skipLocked: true });
   const ids = loose.map(({ id }) => id);
   if (ids.length === 0) return { blobs: 0, copies: 0, bytes: 0 };
+  // In a large database Postgres would compile these statements, which takes ten times as long as running them.
+  await tx.execute(sql`set local jit = off`);
   const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
   const isForgotten = sql.join(
     ["copies", "version_files", "publish_files", "release_files", "volume_files"].map(
-      (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id)`,
+      (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id offset 0)`,
     ),
     sql` and `,
   );

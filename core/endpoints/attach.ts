@@ -91,5 +91,5 @@ export async function setAttachments(tx: Transaction, endpointId: string, volume
   if (volumeIds.length > 0)
     await tx.insert(attachments).values(volumeIds.map((volumeId) => ({ endpointId, volumeId })));
   const releaseIds = Object.values(await currentReleases(tx, endpointId)).map(({ id }) => id);
-  await notePins(tx, [...left, ...volumeIds.map((id) => ({ id }))], pinnedIn(releaseIds));
+  await notePins(tx, endpointId, [...left, ...volumeIds.map((id) => ({ id }))], pinnedIn(releaseIds));
 }

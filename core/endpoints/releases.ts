@@ -61,6 +61,7 @@ export async function pinFiles(
     .where(and(ofRelease, sql`pinned <> (${pinned})`));
   await notePins(
     tx,
+    id,
     await attachedVolumes(tx, id),
     sql`select blob_id from release_files where release_id = ${releaseId}`,
   );
@@ -86,7 +87,7 @@ async function end(
 /** For releases whose state has changed. */
 async function notePinsOf(tx: Transaction, endpointId: string, changed: { id: string }[]): Promise<void> {
   if (changed.length > 0)
-    await notePins(tx, await attachedVolumes(tx, endpointId), pinnedIn(changed.map(({ id }) => id)));
+    await notePins(tx, endpointId, await attachedVolumes(tx, endpointId), pinnedIn(changed.map(({ id }) => id)));
 }
 
 export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {

@@ -7,12 +7,15 @@ import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../publishes/pending.ts";
 import { neededBytes, shortfall } from "../volumes/capacity.ts";
 
-/** The blobs that a release pins and a volume has no ready copy of, as a subquery with a column `blob_id`. */
+/**
+ * The blobs that a release pins and a volume has no ready copy of, as a subquery with a column `blob_id`.
+ * `offset 0` keeps Postgres from reading all of the volume's copies for that.
+ */
 export function coldBlobs(releaseId: string, volumeId: string): SQL {
   return sql`
-    select distinct f.blob_id from release_files f join blobs b on b.id = f.blob_id and b.size > 0
-    where f.release_id = ${releaseId} and f.pinned
-      and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready')`;
+    select distinct f.blob_id from release_files f
+    where f.release_id = ${releaseId} and f.pinned and (select size from blobs where id = f.blob_id) > 0
+      and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready' offset 0)`;
 }
 
 export async function warmthOf(db: Database, releaseId: string, volume: VolumeRow): Promise<Warmth> {

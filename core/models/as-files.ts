@@ -145,5 +145,5 @@ export async function routeFile(
   const routing = await routeFiles(ctx, target, files, findRegion(ctx.configuration.regions, region ?? ""));
   if (isCounted) countResolve(ctx, countsOf(routing));
   const { size, blockSums, usable } = only(routing.files);
-  return { size, blockSums, sources: usable.map(locate) };
+  return { size, blockSums: Buffer.from(blockSums, "base64"), sources: usable.map(locate) };
 }

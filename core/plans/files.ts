@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { FileKind } from "../../protocol/checksums.ts";
+import { CHUNK_BYTES, type FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import type { Matcher } from "../../protocol/globs.ts";
 import { isNarrowed, selector } from "../../protocol/globs.ts";
@@ -16,6 +16,11 @@ import { outOfHubLayout } from "./hub-layout.ts";
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
 
+/** A page ends with the file that brings it to this size, which is 3 MB of sums, so that the edge runtime can hold it. */
+const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
+/** Globs are matched against this many paths at a time, until a page is full. */
+const PATHS_AT_ONCE = 5 * PAGE_FILES;
+
 export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
   isReady: boolean;
   store: string | null;
@@ -29,17 +34,23 @@ export interface ListedFile {
   blobId: string;
   size: number;
   digest: string;
-  blockSums: Uint8Array;
-  chunkSums: Uint8Array | null;
+  /** In base64. A file of one chunk has no need of the second. */
+  blockSums: string;
+  chunkSums: string | null;
   copies: ListedCopy[];
 }
 
 /** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
 export type FileList = SQL;
 
+/** The database encodes sums, which saves the service two copies of them. */
+function inBase64(column: string): SQL {
+  return sql.raw(`replace(encode(${column}, 'base64'), chr(10), '')`);
+}
+
 /**
  * One page of the files that a request selects, each with its copies. It takes one statement however many files
- * there are, and one more if there are globs to match.
+ * it has, and more if there are globs to match.
  */
 export async function listPage(
   db: Database,
@@ -48,17 +59,15 @@ export async function listPage(
   after: string,
 ): Promise<{ files: ListedFile[]; isLast: boolean }> {
   const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
-  let wanted = sql`path > ${after} ${named}`;
-  if (isNarrowed(request)) {
-    const all = await rows<{ path: string }>(db, sql`select path from (${list}) f where ${wanted} order by path`);
-    const matching = all.map(({ path }) => path).filter(selectorOf(request));
-    wanted = sql`path = any(${arrayOf(matching.slice(0, PAGE_FILES + 1), "text")})`;
-  }
-  const files = await preparedRows<ListedFile>(
+  const wanted = isNarrowed(request)
+    ? sql`path = any(${arrayOf(await matchingPaths(db, list, named, selectorOf(request), after), "text")})`
+    : sql`path > ${after} ${named}`;
+  const files = await preparedRows<ListedFile & { isOnPage: boolean }>(
     db,
     sql`
-      select f.path, f.kind, b.id as "blobId", b.size::float8, b.digest, b.block_sums as "blockSums",
-        ${request.chunks ? sql`b.chunk_sums` : sql`null::bytea`} as "chunkSums", (
+      select b.path, b.kind, b.id as "blobId", b.size::float8, b.digest, "isOnPage",
+        case when "isOnPage" then ${inBase64("b.block_sums")} end as "blockSums",
+        case when "isOnPage" and ${sql.raw(request.chunks ? `b.size > ${CHUNK_BYTES}` : "false")} then ${inBase64("b.chunk_sums")} end as "chunkSums", (
         select coalesce(json_agg(json_build_object(
           'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
           'registered', case when v.store is null then
@@ -69,13 +78,35 @@ export async function listPage(
           from copies where blob_id = b.id and state in ${STANDING}
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
       ) as copies
-      from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
-      join blobs b on b.id = f.blob_id
-      order by f.path`,
+      from (
+        select f.path, f.kind, b.*, sum(b.size) over (order by f.path) - b.size < ${PAGE_BYTES} as "isOnPage"
+        from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
+        join blobs b on b.id = f.blob_id
+      ) b
+      order by path`,
   );
   if (request.paths && request.purpose !== "list" && !isNarrowed(request) && after === "")
     checkAllFound(request.paths, files);
-  return { files: files.slice(0, PAGE_FILES), isLast: files.length <= PAGE_FILES };
+  const page = files.slice(0, PAGE_FILES).filter(({ isOnPage }) => isOnPage);
+  return { files: page, isLast: page.length === files.length };
+}
+
+/** Enough for a page, and one more if there is. */
+async function matchingPaths(
+  db: Database,
+  list: FileList,
+  named: SQL,
+  matches: Matcher,
+  after: string,
+): Promise<string[]> {
+  const matching: string[] = [];
+  for (let from: string | undefined = after; from !== undefined && matching.length <= PAGE_FILES; ) {
+    const query = sql`select path from (${list}) f where path > ${from} ${named} order by path limit ${PATHS_AT_ONCE}`;
+    const paths: string[] = (await rows<{ path: string }>(db, query)).map(({ path }) => path);
+    matching.push(...paths.filter(matches));
+    from = paths[PATHS_AT_ONCE - 1];
+  }
+  return matching.slice(0, PAGE_FILES + 1);
 }
 
 /** Globs mean the same in every layout. */

@@ -1,5 +1,4 @@
 import { sql } from "drizzle-orm";
-import { CHUNK_BYTES } from "../../protocol/checksums.ts";
 import { bytesOfRun, runsCovering } from "../../protocol/runs.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Plan, PlanFile, ResolveRequest, Source } from "../../protocol/wire/plans.ts";
@@ -36,10 +35,19 @@ export async function makePlan(
   if (request.have === release) return { plan: { ...head, unchanged: true, files: [] }, ...UNCOUNTED };
 
   const all = request.layout ? inHubLayout(target.accountId, models) : target.files;
-  const tensors = request.tensors && (await chooseTensors(ctx.db, all, request, request.tensors));
+  const { after } = readCursor(request);
+  const chosen = request.tensors && (await chooseTensors(ctx.db, all, request, request.tensors, after));
+  const tensors = chosen?.tensors;
   const list = tensors ? sql`select * from (${all}) f where path = any(${arrayOf(tensors.keys(), "text")})` : all;
-  const { files, isLast } = await listPage(ctx.db, list, request, readCursor(request).after);
-  const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
+  // Named files that are on a later page of tensors are not missing.
+  const hasMoreTensors = chosen?.isLast === false;
+  const { files, isLast } = await listPage(
+    ctx.db,
+    list,
+    hasMoreTensors ? { ...request, paths: undefined } : request,
+    after,
+  );
+  const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
   const refs = hasRefs ? refsOf(ctx, models) : [];
   const describe = (file: ListedFile): PlanFile => unsigned(file, tensors?.get(file.path));
@@ -61,15 +69,14 @@ export async function makePlan(
 }
 
 function unsigned({ path, kind, size, digest, blockSums, chunkSums }: ListedFile, tensors?: TensorPlace[]): PlanFile {
-  const chunks = chunkSums && size > CHUNK_BYTES ? Buffer.from(chunkSums).toString("base64") : undefined;
   const ranges = tensors && runsCovering(tensors).map((run) => bytesOfRun(size, run));
   return {
     path,
     kind,
     size,
     digest,
-    crc32: Buffer.from(blockSums).toString("base64"),
-    chunks,
+    crc32: blockSums,
+    chunks: chunkSums ?? undefined,
     tensors,
     ranges,
     sources: [],

@@ -1,7 +1,6 @@
 // Which tensors a request means, and which bytes those are. Pure functions.
 
 import { nameMatcher } from "../../protocol/globs.ts";
-import { sum } from "../../protocol/quantities.ts";
 import type { TensorPlace, TensorRequest } from "../../protocol/wire/tensors.ts";
 
 /** As in model.layers.7.mlp, transformer.h.7.attn, encoder.block.7.layer and blk.7.attn_q. */
@@ -19,20 +18,31 @@ export function isChosenBy({ patterns = [], names, layers }: TensorRequest): (te
   };
 }
 
-/** One rank's share of the tensors. All ranks' shares together are each byte exactly once. */
-export function shareOf<T extends TensorPlace>(all: T[], { rank = 0, worldSize = 1, split }: TensorRequest): T[] {
-  if (split === "slices") return all.flatMap((tensor) => sliceOf(tensor, rank, worldSize) ?? []);
-  const total = sum(all, ({ length }) => length) || 1;
-  let before = 0;
+/** Whether a share depends on the bytes of all the chosen tensors. */
+export function isCutByBytes({ worldSize = 1, split }: TensorRequest): boolean {
+  return worldSize > 1 && split !== "slices";
+}
+
+/**
+ * One rank's share of a file's tensors. All ranks' shares together are each byte exactly once. `bytes` are those of
+ * the chosen tensors: in the files before this one, and in all.
+ */
+export function shareOf(
+  some: TensorPlace[],
+  { rank = 0, worldSize = 1, split }: TensorRequest,
+  bytes: { before: number; total: number },
+): TensorPlace[] {
+  if (split === "slices") return some.flatMap((tensor) => sliceOf(tensor, rank, worldSize) ?? []);
+  let { before } = bytes;
   // A tensor goes to the rank in whose part of all the bytes its middle lies.
-  return all.filter(({ length }) => {
+  return some.filter(({ length }) => {
     before += length;
-    return Math.min(worldSize - 1, Math.floor(((before - length / 2) * worldSize) / total)) === rank;
+    return Math.min(worldSize - 1, Math.floor(((before - length / 2) * worldSize) / (bytes.total || 1))) === rank;
   });
 }
 
 /** A scalar, or a tensor whose rows are not whole bytes, goes to rank 0 whole. */
-function sliceOf<T extends TensorPlace>(tensor: T, rank: number, worldSize: number): T | undefined {
+function sliceOf(tensor: TensorPlace, rank: number, worldSize: number): TensorPlace | undefined {
   const [rows = 0, ...rest] = tensor.shape;
   if (rows === 0 || tensor.length % rows !== 0) return rank === 0 ? tensor : undefined;
   const [from = 0, to = 0] = [rank, rank + 1].map((each) => Math.floor((each * rows) / worldSize));

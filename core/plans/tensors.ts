@@ -1,45 +1,99 @@
 import { sql } from "drizzle-orm";
-import { groupBy } from "../../protocol/batches.ts";
+import { inBatches } from "../../protocol/batches.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { PAGE_FILES } from "../../protocol/limits.ts";
+import { comparePaths } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
 import type { ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { TensorPlace, TensorRequest } from "../../protocol/wire/tensors.ts";
 import type { Database } from "../database.ts";
-import { rows } from "../database.ts";
+import { arrayOf, rows } from "../database.ts";
 import type { FileList } from "./files.ts";
 import { selectorOf } from "./files.ts";
-import { isChosenBy, shareOf } from "./shares.ts";
+import { isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
 
-/** The tensors that a request chooses, by the path of their file. Shares are cut across all the files, in their order. */
+/** The largest models have 150,000 tensors, and the edge runtime cannot hold them all. A page ends with the file that brings it to this many. */
+const PAGE_TENSORS = 20_000;
+const INDEXES_AT_ONCE = { count: PAGE_FILES, weight: 2 ** 20 };
+
+interface Indexed {
+  path: string;
+  blobId: string;
+  indexBytes: number;
+}
+
+export interface TensorPage {
+  /** By the path of their file. */
+  tensors: Map<string, TensorPlace[]>;
+  isLast: boolean;
+}
+
+async function indexedFiles(db: Database, list: FileList, request: ResolveRequest): Promise<Indexed[]> {
+  const found = await rows<Indexed>(
+    db,
+    sql`
+      select path, blob_id as "blobId", coalesce(octet_length(w.tensors), 0) as "indexBytes"
+      from (${list}) f left join weight_indexes w using (blob_id)
+      where kind = 'file' and lower(path) like '%.safetensors' order by path`,
+  );
+  const [isSelected, named] = [selectorOf(request), request.paths && new Set(request.paths)];
+  const files = found.filter(({ path }) => isSelected(path) && (named?.has(path) ?? true));
+  const unread = files.find(({ indexBytes }) => indexBytes === 0);
+  if (!unread) return files;
+  throw new WarmstartError(
+    "conflict",
+    `${JSON.stringify(unread.path)} has no safetensors header that can be read.`,
+    "Leave it out with `exclude`, or pull the file.",
+  );
+}
+
+/** Each file's tensors in turn, with few of them in memory at a time. */
+async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[string, TensorPlace[]]> {
+  for (const batch of inBatches(files, ({ indexBytes }) => indexBytes, INDEXES_AT_ONCE)) {
+    const blobIds = batch.map(({ blobId }) => blobId);
+    const indexes = await rows<{ tensors: string | null }>(
+      db,
+      sql`
+        select tensors from unnest(${arrayOf(blobIds, "uuid")}) with ordinality listed(blob_id, place)
+        left join weight_indexes using (blob_id) order by place`,
+    );
+    for (const { path } of batch) yield [path, JSON.parse(indexes.shift()?.tensors ?? "[]")];
+  }
+}
+
+/** The tensors that a request chooses, in the files after `after`. Shares are cut across all the files, in their order. */
 export async function chooseTensors(
   db: Database,
   list: FileList,
   request: ResolveRequest,
   wanted: TensorRequest,
-): Promise<Map<string, TensorPlace[]>> {
-  const found = await rows<{ path: string; tensors: string | null }>(
-    db,
-    sql`
-      select path, w.tensors from (${list}) f left join weight_indexes w using (blob_id)
-      where kind = 'file' and lower(path) like '%.safetensors' order by path`,
-  );
-  const isSelected = selectorOf(request);
-  const all = found
-    .filter(({ path }) => isSelected(path) && (request.paths?.includes(path) ?? true))
-    .flatMap(({ path, tensors }) => {
-      if (tensors !== null) return (JSON.parse(tensors) as TensorPlace[]).map((tensor) => ({ ...tensor, path }));
-      throw new WarmstartError(
-        "conflict",
-        `${JSON.stringify(path)} has no safetensors header that can be read.`,
-        "Leave it out with `exclude`, or pull the file.",
-      );
-    });
-  const chosen = all.filter(isChosenBy(wanted));
-  if (chosen.length === 0) {
-    const hint = all[0]
-      ? `Names are like ${JSON.stringify(all[0].name)}.`
-      : "Tensors are read from .safetensors files.";
-    throw new WarmstartError("not_found", "No tensor matches the request.", hint);
+  after: string,
+): Promise<TensorPage> {
+  const files = await indexedFiles(db, list, request);
+  const isChosen = isChosenBy(wanted);
+  const isOnPage = (path: string): boolean => comparePaths(path, after) > 0;
+  const bytes = { before: 0, total: 0 };
+  for await (const [path, all] of tensorsIn(db, isCutByBytes(wanted) ? files : [])) {
+    const chosenBytes = sum(all.filter(isChosen), ({ length }) => length);
+    bytes.total += chosenBytes;
+    if (!isOnPage(path)) bytes.before += chosenBytes;
   }
-  const byPath = [...groupBy(shareOf(chosen, wanted), ({ path }) => path)];
-  return new Map(byPath.map(([path, tensors]) => [path, tensors.map(({ path: _, ...tensor }) => tensor)]));
+
+  const tensors = new Map<string, TensorPlace[]>();
+  const rest = files.filter(({ path }) => isOnPage(path));
+  let [count, hasMatched] = [0, after !== ""];
+  let example: string | undefined;
+  for await (const [path, all] of tensorsIn(db, rest)) {
+    const chosen = all.filter(isChosen);
+    const share = shareOf(chosen, wanted, bytes);
+    bytes.before += sum(chosen, ({ length }) => length);
+    example ??= all[0]?.name;
+    hasMatched ||= chosen.length > 0;
+    if (share.length > 0) tensors.set(path, share);
+    count += share.length;
+    if (count >= PAGE_TENSORS || tensors.size === PAGE_FILES) return { tensors, isLast: path === rest.at(-1)?.path };
+  }
+  if (hasMatched) return { tensors, isLast: true };
+  const hint = example ? `Names are like ${JSON.stringify(example)}.` : "Tensors are read from .safetensors files.";
+  throw new WarmstartError("not_found", "No tensor matches the request.", hint);
 }

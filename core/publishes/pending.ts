@@ -39,9 +39,7 @@ export async function pendingIn(db: Database, publish: PublishRow): Promise<Pend
 
 export async function blobsLacking(db: Database, publish: PublishRow): Promise<Pending | undefined> {
   const isByJobs = publish.sourceId !== null || publish.hub !== null;
-  const left = await rows<{ digest: string; state: string | null; unchecked: number; problem: string | null }>(
-    db,
-    sql`
+  const lacking = sql`
       select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem,
         (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
           * ${BLOCK_BYTES / CRC_BYTES} - case when ${publish.hub !== null} then coalesce(c.written_bytes, 0) else 0 end)::float8 as unchecked
@@ -52,19 +50,23 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
         and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'download:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
       where blobs.id in (select blob_id from publish_files where publish_id = ${publish.id})
-        and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`,
+        and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`;
+  // Summed there, since a publish may lack a hundred thousand.
+  const [left] = await rows<{ unchecked: number; missing: string[] | null; problem: string | null }>(
+    db,
+    sql`
+      select greatest(0, sum(unchecked)) as unchecked, min(problem) as problem,
+        to_json((array_agg(digest) filter (where not ${isByJobs} and state is distinct from 'checking'))[1:${sql.raw(String(PAGE_FILES))}]) as missing
+      from (${lacking}) lacking having count(*) > 0`,
   );
-  if (left.length === 0) return undefined;
-  const toSend = isByJobs ? [] : left.filter(({ state }) => state !== "checking");
-  return {
-    state: "pending",
-    bytesUnchecked: Math.max(
-      0,
-      sum(left, ({ unchecked }) => unchecked),
-    ),
-    missing: toSend.slice(0, PAGE_FILES).map(({ digest }) => digest),
-    problem: left.find(({ problem }) => problem)?.problem ?? undefined,
-  };
+  return (
+    left && {
+      state: "pending",
+      bytesUnchecked: left.unchecked,
+      missing: left.missing ?? [],
+      problem: left.problem ?? undefined,
+    }
+  );
 }
 
 /** Looks at a publish for a caller who polls, with no lock. If its files are on another volume, this moves them on. */

@@ -139,5 +139,6 @@ async function endReleasesOf(ctx: Context, tx: Transaction, versionId: string): 
     .set({ state: sql`case when state = 'previous' then 'retired' else state end`, expiresAt: sql`now()` })
     .where(and(holdsIt, sql`state not in ('live', 'warming')`))
     .returning();
-  for (const { id, endpointId } of ended) await notePins(tx, await attachedVolumes(tx, endpointId), pinnedIn([id]));
+  for (const { id, endpointId } of ended)
+    await notePins(tx, endpointId, await attachedVolumes(tx, endpointId), pinnedIn([id]));
 }

@@ -17,20 +17,42 @@ export function pinnedIn(releaseIds: string[]): SQL {
 }
 
 /**
- * Brings the replicas of these blobs on these volumes up to date. Needs the account's lock. Replicas are made and
+ * Brings the replicas of an endpoint's blobs on its volumes, past or present, up to date. Needs the account's lock. Replicas are made and
  * evicted under their blobs' locks, so either that sees the change, or this sees the replica (invariant 5).
  */
-export async function notePins(tx: Transaction, volumes: { id: string }[], blobIds: SQL): Promise<void> {
+export async function notePins(
+  tx: Transaction,
+  endpointId: string,
+  volumes: { id: string }[],
+  blobIds: SQL,
+): Promise<void> {
   if (volumes.length === 0) return;
   await lockBlobs(tx, blobIds, "keep");
   const volumeIds = volumes.map(({ id }) => id);
-  await tx.execute(sql`
+  const changes = await rows<{ state: string | null; ids: string[] }>(
+    tx,
+    sql`
     with found as materialized (
-      select c.id, c.pinned_by as was, pinning_state(c.volume_id, c.blob_id) as state
-      from (select distinct blob_id from (${blobIds}) listed) b, lateral (select * from copies where blob_id = b.blob_id offset 0) c
+      -- Thousands of endpoints may share a blob, and if this one's live release has it there is no need to ask them.
+      select c.id, c.pinned_by as was, case
+        when c.volume_id in (select volume_id from attachments where endpoint_id = ${endpointId}) and b.is_own then 'live'
+        else pinning_state(c.volume_id, c.blob_id) end as state
+      from (
+        select blob_id, bool_or(is_own) as is_own from (
+          select blob_id, false as is_own from (${blobIds}) listed union all
+          select blob_id, true from release_files
+          where pinned and release_id = (select id from releases where endpoint_id = ${endpointId} and state = 'live')
+        ) both_lists group by blob_id having not bool_and(is_own)
+      ) b
+      cross join lateral (select * from copies where blob_id = b.blob_id offset 0) c
       where c.role = 'replica' and c.volume_id = any(${arrayOf(volumeIds, "uuid")})
     )
-    update copies c set pinned_by = pinning_state(volume_id, blob_id),
-      known_heat = greatest(known_heat, (select heat from reads where blob_id = c.blob_id and volume_id = c.volume_id))
-    where id = any(array(select id from found where was is distinct from state))`);
+    select state, json_agg(id) as ids from found where was is distinct from state group by state`,
+  );
+  for (const { state, ids } of changes) {
+    await tx.execute(sql`
+      update copies c set pinned_by = ${state},
+        known_heat = greatest(known_heat, (select heat from reads where blob_id = c.blob_id and volume_id = c.volume_id))
+      where id = any(${arrayOf(ids, "uuid")}) and role = 'replica'`);
+  }
 }

@@ -1,0 +1,68 @@
+import { sql } from "drizzle-orm";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { authenticate } from "../../core/access/keys.ts";
+import { checkTables } from "../../core/checks/tables.ts";
+import { only, rehearse, rows } from "../../core/database.ts";
+import { createMemory } from "../../core/memory/memory.ts";
+import { seedCrowd } from "../support/crowd.ts";
+import { CROWD_STEPS, measureStep } from "../support/crowd-steps.ts";
+import { OPERATOR_KEY } from "../support/installation.ts";
+import { startService } from "../support/service.ts";
+
+const services = [];
+
+beforeAll(async () => {
+  for (const blobs of [5000, 50_000]) {
+    services.push(
+      await startService({ jobs: false, direct: true, regions: [], extraStores: { eu: { region: "eu-1" } } }),
+    );
+    await seedCrowd(services.at(-1).environment.DATABASE_URL, blobs);
+  }
+}, 240_000);
+afterAll(() => Promise.all(services.map((service) => service.stop())));
+
+/** The rows and index entries that Postgres has read for this transaction. */
+async function rowsRead(tx) {
+  const query = sql`select sum(pg_stat_get_xact_tuples_returned(oid))::int as count from pg_class where relnamespace = 'public'::regnamespace`;
+  return only(await rows(tx, query)).count;
+}
+
+function rowsReadBy(step, service) {
+  return rehearse(service.ctx, async (tx) => {
+    // Tables that are small here would rightly be read whole. This leaves that to queries that no index serves.
+    await tx.execute(sql`set local enable_seqscan = off; set local jit = off`);
+    const ctx = { ...service.ctx, db: tx, memory: createMemory() };
+    return measureStep(ctx, await step(ctx, await authenticate(ctx, OPERATOR_KEY), 0), async (work) => {
+      const before = await rowsRead(tx);
+      await work();
+      return (await rowsRead(tx)) - before;
+    });
+  });
+}
+
+test.each(Object.entries(CROWD_STEPS))(
+  "%s reads about as many rows when there are ten times as many",
+  async (_, step) => {
+    const [small, large] = [await rowsReadBy(step, services[0]), await rowsReadBy(step, services[1])];
+    expect(large).toBeLessThanOrEqual(1.5 * small + 100);
+  },
+);
+
+test("`check` accepts these rows, and notices a wrong total or a wrong pin", async () => {
+  const findingsAfter = (change) =>
+    rehearse(services[0].ctx, async (tx) => {
+      await tx.execute(change);
+      return (await checkTables(tx)).map(({ message }) => message);
+    });
+  expect(await findingsAfter(sql`select 1`)).toEqual([]);
+  expect(
+    await findingsAfter(
+      sql`update volume_totals set bytes = bytes + 7 where id = (select id from volume_totals limit 1)`,
+    ),
+  ).toEqual([expect.stringContaining("off by 7 bytes")]);
+  expect(
+    await findingsAfter(
+      sql`update copies set pinned_by = null where id = (select id from copies where pinned_by = 'live' limit 1)`,
+    ),
+  ).toEqual([expect.stringContaining("noted as pinned by nothing, and is pinned by live")]);
+});
