@@ -17,10 +17,11 @@ import { unquoted } from "../../stores/s3-access.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { countWrites } from "../audit/file-writes.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
-import { abandonPublish, touchPublish } from "../publishes/open.ts";
+import { abandonPublish, isBegunBy, touchPublish } from "../publishes/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
@@ -170,6 +171,7 @@ export async function completeMultipart(
     if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
     throw error;
   });
+  countWrites(ctx, caller, volume, [path]);
   return etag;
 }
 
@@ -204,7 +206,7 @@ export async function abortMultipart(ctx: Context, caller: Caller, { id, volume,
   await abandonPublish(ctx, caller, id);
 }
 
-/** The unfinished uploads under a prefix, by path and then by id. A worker key sees its own. */
+/** The unfinished uploads under a prefix, by path and then by id. A worker key or a scoped key sees its own. */
 export async function listMultiparts(
   db: Database,
   caller: Caller,
@@ -213,14 +215,13 @@ export async function listMultiparts(
 ): Promise<{ id: string; path: string; createdAt: Date }[]> {
   const volume = await volumeFor(db, caller, name, "read", []);
   const path = sql<string>`(streamed->>'path') collate "C"`;
-  const isOwn = caller.role === "worker" ? eq(publishes.keyId, caller.keyId) : undefined;
   return db
     .select({ id: publishes.id, path, createdAt: publishes.createdAt })
     .from(publishes)
     .where(
       and(
         eq(publishes.homeId, volume.id),
-        isOwn,
+        isBegunBy(caller),
         sql`result is null and streamed->'upload' is not null and starts_with(${path}, ${prefix})`,
       ),
     )

@@ -12,8 +12,8 @@ test("a key is stored hashed, and its S3 secret sealed", async () => {
   const { key, accessKeyId, secretAccessKey } = await service.client.createKey({ name: "ci", role: "write" });
   const [row] = await service.rows(sql`select * from keys where access_key_id = ${accessKeyId}`);
   expect(JSON.stringify(row)).not.toMatch(new RegExp(`${key}|${secretAccessKey}`));
-  expect(unseal(SECRET, accessKeyId, row.sealed_secret)).toBe(secretAccessKey);
-  expect(() => unseal(SECRET, "another key", row.sealed_secret)).toThrow();
+  expect(unseal({ secret: SECRET }, accessKeyId, row.sealed_secret)).toBe(secretAccessKey);
+  expect(() => unseal({ secret: SECRET }, "another key", row.sealed_secret)).toThrow();
 });
 
 test("a read key pulls and looks, and changes nothing", async () => {
