@@ -69,7 +69,7 @@ export const PLANTED_BUGS = [
     bug: "a discarded copy is deleted with no wait",
     edits: [["core/blobs/copies.ts", "fromNow(ctx.configuration.policy.deleteAfterMs)", "fromNow(0)"]],
     test: SEQUENCES,
-    failure: /Invariant 4: .* while a URL for it was alive/,
+    failure: /Invariant 4: .* while a URL for it/,
   },
   {
     invariant: 5,

@@ -328,7 +328,7 @@ export const anyCommand = fc.oneof(
   })),
 );
 
-/** Every sequence begins so, to have something to work on. */
+/** Every sequence begins so, to have endpoints and replicas to work on, and URLs of copies that are on their way out. */
 export const OPENING = [
   ["publish", { model: "base", tag: "main", files: { a: 0 } }],
   ["publish", { model: "base", tag: "next", files: { a: 1, b: 2 }, isLeftOpen: true }],
@@ -336,6 +336,11 @@ export const OPENING = [
   ["commit", { which: 0, goesOn: true }],
   ["deploy", { name: "chat", which: 0, regions: ["eu-1", "us-1"] }],
   ["deploy", { name: "lazy", which: 1, regions: ["eu-1"] }],
+  ["work", { faults: [] }],
+  ["cold start", { which: 1, region: 0, fills: true }],
+  ["cold start", { which: 1, region: 0 }],
+  ["evict", { first: 3 }],
+  ["collect", { deletes: true }],
   ["cold start", { which: 1, region: 0, fills: true }],
 ];
 

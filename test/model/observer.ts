@@ -73,6 +73,8 @@ export class Observer {
 
   #checkChange(was, copy, actor) {
     const content = contentIn(copy);
+    const isTooSoon = copy.state === "deleting" && this.urls.get(copy.id)?.expiresAt > copy.deleteAt;
+    must(!isTooSoon, `4: ${named(copy)} is to be deleted while a URL for it is alive`);
     if (copy.state === "ready" && was?.state === "damaged") {
       must(
         actor?.job?.kind === "restore",

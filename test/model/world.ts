@@ -184,6 +184,7 @@ export class World {
   copies() {
     return this.sql`
       select c.id, c.role, c.state, c.problem, c.size::float8, c.written_bytes, length(c.checked_sums) as checked,
+        (extract(epoch from c.delete_at) * 1000)::float8 as "deleteAt",
         b.digest, v.name as volume, v.store, v.size::float8 as room
       from copies c join blobs b on b.id = c.blob_id join volumes v on v.id = c.volume_id
       where v.account_id = (select id from accounts where name = ${this.account}) order by c.created_at, c.id`;
