@@ -88,7 +88,10 @@ export const PLANTED_BUGS = [
   {
     invariant: 6,
     bug: "eviction takes pinned replicas",
-    edits: [["schema/blobs.ts", " and coalesce(pinned_by, 'previous') = 'previous'", ""]],
+    edits: [
+      ["schema/blobs.ts", " and coalesce(pinned_by, 'previous') = 'previous'", ""],
+      ["core/volumes/evictable.ts", "space.own + space.pinned + incoming.size", "space.own + incoming.size"],
+    ],
     test: SEQUENCES,
     failure: /Invariant 6: .* while it was pinned/,
   },
