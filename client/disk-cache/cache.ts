@@ -120,10 +120,11 @@ export class DiskCache {
     let excess =
       held + incoming - (cap ?? (blocks > 0 ? DEFAULT_SHARE * (held + bavail * bsize) : Number.POSITIVE_INFINITY));
     const evicted: CacheEntry[] = [];
+    const leased = excess > 0 ? await this.#leased() : undefined;
     for (const entry of entries) {
       if (excess <= 0) break;
       const lock = new FolderLock(this.at("locks", entry.digest));
-      if ((await this.#leased()).has(entry.digest) || !(await lock.tryAcquire())) continue;
+      if (leased?.has(entry.digest) || !(await lock.tryAcquire())) continue;
       try {
         if ((await this.#leased()).has(entry.digest)) continue;
         for (const folder of ["blobs", "partial", "records"] as const)

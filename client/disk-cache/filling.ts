@@ -1,4 +1,4 @@
-import { constants, statSync } from "node:fs";
+import { constants, existsSync, statSync } from "node:fs";
 import { chmod, copyFile, link, rename, rm, symlink } from "node:fs/promises";
 import { resolve } from "node:path";
 import { inPages } from "../../protocol/batches.ts";
@@ -12,12 +12,15 @@ import { FolderLock } from "../pull/lock.ts";
 import type { PullOptions } from "../pull/options.ts";
 import type { Staged } from "../pull/stage.ts";
 import { missingRuns } from "../pull/staged-file.ts";
-import { type DiskCache, writeWhole } from "./cache.ts";
+import { type CacheEntry, type DiskCache, writeWhole } from "./cache.ts";
 
 const LOCKS_AT_ONCE = 256;
 
 /** Downloads whole files to their locations. */
 export type Obtain = (files: Staged[], donors: Donor[]) => Promise<void>;
+
+/** Makes room for files that the cache lacks, and names those that may have chunks of them. */
+type Prepare = (lacking: PlanFile[]) => Promise<Donor[]>;
 
 /** Whether the cache's blob is there and right. A worker with a link to it, or a power cut, may have changed it. */
 export async function hasRightBlob(cache: DiskCache, file: PlanFile, { verify }: PullOptions): Promise<boolean> {
@@ -37,6 +40,17 @@ export async function fillCache(
   obtain: Obtain,
   options: PullOptions,
 ): Promise<void> {
+  // Both read every record, so they are done once and not for each batch.
+  let trimmed: Promise<unknown> | undefined;
+  let entries: Promise<CacheEntry[]> | undefined;
+  const prepare: Prepare = async (lacking) => {
+    const isAbsent = ({ digest }: PlanFile): boolean => !existsSync(cache.at("blobs", digest));
+    if (lacking.length > 0) trimmed ??= cache.trim(sum(files.filter(isAbsent), ({ size }) => size));
+    await trimmed;
+    if (!lacking.some(({ chunks }) => chunks)) return [];
+    entries ??= cache.entries();
+    return (await entries).map(({ digest, chunks }) => ({ location: cache.at("blobs", digest), chunks }));
+  };
   for (const batch of inPages(
     files.toSorted((a, b) => comparePaths(a.digest, b.digest)),
     LOCKS_AT_ONCE,
@@ -54,29 +68,31 @@ export async function fillCache(
         await lock.acquire(onWait, options.signal);
         locks.push(lock);
       }
-      await fillBatch(cache, batch, obtain, options);
+      await fillBatch(cache, batch, prepare, obtain, options);
     } finally {
       for (const lock of locks) await lock.release();
     }
   }
 }
 
-async function fillBatch(cache: DiskCache, batch: PlanFile[], obtain: Obtain, options: PullOptions): Promise<void> {
+async function fillBatch(
+  cache: DiskCache,
+  batch: PlanFile[],
+  prepare: Prepare,
+  obtain: Obtain,
+  options: PullOptions,
+): Promise<void> {
   const lacking: PlanFile[] = [];
   for (const file of batch) if (!(await hasRightBlob(cache, file, options))) lacking.push(file);
   for (const { digest } of lacking)
     for (const folder of ["blobs", "records"] as const) await rm(cache.at(folder, digest), { force: true });
-  if (lacking.length > 0) await cache.trim(sum(lacking, ({ size }) => size));
-  const donors = lacking.some(({ chunks }) => chunks) ? await cache.entries() : [];
+  const donors = await prepare(lacking);
   // Before the bytes, so that a download which is never finished is counted, and evicted in its turn.
   for (const { digest, size, path, chunks } of batch)
     await writeWhole(cache.at("records", digest), JSON.stringify({ size, path, chunks }));
   const staged = lacking.map((file) => ({ file, location: cache.at("partial", file.digest) }));
   for (const { location } of staged) await chmod(location, 0o644).catch(ignoring("ENOENT"));
-  await obtain(
-    staged,
-    donors.map(({ digest, chunks }) => ({ location: cache.at("blobs", digest), chunks })),
-  );
+  await obtain(staged, donors);
   for (const { file, location } of staged) {
     // A worker that took over the lock, while this one stood still, may have finished first.
     await chmod(location, 0o444)

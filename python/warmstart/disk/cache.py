@@ -1,6 +1,7 @@
+import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
 
@@ -66,24 +67,32 @@ class Cache:
 
     def provide(self, files: Sequence[PlanFile], filler: Filler) -> None:
         """Afterwards each of these leased files is a blob, whole and checked."""
+
+        # That reads every record, so it is done once and not for each page.
+        @functools.cache
+        def make_room() -> None:
+            self._shelf.evict(sum(file["size"] for file in files if not stats_at(self.blob(file["digest"]))))
+
         for page in in_pages(sorted(files, key=lambda file: file["digest"]), LOCKS_AT_ONCE):
             while True:
                 locks = None
                 try:
                     with self._shelf.locked([file["digest"] for file in page], self._note_wait) as locks:
-                        self._provide_locked(page, filler, locks)
+                        self._provide_locked(page, filler, locks, make_room)
                     break
                 except LockLost:
                     # The lock that was lost may be the folder's, and that is for the pull to deal with.
                     if locks is None or not locks.is_lost:
                         raise
 
-    def _provide_locked(self, files: Sequence[PlanFile], filler: Filler, locks: Locks) -> None:
+    def _provide_locked(
+        self, files: Sequence[PlanFile], filler: Filler, locks: Locks, make_room: Callable[[], None]
+    ) -> None:
         missing = [file for file in files if not self._check_blob(file, filler.checks_digests)]
         if not missing:
             return
         wanted = [wanted_at(self._shelf.partial(file["digest"]), file) for file in missing]
-        self._shelf.evict(sum(file["size"] for file in missing))
+        make_room()
         with room_for(bytes_lacking(wanted), self._root):
             filler.fill(wanted, locks.check, self._donors())
         locks.confirm()
