@@ -1,4 +1,4 @@
-// Bundles the command line and the library into dist/ or, given `bench` or `soak`, that program into .tools/.
+// Bundles the command line and the library into dist/ or, given the name of one of the tools, that into .tools/.
 import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { build } from "esbuild";
 
@@ -7,7 +7,11 @@ const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "proxy-from-env"
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 /** @type {Record<string, string[]>} */
-const TOOLS = { bench: ["bench/main.ts", "bench/far-link.ts"], soak: ["soak/main.ts"] };
+const TOOLS = {
+  bench: ["bench/main.ts", "bench/far-link.ts"],
+  soak: ["soak/main.ts"],
+  fixture: ["test/stored/make.ts"],
+};
 const tool = process.argv[2];
 const outdir = tool ? `.tools/${tool}` : "dist";
 
