@@ -1,4 +1,4 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--quick]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
@@ -43,12 +43,14 @@ const { values, positionals } = parseArgs({
     mib: { type: "string", default: "2048" },
     files: { type: "string", default: "100000" },
     quick: { type: "boolean" },
+    directory: { type: "boolean" },
   },
 });
 const settings: Settings = {
   runs: Number(values.runs),
   mib: Number(values.mib),
   files: Number(values.files),
+  onDirectory: values.directory ?? false,
   allPeers: !values.quick,
 };
 const unknown = positionals.find((name) => !(name in CASES));

@@ -1,6 +1,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
+import { pathToFileURL } from "node:url";
 import type { PullResult } from "../client/pull/options.ts";
 import { range } from "../protocol/batches.ts";
 import { asTimes, atMost, type Finding, type Settings, seconds } from "./measure.ts";
@@ -12,14 +13,14 @@ const FILE_BYTES = 1024;
 const LEEWAY = 1.25;
 
 /** The seconds that each command takes for a version of so many distinct small files, in a new installation. */
-async function timesFor(rig: Rig, count: number): Promise<Map<string, number>> {
+async function timesFor(rig: Rig, count: number, onDirectory: boolean): Promise<Map<string, number>> {
   const [source, dir] = [join(rig.folder, `source-${count}`), join(rig.folder, "worker")];
   for (const file of range(0, count)) {
     const folder = join(source, String(Math.floor(file / FILES_PER_FOLDER)));
     if (file % FILES_PER_FOLDER === 0) mkdirSync(folder, { recursive: true });
     writeFileSync(join(folder, `${file}.txt`), String(file).padEnd(FILE_BYTES));
   }
-  const service = await rig.serve();
+  const service = await rig.serve(onDirectory ? { url: pathToFileURL(join(rig.folder, `store-${count}`)).href } : {});
   const pull = ["pull", dir, "--model", "many"];
   const pulls: Record<string, () => Promise<PullResult>> = {
     pull: () => service.cli(pull),
@@ -38,8 +39,8 @@ async function timesFor(rig: Rig, count: number): Promise<Map<string, number>> {
   return times;
 }
 
-export async function manyFiles(rig: Rig, { files }: Settings): Promise<Finding[]> {
-  const [few, many] = [await timesFor(rig, files / 10), await timesFor(rig, files)];
+export async function manyFiles(rig: Rig, { files, onDirectory }: Settings): Promise<Finding[]> {
+  const [few, many] = [await timesFor(rig, files / 10, onDirectory), await timesFor(rig, files, onDirectory)];
   return [...many].map(([name, time]) =>
     atMost(`${name} of ${files} files, to that of a tenth`, time / (few.get(name) ?? 0), 10 * LEEWAY, asTimes),
   );

@@ -13,6 +13,8 @@ export interface Settings {
   mib: number;
   /** In the largest version. */
   files: number;
+  /** Those files go to a directory store, and not to MinIO. */
+  onDirectory: boolean;
   /** False leaves out the peers that no target names. */
   allPeers: boolean;
 }

@@ -59,7 +59,7 @@ export class Rig {
     }
   }
 
-  /** A `serve` with a database and buckets of its own, or those of `beside`. `global` adds to the settings of its global store. */
+  /** A `serve` with a database and buckets of its own, or those of `beside`. `global` adds to the settings of its global store or, with a `url`, replaces them. */
   async serve(
     global: Record<string, string> = {},
     variables: NodeJS.ProcessEnv = {},
@@ -76,7 +76,9 @@ export class Rig {
     const config = join(this.folder, `${port}.toml`);
     await writeFile(
       config,
-      stringify({ stores: { global: { ...first, ...global }, eu: { ...second, region: "eu-1" } } }),
+      stringify({
+        stores: { global: global.url ? global : { ...first, ...global }, eu: { ...second, region: "eu-1" } },
+      }),
     );
     const environment = beside?.environment ?? {
       DATABASE_URL: await createDatabase(this.postgres),

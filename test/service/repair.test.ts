@@ -117,7 +117,8 @@ describe("`check`", () => {
     const service = await ownService();
     const model = await service.deployed(weights(), { regions: ["eu-1", "us-1"] });
     await damage(service, model.name, "eu-1", DAMAGE.corrupted);
-    expect(await service.cli.json(["check"])).toMatchObject({ ok: true, copies: 3, objects: 3, bytesRead: 0 });
+    // The other two objects are the publish's record and its manifest.
+    expect(await service.cli.json(["check"])).toMatchObject({ ok: true, copies: 3, objects: 5, bytesRead: 0 });
     await damage(service, model.name, "us-1", DAMAGE.deleted);
     expect(await service.cli.run(["check"])).toMatchObject({
       code: 1,
