@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, Text, Time } from "./common.ts";
+import { Bytes, Globs, PageQuery, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
@@ -48,6 +48,7 @@ export const Warmth = z.object({
   warm: z.boolean().describe("All that the endpoint keeps warm is ready"),
   problem: z.string().optional().describe("Why it cannot get warm"),
   neededBytes: Bytes.optional().describe("The size that the volume needs, if it is too small"),
+  waiting: z.string().optional().describe("Why its fills have not begun, if it waits its turn behind other rollouts"),
 });
 export type Warmth = z.infer<typeof Warmth>;
 
@@ -90,6 +91,26 @@ export const Endpoint = z
   })
   .meta({ id: "Endpoint" });
 export type Endpoint = z.infer<typeof Endpoint>;
+
+/** Each endpoint costs a look at every file in every region, so a page is short. */
+const OVERVIEW_PAGE = 100;
+
+export const OverviewQuery = PageQuery.extend({
+  limit: z.coerce.number().int().min(1).max(OVERVIEW_PAGE).default(OVERVIEW_PAGE),
+});
+
+/** An endpoint's row in the grid of endpoints and regions. */
+export const EndpointOverview = Endpoint.pick({
+  name: true,
+  models: true,
+  lazy: true,
+  rolledBack: true,
+  live: true,
+  next: true,
+  previous: true,
+  regions: true,
+}).meta({ id: "EndpointOverview" });
+export type EndpointOverview = z.infer<typeof EndpointOverview>;
 
 export const Deployment = z.object({
   changed: z.boolean(),

@@ -64,3 +64,27 @@ export const Volume = z
   })
   .meta({ id: "Volume" });
 export type Volume = z.infer<typeof Volume>;
+
+const Holdings = {
+  ownBytes: Bytes.describe("Ready home copies: its files, and the models whose home it is"),
+  pinnedBytes: Bytes.describe("Ready replicas that a live or warming release keeps"),
+  unpinnedBytes: Bytes.describe("Ready replicas that may be evicted"),
+  reservedBytes: Bytes.describe("Copies on their way"),
+};
+
+/** What fills a volume. The four holdings add up to `usedBytes`. */
+export const VolumeContents = z
+  .object({
+    volume: z.string(),
+    size: Bytes.optional(),
+    usedBytes: Bytes,
+    ...Holdings,
+    awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
+    fileBytes: Bytes.describe("Of what is used, the part that is in no model: its own files, mostly"),
+    models: z
+      .array(z.object({ model: z.string(), usedBytes: Bytes, ...Holdings }))
+      .describe("The largest, first. Content that models share counts under the first of them by name"),
+    otherModelBytes: Bytes.describe("In the models that are not listed"),
+  })
+  .meta({ id: "VolumeContents" });
+export type VolumeContents = z.infer<typeof VolumeContents>;

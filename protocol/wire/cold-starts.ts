@@ -1,0 +1,55 @@
+import { z } from "zod";
+import { Bytes, Text, Time } from "./common.ts";
+
+/** A worker can say anything, so a report's figures are held to what some pull might reach. */
+const MOST_REPORTED = { seconds: 7 * 86_400, bytes: 2 ** 48 };
+
+const ReportedBytes = Bytes.max(MOST_REPORTED.bytes).default(0);
+
+export const PullReport = z.object({
+  release: Text.describe("A report of a release that the endpoint never had is dropped"),
+  region: Text.nullish(),
+  seconds: z.number().min(0).max(MOST_REPORTED.seconds),
+  sources: z
+    .object({ disk: ReportedBytes, network: ReportedBytes, global: ReportedBytes, external: ReportedBytes })
+    .describe("Bytes, by where they came from"),
+  failed: z.boolean().optional(),
+});
+export type PullReport = z.infer<typeof PullReport>;
+
+export const Span = z.enum(["1h", "24h", "7d", "30d"]);
+export type Span = z.infer<typeof Span>;
+
+export const ColdStartQuery = z.object({
+  span: Span.default("24h").describe("How far back. Their steps are a minute, half an hour, three hours and a day"),
+  endpoint: Text.optional(),
+  region: Text.optional(),
+});
+export type ColdStartQuery = z.infer<typeof ColdStartQuery>;
+
+export const ColdStartFigures = z.object({
+  count: z.int().describe("Those that succeeded. The seconds are of these, and left out if there are none"),
+  failures: z.int(),
+  medianSeconds: z.number().optional().describe("Within 5%"),
+  p95Seconds: z.number().optional().describe("Within 5%"),
+  slowestSeconds: z.number().optional(),
+  sources: z.object({ disk: Bytes, network: Bytes, global: Bytes, external: Bytes }),
+});
+export type ColdStartFigures = z.infer<typeof ColdStartFigures>;
+
+export const ColdStarts = z
+  .object({
+    span: Span,
+    stepSeconds: z.int(),
+    total: ColdStartFigures,
+    points: z
+      .array(ColdStartFigures.extend({ at: Time.describe("When the step begins") }))
+      .describe("One for every step, oldest first. The last is still in progress"),
+    endpoints: z.array(ColdStartFigures.extend({ endpoint: z.string() })).describe("The busiest, first"),
+    releases: z.array(ColdStartFigures.extend({ release: z.string() })).describe("The busiest, first"),
+    regions: z
+      .array(ColdStartFigures.extend({ region: z.string().optional().describe("Left out for absent or unknown ones") }))
+      .describe("The busiest, first"),
+  })
+  .meta({ id: "ColdStarts" });
+export type ColdStarts = z.infer<typeof ColdStarts>;
