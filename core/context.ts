@@ -31,6 +31,7 @@ export interface Context {
   /** Tells the runners that a job may be due. */
   wake(): void;
   memory: Memory;
-  /** Resolves in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
+  /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;
+  flushes: SharedRuns<void>;
 }

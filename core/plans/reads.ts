@@ -37,8 +37,13 @@ export async function recordReads(db: Database, source: SQL): Promise<void> {
     update copies set known_heat = stale.heat from stale where copies.id = stale.id and copies.id = any(array(select id from stale))`);
 }
 
-/** Writes what this process has counted. The counts steer eviction and inform people, so a failure only loses them. */
-export async function flushTally({ db, memory, now, log }: Context): Promise<void> {
+/** Writes what this process has counted. It waits for a flush in progress, which may hold what the caller wants to read. */
+export function flushTally(ctx: Context): Promise<void> {
+  return ctx.flushes.run("tally", () => writeTally(ctx));
+}
+
+/** The counts steer eviction and inform people, so a failure only loses them. */
+async function writeTally({ db, memory, now, log }: Context): Promise<void> {
   const { reads, pulls, uses, writes } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {

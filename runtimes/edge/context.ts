@@ -14,7 +14,7 @@ import type { Bindings } from "./bindings.ts";
 import { edgeTransport } from "./transport.ts";
 
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Lasting = Omit<Context, "db" | "wake" | "resolves">;
+type Lasting = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
@@ -59,7 +59,7 @@ export class Contexts {
   async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
     const lasting = this.#lasting ?? prepare(env);
     const { db, close } = connectPostgres(env.DATABASE_URL ?? env.HYPERDRIVE.connectionString, DATABASE_CONNECTIONS);
-    const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns() };
+    const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
     if (!this.#lasting) {
       await joinInstallation(ctx).catch(async (error: unknown) => {
         await close();

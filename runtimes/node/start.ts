@@ -95,17 +95,13 @@ export async function start(options: StartOptions): Promise<Started> {
     wake: () => runner.wake(),
     memory: createMemory(),
     resolves: new SharedRuns(),
+    flushes: new SharedRuns(),
   };
   const watch = new StoreWatch(ctx, jobs ? region : undefined);
   const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
   let serving: Serving | undefined;
   let running = Promise.resolve();
-  let flushed = Promise.resolve();
-  const flush = (): Promise<void> => {
-    flushed = flushed.then(() => flushTally(ctx));
-    return flushed;
-  };
-  const flushing = setInterval(flush, FLUSH_EVERY_MS);
+  const flushing = setInterval(flushTally, FLUSH_EVERY_MS, ctx);
   const stop = async (): Promise<void> => {
     runner.stop();
     const [requests = 0] = await Promise.all([
@@ -115,7 +111,7 @@ export async function start(options: StartOptions): Promise<Started> {
     const steps = runner.stepsInProgress;
     if (requests + steps > 0) ctx.log("warn", "some work did not end in time, and was cut off", { requests, steps });
     clearInterval(flushing);
-    await endsWithin(STOP_MS.database, Promise.all([runner.handBack(), flush()]));
+    await endsWithin(STOP_MS.database, Promise.all([runner.handBack(), flushTally(ctx)]));
     await close();
   };
   try {

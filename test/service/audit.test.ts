@@ -2,7 +2,9 @@
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import { folderWith, fresh } from "../support/files.ts";
+import { until } from "../support/processes.ts";
 import { s3Access } from "../support/s3.ts";
 import { useService } from "../support/service.ts";
 import { statementsDuring } from "../support/statements.ts";
@@ -70,6 +72,20 @@ test("a change whose entry cannot be written does not happen", async () => {
   onTestFinished(() => service.rows(sql`alter table audit_log drop constraint refuses`));
   expect((await service.call("POST", `/models/${model}/tags`, { tag: "unlogged" })).status).toBe(500);
   expect((await service.client.showVersion(model)).tags).toEqual(["main"]);
+});
+
+test("a write is listed even while an earlier flush still holds its count", async () => {
+  const { s3, accessKeyId: by } = await s3Access(service);
+  let listed: Promise<unknown[]> | undefined;
+  await service.ctx.db.transaction(async (tx) => {
+    // It stops the flush's insert, and lets the listing read.
+    await tx.execute(sql`lock table audit_log in share mode`);
+    await s3.putObject({ Bucket: "global", Key: "held", Body: "held" });
+    await until("the flush has taken the count", () => service.ctx.memory.tally.isEmpty);
+    listed = entries({ by });
+    await Promise.race([listed, sleep(300)]);
+  });
+  expect(await listed).toMatchObject([{ action: "files.write", details: { first: "held" } }]);
 });
 
 test("writes are summed by key, volume and minute at no statement's cost, and deletions and long links are named", async () => {
