@@ -4,7 +4,7 @@ import { mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { writeSampleModel } from "../cli/sample-model.ts";
 import { Api } from "../client/api.ts";
-import { inSlices } from "../client/slices.ts";
+import { inSlices } from "../client/local/slices.ts";
 import { EMPTY_FILE } from "../core/publishes/manifest.ts";
 import { inPages, range } from "../protocol/batches.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";

@@ -4,7 +4,7 @@ import { badSource, ignoring } from "../protocol/errors.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
-import { CLUTTER } from "./publish/scan.ts";
+import { CLUTTER } from "./local/scan.ts";
 
 export interface Advice {
   /** From the top of the folder, which is `.`. */

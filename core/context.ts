@@ -1,5 +1,5 @@
 import type { Crc32 } from "../protocol/checksums.ts";
-import type { S3Transport } from "../stores/s3-access.ts";
+import type { S3Transport } from "../stores/s3-transport.ts";
 import type { Store } from "../stores/store.ts";
 import type { Configuration } from "./configuration/configuration.ts";
 import type { Database } from "./database.ts";

@@ -35,7 +35,7 @@ export const PLANTED_BUGS = [
     bug: "the check of a new copy does not compare its SHA-256",
     edits: [
       [
-        "workers/read-back.ts",
+        "workers/copies/read-back.ts",
         "    blob.digest === null ||\n",
         '    copy.state === "checking" ||\n    blob.digest === null ||\n',
       ],
@@ -105,14 +105,14 @@ export const PLANTED_BUGS = [
   {
     invariant: 7,
     bug: "a copy's row goes although the store failed to delete its object",
-    edits: [["workers/collect.ts", "await store.delete(key);", "await store.delete(key).catch(() => {});"]],
+    edits: [["workers/delete.ts", "await store.delete(key);", "await store.delete(key).catch(() => {});"]],
     test: ["test/model/repairs.test.ts", "a store that fails to delete loses no row"],
     failure: /expected \[\] to deeply equal \[ 'deleting' \]/,
   },
   {
     invariant: 8,
     bug: "a step commits without checking its lease",
-    edits: [["workers/run-step.ts", "if (!(await renew(tx, job)))", "if (false)"]],
+    edits: [["workers/runner/run-step.ts", "if (!(await renew(tx, job)))", "if (false)"]],
     test: [RACES, "that another has taken"],
     failure: /what the sleeper changed/,
   },
@@ -123,7 +123,7 @@ export const PLANTED_BUGS = [
       [
         "workers/verify.ts",
         "      if (!isWhole) await tx",
-        "      await checkSize(ctx, placed);\n      if (!isWhole) await tx",
+        "      await completeCopy(ctx, placed);\n      if (!isWhole) await tx",
       ],
     ],
     test: SEQUENCES,
@@ -133,7 +133,11 @@ export const PLANTED_BUGS = [
     invariant: 9,
     bug: "a job whose runner has crashed is never taken again",
     edits: [
-      ["workers/leases.ts", "${IS_IN_LANE} and due_at <= now()", "${IS_IN_LANE} and lease is null and due_at <= now()"],
+      [
+        "workers/runner/leases.ts",
+        "${IS_IN_LANE} and due_at <= now()",
+        "${IS_IN_LANE} and lease is null and due_at <= now()",
+      ],
     ],
     test: SEQUENCES,
     failure: /Invariant 9/,

@@ -10,8 +10,10 @@ import type { Page } from "../protocol/wire/common.ts";
 import type { Condition } from "../protocol/wire/files.ts";
 import type { Attributes } from "./attributes.ts";
 import { headersFor, metadataIn, toSdkFields } from "./attributes.ts";
-import type { Binding } from "./s3-access.ts";
-import { ASSEMBLY_MS, conditionFailed, S3Access, unquoted } from "./s3-access.ts";
+import type { Binding } from "./etags.ts";
+import { unquoted } from "./etags.ts";
+import { type Listing, pathOfEntry } from "./listing.ts";
+import { ASSEMBLY_MS, conditionFailed, S3Access } from "./s3-access.ts";
 import type { ByteStream, StoredPart, UploadRef } from "./store.ts";
 
 /** One content of one object in a user's bucket. Its path is below the volume's prefix. */
@@ -25,16 +27,6 @@ export interface BucketObject extends BoundObject {
   modifiedAt: Date;
   contentType?: string;
   metadata?: Record<string, string>;
-}
-
-export interface Listing {
-  prefix: string;
-  /** Paths that hold it, past the prefix, are rolled up into one folder. */
-  delimiter?: string;
-  after?: string;
-  /** From the last page. It takes the place of `after`. */
-  cursor?: string;
-  limit: number;
 }
 
 /** A listing may have empty pages, but one that has nothing else is going nowhere. */
@@ -179,10 +171,6 @@ export class Bucket extends S3Access {
       );
     return this.unreachable(`it answered ${status} ${code}`);
   }
-}
-
-export function pathOfEntry(entry: { path: string } | string): string {
-  return typeof entry === "string" ? entry : entry.path;
 }
 
 function conditionsOf({ ifAbsent, ifEtag }: Condition): { IfNoneMatch?: string; IfMatch?: string } {

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { link, mkdir, open, readdir, readFile, rename, rm, rmdir, stat, writeFile } from "node:fs/promises";
+import { link, mkdir, readdir, readFile, rename, rm, rmdir, stat, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { BLOCK_BYTES, type ByteRange } from "../protocol/checksums.ts";
+import type { ByteRange } from "../protocol/checksums.ts";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
 import { comparePaths } from "../protocol/paths.ts";
+import { bufferFor, flush, linkOnce, readRange } from "./directory-files.ts";
 import { signGrant } from "./directory-urls.ts";
 import {
   absent,
@@ -149,7 +150,7 @@ export class DirectoryStore implements Store {
           else await writeFile(whole, joined());
           await flush(whole);
           await mkdir(dirname(target), { recursive: true });
-          await publishOnce(whole, target);
+          await linkOnce(whole, target);
           await flush(dirname(target));
         } finally {
           await rm(whole, { force: true });
@@ -258,44 +259,5 @@ export class DirectoryStore implements Store {
     if (codeOf(error) !== "ENOENT") return unavailable(this.name, messageOf(error));
     await this.probe();
     return absent(this.name, missing);
-  }
-}
-
-function bufferFor(bytesLeft: number): Buffer {
-  return Buffer.allocUnsafeSlow(Math.min(BLOCK_BYTES, bytesLeft));
-}
-
-/** With `reused`, each piece is valid only until the next is asked for. */
-async function* readRange(path: string, { offset, length }: ByteRange, reused?: Buffer): ByteStream {
-  const file = await open(path);
-  try {
-    for (let done = 0; done < length; ) {
-      const buffer = reused?.subarray(0, length - done) ?? bufferFor(length - done);
-      const { bytesRead } = await file.read(buffer, 0, buffer.length, offset + done);
-      if (bytesRead === 0) return;
-      done += bytesRead;
-      yield buffer.subarray(0, bytesRead);
-    }
-  } finally {
-    await file.close();
-  }
-}
-
-async function flush(path: string): Promise<void> {
-  const file = await open(path);
-  // Some filesystems cannot flush a folder.
-  await file
-    .sync()
-    .catch(ignoring("EINVAL", "EPERM"))
-    .finally(() => file.close());
-}
-
-/** A link, unlike a rename, cannot replace an object that is already there. */
-async function publishOnce(draft: string, target: string): Promise<void> {
-  try {
-    await link(draft, target);
-  } catch (error) {
-    if (["EPERM", "ENOTSUP", "ENOSYS"].includes(codeOf(error) ?? "")) await rename(draft, target);
-    else ignoring("EEXIST")(error);
   }
 }

@@ -4,50 +4,17 @@ import {
   GetObjectCommand,
   ListPartsCommand,
   S3Client,
-  type S3ClientConfig,
   type S3ServiceException,
 } from "@aws-sdk/client-s3";
 import type { ByteRange } from "../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
+import { type Binding, demandsOf } from "./etags.ts";
 import type { S3Location, S3Signer } from "./s3-signer.ts";
 import { s3Signer } from "./s3-signer.ts";
+import type { PutRequest, RangeRequest, S3Transport } from "./s3-transport.ts";
 import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
 import { exactly, rangeHeader } from "./store.ts";
 import { Watchdog } from "./watchdog.ts";
-
-export interface RangeRequest {
-  url: string;
-  headers: Record<string, string>;
-  range: ByteRange;
-  signal: AbortSignal;
-  isBorrowed: boolean;
-}
-
-/** What differs between the runtimes: how the SDK sends its requests, and how bytes are streamed. */
-export interface S3Transport {
-  requestHandler: S3ClientConfig["requestHandler"];
-  fromBody(body: unknown): ByteStream;
-  /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
-  read(request: RangeRequest): ByteStream;
-  put(request: PutRequest): Promise<PutReply>;
-}
-
-export interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {
-  body: ByteStream;
-  length: number;
-}
-
-export interface PutReply {
-  status: number;
-  etag: string | undefined;
-  text: string;
-}
-
-/** Holds a read to one content of an object that its owner may overwrite. */
-export interface Binding {
-  etag?: string;
-  versionId?: string;
-}
 
 /** The SDK has no timeout of its own. */
 const SILENCE_MS = 20_000;
@@ -55,16 +22,6 @@ const SILENCE_MS = 20_000;
 const OWN_URL_MS = 15 * 60_000;
 /** A store may assemble or copy gigabytes before it answers. */
 export const ASSEMBLY_MS = 5 * 60_000;
-
-/** A version is asked for by its id. Where there is none, the ETag is demanded. */
-export function demandsOf({ etag, versionId }: Binding): Record<"query" | "headers", Record<string, string>> {
-  if (versionId) return { query: { versionId }, headers: {} };
-  return { query: {}, headers: etag ? { "if-match": `"${etag}"` } : {} };
-}
-
-export function unquoted(etag = ""): string {
-  return etag.replace(/^"|"$/g, "");
-}
 
 export function conditionFailed(key: string): WarmstartError {
   return new WarmstartError(

@@ -9,9 +9,9 @@ import {
 import type { ByteRange } from "../protocol/checksums.ts";
 import { ignoring, type WarmstartError } from "../protocol/errors.ts";
 import { sum } from "../protocol/quantities.ts";
-import type { S3Transport } from "./s3-access.ts";
 import { ASSEMBLY_MS, S3Access } from "./s3-access.ts";
 import { escapeKey, type S3Location } from "./s3-signer.ts";
+import type { S3Transport } from "./s3-transport.ts";
 import { absent, rangeHeader, type Store, type StoredPart, type UploadRef, unavailable } from "./store.ts";
 
 const PROBE_MS = 3000;

@@ -1,8 +1,8 @@
 import { standingCopies } from "../core/blobs/copies.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
-import { copyParts } from "./copy-parts.ts";
-import type { Outcome, Step } from "./step.ts";
-import { AT_ONCE } from "./step.ts";
+import { copyParts } from "./copies/copy-parts.ts";
+import type { Outcome, Step } from "./runner/step.ts";
+import { AT_ONCE } from "./runner/step.ts";
 
 /** Writes the home copy that a publish has reserved, from the volume that holds the file. */
 export async function bring(step: Step<Subjects["bring"]>): Promise<Outcome> {

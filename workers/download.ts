@@ -20,12 +20,11 @@ import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import type { PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
 import type { ByteStream } from "../stores/store.ts";
-import { progressOf } from "./copy-parts.ts";
+import { progressOf } from "./copies/copy-parts.ts";
+import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
 import { failingFor } from "./import.ts";
-import { BadCopy, sumChunk } from "./read-back.ts";
-import type { Outcome, Step } from "./step.ts";
-import { AT_ONCE, withinBudget } from "./step.ts";
-import { completeCopy } from "./verify.ts";
+import type { Outcome, Step } from "./runner/step.ts";
+import { AT_ONCE, withinBudget } from "./runner/step.ts";
 
 /** The Hub is somebody else's server, so a file is asked for on only so many connections. */
 const STREAMS_PER_FILE = 8;

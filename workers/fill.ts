@@ -8,8 +8,8 @@ import { isPinned } from "../core/volumes/pins.ts";
 import { reserveReplica } from "../core/volumes/replicas.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
-import { copyParts } from "./copy-parts.ts";
-import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+import { copyParts } from "./copies/copy-parts.ts";
+import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
 const AFTER_BAD_COPIES_MS = { first: 250, longest: 15 * 60_000 };

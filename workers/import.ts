@@ -24,8 +24,8 @@ import { clamp, sum } from "../protocol/quantities.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
-import type { Outcome, Step } from "./step.ts";
-import { AT_ONCE } from "./step.ts";
+import type { Outcome, Step } from "./runner/step.ts";
+import { AT_ONCE } from "./runner/step.ts";
 
 /** It looks again after a twentieth of its age, as a rollout does. */
 const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };

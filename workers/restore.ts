@@ -10,9 +10,9 @@ import type { Subjects } from "../core/jobs/queue.ts";
 import { lockVolume } from "../core/volumes/lookup.ts";
 import { reserveHomes } from "../core/volumes/room.ts";
 import { clamp } from "../protocol/quantities.ts";
-import { copyParts } from "./copy-parts.ts";
-import { reread } from "./scrub.ts";
-import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+import { copyParts } from "./copies/copy-parts.ts";
+import { reread } from "./copies/read-back.ts";
+import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 const LOOK_AGAIN_MS = { least: 500, most: 15 * 60_000 };
 

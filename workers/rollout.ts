@@ -11,7 +11,7 @@ import { hasTurn, unpinnedRoom } from "../core/volumes/capacity.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
 import type { VolumeRow } from "../schema/volumes.ts";
-import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** It looks again after a twentieth of its age, so looking adds little to a rollout's time or to the load. */
 const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };

@@ -15,9 +15,8 @@ import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
 import { strays } from "../schema/records.ts";
 import { type StocktakeCursor, type StocktakeRow, stocktakes } from "../schema/stocktakes.ts";
-import { checkChunk, checkSize, flawFoundBy } from "./read-back.ts";
-import { takeOutOfService } from "./scrub.ts";
-import { AT_ONCE, type Outcome, type Step, withinBudget } from "./step.ts";
+import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 type StocktakeStep = Step<Subjects["stocktake"]>;
 

@@ -10,10 +10,9 @@ import { CHUNK_BYTES, chunkCount, SHA256_BYTES } from "../protocol/checksums.ts"
 import { crc32OfBlocks } from "../protocol/crc-combine.ts";
 import { ignoring } from "../protocol/errors.ts";
 import { blobs, copies } from "../schema/blobs.ts";
-import { asBadCopy, BadCopy, checkSize, sumChunk } from "./read-back.ts";
-import { takeOutOfService } from "./scrub.ts";
-import type { Outcome, Step } from "./step.ts";
-import { AT_ONCE, withinBudget } from "./step.ts";
+import { asBadCopy, BadCopy, checkSize, sumChunk, takeOutOfService } from "./copies/read-back.ts";
+import type { Outcome, Step } from "./runner/step.ts";
+import { AT_ONCE, withinBudget } from "./runner/step.ts";
 
 /** Takes the sums of a blob that came with none: a user's object, or a file written through the S3 API. */
 export async function sumBlob(step: Step<Subjects["sum"]>): Promise<Outcome> {

@@ -1,16 +1,12 @@
 import { and, eq } from "drizzle-orm";
-import { discardCopies, findCopies, markReady, objectKey, type Placed } from "../core/blobs/copies.ts";
+import { discardCopies, findCopies, markReady } from "../core/blobs/copies.ts";
 import { adoptCopy } from "../core/blobs/merging.ts";
-import { wholeParts } from "../core/blobs/parts.ts";
-import type { Context } from "../core/context.ts";
 import { newJob, nudge, type Subjects } from "../core/jobs/queue.ts";
 import { requestsToWrite } from "../core/usage/counts.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
-import { chunkCount, partCount } from "../protocol/checksums.ts";
-import { ignoring } from "../protocol/errors.ts";
+import { chunkCount } from "../protocol/checksums.ts";
 import { copies } from "../schema/blobs.ts";
-import { BadCopy, checkSize, readBack } from "./read-back.ts";
-import { AT_ONCE, type Outcome, type Step } from "./step.ts";
+import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";
+import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Completes a copy's upload and reads it back. However a copy was made, this is its only way to become ready. */
 export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
@@ -44,16 +40,4 @@ export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
     });
     return "done";
   }
-}
-
-/** Invariant 3: completion kills the upload id first, so no URL can change the bytes once they have been read. */
-export async function completeCopy(ctx: Context, placed: Placed): Promise<void> {
-  const { copy, volume } = placed;
-  const store = storeNamed(ctx, volume.store);
-  const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };
-  const parts = wholeParts(copy.size, (await store.listParts(upload).catch(ignoring("not_found"))) ?? []);
-  if (parts.length === partCount(copy.size)) return store.completeUpload(upload, parts);
-  // With no parts to join, either the upload is lost, or an earlier step has joined them and may have got no further.
-  await checkSize(ctx, placed);
-  await store.abortUploads(upload.key);
 }

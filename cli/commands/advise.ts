@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import type { Command } from "commander";
 import type { Advice } from "../../client/advice.ts";
 import { advise } from "../../client/advice.ts";
-import { CLUTTER } from "../../client/publish/scan.ts";
+import { CLUTTER } from "../../client/local/scan.ts";
 import { groupBy } from "../../protocol/batches.ts";
 import { counted, formatSize } from "../../protocol/quantities.ts";
 import { nonEmpty } from "../flags.ts";

@@ -5,7 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { parseSize, sum } from "../../protocol/quantities.ts";
-import { FolderLock } from "../pull/lock.ts";
+import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
 
 export const CACHE_FORMAT = 1;

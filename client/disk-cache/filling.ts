@@ -6,12 +6,12 @@ import { ignoring } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
-import { sumFiles } from "../file-sums.ts";
+import { missingRuns } from "../download/file-sink.ts";
+import { sumFiles } from "../local/file-sums.ts";
+import { FolderLock } from "../local/lock.ts";
 import type { Donor } from "../pull/delta.ts";
-import { FolderLock } from "../pull/lock.ts";
 import type { PullOptions } from "../pull/options.ts";
 import type { Staged } from "../pull/stage.ts";
-import { missingRuns } from "../pull/staged-file.ts";
 import { type CacheEntry, type DiskCache, writeWhole } from "./cache.ts";
 
 const LOCKS_AT_ONCE = 256;

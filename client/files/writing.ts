@@ -6,13 +6,13 @@ import { sum } from "../../protocol/quantities.ts";
 import type { BucketUpload, Condition, OpenWrite, WriteRequest, Written } from "../../protocol/wire/files.ts";
 import type { HeldFile } from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
+import type { SourceFile } from "../local/scan.ts";
+import { checkUnchanged } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
-import type { Delivery } from "../publish/deliver.ts";
-import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../publish/deliver.ts";
-import type { SourceFile } from "../publish/scan.ts";
-import { checkUnchanged } from "../publish/scan.ts";
-import type { AskForParts, SummedFile } from "../publish/upload.ts";
-import { Uploader } from "../publish/upload.ts";
+import type { Delivery } from "../upload/deliver.ts";
+import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
+import type { AskForParts, SummedFile } from "../upload/upload.ts";
+import { Uploader } from "../upload/upload.ts";
 
 export interface WriteOptions extends Observer, Condition {
   contentType?: string;

@@ -4,10 +4,10 @@ import { Header, type HeaderData } from "tar/header";
 import { Pax } from "tar/pax";
 import { badSource } from "../../protocol/errors.ts";
 import { asFolder, comparePaths } from "../../protocol/paths.ts";
-import type { Pack, PackEntry, SourceFile } from "../publish/scan.ts";
-import { changed } from "../publish/scan.ts";
-import { inSlices } from "../slices.ts";
-import { stampOf } from "../stamp.ts";
+import type { Pack, PackEntry, SourceFile } from "../local/scan.ts";
+import { changed } from "../local/scan.ts";
+import { inSlices } from "../local/slices.ts";
+import { stampOf } from "../local/stamp.ts";
 
 export const TAR_BLOCK = 512;
 const WRITE_BYTES = 2 ** 20;

@@ -7,7 +7,7 @@ import { MAX_LINK_BYTES, MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
-import { inSlices } from "../slices.ts";
+import { inSlices } from "../local/slices.ts";
 import { padded, TAR_BLOCK } from "./pack.ts";
 
 /** A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder. */

@@ -12,8 +12,8 @@ import type { HeldFile } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { checkHead } from "../download/faults.ts";
 import { filesAtPlace, signedFiles } from "../files/places.ts";
-import type { Scan } from "./scan.ts";
-import { CLUTTER, checkNotEmpty } from "./scan.ts";
+import type { Scan } from "../local/scan.ts";
+import { CLUTTER, checkNotEmpty } from "../local/scan.ts";
 
 const READ_MS = 30_000;
 

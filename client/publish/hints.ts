@@ -3,7 +3,7 @@ import { groupBy } from "../../protocol/batches.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
 import { asFolder } from "../../protocol/paths.ts";
 import { counted, formatSize, sum } from "../../protocol/quantities.ts";
-import type { Pack, Scan } from "./scan.ts";
+import type { Pack, Scan } from "../local/scan.ts";
 
 /** Each file costs a worker a round trip, so this many small ones take longer than their bytes would. */
 const MANY_SMALL = { files: 1000, bytes: 64 * 1024 };

@@ -13,16 +13,16 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
 import type { Commit, Missing, OpenPublish, Pending, PublishRequest } from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
-import { readAt, withFile } from "../disk.ts";
+import { readAt, withFile } from "../local/disk.ts";
+import type { SourceFile } from "../local/scan.ts";
+import { scan } from "../local/scan.ts";
+import { withTemporaryFolder } from "../local/temporary.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
-import { withTemporaryFolder } from "../temporary.ts";
-import type { Delivery } from "./deliver.ts";
-import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "./deliver.ts";
+import type { Delivery } from "../upload/deliver.ts";
+import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
 import { scanPlace, startsOn } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
-import type { SourceFile } from "./scan.ts";
-import { scan } from "./scan.ts";
 
 export interface PublishOptions extends Observer {
   /** The model's home volume, at its first publish. */

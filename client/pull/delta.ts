@@ -2,11 +2,11 @@ import type { FileHandle } from "node:fs/promises";
 import { range } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../protocol/checksums.ts";
 import { runsOf } from "../../protocol/runs.ts";
-import { readAt, withFile } from "../disk.ts";
 import { isRightBlock } from "../download/block-check.ts";
+import { fileSink } from "../download/file-sink.ts";
 import type { Wanted } from "../download/spans.ts";
+import { readAt, withFile } from "../local/disk.ts";
 import type { Staged } from "./stage.ts";
-import { fileSink } from "./staged-file.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
 export interface Donor {

@@ -5,13 +5,13 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
 import { describeSource, identityOf } from "../download/failover.ts";
+import { fileSink } from "../download/file-sink.ts";
 import type { Renew } from "../download/renewal.ts";
-import { sumFiles } from "../file-sums.ts";
+import { sumFiles } from "../local/file-sums.ts";
 import { track } from "../observer.ts";
 import type { BySource, PullOptions } from "./options.ts";
 import type { PlanService } from "./plans.ts";
 import { bytesIn, type Fetch } from "./stage.ts";
-import { fileSink } from "./staged-file.ts";
 
 /** A store that has lost everything is mended by the workers that follow, a part each. */
 const MOST_REPORTS = 200;

@@ -5,8 +5,8 @@ import { describeSelection, isNarrowed, selector } from "../../protocol/globs.ts
 import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
+import { FolderLock } from "../local/lock.ts";
 import { fetcher } from "./fetch.ts";
-import { FolderLock } from "./lock.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";

@@ -9,14 +9,15 @@ import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import { copyOut, fillCache } from "../disk-cache/filling.ts";
+import { fileSink, missingRuns } from "../download/file-sink.ts";
 import type { Wanted } from "../download/spans.ts";
+import { isOutOfSpace } from "../local/disk.ts";
 import type { Unpacked } from "../packs/unpack.ts";
 import { unpack } from "../packs/unpack.ts";
 import type { Donor } from "./delta.ts";
 import { takeFromDonors } from "./delta.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
-import { fileSink, missingRuns } from "./staged-file.ts";
 import { statsAt } from "./state.ts";
 import type { Survey } from "./survey.ts";
 
@@ -137,10 +138,6 @@ async function withRoom(dir: string, bytes: number, write: () => Promise<void>):
   await write().catch((error: unknown) => {
     throw isOutOfSpace(error) ? diskFull(dir, bytes, `ran out of room (${codeOf(error)})`) : error;
   });
-}
-
-export function isOutOfSpace(error: unknown): boolean {
-  return ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "");
 }
 
 function diskFull(dir: string, bytes: number, state: string): WarmstartError {

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { checkKey, STATE_FOLDER } from "../../protocol/paths.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
-import { stampOf } from "../stamp.ts";
+import { stampOf } from "../local/stamp.ts";
 
 export const STATE_FORMAT = 1;
 

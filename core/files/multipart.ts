@@ -13,7 +13,7 @@ import type { PartRow } from "../../schema/publishes.ts";
 import { publishes, uploadParts } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";

@@ -1,5 +1,5 @@
 import type { Source } from "../../protocol/wire/plans.ts";
-import { demandsOf } from "../../stores/s3-access.ts";
+import { demandsOf } from "../../stores/etags.ts";
 import type { Signing } from "../../stores/store.ts";
 import { objectKey } from "../blobs/copies.ts";
 import type { Located } from "../blobs/objects.ts";

@@ -6,7 +6,7 @@ import { MAX_SMALL_REQUEST_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { asFolder, foldersOf, withoutOuterSlashes } from "../../protocol/paths.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { pathOfEntry } from "../../stores/bucket.ts";
+import { pathOfEntry } from "../../stores/listing.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
 import { checked, readJson, readText, V1 } from "../api/request.ts";
 import type { HubRequest } from "./request.ts";

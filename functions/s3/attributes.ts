@@ -4,7 +4,7 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import type { Attributes } from "../../stores/attributes.ts";
 import { headersFor, KEPT_HEADER, KEPT_HEADERS } from "../../stores/attributes.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";
 

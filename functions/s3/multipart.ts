@@ -14,7 +14,7 @@ import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";

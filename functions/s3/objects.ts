@@ -5,7 +5,7 @@ import { filesInVersion, modelStarting, openVersion, routeFile } from "../../cor
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf, ignoring } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request, Sent } from "./request.ts";

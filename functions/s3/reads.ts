@@ -2,7 +2,7 @@ import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
 import { headersFor, KEPT_HEADERS } from "../../stores/attributes.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { AS_USERS_CONTENT } from "../directory-store.ts";
 import { S3Error } from "./errors.ts";

@@ -8,7 +8,7 @@ import { MAX_PUT_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import { Text } from "../../protocol/wire/common.ts";
 import type { DeleteRequest } from "../../protocol/wire/files.ts";
-import { unquoted } from "../../stores/s3-access.ts";
+import { unquoted } from "../../stores/etags.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
 import type { S3Object } from "./objects.ts";

@@ -1,8 +1,8 @@
 import pLimit from "p-limit";
 import type { Context } from "../../core/context.ts";
 import { flushTally } from "../../core/plans/reads.ts";
-import { Runner } from "../../workers/runner.ts";
-import type { Budget } from "../../workers/step.ts";
+import { Runner } from "../../workers/runner/runner.ts";
+import type { Budget } from "../../workers/runner/step.ts";
 import type { Bindings } from "./bindings.ts";
 import type { Contexts } from "./context.ts";
 

@@ -4,7 +4,7 @@
 import { connect } from "cloudflare:sockets";
 import { type Head, ReplyParser } from "../../net/reply-parser.ts";
 import { sum } from "../../protocol/quantities.ts";
-import type { RangeRequest } from "../../stores/s3-access.ts";
+import type { RangeRequest } from "../../stores/s3-transport.ts";
 import { type ByteStream, isReplyFor, rangeHeader } from "../../stores/store.ts";
 import { LargeReads } from "./large-reads.ts";
 

@@ -1,4 +1,4 @@
-import type { S3Transport } from "../../stores/s3-access.ts";
+import type { S3Transport } from "../../stores/s3-transport.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { LargeReads } from "./large-reads.ts";
 import { readOverSocket } from "./socket-read.ts";

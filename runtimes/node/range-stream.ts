@@ -1,7 +1,7 @@
 import type { Connections } from "../../net/connections.ts";
 import type { Flow, Head, Receiver } from "../../net/reply-parser.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
-import type { RangeRequest } from "../../stores/s3-access.ts";
+import type { RangeRequest } from "../../stores/s3-transport.ts";
 import { type ByteStream, isReplyFor, rangeHeader } from "../../stores/store.ts";
 
 const PIECE_BYTES = 256 * 1024;

@@ -2,7 +2,7 @@ import type { LookupFunction } from "node:net";
 import type { Readable } from "node:stream";
 import { Connections } from "../../net/connections.ts";
 import { Requester } from "../../net/requester.ts";
-import type { S3Transport } from "../../stores/s3-access.ts";
+import type { S3Transport } from "../../stores/s3-transport.ts";
 import { RangeStream } from "./range-stream.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.

@@ -5,8 +5,8 @@ import { requireAccountId } from "../../core/access/accounts.ts";
 import { enqueue, newJob, nudge } from "../../core/jobs/queue.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { range } from "../../protocol/batches.ts";
-import { claim, release, renew } from "../../workers/leases.ts";
-import { kindsRunBy } from "../../workers/run-step.ts";
+import { claim, release, renew } from "../../workers/runner/leases.ts";
+import { kindsRunBy } from "../../workers/runner/run-step.ts";
 import { ownService } from "../support/service.ts";
 
 const ANYWHERE = { kinds: kindsRunBy({}), stores: ["global", "eu-1"], localStores: [] };

@@ -16,11 +16,12 @@ import { reserveReplica } from "../../core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../core/volumes/room.ts";
 import { nodeBudget } from "../../runtimes/node/start.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import { collect, deleteObjects } from "../../workers/collect.ts";
-import { claim } from "../../workers/leases.ts";
+import { collect } from "../../workers/collect.ts";
+import { deleteObjects } from "../../workers/delete.ts";
 import { rollout } from "../../workers/rollout.ts";
+import { claim } from "../../workers/runner/leases.ts";
+import type { Step } from "../../workers/runner/step.ts";
 import { scrub } from "../../workers/scrub.ts";
-import type { Step } from "../../workers/step.ts";
 
 /** One use of a step: the work to measure, and a query that counts what it leaves, which must then have changed. */
 export interface Prepared {

@@ -2,7 +2,7 @@ import { afterAll, afterEach, beforeAll, onTestFinished } from "vitest";
 import { Warmstart } from "../../client/index.ts";
 import { rows } from "../../core/database.ts";
 import { nodeBudget, start } from "../../runtimes/node/start.ts";
-import { Runner } from "../../workers/runner.ts";
+import { Runner } from "../../workers/runner/runner.ts";
 import { cliWith } from "./cli.ts";
 import { folderWith, fresh, scratch } from "./files.ts";
 import { createInstallation, OPERATOR_KEY } from "./installation.ts";

@@ -3,11 +3,11 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { sumFiles } from "../../client/file-sums.ts";
+import { sumFiles } from "../../client/local/file-sums.ts";
 import { CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
 import { MAX_FILE_BYTES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { BlockSums } from "../../workers/block-sums.ts";
+import { BlockSums } from "../../workers/copies/block-sums.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { holds } from "../support/properties.ts";
 

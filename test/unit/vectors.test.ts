@@ -3,12 +3,12 @@
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { expect, test } from "vitest";
-import { sumFiles } from "../../client/file-sums.ts";
+import { sumFiles } from "../../client/local/file-sums.ts";
 import { targetId } from "../../client/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
 import { checkPath } from "../../protocol/paths.ts";
 import { parseSize } from "../../protocol/quantities.ts";
-import { BlockSums } from "../../workers/block-sums.ts";
+import { BlockSums } from "../../workers/copies/block-sums.ts";
 import { folderWith } from "../support/files.ts";
 import vectors from "../vectors.json" with { type: "json" };
 

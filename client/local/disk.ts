@@ -4,6 +4,7 @@ import { readSync, writeSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { open } from "node:fs/promises";
 import { availableParallelism } from "node:os";
+import { codeOf } from "../../protocol/errors.ts";
 
 /** With no more cores than this there is no idle one to hand a block to, and handing it over only cools its cache. */
 const FEW_CORES = 2;
@@ -47,4 +48,8 @@ export async function writeAt(file: FileHandle, bytes: Buffer, position: number)
 export async function withFile<T>(location: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
   const file = await open(location);
   return use(file).finally(() => file.close());
+}
+
+export function isOutOfSpace(error: unknown): boolean {
+  return ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "");
 }

@@ -6,12 +6,12 @@ import { clamp, sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { ManifestFile, Pending, Uploads } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
-import type { Sums } from "../file-sums.ts";
-import { sumFiles } from "../file-sums.ts";
+import type { Sums } from "../local/file-sums.ts";
+import { sumFiles } from "../local/file-sums.ts";
+import type { SourceFile } from "../local/scan.ts";
+import { checkUnchanged } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
 import { track } from "../observer.ts";
-import type { SourceFile } from "./scan.ts";
-import { checkUnchanged } from "./scan.ts";
 import type { AskForParts, SummedFile } from "./upload.ts";
 import { Uploader } from "./upload.ts";
 

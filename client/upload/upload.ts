@@ -7,11 +7,11 @@ import { sum } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
 import type { Upload } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
-import { readAt } from "../disk.ts";
-import type { Sums } from "../file-sums.ts";
+import { readAt } from "../local/disk.ts";
+import type { Sums } from "../local/file-sums.ts";
+import { changed, type SourceFile } from "../local/scan.ts";
 import { type Observer, track } from "../observer.ts";
 import { Lanes, MOST_PARTS_AT_ONCE } from "./lanes.ts";
-import { changed, type SourceFile } from "./scan.ts";
 
 export type SummedFile = SourceFile & Sums;
 type Part = Upload["parts"][number];

@@ -4,9 +4,9 @@ import { BLOCK_BYTES, blockCount, pieceOf } from "../../protocol/checksums.ts";
 import type { Run } from "../../protocol/runs.ts";
 import { runsOf } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
-import { readAt, writeAt } from "../disk.ts";
-import { isRightBlock } from "../download/block-check.ts";
-import type { Sink } from "../download/spans.ts";
+import { readAt, writeAt } from "../local/disk.ts";
+import { isRightBlock } from "./block-check.ts";
+import type { Sink } from "./spans.ts";
 
 /** Writes blocks into a file, which is open only from its first block to its last. */
 export function fileSink(location: string): Sink {

@@ -1,8 +1,8 @@
-import { regionOfStore } from "../core/configuration/configuration.ts";
-import type { Context } from "../core/context.ts";
-import type { JobKind } from "../core/jobs/queue.ts";
-import { messageOf } from "../protocol/errors.ts";
-import { clamp } from "../protocol/quantities.ts";
+import { regionOfStore } from "../../core/configuration/configuration.ts";
+import type { Context } from "../../core/context.ts";
+import type { JobKind } from "../../core/jobs/queue.ts";
+import { messageOf } from "../../protocol/errors.ts";
+import { clamp } from "../../protocol/quantities.ts";
 import { claim, type Leased, nextDueInMs, type Reach, release } from "./leases.ts";
 import { kindsRunBy, runStep } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";

@@ -1,9 +1,9 @@
 import type { LimitFunction } from "p-limit";
-import type { Context } from "../core/context.ts";
-import type { Transaction } from "../core/database.ts";
-import { inParallel } from "../protocol/batches.ts";
-import { codeOf } from "../protocol/errors.ts";
-import { backoffMs, sleep } from "../protocol/waiting.ts";
+import type { Context } from "../../core/context.ts";
+import type { Transaction } from "../../core/database.ts";
+import { inParallel } from "../../protocol/batches.ts";
+import { codeOf } from "../../protocol/errors.ts";
+import { backoffMs, sleep } from "../../protocol/waiting.ts";
 
 /** How much a runner does at once, and in one step. The runtime sets it. */
 export interface Budget {

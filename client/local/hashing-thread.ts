@@ -1,5 +1,5 @@
 import { Worker } from "node:worker_threads";
-import type { ByteRange } from "../protocol/checksums.ts";
+import type { ByteRange } from "../../protocol/checksums.ts";
 
 type Request = ByteRange & { location: string };
 type Answer = Uint8Array | Error;

@@ -1,5 +1,5 @@
-import type { Crc32 } from "../protocol/checksums.ts";
-import { BLOCK_BYTES, blockCount, CRC_BYTES } from "../protocol/checksums.ts";
+import type { Crc32 } from "../../protocol/checksums.ts";
+import { BLOCK_BYTES, blockCount, CRC_BYTES } from "../../protocol/checksums.ts";
 
 /** Takes the CRC32 of each block of a stream that starts on a block's boundary, in whatever pieces it comes. */
 export class BlockSums {

@@ -1,11 +1,11 @@
 import { and, eq } from "drizzle-orm";
-import { type Placed, submitForCheck } from "../core/blobs/copies.ts";
-import { copyFromDonor, findDonors, openUpload } from "../core/blobs/parts.ts";
-import { partOf, partSize } from "../protocol/checksums.ts";
-import { sum } from "../protocol/quantities.ts";
-import { copies } from "../schema/blobs.ts";
+import { type Placed, submitForCheck } from "../../core/blobs/copies.ts";
+import { copyFromDonor, findDonors, openUpload } from "../../core/blobs/parts.ts";
+import { partOf, partSize } from "../../protocol/checksums.ts";
+import { sum } from "../../protocol/quantities.ts";
+import { copies } from "../../schema/blobs.ts";
+import { type Step, withinBudget } from "../runner/step.ts";
 import { partSender } from "./send-part.ts";
-import { type Step, withinBudget } from "./step.ts";
 
 const PROGRESS_EVERY_MS = 500;
 

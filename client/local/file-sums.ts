@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { availableParallelism } from "node:os";
-import { inParallel, range } from "../protocol/batches.ts";
-import { type ByteRange, CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
-import { sum } from "../protocol/quantities.ts";
+import { inParallel, range } from "../../protocol/batches.ts";
+import { type ByteRange, CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../../protocol/checksums.ts";
+import { sum } from "../../protocol/quantities.ts";
 import { readAt, withFile } from "./disk.ts";
 import { HashingThread } from "./hashing-thread.ts";
 

@@ -1,21 +1,23 @@
-import type { Context } from "../core/context.ts";
-import { transact } from "../core/database.ts";
-import type { JobKind, Subjects } from "../core/jobs/queue.ts";
-import { messageOf } from "../protocol/errors.ts";
-import { bring } from "./bring.ts";
-import { collect, deleteObjects } from "./collect.ts";
-import { downloadFile } from "./download.ts";
-import { fill } from "./fill.ts";
-import { importRepo } from "./import.ts";
+import type { Context } from "../../core/context.ts";
+import { transact } from "../../core/database.ts";
+import type { JobKind, Subjects } from "../../core/jobs/queue.ts";
+import { messageOf } from "../../protocol/errors.ts";
+import { bring } from "../bring.ts";
+import { collect } from "../collect.ts";
+import { deleteObjects } from "../delete.ts";
+import { downloadFile } from "../download.ts";
+import { fill } from "../fill.ts";
+import { importRepo } from "../import.ts";
+import { recheck } from "../recheck.ts";
+import { record } from "../record.ts";
+import { restore } from "../restore.ts";
+import { rollout } from "../rollout.ts";
+import { scrub } from "../scrub.ts";
+import { stocktake } from "../stocktake.ts";
+import { sumBlob } from "../sum.ts";
+import { verify } from "../verify.ts";
 import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
-import { record } from "./record.ts";
-import { restore } from "./restore.ts";
-import { rollout } from "./rollout.ts";
-import { recheck, scrub } from "./scrub.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
-import { stocktake } from "./stocktake.ts";
-import { sumBlob } from "./sum.ts";
-import { verify } from "./verify.ts";
 
 const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
   rollout,

@@ -3,7 +3,7 @@ import { mkdir, readdir, rename, rm, rmdir, utimes } from "node:fs/promises";
 import { join } from "node:path";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
-import { withFile } from "../disk.ts";
+import { withFile } from "./disk.ts";
 
 const HEARTBEAT_MS = 500;
 /** A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead. */

@@ -11,7 +11,7 @@ import { describeSelection, isNarrowed, pathMatcher, type Selection, selector } 
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
-import { stampOf } from "../stamp.ts";
+import { stampOf } from "./stamp.ts";
 
 export interface SourceFile extends Listed {
   kind?: FileKind;

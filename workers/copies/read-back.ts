@@ -1,23 +1,32 @@
 import { createHash } from "node:crypto";
+import { and, eq } from "drizzle-orm";
 import type { LimitFunction } from "p-limit";
-import type { Placed } from "../core/blobs/copies.ts";
-import type { BlobSums } from "../core/blobs/merging.ts";
-import { lossIn, readCopy, sizeOfCopy } from "../core/blobs/objects.ts";
-import type { Context } from "../core/context.ts";
-import { bucketOf } from "../core/volumes/buckets.ts";
-import { range } from "../protocol/batches.ts";
+import type { Placed } from "../../core/blobs/copies.ts";
+import { objectKey } from "../../core/blobs/copies.ts";
+import type { BlobSums } from "../../core/blobs/merging.ts";
+import { lossIn, readCopy, sizeOfCopy } from "../../core/blobs/objects.ts";
+import { wholeParts } from "../../core/blobs/parts.ts";
+import { quarantine } from "../../core/blobs/repair.ts";
+import { markSound } from "../../core/blobs/soundness.ts";
+import type { Context } from "../../core/context.ts";
+import { bucketOf } from "../../core/volumes/buckets.ts";
+import { storeNamed } from "../../core/volumes/stores.ts";
+import { range } from "../../protocol/batches.ts";
 import {
   BLOCK_BYTES,
   blockCount,
   CHUNK_BYTES,
   CRC_BYTES,
   chunkCount,
+  partCount,
   pieceOf,
   SHA256_BYTES,
-} from "../protocol/checksums.ts";
+} from "../../protocol/checksums.ts";
+import { ignoring } from "../../protocol/errors.ts";
+import { copies } from "../../schema/blobs.ts";
+import { type Step, withinBudget } from "../runner/step.ts";
 import { BlockSums } from "./block-sums.ts";
 import { WeightsStart } from "./index-weights.ts";
-import { type Step, withinBudget } from "./step.ts";
 
 /** The copy itself is wrong, as the store tells it. Any doubt is an ordinary error, and the job tries again. */
 export class BadCopy extends Error {}
@@ -106,4 +115,40 @@ export async function flawFoundBy(check: () => Promise<unknown>): Promise<string
       (error: unknown) => (error instanceof BadCopy ? error.message : Promise.reject(error)),
     );
   return (await attempt()) && attempt();
+}
+
+export async function takeOutOfService(step: Step<unknown>, placed: Placed, problem: string): Promise<void> {
+  step.ctx.log("warn", "a copy is bad", {
+    copy: placed.copy.id,
+    role: placed.copy.role,
+    volume: placed.volume.name,
+    problem,
+  });
+  await step.commit((tx) => quarantine(step.ctx, tx, placed, problem));
+}
+
+/** Goes on reading a copy again for one step, and gives its flaw if it finds one. A whole pass marks it sound. */
+export function reread(step: Step<unknown>, placed: Placed, mostChunks?: number): Promise<string | undefined> {
+  const { ctx, budget } = step;
+  const isUnchanged = and(eq(copies.id, placed.copy.id), eq(copies.state, placed.copy.state));
+  return flawFoundBy(async () => {
+    await checkSize(ctx, placed);
+    const { sums, isWhole } = await readBack(step, placed, budget.checking, mostChunks);
+    await step.commit(async (tx) => {
+      if (isWhole) await markSound(ctx, tx, placed);
+      else await tx.update(copies).set({ checkedSums: sums }).where(isUnchanged);
+    });
+  });
+}
+
+/** Invariant 3: completion kills the upload id first, so no URL can change the bytes once they have been read. */
+export async function completeCopy(ctx: Context, placed: Placed): Promise<void> {
+  const { copy, volume } = placed;
+  const store = storeNamed(ctx, volume.store);
+  const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };
+  const parts = wholeParts(copy.size, (await store.listParts(upload).catch(ignoring("not_found"))) ?? []);
+  if (parts.length === partCount(copy.size)) return store.completeUpload(upload, parts);
+  // With no parts to join, either the upload is lost, or an earlier step has joined them and may have got no further.
+  await checkSize(ctx, placed);
+  await store.abortUploads(upload.key);
 }
