@@ -19,15 +19,15 @@ import { addStatusCommand } from "./commands/status.ts";
 import { addUpkeepCommands } from "./commands/upkeep.ts";
 import { addUsageCommand } from "./commands/usage.ts";
 import { addVolumeCommands } from "./commands/volume.ts";
+import { listChoicesAfterErrors, styleHelp } from "./help.ts";
 
 export function createProgram(): Command {
-  const program = new Command("warmstart")
+  const program = styleHelp(new Command("warmstart"))
     .description("Gets checked model weights onto cold GPU workers, at the link's speed.")
-    .version(manifest.version)
+    .version(manifest.version, "-V, --version", "print Warmstart's version")
     .option("--json", "print the result as one JSON value")
     .option("--url <url>", "the service (default: $WARMSTART_URL, else the last login)")
     .option("--key <key>", "the key (default: $WARMSTART_KEY, else the saved one)")
-    .configureHelp({ showGlobalOptions: true })
     .exitOverride();
   program.commandsGroup("Models and workers:");
   addPublishCommand(program);
@@ -54,14 +54,4 @@ export function createProgram(): Command {
   addRecoverCommand(program);
   listChoicesAfterErrors(program);
   return program;
-}
-
-/** Commander suggests a near miss. This adds the valid names, for the misses that are not near. */
-function listChoicesAfterErrors(command: Command): void {
-  const names = command.commands.map((child) => child.name());
-  const flags = command.options.flatMap(({ long }) => long ?? []);
-  const choices =
-    names.length > 0 ? `Commands: ${names.join(", ")}.` : `Flags: ${[...flags, "--json", "--help"].join(", ")}.`;
-  command.showHelpAfterError(choices);
-  command.commands.forEach(listChoicesAfterErrors);
 }

@@ -9,6 +9,7 @@ const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 /** @type {Record<string, string[]>} */
 const TOOLS = {
   bench: ["bench/main.ts", "bench/far-link.ts"],
+  docs: ["scripts/docs/main.ts"],
   soak: ["soak/main.ts"],
   fixture: ["test/stored/make.ts"],
 };

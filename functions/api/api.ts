@@ -26,6 +26,12 @@ export const ROUTES: Route[] = [
   ...upkeepRoutes,
 ];
 
+export const DESCRIPTION_HEAD = {
+  openapi: "3.1.0",
+  info: { title: "Warmstart", version: "1" },
+  security: [{ key: [] }],
+};
+
 export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Route[]): void {
   // The workers of a burst get the same plan, which is then encoded once.
   const encoded = new WeakMap<object, Uint8Array<ArrayBuffer>>();
@@ -48,11 +54,7 @@ export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Rou
 export function mountApi(app: OpenAPIHono<Env>): void {
   mountRoutes(app, V1, ROUTES);
   app.openAPIRegistry.registerComponent("securitySchemes", "key", { type: "http", scheme: "bearer" });
-  app.doc31("/v1/openapi.json", {
-    openapi: "3.1.0",
-    info: { title: "Warmstart", version: "1" },
-    security: [{ key: [] }],
-  });
+  app.doc31("/v1/openapi.json", DESCRIPTION_HEAD);
 }
 
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
