@@ -3,7 +3,7 @@ import { sql } from "drizzle-orm";
 import { lookup } from "mrmime";
 import { inParallel } from "../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
-import { asFolder, checkKey, checkPath, withoutOuterSlashes } from "../../protocol/paths.ts";
+import { asFolder, checkKey, checkPath, isKey, withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { Place } from "../../protocol/places.ts";
 import { formatPlace } from "../../protocol/places.ts";
 import type { Page } from "../../protocol/wire/common.ts";
@@ -86,7 +86,7 @@ function fromObject({
 }
 
 /** A page of any volume, as S3 would list it. An external one is listed live. */
-export async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
+async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
   if (volume.kind === "external") {
     ctx.memory.tally.use(volume.id, { reads: 1 });
     return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>
@@ -113,6 +113,19 @@ export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]):
     for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId });
   }
   return found;
+}
+
+/** The caller needs a right to the folder that the prefix is in. */
+export async function listByPrefix(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  listing: Listing,
+): Promise<Page<VolumeFile | string>> {
+  const folder = listing.prefix.slice(0, listing.prefix.lastIndexOf("/") + 1);
+  const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
+  // No file is below such a folder, and a user's bucket might take its ".." to heart.
+  return folder === "" || isKey(folder) ? listOn(ctx, volume, listing) : { items: [] };
 }
 
 export async function listFolder(ctx: Context, caller: Caller, name: string, query: ListQuery): Promise<Page<Entry>> {

@@ -1,15 +1,18 @@
 import { eq, sql } from "drizzle-orm";
-import { WarmstartError } from "../../protocol/errors.ts";
+import type { ByteRange } from "../../protocol/checksums.ts";
+import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { formatPlace } from "../../protocol/places.ts";
 import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../protocol/wire/files.ts";
 import { copies } from "../../schema/blobs.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import { EMPTY_OBJECT, signGrant } from "../../stores/directory-urls.ts";
+import type { ByteStream } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
 import { recordChange } from "../audit/record.ts";
 import { objectKey, standingCopies } from "../blobs/copies.ts";
 import type { Located } from "../blobs/objects.ts";
+import { streamContent } from "../blobs/streaming.ts";
 import type { Context } from "../context.ts";
 import { fromNow, only } from "../database.ts";
 import { signingAt, sourceOf } from "../plans/signing.ts";
@@ -18,22 +21,30 @@ import { bucketOf } from "../volumes/buckets.ts";
 import { storeNamed } from "../volumes/stores.ts";
 import { filesAt, noSuchFile } from "./listing.ts";
 
+/** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
+export interface ReadableFile {
+  file: VolumeFile;
+  /** Left out for a file of a version. */
+  volumeId?: string;
+  open(range: ByteRange): Promise<ByteStream>;
+}
+
 /** A file, and the copy that holds it unless it is empty. */
-export interface Openable {
+interface LocatedFile {
   file: VolumeFile;
   crc32?: string;
   located?: Located;
 }
 
 /** Finds the bytes of files on a volume. Throws if one of them is not there. */
-export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Promise<Openable[]> {
+async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Promise<LocatedFile[]> {
   // A merge or an overwrite can come between the two statements, and the next look sees what it left.
   for (let isLastLook = false; ; isLastLook = true) {
     const found = await filesAt(ctx, volume, paths);
     const blobIds = [...found.values()].flatMap(({ blobId }) => blobId ?? []);
     const ready = (await standingCopies(ctx.db, volume.id, blobIds)).filter(({ copy }) => copy.state === "ready");
     const byBlob = new Map(ready.map((placed) => [placed.blob.id, placed]));
-    const files = paths.map((path): Openable => {
+    const files = paths.map((path): LocatedFile => {
       const { file, blobId } = found.get(path) ?? {};
       if (!file) throw noSuchFile({ volume: volume.name, path });
       if (file.size === 0) return { file, crc32: "" };
@@ -50,6 +61,32 @@ export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string
   }
 }
 
+/** Nothing if there is no file at the path. */
+export async function readableOn(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  path: string,
+): Promise<ReadableFile | undefined> {
+  const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
+  const [found] = (await locateFiles(ctx, volume, [path]).catch(ignoring("not_found", "invalid"))) ?? [];
+  if (!found) return undefined;
+  const { file, crc32, located } = found;
+  const content = {
+    size: file.size,
+    blockSums: crc32 ? Buffer.from(crc32, "base64") : undefined,
+    sources: located ? [located] : [],
+  };
+  return {
+    file,
+    volumeId: volume.id,
+    async open(range) {
+      ctx.memory.tally.use(volume.id, { reads: 1, plannedBytes: range.length });
+      return streamContent(ctx, content, range);
+    },
+  };
+}
+
 export async function signFiles(
   ctx: Context,
   caller: Caller,
@@ -61,7 +98,7 @@ export async function signFiles(
   const signing = signingAt(ctx, origin);
   const files = await locateFiles(ctx, volume, paths);
   for (const { file } of files) ctx.memory.tally.use(volume.id, plannedRead(file.size));
-  const sign = async ({ file, crc32, located }: Openable): Promise<SignedFile> => ({
+  const sign = async ({ file, crc32, located }: LocatedFile): Promise<SignedFile> => ({
     ...file,
     crc32,
     sources: located ? [await sourceOf(ctx, located, signing)] : [],

@@ -5,7 +5,7 @@ import type { SQL } from "drizzle-orm";
 import { eq, sql } from "drizzle-orm";
 import { CRC_BYTES } from "../../protocol/checksums.ts";
 import { checkKey, checkPath } from "../../protocol/paths.ts";
-import type { Condition, VolumeFile } from "../../protocol/wire/files.ts";
+import type { Condition } from "../../protocol/wire/files.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
 import type { PartRow, Streamed } from "../../schema/publishes.ts";
 import { publishes } from "../../schema/publishes.ts";
@@ -27,7 +27,7 @@ import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
-import { checkWritable, putFiles, rowsAt } from "./changes.ts";
+import { checkWritable, putFiles } from "./changes.ts";
 import { checkCondition } from "./conditions.ts";
 import { filesAt } from "./listing.ts";
 
@@ -192,24 +192,4 @@ export async function putStreamed(
     await abandonPublish(ctx, caller, id).catch(() => {});
     throw error;
   }
-}
-
-/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
-export async function linkFile(
-  ctx: Context,
-  caller: Caller,
-  volume: VolumeRow,
-  from: VolumeFile,
-  { path, contentType, metadata }: Destination,
-  condition: Condition,
-): Promise<string | undefined> {
-  const linked = await transact(ctx, async (tx) => {
-    await lockVolume(tx, volume.id);
-    const { blobId, etag } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
-    if (!blobId || etag !== from.etag) return undefined;
-    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata: metadata ?? null, ...condition }]);
-    return etag;
-  });
-  if (linked) countWrites(ctx, caller, volume, [path]);
-  return linked;
 }

@@ -11,13 +11,15 @@ import { models } from "../../schema/models.ts";
 import type { Listing } from "../../stores/listing.ts";
 import { pathOfEntry } from "../../stores/listing.ts";
 import type { Caller } from "../access/caller.ts";
+import { streamContent } from "../blobs/streaming.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { currentReleases } from "../endpoints/lookup.ts";
+import type { ReadableFile } from "../files/reading.ts";
 import { folderIn } from "../files/walk.ts";
 import { toPage } from "../pages.ts";
-import { listVersion, modelStarting, openVersion, visibleModels } from "./as-files.ts";
+import { filesInVersion, listVersion, modelStarting, openVersion, routeFile, visibleModels } from "./as-files.ts";
 
 export interface Revision {
   /** A tag, or a version's own id. */
@@ -102,4 +104,23 @@ export async function listModelTree(
     }
   }
   return toPage(found, listing, pathOfEntry);
+}
+
+/** The file at a path of the tree, from the sources that a reader in the region would be given. */
+export async function readableInTree(
+  ctx: Context,
+  caller: Caller,
+  path: string,
+  region: string | undefined,
+): Promise<ReadableFile | undefined> {
+  const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx.db, caller, path.split("/"))) ?? {};
+  const version = model === undefined ? undefined : await openVersion(ctx, caller, model, revision);
+  const [file] = version ? await filesInVersion(ctx.db, version, [inside.join("/")]) : [];
+  if (!version || !file) return undefined;
+  return {
+    file,
+    // A client reads a file in many ranges, and the first stands for them all.
+    open: async (range) =>
+      streamContent(ctx, await routeFile(ctx, version, file.path, region, range.offset === 0), range),
+  };
 }

@@ -1,8 +1,8 @@
-import { volumeFor, volumesSeenBy } from "../../core/access/grants.ts";
-import { listOn } from "../../core/files/listing.ts";
+import { volumesSeenBy } from "../../core/access/grants.ts";
+import { listByPrefix } from "../../core/files/listing.ts";
 import { listModelTree } from "../../core/models/tree.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
-import { comparePaths, isKey } from "../../protocol/paths.ts";
+import { comparePaths } from "../../protocol/paths.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
 import type { Listing } from "../../stores/listing.ts";
@@ -70,10 +70,7 @@ async function pageOfBucket(request: S3Request, listing: Listing): Promise<Page<
   const { ctx, caller, bucket } = request;
   if (bucket === MODELS_BUCKET) return listModelTree(ctx, caller, listing);
   await checkBucket(request, bucket);
-  const folder = listing.prefix.slice(0, listing.prefix.lastIndexOf("/") + 1);
-  const volume = await volumeFor(ctx.db, caller, bucket, "read", [folder]);
-  // No file is below such a folder, and a user's bucket might take its ".." to heart.
-  return folder === "" || isKey(folder) ? listOn(ctx, volume, listing) : { items: [] };
+  return listByPrefix(ctx, caller, bucket, listing);
 }
 
 /** ListObjects and ListObjectsV2. */

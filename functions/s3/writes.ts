@@ -1,7 +1,9 @@
 import { z } from "zod";
 import { deleteFiles } from "../../core/files/changes.ts";
+import { copyFile } from "../../core/files/copying.ts";
+import type { ReadableFile } from "../../core/files/reading.ts";
 import type { CheckedBody, Destination } from "../../core/files/streamed.ts";
-import { linkFile, putStreamed, writableVolume } from "../../core/files/streamed.ts";
+import { putStreamed } from "../../core/files/streamed.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import { MAX_PUT_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
@@ -11,7 +13,6 @@ import type { DeleteRequest } from "../../protocol/wire/files.ts";
 import { unquoted } from "../../stores/etags.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
-import type { S3Object } from "./objects.ts";
 import { findObject, isWanted } from "./objects.ts";
 import { acknowledge, incomingFrom, payloadOf } from "./payload.ts";
 import type { S3Request } from "./request.ts";
@@ -42,7 +43,7 @@ export async function putObject(request: S3Request): Promise<Response> {
   );
 }
 
-export async function copySourceOf(request: S3Request): Promise<S3Object> {
+export async function copySourceOf(request: S3Request): Promise<ReadableFile> {
   const [path = "", version = "versionId=null"] = (request.header("x-amz-copy-source") ?? "").split("?");
   if (version !== "versionId=null") throw notImplemented("versions of objects");
   const { bucket, key } = bucketAndKey(path);
@@ -51,7 +52,7 @@ export async function copySourceOf(request: S3Request): Promise<S3Object> {
   throw new S3Error("PreconditionFailed", "A condition on the copy's source does not hold.");
 }
 
-export async function copiedBytes(source: S3Object, range: ByteRange): Promise<CheckedBody> {
+export async function copiedBytes(source: ReadableFile, range: ByteRange): Promise<CheckedBody> {
   if (range.length > MAX_PUT_BYTES)
     throw new S3Error(
       "InvalidRequest",
@@ -60,21 +61,14 @@ export async function copiedBytes(source: S3Object, range: ByteRange): Promise<C
   return incomingFrom(await source.open(range), range.length);
 }
 
-/** Inside one global or network volume no bytes move. Otherwise they pass through the service. */
 export async function copyObject(request: S3Request): Promise<Response> {
   const { ctx, caller } = request;
   const source = await copySourceOf(request);
   const { contentType, metadata, size } = source.file;
   const isReplaced = request.header("x-amz-metadata-directive")?.toUpperCase() === "REPLACE";
-  const [destination, condition] = [
-    { ...destinationIn(request), ...(!isReplaced && { contentType, metadata }) },
-    conditionIn(request),
-  ];
-  const volume = await writableVolume(ctx, caller, destination, size);
-  const isLinkable = volume.id === source.volumeId && volume.kind !== "external";
-  const etag =
-    (isLinkable && (await linkFile(ctx, caller, volume, source.file, destination, condition))) ||
-    (await putStreamed(ctx, caller, destination, await copiedBytes(source, { offset: 0, length: size }), condition));
+  const destination = { ...destinationIn(request), ...(!isReplaced && { contentType, metadata }) };
+  const read = (): Promise<CheckedBody> => copiedBytes(source, { offset: 0, length: size });
+  const etag = await copyFile(ctx, caller, source, destination, conditionIn(request), read);
   return reply("CopyObjectResult", { ETag: quotedEtag(etag), LastModified: new Date(ctx.now()).toISOString() });
 }
 
