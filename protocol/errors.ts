@@ -1,4 +1,4 @@
-/** Every way in which Warmstart says no. The codes after `internal` arise only in a client. */
+/** Every way in which Warmstart says no. The last three arise only in a client. */
 export const ERRORS = {
   invalid: { status: 400, title: "Invalid request" },
   bad_source: { status: 400, title: "Cannot be published" },
@@ -70,7 +70,7 @@ export function abridged(text: string): string {
 }
 
 /** The innermost cause of an error. Wrappers, such as the query builder's, quote values that a log must not hold. */
-export function rootCause(error: unknown): unknown {
+function rootCause(error: unknown): unknown {
   return error instanceof Error && error.cause instanceof Error ? rootCause(error.cause) : error;
 }
 

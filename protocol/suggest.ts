@@ -13,3 +13,6 @@ export function suggest(typed: string, valid: readonly string[], plural: string)
   const rest = valid.length > nearest.length ? ", and more" : "";
   return `${guess}Known ${plural}: ${nearest.sort().join(", ")}${rest}.`;
 }
+
+/** How many names are read to find one to suggest. */
+export const MOST_CANDIDATES = 2000;

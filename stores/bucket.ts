@@ -17,7 +17,7 @@ import { ASSEMBLY_MS, conditionFailed, S3Access } from "./s3-access.ts";
 import type { ByteStream, StoredPart, UploadRef } from "./store.ts";
 
 /** One content of one object in a user's bucket. Its path is below the volume's prefix. */
-export interface BoundObject extends Binding {
+interface BoundObject extends Binding {
   path: string;
   etag: string;
 }

@@ -24,7 +24,7 @@ export interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "sign
   length: number;
 }
 
-export interface PutReply {
+interface PutReply {
   status: number;
   etag: string | undefined;
   text: string;

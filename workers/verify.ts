@@ -8,7 +8,7 @@ import { copies } from "../schema/blobs.ts";
 import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
-/** Completes a copy's upload and reads it back. However a copy was made, this is its only way to become ready. */
+/** Completes the upload of a copy whose digest is known, and reads it back. Only then is it ready (invariant 2). */
 export async function verify(step: Step<Subjects["verify"]>): Promise<Outcome> {
   const { ctx, subject, budget } = step;
   const isChecking = and(eq(copies.id, subject.copyId), eq(copies.state, "checking"));

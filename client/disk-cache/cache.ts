@@ -8,7 +8,7 @@ import { parseSize, sum } from "../../protocol/quantities.ts";
 import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
 
-export const CACHE_FORMAT = 1;
+const CACHE_FORMAT = 1;
 /** With no cap given, the cache may have this share of what it holds and the disk has free. */
 const DEFAULT_SHARE = 0.8;
 const LEASE = { touchEveryMs: 5000, deadAfterMs: 60_000 };

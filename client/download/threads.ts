@@ -35,23 +35,23 @@ const SPANS_PER_THREAD = 2;
  * get no more, and the download deals with it as if they had never been.
  */
 export class ReadingThreads {
-  readonly #workers: Worker[] = [];
+  readonly #threads: Worker[] = [];
   #nextId = 0;
   #isRetired = false;
 
   constructor(private readonly work: ThreadWork) {}
 
   add(): void {
-    if (this.#isRetired || this.#workers.length >= MOST_THREADS) return;
+    if (this.#isRetired || this.#threads.length >= MOST_THREADS) return;
     const tasks = new Map<number, { span: Span; source: Source }>();
-    const worker = new Worker(new URL("reading-thread.js", import.meta.url), { execArgv: [] });
+    const thread = new Worker(new URL("reading-thread.js", import.meta.url), { execArgv: [] });
     const give = (): void => {
       const taken = this.#isRetired ? undefined : this.work.take();
       if (!taken) return;
       const { span, source, location } = taken;
       const id = this.#nextId++;
       tasks.set(id, taken);
-      worker.postMessage({
+      thread.postMessage({
         id,
         location,
         source,
@@ -68,19 +68,19 @@ export class ReadingThreads {
       this.work.onEnd(task.span, task.source, next);
       give();
     };
-    worker.on("online", () => range(0, SPANS_PER_THREAD).forEach(give)).on("message", end);
-    worker.on("error", () => {
+    thread.on("online", () => range(0, SPANS_PER_THREAD).forEach(give)).on("message", end);
+    thread.on("error", () => {
       this.#isRetired = true;
     });
-    worker.on("exit", () => {
+    thread.on("exit", () => {
       for (const [id, { span }] of tasks) end({ id, next: span.from });
     });
-    this.#workers.push(worker);
+    this.#threads.push(thread);
   }
 
   /** Afterwards no thread writes any more. */
   async stop(): Promise<void> {
     this.#isRetired = true;
-    await Promise.all(this.#workers.map((worker) => worker.terminate()));
+    await Promise.all(this.#threads.map((thread) => thread.terminate()));
   }
 }

@@ -31,25 +31,25 @@ function hashRequests(): void {
 
 /** Takes SHA-256 of ranges of files on another core. WebCrypto would too, but it copies its input first. */
 export class HashingThread {
-  readonly #worker = new Worker(`(${hashRequests})()`, { eval: true, execArgv: [], env: {} });
+  readonly #thread = new Worker(`(${hashRequests})()`, { eval: true, execArgv: [], env: {} });
   /** The thread answers in order. */
   readonly #waiting: ((answer: Answer) => void)[] = [];
 
   constructor() {
-    this.#worker.on("message", (answer: Answer) => this.#waiting.shift()?.(answer));
-    this.#worker.on("error", (error: Error) => {
+    this.#thread.on("message", (answer: Answer) => this.#waiting.shift()?.(answer));
+    this.#thread.on("error", (error: Error) => {
       for (const settle of this.#waiting.splice(0)) settle(error);
     });
   }
 
   hash(location: string, range: ByteRange): Promise<Uint8Array> {
-    this.#worker.postMessage({ location, ...range } satisfies Request);
+    this.#thread.postMessage({ location, ...range } satisfies Request);
     return new Promise((resolve, reject) => {
       this.#waiting.push((answer) => (ArrayBuffer.isView(answer) ? resolve(answer) : reject(answer)));
     });
   }
 
   stop(): void {
-    void this.#worker.terminate();
+    void this.#thread.terminate();
   }
 }

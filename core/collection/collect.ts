@@ -11,15 +11,8 @@ import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldActivity } from "../plans/reads.ts";
-import {
-  BLOBS_AT_ONCE,
-  dropExpiredReleases,
-  expirePublishes,
-  forgetExternalCopies,
-  OWNERS_AT_ONCE,
-  purgeVersions,
-  sweepBlobs,
-} from "./references.ts";
+import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "./expiry.ts";
+import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "./references.ts";
 
 type Collected = Pick<CollectionRound, "versions" | "publishes" | "unreferenced" | "more">;
 

@@ -7,7 +7,7 @@ import type { S3Location } from "../../stores/s3-signer.ts";
 import { toPage } from "../pages.ts";
 import type { ConfigurationFile } from "./file.ts";
 
-export interface DirectoryLocation {
+interface DirectoryLocation {
   url: URL;
   publicUrl?: string;
   mountPath?: string;
@@ -71,4 +71,14 @@ export function regionOfStore({ stores }: Configuration, store: string | null): 
 export function listRegions({ regions }: Configuration, page: PageQuery): Page<Region> {
   const start = regions.findIndex(({ name }) => name === page.cursor) + 1;
   return toPage(regions.slice(start), page, ({ name }) => name);
+}
+
+/** An endpoint that has chosen no tier gets the standard one, or the only one that the region has. */
+export function storeFor(configuration: Configuration, typed: string, chosen: Tier | null): StoreSettings {
+  const { name, tiers, near } = requireRegion(configuration.regions, typed);
+  const tier = chosen ?? (tiers.includes("standard") ? "standard" : tiers[0]);
+  const store = [...configuration.stores.values()].find((store) => store.region === name && store.tier === tier);
+  if (store) return store;
+  const hint = tiers[0] ? `Use --tier ${tiers[0]}.` : `Its workers read from ${near.join(", ")}: deploy there.`;
+  throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint);
 }

@@ -1,15 +1,8 @@
 import { eq } from "drizzle-orm";
-import { WarmstartError } from "../../protocol/errors.ts";
-import type { Tier } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import { attachments, type EndpointRow } from "../../schema/endpoints.ts";
 import { volumes } from "../../schema/volumes.ts";
-import {
-  type Configuration,
-  regionOfStore,
-  requireRegion,
-  type StoreSettings,
-} from "../configuration/configuration.ts";
+import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { freeName, volumesOf } from "../volumes/lookup.ts";
@@ -27,16 +20,6 @@ export interface Wanted {
   releaseBytes: number;
   /** The homes of the release's models. One in a region is warm there with no replica. */
   homeIds: string[];
-}
-
-/** An endpoint that has chosen no tier gets the standard one, or the only one that the region has. */
-export function storeFor(configuration: Configuration, typed: string, chosen: Tier | null): StoreSettings {
-  const { name, tiers, near } = requireRegion(configuration.regions, typed);
-  const tier = chosen ?? (tiers.includes("standard") ? "standard" : tiers[0]);
-  const store = [...configuration.stores.values()].find((store) => store.region === name && store.tier === tier);
-  if (store) return store;
-  const hint = tiers[0] ? `Use --tier ${tiers[0]}.` : `Its workers read from ${near.join(", ")}: deploy there.`;
-  throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint);
 }
 
 /** Gives the endpoint one network volume in each region, made or grown as needed. Needs the account's lock. */

@@ -1,11 +1,10 @@
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import type { ModelSubject } from "../../protocol/names.ts";
-import { suggest } from "../../protocol/suggest.ts";
+import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { type VolumeRow, volumes } from "../../schema/volumes.ts";
 import type { Database } from "../database.ts";
-import { MOST_CANDIDATES } from "../models/lookup.ts";
 
 /** An endpoint has at most one release in each of these states. */
 export type CurrentReleases = Partial<Record<"warming" | "live" | "previous", ReleaseRow>>;

@@ -1,6 +1,6 @@
 import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { suggest } from "../../protocol/suggest.ts";
+import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import type { Rollback } from "../../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
@@ -10,7 +10,7 @@ import { requireEndpointInScope } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
-import { MOST_CANDIDATES, requireVersion } from "../models/lookup.ts";
+import { requireVersion } from "../models/lookup.ts";
 import { contentsOf, sameVersions } from "./contents.ts";
 import { currentReleases, requireEndpoint } from "./lookup.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";

@@ -8,44 +8,12 @@ import type { Caller } from "../access/caller.ts";
 import { requireTagInScope, requireWholeModel } from "../access/scope.ts";
 import { type Action, recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
-import { endpointsMounting, IS_READABLE } from "../endpoints/lookup.ts";
+import { arrayOf, type Database, fromNow, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
-
-/** Why each of a model's tags and versions that endpoints need cannot be deleted. */
-export interface Uses {
-  tags: Map<string, string>;
-  /** By the version's hash. */
-  versions: Map<string, string>;
-}
-
-export async function usesOf(db: Database, model: ModelRow): Promise<Uses> {
-  const uses: Uses = { tags: new Map(), versions: new Map() };
-  const held = await rows<{ hash: string; id: string; state: string; name: string; expiresInS: number | null }>(
-    db,
-    sql`
-      select v.hash, r.id, r.state, e.name, ceil(extract(epoch from r.expires_at - now()))::int as "expiresInS"
-      from versions v join release_versions held on held.version_id = v.id
-      join releases r on r.id = held.release_id and ${IS_READABLE} join endpoints e on e.id = r.endpoint_id
-      where v.model_id = ${model.id} order by r.expires_at nulls last, r.state = 'live'`,
-  );
-  for (const { hash, id, state, name, expiresInS } of held) {
-    const until =
-      expiresInS === null ? "" : `, which slow pulls may read for another ${Math.ceil(expiresInS / 60)} min`;
-    uses.versions.set(hash, `it is in the ${state} release ${id} of the endpoint "${name}"${until}`);
-  }
-  for (const { name, mounts } of await endpointsMounting(db, model.accountId, { model: model.name })) {
-    for (const mount of mounts.filter((each) => each.model === model.name)) {
-      const { hash } = (await requireVersion(db, model.accountId, mount)).version;
-      if (mount.tag !== undefined) uses.tags.set(mount.tag, `the endpoint "${name}" follows it`);
-      if (!uses.versions.has(hash)) uses.versions.set(hash, `the endpoint "${name}" mounts it`);
-    }
-  }
-  return uses;
-}
 
 function inUse(ref: string, reason: string): WarmstartError {
   return new WarmstartError(
@@ -89,7 +57,7 @@ export async function retireVersions(
   return change;
 }
 
-async function recorded(tx: Transaction, caller: Caller, action: Action, change: ModelChange): Promise<ModelChange> {
+async function audited(tx: Transaction, caller: Caller, action: Action, change: ModelChange): Promise<ModelChange> {
   await recordChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
   return change;
 }
@@ -105,10 +73,10 @@ export async function deleteModel(
   const change = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
     const model = await requireModel(tx, accountId, name);
-    const uses = await usesOf(tx, model);
+    const needs = await needsOf(tx, model);
     if (tag !== undefined) {
       const { hash } = (await requireVersion(tx, accountId, { model: name, tag })).version;
-      const reason = uses.tags.get(tag);
+      const reason = needs.tags.get(tag);
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
       await noteModel(ctx, tx, model, { tags: [tag] });
@@ -121,7 +89,7 @@ export async function deleteModel(
         ? await liveVersions(tx, model)
         : [(await requireVersion(tx, accountId, { model: name, version })).version];
     for (const { hash } of doomed) {
-      const reason = uses.versions.get(hash);
+      const reason = needs.versions.get(hash);
       if (reason) throw inUse(`${name}@${shortVersion(hash)}`, reason);
     }
     const retired = await retireVersions(
@@ -130,7 +98,7 @@ export async function deleteModel(
       model,
       doomed.map(({ id }) => id),
     );
-    return recorded(tx, caller, "version.delete", retired);
+    return audited(tx, caller, "version.delete", retired);
   });
   return onceRecorded(ctx, accountId, change);
 }
@@ -167,7 +135,7 @@ export async function restoreModel(
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
     await noteModel(ctx, tx, model, touched);
-    return recorded(tx, caller, "version.restore", { model: name, ...touched });
+    return audited(tx, caller, "version.restore", { model: name, ...touched });
   });
   return onceRecorded(ctx, accountId, change);
 }

@@ -1,12 +1,9 @@
 import { and, eq, isNull, like, or, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { type ModelRef, shortVersion } from "../../protocol/names.ts";
-import { suggest } from "../../protocol/suggest.ts";
+import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
 import type { Database } from "../database.ts";
-
-/** How many names are read to find one to suggest. */
-export const MOST_CANDIDATES = 2000;
 
 export interface ModelVersion {
   model: ModelRow;

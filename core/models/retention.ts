@@ -11,8 +11,9 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
-import { liveVersions, retireVersions, usesOf } from "./deletion.ts";
+import { liveVersions, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
+import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
 
 export interface Expired {
@@ -27,7 +28,7 @@ export interface Expired {
 export async function expiredIn(ctx: Context, db: Database, model: ModelRow): Promise<Expired> {
   if (!model.retention || model.isProtected) return { tags: [], versionIds: [] };
   const { keep, tags: globs = [] } = model.retention;
-  const uses = await usesOf(db, model);
+  const needs = await needsOf(db, model);
   const allTags = await db.select().from(tags).where(eq(tags.modelId, model.id)).orderBy(desc(tags.movedAt));
   const all = await liveVersions(db, model);
   const sparedSince = ctx.now() - ctx.configuration.policy.deleteAfterMs;
@@ -37,13 +38,13 @@ export async function expiredIn(ctx: Context, db: Database, model: ModelRow): Pr
     allTags
       .filter(({ name, versionId }) => expires(name) && !spared.has(versionId))
       .slice(keep)
-      .filter(({ name }) => !uses.tags.has(name)),
+      .filter(({ name }) => !needs.tags.has(name)),
   );
   const tagged = new Set(allTags.filter((tag) => !oldTags.has(tag)).map(({ versionId }) => versionId));
   const newestFirst = all.sort((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
   const oldVersions = newestFirst
     .slice(keep)
-    .filter(({ id, hash }) => !tagged.has(id) && !spared.has(id) && !uses.versions.has(hash));
+    .filter(({ id, hash }) => !tagged.has(id) && !spared.has(id) && !needs.versions.has(hash));
   return { tags: [...oldTags].map(({ name }) => name), versionIds: oldVersions.map(({ id }) => id) };
 }
 

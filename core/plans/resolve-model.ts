@@ -18,7 +18,7 @@ import { CACHES, countResolve } from "./route-files.ts";
 import { homesOf } from "./routing.ts";
 
 /** An endpoint that mounts or allows a model, and so caches it. */
-interface User {
+interface CachingEndpoint {
   isAllowed: boolean;
   caches: Cache[];
 }
@@ -45,9 +45,9 @@ export async function targetOfModel(
 ): Promise<{ target: Target; version: VersionRow }> {
   const { release } = readCursor(request);
   const bound = release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
-  const users = await usersOf(db, caller, asked.model);
+  const endpoints = await endpointsCaching(db, caller, asked.model);
   const served = caller.role === "worker" ? await asServed(db, caller, bound) : bound;
-  if (!served && !users.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
+  if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
 
   const version = await versionFor(db, caller, served ?? bound, request);
   const target: Target = {
@@ -55,7 +55,7 @@ export async function targetOfModel(
     release: version.hash,
     models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
-    caches: users.flatMap(({ caches }) => caches),
+    caches: endpoints.flatMap(({ caches }) => caches),
     isFilled: true,
     ...only(
       await rows<Pick<Target, "down" | "homes">>(
@@ -79,7 +79,11 @@ async function versionFor(
 }
 
 /** For a worker key, its own endpoint at most. */
-async function usersOf(db: Database, { accountId, endpointId }: Caller, model: string): Promise<User[]> {
+async function endpointsCaching(
+  db: Database,
+  { accountId, endpointId }: Caller,
+  model: string,
+): Promise<CachingEndpoint[]> {
   const found = await rows<{ allow: string[]; isMounted: boolean; caches: Cache[] }>(
     db,
     sql`

@@ -16,7 +16,8 @@ import { contentsOf } from "../endpoints/contents.ts";
 import { attachedVolumes, currentReleases, endpointsMounting } from "../endpoints/lookup.ts";
 import { switchTo } from "../endpoints/releases.ts";
 import { rollOut } from "../endpoints/rollouts.ts";
-import { liveVersions, usesOf } from "../models/deletion.ts";
+import { liveVersions } from "../models/deletion.ts";
+import { needsOf } from "../models/needs.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import type { ModelHistory } from "./history.ts";
 import type { Replay } from "./versions.ts";
@@ -105,9 +106,9 @@ async function repeatDeletions(
   };
   const doomed = (await liveVersions(tx, model)).filter(({ hash }) => history.versions.get(hash)?.deleteAt);
   for (const { id } of doomed) await endReleasesOf(ctx, tx, id);
-  const uses = await usesOf(tx, model);
+  const needs = await needsOf(tx, model);
   for (const { id, hash } of doomed) {
-    const [state, reason] = [history.versions.get(hash), uses.versions.get(hash)];
+    const [state, reason] = [history.versions.get(hash), needs.versions.get(hash)];
     if (reason) keep(`${model.name}@${shortVersion(hash)}`, reason);
     if (reason || !state?.deleteAt) continue;
     await tx.delete(tags).where(eq(tags.versionId, id));
@@ -118,7 +119,7 @@ async function repeatDeletions(
   }
   for (const { name } of await tx.select().from(tags).where(eq(tags.modelId, model.id))) {
     if (history.tags.get(name)?.version !== null) continue;
-    const reason = uses.tags.get(name);
+    const reason = needs.tags.get(name);
     if (reason) keep(`${model.name}:${name}`, reason);
     else await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, name)));
   }

@@ -4,9 +4,8 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Usage, UsageDay, UsageQuery } from "../../protocol/wire/usage.ts";
 import { usage } from "../../schema/activity.ts";
 import { volumes } from "../../schema/volumes.ts";
-import { requireAccountId } from "../access/accounts.ts";
+import { accountMeant } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
-import { requireRole } from "../access/caller.ts";
 import type { Rate } from "../configuration/file.ts";
 import type { Context } from "../context.ts";
 import { flushTally } from "../plans/reads.ts";
@@ -23,7 +22,7 @@ const ESTIMATES = {
   storedBytes: "It is sampled every hour, and when usage is asked for.",
 };
 
-export function costOf(
+function costOf(
   rate: Rate | undefined,
   { storedBytes, reads, writes, plannedBytes }: Use & { storedBytes: number },
 ): number {
@@ -43,8 +42,7 @@ export async function showUsage(
   { days: count, account = caller.account }: UsageQuery,
 ): Promise<Usage> {
   const { db, configuration } = ctx;
-  if (account !== caller.account) requireRole(caller, "operator");
-  const accountId = await requireAccountId(db, account);
+  const accountId = await accountMeant(db, caller, account);
   await flushTally(ctx);
   await sampleStoredBytes(db, accountId);
   const since = new Date(ctx.now() - (count - 1) * DAY_MS).toISOString().slice(0, 10);

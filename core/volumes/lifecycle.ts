@@ -15,16 +15,17 @@ import { requireNoScope } from "../access/scope.ts";
 import { seal } from "../access/sealing.ts";
 import { type Action, recordChange } from "../audit/record.ts";
 import { discardCopies } from "../blobs/copies.ts";
-import { loosen, purgeModelsOn } from "../collection/references.ts";
+import { purgeModelsOn } from "../collection/expiry.ts";
+import { loosen } from "../collection/references.ts";
+import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { transact } from "../database.ts";
-import { storeFor } from "../endpoints/attach.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
 
-function record(
+function audit(
   tx: Transaction,
   caller: Caller,
   action: Action,
@@ -44,21 +45,21 @@ export async function createVolume(
   const { accountId } = caller;
   requireNoScope(caller, "make volumes");
   if (label === undefined) checkVolumeName(request.name);
-  const placement = await placementOf(ctx, request);
+  const storage = await storageFor(ctx, request);
   const id = randomUUID();
   await transact(ctx, async (tx) => {
     const sealedSecret = request.kind === "external" ? await seal(ctx, tx, id, request.secretAccessKey) : null;
     await lockAccount(tx, accountId);
     const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
     await checkIsFree(tx, accountId, name);
-    const { store, size, bucket } = placement;
-    await record(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
-    await tx.insert(volumes).values({ id, accountId, name, label, kind: request.kind, sealedSecret, ...placement });
+    const { store, size, bucket } = storage;
+    await audit(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
+    await tx.insert(volumes).values({ id, accountId, name, label, kind: request.kind, sealedSecret, ...storage });
   });
   return showVolume(ctx, caller, id);
 }
 
-async function placementOf(ctx: Context, request: VolumeRequest): Promise<Partial<VolumeRow>> {
+async function storageFor(ctx: Context, request: VolumeRequest): Promise<Partial<VolumeRow>> {
   switch (request.kind) {
     case "global":
       return { store: ctx.configuration.globalStore };
@@ -97,7 +98,7 @@ export async function changeVolume(
     if (change.size !== undefined) checkGrows(volume, change.size);
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
-    await record(tx, caller, "volume.change", volume.name, {
+    await audit(tx, caller, "volume.change", volume.name, {
       name: change.name,
       size: change.size,
       label: change.label,
@@ -133,7 +134,7 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
     const sealedSecret = await seal(ctx, tx, id, key.secretAccessKey);
     await lockVolume(tx, id);
     await tx.update(volumes).set({ bucket: address, sealedSecret }).where(eq(volumes.id, id));
-    await record(tx, caller, "volume.rotate", ownName);
+    await audit(tx, caller, "volume.rotate", ownName);
   });
   return showVolume(ctx, caller, id);
 }
@@ -162,7 +163,7 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
     await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
     // The row stays, for the copies that await deletion and for past usage.
     await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
-    await record(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
+    await audit(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
     return described;
   });
 }

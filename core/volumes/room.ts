@@ -7,7 +7,7 @@ import { blobs, copies, STANDING } from "../../schema/blobs.ts";
 import { publishes } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/copies.ts";
-import { endPublishes } from "../collection/references.ts";
+import { endPublishes } from "../collection/expiry.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, fromNow, transact } from "../database.ts";

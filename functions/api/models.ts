@@ -6,12 +6,12 @@ import { setRetention } from "../../core/models/retention.ts";
 import { moveTag } from "../../core/models/tags.ts";
 import { resolveModel } from "../../core/plans/resolve-model.ts";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
+import { AccountQuery } from "../../protocol/wire/accounts.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import {
   Model,
   ModelChange,
   Protection,
-  ProtectionQuery,
   Retention,
   TagMove,
   TagRequest,
@@ -125,7 +125,7 @@ export const modelRoutes: Route[] = [
     summary: "Refuse every deletion of a model or its versions",
     role: "write",
     params,
-    query: ProtectionQuery,
+    query: AccountQuery,
     reply: Protection,
     handle: ({ ctx, caller, params, query }) => setProtection(ctx, caller, params.ref, true, query.account),
   }),
@@ -135,7 +135,7 @@ export const modelRoutes: Route[] = [
     summary: "Allow a model's versions to be deleted again",
     role: "operator",
     params,
-    query: ProtectionQuery,
+    query: AccountQuery,
     reply: Protection,
     handle: ({ ctx, caller, params, query }) => setProtection(ctx, caller, params.ref, false, query.account),
   }),

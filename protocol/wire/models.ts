@@ -66,7 +66,5 @@ export const ModelChange = z.object({
 });
 export type ModelChange = z.infer<typeof ModelChange>;
 
-export const ProtectionQuery = z.object({ account: Text.optional().describe("For the operator") });
-
 export const Protection = z.object({ model: z.string(), protected: z.boolean() });
 export type Protection = z.infer<typeof Protection>;

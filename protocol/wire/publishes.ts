@@ -4,7 +4,7 @@ import { HUB_REPO } from "../places.ts";
 import { Bytes, Digest, FileKind, Globs, Labels, Text } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
 
-export const HubSource = z.strictObject({
+const HubSource = z.strictObject({
   repo: z.string().regex(HUB_REPO, "must be ORG/REPO"),
   revision: Text.regex(/[^.]/).default("main"),
   token: z

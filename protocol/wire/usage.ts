@@ -1,10 +1,11 @@
 import { z } from "zod";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Text } from "./common.ts";
+import { AccountQuery } from "./accounts.ts";
+import { Bytes } from "./common.ts";
 
 export const UsageQuery = z.object({
   days: z.coerce.number().int().min(1).max(366).default(30).describe("How many, up to today, in UTC"),
-  account: Text.optional().describe("Another account; for the operator only"),
+  ...AccountQuery.shape,
 });
 export type UsageQuery = z.infer<typeof UsageQuery>;
 
