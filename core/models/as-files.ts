@@ -25,6 +25,7 @@ import { listPage, locate } from "../plans/files.ts";
 import { targetOfModel } from "../plans/resolve-model.ts";
 import type { Target } from "../plans/route-files.ts";
 import { countResolve, countsOf, routeFiles } from "../plans/route-files.ts";
+import { reachOf } from "../plans/routing.ts";
 import { IS_LISTED } from "./lookup.ts";
 
 export interface OpenVersion {
@@ -141,8 +142,10 @@ export async function routeFile(
   region: string | undefined,
   isCounted: boolean,
 ): Promise<Content> {
-  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "");
-  const routing = await routeFiles(ctx, target, files, findRegion(ctx.configuration.regions, region ?? ""));
+  const from = findRegion(ctx.configuration.regions, region ?? "");
+  const reach = reachOf(ctx.configuration, from, target.homes);
+  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "", reach);
+  const routing = await routeFiles(ctx, target, files, from);
   if (isCounted) countResolve(ctx, countsOf(routing));
   const { size, blockSums, usable } = only(routing.files);
   return { size, blockSums: Buffer.from(blockSums, "base64"), sources: usable.map(locate) };

@@ -12,6 +12,7 @@ import type { Located } from "../blobs/objects.ts";
 import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
+import type { Reach } from "./routing.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
@@ -49,7 +50,7 @@ function inBase64(column: string): SQL {
 }
 
 /**
- * One page of the files that a request selects, each with its copies. It takes one statement however many files
+ * One page of the files that a request selects, each with its copies within reach. It takes one statement however many files
  * it has, and more if there are globs to match.
  */
 export async function listPage(
@@ -57,6 +58,7 @@ export async function listPage(
   list: FileList,
   request: ResolveRequest,
   after: string,
+  reach: Reach,
 ): Promise<{ files: ListedFile[]; isLast: boolean }> {
   const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
   const wanted = isNarrowed(request)
@@ -75,7 +77,9 @@ export async function listPage(
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
-          from copies where blob_id = b.id and state in ${STANDING}
+          from copies where blob_id = b.id and state in ${STANDING} and (
+            store_name is null or store_name = any(${arrayOf(reach.stores, "text")})
+            or volume_id = any(${arrayOf(reach.homeIds, "uuid")}))
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
       ) as copies
       from (

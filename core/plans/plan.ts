@@ -14,6 +14,7 @@ import { type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
+import { reachOf } from "./routing.ts";
 import { signingAt, sourceOf } from "./signing.ts";
 import { chooseTensors } from "./tensors.ts";
 
@@ -41,11 +42,13 @@ export async function makePlan(
   const list = tensors ? sql`select * from (${all}) f where path = any(${arrayOf(tensors.keys(), "text")})` : all;
   // Named files that are on a later page of tensors are not missing.
   const hasMoreTensors = chosen?.isLast === false;
+  const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const { files, isLast } = await listPage(
     ctx.db,
     list,
     hasMoreTensors ? { ...request, paths: undefined } : request,
     after,
+    reachOf(ctx.configuration, region, target.homes),
   );
   const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
@@ -54,7 +57,6 @@ export async function makePlan(
   if (request.purpose === "list")
     return { plan: { ...head, files: [...refs, ...files.map(describe)], cursor }, ...UNCOUNTED };
 
-  const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const routing = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),

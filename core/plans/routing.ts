@@ -39,6 +39,21 @@ export function orderSources<Copy extends Candidate>(
     .map(({ copy }) => copy);
 }
 
+/** Where the copies are that `orderSources` may choose from, besides users' buckets. */
+export interface Reach {
+  stores: string[];
+  homeIds: string[];
+}
+
+/** Lets a resolve leave other regions' replicas in the database, so that its cost does not grow with the regions. */
+export function reachOf({ stores }: Configuration, region: Region | undefined, homes: readonly Home[]): Reach {
+  const nearby = [undefined, region?.name, ...(region?.near ?? [])];
+  return {
+    stores: [...stores].filter(([, store]) => nearby.includes(store.region)).map(([name]) => name),
+    homeIds: homes.map(({ id }) => id),
+  };
+}
+
 /** The volume that caches for a region: its own or, if it has no store, a near one's. */
 export function cacheFor<Cache extends Pick<Candidate, "store">>(
   configuration: Configuration,

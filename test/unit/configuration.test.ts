@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
-import { orderSources } from "../../core/plans/routing.ts";
+import { orderSources, reachOf } from "../../core/plans/routing.ts";
 import { loadConfiguration } from "../../runtimes/node/configuration.ts";
 import { scratch } from "../support/files.ts";
 
@@ -92,4 +92,21 @@ test("sources go by own region, near regions, then home, with a store that is do
   expect(order(clean.regions[0])).toEqual(["bucharest", "amsterdam", "origin"]);
   expect(order(clean.regions[0], ["bucharest"])).toEqual(["amsterdam", "origin", "bucharest"]);
   expect(order(undefined)).toEqual(["origin"]);
+});
+
+test("the copies that a resolve leaves in the database are those that no source would come from", () => {
+  const stores = [...clean.stores.keys()];
+  expect(reachOf(clean, clean.regions[0], []).stores).not.toContain("kansas");
+  for (const region of [undefined, ...clean.regions]) {
+    for (const home of stores) {
+      const reach = reachOf(clean, region, [{ id: `volume on ${home}` }]);
+      const all = stores.map((store) => ({ store, isAtHome: store === home }));
+      for (const copies of [all, ...all.map((copy) => [copy])]) {
+        const near = copies.filter(
+          ({ store }) => reach.stores.includes(store) || reach.homeIds.includes(`volume on ${store}`),
+        );
+        expect(orderSources(clean, region, [], near)).toEqual(orderSources(clean, region, [], copies));
+      }
+    }
+  }
 });
