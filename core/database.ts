@@ -75,6 +75,15 @@ export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
   return sql`${literal}::text::${sql.raw(type)}[]`;
 }
 
+export function asJson(value: unknown): SQL {
+  return sql`${JSON.stringify(value)}::text::jsonb`;
+}
+
+/** A moment as the API writes it. The drivers disagree on times too. */
+export function isoOf(moment: SQL): SQL {
+  return sql`to_char((${moment}) at time zone 'utc', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
+}
+
 /** A moment on the database's clock. */
 export function fromNow(ms: number): SQL {
   return sql`now() + ${ms}::float8 * interval '1 millisecond'`;

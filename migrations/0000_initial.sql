@@ -10,6 +10,24 @@ CREATE TABLE "settings" (
 	"value" text NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "cold_starts" (
+	"endpoint_id" uuid NOT NULL,
+	"span" text NOT NULL,
+	"start" timestamp with time zone NOT NULL,
+	"region" text NOT NULL,
+	"release_id" text NOT NULL,
+	"count" bigint DEFAULT 0 NOT NULL,
+	"failures" bigint DEFAULT 0 NOT NULL,
+	"slowest_seconds" double precision NOT NULL,
+	"durations" jsonb NOT NULL,
+	"disk_bytes" double precision NOT NULL,
+	"network_bytes" double precision NOT NULL,
+	"global_bytes" double precision NOT NULL,
+	"external_bytes" double precision NOT NULL,
+	"expires_at" timestamp with time zone NOT NULL,
+	CONSTRAINT "cold_starts_pk" PRIMARY KEY("endpoint_id","span","start","region","release_id")
+);
+--> statement-breakpoint
 CREATE TABLE "pulls" (
 	"release_id" text NOT NULL,
 	"minute" timestamp with time zone NOT NULL,
@@ -338,6 +356,7 @@ CREATE TABLE "weight_indexes" (
 	"tensors" text
 );
 --> statement-breakpoint
+ALTER TABLE "cold_starts" ADD CONSTRAINT "cold_starts_endpoint_id_endpoints_id_fk" FOREIGN KEY ("endpoint_id") REFERENCES "public"."endpoints"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "pulls" ADD CONSTRAINT "pulls_release_id_releases_id_fk" FOREIGN KEY ("release_id") REFERENCES "public"."releases"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "reads" ADD CONSTRAINT "reads_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "reads" ADD CONSTRAINT "reads_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
@@ -380,6 +399,7 @@ ALTER TABLE "strays" ADD CONSTRAINT "strays_store_stores_name_fk" FOREIGN KEY ("
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_account_id_accounts_id_fk" FOREIGN KEY ("account_id") REFERENCES "public"."accounts"("id") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "volumes" ADD CONSTRAINT "volumes_store_stores_name_fk" FOREIGN KEY ("store") REFERENCES "public"."stores"("name") ON DELETE no action ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "weight_indexes" ADD CONSTRAINT "weight_indexes_blob_id_blobs_id_fk" FOREIGN KEY ("blob_id") REFERENCES "public"."blobs"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+CREATE INDEX "cold_starts_expiring" ON "cold_starts" USING btree ("expires_at");--> statement-breakpoint
 CREATE INDEX "pulls_by_minute" ON "pulls" USING btree ("minute");--> statement-breakpoint
 CREATE INDEX "reads_by_heat" ON "reads" USING btree ("heat");--> statement-breakpoint
 CREATE INDEX "audit_log_in_order" ON "audit_log" USING btree ("account_id","id");--> statement-breakpoint
@@ -395,6 +415,7 @@ CREATE INDEX "copies_by_blob" ON "copies" USING btree ("blob_id");--> statement-
 CREATE INDEX "copies_by_volume" ON "copies" USING btree ("volume_id","blob_id");--> statement-breakpoint
 CREATE INDEX "copies_to_evict" ON "copies" USING btree ("volume_id",(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end),"known_heat") WHERE role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous';--> statement-breakpoint
 CREATE INDEX "copies_to_scrub" ON "copies" USING btree ("store_name","checked_at") WHERE state = 'ready';--> statement-breakpoint
+CREATE INDEX "copies_found_bad" ON "copies" USING btree ("store_name") WHERE problem is not null;--> statement-breakpoint
 CREATE INDEX "copies_to_delete" ON "copies" USING btree ("store_name","delete_at") WHERE state = 'deleting';--> statement-breakpoint
 CREATE INDEX "hub_hashes_by_blob" ON "hub_hashes" USING btree ("blob_id");--> statement-breakpoint
 CREATE INDEX "volume_totals_by_volume" ON "volume_totals" USING btree ("volume_id");--> statement-breakpoint

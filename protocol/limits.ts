@@ -84,3 +84,6 @@ export const MAX_GLOB_ALTERNATIVES = 1000;
 
 /** Regions of one endpoint: several times the data centers of any provider. */
 export const MAX_ENDPOINT_REGIONS = 200;
+
+/** A report of a pull. It is read before its key is checked, and a true one is a tenth of this. */
+export const MAX_REPORT_BYTES = 4096;

@@ -1,7 +1,8 @@
-import { date, doublePrecision, index, integer, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import type { Span } from "../protocol/wire/cold-starts.ts";
 import { blobs } from "./blobs.ts";
 import { bytes, time } from "./columns.ts";
-import { releases } from "./endpoints.ts";
+import { endpoints, releases } from "./endpoints.ts";
 import { volumes } from "./volumes.ts";
 
 /** How much and how lately a blob was wanted on a volume. It outlives the replica, so a file that returns is known. */
@@ -39,6 +40,38 @@ export const pulls = pgTable(
 );
 
 const count = () => bytes().notNull().default(0);
+
+/** Workers' reports of their pulls, summed. Every report is in one row of each span. */
+export const coldStarts = pgTable(
+  "cold_starts",
+  {
+    endpointId: uuid()
+      .notNull()
+      .references(() => endpoints.id, { onDelete: "cascade" }),
+    span: text().$type<Span>().notNull(),
+    /** Of the span's step. */
+    start: time().notNull(),
+    /** Empty for every region that the configuration lacks. */
+    region: text().notNull(),
+    releaseId: text().notNull(),
+    count: count(),
+    failures: count(),
+    slowestSeconds: doublePrecision().notNull(),
+    /** Counts by bucket: see core/cold-starts/durations.ts. */
+    durations: jsonb().$type<Record<string, number>>().notNull(),
+    /** Floats, so that no reports can overflow a row and fail the statement that holds everyone's. */
+    diskBytes: doublePrecision().notNull(),
+    networkBytes: doublePrecision().notNull(),
+    globalBytes: doublePrecision().notNull(),
+    externalBytes: doublePrecision().notNull(),
+    /** When the span no longer reaches back to it. */
+    expiresAt: time().notNull(),
+  },
+  (row) => [
+    primaryKey({ name: "cold_starts_pk", columns: [row.endpointId, row.span, row.start, row.region, row.releaseId] }),
+    index("cold_starts_expiring").on(row.expiresAt),
+  ],
+);
 
 /** What each volume held and did, by the day in UTC. */
 export const usage = pgTable(

@@ -147,6 +147,7 @@ export const copies = pgTable(
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
     index("copies_to_evict").on(copy.volumeId, STANDING_OF_UNPINNED, copy.knownHeat).where(IS_UNPINNED),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
+    index("copies_found_bad").on(copy.storeName).where(sql`problem is not null`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),
   ],
 );

@@ -1,8 +1,8 @@
-import { and, desc, eq, gt, sql } from "drizzle-orm";
-import { formatMount } from "../../protocol/names.ts";
+import { and, desc, eq, sql } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
-import type { Endpoint, RegionStatus, Release } from "../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
+import type { Endpoint, EndpointOverview, Release } from "../../protocol/wire/endpoints.ts";
+import { type EndpointRow, releases } from "../../schema/endpoints.ts";
 import type { Caller } from "../access/caller.ts";
 import { watchObjects } from "../blobs/objects.ts";
 import type { Context } from "../context.ts";
@@ -10,53 +10,34 @@ import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { flushTally, recentPulls } from "../plans/reads.ts";
-import { totalsOf } from "../volumes/capacity.ts";
-import { attachedVolumes, currentReleases, requireEndpoint } from "./lookup.ts";
+import { attachedVolumes, requireEndpoint } from "./lookup.ts";
+import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
-import { warmthOf } from "./warmth.ts";
 
 const MOST_WARNINGS = 10;
 const MOST_OBJECTS_WATCHED = 60;
 
-function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
-  return { id, state, models, files, bytes, createdAt: createdAt.toISOString() };
+/** Adds what takes statements of its own for each endpoint. */
+async function withDetails(
+  ctx: Context,
+  db: Database,
+  endpoint: EndpointRow,
+  overview: EndpointOverview,
+): Promise<Endpoint> {
+  return {
+    ...overview,
+    pin: endpoint.pin,
+    allow: endpoint.allow,
+    placement: await placementOf(ctx, db, overview.live.id, await attachedVolumes(db, endpoint.id)),
+    recentPulls: await recentPulls(db, endpoint.id),
+    warnings: await damageIn(db, overview.live.id),
+  };
 }
 
 export async function describeEndpoint(ctx: Context, db: Database, endpoint: EndpointRow): Promise<Endpoint> {
-  const { live, warming, previous } = await currentReleases(db, endpoint.id);
-  if (!live) throw new Error(`The endpoint "${endpoint.name}" has no live release.`);
-  const regions: RegionStatus[] = [];
-  const attached = await attachedVolumes(db, endpoint.id);
-  for (const volume of attached) {
-    const store = ctx.configuration.stores.get(volume.store ?? "");
-    const totals = await totalsOf(db, volume.id);
-    regions.push({
-      region: store?.region ?? `(store ${volume.store})`,
-      volume: volume.name,
-      tier: store?.tier ?? "standard",
-      size: volume.size ?? 0,
-      usedBytes: totals.used,
-      awaitingDeletionBytes: totals.awaitingDeletion,
-      live: await warmthOf(db, live.id, volume),
-      next: warming && (await warmthOf(db, warming.id, volume)),
-    });
-  }
-  const { name, mounts, lazy, pin, allow } = endpoint;
-  return {
-    name,
-    models: mounts.map(formatMount),
-    lazy,
-    pin,
-    allow,
-    rolledBack: endpoint.isRolledBack,
-    live: describeRelease(live),
-    next: warming && describeRelease(warming),
-    previous: previous && describeRelease(previous),
-    regions,
-    placement: await placementOf(ctx, db, live.id, attached),
-    recentPulls: await recentPulls(db, endpoint.id),
-    warnings: await damageIn(db, live.id),
-  };
+  const [overview] = await overviewsOf(ctx, db, [endpoint]);
+  if (!overview) throw new WarmstartError("not_found", `The endpoint "${endpoint.name}" has just been deleted.`);
+  return withDetails(ctx, db, endpoint, overview);
 }
 
 async function damageIn(db: Database, releaseId: string): Promise<string[]> {
@@ -119,19 +100,16 @@ export async function listReleases(
 }
 
 export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
-  const found = await ctx.db
-    .select()
-    .from(endpoints)
-    .where(and(eq(endpoints.accountId, accountId), gt(endpoints.name, query.cursor ?? "")))
-    .orderBy(endpoints.name)
-    .limit(query.limit + 1);
+  const page = await pageOfEndpoints(ctx.db, accountId, query);
   await flushTally(ctx);
-  const page = toPage(found, query, ({ name }) => name);
   await watchHomes(
     ctx,
     page.items.map(({ id }) => id),
   );
   const items: Endpoint[] = [];
-  for (const endpoint of page.items) items.push(await describeEndpoint(ctx, ctx.db, endpoint));
+  for (const overview of await overviewsOf(ctx, ctx.db, page.items)) {
+    const endpoint = page.items.find(({ name }) => name === overview.name);
+    if (endpoint) items.push(await withDetails(ctx, ctx.db, endpoint, overview));
+  }
   return { ...page, items };
 }

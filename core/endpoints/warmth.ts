@@ -1,65 +1,97 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Warmth } from "../../protocol/wire/endpoints.ts";
 import { STANDING } from "../../schema/blobs.ts";
-import type { VolumeRow } from "../../schema/volumes.ts";
-import { type Database, only, rows } from "../database.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
 import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../publishes/pending.ts";
-import { neededBytes, shortfall } from "../volumes/capacity.ts";
+import { shortfall } from "../volumes/capacity.ts";
+import { admitted, bytesFor, type Claim, type Demand, demandsOf, NO_DEMAND } from "../volumes/demand.ts";
+
+/** Of the endpoints that a rollout waits for. */
+const MOST_NAMED = 3;
 
 /**
  * The blobs that a release pins and a volume has no ready copy of, as a subquery with a column `blob_id`.
  * `offset 0` keeps Postgres from reading all of the volume's copies for that.
  */
-export function coldBlobs(releaseId: string, volumeId: string): SQL {
+export function coldBlobs(releaseId: string | SQL, volumeId: string | SQL): SQL {
   return sql`
     select distinct f.blob_id from release_files f
     where f.release_id = ${releaseId} and f.pinned and (select size from blobs where id = f.blob_id) > 0
       and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready' offset 0)`;
 }
 
-export async function warmthOf(db: Database, releaseId: string, volume: VolumeRow): Promise<Warmth> {
-  const warmth = only(
-    await rows<Warmth>(
-      db,
-      sql`
-        select coalesce(sum(b.size), 0)::float8 as "bytes",
-          coalesce(sum(b.size) filter (where c.state = 'ready'), 0)::float8 as "readyBytes",
-          coalesce(sum(c.written_bytes), 0)::float8 as "copiedBytes",
-          coalesce(sum(b.size) filter (where f.pinned), 0)::float8 as "pinnedBytes",
-          coalesce(sum(c.written_bytes) filter (where f.pinned), 0)::float8 as "pinnedCopiedBytes",
-          coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
-        from release_files f
-        join blobs b on b.id = f.blob_id
-        left join copies c on c.blob_id = f.blob_id and c.volume_id = ${volume.id} and c.state in ${STANDING}
-        where f.release_id = ${releaseId}`,
-    ),
-  );
-  if (warmth.warm) return warmth;
-  const needed = await neededBytes(db, volume, releaseId);
-  const tooSmall = shortfall(volume, needed);
-  if (tooSmall) return { ...warmth, problem: tooSmall, neededBytes: needed };
-  return { ...warmth, problem: await obstacle(db, releaseId, volume) };
+function keyOf({ release, volume }: Claim): string {
+  return `${release.id} ${volume.id}`;
 }
 
-/** Why a release that fits is not getting warm, if it is not simply a matter of time. */
-async function obstacle(db: Database, releaseId: string, volume: VolumeRow): Promise<string | undefined> {
-  const [found] = await rows<{ problem: string }>(
+/** Runs `query`, which sees `claim.release` and `claim.volume`, for each claim, in one statement. Gives rows by `keyOf`. */
+async function forEachClaim<Row>(db: Database, claims: Claim[], query: SQL): Promise<Map<string, Row>> {
+  if (claims.length === 0) return new Map();
+  const releaseIds = claims.map(({ release }) => release.id);
+  const volumeIds = claims.map(({ volume }) => volume.id);
+  const found = await rows<{ key: string; answer: Row }>(
     db,
     sql`
-      with cold as (${coldBlobs(releaseId, volume.id)})
-      select problem from stores where name = ${volume.store} and problem is not null
-      union all
-      select j.problem from cold join jobs j on j.key = 'fill:' || cold.blob_id || ':' || ${volume.id}
-      where j.failures >= ${STUCK_AFTER_FAILURES}
-      union all
-      select j.problem from cold join copies c using (blob_id) join jobs j on j.key = 'verify:' || c.id
-      where c.volume_id = ${volume.id} and j.failures >= ${STUCK_AFTER_FAILURES}
-      union all
-      select 'Copies keep going bad there: ' || max(c.problem) from cold join copies c using (blob_id)
-      where c.volume_id = ${volume.id} and c.problem is not null and c.checked_at is null
-      group by c.blob_id having count(*) >= ${STUCK_AFTER_BAD_COPIES}
-      limit 1`,
+      select claim.release || ' ' || claim.volume as key, to_json(answer) as answer
+      from unnest(${arrayOf(releaseIds, "text")}, ${arrayOf(volumeIds, "uuid")}) claim(release, volume), lateral (${query}) answer`,
   );
-  return found?.problem;
+  return new Map(found.map(({ key, answer }) => [key, answer]));
+}
+
+const AMOUNTS = sql`
+  select coalesce(sum(b.size), 0) as "bytes",
+    coalesce(sum(b.size) filter (where c.state = 'ready'), 0) as "readyBytes",
+    coalesce(sum(c.written_bytes), 0) as "copiedBytes",
+    coalesce(sum(b.size) filter (where f.pinned), 0) as "pinnedBytes",
+    coalesce(sum(c.written_bytes) filter (where f.pinned), 0) as "pinnedCopiedBytes",
+    coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
+  from release_files f
+  join blobs b on b.id = f.blob_id
+  left join copies c on c.blob_id = f.blob_id and c.volume_id = claim.volume and c.state in ${STANDING}
+  where f.release_id = claim.release`;
+
+/** Why a release that fits is not getting warm, if it is not simply a matter of time. */
+const OBSTACLE = sql`
+  with cold as (${coldBlobs(sql`claim.release`, sql`claim.volume`)})
+  select problem from stores where name = (select store from volumes where id = claim.volume) and problem is not null
+  union all
+  select j.problem from cold join jobs j on j.key = 'fill:' || cold.blob_id || ':' || claim.volume
+  where j.failures >= ${STUCK_AFTER_FAILURES}
+  union all
+  select j.problem from cold join copies c using (blob_id) join jobs j on j.key = 'verify:' || c.id
+  where c.volume_id = claim.volume and j.failures >= ${STUCK_AFTER_FAILURES}
+  union all
+  select 'Copies keep going bad there: ' || max(c.problem) from cold join copies c using (blob_id)
+  where c.volume_id = claim.volume and c.problem is not null and c.checked_at is null
+  group by c.blob_id having count(*) >= ${STUCK_AFTER_BAD_COPIES}
+  limit 1`;
+
+/** Says whom a rollout that would fit alone is waiting for, if it is. */
+function waitOf({ release, volume }: Claim, demand: Demand): string | undefined {
+  const place = demand.queue.findIndex((rollout) => rollout.release === release.id);
+  const turns = admitted({ ...demand, queue: demand.queue.slice(0, place + 1) }, volume);
+  if (place < 0 || turns.at(-1)?.release === release.id) return undefined;
+  const names = turns.slice(0, MOST_NAMED).map(({ endpoint }) => `"${endpoint}"`);
+  const others = turns.length > MOST_NAMED ? ` and ${turns.length - MOST_NAMED} more` : "";
+  const ahead = `the earlier ${turns.length === 1 ? "rollout" : "rollouts"} of ${names.join(", ")}${others}`;
+  return `The volume "${volume.name}" has no room for it beside ${ahead}.`;
+}
+
+/** How warm each release is on each volume, and why not, in three statements at most. Gives the way to look one up. */
+export async function warmthOfAll(db: Database, claims: Claim[]): Promise<(claim: Claim) => Warmth> {
+  const amounts = await forEachClaim<Warmth>(db, claims, AMOUNTS);
+  const cold = claims.filter((claim) => !amounts.get(keyOf(claim))?.warm);
+  const demands = cold.length > 0 ? await demandsOf(db, cold) : undefined;
+  const obstacles = await forEachClaim<{ problem: string }>(db, cold, OBSTACLE);
+  return (claim) => {
+    const warmth = amounts.get(keyOf(claim));
+    if (!warmth) throw new Error("The warmth of a release was not read.");
+    if (warmth.warm) return warmth;
+    const demand = demands?.get(claim.volume.id) ?? NO_DEMAND;
+    const needed = bytesFor(demand, [claim.release.id]);
+    const tooSmall = shortfall(claim.volume, needed);
+    if (tooSmall) return { ...warmth, problem: tooSmall, neededBytes: needed };
+    return { ...warmth, problem: obstacles.get(keyOf(claim))?.problem, waiting: waitOf(claim, demand) };
+  };
 }

@@ -1,4 +1,6 @@
+import type { PullReport } from "../../protocol/wire/cold-starts.ts";
 import type { WriteBatch } from "../audit/file-writes.ts";
+import { addReport, type Origin, type SumsByOrigin } from "../cold-starts/sums.ts";
 import type { Use } from "../usage/counts.ts";
 import { addUse } from "../usage/counts.ts";
 
@@ -16,19 +18,19 @@ export interface Counts {
   /** By volume. */
   uses: Map<string, Use>;
   writes: Map<string, WriteBatch>;
+  coldStarts: SumsByOrigin;
 }
 
 function noCounts(): Counts {
-  return { reads: new Map(), pulls: new Map(), uses: new Map(), writes: new Map() };
+  return { reads: new Map(), pulls: new Map(), uses: new Map(), writes: new Map(), coldStarts: new Map() };
 }
 
-/** Counts what resolves have asked for since the last flush, so that a resolve itself writes nothing. */
+/** Counts what requests have asked for and told of since the last flush, so that they themselves write nothing. */
 export class Tally {
   #counts: Counts = noCounts();
 
   get isEmpty(): boolean {
-    const { reads, pulls, uses, writes } = this.#counts;
-    return reads.size + pulls.size + uses.size + writes.size === 0;
+    return Object.values(this.#counts).every(({ size }) => size === 0);
   }
 
   count(keys: readonly ReadKey[], pulledRelease?: string): void {
@@ -45,6 +47,10 @@ export class Tally {
     const { details } = this.#counts.writes.get(batch) ?? {};
     if (!details) this.#counts.writes.set(batch, written);
     else Object.assign(details, { files: details.files + written.details.files, last: written.details.last });
+  }
+
+  reported(origin: Origin, report: PullReport): void {
+    addReport(this.#counts.coldStarts, origin, report);
   }
 
   take(): Counts {

@@ -2,8 +2,9 @@ import { type SQL, sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
 import { IS_UNPINNED } from "../../schema/blobs.ts";
 import { recordWrites } from "../audit/file-writes.ts";
+import { recordColdStarts } from "../cold-starts/recording.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, rows } from "../database.ts";
+import { asJson, type Database, fromNow, rows } from "../database.ts";
 import { recordUse } from "../usage/recording.ts";
 import { addHeatInSql, HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";
 
@@ -14,10 +15,6 @@ const FORGET_READS_AFTER_MS = 20 * HALF_LIFE_MS;
 const FORGOTTEN_PER_ROUND = 1000;
 /** A replica's row is rewritten when its reads have grown by a fourteenth, so a popular one's hardly ever is. */
 const HEAT_STEP = 0.1;
-
-function asJson(value: unknown): SQL {
-  return sql`${JSON.stringify(value)}::text::jsonb`;
-}
 
 /** Adds heat to blobs on volumes. `source` selects `volume_id`, `blob_id` and `heat`. */
 export async function recordReads(db: Database, source: SQL): Promise<void> {
@@ -44,7 +41,7 @@ export function flushTally(ctx: Context): Promise<void> {
 
 /** The counts steer eviction and inform people, so a failure only loses them. */
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls, uses, writes } = memory.tally.take();
+  const { reads, pulls, uses, writes, coldStarts } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
     await recordWrites(db, writes);
@@ -64,6 +61,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
         join releases on id = key order by id
         on conflict (release_id, minute) do update set count = pulls.count + excluded.count`);
     }
+    if (coldStarts.size > 0) await recordColdStarts(db, [...coldStarts.values()]);
   } catch (error) {
     log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });
   }
@@ -93,5 +91,7 @@ export async function forgetOldActivity(db: Database, now: number): Promise<bool
     return gone.length === FORGOTTEN_PER_ROUND;
   };
   const hasPulls = await forget("pulls", sql`minute`, fromNow(-RECENT_PULLS_MS));
-  return (await forget("reads", sql`heat`, sql`${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8`)) || hasPulls;
+  const hasColdStarts = await forget("cold_starts", sql`expires_at`, sql`now()`);
+  const hasReads = await forget("reads", sql`heat`, sql`${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8`);
+  return hasPulls || hasColdStarts || hasReads;
 }

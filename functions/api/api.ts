@@ -1,12 +1,14 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { requireRole } from "../../core/access/caller.ts";
 import { authenticate } from "../../core/access/keys.ts";
+import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
 import { keyRoutes } from "./keys.ts";
 import { modelRoutes } from "./models.ts";
+import { monitoringRoutes } from "./monitoring.ts";
 import { publishRoutes } from "./publishes.ts";
 import { describeRefusals } from "./refusals.ts";
 import type { Dialect } from "./request.ts";
@@ -23,6 +25,7 @@ export const ROUTES: Route[] = [
   ...fileRoutes,
   ...accountRoutes,
   ...keyRoutes,
+  ...monitoringRoutes,
   ...upkeepRoutes,
 ];
 
@@ -59,6 +62,9 @@ export function mountApi(app: OpenAPIHono<Env>): void {
 
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
   const { ctx } = c.env;
+  // An unread body is lost with its connection, which may close while the key is looked up. A refusal of the key comes first.
+  const readEarly = route.senderMayLeave ? readJson(c, MAX_REPORT_BYTES) : undefined;
+  readEarly?.catch(() => {});
   const caller = await authenticate(ctx, bearerKey(c));
   requireRole(caller, route.role);
   return route.handle({
@@ -66,7 +72,7 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     caller,
     params: route.params && checked(dialect, route.params, c.req.param(), "path"),
     query: route.query && checked(dialect, route.query, c.req.query(), "query"),
-    body: route.body && checked(dialect, route.body, await readJson(c, dialect.maxBodyBytes), "body"),
+    body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, dialect.maxBodyBytes)), "body"),
     origin: originOf(c),
   });
 }

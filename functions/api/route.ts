@@ -22,6 +22,8 @@ export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply 
   params?: z.ZodType<Params> & z.ZodObject;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
+  /** The caller may close its connection as soon as it has sent the request, whose body is small. */
+  senderMayLeave?: boolean;
   /** Of a success, if it is not 200. */
   status?: 200 | 201 | 204;
   reply: z.ZodType<Reply>;

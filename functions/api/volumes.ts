@@ -1,10 +1,11 @@
 import { z } from "zod";
 import { showUsage } from "../../core/usage/usage.ts";
+import { showContents } from "../../core/volumes/contents.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
 import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import { Usage, UsageQuery } from "../../protocol/wire/usage.ts";
-import { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import type { Route } from "./route.ts";
 import { route } from "./route.ts";
 
@@ -37,6 +38,15 @@ export const volumeRoutes: Route[] = [
     params,
     reply: Volume,
     handle: ({ ctx, caller, params }) => showVolume(ctx, caller, params.name),
+  }),
+  route({
+    method: "get",
+    path: "/volumes/{name}/contents",
+    summary: "Show what fills a volume: its files, and each model's home copies and replicas",
+    role: "read",
+    params,
+    reply: VolumeContents,
+    handle: ({ ctx, caller, params }) => showContents(ctx, caller, params.name),
   }),
   route({
     method: "patch",

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_NAME_LENGTH } from "../limits.ts";
 import { Bytes, Text, Time } from "./common.ts";
 
 /** A worker can say anything, so a report's figures are held to what some pull might reach. */
@@ -7,8 +8,8 @@ const MOST_REPORTED = { seconds: 7 * 86_400, bytes: 2 ** 48 };
 const ReportedBytes = Bytes.max(MOST_REPORTED.bytes).default(0);
 
 export const PullReport = z.object({
-  release: Text.describe("A report of a release that the endpoint never had is dropped"),
-  region: Text.nullish(),
+  release: Text.max(MAX_NAME_LENGTH).describe("A report of a release that the endpoint never had is dropped"),
+  region: Text.max(MAX_NAME_LENGTH).nullish(),
   seconds: z.number().min(0).max(MOST_REPORTED.seconds),
   sources: z
     .object({ disk: ReportedBytes, network: ReportedBytes, global: ReportedBytes, external: ReportedBytes })

@@ -156,6 +156,9 @@ export async function furnish({ client, call }, { bucket, request: external }) {
         { models: ["acme/llama"], regions: ["us-1"], volumeSize: 1e9, lazy: true, pin: ["*.json"], allow: ["acme/*"] },
       ],
       "POST /v1/endpoints/{name}/rollback": [{}, { to: releases[0] }],
+      "POST /v1/endpoints/{name}/reports": [
+        { release: plan.release, region: "eu-1", seconds: 1.5, sources: { network: 100 }, failed: false },
+      ],
       "POST /v1/endpoints/{name}/warm": [{}, { include: ["*.json"], exclude: ["a"] }],
       ...Object.fromEntries(
         ["endpoints/{name}", "models/{ref}"].map((subject) => [

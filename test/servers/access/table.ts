@@ -134,6 +134,15 @@ const V1 = [
   }),
 
   api("POST /v1/endpoints/:name/resolve", SERVED, { target: "private-chat", body: { region: "eu-1" } }),
+  api("POST /v1/endpoints/:name/reports", SERVED, {
+    target: "private-chat",
+    body: async ({ client }) => ({ release: (await client.status("private-chat")).live.id, seconds: 1, sources: {} }),
+  }),
+  api("GET /v1/cold-starts", LISTS),
+  api("GET /v1/cold-starts", SHOWS, { query: "?endpoint=private-chat", note: "of one endpoint" }),
+  api("GET /v1/overview", LISTS),
+  api("GET /v1/stuck", LISTS),
+  api("GET /v1/volumes/:name/contents", SHOWS, { target: "private-data" }),
   api("GET /v1/endpoints", LISTS),
   api("GET /v1/endpoints/:name", SHOWS, { target: "private-chat" }),
   api("GET /v1/endpoints/:name/releases", SHOWS, { target: "private-chat" }),

@@ -1,0 +1,54 @@
+import { z } from "zod";
+import { acceptReport } from "../../core/cold-starts/reports.ts";
+import { showColdStarts } from "../../core/cold-starts/series.ts";
+import { showOverview } from "../../core/endpoints/overview.ts";
+import { endpointMeant } from "../../core/plans/resolve-endpoint.ts";
+import { listStuck } from "../../core/stuck/stuck.ts";
+import { ColdStartQuery, ColdStarts, PullReport } from "../../protocol/wire/cold-starts.ts";
+import { pageOf, Text } from "../../protocol/wire/common.ts";
+import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
+import { StuckList } from "../../protocol/wire/stuck.ts";
+import { type Route, route } from "./route.ts";
+
+export const monitoringRoutes: Route[] = [
+  route({
+    method: "post",
+    path: "/endpoints/{name}/reports",
+    summary: "Report how a pull went. The sender need not wait for the answer. The name is as for a resolve",
+    role: "worker",
+    params: z.object({ name: Text }),
+    query: z.object({ default: Text.optional() }),
+    body: PullReport,
+    senderMayLeave: true,
+    status: 204,
+    reply: z.void(),
+    handle: ({ ctx, caller, params, query, body }) =>
+      acceptReport(ctx, caller, endpointMeant(caller, params.name, query.default), body),
+  }),
+  route({
+    method: "get",
+    path: "/cold-starts",
+    summary: "Show how long pulls took and where their bytes came from, over time",
+    role: "read",
+    query: ColdStartQuery,
+    reply: ColdStarts,
+    handle: ({ ctx, caller, query }) => showColdStarts(ctx, caller, query),
+  }),
+  route({
+    method: "get",
+    path: "/overview",
+    summary: "Show how warm every endpoint is in each of its regions",
+    role: "read",
+    query: OverviewQuery,
+    reply: pageOf(EndpointOverview),
+    handle: ({ ctx, caller, query }) => showOverview(ctx, caller, query),
+  }),
+  route({
+    method: "get",
+    path: "/stuck",
+    summary: "List what is stuck or lost, why, and what to do",
+    role: "read",
+    reply: StuckList,
+    handle: ({ ctx, caller }) => listStuck(ctx, caller),
+  }),
+];
