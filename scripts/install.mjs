@@ -1,6 +1,6 @@
 // Installs the packages if they are missing or older than the lockfile. It runs before any exist, so it imports none.
 import { spawnSync } from "node:child_process";
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 
 /** @type {(path: string) => number} */
 const modifiedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
@@ -10,8 +10,15 @@ if (major < 20 || (major === 20 && minor < 19)) {
   console.error(`Warmstart needs Node 20.19 or later, and this is ${process.versions.node}.`);
   process.exit(1);
 }
-if (modifiedAt("node_modules/.package-lock.json") < modifiedAt("package-lock.json")) {
+// `npm install` runs `prepare` when it has only just put the packages in place, whatever their times say.
+const isStale =
+  process.env.npm_lifecycle_event !== "prepare" &&
+  modifiedAt("node_modules/.package-lock.json") < modifiedAt("package-lock.json");
+
+if (isStale || !existsSync("node_modules/esbuild")) {
   console.error("Installing packages.");
-  const { status } = spawnSync("npm ci --include=dev --loglevel=error", { shell: true, stdio: ["ignore", 2, 2] });
-  process.exit(status ?? 1);
+  // With scripts, `prepare` would come back here. The next three undo flags that an outer npm hands down.
+  const flags = "--ignore-scripts --no-global --location=project --no-dry-run --include=dev --loglevel=error";
+  const { status } = spawnSync(`npm ci ${flags}`, { shell: true, stdio: ["ignore", 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
 }

@@ -5,7 +5,14 @@ import { join } from "node:path";
 import { CONDA_PREFIX, findInstaller, findProgram } from "./find-program.mjs";
 
 /** @type {Record<string, string>} */
-const PACKAGES = { postgres: "postgresql", minio: "minio-server", weed: "seaweedfs", s5cmd: "s5cmd", rclone: "rclone" };
+const PACKAGES = {
+  postgres: "postgresql",
+  minio: "minio-server",
+  weed: "seaweedfs",
+  s5cmd: "s5cmd",
+  rclone: "rclone",
+  nginx: "nginx",
+};
 
 const missing = process.argv.slice(2).filter((name) => !findProgram(name));
 const installer = findInstaller();

@@ -5,6 +5,7 @@ export const has = {
   postgres: findProgram("postgres") !== undefined,
   minio: findProgram("minio") !== undefined,
   weed: findProgram("weed") !== undefined,
+  nginx: findProgram("nginx") !== undefined,
   clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
 
@@ -14,6 +15,7 @@ export const hasServers = has.postgres && has.minio;
 export const filesLeftOut = [
   ...(hasServers ? [] : ["test/servers/**", "test/model/**"]),
   ...(has.clients ? [] : ["test/clients/**"]),
+  ...(has.nginx ? [] : ["test/clients/proxy.test.ts"]),
 ];
 
 export const suitesLeftOut = [
@@ -23,4 +25,5 @@ export const suitesLeftOut = [
   ...(has.minio ? [] : ["the store contract on MinIO"]),
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
   ...(has.clients ? [] : ["test/clients"]),
+  ...(has.nginx ? [] : ["the service behind nginx"]),
 ];
