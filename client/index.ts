@@ -1,7 +1,8 @@
 // The package's public API. What is not named here may change.
-export { type ErrorCode, WarmstartError } from "../protocol/errors.ts";
+export { type ErrorCode, type Problem, WarmstartError } from "../protocol/errors.ts";
 export type {
   Account,
+  AccountQuery,
   Identity,
   Key,
   KeyRequest,
@@ -9,16 +10,36 @@ export type {
   Region,
   Revocation,
   Scope,
+  ScopeRequest,
 } from "../protocol/wire/accounts.ts";
-export type { AuditEntry } from "../protocol/wire/audit.ts";
-export type * from "../protocol/wire/endpoints.ts";
+export type { AuditEntry, AuditQuery } from "../protocol/wire/audit.ts";
+export type {
+  Deployment,
+  DeployRequest,
+  Endpoint,
+  Placement,
+  RegionStatus,
+  Release,
+  Rollback,
+  Rollout,
+  WarmRequest,
+  Warmth,
+} from "../protocol/wire/endpoints.ts";
 export type { Entry, FileCount, Link, VolumeFile } from "../protocol/wire/files.ts";
-export type { Model, ModelChange, Retention, TagMove, Version, VersionFile } from "../protocol/wire/models.ts";
-export type { MountedVersion, Plan, PlanFile, Source } from "../protocol/wire/plans.ts";
+export type {
+  Model,
+  ModelChange,
+  Protection,
+  Retention,
+  TagMove,
+  Version,
+  VersionFile,
+} from "../protocol/wire/models.ts";
+export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../protocol/wire/plans.ts";
 export type { TensorPlace, TensorRequest, Weights } from "../protocol/wire/tensors.ts";
-export type { Amount, Finding } from "../protocol/wire/upkeep.ts";
-export type { Usage, UsageDay } from "../protocol/wire/usage.ts";
-export type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
+export type { Amount, Finding, SecretRotation } from "../protocol/wire/upkeep.ts";
+export type { Usage, UsageDay, UsageQuery } from "../protocol/wire/usage.ts";
+export type { BucketAddress, BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
 export type { CopyOptions, CopyResult } from "./files/copy.ts";
@@ -26,6 +47,7 @@ export type { WriteOptions } from "./files/writing.ts";
 export type { Observer, Progress } from "./observer.ts";
 export type { PublishOptions, PublishResult } from "./publish/publish.ts";
 export type { PullOptions, PullResult } from "./pull/options.ts";
+export type { ResolveTarget } from "./pull/plans.ts";
 export type { ClientOptions } from "./settings.ts";
 export type { Tensor, TensorOptions } from "./tensors.ts";
 export type { CheckResult, CollectionResult } from "./upkeep.ts";

@@ -43,7 +43,7 @@ import { copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/listing.ts";
 import type { WriteOptions } from "./files/writing.ts";
 import type { Observer } from "./observer.ts";
-import { type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
+import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
 import type { Resolver } from "./pull/plans.ts";
 import { planServiceFor, type ResolveTarget } from "./pull/plans.ts";
@@ -97,10 +97,8 @@ export class Warmstart {
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
   publish(source: string, model: string, options: PublishOptions = {}): Promise<PublishResult> {
-    const token = firstGiven(options.hubToken, this.#environment.HF_TOKEN);
-    // The same variable gives the Hub's clients a Warmstart key, which must not go to the Hub.
-    const isOurs = /^(hf_)?ws_/.test(token ?? "") || token?.replace(/^hf_/, "") === this.#api.key;
-    return publish(this.#api, source, model, { ...options, hubToken: isOurs ? undefined : token });
+    const hubToken = hubTokenFor(this.#api, firstGiven(options.hubToken, this.#environment.HF_TOKEN));
+    return publish(this.#api, source, model, { ...options, hubToken });
   }
 
   listModels(): Promise<Model[]> {
@@ -108,8 +106,8 @@ export class Warmstart {
   }
 
   /** With `deleted`, the versions that can still be restored. */
-  listVersions(model: string, { deleted = false }: { deleted?: boolean } = {}): Promise<Version[]> {
-    return this.#api.list(at`/models/${model}/versions?deleted=${String(deleted)}`);
+  listVersions(model: string, { deleted }: { deleted?: boolean } = {}): Promise<Version[]> {
+    return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted }));
   }
 
   showVersion(ref: string): Promise<Version> {
@@ -141,15 +139,14 @@ export class Warmstart {
     });
   }
 
-  /** No version of a protected model can be deleted. Only the operator can undo that, or name another account. */
-  protect(
-    model: string,
-    { isProtected = true, account }: { isProtected?: boolean; account?: string } = {},
-  ): Promise<Protection> {
-    return this.#api.call(
-      isProtected ? "PUT" : "DELETE",
-      at`/models/${model}/protection` + (account ? at`?account=${account}` : ""),
-    );
+  /** No version of a protected model can be deleted. */
+  protect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+    return this.#api.call("PUT", at`/models/${model}/protection` + queryOf({ account }));
+  }
+
+  /** For the operator. */
+  unprotect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+    return this.#api.call("DELETE", at`/models/${model}/protection` + queryOf({ account }));
   }
 
   /** Creates or updates an endpoint. What the request leaves out is kept. */
@@ -238,8 +235,8 @@ export class Warmstart {
     return this.#api.call("POST", at`/volumes/${volume}/links`, { body: { path, expiresInMs } });
   }
 
-  usage({ days = 30, account }: Partial<UsageQuery> = {}): Promise<Usage> {
-    return this.#api.call("GET", at`/usage?days=${String(days)}` + (account ? at`&account=${account}` : ""));
+  usage({ days, account }: Partial<UsageQuery> = {}): Promise<Usage> {
+    return this.#api.call("GET", `/usage${queryOf({ days, account })}`);
   }
 
   /** Checks the invariants, in the database and in every store. For the operator. */

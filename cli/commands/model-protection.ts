@@ -9,7 +9,7 @@ const COMMANDS = [
     does: "refuse every deletion of a model or its versions, by a retention rule too",
   },
   { verb: "unprotect", isProtected: false, does: "allow deletions again; for the operator" },
-];
+] as const;
 
 export function addModelProtectionCommands(model: Command): void {
   for (const { verb, isProtected, does } of COMMANDS) {
@@ -20,7 +20,7 @@ export function addModelProtectionCommands(model: Command): void {
       .option("--account <name>", "for the operator: another account than `default`", nonEmpty);
     command.action(async (name: string, { account }: { account?: string }) => {
       const { client, print } = invocationOf(command);
-      print(await client.protect(name, { isProtected, account }), [
+      print(await client[verb](name, { account }), [
         isProtected ? `${name} is protected. Only the operator can undo that.` : `${name} is not protected.`,
       ]);
     });

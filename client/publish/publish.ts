@@ -57,6 +57,12 @@ const LOCAL_STARTS: Starts<Listed> = {
   mostPointerBytes: 1024,
 };
 
+/** `HF_TOKEN` also gives the Hub's clients a Warmstart key, which must not go to the Hub. */
+export function hubTokenFor({ key }: Api, token: string | undefined): string | undefined {
+  const isOurs = /^(hf_)?ws_/.test(token ?? "") || token?.replace(/^hf_/, "") === key;
+  return isOurs ? undefined : token;
+}
+
 type Published = Exclude<Commit, Pending>;
 
 /** Opens the publish, has its files added, and delivers them. */

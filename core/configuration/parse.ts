@@ -14,6 +14,8 @@ import {
 
 /** Signatures count whole seconds. */
 const URL_LIFETIME_MS = { least: 1000, most: MAX_URL_LIFETIME_MS };
+/** Between the end of a URL and the deletion of its copy. A directory store rounds that end up to a second (invariant 4). */
+const LEAST_MARGIN_MS = 1000;
 /** A bare number is seconds, so `audit_retention = 90` would empty the log. */
 const AUDIT_RETENTION_MS = { least: 86_400_000, most: 36_500 * 86_400_000 };
 
@@ -140,7 +142,7 @@ function policyOf(table: ConfigurationFile["policy"], { HF_ENDPOINT }: Environme
     rateLimit: table.rate_limit,
     rateBurstMs,
     urlLifetimeMs,
-    deleteAfterMs,
+    deleteAfterMs: Math.max(deleteAfterMs, urlLifetimeMs + LEAST_MARGIN_MS),
     scrubIntervalMs: at("policy.scrub_interval", () => parseDuration(table.scrub_interval)),
     scrubBytesPerSecond: at("policy.scrub_rate", () => parseSize(table.scrub_rate.replace(/\/s$/, ""))),
     allowPrivateBuckets: table.allow_private_buckets,

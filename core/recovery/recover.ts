@@ -20,6 +20,7 @@ import { unwrittenRecords, writeRecord } from "../records/writing.ts";
 import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
+import { stopItFirst } from "./running.ts";
 import { recoverTags } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
 
@@ -27,7 +28,10 @@ import { recoverVersions } from "./versions.ts";
  * Replays the global store's records into a database that is empty, or older than they are. It deletes no object,
  * changes nothing in a database that is up to date, and can be run again after an interruption.
  */
-export async function recover(ctx: Context, { deleteStrays = false }: { deleteStrays?: boolean }): Promise<Recovery> {
+export async function recover(
+  ctx: Context,
+  { deleteStrays = false, isBesideService }: { deleteStrays?: boolean; isBesideService: boolean },
+): Promise<Recovery> {
   const report: Recovery = {
     records: 0,
     replayed: 0,
@@ -48,6 +52,8 @@ export async function recover(ctx: Context, { deleteStrays = false }: { deleteSt
   };
   for (const name of await unwrittenRecords(ctx.db)) await writeRecord(ctx, name);
   const entries = await readRecords(ctx, onBad);
+  // A runner may be about to delete a copy that a record brings back (invariant 7).
+  if (isBesideService && entries.some(({ isNews }) => isNews)) throw stopItFirst();
   report.records = entries.length + bad.size;
   if (report.records === 0 && (await ctx.db.$count(copies)) === 0) {
     const message = `The store "${ctx.configuration.globalStore}" has no records, and the database is empty.`;

@@ -2,6 +2,8 @@
 
 Every call that reaches the service takes `url` and `key`, else WARMSTART_URL and WARMSTART_KEY, else what
 `warmstart login` saved. Notes go to the logger `warmstart`.
+
+The public API is what `__all__` names. The modules inside the package may change.
 """
 
 from importlib import import_module

@@ -1,5 +1,6 @@
 import { replaceLostSecret } from "../../core/access/rotation.ts";
 import { recover as replay } from "../../core/recovery/recover.ts";
+import { isServiceRunning, stopItFirst } from "../../core/recovery/running.ts";
 import type { Recovery } from "../../protocol/wire/upkeep.ts";
 import { secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
@@ -12,12 +13,16 @@ export interface RecoverOptions extends Pick<StartOptions, "environment" | "data
 
 /** Replays the records in a process that answers no requests and runs no jobs. */
 export async function recover(options: RecoverOptions): Promise<Recovery> {
-  if (options.lostSecret) {
-    const { environment, data } = options;
-    const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
-    const { db, close } = await openDatabase(environment.DATABASE_URL, data);
-    await replaceLostSecret(db, secret).finally(close);
+  const { environment, data, lostSecret } = options;
+  const { db, close } = await openDatabase(environment.DATABASE_URL, data);
+  let isBesideService: boolean;
+  try {
+    isBesideService = await isServiceRunning(db);
+    if (lostSecret && isBesideService) throw stopItFirst();
+    if (lostSecret) await replaceLostSecret(db, await secretFrom(environment, data, "WARMSTART_SECRET"));
+  } finally {
+    await close();
   }
   const { ctx, stop } = await start({ ...options, jobs: false });
-  return replay(ctx, options).finally(stop);
+  return replay(ctx, { deleteStrays: options.deleteStrays, isBesideService }).finally(stop);
 }

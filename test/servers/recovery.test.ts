@@ -171,12 +171,13 @@ describe("what a backup takes for garbage", () => {
     expect(await brokenIn(after)).toEqual([]);
   });
 
-  test("is not deleted by a runner that starts too early, and can be recovered even then", async () => {
+  test("is not deleted by a runner that starts too early, and can be recovered once that has stopped", async () => {
     const { published, loss } = await scene();
     const early = await loss.start();
     await expect(collectAll(early)).rejects.toThrow("warmstart recover");
     expect(await early.rows(sql`select from copies where state = 'deleting'`)).toHaveLength(2);
     expect(await brokenIn(early)).toMatchObject([{ message: expect.stringContaining("warmstart recover") }]);
+    expect(await loss.tryToRecover()).toMatchObject({ code: 1, stderr: expect.stringContaining("Stop every") });
     await early.stop();
     expect(await loss.recover()).toMatchObject({ ok: true, versions: 2 });
     const after = await loss.start();

@@ -23,8 +23,13 @@ async function scene() {
     const service = await startService({
       installation: { ...installation, port, url: `http://127.0.0.1:${port}`, environment },
     });
-    onTestFinished(service.stop);
-    return service;
+    let stopped;
+    const stop = () => {
+      stopped ??= service.stop();
+      return stopped;
+    };
+    onTestFinished(stop);
+    return { ...service, stop };
   };
   const old = await startWith({});
   const { request } = await usersBucket(inject("shared").minio, { "m/a": "bytes" });
@@ -71,6 +76,8 @@ test("a lost secret costs only what it sealed", async () => {
   const { installation, startWith, old, pair } = await scene();
   await old.client.publish(folderWith({ a: "bytes" }), "model");
   const operator = cliWith({ ...installation.environment, WARMSTART_SECRET: NEW_SECRET });
+  expect(await operator.fails(["recover", "--config", installation.config, "--lost-secret"])).toContain("Stop every");
+  await old.stop();
   expect(await operator.fails(["recover", "--config", installation.config])).toContain("--lost-secret");
   await operator.json(["recover", "--config", installation.config, "--lost-secret"]);
 

@@ -20,7 +20,7 @@ test("a write key can protect a model, and then neither delete it nor lift that"
   for (const ref of [name, `${name}@${versions[0]}`])
     expect(await service.cli.fails(["model", "delete", ref, "--key", key])).toContain("is protected");
   await expect(writer.retain(name, { keep: 1 })).rejects.toMatchObject({ code: "forbidden" });
-  await expect(writer.protect(name, { isProtected: false })).rejects.toMatchObject({ code: "forbidden" });
+  await expect(writer.unprotect(name)).rejects.toMatchObject({ code: "forbidden" });
   await writer.tag(name, "prod");
   await writer.deleteModel(`${name}:prod`);
   expect(await writer.listVersions(name)).toHaveLength(2);
@@ -34,7 +34,7 @@ test("a rule that was set before deletes nothing while the model is protected", 
   await skipTheWait(service);
   await service.client.collect();
   expect(await writer.listVersions(name)).toHaveLength(3);
-  await service.client.protect(name, { isProtected: false });
+  await service.client.unprotect(name);
   await service.client.collect();
   expect(await writer.listVersions(name)).toHaveLength(2);
 });
