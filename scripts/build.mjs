@@ -1,6 +1,8 @@
 // Bundles the command line and the library into dist/ or, given the name of one of the tools, that into .tools/.
 import { chmodSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { build } from "esbuild";
+// The service holds the console's page, so that is made first.
+import "./build-console.mjs";
 
 /** What every pull loads is bundled, since finding and reading many small modules is most of a start's time. */
 const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "proxy-from-env", "tar"];
@@ -10,6 +12,7 @@ const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 const TOOLS = {
   bench: ["bench/main.ts", "bench/far-link.ts"],
   docs: ["scripts/docs/main.ts"],
+  shots: ["scripts/screenshots/main.ts"],
   soak: ["soak/main.ts"],
   fixture: ["test/stored/make.ts"],
 };
@@ -30,7 +33,7 @@ await build({
   format: "esm",
   platform: "node",
   target: "node20.19",
-  external: Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)),
+  external: [...Object.keys(dependencies).filter((name) => !BUNDLED.includes(name)), "playwright-core"],
   // The bundled CommonJS packages call `require` for Node's own modules.
   banner: {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',

@@ -31,3 +31,17 @@ export function findProgram(name) {
 export function findInstaller() {
   return ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
 }
+
+const CHROMIUM_NAMES = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
+const MAC_CHROMIUMS = ["Chromium", "Google Chrome"].map((name) => `/Applications/${name}.app/Contents/MacOS/${name}`);
+
+export const NO_CHROMIUM =
+  "The console's tests and screenshots need Chromium or Chrome. Install one (on Debian: sudo apt-get install chromium), " +
+  "or set CHROMIUM to its path.";
+
+/** @returns {string | undefined} */
+export function findChromium() {
+  const { CHROMIUM } = process.env;
+  const paths = CHROMIUM ? [CHROMIUM] : [...CHROMIUM_NAMES.map(findProgram), ...MAC_CHROMIUMS];
+  return paths.find((path) => path && existsSync(path));
+}

@@ -1,0 +1,121 @@
+import type { VNode } from "preact";
+import { VOLUME_KINDS } from "../../protocol/names.ts";
+import { formatSize, sum, withCommas } from "../../protocol/quantities.ts";
+import type { Usage } from "../../protocol/wire/usage.ts";
+import { Chart } from "../charts/chart.tsx";
+import type { Series } from "../charts/series.ts";
+import { SOURCES } from "../charts/sources.ts";
+import { formatCost, formatDay, formatShare } from "../format.ts";
+import { Choice, Figures, Heading, Panel } from "../parts/layout.tsx";
+import { Badge, None } from "../parts/marks.tsx";
+import { Empty, Loaded } from "../parts/states.tsx";
+import { Table, useSlices } from "../parts/table.tsx";
+import { PACE_MS, useResource } from "../resource.ts";
+import { useChoice } from "../routes.ts";
+import { byVolume, daysUpTo } from "../usage-totals.ts";
+
+const SPANS = ["7d", "30d", "90d"];
+const AT_ONCE = 25;
+
+function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: number }): VNode {
+  const dates = daysUpTo(days.at(-1)?.day ?? "", count);
+  const steps = dates.map((date) => ({ tick: formatDay(date, "UTC"), label: formatDay(date, "UTC") }));
+  const seriesOf = (field: "cost" | "plannedBytes" | "storedBytes"): Series[] =>
+    VOLUME_KINDS.map((kind) => {
+      const values = dates.map((date) => sum(days, (day) => (day.day === date && day.kind === kind ? day[field] : 0)));
+      return { ...SOURCES[kind], values, overall: field === "storedBytes" ? values.at(-1) : sum(values, Number) };
+    });
+  return (
+    <div class="charts">
+      {currency ? (
+        <Chart
+          title={`Cost in ${currency}`}
+          kind="bars"
+          steps={steps}
+          series={seriesOf("cost")}
+          format={(cost) => formatCost(cost, currency)}
+          formatTick={(cost) => String(Number(cost.toPrecision(3)))}
+        />
+      ) : (
+        <Chart title="Stored" kind="bars" steps={steps} series={seriesOf("storedBytes")} format={formatSize} />
+      )}
+      <Chart title="Planned reads" kind="bars" steps={steps} series={seriesOf("plannedBytes")} format={formatSize} />
+    </div>
+  );
+}
+
+function ByVolume({ usage: { days, currency } }: { usage: Usage }): VNode {
+  return (
+    <Table
+      {...useSlices(byVolume(days), AT_ONCE)}
+      keyOf={({ volume }) => volume}
+      columns={[
+        { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
+        { title: "Kind", cell: ({ kind }) => <Badge>{kind}</Badge> },
+        { title: "Stored", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
+        { title: "Planned reads", kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
+        { title: "Read requests", kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
+        { title: "Write requests", kind: "number", cell: ({ writeRequests }) => withCommas(writeRequests) },
+        currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
+      ]}
+    />
+  );
+}
+
+function Report({ usage, count }: { usage: Usage; count: number }): VNode {
+  const { total, currency, days, estimates } = usage;
+  if (days.length === 0)
+    return (
+      <div class="panel">
+        <Empty title="Nothing was stored or read in these days" command="warmstart publish ./llama acme/llama" />
+      </div>
+    );
+  return (
+    <>
+      <Figures
+        figures={[
+          {
+            label: "Cost",
+            value: currency ? formatCost(total.cost, currency) : <None />,
+            note: !currency && "the configuration has no [rates]",
+          },
+          { label: "Stored today", value: formatSize(total.storedBytes) },
+          { label: "Planned reads", value: formatSize(total.plannedBytes) },
+          {
+            label: "Hit rate",
+            value: total.hitRate === undefined ? <None /> : formatShare(total.hitRate, 1),
+            note: "of bytes, on network volumes",
+          },
+        ]}
+      />
+      <Panel title="By day" note="In UTC, by kind of volume">
+        <ByDay usage={usage} count={count} />
+      </Panel>
+      <Panel title="By volume">
+        <ByVolume usage={usage} />
+      </Panel>
+      <details class="note">
+        <summary>These counts are estimates</summary>
+        {Object.entries(estimates).map(([name, why]) => (
+          <p key={name}>
+            <strong>{name.replace(/[A-Z]/, (letter) => ` ${letter.toLowerCase()}`)}:</strong> {why}
+          </p>
+        ))}
+      </details>
+    </>
+  );
+}
+
+export function UsagePage(): VNode {
+  const [span, choose] = useChoice("span", SPANS, "30d");
+  const days = Number.parseInt(span, 10);
+  const usage = useResource(span, (api) => api.get<Usage>("/usage", { days }), PACE_MS.slow);
+  return (
+    <>
+      <Heading title="Usage and cost">
+        <Choice label="How far back" choices={SPANS} chosen={span} onChoose={choose} />
+      </Heading>
+      <Loaded from={usage}>{(found) => <Report usage={found} count={days} />}</Loaded>
+    </>
+  );
+}

@@ -1,0 +1,67 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import type { WarmstartError } from "../../protocol/errors.ts";
+import { asProblem } from "../api.ts";
+import { refresh } from "../resource.ts";
+import { Notice } from "./states.tsx";
+
+export interface Outcome {
+  /** Gets a sentence that says what has changed. */
+  onDone(message: string): void;
+  onClose(): void;
+}
+
+interface DialogProps {
+  title: string;
+  /** On the button that does it. */
+  verb: string;
+  /** On the button that does nothing. */
+  refusal?: string;
+  /** Gets what was typed in a field, trimmed. If it throws, the dialog stays open and says why. */
+  act(field: (name: string) => string): Promise<void>;
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** Asks before a change. The browser keeps the focus inside, closes it on Escape, and gives the focus back. */
+export function Dialog({ title, verb, refusal = "Cancel", act, onClose, children }: DialogProps): VNode {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  const [{ isBusy, problem }, setState] = useState<{ isBusy?: boolean; problem?: WarmstartError }>({});
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+
+  const submit = async (form: HTMLFormElement): Promise<void> => {
+    const typed = new FormData(form);
+    setState({ isBusy: true });
+    try {
+      await act((name) => String(typed.get(name) ?? "").trim());
+      dialog.current?.close();
+    } catch (error) {
+      setState({ problem: asProblem(error) });
+    }
+    refresh();
+  };
+  return (
+    // A request that has gone cannot be called back, so the dialog waits for its answer.
+    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => isBusy && event.preventDefault()}>
+      <form
+        onSubmit={(event) => {
+          event.preventDefault();
+          if (!isBusy) void submit(event.currentTarget);
+        }}
+      >
+        <h2 id={id}>{title}</h2>
+        {children}
+        {problem && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
+        <div class="actions">
+          <button type="button" aria-disabled={Boolean(isBusy)} onClick={() => isBusy || dialog.current?.close()}>
+            {refusal}
+          </button>
+          <button type="submit" class="primary" aria-disabled={Boolean(isBusy)}>
+            {isBusy ? "Working…" : verb}
+          </button>
+        </div>
+      </form>
+    </dialog>
+  );
+}

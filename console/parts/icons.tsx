@@ -1,0 +1,35 @@
+import type { VNode } from "preact";
+
+const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 1 0 0-12.5";
+
+/** Each state has a shape of its own, so that none is told by colour alone. */
+const STROKES = {
+  check: `${RING}M5.3 8.2l1.9 1.9l3.6-4`,
+  turning: "M14.25 8A6.25 6.25 0 1 1 8 1.75",
+  alert: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.01",
+  half: `${RING}M8 1.75v12.5`,
+  clock: `${RING}M8 4.8V8l2.2 1.4`,
+  folder: "M2 3.5h4l1.5 2H14v7H2z",
+};
+
+export type IconName = keyof typeof STROKES;
+
+export function Icon({ name }: { name: IconName }): VNode {
+  return (
+    <svg class={`icon ${name}`} viewBox="0 0 16 16" aria-hidden="true">
+      <path d={STROKES[name]} />
+    </svg>
+  );
+}
+
+export function Brand(): VNode {
+  return (
+    <span class="brand">
+      <svg viewBox="0 0 24 24" aria-hidden="true">
+        <rect width="24" height="24" rx="6" />
+        <path d="M7 17v-3m5 3v-6.5M17 17V7" />
+      </svg>
+      Warmstart
+    </span>
+  );
+}

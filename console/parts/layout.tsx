@@ -1,0 +1,107 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useEffect, useId } from "preact/hooks";
+
+interface HeadingProps {
+  title: string;
+  parent?: { label: string; href: string };
+  note?: ComponentChildren;
+  /** The page's actions. */
+  children?: ComponentChildren;
+}
+
+export function Heading({ title, parent, note, children }: HeadingProps): VNode {
+  useEffect(() => {
+    document.title = `${title} · Warmstart`;
+  }, [title]);
+  return (
+    <div class="heading">
+      <div>
+        <div class="trail">
+          {parent && <a href={parent.href}>{parent.label}</a>}
+          <h1>{title}</h1>
+        </div>
+        {note && <p class="note">{note}</p>}
+      </div>
+      <div class="actions">{children}</div>
+    </div>
+  );
+}
+
+interface PanelProps {
+  title: string;
+  note?: ComponentChildren;
+  actions?: ComponentChildren;
+  children: ComponentChildren;
+}
+
+export function Panel({ title, note, actions, children }: PanelProps): VNode {
+  const id = useId();
+  return (
+    <section class="panel" aria-labelledby={id}>
+      <header>
+        <h2 id={id}>{title}</h2>
+        {note && <span class="note">{note}</span>}
+        <div class="actions">{actions}</div>
+      </header>
+      {children}
+    </section>
+  );
+}
+
+export interface Figure {
+  label: string;
+  value: ComponentChildren;
+  isBad?: boolean;
+  note?: ComponentChildren;
+}
+
+export function Figures({ figures }: { figures: Figure[] }): VNode {
+  return (
+    <dl class="figures">
+      {figures.map(({ label, value, note, isBad }) => (
+        <div key={label}>
+          <dt>{label}</dt>
+          <dd>
+            <span class={isBad ? "value bad" : "value"}>{value}</span>
+            {note && <span class="note">{note}</span>}
+          </dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+/** Those with no value are left out. */
+export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): VNode {
+  return (
+    <dl class="facts">
+      {Object.entries(facts)
+        .filter(([, value]) => value)
+        .map(([label, value]) => (
+          <div key={label}>
+            <dt>{label}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+    </dl>
+  );
+}
+
+interface ChoiceProps<T> {
+  label: string;
+  choices: readonly T[];
+  chosen: T;
+  onChoose(choice: T): void;
+}
+
+export function Choice<T extends string>({ label, choices, chosen, onChoose }: ChoiceProps<T>): VNode {
+  return (
+    <fieldset class="choice" aria-label={label}>
+      {choices.map((choice) => (
+        <button key={choice} type="button" aria-pressed={choice === chosen} onClick={() => onChoose(choice)}>
+          {choice}
+        </button>
+      ))}
+    </fieldset>
+  );
+}

@@ -1,0 +1,72 @@
+// What stands in for data that is on its way, refused or absent.
+
+import type { ComponentChildren, VNode } from "preact";
+import { type Resource, refresh } from "../resource.ts";
+import { Icon } from "./icons.tsx";
+
+/** The service's messages put commands between backticks. */
+export function Prose({ text }: { text: string }): VNode {
+  return (
+    <>
+      {text.split(/`(warmstart[^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
+    </>
+  );
+}
+
+interface NoticeProps {
+  tone: "good" | "busy" | "bad";
+  message: string;
+  hint?: string;
+  children?: ComponentChildren;
+}
+
+export function Notice({ tone, message, hint, children }: NoticeProps): VNode {
+  return (
+    <div class={`notice ${tone}`} role={tone === "bad" ? "alert" : "status"}>
+      <Icon name={tone === "good" ? "check" : "alert"} />
+      <p>
+        <Prose text={message} />{" "}
+        {hint && (
+          <span class="hint">
+            <Prose text={hint} />
+          </span>
+        )}
+      </p>
+      {children}
+    </div>
+  );
+}
+
+export function Loaded<T>({ from, children }: { from: Resource<T>; children(data: T): ComponentChildren }): VNode {
+  if (from.data !== undefined) return <>{children(from.data)}</>;
+  if (from.problem)
+    return (
+      <Notice tone="bad" message={from.problem.message} hint={from.problem.hint}>
+        <button type="button" onClick={refresh}>
+          Try again
+        </button>
+      </Notice>
+    );
+  return (
+    <p class="loading" role="status">
+      <Icon name="turning" /> Loading
+    </p>
+  );
+}
+
+interface EmptyProps {
+  title: string;
+  /** What to type to change that. */
+  command?: string;
+  children?: ComponentChildren;
+}
+
+export function Empty({ title, command, children }: EmptyProps): VNode {
+  return (
+    <div class="empty">
+      <strong>{title}</strong>
+      {children && <p>{children}</p>}
+      {command && <pre>{command}</pre>}
+    </div>
+  );
+}

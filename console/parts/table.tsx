@@ -1,0 +1,84 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useState } from "preact/hooks";
+import type { Paging } from "../resource.ts";
+
+export interface Column<T> {
+  title: string;
+  cell(row: T): ComponentChildren;
+  /** `number` is set to the right, `wide` takes the room that is left and wraps, and `action` hides its title. */
+  kind?: "number" | "wide" | "action";
+}
+
+interface TableProps<T> {
+  rows: T[];
+  columns: (Column<T> | false)[];
+  keyOf(row: T): string;
+  isCurrent?(row: T): boolean;
+  paging?: Paging;
+}
+
+export function Table<T>({ rows, columns, keyOf, isCurrent, paging }: TableProps<T>): VNode {
+  const shown = columns.filter((column) => column !== false);
+  return (
+    <>
+      <div class="scroller">
+        <table>
+          <thead>
+            <tr>
+              {shown.map(({ title, kind }) => (
+                <th key={title} scope="col" class={kind}>
+                  <span class={kind === "action" ? "unseen" : undefined}>{title}</span>
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {rows.map((row) => (
+              <tr key={keyOf(row)} aria-current={isCurrent?.(row) || undefined}>
+                {shown.map(({ title, kind, cell }) => (
+                  <td key={title} class={kind}>
+                    {cell(row)}
+                  </td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+      {paging && <Pager {...paging} />}
+    </>
+  );
+}
+
+/** Its buttons are never `disabled`, which would drop the keyboard's focus at the last page. */
+export function Pager({ number, next, previous }: Paging): VNode | null {
+  if (!next && !previous) return null;
+  return (
+    <div class="pager">
+      <span class="note" aria-live="polite">
+        Page {number}
+      </span>
+      <button type="button" aria-disabled={!previous} onClick={previous}>
+        Previous
+      </button>
+      <button type="button" aria-disabled={!next} onClick={next}>
+        Next
+      </button>
+    </div>
+  );
+}
+
+/** Pages of a list that is all here. */
+export function useSlices<T>(all: T[], size: number): { rows: T[]; paging: Paging } {
+  const [wanted, setWanted] = useState(1);
+  const last = Math.max(1, Math.ceil(all.length / size));
+  const number = Math.min(wanted, last);
+  return {
+    rows: all.slice((number - 1) * size, number * size),
+    paging: {
+      number,
+      next: number < last ? () => setWanted(number + 1) : undefined,
+      previous: number > 1 ? () => setWanted(number - 1) : undefined,
+    },
+  };
+}

@@ -1,0 +1,110 @@
+// How pages get their data: asked for again and again, and kept on show while the service is away.
+
+import { createContext } from "preact";
+import { useContext, useEffect, useId, useRef, useState } from "preact/hooks";
+import { ERRORS, type WarmstartError } from "../protocol/errors.ts";
+import type { Page } from "../protocol/wire/common.ts";
+import { type Api, asProblem } from "./api.ts";
+import { useSession } from "./session.ts";
+
+/** The pause between an answer and the next question. */
+export const PACE_MS = { rollout: 1000, usual: 5000, slow: 30_000, never: Number.POSITIVE_INFINITY };
+
+export interface Resource<T> {
+  data?: T;
+  problem?: WarmstartError;
+}
+
+/** Data that is on show, and could not be had again. */
+export interface Staleness {
+  problem: WarmstartError;
+  loadedAt: number;
+}
+
+export const StalenessContext = createContext<(id: string, staleness?: Staleness) => void>(() => {});
+
+const refreshes = new EventTarget();
+
+/** Has everything on the page load again now. */
+export function refresh(): void {
+  refreshes.dispatchEvent(new Event("refresh"));
+}
+
+/** A refusal is an answer, such as that the thing is gone. Anything else may be over in a moment. */
+function mayPass({ code }: WarmstartError): boolean {
+  return code === "rate_limited" || (ERRORS[code]?.status ?? 500) >= 500;
+}
+
+/** Loads anew when `subject` changes, and then at its pace for as long as the tab is visible. */
+export function useResource<T>(
+  subject: string,
+  load: (api: Api, last?: T) => Promise<T>,
+  pace: number | ((data: T) => number) = PACE_MS.usual,
+): Resource<T> {
+  const { api } = useSession();
+  const noteStaleness = useContext(StalenessContext);
+  const id = useId();
+  const [state, setState] = useState<Resource<T> & { subject: string }>({ subject });
+  const latest = useRef({ load, pace });
+  latest.current = { load, pace };
+
+  useEffect(() => {
+    let [turn, timer, loadedAt] = [0, 0, 0];
+    let data: T | undefined;
+    const ask = async (): Promise<void> => {
+      clearTimeout(timer);
+      const mine = ++turn;
+      const answer = await latest.current.load(api, data).then(
+        (fresh): Resource<T> => ({ data: fresh }),
+        (error: unknown): Resource<T> => ({ problem: asProblem(error) }),
+      );
+      if (mine !== turn) return;
+      const { problem } = answer;
+      if (!problem || !mayPass(problem)) [data, loadedAt] = [answer.data, Date.now()];
+      setState({ subject, data, problem });
+      noteStaleness(id, problem && data ? { problem, loadedAt } : undefined);
+      const { pace } = latest.current;
+      const pause = problem || !data ? PACE_MS.usual : typeof pace === "number" ? pace : pace(data);
+      if (pause !== PACE_MS.never) timer = window.setTimeout(askIfSeen, pause);
+    };
+    const askIfSeen = (): void => void (document.hidden || ask());
+    refreshes.addEventListener("refresh", ask);
+    document.addEventListener("visibilitychange", askIfSeen);
+    void ask();
+    return () => {
+      turn++;
+      clearTimeout(timer);
+      refreshes.removeEventListener("refresh", ask);
+      document.removeEventListener("visibilitychange", askIfSeen);
+      noteStaleness(id);
+    };
+  }, [api, subject, id, noteStaleness]);
+
+  return state.subject === subject ? state : {};
+}
+
+export interface Paging {
+  number: number;
+  next?: () => void;
+  previous?: () => void;
+}
+
+/** One page of a list at a time. The last page stays on show until the next has come, so focus stays on the pager. */
+export function usePages<T>(
+  subject: string,
+  load: (api: Api, cursor?: string) => Promise<Page<T>>,
+  pace?: number,
+): Resource<T[]> & { paging: Paging } {
+  const [trail, setTrail] = useState({ subject, cursors: [] as string[] });
+  const cursors = trail.subject === subject ? trail.cursors : [];
+  const { data, problem } = useResource(`${subject} ${cursors.at(-1)}`, (api) => load(api, cursors.at(-1)), pace);
+  const shown = useRef<{ subject: string; items?: T[] }>({ subject });
+  if (data || problem || shown.current.subject !== subject) shown.current = { subject, items: data?.items };
+  const following = data?.cursor;
+  const paging = {
+    number: cursors.length + 1,
+    next: following ? () => setTrail({ subject, cursors: [...cursors, following] }) : undefined,
+    previous: cursors.length > 0 ? () => setTrail({ subject, cursors: cursors.slice(0, -1) }) : undefined,
+  };
+  return { data: shown.current.items, problem, paging };
+}
