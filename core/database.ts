@@ -94,3 +94,8 @@ export async function checkDatabase(db: Database): Promise<void> {
     throw new WarmstartError("unavailable", "The service cannot reach its database.");
   });
 }
+
+/** A column of bytes as base64. Encoding it there saves the service two copies of it. */
+export function inBase64(column: string): SQL {
+  return sql.raw(`replace(encode(${column}, 'base64'), chr(10), '')`);
+}

@@ -20,15 +20,12 @@ import { badSource, WarmstartError } from "../protocol/errors.ts";
 import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
-import { clamp, sum } from "../protocol/quantities.ts";
+import { sum } from "../protocol/quantities.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
 import type { Outcome, Step } from "./runner/step.ts";
-import { AT_ONCE } from "./runner/step.ts";
-
-/** It looks again after a twentieth of its age, as a rollout does. */
-const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
+import { AT_ONCE, lookAgain } from "./runner/step.ts";
 
 /** Lists a repo on the Hub, waits for its downloads, and makes the version, whether or not the publisher is still there. */
 export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcome> {
@@ -41,7 +38,7 @@ export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcom
     else if (await blobsLacking(ctx.db, publish)) await checkNoneLost(ctx, publish);
     else if (!hub.isInspected) await inspectFiles(step, publish, hub);
     else await step.commit((tx) => finish(ctx, tx, publish));
-    return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
+    return lookAgain(step);
   });
 }
 

@@ -9,13 +9,10 @@ import { coldBlobs } from "../core/endpoints/warmth.ts";
 import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
 import { unpinnedRoom } from "../core/volumes/capacity.ts";
 import { hasTurn } from "../core/volumes/demand.ts";
-import { clamp } from "../protocol/quantities.ts";
 import { endpoints, type ReleaseRow } from "../schema/endpoints.ts";
 import type { VolumeRow } from "../schema/volumes.ts";
-import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
+import { AT_ONCE, lookAgain, type Outcome, type Step } from "./runner/step.ts";
 
-/** It looks again after a twentieth of its age, so looking adds little to a rollout's time or to the load. */
-const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
 const FILLS_PER_STEP = 5000;
 
 /** Has fills made for all that an endpoint keeps warm, and switches to its warming release once that is everywhere. */
@@ -47,7 +44,7 @@ export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome>
     // Part of a release that cannot fit would only push out what is of use.
     if (warming && (await hasTurn(db, volume, warming.id))) await startFills(step, warming, volume);
   }
-  return { againInMs: clamp(step.ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
+  return lookAgain(step);
 }
 
 async function isWarm(db: Database, release: ReleaseRow): Promise<boolean> {

@@ -9,7 +9,7 @@ import type { ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../schema/blobs.ts";
 import { STANDING } from "../../schema/blobs.ts";
 import type { Located } from "../blobs/objects.ts";
-import { arrayOf, type Database, preparedRows, rows } from "../database.ts";
+import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
 import type { Reach } from "./routing.ts";
@@ -43,11 +43,6 @@ export interface ListedFile {
 
 /** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
 export type FileList = SQL;
-
-/** The database encodes sums, which saves the service two copies of them. */
-function inBase64(column: string): SQL {
-  return sql.raw(`replace(encode(${column}, 'base64'), chr(10), '')`);
-}
 
 /**
  * One page of the files that a request selects, each with its copies within reach. It takes one statement however many files

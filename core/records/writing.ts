@@ -13,7 +13,7 @@ import {
 import { type RecordRow, records } from "../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { type Database, rows } from "../database.ts";
+import { type Database, inBase64, rows } from "../database.ts";
 import { downStores, storeNamed } from "../volumes/stores.ts";
 
 /** A page takes no further file once it holds this much, so that the edge runtime can make it. */
@@ -33,7 +33,6 @@ async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
 }
 
 function filesAfter(db: Database, { versionId, after }: NonNullable<RecordRow["manifest"]>): Promise<RecordedFile[]> {
-  const base64 = (column: string): SQL => sql`translate(encode(${sql.raw(column)}, 'base64'), chr(10), '')`;
   return rows(
     db,
     sql`
@@ -46,7 +45,7 @@ function filesAfter(db: Database, { versionId, after }: NonNullable<RecordRow["m
         select * from (select *, sum(weight) over (order by path) - weight as before from next) running where before < ${PAGE_BYTES}
       )
       select f.path, f.kind, b.size::float8, b.digest, b.sha256,
-        ${base64("b.chunk_sums")} as "chunkSums", ${base64("b.block_sums")} as "blockSums",
+        ${inBase64("b.chunk_sums")} as "chunkSums", ${inBase64("b.block_sums")} as "blockSums",
         (select coalesce(json_agg(json_build_object('id', c.id, 'object', c.object) order by c.state desc, c.id), '[]') from copies c
           where c.blob_id = b.id and c.role = 'home' and c.state in ('ready', 'damaged') and c.volume_id =
             (select m.home_id from versions v join models m on m.id = v.model_id where v.id = ${versionId})) as copies,

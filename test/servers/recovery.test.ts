@@ -15,13 +15,8 @@ const { postgres, minio } = inject("shared");
 /** A service that the test stops itself, unless it fails first. */
 async function running(options) {
   const service = await startService(options);
-  let stopped;
-  const stop = () => {
-    stopped ??= service.stop();
-    return stopped;
-  };
-  onTestFinished(stop);
-  return { ...service, stop };
+  onTestFinished(service.stop);
+  return service;
 }
 
 const original = (options) => running({ direct: true, ...options });

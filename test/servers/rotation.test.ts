@@ -23,13 +23,8 @@ async function scene() {
     const service = await startService({
       installation: { ...installation, port, url: `http://127.0.0.1:${port}`, environment },
     });
-    let stopped;
-    const stop = () => {
-      stopped ??= service.stop();
-      return stopped;
-    };
-    onTestFinished(stop);
-    return { ...service, stop };
+    onTestFinished(service.stop);
+    return service;
   };
   const old = await startWith({});
   const { request } = await usersBucket(inject("shared").minio, { "m/a": "bytes" });

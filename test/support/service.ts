@@ -22,6 +22,7 @@ export async function startService({ jobs = true, puller, installation: given, .
   const logs = [];
   const log = (level, message, fields) => logs.push({ level, message, ...fields });
   const started = await start({ ...installation, listen: { host: "127.0.0.1", port: installation.port }, jobs, log });
+  let stopped;
   const { url } = installation;
   const clientWith = (key) => new Warmstart({ url, key, environment: { HOME: installation.data } });
   const client = clientWith(OPERATOR_KEY);
@@ -75,9 +76,10 @@ export async function startService({ jobs = true, puller, installation: given, .
       await (jobs ? isSound() : this.withJobs(isSound));
     },
 
-    async stop() {
-      await started.stop();
-      installation.stop();
+    /** A test may stop it before its cleanup does. */
+    stop() {
+      stopped ??= started.stop().then(() => installation.stop());
+      return stopped;
     },
   };
 }

@@ -3,6 +3,7 @@ import type { Context } from "../../core/context.ts";
 import type { Transaction } from "../../core/database.ts";
 import { inParallel } from "../../protocol/batches.ts";
 import { codeOf } from "../../protocol/errors.ts";
+import { clamp } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
 
 /** How much a runner does at once, and in one step. The runtime sets it. */
@@ -25,7 +26,7 @@ export interface Step<Subject> {
   ctx: Context;
   subject: Subject;
   budget: Budget;
-  /** When the job was first queued. */
+  /** Since the job was first queued. */
   ageMs: number;
   /** Failed steps since the last good one. */
   failures: number;
@@ -40,6 +41,13 @@ export interface Step<Subject> {
 export type Outcome = "done" | { againInMs: number };
 
 export const AT_ONCE: Outcome = { againInMs: 0 };
+
+const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
+
+/** For a job that waits for others. Pausing for a share of its age adds little to its time, or to the load. */
+export function lookAgain({ ageMs }: Step<unknown>): Outcome {
+  return { againInMs: clamp(ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
+}
 
 /**
  * Runs transfers in parallel and in order until the step's budget is spent, and says how many it ran. Those are
