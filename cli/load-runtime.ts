@@ -1,3 +1,4 @@
+import type * as NodeDoctor from "../runtimes/node/doctor.ts";
 import type * as NodeRecovery from "../runtimes/node/recover.ts";
 import type * as NodeRuntime from "../runtimes/node/start.ts";
 
@@ -10,4 +11,8 @@ export function loadRuntime(): Promise<Runtime> {
 
 export function loadRecovery(): Promise<typeof NodeRecovery> {
   return import("../runtimes/node/recover.ts");
+}
+
+export function loadDoctor(): Promise<typeof NodeDoctor> {
+  return import("../runtimes/node/doctor.ts");
 }

@@ -109,7 +109,8 @@ export class Api {
     if (value && reply.status >= 200 && reply.status < 300) return value as T;
     const problem: Partial<Problem> = value ?? {};
     if (problem.code && problem.detail) {
-      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, problem.hint);
+      const advice = [problem.hint, traceOf(reply)].filter(Boolean).join(" ") || undefined;
+      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, advice);
     }
     if ([401, 403].includes(reply.status))
       throw new WarmstartError("unauthorized", `${this.url} answered ${reply.status}.`, hint);
@@ -120,6 +121,12 @@ export class Api {
       hint,
     );
   }
+}
+
+/** Where the service is at fault, its operator finds the cause in the log by this. */
+function traceOf({ status, headers }: Reply): string | undefined {
+  const id = headers["x-request-id"];
+  return id && status >= 500 && status !== ERRORS.volume_full.status ? `The request's id is ${id}.` : undefined;
 }
 
 function parseObject(text: string): object | undefined {

@@ -13,6 +13,7 @@ export type {
   ScopeRequest,
 } from "../protocol/wire/accounts.ts";
 export type { AuditEntry, AuditQuery } from "../protocol/wire/audit.ts";
+export type { Diagnosis } from "../protocol/wire/doctor.ts";
 export type {
   Deployment,
   DeployRequest,
@@ -42,6 +43,7 @@ export type { Usage, UsageDay, UsageQuery } from "../protocol/wire/usage.ts";
 export type { BucketAddress, BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
+export type { DoctorOptions, DoctorResult } from "./doctor/doctor.ts";
 export type { CopyOptions, CopyResult } from "./files/copy.ts";
 export type { WriteOptions } from "./files/writing.ts";
 export type { Observer, Progress } from "./observer.ts";

@@ -38,6 +38,7 @@ import { Api, at, queryOf } from "./api.ts";
 import type { ModelDiff } from "./diff.ts";
 import { diffModels } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
+import { type DoctorOptions, type DoctorResult, diagnose, patientAt } from "./doctor/doctor.ts";
 import type { CopyOptions, CopyResult } from "./files/copy.ts";
 import { copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/listing.ts";
@@ -242,6 +243,11 @@ export class Warmstart {
   /** Checks the invariants, in the database and in every store. For the operator. */
   check(options: Observer & { deep?: boolean } = {}): Promise<CheckResult> {
     return check(this.#api, options);
+  }
+
+  /** Tries the database and each store, with its signed URLs used from this machine. For the operator. */
+  doctor(options: DoctorOptions = {}): Promise<DoctorResult> {
+    return diagnose(patientAt(this.#api), options);
   }
 
   /** Runs collection now, and waits for it. For the operator. */

@@ -10,7 +10,12 @@ import { only, type Transaction, transact } from "./database.ts";
 import { enqueue, newJob } from "./jobs/queue.ts";
 import { INSTALLATION_ID } from "./records/noting.ts";
 
-const LEAST_LENGTH = { WARMSTART_ADMIN_KEY: 24, WARMSTART_SECRET: 32, WARMSTART_OLD_SECRET: 32 };
+const LEAST_LENGTH = {
+  WARMSTART_ADMIN_KEY: 24,
+  WARMSTART_METRICS_KEY: 24,
+  WARMSTART_SECRET: 32,
+  WARMSTART_OLD_SECRET: 32,
+};
 
 export type SecretName = keyof typeof LEAST_LENGTH;
 
@@ -21,8 +26,8 @@ export function checkSecret(name: SecretName, value: string | undefined): string
   throw new WarmstartError("bad_configuration", message, "Make one with: openssl rand -hex 32");
 }
 
-export function oldSecretIn({ WARMSTART_OLD_SECRET: value }: { WARMSTART_OLD_SECRET?: string }): string | undefined {
-  return value?.trim() ? checkSecret("WARMSTART_OLD_SECRET", value) : undefined;
+export function optionalSecret(name: SecretName, variables: Partial<Record<SecretName, string>>): string | undefined {
+  return variables[name]?.trim() ? checkSecret(name, variables[name]) : undefined;
 }
 
 /** The first value given for a setting, by any process. */

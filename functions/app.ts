@@ -5,6 +5,8 @@ import { mountApi, mountRoutes } from "./api/api.ts";
 import { readObject, writePart } from "./directory-store.ts";
 import { type Env, onError, problemResponse } from "./http.ts";
 import { answerHub } from "./hub/hub.ts";
+import { answerMetrics } from "./metrics.ts";
+import { logRequest } from "./request-log.ts";
 import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
 import { answerS3 } from "./s3/s3.ts";
 import { isSigned } from "./s3/signature.ts";
@@ -12,11 +14,13 @@ import { isSigned } from "./s3/signature.ts";
 /** All of the service's routes. It holds no state: each request brings its context. */
 export function createApp(): OpenAPIHono<Env> {
   const app = new OpenAPIHono<Env>();
+  app.use(logRequest);
   app.use(async (c, next) => (isSigned(c) ? answerS3(c) : next()));
   app.get("/healthz", async (c) => {
     await checkDatabase(c.env.ctx.db);
     return c.json({ status: "ok" });
   });
+  app.get("/metrics", answerMetrics);
   mountApi(app);
   mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
   app.all("/hub/*", answerHub);

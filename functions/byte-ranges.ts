@@ -2,6 +2,7 @@ import type { ByteRange } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import type { ByteStream } from "../stores/store.ts";
 import { rangeHeader } from "../stores/store.ts";
+import { cutOff, type Exchange } from "./http.ts";
 
 /** Reads a `Range` header. As in S3, one that is not a single well-formed range is ignored. */
 export function parseRange(header: string | undefined, size: number): ByteRange | undefined {
@@ -15,7 +16,7 @@ export function parseRange(header: string | undefined, size: number): ByteRange 
 
 /** Answers with a range of some bytes, or with all of them. A HEAD opens nothing. */
 export async function rangeResponse(
-  method: string,
+  c: Exchange,
   size: number,
   asked: ByteRange | undefined,
   headers: Headers,
@@ -25,19 +26,19 @@ export async function rangeResponse(
   headers.set("content-length", String(range.length));
   headers.set("accept-ranges", "bytes");
   if (asked) headers.set("content-range", `${rangeHeader(range).replace("=", " ")}/${size}`);
-  const body = method === "HEAD" || size === 0 ? null : await toBody(await open(range));
+  const body = c.req.method === "HEAD" || size === 0 ? null : await toBody(c, await open(range));
   return new Response(body, { status: asked ? 206 : 200, headers });
 }
 
 /** It reads only as fast as it is sent, and stops when the client leaves. A failure before the first piece can still be an error reply. */
-async function toBody(bytes: ByteStream): Promise<ReadableStream<Uint8Array>> {
+async function toBody(c: Exchange, bytes: ByteStream): Promise<ReadableStream<Uint8Array>> {
   const pieces = bytes[Symbol.asyncIterator]();
   let first: IteratorResult<Uint8Array> | undefined = await pieces.next();
   return new ReadableStream({
     async pull(controller) {
-      const next = first ?? (await pieces.next());
+      const next = first ?? (await pieces.next().catch((error: unknown) => cutOff(c, error)));
       first = undefined;
-      if (next.done) controller.close();
+      if (!next || next.done) controller.close();
       else controller.enqueue(next.value);
     },
     async cancel() {

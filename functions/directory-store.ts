@@ -25,7 +25,7 @@ export async function readObject(c: Exchange): Promise<Response> {
   if (upload) throw new WarmstartError("forbidden", "The URL was signed for writing.");
   const size = await store.sizeOf(key);
   if (size === undefined) throw absent(store.name, "such object");
-  return rangeResponse(c.req.method, size, parseRange(c.req.header("range"), size), new Headers(typed), async (range) =>
+  return rangeResponse(c, size, parseRange(c.req.header("range"), size), new Headers(typed), async (range) =>
     store.read(key, range),
   );
 }

@@ -12,6 +12,8 @@ export interface Env {
     /** Its body, where the runtime has a better way to read that than its web stream. */
     body?(): ByteStream;
     maxBodyBytes?: number;
+    /** Drops the connection, where the runtime would print a stack for a stream that fails. */
+    hangUp?(): void;
   };
 }
 
@@ -63,13 +65,20 @@ export function toDomainError(error: unknown): WarmstartError {
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");
 }
 
-export function logUnexpected(error: unknown, c: Exchange): void {
-  if (!(error instanceof WarmstartError)) {
-    c.env.ctx.log("error", "a request failed", { method: c.req.method, path: c.req.path, problem: messageOf(error) });
-  }
+/** Keeps the error for the request's line in the log. One that nobody foresaw also gets a line of its own. */
+export function noteFailure(error: unknown, c: Exchange): void {
+  if (error instanceof Error) c.error = error;
+  if (!(error instanceof WarmstartError)) c.env.ctx.log("error", "a request failed", { problem: messageOf(error) });
+}
+
+/** Ends a reply that has failed after its status was sent. Its client sees that it is short. */
+export function cutOff({ env }: Exchange, error: unknown): undefined {
+  env.ctx.log("warn", "a reply was cut off", { problem: messageOf(error) });
+  if (!env.hangUp) throw error;
+  env.hangUp();
 }
 
 export function onError(error: unknown, c: Exchange): Response {
-  logUnexpected(error, c);
+  noteFailure(error, c);
   return problemResponse(error);
 }

@@ -7,9 +7,13 @@ export const KEY_CACHE_MS = 3000;
 /** Requests a second. Far more than a process can answer, so it stands for no limit. */
 export const MAX_RATE_LIMIT = 1_000_000_000;
 
+export function withoutKeys(text: string): string {
+  return text.replace(/ws_[0-9a-f]{48}/g, "[key]");
+}
+
 /** A key's name or id goes into an address, which proxies log. The key itself must not. */
 export function checkIsNoSecret(nameOrId: string): string {
-  if (!/ws_[0-9a-f]{48}/.test(nameOrId)) return nameOrId;
+  if (withoutKeys(nameOrId) === nameOrId) return nameOrId;
   const hint = "`warmstart whoami`, with it as WARMSTART_KEY, gives the id.";
   throw new WarmstartError("invalid", "That is the key itself. Give its name or its id.", hint);
 }

@@ -58,12 +58,12 @@ async function runDemo(root: string, folder: string | undefined): Promise<Tour> 
   void stopSignal().then(() => interrupt.abort(new Error("The demo was interrupted.")));
   view.onNote("Starting the embedded service. Making its database takes a few seconds.");
   const { start } = await loadRuntime();
-  // An empty environment, so that the demo never touches a real database or service.
+  // None of the user's environment, so that the demo never touches a real database or service.
   const service = await start({
     data: join(root, "data"),
     listen: { host: "127.0.0.1", port: 0 },
     jobs: true,
-    environment: {},
+    environment: { WARMSTART_LOG_LEVEL: "warn" },
   });
   try {
     const source = folder ?? join(root, "model");

@@ -30,7 +30,8 @@ export function checkWorks({ name, keyId, end }: Caller, now: number): void {
   );
 }
 
-export function admit({ memory, configuration: { policy }, now }: Context, caller: Caller): Caller {
+export function admit({ memory, configuration: { policy }, now, request }: Context, caller: Caller): Caller {
+  if (request) request.caller = caller;
   const { keyId, name, rateLimit = policy.rateLimit } = caller;
   const time = now();
   checkWorks(caller, time);

@@ -43,6 +43,8 @@ const PRIORITIES: Record<JobKind, number> = {
   scrub: 4,
 };
 
+export const JOB_KINDS = Object.keys(PRIORITIES) as JobKind[];
+
 export const HOUSEKEEPING_PRIORITY = PRIORITIES.collect;
 
 export type NewJob = typeof jobs.$inferInsert;

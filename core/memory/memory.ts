@@ -3,6 +3,7 @@ import type { AccessKey, Caller } from "../access/caller.ts";
 import type { Allowance } from "./allowance.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
+import { Traffic } from "./traffic.ts";
 
 /** What a process holds between requests. All of it may be lost. */
 export interface Memory {
@@ -13,6 +14,7 @@ export interface Memory {
   signedUrls: ExpiringMap<string>;
   buckets: ExpiringMap<Bucket>;
   tally: Tally;
+  traffic: Traffic;
 }
 
 const MOST_CALLERS = 10_000;
@@ -28,5 +30,6 @@ export function createMemory(): Memory {
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
     tally: new Tally(),
+    traffic: new Traffic(),
   };
 }

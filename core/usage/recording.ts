@@ -8,7 +8,7 @@ import { NO_USE } from "./counts.ts";
 
 const SAMPLE_EVERY_MS = 3600_000;
 const SAMPLES_PER_ROUND = 100;
-const TODAY = sql`(now() at time zone 'utc')::date`;
+export const TODAY = sql`(now() at time zone 'utc')::date`;
 
 export async function recordUse(db: Database, uses: Map<string, Use>): Promise<void> {
   const values = [...uses]

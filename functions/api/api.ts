@@ -4,6 +4,7 @@ import { authenticate } from "../../core/access/keys.ts";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
+import { doctorRoutes } from "./doctor.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
 import { keyRoutes } from "./keys.ts";
@@ -27,6 +28,7 @@ export const ROUTES: Route[] = [
   ...keyRoutes,
   ...monitoringRoutes,
   ...upkeepRoutes,
+  ...doctorRoutes,
 ];
 
 export const DESCRIPTION_HEAD = {

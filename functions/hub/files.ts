@@ -40,5 +40,5 @@ export async function resolveFile(request: HubRequest): Promise<Response> {
   // An empty file has no range, and the probe must still find its size.
   if (file.size === 0 && range) headers.set("content-range", "bytes */0");
   const asked = file.size === 0 ? undefined : parseRange(range, file.size);
-  return rangeResponse(c.req.method, file.size, asked, headers, async (bytes) => streamContent(ctx, content, bytes));
+  return rangeResponse(c, file.size, asked, headers, async (bytes) => streamContent(ctx, content, bytes));
 }

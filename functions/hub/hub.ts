@@ -5,7 +5,7 @@ import { authenticate } from "../../core/access/keys.ts";
 import { modelStarting } from "../../core/models/as-files.ts";
 import { bearerKey } from "../api/request.ts";
 import type { Exchange } from "../http.ts";
-import { logUnexpected, originOf, toDomainError, tryDecode } from "../http.ts";
+import { noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
 import type { HubRequest } from "./request.ts";
@@ -54,7 +54,7 @@ export async function answerHub(c: Exchange): Promise<Response> {
   try {
     return await route(c);
   } catch (error) {
-    logUnexpected(error, c);
+    noteFailure(error, c);
     const { status, detail, hint } = toDomainError(error).toProblem();
     const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
     const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });

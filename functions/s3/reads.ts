@@ -44,7 +44,7 @@ export async function getObject(request: S3Request): Promise<Response> {
   const { file, open } = await findObject(request, request.bucket, request.key);
   const headers = headersOf(request, file);
   if (!isWanted(request, file)) return new Response(null, { status: 304, headers });
-  return rangeResponse(request.method, file.size, rangeIn(request, file), headers, open);
+  return rangeResponse(request.c, file.size, rangeIn(request, file), headers, open);
 }
 
 /** Clients ask for an object's tags before they copy it. */

@@ -29,6 +29,7 @@ export interface Signed {
 export type SignatureChain = (kind: "PAYLOAD" | "TRAILER", hash: string, given: string) => void;
 
 export interface S3Request extends Sent, Signed {
+  c: Exchange;
   ctx: Context;
   bucket: string;
   key: string;

@@ -1,6 +1,6 @@
 import { admit } from "../../core/access/admission.ts";
 import type { Exchange } from "../http.ts";
-import { bodyOf, logUnexpected } from "../http.ts";
+import { bodyOf, noteFailure } from "../http.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
 import {
@@ -79,13 +79,14 @@ export async function answerS3(c: Exchange): Promise<Response> {
       ...withHoistedHeaders(sent),
       ...signed,
       ...bucketAndKey(sent.rawPath),
+      c,
       ctx,
       maxBodyBytes,
       body: () => bodyOf(c),
     };
     return await operationFor(request)(request);
   } catch (error) {
-    logUnexpected(error, c);
+    noteFailure(error, c);
     return s3ErrorResponse(error);
   }
 }

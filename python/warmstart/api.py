@@ -106,12 +106,20 @@ class Api:
         code, detail, hint = problem.get("code"), problem.get("detail"), problem.get("hint")
         if isinstance(code, str) and isinstance(detail, str):
             kind = Unreachable if response.status >= 500 or response.status == 429 else WarmstartError
-            return kind(code, detail, hint if isinstance(hint, str) else None)
+            advice = [part for part in (hint, _trace_of(response)) if isinstance(part, str)]
+            return kind(code, detail, " ".join(advice) or None)
         location = response.getheader("location")
         moved = f" It redirects to {message_of(location)}." if location else ""
         kind = WarmstartError if response.status in (401, 403) else Unreachable
         message = f"{self.url} answered {response.status}, and not as Warmstart does.{moved}"
         return kind("unavailable", message, _CHECK_URL)
+
+
+def _trace_of(response: HTTPResponse) -> str | None:
+    """Where the service is at fault, its operator finds the cause in the log by this."""
+    request_id = response.getheader("x-request-id")
+    is_at_fault = response.status >= 500 and response.status != _VOLUME_FULL
+    return f"The request's id is {request_id}." if request_id and is_at_fault else None
 
 
 def _parse_object(text: bytes) -> dict[str, object] | None:

@@ -8,6 +8,8 @@ export interface Bindings extends Record<string, unknown> {
   WARMSTART_SECRET?: string;
   WARMSTART_OLD_SECRET?: string;
   WARMSTART_ADMIN_KEY?: string;
+  WARMSTART_METRICS_KEY?: string;
+  WARMSTART_LOG_LEVEL?: string;
 }
 
 export interface Invocation {

@@ -2,13 +2,13 @@ import { crc32 } from "node:zlib";
 import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
-import { checkSecret, joinInstallation, oldSecretIn } from "../../core/installation.ts";
+import { checkSecret, joinInstallation, optionalSecret } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { S3Store } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
-import { jsonLog } from "../log.ts";
+import { jsonLog, logLevelIn } from "../log.ts";
 import { connectPostgres } from "../postgres.ts";
 import type { Bindings } from "./bindings.ts";
 import { edgeTransport } from "./transport.ts";
@@ -18,8 +18,6 @@ type Lasting = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
-
-export const log = jsonLog((line) => console.log(line));
 
 function prepare(env: Bindings): Lasting {
   if (!env.WARMSTART_CONFIG) {
@@ -43,11 +41,12 @@ function prepare(env: Bindings): Lasting {
     stores,
     bucketTransport: edgeTransport,
     secret,
-    oldSecret: oldSecretIn(env),
+    oldSecret: optionalSecret("WARMSTART_OLD_SECRET", env),
     operatorKey,
+    metricsKey: optionalSecret("WARMSTART_METRICS_KEY", env),
     now: () => Date.now(),
     crc32,
-    log,
+    log: jsonLog(logLevelIn(env), (line) => console.log(line)),
     memory: createMemory(),
   };
 }

@@ -3,11 +3,13 @@ import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { createApp } from "../../functions/app.ts";
 import { problemResponse } from "../../functions/http.ts";
+import { REQUEST_ID, requestIdFor } from "../../functions/request-log.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { MAX_EDGE_PUT_BYTES } from "../../protocol/limits.ts";
 import { sleep } from "../../protocol/waiting.ts";
+import { logLine } from "../log.ts";
 import type { Bindings, Invocation } from "./bindings.ts";
-import { Contexts, log } from "./context.ts";
+import { Contexts } from "./context.ts";
 import { runJobs } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
 
@@ -39,8 +41,11 @@ export default {
       );
       return response;
     } catch (error) {
-      log("error", "the service cannot start", { problem: messageOf(error) });
-      return problemResponse(error);
+      const requestId = requestIdFor(request.headers.get(REQUEST_ID));
+      console.log(logLine("error", "the service cannot start", { requestId, problem: messageOf(error) }));
+      const refusal = problemResponse(error);
+      refusal.headers.set(REQUEST_ID, requestId);
+      return refusal;
     }
   },
 

@@ -9,7 +9,7 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
 
-type KeptSecret = Exclude<SecretName, "WARMSTART_OLD_SECRET">;
+type KeptSecret = Extract<SecretName, "WARMSTART_ADMIN_KEY" | "WARMSTART_SECRET">;
 
 export const SECRET_FILES: Record<KeptSecret, string> = {
   WARMSTART_ADMIN_KEY: "operator.key",
@@ -20,12 +20,21 @@ export const SECRET_FILES: Record<KeptSecret, string> = {
 const MAX_SOCKET_PATH = 100;
 const SETTLE_MS = 200;
 
+/** The variable's value or, where it is unset, the one in the data folder, if it has one. */
+export async function keptSecret(
+  environment: NodeJS.ProcessEnv,
+  data: string,
+  name: KeptSecret,
+): Promise<string | undefined> {
+  const kept = environment[name] || (await readFile(join(data, SECRET_FILES[name]), "utf8").catch(ignoring("ENOENT")));
+  return kept === undefined ? undefined : checkSecret(name, kept);
+}
+
 /** The variable's value or, where it is unset, one that is made once and kept in the data folder. */
 export async function secretFrom(environment: NodeJS.ProcessEnv, data: string, name: KeptSecret): Promise<string> {
-  if (environment[name]) return checkSecret(name, environment[name]);
+  const kept = await keptSecret(environment, data, name);
+  if (kept !== undefined) return kept;
   const file = join(data, SECRET_FILES[name]);
-  const kept = await readFile(file, "utf8").catch(ignoring("ENOENT"));
-  if (kept !== undefined) return checkSecret(name, kept);
   // Linked into place whole, so that processes which start together agree on one value.
   const draft = `${file}.${randomBytes(6).toString("hex")}`;
   await mkdir(data, { recursive: true, mode: 0o700 });

@@ -9,6 +9,7 @@ import { type Connected, connectPostgres, withConnection } from "../postgres.ts"
 import { lockDataFolder } from "./data-folder.ts";
 
 const POOL_CONNECTIONS = 10;
+const EMBEDDED_FOLDER = "database";
 /** Any number that all Warmstart processes agree on. */
 const MIGRATION_LOCK = 0x7761726d;
 
@@ -16,7 +17,7 @@ const migrationsFolder = join(dirname(createRequire(import.meta.url).resolve("wa
 
 /** The Postgres at `url`, or else the embedded one in `data`, with all migrations applied. */
 export async function openDatabase(url: string | undefined, data: string): Promise<Connected> {
-  if (!url?.trim()) return openEmbedded(data);
+  if (!url?.trim()) return openEmbedded(data, { migrates: true });
   try {
     await migratePostgres(url.trim());
   } catch (error) {
@@ -29,6 +30,12 @@ export async function openDatabase(url: string | undefined, data: string): Promi
   return connectPostgres(url.trim(), POOL_CONNECTIONS);
 }
 
+/** The same database, with nothing made or migrated. Nothing if it would be an embedded one, and there is none yet. */
+export async function openAsItIs(url: string | undefined, data: string): Promise<Connected | undefined> {
+  if (url?.trim()) return connectPostgres(url.trim(), POOL_CONNECTIONS);
+  return existsSync(join(data, EMBEDDED_FOLDER)) ? openEmbedded(data, { migrates: false }) : undefined;
+}
+
 function migratePostgres(url: string): Promise<void> {
   return withConnection(url, async (client) => {
     // Held until the connection ends, so that processes which start together take turns.
@@ -37,14 +44,14 @@ function migratePostgres(url: string): Promise<void> {
   });
 }
 
-async function openEmbedded(data: string): Promise<Connected> {
+async function openEmbedded(data: string, { migrates }: { migrates: boolean }): Promise<Connected> {
   const unlock = await lockDataFolder(data);
   const [{ PGlite }, embedded, migrator] = await Promise.all([
     import("@electric-sql/pglite"),
     import("drizzle-orm/pglite"),
     import("drizzle-orm/pglite/migrator"),
   ]);
-  const folder = join(data, "database");
+  const folder = join(data, EMBEDDED_FOLDER);
   if (!existsSync(folder)) {
     // The first start takes seconds. Stopping it must not leave half a database under the real name.
     const draft = `${folder}.new`;
@@ -54,6 +61,6 @@ async function openEmbedded(data: string): Promise<Connected> {
   }
   const client = await PGlite.create(folder);
   const db = embedded.drizzle(client, { casing: "snake_case" });
-  await migrator.migrate(db, { migrationsFolder });
+  if (migrates) await migrator.migrate(db, { migrationsFolder });
   return { db, close: () => client.close().finally(unlock) };
 }

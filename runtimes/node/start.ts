@@ -5,29 +5,27 @@ import { resolve } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import pLimit from "p-limit";
 import { requireRegion } from "../../core/configuration/configuration.ts";
-import type { Context, Log } from "../../core/context.ts";
-import { joinInstallation, oldSecretIn } from "../../core/installation.ts";
-import { createMemory } from "../../core/memory/memory.ts";
-import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import type { Context } from "../../core/context.ts";
+import { joinInstallation } from "../../core/installation.ts";
+import type { Log } from "../../core/monitoring/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
+import { storeMarker } from "../../core/volumes/stores.ts";
 import { createApp } from "../../functions/app.ts";
-import { fastCrc32 } from "../../net/crc32.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { MAX_REQUEST_HEADER_BYTES } from "../../protocol/limits.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { Runner } from "../../workers/runner/runner.ts";
 import type { Budget } from "../../workers/runner/step.ts";
-import { jsonLog } from "../log.ts";
+import { jsonLog, logLevelIn } from "../log.ts";
 import { loadConfiguration } from "./configuration.ts";
+import { nodeContext } from "./context.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { Drain, endsWithin } from "./drain.ts";
-import { publicLookup } from "./public-lookup.ts";
+import { stderrWriter } from "./log-writer.ts";
 import { StoreWatch } from "./store-watch.ts";
-import { openStore } from "./stores.ts";
-import { nodeTransport } from "./transport.ts";
+import { openStores } from "./stores.ts";
 import { refuseUnreadable } from "./unreadable.ts";
-import { nodeWebGet } from "./web.ts";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
@@ -72,31 +70,15 @@ export function nodeBudget(): Budget {
 /** Wires the parts of a Node process together, and starts them. */
 export async function start(options: StartOptions): Promise<Started> {
   const { environment, data, listen, jobs } = options;
+  const log = options.log ?? jsonLog(logLevelIn(environment), stderrWriter());
   const configuration = await loadConfiguration(options.config, data, environment);
   const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
   const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
   const operatorKey = listen ? await secretFrom(environment, data, "WARMSTART_ADMIN_KEY") : "";
   const { db, close } = await openDatabase(environment.DATABASE_URL, data);
-  const lookup = configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
-  const ctx: Context = {
-    db,
-    configuration,
-    stores: new Map(
-      [...configuration.stores].map(([name, settings]) => [name, openStore(settings, { db, secret, region })]),
-    ),
-    bucketTransport: nodeTransport(lookup),
-    webGet: nodeWebGet(lookup),
-    secret,
-    oldSecret: oldSecretIn(environment),
-    operatorKey,
-    now: Date.now,
-    crc32: fastCrc32,
-    log: options.log ?? jsonLog((line) => process.stderr.write(`${line}\n`)),
-    wake: () => runner.wake(),
-    memory: createMemory(),
-    resolves: new SharedRuns(),
-    flushes: new SharedRuns(),
-  };
+  const stores = openStores(configuration, { secret, region, marker: storeMarker.bind(null, db) });
+  const wake = (): void => runner.wake();
+  const ctx = nodeContext({ db, configuration, stores, secret, operatorKey, log, wake }, environment);
   const watch = new StoreWatch(ctx, jobs ? region : undefined);
   const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
   let serving: Serving | undefined;
@@ -146,7 +128,7 @@ async function serve(ctx: Context, { host, port }: { host: string; port: number 
       // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
       return incoming.iterator({ destroyOnReturn: false });
     };
-    return app.fetch(request, { ctx, target: incoming.url, body });
+    return app.fetch(request, { ctx, target: incoming.url, body, hangUp: () => outgoing.destroy() });
   });
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },

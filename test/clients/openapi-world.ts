@@ -80,6 +80,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "/v1/writes": [await write("global-kept", [absent]), await write("global-kept", [held])],
       "/v1/copies": [...plan.files.flatMap(({ sources }) => sources.flatMap(({ copy }) => copy ?? [])), randomUUID()],
       "/v1/checks": [(await made("POST", "/checks", {})).id],
+      "/v1/doctor/trials": [(await made("POST", "/doctor/trials", { store: "global" })).id],
       "/v1/keys": keys.slice(1).map(({ id }) => id),
       ...perKind((kind) => [`/v2/${kind}-volumes`, [volumes[kind]]]),
     },
@@ -150,6 +151,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "PUT /v1/keys/{key}/rate-limit": [{ rateLimit: 5 }, { rateLimit: null }],
       "POST /v1/gc": [{}, { dryRun: true, dueBy: "2026-01-01T00:00:00Z" }],
       "POST /v1/checks": [{}],
+      "POST /v1/doctor/trials": [{ store: "global" }],
       "POST /v1/copies/{id}/reports": [{ block: 0 }],
       "PUT /v1/endpoints/{name}": [
         { models: ["acme/llama:old"] },

@@ -1,6 +1,7 @@
 import type { Context } from "../../core/context.ts";
 import { transact } from "../../core/database.ts";
 import type { JobKind, Subjects } from "../../core/jobs/queue.ts";
+import { withFields } from "../../core/monitoring/log.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { bring } from "../bring.ts";
 import { collect } from "../collect.ts";
@@ -42,13 +43,15 @@ export function kindsRunBy({ webGet }: Context): JobKind[] {
 
 /** Runs one step of a leased job, keeping the lease alive meanwhile, and hands the job back. */
 export async function runStep<Kind extends JobKind>(
-  ctx: Context,
+  shared: Context,
   budget: Budget,
   job: Leased & { kind: Kind },
   isStopping: () => boolean,
 ): Promise<void> {
+  const ctx = { ...shared, log: withFields(shared.log, { job: job.key, kind: job.kind }) };
+  const startedAt = ctx.now();
   // Steps that began together must not all wind up together, or the link would stand idle.
-  const endsAt = ctx.now() + budget.stepMs * (0.5 + Math.random() / 2);
+  const endsAt = startedAt + budget.stepMs * (0.5 + Math.random() / 2);
   let isLost = false;
   const heartbeat = setInterval(async () => {
     // If the database cannot be asked, the fence in `commit` still holds.
@@ -70,10 +73,12 @@ export async function runStep<Kind extends JobKind>(
       }),
   };
   try {
-    await release(ctx.db, job, await JOBS[job.kind](step));
+    const outcome = await JOBS[job.kind](step);
+    await release(ctx.db, job, outcome);
+    ctx.log("debug", outcome === "done" ? "a job is done" : "a job took a step", { ms: ctx.now() - startedAt });
   } catch (error) {
     const problem = messageOf(error);
-    ctx.log("warn", "a job failed and will be tried again", { job: job.key, failures: job.failures + 1, problem });
+    ctx.log("warn", "a job failed and will be tried again", { failures: job.failures + 1, problem });
     await releaseFailed(ctx.db, job, problem);
   } finally {
     clearInterval(heartbeat);

@@ -239,6 +239,13 @@ const V1 = [
     target: async (world) => (await firstSource(world)).copy,
     body: { block: 0 },
   }),
+  api("GET /metrics", OPERATORS),
+  api("GET /v1/doctor", OPERATORS),
+  api("POST /v1/doctor/trials", OPERATORS, { body: { store: "global" } }),
+  api("DELETE /v1/doctor/trials/:id", OPERATORS, {
+    target: async (world) =>
+      (await call(world, world.callers.operator, "POST", "/doctor/trials", { store: "global" })).id,
+  }),
   api("POST /v1/gc", OPERATORS),
   // This service has no old secret to rotate from.
   api("POST /v1/secret/rotate", "404 404 403 403 403 403 409 403"),

@@ -125,7 +125,7 @@ export async function send({ service: { url } }, caller, request, form) {
   const response = await (form === "bearer" || !caller.s3
     ? fetch(url + path, { method, body, headers: { ...headers, ...bearer }, redirect: "manual" })
     : signed(url, caller, { ...request, body }, form === "presigned"));
-  const shown = [...response.headers].filter(([name]) => !["date", "content-length"].includes(name));
+  const shown = [...response.headers].filter(([name]) => !/^(date|content-length)$|request-id$/.test(name));
   return {
     status: response.status,
     text: `${shown.map((pair) => pair.join(": ")).join("\n")}\n\n${await response.text()}`,

@@ -1,0 +1,9 @@
+import { EXPOSITION_TYPE, toExposition } from "../core/monitoring/exposition.ts";
+import { readMetrics } from "../core/monitoring/metrics.ts";
+import { bearerKey } from "./api/request.ts";
+import type { Exchange } from "./http.ts";
+
+export async function answerMetrics(c: Exchange): Promise<Response> {
+  const text = toExposition(await readMetrics(c.env.ctx, bearerKey(c)));
+  return c.body(text, 200, { "content-type": EXPOSITION_TYPE, "cache-control": "no-store" });
+}

@@ -1,0 +1,69 @@
+import { randomUUID } from "node:crypto";
+import type { Next } from "hono";
+import type { Caller } from "../core/access/caller.ts";
+import type { Surface } from "../core/memory/traffic.ts";
+import { type LogLevel, withFields } from "../core/monitoring/log.ts";
+import { abridged, messageOf } from "../protocol/errors.ts";
+import { withoutKeys } from "../protocol/keys.ts";
+import { type Exchange, toDomainError } from "./http.ts";
+import { isSigned } from "./s3/signature.ts";
+
+export const REQUEST_ID = "x-request-id";
+
+/** The ids of common proxies and tracers, and nothing that could break a header or a line. */
+const SOUND_ID = /^[\w.:=-]{1,128}$/;
+const SURFACES = new Map<string | undefined, Surface>([
+  ["v1", "api"],
+  ["v2", "runpod"],
+  ["hub", "hub"],
+  ["_store", "store"],
+]);
+const RESOLVE = /^\/v1\/(endpoints|models)\/[^/]+\/resolve$/;
+/** Machines ask for these every few seconds. */
+const POLLED = ["/healthz", "/metrics"];
+
+export function requestIdFor(sent: string | null | undefined): string {
+  return sent && SOUND_ID.test(sent) && withoutKeys(sent) === sent ? sent : randomUUID();
+}
+
+/** A client may put a key where a name belongs, or escape the `?` of a signed URL. */
+function pathToLog(path: string, operatorKey: string): string {
+  return abridged(withoutKeys(path).replaceAll(operatorKey, "[key]")).replace(/(signature)(=|%(25)?3D).*/i, "$1");
+}
+
+function levelOf(path: string, status: number): LogLevel {
+  if (status >= 500) return "warn";
+  return status === 200 && POLLED.includes(path) ? "debug" : "info";
+}
+
+/** Gives each request an id and a log of its own, and then counts it and logs its outcome. */
+export async function logRequest(c: Exchange, next: Next): Promise<void> {
+  const startedAt = performance.now();
+  const { ctx } = c.env;
+  const { method, path } = c.req;
+  const requestId = requestIdFor(c.req.header(REQUEST_ID));
+  const surface = isSigned(c) ? "s3" : (SURFACES.get(path.split("/", 2)[1]) ?? "other");
+  const log = withFields(ctx.log, { requestId });
+  const request: { caller?: Caller } = {};
+  c.env.ctx = { ...ctx, log, request };
+  await next();
+
+  const ms = performance.now() - startedAt;
+  const { status, headers } = c.res;
+  headers.set(REQUEST_ID, requestId);
+  if (surface === "s3") headers.set("x-amz-request-id", requestId);
+  ctx.memory.traffic.answered(surface, status);
+  if (surface === "api" && status === 200 && RESOLVE.test(path)) ctx.memory.traffic.resolved(ms / 1000);
+  log(levelOf(path, status), "request", {
+    surface,
+    method,
+    path: pathToLog(path, ctx.operatorKey),
+    status,
+    ms: Math.round(ms * 10) / 10,
+    account: request.caller?.account,
+    keyId: request.caller?.keyId,
+    code: c.error && toDomainError(c.error).code,
+    // A refusal's words may quote whatever the client sent.
+    problem: c.error && status >= 500 ? abridged(messageOf(c.error)) : undefined,
+  });
+}
