@@ -13,6 +13,8 @@ export const EXAMPLES = [
   "warmstart pull ./llama --model llama:staging --include '*.json'",
   "warmstart resolve chat --format s3",
   "warmstart warm images --include 'loras/**' --wait",
+  "warmstart bench chat --region eu-1",
+  "warmstart bench chat --size 10GB --duration 30s --workers 500 --json",
   "warmstart model tag llama:staging main --wait",
   "warmstart model diff llama llama:staging",
   "warmstart model retain llama --keep 10 --tags 'nightly-*'",
@@ -25,6 +27,8 @@ export const EXAMPLES = [
   "warmstart key create chat-workers --role worker --endpoint chat --write vol://global/outputs/",
   "warmstart key create ci --role write --models 'llama*' --tags staging --expires 90d",
   "warmstart audit llama:main --since 7d",
+  "warmstart completion fish > ~/.config/fish/completions/warmstart.fish",
+  "warmstart completion bash > ~/.local/share/bash-completion/completions/warmstart",
   "warmstart serve --config warmstart.toml --host 0.0.0.0",
 ];
 

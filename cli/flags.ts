@@ -52,12 +52,21 @@ export function globList(text: string, before: string[] = []): string[] {
   return text.trim() === "" ? before : [...before, text];
 }
 
+const choicesByReader = new WeakMap<object, readonly string[]>();
+
+/** What a reader accepts, if `oneOf` made it. */
+export function choicesOf(reader: object | undefined): readonly string[] {
+  return (reader && choicesByReader.get(reader)) ?? [];
+}
+
 export function oneOf<T extends string>(choices: readonly T[], plural: string): (text: string) => T {
-  return (text) => {
+  const reader = (text: string): T => {
     const choice = choices.find((candidate) => candidate === text.trim().toLowerCase());
     if (choice === undefined) throw new InvalidArgumentError(suggest(text, choices, plural));
     return choice;
   };
+  choicesByReader.set(reader, choices);
+  return reader;
 }
 
 export function wholeNumber(least: number, most: number): (text: string) => number {
@@ -73,6 +82,16 @@ export function withSelection(command: Command): Command {
     .option("--exclude <glob>", "not the files that match; may be repeated", repeated(nonEmpty));
 }
 
+export function withAccount(command: Command): Command {
+  return command.option("--account <account>", "an account other than `default`; for the operator", nonEmpty);
+}
+
+/** How the help gives the settings of a command that acts as a worker. */
+export const WORKER_DEFAULTS = {
+  endpoint: "(default: $WARMSTART_ENDPOINT, else the worker key's own, else $RUNPOD_ENDPOINT_ID)",
+  region: "(default: $WARMSTART_REGION, else $RUNPOD_DC_ID)",
+};
+
 export interface WaitFlags {
   wait?: boolean;
   timeout?: number;
@@ -81,5 +100,5 @@ export interface WaitFlags {
 export function withWait(command: Command, what: string): Command {
   return command
     .option("--wait", `wait until ${what}`)
-    .option("--timeout <duration>", "give up waiting after this long, such as 10m", reading(parseDuration));
+    .option("--timeout <duration>", "with --wait, give up after this long, such as 10m", reading(parseDuration));
 }

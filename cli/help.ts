@@ -1,4 +1,4 @@
-// What every command's help and usage errors have in common.
+// What every command's help has in common.
 import type { Command } from "commander";
 import { examplesOf } from "./examples.ts";
 import { fullNameOf } from "./tree.ts";
@@ -38,14 +38,4 @@ export function styleHelp(program: Command): Command {
 function describeExamples(command: Command): string {
   const lines = examplesOf(command).map((line) => `  ${line}`);
   return lines.length > 0 ? ["", "Examples:", ...lines].join("\n") : "";
-}
-
-/** Commander suggests a near miss. This adds the valid names, for the misses that are not near. */
-export function listChoicesAfterErrors(command: Command): void {
-  const names = command.commands.map((child) => child.name());
-  const flags = command.options.flatMap(({ long }) => long ?? []);
-  const choices =
-    names.length > 0 ? `Commands: ${names.join(", ")}.` : `Flags: ${[...flags, "--json", "--help"].join(", ")}.`;
-  command.showHelpAfterError(choices);
-  command.commands.forEach(listChoicesAfterErrors);
 }

@@ -3,7 +3,9 @@ import manifest from "../package.json" with { type: "json" };
 import { addAccessCommands } from "./commands/access.ts";
 import { addAdviseCommand } from "./commands/advise.ts";
 import { addAuditCommand } from "./commands/audit.ts";
+import { addBenchCommand } from "./commands/bench.ts";
 import { addCacheCommands } from "./commands/cache.ts";
+import { addCompletionCommand } from "./commands/completion.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDeployCommand } from "./commands/deploy.ts";
 import { addEndpointCommands } from "./commands/endpoint.ts";
@@ -13,13 +15,15 @@ import { addModelCommands } from "./commands/model.ts";
 import { addPublishCommand } from "./commands/publish.ts";
 import { addPullCommand } from "./commands/pull.ts";
 import { addRecoverCommand } from "./commands/recover.ts";
+import { addRegionCommands } from "./commands/region.ts";
 import { addResolveCommand } from "./commands/resolve.ts";
 import { addServiceCommands } from "./commands/service.ts";
 import { addStatusCommand } from "./commands/status.ts";
 import { addUpkeepCommands } from "./commands/upkeep.ts";
 import { addUsageCommand } from "./commands/usage.ts";
 import { addVolumeCommands } from "./commands/volume.ts";
-import { listChoicesAfterErrors, styleHelp } from "./help.ts";
+import { styleHelp } from "./help.ts";
+import { explainWrongCalls } from "./wrong-calls.ts";
 
 export function createProgram(): Command {
   const program = styleHelp(new Command("warmstart"))
@@ -38,20 +42,23 @@ export function createProgram(): Command {
   addEndpointCommands(program);
   addModelCommands(program);
   addCacheCommands(program);
+  addBenchCommand(program);
   program.commandsGroup("Volumes and files:");
   addVolumeCommands(program);
+  addRegionCommands(program);
   addFileCommands(program);
   addAdviseCommand(program);
   addUsageCommand(program);
-  program.commandsGroup("Access:");
+  program.commandsGroup("Access and setup:");
   addAccessCommands(program);
   addKeyCommands(program);
   addAuditCommand(program);
+  addCompletionCommand(program);
   program.commandsGroup("The service:");
   addDemoCommand(program);
   addServiceCommands(program);
   addUpkeepCommands(program);
   addRecoverCommand(program);
-  listChoicesAfterErrors(program);
+  explainWrongCalls(program);
   return program;
 }

@@ -12,6 +12,8 @@ const PACKAGES = {
   s5cmd: "s5cmd",
   rclone: "rclone",
   nginx: "nginx",
+  zsh: "zsh",
+  fish: "fish",
 };
 
 const missing = process.argv.slice(2).filter((name) => !findProgram(name));

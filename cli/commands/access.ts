@@ -6,7 +6,7 @@ import { Warmstart } from "../../client/warmstart.ts";
 import { describeScope } from "../../protocol/keys.ts";
 import type { Identity } from "../../protocol/wire/accounts.ts";
 import { type GlobalFlags, invocationOf, printResult } from "../invocation.ts";
-import { formatTime, table } from "../text.ts";
+import { formatTime } from "../text.ts";
 
 export function describeIdentity({ id, name, role, endpoint, account, scope, expiresAt }: Identity): string {
   const key = role === "operator" ? "the operator" : `the ${role} key "${name}"`;
@@ -35,12 +35,13 @@ async function readKey(): Promise<string> {
 function addLogin(program: Command): void {
   const command = program
     .command("login")
+    .summary("save a service's address and a key")
     .description("save a service's address, and a key read from stdin")
-    .argument("[url]", "the service");
+    .argument("[url]", "the service (default: $WARMSTART_URL, else the last login)");
   command.action(async (typed: string | undefined) => {
     const flags = command.optsWithGlobals<GlobalFlags>();
     const key = firstGiven(flags.key ?? (await readKey()), process.env.WARMSTART_KEY);
-    if (!key) return command.error("error: no key was given on stdin. Try: warmstart login URL < FILE");
+    if (!key) return command.error("No key was given on stdin. Try: warmstart login URL < FILE");
     const { url } = readSettings({ url: typed ?? flags.url, key });
     const identity = await new Warmstart({ url, key }).whoami();
     const file = await saveLogin(url, key, process.env);
@@ -64,8 +65,8 @@ function addAccount(program: Command): void {
     .command("account")
     .description("make accounts")
     .command("create")
-    .description("make an account, which shares nothing with the others")
-    .argument("<name>");
+    .description("make an account, which shares nothing with the others; for the operator")
+    .argument("<name>", "the new account's name");
   command.action(async (name: string) => {
     const { client, print } = invocationOf(command);
     print(await client.createAccount(name), [
@@ -74,23 +75,6 @@ function addAccount(program: Command): void {
   });
 }
 
-function addRegion(program: Command): void {
-  const command = program
-    .command("region")
-    .description("look at regions")
-    .command("list")
-    .description("list the regions and their tiers");
-  command.action(async () => {
-    const { client, print } = invocationOf(command);
-    const regions = await client.listRegions();
-    const rows = regions.map(({ name, tiers, near }) => [name, tiers.join(",") || "-", near.join(",") || "-"]);
-    print(
-      regions,
-      rows.length > 0 ? table([["REGION", "TIERS", "NEAR"], ...rows]) : ["The configuration has no regions."],
-    );
-  });
-}
-
 export function addAccessCommands(program: Command): void {
-  for (const add of [addLogin, addWhoami, addAccount, addRegion]) add(program);
+  for (const add of [addLogin, addWhoami, addAccount]) add(program);
 }

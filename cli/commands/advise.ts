@@ -37,6 +37,7 @@ function publishLine(dir: string, advice: Advice[]): string {
 export function addAdviseCommand(program: Command): void {
   const command = program
     .command("advise")
+    .summary("say where the files of a folder belong")
     .description("say what in a folder belongs on a global volume, what to pack, and what to keep local")
     .argument("<dir>", "a folder on this machine", nonEmpty);
   command.action(async (dir: string) => {

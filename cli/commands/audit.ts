@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { shortVersion } from "../../protocol/names.ts";
 import { parseDuration } from "../../protocol/quantities.ts";
 import type { AuditEntry } from "../../protocol/wire/audit.ts";
-import { nonEmpty, reading, wholeNumber } from "../flags.ts";
+import { nonEmpty, reading, wholeNumber, withAccount } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { table } from "../text.ts";
 
@@ -32,12 +32,11 @@ export function addAuditCommand(program: Command): void {
     .command("audit")
     .description("show who changed what, newest first")
     .argument("[subject]", "a model, NAME:TAG, an endpoint, a key's name or a vol:// place")
-    .option("--action <action>", "such as tag.move, or tag for all that start so", nonEmpty)
-    .option("--by <key>", "the name or id of the key that made the change", nonEmpty)
+    .option("--action <action>", "only this action, such as tag.move, or tag for all that start so", nonEmpty)
+    .option("--by <key>", "only the changes made by this key, given by its name or id", nonEmpty)
     .option("--since <duration>", "only the changes that are this recent, such as 2h", reading(parseDuration))
-    .option("--limit <count>", "how many to show", wholeNumber(1, MOST_ENTRIES), USUAL_ENTRIES)
-    .option("--account <name>", "another account; for the operator");
-  command.action(async (subject: string | undefined, { since, limit, ...filter }: AuditFlags) => {
+    .option("--limit <count>", "how many to show", wholeNumber(1, MOST_ENTRIES), USUAL_ENTRIES);
+  withAccount(command).action(async (subject: string | undefined, { since, limit, ...filter }: AuditFlags) => {
     const { client, view, print } = invocationOf(command);
     const entries: AuditEntry[] = [];
     for await (const entry of client.audit({ ...filter, subject, withinMs: since && Math.ceil(since) })) {

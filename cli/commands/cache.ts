@@ -13,7 +13,7 @@ function withCache(command: Command): Command {
 }
 
 function cacheOf(command: Command): Promise<DiskCache> {
-  return cacheFrom(command.opts(), process.env) ?? command.error("error: give --cache DIR, or set WARMSTART_CACHE.");
+  return cacheFrom(command.opts(), process.env) ?? command.error("Give --cache DIR, or set WARMSTART_CACHE.");
 }
 
 function amountOf(entries: CacheEntry[]): FileCount {
@@ -40,7 +40,7 @@ function addList(cache: Command): void {
 function addPrune(cache: Command): void {
   const command = withCache(cache.command("prune").description("evict what no pull is using at this moment")).option(
     "--cache-size <size>",
-    "only down to this size, the least recently used first",
+    "evict only down to this size, the least recently used first",
     reading(parseSize),
   );
   command.action(async ({ cacheSize = 0 }: { cacheSize?: number }) => {
@@ -50,7 +50,7 @@ function addPrune(cache: Command): void {
 }
 
 export function addCacheCommands(program: Command): void {
-  const cache = program.command("cache").description("look at the cache on this machine's disk, and prune it");
+  const cache = program.command("cache").description("list and prune the cache on this machine's disk");
   addList(cache);
   addPrune(cache);
 }

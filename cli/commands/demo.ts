@@ -82,6 +82,7 @@ async function runDemo(root: string, folder: string | undefined): Promise<Tour> 
 export function addDemoCommand(program: Command): void {
   const command = program
     .command("demo")
+    .summary("try it all on a throwaway service")
     .description("publish, deploy and pull a model on a throwaway service")
     .argument("[folder]", "your own model (default: a generated one)")
     .option("--keep", "keep the service's data and the pulled folders");

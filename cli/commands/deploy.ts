@@ -13,28 +13,33 @@ type Flags = Omit<DeployRequest, "models"> & WaitFlags & { model?: string[] };
 export function addDeployCommand(program: Command): void {
   const command = program
     .command("deploy")
+    .summary("create or update an endpoint")
     .description("create or update an endpoint; flags that are left out keep their values")
     .argument(
       "<endpoint>",
-      "its name",
+      "the endpoint's name",
       checkedBy((name) => checkName(name, "endpoint")),
     )
     .option(
       "--model <ref[=subdir]>",
-      "what its workers get; may be repeated. A tag is followed",
+      "a model that its workers get, in SUBDIR if given; a tag is followed; may be repeated",
       repeated(checkedBy(parseMount)),
     )
-    .option("--regions <r,r>", "where it is kept warm", commaList)
+    .option("--regions <region,...>", "the regions that it is kept warm in", commaList)
     .option(
       "--volume-size <size>",
-      "of each region's network volume (default: 3x the release, 10GB or more)",
+      "the size of each region's network volume (default: three times the release, and 10GB at least)",
       reading(parseSize),
     )
-    .option("--tier <tier>", TIERS.join(" or "), oneOf(TIERS, "tiers"))
+    .option("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
     .option("--lazy", "switch at once, and fill each file when a worker first asks for it")
     .option("--no-lazy", "keep the whole release warm (default)")
-    .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears", globList)
-    .option("--allow <model-glob>", "other models that its workers may pull on demand; likewise", globList)
+    .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)
+    .option(
+      "--allow <model-glob>",
+      "other models that its workers may pull on demand; may be repeated, and '' clears the list",
+      globList,
+    )
     .option("--now", "switch first, and fill afterwards")
     .option("--dry-run", "say what would happen, and whether it fits");
   withWait(command, "the release is live and, unless lazy, warm").action(async (name: string, flags: Flags) => {

@@ -37,6 +37,7 @@ export function addDoctorCommand(program: Command): void {
   const command = withInstallationFlags(
     program
       .command("doctor")
+      .summary("find what is wrong with the database or a store")
       .description("try the database and each store, and say what to fix; with --config or --data it needs no service"),
   ).option("--store <name>", "try only this store; may be repeated", repeated(nonEmpty));
   command.action(async (flags: Flags) => {

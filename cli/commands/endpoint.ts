@@ -10,9 +10,10 @@ import { describeEndpoint, NO_ENDPOINTS } from "./status.ts";
 function addRollback(program: Command): void {
   const command = program
     .command("rollback")
+    .summary("switch back to the previous release")
     .description("cancel any rollout, and switch to the previous release at once")
-    .argument("<endpoint>")
-    .option("--to <release>", "another release; the live one only cancels the rollout");
+    .argument("<endpoint>", "the endpoint's name")
+    .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout");
   command.action(async (name: string, { to }: { to?: string }) => {
     const { client, print } = invocationOf(command);
     const result = await client.rollback(name, { to: to?.trim() });
@@ -29,8 +30,9 @@ function addRollback(program: Command): void {
 function addWarm(program: Command): void {
   const command = program
     .command("warm")
+    .summary("fill a lazy endpoint's regions ahead of a burst")
     .description("fill a lazy endpoint's regions now, ahead of a burst")
-    .argument("<endpoint>");
+    .argument("<endpoint>", "the endpoint's name");
   withWait(withSelection(command), "the files are in every region");
   command.action(async (name: string, { include, exclude, ...flags }: WarmRequest & WaitFlags) => {
     const invocation = invocationOf(command);
@@ -74,7 +76,7 @@ function addShow(endpoint: Command): void {
   const command = endpoint
     .command("show")
     .description("show an endpoint, with its past releases")
-    .argument("<endpoint>");
+    .argument("<endpoint>", "the endpoint's name");
   command.action(async (name: string) => {
     const { client, print } = invocationOf(command);
     const [status, releases] = [await client.status(name), await client.listReleases(name)];
@@ -98,7 +100,7 @@ function addDelete(endpoint: Command): void {
   const command = endpoint
     .command("delete")
     .description("delete an endpoint and its worker keys; models and volumes stay")
-    .argument("<endpoint>");
+    .argument("<endpoint>", "the endpoint's name");
   command.action(async (name: string) => {
     const { client, print } = invocationOf(command);
     await client.deleteEndpoint(name);
@@ -109,6 +111,6 @@ function addDelete(endpoint: Command): void {
 export function addEndpointCommands(program: Command): void {
   addRollback(program);
   addWarm(program);
-  const endpoint = program.command("endpoint").description("look at endpoints, and delete them");
+  const endpoint = program.command("endpoint").description("list, show and delete endpoints");
   for (const add of [addList, addShow, addDelete]) add(endpoint);
 }

@@ -16,7 +16,7 @@ interface ConditionFlags {
   ifMatch?: string;
 }
 
-const PLACE = "a path, or vol://VOLUME/PATH";
+const PLACE = "a local path, or vol://VOLUME/PATH";
 const place = checkedAsTyped((text) => isPlace(nonEmpty(text)) && parsePlace(text));
 
 function withRecursion(command: Command, what: string): Command {
@@ -50,7 +50,7 @@ function addList(program: Command): void {
     .command("ls")
     .description("list a folder, or with no place the volumes")
     .argument("[place]", PLACE, (text: string) => (/^vol:\/*$/.test(text) ? undefined : place(text)));
-  withRecursion(command, "all the files below it").action(
+  withRecursion(command, "list all the files below it").action(
     async (typed: string | undefined, flags: { recursive?: boolean }) => {
       const { client, print } = invocationOf(command);
       if (typed === undefined) {
@@ -71,10 +71,11 @@ function addList(program: Command): void {
 function addCopy(program: Command): void {
   const command = program
     .command("cp")
+    .summary("copy files to, from or between volumes")
     .description("copy files to, from or between volumes, skipping what is unchanged")
     .argument("<from>", PLACE, place)
-    .argument("<to>", "the same; a file goes into it if it is a folder or ends in a slash", place)
-    .option("--content-type <type>", "default: by each file's name");
+    .argument("<to>", `${PLACE}; a file goes into it if it is a folder or ends in a slash`, place)
+    .option("--content-type <type>", "the type to store the files with (default: by each file's name)");
   withSelection(withConditions(withRecursion(command, "copy what is in a folder")));
   command.action(async (from: string, to: string, flags: CopyOptions & ConditionFlags) => {
     const { client, view, print } = invocationOf(command);
@@ -89,10 +90,11 @@ function addCopy(program: Command): void {
 function addMove(program: Command): void {
   const command = program
     .command("mv")
+    .summary("move a file or a folder")
     .description("move a file or a folder; inside a global or network volume, atomically")
     .argument("<from>", PLACE, place)
-    .argument("<to>", "the same", place);
-  withConditions(withRecursion(command, "accepted, and not needed")).action(
+    .argument("<to>", PLACE, place);
+  withConditions(withRecursion(command, "has no effect, since a folder moves without it")).action(
     async (from: string, to: string, flags: ConditionFlags) => {
       const { client, view, print } = invocationOf(command);
       const result = await client.move(from, to, {
@@ -128,12 +130,17 @@ function addRemove(program: Command): void {
 function addUrl(program: Command): void {
   const command = program
     .command("url")
+    .summary("print an expiring link to a file")
     .description("print an expiring link to a file, which needs no key")
     .argument("<place>", "vol://VOLUME/PATH", checkedAsTyped(parsePlace))
-    .option("--expires <duration>", "up to 7d (default: the service's url_lifetime)", reading(parseDuration));
+    .option(
+      "--expires <duration>",
+      "how long it works, up to 7d (default: the service's url_lifetime)",
+      reading(parseDuration),
+    );
   command.action(async (typed: string, { expires }: { expires?: number }) => {
     if (expires !== undefined && (expires < 1000 || expires > MAX_URL_LIFETIME_MS))
-      command.error("error: --expires must be from 1s to 7d.");
+      command.error("--expires must be from 1s to 7d.");
     const { client, print } = invocationOf(command);
     const link = await client.link(typed, { expiresInMs: expires && Math.round(expires) });
     print(link, [link.url]);

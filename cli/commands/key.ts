@@ -4,7 +4,7 @@ import { KEY_ROLES, type KeyRole } from "../../protocol/names.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import { counted, parseDuration } from "../../protocol/quantities.ts";
 import type { Key, ScopeRequest } from "../../protocol/wire/accounts.ts";
-import { checkedAsTyped, nonEmpty, oneOf, reading, repeated, wholeNumber } from "../flags.ts";
+import { checkedAsTyped, nonEmpty, oneOf, reading, repeated, wholeNumber, withAccount } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { formatTime, table } from "../text.ts";
 import { describeIdentity } from "./access.ts";
@@ -31,11 +31,11 @@ function globs(text: string, before: string[] = []): string[] {
 }
 
 function subcommand(parent: Command, name: string, description: string): Command {
-  return parent.command(name).description(description).option("--account <name>", "another account; for the operator");
+  return withAccount(parent.command(name).description(description));
 }
 
 function onOneKey(parent: Command, name: string, description: string): Command {
-  return subcommand(parent, name, description).argument("<key>", "its name, or its id from `key list`", nonEmpty);
+  return subcommand(parent, name, description).argument("<key>", "the key's name, or its id from `key list`", nonEmpty);
 }
 
 function named({ name, id }: Key): string {
@@ -60,18 +60,26 @@ function limitsOf({ endpoint, scope, read = [], write = [], rateLimit }: Key): s
 function addCreate(parent: Command): void {
   const place = repeated(checkedAsTyped(parsePlace));
   const command = subcommand(parent, "create", "make a key, and print it this once")
-    .argument("<name>", "what it is for")
-    .requiredOption("--role <role>", KEY_ROLES.join(", "), oneOf(KEY_ROLES, "roles"))
-    .option("--endpoint <name>", "the one endpoint that a worker key serves")
+    .argument("<name>", "a name that says what it is for")
+    .requiredOption("--role <role>", `what it may do: ${KEY_ROLES.join(", ")}`, oneOf(KEY_ROLES, "roles"))
+    .option("--endpoint <endpoint>", "the one endpoint that a worker key serves")
     .option("--read <place>", "a vol:// place that a worker key may read; may be repeated", place)
-    .option("--write <place>", "one that a worker or scoped key may also write and delete in; likewise", place)
+    .option(
+      "--write <place>",
+      "a vol:// place that a worker or scoped key may also write and delete in; may be repeated",
+      place,
+    )
     .option("--models <globs>", "scope a write key to these models", globs)
-    .option("--tags <globs>", "to these tags", globs)
-    .option("--endpoints <globs>", "and to these endpoints. A scoped key has none unless they are named", globs)
+    .option("--tags <globs>", "scope a write key to these tags", globs)
+    .option(
+      "--endpoints <globs>",
+      "scope a write key to these endpoints; a scoped key has none unless they are named",
+      globs,
+    )
     .option("--expires <duration>", "how long it lasts, such as 30d (default: as long as your own key)", duration)
     .option("--rate-limit <count>", "requests a second, in place of the policy's; for the operator", perSecond);
   command.action(async (name: string, { models, tags, endpoints, expires, ...flags }: CreateFlags) => {
-    if (flags.role === "worker" && !flags.endpoint) command.error("error: a worker key needs --endpoint.");
+    if (flags.role === "worker" && !flags.endpoint) command.error("A worker key needs --endpoint.");
     const { client, view, print } = invocationOf(command);
     const scope = (models ?? tags ?? endpoints) && { models, tags, endpoints };
     const created = await client.createKey({ name, ...flags, scope, expiresInMs: expires });
@@ -95,13 +103,20 @@ function addList(parent: Command): void {
       limitsOf(key).join("; ") || "-",
     ]);
     const header = ["NAME", "ID", "ROLE", "MADE", "END", "LIMITED TO"];
-    print(keys, rows.length > 0 ? table([header, ...rows]) : ["There are no keys. Make one: warmstart key create"]);
+    print(
+      keys,
+      rows.length > 0 ? table([header, ...rows]) : ["There are no keys yet. `warmstart key create` makes one."],
+    );
   });
 }
 
 function addExpire(parent: Command): void {
   const command = onOneKey(parent, "expire", "have a key end, once its successor has had time to take over");
-  command.requiredOption("--in <duration>", "such as 24h. A key that ends sooner keeps its time", duration);
+  command.requiredOption(
+    "--in <duration>",
+    "how long from now, such as 24h; a key that ends sooner keeps its time",
+    duration,
+  );
   command.action(async (typed: string, flags: AccountFlag & { in: number }) => {
     const { client, print } = invocationOf(command);
     const key = await client.expireKey(typed, flags.in, flags);
@@ -110,7 +125,7 @@ function addExpire(parent: Command): void {
 }
 
 function addRevoke(parent: Command): void {
-  const command = onOneKey(parent, "revoke", "end a key now").option("--cascade", "also the keys that it made");
+  const command = onOneKey(parent, "revoke", "end a key now").option("--cascade", "also revoke the keys that it made");
   command.action(async (typed: string, flags: AccountFlag & { cascade?: boolean }) => {
     const { client, print } = invocationOf(command);
     const key = await client.revokeKey(typed, flags);

@@ -27,6 +27,7 @@ function describeChange(verb: string, { model, versions, tags, restorableUntil }
 function addDelete(model: Command): void {
   const command = model
     .command("delete")
+    .summary("delete a tag, a version or a whole model")
     .description("delete a tag, a version with its tags, or a whole model")
     .argument("<ref>", "NAME:TAG, NAME@VERSION, or NAME for all of it", modelRef);
   command.action(async (ref: string) => {
@@ -39,6 +40,7 @@ function addDelete(model: Command): void {
 function addRestore(model: Command): void {
   const command = model
     .command("restore")
+    .summary("bring back deleted versions")
     .description("bring back deleted versions, until delete_after has passed")
     .argument("<ref>", "NAME@VERSION, or NAME for the last deletion", modelRef);
   command.action(async (ref: string) => {
@@ -51,13 +53,18 @@ function addRestore(model: Command): void {
 function addRetain(model: Command): void {
   const command = model
     .command("retain")
+    .summary("keep only the newest versions, from now on")
     .description("from now on, delete all but the newest versions; those with a tag, or in use, stay")
-    .argument("<name>", "the model", modelRef)
-    .option("--keep <n>", "how many versions stay", wholeNumber(1, 1_000_000))
-    .option("--tags <glob>", "tags that expire too, such as 'nightly-*': the newest N stay", repeated(nonEmpty))
+    .argument("<model>", "the model's name", modelRef)
+    .option("--keep <count>", "how many versions stay", wholeNumber(1, 1_000_000))
+    .option(
+      "--tags <glob>",
+      "tags that expire too, such as 'nightly-*', but for the newest of them; may be repeated",
+      repeated(nonEmpty),
+    )
     .addOption(new Option("--off", "keep all versions again").conflicts(["keep", "tags"]));
   command.action(async (name: string, { keep, tags, off }: { keep?: number; tags?: string[]; off?: boolean }) => {
-    if (keep === undefined && !off) command.error("error: give --keep N, or --off.");
+    if (keep === undefined && !off) command.error("Give --keep, or --off.");
     const { client, print } = invocationOf(command);
     const change = await client.retain(name, keep === undefined ? null : { keep, tags });
     print(change, [

@@ -22,9 +22,10 @@ function describeChanges({ added, removed, changed, unchanged }: Changes, noun: 
 export function addModelDiffCommand(model: Command): void {
   const command = model
     .command("diff")
+    .summary("say how two versions differ")
     .description("say which files and tensors differ between two versions")
-    .argument("<from>", "NAME, NAME:TAG or NAME@VERSION", modelRef)
-    .argument("<to>", "the same", modelRef);
+    .argument("<from-ref>", "NAME, NAME:TAG or NAME@VERSION", modelRef)
+    .argument("<to-ref>", "NAME, NAME:TAG or NAME@VERSION", modelRef);
   command.action(async (from: string, to: string) => {
     const { client, view, print } = invocationOf(command);
     const diff = await client.diff(from, to, view);

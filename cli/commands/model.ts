@@ -34,10 +34,10 @@ function addList(model: Command): void {
   const command = model
     .command("list")
     .description("list the models, or one model's versions")
-    .argument("[name]", "a model", modelRef)
-    .option("--deleted", "the versions of that model which can still be restored");
+    .argument("[model]", "list this model's versions", modelRef)
+    .option("--deleted", "list its deleted versions that can still be restored");
   command.action(async (name: string | undefined, flags: { deleted?: boolean }) => {
-    if (flags.deleted && name === undefined) command.error("error: --deleted needs a model's name.");
+    if (flags.deleted && name === undefined) command.error("--deleted needs a model's name.");
     const { client, print } = invocationOf(command);
     if (name !== undefined) {
       const versions = await client.listVersions(name, flags);
@@ -82,6 +82,7 @@ function weightsIn(manifest: VersionFile[]): { parameters: number; dtypes: Weigh
 function addShow(model: Command): void {
   const command = model
     .command("show")
+    .summary("show a version and its files")
     .description("show a version and its files; for a bare name, the other versions too")
     .argument("<ref>", "NAME, NAME:TAG or NAME@VERSION", modelRef);
   command.action(async (ref: string) => {
@@ -140,7 +141,7 @@ function addTag(model: Command): void {
 }
 
 export function addModelCommands(program: Command): void {
-  const model = program.command("model").description("look at models, and tag and delete their versions");
+  const model = program.command("model").description("list, show, tag and delete models and versions");
   addList(model);
   addShow(model);
   addTag(model);

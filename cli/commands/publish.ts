@@ -31,14 +31,14 @@ export function describePublish({
 export function addPublishCommand(program: Command): void {
   const command = program
     .command("publish")
-    .description("make a version of a model from a folder or a file, and move its tag")
+    .description("make a version of a model, and move its tag to it")
     .argument(
       "<source>",
       "a folder or a file, vol://VOLUME/PATH, or hf://ORG/REPO[@REV] with $HF_TOKEN if it is gated",
       nonEmpty,
     )
     .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
-    .option("--volume <home>", "the model's home, at its first publish (default: the source's volume, else global)")
+    .option("--volume <volume>", "the model's home, at its first publish (default: the source's volume, else global)")
     .option(
       "--pack <subdir>",
       "store this folder, or . for all, as one tar that a pull unpacks; may be repeated",

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { PullOptions, PullResult } from "../../client/pull/options.ts";
 import { counted, formatSize, parseSize } from "../../protocol/quantities.ts";
-import { modelRef, nonEmpty, oneOf, reading, withSelection } from "../flags.ts";
+import { modelRef, nonEmpty, oneOf, reading, WORKER_DEFAULTS, withSelection } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { formatModels } from "../text.ts";
 
@@ -25,16 +25,17 @@ export function describeSources({ sources, bytesFetched, seconds }: PullResult):
 export function addPullCommand(program: Command): void {
   const command = program
     .command("pull")
+    .summary("download an endpoint's release, checked")
     .description("bring a folder to an endpoint's live release, or to a model's version")
     .argument("<dir>", "the folder; made if it is not there", nonEmpty)
-    .option("--endpoint <name>", "default: $WARMSTART_ENDPOINT, the worker key's own, or $RUNPOD_ENDPOINT_ID")
+    .option("--endpoint <endpoint>", `whose release ${WORKER_DEFAULTS.endpoint}`)
     .option("--model <ref>", "one model, in place of the endpoint's release", modelRef)
-    .option("--region <region>", "where this worker runs (default: $WARMSTART_REGION, or $RUNPOD_DC_ID)")
-    .option("--release <id>", "this release, and not whichever is live")
+    .option("--region <region>", `where this worker runs ${WORKER_DEFAULTS.region}`)
+    .option("--release <release>", "this release, and not whichever is live")
     .option("--cache <dir>", "a cache that this host's workers share (default: $WARMSTART_CACHE)", nonEmpty)
     .option(
       "--cache-size <size>",
-      "its cap (default: $WARMSTART_CACHE_SIZE, else 80% of what its disk allows)",
+      "the cache's cap (default: $WARMSTART_CACHE_SIZE, else 80% of what its disk allows)",
       reading(parseSize),
     )
     .option("--link", "link files to the mounted store or the cache; they must then not be changed")

@@ -35,6 +35,7 @@ export function addRecoverCommand(program: Command): void {
   const command = withInstallationFlags(
     program
       .command("recover")
+      .summary("rebuild a lost or restored database")
       .description("replay the global store's records into an empty or restored database, before the service starts"),
   )
     .option("--delete-strays", "have the jobs delete the objects that no record or row explains")

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
-import { oneOf } from "../flags.ts";
+import { oneOf, WORKER_DEFAULTS } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 
 const ADDRESSES = {
@@ -11,9 +11,14 @@ const ADDRESSES = {
 export function addResolveCommand(program: Command): void {
   const command = program
     .command("resolve")
+    .summary("print the live release as pinned addresses")
     .description("print an endpoint's live release as addresses that are pinned to versions, one for each model")
-    .argument("[endpoint]", "default: $WARMSTART_ENDPOINT, the worker key's own, or $RUNPOD_ENDPOINT_ID")
-    .option("--format <format>", "s3 or hf (default: NAME@VERSION)", oneOf(["s3", "hf"], "formats"));
+    .argument("[endpoint]", `the endpoint ${WORKER_DEFAULTS.endpoint}`)
+    .option(
+      "--format <format>",
+      "the addresses' form: s3 or hf (default: NAME@VERSION)",
+      oneOf(["s3", "hf"], "formats"),
+    );
   command.action(async (endpoint: string | undefined, { format }: { format?: keyof typeof ADDRESSES }) => {
     const { client, print } = invocationOf(command);
     const { release, models } = await client.resolve({ endpoint, paths: [], purpose: "list" });

@@ -14,15 +14,16 @@ interface Flags {
 }
 
 function dataOption(): Option {
-  return new Option("--data <folder>", "holds the embedded database, the default stores and made-up secrets").default(
-    "./warmstart-data",
-  );
+  return new Option(
+    "--data <dir>",
+    "holds the embedded database, the default stores and the generated secrets",
+  ).default("./warmstart-data");
 }
 
 export function withInstallationFlags(command: Command): Command {
   return command
     .addOption(dataOption())
-    .option("--config <file>", "stores, regions and policy (default: directory stores under --data)");
+    .option("--config <file>", "a TOML file of stores, regions and policy (default: directory stores under --data)");
 }
 
 function withProcessFlags(command: Command): Command {
@@ -57,10 +58,13 @@ export function loginLine(url: string, keyFile: string | undefined): string {
 
 function addServe(program: Command): void {
   const command = withProcessFlags(
-    program.command("serve").description("run the service and its jobs, on DATABASE_URL or the embedded Postgres"),
+    program
+      .command("serve")
+      .summary("run the service and its jobs")
+      .description("run the service and its jobs, on DATABASE_URL or the embedded Postgres"),
   )
     .option("--host <host>", "the address to listen on", "127.0.0.1")
-    .option("--port <port>", "0 picks a free one", wholeNumber(0, 65_535), 8787)
+    .option("--port <port>", "the port to listen on; 0 picks a free one", wholeNumber(0, 65_535), 8787)
     .option("--no-jobs", "leave the jobs to `warmstart work`");
   command.action(async ({ host, port, ...flags }: Flags & { host: string; port: number; jobs: boolean }) => {
     const { start } = await loadRuntime();

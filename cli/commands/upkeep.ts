@@ -10,8 +10,9 @@ function amount({ copies, bytes }: Amount): string {
 function addCheck(program: Command): void {
   const command = program
     .command("check")
-    .description("check the invariants, in the database and the stores; exit 1 if one is broken")
-    .option("--deep", "read every copy");
+    .summary("check the database and the stores")
+    .description("check the invariants, in the database and the stores; exit 1 if one is broken; for the operator")
+    .option("--deep", "also read every copy, and check its bytes");
   command.action(async ({ deep }: { deep?: boolean }) => {
     const { client, view, print } = invocationOf(command);
     const result = await client.check({ deep, ...view });
@@ -28,8 +29,9 @@ function addCheck(program: Command): void {
 function addGc(program: Command): void {
   const command = program
     .command("gc")
-    .description("run collection now, and wait for it; it also runs by itself")
-    .option("--dry-run", "only say what it would do");
+    .summary("delete what nothing references, now")
+    .description("run collection now, and wait for it; it also runs by itself; for the operator")
+    .option("--dry-run", "say what it would do, and do nothing");
   command.action(async ({ dryRun }: { dryRun?: boolean }) => {
     const { client, print } = invocationOf(command);
     const result = await client.collect({ dryRun });

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { formatSize, withCommas } from "../../protocol/quantities.ts";
 import type { Usage, UsageDay, UsageQuery } from "../../protocol/wire/usage.ts";
-import { wholeNumber } from "../flags.ts";
+import { wholeNumber, withAccount } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { percent, table } from "../text.ts";
 
@@ -39,10 +39,10 @@ function describeUsage({ account, currency, days, total, estimates }: Usage): st
 export function addUsageCommand(program: Command): void {
   const command = program
     .command("usage")
+    .summary("show each volume's use and cost, by day")
     .description("show what each volume held and did by day, and what that cost")
-    .option("--days <n>", "how many, up to today (default: 30)", wholeNumber(1, 366))
-    .option("--account <name>", "another account; for the operator");
-  command.action(async (flags: Partial<UsageQuery>) => {
+    .option("--days <count>", "how many days, up to today (default: 30)", wholeNumber(1, 366));
+  withAccount(command).action(async (flags: Partial<UsageQuery>) => {
     const { client, print } = invocationOf(command);
     const usage = await client.usage(flags);
     print(usage, describeUsage(usage));

@@ -64,7 +64,7 @@ function keyFromEnvironment(command: Command, { onNote }: ProgressView): BucketK
   const { AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN } = process.env;
   const [accessKeyId, secretAccessKey] = [firstGiven(AWS_ACCESS_KEY_ID), firstGiven(AWS_SECRET_ACCESS_KEY)];
   if (!accessKeyId || !secretAccessKey)
-    return command.error("error: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to the bucket's key.");
+    return command.error("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to the bucket's key.");
   if (firstGiven(AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN)) throw temporaryCredentials();
   onNote(`Using the access key ${accessKeyId}, from AWS_ACCESS_KEY_ID.`);
   return { accessKeyId, secretAccessKey };
@@ -74,34 +74,35 @@ function requestFrom(command: Command, name: string, flags: CreateFlags, view: P
   const hasFlagOf = (kind: VolumeKind): boolean => FLAGS_OF[kind].some((flag) => flags[flag] !== undefined);
   const kind = flags.kind ?? VOLUME_KINDS.find(hasFlagOf) ?? "global";
   const stray = VOLUME_KINDS.find((other) => other !== kind && hasFlagOf(other));
-  if (stray) command.error(`error: the volume is ${kind}, and some of these flags are for one that is ${stray}.`);
+  if (stray) command.error(`The volume is ${kind}, and some of these flags are for one that is ${stray}.`);
   const { region, size, tier, bucket, prefix, endpointUrl, s3Region } = flags;
   if (kind === "global") return { kind, name };
   if (kind === "network")
     return region && size
       ? { kind, name, region, size, tier }
-      : command.error("error: a network volume needs --region and --size.");
-  if (!bucket) return command.error("error: an external volume needs --bucket.");
+      : command.error("A network volume needs --region and --size.");
+  if (!bucket) return command.error("An external volume needs --bucket.");
   return { kind, name, bucket, prefix, endpointUrl, s3Region, ...keyFromEnvironment(command, view) };
 }
 
 function addCreate(volume: Command): void {
   const command = volume
     .command("create")
+    .summary("make a volume, or register a bucket as one")
     .description("make a volume, or register a bucket with the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-    .argument("<name>", "a legal bucket name", volumeName)
+    .argument("<name>", "the new volume's name, which must be a legal bucket name", volumeName)
     .option(
       "--kind <kind>",
       "global, network or external (default: as the other flags imply)",
       oneOf(VOLUME_KINDS, "kinds"),
     )
     .option("--region <region>", "network: where it is")
-    .option("--size <size>", "network: such as 100GB", reading(parseSize))
+    .option("--size <size>", "network: its size, such as 100GB", reading(parseSize))
     .option("--tier <tier>", `network: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
     .option("--bucket <bucket>", "external: the bucket")
     .option("--prefix <prefix>", "external: only this folder of it")
     .option("--endpoint-url <url>", "external: the provider's address (default: AWS)")
-    .option("--s3-region <region>", "external: the bucket's region (default: us-east-1)");
+    .option("--s3-region <name>", "external: the bucket's region (default: us-east-1)");
   command.action(async (name: string, flags: CreateFlags) => {
     const { client, view, print } = invocationOf(command);
     const created = await client.createVolume(requestFrom(command, name, flags, view));
@@ -126,7 +127,7 @@ function addAction<Argument>(
   act: (invocation: Invocation, name: string, argument: Argument, command: Command) => Promise<Volume>,
   describe = describeVolume,
 ): Command {
-  const command = volume.command(name).description(description).argument("<volume>", "its name or id");
+  const command = volume.command(name).description(description).argument("<volume>", "the volume's name or id");
   return command.action(async (typed: string, argument: Argument) => {
     const invocation = invocationOf(command);
     const result = await act(invocation, typed.trim(), argument, command);
@@ -141,18 +142,17 @@ export function addVolumeCommands(program: Command): void {
   addAction(volume, "show", "show a volume", ({ client }, name) => client.showVolume(name));
   addAction(volume, "rename", "give a volume another name", ({ client }, name, to: string) =>
     client.changeVolume(name, { name: to }),
-  ).argument("<name>", "the new one", volumeName);
+  ).argument("<name>", "its new name", volumeName);
   addAction(volume, "resize", "grow a network volume", ({ client }, name, typed: number | undefined, command) => {
-    const size =
-      typed ?? command.opts<{ size?: number }>().size ?? command.error("error: give the new size, such as 200GB.");
+    const size = typed ?? command.opts<{ size?: number }>().size ?? command.error("Give the new size, such as 200GB.");
     return client.changeVolume(name, { size });
   })
-    .argument("[size]", "such as 200GB", reading(parseSize))
-    .option("--size <size>", "the same, as a flag", reading(parseSize));
+    .argument("[size]", "the new size, such as 200GB", reading(parseSize))
+    .option("--size <size>", "the new size, in place of the argument", reading(parseSize));
   addAction(
     volume,
     "rotate",
-    "give an external volume the key in the environment, if it works",
+    "give an external volume the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, if it works",
     ({ client, view }, name, _, command) => client.rotateVolumeKey(name, keyFromEnvironment(command, view)),
   );
   addAction(

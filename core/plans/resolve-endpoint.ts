@@ -17,7 +17,7 @@ import { homesOf } from "./routing.ts";
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
   const meant = name === OWN_ENDPOINT ? (caller.endpoint ?? fallback) : name;
   if (meant) return meant;
-  const hint = "Pass --endpoint or --model, set WARMSTART_ENDPOINT, or use a worker key.";
+  const hint = "Name one (to a pull, with --endpoint), set WARMSTART_ENDPOINT, or use a worker key.";
   throw new WarmstartError("invalid", "No endpoint was named.", hint);
 }
 

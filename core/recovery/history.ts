@@ -55,7 +55,7 @@ async function readJson<T>(ctx: Context, key: string, shape: z.ZodType<T>, sha25
   }
   if (sha256 !== undefined && sha256Hex(text) !== sha256) throw new BadRecord(`${key} has the wrong SHA-256`);
   if (Object(value).format > RECORD_FORMAT)
-    throw new WarmstartError("conflict", `A later release of Warmstart wrote ${key}.`, "Recover with that release.");
+    throw new WarmstartError("conflict", `A newer Warmstart wrote ${key}.`, "Upgrade, and recover again.");
   const parsed = shape.safeParse(value);
   if (!parsed.success) throw new BadRecord(`${key} lacks fields, or has wrong ones`);
   return parsed.data;

@@ -29,7 +29,7 @@ function inputRows(command: Command): string[][] {
 }
 
 function describeCommand(command: Command): Block[] {
-  const hasFlags = command.options.length > 0;
+  const hasFlags = command.options.some(({ hidden }) => !hidden);
   const usage = hasFlags ? usageOf(command) : usageOf(command).replace(" [flags]", "");
   return [
     `### ${titleOf(command)}`,

@@ -67,7 +67,7 @@ describe("an unknown name is an error that suggests or lists the valid ones", ()
     [["deploy", "e", "--volume-size", "big"], 2, "Write it like 500MB"],
     [["publsh"], 2, "Did you mean publish?"],
     [["publish", ".", "a/b/c"], 2, "one slash at most"],
-    [["pull"], 2, "missing required argument"],
+    [["pull"], 2, "The required argument <dir> is missing."],
   ])("%j", async (args, code, text) => {
     await service.client.publish(folderWith({ a: "1" }), "llama");
     await service.client.deploy("known", { models: ["llama"] });

@@ -9,6 +9,9 @@ export const has = {
   clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
 
+const SHELLS = ["bash", "zsh", "fish"];
+export const shells = SHELLS.filter(findProgram);
+
 export const hasServers = has.postgres && has.minio;
 
 /** The tests in test/servers and test/model have no meaning on the embedded parts. The others use real servers where there are any. */
@@ -26,4 +29,5 @@ export const suitesLeftOut = [
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
   ...(has.clients ? [] : ["test/clients"]),
   ...(has.nginx ? [] : ["the service behind nginx"]),
+  ...SHELLS.filter((shell) => !shells.includes(shell)).map((shell) => `completion in ${shell}`),
 ];

@@ -24,7 +24,7 @@ test("the references have every command, flag and route, and their links lead to
   for (const command of leavesOf(createProgram())) {
     const section = sections.find((text) => `warmstart ${text}`.startsWith(`${fullNameOf(command)}\n`));
     expect(section, fullNameOf(command)).toBeDefined();
-    for (const { long } of command.options) expect(section).toContain(long);
+    for (const { long } of command.options.filter(({ hidden }) => !hidden)) expect(section).toContain(long);
   }
   for (const { method, path } of ROUTES) expect(page("api.md")).toContain(`### ${method.toUpperCase()} /v1${path}\n`);
   for (const text of [page("commands.md"), page("api.md")]) {
@@ -54,7 +54,7 @@ test.each(EXAMPLES)("the example `%s` is a right call of the command whose help 
     command = chosen;
     throw reached;
   });
-  const words = example.split(" <")[0].split(" ").slice(1);
+  const words = example.split(/ [<>]/)[0].split(" ").slice(1);
   const parsing = program.parseAsync(
     words.map((word) => word.replaceAll("'", "")),
     { from: "user" },

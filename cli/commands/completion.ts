@@ -1,0 +1,26 @@
+import { type Command, Option } from "commander";
+import { oneOf } from "../flags.ts";
+import { printResult } from "../invocation.ts";
+
+const SHELLS = ["bash", "zsh", "fish"] as const;
+
+export function addCompletionCommand(program: Command): void {
+  const command = program
+    .command("completion")
+    .summary("print a shell's completion script")
+    .description("print the script with which a shell completes commands, flags, paths and the service's names")
+    .argument("<shell>", "bash, zsh or fish", oneOf(SHELLS, "shells"))
+    // The scripts ask with these.
+    .addOption(new Option("--line <text>").hideHelp())
+    .addOption(new Option("--tail <text>").hideHelp());
+  command.action(async (shell: (typeof SHELLS)[number], { line, tail }: { line?: string; tail?: string }) => {
+    // Both are loaded late, so that `pull` starts without them.
+    if (line === undefined) {
+      const script = (await import("../completion/scripts.ts")).SCRIPTS[shell];
+      return printResult(command, { shell, script }, script.split("\n"));
+    }
+    const answer = await (await import("../completion/complete.ts")).complete(program, line, tail);
+    // A connection that is still being made must not hold up the prompt.
+    process.stdout.write(`${answer.join("\n")}\n`, () => process.exit(0));
+  });
+}
