@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { statSync } from "node:fs";
+import { type Stats, statSync } from "node:fs";
 import { mkdir, readdir, readFile, rename, rm, statfs, utimes, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
@@ -12,6 +12,9 @@ const CACHE_FORMAT = 1;
 /** With no cap given, the cache may have this share of what it holds and the disk has free. */
 const DEFAULT_SHARE = 0.8;
 const LEASE = { touchEveryMs: 5000, deadAfterMs: 60_000 };
+
+const FOLDERS = ["blobs", "partial", "records", "locks", "leases", "releases"] as const;
+type CacheFolder = (typeof FOLDERS)[number];
 
 export interface CacheEntry {
   digest: string;
@@ -46,8 +49,7 @@ export class DiskCache {
   static async open(typed: string, cap?: number): Promise<DiskCache> {
     const dir = resolve(typed);
     try {
-      for (const folder of ["blobs", "partial", "records", "locks", "leases", "releases"])
-        await mkdir(join(dir, folder), { recursive: true });
+      for (const folder of FOLDERS) await mkdir(join(dir, folder), { recursive: true });
     } catch (error) {
       throw new WarmstartError("invalid", `Cannot write to the cache ${dir}: ${messageOf(error)}`);
     }
@@ -62,22 +64,25 @@ export class DiskCache {
     return new DiskCache(dir, cap);
   }
 
-  at(folder: "blobs" | "partial" | "records" | "locks" | "leases" | "releases", name: string): string {
+  at(folder: CacheFolder, name: string): string {
     return join(this.dir, folder, name);
   }
 
   /** The least recently used first. */
   async entries(): Promise<CacheEntry[]> {
     const entries: CacheEntry[] = [];
-    for (const digest of (await readdir(this.at("records", ""))).filter((name) => !name.startsWith("."))) {
-      const file = this.at("records", digest);
-      const stats = statSync(file, { throwIfNoEntry: false });
-      const size = statSync(this.at("blobs", digest), { throwIfNoEntry: false })?.size ?? 0;
+    const statsIn = (folder: CacheFolder, digest: string): Stats | undefined =>
+      statSync(this.at(folder, digest), { throwIfNoEntry: false });
+    // The Python client writes a record only once the download is whole.
+    const names = new Set([...(await readdir(this.at("records", ""))), ...(await readdir(this.at("partial", "")))]);
+    for (const digest of [...names].filter((name) => !name.startsWith("."))) {
+      const stats = statsIn("records", digest) ?? statsIn("partial", digest);
+      const size = (statsIn("blobs", digest) ?? statsIn("partial", digest))?.size ?? 0;
       if (stats)
         entries.push({
           path: "",
           size,
-          ...(await readJsonFile<Partial<CacheEntry>>(file)),
+          ...(await readJsonFile<Partial<CacheEntry>>(this.at("records", digest))),
           digest,
           usedAt: stats.mtime.toISOString(),
         });
@@ -124,7 +129,7 @@ export class DiskCache {
     for (const entry of entries) {
       if (excess <= 0) break;
       const lock = new FolderLock(this.at("locks", entry.digest));
-      if (leased?.has(entry.digest) || !(await lock.tryAcquire())) continue;
+      if (leased?.has(entry.digest) || !(await lock.tryAcquire(LEASE.deadAfterMs))) continue;
       try {
         if ((await this.#leased()).has(entry.digest)) continue;
         for (const folder of ["blobs", "partial", "records"] as const)

@@ -39,22 +39,24 @@ export class FolderLock {
     let seen: { beat: string; at: number } | undefined;
     while (!(await this.#take())) {
       if (!seen) onWait();
-      const [holder = ""] = (await readdir(this.path).catch(ignoring("ENOENT"))) ?? [];
-      const theirs = join(this.path, holder);
-      // Opened, since NFS would answer a plain stat from its cache.
-      const beat = `${holder} ${(await withFile(theirs, (entry) => entry.stat()).catch(ignoring("ENOENT")))?.mtimeMs}`;
+      const { holder, beatAt } = await this.#look();
+      const beat = `${holder} ${beatAt}`;
       if (beat !== seen?.beat) seen = { beat, at: performance.now() };
-      const isDead = holder !== "" && performance.now() - seen.at > STALE_MS;
-      if (isDead && (await rename(theirs, this.folder).then(() => true, ignoring("ENOENT")))) break;
+      if (performance.now() - seen.at > STALE_MS && (await this.#takeOver(holder))) break;
       await sleep(POLL_MS);
       signal?.throwIfAborted();
     }
     this.#heartbeat = setInterval(() => this.confirm().catch(() => {}), HEARTBEAT_MS);
   }
 
-  /** Takes it only if it is free, and for a moment: it has no heartbeat. */
-  tryAcquire(): Promise<boolean> {
-    return this.#take();
+  /**
+   * Takes it for a moment, with no heartbeat, if it is free or has been silent for `deadAfterMs`. One who cannot stay
+   * to watch the heartbeat has to trust the holder's clock, so that should be long.
+   */
+  async tryAcquire(deadAfterMs: number): Promise<boolean> {
+    if (await this.#take()) return true;
+    const { holder, beatAt } = await this.#look();
+    return beatAt !== undefined && Date.now() - beatAt > deadAfterMs && this.#takeOver(holder);
   }
 
   /** Throws unless the lock is still held. */
@@ -72,6 +74,18 @@ export class FolderLock {
     clearInterval(this.#heartbeat);
     await rm(this.folder, { recursive: true, force: true });
     await rmdir(this.path).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+  }
+
+  async #look(): Promise<{ holder: string; beatAt?: number }> {
+    const [holder = ""] = (await readdir(this.path).catch(ignoring("ENOENT"))) ?? [];
+    // Opened, since NFS would answer a plain stat from its cache.
+    const stats = await withFile(join(this.path, holder), (entry) => entry.stat()).catch(ignoring("ENOENT"));
+    return { holder, beatAt: stats?.mtimeMs };
+  }
+
+  async #takeOver(holder: string): Promise<boolean> {
+    if (holder === "") return false;
+    return (await rename(join(this.path, holder), this.folder).then(() => true, ignoring("ENOENT"))) ?? false;
   }
 
   async #take(): Promise<boolean> {
