@@ -6,7 +6,7 @@ import { rows } from "../../core/database.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { createApp } from "../../functions/app.ts";
 import { start } from "../../runtimes/node/start.ts";
-import { claim } from "../../workers/runner/leases.ts";
+import { leaseJobs } from "../../workers/runner/leases.ts";
 import { runStep } from "../../workers/runner/run-step.ts";
 import { fresh } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
@@ -143,7 +143,7 @@ export class World {
 
   /** Leases a due job of one of these kinds and starts a step of it. Nothing if none is due. */
   async runner(kinds, faultAt) {
-    const [job] = await claim(this.ctx.db, { kinds, stores: [...this.ctx.stores.keys()], localStores: [] }, 1);
+    const [job] = await leaseJobs(this.ctx.db, { kinds, stores: [...this.ctx.stores.keys()], localStores: [] }, 1);
     if (!job) return undefined;
     // One chunk to a step, so that a small file already takes several.
     const budget = { copying: pLimit(1), checking: pLimit(1), stepMs: MINUTE, stepBytes: 2 ** 23, stepObjects: 100 };

@@ -5,7 +5,7 @@ import { requireAccountId } from "../../core/access/accounts.ts";
 import { enqueue, newJob, nudge } from "../../core/jobs/queue.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { range } from "../../protocol/batches.ts";
-import { claim, release, renew } from "../../workers/runner/leases.ts";
+import { leaseJobs, renew, returnJob } from "../../workers/runner/leases.ts";
 import { kindsRunBy } from "../../workers/runner/run-step.ts";
 import { ownService } from "../support/service.ts";
 
@@ -26,42 +26,42 @@ async function queue() {
 test("runners that claim at once never get the same job", async () => {
   const { db, accountId, fills } = await queue();
   await enqueue(db, fills(60, accountId));
-  const leased = (await Promise.all(range(0, 8).map(() => claim(db, { ...ANYWHERE, kinds: ["fill"] }, 10)))).flat();
+  const leased = (await Promise.all(range(0, 8).map(() => leaseJobs(db, { ...ANYWHERE, kinds: ["fill"] }, 10)))).flat();
   expect([leased.length, new Set(leased.map(({ key }) => key)).size]).toEqual([60, 60]);
 });
 
 test("fills go ahead of the scrub, and one account's backlog does not hold up another's", async () => {
   const { db, accountId, otherId, fills } = await queue();
   await enqueue(db, fills(200, accountId));
-  expect((await claim(db, ANYWHERE, 5)).map(({ kind }) => kind)).toEqual(Array(5).fill("fill"));
+  expect((await leaseJobs(db, ANYWHERE, 5)).map(({ kind }) => kind)).toEqual(Array(5).fill("fill"));
   await enqueue(db, fills(3, otherId));
-  expect((await claim(db, ANYWHERE, 3)).map(({ subject }) => subject.volumeId)).toEqual(Array(3).fill(otherId));
+  expect((await leaseJobs(db, ANYWHERE, 3)).map(({ subject }) => subject.volumeId)).toEqual(Array(3).fill(otherId));
 });
 
 test("a region's jobs are left to its own runner while there is one, and to nobody who cannot reach the store", async () => {
   const { service, db, accountId, fills } = await queue();
   const reach = { ...ANYWHERE, kinds: ["fill"] };
   await enqueue(db, fills(2, accountId));
-  expect(await claim(db, { ...reach, stores: ["global"] }, 1)).toEqual([]);
+  expect(await leaseJobs(db, { ...reach, stores: ["global"] }, 1)).toEqual([]);
   await probeStore(service.ctx, service.ctx.stores.get("eu-1"), "eu-1");
-  expect(await claim(db, reach, 1)).toEqual([]);
-  expect(await claim(db, { ...reach, localStores: ["eu-1"] }, 1)).toHaveLength(1);
+  expect(await leaseJobs(db, reach, 1)).toEqual([]);
+  expect(await leaseJobs(db, { ...reach, localStores: ["eu-1"] }, 1)).toHaveLength(1);
   await service.rows(sql`update stores set runner_seen_at = now() - interval '1 minute'`);
-  expect(await claim(db, reach, 1)).toHaveLength(1);
+  expect(await leaseJobs(db, reach, 1)).toHaveLength(1);
 });
 
 test("a runner that has lost its lease can neither renew nor end the job, and a nudge is not lost while a job runs", async () => {
   const { service, db, accountId } = await queue();
   const job = newJob("rollout", { endpointId: randomUUID() }, { accountId });
-  const take = async () => (await claim(db, { ...ANYWHERE, kinds: ["rollout"] }, 1))[0];
+  const take = async () => (await leaseJobs(db, { ...ANYWHERE, kinds: ["rollout"] }, 1))[0];
   await nudge(db, job);
   const first = await take();
   await service.rows(sql`update jobs set due_at = now()`);
   const second = await take();
-  await release(db, first, "done");
+  await returnJob(db, first, "done");
   expect([await renew(db, first), await renew(db, second)]).toEqual([false, true]);
   await nudge(db, job);
-  await release(db, second, "done");
-  await release(db, await take(), "done");
+  await returnJob(db, second, "done");
+  await returnJob(db, await take(), "done");
   expect(await take()).toBeUndefined();
 });

@@ -19,7 +19,7 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { collect } from "../../workers/collect.ts";
 import { deleteObjects } from "../../workers/delete.ts";
 import { rollout } from "../../workers/rollout.ts";
-import { claim } from "../../workers/runner/leases.ts";
+import { leaseJobs } from "../../workers/runner/leases.ts";
 import type { Step } from "../../workers/runner/step.ts";
 import { scrub } from "../../workers/scrub.ts";
 
@@ -130,7 +130,7 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
     const copyId = await uuidOf(ctx, "copy", nth);
     await enqueue(ctx.db, [newJob("verify", { copyId }, { accountId, store: "eu" })]);
     return {
-      work: () => claim(ctx.db, { kinds: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
+      work: () => leaseJobs(ctx.db, { kinds: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
       effect: sql`select count(*) from jobs where lease is not null`,
     };
   },

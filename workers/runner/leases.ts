@@ -53,7 +53,7 @@ const IS_IN_LANE = sql`account_id = lane.account_id and kind = lane.kind and coa
  * Leases up to `count` due jobs. Each account offers its most urgent ones, and the account with the fewest running
  * goes first, so that one account's backlog cannot starve another's. Housekeeping goes after all of that.
  */
-export function claim(db: Database, reach: Reach, count: number): Promise<Leased[]> {
+export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Leased[]> {
   return rows<Leased>(
     db,
     sql`
@@ -101,7 +101,7 @@ export async function renew(db: Database, job: Leased): Promise<boolean> {
   return held.length > 0;
 }
 
-export async function release(db: Database, job: Leased, outcome: Outcome): Promise<void> {
+export async function returnJob(db: Database, job: Leased, outcome: Outcome): Promise<void> {
   if (outcome === "done") {
     const deleted = await db
       .delete(jobs)
@@ -113,7 +113,7 @@ export async function release(db: Database, job: Leased, outcome: Outcome): Prom
   await db.update(jobs).set({ lease: null, dueAt, failures: 0, problem: null }).where(isHeld(job));
 }
 
-export async function releaseFailed(db: Database, job: Leased, problem: string): Promise<void> {
+export async function returnFailedJob(db: Database, job: Leased, problem: string): Promise<void> {
   const failures = job.failures + 1;
   const dueAt = fromNow(backoffMs(failures, RETRY_MS.first, RETRY_MS.longest));
   await db.update(jobs).set({ lease: null, dueAt, failures, problem }).where(isHeld(job));

@@ -17,7 +17,7 @@ import { scrub } from "../scrub.ts";
 import { stocktake } from "../stocktake.ts";
 import { sumBlob } from "../sum.ts";
 import { verify } from "../verify.ts";
-import { LEASE_MS, type Leased, release, releaseFailed, renew } from "./leases.ts";
+import { LEASE_MS, type Leased, renew, returnFailedJob, returnJob } from "./leases.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
 
 const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
@@ -74,12 +74,12 @@ export async function runStep<Kind extends JobKind>(
   };
   try {
     const outcome = await JOBS[job.kind](step);
-    await release(ctx.db, job, outcome);
+    await returnJob(ctx.db, job, outcome);
     ctx.log("debug", outcome === "done" ? "a job is done" : "a job took a step", { ms: ctx.now() - startedAt });
   } catch (error) {
     const problem = messageOf(error);
     ctx.log("warn", "a job failed and will be tried again", { failures: job.failures + 1, problem });
-    await releaseFailed(ctx.db, job, problem);
+    await returnFailedJob(ctx.db, job, problem);
   } finally {
     clearInterval(heartbeat);
   }

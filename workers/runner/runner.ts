@@ -3,7 +3,7 @@ import type { Context } from "../../core/context.ts";
 import type { JobKind } from "../../core/jobs/queue.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
-import { claim, type Leased, nextDueInMs, type Reach, release } from "./leases.ts";
+import { type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
 import { kindsRunBy, runStep } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
 
@@ -54,7 +54,7 @@ export class Runner {
 
   /** Gives up the leases of the steps that have not wound up, which fences them off. */
   async handBack(): Promise<void> {
-    const held = [...this.#running.keys()].map((job) => release(this.ctx.db, job, AT_ONCE));
+    const held = [...this.#running.keys()].map((job) => returnJob(this.ctx.db, job, AT_ONCE));
     await Promise.all(held).catch((error: unknown) => this.#report(error));
   }
 
@@ -82,7 +82,7 @@ export class Runner {
       budget.fillSlots - [...this.#running.keys()].filter(({ kind }) => LONG_JOBS.includes(kind)).length;
     const reach = this.#reach();
     if (freeForFills === 0) reach.kinds = reach.kinds.filter((kind) => !LONG_JOBS.includes(kind));
-    const leased = await claim(this.ctx.db, reach, Math.min(free, freeForFills || free));
+    const leased = await leaseJobs(this.ctx.db, reach, Math.min(free, freeForFills || free));
     this.#lastProblem = "";
     for (const job of leased) this.#start(job);
     if (leased.length > 0) return 0;
