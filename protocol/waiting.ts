@@ -15,3 +15,8 @@ export function within<T>(ms: number, work: Promise<T>): Promise<T> {
   });
   return Promise.race([work, late]).finally(() => clearTimeout(timer));
 }
+
+/** The same for work that sees to its own failures, and whose end is welcome but not needed. */
+export async function waitAtMost(ms: number, work: Promise<unknown>): Promise<void> {
+  await within(ms, work).catch(() => {});
+}

@@ -4,7 +4,7 @@ import { messageOf } from "../../protocol/errors.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
 import { describeSource } from "../download/failover.ts";
-import { countErrors, type ErrorCount, type Latencies, latenciesOf, within } from "./figures.ts";
+import { countErrors, type ErrorCount, type Latencies, latenciesOf, withDeadline } from "./figures.ts";
 import { readLittle } from "./small-reads.ts";
 
 /** Its times are from a worker's start, so they include making its connections. */
@@ -30,7 +30,7 @@ async function startWorker(resolve: ColdResolve, durationMs: number): Promise<St
   const [connections, startedAt] = [new Connections(), performance.now()];
   const start: Start = {};
   let step = "the resolve";
-  await within(durationMs, async (signal) => {
+  await withDeadline(durationMs, async (signal) => {
     const [largest] = (await resolve(signal)).files.toSorted((a, b) => b.size - a.size);
     start.resolveMs = performance.now() - startedAt;
     const source = largest?.sources[0];

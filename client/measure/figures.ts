@@ -29,7 +29,7 @@ export function countErrors(messages: readonly string[]): ErrorCount[] {
 }
 
 /** Runs `work` with a signal that aborts after `ms`, and then fails in words whatever the work itself throws. */
-export async function within<T>(ms: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+export async function withDeadline<T>(ms: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const signal = AbortSignal.timeout(ms);
   return work(signal).catch((error: unknown) => {
     throw signal.aborted ? new Error(`there was no answer within ${ms / 1000} s`) : error;

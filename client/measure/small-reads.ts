@@ -3,7 +3,7 @@ import type { Receiver } from "../../net/reply-parser.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import { checkBinding, checkHead } from "../download/faults.ts";
-import { countErrors, type ErrorCount, type Latencies, latenciesOf, within } from "./figures.ts";
+import { countErrors, type ErrorCount, type Latencies, latenciesOf, withDeadline } from "./figures.ts";
 
 export interface SmallReads {
   /** Those that failed too. */
@@ -61,7 +61,9 @@ export async function readSmall(
     const [file, startedAt] = [files[turn % files.length], performance.now()];
     if (!file || (turn > 0 && startedAt >= deadline)) break;
     try {
-      bytes += await within(durationMs, (signal) => readLittle(connections, file, (turn * GOLDEN_RATIO) % 1, signal));
+      bytes += await withDeadline(durationMs, (signal) =>
+        readLittle(connections, file, (turn * GOLDEN_RATIO) % 1, signal),
+      );
       times.push(performance.now() - startedAt);
     } catch (error) {
       errors.push(messageOf(error));

@@ -10,6 +10,7 @@ import {
   type RecordedFile,
   type RecordedPage,
 } from "../../protocol/records.ts";
+import { waitAtMost } from "../../protocol/waiting.ts";
 import { type RecordRow, records } from "../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
@@ -120,14 +121,7 @@ export async function awaitRecords(ctx: Context, accountId: string, model: strin
       ctx.log("warn", "a record is left to its job", { model, problem: messageOf(error) });
     }
   };
-  let timer: ReturnType<typeof setTimeout> | undefined;
-  await Promise.race([
-    write(TRIES),
-    new Promise((late) => {
-      timer = setTimeout(late, ANSWER_WAITS_MS);
-    }),
-  ]);
-  clearTimeout(timer);
+  await waitAtMost(ANSWER_WAITS_MS, write(TRIES));
   isLate = true;
 }
 

@@ -4,8 +4,8 @@ import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
 import { Globs, PageQuery, Text, Time } from "./common.ts";
 
-/** Milliseconds, up to a century. */
-export const Span = z
+/** Up to a century. */
+export const Milliseconds = z
   .int()
   .min(0)
   .max(36_500 * 86_400_000, "must be 100 years at most");
@@ -51,7 +51,7 @@ export const KeyRequest = z.strictObject({
     .optional()
     .describe("Places that a worker or scoped key may also write and delete in"),
   scope: ScopeRequest.optional(),
-  expiresInMs: Span.min(1).optional().describe("If left out, it expires when the key that makes it does"),
+  expiresInMs: Milliseconds.min(1).optional().describe("If left out, it expires when the key that makes it does"),
   rateLimit: RateLimit.optional(),
   ...AccountQuery.shape,
 });
@@ -75,7 +75,7 @@ export const KeyQuery = PageQuery.extend({
 });
 export type KeyQuery = z.infer<typeof KeyQuery>;
 
-export const ExpiryRequest = z.strictObject({ expiresInMs: Span });
+export const ExpiryRequest = z.strictObject({ expiresInMs: Milliseconds });
 export const RateLimitRequest = z.strictObject({ rateLimit: RateLimit.nullable() });
 
 export const Revocation = Key.extend({

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { AccountQuery, Span } from "./accounts.ts";
+import { AccountQuery, Milliseconds } from "./accounts.ts";
 import { PageQuery, Text, Time } from "./common.ts";
 
 export const AuditQuery = PageQuery.extend({
@@ -11,7 +11,7 @@ export const AuditQuery = PageQuery.extend({
   subject: Text.optional().describe("A model, NAME:TAG, an endpoint, a key's name or a vol:// place"),
   action: Text.optional().describe("Such as tag.move, or tag for all that start so"),
   by: Text.optional().describe("The name or id of the key that made the change"),
-  withinMs: z.coerce.number().pipe(Span.min(1)).optional().describe("Only the changes that are this recent"),
+  withinMs: z.coerce.number().pipe(Milliseconds.min(1)).optional().describe("Only the changes that are this recent"),
 });
 export type AuditQuery = z.infer<typeof AuditQuery>;
 

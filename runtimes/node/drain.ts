@@ -1,17 +1,9 @@
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
 import { Server as Listener, type Socket } from "node:net";
+import { waitAtMost } from "../../protocol/waiting.ts";
 
 /** Time for a request that is already on its way over an idle connection to arrive. */
 const SWEEP_EVERY_MS = 250;
-
-/** False if `work` is still going on after `ms`. */
-export async function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise<boolean>((resolve) => {
-    timer = setTimeout(resolve, ms, false);
-  });
-  return Promise.race([work.then(() => true), late]).finally(() => clearTimeout(timer));
-}
 
 /**
  * Closes a server without failing a request. Node's own `close` takes a connection for idle once its reply has been
@@ -43,7 +35,7 @@ export class Drain {
     const sweep = setInterval(() => {
       for (const [socket, replies] of this.#replies) if (replies.size === 0) socket.destroy();
     }, SWEEP_EVERY_MS);
-    await endsWithin(ms, new Promise((closed) => Listener.prototype.close.call(this.server, closed)));
+    await waitAtMost(ms, new Promise((closed) => Listener.prototype.close.call(this.server, closed)));
     clearInterval(sweep);
     const cut = this.#unfinished().length;
     this.server.close().closeAllConnections();

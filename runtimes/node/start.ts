@@ -1,8 +1,4 @@
-import { once } from "node:events";
-import { createServer, type Server } from "node:http";
-import type { AddressInfo } from "node:net";
 import { resolve } from "node:path";
-import { getRequestListener } from "@hono/node-server";
 import pLimit from "p-limit";
 import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
@@ -10,10 +6,7 @@ import { joinInstallation } from "../../core/installation.ts";
 import type { Log } from "../../core/monitoring/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
 import { storeMarker } from "../../core/volumes/stores.ts";
-import { createApp } from "../../functions/app.ts";
-import { messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { MAX_REQUEST_HEADER_BYTES } from "../../protocol/limits.ts";
-import type { ByteStream } from "../../stores/store.ts";
+import { waitAtMost } from "../../protocol/waiting.ts";
 import { Runner } from "../../workers/runner/runner.ts";
 import type { Budget } from "../../workers/runner/step.ts";
 import { jsonLog, logLevelIn } from "../log.ts";
@@ -21,11 +14,10 @@ import { loadConfiguration } from "./configuration.ts";
 import { nodeContext } from "./context.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
-import { Drain, endsWithin } from "./drain.ts";
 import { stderrWriter } from "./log-writer.ts";
+import { type Serving, serve } from "./server.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStores } from "./stores.ts";
-import { refuseUnreadable } from "./unreadable.ts";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
@@ -47,10 +39,6 @@ export interface Started {
   stop(): Promise<void>;
 }
 
-/** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
-const KEEP_ALIVE_MS = 75_000;
-/** One request of the S3 API can bring 5 GiB. */
-const LONGEST_REQUEST_MS = 4 * 3600_000;
 /** For the requests and steps in progress, and then for the leases and counts. With closing, all is within 30 s. */
 const STOP_MS = { drain: 10_000, database: 3000 };
 
@@ -88,12 +76,12 @@ export async function start(options: StartOptions): Promise<Started> {
     runner.stop();
     const [requests = 0] = await Promise.all([
       serving?.drain.run(STOP_MS.drain),
-      endsWithin(STOP_MS.drain, Promise.all([running, watch.stop()])),
+      waitAtMost(STOP_MS.drain, Promise.all([running, watch.stop()])),
     ]);
     const steps = runner.stepsInProgress;
     if (requests + steps > 0) ctx.log("warn", "some work did not end in time, and was cut off", { requests, steps });
     clearInterval(flushing);
-    await endsWithin(STOP_MS.database, Promise.all([runner.handBack(), flushTally(ctx)]));
+    await waitAtMost(STOP_MS.database, Promise.all([runner.handBack(), flushTally(ctx)]));
     await close();
   };
   try {
@@ -111,50 +99,4 @@ export async function start(options: StartOptions): Promise<Started> {
 
 export async function migrate({ environment, data }: Pick<StartOptions, "environment" | "data">): Promise<void> {
   await (await openDatabase(environment.DATABASE_URL, data)).close();
-}
-
-interface Serving {
-  url: string;
-  drain: Drain;
-}
-
-async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Serving> {
-  const app = createApp();
-  // A client that asks first is not told to send a file until that is wanted, so it hears a refusal at once.
-  const unanswered = new WeakSet<object>();
-  const listener = getRequestListener((request, { incoming, outgoing }) => {
-    const body = (): ByteStream => {
-      if (unanswered.delete(incoming)) outgoing.writeContinue();
-      // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
-      return incoming.iterator({ destroyOnReturn: false });
-    };
-    return app.fetch(request, { ctx, target: incoming.url, body, hangUp: () => outgoing.destroy() });
-  });
-  const server = createServer(
-    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },
-    listener,
-  );
-  server.on("clientError", refuseUnreadable);
-  server.on("checkContinue", (incoming, outgoing) => {
-    const hasFile = incoming.method === "PUT" && incoming.headers["content-length"] !== "0";
-    if (hasFile && incoming.headers.authorization?.startsWith("AWS")) unanswered.add(incoming);
-    else outgoing.writeContinue();
-    void listener(incoming, outgoing);
-  });
-  const drain = new Drain(server);
-  server.listen({ host, port, backlog: 4096 });
-  await once(server, "listening").catch((error: unknown) => {
-    throw new WarmstartError(
-      "unavailable",
-      `Cannot listen on ${host}:${port}: ${messageOf(error)}`,
-      "Choose another --port.",
-    );
-  });
-  return { url: urlOf(server), drain };
-}
-
-function urlOf(server: Server): string {
-  const { address, port } = server.address() as AddressInfo;
-  const host = ["0.0.0.0", "::"].includes(address) ? "127.0.0.1" : address;
-  return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
 }
