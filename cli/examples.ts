@@ -30,6 +30,8 @@ export const EXAMPLES = [
   "warmstart completion fish > ~/.config/fish/completions/warmstart.fish",
   "warmstart completion bash > ~/.local/share/bash-completion/completions/warmstart",
   "warmstart serve --config warmstart.toml --host 0.0.0.0",
+  "warmstart doctor",
+  "warmstart doctor --config warmstart.toml --store origin",
 ];
 
 export function examplesOf(command: Command): string[] {

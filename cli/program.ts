@@ -8,6 +8,7 @@ import { addCacheCommands } from "./commands/cache.ts";
 import { addCompletionCommand } from "./commands/completion.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDeployCommand } from "./commands/deploy.ts";
+import { addDoctorCommand } from "./commands/doctor.ts";
 import { addEndpointCommands } from "./commands/endpoint.ts";
 import { addFileCommands } from "./commands/files.ts";
 import { addKeyCommands } from "./commands/key.ts";
@@ -57,6 +58,7 @@ export function createProgram(): Command {
   program.commandsGroup("The service:");
   addDemoCommand(program);
   addServiceCommands(program);
+  addDoctorCommand(program);
   addUpkeepCommands(program);
   addRecoverCommand(program);
   explainWrongCalls(program);

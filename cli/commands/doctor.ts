@@ -39,7 +39,7 @@ export function addDoctorCommand(program: Command): void {
       .command("doctor")
       .summary("find what is wrong with the database or a store")
       .description("try the database and each store, and say what to fix; with --config or --data it needs no service"),
-  ).option("--store <name>", "try only this store; may be repeated", repeated(nonEmpty));
+  ).option("--store <store>", "try only this store; may be repeated", repeated(nonEmpty));
   command.action(async (flags: Flags) => {
     const isLocal = flags.config !== undefined || command.getOptionValueSource("data") === "cli";
     const result = await (isLocal

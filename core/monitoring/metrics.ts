@@ -6,6 +6,7 @@ import type { Context } from "../context.ts";
 import type { Traffic } from "../memory/traffic.ts";
 import type { Metric } from "./exposition.ts";
 import { jobMetrics } from "./job-metrics.ts";
+import { pullMetrics } from "./pull-metrics.ts";
 import { storeMetrics, volumeMetrics } from "./storage-metrics.ts";
 import { useMetrics } from "./use-metrics.ts";
 
@@ -31,7 +32,8 @@ export async function readMetrics(ctx: Context, key: string | undefined): Promis
 /** One statement after another, so that a scrape takes only one connection from the resolves. */
 export async function installationMetrics(ctx: Context): Promise<Metric[]> {
   const metrics: Metric[] = [];
-  for (const read of [useMetrics, jobMetrics, storeMetrics, volumeMetrics]) metrics.push(...(await read(ctx)));
+  for (const read of [useMetrics, pullMetrics, jobMetrics, storeMetrics, volumeMetrics])
+    metrics.push(...(await read(ctx)));
   return metrics;
 }
 

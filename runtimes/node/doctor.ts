@@ -2,6 +2,7 @@
 // makes no secret or database.
 
 import { randomBytes } from "node:crypto";
+import { existsSync } from "node:fs";
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, rehearse } from "../../core/database.ts";
 import { adviseOnDatabase } from "../../core/doctor/advice.ts";
@@ -39,7 +40,9 @@ export class LocalPatient {
     const { configuration, secret } = await this.#readSettings(list);
     const database = await this.#examineDatabase();
     this.#isDatabaseBroken = database.some(({ status }) => status === "failed");
-    if (!configuration) return { checks: [...list.checks, ...database], stores: [] };
+    // Trying the default stores would make their folders, in what may be a mistyped --data.
+    const hasNoStores = this.options.config === undefined && !existsSync(this.options.data);
+    if (!configuration || hasNoStores) return { checks: [...list.checks, ...database], stores: [] };
 
     const isCurrent = database.some(({ check, status }) => check === "migrations" && status === "ok");
     const db = isCurrent ? this.#connected?.db : undefined;
@@ -118,7 +121,9 @@ export class LocalPatient {
   async #rehearseStart(parts: TrialContext & { db: Database }, secret: string): Promise<Verdict> {
     const ignore = (): void => {};
     const ctx = nodeContext({ ...parts, secret, operatorKey: "", log: ignore, wake: ignore }, this.options.environment);
-    await rehearse(ctx, (db) => joinInstallation({ ...ctx, db }));
-    return ok("the secret and the global store are the database's");
+    return rehearse(ctx, async (db) => {
+      await joinInstallation({ ...ctx, db });
+      return ok("the secret and the global store are the database's");
+    });
   }
 }

@@ -10,6 +10,7 @@ import { serve, wranglerDev } from "../support/deployments.ts";
 import { folderWith, scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { launch, until } from "../support/processes.ts";
+import { query } from "../support/servers.ts";
 import { callApi } from "../support/service.ts";
 
 const METRICS_KEY = "a-key-for-the-scraper-and-no-more";
@@ -124,6 +125,22 @@ describe.each(hasServers ? RUNTIMES : [])("on %s", (_, start) => {
     expect(metric("resolve_duration_seconds_bucket", { le: "+Inf" })).toBe(before + 2);
     expect(metric("resolve_duration_seconds_bucket", { le: "10" })).toBeGreaterThan(0);
     expect(metric("resolve_duration_seconds_sum")).toBeGreaterThan(0);
+  });
+
+  test("workers' reports give the bytes by source", async () => {
+    const { release } = await client.deploy("chat", {});
+    const report = { release, seconds: 2, sources: { disk: 5, network: 7, global: 0, external: 0 } };
+    await callApi(service.url, OPERATOR_KEY, "POST", "/endpoints/chat/reports", report);
+    const metric = await scrapeWhen("it is counted", (metric) => metric("recent_pulls", { outcome: "ok" }) === 1);
+    expect(["disk", "network", "global"].map((source) => metric("recent_pull_bytes", { source }))).toEqual([5, 7, 0]);
+  });
+
+  test("when the database fails a scrape says so, and still has the process's metrics", async () => {
+    const rename = (from, to) => query(installation.environment.DATABASE_URL, `alter table ${from} rename to ${to}`);
+    await rename("volume_totals", "away");
+    const metric = await scrape().finally(() => rename("away", "volume_totals"));
+    expect([metric("database_up"), metric("store_up")]).toEqual([0, undefined]);
+    expect(metric("requests_total")).toBeGreaterThan(0);
   });
 
   test("a copy that gives wrong bytes is counted", async () => {

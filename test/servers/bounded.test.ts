@@ -4,6 +4,8 @@ import { authenticate } from "../../core/access/keys.ts";
 import { checkTables } from "../../core/checks/tables.ts";
 import { only, rehearse, rows } from "../../core/database.ts";
 import { createMemory } from "../../core/memory/memory.ts";
+import { installationMetrics } from "../../core/monitoring/metrics.ts";
+import { MOST_VOLUMES } from "../../core/monitoring/storage-metrics.ts";
 import { seedCrowd } from "../support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../support/crowd-steps.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
@@ -47,6 +49,27 @@ test.each(Object.entries(CROWD_STEPS))(
     expect(large).toBeLessThanOrEqual(1.5 * small + 100);
   },
 );
+
+test("a scrape reads the queue and a few rows for each volume, whatever those hold", async () => {
+  const [, service] = services;
+  const [{ jobs, volumes }] = await service.rows(
+    sql`select (select count(*) from jobs)::int as jobs, (select count(*) from volumes)::int as volumes`,
+  );
+  const read = await rowsReadBy((ctx) => ({ work: () => installationMetrics(ctx) }), service);
+  expect(read).toBeLessThan(2 * jobs + 20 * volumes);
+});
+
+test("only the fullest volumes have series of their own", async () => {
+  const metrics = await rehearse(services[0].ctx, async (db) => {
+    await db.execute(sql`
+      insert into volumes (account_id, name, kind, store, size)
+      select id, 'empty-' || n, 'network', 'eu', 1000 from accounts, generate_series(1, ${MOST_VOLUMES}) n`);
+    return installationMetrics({ ...services[0].ctx, db });
+  });
+  const { samples } = metrics.find(({ name }) => name === "warmstart_volume_used_bytes");
+  expect(samples).toHaveLength(MOST_VOLUMES);
+  expect(samples.filter(({ value }) => value > 0)).toHaveLength(5);
+});
 
 test("`check` accepts these rows, and notices a wrong total or a wrong pin", async () => {
   const findingsAfter = (change) =>
