@@ -35,8 +35,9 @@ export async function followRollouts(
       ? await client.wait(rollout, { ...view, timeoutMs: deadline - performance.now() })
       : await client.status(rollout.endpoint);
     for (const { region, live, next } of endpoint.regions) {
-      const { problem } = next ?? live;
+      const { problem, waiting } = next ?? live;
       if (problem) view.onNote(`"${endpoint.name}" cannot be warmed in ${region}. ${problem}`);
+      else if (waiting) view.onNote(`"${endpoint.name}" waits its turn in ${region}. ${waiting}`);
     }
     lines.push(describeRollout(endpoint, rollout.release));
   }

@@ -1,4 +1,4 @@
-import { type Reply, Requester, retryAfterMs } from "../net/requester.ts";
+import { type Outgoing, type Reply, Requester, retryAfterMs } from "../net/requester.ts";
 import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../protocol/errors.ts";
 import { backoffMs, sleep } from "../protocol/waiting.ts";
 import type { Page } from "../protocol/wire/common.ts";
@@ -40,21 +40,24 @@ export class Api {
     readonly key: string | undefined,
   ) {}
 
-  async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
+  #requestFor(method: string, path: string, body: unknown): Outgoing & { body: [Buffer] } {
     const bytes = Buffer.from(body === undefined ? "" : JSON.stringify(body));
     const headers = {
       "content-type": "application/json",
       "content-length": bytes.length,
       ...(this.key && { authorization: `Bearer ${this.key}` }),
     };
-    const request = {
-      method,
-      url: new URL(`${this.url}/v1${path}`),
-      headers,
-      body: [bytes],
-      silenceMs: SILENCE_MS,
-      signal,
-    };
+    return { method, url: new URL(`${this.url}/v1${path}`), headers, body: [bytes], silenceMs: SILENCE_MS };
+  }
+
+  /** Posts on a connection that is open, if there is one, and waits for nothing. It never fails. */
+  tell(path: string, body: unknown): Promise<void> {
+    const request = this.#requestFor("POST", path, body);
+    return this.requester.sendAndLeave(request, request.body[0]);
+  }
+
+  async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
+    const request = { ...this.#requestFor(method, path, body), signal };
     for (let tries = 1; ; tries++) {
       const reply = await this.#sendInTurn(request);
       const isAnswer = !(reply instanceof Error);
@@ -68,7 +71,7 @@ export class Api {
     }
   }
 
-  async #sendInTurn(request: Parameters<Requester["send"]>[0]): Promise<Reply | Error> {
+  async #sendInTurn(request: Outgoing): Promise<Reply | Error> {
     const deadline = performance.now() + TURN_PATIENCE_MS;
     for (;;) {
       const reply = await this.requester.send(request).catch((error: Error) => error);

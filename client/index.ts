@@ -13,11 +13,13 @@ export type {
   ScopeRequest,
 } from "../protocol/wire/accounts.ts";
 export type { AuditEntry, AuditQuery } from "../protocol/wire/audit.ts";
+export type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../protocol/wire/cold-starts.ts";
 export type { Diagnosis } from "../protocol/wire/doctor.ts";
 export type {
   Deployment,
   DeployRequest,
   Endpoint,
+  EndpointOverview,
   Placement,
   RegionStatus,
   Release,
@@ -37,10 +39,18 @@ export type {
   VersionFile,
 } from "../protocol/wire/models.ts";
 export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../protocol/wire/plans.ts";
+export type { Stuck, StuckList } from "../protocol/wire/stuck.ts";
 export type { TensorPlace, TensorRequest, Weights } from "../protocol/wire/tensors.ts";
 export type { Amount, Finding, SecretRotation } from "../protocol/wire/upkeep.ts";
 export type { Usage, UsageDay, UsageQuery } from "../protocol/wire/usage.ts";
-export type { BucketAddress, BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
+export type {
+  BucketAddress,
+  BucketKey,
+  Volume,
+  VolumeChange,
+  VolumeContents,
+  VolumeRequest,
+} from "../protocol/wire/volumes.ts";
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
 export type { DoctorOptions, DoctorResult } from "./doctor/doctor.ts";

@@ -12,6 +12,7 @@ import type { Observer } from "./observer.ts";
 import { track } from "./observer.ts";
 import type { PlanService, ResolveTarget } from "./pull/plans.ts";
 import { badPlan } from "./pull/plans.ts";
+import type { Outcome } from "./pull/report.ts";
 
 export interface TensorOptions
   extends ResolveTarget,
@@ -100,6 +101,7 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
     maxMemory = DEFAULT_MEMORY,
     signal,
   } = options;
+  const reporter = service.startReport();
   const plan = await service.resolve(
     { release, include, exclude, tensors: { patterns, names, layers, rank, worldSize, split } },
     signal,
@@ -115,11 +117,24 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
   );
   const downloading: DownloadOptions = {
     signal,
-    onBlock: advance,
+    onBlock(bytes, source) {
+      reporter.sources[source.kind] += bytes;
+      advance(bytes);
+    },
     renew: async (paths, signal) =>
       (await service.resolve({ release: plan.release, paths, purpose: "renew" }, signal)).files,
     onBadSource: ({ copy }, _, block) => copy && service.report(copy, block),
   };
-  for (const batch of inBatches(all, ({ length }) => length, { count: all.length, weight: maxMemory }))
-    yield* readBatch(batch, downloading);
+  let outcome: Outcome = "given up";
+  reporter.begin(plan.release);
+  try {
+    for (const batch of inBatches(all, ({ length }) => length, { count: all.length, weight: maxMemory }))
+      yield* readBatch(batch, downloading);
+    outcome = "succeeded";
+  } catch (error) {
+    if (!signal?.aborted) outcome = "failed";
+    throw error;
+  } finally {
+    await reporter.end(outcome);
+  }
 }

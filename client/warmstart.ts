@@ -11,10 +11,12 @@ import type {
   Revocation,
 } from "../protocol/wire/accounts.ts";
 import type { AuditEntry, AuditQuery } from "../protocol/wire/audit.ts";
+import type { ColdStartQuery, ColdStarts } from "../protocol/wire/cold-starts.ts";
 import type {
   Deployment,
   DeployRequest,
   Endpoint,
+  EndpointOverview,
   Release,
   Rollback,
   Rollout,
@@ -31,9 +33,10 @@ import type {
   VersionFile,
 } from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
+import type { StuckList } from "../protocol/wire/stuck.ts";
 import type { SecretRotation } from "../protocol/wire/upkeep.ts";
 import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
-import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../protocol/wire/volumes.ts";
+import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../protocol/wire/volumes.ts";
 import { Api, at, queryOf } from "./api.ts";
 import type { ModelDiff } from "./diff.ts";
 import { diffModels } from "./diff.ts";
@@ -186,6 +189,21 @@ export class Warmstart {
     return this.#api.call("GET", at`/endpoints/${endpoint}`);
   }
 
+  /** How warm every endpoint is in each of its regions. It costs the service less than `listEndpoints`. */
+  overview(): Promise<EndpointOverview[]> {
+    return this.#api.list("/overview");
+  }
+
+  /** How long pulls took and where their bytes came from, by the workers' reports. */
+  coldStarts({ span, endpoint, region }: Partial<ColdStartQuery> = {}): Promise<ColdStarts> {
+    return this.#api.call("GET", `/cold-starts${queryOf({ span, endpoint, region })}`);
+  }
+
+  /** What is not getting done, or is lost, with what to do about it. */
+  stuck(): Promise<StuckList> {
+    return this.#api.call("GET", "/stuck");
+  }
+
   createVolume(request: VolumeRequest): Promise<Volume> {
     return this.#api.call("POST", "/volumes", { body: request, once: true });
   }
@@ -196,6 +214,10 @@ export class Warmstart {
 
   showVolume(volume: string): Promise<Volume> {
     return this.#api.call("GET", at`/volumes/${volume}`);
+  }
+
+  volumeContents(volume: string): Promise<VolumeContents> {
+    return this.#api.call("GET", at`/volumes/${volume}/contents`);
   }
 
   /** Renames or grows it. */

@@ -1,5 +1,6 @@
-import { setMaxListeners } from "node:events";
+import { once, setMaxListeners } from "node:events";
 import http from "node:http";
+import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { MAX_REPLY_BYTES, MAX_REPLY_HEADER_BYTES } from "../protocol/limits.ts";
 import { type DialOptions, dial } from "./dial.ts";
@@ -22,8 +23,14 @@ export interface Outgoing {
 
 export class Silence extends Error {}
 
+/** How often a connection that is kept open is looked at, and the rest between two tries to open one. */
+const KEEPING_MS = { look: 250, rest: 5000 };
+
 /** Keeps the connections to one origin alive, and opens them with `dial`. */
 class DialingAgent extends http.Agent {
+  /** Opened ahead of any request. */
+  #spare: Socket | undefined;
+
   constructor(
     private readonly origin: URL,
     private readonly dialing: DialOptions,
@@ -33,8 +40,24 @@ class DialingAgent extends http.Agent {
 
   override createConnection(_options: unknown, done: (error: Error | null, socket: Duplex) => void): undefined {
     const fail = done as (error: Error) => void;
-    dial(this.origin, this.dialing).then((socket) => done(null, socket), fail);
+    const spare = this.#spare;
+    this.#spare = undefined;
+    if (spare?.writable) done(null, spare.removeAllListeners("data").ref());
+    else dial(this.origin, this.dialing).then((socket) => done(null, socket), fail);
     return undefined;
+  }
+
+  /** Whether a request would go out at once. */
+  get isConnected(): boolean {
+    return [this.#spare, ...Object.values(this.freeSockets).flat()].some((socket) => socket?.writable);
+  }
+
+  async openSpare(signal: AbortSignal): Promise<void> {
+    const socket = await dial(this.origin, { ...this.dialing, signal });
+    // Before a request, a server has nothing to say but goodbye.
+    const drop = (): Socket => socket.destroy();
+    this.#spare?.destroy();
+    this.#spare = socket.on("data", drop).on("error", drop).unref();
   }
 }
 
@@ -68,19 +91,52 @@ export class Requester {
     });
   }
 
-  send({ method, url, headers, body = [], silenceMs, signal }: Outgoing): Promise<Reply> {
+  /** Replaces the connection to an origin whenever it has closed, until the function that this gives is called. */
+  keepConnected(url: URL): () => void {
     const agent = this.#agentFor(url);
-    // All the parts in flight listen to one signal.
-    if (signal) setMaxListeners(0, signal);
-    const path = url.pathname + url.search;
-    const request = http.request({
-      agent,
+    const stopping = new AbortController();
+    const look = async (): Promise<void> => {
+      const { isConnected } = agent;
+      if (!isConnected) await agent.openSpare(stopping.signal).catch(() => {});
+      if (!stopping.signal.aborted) timer = setTimeout(look, isConnected ? KEEPING_MS.look : KEEPING_MS.rest).unref();
+    };
+    let timer = setTimeout(look, KEEPING_MS.look).unref();
+    return () => {
+      clearTimeout(timer);
+      stopping.abort();
+    };
+  }
+
+  /**
+   * Hands a small request to the kernel if a connection is open, and otherwise drops it. It never waits for the
+   * network, never fails, and leaves nothing that keeps the process alive.
+   */
+  async sendAndLeave(outgoing: Omit<Outgoing, "body">, body: Uint8Array): Promise<void> {
+    if (!this.#agentFor(outgoing.url).isConnected) return;
+    const request = this.#begin(outgoing);
+    const timer = setTimeout(() => request.destroy(), outgoing.silenceMs).unref();
+    request.on("error", () => {}).on("close", () => clearTimeout(timer));
+    // With no listener for it, the answer is read and thrown away.
+    request.on("socket", (socket) => socket.unref()).end(body);
+    await once(request, "socket").catch(() => {});
+  }
+
+  #begin({ method, url, headers, signal }: Omit<Outgoing, "body">): http.ClientRequest {
+    return http.request({
+      agent: this.#agentFor(url),
       method,
-      path,
+      path: url.pathname + url.search,
       headers: { ...headers, host: url.host },
       maxHeaderSize: MAX_REPLY_HEADER_BYTES,
       signal,
     });
+  }
+
+  send(outgoing: Outgoing): Promise<Reply> {
+    const { body = [], silenceMs, signal } = outgoing;
+    // All the parts in flight listen to one signal.
+    if (signal) setMaxListeners(0, signal);
+    const request = this.#begin(outgoing);
     const silence = setTimeout(() => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)), silenceMs);
     const reply = new Promise<Reply>((resolve, reject) => {
       request.on("error", reject).on("response", (response) => readReply(response).then(resolve, reject));

@@ -150,6 +150,13 @@ describe.each(deployments)("on %s", (_, start) => {
       sources: { network: 3 },
     });
     await until("the pull is counted", async () => (await cli.json(["status", "risky"])).recentPulls[release] === 1);
+    // Nobody waits for a report, so one may be lost.
+    await until("a report is counted", async () => {
+      if ((await api("GET", "/cold-starts?endpoint=risky")).body.total.sources.network >= 3) return true;
+      await cli.json(["pull", scratch(), "--endpoint", "risky", "--region", "eu-1"]);
+    });
+    for (const path of ["/overview", "/stuck", "/volumes/global/contents"])
+      expect((await api("GET", path)).status).toBe(200);
     expect((await cli.json(["endpoint", "show", "risky"])).releases.map(({ state }) => state)).toEqual([
       "previous",
       "live",

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import { counted, formatSize } from "../../protocol/quantities.ts";
 import type { Endpoint, Warmth } from "../../protocol/wire/endpoints.ts";
-import { invocationOf } from "../invocation.ts";
+import { describeColdStarts, describeStuck } from "../health.ts";
+import { type GlobalFlags, invocationOf } from "../invocation.ts";
 import { ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatModels, percent, table } from "../text.ts";
 
@@ -23,8 +24,9 @@ function releaseRows({ live, next, previous, recentPulls }: Endpoint): string[][
   ];
 }
 
-function warmthCell({ warm, problem, readyBytes, bytes }: Warmth): string {
-  const word = warm ? (readyBytes === bytes ? "warm" : "on demand") : problem ? "held" : "warming";
+function warmthCell({ warm, problem, waiting, readyBytes, bytes }: Warmth): string {
+  const whyCold = problem ? "held" : waiting ? "waiting" : "warming";
+  const word = warm ? (readyBytes === bytes ? "warm" : "on demand") : whyCold;
   return `${word} ${percent(readyBytes, bytes)}`;
 }
 
@@ -43,7 +45,8 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
   ];
   const problems = regions.flatMap(({ region, live, next }) => {
     const problem = next?.problem ?? live.problem;
-    return problem ? [`${region} is held: ${problem}`] : [];
+    if (problem) return [`${region} is held: ${problem}`];
+    return next?.waiting ? [`${region} waits its turn: ${next.waiting}`] : [];
   });
   const body = [
     ...table(releaseRows(endpoint)),
@@ -66,12 +69,17 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
 export function addStatusCommand(program: Command): void {
   const command = program
     .command("status")
-    .description("show how warm each region is")
+    .description("show how warm each region is, how cold starts go, and what is stuck")
     .argument("[endpoint]", "default: all of them");
   command.action(async (name: string | undefined) => {
     const { client, print } = invocationOf(command);
     const endpoints = name === undefined ? await client.listEndpoints() : [await client.status(name.trim())];
-    const lines = endpoints.flatMap((endpoint) => ["", ...describeEndpoint(endpoint)]).slice(1);
-    print(name === undefined ? endpoints : endpoints[0], lines.length > 0 ? lines : [NO_ENDPOINTS]);
+    if (command.optsWithGlobals<GlobalFlags>().json) return print(name === undefined ? endpoints : endpoints[0], []);
+    const [reported, stuck] = await Promise.all([client.coldStarts({ endpoint: name?.trim() }), client.stuck()]);
+    const lines = endpoints.flatMap((endpoint) => {
+      const figures = reported.endpoints.find((each) => each.endpoint === endpoint.name);
+      return ["", ...describeEndpoint(endpoint), ...(figures ? [`  ${describeColdStarts(figures)}`] : [])];
+    });
+    print(undefined, [...(lines.length > 0 ? lines.slice(1) : [NO_ENDPOINTS]), ...describeStuck(stuck)]);
   });
 }

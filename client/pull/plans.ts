@@ -6,6 +6,7 @@ import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.t
 import { type Api, at } from "../api.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import { firstGiven } from "../settings.ts";
+import { isReportOff, PullReporter } from "./report.ts";
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -28,6 +29,8 @@ export interface PlanService {
   cache?: DiskCache;
   /** Tells of a block that a copy gave wrongly. It never fails, and takes little time. */
   report(copy: string, block: number): Promise<unknown>;
+  /** Starts timing a pull. */
+  startReport(): PullReporter;
 }
 
 const REPORT_MS = 2000;
@@ -52,8 +55,12 @@ export function planServiceFor(api: Api, target: ResolveTarget, environment: Nod
     target.model === undefined
       ? `endpoint ${firstGiven(target.endpoint, environment.WARMSTART_ENDPOINT) ?? OWN_ENDPOINT}`
       : `model ${target.model.trim()}`;
+  const region = firstGiven(target.region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+  // A model's pull belongs to no endpoint.
+  const isReported = target.model === undefined && !isReportOff(environment);
   return {
-    resolve: resolverFor(api, target, environment),
+    resolve: resolverFor(api, routeOf(target, environment, "resolve"), region),
+    startReport: () => new PullReporter(api, isReported ? routeOf(target, environment, "reports") : undefined, region),
     report: reporterFor(api),
     target: targetId(api.url, route, api.key),
   };
@@ -64,16 +71,14 @@ export function needsBytes({ size, inline }: PlanFile): boolean {
   return size > 0 && inline === undefined;
 }
 
-function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv): string {
-  if (model !== undefined) return at`/models/${model.trim()}/resolve`;
+function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv, action: string): string {
+  if (model !== undefined) return at`/models/${model.trim()}/${action}`;
   const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);
   const fallback = name ? undefined : firstGiven(environment.RUNPOD_ENDPOINT_ID);
-  return at`/endpoints/${name ?? OWN_ENDPOINT}/resolve` + (fallback ? at`?default=${fallback}` : "");
+  return at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + (fallback ? at`?default=${fallback}` : "");
 }
 
-function resolverFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): Resolver {
-  const route = routeOf(target, environment);
-  const region = firstGiven(target.region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+function resolverFor(api: Api, route: string, region: string | undefined): Resolver {
   return async (request, signal) => {
     const page = (cursor?: string): Promise<Plan> =>
       api.call("POST", route, { body: { ...request, region, cursor }, signal });

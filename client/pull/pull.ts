@@ -10,6 +10,7 @@ import { fetcher } from "./fetch.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
+import type { PullReporter } from "./report.ts";
 import type { Staged } from "./stage.ts";
 import { parkStaging, stage } from "./stage.ts";
 import { type FolderState, readState, untouchedFiles } from "./state.ts";
@@ -25,11 +26,31 @@ interface Look {
 
 /** Brings a folder to a release. If it is there already, that takes one request, no lock and no write. */
 export async function pull(dir: string, service: PlanService, options: PullOptions): Promise<PullResult> {
-  const startedAt = performance.now();
-  const fetched: BySource = { disk: 0, network: 0, global: 0, external: 0 };
+  const reporter = service.startReport();
+  try {
+    const result = await bringUpToDate(dir, service, options, reporter);
+    await reporter.end("succeeded");
+    return result;
+  } catch (error) {
+    await reporter.end(options.signal?.aborted ? "given up" : "failed");
+    throw error;
+  }
+}
+
+async function bringUpToDate(
+  dir: string,
+  service: PlanService,
+  options: PullOptions,
+  reporter: PullReporter,
+): Promise<PullResult> {
+  const { sources } = reporter;
   const first = await look(dir, service, options);
   for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
-  const { plan, state, isOffline } = first.plan.unchanged ? first : await update(dir, first, service, options, fetched);
+  const isReported = !first.plan.unchanged && !first.isOffline;
+  if (isReported) reporter.begin(first.plan.release);
+  const { plan, state, isOffline } = first.plan.unchanged ? first : await update(dir, first, service, options, sources);
+  // A pull that has waited for another has asked again.
+  if (isReported) reporter.begin(isOffline ? undefined : plan.release);
 
   if (isOffline)
     options.onNote?.(
@@ -38,15 +59,16 @@ export async function pull(dir: string, service: PlanService, options: PullOptio
   const isSelected = selector(options.layout ? {} : options);
   const files = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
   const bytes = sum(files, ({ size }) => size);
-  const bytesFetched = sum(Object.values(fetched), Number);
+  const bytesFetched = sum(Object.values(sources), Number);
+  sources.disk = Math.max(0, bytes - bytesFetched);
   return {
     release: plan.release,
     models: plan.models,
     files: files.length,
     bytes,
     bytesFetched,
-    seconds: Math.round(performance.now() - startedAt) / 1000,
-    sources: { ...fetched, disk: Math.max(0, bytes - bytesFetched) },
+    seconds: reporter.seconds,
+    sources,
     offline: isOffline || undefined,
   };
 }

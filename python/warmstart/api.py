@@ -3,11 +3,12 @@ import math
 import random
 import time
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from http.client import HTTPResponse
 from urllib.parse import quote, urlsplit
 
 from .errors import Unreachable, WarmstartError, message_of
-from .net import NETWORK_ERRORS, Pool, retry_after, target_of
+from .net import NETWORK_ERRORS, Connection, Pool, retry_after, target_of
 from .quantities import backoff
 from .settings import read_settings
 
@@ -78,6 +79,20 @@ class Api:
                 raise failure
             time.sleep(wait)
 
+    def connection(self, silence: float | None = None) -> Connection:
+        """One from the pool, or else a new one that is not yet open."""
+        return self.pool.take(urlsplit(self.url), silence)
+
+    def tell(self, path: str, body: Mapping[str, object]) -> None:
+        """Posts on a connection that is open, if there is one, and closes it. It never waits, and never fails."""
+        with suppress(*NETWORK_ERRORS), closing(self.connection(silence=0)) as connection:
+            if connection.sock:
+                self._request(connection, "POST", path, json.dumps(body).encode())
+
+    def _request(self, connection: Connection, method: str, path: str, payload: bytes) -> None:
+        headers = {"content-type": "application/json", **({"authorization": f"Bearer {self.key}"} if self.key else {})}
+        connection.request(method, target_of(urlsplit(f"{self.url}/v1{path}")), payload, headers)
+
     def _send_in_turn(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
         patience = min(deadline, time.monotonic() + _TURN_PATIENCE_S)
         while True:
@@ -89,11 +104,9 @@ class Api:
             time.sleep(wait)
 
     def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
-        url = urlsplit(f"{self.url}/v1{path}")
-        headers = {"content-type": "application/json", **({"authorization": f"Bearer {self.key}"} if self.key else {})}
-        connection = self.pool.take(url, max(0.1, min(_SILENCE_S, deadline - time.monotonic())))
+        connection = self.connection(max(0.1, min(_SILENCE_S, deadline - time.monotonic())))
         try:
-            connection.request(method, target_of(url), payload, headers)
+            self._request(connection, method, path, payload)
             with connection.getresponse() as response:
                 text = response.read()
         except BaseException:

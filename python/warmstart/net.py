@@ -163,4 +163,12 @@ def _has_ended(connection: Connection) -> bool:
     """Between requests, a server has nothing to say but goodbye."""
     poll = select.poll()
     poll.register(connection.sock, select.POLLIN)
+    if not connection.is_cut and isinstance(connection.sock, ssl.SSLSocket) and poll.poll(0):
+        # TLS 1.3 sends its tickets after the handshake, so a connection that has had no request yet is readable.
+        connection.sock.setblocking(False)
+        try:
+            connection.sock.recv(1)
+        except OSError as error:
+            return not isinstance(error, ssl.SSLWantReadError)
+        return True
     return connection.is_cut or bool(poll.poll(0))

@@ -12,6 +12,7 @@ from .errors import Unreachable, WarmstartError, quoted
 from .globs import as_list
 from .paths import TOP_PACK, check_path, collision_in
 from .quantities import MAX_SAFE_INTEGER
+from .report import PullReport
 from .settings import DEFAULT_PORTS, first_given
 from .wire import Plan, PlanFile
 
@@ -31,7 +32,9 @@ class Resolver:
         self, api: Api, endpoint: str | None, model: str | None, region: str | None, layout: str | None = None
     ) -> None:
         self._api = api
-        self._fixed = given(region=first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID"), layout=layout)
+        self._region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
+        self._fixed = given(region=self._region, layout=layout)
+        self._reports_path: str | None = None
         if model is not None:
             self._path, route = f"/models/{segment(model.strip())}/resolve", f"model {model.strip()}"
         else:
@@ -39,6 +42,7 @@ class Resolver:
             fallback = None if name else first_given(None, "RUNPOD_ENDPOINT_ID")
             query = f"?default={segment(fallback)}" if fallback else ""
             self._path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/resolve{query}"
+            self._reports_path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/reports{query}"
             route = f"endpoint {name or _OWN_ENDPOINT}"
         self.target = target_id(api.url, route, api.key)
 
@@ -58,6 +62,9 @@ class Resolver:
             cursor = page.get("cursor")
         check_files(plan["files"], is_signed=request.get("purpose") != "list")
         return plan
+
+    def start_report(self) -> PullReport:
+        return PullReport(self._api, self._reports_path, self._region)
 
     def report(self, copy: str, block: int) -> None:
         """Tells of a block that a copy gave wrongly. It never fails, and takes little time."""

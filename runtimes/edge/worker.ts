@@ -26,27 +26,34 @@ async function flushIfFirst(ctx: Context): Promise<void> {
   await flushTally(ctx);
 }
 
+async function answer(request: Request, env: Bindings, invocation: Invocation): Promise<Response> {
+  let hasQueuedJobs = false;
+  try {
+    const { ctx, close } = await contexts.open(env, () => {
+      hasQueuedJobs = true;
+    });
+    const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
+    const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
+    // After the commit, so the runner finds the job. If the message is lost, cron finds it.
+    invocation.waitUntil(
+      Promise.all([Promise.all([flushIfFirst(ctx), sent]).finally(close), hasQueuedJobs && env.JOBS.send("wake")]),
+    );
+    return response;
+  } catch (error) {
+    const requestId = requestIdFor(request.headers.get(REQUEST_ID));
+    console.log(logLine("error", "the service cannot start", { requestId, problem: messageOf(error) }));
+    const refusal = problemResponse(error);
+    refusal.headers.set(REQUEST_ID, requestId);
+    return refusal;
+  }
+}
+
 export default {
-  async fetch(request: Request, env: Bindings, invocation: Invocation): Promise<Response> {
-    let hasQueuedJobs = false;
-    try {
-      const { ctx, close } = await contexts.open(env, () => {
-        hasQueuedJobs = true;
-      });
-      const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
-      const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
-      // After the commit, so the runner finds the job. If the message is lost, cron finds it.
-      invocation.waitUntil(
-        Promise.all([Promise.all([flushIfFirst(ctx), sent]).finally(close), hasQueuedJobs && env.JOBS.send("wake")]),
-      );
-      return response;
-    } catch (error) {
-      const requestId = requestIdFor(request.headers.get(REQUEST_ID));
-      console.log(logLine("error", "the service cannot start", { requestId, problem: messageOf(error) }));
-      const refusal = problemResponse(error);
-      refusal.headers.set(REQUEST_ID, requestId);
-      return refusal;
-    }
+  fetch(request: Request, env: Bindings, invocation: Invocation): Promise<Response> {
+    const answering = answer(request, env, invocation);
+    // Otherwise the runtime cancels a request whose sender has left, as the sender of a report does at once.
+    invocation.waitUntil(answering);
+    return answering;
   },
 
   queue(_messages: unknown, env: Bindings): Promise<void> {

@@ -61,6 +61,9 @@ describe("reports of pulls", () => {
       ]);
       expect([endpoints, releases]).toEqual([[{ endpoint: name, ...total }], [{ release, ...total }]]);
     }
+    expect((await service.cli.run(["status", name])).stdout).toContain(
+      "100 cold starts in the last day, and 1 that failed; median 49 s, 95% within 99 s; bytes 90% from network volumes",
+    );
     expect((await series("&region=US-1")).total.count).toBe(10);
     expect((await service.call("GET", "/cold-starts?region=mars")).status).toBe(400);
   });
@@ -148,6 +151,7 @@ test("a rollout that waits its turn says for whom, until it has had it", async (
   expect((await get(service, "/stuck")).items).toMatchObject([
     { kind: "rollout", endpoint: names[1], region: "eu-1", message: waiting },
   ]);
+  expect((await service.cli.run(["status", names[1]])).stdout).toMatch(/waiting 0%.*eu-1 waits its turn: The volume/s);
   await service.withJobs(() => Promise.all(rollouts.map((rollout) => service.client.wait(rollout))));
   expect(await get(service, "/stuck")).toEqual({ items: [], more: false });
 });
@@ -162,6 +166,7 @@ test("the overview agrees with each endpoint's status, in pages, and more endpoi
   const first = await get(service, "/overview?limit=4");
   const rest = await get(service, `/overview?cursor=${first.cursor}`);
   expect([first.items.length, rest.items.length, rest.cursor]).toEqual([4, 3, undefined]);
+  expect(await service.client.overview()).toEqual([...first.items, ...rest.items]);
   for (const overview of [...first.items, ...rest.items])
     expect(await service.client.status(overview.name)).toMatchObject(overview);
   expect(rest.items[0].regions.map(({ region, live }) => [region, live.readyBytes, live.warm]).sort()).toEqual([
@@ -194,6 +199,7 @@ test("what is stuck is told in words to its own account alone, with no address",
     ["job", expect.stringMatching(/^1 job to roll out a release keeps failing.*No answer from \(an address\)\./)],
   ]);
   expect((await get(service, "/stuck")).items.at(-1).message).toMatch(/^No runner has taken 1 job to collect/);
+  expect((await service.cli.run(["status"])).stdout).toMatch(/Stuck in this account:.*keeps failing/s);
   expect((await get(service, "/stuck", stranger)).items).toEqual([]);
   await service.rows(sql`update copies set state = 'ready', problem = null where ${isHome}`);
 });
@@ -220,7 +226,7 @@ test("a volume's contents tell its files from each model's replicas, pinned or n
   await service.client.wait(rollouts[0]);
   await service.client.publish(folderWith(filesOf(1)), "local", { volume });
   await service.client.copy(`${folderWith({ note: "12345" })}/note`, `vol://${volume}/note`);
-  const contents = await get(service, `/volumes/${volume}/contents`);
+  const contents = await service.client.volumeContents(volume);
   expect(contents).toMatchObject({
     usedBytes: (await service.client.showVolume(volume)).usedBytes,
     ownBytes: SIZE + 5,

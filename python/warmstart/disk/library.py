@@ -78,6 +78,7 @@ class _Library:
         self._max_age = max_age
         self._resolver = resolver
         self._began_at = time.time()
+        self._report = resolver.start_report()
         # Set by this call's first plan, so that all its files are of one release.
         self._release: str | None = None
         try:
@@ -89,10 +90,11 @@ class _Library:
     def using(self, paths: list[str]) -> Iterator[None]:
         try:
             with self._shelf.leased([self._key(path) for path in paths]):
-                # With the lease written and the lock free, no evictor can be about to remove the file.
-                self._provide([p for p in paths if self._shelf.is_locked(self._key(p)) or not self._is_ready(p)])
-                if self._release:
-                    self._provide([path for path in paths if not self._is_ready(path)])
+                with self._report:
+                    # With the lease written and the lock free, no evictor can be about to remove the file.
+                    self._provide([p for p in paths if self._shelf.is_locked(self._key(p)) or not self._is_ready(p)])
+                    if self._release:
+                        self._provide([path for path in paths if not self._is_ready(path)])
                 for path in paths:
                     self._shelf.touch(self._key(path))
                 yield
@@ -183,10 +185,11 @@ class _Library:
     def _download(self, files: list[PlanFile], plan: Plan, locks: Locks) -> None:
         if not files:
             return
+        self._report.begin(plan["release"])
         wanted = [wanted_at(self._shelf.partial(self._key(file["path"])), file) for file in files]
         self._evict(sum(file["size"] for file in files))
         with room_for(bytes_lacking(wanted), self._dir):
-            filler = Filler(Sources(self._resolver, plan["release"], log_note), {})
+            filler = Filler(Sources(self._resolver, plan["release"], log_note), self._report.sources)
             filler.fill([each for each in wanted if each.file["size"] > 0], locks.check)
         locks.confirm()
         for file, partial, _ in wanted:

@@ -1,6 +1,5 @@
 import math
 import os
-import time
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
@@ -40,14 +39,24 @@ class Update:
         self._resolver = resolver
         self._options = options
         self._saved_as = release_id(resolver.target, options.include, options.exclude, options.layout)
-        self._fetched = {"disk": 0, "network": 0, "global": 0, "external": 0}
+        self._report = resolver.start_report()
 
     def run(self) -> Result:
-        started_at, options = time.monotonic(), self._options
+        with self._report:
+            return self._bring_up_to_date()
+
+    def _bring_up_to_date(self) -> Result:
+        options, report = self._options, self._report
         look = self._look()
         for warning in look.plan.get("warnings", []):
             options.note(warning)
+        is_reported = not look.plan.get("unchanged") and not look.outage
+        if is_reported:
+            report.begin(look.plan["release"])
         state, plan, outage = look if look.plan.get("unchanged") else self._update(look)
+        # A pull that has waited for another has asked again.
+        if is_reported:
+            report.begin(None if outage else plan["release"])
 
         sizes = [file["size"] for file in plan["files"]]
         if state and plan.get("unchanged"):
@@ -56,15 +65,16 @@ class Update:
                 for held in state["files"]
                 if options.layout or is_selected(held["path"], options.include, options.exclude)
             ]
-        fetched = sum(self._fetched.values())
+        fetched = sum(report.sources.values())
+        report.sources["disk"] = max(0, sum(sizes) - fetched)
         result: Result = {
             "release": plan["release"],
             "models": plan["models"],
             "files": len(sizes),
             "bytes": sum(sizes),
             "bytesFetched": fetched,
-            "seconds": round(time.monotonic() - started_at, 3),
-            "sources": {**self._fetched, "disk": max(0, sum(sizes) - fetched)},
+            "seconds": report.seconds,
+            "sources": report.sources,
         }
         if outage:
             result["offline"] = True
@@ -140,7 +150,7 @@ class Update:
         old_files = state["files"] if state else []
         filler = Filler(
             Sources(self._resolver, plan["release"], options.note),
-            self._fetched,
+            self._report.sources,
             checks_digests=options.checks_digests,
             donors=[(f"{dir}/{held['path']}", held["chunks"]) for held in old_files if "chunks" in held],
             check=locks.check,

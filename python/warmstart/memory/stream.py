@@ -13,7 +13,7 @@ from ..errors import WarmstartError, log_note, quoted
 from ..globs import as_list
 from ..plans import Resolver, bad_plan
 from ..quantities import parse_size
-from ..wire import Plan, PlanFile
+from ..wire import Plan, PlanFile, Source
 from .buffers import Buffers, Slot
 from .frameworks import wrapper_for
 
@@ -95,12 +95,14 @@ def tensors(
     )
     with Api(url, key) as api:
         resolver = Resolver(api, endpoint, model, region)
-        plan = resolver.resolve(
-            release=release, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
-        )
-        for warning in plan.get("warnings", []):
-            log_note(warning)
-        yield from stream(plan, Sources(resolver, plan["release"], log_note), framework, budget)
+        with resolver.start_report() as report:
+            plan = resolver.resolve(
+                release=release, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
+            )
+            for warning in plan.get("warnings", []):
+                log_note(warning)
+            report.begin(plan["release"])
+            yield from stream(plan, Sources(resolver, plan["release"], log_note), framework, budget, report.sources)
 
 
 def _check_tensors(file: PlanFile) -> None:
@@ -113,12 +115,19 @@ def _check_tensors(file: PlanFile) -> None:
         end = tensor["offset"] + tensor["length"]
 
 
-def stream(plan: Plan, sources: Sources, framework: str, budget: int) -> Generator[tuple[str, object], None, None]:
+def stream(
+    plan: Plan, sources: Sources, framework: str, budget: int, fetched: dict[str, int]
+) -> Generator[tuple[str, object], None, None]:
+    """`fetched` counts bytes by the kind of their source."""
     for file in plan["files"]:
         _check_tensors(file)
     arrivals: SimpleQueue[Slot | BaseException] = SimpleQueue()
     buffers = Buffers(plan["files"], budget, arrivals.put)
-    download = Download(buffers.items, sources, spread=1)
+
+    def on_block(length: int, source: Source, _: object) -> None:
+        fetched[source["kind"]] = fetched.get(source["kind"], 0) + length
+
+    download = Download(buffers.items, sources, spread=1, on_block=on_block)
 
     def run() -> None:
         try:
