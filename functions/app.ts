@@ -2,6 +2,7 @@ import { OpenAPIHono } from "@hono/zod-openapi";
 import { checkDatabase } from "../core/database.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
+import { answerConsole } from "./console/console.ts";
 import { readObject, writePart } from "./directory-store.ts";
 import { type Env, onError, problemResponse } from "./http.ts";
 import { answerHub } from "./hub/hub.ts";
@@ -21,6 +22,7 @@ export function createApp(): OpenAPIHono<Env> {
     return c.json({ status: "ok" });
   });
   app.get("/metrics", answerMetrics);
+  app.on("GET", ["/console", "/console/"], answerConsole);
   mountApi(app);
   mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
   app.all("/hub/*", answerHub);

@@ -23,7 +23,7 @@ export function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
   };
   return (
     <Dialog title="Register a bucket" verb="Register" act={act} onClose={onClose}>
-      <p class="note">It becomes an external volume, and its data stays where it is. The key is tried first.</p>
+      <p class="note">It becomes an external volume, and its data stays where it is.</p>
       <Field name="name" label="Volume name" help="Lowercase letters, digits and dashes." />
       <div class="pair">
         <Field name="bucket" label="Bucket" />

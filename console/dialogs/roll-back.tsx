@@ -42,7 +42,7 @@ export function RollBackDialog(props: Outcome & { endpoint: Endpoint; to: Releas
         facts={{
           [isCancel ? "Stays live" : "Live now"]: <Summary {...live} />,
           "Will be live": !isCancel && <Summary {...to} />,
-          "Is cancelled": next && <Summary {...next} />,
+          "Will be cancelled": next && <Summary {...next} />,
         }}
       />
       <p class="note">

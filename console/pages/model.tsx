@@ -57,10 +57,10 @@ function Versions(props: { rows: Version[]; paging: Paging; shown: string; again
           ),
         },
         { title: "Tags", cell: ({ tags }) => <Tags tags={tags} /> },
-        { title: "Labels", kind: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
-        { title: "Files", kind: "number", cell: ({ files }) => withCommas(files) },
-        { title: "Size", kind: "number", cell: ({ bytes }) => formatSize(bytes) },
-        { title: "Published", cell: ({ createdAt }) => <Age time={createdAt} /> },
+        { title: "Labels", isMinor: true, kind: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
+        { title: "Files", isMinor: true, kind: "number", cell: ({ files }) => withCommas(files) },
+        { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
+        { title: "Published", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
         { title: "Comparison", kind: "action", cell: comparison },
       ]}
     />

@@ -37,9 +37,9 @@ export function ModelsPage(): VNode {
                   { title: "Model", cell: ({ name }) => <a href={linkTo.model(name)}>{name}</a> },
                   { title: "Tags", kind: "wide", cell: ({ tags }) => <Tags tags={Object.keys(tags)} /> },
                   { title: "Versions", kind: "number", cell: ({ versions }) => withCommas(versions) },
-                  { title: "Keeps", cell: (model) => <Keeps {...model} /> },
-                  { title: "Home", cell: ({ home }) => <a href={linkTo.volume(home)}>{home}</a> },
-                  { title: "Made", cell: ({ createdAt }) => <Age time={createdAt} /> },
+                  { title: "Keeps", isMinor: true, cell: (model) => <Keeps {...model} /> },
+                  { title: "Home", isMinor: true, cell: ({ home }) => <a href={linkTo.volume(home)}>{home}</a> },
+                  { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
                 ]}
               />
             )

@@ -12,13 +12,15 @@ import { WarmGrid } from "../panels/warm-grid.tsx";
 import { type Figure, Figures, Heading, Panel } from "../parts/layout.tsx";
 import { None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
+import { WarmthLegend } from "../parts/warmth-cell.tsx";
 import { useResource } from "../resource.ts";
-import { paceFor } from "../warmth.ts";
+import { paceFor, stateOf } from "../warmth.ts";
 
 const VOLUMES_AT_ONCE = 6;
 
 function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: ColdStarts): Figure[] {
-  const cells = endpoints?.flatMap(({ regions }) => regions) ?? [];
+  // What is cached on demand is neither warm nor meant to be.
+  const cells = endpoints?.flatMap(({ regions }) => regions).filter(({ live }) => stateOf(live) !== "on demand") ?? [];
   const rollouts = endpoints?.filter(({ next }) => next).length;
   const { medianSeconds, p95Seconds } = starts?.total ?? {};
   return [
@@ -55,7 +57,7 @@ export function OverviewPage(): VNode {
       <Heading title="Overview" />
       <Figures figures={figuresOf(endpoints.data, stuck.data, starts.data)} />
       <StuckPanel from={stuck} />
-      <Panel title="Endpoints" note="How warm each is in each region">
+      <Panel title="Endpoints" note="How warm each is in each region" actions={endpoints.data?.[0] && <WarmthLegend />}>
         <Loaded from={endpoints}>
           {(all) =>
             all.length > 0 ? (

@@ -36,7 +36,9 @@ export function SignIn({ problem, onKey }: { problem?: WarmstartError; onKey(key
         </button>
       </form>
       <p class="note">
-        Make a key with <code>warmstart key create on-call --role read</code>
+        To make a key:
+        <br />
+        <code>warmstart key create on-call --role read</code>
       </p>
     </main>
   );

@@ -51,11 +51,16 @@ function ByVolume({ usage: { days, currency } }: { usage: Usage }): VNode {
       keyOf={({ volume }) => volume}
       columns={[
         { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
-        { title: "Kind", cell: ({ kind }) => <Badge>{kind}</Badge> },
+        { title: "Kind", isMinor: true, cell: ({ kind }) => <Badge>{kind}</Badge> },
         { title: "Stored", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
-        { title: "Planned reads", kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
-        { title: "Read requests", kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
-        { title: "Write requests", kind: "number", cell: ({ writeRequests }) => withCommas(writeRequests) },
+        { title: "Planned reads", isMinor: true, kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
+        { title: "Read requests", isMinor: true, kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
+        {
+          title: "Write requests",
+          isMinor: true,
+          kind: "number",
+          cell: ({ writeRequests }) => withCommas(writeRequests),
+        },
         currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
       ]}
     />

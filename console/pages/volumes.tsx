@@ -23,9 +23,14 @@ function OtherVolumes({ volumes }: { volumes: Volume[] }): VNode {
       columns={[
         { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
         { title: "Kind", cell: ({ kind }) => <Badge>{kind}</Badge> },
-        { title: "Where", cell: ({ bucket }) => (bucket ? formatBucket(bucket) : "All regions") },
+        { title: "Where", isMinor: true, cell: ({ bucket }) => (bucket ? formatBucket(bucket) : "All regions") },
         { title: "Used", kind: "number", cell: ({ bucket, usedBytes }) => (bucket ? <None /> : formatSize(usedBytes)) },
-        { title: "Home of", kind: "wide", cell: ({ models }) => <Links names={models} to={linkTo.model} /> },
+        {
+          title: "Home of",
+          isMinor: true,
+          kind: "wide",
+          cell: ({ models }) => <Links names={models} to={linkTo.model} />,
+        },
       ]}
     />
   );

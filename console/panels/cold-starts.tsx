@@ -79,13 +79,14 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
       keyOf={({ region }) => region ?? ""}
       columns={[
         { title: "Region", cell: ({ region }) => region ?? <span class="note">Unknown</span> },
-        { title: "Cold starts", kind: "number", cell: ({ count }) => withCommas(count) },
+        { title: "Cold starts", isMinor: true, kind: "number", cell: ({ count }) => withCommas(count) },
         { title: "Failed", kind: "number", cell: ({ failures }) => (failures ? withCommas(failures) : <None />) },
         { title: "Median", kind: "number", cell: ({ medianSeconds }) => seconds(medianSeconds) },
         { title: "95th", kind: "number", cell: ({ p95Seconds }) => seconds(p95Seconds) },
-        { title: "Slowest", kind: "number", cell: ({ slowestSeconds }) => seconds(slowestSeconds) },
+        { title: "Slowest", isMinor: true, kind: "number", cell: ({ slowestSeconds }) => seconds(slowestSeconds) },
         {
           title: "Sources",
+          isMinor: true,
           kind: "wide",
           cell: (figures) => (
             <span class="fullness">

@@ -28,10 +28,14 @@ export function NetworkVolumesPanel({ from, atOnce }: { from: Resource<Volume[]>
               keyOf={({ id }) => id}
               columns={[
                 { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
-                { title: "Region", cell: ({ region }) => region },
-                { title: "Tier", cell: ({ tier }) => <span class="note">{tier}</span> },
+                { title: "Region", isMinor: true, cell: ({ region }) => region },
+                { title: "Tier", isMinor: true, cell: ({ tier }) => <span class="note">{tier}</span> },
                 { title: "Used", kind: "wide", cell: (volume) => <Fullness {...volume} /> },
-                { title: "Endpoints", cell: ({ endpoints }) => <Links names={endpoints} to={linkTo.endpoint} /> },
+                {
+                  title: "Endpoints",
+                  isMinor: true,
+                  cell: ({ endpoints }) => <Links names={endpoints} to={linkTo.endpoint} />,
+                },
               ]}
             />
           )

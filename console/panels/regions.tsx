@@ -22,8 +22,8 @@ export function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: 
             { title: "Region", cell: ({ region }) => <strong>{region}</strong> },
             { title: "Live release", cell: ({ live }) => <WarmthCell warmth={live} /> },
             next !== undefined && { title: "Next release", cell: ({ next }) => next && <WarmthCell warmth={next} /> },
-            { title: "Volume", cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
-            { title: "Used", kind: "wide", cell: (region) => <Fullness {...region} /> },
+            { title: "Volume", isMinor: true, cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
+            { title: "Used", isMinor: true, kind: "wide", cell: (region) => <Fullness {...region} /> },
           ]}
         />
       )}

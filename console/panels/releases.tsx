@@ -43,15 +43,16 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
             columns={[
               { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
               { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
-              { title: "Models", kind: "wide", cell: ({ models }) => <Mounts models={models} /> },
-              { title: "Size", kind: "number", cell: ({ bytes }) => formatSize(bytes) },
+              { title: "Models", isMinor: true, kind: "wide", cell: ({ models }) => <Mounts models={models} /> },
+              { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
               {
                 title: "Pulls, last hour",
+                isMinor: true,
                 kind: "number",
                 cell: ({ id }) => withCommas(endpoint.recentPulls[id] ?? 0),
               },
-              { title: "Median start", kind: "number", cell: ({ id }) => medianOf(id) },
-              { title: "Made", cell: ({ createdAt }) => <Age time={createdAt} /> },
+              { title: "Median start", isMinor: true, kind: "number", cell: ({ id }) => medianOf(id) },
+              { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
               onRollBack !== undefined && {
                 title: "Action",
                 kind: "action",

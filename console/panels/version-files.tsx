@@ -33,10 +33,11 @@ export function VersionFilesPanel({ model, version }: { model: string; version: 
             keyOf={({ path }) => path}
             columns={[
               { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
-              { title: "Holds", cell: (file) => <span class="note">{describeContent(file)}</span> },
+              { title: "Holds", isMinor: true, cell: (file) => <span class="note">{describeContent(file)}</span> },
               { title: "Size", kind: "number", cell: ({ size }) => formatSize(size) },
               {
                 title: "Digest",
+                isMinor: true,
                 cell: ({ digest }) => (
                   <span class="id note" title={digest}>
                     {shortVersion(digest)}

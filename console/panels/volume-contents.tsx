@@ -34,6 +34,7 @@ function Contents({ contents }: { contents: VolumeContents }): VNode {
   const columns = holdings.map(
     ({ field, label }): Column<Holding> => ({
       title: label,
+      isMinor: true,
       kind: "number",
       cell: (model) => (model[field] > 0 ? formatSize(model[field]) : <None />),
     }),

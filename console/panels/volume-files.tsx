@@ -59,7 +59,11 @@ export function VolumeFilesPanel({ name, folder }: { name: string; folder: strin
               columns={[
                 { title: "Name", kind: "wide", cell: nameOf },
                 { title: "Size", kind: "number", cell: (entry) => entry.kind === "file" && formatSize(entry.size) },
-                { title: "Changed", cell: (entry) => entry.kind === "file" && <Age time={entry.modifiedAt} /> },
+                {
+                  title: "Changed",
+                  isMinor: true,
+                  cell: (entry) => entry.kind === "file" && <Age time={entry.modifiedAt} />,
+                },
               ]}
             />
           )

@@ -32,13 +32,15 @@ export function WarmGrid({ endpoints }: { endpoints: EndpointOverview[] }): VNod
   const names = [...new Set(endpoints.flatMap(({ regions }) => regions.map(({ region }) => region)))].sort();
   return (
     <div class="scroller">
-      <table class="grid">
+      <table class="grid" style={{ "--regions": names.length }}>
         <thead>
           <tr>
             <th scope="col">Endpoint</th>
             {names.map((name) => (
               <th key={name} scope="col">
-                {name}
+                <div class="region">
+                  <span>{name}</span>
+                </div>
               </th>
             ))}
           </tr>

@@ -7,6 +7,8 @@ export interface Column<T> {
   cell(row: T): ComponentChildren;
   /** `number` is set to the right, `wide` takes the room that is left and wraps, and `action` hides its title. */
   kind?: "number" | "wide" | "action";
+  /** A narrow screen does without it. */
+  isMinor?: boolean;
 }
 
 interface TableProps<T> {
@@ -25,8 +27,8 @@ export function Table<T>({ rows, columns, keyOf, isCurrent, paging }: TableProps
         <table>
           <thead>
             <tr>
-              {shown.map(({ title, kind }) => (
-                <th key={title} scope="col" class={kind}>
+              {shown.map(({ title, kind, isMinor }) => (
+                <th key={title} scope="col" class={kind} data-minor={isMinor}>
                   <span class={kind === "action" ? "unseen" : undefined}>{title}</span>
                 </th>
               ))}
@@ -35,8 +37,8 @@ export function Table<T>({ rows, columns, keyOf, isCurrent, paging }: TableProps
           <tbody>
             {rows.map((row) => (
               <tr key={keyOf(row)} aria-current={isCurrent?.(row) || undefined}>
-                {shown.map(({ title, kind, cell }) => (
-                  <td key={title} class={kind}>
+                {shown.map(({ title, kind, isMinor, cell }) => (
+                  <td key={title} class={kind} data-minor={isMinor}>
                     {cell(row)}
                   </td>
                 ))}

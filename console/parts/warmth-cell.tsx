@@ -14,7 +14,7 @@ const LOOKS: Record<WarmthState, { word: string; tone: Tone; icon: IconName }> =
   held: { word: "Held", tone: "bad", icon: "alert" },
 };
 
-/** One release in one region. `note` takes the place of the bytes. */
+/** One release in one region. `note` takes the place of the bytes. In a narrow column it shows only its icon and share. */
 export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }): VNode {
   const state = stateOf(warmth);
   const { word, tone, icon } = LOOKS[state];
@@ -24,7 +24,7 @@ export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }):
   const isWarm = state === "warm";
   const bytes = isWarm ? formatSize(whole) : `${formatSize(part)} of ${formatSize(whole)}`;
   return (
-    <div class={`warmth ${tone}`} title={warmth.problem ?? warmth.waiting}>
+    <div class={`warmth ${tone}`} title={warmth.problem ?? warmth.waiting ?? `${word}, ${bytes}`}>
       <span class="state">
         <Icon name={icon} />
         <strong>{word}</strong> {!isWarm && <span class="share">{formatShare(part, whole)}</span>}
@@ -32,5 +32,17 @@ export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }):
       <span class="note">{note ?? bytes}</span>
       {!isWarm && <Meter parts={[{ amount: part, paint: "toned" }]} whole={whole} />}
     </div>
+  );
+}
+
+export function WarmthLegend(): VNode {
+  return (
+    <ul class="legend" aria-hidden="true">
+      {Object.values(LOOKS).map(({ word, tone, icon }) => (
+        <li key={word} class={tone}>
+          <Icon name={icon} /> {word}
+        </li>
+      ))}
+    </ul>
   );
 }

@@ -409,6 +409,8 @@ const unsigned = (url) => async (world) => (await url(world)).replace(/signature
 
 const KEYLESS = [
   keyless("GET /healthz", "own", "", () => "/healthz"),
+  keyless("GET /console", "own", "", () => "/console"),
+  keyless("GET /console/", "own", "", () => "/console/"),
   keyless("GET /v1/openapi.json", "own", "", () => "/v1/openapi.json"),
   keyless("GET /_store/*", "ok", "signed", readUrl),
   keyless("GET /_store/*", "403", "unsigned", unsigned(readUrl)),
