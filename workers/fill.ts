@@ -1,7 +1,7 @@
 import { and, eq } from "drizzle-orm";
 import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../core/blobs/copies.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
-import { flushTally } from "../core/plans/reads.ts";
+import { flushTally } from "../core/memory/flush.ts";
 import { vouchForVictims } from "../core/volumes/evictable.ts";
 import { volumeById } from "../core/volumes/lookup.ts";
 import { isPinned } from "../core/volumes/pins.ts";

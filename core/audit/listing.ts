@@ -6,8 +6,8 @@ import { accountMeant } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow } from "../database.ts";
+import { flushTally } from "../memory/flush.ts";
 import { mapPage, toPage } from "../pages.ts";
-import { flushTally } from "../plans/reads.ts";
 
 /** A model's name finds its tags and versions too, and a place all that is below it. */
 function isAbout(typed: string): SQL | undefined {

@@ -6,7 +6,7 @@ import { requireRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
-import { flushTally } from "../plans/reads.ts";
+import { flushTally } from "../memory/flush.ts";
 import { percentile } from "./durations.ts";
 import { SPANS } from "./spans.ts";
 import { noSums, type Sums } from "./sums.ts";

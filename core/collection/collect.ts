@@ -10,7 +10,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
-import { forgetOldActivity } from "../plans/reads.ts";
+import { forgetOldActivity } from "./activity.ts";
 import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "./expiry.ts";
 import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "./references.ts";
 

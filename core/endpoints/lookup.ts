@@ -5,6 +5,7 @@ import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { type VolumeRow, volumes } from "../../schema/volumes.ts";
 import type { Database } from "../database.ts";
+import { asJson } from "../database.ts";
 
 /** An endpoint has at most one release in each of these states. */
 export type CurrentReleases = Partial<Record<"warming" | "live" | "previous", ReleaseRow>>;
@@ -57,7 +58,7 @@ export async function attachedVolumes(db: Database, endpointId: string): Promise
 
 /** True of the row in `endpoints` if one of its mounts is of this model, and of this tag or version if one is given. */
 export function hasMount(subject: ModelSubject): SQL {
-  return sql`mounts @> ${JSON.stringify([subject])}::text::jsonb`;
+  return sql`mounts @> ${asJson([subject])}`;
 }
 
 export function endpointsMounting(db: Database, accountId: string, subject: ModelSubject): Promise<EndpointRow[]> {

@@ -8,11 +8,12 @@ import { watchObjects } from "../blobs/objects.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
+import { flushTally } from "../memory/flush.ts";
 import { toPage } from "../pages.ts";
-import { flushTally, recentPulls } from "../plans/reads.ts";
 import { attachedVolumes, requireEndpoint } from "./lookup.ts";
 import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
+import { recentPulls } from "./pulls.ts";
 
 const MOST_WARNINGS = 10;
 const MOST_OBJECTS_WATCHED = 60;

@@ -8,7 +8,7 @@ import type { Caller } from "../access/caller.ts";
 import { requireTagInScope, requireWholeModel } from "../access/scope.ts";
 import { type Action, recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, type Transaction, transact } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
@@ -116,7 +116,7 @@ export async function restoreModel(
     const model = await requireAnyModel(tx, accountId, name);
     const named = and(
       version === undefined ? undefined : eq(versions.id, (await anyVersion(tx, model, version)).id),
-      tag === undefined ? undefined : sql`deleted_tags @> ${JSON.stringify([tag])}::text::jsonb`,
+      tag === undefined ? undefined : sql`deleted_tags @> ${asJson([tag])}`,
     );
     const restorable = and(eq(versions.modelId, model.id), gt(versions.deleteAt, sql`now()`), named);
     const last = sql`delete_at = (select max(delete_at) from versions where ${restorable})`;

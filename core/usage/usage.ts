@@ -8,7 +8,7 @@ import { accountMeant } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Rate } from "../configuration/file.ts";
 import type { Context } from "../context.ts";
-import { flushTally } from "../plans/reads.ts";
+import { flushTally } from "../memory/flush.ts";
 import type { Use } from "./counts.ts";
 import { sampleStoredBytes } from "./recording.ts";
 

@@ -18,8 +18,7 @@ export interface Demand {
   lacking: { releases: string[]; bytes: number }[];
 }
 
-/** A release on one volume. */
-export interface Claim {
+export interface ReleaseOnVolume {
   release: { id: string };
   volume: VolumeRow;
 }
@@ -38,9 +37,9 @@ function rollingOut(state: "live" | "warming"): SQL {
 }
 
 /** By volume, in one statement. The releases that are named are read too, whether or not they are rolling out. */
-export async function demandsOf(db: Database, claims: Claim[]): Promise<Map<string, Demand>> {
+export async function demandsOf(db: Database, pairs: ReleaseOnVolume[]): Promise<Map<string, Demand>> {
   const named: Record<string, string[]> = {};
-  for (const { release, volume } of claims) named[volume.id] = [...(named[volume.id] ?? []), release.id];
+  for (const { release, volume } of pairs) named[volume.id] = [...(named[volume.id] ?? []), release.id];
   const isKept = sql`state in ${STANDING} and (role = 'home' or pinned_by = 'live')`;
   const found = await rows<Demand & { id: string }>(
     db,

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import type { Context } from "../../core/context.ts";
-import { flushTally } from "../../core/plans/reads.ts";
+import { flushTally } from "../../core/memory/flush.ts";
 import { Runner } from "../../workers/runner/runner.ts";
 import type { Budget } from "../../workers/runner/step.ts";
 import type { Bindings } from "./bindings.ts";

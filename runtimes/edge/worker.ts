@@ -1,5 +1,5 @@
 import type { Context } from "../../core/context.ts";
-import { FLUSH_EVERY_MS, flushTally } from "../../core/plans/reads.ts";
+import { FLUSH_EVERY_MS, flushTally } from "../../core/memory/flush.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { createApp } from "../../functions/app.ts";
 import { problemResponse } from "../../functions/http.ts";

@@ -4,7 +4,7 @@ import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { recordColdStarts } from "../../core/cold-starts/recording.ts";
 import { noSums } from "../../core/cold-starts/sums.ts";
-import { flushTally } from "../../core/plans/reads.ts";
+import { flushTally } from "../../core/memory/flush.ts";
 import { range } from "../../protocol/batches.ts";
 import { folderWith, fresh } from "../support/files.ts";
 import { until } from "../support/processes.ts";

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { flushTally } from "../../../core/plans/reads.ts";
+import { flushTally } from "../../../core/memory/flush.ts";
 import { createApp } from "../../../functions/app.ts";
 import { HUB_ACTIONS } from "../../../functions/hub/hub.ts";
 import { S3_OPERATIONS } from "../../../functions/s3/s3.ts";
