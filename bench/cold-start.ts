@@ -98,7 +98,9 @@ export async function bytesSaved(rig: Rig, settings: Settings): Promise<Finding[
     );
     await rm(dir, { recursive: true });
     const pulls = pullCommands(service);
+    await takeTraffic();
     const byPull = await seconds(() => pulls.warmstart(dir));
+    const { requests } = await takeTraffic();
     const flags = ["--cache", cache, "--link"];
     const together = await shareMoved(() =>
       Promise.all(range(0, WORKERS).map((at) => (at % 2 ? pulls.python : pulls.warmstart)(`${dir}-${at}`, ...flags))),
@@ -116,6 +118,7 @@ export async function bytesSaved(rig: Rig, settings: Settings): Promise<Finding[
         name: "pull over the far link, to huggingface_hub's time",
         result: `${asTimes(byPull / byHub)} (${byPull.toFixed(1)} s and ${byHub.toFixed(1)} s)`,
       },
+      { name: "the same pull, GETs for each GiB", result: (requests / (bytes / 2 ** 30)).toFixed(0) },
       atMost(`one rank of ${RANKS}, whole tensors, share of the bytes`, whole, 0.27, asPercent),
       { name: "the same, slices", result: asPercent(slices) },
       atMost("update to a version with 1/16 of its tensors changed, share of the bytes", update, 0.12, asPercent),

@@ -29,7 +29,7 @@ function after(ms: number, action: () => void): void {
 
 const link = pacer(FAR_LINK.rate);
 let connections = 0;
-let traffic = { bytes: 0, firstAt: 0, lastAt: 0 };
+let traffic = { bytes: 0, requests: 0, firstAt: 0, lastAt: 0 };
 
 function relay(client: net.Socket): void {
   const isSlow = ++connections % slowEvery === 0;
@@ -39,7 +39,8 @@ function relay(client: net.Socket): void {
   let isSending = false;
   let hasEnded = false;
 
-  client.on("data", () => {
+  client.on("data", (data) => {
+    if (data.toString("latin1", 0, 4) === "GET ") traffic.requests++;
     firstByteAt = performance.now() + FAR_LINK.latencyMs;
   });
   client.pipe(upstream);
@@ -74,8 +75,7 @@ function relay(client: net.Socket): void {
 
 net.createServer({ noDelay: true }, relay).listen(listenPort, "127.0.0.1", () => console.log("listening"));
 process.on("SIGUSR2", () => {
-  console.log(
-    JSON.stringify({ bytes: traffic.bytes, seconds: (traffic.lastAt - traffic.firstAt) / 1000 } satisfies Traffic),
-  );
-  traffic = { bytes: 0, firstAt: 0, lastAt: 0 };
+  const { bytes, requests, firstAt, lastAt } = traffic;
+  console.log(JSON.stringify({ bytes, requests, seconds: (lastAt - firstAt) / 1000 } satisfies Traffic));
+  traffic = { bytes: 0, requests: 0, firstAt: 0, lastAt: 0 };
 });

@@ -6,6 +6,8 @@ export const FAR_LINK = { latencyMs: 40, connectionRate: 10e6, rate: 200e6, slow
 /** What was relayed, and the time from its first byte to its last. */
 export interface Traffic {
   bytes: number;
+  /** GETs alone. */
+  requests: number;
   seconds: number;
 }
 

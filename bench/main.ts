@@ -6,6 +6,7 @@ import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { fillOverFarLink } from "./fill.ts";
+import { coldStartsOfAFleet } from "./fleet.ts";
 import { manyFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { peakMemory } from "./memory.ts";
@@ -22,6 +23,7 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   loopback: pullOnLoopback,
   publish: publishOnLoopback,
   resolve: resolveUnderLoad,
+  fleet: coldStartsOfAFleet,
   fill: fillOverFarLink,
   eviction: async () => evictionPolicy(),
   pack: packOverFarLink,

@@ -66,27 +66,36 @@ export class Rig {
     beside?: Service,
   ): Promise<Service> {
     const buckets = beside?.buckets ?? [await createBucket(this.minio), await createBucket(this.minio)];
-    const [first, second] = buckets.map((bucket) => ({
-      url: `s3://${bucket}`,
+    const [first = {}, second] = buckets.map((bucket) => this.storeAt(bucket));
+    const stores = { global: global.url ? global : { ...first, ...global }, eu: { ...second, region: "eu-1" } };
+    const environment = beside?.environment ?? (await this.newEnvironment());
+    return { ...(await this.serveStores(stores, { ...environment, ...variables })), environment, buckets };
+  }
+
+  storeAt(place: string): Record<string, string> {
+    return {
+      url: `s3://${place}`,
       endpoint_url: this.minio,
       access_key_id: CREDENTIALS.accessKeyId,
       secret_access_key: CREDENTIALS.secretAccessKey,
-    }));
+    };
+  }
+
+  /** The variables of an installation with an empty database. */
+  async newEnvironment(): Promise<NodeJS.ProcessEnv> {
+    return { DATABASE_URL: await createDatabase(this.postgres), WARMSTART_ADMIN_KEY: KEY, WARMSTART_SECRET: KEY };
+  }
+
+  async serveStores(
+    stores: Record<string, Record<string, string>>,
+    environment: NodeJS.ProcessEnv,
+    ...flags: string[]
+  ): Promise<Omit<Service, "buckets">> {
     const port = await freePort();
     const config = join(this.folder, `${port}.toml`);
-    await writeFile(
-      config,
-      stringify({
-        stores: { global: global.url ? global : { ...first, ...global }, eu: { ...second, region: "eu-1" } },
-      }),
-    );
-    const environment = beside?.environment ?? {
-      DATABASE_URL: await createDatabase(this.postgres),
-      WARMSTART_ADMIN_KEY: KEY,
-      WARMSTART_SECRET: KEY,
-    };
-    const server = launch(process.execPath, [BIN, "serve", "--config", config, "--port", String(port)], {
-      env: { ...environment, ...variables },
+    await writeFile(config, stringify({ stores }));
+    const server = launch(process.execPath, [BIN, "serve", "--config", config, "--port", String(port), ...flags], {
+      env: environment,
     });
     this.#cleanUps.push(() => server.stop("SIGKILL"));
     const url = `http://127.0.0.1:${port}`;
@@ -106,7 +115,6 @@ export class Rig {
       config,
       environment,
       python,
-      buckets,
       client: new Warmstart({ url, key: KEY }),
       process: server,
       cli,

@@ -40,10 +40,15 @@ export async function succeed(program: string, args: string[], options: SpawnOpt
   return stdout;
 }
 
-/** A port below the range that the system hands out by itself, so that no outgoing connection takes it meanwhile. */
+/** Below those that the system hands out by itself, so that no outgoing connection takes one. */
+const PORTS = { first: 10_000, lanes: 8, perLane: 2750 };
+const LANE_START = PORTS.first + (Number(process.env.VITEST_POOL_ID ?? 0) % PORTS.lanes) * PORTS.perLane;
+let portsTried = Math.floor(Math.random() * PORTS.perLane);
+
+/** A port may stay unbound for a while, so none is given twice, and test files that run at once have a lane each. */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const server = createServer().listen(10_000 + Math.floor(Math.random() * 22_000), "127.0.0.1");
+    const server = createServer().listen(LANE_START + (portsTried++ % PORTS.perLane), "127.0.0.1");
     if (
       !(await once(server, "listening").then(
         () => true,
