@@ -74,6 +74,13 @@ describe.each(PULLERS)("the volume disk of a %s worker", (puller) => {
     await expect(pull(models[0], scratch(), { cache })).rejects.toThrow("newer Warmstart");
   });
 
+  test("a pull with --link that is larger than the cap does not evict what it has just linked to", async () => {
+    const [model, cache] = [await service.deployed({ "w.bin": seeded(fresh("weights"), 2 * MIB) }), scratch()];
+    await pull(model, model.dir, { cache, cacheSize: MIB, link: true });
+    // Across filesystems the link would be a symbolic one, and would now lead nowhere.
+    expect(statSync(join(model.dir, "w.bin")).nlink).toBe(2);
+  });
+
   test("--link to a mounted store moves no bytes, and a later pull without it makes real files", async () => {
     const url = pathToFileURL(join(mounted, puller)).href;
     const own = await ownService({

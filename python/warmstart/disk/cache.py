@@ -2,7 +2,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import cast
 
 from ..checksums import digest_at, sha256_hex
@@ -51,14 +51,16 @@ class Cache:
         return f"{self._root}/blobs/{digest}"
 
     @contextmanager
-    def using(self, plan: Plan) -> Iterator[None]:
-        """Keeps a plan's blobs from being evicted meanwhile."""
+    def using(self, plan: Plan, is_linked: bool) -> Iterator[None]:
+        """Keeps a plan's blobs from being evicted meanwhile, and then evicts down to the cap."""
         digests = {file["digest"] for file in plan["files"] if is_stored(file)}
         with self._shelf.leased(digests):
             for digest in digests:
                 self._shelf.touch(digest)
             yield
-        self._shelf.evict()
+        # What the folder links to is spared once more, so that a pull larger than the cap leaves no broken links.
+        with self._shelf.leased(digests) if is_linked else nullcontext():
+            self._shelf.evict()
 
     def save_plan(self, name: str, plan: Plan) -> None:
         bare = {key: value for key, value in plan.items() if key != "warnings"}

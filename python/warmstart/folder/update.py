@@ -157,7 +157,7 @@ class Update:
             on_progress=options.on_progress,
         )
         cache = Cache(options.cache, options.cache_size, options.note) if options.cache else None
-        with cache.using(plan) if cache else nullcontext():
+        with cache.using(plan, options.link) if cache else nullcontext():
             staged = stage(dir, lock_folder, found, filler, cache, options)
             switch_folder(dir, lock_folder, found, staged, state, self._state_for(plan))
             if cache and not outage:
