@@ -11,6 +11,7 @@ import { serve } from "../support/deployments.ts";
 import { contentsOf, folderWith, pathsIn, scratch } from "../support/files.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { CREDENTIALS, createBucket, createDatabase, query, s3Client } from "../support/servers.ts";
+import { callApi } from "../support/service.ts";
 
 const FIXTURES = "test/fixtures/stored";
 const { postgres, minio } = inject("shared");
@@ -79,6 +80,21 @@ async function expectWhole(data, files, flags = [], environment = {}) {
   expect((await cli.json(["check", "--deep"])).findings).toEqual([]);
 }
 
+/** The two clients' pulls were reported on the day of making, which no span reaches for long, so they are moved to today. */
+async function expectReports(data, flags, DATABASE_URL) {
+  await query(
+    DATABASE_URL,
+    `update cold_starts set start = start + (date_trunc('day', now(), 'utc') - (select max(start) from cold_starts where span = '30d'))
+    where span = '30d'`,
+  );
+  const { url, variables, stop } = await serving(data, [...flags, "--no-jobs"], { DATABASE_URL });
+  const { body } = await callApi(url, variables.WARMSTART_KEY, "GET", "/cold-starts?span=30d&endpoint=chat");
+  expect(body.regions).toMatchObject([{ region: "eu-1", count: 2, sources: { global: 0 } }]);
+  expect(body.total.sources.network).toBeGreaterThan(0);
+  expect(Math.abs(body.total.p95Seconds / body.total.slowestSeconds - 1)).toBeLessThan(0.05);
+  await stop();
+}
+
 /** Moves the objects to buckets, where their keys are the same, and gives the configuration file. */
 async function inBuckets(data) {
   const s3 = s3Client(minio);
@@ -113,7 +129,9 @@ describe.each(readdirSync(FIXTURES))("what %s holds", (name) => {
       DATABASE_URL,
       readFileSync(join(data, "database.sql"), "utf8").replace(/^(\\|SET \w+_timeout ).*$/gm, ""),
     );
-    await expectWhole(data, files, ["--config", await inBuckets(data)], { DATABASE_URL });
+    const flags = ["--config", await inBuckets(data)];
+    await expectReports(data, flags, DATABASE_URL);
+    await expectWhole(data, files, flags, { DATABASE_URL });
   });
 
   test("is recovered from its records alone", async () => {

@@ -69,11 +69,11 @@ async function fill(run) {
   return { team, worker, revoked };
 }
 
-async function makeInstallation(folder, variables, withWorkers) {
+async function makeInstallation(folder, variables, workers) {
   const keys = await serving(folder, variables, [], async (run, python) => {
     const made = await fill(run);
-    for (const [client, pull] of withWorkers ? Object.entries({ TypeScript: run, Python: python }) : []) {
-      const at = join(root, "workers", client);
+    for (const [client, pull] of Object.entries({ TypeScript: run, Python: python })) {
+      const at = join(workers, client);
       await pull("pull", join(at, "folder"), "--endpoint", "chat", "--region", "eu-1", "--cache", join(at, "cache"));
     }
     return made;
@@ -99,8 +99,8 @@ chmodSync(work, 0o755);
 const root = join(work, "fixture");
 const postgres = await startPostgres(join(work, "server"));
 try {
-  await makeInstallation(join(root, "embedded"), {}, true);
-  await makeInstallation(join(root, "postgres"), { DATABASE_URL: postgres.url }, false);
+  await makeInstallation(join(root, "embedded"), {}, join(root, "workers"));
+  await makeInstallation(join(root, "postgres"), { DATABASE_URL: postgres.url }, join(work, "not kept"));
   const dump = join(dirname(requireProgram("postgres")), "pg_dump");
   await succeed(dump, ["--no-owner", "--inserts", `--file=${join(root, "postgres/database.sql")}`, postgres.url]);
   const hashes = Object.entries(FILES).map(([name, files]) => [
