@@ -1,11 +1,12 @@
 import { existsSync } from "node:fs";
-import { findProgram, PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { findChromium, findProgram, PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
 
 export const has = {
   postgres: findProgram("postgres") !== undefined,
   minio: findProgram("minio") !== undefined,
   weed: findProgram("weed") !== undefined,
   nginx: findProgram("nginx") !== undefined,
+  chromium: findChromium() !== undefined,
   clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
 
@@ -19,15 +20,23 @@ export const filesLeftOut = [
   ...(hasServers ? [] : ["test/servers/**", "test/model/**"]),
   ...(has.clients ? [] : ["test/clients/**"]),
   ...(has.nginx ? [] : ["test/clients/proxy.test.ts"]),
+  ...(has.chromium ? [] : ["test/console/**"]),
+  ...(hasServers ? [] : ["test/console/servers.test.ts"]),
 ];
 
 export const suitesLeftOut = [
   ...(hasServers
     ? []
-    : ["the black-box suite on Node with Postgres and MinIO, and on workerd", "test/servers", "test/model"]),
+    : [
+        "the black-box suite on Node with Postgres and MinIO, and on workerd",
+        "test/servers",
+        "test/model",
+        "test/console/servers",
+      ]),
   ...(has.minio ? [] : ["the store contract on MinIO"]),
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
   ...(has.clients ? [] : ["test/clients"]),
   ...(has.nginx ? [] : ["the service behind nginx"]),
+  ...(has.chromium ? [] : ["test/console, which needs Chromium (see docs/console.md)"]),
   ...SHELLS.filter((shell) => !shells.includes(shell)).map((shell) => `completion in ${shell}`),
 ];

@@ -1,0 +1,58 @@
+import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import { launchChromium } from "../support/chromium.ts";
+
+const PATIENCE_MS = 40_000;
+
+/**
+ * One Chromium for a file's tests. Gives a function that opens the console in a new tab, and signs in if it is given a
+ * key. When the test ends, that tab must have asked no other origin, put the key in no address, and logged no error.
+ * `mayFail` allows the line that Chromium logs for a refused request.
+ */
+export function useBrowser() {
+  let browser;
+  beforeAll(async () => {
+    browser = await launchChromium();
+  });
+  afterAll(() => browser?.close());
+
+  return async (url, { key, at = "", mayFail = false, ...options } = {}) => {
+    const page = await browser.newPage(options);
+    const faults = [];
+    page.setDefaultTimeout(PATIENCE_MS);
+    page.on("request", (request) => {
+      if (!request.url().startsWith(`${url}/`) || (key && request.url().includes(key))) faults.push(request.url());
+    });
+    page.on("console", (message) => {
+      const isRefusal = message.text().startsWith("Failed to load resource");
+      if (["error", "warning"].includes(message.type()) && !(mayFail && isRefusal)) faults.push(message.text());
+    });
+    page.on("pageerror", (error) => faults.push(error.stack));
+    page.on("dialog", (dialog) => dialog.dismiss(faults.push(`a dialog: ${dialog.message()}`)));
+    onTestFinished(async () => {
+      await page.close();
+      expect(faults).toEqual([]);
+    });
+    await page.goto(`${url}/console${at}`);
+    if (key) {
+      await signIn(page, key);
+      await button(page, "Sign out").waitFor();
+    }
+    return page;
+  };
+}
+
+export async function signIn(page, key) {
+  await page.getByLabel("Key").fill(key);
+  await button(page, "Sign in").click();
+}
+
+export const button = (within, name) => within.getByRole("button", { name, exact: true });
+export const link = (within, name) => within.getByRole("link", { name, exact: true });
+export const panel = (page, name) => page.getByRole("region", { name, exact: true });
+export const row = (within, text) => within.getByRole("row").filter({ hasText: text });
+
+/** Waits until the text of what is located holds a string, or matches a pattern. */
+export function shows(locator, wanted) {
+  const text = async () => (await locator.allInnerTexts()).join(" ").replace(/\s+/g, " ");
+  return expect.poll(text, { timeout: PATIENCE_MS }).toMatch(wanted);
+}

@@ -1,0 +1,99 @@
+import { expect, test } from "vitest";
+import { range } from "../../protocol/batches.ts";
+import { folderWith, MIB, seeded } from "../support/files.ts";
+import { OPERATOR_KEY } from "../support/installation.ts";
+import { useService } from "../support/service.ts";
+import { button, link, panel, row, shows, useBrowser } from "./browser.ts";
+
+const service = useService({ direct: true, rates: { currency: "EUR", global: { thousand_writes: 1000 } } });
+const open = useBrowser();
+const key = OPERATOR_KEY;
+
+const HTML = '<img src=x onerror="alert(1)"> & <script>alert(2)';
+
+test("a model shows its versions, its files page by page, and what differs between two", async () => {
+  const same = Object.fromEntries(range(10, 70).map((index) => [`same-${index}`, "same"]));
+  const publish = (files, ref) => service.client.publish(folderWith({ ...same, ...files }), ref);
+  const old = await publish({ tuned: "1", dropped: "22" }, "acme/paged:old");
+  await publish({ tuned: "333", novel: "4444" }, "acme/paged");
+  const page = await open(service.url, { key, at: "#/models" });
+  await link(page, "acme/paged").click();
+
+  const files = panel(page, "Files");
+  await shows(files, /novel .* same-58 .* Page 1/);
+  await button(files, "Next").click();
+  await shows(files, /Digest same-59 .* tuned 3 B .* Page 2/);
+
+  await link(page, `Compare with ${old.version.slice(0, 12)}`).click();
+  await page.reload();
+  const differences = panel(page, "Differences");
+  await shows(differences, "1 added, 1 changed, 1 removed, 60 unchanged.");
+  await shows(differences.getByRole("row"), /removed dropped 2 B – added novel – 4 B changed tuned 1 B 3 B$/);
+});
+
+test("a network volume says how full it is and with what, and usage what that cost, on a narrow screen too", async () => {
+  const request = { regions: ["us-1"], volumeSize: 10e6 };
+  const { name } = await service.deployed({ weights: seeded("full", 4e6) }, request);
+  const [{ volume }] = (await service.client.status(name)).regions;
+  await service.client.copy(`${folderWith({ log: seeded("log", 1e6) })}/log`, `vol://${volume}/logs/today`);
+  const viewport = { width: 375, height: 700 };
+  const page = await open(service.url, { key, viewport, colorScheme: "dark" });
+  const fits = async () => expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(viewport.width);
+
+  await shows(row(panel(page, "Network volumes"), volume), "50% 5 MB of 10 MB");
+  await fits();
+  await link(page, volume).click();
+  await shows(panel(page, "What it holds"), new RegExp(`Own files 1 MB Pinned 4 MB .* ${name} – 4 MB`));
+  await link(page, "logs/").click();
+  await shows(panel(page, "Files"), "today 1 MB");
+  await fits();
+  await link(page, "Usage").click();
+  await shows(row(panel(page, "By volume"), "global"), /[1-9][\d,]*\.00 EUR/);
+  await fits();
+});
+
+test("HTML in paths, labels and mounts shows as text", async () => {
+  const { client } = service;
+  const folder = folderWith({ [`${HTML}/${HTML}`]: seeded("hostile", MIB) });
+  const plain = await client.publish(folderWith({ plain: "plain" }), "hostile");
+  await client.publish(folder, "hostile", { labels: { [HTML]: HTML } });
+  await client.copy(folder, "vol://global/hostile", { recursive: true });
+  await client.deploy("hostile", { models: [`hostile=${HTML}`], lazy: true, pin: [HTML], regions: ["eu-1"] });
+  const page = await open(service.url, { key });
+  const showsAsText = async (at, name, text) => {
+    if (at) await page.goto(`${service.url}/console${at}`);
+    await shows(panel(page, name), text);
+    expect(await page.locator("main img, main script").count()).toBe(0);
+  };
+
+  await showsAsText("", "Endpoints", `hostile:main=${HTML}`);
+  await showsAsText("#/endpoints/hostile", "Releases", `in ${HTML}/`);
+  await showsAsText("#/models/hostile", "Versions", `${HTML}=${HTML}`);
+  await showsAsText("", "Files", `${HTML}/${HTML}`);
+  await showsAsText(`#/models/hostile?against=${plain.version}`, "Differences", `added ${HTML}/${HTML}`);
+  await showsAsText("#/volumes/global?folder=hostile", "Files", `${HTML}/`);
+  await link(page, `${HTML}/`).click();
+  await showsAsText("", "Files", `Changed ${HTML} 1.05 MB`);
+});
+
+test("no model can be named in HTML, and such a name in the address shows as text", async () => {
+  const refused = await service.client.publish(folderWith({ a: "a" }), HTML).catch((error) => error.message);
+  expect(refused).toContain("is not a valid model name");
+
+  const page = await open(service.url, { key, mayFail: true });
+  for (const section of ["models", "endpoints", "volumes"]) {
+    await page.goto(`${service.url}/console#/${section}/${encodeURIComponent(HTML)}`);
+    await shows(page.getByRole("main"), new RegExp(`^${section} ?<img src=x onerror=.*<img src=x.*Try again`, "i"));
+    await shows(page.getByRole("heading", { level: 1 }), HTML);
+    expect(await page.locator("main img, main script").count()).toBe(0);
+  }
+  for (const [at, title] of [
+    ["#/models/%E0%A4%A", "%E0%A4%A"],
+    ["#/volumes/..", "No such page"],
+    ["#/models/..%2Fkeys", "../keys"],
+    ["#/nowhere", "No such page"],
+  ]) {
+    await page.goto(`${service.url}/console${at}`);
+    await shows(page.getByRole("heading", { level: 1 }), title);
+  }
+});
