@@ -56,6 +56,12 @@ test("a publish and a pull go through it, by URLs with its scheme, host and port
   expect(logged()).not.toContain("?");
 });
 
+test("a worker's report arrives, although the worker leaves without its answer", async () => {
+  const reported = async () => (await front.client.coldStarts({ endpoint: "chat", region: "us-1" })).total.count;
+  await service.cli.json(["pull", scratch(), "--endpoint", "chat", "--region", "us-1", "--url", front.url]);
+  expect(await until("it is counted", reported)).toBe(1);
+});
+
 test("S3 signatures hold, with odd keys, large bodies and metadata with underscores", async () => {
   const { s3, env } = await s3Access(front);
   const aws = (...args) =>

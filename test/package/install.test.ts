@@ -24,6 +24,14 @@ beforeAll(async () => {
   writeFileSync(join(model, "weights.bin"), WEIGHTS);
 });
 
+async function tarball() {
+  const [clone, packed] = [await repository.clone(), folder("packed")];
+  await user.run(clone, "npm", "pack", "--pack-destination", packed);
+  // Nothing that is installed may lean on the clone.
+  rmSync(clone, { recursive: true });
+  return join(packed, `warmstart-${version}.tgz`);
+}
+
 async function projectWith(spec) {
   const project = folder("project");
   writeFileSync(join(project, "package.json"), "{}");
@@ -40,15 +48,6 @@ describe.each(["npm pack", "a git URL"])("installed in a project from %s", (way)
   let bin;
   let server;
   let url;
-
-  async function tarball() {
-    const clone = await repository.clone();
-    await user.run(clone, "npm", "pack", "--pack-destination", folderOfTarball);
-    // Nothing that is installed may lean on the clone.
-    rmSync(clone, { recursive: true });
-    return join(folderOfTarball, `warmstart-${version}.tgz`);
-  }
-  const folderOfTarball = folder("packed");
 
   beforeAll(async () => {
     ({ project, bin } = await projectWith(way === "npm pack" ? await tarball() : repository.url));
@@ -69,6 +68,12 @@ describe.each(["npm pack", "a git URL"])("installed in a project from %s", (way)
     writeFileSync(join(project, "pull.mjs"), PROGRAM);
     expect(await user.run(project, "node", "pull.mjs")).toMatch(/^rel-\w+\n$/);
     expect(readFileSync(join(project, "pulled/weights.bin"), "utf8")).toBe(WEIGHTS);
+  });
+
+  test("the console is served, with its script", async () => {
+    const reply = await fetch(`${url}/console`);
+    expect(reply.headers.get("content-type")).toMatch(/^text\/html/);
+    expect(await reply.text()).toMatch(/<title>Warmstart<\/title>.*<script type="module">.{10000}/s);
   });
 
   test("the package holds the build, the migrations and the docs, and no path of the machine that built it", () => {
@@ -106,6 +111,8 @@ describe.each(["npm pack", "a git URL"])("installed in a project from %s", (way)
     });
   }
 });
+
+test("npx runs the demo from a git URL", () => expectDemo("npx", "--yes", repository.url, "demo", model));
 
 describe("a global install from a git URL", () => {
   test("gives the command, with --install-links", async () => {

@@ -1,5 +1,5 @@
 // A stranger's machine: a git repository with this tree in it, and a home folder and an npm prefix that start empty.
-import { cpSync, existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { homedir, tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -19,6 +19,10 @@ export async function newUser() {
   const prefix = join(home, "npm");
   mkdirSync(join(prefix, "lib"), { recursive: true });
   const npmSetting = async (name) => (await succeed("npm", ["config", "get", name])).trim();
+  // Only the packages are shared, so that what npx installs goes away with the home folder.
+  const packages = join(await npmSetting("cache"), "_cacache");
+  for (const path of [packages, join(home, ".npm")]) mkdirSync(path, { recursive: true });
+  symlinkSync(packages, join(home, ".npm/_cacache"));
   const isOurs = /^(npm_(?!config_registry$)|WARMSTART_|DATABASE_URL$|XDG_|PYTHONPATH$|NODE_(ENV|PATH)$|INIT_CWD$)/;
   const path = process.env.PATH.split(delimiter).filter((entry) => !entry.includes("node_modules"));
   const pipConfig = [".config/pip/pip.conf", ".pip/pip.conf"].map((file) => join(homedir(), file)).find(existsSync);
@@ -29,7 +33,7 @@ export async function newUser() {
     HOME: home,
     PATH: [join(prefix, "bin"), ...path].join(delimiter),
     npm_config_prefix: prefix,
-    npm_config_cache: await npmSetting("cache"),
+    npm_config_cache: join(home, ".npm"),
     npm_config_userconfig: await npmSetting("userconfig"),
     npm_config_globalconfig: await npmSetting("globalconfig"),
     npm_config_prefer_offline: "true",
