@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
 
-export const DEFAULT_URL = "http://127.0.0.1:8787";
+const DEFAULT_URL = "http://127.0.0.1:8787";
 
 export interface ClientOptions {
   /** Else `WARMSTART_URL`, else the last `warmstart login`. */

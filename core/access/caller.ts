@@ -24,7 +24,7 @@ export type Role = Identity["role"];
 
 const RANKS: readonly Role[] = ["worker", "read", "write", "operator"];
 
-export function holdsRole(caller: Caller, least: Role): boolean {
+function holdsRole(caller: Caller, least: Role): boolean {
   return RANKS.indexOf(caller.role) >= RANKS.indexOf(least);
 }
 

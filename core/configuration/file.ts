@@ -58,7 +58,7 @@ const ConfigurationFile = table({
     scrub_rate: text.default("20MB"),
     hub_url: address.optional(),
     audit_retention: duration.default("365d"),
-    // More than one process resolves on two cores, with room for fifty bursts of 1,000 workers on top.
+    // More than one process resolves on two cores, with room for 25 bursts of 1,000 workers on top.
     rate_limit: z.int({ error: "must be a whole number, without quotes." }).min(1, "must be 1 or more.").default(5000),
     rate_burst: duration.default("10s"),
     allow_private_buckets: z.boolean({ error: "must be true or false, without quotes." }).default(false),

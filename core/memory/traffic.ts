@@ -1,5 +1,5 @@
 /** Upper bounds, in seconds. A resolve takes a few milliseconds beside its database, and more in a burst. */
-export const RESOLVE_BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
+const RESOLVE_BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
 
 export type Surface = "api" | "s3" | "hub" | "runpod" | "store" | "other";
 

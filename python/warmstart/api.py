@@ -121,11 +121,12 @@ class Api:
             kind = Unreachable if response.status >= 500 or response.status == 429 else WarmstartError
             advice = [part for part in (hint, _trace_of(response)) if isinstance(part, str)]
             return kind(code, detail, " ".join(advice) or None)
+        if response.status in (401, 403):
+            return WarmstartError("unauthorized", f"{self.url} answered {response.status}.", _CHECK_URL)
         location = response.getheader("location")
         moved = f" It redirects to {message_of(location)}." if location else ""
-        kind = WarmstartError if response.status in (401, 403) else Unreachable
         message = f"{self.url} answered {response.status}, and not as Warmstart does.{moved}"
-        return kind("unavailable", message, _CHECK_URL)
+        return Unreachable("unavailable", message, _CHECK_URL)
 
 
 def _trace_of(response: HTTPResponse) -> str | None:

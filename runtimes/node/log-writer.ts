@@ -8,7 +8,7 @@ const MOST_UNREAD_BYTES = 4 * 2 ** 20;
  * Writes the lines of one turn of the event loop in one call. A reader that falls behind costs the service neither
  * time nor memory: lines are dropped, and their number is logged once it has caught up.
  */
-export class LogWriter {
+class LogWriter {
   #lines: string[] = [];
   #dropped = 0;
 
