@@ -52,21 +52,14 @@ export function globList(text: string, before: string[] = []): string[] {
   return text.trim() === "" ? before : [...before, text];
 }
 
-const choicesByReader = new WeakMap<object, readonly string[]>();
-
-/** What a reader accepts, if `oneOf` made it. */
-export function choicesOf(reader: object | undefined): readonly string[] {
-  return (reader && choicesByReader.get(reader)) ?? [];
-}
-
+/** The reader carries its `choices`, for completion. */
 export function oneOf<T extends string>(choices: readonly T[], plural: string): (text: string) => T {
   const reader = (text: string): T => {
     const choice = choices.find((candidate) => candidate === text.trim().toLowerCase());
     if (choice === undefined) throw new InvalidArgumentError(suggest(text, choices, plural));
     return choice;
   };
-  choicesByReader.set(reader, choices);
-  return reader;
+  return Object.assign(reader, { choices });
 }
 
 export function wholeNumber(least: number, most: number): (text: string) => number {

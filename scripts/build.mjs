@@ -23,13 +23,10 @@ const outdir = tool ? `.tools/${tool}` : "dist";
 const stale = existsSync(outdir) ? readdirSync(outdir).filter((name) => name !== "types") : [];
 for (const name of stale) rmSync(`${outdir}/${name}`, { recursive: true });
 
-await build({
-  entryPoints: tool
-    ? TOOLS[tool]
-    : { warmstart: "cli/main.ts", client: "client/index.ts", "reading-thread": "client/download/thread-main.ts" },
+/** @type {import("esbuild").BuildOptions} */
+const options = {
   outdir,
   bundle: true,
-  splitting: true,
   format: "esm",
   platform: "node",
   target: "node20.19",
@@ -39,5 +36,25 @@ await build({
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
   logLevel: "warning",
+};
+
+/**
+ * Splitting makes a file of each set of modules that the same entries share, so as one more entry cli/late.ts would cut
+ * what a pull loads into a dozen more files. It is bundled by itself instead.
+ * @type {import("esbuild").Plugin}
+ */
+const lateApart = {
+  name: "late-apart",
+  setup: ({ onResolve }) => onResolve({ filter: /\/late\.ts$/ }, () => ({ path: "./late.js", external: true })),
+};
+
+await build({
+  ...options,
+  entryPoints: tool
+    ? TOOLS[tool]
+    : { warmstart: "cli/main.ts", client: "client/index.ts", "reading-thread": "client/download/thread-main.ts" },
+  splitting: true,
+  plugins: [lateApart],
 });
+if (!tool) await build({ ...options, entryPoints: ["cli/late.ts"] });
 if (!tool) chmodSync("dist/warmstart.js", 0o755);

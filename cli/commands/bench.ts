@@ -51,11 +51,7 @@ export function addBenchCommand(program: Command): void {
         .default(10_000, "10s"),
     );
   withSelection(command).action(async (endpoint: string | undefined) => {
-    // Loaded late, so that `pull` starts without them.
-    const [{ bench }, { describeBench }] = await Promise.all([
-      import("../../client/measure/bench.ts"),
-      import("../bench-report.ts"),
-    ]);
+    const { bench, describeBench } = await import("../late.ts");
     const { duration: durationMs, ...flags } = command.optsWithGlobals<Flags>();
     const result = await bench({ ...flags, ...new ProgressView(process.stderr), endpoint, durationMs });
     printResult(command, result, describeBench(result));

@@ -14,12 +14,12 @@ export function addCompletionCommand(program: Command): void {
     .addOption(new Option("--line <text>").hideHelp())
     .addOption(new Option("--tail <text>").hideHelp());
   command.action(async (shell: (typeof SHELLS)[number], { line, tail }: { line?: string; tail?: string }) => {
-    // Both are loaded late, so that `pull` starts without them.
+    const { complete, SCRIPTS } = await import("../late.ts");
     if (line === undefined) {
-      const script = (await import("../completion/scripts.ts")).SCRIPTS[shell];
+      const script = SCRIPTS[shell];
       return printResult(command, { shell, script }, script.split("\n"));
     }
-    const answer = await (await import("../completion/complete.ts")).complete(program, line, tail);
+    const answer = await complete(program, line, tail);
     // A connection that is still being made must not hold up the prompt.
     process.stdout.write(`${answer.join("\n")}\n`, () => process.exit(0));
   });

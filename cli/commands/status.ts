@@ -69,8 +69,9 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
 export function addStatusCommand(program: Command): void {
   const command = program
     .command("status")
+    .summary("show what is warm, and what is stuck")
     .description("show how warm each region is, how cold starts go, and what is stuck")
-    .argument("[endpoint]", "default: all of them");
+    .argument("[endpoint]", "only this endpoint (default: all of them)");
   command.action(async (name: string | undefined) => {
     const { client, print } = invocationOf(command);
     const endpoints = name === undefined ? await client.listEndpoints() : [await client.status(name.trim())];

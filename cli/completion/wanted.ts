@@ -1,6 +1,5 @@
 // Decides, from the tree of commands alone, what may stand at the cursor.
 import type { Argument, Command, Option } from "commander";
-import { choicesOf } from "../flags.ts";
 import { lineageOf } from "../tree.ts";
 
 export interface Candidate {
@@ -31,13 +30,18 @@ function kindOf(placeholder: string): Kind | undefined {
   return OTHER_NAMES[name] ?? KINDS.find((kind) => kind === name);
 }
 
+/** What a reader accepts, if `oneOf` made it. */
+function choicesOf(reader: object | undefined): string[] {
+  return reader && "choices" in reader && Array.isArray(reader.choices) ? reader.choices : [];
+}
+
 function valueFor(input: Option | Argument | undefined, word: string): Omit<Wanted, "flags"> {
   const placeholder = input && "flags" in input ? input.flags.replace(/^[^<]*<?/, "") : (input?.name() ?? "");
   const at = placeholder.includes(",...") ? word.lastIndexOf(",") + 1 : 0;
   return {
     head: word.slice(0, at),
     typed: word.slice(at),
-    candidates: (input?.argChoices ?? choicesOf(input?.parseArg)).map((text) => ({ text })),
+    candidates: choicesOf(input?.parseArg).map((text) => ({ text })),
     kind: kindOf(placeholder),
   };
 }

@@ -1,4 +1,6 @@
 // Measures a deployment from where this process runs. It writes nothing to disk, and is not counted as a pull.
+import { WarmstartError } from "../../protocol/errors.ts";
+import { describeSelection, isNarrowed } from "../../protocol/globs.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
 import type { PlanFile, ResolveRequest, Source } from "../../protocol/wire/plans.ts";
 import { Api, type CallOptions } from "../api.ts";
@@ -83,6 +85,10 @@ export async function bench(options: BenchOptions): Promise<BenchResult> {
   const resolve = resolverOf(new Api(url, key));
 
   const { release, files: all } = await resolve({ include, exclude, purpose: "list" });
+  if (all.length === 0 && isNarrowed(options)) {
+    const message = `The release ${release} has no file that matches ${describeSelection(options)}.`;
+    throw new WarmstartError("not_found", message, "`warmstart model show` lists a model's files.");
+  }
   // A renewal does the work of a worker's resolve, but adds nothing to the counts of pulls, usage and heat.
   const request = (paths: string[]): ResolveRequest => ({ release, paths, purpose: "renew" });
   const paths = chooseFiles(all, options.size).map(({ path }) => path);

@@ -1,7 +1,9 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { latenciesOf } from "../../client/measure/figures.ts";
 import { range } from "../../protocol/batches.ts";
+import { BIN } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { useService } from "../support/service.ts";
@@ -114,6 +116,23 @@ test("it says what it could not measure on tiny files and on empty ones", async 
     burst: { resolveMs: { p50: expect.any(Number) } },
     notes: ["No file has any bytes, so only resolves were measured."],
   });
+});
+
+test("a selection that matches nothing is an error, with its hint", async () => {
+  const { name } = await service.deployed({ a: "1" });
+  expect(await service.cli.fails(callOf(name, "--include *.gguf"))).toMatch(/no file that matches .*gguf.*\nhint: /);
+});
+
+test("neither it nor completion is among the code that a pull loads", () => {
+  const loaded = new Map([["warmstart.js"]]);
+  for (const name of loaded.keys()) {
+    loaded.set(name, readFileSync(join(dirname(BIN), name), "utf8"));
+    for (const [, chunk] of loaded.get(name).matchAll(/(?:from|^import) "\.\/(.+?)"/gm))
+      loaded.set(chunk, loaded.get(chunk));
+  }
+  const sources = [...loaded.values()].join("\n").match(/^\/\/ \S+\.ts$/gm);
+  expect(sources).toContain("// client/download/download.ts");
+  expect(sources.filter((line) => /client\/measure|cli\/completion/.test(line))).toEqual([]);
 });
 
 test("on a lazy endpoint it starts the fills of the files that it reads, and of no others", async () => {
