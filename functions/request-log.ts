@@ -6,6 +6,7 @@ import { type LogLevel, withFields } from "../core/monitoring/log.ts";
 import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
 import { type Exchange, toDomainError } from "./http.ts";
+import { s3ErrorOf } from "./s3/errors.ts";
 import { isSigned } from "./s3/signature.ts";
 
 export const REQUEST_ID = "x-request-id";
@@ -62,7 +63,7 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
     ms: Math.round(ms * 10) / 10,
     account: request.caller?.account,
     keyId: request.caller?.keyId,
-    code: c.error && toDomainError(c.error).code,
+    code: c.error && (surface === "s3" ? s3ErrorOf(c.error).Code : toDomainError(c.error).code),
     // A refusal's words may quote whatever the client sent.
     problem: c.error && status >= 500 ? abridged(messageOf(c.error)) : undefined,
   });

@@ -130,7 +130,8 @@ describe.each(hasServers ? RUNTIMES : [])("on %s", (_, start) => {
   test("workers' reports give the bytes by source", async () => {
     const { release } = await client.deploy("chat", {});
     const report = { release, seconds: 2, sources: { disk: 5, network: 7, global: 0, external: 0 } };
-    await callApi(service.url, OPERATOR_KEY, "POST", "/endpoints/chat/reports", report);
+    const headers = { authorization: `Bearer ${OPERATOR_KEY}` };
+    await fetch(`${service.url}/v1/endpoints/chat/reports`, { method: "POST", headers, body: JSON.stringify(report) });
     const metric = await scrapeWhen("it is counted", (metric) => metric("recent_pulls", { outcome: "ok" }) === 1);
     expect(["disk", "network", "global"].map((source) => metric("recent_pull_bytes", { source }))).toEqual([5, 7, 0]);
   });

@@ -5,8 +5,8 @@ import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { Warmstart } from "../../client/index.ts";
+import { cappedWorkerd } from "../support/capped-workerd.ts";
 import { cliWith } from "../support/cli.ts";
-import { onWorkerd } from "../support/deployments.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY, SECRET } from "../support/installation.ts";
@@ -123,7 +123,9 @@ test("each fault of a store gets its own advice", async () => {
 });
 
 test("on the edge runtime it passes, and finds a store that refuses", async () => {
-  const { url, installation, stop } = await onWorkerd({ regions: ["eu-1"] });
+  const installation = await createInstallation({ regions: ["eu-1"] });
+  await cliWith(installation.environment).json(["migrate"]);
+  const { url, stop } = await cappedWorkerd(installation, 128);
   onTestFinished(() => stop().finally(installation.stop));
   installation.proxies["eu-1"].rule = () => ({ status: 403 });
   const result = await new Warmstart({ url, key: OPERATOR_KEY, environment: {} }).doctor();

@@ -87,6 +87,7 @@ describe.each([
       method: "HEAD",
       path: "/global/absent",
       status: 404,
+      code: "NoSuchKey",
       keyId: access.accessKeyId,
     });
   });
