@@ -79,6 +79,7 @@ function addServe(program: Command): void {
     const login = loginLine(url, keyFile);
     printResult(command, { url, regions, login }, [
       `Warmstart is serving at ${url}`,
+      `Console: ${url}/console`,
       `Regions: ${regions.join(", ") || "none"}`,
       "In another terminal:",
       `  ${login}`,
