@@ -57,7 +57,7 @@ async function deployWarm(service: Service, endpoint: string, model: string): Pr
 async function countStatements(rig: Rig, { config, environment }: Service, endpoints: string[]): Promise<number[]> {
   const { ctx, url, stop } = await start({
     config,
-    environment,
+    environment: { ...environment, WARMSTART_LOG_LEVEL: "warn" },
     data: rig.folder,
     jobs: false,
     listen: { host: "127.0.0.1", port: 0 },

@@ -13,7 +13,7 @@ const BLOBS = { small: 100_000, large: 1_000_000 };
 const RUNS = 31;
 
 /** Times each step in a small installation and a large one, by turns. */
-export async function compareSteps(small: Context, large: Context): Promise<Finding[]> {
+async function compareSteps(small: Context, large: Context): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const [name, step] of Object.entries(CROWD_STEPS)) {
     const contestant = (shared: Context, caller: Caller): Contestant => {

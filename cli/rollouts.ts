@@ -2,7 +2,7 @@ import type { Endpoint, Rollout } from "../protocol/wire/endpoints.ts";
 import type { WaitFlags } from "./flags.ts";
 import type { Invocation } from "./invocation.ts";
 
-export const SWITCH_REACH = "Workers get it when they next resolve; those already running keep what they have.";
+const SWITCH_REACH = "Workers get it when they next resolve; those already running keep what they have.";
 
 export const ROLLBACK_HOLDS =
   "It is rolled back, and stays so until a deploy changes its models or a followed tag moves.";

@@ -28,11 +28,10 @@ export function createApp(): OpenAPIHono<Env> {
   app.all("/hub/*", answerHub);
   app.get("/_store/*", readObject);
   app.put("/_store/*", writePart);
-  app.notFound(({ req }) =>
-    problemResponse(
-      new WarmstartError("not_found", `There is no route ${req.method} ${req.path}.`, "/v1/openapi.json lists them."),
-    ),
-  );
+  app.notFound(({ req }) => {
+    const hint = "/v1/openapi.json lists them, and the console is at /console.";
+    return problemResponse(new WarmstartError("not_found", `There is no route ${req.method} ${req.path}.`, hint));
+  });
   app.onError(onError);
   return app;
 }

@@ -33,5 +33,3 @@ export const jobs = pgTable(
     index("jobs_leased").on(job.accountId).where(sql`lease is not null`),
   ],
 );
-
-export type JobRow = typeof jobs.$inferSelect;

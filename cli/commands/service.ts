@@ -51,7 +51,7 @@ async function stopAndExit({ ctx, stop }: Pick<Started, "ctx" | "stop">): Promis
   process.exit(0);
 }
 
-export function loginLine(url: string, keyFile: string | undefined): string {
+function loginLine(url: string, keyFile: string | undefined): string {
   if (keyFile === undefined) return `echo "$WARMSTART_ADMIN_KEY" | warmstart login ${url}`;
   return `warmstart login ${url} < ${quoted(keyFile)}`;
 }

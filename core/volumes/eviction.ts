@@ -2,7 +2,7 @@
  * Eviction starts above the high mark and goes on to the low one. They are shares of the room that is free to hold
  * cache, so a volume that is mostly pinned still caches well in the rest.
  */
-export const MARKS = { high: 0.95, low: 0.85 };
+const MARKS = { high: 0.95, low: 0.85 };
 
 /** Eviction looks at this many of the coldest replicas, and at more only if the new one would not fit without. */
 export const COLDEST_AT_ONCE = 100;

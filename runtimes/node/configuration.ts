@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
-import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
 
 const DEFAULT_REGIONS = ["eu-1", "us-1"];
 
@@ -21,7 +21,8 @@ export async function loadConfiguration(
 ): Promise<Configuration> {
   if (file === undefined) return parseConfiguration(directoryStores(data), environment);
   const bytes = await readFile(file).catch((error: unknown) => {
-    throw new WarmstartError("bad_configuration", `Cannot read the configuration file ${file}: ${messageOf(error)}`);
+    const reason = codeOf(error) === "ENOENT" ? "there is no such file." : messageOf(error);
+    throw new WarmstartError("bad_configuration", `Cannot read the configuration file ${file}: ${reason}`);
   });
   // Windows PowerShell writes UTF-16.
   return parseConfiguration(bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8"), environment);

@@ -56,7 +56,7 @@ export function tarMember({ content = "", pax, ...fields }) {
   ]);
 }
 
-export const TAR_END = Buffer.alloc(1024);
+const TAR_END = Buffer.alloc(1024);
 
 const oddText = fc.oneof(paths, fc.constantFrom("", "..", "/x", "a\0b", "1".repeat(120), "x".repeat(5000)));
 const member = fc.record(

@@ -8,7 +8,7 @@
 import { HALF_LIFE_MS } from "../../core/volumes/heat.ts";
 import { withConnection } from "../../runtimes/postgres.ts";
 
-export const BLOBS_PER_ENDPOINT = 100;
+const BLOBS_PER_ENDPOINT = 100;
 /** Accounts that have fills waiting for a store that is down. Their backlog grows with the rest. */
 const BUSY_ACCOUNTS = 4;
 /** Scattered, as real ids are. */
