@@ -40,6 +40,23 @@ export async function withConnection<T>(url: string, work: (client: pg.Client) =
   return work(client).finally(() => client.end());
 }
 
+/**
+ * As the pool's own `query` does, this drops a connection whose statement failed. But it first lets Postgres finish
+ * its answer: `wrangler dev` falls over if the rest of one finds the socket closed.
+ */
+async function queryOn(pool: pg.Pool, statement: pg.QueryConfig, values?: unknown[]): Promise<pg.QueryResult> {
+  const client = await pool.connect();
+  try {
+    const result = await client.query(statement, values);
+    client.release();
+    return result;
+  } catch (error) {
+    await client.query("").catch(() => {});
+    client.release(true);
+    throw error;
+  }
+}
+
 export function connectPostgres(url: string, connections: number): Connected {
   const pool = new pg.Pool({ ...settingsFor(url), Client: Connection, max: connections, idleTimeoutMillis: 0 });
   const open = new Set<pg.Client>();
@@ -48,7 +65,7 @@ export function connectPostgres(url: string, connections: number): Connected {
   // An idle connection has been lost, and the pool has dropped it.
   pool.on("error", () => {});
 
-  const db: Database = drizzle(pool, NAMING);
+  const db: Database = drizzle(Object.assign(pool, { query: queryOn.bind(null, pool) }), NAMING);
   // Drizzle's own keeps its place in the pool for ever if `begin` fails, as it does at every restart of Postgres.
   db.transaction = async (work, config) => {
     const client = await pool.connect();

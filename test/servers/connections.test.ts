@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { rows } from "../../core/database.ts";
@@ -69,4 +71,34 @@ test("connections cut at any moment cost the pool no place, and are reported as 
   await Promise.all(users);
   expect([...codes]).toEqual(["unavailable"]);
   expect(await rows(db, sql`select 1 as one`)).toEqual([{ one: 1 }]);
+});
+
+test("after a failed statement, the connection stays open until Postgres has finished answering", async () => {
+  const url = new URL(await createDatabase(inject("shared").postgres));
+  const target = { host: url.hostname, port: Number(url.port) };
+  const READY = Buffer.from("Z\0\0\0\x05I");
+  const foundOpen = [];
+  // Holds back the message that ends each answer.
+  const relay = createServer(async (client) => {
+    const postgres = connect(target);
+    client.on("error", () => {}).pipe(postgres);
+    for await (const data of postgres) {
+      const ends = data.subarray(-READY.length).equals(READY);
+      client.write(ends ? data.subarray(0, -READY.length) : data);
+      if (!ends) continue;
+      await sleep(200);
+      foundOpen.push(!client.readableEnded);
+      client.write(READY);
+    }
+    client.end();
+  }).listen(0, "127.0.0.1");
+  await once(relay, "listening");
+  url.port = relay.address().port;
+
+  const { db, close } = connectPostgres(url.href, 1);
+  await expect(rows(db, sql`select * from absent`)).rejects.toThrow("absent");
+  expect(await rows(db, sql`select 1 as one`)).toEqual([{ one: 1 }]);
+  await close();
+  await once(relay.close(), "close");
+  expect(new Set(foundOpen)).toEqual(new Set([true]));
 });

@@ -170,7 +170,7 @@ describe.each([
     expect([...secrets, ...signatures].filter((secret) => log.includes(secret))).toEqual([]);
     if (runtime !== "Node") return;
     const { stdout, stderr } = await service.stop();
-    expect(stdout.trim().split("\n")).toHaveLength(4);
+    expect(stdout.trim().split("\n")).toHaveLength(5);
     expect(
       stderr
         .trim()

@@ -49,6 +49,10 @@ export async function wranglerDev({ config, environment }, variables) {
   const server = launch(process.execPath, [resolve("node_modules/wrangler/wrangler-dist/cli.js"), ...args], { env });
   const url = `http://127.0.0.1:${port}`;
   await ready(server, "workerd answers", async () => server.output().includes("Ready on") && fetch(`${url}/healthz`));
+  // Otherwise a test would see only a refused connection.
+  void server.finished.then(
+    () => server.child.killed || console.error(`wrangler ended: ${server.output().slice(-3000)}`),
+  );
   return { ...server, url, key: OPERATOR_KEY };
 }
 
