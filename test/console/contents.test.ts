@@ -43,7 +43,7 @@ test("a network volume says how full it is and with what, and usage what that co
   await shows(row(panel(page, "Network volumes"), volume), "50% 5 MB of 10 MB");
   await fits();
   await link(page, volume).click();
-  await shows(panel(page, "What it holds"), new RegExp(`Own files 1 MB Pinned 4 MB .* ${name} – 4 MB`));
+  await shows(panel(page, "What it holds"), new RegExp(`Own files 1 MB Pinned 4 MB .* ${name} 4 MB`));
   await link(page, "logs/").click();
   await shows(panel(page, "Files"), "today 1 MB");
   await fits();
