@@ -68,15 +68,17 @@ function folderFor(name: string): string {
   return bavail * bsize > 6 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
 }
 
+function printFindings(title: string, findings: Finding[]): void {
+  console.log(`\n| ${title} | result | target |\n| --- | --- | --- |`);
+  for (const { name, result, target = "none", isMet } of findings) {
+    console.log(`| ${name} | ${result} | ${target}${isMet === false ? ": **missed**" : ""} |`);
+  }
+}
+
 console.log(
   `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}, ${settings.mib} MiB. Medians, then each run.`,
 );
-const findings: Finding[] = [];
 for (const [name, run] of Object.entries(CASES)) {
   if (positionals.length === 0 || positionals.includes(name))
-    findings.push(...(await Rig.run(folderFor(name), (rig) => run(rig, settings))));
-}
-console.log("\n| case | result | target |\n| --- | --- | --- |");
-for (const { name, result, target = "none", isMet } of findings) {
-  console.log(`| ${name} | ${result} | ${target}${isMet === false ? ": **missed**" : ""} |`);
+    printFindings(name, await Rig.run(folderFor(name), (rig) => run(rig, settings)));
 }
