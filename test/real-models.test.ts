@@ -77,10 +77,12 @@ test("transformers computes the same embedding from an imported model as from th
     ...process.env,
     HF_HUB_CACHE: resolve(".tools/hub-cache"),
   });
-  expect(fromHub).toHaveLength(384);
-  expect(await python("torch", "with_transformers.py", [MINI], { HOME: scratch(), HF_ENDPOINT, HF_TOKEN })).toEqual(
-    fromHub,
-  );
+  expect(fromHub.embedding).toHaveLength(384);
+  // With equal weights, two processes still round PyTorch's sums differently now and then, by about 1e-6.
+  expect(await python("torch", "with_transformers.py", [MINI], { HOME: scratch(), HF_ENDPOINT, HF_TOKEN })).toEqual({
+    weights: fromHub.weights,
+    embedding: fromHub.embedding.map((value) => expect.closeTo(value, 4)),
+  });
 });
 
 test("a model that is built from streamed tensors gives the same output as one loaded offline", async () => {

@@ -8,6 +8,8 @@ import warmstart
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+# So that both models add up in the same order.
+torch.set_num_threads(1)
 repo, file = sys.argv[1:]
 expected = load_file(file)
 streamed = dict(warmstart.tensors(model=repo, framework="torch"))
