@@ -6,7 +6,6 @@ import { accountMeant } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow } from "../database.ts";
-import { flushTally } from "../memory/flush.ts";
 import { mapPage, toPage } from "../pages.ts";
 
 /** A model's name finds its tags and versions too, and a place all that is below it. */
@@ -22,7 +21,6 @@ function isAbout(typed: string): SQL | undefined {
 export async function listChanges(ctx: Context, caller: Caller, query: AuditQuery): Promise<Page<AuditEntry>> {
   const { cursor, subject, action, by, withinMs } = query;
   const accountId = await accountMeant(ctx.db, caller, query.account);
-  await flushTally(ctx);
   const found = await ctx.db
     .select()
     .from(auditLog)

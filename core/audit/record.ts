@@ -36,19 +36,26 @@ const FORGOTTEN_PER_ROUND = 10_000;
  */
 export async function recordChange(
   db: Database,
-  { accountId, keyId, name: keyName }: Actor,
+  actor: Actor,
   action: Action,
   subject: string,
   details: Record<string, unknown> = {},
 ): Promise<void> {
+  await db.insert(auditLog).values(entryFor(actor, action, subject, details));
+}
+
+export function entryFor(
+  { accountId, keyId, name: keyName }: Actor,
+  action: Action,
+  subject: string,
+  details: Record<string, unknown>,
+): typeof auditLog.$inferInsert {
   const shortened = Object.entries(details).map(([name, value]) =>
     Array.isArray(value) && value.length > MOST_LISTED
       ? [name, [...value.slice(0, MOST_LISTED), `and ${value.length - MOST_LISTED} more`]]
       : [name, value],
   );
-  await db
-    .insert(auditLog)
-    .values({ accountId, keyId, keyName, action, subject, details: Object.fromEntries(shortened) });
+  return { accountId, keyId, keyName, action, subject, details: Object.fromEntries(shortened) };
 }
 
 export async function forgetOldChanges({ configuration }: Context, db: Database): Promise<void> {

@@ -12,6 +12,7 @@ import { volumeFiles } from "../../schema/files.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { recordDeletion } from "../audit/file-deletions.ts";
 import { recordChange } from "../audit/record.ts";
 import { letGo } from "../collection/references.ts";
 import type { Context } from "../context.ts";
@@ -144,11 +145,7 @@ export async function deleteFiles(
   const paths = files.map(({ path }) => path);
   const volume = await volumeFor(ctx.db, caller, name, "write", paths);
   paths.forEach(checkKey);
-  if (volume.kind === "external") {
-    const count = await deleteObjectsOf(ctx, volume, files);
-    await recordDeletion(ctx.db, caller, volume, paths, count);
-    return count;
-  }
+  if (volume.kind === "external") return deleteObjectsOf(ctx, caller, volume, files);
   return transact(ctx, async (tx) => {
     await lockVolume(tx, volume.id);
     const current = await rowsAt(tx, volume.id, paths);
@@ -164,19 +161,6 @@ export async function deleteFiles(
     await recordDeletion(tx, caller, volume, [...current.keys()], count);
     return count;
   });
-}
-
-async function recordDeletion(
-  db: Database,
-  caller: Caller,
-  { name }: VolumeRow,
-  paths: string[],
-  count: FileCount,
-): Promise<void> {
-  if (count.files === 0) return;
-  const [path = "", another] = paths;
-  const [subject, details] = another === undefined ? [path, count] : ["", { ...count, paths }];
-  await recordChange(db, caller, "files.delete", formatPlace({ volume: name, path: subject }), details);
 }
 
 async function countOf(tx: Transaction, all: { path: string; blobId: string }[]): Promise<FileCount> {

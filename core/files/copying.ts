@@ -33,13 +33,12 @@ async function linkFile(
   { path, contentType, metadata }: Destination,
   condition: Condition,
 ): Promise<string | undefined> {
-  const linked = await transact(ctx, async (tx) => {
+  return transact(ctx, async (tx) => {
     await lockVolume(tx, volume.id);
     const { blobId, etag } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
     if (!blobId || etag !== from.etag) return undefined;
     await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata: metadata ?? null, ...condition }]);
+    await countWrites(ctx, tx, caller, volume, [path]);
     return etag;
   });
-  if (linked) countWrites(ctx, caller, volume, [path]);
-  return linked;
 }

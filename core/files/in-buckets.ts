@@ -1,4 +1,5 @@
 // Writes and deletions in a user's bucket, with that bucket's own semantics. They happen only when a caller asks.
+// A caller's retry would find nothing left to do, and so nothing to record. The audit log is therefore written first.
 
 import { inParallel } from "../../protocol/batches.ts";
 import { partCount, partOf } from "../../protocol/checksums.ts";
@@ -10,7 +11,8 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
-import { countWrites } from "../audit/file-writes.ts";
+import { recordDeletion, withdrawDeletion } from "../audit/file-deletions.ts";
+import { countWrites, uncountWrite } from "../audit/file-writes.ts";
 import { missingParts, wholeParts } from "../blobs/parts.ts";
 import type { Context } from "../context.ts";
 import { signingAt } from "../plans/signing.ts";
@@ -19,6 +21,11 @@ import { requestsToWrite } from "../usage/counts.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { checkCondition } from "./conditions.ts";
 import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
+
+/** After any other failure the bucket may have done what it was asked. */
+function isRefusal(error: unknown): boolean {
+  return ["bucket_refused", "precondition_failed", "not_found"].includes(codeOf(error) ?? "");
+}
 
 /** Tells a writer which parts of a file to send. It is asked again afterwards, and then completes the object. */
 export async function advanceBucketUpload(
@@ -50,11 +57,15 @@ export async function advanceBucketUpload(
     if (isThere && !listed) return { state: "unchanged", parts: [] };
     const parts = wholeParts(size, listed ?? []);
     if (parts.length === partCount(size)) {
+      const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
       await (resumed && size > 0
         ? bucket.completeUpload(resumed, parts, request)
-        : bucket.put(path, undefined, attributes, request));
+        : bucket.put(path, undefined, attributes, request)
+      ).catch(async (error: unknown) => {
+        if (isRefusal(error)) await uncountWrite(ctx, entryId);
+        throw error;
+      });
       ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
-      countWrites(ctx, caller, volume, [path]);
       return { state: "written", parts: [] };
     }
     const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
@@ -71,6 +82,7 @@ export async function advanceBucketUpload(
 
 export async function deleteObjectsOf(
   ctx: Context,
+  caller: Caller,
   volume: VolumeRow,
   files: DeleteRequest["files"],
 ): Promise<FileCount> {
@@ -81,8 +93,18 @@ export async function deleteObjectsOf(
   );
   for (const file of files.filter(({ path }) => found.has(path)))
     checkCondition({ volume: volume.name, path: file.path }, found.get(file.path)?.file, file);
-  await inParallel(found.keys(), STORE_CALLS_AT_ONCE, (path) => bucketOf(ctx, volume).delete(path));
-  ctx.memory.tally.use(volume.id, { writes: found.size });
   const deleted = [...found.values()].filter(({ file }) => !file.path.endsWith("/"));
-  return { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
+  const count = { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
+  const [first, ...others] = found.keys();
+  if (first === undefined) return count;
+  const bucket = bucketOf(ctx, volume);
+  const entryId = await recordDeletion(ctx.db, caller, volume, [first, ...others], count);
+  // One goes ahead of the rest, so that a key which may not delete leaves no entry.
+  await bucket.delete(first).catch(async (error: unknown) => {
+    if (entryId !== undefined && isRefusal(error)) await withdrawDeletion(ctx.db, entryId);
+    throw error;
+  });
+  await inParallel(others, STORE_CALLS_AT_ONCE, (path) => bucket.delete(path));
+  ctx.memory.tally.use(volume.id, { writes: found.size });
+  return count;
 }

@@ -17,7 +17,6 @@ import { unquoted } from "../../stores/etags.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
-import { countWrites } from "../audit/file-writes.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
@@ -171,7 +170,6 @@ export async function completeMultipart(
     if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
     throw error;
   });
-  countWrites(ctx, caller, volume, [path]);
   return etag;
 }
 

@@ -137,6 +137,7 @@ export function commitStreamed(
       const { path, contentType, metadata = null } = publish.streamed;
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, ...condition }]);
     }
+    await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
     await closePublish(tx, publish, { state: "written", unchanged: [], etag });
   });
 }
@@ -177,7 +178,7 @@ export async function putStreamed(
   if (size === 0) for await (const _ of bytes);
   if (volume.kind === "external") {
     const etag = await bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
-    countWrites(ctx, caller, volume, [path]);
+    await countWrites(ctx, ctx.db, caller, volume, [path]);
     return etag;
   }
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
@@ -186,7 +187,6 @@ export async function putStreamed(
     if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
     const { md5: etag } = incoming.sums();
     await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition);
-    countWrites(ctx, caller, volume, [path]);
     return etag;
   } catch (error) {
     await abandonPublish(ctx, caller, id).catch(() => {});

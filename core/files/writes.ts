@@ -6,7 +6,6 @@ import { sum } from "../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../protocol/wire/files.ts";
 import { blobs } from "../../schema/blobs.ts";
 import { publishes, publishFiles } from "../../schema/publishes.ts";
-import type { VolumeRow } from "../../schema/volumes.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
 import { countWrites } from "../audit/file-writes.ts";
@@ -58,30 +57,19 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   });
 }
 
-/** `paths` are those on `volume` that this very call has changed. */
-interface Committed {
-  commit: WriteCommit;
-  volume?: VolumeRow;
-  paths?: string[];
-}
-
 /** Makes all the files visible in one transaction, once each has a ready copy on the volume (invariant 2). */
 export async function commitWrite(ctx: Context, caller: Caller, id: string): Promise<WriteCommit> {
   const early = await poll(ctx, caller, id);
   if (early) return early;
-  const {
-    commit,
-    volume,
-    paths = [],
-  } = await transact(ctx, async (tx): Promise<Committed> => {
+  return transact(ctx, async (tx) => {
     const publish = await touchPublish(tx, caller, id);
     if (publish.target || publish.streamed)
       throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
-    if (publish.result?.state === "written") return { commit: publish.result };
+    if (publish.result?.state === "written") return publish.result;
     const volume = await lockVolume(tx, publish.homeId);
     await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
     const late = await pendingIn(tx, publish);
-    if (late) return { commit: late };
+    if (late) return late;
     const listed = await tx
       .select({ path: publishFiles.path, blobId: blobs.id, digest: blobs.digest })
       .from(publishFiles)
@@ -96,10 +84,9 @@ export async function commitWrite(ctx: Context, caller: Caller, id: string): Pro
       return { ...(old?.blobId === blobId ? old : fresh), ...condition, ...(contentType && { contentType }) };
     });
     const unchanged = await putFiles(ctx, tx, volume, files);
-    const commit = await closePublish(tx, publish, { state: "written", unchanged });
     const same = new Set(unchanged);
-    return { commit, volume, paths: files.flatMap(({ path }) => (same.has(path) ? [] : [path])) };
+    const changed = files.flatMap(({ path }) => (same.has(path) ? [] : [path]));
+    if (changed.length > 0) await countWrites(ctx, tx, caller, volume, changed);
+    return closePublish(tx, publish, { state: "written", unchanged });
   });
-  if (volume) countWrites(ctx, caller, volume, paths);
-  return commit;
 }

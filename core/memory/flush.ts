@@ -1,6 +1,5 @@
 import { sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
-import { recordWrites } from "../audit/file-writes.ts";
 import { recordColdStarts } from "../cold-starts/recording.ts";
 import type { Context } from "../context.ts";
 import { asJson } from "../database.ts";
@@ -18,10 +17,9 @@ export function flushTally(ctx: Context): Promise<void> {
 
 /** The counts steer eviction and inform people, so a failure only loses them. */
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls, uses, writes, coldStarts } = memory.tally.take();
+  const { reads, pulls, uses, coldStarts } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
-    await recordWrites(db, writes);
     if (reads.size > 0) {
       await recordReads(
         db,

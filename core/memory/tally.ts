@@ -1,5 +1,4 @@
 import type { PullReport } from "../../protocol/wire/cold-starts.ts";
-import type { WriteBatch } from "../audit/file-writes.ts";
 import { addReport, type Origin, type SumsByOrigin } from "../cold-starts/sums.ts";
 import type { Use } from "../usage/counts.ts";
 import { addUse } from "../usage/counts.ts";
@@ -17,12 +16,11 @@ export interface Counts {
   pulls: Map<string, number>;
   /** By volume. */
   uses: Map<string, Use>;
-  writes: Map<string, WriteBatch>;
   coldStarts: SumsByOrigin;
 }
 
 function noCounts(): Counts {
-  return { reads: new Map(), pulls: new Map(), uses: new Map(), writes: new Map(), coldStarts: new Map() };
+  return { reads: new Map(), pulls: new Map(), uses: new Map(), coldStarts: new Map() };
 }
 
 /** Counts what requests have asked for and told of since the last flush, so that they themselves write nothing. */
@@ -41,12 +39,6 @@ export class Tally {
 
   use(volumeId: string, use: Partial<Use>): void {
     addUse(this.#counts.uses, volumeId, use);
-  }
-
-  wrote(batch: string, written: WriteBatch): void {
-    const { details } = this.#counts.writes.get(batch) ?? {};
-    if (!details) this.#counts.writes.set(batch, written);
-    else Object.assign(details, { files: details.files + written.details.files, last: written.details.last });
   }
 
   reported(origin: Origin, report: PullReport): void {

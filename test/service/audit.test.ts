@@ -2,12 +2,9 @@
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
-import { sleep } from "../../protocol/waiting.ts";
 import { folderWith, fresh } from "../support/files.ts";
-import { until } from "../support/processes.ts";
 import { s3Access } from "../support/s3.ts";
 import { useService } from "../support/service.ts";
-import { statementsDuring } from "../support/statements.ts";
 
 const service = useService({ policy: { audit_retention: "30d" } });
 const other = () => folderWith({ weights: fresh("other") });
@@ -74,27 +71,12 @@ test("a change whose entry cannot be written does not happen", async () => {
   expect((await service.client.showVersion(model)).tags).toEqual(["main"]);
 });
 
-test("a write is listed even while an earlier flush still holds its count", async () => {
-  const { s3, accessKeyId: by } = await s3Access(service);
-  let listed: Promise<unknown[]> | undefined;
-  await service.ctx.db.transaction(async (tx) => {
-    // It stops the flush's insert, and lets the listing read.
-    await tx.execute(sql`lock table audit_log in share mode`);
-    await s3.putObject({ Bucket: "global", Key: "held", Body: "held" });
-    await until("the flush has taken the count", () => service.ctx.memory.tally.isEmpty);
-    listed = entries({ by });
-    await Promise.race([listed, sleep(300)]);
-  });
-  expect(await listed).toMatchObject([{ action: "files.write", details: { first: "held" } }]);
-});
-
-test("writes are summed by key, volume and minute at no statement's cost, and deletions and long links are named", async () => {
+test("writes are summed by key, volume and minute, and deletions and long links are named", async () => {
   const { s3, key, accessKeyId: by } = await s3Access(service);
   const writer = service.clientWith(key);
   const put = (n) => s3.putObject({ Bucket: "global", Key: `out/${n}`, Body: `${n}` });
-  expect((await statementsDuring(service.ctx, () => put(0))).filter((text) => text.includes("audit_log"))).toEqual([]);
-  await entries({ by });
-  for (const n of range(0, 4)) await put(n + 1);
+  await put(0);
+  await Promise.all(range(1, 5).map(put));
   const many = folderWith(Object.fromEntries(range(0, 30).map((n) => [`f${n}`, "same"])));
   for (const _ of range(0, 2)) await writer.copy(many, "vol://global/many", { recursive: true });
   const writes = await entries({ by });
