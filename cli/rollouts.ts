@@ -1,3 +1,4 @@
+import { keptOut } from "../client/wait.ts";
 import type { Endpoint, Rollout } from "../protocol/wire/endpoints.ts";
 import type { WaitFlags } from "./flags.ts";
 import type { Invocation } from "./invocation.ts";
@@ -5,7 +6,7 @@ import type { Invocation } from "./invocation.ts";
 const SWITCH_REACH = "Workers get it when they next resolve; those already running keep what they have.";
 
 export const ROLLBACK_HOLDS =
-  "It is rolled back, and stays so until a deploy changes its models or a followed tag moves.";
+  "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it.";
 
 /** Where an endpoint stands with a release, in a sentence or two. */
 export function describeRollout({ name, live, regions, lazy }: Endpoint, release: string): string {
@@ -39,6 +40,7 @@ export async function followRollouts(
       if (problem) view.onNote(`"${endpoint.name}" cannot be warmed in ${region}. ${problem}`);
       else if (waiting) view.onNote(`"${endpoint.name}" waits its turn in ${region}. ${waiting}`);
     }
+    if (rollout.rolledBackFrom) view.onNote(keptOut(endpoint.name, rollout.rolledBackFrom).message);
     lines.push(describeRollout(endpoint, rollout.release));
   }
   return lines;

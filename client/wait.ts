@@ -13,17 +13,28 @@ const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
 /** A store that has just come back is still on record as down until its next probe. */
 const RECOVERY_MS = 5000;
 
+/** The error for whoever waits for a version that a rollback keeps out. */
+export function keptOut(endpoint: string, what: string): WarmstartError {
+  return new WarmstartError(
+    "rollout_failed",
+    `"${endpoint}" was rolled back from ${what}, and does not serve it.`,
+    `Publish a fixed version, or move the tag back. To serve it after all, deploy it as NAME@VERSION, or run: warmstart rollback ${endpoint} --to RELEASE`,
+  );
+}
+
 /** Waits until a release is live and, as far as its endpoint keeps it so, warm in every region. */
 export async function waitForRollout(
   api: Api,
-  { endpoint: name, release }: Rollout,
+  { endpoint: name, release, rolledBackFrom }: Rollout,
   options: WaitOptions,
 ): Promise<Endpoint> {
+  if (rolledBackFrom) throw keptOut(name, rolledBackFrom);
   const startedAt = performance.now();
   for (;;) {
     const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}?poll=true`, { signal: options.signal });
     const isLive = endpoint.live.id === release;
     if (!isLive && endpoint.next?.id !== release) {
+      if (endpoint.rolledBack && !endpoint.next) throw keptOut(name, release);
       const now = endpoint.next ?? endpoint.live;
       throw new WarmstartError(
         "rollout_failed",

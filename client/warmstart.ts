@@ -124,7 +124,7 @@ export class Warmstart {
 
   /** With `ifVersion`, the tag moves only if it now names that version. */
   tag(ref: string, tag: string, { ifVersion }: { ifVersion?: string } = {}): Promise<TagMove> {
-    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion }, once: ifVersion !== undefined });
+    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion } });
   }
 
   /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { keptOut } from "../../client/wait.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { checkName, parseMount, TIERS } from "../../protocol/names.ts";
 import { parseSize } from "../../protocol/quantities.ts";
@@ -56,6 +57,8 @@ export function addDeployCommand(program: Command): void {
       ]);
     const lines = await followRollouts(invocation, [{ endpoint: name, release: deployment.release }], flags);
     const endpoint = wait ? await client.status(name) : deployment.endpoint;
+    if (wait && models && endpoint.rolledBack)
+      throw keptOut(name, `a version that ${endpoint.models.join(" or ")} names`);
     print({ ...deployment, endpoint }, [
       ...(deployment.changed ? [] : ["Nothing changed."]),
       ...lines,

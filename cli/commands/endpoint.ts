@@ -11,7 +11,7 @@ function addRollback(program: Command): void {
   const command = program
     .command("rollback")
     .summary("switch back to the previous release")
-    .description("cancel any rollout, and switch to the previous release at once")
+    .description("cancel any rollout, and switch to the previous release at once; a second rollback changes nothing")
     .argument("<endpoint>", "the endpoint's name")
     .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout");
   command.action(async (name: string, { to }: { to?: string }) => {

@@ -47,7 +47,7 @@ export function RollBackDialog(props: Outcome & { endpoint: Endpoint; to: Releas
       />
       <p class="note">
         {!isCancel && "It switches at once, warm or not. Workers that are running keep what they have. "}
-        This holds until a deploy changes the endpoint's models, or a tag that it follows moves.
+        The versions that it leaves stay out until their tags move on, or a deploy names them.
       </p>
     </Dialog>
   );

@@ -7,6 +7,7 @@ import { asFolder, checkPathOf, collisionIn, TOP_PACK } from "../../protocol/pat
 import { sum } from "../../protocol/quantities.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { blobs } from "../../schema/blobs.ts";
+import type { EndpointRow } from "../../schema/endpoints.ts";
 import { versionFiles } from "../../schema/models.ts";
 import type { Database } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
@@ -20,10 +21,15 @@ export interface Contents {
   bytes: number;
 }
 
-export async function contentsOf(db: Database, accountId: string, mounts: Mount[]): Promise<Contents> {
+/** A mount that has both a tag and a version is held at that version. */
+export async function contentsOf(
+  db: Database,
+  accountId: string,
+  mounts: (Mount | MountedVersion)[],
+): Promise<Contents> {
   const contents: Contents = { models: [], versionIds: [], homeIds: [], files: [], bytes: 0 };
   for (const mount of mounts) {
-    const { model, version } = await requireVersion(db, accountId, mount);
+    const { model, version } = await requireVersion(db, accountId, asMount(mount));
     checkFileCount(contents.files.length + version.files, "With all its models, the release");
     const files = await db
       .select({ path: versionFiles.path, kind: versionFiles.kind, blobId: blobs.id, size: blobs.size })
@@ -43,11 +49,27 @@ export async function contentsOf(db: Database, accountId: string, mounts: Mount[
   if (collision) {
     throw new WarmstartError(
       "conflict",
-      `The mounts ${mounts.map(formatMount).join(" and ")} collide: ${collision}.`,
+      `The mounts ${mounts.map(asMount).map(formatMount).join(" and ")} collide: ${collision}.`,
       "Give each model a folder of its own, with --model REF=SUBDIR.",
     );
   }
   return contents;
+}
+
+function asMount(mount: Mount | MountedVersion): Mount {
+  return mount.version === undefined ? mount : { model: mount.model, version: mount.version, subdir: mount.subdir };
+}
+
+/** Whether these are the versions that the mounts name at this moment. */
+export async function isAsMounted(
+  db: Database,
+  { accountId, mounts }: EndpointRow,
+  models: MountedVersion[],
+): Promise<boolean> {
+  const wanted: MountedVersion[] = [];
+  for (const mount of mounts)
+    wanted.push({ ...mount, version: (await requireVersion(db, accountId, mount)).version.hash });
+  return sameVersions(wanted, models);
 }
 
 /** Whether two lists put the same versions in the same places, by whatever tags. */

@@ -12,10 +12,10 @@ import type { Context } from "../context.ts";
 import { only, rehearse, type Transaction, transact } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { attachVolumes, setAttachments } from "./attach.ts";
-import { type Contents, contentsOf } from "./contents.ts";
+import { type Contents, contentsOf, sameVersions } from "./contents.ts";
 import { currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles, switchTo } from "./releases.ts";
-import { keepWarm, rollOut } from "./rollouts.ts";
+import { keepWarm, mountsAfter, rollOut } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
 
 /** Creates or updates an endpoint. What the request leaves out is kept, and an unchanged deploy does nothing. */
@@ -59,15 +59,22 @@ async function apply(
       .onConflictDoUpdate({ target: [endpoints.accountId, endpoints.name], set: wanted })
       .returning(),
   );
-  const contents = await contentsOf(tx, accountId, mounts);
+  // A pipeline repeats its tags, and that must not undo a rollback. A version that it spells out is meant.
+  const isNamed = (mount: Mount): boolean =>
+    request.models !== undefined &&
+    (mount.tag === undefined || !old?.mounts.some(({ model, tag }) => model === mount.model && tag === mount.tag));
+  const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), mounts.map(formatMount));
+  const served = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
+  const contents = await contentsOf(tx, accountId, served);
   const volumes = await attachVolumes(ctx, tx, endpoint, {
     ...request,
     releaseBytes: contents.bytes,
     homeIds: contents.homeIds,
   });
 
-  const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), mounts.map(formatMount));
-  if (mountsChanged) await rollOut(ctx, tx, endpoint, contents);
+  const before = await currentReleases(tx, endpoint.id);
+  const modelsChanged = mountsChanged || !sameVersions((before.warming ?? before.live)?.models ?? [], contents.models);
+  if (modelsChanged) await rollOut(ctx, tx, endpoint, contents);
   const pinsChanged = old !== undefined && (old.lazy !== wanted.lazy || !sameItems(old.pin, wanted.pin));
   const { live, warming } = await currentReleases(tx, endpoint.id);
   // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
@@ -75,7 +82,8 @@ async function apply(
   if (wantedRelease && (pinsChanged || volumes.changed)) await pinFiles(tx, endpoint, wantedRelease.id);
   const switchesNow = warming !== undefined && (request.now === true || wanted.lazy);
   if (switchesNow) await switchTo(ctx, tx, warming);
-  const changed = mountsChanged || pinsChanged || volumes.changed || switchesNow || !sameItems(old.allow, wanted.allow);
+  const changed =
+    !old || modelsChanged || pinsChanged || volumes.changed || switchesNow || !sameItems(old.allow, wanted.allow);
   if (changed) await keepWarm(tx, endpoint);
 
   const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));

@@ -1,4 +1,4 @@
-import { and, eq, gt, inArray, type SQL } from "drizzle-orm";
+import { and, eq, gt, inArray, or, type SQL } from "drizzle-orm";
 import { groupBy } from "../../protocol/batches.ts";
 import { formatMount } from "../../protocol/names.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
@@ -10,6 +10,7 @@ import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { totalsOfAll } from "../volumes/capacity.ts";
+import { IS_ROLLBACK_TARGET } from "./lookup.ts";
 import { warmthOfAll } from "./warmth.ts";
 
 export function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
@@ -25,7 +26,9 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
   const current = await db
     .select()
     .from(releases)
-    .where(and(inArray(releases.endpointId, ids), inArray(releases.state, ["warming", "live", "previous"])));
+    .where(
+      and(inArray(releases.endpointId, ids), or(inArray(releases.state, ["warming", "live"]), IS_ROLLBACK_TARGET)),
+    );
   const attached = await db
     .select({ endpointId: attachments.endpointId, volume: volumes })
     .from(attachments)

@@ -2,7 +2,6 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import type { Rollback } from "../../protocol/wire/endpoints.ts";
-import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
 import type { Caller } from "../access/caller.ts";
@@ -10,16 +9,15 @@ import { requireEndpointInScope } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
-import { requireVersion } from "../models/lookup.ts";
-import { contentsOf, sameVersions } from "./contents.ts";
-import { currentReleases, requireEndpoint } from "./lookup.ts";
+import { contentsOf, isAsMounted } from "./contents.ts";
+import { currentReleases, IS_ROLLBACK_TARGET, requireEndpoint } from "./lookup.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
 
 /**
- * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are,
- * and only a change to them or their tags starts a rollout, so a pipeline's retry does not undo this.
+ * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are, and
+ * `held-back.ts` keeps the versions that were rolled back from out of later releases.
  */
 export function rollBack(ctx: Context, caller: Caller, name: string, to: string | undefined): Promise<Rollback> {
   const { accountId } = caller;
@@ -28,15 +26,18 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     await lockAccount(tx, accountId);
     const endpoint = await requireEndpoint(tx, accountId, name);
     const { live, warming, previous } = await currentReleases(tx, endpoint.id);
-    const target = to === undefined ? (previous ?? (warming && live)) : await revive(tx, endpoint, to);
-    if (!target || !live)
-      throw new WarmstartError("conflict", `The endpoint "${name}" has no earlier release, and no rollout to cancel.`);
+    const [earlier] = await tx
+      .select()
+      .from(releases)
+      .where(and(eq(releases.endpointId, endpoint.id), IS_ROLLBACK_TARGET));
+    const target = to === undefined ? (earlier ?? (warming && live)) : await revive(tx, endpoint, to);
+    if (!target || !live) throw nothingToRollBack(name, live, previous);
 
     await cancelWarming(ctx, tx, endpoint.id);
     if (target.id !== live.id) await switchTo(ctx, tx, target);
     await pinFiles(tx, endpoint, target.id);
     await keepWarm(tx, endpoint);
-    const isRolledBack = !(await isAsMounted(tx, endpoint, target));
+    const isRolledBack = !(await isAsMounted(tx, endpoint, target.models));
     const updated = only(
       await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id)).returning(),
     );
@@ -44,6 +45,16 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     await recordChange(tx, caller, "endpoint.rollback", name, { release: target.id, from: live.id, cancelled });
     return { release: target.id, from: live.id, cancelled, endpoint: await describeEndpoint(ctx, tx, updated) };
   });
+}
+
+function nothingToRollBack(name: string, live?: ReleaseRow, left?: ReleaseRow): WarmstartError {
+  return new WarmstartError(
+    "conflict",
+    left
+      ? `The endpoint "${name}" has already been rolled back from ${left.id}. Nothing was changed: ${live?.id} stays live.`
+      : `The endpoint "${name}" has no earlier release, and no rollout to cancel.`,
+    `To switch to another release, name it with --to. They are listed by: warmstart endpoint show ${name}`,
+  );
 }
 
 /** Any past release can serve again, as long as its versions exist. */
@@ -69,18 +80,7 @@ async function revive(tx: Transaction, { id, accountId, name }: EndpointRow, rel
     );
     throw new WarmstartError("not_found", `The endpoint "${name}" has no release "${releaseId}".`, hint);
   }
-  const contents = await contentsOf(
-    tx,
-    accountId,
-    release.models.map(({ model, version, subdir }) => ({ model, version, subdir })),
-  );
+  const contents = await contentsOf(tx, accountId, release.models);
   if (release.isDropped) await holdContents(tx, release.id, contents);
   return release;
-}
-
-async function isAsMounted(tx: Transaction, { accountId, mounts }: EndpointRow, release: ReleaseRow): Promise<boolean> {
-  const wanted: MountedVersion[] = [];
-  for (const mount of mounts)
-    wanted.push({ ...mount, version: (await requireVersion(tx, accountId, mount)).version.hash });
-  return sameVersions(wanted, release.models);
 }

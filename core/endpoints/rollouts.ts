@@ -1,12 +1,15 @@
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { type Mount, shortVersion } from "../../protocol/names.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
+import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import type { ModelRow } from "../../schema/models.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { type Contents, contentsOf, sameVersions } from "./contents.ts";
+import { type Contents, contentsOf, isAsMounted, sameVersions } from "./contents.ts";
+import { afterRollback, type Change } from "./held-back.ts";
 import { currentReleases, endpointsMounting } from "./lookup.ts";
 import { addRelease, cancelWarming, switchTo } from "./releases.ts";
 
@@ -23,7 +26,8 @@ export async function rollOut(
   contents: Contents,
 ): Promise<ReleaseRow> {
   const { live, warming } = await currentReleases(tx, endpoint.id);
-  await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
+  if (endpoint.isRolledBack && (await isAsMounted(tx, endpoint, contents.models)))
+    await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
   const same = [live, warming].find((release) => release && sameVersions(release.models, contents.models));
   if (same !== warming) await cancelWarming(ctx, tx, endpoint.id);
   if (same) await tx.update(releases).set({ models: contents.models }).where(eq(releases.id, same.id));
@@ -34,26 +38,56 @@ export async function rollOut(
   return release;
 }
 
-/** The rollouts that a tag causes. If it has not moved, they are those that it caused before and that still run. */
+/** What an endpoint is to serve after a change: its mounts, but for those that a rollback keeps out. */
+export async function mountsAfter(
+  db: Database,
+  endpoint: EndpointRow,
+  change: Change,
+): Promise<(Mount | MountedVersion)[]> {
+  const { live, warming } = endpoint.isRolledBack ? await currentReleases(db, endpoint.id) : {};
+  const current = warming ?? live;
+  return current ? afterRollback(current.models, endpoint.mounts, change) : endpoint.mounts;
+}
+
+/** Starts a rollout on each endpoint that follows a tag which has just moved. */
 export async function rollOutToFollowers(
   ctx: Context,
   tx: Transaction,
   model: ModelRow,
   tag: string,
-  hasMoved: boolean,
 ): Promise<Rollout[]> {
-  const followers = await endpointsMounting(tx, model.accountId, { model: model.name, tag });
+  const change = { isNamed: (mount: Mount) => mount.model === model.name && mount.tag === tag, replacesList: false };
   const rollouts: Rollout[] = [];
-  for (const endpoint of followers) {
-    const release = hasMoved
-      ? await rollOut(ctx, tx, endpoint, await contentsForFollower(tx, endpoint))
-      : (await currentReleases(tx, endpoint.id)).warming;
-    if (release) rollouts.push({ endpoint: endpoint.name, release: release.id });
+  // Followers often have the same mounts. Only the last contents are kept, since they may be large.
+  let last: { key: string; contents: Contents } | undefined;
+  for (const endpoint of await endpointsMounting(tx, model.accountId, { model: model.name, tag })) {
+    const mounts = await mountsAfter(tx, endpoint, change);
+    const key = JSON.stringify(mounts);
+    if (last?.key !== key) last = { key, contents: await contentsForFollower(tx, endpoint, mounts) };
+    rollouts.push({ endpoint: endpoint.name, release: (await rollOut(ctx, tx, endpoint, last.contents)).id });
   }
   return rollouts;
 }
 
-async function contentsForFollower(tx: Transaction, { name, accountId, mounts }: EndpointRow): Promise<Contents> {
+/** The followers of a tag that do not serve its version: those still warming it, and those rolled back from it. */
+export async function followersBehind(db: Database, model: ModelRow, tag: string, version: string): Promise<Rollout[]> {
+  const hasIt = ({ models }: ReleaseRow): boolean =>
+    models.some((each) => each.model === model.name && each.version === version);
+  const behind: Rollout[] = [];
+  for (const { id, name: endpoint } of await endpointsMounting(db, model.accountId, { model: model.name, tag })) {
+    const { live, warming } = await currentReleases(db, id);
+    if (warming && hasIt(warming)) behind.push({ endpoint, release: warming.id });
+    else if (live && !hasIt(live))
+      behind.push({ endpoint, release: live.id, rolledBackFrom: `${model.name}@${shortVersion(version)}` });
+  }
+  return behind;
+}
+
+async function contentsForFollower(
+  tx: Transaction,
+  { name, accountId }: EndpointRow,
+  mounts: (Mount | MountedVersion)[],
+): Promise<Contents> {
   try {
     return await contentsOf(tx, accountId, mounts);
   } catch (error) {

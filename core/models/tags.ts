@@ -9,7 +9,7 @@ import { requireMovable } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
-import { rollOutToFollowers } from "../endpoints/rollouts.ts";
+import { followersBehind, rollOutToFollowers } from "../endpoints/rollouts.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
@@ -33,7 +33,9 @@ export async function setTag(
       .values({ modelId: model.id, name: tag, versionId: version.id })
       .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()` } });
   }
-  const rollouts = await rollOutToFollowers(ctx, tx, model, tag, hasMoved);
+  const rollouts = hasMoved
+    ? await rollOutToFollowers(ctx, tx, model, tag)
+    : await followersBehind(tx, model, tag, version.hash);
   if (hasMoved) {
     const details = {
       version: version.hash,
@@ -53,7 +55,8 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
     await lockAccount(tx, accountId);
     const { model, version } = await requireVersion(tx, accountId, ref);
     const current = (await taggedVersion(tx, model.id, tag))?.hash;
-    if (expected !== undefined && !current?.startsWith(expected)) {
+    // A tag that already names the version is what a retry finds, once its first try has succeeded.
+    if (expected !== undefined && current !== version.hash && !current?.startsWith(expected)) {
       const now = current ? `names ${shortVersion(current)}` : "does not exist";
       throw new WarmstartError(
         "tag_moved",

@@ -25,7 +25,16 @@ export const WarmRequest = z.strictObject({ include: Globs.optional(), exclude: 
 export type WarmRequest = z.infer<typeof WarmRequest>;
 
 /** A release that an endpoint is on its way to. */
-export const Rollout = z.object({ endpoint: z.string(), release: z.string() });
+export const Rollout = z.object({
+  endpoint: z.string(),
+  release: z.string(),
+  rolledBackFrom: z
+    .string()
+    .optional()
+    .describe(
+      "The tag's version, if a rollback keeps it out of this endpoint. Then `release` is the live one, which lacks it",
+    ),
+});
 export type Rollout = z.infer<typeof Rollout>;
 
 export const Release = z.object({
@@ -85,7 +94,7 @@ export const Endpoint = z
     next: Release.optional().describe("The release that a rollout is warming"),
     regions: z.array(RegionStatus),
     placement: Placement,
-    previous: Release.optional().describe("The release that a rollback goes to"),
+    previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
     recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
     warnings: z.array(z.string()),
   })

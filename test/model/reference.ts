@@ -45,7 +45,7 @@ export class Reference {
     const ref = `${version.model}:${tag}`;
     const current = this.tags.get(ref);
     if (version.deleteAt) return "not_found";
-    if (ifVersion && current?.id !== ifVersion.id) return "tag_moved";
+    if (ifVersion && current !== version && current?.id !== ifVersion.id) return "tag_moved";
     this.tags.set(ref, version);
     for (const endpoint of this.endpoints.values())
       if (endpoint.ref === ref && current !== version) this.#rollOut(endpoint, version);
@@ -83,16 +83,22 @@ export class Reference {
   }
 
   rollBack(endpoint) {
-    const { live, warming, previous } = endpoint;
+    const { live, warming, isPreviousBad } = endpoint;
+    const previous = isPreviousBad ? undefined : endpoint.previous;
     if (!previous && !warming) return "conflict";
     this.#end(endpoint, "warming");
-    if (previous) Object.assign(endpoint, { live: previous, previous: live });
+    if (previous) Object.assign(endpoint, { live: previous, previous: live, isPreviousBad: true });
   }
 
   /** The service chooses the moment for this. */
   finishRollout(endpoint) {
     this.#end(endpoint, "previous");
-    Object.assign(endpoint, { previous: endpoint.live, live: endpoint.warming, warming: undefined });
+    Object.assign(endpoint, {
+      previous: endpoint.live,
+      live: endpoint.warming,
+      warming: undefined,
+      isPreviousBad: false,
+    });
   }
 
   #rollOut(endpoint, version) {

@@ -102,7 +102,7 @@ describe("a rollback", () => {
       endpoint: { rolledBack: true, regions: [{ live: { warm: true } }, {}] },
     });
 
-    expect(await move("v3")).toBeUndefined();
+    expect(await move("v3")).toMatchObject({ release, rolledBackFrom: expect.stringContaining(name) });
     await service.client.deploy(name, { models: [name], regions: ["eu-1", "us-1"], now: true });
     await service.client.deploy(name, { volumeSize: 50e9 });
     await service.settle();
