@@ -4,6 +4,7 @@ import { badSource, ignoring } from "../protocol/errors.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
+import { holdsCredentials } from "./local/credentials.ts";
 import { CLUTTER } from "./local/scan.ts";
 
 export interface Advice {
@@ -21,6 +22,7 @@ interface Node {
   name: string;
   files: number;
   bytes: number;
+  isCredential: boolean;
   children?: Node[];
 }
 
@@ -35,12 +37,15 @@ const DATABASE =
 const LOGS =
   "Logs grow by appending, and a volume would store the whole file again for each line. Upload them at the end.";
 
+export const CREDENTIALS = "Credentials, which no worker should get. A publish leaves them out.";
+
 function holds({ children = [] }: Node, ...names: string[]): boolean {
   return names.every((name) => children.some((child) => child.name === name));
 }
 
 /** The first that matches decides, for all that is below it too. */
 const RULES: [matches: (node: Node) => boolean, place: Advice["place"], reason: string][] = [
+  [(node) => node.isCredential && !holds(node, "pyvenv.cfg"), "local", CREDENTIALS],
   [
     ({ name }) => name === ".git",
     "local",
@@ -58,27 +63,41 @@ const RULES: [matches: (node: Node) => boolean, place: Advice["place"], reason: 
   ],
 ];
 
-async function treeOf(location: string, path: string): Promise<Node> {
-  const name = posix.basename(path);
+async function treeOf(top: string, path: string): Promise<Node> {
+  const [name, location] = [posix.basename(path), join(top, path)];
+  const isCredential = path !== TOP_PACK && holdsCredentials(top, path, location, true);
   const stats = await (path === TOP_PACK ? stat : lstat)(location);
-  if (!stats.isDirectory()) return { path, name, files: 1, bytes: (await stat(location).catch(() => stats)).size };
+  if (!stats.isDirectory())
+    return { path, name, isCredential, files: 1, bytes: (await stat(location).catch(() => stats)).size };
   const children: Node[] = [];
   for (const child of (await readdir(location)).sort(comparePaths))
-    children.push(await treeOf(join(location, child), asFolder(path) + child));
+    children.push(await treeOf(top, asFolder(path) + child));
   return {
     path,
     name,
+    isCredential,
     children,
     files: sum(children, ({ files }) => files),
     bytes: sum(children, ({ bytes }) => bytes),
   };
 }
 
+function credentialsIn({ path, files, bytes, isCredential, children = [] }: Node): Advice[] {
+  return isCredential ? [{ path, place: "local", files, bytes, reason: CREDENTIALS }] : children.flatMap(credentialsIn);
+}
+
 /** The advice for what in a tree needs its own, and the small files that are left over. */
 function judge(node: Node): { advice: Advice[]; small: Node[] } {
   const { path, files, bytes, children } = node;
   const [, place, reason = ""] = RULES.find(([matches]) => matches(node)) ?? [];
-  if (place) return { advice: [{ path, place, files, bytes, reason }], small: [] };
+  if (place) {
+    const inside = place === "pack" ? credentialsIn(node) : [];
+    const packed = {
+      files: files - sum(inside, (each) => each.files),
+      bytes: bytes - sum(inside, (each) => each.bytes),
+    };
+    return { advice: [{ path, place, ...packed, reason }, ...inside], small: [] };
+  }
   if (!children) {
     if (bytes < LARGE_BYTES && !WEIGHTS.test(path)) return { advice: [], small: [node] };
     const reason = "Large and written once, so it is read in parallel ranges, checked, and cached in each region.";

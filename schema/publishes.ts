@@ -16,6 +16,7 @@ export interface VersionTarget {
   /** The tag's version when the publish began. */
   tagWas?: string;
   labels: Record<string, string>;
+  force?: boolean;
 }
 
 /** Where an import's files come from. It is erased, with the token, when the import ends. */
@@ -26,7 +27,9 @@ export interface HubImport extends Selection {
   /** Both are set once the files have been listed. */
   commit?: string;
   bytes?: number;
-  /** Its files have been looked at for damage, or need not be. */
+  /** What it has left out so far. */
+  credentials?: string[];
+  /** Its files have been looked at for private keys and for damage. */
   isInspected: boolean;
 }
 

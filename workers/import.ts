@@ -3,8 +3,9 @@ import { lockAccount } from "../core/access/accounts.ts";
 import { currentCaller } from "../core/access/keys.ts";
 import { standingCopies } from "../core/blobs/copies.ts";
 import { readCopy } from "../core/blobs/objects.ts";
+import { letGo } from "../core/collection/references.ts";
 import type { Context } from "../core/context.ts";
-import { rows, type Transaction } from "../core/database.ts";
+import { arrayOf, rows, type Transaction } from "../core/database.ts";
 import { HubRepo } from "../core/imports/hub.ts";
 import { addHubFiles } from "../core/imports/listing.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
@@ -14,16 +15,25 @@ import { failPublish } from "../core/publishes/open.ts";
 import { blobsLacking, isAtHome } from "../core/publishes/pending.ts";
 import { volumeById } from "../core/volumes/lookup.ts";
 import { prepareRoom } from "../core/volumes/room.ts";
-import { inPages } from "../protocol/batches.ts";
+import { inPages, inParallel } from "../protocol/batches.ts";
 import { checkFileCount, checkFileSize } from "../protocol/bounds.ts";
+import {
+  credentialFinder,
+  isKeySuspect,
+  isPrivateKey,
+  KEY_HEADER_BYTES,
+  onlyCredentials,
+} from "../protocol/credentials.ts";
 import { badSource, WarmstartError } from "../protocol/errors.ts";
 import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
+import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
+import { STORE_CALLS_AT_ONCE } from "../stores/store.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 import { AT_ONCE, lookAgain } from "./runner/step.ts";
 
@@ -67,8 +77,16 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
   const repo = new HubRepo(ctx, publish.id, source);
   const pinned = await repo.pinCommit();
   const isSelected = selector(source);
-  const files = (await repo.listFiles(pinned)).filter(({ path }) => isSelected(path));
+  const all = await repo.listFiles(pinned);
+  const credentialOf = credentialFinder(
+    all.map(({ path }) => path),
+    source,
+  );
+  const selected = all.filter(({ path }) => isSelected(path));
+  const credentials = [...new Set(selected.flatMap(({ path }) => credentialOf(path) ?? []))];
+  const files = selected.filter(({ path }) => credentialOf(path) === undefined);
   if (files.length === 0) {
+    if (credentials[0] !== undefined) throw onlyCredentials(`hf://${source.repo}`, credentials[0]);
     const which = isNarrowed(source) ? ` that matches ${describeSelection(source)}` : "";
     throw new WarmstartError("bad_source", `hf://${source.repo} has no file${which}.`);
   }
@@ -92,7 +110,7 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
     const target = { ...open.target, labels: { "hf.repo": source.repo, "hf.commit": pinned, ...open.target.labels } };
     await tx
       .update(publishes)
-      .set({ target, hub: { ...source, commit: pinned, bytes } })
+      .set({ target, hub: { ...source, commit: pinned, bytes, credentials } })
       .where(eq(publishes.id, open.id));
   });
 }
@@ -109,24 +127,48 @@ async function checkNoneLost({ db }: Context, publish: PublishRow): Promise<void
     throw badSource(`The stored copy of ${JSON.stringify(lost.path)} went bad during the import.`, "Import it again.");
 }
 
-async function inspectFiles({ ctx, commit }: Step<unknown>, { id, homeId }: PublishRow, hub: HubImport): Promise<void> {
+/** A private key can have any name, so it is known only once it has been downloaded. */
+async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow, hub: HubImport): Promise<void> {
+  const { id, homeId, target } = publish;
   const listed = await ctx.db
     .select({ path: publishFiles.path, size: blobs.size, blobId: blobs.id })
     .from(publishFiles)
     .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
     .where(eq(publishFiles.publishId, id));
-  const files = listed.map((file) => ({ ...file, location: `hf://${hub.repo}/${file.path}` }));
   const read = async ({ blobId }: { blobId: string }, length: number): Promise<Buffer> => {
     const pieces: Uint8Array[] = [];
     for (const placed of await standingCopies(ctx.db, homeId, [blobId]))
       for await (const piece of readCopy(ctx, placed, { offset: 0, length })) pieces.push(piece);
     return Buffer.concat(pieces);
   };
-  await inspect<(typeof files)[number]>({ files, selection: hub }, { ...REMOTE_STARTS, read }, () => {});
-  await commit((tx) =>
-    tx
-      .update(publishes)
-      .set({ hub: { ...hub, isInspected: true } })
-      .where(and(eq(publishes.id, id), isNull(publishes.result))),
+  const keys = new Set<string>();
+  await inParallel(
+    listed.filter((file) => isKeySuspect(file, hub)),
+    STORE_CALLS_AT_ONCE,
+    async (file) => {
+      if (isPrivateKey(await read(file, Math.min(file.size, KEY_HEADER_BYTES)))) keys.add(file.path);
+    },
   );
+  const credentials = [...(hub.credentials ?? []), ...keys].sort(comparePaths);
+  const files = listed
+    .filter(({ path }) => !keys.has(path))
+    .map((file) => ({ ...file, location: `hf://${hub.repo}/${file.path}` }));
+  if (files.length === 0) throw onlyCredentials(`hf://${hub.repo}`, credentials[0] ?? "");
+  if (!target?.force)
+    await inspect<(typeof files)[number]>({ files, selection: hub }, { ...REMOTE_STARTS, read }, () => {});
+  await commit(async (tx) => {
+    await tx
+      .update(publishes)
+      .set({ hub: { ...hub, credentials, isInspected: true } })
+      .where(and(eq(publishes.id, id), isNull(publishes.result)));
+    const dropped = await tx
+      .delete(publishFiles)
+      .where(and(eq(publishFiles.publishId, id), sql`path = any(${arrayOf(keys, "text")})`))
+      .returning();
+    await letGo(
+      ctx,
+      tx,
+      dropped.map(({ blobId }) => blobId),
+    );
+  });
 }

@@ -1,16 +1,25 @@
 import { isUtf8 } from "node:buffer";
-import type { BigIntStats } from "node:fs";
+import { type BigIntStats, existsSync } from "node:fs";
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
-import { basename, join, posix, resolve } from "node:path";
+import { basename, dirname, join, posix, resolve } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
 import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
+import { onlyCredentials, takenOf } from "../../protocol/credentials.ts";
 import { badSource, codeOf, messageOf, type WarmstartError } from "../../protocol/errors.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
-import { describeSelection, isNarrowed, pathMatcher, type Selection, selector } from "../../protocol/globs.ts";
+import {
+  describeSelection,
+  isNarrowed,
+  type Matcher,
+  pathMatcher,
+  type Selection,
+  selector,
+} from "../../protocol/globs.ts";
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
+import { holdsCredentials } from "./credentials.ts";
 import { stampOf } from "./stamp.ts";
 
 export interface SourceFile extends Listed {
@@ -34,6 +43,8 @@ export interface Scan<File extends Listed = SourceFile> {
   packs: Pack[];
   /** Never part of a model: tools' own folders, and what is neither file nor folder. */
   leftOut: string[];
+  /** Left out too, since a version goes to every worker. */
+  credentials: string[];
   /** Files and folders that the globs passed over. */
   deselected: string[];
 }
@@ -41,18 +52,41 @@ export interface Scan<File extends Listed = SourceFile> {
 export const CLUTTER: ReadonlySet<string> = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
 const STATS_AT_ONCE = 8;
 
-/** Lists what a publish takes from a folder or a file. Outside packs, links are followed, as a Hugging Face cache needs. */
+/**
+ * Lists what a publish or a copy takes from a folder or a file. Outside packs, links are followed, as a Hugging Face
+ * cache needs. Only a version leaves credentials out: a copy is a backup or half of a move, and has to be whole.
+ */
 export async function scan(
   source: string,
   selection: Selection & { pack?: string[]; isVersion?: boolean },
   clutter = CLUTTER,
 ): Promise<Scan> {
-  const found: Scan = { files: [], packs: await packsIn(source, selection.pack ?? []), leftOut: [], deselected: [] };
+  const packs = await packsIn(source, selection.pack ?? []);
+  const found: Scan = { files: [], packs, leftOut: [], credentials: [], deselected: [] };
   const isSelected = selector(selection);
   const isExcluded = pathMatcher(selection.exclude ?? []);
 
+  const root = await follow(source);
+  const top = root.isDirectory() ? source : dirname(source);
+  /** The folders of credentials that a glob names, each with what it takes of them. */
+  const named = new Map<string, Matcher>();
+
+  function isLeftOutAsCredential(location: string, path: string, isFolder: boolean, isPacked: boolean): boolean {
+    if (!selection.isVersion || !(isFolder || isSelected(path))) return false;
+    // A virtual environment is often called .env. What is in it is still judged.
+    if (packs.some((pack) => pack.path === path) && existsSync(join(location, "pyvenv.cfg"))) return false;
+    const outer = [...named].find(([folder]) => path.startsWith(`${folder}/`))?.[1];
+    if (!outer && !holdsCredentials(top, path, location, !isPacked)) return false;
+    const isTaken = outer ?? takenOf(path, selection);
+    if (isTaken && isFolder && !outer) named.set(path, isTaken);
+    if (isTaken && (isFolder || isTaken(path))) return false;
+    found.credentials.push(path);
+    return true;
+  }
+
   async function visitPacked(location: string, path: string, above: string[], { entries }: Pack): Promise<void> {
     const stats = await lstat(location, { bigint: true });
+    if (isLeftOutAsCredential(location, path, stats.isDirectory(), true)) return;
     const entry = { path, location, stamp: stampOf(stats), size: 0, mode: Number(stats.mode) & 0o777 };
     if (!isSelected(path)) found.deselected.push(path);
     else if (stats.isFile()) entries.push({ ...entry, type: "File", size: Number(stats.size) });
@@ -67,8 +101,9 @@ export async function scan(
     const pack = found.packs.find((each) => path.startsWith(asFolder(each.path)));
     if (pack) return visitPacked(location, path, above, pack);
     const stats = await follow(location).catch((error: unknown) => {
-      if (isSelected(path)) throw error;
+      if (isSelected(path) && !isLeftOutAsCredential(location, path, false, false)) throw error;
     });
+    if (stats && isLeftOutAsCredential(location, path, stats.isDirectory(), false)) return;
     if (stats?.isDirectory()) return enter(location, `${path}/`, stats, above);
     if (!stats || !isSelected(path)) found.deselected.push(path);
     else if (!stats.isFile()) found.leftOut.push(path);
@@ -97,22 +132,23 @@ export async function scan(
     });
   }
 
-  const root = await follow(source);
   if (root.isDirectory()) await enter(source, "", root, []);
   else await visit(source, basename(resolve(source)), []);
   for (const pack of found.packs) checkPack(pack);
   checkNotEmpty(found, source, selection);
   found.files.sort((a, b) => comparePaths(a.path, b.path));
   found.leftOut.sort(comparePaths);
+  found.credentials.sort(comparePaths);
   return found;
 }
 
 export function checkNotEmpty(
-  found: Record<"files" | "packs" | "deselected", unknown[]> & { leftOut?: string[] },
+  found: Record<"files" | "packs" | "deselected", unknown[]> & Partial<Pick<Scan, "leftOut" | "credentials">>,
   source: string,
   selection: Selection,
 ): void {
   if (found.files.length + found.packs.length > 0) return;
+  if (found.credentials?.[0] !== undefined) throw onlyCredentials(source, found.credentials[0]);
   const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
   if (isByGlobs) throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`);
   const clutter = found.leftOut?.[0];

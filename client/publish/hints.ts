@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { groupBy } from "../../protocol/batches.ts";
+import { describeCredentials } from "../../protocol/credentials.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
 import { asFolder } from "../../protocol/paths.ts";
 import { counted, formatSize, sum } from "../../protocol/quantities.ts";
@@ -17,13 +18,14 @@ const OTHER_FORMS = [
 ];
 
 /** What a publisher would want to know about a folder, though none of it stops the publish. */
-export function hintsFor({ files, packs, leftOut }: Scan<Listed>): string[] {
+export function hintsFor({ files, packs, leftOut, credentials }: Scan<Listed>): string[] {
   const more = leftOut.length > MOST_NAMED ? `, and ${leftOut.length - MOST_NAMED} more` : "";
   // One of each name comes first, so that a hundred __pycache__ folders do not hide the rest.
   const firsts = [...groupBy(leftOut, (path) => posix.basename(path)).values()].map(([path]) => path);
   const named = [...new Set([...firsts, ...leftOut])].slice(0, MOST_NAMED);
   return [
     ...(leftOut.length > 0 ? [`Left out: ${named.join(", ")}${more}.`] : []),
+    ...describeCredentials(credentials),
     ...doubledWeights(files),
     ...smallFiles(files),
     ...packs.flatMap(linksOut),

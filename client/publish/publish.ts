@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { Connections } from "../../net/connections.ts";
 import { inPages } from "../../protocol/batches.ts";
 import { versionIdOf } from "../../protocol/checksums.ts";
+import { describeCredentials } from "../../protocol/credentials.ts";
 import { badSource, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
 import { inspect } from "../../protocol/formats/inspect.ts";
@@ -21,7 +22,7 @@ import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
 import type { Delivery } from "../upload/deliver.ts";
 import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
-import { scanPlace, startsOn } from "./from-volume.ts";
+import { scanPlace, startsOn, withoutPrivateKeys } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
 
 export interface PublishOptions extends Observer {
@@ -95,7 +96,8 @@ export async function publish(
     const route = at`/publishes/${id}`;
     const steps = async (): Promise<Published & { bytesUploaded: number }> =>
       deliver<Published>(api, { ...(await addFiles(route)), route }, options);
-    const { state: _, ...published } = await orAbandon(api, route, steps);
+    const { state: _, credentials = [], ...published } = await orAbandon(api, route, steps);
+    for (const note of describeCredentials(credentials)) options.onNote?.(note);
     return published;
   };
   if (options.pack?.length && (isPlace(source) || isHubAddress(source)))
@@ -146,16 +148,20 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
 async function publishPlace(api: Api, place: Place, run: Run, options: PublishOptions): Promise<PublishResult> {
   const { signal, onNote = () => {} } = options;
 
-  const found = await scanPlace(api, place, options);
+  let found = await scanPlace(api, place, options);
   const connections = new Connections();
-  if (!options.force) {
-    await inspect({ ...found, selection: options }, startsOn(api, place.volume, connections), onNote)
-      .catch((error: unknown) => {
-        // The service may reach a store that this machine cannot.
-        if (error instanceof WarmstartError) throw error;
-        onNote(`The files could not be read from here, so their headers were not looked at: ${messageOf(error)}.`);
-      })
-      .finally(() => connections.close());
+  try {
+    found = await withoutPrivateKeys(api, place, connections, found, options);
+    if (!options.force)
+      await inspect({ ...found, selection: options }, startsOn(api, place.volume, connections), onNote);
+  } catch (error) {
+    if (error instanceof WarmstartError) throw error;
+    // The service may reach a store that this machine cannot.
+    const problem = `The files could not be read from here, to look for damage and private keys: ${messageOf(error)}.`;
+    if (!options.force) throw badSource(problem, "Try again where the store can be reached, or pass --force.");
+    onNote(problem);
+  } finally {
+    connections.close();
   }
   for (const hint of hintsFor(found)) onNote(hint);
   return run({ source: place.volume }, async (route) => {

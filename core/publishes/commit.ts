@@ -85,6 +85,7 @@ export async function makeVersion(
     bytes,
     rollouts,
     bytesImported: publish.hub?.bytes,
+    credentials: publish.hub?.credentials,
   };
   return closePublish(tx, publish, { state: "published", ...published });
 }

@@ -45,7 +45,7 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
     );
   }
   const tagWas = model && (await taggedVersion(db, model.id, tag))?.hash;
-  const target = { model: name, tag, tagWas, labels: request.labels ?? {} };
+  const target = { model: name, tag, tagWas, labels: request.labels ?? {}, force: request.hub?.force };
   const id = randomUUID();
   await transact(ctx, async (tx) => {
     const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
@@ -59,9 +59,9 @@ async function importOf(
   ctx: Context,
   tx: Transaction,
   publishId: string,
-  { token, force = false, ...from }: NonNullable<PublishRequest["hub"]>,
+  { token, force: _, ...from }: NonNullable<PublishRequest["hub"]>,
 ): Promise<HubImport> {
-  return { ...from, isInspected: force, sealedToken: token && (await seal(ctx, tx, publishId, token)) };
+  return { ...from, isInspected: false, sealedToken: token && (await seal(ctx, tx, publishId, token)) };
 }
 
 export function checkHome(model: ModelRow | undefined, home: VolumeRow): void {

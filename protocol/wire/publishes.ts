@@ -94,6 +94,10 @@ export const Commit = z.discriminatedUnion("state", [
     bytes: Bytes,
     rollouts: z.array(Rollout),
     bytesImported: Bytes.optional().describe("What an import had to download"),
+    credentials: z
+      .array(z.string())
+      .optional()
+      .describe("The files and folders of credentials that an import left out"),
   }),
 ]);
 export type Commit = z.infer<typeof Commit>;

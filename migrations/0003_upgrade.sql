@@ -1,0 +1,1 @@
+-- Brings the rows that format 1 stored into line with the tables of format 2.
