@@ -1,11 +1,11 @@
-import { and, eq, inArray, lte, sql } from "drizzle-orm";
+import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
 import { objectKey } from "../core/blobs/copies.ts";
+import { clearRegionalDeletions, deletableUntil } from "../core/collection/clearance.ts";
 import { forgetCopies } from "../core/collection/references.ts";
+import type { Database } from "../core/database.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
-import { checkIsNotBehind } from "../core/records/comparing.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
-import { ignoring } from "../protocol/errors.ts";
-import { copies } from "../schema/blobs.ts";
+import { type CopyRow, copies } from "../schema/blobs.ts";
 import { strays } from "../schema/records.ts";
 import { idle } from "./collect.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
@@ -18,22 +18,11 @@ export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Out
   const { ctx, subject, budget } = step;
   const store = storeNamed(ctx, subject.store);
   const most = budget.stepObjects / 2;
-  const due = await ctx.db
-    .select({ id: copies.id, blobId: copies.blobId })
-    .from(copies)
-    .where(and(eq(copies.state, "deleting"), lte(copies.deleteAt, sql`now()`), eq(copies.storeName, store.name)))
-    .orderBy(copies.deleteAt)
-    .limit(most);
-  const isDueStray = and(eq(strays.store, store.name), lte(strays.deleteAt, sql`now()`));
-  const dueStrays = await ctx.db
-    .select()
-    .from(strays)
-    .where(isDueStray)
-    .limit(most - due.length);
-  const keys = [...due.map(({ id }) => objectKey(id)), ...dueStrays.map(({ key }) => key)];
+  if (store.name === ctx.configuration.globalStore) await clearRegionalDeletions(ctx);
+  if ((await dueIn(ctx.db, store.name, sql`now()`, 1)).keys.length === 0) return idle(ctx);
+  const { due, keys } = await dueIn(ctx.db, store.name, await deletableUntil(ctx, store.name), most);
+  // The global store's job wakes this one once it has cleared them.
   if (keys.length === 0) return idle(ctx);
-  // A region that is cut off from the global store must still make room.
-  await checkIsNotBehind(ctx).catch(store.name === ctx.configuration.globalStore ? undefined : ignoring("unavailable"));
   const count = await withinBudget(step, budget.checking, keys, 1, async (key) => {
     // Uploads first, so that a runner which wakes up late cannot complete one afterwards.
     await store.abortUploads(key);
@@ -42,7 +31,34 @@ export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Out
   await step.commit(async (tx) => {
     await forgetCopies(tx, due.slice(0, count));
     if (count > due.length)
-      await tx.delete(strays).where(and(isDueStray, inArray(strays.key, keys.slice(due.length, count))));
+      await tx
+        .delete(strays)
+        .where(and(isDueStray(store.name, sql`now()`), inArray(strays.key, keys.slice(due.length, count))));
   });
   return AT_ONCE;
+}
+
+function isDueStray(store: string, until: SQL): SQL | undefined {
+  return and(eq(strays.store, store), lte(strays.deleteAt, until));
+}
+
+/** The copies whose wait was over by a time. `keys` has their objects', and then those of strays. */
+async function dueIn(
+  db: Database,
+  store: string,
+  until: SQL,
+  most: number,
+): Promise<{ due: Pick<CopyRow, "id" | "blobId">[]; keys: string[] }> {
+  const due = await db
+    .select({ id: copies.id, blobId: copies.blobId })
+    .from(copies)
+    .where(and(eq(copies.state, "deleting"), lte(copies.deleteAt, until), eq(copies.storeName, store)))
+    .orderBy(copies.deleteAt)
+    .limit(most);
+  const dueStrays = await db
+    .select()
+    .from(strays)
+    .where(isDueStray(store, until))
+    .limit(most - due.length);
+  return { due, keys: [...due.map(({ id }) => objectKey(id)), ...dueStrays.map(({ key }) => key)] };
 }

@@ -1,4 +1,4 @@
-import { and, eq, sql } from "drizzle-orm";
+import { and, eq, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../protocol/wire/upkeep.ts";
 import { models } from "../../schema/models.ts";
@@ -73,9 +73,9 @@ export async function collectNow(
   { dryRun, dueBy }: CollectionRequest,
 ): Promise<CollectionRound> {
   if (dryRun)
-    return rehearse(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(tx, dueBy)) }));
+    return rehearse(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(ctx, tx, dueBy)) }));
   const round = await collectRound(ctx, ctx.db, (work) => transact(ctx, work));
-  const left = await backlog(ctx.db, dueBy);
+  const left = await backlog(ctx, ctx.db, dueBy);
   // Only at the first call, so that a store which fails is given its backoff.
   for (const store of dueBy === undefined ? ctx.stores.keys() : [])
     await nudge(ctx.db, newJob("delete", { store }, { accountId, store }));
@@ -98,20 +98,30 @@ async function rehearseRounds(ctx: Context, tx: Transaction): Promise<Collected>
   };
 }
 
-async function backlog(db: Database, asked: string | undefined): Promise<Omit<CollectionRound, keyof Collected>> {
+/** Why nothing can be deleted from a store now, if that is so, as a subquery. */
+function problemOf(store: SQL | string): SQL {
+  return sql`(
+    select coalesce(s.problem, j.problem) from stores s
+    left join jobs j on j.key = 'delete:' || s.name and j.failures >= ${STUCK_AFTER_FAILURES} where s.name = ${store})`;
+}
+
+async function backlog(
+  ctx: Context,
+  db: Database,
+  asked: string | undefined,
+): Promise<Omit<CollectionRound, keyof Collected>> {
   const dueBy =
     asked ??
     new Date(
       only(await rows<{ ms: number }>(db, sql`select (extract(epoch from now()) * 1000)::float8 as ms`)).ms,
     ).toISOString();
+  // No store's objects are deleted while the global store's records cannot be compared with the database.
   const groups = await rows<Amount & { isDue: boolean; problem: string | null }>(
     db,
     sql`
-      select c.delete_at <= ${dueBy}::timestamptz as "isDue", coalesce(s.problem, j.problem) as problem,
+      select c.delete_at <= ${dueBy}::timestamptz as "isDue", coalesce(${problemOf(sql`c.store_name`)}, ${problemOf(ctx.configuration.globalStore)}) as problem,
         count(*)::int as copies, sum(c.size)::float8 as bytes
-      from copies c join volumes v on v.id = c.volume_id join stores s on s.name = v.store
-      left join jobs j on j.key = 'delete:' || s.name and j.failures >= ${STUCK_AFTER_FAILURES}
-      where c.state = 'deleting' group by 1, 2`,
+      from copies c where c.state = 'deleting' and c.store_name is not null group by 1, c.store_name`,
   );
   const total = (chosen: Amount[]): Amount => ({
     copies: sum(chosen, ({ copies }) => copies),
