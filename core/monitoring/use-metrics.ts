@@ -36,7 +36,7 @@ export async function useMetrics({ db, configuration }: Context): Promise<Metric
     {
       name: "warmstart_planned_bytes_total",
       type: "counter",
-      help: "Bytes that readers were sent to fetch since midnight UTC, by their first source.",
+      help: "Bytes that readers were sent to fetch, or that fills and copies read, since midnight UTC, by their source.",
       samples: SOURCES.map((source) => ({
         labels: { source },
         value: sum(uses, ({ kind, planned }) => (kind === source ? planned : 0)),

@@ -18,7 +18,7 @@ export function addUse(uses: Map<string, Use>, volumeId: string, more: Partial<U
   uses.set(volumeId, use);
 }
 
-/** Clients read from the store, unseen. Their requests are about a chunk long. */
+/** A client's read, which goes to the store unseen, or a job's for another volume. A request is about a chunk long. */
 export function plannedRead(size: number): Partial<Use> {
   return { reads: chunkCount(size), plannedBytes: size };
 }

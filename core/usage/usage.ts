@@ -18,7 +18,8 @@ const DAYS_PER_MONTH = 30;
 const ESTIMATES = {
   readRequests: "Clients read straight from the stores, so each 8 MiB that is planned counts as one request.",
   writeRequests: "Each object counts as its parts and two calls. Retries are not seen.",
-  plannedBytes: "A worker may hold some of a plan already, or fail over. A process that dies loses a second's counts.",
+  plannedBytes:
+    "It includes what fills and copies read. A worker may hold some of a plan already, or fail over. A process that dies loses a second's counts.",
   storedBytes: "It is sampled every hour, and when usage is asked for.",
 };
 

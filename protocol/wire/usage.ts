@@ -13,7 +13,9 @@ const Figures = {
   storedBytes: Bytes.describe("The most that was seen on the day"),
   readRequests: z.int(),
   writeRequests: z.int(),
-  plannedBytes: Bytes.describe("In the files for which it was the first source"),
+  plannedBytes: Bytes.describe(
+    "In the files for which it was a reader's first source, and what fills and copies read from it",
+  ),
   hitRate: z.number().optional().describe("The share of the bytes that its region's workers asked for and it had"),
   cost: z.number(),
 };

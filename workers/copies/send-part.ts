@@ -4,6 +4,7 @@ import { requestRecheck } from "../../core/blobs/repair.ts";
 import { findRegion, regionOfStore } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
 import { orderSources } from "../../core/plans/routing.ts";
+import { plannedRead } from "../../core/usage/counts.ts";
 import { downStores, storeNamed } from "../../core/volumes/stores.ts";
 import { BLOCK_BYTES, type ByteRange, CRC_BYTES, partOf } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -27,7 +28,7 @@ export async function partSender(
     for (const source of sources) {
       try {
         await destination.putPart(upload, part, checked(ctx, source, bytes), bytes.length);
-        return ctx.memory.tally.use(source.volume.id, { reads: 1 });
+        return ctx.memory.tally.use(source.volume.id, plannedRead(bytes.length));
       } catch (error) {
         failure = error;
         sources = [...sources.filter((other) => other !== source), source];
