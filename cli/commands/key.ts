@@ -47,6 +47,12 @@ function endOf({ state, expiresAt, revokedAt }: Key): string {
   return end ? `${state === "active" ? "expires" : state} ${formatTime(end)}` : "never expires";
 }
 
+function describeEnd({ expiresAt }: Key, isInherited: boolean): string {
+  if (!expiresAt) return "It never expires.";
+  const why = ", when the key that made it does. For one that lasts longer, make it with a key that does";
+  return `It expires ${formatTime(expiresAt)}${isInherited ? why : ""}.`;
+}
+
 function limitsOf({ endpoint, scope, read = [], write = [], rateLimit }: Key): string[] {
   return [
     ...(endpoint ? [`endpoint ${endpoint}`] : []),
@@ -83,7 +89,8 @@ function addCreate(parent: Command): void {
     const { client, view, print } = invocationOf(command);
     const scope = (models ?? tags ?? endpoints) && { models, tags, endpoints };
     const created = await client.createKey({ name, ...flags, scope, expiresInMs: expires });
-    view.onNote(`Made ${describeIdentity(created)}.`);
+    view.onNote(`Made ${describeIdentity({ ...created, expiresAt: undefined })}.`);
+    view.onNote(describeEnd(created, expires === undefined));
     view.onNote("It is shown only this once. With --json, so is its pair for the S3 API.");
     print(created, [created.key]);
   });

@@ -5,6 +5,7 @@ import { counted } from "../../protocol/quantities.ts";
 import type { Context } from "../context.ts";
 import { Allowance } from "../memory/allowance.ts";
 import type { Caller } from "./caller.ts";
+import { noteKeyUse } from "./key-uses.ts";
 
 export class RateLimited extends WarmstartError {
   /** For the header of that name. */
@@ -35,6 +36,7 @@ export function admit({ memory, configuration: { policy }, now, request }: Conte
   const { keyId, name, rateLimit = policy.rateLimit } = caller;
   const time = now();
   checkWorks(caller, time);
+  if (caller.role !== "operator") noteKeyUse(memory, keyId, time);
   const allowance =
     memory.allowances.get(keyId, time) ?? memory.allowances.set(keyId, new Allowance(), Number.POSITIVE_INFINITY);
   const waitMs = allowance.take(time, rateLimit, policy.rateBurstMs);

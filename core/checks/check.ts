@@ -10,6 +10,7 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
 import { downStores, probeStore } from "../volumes/stores.ts";
 import { checkTables } from "./tables.ts";
 
@@ -35,7 +36,7 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
   return showCheck(ctx, checkId);
 }
 
-export async function showCheck({ db, stores: configured }: Context, id: string): Promise<Check> {
+export async function showCheck({ db, configuration }: Context, id: string): Promise<Check> {
   const parts = await db
     .select({ stocktake: stocktakes, problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})` })
     .from(stocktakes)
@@ -63,7 +64,9 @@ export async function showCheck({ db, stores: configured }: Context, id: string)
         }),
       ),
     );
-    findings.push(...(await strandedCopies(db, [...configured.keys()])), ...(await checkTables(db)));
+    for (const { message, hint } of (await removedStores(db, configuration)).map(describeRemoved))
+      findings.push({ level: "warning", message: `${message} ${hint}` });
+    findings.push(...(await checkTables(db)));
   }
   const toRead = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where state in ('ready', 'damaged') and object is null`;
   return {
@@ -75,19 +78,6 @@ export async function showCheck({ db, stores: configured }: Context, id: string)
     bytesRead: sum(parts, ({ stocktake }) => stocktake.bytesRead),
     bytesToRead: parts[0]?.stocktake.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
   };
-}
-
-async function strandedCopies(db: Database, configured: string[]): Promise<Finding[]> {
-  const used = await rows<{ store: string }>(
-    db,
-    sql`select distinct store from volumes v where store is not null and exists (select from copies where volume_id = v.id)`,
-  );
-  return used
-    .filter(({ store }) => !configured.includes(store))
-    .map(({ store }) => ({
-      level: "warning",
-      message: `The store "${store}" holds copies, and is no longer in the configuration.`,
-    }));
 }
 
 export async function forgetOldChecks(db: Database): Promise<void> {

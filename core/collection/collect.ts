@@ -10,6 +10,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
+import { describeRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
 import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "./expiry.ts";
 import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "./references.ts";
@@ -116,10 +117,11 @@ async function backlog(
       only(await rows<{ ms: number }>(db, sql`select (extract(epoch from now()) * 1000)::float8 as ms`)).ms,
     ).toISOString();
   // No store's objects are deleted while the global store's records cannot be compared with the database.
-  const groups = await rows<Amount & { isDue: boolean; problem: string | null }>(
+  const groups = await rows<Amount & { isDue: boolean; store: string; problem: string | null }>(
     db,
     sql`
-      select c.delete_at <= ${dueBy}::timestamptz as "isDue", coalesce(${problemOf(sql`c.store_name`)}, ${problemOf(ctx.configuration.globalStore)}) as problem,
+      select c.delete_at <= ${dueBy}::timestamptz as "isDue", c.store_name as store,
+        coalesce(${problemOf(sql`c.store_name`)}, ${problemOf(ctx.configuration.globalStore)}) as problem,
         count(*)::int as copies, sum(c.size)::float8 as bytes
       from copies c where c.state = 'deleting' and c.store_name is not null group by 1, c.store_name`,
   );
@@ -132,6 +134,8 @@ async function backlog(
     dueBy,
     due: total(due),
     waiting: total(groups.filter(({ isDue }) => !isDue)),
-    problems: due.flatMap(({ problem }) => problem ?? []),
+    problems: due.flatMap(({ store, problem }) =>
+      ctx.stores.has(store) ? (problem ?? []) : Object.values(describeRemoved(store)).join(" "),
+    ),
   };
 }

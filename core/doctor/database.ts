@@ -5,7 +5,9 @@ import { counted } from "../../protocol/quantities.ts";
 import type { Diagnosis, Examination } from "../../protocol/wire/doctor.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
+import { flushTally } from "../memory/flush.ts";
 import { adviseOnDatabase } from "./advice.ts";
+import { examineInstallation } from "./installation.ts";
 
 /** The first with `gen_random_uuid`. */
 const LEAST_VERSION = 13;
@@ -18,7 +20,9 @@ async function selectOne<T>(db: Database, expression: SQL): Promise<T> {
 }
 
 export async function examineService(ctx: Context): Promise<Examination> {
-  return { checks: await examineDatabase(ctx), stores: [...ctx.stores.keys()] };
+  const database = await examineDatabase(ctx);
+  if (database.every(({ status }) => status !== "failed")) await flushTally(ctx);
+  return { checks: [...database, ...(await examineInstallation(ctx, database))], stores: [...ctx.stores.keys()] };
 }
 
 export async function examineDatabase({ db, now }: Pick<Context, "db" | "now">): Promise<Diagnosis[]> {

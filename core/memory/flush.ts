@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import { messageOf } from "../../protocol/errors.ts";
+import { recordKeyUses } from "../access/key-uses.ts";
 import { recordColdStarts } from "../cold-starts/recording.ts";
 import type { Context } from "../context.ts";
 import { asJson } from "../database.ts";
@@ -17,9 +18,10 @@ export function flushTally(ctx: Context): Promise<void> {
 
 /** The counts steer eviction and inform people, so a failure only loses them. */
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls, uses, coldStarts } = memory.tally.take();
+  const { reads, pulls, uses, coldStarts, keys } = memory.tally.take();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
+    if (keys.size > 0) await recordKeyUses(db, keys);
     if (reads.size > 0) {
       await recordReads(
         db,

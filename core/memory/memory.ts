@@ -11,6 +11,8 @@ export interface Memory {
   accessKeys: ExpiringMap<AccessKey>;
   /** By key id, so a bearer key and its S3 pair share one. */
   allowances: ExpiringMap<Allowance>;
+  /** The ids of the keys whose use has been noted lately. */
+  notedKeys: ExpiringMap<true>;
   signedUrls: ExpiringMap<string>;
   buckets: ExpiringMap<Bucket>;
   tally: Tally;
@@ -27,6 +29,7 @@ export function createMemory(): Memory {
     callers: new ExpiringMap(MOST_CALLERS),
     accessKeys: new ExpiringMap(MOST_CALLERS),
     allowances: new ExpiringMap(MOST_CALLERS),
+    notedKeys: new ExpiringMap(MOST_CALLERS),
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
     tally: new Tally(),

@@ -17,10 +17,12 @@ export interface Counts {
   /** By volume. */
   uses: Map<string, Use>;
   coldStarts: SumsByOrigin;
+  /** The ids of keys. */
+  keys: Set<string>;
 }
 
 function noCounts(): Counts {
-  return { reads: new Map(), pulls: new Map(), uses: new Map(), coldStarts: new Map() };
+  return { reads: new Map(), pulls: new Map(), uses: new Map(), coldStarts: new Map(), keys: new Set() };
 }
 
 /** Counts what requests have asked for and told of since the last flush, so that they themselves write nothing. */
@@ -43,6 +45,10 @@ export class Tally {
 
   reported(origin: Origin, report: PullReport): void {
     addReport(this.#counts.coldStarts, origin, report);
+  }
+
+  usedKey(keyId: string): void {
+    this.#counts.keys.add(keyId);
   }
 
   take(): Counts {

@@ -43,7 +43,11 @@ interface Lane {
  * Jobs that keep failing, and jobs that are long due while none of their lane runs: a backlog that moves is not stuck.
  * Housekeeping serves all accounts, so only the operator sees it.
  */
-export async function stuckJobs({ db, configuration }: Context, { accountId, role }: Caller): Promise<Stuck[]> {
+export async function stuckJobs(
+  { db, configuration }: Context,
+  { accountId, role }: Caller,
+  removedStores: string[],
+): Promise<Stuck[]> {
   const isFailing = sql`failures >= ${STUCK_AFTER_FAILURES}`;
   const isOverdue = sql`due_at < ${fromNow(-OVERDUE_MINUTES * 60_000)}`;
   const lanes = await rows<Lane>(
@@ -58,6 +62,8 @@ export async function stuckJobs({ db, configuration }: Context, { accountId, rol
       group by kind, store order by min(priority), kind, store`,
   );
   return lanes.flatMap(({ kind, store, failing, problem, failingSince, overdue, dueSince, isMoving }): Stuck[] => {
+    // Their store is listed in their place.
+    if (store && removedStores.includes(store)) return [];
     const region = regionOfStore(configuration, store);
     const jobs = (count: number): string =>
       `${counted(count, "job")} to ${TASKS[kind]}${region ? ` in ${region}` : ""}`;

@@ -3,10 +3,14 @@ import type { Stuck, StuckList } from "../../protocol/wire/stuck.ts";
 import type { Caller } from "../access/caller.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
-import { isoOf, rows } from "../database.ts";
+import { arrayOf, isoOf, rows } from "../database.ts";
 import { overviewsOf, pageOfEndpoints } from "../endpoints/overview.ts";
+import { flushTally } from "../memory/flush.ts";
+import { volumesOf } from "../volumes/lookup.ts";
+import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
 import { badCopies } from "./copies.ts";
 import { stuckJobs } from "./jobs.ts";
+import { endingKeys } from "./keys.ts";
 
 /** Of each kind. One cause can hold up a million things. */
 const MOST_LISTED = 50;
@@ -23,7 +27,8 @@ async function unreachableStores({ db, configuration }: Context, accountId: stri
     db,
     sql`
       select name, problem, ${isoOf(sql`seen_at`)} as since from stores s
-      where problem is not null and exists (select from volumes where account_id = ${accountId} and store = s.name and deleted_at is null)
+      where problem is not null and name = any(${arrayOf(configuration.stores.keys(), "text")})
+        and exists (select from volumes where account_id = ${accountId} and store = s.name and deleted_at is null)
       order by name`,
   );
   return found.map(({ name, problem, since }) => {
@@ -34,6 +39,15 @@ async function unreachableStores({ db, configuration }: Context, accountId: stri
     const hint = `${meanwhile} The operator's \`warmstart doctor\` says what to fix.`;
     return { kind: "store", message: problem, hint, since: since ?? undefined, region };
   });
+}
+
+/** The operator is told of every store that has left the configuration, and an account of those that it uses. */
+async function removedInUse({ db }: Context, { accountId, role }: Caller, removed: string[]): Promise<Stuck[]> {
+  if (removed.length === 0) return [];
+  const used = (await volumesOf(db, accountId)).map(({ store }) => store);
+  return removed
+    .filter((store) => role === "operator" || used.includes(store))
+    .map((store) => ({ kind: "store", ...describeRemoved(store) }));
 }
 
 async function heldRollouts(ctx: Context, accountId: string): Promise<{ items: Stuck[]; isCut: boolean }> {
@@ -64,12 +78,15 @@ async function heldRollouts(ctx: Context, accountId: string): Promise<{ items: S
 /** What is not getting done for an account, or is lost to it. Causes come before what they may hold up. */
 export async function listStuck(ctx: Context, caller: Caller): Promise<StuckList> {
   const { accountId } = caller;
+  await flushTally(ctx);
+  const removed = await removedStores(ctx.db, ctx.configuration);
   const rollouts = await heldRollouts(ctx, accountId);
   const kinds = [
-    await unreachableStores(ctx, accountId),
+    [...(await removedInUse(ctx, caller, removed)), ...(await unreachableStores(ctx, accountId))],
     rollouts.items,
     await badCopies(ctx, accountId, MOST_LISTED + 1),
-    await stuckJobs(ctx, caller),
+    await stuckJobs(ctx, caller, removed),
+    await endingKeys(ctx.db, accountId, MOST_LISTED + 1),
   ];
   return {
     items: kinds

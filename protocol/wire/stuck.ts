@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { Time } from "./common.ts";
 
-/** Something that is not getting done, or is lost. */
+/** Something that is not getting done, is lost, or is about to stop. */
 export const Stuck = z
   .object({
-    kind: z.enum(["store", "rollout", "copy", "job"]),
+    kind: z.enum(["store", "rollout", "copy", "job", "key"]),
     message: z.string().describe("What is stuck, and why"),
     hint: z.string().describe("What to do"),
     since: Time.optional(),
@@ -17,7 +17,7 @@ export const Stuck = z
 export type Stuck = z.infer<typeof Stuck>;
 
 export const StuckList = z.object({
-  items: z.array(Stuck).describe("Stores, then rollouts, copies and jobs"),
+  items: z.array(Stuck).describe("Stores, then rollouts, copies, jobs, and keys in use that expire within a week"),
   more: z.boolean().describe("Some kind has more than are listed"),
 });
 export type StuckList = z.infer<typeof StuckList>;

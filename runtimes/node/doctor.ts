@@ -7,6 +7,7 @@ import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, rehearse } from "../../core/database.ts";
 import { adviseOnDatabase } from "../../core/doctor/advice.ts";
 import { examineDatabase } from "../../core/doctor/database.ts";
+import { examineInstallation } from "../../core/doctor/installation.ts";
 import { beginTrial, endTrial, type TrialContext } from "../../core/doctor/trials.ts";
 import { joinInstallation, optionalSecret } from "../../core/installation.ts";
 import { storeMarker } from "../../core/volumes/stores.ts";
@@ -53,7 +54,8 @@ export class LocalPatient {
     this.#ctx = { configuration, stores: openStores(configuration, host), now: Date.now, db };
     if (db && list.checks.every(({ status }) => status === "ok"))
       await list.run("installation", this.#rehearseStart.bind(this, { ...this.#ctx, db }, host.secret));
-    return { checks: [...list.checks, ...database], stores: [...configuration.stores.keys()] };
+    const warnings = db ? await examineInstallation({ db, configuration }, database) : [];
+    return { checks: [...list.checks, ...database, ...warnings], stores: [...configuration.stores.keys()] };
   }
 
   async beginTrial(store: string): Promise<Trial> {
