@@ -20,14 +20,18 @@ before=$(version_in "$production")
 published=$(warmstart publish "$folder" "$model:staging" --wait --timeout 30m --json)
 version=$(version_in "$published")
 
-served=$(warmstart resolve "$staging")
-if ! printf '%s\n' "$served" | grep -Fqx "$model@$version"; then
-  echo "error: $staging serves $served, and not $model@$version. Nothing was promoted." >&2
-  exit 1
-fi
+require_served() {
+  served=$(warmstart resolve "$staging")
+  if ! printf '%s\n' "$served" | grep -Fqx "$model@$version"; then
+    echo "error: $staging serves $served, and not $model@$version. Nothing was promoted." >&2
+    exit 1
+  fi
+}
 
-# The smoke test, if one was given.
+require_served
+# The smoke test, if one was given. If staging has switched meanwhile, it may have tested another version.
 "$@"
+require_served
 
 # By version and not by tag: staging may have moved on since it was checked.
 warmstart model tag "$model@$version" production --if-version "$before" --wait --timeout 30m

@@ -60,10 +60,13 @@ describe("the pipeline", () => {
     expect(await served("production")).not.toBe(first);
   });
 
-  test("promotes nothing if another version is served, the smoke test fails, or production has moved", async () => {
+  test("promotes nothing if another version is served, the smoke test fails, or either tag has moved", async () => {
     const { model, first, promote, served } = await setUp();
     expect(await promote(`${model}-production`)).toMatchObject({ code: 1, stderr: expect.stringMatching(/Nothing/) });
     expect(await promote(`${model}-staging`, "false")).toMatchObject({ code: 1 });
+    expect(await served("production")).toBe(first);
+    const overtaking = ["warmstart", "publish", folderWith({ w: fresh("newer") }), `${model}:staging`, "--wait"];
+    expect(await promote(`${model}-staging`, ...overtaking)).toMatchObject({ code: 1 });
     expect(await served("production")).toBe(first);
     const hotfix = ["warmstart", "publish", folderWith({ w: fresh("hotfix") }), `${model}:production`, "--wait"];
     expect(await promote(`${model}-staging`, ...hotfix)).toMatchObject({ code: 1 });

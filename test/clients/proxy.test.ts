@@ -54,6 +54,9 @@ test("a publish and a pull go through it, by URLs with its scheme, host and port
   const logged = () => readFileSync(join(folder, "warmstart.log"), "utf8");
   await until("it has logged both", () => /PUT "\/_store\/[\s\S]*GET "\/_store\//.test(logged()));
   expect(logged()).not.toContain("?");
+  // The upstream that is down has failed some requests, and an error of nginx would quote each one.
+  expect(logged()).toMatch(/ 502, 20\d$/m);
+  expect(nginx.output()).not.toContain("request:");
 });
 
 test("a worker's report arrives, although the worker leaves without its answer", async () => {
