@@ -1,4 +1,5 @@
 import { Connections } from "../../net/connections.ts";
+import { range } from "../../protocol/batches.ts";
 import { clamp, sum } from "../../protocol/quantities.ts";
 import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../protocol/wire/plans.ts";
@@ -19,6 +20,10 @@ export interface DownloadOptions {
   onBlock(bytes: number, source: Source, file: PlanFile): void;
   /** Told, once for each, of a source that gave a file's `block` wrongly or did not have the file. */
   onBadSource?(source: Source, file: PlanFile, block: number, reason: string): void;
+  /** Told if a reading thread fails. The download goes on without threads. */
+  onNote?(note: string): void;
+  /** This many reading threads from the start, in place of as many as the load calls for. */
+  threads?: number;
   signal?: AbortSignal;
 }
 
@@ -57,10 +62,7 @@ class Download {
   readonly #queue: SpanQueue;
   readonly #renewal: Renewal;
   readonly #writer: BlockWriter;
-  readonly #threads = new ReadingThreads({
-    take: () => this.#takeForThread(),
-    onEnd: (...result) => this.#onThreadEnd(...result),
-  });
+  readonly #threads: ReadingThreads;
   #isSharing = false;
   #loop = performance.eventLoopUtilization();
   #blocksLeft: number;
@@ -76,6 +78,15 @@ class Download {
     this.#queue = new SpanQueue(items);
     this.#blocksLeft = this.#queue.blocks;
     this.#renewal = new Renewal(items, options.renew, this.#ending.signal);
+    this.#threads = new ReadingThreads(
+      {
+        take: () => this.#takeForThread(),
+        onEnd: (...result) => this.#onThreadEnd(...result),
+        onFailure: (reason) =>
+          options.onNote?.(`A reading thread failed: ${reason}. The download goes on without reading threads.`),
+      },
+      options.threads,
+    );
     this.#writer = new BlockWriter({
       onBacklog: (isFull) => this.#connections.setPaused(isFull),
       onWritten: (blocks) => {
@@ -88,11 +99,12 @@ class Download {
 
   async run(): Promise<void> {
     if (this.#blocksLeft === 0) return;
-    const { signal } = this.options;
+    const { signal, threads } = this.options;
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
-    const ticker = setInterval(() => this.#tick(), TICK_MS);
     signal?.addEventListener("abort", onAbort);
+    if (threads) await Promise.all(range(0, threads).map(() => this.#threads.add()));
+    const ticker = setInterval(() => this.#tick(), TICK_MS);
     this.#dispatch();
     await ended;
 
@@ -204,7 +216,7 @@ class Download {
     this.#pacing.tick(received, this.#usual.latencyMs, this.#writer.isFull || this.#queue.blocks === 0);
     const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
     this.#loop = performance.eventLoopUtilization();
-    if (isBusy && received > 0 && this.#queue.blocks > THREAD.leastBlocksLeft) this.#threads.add();
+    if (isBusy && received > 0 && this.#queue.blocks > THREAD.leastBlocksLeft) void this.#threads.add();
     this.#renewal.lookForReplicas(now);
     this.#dispatch();
   }

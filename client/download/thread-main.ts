@@ -4,6 +4,7 @@ import { closeSync, constants, openSync, writeSync } from "node:fs";
 import { parentPort } from "node:worker_threads";
 import { Connections } from "../../net/connections.ts";
 import { BLOCK_BYTES } from "../../protocol/checksums.ts";
+import { messageOf } from "../../protocol/errors.ts";
 import type { BlockTaker } from "./range-read.ts";
 import { RangeRead } from "./range-read.ts";
 import type { ThreadResult, ThreadTask } from "./threads.ts";
@@ -28,11 +29,11 @@ async function read({ id, location, file, source, from, to }: ThreadTask): Promi
     },
   };
   const reading = new RangeRead({ item, from, to }, source, blocks);
-  const timer = setTimeout(() => reading.stop(new Error("it is slow")), MOST_MS);
-  await reading.run(connections).catch(() => {});
+  const timer = setTimeout(() => reading.stop(new Error(`its read took more than ${MOST_MS / 1000} s`)), MOST_MS);
+  const failure = await reading.run(connections).then(() => undefined, messageOf);
   clearTimeout(timer);
   closeSync(descriptor);
-  return { id, next };
+  return { id, next, failure };
 }
 
 parentPort?.on("message", async (task: ThreadTask) => parentPort?.postMessage(await read(task)));

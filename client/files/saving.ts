@@ -114,6 +114,7 @@ export async function saveFiles(api: Api, volume: string, all: Saved[], observer
   let bytesTransferred = 0;
   const options: DownloadOptions = {
     signal: observer.signal,
+    onNote: observer.onNote,
     renew: async (paths, signal) => (await signedFiles(api, volume, paths, signal)).map(asPlanFile),
     onBlock(bytes) {
       bytesTransferred += bytes;

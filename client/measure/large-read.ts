@@ -36,6 +36,7 @@ export async function readLarge(
     parts.map(({ file, run }) => ({ file, runs: [run], sink: NOWHERE })),
     {
       signal,
+      onNote: observer.onNote,
       renew: async (paths, ending) => onlyFrom(offer, await renew(paths, ending)),
       onBlock(length) {
         bytes += length;

@@ -19,7 +19,7 @@ const MOST_REPORTS = 200;
 /** Makes the function that downloads a pull's files, and adds their bytes to `fetched`. */
 export function fetcher(
   { release }: Plan,
-  { resolve, report }: PlanService,
+  { resolve, report, threads }: PlanService,
   options: PullOptions,
   fetched: BySource,
 ): Fetch {
@@ -39,6 +39,8 @@ export function fetcher(
     const advance = track(options, "downloading", sum(wanted, bytesIn));
     await download(wanted, {
       renew,
+      threads,
+      onNote: options.onNote,
       signal: options.signal,
       onBlock(bytes, source, file) {
         fetched[source.kind] += bytes;

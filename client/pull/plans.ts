@@ -5,6 +5,7 @@ import { checkPathOf, collisionIn } from "../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { type Api, at } from "../api.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
+import { threadsFrom } from "../download/threads.ts";
 import { firstGiven } from "../settings.ts";
 import { isReportOff, PullReporter } from "./report.ts";
 
@@ -27,6 +28,8 @@ export interface PlanService {
   /** Names what is resolved, and where, for as long as a disk remembers it. */
   target: string;
   cache?: DiskCache;
+  /** How many reading threads to use, if that is not left to the load. */
+  threads?: number;
   /** Tells of a block that a copy gave wrongly. It never fails, and takes little time. */
   report(copy: string, block: number): Promise<unknown>;
   /** Starts timing a pull. */
@@ -62,6 +65,7 @@ export function planServiceFor(api: Api, target: ResolveTarget, environment: Nod
     resolve: resolverFor(api, routeOf(target, environment, "resolve"), region),
     startReport: () => new PullReporter(api, isReported ? routeOf(target, environment, "reports") : undefined, region),
     report: reporterFor(api),
+    threads: threadsFrom(environment),
     target: targetId(api.url, route, api.key),
   };
 }

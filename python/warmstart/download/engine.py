@@ -1,9 +1,11 @@
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..checksums import BLOCK_BYTES
+from ..errors import WarmstartError
 from ..net import Pool
 from ..wire import Source
 from .failover import Failover, identity_of
@@ -49,6 +51,8 @@ class Download:
         self._has_no_reads = threading.Condition(self._guard)
         self._ended = threading.Event()
         self._threads: list[threading.Thread] = []
+        # Set once the system has refused a thread.
+        self._most_threads = math.inf
         self._reads: set[RangeRead] = set()
         # Readers that hold a span, to read it or to find new sources for it.
         self._busy = 0
@@ -107,9 +111,16 @@ class Download:
         """Has a reader ready for every connection that there is room and work for."""
         wanted = min(self._pacing.connections, self._busy + self._queue.blocks)
         self._has_work.notify(max(0, wanted - self._busy))
-        while len(self._threads) < wanted and not self._ended.is_set():
+        while len(self._threads) < min(wanted, self._most_threads) and not self._ended.is_set():
             thread = threading.Thread(target=self._work, name="warmstart-read", daemon=True)
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError as error:
+                failure = f"A reading thread failed: {error}."
+                if not self._threads:
+                    raise WarmstartError("transfer_failed", failure, "Raise this process's limit on threads.") from None
+                self._most_threads = len(self._threads)
+                return self._sources.note(f"{failure} The download goes on with {self._most_threads}.")
             self._threads.append(thread)
 
     def _work(self) -> None:

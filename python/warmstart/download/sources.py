@@ -21,7 +21,7 @@ class Sources:
     def __init__(self, resolver: Resolver, release: str, note: Note) -> None:
         self._resolver = resolver
         self._release = release
-        self._note = note
+        self.note = note
         self._renewing = threading.Lock()
         self._looked_at = time.monotonic()
         self._reports: list[threading.Thread] = []
@@ -67,7 +67,7 @@ class Sources:
     def report(self, source: Source, file: PlanFile, block: int, reason: str) -> None:
         if len(self._reports) >= _MOST_REPORTS:
             return
-        self._note(f"{quoted(file['path'])} could not be read from {describe_source(source)}: {reason}.")
+        self.note(f"{quoted(file['path'])} could not be read from {describe_source(source)}: {reason}.")
         if "copy" in source:
             thread = threading.Thread(target=self._resolver.report, args=(source["copy"], block), daemon=True)
             thread.start()
