@@ -45,7 +45,10 @@ class Window {
  * Takes a pack apart into a folder, where each member is named by a number. So whatever its paths and links say,
  * nothing is written through a link or outside that folder. The tar is not compressed, and cannot expand.
  */
-export async function unpack(pack: { file: PlanFile; location: string }, folder: string): Promise<Unpacked[]> {
+export async function unpack(
+  pack: { file: Pick<PlanFile, "path">; location: string },
+  folder: string,
+): Promise<Unpacked[]> {
   const members: Unpacked[] = [];
   const file = openSync(pack.location, "r");
   try {

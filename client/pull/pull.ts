@@ -11,7 +11,7 @@ import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
 import type { PullReporter } from "./report.ts";
-import type { Staged } from "./stage.ts";
+import { resumeSwitch } from "./resume.ts";
 import { parkStaging, stage } from "./stage.ts";
 import { type FolderState, readState, untouchedFiles } from "./state.ts";
 import { survey } from "./survey.ts";
@@ -44,6 +44,8 @@ async function bringUpToDate(
   reporter: PullReporter,
 ): Promise<PullResult> {
   const { sources } = reporter;
+  // This comes before the service is asked, so that the folder is whole again even if the service is away.
+  if (readState(dir)?.status === "switching") await withLock(dir, options, async () => {});
   const first = await look(dir, service, options);
   for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
   const isReported = !first.plan.unchanged && !first.isOffline;
@@ -96,26 +98,41 @@ async function look(dir: string, service: PlanService, options: PullOptions): Pr
   return { state, plan, isOffline };
 }
 
-async function update(
+function update(
   dir: string,
   first: Look,
   service: PlanService,
   options: PullOptions,
   fetched: BySource,
 ): Promise<Look> {
+  let inHand: Look | undefined = first;
+  return withLock(dir, options, async (lockFolder, signal) => {
+    // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
+    const isFresh = JSON.stringify(readState(dir)) === JSON.stringify(inHand?.state);
+    const latest = inHand && isFresh ? inHand : await look(dir, service, options);
+    inHand = undefined;
+    if (!latest.plan.unchanged) await apply(dir, latest, lockFolder, service, { ...options, signal }, fetched);
+    return latest;
+  });
+}
+
+/** Does `work` under the folder's lock, once any switch that an earlier holder left has been dealt with. */
+async function withLock<T>(
+  dir: string,
+  options: PullOptions,
+  work: (lockFolder: string, signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   await mkdir(join(dir, STATE_FOLDER), { recursive: true }).catch((error: unknown) => {
     throw new WarmstartError("invalid", `Cannot write to the folder ${dir}: ${messageOf(error)}`);
   });
-  for (let latest: Look | undefined = first; ; latest = undefined) {
+  for (;;) {
     const lock = new FolderLock(join(dir, STATE_FOLDER, "lock"));
     await lock.acquire(() => options.onNote?.(`Waiting for another pull into ${dir}.`), options.signal);
     try {
-      // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
-      if (!latest || JSON.stringify(readState(dir)) !== JSON.stringify(latest.state))
-        latest = await look(dir, service, options);
       const signal = AbortSignal.any([lock.lost, ...(options.signal ? [options.signal] : [])]);
-      if (!latest.plan.unchanged) await apply(dir, latest, lock, service, { ...options, signal }, fetched);
-      return latest;
+      const state = readState(dir);
+      if (state?.status === "switching") await resumeSwitch(dir, lock.folder, state, signal);
+      return await work(lock.folder, signal);
     } catch (error) {
       // Having stood still for long enough to lose the lock is no reason to fail: queue up again.
       if (
@@ -134,7 +151,7 @@ async function update(
 async function apply(
   dir: string,
   { state, plan, isOffline }: Look,
-  lock: FolderLock,
+  lockFolder: string,
   service: PlanService,
   options: PullOptions,
   fetched: BySource,
@@ -148,24 +165,17 @@ async function apply(
     isOffline ? async () => ({ ...plan, files: [] }) : service.resolve,
     options,
   );
-  const staging = (): Promise<Staged[]> =>
-    stage(dir, lock.folder, found, fetcher(plan, service, options, fetched), cache, options);
-  const staged = await (cache?.withLease(
+  const { release, models } = plan;
+  const stageAndSwitch = async (): Promise<void> => {
+    const staged = await stage(dir, lockFolder, found, fetcher(plan, service, options, fetched), cache, options);
+    const pulled = { release, models, include, exclude, target, layout, link: link || undefined };
+    await switchFolder(dir, lockFolder, { ...found, ...pulled, staged, before: state });
+  };
+  if (!cache) return stageAndSwitch();
+  await cache.withLease(
     plan.files.map(({ digest }) => digest),
-    staging,
-  ) ?? staging());
-  await switchFolder(dir, lock.folder, {
-    ...found,
-    plan,
-    staged,
-    before: state,
-    include,
-    exclude,
-    target,
-    layout,
-    link: link || undefined,
-  });
-  if (!cache) return;
+    stageAndSwitch,
+  );
   await savePlan(cache, target, plan, options);
   // What this folder links to is spared once more, so that a pull larger than the cap does not end with broken links.
   await cache.withLease(link ? plan.files.map(({ digest }) => digest) : [], () => cache.trim());

@@ -18,15 +18,19 @@ import type { Donor } from "./delta.ts";
 import { takeFromDonors } from "./delta.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
-import { statsAt } from "./state.ts";
+import { type Held, statsAt } from "./state.ts";
 import type { Survey } from "./survey.ts";
 
 /** A file that is whole and checked, and waits for its real name. */
-export interface Staged {
-  file: PlanFile;
+export interface Arrival {
+  file: Held;
   location: string;
   /** What came out of it, if it is a pack. */
   members?: Unpacked[];
+}
+
+export interface Staged extends Arrival {
+  file: PlanFile;
 }
 
 export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
@@ -38,6 +42,13 @@ export function stagingFolder(parent: string): string {
 
 async function moveStaging(from: string, to: string): Promise<void> {
   await rename(stagingFolder(from), stagingFolder(to)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+}
+
+/** Gives this pull's staging folder, with whatever an earlier pull has left in it. */
+export async function openStaging(dir: string, lockFolder: string): Promise<string> {
+  await moveStaging(join(dir, STATE_FOLDER), lockFolder);
+  await mkdir(stagingFolder(lockFolder)).catch(ignoring("EEXIST"));
+  return stagingFolder(lockFolder);
 }
 
 /** Keeps what a failed pull has fetched for the next. */
@@ -61,9 +72,7 @@ export async function stage(
   cache: DiskCache | undefined,
   options: PullOptions,
 ): Promise<Staged[]> {
-  const folder = stagingFolder(lockFolder);
-  await moveStaging(join(dir, STATE_FOLDER), lockFolder);
-  await mkdir(folder).catch(ignoring("EEXIST"));
+  const folder = await openStaging(dir, lockFolder);
   const digests = new Set(found.needed.map(({ digest }) => digest));
   for (const name of await readdir(folder))
     if (!digests.has(name)) await rm(join(folder, name), { recursive: true, force: true });

@@ -96,12 +96,9 @@ export function stampsAt(dir: string, { path, members }: Held): (string | undefi
     stats && (stats.isDirectory() ? "folder" : stampOf(stats));
   if (members) return members.map((member) => stampFrom(statsAt(dir, member.path)));
   const stats = statsAt(dir, path);
-  // One that --link made is as good as what it leads to.
-  return [
-    stampFrom(
-      stats?.isSymbolicLink() && existsSync(join(dir, path)) ? statSync(join(dir, path), { bigint: true }) : stats,
-    ),
-  ];
+  if (!stats?.isSymbolicLink()) return [stampFrom(stats)];
+  // One that --link made is as good as what it leads to, and no good if that has gone.
+  return [existsSync(join(dir, path)) ? stampFrom(statSync(join(dir, path), { bigint: true })) : undefined];
 }
 
 export function hasRebootedSince(state: FolderState | undefined): boolean {

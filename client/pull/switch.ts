@@ -1,36 +1,34 @@
-import { chmodSync, mkdirSync, renameSync, rmSync, unlinkSync } from "node:fs";
-import { rm, rmdir } from "node:fs/promises";
+import { chmodSync, mkdirSync, renameSync, rmSync } from "node:fs";
+import { mkdir, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import type { Selection } from "../../protocol/globs.ts";
 import { collisionIn, foldersOf } from "../../protocol/paths.ts";
-import type { Plan } from "../../protocol/wire/plans.ts";
 import { withFile } from "../local/disk.ts";
 import { inSlices } from "../local/slices.ts";
 import type { Unpacked } from "../packs/unpack.ts";
-import type { Staged } from "./stage.ts";
-import { stagingFolder } from "./stage.ts";
+import { type Arrival, stagingFolder } from "./stage.ts";
 import type { FolderState, Held } from "./state.ts";
 import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampsAt, statsAt, writeState } from "./state.ts";
 import { checkWayIsClear } from "./survey.ts";
 
-export interface Change extends Selection, Pick<FolderState, "target" | "layout" | "link"> {
-  plan: Plan;
+export interface Change extends Selection, Pick<FolderState, "release" | "models" | "target" | "layout" | "link"> {
   kept: Held[];
   /** What earlier pulls wrote and does not stay as it is. */
   going: Set<string>;
-  staged: Staged[];
+  staged: Arrival[];
   before: FolderState | undefined;
 }
 
 /**
- * Gives the staged files their names and removes the obsolete ones. Meanwhile the state says `switching` and lists
- * both, so after a crash the folder is not taken for current, and the next pull knows which files are its own.
+ * Takes away every old file that changes or goes, and only then gives the staged files their names, so the folder
+ * never holds both. Meanwhile the state says `switching` and lists both, so after a crash the folder is not taken for
+ * current, and the next pull can finish the switch.
  */
 export async function switchFolder(
   dir: string,
   lockFolder: string,
-  { plan, staged, kept, going, before, include = [], exclude = [], target, layout, link }: Change,
+  { release, models, staged, kept, going, before, include = [], exclude = [], target, layout, link }: Change,
 ): Promise<void> {
   const arriving = staged.map(
     ({ file: { path, size, digest, chunks }, members }): Held => ({
@@ -44,6 +42,9 @@ export async function switchFolder(
   const leaves = staged.flatMap(
     ({ file, location, members }): Unpacked[] => members ?? [{ path: file.path, location, mode: 0 }],
   );
+  // A reader of the Hub's layout starts from a ref, so refs go first and come last: none names a partial snapshot.
+  const isRef = (path: string): number => Number(layout === "hf" && path.split("/")[1] === "refs");
+  leaves.sort((a, b) => isRef(a.path) - isRef(b.path));
   const paths = leaves.map(({ path }) => path);
   if ([...kept, ...staged].some(({ members }) => members)) await checkPacksFit(dir, kept, paths, going);
   const isArriving = new Set(paths);
@@ -56,8 +57,8 @@ export async function switchFolder(
   const unflushedIn = hasRebooted && staged.length === 0 ? undefined : bootId();
   const state = {
     format: STATE_FORMAT,
-    release: plan.release,
-    models: plan.models,
+    release,
+    models,
     include,
     exclude,
     target,
@@ -68,7 +69,8 @@ export async function switchFolder(
   const leftOver = obsolete.map((path) => ({ path, size: 0, digest: "" }));
   await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...leftOver, ...arriving] });
 
-  await remove(dir, obsolete, new Set(foldersIn(leavesOf(kept))));
+  const leaving = [...obsolete, ...paths].sort((a, b) => isRef(b) - isRef(a));
+  await takeAway(dir, lockFolder, leaving, [...leavesOf(kept), ...paths]);
   // The survey has found no file of the worker's own in a folder that stands where a file is to go.
   const isInTheWay = ({ path, location }: Unpacked): boolean => Boolean(location && statsAt(dir, path)?.isDirectory());
   await inSlices(leaves, (leaf) => isInTheWay(leaf) && rmSync(join(dir, leaf.path), { recursive: true }));
@@ -78,6 +80,8 @@ export async function switchFolder(
   await inSlices(arriving, (held) => {
     for (const [at, stamp] of stampsAt(dir, held).entries()) (held.members?.[at] ?? held).stamp = stamp;
   });
+  // Before the folder is current, since a pull that finds it so cleans up nothing.
+  await rm(oldFolder(lockFolder), { recursive: true, force: true });
   await writeState(dir, lockFolder, { ...state, status: "current", files: [...kept, ...arriving] });
   await rm(stagingFolder(lockFolder), { recursive: true, force: true });
 }
@@ -103,16 +107,27 @@ function foldersIn(paths: string[]): string[] {
   return [...new Set(paths.flatMap(foldersOf))].sort();
 }
 
-async function remove(dir: string, paths: string[], staying: Set<string>): Promise<void> {
+function oldFolder(lockFolder: string): string {
+  return join(lockFolder, "old");
+}
+
+/**
+ * Takes the files at `paths` out of the folder, and the folders that are then empty and not above one of `staying`.
+ * They are moved into the lock's folder: that is much quicker than deleting a large file, and a pull that has lost
+ * the lock cannot do it to its successor's files.
+ */
+export async function takeAway(dir: string, lockFolder: string, paths: string[], staying: string[]): Promise<void> {
+  const old = oldFolder(lockFolder);
+  await mkdir(old).catch(ignoring("EEXIST"));
   // Below a folder that has become a link, a path would name a file somewhere else.
   const real = new Set<string>();
   const isInside = (path: string): boolean => foldersOf(path).every((folder) => real.has(folder));
   for (const folder of foldersIn(paths)) if (isInside(folder) && statsAt(dir, folder)?.isDirectory()) real.add(folder);
-  await inSlices(
-    paths.filter(isInside),
-    (path) => statsAt(dir, path)?.isDirectory() === false && unlinkSync(join(dir, path)),
-  );
-  for (const folder of [...real].reverse().filter((each) => !staying.has(each)))
+  const isFile = (path: string): boolean =>
+    !path.endsWith("/") && isInside(path) && statsAt(dir, path)?.isDirectory() === false;
+  await inSlices(paths.entries(), ([at, path]) => isFile(path) && renameSync(join(dir, path), `${old}/${at}`));
+  const needed = new Set(foldersIn(staying));
+  for (const folder of [...real].reverse().filter((each) => !needed.has(each)))
     await rmdir(join(dir, folder)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
 }
 

@@ -9,6 +9,7 @@ from ..paths import STATE_FOLDER
 from ..plans import is_pack, is_stored
 from ..wire import PlanFile
 from .options import Options
+from .state import Held
 from .survey import Survey
 from .unpack import Unpacked, unpack
 
@@ -16,7 +17,7 @@ from .unpack import Unpacked, unpack
 class Staged(NamedTuple):
     """A file that is whole and checked, and waits for its real name."""
 
-    file: PlanFile
+    file: PlanFile | Held
     location: str
     # What came out of it, if it is a pack.
     members: list[Unpacked] | None = None
@@ -34,7 +35,9 @@ def stage(
 
     A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
     """
-    folder = _open_staging(dir, lock_folder, {file["digest"] for file in found.needed})
+    folder = open_staging(dir, lock_folder)
+    for name in set(names_in(folder)) - {file["digest"] for file in found.needed}:
+        remove(f"{folder}/{name}")
     downloads: dict[str, Wanted] = {}
     cached: dict[str, PlanFile] = {}
     # Each file, with where its content will be and how it gets from there to its own place.
@@ -65,13 +68,12 @@ def stage(
         return [_bring(*step, f"{folder}/{step[0]['digest']}.{count}") for count, step in enumerate(steps)]
 
 
-def _open_staging(dir: str, lock_folder: str, digests: set[str]) -> str:
+def open_staging(dir: str, lock_folder: str) -> str:
+    """Gives this pull's staging folder, with whatever an earlier pull has left in it."""
     folder = f"{lock_folder}/staging"
     try_rename(f"{dir}/{STATE_FOLDER}/staging", folder)
     if not os.path.isdir(folder):
         os.mkdir(folder)
-    for name in set(names_in(folder)) - digests:
-        remove(f"{folder}/{name}")
     return folder
 
 
@@ -87,6 +89,9 @@ def _bring(file: PlanFile, origin: str, how: str, location: str) -> Staged:
             written.write(a2b_base64(file.get("inline", "")))
         origin = location
     if is_pack(file):
+        # A switch that is resumed looks for the pack among what is staged.
+        if how == "copy":
+            os.symlink(os.path.abspath(origin), location)
         return Staged(file, origin, unpack(origin, file["path"], f"{location}.unpacked"))
     if how == "copy":
         clone(origin, location)

@@ -1,7 +1,8 @@
 import math
 import os
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..disk.cache import Cache, release_id, saved_plan
 from ..disk.filler import Filler, NotOnDisk
@@ -13,6 +14,7 @@ from ..paths import STATE_FOLDER
 from ..plans import Resolver
 from ..wire import Plan
 from .options import Options, Result
+from .resume import resume_switch
 from .stage import park_staging, stage
 from .state import STATE_FORMAT, State, is_whole, read_state
 from .survey import survey
@@ -20,6 +22,8 @@ from .switch import switch_folder
 
 # How long a worker that could start from its disk waits for the service.
 _PATIENCE_S = 15.0
+
+_T = TypeVar("_T")
 
 
 class _Look(NamedTuple):
@@ -47,6 +51,9 @@ class Update:
 
     def _bring_up_to_date(self) -> Result:
         options, report = self._options, self._report
+        # This comes before the service is asked, so that the folder is whole again even if the service is away.
+        if (left := read_state(self._dir)) and left["status"] == "switching":
+            self._with_lock(lambda _: None)
         look = self._look()
         for warning in look.plan.get("warnings", []):
             options.note(warning)
@@ -120,6 +127,24 @@ class Update:
         return saved if saved and asked in (None, saved["release"]) else None
 
     def _update(self, first: _Look) -> _Look:
+        in_hand: _Look | None = first
+
+        def update(locks: Locks) -> _Look:
+            nonlocal in_hand
+            # If another pull has been here meanwhile, the plan in hand could be of an older release.
+            look = in_hand if in_hand and read_state(self._dir) == in_hand.state else self._look()
+            in_hand = None
+            try:
+                if not look.plan.get("unchanged"):
+                    self._apply(look, locks)
+            except NotOnDisk as lack:
+                raise look.outage or lack from None
+            return look
+
+        return self._with_lock(update)
+
+    def _with_lock(self, work: Callable[[Locks], _T]) -> _T:
+        """Does `work` under the folder's lock, once any switch that an earlier holder left has been dealt with."""
         dir = self._dir
         try:
             os.makedirs(f"{dir}/{STATE_FOLDER}", exist_ok=True)
@@ -129,20 +154,14 @@ class Update:
         def on_wait() -> None:
             self._options.note(f"Waiting for another pull into {dir}.")
 
-        in_hand: _Look | None = first
         while True:
             with suppress(LockLost), holding([f"{dir}/{STATE_FOLDER}/lock"], on_wait) as locks:
                 try:
-                    # If another pull has been here meanwhile, the plan in hand could be of an older release.
-                    look = in_hand if in_hand and read_state(dir) == in_hand.state else self._look()
-                    if not look.plan.get("unchanged"):
-                        self._apply(look, locks)
-                    return look
-                except NotOnDisk as lack:
-                    raise look.outage or lack from None
+                    if (state := read_state(dir)) and state["status"] == "switching":
+                        resume_switch(dir, locks.held[0].folder, state)
+                    return work(locks)
                 finally:
                     park_staging(dir, locks.held[0].folder)
-            in_hand = None
 
     def _apply(self, look: _Look, locks: Locks) -> None:
         (state, plan, outage), dir, options, lock_folder = look, self._dir, self._options, locks.held[0].folder
@@ -159,7 +178,7 @@ class Update:
         cache = Cache(options.cache, options.cache_size, options.note) if options.cache else None
         with cache.using(plan, options.link) if cache else nullcontext():
             staged = stage(dir, lock_folder, found, filler, cache, options)
-            switch_folder(dir, lock_folder, found, staged, state, self._state_for(plan))
+            switch_folder(dir, lock_folder, found.kept, found.going, staged, state, self._state_for(plan))
             if cache and not outage:
                 cache.save_plan(self._saved_as, plan)
 

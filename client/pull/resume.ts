@@ -1,0 +1,81 @@
+// Finishes a switch that a kill has cut short. The state names each file's digest, so this needs no service.
+
+import { statSync } from "node:fs";
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { foldersOf } from "../../protocol/paths.ts";
+import { sumFiles } from "../local/file-sums.ts";
+import { unpack } from "../packs/unpack.ts";
+import { type Arrival, openStaging } from "./stage.ts";
+import { type FolderState, type Held, leavesOf, stampsAt, statsAt, untouchedFiles } from "./state.ts";
+import { checkWayIsClear } from "./survey.ts";
+import { switchFolder, takeAway } from "./switch.ts";
+
+/** A staged file is named `DIGEST` or `DIGEST.N`. */
+const STAGED_NAME = /^([0-9a-f]{64})(\.\d+)?$/;
+
+/**
+ * Finds each file of a `switching` state by its content, in its place or staged, and switches. If one is nowhere,
+ * it only takes away what is left of the old release, and the pull fetches the rest.
+ */
+export async function resumeSwitch(
+  dir: string,
+  lockFolder: string,
+  state: FolderState,
+  signal: AbortSignal,
+): Promise<void> {
+  const staging = await openStaging(dir, lockFolder);
+  const waiting = new Map<string, string[]>();
+  for (const name of await readdir(staging)) {
+    const [, digest = ""] = STAGED_NAME.exec(name) ?? [];
+    waiting.set(digest, [...(waiting.get(digest) ?? []), join(staging, name)]);
+  }
+
+  const kept = untouchedFiles(dir, state);
+  const isUntouched = new Set(kept);
+  // An obsolete file is listed with no digest.
+  const unknown = state.files.filter((held) => held.digest !== "" && !isUntouched.has(held));
+  const inPlace = unknown.filter((held) => couldBePlaced(dir, held, state));
+  const placed = await withRightContent(
+    inPlace.map((file) => ({ file, location: join(dir, file.path) })),
+    signal,
+  );
+  for (const { file } of placed) kept.push({ ...file, stamp: stampsAt(dir, file)[0] });
+  const isPlaced = new Set(placed.map(({ file }) => file));
+  const needed = unknown.filter((held) => !isPlaced.has(held));
+  const staged: Arrival[] = await withRightContent(
+    needed.flatMap((file) => (waiting.get(file.digest)?.splice(-1) ?? []).map((location) => ({ file, location }))),
+    signal,
+  );
+
+  const staying = new Set(leavesOf(kept));
+  const goingOf = (files: Held[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
+  if (staged.length < needed.length) {
+    // A file with a stamp is the same in both releases.
+    const changing = state.files.filter((held) => (held.members ?? [held]).some(({ stamp }) => !stamp));
+    return takeAway(dir, lockFolder, goingOf(changing), [...staying]);
+  }
+  const going = new Set(goingOf(state.files));
+  await checkWayIsClear(dir, leavesOf(needed), going);
+  for (const pack of staged.filter(({ file }) => file.members)) {
+    const folder = `${pack.location}.unpacked`;
+    await rm(folder, { recursive: true, force: true });
+    pack.members = await unpack(pack, folder);
+  }
+  await switchFolder(dir, lockFolder, { ...state, kept, going, staged, before: state });
+}
+
+/** A link does not count where the worker expects a file of its own, and nor does a file behind a link. */
+function couldBePlaced(dir: string, { path, members }: Held, { link }: FolderState): boolean {
+  if (members || !foldersOf(path).every((folder) => statsAt(dir, folder)?.isDirectory())) return false;
+  const stats = statsAt(dir, path);
+  return stats !== undefined && (link === true || (stats.isFile() && stats.nlink === 1n));
+}
+
+async function withRightContent(candidates: Arrival[], signal: AbortSignal): Promise<Arrival[]> {
+  const sized = candidates.flatMap(({ file, location }) => {
+    const stats = statSync(location, { throwIfNoEntry: false });
+    return stats?.isFile() && stats.size === file.size ? [{ file, location, size: file.size }] : [];
+  });
+  return (await sumFiles(sized, () => {}, signal)).filter(({ file, digest }) => digest === file.digest);
+}

@@ -1,0 +1,76 @@
+"""Finishes a switch that a kill has cut short. The state names each file's digest, so this needs no service."""
+
+import re
+from collections import defaultdict
+
+from ..checksums import digest_at
+from ..disk.files import is_folder, is_plain, names_in, remove, stamp_at, stats_at
+from ..paths import folders_of
+from .stage import Staged, open_staging
+from .state import Held, State, leaves_of, paths_of, untouched_files
+from .survey import check_way_is_clear
+from .switch import switch_folder, take_away
+from .unpack import unpack
+
+# A staged file is named DIGEST or DIGEST.N.
+_STAGED_NAME = re.compile(r"([0-9a-f]{64})(\.\d+)?")
+
+
+def resume_switch(dir: str, lock_folder: str, state: State) -> None:
+    """Finds each file of a `switching` state by its content, in its place or staged, and switches.
+
+    If one is nowhere, it only takes away what is left of the old release, and the pull fetches the rest.
+    """
+    staging = open_staging(dir, lock_folder)
+    waiting: dict[str, list[str]] = defaultdict(list)
+    for name in names_in(staging):
+        if match := _STAGED_NAME.fullmatch(name):
+            waiting[match[1]].append(f"{staging}/{name}")
+
+    kept = untouched_files(dir, state)
+    untouched = {held["path"] for held in kept}
+    found: list[tuple[Held, str]] = []
+    is_whole = True
+    for held in state["files"]:
+        # An obsolete file is listed with no digest.
+        if not held["digest"] or held["path"] in untouched:
+            continue
+        place, candidates = f"{dir}/{held['path']}", waiting[held["digest"]]
+        if _could_be_placed(dir, held, state) and _has_content(place, held):
+            kept.append(held.copy())
+            kept[-1]["stamp"] = stamp_at(place, follow=True) or ""
+        elif candidates and _has_content(location := candidates.pop(), held):
+            found.append((held, location))
+        else:
+            is_whole = False
+
+    staying = set(paths_of(kept))
+    if not is_whole:
+        # A file with a stamp is the same in both releases.
+        changing = [held for held in state["files"] if any("stamp" not in leaf for leaf in leaves_of(held))]
+        return take_away(dir, lock_folder, [path for path in paths_of(changing) if path not in staying], staying)
+    going = set(paths_of(state["files"])) - staying
+    check_way_is_clear(dir, paths_of(held for held, _ in found), going)
+    after = state.copy()
+    after.pop("unflushedIn", None)
+    switch_folder(dir, lock_folder, kept, going, [_as_staged(*each) for each in found], state, after)
+
+
+def _could_be_placed(dir: str, held: Held, state: State) -> bool:
+    """A link does not count where the worker expects a file of its own, and nor does a file behind a link."""
+    if "members" in held or not all(is_folder(f"{dir}/{folder}") for folder in folders_of(held["path"])):
+        return False
+    stats = stats_at(f"{dir}/{held['path']}")
+    return stats is not None and (state.get("link", False) or (is_plain(stats, held["size"]) and stats.st_nlink == 1))
+
+
+def _has_content(location: str, held: Held) -> bool:
+    size = held["size"]
+    return is_plain(stats_at(location, follow=True), size) and digest_at(location, size) == held["digest"]
+
+
+def _as_staged(held: Held, location: str) -> Staged:
+    if "members" not in held:
+        return Staged(held, location)
+    remove(f"{location}.unpacked")
+    return Staged(held, location, unpack(location, held["path"], f"{location}.unpacked"))
