@@ -16,6 +16,7 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { Rig } from "./rig.ts";
 import { memoryOfS3Api, readThroughS3Api } from "./s3-api.ts";
 import { stepsAtScale } from "./scale.ts";
+import { switchOfFollowers } from "./switch.ts";
 import { checkpointWriters, listingPages, packOverFarLink } from "./volumes.ts";
 
 const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
@@ -25,6 +26,7 @@ const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
   fill: fillOverFarLink,
+  switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
   pack: packOverFarLink,
   writers: checkpointWriters,

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { boolean, index, integer, jsonb, pgTable, smallint, text, uuid } from "drizzle-orm/pg-core";
+import { type AnyPgColumn, boolean, index, integer, jsonb, pgTable, smallint, text, uuid } from "drizzle-orm/pg-core";
 import { accounts } from "./accounts.ts";
 import { createdAt, time } from "./columns.ts";
 
@@ -21,6 +21,8 @@ export const jobs = pgTable(
     /** When it is next due. While it is leased, this is when the lease ends. */
     dueAt: time().notNull().defaultNow(),
     lease: uuid(),
+    /** The job whose end it waits for. Until then no runner sees it, and that job's deletion sets it free. */
+    waitsFor: text().references((): AnyPgColumn => jobs.key, { onDelete: "set null" }),
     /** It was asked for again while it ran, so it must look once more before it ends. */
     askedAgain: boolean().notNull().default(false),
     /** Failed steps since the last good one. */
@@ -29,7 +31,11 @@ export const jobs = pgTable(
     createdAt: createdAt(),
   },
   (job) => [
-    index("jobs_in_order").on(job.accountId, job.kind, sql`coalesce(store, '')`, job.dueAt),
+    index("jobs_in_order")
+      .on(job.accountId, job.kind, sql`coalesce(store, '')`, job.dueAt)
+      .where(sql`waits_for is null`),
+    index("jobs_waiting").on(job.waitsFor).where(sql`waits_for is not null`),
+    index("jobs_rolling_out").on(job.accountId).where(sql`kind = 'rollout'`),
     index("jobs_leased").on(job.accountId).where(sql`lease is not null`),
   ],
 );

@@ -45,7 +45,7 @@ export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcom
   if (!hub) return "done";
   return failingFor(step, publish.id, async () => {
     if (!hub.commit) await list(step, publish, hub);
-    else if (await blobsLacking(ctx.db, publish)) await checkNoneLost(ctx, publish);
+    else if (await blobsLacking(ctx.db, publish)) return waitForDownloads(step, publish);
     else if (!hub.isInspected) await inspectFiles(step, publish, hub);
     else await step.commit((tx) => finish(ctx, tx, publish));
     return lookAgain(step);
@@ -113,6 +113,17 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
       .set({ target, hub: { ...source, commit: pinned, bytes, credentials } })
       .where(eq(publishes.id, open.id));
   });
+}
+
+async function waitForDownloads(step: Step<unknown>, publish: PublishRow): Promise<Outcome> {
+  await checkNoneLost(step.ctx, publish);
+  const [last] = await rows<{ key: string }>(
+    step.ctx.db,
+    sql`
+      select key from publish_files join blobs on blobs.id = blob_id join jobs on key = 'download:' || blob_id
+      where publish_id = ${publish.id} order by size desc limit 1`,
+  );
+  return last ? { after: last.key } : lookAgain(step);
 }
 
 /** A file that the home had when it was listed has no download, so nothing would bring it back. */

@@ -1,9 +1,16 @@
 import { randomBytes } from "node:crypto";
-import { and, eq, sql } from "drizzle-orm";
+import { and, eq, inArray, sql } from "drizzle-orm";
 import { inPages } from "../../protocol/batches.ts";
 import { pathMatcher, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
-import { type EndpointRow, type ReleaseRow, releaseFiles, releases, releaseVersions } from "../../schema/endpoints.ts";
+import {
+  attachments,
+  type EndpointRow,
+  type ReleaseRow,
+  releaseFiles,
+  releases,
+  releaseVersions,
+} from "../../schema/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
@@ -71,7 +78,7 @@ export async function pinFiles(
 async function end(
   ctx: Context,
   tx: Transaction,
-  endpointId: string,
+  endpointIds: string[],
   from: "warming" | "previous",
 ): Promise<{ id: string }[]> {
   return await tx
@@ -80,28 +87,35 @@ async function end(
       state: from === "warming" ? "cancelled" : "retired",
       expiresAt: fromNow(ctx.configuration.policy.deleteAfterMs),
     })
-    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, from)))
+    .where(and(inArray(releases.endpointId, endpointIds), eq(releases.state, from)))
     .returning({ id: releases.id });
 }
 
-/** For releases whose state has changed. */
-async function notePinsOf(tx: Transaction, endpointId: string, changed: { id: string }[]): Promise<void> {
-  if (changed.length > 0)
-    await notePins(tx, endpointId, await attachedVolumes(tx, endpointId), pinnedIn(changed.map(({ id }) => id)));
+/** For releases of these endpoints whose state has changed. */
+async function notePinsOf(tx: Transaction, endpointIds: string[], changed: { id: string }[]): Promise<void> {
+  const [first] = endpointIds;
+  if (!first || changed.length === 0) return;
+  const volumes = await tx
+    .selectDistinct({ id: attachments.volumeId })
+    .from(attachments)
+    .where(inArray(attachments.endpointId, endpointIds));
+  await notePins(tx, first, volumes, pinnedIn(changed.map(({ id }) => id)));
 }
 
 export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {
-  await notePinsOf(tx, endpointId, await end(ctx, tx, endpointId, "warming"));
+  await notePinsOf(tx, [endpointId], await end(ctx, tx, [endpointId], "warming"));
 }
 
-/** Makes a release the live one. A resolve reads one release's row, so it sees the switch whole or not at all. */
-export async function switchTo(ctx: Context, tx: Transaction, { id, endpointId }: ReleaseRow): Promise<void> {
-  const retired = await end(ctx, tx, endpointId, "previous");
+/** Makes each release its endpoint's live one. A resolve reads one release's row, so it sees a switch whole or not at all. */
+export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRow[]): Promise<void> {
+  const endpointIds = next.map(({ endpointId }) => endpointId);
+  const ids = next.map(({ id }) => id);
+  const retired = await end(ctx, tx, endpointIds, "previous");
   const previous = await tx
     .update(releases)
     .set({ state: "previous" })
-    .where(and(eq(releases.endpointId, endpointId), eq(releases.state, "live")))
+    .where(and(inArray(releases.endpointId, endpointIds), eq(releases.state, "live")))
     .returning({ id: releases.id });
-  await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(eq(releases.id, id));
-  await notePinsOf(tx, endpointId, [...retired, ...previous, { id }]);
+  await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
+  await notePinsOf(tx, endpointIds, [...retired, ...previous, ...next]);
 }

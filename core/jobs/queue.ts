@@ -1,4 +1,5 @@
 import { sql } from "drizzle-orm";
+import type { PgInsertValue } from "drizzle-orm/pg-core";
 import { inPages } from "../../protocol/batches.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { jobs } from "../../schema/jobs.ts";
@@ -7,6 +8,8 @@ import type { Database } from "../database.ts";
 /** Each kind of job, and what it is about. */
 export interface Subjects {
   rollout: { endpointId: string };
+  /** Rollouts that are held for room wait for this. `id` stands for the list. */
+  room: { id: string; volumes: { volumeId: string; stamp: string }[] };
   verify: { copyId: string };
   recheck: { copyId: string; chunk: number };
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
@@ -25,9 +28,10 @@ export interface Subjects {
 
 export type JobKind = keyof Subjects;
 
-/** Lower goes first: what is quick or nearly finished, then what workers wait for, then housekeeping. */
+/** Kinds take turns, and within a turn lower goes first: what is quick or nearly finished, then what workers wait for, then housekeeping. */
 const PRIORITIES: Record<JobKind, number> = {
   rollout: 0,
+  room: 0,
   import: 0,
   record: 1,
   verify: 1,
@@ -47,7 +51,7 @@ export const JOB_KINDS = Object.keys(PRIORITIES) as JobKind[];
 
 export const HOUSEKEEPING_PRIORITY = PRIORITIES.collect;
 
-export type NewJob = typeof jobs.$inferInsert;
+export type NewJob = PgInsertValue<typeof jobs> & { key: string };
 
 /** A job's key is its kind and the ids in its subject, in the order of their names: `fill:BLOB:VOLUME`. */
 export function newJob<Kind extends JobKind>(
@@ -57,7 +61,7 @@ export function newJob<Kind extends JobKind>(
 ): NewJob {
   const ids = Object.entries(subject)
     .sort()
-    .flatMap(([, value]) => (typeof value === "boolean" ? [] : [value]));
+    .flatMap(([, value]) => (["string", "number"].includes(typeof value) ? [value] : []));
   return { key: [kind, ...ids].join(":"), kind, subject, accountId, store, priority: PRIORITIES[kind] };
 }
 
@@ -74,7 +78,7 @@ export async function nudge(db: Database, job: NewJob): Promise<void> {
   await db
     .insert(jobs)
     .values(job)
-    .onConflictDoUpdate({ target: jobs.key, set: { askedAgain: true, dueAt } });
+    .onConflictDoUpdate({ target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt } });
 }
 
 /** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */

@@ -14,9 +14,9 @@ export async function jobMetrics({ db }: Context): Promise<Metric[]> {
     db,
     sql`
       select kind, count(*) filter (where lease is not null and due_at > now())::int as running,
-        count(*) filter (where due_at <= now())::int as due,
+        count(*) filter (where due_at <= now() and waits_for is null)::int as due,
         count(*) filter (where failures >= ${STUCK_AFTER_FAILURES})::int as stuck,
-        greatest(0, extract(epoch from now() - min(due_at)))::float8 as "waitSeconds",
+        greatest(0, extract(epoch from now() - min(due_at) filter (where waits_for is null)))::float8 as "waitSeconds",
         greatest(0, extract(epoch from now() - min(created_at)))::float8 as "ageSeconds"
       from jobs group by kind`,
   );

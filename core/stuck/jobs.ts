@@ -12,6 +12,7 @@ const OVERDUE_MINUTES = 5;
 
 const TASKS: Record<JobKind, string> = {
   rollout: "roll out a release",
+  room: "watch for room for a rollout",
   verify: "check a new copy",
   recheck: "check a copy that a worker reported",
   fill: "fill a replica",
@@ -49,14 +50,14 @@ export async function stuckJobs(
   removedStores: string[],
 ): Promise<Stuck[]> {
   const isFailing = sql`failures >= ${STUCK_AFTER_FAILURES}`;
-  const isOverdue = sql`due_at < ${fromNow(-OVERDUE_MINUTES * 60_000)}`;
+  const isOverdue = sql`waits_for is null and due_at < ${fromNow(-OVERDUE_MINUTES * 60_000)}`;
   const lanes = await rows<Lane>(
     db,
     sql`
       select kind, store, count(*) filter (where ${isFailing})::int as failing,
         (array_agg(problem order by due_at desc) filter (where ${isFailing}))[1] as problem,
         ${isoOf(sql`min(created_at) filter (where ${isFailing} and priority < ${HOUSEKEEPING_PRIORITY})`)} as "failingSince",
-        count(*) filter (where ${isOverdue})::int as overdue, ${isoOf(sql`min(due_at)`)} as "dueSince",
+        count(*) filter (where ${isOverdue})::int as overdue, ${isoOf(sql`min(due_at) filter (where waits_for is null)`)} as "dueSince",
         bool_or(lease is not null and due_at > now()) as "isMoving"
       from jobs where account_id = ${accountId} ${role === "operator" ? sql`` : sql`and priority < ${HOUSEKEEPING_PRIORITY}`}
       group by kind, store order by min(priority), kind, store`,

@@ -1,6 +1,7 @@
 // What rollouts ask of a volume, and which of them may begin to fill it.
 
 import { type SQL, sql } from "drizzle-orm";
+import { groupBy } from "../../protocol/batches.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { STANDING } from "../../schema/blobs.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
@@ -25,6 +26,8 @@ export interface ReleaseOnVolume {
 
 export const NO_DEMAND: Demand = { keptBytes: 0, live: [], queue: [], lacking: [] };
 
+const IS_KEPT = sql`state in ${STANDING} and (role = 'home' or pinned_by = 'live')`;
+
 /** The releases in one state whose endpoints use the volume `v` and are still being warmed, as a subquery. */
 function rollingOut(state: "live" | "warming"): SQL {
   return sql`
@@ -40,11 +43,10 @@ function rollingOut(state: "live" | "warming"): SQL {
 export async function demandsOf(db: Database, pairs: ReleaseOnVolume[]): Promise<Map<string, Demand>> {
   const named: Record<string, string[]> = {};
   for (const { release, volume } of pairs) named[volume.id] = [...(named[volume.id] ?? []), release.id];
-  const isKept = sql`state in ${STANDING} and (role = 'home' or pinned_by = 'live')`;
   const found = await rows<Demand & { id: string }>(
     db,
     sql`
-      select v.id, ${totalOf(sql`v.id`, isKept)} as "keptBytes", to_json(cold.ids) as live, warming.queue, (
+      select v.id, ${totalOf(sql`v.id`, IS_KEPT)} as "keptBytes", to_json(cold.ids) as live, warming.queue, (
         select coalesce(json_agg(groups), '[]') from (
           select releases, sum((select size from blobs where id = wanted.blob_id))::float8 as bytes
           from (
@@ -53,7 +55,7 @@ export async function demandsOf(db: Database, pairs: ReleaseOnVolume[]): Promise
               cold.ids || warming.ids || array(select jsonb_array_elements_text(${asJson(named)}->(v.id::text))))
             group by blob_id
           ) wanted
-          where (select true from copies where blob_id = wanted.blob_id and volume_id = v.id and ${isKept} limit 1) is null
+          where (select true from copies where blob_id = wanted.blob_id and volume_id = v.id and ${IS_KEPT} limit 1) is null
           group by releases
         ) groups
       ) as lacking
@@ -70,6 +72,19 @@ export async function demandsOf(db: Database, pairs: ReleaseOnVolume[]): Promise
   return new Map(found.map(({ id, ...demand }) => [id, demand]));
 }
 
+/** A text that changes when a rollout that is held for room on the volume may be able to go on. */
+export async function roomStamp(db: Database, volumeId: string): Promise<string> {
+  const [found] = await rows<{ stamp: string }>(
+    db,
+    sql`
+      select concat_ws(' ', v.size, ${totalOf(sql`v.id`, IS_KEPT)}, (
+        select md5(string_agg(id, '' order by id)) from (${rollingOut("live")} union all ${rollingOut("warming")}) r
+      )) as stamp
+      from volumes v where v.id = ${volumeId}`,
+  );
+  return found?.stamp ?? "gone";
+}
+
 /** The size that a volume needs to hold these releases beside the live ones and its own files. */
 export function bytesFor({ keptBytes, live, lacking }: Demand, releaseIds: string[]): number {
   const wanted = new Set([...live, ...releaseIds]);
@@ -81,12 +96,20 @@ export function bytesFor({ keptBytes, live, lacking }: Demand, releaseIds: strin
  * half of the room for ever. One that does not fit even alone is passed over.
  */
 export function admitted(demand: Demand, { size }: Pick<VolumeRow, "size">): Demand["queue"] {
-  const turns: Demand["queue"] = [];
-  for (const rollout of demand.queue) {
-    const together = [...turns, rollout].map(({ release }) => release);
-    if (bytesFor(demand, together) <= (size ?? 0)) turns.push(rollout);
-  }
-  return turns;
+  const groupsOf = groupBy(
+    demand.lacking.flatMap((group) => group.releases.map((release) => ({ release, group }))),
+    ({ release }) => release,
+  );
+  const counted = new Set(demand.live.flatMap((id) => groupsOf.get(id) ?? []).map(({ group }) => group));
+  let bytes = bytesFor(demand, []);
+  return demand.queue.filter(({ release }) => {
+    const more = (groupsOf.get(release) ?? []).map(({ group }) => group).filter((group) => !counted.has(group));
+    const together = bytes + sum(more, (group) => group.bytes);
+    if (together > (size ?? 0)) return false;
+    bytes = together;
+    for (const group of more) counted.add(group);
+    return true;
+  });
 }
 
 async function demandOf(db: Database, volume: VolumeRow, id: string): Promise<Demand> {

@@ -65,3 +65,28 @@ test("a runner that has lost its lease can neither renew nor end the job, and a 
   await returnJob(db, await take(), "done");
   expect(await take()).toBeUndefined();
 });
+
+test("no kind of job starves another, and housekeeping yields only for a while", async () => {
+  const { service, db, accountId, fills } = await queue();
+  const rollouts = range(0, 200).map(() => newJob("rollout", { endpointId: randomUUID() }, { accountId }));
+  await enqueue(db, rollouts);
+  await enqueue(db, fills(2, accountId));
+  const kinds = async (count) => (await leaseJobs(db, ANYWHERE, count)).map(({ kind }) => kind).sort();
+  expect(await kinds(4)).toEqual(["fill", "fill", "rollout", "rollout"]);
+  await service.rows(sql`update jobs set due_at = now() - interval '1 minute' where kind = 'collect'`);
+  expect(await kinds(1)).toEqual(["collect"]);
+});
+
+test("a job that waits for another is not taken until that has ended, or it is asked for again", async () => {
+  const { db, accountId, fills } = await queue();
+  const [job, [fill]] = [newJob("rollout", { endpointId: randomUUID() }, { accountId }), fills(1, accountId)];
+  const take = async (kind) => (await leaseJobs(db, { ...ANYWHERE, kinds: [kind] }, 1))[0];
+  await enqueue(db, [job, fill]);
+  await returnJob(db, await take("rollout"), { after: fill.key });
+  expect(await take("rollout")).toBeUndefined();
+  await nudge(db, job);
+  await returnJob(db, await take("rollout"), { after: fill.key });
+  await returnJob(db, await take("fill"), "done");
+  await returnJob(db, await take("rollout"), { after: fill.key });
+  expect(await take("rollout")).toMatchObject({ key: job.key });
+});

@@ -8,6 +8,10 @@ import type { Outcome } from "./step.ts";
 
 /** How long a dead runner holds up its jobs. A live one renews several times in that span. */
 export const LEASE_MS = 10_000;
+/** Housekeeping yields to all else until it is this late. */
+const HOUSEKEEPING_YIELDS_MS = 10_000;
+/** Between kinds with as many running, a step of priority counts as having been due this much longer. */
+const PRIORITY_MS = 1000;
 const RETRY_MS = { first: 250, longest: 30_000 };
 
 export interface Leased {
@@ -34,7 +38,7 @@ export interface Reach {
  */
 function lanesWithin(reach: Reach): SQL {
   const first = (where: SQL): SQL => sql`
-    select account_id, kind, coalesce(store, '') as store from jobs where ${where} order by 1, 2, 3 limit 1`;
+    select account_id, kind, coalesce(store, '') as store from jobs where waits_for is null and ${where} order by 1, 2, 3 limit 1`;
   return sql`
     with recursive lane as (
       (${first(sql`true`)}) union all
@@ -47,26 +51,33 @@ function lanesWithin(reach: Reach): SQL {
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 
-const IS_IN_LANE = sql`account_id = lane.account_id and kind = lane.kind and coalesce(store, '') = lane.store`;
+const IS_IN_LANE = sql`account_id = lane.account_id and kind = lane.kind and coalesce(store, '') = lane.store and waits_for is null`;
 
 /**
- * Leases up to `count` due jobs. Each account offers its most urgent ones, and the account with the fewest running
- * goes first, so that one account's backlog cannot starve another's. Housekeeping goes after all of that.
+ * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the kind with the fewest
+ * running, so that no backlog starves another account or another kind.
  */
 export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Leased[]> {
   return rows<Leased>(
     db,
     sql`
-      with offered as (
-        select j.*, lane.account_id as account from (${lanesWithin(reach)}) lane, lateral (
+      with running as materialized (
+        select account_id, kind from jobs where lease is not null and due_at > now()
+      ), offered as (
+        select j.*, lane.account_id as account,
+          row_number() over (partition by lane.account_id, lane.kind order by j.due_at)
+            + (select count(*) from running where account_id = lane.account_id and kind = lane.kind) as turn,
+          j.priority >= ${HOUSEKEEPING_PRIORITY} and j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)} as yields
+        from (${lanesWithin(reach)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
           order by due_at limit ${count} for update skip locked
         ) j
       ), chosen as (
         select key from offered
-        order by priority >= ${HOUSEKEEPING_PRIORITY},
-          row_number() over (partition by account order by priority, due_at)
-            + (select count(*) from jobs where account_id = account and lease is not null and due_at > now()),
+        order by yields,
+          row_number() over (
+            partition by account order by yields, turn, due_at + priority * ${PRIORITY_MS}::int * interval '1 millisecond'
+          ) + (select count(*) from running where account_id = account),
           random()
         limit ${count}
       )
@@ -109,8 +120,11 @@ export async function returnJob(db: Database, job: Leased, outcome: Outcome): Pr
       .returning({ key: jobs.key });
     if (deleted.length > 0) return;
   }
-  const dueAt = sql`case when asked_again then now() else ${fromNow(outcome === "done" ? 0 : outcome.againInMs)} end`;
-  await db.update(jobs).set({ lease: null, dueAt, failures: 0, problem: null }).where(isHeld(job));
+  const { againInMs, after } = { againInMs: 0, after: null, ...(outcome === "done" ? {} : outcome) };
+  const dueAt = sql`case when asked_again then now() else ${fromNow(againInMs)} end`;
+  // If that job has ended already there is nothing to wait for. If not, the lock keeps it until this has committed.
+  const waitsFor = sql`case when not asked_again then (select key from jobs other where other.key = ${after} for key share) end`;
+  await db.update(jobs).set({ lease: null, dueAt, waitsFor, failures: 0, problem: null }).where(isHeld(job));
 }
 
 export async function returnFailedJob(db: Database, job: Leased, problem: string): Promise<void> {

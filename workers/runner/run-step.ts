@@ -13,6 +13,7 @@ import { recheck } from "../recheck.ts";
 import { record } from "../record.ts";
 import { restore } from "../restore.ts";
 import { rollout } from "../rollout.ts";
+import { room } from "../room.ts";
 import { scrub } from "../scrub.ts";
 import { stocktake } from "../stocktake.ts";
 import { sumBlob } from "../sum.ts";
@@ -22,6 +23,7 @@ import type { Budget, Outcome, Step } from "./step.ts";
 
 const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
   rollout,
+  room,
   verify,
   recheck,
   fill,

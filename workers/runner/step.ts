@@ -38,13 +38,14 @@ export interface Step<Subject> {
   commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
 }
 
-export type Outcome = "done" | { againInMs: number };
+/** `after` is the key of another job. The next step follows its end, and the wait costs nothing. */
+export type Outcome = "done" | { againInMs: number } | { after: string };
 
 export const AT_ONCE: Outcome = { againInMs: 0 };
 
 const LOOK_AGAIN = { share: 1 / 20, leastMs: 50, mostMs: 2000 };
 
-/** For a job that waits for others. Pausing for a share of its age adds little to its time, or to the load. */
+/** For a wait with no job to wait for. Pausing for a share of its age adds little to its time, or to the load. */
 export function lookAgain({ ageMs }: Step<unknown>): Outcome {
   return { againInMs: clamp(ageMs * LOOK_AGAIN.share, LOOK_AGAIN.leastMs, LOOK_AGAIN.mostMs) };
 }
