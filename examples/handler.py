@@ -26,7 +26,7 @@ def handler(job):
 
     if "lora" in request:
         try:
-            # Only the first request for a LoRA reaches the network, and none is evicted inside the `with`.
+            # A LoRA is downloaded once for each change of it, and is not evicted or replaced inside the `with`.
             with (
                 warmstart.fetch([request["lora"]], dir=LORA_DIR, model=LORAS, max_size="20GB") as (path,),
                 np.load(path) as lora,

@@ -52,6 +52,7 @@ class Api:
         *,
         once: bool = False,
         within: float = math.inf,
+        most_tries: int | None = None,
     ) -> object:
         """With `once`, only a request that surely did nothing is sent again. `within` bounds all tries, in seconds."""
         payload = b"" if body is None else json.dumps(body).encode()
@@ -74,7 +75,7 @@ class Api:
                 may_help = status == 429 or (not once and status >= 500 and status != _VOLUME_FULL)
                 wait = max(wait, retry_after(response))
                 failure = self._refusal(response, value or {})
-            is_spent = tries >= (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD)
+            is_spent = tries >= (most_tries or (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD))
             if not may_help or is_spent or time.monotonic() + wait >= deadline:
                 raise failure
             time.sleep(wait)

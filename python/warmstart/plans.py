@@ -46,10 +46,10 @@ class Resolver:
             route = f"endpoint {name or _OWN_ENDPOINT}"
         self.target = target_id(api.url, route, api.key)
 
-    def resolve(self, *, within: float = math.inf, **request: object) -> Plan:
-        """A whole plan, all pages of it. `within` bounds the wait for the first."""
+    def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
+        """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""
         body = {**given(**request), **self._fixed}
-        plan = cast(Plan, self._api.call("POST", self._path, body, within=within))
+        plan = cast(Plan, self._api.call("POST", self._path, body, within=within, most_tries=most_tries))
         if "release" not in plan:
             raise Unreachable("unavailable", f"{self._api.url} answered 200, and not as Warmstart does.")
         plan["models"], plan["files"] = plan.get("models", []), plan.get("files", [])

@@ -100,7 +100,7 @@ describe("fetch", () => {
   test("makes no request for a held file until it is too old, or a miss shows another release", async () => {
     const { name, dir } = await service.deployed({ a: "old", b: "b", empty: "" });
     const proxy = await watchedService();
-    const fetch = (paths, more) => run("fetch", paths, { dir, model: name, url: proxy.url, ...more });
+    const fetch = (paths, more) => run("fetch", paths, { dir, model: name, url: proxy.url, max_age: "1h", ...more });
     await fetch(["a", "empty"]);
     await moveTo(name, { a: "new", b: "b" });
     expect([await fetch(["a"]), proxy.requests.length]).toEqual([[sha256Hex("old")], 1]);

@@ -1,41 +1,36 @@
 """A few files at a time of a library that is too large for the disk."""
 
-import math
 import os
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 from ..api import Api
 from ..checksums import digest_at, sha256_hex
 from ..download.sources import Sources
-from ..errors import Unreachable, WarmstartError, log_note, message_of, quoted
+from ..errors import WarmstartError, log_note, message_of, quoted
 from ..folder.survey import check_way_is_clear
 from ..globs import as_list
 from ..paths import STATE_FOLDER, check_path, flaw_of
 from ..plans import Resolver, is_pack
 from ..quantities import in_pages, parse_duration, parse_size
-from ..wire import Plan, PlanFile
-from .files import boot_id, flush, is_plain, read_json, remove, room_for, stamp_at, stats_at
+from ..wire import PAGE_FILES, Plan
+from .files import clone, remove, room_for, stats_at
 from .filler import Filler, bytes_lacking, wanted_at
+from .holdings import Holdings
+from .live import MAX_AGE_S, LiveRelease
 from .lock import LockLost, Locks
-from .shelf import LOCKS_AT_ONCE, Record, Shelf
+from .shelf import LOCKS_AT_ONCE, Shelf
 
+_ROOT = f"{STATE_FOLDER}/library"
 # While this file is there, files in use are keeping the library over its cap, so whoever is done with one evicts.
 _OVERFULL = "overfull"
+# A release has a folder here while callers are still reading another's files under the real names.
+_ASIDE = f"{_ROOT}/aside"
 
 
-class _Holding(Record):
-    """A file that fetch found in place, and did not write, has `size` 0 and is never evicted."""
-
-    digest: str
-    target: str
-    release: str
-    checkedAt: float
-    stamp: str | None
-    unflushedIn: str | None
+class _BeingRead(Exception):
+    """A file that has to change is inside another caller's `with`."""
 
 
 @contextmanager
@@ -51,11 +46,12 @@ def fetch(
     url: str | None = None,
     key: str | None = None,
 ) -> Iterator[list[Path]]:
-    """Has these files at `dir/path`, or `dir/MODEL/path` with `model`, and keeps them there inside the `with`.
+    """Gives the paths of these files, all of one release, and keeps them unchanged inside the `with`.
 
-    A file that is held costs no request, unless it was last confirmed more than `max_age` ago (seconds, or "10m") or
-    a later miss has shown another release. The least recently used are evicted to stay under `max_size`, by default
-    80% of what the disk could hold. Threads and processes may share `dir`.
+    They are at `dir/path`, or `dir/MODEL/path` with `model`, unless another caller is still reading an older file
+    there. The live release is asked for at most once in `max_age` (seconds, or "1m"; by default 10 s). In between,
+    and while the service is away, held files cost no request. The least recently used are evicted to stay under
+    `max_size`, by default 80% of what the disk could hold. Threads and processes may share `dir`.
     """
     names = as_list(paths)
     prefix = "" if model is None else f"{model.strip()}/"
@@ -63,157 +59,187 @@ def fetch(
         check_path(name)
         check_path(prefix + name)
     cap = None if max_size is None else parse_size(max_size)
-    age = math.inf if max_age is None else parse_duration(max_age)
+    age = MAX_AGE_S if max_age is None else parse_duration(max_age)
+    if not names:
+        yield []
+        return
     with Api(url, key) as api:
-        library = _Library(os.fspath(dir), prefix, cap, age, Resolver(api, endpoint, model, region))
-        with library.using(list(dict.fromkeys(names))):
+        library = _Library(os.fspath(dir), prefix, cap, age, Resolver(api, endpoint, model, region), api.key)
+        with library.using(list(dict.fromkeys(names))) as place:
             api.pool.close()
-            yield [Path(dir, prefix + name) for name in names]
+            yield [Path(dir, place.prefix + name) for name in names]
+
+
+def _reading(key: str) -> str:
+    """A lease lists a key against eviction, and this once its caller has been given the file."""
+    return f"reading {key}"
 
 
 class _Library:
-    def __init__(self, dir: str, prefix: str, cap: int | None, max_age: float, resolver: Resolver) -> None:
-        self._dir = dir
-        self._prefix = prefix
-        self._max_age = max_age
-        self._resolver = resolver
-        self._began_at = time.time()
-        self._report = resolver.start_report()
-        # Set by this call's first plan, so that all its files are of one release.
-        self._release: str | None = None
+    def __init__(
+        self, dir: str, prefix: str, cap: int | None, max_age: float, resolver: Resolver, key: str | None
+    ) -> None:
         try:
-            self._shelf = Shelf(f"{dir}/{STATE_FOLDER}/library", cap, self._discard)
+            self._shelf = Shelf(f"{dir}/{_ROOT}", cap, self._discard)
         except OSError as error:
             raise WarmstartError("invalid", f"Cannot write to the folder {dir}: {message_of(error)}") from None
+        self._dir = dir
+        self._resolver = resolver
+        self._live = LiveRelease(self._shelf, resolver, key, max_age)
+        self._named = Holdings(self._shelf, dir, prefix, resolver.target)
+        self._report = resolver.start_report()
+        # Once set it stays, so that all this call's files are of one release. Then the sizes and digests in it.
+        self._release = ""
+        self._contents: dict[str, tuple[int, str]] = {}
+        self._has_written = False
+        self._relist: Callable[[Collection[str]], None]
 
     @contextmanager
-    def using(self, paths: list[str]) -> Iterator[None]:
+    def using(self, paths: list[str]) -> Iterator[Holdings]:
+        """A reader writes its lease, then waits out the locks. A writer takes the lock, then reads the leases.
+
+        So either the writer sees the reader and leaves the file alone, or the reader sees the change and starts again.
+        """
         try:
-            with self._shelf.leased([self._key(path) for path in paths]):
+            with self._shelf.leased([self._named.key(path) for path in paths]) as self._relist:
                 with self._report:
-                    # With the lease written and the lock free, no evictor can be about to remove the file.
-                    self._provide([p for p in paths if self._shelf.is_locked(self._key(p)) or not self._is_ready(p)])
-                    if self._release:
-                        self._provide([path for path in paths if not self._is_ready(path)])
-                for path in paths:
-                    self._shelf.touch(self._key(path))
-                yield
+                    while True:
+                        place, releases = self._provide(paths)
+                        keys = [place.key(path) for path in paths]
+                        self._relist([*keys, *map(_reading, keys)])
+                        for key in filter(self._shelf.is_locked, keys):
+                            with self._shelf.locked([key]):
+                                pass
+                        if releases & place.releases_of_all(paths):
+                            break
+                        self._relist([self._named.key(path) for path in paths])
+                for key in keys:
+                    self._shelf.touch(key)
+                yield place
         finally:
-            if self._release or os.path.exists(f"{self._shelf.root}/{_OVERFULL}"):
+            if self._has_written or os.path.exists(f"{self._shelf.root}/{_OVERFULL}"):
                 self._evict(0)
 
-    def _key(self, path: str) -> str:
-        return sha256_hex(self._prefix + path)
+    def _aside(self, release: str) -> Holdings:
+        target = self._resolver.target
+        folder = sha256_hex(f"{target}\n{release}")[:16]
+        return Holdings(self._shelf, self._dir, f"{_ASIDE}/{folder}/{self._named.prefix}", target)
 
-    def _location(self, path: str) -> str:
-        return f"{self._dir}/{self._prefix}{path}"
-
-    def _holding(self, path: str) -> _Holding | None:
-        record = self._shelf.record(self._key(path))
-        return cast(_Holding, record) if record and record.keys() >= _Holding.__required_keys__ else None
-
-    def _save(self, path: str, held: _Holding) -> None:
-        self._shelf.write(f"records/{self._key(path)}", held)
-
-    def _is_untouched(self, path: str, held: _Holding) -> bool:
-        is_same_boot = held["unflushedIn"] in (None, boot_id())
-        return is_same_boot and held["stamp"] is not None and held["stamp"] == stamp_at(self._location(path))
-
-    def _is_ready(self, path: str) -> bool:
-        held = self._holding(path)
-        if not held or held["target"] != self._resolver.target or not self._is_untouched(path, held):
-            return False
-        latest = self._release or read_json(f"{self._shelf.root}/releases/{held['target']}")
-        return held["release"] == latest and self._began_at - held["checkedAt"] <= self._max_age
-
-    def _intact(self, path: str) -> _Holding | None:
-        """The record, if the file is as it says. After a reboot or a touch, that takes reading the file once."""
-        held, location = self._holding(path), self._location(path)
-        if not held or self._is_untouched(path, held):
+    def _provide(self, paths: list[str]) -> tuple[Holdings, set[str]]:
+        """Where the files are, and the releases of which any one may be served."""
+        if not self._release and (held := self._held_or_learn_release(paths)):
             return held
-        stats = stats_at(location)
-        if not stats or not is_plain(stats, stats.st_size) or digest_at(location, stats.st_size) != held["digest"]:
-            return None
-        flush(location)
-        held["stamp"], held["unflushedIn"] = stamp_at(location), None
-        self._save(path, held)
-        return held
-
-    def _provide(self, paths: list[str]) -> None:
-        for page in in_pages(paths, LOCKS_AT_ONCE):
-            while True:
-                with suppress(LockLost), self._shelf.locked([self._key(path) for path in page]) as locks:
-                    self._provide_locked(page, locks)
-                    break
-
-    def _provide_locked(self, paths: list[str], locks: Locks) -> None:
-        intact = {path: self._intact(path) for path in paths}
-        lacking = [path for path in paths if not self._is_ready(path)]
-        if not lacking:
-            return
         try:
-            plan = self._resolver.resolve(paths=lacking, release=self._release)
-        except Unreachable:
-            if not all((held := intact[path]) and held["target"] == self._resolver.target for path in lacking):
-                raise
-            return log_note("The service is unreachable, so these are the files that this disk has last seen.")
+            # Absent files first: their plan tells the release, and no held file is locked while that is awaited.
+            self._fill(self._named, [path for path in paths if not self._named.releases_of(path)])
+            self._release = self._release or self._live.resolve(paths=[], purpose="list")["release"]
+            self._fill(self._named, paths)
+        except _BeingRead:
+            aside = self._aside(self._release)
+            self._relist([aside.key(path) for path in paths])
+            self._fill(aside, paths)
+            return aside, {self._release}
+        for key in map(self._aside(self._release).key, paths):
+            if self._shelf.record(key):
+                self._shelf.try_to_evict(key)
+        return self._named, {self._release}
+
+    def _held_or_learn_release(self, paths: list[str]) -> tuple[Holdings, set[str]] | None:
+        """The held files, if they may be served as they are. Otherwise it notes what it has learnt of the release."""
+        for path in paths:
+            self._named.revalidate(path)
+        place, held = self._named, self._named.releases_of_all(paths)
+        recent, answer = self._live.recent(), self._live.last_answer()
+        if recent and recent in held:
+            return place, {recent}
+        if answer and not answer.release:
+            # The service has refused this key, so only the service can admit it again.
+            return None
+        if answer and answer.release and answer.release not in held:
+            aside = self._aside(answer.release)
+            for path in paths:
+                aside.revalidate(path)
+            if aside.releases_of_all(paths):
+                place, held = aside, {answer.release}
+        if recent and recent in held:
+            self._release = recent
+            for path in paths:
+                if (holding := place.holding(path)) and (stats := stats_at(place.location(path))):
+                    self._contents[path] = (stats.st_size, holding["digest"])
+        elif held:
+            if not (listing := self._live.check(paths, held)):
+                return place, held
+            for path in set(paths[:PAGE_FILES]) - {file["path"] for file in listing["files"]}:
+                self._named.withdraw(path)
+            self._learn(listing, paths[:PAGE_FILES])
+        return None
+
+    def _learn(self, plan: Plan, paths: list[str]) -> None:
+        self._release = plan["release"]
+        self._contents |= {file["path"]: (file["size"], file["digest"]) for file in plan["files"] if not is_pack(file)}
+        if unknown := [path for path in paths if path not in self._contents]:
+            message = f"The release {plan['release']} has no file {quoted(unknown[0])}."
+            raise WarmstartError("not_found", message, "A pack, and what is in it, comes only with a pull.")
+
+    def _plan(self, paths: list[str]) -> Plan:
+        plan = (
+            self._resolver.resolve(paths=paths, release=self._release)
+            if self._release
+            else self._live.resolve(paths=paths)
+        )
         for warning in plan.get("warnings", []):
             log_note(warning)
-        files = {file["path"]: file for file in plan["files"] if not is_pack(file)}
-        if unknown := next((path for path in lacking if path not in files), None):
-            message = f"The release {plan['release']} has no file {quoted(unknown)}."
-            raise WarmstartError("not_found", message, "A pack, and what is in it, comes only with a pull.")
-        if not self._release:
-            self._release = plan["release"]
-            self._shelf.write(f"releases/{self._resolver.target}", self._release)
-        check_way_is_clear(self._dir, [self._prefix + path for path in lacking], set())
-        self._download([files[path] for path in lacking if not self._adopt(files[path], intact[path])], plan, locks)
+        self._learn(plan, paths)
+        return plan
 
-    def _adopt(self, file: PlanFile, intact: _Holding | None) -> bool:
-        """Records a file that is in place with the right content."""
-        location = self._location(file["path"])
-        if intact:
-            is_right = intact["digest"] == file["digest"]
-        else:
-            is_right = (
-                is_plain(stats_at(location), file["size"]) and digest_at(location, file["size"]) == file["digest"]
-            )
-        if is_right:
-            self._record(file, intact["size"] if intact else 0, stamp_at(location))
-        return is_right
+    def _fill(self, place: Holdings, paths: list[str]) -> None:
+        for page in in_pages([path for path in paths if self._release not in place.releases_of(path)], LOCKS_AT_ONCE):
+            while True:
+                with suppress(LockLost), self._shelf.locked([place.key(path) for path in page]) as locks:
+                    self._fill_locked(place, page, locks)
+                    break
 
-    def _download(self, files: list[PlanFile], plan: Plan, locks: Locks) -> None:
-        if not files:
+    def _fill_locked(self, place: Holdings, paths: list[str], locks: Locks) -> None:
+        # Whoever had the locks may have fetched these very files.
+        if not self._release and (recent := self._live.recent()) and recent in place.releases_of_all(paths):
+            self._release = recent
+        lacking = [path for path in paths if self._release not in place.releases_of(path)]
+        plan = self._plan(lacking) if any(path not in self._contents for path in lacking) else None
+        check_way_is_clear(self._dir, [place.prefix + path for path in lacking], set())
+        lacking = [path for path in lacking if not place.adopt(path, *self._contents[path], self._release)]
+        if not lacking:
             return
-        self._report.begin(plan["release"])
-        wanted = [wanted_at(self._shelf.partial(self._key(file["path"])), file) for file in files]
-        self._evict(sum(file["size"] for file in files))
-        with room_for(bytes_lacking(wanted), self._dir):
-            filler = Filler(Sources(self._resolver, plan["release"], log_note), self._report.sources)
-            filler.fill([each for each in wanted if each.file["size"] > 0], locks.check)
+        if place is self._named:
+            leased = self._shelf.leased_keys()
+            if any(_reading(place.key(path)) in leased and stats_at(place.location(path)) for path in lacking):
+                raise _BeingRead
+        self._has_written = True
+        self._evict(sum(self._contents[path][0] for path in lacking))
+        if remote := [path for path in lacking if not self._copy_from_disk(place, path)]:
+            self._download(place, remote, plan or self._plan(remote), locks)
         locks.confirm()
-        for file, partial, _ in wanted:
-            location = self._location(file["path"])
-            if file["size"] == 0:
-                Path(partial).write_bytes(b"")
-            # First with no stamp, so that a crash leaves no file that the cap does not count.
-            self._record(file, file["size"], None)
-            os.makedirs(os.path.dirname(location), exist_ok=True)
-            os.rename(partial, location)
-            self._record(file, file["size"], stamp_at(location))
+        for path in lacking:
+            place.install(path, *self._contents[path], self._release)
 
-    def _record(self, file: PlanFile, size: int, stamp: str | None) -> None:
-        held = _Holding(
-            size=size,
-            path=self._prefix + file["path"],
-            digest=file["digest"],
-            target=self._resolver.target,
-            release=self._release or "",
-            checkedAt=time.time(),
-            stamp=stamp,
-            unflushedIn=boot_id(),
-        )
-        self._save(file["path"], held)
+    def _copy_from_disk(self, place: Holdings, path: str) -> bool:
+        """Makes the partial file with no download, if it is empty or the release's other folder has it."""
+        (size, digest), partial = self._contents[path], self._shelf.partial(place.key(path))
+        if size == 0:
+            Path(partial).write_bytes(b"")
+            return True
+        other = self._aside(self._release) if place is self._named else self._named
+        if (held := other.holding(path)) and held["digest"] == digest:
+            with suppress(FileNotFoundError), room_for(size, self._dir):
+                clone(other.location(path), partial)
+                return os.path.getsize(partial) == size and digest_at(partial, size) == digest
+        return False
+
+    def _download(self, place: Holdings, paths: list[str], plan: Plan, locks: Locks) -> None:
+        self._report.begin(self._release)
+        files = {file["path"]: file for file in plan["files"]}
+        wanted = [wanted_at(self._shelf.partial(place.key(path)), files[path]) for path in paths]
+        with room_for(bytes_lacking(wanted), self._dir):
+            Filler(Sources(self._resolver, self._release, log_note), self._report.sources).fill(wanted, locks.check)
 
     def _evict(self, incoming: int) -> None:
         marker = f"{self._shelf.root}/{_OVERFULL}"
@@ -223,6 +249,6 @@ class _Library:
 
     def _discard(self, key: str) -> None:
         record = self._shelf.record(key)
-        if record and record["size"] > 0 and not flaw_of(record["path"]):
+        if record and record["size"] > 0 and not flaw_of(record["path"].removeprefix(f"{_ASIDE}/")):
             with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 os.unlink(f"{self._dir}/{record['path']}")

@@ -1,5 +1,6 @@
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -74,30 +75,37 @@ class Shelf:
         return os.path.exists(f"{self.root}/locks/{key}")
 
     @contextmanager
-    def leased(self, keys: Collection[str]) -> Iterator[None]:
-        name = f"leases/{new_token()}"
+    def leased(self, keys: Collection[str]) -> Iterator[Callable[[Collection[str]], None]]:
+        """Gives a function that changes the lease's keys."""
+        name, listed, guard = f"leases/{new_token()}", list(keys), threading.Lock()
+
+        def relist(keys: Collection[str]) -> None:
+            with guard:
+                listed[:] = keys
+                self.write(name, listed)
 
         def renew() -> None:
-            try:
-                os.utime(f"{self.root}/{name}")
-            except FileNotFoundError:
-                self.write(name, list(keys))
+            with guard:
+                try:
+                    os.utime(f"{self.root}/{name}")
+                except FileNotFoundError:
+                    self.write(name, listed)
 
-        self.write(name, list(keys))
+        relist(keys)
         try:
             with heartbeat(_LEASE_BEAT_S, renew):
-                yield
+                yield relist
         finally:
             remove(f"{self.root}/{name}")
 
     def evict(self, incoming: int = 0) -> bool:
         """Removes the least recently used until `incoming` more bytes fit under the cap. Says whether they do."""
-        leased = self._leased_keys()
+        leased = self.leased_keys()
         entries = sorted(self._entries(leased))
         total = sum(entry.size for entry in entries)
         excess = total + incoming - (self._cap or _DEFAULT_SHARE * (free_bytes(self.root) + total))
         for _, key, size in entries:
-            if excess > 0 and size > 0 and key not in leased and self._try_to_evict(key):
+            if excess > 0 and size > 0 and key not in leased and self.try_to_evict(key):
                 excess -= size
         return excess <= 0
 
@@ -111,12 +119,12 @@ class Shelf:
             if key not in leased and (stats := stats_at(self.partial(key))):
                 yield Entry(stats.st_mtime, key, min(stats.st_size, stats.st_blocks * 512))
 
-    def _try_to_evict(self, key: str) -> bool:
+    def try_to_evict(self, key: str) -> bool:
         lock = FolderLock(f"{self.root}/locks/{key}")
         if not lock.try_acquire() and not lock.take_if_silent_since(time.time() - _LEASE_DEAD_S):
             return False
         try:
-            if key in self._leased_keys():
+            if key in self.leased_keys():
                 return False
             self._discard(key)
             remove(self.partial(key))
@@ -125,7 +133,7 @@ class Shelf:
         finally:
             lock.release()
 
-    def _leased_keys(self) -> set[str]:
+    def leased_keys(self) -> set[str]:
         keys: set[str] = set()
         for name in names_in(f"{self.root}/leases"):
             location = f"{self.root}/leases/{name}"
