@@ -89,6 +89,8 @@ async function* readBatch(batch: Placed[], options: DownloadOptions): AsyncGener
 /** Reads tensors from the stores into memory, checked, with no file. */
 export async function* readTensors(service: PlanService, options: TensorOptions): AsyncGenerator<Tensor> {
   const {
+    variant,
+    subfolder,
     patterns,
     names,
     layers,
@@ -103,7 +105,7 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
   } = options;
   const reporter = service.startReport();
   const plan = await service.resolve(
-    { release, include, exclude, tensors: { patterns, names, layers, rank, worldSize, split } },
+    { release, include, exclude, tensors: { variant, subfolder, patterns, names, layers, rank, worldSize, split } },
     signal,
   );
   for (const warning of plan.warnings ?? []) options.onNote?.(warning);

@@ -15,12 +15,15 @@ export interface Memory {
   notedKeys: ExpiringMap<true>;
   signedUrls: ExpiringMap<string>;
   buckets: ExpiringMap<Bucket>;
+  /** The shards that an index names, by its blob. */
+  shardIndexes: ExpiringMap<string[]>;
   tally: Tally;
   traffic: Traffic;
 }
 
 const MOST_CALLERS = 10_000;
 const MOST_BUCKETS = 100;
+const MOST_SHARD_INDEXES = 200;
 /** About 15 MB, which the edge runtime can spare. */
 const MOST_SIGNED_URLS = 20_000;
 
@@ -32,6 +35,7 @@ export function createMemory(): Memory {
     notedKeys: new ExpiringMap(MOST_CALLERS),
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
+    shardIndexes: new ExpiringMap(MOST_SHARD_INDEXES),
     tally: new Tally(),
     traffic: new Traffic(),
   };

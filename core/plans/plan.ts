@@ -37,7 +37,7 @@ export async function makePlan(
 
   const all = request.layout ? inHubLayout(target.accountId, models) : target.files;
   const { after } = readCursor(request);
-  const chosen = request.tensors && (await chooseTensors(ctx.db, all, request, request.tensors, after));
+  const chosen = request.tensors && (await chooseTensors(ctx, target, all, request, request.tensors, after));
   const tensors = chosen?.tensors;
   const list = tensors ? sql`select * from (${all}) f where path = any(${arrayOf(tensors.keys(), "text")})` : all;
   // Named files that are on a later page of tensors are not missing.

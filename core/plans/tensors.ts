@@ -6,10 +6,13 @@ import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { TensorPlace, TensorRequest } from "../../protocol/wire/tensors.ts";
+import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
+import { ambiguity, chooseWeightFiles } from "./checkpoints.ts";
 import type { FileList } from "./files.ts";
-import { selectorOf } from "./files.ts";
+import type { Target } from "./route-files.ts";
+import { readShardIndex } from "./shard-indexes.ts";
 import { isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
 
 /** The largest models have 150,000 tensors, and the edge runtime cannot hold them all. A page ends with the file that brings it to this many. */
@@ -28,16 +31,25 @@ export interface TensorPage {
   isLast: boolean;
 }
 
-async function indexedFiles(db: Database, list: FileList, request: ResolveRequest): Promise<Indexed[]> {
+async function indexedFiles(ctx: Context, target: Target, list: FileList, request: ResolveRequest): Promise<Indexed[]> {
   const found = await rows<Indexed>(
-    db,
+    ctx.db,
     sql`
       select path, blob_id as "blobId", coalesce(octet_length(w.tensors), 0) as "indexBytes"
       from (${list}) f left join weight_indexes w using (blob_id)
-      where kind = 'file' and lower(path) like '%.safetensors' order by path`,
+      where kind in ('file', 'executable') and (lower(path) like '%.safetensors' or path like '%.safetensors.%json')
+      order by path`,
   );
-  const [isSelected, named] = [selectorOf(request), request.paths && new Set(request.paths)];
-  const files = found.filter(({ path }) => isSelected(path) && (named?.has(path) ?? true));
+  const indexes = new Map(found.flatMap(({ path, blobId }) => (path.endsWith(".json") ? [[path, blobId]] : [])));
+  const chosen = await chooseWeightFiles(
+    {
+      weights: found.map(({ path }) => path).filter((path) => !indexes.has(path)),
+      indexes: new Set(indexes.keys()),
+      shardsOf: (path) => readShardIndex(ctx, target, list, path, indexes.get(path) ?? ""),
+    },
+    request,
+  );
+  const files = found.filter(({ path }) => chosen.has(path));
   const unread = files.find(({ indexBytes }) => indexBytes === 0);
   if (!unread) return files;
   throw new WarmstartError(
@@ -63,21 +75,39 @@ async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[strin
 
 /** The tensors that a request chooses, in the files after `after`. Shares are cut across all the files, in their order. */
 export async function chooseTensors(
-  db: Database,
+  ctx: Context,
+  target: Target,
   list: FileList,
   request: ResolveRequest,
   wanted: TensorRequest,
   after: string,
 ): Promise<TensorPage> {
-  const files = await indexedFiles(db, list, request);
+  const { db } = ctx;
+  const files = await indexedFiles(ctx, target, list, request);
   const isChosen = isChosenBy(wanted);
   const isOnPage = (path: string): boolean => comparePaths(path, after) > 0;
   const bytes = { before: 0, total: 0 };
-  for await (const [path, all] of tensorsIn(db, isCutByBytes(wanted) ? files : [])) {
-    const chosenBytes = sum(all.filter(isChosen), ({ length }) => length);
+  // The first page looks at all the files and all ranks' tensors, so that a refusal comes to every rank before any read.
+  const mayRepeat = after === "" && files.length > 1;
+  const fileOf = new Map<string, string>();
+  for await (const [path, all] of tensorsIn(db, mayRepeat || isCutByBytes(wanted) ? files : [])) {
+    const chosen = all.filter(isChosen);
+    for (const { name } of mayRepeat ? chosen : []) {
+      const other = fileOf.get(name);
+      if (other)
+        throw ambiguity(
+          name,
+          [other, path],
+          files.map((file) => file.path),
+          request,
+        );
+      fileOf.set(name, path);
+    }
+    const chosenBytes = sum(chosen, ({ length }) => length);
     bytes.total += chosenBytes;
     if (!isOnPage(path)) bytes.before += chosenBytes;
   }
+  fileOf.clear();
 
   const tensors = new Map<string, TensorPlace[]>();
   const rest = files.filter(({ path }) => isOnPage(path));

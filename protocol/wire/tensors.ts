@@ -4,6 +4,8 @@ import { Bytes, Globs, Text } from "./common.ts";
 
 export const TensorRequest = z
   .strictObject({
+    variant: Text.min(1).optional().describe("Such as fp16, for model.fp16.safetensors or its shards"),
+    subfolder: Text.optional().describe("The folder whose weights to read, such as unet; empty for the top one"),
     patterns: Globs.optional().describe("Globs of names, such as *.q_proj.weight"),
     names: z.array(Text).max(MAX_TENSOR_NAMES).optional(),
     layers: z

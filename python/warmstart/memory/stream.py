@@ -31,6 +31,8 @@ class _Choice(TypedDict, total=False):
     pattern: str | Sequence[str] | None
     names: Sequence[str] | None
     layers: range | tuple[int, int] | None
+    variant: str | None
+    subfolder: str | None
     release: str | None
     endpoint: str | None
     model: str | None
@@ -59,6 +61,8 @@ def tensors(
     pattern: str | Sequence[str] | None = None,
     names: Sequence[str] | None = None,
     layers: range | tuple[int, int] | None = None,
+    variant: str | None = None,
+    subfolder: str | None = None,
     release: str | None = None,
     endpoint: str | None = None,
     model: str | None = None,
@@ -71,8 +75,9 @@ def tensors(
 ) -> Generator[tuple[str, object], None, None]:
     """Yields `(name, tensor)` from a release's safetensors files as each arrives, checked, with no file in between.
 
-    `pattern` (globs), `names` and `layers` (from, and up to but without) choose tensors; `include` and `exclude`
-    choose files. A rank gets its share of them: whole tensors, or with `split="slices"` a slice of each along
+    It reads the files that transformers would; `variant`, `subfolder`, `include` and `exclude` choose others. A name
+    that is still in two files is refused. `pattern` (globs), `names` and `layers` (from, and up to but without)
+    choose tensors. A rank gets its share of them: whole tensors, or with `split="slices"` a slice of each along
     dimension 0. Give all ranks one `release`. At most `max_memory`, or one larger tensor, is allocated and not yet
     yielded. In NumPy, BF16 is `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32.
     """
@@ -86,6 +91,8 @@ def tensors(
         layers = (layers.start, layers.stop)
     budget = parse_size(max_memory)
     choice = given(
+        variant=variant,
+        subfolder=subfolder,
         patterns=as_list(pattern) or None,
         names=None if names is None else as_list(names),
         layers=layers,
