@@ -1,11 +1,13 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { checkDatabase } from "../core/database.ts";
+import { LINK_ROUTE } from "../core/files/link-urls.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
 import { answerConsole } from "./console/console.ts";
 import { readObject, writePart } from "./directory-store.ts";
 import { type Env, onError, problemResponse } from "./http.ts";
 import { answerHub } from "./hub/hub.ts";
+import { answerLink } from "./links.ts";
 import { answerMetrics } from "./metrics.ts";
 import { logRequest } from "./request-log.ts";
 import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
@@ -26,6 +28,7 @@ export function createApp(): OpenAPIHono<Env> {
   mountApi(app);
   mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
   app.all("/hub/*", answerHub);
+  app.get(`${LINK_ROUTE}*`, answerLink);
   app.get("/_store/*", readObject);
   app.put("/_store/*", writePart);
   app.notFound(({ req }) => {

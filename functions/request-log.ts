@@ -18,6 +18,7 @@ const SURFACES = new Map<string | undefined, Surface>([
   ["v2", "runpod"],
   ["hub", "hub"],
   ["_store", "store"],
+  ["_link", "store"],
 ]);
 const RESOLVE = /^\/v1\/(endpoints|models)\/[^/]+\/resolve$/;
 /** Machines ask for these every few seconds. */

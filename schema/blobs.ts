@@ -34,6 +34,8 @@ export const blobs = pgTable(
     blockSums: binary().notNull().default(sql`''::bytea`),
     /** For a file that passed through the service: its CRC32 then, which the job that sums it must find again. */
     arrivalCrc: binary(),
+    /** The same for each run of it, until it has been summed. core/blobs/arrival.ts has the layout. */
+    arrivalSums: binary(),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
     /** Set when it is new or has lost a reference, so that collection looks at these and never at all blobs. */
@@ -132,7 +134,7 @@ export const copies = pgTable(
     checkedAt: time(),
     /** What was wrong with its bytes, if anything was. */
     problem: text(),
-    /** A link that lasts longer than other URLs has been made for it. */
+    /** Until then a link that release 0.1 made leads straight to its object. Nothing sets it now. */
     keepUntil: time(),
     deleteAt: time(),
     createdAt: createdAt(),

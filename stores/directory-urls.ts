@@ -7,10 +7,11 @@ export interface Grant {
   store: string;
   key: string;
   upload?: { id: string; part: number };
+  /** Only in a link that release 0.1 made, which is honoured until it expires. */
   contentType?: string;
 }
 
-/** An empty file has no object in any store, so a link to one names this. No store can have that name. */
+/** An empty file has no object in any store, so such a link to one names this. No store can have that name. */
 export const EMPTY_OBJECT = { store: "-", key: "empty" };
 
 function signatureOf(secret: string, { store, key, upload, contentType }: Grant, expires: number): string {
@@ -18,12 +19,15 @@ function signatureOf(secret: string, { store, key, upload, contentType }: Grant,
   return createHmac("sha256", secret).update(message).digest("base64url");
 }
 
-export function signGrant(secret: string, grant: Grant, { origin, signedAt, lifetimeMs }: Signing): string {
+export function signGrant(
+  secret: string,
+  grant: Omit<Grant, "contentType">,
+  { origin, signedAt, lifetimeMs }: Signing,
+): string {
   const expires = Math.ceil((signedAt + lifetimeMs) / 1000);
   const upload = grant.upload ? `upload=${grant.upload.id}&part=${grant.upload.part}&` : "";
-  const type = grant.contentType ? `type=${encodeURIComponent(grant.contentType)}&` : "";
   const signature = signatureOf(secret, grant, expires);
-  return `${origin}/_store/${grant.store}/${grant.key}?${upload}${type}expires=${expires}&signature=${signature}`;
+  return `${origin}/_store/${grant.store}/${grant.key}?${upload}expires=${expires}&signature=${signature}`;
 }
 
 /** The grant in a URL that `signGrant` made with one of the secrets, and that has not expired. */

@@ -226,8 +226,8 @@ export class DirectoryStore implements Store {
     return found.flat();
   }
 
-  async signRead(key: string, signing: Signing, contentType?: string): Promise<string> {
-    return signGrant(this.options.secret, { store: this.name, key, contentType }, this.#atPublicUrl(signing));
+  async signRead(key: string, signing: Signing): Promise<string> {
+    return signGrant(this.options.secret, { store: this.name, key }, this.#atPublicUrl(signing));
   }
 
   async signPart({ key, uploadId: id }: UploadRef, part: number, signing: Signing): Promise<string> {

@@ -151,9 +151,8 @@ export abstract class S3Access {
     await this.call((options) => this.client.send(command, options), key).catch(ignoring("not_found"));
   }
 
-  signRead(key: string, signing: Signing, contentType?: string, binding: Binding = {}): Promise<string> {
-    const type = contentType && { "response-content-type": contentType };
-    return this.sign("GET", key, { ...demandsOf(binding).query, ...type }, signing);
+  signRead(key: string, signing: Signing, binding: Binding = {}): Promise<string> {
+    return this.sign("GET", key, demandsOf(binding).query, signing);
   }
 
   signPart({ key, uploadId }: UploadRef, part: number, signing: Signing): Promise<string> {

@@ -59,7 +59,7 @@ export interface Store {
   /** The keys of all objects, or of those in a folder such as `blobs/`, in byte order, from just past `after`. */
   list(after?: string, folder?: string): AsyncIterable<string>;
 
-  signRead(key: string, signing: Signing, contentType?: string): Promise<string>;
+  signRead(key: string, signing: Signing): Promise<string>;
   signPart(upload: UploadRef, part: number, signing: Signing): Promise<string>;
 }
 

@@ -185,6 +185,16 @@ describe.each(deployments)("on %s", (_, start) => {
     expect((await cli.json(["usage"])).total.storedBytes).toBeGreaterThan(2 * first.bytes);
   });
 
+  test("a link gives a file in ranges, until the file is deleted", async () => {
+    await cli.json(["cp", join(folderWith({ "a é.html": "<p>page" }), "a é.html"), "vol://global/linked/"]);
+    const { url } = await cli.json(["url", "vol://global/linked/a é.html", "--expires", "7d"]);
+    const part = await fetch(url, { headers: { range: "bytes=3-" } });
+    expect([part.status, part.headers.get("content-type"), await part.text()]).toEqual([206, "text/html", "page"]);
+    expect((await fetch(url, { method: "HEAD" })).headers.get("content-length")).toBe("7");
+    await cli.json(["rm", "-r", "vol://global/linked"]);
+    expect((await fetch(url)).status).toBe(404);
+  });
+
   test("the S3 API and the Hub's protocol serve the same files", async () => {
     const { s3, key, env } = await s3Access({
       url: service.url,

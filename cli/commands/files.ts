@@ -131,7 +131,7 @@ function addUrl(program: Command): void {
   const command = program
     .command("url")
     .summary("print an expiring link to a file")
-    .description("print an expiring link to a file, which needs no key")
+    .description("print an expiring link to a file, which needs no key and ends when the file changes or your key ends")
     .argument("<place>", "vol://VOLUME/PATH", checkedAsTyped(parsePlace))
     .option(
       "--expires <duration>",

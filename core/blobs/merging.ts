@@ -47,7 +47,7 @@ export async function adoptCopy(
   const blobId = twin?.id ?? blob.id;
   await tx
     .update(blobs)
-    .set({ ...sums, digest, claimant: "" })
+    .set({ ...sums, digest, claimant: "", arrivalSums: null })
     .where(eq(blobs.id, blobId));
   await indexChunks(tx, blobId);
   if (blobId !== blob.id) {

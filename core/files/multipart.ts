@@ -17,6 +17,7 @@ import { unquoted } from "../../stores/etags.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
+import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
@@ -100,7 +101,7 @@ export async function putPart(
   incoming: CheckedBody,
 ): Promise<PartRow> {
   const size = incoming.length;
-  const { bytes, crc32 } = relayed(ctx, caller, id, incoming.bytes);
+  const { bytes, arrivalSums } = relayed(ctx, caller, id, incoming);
   const hasSize = volume.size !== null;
   if (hasSize) {
     const vouched = await prepareRoom(ctx, volume, size);
@@ -129,7 +130,15 @@ export async function putPart(
     return only(
       await tx
         .insert(uploadParts)
-        .values({ publishId: id, number, size, storeEtag, crc32, ...incoming.sums() })
+        .values({
+          publishId: id,
+          number,
+          size,
+          storeEtag,
+          arrivalSums,
+          crc32: crc32OfRuns(arrivalSums),
+          ...incoming.sums(),
+        })
         .returning(),
     );
   });
@@ -161,15 +170,19 @@ export async function completeMultipart(
   if (volume.kind !== "external") await joinInStore(storeNamed(ctx, volume.store), upload, parts);
   else if (size > 0) etag = await bucketOf(ctx, volume).completeUpload(upload, parts, condition);
   else etag = await emptyInBucket(bucketOf(ctx, volume), upload, condition);
-  const crc32 = combineCrcs(
+  const arrivalCrc = combineCrcs(
     "crc32",
     chosen.map((part) => ({ size: part.size, sum: part.crc32 })),
   );
-  await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition).catch(async (error: unknown) => {
-    // The store's upload is over, so this one can go no further.
-    if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
-    throw error;
-  });
+  const sums = chosen.flatMap((part) => part.arrivalSums ?? []);
+  const arrivalSums = sums.length === chosen.length ? Buffer.concat(sums) : null;
+  await commitStreamed(ctx, caller, id, { size, etag, arrivalCrc, arrivalSums }, condition).catch(
+    async (error: unknown) => {
+      // The store's upload is over, so this one can go no further.
+      if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
+      throw error;
+    },
+  );
   return etag;
 }
 

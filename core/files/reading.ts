@@ -1,24 +1,19 @@
-import { eq, sql } from "drizzle-orm";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { formatPlace } from "../../protocol/places.ts";
-import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../protocol/wire/files.ts";
-import { copies } from "../../schema/blobs.ts";
+import type { SignedFile, VolumeFile } from "../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import { EMPTY_OBJECT, signGrant } from "../../stores/directory-urls.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
-import { recordChange } from "../audit/record.ts";
-import { objectKey, standingCopies } from "../blobs/copies.ts";
+import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
+import { type Placed, standingCopies } from "../blobs/copies.ts";
 import type { Located } from "../blobs/objects.ts";
-import { streamContent } from "../blobs/streaming.ts";
+import { type Content, streamContent } from "../blobs/streaming.ts";
 import type { Context } from "../context.ts";
-import { fromNow, only } from "../database.ts";
 import { signingAt, sourceOf } from "../plans/signing.ts";
 import { plannedRead } from "../usage/counts.ts";
-import { bucketOf } from "../volumes/buckets.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { linkUrl } from "./link-urls.ts";
 import { filesAt, noSuchFile } from "./listing.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
@@ -32,12 +27,11 @@ export interface ReadableFile {
 /** A file, and the copy that holds it unless it is empty. */
 interface LocatedFile {
   file: VolumeFile;
-  crc32?: string;
-  located?: Located;
+  located?: Located | Placed;
 }
 
 /** Finds the bytes of files on a volume. Throws if one of them is not there. */
-async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Promise<LocatedFile[]> {
+export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Promise<LocatedFile[]> {
   // A merge or an overwrite can come between the two statements, and the next look sees what it left.
   for (let isLastLook = false; ; isLastLook = true) {
     const found = await filesAt(ctx, volume, paths);
@@ -47,11 +41,10 @@ async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Pr
     const files = paths.map((path): LocatedFile => {
       const { file, blobId } = found.get(path) ?? {};
       if (!file) throw noSuchFile({ volume: volume.name, path });
-      if (file.size === 0) return { file, crc32: "" };
+      if (file.size === 0) return { file };
       if (blobId === undefined)
         return { file, located: { volume, copy: { id: "", object: { path, etag: file.etag } } } };
-      const located = byBlob.get(blobId);
-      return { file, located, crc32: located?.blob.digest ? located.blob.blockSums.toString("base64") : undefined };
+      return { file, located: byBlob.get(blobId) };
     });
     const lost = files.find(({ file, located }) => file.size > 0 && !located);
     if (!lost) return files;
@@ -59,6 +52,14 @@ async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Pr
     const place = formatPlace({ volume: volume.name, path: lost.file.path });
     throw new WarmstartError("no_good_copy", `The stored copy of ${place} is damaged.`, "Write the file again.");
   }
+}
+
+async function contentOf(ctx: Context, { file: { size }, located }: LocatedFile): Promise<Content> {
+  if (!located) return { size, sources: [] };
+  const sources = [located];
+  if (!("blob" in located)) return { size, sources };
+  if (located.blob.digest) return { size, sources, blockSums: located.blob.blockSums };
+  return { size, sources, arrivalSums: await arrivalSumsOf(ctx, located) };
 }
 
 /** Nothing if there is no file at the path. */
@@ -71,20 +72,19 @@ export async function readableOn(
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
   const [found] = (await locateFiles(ctx, volume, [path]).catch(ignoring("not_found", "invalid"))) ?? [];
   if (!found) return undefined;
-  const { file, crc32, located } = found;
-  const content = {
-    size: file.size,
-    blockSums: crc32 ? Buffer.from(crc32, "base64") : undefined,
-    sources: located ? [located] : [],
-  };
   return {
-    file,
+    file: found.file,
     volumeId: volume.id,
     async open(range) {
       ctx.memory.tally.use(volume.id, { reads: 1, plannedBytes: range.length });
-      return streamContent(ctx, content, range);
+      return streamContent(ctx, await contentOf(ctx, found), range);
     },
   };
+}
+
+function blockSumsOf({ digest, blockSums, arrivalSums }: Placed["blob"]): Buffer | undefined {
+  if (digest) return blockSums;
+  return arrivalSums ? asBlockSums(arrivalSums) : undefined;
 }
 
 export async function signFiles(
@@ -97,51 +97,18 @@ export async function signFiles(
   const volume = await volumeFor(ctx.db, caller, name, "read", paths);
   const signing = signingAt(ctx, origin);
   const files = await locateFiles(ctx, volume, paths);
-  for (const { file } of files) ctx.memory.tally.use(volume.id, plannedRead(file.size));
-  const sign = async ({ file, crc32, located }: LocatedFile): Promise<SignedFile> => ({
-    ...file,
-    crc32,
-    sources: located ? [await sourceOf(ctx, located, signing)] : [],
-  });
+  const sign = async ({ file, located }: LocatedFile): Promise<SignedFile> => {
+    if (!located) return { ...file, crc32: "", sources: [] };
+    const source = await sourceOf(ctx, located, signing);
+    const sums = "blob" in located ? blockSumsOf(located.blob) : undefined;
+    if (sums || volume.kind === "external") {
+      ctx.memory.tally.use(volume.id, plannedRead(file.size));
+      return { ...file, crc32: sums?.toString("base64"), sources: [source] };
+    }
+    // A client can check only whole blocks, so it reads this file through the service, which checks it.
+    const expiresAt = signing.signedAt + signing.lifetimeMs;
+    const url = linkUrl(ctx, origin, { ...file, volumeId: volume.id, keyId: caller.keyId, expiresAt });
+    return { ...file, sources: [{ ...source, url }] };
+  };
   return { files: await Promise.all(files.map(sign)) };
-}
-
-/** An address that anyone can read a file at for a while. On our own volumes it keeps the content that it has now. */
-export async function linkTo(
-  ctx: Context,
-  caller: Caller,
-  name: string,
-  request: LinkRequest,
-  origin: string,
-): Promise<Link> {
-  const { urlLifetimeMs, deleteAfterMs } = ctx.configuration.policy;
-  const { path, expiresInMs: lifetimeMs = urlLifetimeMs } = request;
-  const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
-  const { file, located } = only(await locateFiles(ctx, volume, [path]));
-  const isLong = lifetimeMs > urlLifetimeMs;
-  if (isLong && caller.end && ctx.now() + lifetimeMs > caller.end.byOwnClock) {
-    const message = `The key "${caller.name}" expires at ${caller.end.at.toISOString()}, before this link would.`;
-    throw new WarmstartError("forbidden", message, "Give a shorter --expires, or leave it out.");
-  }
-  const signing = { origin, signedAt: ctx.now(), lifetimeMs };
-  const { contentType } = file;
-  let url: string;
-  if (volume.kind === "external") url = await bucketOf(ctx, volume).signRead(path, signing, contentType);
-  else if (!located) url = signGrant(ctx.secret, { ...EMPTY_OBJECT, contentType }, signing);
-  else {
-    // Invariant 4: the wait before a deletion has to outlast this link too.
-    const until = fromNow(lifetimeMs + deleteAfterMs - urlLifetimeMs);
-    const set = {
-      keepUntil: sql`greatest(keep_until, ${until})`,
-      deleteAt: sql`case when state = 'deleting' then greatest(delete_at, ${until}) end`,
-    };
-    await ctx.db.update(copies).set(set).where(eq(copies.id, located.copy.id));
-    url = await storeNamed(ctx, volume.store).signRead(objectKey(located.copy.id), signing, contentType);
-  }
-  ctx.memory.tally.use(volume.id, plannedRead(file.size));
-  const expiresAt = new Date(signing.signedAt + lifetimeMs).toISOString();
-  // A revocation cannot call it back, so whoever revokes the key has to be able to learn of it.
-  if (isLong)
-    await recordChange(ctx.db, caller, "files.link", formatPlace({ volume: volume.name, path }), { expiresAt });
-  return { url, contentType, expiresAt };
 }

@@ -1,9 +1,8 @@
 // Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
-// is committed. A job takes its sums afterwards.
+// is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
 
 import type { SQL } from "drizzle-orm";
 import { eq, sql } from "drizzle-orm";
-import { CRC_BYTES } from "../../protocol/checksums.ts";
 import { checkKey, checkPath } from "../../protocol/paths.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
@@ -15,6 +14,7 @@ import type { ByteStream } from "../../stores/store.ts";
 import type { Caller } from "../access/caller.ts";
 import { volumeFor } from "../access/grants.ts";
 import { countWrites } from "../audit/file-writes.ts";
+import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
 import { nowReady, objectKey } from "../blobs/copies.ts";
 import { loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
@@ -67,25 +67,25 @@ export async function checkAhead(ctx: Context, volume: VolumeRow, path: string, 
 /** Often enough that a slow body is never taken for an abandoned one. */
 const TOUCH_EVERY_MS = 60_000;
 
-/** Passes a body on to the store. Once it has ended, `crc32` holds its sum. */
+/** Passes a body on to the store. Once it has ended, `arrivalSums` holds its sums. */
 export function relayed(
   ctx: Context,
   caller: Caller,
   id: string,
-  body: ByteStream,
-): { bytes: ByteStream; crc32: Buffer } {
-  const crc32 = Buffer.alloc(CRC_BYTES);
+  body: CheckedBody,
+): { bytes: ByteStream; arrivalSums: Buffer } {
+  const arrived = new ArrivalSums(body.length, ctx.crc32);
   async function* bytes(): ByteStream {
     let touchedAt = ctx.now();
-    for await (const piece of body) {
-      crc32.writeUInt32BE(ctx.crc32(piece, crc32.readUInt32BE()));
+    for await (const piece of body.bytes) {
+      arrived.update(piece);
       yield piece;
       if (ctx.now() - touchedAt < TOUCH_EVERY_MS) continue;
       touchedAt = ctx.now();
       await touchPublish(ctx.db, caller, id);
     }
   }
-  return { bytes: bytes(), crc32 };
+  return { bytes: bytes(), arrivalSums: arrived.sums };
 }
 
 /** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
@@ -117,12 +117,15 @@ export function isCopyOf(publishId: string): SQL {
   return sql`state = 'writing' and blob_id = (select blob_id from publish_files where publish_id = ${publishId})`;
 }
 
+/** What the service has seen of a file on its way in. */
+type Arrived = Pick<typeof blobs.$inferInsert, "size" | "arrivalCrc" | "arrivalSums">;
+
 /** Makes the file visible, once its object is whole in the store. A repeat changes nothing. */
 export function commitStreamed(
   ctx: Context,
   caller: Caller,
   id: string,
-  { size, etag, crc32 }: { size: number; etag: string; crc32?: Buffer },
+  { etag, ...arrived }: Arrived & { etag: string },
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
@@ -133,7 +136,7 @@ export function commitStreamed(
       const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
       await loosen(tx, ownBlob);
       const blobId =
-        size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, size, crc32);
+        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, ...condition }]);
     }
@@ -142,22 +145,21 @@ export function commitStreamed(
   });
 }
 
-/** The service has checked every byte on its way in (invariant 2). The job that sums it checks what the store made of them. */
+/** Invariant 2: every byte was checked on its way in, and is checked again on its way out, and by the job that sums it. */
 async function takeIntoService(
   tx: Transaction,
   volume: VolumeRow,
   publishId: string,
-  size: number,
-  arrivalCrc?: Buffer,
+  arrived: Arrived,
 ): Promise<string> {
   const { blobId } = only(
     await tx
       .update(copies)
-      .set({ ...nowReady(), size, writtenBytes: size })
+      .set({ ...nowReady(), size: arrived.size, writtenBytes: arrived.size })
       .where(isCopyOf(publishId))
       .returning(),
   );
-  await tx.update(blobs).set({ size, arrivalCrc }).where(eq(blobs.id, blobId));
+  await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);
   return blobId;
 }
@@ -183,10 +185,10 @@ export async function putStreamed(
   }
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
   try {
-    const { crc32, bytes: onward } = relayed(ctx, caller, id, bytes);
+    const { arrivalSums, bytes: onward } = relayed(ctx, caller, id, incoming);
     if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
     const { md5: etag } = incoming.sums();
-    await commitStreamed(ctx, caller, id, { size, etag, crc32 }, condition);
+    await commitStreamed(ctx, caller, id, { size, etag, arrivalSums, arrivalCrc: crc32OfRuns(arrivalSums) }, condition);
     return etag;
   } catch (error) {
     await abandonPublish(ctx, caller, id).catch(() => {});

@@ -30,7 +30,7 @@ export async function sourceOf(
   const bucket = object && bucketOf(ctx, volume);
   const sign = (): Promise<string> =>
     bucket
-      ? bucket.signRead(object.path, signing, undefined, object)
+      ? bucket.signRead(object.path, signing, object)
       : storeNamed(ctx, volume.store).signRead(objectKey(id), signing);
   const { signedUrls } = ctx.memory;
   const key = object ? `${id} ${object.path} ${volume.sealedSecret}` : `${id} ${signing.origin}`;

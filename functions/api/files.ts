@@ -3,8 +3,9 @@
 import { z } from "zod";
 import { deleteFiles, renameFiles } from "../../core/files/changes.ts";
 import { advanceBucketUpload } from "../../core/files/in-buckets.ts";
+import { linkTo } from "../../core/files/links.ts";
 import { listFolder, lookUpPath } from "../../core/files/listing.ts";
-import { linkTo, signFiles } from "../../core/files/reading.ts";
+import { signFiles } from "../../core/files/reading.ts";
 import { commitWrite, openWrite } from "../../core/files/writes.ts";
 import { abandonPublish } from "../../core/publishes/open.ts";
 import { advanceUploads } from "../../core/publishes/uploads.ts";

@@ -93,7 +93,12 @@ export type BucketUpload = z.infer<typeof BucketUpload>;
 export const ReadRequest = z.strictObject({ paths: z.array(Text).min(1).max(PAGE_FILES) });
 
 export const SignedFile = VolumeFile.extend({
-  crc32: z.string().optional().describe("As in a plan. Left out where the digest is"),
+  crc32: z
+    .string()
+    .optional()
+    .describe(
+      "As in a plan. Left out in users' buckets, and where the source is the service, which checks what it sends",
+    ),
   sources: z.array(Source),
 });
 export type SignedFile = z.infer<typeof SignedFile>;

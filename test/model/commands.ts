@@ -211,13 +211,6 @@ command("pull", 3, { which: any }, async (run, { which }) => {
 
 command("read", 3, { volume }, (run, { volume }) => run.readFiles(volume));
 
-command("link", 2, { volume, which: any }, async (run, { volume, which }) => {
-  const [path, content] = pick(Object.entries(run.reference.files[volume]), which) ?? [];
-  if (!path || CONTENTS[content].size === 0 || run.observer.find(volume, content, "damaged")) return;
-  const { url, expiresAt } = await run.world.ok("POST", `/volumes/${volume}/links`, { path, expiresInMs: 30 * HOUR });
-  run.observer.remember(url, content, Date.parse(expiresAt));
-});
-
 // Asks for all the room on the tight volume that is not spoken for, and then gives it back.
 command("evict", 4, { first: fc.nat(5) }, async (run, { first }) => {
   for (const count of [4, 3, 2, 1]) {

@@ -166,24 +166,6 @@ test("a list comes in pages, in byte order, with each folder once", async () => 
   expect(seen).toEqual(["a", "a-b/", "a.b", "b/", "b0", "é/", "\uff5e", "😀/"]);
 });
 
-test("a link serves the file with its type, and outlives the file for as long as it was made for", async () => {
-  const vol = await volume();
-  await put(`${vol}/out.png`, "pixels");
-  await put(`${vol}/none.json`, "");
-  const { url } = await service.cli.json(["url", `${vol}/out.png`, "--expires", "2d"]);
-  await service.client.remove(`${vol}/out.png`);
-  await service.client.collect();
-  const response = await fetch(url);
-  expect([response.headers.get("content-type"), await response.text()]).toEqual(["image/png", "pixels"]);
-  const [{ days }] = await service.rows(sql`select extract(day from max(delete_at) - now())::int as days from copies`);
-  expect(days).toBe(2);
-  const empty = await fetch((await service.client.link(`${vol}/none.json`)).url);
-  expect([empty.status, empty.headers.get("content-type")]).toEqual([200, "application/json"]);
-  await put(`${vol}/short`, "short");
-  const short = await service.client.link(`${vol}/short`, { expiresInMs: 1000 });
-  await until("the link has expired", async () => (await fetch(short.url)).status === 403);
-});
-
 describe("a worker key", () => {
   async function worker(vol) {
     const { name } = await service.deployed({ "w.bin": fresh("weights") });

@@ -52,7 +52,7 @@ async function answersOf(url, { key, s3With }, model) {
     ]);
 }
 
-test("a revoked or expired key fails on every surface of every process in the stated time, and its URLs live on", async () => {
+test("a revoked or expired key fails on every surface of every process in the stated time, and only stores' URLs live on", async () => {
   const { name } = await service.deployed({ a: "weights" });
   await service.client.copy(folderWith({ linked: "shared" }), "vol://global", { recursive: true });
   const urls = [service.url, ...(await anotherProcess())];
@@ -75,7 +75,7 @@ test("a revoked or expired key fails on every surface of every process in the st
   await sleep(KEY_CACHE_MS + 10);
   for (const [each, reason] of cases)
     for (const answer of await answers(each)) expect(answer).toMatch(new RegExp(`^40[13] .*${reason}`, "s"));
-  expect(await Promise.all(issued.map(async ({ url }) => (await fetch(url)).text()))).toEqual(["weights", "shared"]);
+  expect(await Promise.all(issued.map(async ({ url }) => (await fetch(url)).status))).toEqual([200, 403]);
   const stranger = revoked.s3With({ credentials: { accessKeyId: revoked.accessKeyId, secretAccessKey: "wrong" } });
   await expect(stranger.listBuckets({})).rejects.toMatchObject({ name: "SignatureDoesNotMatch" });
 });

@@ -399,6 +399,10 @@ async function partUrl(world) {
   return pathOf(uploads[0].parts[0].url);
 }
 
+async function linkUrl(world) {
+  return pathOf((await call(world, world.callers.read, "POST", "/volumes/private-data/links", { path: FILE })).url);
+}
+
 /** Where a key counts for nothing, so that all get the same answer. */
 function keyless(route, outcome, note, path, body = undefined) {
   const request = async (world) => ({ method: route.split(" ")[0], path: await path(world), body });
@@ -412,6 +416,8 @@ const KEYLESS = [
   keyless("GET /console", "own", "", () => "/console"),
   keyless("GET /console/", "own", "", () => "/console/"),
   keyless("GET /v1/openapi.json", "own", "", () => "/v1/openapi.json"),
+  keyless("GET /_link/*", "ok", "signed", linkUrl),
+  keyless("GET /_link/*", "403", "unsigned", unsigned(linkUrl)),
   keyless("GET /_store/*", "ok", "signed", readUrl),
   keyless("GET /_store/*", "403", "unsigned", unsigned(readUrl)),
   keyless("GET /_store/*", "403", "signed for writing", partUrl),
