@@ -106,6 +106,8 @@ export const uploadParts = pgTable(
     checksum: jsonb().$type<{ algorithm: string; value: string }>(),
     /** Of the bytes as they reached the service. */
     crc32: binary().notNull(),
+    /** The same for each run of it: see core/blobs/arrival.ts. Null for a part that release 0.1 took. */
+    arrivalSums: binary(),
     storeEtag: text().notNull(),
     createdAt: createdAt(),
   },

@@ -17,7 +17,7 @@ import { checkNotEmpty, checkUnchanged, scan } from "../local/scan.ts";
 import { withTemporaryFolder } from "../local/temporary.ts";
 import { noLocalEtag } from "./listing.ts";
 import type { NamedFile } from "./places.ts";
-import { deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";
+import { checkChange, deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";
 import type { Saved, SaveOptions } from "./saving.ts";
 import { copyLocalFiles, saveFiles } from "./saving.ts";
 import type { Moved, WriteOptions } from "./writing.ts";
@@ -135,7 +135,11 @@ function checkLocalConditions(locations: string[], { ifAbsent, ifEtag }: Conditi
 /** No job writes to a user's bucket, so the bytes come through here. */
 async function relay(api: Api, from: string, to: string, files: Saved[], options: CopyOptions): Promise<Moved> {
   const parts: Moved[] = [];
-  for (const batch of inBatches(files, ({ size }) => size, RELAYED_AT_ONCE)) {
+  const batches = inBatches(files, ({ size }) => size, RELAYED_AT_ONCE);
+  // A single batch is checked once its files are here, and their digests are known.
+  if (batches.length > 1)
+    await checkChange(api, to, { files: files.map(({ location: path, digest }) => ({ path, digest })) });
+  for (const batch of batches) {
     await withTemporaryFolder(async (folder) => {
       await saveFiles(
         api,
@@ -176,6 +180,8 @@ export async function move(api: Api, from: string, to: string, options: WriteOpt
   const files = await filesOf(api, source, { ...options, recursive: true });
   if (!files.held && !target.volume)
     await checkNotLinked(files.local, (name) => (source.isFolder ? below(target, name) : target.path));
+  if (volume?.kind === "external")
+    await checkChange(api, volume.name, source.isFolder ? { folder: source.path } : { files: [{ path: source.path }] });
   const result = await transfer(api, source, target, files, { ...options, needsProof: true });
   if (!files.held) await removeCopied(source, files.local);
   else {

@@ -7,7 +7,7 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Entry, FileCount } from "../../protocol/wire/files.ts";
 import type { Api } from "../api.ts";
 import { stampOf } from "../local/stamp.ts";
-import { deleteAt, filesAtPlace, listEntries, lookUp, needsRecursion, nothingAt } from "./places.ts";
+import { checkChange, deleteAt, filesAtPlace, listEntries, lookUp, needsRecursion, nothingAt } from "./places.ts";
 
 /** What is in a folder, here or on a volume. For a file, that file. */
 export async function list(api: Api, typed: string, isRecursive: boolean): Promise<Entry[]> {
@@ -45,7 +45,8 @@ export async function remove(
 ): Promise<FileCount> {
   if (isPlace(typed)) {
     const place = parsePlace(typed);
-    const { files, markers } = await filesAtPlace(api, place, recursive);
+    const { files, markers, isFolder, volumeKind } = await filesAtPlace(api, place, recursive);
+    if (isFolder && volumeKind === "external") await checkChange(api, place.volume, { folder: place.path });
     return deleteAt(api, place.volume, [
       ...files.map(({ path }) => ({ path, ifEtag })),
       ...markers.map((path) => ({ path })),

@@ -6,7 +6,15 @@ import { asFolder } from "../../protocol/paths.ts";
 import type { Place } from "../../protocol/places.ts";
 import { formatPlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
-import type { DeleteRequest, Entry, FileCount, PathInfo, SignedFile, VolumeFile } from "../../protocol/wire/files.ts";
+import type {
+  ChangeCheck,
+  DeleteRequest,
+  Entry,
+  FileCount,
+  PathInfo,
+  SignedFile,
+  VolumeFile,
+} from "../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
 
 /** A file at or below a place. Its `name` is its path from there or, if the place is that file, its last segment. */
@@ -56,6 +64,12 @@ export async function signedFiles(
 ): Promise<SignedFile[]> {
   return (await api.call<{ files: SignedFile[] }>("POST", at`/volumes/${volume}/reads`, { body: { paths }, signal }))
     .files;
+}
+
+/** Fails if an endpoint needs one of these files in a user's bucket, before a change that takes many requests begins. */
+export async function checkChange(api: Api, volume: string, change: ChangeCheck): Promise<void> {
+  const bodies = "files" in change ? inPages(change.files, PAGE_FILES).map((files) => ({ files })) : [change];
+  for (const body of bodies) await api.call("POST", at`/volumes/${volume}/checks`, { body });
 }
 
 export async function deleteAt(api: Api, volume: string, files: DeleteRequest["files"]): Promise<FileCount> {

@@ -13,6 +13,7 @@ import type { Delivery } from "../upload/deliver.ts";
 import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
 import type { AskForParts, SummedFile } from "../upload/upload.ts";
 import { Uploader } from "../upload/upload.ts";
+import { checkChange } from "./places.ts";
 
 export interface WriteOptions extends Observer, Condition {
   contentType?: string;
@@ -120,7 +121,9 @@ export async function writeToBucket(
     });
     return lacking;
   };
-  await uploader.upload(await hashFiles(local, options), ask);
+  const hashed = await hashFiles(local, options);
+  await checkChange(api, volume, { files: hashed.map(({ path, digest }) => ({ path, digest })) });
+  await uploader.upload(hashed, ask);
   return { unchanged, bytesTransferred: uploader.bytesUploaded };
 }
 

@@ -21,6 +21,7 @@ import { requestsToWrite } from "../usage/counts.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { checkCondition } from "./conditions.ts";
 import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
+import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
 
 /** After any other failure the bucket may have done what it was asked. */
 function isRefusal(error: unknown): boolean {
@@ -42,7 +43,9 @@ export async function advanceBucketUpload(
     throw new WarmstartError("invalid", `"${name}" is not an external volume.`, "Use its route for writes.");
   const bucket = bucketOf(ctx, volume);
   const current = (await filesAt(ctx, volume, [path])).get(path)?.file;
-  const isThere = current?.size === size && current.metadata?.[DIGEST_METADATA] === digest;
+  const isThere =
+    current?.size === size &&
+    (current.metadata?.[DIGEST_METADATA] === digest || (await isNeededAs(ctx, volume, current, digest)));
   const resumed = request.uploadId === undefined ? undefined : { key: path, uploadId: request.uploadId };
   const listed = resumed && (await bucket.listParts(resumed).catch(ignoring("not_found")));
   // The answer to its completion was lost.
@@ -57,6 +60,7 @@ export async function advanceBucketUpload(
     if (isThere && !listed) return { state: "unchanged", parts: [] };
     const parts = wholeParts(size, listed ?? []);
     if (parts.length === partCount(size)) {
+      if (current) await releaseObjects(ctx, caller, volume, [path]);
       const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
       await (resumed && size > 0
         ? bucket.completeUpload(resumed, parts, request)
@@ -68,6 +72,7 @@ export async function advanceBucketUpload(
       ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
       return { state: "written", parts: [] };
     }
+    if (current && !listed) await checkUnneeded(ctx, caller, volume, [path]);
     const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
     const signing = signingAt(ctx, origin);
     const signed = missingParts(size, parts)
@@ -75,7 +80,7 @@ export async function advanceBucketUpload(
       .map(async (part) => ({ ...partOf(size, part), url: await bucket.signPart(upload, part, signing) }));
     return { state: "sending", uploadId: upload.uploadId, parts: await Promise.all(signed) };
   } catch (error) {
-    if (resumed && codeOf(error) === "precondition_failed") await bucket.abortUpload(resumed);
+    if (resumed && ["precondition_failed", "in_use"].includes(codeOf(error) ?? "")) await bucket.abortUpload(resumed);
     throw error;
   }
 }
@@ -97,6 +102,7 @@ export async function deleteObjectsOf(
   const count = { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
   const [first, ...others] = found.keys();
   if (first === undefined) return count;
+  await releaseObjects(ctx, caller, volume, [first, ...others]);
   const bucket = bucketOf(ctx, volume);
   const entryId = await recordDeletion(ctx.db, caller, volume, [first, ...others], count);
   // One goes ahead of the rest, so that a key which may not delete leaves no entry.

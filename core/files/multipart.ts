@@ -27,6 +27,7 @@ import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
 import { contentTypeOf } from "./listing.ts";
+import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import type { CheckedBody, Destination, FileAddress } from "./streamed.ts";
 import { checkAhead, commitStreamed, isCopyOf, openStreamed, relayed, writableVolume } from "./streamed.ts";
 
@@ -57,6 +58,7 @@ export async function beginMultipart(ctx: Context, caller: Caller, destination: 
   const { path, contentType, metadata } = destination;
   const volume = await writableVolume(ctx, caller, destination);
   await checkAhead(ctx, volume, path, {});
+  if (volume.kind === "external") await checkUnneeded(ctx, caller, volume, [path]);
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, 0);
   const uploadId = await (volume.kind === "external"
     ? bucketOf(ctx, volume).createUpload(key, destination)
@@ -161,6 +163,7 @@ export async function completeMultipart(
   await checkAhead(ctx, volume, path, condition);
   const size = sum(chosen, (part) => part.size);
   checkFileSize(size, JSON.stringify(path));
+  if (volume.kind === "external") await releaseObjects(ctx, caller, volume, [path]);
   const parts = chosen
     .filter((part) => part.size > 0)
     .map(({ number, size, storeEtag }) => ({ part: number, size, etag: storeEtag }));

@@ -30,6 +30,7 @@ import { storeNamed } from "../volumes/stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
 import { checkCondition } from "./conditions.ts";
 import { filesAt } from "./listing.ts";
+import { releaseObjects } from "./needed-objects.ts";
 
 export interface FileAddress {
   volume: string;
@@ -179,6 +180,7 @@ export async function putStreamed(
   ctx.memory.tally.use(volume.id, { writes: 1 });
   if (size === 0) for await (const _ of bytes);
   if (volume.kind === "external") {
+    await releaseObjects(ctx, caller, volume, [path]);
     const etag = await bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
     await countWrites(ctx, ctx.db, caller, volume, [path]);
     return etag;

@@ -12,9 +12,10 @@ import { requireWholeModel } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { arrayOf, rows, transact } from "../database.ts";
+import { rows, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
+import { isInReach } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
 
 export function checkIsUnprotected(
@@ -27,14 +28,14 @@ export function checkIsUnprotected(
 }
 
 /** Refuses a change to objects in a user's bucket that are the home copies of a protected model. */
-export async function checkObjectsAreUnprotected(db: Database, { id }: VolumeRow, paths: string[]): Promise<void> {
+export async function checkObjectsAreUnprotected(db: Database, volume: VolumeRow, paths: string[]): Promise<void> {
   const [held] = await rows<{ name: string; path: string }>(
     db,
     sql`
-      select m.name, c.object->>'path' as path from copies c
-      join version_files f on f.blob_id = c.blob_id join versions v on v.id = f.version_id
-      join models m on m.id = v.model_id and m.home_id = c.volume_id and m.is_protected
-      where c.volume_id = ${id} and c.object is not null and c.object->>'path' = any(${arrayOf(paths, "text")}) and c.state = 'ready'
+      select m.name, copies.object->>'path' as path from copies
+      join version_files f on f.blob_id = copies.blob_id join versions v on v.id = f.version_id
+      join models m on m.id = v.model_id and m.home_id = copies.volume_id and m.is_protected
+      where ${await isInReach(db, volume, { paths })} and copies.state = 'ready'
       limit 1`,
   );
   if (held)

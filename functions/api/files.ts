@@ -5,6 +5,7 @@ import { deleteFiles, renameFiles } from "../../core/files/changes.ts";
 import { advanceBucketUpload } from "../../core/files/in-buckets.ts";
 import { linkTo } from "../../core/files/links.ts";
 import { listFolder, lookUpPath } from "../../core/files/listing.ts";
+import { checkChange } from "../../core/files/needed-objects.ts";
 import { signFiles } from "../../core/files/reading.ts";
 import { commitWrite, openWrite } from "../../core/files/writes.ts";
 import { abandonPublish } from "../../core/publishes/open.ts";
@@ -13,6 +14,7 @@ import { pageOf, Text } from "../../protocol/wire/common.ts";
 import {
   BucketUpload,
   BucketUploadRequest,
+  ChangeCheck,
   DeleteRequest,
   Entry,
   FileCount,
@@ -94,6 +96,16 @@ export const fileRoutes: Route[] = [
     body: DeleteRequest,
     reply: FileCount,
     handle: ({ ctx, caller, params, body }) => deleteFiles(ctx, caller, params.name, body),
+  }),
+  route({
+    method: "post",
+    path: "/volumes/{name}/checks",
+    summary: "Fail if an endpoint needs files that are about to be overwritten or deleted. It changes nothing",
+    role: "worker",
+    params,
+    body: ChangeCheck,
+    reply: z.object({}),
+    handle: ({ ctx, caller, params, body }) => checkChange(ctx, caller, params.name, body),
   }),
   route({
     method: "post",

@@ -55,6 +55,7 @@ const FROM_DOMAIN: Partial<Record<ErrorCode, S3Code>> = {
   no_such_upload: "NoSuchUpload",
   part_too_small: "EntityTooSmall",
   conflict: "InvalidRequest",
+  in_use: "AccessDenied",
   out_of_reach: "AccessDenied",
   bucket_refused: "AccessDenied",
   no_good_copy: "InvalidObjectState",

@@ -116,6 +116,17 @@ export const DeleteRequest = z.strictObject({
 });
 export type DeleteRequest = z.infer<typeof DeleteRequest>;
 
+export const ChangeCheck = z.union([
+  z.strictObject({
+    files: z
+      .array(z.strictObject({ path: Text, digest: Digest.optional().describe("Of what is to be written there") }))
+      .min(1)
+      .max(PAGE_FILES),
+  }),
+  z.strictObject({ folder: Text.describe("All that is in it is to be deleted") }),
+]);
+export type ChangeCheck = z.infer<typeof ChangeCheck>;
+
 export const FileCount = z.object({ files: z.int(), bytes: Bytes });
 export type FileCount = z.infer<typeof FileCount>;
 

@@ -190,6 +190,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "PUT /v1/volumes/{name}/key": [CREDENTIALS],
       "POST /v1/volumes/{name}/reads": [{ paths: ["config.json"] }],
       "POST /v1/volumes/{name}/links": [{ path: "config.json", expiresInMs: 60_000 }],
+      "POST /v1/volumes/{name}/checks": [{ folder: "a" }, { files: [{ path: "none", digest: absent.digest }] }],
       "POST /v1/volumes/{name}/renames": [
         { from: "a", to: "FRESH" },
         { from: "model.safetensors", to: "FRESH", ifEtag: "x" },

@@ -1,11 +1,9 @@
 import { existsSync, readFileSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { writeSampleModel } from "../../cli/sample-model.ts";
 import { objectsIn, skipTheWait } from "../support/copies.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
-import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService();

@@ -207,6 +207,7 @@ const V1 = [
     api("GET /v1/volumes/:name/path", SERVED, { note: target, target, query: `?path=${FILE}` }),
     api("POST /v1/volumes/:name/reads", SERVED, { note: target, target, body: { paths: [FILE] } }),
     api("POST /v1/volumes/:name/links", SERVED, { note: target, target, body: { path: FILE } }),
+    api("POST /v1/volumes/:name/checks", IN_PLACE, { note: target, target, body: { folder: "granted" } }),
     api("POST /v1/volumes/:name/deletions", IN_PLACE, {
       note: target,
       target,
