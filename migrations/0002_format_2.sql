@@ -4,7 +4,9 @@ CREATE TABLE "key_uses" (
 );
 --> statement-breakpoint
 DROP INDEX "jobs_in_order";--> statement-breakpoint
+ALTER TABLE "blobs" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint
 ALTER TABLE "jobs" ADD COLUMN "waits_for" text;--> statement-breakpoint
+ALTER TABLE "upload_parts" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint
 ALTER TABLE "key_uses" ADD CONSTRAINT "key_uses_key_id_keys_id_fk" FOREIGN KEY ("key_id") REFERENCES "public"."keys"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "jobs" ADD CONSTRAINT "jobs_waits_for_jobs_key_fk" FOREIGN KEY ("waits_for") REFERENCES "public"."jobs"("key") ON DELETE set null ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "jobs_waiting" ON "jobs" USING btree ("waits_for") WHERE waits_for is not null;--> statement-breakpoint
