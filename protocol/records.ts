@@ -1,4 +1,4 @@
-// What the global store keeps so that models outlive the database. This is a stored format: see docs/formats.md.
+// What the global store keeps so that an account's things outlive the database. This is a stored format: see docs/formats.md.
 // A record holds the state that a change left, not the change, so replaying it twice does no harm.
 
 import { z } from "zod";
@@ -8,6 +8,8 @@ import { Weights } from "./wire/tensors.ts";
 import { BucketAddress } from "./wire/volumes.ts";
 
 export const RECORD_FORMAT = 1;
+/** Higher, so that a release which knows no such records asks for an upgrade, and does not call them damaged. */
+export const STATE_FORMAT = 2;
 export const RECORD_FOLDER = "records/";
 export const CHANGE_FOLDER = `${RECORD_FOLDER}changes/`;
 export const MANIFEST_FOLDER = `${RECORD_FOLDER}manifests/`;
@@ -20,7 +22,6 @@ export function parseRecordName(name: string): { madeAtMs: number; installation:
   return installation === undefined ? undefined : { madeAtMs: Number(microseconds) / 1000, installation };
 }
 
-/** With no secret, since a record can never be sealed again. */
 export const RecordedVolume = z.object({
   id: z.uuid(),
   name: z.string(),
@@ -69,9 +70,6 @@ export type ModelRecord = z.infer<typeof ModelRecord>;
 export const CopyRecord = z.object({ ...common, kind: z.literal("copy"), digest: Digest, copy: RecordedCopy });
 export type CopyRecord = z.infer<typeof CopyRecord>;
 
-export const StoredRecord = z.discriminatedUnion("kind", [ModelRecord, CopyRecord]);
-export type StoredRecord = z.infer<typeof StoredRecord>;
-
 export const RecordedFile = z.object({
   path: z.string(),
   kind: FileKind,
@@ -88,3 +86,83 @@ export type RecordedFile = z.infer<typeof RecordedFile>;
 
 export const RecordedPage = z.object({ format: z.literal(RECORD_FORMAT), files: z.array(RecordedFile) });
 export type RecordedPage = z.infer<typeof RecordedPage>;
+
+/**
+ * When a thing changed, in microseconds since the epoch. A restored backup may record an old state under a new name,
+ * so this decides which state is the last. It is 0 for a thing that is recorded without having changed.
+ */
+const ChangedAt = z.int();
+
+/** Rows are recorded whole, with the names that they have in schema/. These are the fields that a replay reads. */
+const VolumeState = z.looseObject({
+  ...RecordedVolume.shape,
+  sealedSecret: z.string().nullable(),
+  deletedAt: Time.nullable(),
+});
+const KeyState = z.looseObject({
+  id: z.uuid(),
+  name: z.string(),
+  accessKeyId: z.string(),
+  sealedSecret: z.string(),
+  endpointId: z.uuid().nullable(),
+  grants: z.array(z.looseObject({ volumeId: z.uuid() })),
+  expiresAt: Time.nullable(),
+  revokedAt: Time.nullable(),
+});
+const ReleaseState = z.looseObject({
+  id: z.string(),
+  state: z.enum(["warming", "live", "previous", "retired", "cancelled"]),
+  models: z.array(z.looseObject({ model: z.string(), version: z.string(), subdir: z.string() })),
+  expiresAt: Time.nullable(),
+  /** Some of its files are not pinned. */
+  isLazy: z.boolean(),
+});
+export type ReleaseState = z.infer<typeof ReleaseState>;
+
+export const VolumeEntry = z.object({ changedAt: ChangedAt, row: VolumeState });
+export type VolumeEntry = z.infer<typeof VolumeEntry>;
+
+export const KeyEntry = z.object({ changedAt: ChangedAt, row: KeyState });
+export type KeyEntry = z.infer<typeof KeyEntry>;
+
+export const EndpointEntry = z.object({
+  changedAt: ChangedAt,
+  id: z.uuid(),
+  /** Null once it has been deleted, with its worker keys. */
+  row: z.looseObject({ name: z.string() }).nullable(),
+  volumeIds: z.array(z.uuid()),
+  /** The warming, live and previous ones, and any other that has changed. */
+  releases: z.array(ReleaseState),
+});
+export type EndpointEntry = z.infer<typeof EndpointEntry>;
+
+/** A file that came through the S3 API has no digest until it has been summed. */
+export const FileContent = RecordedFile.omit({ path: true, kind: true }).extend({
+  digest: Digest.nullable(),
+  arrivalCrc: z.string().nullable(),
+});
+export type FileContent = z.infer<typeof FileContent>;
+
+export const FileEntry = z.object({
+  changedAt: ChangedAt,
+  volumeId: z.uuid(),
+  path: z.string(),
+  /** Null once it has been deleted, or renamed. */
+  row: z.looseObject({ etag: z.string(), modifiedAt: Time, content: FileContent }).nullable(),
+});
+export type FileEntry = z.infer<typeof FileEntry>;
+
+/** A batch of an account's volumes, keys, endpoints and files, as they are. Its `home` is the account's default one. */
+export const StateRecord = z.object({
+  ...common,
+  format: z.literal(STATE_FORMAT),
+  kind: z.literal("state"),
+  volumes: z.array(VolumeEntry).default([]),
+  keys: z.array(KeyEntry).default([]),
+  endpoints: z.array(EndpointEntry).default([]),
+  files: z.array(FileEntry).default([]),
+});
+export type StateRecord = z.infer<typeof StateRecord>;
+
+export const StoredRecord = z.discriminatedUnion("kind", [ModelRecord, CopyRecord, StateRecord]);
+export type StoredRecord = z.infer<typeof StoredRecord>;

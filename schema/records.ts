@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { bigint, boolean, index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { StoredRecord } from "../protocol/records.ts";
 import { accounts } from "./accounts.ts";
 import { createdAt, sortedText, time } from "./columns.ts";
@@ -23,6 +23,28 @@ export const records = pgTable(
 );
 
 export type RecordRow = typeof records.$inferSelect;
+
+/** `listing` stands for all of a volume's files after a path: those that were stored before files had records. */
+export type UnrecordedKind = "volume" | "key" | "endpoint" | "file" | "listing";
+
+/** What has changed, and is in no record yet. Triggers add these rows, so that no writer can forget to. */
+export const unrecorded = pgTable(
+  "unrecorded",
+  {
+    id: bigint({ mode: "number" }).primaryKey().generatedAlwaysAsIdentity(),
+    accountId: uuid().notNull(),
+    kind: text().$type<UnrecordedKind>().notNull(),
+    /** The volume, the key or the endpoint. */
+    ownerId: uuid().notNull(),
+    /** A file's path, or the id of a release. */
+    part: sortedText().notNull().default(""),
+    isRemoval: boolean().notNull().default(false),
+    /** See `ChangedAt` in protocol/records.ts. */
+    changedAt: bigint({ mode: "number" }).notNull().default(0),
+    createdAt: createdAt(),
+  },
+  (change) => [index("unrecorded_in_order").on(change.accountId, change.kind, change.createdAt, change.isRemoval)],
+);
 
 /** Objects that a recovery found, and that no record or row explains. They stay until the operator says otherwise. */
 export const strays = pgTable(

@@ -14,10 +14,12 @@ interface Flags {
 
 function describe(report: Recovery, { deleteStrays, lostSecret }: Flags, isWhole: boolean): string[] {
   const { records, replayed, versions, tags, rollouts, missingCopies, strays, findings } = report;
+  const { keys, endpoints, volumes, files } = report;
   const areGoing = deleteStrays && strays > 0 && isWhole;
   return [
     `Read ${counted(records, "record")}, of which the database lacked ${replayed}.`,
     `Brought back ${counted(versions, "version")}, and set ${counted(tags, "tag")}.`,
+    `Brought up to date ${counted(keys, "key")}, ${counted(endpoints, "endpoint")}, ${counted(volumes, "volume")} and ${counted(files, "file")}.`,
     ...rollouts.map(({ endpoint, release }) => `The endpoint "${endpoint}" follows its tags to ${release}.`),
     ...(missingCopies > 0
       ? [`Took ${counted(missingCopies, "copy")} out of service, which the stores no longer hold.`]
@@ -25,9 +27,7 @@ function describe(report: Recovery, { deleteStrays, lostSecret }: Flags, isWhole
     ...(areGoing ? [`The jobs will delete ${counted(strays, "stray")}, once delete_after has passed.`] : []),
     ...(lostSecret ? ["The S3 pairs of the existing keys no longer work."] : []),
     ...findings.map(({ level, message }) => `${level}: ${message}`),
-    ...(isWhole
-      ? ["The service can be started. Keys, endpoints and volumes' files are as the database had them."]
-      : []),
+    ...(isWhole ? ["The service can be started."] : []),
   ];
 }
 

@@ -8,6 +8,7 @@ import { volumes } from "../../schema/volumes.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { type Database, type Transaction, transact } from "../database.ts";
+import { awaitRecords } from "../records/writing.ts";
 import { type Caller, requireRole } from "./caller.ts";
 
 export const DEFAULT_ACCOUNT = "default";
@@ -24,12 +25,15 @@ export async function addAccount(ctx: Context, tx: Transaction, name: string): P
 
 export async function createAccount(ctx: Context, caller: Caller, { name }: Account): Promise<Account> {
   checkName(name, "account");
-  return transact(ctx, async (tx) => {
+  const id = await transact(ctx, async (tx) => {
     if (!(await addAccount(ctx, tx, name)))
       throw new WarmstartError("conflict", `The account "${name}" exists already.`);
-    await recordChange(tx, { ...caller, accountId: await requireAccountId(tx, name) }, "account.create", name);
-    return { name };
+    const accountId = await requireAccountId(tx, name);
+    await recordChange(tx, { ...caller, accountId }, "account.create", name);
+    return accountId;
   });
+  await awaitRecords(ctx, id);
+  return { name };
 }
 
 export async function requireAccountId(db: Database, name: string): Promise<string> {

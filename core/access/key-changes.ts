@@ -6,7 +6,8 @@ import type { Key, Revocation } from "../../protocol/wire/accounts.ts";
 import { keys } from "../../schema/keys.ts";
 import { type Actor, recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, only, type Transaction, transact } from "../database.ts";
+import { type Database, fromNow, only, type Transaction } from "../database.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { accountMeant, lockAccount } from "./accounts.ts";
 import { type Caller, requireRole } from "./caller.ts";
 import { describeKeys, IS_ACTIVE } from "./key-listing.ts";
@@ -52,7 +53,7 @@ async function changeKey<T>(
   change: (tx: Transaction, key: Key, actor: Actor) => Promise<T>,
 ): Promise<T> {
   const accountId = await accountMeant(ctx.db, caller, address.account);
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const key = await requireKey(tx, accountId, address.key);
     checkManages(await currentCaller(ctx, tx, caller.keyId), key);

@@ -7,8 +7,9 @@ import type { KeyRequest, NewKey } from "../../protocol/wire/accounts.ts";
 import { keys } from "../../schema/keys.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { fromNow, only, type Transaction, transact } from "../database.ts";
+import { fromNow, only, type Transaction } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { accountMeant, lockAccount } from "./accounts.ts";
 import { type Caller, requireRole } from "./caller.ts";
 import { grantsFor, volumeFor } from "./grants.ts";
@@ -55,7 +56,7 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
   const key = `ws_${randomBytes(24).toString("hex")}`;
   const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
   const secretAccessKey = randomBytes(20).toString("hex");
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     // A revocation takes this lock too, so a key cannot leave an heir in the seconds for which it is still remembered.
     await lockAccount(tx, accountId);
     const maker = await currentCaller(ctx, tx, caller.keyId);

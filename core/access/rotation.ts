@@ -3,8 +3,9 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, isNotNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { waitAtMost } from "../../protocol/waiting.ts";
 import type { SecretRotation } from "../../protocol/wire/upkeep.ts";
-import { settings } from "../../schema/accounts.ts";
+import { accounts, settings } from "../../schema/accounts.ts";
 import { keys } from "../../schema/keys.ts";
 import { publishes } from "../../schema/publishes.ts";
 import { volumes } from "../../schema/volumes.ts";
@@ -12,6 +13,8 @@ import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { transact } from "../database.ts";
+import { withoutRecords } from "../records/changes.ts";
+import { ANSWER_WAITS_MS, awaitRecords } from "../records/writing.ts";
 import type { Caller } from "./caller.ts";
 import type { Secrets } from "./sealing.ts";
 import { FINGERPRINT, fingerprintOf, LOST_CREDENTIAL, openWith, sealWith, unseal } from "./sealing.ts";
@@ -84,20 +87,27 @@ async function sealAgain(secrets: Secrets, tx: Transaction, ifUnreadable: "refus
   return stale.length;
 }
 
-export function rotateSecret(ctx: Context, caller: Caller): Promise<SecretRotation> {
+/** What it seals again is recorded again, so that a recovery needs only the new secret. */
+export async function rotateSecret(ctx: Context, caller: Caller): Promise<SecretRotation> {
   if (ctx.oldSecret === undefined) {
     const hint =
       "Start every process with the new secret as WARMSTART_SECRET, and the one so far as WARMSTART_OLD_SECRET.";
     throw new WarmstartError("conflict", "The service has only one secret, so there is none to change to.", hint);
   }
-  return transact(ctx, async (tx) => {
+  const rotation = await transact(ctx, async (tx) => {
     const sealed = await sealAgain(ctx, tx, "refuse");
     await recordChange(tx, caller, "secret.rotate", "WARMSTART_SECRET", { sealed });
     return { sealed };
   });
+  const recordEach = async (): Promise<void> => {
+    for (const { id } of await ctx.db.select().from(accounts)) await awaitRecords(ctx, id);
+  };
+  await waitAtMost(ANSWER_WAITS_MS, recordEach());
+  return rotation;
 }
 
 /** For a secret that is gone for good. What it sealed is gone with it; bearer keys and all content stay. */
 export function replaceLostSecret(db: Database, secret: string): Promise<number> {
-  return db.transaction((tx) => sealAgain({ secret }, tx, "replace"));
+  // The database may be an old backup, whose rows must not pass for the latest.
+  return db.transaction((tx) => withoutRecords(tx, () => sealAgain({ secret }, tx, "replace")));
 }

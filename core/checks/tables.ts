@@ -83,6 +83,10 @@ const RULES: SQL[] = [
     select format('The record %s is not written, and no job will write it.', name) from records
     where body is not null and not exists (select from jobs where key = 'record:' || name)`,
   sql`
+    select format('The account "%s" has changes that are in no record, and no job will record them.', name) from accounts a
+    where exists (select from unrecorded where account_id = a.id)
+      and not exists (select from jobs where account_id = a.id and kind = 'record' and waits_for is null and subject->>'accountId' is not null)`,
+  sql`
     select format('The release %s is warming, and no job will switch to it.', id) from releases
     where state = 'warming' and not exists (select from jobs where key = 'rollout:' || endpoint_id)`,
   sql`
@@ -95,7 +99,8 @@ const WARNINGS: SQL[] = [
   sql`select distinct format('A published file is lost, since %s.', problem) from copies where state = 'damaged' and object is not null`,
   sql`
     select format('Records that are not yet in the global store: %s. Only the database has their changes.', count(*))
-    from records where body is not null and created_at < now() - interval '1 minute' having count(*) > 0`,
+    from (select created_at from records where body is not null union all select created_at from unrecorded) unwritten
+    where created_at < now() - interval '1 minute' having count(*) > 0`,
   sql`
     select format('Strays in the store "%s": %s. They are former replicas, files or deleted content that nothing names. To delete them: warmstart recover --delete-strays', store, count(*))
     from strays where delete_at is null group by store`,

@@ -9,8 +9,9 @@ import type { Caller } from "../access/caller.ts";
 import { requireEndpointInScope, requireNoScope } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { only, rehearse, type Transaction, transact } from "../database.ts";
+import { only, rehearse, type Transaction } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { attachVolumes, setAttachments } from "./attach.ts";
 import { type Contents, contentsOf, sameVersions } from "./contents.ts";
 import { currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
@@ -24,7 +25,8 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
   requireEndpointInScope(caller, name);
   if (request.volumeSize !== undefined)
     requireNoScope(caller, "choose the size of a volume, which other endpoints share");
-  return (request.dryRun ? rehearse : transact)(ctx, (tx) => apply(ctx, tx, caller, name, request));
+  const work = (tx: Transaction): Promise<Deployment> => apply(ctx, tx, caller, name, request);
+  return request.dryRun ? rehearse(ctx, work) : transactRecorded(ctx, caller.accountId, work);
 }
 
 async function apply(
@@ -107,7 +109,7 @@ function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Conte
 export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
   const { accountId } = caller;
   requireEndpointInScope(caller, name);
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const { id } = await requireEndpoint(tx, accountId, name);
     await setAttachments(tx, id, []);

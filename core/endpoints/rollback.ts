@@ -8,7 +8,8 @@ import type { Caller } from "../access/caller.ts";
 import { requireEndpointInScope } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { only, type Transaction } from "../database.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { currentReleases, IS_ROLLBACK_TARGET, requireEndpoint } from "./lookup.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
@@ -22,7 +23,7 @@ import { describeEndpoint } from "./status.ts";
 export function rollBack(ctx: Context, caller: Caller, name: string, to: string | undefined): Promise<Rollback> {
   const { accountId } = caller;
   requireEndpointInScope(caller, name);
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const endpoint = await requireEndpoint(tx, accountId, name);
     const { live, warming, previous } = await currentReleases(tx, endpoint.id);

@@ -10,6 +10,7 @@ import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { flushTally } from "../memory/flush.ts";
 import { toPage } from "../pages.ts";
+import { awaitJobsRecords } from "../records/writing.ts";
 import { attachedVolumes, requireEndpoint } from "./lookup.ts";
 import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
@@ -79,7 +80,10 @@ export async function showEndpoint(
   const endpoint = await requireEndpoint(ctx.db, accountId, name);
   await flushTally(ctx);
   if (!isPoll) await watchHomes(ctx, [endpoint.id]);
-  return describeEndpoint(ctx, ctx.db, endpoint);
+  const status = await describeEndpoint(ctx, ctx.db, endpoint);
+  // A job makes the switch, so this answer is the one that tells `--wait` of it.
+  if (!status.next) await awaitJobsRecords(ctx, accountId);
+  return status;
 }
 
 /** Newest first. */

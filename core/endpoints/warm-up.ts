@@ -8,7 +8,8 @@ import type { Caller } from "../access/caller.ts";
 import { requireEndpointInScope } from "../access/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { only, type Transaction } from "../database.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf } from "../volumes/heat.ts";
@@ -31,7 +32,7 @@ async function setWarmUp(
 export function warmUp(ctx: Context, caller: Caller, name: string, selection: WarmRequest): Promise<Rollout> {
   const { accountId } = caller;
   requireEndpointInScope(caller, name);
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const endpoint = await requireEndpoint(tx, accountId, name);
     const { live } = await currentReleases(tx, endpoint.id);

@@ -19,7 +19,8 @@ export interface Subjects {
   bring: { blobId: string; volumeId: string };
   import: { publishId: string };
   download: { blobId: string };
-  record: { name: string };
+  /** One record, or all that has changed in an account. Triggers queue the latter. */
+  record: { name: string } | { accountId: string };
   collect: Record<string, never>;
   delete: { store: string };
   stocktake: { checkId: string; store: string };

@@ -24,7 +24,7 @@ export const INSTALLATION_ID = "installation_id";
 const NEXT_MICROSECOND = sql`greatest(
   (extract(epoch from clock_timestamp()) * 1000000)::bigint, (select left(max(name), 16)::bigint + 1 from records))`;
 
-async function add(
+export async function addRecord(
   ctx: Context,
   tx: Transaction,
   accountId: string,
@@ -39,7 +39,7 @@ async function add(
   await tx.insert(jobs).values({ ...job, dueAt: fromNow(HEAD_START_MS) });
 }
 
-async function placeOf(tx: Transaction, volumeId: string): Promise<{ account: string; home: RecordedVolume }> {
+export async function placeOf(tx: Transaction, volumeId: string): Promise<{ account: string; home: RecordedVolume }> {
   const { id, name, kind, store, size, bucket } = volumes;
   return only(
     await tx
@@ -90,7 +90,7 @@ export async function noteModel(ctx: Context, tx: Transaction, { id }: ModelRow,
     tags: (touched.tags ?? []).map((tag) => byName.get(tag) ?? { tag, version: null, movedAt: null }),
     manifest: published && { version: published.hash, pages: [] },
   };
-  await add(ctx, tx, model.accountId, body, published && { versionId: published.id, after: "" });
+  await addRecord(ctx, tx, model.accountId, body, published && { versionId: published.id, after: "" });
 }
 
 /** Notes a home copy that has taken a damaged one's place, if any version has its blob. Needs the blob's lock. */
@@ -105,7 +105,7 @@ export async function noteReplacement(
     .where(and(eq(blobs.id, blobId), sql`exists (select from version_files where blob_id = blobs.id)`));
   if (!blob?.digest) return;
   const place = await placeOf(tx, volumeId);
-  await add(ctx, tx, blob.accountId, {
+  await addRecord(ctx, tx, blob.accountId, {
     format: RECORD_FORMAT,
     kind: "copy",
     ...place,

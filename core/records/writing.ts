@@ -14,13 +14,15 @@ import { waitAtMost } from "../../protocol/waiting.ts";
 import { type RecordRow, records } from "../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { type Database, inBase64, rows } from "../database.ts";
-import { downStores, storeNamed } from "../volumes/stores.ts";
+import { type Database, rows, type Transaction, transact } from "../database.ts";
+import { storeNamed } from "../volumes/stores.ts";
+import { hasUnrecordedState, noteChanges } from "./changes.ts";
+import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./content.ts";
 
-/** A page takes no further file once it holds this much, so that the edge runtime can make it. */
-const PAGE_BYTES = 2 * 2 ** 20;
 /** How long an answer waits for its records. It is well within a client's patience, and the job does the rest. */
-const ANSWER_WAITS_MS = 10_000;
+export const ANSWER_WAITS_MS = 10_000;
+/** The same for an answer that only tells of a change. It may be polled by someone who watches an outage. */
+const STATUS_WAITS_MS = 2000;
 const TRIES = 3;
 
 /** Two writers of one key have the same bytes, so the look is only to keep from writing twice. */
@@ -34,24 +36,18 @@ async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
 }
 
 function filesAfter(db: Database, { versionId, after }: NonNullable<RecordRow["manifest"]>): Promise<RecordedFile[]> {
+  const homeId = sql`(select m.home_id from versions v join models m on m.id = v.model_id where v.id = ${versionId})`;
   return rows(
     db,
     sql`
       with next as (
-        select f.path, f.kind, f.blob_id,
-          length(b.chunk_sums) + length(b.block_sums) + coalesce(octet_length(w.tensors), 0) as weight
+        select f.path, f.kind, f.blob_id, ${CONTENT_WEIGHT} as weight
         from (select * from version_files where version_id = ${versionId} and path > ${after} order by path limit ${PAGE_FILES}) f
-        join blobs b on b.id = f.blob_id left join weight_indexes w on w.blob_id = b.id
+        join blobs b on b.id = f.blob_id
       ), page as (
         select * from (select *, sum(weight) over (order by path) - weight as before from next) running where before < ${PAGE_BYTES}
       )
-      select f.path, f.kind, b.size::float8, b.digest, b.sha256,
-        ${inBase64("b.chunk_sums")} as "chunkSums", ${inBase64("b.block_sums")} as "blockSums",
-        (select coalesce(json_agg(json_build_object('id', c.id, 'object', c.object) order by c.state desc, c.id), '[]') from copies c
-          where c.blob_id = b.id and c.role = 'home' and c.state in ('ready', 'damaged') and c.volume_id =
-            (select m.home_id from versions v join models m on m.id = v.model_id where v.id = ${versionId})) as copies,
-        (select json_build_object('summary', summary, 'tensors', tensors) from weight_indexes where blob_id = b.id) as weights
-      from page f join blobs b on b.id = f.blob_id order by f.path`,
+      select f.path, f.kind, ${contentColumns(homeId)} from page f join blobs b on b.id = f.blob_id order by f.path`,
   );
 }
 
@@ -98,7 +94,7 @@ export async function writeRecord(
   return false;
 }
 
-export async function unwrittenRecords(db: Database, where?: SQL): Promise<string[]> {
+async function unwrittenRecords(db: Database, where: SQL | undefined): Promise<string[]> {
   const found = await db
     .select({ name: records.name })
     .from(records)
@@ -107,15 +103,59 @@ export async function unwrittenRecords(db: Database, where?: SQL): Promise<strin
   return found.map(({ name }) => name);
 }
 
-/** Writes a model's records, or tries to. It never fails: a rollback must work while the global store is down. */
-export async function awaitRecords(ctx: Context, accountId: string, model: string): Promise<void> {
+async function writeRecords(ctx: Context, where: SQL | undefined, shouldStop: () => boolean): Promise<boolean> {
+  for (const name of await unwrittenRecords(ctx.db, where))
+    if (!(await writeRecord(ctx, name, shouldStop)) || shouldStop()) return false;
+  return true;
+}
+
+/** Gets all that has changed in an account so far into the global store. False if it stopped before the end. */
+export async function recordAccount(
+  ctx: Context,
+  accountId: string,
+  shouldStop: () => boolean = () => false,
+): Promise<boolean> {
+  for (;;) {
+    const hasMore = await noteChanges(ctx, accountId, "all");
+    if (!(await writeRecords(ctx, eq(records.accountId, accountId), shouldStop))) return false;
+    if (!hasMore) return true;
+    if (shouldStop()) return false;
+  }
+}
+
+/** The same for every account, or for those whose `id` meets a condition. */
+export async function recordAll(
+  ctx: Context,
+  where: SQL = sql`true`,
+  shouldStop: () => boolean = () => false,
+): Promise<boolean> {
+  const behind = await rows<{ id: string }>(
+    ctx.db,
+    sql`
+      select id from (select account_id as id from unrecorded union select account_id from records where body is not null) behind
+      where ${where}`,
+  );
+  for (const { id } of behind) if (!(await recordAccount(ctx, id, shouldStop))) return false;
+  return true;
+}
+
+/**
+ * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, or tries to. It never
+ * fails: a rollback or a revocation must work while the global store is down.
+ */
+export async function awaitRecords(ctx: Context, accountId: string, model?: string): Promise<void> {
   let isLate = false;
+  const isAwaited = and(
+    eq(records.accountId, accountId),
+    sql`(body->>'model' = ${model ?? null} or body->>'kind' = 'state' and body->'files' = '[]')`,
+  );
   const write = async (tries: number): Promise<void> => {
     try {
-      if ((await downStores(ctx.db)).includes(ctx.configuration.globalStore)) return;
-      const ofModel = and(eq(records.accountId, accountId), sql`body->>'model' = ${model}`);
-      for (const name of await unwrittenRecords(ctx.db, ofModel))
-        if (!isLate) await writeRecord(ctx, name, () => isLate);
+      const isDue = sql`(${hasUnrecordedState(accountId)} or exists (select from records where body is not null and ${isAwaited}))`;
+      const isUp = sql`name = ${ctx.configuration.globalStore} and problem is null`;
+      if ((await rows(ctx.db, sql`select from stores where ${isUp} and ${isDue}`)).length === 0) return;
+      while ((await noteChanges(ctx, accountId, "state")) && !isLate);
+      await writeRecords(ctx, isAwaited, () => isLate);
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);
       ctx.log("warn", "a record is left to its job", { model, problem: messageOf(error) });
@@ -125,6 +165,14 @@ export async function awaitRecords(ctx: Context, accountId: string, model: strin
   isLate = true;
 }
 
+/** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
+export function awaitJobsRecords(ctx: Context, accountId: string): Promise<void> {
+  return waitAtMost(
+    STATUS_WAITS_MS,
+    ctx.flushes.run(`records ${accountId}`, () => awaitRecords(ctx, accountId)),
+  );
+}
+
 /** Passes on the answer to a change once its records are in the store. */
 export async function onceRecorded<Answer extends { model: string }>(
   ctx: Context,
@@ -132,5 +180,16 @@ export async function onceRecorded<Answer extends { model: string }>(
   answer: Answer,
 ): Promise<Answer> {
   await awaitRecords(ctx, accountId, answer.model);
+  return answer;
+}
+
+/** `transact`, for a change to an account's volumes, keys or endpoints. It ends once the records are in the store. */
+export async function transactRecorded<T>(
+  ctx: Context,
+  accountId: string,
+  work: (tx: Transaction) => Promise<T>,
+): Promise<T> {
+  const answer = await transact(ctx, work);
+  await awaitRecords(ctx, accountId);
   return answer;
 }

@@ -8,11 +8,11 @@ import {
   CHANGE_FOLDER,
   MANIFEST_FOLDER,
   type ModelRecord,
-  RECORD_FORMAT,
   type RecordedFile,
   RecordedPage,
   type RecordedTag,
   type RecordedVersion,
+  STATE_FORMAT,
   StoredRecord,
 } from "../../protocol/records.ts";
 import { textOf } from "../../stores/store.ts";
@@ -35,6 +35,8 @@ export interface ModelHistory {
   last: ModelRecord;
   versions: Map<string, RecordedVersion & { isNews: boolean }>;
   tags: Map<string, RecordedTag>;
+  /** The record in which each tag came to its last version. */
+  moves: Map<string, Entry>;
   /** The last publish of each version. */
   publishes: Map<string, Entry>;
 }
@@ -54,7 +56,7 @@ async function readJson<T>(ctx: Context, key: string, shape: z.ZodType<T>, sha25
     throw new BadRecord(`${key} is not JSON`);
   }
   if (sha256 !== undefined && sha256Hex(text) !== sha256) throw new BadRecord(`${key} has the wrong SHA-256`);
-  if (Object(value).format > RECORD_FORMAT)
+  if (Object(value).format > STATE_FORMAT)
     throw new WarmstartError("conflict", `A newer Warmstart wrote ${key}.`, "Upgrade, and recover again.");
   const parsed = shape.safeParse(value);
   if (!parsed.success) throw new BadRecord(`${key} lacks fields, or has wrong ones`);
@@ -109,12 +111,16 @@ export function historiesIn(entries: Entry[]): Map<string, ModelHistory> {
       last: body,
       versions: new Map(),
       tags: new Map(),
+      moves: new Map(),
       publishes: new Map(),
     };
     histories.set(body.model, history);
     history.last = body;
     for (const each of body.versions) history.versions.set(each.version, { ...each, isNews });
-    for (const each of body.tags) history.tags.set(each.tag, each);
+    for (const each of body.tags) {
+      if (history.tags.get(each.tag)?.version !== each.version) history.moves.set(each.tag, entry);
+      history.tags.set(each.tag, each);
+    }
     if (body.manifest) history.publishes.set(body.manifest.version, entry);
   }
   return histories;

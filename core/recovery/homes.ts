@@ -59,26 +59,33 @@ export async function recoverVolume(
   );
 }
 
-function sumsOf({ chunkSums, blockSums }: RecordedFile): BlobSums {
+/** What a record says of a blob that has been summed. */
+type Content = Omit<RecordedFile, "path" | "kind">;
+
+function sumsOf({ chunkSums, blockSums }: Content): BlobSums {
   return { chunkSums: Buffer.from(chunkSums, "base64"), blockSums: Buffer.from(blockSums, "base64") };
 }
 
 /** A backup may hold a file as it was before it had been summed or checked, with the copy that the version then took. */
-async function adoptEarlyCopies({ ctx }: Home, tx: Transaction, files: RecordedFile[]): Promise<void> {
+async function adoptEarlyCopies({ ctx }: Home, tx: Transaction, files: Content[]): Promise<void> {
   const byCopy = new Map(files.flatMap((file) => file.copies.map(({ id }) => [id, file] as const)));
   const isEarly = sql`${copies.id} = any(${arrayOf(byCopy.keys(), "uuid")}) and (digest is null or claimant <> '')`;
   for (const placed of await findCopies(tx, isEarly)) {
     const file = byCopy.get(placed.copy.id);
+    if (!file) continue;
+    // A file that comes in parts has no size until it is whole.
+    const { size } = file;
+    await tx.update(blobs).set({ size }).where(eq(blobs.id, placed.blob.id));
     await tx
       .update(copies)
-      .set({ state: "checking" })
+      .set({ state: "checking", size })
       .where(and(eq(copies.id, placed.copy.id), eq(copies.state, "writing")));
-    if (file) await adoptCopy(ctx, tx, placed, sumsOf(file));
+    await adoptCopy(ctx, tx, { ...placed, blob: { ...placed.blob, size } }, sumsOf(file));
   }
 }
 
 /** Gives each digest's blob, for a page of a manifest. */
-export async function recoverBlobs(home: Home, tx: Transaction, page: RecordedFile[]): Promise<Map<string, string>> {
+export async function recoverBlobs(home: Home, tx: Transaction, page: Content[]): Promise<Map<string, string>> {
   const { accountId } = home.volume;
   const files = [...new Map(page.map((file) => [file.digest, file])).values()];
   await adoptEarlyCopies(home, tx, files);
@@ -105,6 +112,9 @@ export async function recoverBlobs(home: Home, tx: Transaction, page: RecordedFi
   await recoverCopies(home, tx, placed);
   return blobIds;
 }
+
+/** A backup may have the copy under the blob that it had before it was summed. */
+const AS_RECORDED = { blobId: sql`excluded.blob_id`, size: sql`excluded.size` };
 
 /**
  * Puts recorded copies in service, in place of any other on the volume. The service checked them before they were
@@ -145,7 +155,7 @@ export async function recoverCopies(
     await tx
       .insert(copies)
       .values(some)
-      .onConflictDoUpdate({ target: copies.id, set: { ...nowReady(), role: "home", deleteAt: null } });
+      .onConflictDoUpdate({ target: copies.id, set: { ...nowReady(), ...AS_RECORDED, role: "home", deleteAt: null } });
   }
   await tx.delete(strays).where(
     sql`store = ${volume.store} and key = any(${arrayOf(
@@ -167,7 +177,7 @@ export async function recoverCopies(
     await tx
       .insert(copies)
       .values({ ...copy, ...damage })
-      .onConflictDoUpdate({ target: copies.id, set: damage });
+      .onConflictDoUpdate({ target: copies.id, set: { ...damage, ...AS_RECORDED } });
     await nudge(tx, newJob("restore", { blobId, volumeId }, volume));
   }
 }

@@ -15,14 +15,19 @@ import { collectRound } from "../collection/collect.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { transact } from "../database.ts";
+import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/noting.ts";
-import { unwrittenRecords, writeRecord } from "../records/writing.ts";
+import { recordAll } from "../records/writing.ts";
+import { recoverFiles } from "./files.ts";
 import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";
+import { recoverKeys } from "./keys.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
 import { stopItFirst } from "./running.ts";
+import { stateIn } from "./state.ts";
 import { recoverTags } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
+import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";
 
 /**
  * Replays the global store's records into a database that is empty, or older than they are. It deletes no object,
@@ -37,6 +42,10 @@ export async function recover(
     replayed: 0,
     versions: 0,
     tags: 0,
+    volumes: 0,
+    files: 0,
+    endpoints: 0,
+    keys: 0,
     rollouts: [],
     missingCopies: 0,
     strays: 0,
@@ -50,7 +59,7 @@ export async function recover(
       message: `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${message}. Put that right, or delete the record to give it up, and recover again.`,
     });
   };
-  for (const name of await unwrittenRecords(ctx.db)) await writeRecord(ctx, name);
+  await recordAll(ctx);
   const entries = await readRecords(ctx, onBad);
   // A runner may be about to delete a copy that a record brings back (invariant 7).
   if (isBesideService && entries.some(({ isNews }) => isNews)) throw stopItFirst();
@@ -63,11 +72,16 @@ export async function recover(
   const holdings = await listHoldings(ctx, report.findings);
 
   for (const [account, own] of groupBy(entries, ({ body }) => body.account)) {
-    await transact(ctx, (tx) => addAccount(ctx, tx, account));
+    await transact(ctx, (tx) => withoutRecords(tx, () => addAccount(ctx, tx, account)));
     const accountId = await requireAccountId(ctx.db, account);
-    const replay = { ctx, accountId, histories: historiesIn(own), holdings, report, onBad };
+    const state = stateIn(own, await recoverDefaultHome(ctx, accountId, own));
+    const replay = { ctx, accountId, histories: historiesIn(own), state, isBesideService, holdings, report, onBad };
+    await recoverVolumes(replay);
     await recoverVersions(replay, own);
     await recoverTags(replay);
+    await recoverKeys(replay);
+    await recoverFiles(replay);
+    await repeatVolumeDeletions(replay);
     // Last, since these rows are what lets deletion go on.
     const news = own.filter(({ name, isNews }) => isNews && !bad.has(name));
     for (const page of inPages(news, PAGE_FILES))
@@ -82,9 +96,10 @@ export async function recover(
   await forgetEmptiedVersions(ctx);
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
-  const broken = (await checkTables(ctx.db)).filter(({ level }) => level === "broken");
+  if (!isBesideService) await fitVolumes(ctx);
+  const broken = [...report.findings, ...(await checkTables(ctx.db))].filter(({ level }) => level === "broken");
   // While anything is lost, a stray may be what is left of it.
-  if (deleteStrays && bad.size + broken.length === 0) await discardStrays(ctx);
+  if (deleteStrays && broken.length === 0) await discardStrays(ctx);
   report.findings.push(...(await volumesWithoutKeys(ctx)), ...(await checkTables(ctx.db)));
   return report;
 }

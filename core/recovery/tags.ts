@@ -2,7 +2,7 @@
 
 import { and, eq, ne, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { shortVersion } from "../../protocol/names.ts";
+import { type Mount, shortVersion } from "../../protocol/names.ts";
 import type { Recovery } from "../../protocol/wire/upkeep.ts";
 import type { EndpointRow } from "../../schema/endpoints.ts";
 import { releases } from "../../schema/endpoints.ts";
@@ -15,38 +15,55 @@ import { transact } from "../database.ts";
 import { contentsOf } from "../endpoints/contents.ts";
 import { attachedVolumes, currentReleases, endpointsMounting } from "../endpoints/lookup.ts";
 import { switchTo } from "../endpoints/releases.ts";
-import { rollOut } from "../endpoints/rollouts.ts";
+import { mountsAfter, rollOut } from "../endpoints/rollouts.ts";
 import { liveVersions } from "../models/deletion.ts";
 import { needsOf } from "../models/needs.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
+import { recoverEndpoints } from "./endpoints.ts";
 import type { ModelHistory } from "./history.ts";
 import type { Replay } from "./versions.ts";
 
-type Outcome = Pick<Recovery, "tags" | "rollouts" | "findings">;
+type Outcome = Pick<Recovery, "tags" | "endpoints" | "rollouts" | "findings">;
+
+/** An endpoint, and those of its tags that have moved since its last record. */
+interface Follower {
+  endpoint: EndpointRow;
+  moved: { model: string; tag: string }[];
+}
 
 /** One transaction, so that an endpoint which mounts several models gets one rollout. */
-export async function recoverTags({ ctx, accountId, histories, report }: Replay): Promise<void> {
+export async function recoverTags(replay: Replay): Promise<void> {
+  const { ctx, accountId, histories, report } = replay;
   const outcome = await transact(ctx, async (tx) => {
     await lockAccount(tx, accountId);
-    const outcome: Outcome = { tags: 0, rollouts: [], findings: [] };
+    const outcome: Outcome = { tags: 0, endpoints: 0, rollouts: [], findings: [] };
     const known = await tx.select().from(models).where(eq(models.accountId, accountId));
     const recorded = known.flatMap((model) => {
       const history = histories.get(model.name);
       return history ? [{ model, history }] : [];
     });
-    const followers = new Map<string, EndpointRow>();
+    const moves: { model: string; tag: string; record: string }[] = [];
     for (const { model, history } of recorded) {
-      for (const tag of await restoreState(tx, model, history)) {
-        outcome.tags++;
-        for (const endpoint of await endpointsMounting(tx, accountId, { model: model.name, tag }))
-          followers.set(endpoint.id, endpoint);
-      }
+      const moved = await restoreState(tx, model, history);
+      outcome.tags += moved.length;
+      for (const [tag, { name, isNews }] of history.moves)
+        if (isNews || moved.includes(tag)) moves.push({ model: model.name, tag, record: name });
     }
-    for (const endpoint of followers.values()) await follow(ctx, tx, endpoint, outcome);
+    const replayed = await recoverEndpoints(replay, tx, outcome.findings);
+    outcome.endpoints = replayed.size;
+    const followers = new Map<string, Follower>();
+    for (const { record, ...subject } of moves) {
+      // A later record of the endpoint has what came of the move, which may be a rollback.
+      for (const endpoint of await endpointsMounting(tx, accountId, subject))
+        if ((replayed.get(endpoint.id) ?? "") < record)
+          followers.set(endpoint.id, { endpoint, moved: [...(followers.get(endpoint.id)?.moved ?? []), subject] });
+    }
+    for (const follower of followers.values()) await follow(ctx, tx, follower, outcome);
     for (const { model, history } of recorded) await repeatDeletions(ctx, tx, model, history, outcome);
     return outcome;
   });
   report.tags += outcome.tags;
+  report.endpoints += outcome.endpoints;
   report.rollouts.push(...outcome.rollouts);
   report.findings.push(...outcome.findings);
 }
@@ -82,9 +99,11 @@ async function restoreState(tx: Transaction, { id }: ModelRow, history: ModelHis
   return moved;
 }
 
-async function follow(ctx: Context, tx: Transaction, endpoint: EndpointRow, outcome: Outcome): Promise<void> {
+async function follow(ctx: Context, tx: Transaction, { endpoint, moved }: Follower, outcome: Outcome): Promise<void> {
+  const isNamed = (mount: Mount): boolean => moved.some(({ model, tag }) => mount.model === model && mount.tag === tag);
   try {
-    const contents = await contentsOf(tx, endpoint.accountId, endpoint.mounts);
+    const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: false });
+    const contents = await contentsOf(tx, endpoint.accountId, mounts);
     outcome.rollouts.push({ endpoint: endpoint.name, release: (await rollOut(ctx, tx, endpoint, contents)).id });
   } catch (error) {
     if (!(error instanceof WarmstartError)) throw error;

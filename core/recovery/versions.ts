@@ -18,18 +18,22 @@ import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
 import { liveVersions } from "../models/deletion.ts";
 import { findModel } from "../models/lookup.ts";
-import { totalsOf } from "../volumes/capacity.ts";
+import { withoutRecords } from "../records/changes.ts";
 import { findVolume, lockVolume } from "../volumes/lookup.ts";
 import type { Entry, ModelHistory } from "./history.ts";
 import { BadRecord, readManifest } from "./history.ts";
 import type { Holdings } from "./homes.ts";
 import { recoverBlobs, recoverCopies, recoverVolume } from "./homes.ts";
+import type { AccountState } from "./state.ts";
 
 /** One account's part of a recovery. */
 export interface Replay {
   ctx: Context;
   accountId: string;
   histories: Map<string, ModelHistory>;
+  state: AccountState;
+  /** Another process is using the database, which lacks no record. */
+  isBesideService: boolean;
   holdings: Holdings;
   report: Recovery;
   onBad(name: string, error: BadRecord): void;
@@ -47,7 +51,7 @@ export async function recoverVersions(replay: Replay, entries: Entry[]): Promise
     const { name, body, isNews } = entry;
     try {
       if (body.kind === "model") hasReplayed = (await replayPublish(replay, entry, body)) || hasReplayed;
-      else if (isNews || hasReplayed) await replayReplacement(replay, body);
+      else if (body.kind === "copy" && (isNews || hasReplayed)) await replayReplacement(replay, body);
     } catch (error) {
       if (!(error instanceof BadRecord)) throw error;
       replay.onBad(name, error);
@@ -67,6 +71,7 @@ async function replayPublish(
   // A deleted version is wanted only while it can be restored, and not if the database has itself let it go.
   if (state.deleteAt && (!state.isNews || Date.parse(state.deleteAt) <= ctx.now() || home.id !== history.last.home.id))
     return false;
+  if (state.deleteAt && replay.state.volumes.get(home.id)?.row.deletedAt) return false;
   const isKnown = await hasVersion(ctx.db, accountId, name, state.version);
   if (isKnown && !entry.isNews) return false;
 
@@ -96,7 +101,7 @@ async function replayPublish(
         .values(page.map(({ path, kind, digest }) => ({ versionId, path, kind, blobId: blobIds.get(digest) ?? "" })))
         .onConflictDoNothing();
     }
-    await growToFit(tx, volume, history.last.home);
+    await growAsRecorded(tx, volume, history.last.home);
   });
   if (!isKnown) report.versions++;
   return true;
@@ -127,11 +132,10 @@ async function recoverModel(
   );
 }
 
-/** Its growth was not recorded, nor the eviction that made room. */
-async function growToFit(tx: Transaction, { id, size }: VolumeRow, recorded: RecordedVolume): Promise<void> {
-  if (size === null) return;
-  const wanted = Math.max((await totalsOf(tx, id)).used, recorded.id === id ? Number(recorded.size) : 0);
-  if (wanted > size) await tx.update(volumes).set({ size: wanted }).where(eq(volumes.id, id));
+/** For a volume that only a model's records describe. */
+async function growAsRecorded(tx: Transaction, { id, size }: VolumeRow, recorded: RecordedVolume): Promise<void> {
+  if (size !== null && recorded.id === id && Number(recorded.size) > size)
+    await withoutRecords(tx, () => tx.update(volumes).set({ size: recorded.size }).where(eq(volumes.id, id)));
 }
 
 async function replayReplacement(
@@ -149,6 +153,6 @@ async function replayReplacement(
     await lockVolume(tx, volume.id);
     await loosen(tx, sql`select ${blob.id}::uuid`);
     await recoverCopies({ ctx, volume, holdings }, tx, [{ blobId: blob.id, size: blob.size, copies: [copy] }]);
-    await growToFit(tx, volume, home);
+    await growAsRecorded(tx, volume, home);
   });
 }

@@ -20,7 +20,7 @@ import { loosen } from "../collection/references.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
-import { transact } from "../database.ts";
+import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
@@ -47,7 +47,7 @@ export async function createVolume(
   if (label === undefined) checkVolumeName(request.name);
   const storage = await storageFor(ctx, request);
   const id = randomUUID();
-  await transact(ctx, async (tx) => {
+  await transactRecorded(ctx, accountId, async (tx) => {
     const sealedSecret = request.kind === "external" ? await seal(ctx, tx, id, request.secretAccessKey) : null;
     await lockAccount(tx, accountId);
     const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
@@ -87,7 +87,7 @@ export async function changeVolume(
   change: VolumeChange & { label?: string },
 ): Promise<Volume> {
   requireNoScope(caller, "change volumes");
-  const id = await transact(ctx, async (tx) => {
+  const id = await transactRecorded(ctx, caller.accountId, async (tx) => {
     await lockAccount(tx, caller.accountId);
     const volume = await requireVolume(tx, caller.accountId, name);
     const isRenamed = change.name !== undefined && change.name !== volume.name;
@@ -130,7 +130,7 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
       throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
     },
   );
-  await transact(ctx, async (tx) => {
+  await transactRecorded(ctx, caller.accountId, async (tx) => {
     const sealedSecret = await seal(ctx, tx, id, key.secretAccessKey);
     await lockVolume(tx, id);
     await tx.update(volumes).set({ bucket: address, sealedSecret }).where(eq(volumes.id, id));
@@ -143,29 +143,34 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
 export function deleteVolume(ctx: Context, caller: Caller, name: string): Promise<Volume> {
   const { accountId } = caller;
   requireNoScope(caller, "delete volumes");
-  return transact(ctx, async (tx) => {
+  return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const volume = await lockVolume(tx, (await requireVolume(tx, accountId, name)).id);
     checkIsNotDefault(volume, "deleted");
     const described = await describeVolume(ctx, tx, volume);
     checkIsUnused(described);
-    await purgeModelsOn(tx, volume.id);
-    const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
-    await loosen(
-      tx,
-      sql`
-      select blob_id from copies where volume_id = ${volume.id}
-      union select blob_id from volume_files where volume_id = ${volume.id}
-      union select blob_id from publish_files join publishes on id = publish_id where ${usesIt}`,
-    );
-    await tx.delete(publishes).where(usesIt);
-    await tx.delete(volumeFiles).where(eq(volumeFiles.volumeId, volume.id));
-    await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
-    // The row stays, for the copies that await deletion and for past usage.
-    await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
+    await removeVolume(ctx, tx, volume);
     await audit(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
     return described;
   });
+}
+
+/** For a volume that no endpoint or live version uses. Needs the account's lock, and the volume's. */
+export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
+  await purgeModelsOn(tx, volume.id);
+  const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
+  await loosen(
+    tx,
+    sql`
+      select blob_id from copies where volume_id = ${volume.id}
+      union select blob_id from volume_files where volume_id = ${volume.id}
+      union select blob_id from publish_files join publishes on id = publish_id where ${usesIt}`,
+  );
+  await tx.delete(publishes).where(usesIt);
+  await tx.delete(volumeFiles).where(eq(volumeFiles.volumeId, volume.id));
+  await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
+  // The row stays, for the copies that await deletion and for past usage.
+  await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
 }
 
 function checkIsUnused({ name, endpoints, models }: Volume): void {

@@ -52,6 +52,11 @@ export interface Recovery {
   replayed: number;
   versions: number;
   tags: number;
+  /** Those that it made, changed or removed. */
+  volumes: number;
+  files: number;
+  endpoints: number;
+  keys: number;
   rollouts: Rollout[];
   missingCopies: number;
   strays: number;

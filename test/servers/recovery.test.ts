@@ -1,39 +1,16 @@
 import { sql } from "drizzle-orm";
-import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { describe, expect, inject, test } from "vitest";
 import { writeSampleModel } from "../../cli/sample-model.ts";
-import { backUp, restore } from "../support/backups.ts";
+import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, DAMAGE, damage, objectsIn, skipTheWait } from "../support/copies.ts";
 import { contentsOf, folderWith, scratch, seeded } from "../support/files.ts";
+import { afterLoss, brokenIn, collectAll, original, running } from "../support/losses.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS, createDatabase, query } from "../support/servers.ts";
-import { startService } from "../support/service.ts";
 
 const { postgres, minio } = inject("shared");
-
-/** A service that the test stops itself, unless it fails first. */
-async function running(options) {
-  const service = await startService(options);
-  onTestFinished(service.stop);
-  return service;
-}
-
-const original = (options) => running({ direct: true, ...options });
-
-/** The same stores with another database: an empty one, or a backup. */
-async function afterLoss(service, backup) {
-  await service.stop();
-  const DATABASE_URL = await (backup ? restore(backup, postgres) : createDatabase(postgres));
-  const installation = { ...service.installation, environment: { ...service.environment, DATABASE_URL } };
-  const operator = cliWith(installation.environment);
-  const args = ["recover", "--config", service.config];
-  return {
-    recover: (...flags) => operator.json([...args, ...flags]),
-    tryToRecover: (...flags) => operator.run([...args, ...flags]),
-    start: (options) => running({ installation, ...options }),
-  };
-}
 
 async function publish({ client }, ref, files, options) {
   const source = folderWith(files);
@@ -56,18 +33,6 @@ async function catalogue({ client }) {
   }
   return models;
 }
-
-/** Everything that collection would ever delete goes now. */
-async function collectAll(service) {
-  await service.rows(sql`update publishes set touched_at = now() - interval '2 days'`);
-  for (let round = 0; round < 3; round++) {
-    await skipTheWait(service);
-    await service.client.collect();
-  }
-}
-
-const brokenIn = async ({ client }) =>
-  (await client.check({ deep: true })).findings.filter(({ level }) => level === "broken");
 
 describe.each([
   ["S3", {}],
@@ -130,11 +95,9 @@ test("a backup restores keys, endpoints and volumes' files, and the records what
   const expected = await catalogue(before);
 
   const loss = await afterLoss(before, backup);
-  const report = await loss.recover();
-  expect(report).toMatchObject({ ok: true, versions: 2, tags: 1, rollouts: [{ endpoint: name }], strays: 2 });
+  expect(await loss.recover()).toMatchObject({ ok: true, versions: 2, tags: 1, endpoints: 1, strays: 2 });
   const after = await loss.start();
   expect(await catalogue(after)).toEqual(expected);
-  await after.client.wait(report.rollouts[0]);
   await collectAll(after);
   const dir = scratch();
   await after.clientWith(key).pull(dir, { region: "eu-1" });
@@ -185,6 +148,7 @@ describe("what a backup takes for garbage", () => {
 test("a home copy that was replaced is recovered as the new one, and other objects go only when asked", async () => {
   const before = await original();
   const { name, version, source } = await before.deployed({ a: seeded(2, 5000) }, { regions: ["eu-1"] });
+  await before.client.deleteEndpoint(name);
   await damage(before, name, "global", DAMAGE.corrupted);
   expect(await brokenIn(before)).not.toEqual([]);
   await before.settle();
@@ -212,7 +176,7 @@ test("a home copy that was replaced is recovered as the new one, and other objec
   expect(await objectsIn(after.ctx.stores.get("global"))).toEqual([`blobs/${good.id}`]);
 });
 
-test("a model in a user's bucket comes back, and asks for the bucket's key, which no record holds", async () => {
+test("a model in a user's bucket comes back, and with another secret asks for the bucket's key", async () => {
   const before = await original({ policy: { allow_private_buckets: true } });
   const files = { "m/a": "the user's own" };
   const { request } = await usersBucket(minio, files);
@@ -222,7 +186,9 @@ test("a model in a user's bucket comes back, and asks for the bucket's key, whic
     ...(await before.client.publish("vol://mine/m", "own")),
   };
 
-  const loss = await afterLoss(before);
+  const loss = await afterLoss(before, undefined, {
+    WARMSTART_SECRET: "another-secret-for-the-tests-and-nothing-else",
+  });
   expect(await loss.recover()).toMatchObject({
     ok: true,
     findings: [{ message: expect.stringContaining("volume rotate mine") }],
