@@ -5,6 +5,7 @@ import { fullNameOf } from "./tree.ts";
 export const EXAMPLES = [
   "warmstart publish ./checkpoint llama",
   "warmstart publish ./checkpoint llama:staging --exclude '*.pt' --label run=42",
+  "warmstart publish ./fixed-tokenizer llama:prod --from llama:prod",
   "warmstart publish hf://Qwen/Qwen2.5-0.5B qwen --wait",
   "warmstart deploy chat --model llama --regions eu-1,us-1 --wait",
   "warmstart deploy chat --model llama=base --model support-lora:v2=lora",

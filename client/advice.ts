@@ -1,6 +1,7 @@
 import { lstat, readdir, stat } from "node:fs/promises";
 import { join, posix } from "node:path";
 import { badSource, ignoring } from "../protocol/errors.ts";
+import { isNamedAsWeights } from "../protocol/formats/weight-files.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
@@ -30,7 +31,6 @@ interface Node {
 const LARGE_BYTES = 4 * 2 ** 20;
 /** A folder with this many small files costs a worker more in requests than in bytes. */
 const MANY_FILES = 50;
-const WEIGHTS = /\.(safetensors|gguf|onnx|pt|pth|ckpt|bin|h5|msgpack|engine)$/i;
 
 const DATABASE =
   "A live database is changed in place and needs locks. A volume stores whole files, so copy a backup there.";
@@ -99,7 +99,7 @@ function judge(node: Node): { advice: Advice[]; small: Node[] } {
     return { advice: [{ path, place, ...packed, reason }, ...inside], small: [] };
   }
   if (!children) {
-    if (bytes < LARGE_BYTES && !WEIGHTS.test(path)) return { advice: [], small: [node] };
+    if (bytes < LARGE_BYTES && !isNamedAsWeights(path)) return { advice: [], small: [node] };
     const reason = "Large and written once, so it is read in parallel ranges, checked, and cached in each region.";
     return { advice: [{ path, place: "global", files, bytes, reason }], small: [] };
   }

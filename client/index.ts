@@ -36,7 +36,9 @@ export type {
   Retention,
   TagMove,
   Version,
+  VersionDetail,
   VersionFile,
+  VersionPublish,
 } from "../protocol/wire/models.ts";
 export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../protocol/wire/plans.ts";
 export type { Stuck, StuckList } from "../protocol/wire/stuck.ts";

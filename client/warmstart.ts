@@ -29,7 +29,9 @@ import type {
   Protection,
   Retention,
   TagMove,
+  TagRequest,
   Version,
+  VersionDetail,
   VersionFile,
 } from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
@@ -114,7 +116,7 @@ export class Warmstart {
     return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted }));
   }
 
-  showVersion(ref: string): Promise<Version> {
+  showVersion(ref: string): Promise<VersionDetail> {
     return this.#api.call("GET", at`/models/${ref}`);
   }
 
@@ -122,9 +124,9 @@ export class Warmstart {
     return this.#api.list(at`/models/${ref}/files`);
   }
 
-  /** With `ifVersion`, the tag moves only if it now names that version. */
-  tag(ref: string, tag: string, { ifVersion }: { ifVersion?: string } = {}): Promise<TagMove> {
-    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion } });
+  /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
+  tag(ref: string, tag: string, { ifVersion, force }: Omit<TagRequest, "tag"> = {}): Promise<TagMove> {
+    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, force } });
   }
 
   /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */

@@ -41,6 +41,7 @@ export const versions = pgTable(
       .references(() => models.id),
     /** The 40 hex digits by which users know it. Two models can share them. */
     hash: sortedText().notNull(),
+    /** The latest value of each label. `version_publishes` has those of every publish. */
     labels: jsonb().$type<Record<string, string>>().notNull(),
     files: integer().notNull(),
     bytes: bytes().notNull(),
@@ -56,6 +57,27 @@ export const versions = pgTable(
     index("versions_deleted").on(version.deleteAt).where(sql`delete_at is not null`),
   ],
 );
+
+/** Each publish that made a version. The same files always make the same version, so there may be many. */
+export const versionPublishes = pgTable(
+  "version_publishes",
+  {
+    versionId: uuid()
+      .notNull()
+      .references(() => versions.id, { onDelete: "cascade" }),
+    /** The publish's own, or `EARLY_PUBLISHES`. */
+    id: uuid().notNull(),
+    at: time().notNull().default(sql`clock_timestamp()`),
+    /** As text, so that it outlives the key. */
+    key: jsonb().$type<{ id: string; name: string }>(),
+    tag: text(),
+    labels: jsonb().$type<Record<string, string>>().notNull(),
+  },
+  (publish) => [primaryKey({ name: "version_publishes_pk", columns: [publish.versionId, publish.id] })],
+);
+
+/** The id of the one row, with no key or tag, that stands for a version's publishes from before each had its own. */
+export const EARLY_PUBLISHES = "00000000-0000-0000-0000-000000000000";
 
 /** The columns of every table that lists files. */
 export const fileColumns = () => ({

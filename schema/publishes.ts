@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { boolean, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { Problem } from "../protocol/errors.ts";
 import type { Selection } from "../protocol/globs.ts";
 import type { Condition, Written } from "../protocol/wire/files.ts";
@@ -17,6 +17,8 @@ export interface VersionTarget {
   tagWas?: string;
   labels: Record<string, string>;
   force?: boolean;
+  /** The version whose files it began with, as `MODEL@VERSION`. */
+  base?: string;
 }
 
 /** Where an import's files come from. It is erased, with the token, when the import ends. */
@@ -83,6 +85,8 @@ export const publishFiles = pgTable(
       .notNull()
       .references(() => publishes.id, { onDelete: "cascade" }),
     ...fileColumns(),
+    /** It comes from the base, and a file of the publish's own may replace it. */
+    isInherited: boolean().notNull().default(false),
   },
   (file) => [
     primaryKey({ name: "publish_files_pk", columns: [file.publishId, file.path] }),

@@ -12,7 +12,7 @@ import type { Subjects } from "../core/jobs/queue.ts";
 import { makeVersion } from "../core/publishes/commit.ts";
 import { checkPaths } from "../core/publishes/manifest.ts";
 import { failPublish } from "../core/publishes/open.ts";
-import { blobsLacking, isAtHome } from "../core/publishes/pending.ts";
+import { blobsLacking, bringHome, isAtHome } from "../core/publishes/pending.ts";
 import { volumeById } from "../core/volumes/lookup.ts";
 import { prepareRoom } from "../core/volumes/room.ts";
 import { inPages, inParallel } from "../protocol/batches.ts";
@@ -116,9 +116,11 @@ async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source:
 }
 
 async function waitForDownloads(step: Step<unknown>, publish: PublishRow): Promise<Outcome> {
-  await checkNoneLost(step.ctx, publish);
+  const { ctx } = step;
+  await checkNoneLost(ctx, publish);
+  if (publish.target?.base) await bringHome(ctx, await currentCaller(ctx, ctx.db, publish.keyId ?? ""), publish);
   const [last] = await rows<{ key: string }>(
-    step.ctx.db,
+    ctx.db,
     sql`
       select key from publish_files join blobs on blobs.id = blob_id join jobs on key = 'download:' || blob_id
       where publish_id = ${publish.id} order by size desc limit 1`,
@@ -132,7 +134,7 @@ async function checkNoneLost({ db }: Context, publish: PublishRow): Promise<void
     db,
     sql`
       select path from publish_files join blobs on blobs.id = blob_id
-      where publish_id = ${publish.id} and digest is not null and not ${isAtHome(publish)} limit 1`,
+      where publish_id = ${publish.id} and not is_inherited and digest is not null and not ${isAtHome(publish)} limit 1`,
   );
   if (lost)
     throw badSource(`The stored copy of ${JSON.stringify(lost.path)} went bad during the import.`, "Import it again.");
@@ -141,11 +143,13 @@ async function checkNoneLost({ db }: Context, publish: PublishRow): Promise<void
 /** A private key can have any name, so it is known only once it has been downloaded. */
 async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow, hub: HubImport): Promise<void> {
   const { id, homeId, target } = publish;
-  const listed = await ctx.db
-    .select({ path: publishFiles.path, size: blobs.size, blobId: blobs.id })
+  const all = await ctx.db
+    .select({ path: publishFiles.path, isInherited: publishFiles.isInherited, size: blobs.size, blobId: blobs.id })
     .from(publishFiles)
     .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
     .where(eq(publishFiles.publishId, id));
+  const listed = all.filter(({ isInherited }) => !isInherited);
+  const inherited = all.filter(({ isInherited }) => isInherited).map(({ path }) => path);
   const read = async ({ blobId }: { blobId: string }, length: number): Promise<Buffer> => {
     const pieces: Uint8Array[] = [];
     for (const placed of await standingCopies(ctx.db, homeId, [blobId]))
@@ -166,7 +170,7 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
     .map((file) => ({ ...file, location: `hf://${hub.repo}/${file.path}` }));
   if (files.length === 0) throw onlyCredentials(`hf://${hub.repo}`, credentials[0] ?? "");
   if (!target?.force)
-    await inspect<(typeof files)[number]>({ files, selection: hub }, { ...REMOTE_STARTS, read }, () => {});
+    await inspect<(typeof files)[number]>({ files, selection: hub, inherited }, { ...REMOTE_STARTS, read }, () => {});
   await commit(async (tx) => {
     await tx
       .update(publishes)

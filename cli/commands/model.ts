@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { groupBy } from "../../protocol/batches.ts";
 import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
-import type { Version, VersionFile } from "../../protocol/wire/models.ts";
+import type { Version, VersionFile, VersionPublish } from "../../protocol/wire/models.ts";
 import type { Weights } from "../../protocol/wire/tensors.ts";
 import { modelRef, reading, type WaitFlags, withWait } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
@@ -12,7 +12,7 @@ import { addModelDeletionCommands } from "./model-deletion.ts";
 import { addModelDiffCommand } from "./model-diff.ts";
 import { addModelProtectionCommands } from "./model-protection.ts";
 
-function labelsOf({ labels }: Version): string {
+function labelsOf({ labels }: Pick<Version, "labels">): string {
   return Object.entries(labels)
     .map(([key, value]) => `${key}=${value}`)
     .join(" ");
@@ -28,6 +28,11 @@ function versionTable(versions: Version[]): string[] {
     each.restorableUntil ? `restorable until ${formatTime(each.restorableUntil)}` : "",
   ]);
   return table([["VERSION", "TAGS", "SIZE", "PUBLISHED", "LABELS"], ...rows]);
+}
+
+function publishTable(publishes: VersionPublish[]): string[] {
+  const rows = publishes.map((each) => [formatTime(each.at), each.key?.name ?? "", each.tag ?? "", labelsOf(each)]);
+  return table([["PUBLISHED", "BY", "TO", "LABELS"], ...rows]);
 }
 
 function addList(model: Command): void {
@@ -83,13 +88,13 @@ function addShow(model: Command): void {
   const command = model
     .command("show")
     .summary("show a version and its files")
-    .description("show a version and its files; for a bare name, the other versions too")
+    .description("show a version, each publish of it, and its files; for a bare name, the other versions too")
     .argument("<ref>", "NAME, NAME:TAG or NAME@VERSION", modelRef);
   command.action(async (ref: string) => {
     const { client, print } = invocationOf(command);
     const versions = isBareName(ref) ? await client.listVersions(ref) : undefined;
-    const version =
-      versions?.find(({ tags }) => tags.includes(DEFAULT_TAG)) ?? versions?.[0] ?? (await client.showVersion(ref));
+    const chosen = versions?.find(({ tags }) => tags.includes(DEFAULT_TAG)) ?? versions?.[0];
+    const version = await client.showVersion(chosen ? `${chosen.model}@${chosen.version}` : ref);
     const manifest = await client.listFiles(`${version.model}@${version.version}`);
     const weights = weightsIn(manifest);
     const facts = [
@@ -110,6 +115,8 @@ function addShow(model: Command): void {
       `${version.model}@${version.version}`,
       ...table(facts.filter(([, value]) => value)).map((line) => `  ${line}`),
       "",
+      ...publishTable(version.publishes),
+      "",
       ...table([
         ["SIZE", "DIGEST", "PATH"],
         ...manifest.map(({ size, digest, path, kind }) => [
@@ -129,9 +136,10 @@ function addTag(model: Command): void {
     .description("point a tag at a version")
     .argument("<ref>", "the version: NAME, NAME:TAG or NAME@VERSION", modelRef)
     .argument("<tag>", "the tag to make or move", reading(checkTag))
-    .option("--if-version <version>", "only if the tag now names this version", reading(checkVersion));
+    .option("--if-version <version>", "only if the tag now names this version", reading(checkVersion))
+    .option("--force", "move a followed tag even to a version that drops all its weights");
   withWait(command, "the endpoints that follow the tag have switched");
-  command.action(async (ref: string, tag: string, flags: WaitFlags & { ifVersion?: string }) => {
+  command.action(async (ref: string, tag: string, flags: WaitFlags & { ifVersion?: string; force?: boolean }) => {
     const invocation = invocationOf(command);
     const move = await invocation.client.tag(ref, tag, flags);
     const was = move.previous && move.previous !== move.version ? ` (it was ${shortVersion(move.previous)})` : "";

@@ -5,7 +5,7 @@ import { modelRef, nonEmpty, repeated, type WaitFlags, withSelection, withWait }
 import { invocationOf } from "../invocation.ts";
 import { followRollouts } from "../rollouts.ts";
 
-type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "pack" | "force"> &
+type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "pack" | "from" | "force"> &
   WaitFlags & { label?: [string, string][] };
 
 function readLabel(text: string): [string, string] {
@@ -38,14 +38,15 @@ export function addPublishCommand(program: Command): void {
       nonEmpty,
     )
     .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
+    .option("--from <ref>", "begin with this version's files; the source's are added, or replace them", modelRef)
     .option("--volume <volume>", "the model's home, at its first publish (default: the source's volume, else global)")
     .option(
       "--pack <subdir>",
       "store this folder, or . for all, as one tar that a pull unpacks; may be repeated",
       repeated(nonEmpty),
     )
-    .option("--label <key=value>", "a label for the version; may be repeated", repeated(readLabel))
-    .option("--force", "publish files that look damaged");
+    .option("--label <key=value>", "a label for this publish and its version; may be repeated", repeated(readLabel))
+    .option("--force", "publish files that look damaged, or a version that drops all the weights of a followed tag");
   withWait(withSelection(command), "the endpoints that follow the tag have switched");
   command.action(async (source: string, model: string, flags: Flags) => {
     const invocation = invocationOf(command);

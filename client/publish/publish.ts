@@ -12,22 +12,25 @@ import type { Place } from "../../protocol/places.ts";
 import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
+import type { VersionFile } from "../../protocol/wire/models.ts";
 import type { Commit, Missing, OpenPublish, Pending, PublishRequest } from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
 import { readAt, withFile } from "../local/disk.ts";
-import type { SourceFile } from "../local/scan.ts";
+import type { Scan, SourceFile } from "../local/scan.ts";
 import { scan } from "../local/scan.ts";
 import { withTemporaryFolder } from "../local/temporary.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
 import type { Delivery } from "../upload/deliver.ts";
 import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
-import { scanPlace, startsOn, withoutPrivateKeys } from "./from-volume.ts";
+import { type HeldSource, scanPlace, startsOn, withoutPrivateKeys } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
 
 export interface PublishOptions extends Observer {
   /** The model's home volume, at its first publish. */
   volume?: string;
+  /** `NAME`, `NAME:TAG` or `NAME@VERSION`. The version has its files, with the source's added or replacing them. */
+  from?: string;
   include?: string[];
   exclude?: string[];
   /** Folders to store as one tar each, which a pull unpacks. `.` is the whole source. */
@@ -35,7 +38,7 @@ export interface PublishOptions extends Observer {
   /** For a gated or private repo on the Hub. Else `HF_TOKEN`. */
   hubToken?: string;
   labels?: Record<string, string>;
-  /** Publishes files that look damaged. */
+  /** Publishes files that look damaged, or a version that drops all the weights of a followed tag. */
   force?: boolean;
 }
 
@@ -66,10 +69,10 @@ export function hubTokenFor({ key }: Api, token: string | undefined): string | u
 
 type Published = Exclude<Commit, Pending>;
 
-/** Opens the publish, has its files added, and delivers them. */
+/** Opens the publish, has its files added to those of `from`, and delivers them. */
 type Run = (
-  from: Pick<PublishRequest, "source" | "hub">,
-  addFiles: (route: string) => Promise<Omit<Delivery, "route">>,
+  origin: Pick<PublishRequest, "source" | "hub">,
+  addFiles: (route: string, base: VersionFile[]) => Promise<Omit<Delivery, "route">>,
 ) => Promise<PublishResult>;
 
 /** Makes a version of a folder or a file, here, on a volume or on the Hub, and returns once it is visible and its tag has moved. */
@@ -86,16 +89,18 @@ export async function publish(
       `Cannot publish to ${target}: a version's id comes from its files.`,
       "Name MODEL or MODEL:TAG.",
     );
-  const { volume, labels, signal } = options;
-  const run: Run = async (from, addFiles) => {
+  const { volume, from, labels, force, signal } = options;
+  const run: Run = async (origin, addFiles) => {
     // Before the hashing, so that a wrong key fails at once, and the tag is noted as it was at the start.
-    const { id } = await api.call<OpenPublish>("POST", "/publishes", {
-      body: { model, tag, volume, labels, ...from },
+    const { id, from: pinned } = await api.call<OpenPublish>("POST", "/publishes", {
+      body: { model, tag, volume, from, labels, force, ...origin },
       signal,
     });
     const route = at`/publishes/${id}`;
-    const steps = async (): Promise<Published & { bytesUploaded: number }> =>
-      deliver<Published>(api, { ...(await addFiles(route)), route }, options);
+    const steps = async (): Promise<Published & { bytesUploaded: number }> => {
+      const base = pinned === undefined || origin.hub ? [] : await api.list<VersionFile>(at`/models/${pinned}/files`);
+      return deliver<Published>(api, { ...(await addFiles(route, base)), route }, options);
+    };
     const { state: _, credentials = [], ...published } = await orAbandon(api, route, steps);
     for (const note of describeCredentials(credentials)) options.onNote?.(note);
     return published;
@@ -103,8 +108,8 @@ export async function publish(
   if (options.pack?.length && (isPlace(source) || isHubAddress(source)))
     throw badSource("--pack needs a folder on this machine.");
   if (isHubAddress(source)) {
-    const { hubToken: token, include, exclude, force } = options;
-    return run({ hub: { ...parseHubAddress(source), token, include, exclude, force } }, async () => ({
+    const { hubToken: token, include, exclude } = options;
+    return run({ hub: { ...parseHubAddress(source), token, include, exclude } }, async () => ({
       files: [],
       missing: [],
       task: "importing",
@@ -119,10 +124,17 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
   const { signal, onNote = () => {} } = options;
   const found = await scan(source, { ...options, isVersion: true });
   const packed = found.packs.flatMap(({ entries }) => entries.filter(({ type }) => type === "File"));
-  if (!options.force) await inspect({ files: [...found.files, ...packed], selection: options }, LOCAL_STARTS, onNote);
-  for (const hint of hintsFor(found)) onNote(hint);
-  const send = (tars: SourceFile[]): Promise<PublishResult> =>
-    run({}, async (route) => {
+  const send = (tarFolder: string): Promise<PublishResult> =>
+    run({}, async (route, base) => {
+      const chosen = {
+        files: [...found.files, ...packed],
+        selection: options,
+        inherited: base.map(({ path }) => path),
+      };
+      if (!options.force) await inspect(chosen, LOCAL_STARTS, onNote);
+      for (const hint of hintsFor(found)) onNote(hint);
+      const tars: SourceFile[] = [];
+      for (const pack of found.packs) tars.push(await writePack(pack, join(tarFolder, `${tars.length}.tar`)));
       const files = await hashFiles([...found.files, ...tars], options);
       const missing: string[] = [];
       for (const page of manifestPages(files)) {
@@ -131,40 +143,20 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
             .missing,
         );
       }
-      return {
-        files,
-        missing,
-        commit: { version: versionIdOf(files.map((file) => ({ ...file, kind: file.kind ?? "file" }))) },
-      };
+      const merged = new Map(
+        [...base, ...files].map(({ path, kind = "file", digest }) => [path, { path, kind, digest }]),
+      );
+      return { files, missing, commit: { version: versionIdOf([...merged.values()]) } };
     });
-  if (found.packs.length === 0) return send([]);
-  return withTemporaryFolder(async (folder) => {
-    const tars: SourceFile[] = [];
-    for (const pack of found.packs) tars.push(await writePack(pack, join(folder, `${tars.length}.tar`)));
-    return send(tars);
-  });
+  return found.packs.length === 0 ? send("") : withTemporaryFolder(send);
 }
 
 async function publishPlace(api: Api, place: Place, run: Run, options: PublishOptions): Promise<PublishResult> {
   const { signal, onNote = () => {} } = options;
-
-  let found = await scanPlace(api, place, options);
-  const connections = new Connections();
-  try {
-    found = await withoutPrivateKeys(api, place, connections, found, options);
-    if (!options.force)
-      await inspect({ ...found, selection: options }, startsOn(api, place.volume, connections), onNote);
-  } catch (error) {
-    if (error instanceof WarmstartError) throw error;
-    // The service may reach a store that this machine cannot.
-    const problem = `The files could not be read from here, to look for damage and private keys: ${messageOf(error)}.`;
-    if (!options.force) throw badSource(problem, "Try again where the store can be reached, or pass --force.");
-    onNote(problem);
-  } finally {
-    connections.close();
-  }
-  for (const hint of hintsFor(found)) onNote(hint);
-  return run({ source: place.volume }, async (route) => {
+  const listed = await scanPlace(api, place, options);
+  return run({ source: place.volume }, async (route, base) => {
+    const found = await inspectPlace(api, place, listed, base, options);
+    for (const hint of hintsFor(found)) onNote(hint);
     for (const page of inPages(found.files, PAGE_FILES)) {
       await api.call("POST", `${route}/snapshot`, {
         body: { files: page.map(({ location: _, ...file }) => file) },
@@ -173,4 +165,31 @@ async function publishPlace(api: Api, place: Place, run: Run, options: PublishOp
     }
     return { files: [], missing: [], heldBytes: sum(found.files, ({ size }) => size) };
   });
+}
+
+/** Refuses damaged files, and gives the list without its private keys. */
+async function inspectPlace(
+  api: Api,
+  place: Place,
+  listed: Scan<HeldSource>,
+  base: VersionFile[],
+  options: PublishOptions,
+): Promise<Scan<HeldSource>> {
+  const { force, onNote = () => {} } = options;
+  const connections = new Connections();
+  try {
+    const found = await withoutPrivateKeys(api, place, connections, listed, options);
+    const chosen = { ...found, selection: options, inherited: base.map(({ path }) => path) };
+    if (!force) await inspect(chosen, startsOn(api, place.volume, connections), onNote);
+    return found;
+  } catch (error) {
+    if (error instanceof WarmstartError) throw error;
+    // The service may reach a store that this machine cannot.
+    const problem = `The files could not be read from here, to look for damage and private keys: ${messageOf(error)}.`;
+    if (!force) throw badSource(problem, "Try again where the store can be reached, or pass --force.");
+    onNote(problem);
+    return listed;
+  } finally {
+    connections.close();
+  }
 }

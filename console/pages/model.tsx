@@ -5,30 +5,17 @@ import type { Page } from "../../protocol/wire/common.ts";
 import type { Version } from "../../protocol/wire/models.ts";
 import { at } from "../api.ts";
 import { DifferencesPanel } from "../panels/differences.tsx";
+import { PublishesPanel } from "../panels/publishes.tsx";
 import { VersionFilesPanel } from "../panels/version-files.tsx";
+import { Labels } from "../parts/labels.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
-import { Age, Badge, None, Tags } from "../parts/marks.tsx";
+import { Age, Badge, Tags } from "../parts/marks.tsx";
 import { Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { type Paging, usePages } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 
 const AT_ONCE = 10;
-
-function Labels({ labels }: Pick<Version, "labels">): VNode {
-  const entries = Object.entries(labels);
-  if (entries.length === 0) return <None />;
-  return (
-    <span class="row">
-      {entries.map(([name, value]) => (
-        <span key={name}>
-          <span class="note">{name}=</span>
-          {value}
-        </span>
-      ))}
-    </span>
-  );
-}
 
 function Versions(props: { rows: Version[]; paging: Paging; shown: string; against?: string }): VNode {
   const { rows, paging, shown, against } = props;
@@ -88,6 +75,7 @@ export function ModelPage({ name, version, against }: { name: string; version?: 
         ) : (
           <VersionFilesPanel model={first.model} version={shown} />
         ))}
+      {first && !against && <PublishesPanel model={first.model} version={shown} />}
     </>
   );
 }

@@ -1,7 +1,7 @@
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { ModelRef } from "../../protocol/names.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
-import type { Model, Version, VersionFile } from "../../protocol/wire/models.ts";
+import type { Model, Version, VersionDetail, VersionFile } from "../../protocol/wire/models.ts";
 import { blobs } from "../../schema/blobs.ts";
 import { type ModelRow, models, versionFiles, versions } from "../../schema/models.ts";
 import { volumes } from "../../schema/volumes.ts";
@@ -11,6 +11,7 @@ import type { Context } from "../context.ts";
 import { type Database, only } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { publishesOf } from "./publish-history.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
   const found = await db
@@ -86,9 +87,10 @@ export async function listVersions(
   return toPage(found, page, ({ version }) => version);
 }
 
-export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<Version> {
+export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<VersionDetail> {
   const { model, version } = await requireVersion(db, caller.accountId, ref);
-  return only(await describeVersions(db, model, eq(versions.id, version.id), 1));
+  const described = only(await describeVersions(db, model, eq(versions.id, version.id), 1));
+  return { ...described, publishes: await publishesOf(db, version.id) };
 }
 
 export async function listFiles(

@@ -14,6 +14,7 @@ import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
 import { applyRetentionAfter } from "./retention.ts";
+import { checkWeightsKept } from "./weights-kept.ts";
 
 /** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
 export async function setTag(
@@ -23,11 +24,14 @@ export async function setTag(
   model: ModelRow,
   tag: string,
   version: VersionRow,
+  { force }: { force?: boolean },
 ): Promise<TagMove> {
   await requireMovable(tx, caller, model.name, tag);
-  const previous = (await taggedVersion(tx, model.id, tag))?.hash;
+  const replaced = await taggedVersion(tx, model.id, tag);
+  const previous = replaced?.hash;
   const hasMoved = previous !== version.hash;
   if (hasMoved) {
+    if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
     await tx
       .insert(tags)
       .values({ modelId: model.id, name: tag, versionId: version.id })
@@ -63,7 +67,7 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
         `${model.name}:${tag} ${now}, not ${shortVersion(expected)}, so it was not moved.`,
       );
     }
-    const move = await setTag(ctx, tx, caller, model, tag, version);
+    const move = await setTag(ctx, tx, caller, model, tag, version, request);
     if (move.previous !== move.version) await noteModel(ctx, tx, model, { tags: [tag] });
     await applyRetentionAfter(ctx, tx, caller, model);
     return move;

@@ -6,7 +6,7 @@ import { shortVersion } from "../../protocol/names.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
-import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
+import { type ModelRow, models, tags, type VersionRow, versionPublishes, versions } from "../../schema/models.ts";
 import type { VersionTarget } from "../../schema/publishes.ts";
 import { type PublishRow, publishes, publishFiles } from "../../schema/publishes.ts";
 import { lockAccount } from "../access/accounts.ts";
@@ -22,6 +22,7 @@ import { setTag } from "../models/tags.ts";
 import { noteModel } from "../records/noting.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { requireVolume } from "../volumes/lookup.ts";
+import { checkNotBesideTopPack } from "./inheritance.ts";
 import { checkNoCollision } from "./manifest.ts";
 import { checkHome, closePublish, touchPublish } from "./open.ts";
 import { pendingIn, poll } from "./pending.ts";
@@ -59,11 +60,12 @@ export async function makeVersion(
   if (late) return late;
 
   const model = await modelFor(tx, publish, target.model);
-  const version = await addVersion(tx, caller, id, model, target.labels, expected);
+  const version = await addVersion(tx, caller, id, model, target, expected);
   const facts = {
     version: version.hash,
     files: version.files,
     bytes: version.bytes,
+    base: target.base,
     from: publish.hub ? `hf://${publish.hub.repo}` : undefined,
   };
   await recordChange(tx, caller, "version.publish", model.name, facts);
@@ -73,7 +75,7 @@ export async function makeVersion(
     // Not thrown, so that the version stays.
     return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
-  const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version);
+  const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version, target);
   await noteModel(ctx, tx, model, { published: version, tags: [target.tag] });
   await applyRetentionAfter(ctx, tx, caller, model);
   const { hash, files, bytes } = version;
@@ -98,13 +100,13 @@ async function modelFor(tx: Transaction, { accountId, homeId }: PublishRow, name
   return only(await tx.insert(models).values({ accountId, name, homeId }).returning());
 }
 
-/** The same files make the same version, which then gains the new labels, and is no longer deleted if it was. */
+/** The same files make the same version, which then gains a publish and its labels, and is no longer deleted if it was. */
 async function addVersion(
   tx: Transaction,
   caller: Caller,
   publishId: string,
   model: ModelRow,
-  labels: VersionTarget["labels"],
+  { labels, tag, base }: VersionTarget,
   expected: string | undefined,
 ): Promise<VersionRow> {
   const files = await tx
@@ -114,6 +116,7 @@ async function addVersion(
     .where(eq(publishFiles.publishId, publishId));
   if (files.length === 0) throw new WarmstartError("invalid", "The manifest has no files.");
   checkNoCollision(files.map(({ path }) => path));
+  if (base) checkNotBesideTopPack(files.map(({ path }) => path));
   const hash = versionIdOf(files);
   if (expected !== undefined && hash !== expected) {
     const message = `The manifest makes the version ${hash}, not the one expected.`;
@@ -142,6 +145,8 @@ async function addVersion(
   );
   if (Object.keys(version.labels).length > MAX_LABELS)
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
+  const key = { id: caller.keyId, name: caller.name };
+  await tx.insert(versionPublishes).values({ versionId: version.id, id: publishId, key, tag, labels });
   await tx.execute(sql`
     insert into version_files (version_id, path, kind, blob_id)
     select ${version.id}::uuid, path, kind, blob_id from publish_files where publish_id = ${publishId}
@@ -169,11 +174,13 @@ async function hasForeignTag(tx: Transaction, caller: Caller, model: ModelRow, h
   );
 }
 
-function lostRace({ model, tag }: VersionTarget, current: string, version: VersionRow): WarmstartError {
+function lostRace({ model, tag, base }: VersionTarget, current: string, version: VersionRow): WarmstartError {
   const ours = `${model}@${shortVersion(version.hash)}`;
   return new WarmstartError(
     "tag_moved",
     `${model}:${tag} moved to ${shortVersion(current)} during this publish, so it was left there. The new version is kept as ${ours}.`,
-    `To move the tag anyway: warmstart model tag ${ours} ${tag}`,
+    base
+      ? `It lacks that change. To keep both, publish again with --from ${model}:${tag}.`
+      : `To move the tag anyway: warmstart model tag ${ours} ${tag}`,
   );
 }

@@ -18,6 +18,7 @@ import { only, transact } from "../database.ts";
 import type { Vouched } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
+import { dropReplaced } from "./inheritance.ts";
 import { checkTakesUploads, touchPublish } from "./open.ts";
 import { isAtHome } from "./pending.ts";
 
@@ -98,12 +99,13 @@ async function asClaims(tx: Transaction, worker: Caller, wanted: NewBlob[]): Pro
   );
 }
 
-/** A path keeps its first blob, so a page may be repeated. */
+/** A path keeps the first blob that the publisher gave it, so a page may be repeated. */
 export async function listInPublish(
   tx: Transaction,
   publishId: string,
   files: { path: string; kind?: FileKind; blobId: string }[],
 ): Promise<void> {
+  const replaced = await dropReplaced(tx, publishId, files);
   const added = await tx
     .insert(publishFiles)
     .values(files.map(({ path, kind = "file", blobId }) => ({ publishId, path, kind, blobId })))
@@ -111,7 +113,7 @@ export async function listInPublish(
     .returning({ kind: publishFiles.kind });
   const [total] = await tx
     .update(publishes)
-    .set({ files: sql`files + ${added.length}` })
+    .set({ files: sql`files + ${added.length - replaced}` })
     .where(eq(publishes.id, publishId))
     .returning({ files: publishes.files });
   checkFileCount(total?.files ?? 0, "The manifest");

@@ -2,13 +2,13 @@ import { randomUUID } from "node:crypto";
 import type { SQL } from "drizzle-orm";
 import { and, eq, gt, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { checkModelName, checkTag, DEFAULT_TAG } from "../../protocol/names.ts";
+import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../schema/models.ts";
 import type { HubImport, PublishRow } from "../../schema/publishes.ts";
 import { publishes, publishFiles } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import { GLOBAL_VOLUME } from "../access/accounts.ts";
+import { GLOBAL_VOLUME, lockAccount } from "../access/accounts.ts";
 import { checkAddress } from "../access/addresses.ts";
 import type { Caller } from "../access/caller.ts";
 import { requireRole } from "../access/caller.ts";
@@ -20,8 +20,9 @@ import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { fromNow, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
+import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
+import { inheritFiles } from "./inheritance.ts";
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { db } = ctx;
@@ -44,15 +45,36 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
       `Put the files there with \`warmstart cp -r\`, and publish vol://${home.name}/FOLDER.`,
     );
   }
-  const tagWas = model && (await taggedVersion(db, model.id, tag))?.hash;
-  const target = { model: name, tag, tagWas, labels: request.labels ?? {}, force: request.hub?.force };
+  const from = request.from === undefined ? undefined : parseRef(request.from);
   const id = randomUUID();
-  await transact(ctx, async (tx) => {
+  return transact(ctx, async (tx) => {
+    // The base and the tag are read under one lock. Otherwise a publish between the two reads would be undone unnoticed.
+    if (from) await lockAccount(tx, accountId);
+    const base = from && (await requireVersion(tx, accountId, from));
+    if (base && home.kind === "external" && base.model.homeId !== home.id) {
+      throw new WarmstartError(
+        "invalid",
+        `The files of ${request.from} are not on the external volume "${home.name}", and a publish writes nothing to a user's bucket.`,
+        "Publish under a new name, with --volume naming another home.",
+      );
+    }
+    const known = model ?? (base?.model.name === name ? base.model : undefined);
+    const target = {
+      model: name,
+      tag,
+      tagWas: known && (await taggedVersion(tx, known.id, tag))?.hash,
+      labels: request.labels ?? {},
+      force: request.force || request.hub?.force,
+      base: base && `${base.model.name}@${base.version.hash}`,
+    };
     const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
-    await tx.insert(publishes).values({ id, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub });
+    await tx
+      .insert(publishes)
+      .values({ id, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub, files: base?.version.files });
+    if (base) await inheritFiles(tx, id, base.version);
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
+    return { id, from: target.base };
   });
-  return { id };
 }
 
 async function importOf(

@@ -26,6 +26,11 @@ export function isAtHome(publish: PublishRow): SQL {
     select from copies where blob_id = blobs.id and volume_id = ${publish.homeId} and state = 'ready' and role = 'home'))`;
 }
 
+/** True of a listed blob that only the base has, so that the publisher cannot send it. */
+function isOnlyInherited({ id }: PublishRow, blobId: SQL): SQL {
+  return sql`(not exists (select from publish_files where publish_id = ${id} and blob_id = ${blobId} and not is_inherited))`;
+}
+
 /** What keeps a publish from being committed, if anything does. Only summed blobs enter a version. */
 export async function pendingIn(db: Database, publish: PublishRow): Promise<Pending | undefined> {
   const lacking = await blobsLacking(db, publish);
@@ -38,9 +43,10 @@ export async function pendingIn(db: Database, publish: PublishRow): Promise<Pend
 }
 
 export async function blobsLacking(db: Database, publish: PublishRow): Promise<Pending | undefined> {
-  const isByJobs = publish.sourceId !== null || publish.hub !== null;
+  const isSent = publish.sourceId === null && publish.hub === null;
+  const isByJobs = isSent && publish.target?.base ? isOnlyInherited(publish, sql`blobs.id`) : sql`${!isSent}::boolean`;
   const lacking = sql`
-      select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem,
+      select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem, ${isByJobs} as is_by_jobs,
         (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
           * ${BLOCK_BYTES / CRC_BYTES} - case when ${publish.hub !== null} then coalesce(c.written_bytes, 0) else 0 end)::float8 as unchecked
       from blobs
@@ -56,7 +62,7 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
     db,
     sql`
       select greatest(0, sum(unchecked)) as unchecked, min(problem) as problem,
-        to_json((array_agg(digest) filter (where not ${isByJobs} and state is distinct from 'checking'))[1:${sql.raw(String(PAGE_FILES))}]) as missing
+        to_json((array_agg(digest) filter (where not is_by_jobs and state is distinct from 'checking'))[1:${sql.raw(String(PAGE_FILES))}]) as missing
       from (${lacking}) lacking having count(*) > 0`,
   );
   return (
@@ -73,12 +79,15 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
 export async function poll(ctx: Context, caller: Caller, id: string): Promise<Pending | undefined> {
   const publish = await touchPublish(ctx.db, caller, id);
   const pending = await pendingIn(ctx.db, publish);
-  if (pending && publish.sourceId) await bringHome(ctx, caller, publish);
+  if (pending) await bringHome(ctx, caller, publish);
   return pending;
 }
 
-/** Has jobs copy the blobs that the home lacks, as each gets its sums. Throws if one can never come. */
-async function bringHome(ctx: Context, caller: Caller, { id, homeId }: PublishRow): Promise<void> {
+/** Has jobs copy what the home lacks of a source volume or a base, as each blob gets its sums. Throws if one can never come. */
+export async function bringHome(ctx: Context, caller: Caller, publish: PublishRow): Promise<void> {
+  const { id, homeId, sourceId, target, hub } = publish;
+  // Until an import has listed its files, it is not known which of the base's they replace.
+  if (!sourceId && (!target?.base || (hub && !hub.commit))) return;
   const ofBlob = sql`from copies where blob_id = b.id`;
   const lacking = await rows<{ blobId: string; path: string; size: number; isLost: boolean; problem: string | null }>(
     ctx.db,
@@ -90,6 +99,7 @@ async function bringHome(ctx: Context, caller: Caller, { id, homeId }: PublishRo
           or (select count(*) ${ofBlob} and volume_id = ${homeId} and problem is not null and checked_at is null)
             >= ${STUCK_AFTER_BAD_COPIES}) outlook(lost)
       where f.publish_id = ${id} and (lost or b.digest is not null)
+        and (${sourceId !== null} or ${isOnlyInherited(publish, sql`b.id`)})
         and not exists (select ${ofBlob} and volume_id = ${homeId} and role = 'home' and (state in ('checking', 'ready')
           or state = 'writing' and not lost and exists (select from jobs where key = 'bring:' || b.id || ':' || ${homeId})))
       limit ${PAGE_FILES}`,

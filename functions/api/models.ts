@@ -16,6 +16,7 @@ import {
   TagMove,
   TagRequest,
   Version,
+  VersionDetail,
   VersionFile,
 } from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
@@ -39,7 +40,7 @@ export const modelRoutes: Route[] = [
     summary: "Show a version",
     role: "read",
     params,
-    reply: Version,
+    reply: VersionDetail,
     handle: ({ ctx, caller, params }) => showVersion(ctx, caller, parseRef(params.ref)),
   }),
   route({

@@ -27,6 +27,8 @@ export interface Listed {
 export interface Chosen<File> {
   files: File[];
   selection: Selection;
+  /** The paths that the version has besides, from `--from`. Those files were inspected at their own publish. */
+  inherited?: string[];
 }
 
 /** How the starts of files are read, and how much of that is cheap. */
@@ -101,11 +103,11 @@ function shardsNamedBy({ location, path }: Listed, text: string): string[] {
 function checkIndex(
   index: Listed,
   text: string,
-  { files, selection }: Chosen<Listed>,
+  { files, selection, inherited = [] }: Chosen<Listed>,
   onNote: (note: string) => void,
 ): void {
   const shards = shardsNamedBy(index, text);
-  const present = new Set(files.map(({ path }) => path));
+  const present = new Set([...inherited, ...files.map(({ path }) => path)]);
   const missing = shards.find((shard) => !present.has(shard));
   if (missing === undefined) return;
   const isSelected = selector(selection);

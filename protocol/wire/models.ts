@@ -24,13 +24,29 @@ export const Version = z.object({
   model: z.string(),
   version: z.string(),
   tags: z.array(z.string()),
-  labels: Labels,
+  labels: Labels.describe("The latest value of each label that its publishes gave"),
   files: z.int(),
   bytes: Bytes,
   createdAt: Time,
   restorableUntil: Time.optional().describe("Set on a deleted version"),
 });
 export type Version = z.infer<typeof Version>;
+
+export const VersionPublish = z.object({
+  at: Time,
+  key: z
+    .object({ id: z.string(), name: z.string() })
+    .optional()
+    .describe("Left out, like the tag, for what 0.1.0 published"),
+  tag: z.string().optional(),
+  labels: Labels,
+});
+export type VersionPublish = z.infer<typeof VersionPublish>;
+
+export const VersionDetail = Version.extend({
+  publishes: z.array(VersionPublish).describe("Each publish of these files, the first one first"),
+});
+export type VersionDetail = z.infer<typeof VersionDetail>;
 
 export const VersionFile = z.object({
   path: z.string(),
@@ -45,6 +61,7 @@ export type VersionFile = z.infer<typeof VersionFile>;
 export const TagRequest = z.strictObject({
   tag: Text,
   ifVersion: Text.optional().describe("Move the tag only if it now names this version"),
+  force: z.boolean().optional().describe("Move a followed tag even to a version that drops all its weights"),
 });
 export type TagRequest = z.infer<typeof TagRequest>;
 

@@ -14,7 +14,7 @@ const HubSource = z.strictObject({
     .describe("For a gated or private repo. It is kept, sealed, only while the import runs"),
   include: Globs.optional(),
   exclude: Globs.optional(),
-  force: z.boolean().optional().describe("Publish files that look damaged"),
+  force: z.boolean().optional().describe("As the publish's own. Either also lets through files that look damaged"),
 });
 
 export const PublishRequest = z.strictObject({
@@ -23,11 +23,18 @@ export const PublishRequest = z.strictObject({
   volume: Text.optional().describe("The model's home, at its first publish"),
   source: Text.optional().describe("The volume that holds the files. It is then the default home"),
   hub: HubSource.optional().describe("Has a job import the files from the Hub, and make the version"),
+  from: Text.optional().describe(
+    "NAME, NAME:TAG or NAME@VERSION: begin with its files, and add to them or replace them",
+  ),
   labels: Labels.optional(),
+  force: z.boolean().optional().describe("Move a followed tag even to a version that drops all its weights"),
 });
 export type PublishRequest = z.infer<typeof PublishRequest>;
 
-export const OpenPublish = z.object({ id: z.uuid() });
+export const OpenPublish = z.object({
+  id: z.uuid(),
+  from: z.string().optional().describe("What `from` named, as NAME@VERSION"),
+});
 export type OpenPublish = z.infer<typeof OpenPublish>;
 
 export const ManifestFile = z.strictObject({

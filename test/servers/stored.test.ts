@@ -75,7 +75,7 @@ async function expectWhole(data, files, flags = [], environment = {}) {
   await cli.json(["warm", "queued", "--wait", "--timeout", "60s"]);
   await cli.json(["rollback", "chat"]);
   await expectPull(cli, ["--endpoint", "chat", "--region", "eu-1"], files.first);
-  await cli.json(["publish", folderWith({ a: "a later release's" }), "acme/llama", "--wait"]);
+  await cli.json(["publish", folderWith({ a: "a later release's" }), "acme/llama", "--from", "acme/llama", "--wait"]);
   await cli.json(["gc"]);
   expect((await cli.json(["check", "--deep"])).findings).toEqual([]);
 }
