@@ -1,12 +1,12 @@
 import { inParallel } from "../batches.ts";
-import { hasMoreValuesThan } from "../bounds.ts";
 import { abridged, badSource } from "../errors.ts";
 import type { Selection } from "../globs.ts";
 import { selector } from "../globs.ts";
 import { readGgufHeader } from "./gguf.ts";
 import type { Header } from "./header.ts";
-import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "./header.ts";
+import { MAX_HEADER_BYTES } from "./header.ts";
 import { readSafetensorsHeader } from "./safetensors.ts";
+import { shardsInIndex } from "./shard-index.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
 const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
@@ -85,19 +85,11 @@ async function flawInWeights(
 }
 
 function shardsNamedBy({ location, path }: Listed, text: string): string[] {
-  if (hasMoreValuesThan(MAX_HEADER_VALUES, text)) return [];
-  try {
-    const index = JSON.parse(text.replace(/^\uFEFF/, "")) as {
-      weight_map?: unknown;
-    } | null;
-    return [...new Set(Object.values(index?.weight_map instanceof Object ? index.weight_map : {}))].map(
-      (shard) => path.slice(0, path.lastIndexOf("/") + 1) + String(shard).replace(/^\.\//, ""),
-    );
-  } catch (error) {
-    // Other kinds of file have such names too.
-    if (!/\.(safetensors|bin)\.index\b/.test(path) || !(error instanceof SyntaxError)) return [];
-    throw badSource(`${location} is damaged: it is not JSON.`, `Download or save it again. ${OVERRIDE}`);
-  }
+  const shards = shardsInIndex(text);
+  if (shards) return shards.map((shard) => path.slice(0, path.lastIndexOf("/") + 1) + shard);
+  // Other kinds of file have such names too.
+  if (!/\.(safetensors|bin)\.index\b/.test(path)) return [];
+  throw badSource(`${location} is damaged: it is not JSON.`, `Download or save it again. ${OVERRIDE}`);
 }
 
 function checkIndex(

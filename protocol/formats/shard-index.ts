@@ -11,5 +11,5 @@ export function shardsInIndex(text: string): string[] | undefined {
     return undefined;
   }
   const shards = new Set(Object.values(index?.weight_map instanceof Object ? index.weight_map : {}));
-  return [...shards].filter((shard) => typeof shard === "string").map((shard) => shard.replace(/^\.\//, ""));
+  return [...shards].filter((shard) => !(shard instanceof Object)).map((shard) => String(shard).replace(/^\.\//, ""));
 }
