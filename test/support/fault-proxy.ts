@@ -96,7 +96,8 @@ export class FaultProxy {
     if (fault.status) return response.writeHead(fault.status, fault.headers).end("fault");
 
     const { range, ...rest } = headers;
-    const upstream = http.request(this.target + url, {
+    // The Run:ai streamer puts the origin in its request line.
+    const upstream = http.request(this.target + url.replace(/^http:\/\/[^/]*/, ""), {
       method,
       headers: fault.dropRange ? rest : headers,
       agent: this.agent,
