@@ -3,6 +3,7 @@
 import { createHmac } from "node:crypto";
 import { authenticateAccessKey } from "../../core/access/keys.ts";
 import type { Context } from "../../core/context.ts";
+import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { S3Error } from "./errors.ts";
 import type { Sent, Signed } from "./request.ts";
@@ -19,6 +20,9 @@ export async function verifyOldSignature(
 ): Promise<Signed> {
   const expires = query.get("Expires") ?? "";
   if (!(ctx.now() <= Number(expires) * 1000)) throw new S3Error("AccessDenied", "Request has expired");
+  // Such a URL does not say when it was made, so the cap is on the time that it has left.
+  if (Number(expires) * 1000 - ctx.now() > MAX_URL_LIFETIME_MS)
+    throw new S3Error("AuthorizationQueryParametersError", "A presigned URL lasts a week at most. Sign it for less.");
   if (pairs.some(([name]) => !SIGNED.test(name) && !OWN.test(name)))
     throw new S3Error("InvalidRequest", "Presign this operation with Signature Version 4.");
   const { caller, secret } = await authenticateAccessKey(ctx, query.get("AWSAccessKeyId") ?? "");
