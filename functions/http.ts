@@ -12,6 +12,8 @@ export interface Env {
     /** Its body, where the runtime has a better way to read that than its web stream. */
     body?(): ByteStream;
     maxBodyBytes?: number;
+    /** The other end of the connection, where the runtime has one. */
+    address?: string;
     /** Drops the connection, where the runtime would print a stack for a stream that fails. */
     hangUp?(): void;
   };

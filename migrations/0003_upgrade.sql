@@ -114,3 +114,83 @@ UNION ALL SELECT account_id, 'key', id, '' FROM keys
 UNION ALL SELECT account_id, 'endpoint', endpoint_id, r.id FROM releases r JOIN endpoints e ON e.id = endpoint_id;
 --> statement-breakpoint
 SELECT queue_recording(id) FROM accounts;
+--> statement-breakpoint
+-- HTTP's dates have whole seconds. Rounding up keeps a switch later than every download that came before it.
+CREATE FUNCTION next_second() RETURNS timestamptz LANGUAGE sql AS $$
+  SELECT date_trunc('second', clock_timestamp()) + interval '1 second'
+$$;
+--> statement-breakpoint
+-- A version's files under the names that core/models/as-files.ts gives them: a pack is its tar, unless a file has that name.
+CREATE FUNCTION plain_files(model uuid, version_hash text) RETURNS TABLE (path text, blob_id uuid) LANGUAGE sql STABLE AS $$
+  SELECT DISTINCT ON (1) CASE WHEN kind = 'file' THEN f.path WHEN f.path = '.' THEN 'pack.tar' ELSE f.path || '.tar' END, f.blob_id
+  FROM version_files f
+  WHERE version_id = (SELECT id FROM versions WHERE model_id = model AND hash = version_hash) AND kind IN ('file', 'pack')
+  ORDER BY 1, kind
+$$;
+--> statement-breakpoint
+-- The version that each tag means to the workers of a release. `main` is a model's first mount, unless a mount follows `main`.
+CREATE FUNCTION mounted_tags(endpoint uuid, mounts jsonb) RETURNS TABLE (model_id uuid, tag text, version text) LANGUAGE sql STABLE AS $$
+  SELECT DISTINCT ON (1, 2) m.id, named.tag, mount->>'version'
+  FROM jsonb_array_elements(mounts) WITH ORDINALITY listed (mount, place)
+  JOIN models m ON m.account_id = (SELECT account_id FROM endpoints WHERE id = endpoint) AND m.name = mount->>'model'
+  CROSS JOIN LATERAL (VALUES (mount->>'tag', 1), ('main', 2)) named (tag, rank)
+  WHERE named.tag IS NOT NULL
+  ORDER BY 1, 2, rank, place
+$$;
+--> statement-breakpoint
+-- Has a tag's folder show a version, and gives the files that this changes the time of now.
+CREATE FUNCTION switch_folder(model uuid, its_tag text, endpoint uuid, shown text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  folder tag_folders;
+  moment timestamptz := next_second();
+BEGIN
+  SELECT * INTO folder FROM tag_folders
+  WHERE model_id = model AND tag = its_tag AND coalesce(endpoint_id, model_id) = coalesce(endpoint, model);
+  IF NOT FOUND THEN
+    INSERT INTO tag_folders (model_id, tag, endpoint_id, version, since, switched_at)
+    VALUES (model, its_tag, endpoint, shown, moment, moment);
+  ELSIF folder.version IS DISTINCT FROM shown THEN
+    WITH changed AS (
+      SELECT path, later.blob_id FROM plain_files(model, folder.version) earlier
+      FULL JOIN plain_files(model, shown) later USING (path) WHERE earlier.blob_id IS DISTINCT FROM later.blob_id
+    ), gone AS (
+      DELETE FROM tag_file_times WHERE folder_id = folder.id AND path IN (SELECT path FROM changed WHERE blob_id IS NULL)
+    )
+    INSERT INTO tag_file_times (folder_id, path, modified_at) SELECT folder.id, path, moment FROM changed WHERE blob_id IS NOT NULL
+    ON CONFLICT (folder_id, path) DO UPDATE SET modified_at = moment;
+    UPDATE tag_folders SET version = shown, switched_at = moment WHERE id = folder.id;
+  END IF;
+END $$;
+--> statement-breakpoint
+CREATE FUNCTION switch_tag_folder() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+  moved tags := coalesce(NEW, OLD);
+  shown text := (SELECT hash FROM tags t JOIN versions v ON v.id = t.version_id WHERE t.model_id = moved.model_id AND name = moved.name);
+BEGIN
+  IF shown IS NULL THEN
+    DELETE FROM tag_folders WHERE model_id = moved.model_id AND tag = moved.name AND coalesce(endpoint_id, model_id) = moved.model_id;
+  ELSE
+    PERFORM switch_folder(moved.model_id, moved.name, NULL, shown);
+  END IF;
+  RETURN NULL;
+END $$;
+--> statement-breakpoint
+CREATE FUNCTION switch_endpoint_folders() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM switch_folder(model_id, tag, NEW.endpoint_id, mounted.version)
+  FROM mounted_tags(NEW.endpoint_id, (SELECT models FROM releases WHERE endpoint_id = NEW.endpoint_id AND state = 'live')) mounted
+  FULL JOIN (SELECT model_id, tag COLLATE "default" FROM tag_folders WHERE endpoint_id = NEW.endpoint_id) known USING (model_id, tag);
+  RETURN NULL;
+END $$;
+--> statement-breakpoint
+-- Both wait for the commit, which is when readers see the switch. A transaction may have begun long before.
+CREATE CONSTRAINT TRIGGER switch_folder AFTER INSERT OR UPDATE OF version_id OR DELETE ON tags
+  INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION switch_tag_folder();
+--> statement-breakpoint
+CREATE CONSTRAINT TRIGGER switch_folders AFTER INSERT OR UPDATE OF state, models ON releases
+  INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.state = 'live') EXECUTE FUNCTION switch_endpoint_folders();
+--> statement-breakpoint
+-- Format 1 kept no times of switches. With the time of the upgrade, the next sync replaces whatever a rollback left behind.
+SELECT switch_folder(t.model_id, t.name, NULL, v.hash) FROM tags t JOIN versions v ON v.id = t.version_id;
+--> statement-breakpoint
+SELECT switch_folder(model_id, tag, endpoint_id, version) FROM releases, mounted_tags(endpoint_id, models) WHERE state = 'live';

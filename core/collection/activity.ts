@@ -1,6 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Database, fromNow, rows } from "../database.ts";
 import { RECENT_PULLS_MS } from "../endpoints/pulls.ts";
+import { REMEMBERED_MS } from "../ranged-reads/decision.ts";
 import { HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";
 
 /** By then a read counts for a millionth. */
@@ -23,5 +24,6 @@ export async function forgetOldActivity(db: Database, now: number): Promise<bool
   const hasPulls = await forget("pulls", sql`minute`, fromNow(-RECENT_PULLS_MS));
   const hasColdStarts = await forget("cold_starts", sql`expires_at`, sql`now()`);
   const hasReads = await forget("reads", sql`heat`, sql`${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8`);
-  return hasPulls || hasColdStarts || hasReads;
+  const hasRanges = await forget("ranged_reads", sql`active_at`, fromNow(-REMEMBERED_MS));
+  return hasPulls || hasColdStarts || hasReads || hasRanges;
 }

@@ -15,7 +15,7 @@ import type { Content } from "../blobs/streaming.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { arrayOf, only, rows } from "../database.ts";
+import { arrayOf, isoOf, only, rows } from "../database.ts";
 import { findEndpoint, IS_READABLE } from "../endpoints/lookup.ts";
 import { contentTypeOf } from "../files/listing.ts";
 import { walk } from "../files/walk.ts";
@@ -31,12 +31,17 @@ import { IS_LISTED } from "./lookup.ts";
 export interface OpenVersion {
   target: Target;
   createdAt: Date;
+  /** So the same address may show another version at any moment. */
+  isByTag: boolean;
+  /** The time of the file `f.path`. */
+  modifiedAt: SQL;
 }
 
 interface Listed {
   path: string;
   size: number;
   digest: string;
+  modifiedAt: string;
 }
 
 /** The model that a path starts with, in one segment or two, if the caller may know of it. `a` and `a/b` never both exist. */
@@ -86,12 +91,14 @@ export async function openVersion(
       return {
         target: { ...opened.target, files: withPacksAsTars(opened.target.files) },
         createdAt: opened.version.createdAt,
+        isByTag: mark === ":",
+        modifiedAt: sql`${opened.version.createdAt.toISOString()}::timestamptz`,
       };
   }
   return undefined;
 }
 
-/** These clients cannot unpack, so the pack `code` is the file `code.tar`. */
+/** These clients cannot unpack, so the pack `code` is the file `code.tar`. The database's `plain_files` agrees. */
 function withPacksAsTars(files: FileList): FileList {
   const tar = sql`(case when path = ${TOP_PACK} then 'pack' else path end || '.tar')`;
   return sql`
@@ -100,13 +107,13 @@ function withPacksAsTars(files: FileList): FileList {
     select ${tar}, kind, blob_id from (${files}) f where kind = 'pack' and ${tar} not in (select path from (${files}) other)`;
 }
 
-function filesOf({ target }: OpenVersion): SQL {
+function filesOf({ target, modifiedAt }: OpenVersion): SQL {
   return sql`
-    select path, b.size::float8, b.digest
+    select path, b.size::float8, b.digest, ${isoOf(modifiedAt)} as "modifiedAt"
     from (${target.files}) f cross join lateral (select size, digest from blobs where id = blob_id offset 0) b`;
 }
 
-function asFile({ createdAt }: OpenVersion, { path, size, digest }: Listed): VolumeFile {
+function asFile({ path, size, digest, modifiedAt }: Listed): VolumeFile {
   return {
     kind: "file",
     path,
@@ -114,7 +121,7 @@ function asFile({ createdAt }: OpenVersion, { path, size, digest }: Listed): Vol
     etag: digest,
     digest,
     contentType: contentTypeOf(path),
-    modifiedAt: createdAt.toISOString(),
+    modifiedAt,
   };
 }
 
@@ -124,14 +131,14 @@ export async function listVersion(
   listing: Listing,
 ): Promise<Page<VolumeFile | string>> {
   return mapPage(await walk<Listed>(db, filesOf(version), listing), (entry) =>
-    typeof entry === "string" ? entry : asFile(version, entry),
+    typeof entry === "string" ? entry : asFile(entry),
   );
 }
 
 /** Those of these paths that are files, or all the files. */
 export async function filesInVersion(db: Database, version: OpenVersion, paths?: string[]): Promise<VolumeFile[]> {
   const chosen = paths ? sql`where path = any(${arrayOf(paths, "text")})` : sql``;
-  return (await rows<Listed>(db, sql`${filesOf(version)} ${chosen} order by path`)).map((row) => asFile(version, row));
+  return (await rows<Listed>(db, sql`${filesOf(version)} ${chosen} order by path`)).map(asFile);
 }
 
 /** Where a reader in a region gets a file: the sources that a resolve would give. A miss starts a fill. */

@@ -19,7 +19,8 @@ import { currentReleases } from "../endpoints/lookup.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { folderIn } from "../files/walk.ts";
 import { toPage } from "../pages.ts";
-import { filesInVersion, listVersion, modelStarting, openVersion, routeFile, visibleModels } from "./as-files.ts";
+import { filesInVersion, listVersion, modelStarting, routeFile, visibleModels } from "./as-files.ts";
+import { openWithTimes } from "./tag-times.ts";
 
 export interface Revision {
   /** A tag, or a version's own id. */
@@ -69,7 +70,7 @@ async function rootsFor(
   const mayMatch = sql`(starts_with(name, ${prefix}) or name = ${model ?? ""})`;
   return [...(await revisionsOf(db, caller, mayMatch))]
     .flatMap(([model, revisions]) =>
-      revisions.map(({ name, version }) => ({ root: `${model}/${name}/`, model, revision: version })),
+      revisions.map(({ name }) => ({ root: `${model}/${name}/`, model, revision: name })),
     )
     .filter(({ root }) => root.startsWith(prefix))
     .sort((a, b) => comparePaths(a.root, b.root));
@@ -92,7 +93,7 @@ export async function listModelTree(
       if (folder !== after && folder !== found.at(-1)) found.push(folder);
       continue;
     }
-    const version = await openVersion(ctx, caller, model, revision);
+    const version = await openWithTimes(ctx, caller, model, revision);
     const inside = {
       prefix: prefix.slice(root.length),
       delimiter,
@@ -112,13 +113,14 @@ export async function readableInTree(
   caller: Caller,
   path: string,
   region: string | undefined,
-): Promise<ReadableFile | undefined> {
+): Promise<(ReadableFile & { isByTag: boolean }) | undefined> {
   const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx.db, caller, path.split("/"))) ?? {};
-  const version = model === undefined ? undefined : await openVersion(ctx, caller, model, revision);
+  const version = model === undefined ? undefined : await openWithTimes(ctx, caller, model, revision);
   const [file] = version ? await filesInVersion(ctx.db, version, [inside.join("/")]) : [];
   if (!version || !file) return undefined;
   return {
     file,
+    isByTag: version.isByTag,
     // A client reads a file in many ranges, and the first stands for them all.
     open: async (range) =>
       streamContent(ctx, await routeFile(ctx, version, file.path, region, range.offset === 0), range),

@@ -15,6 +15,7 @@ import { collectRound } from "../collection/collect.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { transact } from "../database.ts";
+import { resetTagTimes } from "../models/tag-times.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/noting.ts";
 import { recordAll } from "../records/writing.ts";
@@ -82,6 +83,7 @@ export async function recover(
     await recoverKeys(replay);
     await recoverFiles(replay);
     await repeatVolumeDeletions(replay);
+    if (own.some(({ isNews }) => isNews)) await resetTagTimes(ctx.db, accountId);
     // Last, since these rows are what lets deletion go on.
     const news = own.filter(({ name, isNews }) => isNews && !bad.has(name));
     for (const page of inPages(news, PAGE_FILES))

@@ -1,6 +1,7 @@
 import { volumesSeenBy } from "../../core/access/grants.ts";
 import { listByPrefix } from "../../core/files/listing.ts";
 import { listModelTree } from "../../core/models/tree.ts";
+import { noteListing } from "../../core/ranged-reads/progress.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import type { Page } from "../../protocol/wire/common.ts";
@@ -8,6 +9,7 @@ import type { VolumeFile } from "../../protocol/wire/files.ts";
 import type { Listing } from "../../stores/listing.ts";
 import { pathOfEntry } from "../../stores/listing.ts";
 import { escapeComponent, escapeKey } from "../../stores/s3-signer.ts";
+import { readerOf } from "../readers.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import { checkBucket, MODELS_BUCKET } from "./objects.ts";
 import type { S3Request } from "./request.ts";
@@ -67,8 +69,13 @@ export function encoderIn({ query }: S3Request): (text: string | undefined) => s
 }
 
 async function pageOfBucket(request: S3Request, listing: Listing): Promise<Page<VolumeFile | string>> {
-  const { ctx, caller, bucket } = request;
-  if (bucket === MODELS_BUCKET) return listModelTree(ctx, caller, listing);
+  const { c, ctx, caller, bucket } = request;
+  if (bucket === MODELS_BUCKET) {
+    const page = await listModelTree(ctx, caller, listing);
+    if (!listing.cursor && page.items.some((entry) => typeof entry !== "string"))
+      await noteListing(ctx.db, readerOf(c, caller), `${bucket}/${listing.prefix}`);
+    return page;
+  }
   await checkBucket(request, bucket);
   return listByPrefix(ctx, caller, bucket, listing);
 }

@@ -18,7 +18,11 @@ export async function checkBucket({ ctx, caller }: S3Request, bucket: string): P
   });
 }
 
-export async function findObject(request: S3Request, bucket: string, key: string): Promise<ReadableFile> {
+export async function findObject(
+  request: S3Request,
+  bucket: string,
+  key: string,
+): Promise<ReadableFile & { isByTag?: boolean }> {
   const { ctx, caller, region } = request;
   const isModels = bucket === MODELS_BUCKET;
   if (!isModels && caller.role === "worker") await checkBucket(request, bucket);

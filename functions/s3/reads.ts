@@ -1,3 +1,5 @@
+import type { Admitted } from "../../core/ranged-reads/admission.ts";
+import { admitRange } from "../../core/ranged-reads/admission.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
@@ -5,8 +7,9 @@ import { headersFor, KEPT_HEADERS } from "../../stores/attributes.ts";
 import { unquoted } from "../../stores/etags.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { AS_USERS_CONTENT } from "../directory-store.ts";
+import { readerOf } from "../readers.ts";
 import { S3Error } from "./errors.ts";
-import { findObject, isWanted } from "./objects.ts";
+import { findObject, isWanted, MODELS_BUCKET } from "./objects.ts";
 import type { S3Request } from "./request.ts";
 import { quotedEtag, wholeNumberIn } from "./request.ts";
 import { reply } from "./xml.ts";
@@ -39,12 +42,31 @@ function rangeIn(request: S3Request, { size, etag, modifiedAt }: VolumeFile): By
   }
 }
 
+/** For a file that can change. A client that sends a condition has said which content it wants, and needs no more. */
+async function admit(
+  request: S3Request,
+  { etag, size, modifiedAt }: VolumeFile,
+  asked?: ByteRange,
+): Promise<Admitted | undefined> {
+  const { c, ctx, caller, bucket, key, method, header, sentAt } = request;
+  if (size === 0 || header("if-range") || (header("if-match") ?? "*") !== "*") return undefined;
+  const isOnVolume = bucket !== MODELS_BUCKET;
+  const range = method === "HEAD" ? undefined : (asked ?? { offset: 0, length: size });
+  const read = { ...readerOf(c, caller), path: `${bucket}/${key}` };
+  return admitRange(ctx, read, { etag, size, range, sentAt, isOnVolume, ...(asked && !isOnVolume && { modifiedAt }) });
+}
+
 /** GetObject and HeadObject. */
 export async function getObject(request: S3Request): Promise<Response> {
-  const { file, open } = await findObject(request, request.bucket, request.key);
+  const { file, open, isByTag } = await findObject(request, request.bucket, request.key);
   const headers = headersOf(request, file);
   if (!isWanted(request, file)) return new Response(null, { status: 304, headers });
-  return rangeResponse(request.c, file.size, rangeIn(request, file), headers, open);
+  const asked = rangeIn(request, file);
+  const admitted = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
+  return rangeResponse(request.c, file.size, asked, headers, async (range) => {
+    const bytes = await open(range);
+    return admitted?.follow(bytes) ?? bytes;
+  });
 }
 
 /** Clients ask for an object's tags before they copy it. */

@@ -22,6 +22,8 @@ export interface Signed {
   caller: Caller;
   /** The region that it was signed for. */
   region?: string;
+  /** When, by the client's clock. Not for a presigned URL, which serves many requests. */
+  sentAt?: number;
   /** Checks each next signature of a chunked body. */
   chain?: SignatureChain;
 }

@@ -64,7 +64,8 @@ function claimIn({ header, query }: Sent): Claim {
   return { credential, signedHeaders, signature, time };
 }
 
-function checkTime({ time, expires }: Claim, now: number): void {
+/** Gives the time at which it was signed. */
+function checkTime({ time, expires }: Claim, now: number): number {
   const signedAt = Date.parse(time.replace(/^(\d{4})(\d\d)(\d\dT\d\d)(\d\d)(\d\dZ)$/, "$1-$2-$3:$4:$5"));
   if (!/^\d{8}T\d{6}Z$/.test(time) || Number.isNaN(signedAt))
     throw new S3Error("AccessDenied", "The request needs a valid x-amz-date.");
@@ -82,6 +83,7 @@ function checkTime({ time, expires }: Claim, now: number): void {
       details,
     );
   }
+  return signedAt;
 }
 
 /** What may have been signed. Clients differ in how they escape a path, and proxies rewrite Accept-Encoding. */
@@ -95,7 +97,7 @@ function* canonicalRequests(sent: Sent, { signedHeaders, expires }: Claim): Gene
   const payload =
     sent.header("x-amz-content-sha256") ??
     (expires === undefined ? EMPTY_SHA256 : (sent.query.get("X-Amz-Content-Sha256") ?? UNSIGNED));
-  for (const encoding of new Set([sent.header("accept-encoding"), "identity"])) {
+  for (const encoding of new Set([sent.header("accept-encoding"), "identity", "gzip"])) {
     const lines = signedHeaders
       .split(";")
       .map(
@@ -121,7 +123,7 @@ export async function verifySignature(ctx: Context, sent: Sent): Promise<Signed>
   const [accessKeyId = "", ...scope] = claim.credential.split("/");
   const [day, region, service, terminator] = scope;
   const signedNames = claim.signedHeaders.split(";");
-  checkTime(claim, ctx.now());
+  const signedAt = checkTime(claim, ctx.now());
   if (
     day !== claim.time.slice(0, 8) ||
     service !== "s3" ||
@@ -156,5 +158,5 @@ export async function verifySignature(ctx: Context, sent: Sent): Promise<Signed>
     previous = sign(`${ALGORITHM}-${kind}`, previous, ...(kind === "PAYLOAD" ? [EMPTY_SHA256] : []), hash);
     if (!isSameText(previous, given)) throw wrongSignature();
   };
-  return { caller, region, chain };
+  return { caller, region, chain, sentAt: claim.expires === undefined ? signedAt : undefined };
 }

@@ -31,7 +31,8 @@ export async function serve(ctx: Context, { host, port }: { host: string; port: 
       // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
       return incoming.iterator({ destroyOnReturn: false });
     };
-    return app.fetch(request, { ctx, target: incoming.url, body, hangUp: () => outgoing.destroy() });
+    const address = incoming.socket.remoteAddress;
+    return app.fetch(request, { ctx, target: incoming.url, address, body, hangUp: () => outgoing.destroy() });
   });
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },
