@@ -43,7 +43,7 @@ export type {
 export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../protocol/wire/plans.ts";
 export type { Stuck, StuckList } from "../protocol/wire/stuck.ts";
 export type { TensorPlace, TensorRequest, Weights } from "../protocol/wire/tensors.ts";
-export type { Amount, Finding, SecretRotation } from "../protocol/wire/upkeep.ts";
+export type { Amount, Finding, ForgottenStore, SecretRotation } from "../protocol/wire/upkeep.ts";
 export type { Usage, UsageDay, UsageQuery } from "../protocol/wire/usage.ts";
 export type {
   BucketAddress,

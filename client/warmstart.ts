@@ -36,7 +36,7 @@ import type {
 } from "../protocol/wire/models.ts";
 import type { Plan, ResolveRequest } from "../protocol/wire/plans.ts";
 import type { StuckList } from "../protocol/wire/stuck.ts";
-import type { SecretRotation } from "../protocol/wire/upkeep.ts";
+import type { ForgottenStore, SecretRotation } from "../protocol/wire/upkeep.ts";
 import type { Usage, UsageQuery } from "../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../protocol/wire/volumes.ts";
 import { Api, at, queryOf } from "./api.ts";
@@ -277,6 +277,11 @@ export class Warmstart {
   /** Runs collection now, and waits for it. For the operator. */
   collect({ dryRun = false }: { dryRun?: boolean } = {}): Promise<CollectionResult> {
     return collect(this.#api, dryRun);
+  }
+
+  /** Forgets a store that has left the configuration, unless it holds a last copy. For the operator. */
+  forgetStore(store: string): Promise<ForgottenStore> {
+    return this.#api.call("DELETE", at`/stores/${store}`);
   }
 
   /** Seals every stored credential with the service's new secret. For the operator. */

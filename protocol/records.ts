@@ -161,6 +161,8 @@ export const StateRecord = z.object({
   keys: z.array(KeyEntry).default([]),
   endpoints: z.array(EndpointEntry).default([]),
   files: z.array(FileEntry).default([]),
+  /** In the operator's account: a store that `warmstart store forget` has forgotten. */
+  forgottenStore: z.string().optional(),
 });
 export type StateRecord = z.infer<typeof StateRecord>;
 

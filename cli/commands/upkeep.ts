@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { counted, formatSize } from "../../protocol/quantities.ts";
 import type { Amount } from "../../protocol/wire/upkeep.ts";
+import { nonEmpty } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 
 function amount({ copies, bytes }: Amount): string {
@@ -47,6 +48,27 @@ function addGc(program: Command): void {
   });
 }
 
+function addStore(program: Command): void {
+  const command = program
+    .command("store")
+    .description("forget a store that is gone")
+    .command("forget")
+    .summary("forget a store that has left the configuration")
+    .description("forget a store that has left the configuration, unless it holds a last copy; for the operator")
+    .argument("<store>", "the name that it had in the configuration", nonEmpty);
+  command.action(async (name: string) => {
+    const { client, print } = invocationOf(command);
+    const result = await client.forgetStore(name);
+    print(result, [
+      `Forgot the store "${result.store}", with ${amount(result)}.`,
+      ...result.volumes.map(({ name: volume, account, endpoints }) => {
+        const users = endpoints.length > 0 ? ` These endpoints no longer use it: ${endpoints.join(", ")}.` : "";
+        return `Deleted the volume "${volume}" of the account "${account}".${users}`;
+      }),
+    ]);
+  });
+}
+
 function addSecret(program: Command): void {
   const command = program
     .command("secret")
@@ -66,5 +88,6 @@ function addSecret(program: Command): void {
 export function addUpkeepCommands(program: Command): void {
   addCheck(program);
   addGc(program);
+  addStore(program);
   addSecret(program);
 }

@@ -6,6 +6,7 @@ import { type Database, fromNow } from "../database.ts";
 export type Action =
   | "account.create"
   | "secret.rotate"
+  | "store.forget"
   | `key.${"create" | "expire" | "limit" | "revoke"}`
   | `version.${"publish" | "delete" | "restore"}`
   | `tag.${"move" | "delete"}`

@@ -10,7 +10,7 @@ import type { Caller } from "../access/caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
-import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
+import { explainRemoved, removedStores } from "../volumes/removed-stores.ts";
 import { downStores, probeStore } from "../volumes/stores.ts";
 import { checkTables } from "./tables.ts";
 
@@ -64,8 +64,8 @@ export async function showCheck({ db, configuration }: Context, id: string): Pro
         }),
       ),
     );
-    for (const { message, hint } of (await removedStores(db, configuration)).map(describeRemoved))
-      findings.push({ level: "warning", message: `${message} ${hint}` });
+    for (const store of await removedStores(db, configuration))
+      findings.push({ level: "warning", message: explainRemoved(store) });
     findings.push(...(await checkTables(db)));
   }
   const toRead = sql`select coalesce(sum(size), 0)::float8 as bytes from copies where state in ('ready', 'damaged') and object is null`;

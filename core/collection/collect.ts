@@ -10,7 +10,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
-import { describeRemoved } from "../volumes/removed-stores.ts";
+import { explainRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
 import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "./expiry.ts";
 import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "./references.ts";
@@ -134,8 +134,6 @@ async function backlog(
     dueBy,
     due: total(due),
     waiting: total(groups.filter(({ isDue }) => !isDue)),
-    problems: due.flatMap(({ store, problem }) =>
-      ctx.stores.has(store) ? (problem ?? []) : Object.values(describeRemoved(store)).join(" "),
-    ),
+    problems: due.flatMap(({ store, problem }) => (ctx.stores.has(store) ? (problem ?? []) : explainRemoved(store))),
   };
 }

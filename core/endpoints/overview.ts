@@ -2,7 +2,7 @@ import { and, eq, gt, inArray, or, type SQL } from "drizzle-orm";
 import { groupBy } from "../../protocol/batches.ts";
 import { formatMount } from "../../protocol/names.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
-import type { EndpointOverview, RegionStatus, Release } from "../../protocol/wire/endpoints.ts";
+import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../protocol/wire/endpoints.ts";
 import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../schema/endpoints.ts";
 import { volumes } from "../../schema/volumes.ts";
 import type { Caller } from "../access/caller.ts";
@@ -10,6 +10,7 @@ import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { totalsOfAll } from "../volumes/capacity.ts";
+import { explainRemoved } from "../volumes/removed-stores.ts";
 import { IS_ROLLBACK_TARGET } from "./lookup.ts";
 import { warmthOfAll } from "./warmth.ts";
 
@@ -52,6 +53,11 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
     if (!live) return [];
     const regions = (volumesOf.get(id) ?? []).map(({ volume }): RegionStatus => {
       const store = ctx.configuration.stores.get(volume.store ?? "");
+      const warmthFor = (release: ReleaseRow): Warmth => {
+        const warmth = warmthOf({ release, volume });
+        if (store) return warmth;
+        return { ...warmth, problem: explainRemoved(String(volume.store)), neededBytes: undefined };
+      };
       return {
         region: store?.region ?? `(store ${volume.store})`,
         volume: volume.name,
@@ -59,8 +65,8 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         size: volume.size ?? 0,
         usedBytes: totalsOf(volume.id).used,
         awaitingDeletionBytes: totalsOf(volume.id).awaitingDeletion,
-        live: warmthOf({ release: live, volume }),
-        next: warming && warmthOf({ release: warming, volume }),
+        live: warmthFor(live),
+        next: warming && warmthFor(warming),
       };
     });
     return {

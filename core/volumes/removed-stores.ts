@@ -25,3 +25,8 @@ export function describeRemoved(store: string): { message: string; hint: string 
     hint: `Put it back or, if it is gone for good, have the operator run: warmstart store forget ${store}`,
   };
 }
+
+export function explainRemoved(store: string): string {
+  const { message, hint } = describeRemoved(store);
+  return `${message} ${hint}`;
+}

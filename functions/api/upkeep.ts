@@ -3,8 +3,17 @@ import { rotateSecret } from "../../core/access/rotation.ts";
 import { reportBadBlock } from "../../core/blobs/repair.ts";
 import { showCheck, startCheck } from "../../core/checks/check.ts";
 import { collectNow } from "../../core/collection/collect.ts";
+import { forgetStore } from "../../core/collection/forget-store.ts";
+import { Text } from "../../protocol/wire/common.ts";
 import { BadBlockReport } from "../../protocol/wire/plans.ts";
-import { Check, CheckRequest, CollectionRequest, CollectionRound, SecretRotation } from "../../protocol/wire/upkeep.ts";
+import {
+  Check,
+  CheckRequest,
+  CollectionRequest,
+  CollectionRound,
+  ForgottenStore,
+  SecretRotation,
+} from "../../protocol/wire/upkeep.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });
@@ -46,6 +55,15 @@ export const upkeepRoutes: Route[] = [
     params,
     reply: Check,
     handle: ({ ctx, params }) => showCheck(ctx, params.id),
+  }),
+  route({
+    method: "delete",
+    path: "/stores/{name}",
+    summary: "Forget a store that has left the configuration, unless it holds a last copy",
+    role: "operator",
+    params: z.object({ name: Text }),
+    reply: ForgottenStore,
+    handle: ({ ctx, caller, params }) => forgetStore(ctx, caller, params.name),
   }),
   route({
     method: "post",

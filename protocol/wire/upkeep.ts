@@ -45,6 +45,15 @@ export type Check = z.infer<typeof Check>;
 export const SecretRotation = z.object({ sealed: z.int().describe("The credentials that were sealed again") });
 export type SecretRotation = z.infer<typeof SecretRotation>;
 
+export const ForgottenStore = z.object({
+  store: z.string(),
+  volumes: z
+    .array(z.object({ account: z.string(), name: z.string(), endpoints: z.array(z.string()) }))
+    .describe("Its network volumes, now deleted, with the endpoints that used them"),
+  ...Amount.shape,
+});
+export type ForgottenStore = z.infer<typeof ForgottenStore>;
+
 /** What `warmstart recover` has done. */
 export interface Recovery {
   records: number;

@@ -16,7 +16,7 @@ function manifestFile(path, content) {
   return { path, size, digest: digestOf(size, chunk), chunks: chunk.toString("base64") };
 }
 
-export async function furnish({ client, call }, { bucket, request: external }) {
+export async function furnish({ client, call, rows }, { bucket, request: external }) {
   const made = async (method, path, body) => {
     const reply = await call(method, path, body);
     if (reply.status !== 200) throw new Error(`${method} ${path}: ${JSON.stringify(reply.body)}`);
@@ -61,6 +61,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
   const plan = await made("POST", "/endpoints/chat/resolve", { region: "eu-1" });
   const keys = [];
   for (const number of range(0, 3)) keys.push(await client.createKey({ name: `spare-${number}`, role: "read" }));
+  await rows("insert into stores (name) values ('removed')");
   const authentication = { type: "ACCESS_KEY", ...CREDENTIALS };
   const perKind = (entry) => Object.fromEntries(["global", "network", "external"].map(entry));
 
@@ -81,6 +82,7 @@ export async function furnish({ client, call }, { bucket, request: external }) {
       "/v1/copies": [...plan.files.flatMap(({ sources }) => sources.flatMap(({ copy }) => copy ?? [])), randomUUID()],
       "/v1/checks": [(await made("POST", "/checks", {})).id],
       "/v1/doctor/trials": [(await made("POST", "/doctor/trials", { store: "global" })).id],
+      "/v1/stores": ["removed", "eu-1"],
       "/v1/keys": keys.slice(1).map(({ id }) => id),
       ...perKind((kind) => [`/v2/${kind}-volumes`, [volumes[kind]]]),
     },

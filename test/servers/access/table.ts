@@ -250,6 +250,8 @@ const V1 = [
   api("POST /v1/gc", OPERATORS),
   // This service has no old secret to rotate from.
   api("POST /v1/secret/rotate", "404 404 403 403 403 403 409 403"),
+  // This store is still in the configuration.
+  api("DELETE /v1/stores/:name", "404 404 403 403 403 403 409 403", { target: () => "eu-1" }),
   api("POST /v1/checks", OPERATORS),
   api("GET /v1/checks/:id", OPERATORS, {
     target: async (world) => (await call(world, world.callers.operator, "POST", "/checks")).id,
