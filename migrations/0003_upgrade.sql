@@ -194,3 +194,7 @@ CREATE CONSTRAINT TRIGGER switch_folders AFTER INSERT OR UPDATE OF state, models
 SELECT switch_folder(t.model_id, t.name, NULL, v.hash) FROM tags t JOIN versions v ON v.id = t.version_id;
 --> statement-breakpoint
 SELECT switch_folder(model_id, tag, endpoint_id, version) FROM releases, mounted_tags(endpoint_id, models) WHERE state = 'live';
+--> statement-breakpoint
+-- One row, with the id EARLY_PUBLISHES, stands for the publishes of each version so far.
+INSERT INTO version_publishes (version_id, id, at, labels)
+SELECT id, '00000000-0000-0000-0000-000000000000', created_at, labels FROM versions;

@@ -47,6 +47,15 @@ export const RecordedVersion = z.object({
 });
 export type RecordedVersion = z.infer<typeof RecordedVersion>;
 
+export const RecordedPublish = z.object({
+  id: z.uuid(),
+  at: Time,
+  key: z.object({ id: z.string(), name: z.string() }).nullable(),
+  tag: z.string().nullable(),
+  labels: z.record(z.string(), z.string()),
+});
+export type RecordedPublish = z.infer<typeof RecordedPublish>;
+
 export const RecordedTag = z.object({ tag: z.string(), version: z.string().nullable(), movedAt: Time.nullable() });
 export type RecordedTag = z.infer<typeof RecordedTag>;
 
@@ -63,6 +72,8 @@ export const ModelRecord = z.object({
   tags: z.array(RecordedTag),
   /** For a publish: the SHA-256 of each page of the version's manifest, which also names the page. */
   manifest: z.object({ version: z.string(), pages: z.array(Digest) }).optional(),
+  /** Also for a publish: who made it, and its own labels. Release 0.1 did not record these. */
+  publish: RecordedPublish.optional(),
 });
 export type ModelRecord = z.infer<typeof ModelRecord>;
 

@@ -1,7 +1,28 @@
 import { eq } from "drizzle-orm";
+import type { RecordedPublish } from "../../protocol/records.ts";
 import type { VersionPublish } from "../../protocol/wire/models.ts";
 import { versionPublishes } from "../../schema/models.ts";
-import type { Database } from "../database.ts";
+import type { VersionTarget } from "../../schema/publishes.ts";
+import type { Caller } from "../access/caller.ts";
+import { type Database, only, type Transaction } from "../database.ts";
+
+/** Adds a publish to its version's list, and gives it as a record holds it. */
+export async function addPublish(
+  tx: Transaction,
+  { keyId, name }: Caller,
+  versionId: string,
+  id: string,
+  { tag, labels }: VersionTarget,
+): Promise<RecordedPublish> {
+  const publish = { id, key: { id: keyId, name }, tag, labels };
+  const { at } = only(
+    await tx
+      .insert(versionPublishes)
+      .values({ versionId, ...publish })
+      .returning(),
+  );
+  return { ...publish, at: at.toISOString() };
+}
 
 /** Each publish that made this version, the first one first. */
 export async function publishesOf(db: Database, versionId: string): Promise<VersionPublish[]> {

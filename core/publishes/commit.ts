@@ -6,7 +6,7 @@ import { shortVersion } from "../../protocol/names.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../protocol/wire/publishes.ts";
 import { blobs } from "../../schema/blobs.ts";
-import { type ModelRow, models, tags, type VersionRow, versionPublishes, versions } from "../../schema/models.ts";
+import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
 import type { VersionTarget } from "../../schema/publishes.ts";
 import { type PublishRow, publishes, publishFiles } from "../../schema/publishes.ts";
 import { lockAccount } from "../access/accounts.ts";
@@ -17,6 +17,7 @@ import { lockBlobs } from "../blobs/copies.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
+import { addPublish } from "../models/publish-history.ts";
 import { applyRetentionAfter } from "../models/retention.ts";
 import { setTag } from "../models/tags.ts";
 import { noteModel } from "../records/noting.ts";
@@ -61,6 +62,7 @@ export async function makeVersion(
 
   const model = await modelFor(tx, publish, target.model);
   const version = await addVersion(tx, caller, id, model, target, expected);
+  const touched = { published: version, publish: await addPublish(tx, caller, version.id, id, target) };
   const facts = {
     version: version.hash,
     files: version.files,
@@ -71,12 +73,12 @@ export async function makeVersion(
   await recordChange(tx, caller, "version.publish", model.name, facts);
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
   if (current !== null && current !== target.tagWas && current !== version.hash) {
-    await noteModel(ctx, tx, model, { published: version });
+    await noteModel(ctx, tx, model, touched);
     // Not thrown, so that the version stays.
     return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
   const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version, target);
-  await noteModel(ctx, tx, model, { published: version, tags: [target.tag] });
+  await noteModel(ctx, tx, model, { ...touched, tags: [target.tag] });
   await applyRetentionAfter(ctx, tx, caller, model);
   const { hash, files, bytes } = version;
   const published = {
@@ -100,13 +102,13 @@ async function modelFor(tx: Transaction, { accountId, homeId }: PublishRow, name
   return only(await tx.insert(models).values({ accountId, name, homeId }).returning());
 }
 
-/** The same files make the same version, which then gains a publish and its labels, and is no longer deleted if it was. */
+/** The same files make the same version, which then gains the new labels, and is no longer deleted if it was. */
 async function addVersion(
   tx: Transaction,
   caller: Caller,
   publishId: string,
   model: ModelRow,
-  { labels, tag, base }: VersionTarget,
+  { labels, base }: VersionTarget,
   expected: string | undefined,
 ): Promise<VersionRow> {
   const files = await tx
@@ -145,8 +147,6 @@ async function addVersion(
   );
   if (Object.keys(version.labels).length > MAX_LABELS)
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
-  const key = { id: caller.keyId, name: caller.name };
-  await tx.insert(versionPublishes).values({ versionId: version.id, id: publishId, key, tag, labels });
   await tx.execute(sql`
     insert into version_files (version_id, path, kind, blob_id)
     select ${version.id}::uuid, path, kind, blob_id from publish_files where publish_id = ${publishId}

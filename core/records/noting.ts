@@ -2,7 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import { and, eq, sql } from "drizzle-orm";
-import { RECORD_FORMAT, type RecordedVolume, type StoredRecord } from "../../protocol/records.ts";
+import { RECORD_FORMAT, type RecordedPublish, type RecordedVolume, type StoredRecord } from "../../protocol/records.ts";
 import { accounts } from "../../schema/accounts.ts";
 import type { CopyRow } from "../../schema/blobs.ts";
 import { blobs } from "../../schema/blobs.ts";
@@ -56,6 +56,7 @@ export interface Touched {
   tags?: string[];
   /** Its manifest is recorded too. */
   published?: VersionRow;
+  publish?: RecordedPublish;
 }
 
 /** Notes a model's settings, and the state of what a change has touched. Needs the account's lock, which orders them. */
@@ -89,6 +90,7 @@ export async function noteModel(ctx: Context, tx: Transaction, { id }: ModelRow,
     })),
     tags: (touched.tags ?? []).map((tag) => byName.get(tag) ?? { tag, version: null, movedAt: null }),
     manifest: published && { version: published.hash, pages: [] },
+    publish: touched.publish,
   };
   await addRecord(ctx, tx, model.accountId, body, published && { versionId: published.id, after: "" });
 }

@@ -24,6 +24,7 @@ import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";
 import { recoverKeys } from "./keys.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
+import { recoverPublishes } from "./publishes.ts";
 import { stopItFirst } from "./running.ts";
 import { stateIn } from "./state.ts";
 import { recoverTags } from "./tags.ts";
@@ -79,6 +80,7 @@ export async function recover(
     const replay = { ctx, accountId, histories: historiesIn(own), state, isBesideService, holdings, report, onBad };
     await recoverVolumes(replay);
     await recoverVersions(replay, own);
+    await recoverPublishes(ctx.db, accountId, own);
     await recoverTags(replay);
     await recoverKeys(replay);
     await recoverFiles(replay);

@@ -70,6 +70,7 @@ test("HTML in paths, labels and mounts shows as text", async () => {
   await showsAsText("#/endpoints/hostile", "Releases", `in ${HTML}/`);
   await showsAsText("#/models/hostile", "Versions", `${HTML}=${HTML}`);
   await showsAsText("", "Files", `${HTML}/${HTML}`);
+  await showsAsText("", "Publishes", `operator main ${HTML}=${HTML}`);
   await showsAsText(`#/models/hostile?against=${plain.version}`, "Differences", `added ${HTML}/${HTML}`);
   await showsAsText("#/volumes/global?folder=hostile", "Files", `${HTML}/`);
   await link(page, `${HTML}/`).click();

@@ -44,12 +44,18 @@ async function expectPull(cli, flags, files) {
   return result;
 }
 
+async function expectEarlyPublish(cli) {
+  const { publishes, createdAt } = await cli.json(["model", "show", "acme/llama:old"]);
+  expect(publishes).toEqual([{ at: createdAt, labels: { run: "1" } }]);
+}
+
 async function expectWhole(data, files, flags = [], environment = {}) {
   const { keys, answers } = readJson(data, "expected.json");
   // The jobs would finish what was queued, and forget what has grown old.
   const idle = await serving(data, [...flags, "--no-jobs"], environment);
   for (const { args, answer } of answers)
     expect(await idle.cli.json(args), args.join(" ")).toMatchObject(steady(answer));
+  await expectEarlyPublish(idle.cli);
   await idle.stop();
 
   const { cli, url } = await serving(data, flags, environment);
@@ -141,6 +147,7 @@ describe.each(readdirSync(FIXTURES))("what %s holds", (name) => {
     const { cli } = await serving(data, [], environment);
     await expectPull(cli, ["--model", "acme/llama"], files.second);
     await expectPull(cli, ["--model", "acme/llama:old"], files.first);
+    await expectEarlyPublish(cli);
   });
 
   test("spares either client the download, from a folder and from a cache that either wrote", async () => {
