@@ -12,6 +12,7 @@ import { addAccount, requireAccountId } from "../access/accounts.ts";
 import { LOST_CREDENTIAL, unseal } from "../access/sealing.ts";
 import { checkTables } from "../checks/tables.ts";
 import { collectRound } from "../collection/collect.ts";
+import { forgetStoresAgain } from "../collection/forget-store.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { transact } from "../database.ts";
@@ -96,6 +97,10 @@ export async function recover(
     report.replayed += news.length;
   }
 
+  await forgetStoresAgain(
+    ctx,
+    entries.flatMap(({ body }) => (body.kind === "state" ? (body.forgottenStore ?? []) : [])),
+  );
   await compareObjects(ctx, holdings, report);
   await forgetEmptiedVersions(ctx);
   // So that what was deleted after the backup is not reported as lost.
