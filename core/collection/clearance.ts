@@ -14,16 +14,30 @@ import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { checkIsNotBehind } from "../records/comparing.ts";
+import { recordAll } from "../records/writing.ts";
 
 const CLEARED_UNTIL = "deletions_cleared_until";
 
 const CLEARED = sql`least(now(), coalesce((select value::timestamptz from settings where name = ${CLEARED_UNTIL}), '-infinity'))`;
 
+/** How long a step that is to delete spends on records that are late. Their own jobs do the rest. */
+const CATCH_UP_MS = 5000;
+
+const HAS_DUE_HOME = sql`id in (
+  select v.account_id from stores s, copies c join volumes v on v.id = c.volume_id
+  where c.store_name = s.name and c.state = 'deleting' and c.delete_at <= now() and c.role = 'home')`;
+
+/** Throws if the database is behind the records. False while they are behind it, and may name a copy that is due. */
+async function agreesWithRecords(ctx: Context): Promise<boolean> {
+  await checkIsNotBehind(ctx);
+  const endsAt = ctx.now() + CATCH_UP_MS;
+  return recordAll(ctx, HAS_DUE_HOME, () => ctx.now() > endsAt);
+}
+
 /** The time up to which this process may delete what is due in a store. Throws if the database is behind. */
 export async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
   try {
-    await checkIsNotBehind(ctx);
-    return sql`now()`;
+    return (await agreesWithRecords(ctx)) ? sql`now()` : CLEARED;
   } catch (error) {
     if (store === ctx.configuration.globalStore || codeOf(error) !== "unavailable") throw error;
     return CLEARED;
@@ -43,8 +57,7 @@ export async function clearRegionalDeletions(ctx: Context): Promise<void> {
         or exists (select from strays where store = name and ${awaitsClearance} offset 0)`,
   );
   const value = waiting[0]?.time;
-  if (value === undefined) return;
-  await checkIsNotBehind(ctx);
+  if (value === undefined || !(await agreesWithRecords(ctx))) return;
   await db
     .insert(settings)
     .values({ name: CLEARED_UNTIL, value })

@@ -103,18 +103,19 @@ async function unwrittenRecords(db: Database, where: SQL | undefined): Promise<s
   return found.map(({ name }) => name);
 }
 
-async function writeRecords(ctx: Context, where: SQL | undefined, shouldStop: () => boolean): Promise<boolean> {
-  for (const name of await unwrittenRecords(ctx.db, where))
-    if (!(await writeRecord(ctx, name, shouldStop)) || shouldStop()) return false;
+/** Writes the records that have been noted, in their order. False if it stopped before the end. */
+export async function writeRecords(
+  ctx: Context,
+  where?: SQL,
+  shouldStop: () => boolean = () => false,
+): Promise<boolean> {
+  for (const [at, name] of (await unwrittenRecords(ctx.db, where)).entries())
+    if ((at > 0 && shouldStop()) || !(await writeRecord(ctx, name, shouldStop))) return false;
   return true;
 }
 
 /** Gets all that has changed in an account so far into the global store. False if it stopped before the end. */
-export async function recordAccount(
-  ctx: Context,
-  accountId: string,
-  shouldStop: () => boolean = () => false,
-): Promise<boolean> {
+export async function recordAccount(ctx: Context, accountId: string, shouldStop: () => boolean): Promise<boolean> {
   for (;;) {
     const hasMore = await noteChanges(ctx, accountId, "all");
     if (!(await writeRecords(ctx, eq(records.accountId, accountId), shouldStop))) return false;
@@ -123,12 +124,8 @@ export async function recordAccount(
   }
 }
 
-/** The same for every account, or for those whose `id` meets a condition. */
-export async function recordAll(
-  ctx: Context,
-  where: SQL = sql`true`,
-  shouldStop: () => boolean = () => false,
-): Promise<boolean> {
+/** The same for the accounts whose `id` meets a condition. */
+export async function recordAll(ctx: Context, where: SQL, shouldStop: () => boolean): Promise<boolean> {
   const behind = await rows<{ id: string }>(
     ctx.db,
     sql`

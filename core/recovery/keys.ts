@@ -1,7 +1,7 @@
 // Gives an account's keys the state that their records hold, and says how a recorded credential comes back.
 
 import { randomBytes } from "node:crypto";
-import { eq } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { counted } from "../../protocol/quantities.ts";
 import { endpoints } from "../../schema/endpoints.ts";
 import { keys } from "../../schema/keys.ts";
@@ -12,6 +12,12 @@ import { type Transaction, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { replacing, valuesFor } from "./state.ts";
 import type { Replay } from "./versions.ts";
+
+/** The database may know of an end that no record does. */
+const SOONER_ENDS = {
+  revokedAt: sql`least(keys.revoked_at, excluded.revoked_at)`,
+  expiresAt: sql`least(keys.expires_at, excluded.expires_at)`,
+};
 
 /** A recorded credential, sealed for this database. Nothing if the secret that sealed it is not at hand. */
 export async function reseal(
@@ -53,7 +59,7 @@ export async function recoverKeys(replay: Replay): Promise<void> {
       await tx
         .insert(keys)
         .values(valuesFor(keys, { ...row, accountId, sealedSecret }))
-        .onConflictDoUpdate({ target: keys.id, set: replacing(keys) });
+        .onConflictDoUpdate({ target: keys.id, set: { ...replacing(keys), ...SOONER_ENDS } });
       outcome.count++;
     }
     return outcome;

@@ -1,8 +1,10 @@
 // Works out the last state of an account's volumes, keys, endpoints and files from its records.
 
-import { getTableColumns, type SQL, sql } from "drizzle-orm";
+import { eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
 import type { EndpointEntry, FileEntry, KeyEntry, VolumeEntry } from "../../protocol/records.ts";
+import { unrecorded } from "../../schema/records.ts";
+import type { Database } from "../database.ts";
 import type { Entry } from "./history.ts";
 
 /** With the name of its record, and whether the database lacks that. */
@@ -74,6 +76,17 @@ export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
     }
   }
   return state;
+}
+
+/** Leaves out what the database has itself changed since its last record, as it does while the global store is down. */
+export async function dropOutdated(db: Database, accountId: string, state: AccountState): Promise<void> {
+  const changes = await db.select().from(unrecorded).where(eq(unrecorded.accountId, accountId));
+  for (const { kind, ownerId, part, changedAt } of changes) {
+    if (kind === "endpoint" && !state.endpoints.get(ownerId)?.some(({ isNews }) => isNews))
+      state.endpoints.delete(ownerId);
+    const [entries, key] = kind === "file" ? [state.files, `${ownerId}/${part}`] : [state.volumes, ownerId];
+    if (changedAt > Number(entries.get(key)?.changedAt)) entries.delete(key);
+  }
 }
 
 /** A recorded row as values for its table. A column that is newer than the record is left to its default. */

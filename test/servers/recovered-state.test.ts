@@ -2,10 +2,11 @@
 
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
+import { withoutRecords } from "../../core/records/changes.ts";
 import { textOf } from "../../stores/store.ts";
 import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
-import { objectsIn } from "../support/copies.ts";
+import { objectsIn, skipTheWait } from "../support/copies.ts";
 import { contentsOf, folderWith, scratch, seeded } from "../support/files.ts";
 import { SECRET } from "../support/installation.ts";
 import { afterLoss, brokenIn, collectAll, original, running } from "../support/losses.ts";
@@ -35,7 +36,7 @@ async function everything({ client }) {
     volume.contents = await contentsOf(dir);
   }
   const endpoints = [];
-  for (const { name, regions, recentPulls: _, ...endpoint } of await client.listEndpoints())
+  for (const { name, regions, recentPulls: _, placement: _warm, ...endpoint } of await client.listEndpoints())
     endpoints.push({
       name,
       ...endpoint,
@@ -114,6 +115,7 @@ test("an empty database and an old backup both come to the state that was lost",
     expect(await loss.recover()).toMatchObject({ ok: true, rollouts: [] });
     expect(await loss.recover()).toMatchObject({ ok: true, replayed: 0, volumes: 0, files: 0, endpoints: 0, keys: 0 });
     const after = await loss.start();
+    await after.client.wait({ endpoint: chat.name, release: chat.release });
     await collectAll(after);
     expect(await everything(after)).toEqual(expected);
     await expect(after.clientWith(leaked.key).whoami()).rejects.toThrow("revoked");
@@ -173,6 +175,7 @@ test("a revocation and a rollback work while the global store is down, and no ba
   for (const from of [backup, undefined]) {
     const loss = await afterLoss(lost, from);
     await loss.recover();
+    expect((await before.withJobs(() => before.client.check())).findings).toEqual([]);
     expect(await loss.query("select revoked_at is not null as revoked from keys")).toEqual([{ revoked: true }]);
     expect(await loss.query("select id from releases where state = 'live'")).toEqual([{ id: release }]);
   }
@@ -202,4 +205,45 @@ test("after a rotation the new secret alone brings S3 pairs back, and a lost one
   const last = await worse.start();
   for (const bearer of [key, later.key]) await last.clientWith(bearer).whoami();
   await expect(s3With({}).listBuckets()).rejects.toMatchObject({ name: "SignatureDoesNotMatch" });
+});
+
+test("an overwritten file's content is not deleted while the records still name it", async () => {
+  const service = await running();
+  const { client, proxies } = service;
+  await client.createVolume({ kind: "network", name: "near", region: "eu-1", size: 1e6 });
+  const write = (a) => client.copy(`${folderWith({ a })}/a`, "vol://near/a");
+  const objects = () => objectsIn(service.ctx.stores.get("eu-1"));
+  await write("old");
+  await untilRecorded(service);
+  proxies.global.rule = ({ method }) => (method === "PUT" ? { status: 503 } : undefined);
+  await write("new");
+  await skipTheWait(service);
+  const isDeleter = sql`key = 'delete:eu-1' and lease is null`;
+  await service.rows(sql`update jobs set due_at = now() - interval '1 minute' where ${isDeleter}`);
+  await until(
+    "it has run",
+    async () => (await service.rows(sql`select from jobs where ${isDeleter} and due_at > now()`)).length,
+  );
+  expect(await objects()).toHaveLength(2);
+  proxies.global.rule = () => undefined;
+  await client.collect();
+  await until("it goes", async () => (await objects()).length === 1);
+});
+
+test("files that were stored before files had records get them, a page at a time", async () => {
+  const before = await original();
+  await before.client.copy(`${folderWith({ a: "bytes" })}/a`, "vol://global/a");
+  await before.ctx.db.transaction(async (tx) => {
+    await withoutRecords(tx, () =>
+      tx.execute(sql`
+        insert into volume_files (volume_id, path, blob_id, etag, content_type)
+        select volume_id, 'older/' || n, blob_id, etag, content_type from volume_files, generate_series(1, 2100) n`),
+    );
+    await tx.execute(
+      sql`insert into unrecorded (account_id, kind, owner_id) select account_id, 'listing', id from volumes`,
+    );
+    await tx.execute(sql`select queue_recording(id) from accounts`);
+  });
+  await untilRecorded(before);
+  expect(await (await afterLoss(before)).recover()).toMatchObject({ ok: true, files: 2101, findings: [] });
 });
