@@ -14,7 +14,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { checkIsNotBehind } from "../records/comparing.ts";
-import { recordAll } from "../records/writing.ts";
+import { recordAccounts } from "../records/writing.ts";
 
 const CLEARED_UNTIL = "deletions_cleared_until";
 
@@ -31,7 +31,7 @@ const HAS_DUE_HOME = sql`id in (
 async function agreesWithRecords(ctx: Context): Promise<boolean> {
   await checkIsNotBehind(ctx);
   const endsAt = ctx.now() + CATCH_UP_MS;
-  return recordAll(ctx, HAS_DUE_HOME, () => ctx.now() > endsAt);
+  return recordAccounts(ctx, HAS_DUE_HOME, () => ctx.now() > endsAt);
 }
 
 /** The time up to which this process may delete what is due in a store. Throws if the database is behind. */

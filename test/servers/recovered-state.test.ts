@@ -2,7 +2,6 @@
 
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
-import { withoutRecords } from "../../core/records/changes.ts";
 import { textOf } from "../../stores/store.ts";
 import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
@@ -234,11 +233,10 @@ test("files that were stored before files had records get them, a page at a time
   const before = await original();
   await before.client.copy(`${folderWith({ a: "bytes" })}/a`, "vol://global/a");
   await before.ctx.db.transaction(async (tx) => {
-    await withoutRecords(tx, () =>
-      tx.execute(sql`
+    await tx.execute(sql`set local warmstart.is_replay = 'on'`);
+    await tx.execute(sql`
         insert into volume_files (volume_id, path, blob_id, etag, content_type)
-        select volume_id, 'older/' || n, blob_id, etag, content_type from volume_files, generate_series(1, 2100) n`),
-    );
+        select volume_id, 'older/' || n, blob_id, etag, content_type from volume_files, generate_series(1, 2100) n`);
     await tx.execute(
       sql`insert into unrecorded (account_id, kind, owner_id) select account_id, 'listing', id from volumes`,
     );
