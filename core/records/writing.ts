@@ -104,15 +104,14 @@ async function unwrittenRecords(db: Database, where: SQL | undefined): Promise<s
 }
 
 /** Writes the records that have been noted, in their order. False if it stopped before the end. */
-async function writeRecords(ctx: Context, where?: SQL, shouldStop: () => boolean = () => false): Promise<boolean> {
+export async function writeRecords(
+  ctx: Context,
+  where?: SQL,
+  shouldStop: () => boolean = () => false,
+): Promise<boolean> {
   for (const [at, name] of (await unwrittenRecords(ctx.db, where)).entries())
     if ((at > 0 && shouldStop()) || !(await writeRecord(ctx, name, shouldStop))) return false;
   return true;
-}
-
-/** Writes every record that has been noted. It notes none, since one made in a trial restore is one that the service lacks. */
-export async function recordAll(ctx: Context): Promise<void> {
-  await writeRecords(ctx);
 }
 
 /** Gets all that has changed in an account so far into the global store. False if it stopped before the end. */

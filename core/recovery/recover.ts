@@ -19,7 +19,7 @@ import { transact } from "../database.ts";
 import { resetTagTimes } from "../models/tag-times.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/noting.ts";
-import { recordAll } from "../records/writing.ts";
+import { writeRecords } from "../records/writing.ts";
 import { recoverFiles } from "./files.ts";
 import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";
@@ -27,7 +27,7 @@ import { recoverKeys } from "./keys.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
 import { recoverPublishes } from "./publishes.ts";
 import { stopItFirst } from "./running.ts";
-import { stateIn } from "./state.ts";
+import { dropOutdated, stateIn } from "./state.ts";
 import { recoverTags } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
 import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";
@@ -62,7 +62,8 @@ export async function recover(
       message: `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${message}. Put that right, or delete the record to give it up, and recover again.`,
     });
   };
-  await recordAll(ctx);
+  // Only those that have their names. A new record, made in a trial restore, would be one that the service lacks.
+  await writeRecords(ctx);
   const entries = await readRecords(ctx, onBad);
   // A runner may be about to delete a copy that a record brings back (invariant 7).
   if (isBesideService && entries.some(({ isNews }) => isNews)) throw stopItFirst();
@@ -78,6 +79,7 @@ export async function recover(
     await transact(ctx, (tx) => withoutRecords(tx, () => addAccount(ctx, tx, account)));
     const accountId = await requireAccountId(ctx.db, account);
     const state = stateIn(own, await recoverDefaultHome(ctx, accountId, own));
+    await dropOutdated(ctx.db, accountId, state);
     const replay = { ctx, accountId, histories: historiesIn(own), state, isBesideService, holdings, report, onBad };
     await recoverVolumes(replay);
     await recoverVersions(replay, own);

@@ -15,7 +15,7 @@ import { describeVolume } from "../volumes/listing.ts";
 import { freeName, lockVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
 import type { Entry } from "./history.ts";
 import { replaySealed, reseal } from "./keys.ts";
-import { dropOutdated, replacing, valuesFor } from "./state.ts";
+import { replacing, valuesFor } from "./state.ts";
 import type { Replay } from "./versions.ts";
 
 /** Gives the id of the account's default home. A new database has made its own, which takes the recorded id if it can. */
@@ -38,7 +38,6 @@ export function recoverDefaultHome(ctx: Context, accountId: string, entries: Ent
 export async function recoverVolumes(replay: Replay): Promise<void> {
   const { ctx, accountId, state, report } = replay;
   if (replay.isBesideService) return;
-  await dropOutdated(ctx.db, accountId, state);
   const isPlaced = (store: string | null): boolean => store === null || ctx.stores.has(store);
   const all = await ctx.db.select().from(volumes).where(eq(volumes.accountId, accountId));
   const known = new Map(all.map((volume) => [volume.id, volume]));
