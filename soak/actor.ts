@@ -74,6 +74,10 @@ export class Actor {
     return this.door().client;
   }
 
+  clientWith(key: string): Warmstart {
+    return new Warmstart({ url: this.door().member.url, key, environment: { HOME: this.folder } });
+  }
+
   anybody(): Holdings {
     return this.dice.pick(this.everybody);
   }

@@ -1,14 +1,16 @@
 // Two API processes, two runners, Postgres, and a MinIO each for the global store and for a region.
 
+import type { SpawnOptions } from "node:child_process";
 import { appendFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { stringify } from "smol-toml";
-import { freePort, launch, type Running, ready } from "../test/support/processes.ts";
+import { freePort, launch, type Running, ready, succeed } from "../test/support/processes.ts";
 import { CREDENTIALS, createBucket, type Restartable, startMinio, startPostgres } from "../test/support/servers.ts";
 
 export const KEY = "the-operator-key-of-the-soak-and-no-other";
 export const REGION = "eu-1";
+const BIN = resolve("dist/warmstart.js");
 
 type Launcher = Pick<Restartable, "url" | "start" | "process">;
 
@@ -86,7 +88,7 @@ export class Cluster {
         roomy: { region: REGION, tier: "high-performance" },
       })),
     };
-    const config = join(this.folder, "warmstart.toml");
+    const config = this.#config;
     const policy = { url_lifetime: `${waitS - 1}s`, delete_after: `${waitS}s` };
     await writeFile(config, stringify({ stores, policy }));
     for (const number of [1, 2]) {
@@ -129,11 +131,26 @@ export class Cluster {
     return tables;
   }
 
+  /** Runs a command of the service's own, with its configuration and variables. */
+  async command(...args: string[]): Promise<void> {
+    await succeed(process.execPath, [BIN, ...args, "--config", this.#config], this.#spawnOptions);
+  }
+
+  get #config(): string {
+    return join(this.folder, "warmstart.toml");
+  }
+
+  get #spawnOptions(): SpawnOptions {
+    return {
+      env: { DATABASE_URL: this.databaseUrl, WARMSTART_ADMIN_KEY: KEY, WARMSTART_SECRET: KEY },
+      cwd: this.folder,
+    };
+  }
+
   #warmstart(args: string[], url = ""): Launcher {
-    const env = { DATABASE_URL: this.databaseUrl, WARMSTART_ADMIN_KEY: KEY, WARMSTART_SECRET: KEY };
     let running: Running;
     const start = (): Promise<void> => {
-      running = launch(process.execPath, [resolve("dist/warmstart.js"), ...args], { env, cwd: this.folder });
+      running = launch(process.execPath, [BIN, ...args], this.#spawnOptions);
       return ready(running, `${args[0]} has started`, async () => /is serving|Running jobs/.test(running.output()));
     };
     return { url, start, process: () => running };

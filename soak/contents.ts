@@ -41,8 +41,13 @@ export function bytesOf(content: Content, range?: ByteRange): Buffer {
 
 /** From the format's description, and not by the product's code. A reader may meet the id before its writer hears it. */
 export function versionOf(manifest: Manifest): string {
-  const lines = Object.entries(manifest).map(([path, content]) => {
-    const bytes = bytesOf(content);
+  return versionOfBytes(
+    Object.fromEntries(Object.entries(manifest).map(([path, content]) => [path, bytesOf(content)])),
+  );
+}
+
+export function versionOfBytes(files: Record<string, Buffer>): string {
+  const lines = Object.entries(files).map(([path, bytes]) => {
     const pieces: Buffer[] = [Buffer.from(bytes.length.toString(16).padStart(16, "0"), "hex")];
     for (let at = 0; at < bytes.length; at += CHUNK_BYTES) pieces.push(sha256(bytes.subarray(at, at + CHUNK_BYTES)));
     return `${path}\0file\0${sha256(...pieces).toString("hex")}\n`;

@@ -8,7 +8,7 @@ import { query } from "../test/support/servers.ts";
 import { Actor, doorsOf, operatorOf } from "./actor.ts";
 import { Cluster, REGION } from "./cluster.ts";
 import { Dice } from "./dice.ts";
-import { checkAtRest, checkEmptied, checkShutdown } from "./ending.ts";
+import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
 import { setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
@@ -62,6 +62,7 @@ export class CrashRun {
         await this.settings.meddle?.(cluster);
         this.atRest = await checkAtRest(cluster, actors);
       },
+      recovering: () => checkRecovered(cluster, actors),
       "deleting everything": () => checkEmptied(cluster, actors),
       "shutting down": () => checkShutdown(cluster),
     };
@@ -69,8 +70,8 @@ export class CrashRun {
       if (this.#isCutShort()) break;
       this.phase = phase;
       const working = work().catch((error: unknown) => cluster.violate(`While ${phase}: ${messageOf(error)}`));
-      // The first two start processes, and have to end before those can be stopped.
-      await (["starting", "traffic"].includes(phase) ? working : Promise.race([working, interrupted]));
+      // These start processes, and have to end before those can be stopped.
+      await (["starting", "traffic", "recovering"].includes(phase) ? working : Promise.race([working, interrupted]));
     }
     if (signal.aborted) this.violations.push("The run was interrupted.");
     await cluster.stop();

@@ -1,20 +1,24 @@
 // What must hold once the traffic and the kills are over. Nothing is restarted or repaired for it.
 
-import { messageOf } from "../protocol/errors.ts";
+import { ignoring, messageOf } from "../protocol/errors.ts";
 import { sleep } from "../protocol/waiting.ts";
 import { until } from "../test/support/processes.ts";
 import { query } from "../test/support/servers.ts";
 import { type Actor, operatorOf, VOLUMES } from "./actor.ts";
 import type { Cluster } from "./cluster.ts";
 import { checkObject } from "./file-operations.ts";
+import { checkKey } from "./key-operations.ts";
 import { findLeaks } from "./leaks.ts";
 import { Violation } from "./ledger.ts";
 import { checkStatus } from "./model-operations.ts";
+import { pairOf } from "./rollback-operations.ts";
 import { inTime } from "./traffic.ts";
 import { checkPull, checkTag, checkVersion } from "./worker-operations.ts";
 
 /** A lease, a job's longest backoff and three deletion waits in a row fit in it. */
 const SETTLE_MS = 180_000;
+/** How long a process may still accept a key that has been revoked. */
+const KEY_MEMORY_MS = 3000;
 
 /** Each selects what the jobs still have to deal with. */
 const UNSETTLED = [
@@ -22,6 +26,7 @@ const UNSETTLED = [
   "select 'the release ' || id from releases where state = 'warming' or expires_at is not null and not is_dropped",
   "select 'the deleted version ' || hash from versions where delete_at is not null",
   "select 'the open publish ' || id from publishes where result is null",
+  "select 'the stray ' || key from strays",
   "select 'the loose blob ' || id from blobs where may_be_loose",
   "select 'the ' || state || ' copy ' || id from copies where state <> 'ready'",
 ].join(" union all ");
@@ -41,6 +46,7 @@ function checksOf(actor: Actor): (() => Promise<unknown>)[] {
   const { own } = actor;
   return [
     ...own.files.map((file) => () => checkObject(actor, file)),
+    ...own.keys.map((key) => () => checkKey(actor, key)),
     ...[...own.versions.values()].map((version) => () => checkVersion(actor, own, version)),
     () => checkTag(actor, own, "main"),
     () => checkTag(actor, own, "stable"),
@@ -57,7 +63,7 @@ export async function checkAtRest(cluster: Cluster, actors: Actor[]): Promise<{ 
   const { violate } = cluster;
   // The one wait that no policy shortens: a publish that was cut off expires after 24 idle hours.
   await query(cluster.databaseUrl, "update publishes set touched_at = touched_at - interval '25 hours'");
-  await settle(cluster);
+  await Promise.all([settle(cluster), sleep(KEY_MEMORY_MS)]);
   const { leaks, objects } = await findLeaks(cluster);
   leaks.forEach(violate);
 
@@ -73,10 +79,22 @@ export async function checkAtRest(cluster: Cluster, actors: Actor[]): Promise<{ 
   return { checked: checks.flat().length, objects };
 }
 
+/** Loses the whole database, with no backup. The records alone must bring back all that the ledger has. */
+export async function checkRecovered(cluster: Cluster, actors: Actor[]): Promise<void> {
+  const processes = [...cluster.apis, ...cluster.runners];
+  await Promise.all(processes.map((member) => member.end("SIGKILL")));
+  await query(cluster.databaseUrl, "drop schema public, drizzle cascade; create schema public");
+  await cluster.command("recover", "--delete-strays");
+  await Promise.all(processes.map((member) => member.start()));
+  await checkAtRest(cluster, actors);
+}
+
 /** A copy that a stray row holds on to looks sound. It shows once its users have deleted all that they have. */
 export async function checkEmptied(cluster: Cluster, actors: Actor[]): Promise<void> {
   const client = operatorOf(cluster.member("api-2"), cluster.folder);
-  for (const { own } of actors) {
+  for (const actor of actors) {
+    const { own } = actor;
+    await client.deleteEndpoint(pairOf(actor)).catch(ignoring("not_found"));
     await client.deleteEndpoint(own.name);
     await client.deleteModel(own.name);
   }

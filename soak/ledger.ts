@@ -72,10 +72,17 @@ export interface VersionEntry {
   state: Register<"published" | "nothing">;
 }
 
-/** What one actor writes: some files, a model, and an endpoint of the same name. */
+export interface KeyEntry {
+  id: string;
+  key: string;
+  state: Register<"works" | "is refused">;
+}
+
+/** What one actor writes: some files and keys, a model, and an endpoint of the same name. */
 export interface Holdings {
   name: string;
   files: FileEntry[];
+  keys: KeyEntry[];
   /** All that it has ever tried to publish, by id. */
   versions: Map<string, VersionEntry>;
   /** Those that are not known to be deleted, oldest first. */
@@ -93,6 +100,7 @@ export function newHoldings(name: string, places: { volume: string; path: string
   return {
     name,
     files: places.map((place) => ({ ...place, content: new Register<Content | "nothing">(placeOf(place), "nothing") })),
+    keys: [],
     versions: new Map(),
     kept: [],
     tags: { main: version(`${name}:main`), stable: version(`${name}:stable`) },

@@ -20,7 +20,7 @@ function isLarge({ number }: Actor): boolean {
 }
 
 /** Its endpoint follows the tag `prod`, where the others mount versions. */
-function follows({ number }: Actor): boolean {
+export function follows({ number }: Actor): boolean {
   return number % 2 === 1;
 }
 
@@ -44,7 +44,7 @@ export const publish: Operation = async (actor) => {
 };
 
 /** Newest first. */
-function surelyPublished({ kept }: Holdings): string[] {
+export function surelyPublished({ kept }: Holdings): string[] {
   return kept.flatMap(({ id, state }) => (state.possible().includes("nothing") ? [] : [id])).reverse();
 }
 
@@ -81,7 +81,7 @@ export async function setUpEndpoint(actor: Actor): Promise<void> {
   await deploy(actor);
 }
 
-function versionIn({ models }: Release): string {
+export function versionIn({ models }: Release): string {
   return models.map(({ version }) => version).join();
 }
 
@@ -94,14 +94,6 @@ export async function checkStatus(actor: Actor, { name, live, wanted }: Holdings
 }
 
 export const status: Operation = (actor) => checkStatus(actor, actor.anybody()).then(() => undefined);
-
-/** It names its target, so that the ledger knows it even if the answer is lost. */
-export const rollBack: Operation = async (actor) => {
-  const { own } = actor;
-  const { live, previous = live } = await checkStatus(actor, own);
-  const writes = [own.live, own.wanted].map((register) => register.write(versionIn(previous)));
-  await acknowledging(writes, () => actor.client.rollback(own.name, { to: previous.id }));
-};
 
 export const deleteVersion: Operation = async ({ own, dice, client }) => {
   const isTagged = ({ id }: VersionEntry): boolean =>

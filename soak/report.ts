@@ -35,10 +35,10 @@ export function summaryOf({ traffic, killed, evicted, trafficMs, atRest, violati
     line("all", [killed.length]),
     "",
     `The traffic took ${Math.round(trafficMs / 1000)} s, and evicted at least ${evicted.size} replicas.`,
-    `At rest, ${atRest.checked} files, versions, tags and endpoints were checked, and ${atRest.objects} objects listed.`,
+    `At rest, ${atRest.checked} files, keys, versions, tags and endpoints were checked, and ${atRest.objects} objects listed.`,
     ...violations.slice(0, MOST_VIOLATIONS).map((message) => `VIOLATION: ${message}`),
     violations.length > 0
       ? `${violations.length} violations.`
-      : "No acknowledged write was lost, no wrong byte served and nothing leaked, and `check --deep` is clean.",
+      : "No acknowledged write was lost, no wrong byte served and nothing leaked, `check --deep` is clean, and `recover` brought all back.",
   ].join("\n");
 }

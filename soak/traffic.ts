@@ -4,8 +4,10 @@ import { sum } from "../protocol/quantities.ts";
 import { sleep } from "../protocol/waiting.ts";
 import type { Actor, Operation } from "./actor.ts";
 import * as files from "./file-operations.ts";
+import * as keys from "./key-operations.ts";
 import { Violation } from "./ledger.ts";
 import * as models from "./model-operations.ts";
+import * as rollbacks from "./rollback-operations.ts";
 import * as workers from "./worker-operations.ts";
 
 interface Kind {
@@ -23,7 +25,10 @@ export const KINDS: Kind[] = [
   writes("publish", 10, models.publish),
   writes("tag", 40, models.tag),
   writes("deploy", 8, (actor) => models.deploy(actor)),
-  writes("rollback", 4, models.rollBack),
+  writes("rollback", 4, rollbacks.rollBack),
+  writes("rollback of one of two", 1, rollbacks.rollBackOneOfTwo),
+  writes("make a key", 3, keys.createKey),
+  writes("revoke a key", 2, keys.revokeKey),
   writes("delete a version", 14, models.deleteVersion),
   writes("collect", 1, models.collect),
   writes("write", 12, files.write),
@@ -31,7 +36,7 @@ export const KINDS: Kind[] = [
   writes("S3 multipart", 6, files.putInParts),
   writes("rename", 35, files.rename),
   writes("delete a file", 25, files.remove),
-  reads("resolve an endpoint, read", 380, workers.resolveEndpoint),
+  reads("resolve an endpoint, read", 374, workers.resolveEndpoint),
   reads("resolve a tag, read", 100, workers.resolveTag),
   reads("read by an old plan", 150, workers.readLate),
   reads("pull", 30, workers.pull),

@@ -10,6 +10,7 @@ import { rangeHeader } from "../stores/store.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { REGION } from "./cluster.ts";
 import { bytesOf, type Content, KIB, type Manifest, sizeOf } from "./contents.ts";
+import { watchingFolder } from "./folder-watch.ts";
 import { type Holdings, type VersionEntry, Violation } from "./ledger.ts";
 
 const PLANS_KEPT = 40;
@@ -91,7 +92,9 @@ export async function checkPull(actor: Actor, of: Holdings): Promise<"refused" |
   const folder = join(actor.folder, "pulled");
   if (actor.dice.oneIn(3)) await rm(folder, { recursive: true, force: true });
   const check = of.live.readValue();
-  const pulled = await actor.client.pull(folder, { endpoint: of.name, region: REGION }).catch((error: unknown) => {
+  const pulled = await watchingFolder(folder, actor.everybody, () =>
+    actor.client.pull(folder, { endpoint: of.name, region: REGION }),
+  ).catch((error: unknown) => {
     // Its release ended, and the wait passed, while its sources were away.
     throw codeOf(error) === "gone" ? new WarmstartError("unavailable", "The release is gone.") : error;
   });
