@@ -184,7 +184,11 @@ export class Run {
       versions: reference.visible.map(({ model, id }) => `${model}@${id}`).sort(),
       tags: byName(reference.tags, ({ id }) => id),
       files: reference.files,
-      endpoints: byName(reference.endpoints, ({ live, warming, previous }) => [live?.id, warming?.id, previous?.id]),
+      endpoints: byName(reference.endpoints, ({ live, warming, previous, isPreviousBad }) => [
+        live?.id,
+        warming?.id,
+        isPreviousBad ? undefined : previous?.id,
+      ]),
     });
   }
 }
