@@ -136,9 +136,9 @@ export class Run {
     );
     for (const { path, size, digest, crc32, sources } of reply.files) {
       const content = files[path];
-      // A file from the S3 API has no sums until a job has taken them.
-      if (reply.release || crc32)
-        must(digest === CONTENTS[content].digest && crc32 === CONTENTS[content].crc32, `1: ${path} has the wrong sums`);
+      // A file from the S3 API has no digest until a job has read it.
+      if (reply.release || digest) must(digest === CONTENTS[content].digest, `1: ${path} has the wrong digest`);
+      must(crc32 === CONTENTS[content].crc32, `1: ${path} has the wrong sums`);
       must(size === 0 || sources.length > 0, `1: ${path} has no source`);
       for (const { url, copy } of sources) {
         if (await observer.reads(observer.remember(url, content, expiresAt), { url, content })) continue;
