@@ -1,12 +1,16 @@
 // Needs Python and huggingface.co, so it runs by itself: npm run test:models
 
+import { spawn } from "node:child_process";
 import { join, resolve } from "node:path";
-import { expect, test } from "vitest";
+import { createInterface } from "node:readline";
+import { expect, onTestFinished, test } from "vitest";
 import { PYTHON_ENVIRONMENTS } from "../scripts/find-program.mjs";
-import { contentsOf, scratch } from "./support/files.ts";
+import { contentsOf, folderWith, scratch } from "./support/files.ts";
+import { OPERATOR_KEY } from "./support/installation.ts";
 import { succeed } from "./support/processes.ts";
 import { python, s3Access } from "./support/s3.ts";
 import { ownService, useService } from "./support/service.ts";
+import { safetensors } from "./support/weights.ts";
 
 const PYTHON = `${PYTHON_ENVIRONMENTS.torch}/bin/python`;
 const MINI = "sentence-transformers/all-MiniLM-L6-v2";
@@ -97,4 +101,29 @@ test("a model that is built from streamed tensors gives the same output as one l
     slicesAddUp: true,
     sameOutput: true,
   });
+});
+
+test("the ranks of a torch.distributed job read one release, although a switch comes between them", async () => {
+  const weightsOf = (value) => {
+    const tensor = ["U8", [4], Buffer.alloc(4, value)];
+    return { "model.safetensors": safetensors({ a: tensor, b: tensor }) };
+  };
+  const { name } = await service.deployed(weightsOf(1));
+  const env = {
+    WARMSTART_URL: service.url,
+    WARMSTART_KEY: OPERATOR_KEY,
+    PYTHONPATH: "python",
+    GLOO_SOCKET_IFNAME: "lo",
+  };
+  const meetingFile = join(scratch(), "ranks");
+  const [first, second] = ["0", "1"].map((rank) => {
+    const args = ["test/clients/with_ranks.py", name, rank, meetingFile];
+    const child = spawn(PYTHON, args, { env, stdio: ["pipe", "ignore", "inherit", "pipe"] });
+    onTestFinished(() => child.kill());
+    const lines = createInterface(child.stdio[3])[Symbol.asyncIterator]();
+    return async () => child.stdin.write("\n") && (await lines.next()).value;
+  });
+  expect(await first()).toBe("[1]");
+  await service.client.wait((await service.client.publish(folderWith(weightsOf(2)), name)).rollouts[0]);
+  expect([await second(), await second(), await first()]).toEqual(["[1]", "[2]", "[2]"]);
 });

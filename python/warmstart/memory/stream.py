@@ -3,6 +3,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Generator, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Literal, TypedDict, overload
 
@@ -16,6 +17,7 @@ from ..quantities import parse_size
 from ..wire import Plan, PlanFile, Source
 from .buffers import Buffers, Slot
 from .frameworks import wrapper_for
+from .ranks import agreed_release
 
 if TYPE_CHECKING:
     import numpy
@@ -78,8 +80,9 @@ def tensors(
     It reads the files that transformers would; `variant`, `subfolder`, `include` and `exclude` choose others. A name
     that is still in two files is refused. `pattern` (globs), `names` and `layers` (from, and up to but without)
     choose tensors. A rank gets its share of them: whole tensors, or with `split="slices"` a slice of each along
-    dimension 0. Give all ranks one `release`. At most `max_memory`, or one larger tensor, is allocated and not yet
-    yielded. In NumPy, BF16 is `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32.
+    dimension 0. The ranks of a `torch.distributed` job read one release; give any others one `release`.
+    At most `max_memory`, or one larger tensor, is allocated and not yet yielded. In NumPy, BF16 is
+    `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32.
     """
     if framework not in ("numpy", "torch"):
         raise WarmstartError("invalid", f"There is no framework {quoted(framework)}.", "Use numpy or torch.")
@@ -103,9 +106,13 @@ def tensors(
     with Api(url, key) as api:
         resolver = Resolver(api, endpoint, model, region)
         with resolver.start_report() as report:
-            plan = resolver.resolve(
-                release=release, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
+            resolve = partial(
+                resolver.resolve, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
             )
+            plan = resolve(release=release)
+            agreed = None if release else agreed_release(resolver.target, rank, world_size, plan["release"])
+            if agreed not in (None, plan["release"]):
+                plan = resolve(release=agreed)
             for warning in plan.get("warnings", []):
                 log_note(warning)
             report.begin(plan["release"])
