@@ -21,10 +21,10 @@ export interface Env {
 
 export type Exchange = HonoContext<Env>;
 
-/** Postgres's classes for a lost connection, lack of resources and shutdown, and the system's codes. */
-const DATABASE_IS_AWAY = /^(08|53|57P|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND))/;
-/** The driver's own errors have no codes. */
-const CONNECTION_IS_LOST = /^Connection terminated|is not queryable$|^timeout expired$|^Cannot use a pool after/;
+/** Postgres's classes for a lost connection, lack of resources and shutdown, the system's codes, and the driver's. */
+const DATABASE_IS_AWAY = /^(08|53|57P|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND)|CONNECT(ION)?_)/;
+/** The errors of the edge runtime's sockets have no codes. */
+const CONNECTION_IS_LOST = /^Network connection lost|cannot connect to the specified address/;
 
 /** Where the caller reached the service. A proxy that ends TLS says so in a header. */
 export function originOf(c: Exchange): string {

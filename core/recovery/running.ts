@@ -8,13 +8,15 @@ const LOOK_EVERY_MS = 200;
 
 /**
  * Whether another process is using the database. Each one probes the stores every few seconds. A fresh backup shows a
- * recent probe too, and a pooler keeps idle connections, so only a probe that happens during the wait counts.
+ * recent probe too, and a pooler keeps idle connections, so only a probe that happens during the wait counts. Behind a
+ * pooler the last probe may have come through this very connection, if that is older than the probe.
  */
 export async function isServiceRunning(db: Database): Promise<boolean> {
   const query = sql`
-    select max(seen_at)::text as "probedAt", max(seen_at) > ${fromNow(-SEEN_LATELY_MS)} and exists (
-      select from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()) as "mayBeRunning"
-    from stores`;
+    select probed_at::text as "probedAt", probed_at > ${fromNow(-SEEN_LATELY_MS)} and exists (
+      select from pg_stat_activity
+      where datname = current_database() and (pid <> pg_backend_pid() or backend_start < probed_at)) as "mayBeRunning"
+    from (select max(seen_at) as probed_at from stores) probes`;
   const look = async (): Promise<{ probedAt: string | null; mayBeRunning: boolean | null }> =>
     only(await rows(db, query));
   const first = await look();

@@ -5,11 +5,11 @@ import type { Context } from "../../core/context.ts";
 import { checkSecret, joinInstallation, optionalSecret } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
-import { WarmstartError } from "../../protocol/errors.ts";
+import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { S3Store } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
 import { jsonLog, logLevelIn } from "../log.ts";
-import { connectPostgres } from "../postgres.ts";
+import { type Connected, connectPostgres } from "../postgres.ts";
 import type { Bindings } from "./bindings.ts";
 import { edgeTransport } from "./transport.ts";
 
@@ -51,13 +51,26 @@ function prepare(env: Bindings): Lasting {
   };
 }
 
+function connect({ DATABASE_URL, HYPERDRIVE }: Bindings): Connected {
+  // Hyperdrive has the TLS to Postgres, and keeps prepared statements from one invocation to the next.
+  if (DATABASE_URL === undefined)
+    return connectPostgres(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, { variables: { PGSSLMODE: "disable" } });
+  try {
+    // These connections end with the invocation, so preparing would gain nothing.
+    return connectPostgres(DATABASE_URL.trim(), DATABASE_CONNECTIONS, { prepares: false });
+  } catch (error) {
+    const hint = "The edge runtime has no files. For a private authority or a client certificate, use Hyperdrive.";
+    throw new WarmstartError("bad_configuration", `Cannot use the secret DATABASE_URL: ${messageOf(error)}`, hint);
+  }
+}
+
 /** Makes a context for each invocation, and checks the installation on an isolate's first. */
 export class Contexts {
   #lasting: Lasting | undefined;
 
   async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
     const lasting = this.#lasting ?? prepare(env);
-    const { db, close } = connectPostgres(env.DATABASE_URL ?? env.HYPERDRIVE.connectionString, DATABASE_CONNECTIONS);
+    const { db, close } = connect(env);
     const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
     if (!this.#lasting) {
       await joinInstallation(ctx).catch(async (error: unknown) => {

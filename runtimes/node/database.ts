@@ -2,10 +2,12 @@ import { existsSync } from "node:fs";
 import { rename, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
-import { drizzle } from "drizzle-orm/node-postgres";
-import { migrate } from "drizzle-orm/node-postgres/migrator";
+import { sql } from "drizzle-orm";
+import type { PostgresJsDatabase } from "drizzle-orm/postgres-js";
+import { migrate } from "drizzle-orm/postgres-js/migrator";
+import type { Database } from "../../core/database.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { type Connected, connectPostgres, withConnection } from "../postgres.ts";
+import { type Connected, connectPostgres } from "../postgres.ts";
 import { lockDataFolder } from "./data-folder.ts";
 
 const POOL_CONNECTIONS = 10;
@@ -18,30 +20,49 @@ const migrationsFolder = join(dirname(createRequire(import.meta.url).resolve("wa
 /** The Postgres at `url`, or else the embedded one in `data`, with all migrations applied. */
 export async function openDatabase(url: string | undefined, data: string): Promise<Connected> {
   if (!url?.trim()) return openEmbedded(data, { migrates: true });
+  const connected = connect(url);
   try {
-    await migratePostgres(url.trim());
+    await migratePostgres(connected.db);
   } catch (error) {
-    throw new WarmstartError(
-      "unavailable",
-      `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`,
-      "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.",
-    );
+    await connected.close();
+    throw unusable(error);
   }
-  return connectPostgres(url.trim(), POOL_CONNECTIONS);
+  return connected;
 }
 
 /** The same database, with nothing made or migrated. Nothing if it would be an embedded one, and there is none yet. */
 export async function openAsItIs(url: string | undefined, data: string): Promise<Connected | undefined> {
-  if (url?.trim()) return connectPostgres(url.trim(), POOL_CONNECTIONS);
+  if (url?.trim()) return connect(url);
   return existsSync(join(data, EMBEDDED_FOLDER)) ? openEmbedded(data, { migrates: false }) : undefined;
 }
 
-function migratePostgres(url: string): Promise<void> {
-  return withConnection(url, async (client) => {
-    // Held until the connection ends, so that processes which start together take turns.
-    await client.query("select pg_advisory_lock($1)", [MIGRATION_LOCK]);
-    await migrate(drizzle(client), { migrationsFolder });
-  });
+function unusable(error: unknown): WarmstartError {
+  return new WarmstartError(
+    "unavailable",
+    `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`,
+    "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.",
+  );
+}
+
+function connect(url: string): Connected {
+  try {
+    return connectPostgres(url.trim(), POOL_CONNECTIONS);
+  } catch (error) {
+    throw unusable(error);
+  }
+}
+
+/** One transaction does all of it, since a pooler keeps a connection for no longer. */
+function migratePostgres(db: Database): Promise<void> {
+  return db.transaction(
+    async (tx) => {
+      // Processes that start together take turns.
+      await tx.execute(sql`select pg_advisory_xact_lock(${MIGRATION_LOCK})`);
+      await migrate(tx as Database as PostgresJsDatabase, { migrationsFolder });
+    },
+    // Whatever the database's default, each must see what the one before it did.
+    { isolationLevel: "read committed" },
+  );
 }
 
 async function openEmbedded(data: string, { migrates }: { migrates: boolean }): Promise<Connected> {

@@ -1,6 +1,6 @@
 // One request or one step of a job, with its own line to the real database and stores, on which things can go wrong.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { drizzle } from "drizzle-orm/node-postgres";
+import { databaseOn } from "../../runtimes/postgres/session.ts";
 import { unavailable } from "../../stores/store.ts";
 
 /**
@@ -86,24 +86,24 @@ export class Actor {
   }
 
   #database(pool) {
-    const on = (client) =>
-      drizzle({
-        casing: "snake_case",
-        client: {
-          query: async (statement, values) => {
-            // `begin` has had its turn, and Postgres itself rolls back for a process that has crashed.
-            if (!["begin", "rollback"].includes(statement.text)) await this.#gate("sql", statement.text);
-            return client.query(statement, values);
-          },
-        },
-      });
-    const db = on(pool);
-    db.transaction = async (work, config) => {
-      await this.#gate("sql", "begin");
-      const client = await pool.connect();
-      return transaction.run(this, () => on(client).transaction(work, config)).finally(() => client.release());
-    };
-    return db;
+    const on = (session) => ({
+      run: async (statement) => {
+        await this.#gate("sql", statement.text);
+        return session.run(statement);
+      },
+      // A rollback has no gate, since Postgres itself rolls back for a process that has crashed.
+      begin: async (work) => {
+        await this.#gate("sql", session === pool ? "begin" : "savepoint");
+        return session.begin((inner) =>
+          transaction.run(this, async () => {
+            const result = await work(on(inner));
+            await this.#gate("sql", session === pool ? "commit" : "release savepoint");
+            return result;
+          }),
+        );
+      },
+    });
+    return databaseOn(on(pool));
   }
 
   #store(store) {

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { rows } from "../../core/database.ts";
+import { preparedRows, rows } from "../../core/database.ts";
 import { toDomainError } from "../../functions/http.ts";
 import { range } from "../../protocol/batches.ts";
 import { sleep } from "../../protocol/waiting.ts";
@@ -101,4 +101,58 @@ test("after a failed statement, the connection stays open until Postgres has fin
   await close();
   await once(relay.close(), "close");
   expect(new Set(foundOpen)).toEqual(new Set([true]));
+});
+
+test("a statement is one round trip, and only one that asks for it is prepared", async () => {
+  const url = new URL(await createDatabase(inject("shared").postgres));
+  const target = { host: url.hostname, port: Number(url.port) };
+  let [trips, isAnswered] = [0, true];
+  const relay = createServer((client) => {
+    const postgres = connect(target);
+    client.on("data", () => {
+      if (isAnswered) trips++;
+      isAnswered = false;
+    });
+    postgres.on("data", () => {
+      isAnswered = true;
+    });
+    client.pipe(postgres).pipe(client);
+  }).listen(0, "127.0.0.1");
+  await once(relay, "listening");
+  url.port = relay.address().port;
+  const { db, close } = connectPostgres(url.href, 1);
+  onTestFinished(() => close().then(() => relay.close()));
+  await db.execute(sql`create table kept (n int); insert into kept values (1)`);
+
+  trips = 0;
+  const [at, bytes] = [new Date(1e12), Uint8Array.of(0, 92, 255)];
+  const values = sql`
+    select ${"a'b"} as text, ${2 ** 53 - 1}::bigint as big, ${true}::bool as yes, ${null}::int as nothing, ${bytes}::bytea as bytes,
+      extract(epoch from ${at}::timestamptz)::float8 as at, ${'{"a":[1]}'}::jsonb as json, ${'{x,"y z"}'}::text[] as list`;
+  const expected = {
+    text: "a'b",
+    big: "9007199254740991",
+    yes: true,
+    nothing: null,
+    bytes: Buffer.from(bytes),
+    at: 1e9,
+  };
+  for (const run of [rows, rows, preparedRows, preparedRows])
+    expect(await run(db, values)).toEqual([{ ...expected, json: { a: [1] }, list: ["x", "y z"] }]);
+  expect(trips).toBe(4);
+  expect(await rows(db, sql`select from pg_prepared_statements`)).toHaveLength(1);
+
+  const all = sql`select * from kept where n = ${1}`;
+  await preparedRows(db, all);
+  await db.execute(sql`alter table kept add more int`);
+  expect(await preparedRows(db, all)).toEqual([{ n: 1, more: null }]);
+});
+
+test("closing gives up on a statement that does not end", async () => {
+  const { db, close } = connectPostgres(await createDatabase(inject("shared").postgres), 1);
+  await rows(db, sql`select 1`);
+  const endless = rows(db, sql`select pg_sleep(600)`).catch((error) => toDomainError(error).code);
+  await sleep(50);
+  await close();
+  expect(await endless).toBe("unavailable");
 });

@@ -5,10 +5,10 @@ import { range } from "../../protocol/batches.ts";
 import { blockCount, chunkCount, digestOf } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { migrate } from "../../runtimes/node/start.ts";
-import { withConnection } from "../../runtimes/postgres.ts";
 import { cappedWorkerd } from "../support/capped-workerd.ts";
 import { seeded } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
+import { withConnection } from "../support/servers.ts";
 
 const TB = 1e12;
 /** Of the edge runtime's 128 MB. The rest is left for buffers, which are outside the heap. */
@@ -46,14 +46,14 @@ async function seed(model, shards, tensorCount) {
   const files = range(0, shards).map((number) => shard(model, number, TB / shards, tensorCount / shards));
   const versionId = randomUUID();
   await withConnection(installation.environment.DATABASE_URL, async (db) => {
-    await db.query(
+    await db.unsafe(
       `with model as (insert into models (account_id, name, home_id) select account_id, $1, id from volumes returning id),
         version as (insert into versions (id, model_id, hash, labels, files, bytes) select $2, id, $3, '{}', $4, $5 from model)
       insert into tags (model_id, name, version_id) select id, 'main', $2 from model`,
       [model, versionId, createHash("sha1").update(model).digest("hex"), shards, TB],
     );
     for (const { path, size, tensors, blockSums, chunkSums } of files) {
-      await db.query(
+      await db.unsafe(
         `with blob as (
             insert into blobs (account_id, size, digest, block_sums, chunk_sums) select id, $1, $2, $3, $4 from accounts returning *),
           home as (insert into copies (blob_id, volume_id, role, state, size) select blob.id, v.id, 'home', 'ready', blob.size from blob, volumes v),

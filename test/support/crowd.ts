@@ -6,7 +6,7 @@
 // still cached, and 1 and 0 are only at home. Every fifth endpoint is lazy. What is pinned is the coldest.
 
 import { HALF_LIFE_MS } from "../../core/volumes/heat.ts";
-import { withConnection } from "../../runtimes/postgres.ts";
+import { withConnection } from "./servers.ts";
 
 const BLOBS_PER_ENDPOINT = 100;
 /** Accounts that have fills waiting for a store that is down. Their backlog grows with the rest. */
@@ -98,8 +98,8 @@ function statements(blobs: number): string {
 export function seedCrowd(databaseUrl: string, blobs: number): Promise<void> {
   return withConnection(databaseUrl, async (client) => {
     // Without foreign keys and triggers it takes a fraction of the time. `checkTables` accepts the result.
-    await client.query("set session_replication_role = replica; set work_mem = '256MB'; set jit = off");
-    await client.query(statements(blobs));
-    await client.query("vacuum analyze");
+    await client.unsafe("set session_replication_role = replica; set work_mem = '256MB'; set jit = off");
+    await client.unsafe(statements(blobs));
+    await client.unsafe("vacuum analyze");
   });
 }

@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
-import { withConnection } from "../../runtimes/postgres.ts";
+import postgres from "postgres";
 import { findProgram } from "../../scripts/find-program.mjs";
 import { freePort, launch, type Running, ready, succeed } from "./processes.ts";
 
@@ -29,7 +29,7 @@ export function requireProgram(name: string): string {
 }
 
 /** Postgres refuses to run as root. Where `nobody` cannot reach its files, root takes that name in a user namespace. */
-function unprivileged(program: string, args: string[], cwd: string): [string, string[], SpawnOptions] {
+export function unprivileged(program: string, args: string[], cwd: string): [string, string[], SpawnOptions] {
   if (process.getuid?.() !== 0) return [program, args, { cwd }];
   const asNobody = { uid: NOBODY, gid: NOBODY, cwd };
   if (spawnSync(program, ["--version"], asNobody).status === 0) return [program, args, asNobody];
@@ -52,12 +52,12 @@ async function restartable(
 }
 
 export async function startPostgres(folder: string, settings: string[] = []): Promise<Restartable> {
-  const postgres = requireProgram("postgres");
+  const program = requireProgram("postgres");
   await mkdir(folder, { recursive: true });
   await chmod(folder, 0o777);
   const data = join(folder, "data");
   const flags = ["-D", data, "-U", "postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
-  await succeed(...unprivileged(join(dirname(postgres), "initdb"), flags, folder));
+  await succeed(...unprivileged(join(dirname(program), "initdb"), flags, folder));
   const port = await freePort();
   const all = [
     "listen_addresses=127.0.0.1",
@@ -66,7 +66,7 @@ export async function startPostgres(folder: string, settings: string[] = []): Pr
     `port=${port}`,
     ...settings,
   ];
-  const command = unprivileged(postgres, ["-D", data, ...all.flatMap((setting) => ["-c", setting])], folder);
+  const command = unprivileged(program, ["-D", data, ...all.flatMap((setting) => ["-c", setting])], folder);
   const url = `postgres://postgres:unused@127.0.0.1:${port}/postgres`;
   return restartable(
     url,
@@ -76,10 +76,16 @@ export async function startPostgres(folder: string, settings: string[] = []): Pr
   );
 }
 
+/** Runs `work` on one connection of its own. */
+export function withConnection<T>(url: string, work: (client: postgres.Sql) => Promise<T>): Promise<T> {
+  const client = postgres(url, { max: 1, connect_timeout: 10, fetch_types: false, onnotice: false });
+  return work(client).finally(() => client.end({ timeout: 1 }));
+}
+
 export async function query(url: string, text: string): Promise<Record<string, unknown>[]> {
-  const results = await withConnection(url, (client) => client.query(text));
-  // Several statements give a result each.
-  return [results].flat().at(-1)?.rows ?? [];
+  const result = await withConnection(url, (client) => client.unsafe(text));
+  // Several statements give a plain list of results.
+  return Array.from("command" in result ? result : ((result as postgres.Row[][]).at(-1) ?? []));
 }
 
 /** Gives the URL of a new, empty database. */
