@@ -92,7 +92,7 @@ export async function diffModels(
   return {
     from: before.release,
     to: after.release,
-    files: compare(before.files, after.files, (_, a, b) => a.digest === b.digest),
+    files: compare(before.files, after.files, (_, a, b) => a.digest === b.digest && a.kind === b.kind),
     tensors: compare(before.tensors, after.tensors, (key) => verdicts.get(key) ?? old.get(key) === fresh.get(key)),
   };
 }
@@ -105,7 +105,7 @@ interface Side {
 }
 
 async function sideOf(service: PlanService): Promise<Side> {
-  const { release, files } = await service.resolve({ purpose: "list" });
+  const { release, files } = await service.resolve({ purpose: "list", folders: true });
   const indexed = await service
     .resolve({ release, purpose: "list", tensors: {} })
     .catch(ignoring("not_found", "conflict"));

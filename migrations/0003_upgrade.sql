@@ -120,11 +120,13 @@ CREATE FUNCTION next_second() RETURNS timestamptz LANGUAGE sql AS $$
   SELECT date_trunc('second', clock_timestamp()) + interval '1 second'
 $$;
 --> statement-breakpoint
--- A version's files under the names that core/models/as-files.ts gives them: a pack is its tar, unless a file has that name.
+-- A version's files under the names that core/models/as-files.ts gives them: a pack is its tar, unless a file has that name,
+-- and an empty folder ends in a slash.
 CREATE FUNCTION plain_files(model uuid, version_hash text) RETURNS TABLE (path text, blob_id uuid) LANGUAGE sql STABLE AS $$
-  SELECT DISTINCT ON (1) CASE WHEN kind = 'file' THEN f.path WHEN f.path = '.' THEN 'pack.tar' ELSE f.path || '.tar' END, f.blob_id
+  SELECT DISTINCT ON (1) CASE WHEN kind = 'folder' THEN f.path || '/' WHEN kind <> 'pack' THEN f.path
+    WHEN f.path = '.' THEN 'pack.tar' ELSE f.path || '.tar' END, f.blob_id
   FROM version_files f
-  WHERE version_id = (SELECT id FROM versions WHERE model_id = model AND hash = version_hash) AND kind IN ('file', 'pack')
+  WHERE version_id = (SELECT id FROM versions WHERE model_id = model AND hash = version_hash)
   ORDER BY 1, kind
 $$;
 --> statement-breakpoint

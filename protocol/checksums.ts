@@ -10,7 +10,9 @@ export const SHA256_BYTES = 32;
 /** S3's limit on the parts of one upload. */
 export const MAX_PARTS = 10_000;
 
-export type FileKind = "file" | "pack";
+/** A `folder` is an empty one, and has the digest of the empty file. */
+export const FILE_KINDS = ["file", "pack", "executable", "folder"] as const;
+export type FileKind = (typeof FILE_KINDS)[number];
 
 /** zlib's, going on from the sum of the bytes `before`. */
 export type Crc32 = (bytes: Uint8Array, before?: number) => number;

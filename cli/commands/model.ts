@@ -12,6 +12,8 @@ import { addModelDeletionCommands } from "./model-deletion.ts";
 import { addModelDiffCommand } from "./model-diff.ts";
 import { addModelProtectionCommands } from "./model-protection.ts";
 
+const KIND_MARKS = { file: "", pack: "/ (pack)", executable: " (executable)", folder: "/ (empty)" };
+
 function labelsOf({ labels }: Pick<Version, "labels">): string {
   return Object.entries(labels)
     .map(([key, value]) => `${key}=${value}`)
@@ -122,7 +124,7 @@ function addShow(model: Command): void {
         ...manifest.map(({ size, digest, path, kind }) => [
           formatSize(size),
           shortVersion(digest),
-          kind === "pack" ? `${path}/ (pack)` : path,
+          path + KIND_MARKS[kind],
         ]),
       ]),
       ...(versions && versions.length > 1 ? ["", ...versionTable(versions)] : []),

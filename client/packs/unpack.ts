@@ -14,7 +14,8 @@ import { padded, TAR_BLOCK } from "./pack.ts";
 export interface Unpacked {
   path: string;
   location?: string;
-  mode: number;
+  /** Left out, the mode is not touched. */
+  mode?: number;
 }
 
 const WINDOW_BYTES = 2 ** 20;

@@ -1,5 +1,6 @@
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { describeSelection, isNarrowed, selector } from "../../protocol/globs.ts";
 import { STATE_FOLDER } from "../../protocol/paths.ts";
@@ -66,7 +67,7 @@ async function bringUpToDate(
   return {
     release: plan.release,
     models: plan.models,
-    files: files.length,
+    files: withoutFolders(files).length,
     bytes,
     bytesFetched,
     seconds: reporter.seconds,
@@ -85,14 +86,14 @@ async function look(dir: string, service: PlanService, options: PullOptions): Pr
     Boolean(state.link) === Boolean(link) &&
     describeSelection(state) === describeSelection(options) &&
     untouchedFiles(dir, state).length === state.files.length;
-  const request = { release, include, exclude, chunks: true, have: isWhole ? state.release : undefined };
+  const request = { release, include, exclude, chunks: true, folders: true, have: isWhole ? state.release : undefined };
   const { plan, isOffline } = await resolveOrRecall(service, request, isWhole ? state : undefined, options);
   if (!plan.unchanged && plan.files.length === 0) {
     const which = isNarrowed(options) ? ` that matches ${describeSelection(options)}` : "";
     throw new WarmstartError(
       "not_found",
       `The release ${plan.release} has no file${which}.`,
-      "`warmstart model show` lists a model's files.",
+      [...(plan.warnings ?? []), "`warmstart model show` lists a model's files."].join(" "),
     );
   }
   return { state, plan, isOffline };

@@ -3,16 +3,30 @@
 import { statSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { foldersOf } from "../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs/unpack.ts";
-import { type Arrival, openStaging } from "./stage.ts";
-import { type FolderState, type Held, leavesOf, stampsAt, statsAt, untouchedFiles } from "./state.ts";
+import { type Arrival, asEmptyFolder, EXECUTABLE_MARK, openStaging } from "./stage.ts";
+import {
+  type FolderState,
+  type Held,
+  kindOf,
+  leavesOf,
+  looksExecutable,
+  stampsAt,
+  statsAt,
+  untouchedFiles,
+} from "./state.ts";
 import { checkWayIsClear } from "./survey.ts";
 import { switchFolder, takeAway } from "./switch.ts";
 
-/** A staged file is named `DIGEST` or `DIGEST.N`. */
-const STAGED_NAME = /^([0-9a-f]{64})(\.\d+)?$/;
+/** A staged file is named `DIGEST` or `DIGEST.N`, and an executable `DIGEST.N.x`. */
+const STAGED_NAME = /^([0-9a-f]{64})(?:\.\d+)?(\.x)?$/;
+
+function stagedAs({ digest, kind }: Held): string {
+  return digest + (kind === "executable" ? EXECUTABLE_MARK : "");
+}
 
 /**
  * Finds each file of a `switching` state by its content, in its place or staged, and switches. If one is nowhere,
@@ -27,15 +41,18 @@ export async function resumeSwitch(
   const staging = await openStaging(dir, lockFolder);
   const waiting = new Map<string, string[]>();
   for (const name of await readdir(staging)) {
-    const [, digest = ""] = STAGED_NAME.exec(name) ?? [];
-    waiting.set(digest, [...(waiting.get(digest) ?? []), join(staging, name)]);
+    const key = STAGED_NAME.exec(name)?.slice(1).join("") ?? "";
+    waiting.set(key, [...(waiting.get(key) ?? []), join(staging, name)]);
   }
 
   const kept = untouchedFiles(dir, state);
   const isUntouched = new Set(kept);
   // An obsolete file is listed with no digest.
   const unknown = state.files.filter((held) => held.digest !== "" && !isUntouched.has(held));
-  const inPlace = unknown.filter((held) => couldBePlaced(dir, held, state));
+  // After a change of mode alone, the old file has the right content.
+  const isOld = (held: Held): boolean =>
+    waiting.has(stagedAs(held)) && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
+  const inPlace = unknown.filter((held) => couldBePlaced(dir, held, state) && !isOld(held));
   const placed = await withRightContent(
     inPlace.map((file) => ({ file, location: join(dir, file.path) })),
     signal,
@@ -44,9 +61,12 @@ export async function resumeSwitch(
   const isPlaced = new Set(placed.map(({ file }) => file));
   const needed = unknown.filter((held) => !isPlaced.has(held));
   const staged: Arrival[] = await withRightContent(
-    needed.flatMap((file) => (waiting.get(file.digest)?.splice(-1) ?? []).map((location) => ({ file, location }))),
+    withoutFolders(needed).flatMap((file) =>
+      (waiting.get(stagedAs(file))?.splice(-1) ?? []).map((location) => ({ file, location })),
+    ),
     signal,
   );
+  staged.push(...needed.filter(({ kind }) => kind === "folder").map(asEmptyFolder));
 
   const staying = new Set(leavesOf(kept));
   const goingOf = (files: Held[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
@@ -57,7 +77,7 @@ export async function resumeSwitch(
   }
   const going = new Set(goingOf(state.files));
   await checkWayIsClear(dir, leavesOf(needed), going);
-  for (const pack of staged.filter(({ file }) => file.members)) {
+  for (const pack of staged.filter(({ file }) => kindOf(file) === "pack")) {
     const folder = `${pack.location}.unpacked`;
     await rm(folder, { recursive: true, force: true });
     pack.members = await unpack(pack, folder);

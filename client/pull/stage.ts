@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
-import { mkdir, readdir, rename, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { chmod, mkdir, readdir, rename, rm, statfs, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { blockCount } from "../../protocol/checksums.ts";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
@@ -25,7 +26,7 @@ import type { Survey } from "./survey.ts";
 export interface Arrival {
   file: Held;
   location: string;
-  /** What came out of it, if it is a pack. */
+  /** What came out of it, if it is a pack. An empty folder has only itself, and no location. */
   members?: Unpacked[];
 }
 
@@ -34,6 +35,13 @@ export interface Staged extends Arrival {
 }
 
 export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
+
+/** Ends the name of a staged executable. So it is never taken for a plain file with the same content, nor a link for it. */
+export const EXECUTABLE_MARK = ".x";
+
+export function asEmptyFolder<File extends Held>(file: File): Arrival & { file: File } {
+  return { file, location: "", members: [{ path: `${file.path}/` }] };
+}
 
 /** Inside the lock's folder while a pull is at work, and beside the lock after one has failed. */
 export function stagingFolder(parent: string): string {
@@ -78,7 +86,7 @@ export async function stage(
     if (!digests.has(name)) await rm(join(folder, name), { recursive: true, force: true });
 
   // Only a download is named by its digest alone, so a link is never taken for one and written to.
-  const staged: Staged[] = found.needed.map((file, count) => ({
+  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({
     file,
     location: join(folder, `${file.digest}.${count}`),
   }));
@@ -98,8 +106,11 @@ export async function stage(
     );
   }
   const isDownloaded = new Set(downloads);
+  // A link shares its mode with the cache's blob, so an executable is always a file of its own.
+  const isLinked = ({ digest, kind }: PlanFile): boolean =>
+    kind !== "executable" && Boolean(origins.get(digest)?.isLinked);
   const isCopied = (each: Staged): boolean =>
-    !isDownloaded.has(each) && !mountedAt(each.file, options) && !origins.get(each.file.digest)?.isLinked;
+    !isDownloaded.has(each) && !mountedAt(each.file, options) && !isLinked(each.file);
   const otherBytes = sum(
     staged,
     (each) => each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack")),
@@ -123,18 +134,25 @@ export async function stage(
     for (const { file, location } of staged.filter((each) => !isDownloaded.has(each))) {
       const [mounted, origin] = [mountedAt(file, options), origins.get(file.digest)];
       if (mounted) await symlink(mounted, location);
-      else if (origin) await copyOut(origin.from, location, origin.isLinked);
+      else if (origin) await copyOut(origin.from, location, isLinked(file));
       else await writeFile(location, file.inline ?? "", "base64");
     }
     for (const pack of staged.filter(({ file }) => file.kind === "pack"))
       pack.members = await unpack(pack, `${pack.location}.unpacked`);
   });
-  return staged;
+  for (const [count, each] of staged.entries()) {
+    if (each.file.kind !== "executable") continue;
+    const location = join(folder, `${each.file.digest}.${count}${EXECUTABLE_MARK}`);
+    await rename(each.location, location);
+    await chmod(location, 0o755);
+    each.location = location;
+  }
+  return [...staged, ...found.needed.filter(({ kind }) => kind === "folder").map(asEmptyFolder)];
 }
 
 /** Where the region's own store has a file, if the worker has that mounted and wants links. */
 function mountedAt({ kind, size, sources }: PlanFile, { link, verify }: PullOptions): string | undefined {
-  const file = link && kind !== "pack" && verify !== "sha256" ? sources[0]?.file : undefined;
+  const file = link && kind === "file" && verify !== "sha256" ? sources[0]?.file : undefined;
   const stats = file === undefined ? undefined : statsAt(dirname(file), basename(file));
   return stats?.isFile() && Number(stats.size) === size ? file : undefined;
 }

@@ -2,6 +2,7 @@ import type { BigIntStats } from "node:fs";
 import { existsSync, lstatSync, readFileSync, statSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { checkKey, STATE_FOLDER } from "../../protocol/paths.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
@@ -14,10 +15,20 @@ export interface Held {
   path: string;
   size: number;
   digest: string;
+  /** Only for an executable or an empty folder. */
+  kind?: FileKind;
   stamp?: string;
   chunks?: string;
-  /** For a pack, which is not kept itself: all that came out of it. A folder's path ends in a slash. */
+  /** For a pack, which is not kept itself: all that came out of it. For an empty folder: itself. A folder's path ends in a slash. */
   members?: { path: string; stamp?: string }[];
+}
+
+export function kindOf({ kind, members }: Held): FileKind {
+  return kind ?? (members ? "pack" : "file");
+}
+
+export function looksExecutable(stats: BigIntStats | undefined): boolean {
+  return stats !== undefined && (stats.mode & 0o100n) !== 0n;
 }
 
 /** The paths that stand in the folder for these files. */

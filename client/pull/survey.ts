@@ -14,7 +14,7 @@ import { track } from "../observer.ts";
 import type { Donor } from "./delta.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
-import { type FolderState, type Held, leavesOf, statsAt, untouchedFiles } from "./state.ts";
+import { type FolderState, type Held, kindOf, leavesOf, looksExecutable, statsAt, untouchedFiles } from "./state.ts";
 
 /** How a folder differs from a plan. */
 export interface Survey {
@@ -43,12 +43,11 @@ export async function survey(
   const planned = new Set(plan.files.map(({ path }) => path));
   const others = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
   const unselected = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : [];
-  const loose = [...plan.files.filter(({ kind }) => kind !== "pack"), ...unselected.filter(({ members }) => !members)];
+  const loose = [...plan.files, ...unselected].filter((file) => ["file", "executable"].includes(kindOf(file)));
   const unknown = loose.filter(({ path }) => !known.has(path) && !isUnlinking);
-  for (const held of await identify(dir, unknown, options)) known.set(held.path, held);
+  for (const held of await identify(dir, unknown, state, options)) known.set(held.path, held);
 
-  const isRight = ({ path, digest, kind, members }: Held & Partial<PlanFile>): boolean =>
-    known.get(path)?.digest === digest && Boolean(known.get(path)?.members) === Boolean(members ?? kind === "pack");
+  const isRight = (file: Held): boolean => isSame(file, known.get(file.path));
   const kept = [...plan.files, ...unselected]
     .filter(isRight)
     .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as Held) }));
@@ -57,7 +56,7 @@ export async function survey(
   const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
   await checkWayIsClear(
     dir,
-    needed.map(({ path, kind }) => (kind === "pack" ? asFolder(path) : path)).filter(Boolean),
+    needed.map(({ path, kind }) => (kind === "pack" || kind === "folder" ? asFolder(path) : path)).filter(Boolean),
     going,
   );
   const whole = [...known.values()].filter(({ members }) => !members);
@@ -71,16 +70,30 @@ export async function survey(
   };
 }
 
+function isSame(file: Held, other: Held | undefined): boolean {
+  return other?.digest === file.digest && kindOf(other) === kindOf(file);
+}
+
 /** Reads the files that stand where the plan's would, and are the right size, to learn what they hold. */
-async function identify(dir: string, files: Held[], options: PullOptions): Promise<Held[]> {
+async function identify(
+  dir: string,
+  files: Held[],
+  state: FolderState | undefined,
+  options: PullOptions,
+): Promise<Held[]> {
+  // On some filesystems every file looks executable, so the mode counts only where a release has set it.
+  const executables = new Set(
+    [...files, ...(state?.files ?? [])].flatMap(({ path, kind }) => (kind === "executable" ? [path] : [])),
+  );
   const candidates = files.flatMap(({ path, size }) => {
     const stats = statsAt(dir, path);
+    const kind = executables.has(path) && looksExecutable(stats) ? ("executable" as const) : undefined;
     // One that is behind a link is not in this folder.
     const isCandidate =
       stats?.isFile() &&
       Number(stats.size) === size &&
       foldersOf(path).every((folder) => statsAt(dir, folder)?.isDirectory());
-    return stats && isCandidate ? [{ path, size, stamp: stampOf(stats), location: join(dir, path) }] : [];
+    return stats && isCandidate ? [{ path, size, kind, stamp: stampOf(stats), location: join(dir, path) }] : [];
   });
   const summed = await sumFiles(
     candidates,
@@ -91,7 +104,7 @@ async function identify(dir: string, files: Held[], options: PullOptions): Promi
     ),
     options.signal,
   );
-  return summed.map(({ path, size, digest, stamp }) => ({ path, size, digest, stamp }));
+  return summed.map(({ path, size, digest, kind, stamp }) => ({ path, size, digest, kind, stamp }));
 }
 
 /** Files outside the selection stay if the release has them unchanged. Otherwise the folder would mix two releases. */
@@ -101,12 +114,13 @@ async function stillInRelease(
   resolve: Resolver,
   { signal }: PullOptions,
 ): Promise<Held[]> {
-  const digests = new Map<string, string>();
+  const listed = new Map<string, PlanFile>();
   for (const page of inPages(others, PAGE_FILES)) {
-    const { files } = await resolve({ release, paths: page.map(({ path }) => path), purpose: "list" }, signal);
-    for (const { path, digest } of files) digests.set(path, digest);
+    const paths = page.map(({ path }) => path);
+    const { files } = await resolve({ release, paths, purpose: "list", folders: true }, signal);
+    for (const file of files) listed.set(file.path, file);
   }
-  return others.filter(({ path, digest }) => digests.get(path) === digest);
+  return others.filter((held) => isSame(held, listed.get(held.path)));
 }
 
 /** Finds, before any byte is fetched, the worker's own files that stand where the release needs a folder or a file. */

@@ -31,16 +31,17 @@ export async function switchFolder(
   { release, models, staged, kept, going, before, include = [], exclude = [], target, layout, link }: Change,
 ): Promise<void> {
   const arriving = staged.map(
-    ({ file: { path, size, digest, chunks }, members }): Held => ({
+    ({ file: { path, size, digest, kind, chunks }, members }): Held => ({
       path,
       size,
       digest,
+      kind: kind === "executable" || kind === "folder" ? kind : undefined,
       chunks,
       members: members?.map(({ path }) => ({ path })),
     }),
   );
   const leaves = staged.flatMap(
-    ({ file, location, members }): Unpacked[] => members ?? [{ path: file.path, location, mode: 0 }],
+    ({ file, location, members }): Unpacked[] => members ?? [{ path: file.path, location }],
   );
   // A reader of the Hub's layout starts from a ref, so refs go first and come last: none names a partial snapshot.
   const isRef = (path: string): number => Number(layout === "hf" && path.split("/")[1] === "refs");
@@ -133,7 +134,7 @@ export async function takeAway(dir: string, lockFolder: string, paths: string[],
 
 function place(dir: string, { path, location, mode }: Unpacked): void {
   const to = `${dir}/${path}`;
+  if (location !== undefined) renameSync(location, to);
   // Its owner keeps all rights to a folder, or the next pull could not change it.
-  if (location === undefined) chmodSync(to, (mode & 0o777) | 0o700);
-  else renameSync(location, to);
+  else if (mode !== undefined) chmodSync(to, (mode & 0o777) | 0o700);
 }

@@ -10,9 +10,10 @@ import { Table } from "../parts/table.tsx";
 import { PACE_MS, usePages } from "../resource.ts";
 
 const AT_ONCE = 50;
+const KINDS = { file: "", pack: "a pack of small files", executable: "an executable", folder: "an empty folder" };
 
 function describeContent({ kind, weights }: VersionFile): string {
-  if (!weights) return kind === "pack" ? "a pack of small files" : "";
+  if (!weights) return KINDS[kind];
   return `${counted(weights.tensors, "tensor")}, ${weights.quantisation ?? Object.keys(weights.dtypes).join(", ")}`;
 }
 

@@ -28,7 +28,7 @@ const RULES: SQL[] = [
   sql`
     select format('%s@%s: its files do not make its id, or its totals.', m.name, left(v.hash, 12))
     from versions v join models m on m.id = v.model_id cross join lateral (
-      select count(*) as files, sum(b.size) as bytes, left(encode(sha256(string_agg(
+      select count(*) filter (where f.kind <> 'folder') as files, sum(b.size) as bytes, left(encode(sha256(string_agg(
         convert_to(f.path, 'UTF8') || decode('00', 'hex') || convert_to(f.kind, 'UTF8') || decode('00', 'hex')
           || convert_to(b.digest || chr(10), 'UTF8'), ''::bytea order by f.path)), 'hex'), 40) as hash
       from version_files f join blobs b on b.id = f.blob_id where f.version_id = v.id

@@ -1,6 +1,7 @@
 import { eq } from "drizzle-orm";
 import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
+import { withoutFilledFolders } from "../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatMount, type Mount } from "../../protocol/names.ts";
 import { asFolder, checkPathOf, collisionIn, TOP_PACK } from "../../protocol/paths.ts";
@@ -44,6 +45,8 @@ export async function contentsOf(
     contents.files = contents.files.concat(files.map((file) => ({ ...file, path: mounted(file.path) })));
     contents.bytes += sum(files, ({ size }) => size);
   }
+  // One model may be mounted in an empty folder of another.
+  contents.files = withoutFilledFolders(contents.files);
   contents.files.forEach(checkPathOf);
   const collision = collisionIn(contents.files.map(({ path }) => path));
   if (collision) {

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { inPages } from "../../protocol/batches.ts";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { pathMatcher, selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import {
@@ -22,7 +23,7 @@ import { attachedVolumes } from "./lookup.ts";
 export async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents): Promise<ReleaseRow> {
   const { models, files, bytes } = contents;
   const releaseId = `rel-${randomBytes(6).toString("hex")}`;
-  const values = { id: releaseId, endpointId: endpoint.id, models, files: files.length, bytes };
+  const values = { id: releaseId, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes };
   const release = only(
     await tx
       .insert(releases)

@@ -26,7 +26,7 @@ import { targetOfModel } from "../plans/resolve-model.ts";
 import type { Target } from "../plans/route-files.ts";
 import { countResolve, countsOf, routeFiles } from "../plans/route-files.ts";
 import { reachOf } from "../plans/routing.ts";
-import { IS_LISTED } from "./lookup.ts";
+import { IS_LISTED, isNamedInAnyCase } from "./lookup.ts";
 
 export interface OpenVersion {
   target: Target;
@@ -50,9 +50,31 @@ export async function modelStarting(
   caller: Caller,
   segments: string[],
 ): Promise<{ model: string; rest: string[] } | undefined> {
-  const names = [1, 2].map((count) => segments.slice(0, count).join("/"));
-  const [model] = await visibleModels(db, caller, inArray(models.name, names));
-  return model && { model: model.name, rest: segments.slice(model.name.split("/").length) };
+  const [model] = await visibleModels(db, caller, inArray(models.name, namesStarting(segments)));
+  return model && splitAfter(model.name, segments);
+}
+
+/** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
+export async function modelStartingInAnyCase(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const exact = await modelStarting(db, caller, segments);
+  if (exact) return exact;
+  const names = namesStarting(segments);
+  const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
+    select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
+  const [model, twin] = await visibleModels(db, caller, isSpeltOtherwise);
+  return model && !twin ? splitAfter(model.name, segments) : undefined;
+}
+
+function namesStarting(segments: string[]): string[] {
+  return [1, 2].map((count) => segments.slice(0, count).join("/"));
+}
+
+function splitAfter(model: string, segments: string[]): { model: string; rest: string[] } {
+  return { model, rest: segments.slice(model.split("/").length) };
 }
 
 /** `isWhole` is false where a worker key has only what its endpoint's releases hold. */
@@ -76,12 +98,16 @@ export async function visibleModels(
   );
 }
 
-/** The version that a tag or an id means to this caller. Nothing if there is none. */
+/**
+ * The version that a tag or an id means to this caller. Nothing if there is none. With `hasMarkers` an
+ * empty folder is an empty file whose path ends in a slash, as in a bucket. Otherwise it is left out, as in git.
+ */
 export async function openVersion(
   ctx: Context,
   caller: Caller,
   model: string,
   revision: string,
+  { hasMarkers = false } = {},
 ): Promise<OpenVersion | undefined> {
   for (const mark of [":", "@"]) {
     const opened = await Promise.resolve()
@@ -89,7 +115,7 @@ export async function openVersion(
       .catch(ignoring("invalid", "not_found"));
     if (opened)
       return {
-        target: { ...opened.target, files: withPacksAsTars(opened.target.files) },
+        target: { ...opened.target, files: asPlainFiles(opened.target.files, hasMarkers) },
         createdAt: opened.version.createdAt,
         isByTag: mark === ":",
         modifiedAt: sql`${opened.version.createdAt.toISOString()}::timestamptz`,
@@ -99,12 +125,13 @@ export async function openVersion(
 }
 
 /** These clients cannot unpack, so the pack `code` is the file `code.tar`. The database's `plain_files` agrees. */
-function withPacksAsTars(files: FileList): FileList {
-  const tar = sql`(case when path = ${TOP_PACK} then 'pack' else path end || '.tar')`;
+function asPlainFiles(files: FileList, hasMarkers: boolean): FileList {
+  const name = sql`(case when path = ${TOP_PACK} then 'pack' else path end || case kind when 'pack' then '.tar' else '/' end)`;
+  const isRenamed = hasMarkers ? sql`kind in ('pack', 'folder')` : sql`kind = 'pack'`;
   return sql`
-    select * from (${files}) f where kind = 'file'
+    select * from (${files}) f where kind in ('file', 'executable')
     union all
-    select ${tar}, kind, blob_id from (${files}) f where kind = 'pack' and ${tar} not in (select path from (${files}) other)`;
+    select ${name}, 'file', blob_id from (${files}) f where ${isRenamed} and ${name} not in (select path from (${files}) other)`;
 }
 
 function filesOf({ target, modifiedAt }: OpenVersion): SQL {

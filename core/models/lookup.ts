@@ -1,9 +1,9 @@
-import { and, eq, isNull, like, or, sql } from "drizzle-orm";
+import { and, eq, isNull, like, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { type ModelRef, shortVersion } from "../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../protocol/suggest.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../schema/models.ts";
-import type { Database } from "../database.ts";
+import { arrayOf, type Database } from "../database.ts";
 
 export interface ModelVersion {
   model: ModelRow;
@@ -54,22 +54,32 @@ function deleted(what: string, ref: string): WarmstartError {
   );
 }
 
-/** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. */
+export function isNamedInAnyCase(names: string[]): SQL {
+  return sql`lower(${models.name}) = any(${arrayOf(
+    names.map((name) => name.toLowerCase()),
+    "text",
+  )})`;
+}
+
+/** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. Nor can `a` and `A`, which are one on the Hub. */
 export async function checkNameIsFree(db: Database, accountId: string, name: string): Promise<void> {
   const [owner = name] = name.split("/");
-  const clashes = or(eq(models.name, owner), sql`starts_with(${models.name}, ${`${name}/`})`);
+  const clashes = or(
+    isNamedInAnyCase([owner, name]),
+    sql`starts_with(lower(${models.name}), ${`${name.toLowerCase()}/`})`,
+  );
   const [other] = await db
     .select()
     .from(models)
     .where(and(eq(models.accountId, accountId), clashes))
     .limit(1);
-  if (other && other.name !== name) {
-    throw new WarmstartError(
-      "conflict",
-      `A model "${name}" cannot exist beside "${other.name}".`,
-      "Choose another name.",
-    );
-  }
+  if (!other || other.name === name) return;
+  const isTwin = other.name.toLowerCase() === name.toLowerCase();
+  throw new WarmstartError(
+    "conflict",
+    `A model "${name}" cannot exist beside "${other.name}"${isTwin ? ", which differs only in case" : ""}.`,
+    isTwin ? `Publish to ${other.name}, or choose another name.` : "Choose another name.",
+  );
 }
 
 export async function taggedVersion(db: Database, modelId: string, tag: string): Promise<VersionRow | undefined> {

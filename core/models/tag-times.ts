@@ -56,7 +56,7 @@ export async function openWithTimes(
   revision: string,
 ): Promise<OpenVersion | undefined> {
   for (let look = 1; look <= MOST_LOOKS; look++) {
-    const version = await openVersion(ctx, caller, model, revision);
+    const version = await openVersion(ctx, caller, model, revision, { hasMarkers: true });
     if (!version?.isByTag) return version;
     const [first, plain] = await foldersOf(ctx.db, caller, model, revision);
     const folder = first?.version === null ? plain : first;

@@ -1,6 +1,7 @@
 // Publishing one fixed file makes a version of that file alone. On a followed tag, workers would have nothing to load.
 
 import { eq, sql } from "drizzle-orm";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../protocol/formats/weight-files.ts";
 import { shortVersion } from "../../protocol/names.ts";
@@ -41,7 +42,9 @@ async function contentsOf(db: Database, { id, bytes }: VersionRow): Promise<Cont
     .orderBy(versionFiles.path);
   return {
     bytes,
-    weights: files.filter(({ path, kind, hasTensors }) => kind !== "pack" && (hasTensors || isNamedAsWeights(path))),
+    weights: withoutFolders(files).filter(
+      ({ path, kind, hasTensors }) => kind !== "pack" && (hasTensors || isNamedAsWeights(path)),
+    ),
     packs: files.filter(({ kind }) => kind === "pack"),
   };
 }

@@ -50,11 +50,13 @@ export type FileList = SQL;
  */
 export async function listPage(
   db: Database,
-  list: FileList,
+  all: FileList,
   request: ResolveRequest,
   after: string,
   reach: Reach,
 ): Promise<{ files: ListedFile[]; isLast: boolean }> {
+  // A reader that has not asked for folders would write an empty file in the place of each.
+  const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;
   const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
   const wanted = isNarrowed(request)
     ? sql`path = any(${arrayOf(await matchingPaths(db, list, named, selectorOf(request), after), "text")})`

@@ -41,16 +41,21 @@ export function shareOf(
   });
 }
 
-/** A scalar, or a tensor whose rows are not whole bytes, goes to rank 0 whole. */
+function greatestDivisor(a: number, b: number): number {
+  return b === 0 ? a : greatestDivisor(b, a % b);
+}
+
+/** A scalar goes to rank 0. Rows that are not whole bytes, as in F4, are cut only where a byte ends. */
 function sliceOf(tensor: TensorPlace, rank: number, worldSize: number): TensorPlace | undefined {
   const [rows = 0, ...rest] = tensor.shape;
-  if (rows === 0 || tensor.length % rows !== 0) return rank === 0 ? tensor : undefined;
-  const [from = 0, to = 0] = [rank, rank + 1].map((each) => Math.floor((each * rows) / worldSize));
-  const rowBytes = tensor.length / rows;
+  if (rows === 0) return rank === 0 ? tensor : undefined;
+  const groups = greatestDivisor(rows, tensor.length);
+  const [from = 0, to = 0] = [rank, rank + 1].map((each) => Math.floor((each * groups) / worldSize));
+  const groupBytes = tensor.length / groups;
   return {
     ...tensor,
-    shape: [to - from, ...rest],
-    offset: tensor.offset + from * rowBytes,
-    length: (to - from) * rowBytes,
+    shape: [(to - from) * (rows / groups), ...rest],
+    offset: tensor.offset + from * groupBytes,
+    length: (to - from) * groupBytes,
   };
 }

@@ -31,6 +31,7 @@ export interface TensorPage {
   isLast: boolean;
 }
 
+/** A version may hold the `._` sidecars of macOS, which have their files' endings and are no weights. */
 async function indexedFiles(ctx: Context, target: Target, list: FileList, request: ResolveRequest): Promise<Indexed[]> {
   const found = await rows<Indexed>(
     ctx.db,
@@ -38,6 +39,7 @@ async function indexedFiles(ctx: Context, target: Target, list: FileList, reques
       select path, blob_id as "blobId", coalesce(octet_length(w.tensors), 0) as "indexBytes"
       from (${list}) f left join weight_indexes w using (blob_id)
       where kind in ('file', 'executable') and (lower(path) like '%.safetensors' or path like '%.safetensors.%json')
+        and path !~ '(^|/)[.]_'
       order by path`,
   );
   const indexes = new Map(found.flatMap(({ path, blobId }) => (path.endsWith(".json") ? [[path, blobId]] : [])));

@@ -1,5 +1,6 @@
 import { and, eq, sql } from "drizzle-orm";
 import { versionIdOf } from "../../protocol/checksums.ts";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { MAX_LABELS } from "../../protocol/limits.ts";
 import { shortVersion } from "../../protocol/names.ts";
@@ -23,7 +24,7 @@ import { setTag } from "../models/tags.ts";
 import { noteModel } from "../records/noting.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { requireVolume } from "../volumes/lookup.ts";
-import { checkNotBesideTopPack } from "./inheritance.ts";
+import { checkNotBesideTopPack, dropFilledFolders } from "./inheritance.ts";
 import { checkNoCollision } from "./manifest.ts";
 import { checkHome, closePublish, touchPublish } from "./open.ts";
 import { pendingIn, poll } from "./pending.ts";
@@ -111,12 +112,14 @@ async function addVersion(
   { labels, base }: VersionTarget,
   expected: string | undefined,
 ): Promise<VersionRow> {
-  const files = await tx
+  const listed = await tx
     .select({ path: publishFiles.path, kind: publishFiles.kind, digest: sql<string>`digest`, size: blobs.size })
     .from(publishFiles)
     .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
     .where(eq(publishFiles.publishId, publishId));
-  if (files.length === 0) throw new WarmstartError("invalid", "The manifest has no files.");
+  const files = base ? await dropFilledFolders(tx, publishId, listed) : listed;
+  const fileCount = withoutFolders(files).length;
+  if (fileCount === 0) throw new WarmstartError("invalid", "The manifest has no files.");
   checkNoCollision(files.map(({ path }) => path));
   if (base) checkNotBesideTopPack(files.map(({ path }) => path));
   const hash = versionIdOf(files);
@@ -132,7 +135,7 @@ async function addVersion(
         modelId: model.id,
         hash,
         labels,
-        files: files.length,
+        files: fileCount,
         bytes: sum(files, ({ size }) => size),
       })
       .onConflictDoUpdate({

@@ -1,6 +1,8 @@
 // A publish with `from` begins with the files of another version, its base. Its own files then add to those, or replace them.
 
 import { and, eq, sql } from "drizzle-orm";
+import type { FileKind } from "../../protocol/checksums.ts";
+import { withoutFilledFolders } from "../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { TOP_PACK } from "../../protocol/paths.ts";
 import type { VersionRow } from "../../schema/models.ts";
@@ -17,12 +19,12 @@ export async function inheritFiles(tx: Transaction, publishId: string, base: Ver
     select ${publishId}::uuid, path, kind, blob_id, true from version_files where version_id = ${base.id}`);
 }
 
-/** Takes out the inherited files that these replace, and says how many there were. */
+/** Takes out the inherited files that these replace, and gives the kind that each had by its path. */
 export async function dropReplaced(
   tx: Transaction,
   publishId: string,
   files: { path: string; blobId: string }[],
-): Promise<number> {
+): Promise<Map<string, FileKind>> {
   const paths = arrayOf(
     files.map(({ path }) => path),
     "text",
@@ -30,11 +32,26 @@ export async function dropReplaced(
   const replaced = await tx
     .delete(publishFiles)
     .where(and(eq(publishFiles.publishId, publishId), publishFiles.isInherited, sql`path = any(${paths})`))
-    .returning({ blobId: publishFiles.blobId });
+    .returning();
   const kept = new Set(files.map(({ blobId }) => blobId));
   const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
   if (dropped.length > 0) await loosen(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
-  return replaced.length;
+  return new Map(replaced.map(({ path, kind }) => [path, kind]));
+}
+
+/** Takes out the empty folders that the base and the publish fill for each other, and gives what is left. */
+export async function dropFilledFolders<Entry extends { path: string; kind: FileKind }>(
+  tx: Transaction,
+  publishId: string,
+  listed: Entry[],
+): Promise<Entry[]> {
+  const staying = new Set(withoutFilledFolders(listed));
+  const filled = listed.filter((entry) => !staying.has(entry)).map(({ path }) => path);
+  if (filled.length === 0) return listed;
+  const isFilled = sql`publish_id = ${publishId} and path = any(${arrayOf(filled, "text")})`;
+  await loosen(tx, sql`select distinct blob_id from publish_files where ${isFilled}`);
+  await tx.delete(publishFiles).where(isFilled);
+  return [...staying];
 }
 
 /** A pack at the top holds every path, so which of two files a worker got would be left to chance. */

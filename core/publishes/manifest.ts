@@ -3,6 +3,7 @@ import { groupBy } from "../../protocol/batches.ts";
 import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
 import { chunkCount, digestOf, SHA256_BYTES } from "../../protocol/checksums.ts";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { checkPathOf, collisionIn } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
@@ -36,7 +37,9 @@ export function checkPaths(files: { path: string; kind?: FileKind }[]): void {
   checkNoCollision(files.map(({ path }) => path));
 }
 
-function toBlob(accountId: string, { path, size, digest, chunks, sha256 }: ManifestFile): NewBlob {
+function toBlob(accountId: string, { path, kind, size, digest, chunks, sha256 }: ManifestFile): NewBlob {
+  if (kind === "folder" && size > 0)
+    throw new WarmstartError("invalid", `${JSON.stringify(path)} is a folder, so its size must be 0.`);
   const chunkSums = Buffer.from(chunks, "base64");
   if (chunkSums.length !== chunkCount(size) * SHA256_BYTES || digestOf(size, chunkSums) !== digest) {
     throw new WarmstartError(
@@ -99,21 +102,25 @@ async function asClaims(tx: Transaction, worker: Caller, wanted: NewBlob[]): Pro
   );
 }
 
-/** A path keeps the first blob that the publisher gave it, so a page may be repeated. */
+/**
+ * A path keeps the first blob that the publisher gave it, so a page may be repeated. A file with no kind is from a
+ * source that has no modes, and is an executable if it replaces one.
+ */
 export async function listInPublish(
   tx: Transaction,
   publishId: string,
   files: { path: string; kind?: FileKind; blobId: string }[],
 ): Promise<void> {
   const replaced = await dropReplaced(tx, publishId, files);
+  const kindAt = (path: string): FileKind => (replaced.get(path) === "executable" ? "executable" : "file");
   const added = await tx
     .insert(publishFiles)
-    .values(files.map(({ path, kind = "file", blobId }) => ({ publishId, path, kind, blobId })))
+    .values(files.map(({ path, kind = kindAt(path), blobId }) => ({ publishId, path, kind, blobId })))
     .onConflictDoNothing()
     .returning({ kind: publishFiles.kind });
   const [total] = await tx
     .update(publishes)
-    .set({ files: sql`files + ${added.length - replaced}` })
+    .set({ files: sql`files + ${added.length - replaced.size}` })
     .where(eq(publishes.id, publishId))
     .returning({ files: publishes.files });
   checkFileCount(total?.files ?? 0, "The manifest");
@@ -128,7 +135,7 @@ export async function addLocalFiles(
   files: ManifestFile[],
   vouched: Vouched,
 ): Promise<Missing> {
-  checkTakesUploads(publish);
+  if (withoutFolders(files).length > 0) checkTakesUploads(publish);
   const home = await lockVolume(tx, publish.homeId);
   const wanted = files.map((file) => toBlob(caller.accountId, file));
   const ids = await keepBlobs(
@@ -139,7 +146,7 @@ export async function addLocalFiles(
   await listInPublish(
     tx,
     publish.id,
-    files.map((file) => ({ ...file, blobId: ids.get(file.digest) ?? "" })),
+    files.map((file) => ({ ...file, kind: file.kind ?? "file", blobId: ids.get(file.digest) ?? "" })),
   );
   // So that "full" is said before any byte is sent.
   if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], vouched);
@@ -153,7 +160,9 @@ export async function addLocalFiles(
 /** Adds a page of the manifest to a publish. */
 export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
   checkPaths(files);
-  const { homeId } = await touchPublish(ctx.db, caller, id, "open");
+  const { homeId, target } = await touchPublish(ctx.db, caller, id, "open");
+  if (!target && files.some(({ kind }) => kind === "folder"))
+    throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
   const vouched = await prepareRoom(
     ctx,
     await volumeById(ctx.db, homeId),

@@ -2,6 +2,7 @@
 
 import { and, eq, sql } from "drizzle-orm";
 import { inPages } from "../../protocol/batches.ts";
+import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { CopyRecord, ModelRecord, RecordedVolume } from "../../protocol/records.ts";
@@ -80,7 +81,7 @@ async function replayPublish(
     await lockAccount(tx, accountId);
     const volume = await lockVolume(tx, (await recoverVolume(ctx, tx, accountId, home)).id);
     const model = await recoverModel(tx, history, volume, new Date(state.createdAt));
-    const totals = { files: files.length, bytes: sum(files, ({ size }) => size) };
+    const totals = { files: withoutFolders(files).length, bytes: sum(files, ({ size }) => size) };
     const { id: versionId } = only(
       await tx
         .insert(versions)

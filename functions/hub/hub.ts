@@ -2,7 +2,7 @@
 
 import { RateLimited } from "../../core/access/admission.ts";
 import { authenticate } from "../../core/access/keys.ts";
-import { modelStarting } from "../../core/models/as-files.ts";
+import { modelStartingInAnyCase } from "../../core/models/as-files.ts";
 import { bearerKey } from "../api/request.ts";
 import type { Exchange } from "../http.ts";
 import { noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
@@ -36,7 +36,7 @@ async function route(c: Exchange): Promise<Response> {
     .split("/")
     .slice(isApi ? 2 : 0)
     .map((segment) => tryDecode(segment) ?? "");
-  const found = await modelStarting(ctx.db, caller, segments);
+  const found = await modelStartingInAnyCase(ctx.db, caller, segments);
   if (!found)
     throw new HubMiss(
       "RepoNotFound",

@@ -7,6 +7,9 @@ import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "./header.ts";
 
 const LENGTH_BYTES = 8;
 
+/** Each of the format's types has its width in bits as the first number in its name, as F4, F6_E2M3 and BF16 have. */
+const BITS_IN_NAME = /^(?:BF|[FIUC])(\d+)(?:_E\d+M\d+\w*)?$/;
+
 const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
 
 /** An 8-byte length, that much JSON, then tensors that cover the rest exactly. */
@@ -44,9 +47,15 @@ export function readSafetensorsHeader(start: Buffer): Header {
     if (offset !== fileBytes)
       return { flaw: `its tensor ${JSON.stringify(abridged(name))} overlaps another, or leaves a gap` };
     fileBytes += length;
-    const elements = (dtypes.get(dtype) ?? 0) + shape.reduce((count, size) => count * size, 1);
+    const own = shape.reduce((count, size) => count * size, 1);
+    const elements = (dtypes.get(dtype) ?? 0) + own;
     if (!isCount(elements) || !isCount(fileBytes))
       return { flaw: `its tensor ${JSON.stringify(abridged(name))} is impossibly large` };
+    const bits = dtype === "BOOL" ? 8 : Number(BITS_IN_NAME.exec(dtype)?.[1] ?? 0);
+    if (bits > 0 && own * bits !== length * 8)
+      return {
+        flaw: `its tensor ${JSON.stringify(abridged(name))} has ${length} bytes, which is not ${own} of ${dtype}`,
+      };
     dtypes.set(dtype, elements);
   }
   return {

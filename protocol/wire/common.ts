@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { FILE_KINDS } from "../checksums.ts";
 import { messageOf } from "../errors.ts";
 import { withoutBraces } from "../glob-patterns.ts";
 import {
@@ -33,7 +34,7 @@ export const Labels = z
   .record(Text.min(1).max(MAX_NAME_LENGTH), Text)
   .refine((labels) => Object.keys(labels).length <= MAX_LABELS, `must be ${MAX_LABELS} at most`)
   .meta({ maxProperties: MAX_LABELS });
-export const FileKind = z.enum(["file", "pack"]);
+export const FileKind = z.enum(FILE_KINDS);
 
 export const PageQuery = z.object({
   cursor: Text.optional(),

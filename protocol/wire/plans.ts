@@ -12,6 +12,7 @@ export const ResolveRequest = z.object({
   include: Globs.optional(),
   exclude: Globs.optional(),
   chunks: z.boolean().optional().describe("Also give each chunk's SHA-256"),
+  folders: z.boolean().optional().describe("Also give the empty folders, as entries of the kind `folder`"),
   layout: z.literal("hf").optional().describe("Give the paths that the files have in the Hub's cache"),
   tensors: TensorRequest.optional().describe("Only the safetensors files that have these tensors, with where they are"),
   cursor: Text.optional(),

@@ -43,6 +43,10 @@ def is_plain(stats: os.stat_result | None, size: int) -> bool:
     return stats is not None and stat.S_ISREG(stats.st_mode) and stats.st_size == size
 
 
+def looks_executable(stats: os.stat_result | None) -> bool:
+    return stats is not None and bool(stats.st_mode & stat.S_IXUSR)
+
+
 def stamp_at(location: str, *, follow: bool = False) -> str | None:
     """Changes whenever a file does. A folder's says only that it is one, since a worker may add files to it."""
     stats = stats_at(location, follow=follow)

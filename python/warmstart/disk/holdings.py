@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import cast
 
 from ..checksums import digest_at, sha256_hex
-from .files import boot_id, flush, is_plain, stamp_at, stats_at
+from .files import boot_id, flush, is_plain, looks_executable, stamp_at, stats_at
 from .shelf import Record, Shelf
 
 # Files last used under different releases can be served together, with no service, if they remember one in common.
@@ -70,6 +71,20 @@ class Holdings:
         else:
             return False
         return True
+
+    def match_mode(self, path: str, is_executable: bool) -> bool:
+        """Gives an adopted file its release's mode. False if it is a link that shares its mode with another file."""
+        location, held = self.location(path), self.holding(path)
+        stats = stats_at(location)
+        if not held or not stats or looks_executable(stats) == is_executable:
+            return True
+        if stats.st_nlink > 1 or not is_plain(stats, stats.st_size):
+            return not is_executable
+        # A filesystem on which every file looks executable may refuse.
+        with suppress(PermissionError):
+            os.chmod(location, 0o755 if is_executable else 0o644)
+        self._save(path, {**held, "stamp": stamp_at(location)})
+        return looks_executable(stats_at(location)) or not is_executable
 
     def install(self, path: str, size: int, digest: str, release: str) -> None:
         """Gives a whole download its name."""

@@ -15,7 +15,7 @@ from ..paths import STATE_FOLDER, check_path, flaw_of
 from ..plans import Resolver, is_pack
 from ..quantities import in_pages, parse_duration, parse_size
 from ..wire import PAGE_FILES, Plan
-from .files import clone, remove, room_for, stats_at
+from .files import clone, looks_executable, remove, room_for, stats_at
 from .filler import Filler, bytes_lacking, wanted_at
 from .holdings import Holdings
 from .live import MAX_AGE_S, LiveRelease
@@ -91,6 +91,7 @@ class _Library:
         # Once set it stays, so that all this call's files are of one release. Then the sizes and digests in it.
         self._release = ""
         self._contents: dict[str, tuple[int, str]] = {}
+        self._executables: set[str] = set()
         self._has_written = False
         self._relist: Callable[[Collection[str]], None]
 
@@ -166,6 +167,8 @@ class _Library:
             for path in paths:
                 if (holding := place.holding(path)) and (stats := stats_at(place.location(path))):
                     self._contents[path] = (stats.st_size, holding["digest"])
+                    if looks_executable(stats):
+                        self._executables.add(path)
         elif held:
             if not (listing := self._live.check(paths, held)):
                 return place, held
@@ -177,6 +180,7 @@ class _Library:
     def _learn(self, plan: Plan, paths: list[str]) -> None:
         self._release = plan["release"]
         self._contents |= {file["path"]: (file["size"], file["digest"]) for file in plan["files"] if not is_pack(file)}
+        self._executables |= {file["path"] for file in plan["files"] if file.get("kind") == "executable"}
         if unknown := [path for path in paths if path not in self._contents]:
             message = f"The release {plan['release']} has no file {quoted(unknown[0])}."
             raise WarmstartError("not_found", message, "A pack, and what is in it, comes only with a pull.")
@@ -206,7 +210,7 @@ class _Library:
         lacking = [path for path in paths if self._release not in place.releases_of(path)]
         plan = self._plan(lacking) if any(path not in self._contents for path in lacking) else None
         check_way_is_clear(self._dir, [place.prefix + path for path in lacking], set())
-        lacking = [path for path in lacking if not place.adopt(path, *self._contents[path], self._release)]
+        lacking = [path for path in lacking if not self._adopt(place, path)]
         if not lacking:
             return
         if place is self._named:
@@ -219,7 +223,13 @@ class _Library:
             self._download(place, remote, plan or self._plan(remote), locks)
         locks.confirm()
         for path in lacking:
+            if path in self._executables:
+                os.chmod(self._shelf.partial(place.key(path)), 0o755)
             place.install(path, *self._contents[path], self._release)
+
+    def _adopt(self, place: Holdings, path: str) -> bool:
+        is_in_place = place.adopt(path, *self._contents[path], self._release)
+        return is_in_place and place.match_mode(path, path in self._executables)
 
     def _copy_from_disk(self, place: Holdings, path: str) -> bool:
         """Makes the partial file with no download, if it is empty or the release's other folder has it."""

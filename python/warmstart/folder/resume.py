@@ -4,16 +4,16 @@ import re
 from collections import defaultdict
 
 from ..checksums import digest_at
-from ..disk.files import is_folder, is_plain, names_in, remove, stamp_at, stats_at
+from ..disk.files import is_folder, is_plain, looks_executable, names_in, remove, stamp_at, stats_at
 from ..paths import folders_of
-from .stage import Staged, open_staging
-from .state import Held, State, leaves_of, paths_of, untouched_files
+from .stage import EXECUTABLE_MARK, Staged, as_empty_folder, open_staging
+from .state import Held, State, kind_of, leaves_of, paths_of, untouched_files
 from .survey import check_way_is_clear
 from .switch import switch_folder, take_away
 from .unpack import unpack
 
-# A staged file is named DIGEST or DIGEST.N.
-_STAGED_NAME = re.compile(r"([0-9a-f]{64})(\.\d+)?")
+# A staged file is named DIGEST or DIGEST.N, and an executable DIGEST.N.x.
+_STAGED_NAME = re.compile(r"([0-9a-f]{64})(?:\.\d+)?(\.x|)")
 
 
 def resume_switch(dir: str, lock_folder: str, state: State) -> None:
@@ -25,7 +25,7 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
     waiting: dict[str, list[str]] = defaultdict(list)
     for name in names_in(staging):
         if match := _STAGED_NAME.fullmatch(name):
-            waiting[match[1]].append(f"{staging}/{name}")
+            waiting[match[1] + match[2]].append(f"{staging}/{name}")
 
     kept = untouched_files(dir, state)
     untouched = {held["path"] for held in kept}
@@ -35,8 +35,13 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
         # An obsolete file is listed with no digest.
         if not held["digest"] or held["path"] in untouched:
             continue
-        place, candidates = f"{dir}/{held['path']}", waiting[held["digest"]]
-        if _could_be_placed(dir, held, state) and _has_content(place, held):
+        place, is_executable = f"{dir}/{held['path']}", kind_of(held) == "executable"
+        candidates = waiting[held["digest"] + (EXECUTABLE_MARK if is_executable else "")]
+        # After a change of mode alone, the old file has the right content.
+        is_old = candidates and looks_executable(stats_at(place)) != is_executable
+        if kind_of(held) == "folder":
+            found.append((held, ""))
+        elif not is_old and _could_be_placed(dir, held, state) and _has_content(place, held):
             kept.append(held.copy())
             kept[-1]["stamp"] = stamp_at(place, follow=True) or ""
         elif candidates and _has_content(location := candidates.pop(), held):
@@ -70,6 +75,8 @@ def _has_content(location: str, held: Held) -> bool:
 
 
 def _as_staged(held: Held, location: str) -> Staged:
+    if kind_of(held) == "folder":
+        return as_empty_folder(held)
     if "members" not in held:
         return Staged(held, location)
     remove(f"{location}.unpacked")

@@ -9,9 +9,12 @@ from ..paths import STATE_FOLDER
 from ..plans import is_pack, is_stored
 from ..wire import PlanFile
 from .options import Options
-from .state import Held
+from .state import Held, kind_of
 from .survey import Survey
 from .unpack import Unpacked, unpack
+
+# Ends the name of a staged executable. So it is never taken for a plain file with the same content, nor a link for it.
+EXECUTABLE_MARK = ".x"
 
 
 class Staged(NamedTuple):
@@ -19,8 +22,12 @@ class Staged(NamedTuple):
 
     file: PlanFile | Held
     location: str
-    # What came out of it, if it is a pack.
+    # What came out of it, if it is a pack. An empty folder has only itself, and no location.
     members: list[Unpacked] | None = None
+
+
+def as_empty_folder(file: PlanFile | Held) -> Staged:
+    return Staged(file, "", [Unpacked(f"{file['path']}/", None)])
 
 
 def park_staging(dir: str, lock_folder: str) -> None:
@@ -44,7 +51,8 @@ def stage(
     steps: list[tuple[PlanFile, str, str]] = []
     for file in found.needed:
         digest = file["digest"]
-        links = options.link and not is_pack(file)
+        # A link shares its mode with what it leads to, so an executable is always a file of its own.
+        links = options.link and kind_of(file) == "file"
         if not is_stored(file):
             steps.append((file, "", "write"))
         elif links and not options.checks_digests and (mounted := _mounted(file)):
@@ -65,7 +73,13 @@ def stage(
         filler.fill(list(downloads.values()))
         if cache:
             cache.provide(list(cached.values()), filler)
-        return [_bring(*step, f"{folder}/{step[0]['digest']}.{count}") for count, step in enumerate(steps)]
+        staged = [_bring(*step, f"{folder}/{step[0]['digest']}.{count}") for count, step in enumerate(steps)]
+    for count, (arrived, unmarked, _) in enumerate(staged):
+        if kind_of(arrived) == "executable":
+            staged[count] = Staged(arrived, f"{folder}/{arrived['digest']}.{count}{EXECUTABLE_MARK}")
+            os.rename(unmarked, staged[count].location)
+            os.chmod(staged[count].location, 0o755)
+    return staged
 
 
 def open_staging(dir: str, lock_folder: str) -> str:
@@ -84,6 +98,8 @@ def _mounted(file: PlanFile) -> str | None:
 
 
 def _bring(file: PlanFile, origin: str, how: str, location: str) -> Staged:
+    if kind_of(file) == "folder":
+        return as_empty_folder(file)
     if how == "write":
         with open(location, "wb") as written:
             written.write(a2b_base64(file.get("inline", "")))

@@ -6,7 +6,7 @@ from typing import TypedDict, cast
 from ..disk.files import boot_id, read_json, stamp_at, write_json
 from ..errors import WarmstartError
 from ..paths import STATE_FOLDER, flaw_of
-from ..wire import MountedVersion
+from ..wire import MountedVersion, PlanFile
 
 STATE_FORMAT = 1
 
@@ -27,8 +27,12 @@ class _HeldBase(Leaf):
 
 
 class Held(_HeldBase, total=False):
-    """A file that a pull wrote. A pack is not kept itself, and has all that came out of it as `members`."""
+    """A file that a pull wrote. A pack is not kept itself, and has all that came out of it as `members`.
 
+    Only an executable or an empty folder has a `kind`, and the folder is its own one member.
+    """
+
+    kind: str
     chunks: str
     members: list[Leaf]
 
@@ -49,6 +53,10 @@ class State(_StateBase, total=False):
     link: bool
     # The boot during which files were written and not flushed. After a power cut they could hold anything.
     unflushedIn: str
+
+
+def kind_of(file: Held | PlanFile) -> str:
+    return file.get("kind", "pack" if "members" in file else "file")
 
 
 def leaves_of(held: Held) -> Sequence[Leaf]:

@@ -3,14 +3,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..checksums import digest_at
-from ..disk.files import is_folder, is_plain, names_in, stamp_at, stats_at
+from ..disk.files import is_folder, is_plain, looks_executable, names_in, stamp_at, stats_at
 from ..errors import WarmstartError, quoted
 from ..paths import as_folder, folders_in, folders_of
-from ..plans import Resolver, is_pack
+from ..plans import Resolver
 from ..quantities import in_pages
 from ..wire import PAGE_FILES, Plan, PlanFile
 from .options import Options
-from .state import Held, State, paths_of, untouched_files
+from .state import Held, State, kind_of, paths_of, untouched_files
 
 
 class Survey(NamedTuple):
@@ -37,28 +37,34 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
     is_narrowed = options.include or options.exclude
     unselected = _still_in_release(others, plan["release"], resolver) if resolver and is_narrowed else []
 
-    loose = [(file["path"], file["size"]) for file in plan["files"] if not is_pack(file)]
-    loose += [(held["path"], held["size"]) for held in unselected if "members" not in held]
+    wanted: list[Held | PlanFile] = [*plan["files"], *unselected]
+    loose = [(file["path"], file["size"]) for file in wanted if kind_of(file) in ("file", "executable")]
+    # On some filesystems every file looks executable, so the mode counts only where a release has set it.
+    executables = {file["path"] for file in [*wanted, *before] if kind_of(file) == "executable"}
     for path, size in loose:
         if path not in known and path not in unlinking and (found := _identify(dir, path, size)):
             known[path] = found
-
-    def is_right(path: str, digest: str, is_packed: bool) -> bool:
-        return path in known and known[path]["digest"] == digest and ("members" in known[path]) == is_packed
+            if path in executables and looks_executable(stats_at(f"{dir}/{path}")):
+                found["kind"] = "executable"
 
     kept, needed = [], []
     for file in plan["files"]:
-        if is_right(file["path"], file["digest"], is_pack(file)):
+        if _is_same(file, known.get(file["path"])):
             kept.append(known[file["path"]].copy())
             if "chunks" in file:
                 kept[-1]["chunks"] = file["chunks"]
         else:
             needed.append(file)
-    kept += [known[held["path"]] for held in unselected if is_right(held["path"], held["digest"], "members" in held)]
+    kept += [known[held["path"]] for held in unselected if _is_same(held, known.get(held["path"]))]
     going = set(paths_of(before)) - set(paths_of(kept))
-    check_way_is_clear(dir, [as_folder(file["path"]) if is_pack(file) else file["path"] for file in needed], going)
+    paths = [as_folder(file["path"]) if kind_of(file) in ("pack", "folder") else file["path"] for file in needed]
+    check_way_is_clear(dir, paths, going)
     locations = {held["digest"]: f"{dir}/{path}" for path, held in known.items() if "members" not in held}
     return Survey(kept, needed, going, locations)
+
+
+def _is_same(file: Held | PlanFile, other: Held | PlanFile | None) -> bool:
+    return other is not None and other["digest"] == file["digest"] and kind_of(other) == kind_of(file)
 
 
 def _identify(dir: str, path: str, size: int) -> Held | None:
@@ -72,12 +78,12 @@ def _identify(dir: str, path: str, size: int) -> Held | None:
 
 def _still_in_release(others: list[Held], release: str, resolver: Resolver) -> list[Held]:
     """Files outside the selection stay if the release has them unchanged. Otherwise the folder would mix two."""
-    digests = {
-        file["path"]: file["digest"]
+    listed = {
+        file["path"]: file
         for page in in_pages([held["path"] for held in others], PAGE_FILES)
-        for file in resolver.resolve(release=release, paths=page, purpose="list")["files"]
+        for file in resolver.resolve(release=release, paths=page, purpose="list", folders=True)["files"]
     }
-    return [held for held in others if digests.get(held["path"]) == held["digest"]]
+    return [held for held in others if _is_same(held, listed.get(held["path"]))]
 
 
 def check_way_is_clear(dir: str, paths: Sequence[str], going: set[str]) -> None:

@@ -6,7 +6,7 @@ from ..disk.files import boot_id, flush, is_folder, remove, remove_if_empty, sta
 from ..errors import WarmstartError
 from ..paths import collision_in, folders_in
 from .stage import Staged
-from .state import Held, State, has_rebooted_since, leaves_of, paths_of, stamp_of, write_state
+from .state import Held, State, has_rebooted_since, kind_of, leaves_of, paths_of, stamp_of, write_state
 from .survey import check_way_is_clear
 from .unpack import Unpacked
 
@@ -63,7 +63,7 @@ def switch_folder(
     for path, location, mode in leaves:
         if location:
             os.rename(location, f"{dir}/{path}")
-        else:
+        elif mode is not None:
             # Its owner keeps all rights to a folder, or the next pull could not change it.
             os.chmod(f"{dir}/{path}", mode & 0o777 | 0o700)
     for held in arriving:
@@ -80,6 +80,8 @@ def switch_folder(
 def _as_held(staged: Staged) -> Held:
     file = staged.file
     held = Held(path=file["path"], size=file["size"], digest=file["digest"])
+    if kind_of(file) in ("executable", "folder"):
+        held["kind"] = kind_of(file)
     if staged.members is not None:
         held["members"] = [{"path": member.path} for member in staged.members]
     elif "chunks" in file:

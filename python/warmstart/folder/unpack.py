@@ -19,7 +19,8 @@ class Unpacked(NamedTuple):
 
     path: str
     location: str | None
-    mode: int = 0
+    # With none, the mode is not touched.
+    mode: int | None = None
 
 
 class _Flaw(Exception):

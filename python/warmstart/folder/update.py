@@ -16,7 +16,7 @@ from ..wire import Plan
 from .options import Options, Result
 from .resume import resume_switch
 from .stage import park_staging, stage
-from .state import STATE_FORMAT, State, is_whole, read_state
+from .state import STATE_FORMAT, State, is_whole, kind_of, read_state
 from .survey import survey
 from .switch import switch_folder
 
@@ -65,12 +65,13 @@ class Update:
         if is_reported:
             report.begin(None if outage else plan["release"])
 
-        sizes = [file["size"] for file in plan["files"]]
+        sizes = [file["size"] for file in plan["files"] if kind_of(file) != "folder"]
         if state and plan.get("unchanged"):
             sizes = [
                 held["size"]
                 for held in state["files"]
-                if options.layout or is_selected(held["path"], options.include, options.exclude)
+                if kind_of(held) != "folder"
+                and (options.layout or is_selected(held["path"], options.include, options.exclude))
             ]
         fetched = sum(report.sources.values())
         report.sources["disk"] = max(0, sum(sizes) - fetched)
@@ -102,6 +103,7 @@ class Update:
                 exclude=options.exclude or None,
                 have=whole["release"] if whole else None,
                 chunks=True,
+                folders=True,
             )
         except Unreachable as outage:
             if not fallback:
@@ -110,7 +112,8 @@ class Update:
         if not plan.get("unchanged") and not plan["files"]:
             selection = describe_selection(options.include, options.exclude)
             message = f"The release {plan['release']} has no file{selection and f' that matches {selection}'}."
-            raise WarmstartError("not_found", message, "`warmstart model show` lists a model's files.")
+            hint = " ".join([*plan.get("warnings", []), "`warmstart model show` lists a model's files."])
+            raise WarmstartError("not_found", message, hint)
         return _Look(state, plan)
 
     def _is_as_asked(self, state: State) -> bool:

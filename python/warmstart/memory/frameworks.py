@@ -30,7 +30,10 @@ _DTYPES = {
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
 }
+# What the eight codes of F4 without its sign bit mean.
+_F4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
 def wrapper_for(framework: str, dtype: str) -> Wrap:
@@ -53,7 +56,14 @@ def _for_torch(torch: ModuleType, name: str) -> Wrap | None:
         # `frombuffer` refuses an empty buffer.
         return torch.frombuffer(memory, dtype=dtype).reshape(shape) if memory else torch.empty(shape, dtype=dtype)
 
-    return None if dtype is None else wrap
+    def wrap_pairs(memory: memoryview, shape: list[int]) -> object:
+        # One element of PyTorch's is two of the file's, as safetensors itself loads them.
+        if shape[-1] % 2:
+            message = f"PyTorch holds F4 in pairs, so it has no tensor of the shape {shape}."
+            raise WarmstartError("invalid", message, 'Read it with framework="numpy".')
+        return wrap(memory, [*shape[:-1], shape[-1] // 2])
+
+    return None if dtype is None else wrap_pairs if name == _DTYPES["F4"] else wrap
 
 
 def _for_numpy(numpy: ModuleType, name: str) -> Wrap | None:
@@ -70,4 +80,12 @@ def _for_numpy(numpy: ModuleType, name: str) -> Wrap | None:
         # A bfloat16 is the upper half of the float32 with the same value.
         return numpy.left_shift(numpy.frombuffer(memory, "uint16"), 16, dtype="uint32").view("float32").reshape(shape)
 
+    def unpack(memory: memoryview, shape: list[int]) -> object:
+        # NumPy has no type of less than a byte. Each byte is two values, the first in its low half.
+        values = [*_F4_MAGNITUDES, *(-each for each in _F4_MAGNITUDES)]
+        pairs = numpy.array([(low, high) for high in values for low in values], "float32")
+        return pairs[numpy.frombuffer(memory, "uint8")].reshape(shape)
+
+    if name == _DTYPES["F4"]:
+        return unpack
     return wrap if dtype is not None else widen if name == "bfloat16" else None
