@@ -7,8 +7,12 @@ export const KEY_CACHE_MS = 3000;
 /** Requests a second. Far more than a process can answer, so it stands for no limit. */
 export const MAX_RATE_LIMIT = 1_000_000_000;
 
+/** What comes before a key's 48 hex digits. llama.cpp sends only a token of `hf_` and 34 to 253 letters and digits. */
+export const KEY_PREFIX = "hf_ws";
+
+/** The keys that 0.1.0 made start with `ws_`. Any key counts with or without `hf_`. */
 export function withoutKeys(text: string): string {
-  return text.replace(/ws_[0-9a-f]{48}/g, "[key]");
+  return text.replace(/(hf_)?ws_?[0-9a-f]{48}/g, "[key]");
 }
 
 /** A key's name or id goes into an address, which proxies log. The key itself must not. */

@@ -6,6 +6,7 @@ import { describeCredentials } from "../../protocol/credentials.ts";
 import { badSource, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
 import { inspect } from "../../protocol/formats/inspect.ts";
+import { withoutKeys } from "../../protocol/keys.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { parseRef } from "../../protocol/names.ts";
 import type { Place } from "../../protocol/places.ts";
@@ -63,7 +64,8 @@ const LOCAL_STARTS: Starts<Listed> = {
 
 /** `HF_TOKEN` also gives the Hub's clients a Warmstart key, which must not go to the Hub. */
 export function hubTokenFor({ key }: Api, token: string | undefined): string | undefined {
-  const isOurs = /^(hf_)?ws_/.test(token ?? "") || token?.replace(/^hf_/, "") === key;
+  const bare = (text = ""): string => text.replace(/^(hf_)+/, "");
+  const isOurs = token !== undefined && (withoutKeys(token) !== token || bare(token) === bare(key));
   return isOurs ? undefined : token;
 }
 

@@ -16,9 +16,9 @@ import { unseal } from "./sealing.ts";
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";
 
-/** Some Hub clients insist on tokens that start with `hf_`, so a key counts with or without it. */
+/** Some Hub clients insist on tokens that start with `hf_`, and people add it to a key that has it. So it is no part of the key. */
 export function hashOf(key: string): string {
-  return sha256Hex(key.trim().replace(/^hf_/, ""));
+  return sha256Hex(key.trim().replace(/^(hf_)+/, ""));
 }
 
 export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {

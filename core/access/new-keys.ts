@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { KEY_PREFIX } from "../../protocol/keys.ts";
 import { checkName } from "../../protocol/names.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import type { KeyRequest, NewKey } from "../../protocol/wire/accounts.ts";
@@ -53,7 +54,7 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
   checkFitsRole(request);
   const accountId = await accountMeant(ctx.db, caller, account);
   const isScoped = role === "write" && (request.scope !== undefined || Boolean(request.write?.length));
-  const key = `ws_${randomBytes(24).toString("hex")}`;
+  const key = KEY_PREFIX + randomBytes(24).toString("hex");
   const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
   const secretAccessKey = randomBytes(20).toString("hex");
   return transactRecorded(ctx, accountId, async (tx) => {

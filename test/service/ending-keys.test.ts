@@ -10,7 +10,7 @@ test("key create says when a key ends, and that it ends with its maker", async (
   const maker = await service.client.createKey({ name: "ci", role: "write", expiresInMs: 30 * DAY_MS });
   const create = ["key", "create", "fleet", "--role", "read"];
   const { stdout, stderr } = await service.cli.run([...create, "--key", maker.key]);
-  expect(stdout).toMatch(/^ws_\w+\n$/);
+  expect(stdout).toMatch(/^hf_ws\w+\n$/);
   expect(stderr).toMatch(new RegExp(`It expires ${maker.expiresAt.slice(0, 10)} .*when the key that made it does`));
   expect((await service.cli.json([...create, "--key", maker.key])).expiresAt).toBe(maker.expiresAt);
   expect((await service.cli.run(create)).stderr).toContain("It never expires.");
