@@ -1,5 +1,5 @@
 import { streamContent } from "../../core/blobs/streaming.ts";
-import { filesInVersion, routeFile } from "../../core/models/as-files.ts";
+import { filesInVersion, type OpenVersion, routeFile } from "../../core/models/as-files.ts";
 import { signingAt, sourceOf } from "../../core/plans/signing.ts";
 import { admitRange } from "../../core/ranged-reads/admission.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
@@ -12,9 +12,16 @@ import { noSuchEntry, pathIn, versionIn } from "./request.ts";
 /** How the JavaScript client asks for a file's size and etag. After a redirect it would see the store's etag. */
 const PROBE = "bytes=0-0";
 
-/** Redirects to the source that a resolve would choose. Where a redirect will not do, the bytes come from here. */
+/** A client keeps the address that it ends at, to download from and to resume. Only a relative one keeps its key. */
+function redirectToVersion(request: HubRequest, { target }: OpenVersion, headers: Headers): Response {
+  const { base, model } = request;
+  headers.set("location", `${new URL(base).pathname}/${model}/resolve/${target.release}/${escapeKey(pathIn(request))}`);
+  return new Response(null, { status: 307, headers });
+}
+
+/** Redirects a GET to the source that a resolve would choose. Where a redirect will not do, the bytes come from here. */
 export async function resolveFile(request: HubRequest): Promise<Response> {
-  const { c, ctx, caller, region, base, model, rest } = request;
+  const { c, ctx, caller, region, model, rest } = request;
   const [version, path] = [await versionIn(request), pathIn(request)];
   const [file] = await filesInVersion(ctx.db, version, [path]);
   if (!file) throw noSuchEntry(request, version, path);
@@ -27,36 +34,24 @@ export async function resolveFile(request: HubRequest): Promise<Response> {
     "cache-control": "no-store",
   });
   const range = c.req.header("range");
-  const content = await routeFile(
-    ctx,
-    version,
-    path,
-    region,
-    range === undefined || (range !== PROBE && range.startsWith("bytes=0-")),
-  );
-  const source = content.sources[0] && (await sourceOf(ctx, content.sources[0], signingAt(ctx, originOf(c))));
-  const isRedirected = source && !source.headers && range !== PROBE;
+  const isHead = c.req.method === "HEAD";
+  const isStart = range === undefined || (range !== PROBE && range.startsWith("bytes=0-"));
+  const content = await routeFile(ctx, version, path, region, isStart && !isHead);
   const asked = file.size === 0 ? undefined : parseRange(range, file.size);
-  if (version.isByTag && source && range !== PROBE) {
-    if (c.req.method === "GET") {
-      const read = { ...readerOf(c, caller), path: `models/${model}/${rest[0]}/${path}` };
-      const admitted = await admitRange(ctx, read, { ...file, range: asked ?? { offset: 0, length: file.size } });
-      // Nobody here sees a whole file arrive, and its reader may come back for the rest.
-      if (asked) await admitted?.redirected();
-    }
-    if (!isRedirected) {
-      // A client keeps the address that it ends at, to download from and to resume. Only a relative one keeps its key.
-      headers.set(
-        "location",
-        `${new URL(base).pathname}/${model}/resolve/${version.target.release}/${escapeKey(path)}`,
-      );
-      return new Response(null, { status: 307, headers });
-    }
+  // A store's URL is signed for GET, so a client that followed it with HEAD would be refused.
+  const located = isHead || range === PROBE ? undefined : content.sources[0];
+  const source = located && (await sourceOf(ctx, located, signingAt(ctx, originOf(c))));
+  if (version.isByTag && source) {
+    const read = { ...readerOf(c, caller), path: `models/${model}/${rest[0]}/${path}` };
+    const admitted = await admitRange(ctx, read, { ...file, range: asked ?? { offset: 0, length: file.size } });
+    // Nobody here sees a whole file arrive, and its reader may come back for the rest.
+    if (asked) await admitted?.redirected();
   }
-  if (isRedirected) {
+  if (source && !source.headers) {
     headers.set("location", source.url);
     return new Response(null, { status: 302, headers });
   }
+  if (version.isByTag && (source || isHead)) return redirectToVersion(request, version, headers);
   headers.set("content-type", "application/octet-stream");
   // An empty file has no range, and the probe must still find its size.
   if (file.size === 0 && range) headers.set("content-range", "bytes */0");
