@@ -59,6 +59,7 @@ CREATE TABLE "tag_folders" (
 --> statement-breakpoint
 DROP INDEX "jobs_in_order";--> statement-breakpoint
 ALTER TABLE "blobs" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint
+ALTER TABLE "volume_files" ADD COLUMN "checksum" jsonb;--> statement-breakpoint
 ALTER TABLE "jobs" ADD COLUMN "waits_for" text;--> statement-breakpoint
 ALTER TABLE "publish_files" ADD COLUMN "is_inherited" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "upload_parts" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint

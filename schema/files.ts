@@ -1,4 +1,5 @@
 import { index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import type { S3Checksum } from "../protocol/s3-checksums.ts";
 import { blobs } from "./blobs.ts";
 import { sortedText, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
@@ -18,6 +19,8 @@ export const volumeFiles = pgTable(
     etag: text().notNull(),
     contentType: text().notNull(),
     metadata: jsonb().$type<Record<string, string>>(),
+    /** Checked as the file came through the S3 API, and given back to its readers there. */
+    checksum: jsonb().$type<S3Checksum>(),
     modifiedAt: time().notNull().defaultNow(),
   },
   (file) => [

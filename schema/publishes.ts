@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import { boolean, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { Problem } from "../protocol/errors.ts";
 import type { Selection } from "../protocol/globs.ts";
+import type { S3Checksum, WantedChecksum } from "../protocol/s3-checksums.ts";
 import type { Condition, Written } from "../protocol/wire/files.ts";
 import type { Commit, Pending } from "../protocol/wire/publishes.ts";
 import { accounts } from "./accounts.ts";
@@ -42,6 +43,7 @@ export interface Streamed {
   metadata?: Record<string, string>;
   /** In the store or the bucket, if it comes in parts. */
   upload?: { key: string; uploadId: string };
+  wanted?: WantedChecksum;
 }
 
 /** Files on their way to a volume: as a version or, with no `target`, as a write of the volume's own files. */
@@ -107,7 +109,7 @@ export const uploadParts = pgTable(
     size: bytes().notNull(),
     md5: text().notNull(),
     /** The one that the client sent, if it did. */
-    checksum: jsonb().$type<{ algorithm: string; value: string }>(),
+    checksum: jsonb().$type<S3Checksum>(),
     /** Of the bytes as they reached the service. */
     crc32: binary().notNull(),
     /** The same for each run of it: see core/blobs/arrival.ts. Null for a part that release 0.1 took. */

@@ -15,10 +15,15 @@ const SDK_FIELDS = {
   "content-language": "ContentLanguage",
 } as const;
 
-export const KEPT_HEADERS = Object.keys(SDK_FIELDS);
+/** The SDK takes `Expires` as a date, and gives it as text under another name. */
+const EXPIRES = `${KEPT_HEADER}expires`;
+
+export const KEPT_HEADERS = [...Object.keys(SDK_FIELDS), "expires"];
 
 type SdkFields = Partial<Record<(typeof SDK_FIELDS)[keyof typeof SDK_FIELDS] | "ContentType", string>> & {
   Metadata?: Record<string, string>;
+  Expires?: Date;
+  ExpiresString?: string;
 };
 
 export function headersFor({ contentType, metadata = {} }: Attributes): Record<string, string> {
@@ -33,12 +38,16 @@ export function headersFor({ contentType, metadata = {} }: Attributes): Record<s
 export function toSdkFields({ contentType, metadata = {} }: Attributes): SdkFields {
   const kept = Object.entries(SDK_FIELDS).map(([name, field]) => [field, metadata[KEPT_HEADER + name]]);
   const own = Object.entries(metadata).filter(([name]) => !name.startsWith(KEPT_HEADER));
-  return { ContentType: contentType, Metadata: Object.fromEntries(own), ...Object.fromEntries(kept) };
+  const expires = metadata[EXPIRES];
+  // In HTTP, a value that is no date stands for the past.
+  const Expires = expires === undefined ? undefined : new Date(Date.parse(expires) || 0);
+  return { ContentType: contentType, Metadata: Object.fromEntries(own), Expires, ...Object.fromEntries(kept) };
 }
 
 export function metadataIn(fields: SdkFields): Record<string, string> {
   const kept = Object.entries(SDK_FIELDS).flatMap(([name, field]) =>
     fields[field] ? [[KEPT_HEADER + name, fields[field]]] : [],
   );
-  return { ...fields.Metadata, ...Object.fromEntries(kept) };
+  const expires = fields.ExpiresString ? { [EXPIRES]: fields.ExpiresString } : {};
+  return { ...fields.Metadata, ...Object.fromEntries(kept), ...expires };
 }

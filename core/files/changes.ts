@@ -24,7 +24,7 @@ import { deleteObjectsOf } from "./in-buckets.ts";
 import { noSuchFile } from "./listing.ts";
 import { isUnder } from "./walk.ts";
 
-export type NewFile = Omit<FileRow, "volumeId" | "modifiedAt"> & { modifiedAt?: Date };
+export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
 
 export async function rowsAt(db: Database, volumeId: string, paths: string[]): Promise<Map<string, FileRow>> {
   const found = await db
@@ -69,13 +69,14 @@ export async function putFiles(
 ): Promise<string[]> {
   const current = await checkWritable(tx, volume, files);
   for (const page of inPages(files, PAGE_FILES)) {
-    const values = page.map(({ path, blobId, etag, contentType, metadata, modifiedAt }) => ({
+    const values = page.map(({ path, blobId, etag, contentType, metadata, checksum, modifiedAt }) => ({
       volumeId: volume.id,
       path,
       blobId,
       etag,
       contentType,
       metadata,
+      checksum,
       modifiedAt,
     }));
     const set = {
@@ -83,6 +84,7 @@ export async function putFiles(
       etag: sql`excluded.etag`,
       contentType: sql`excluded.content_type`,
       metadata: sql`excluded.metadata`,
+      checksum: sql`excluded.checksum`,
       modifiedAt: sql`excluded.modified_at`,
     };
     await tx

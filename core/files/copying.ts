@@ -35,9 +35,9 @@ async function linkFile(
 ): Promise<string | undefined> {
   return transact(ctx, async (tx) => {
     await lockVolume(tx, volume.id);
-    const { blobId, etag } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
     if (!blobId || etag !== from.etag) return undefined;
-    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata: metadata ?? null, ...condition }]);
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     await countWrites(ctx, tx, caller, volume, [path]);
     return etag;
   });

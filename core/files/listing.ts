@@ -21,7 +21,7 @@ import { bucketOf } from "../volumes/buckets.ts";
 import { walk } from "./walk.ts";
 
 /** A file of a global or network volume, as SQL gives it. */
-interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metadata" | "blobId"> {
+interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metadata" | "checksum" | "blobId"> {
   size: number;
   digest: string | null;
   modifiedMs: number;
@@ -31,6 +31,7 @@ interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metada
 export interface Found {
   file: VolumeFile;
   blobId?: string;
+  checksum?: FileRow["checksum"];
 }
 
 /** What a client has put in an object's metadata, when it copied the file to a user's bucket. */
@@ -54,7 +55,7 @@ export function noSuchFile(place: Place): WarmstartError {
 
 function filesOn(volumeId: string): SQL {
   return sql`
-    select path, etag, content_type as "contentType", metadata, blob_id as "blobId", b.size::float8, b.digest,
+    select path, etag, content_type as "contentType", metadata, checksum, blob_id as "blobId", b.size::float8, b.digest,
       (extract(epoch from modified_at) * 1000)::float8 as "modifiedMs"
     from volume_files cross join lateral (select size, digest from blobs where id = blob_id offset 0) b
     where volume_id = ${volumeId}`;
@@ -110,7 +111,7 @@ export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]):
     });
   } else {
     const listed = await rows<Listed>(ctx.db, sql`${filesOn(volume.id)} and path = any(${arrayOf(paths, "text")})`);
-    for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId });
+    for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId, checksum: row.checksum });
   }
   return found;
 }

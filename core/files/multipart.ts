@@ -7,8 +7,10 @@ import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { isUuid } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
+import type { WantedChecksum } from "../../protocol/s3-checksums.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import { copies } from "../../schema/blobs.ts";
+import type { FileRow } from "../../schema/files.ts";
 import type { PartRow } from "../../schema/publishes.ts";
 import { publishes, uploadParts } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
@@ -39,6 +41,7 @@ export interface Multipart {
   id: string;
   volume: VolumeRow;
   upload: UploadRef;
+  wanted?: WantedChecksum;
   /** Set once it has been completed. */
   etag?: string;
 }
@@ -54,7 +57,12 @@ function backEndOf(ctx: Context, volume: VolumeRow): Pick<Store, "putPart" | "li
   return volume.kind === "external" ? bucketOf(ctx, volume) : storeNamed(ctx, volume.store);
 }
 
-export async function beginMultipart(ctx: Context, caller: Caller, destination: Destination): Promise<string> {
+export async function beginMultipart(
+  ctx: Context,
+  caller: Caller,
+  destination: Destination,
+  wanted?: WantedChecksum,
+): Promise<string> {
   const { path, contentType, metadata } = destination;
   const volume = await writableVolume(ctx, caller, destination);
   await checkAhead(ctx, volume, path, {});
@@ -65,7 +73,7 @@ export async function beginMultipart(ctx: Context, caller: Caller, destination: 
     : storeNamed(ctx, volume.store).createUpload(key));
   await ctx.db
     .update(publishes)
-    .set({ streamed: { path, contentType, metadata, upload: { key, uploadId } } })
+    .set({ streamed: { path, contentType, metadata, wanted, upload: { key, uploadId } } })
     .where(eq(publishes.id, id));
   return id;
 }
@@ -81,7 +89,8 @@ export async function findMultipart(
   const publish = isUuid(id) ? await touchPublish(ctx.db, caller, id, state).catch(ignoring("not_found")) : undefined;
   const upload = publish?.streamed?.upload;
   if (!upload || publish.homeId !== volume.id || publish.streamed?.path !== path) throw noSuchUpload();
-  return { id, volume, upload, etag: publish.result?.state === "written" ? publish.result.etag : undefined };
+  const etag = publish.result?.state === "written" ? publish.result.etag : undefined;
+  return { id, volume, upload, wanted: publish.streamed.wanted, etag };
 }
 
 async function touchOpen(tx: Transaction, caller: Caller, id: string): Promise<void> {
@@ -157,6 +166,7 @@ export async function completeMultipart(
   multipart: Multipart,
   path: string,
   chosen: PartRow[],
+  checksum: FileRow["checksum"],
   condition: Condition,
 ): Promise<string> {
   const { id, volume, upload } = multipart;
@@ -179,7 +189,7 @@ export async function completeMultipart(
   );
   const sums = chosen.flatMap((part) => part.arrivalSums ?? []);
   const arrivalSums = sums.length === chosen.length ? Buffer.concat(sums) : null;
-  await commitStreamed(ctx, caller, id, { size, etag, arrivalCrc, arrivalSums }, condition).catch(
+  await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalCrc, arrivalSums }, condition).catch(
     async (error: unknown) => {
       // The store's upload is over, so this one can go no further.
       if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);

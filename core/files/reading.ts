@@ -14,19 +14,19 @@ import type { Context } from "../context.ts";
 import { signingAt, sourceOf } from "../plans/signing.ts";
 import { plannedRead } from "../usage/counts.ts";
 import { linkUrl } from "./link-urls.ts";
-import { filesAt, noSuchFile } from "./listing.ts";
+import { type Found, filesAt, noSuchFile } from "./listing.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
 export interface ReadableFile {
   file: VolumeFile;
   /** Left out for a file of a version. */
   volumeId?: string;
+  checksum?: Found["checksum"];
   open(range: ByteRange): Promise<ByteStream>;
 }
 
 /** A file, and the copy that holds it unless it is empty. */
-interface LocatedFile {
-  file: VolumeFile;
+interface LocatedFile extends Omit<Found, "blobId"> {
   located?: Located | Placed;
 }
 
@@ -39,12 +39,12 @@ export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string
     const ready = (await standingCopies(ctx.db, volume.id, blobIds)).filter(({ copy }) => copy.state === "ready");
     const byBlob = new Map(ready.map((placed) => [placed.blob.id, placed]));
     const files = paths.map((path): LocatedFile => {
-      const { file, blobId } = found.get(path) ?? {};
+      const { file, blobId, checksum } = found.get(path) ?? {};
       if (!file) throw noSuchFile({ volume: volume.name, path });
-      if (file.size === 0) return { file };
+      if (file.size === 0) return { file, checksum };
       if (blobId === undefined)
         return { file, located: { volume, copy: { id: "", object: { path, etag: file.etag } } } };
-      return { file, located: byBlob.get(blobId) };
+      return { file, checksum, located: byBlob.get(blobId) };
     });
     const lost = files.find(({ file, located }) => file.size > 0 && !located);
     if (!lost) return files;
@@ -75,6 +75,7 @@ export async function readableOn(
   return {
     file: found.file,
     volumeId: volume.id,
+    checksum: found.checksum,
     async open(range) {
       ctx.memory.tally.use(volume.id, { reads: 1, plannedBytes: range.length });
       return streamContent(ctx, await contentOf(ctx, found), range);

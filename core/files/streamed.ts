@@ -6,6 +6,7 @@ import { eq, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../protocol/paths.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import { blobs, copies } from "../../schema/blobs.ts";
+import type { FileRow } from "../../schema/files.ts";
 import type { PartRow, Streamed } from "../../schema/publishes.ts";
 import { publishes } from "../../schema/publishes.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
@@ -126,7 +127,7 @@ export function commitStreamed(
   ctx: Context,
   caller: Caller,
   id: string,
-  { etag, ...arrived }: Arrived & { etag: string },
+  { etag, checksum, ...arrived }: Arrived & Pick<FileRow, "etag" | "checksum">,
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
@@ -139,7 +140,7 @@ export function commitStreamed(
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;
-      await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, ...condition }]);
+      await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
     await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
     await closePublish(tx, publish, { state: "written", unchanged: [], etag });
@@ -189,8 +190,9 @@ export async function putStreamed(
   try {
     const { arrivalSums, bytes: onward } = relayed(ctx, caller, id, incoming);
     if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
-    const { md5: etag } = incoming.sums();
-    await commitStreamed(ctx, caller, id, { size, etag, arrivalSums, arrivalCrc: crc32OfRuns(arrivalSums) }, condition);
+    const { md5: etag, checksum } = incoming.sums();
+    const arrivalCrc = crc32OfRuns(arrivalSums);
+    await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalSums, arrivalCrc }, condition);
     return etag;
   } catch (error) {
     await abandonPublish(ctx, caller, id).catch(() => {});

@@ -2,8 +2,9 @@ import { createHash } from "node:crypto";
 import { Crc32c, Crc64Nvme } from "@aws-sdk/checksums/crc";
 import type { Context } from "../../core/context.ts";
 import { CRC_BYTES } from "../../protocol/checksums.ts";
+import type { S3Checksum, WantedChecksum } from "../../protocol/s3-checksums.ts";
 import { notImplemented, S3Error } from "./errors.ts";
-import type { Sent } from "./request.ts";
+import type { S3Request, Sent } from "./request.ts";
 
 interface Hasher {
   update(bytes: Uint8Array): unknown;
@@ -33,4 +34,33 @@ export function algorithmIn({ headers, header }: Sent): string | undefined {
   );
   if (another) throw new S3Error("InvalidRequest", "A request has one x-amz-checksum- header at most.");
   return algorithm;
+}
+
+/** The algorithm that a copy, or an upload in parts, asks the service to use. */
+export function algorithmAskedIn({ ctx, header }: S3Request): string | undefined {
+  const algorithm = header(`${CHECKSUM_HEADER}algorithm`)?.toLowerCase();
+  // This refuses one that is not known.
+  if (algorithm) hasherFor(ctx, algorithm);
+  return algorithm || undefined;
+}
+
+export function typeOf({ value }: S3Checksum): WantedChecksum["type"] {
+  return value.includes("-") ? "COMPOSITE" : "FULL_OBJECT";
+}
+
+export function checksumHeader(checksum?: S3Checksum | null): Record<string, string> {
+  return checksum ? { [CHECKSUM_HEADER + checksum.algorithm]: checksum.value } : {};
+}
+
+export function checksumElement(checksum?: S3Checksum | null): Record<string, string> {
+  return checksum ? { [`Checksum${checksum.algorithm.toUpperCase()}`]: checksum.value } : {};
+}
+
+/** An object's checksum comes with its type, and a part's does not. */
+export function objectChecksumHeaders(checksum?: S3Checksum | null): Record<string, string> {
+  return checksum ? { ...checksumHeader(checksum), [`${CHECKSUM_HEADER}type`]: typeOf(checksum) } : {};
+}
+
+export function objectChecksumElements(checksum?: S3Checksum | null): Record<string, string> {
+  return checksum ? { ...checksumElement(checksum), ChecksumType: typeOf(checksum) } : {};
 }

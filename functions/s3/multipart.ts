@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Multipart, UploadedPart } from "../../core/files/multipart.ts";
+import type { Multipart } from "../../core/files/multipart.ts";
 import {
   abortMultipart,
   beginMultipart,
@@ -11,7 +11,6 @@ import {
 } from "../../core/files/multipart.ts";
 import { folderIn } from "../../core/files/walk.ts";
 import { MAX_PARTS } from "../../protocol/checksums.ts";
-import { combineCrcs } from "../../protocol/crc-combine.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { unquoted } from "../../stores/etags.ts";
@@ -19,10 +18,11 @@ import { escapeKey } from "../../stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";
-import { algorithmIn, CHECKSUM_HEADER, hasherFor } from "./checksums.ts";
+import { algorithmIn, CHECKSUM_HEADER, checksumElement, checksumHeader, objectChecksumElements } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
+import { checksumOfWhole, wantedIn } from "./multipart-checksums.ts";
 import { MODELS_BUCKET } from "./objects.ts";
-import { acknowledge, payloadOf } from "./payload.ts";
+import { payloadOf, summedWith } from "./payload.ts";
 import type { S3Request } from "./request.ts";
 import { quotedEtag, wholeNumberIn } from "./request.ts";
 import { copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
@@ -48,24 +48,23 @@ function partNumberIn(request: S3Request): number {
   throw new S3Error("InvalidArgument", `A part's number is from 1 to ${MAX_PARTS}.`);
 }
 
-function checksumElement({ checksum }: UploadedPart): Record<string, string> {
-  return checksum ? { [`Checksum${checksum.algorithm.toUpperCase()}`]: checksum.value } : {};
-}
-
 export async function createMultipartUpload(request: S3Request): Promise<Response> {
-  const UploadId = await beginMultipart(request.ctx, request.caller, destinationIn(request));
-  return reply("InitiateMultipartUploadResult", { Bucket: request.bucket, Key: request.key, UploadId });
+  const wanted = wantedIn(request);
+  const UploadId = await beginMultipart(request.ctx, request.caller, destinationIn(request), wanted);
+  const response = reply("InitiateMultipartUploadResult", { Bucket: request.bucket, Key: request.key, UploadId });
+  if (!wanted) return response;
+  response.headers.set(`${CHECKSUM_HEADER}algorithm`, wanted.algorithm.toUpperCase());
+  response.headers.set(`${CHECKSUM_HEADER}type`, wanted.type);
+  return response;
 }
 
 export async function uploadPart(request: S3Request): Promise<Response> {
-  const part = await putPart(
-    request.ctx,
-    request.caller,
-    await multipartIn(request, "open"),
-    partNumberIn(request),
-    payloadOf(request),
-  );
-  return acknowledge(part.md5, part);
+  const { ctx, caller } = request;
+  const [multipart, number] = [await multipartIn(request, "open"), partNumberIn(request)];
+  const [sent, algorithm] = [payloadOf(request), multipart.wanted?.algorithm];
+  const incoming = algorithm === algorithmIn(request) ? sent : summedWith(ctx, algorithm, sent);
+  const { md5, checksum } = await putPart(ctx, caller, multipart, number, incoming);
+  return new Response(null, { headers: { etag: quotedEtag(md5), ...checksumHeader(checksum) } });
 }
 
 export async function uploadPartCopy(request: S3Request): Promise<Response> {
@@ -76,9 +75,14 @@ export async function uploadPartCopy(request: S3Request): Promise<Response> {
   if (asked !== undefined && (first === "" || Number(first) > Number(last) || Number(last) >= size)) {
     throw new S3Error("InvalidArgument", `The range must be bytes=FIRST-LAST, inside the source's ${size} bytes.`);
   }
-  const incoming = await copiedBytes(source, parseRange(asked, size) ?? { offset: 0, length: size });
-  const { md5, createdAt } = await putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
-  return reply("CopyPartResult", { ETag: quotedEtag(md5), LastModified: createdAt.toISOString() });
+  const copied = await copiedBytes(source, parseRange(asked, size) ?? { offset: 0, length: size });
+  const incoming = summedWith(request.ctx, multipart.wanted?.algorithm, copied);
+  const part = await putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
+  return reply("CopyPartResult", {
+    ETag: quotedEtag(part.md5),
+    LastModified: part.createdAt.toISOString(),
+    ...checksumElement(part.checksum),
+  });
 }
 
 export async function completeMultipartUpload(request: S3Request): Promise<Response> {
@@ -92,41 +96,23 @@ export async function completeMultipartUpload(request: S3Request): Promise<Respo
     const part = stored.get(entry.PartNumber);
     const isSame =
       part?.md5 === unquoted(entry.ETag) &&
-      Object.entries(checksumElement(part)).every(([name, value]) => (entry[name] ?? value) === value);
+      Object.entries(checksumElement(part.checksum)).every(([name, value]) => (entry[name] ?? value) === value);
     if (part && isSame) return part;
     throw new S3Error("InvalidPart", `The part ${entry.PartNumber} was not uploaded, or has another ETag or checksum.`);
   });
-  await checkWhole(request, chosen);
-  const etag = multipart.etag ?? (await completeMultipart(ctx, caller, multipart, key, chosen, conditionIn(request)));
+  const size = request.header("x-amz-mp-object-size");
+  if (size !== undefined && Number(size) !== sum(chosen, (part) => part.size))
+    throw new S3Error("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.");
+  const checksum = await checksumOfWhole(request, multipart, chosen);
+  const etag =
+    multipart.etag ?? (await completeMultipart(ctx, caller, multipart, key, chosen, checksum, conditionIn(request)));
   return reply("CompleteMultipartUploadResult", {
     Location: `/${bucket}/${escapeKey(key)}`,
     Bucket: bucket,
     Key: key,
     ETag: quotedEtag(etag),
+    ...objectChecksumElements(checksum),
   });
-}
-
-/** Checks what a completion says of the whole object, against the parts' own checksums. */
-async function checkWhole(request: S3Request, parts: UploadedPart[]): Promise<void> {
-  const size = request.header("x-amz-mp-object-size");
-  if (size !== undefined && Number(size) !== sum(parts, (part) => part.size))
-    throw new S3Error("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.");
-  const algorithm = algorithmIn(request);
-  if (!algorithm) return;
-  if (parts.some(({ checksum }) => checksum?.algorithm !== algorithm)) {
-    throw new S3Error(
-      "InvalidRequest",
-      `A ${algorithm.toUpperCase()} of the whole object can be checked only if every part came with one.`,
-    );
-  }
-  const sums = parts.map(({ size, checksum }) => ({ size, sum: Buffer.from(checksum?.value ?? "", "base64") }));
-  const composite = hasherFor(request.ctx, algorithm);
-  for (const { sum } of sums) composite.update(sum);
-  const accepted = [Buffer.from(await composite.digest()), combineCrcs(algorithm, sums)].map((each) =>
-    each?.toString("base64"),
-  );
-  if (accepted.includes(request.header(CHECKSUM_HEADER + algorithm)?.replace(/-\d+$/, "") ?? "")) return;
-  throw new S3Error("BadDigest", `The parts do not make the ${algorithm.toUpperCase()} of the whole object.`);
 }
 
 export async function abortMultipartUpload(request: S3Request): Promise<Response> {
@@ -147,12 +133,14 @@ export async function listParts(request: S3Request): Promise<Response> {
     NextPartNumberMarker: page.at(-1)?.number,
     MaxParts: most,
     IsTruncated: rest.length > most,
+    ChecksumAlgorithm: multipart.wanted?.algorithm.toUpperCase(),
+    ChecksumType: multipart.wanted?.type,
     Part: page.map((part) => ({
       PartNumber: part.number,
       LastModified: part.createdAt.toISOString(),
       ETag: quotedEtag(part.md5),
       Size: part.size,
-      ...checksumElement(part),
+      ...checksumElement(part.checksum),
     })),
   });
 }

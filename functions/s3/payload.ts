@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import type { UploadedPart } from "../../core/files/multipart.ts";
+import type { Context } from "../../core/context.ts";
 import type { CheckedBody } from "../../core/files/streamed.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { MAX_PUT_BYTES } from "../../protocol/limits.ts";
@@ -9,7 +9,6 @@ import { unchunk } from "./aws-chunked.ts";
 import { algorithmIn, CHECKSUM_HEADER, hasherFor } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";
-import { quotedEtag } from "./request.ts";
 import { UNSIGNED } from "./signature.ts";
 
 interface Options {
@@ -34,15 +33,22 @@ async function* heldBack(bytes: ByteStream, each: (piece: Uint8Array) => void, c
 /** Bytes that the service has read and checked itself. */
 export function incomingFrom(bytes: ByteStream, length: number): CheckedBody {
   const md5 = createHash("md5");
-  return {
-    length,
-    bytes: heldBack(
-      bytes,
-      (piece) => md5.update(piece),
-      async () => {},
-    ),
-    sums: () => ({ md5: md5.digest("hex"), checksum: null }),
+  const sums = { md5: "", checksum: null };
+  const finish = async (): Promise<void> => {
+    sums.md5 = md5.digest("hex");
   };
+  return { length, bytes: heldBack(bytes, (piece) => md5.update(piece), finish), sums: () => sums };
+}
+
+/** The same body, with a checksum of that algorithm in the place of any that it came with. */
+export function summedWith(ctx: Context, algorithm: string | undefined, body: CheckedBody): CheckedBody {
+  if (!algorithm) return body;
+  const [hasher, checksum] = [hasherFor(ctx, algorithm), { algorithm, value: "" }];
+  const finish = async (): Promise<void> => {
+    checksum.value = Buffer.from(await hasher.digest()).toString("base64");
+  };
+  const bytes = heldBack(body.bytes, (piece) => hasher.update(piece), finish);
+  return { length: body.length, bytes, sums: () => ({ ...body.sums(), checksum }) };
 }
 
 function lengthOf(request: S3Request, isChunked: boolean, mayLackLength: boolean): number {
@@ -109,11 +115,4 @@ export function payloadOf(
     ? unchunk(request.body(), trailers, mode.includes("HMAC") ? request.chain : undefined)
     : request.body();
   return { length, bytes: heldBack(bytes, take, check), sums: () => sums };
-}
-
-/** The answer to a PUT, which repeats the checksum that was verified. */
-export function acknowledge(etag: string, { checksum }: Pick<UploadedPart, "checksum">): Response {
-  return new Response(null, {
-    headers: { etag: quotedEtag(etag), ...(checksum && { [CHECKSUM_HEADER + checksum.algorithm]: checksum.value }) },
-  });
 }

@@ -8,6 +8,7 @@ import { unquoted } from "../../stores/etags.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { AS_USERS_CONTENT } from "../directory-store.ts";
 import { readerOf } from "../readers.ts";
+import { CHECKSUM_HEADER, objectChecksumHeaders } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import { findObject, isWanted, MODELS_BUCKET } from "./objects.ts";
 import type { S3Request } from "./request.ts";
@@ -58,10 +59,13 @@ async function admit(
 
 /** GetObject and HeadObject. */
 export async function getObject(request: S3Request): Promise<Response> {
-  const { file, open, isByTag } = await findObject(request, request.bucket, request.key);
+  const { file, open, isByTag, checksum } = await findObject(request, request.bucket, request.key);
   const headers = headersOf(request, file);
   if (!isWanted(request, file)) return new Response(null, { status: 304, headers });
   const asked = rangeIn(request, file);
+  // An SDK compares the checksum with the bytes that it gets, so a range comes without.
+  if (!asked && request.header(`${CHECKSUM_HEADER}mode`)?.toUpperCase() === "ENABLED")
+    for (const [name, value] of Object.entries(objectChecksumHeaders(checksum))) headers.set(name, value);
   const admitted = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
   return rangeResponse(request.c, file.size, asked, headers, async (range) => {
     const bytes = await open(range);

@@ -68,8 +68,25 @@ function operationFor({ method, bucket, key, pairs, header }: S3Request): Operat
   return operation;
 }
 
+/**
+ * A proxy that compresses a reply, as Cloudflare does, takes away its length and weakens its ETag. Clients read an
+ * object's own Cache-Control back as data, so that is added to only where there is a body that may be compressed.
+ */
+function forbidTransforming({ req }: Exchange, { headers }: Response): void {
+  const own = headers.get("cache-control");
+  const mayBeCompressed = req.method === "GET" && (req.header("accept-encoding") ?? "identity") !== "identity";
+  if (own === null || (mayBeCompressed && !/\bno-transform\b/i.test(own)))
+    headers.append("cache-control", "no-transform");
+}
+
 /** The S3 API, in path style. Every request that is signed as S3's are comes here. */
 export async function answerS3(c: Exchange): Promise<Response> {
+  const response = await answerOrRefuse(c);
+  forbidTransforming(c, response);
+  return response;
+}
+
+async function answerOrRefuse(c: Exchange): Promise<Response> {
   const { ctx, maxBodyBytes = Number.POSITIVE_INFINITY } = c.env;
   try {
     const sent = sentIn(c);

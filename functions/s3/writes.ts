@@ -12,9 +12,10 @@ import { Text } from "../../protocol/wire/common.ts";
 import type { DeleteRequest } from "../../protocol/wire/files.ts";
 import { unquoted } from "../../stores/etags.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
+import { algorithmAskedIn, objectChecksumElements, objectChecksumHeaders } from "./checksums.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
 import { findObject, isWanted } from "./objects.ts";
-import { acknowledge, incomingFrom, payloadOf } from "./payload.ts";
+import { incomingFrom, payloadOf, summedWith } from "./payload.ts";
 import type { S3Request } from "./request.ts";
 import { bucketAndKey, quotedEtag } from "./request.ts";
 import type { Xml } from "./xml.ts";
@@ -37,10 +38,10 @@ export function destinationIn(request: S3Request): Destination {
 
 export async function putObject(request: S3Request): Promise<Response> {
   const incoming = payloadOf(request);
-  return acknowledge(
-    await putStreamed(request.ctx, request.caller, destinationIn(request), incoming, conditionIn(request)),
-    incoming.sums(),
-  );
+  const etag = await putStreamed(request.ctx, request.caller, destinationIn(request), incoming, conditionIn(request));
+  return new Response(null, {
+    headers: { etag: quotedEtag(etag), ...objectChecksumHeaders(incoming.sums().checksum) },
+  });
 }
 
 export async function copySourceOf(request: S3Request): Promise<ReadableFile> {
@@ -67,9 +68,21 @@ export async function copyObject(request: S3Request): Promise<Response> {
   const { contentType, metadata, size } = source.file;
   const isReplaced = request.header("x-amz-metadata-directive")?.toUpperCase() === "REPLACE";
   const destination = { ...destinationIn(request), ...(!isReplaced && { contentType, metadata }) };
-  const read = (): Promise<CheckedBody> => copiedBytes(source, { offset: 0, length: size });
-  const etag = await copyFile(ctx, caller, source, destination, conditionIn(request), read);
-  return reply("CopyObjectResult", { ETag: quotedEtag(etag), LastModified: new Date(ctx.now()).toISOString() });
+  const algorithm = algorithmAskedIn(request) ?? source.checksum?.algorithm;
+  let copied: CheckedBody | undefined;
+  const read = async (): Promise<CheckedBody> => {
+    copied = summedWith(ctx, algorithm, await copiedBytes(source, { offset: 0, length: size }));
+    return copied;
+  };
+  // A checksum of another algorithm takes the bytes, even where the copy could do without them.
+  const etag = await (algorithm === source.checksum?.algorithm
+    ? copyFile(ctx, caller, source, destination, conditionIn(request), read)
+    : putStreamed(ctx, caller, destination, await read(), conditionIn(request)));
+  return reply("CopyObjectResult", {
+    ETag: quotedEtag(etag),
+    LastModified: new Date(ctx.now()).toISOString(),
+    ...objectChecksumElements((copied?.sums() ?? source).checksum),
+  });
 }
 
 async function deleteKeys({ ctx, caller, bucket }: S3Request, files: DeleteRequest["files"]): Promise<void> {
