@@ -6,6 +6,12 @@ export const CONDA_PREFIX = resolve(".tools/conda");
 
 export const PYTHON_ENVIRONMENTS = { clients: resolve(".tools/venv"), torch: resolve(".tools/python") };
 
+/** These have a prefix of their own. They bring many libraries, and AWS CLI 2 has the same name as version 1. */
+export const PROGRAMS_APART = {
+  aws2: { prefix: resolve(".tools/aws2"), spec: "awscli>=2", program: "aws" },
+  llama: { prefix: resolve(".tools/llama"), spec: "llama.cpp=*=cpu*", program: "llama-completion" },
+};
+
 const DEBIAN_POSTGRES = "/usr/lib/postgresql";
 
 /**
@@ -14,6 +20,8 @@ const DEBIAN_POSTGRES = "/usr/lib/postgresql";
  * @returns {string | undefined}
  */
 export function findProgram(name) {
+  const [, apart] = Object.entries(PROGRAMS_APART).find(([each]) => each === name) ?? [];
+  if (apart) return [join(apart.prefix, "bin", apart.program)].find((path) => existsSync(path));
   const debian = existsSync(DEBIAN_POSTGRES) ? readdirSync(DEBIAN_POSTGRES).sort().reverse() : [];
   const folders = [
     ...(process.env.PATH ?? "").split(delimiter),

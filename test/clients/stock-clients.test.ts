@@ -3,8 +3,10 @@
 import { createReadStream } from "node:fs";
 import { basename, join } from "node:path";
 import * as hub from "@huggingface/hub";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { has } from "../support/available.ts";
+import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { succeed } from "../support/processes.ts";
 import { bytesOf, python, s3Access } from "../support/s3.ts";
@@ -12,7 +14,7 @@ import { requireProgram } from "../support/servers.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService({ direct: true });
-const AWS = `${PYTHON_ENVIRONMENTS.clients}/bin/aws`;
+const AWS_CLIS = [[1, `${PYTHON_ENVIRONMENTS.clients}/bin/aws`], ...(has.aws2 ? [[2, requireProgram("aws2")]] : [])];
 const FILES = {
   "small.txt": "small",
   "a b+c%20é#模型=&.txt": "odd",
@@ -47,8 +49,8 @@ async function expectStored(bucket, back) {
   expect((await service.client.publish(source, fresh("model"))).version).toBe(version);
 }
 
-test("aws-cli: cp, sync, ls, presign and rm", async () => {
-  const { bucket, run, back } = await setUp("us-east-1");
+test.each(AWS_CLIS)("AWS CLI %i: cp, sync, ls, checksums, presign and rm", async (major, AWS) => {
+  const { bucket, run, s3, back } = await setUp("us-east-1");
   await run(AWS, "s3", "sync", source, `s3://${bucket}/data`);
   expect(await run(AWS, "s3", "sync", source, `s3://${bucket}/data`)).toBe("");
   await run(AWS, "s3", "cp", "--recursive", `s3://${bucket}/data`, `s3://${bucket}/copy`);
@@ -56,6 +58,12 @@ test("aws-cli: cp, sync, ls, presign and rm", async () => {
   expect(await run(AWS, "s3", "sync", `s3://${bucket}/copy`, back)).toBe("");
   await expectStored(bucket, back);
   expect(await run(AWS, "s3", "ls", `s3://${bucket}/data/`)).toMatch(/PRE deep\/.*3 a b\+c%20é#模型=&.txt/s);
+  for (const Key of ["data/small.txt", "data/big.bin"]) {
+    expect(await s3.headObject({ Bucket: bucket, Key, ChecksumMode: "ENABLED" })).toHaveProperty(
+      major === 1 ? "ChecksumCRC32" : "ChecksumCRC64NVME",
+      expect.any(String),
+    );
+  }
   const url = await run(AWS, "s3", "presign", `s3://${bucket}/data/a b+c%20é#模型=&.txt`);
   expect(await (await fetch(url.trim())).text()).toBe("odd");
   expect((await fetch(url.trim().replace("/data/", "/copy/"))).status).toBe(403);
@@ -117,6 +125,23 @@ test("rclone: sync and check, also of what Warmstart's own client wrote", async 
   await run("rclone", "check", "--download", source, `ws:models/${name}/main`);
 });
 
+test("rclone, behind a proxy that rewrites the Accept-Encoding that it has signed, as Cloudflare does", async () => {
+  const { bucket, env, back } = await setUp();
+  const proxy = await FaultProxy.start(service.url);
+  onTestFinished(() => proxy.stop());
+  const signed = new Set();
+  proxy.rule = ({ headers }) => {
+    if (headers.authorization.includes("accept-encoding")) signed.add(headers["accept-encoding"]);
+    headers["accept-encoding"] = "gzip, br";
+  };
+  const options = { env: { ...env, RCLONE_CONFIG_WS_ENDPOINT: proxy.url } };
+  await succeed(requireProgram("rclone"), ["sync", "--s3-upload-cutoff=5M", source, `ws:${bucket}/data`], options);
+  await succeed(requireProgram("rclone"), ["sync", `ws:${bucket}/data`, back], options);
+  expect(await contentsOf(back)).toEqual(expected);
+  expect([...signed].sort()).toEqual(["gzip", "identity"]);
+  expect(proxy.requests.filter(({ status }) => status === 403)).toEqual([]);
+});
+
 describe("the Hub's clients", () => {
   async function published() {
     const name = `acme/${fresh("model")}`;
@@ -144,7 +169,7 @@ describe("the Hub's clients", () => {
 
   test("@huggingface/hub", async () => {
     const { name, version, digest, key, env } = await published();
-    const options = { repo: name, hubUrl: env.HF_ENDPOINT, accessToken: `hf_${key}` };
+    const options = { repo: name, hubUrl: env.HF_ENDPOINT, accessToken: key };
     const snapshot = await hub.snapshotDownload({ ...options, cacheDir: scratch() });
     expect([basename(snapshot), await contentsOf(snapshot)]).toEqual([version, expected]);
     expect(await hub.fileDownloadInfo({ ...options, path: "big.bin" })).toMatchObject({

@@ -6,6 +6,8 @@ export const has = {
   minio: findProgram("minio") !== undefined,
   weed: findProgram("weed") !== undefined,
   nginx: findProgram("nginx") !== undefined,
+  aws2: findProgram("aws2") !== undefined,
+  llama: findProgram("llama") !== undefined,
   chromium: findChromium() !== undefined,
   clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
@@ -20,6 +22,7 @@ export const filesLeftOut = [
   ...(hasServers ? [] : ["test/servers/**", "test/model/**"]),
   ...(has.clients ? [] : ["test/clients/**"]),
   ...(has.nginx ? [] : ["test/clients/proxy.test.ts"]),
+  ...(has.llama && has.minio ? [] : ["test/clients/llama-cpp.test.ts"]),
   ...(has.chromium ? [] : ["test/console/**"]),
   ...(hasServers ? [] : ["test/console/servers.test.ts"]),
 ];
@@ -36,6 +39,8 @@ export const suitesLeftOut = [
   ...(has.minio ? [] : ["the store contract on MinIO"]),
   ...(has.weed ? [] : ["the store contract on SeaweedFS"]),
   ...(has.clients ? [] : ["test/clients"]),
+  ...(has.aws2 ? [] : ["AWS CLI 2"]),
+  ...(has.llama && has.minio ? [] : ["llama.cpp"]),
   ...(has.nginx ? [] : ["the service behind nginx"]),
   ...(has.chromium ? [] : ["test/console, which needs Chromium (see docs/console.md)"]),
   ...SHELLS.filter((shell) => !shells.includes(shell)).map((shell) => `completion in ${shell}`),
