@@ -1,7 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import type { Socket } from "node:net";
-import type { DialOptions } from "./dial.ts";
-import { dial, type Reader } from "./dial.ts";
+import { type Reader, Route, type RouteOptions } from "./dial.ts";
 import { type Receiver, ReplyParser } from "./reply-parser.ts";
 
 interface Connection {
@@ -13,33 +12,37 @@ interface Connection {
 /** The server closed a kept-alive connection just as it was used again, which is nobody's fault. */
 class StaleConnection extends Error {}
 
-function requestText(url: URL, headers: Record<string, string>): string {
-  const lines = Object.entries({ host: url.host, "user-agent": "warmstart", ...headers }).map(([name, value]) => {
+function requestText(route: Route, url: URL, given: Record<string, string>): string {
+  const { path, headers } = route.address(url);
+  const lines = Object.entries({ ...headers, ...given }).map(([name, value]) => {
     validateHeaderName(name);
     validateHeaderValue(name, value);
     return `${name}: ${value}\r\n`;
   });
-  return `GET ${url.pathname}${url.search} HTTP/1.1\r\n${lines.join("")}\r\n`;
+  return `GET ${path} HTTP/1.1\r\n${lines.join("")}\r\n`;
 }
 
 /** Sends GETs over kept-alive connections, and hands on the replies' bytes as they arrive. */
 export class Connections {
+  readonly #routes = new Map<string, Route>();
   readonly #idle = new Map<string, Connection[]>();
   readonly #open = new Set<Connection>();
   #isPaused = false;
 
-  constructor(private readonly options: Pick<DialOptions, "isDirect" | "lookup"> = {}) {}
+  constructor(private readonly options: RouteOptions = {}) {}
 
   /** Ends when the reply has. If the receiver throws or the signal aborts, the connection is closed. */
   async get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {
-    const text = requestText(url, headers);
+    const route = this.#routes.get(url.origin) ?? new Route(url, this.options);
+    this.#routes.set(url.origin, route);
+    const text = requestText(route, url, headers);
     const kept = this.#idle.get(url.origin)?.pop();
     try {
       if (kept && !kept.socket.destroyed) return await this.#exchange(kept, url, text, receiver, signal);
     } catch (error) {
       if (!(error instanceof StaleConnection)) throw error;
     }
-    return this.#exchange(await this.#connect(url, signal), url, text, receiver, signal);
+    return this.#exchange(await this.#connect(route, url, signal), url, text, receiver, signal);
   }
 
   /** While paused nothing is read, so TCP slows the senders down. */
@@ -53,13 +56,13 @@ export class Connections {
     for (const { socket } of this.#open) socket.destroy();
   }
 
-  async #connect(url: URL, signal: AbortSignal): Promise<Connection> {
+  async #connect(route: Route, url: URL, signal: AbortSignal): Promise<Connection> {
     let connection: Connection | undefined;
     const reader: Reader = {
       space: () => connection?.exchange?.space(),
       onBytes: (bytes) => (connection?.exchange ? connection.exchange.onBytes(bytes) : connection?.socket.destroy()),
     };
-    const socket = await dial(url, { ...this.options, reader, signal });
+    const socket = await route.dial({ reader, signal });
     const opened: Connection = { socket };
     connection = opened;
     this.#open.add(opened);

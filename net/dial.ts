@@ -1,9 +1,10 @@
 import { once } from "node:events";
 import http from "node:http";
-import https from "node:https";
 import net from "node:net";
+import { unescape as percentDecoded } from "node:querystring";
 import tls from "node:tls";
-import { getProxyForUrl } from "proxy-from-env";
+import { connectToAny } from "./addresses.ts";
+import { hostOf, portOf, proxyFor } from "./proxies.ts";
 
 /** Longer than a download waits for silence, so that it takes a host which drops packets for a stalled one. */
 const CONNECT_MS = 15_000;
@@ -22,68 +23,119 @@ export interface Reader {
   onBytes(bytes: Buffer): void;
 }
 
-export interface DialOptions {
-  reader?: Reader;
-  signal?: AbortSignal;
-  /** Pays no heed to `HTTPS_PROXY`. */
+export interface RouteOptions {
+  /** Pays no heed to `HTTP_PROXY` and `HTTPS_PROXY`. */
   isDirect?: boolean;
   /** Takes the place of the system's resolver. */
   lookup?: net.LookupFunction;
 }
 
-function hostOf(url: URL): string {
-  return url.hostname.replace(/^\[|\]$/g, "");
-}
+/** Some gateways refuse a request without one. */
+const USER_AGENT = "warmstart";
 
-function portOf(url: URL): number {
-  return Number(url.port) || (url.protocol === "https:" ? 443 : 80);
-}
+/** The way to one origin: straight there, or through the proxy that the environment names when this is made. */
+export class Route {
+  readonly #origin: URL;
+  readonly #lookup: net.LookupFunction | undefined;
+  readonly #proxy: URL | undefined;
+  /** Why the proxy cannot be used. Dialling fails with it, so callers report it as they do any failure to connect. */
+  readonly #problem: unknown;
 
-async function tunnel(proxy: URL, target: URL, signal: AbortSignal): Promise<net.Socket> {
-  const path = `${target.hostname}:${portOf(target)}`;
-  const login = Buffer.from(decodeURIComponent(`${proxy.username}:${proxy.password}`)).toString("base64");
-  const headers = { host: path, ...(proxy.username && { "proxy-authorization": `Basic ${login}` }) };
-  const options = { method: "CONNECT", host: hostOf(proxy), port: portOf(proxy), path, headers, signal, agent: false };
-  const request = (proxy.protocol === "https:" ? https : http).request(options).end();
-  const [reply, socket] = (await once(request, "connect")) as [http.IncomingMessage, net.Socket];
-  if (reply.statusCode === 200) return socket;
-  socket.destroy();
-  throw new Error(`the proxy ${proxy.host} answered ${reply.statusCode}`);
-}
+  constructor({ origin }: URL, { isDirect, lookup }: RouteOptions) {
+    this.#origin = new URL(origin);
+    this.#lookup = lookup;
+    try {
+      this.#proxy = isDirect ? undefined : proxyFor(this.#origin, process.env);
+    } catch (error) {
+      this.#problem = error;
+    }
+  }
 
-/** Opens a connection to a URL's origin: with TLS for https, and then through `HTTPS_PROXY` unless `NO_PROXY` covers it. */
-export async function dial(url: URL, options: DialOptions = {}): Promise<net.Socket> {
-  const { reader, isDirect, lookup } = options;
-  const attempt = new AbortController();
-  const giveUp = (): void => attempt.abort(new Error(`no connection to ${url.host} within ${CONNECT_MS / 1000} s`));
-  const timer = setTimeout(giveUp, CONNECT_MS);
-  options.signal?.addEventListener("abort", giveUp);
-  let socket: net.Socket | undefined;
-  try {
-    const isSecure = url.protocol === "https:";
-    const proxy = isSecure && !isDirect ? getProxyForUrl(url.origin) : "";
-    // The proxy's address may be written with no scheme, and then it is plain HTTP.
-    const via = proxy ? await tunnel(new URL(schemeAsTyped(proxy)), url, attempt.signal) : undefined;
-    const host = hostOf(url);
-    const target = { host, port: portOf(url), lookup, onread: reader && !via ? readingInto(reader) : undefined };
-    socket = isSecure
-      ? tls.connect({ ...target, socket: via, servername: net.isIP(host) ? undefined : host })
-      : net.connect(target);
-    if (reader && via) socket.on("data", reader.onBytes);
-    await once(socket, isSecure ? "secureConnect" : "connect", { signal: attempt.signal });
-    return socket.setNoDelay(true);
-  } catch (error) {
-    socket?.destroy();
-    throw attempt.signal.reason ?? error;
-  } finally {
-    clearTimeout(timer);
-    options.signal?.removeEventListener("abort", giveUp);
+  /** What a request's first line asks for, and the headers that all requests have. A proxy reads those of plain HTTP. */
+  address(url: URL): { path: string; headers: Record<string, string> } {
+    const forwarder = isSecure(url) ? undefined : this.#proxy;
+    return {
+      path: (forwarder ? url.origin : "") + url.pathname + url.search,
+      headers: { host: url.host, "user-agent": USER_AGENT, ...(forwarder && loginTo(forwarder)) },
+    };
+  }
+
+  /** Opens a connection, with TLS for https. */
+  async dial({ reader, signal }: { reader?: Reader; signal?: AbortSignal } = {}): Promise<net.Socket> {
+    if (this.#problem) throw this.#problem;
+    const [origin, proxy] = [this.#origin, this.#proxy];
+    const attempt = new AbortController();
+    const giveUp = (): void =>
+      attempt.abort(new Error(`no connection to ${(proxy ?? origin).host} within ${CONNECT_MS / 1000} s`));
+    const timer = setTimeout(giveUp, CONNECT_MS);
+    signal?.addEventListener("abort", giveUp);
+    try {
+      const socket =
+        proxy && isSecure(origin)
+          ? await tunnel(proxy, origin, attempt.signal, reader)
+          : await connect(proxy ?? origin, attempt.signal, reader, proxy ? undefined : this.#lookup);
+      return socket.setNoDelay(true);
+    } catch (error) {
+      throw attempt.signal.reason ?? error;
+    } finally {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", giveUp);
+    }
   }
 }
 
-function schemeAsTyped(proxy: string): string {
-  const typed = process.env.https_proxy || process.env.HTTPS_PROXY || proxy;
-  return typed.includes("://") ? proxy : `http://${typed}`;
+function isSecure(url: URL): boolean {
+  return url.protocol === "https:";
+}
+
+function serverNameOf(url: URL): string | undefined {
+  return net.isIP(hostOf(url)) ? undefined : url.hostname;
+}
+
+function loginTo({ username, password }: URL): Record<string, string> {
+  const login = Buffer.from(percentDecoded(`${username}:${password}`)).toString("base64");
+  return username || password ? { "proxy-authorization": `Basic ${login}` } : {};
+}
+
+async function connect(
+  url: URL,
+  signal: AbortSignal,
+  reader?: Reader,
+  lookup?: net.LookupFunction,
+): Promise<net.Socket> {
+  const port = portOf(url);
+  const open = (host: string): net.Socket => {
+    const target = { host, port, onread: reader && readingInto(reader) };
+    return isSecure(url) ? tls.connect({ ...target, servername: serverNameOf(url) }) : net.connect(target);
+  };
+  const socket = await connectToAny({ host: hostOf(url), port, lookup }, open, signal);
+  return isSecure(url) ? secured(socket, signal) : socket;
+}
+
+async function secured(socket: net.Socket, signal: AbortSignal): Promise<net.Socket> {
+  try {
+    await once(socket, "secureConnect", { signal });
+    return socket;
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
+}
+
+async function tunnel(proxy: URL, target: URL, signal: AbortSignal, reader?: Reader): Promise<net.Socket> {
+  const path = `${target.hostname}:${portOf(target)}`;
+  const headers = { host: path, "user-agent": USER_AGENT, ...loginTo(proxy) };
+  const via = await connect(proxy, signal);
+  const request = http.request({ method: "CONNECT", path, headers, signal, createConnection: () => via }).end();
+  const [{ statusCode }] = (await once(request, "connect")) as [http.IncomingMessage];
+  if (statusCode !== 200) {
+    via.destroy();
+    throw new Error(`the proxy ${proxy.host} answered ${statusCode}`);
+  }
+  const socket = tls.connect({ socket: via, host: hostOf(target), servername: serverNameOf(target) });
+  // TLS over a socket that is already open cannot read into the reader's space.
+  if (reader) socket.on("data", reader.onBytes);
+  return secured(socket, signal);
 }
 
 function readingInto({ space, onBytes }: Reader): net.OnReadOpts {

@@ -3,7 +3,7 @@ import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { MAX_REPLY_BYTES, MAX_REPLY_HEADER_BYTES } from "../protocol/limits.ts";
-import { type DialOptions, dial } from "./dial.ts";
+import { Route, type RouteOptions } from "./dial.ts";
 
 export interface Reply {
   status: number;
@@ -26,15 +26,12 @@ export class Silence extends Error {}
 /** How often a connection that is kept open is looked at, and the rest between two tries to open one. */
 const KEEPING_MS = { look: 250, rest: 5000 };
 
-/** Keeps the connections to one origin alive, and opens them with `dial`. */
+/** Keeps the connections to one origin alive, and opens them by its route. */
 class DialingAgent extends http.Agent {
   /** Opened ahead of any request. */
   #spare: Socket | undefined;
 
-  constructor(
-    private readonly origin: URL,
-    private readonly dialing: DialOptions,
-  ) {
+  constructor(readonly route: Route) {
     super({ keepAlive: true });
   }
 
@@ -43,7 +40,7 @@ class DialingAgent extends http.Agent {
     const spare = this.#spare;
     this.#spare = undefined;
     if (spare?.writable) done(null, spare.removeAllListeners("data").ref());
-    else dial(this.origin, this.dialing).then((socket) => done(null, socket), fail);
+    else this.route.dial().then((socket) => done(null, socket), fail);
     return undefined;
   }
 
@@ -53,7 +50,7 @@ class DialingAgent extends http.Agent {
   }
 
   async openSpare(signal: AbortSignal): Promise<void> {
-    const socket = await dial(this.origin, { ...this.dialing, signal });
+    const socket = await this.route.dial({ signal });
     // Before a request, a server has nothing to say but goodbye.
     const drop = (): Socket => socket.destroy();
     this.#spare?.destroy();
@@ -65,29 +62,23 @@ class DialingAgent extends http.Agent {
 export class Requester {
   readonly #agents = new Map<string, DialingAgent>();
 
-  constructor(private readonly options: Pick<DialOptions, "isDirect" | "lookup"> = {}) {}
+  constructor(private readonly options: RouteOptions = {}) {}
 
-  #agentFor({ origin }: URL): DialingAgent {
-    const agent = this.#agents.get(origin) ?? new DialingAgent(new URL(origin), this.options);
-    this.#agents.set(origin, agent);
+  #agentFor(url: URL): DialingAgent {
+    const agent = this.#agents.get(url.origin) ?? new DialingAgent(new Route(url, this.options));
+    this.#agents.set(url.origin, agent);
     return agent;
   }
 
   /** A GET whose reply the caller streams. */
   open(url: URL, headers: http.OutgoingHttpHeaders, silenceMs: number): Promise<http.IncomingMessage> {
     return new Promise((resolve, reject) => {
-      const request = http.get(
-        {
-          agent: this.#agentFor(url),
-          path: url.pathname + url.search,
-          headers: { ...headers, host: url.host },
-          maxHeaderSize: MAX_REPLY_HEADER_BYTES,
-        },
-        resolve,
-      );
+      const request = this.#begin({ method: "GET", url, headers, silenceMs });
       request
+        .on("response", resolve)
         .on("error", reject)
-        .setTimeout(silenceMs, () => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)));
+        .setTimeout(silenceMs, () => request.destroy(new Silence(`no answer for ${silenceMs / 1000} s`)))
+        .end();
     });
   }
 
@@ -122,11 +113,13 @@ export class Requester {
   }
 
   #begin({ method, url, headers, signal }: Omit<Outgoing, "body">): http.ClientRequest {
+    const agent = this.#agentFor(url);
+    const { path, headers: common } = agent.route.address(url);
     return http.request({
-      agent: this.#agentFor(url),
+      agent,
       method,
-      path: url.pathname + url.search,
-      headers: { ...headers, host: url.host },
+      path,
+      headers: { ...headers, ...common },
       maxHeaderSize: MAX_REPLY_HEADER_BYTES,
       signal,
     });

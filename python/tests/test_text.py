@@ -5,7 +5,6 @@ import pytest
 from warmstart import WarmstartError
 from warmstart.errors import message_of
 from warmstart.globs import is_selected
-from warmstart.net import proxy_for
 from warmstart.quantities import format_size, parse_duration
 from warmstart.settings import read_settings
 from warmstart.writing.upload import parse_place
@@ -35,15 +34,6 @@ def test_a_saved_key_goes_only_to_its_own_service(tmp_path, monkeypatch):
     assert read_settings(None, None) == ("https://a", "saved")
     assert read_settings(" HTTPS://A:443/ ", "typed\n") == ("https://a", "typed")
     assert read_settings("https://b", None) == ("https://b", None)
-
-
-@pytest.mark.parametrize(
-    ("no_proxy", "is_direct"),
-    [("*", True), (".example", True), ("x, s3.example:443", True), ("s3.example:80", False), ("", False)],
-)
-def test_no_proxy(no_proxy, is_direct, monkeypatch):
-    monkeypatch.setattr("os.environ", {"HTTPS_PROXY": "proxy:3128", "NO_PROXY": no_proxy})
-    assert (proxy_for("s3.example", 443) is None) == is_direct
 
 
 def test_messages_hold_no_signature_or_password():

@@ -1,23 +1,25 @@
 """Kept-alive HTTP connections that another thread can cut."""
 
 import os
-import re
 import select
 import socket
 import ssl
 import threading
-from binascii import b2a_base64
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult
 
+from .addresses import connect_to_any
+from .proxies import login_to, proxy_for
 from .settings import DEFAULT_PORTS
 
 NETWORK_ERRORS = (OSError, HTTPException)
 # Longer than a download waits for silence, so that it takes a host which drops packets for a stalled one.
 _CONNECT_S = 15.0
 _LONGEST_RETRY_AFTER_S = 30.0
+# Some gateways refuse a request without one.
+_USER_AGENT = "warmstart-python"
 _loading_certificates = threading.Lock()
 
 
@@ -28,21 +30,6 @@ def retry_after(response: HTTPResponse) -> float:
 
 def target_of(url: SplitResult) -> str:
     return (url.path or "/") + (f"?{url.query}" if url.query else "")
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name) or os.environ.get(name.upper(), "")
-
-
-def proxy_for(host: str, port: int) -> SplitResult | None:
-    """The proxy for a TLS connection: HTTPS_PROXY, unless NO_PROXY covers the host."""
-    for entry in re.findall(r"[^,\s]+", _variable("no_proxy").lower()):
-        match = re.fullmatch(r"(.+):(\d+)", entry)
-        name, its_port = (match[1], int(match[2])) if match else (entry, port)
-        if its_port == port and (host.endswith(name.lstrip("*")) if name[0] in ".*" else host == name.strip("[]")):
-            return None
-    proxy = _variable("https_proxy") or _variable("all_proxy")
-    return urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
 
 
 @cache
@@ -74,14 +61,35 @@ class Connection(HTTPConnection):
                 # Not the TLS socket's own method, which would take its state from under the reader.
                 socket.socket.shutdown(self._live, socket.SHUT_RDWR)
 
+    @cached_property
+    def _proxy(self) -> SplitResult | None:
+        return proxy_for(self.origin[0], self.host, self.port, os.environ)
+
+    @property
+    def _authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
+        return f"{host}:{self.port}"
+
+    def putrequest(self, method: str, url: str, skip_host: bool = False, skip_accept_encoding: bool = False) -> None:
+        # A proxy reads requests of plain HTTP, which name the whole URL. Others go through a tunnel.
+        forwarder = self._proxy if self.origin[0] == "http" else None
+        if forwarder:
+            url = f"http://{self._authority.removesuffix(':80')}{url}"
+        super().putrequest(method, url, skip_host, skip_accept_encoding)
+        for name, value in {"User-Agent": _USER_AGENT, **(login_to(forwarder) if forwarder else {})}.items():
+            self.putheader(name, value)
+
     def connect(self) -> None:
-        is_secure = self.origin[0] == "https"
-        proxy = proxy_for(self.host, self.port) if is_secure else None
+        is_secure, proxy = self.origin[0] == "https", self._proxy
         if proxy and proxy.scheme != "http":
             raise OSError(f"the proxy {proxy.hostname} must have an http:// address")
+        host, port = (proxy.hostname or "", proxy.port or 80) if proxy else (self.host, self.port)
+        patience = min(_CONNECT_S, self._silence or _CONNECT_S)
         try:
-            sock = self._dial(proxy.hostname or "", proxy.port or 80) if proxy else self._dial(self.host, self.port)
-            if proxy:
+            sock = self._live = connect_to_any(host, port, patience, lambda: self.is_cut)
+            sock.settimeout(patience)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if proxy and is_secure:
                 self._open_tunnel(sock, proxy)
             if is_secure:
                 with _loading_certificates:
@@ -97,29 +105,9 @@ class Connection(HTTPConnection):
         sock.settimeout(self._silence)
         self.sock = sock
 
-    def _dial(self, host: str, port: int) -> socket.socket:
-        failure = OSError(f"{host} has no address")
-        for family, kind, protocol, _, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-            if self.is_cut:
-                break
-            try:
-                sock = self._live = socket.socket(family, kind, protocol)
-                sock.settimeout(min(_CONNECT_S, self._silence or _CONNECT_S))
-                sock.connect(address)
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return sock
-            except OSError as error:
-                failure = error
-                if self._live:
-                    self._live.close()
-        raise failure
-
     def _open_tunnel(self, sock: socket.socket, proxy: SplitResult) -> None:
-        address = f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-        lines = [f"CONNECT {address} HTTP/1.1", f"Host: {address}"]
-        if proxy.username:
-            login = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-            lines.append(f"Proxy-Authorization: Basic {b2a_base64(login, newline=False).decode()}")
+        headers = {"Host": self._authority, "User-Agent": _USER_AGENT, **login_to(proxy)}
+        lines = [f"CONNECT {self._authority} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         sock.sendall("\r\n".join([*lines, "", ""]).encode())
         with HTTPResponse(sock, method="CONNECT") as reply:
             reply.begin()

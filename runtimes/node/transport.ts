@@ -1,4 +1,4 @@
-import type { LookupFunction } from "node:net";
+import { type LookupFunction, setDefaultAutoSelectFamilyAttemptTimeout } from "node:net";
 import type { Readable } from "node:stream";
 import { Connections } from "../../net/connections.ts";
 import { Requester } from "../../net/requester.ts";
@@ -7,6 +7,10 @@ import { RangeStream } from "./range-stream.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+
+// The SDK, `fetch` and the database's driver leave dialling to Node, which drops an address after 250 ms: less than a
+// far link's round trip. A second outlasts a satellite's. Only the service loads this, and the process is its own.
+setDefaultAutoSelectFamilyAttemptTimeout(1000);
 
 /** Enough that no call queues behind another. */
 const AGENT = { keepAlive: true, maxSockets: 256 };

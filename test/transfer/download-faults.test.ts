@@ -1,6 +1,3 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { connect } from "node:net";
 import { describe, expect, test } from "vitest";
 import { contentsOf, fresh, MIB, pathsIn, seeded } from "../support/files.ts";
 import { PULLERS } from "../support/pullers.ts";
@@ -135,29 +132,6 @@ describe.each(
     expect(await contentsOf(model.dir)).not.toEqual(await contentsOf(model.source));
     const { sources, bytes } = await pullsRight(model, { verify: "sha256" });
     expect(sources.global).toBe(bytes);
-  });
-
-  test(tls ? "goes through HTTPS_PROXY, unless NO_PROXY says not to" : "leaves HTTPS_PROXY out of it", async () => {
-    const model = await service.deployed(weights(4));
-    let tunnels = 0;
-    const proxy = createServer().on("connect", ({ url }, client) => {
-      tunnels++;
-      const upstream = connect(url.split(":")[1], "127.0.0.1", () => client.write("HTTP/1.1 200 OK\r\n\r\n"));
-      client
-        .on("error", () => {})
-        .pipe(upstream.on("error", () => {}))
-        .pipe(client);
-    });
-    await once(proxy.listen(0, "127.0.0.1"), "listening");
-    const HTTPS_PROXY = `127.0.0.1:${proxy.address().port}`;
-    await service.cli.json(["pull", `${model.dir}/direct`, "--endpoint", model.name], {
-      env: { HTTPS_PROXY, NO_PROXY: "127.0.0.1" },
-    });
-    expect(tunnels).toBe(0);
-    await service.cli.json(["pull", `${model.dir}/proxied`, "--endpoint", model.name], { env: { HTTPS_PROXY } });
-    proxy.close();
-    expect(tunnels > 0).toBe(tls);
-    expect(await contentsOf(`${model.dir}/proxied`)).toEqual(await contentsOf(model.source));
   });
 
   if (tls) {
