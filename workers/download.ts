@@ -8,7 +8,7 @@ import { openUpload } from "../core/blobs/parts.ts";
 import { fromNow } from "../core/database.ts";
 import { HubRepo } from "../core/imports/hub.ts";
 import { hashClaimedBy } from "../core/imports/listing.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
+import { STUCK_AFTER_FAILURES, type Subjects } from "../core/jobs/queue.ts";
 import { lockVolume } from "../core/volumes/lookup.ts";
 import { reserveHomes } from "../core/volumes/room.ts";
 import { storeNamed } from "../core/volumes/stores.ts";
@@ -46,6 +46,8 @@ export async function downloadFile(step: DownloadStep): Promise<Outcome> {
   if (!wanted?.publish.hub) return "done";
   const { publish, path } = wanted;
   const repo = new HubRepo(ctx, publish.id, wanted.publish.hub);
+  // The Hub may know of a server that works.
+  if (step.failures >= STUCK_AFTER_FAILURES) repo.forgetLocation(path);
   return failingFor(step, publish.id, async () => {
     const [placed] = await standingCopies(ctx.db, publish.homeId, [subject.blobId]);
     if (placed?.copy.state === "ready") return "done";

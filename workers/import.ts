@@ -8,6 +8,7 @@ import type { Context } from "../core/context.ts";
 import { arrayOf, rows, type Transaction } from "../core/database.ts";
 import { HubRepo } from "../core/imports/hub.ts";
 import { addHubFiles } from "../core/imports/listing.ts";
+import { RateLimited } from "../core/imports/rate-limit.ts";
 import type { Subjects } from "../core/jobs/queue.ts";
 import { makeVersion } from "../core/publishes/commit.ts";
 import { checkPaths } from "../core/publishes/manifest.ts";
@@ -67,17 +68,22 @@ export async function failingFor(
   try {
     return await work();
   } catch (error) {
+    if (error instanceof RateLimited) return { againInMs: error.waitMs };
     if (!(error instanceof WarmstartError) || ["unavailable", "not_found"].includes(error.code)) throw error;
     await step.commit((tx) => failPublish(step.ctx, tx, publishId, error));
     return AT_ONCE;
   }
 }
 
-async function list({ ctx, commit }: Step<unknown>, publish: PublishRow, source: HubImport): Promise<void> {
+async function list(
+  { ctx, commit, isInterrupted }: Step<unknown>,
+  publish: PublishRow,
+  source: HubImport,
+): Promise<void> {
   const repo = new HubRepo(ctx, publish.id, source);
   const pinned = await repo.pinCommit();
   const isSelected = selector(source);
-  const all = await repo.listFiles(pinned);
+  const all = await repo.listFiles(pinned, isInterrupted);
   const credentialOf = credentialFinder(
     all.map(({ path }) => path),
     source,

@@ -2,7 +2,8 @@
 
 import { z } from "zod";
 import type { ByteRange } from "../../protocol/checksums.ts";
-import { messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import { Bytes } from "../../protocol/wire/common.ts";
 import type { HubImport } from "../../schema/publishes.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
@@ -11,6 +12,7 @@ import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts"
 import { checkAddress } from "../access/addresses.ts";
 import { unseal } from "../access/sealing.ts";
 import type { Context } from "../context.ts";
+import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
 import type { WebReply } from "./web.ts";
 
 export interface HubFile {
@@ -23,6 +25,10 @@ export interface HubFile {
 const MAX_REDIRECTS = 5;
 const MOST_JSON_BYTES = 64 * 2 ** 20;
 const MOST_PAGES = 1000;
+/** A location is normally used until it is refused. This only clears away those of imports that have ended. */
+const LOCATION_KEPT_MS = 24 * 3_600_000;
+/** How soon a listing that waits for the rate limit notices that its runner is stopping. */
+const LOOK_EVERY_MS = 250;
 
 const Hash = z.string().regex(/^[0-9a-f]{40}([0-9a-f]{24})?$/);
 const RevisionReply = z.object({ sha: z.string().regex(/^[0-9a-f]{40}$/) });
@@ -40,16 +46,16 @@ const TreeReply = z.array(
 export class HubRepo {
   readonly #base: URL;
   readonly #token: string | undefined;
-  /** Where each file was last redirected to, since the Hub limits how often it may be asked. */
-  readonly #locations = new Map<string, URL>();
+  readonly #limit: RateLimit;
 
   constructor(
     private readonly ctx: Context,
-    publishId: string,
+    private readonly publishId: string,
     private readonly source: HubImport,
   ) {
     this.#base = new URL(`${ctx.configuration.policy.hubUrl}/`);
     this.#token = source.sealedToken && unseal(ctx, publishId, source.sealedToken);
+    this.#limit = new RateLimit(ctx, this.#token);
   }
 
   async pinCommit(): Promise<string> {
@@ -58,7 +64,7 @@ export class HubRepo {
     return (await this.#json(url, RevisionReply)).value.sha;
   }
 
-  async listFiles(commit: string): Promise<HubFile[]> {
+  async listFiles(commit: string, isInterrupted: () => boolean): Promise<HubFile[]> {
     const files: HubFile[] = [];
     let url: URL | undefined = new URL(
       `api/models/${this.source.repo}/tree/${commit}?recursive=true&expand=false`,
@@ -66,7 +72,7 @@ export class HubRepo {
     );
     for (let pages = 0; url; pages++) {
       if (pages === MOST_PAGES) throw this.#refused("its listing never ends");
-      const { value, next }: { value: z.infer<typeof TreeReply>; next?: URL } = await this.#json(url, TreeReply);
+      const { value, next } = await this.#page(url, isInterrupted);
       for (const { type, path, size, oid, lfs } of value)
         if (type === "file") files.push({ path, size, hash: lfs?.oid ?? oid });
       url = next;
@@ -76,20 +82,24 @@ export class HubRepo {
     return files;
   }
 
+  /** Waits for the rate limit here, since a listing that began again each time might never reach its end. */
+  async #page(url: URL, isInterrupted: () => boolean): Promise<{ value: z.infer<typeof TreeReply>; next?: URL }> {
+    for (;;) {
+      try {
+        return await this.#json(url, TreeReply);
+      } catch (error) {
+        if (!(error instanceof RateLimited) || isInterrupted()) throw error;
+        await sleep(Math.min(error.waitMs, LOOK_EVERY_MS));
+      }
+    }
+  }
+
   async *read({ path, size }: Pick<HubFile, "path" | "size">, range: ByteRange): ByteStream {
     const isWhole = range.length === size;
-    const first = new URL(`${this.source.repo}/resolve/${this.source.commit}/${escapeKey(path)}`, this.#base);
-    const known = this.#locations.get(path);
-    this.#locations.delete(path);
-    const headers: Record<string, string> = isWhole ? {} : { range: rangeHeader(range) };
-    // A location that was signed may have expired.
-    const { reply, url } = await this.#get(known ?? first, headers).catch((error) =>
-      known ? this.#get(first, headers) : Promise.reject(error),
-    );
+    const reply = await this.#open(path, isWhole ? {} : { range: rangeHeader(range) });
     try {
       if (!isWhole && !isReplyFor(range, reply.status, String(reply.headers["content-range"])))
         throw this.#refused(`it gives no ranges of ${JSON.stringify(path)}`);
-      this.#locations.set(path, url);
       yield* exactly(range.length, reply.body);
     } catch (error) {
       throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
@@ -98,8 +108,52 @@ export class HubRepo {
     }
   }
 
+  /** Makes the next read of a file ask the Hub where it is. */
+  forgetLocation(path: string): void {
+    this.#keepLocation(path, Promise.resolve(undefined));
+  }
+
+  #keepLocation(path: string, location: Promise<URL | undefined>): void {
+    this.ctx.memory.hubLocations.set(`${this.publishId}/${path}`, location, this.ctx.now() + LOCATION_KEPT_MS);
+  }
+
+  /** The Hub counts resolves. So one read resolves a file, and the others use its location until that is refused. */
+  async #open(path: string, headers: Record<string, string>): Promise<WebReply> {
+    const latest = (): Promise<URL | undefined> | undefined =>
+      this.ctx.memory.hubLocations.get(`${this.publishId}/${path}`, this.ctx.now());
+    for (;;) {
+      const known = latest();
+      const location = await known;
+      try {
+        if (location) return (await this.#get("resolvers", location, headers)).reply;
+      } catch (error) {
+        // A refusal is how a signed URL says that it has expired.
+        if (codeOf(error) !== "bad_source") throw error;
+      }
+      // Unless another read has begun to resolve it meanwhile.
+      if (latest() === known) return this.#resolve(path, headers);
+    }
+  }
+
+  async #resolve(path: string, headers: Record<string, string>): Promise<WebReply> {
+    const first = new URL(`${this.source.repo}/resolve/${this.source.commit}/${escapeKey(path)}`, this.#base);
+    // The location is good even if this request to it fails.
+    let last = first;
+    const asking = this.#get("resolvers", first, headers, (url) => {
+      last = url;
+    });
+    this.#keepLocation(
+      path,
+      asking.then(
+        () => last,
+        () => (last === first ? undefined : last),
+      ),
+    );
+    return (await asking).reply;
+  }
+
   async #json<T>(first: URL, schema: z.ZodType<T>): Promise<{ value: T; next?: URL }> {
-    const { reply, url } = await this.#get(first, {});
+    const { reply, url } = await this.#get("api", first, {});
     const text = await textOf(reply.body, MOST_JSON_BYTES).finally(reply.discard);
     const value = await Promise.resolve(text)
       .then((json) => schema.parse(JSON.parse(json)))
@@ -109,23 +163,32 @@ export class HubRepo {
   }
 
   /** The operator has chosen the Hub's own address. Wherever it redirects to gets no token, and is guarded. */
-  async #get(first: URL, headers: Record<string, string>): Promise<{ reply: WebReply; url: URL }> {
+  async #get(
+    kind: RequestKind,
+    first: URL,
+    headers: Record<string, string>,
+    onRedirect?: (url: URL) => void,
+  ): Promise<{ reply: WebReply; url: URL }> {
     const { webGet, configuration } = this.ctx;
     if (!webGet) throw this.#unreachable("this runtime runs no imports");
     for (let url = first, hops = 0; hops <= MAX_REDIRECTS; hops++) {
       checkAddress(configuration.policy, url);
       const isHub = url.origin === this.#base.origin;
+      if (isHub) this.#limit.check(kind);
       const login = isHub && this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
       const reply = await webGet(url, { ...headers, ...login, "accept-encoding": "identity" }, !isHub).catch(
         (error: unknown) => {
           throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
         },
       );
+      if (isHub) this.#limit.note(kind, reply);
       if (reply.status < 300) return { reply, url };
       reply.discard();
+      if (isHub && reply.status === 429) this.#limit.check(kind);
       const { location } = reply.headers;
       if (reply.status >= 400 || typeof location !== "string") throw this.#refusal(reply);
       url = new URL(location, url);
+      onRedirect?.(url);
     }
     throw this.#refused("it redirects in a loop");
   }

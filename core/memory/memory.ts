@@ -17,6 +17,10 @@ export interface Memory {
   buckets: ExpiringMap<Bucket>;
   /** The shards that an index names, by its blob. */
   shardIndexes: ExpiringMap<string[]>;
+  /** Where the Hub redirected a file of an import, or will have once it answers. */
+  hubLocations: ExpiringMap<Promise<URL | undefined>>;
+  /** When a used-up rate limit of the Hub resets. */
+  hubResets: ExpiringMap<number>;
   tally: Tally;
   traffic: Traffic;
 }
@@ -24,6 +28,7 @@ export interface Memory {
 const MOST_CALLERS = 10_000;
 const MOST_BUCKETS = 100;
 const MOST_SHARD_INDEXES = 200;
+const MOST_HUB_ENTRIES = 5000;
 /** About 15 MB, which the edge runtime can spare. */
 const MOST_SIGNED_URLS = 20_000;
 
@@ -36,6 +41,8 @@ export function createMemory(): Memory {
     signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
     buckets: new ExpiringMap(MOST_BUCKETS),
     shardIndexes: new ExpiringMap(MOST_SHARD_INDEXES),
+    hubLocations: new ExpiringMap(MOST_HUB_ENTRIES),
+    hubResets: new ExpiringMap(MOST_HUB_ENTRIES),
     tally: new Tally(),
     traffic: new Traffic(),
   };

@@ -9,9 +9,12 @@ import { MIB } from "./files.ts";
 
 const COMMIT = "c0".repeat(20);
 
-/** A small Hub with one repo. Files of a MiB or more are in LFS, and are redirected to another origin, behind a proxy. */
+/**
+ * A small Hub with one repo. Files of a MiB or more are in LFS, and are redirected to another origin, behind a proxy.
+ * `rule` may give headers for a reply, and a status to answer with in its place.
+ */
 export async function startHub(files, { token } = {}) {
-  const hub = { files, commit: COMMIT, requests: [] };
+  const hub = { files, commit: COMMIT, requests: [], rule: () => undefined };
   const entry = ([path, content]) => {
     const bytes = Buffer.from(content);
     const oid = createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
@@ -28,7 +31,10 @@ export async function startHub(files, { token } = {}) {
     const [, kind, path] = /^\/(cdn|acme\/repo\/resolve\/(?:c0)+)\/(.*)$/.exec(decodeURIComponent(url)) ?? [];
     const [, page] = /^\/api\/models\/acme\/repo\/tree\/(?:c0)+\?.*?(\d*)$/.exec(url) ?? [];
     const bytes = kind && Buffer.from(hub.files[path]);
-    if (token && kind !== "cdn" && headers.authorization !== `Bearer ${token}`)
+    const ruled = hub.rule(url) ?? {};
+    for (const [name, value] of Object.entries(ruled.headers ?? {})) response.setHeader(name, value);
+    if (ruled.status) response.writeHead(ruled.status).end();
+    else if (token && kind !== "cdn" && headers.authorization !== `Bearer ${token}`)
       response.writeHead(401, { "x-error-code": "GatedRepo" }).end();
     else if (url === "/api/models/acme/repo/revision/main") response.end(JSON.stringify({ sha: COMMIT }));
     else if (page !== undefined) {
