@@ -39,3 +39,9 @@ export const jobs = pgTable(
     index("jobs_leased").on(job.accountId).where(sql`lease is not null`),
   ],
 );
+
+/** The messages that are on their way to wake more runners for a backlog, on the edge runtime. */
+export const wakeups = pgTable("wakeups", {
+  number: smallint().primaryKey(),
+  sentAt: time().notNull().defaultNow(),
+});

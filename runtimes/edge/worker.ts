@@ -8,9 +8,9 @@ import { messageOf } from "../../protocol/errors.ts";
 import { MAX_EDGE_PUT_BYTES } from "../../protocol/limits.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { logLine } from "../log.ts";
-import type { Bindings, Invocation } from "./bindings.ts";
+import type { Bindings, Invocation, Message } from "./bindings.ts";
 import { Contexts } from "./context.ts";
-import { runJobs } from "./jobs.ts";
+import { runJobs, runJobsFor } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
 
 const app = createApp();
@@ -56,8 +56,12 @@ export default {
     return answering;
   },
 
-  queue(_messages: unknown, env: Bindings): Promise<void> {
-    return runJobs(contexts, env);
+  queue({ messages }: { messages: { body: Message }[] }, env: Bindings): Promise<void> {
+    return runJobsFor(
+      messages.map(({ body }) => body),
+      contexts,
+      env,
+    );
   },
 
   scheduled(_event: unknown, env: Bindings): Promise<void> {

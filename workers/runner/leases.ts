@@ -98,6 +98,18 @@ export async function nextDueInMs(db: Database, reach: Reach): Promise<number | 
   return next?.ms ?? undefined;
 }
 
+/** How many jobs are due and wait for a runner, counted as far as `most`. */
+export async function countDue(db: Database, reach: Reach, most: number): Promise<number> {
+  const due = await rows(
+    db,
+    sql`
+      select 1 from (${lanesWithin(reach)}) lane,
+        lateral (select from jobs where ${IS_IN_LANE} and due_at <= now() limit ${most}) j
+      limit ${most}`,
+  );
+  return due.length;
+}
+
 function isHeld({ key, lease }: Leased): SQL | undefined {
   return and(eq(jobs.key, key), eq(jobs.lease, lease));
 }

@@ -3,7 +3,7 @@ import type { Context } from "../../core/context.ts";
 import type { JobKind } from "../../core/jobs/queue.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
-import { type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
+import { countDue, type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
 import { kindsRunBy, runStep } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
 
@@ -72,6 +72,10 @@ export class Runner {
 
   nextDueInMs(): Promise<number | undefined> {
     return nextDueInMs(this.ctx.db, this.#reach());
+  }
+
+  countDue(most: number): Promise<number> {
+    return countDue(this.ctx.db, this.#reach(), most);
   }
 
   async #takeJobs(): Promise<number | undefined> {
