@@ -1,3 +1,8 @@
+CREATE TABLE "wakeups" (
+	"number" smallint PRIMARY KEY NOT NULL,
+	"sent_at" timestamp with time zone DEFAULT now() NOT NULL
+);
+--> statement-breakpoint
 CREATE TABLE "key_uses" (
 	"key_id" uuid PRIMARY KEY NOT NULL,
 	"used_at" timestamp with time zone NOT NULL
