@@ -7,10 +7,13 @@ export const DEFAULT_TAG = "main";
 export const OWN_ENDPOINT = "-";
 export const TIERS = ["standard", "high-performance"] as const;
 export const VOLUME_KINDS = ["network", "global", "external"] as const;
+/** Whether a bucket's name goes in the path of its URLs or in their host. */
+export const ADDRESSINGS = ["path", "virtual"] as const;
 export const KEY_ROLES = ["read", "write", "worker"] as const;
 
 export type Tier = (typeof TIERS)[number];
 export type VolumeKind = (typeof VOLUME_KINDS)[number];
+export type Addressing = (typeof ADDRESSINGS)[number];
 export type KeyRole = (typeof KEY_ROLES)[number];
 
 /** A model at a tag, or at a version id or the start of one. */

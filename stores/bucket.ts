@@ -1,10 +1,6 @@
-import {
-  CompleteMultipartUploadCommand,
-  CreateMultipartUploadCommand,
-  HeadObjectCommand,
-  ListObjectsV2Command,
-} from "@aws-sdk/client-s3";
-import { WarmstartError } from "../protocol/errors.ts";
+import { CompleteMultipartUploadCommand, CreateMultipartUploadCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
+import { CHUNK_BYTES } from "../protocol/checksums.ts";
+import { ignoring, WarmstartError } from "../protocol/errors.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import type { Page } from "../protocol/wire/common.ts";
 import type { Condition } from "../protocol/wire/files.ts";
@@ -14,7 +10,8 @@ import type { Binding } from "./etags.ts";
 import { unquoted } from "./etags.ts";
 import { type Listing, pathOfEntry } from "./listing.ts";
 import { ASSEMBLY_MS, conditionFailed, S3Access } from "./s3-access.ts";
-import type { ByteStream, StoredPart, UploadRef } from "./store.ts";
+import { NEEDS_VIRTUAL_HOST, type S3Credentials, type S3Location } from "./s3-location.ts";
+import { type ByteStream, exactly, type StoredPart, type UploadRef } from "./store.ts";
 
 /** One content of one object in a user's bucket. Its path is below the volume's prefix. */
 interface BoundObject extends Binding {
@@ -40,8 +37,19 @@ const WRONG_REGION = [
   "IllegalLocationConstraintException",
 ];
 
+/** A conditional write up to this size is held in memory, in case it has to be sent again without its condition. */
+const MOST_HELD_BYTES = CHUNK_BYTES;
+
+type Write = "put" | "completion";
+
+/** The provider lacks something that the request uses. */
+class NotImplemented extends WarmstartError {}
+
 /** A bucket that a user owns. Unlike a store's, its objects can change, and nothing in it is tidied up. */
-export class Bucket extends S3Access {
+export class Bucket extends S3Access<S3Location<S3Credentials>> {
+  /** GCS takes no condition on a completion, and B2 none on any write. */
+  readonly #refusesConditionsOn = new Set<Write>();
+
   addressOf(path: string): string {
     return `s3://${this.location.bucket}/${this.location.prefix}${path}`;
   }
@@ -81,12 +89,11 @@ export class Bucket extends S3Access {
 
   /** Throws `not_found` if there is no such object, or it no longer has the content that it is bound to. */
   async head(path: string, { etag, versionId }: Binding = {}): Promise<BucketObject> {
-    const command = new HeadObjectCommand({ ...this.object(path), VersionId: versionId });
-    const head = await this.call((options) => this.client.send(command, options), path);
+    const head = await this.describe(path, versionId, path);
     if (etag && !versionId && unquoted(head.ETag) !== etag) throw this.refusal(412, "", path);
     return {
       path,
-      size: head.ContentLength ?? 0,
+      size: head.size,
       etag: unquoted(head.ETag),
       versionId: head.VersionId === "null" ? undefined : head.VersionId,
       modifiedAt: head.LastModified ?? new Date(0),
@@ -102,13 +109,24 @@ export class Bucket extends S3Access {
     attributes: Attributes,
     condition: Condition,
   ): Promise<string> {
-    const { IfNoneMatch, IfMatch } = conditionsOf(condition);
-    const headers = {
-      ...headersFor(attributes),
-      ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
-      ...(IfMatch && { "if-match": IfMatch }),
-    };
-    return unquoted(await this.send(path, {}, { body: body?.bytes ?? nothing(), length: body?.length ?? 0, headers }));
+    const { bytes = [], length = 0 } = body ?? {};
+    const isHeld = hasCondition(condition) && length <= MOST_HELD_BYTES;
+    const held: Uint8Array[] = [];
+    if (isHeld) for await (const piece of exactly(length, streamOf(bytes))) held.push(Buffer.from(piece));
+    let isSent = false;
+    return this.#writeIf("put", path, condition, async ({ IfNoneMatch, IfMatch }) => {
+      if (isSent && !isHeld) {
+        const message = `The bucket "${this.location.bucket}" takes no conditional write, so this one was not made.`;
+        throw new WarmstartError("unavailable", message, "Send it again, and the service checks the condition itself.");
+      }
+      isSent = true;
+      const headers = {
+        ...headersFor(attributes),
+        ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
+        ...(IfMatch && { "if-match": IfMatch }),
+      };
+      return unquoted(await this.send(path, {}, { body: streamOf(isHeld ? held : bytes), length, headers }));
+    });
   }
 
   async createUpload(path: string, attributes: Attributes): Promise<string> {
@@ -124,12 +142,36 @@ export class Bucket extends S3Access {
   /** Gives the new object's ETag. */
   async completeUpload(upload: UploadRef, parts: StoredPart[], condition: Condition): Promise<string> {
     const Parts = parts.map(({ part, etag }) => ({ PartNumber: part, ETag: etag }));
-    const command = new CompleteMultipartUploadCommand({
-      ...this.upload(upload),
-      MultipartUpload: { Parts },
-      ...conditionsOf(condition),
+    return this.#writeIf("completion", upload.key, condition, async (conditions) => {
+      const command = new CompleteMultipartUploadCommand({
+        ...this.upload(upload),
+        MultipartUpload: { Parts },
+        ...conditions,
+      });
+      return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
     });
-    return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
+  }
+
+  /** Leaves the condition to the provider. Where that has none, the object is looked at just before the write. */
+  async #writeIf(
+    kind: Write,
+    path: string,
+    condition: Condition,
+    write: (conditions: Conditions) => Promise<string>,
+  ): Promise<string> {
+    if (!hasCondition(condition)) return write({});
+    if (!this.#refusesConditionsOn.has(kind)) {
+      try {
+        return await write(conditionsOf(condition));
+      } catch (error) {
+        if (!(error instanceof NotImplemented)) throw error;
+        this.#refusesConditionsOn.add(kind);
+      }
+    }
+    const { ifAbsent, ifEtag } = condition;
+    const current = await this.head(path).catch(ignoring("not_found"));
+    if ((ifAbsent && current) || (ifEtag && current?.etag !== ifEtag)) throw conditionFailed(path);
+    return write({});
   }
 
   /** To a write, 412 means that its condition failed, and not that an object is gone. */
@@ -155,6 +197,10 @@ export class Bucket extends S3Access {
     if (code === "InvalidAccessKeyId") return refused(`The provider does not know ${key}.`);
     if (code === "SignatureDoesNotMatch") return refused(`The secret is not the one for ${key}.`);
     if (WRONG_REGION.includes(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
+    if (NEEDS_VIRTUAL_HOST.test(code))
+      return refused(`The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
+    if (status === 501 || code === "NotImplemented")
+      return new NotImplemented("bucket_failed", this.unreachable(`it answered ${status} ${code}`).message);
     if (code === "NoSuchUpload") return new WarmstartError("not_found", `The bucket "${bucket}" has no such upload.`);
     if (status === 412) return new WarmstartError("not_found", `${object} has been overwritten.`);
     if (status === 404 && path !== undefined) return new WarmstartError("not_found", `${object} is not there.`);
@@ -173,8 +219,19 @@ export class Bucket extends S3Access {
   }
 }
 
-function conditionsOf({ ifAbsent, ifEtag }: Condition): { IfNoneMatch?: string; IfMatch?: string } {
+interface Conditions {
+  IfNoneMatch?: string;
+  IfMatch?: string;
+}
+
+function hasCondition({ ifAbsent, ifEtag }: Condition): boolean {
+  return Boolean(ifAbsent || ifEtag);
+}
+
+function conditionsOf({ ifAbsent, ifEtag }: Condition): Conditions {
   return { IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` };
 }
 
-async function* nothing(): ByteStream {}
+async function* streamOf(pieces: ByteStream | Uint8Array[]): ByteStream {
+  yield* pieces;
+}

@@ -10,6 +10,7 @@ export function demandsOf({ etag, versionId }: Binding): Record<"query" | "heade
   return { query: {}, headers: etag ? { "if-match": `"${etag}"` } : {} };
 }
 
+/** A CDN that compresses a reply marks its ETag as weak, with `W/`. What is in the quotes is still the object's. */
 export function unquoted(etag = ""): string {
-  return etag.replace(/^"|"$/g, "");
+  return etag.replace(/^(W\/)?"|"$/g, "");
 }

@@ -2,14 +2,18 @@ import {
   AbortMultipartUploadCommand,
   DeleteObjectCommand,
   GetObjectCommand,
+  HeadObjectCommand,
+  type HeadObjectOutput,
   ListPartsCommand,
-  S3Client,
+  type S3Client,
   type S3ServiceException,
 } from "@aws-sdk/client-s3";
 import type { ByteRange } from "../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../protocol/errors.ts";
 import { type Binding, demandsOf } from "./etags.ts";
-import type { S3Location, S3Signer } from "./s3-signer.ts";
+import { s3Client } from "./s3-client.ts";
+import type { S3Location } from "./s3-location.ts";
+import type { S3Signer } from "./s3-signer.ts";
 import { s3Signer } from "./s3-signer.ts";
 import type { PutRequest, RangeRequest, S3Transport } from "./s3-transport.ts";
 import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
@@ -23,6 +27,8 @@ const OWN_URL_MS = 15 * 60_000;
 /** A store may assemble or copy gigabytes before it answers. */
 export const ASSEMBLY_MS = 5 * 60_000;
 
+type Described = HeadObjectOutput & { size: number };
+
 export function conditionFailed(key: string): WarmstartError {
   return new WarmstartError(
     "precondition_failed",
@@ -31,31 +37,23 @@ export function conditionFailed(key: string): WarmstartError {
 }
 
 /** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
-export abstract class S3Access {
+export abstract class S3Access<Location extends S3Location = S3Location> {
   protected readonly client: S3Client;
   protected readonly sign: S3Signer;
   readonly #signOwn: S3Signer;
 
   constructor(
-    protected readonly location: S3Location,
+    protected readonly location: Location,
     private readonly transport: S3Transport,
   ) {
-    this.sign = s3Signer(location);
-    this.#signOwn = s3Signer({ ...location, publicUrl: undefined });
-    this.client = new S3Client({
-      region: location.region,
-      endpoint: location.endpointUrl,
-      forcePathStyle: location.endpointUrl !== undefined,
-      ignoreConfiguredEndpointUrls: true,
-      credentials: { ...location.credentials },
-      requestHandler: transport.requestHandler,
-      // Other providers reject the checksum headers that the SDK would add.
-      requestChecksumCalculation: "WHEN_REQUIRED",
-      responseChecksumValidation: "WHEN_REQUIRED",
-      expectContinueHeader: false,
-      // Failures reach the caller. With no logger, the SDK also prints some to the console.
-      logger: { debug() {}, info() {}, warn() {}, error() {} },
-    });
+    const given = location.credentials;
+    const credentials =
+      typeof given === "function"
+        ? () => given().catch((error: unknown) => Promise.reject(this.unreachable(messageOf(error))))
+        : given;
+    this.sign = s3Signer({ ...location, credentials });
+    this.#signOwn = s3Signer({ ...location, credentials, publicUrl: undefined });
+    this.client = s3Client({ ...location, credentials }, transport);
   }
 
   protected abstract unreachable(reason: string): WarmstartError;
@@ -81,7 +79,7 @@ export abstract class S3Access {
     const { status, etag, text } = await this.#guard(watchdog, () => this.transport.put(request));
     if (status === 412) throw conditionFailed(key);
     if (status !== 200) throw this.refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "", key);
-    return etag ?? "";
+    return etag?.replace(/^W\//, "") ?? "";
   }
 
   async listParts(upload: UploadRef): Promise<StoredPart[]> {
@@ -102,6 +100,30 @@ export abstract class S3Access {
   async abortUpload(upload: UploadRef): Promise<void> {
     const command = new AbortMultipartUploadCommand(this.upload(upload));
     await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
+  }
+
+  /** What a HEAD says of an object. `path` is for the message if that fails. */
+  protected async describe(key: string, versionId?: string, path?: string): Promise<Described> {
+    const object = { ...this.object(key), VersionId: versionId };
+    const head = await this.call((options) => this.client.send(new HeadObjectCommand(object), options), path);
+    if (head.ContentLength !== undefined && !head.ETag?.startsWith("W/")) return { ...head, size: head.ContentLength };
+    // A CDN has answered for a compressed body, as R2's does. It leaves ranges alone, and a range names the whole size.
+    const command = new GetObjectCommand({ ...object, Range: "bytes=0-0" });
+    return this.call(async (options) => {
+      const reply = await this.client.send(command, options).catch((error: S3ServiceException) => {
+        if (error.$metadata?.httpStatusCode !== 416) throw error;
+      });
+      // Only an empty object has no first byte.
+      if (!reply) return { ...head, ContentEncoding: undefined, size: 0 };
+      let isEmpty = true;
+      for await (const _ of reply.Body ? this.transport.fromBody(reply.Body) : []) {
+        isEmpty = false;
+        break;
+      }
+      const [, size] = /\/(\d+)$/.exec(reply.ContentRange ?? "") ?? [];
+      if (size === undefined && !isEmpty) throw new Error("it does not say how large an object is");
+      return { ...reply, size: Number(size ?? 0) };
+    }, path);
   }
 
   async *read(key: string, range: ByteRange, pieces?: "borrowed", binding: Binding = {}): ByteStream {

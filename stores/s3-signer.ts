@@ -1,18 +1,7 @@
 import { createHash, createHmac, type Hash, type Hmac } from "node:crypto";
 import { S3RequestPresigner } from "@aws-sdk/s3-request-presigner";
+import { bucketUrl, type S3Credentials, type S3Location } from "./s3-location.ts";
 import type { Signing } from "./store.ts";
-
-export interface S3Location {
-  bucket: string;
-  /** Empty, or ends in a slash. */
-  prefix: string;
-  /** Left out for AWS. */
-  endpointUrl?: string;
-  /** The address that clients' URLs are signed for, where it is not the service's own. */
-  publicUrl?: string;
-  region: string;
-  credentials: { accessKeyId: string; secretAccessKey: string };
-}
 
 export type S3Signer = (
   method: "GET" | "PUT",
@@ -57,29 +46,25 @@ export function escapeKey(key: string): string {
   return key.split("/").map(escapeComponent).join("/");
 }
 
-function bucketUrl({ bucket, region, endpointUrl, publicUrl }: S3Location): URL {
-  const base = publicUrl ?? endpointUrl;
-  if (base) return new URL(`${base}/${bucket}/`);
-  const host = `s3.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`;
-  // AWS's wildcard certificate does not cover a bucket with dots in its name.
-  return new URL(bucket.includes(".") ? `https://${host}/${bucket}/` : `https://${bucket}.${host}/`);
-}
-
-/** Signs with the presigner directly, which is several times cheaper than running a command through the client. */
+/**
+ * Signs with the presigner directly, which is several times cheaper than running a command through the client.
+ * A URL dies with the credentials that signed it, so it claims no longer a life than theirs.
+ */
 export function s3Signer(location: S3Location): S3Signer {
-  const presigner = new S3RequestPresigner({
-    region: location.region,
-    credentials: location.credentials,
-    sha256: Sha256,
-  });
+  const { region, credentials: given } = location;
+  let current: { credentials: S3Credentials; presigner: S3RequestPresigner } | undefined;
   const { protocol, host, hostname, pathname } = bucketUrl(location);
   return async (method, key, query, { signedAt, lifetimeMs }, headers = {}) => {
+    const credentials = typeof given === "function" ? await given() : given;
+    if (current?.credentials !== credentials)
+      current = { credentials, presigner: new S3RequestPresigner({ region, credentials, sha256: Sha256 }) };
+    const leftMs = credentials.expiration ? credentials.expiration.getTime() - signedAt : lifetimeMs;
     const path = pathname + escapeKey(location.prefix + key);
-    const signed = await presigner.presign(
+    const signed = await current.presigner.presign(
       { method, protocol, hostname, path, query, headers: { ...headers, host } },
       {
         signingDate: new Date(signedAt),
-        expiresIn: Math.floor(lifetimeMs / 1000),
+        expiresIn: Math.floor(Math.min(lifetimeMs, leftMs) / 1000),
         unhoistableHeaders: new Set(Object.keys(headers)),
       },
     );
@@ -88,4 +73,12 @@ export function s3Signer(location: S3Location): S3Signer {
     );
     return `${protocol}//${host}${path}?${pairs.join("&")}`;
   };
+}
+
+/** When a URL stops working. That is sooner than was asked for if its credentials expire first. */
+export function expiryOf(url: string, { signedAt, lifetimeMs }: Signing): number {
+  const [, seconds] = /[?&]X-Amz-Expires=(\d+)/.exec(url) ?? [];
+  if (seconds === undefined || Number(seconds) >= Math.floor(lifetimeMs / 1000)) return signedAt + lifetimeMs;
+  const [, date = ""] = /[?&]X-Amz-Date=(\w+)/.exec(url) ?? [];
+  return Date.parse(date.replace(/(....)(..)(..T..)(..)/, "$1-$2-$3:$4:")) + Number(seconds) * 1000;
 }

@@ -17,6 +17,8 @@ export interface S3Transport {
   /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
   read(request: RangeRequest): ByteStream;
   put(request: PutRequest): Promise<PutReply>;
+  /** For a runtime that cannot reach every address. */
+  whyUnreachable?(url: URL): string | undefined;
 }
 
 export interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {

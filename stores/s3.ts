@@ -1,17 +1,20 @@
 import {
   CompleteMultipartUploadCommand,
   CreateMultipartUploadCommand,
-  HeadObjectCommand,
+  GetBucketLifecycleConfigurationCommand,
+  GetBucketVersioningCommand,
   ListMultipartUploadsCommand,
   ListObjectsV2Command,
   UploadPartCopyCommand,
 } from "@aws-sdk/client-s3";
 import type { ByteRange } from "../protocol/checksums.ts";
-import { ignoring, type WarmstartError } from "../protocol/errors.ts";
+import { ignoring, messageOf, type WarmstartError } from "../protocol/errors.ts";
 import { sum } from "../protocol/quantities.ts";
 import { ASSEMBLY_MS, S3Access } from "./s3-access.ts";
-import { escapeKey, type S3Location } from "./s3-signer.ts";
+import type { S3Location } from "./s3-location.ts";
+import { escapeKey } from "./s3-signer.ts";
 import type { S3Transport } from "./s3-transport.ts";
+import { type DeletedObjects, fateOfDeleted } from "./s3-versions.ts";
 import { absent, rangeHeader, type Store, type StoredPart, type UploadRef, unavailable } from "./store.ts";
 
 const PROBE_MS = 3000;
@@ -42,7 +45,9 @@ export class S3Store extends S3Access implements Store {
     const { Bucket, Key } = this.object(fromKey);
     const source = { CopySource: `${Bucket}/${escapeKey(Key)}`, CopySourceRange: rangeHeader(range) };
     const command = new UploadPartCopyCommand({ ...this.upload(upload), PartNumber: part, ...source });
-    await this.call((options) => this.client.send(command, options), undefined, ASSEMBLY_MS);
+    const { CopyPartResult } = await this.call((options) => this.client.send(command, options), undefined, ASSEMBLY_MS);
+    // A store that does not know the call may take it for the upload of an empty part.
+    if (!CopyPartResult?.ETag) throw unavailable(this.name, "it does not copy parts");
   }
 
   async completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
@@ -67,11 +72,10 @@ export class S3Store extends S3Access implements Store {
   }
 
   async sizeOf(key: string): Promise<number | undefined> {
-    const command = new HeadObjectCommand(this.object(key));
-    const head = await this.call((options) => this.client.send(command, options)).catch(ignoring("not_found"));
+    const head = await this.describe(key).catch(ignoring("not_found"));
     // The answer to a HEAD has no body to tell a missing object from a missing bucket.
     if (!head) await this.probe();
-    return head?.ContentLength;
+    return head?.size;
   }
 
   async *list(after?: string, folder = ""): AsyncIterable<string> {
@@ -85,6 +89,26 @@ export class S3Store extends S3Access implements Store {
       if (!page.IsTruncated) return;
       token = advance(page.NextContinuationToken);
     }
+  }
+
+  async deletedObjects(folder: string, sampleKey: string): Promise<DeletedObjects | undefined> {
+    const { bucket: Bucket, prefix } = this.location;
+    const versioning = new GetBucketVersioningCommand({ Bucket });
+    const keepsVersions = await this.call((options) => this.client.send(versioning, options)).then(
+      ({ Status }) => Status !== undefined,
+      // A key that may not ask still sees whether its own object has a version.
+      async () => ((await this.describe(sampleKey)).VersionId ?? "null") !== "null",
+    );
+    if (!keepsVersions) return undefined;
+    const lifecycle = new GetBucketLifecycleConfigurationCommand({ Bucket });
+    return this.call((options) =>
+      this.client.send(lifecycle, options).catch((error: Error) => {
+        if (error.name !== "NoSuchLifecycleConfiguration") throw error;
+      }),
+    ).then(
+      (reply) => fateOfDeleted(reply?.Rules ?? [], prefix + folder),
+      (error: unknown) => ({ kept: "unknown", reason: messageOf(error).replace(/^.*?unreachable: /, "") }),
+    );
   }
 
   protected unreachable(reason: string): WarmstartError {

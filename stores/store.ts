@@ -1,6 +1,7 @@
 import type { ByteRange } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { formatSize } from "../protocol/quantities.ts";
+import type { DeletedObjects } from "./s3-versions.ts";
 
 export type ByteStream = AsyncIterable<Uint8Array>;
 
@@ -56,6 +57,8 @@ export interface Store {
   read(key: string, range: ByteRange, pieces?: "borrowed"): ByteStream;
   /** Succeeds if the object is already gone. */
   delete(key: string): Promise<void>;
+  /** Gives nothing if deleting an object in this folder frees its space at once. `sampleKey` is any new object's. */
+  deletedObjects?(folder: string, sampleKey: string): Promise<DeletedObjects | undefined>;
   /** The keys of all objects, or of those in a folder such as `blobs/`, in byte order, from just past `after`. */
   list(after?: string, folder?: string): AsyncIterable<string>;
 

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { firstGiven } from "../../client/settings.ts";
 import { temporaryCredentials } from "../../protocol/errors.ts";
-import type { Tier, VolumeKind } from "../../protocol/names.ts";
-import { TIERS, VOLUME_KINDS } from "../../protocol/names.ts";
+import type { Addressing, Tier, VolumeKind } from "../../protocol/names.ts";
+import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../../protocol/names.ts";
 import { checkVolumeName } from "../../protocol/places.ts";
 import { formatSize, parseSize } from "../../protocol/quantities.ts";
 import type { BucketKey, Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
@@ -21,12 +21,13 @@ interface CreateFlags {
   prefix?: string;
   endpointUrl?: string;
   s3Region?: string;
+  addressing?: Addressing;
 }
 
 const FLAGS_OF: Record<VolumeKind, (keyof CreateFlags)[]> = {
   global: [],
   network: ["region", "size", "tier"],
-  external: ["bucket", "prefix", "endpointUrl", "s3Region"],
+  external: ["bucket", "prefix", "endpointUrl", "s3Region", "addressing"],
 };
 const volumeName = checkedBy(checkVolumeName);
 
@@ -51,6 +52,7 @@ function describeVolume(volume: Volume): string[] {
     ["label", label],
     ["where", whereIs(volume)],
     ["address", bucket && `${bucket.endpointUrl ?? "AWS"}, ${bucket.s3Region}`],
+    ["addressing", bucket?.addressing],
     ["access key", bucket?.accessKeyId],
     ["used", !bucket && useOf(volume) + (replicaBytes > 0 ? `, ${formatSize(replicaBytes)} of it replicas` : "")],
     ["endpoints", endpoints.join(", ")],
@@ -75,14 +77,14 @@ function requestFrom(command: Command, name: string, flags: CreateFlags, view: P
   const kind = flags.kind ?? VOLUME_KINDS.find(hasFlagOf) ?? "global";
   const stray = VOLUME_KINDS.find((other) => other !== kind && hasFlagOf(other));
   if (stray) command.error(`The volume is ${kind}, and some of these flags are for one that is ${stray}.`);
-  const { region, size, tier, bucket, prefix, endpointUrl, s3Region } = flags;
+  const { region, size, tier, bucket, prefix, endpointUrl, s3Region, addressing } = flags;
   if (kind === "global") return { kind, name };
   if (kind === "network")
     return region && size
       ? { kind, name, region, size, tier }
       : command.error("A network volume needs --region and --size.");
   if (!bucket) return command.error("An external volume needs --bucket.");
-  return { kind, name, bucket, prefix, endpointUrl, s3Region, ...keyFromEnvironment(command, view) };
+  return { kind, name, bucket, prefix, endpointUrl, s3Region, addressing, ...keyFromEnvironment(command, view) };
 }
 
 function addCreate(volume: Command): void {
@@ -102,7 +104,12 @@ function addCreate(volume: Command): void {
     .option("--bucket <bucket>", "external: the bucket")
     .option("--prefix <prefix>", "external: only this folder of it")
     .option("--endpoint-url <url>", "external: the provider's address (default: AWS)")
-    .option("--s3-region <name>", "external: the bucket's region (default: us-east-1)");
+    .option("--s3-region <name>", "external: the bucket's region (default: us-east-1)")
+    .option(
+      "--addressing <style>",
+      "external: path, or virtual to put the bucket in the host",
+      oneOf(ADDRESSINGS, "styles"),
+    );
   command.action(async (name: string, flags: CreateFlags) => {
     const { client, view, print } = invocationOf(command);
     const created = await client.createVolume(requestFrom(command, name, flags, view));

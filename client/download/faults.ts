@@ -42,7 +42,10 @@ export function checkHead({ status, headers }: Head, first: number, last: number
 
 /** Throws if an object is no longer the one that the source demands, even where the server ignores the demand. */
 export function checkBinding({ status, headers }: Head, source: Source): void {
-  const [demanded, etag] = [source.headers?.["if-match"], headers.get("etag")].map((text) => text?.replaceAll('"', ""));
+  // A CDN that may compress marks the object's ETag as weak, with `W/`.
+  const [demanded, etag] = [source.headers?.["if-match"], headers.get("etag")].map((text) =>
+    text?.replace(/^W\/|"/g, ""),
+  );
   if (status === 412 || (status < 300 && demanded && etag && etag !== demanded))
     throw new Fault("wrong", "it has been overwritten");
 }

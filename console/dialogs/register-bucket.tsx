@@ -1,9 +1,12 @@
 import type { VNode } from "preact";
+import { ADDRESSINGS } from "../../protocol/names.ts";
 import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { Dialog } from "../parts/dialog.tsx";
-import { Field } from "../parts/field.tsx";
+import { Choice, Field } from "../parts/field.tsx";
 import { linkTo } from "../routes.ts";
 import { useSession } from "../session.ts";
+
+const STYLES = { "": "Virtual host for AWS, path for others", path: "Path", virtual: "Virtual host" };
 
 export function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
   const { api } = useSession();
@@ -15,6 +18,7 @@ export function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
       prefix: field("prefix") || undefined,
       endpointUrl: field("endpointUrl") || undefined,
       s3Region: field("s3Region") || undefined,
+      addressing: ADDRESSINGS.find((style) => style === field("addressing")),
       accessKeyId: field("accessKeyId"),
       secretAccessKey: field("secretAccessKey"),
     };
@@ -33,6 +37,7 @@ export function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
         <Field name="accessKeyId" label="Access key id" />
         <Field name="secretAccessKey" label="Secret access key" isSecret />
       </div>
+      <Choice name="addressing" label="Addressing" choices={STYLES} />
     </Dialog>
   );
 }

@@ -26,6 +26,7 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
                 Tier: tier,
                 Bucket: bucket && formatBucket(bucket),
                 Provider: bucket && `${bucket.endpointUrl ?? "AWS"}, ${bucket.s3Region}`,
+                Addressing: bucket?.addressing,
                 "Access key id": bucket?.accessKeyId,
                 Endpoints: endpoints.length > 0 && <Links names={endpoints} to={linkTo.endpoint} />,
                 "Home of": models.length > 0 && <Links names={models} to={linkTo.model} />,

@@ -31,3 +31,28 @@ export function Field({ name, label, help, placeholder, isOptional, isSecret }: 
     </div>
   );
 }
+
+/** `choices` has the words for each value. The first is chosen to begin with. */
+export function Choice({
+  name,
+  label,
+  choices,
+}: {
+  name: string;
+  label: string;
+  choices: Record<string, string>;
+}): VNode {
+  const id = useId();
+  return (
+    <div class="field">
+      <label for={id}>{label}</label>
+      <select id={id} name={name}>
+        {Object.entries(choices).map(([value, words]) => (
+          <option key={value} value={value}>
+            {words}
+          </option>
+        ))}
+      </select>
+    </div>
+  );
+}

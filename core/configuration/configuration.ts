@@ -3,7 +3,7 @@ import type { Tier } from "../../protocol/names.ts";
 import { suggest } from "../../protocol/suggest.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
-import type { S3Location } from "../../stores/s3-signer.ts";
+import type { S3Credentials, S3Location } from "../../stores/s3-location.ts";
 import { toPage } from "../pages.ts";
 import type { ConfigurationFile } from "./file.ts";
 
@@ -18,7 +18,10 @@ export type StoreSettings = {
   /** Left out for the global store. */
   region?: string;
   tier: Tier;
-} & ({ type: "s3"; location: S3Location } | { type: "directory"; location: DirectoryLocation });
+} & (
+  | { type: "s3"; location: S3Location<S3Credentials | "default"> }
+  | { type: "directory"; location: DirectoryLocation }
+);
 
 export interface Policy {
   urlLifetimeMs: number;

@@ -1,7 +1,7 @@
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { TIERS } from "../../protocol/names.ts";
+import { ADDRESSINGS, TIERS } from "../../protocol/names.ts";
 import { suggest } from "../../protocol/suggest.ts";
 
 export type Environment = Readonly<Record<string, unknown>>;
@@ -36,6 +36,14 @@ const StoreTable = table({
   endpoint_url: address.optional(),
   public_url: address.optional(),
   s3_region: text.optional(),
+  addressing: text
+    .toLowerCase()
+    .pipe(z.enum(ADDRESSINGS, { error: `must be ${ADDRESSINGS.join(" or ")}.` }))
+    .optional(),
+  credentials: text
+    .toLowerCase()
+    .pipe(z.literal("default", { error: 'must be "default", or be left out.' }))
+    .optional(),
   access_key_id: text.optional(),
   secret_access_key: text.optional(),
   mount_path: text.optional(),

@@ -3,6 +3,7 @@ import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { checkName } from "../../protocol/names.ts";
 import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
+import { type S3Credentials, whyNotVirtual } from "../../stores/s3-location.ts";
 import { type Configuration, findRegion, type Policy, regionHint, type StoreSettings } from "./configuration.ts";
 import {
   type ConfigurationFile,
@@ -77,8 +78,6 @@ function storeOf(name: string, table: StoreTable, regions: Region[]): StoreSetti
   }
   const [, bucket, path = ""] = /^s3:\/\/([\w.-]+)(?:\/(.*))?$/.exec(table.url) ?? [];
   if (!bucket) throw misconfigured(`${where}.url must look like s3://bucket/optional/prefix or file:///absolute/path.`);
-  const { access_key_id: accessKeyId, secret_access_key: secretAccessKey } = table;
-  if (!accessKeyId || !secretAccessKey) throw misconfigured(`${where} needs access_key_id and secret_access_key.`);
   const location = {
     bucket,
     prefix: path
@@ -88,9 +87,23 @@ function storeOf(name: string, table: StoreTable, regions: Region[]): StoreSetti
     endpointUrl: table.endpoint_url,
     publicUrl,
     region: table.s3_region ?? "us-east-1",
-    credentials: { accessKeyId, secretAccessKey },
+    addressing: table.addressing,
+    credentials: credentialsOf(table, where),
   };
+  const reason = at(where, () => whyNotVirtual(location));
+  if (reason) throw misconfigured(`${where}.addressing cannot be "virtual": ${reason}.`, 'Use addressing = "path".');
   return { ...common, type: "s3", location };
+}
+
+/** The machine's own credentials are used only where the table asks for them. */
+function credentialsOf(table: StoreTable, where: string): S3Credentials | "default" {
+  const { credentials, access_key_id: accessKeyId, secret_access_key: secretAccessKey } = table;
+  if (credentials && (accessKeyId || secretAccessKey))
+    throw misconfigured(`${where} has both credentials = "default" and an access key.`, "Remove one of them.");
+  if (credentials) return credentials;
+  if (accessKeyId && secretAccessKey) return { accessKeyId, secretAccessKey };
+  const hint = 'For a role, a profile or a session token, set credentials = "default".';
+  throw misconfigured(`${where} needs access_key_id and secret_access_key.`, hint);
 }
 
 /** Nearness goes both ways. A region's own list comes first, since its order is a preference. */

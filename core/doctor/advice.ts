@@ -1,5 +1,6 @@
 // What to do about each way in which a check throws. The first cause whose pattern fits is taken.
 
+import { NEEDS_VIRTUAL_HOST, type S3Location } from "../../stores/s3-location.ts";
 import type { StoreSettings } from "../configuration/configuration.ts";
 
 type Cause = [pattern: RegExp, fix: string];
@@ -37,8 +38,22 @@ const PERMISSIONS: Record<string, string> = {
   delete: "s3:DeleteObject, s3:AbortMultipartUpload and s3:ListBucketMultipartUploads",
 };
 
-function bucketCauses(table: string, bucket: string, check: string): Cause[] {
+const CHAIN_CAUSES: Cause[] = [
+  [
+    /credential chain/,
+    "Give the service's process a role, a web identity, an AWS profile or the AWS_ variables of a key.",
+  ],
+  [
+    /SignatureDoesNotMatch|InvalidAccessKeyId|Token/,
+    "The store does not take the credentials that the default chain found. Check the process's AWS_ variables, profile and role.",
+  ],
+];
+
+function bucketCauses(table: string, { bucket, addressing, credentials }: S3Location<unknown>, check: string): Cause[] {
+  const host = addressing === "virtual" ? `, and have DNS answer for "${bucket}." before it` : "";
   return [
+    ...(credentials === "default" ? CHAIN_CAUSES : []),
+    [NEEDS_VIRTUAL_HOST, `Set ${table}.addressing = "virtual".`],
     [/SignatureDoesNotMatch/, `Correct ${table}.secret_access_key. A proxy must pass the Host header on unchanged.`],
     [/InvalidAccessKeyId/, `Correct ${table}.access_key_id: the store does not know it.`],
     [/NoSuchBucket/, `Create the bucket "${bucket}", or correct ${table}.url.`],
@@ -59,7 +74,7 @@ function bucketCauses(table: string, bucket: string, check: string): Cause[] {
       /certificate|SSL|TLS|EPROTO/i,
       `Check the scheme of ${table}.endpoint_url. For a private CA, set NODE_EXTRA_CA_CERTS.`,
     ],
-    [UNKNOWN_HOST, `Correct the host in ${table}.endpoint_url.`],
+    [UNKNOWN_HOST, `Correct the host in ${table}.endpoint_url${host}.`],
     [NOT_LISTENING, `Start the store, or correct the host and port in ${table}.endpoint_url.`],
     [SILENT, `See that no firewall drops connections to ${table}.endpoint_url, and that the store is not overloaded.`],
   ];
@@ -85,7 +100,7 @@ export function adviseOnStore(settings: StoreSettings, check: string, problem: s
   return settings.type === "s3"
     ? fixFor(
         problem,
-        bucketCauses(table, settings.location.bucket, check),
+        bucketCauses(table, settings.location, check),
         `Check that ${table}.endpoint_url is the address of an S3 API that the service can reach.`,
       )
     : fixFor(problem, folderCauses(table), `Check the folder in ${table}.url.`);

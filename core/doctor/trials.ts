@@ -12,7 +12,9 @@ import { within } from "../../protocol/waiting.ts";
 import type { Trial, TrialEnd } from "../../protocol/wire/doctor.ts";
 import { strays } from "../../schema/records.ts";
 import { stores } from "../../schema/volumes.ts";
+import type { DeletedObjects } from "../../stores/s3-versions.ts";
 import { type ByteStream, type Store, textOf, type UploadRef } from "../../stores/store.ts";
+import { OBJECT_FOLDER } from "../blobs/copies.ts";
 import type { StoreSettings } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow } from "../database.ts";
@@ -71,6 +73,7 @@ export async function beginTrial(ctx: TrialContext, name: string, origin: string
   );
   if (isWritten) await list.run("read", () => checkRange(store, keys.whole, sample.offset, sample.text));
   const upload = isWritten ? await tryParts(store, list, keys, text) : undefined;
+  if (isWritten) await checkLifecycle(store, list, keys.whole);
 
   const signing = { origin, signedAt: ctx.now(), lifetimeMs: URL_MS };
   const links = {
@@ -112,6 +115,33 @@ async function checkRange(store: Store, key: string, offset: number, expected: s
   const found = await textOf(store.read(key, { offset, length: expected.length }), expected.length);
   if (found !== expected) throw new Error("It gave other bytes than were written.");
   return ok("gives a range");
+}
+
+/**
+ * In a bucket that keeps versions, a deletion frees nothing until a lifecycle rule removes the old version. Collection
+ * leaves that to the rule, since those versions are the operator's way back from a wrong deletion.
+ */
+async function checkLifecycle(store: Store, list: Checklist, key: string): Promise<void> {
+  if (!store.deletedObjects) return;
+  // A store that does not answer this has failed the checks before it.
+  const deleted = await within(CHECK_MS, store.deletedObjects(OBJECT_FOLDER, key)).catch(() => undefined);
+  if (deleted) list.add("lifecycle", judgeDeleted(deleted));
+}
+
+function judgeDeleted(deleted: DeletedObjects): Verdict {
+  if (deleted.kept === "days")
+    return ok(
+      `keeps versions, and frees a deleted object after ${deleted.days} ${deleted.days === 1 ? "day" : "days"}`,
+    );
+  const rule = "a lifecycle rule that expires noncurrent versions (NoncurrentVersionExpiration) in the whole store";
+  const [detail, fix] =
+    deleted.kept === "forever"
+      ? ["no lifecycle rule removes the old ones, so a deletion frees no space", `Add ${rule}.`]
+      : [
+          `its lifecycle rules cannot be read: ${deleted.reason}`,
+          `See that it has ${rule}. Reading the rules takes s3:GetLifecycleConfiguration.`,
+        ];
+  return { status: "warning", detail: `The bucket keeps versions, and ${detail}.`, fix };
 }
 
 /** Joins two parts and copies one. Gives an upload that is left open, for the caller to send a part to. */

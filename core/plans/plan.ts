@@ -15,7 +15,7 @@ import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
 import { reachOf } from "./routing.ts";
-import { signingAt, sourceOf } from "./signing.ts";
+import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
 import { chooseTensors } from "./tensors.ts";
 
 export interface Resolved extends Counted {
@@ -60,12 +60,24 @@ export async function makePlan(
   const routing = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),
-    sources: await Promise.all(file.usable.map((copy) => sourceFor(ctx, copy, region, signing))),
+    sources: await thoseSigned(file.usable.map((copy) => sourceFor(ctx, copy, region, signing))),
     filling: file.isFilling || undefined,
   });
   const planned = [...refs, ...(await Promise.all(routing.files.map(sign)))];
+  const expiresAt = new Date(
+    firstExpiry(
+      planned.flatMap(({ sources }) => sources),
+      signing,
+    ),
+  ).toISOString();
   return {
-    plan: { ...head, warnings: region ? undefined : regionWarnings(ctx, request.region), files: planned, cursor },
+    plan: {
+      ...head,
+      expiresAt,
+      warnings: region ? undefined : regionWarnings(ctx, request.region),
+      files: planned,
+      cursor,
+    },
     ...(request.purpose === "renew" ? UNCOUNTED : countsOf(routing)),
   };
 }
@@ -83,6 +95,14 @@ function unsigned({ path, kind, size, digest, blockSums, chunkSums }: ListedFile
     ranges,
     sources: [],
   };
+}
+
+/** A store that is without credentials for now is left out, unless the file has no other source. */
+async function thoseSigned(sources: Promise<Source>[]): Promise<Source[]> {
+  const signed = (await Promise.allSettled(sources)).flatMap((each) =>
+    each.status === "fulfilled" ? [each.value] : [],
+  );
+  return signed.length > 0 ? signed : Promise.all(sources);
 }
 
 async function sourceFor(

@@ -1,5 +1,6 @@
 import type { Source } from "../../protocol/wire/plans.ts";
 import { demandsOf } from "../../stores/etags.ts";
+import { expiryOf } from "../../stores/s3-signer.ts";
 import type { Signing } from "../../stores/store.ts";
 import { objectKey } from "../blobs/copies.ts";
 import type { Located } from "../blobs/objects.ts";
@@ -21,6 +22,21 @@ export function signingAt(ctx: Context, origin: string): Signing {
   return { origin, lifetimeMs, signedAt: now - (now % windowMs(lifetimeMs)) };
 }
 
+/** When the first of these sources stops working, which may be before the end of `url_lifetime`. */
+export function firstExpiry(sources: Source[], signing: Signing): number {
+  return sources.reduce(
+    (first, { url }) => Math.min(first, expiryOf(url, signing)),
+    signing.signedAt + signing.lifetimeMs,
+  );
+}
+
+/** Until its window ends. One that its credentials cut short is likewise kept for only a share of its life. */
+function remember(ctx: Context, key: string, url: string, signing: Signing): string {
+  const now = ctx.now();
+  const until = now + (expiryOf(url, signing) - now) * WINDOW_SHARE;
+  return ctx.memory.signedUrls.set(key, url, Math.min(until, signing.signedAt + windowMs(signing.lifetimeMs)));
+}
+
 /** Where a client reads a copy. */
 export async function sourceOf(
   ctx: Context,
@@ -32,11 +48,8 @@ export async function sourceOf(
     bucket
       ? bucket.signRead(object.path, signing, object)
       : storeNamed(ctx, volume.store).signRead(objectKey(id), signing);
-  const { signedUrls } = ctx.memory;
   const key = object ? `${id} ${object.path} ${volume.sealedSecret}` : `${id} ${signing.origin}`;
-  const url =
-    signedUrls.get(key, signing.signedAt) ??
-    signedUrls.set(key, await sign(), signing.signedAt + windowMs(signing.lifetimeMs));
+  const url = ctx.memory.signedUrls.get(key, ctx.now()) ?? remember(ctx, key, await sign(), signing);
   if (!bucket) {
     const region = regionOfStore(ctx.configuration, volume.store);
     return { kind: region ? "network" : "global", region, url, copy: id };

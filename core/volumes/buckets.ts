@@ -6,6 +6,7 @@ import type { BucketAddress, VolumeRequest } from "../../protocol/wire/volumes.t
 import type { VolumeRow } from "../../schema/volumes.ts";
 import type { BucketObject } from "../../stores/bucket.ts";
 import { Bucket } from "../../stores/bucket.ts";
+import { bucketUrl, whyNotVirtual } from "../../stores/s3-location.ts";
 import { checkAddress } from "../access/addresses.ts";
 import { LOST_CREDENTIAL, unseal } from "../access/sealing.ts";
 import type { Context } from "../context.ts";
@@ -19,17 +20,26 @@ const OBJECTS_TRIED = 3;
 
 function open(
   ctx: Context,
-  { bucket, prefix, endpointUrl, s3Region, accessKeyId }: BucketAddress,
+  { bucket, prefix, endpointUrl, s3Region, addressing, accessKeyId }: BucketAddress,
   secretAccessKey: string,
 ): Bucket {
-  if (endpointUrl) checkAddress(ctx.configuration.policy, new URL(endpointUrl));
   const location = {
     bucket,
     prefix: asFolder(prefix),
     endpointUrl,
     region: s3Region,
+    addressing,
     credentials: { accessKeyId, secretAccessKey },
   };
+  const notVirtual = whyNotVirtual(location);
+  if (notVirtual) throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.");
+  if (endpointUrl) {
+    // In virtual-host style the bucket's name is part of the host that is dialled.
+    const dialled = bucketUrl(location);
+    checkAddress(ctx.configuration.policy, dialled);
+    const reason = ctx.bucketTransport.whyUnreachable?.(dialled);
+    if (reason) throw invalid(`The address ${dialled.origin} cannot be used: ${reason}.`, "Use the provider's name.");
+  }
   return new Bucket(location, ctx.bucketTransport);
 }
 
@@ -69,6 +79,7 @@ export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>)
     prefix,
     endpointUrl: endpoint ? readEndpoint(endpoint) : undefined,
     s3Region,
+    addressing: typed.addressing,
     accessKeyId: typed.accessKeyId,
   };
 }

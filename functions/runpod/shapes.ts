@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 import { Text, Time } from "../../protocol/wire/common.ts";
-import { BucketKey, type Volume } from "../../protocol/wire/volumes.ts";
+import { BucketAddress, BucketKey, type Volume } from "../../protocol/wire/volumes.ts";
 
 export const GB = 1e9;
 export const TYPES = { standard: "STANDARD", "high-performance": "HIGH_PERFORMANCE" } as const;
@@ -20,6 +20,7 @@ const Address = {
   endpointUrl: Text.optional(),
   region: Text.optional(),
   prefix: Text.optional(),
+  addressing: BucketAddress.shape.addressing,
 };
 export const Connection = z.object({ ...Address, authentication: Authentication });
 

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { TIERS, VOLUME_KINDS } from "../names.ts";
+import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
 import { Bytes, Text, Time } from "./common.ts";
 
 const Credentials = {
@@ -10,11 +10,14 @@ const Credentials = {
 export const BucketKey = z.strictObject(Credentials);
 export type BucketKey = z.infer<typeof BucketKey>;
 
+const Addressing = z.enum(ADDRESSINGS).optional().describe("Left out, virtual for AWS and path for others");
+
 export const BucketAddress = z.object({
   bucket: z.string(),
   prefix: z.string().describe("With no slash around it"),
   endpointUrl: z.string().optional().describe("Left out for AWS"),
   s3Region: z.string(),
+  addressing: Addressing,
   accessKeyId: z.string(),
 });
 export type BucketAddress = z.infer<typeof BucketAddress>;
@@ -35,6 +38,7 @@ export const VolumeRequest = z.discriminatedUnion("kind", [
     prefix: Text.optional(),
     endpointUrl: Text.optional(),
     s3Region: Text.optional(),
+    addressing: Addressing,
     ...Credentials,
   }),
 ]);

@@ -1,16 +1,14 @@
 import { crc32 } from "node:zlib";
-import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
 import { checkSecret, joinInstallation, optionalSecret } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { S3Store } from "../../stores/s3.ts";
-import type { Store } from "../../stores/store.ts";
 import { jsonLog, logLevelIn } from "../log.ts";
 import { type Connected, connectPostgres } from "../postgres.ts";
 import type { Bindings } from "./bindings.ts";
+import { openStores } from "./stores.ts";
 import { edgeTransport } from "./transport.ts";
 
 /** The part of a context that can outlive a request, since it holds no connection. */
@@ -25,15 +23,7 @@ function prepare(env: Bindings): Lasting {
     throw new WarmstartError("bad_configuration", "The secret WARMSTART_CONFIG is not set.", hint);
   }
   const configuration = parseConfiguration(env.WARMSTART_CONFIG, env);
-  const stores = new Map<string, Store>();
-  for (const { name, type, location } of configuration.stores.values()) {
-    if (type !== "s3")
-      throw misconfigured(
-        `stores.${name} is a directory, and the edge runtime has none.`,
-        "Use S3 stores, or run `warmstart serve`.",
-      );
-    stores.set(name, new S3Store(name, location, edgeTransport));
-  }
+  const stores = openStores(configuration);
   const secret = checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET);
   const operatorKey = checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY);
   return {

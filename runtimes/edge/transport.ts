@@ -1,3 +1,4 @@
+import { isIpAddress } from "../../stores/s3-location.ts";
 import type { S3Transport } from "../../stores/s3-transport.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { LargeReads } from "./large-reads.ts";
@@ -24,6 +25,9 @@ async function pump(bytes: ByteStream, writer: WritableStreamDefaultWriter<Uint8
   }
 }
 
+/** Cloudflare fetches only by name. These addresses mean a local workerd, which does reach them. */
+const LOOPBACK = /^127\.|^\[::1\]$/;
+
 export const edgeTransport: S3Transport = {
   requestHandler: { cache: "no-store", requestInit: () => ({ redirect: "manual" }) },
   async put({ url, headers, body, length, signal }) {
@@ -33,6 +37,8 @@ export const edgeTransport: S3Transport = {
     return { status: response.status, etag: response.headers.get("etag") ?? undefined, text: await response.text() };
   },
   read: readOverSocket,
+  whyUnreachable: (url) =>
+    isIpAddress(url) && !LOOPBACK.test(url.hostname) ? "the edge runtime cannot fetch from an IP address" : undefined,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),
 };
 

@@ -2,7 +2,9 @@ import { fileURLToPath } from "node:url";
 import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
 import { DirectoryStore } from "../../stores/directory.ts";
 import { S3Store } from "../../stores/s3.ts";
+import type { CredentialSource } from "../../stores/s3-location.ts";
 import type { Store } from "../../stores/store.ts";
+import { defaultCredentials } from "./default-credentials.ts";
 import { nodeTransport } from "./transport.ts";
 
 interface Host {
@@ -13,12 +15,17 @@ interface Host {
 }
 
 export function openStores({ stores }: Configuration, host: Host): Map<string, Store> {
-  return new Map([...stores].map(([name, settings]) => [name, openStore(settings, host)]));
+  const chain = defaultCredentials();
+  return new Map([...stores].map(([name, settings]) => [name, openStore(settings, host, chain)]));
 }
 
-function openStore(settings: StoreSettings, host: Host): Store {
+function openStore(settings: StoreSettings, host: Host, chain: CredentialSource): Store {
   const { name } = settings;
-  if (settings.type === "s3") return new S3Store(name, settings.location, nodeTransport());
+  if (settings.type === "s3") {
+    const { location } = settings;
+    const credentials = location.credentials === "default" ? chain : location.credentials;
+    return new S3Store(name, { ...location, credentials }, nodeTransport());
+  }
   const { url, publicUrl } = settings.location;
   return new DirectoryStore(name, {
     root: fileURLToPath(url),

@@ -25,6 +25,7 @@ test("a bucket on MinIO is registered, after a wrong key was refused beside the 
     "Secret access key": "not-the-secret",
   };
   for (const [label, value] of Object.entries(typed)) await dialog.getByLabel(label).fill(value);
+  await dialog.getByLabel("Addressing").selectOption("Path");
   await button(dialog, "Register").click();
   await shows(dialog.getByRole("alert"), "The secret is not the one for the access key");
   expect((await service.client.listVolumes()).map(({ name }) => name)).toEqual(["global"]);
@@ -35,7 +36,7 @@ test("a bucket on MinIO is registered, after a wrong key was refused beside the 
   await shows(panel(page, "Files"), "Changed <b>notes.txt 5 B");
   expect(await service.client.showVolume("lab")).toMatchObject({
     kind: "external",
-    bucket: { bucket, prefix: "team" },
+    bucket: { bucket, prefix: "team", addressing: "path" },
   });
   expect(await page.content()).not.toContain(CREDENTIALS.secretAccessKey);
 });

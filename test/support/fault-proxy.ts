@@ -11,7 +11,7 @@ const SIGNED_FOR_THE_SERVICE = /X-Amz-Expires=900&/;
  * Stands in front of a store or the service, records what passes, and spoils it as `rule` says. For each request
  * the rule gives nothing, or a fault:
  *
- *   status, headers   answer by itself                  reset        drop the connection at once
+ *   status, headers   answer, with `body`               reset        drop the connection at once
  *   stall             never answer                      loseReply    forward, then drop the connection
  *   cutAfter          end the body early                stallAfter   stop in the body
  *   flipAt            change that byte of the reply     flipUpload   change a byte of the request
@@ -93,7 +93,7 @@ export class FaultProxy {
     await fault.before?.();
     if (fault.reset) return socket.destroy();
     if (fault.stall) return;
-    if (fault.status) return response.writeHead(fault.status, fault.headers).end("fault");
+    if (fault.status) return response.writeHead(fault.status, fault.headers).end(fault.body ?? "fault");
 
     const { range, ...rest } = headers;
     // The Run:ai streamer puts the origin in its request line.

@@ -48,6 +48,7 @@ def check_head(response: HTTPResponse, first: int, last: int, size: int) -> None
 def check_binding(response: HTTPResponse, source: Source) -> None:
     """Raises if an object is no longer the one that the source demands, even where the server ignores the demand."""
     demanded = source.get("headers", {}).get("if-match", "").replace('"', "")
-    etag = response.getheader("etag", "").replace('"', "")
+    # A CDN that may compress marks the object's ETag as weak, with `W/`.
+    etag = response.getheader("etag", "").removeprefix("W/").replace('"', "")
     if response.status == 412 or (response.status < 300 and demanded and etag and etag != demanded):
         raise Fault("wrong", "it has been overwritten")
