@@ -15,6 +15,7 @@ import { type Api, at } from "../api.ts";
 import type { SourceFile } from "../local/scan.ts";
 import { checkNotEmpty, checkUnchanged, scan } from "../local/scan.ts";
 import { withTemporaryFolder } from "../local/temporary.ts";
+import { checkNoLinkWasBrought } from "../pull/links.ts";
 import { noLocalEtag } from "./listing.ts";
 import type { NamedFile } from "./places.ts";
 import { checkChange, deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";
@@ -103,8 +104,11 @@ async function transfer(
   const all = files.held ?? files.local;
   const count = { files: all.length, bytes: sum<{ size: number }>(all, ({ size }) => size) };
   const [from = "", to] = [source.volume?.name, target.volume];
-  if (!to)
-    checkLocalConditions(files.held?.map(({ name }) => pathFor(name)) ?? all.map(({ path }) => pathFor(path)), options);
+  if (!to) {
+    const names = files.held?.map(({ name }) => name) ?? all.map(({ path }) => path);
+    checkLocalConditions(names.map(pathFor), options);
+    if (source.isFolder) checkNoLinkWasBrought(target.path, names);
+  }
   if (!files.held) {
     const local = files.local.map((file) => ({ ...file, path: pathFor(file.path) }));
     if (!to) return { ...count, ...(await copyLocalFiles(local, options)) };

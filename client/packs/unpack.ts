@@ -1,4 +1,4 @@
-import { closeSync, fchmodSync, openSync, readSync, symlinkSync, writeFileSync } from "node:fs";
+import { closeSync, fchmodSync, openSync, readSync, writeFileSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { Header } from "tar/header";
 import { Pax } from "tar/pax";
@@ -8,6 +8,7 @@ import { addWithFolders, asFolder, checkPath } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import { inSlices } from "../local/slices.ts";
+import { makeMarkedLink } from "../pull/links.ts";
 import { padded, TAR_BLOCK } from "./pack.ts";
 
 /** A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder. */
@@ -104,7 +105,7 @@ function* extract(tar: Window, place: string, folder: string): Generator<Unpacke
       const target = pax?.linkpath ?? header.linkpath ?? "";
       if (target === "" || target.includes("\0") || Buffer.byteLength(target) > MAX_LINK_BYTES)
         throw refuse(`the link ${JSON.stringify(name)} has no target that can be used`);
-      symlinkSync(target, location);
+      makeMarkedLink(target, location);
       yield { path, location, mode };
     } else if (type === "File") {
       const file = openSync(location, "wx");

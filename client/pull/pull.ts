@@ -1,4 +1,4 @@
-import { mkdir } from "node:fs/promises";
+import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { messageOf, WarmstartError } from "../../protocol/errors.ts";
@@ -8,14 +8,17 @@ import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
 import { FolderLock } from "../local/lock.ts";
 import { fetcher } from "./fetch.ts";
+import { isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
+import { Folders } from "./links.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
 import type { PullReporter } from "./report.ts";
 import { resumeSwitch } from "./resume.ts";
-import { parkStaging, stage } from "./stage.ts";
-import { type FolderState, readState, untouchedFiles } from "./state.ts";
-import { survey } from "./survey.ts";
+import { type Arrival, stage } from "./stage.ts";
+import { openStaging, parkStaging, stagingFor } from "./staging.ts";
+import { type FolderState, leavesOf, readState, untouchedFiles } from "./state.ts";
+import { checkWayIsClear, survey } from "./survey.ts";
 import { switchFolder } from "./switch.ts";
 
 /** A plan, with the state of the folder when it was asked for. */
@@ -51,7 +54,8 @@ async function bringUpToDate(
   for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
   const isReported = !first.plan.unchanged && !first.isOffline;
   if (isReported) reporter.begin(first.plan.release);
-  const { plan, state, isOffline } = first.plan.unchanged ? first : await update(dir, first, service, options, sources);
+  const isDone = first.plan.unchanged && movedRefs(dir, first.state).length === 0;
+  const { plan, state, isOffline } = isDone ? first : await update(dir, first, service, options, sources);
   // A pull that has waited for another has asked again.
   if (isReported) reporter.begin(isOffline ? undefined : plan.release);
 
@@ -78,14 +82,14 @@ async function bringUpToDate(
 
 async function look(dir: string, service: PlanService, options: PullOptions): Promise<Look> {
   const { release, include, exclude, verify, layout, link } = options;
-  const state = readState(dir);
+  const state = stateFor(dir, service.target, layout);
   const isWhole =
     state?.status === "current" &&
     verify !== "sha256" &&
     state.layout === layout &&
     Boolean(state.link) === Boolean(link) &&
     describeSelection(state) === describeSelection(options) &&
-    untouchedFiles(dir, state).length === state.files.length;
+    isUntouchedButForRefs(dir, state);
   const request = { release, include, exclude, chunks: true, folders: true, have: isWhole ? state.release : undefined };
   const { plan, isOffline } = await resolveOrRecall(service, request, isWhole ? state : undefined, options);
   if (!plan.unchanged && plan.files.length === 0) {
@@ -99,6 +103,28 @@ async function look(dir: string, service: PlanService, options: PullOptions): Pr
   return { state, plan, isOffline };
 }
 
+function isUntouchedButForRefs(dir: string, state: FolderState): boolean {
+  const files = state.files.filter(({ path }) => !isRef(state, path));
+  return untouchedFiles(dir, { ...state, files }).length === files.length;
+}
+
+/** After a pull, the Hub's clients find the revision that it asked for. */
+async function restoreRefs(dir: string, lockFolder: string, state: FolderState): Promise<void> {
+  const moved = movedRefs(dir, state);
+  if (moved.length === 0) return;
+  await checkWayIsClear(dir, leavesOf(moved), new Set());
+  await openStaging(dir, lockFolder);
+  const [folders, staged] = [new Folders(dir), [] as Arrival[]];
+  for (const [count, file] of moved.entries()) {
+    const location = join(stagingFor(dir, lockFolder, folders.detourTo(file.path)), `${file.digest}.${count}`);
+    await rm(location, { force: true });
+    await writeFile(location, versionAt(state, file.path));
+    staged.push({ file, location });
+  }
+  const kept = state.files.filter((held) => !moved.includes(held));
+  await switchFolder(dir, lockFolder, { ...state, kept, staged, going: new Set(), before: state });
+}
+
 function update(
   dir: string,
   first: Look,
@@ -109,10 +135,11 @@ function update(
   let inHand: Look | undefined = first;
   return withLock(dir, options, async (lockFolder, signal) => {
     // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
-    const isFresh = JSON.stringify(readState(dir)) === JSON.stringify(inHand?.state);
+    const isFresh = JSON.stringify(stateFor(dir, service.target, options.layout)) === JSON.stringify(inHand?.state);
     const latest = inHand && isFresh ? inHand : await look(dir, service, options);
     inHand = undefined;
     if (!latest.plan.unchanged) await apply(dir, latest, lockFolder, service, { ...options, signal }, fetched);
+    else if (latest.state) await restoreRefs(dir, lockFolder, latest.state);
     return latest;
   });
 }

@@ -4,10 +4,12 @@ import { statSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { withoutFolders } from "../../protocol/empty-folders.ts";
-import { foldersOf } from "../../protocol/paths.ts";
+import { asFolder } from "../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs/unpack.ts";
-import { type Arrival, asEmptyFolder, EXECUTABLE_MARK, openStaging } from "./stage.ts";
+import { type Arrival, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
+import { Folders } from "./links.ts";
+import { openStaging, stagingFolders, stagingFor } from "./staging.ts";
 import {
   type FolderState,
   type Held,
@@ -38,12 +40,18 @@ export async function resumeSwitch(
   state: FolderState,
   signal: AbortSignal,
 ): Promise<void> {
-  const staging = await openStaging(dir, lockFolder);
+  await openStaging(dir, lockFolder);
   const waiting = new Map<string, string[]>();
-  for (const name of await readdir(staging)) {
-    const key = STAGED_NAME.exec(name)?.slice(1).join("") ?? "";
-    waiting.set(key, [...(waiting.get(key) ?? []), join(staging, name)]);
-  }
+  for (const staging of await stagingFolders(lockFolder))
+    for (const name of await readdir(staging)) {
+      const key = join(staging, STAGED_NAME.exec(name)?.slice(1).join("") ?? "");
+      waiting.set(key, [...(waiting.get(key) ?? []), join(staging, name)]);
+    }
+  const folders = new Folders(dir);
+  const stagedFor = (held: Held): string[] => {
+    const staging = stagingFor(dir, lockFolder, folders.detourTo(held.members ? asFolder(held.path) : held.path));
+    return waiting.get(join(staging, stagedAs(held))) ?? [];
+  };
 
   const kept = untouchedFiles(dir, state);
   const isUntouched = new Set(kept);
@@ -51,8 +59,8 @@ export async function resumeSwitch(
   const unknown = state.files.filter((held) => held.digest !== "" && !isUntouched.has(held));
   // After a change of mode alone, the old file has the right content.
   const isOld = (held: Held): boolean =>
-    waiting.has(stagedAs(held)) && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
-  const inPlace = unknown.filter((held) => couldBePlaced(dir, held, state) && !isOld(held));
+    stagedFor(held).length > 0 && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
+  const inPlace = unknown.filter((held) => folders.leadTo(held.path) && couldBePlaced(dir, held, state) && !isOld(held));
   const placed = await withRightContent(
     inPlace.map((file) => ({ file, location: join(dir, file.path) })),
     signal,
@@ -62,7 +70,7 @@ export async function resumeSwitch(
   const needed = unknown.filter((held) => !isPlaced.has(held));
   const staged: Arrival[] = await withRightContent(
     withoutFolders(needed).flatMap((file) =>
-      (waiting.get(stagedAs(file))?.splice(-1) ?? []).map((location) => ({ file, location })),
+      stagedFor(file).splice(-1).map((location) => ({ file, location })),
     ),
     signal,
   );
@@ -85,9 +93,9 @@ export async function resumeSwitch(
   await switchFolder(dir, lockFolder, { ...state, kept, going, staged, before: state });
 }
 
-/** A link does not count where the worker expects a file of its own, and nor does a file behind a link. */
+/** A link does not count where the worker expects a file of its own. */
 function couldBePlaced(dir: string, { path, members }: Held, { link }: FolderState): boolean {
-  if (members || !foldersOf(path).every((folder) => statsAt(dir, folder)?.isDirectory())) return false;
+  if (members) return false;
   const stats = statsAt(dir, path);
   return stats !== undefined && (link === true || (stats.isFile() && stats.nlink === 1n));
 }

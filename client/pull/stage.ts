@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
-import { chmod, mkdir, readdir, rename, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { chmod, rename, statfs, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { blockCount } from "../../protocol/checksums.ts";
 import { withoutFolders } from "../../protocol/empty-folders.ts";
-import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
-import { STATE_FOLDER } from "../../protocol/paths.ts";
+import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import { asFolder } from "../../protocol/paths.ts";
 import { formatSize, sum } from "../../protocol/quantities.ts";
 import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
@@ -17,8 +17,10 @@ import type { Unpacked } from "../packs/unpack.ts";
 import { unpack } from "../packs/unpack.ts";
 import type { Donor } from "./delta.ts";
 import { takeFromDonors } from "./delta.ts";
+import { Folders } from "./links.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
+import { openStaging, pruneStaging, stagingFor } from "./staging.ts";
 import { type Held, statsAt } from "./state.ts";
 import type { Survey } from "./survey.ts";
 
@@ -43,27 +45,6 @@ export function asEmptyFolder<File extends Held>(file: File): Arrival & { file: 
   return { file, location: "", members: [{ path: `${file.path}/` }] };
 }
 
-/** Inside the lock's folder while a pull is at work, and beside the lock after one has failed. */
-export function stagingFolder(parent: string): string {
-  return join(parent, "staging");
-}
-
-async function moveStaging(from: string, to: string): Promise<void> {
-  await rename(stagingFolder(from), stagingFolder(to)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
-}
-
-/** Gives this pull's staging folder, with whatever an earlier pull has left in it. */
-export async function openStaging(dir: string, lockFolder: string): Promise<string> {
-  await moveStaging(join(dir, STATE_FOLDER), lockFolder);
-  await mkdir(stagingFolder(lockFolder)).catch(ignoring("EEXIST"));
-  return stagingFolder(lockFolder);
-}
-
-/** Keeps what a failed pull has fetched for the next. */
-export function parkStaging(dir: string, lockFolder: string): Promise<void> {
-  return moveStaging(lockFolder, join(dir, STATE_FOLDER));
-}
-
 export function bytesIn({ file, runs }: Wanted): number {
   return sum(runs, (run) => bytesOfRun(file.size, run).length);
 }
@@ -80,16 +61,14 @@ export async function stage(
   cache: DiskCache | undefined,
   options: PullOptions,
 ): Promise<Staged[]> {
-  const folder = await openStaging(dir, lockFolder);
-  const digests = new Set(found.needed.map(({ digest }) => digest));
-  for (const name of await readdir(folder))
-    if (!digests.has(name)) await rm(join(folder, name), { recursive: true, force: true });
+  await openStaging(dir, lockFolder);
+  const folders = new Folders(dir);
+  const detourOf = ({ path, kind }: PlanFile): string => folders.detourTo(kind === "pack" ? asFolder(path) : path);
+  const downloadOf = (file: PlanFile): string => join(stagingFor(dir, lockFolder, detourOf(file)), file.digest);
+  await pruneStaging(lockFolder, found.needed.map(downloadOf));
 
   // Only a download is named by its digest alone, so a link is never taken for one and written to.
-  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({
-    file,
-    location: join(folder, `${file.digest}.${count}`),
-  }));
+  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({ file, location: `${downloadOf(file)}.${count}` }));
   const origins = new Map<string, { from: string; isLinked?: boolean }>();
   const downloads: Staged[] = [];
   const cached: PlanFile[] = [];
@@ -97,7 +76,7 @@ export async function stage(
     const { digest } = each.file;
     if (origins.has(digest)) continue;
     if (cache) cached.push(each.file);
-    else if (!found.locations.has(digest)) downloads.push(Object.assign(each, { location: join(folder, digest) }));
+    else if (!found.locations.has(digest)) downloads.push(Object.assign(each, { location: downloadOf(each.file) }));
     origins.set(
       digest,
       cache
@@ -111,26 +90,27 @@ export async function stage(
     kind !== "executable" && Boolean(origins.get(digest)?.isLinked);
   const isCopied = (each: Staged): boolean =>
     !isDownloaded.has(each) && !mountedAt(each.file, options) && !isLinked(each.file);
-  const otherBytes = sum(
-    staged,
-    (each) => each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack")),
+  const placeOf = ({ file }: Staged): string => join(dir, detourOf(file));
+  const otherNeeds = staged.map(
+    (each): Need => [placeOf(each), each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack"))],
   );
 
-  const obtain = async (place: string, files: Staged[], donors: Donor[], moreBytes: number): Promise<void> => {
+  const obtain = async (files: Staged[], donors: Donor[]): Promise<void> => {
     const wanted: (Wanted & Staged)[] = [];
     for (const { file, location } of files) {
       const runs = existsSync(location) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
       wanted.push({ file, location, runs, sink: fileSink(location) });
     }
-    await withRoom(place, sum(wanted, bytesIn) + moreBytes, async () => {
+    const needs = wanted.map((each): Need => [cache?.dir ?? placeOf(each), bytesIn(each)]);
+    await withRoom(cache ? needs : [...needs, ...otherNeeds], async () => {
       await takeFromDonors(wanted, [...found.donors, ...donors]);
       await fetch(wanted);
     });
   };
-  if (cache) await fillCache(cache, cached, (files, donors) => obtain(cache.dir, files, donors, 0), options);
-  else await obtain(dir, downloads, [], otherBytes);
+  if (cache) await fillCache(cache, cached, obtain, options);
+  else await obtain(downloads, []);
 
-  await withRoom(dir, otherBytes, async () => {
+  await withRoom(otherNeeds, async () => {
     for (const { file, location } of staged.filter((each) => !isDownloaded.has(each))) {
       const [mounted, origin] = [mountedAt(file, options), origins.get(file.digest)];
       if (mounted) await symlink(mounted, location);
@@ -142,7 +122,7 @@ export async function stage(
   });
   for (const [count, each] of staged.entries()) {
     if (each.file.kind !== "executable") continue;
-    const location = join(folder, `${each.file.digest}.${count}${EXECUTABLE_MARK}`);
+    const location = `${downloadOf(each.file)}.${count}${EXECUTABLE_MARK}`;
     await rename(each.location, location);
     await chmod(location, 0o755);
     each.location = location;
@@ -157,13 +137,35 @@ function mountedAt({ kind, size, sources }: PlanFile, { link, verify }: PullOpti
   return stats?.isFile() && Number(stats.size) === size ? file : undefined;
 }
 
-async function withRoom(dir: string, bytes: number, write: () => Promise<void>): Promise<void> {
-  const { bavail, bsize, blocks } = await statfs(dir);
-  // Some network filesystems report no size at all.
-  if (blocks > 0 && bytes > bavail * bsize)
-    throw diskFull(dir, bytes, `has ${formatSize(bavail * bsize, Math.floor)} free`);
+/** Bytes that are to be written under a folder. */
+export type Need = [folder: string, bytes: number];
+
+export async function withRoom(needs: Need[], write: () => Promise<void>): Promise<void> {
+  const byFolder = new Map<string, number>();
+  for (const [folder, bytes] of needs) byFolder.set(folder, (byFolder.get(folder) ?? 0) + bytes);
+  const byDisk = new Map<bigint | undefined, Need>();
+  for (const [folder, bytes] of byFolder) {
+    const disk = statsAt(folder, ".")?.dev;
+    byDisk.set(disk, [folder, bytes + (byDisk.get(disk)?.[1] ?? 0)]);
+  }
+  const freeUnder = async (folder: string): Promise<number> => {
+    const { bavail, bsize, blocks } = await statfs(folder);
+    // Some network filesystems report no size at all.
+    return blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
+  };
+  for (const [folder, bytes] of byDisk.values()) {
+    const free = await freeUnder(folder);
+    if (bytes > free) throw diskFull(folder, bytes, `has ${formatSize(free, Math.floor)} free`);
+  }
   await write().catch((error: unknown) => {
-    throw isOutOfSpace(error) ? diskFull(dir, bytes, `ran out of room (${codeOf(error)})`) : error;
+    if (!isOutOfSpace(error)) throw error;
+    const disks = [...byDisk.values()];
+    const where = disks.map(([folder]) => folder).join(" or ");
+    throw diskFull(
+      where,
+      sum(disks, ([, bytes]) => bytes),
+      `ran out of room (${codeOf(error)})`,
+    );
   });
 }
 

@@ -50,6 +50,14 @@ export interface FolderState {
   /** The boot during which files were written and not flushed. After a power cut they could hold anything. */
   unflushedIn?: string;
   files: Held[];
+  /** In the Hub's layout, what earlier pulls of other endpoints and models have put in the folder. */
+  others?: FolderState[];
+}
+
+export function pullsIn(state: FolderState | undefined): FolderState[] {
+  if (!state) return [];
+  const { others = [], ...latest } = state;
+  return [latest, ...others];
 }
 
 function stateFile(dir: string): string {
@@ -70,7 +78,7 @@ export function readState(dir: string): FolderState | undefined {
   let state: FolderState;
   try {
     state = JSON.parse(readFileSync(stateFile(dir), "utf8"));
-    if (state.format === STATE_FORMAT) leavesOf(state.files).forEach(checkKey);
+    if (state.format === STATE_FORMAT) for (const { files } of pullsIn(state)) leavesOf(files).forEach(checkKey);
   } catch {
     return undefined;
   }

@@ -1,4 +1,3 @@
-import type { BigIntStats } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { inPages } from "../../protocol/batches.ts";
@@ -12,6 +11,8 @@ import { sumFiles } from "../local/file-sums.ts";
 import { stampOf } from "../local/stamp.ts";
 import { track } from "../observer.ts";
 import type { Donor } from "./delta.ts";
+import { othersAfter } from "./hub-cache.ts";
+import { Folders } from "./links.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
 import { type FolderState, type Held, kindOf, leavesOf, looksExecutable, statsAt, untouchedFiles } from "./state.ts";
@@ -26,6 +27,7 @@ export interface Survey {
   /** Where the folder has each content that is known, by digest. */
   locations: Map<string, string>;
   donors: Donor[];
+  others: FolderState[];
 }
 
 export async function survey(
@@ -37,12 +39,12 @@ export async function survey(
 ): Promise<Survey> {
   // Links must not stay where the worker now expects files of its own.
   const isUnlinking = state?.link && !options.link;
-  const known = new Map(
-    (options.verify === "sha256" || isUnlinking ? [] : untouchedFiles(dir, state)).map((held) => [held.path, held]),
-  );
+  const others = othersAfter(dir, state, plan.release);
+  const trusted = options.verify === "sha256" ? [] : [...others, state].filter((each) => options.link || !each?.link);
+  const known = new Map(trusted.flatMap((each) => untouchedFiles(dir, each)).map((held) => [held.path, held]));
   const planned = new Set(plan.files.map(({ path }) => path));
-  const others = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
-  const unselected = isNarrowed(options) ? await stillInRelease(others, plan, resolve, options) : [];
+  const unplanned = state?.files.filter(({ path }) => !planned.has(path)) ?? [];
+  const unselected = isNarrowed(options) ? await stillInRelease(unplanned, plan, resolve, options) : [];
   const loose = [...plan.files, ...unselected].filter((file) => ["file", "executable"].includes(kindOf(file)));
   const unknown = loose.filter(({ path }) => !known.has(path) && !isUnlinking);
   for (const held of await identify(dir, unknown, state, options)) known.set(held.path, held);
@@ -52,8 +54,8 @@ export async function survey(
     .filter(isRight)
     .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as Held) }));
   const needed = plan.files.filter((file) => !isRight(file));
-  const staying = new Set(leavesOf(kept));
-  const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
+  const staying = new Set(leavesOf([...kept, ...others.flatMap(({ files }) => files)]));
+  const going = new Set(ownLeaves(dir, state?.files ?? []).filter((path) => !staying.has(path)));
   await checkWayIsClear(
     dir,
     needed.map(({ path, kind }) => (kind === "pack" || kind === "folder" ? asFolder(path) : path)).filter(Boolean),
@@ -66,8 +68,19 @@ export async function survey(
     needed,
     going,
     donors,
+    others,
     locations: new Map(whole.map(({ path, digest }) => [digest, join(dir, path)])),
   };
+}
+
+/** A link may have been made since, to a folder where other files have the same names. Their sizes tell them apart. */
+function ownLeaves(dir: string, files: Held[]): string[] {
+  const folders = new Folders(dir);
+  const isOwn = ({ path, stamp }: { path: string; stamp?: string }): boolean => {
+    const stats = stamp && folders.detourTo(path) ? statsAt(dir, path) : undefined;
+    return !stats?.isFile() || Boolean(stamp?.startsWith(`${stats.size}:`));
+  };
+  return files.flatMap((held) => (held.members ?? [held]).filter(isOwn).map(({ path }) => path));
 }
 
 function isSame(file: Held, other: Held | undefined): boolean {
@@ -85,14 +98,11 @@ async function identify(
   const executables = new Set(
     [...files, ...(state?.files ?? [])].flatMap(({ path, kind }) => (kind === "executable" ? [path] : [])),
   );
+  const folders = new Folders(dir);
   const candidates = files.flatMap(({ path, size }) => {
     const stats = statsAt(dir, path);
     const kind = executables.has(path) && looksExecutable(stats) ? ("executable" as const) : undefined;
-    // One that is behind a link is not in this folder.
-    const isCandidate =
-      stats?.isFile() &&
-      Number(stats.size) === size &&
-      foldersOf(path).every((folder) => statsAt(dir, folder)?.isDirectory());
+    const isCandidate = stats?.isFile() && Number(stats.size) === size && folders.leadTo(path);
     return stats && isCandidate ? [{ path, size, kind, stamp: stampOf(stats), location: join(dir, path) }] : [];
   });
   const summed = await sumFiles(
@@ -131,17 +141,19 @@ export async function checkWayIsClear(dir: string, paths: string[], going: Set<s
       `${join(dir, path)} is in the way of ${of}.`,
       "No pull wrote it, so it is left alone. Move it, and pull again.",
     );
-  const present = new Set<string>();
-  const look = (path: string): BigIntStats | undefined =>
-    foldersOf(path).every((folder) => present.has(folder)) ? statsAt(dir, path) : undefined;
+  const folders = new Folders(dir);
   for (const folder of new Set(paths.flatMap(foldersOf))) {
-    const found = look(folder);
-    if (found?.isDirectory()) present.add(folder);
-    // A link is refused too, since writing through it would leave the folder.
-    else if (found && !going.has(folder)) throw inTheWay(folder, "a folder of the release");
+    const found = folders.kindOf(folder) === "closed" && folders.leadTo(folder) && statsAt(dir, folder);
+    if (!found || going.has(folder)) continue;
+    if (!found.isSymbolicLink()) throw inTheWay(folder, "a folder of the release");
+    throw new WarmstartError(
+      "conflict",
+      `${join(dir, folder)} is in the way of a folder of the release.`,
+      `A link is followed only if you made it, and it leads to a folder outside ${dir}. Mend it or remove it.`,
+    );
   }
   for (const path of paths) {
-    if (path.endsWith("/") || !look(path)?.isDirectory()) continue;
+    if (path.endsWith("/") || !folders.leadTo(path) || !statsAt(dir, path)?.isDirectory()) continue;
     const entries = await readdir(join(dir, path), { recursive: true, withFileTypes: true });
     const inside = entries
       .filter((entry) => !entry.isDirectory())

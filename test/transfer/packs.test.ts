@@ -194,13 +194,12 @@ describe.each(PULLERS)("with the %s client", (puller) => {
     });
   });
 
-  test("a pull does not unpack through a link that the worker has made", async () => {
+  test("an update deletes none of the worker's files behind a link that has taken a folder's place", async () => {
     const [name, dir, elsewhere] = [fresh("model"), scratch(), folderWith({ "a.py": "the worker's" })];
     await service.client.publish(folderWith({ "code/lib/a.py": "a" }), name, { pack: ["code"] });
     await service.client.pull(dir, { model: name });
     rmSync(join(dir, "code/lib"), { recursive: true });
     symlinkSync(elsewhere, join(dir, "code/lib"));
-    await expect(service.client.pull(dir, { model: name })).rejects.toThrow("in the way");
     await service.client.publish(folderWith({ "code/b.py": "b" }), name, { pack: ["code"] });
     await service.client.pull(dir, { model: name });
     expect(readFileSync(join(elsewhere, "a.py"), "utf8")).toBe("the worker's");

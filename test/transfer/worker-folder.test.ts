@@ -137,10 +137,10 @@ describe.each(PULLERS)("with the %s client", (puller) => {
   });
 
   describe("the worker's own files", () => {
-    test("are never removed to make way, and no link is written through", async () => {
+    test("are never removed to make way, and a link that leads nowhere is named", async () => {
       const model = await service.deployed({ "sub/file": "1", plain: "2" });
       const outside = scratch();
-      symlinkSync(outside, join(model.dir, "sub"));
+      symlinkSync(join(outside, "unmounted"), join(model.dir, "sub"));
       await expect(pull(model)).rejects.toThrow(/sub is in the way/);
       rmSync(join(model.dir, "sub"));
       folderWith({ "plain/mine": "precious" }, model.dir);

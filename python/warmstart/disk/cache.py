@@ -95,7 +95,7 @@ class Cache:
             return
         wanted = [wanted_at(self._shelf.partial(file["digest"]), file) for file in missing]
         make_room()
-        with room_for(bytes_lacking(wanted), self._root):
+        with room_for([(self._root, bytes_lacking(wanted))]):
             filler.fill(wanted, locks.check, self._donors())
         locks.confirm()
         for file, location, _ in wanted:

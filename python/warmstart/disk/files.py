@@ -5,7 +5,8 @@ import json
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..errors import WarmstartError, is_out_of_space
@@ -151,22 +152,29 @@ def free_bytes(folder: str) -> float:
 
 
 @contextmanager
-def room_for(needed: int, folder: str) -> Iterator[None]:
-    """Fails with the bytes needed: up front if the disk lacks them, or when it fills."""
+def room_for(needs: Iterable[tuple[str, int]]) -> Iterator[None]:
+    """Takes the bytes to be written under each folder. It fails up front if a disk lacks them, or when one fills."""
 
-    def disk_full(state: str) -> WarmstartError:
+    def disk_full(where: str, needed: int, state: str) -> WarmstartError:
         size = f"{format_size(needed, math.ceil)} ({needed} bytes)"
         return WarmstartError(
             "disk_full",
-            f"The pull needs {size} of space, and the disk under {folder} {state}.",
+            f"The pull needs {size} of space, and the disk under {where} {state}.",
             "Make room, or pull less with --include. An update keeps the old files until the new ones are whole.",
         )
 
-    if needed > (free := free_bytes(folder)):
-        raise disk_full(f"has {format_size(free, math.floor)} free")
+    # One folder stands for each disk.
+    disks: dict[int, str] = {}
+    totals: Counter[str] = Counter()
+    for folder, size in needs:
+        totals[disks.setdefault(os.stat(folder).st_dev, folder)] += size
+    for folder, needed in totals.items():
+        if needed > (free := free_bytes(folder)):
+            raise disk_full(folder, needed, f"has {format_size(free, math.floor)} free")
     try:
         yield
     except OSError as error:
         if is_out_of_space(error):
-            raise disk_full(f"ran out of room ({errno.errorcode[error.errno or 0]})") from None
+            state = f"ran out of room ({errno.errorcode[error.errno or 0]})"
+            raise disk_full(" or ".join(totals), totals.total(), state) from None
         raise

@@ -86,13 +86,13 @@ class Holdings:
         self._save(path, {**held, "stamp": stamp_at(location)})
         return looks_executable(stats_at(location)) or not is_executable
 
-    def install(self, path: str, size: int, digest: str, release: str) -> None:
+    def install(self, path: str, size: int, digest: str, release: str, partial: str) -> None:
         """Gives a whole download its name."""
         location = self.location(path)
         # First with no stamp, so that a crash leaves no file that the cap does not count.
         self._record(path, size, digest, release, None)
         os.makedirs(os.path.dirname(location), exist_ok=True)
-        os.rename(self._shelf.partial(self.key(path)), location)
+        os.rename(partial, location)
         self._record(path, size, digest, release, stamp_at(location))
 
     def withdraw(self, path: str) -> None:

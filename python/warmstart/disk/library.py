@@ -1,5 +1,6 @@
 """A few files at a time of a library that is too large for the disk."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +10,8 @@ from ..api import Api
 from ..checksums import digest_at, sha256_hex
 from ..download.sources import Sources
 from ..errors import WarmstartError, log_note, message_of, quoted
+from ..folder.links import Folders
+from ..folder.staging import remove_staging_behind, staging_behind
 from ..folder.survey import check_way_is_clear
 from ..globs import as_list
 from ..paths import STATE_FOLDER, check_path, flaw_of
@@ -119,7 +122,7 @@ class _Library:
                 yield place
         finally:
             if self._has_written or os.path.exists(f"{self._shelf.root}/{_OVERFULL}"):
-                self._evict(0)
+                self._evict(self._named, dict.fromkeys(paths, 0))
 
     def _aside(self, release: str) -> Holdings:
         target = self._resolver.target
@@ -218,47 +221,74 @@ class _Library:
             if any(_reading(place.key(path)) in leased and stats_at(place.location(path)) for path in lacking):
                 raise _BeingRead
         self._has_written = True
-        self._evict(sum(self._contents[path][0] for path in lacking))
-        if remote := [path for path in lacking if not self._copy_from_disk(place, path)]:
-            self._download(place, remote, plan or self._plan(remote), locks)
+        self._evict(place, {path: self._contents[path][0] for path in lacking})
+        partials = {path: self._partial(place, path) for path in lacking}
+        if remote := {path: at for path, at in partials.items() if not self._copy_from_disk(place, path, at)}:
+            self._download(place, remote, plan or self._plan(list(remote)), locks)
         locks.confirm()
-        for path in lacking:
+        for path, partial in partials.items():
             if path in self._executables:
-                os.chmod(self._shelf.partial(place.key(path)), 0o755)
-            place.install(path, *self._contents[path], self._release)
+                os.chmod(partial, 0o755)
+            place.install(path, *self._contents[path], self._release, partial)
+            if partial != self._shelf.partial(place.key(path)):
+                remove_staging_behind(os.path.dirname(partial))
+
+    def _disk_of(self, place: Holdings, path: str) -> str:
+        """The folder whose disk a file is on."""
+        detour = Folders(self._dir).detour_to(place.prefix + path)
+        return f"{self._dir}/{detour}" if detour else self._dir
+
+    def _partial(self, place: Holdings, path: str) -> str:
+        """Where a file is made whole, which has to be on the disk where it will stay."""
+        usual, disk = self._shelf.partial(place.key(path)), self._disk_of(place, path)
+        return usual if disk == self._dir else f"{staging_behind(disk, f'{usual}.')}/partial"
 
     def _adopt(self, place: Holdings, path: str) -> bool:
         is_in_place = place.adopt(path, *self._contents[path], self._release)
         return is_in_place and place.match_mode(path, path in self._executables)
 
-    def _copy_from_disk(self, place: Holdings, path: str) -> bool:
+    def _copy_from_disk(self, place: Holdings, path: str, partial: str) -> bool:
         """Makes the partial file with no download, if it is empty or the release's other folder has it."""
-        (size, digest), partial = self._contents[path], self._shelf.partial(place.key(path))
+        size, digest = self._contents[path]
         if size == 0:
             Path(partial).write_bytes(b"")
             return True
         other = self._aside(self._release) if place is self._named else self._named
         if (held := other.holding(path)) and held["digest"] == digest:
-            with suppress(FileNotFoundError), room_for(size, self._dir):
+            with suppress(FileNotFoundError), room_for([(self._disk_of(place, path), size)]):
                 clone(other.location(path), partial)
                 return os.path.getsize(partial) == size and digest_at(partial, size) == digest
         return False
 
-    def _download(self, place: Holdings, paths: list[str], plan: Plan, locks: Locks) -> None:
+    def _download(self, place: Holdings, partials: dict[str, str], plan: Plan, locks: Locks) -> None:
         self._report.begin(self._release)
         files = {file["path"]: file for file in plan["files"]}
-        wanted = [wanted_at(self._shelf.partial(place.key(path)), files[path]) for path in paths]
-        with room_for(bytes_lacking(wanted), self._dir):
+        wanted = [wanted_at(partial, files[path]) for path, partial in partials.items()]
+        with room_for((self._disk_of(place, each.file["path"]), bytes_lacking([each])) for each in wanted):
             Filler(Sources(self._resolver, self._release, log_note), self._report.sources).fill(wanted, locks.check)
 
-    def _evict(self, incoming: int) -> None:
-        marker = f"{self._shelf.root}/{_OVERFULL}"
+    def _evict(self, place: Holdings, incoming: dict[str, int]) -> None:
+        """Makes room for so many bytes at each path."""
+        marker, folders = f"{self._shelf.root}/{_OVERFULL}", Folders(self._dir)
         Path(marker).write_bytes(b"")
-        if self._shelf.evict(incoming):
+
+        def disk_at(path: str) -> int:
+            return os.stat(f"{self._dir}/{folders.detour_to(path)}").st_dev
+
+        def is_on(disk: int, key: str) -> bool:
+            record = self._shelf.record(key)
+            return disk_at(record["path"] if record else "") == disk
+
+        disks = {disk_at(place.prefix + path): self._disk_of(place, path) for path in incoming}
+        size = sum(incoming.values())
+        fits = [self._shelf.evict(size, folder, functools.partial(is_on, disk)) for disk, folder in disks.items()]
+        if all(fits):
             remove(marker)
 
     def _discard(self, key: str) -> None:
         record = self._shelf.record(key)
-        if record and record["size"] > 0 and not flaw_of(record["path"].removeprefix(f"{_ASIDE}/")):
+        if not record or record["size"] == 0 or flaw_of(record["path"].removeprefix(f"{_ASIDE}/")):
+            return
+        if Folders(self._dir).lead_to(record["path"]):
             with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 os.unlink(f"{self._dir}/{record['path']}")

@@ -98,12 +98,15 @@ class Shelf:
         finally:
             remove(f"{self.root}/{name}")
 
-    def evict(self, incoming: int = 0) -> bool:
-        """Removes the least recently used until `incoming` more bytes fit under the cap. Says whether they do."""
+    def evict(self, incoming: int = 0, disk: str = "", is_on_disk: Callable[[str], bool] = lambda _: True) -> bool:
+        """Removes the least recently used until `incoming` more bytes fit under the cap. Says whether they do.
+
+        With no cap given, each disk has its own: that of the folder `disk` counts, for the keys that are on it.
+        """
         leased = self.leased_keys()
-        entries = sorted(self._entries(leased))
+        entries = sorted(entry for entry in self._entries(leased) if self._cap or is_on_disk(entry.key))
         total = sum(entry.size for entry in entries)
-        excess = total + incoming - (self._cap or _DEFAULT_SHARE * (free_bytes(self.root) + total))
+        excess = total + incoming - (self._cap or _DEFAULT_SHARE * (free_bytes(disk or self.root) + total))
         for _, key, size in entries:
             if excess > 0 and size > 0 and key not in leased and self.try_to_evict(key):
                 excess -= size

@@ -7,8 +7,9 @@ from ..api import Api
 from ..errors import WarmstartError, quoted
 from ..globs import as_list
 from ..plans import Resolver, target_id
+from .hub_cache import is_whole
 from .options import Options, cache_settings
-from .state import State, is_whole, read_state
+from .state import State, pulls_in, read_state
 from .update import Update
 
 
@@ -59,13 +60,17 @@ def is_current(
 
     A folder that was pulled with `model` is compared with that model. An endpoint is found as `pull` finds it.
     """
-    state = read_state(os.fspath(dir))
-    if not state or not is_whole(os.fspath(dir), state):
+    pulls = pulls_in(read_state(os.fspath(dir)))
+    if not (whole := [state for state in pulls if is_whole(os.fspath(dir), state)]):
         return False
     with Api(url, key) as api:
         if endpoint is None and model is None:
-            model = _model_followed(state, api.url)
-        plan = Resolver(api, endpoint, model, region).resolve(have=state["release"], paths=[], purpose="list")
+            usual = Resolver(api, None, None, region).target
+            if all(state.get("target") != usual for state in pulls):
+                model = _model_followed(pulls[0], api.url)
+        resolver = Resolver(api, endpoint, model, region)
+        state = next((state for state in whole if state.get("target") == resolver.target), whole[0])
+        plan = resolver.resolve(have=state["release"], paths=[], purpose="list")
     return plan["release"] == state["release"]
 
 

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 
 from ..checksums import digest_at
-from ..disk.files import is_folder, is_plain, looks_executable, names_in, remove, stamp_at, stats_at
-from ..paths import folders_of
-from .stage import EXECUTABLE_MARK, Staged, as_empty_folder, open_staging
+from ..disk.files import is_plain, looks_executable, names_in, remove, stamp_at, stats_at
+from ..paths import as_folder
+from .links import Folders
+from .stage import EXECUTABLE_MARK, Staged, as_empty_folder
+from .staging import open_staging, staging_folders, staging_for
 from .state import Held, State, kind_of, leaves_of, paths_of, untouched_files
 from .survey import check_way_is_clear
 from .switch import switch_folder, take_away
@@ -21,12 +23,14 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
 
     If one is nowhere, it only takes away what is left of the old release, and the pull fetches the rest.
     """
-    staging = open_staging(dir, lock_folder)
+    open_staging(dir, lock_folder)
     waiting: dict[str, list[str]] = defaultdict(list)
-    for name in names_in(staging):
-        if match := _STAGED_NAME.fullmatch(name):
-            waiting[match[1] + match[2]].append(f"{staging}/{name}")
+    for staging in staging_folders(lock_folder):
+        for name in names_in(staging):
+            if match := _STAGED_NAME.fullmatch(name):
+                waiting[f"{staging}/{match[1]}{match[2]}"].append(f"{staging}/{name}")
 
+    folders = Folders(dir)
     kept = untouched_files(dir, state)
     untouched = {held["path"] for held in kept}
     found: list[tuple[Held, str]] = []
@@ -35,13 +39,15 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
         # An obsolete file is listed with no digest.
         if not held["digest"] or held["path"] in untouched:
             continue
-        place, is_executable = f"{dir}/{held['path']}", kind_of(held) == "executable"
-        candidates = waiting[held["digest"] + (EXECUTABLE_MARK if is_executable else "")]
+        path, place = held["path"], f"{dir}/{held['path']}"
+        staging = staging_for(dir, lock_folder, folders.detour_to(as_folder(path) if "members" in held else path))
+        is_executable = kind_of(held) == "executable"
+        candidates = waiting[f"{staging}/{held['digest']}{EXECUTABLE_MARK if is_executable else ''}"]
         # After a change of mode alone, the old file has the right content.
         is_old = candidates and looks_executable(stats_at(place)) != is_executable
         if kind_of(held) == "folder":
             found.append((held, ""))
-        elif not is_old and _could_be_placed(dir, held, state) and _has_content(place, held):
+        elif not is_old and folders.lead_to(path) and _could_be_placed(dir, held, state) and _has_content(place, held):
             kept.append(held.copy())
             kept[-1]["stamp"] = stamp_at(place, follow=True) or ""
         elif candidates and _has_content(location := candidates.pop(), held):
@@ -62,8 +68,8 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
 
 
 def _could_be_placed(dir: str, held: Held, state: State) -> bool:
-    """A link does not count where the worker expects a file of its own, and nor does a file behind a link."""
-    if "members" in held or not all(is_folder(f"{dir}/{folder}") for folder in folders_of(held["path"])):
+    """A link does not count where the worker expects a file of its own."""
+    if "members" in held:
         return False
     stats = stats_at(f"{dir}/{held['path']}")
     return stats is not None and (state.get("link", False) or (is_plain(stats, held["size"]) and stats.st_nlink == 1))

@@ -3,12 +3,14 @@ from binascii import a2b_base64
 from typing import NamedTuple
 
 from ..disk.cache import Cache
-from ..disk.files import clone, is_plain, names_in, remove, room_for, stats_at, try_rename
+from ..disk.files import clone, is_plain, room_for, stats_at
 from ..disk.filler import Filler, Wanted, bytes_lacking, wanted_at
-from ..paths import STATE_FOLDER
+from ..paths import as_folder
 from ..plans import is_pack, is_stored
 from ..wire import PlanFile
+from .links import Folders
 from .options import Options
+from .staging import open_staging, prune_staging, staging_for
 from .state import Held, kind_of
 from .survey import Survey
 from .unpack import Unpacked, unpack
@@ -30,11 +32,6 @@ def as_empty_folder(file: PlanFile | Held) -> Staged:
     return Staged(file, "", [Unpacked(f"{file['path']}/", None)])
 
 
-def park_staging(dir: str, lock_folder: str) -> None:
-    """Keeps what a failed pull has fetched for the next."""
-    try_rename(f"{lock_folder}/staging", f"{dir}/{STATE_FOLDER}/staging")
-
-
 def stage(
     dir: str, lock_folder: str, found: Survey, filler: Filler, cache: Cache | None, options: Options
 ) -> list[Staged]:
@@ -42,9 +39,16 @@ def stage(
 
     A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
     """
-    folder = open_staging(dir, lock_folder)
-    for name in set(names_in(folder)) - {file["digest"] for file in found.needed}:
-        remove(f"{folder}/{name}")
+    open_staging(dir, lock_folder)
+    folders = Folders(dir)
+
+    def detour_of(file: PlanFile) -> str:
+        return folders.detour_to(as_folder(file["path"]) if is_pack(file) else file["path"])
+
+    def download_of(file: PlanFile) -> str:
+        return f"{staging_for(dir, lock_folder, detour_of(file))}/{file['digest']}"
+
+    prune_staging(lock_folder, [download_of(file) for file in found.needed])
     downloads: dict[str, Wanted] = {}
     cached: dict[str, PlanFile] = {}
     # Each file, with where its content will be and how it gets from there to its own place.
@@ -65,30 +69,22 @@ def stage(
         elif digest in downloads:
             steps.append((file, downloads[digest].location, "copy"))
         else:
-            downloads[digest] = wanted_at(f"{folder}/{digest}", file)
+            downloads[digest] = wanted_at(download_of(file), file)
             steps.append((file, downloads[digest].location, "stay"))
 
-    written = sum(file["size"] for file, _, how in steps if how == "copy" or is_pack(file))
-    with room_for(bytes_lacking(downloads.values()) + written, dir):
+    needs = [(each.file, bytes_lacking([each])) for each in downloads.values()]
+    needs += [(file, file["size"]) for file, _, how in steps if how == "copy" or is_pack(file)]
+    with room_for((os.path.join(dir, detour_of(file)).removesuffix("/") or "/", size) for file, size in needs):
         filler.fill(list(downloads.values()))
         if cache:
             cache.provide(list(cached.values()), filler)
-        staged = [_bring(*step, f"{folder}/{step[0]['digest']}.{count}") for count, step in enumerate(steps)]
+        staged = [_bring(*step, f"{download_of(step[0])}.{count}") for count, step in enumerate(steps)]
     for count, (arrived, unmarked, _) in enumerate(staged):
         if kind_of(arrived) == "executable":
-            staged[count] = Staged(arrived, f"{folder}/{arrived['digest']}.{count}{EXECUTABLE_MARK}")
+            staged[count] = Staged(arrived, f"{download_of(found.needed[count])}.{count}{EXECUTABLE_MARK}")
             os.rename(unmarked, staged[count].location)
             os.chmod(staged[count].location, 0o755)
     return staged
-
-
-def open_staging(dir: str, lock_folder: str) -> str:
-    """Gives this pull's staging folder, with whatever an earlier pull has left in it."""
-    folder = f"{lock_folder}/staging"
-    try_rename(f"{dir}/{STATE_FOLDER}/staging", folder)
-    if not os.path.isdir(folder):
-        os.mkdir(folder)
-    return folder
 
 
 def _mounted(file: PlanFile) -> str | None:

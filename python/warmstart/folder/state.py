@@ -53,6 +53,15 @@ class State(_StateBase, total=False):
     link: bool
     # The boot during which files were written and not flushed. After a power cut they could hold anything.
     unflushedIn: str
+    # In the Hub's layout, what earlier pulls of other endpoints and models have put in the folder.
+    others: list["State"]
+
+
+def pulls_in(state: State | None) -> list[State]:
+    if not state:
+        return []
+    latest = state.copy()
+    return [latest, *latest.pop("others", [])]
 
 
 def kind_of(file: Held | PlanFile) -> str:
@@ -75,11 +84,12 @@ def read_state(dir: str) -> State | None:
         if state["format"] > STATE_FORMAT:
             hint = "Upgrade this client, or use another folder."
             raise WarmstartError("conflict", f"{dir} was pulled by a newer Warmstart.", hint)
-        is_sound = (
-            state["format"] == STATE_FORMAT
-            and state.keys() >= State.__required_keys__
-            and all(held.keys() >= Held.__required_keys__ for held in state["files"])
-            and not any(flaw_of(path.removesuffix("/")) for path in paths_of(state["files"]))
+        is_sound = all(
+            pull["format"] == STATE_FORMAT
+            and pull.keys() >= State.__required_keys__
+            and all(held.keys() >= Held.__required_keys__ for held in pull["files"])
+            and not any(flaw_of(path.removesuffix("/")) for path in paths_of(pull["files"]))
+            for pull in pulls_in(state)
         )
     except (KeyError, TypeError, AttributeError):
         return None
@@ -109,7 +119,3 @@ def untouched_files(dir: str, state: State | None) -> list[Held]:
         for held in state["files"]
         if all("stamp" in leaf and stamp_of(dir, held, leaf) == leaf["stamp"] for leaf in leaves_of(held))
     ]
-
-
-def is_whole(dir: str, state: State) -> bool:
-    return state["status"] == "current" and len(untouched_files(dir, state)) == len(state["files"])

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from ..checksums import digest_at
 from ..disk.files import is_folder, is_plain, looks_executable, names_in, stamp_at, stats_at
 from ..errors import WarmstartError, quoted
-from ..paths import as_folder, folders_in, folders_of
+from ..paths import as_folder, folders_in
 from ..plans import Resolver
 from ..quantities import in_pages
 from ..wire import PAGE_FILES, Plan, PlanFile
+from .hub_cache import others_after
+from .links import Folders
 from .options import Options
-from .state import Held, State, kind_of, paths_of, untouched_files
+from .state import Held, Leaf, State, kind_of, leaves_of, paths_of, untouched_files
 
 
 class Survey(NamedTuple):
@@ -23,6 +25,7 @@ class Survey(NamedTuple):
     going: set[str]
     # Where the folder has each content that is known, by digest.
     locations: dict[str, str]
+    others: list[State]
 
 
 def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None, options: Options) -> Survey:
@@ -30,19 +33,28 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
     before = state["files"] if state else []
     # Links must become files of the worker's own.
     unlinking = {held["path"] for held in before} if state and state.get("link") and not options.link else set()
-    trusted = [] if options.checks_digests or unlinking else untouched_files(dir, state)
-    known = {held["path"]: held for held in trusted}
+    others = others_after(dir, state, plan["release"]) if state else []
+    trusted = [each for each in [*others, state] if each and (options.link or not each.get("link"))]
+    known = {
+        held["path"]: held for each in trusted if not options.checks_digests for held in untouched_files(dir, each)
+    }
+    folders = Folders(dir)
     planned = {file["path"] for file in plan["files"]}
-    others = [held for held in before if held["path"] not in planned]
+    unplanned = [held for held in before if held["path"] not in planned]
     is_narrowed = options.include or options.exclude
-    unselected = _still_in_release(others, plan["release"], resolver) if resolver and is_narrowed else []
+    unselected = _still_in_release(unplanned, plan["release"], resolver) if resolver and is_narrowed else []
 
     wanted: list[Held | PlanFile] = [*plan["files"], *unselected]
     loose = [(file["path"], file["size"]) for file in wanted if kind_of(file) in ("file", "executable")]
     # On some filesystems every file looks executable, so the mode counts only where a release has set it.
     executables = {file["path"] for file in [*wanted, *before] if kind_of(file) == "executable"}
     for path, size in loose:
-        if path not in known and path not in unlinking and (found := _identify(dir, path, size)):
+        if (
+            path not in known
+            and path not in unlinking
+            and folders.lead_to(path)
+            and (found := _identify(dir, path, size))
+        ):
             known[path] = found
             if path in executables and looks_executable(stats_at(f"{dir}/{path}")):
                 found["kind"] = "executable"
@@ -56,11 +68,18 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
         else:
             needed.append(file)
     kept += [known[held["path"]] for held in unselected if _is_same(held, known.get(held["path"]))]
-    going = set(paths_of(before)) - set(paths_of(kept))
+    going = {leaf["path"] for held in before for leaf in leaves_of(held) if _is_own(dir, folders, leaf)}
+    going.difference_update(paths_of(kept), *(paths_of(other["files"]) for other in others))
     paths = [as_folder(file["path"]) if kind_of(file) in ("pack", "folder") else file["path"] for file in needed]
     check_way_is_clear(dir, paths, going)
     locations = {held["digest"]: f"{dir}/{path}" for path, held in known.items() if "members" not in held}
-    return Survey(kept, needed, going, locations)
+    return Survey(kept, needed, going, locations, others)
+
+
+def _is_own(dir: str, folders: Folders, leaf: Leaf) -> bool:
+    """A link may have been made since, to a folder where other files have the same names. Sizes tell them apart."""
+    stats = stats_at(f"{dir}/{leaf['path']}") if "stamp" in leaf and folders.detour_to(leaf["path"]) else None
+    return not stats or not is_plain(stats, stats.st_size) or leaf["stamp"].startswith(f"{stats.st_size}:")
 
 
 def _is_same(file: Held | PlanFile, other: Held | PlanFile | None) -> bool:
@@ -70,8 +89,7 @@ def _is_same(file: Held | PlanFile, other: Held | PlanFile | None) -> bool:
 def _identify(dir: str, path: str, size: int) -> Held | None:
     """Reads a file that stands where the plan's would, and is the right size, to learn what it holds."""
     location = f"{dir}/{path}"
-    # One that is behind a link is not in this folder.
-    if not is_plain(stats_at(location), size) or not all(is_folder(f"{dir}/{each}") for each in folders_of(path)):
+    if not is_plain(stats_at(location), size):
         return None
     return {"path": path, "size": size, "stamp": stamp_at(location) or "", "digest": digest_at(location, size)}
 
@@ -93,18 +111,20 @@ def check_way_is_clear(dir: str, paths: Sequence[str], going: set[str]) -> None:
         hint = "No pull wrote it, so it is left alone. Move it, and pull again."
         return WarmstartError("conflict", f"{os.path.join(dir, path)} is in the way of {of}.", hint)
 
-    present = {""}
+    folders = Folders(dir)
     for folder in folders_in(paths):
-        if os.path.dirname(folder) not in present or not stats_at(f"{dir}/{folder}"):
+        location = os.path.join(dir, folder)
+        if folders.kind_of(folder) != "closed" or not folders.lead_to(folder) or folder in going:
             continue
-        if is_folder(f"{dir}/{folder}"):
-            present.add(folder)
-        # A link is refused too, since writing through it would leave the folder.
-        elif folder not in going:
+        if os.path.islink(location):
+            hint = f"A link is followed only if you made it, and it leads to a folder outside {dir}."
+            message = f"{location} is in the way of a folder of the release."
+            raise WarmstartError("conflict", message, f"{hint} Mend it or remove it.")
+        if stats_at(location):
             raise in_the_way(folder, "a folder of the release")
     for path in paths:
         is_file = path != "" and not path.endswith("/")
-        if is_file and os.path.dirname(path) in present and is_folder(f"{dir}/{path}"):
+        if is_file and folders.lead_to(path) and is_folder(f"{dir}/{path}"):
             for own in _files_below(dir, path):
                 if own not in going:
                     raise in_the_way(own, f"the release's file {quoted(path)}")

@@ -2,10 +2,13 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ..disk.files import boot_id, flush, is_folder, remove, remove_if_empty, stats_at
+from ..disk.files import boot_id, flush, is_folder, remove, remove_if_empty, room_for, stats_at
 from ..errors import WarmstartError
 from ..paths import collision_in, folders_in
+from .hub_cache import is_ref, restamped
+from .links import Folders, make_marked_link
 from .stage import Staged
+from .staging import prune_staging, staging_folders, staging_for
 from .state import Held, State, has_rebooted_since, kind_of, leaves_of, paths_of, stamp_of, write_state
 from .survey import check_way_is_clear
 from .unpack import Unpacked
@@ -32,15 +35,19 @@ def switch_folder(
         for leaf in ([Unpacked(file["path"], location)] if members is None else members)
     ]
 
-    def is_ref(path: str) -> bool:
-        return after.get("layout") == "hf" and path.split("/")[1:2] == ["refs"]
-
     # A reader of the Hub's layout starts from a ref, so refs go first and come last: none names a partial snapshot.
-    leaves.sort(key=lambda leaf: is_ref(leaf.path))
+    leaves.sort(key=lambda leaf: is_ref(after, leaf.path))
     paths = [leaf.path for leaf in leaves]
     if any("members" in held for held in kept + arriving):
         _check_packs_fit(dir, paths_of(kept), paths, going)
-    obsolete = sorted(going.difference(paths))
+    folders = Folders(dir)
+    behind = _real_paths_behind(folders, paths_of(kept) + paths)
+    obsolete = sorted(
+        path
+        for path in going.difference(paths)
+        if not folders.detour_to(path) or folders.real_path_of(path) not in behind
+    )
+    leaves = [_on_its_disk(dir, lock_folder, folders.detour_to(leaf.path), leaf, at) for at, leaf in enumerate(leaves)]
 
     # After a reboot the kept files have just been read and found right. Flushed, they need not be read again.
     has_rebooted = has_rebooted_since(before)
@@ -52,18 +59,19 @@ def switch_folder(
     after["status"], after["files"] = "switching", kept + left_over + arriving
     write_state(dir, lock_folder, after)
 
-    take_away(dir, lock_folder, sorted(obsolete + paths, key=is_ref, reverse=True), paths_of(kept) + paths)
+    leaving = sorted(obsolete + paths, key=lambda path: is_ref(after, path), reverse=True)
+    take_away(dir, lock_folder, leaving, paths_of(kept) + paths)
     # The survey has found no file of the worker's own in a folder that stands where a file is to go.
     for path, location, _ in leaves:
         if location and is_folder(f"{dir}/{path}"):
             remove(f"{dir}/{path}")
-    # All folders come first. A link cannot be renamed over one, so nothing is placed through a link.
+    # All folders come first. A link cannot be renamed over one, so nothing is placed through a link that arrives.
     for folder in folders_in(paths):
         os.makedirs(f"{dir}/{folder}", exist_ok=True)
     for path, location, mode in leaves:
         if location:
             os.rename(location, f"{dir}/{path}")
-        elif mode is not None:
+        elif mode is not None and is_folder(f"{dir}/{path.removesuffix('/')}"):
             # Its owner keeps all rights to a folder, or the next pull could not change it.
             os.chmod(f"{dir}/{path}", mode & 0o777 | 0o700)
     for held in arriving:
@@ -71,10 +79,41 @@ def switch_folder(
             if stamp := stamp_of(dir, held, leaf):
                 leaf["stamp"] = stamp
     # Before the folder is current, since a pull that finds it so cleans up nothing.
-    remove(f"{lock_folder}/old")
+    for staging in staging_folders(lock_folder):
+        remove(f"{staging}/old")
     after["status"], after["files"] = "current", kept + arriving
+    if "others" in after:
+        after["others"] = restamped(after["others"], after["files"])
     write_state(dir, lock_folder, after)
+    prune_staging(lock_folder, [])
     remove(f"{lock_folder}/staging")
+
+
+def _real_paths_behind(folders: Folders, paths: list[str]) -> set[str]:
+    """Where the files behind detours really are. Two links to one folder must not bring two files together."""
+    real = [folders.real_path_of(path) for path in paths if not path.endswith("/") and folders.detour_to(path)]
+    if collision := collision_in(real):
+        message = f"Two links lead to one folder, where {collision}."
+        raise WarmstartError("conflict", message, "Give each link a folder of its own.")
+    return set(real)
+
+
+def _on_its_disk(dir: str, lock_folder: str, detour: str, leaf: Unpacked, count: int) -> Unpacked:
+    """A pack is unpacked on one disk, and some of its members may belong behind a detour to another."""
+    if not leaf.location or not detour:
+        return leaf
+    staging = staging_for(dir, lock_folder, detour)
+    if leaf.location.startswith(f"{staging}/"):
+        return leaf
+    import shutil
+
+    remove(moved := f"{staging}/member.{count}")
+    if os.path.islink(leaf.location):
+        make_marked_link(os.readlink(leaf.location), moved)
+    else:
+        with room_for([(f"{dir}/{detour}", os.path.getsize(leaf.location))]):
+            shutil.copy(leaf.location, moved)
+    return leaf._replace(location=moved)
 
 
 def _as_held(staged: Staged) -> Held:
@@ -101,19 +140,17 @@ def _check_packs_fit(dir: str, kept: list[str], arriving: list[str], going: set[
 def take_away(dir: str, lock_folder: str, paths: list[str], staying: Iterable[str]) -> None:
     """Takes the files at `paths` out of the folder, and the folders that are then empty and not above one of `staying`.
 
-    They are moved into the lock's folder: that is much quicker than deleting a large file, and a pull that has lost
+    They are moved into the staging folder: that is much quicker than deleting a large file, and a pull that has lost
     the lock cannot do it to its successor's files.
     """
-    old = f"{lock_folder}/old"
-    with suppress(FileExistsError):
-        os.mkdir(old)
-    # Below a folder that has become a link, a path would name a file somewhere else.
-    real = {""}
-    for folder in folders_in(paths):
-        if os.path.dirname(folder) in real and is_folder(f"{dir}/{folder}"):
-            real.add(folder)
+    folders = Folders(dir)
+    # Looked at before anything moves.
+    real = {folder for folder in folders_in(paths) if folders.kind_of(folder) == "folder"}
     for count, path in enumerate(paths):
-        if os.path.dirname(path) in real and stats_at(f"{dir}/{path}") and not is_folder(f"{dir}/{path}"):
+        if folders.lead_to(path) and stats_at(f"{dir}/{path}") and not is_folder(f"{dir}/{path}"):
+            old = f"{staging_for(dir, lock_folder, folders.detour_to(path))}/old"
+            with suppress(FileExistsError):
+                os.mkdir(old)
             os.rename(f"{dir}/{path}", f"{old}/{count}")
-    for folder in sorted(real - {"", *folders_in(list(staying))}, reverse=True):
+    for folder in sorted(real.difference(folders_in(list(staying))), reverse=True):
         remove_if_empty(f"{dir}/{folder}")

@@ -4,6 +4,7 @@ from typing import BinaryIO, NamedTuple
 
 from ..errors import WarmstartError, quoted
 from ..paths import as_folder, check_path
+from .links import make_marked_link
 
 _TAR_BLOCK = 512
 _WINDOW_BYTES = 2**20
@@ -96,7 +97,7 @@ def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
             target = os.fsencode(fields.get("linkpath", header.linkname))
             if not 0 < len(target) <= _MAX_LINK_BYTES or b"\0" in target:
                 raise _Flaw(f"the link {quoted(name)} has no target that can be used")
-            os.symlink(target, location)
+            make_marked_link(target, location)
         elif header.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
             with open(location, "xb") as file:
                 for done in range(0, size, _WINDOW_BYTES):

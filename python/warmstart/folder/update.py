@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from typing import NamedTuple, TypeVar
 
 from ..disk.cache import Cache, release_id, saved_plan
+from ..disk.files import remove
 from ..disk.filler import Filler, NotOnDisk
 from ..disk.lock import LockLost, Locks, holding
 from ..download.sources import Sources
@@ -13,11 +14,14 @@ from ..globs import describe_selection, is_selected
 from ..paths import STATE_FOLDER
 from ..plans import Resolver
 from ..wire import Plan
+from .hub_cache import is_whole, moved_refs, state_for, version_at
+from .links import Folders
 from .options import Options, Result
 from .resume import resume_switch
-from .stage import park_staging, stage
-from .state import STATE_FORMAT, State, is_whole, kind_of, read_state
-from .survey import survey
+from .stage import Staged, stage
+from .staging import open_staging, park_staging, staging_for
+from .state import STATE_FORMAT, State, kind_of, paths_of, read_state
+from .survey import check_way_is_clear, survey
 from .switch import switch_folder
 
 # How long a worker that could start from its disk waits for the service.
@@ -60,7 +64,8 @@ class Update:
         is_reported = not look.plan.get("unchanged") and not look.outage
         if is_reported:
             report.begin(look.plan["release"])
-        state, plan, outage = look if look.plan.get("unchanged") else self._update(look)
+        is_done = look.plan.get("unchanged") and not moved_refs(self._dir, look.state)
+        state, plan, outage = look if is_done else self._update(look)
         # A pull that has waited for another has asked again.
         if is_reported:
             report.begin(None if outage else plan["release"])
@@ -91,8 +96,11 @@ class Update:
             )
         return result
 
+    def _state(self) -> State | None:
+        return state_for(self._dir, self._resolver.target, self._options.layout)
+
     def _look(self) -> _Look:
-        options, state = self._options, read_state(self._dir)
+        options, state = self._options, self._state()
         whole = state if state and self._is_as_asked(state) and is_whole(self._dir, state) else None
         fallback = self._fallback(whole)
         try:
@@ -135,11 +143,13 @@ class Update:
         def update(locks: Locks) -> _Look:
             nonlocal in_hand
             # If another pull has been here meanwhile, the plan in hand could be of an older release.
-            look = in_hand if in_hand and read_state(self._dir) == in_hand.state else self._look()
+            look = in_hand if in_hand and self._state() == in_hand.state else self._look()
             in_hand = None
             try:
                 if not look.plan.get("unchanged"):
                     self._apply(look, locks)
+                elif look.state:
+                    self._restore_refs(look.state, locks.held[0].folder)
             except NotOnDisk as lack:
                 raise look.outage or lack from None
             return look
@@ -181,11 +191,30 @@ class Update:
         cache = Cache(options.cache, options.cache_size, options.note) if options.cache else None
         with cache.using(plan, options.link) if cache else nullcontext():
             staged = stage(dir, lock_folder, found, filler, cache, options)
-            switch_folder(dir, lock_folder, found.kept, found.going, staged, state, self._state_for(plan))
+            switch_folder(
+                dir, lock_folder, found.kept, found.going, staged, state, self._state_after(plan, found.others)
+            )
             if cache and not outage:
                 cache.save_plan(self._saved_as, plan)
 
-    def _state_for(self, plan: Plan) -> State:
+    def _restore_refs(self, state: State, lock_folder: str) -> None:
+        """After a pull, the Hub's clients find the revision that it asked for."""
+        dir = self._dir
+        if not (moved := moved_refs(dir, state)):
+            return
+        check_way_is_clear(dir, paths_of(moved), set())
+        open_staging(dir, lock_folder)
+        folders, staged = Folders(dir), []
+        for count, held in enumerate(moved):
+            location = f"{staging_for(dir, lock_folder, folders.detour_to(held['path']))}/{held['digest']}.{count}"
+            remove(location)
+            with open(location, "w") as ref:
+                ref.write(version_at(state, held["path"]))
+            staged.append(Staged(held, location))
+        kept = [held for held in state["files"] if held not in moved]
+        switch_folder(dir, lock_folder, kept, set(), staged, state, state.copy())
+
+    def _state_after(self, plan: Plan, others: list[State]) -> State:
         state = State(
             format=STATE_FORMAT,
             status="switching",
@@ -200,4 +229,6 @@ class Update:
             state["layout"] = self._options.layout
         if self._options.link:
             state["link"] = True
+        if others:
+            state["others"] = others
         return state

@@ -1,0 +1,54 @@
+// A folder in the Hub's layout holds a release of each endpoint and model that was pulled into it.
+
+import { type FolderState, type Held, pullsIn, readState, STATE_FORMAT, statsAt, untouchedFiles } from "./state.ts";
+
+export function isRef({ layout }: Pick<FolderState, "layout">, path: string): boolean {
+  return layout === "hf" && path.split("/")[1] === "refs";
+}
+
+/** The folder's state as one target sees it: its own files, with the pulls that it must leave alone as `others`. */
+export function stateFor(dir: string, target: string, layout: "hf" | undefined): FolderState | undefined {
+  const state = readState(dir);
+  if (!state) return undefined;
+  const pulls = pullsIn(state);
+  if (layout && state.layout) {
+    const own = pulls.find((each) => each.target === target);
+    const blank = { format: STATE_FORMAT, release: "", models: [], include: [], exclude: [], files: [] };
+    return { ...blank, status: "current", ...own, others: pulls.filter((each) => each !== own) };
+  }
+  const files = new Map(pulls.toReversed().flatMap((each) => each.files.map((held) => [held.path, held] as const)));
+  return state.others ? { ...state, others: undefined, files: [...files.values()] } : state;
+}
+
+/** The other pulls that the folder goes on holding when this one moves to `release`. */
+export function othersAfter(dir: string, state: FolderState | undefined, release: string): FolderState[] {
+  // An endpoint's release is no other endpoint's. So that is this endpoint again, by an old key or another address.
+  const isOutdated = (other: FolderState): boolean =>
+    other.release.startsWith("rel-") && other.release === state?.release && other.release !== release;
+  const isDeleted = (other: FolderState): boolean =>
+    other.files.every(({ path }) => isRef(other, path) || !statsAt(dir, path));
+  return (state?.others ?? []).filter((other) => !isOutdated(other) && !isDeleted(other));
+}
+
+/** Gives the other pulls the stamps of the files that they share with `files`. */
+export function restamped(others: FolderState[], files: Held[]): FolderState[] {
+  const latest = new Map(files.map((held) => [`${held.digest} ${held.path}`, held]));
+  return others.map((other) => ({
+    ...other,
+    files: other.files.map((held) => latest.get(`${held.digest} ${held.path}`) ?? held),
+  }));
+}
+
+/** The refs that a pull of another revision has changed. They can be put back with no service. */
+export function movedRefs(dir: string, state: FolderState | undefined): Held[] {
+  if (!state) return [];
+  const refs = state.files.filter(({ path }) => isRef(state, path));
+  const untouched = untouchedFiles(dir, { ...state, files: refs });
+  return refs.filter((held) => !untouched.includes(held));
+}
+
+/** What a ref holds. A model that does not follow `main` has that ref too. */
+export function versionAt({ models }: FolderState, ref: string): string {
+  const mounts = models.filter(({ model }) => ref.startsWith(`models--${model.replace("/", "--")}/`));
+  return (mounts.findLast(({ tag }) => ref.endsWith(`/refs/${tag}`)) ?? mounts[0])?.version ?? "";
+}

@@ -1,0 +1,183 @@
+import {
+  existsSync,
+  lutimesSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  utimesSync,
+} from "node:fs";
+import { join } from "node:path";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { cliWith } from "../support/cli.ts";
+import { FaultProxy } from "../support/fault-proxy.ts";
+import { folderWith, fresh, pathsIn, scratch } from "../support/files.ts";
+import { launch } from "../support/processes.ts";
+import { PULLERS } from "../support/pullers.ts";
+import { useService } from "../support/service.ts";
+import { stepThrough } from "../support/stepping.ts";
+
+const service = useService();
+const textsIn = (dir) => Object.fromEntries(pathsIn(dir).map((path) => [path, readFileSync(join(dir, path), "utf8")]));
+const python = (code, ...args) =>
+  launch(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, ["-c", `import sys, warmstart\n${code}`, ...args], {
+    env: service.cli.env,
+  }).finished;
+
+/** A folder on another filesystem than `scratch()`, where the machine has one. */
+function volume() {
+  const { dev } = statSync(scratch());
+  const parent = ["/dev/shm", "/var/tmp"].find((each) => existsSync(each) && statSync(each).dev !== dev);
+  const folder = parent ? mkdtempSync(join(parent, "warmstart-volume-")) : scratch();
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  return folder;
+}
+
+/** A worker's folder in which `models/checkpoints` is a link to a volume. */
+function linked() {
+  const [dir, far] = [scratch(), volume()];
+  mkdirSync(join(dir, "models"));
+  symlinkSync(far, join(dir, "models/checkpoints"));
+  return { dir, far };
+}
+
+/** A folder whose pack has brought the link `code/out`, and a model that has a file behind that path. */
+async function withPacksLink(pull) {
+  const [name, dir, outside, source] = [fresh("model"), scratch(), scratch(), folderWith({ "code/a.py": "a" })];
+  symlinkSync(outside, join(source, "code/out"));
+  await service.client.publish(source, name, { pack: ["code"] });
+  await pull(dir, name);
+  await service.client.publish(folderWith({ "code/out/planted": "x" }), name);
+  return { name, dir, outside };
+}
+
+describe.each(PULLERS)("with the %s client", (puller) => {
+  const cli = (which = puller) => cliWith(service.cli.env, which);
+  const another = () => cli(PULLERS.find((each) => each !== puller));
+  const pull = (dir, name) => cli().json(["pull", dir, "--model", name]);
+
+  test("a Hub cache holds models, endpoints and revisions side by side, and each starts offline", async () => {
+    const [a, dir, proxy] = [fresh("a"), scratch(), await FaultProxy.start(service.url)];
+    onTestFinished(() => proxy.stop());
+    const hubs = { "models--x--y/refs/main": "abc", "models--x--y/snapshots/abc/f": "the Hub's" };
+    folderWith(hubs, dir);
+    const publish = async (text, tag) => (await service.client.publish(folderWith({ f: text }), `${a}:${tag}`)).version;
+    const [one, two, b] = [await publish("1", "prod"), await publish("2", "next"), await service.deployed({ f: "b" })];
+    const targets = [
+      ["--model", `${a}:prod`],
+      ["--model", `${a}:next`],
+      ["--endpoint", b.name],
+      ["--model", `${a}@${one}`],
+    ];
+    const into = (target, by = cli()) => by.json(["pull", dir, ...target, "--layout", "hf", "--url", proxy.url]);
+    const snapshots = () =>
+      Object.entries(textsIn(dir))
+        .flatMap(([path, text]) => (path.endsWith("/f") ? [text] : []))
+        .sort();
+    for (const target of targets) await into(target);
+    expect(snapshots()).toEqual(["1", "2", "b", "the Hub's"]);
+
+    const written = statSync(join(dir, ".warmstart/state.json")).mtimeMs;
+    for (const at of [0, 2]) await into(targets[at], another());
+    expect(statSync(join(dir, ".warmstart/state.json")).mtimeMs).toBe(written);
+    proxy.rule = () => ({ status: 503, headers: { "retry-after": "0" } });
+    for (const [at, main] of [
+      [1, two],
+      [2, two],
+      [0, one],
+    ]) {
+      expect(await into(targets[at])).toMatchObject({ offline: true });
+      expect(textsIn(dir)[`models--${a}/refs/main`]).toBe(main);
+    }
+
+    // A snapshot goes when the last pull that has it moves on.
+    proxy.reset();
+    for (const [at, tag] of ["prod", "next"].entries()) {
+      await publish("3", tag);
+      await into(targets[at]);
+    }
+    expect(snapshots()).toEqual(["1", "3", "b", "the Hub's"]);
+    expect(textsIn(dir)).toMatchObject(hubs);
+  });
+
+  test("files land behind the user's link, and a killed switch there is finished with no mix and no download", async () => {
+    const [name, { dir, far }] = [fresh("model"), linked()];
+    const filesOf = (age) => ({
+      "config.json": `${age} twin`,
+      "models/checkpoints/twin": `${age} twin`,
+      [`models/checkpoints/${age}/w`]: `${age} w`,
+      "models/checkpoints/code/a.py": `${age} a`,
+    });
+    const publish = (age) =>
+      service.client.publish(folderWith(filesOf(age)), name, { pack: ["models/checkpoints/code"] });
+    folderWith({ mine: "mine", ".warmstart-staging-abandoned/part": "" }, far);
+    for (const path of ["/part", ""]) utimesSync(`${far}/.warmstart-staging-abandoned${path}`, 0, 0);
+    await publish("old");
+    await pull(dir, name);
+    await publish("new");
+    const count = (age) => Object.values(textsIn(far)).filter((text) => text.startsWith(age)).length;
+    const killed = await stepThrough(cli(), dir, ["--model", name], () => {
+      expect([count("old"), count("new")]).toContain(0);
+      return count("new") > 0 ? "SIGKILL" : undefined;
+    });
+    expect(killed.code, killed.stderr).toBe(null);
+    expect((await another().json(["pull", dir, "--model", name])).bytesFetched).toBe(0);
+    expect(textsIn(far)).toEqual({ mine: "mine", twin: "new twin", "new/w": "new w", "code/a.py": "new a" });
+    expect(readdirSync(far).sort()).toEqual(["code", "mine", "new", "twin"]);
+
+    await service.client.publish(folderWith({ "models/checkpoints/packed": "p" }), name, { pack: ["."] });
+    await pull(dir, name);
+    expect([readdirSync(far).sort(), textsIn(far).packed]).toEqual([["mine", "packed"], "p"]);
+  });
+
+  test("two links to one folder do not put two files in one place", async () => {
+    const [name, { dir, far }] = [fresh("model"), linked()];
+    symlinkSync(far, join(dir, "models/unet"));
+    await service.client.publish(folderWith({ "models/unet/w": "1" }), name);
+    await pull(dir, name);
+    await service.client.publish(folderWith({ "models/checkpoints/w": "1" }), name);
+    await pull(dir, name);
+    await service.client.publish(folderWith({ "models/checkpoints/w": "1", "models/unet/w": "2" }), name);
+    expect(await cli().fails(["pull", dir, "--model", name])).toContain("Two links lead to one folder");
+    expect(textsIn(far)).toEqual({ w: "1" });
+  });
+
+  test("a pack's link is not followed by a pull or by cp, even when the state is lost", async () => {
+    const { name, dir, outside } = await withPacksLink(pull);
+    rmSync(join(dir, ".warmstart"), { recursive: true });
+    for (const by of [cli(), another()]) expect(await by.fails(["pull", dir, "--model", name])).toContain("in the way");
+    const copy = service.client.copy(folderWith({ "out/planted": "x" }), join(dir, "code"), { recursive: true });
+    await expect(copy).rejects.toThrow("a link that a release brought");
+    expect(readdirSync(outside)).toEqual([]);
+  });
+});
+
+test("cp writes behind the user's link", async () => {
+  const { dir, far } = linked();
+  await service.client.copy(folderWith({ "models/checkpoints/w": "w" }), dir, { recursive: true });
+  expect(textsIn(far)).toEqual({ w: "w" });
+});
+
+describe.each(PULLERS.filter((puller) => puller === "Python"))("%s's fetch", () => {
+  const FETCH =
+    "for path in sys.argv[3:]:\n  with warmstart.fetch(path, sys.argv[1], endpoint=sys.argv[2], max_size=3): pass";
+
+  test("writes and evicts behind the user's link", async () => {
+    const files = { "models/checkpoints/a": "aa", "models/checkpoints/b": "bb" };
+    const [{ name }, { dir, far }] = [await service.deployed(files), linked()];
+    expect(await python(FETCH, dir, name, ...Object.keys(files))).toMatchObject({ code: 0 });
+    expect([readdirSync(far), textsIn(far)]).toEqual([["b"], { b: "bb" }]);
+  });
+
+  test("does not follow a pack's link that only the state knows of, as version 0.1.0 left them", async () => {
+    const { name, dir, outside } = await withPacksLink((into, model) => service.client.pull(into, { model }));
+    lutimesSync(join(dir, "code/out"), new Date(), new Date());
+    await service.client.deploy(name, { models: [name] });
+    expect((await python(FETCH, dir, name, "code/out/planted")).stderr).toContain("in the way");
+    expect(readdirSync(outside)).toEqual([]);
+  });
+});
