@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { exitOnSignals } from "../../client/local/exit.ts";
 import type { PullOptions, PullResult } from "../../client/pull/options.ts";
 import { counted, formatSize, parseSize } from "../../protocol/quantities.ts";
 import { modelRef, nonEmpty, oneOf, reading, WORKER_DEFAULTS, withSelection } from "../flags.ts";
@@ -47,6 +48,7 @@ export function addPullCommand(program: Command): void {
     );
   withSelection(command).action(async (dir: string, flags: PullOptions) => {
     const { client, view, print } = invocationOf(command);
+    exitOnSignals();
     const result = await client.pull(dir, { ...flags, ...view });
     const release = flags.model ? "" : ` (${result.release})`;
     print(result, [

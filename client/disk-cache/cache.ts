@@ -1,12 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { type Stats, statSync } from "node:fs";
-import { mkdir, readdir, readFile, rename, rm, statfs, utimes, writeFile } from "node:fs/promises";
+import { rmSync, type Stats, statSync } from "node:fs";
+import { chmod, mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { parseSize, sum } from "../../protocol/quantities.ts";
+import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
+import { makeFolder, sharedMode } from "./sharing.ts";
 
 const CACHE_FORMAT = 1;
 /** With no cap given, the cache may have this share of what it holds and the disk has free. */
@@ -25,11 +27,12 @@ export interface CacheEntry {
   usedAt: string;
 }
 
-/** Writes a small file so that a reader finds all of it or none. */
-export async function writeWhole(file: string, text: string): Promise<void> {
-  const draft = `${dirname(file)}/.${randomUUID()}`;
-  await writeFile(draft, text);
-  await rename(draft, file);
+function cannotWrite(dir: string, error: unknown): WarmstartError {
+  return new WarmstartError(
+    "invalid",
+    `Cannot write to the cache ${dir}: ${messageOf(error)}`,
+    "To share it between users, give it mode 777, or 2770 and a group that they are all in. Then its owner's next pull opens up what is in it.",
+  );
 }
 
 /** Nothing if the file is gone, or a power cut has damaged it. */
@@ -41,27 +44,81 @@ export function readJsonFile<T>(file: string): Promise<T | undefined> {
 
 /** A folder of blobs by digest, which all the workers on a host share. docs/formats.md describes it. */
 export class DiskCache {
+  /** The inode of each blob that this pull has checked or made. */
+  readonly checked = new Map<string, number>();
+  /** Whether another user could change what is in it. */
+  readonly isShared: boolean;
+  readonly #mode: number | undefined;
+  #owner = process.geteuid?.() ?? 0;
+
   private constructor(
     readonly dir: string,
     private readonly cap: number | undefined,
-  ) {}
+    top: Stats,
+  ) {
+    this.#mode = sharedMode(top);
+    this.isShared = this.#mode !== undefined || !this.isOwn(top);
+  }
 
   static async open(typed: string, cap?: number): Promise<DiskCache> {
     const dir = resolve(typed);
     try {
-      for (const folder of FOLDERS) await mkdir(join(dir, folder), { recursive: true });
+      await mkdir(dir, { recursive: true });
+      const top = await stat(dir);
+      for (const folder of FOLDERS) await makeFolder(join(dir, folder), top);
+      const cache = new DiskCache(dir, cap, top);
+      await cache.#checkFormat();
+      return cache;
     } catch (error) {
-      throw new WarmstartError("invalid", `Cannot write to the cache ${dir}: ${messageOf(error)}`);
+      throw error instanceof WarmstartError ? error : cannotWrite(dir, error);
     }
-    const format = (await readFile(join(dir, "format"), "utf8").catch(ignoring("ENOENT")))?.trim();
-    if (!format) await writeWhole(join(dir, "format"), `${CACHE_FORMAT}\n`);
+  }
+
+  async #checkFormat(): Promise<void> {
+    const file = join(this.dir, "format");
+    const format = (await readFile(file, "utf8").catch(ignoring("ENOENT", "EACCES")))?.trim();
+    // In a sticky folder, that fails if another user has just written it.
+    if (!format) await this.write(file, `${CACHE_FORMAT}\n`).catch(ignoring("EPERM"));
     else if (format !== String(CACHE_FORMAT))
       throw new WarmstartError(
         "conflict",
-        `The cache ${dir} was made by a newer Warmstart.`,
+        `The cache ${this.dir} was made by a newer Warmstart.`,
         "Upgrade this client, or use another folder.",
       );
-    return new DiskCache(dir, cap);
+  }
+
+  /** Writes a small file so that a reader finds all of it or none. */
+  async write(file: string, text: string): Promise<void> {
+    const draft = `${dirname(file)}/.${randomUUID()}`;
+    try {
+      await this.create(draft, text);
+      await rename(draft, file);
+    } catch (error) {
+      await rm(draft, { force: true });
+      throw error;
+    }
+  }
+
+  /** Makes a file that the cache's other users can read, and cannot write to. */
+  async create(file: string, text = ""): Promise<void> {
+    await writeFile(file, text, { flag: "wx", mode: 0o644 });
+    if (this.#mode) await chmod(file, 0o644);
+  }
+
+  isOwn({ uid }: Stats): boolean {
+    return uid === this.#owner;
+  }
+
+  lockOf(digest: string): FolderLock {
+    return new FolderLock(this.at("locks", digest), this.#mode);
+  }
+
+  /** Says what to do about a refusal by the cache's folders. Any other error stays as it is. */
+  #explain(error: unknown): never {
+    const isRefusal = ["EACCES", "EPERM", "EROFS"].includes(codeOf(error) ?? "");
+    throw isRefusal && (error as NodeJS.ErrnoException).path?.startsWith(`${this.dir}/`)
+      ? cannotWrite(this.dir, error)
+      : error;
   }
 
   at(folder: CacheFolder, name: string): string {
@@ -93,13 +150,18 @@ export class DiskCache {
   /** Keeps these blobs from eviction while `use` runs. */
   async withLease<T>(digests: string[], use: () => Promise<T>): Promise<T> {
     const file = this.at("leases", randomUUID());
-    await writeWhole(file, JSON.stringify(digests));
+    const cancelAtExit = atExit(() => rmSync(file, { force: true }));
     const heartbeat = setInterval(() => utimes(file, new Date(), new Date()).catch(() => {}), LEASE.touchEveryMs);
     try {
+      await this.write(file, JSON.stringify(digests));
+      // A network filesystem may record another owner than the process's user.
+      this.#owner = (await stat(file)).uid;
       return await use();
+    } catch (error) {
+      return this.#explain(error);
     } finally {
       clearInterval(heartbeat);
-      await rm(file, { force: true });
+      await rm(file, { force: true }).catch(ignoring("EACCES", "EROFS")).finally(cancelAtExit);
     }
   }
 
@@ -118,7 +180,11 @@ export class DiskCache {
    * Evicts the least recently used until the rest, with `incoming` more, fits the cap. A user writes its lease before
    * it takes a blob's lock, and eviction reads the leases under that lock, so one of them always sees the other.
    */
-  async trim(incoming = 0, cap = this.cap): Promise<CacheEntry[]> {
+  trim(incoming = 0, cap = this.cap): Promise<CacheEntry[]> {
+    return this.#evict(incoming, cap).catch((error: unknown) => this.#explain(error));
+  }
+
+  async #evict(incoming: number, cap: number | undefined): Promise<CacheEntry[]> {
     const entries = await this.entries();
     const held = sum(entries, ({ size }) => size);
     const { bavail, bsize, blocks } = await statfs(this.dir);
@@ -128,7 +194,7 @@ export class DiskCache {
     const leased = excess > 0 ? await this.#leased() : undefined;
     for (const entry of entries) {
       if (excess <= 0) break;
-      const lock = new FolderLock(this.at("locks", entry.digest));
+      const lock = this.lockOf(entry.digest);
       if (leased?.has(entry.digest) || !(await lock.tryAcquire(LEASE.deadAfterMs))) continue;
       try {
         if ((await this.#leased()).has(entry.digest)) continue;

@@ -2,7 +2,7 @@
 
 import { createHash, randomUUID } from "node:crypto";
 import type { Stats } from "node:fs";
-import { constants, createReadStream, existsSync, renameSync, statSync, utimesSync } from "node:fs";
+import { constants, createReadStream, existsSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { copyFile, mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { fastCrc32 } from "../../net/crc32.ts";
@@ -18,6 +18,7 @@ import type { DownloadOptions } from "../download/download.ts";
 import { download } from "../download/download.ts";
 import { fileSink } from "../download/file-sink.ts";
 import { isOutOfSpace } from "../local/disk.ts";
+import { atExit } from "../local/exit.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import type { SourceFile } from "../local/scan.ts";
 import { checkUnchanged } from "../local/scan.ts";
@@ -50,6 +51,9 @@ async function throughDrafts<F extends { location: string }>(
   fill: (drafts: (F & { draft: string })[]) => Promise<void>,
 ): Promise<void> {
   const drafts = files.map((file) => ({ ...file, draft: join(dirname(file.location), `.warmstart-${randomUUID()}`) }));
+  const cancelAtExit = atExit(() => {
+    for (const { draft } of drafts) rmSync(draft, { force: true });
+  });
   try {
     for (const folder of new Set(files.map(({ location }) => dirname(location))))
       await mkdir(folder, { recursive: true });
@@ -59,6 +63,8 @@ async function throughDrafts<F extends { location: string }>(
     for (const { draft } of drafts) await rm(draft, { force: true }).catch(() => {});
     if (!isOutOfSpace(error)) throw error;
     throw new WarmstartError("disk_full", `The disk under ${dirname(files[0]?.location ?? "")} ran out of room.`);
+  } finally {
+    cancelAtExit();
   }
 }
 

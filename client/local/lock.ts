@@ -1,9 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { mkdir, readdir, rename, rm, rmdir, utimes } from "node:fs/promises";
+import { rmdirSync, rmSync } from "node:fs";
+import { chmod, mkdir, readdir, rename, rm, rmdir, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { withFile } from "./disk.ts";
+import { atExit } from "./exit.ts";
 
 const HEARTBEAT_MS = 500;
 /** A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead. */
@@ -24,8 +26,13 @@ export class FolderLock {
   readonly folder: string;
   readonly #lost = new AbortController();
   #heartbeat: NodeJS.Timeout | undefined;
+  #cancelAtExit: (() => void) | undefined;
 
-  constructor(private readonly path: string) {
+  /** With a `mode` that lets them write to its folders, other users can take it over. */
+  constructor(
+    private readonly path: string,
+    private readonly mode?: number,
+  ) {
     this.folder = join(path, this.#token);
   }
 
@@ -36,6 +43,11 @@ export class FolderLock {
 
   /** Waits for the lock. `onWait` is called once if another has it. */
   async acquire(onWait: () => void, signal?: AbortSignal): Promise<void> {
+    await this.#attempt(() => this.#waitFor(onWait, signal));
+    this.#heartbeat = setInterval(() => this.confirm().catch(() => {}), HEARTBEAT_MS);
+  }
+
+  async #waitFor(onWait: () => void, signal?: AbortSignal): Promise<boolean> {
     let seen: { beat: string; at: number } | undefined;
     while (!(await this.#take())) {
       if (!seen) onWait();
@@ -46,23 +58,24 @@ export class FolderLock {
       await sleep(POLL_MS);
       signal?.throwIfAborted();
     }
-    this.#heartbeat = setInterval(() => this.confirm().catch(() => {}), HEARTBEAT_MS);
+    return true;
   }
 
   /**
    * Takes it for a moment, with no heartbeat, if it is free or has been silent for `deadAfterMs`. One who cannot stay
    * to watch the heartbeat has to trust the holder's clock, so that should be long.
    */
-  async tryAcquire(deadAfterMs: number): Promise<boolean> {
-    if (await this.#take()) return true;
-    const { holder, beatAt } = await this.#look();
-    return beatAt !== undefined && Date.now() - beatAt > deadAfterMs && this.#takeOver(holder);
+  tryAcquire(deadAfterMs: number): Promise<boolean> {
+    return this.#attempt(async () => {
+      if (await this.#take()) return true;
+      const { holder, beatAt } = await this.#look();
+      return beatAt !== undefined && Date.now() - beatAt > deadAfterMs && this.#takeOver(holder);
+    });
   }
 
   /** Throws unless the lock is still held. */
   async confirm(): Promise<void> {
-    const now = new Date();
-    if (!(await utimes(this.folder, now, now).then(() => true, ignoring("ENOENT")))) {
+    if (!(await this.#touch().then(() => true, ignoring("ENOENT")))) {
       this.#lost.abort(
         new WarmstartError("conflict", `Another process took over ${this.path} while this one stood still.`),
       );
@@ -72,8 +85,36 @@ export class FolderLock {
 
   async release(): Promise<void> {
     clearInterval(this.#heartbeat);
-    await rm(this.folder, { recursive: true, force: true });
+    await rm(this.folder, { recursive: true, force: true, maxRetries: 2 });
     await rmdir(this.path).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+    this.#cancelAtExit?.();
+  }
+
+  /** The process may end between the rename that takes the lock and the news of it, so the cleanup comes first. */
+  async #attempt(take: () => Promise<boolean>): Promise<boolean> {
+    this.#cancelAtExit = atExit(() => {
+      for (const folder of [`${this.path}.${this.#token}`, this.folder])
+        rmSync(folder, { recursive: true, force: true });
+      rmdirSync(this.path);
+    });
+    let isTaken = false;
+    try {
+      isTaken = await take();
+      return isTaken;
+    } finally {
+      if (!isTaken) this.#cancelAtExit();
+    }
+  }
+
+  async #touch(): Promise<void> {
+    const now = new Date();
+    await utimes(this.folder, now, now).catch(async (error: unknown) => {
+      if (codeOf(error) !== "EPERM") throw error;
+      // Only its owner may set the time of a folder that was taken over. A new entry moves it too.
+      const entry = join(this.folder, randomUUID());
+      await writeFile(entry, "");
+      await rm(entry);
+    });
   }
 
   async #look(): Promise<{ holder: string; beatAt?: number }> {
@@ -91,6 +132,7 @@ export class FolderLock {
   async #take(): Promise<boolean> {
     const draft = `${this.path}.${this.#token}`;
     await mkdir(join(draft, this.#token), { recursive: true });
+    if (this.mode) for (const folder of [join(draft, this.#token), draft]) await chmod(folder, this.mode);
     if (await rename(draft, this.path).then(() => true, ignoring("ENOTEMPTY", "EEXIST"))) return true;
     await rm(draft, { recursive: true });
     return false;

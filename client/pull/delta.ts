@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { range } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../protocol/checksums.ts";
@@ -12,6 +13,8 @@ import type { Staged } from "./stage.ts";
 export interface Donor {
   location: string;
   chunks?: string;
+  /** Another user may have written it, so a chunk is taken only if it has its SHA-256. */
+  needsProof?: boolean;
 }
 
 function chunksOf({ chunks = "" }: { chunks?: string }): string[] {
@@ -24,24 +27,30 @@ function chunksOf({ chunks = "" }: { chunks?: string }): string[] {
 /** Copies the chunks that the disk has already into the files that want them, and leaves the rest in their runs. */
 export async function takeFromDonors(wanted: (Wanted & Staged)[], donors: Donor[]): Promise<void> {
   const places = new Map(
-    donors.flatMap((donor) =>
-      chunksOf(donor).map((sum, chunk) => [sum, { location: donor.location, offset: chunk * CHUNK_BYTES }]),
-    ),
+    donors.flatMap((donor) => chunksOf(donor).map((sum, chunk) => [sum, { ...donor, offset: chunk * CHUNK_BYTES }])),
   );
   if (places.size === 0) return;
-  const buffer = Buffer.allocUnsafeSlow(BLOCK_BYTES);
+  const buffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
+  const readChunk = async (sum: string, length: number): Promise<Buffer | undefined> => {
+    const place = places.get(sum);
+    if (!place) return undefined;
+    const read = (donor: FileHandle): Promise<Buffer> => readAt(donor, buffer.subarray(0, length), place.offset);
+    // The donor may have been changed or evicted since.
+    const bytes = await withFile(place.location, read).catch(() => undefined);
+    return bytes && place.needsProof && createHash("sha256").update(bytes).digest("hex") !== sum ? undefined : bytes;
+  };
   for (const each of wanted.filter(({ file }) => file.chunks)) {
     const { file, location, runs } = each;
     const [sums, blockSums, sink] = [chunksOf(file), Buffer.from(file.crc32, "base64"), fileSink(location)];
     const left: number[] = [];
     try {
+      let held: { at: number; bytes?: Buffer } | undefined;
       for (const block of runs.flatMap(({ from, to }) => range(from, to))) {
         const { offset, length } = pieceOf(file.size, BLOCK_BYTES, block);
-        const place = places.get(sums[Math.floor(offset / CHUNK_BYTES)] ?? "");
-        const read = (donor: FileHandle): Promise<Buffer> =>
-          readAt(donor, buffer.subarray(0, length), (place?.offset ?? 0) + (offset % CHUNK_BYTES));
-        // The donor may have been changed or evicted since.
-        const bytes = place && (await withFile(place.location, read).catch(() => undefined));
+        const at = Math.floor(offset / CHUNK_BYTES);
+        if (held?.at !== at)
+          held = { at, bytes: await readChunk(sums[at] ?? "", pieceOf(file.size, CHUNK_BYTES, at).length) };
+        const bytes = held.bytes?.subarray(offset % CHUNK_BYTES, (offset % CHUNK_BYTES) + length);
         if (bytes?.length === length && isRightBlock(blockSums, block, bytes)) await sink.write(bytes, offset);
         else left.push(block);
       }

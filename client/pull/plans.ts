@@ -1,3 +1,4 @@
+import { createHmac } from "node:crypto";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../protocol/names.ts";
@@ -27,6 +28,8 @@ export interface PlanService {
   resolve: Resolver;
   /** Names what is resolved, and where, for as long as a disk remembers it. */
   target: string;
+  /** An HMAC that only a holder of the same key can make. */
+  seal(text: string): string;
   cache?: DiskCache;
   /** How many reading threads to use, if that is not left to the load. */
   threads?: number;
@@ -67,6 +70,10 @@ export function planServiceFor(api: Api, target: ResolveTarget, environment: Nod
     report: reporterFor(api),
     threads: threadsFrom(environment),
     target: targetId(api.url, route, api.key),
+    seal: (text) =>
+      createHmac("sha256", api.key ?? "")
+        .update(text)
+        .digest("hex"),
   };
 }
 

@@ -6,6 +6,7 @@ import { describeSelection, isNarrowed, selector } from "../../protocol/globs.ts
 import { STATE_FOLDER } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Plan } from "../../protocol/wire/plans.ts";
+import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { fetcher } from "./fetch.ts";
 import { isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
@@ -156,6 +157,8 @@ async function withLock<T>(
   for (;;) {
     const lock = new FolderLock(join(dir, STATE_FOLDER, "lock"));
     await lock.acquire(() => options.onNote?.(`Waiting for another pull into ${dir}.`), options.signal);
+    const park = (): void => parkStaging(dir, lock.folder);
+    const cancelAtExit = atExit(park);
     try {
       const signal = AbortSignal.any([lock.lost, ...(options.signal ? [options.signal] : [])]);
       const state = readState(dir);
@@ -171,7 +174,12 @@ async function withLock<T>(
       )
         throw error;
     } finally {
-      await parkStaging(dir, lock.folder).finally(() => lock.release());
+      cancelAtExit();
+      try {
+        park();
+      } finally {
+        await lock.release();
+      }
     }
   }
 }
@@ -204,7 +212,7 @@ async function apply(
     plan.files.map(({ digest }) => digest),
     stageAndSwitch,
   );
-  await savePlan(cache, target, plan, options);
+  if (!isOffline) await savePlan(cache, service, plan, options);
   // What this folder links to is spared once more, so that a pull larger than the cap does not end with broken links.
   await cache.withLease(link ? plan.files.map(({ digest }) => digest) : [], () => cache.trim());
 }

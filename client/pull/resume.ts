@@ -7,8 +7,8 @@ import { withoutFolders } from "../../protocol/empty-folders.ts";
 import { asFolder } from "../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs/unpack.ts";
-import { type Arrival, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
 import { Folders } from "./links.ts";
+import { type Arrival, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
 import { openStaging, stagingFolders, stagingFor } from "./staging.ts";
 import {
   type FolderState,
@@ -60,7 +60,9 @@ export async function resumeSwitch(
   // After a change of mode alone, the old file has the right content.
   const isOld = (held: Held): boolean =>
     stagedFor(held).length > 0 && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
-  const inPlace = unknown.filter((held) => folders.leadTo(held.path) && couldBePlaced(dir, held, state) && !isOld(held));
+  const inPlace = unknown.filter(
+    (held) => folders.leadTo(held.path) && couldBePlaced(dir, held, state) && !isOld(held),
+  );
   const placed = await withRightContent(
     inPlace.map((file) => ({ file, location: join(dir, file.path) })),
     signal,
@@ -70,7 +72,9 @@ export async function resumeSwitch(
   const needed = unknown.filter((held) => !isPlaced.has(held));
   const staged: Arrival[] = await withRightContent(
     withoutFolders(needed).flatMap((file) =>
-      stagedFor(file).splice(-1).map((location) => ({ file, location })),
+      stagedFor(file)
+        .splice(-1)
+        .map((location) => ({ file, location })),
     ),
     signal,
   );

@@ -9,7 +9,7 @@ import { formatSize, sum } from "../../protocol/quantities.ts";
 import { bytesOfRun } from "../../protocol/runs.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
-import { copyOut, fillCache } from "../disk-cache/filling.ts";
+import { copyOut, fillCache, takeBlob } from "../disk-cache/filling.ts";
 import { fileSink, missingRuns } from "../download/file-sink.ts";
 import type { Wanted } from "../download/spans.ts";
 import { isOutOfSpace } from "../local/disk.ts";
@@ -68,7 +68,10 @@ export async function stage(
   await pruneStaging(lockFolder, found.needed.map(downloadOf));
 
   // Only a download is named by its digest alone, so a link is never taken for one and written to.
-  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({ file, location: `${downloadOf(file)}.${count}` }));
+  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({
+    file,
+    location: `${downloadOf(file)}.${count}`,
+  }));
   const origins = new Map<string, { from: string; isLinked?: boolean }>();
   const downloads: Staged[] = [];
   const cached: PlanFile[] = [];
@@ -114,7 +117,8 @@ export async function stage(
     for (const { file, location } of staged.filter((each) => !isDownloaded.has(each))) {
       const [mounted, origin] = [mountedAt(file, options), origins.get(file.digest)];
       if (mounted) await symlink(mounted, location);
-      else if (origin) await copyOut(origin.from, location, isLinked(file));
+      else if (origin && cache) await takeBlob(cache, file, location, isLinked(file));
+      else if (origin) await copyOut(origin.from, location);
       else await writeFile(location, file.inline ?? "", "base64");
     }
     for (const pack of staged.filter(({ file }) => file.kind === "pack"))

@@ -2,8 +2,17 @@
 // folder has a link to. So they too change hands with the lock, and are out of reach of a pull that has lost it.
 
 import { randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readlinkSync, realpathSync, rmSync, symlinkSync } from "node:fs";
-import { mkdir, readdir, rename, rm } from "node:fs/promises";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+} from "node:fs";
+import { mkdir, readdir, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
@@ -20,19 +29,23 @@ export function stagingFolder(parent: string): string {
   return join(parent, "staging");
 }
 
-async function moveStaging(from: string, to: string): Promise<void> {
-  await rename(stagingFolder(from), stagingFolder(to)).catch(ignoring("ENOENT", "ENOTEMPTY", "EEXIST"));
+function moveStaging(from: string, to: string): void {
+  try {
+    renameSync(stagingFolder(from), stagingFolder(to));
+  } catch (error) {
+    ignoring("ENOENT", "ENOTEMPTY", "EEXIST")(error);
+  }
 }
 
 /** Makes this pull's staging folder, with whatever an earlier pull has left in it. */
 export async function openStaging(dir: string, lockFolder: string): Promise<void> {
-  await moveStaging(join(dir, STATE_FOLDER), lockFolder);
+  moveStaging(join(dir, STATE_FOLDER), lockFolder);
   await mkdir(stagingFolder(lockFolder)).catch(ignoring("EEXIST"));
 }
 
 /** Keeps what a failed pull has fetched for the next. */
-export function parkStaging(dir: string, lockFolder: string): Promise<void> {
-  return moveStaging(lockFolder, join(dir, STATE_FOLDER));
+export function parkStaging(dir: string, lockFolder: string): void {
+  moveStaging(lockFolder, join(dir, STATE_FOLDER));
 }
 
 /** The folder from which files can be renamed to behind `detour`. It is made if need be. */

@@ -1,5 +1,5 @@
 import type { BigIntStats } from "node:fs";
-import { existsSync, lstatSync, readFileSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileKind } from "../../protocol/checksums.ts";
@@ -109,7 +109,7 @@ export function statsAt(dir: string, path: string): BigIntStats | undefined {
 }
 
 /** Each leaf of a pulled file, with the stamp that it has now. */
-export function stampsAt(dir: string, { path, members }: Held): (string | undefined)[] {
+export function stampsAt(dir: string, { path, digest, members }: Held): (string | undefined)[] {
   // A folder's stamp says only that it is one, since a worker may add files to it.
   const stampFrom = (stats: BigIntStats | undefined): string | undefined =>
     stats && (stats.isDirectory() ? "folder" : stampOf(stats));
@@ -117,7 +117,11 @@ export function stampsAt(dir: string, { path, members }: Held): (string | undefi
   const stats = statsAt(dir, path);
   if (!stats?.isSymbolicLink()) return [stampFrom(stats)];
   // One that --link made is as good as what it leads to, and no good if that has gone.
-  return [existsSync(join(dir, path)) ? stampFrom(statSync(join(dir, path), { bigint: true })) : undefined];
+  if (!existsSync(join(dir, path))) return [undefined];
+  const target = statSync(join(dir, path), { bigint: true });
+  // Another user of a cache can put a file with the same size and time in a blob's place.
+  const isAnothers = target.uid !== stats.uid && readlinkSync(join(dir, path)).endsWith(`/blobs/${digest}`);
+  return [`${stampFrom(target)}${isAnothers ? `:${target.uid}` : ""}`];
 }
 
 export function hasRebootedSince(state: FolderState | undefined): boolean {

@@ -2,12 +2,14 @@
 
 import json
 import re
+import signal
 import sys
 import time
 from contextlib import suppress
 from typing import TextIO
 
 from .api import Api
+from .disk.exit import end_by_signal
 from .errors import WarmstartError, message_of
 from .flags import WrongCall, read_flags
 from .folder.options import Options, Result, cache_settings
@@ -59,6 +61,7 @@ def _describe(dir: str, result: Result, names_release: bool) -> str:
 
 
 def main() -> int:
+    signal.signal(signal.SIGTERM, end_by_signal)
     try:
         flags = read_flags()
         options = Options(

@@ -44,6 +44,7 @@ class Resolver:
             self._path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/resolve{query}"
             self._reports_path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/reports{query}"
             route = f"endpoint {name or _OWN_ENDPOINT}"
+        self.key = api.key
         self.target = target_id(api.url, route, api.key)
 
     def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:

@@ -5,6 +5,8 @@ import stat
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from hashlib import sha256
+from itertools import groupby
 
 from ..checksums import (
     BLOCK_BYTES,
@@ -90,29 +92,41 @@ def index_donors(files: Iterable[tuple[str, str]]) -> Donors:
     return donors
 
 
-def borrow_blocks(location: str, file: PlanFile, runs: list[range], donors: Donors) -> list[range]:
-    """Copies the blocks that other files on this disk have, and gives the rest. A donor may have changed or gone."""
+def borrow_blocks(
+    location: str, file: PlanFile, runs: list[range], donors: Donors, needs_proof: bool = False
+) -> list[range]:
+    """Copies the blocks that other files on this disk have, and gives the rest. A donor may have changed or gone.
+
+    With `needs_proof` another user may have written one, so a chunk is taken only if it has its SHA-256.
+    """
     if not donors or "chunks" not in file:
         return runs
     chunks, sums = split_chunk_sums(file["chunks"]), block_sums(file["crc32"])
-    buffer, sink = memoryview(bytearray(BLOCK_BYTES)), FileSink(location)
+    buffer, sink = memoryview(bytearray(BLOCK_BYTES * BLOCKS_PER_CHUNK)), FileSink(location)
 
-    def borrow(block: int) -> bool:
-        chunk, within = divmod(block, BLOCKS_PER_CHUNK)
-        view = buffer[: block_length(file["size"], block)]
+    def lacking(chunk: int, blocks: list[int]) -> list[int]:
+        view = buffer[: file["size"] - chunk * len(buffer)]
         for donor, first in donors.get(chunks[chunk], ()) if chunk < len(chunks) else ():
-            if _read_block(donor, first + within, view) and crc32(view, 0) == sums[block]:
-                sink.keep(block, view)
-                return True
-        return False
+            if (
+                not blocks
+                or not _read_at(donor, first, view)
+                or (needs_proof and sha256(view).digest() != chunks[chunk])
+            ):
+                continue
+            pieces = {block: view[block % BLOCKS_PER_CHUNK * BLOCK_BYTES :][:BLOCK_BYTES] for block in blocks}
+            blocks = [block for block, piece in pieces.items() if crc32(piece, 0) != sums[block]]
+            for block in sorted(pieces.keys() - blocks):
+                sink.keep(block, pieces[block])
+        return blocks
 
+    by_chunk = groupby((block for run in runs for block in run), lambda block: block // BLOCKS_PER_CHUNK)
     try:
-        return as_runs(block for run in runs for block in run if not borrow(block))
+        return as_runs(block for chunk, blocks in by_chunk for block in lacking(chunk, list(blocks)))
     finally:
         sink.close()
 
 
-def _read_block(location: str, block: int, view: memoryview) -> bool:
+def _read_at(location: str, block: int, view: memoryview) -> bool:
     try:
         with open(location, "rb", buffering=0) as reader:
             reader.seek(block * BLOCK_BYTES)

@@ -91,12 +91,19 @@ def write_json(location: str, value: object, drafts: str) -> None:
     write_whole(location, json.dumps(value, separators=(",", ":")), drafts)
 
 
-def write_whole(location: str, text: str, drafts: str) -> None:
+def create(location: str, text: str, *, is_shared: bool) -> None:
+    """Makes a file that other users cannot write to. They can read one that `is_shared`, whatever the umask."""
+    with open(os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w") as file:
+        if is_shared:
+            os.fchmod(file.fileno(), 0o644)
+        file.write(text)
+
+
+def write_whole(location: str, text: str, drafts: str, *, is_shared: bool = False) -> None:
     """A reader sees the old content or the new. The draft is made in the folder `drafts`."""
     draft = f"{drafts}/draft.{new_token()}"
     try:
-        with open(draft, "w") as file:
-            file.write(text)
+        create(draft, text, is_shared=is_shared)
         os.rename(draft, location)
     except BaseException:
         remove(draft)

@@ -56,11 +56,15 @@ class Filler:
         self._last_source: dict[str, str] = {}
 
     def fill(
-        self, wanted: Sequence[Wanted], check: Callable[[], None] = lambda: None, donors: Iterable[tuple[str, str]] = ()
+        self,
+        wanted: Sequence[Wanted],
+        check: Callable[[], None] = lambda: None,
+        donors: Iterable[tuple[str, str]] = (),
+        needs_proof: bool = False,
     ) -> None:
         if any("chunks" in each.file for each in wanted):
             index = index_donors(chain(self._donors, donors))
-            wanted = [Wanted(file, at, borrow_blocks(at, file, runs, index)) for file, at, runs in wanted]
+            wanted = [Wanted(file, at, borrow_blocks(at, file, runs, index, needs_proof)) for file, at, runs in wanted]
         while wanted:
             self._download(wanted, check)
             if not self.checks_digests:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import WarmstartError
+from .exit import at_exit, cleaning_up_on_signals
 from .files import names_in, new_token, remove, remove_if_empty, try_rename
 
 _HEARTBEAT_S = 0.5
@@ -27,8 +28,10 @@ class FolderLock:
         take over  rename  lock/OLD  ->  lock/TOKEN                   succeeds for one waiter only
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, mode: int | None = None) -> None:
+        """With a `mode` that lets them write to its folders, other users can take it over."""
         self._path = path
+        self._mode = mode
         self._token = new_token()
         # For the holder's work in progress. A takeover moves it to the new holder, out of the old one's reach.
         self.folder = f"{path}/{self._token}"
@@ -36,6 +39,9 @@ class FolderLock:
     def try_acquire(self) -> bool:
         draft = f"{self._path}.{self._token}"
         os.makedirs(f"{draft}/{self._token}")
+        if self._mode:
+            for folder in (f"{draft}/{self._token}", draft):
+                os.chmod(folder, self._mode)
         if try_rename(draft, self._path):
             return True
         remove(draft)
@@ -67,6 +73,8 @@ class FolderLock:
             raise LockLost("conflict", f"Another process took over {self._path} while this one stood still.") from None
 
     def release(self) -> None:
+        """It does no harm if the lock was never taken."""
+        remove(f"{self._path}.{self._token}")
         remove(self.folder)
         remove_if_empty(self._path)
 
@@ -129,14 +137,16 @@ class Locks:
 
 
 @contextmanager
-def holding(paths: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> Iterator[Locks]:
+def holding(
+    paths: Sequence[str], on_wait: Callable[[], None] = lambda: None, mode: int | None = None
+) -> Iterator[Locks]:
     """Everyone takes locks in sorted order, so no two can wait for each other."""
     locks = Locks()
-    with ExitStack() as releases, heartbeat(_HEARTBEAT_S, locks.beat):
+    with cleaning_up_on_signals(), ExitStack() as releases, heartbeat(_HEARTBEAT_S, locks.beat):
         for path in sorted(paths):
-            lock = FolderLock(path)
+            lock = FolderLock(path, mode)
+            releases.enter_context(at_exit(lock.release))
             lock.acquire(on_wait)
-            releases.callback(lock.release)
             locks.held.append(lock)
         try:
             yield locks

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import threading
@@ -6,8 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple, TypedDict, cast
 
-from .files import free_bytes, names_in, new_token, read_json, remove, stats_at, write_json
+from .exit import at_exit
+from .files import free_bytes, names_in, new_token, read_json, remove, stats_at, write_whole
 from .lock import FolderLock, Locks, heartbeat, holding
+from .sharing import make_folder, shared_mode
 
 # Each lock is touched twice a second.
 LOCKS_AT_ONCE = 256
@@ -43,8 +46,15 @@ class Shelf:
         self.root = root
         self._cap = cap
         self._discard = discard
+        os.makedirs(root, exist_ok=True)
+        top = os.stat(root)
+        self.mode = shared_mode(top)
         for name in ("records", "partial", "locks", "leases", "releases"):
-            os.makedirs(f"{root}/{name}", exist_ok=True)
+            make_folder(f"{root}/{name}", top)
+        self._owner = os.geteuid()
+
+    def is_own(self, stats: os.stat_result) -> bool:
+        return stats.st_uid == self._owner
 
     def partial(self, key: str) -> str:
         return f"{self.root}/partial/{key}"
@@ -58,7 +68,10 @@ class Shelf:
         return cast(Record, found) if is_sound else None
 
     def write(self, name: str, value: object) -> None:
-        write_json(f"{self.root}/{name}", value, self.root)
+        self.write_text(name, json.dumps(value, separators=(",", ":")))
+
+    def write_text(self, name: str, text: str) -> None:
+        write_whole(f"{self.root}/{name}", text, self.root, is_shared=self.mode is not None)
 
     def touch(self, key: str) -> bool:
         """Notes a use. False if there is no record of this user's to note it on."""
@@ -69,7 +82,7 @@ class Shelf:
         return True
 
     def locked(self, keys: Sequence[str], on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[Locks]:
-        return holding([f"{self.root}/locks/{key}" for key in keys], on_wait)
+        return holding([f"{self.root}/locks/{key}" for key in keys], on_wait, self.mode)
 
     def is_locked(self, key: str) -> bool:
         return os.path.exists(f"{self.root}/locks/{key}")
@@ -91,12 +104,12 @@ class Shelf:
                 except FileNotFoundError:
                     self.write(name, listed)
 
-        relist(keys)
-        try:
+        with at_exit(lambda: remove(f"{self.root}/{name}")):
+            relist(keys)
+            # A network filesystem may record another owner than the process's user.
+            self._owner = os.stat(f"{self.root}/{name}").st_uid
             with heartbeat(_LEASE_BEAT_S, renew):
                 yield relist
-        finally:
-            remove(f"{self.root}/{name}")
 
     def evict(self, incoming: int = 0, disk: str = "", is_on_disk: Callable[[str], bool] = lambda _: True) -> bool:
         """Removes the least recently used until `incoming` more bytes fit under the cap. Says whether they do.
@@ -123,18 +136,16 @@ class Shelf:
                 yield Entry(stats.st_mtime, key, min(stats.st_size, stats.st_blocks * 512))
 
     def try_to_evict(self, key: str) -> bool:
-        lock = FolderLock(f"{self.root}/locks/{key}")
-        if not lock.try_acquire() and not lock.take_if_silent_since(time.time() - _LEASE_DEAD_S):
-            return False
-        try:
+        lock = FolderLock(f"{self.root}/locks/{key}", self.mode)
+        with at_exit(lock.release):
+            if not lock.try_acquire() and not lock.take_if_silent_since(time.time() - _LEASE_DEAD_S):
+                return False
             if key in self.leased_keys():
                 return False
             self._discard(key)
             remove(self.partial(key))
             remove(f"{self.root}/records/{key}")
             return True
-        finally:
-            lock.release()
 
     def leased_keys(self) -> set[str]:
         keys: set[str] = set()

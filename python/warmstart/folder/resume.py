@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 
 from ..checksums import digest_at
-from ..disk.files import is_plain, looks_executable, names_in, remove, stamp_at, stats_at
+from ..disk.files import is_plain, looks_executable, names_in, remove, stats_at
 from ..paths import as_folder
 from .links import Folders
 from .stage import EXECUTABLE_MARK, Staged, as_empty_folder
 from .staging import open_staging, staging_folders, staging_for
-from .state import Held, State, kind_of, leaves_of, paths_of, untouched_files
+from .state import Held, State, kind_of, leaves_of, paths_of, stamp_of, untouched_files
 from .survey import check_way_is_clear
 from .switch import switch_folder, take_away
 from .unpack import unpack
@@ -49,7 +49,7 @@ def resume_switch(dir: str, lock_folder: str, state: State) -> None:
             found.append((held, ""))
         elif not is_old and folders.lead_to(path) and _could_be_placed(dir, held, state) and _has_content(place, held):
             kept.append(held.copy())
-            kept[-1]["stamp"] = stamp_at(place, follow=True) or ""
+            kept[-1]["stamp"] = stamp_of(dir, held, held) or ""
         elif candidates and _has_content(location := candidates.pop(), held):
             found.append((held, location))
         else:

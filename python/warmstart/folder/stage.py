@@ -65,7 +65,7 @@ def stage(
             steps.append((file, found.locations[digest], "copy"))
         elif cache:
             cached[digest] = file
-            steps.append((file, cache.blob(digest), "link" if links else "copy"))
+            steps.append((file, cache.blob(digest), "link blob" if links or is_pack(file) else "copy blob"))
         elif digest in downloads:
             steps.append((file, downloads[digest].location, "copy"))
         else:
@@ -73,12 +73,12 @@ def stage(
             steps.append((file, downloads[digest].location, "stay"))
 
     needs = [(each.file, bytes_lacking([each])) for each in downloads.values()]
-    needs += [(file, file["size"]) for file, _, how in steps if how == "copy" or is_pack(file)]
+    needs += [(file, file["size"]) for file, _, how in steps if how in ("copy", "copy blob") or is_pack(file)]
     with room_for((os.path.join(dir, detour_of(file)).removesuffix("/") or "/", size) for file, size in needs):
         filler.fill(list(downloads.values()))
         if cache:
             cache.provide(list(cached.values()), filler)
-        staged = [_bring(*step, f"{download_of(step[0])}.{count}") for count, step in enumerate(steps)]
+        staged = [_bring(*step, f"{download_of(step[0])}.{count}", cache) for count, step in enumerate(steps)]
     for count, (arrived, unmarked, _) in enumerate(staged):
         if kind_of(arrived) == "executable":
             staged[count] = Staged(arrived, f"{download_of(found.needed[count])}.{count}{EXECUTABLE_MARK}")
@@ -93,12 +93,15 @@ def _mounted(file: PlanFile) -> str | None:
     return location if os.path.isabs(location) and is_plain(stats_at(location, follow=True), file["size"]) else None
 
 
-def _bring(file: PlanFile, origin: str, how: str, location: str) -> Staged:
+def _bring(file: PlanFile, origin: str, how: str, location: str, cache: Cache | None) -> Staged:
     if kind_of(file) == "folder":
         return as_empty_folder(file)
     if how == "write":
         with open(location, "wb") as written:
             written.write(a2b_base64(file.get("inline", "")))
+        origin = location
+    elif cache and how in ("link blob", "copy blob"):
+        cache.take(file, location, is_linked=how == "link blob")
         origin = location
     if is_pack(file):
         # A switch that is resumed looks for the pack among what is staged.
@@ -109,9 +112,4 @@ def _bring(file: PlanFile, origin: str, how: str, location: str) -> Staged:
         clone(origin, location)
     elif how == "symlink":
         os.symlink(origin, location)
-    elif how == "link":
-        try:
-            os.link(origin, location)
-        except OSError:
-            os.symlink(origin, location)
     return Staged(file, origin if how == "stay" else location)

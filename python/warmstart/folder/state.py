@@ -1,5 +1,6 @@
 """`DIR/.warmstart/state.json`, which docs/formats.md describes."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import TypedDict, cast
 
@@ -103,7 +104,14 @@ def write_state(dir: str, lock_folder: str, state: State) -> None:
 
 def stamp_of(dir: str, held: Held, leaf: Leaf) -> str | None:
     """A link that stands for a whole file is as good as what it leads to. One that came out of a pack is itself."""
-    return stamp_at(f"{dir}/{leaf['path'].removesuffix('/')}", follow="members" not in held)
+    location = f"{dir}/{leaf['path'].removesuffix('/')}"
+    stamp = stamp_at(location, follow="members" not in held)
+    if stamp and "members" not in held and os.path.islink(location):
+        # Another user of a cache can put a file with the same size and time in a blob's place.
+        owner = os.stat(location).st_uid
+        if owner != os.lstat(location).st_uid and os.readlink(location).endswith(f"/blobs/{held['digest']}"):
+            return f"{stamp}:{owner}"
+    return stamp
 
 
 def has_rebooted_since(state: State | None) -> bool:

@@ -2,9 +2,11 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ..disk.cache import Cache, release_id, saved_plan
+from ..disk.exit import at_exit
 from ..disk.files import remove
 from ..disk.filler import Filler, NotOnDisk
 from ..disk.lock import LockLost, Locks, holding
@@ -134,7 +136,7 @@ class Update:
         asked, cache = self._options.release, self._options.cache
         if whole and whole.get("target") == self._resolver.target and asked in (None, whole["release"]):
             return {"release": whole["release"], "models": whole["models"], "files": [], "unchanged": True}
-        saved = saved_plan(cache, self._saved_as) if cache else None
+        saved = saved_plan(cache, self._saved_as, self._resolver.key) if cache else None
         return saved if saved and asked in (None, saved["release"]) else None
 
     def _update(self, first: _Look) -> _Look:
@@ -168,13 +170,14 @@ class Update:
             self._options.note(f"Waiting for another pull into {dir}.")
 
         while True:
-            with suppress(LockLost), holding([f"{dir}/{STATE_FOLDER}/lock"], on_wait) as locks:
-                try:
-                    if (state := read_state(dir)) and state["status"] == "switching":
-                        resume_switch(dir, locks.held[0].folder, state)
-                    return work(locks)
-                finally:
-                    park_staging(dir, locks.held[0].folder)
+            with (
+                suppress(LockLost),
+                holding([f"{dir}/{STATE_FOLDER}/lock"], on_wait) as locks,
+                at_exit(partial(park_staging, dir, locks.held[0].folder)),
+            ):
+                if (state := read_state(dir)) and state["status"] == "switching":
+                    resume_switch(dir, locks.held[0].folder, state)
+                return work(locks)
 
     def _apply(self, look: _Look, locks: Locks) -> None:
         (state, plan, outage), dir, options, lock_folder = look, self._dir, self._options, locks.held[0].folder
@@ -195,7 +198,7 @@ class Update:
                 dir, lock_folder, found.kept, found.going, staged, state, self._state_after(plan, found.others)
             )
             if cache and not outage:
-                cache.save_plan(self._saved_as, plan)
+                cache.save_plan(self._saved_as, self._resolver.key, plan)
 
     def _restore_refs(self, state: State, lock_folder: str) -> None:
         """After a pull, the Hub's clients find the revision that it asked for."""
