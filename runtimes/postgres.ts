@@ -65,6 +65,12 @@ function inTransaction(sql: postgres.TransactionSql): Session {
   };
 }
 
+/** Errors are told by their deepest cause, and that of a failed handshake on the edge runtime is "internal error". */
+function rethrowPlainly(error: unknown): never {
+  if (error instanceof Error && "code" in error && error.code === "TLS_HANDSHAKE_FAILED") error.cause = undefined;
+  throw error;
+}
+
 function onPool(sql: postgres.Sql, prepares: boolean): Session {
   let namesHold = prepares;
   const run = async (statement: Statement): Promise<unknown> => {
@@ -80,8 +86,9 @@ function onPool(sql: postgres.Sql, prepares: boolean): Session {
     return queryOf(sql, statement, false);
   };
   return {
-    run,
-    begin: <T>(work: (session: Session) => Promise<T>) => sql.begin((tx) => work(inTransaction(tx))) as Promise<T>,
+    run: (statement) => run(statement).catch(rethrowPlainly),
+    begin: <T>(work: (session: Session) => Promise<T>) =>
+      sql.begin((tx) => work(inTransaction(tx))).catch(rethrowPlainly) as Promise<T>,
   };
 }
 

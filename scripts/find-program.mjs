@@ -26,6 +26,8 @@ export function findProgram(name) {
   const folders = [
     ...(process.env.PATH ?? "").split(delimiter),
     ...debian.map((version) => join(DEBIAN_POSTGRES, version, "bin")),
+    // Debian's servers, which are not on an ordinary user's PATH.
+    "/usr/sbin",
     join(CONDA_PREFIX, "bin"),
   ];
   const paths = folders.map((folder) => join(folder, name)).filter((path) => existsSync(path));

@@ -20,8 +20,8 @@ type FileName = "sslrootcert" | "sslcrl" | "sslcert" | "sslkey";
 
 /** The file that a parameter names, which must be there, or else libpq's default one, if that is. */
 function fileOf(parameters: Parameters, name: FileName, usual: string, { HOME }: Variables): Buffer | undefined {
-  const path = parameters[name] ?? (HOME ? `${HOME}/.postgresql/${usual}` : "");
-  if (!parameters[name] && !existsSync(path)) return undefined;
+  const path = parameters[name] ?? (HOME && `${HOME}/.postgresql/${usual}`);
+  if (!path || (!parameters[name] && !existsSync(path))) return undefined;
   try {
     return readFileSync(path);
   } catch (error) {

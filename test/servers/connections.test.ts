@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
+import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { preparedRows, rows } from "../../core/database.ts";
@@ -7,7 +8,8 @@ import { toDomainError } from "../../functions/http.ts";
 import { range } from "../../protocol/batches.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { connectPostgres } from "../../runtimes/postgres.ts";
-import { createDatabase, query } from "../support/servers.ts";
+import { until } from "../support/processes.ts";
+import { createDatabase, query, startPostgres } from "../support/servers.ts";
 
 /** A pool of one connection, so that whatever comes next gets the place of the one that is cut. */
 async function poolOfOne() {
@@ -155,4 +157,22 @@ test("closing gives up on a statement that does not end", async () => {
   await sleep(50);
   await close();
   expect(await endless).toBe("unavailable");
+});
+
+test("the pool says `unavailable` while Postgres is down, and has all its places once that is back", async () => {
+  const server = await startPostgres(join(inject("shared").root, "restarted"), ["fsync=off"]);
+  const { db, close } = connectPostgres(server.url, 3);
+  onTestFinished(() => close().then(server.stop));
+  const backendOf = (db) => preparedRows(db, sql`select pg_backend_pid() as pid, pg_sleep(${0.1})`);
+  const useAll = () => [backendOf(db), db.transaction(backendOf), backendOf(db)];
+  await Promise.all(useAll());
+  await server.stop();
+  for (const _ of range(0, 5))
+    for (const { reason } of await Promise.allSettled(useAll())) expect(toDomainError(reason).code).toBe("unavailable");
+  await server.start();
+  await until(
+    "three connections answer",
+    async () => new Set((await Promise.all(useAll())).map(([{ pid }]) => pid)).size === 3,
+    10_000,
+  );
 });

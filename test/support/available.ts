@@ -8,6 +8,7 @@ export const has = {
   nginx: findProgram("nginx") !== undefined,
   aws2: findProgram("aws2") !== undefined,
   llama: findProgram("llama") !== undefined,
+  pgbouncer: findProgram("pgbouncer") !== undefined,
   chromium: findChromium() !== undefined,
   clients: existsSync(`${PYTHON_ENVIRONMENTS.clients}/requirements.txt`) && ["s5cmd", "rclone"].every(findProgram),
 };
@@ -23,6 +24,7 @@ export const filesLeftOut = [
   ...(has.clients ? [] : ["test/clients/**"]),
   ...(has.nginx ? [] : ["test/clients/proxy.test.ts"]),
   ...(has.llama && has.minio ? [] : ["test/clients/llama-cpp.test.ts"]),
+  ...(has.pgbouncer ? [] : ["test/servers/pooler.test.ts"]),
   ...(has.chromium ? [] : ["test/console/**"]),
   ...(hasServers ? [] : ["test/console/servers.test.ts"]),
 ];
@@ -42,6 +44,7 @@ export const suitesLeftOut = [
   ...(has.aws2 ? [] : ["AWS CLI 2"]),
   ...(has.llama && has.minio ? [] : ["llama.cpp"]),
   ...(has.nginx ? [] : ["the service behind nginx"]),
+  ...(has.pgbouncer ? [] : ["the service behind PgBouncer"]),
   ...(has.chromium ? [] : ["test/console, which needs Chromium (see docs/console.md)"]),
   ...SHELLS.filter((shell) => !shells.includes(shell)).map((shell) => `completion in ${shell}`),
 ];

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { generate } from "selfsigned";
 import { migrate } from "../../runtimes/node/start.ts";
 import { has, suitesLeftOut } from "./available.ts";
+import { startPgBouncer } from "./pgbouncer.ts";
 import { startMinio, startPostgres, startSeaweed } from "./servers.ts";
 
 export default async function setup(project) {
@@ -21,13 +22,19 @@ export default async function setup(project) {
     !has.postgres && migrate({ data: join(root, "embedded"), environment: {} }),
   ]);
   const [postgres, minio, seaweed] = started.map((result) => result.value || undefined);
+  let pooler;
   const teardown = async () => {
+    await pooler?.stop();
     await Promise.all([postgres, minio, seaweed].map((server) => server?.stop()));
     await rm(root, { recursive: true, force: true });
     if (leftOut) console.warn(leftOut);
   };
   const failed = started.find(({ status }) => status === "rejected");
   if (failed) await teardown().then(() => Promise.reject(failed.reason));
+  if (process.env.THROUGH_PGBOUNCER)
+    pooler = await startPgBouncer(join(root, "pgbouncer"), postgres?.url).catch((error) =>
+      teardown().then(() => Promise.reject(error)),
+    );
 
   const altNames = [
     { type: 7, ip: "127.0.0.1" },
@@ -43,7 +50,7 @@ export default async function setup(project) {
   process.env.NODE_EXTRA_CA_CERTS = join(root, "ca.pem");
   project.provide("shared", {
     root,
-    postgres: postgres?.url,
+    postgres: (pooler ?? postgres)?.url,
     minio: minio?.url,
     seaweed: seaweed?.url,
     tls: { key: pems.private, cert: pems.cert },
