@@ -43,6 +43,8 @@ export interface Configuration {
   stores: ReadonlyMap<string, StoreSettings>;
   globalStore: string;
   regions: Region[];
+  /** By the names that the file gives them, which may differ in case from the regions'. */
+  regionTables: ConfigurationFile["regions"];
   policy: Policy;
   rates?: ConfigurationFile["rates"];
 }

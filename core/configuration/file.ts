@@ -1,5 +1,6 @@
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
+import { CERTIFICATIONS, CONTINENTS } from "../../protocol/data-centers.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { ADDRESSINGS, TIERS } from "../../protocol/names.ts";
 import { suggest } from "../../protocol/suggest.ts";
@@ -50,15 +51,27 @@ const StoreTable = table({
 });
 export type StoreTable = z.infer<typeof StoreTable>;
 
+const RegionTable = table({
+  near: z.array(text, { error: "must be a list of regions." }).default([]),
+  continent: text
+    .toUpperCase()
+    .pipe(z.enum(CONTINENTS, { error: `must be one of ${CONTINENTS.join(", ")}.` }))
+    .optional(),
+  compliance: z
+    .array(text.toUpperCase().pipe(z.enum(CERTIFICATIONS, { error: `must be one of ${CERTIFICATIONS.join(", ")}.` })), {
+      error: "must be a list.",
+    })
+    .optional(),
+  global_network: z.boolean({ error: "must be true or false, without quotes." }).optional(),
+});
+
 const price = z.number({ error: "must be a number, without quotes." }).nonnegative("cannot be negative.").default(0);
 const Rate = table({ stored_gb_month: price, planned_gb: price, thousand_reads: price, thousand_writes: price });
 export type Rate = z.infer<typeof Rate>;
 
 const ConfigurationFile = table({
   stores: z.record(z.string(), StoreTable).default({}),
-  regions: z
-    .record(z.string(), table({ near: z.array(text, { error: "must be a list of regions." }).default([]) }))
-    .default({}),
+  regions: z.record(z.string(), RegionTable).default({}),
   policy: table({
     url_lifetime: duration.default("1h"),
     delete_after: duration.default("2h"),

@@ -37,6 +37,7 @@ export function parseConfiguration(source: string, environment: Environment): Co
     stores: new Map(stores.map((store) => [store.name, store])),
     globalStore: global.name,
     regions,
+    regionTables: file.regions,
     policy: policyOf(file.policy, environment),
     rates: file.rates,
   };

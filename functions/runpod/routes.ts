@@ -1,7 +1,6 @@
 // Runpod's volume and data center routes, so that scripts written for them manage Warmstart's volumes.
 
 import { z } from "zod";
-import { listRegions } from "../../core/configuration/configuration.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
 import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -13,10 +12,10 @@ import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import type { Dialect } from "../api/request.ts";
 import type { Call, Route } from "../api/route.ts";
 import { route } from "../api/route.ts";
+import { DATA_CENTER_ROUTES } from "./data-centers.ts";
 import {
   Authentication,
   Connection,
-  DataCenter,
   GB,
   Label,
   Pagination,
@@ -24,7 +23,6 @@ import {
   RunpodVolume,
   SizeInGb,
   TYPES,
-  toDataCenter,
   toRunpod,
   VolumeType,
 } from "./shapes.ts";
@@ -142,16 +140,5 @@ export const RUNPOD_ROUTES: Route[] = [
       return toRunpod(await rotateKey(ctx, caller, (await ofKind(call, "external")).id, key));
     },
   }),
-  route({
-    method: "get",
-    path: "/catalog/datacenters",
-    summary: "List the regions, as Runpod does",
-    role: "read",
-    query: PageQuery,
-    reply: z.object({ dataCenters: z.array(DataCenter), pagination: Pagination }),
-    handle({ ctx, query }) {
-      const page = listRegions(ctx.configuration, query);
-      return { dataCenters: page.items.map(toDataCenter), pagination: paginationOf(page) };
-    },
-  }),
+  ...DATA_CENTER_ROUTES,
 ];

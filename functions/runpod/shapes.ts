@@ -1,7 +1,6 @@
 // Runpod's shapes for volumes, and how ours map to them.
 
 import { z } from "zod";
-import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 import { Text, Time } from "../../protocol/wire/common.ts";
 import { BucketAddress, BucketKey, type Volume } from "../../protocol/wire/volumes.ts";
@@ -37,8 +36,6 @@ export const RunpodVolume = z.union([
 ]);
 export type RunpodVolume = z.infer<typeof RunpodVolume>;
 
-export const DataCenter = z.object({ ...Named, networkVolumeTypes: z.array(VolumeType) });
-
 export const Pagination = z.object({ nextCursor: z.string().nullable(), hasNextPage: z.boolean() });
 
 export function paginationOf({ cursor }: Page<unknown>): z.infer<typeof Pagination> {
@@ -65,8 +62,4 @@ export function toRunpod({
     createdAt,
     connection: { protocol: "S3", ...address, region: s3Region, prefix: prefix || undefined, authentication },
   };
-}
-
-export function toDataCenter({ name, tiers }: Region): z.infer<typeof DataCenter> {
-  return { id: name, name, networkVolumeTypes: tiers.map((tier) => TYPES[tier]) };
 }

@@ -82,6 +82,7 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
       "/v1/copies": [...plan.files.flatMap(({ sources }) => sources.flatMap(({ copy }) => copy ?? [])), randomUUID()],
       "/v1/checks": [(await made("POST", "/checks", {})).id],
       "/v1/doctor/trials": [(await made("POST", "/doctor/trials", { store: "global" })).id],
+      "/v2/catalog/datacenters": ["eu-1"],
       "/v1/stores": ["removed", "eu-1"],
       "/v1/keys": keys.slice(1).map(({ id }) => id),
       ...perKind((kind) => [`/v2/${kind}-volumes`, [volumes[kind]]]),

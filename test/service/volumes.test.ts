@@ -208,7 +208,10 @@ describe("Runpod's routes", () => {
     expect((await v2("GET", "/catalog/datacenters")).body.dataCenters[0]).toEqual({
       id: "eu-1",
       name: "eu-1",
+      region: "UNKNOWN",
+      globalNetwork: false,
       networkVolumeTypes: ["STANDARD"],
+      compliance: [],
     });
   });
 });

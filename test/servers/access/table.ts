@@ -282,6 +282,7 @@ const V2 = [
     records: "volume.rotate",
   }),
   api("GET /v2/catalog/datacenters", LISTS),
+  api("GET /v2/catalog/datacenters/:id", LISTS, { target: "eu-1" }),
 ];
 
 function hub(action, path, outcomes = SERVED, body = undefined) {
