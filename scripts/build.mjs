@@ -5,7 +5,7 @@ import { build } from "esbuild";
 import "./build-console.mjs";
 
 /** What every pull loads is bundled, since finding and reading many small modules is most of a start's time. */
-const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "proxy-from-env", "tar"];
+const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "tar"];
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 /** @type {Record<string, string[]>} */
