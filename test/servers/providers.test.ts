@@ -86,6 +86,12 @@ test("conditions hold on a bucket that takes none on a PUT, as B2 does", async (
   await expect(write("second")).rejects.toMatchObject({ name: "PreconditionFailed" });
   const { Body } = await api.send(new GetObjectCommand({ Bucket: name, Key: "lock" }));
   expect(await Body.transformToString()).toBe("first");
+
+  // One that is too large to hold succeeds when it is sent again, as S3's clients do after a 503.
+  const other = await registered({ other: "x" }, rule);
+  const large = { Bucket: other.name, Key: "large", Body: randomBytes(CHUNK_BYTES + 1), IfNoneMatch: "*" };
+  const s3 = (await s3Access(service)).s3With({ maxAttempts: 2 });
+  expect((await s3.send(new PutObjectCommand(large))).$metadata.attempts).toBe(2);
 });
 
 test("a reply with a weak ETag and no length, as from R2 behind compression, never means an empty object", async () => {
