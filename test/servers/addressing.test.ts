@@ -19,6 +19,9 @@ const KEY = { AWS_ACCESS_KEY_ID: CREDENTIALS.accessKeyId, AWS_SECRET_ACCESS_KEY:
 const STORE = { url: "s3://weights", access_key_id: "id", secret_access_key: "secret" };
 const parsed = (store) => parseConfiguration(stringify({ stores: { origin: { ...STORE, ...store } } }), {});
 
+/** It leads to this machine too, but the edge runtime makes no exception for it. */
+const NOT_PLAIN_LOOPBACK = "[::ffff:127.0.0.1]";
+
 let minio;
 let proxy;
 const at = (host) => proxy.url.replace("127.0.0.1", host);
@@ -104,9 +107,8 @@ test("the configuration chooses the style, and left out it follows the provider"
 test("the edge runtime refuses at start a store at an IP address, or with the default credentials", async () => {
   const installation = await createInstallation({ direct: true, regions: [] });
   const { access_key_id, secret_access_key, ...keyless } = installation.tables.stores.global;
-  // The database has no tables, so a start that went further would still dial no store.
   const refusals = [
-    [{ ...STORE, endpoint_url: "https://192.0.2.1" }, /stores.global.endpoint_url .* IP address/],
+    [{ ...STORE, endpoint_url: at(NOT_PLAIN_LOOPBACK) }, /stores.global.endpoint_url .* IP address/],
     [{ ...keyless, credentials: "default" }, /stores.global has credentials/],
   ];
   for (const [global, message] of refusals) {
