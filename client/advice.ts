@@ -6,7 +6,7 @@ import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
 import { holdsCredentials } from "./local/credentials.ts";
-import { CLUTTER } from "./local/scan.ts";
+import { isClutter } from "../protocol/clutter.ts";
 
 export interface Advice {
   /** From the top of the folder, which is `.`. */
@@ -51,7 +51,7 @@ const RULES: [matches: (node: Node) => boolean, place: Advice["place"], reason: 
     "local",
     "A git checkout rewrites many small files, and needs locks. Clone it, or pack its working tree.",
   ],
-  [({ name }) => CLUTTER.has(name), "local", "A tool's own cache, which it makes again. A publish leaves it out."],
+  [({ name }) => isClutter(name), "local", "A tool's own cache, which it makes again. A publish leaves it out."],
   [({ name }) => /\.(db|sqlite3?|duckdb|mdb)([-.](wal|shm|journal))?$/i.test(name), "local", DATABASE],
   [(node) => holds(node, "PG_VERSION") || holds(node, "CURRENT", "LOCK"), "local", DATABASE],
   [({ name }) => /^(logs?|wandb)$|\.log(\.\d+)?$|\.tfevents\./i.test(name), "local", LOGS],

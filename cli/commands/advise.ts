@@ -2,7 +2,7 @@ import { posix } from "node:path";
 import type { Command } from "commander";
 import type { Advice } from "../../client/advice.ts";
 import { advise, CREDENTIALS } from "../../client/advice.ts";
-import { CLUTTER } from "../../client/local/scan.ts";
+import { isClutter } from "../../protocol/clutter.ts";
 import { groupBy } from "../../protocol/batches.ts";
 import { counted, formatSize } from "../../protocol/quantities.ts";
 import { nonEmpty } from "../flags.ts";
@@ -29,7 +29,7 @@ function describePlace(advice: Advice[]): string[] {
 function publishLine(dir: string, advice: Advice[]): string {
   const flags = advice.flatMap(({ path, place, reason }) => {
     if (place === "pack") return [`--pack ${quoted(path)}`];
-    const isLeftOut = CLUTTER.has(posix.basename(path)) || reason === CREDENTIALS;
+    const isLeftOut = isClutter(posix.basename(path)) || reason === CREDENTIALS;
     return place === "local" && !isLeftOut ? [`--exclude ${quoted(`./${path}`)}`] : [];
   });
   return [`warmstart publish ${quoted(dir)} MODEL`, ...flags].join(" ");

@@ -37,6 +37,7 @@ function addWarm(program: Command): void {
   command.action(async (name: string, { include, exclude, ...flags }: WarmRequest & WaitFlags) => {
     const invocation = invocationOf(command);
     const rollout = await invocation.client.warm(name, { include, exclude });
+    for (const warning of rollout.warnings ?? []) invocation.view.onNote(warning);
     await followRollouts(invocation, [rollout], flags);
     invocation.print(rollout, [
       flags.wait ? `${name}: the files are warm.` : `${name}: warming. Watch it with: warmstart status ${name}`,

@@ -1,3 +1,5 @@
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
+import { isClutter } from "../../protocol/clutter.ts";
 import { isUtf8 } from "node:buffer";
 import { type BigIntStats, existsSync } from "node:fs";
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
@@ -17,9 +19,10 @@ import {
   selector,
 } from "../../protocol/globs.ts";
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
-import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths, STATE_FOLDER } from "../../protocol/paths.ts";
+import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import { holdsCredentials } from "./credentials.ts";
+import { executablesAmong, type FoundFile } from "./executables.ts";
 import { stampOf } from "./stamp.ts";
 
 export interface SourceFile extends Listed {
@@ -41,28 +44,38 @@ export interface Pack {
 export interface Scan<File extends Listed = SourceFile> {
   files: File[];
   packs: Pack[];
+  /** Those that hold nothing at all. One whose files were left out is left out with them. */
+  emptyFolders: string[];
   /** Never part of a model: tools' own folders, and what is neither file nor folder. */
   leftOut: string[];
   /** Left out too, since a version goes to every worker. */
   credentials: string[];
   /** Files and folders that the globs passed over. */
   deselected: string[];
+  /** A sentence for each glob of `include` that matches nothing. */
+  unmatched: string[];
 }
 
-export const CLUTTER: ReadonlySet<string> = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
+export function emptyScan<File extends Listed>(): Scan<File> {
+  return { files: [], packs: [], emptyFolders: [], leftOut: [], credentials: [], deselected: [], unmatched: [] };
+}
+
 const STATS_AT_ONCE = 8;
 
 /**
  * Lists what a publish or a copy takes from a folder or a file. Outside packs, links are followed, as a Hugging Face
  * cache needs. Only a version leaves credentials out: a copy is a backup or half of a move, and has to be whole.
+ * Only a version has executables and empty folders.
  */
 export async function scan(
   source: string,
-  selection: Selection & { pack?: string[]; isVersion?: boolean },
-  clutter = CLUTTER,
+  selection: Selection & { pack?: string[]; from?: string; isVersion?: boolean },
+  isLeftOut = isClutter,
 ): Promise<Scan> {
   const packs = await packsIn(source, selection.pack ?? []);
-  const found: Scan = { files: [], packs, leftOut: [], credentials: [], deselected: [] };
+  const found: Scan = { ...emptyScan(), packs };
+  /** Outside the packs, selected or not. */
+  const loose: FoundFile[] = [];
   const isSelected = selector(selection);
   const isExcluded = pathMatcher(selection.exclude ?? []);
 
@@ -104,7 +117,15 @@ export async function scan(
       if (isSelected(path) && !isLeftOutAsCredential(location, path, false, false)) throw error;
     });
     if (stats && isLeftOutAsCredential(location, path, stats.isDirectory(), false)) return;
-    if (stats?.isDirectory()) return enter(location, `${path}/`, stats, above);
+    if (stats?.isDirectory()) {
+      const isEmpty = (await enter(location, `${path}/`, stats, above)) === 0;
+      if (isEmpty && selection.isVersion && isSelected(path)) {
+        checkPath(path);
+        found.emptyFolders.push(path);
+      }
+      return;
+    }
+    if (stats?.isFile()) loose.push({ path, location, mode: Number(stats.mode) });
     if (!stats || !isSelected(path)) found.deselected.push(path);
     else if (!stats.isFile()) found.leftOut.push(path);
     else {
@@ -114,28 +135,36 @@ export async function scan(
     }
   }
 
-  async function enter(location: string, prefix: string, { dev, ino }: BigIntStats, above: string[]): Promise<void> {
+  /** Gives the number of names in the folder. */
+  async function enter(location: string, prefix: string, { dev, ino }: BigIntStats, above: string[]): Promise<number> {
     const identity = `${dev}:${ino}`;
     if (above.includes(identity))
       throw badSource(
         `The link ${location} makes a loop: it leads to a folder that it is in.`,
         "Remove it, or --exclude it.",
       );
-    await inParallel(await readdir(location, "buffer"), above.length < 2 ? STATS_AT_ONCE : 1, async (bytes) => {
+    const names = await readdir(location, "buffer");
+    await inParallel(names, above.length < 2 ? STATS_AT_ONCE : 1, async (bytes) => {
       const name = bytes.toString();
       const path = prefix + name;
-      if (clutter.has(name)) found.leftOut.push(path);
+      if (isLeftOut(name)) found.leftOut.push(path);
       else if (isExcluded(path)) found.deselected.push(path);
       else if (!isUtf8(bytes))
         throw badSource(`The name of ${join(location, name)} is not UTF-8.`, "Rename it, or --exclude it.");
       else await visit(join(location, name), path, [...above, identity]);
     });
+    return names.length;
   }
 
   if (root.isDirectory()) await enter(source, "", root, []);
   else await visit(source, basename(resolve(source)), []);
   for (const pack of found.packs) checkPack(pack);
+  const packed = packs.flatMap(({ entries }) => entries);
+  const paths = [...found.files, ...packed].map(({ path }) => path).concat(found.emptyFolders, found.deselected, found.credentials);
+  found.unmatched = describeUnmatched(selection.include, paths.sort());
   checkNotEmpty(found, source, selection);
+  const executables = await executablesAmong(selection.isVersion ? loose : []);
+  for (const file of found.files) if (executables.has(file.path)) file.kind = "executable";
   found.files.sort((a, b) => comparePaths(a.path, b.path));
   found.leftOut.sort(comparePaths);
   found.credentials.sort(comparePaths);
@@ -143,14 +172,15 @@ export async function scan(
 }
 
 export function checkNotEmpty(
-  found: Record<"files" | "packs" | "deselected", unknown[]> & Partial<Pick<Scan, "leftOut" | "credentials">>,
+  found: Record<"files" | "packs" | "deselected", unknown[]> & Partial<Omit<Scan, "files" | "packs" | "deselected">>,
   source: string,
-  selection: Selection,
+  selection: Selection & { from?: string },
 ): void {
   if (found.files.length + found.packs.length > 0) return;
+  if (selection.from !== undefined && found.emptyFolders?.length) return;
   if (found.credentials?.[0] !== undefined) throw onlyCredentials(source, found.credentials[0]);
   const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
-  if (isByGlobs) throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`);
+  if (isByGlobs) throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`, found.unmatched?.join(" ") || undefined);
   const clutter = found.leftOut?.[0];
   throw badSource(`${source} has no files${clutter ? `, apart from clutter such as ${clutter}` : ""}.`);
 }

@@ -84,10 +84,10 @@ export async function bench(options: BenchOptions): Promise<BenchResult> {
   const resolverOf = (api: Api): Resolver => planServiceFor(api, options, environment).resolve;
   const resolve = resolverOf(new Api(url, key));
 
-  const { release, files: all } = await resolve({ include, exclude, purpose: "list" });
+  const { release, files: all, warnings: unmatched = [] } = await resolve({ include, exclude, purpose: "list" });
   if (all.length === 0 && isNarrowed(options)) {
     const message = `The release ${release} has no file that matches ${describeSelection(options)}.`;
-    throw new WarmstartError("not_found", message, "`warmstart model show` lists a model's files.");
+    throw new WarmstartError("not_found", message, [...unmatched, "`warmstart model show` lists a model's files."].join(" "));
   }
   // A renewal does the work of a worker's resolve, but adds nothing to the counts of pulls, usage and heat.
   const request = (paths: string[]): ResolveRequest => ({ release, paths, purpose: "renew" });
@@ -111,6 +111,6 @@ export async function bench(options: BenchOptions): Promise<BenchResult> {
     burst,
     bytesRead: sum(parts, ({ bytes }) => bytes),
     errors: sum(parts, ({ errors }) => sum(errors, ({ count }) => count)),
-    notes: [...warnings, ...notesOn(files, sources)],
+    notes: [...unmatched, ...warnings, ...notesOn(files, sources)],
   };
 }

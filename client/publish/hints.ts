@@ -1,3 +1,4 @@
+import { describeLeftOut } from "../../protocol/clutter.ts";
 import { posix } from "node:path";
 import { groupBy } from "../../protocol/batches.ts";
 import { describeCredentials } from "../../protocol/credentials.ts";
@@ -8,7 +9,6 @@ import type { Pack, Scan } from "../local/scan.ts";
 
 /** Each file costs a worker a round trip, so this many small ones take longer than their bytes would. */
 const MANY_SMALL = { files: 1000, bytes: 64 * 1024 };
-const MOST_NAMED = 5;
 
 /** Other forms of the weights that transformers and diffusers load from safetensors, by the start of their names. */
 const OTHER_FORMS = [
@@ -18,13 +18,10 @@ const OTHER_FORMS = [
 ];
 
 /** What a publisher would want to know about a folder, though none of it stops the publish. */
-export function hintsFor({ files, packs, leftOut, credentials }: Scan<Listed>): string[] {
-  const more = leftOut.length > MOST_NAMED ? `, and ${leftOut.length - MOST_NAMED} more` : "";
-  // One of each name comes first, so that a hundred __pycache__ folders do not hide the rest.
-  const firsts = [...groupBy(leftOut, (path) => posix.basename(path)).values()].map(([path]) => path);
-  const named = [...new Set([...firsts, ...leftOut])].slice(0, MOST_NAMED);
+export function hintsFor({ files, packs, leftOut, credentials, unmatched }: Scan<Listed>): string[] {
   return [
-    ...(leftOut.length > 0 ? [`Left out: ${named.join(", ")}${more}.`] : []),
+    ...unmatched,
+    ...describeLeftOut(leftOut),
     ...describeCredentials(credentials),
     ...doubledWeights(files),
     ...smallFiles(files),

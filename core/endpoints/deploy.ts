@@ -1,6 +1,6 @@
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { pathMatcher } from "../../protocol/globs.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../protocol/names.ts";
 import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../schema/endpoints.ts";
@@ -101,8 +101,7 @@ async function apply(
 
 function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Contents): string[] {
   if (pin.length > 0 && !isLazy) return ["--pin matters only with --lazy. Without it, all files are kept warm."];
-  const idle = pin.filter((glob) => !files.map(({ path }) => path).some(pathMatcher([glob])));
-  return idle.map((glob) => `--pin '${glob}' matches no file of this release.`);
+  return describeUnmatched(pin, files.map(({ path }) => path), "--pin");
 }
 
 /** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */

@@ -1,3 +1,4 @@
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { describeSelection, type Selection, selector } from "../../protocol/globs.ts";
@@ -48,10 +49,13 @@ export function warmUp(ctx: Context, caller: Caller, name: string, selection: Wa
       .select({ path: releaseFiles.path })
       .from(releaseFiles)
       .where(eq(releaseFiles.releaseId, live.id));
-    if (!files.map(({ path }) => path).some(selector(selection))) {
+    const paths = files.map(({ path }) => path);
+    const warnings = describeUnmatched(selection.include, paths);
+    if (!paths.some(selector(selection))) {
       throw new WarmstartError(
         "not_found",
         `The release ${live.id} has no file that matches ${describeSelection(selection)}.`,
+        warnings.join(" ") || undefined,
       );
     }
     if (endpoint.lazy) await setWarmUp(tx, endpoint.id, [...(endpoint.warmUp ?? []), selection], live.id);
@@ -66,7 +70,7 @@ export function warmUp(ctx: Context, caller: Caller, name: string, selection: Wa
     }
     await keepWarm(tx, endpoint);
     await recordChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
-    return { endpoint: name, release: live.id };
+    return { endpoint: name, release: live.id, warnings: warnings.length > 0 ? warnings : undefined };
   });
 }
 

@@ -1,3 +1,4 @@
+import { UnmatchedGlobs } from "../../protocol/unmatched-globs.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
@@ -101,19 +102,44 @@ async function matchingPaths(
   after: string,
 ): Promise<string[]> {
   const matching: string[] = [];
-  for (let from: string | undefined = after; from !== undefined && matching.length <= PAGE_FILES; ) {
-    const query = sql`select path from (${list}) f where path > ${from} ${named} order by path limit ${PATHS_AT_ONCE}`;
-    const paths: string[] = (await rows<{ path: string }>(db, query)).map(({ path }) => path);
+  for await (const paths of pathsIn(db, list, named, after)) {
     matching.push(...paths.filter(matches));
-    from = paths[PATHS_AT_ONCE - 1];
+    if (matching.length > PAGE_FILES) break;
   }
   return matching.slice(0, PAGE_FILES + 1);
+}
+
+async function* pathsIn(db: Database, list: FileList, named: SQL, after: string): AsyncGenerator<string[]> {
+  for (let from: string | undefined = after; from !== undefined; ) {
+    const query = sql`select path from (${list}) f where path > ${from} ${named} order by path limit ${PATHS_AT_ONCE}`;
+    const paths: string[] = (await rows<{ path: string }>(db, query)).map(({ path }) => path);
+    yield paths;
+    from = paths[PATHS_AT_ONCE - 1];
+  }
+}
+
+/** Names each glob of `include` that matches no file on any page. Only the first page says so. */
+export async function globWarnings(
+  db: Database,
+  list: FileList,
+  { include = [], layout, cursor }: ResolveRequest,
+  hasMatched: boolean,
+): Promise<string[]> {
+  if (cursor !== undefined || include.length <= Number(hasMatched)) return [];
+  const unmatched = new UnmatchedGlobs(include);
+  for await (const paths of pathsIn(db, list, sql``, ""))
+    if (unmatched.see(layout ? paths.map(pathInModel) : paths).isEmpty) break;
+  return unmatched.describe();
+}
+
+function pathInModel(hubPath: string): string {
+  return outOfHubLayout(hubPath) || TOP_PACK;
 }
 
 /** Globs mean the same in every layout. */
 export function selectorOf(request: ResolveRequest): Matcher {
   const isSelected = selector(request);
-  return request.layout ? (path) => isSelected(outOfHubLayout(path) || TOP_PACK) : isSelected;
+  return request.layout ? (path) => isSelected(pathInModel(path)) : isSelected;
 }
 
 function checkAllFound(paths: string[], files: ListedFile[]): void {

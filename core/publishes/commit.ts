@@ -91,6 +91,7 @@ export async function makeVersion(
     rollouts,
     bytesImported: publish.hub?.bytes,
     credentials: publish.hub?.credentials,
+    warnings: publish.hub?.warnings,
   };
   return closePublish(tx, publish, { state: "published", ...published });
 }

@@ -1,18 +1,22 @@
 import { inParallel } from "../batches.ts";
-import { abridged, badSource } from "../errors.ts";
+import { abridged, badSource, type WarmstartError } from "../errors.ts";
 import type { Selection } from "../globs.ts";
 import { selector } from "../globs.ts";
 import { readGgufHeader } from "./gguf.ts";
 import type { Header } from "./header.ts";
 import { MAX_HEADER_BYTES } from "./header.ts";
 import { readSafetensorsHeader } from "./safetensors.ts";
-import { shardsInIndex } from "./shard-index.ts";
+import { tensorsByShard } from "./shard-index.ts";
+import { firstParts, partsMissingBeside } from "./split-models.ts";
+import { flawInArchive, type ReadRange } from "./archives.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
 const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
   ".safetensors": readSafetensorsHeader,
   ".gguf": readGgufHeader,
 };
+const INDEX = /\.index(\.\w+)?\.json$/;
+const SAFETENSORS = /\.safetensors$/i;
 const FILES_AT_ONCE = 4;
 const OVERRIDE = "To publish it as it is, pass --force.";
 
@@ -27,52 +31,97 @@ export interface Listed {
 export interface Chosen<File> {
   files: File[];
   selection: Selection;
-  /** The paths that the version has besides, from `--from`. Those files were inspected at their own publish. */
-  inherited?: string[];
+  inherited?: Inherited;
+}
+
+/** The files of `--from`. They were inspected at their own publish, and are read only to see that new ones fit them. */
+export interface Inherited {
+  files: Listed[];
+  read(file: Listed, length: number): Promise<Buffer>;
+}
+
+interface Opened extends Listed {
+  isNew: boolean;
+  firstBytes: number;
+  read: ReadRange;
+  /** Their names, once its header has been read. */
+  tensors?: string[];
 }
 
 /** How the starts of files are read, and how much of that is cheap. */
 export interface Starts<File> {
-  read(file: File, length: number): Promise<Buffer>;
+  read(file: File, length: number, offset: number): Promise<Buffer>;
   firstBytes: number;
   mostPointerBytes: number;
 }
 
 /** Refuses the files that would make a worker fail to load the model, long after the publish had succeeded. */
 export async function inspect<File extends Listed>(
-  scan: Chosen<File>,
+  { files, selection, inherited }: Chosen<File>,
   starts: Starts<File>,
   onNote: (note: string) => void,
 ): Promise<void> {
-  await inParallel(scan.files, FILES_AT_ONCE, async (file) => {
-    const { location, path, size } = file;
-    const read = (length: number): Promise<Buffer> => starts.read(file, Math.min(length, size));
-    const mayBePointer = size >= LFS_POINTER.leastBytes && size <= starts.mostPointerBytes;
-    if (mayBePointer && (await read(size)).toString().startsWith(LFS_POINTER.start)) {
-      throw badSource(
-        `${location} is a Git LFS pointer, not the file that it stands for.`,
-        `Run \`git lfs pull\` in the clone. ${OVERRIDE}`,
-      );
-    }
-    const readHeader = HEADER_READERS[path.slice(path.lastIndexOf(".")).toLowerCase()];
-    const flaw = readHeader && (await flawInWeights(size, read, starts.firstBytes, readHeader));
-    if (flaw) throw badSource(`${location} is damaged: ${flaw}.`, `Download or save it again. ${OVERRIDE}`);
-    if (/\.index(\.\w+)?\.json$/.test(path) && size <= MAX_HEADER_BYTES)
-      checkIndex(file, (await read(size)).toString(), scan, onNote);
-  });
+  const version = new Map<string, Opened>();
+  if (inherited)
+    for (const file of inherited.files) version.set(file.path, open(file, { ...REMOTE_STARTS, ...inherited }, false));
+  const added = files.map((file) => open(file, starts, true));
+  for (const file of added) version.set(file.path, file);
+
+  await inParallel(added, FILES_AT_ONCE, (file) => checkFile(file, starts.mostPointerBytes));
+  const indexed = new Set<string>();
+  const hasNewShard = added.some(({ path }) => SAFETENSORS.test(path));
+  for (const index of version.values()) {
+    if (!INDEX.test(index.path) || index.size > MAX_HEADER_BYTES || !(index.isNew || hasNewShard)) continue;
+    const shards = await shardsNamedBy(index);
+    if (index.isNew) checkShardsArePresent(index, [...shards.keys()], version, selection, onNote);
+    await inParallel(shards, FILES_AT_ONCE, async ([path, tensors]) => {
+      const shard = version.get(path);
+      indexed.add(path);
+      if (shard && (index.isNew || shard.isNew)) await checkShardHas(index, shard, tensors);
+    });
+  }
+  const present = new Set(version.keys());
+  for (const { path, location } of firstParts(added.filter((file) => !indexed.has(file.path)))) {
+    const missing = partsMissingBeside(path, present);
+    if (missing[0] === undefined) continue;
+    const why = selector(selection)(missing[0]) ? "Missing" : "Left out by the globs";
+    throw badSource(`${location} is one part of a split model. ${why}: ${missing.join(", ")}.`, OVERRIDE);
+  }
 }
 
-async function flawInWeights(
-  size: number,
-  read: (length: number) => Promise<Buffer>,
-  firstBytes: number,
-  readHeader: (start: Buffer) => Header,
-): Promise<string | undefined> {
+function open<File extends Listed>(file: File, { read, firstBytes }: Starts<File>, isNew: boolean): Opened {
+  const { path, size, location } = file;
+  const readRange: ReadRange = (length, offset = 0) => read(file, Math.min(length, size - offset), offset);
+  return { path, size, location, isNew, firstBytes, read: readRange };
+}
+
+function damaged({ location }: Listed, flaw: string): WarmstartError {
+  return badSource(`${location} is damaged: ${flaw}.`, `Download or save it again. ${OVERRIDE}`);
+}
+
+async function checkFile(file: Opened, mostPointerBytes: number): Promise<void> {
+  const { location, path, size, read } = file;
+  const mayBePointer = size >= LFS_POINTER.leastBytes && size <= mostPointerBytes;
+  if (mayBePointer && (await read(size)).toString().startsWith(LFS_POINTER.start)) {
+    throw badSource(
+      `${location} is a Git LFS pointer, not the file that it stands for.`,
+      `Run \`git lfs pull\` in the clone. ${OVERRIDE}`,
+    );
+  }
+  const readHeader = HEADER_READERS[path.slice(path.lastIndexOf(".")).toLowerCase()];
+  const flaw = await (readHeader ? flawInWeights(file, readHeader) : flawInArchive(path, size, read));
+  if (flaw) throw damaged(file, flaw);
+}
+
+/** Notes the names of the file's tensors on the way. */
+async function flawInWeights(file: Opened, readHeader: (start: Buffer) => Header): Promise<string | undefined> {
+  const { size, read, firstBytes } = file;
   for (let length = firstBytes; ; ) {
     const start = await read(length);
     const header = readHeader(start);
     if ("flaw" in header) return header.flaw;
     if ("fileBytes" in header) {
+      file.tensors = header.tensors?.map(({ name }) => name);
       if (size < header.fileBytes)
         return `it is cut short, at ${size} of the ${header.fileBytes} bytes that its header promises`;
       return header.isExact && size > header.fileBytes
@@ -84,23 +133,24 @@ async function flawInWeights(
   }
 }
 
-function shardsNamedBy({ location, path }: Listed, text: string): string[] {
-  const shards = shardsInIndex(text);
-  if (shards) return shards.map((shard) => path.slice(0, path.lastIndexOf("/") + 1) + shard);
+/** The tensors that an index puts in each shard, by the shard's path. */
+async function shardsNamedBy(index: Opened): Promise<Map<string, string[]>> {
+  const { path, size, isNew, read } = index;
+  const shards = tensorsByShard((await read(size)).toString());
   // Other kinds of file have such names too.
-  if (!/\.(safetensors|bin)\.index\b/.test(path)) return [];
-  throw badSource(`${location} is damaged: it is not JSON.`, `Download or save it again. ${OVERRIDE}`);
+  if (!shards && isNew && /\.(safetensors|bin)\.index\b/.test(path)) throw damaged(index, "it is not JSON");
+  const folder = path.slice(0, path.lastIndexOf("/") + 1);
+  return new Map([...(shards ?? [])].map(([shard, tensors]) => [folder + shard, tensors]));
 }
 
-function checkIndex(
+function checkShardsArePresent(
   index: Listed,
-  text: string,
-  { files, selection, inherited = [] }: Chosen<Listed>,
+  shards: string[],
+  version: Map<string, Listed>,
+  selection: Selection,
   onNote: (note: string) => void,
 ): void {
-  const shards = shardsNamedBy(index, text);
-  const present = new Set([...inherited, ...files.map(({ path }) => path)]);
-  const missing = shards.find((shard) => !present.has(shard));
+  const missing = shards.find((shard) => !version.has(shard));
   if (missing === undefined) return;
   const isSelected = selector(selection);
   const isDeselected = (shard: string): boolean => !isSelected(shard);
@@ -111,6 +161,19 @@ function checkIndex(
   }
   const why = isDeselected(missing) ? "which the globs leave out" : "which is missing";
   throw badSource(`${index.location} names the shard ${abridged(missing)}, ${why}.`, OVERRIDE);
+}
+
+async function checkShardHas(index: Listed, shard: Opened, tensors: string[]): Promise<void> {
+  if (!SAFETENSORS.test(shard.path)) return;
+  if (!shard.tensors) await flawInWeights(shard, readSafetensorsHeader);
+  const held = new Set(shard.tensors);
+  const [first, ...others] = tensors.filter((name) => !held.has(name));
+  if (first === undefined) return;
+  const more = others.length > 0 ? ` (and ${others.length} more)` : "";
+  throw badSource(
+    `${index.location} puts the tensor ${JSON.stringify(abridged(first))}${more} in ${shard.path}, which lacks it.`,
+    `The index and the shards may be of different saves. ${OVERRIDE}`,
+  );
 }
 
 /** For a store, where every read is a request. */

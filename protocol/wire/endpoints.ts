@@ -34,6 +34,7 @@ export const Rollout = z.object({
     .describe(
       "The tag's version, if a rollback keeps it out of this endpoint. Then `release` is the live one, which lacks it",
     ),
+  warnings: z.array(z.string()).optional().describe("From `warm`, the globs that match no file"),
 });
 export type Rollout = z.infer<typeof Rollout>;
 

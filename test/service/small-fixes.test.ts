@@ -5,7 +5,9 @@ import { ownService, useService } from "../support/service.ts";
 import { safetensors } from "../support/weights.ts";
 
 const shard = (name, size = 20_000) => safetensors({ [name]: ["U8", [size], seeded(name, size)] });
-const indexOf = (...shards) => JSON.stringify({ weight_map: Object.fromEntries(shards.entries()) });
+/** The shard model-1 holds the tensor a, model-2 holds b, and so on. */
+const indexOf = (...shards) =>
+  JSON.stringify({ weight_map: Object.fromEntries(shards.map((name) => ["abc"[name[6] - 1], name])) });
 const MODEL = {
   "model-1.safetensors": shard("a"),
   "model-2.safetensors": shard("b"),
@@ -71,7 +73,7 @@ describe("publish --from", () => {
   test("takes another model's files from another home, which may then go", async () => {
     const { client } = service;
     await client.createVolume({ name: "elsewhere", kind: "global" });
-    const files = { ...MODEL, "model-2.safetensors": shard("only there") };
+    const files = { ...MODEL, "model-2.safetensors": shard("b", 30_000) };
     const base = await published(files, { volume: "elsewhere" });
     expect((await client.publish(folderWith(FIX), "derived", { from: base })).bytesUploaded).toBeLessThan(20);
     await client.copy(folderWith(FIX), "vol://global/patch", { recursive: true });

@@ -154,7 +154,7 @@ test("the choice holds on every page of a plan, and the first page is refused fo
   const many = range(0, 20_000).map((at) => `t${at}`);
   const files = {
     ...SHARDS,
-    "model-00001-of-00002.safetensors": weights(1, ...many),
+    "model-00001-of-00002.safetensors": weights(1, "a", ...many.slice(1)),
     "z.safetensors": weights(2, "t7"),
   };
   const model = await published(files);

@@ -1,0 +1,64 @@
+import { distance } from "fastest-levenshtein";
+import { type Matcher, pathMatcher } from "./globs.ts";
+
+/** The search for the nearest files compares a glob with a path this often at most, which takes under a second. */
+const MOST_COMPARISONS = 200_000;
+
+interface Unmatched {
+  glob: string;
+  matches: Matcher;
+  nearest?: { path: string; away: number };
+}
+
+/** The edits from a glob's letters to a path or a name in it. What a `*` could stand for only breaks ties. */
+function editsTo(glob: string, path: string): number {
+  const letters = glob.replace(/^\.?\/|\/$|\*/g, "").toLowerCase();
+  const text = path.toLowerCase();
+  const edits = (letters.includes("/") ? [text] : text.split("/")).map((name) => {
+    const free = glob.includes("*") ? Math.max(0, name.length - letters.length) : 0;
+    return distance(letters, name) - free + free / (name.length + 1);
+  });
+  return Math.min(...edits);
+}
+
+/** Finds the globs that match none of the paths that it is shown, which may come a page at a time. */
+export class UnmatchedGlobs {
+  #left: Unmatched[];
+  #comparisons = 0;
+
+  constructor(
+    globs: readonly string[] = [],
+    private readonly flag = "--include",
+  ) {
+    this.#left = [...new Set(globs)].map((glob) => ({ glob, matches: pathMatcher([glob]) }));
+  }
+
+  get isEmpty(): boolean {
+    return this.#left.length === 0;
+  }
+
+  see(paths: readonly string[]): this {
+    this.#left = this.#left.filter(({ matches }) => !paths.some(matches));
+    for (const path of paths) {
+      if (this.isEmpty || this.#comparisons > MOST_COMPARISONS) break;
+      for (const each of this.#left) {
+        const away = editsTo(each.glob, path);
+        if (!each.nearest || away < each.nearest.away) each.nearest = { path, away };
+      }
+      this.#comparisons += this.#left.length;
+    }
+    return this;
+  }
+
+  /** A sentence for each. None is an error by itself, since people use one list of globs for many models. */
+  describe(): string[] {
+    return this.#left.map(
+      ({ glob, nearest }) =>
+        `${this.flag} '${glob}' matches no file.${nearest ? ` The nearest is ${JSON.stringify(nearest.path)}.` : ""}`,
+    );
+  }
+}
+
+export function describeUnmatched(globs: readonly string[] | undefined, paths: readonly string[], flag?: string): string[] {
+  return new UnmatchedGlobs(globs, flag).see(paths).describe();
+}
