@@ -82,7 +82,8 @@ def tensors(
     choose tensors. A rank gets its share of them: whole tensors, or with `split="slices"` a slice of each along
     dimension 0. The ranks of a `torch.distributed` job read one release; give any others one `release`.
     At most `max_memory`, or one larger tensor, is allocated and not yet yielded. In NumPy, BF16 is
-    `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32.
+    `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32,
+    as F4 always is. In PyTorch, F4 is `float4_e2m1fn_x2`, whose last dimension is half as long.
     """
     if framework not in ("numpy", "torch"):
         raise WarmstartError("invalid", f"There is no framework {quoted(framework)}.", "Use numpy or torch.")
