@@ -1,12 +1,12 @@
 import { lstat, readdir, stat } from "node:fs/promises";
 import { join, posix } from "node:path";
+import { isClutter } from "../protocol/clutter.ts";
 import { badSource, ignoring } from "../protocol/errors.ts";
 import { isNamedAsWeights } from "../protocol/formats/weight-files.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import type { FileCount } from "../protocol/wire/files.ts";
 import { holdsCredentials } from "./local/credentials.ts";
-import { isClutter } from "../protocol/clutter.ts";
 
 export interface Advice {
   /** From the top of the folder, which is `.`. */

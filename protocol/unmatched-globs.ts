@@ -59,6 +59,10 @@ export class UnmatchedGlobs {
   }
 }
 
-export function describeUnmatched(globs: readonly string[] | undefined, paths: readonly string[], flag?: string): string[] {
+export function describeUnmatched(
+  globs: readonly string[] | undefined,
+  paths: readonly string[],
+  flag?: string,
+): string[] {
   return new UnmatchedGlobs(globs, flag).see(paths).describe();
 }

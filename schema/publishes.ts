@@ -32,6 +32,8 @@ export interface HubImport extends Selection {
   bytes?: number;
   /** What it has left out so far. */
   credentials?: string[];
+  /** What the publisher is told at the end. */
+  warnings?: string[];
   /** Its files have been looked at for private keys and for damage. */
   isInspected: boolean;
 }

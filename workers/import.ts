@@ -18,6 +18,7 @@ import { volumeById } from "../core/volumes/lookup.ts";
 import { prepareRoom } from "../core/volumes/room.ts";
 import { inPages, inParallel } from "../protocol/batches.ts";
 import { checkFileCount, checkFileSize } from "../protocol/bounds.ts";
+import { clutterAt, describeLeftOut } from "../protocol/clutter.ts";
 import {
   credentialFinder,
   isKeySuspect,
@@ -31,6 +32,7 @@ import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
+import { describeUnmatched } from "../protocol/unmatched-globs.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
@@ -88,13 +90,16 @@ async function list(
     all.map(({ path }) => path),
     source,
   );
-  const selected = all.filter(({ path }) => isSelected(path));
+  const paths = all.map(({ path }) => path);
+  const unmatched = describeUnmatched(source.include, paths);
+  const warnings = [...unmatched, ...describeLeftOut([...new Set(paths.flatMap((path) => clutterAt(path) ?? []))])];
+  const selected = all.filter(({ path }) => isSelected(path) && clutterAt(path) === undefined);
   const credentials = [...new Set(selected.flatMap(({ path }) => credentialOf(path) ?? []))];
   const files = selected.filter(({ path }) => credentialOf(path) === undefined);
   if (files.length === 0) {
     if (credentials[0] !== undefined) throw onlyCredentials(`hf://${source.repo}`, credentials[0]);
     const which = isNarrowed(source) ? ` that matches ${describeSelection(source)}` : "";
-    throw new WarmstartError("bad_source", `hf://${source.repo} has no file${which}.`);
+    throw new WarmstartError("bad_source", `hf://${source.repo} has no file${which}.`, warnings.join(" ") || undefined);
   }
   checkFileCount(files.length, `hf://${source.repo}`);
   checkPaths(files);
@@ -116,7 +121,7 @@ async function list(
     const target = { ...open.target, labels: { "hf.repo": source.repo, "hf.commit": pinned, ...open.target.labels } };
     await tx
       .update(publishes)
-      .set({ target, hub: { ...source, commit: pinned, bytes, credentials } })
+      .set({ target, hub: { ...source, commit: pinned, bytes, credentials, warnings } })
       .where(eq(publishes.id, open.id));
   });
 }
@@ -155,11 +160,11 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
     .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
     .where(eq(publishFiles.publishId, id));
   const listed = all.filter(({ isInherited }) => !isInherited);
-  const inherited = all.filter(({ isInherited }) => isInherited).map(({ path }) => path);
-  const read = async ({ blobId }: { blobId: string }, length: number): Promise<Buffer> => {
+  const blobIds = new Map(all.map(({ path, blobId }) => [path, blobId]));
+  const read = async ({ path }: { path: string }, length: number, offset = 0): Promise<Buffer> => {
     const pieces: Uint8Array[] = [];
-    for (const placed of await standingCopies(ctx.db, homeId, [blobId]))
-      for await (const piece of readCopy(ctx, placed, { offset: 0, length })) pieces.push(piece);
+    for (const placed of await standingCopies(ctx.db, homeId, [blobIds.get(path) ?? ""]))
+      for await (const piece of readCopy(ctx, placed, { offset, length })) pieces.push(piece);
     return Buffer.concat(pieces);
   };
   const keys = new Set<string>();
@@ -175,8 +180,9 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
     .filter(({ path }) => !keys.has(path))
     .map((file) => ({ ...file, location: `hf://${hub.repo}/${file.path}` }));
   if (files.length === 0) throw onlyCredentials(`hf://${hub.repo}`, credentials[0] ?? "");
+  const base = all.flatMap((file) => (file.isInherited ? [{ ...file, location: `${target?.base}/${file.path}` }] : []));
   if (!target?.force)
-    await inspect<(typeof files)[number]>({ files, selection: hub, inherited }, { ...REMOTE_STARTS, read }, () => {});
+    await inspect({ files, selection: hub, inherited: { files: base, read } }, { ...REMOTE_STARTS, read }, () => {});
   await commit(async (tx) => {
     await tx
       .update(publishes)

@@ -1,5 +1,3 @@
-import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
-import { isClutter } from "../../protocol/clutter.ts";
 import { isUtf8 } from "node:buffer";
 import { type BigIntStats, existsSync } from "node:fs";
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
@@ -7,6 +5,7 @@ import { basename, dirname, join, posix, resolve } from "node:path";
 import { inParallel } from "../../protocol/batches.ts";
 import { checkFileCount } from "../../protocol/bounds.ts";
 import type { FileKind } from "../../protocol/checksums.ts";
+import { isClutter } from "../../protocol/clutter.ts";
 import { onlyCredentials, takenOf } from "../../protocol/credentials.ts";
 import { badSource, codeOf, messageOf, type WarmstartError } from "../../protocol/errors.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
@@ -21,6 +20,7 @@ import {
 import { MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import { holdsCredentials } from "./credentials.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
 import { stampOf } from "./stamp.ts";
@@ -160,7 +160,9 @@ export async function scan(
   else await visit(source, basename(resolve(source)), []);
   for (const pack of found.packs) checkPack(pack);
   const packed = packs.flatMap(({ entries }) => entries);
-  const paths = [...found.files, ...packed].map(({ path }) => path).concat(found.emptyFolders, found.deselected, found.credentials);
+  const paths = [...found.files, ...packed]
+    .map(({ path }) => path)
+    .concat(found.emptyFolders, found.deselected, found.credentials);
   found.unmatched = describeUnmatched(selection.include, paths.sort());
   checkNotEmpty(found, source, selection);
   const executables = await executablesAmong(selection.isVersion ? loose : []);
@@ -180,7 +182,11 @@ export function checkNotEmpty(
   if (selection.from !== undefined && found.emptyFolders?.length) return;
   if (found.credentials?.[0] !== undefined) throw onlyCredentials(source, found.credentials[0]);
   const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
-  if (isByGlobs) throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`, found.unmatched?.join(" ") || undefined);
+  if (isByGlobs)
+    throw badSource(
+      `No file in ${source} matches ${describeSelection(selection)}.`,
+      found.unmatched?.join(" ") || undefined,
+    );
   const clutter = found.leftOut?.[0];
   throw badSource(`${source} has no files${clutter ? `, apart from clutter such as ${clutter}` : ""}.`);
 }

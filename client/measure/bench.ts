@@ -87,7 +87,11 @@ export async function bench(options: BenchOptions): Promise<BenchResult> {
   const { release, files: all, warnings: unmatched = [] } = await resolve({ include, exclude, purpose: "list" });
   if (all.length === 0 && isNarrowed(options)) {
     const message = `The release ${release} has no file that matches ${describeSelection(options)}.`;
-    throw new WarmstartError("not_found", message, [...unmatched, "`warmstart model show` lists a model's files."].join(" "));
+    throw new WarmstartError(
+      "not_found",
+      message,
+      [...unmatched, "`warmstart model show` lists a model's files."].join(" "),
+    );
   }
   // A renewal does the work of a worker's resolve, but adds nothing to the counts of pulls, usage and heat.
   const request = (paths: string[]): ResolveRequest => ({ release, paths, purpose: "renew" });

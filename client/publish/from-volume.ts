@@ -1,10 +1,8 @@
-import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
-import { clutterAt } from "../../protocol/clutter.ts";
-import { withoutFilledFolders } from "../../protocol/empty-folders.ts";
-import { readRange } from "./ranges.ts";
 import type { Connections } from "../../net/connections.ts";
 import { inPages, inParallel } from "../../protocol/batches.ts";
+import { clutterAt } from "../../protocol/clutter.ts";
 import { credentialFinder, isKeySuspect, isPrivateKey, KEY_HEADER_BYTES } from "../../protocol/credentials.ts";
+import { withoutFilledFolders } from "../../protocol/empty-folders.ts";
 import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
 import { REMOTE_STARTS } from "../../protocol/formats/inspect.ts";
 import type { Selection } from "../../protocol/globs.ts";
@@ -12,11 +10,13 @@ import { selector } from "../../protocol/globs.ts";
 import { asFolder, checkPath, comparePaths, isKey } from "../../protocol/paths.ts";
 import type { Place } from "../../protocol/places.ts";
 import { formatPlace } from "../../protocol/places.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import type { HeldFile } from "../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { filesAtPlace, signedFiles } from "../files/places.ts";
 import type { Scan } from "../local/scan.ts";
 import { checkNotEmpty, emptyScan } from "../local/scan.ts";
+import { readRange } from "./ranges.ts";
 
 const READS_AT_ONCE = 16;
 /** Few enough that the last is read long before its URL expires. */
@@ -29,13 +29,19 @@ export async function scanPlace(api: Api, place: Place, selection: Selection): P
   const found = emptyScan<HeldSource>();
   const isSelected = selector(selection);
   const { files, markers } = await filesAtPlace(api, place);
-  const marked = markers.map((path) => ({ path: path.slice(asFolder(place.path).length, -1), kind: "folder" as const }));
+  const marked = markers.map((path) => ({
+    path: path.slice(asFolder(place.path).length, -1),
+    kind: "folder" as const,
+  }));
   const entries = withoutFilledFolders<{ path: string; kind?: "folder" }>([
     ...files.map(({ name }) => ({ path: name })),
     // A bucket may mark the place itself, or a folder with no name.
     ...marked.filter(({ path }) => isKey(`${path}/`)),
   ]);
-  found.unmatched = describeUnmatched(selection.include, entries.map(({ path }) => path));
+  found.unmatched = describeUnmatched(
+    selection.include,
+    entries.map(({ path }) => path),
+  );
   const credentialOf = credentialFinder(
     files.map(({ name }) => name),
     selection,

@@ -1,6 +1,6 @@
-import { describeLeftOut } from "../../protocol/clutter.ts";
 import { posix } from "node:path";
 import { groupBy } from "../../protocol/batches.ts";
+import { describeLeftOut } from "../../protocol/clutter.ts";
 import { describeCredentials } from "../../protocol/credentials.ts";
 import type { Listed } from "../../protocol/formats/inspect.ts";
 import { asFolder } from "../../protocol/paths.ts";

@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { Connections } from "../../net/connections.ts";
 import { inPages } from "../../protocol/batches.ts";
-import { versionIdOf } from "../../protocol/checksums.ts";
+import { digestOf, versionIdOf } from "../../protocol/checksums.ts";
 import { describeCredentials } from "../../protocol/credentials.ts";
+import { withoutFilledFolders } from "../../protocol/empty-folders.ts";
 import { badSource, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Listed, Starts } from "../../protocol/formats/inspect.ts";
 import { inspect } from "../../protocol/formats/inspect.ts";
@@ -13,8 +14,14 @@ import type { Place } from "../../protocol/places.ts";
 import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Rollout } from "../../protocol/wire/endpoints.ts";
-import type { VersionFile } from "../../protocol/wire/models.ts";
-import type { Commit, Missing, OpenPublish, Pending, PublishRequest } from "../../protocol/wire/publishes.ts";
+import type {
+  Commit,
+  ManifestFile,
+  Missing,
+  OpenPublish,
+  Pending,
+  PublishRequest,
+} from "../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
 import { readAt, withFile } from "../local/disk.ts";
 import type { Scan, SourceFile } from "../local/scan.ts";
@@ -24,6 +31,7 @@ import type { Observer } from "../observer.ts";
 import { writePack } from "../packs/pack.ts";
 import type { Delivery } from "../upload/deliver.ts";
 import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
+import { type Base, openBase } from "./base.ts";
 import { type HeldSource, scanPlace, startsOn, withoutPrivateKeys } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
 
@@ -57,7 +65,8 @@ export interface PublishResult {
 }
 
 const LOCAL_STARTS: Starts<Listed> = {
-  read: ({ location }, length) => withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), 0)),
+  read: ({ location }, length, offset) =>
+    withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), offset)),
   firstBytes: 256 * 1024,
   mostPointerBytes: 1024,
 };
@@ -74,7 +83,7 @@ type Published = Exclude<Commit, Pending>;
 /** Opens the publish, has its files added to those of `from`, and delivers them. */
 type Run = (
   origin: Pick<PublishRequest, "source" | "hub">,
-  addFiles: (route: string, base: VersionFile[]) => Promise<Omit<Delivery, "route">>,
+  addFiles: (route: string, base: Base) => Promise<Omit<Delivery, "route">>,
 ) => Promise<PublishResult>;
 
 /** Makes a version of a folder or a file, here, on a volume or on the Hub, and returns once it is visible and its tag has moved. */
@@ -100,11 +109,11 @@ export async function publish(
     });
     const route = at`/publishes/${id}`;
     const steps = async (): Promise<Published & { bytesUploaded: number }> => {
-      const base = pinned === undefined || origin.hub ? [] : await api.list<VersionFile>(at`/models/${pinned}/files`);
+      const base = await openBase(api, origin.hub ? undefined : pinned);
       return deliver<Published>(api, { ...(await addFiles(route, base)), route }, options);
     };
-    const { state: _, credentials = [], ...published } = await orAbandon(api, route, steps);
-    for (const note of describeCredentials(credentials)) options.onNote?.(note);
+    const { state: _, credentials = [], warnings = [], ...published } = await orAbandon(api, route, steps);
+    for (const note of [...warnings, ...describeCredentials(credentials)]) options.onNote?.(note);
     return published;
   };
   if (options.pack?.length && (isPlace(source) || isHubAddress(source)))
@@ -131,7 +140,7 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
       const chosen = {
         files: [...found.files, ...packed],
         selection: options,
-        inherited: base.map(({ path }) => path),
+        inherited: base,
       };
       if (!options.force) await inspect(chosen, LOCAL_STARTS, onNote);
       for (const hint of hintsFor(found)) onNote(hint);
@@ -145,10 +154,11 @@ async function publishLocal(api: Api, source: string, run: Run, options: Publish
             .missing,
         );
       }
+      const folders = await addEmptyFolders(api, route, found.emptyFolders, base, signal);
       const merged = new Map(
-        [...base, ...files].map(({ path, kind = "file", digest }) => [path, { path, kind, digest }]),
+        [...base.files, ...files, ...folders].map(({ path, kind = "file", digest }) => [path, { path, kind, digest }]),
       );
-      return { files, missing, commit: { version: versionIdOf([...merged.values()]) } };
+      return { files, missing, commit: { version: versionIdOf(withoutFilledFolders([...merged.values()])) } };
     });
   return found.packs.length === 0 ? send("") : withTemporaryFolder(send);
 }
@@ -165,8 +175,25 @@ async function publishPlace(api: Api, place: Place, run: Run, options: PublishOp
         signal,
       });
     }
+    await addEmptyFolders(api, route, found.emptyFolders, base, signal);
     return { files: [], missing: [], heldBytes: sum(found.files, ({ size }) => size) };
   });
+}
+
+/** Adds those that the base has not filled, since one at a pack's path would take its place. Gives what it added. */
+async function addEmptyFolders(
+  api: Api,
+  route: string,
+  paths: string[],
+  base: Base,
+  signal?: AbortSignal,
+): Promise<ManifestFile[]> {
+  const content = { kind: "folder" as const, size: 0, chunks: "", digest: digestOf(0, new Uint8Array()) };
+  const folders = paths.map((path) => ({ path, ...content }));
+  const staying = new Set(withoutFilledFolders<Pick<ManifestFile, "path" | "kind">>([...base.files, ...folders]));
+  const added = folders.filter((folder) => staying.has(folder));
+  for (const files of inPages(added, PAGE_FILES)) await api.call("POST", `${route}/files`, { body: { files }, signal });
+  return added;
 }
 
 /** Refuses damaged files, and gives the list without its private keys. */
@@ -174,14 +201,14 @@ async function inspectPlace(
   api: Api,
   place: Place,
   listed: Scan<HeldSource>,
-  base: VersionFile[],
+  base: Base,
   options: PublishOptions,
 ): Promise<Scan<HeldSource>> {
   const { force, onNote = () => {} } = options;
   const connections = new Connections();
   try {
     const found = await withoutPrivateKeys(api, place, connections, listed, options);
-    const chosen = { ...found, selection: options, inherited: base.map(({ path }) => path) };
+    const chosen = { ...found, selection: options, inherited: base };
     if (!force) await inspect(chosen, startsOn(api, place.volume, connections), onNote);
     return found;
   } catch (error) {

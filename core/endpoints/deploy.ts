@@ -1,7 +1,7 @@
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../protocol/names.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import type { Deployment, DeployRequest } from "../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";
@@ -101,7 +101,11 @@ async function apply(
 
 function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Contents): string[] {
   if (pin.length > 0 && !isLazy) return ["--pin matters only with --lazy. Without it, all files are kept warm."];
-  return describeUnmatched(pin, files.map(({ path }) => path), "--pin");
+  return describeUnmatched(
+    pin,
+    files.map(({ path }) => path),
+    "--pin",
+  );
 }
 
 /** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */

@@ -1,7 +1,7 @@
-import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { describeSelection, type Selection, selector } from "../../protocol/globs.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import type { Rollout, WarmRequest } from "../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../schema/endpoints.ts";
 import { lockAccount } from "../access/accounts.ts";

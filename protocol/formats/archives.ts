@@ -23,7 +23,11 @@ const ERROR_REPLY =
   /^\s*(<!doctype html|<html|(<\?xml[^>]*>\s*)?<Error>|\{\s*"error"\s*:|(Entry|Repository|Revision) not found|Invalid username or password|Access to model )/i;
 
 function hasZipEnd(tail: Buffer, tailAt: number): boolean {
-  for (let at = tail.indexOf(ZIP.end); at >= 0 && at + ZIP.endBytes <= tail.length; at = tail.indexOf(ZIP.end, at + 1)) {
+  for (
+    let at = tail.indexOf(ZIP.end);
+    at >= 0 && at + ZIP.endBytes <= tail.length;
+    at = tail.indexOf(ZIP.end, at + 1)
+  ) {
     const [directoryBytes, directoryAt] = [tail.readUInt32LE(at + 12), tail.readUInt32LE(at + 16)];
     const hasDirectory = directoryAt === ZIP.inZip64 || directoryAt + directoryBytes <= tailAt + at;
     if (hasDirectory && at + ZIP.endBytes + tail.readUInt16LE(at + 20) <= tail.length) return true;

@@ -1,6 +1,7 @@
 // Weights in numbered parts, such as llama-00002-of-00003.gguf.
 
-const PART = /^(?<stem>.*)-(?<number>\d{1,6})-of-(?<count>\d{1,6})(?<ending>(?:\.[^./]+)?\.(?<format>gguf|safetensors|bin))$/is;
+const PART =
+  /^(?<stem>.*)-(?<number>\d{1,6})-of-(?<count>\d{1,6})(?<ending>(?:\.[^./]+)?\.(?<format>gguf|safetensors|bin))$/is;
 const MOST_NAMED = 5;
 
 /**
@@ -11,8 +12,10 @@ export function partsMissingBeside(path: string, present: ReadonlySet<string>): 
   const { stem, number = "", count, ending, format = "" } = PART.exec(path)?.groups ?? {};
   // Data sets come in such .bin files too.
   if (stem === undefined || (format === "bin" && !/model[^/]*$/.test(stem))) return [];
-  if (format !== "gguf" && [stem + ending, `${stem}${ending}.index.json`].some((other) => present.has(other))) return [];
-  const partAt = (at: number): string => `${stem}-${String(at).padStart(number.startsWith("0") ? number.length : 0, "0")}-of-${count}${ending}`;
+  if (format !== "gguf" && [stem + ending, `${stem}${ending}.index.json`].some((other) => present.has(other)))
+    return [];
+  const partAt = (at: number): string =>
+    `${stem}-${String(at).padStart(number.startsWith("0") ? number.length : 0, "0")}-of-${count}${ending}`;
   const first = present.has(partAt(0)) ? 0 : 1;
   const missing: string[] = [];
   for (let at = first; at < first + Number(count) && missing.length < MOST_NAMED; at++)

@@ -105,7 +105,10 @@ export const Commit = z.discriminatedUnion("state", [
       .array(z.string())
       .optional()
       .describe("The files and folders of credentials that an import left out"),
-    warnings: z.array(z.string()).optional().describe("The clutter that an import left out, and its globs that match no file"),
+    warnings: z
+      .array(z.string())
+      .optional()
+      .describe("The clutter that an import left out, and its globs that match no file"),
   }),
 ]);
 export type Commit = z.infer<typeof Commit>;

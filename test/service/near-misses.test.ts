@@ -4,18 +4,20 @@ import { sql } from "drizzle-orm";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
+import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, scratch } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { PULLERS } from "../support/pullers.ts";
-import { cliWith } from "../support/cli.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService();
 
 describe("a model's name", () => {
   async function fromHub(model, key = OPERATOR_KEY) {
-    const reply = await fetch(`${service.url}/hub/${model}/resolve/main/a`, { headers: { authorization: `Bearer ${key}` } });
+    const reply = await fetch(`${service.url}/hub/${model}/resolve/main/a`, {
+      headers: { authorization: `Bearer ${key}` },
+    });
     return reply.ok ? reply.text() : reply.status;
   }
 
@@ -25,7 +27,8 @@ describe("a model's name", () => {
   }
 
   test("is found on the Hub's routes in any case, by the keys that may read it", async () => {
-    for (const name of ["Acme/Tiny", "Acme/Lora", "Secret"]) await service.client.publish(folderWith({ a: name }), name);
+    for (const name of ["Acme/Tiny", "Acme/Lora", "Secret"])
+      await service.client.publish(folderWith({ a: name }), name);
     const key = await workerKey("chat", { models: ["Acme/Tiny"], allow: ["Acme/L*"] });
     const asked = ["acme/tiny", "ACME/LORA", "secret"];
     expect(await Promise.all(asked.map((name) => fromHub(name)))).toEqual(["Acme/Tiny", "Acme/Lora", "Secret"]);
@@ -72,7 +75,9 @@ describe("an --include that matches nothing", () => {
     await service.client.publish(folderWith({ ...many, ...FILES }), "paged");
     for (const layout of [undefined, "hf"]) {
       const include = ["a", "./weights", "*.npz"];
-      expect((await service.client.resolve({ model: "paged", include, layout, purpose: "list" })).warnings).toEqual([NAMED]);
+      expect((await service.client.resolve({ model: "paged", include, layout, purpose: "list" })).warnings).toEqual([
+        NAMED,
+      ]);
     }
   });
 
@@ -82,7 +87,12 @@ describe("an --include that matches nothing", () => {
       ["cp", "-r", source, "vol://global/some"],
       ["warm", name],
     ])
-      expect(await service.cli.run([...command, ...TYPO])).toMatchObject({ code: 0, stderr: expect.stringContaining(NAMED) });
-    expect((await service.cli.run(["cp", "-r", "vol://global/some", scratch(), ...TYPO])).stderr).toContain("'*.npz' matches no");
+      expect(await service.cli.run([...command, ...TYPO])).toMatchObject({
+        code: 0,
+        stderr: expect.stringContaining(NAMED),
+      });
+    expect((await service.cli.run(["cp", "-r", "vol://global/some", scratch(), ...TYPO])).stderr).toContain(
+      "'*.npz' matches no",
+    );
   });
 });

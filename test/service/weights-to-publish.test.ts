@@ -57,7 +57,9 @@ test.each(["a folder", "a volume", "the Hub"])("from %s", async (way) => {
     return { ...(await client.publish(source, model, { ...options, onNote: (note) => notes.push(note) })), notes };
   }
   for (const [files, refusal] of REFUSED) await expect(publish(files)).rejects.toThrow(refusal);
-  await expect(publish(WHOLE, { exclude: ["t-00002*"] })).rejects.toThrow("Left out by the globs: t-00002-of-00002.gguf");
+  await expect(publish(WHOLE, { exclude: ["t-00002*"] })).rejects.toThrow(
+    "Left out by the globs: t-00002-of-00002.gguf",
+  );
 
   const include = ["*", "*.safetensor"];
   const { model: from, files, notes } = await publish({ ...WHOLE, [`._${FIRST}`]: "attributes" }, { include });

@@ -113,7 +113,11 @@ describe("a version", () => {
     const files = { ...FILES, "code/a.py": "pass" };
     const { model: from } = await published(sourceWith({ files }), { pack: ["code"] });
     const patch = { files: { "ensemble/1/model.py": "pass" }, executables: [], folders: ["py", "code", "new"] };
-    expect((await published(sourceWith(patch), { from })).kinds).toEqual(["pack code", "folder new", `executable ${STUB}`]);
+    expect((await published(sourceWith(patch), { from })).kinds).toEqual([
+      "pack code",
+      "folder new",
+      `executable ${STUB}`,
+    ]);
     expect((await published(sourceWith({ ...patch, files: {} }), { from })).kinds).toContain("folder ensemble/1");
   });
 
