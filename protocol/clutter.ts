@@ -1,6 +1,5 @@
 // What tools leave among a model's files. It is never part of a version.
 
-import { posix } from "node:path";
 import { groupBy } from "./batches.ts";
 import { foldersOf, STATE_FOLDER } from "./paths.ts";
 
@@ -9,19 +8,21 @@ const NAMES = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDE
 const SIDECAR_PREFIX = "._";
 const MOST_NAMED = 5;
 
+const nameOf = (path: string): string => path.slice(path.lastIndexOf("/") + 1);
+
 export function isClutter(name: string): boolean {
   return NAMES.has(name) || name.startsWith(SIDECAR_PREFIX);
 }
 
 /** The path itself, or the folder above it, that is clutter. */
 export function clutterAt(path: string): string | undefined {
-  return [...foldersOf(path), path].find((each) => isClutter(posix.basename(each)));
+  return [...foldersOf(path), path].find((each) => isClutter(nameOf(each)));
 }
 
 export function describeLeftOut(paths: string[]): string[] {
   const more = paths.length > MOST_NAMED ? `, and ${paths.length - MOST_NAMED} more` : "";
   // One of each name comes first, so that a hundred __pycache__ folders do not hide the rest.
-  const firsts = [...groupBy(paths, (path) => posix.basename(path)).values()].map(([path]) => path);
+  const firsts = [...groupBy(paths, nameOf).values()].map(([path]) => path);
   const named = [...new Set([...firsts, ...paths])].slice(0, MOST_NAMED);
   return paths.length > 0 ? [`Left out: ${named.join(", ")}${more}.`] : [];
 }

@@ -12,11 +12,14 @@ interface Unmatched {
 
 /** The edits from a glob's letters to a path or a name in it. What a `*` could stand for only breaks ties. */
 function editsTo(glob: string, path: string): number {
-  const letters = glob.replace(/^\.?\/|\/$|\*/g, "").toLowerCase();
+  const pieces = glob.replace(/^\.?\/|\/$/g, "").toLowerCase().split("*");
+  const [letters, ending] = [pieces.join(""), pieces.at(-1) ?? ""];
   const text = path.toLowerCase();
   const edits = (letters.includes("/") ? [text] : text.split("/")).map((name) => {
-    const free = glob.includes("*") ? Math.max(0, name.length - letters.length) : 0;
-    return distance(letters, name) - free + free / (name.length + 1);
+    const free = pieces.length > 1 ? Math.max(0, name.length - letters.length) : 0;
+    // The ending counts again, so that `*.safetensor` is nearer to the weights than to their index.
+    const atEnd = distance(ending, name.slice(name.length - Math.min(name.length, ending.length)));
+    return distance(letters, name) - free + atEnd + free / (name.length + 1);
   });
   return Math.min(...edits);
 }

@@ -10,7 +10,7 @@ import type { Context } from "../context.ts";
 import { arrayOf } from "../database.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import type { ListedCopy } from "./files.ts";
-import { type ListedFile, listPage, locate } from "./files.ts";
+import { globWarnings, type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
@@ -33,9 +33,12 @@ export async function makePlan(
   const { release, models } = target;
   const signing = signingAt(ctx, origin);
   const head = { release, models, expiresAt: new Date(signing.signedAt + signing.lifetimeMs).toISOString() };
-  if (request.have === release) return { plan: { ...head, unchanged: true, files: [] }, ...UNCOUNTED };
-
   const all = request.layout ? inHubLayout(target.accountId, models) : target.files;
+  if (request.have === release) {
+    const warnings = ifAny(await globWarnings(ctx.db, all, request, true));
+    return { plan: { ...head, unchanged: true, warnings, files: [] }, ...UNCOUNTED };
+  }
+
   const { after } = readCursor(request);
   const chosen = request.tensors && (await chooseTensors(ctx, target, all, request, request.tensors, after));
   const tensors = chosen?.tensors;
@@ -51,11 +54,12 @@ export async function makePlan(
     reachOf(ctx.configuration, region, target.homes),
   );
   const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
+  const unmatched = await globWarnings(ctx.db, all, request, files.length > 0);
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
   const refs = hasRefs ? refsOf(ctx, models) : [];
   const describe = (file: ListedFile): PlanFile => unsigned(file, tensors?.get(file.path));
   if (request.purpose === "list")
-    return { plan: { ...head, files: [...refs, ...files.map(describe)], cursor }, ...UNCOUNTED };
+    return { plan: { ...head, warnings: ifAny(unmatched), files: [...refs, ...files.map(describe)], cursor }, ...UNCOUNTED };
 
   const routing = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
@@ -74,12 +78,16 @@ export async function makePlan(
     plan: {
       ...head,
       expiresAt,
-      warnings: region ? undefined : regionWarnings(ctx, request.region),
+      warnings: ifAny([...unmatched, ...(region ? [] : regionWarnings(ctx, request.region))]),
       files: planned,
       cursor,
     },
     ...(request.purpose === "renew" ? UNCOUNTED : countsOf(routing)),
   };
+}
+
+function ifAny(warnings: string[]): string[] | undefined {
+  return warnings.length > 0 ? warnings : undefined;
 }
 
 function unsigned({ path, kind, size, digest, blockSums, chunkSums }: ListedFile, tensors?: TensorPlace[]): PlanFile {
@@ -122,8 +130,8 @@ async function sourceFor(
 function regionWarnings(
   { configuration: { regions } }: Context,
   typed: ResolveRequest["region"],
-): string[] | undefined {
-  if (regions.length === 0) return undefined;
+): string[] {
+  if (regions.length === 0) return [];
   const effect = "so the files come from their home volume.";
   if (!typed?.trim()) return [`No region was given, ${effect} Set WARMSTART_REGION or pass --region.`];
   return [`The region ${JSON.stringify(typed)} is unknown, ${effect} ${regionHint(regions, typed)}`];

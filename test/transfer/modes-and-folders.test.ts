@@ -124,7 +124,7 @@ describe("a version", () => {
   test("from a volume has the folders that are marked and empty, and keeps the mode of what it replaces", async () => {
     const { s3 } = await s3Access(service);
     const objects = { "t/": "", "t/py/": "", "t/py/stub": "new", "t/a/": "", "t/a/1/": "", "t/.git/refs/": "" };
-    for (const [Key, Body] of Object.entries(objects)) await s3.putObject({ Bucket: "global", Key, Body });
+    for (const [Key, Body] of Object.entries(objects)) await s3.putObject({ Bucket: "global", Key, Body: Buffer.from(Body) });
     expect(await published("vol://global/t")).toMatchObject({ files: 1, kinds: ["folder a/1"] });
     const { model: from } = await published(sourceWith());
     expect((await published("vol://global/t", { from })).kinds).toContain(`executable ${STUB}`);
@@ -168,7 +168,7 @@ describe("a version", () => {
       await published(sourceWith({ executables }), {}, model);
       const call = JSON.stringify([[STUB, "py/twin"], { model, dir, max_age: 0 }]);
       expect(await python("clients", "with_warmstart.py", ["fetch", call], service.cli.env)).toHaveLength(2);
-      expect(executablesIn(dir)).toEqual(executables);
+      expect(executablesIn(join(dir, model))).toEqual(executables);
     }
   });
 });
