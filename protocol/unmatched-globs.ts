@@ -12,7 +12,10 @@ interface Unmatched {
 
 /** The edits from a glob's letters to a path or a name in it. What a `*` could stand for only breaks ties. */
 function editsTo(glob: string, path: string): number {
-  const pieces = glob.replace(/^\.?\/|\/$/g, "").toLowerCase().split("*");
+  const pieces = glob
+    .replace(/^\.?\/|\/$/g, "")
+    .toLowerCase()
+    .split("*");
   const [letters, ending] = [pieces.join(""), pieces.at(-1) ?? ""];
   const text = path.toLowerCase();
   const edits = (letters.includes("/") ? [text] : text.split("/")).map((name) => {

@@ -10,6 +10,7 @@ import type { VolumeKind } from "../../protocol/names.ts";
 import { asFolder, checkPath, foldersOf, STATE_FOLDER } from "../../protocol/paths.ts";
 import { isPlace, parsePlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
 import type { Condition, FileCount, PathInfo } from "../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
 import type { SourceFile } from "../local/scan.ts";
@@ -80,14 +81,24 @@ async function endsOf(api: Api, from: string, to: string): Promise<[End, End]> {
 async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options: CopyOptions): Promise<Files> {
   if (isFolder && !options.recursive) throw needsRecursion(typed);
   if (!volume) {
-    const { files, leftOut } = await scan(path, options, new Set([STATE_FOLDER]));
+    const { files, leftOut, unmatched } = await scan(path, options, (name) => name === STATE_FOLDER);
     if (leftOut.length > 0) options.onNote?.(`Left out: ${leftOut.join(", ")}.`);
+    for (const note of unmatched) options.onNote?.(note);
     return { local: files };
   }
   const { files, markers } = await filesAtPlace(api, { volume: volume.name, path });
   const isSelected = selector(options);
   const held = files.filter(({ name }) => isSelected(name));
-  checkNotEmpty({ files: held, packs: [], deselected: held.length < files.length ? [typed] : [] }, typed, options);
+  const unmatched = describeUnmatched(
+    options.include,
+    files.map(({ name }) => name),
+  );
+  checkNotEmpty(
+    { files: held, packs: [], deselected: held.length < files.length ? [typed] : [], unmatched },
+    typed,
+    options,
+  );
+  for (const note of unmatched) options.onNote?.(note);
   // A user's bucket can hold keys that would lead out of the destination.
   for (const { name } of held) checkPath(name);
   return { held, markers };

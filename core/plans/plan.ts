@@ -59,7 +59,10 @@ export async function makePlan(
   const refs = hasRefs ? refsOf(ctx, models) : [];
   const describe = (file: ListedFile): PlanFile => unsigned(file, tensors?.get(file.path));
   if (request.purpose === "list")
-    return { plan: { ...head, warnings: ifAny(unmatched), files: [...refs, ...files.map(describe)], cursor }, ...UNCOUNTED };
+    return {
+      plan: { ...head, warnings: ifAny(unmatched), files: [...refs, ...files.map(describe)], cursor },
+      ...UNCOUNTED,
+    };
 
   const routing = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
@@ -127,10 +130,7 @@ async function sourceFor(
 }
 
 /** A new data center must not crash a worker, so this is a warning. */
-function regionWarnings(
-  { configuration: { regions } }: Context,
-  typed: ResolveRequest["region"],
-): string[] {
+function regionWarnings({ configuration: { regions } }: Context, typed: ResolveRequest["region"]): string[] {
   if (regions.length === 0) return [];
   const effect = "so the files come from their home volume.";
   if (!typed?.trim()) return [`No region was given, ${effect} Set WARMSTART_REGION or pass --region.`];

@@ -124,7 +124,8 @@ describe("a version", () => {
   test("from a volume has the folders that are marked and empty, and keeps the mode of what it replaces", async () => {
     const { s3 } = await s3Access(service);
     const objects = { "t/": "", "t/py/": "", "t/py/stub": "new", "t/a/": "", "t/a/1/": "", "t/.git/refs/": "" };
-    for (const [Key, Body] of Object.entries(objects)) await s3.putObject({ Bucket: "global", Key, Body: Buffer.from(Body) });
+    for (const [Key, Body] of Object.entries(objects))
+      await s3.putObject({ Bucket: "global", Key, Body: Buffer.from(Body) });
     expect(await published("vol://global/t")).toMatchObject({ files: 1, kinds: ["folder a/1"] });
     const { model: from } = await published(sourceWith());
     expect((await published("vol://global/t", { from })).kinds).toContain(`executable ${STUB}`);

@@ -15,10 +15,11 @@ import { dirname, join } from "node:path";
 import { Header } from "tar/header";
 import { describe, expect, inject, test } from "vitest";
 import { Api } from "../../client/api.ts";
-import { CLUTTER, scan } from "../../client/local/scan.ts";
+import { scan } from "../../client/local/scan.ts";
 import { deliver, hashFiles, toManifest } from "../../client/upload/deliver.ts";
 import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
+import { isClutter } from "../../protocol/clutter.ts";
 import { tarMember } from "../fuzz/typed.ts";
 import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
@@ -55,7 +56,7 @@ describe.each(PULLERS)("with the %s client", (puller) => {
   /** Each path with its mode and its content or target. */
   function tree(dir, folder = "") {
     return readdirSync(join(dir, folder))
-      .filter((name) => !CLUTTER.has(name))
+      .filter((name) => !isClutter(name))
       .flatMap((name) => {
         const path = join(folder, name);
         const stats = lstatSync(join(dir, path));
