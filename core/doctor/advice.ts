@@ -7,7 +7,7 @@ type Cause = [pattern: RegExp, fix: string];
 
 const SILENT = /no answer|ETIMEDOUT|time(d )?out/i;
 const UNKNOWN_HOST = /ENOTFOUND|EAI_AGAIN|DNS/;
-const NOT_LISTENING = /ECONN|EHOSTUNREACH|ENETUNREACH|socket hang up|connection (lost|terminated|refused)/i;
+const NOT_LISTENING = /ECONN|EHOSTUNREACH|ENETUNREACH|socket hang up|connection[ _](lost|closed|refused)/i;
 
 function fixFor(problem: string, causes: Cause[], otherwise: string): string {
   return causes.find(([pattern]) => pattern.test(problem))?.[1] ?? otherwise;
