@@ -15,7 +15,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
-import { folderWith, fresh, pathsIn, scratch } from "../support/files.ts";
+import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { launch } from "../support/processes.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { useService } from "../support/service.ts";
@@ -102,6 +102,13 @@ describe.each(PULLERS)("with the %s client", (puller) => {
     }
     expect(snapshots()).toEqual(["1", "3", "b", "the Hub's"]);
     expect(textsIn(dir)).toMatchObject(hubs);
+
+    // An endpoint that has been pulled by two addresses leaves no old snapshot behind.
+    const direct = () => cli().json(["pull", dir, "--endpoint", b.name, "--layout", "hf"]);
+    expect((await direct()).bytesFetched).toBe(0);
+    await service.client.wait((await service.client.publish(folderWith({ f: "c" }), b.name)).rollouts[0]);
+    await direct();
+    expect(snapshots()).toEqual(["1", "3", "c", "the Hub's"]);
   });
 
   test("files land behind the user's link, and a killed switch there is finished with no mix and no download", async () => {
@@ -134,6 +141,19 @@ describe.each(PULLERS)("with the %s client", (puller) => {
     expect([readdirSync(far).sort(), textsIn(far).packed]).toEqual([["mine", "packed"], "p"]);
   });
 
+  test("a disk that fills behind the link is the one that the error names", async () => {
+    const [{ name }, { dir, far }] = [
+      await service.deployed({ "models/checkpoints/w": seeded(fresh("w"), 2 * MIB) }),
+      linked(),
+    ];
+    const args = ["-c", 'ulimit -f 1024; exec "$@"', "sh", ...cli().commandFor(["pull", dir, "--endpoint", name])];
+    const { stderr } = await launch("sh", args, { env: service.cli.env }).finished;
+    expect([stderr, pathsIn(far)]).toEqual([
+      expect.stringContaining(`the disk under ${dir}/models/checkpoints ran`),
+      [],
+    ]);
+  });
+
   test("two links to one folder do not put two files in one place", async () => {
     const [name, { dir, far }] = [fresh("model"), linked()];
     symlinkSync(far, join(dir, "models/unet"));
@@ -162,18 +182,28 @@ test("cp writes behind the user's link", async () => {
   expect(textsIn(far)).toEqual({ w: "w" });
 });
 
-describe.each(PULLERS.filter((puller) => puller === "Python"))("%s's fetch", () => {
+describe.each(PULLERS.filter((puller) => puller === "Python"))("in %s", () => {
   const FETCH =
     "for path in sys.argv[3:]:\n  with warmstart.fetch(path, sys.argv[1], endpoint=sys.argv[2], max_size=3): pass";
 
-  test("writes and evicts behind the user's link", async () => {
+  test("is_current knows each model of a Hub cache", async () => {
+    const [dir, models] = [scratch(), [await service.deployed({ f: "1" }), await service.deployed({ f: "2" })]];
+    for (const { name } of models) await service.client.pull(dir, { endpoint: name, layout: "hf" });
+    const code = "print([warmstart.is_current(sys.argv[1], endpoint=name) for name in sys.argv[2:]])";
+    const ask = async () => (await python(code, dir, ...models.map(({ name }) => name))).stdout.trim();
+    expect(await ask()).toBe("[True, True]");
+    rmSync(join(dir, `models--${models[0].name}`), { recursive: true });
+    expect(await ask()).toBe("[False, True]");
+  });
+
+  test("fetch writes and evicts behind the user's link", async () => {
     const files = { "models/checkpoints/a": "aa", "models/checkpoints/b": "bb" };
     const [{ name }, { dir, far }] = [await service.deployed(files), linked()];
     expect(await python(FETCH, dir, name, ...Object.keys(files))).toMatchObject({ code: 0 });
     expect([readdirSync(far), textsIn(far)]).toEqual([["b"], { b: "bb" }]);
   });
 
-  test("does not follow a pack's link that only the state knows of, as version 0.1.0 left them", async () => {
+  test("fetch does not follow a pack's link that only the state knows of, as version 0.1.0 left them", async () => {
     const { name, dir, outside } = await withPacksLink((into, model) => service.client.pull(into, { model }));
     lutimesSync(join(dir, "code/out"), new Date(), new Date());
     await service.client.deploy(name, { models: [name] });

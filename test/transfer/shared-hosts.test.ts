@@ -1,4 +1,14 @@
-import { chmodSync, chownSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  chownSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { crc32 } from "node:zlib";
@@ -8,7 +18,7 @@ import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, fresh, MIB, scratch, seeded } from "../support/files.ts";
-import { launch, until } from "../support/processes.ts";
+import { launch, succeed, until } from "../support/processes.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { useService } from "../support/service.ts";
 
@@ -19,8 +29,8 @@ const [ANN, BOB, GROUP] = [61001, 61002, 61000];
 const HALF = 8 * MIB;
 
 /** A folder that any user can reach. */
-function openFolder(mode = 0o777) {
-  const folder = mkdtempSync(join(tmpdir(), "warmstart-host-"));
+function openFolder(mode = 0o777, parent = tmpdir()) {
+  const folder = mkdtempSync(join(parent, "warmstart-host-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   if (IS_ROOT) chownSync(folder, 0, GROUP);
   chmodSync(folder, mode);
@@ -132,6 +142,20 @@ describe.each(PULLERS)("with the %s client", (puller) => {
       const flags = IS_ROOT ? [] : ["--verify", "sha256"];
       expect((await pullAs(BOB, puller, model, ["--cache", cache, ...flags])).bytesFetched).toBe(1000);
     }
+  });
+
+  test("a blob that is replaced behind a symbolic link is noticed by the next pull", async () => {
+    const bytes = seeded(fresh("weights"), 1000);
+    const [model, cache] = [await service.deployed({ w: bytes }), openFolder()];
+    const dir = openFolder(0o777, statSync(cache).dev === statSync("/var/tmp").dev ? "/dev/shm" : "/var/tmp");
+    const args = ["pull", dir, "--endpoint", model.name, "--cache", cache, "--link"];
+    await startAs(BOB, puller, args).finished;
+    const [blob, draft] = [join(cache, "blobs", readdirSync(join(cache, "blobs"))[0]), join(cache, "draft")];
+    writeFileSync(draft, forged(bytes), { mode: 0o444 });
+    await succeed("touch", ["-r", blob, draft]);
+    renameSync(draft, blob);
+    await startAs(BOB, puller, IS_ROOT ? args : [...args, "--verify", "sha256"]).finished;
+    expect(await contentsOf(dir)).toEqual(await contentsOf(model.source));
   });
 
   test("an offline start takes only its own key's plan, unchanged, or the one that version 0.1.0 saved", async () => {

@@ -105,16 +105,18 @@ def borrow_blocks(
     buffer, sink = memoryview(bytearray(BLOCK_BYTES * BLOCKS_PER_CHUNK)), FileSink(location)
 
     def lacking(chunk: int, blocks: list[int]) -> list[int]:
-        view = buffer[: file["size"] - chunk * len(buffer)]
         for donor, first in donors.get(chunks[chunk], ()) if chunk < len(chunks) else ():
-            if (
-                not blocks
-                or not _read_at(donor, first, view)
-                or (needs_proof and sha256(view).digest() != chunks[chunk])
-            ):
+            if not blocks:
+                break
+            view = _read_at(donor, first, buffer[: file["size"] - chunk * len(buffer)])
+            if needs_proof and sha256(view).digest() != chunks[chunk]:
                 continue
             pieces = {block: view[block % BLOCKS_PER_CHUNK * BLOCK_BYTES :][:BLOCK_BYTES] for block in blocks}
-            blocks = [block for block, piece in pieces.items() if crc32(piece, 0) != sums[block]]
+            blocks = [
+                block
+                for block, piece in pieces.items()
+                if len(piece) < block_length(file["size"], block) or crc32(piece, 0) != sums[block]
+            ]
             for block in sorted(pieces.keys() - blocks):
                 sink.keep(block, pieces[block])
         return blocks
@@ -126,10 +128,11 @@ def borrow_blocks(
         sink.close()
 
 
-def _read_at(location: str, block: int, view: memoryview) -> bool:
+def _read_at(location: str, block: int, view: memoryview) -> memoryview:
+    """As much of `view` as the file could fill."""
     try:
-        with open(location, "rb", buffering=0) as reader:
+        with open(location, "rb") as reader:
             reader.seek(block * BLOCK_BYTES)
-            return reader.readinto(view) == len(view)
+            return view[: reader.readinto(view)]
     except OSError:
-        return False
+        return view[:0]

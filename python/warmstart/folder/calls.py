@@ -69,7 +69,9 @@ def is_current(
             if all(state.get("target") != usual for state in pulls):
                 model = _model_followed(pulls[0], api.url)
         resolver = Resolver(api, endpoint, model, region)
-        state = next((state for state in whole if state.get("target") == resolver.target), whole[0])
+        state = next((state for state in pulls if state.get("target") == resolver.target), pulls[0])
+        if state not in whole:
+            return False
         plan = resolver.resolve(have=state["release"], paths=[], purpose="list")
     return plan["release"] == state["release"]
 
