@@ -135,8 +135,8 @@ export const PLANTED_BUGS = [
     edits: [
       [
         "workers/runner/leases.ts",
-        "${IS_IN_LANE} and due_at <= now()",
-        "${IS_IN_LANE} and lease is null and due_at <= now()",
+        "due_at from jobs where ${IS_IN_LANE} and due_at <= now()",
+        "due_at from jobs where ${IS_IN_LANE} and lease is null and due_at <= now()",
       ],
     ],
     test: SEQUENCES,
