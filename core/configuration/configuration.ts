@@ -43,8 +43,8 @@ export interface Configuration {
   stores: ReadonlyMap<string, StoreSettings>;
   globalStore: string;
   regions: Region[];
-  /** By the names that the file gives them, which may differ in case from the regions'. */
-  regionTables: ConfigurationFile["regions"];
+  /** What the file says of a region for the catalog of data centers, by the region's name. */
+  catalog: Map<string, Omit<ConfigurationFile["regions"][string], "near">>;
   policy: Policy;
   rates?: ConfigurationFile["rates"];
 }

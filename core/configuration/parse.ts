@@ -37,7 +37,12 @@ export function parseConfiguration(source: string, environment: Environment): Co
     stores: new Map(stores.map((store) => [store.name, store])),
     globalStore: global.name,
     regions,
-    regionTables: file.regions,
+    catalog: new Map(
+      Object.entries(file.regions).map(([typed, { near: _, ...facts }]) => [
+        declareRegion(regions, typed, "regions").name,
+        facts,
+      ]),
+    ),
     policy: policyOf(file.policy, environment),
     rates: file.rates,
   };

@@ -33,8 +33,8 @@ const Filters = PageQuery.extend({
   globalNetwork: z.stringbool().optional(),
 });
 
-function toDataCenter({ regionTables }: Configuration, region: Region): DataCenter {
-  const [, table] = Object.entries(regionTables).find(([typed]) => findRegion([region], typed)) ?? [];
+function toDataCenter({ catalog }: Configuration, region: Region): DataCenter {
+  const table = catalog.get(region.name);
   return {
     id: region.name,
     name: region.name,

@@ -76,9 +76,11 @@ describe.each(SERVERS)("a bucket on %s", (_, server) => {
     const bytesRead = () => sum(proxy.requests, ({ headers, down }) => (headers.range ? down : 0));
     const before = bytesRead();
     const { bytes, version } = await service.cli.json(["publish", `vol://${name}`, name]);
-    expect(bytesRead() - before).toBe(bytes);
+    // Each publish also looks at how w.bin starts.
+    const startBytes = 128;
+    expect(bytesRead() - before).toBe(bytes + startBytes);
     expect(await service.cli.json(["publish", `vol://${name}`, name])).toMatchObject({ version });
-    expect(bytesRead() - before).toBe(bytes);
+    expect(bytesRead() - before).toBe(bytes + 2 * startBytes);
     await service.cli.json(["deploy", name, "--model", name, "--regions", "eu-1", "--wait"]);
     for (const [region, source] of [
       ["us-1", "external"],

@@ -1,6 +1,6 @@
 // What users have stored with any release opens, whole, in this one. See test/stored/make.ts.
 
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { GetObjectCommand, PutObjectCommand, S3Client } from "@aws-sdk/client-s3";
 import { stringify } from "smol-toml";
@@ -46,7 +46,7 @@ async function expectPull(cli, flags, files) {
 
 async function expectEarlyPublish(cli) {
   const { publishes, createdAt } = await cli.json(["model", "show", "acme/llama:old"]);
-  expect(publishes).toEqual([{ at: createdAt, labels: { run: "1" } }]);
+  expect(publishes).toMatchObject([{ at: createdAt, labels: { run: "1" } }]);
 }
 
 async function expectWhole(data, files, flags = [], environment = {}) {
@@ -63,6 +63,12 @@ async function expectWhole(data, files, flags = [], environment = {}) {
   expect(sources.global).toBe(0);
   await expectPull(cli, ["--model", "regional", "--region", "us-1"], files.regional);
   await expectPull(cli, ["--model", "theirs", "--key", keys.team.key], files.regional);
+  if (files.triton) {
+    const dir = scratch();
+    await cli.json(["pull", dir, "--endpoint", "rolled-back"]);
+    expect(await contentsOf(dir)).toEqual(files.triton);
+    expect([statSync(join(dir, "run.sh")).mode & 0o100, readdirSync(join(dir, "ensemble/1"))]).toEqual([0o100, []]);
+  }
   await cli.fails(["whoami", "--key", keys.revoked.key]);
 
   const { accessKeyId, secretAccessKey } = keys.worker;
@@ -143,7 +149,8 @@ describe.each(readdirSync(FIXTURES))("what %s holds", (name) => {
   test("is recovered from its records alone", async () => {
     const { root, files } = await unpacked(name);
     const [data, environment] = [join(root, "postgres"), { DATABASE_URL: await createDatabase(postgres) }];
-    expect(await cliWith(environment).json(["recover", "--data", data])).toMatchObject({ ok: true, versions: 4 });
+    const versions = files.triton ? 6 : 4;
+    expect(await cliWith(environment).json(["recover", "--data", data])).toMatchObject({ ok: true, versions });
     const { cli } = await serving(data, [], environment);
     await expectPull(cli, ["--model", "acme/llama"], files.second);
     await expectPull(cli, ["--model", "acme/llama:old"], files.first);

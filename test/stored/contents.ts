@@ -17,6 +17,7 @@ export const FILES = {
   first: { ...common, "config.json": '{"run": 1}', "removed.txt": "only in the first version" },
   second: { ...common, "config.json": '{"run": 2}', "model.safetensors": weights("weights") },
   regional: { "adapter.bin": "on a network volume" },
+  triton: { "run.sh": "#!/bin/sh\n", "ensemble/config.pbtxt": "" },
   outputs: { "run 1/log.txt": "a volume's own file", "run 1/empty": "" },
 };
 
@@ -26,6 +27,8 @@ export const QUESTIONS = [
   ["model", "show", "acme/llama"],
   ["endpoint", "show", "chat"],
   ["endpoint", "show", "library"],
+  ["endpoint", "show", "rolled-back"],
+  ["model", "show", "triton"],
   ["volume", "show", "global"],
   ["ls", "-r", "vol://global/outputs"],
   ["key", "list"],

@@ -49,6 +49,13 @@ async function fill(run) {
   await run("publish", source("regional"), "regional", "--volume", "near");
   await run("model", "protect", "regional");
   await run("deploy", "library", "--model", "acme/llama:old=base", "--regions", "us-1", "--lazy", "--allow", "lora/*");
+  const triton = source("triton");
+  chmodSync(join(triton, "run.sh"), 0o755);
+  mkdirSync(join(triton, "ensemble/1"), { recursive: true });
+  await run("publish", triton, "triton");
+  await run("deploy", "rolled-back", "--model", "triton", "--wait");
+  await run("publish", source("regional"), "triton", "--from", "triton", "--wait");
+  await run("rollback", "rolled-back");
   await run("cp", "-r", source("outputs"), "vol://global/outputs");
   await run("account", "create", "team");
   const team = await run("key", "create", "ci", "--role", "write", "--account", "team");
