@@ -71,10 +71,16 @@ export async function rollOutToFollowers(
 
 /** The followers of a tag that do not serve its version: those still warming it, and those rolled back from it. */
 export async function followersBehind(db: Database, model: ModelRow, tag: string, version: string): Promise<Rollout[]> {
-  const hasIt = ({ models }: ReleaseRow): boolean =>
-    models.some((each) => each.model === model.name && each.version === version);
   const behind: Rollout[] = [];
-  for (const { id, name: endpoint } of await endpointsMounting(db, model.accountId, { model: model.name, tag })) {
+  for (const { id, name: endpoint, mounts } of await endpointsMounting(db, model.accountId, {
+    model: model.name,
+    tag,
+  })) {
+    const following = mounts.filter((mount) => mount.model === model.name && mount.tag === tag);
+    const hasIt = ({ models }: ReleaseRow): boolean =>
+      following.every(({ subdir }) =>
+        models.some((each) => each.subdir === subdir && each.model === model.name && each.version === version),
+      );
     const { live, warming } = await currentReleases(db, id);
     if (warming && hasIt(warming)) behind.push({ endpoint, release: warming.id });
     else if (live && !hasIt(live))

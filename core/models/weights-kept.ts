@@ -8,9 +8,11 @@ import { shortVersion } from "../../protocol/names.ts";
 import { asFolder } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { blobs } from "../../schema/blobs.ts";
+import type { EndpointRow } from "../../schema/endpoints.ts";
 import { type ModelRow, type VersionRow, versionFiles } from "../../schema/models.ts";
 import type { Database } from "../database.ts";
-import { endpointsMounting } from "../endpoints/lookup.ts";
+import { currentReleases, endpointsMounting } from "../endpoints/lookup.ts";
+import { anyVersion } from "./lookup.ts";
 
 interface Part {
   path: string;
@@ -73,15 +75,24 @@ export async function checkWeightsKept(
   db: Database,
   model: ModelRow,
   tag: string,
-  before: VersionRow,
+  tagged: VersionRow,
   after: VersionRow,
 ): Promise<void> {
-  const [follower] = await endpointsMounting(db, model.accountId, { model: model.name, tag });
-  if (!follower) return;
-  const [dropped] = droppedWeights(await contentsOf(db, before), await contentsOf(db, after));
-  if (!dropped) return;
-  const ref = `${model.name}:${tag}`;
-  throw new WarmstartError(
+  const followers = await endpointsMounting(db, model.accountId, { model: model.name, tag });
+  const replaced = new Map(followers.slice(0, 1).map((follower) => [tagged.hash, follower]));
+  // A follower that was rolled back serves another version than the tag's.
+  for (const follower of followers.filter(({ isRolledBack }) => isRolledBack))
+    for (const served of (await currentReleases(db, follower.id)).live?.models ?? [])
+      if (served.model === model.name && served.tag === tag) replaced.set(served.version, follower);
+  for (const [hash, follower] of replaced) {
+    const before = await anyVersion(db, model, hash);
+    const [dropped] = droppedWeights(await contentsOf(db, before), await contentsOf(db, after));
+    if (dropped) throw dropsWeights(`${model.name}:${tag}`, follower, before, dropped);
+  }
+}
+
+function dropsWeights(ref: string, follower: EndpointRow, before: VersionRow, dropped: Part): WarmstartError {
+  return new WarmstartError(
     "conflict",
     `${ref} was not moved: the endpoint "${follower.name}" follows it, and the new version drops all the weights of ${shortVersion(before.hash)}, such as ${JSON.stringify(dropped.path)}.`,
     `To change some files and keep the rest: warmstart publish DIR ${ref} --from ${ref}. To serve it with no weights, pass --force.`,

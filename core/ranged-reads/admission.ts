@@ -5,11 +5,12 @@ import { sleep } from "../../protocol/waiting.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import type { Asked } from "./decision.ts";
-import { decide, QUIET_MS } from "./decision.ts";
+import { decide, isUnderWay, QUIET_MS } from "./decision.ts";
 import type { Read } from "./progress.ts";
 import {
   countRequest,
   endReply,
+  forgetRead,
   isBegunElsewhere,
   isFromOldListing,
   keepActive,
@@ -27,17 +28,14 @@ const POLL_MS = 250;
 const HEARTBEAT_MS = QUIET_MS / 4;
 
 export interface RangeRequest extends Asked {
-  /** On a volume, small ranges are random access, which sees an overwrite at once as in any bucket. */
+  /** On a volume only a download that is under way is guarded. Other reads see an overwrite at once, as in any bucket. */
   isOnVolume?: boolean;
   /** Given where the reader may have the file's name from a listing. */
   modifiedAt?: string;
 }
 
-/** What the sender of an admitted range owes: one of these, so that the reply is known to have ended. */
-export interface Admitted {
-  follow(bytes: ByteStream): ByteStream;
-  redirected(): Promise<void>;
-}
+/** Wraps the bytes of an admitted range, so that the reply is known to have ended. */
+export type Follow = (bytes: ByteStream) => ByteStream;
 
 function hasChanged({ path }: Read): WarmstartError {
   return new WarmstartError(
@@ -56,7 +54,7 @@ function isStillRead(read: Read): WarmstartError {
 }
 
 /** Throws if the range may be the rest of a read of other content. Nothing if it need not be followed. */
-export async function admitRange(ctx: Context, read: Read, asked: RangeRequest): Promise<Admitted | undefined> {
+export async function admitRange(ctx: Context, read: Read, asked: RangeRequest): Promise<Follow | undefined> {
   const { db } = ctx;
   const { etag, size, range, modifiedAt } = asked;
   if (range?.offset === 0 && modifiedAt && (await isFromOldListing(db, read, modifiedAt))) throw hasChanged(read);
@@ -65,6 +63,10 @@ export async function admitRange(ctx: Context, read: Read, asked: RangeRequest):
 
   for (const arrivedAt = ctx.now(); ; ) {
     const progress = await progressOf(db, read);
+    if (progress && asked.isOnVolume && progress.etag !== etag && !isUnderWay(progress)) {
+      await forgetRead(db, read);
+      continue;
+    }
     if (!progress && isRandomAccess) return undefined;
     if (!progress && range?.offset && (await isBegunElsewhere(db, read, etag))) throw hasChanged(read);
     const decision = progress ? decide(progress, asked) : "serve";
@@ -79,7 +81,7 @@ export async function admitRange(ctx: Context, read: Read, asked: RangeRequest):
       if (ctx.now() - arrivedAt > HOLD_MS) throw isStillRead(read);
       await sleep(POLL_MS);
     } else if (await countRequest(db, read, asked)) {
-      return { follow: (bytes) => followed(ctx, read, asked, bytes), redirected: () => endReply(db, read, etag) };
+      return (bytes) => followed(ctx, read, asked, bytes);
     }
   }
 }

@@ -39,6 +39,10 @@ export function isUnfinished({ bytesLeft, openReplies }: Progress): boolean {
   return bytesLeft > 0 || openReplies > 0;
 }
 
+export function isUnderWay({ bytesLeft, openReplies, quietMs }: Progress): boolean {
+  return quietMs < QUIET_MS && (bytesLeft !== 0 || openReplies > 0);
+}
+
 export function decide(progress: Progress, { etag, size, range, sentAt }: Asked): Decision {
   const goesOn = range !== undefined && range.offset > 0;
   if (progress.etag === etag) {

@@ -61,6 +61,10 @@ export async function switchContent(db: Database, read: Read, seen: Progress, { 
     where ${isRow(read)} and etag = ${seen.etag} and bytes_left = ${seen.bytesLeft} and open_replies = ${seen.openReplies}`);
 }
 
+export async function forgetRead(db: Database, read: Read): Promise<void> {
+  await db.execute(sql`delete from ranged_reads where ${isRow(read)}`);
+}
+
 export async function markOutdated(db: Database, read: Read, etag: string): Promise<void> {
   await db.execute(sql`update ranged_reads set is_outdated = true where ${isRow(read)} and etag = ${etag}`);
 }

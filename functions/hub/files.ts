@@ -43,9 +43,8 @@ export async function resolveFile(request: HubRequest): Promise<Response> {
   const source = located && (await sourceOf(ctx, located, signingAt(ctx, originOf(c))));
   if (version.isByTag && source) {
     const read = { ...readerOf(c, caller), path: `models/${model}/${rest[0]}/${path}` };
-    const admitted = await admitRange(ctx, read, { ...file, range: asked ?? { offset: 0, length: file.size } });
-    // Nobody here sees a whole file arrive, and its reader may come back for the rest.
-    if (asked) await admitted?.redirected();
+    // Nobody here sees the bytes arrive, so the reply stays open: its reader may come back for the rest.
+    await admitRange(ctx, read, { ...file, range: asked ?? { offset: 0, length: file.size } });
   }
   if (source && !source.headers) {
     headers.set("location", source.url);

@@ -1,4 +1,4 @@
-import type { Admitted } from "../../core/ranged-reads/admission.ts";
+import type { Follow } from "../../core/ranged-reads/admission.ts";
 import { admitRange } from "../../core/ranged-reads/admission.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
@@ -48,7 +48,7 @@ async function admit(
   request: S3Request,
   { etag, size, modifiedAt }: VolumeFile,
   asked?: ByteRange,
-): Promise<Admitted | undefined> {
+): Promise<Follow | undefined> {
   const { c, ctx, caller, bucket, key, method, header, sentAt } = request;
   if (size === 0 || header("if-range") || (header("if-match") ?? "*") !== "*") return undefined;
   const isOnVolume = bucket !== MODELS_BUCKET;
@@ -66,10 +66,10 @@ export async function getObject(request: S3Request): Promise<Response> {
   // An SDK compares the checksum with the bytes that it gets, so a range comes without.
   if (!asked && request.header(`${CHECKSUM_HEADER}mode`)?.toUpperCase() === "ENABLED")
     for (const [name, value] of Object.entries(objectChecksumHeaders(checksum))) headers.set(name, value);
-  const admitted = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
+  const follow = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
   return rangeResponse(request.c, file.size, asked, headers, async (range) => {
     const bytes = await open(range);
-    return admitted?.follow(bytes) ?? bytes;
+    return follow?.(bytes) ?? bytes;
   });
 }
 

@@ -1,6 +1,8 @@
 import { admit } from "../../core/access/admission.ts";
+import { forgetRead } from "../../core/ranged-reads/progress.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf, noteFailure } from "../http.ts";
+import { readerOf } from "../readers.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
 import {
@@ -22,6 +24,15 @@ import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts"
 
 type Operation = (request: S3Request) => Promise<Response>;
 
+/** Whoever replaces a file expects to read the new one next, however much of the old one it had read. */
+function replacing(write: Operation): Operation {
+  return async (request) => {
+    const { c, ctx, caller, bucket, key } = request;
+    await forgetRead(ctx.db, { ...readerOf(c, caller), path: `${bucket}/${key}` });
+    return write(request);
+  };
+}
+
 /** By method, by what the path names, and by the parameter or header that picks the operation. */
 export const S3_OPERATIONS: Record<string, Operation> = {
   "GET service": listBuckets,
@@ -34,14 +45,14 @@ export const S3_OPERATIONS: Record<string, Operation> = {
   "GET object": getObject,
   "HEAD object": getObject,
   "GET object tagging": getObjectTagging,
-  "PUT object": putObject,
-  "PUT object copy": copyObject,
+  "PUT object": replacing(putObject),
+  "PUT object copy": replacing(copyObject),
   "DELETE object": deleteObject,
   "POST object uploads": createMultipartUpload,
   "PUT object uploadId": uploadPart,
   "PUT object uploadId copy": uploadPartCopy,
   "GET object uploadId": listParts,
-  "POST object uploadId": completeMultipartUpload,
+  "POST object uploadId": replacing(completeMultipartUpload),
   "DELETE object uploadId": abortMultipartUpload,
 };
 

@@ -1,6 +1,7 @@
 // What the S3 API and the Hub's routes answer as a tag moves.
 
 import { createHmac } from "node:crypto";
+import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
 import { bytesOf, s3Access } from "../support/s3.ts";
@@ -137,7 +138,8 @@ describe("ranges of one download never come from two contents", () => {
   test("on a volume, a download in parts fails at an overwrite, and random access sees it", async () => {
     const { s3 } = await s3Access(service);
     const file = { Bucket: "global", Key: fresh("file") };
-    const write = (seed) => s3.putObject({ ...file, Body: seeded(seed, 2 * MIB) });
+    const { s3: other } = await s3Access(service);
+    const write = (seed, by = other) => by.putObject({ ...file, Body: seeded(seed, 2 * MIB) });
     const read = (Range) =>
       statusOf(s3.getObject({ ...file, Range }).then(async (reply) => (await bytesOf(reply)) && reply));
     await write("a");
@@ -146,6 +148,18 @@ describe("ranges of one download never come from two contents", () => {
     expect([await read("bytes=10-19"), await read(`bytes=0-${MIB - 1}`)]).toEqual([206, 206]);
     await write("c");
     expect(await read(`bytes=${MIB}-`)).toBe(412);
+    await write("d", s3);
+    expect([await read(`bytes=${MIB}-`), await read(`bytes=0-${MIB - 1}`)]).toEqual([206, 206]);
+    await write("e");
+    expect(await read("bytes=10-19")).toBe(206);
+  });
+
+  test("a Hub download that began with an open range is not resumed on the new file", async () => {
+    const { publish, read } = await setUp(overHub);
+    expect(await read("bytes=0-")).toBe("aaaaaa");
+    await publish("bbbbbb");
+    await service.rows(sql`update ranged_reads set active_at = active_at - interval '1 minute'`);
+    expect(await read("bytes=3-")).toBe(412);
   });
 });
 

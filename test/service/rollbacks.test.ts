@@ -86,6 +86,17 @@ describe("a version that was rolled back from", () => {
   });
 });
 
+test("--wait fails for a tag that was rolled back, although another mount serves the same version", async () => {
+  const [name, model] = [fresh("chat"), fresh("model")];
+  await ship(model);
+  await ship(`${model}:canary`);
+  await deploy(name, [`${model}=stable`, `${model}:canary=canary`]);
+  const promote = ["model", "tag", `${model}:canary`, "main", "--wait"];
+  await service.cli.json(promote);
+  await service.client.rollback(name);
+  expect(await service.cli.fails(promote)).toContain("was rolled back from");
+});
+
 test("the retry of an --if-version move that has succeeded is a success", async () => {
   const model = fresh("model");
   const [first, second] = [await ship(model), await ship(`${model}:next`), await ship(`${model}:other`)];

@@ -27,7 +27,7 @@ describe("a version that drops every weight file", () => {
 
   test("is refused on a followed tag, from a folder, from a volume and by `model tag`, unless forced", async () => {
     const { client, cli } = service;
-    const { name, version } = await service.deployed(MODEL);
+    const { name, version, release } = await service.deployed(MODEL);
     const fix = folderWith(FIX);
     expect(await cli.fails(["publish", fix, name])).toMatch(/model-1.safetensors.*--from.*--force/s);
     await client.copy(fix, "vol://global/fix", { recursive: true });
@@ -39,6 +39,9 @@ describe("a version that drops every weight file", () => {
     expect((await cli.json(["model", "tag", `${name}:unfollowed`, "main", "--force"])).version).toBe(bare.version);
     await client.tag(`${name}@${version}`, "main");
     expect((await client.publish(fix, name, { force: true })).version).toBe(bare.version);
+
+    await client.rollback(name, { to: release });
+    await expect(client.publish(folderWith({ "tokenizer.json": "again" }), name)).rejects.toThrow("drops all");
   });
 
   test("is told from one whose weights have other names, or are in a pack", async () => {
