@@ -103,14 +103,15 @@ test("a model that is built from streamed tensors gives the same output as one l
   });
 });
 
-test("the ranks of a torch.distributed job read one release, although a switch comes between them", async () => {
+test("the ranks of a torch.distributed job read one release, although a switch or a retry comes between them", async () => {
+  const own = await ownService();
   const weightsOf = (value) => {
-    const tensor = ["U8", [4], Buffer.alloc(4, value)];
+    const tensor = ["U8", [2 ** 17], Buffer.alloc(2 ** 17, value)];
     return { "model.safetensors": safetensors({ a: tensor, b: tensor }) };
   };
-  const { name } = await service.deployed(weightsOf(1));
+  const { name } = await own.deployed(weightsOf(1));
   const env = {
-    WARMSTART_URL: service.url,
+    WARMSTART_URL: own.url,
     WARMSTART_KEY: OPERATOR_KEY,
     PYTHONPATH: "python",
     GLOO_SOCKET_IFNAME: "lo",
@@ -124,6 +125,19 @@ test("the ranks of a torch.distributed job read one release, although a switch c
     return async () => child.stdin.write("\n") && (await lines.next()).value;
   });
   expect(await first()).toBe("[1]");
-  await service.client.wait((await service.client.publish(folderWith(weightsOf(2)), name)).rollouts[0]);
+  const moveTo = async (value) =>
+    own.client.wait((await own.client.publish(folderWith(weightsOf(value)), name)).rollouts[0]);
+  const failing = async (rank) => {
+    own.proxies.global.onReads(() => ({ status: 404 }));
+    expect(await rank()).toBe("failed");
+    own.proxies.global.reset();
+  };
+  await moveTo(2);
+  await failing(second);
   expect([await second(), await second(), await first()]).toEqual(["[1]", "[2]", "[2]"]);
+
+  // A release that no rank could read does not bind the retries.
+  await failing(first);
+  await moveTo(3);
+  expect([await second(), await first()]).toEqual(["[3]", "[3]"]);
 });

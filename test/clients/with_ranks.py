@@ -10,4 +10,7 @@ endpoint, rank, meeting_file = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 torch.distributed.init_process_group("gloo", init_method=f"file://{meeting_file}", rank=rank, world_size=2)
 for _ in sys.stdin:
     share = warmstart.tensors("torch", endpoint=endpoint, rank=rank, world_size=2)
-    os.write(3, f"{sorted({int(tensor[0]) for _, tensor in share})}\n".encode())
+    try:
+        os.write(3, f"{sorted({int(tensor[0]) for _, tensor in share})}\n".encode())
+    except warmstart.WarmstartError:
+        os.write(3, b"failed\n")

@@ -3,6 +3,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Literal, TypedDict, overload
@@ -111,13 +112,15 @@ def tensors(
                 resolver.resolve, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
             )
             plan = resolve(release=release)
-            agreed = None if release else agreed_release(resolver.target, rank, world_size, plan["release"])
-            if agreed not in (None, plan["release"]):
-                plan = resolve(release=agreed)
-            for warning in plan.get("warnings", []):
-                log_note(warning)
-            report.begin(plan["release"])
-            yield from stream(plan, Sources(resolver, plan["release"], log_note), framework, budget, report.sources)
+            live = plan["release"]
+            with nullcontext(live) if release else agreed_release(resolver.target, rank, world_size, live) as agreed:
+                if agreed != live:
+                    plan = resolve(release=agreed)
+                for warning in plan.get("warnings", []):
+                    log_note(warning)
+                report.begin(plan["release"])
+                sources = Sources(resolver, plan["release"], log_note)
+                yield from stream(plan, sources, framework, budget, report.sources)
 
 
 def _check_tensors(file: PlanFile) -> None:
