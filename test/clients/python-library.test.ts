@@ -31,7 +31,7 @@ async function workerWith(options, proxy) {
     return JSON.parse((await lines.next()).value);
   };
   const taking = (name) => (paths, more) => call(name, paths, { url: proxy.url, ...options, ...more });
-  return { proxy, fetch: taking("fetch"), enter: taking("enter"), leave: () => call("leave") };
+  return { proxy, fetch: taking("fetch"), enter: taking("enter"), leave: () => call("leave"), end: () => child.kill() };
 }
 
 async function moveTo(name, files) {
@@ -72,6 +72,21 @@ test.each([
   goAway(proxy);
   for (let calls = 0; calls < 10; calls++) expect(await fetch(["a", "b"])).toEqual(["a", "b"]);
   expect(proxy.requests.length).toBeLessThan(10);
+});
+
+test("after one missed answer, short-lived processes still hear a slow service", async () => {
+  const { name, dir } = await service.deployed({ a: "old" });
+  const { fetch, proxy } = await workerWith({ dir, endpoint: name, ...NOW });
+  await fetch(["a"]);
+  await moveTo(name, { a: "new" });
+  proxy.rule = () => ({ stall: true });
+  expect(await fetch(["a"])).toEqual(["old"]);
+  proxy.rule = () => ({ before: () => sleep(500) });
+  const fetchAndEnd = async () => {
+    const worker = await workerWith({ dir, endpoint: name, max_age: 3 }, proxy);
+    return worker.fetch(["a"]).finally(worker.end);
+  };
+  await expect.poll(fetchAndEnd, { timeout: 20_000 }).toEqual(["new"]);
 });
 
 test("files of two releases are not given together while the service is away", async () => {

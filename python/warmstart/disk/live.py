@@ -11,7 +11,7 @@ from ..checksums import sha256_hex
 from ..errors import Unreachable, WarmstartError, log_note
 from ..plans import Resolver
 from ..wire import PAGE_FILES, Plan
-from .files import read_json
+from .files import read_json, stats_at
 from .shelf import Shelf
 
 # How long the service's answer is trusted, and so how long a switch can go unnoticed.
@@ -77,7 +77,7 @@ class LiveRelease:
                 return None
             answer = self.last_answer()
             missed_at = self._missed_at(answer)
-            if self._is_within(missed_at, min(_REST_S, self._max_age)):
+            if missed_at and self._is_within(self._tried_at(), min(_REST_S, self._max_age)):
                 return None
             is_away = self._is_within(missed_at, min(MAX_AGE_S, self._max_age))
             patience = (
@@ -86,7 +86,8 @@ class LiveRelease:
             listing = self._list_in_background(paths)
             if wait([listing], patience).done and not isinstance(listing.exception(), Unreachable):
                 return listing.result()
-            self._shelf.write(f"releases/{self._id}.missed", time.time())
+            # A short wait proves nothing, as a healthy service may need longer. So it renews only the rest.
+            self._shelf.write(f"releases/{self._id}.missed", missed_at if is_away else time.time())
             if not is_away:
                 log_note("The service is unreachable, so these are the files that this disk has last seen.")
             return None
@@ -107,10 +108,15 @@ class LiveRelease:
         return listing
 
     def _missed_at(self, answer: Answer | None) -> float:
-        """When a caller last gave up on the service, unless it has answered since."""
+        """When a caller last waited in full and gave up on the service, unless it has answered since."""
         found = read_json(f"{self._shelf.root}/releases/{self._id}.missed")
         answered_at = answer.asked_at + answer.seconds if answer else 0.0
         return found if isinstance(found, float) and found > answered_at else 0.0
+
+    def _tried_at(self) -> float:
+        """When a caller last gave up, however short its wait."""
+        stats = stats_at(f"{self._shelf.root}/releases/{self._id}.missed")
+        return stats.st_mtime if stats else 0.0
 
     def _note(self, release: str | None, asked_at: float) -> None:
         # A late answer may find the folder gone.
