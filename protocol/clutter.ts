@@ -1,17 +1,22 @@
 // What tools leave among a model's files. It is never part of a version.
 
 import { groupBy } from "./batches.ts";
-import { foldersOf, STATE_FOLDER } from "./paths.ts";
+import { foldersOf, STAGING_PREFIX, STATE_FOLDER } from "./paths.ts";
 
-const NAMES = new Set([".git", ".cache", "__pycache__", ".DS_Store", STATE_FOLDER]);
+const NAMES = new Set([".git", ".cache", "__pycache__", ".DS_Store"]);
 /** Where a disk or an archive cannot hold a file's attributes, macOS puts them beside it under this prefix. */
 const SIDECAR_PREFIX = "._";
 const MOST_NAMED = 5;
 
 const nameOf = (path: string): string => path.slice(path.lastIndexOf("/") + 1);
 
+/** A folder that a pull keeps for itself. */
+export function isPullFolder(name: string): boolean {
+  return name === STATE_FOLDER || name.startsWith(STAGING_PREFIX);
+}
+
 export function isClutter(name: string): boolean {
-  return NAMES.has(name) || name.startsWith(SIDECAR_PREFIX);
+  return NAMES.has(name) || name.startsWith(SIDECAR_PREFIX) || isPullFolder(name);
 }
 
 /** The path itself, or the folder above it, that is clutter. */

@@ -3,6 +3,8 @@ import { MAX_PATH_BYTES, MAX_SEGMENT_BYTES } from "./limits.ts";
 
 /** Where a pull keeps its own state, at the top of the worker's folder. */
 export const STATE_FOLDER = ".warmstart";
+/** Starts the name of the folder in which a pull stages files behind a link. */
+export const STAGING_PREFIX = ".warmstart-staging-";
 
 function flawOf(path: string): string | undefined {
   if (Buffer.byteLength(path) > MAX_PATH_BYTES) return `it is longer than ${MAX_PATH_BYTES} bytes`;

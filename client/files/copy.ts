@@ -2,12 +2,13 @@ import { existsSync, lstatSync } from "node:fs";
 import { realpath, rm, rmdir, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { inBatches } from "../../protocol/batches.ts";
+import { isPullFolder } from "../../protocol/clutter.ts";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import type { Selection } from "../../protocol/globs.ts";
 import { selector } from "../../protocol/globs.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import type { VolumeKind } from "../../protocol/names.ts";
-import { asFolder, checkPath, foldersOf, STATE_FOLDER } from "../../protocol/paths.ts";
+import { asFolder, checkPath, foldersOf } from "../../protocol/paths.ts";
 import { isPlace, parsePlace } from "../../protocol/places.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { describeUnmatched } from "../../protocol/unmatched-globs.ts";
@@ -81,7 +82,7 @@ async function endsOf(api: Api, from: string, to: string): Promise<[End, End]> {
 async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options: CopyOptions): Promise<Files> {
   if (isFolder && !options.recursive) throw needsRecursion(typed);
   if (!volume) {
-    const { files, leftOut, unmatched } = await scan(path, options, (name) => name === STATE_FOLDER);
+    const { files, leftOut, unmatched } = await scan(path, options, isPullFolder);
     if (leftOut.length > 0) options.onNote?.(`Left out: ${leftOut.join(", ")}.`);
     for (const note of unmatched) options.onNote?.(note);
     return { local: files };

@@ -1,5 +1,9 @@
 // A folder in the Hub's layout holds a release of each endpoint and model that was pulled into it.
 
+import { readFile, rename, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { Folders } from "./links.ts";
+import { stagingFor } from "./staging.ts";
 import { type FolderState, type Held, pullsIn, readState, STATE_FORMAT, statsAt, untouchedFiles } from "./state.ts";
 
 export function isRef({ layout }: Pick<FolderState, "layout">, path: string): boolean {
@@ -51,4 +55,29 @@ export function movedRefs(dir: string, state: FolderState | undefined): Held[] {
 export function versionAt({ models }: FolderState, ref: string): string {
   const mounts = models.filter(({ model }) => ref.startsWith(`models--${model.replace("/", "--")}/`));
   return (mounts.findLast(({ tag }) => ref.endsWith(`/refs/${tag}`)) ?? mounts[0])?.version ?? "";
+}
+
+/**
+ * A ref that this pull gives up stays if another pull has it too. It is pointed at that one's version, before the
+ * snapshot that it names goes. `staying` is what this pull will hold.
+ */
+export async function handOverRefs(
+  dir: string,
+  lockFolder: string,
+  state: FolderState,
+  staying: Held[],
+  others: FolderState[],
+): Promise<void> {
+  const folders = new Folders(dir);
+  const has = (files: Held[], ref: string): boolean => files.some(({ path, digest }) => path === ref && digest !== "");
+  for (const { path, digest } of state.files) {
+    if (!isRef(state, path) || digest === "" || has(staying, path)) continue;
+    const versions = others.filter(({ files }) => has(files, path)).map((other) => versionAt(other, path));
+    const [heir, own] = [versions[0], versionAt(state, path)];
+    if (!heir || versions.includes(own) || !folders.leadTo(path) || !statsAt(dir, path)?.isFile()) continue;
+    if ((await readFile(join(dir, path), "utf8")) !== own) continue;
+    const draft = join(stagingFor(dir, lockFolder, folders.detourTo(path)), "ref");
+    await writeFile(draft, heir);
+    await rename(draft, join(dir, path));
+  }
 }

@@ -9,7 +9,7 @@ import type { Plan } from "../../protocol/wire/plans.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { fetcher } from "./fetch.ts";
-import { isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
+import { handOverRefs, isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
 import { Folders } from "./links.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
@@ -204,6 +204,7 @@ async function apply(
   const { release, models } = plan;
   const stageAndSwitch = async (): Promise<void> => {
     const staged = await stage(dir, lockFolder, found, fetcher(plan, service, options, fetched), cache, options);
+    if (state) await handOverRefs(dir, lockFolder, state, [...found.kept, ...found.needed], found.others);
     const pulled = { release, models, include, exclude, target, layout, link: link || undefined };
     await switchFolder(dir, lockFolder, { ...found, ...pulled, staged, before: state });
   };

@@ -16,11 +16,10 @@ import { mkdir, readdir, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { STATE_FOLDER } from "../../protocol/paths.ts";
+import { STAGING_PREFIX, STATE_FOLDER } from "../../protocol/paths.ts";
 import { statsAt } from "./state.ts";
 
 const LINK_PREFIX = "behind.";
-const FOLDER_PREFIX = ".warmstart-staging-";
 /** A container's own disk can vanish in mid-pull, and with it the only link to what was staged on a volume. */
 const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
 
@@ -55,7 +54,7 @@ export function stagingFor(dir: string, lockFolder: string, detour: string): str
   const link = join(stagingFolder(lockFolder), LINK_PREFIX + sha256Hex(disk).slice(0, 16));
   if (existsSync(link)) return link;
   // Named at random, since other workers' folders may have links to the same place.
-  const folder = join(disk, FOLDER_PREFIX + randomUUID());
+  const folder = join(disk, STAGING_PREFIX + randomUUID());
   rmSync(link, { force: true });
   symlinkSync(folder, link);
   try {
@@ -68,7 +67,7 @@ export function stagingFor(dir: string, lockFolder: string, detour: string): str
 }
 
 function removeAbandoned(disk: string): void {
-  for (const name of readdirSync(disk).filter((each) => each.startsWith(FOLDER_PREFIX))) {
+  for (const name of readdirSync(disk).filter((each) => each.startsWith(STAGING_PREFIX))) {
     const folder = join(disk, name);
     const isOld = (entry: string): boolean => Date.now() - Number(statsAt(folder, entry)?.mtimeMs) > ABANDONED_AFTER_MS;
     try {
@@ -83,7 +82,7 @@ function removeAbandoned(disk: string): void {
 export async function stagingFolders(lockFolder: string): Promise<string[]> {
   const top = stagingFolder(lockFolder);
   const links = (await readdir(top)).filter((name) => name.startsWith(LINK_PREFIX)).map((name) => join(top, name));
-  return [top, ...links.filter((link) => existsSync(link) && basename(readlinkSync(link)).startsWith(FOLDER_PREFIX))];
+  return [top, ...links.filter((link) => existsSync(link) && basename(readlinkSync(link)).startsWith(STAGING_PREFIX))];
 }
 
 /** Removes all that is staged but the files at `kept`. */

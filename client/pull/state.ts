@@ -19,6 +19,8 @@ export interface Held {
   kind?: FileKind;
   stamp?: string;
   chunks?: string;
+  /** It was found behind a user's link with the right bytes. No pull wrote it, so none removes it from there. */
+  adopted?: true;
   /** For a pack, which is not kept itself: all that came out of it. For an empty folder: itself. A folder's path ends in a slash. */
   members?: { path: string; stamp?: string }[];
 }

@@ -15,7 +15,16 @@ import { othersAfter } from "./hub-cache.ts";
 import { Folders } from "./links.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
-import { type FolderState, type Held, kindOf, leavesOf, looksExecutable, statsAt, untouchedFiles } from "./state.ts";
+import {
+  type FolderState,
+  type Held,
+  kindOf,
+  leavesOf,
+  looksExecutable,
+  pullsIn,
+  statsAt,
+  untouchedFiles,
+} from "./state.ts";
 
 /** How a folder differs from a plan. */
 export interface Survey {
@@ -47,7 +56,9 @@ export async function survey(
   const unselected = isNarrowed(options) ? await stillInRelease(unplanned, plan, resolve, options) : [];
   const loose = [...plan.files, ...unselected].filter((file) => ["file", "executable"].includes(kindOf(file)));
   const unknown = loose.filter(({ path }) => !known.has(path) && !isUnlinking);
-  for (const held of await identify(dir, unknown, state, options)) known.set(held.path, held);
+  const [folders, wasWritten] = [new Folders(dir), writtenByPulls(state)];
+  for (const held of await identify(dir, unknown, state, options))
+    known.set(held.path, folders.detourTo(held.path) && !wasWritten(held) ? { ...held, adopted: true } : held);
 
   const isRight = (file: Held): boolean => isSame(file, known.get(file.path));
   const kept = [...plan.files, ...unselected]
@@ -55,7 +66,9 @@ export async function survey(
     .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as Held) }));
   const needed = plan.files.filter((file) => !isRight(file));
   const staying = new Set(leavesOf([...kept, ...others.flatMap(({ files }) => files)]));
-  const going = new Set(ownLeaves(dir, state?.files ?? []).filter((path) => !staying.has(path)));
+  const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
+  const isDropped = (path: string): boolean => going.has(path) && !planned.has(path);
+  for (const path of await usersOwn(dir, state?.files ?? [], isDropped, options)) going.delete(path);
   await checkWayIsClear(
     dir,
     needed.map(({ path, kind }) => (kind === "pack" || kind === "folder" ? asFolder(path) : path)).filter(Boolean),
@@ -73,14 +86,41 @@ export async function survey(
   };
 }
 
-/** A link may have been made since, to a folder where other files have the same names. Their sizes tell them apart. */
-function ownLeaves(dir: string, files: Held[]): string[] {
+/** Tells whether a file that has just been read is one that the state lists as a pull's work. */
+function writtenByPulls(state: FolderState | undefined): (found: Held) => boolean {
+  const written = pullsIn(state).flatMap(({ files }) => files.filter(({ adopted }) => !adopted));
+  const marks = new Set(
+    written.flatMap(
+      ({ path, digest, members }) => members?.map((each) => `${each.stamp} ${each.path}`) ?? `${digest} ${path}`,
+    ),
+  );
+  return ({ path, digest, stamp }) => marks.has(`${digest} ${path}`) || marks.has(`${stamp} ${path}`);
+}
+
+/**
+ * The dropped paths behind a link where the file is not provably a pull's. The user may have changed it, or have made
+ * the link since, to a folder where other files have the same names. A pack's member has only its stamp for proof.
+ */
+async function usersOwn(
+  dir: string,
+  files: Held[],
+  isDropped: (path: string) => boolean,
+  options: PullOptions,
+): Promise<string[]> {
   const folders = new Folders(dir);
-  const isOwn = ({ path, stamp }: { path: string; stamp?: string }): boolean => {
-    const stats = stamp && folders.detourTo(path) ? statsAt(dir, path) : undefined;
-    return !stats?.isFile() || Boolean(stamp?.startsWith(`${stats.size}:`));
-  };
-  return files.flatMap((held) => (held.members ?? [held]).filter(isOwn).map(({ path }) => path));
+  const own = new Set<string>();
+  const doubtful = new Map<string, Held>();
+  for (const held of files)
+    for (const { path, stamp } of held.members ?? [held]) {
+      const stats = stamp && isDropped(path) && folders.detourTo(path) ? statsAt(dir, path) : undefined;
+      if (!stats?.isFile() || (!held.adopted && stamp === stampOf(stats))) continue;
+      own.add(path);
+      if (!held.adopted && !held.members) doubtful.set(path, held);
+    }
+  if (doubtful.size === 0) return [...own];
+  for (const { path, digest } of await identify(dir, [...doubtful.values()], undefined, options))
+    if (digest === doubtful.get(path)?.digest) own.delete(path);
+  return [...own];
 }
 
 function isSame(file: Held, other: Held | undefined): boolean {

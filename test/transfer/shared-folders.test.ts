@@ -9,6 +9,7 @@ import {
   statSync,
   symlinkSync,
   utimesSync,
+  writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -141,6 +142,42 @@ describe.each(PULLERS)("with the %s client", (puller) => {
     expect([readdirSync(far).sort(), textsIn(far).packed]).toEqual([["mine", "packed"], "p"]);
   });
 
+  test("a dropped file behind the link goes only if a pull wrote it, and it still has those bytes", async () => {
+    const [name, { dir, far }] = [fresh("model"), linked()];
+    const behind = ["found", "tuned", "touched", "plain", "code/tuned", "code/plain"];
+    const files = Object.fromEntries(behind.map((path) => [`models/checkpoints/${path}`, "base"]));
+    folderWith({ found: "base" }, far);
+    folderWith({ shard: "base" }, dir);
+    await service.client.publish(folderWith({ ...files, shard: "base" }), name, { pack: ["models/checkpoints/code"] });
+    await pull(dir, name);
+    // Reading the files again must not change whose they are.
+    await another().json(["pull", dir, "--model", name, "--verify", "sha256"]);
+    for (const path of ["tuned", "code/tuned"]) writeFileSync(join(far, path), "mine");
+    utimesSync(join(far, "touched"), 0, 0);
+    await service.client.publish(folderWith({ next: "next" }), name);
+    await pull(dir, name);
+    expect(textsIn(far)).toEqual({ found: "base", tuned: "mine", "code/tuned": "mine" });
+    expect(existsSync(join(dir, "shard"))).toBe(false);
+  });
+
+  test("a ref that an endpoint drops goes back to the version of the pull that shares it", async () => {
+    const [name, dir, other] = [fresh("model"), scratch(), await service.deployed({ f: "other" })];
+    const into = (...target) => cli().json(["pull", dir, ...target, "--layout", "hf"]);
+    const publish = async (f) => (await service.client.publish(folderWith({ f }), name)).version;
+    const [one, two] = [await publish("1"), await publish("2")];
+    await into("--model", `${name}@${one}`);
+    for (const [model, main] of [
+      [name, two],
+      [other.name, one],
+    ]) {
+      const { release } = await service.client.deploy(name, { models: [model] });
+      await service.client.wait({ endpoint: name, release });
+      await into("--endpoint", name);
+      expect(textsIn(dir)[`models--${name}/refs/main`]).toBe(main);
+    }
+    expect(readdirSync(join(dir, `models--${name}/snapshots`))).toEqual([one]);
+  });
+
   test("a disk that fills behind the link is the one that the error names", async () => {
     const [{ name }, { dir, far }] = [
       await service.deployed({ "models/checkpoints/w": seeded(fresh("w"), 2 * MIB) }),
@@ -180,6 +217,15 @@ test("cp writes behind the user's link", async () => {
   const { dir, far } = linked();
   await service.client.copy(folderWith({ "models/checkpoints/w": "w" }), dir, { recursive: true });
   expect(textsIn(far)).toEqual({ w: "w" });
+});
+
+test.each(["publish", "copy", "move"])("%s leaves out a pull's staging folder", async (command) => {
+  const [name, to] = [fresh("model"), scratch()];
+  const from = folderWith({ "unet/w": "w", "unet/.warmstart-staging-1/part": "part" });
+  await service.client[command](from, command === "publish" ? name : to, command === "copy" ? { recursive: true } : {});
+  if (command === "publish") await service.client.pull(to, { model: name });
+  expect(readdirSync(join(to, "unet"))).toEqual(["w"]);
+  expect(existsSync(join(from, "unet/.warmstart-staging-1/part"))).toBe(true);
 });
 
 describe.each(PULLERS.filter((puller) => puller === "Python"))("in %s", () => {

@@ -1,6 +1,12 @@
 """A folder in the Hub's layout holds a release of each endpoint and model that was pulled into it."""
 
-from ..disk.files import stats_at
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from ..disk.files import is_plain, stats_at
+from .links import Folders
+from .staging import staging_for
 from .state import STATE_FORMAT, Held, State, pulls_in, read_state, untouched_files
 
 
@@ -60,3 +66,24 @@ def version_at(state: State, ref: str) -> str:
     """What a ref holds. A model that does not follow `main` has that ref too."""
     mounts = [each for each in state["models"] if ref.startswith(f"models--{each['model'].replace('/', '--')}/")]
     return next((each for each in reversed(mounts) if ref.endswith(f"/refs/{each.get('tag')}")), mounts[0])["version"]
+
+
+def hand_over_refs(dir: str, lock_folder: str, state: State, staying: Collection[str], others: list[State]) -> None:
+    """A ref that this pull gives up stays if another pull has it too.
+
+    It is pointed at that one's version, before the snapshot that it names goes. `staying` is what this pull will hold.
+    """
+
+    def refs_of(pull: State) -> list[str]:
+        return [held["path"] for held in pull["files"] if held["digest"] and is_ref(pull, held["path"])]
+
+    folders = Folders(dir)
+    for path in set(refs_of(state)).difference(staying):
+        versions = [version_at(other, path) for other in others if path in refs_of(other)]
+        own, ref = version_at(state, path), Path(dir, path)
+        if not versions or own in versions or not folders.lead_to(path):
+            continue
+        if is_plain(stats_at(str(ref)), len(own)) and ref.read_bytes() == own.encode():
+            draft = Path(staging_for(dir, lock_folder, folders.detour_to(path)), "ref")
+            draft.write_text(versions[0])
+            os.rename(draft, ref)

@@ -35,6 +35,8 @@ class Held(_HeldBase, total=False):
 
     kind: str
     chunks: str
+    # It was found behind a user's link with the right bytes. No pull wrote it, so none removes it from there.
+    adopted: bool
     members: list[Leaf]
 
 

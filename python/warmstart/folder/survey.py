@@ -12,7 +12,7 @@ from ..wire import PAGE_FILES, Plan, PlanFile
 from .hub_cache import others_after
 from .links import Folders
 from .options import Options
-from .state import Held, Leaf, State, kind_of, leaves_of, paths_of, untouched_files
+from .state import Held, Leaf, State, kind_of, leaves_of, paths_of, pulls_in, untouched_files
 
 
 class Survey(NamedTuple):
@@ -48,6 +48,7 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
     loose = [(file["path"], file["size"]) for file in wanted if kind_of(file) in ("file", "executable")]
     # On some filesystems every file looks executable, so the mode counts only where a release has set it.
     executables = {file["path"] for file in [*wanted, *before] if kind_of(file) == "executable"}
+    written = _marks_of_pulls(state)
     for path, size in loose:
         if (
             path not in known
@@ -56,6 +57,8 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
             and (found := _identify(dir, path, size))
         ):
             known[path] = found
+            if folders.detour_to(path) and written.isdisjoint([(path, found["digest"]), (path, found["stamp"])]):
+                found["adopted"] = True
             if path in executables and looks_executable(stats_at(f"{dir}/{path}")):
                 found["kind"] = "executable"
 
@@ -68,18 +71,45 @@ def survey(dir: str, state: State | None, plan: Plan, resolver: Resolver | None,
         else:
             needed.append(file)
     kept += [known[held["path"]] for held in unselected if _is_same(held, known.get(held["path"]))]
-    going = {leaf["path"] for held in before for leaf in leaves_of(held) if _is_own(dir, folders, leaf)}
-    going.difference_update(paths_of(kept), *(paths_of(other["files"]) for other in others))
+    going = set(paths_of(before)).difference(paths_of(kept), *(paths_of(other["files"]) for other in others))
+    dropped = going - planned
+    going -= {
+        leaf["path"]
+        for held in before
+        for leaf in leaves_of(held)
+        if leaf["path"] in dropped and folders.detour_to(leaf["path"]) and _is_users(dir, held, leaf)
+    }
     paths = [as_folder(file["path"]) if kind_of(file) in ("pack", "folder") else file["path"] for file in needed]
     check_way_is_clear(dir, paths, going)
     locations = {held["digest"]: f"{dir}/{path}" for path, held in known.items() if "members" not in held}
     return Survey(kept, needed, going, locations, others)
 
 
-def _is_own(dir: str, folders: Folders, leaf: Leaf) -> bool:
-    """A link may have been made since, to a folder where other files have the same names. Sizes tell them apart."""
-    stats = stats_at(f"{dir}/{leaf['path']}") if "stamp" in leaf and folders.detour_to(leaf["path"]) else None
-    return not stats or not is_plain(stats, stats.st_size) or leaf["stamp"].startswith(f"{stats.st_size}:")
+def _marks_of_pulls(state: State | None) -> set[tuple[str, str | None]]:
+    """Each path that a pull wrote, with its digest, or its stamp if it came out of a pack."""
+    return {
+        (leaf["path"], leaf.get("stamp") if "members" in held else held["digest"])
+        for pull in pulls_in(state)
+        for held in pull["files"]
+        if not held.get("adopted")
+        for leaf in leaves_of(held)
+    }
+
+
+def _is_users(dir: str, held: Held, leaf: Leaf) -> bool:
+    """Whether a file behind a link is not provably a pull's. A pack's member has only its stamp for proof.
+
+    The user may have changed it, or have made the link since, to a folder where other files have the same names.
+    """
+    location = f"{dir}/{leaf['path']}"
+    stats = stats_at(location) if "stamp" in leaf else None
+    if not stats or not is_plain(stats, stats.st_size):
+        return False
+    if held.get("adopted"):
+        return True
+    if stamp_at(location) == leaf["stamp"]:
+        return False
+    return "members" in held or stats.st_size != held["size"] or digest_at(location, held["size"]) != held["digest"]
 
 
 def _is_same(file: Held | PlanFile, other: Held | PlanFile | None) -> bool:

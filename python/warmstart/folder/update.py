@@ -16,7 +16,7 @@ from ..globs import describe_selection, is_selected
 from ..paths import STATE_FOLDER
 from ..plans import Resolver
 from ..wire import Plan
-from .hub_cache import is_whole, moved_refs, state_for, version_at
+from .hub_cache import hand_over_refs, is_whole, moved_refs, state_for, version_at
 from .links import Folders
 from .options import Options, Result
 from .resume import resume_switch
@@ -194,6 +194,9 @@ class Update:
         cache = Cache(options.cache, options.cache_size, options.note) if options.cache else None
         with cache.using(plan, options.link) if cache else nullcontext():
             staged = stage(dir, lock_folder, found, filler, cache, options)
+            if state:
+                staying = [*paths_of(found.kept), *(file["path"] for file in found.needed)]
+                hand_over_refs(dir, lock_folder, state, staying, found.others)
             switch_folder(
                 dir, lock_folder, found.kept, found.going, staged, state, self._state_after(plan, found.others)
             )
