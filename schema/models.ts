@@ -113,6 +113,8 @@ export const tags = pgTable(
       .notNull()
       .references(() => versions.id),
     movedAt: time().notNull().defaultNow(),
+    /** The id of the version that it named before, by which the retry of a conditional move is known. */
+    movedFrom: text(),
   },
   (tag) => [
     primaryKey({ name: "tags_pk", columns: [tag.modelId, tag.name] }),

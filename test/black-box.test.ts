@@ -144,7 +144,8 @@ describe.each(deployments)("on %s", (_, start) => {
     const { release } = await cli.json(deploy);
     await cli.json(["publish", folderWith({ a: "new" }), "risky", "--wait"]);
     expect((await cli.run(["rollback", "risky"])).stdout).toMatch(/when they next resolve/);
-    expect(await cli.json(deploy)).toMatchObject({ changed: false, release });
+    expect(await cli.fails(deploy)).toContain("was rolled back from");
+    expect(await cli.json(deploy.slice(0, -1))).toMatchObject({ changed: false, release });
     expect(await cli.json(["pull", scratch(), "--endpoint", "risky", "--region", "eu-1"])).toMatchObject({
       release,
       sources: { network: 3 },

@@ -1,4 +1,4 @@
-import { sql } from "drizzle-orm";
+import { and, eq, like, sql } from "drizzle-orm";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../protocol/names.ts";
 import type { TagMove, TagRequest } from "../../protocol/wire/models.ts";
@@ -35,7 +35,7 @@ export async function setTag(
     await tx
       .insert(tags)
       .values({ modelId: model.id, name: tag, versionId: version.id })
-      .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()` } });
+      .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()`, movedFrom: previous } });
   }
   const rollouts = hasMoved
     ? await rollOutToFollowers(ctx, tx, model, tag)
@@ -51,6 +51,11 @@ export async function setTag(
   return { model: model.name, tag, version: version.hash, previous, rollouts };
 }
 
+/** Whether the tag's last move was from that version to this one, as a retry finds it if its first try succeeded. */
+async function wasLastMove(tx: Transaction, to: VersionRow, tag: string, from: string): Promise<boolean> {
+  return (await tx.$count(tags, and(eq(tags.versionId, to.id), eq(tags.name, tag), like(tags.movedFrom, `${from}%`)))) > 0;
+}
+
 export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
   const { accountId } = caller;
   const tag = checkTag(request.tag);
@@ -59,8 +64,7 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
     await lockAccount(tx, accountId);
     const { model, version } = await requireVersion(tx, accountId, ref);
     const current = (await taggedVersion(tx, model.id, tag))?.hash;
-    // A tag that already names the version is what a retry finds, once its first try has succeeded.
-    if (expected !== undefined && current !== version.hash && !current?.startsWith(expected)) {
+    if (expected !== undefined && !current?.startsWith(expected) && !(await wasLastMove(tx, version, tag, expected))) {
       const now = current ? `names ${shortVersion(current)}` : "does not exist";
       throw new WarmstartError(
         "tag_moved",

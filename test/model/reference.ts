@@ -13,6 +13,7 @@ export class Reference {
   versions = [];
   /** A version by `MODEL:TAG`. */
   tags = new Map();
+  movedFrom = new Map();
   /** By name: `{ ref, regions, lazy, live, warming, previous, ended }`, where a release is the version in it. */
   endpoints = new Map();
   /** A content for each path of each volume. */
@@ -45,7 +46,9 @@ export class Reference {
     const ref = `${version.model}:${tag}`;
     const current = this.tags.get(ref);
     if (version.deleteAt) return "not_found";
-    if (ifVersion && current !== version && current?.id !== ifVersion.id) return "tag_moved";
+    const isRetry = current === version && this.movedFrom.get(ref)?.id === ifVersion?.id;
+    if (ifVersion && !isRetry && current?.id !== ifVersion.id) return "tag_moved";
+    if (current !== version) this.movedFrom.set(ref, current);
     this.tags.set(ref, version);
     for (const endpoint of this.endpoints.values())
       if (endpoint.ref === ref && current !== version) this.#rollOut(endpoint, version);
@@ -54,6 +57,7 @@ export class Reference {
   untag(ref) {
     if ([...this.endpoints.values()].some((endpoint) => endpoint.ref === ref)) return "in_use";
     this.tags.delete(ref);
+    this.movedFrom.delete(ref);
   }
 
   deleteVersion(version) {
@@ -64,7 +68,7 @@ export class Reference {
     }
     version.deleteAt = this.clock.now + DELETE_AFTER_MS;
     version.deletedTags = [...this.tags.keys()].filter((ref) => this.tags.get(ref) === version);
-    for (const ref of version.deletedTags) this.tags.delete(ref);
+    for (const ref of version.deletedTags) for (const map of [this.tags, this.movedFrom]) map.delete(ref);
   }
 
   restore(version) {

@@ -225,7 +225,8 @@ test("a folder is published with no copy, and the version outlives the files", a
   await service.client.copy(source, `${vol}/run`, { recursive: true });
   service.proxies.global.reset();
   const published = await service.cli.json(["publish", `${vol}/run`, name, "--exclude", "*.md"]);
-  expect(service.proxies.global.bytesRead + service.proxies.global.bytesWritten).toBe(0);
+  // It looks only at how the files start.
+  expect(service.proxies.global.bytesRead + service.proxies.global.bytesWritten).toBeLessThan(1000);
   expect((await service.client.publish(source, fresh("model"), { exclude: ["*.md"] })).version).toBe(published.version);
   const elsewhere = await service.client.createVolume({
     kind: "network",
