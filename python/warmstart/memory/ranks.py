@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+# Ranks that load together call within this time. An older agreement is from a load that this rank had no part in.
+_AGREEMENT_S = 300
 
 
 @contextmanager
@@ -25,12 +29,13 @@ def agreed_release(target: str, rank: int, world_size: int, live: str) -> Iterat
     key = f"warmstart/{target}/releases/{store.add(calls, 1)}"
 
     def change_readers(change: Callable[[set[str]], set[str]]) -> str:
-        """The key holds a release and the ranks that read it. With none left, a broken release binds no retry."""
+        """The key holds a release, its time and its readers. With none left, a broken release binds no retry."""
         seen = ""
         while True:
-            release, *readers = seen.split(" ")
-            release = release if readers else live
-            wanted = " ".join([release, *sorted(change(set(readers)))])
+            release, since, *readers = (seen or f"{live} 0").split(" ")
+            if not readers or time.time() - float(since) > _AGREEMENT_S:
+                release, since, readers = live, str(time.time()), []
+            wanted = " ".join([release, since, *sorted(change(set(readers)))])
             if (seen := store.compare_set(key, seen, wanted).decode()) == wanted:
                 return release
 
