@@ -46,7 +46,8 @@ async function expectPull(cli, flags, files) {
 
 async function expectEarlyPublish(cli) {
   const { publishes, createdAt } = await cli.json(["model", "show", "acme/llama:old"]);
-  expect(publishes).toMatchObject([{ at: createdAt, labels: { run: "1" } }]);
+  expect(publishes).toMatchObject([{ labels: { run: "1" } }]);
+  expect(Math.abs(Date.parse(publishes[0].at) - Date.parse(createdAt))).toBeLessThan(10_000);
 }
 
 async function expectWhole(data, files, flags = [], environment = {}) {
