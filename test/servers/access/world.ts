@@ -87,7 +87,7 @@ export async function buildWorld(service) {
 }
 
 /** Written by the clock: counts that are flushed, and probes of the stores. */
-const BACKGROUND = ["key_uses", "reads", "pulls", "cold_starts", "usage", "stores"];
+const BACKGROUND = ["key_uses", "ranged_reads", "reads", "pulls", "cold_starts", "usage", "stores"];
 
 /** Every row of every table, as text. */
 export async function rowsOf({ service }) {
