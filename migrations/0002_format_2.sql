@@ -66,6 +66,7 @@ DROP INDEX "jobs_in_order";--> statement-breakpoint
 ALTER TABLE "blobs" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint
 ALTER TABLE "volume_files" ADD COLUMN "checksum" jsonb;--> statement-breakpoint
 ALTER TABLE "jobs" ADD COLUMN "waits_for" text;--> statement-breakpoint
+ALTER TABLE "tags" ADD COLUMN "moved_from" text;--> statement-breakpoint
 ALTER TABLE "publish_files" ADD COLUMN "is_inherited" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "upload_parts" ADD COLUMN "arrival_sums" "bytea";--> statement-breakpoint
 ALTER TABLE "key_uses" ADD CONSTRAINT "key_uses_key_id_keys_id_fk" FOREIGN KEY ("key_id") REFERENCES "public"."keys"("id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint

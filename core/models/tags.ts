@@ -35,7 +35,10 @@ export async function setTag(
     await tx
       .insert(tags)
       .values({ modelId: model.id, name: tag, versionId: version.id })
-      .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: { versionId: version.id, movedAt: sql`now()`, movedFrom: previous } });
+      .onConflictDoUpdate({
+        target: [tags.modelId, tags.name],
+        set: { versionId: version.id, movedAt: sql`now()`, movedFrom: previous },
+      });
   }
   const rollouts = hasMoved
     ? await rollOutToFollowers(ctx, tx, model, tag)
@@ -53,7 +56,9 @@ export async function setTag(
 
 /** Whether the tag's last move was from that version to this one, as a retry finds it if its first try succeeded. */
 async function wasLastMove(tx: Transaction, to: VersionRow, tag: string, from: string): Promise<boolean> {
-  return (await tx.$count(tags, and(eq(tags.versionId, to.id), eq(tags.name, tag), like(tags.movedFrom, `${from}%`)))) > 0;
+  return (
+    (await tx.$count(tags, and(eq(tags.versionId, to.id), eq(tags.name, tag), like(tags.movedFrom, `${from}%`)))) > 0
+  );
 }
 
 export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {

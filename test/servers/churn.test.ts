@@ -44,11 +44,11 @@ test("through ten rollouts and ten rollbacks, with eviction and collection, no p
       numbers.set(version, number);
       await service.client.wait((await service.client.tag(`${name}:next`, "main")).rollouts[0]);
       await sleep(400);
-      await service.client.rollback(name);
+      const { from } = await service.client.rollback(name);
       await service.client.collect();
       await sleep(400);
       // Half of the time it goes forward again, so both the old and the new get their turn as the rollback target.
-      if (number % 2 === 0) await service.client.rollback(name);
+      if (number % 2 === 0) await service.client.rollback(name, { to: from });
     }
   }
 
