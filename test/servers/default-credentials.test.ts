@@ -82,10 +82,9 @@ test("a store signs with the default chain's sessions, renews them, and no URL c
   expect(Date.parse(plan.expiresAt)).toBe(endOf(first));
   expect(endOf(first)).toBeLessThanOrEqual(ends.get(tokenOf(first)));
 
-  // Each client's first read is held up until its session has ended.
-  let held = 0;
+  // Every read that begins during the first session is held up until its own session has ended.
   proxies.global.rule = (seen) =>
-    seen.path === new URL(first).pathname && held++ < 2
+    seen.path === new URL(first).pathname && Date.now() < ends.get(tokenOf(first))
       ? { before: () => sleep(ends.get(tokenOf(seen.url)) - Date.now()), status: 400 }
       : expired(seen);
   const variables = { WARMSTART_URL: server.url, WARMSTART_KEY: OPERATOR_KEY };
