@@ -1,7 +1,7 @@
 import type { ByteRange } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
-import type { ByteStream } from "../stores/store.ts";
-import { rangeHeader } from "../stores/store.ts";
+import type { ByteStream } from "../server/stores/store.ts";
+import { rangeHeader } from "../server/stores/store.ts";
 import { cutOff, type Exchange } from "./http.ts";
 
 /** Reads a `Range` header. As in S3, one that is not a single well-formed range is ignored. */

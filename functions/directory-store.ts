@@ -1,11 +1,11 @@
 // Answers the signed URLs of directory stores, as an S3 server answers its own.
 
-import { secretsOf } from "../core/access/sealing.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { MAX_PUT_BYTES } from "../protocol/limits.ts";
-import { EMPTY_OBJECT, type Grant, readGrant } from "../stores/directory-urls.ts";
-import { absent } from "../stores/store.ts";
+import { secretsOf } from "../server/core/accounts/sealing.ts";
+import { storeNamed } from "../server/core/volumes/stores.ts";
+import { EMPTY_OBJECT, type Grant, readGrant } from "../server/stores/directory-urls.ts";
+import { absent } from "../server/stores/store.ts";
 import { parseRange, rangeResponse } from "./byte-ranges.ts";
 import type { Exchange } from "./http.ts";
 import { bodyOf } from "./http.ts";

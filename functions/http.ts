@@ -1,8 +1,8 @@
 import type { Context as HonoContext } from "hono";
-import { RateLimited } from "../core/access/admission.ts";
-import type { Context } from "../core/context.ts";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
-import type { ByteStream } from "../stores/store.ts";
+import { RateLimited } from "../server/core/accounts/admission.ts";
+import type { Context } from "../server/core/context.ts";
+import type { ByteStream } from "../server/stores/store.ts";
 
 export interface Env {
   Bindings: {

@@ -1,5 +1,5 @@
-import { EXPOSITION_TYPE, toExposition } from "../core/monitoring/exposition.ts";
-import { readMetrics } from "../core/monitoring/metrics.ts";
+import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/monitoring/exposition.ts";
+import { readMetrics } from "../server/core/reporting/monitoring/metrics.ts";
 import { bearerKey } from "./api/request.ts";
 import type { Exchange } from "./http.ts";
 

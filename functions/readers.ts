@@ -1,5 +1,5 @@
-import type { Caller } from "../core/access/caller.ts";
-import type { Reader } from "../core/ranged-reads/progress.ts";
+import type { Caller } from "../server/core/accounts/caller.ts";
+import type { Reader } from "../server/core/files/ranged-reads/progress.ts";
 import type { Exchange } from "./http.ts";
 
 /** Longer than any address or program's name, and short enough for an index. */

@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import type { Next } from "hono";
-import type { Caller } from "../core/access/caller.ts";
-import type { Surface } from "../core/memory/traffic.ts";
-import { type LogLevel, withFields } from "../core/monitoring/log.ts";
 import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
+import type { Caller } from "../server/core/accounts/caller.ts";
+import { type LogLevel, withFields } from "../server/core/log.ts";
+import type { Surface } from "../server/core/memory/traffic.ts";
 import { type Exchange, toDomainError } from "./http.ts";
 import { s3ErrorOf } from "./s3/errors.ts";
 import { isSigned } from "./s3/signature.ts";

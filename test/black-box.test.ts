@@ -3,7 +3,7 @@
 import { createReadStream, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { writeSampleModel } from "../cli/sample-model.ts";
+import { writeSampleModel } from "../client/cli/sample-model.ts";
 import { hasServers } from "./support/available.ts";
 import { cliWith } from "./support/cli.ts";
 import { embedded, onNode, onWorkerd } from "./support/deployments.ts";

@@ -4,7 +4,7 @@ import { spawn } from "node:child_process";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished, test } from "vitest";
-import { PYTHON_ENVIRONMENTS } from "../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../tools/find-program.mjs";
 import { contentsOf, folderWith, scratch } from "./support/files.ts";
 import { OPERATOR_KEY } from "./support/installation.ts";
 import { succeed } from "./support/processes.ts";

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
-import { nodeTransport } from "../runtimes/node/transport.ts";
-import { S3Store } from "../stores/s3.ts";
+import { nodeTransport } from "../server/runtimes/node/transport.ts";
+import { S3Store } from "../server/stores/s3.ts";
 import { has } from "./support/available.ts";
 import { MIB, seeded } from "./support/files.ts";
 import { CREDENTIALS, createBucket } from "./support/servers.ts";

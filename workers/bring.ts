@@ -1,5 +1,5 @@
-import { standingCopies } from "../core/blobs/copies.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
+import { standingCopies } from "../server/core/copies/copies.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
 import { copyParts } from "./copies/copy-parts.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 import { AT_ONCE } from "./runner/step.ts";

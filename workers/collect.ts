@@ -1,11 +1,11 @@
 import { sql } from "drizzle-orm";
-import { watchObjects } from "../core/blobs/objects.ts";
-import { collectRound } from "../core/collection/collect.ts";
-import type { Context } from "../core/context.ts";
-import { fromNow } from "../core/database.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { sampleDueVolumes } from "../core/usage/recording.ts";
 import { clamp } from "../protocol/quantities.ts";
+import { collectRound } from "../server/core/collection/collect.ts";
+import type { Context } from "../server/core/context.ts";
+import { watchObjects } from "../server/core/copies/objects.ts";
+import { fromNow } from "../server/core/database.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { sampleDueVolumes } from "../server/core/reporting/usage/recording.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Objects in users' buckets are asked about this often, and this many at a time, in case they have changed. */

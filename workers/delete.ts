@@ -1,12 +1,12 @@
 import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
-import { objectKey } from "../core/blobs/copies.ts";
-import { clearRegionalDeletions, deletableUntil } from "../core/collection/clearance.ts";
-import { forgetCopies } from "../core/collection/references.ts";
-import type { Database } from "../core/database.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
 import { type CopyRow, copies } from "../schema/blobs.ts";
 import { strays } from "../schema/records.ts";
+import { clearRegionalDeletions, deletableUntil } from "../server/core/collection/clearance.ts";
+import { forgetCopies } from "../server/core/collection/references.ts";
+import { objectKey } from "../server/core/copies/copies.ts";
+import type { Database } from "../server/core/database.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { storeNamed } from "../server/core/volumes/stores.ts";
 import { idle } from "./collect.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 

@@ -1,13 +1,13 @@
 import { and, eq } from "drizzle-orm";
-import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../core/blobs/copies.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { flushTally } from "../core/memory/flush.ts";
-import { vouchForVictims } from "../core/volumes/evictable.ts";
-import { volumeById } from "../core/volumes/lookup.ts";
-import { isPinned } from "../core/volumes/pins.ts";
-import { reserveReplica } from "../core/volumes/replicas.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
+import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../server/core/copies/copies.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { flushTally } from "../server/core/memory/flush.ts";
+import { vouchForVictims } from "../server/core/volumes/evictable.ts";
+import { volumeById } from "../server/core/volumes/lookup.ts";
+import { isPinned } from "../server/core/volumes/pins.ts";
+import { reserveReplica } from "../server/core/volumes/replicas.ts";
 import { copyParts } from "./copies/copy-parts.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 

@@ -1,9 +1,9 @@
 import { and, eq } from "drizzle-orm";
-import { findCopies } from "../core/blobs/copies.ts";
-import { STUCK_AFTER_FAILURES, type Subjects } from "../core/jobs/queue.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
 import { messageOf } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
+import { findCopies } from "../server/core/copies/copies.ts";
+import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
+import { storeNamed } from "../server/core/volumes/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 

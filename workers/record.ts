@@ -1,5 +1,5 @@
-import type { Subjects } from "../core/jobs/queue.ts";
-import { recordAccount, writeRecord } from "../core/records/writing.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { recordAccount, writeRecord } from "../server/core/records/writing.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Writes the records that no request has. It needs no fence: every writer of a record writes the same bytes. */

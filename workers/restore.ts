@@ -1,3 +1,4 @@
+import { clamp } from "../protocol/quantities.ts";
 import {
   findCopies,
   isDamagedOn,
@@ -5,11 +6,10 @@ import {
   readyCopies,
   replaceDamaged,
   standingCopies,
-} from "../core/blobs/copies.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { lockVolume } from "../core/volumes/lookup.ts";
-import { reserveHomes } from "../core/volumes/room.ts";
-import { clamp } from "../protocol/quantities.ts";
+} from "../server/core/copies/copies.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { lockVolume } from "../server/core/volumes/lookup.ts";
+import { reserveHomes } from "../server/core/volumes/room.ts";
 import { copyParts } from "./copies/copy-parts.ts";
 import { reread } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";

@@ -1,10 +1,10 @@
 import { eq } from "drizzle-orm";
-import { attachedVolumes, currentReleases } from "../core/endpoints/lookup.ts";
-import { isWarm, switchIfWarm } from "../core/endpoints/switching.ts";
-import { endWarmUp } from "../core/endpoints/warm-up.ts";
-import { type Warming, warmingOf } from "../core/endpoints/warming.ts";
-import { enqueue, type Subjects } from "../core/jobs/queue.ts";
 import { endpoints } from "../schema/endpoints.ts";
+import { attachedVolumes, currentReleases } from "../server/core/endpoints/lookup.ts";
+import { isWarm, switchIfWarm } from "../server/core/endpoints/switching.ts";
+import { endWarmUp } from "../server/core/endpoints/warm-up.ts";
+import { type Warming, warmingOf } from "../server/core/endpoints/warming.ts";
+import { enqueue, type Subjects } from "../server/core/jobs/queue.ts";
 import { waitForRoom } from "./room.ts";
 import { AT_ONCE, lookAgain, type Outcome, type Step } from "./runner/step.ts";
 

@@ -1,7 +1,7 @@
-import { fromNow } from "../core/database.ts";
-import { enqueue, newJob, type Subjects } from "../core/jobs/queue.ts";
-import { roomStamp } from "../core/volumes/demand.ts";
 import { sha256Hex } from "../protocol/checksums.ts";
+import { fromNow } from "../server/core/database.ts";
+import { enqueue, newJob, type Subjects } from "../server/core/jobs/queue.ts";
+import { roomStamp } from "../server/core/volumes/demand.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 
 const LOOK_EVERY_MS = 1000;

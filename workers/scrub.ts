@@ -1,11 +1,11 @@
 import { eq, sql } from "drizzle-orm";
-import { findCopies } from "../core/blobs/copies.ts";
-import { requestRecheck } from "../core/blobs/repair.ts";
-import { fromNow } from "../core/database.ts";
-import { STUCK_AFTER_FAILURES, type Subjects } from "../core/jobs/queue.ts";
 import { CHUNK_BYTES, CRC_BYTES } from "../protocol/checksums.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
+import { findCopies } from "../server/core/copies/copies.ts";
+import { requestRecheck } from "../server/core/copies/repair.ts";
+import { fromNow } from "../server/core/database.ts";
+import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
 import { reread, takeOutOfService } from "./copies/read-back.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 

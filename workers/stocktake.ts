@@ -1,11 +1,4 @@
 import { and, eq, inArray, sql } from "drizzle-orm";
-import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../core/blobs/copies.ts";
-import { MOST_FINDINGS } from "../core/checks/tables.ts";
-import type { Database } from "../core/database.ts";
-import { arrayOf, rows } from "../core/database.ts";
-import type { Subjects } from "../core/jobs/queue.ts";
-import { unknownAmong } from "../core/records/comparing.ts";
-import { storeNamed } from "../core/volumes/stores.ts";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
 import { isUuid } from "../protocol/places.ts";
@@ -15,6 +8,13 @@ import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
 import { strays } from "../schema/records.ts";
 import { type StocktakeCursor, type StocktakeRow, stocktakes } from "../schema/stocktakes.ts";
+import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import type { Database } from "../server/core/database.ts";
+import { arrayOf, rows } from "../server/core/database.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { unknownAmong } from "../server/core/records/comparing.ts";
+import { MOST_FINDINGS } from "../server/core/reporting/checks/tables.ts";
+import { storeNamed } from "../server/core/volumes/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 

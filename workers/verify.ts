@@ -1,10 +1,10 @@
 import { and, eq } from "drizzle-orm";
-import { discardCopies, findCopies, markReady } from "../core/blobs/copies.ts";
-import { adoptCopy } from "../core/blobs/merging.ts";
-import { newJob, nudge, type Subjects } from "../core/jobs/queue.ts";
-import { requestsToWrite } from "../core/usage/counts.ts";
 import { chunkCount } from "../protocol/checksums.ts";
 import { copies } from "../schema/blobs.ts";
+import { discardCopies, findCopies, markReady } from "../server/core/copies/copies.ts";
+import { adoptCopy } from "../server/core/copies/merging.ts";
+import { newJob, nudge, type Subjects } from "../server/core/jobs/queue.ts";
+import { requestsToWrite } from "../server/core/reporting/usage/counts.ts";
 import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 

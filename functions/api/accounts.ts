@@ -1,10 +1,10 @@
-import { createAccount } from "../../core/access/accounts.ts";
-import { identityOf } from "../../core/access/caller.ts";
-import { listChanges } from "../../core/audit/listing.ts";
-import { listRegions } from "../../core/configuration/configuration.ts";
 import { Account, Identity, Region } from "../../protocol/wire/accounts.ts";
 import { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
 import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import { createAccount } from "../../server/core/accounts/accounts.ts";
+import { identityOf } from "../../server/core/accounts/caller.ts";
+import { listChanges } from "../../server/core/audit/listing.ts";
+import { listRegions } from "../../server/core/configuration/configuration.ts";
 import { type Route, route } from "./route.ts";
 
 export const accountRoutes: Route[] = [

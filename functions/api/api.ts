@@ -1,7 +1,7 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
-import { requireRole } from "../../core/access/caller.ts";
-import { authenticate } from "../../core/access/keys.ts";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
+import { requireRole } from "../../server/core/accounts/caller.ts";
+import { authenticate } from "../../server/core/keys/keys.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { doctorRoutes } from "./doctor.ts";

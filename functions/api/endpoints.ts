@@ -1,9 +1,4 @@
 import { z } from "zod";
-import { deleteEndpoint, deploy } from "../../core/endpoints/deploy.ts";
-import { rollBack } from "../../core/endpoints/rollback.ts";
-import { listEndpoints, listReleases, showEndpoint } from "../../core/endpoints/status.ts";
-import { warmUp } from "../../core/endpoints/warm-up.ts";
-import { endpointMeant, resolveEndpoint } from "../../core/plans/resolve-endpoint.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import {
   Deployment,
@@ -16,6 +11,11 @@ import {
   WarmRequest,
 } from "../../protocol/wire/endpoints.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
+import { rollBack } from "../../server/core/endpoints/rollback.ts";
+import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
+import { warmUp } from "../../server/core/endpoints/warm-up.ts";
+import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ name: Text });

@@ -1,15 +1,6 @@
 // A worker key may call these for the places that it was granted. `volumeFor` decides.
 
 import { z } from "zod";
-import { deleteFiles, renameFiles } from "../../core/files/changes.ts";
-import { advanceBucketUpload } from "../../core/files/in-buckets.ts";
-import { linkTo } from "../../core/files/links.ts";
-import { listFolder, lookUpPath } from "../../core/files/listing.ts";
-import { checkChange } from "../../core/files/needed-objects.ts";
-import { signFiles } from "../../core/files/reading.ts";
-import { commitWrite, openWrite } from "../../core/files/writes.ts";
-import { abandonPublish } from "../../core/publishes/open.ts";
-import { advanceUploads } from "../../core/publishes/uploads.ts";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
 import {
   BucketUpload,
@@ -30,6 +21,15 @@ import {
   WriteRequest,
 } from "../../protocol/wire/files.ts";
 import { UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
+import { deleteFiles, renameFiles } from "../../server/core/files/changes.ts";
+import { advanceBucketUpload } from "../../server/core/files/in-buckets.ts";
+import { linkTo } from "../../server/core/files/links.ts";
+import { listFolder, lookUpPath } from "../../server/core/files/listing.ts";
+import { checkChange } from "../../server/core/files/needed-objects.ts";
+import { signFiles } from "../../server/core/files/reading.ts";
+import { commitWrite, openWrite } from "../../server/core/files/writes.ts";
+import { abandonPublish } from "../../server/core/uploads/open.ts";
+import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import type { Route } from "./route.ts";
 import { route } from "./route.ts";
 

@@ -1,7 +1,4 @@
 import { z } from "zod";
-import { expireKey, limitKey, revokeKey } from "../../core/access/key-changes.ts";
-import { listKeys } from "../../core/access/key-listing.ts";
-import { createKey } from "../../core/access/new-keys.ts";
 import {
   AccountQuery,
   ExpiryRequest,
@@ -13,6 +10,9 @@ import {
   Revocation,
 } from "../../protocol/wire/accounts.ts";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
+import { expireKey, limitKey, revokeKey } from "../../server/core/keys/key-changes.ts";
+import { listKeys } from "../../server/core/keys/key-listing.ts";
+import { createKey } from "../../server/core/keys/new-keys.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ key: Text.describe("The key's id, or a name that only one working key has") });

@@ -1,10 +1,4 @@
 import { z } from "zod";
-import { deleteModel, restoreModel } from "../../core/models/deletion.ts";
-import { listFiles, listModels, listVersions, showVersion } from "../../core/models/listing.ts";
-import { setProtection } from "../../core/models/protection.ts";
-import { setRetention } from "../../core/models/retention.ts";
-import { moveTag } from "../../core/models/tags.ts";
-import { resolveModel } from "../../core/plans/resolve-model.ts";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
@@ -20,6 +14,12 @@ import {
   VersionFile,
 } from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { deleteModel, restoreModel } from "../../server/core/models/deletion.ts";
+import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
+import { setProtection } from "../../server/core/models/protection.ts";
+import { setRetention } from "../../server/core/models/retention.ts";
+import { moveTag } from "../../server/core/models/tags.ts";
+import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ ref: Text.describe("NAME, NAME:TAG or NAME@VERSION, with a slash in NAME written as %2F") });

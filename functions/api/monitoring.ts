@@ -1,13 +1,13 @@
 import { z } from "zod";
-import { acceptReport } from "../../core/cold-starts/reports.ts";
-import { showColdStarts } from "../../core/cold-starts/series.ts";
-import { showOverview } from "../../core/endpoints/overview.ts";
-import { endpointMeant } from "../../core/plans/resolve-endpoint.ts";
-import { listStuck } from "../../core/stuck/stuck.ts";
 import { ColdStartQuery, ColdStarts, PullReport } from "../../protocol/wire/cold-starts.ts";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
 import { StuckList } from "../../protocol/wire/stuck.ts";
+import { showOverview } from "../../server/core/endpoints/overview.ts";
+import { endpointMeant } from "../../server/core/plans/resolve-endpoint.ts";
+import { acceptReport } from "../../server/core/reporting/cold-starts/reports.ts";
+import { showColdStarts } from "../../server/core/reporting/cold-starts/series.ts";
+import { listStuck } from "../../server/core/reporting/stuck/stuck.ts";
 import { type Route, route } from "./route.ts";
 
 export const monitoringRoutes: Route[] = [

@@ -1,9 +1,4 @@
 import { z } from "zod";
-import { commitPublish } from "../../core/publishes/commit.ts";
-import { addFiles } from "../../core/publishes/manifest.ts";
-import { abandonPublish, openPublish } from "../../core/publishes/open.ts";
-import { addSnapshot } from "../../core/publishes/snapshot.ts";
-import { advanceUploads } from "../../core/publishes/uploads.ts";
 import {
   Commit,
   CommitRequest,
@@ -15,6 +10,11 @@ import {
   UploadBatch,
   Uploads,
 } from "../../protocol/wire/publishes.ts";
+import { commitPublish } from "../../server/core/uploads/commit.ts";
+import { addFiles } from "../../server/core/uploads/manifest.ts";
+import { abandonPublish, openPublish } from "../../server/core/uploads/open.ts";
+import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
+import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });

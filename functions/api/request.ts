@@ -4,7 +4,7 @@ import type { ErrorCode } from "../../protocol/errors.ts";
 import { abridged, WarmstartError } from "../../protocol/errors.ts";
 import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../../protocol/limits.ts";
 import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import { textOf } from "../../stores/store.ts";
+import { textOf } from "../../server/stores/store.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf } from "../http.ts";
 

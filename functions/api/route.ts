@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import type { Caller, Role } from "../../core/access/caller.ts";
-import type { Context } from "../../core/context.ts";
+import type { Caller, Role } from "../../server/core/accounts/caller.ts";
+import type { Context } from "../../server/core/context.ts";
 
 export interface Call<Params, Query, Body> {
   ctx: Context;

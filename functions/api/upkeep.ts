@@ -1,9 +1,4 @@
 import { z } from "zod";
-import { rotateSecret } from "../../core/access/rotation.ts";
-import { reportBadBlock } from "../../core/blobs/repair.ts";
-import { showCheck, startCheck } from "../../core/checks/check.ts";
-import { collectNow } from "../../core/collection/collect.ts";
-import { forgetStore } from "../../core/collection/forget-store.ts";
 import { Text } from "../../protocol/wire/common.ts";
 import { BadBlockReport } from "../../protocol/wire/plans.ts";
 import {
@@ -14,6 +9,11 @@ import {
   ForgottenStore,
   SecretRotation,
 } from "../../protocol/wire/upkeep.ts";
+import { collectNow } from "../../server/core/collection/collect.ts";
+import { forgetStore } from "../../server/core/collection/forget-store.ts";
+import { reportBadBlock } from "../../server/core/copies/repair.ts";
+import { rotateSecret } from "../../server/core/keys/rotation.ts";
+import { showCheck, startCheck } from "../../server/core/reporting/checks/check.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });

@@ -1,11 +1,11 @@
 import { z } from "zod";
-import { showUsage } from "../../core/usage/usage.ts";
-import { showContents } from "../../core/volumes/contents.ts";
-import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
-import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import { Usage, UsageQuery } from "../../protocol/wire/usage.ts";
 import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { showUsage } from "../../server/core/reporting/usage/usage.ts";
+import { showContents } from "../../server/core/volumes/contents.ts";
+import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../server/core/volumes/lifecycle.ts";
+import { listVolumes, showVolume } from "../../server/core/volumes/listing.ts";
 import type { Route } from "./route.ts";
 import { route } from "./route.ts";
 

@@ -1,8 +1,8 @@
-import { streamContent } from "../../core/blobs/streaming.ts";
-import { filesInVersion, type OpenVersion, routeFile } from "../../core/models/as-files.ts";
-import { signingAt, sourceOf } from "../../core/plans/signing.ts";
-import { admitRange } from "../../core/ranged-reads/admission.ts";
-import { escapeKey } from "../../stores/s3-signer.ts";
+import { streamContent } from "../../server/core/copies/streaming.ts";
+import { admitRange } from "../../server/core/files/ranged-reads/admission.ts";
+import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/models/as-files.ts";
+import { signingAt, sourceOf } from "../../server/core/plans/signing.ts";
+import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { originOf } from "../http.ts";
 import { readerOf } from "../readers.ts";

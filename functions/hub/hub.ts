@@ -1,8 +1,8 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
-import { RateLimited } from "../../core/access/admission.ts";
-import { authenticate } from "../../core/access/keys.ts";
-import { modelStartingInAnyCase } from "../../core/models/as-files.ts";
+import { RateLimited } from "../../server/core/accounts/admission.ts";
+import { authenticate } from "../../server/core/keys/keys.ts";
+import { modelStartingInAnyCase } from "../../server/core/models/as-files.ts";
 import { bearerKey } from "../api/request.ts";
 import type { Exchange } from "../http.ts";
 import { noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";

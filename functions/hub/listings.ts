@@ -1,13 +1,13 @@
 import { z } from "zod";
-import type { OpenVersion } from "../../core/models/as-files.ts";
-import { filesInVersion, listVersion } from "../../core/models/as-files.ts";
-import { revisionsOfModel } from "../../core/models/tree.ts";
 import { MAX_SMALL_REQUEST_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { asFolder, foldersOf, withoutOuterSlashes } from "../../protocol/paths.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { pathOfEntry } from "../../stores/listing.ts";
-import { escapeKey } from "../../stores/s3-signer.ts";
+import type { OpenVersion } from "../../server/core/models/as-files.ts";
+import { filesInVersion, listVersion } from "../../server/core/models/as-files.ts";
+import { revisionsOfModel } from "../../server/core/models/tree.ts";
+import { pathOfEntry } from "../../server/stores/listing.ts";
+import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { checked, readJson, readText, V1 } from "../api/request.ts";
 import type { HubRequest } from "./request.ts";
 import { noSuchEntry, pathIn, versionIn } from "./request.ts";

@@ -1,10 +1,10 @@
-import type { Caller } from "../../core/access/caller.ts";
-import type { Context } from "../../core/context.ts";
-import type { OpenVersion } from "../../core/models/as-files.ts";
-import { openVersion } from "../../core/models/as-files.ts";
 import { abridged, WarmstartError } from "../../protocol/errors.ts";
 import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
+import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { OpenVersion } from "../../server/core/models/as-files.ts";
+import { openVersion } from "../../server/core/models/as-files.ts";
 import type { Exchange } from "../http.ts";
 
 /** The clients choose their exception by this code, in a header. */

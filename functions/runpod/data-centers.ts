@@ -1,11 +1,16 @@
 // Runpod's catalog of data centers. Each is a region, and has only the facts that the configuration gives it.
 
 import { z } from "zod";
-import { type Configuration, findRegion, listRegions, regionHint } from "../../core/configuration/configuration.ts";
 import { CERTIFICATIONS, CONTINENTS } from "../../protocol/data-centers.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
+import {
+  type Configuration,
+  findRegion,
+  listRegions,
+  regionHint,
+} from "../../server/core/configuration/configuration.ts";
 import { type Route, route } from "../api/route.ts";
 import { Pagination, paginationOf, TYPES, VolumeType } from "./shapes.ts";
 

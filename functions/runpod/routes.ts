@@ -1,14 +1,14 @@
 // Runpod's volume and data center routes, so that scripts written for them manage Warmstart's volumes.
 
 import { z } from "zod";
-import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../core/volumes/lifecycle.ts";
-import { listVolumes, showVolume } from "../../core/volumes/listing.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { MAX_SMALL_REQUEST_BYTES } from "../../protocol/limits.ts";
 import type { VolumeKind } from "../../protocol/names.ts";
 import { TIERS } from "../../protocol/names.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../server/core/volumes/lifecycle.ts";
+import { listVolumes, showVolume } from "../../server/core/volumes/listing.ts";
 import type { Dialect } from "../api/request.ts";
 import type { Call, Route } from "../api/route.ts";
 import { route } from "../api/route.ts";

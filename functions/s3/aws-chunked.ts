@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import type { ByteStream } from "../../stores/store.ts";
+import type { ByteStream } from "../../server/stores/store.ts";
 import { S3Error } from "./errors.ts";
 import type { SignatureChain } from "./request.ts";
 

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { Crc32c, Crc64Nvme } from "@aws-sdk/checksums/crc";
-import type { Context } from "../../core/context.ts";
 import { CRC_BYTES } from "../../protocol/checksums.ts";
 import type { S3Checksum, WantedChecksum } from "../../protocol/s3-checksums.ts";
+import type { Context } from "../../server/core/context.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import type { S3Request, Sent } from "./request.ts";
 

@@ -1,8 +1,8 @@
 // The checksum of an object that comes in parts: a CRC of all its bytes, or a composite, which sums the parts' sums.
 
-import type { Multipart, UploadedPart } from "../../core/files/multipart.ts";
 import { combineCrcs } from "../../protocol/crc-combine.ts";
 import type { S3Checksum, WantedChecksum } from "../../protocol/s3-checksums.ts";
+import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
 import { algorithmAskedIn, algorithmIn, CHECKSUM_HEADER, hasherFor, typeOf } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";

@@ -1,5 +1,8 @@
 import { z } from "zod";
-import type { Multipart } from "../../core/files/multipart.ts";
+import { MAX_PARTS } from "../../protocol/checksums.ts";
+import { comparePaths } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { Multipart } from "../../server/core/files/multipart.ts";
 import {
   abortMultipart,
   beginMultipart,
@@ -8,13 +11,10 @@ import {
   listMultiparts,
   partsOf,
   putPart,
-} from "../../core/files/multipart.ts";
-import { folderIn } from "../../core/files/walk.ts";
-import { MAX_PARTS } from "../../protocol/checksums.ts";
-import { comparePaths } from "../../protocol/paths.ts";
-import { sum } from "../../protocol/quantities.ts";
-import { unquoted } from "../../stores/etags.ts";
-import { escapeKey } from "../../stores/s3-signer.ts";
+} from "../../server/core/files/multipart.ts";
+import { folderIn } from "../../server/core/files/walk.ts";
+import { unquoted } from "../../server/stores/etags.ts";
+import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";

@@ -1,9 +1,9 @@
-import { volumeFor } from "../../core/access/grants.ts";
-import { type ReadableFile, readableOn } from "../../core/files/reading.ts";
-import { readableInTree } from "../../core/models/tree.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { unquoted } from "../../stores/etags.ts";
+import { volumeFor } from "../../server/core/accounts/grants.ts";
+import { type ReadableFile, readableOn } from "../../server/core/files/reading.ts";
+import { readableInTree } from "../../server/core/models/tree.ts";
+import { unquoted } from "../../server/stores/etags.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request, Sent } from "./request.ts";
 

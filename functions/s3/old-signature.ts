@@ -1,10 +1,10 @@
 // Signature Version 2, in presigned URLs only. boto3 and aws-cli 1 still make those by default.
 
 import { createHmac } from "node:crypto";
-import { authenticateAccessKey } from "../../core/access/keys.ts";
-import type { Context } from "../../core/context.ts";
 import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
+import type { Context } from "../../server/core/context.ts";
+import { authenticateAccessKey } from "../../server/core/keys/keys.ts";
 import { S3Error } from "./errors.ts";
 import type { Sent, Signed } from "./request.ts";
 import { isSameText, wrongSignature } from "./signature.ts";

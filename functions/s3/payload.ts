@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import type { Context } from "../../core/context.ts";
-import type { CheckedBody } from "../../core/files/streamed.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { MAX_PUT_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import type { ByteStream } from "../../stores/store.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { CheckedBody } from "../../server/core/files/streamed.ts";
+import type { ByteStream } from "../../server/stores/store.ts";
 import { unchunk } from "./aws-chunked.ts";
 import { algorithmIn, CHECKSUM_HEADER, hasherFor } from "./checksums.ts";
 import { S3Error } from "./errors.ts";

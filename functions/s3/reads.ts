@@ -1,10 +1,10 @@
-import type { Follow } from "../../core/ranged-reads/admission.ts";
-import { admitRange } from "../../core/ranged-reads/admission.ts";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { headersFor, KEPT_HEADERS } from "../../stores/attributes.ts";
-import { unquoted } from "../../stores/etags.ts";
+import type { Follow } from "../../server/core/files/ranged-reads/admission.ts";
+import { admitRange } from "../../server/core/files/ranged-reads/admission.ts";
+import { headersFor, KEPT_HEADERS } from "../../server/stores/attributes.ts";
+import { unquoted } from "../../server/stores/etags.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { AS_USERS_CONTENT } from "../directory-store.ts";
 import { readerOf } from "../readers.ts";

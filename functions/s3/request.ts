@@ -1,7 +1,7 @@
-import type { Caller } from "../../core/access/caller.ts";
-import type { Context } from "../../core/context.ts";
 import { MAX_PATH_BYTES } from "../../protocol/limits.ts";
-import type { ByteStream } from "../../stores/store.ts";
+import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { ByteStream } from "../../server/stores/store.ts";
 import type { Exchange } from "../http.ts";
 import { targetOf, tryDecode } from "../http.ts";
 import { S3Error } from "./errors.ts";

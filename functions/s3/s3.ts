@@ -1,5 +1,5 @@
-import { admit } from "../../core/access/admission.ts";
-import { forgetRead } from "../../core/ranged-reads/progress.ts";
+import { admit } from "../../server/core/accounts/admission.ts";
+import { forgetRead } from "../../server/core/files/ranged-reads/progress.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf, noteFailure } from "../http.ts";
 import { readerOf } from "../readers.ts";

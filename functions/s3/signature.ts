@@ -1,12 +1,12 @@
 // Signature Version 4, in a header or in a presigned URL.
 
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
-import { authenticateAccessKey } from "../../core/access/keys.ts";
-import type { Context } from "../../core/context.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { escapeComponent, escapeKey } from "../../stores/s3-signer.ts";
+import type { Context } from "../../server/core/context.ts";
+import { authenticateAccessKey } from "../../server/core/keys/keys.ts";
+import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
 import type { Exchange } from "../http.ts";
 import { S3Error } from "./errors.ts";
 import type { Sent, SignatureChain, Signed } from "./request.ts";

@@ -2,7 +2,7 @@ import { XMLParser, XMLValidator } from "fast-xml-parser";
 import type { z } from "zod";
 import { MAX_XML_BYTES } from "../../protocol/limits.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import { textOf } from "../../stores/store.ts";
+import { textOf } from "../../server/stores/store.ts";
 import { S3Error } from "./errors.ts";
 import { payloadOf } from "./payload.ts";
 import type { S3Request } from "./request.ts";

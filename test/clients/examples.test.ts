@@ -1,7 +1,7 @@
 import { chmodSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { describe, expect, test } from "vitest";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { BIN } from "../support/cli.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";
 import { launch, succeed } from "../support/processes.ts";

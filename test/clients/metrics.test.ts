@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
-import { toExposition } from "../../core/monitoring/exposition.ts";
+import { Warmstart } from "../../client/library/index.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { toExposition } from "../../server/core/reporting/monitoring/exposition.ts";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { hasServers } from "../support/available.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve, wranglerDev } from "../support/deployments.ts";

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, inject, test } from "vitest";
 import { groupBy } from "../../protocol/batches.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { usersBucket } from "../support/buckets.ts";
 import { fence } from "../support/fence.ts";
 import { scratch } from "../support/files.ts";

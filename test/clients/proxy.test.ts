@@ -3,8 +3,8 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, inject, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { Warmstart } from "../../client/library/index.ts";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { contentsOf, folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { freePort, launch, ready, succeed, until } from "../support/processes.ts";

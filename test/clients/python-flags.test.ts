@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { createProgram } from "../../cli/program.ts";
+import { createProgram } from "../../client/cli/program.ts";
 import { cliWith } from "../support/cli.ts";
 
 const [node, python] = [cliWith({}), cliWith({}, "Python")];

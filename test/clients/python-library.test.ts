@@ -6,7 +6,7 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished, test } from "vitest";
 import { sleep } from "../../protocol/waiting.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, fresh, pathsIn } from "../support/files.ts";
 import { useService } from "../support/service.ts";

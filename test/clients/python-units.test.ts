@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { expect, test } from "vitest";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { succeed } from "../support/processes.ts";
 
 test("the Python client's own tests pass, and none is skipped", async () => {

@@ -4,7 +4,7 @@ import { createReadStream } from "node:fs";
 import { basename, join } from "node:path";
 import * as hub from "@huggingface/hub";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { has } from "../support/available.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";

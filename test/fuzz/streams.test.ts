@@ -2,8 +2,8 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { unchunk } from "../../functions/s3/aws-chunked.ts";
 import { S3Error } from "../../functions/s3/errors.ts";
-import { ReplyParser } from "../../net/reply-parser.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
+import { ReplyParser } from "../../protocol/net/reply-parser.ts";
 import { cuts, damaged } from "../support/mutations.ts";
 import { holds, holdsAsync } from "../support/properties.ts";
 

@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readCursor, writeCursor } from "../../core/plans/cursor.ts";
 import { parseRange } from "../../functions/byte-ranges.ts";
 import { hasMoreValuesThan } from "../../protocol/bounds.ts";
 import { formatMount, formatRef, parseMount, parseRef } from "../../protocol/names.ts";
 import { formatPlace, HUB_REPO, parseHubAddress, parsePlace } from "../../protocol/places.ts";
 import { parseDuration, parseSize, sum } from "../../protocol/quantities.ts";
-import { rangeHeader } from "../../stores/store.ts";
+import { readCursor, writeCursor } from "../../server/core/plans/cursor.ts";
+import { rangeHeader } from "../../server/stores/store.ts";
 import { mistyped, unlessRefused } from "../support/mutations.ts";
 import { holds } from "../support/properties.ts";
 import { durations, paths, places, sizes } from "./typed.ts";

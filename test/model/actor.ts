@@ -1,7 +1,7 @@
 // One request or one step of a job, with its own line to the real database and stores, on which things can go wrong.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { databaseOn } from "../../runtimes/postgres/session.ts";
-import { unavailable } from "../../stores/store.ts";
+import { databaseOn } from "../../server/runtimes/postgres/session.ts";
+import { unavailable } from "../../server/stores/store.ts";
 
 /**
  * What can befall a call to a store. It fails `before` it acts or `after`; or it fails now and acts `late`; or it

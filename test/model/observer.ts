@@ -3,8 +3,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
-import { OBJECT_FOLDER, objectKey } from "../../core/blobs/copies.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { OBJECT_FOLDER, objectKey } from "../../server/core/copies/copies.ts";
 import { CONTENTS, contentIn } from "./contents.ts";
 import { VOLUME_IN } from "./reference.ts";
 

@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { describe, expect, test } from "vitest";
-import { OBJECT_FOLDER } from "../../core/blobs/copies.ts";
+import { OBJECT_FOLDER } from "../../server/core/copies/copies.ts";
 import { LEASE_MS } from "../../workers/runner/leases.ts";
 import { flipped, freezeAt } from "./actor.ts";
 import { CONTENTS, manifestOf } from "./contents.ts";

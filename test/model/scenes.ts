@@ -1,7 +1,7 @@
 // What the forced races and the repairs are set up and judged with.
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished } from "vitest";
-import { objectKey } from "../../core/blobs/copies.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 import { until } from "../support/processes.ts";
 import { CONTENTS, contentIn, TIGHT_BYTES } from "./contents.ts";
 import { World } from "./world.ts";

@@ -2,10 +2,10 @@
 // and moves the clock.
 import { sql } from "drizzle-orm";
 import pLimit from "p-limit";
-import { rows } from "../../core/database.ts";
-import { createMemory } from "../../core/memory/memory.ts";
 import { createApp } from "../../functions/app.ts";
-import { start } from "../../runtimes/node/start.ts";
+import { rows } from "../../server/core/database.ts";
+import { createMemory } from "../../server/core/memory/memory.ts";
+import { start } from "../../server/runtimes/node/start.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import { runStep } from "../../workers/runner/run-step.ts";
 import { fresh } from "../support/files.ts";

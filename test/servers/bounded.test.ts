@@ -1,11 +1,11 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { authenticate } from "../../core/access/keys.ts";
-import { checkTables } from "../../core/checks/tables.ts";
-import { only, rehearse, rows } from "../../core/database.ts";
-import { createMemory } from "../../core/memory/memory.ts";
-import { installationMetrics } from "../../core/monitoring/metrics.ts";
-import { MOST_VOLUMES } from "../../core/monitoring/storage-metrics.ts";
+import { only, rehearse, rows } from "../../server/core/database.ts";
+import { authenticate } from "../../server/core/keys/keys.ts";
+import { createMemory } from "../../server/core/memory/memory.ts";
+import { checkTables } from "../../server/core/reporting/checks/tables.ts";
+import { installationMetrics } from "../../server/core/reporting/monitoring/metrics.ts";
+import { MOST_VOLUMES } from "../../server/core/reporting/monitoring/storage-metrics.ts";
 import { seedCrowd } from "../support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../support/crowd-steps.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";

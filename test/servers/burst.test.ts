@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { request } from "node:http";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { Warmstart } from "../../client/warmstart.ts";
+import { Warmstart } from "../../client/library/warmstart.ts";
 import { range } from "../../protocol/batches.ts";
 import { serve } from "../support/deployments.ts";
 import { folderWith } from "../support/files.ts";

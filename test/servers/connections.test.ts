@@ -3,11 +3,11 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { preparedRows, rows } from "../../core/database.ts";
 import { toDomainError } from "../../functions/http.ts";
 import { range } from "../../protocol/batches.ts";
 import { sleep } from "../../protocol/waiting.ts";
-import { connectPostgres } from "../../runtimes/postgres.ts";
+import { preparedRows, rows } from "../../server/core/database.ts";
+import { connectPostgres } from "../../server/runtimes/postgres.ts";
 import { until } from "../support/processes.ts";
 import { createDatabase, query, startPostgres } from "../support/servers.ts";
 

@@ -5,7 +5,7 @@ import { ListMultipartUploadsCommand } from "@aws-sdk/client-s3";
 import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { objectKey } from "../../core/blobs/copies.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, objectsIn } from "../support/copies.ts";
 import { serve } from "../support/deployments.ts";

@@ -6,7 +6,7 @@ import { pathToFileURL } from "node:url";
 import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
 import { expect, onTestFinished, test } from "vitest";
-import { start } from "../../runtimes/node/start.ts";
+import { start } from "../../server/runtimes/node/start.ts";
 import { objectsIn, skipTheWait } from "../support/copies.ts";
 import { folderWith, scratch } from "../support/files.ts";
 import { until } from "../support/processes.ts";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { AssumeRoleCommand, STSClient } from "@aws-sdk/nested-clients/sts";
 import { stringify } from "smol-toml";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
+import { Warmstart } from "../../client/library/index.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";

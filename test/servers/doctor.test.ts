@@ -4,7 +4,7 @@ import { ListMultipartUploadsCommand, ListObjectsV2Command } from "@aws-sdk/clie
 import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
+import { Warmstart } from "../../client/library/index.ts";
 import { cappedWorkerd } from "../support/capped-workerd.ts";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";

@@ -5,7 +5,7 @@ import { sql } from "drizzle-orm";
 import { parse } from "smol-toml";
 import { expect, test } from "vitest";
 import { sleep } from "../../protocol/waiting.ts";
-import { MOST_RUNNERS, runJobsFor } from "../../runtimes/edge/jobs.ts";
+import { MOST_RUNNERS, runJobsFor } from "../../server/runtimes/edge/jobs.ts";
 import { folderWith, fresh } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { ownService } from "../support/service.ts";

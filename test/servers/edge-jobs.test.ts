@@ -1,6 +1,6 @@
 import { expect, inject, onTestFinished, test } from "vitest";
-import { writeSampleModel } from "../../cli/sample-model.ts";
-import { Warmstart } from "../../client/warmstart.ts";
+import { writeSampleModel } from "../../client/cli/sample-model.ts";
+import { Warmstart } from "../../client/library/warmstart.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { onWorkerd } from "../support/deployments.ts";

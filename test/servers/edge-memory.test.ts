@@ -1,10 +1,10 @@
 import { createHash, randomUUID } from "node:crypto";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { Warmstart } from "../../client/warmstart.ts";
+import { Warmstart } from "../../client/library/warmstart.ts";
 import { range } from "../../protocol/batches.ts";
 import { blockCount, chunkCount, digestOf } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { migrate } from "../../runtimes/node/start.ts";
+import { migrate } from "../../server/runtimes/node/start.ts";
 import { cappedWorkerd } from "../support/capped-workerd.ts";
 import { seeded } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";

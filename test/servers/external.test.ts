@@ -5,7 +5,7 @@ import { sql } from "drizzle-orm";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { Bucket } from "../../stores/bucket.ts";
+import { Bucket } from "../../server/stores/bucket.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { copiesOf, readyPaths, skipTheWait } from "../support/copies.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";

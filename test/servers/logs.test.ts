@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { GetObjectCommand } from "@aws-sdk/client-s3";
 import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
+import { Warmstart } from "../../client/library/index.ts";
 import { inParallel, range } from "../../protocol/batches.ts";
 import { has } from "../support/available.ts";
 import { BIN, cliWith } from "../support/cli.ts";

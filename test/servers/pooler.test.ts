@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, inject, onTestFinished, test } from "vitest";
-import { preparedRows, rows } from "../../core/database.ts";
-import { isServiceRunning } from "../../core/recovery/running.ts";
 import journal from "../../migrations/meta/_journal.json" with { type: "json" };
 import { range } from "../../protocol/batches.ts";
-import { openDatabase } from "../../runtimes/node/database.ts";
-import { connectPostgres } from "../../runtimes/postgres.ts";
+import { preparedRows, rows } from "../../server/core/database.ts";
+import { isServiceRunning } from "../../server/core/recovery/running.ts";
+import { openDatabase } from "../../server/runtimes/node/database.ts";
+import { connectPostgres } from "../../server/runtimes/postgres.ts";
 import { startPgBouncer } from "../support/pgbouncer.ts";
 import { createDatabase, query } from "../support/servers.ts";
 

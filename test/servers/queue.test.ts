@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
-import { requireAccountId } from "../../core/access/accounts.ts";
-import { enqueue, newJob, nudge } from "../../core/jobs/queue.ts";
-import { probeStore } from "../../core/volumes/stores.ts";
 import { range } from "../../protocol/batches.ts";
+import { requireAccountId } from "../../server/core/accounts/accounts.ts";
+import { enqueue, newJob, nudge } from "../../server/core/jobs/queue.ts";
+import { probeStore } from "../../server/core/volumes/stores.ts";
 import { leaseJobs, renew, returnJob } from "../../workers/runner/leases.ts";
 import { kindsRunBy } from "../../workers/runner/run-step.ts";
 import { ownService } from "../support/service.ts";

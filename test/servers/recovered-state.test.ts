@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
-import { textOf } from "../../stores/store.ts";
+import { textOf } from "../../server/stores/store.ts";
 import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { objectsIn, skipTheWait } from "../support/copies.ts";

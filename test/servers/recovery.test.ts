@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { describe, expect, inject, test } from "vitest";
-import { writeSampleModel } from "../../cli/sample-model.ts";
+import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";

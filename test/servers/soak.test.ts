@@ -1,10 +1,10 @@
 import { chmodSync } from "node:fs";
 import { CreateMultipartUploadCommand, PutObjectCommand } from "@aws-sdk/client-s3";
 import { expect, test } from "vitest";
-import { CrashRun } from "../../soak/crashes.ts";
-import { VICTIMS } from "../../soak/kills.ts";
-import { Register } from "../../soak/ledger.ts";
-import { summaryOf } from "../../soak/report.ts";
+import { CrashRun } from "../soak/crashes.ts";
+import { VICTIMS } from "../soak/kills.ts";
+import { Register } from "../soak/ledger.ts";
+import { summaryOf } from "../soak/report.ts";
 import { scratch } from "../support/files.ts";
 import { query, s3Client } from "../support/servers.ts";
 

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
-import { unseal } from "../../core/access/sealing.ts";
+import { unseal } from "../../server/core/accounts/sealing.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";
 import { SECRET } from "../support/installation.ts";
 import { useService } from "../support/service.ts";

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { stringify } from "smol-toml";
 import { expect, test } from "vitest";
-import { parseConfiguration } from "../../core/configuration/parse.ts";
+import { parseConfiguration } from "../../server/core/configuration/parse.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { ownService } from "../support/service.ts";
 

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { writeSampleModel } from "../../cli/sample-model.ts";
+import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { objectsIn, skipTheWait } from "../support/copies.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { useService } from "../support/service.ts";

@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
-import { hubTokenFor } from "../../client/publish/publish.ts";
+import { hubTokenFor } from "../../client/library/publish/publish.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { withoutKeys } from "../../protocol/keys.ts";
 import { folderWith } from "../support/files.ts";

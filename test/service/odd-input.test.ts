@@ -2,9 +2,9 @@
 
 import fc from "fast-check";
 import { expect, inject, test } from "vitest";
-import { Requester } from "../../net/requester.ts";
 import { inParallel } from "../../protocol/batches.ts";
-import { s3Signer } from "../../stores/s3-signer.ts";
+import { Requester } from "../../protocol/net/requester.ts";
+import { s3Signer } from "../../server/stores/s3-signer.ts";
 import { has } from "../support/available.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { fence } from "../support/fence.ts";

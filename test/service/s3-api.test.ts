@@ -5,9 +5,9 @@ import { CopyObjectCommand, GetObjectCommand, PutObjectCommand } from "@aws-sdk/
 import { getSignedUrl } from "@aws-sdk/s3-request-presigner";
 import { sql } from "drizzle-orm";
 import { describe, expect, inject, test } from "vitest";
-import { objectKey } from "../../core/blobs/copies.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 import { has } from "../support/available.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { folderWith, fresh, MIB, seeded } from "../support/files.ts";

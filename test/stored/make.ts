@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { create } from "tar";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { freePort, launch, ready, succeed } from "../support/processes.ts";
 import { requireProgram, startPostgres } from "../support/servers.ts";
 import { FILES, QUESTIONS } from "./contents.ts";

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { findChromium, findProgram, PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { findChromium, findProgram, PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 
 export const has = {
   postgres: findProgram("postgres") !== undefined,

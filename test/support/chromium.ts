@@ -1,5 +1,5 @@
 import { type Browser, chromium } from "playwright-core";
-import { findChromium, NO_CHROMIUM } from "../../scripts/find-program.mjs";
+import { findChromium, NO_CHROMIUM } from "../../tools/find-program.mjs";
 
 /** It can look up no name, so neither a page nor Chromium's own services reach anything but this machine. */
 export function launchChromium(): Promise<Browser> {

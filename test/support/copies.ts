@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { objectKey } from "../../core/blobs/copies.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 
 /** The copies, on one store, of the files of a model's versions. */
 export function copiesOf(service, model, store) {

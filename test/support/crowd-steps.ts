@@ -1,21 +1,21 @@
 // What the service does all day, on the rows of crowd.ts, in the account and on the volume that hold half of them.
 
 import { sql } from "drizzle-orm";
-import type { Caller } from "../../core/access/caller.ts";
-import type { Context } from "../../core/context.ts";
-import { only, rows, transact } from "../../core/database.ts";
-import { showEndpoint } from "../../core/endpoints/status.ts";
-import { enqueue, newJob } from "../../core/jobs/queue.ts";
-import { flushTally } from "../../core/memory/flush.ts";
-import { moveTag } from "../../core/models/tags.ts";
-import { resolveEndpoint } from "../../core/plans/resolve-endpoint.ts";
-import { resolveModel } from "../../core/plans/resolve-model.ts";
-import { vouchForVictims } from "../../core/volumes/evictable.ts";
-import { lockVolume, requireVolume } from "../../core/volumes/lookup.ts";
-import { reserveReplica } from "../../core/volumes/replicas.ts";
-import { prepareRoom, reserveHomes } from "../../core/volumes/room.ts";
-import { nodeBudget } from "../../runtimes/node/start.ts";
 import type { VolumeRow } from "../../schema/volumes.ts";
+import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Context } from "../../server/core/context.ts";
+import { only, rows, transact } from "../../server/core/database.ts";
+import { showEndpoint } from "../../server/core/endpoints/status.ts";
+import { enqueue, newJob } from "../../server/core/jobs/queue.ts";
+import { flushTally } from "../../server/core/memory/flush.ts";
+import { moveTag } from "../../server/core/models/tags.ts";
+import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
+import { resolveModel } from "../../server/core/plans/resolve-model.ts";
+import { vouchForVictims } from "../../server/core/volumes/evictable.ts";
+import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
+import { reserveReplica } from "../../server/core/volumes/replicas.ts";
+import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
+import { nodeBudget } from "../../server/runtimes/node/start.ts";
 import { collect } from "../../workers/collect.ts";
 import { deleteObjects } from "../../workers/delete.ts";
 import { rollout } from "../../workers/rollout.ts";

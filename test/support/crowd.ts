@@ -5,7 +5,7 @@
 // own, and one file that its whole account shares. Of those versions, 4 is live, 3 is the rollback target, 2 is
 // still cached, and 1 and 0 are only at home. Every fifth endpoint is lazy. What is pinned is the coldest.
 
-import { HALF_LIFE_MS } from "../../core/volumes/heat.ts";
+import { HALF_LIFE_MS } from "../../server/core/volumes/heat.ts";
 import { withConnection } from "./servers.ts";
 
 const BLOBS_PER_ENDPOINT = 100;

@@ -2,7 +2,7 @@ import { chmod, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { generate } from "selfsigned";
-import { migrate } from "../../runtimes/node/start.ts";
+import { migrate } from "../../server/runtimes/node/start.ts";
 import { has, suitesLeftOut } from "./available.ts";
 import { startPgBouncer } from "./pgbouncer.ts";
 import { startMinio, startPostgres, startSeaweed } from "./servers.ts";

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { S3 } from "@aws-sdk/client-s3";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { scratch } from "./files.ts";
 import { succeed } from "./processes.ts";
 

@@ -5,7 +5,7 @@ import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
 import postgres from "postgres";
-import { findProgram } from "../../scripts/find-program.mjs";
+import { findProgram } from "../../tools/find-program.mjs";
 import { freePort, launch, type Running, ready, succeed } from "./processes.ts";
 
 export interface Server {

@@ -1,7 +1,7 @@
 import { afterAll, afterEach, beforeAll, onTestFinished } from "vitest";
-import { Warmstart } from "../../client/index.ts";
-import { rows } from "../../core/database.ts";
-import { nodeBudget, start } from "../../runtimes/node/start.ts";
+import { Warmstart } from "../../client/library/index.ts";
+import { rows } from "../../server/core/database.ts";
+import { nodeBudget, start } from "../../server/runtimes/node/start.ts";
 import { Runner } from "../../workers/runner/runner.ts";
 import { cliWith } from "./cli.ts";
 import { folderWith, fresh, scratch } from "./files.ts";

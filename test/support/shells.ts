@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { findProgram } from "../../scripts/find-program.mjs";
+import { findProgram } from "../../tools/find-program.mjs";
 import { BIN } from "./cli.ts";
 import { scratch } from "./files.ts";
 import { launch } from "./processes.ts";

@@ -1,5 +1,5 @@
 import type { Logger } from "drizzle-orm";
-import type { Context } from "../../core/context.ts";
+import type { Context } from "../../server/core/context.ts";
 
 /** What a process does by the clock, whatever it is asked: probes and key look-ups. */
 const BACKGROUND = /^update "stores"|from "(stores|accounts)"/;

@@ -14,9 +14,9 @@ import {
 import { dirname, join } from "node:path";
 import { Header } from "tar/header";
 import { describe, expect, inject, test } from "vitest";
-import { Api } from "../../client/api.ts";
-import { scan } from "../../client/local/scan.ts";
-import { deliver, hashFiles, toManifest } from "../../client/upload/deliver.ts";
+import { Api } from "../../client/library/api.ts";
+import { scan } from "../../client/library/local/scan.ts";
+import { deliver, hashFiles, toManifest } from "../../client/library/upload/deliver.ts";
 import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { isClutter } from "../../protocol/clutter.ts";

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { resolve } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { Warmstart } from "../../client/index.ts";
+import { Warmstart } from "../../client/library/index.ts";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, fresh, scratch } from "../support/files.ts";

@@ -13,7 +13,7 @@ import {
 } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";

@@ -14,7 +14,7 @@ import { join, resolve } from "node:path";
 import { crc32 } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import { PYTHON_ENVIRONMENTS } from "../../scripts/find-program.mjs";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, fresh, MIB, scratch, seeded } from "../support/files.ts";

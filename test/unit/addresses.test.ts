@@ -1,7 +1,7 @@
 // The rule alone. Nothing here makes a connection.
 
 import { expect, test } from "vitest";
-import { whyNotPublic } from "../../core/access/addresses.ts";
+import { whyNotPublic } from "../../server/core/accounts/addresses.ts";
 
 test.each([
   "http://s3.example.com",

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { sumFiles } from "../../client/local/file-sums.ts";
+import { sumFiles } from "../../client/library/local/file-sums.ts";
 import { CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
 import { MAX_FILE_BYTES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";

@@ -2,9 +2,9 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { parseConfiguration } from "../../core/configuration/parse.ts";
-import { orderSources, reachOf } from "../../core/plans/routing.ts";
-import { loadConfiguration } from "../../runtimes/node/configuration.ts";
+import { parseConfiguration } from "../../server/core/configuration/parse.ts";
+import { orderSources, reachOf } from "../../server/core/plans/routing.ts";
+import { loadConfiguration } from "../../server/runtimes/node/configuration.ts";
 import { scratch } from "../support/files.ts";
 
 const CLEAN = `[stores.origin]

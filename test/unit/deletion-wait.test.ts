@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseConfiguration } from "../../core/configuration/parse.ts";
-import { readGrant, signGrant } from "../../stores/directory-urls.ts";
+import { parseConfiguration } from "../../server/core/configuration/parse.ts";
+import { readGrant, signGrant } from "../../server/stores/directory-urls.ts";
 
 const SECRET = "s".repeat(32);
 

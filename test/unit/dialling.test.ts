@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import net from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { connectToAny } from "../../net/addresses.ts";
-import { proxyFor } from "../../net/proxies.ts";
+import { connectToAny } from "../../protocol/net/addresses.ts";
+import { proxyFor } from "../../protocol/net/proxies.ts";
 // The answers of Go's golang.org/x/net/http/httpproxy. The Python client's tests read them too.
 import vectors from "../proxy-vectors.json" with { type: "json" };
 

@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { DiskCache } from "../../client/disk-cache/cache.ts";
+import { DiskCache } from "../../client/library/disk-cache/cache.ts";
 import { scratch } from "../support/files.ts";
 
 const DIGEST = "a".repeat(64);

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { SpanQueue } from "../../client/download/spans.ts";
-import { adapt, CONNECTIONS, FIRST_CONCURRENCY, isWorthTakingOver } from "../../client/download/tuning.ts";
+import { SpanQueue } from "../../client/library/download/spans.ts";
+import { adapt, CONNECTIONS, FIRST_CONCURRENCY, isWorthTakingOver } from "../../client/library/download/tuning.ts";
 import { range } from "../../protocol/batches.ts";
 import { holds } from "../support/properties.ts";
 

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { chooseVictims } from "../../core/volumes/eviction.ts";
-import { addHeat, HALF_LIFE_MS, heatOf } from "../../core/volumes/heat.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { chooseVictims } from "../../server/core/volumes/eviction.ts";
+import { addHeat, HALF_LIFE_MS, heatOf } from "../../server/core/volumes/heat.ts";
 import { holds } from "../support/properties.ts";
 
 const bytesOf = (residents) => sum(residents, ({ size }) => size);

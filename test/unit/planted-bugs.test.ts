@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
-import { PLANTED_BUGS, planted } from "../../scripts/planted-bugs.mjs";
+import { PLANTED_BUGS, planted } from "../../tools/planted-bugs.mjs";
 
 test("every invariant has a planted bug", () => {
   expect([...new Set(PLANTED_BUGS.map(({ invariant }) => invariant))]).toEqual(range(1, 11));

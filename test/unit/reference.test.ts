@@ -2,9 +2,9 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { appendFileSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { EXAMPLES, examplesOf } from "../../cli/examples.ts";
-import { createProgram } from "../../cli/program.ts";
-import { fullNameOf, leavesOf } from "../../cli/tree.ts";
+import { EXAMPLES, examplesOf } from "../../client/cli/examples.ts";
+import { createProgram } from "../../client/cli/program.ts";
+import { fullNameOf, leavesOf } from "../../client/cli/tree.ts";
 import { ROUTES } from "../../functions/api/api.ts";
 import { scratch } from "../support/files.ts";
 
@@ -14,7 +14,7 @@ const page = (name) => readFileSync(join(folder, name), "utf8");
 let folder;
 
 beforeAll(() => {
-  execFileSync(process.execPath, ["scripts/build.mjs", "docs"]);
+  execFileSync(process.execPath, ["tools/build.mjs", "docs"]);
   folder = scratch();
   expect(docs(folder)).toMatchObject({ status: 0 });
 });

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { ReplyParser } from "../../net/reply-parser.ts";
+import { ReplyParser } from "../../protocol/net/reply-parser.ts";
 import { holds } from "../support/properties.ts";
 
 function parse(text, pieceBytes = text.length) {

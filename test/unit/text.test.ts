@@ -1,7 +1,7 @@
 import { PassThrough } from "node:stream";
 import fc from "fast-check";
 import { afterEach, expect, test, vi } from "vitest";
-import { ProgressView } from "../../cli/progress.ts";
+import { ProgressView } from "../../client/cli/progress.ts";
 import { parseRange } from "../../functions/byte-ranges.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { selector } from "../../protocol/globs.ts";

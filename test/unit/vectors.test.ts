@@ -3,8 +3,8 @@
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { expect, test } from "vitest";
-import { sumFiles } from "../../client/local/file-sums.ts";
-import { targetId } from "../../client/pull/plans.ts";
+import { sumFiles } from "../../client/library/local/file-sums.ts";
+import { targetId } from "../../client/library/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
 import { checkPath } from "../../protocol/paths.ts";
 import { parseSize } from "../../protocol/quantities.ts";

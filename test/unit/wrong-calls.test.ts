@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { createProgram } from "../../cli/program.ts";
-import { fullNameOf, leavesOf } from "../../cli/tree.ts";
+import { createProgram } from "../../client/cli/program.ts";
+import { fullNameOf, leavesOf } from "../../client/cli/tree.ts";
 
 /** What the program says of a wrong call. */
 async function saidOf(...words) {

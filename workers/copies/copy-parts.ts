@@ -1,9 +1,9 @@
 import { and, eq } from "drizzle-orm";
-import { type Placed, submitForCheck } from "../../core/blobs/copies.ts";
-import { copyFromDonor, findDonors, openUpload } from "../../core/blobs/parts.ts";
 import { partOf, partSize } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { copies } from "../../schema/blobs.ts";
+import { type Placed, submitForCheck } from "../../server/core/copies/copies.ts";
+import { copyFromDonor, findDonors, openUpload } from "../../server/core/copies/parts.ts";
 import { type Step, withinBudget } from "../runner/step.ts";
 import { partSender } from "./send-part.ts";
 

@@ -1,12 +1,12 @@
-import type { Placed } from "../../core/blobs/copies.ts";
-import { readCopy } from "../../core/blobs/objects.ts";
-import type { Context } from "../../core/context.ts";
 import { CHUNK_BYTES } from "../../protocol/checksums.ts";
 import { readGgufHeader } from "../../protocol/formats/gguf.ts";
 import type { Header } from "../../protocol/formats/header.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../protocol/limits.ts";
 import { weightIndexes } from "../../schema/weights.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { Placed } from "../../server/core/copies/copies.ts";
+import { readCopy } from "../../server/core/copies/objects.ts";
 
 const SNIFFED_BYTES = 9;
 

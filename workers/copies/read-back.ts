@@ -1,16 +1,6 @@
 import { createHash } from "node:crypto";
 import { and, eq } from "drizzle-orm";
 import type { LimitFunction } from "p-limit";
-import type { Placed } from "../../core/blobs/copies.ts";
-import { objectKey } from "../../core/blobs/copies.ts";
-import type { BlobSums } from "../../core/blobs/merging.ts";
-import { lossIn, readCopy, sizeOfCopy } from "../../core/blobs/objects.ts";
-import { wholeParts } from "../../core/blobs/parts.ts";
-import { quarantine } from "../../core/blobs/repair.ts";
-import { markSound } from "../../core/blobs/soundness.ts";
-import type { Context } from "../../core/context.ts";
-import { bucketOf } from "../../core/volumes/buckets.ts";
-import { storeNamed } from "../../core/volumes/stores.ts";
 import { range } from "../../protocol/batches.ts";
 import {
   BLOCK_BYTES,
@@ -24,6 +14,16 @@ import {
 } from "../../protocol/checksums.ts";
 import { ignoring } from "../../protocol/errors.ts";
 import { copies } from "../../schema/blobs.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { Placed } from "../../server/core/copies/copies.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
+import type { BlobSums } from "../../server/core/copies/merging.ts";
+import { lossIn, readCopy, sizeOfCopy } from "../../server/core/copies/objects.ts";
+import { wholeParts } from "../../server/core/copies/parts.ts";
+import { quarantine } from "../../server/core/copies/repair.ts";
+import { markSound } from "../../server/core/copies/soundness.ts";
+import { bucketOf } from "../../server/core/volumes/buckets.ts";
+import { storeNamed } from "../../server/core/volumes/stores.ts";
 import { type Step, withinBudget } from "../runner/step.ts";
 import { BlockSums } from "./block-sums.ts";
 import { WeightsStart } from "./index-weights.ts";

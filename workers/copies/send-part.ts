@@ -1,14 +1,14 @@
-import { type Placed, readyCopies } from "../../core/blobs/copies.ts";
-import { readCopy } from "../../core/blobs/objects.ts";
-import { requestRecheck } from "../../core/blobs/repair.ts";
-import { findRegion, regionOfStore } from "../../core/configuration/configuration.ts";
-import type { Context } from "../../core/context.ts";
-import { orderSources } from "../../core/plans/routing.ts";
-import { plannedRead } from "../../core/usage/counts.ts";
-import { downStores, storeNamed } from "../../core/volumes/stores.ts";
 import { BLOCK_BYTES, type ByteRange, CRC_BYTES, partOf } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
-import type { ByteStream, UploadRef } from "../../stores/store.ts";
+import { findRegion, regionOfStore } from "../../server/core/configuration/configuration.ts";
+import type { Context } from "../../server/core/context.ts";
+import { type Placed, readyCopies } from "../../server/core/copies/copies.ts";
+import { readCopy } from "../../server/core/copies/objects.ts";
+import { requestRecheck } from "../../server/core/copies/repair.ts";
+import { orderSources } from "../../server/core/plans/routing.ts";
+import { plannedRead } from "../../server/core/reporting/usage/counts.ts";
+import { downStores, storeNamed } from "../../server/core/volumes/stores.ts";
+import type { ByteStream, UploadRef } from "../../server/stores/store.ts";
 import { BlockSums } from "./block-sums.ts";
 
 /** Makes the function that streams one part of a fill from the nearest good copy, or else from the next. */

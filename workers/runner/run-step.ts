@@ -1,8 +1,8 @@
-import type { Context } from "../../core/context.ts";
-import { transact } from "../../core/database.ts";
-import type { JobKind, Subjects } from "../../core/jobs/queue.ts";
-import { withFields } from "../../core/monitoring/log.ts";
 import { messageOf } from "../../protocol/errors.ts";
+import type { Context } from "../../server/core/context.ts";
+import { transact } from "../../server/core/database.ts";
+import type { JobKind, Subjects } from "../../server/core/jobs/queue.ts";
+import { withFields } from "../../server/core/log.ts";
 import { bring } from "../bring.ts";
 import { collect } from "../collect.ts";
 import { deleteObjects } from "../delete.ts";

@@ -1,8 +1,8 @@
-import { regionOfStore } from "../../core/configuration/configuration.ts";
-import type { Context } from "../../core/context.ts";
-import type { JobKind } from "../../core/jobs/queue.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
+import { regionOfStore } from "../../server/core/configuration/configuration.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { JobKind } from "../../server/core/jobs/queue.ts";
 import { countDue, type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
 import { kindsRunBy, runStep } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";

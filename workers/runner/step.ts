@@ -1,10 +1,10 @@
 import type { LimitFunction } from "p-limit";
-import type { Context } from "../../core/context.ts";
-import type { Transaction } from "../../core/database.ts";
 import { inParallel } from "../../protocol/batches.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
+import type { Context } from "../../server/core/context.ts";
+import type { Transaction } from "../../server/core/database.ts";
 
 /** How much a runner does at once, and in one step. The runtime sets it. */
 export interface Budget {

@@ -2,8 +2,8 @@
 // numbered and noted here until it arrives. However many runners see the backlog, each number is on its way only once.
 
 import { eq, sql } from "drizzle-orm";
-import { type Database, fromNow, rows } from "../../core/database.ts";
 import { wakeups } from "../../schema/jobs.ts";
+import { type Database, fromNow, rows } from "../../server/core/database.ts";
 
 /** A message that has not arrived after this long is taken for lost. */
 const LOST_AFTER_MS = 60_000;

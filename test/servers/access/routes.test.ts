@@ -1,9 +1,9 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { flushTally } from "../../../core/memory/flush.ts";
 import { createApp } from "../../../functions/app.ts";
 import { HUB_ACTIONS } from "../../../functions/hub/hub.ts";
 import { S3_OPERATIONS } from "../../../functions/s3/s3.ts";
+import { flushTally } from "../../../server/core/memory/flush.ts";
 import { startService } from "../../support/service.ts";
 import { COLUMNS, TABLE } from "./table.ts";
 import { buildWorld, rowsOf, send } from "./world.ts";

@@ -1,0 +1,56 @@
+import { posix } from "node:path";
+import type { Command } from "commander";
+import { groupBy } from "../../../protocol/batches.ts";
+import { isClutter } from "../../../protocol/clutter.ts";
+import { counted, formatSize } from "../../../protocol/quantities.ts";
+import type { Advice } from "../../library/advice.ts";
+import { advise, CREDENTIALS } from "../../library/advice.ts";
+import { nonEmpty } from "../flags.ts";
+import { printResult } from "../invocation.ts";
+import { quoted, table } from "../text.ts";
+
+const HEADINGS: Record<Advice["place"], string> = {
+  global: "Publish to a global volume:",
+  pack: "Pack:",
+  local: "Keep local:",
+};
+const MOST_LISTED = 10;
+
+function describePlace(advice: Advice[]): string[] {
+  return [...groupBy(advice, ({ reason }) => reason)].flatMap(([reason, all]) => {
+    const rows = all
+      .slice(0, MOST_LISTED)
+      .map(({ path, files, bytes }) => [path, counted(files, "file"), formatSize(bytes)]);
+    const more = all.length > MOST_LISTED ? [`and ${all.length - MOST_LISTED} more`] : [];
+    return [...table(rows), ...more, `  ${reason}`].map((line) => `  ${line}`);
+  });
+}
+
+function publishLine(dir: string, advice: Advice[]): string {
+  const flags = advice.flatMap(({ path, place, reason }) => {
+    if (place === "pack") return [`--pack ${quoted(path)}`];
+    const isLeftOut = isClutter(posix.basename(path)) || reason === CREDENTIALS;
+    return place === "local" && !isLeftOut ? [`--exclude ${quoted(`./${path}`)}`] : [];
+  });
+  return [`warmstart publish ${quoted(dir)} MODEL`, ...flags].join(" ");
+}
+
+export function addAdviseCommand(program: Command): void {
+  const command = program
+    .command("advise")
+    .summary("say where the files of a folder belong")
+    .description("say what in a folder belongs on a global volume, what to pack, and what to keep local")
+    .argument("<dir>", "a folder on this machine", nonEmpty);
+  command.action(async (dir: string) => {
+    const advice = await advise(dir);
+    const sections = Object.entries(HEADINGS).flatMap(([place, heading]) => {
+      const lines = describePlace(advice.filter((each) => each.place === place));
+      return lines.length > 0 ? [heading, ...lines, ""] : [];
+    });
+    const hasAny = advice.some(({ place }) => place !== "local");
+    printResult(command, advice, [
+      ...sections,
+      hasAny ? publishLine(dir, advice) : "There is nothing here to publish.",
+    ]);
+  });
+}

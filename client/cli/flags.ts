@@ -1,0 +1,97 @@
+// Readers for what people type after a flag. One that throws makes the call a wrong one, with exit status 2.
+import { type Command, InvalidArgumentError } from "commander";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { parseRef } from "../../protocol/names.ts";
+import { parseDuration } from "../../protocol/quantities.ts";
+import { suggest } from "../../protocol/suggest.ts";
+
+export function reading<T>(parse: (text: string) => T): (text: string) => T {
+  return (text) => {
+    try {
+      return parse(text);
+    } catch (error) {
+      if (!(error instanceof WarmstartError)) throw error;
+      throw new InvalidArgumentError([error.message, error.hint].filter(Boolean).join(" "));
+    }
+  };
+}
+
+/** Keeps the text as typed, once `check` has accepted it. */
+export function checkedBy(check: (text: string) => unknown): (text: string) => string {
+  return reading((text) => {
+    check(text.trim());
+    return text.trim();
+  });
+}
+
+/** The same for a path, in which every space counts. */
+export function checkedAsTyped(check: (text: string) => unknown): (text: string) => string {
+  return reading((text) => {
+    check(text);
+    return text;
+  });
+}
+
+export const modelRef = checkedBy(parseRef);
+
+export function nonEmpty(text: string): string {
+  if (text === "") throw new InvalidArgumentError("It is empty.");
+  return text;
+}
+
+export function repeated<T>(parse: (text: string) => T): (text: string, before: T[] | undefined) => T[] {
+  return (text, before = []) => [...before, parse(text)];
+}
+
+export function commaList(text: string, before: string[] = []): string[] {
+  return [...before, ...text.split(/[,\s]+/).filter(Boolean)];
+}
+
+/** An empty value adds nothing, and so clears a list that would otherwise be kept. */
+export function globList(text: string, before: string[] = []): string[] {
+  return text.trim() === "" ? before : [...before, text];
+}
+
+/** The reader carries its `choices`, for completion. */
+export function oneOf<T extends string>(choices: readonly T[], plural: string): (text: string) => T {
+  const reader = (text: string): T => {
+    const choice = choices.find((candidate) => candidate === text.trim().toLowerCase());
+    if (choice === undefined) throw new InvalidArgumentError(suggest(text, choices, plural));
+    return choice;
+  };
+  return Object.assign(reader, { choices });
+}
+
+export function wholeNumber(least: number, most: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text.trim()) && Number(text) >= least && Number(text) <= most) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${least} to ${most}.`);
+  };
+}
+
+export function withSelection(command: Command): Command {
+  return command
+    .option("--include <glob>", "only the files that match; may be repeated", repeated(nonEmpty))
+    .option("--exclude <glob>", "not the files that match; may be repeated", repeated(nonEmpty));
+}
+
+export function withAccount(command: Command): Command {
+  return command.option("--account <account>", "an account other than `default`; for the operator", nonEmpty);
+}
+
+/** How the help gives the settings of a command that acts as a worker. */
+export const WORKER_DEFAULTS = {
+  endpoint: "(default: $WARMSTART_ENDPOINT, else the worker key's own, else $RUNPOD_ENDPOINT_ID)",
+  region: "(default: $WARMSTART_REGION, else $RUNPOD_DC_ID)",
+};
+
+export interface WaitFlags {
+  wait?: boolean;
+  timeout?: number;
+}
+
+export function withWait(command: Command, what: string): Command {
+  return command
+    .option("--wait", `wait until ${what}`)
+    .option("--timeout <duration>", "with --wait, give up after this long, such as 10m", reading(parseDuration));
+}

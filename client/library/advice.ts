@@ -1,0 +1,140 @@
+import { lstat, readdir, stat } from "node:fs/promises";
+import { join, posix } from "node:path";
+import { isClutter } from "../../protocol/clutter.ts";
+import { badSource, ignoring } from "../../protocol/errors.ts";
+import { isNamedAsWeights } from "../../protocol/formats/weight-files.ts";
+import { asFolder, comparePaths, TOP_PACK } from "../../protocol/paths.ts";
+import { sum } from "../../protocol/quantities.ts";
+import type { FileCount } from "../../protocol/wire/files.ts";
+import { holdsCredentials } from "./local/credentials.ts";
+
+export interface Advice {
+  /** From the top of the folder, which is `.`. */
+  path: string;
+  /** On a global volume, in a pack, or on the worker's own disk. */
+  place: "global" | "pack" | "local";
+  files: number;
+  bytes: number;
+  reason: string;
+}
+
+interface Node {
+  path: string;
+  name: string;
+  files: number;
+  bytes: number;
+  isCredential: boolean;
+  children?: Node[];
+}
+
+/** Past this size a file's request costs little beside its bytes. */
+const LARGE_BYTES = 4 * 2 ** 20;
+/** A folder with this many small files costs a worker more in requests than in bytes. */
+const MANY_FILES = 50;
+
+const DATABASE =
+  "A live database is changed in place and needs locks. A volume stores whole files, so copy a backup there.";
+const LOGS =
+  "Logs grow by appending, and a volume would store the whole file again for each line. Upload them at the end.";
+
+export const CREDENTIALS = "Credentials, which no worker should get. A publish leaves them out.";
+
+function holds({ children = [] }: Node, ...names: string[]): boolean {
+  return names.every((name) => children.some((child) => child.name === name));
+}
+
+/** The first that matches decides, for all that is below it too. */
+const RULES: [matches: (node: Node) => boolean, place: Advice["place"], reason: string][] = [
+  [(node) => node.isCredential && !holds(node, "pyvenv.cfg"), "local", CREDENTIALS],
+  [
+    ({ name }) => name === ".git",
+    "local",
+    "A git checkout rewrites many small files, and needs locks. Clone it, or pack its working tree.",
+  ],
+  [({ name }) => isClutter(name), "local", "A tool's own cache, which it makes again. A publish leaves it out."],
+  [({ name }) => /\.(db|sqlite3?|duckdb|mdb)([-.](wal|shm|journal))?$/i.test(name), "local", DATABASE],
+  [(node) => holds(node, "PG_VERSION") || holds(node, "CURRENT", "LOCK"), "local", DATABASE],
+  [({ name }) => /^(logs?|wandb)$|\.log(\.\d+)?$|\.tfevents\./i.test(name), "local", LOGS],
+  [
+    (node) =>
+      holds(node, "pyvenv.cfg") || holds(node, "conda-meta") || /^(node_modules|site-packages)$/.test(node.name),
+    "pack",
+    "Installed packages are many small files with modes and links. A pack keeps those, and is one request.",
+  ],
+];
+
+async function treeOf(top: string, path: string): Promise<Node> {
+  const [name, location] = [posix.basename(path), join(top, path)];
+  const isCredential = path !== TOP_PACK && holdsCredentials(top, path, location, true);
+  const stats = await (path === TOP_PACK ? stat : lstat)(location);
+  if (!stats.isDirectory())
+    return { path, name, isCredential, files: 1, bytes: (await stat(location).catch(() => stats)).size };
+  const children: Node[] = [];
+  for (const child of (await readdir(location)).sort(comparePaths))
+    children.push(await treeOf(top, asFolder(path) + child));
+  return {
+    path,
+    name,
+    isCredential,
+    children,
+    files: sum(children, ({ files }) => files),
+    bytes: sum(children, ({ bytes }) => bytes),
+  };
+}
+
+function credentialsIn({ path, files, bytes, isCredential, children = [] }: Node): Advice[] {
+  return isCredential ? [{ path, place: "local", files, bytes, reason: CREDENTIALS }] : children.flatMap(credentialsIn);
+}
+
+/** The advice for what in a tree needs its own, and the small files that are left over. */
+function judge(node: Node): { advice: Advice[]; small: Node[] } {
+  const { path, files, bytes, children } = node;
+  const [, place, reason = ""] = RULES.find(([matches]) => matches(node)) ?? [];
+  if (place) {
+    const inside = place === "pack" ? credentialsIn(node) : [];
+    const packed = {
+      files: files - sum(inside, (each) => each.files),
+      bytes: bytes - sum(inside, (each) => each.bytes),
+    };
+    return { advice: [{ path, place, ...packed, reason }, ...inside], small: [] };
+  }
+  if (!children) {
+    if (bytes < LARGE_BYTES && !isNamedAsWeights(path)) return { advice: [], small: [node] };
+    const reason = "Large and written once, so it is read in parallel ranges, checked, and cached in each region.";
+    return { advice: [{ path, place: "global", files, bytes, reason }], small: [] };
+  }
+  const judged = children.map(judge);
+  const [advice, small] = [judged.flatMap((each) => each.advice), judged.flatMap((each) => each.small)];
+  const packs = advice.filter((each) => each.place === "pack");
+  const isMany = small.length >= MANY_FILES || (packs.length > 0 && path !== TOP_PACK);
+  if (!isMany || advice.some((each) => each.place === "global")) return { advice, small };
+  const pack = total(
+    path,
+    "pack",
+    [...small, ...packs],
+    "Each small file would cost every worker a request. As a pack they are one.",
+  );
+  return { advice: [pack, ...advice.filter((each) => each.place === "local")], small: [] };
+}
+
+function total(path: string, place: Advice["place"], parts: FileCount[], reason: string): Advice {
+  return { path, place, files: sum(parts, ({ files }) => files), bytes: sum(parts, ({ bytes }) => bytes), reason };
+}
+
+/** Says where each part of a folder belongs. It needs no service. */
+export async function advise(folder: string): Promise<Advice[]> {
+  if (!(await stat(folder).catch(ignoring("ENOENT", "ENOTDIR")))?.isDirectory())
+    throw badSource(`There is no folder ${folder}.`);
+  const { advice, small } = judge(await treeOf(folder, TOP_PACK));
+  if (small.length > 0)
+    advice.push(
+      total(
+        TOP_PACK,
+        "global",
+        small,
+        "The other, small files. They are published as they are, beside the large ones.",
+      ),
+    );
+  if (advice.length === 0) throw badSource(`${folder} has no files.`);
+  return advice;
+}

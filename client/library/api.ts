@@ -1,0 +1,142 @@
+import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../../protocol/errors.ts";
+import { type Outgoing, type Reply, Requester, retryAfterMs } from "../../protocol/net/requester.ts";
+import { backoffMs, sleep } from "../../protocol/waiting.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+
+const SILENCE_MS = 120_000;
+const RETRY_MS = { first: 100, longest: 4000 };
+/** A service that has never answered is probably not there. One that has is probably restarting. */
+const TRIES = { unheard: 5, heard: 10 };
+/** Being told when to come back is no failure, and uses up no try. A call waits this long in all for its turn. */
+const TURN_PATIENCE_MS = 600_000;
+
+export interface CallOptions {
+  body?: unknown;
+  signal?: AbortSignal;
+  /** Set where a repeat would not be harmless. Then only a request that surely did nothing is sent again. */
+  once?: boolean;
+}
+
+/** Builds a path with each value escaped as one segment. */
+export function at(parts: TemplateStringsArray, ...values: string[]): string {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** `?a=1&b=2`, of the values that are given. */
+export function queryOf(values: Record<string, string | number | boolean | undefined>): string {
+  const pairs = Object.entries(values).flatMap(([name, value]) =>
+    value === undefined ? [] : at`${name}=${String(value)}`,
+  );
+  return pairs.length > 0 ? `?${pairs.join("&")}` : "";
+}
+
+/** Calls the service's JSON API, and tries again when that may help. */
+export class Api {
+  readonly requester = new Requester();
+  #hasAnswered = false;
+
+  constructor(
+    readonly url: string,
+    readonly key: string | undefined,
+  ) {}
+
+  #requestFor(method: string, path: string, body: unknown): Outgoing & { body: [Buffer] } {
+    const bytes = Buffer.from(body === undefined ? "" : JSON.stringify(body));
+    const headers = {
+      "content-type": "application/json",
+      "content-length": bytes.length,
+      ...(this.key && { authorization: `Bearer ${this.key}` }),
+    };
+    return { method, url: new URL(`${this.url}/v1${path}`), headers, body: [bytes], silenceMs: SILENCE_MS };
+  }
+
+  /** Posts on a connection that is open, if there is one, and waits for nothing. It never fails. */
+  tell(path: string, body: unknown): Promise<void> {
+    const request = this.#requestFor("POST", path, body);
+    return this.requester.sendAndLeave(request, request.body[0]);
+  }
+
+  async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
+    const request = { ...this.#requestFor(method, path, body), signal };
+    for (let tries = 1; ; tries++) {
+      const reply = await this.#sendInTurn(request);
+      const isAnswer = !(reply instanceof Error);
+      this.#hasAnswered ||= isAnswer && reply.status < 500;
+      const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
+      const mayHelp =
+        didNothing || (!once && (!isAnswer || (reply.status >= 500 && reply.status !== ERRORS.volume_full.status)));
+      if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
+      const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
+      await sleep(Math.max(asked, backoffMs(tries, RETRY_MS.first, RETRY_MS.longest)));
+    }
+  }
+
+  async #sendInTurn(request: Outgoing): Promise<Reply | Error> {
+    const deadline = performance.now() + TURN_PATIENCE_MS;
+    for (;;) {
+      const reply = await this.requester.send(request).catch((error: Error) => error);
+      request.signal?.throwIfAborted();
+      const askedMs = reply instanceof Error || reply.status !== 429 ? 0 : retryAfterMs(reply.headers["retry-after"]);
+      if (askedMs <= 0 || performance.now() > deadline) return reply;
+      // Up to as long again, so that a crowd does not return in step.
+      await sleep(askedMs * (1 + Math.random()));
+    }
+  }
+
+  /** All pages of a list. */
+  async list<T>(path: string): Promise<T[]> {
+    const items: T[] = [];
+    for await (const item of this.each<T>(path)) items.push(item);
+    return items;
+  }
+
+  async *each<T>(path: string): AsyncGenerator<T> {
+    const cursors = new Set<string>();
+    for (let query = ""; ; ) {
+      const page = await this.call<Page<T>>("GET", path + query);
+      yield* page.items;
+      if (page.cursor === undefined) return;
+      // A user's bucket makes its own cursors.
+      if (cursors.has(page.cursor)) throw new WarmstartError("bucket_failed", "The listing repeats a page.");
+      cursors.add(page.cursor);
+      query = (path.includes("?") ? "&" : "?") + at`cursor=${page.cursor}`;
+    }
+  }
+
+  #read<T>(reply: Reply | Error): T {
+    const hint = "Check WARMSTART_URL, and that `warmstart serve` is running there.";
+    if (reply instanceof Error) {
+      throw new WarmstartError("unavailable", `Cannot reach the service at ${this.url}: ${messageOf(reply)}`, hint);
+    }
+    const value = parseObject(reply.text);
+    if (value && reply.status >= 200 && reply.status < 300) return value as T;
+    const problem: Partial<Problem> = value ?? {};
+    if (problem.code && problem.detail) {
+      const advice = [problem.hint, traceOf(reply)].filter(Boolean).join(" ") || undefined;
+      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, advice);
+    }
+    if ([401, 403].includes(reply.status))
+      throw new WarmstartError("unauthorized", `${this.url} answered ${reply.status}.`, hint);
+    const moved = reply.headers.location ? ` It redirects to ${messageOf(reply.headers.location)}.` : "";
+    throw new WarmstartError(
+      "unavailable",
+      `${this.url} answered ${reply.status}, and not as Warmstart does.${moved}`,
+      hint,
+    );
+  }
+}
+
+/** Where the service is at fault, its operator finds the cause in the log by this. */
+function traceOf({ status, headers }: Reply): string | undefined {
+  const id = headers["x-request-id"];
+  return id && status >= 500 && status !== ERRORS.volume_full.status ? `The request's id is ${id}.` : undefined;
+}
+
+function parseObject(text: string): object | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return value instanceof Object ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,222 @@
+import { randomUUID } from "node:crypto";
+import { rmSync, type Stats, statSync } from "node:fs";
+import { chmod, mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { comparePaths } from "../../../protocol/paths.ts";
+import { parseSize, sum } from "../../../protocol/quantities.ts";
+import { atExit } from "../local/exit.ts";
+import { FolderLock } from "../local/lock.ts";
+import { firstGiven } from "../settings.ts";
+import { makeFolder, sharedMode } from "./sharing.ts";
+
+const CACHE_FORMAT = 1;
+/** With no cap given, the cache may have this share of what it holds and the disk has free. */
+const DEFAULT_SHARE = 0.8;
+const LEASE = { touchEveryMs: 5000, deadAfterMs: 60_000 };
+
+const FOLDERS = ["blobs", "partial", "records", "locks", "leases", "releases"] as const;
+type CacheFolder = (typeof FOLDERS)[number];
+
+export interface CacheEntry {
+  digest: string;
+  size: number;
+  /** A name that it was pulled under. */
+  path: string;
+  chunks?: string;
+  usedAt: string;
+}
+
+function cannotWrite(dir: string, error: unknown): WarmstartError {
+  return new WarmstartError(
+    "invalid",
+    `Cannot write to the cache ${dir}: ${messageOf(error)}`,
+    "To share it between users, give it mode 777, or 2770 and a group that they are all in. Then its owner's next pull opens up what is in it.",
+  );
+}
+
+/** Nothing if the file is gone, or a power cut has damaged it. */
+export function readJsonFile<T>(file: string): Promise<T | undefined> {
+  return readFile(file, "utf8")
+    .then((text) => JSON.parse(text) as T)
+    .catch(() => undefined);
+}
+
+/** A folder of blobs by digest, which all the workers on a host share. docs/formats.md describes it. */
+export class DiskCache {
+  /** The inode of each blob that this pull has checked or made. */
+  readonly checked = new Map<string, number>();
+  /** Whether another user could change what is in it. */
+  readonly isShared: boolean;
+  readonly #mode: number | undefined;
+  #owner = process.geteuid?.() ?? 0;
+
+  private constructor(
+    readonly dir: string,
+    private readonly cap: number | undefined,
+    top: Stats,
+  ) {
+    this.#mode = sharedMode(top);
+    this.isShared = this.#mode !== undefined || !this.isOwn(top);
+  }
+
+  static async open(typed: string, cap?: number): Promise<DiskCache> {
+    const dir = resolve(typed);
+    try {
+      await mkdir(dir, { recursive: true });
+      const top = await stat(dir);
+      for (const folder of FOLDERS) await makeFolder(join(dir, folder), top);
+      const cache = new DiskCache(dir, cap, top);
+      await cache.#checkFormat();
+      return cache;
+    } catch (error) {
+      throw error instanceof WarmstartError ? error : cannotWrite(dir, error);
+    }
+  }
+
+  async #checkFormat(): Promise<void> {
+    const file = join(this.dir, "format");
+    const format = (await readFile(file, "utf8").catch(ignoring("ENOENT", "EACCES")))?.trim();
+    // In a sticky folder, that fails if another user has just written it.
+    if (!format) await this.write(file, `${CACHE_FORMAT}\n`).catch(ignoring("EPERM"));
+    else if (format !== String(CACHE_FORMAT))
+      throw new WarmstartError(
+        "conflict",
+        `The cache ${this.dir} was made by a newer Warmstart.`,
+        "Upgrade this client, or use another folder.",
+      );
+  }
+
+  /** Writes a small file so that a reader finds all of it or none. */
+  async write(file: string, text: string): Promise<void> {
+    const draft = `${dirname(file)}/.${randomUUID()}`;
+    try {
+      await this.create(draft, text);
+      await rename(draft, file);
+    } catch (error) {
+      await rm(draft, { force: true });
+      throw error;
+    }
+  }
+
+  /** Makes a file that the cache's other users can read, and cannot write to. */
+  async create(file: string, text = ""): Promise<void> {
+    await writeFile(file, text, { flag: "wx", mode: 0o644 });
+    if (this.#mode) await chmod(file, 0o644);
+  }
+
+  isOwn({ uid }: Stats): boolean {
+    return uid === this.#owner;
+  }
+
+  lockOf(digest: string): FolderLock {
+    return new FolderLock(this.at("locks", digest), this.#mode);
+  }
+
+  /** Says what to do about a refusal by the cache's folders. Any other error stays as it is. */
+  #explain(error: unknown): never {
+    const isRefusal = ["EACCES", "EPERM", "EROFS"].includes(codeOf(error) ?? "");
+    throw isRefusal && (error as NodeJS.ErrnoException).path?.startsWith(`${this.dir}/`)
+      ? cannotWrite(this.dir, error)
+      : error;
+  }
+
+  at(folder: CacheFolder, name: string): string {
+    return join(this.dir, folder, name);
+  }
+
+  /** The least recently used first. */
+  async entries(): Promise<CacheEntry[]> {
+    const entries: CacheEntry[] = [];
+    const statsIn = (folder: CacheFolder, digest: string): Stats | undefined =>
+      statSync(this.at(folder, digest), { throwIfNoEntry: false });
+    // The Python client writes a record only once the download is whole.
+    const names = new Set([...(await readdir(this.at("records", ""))), ...(await readdir(this.at("partial", "")))]);
+    for (const digest of [...names].filter((name) => !name.startsWith("."))) {
+      const stats = statsIn("records", digest) ?? statsIn("partial", digest);
+      const size = (statsIn("blobs", digest) ?? statsIn("partial", digest))?.size ?? 0;
+      if (stats)
+        entries.push({
+          path: "",
+          size,
+          ...(await readJsonFile<Partial<CacheEntry>>(this.at("records", digest))),
+          digest,
+          usedAt: stats.mtime.toISOString(),
+        });
+    }
+    return entries.sort((a, b) => comparePaths(a.usedAt, b.usedAt));
+  }
+
+  /** Keeps these blobs from eviction while `use` runs. */
+  async withLease<T>(digests: string[], use: () => Promise<T>): Promise<T> {
+    const file = this.at("leases", randomUUID());
+    const cancelAtExit = atExit(() => rmSync(file, { force: true }));
+    const heartbeat = setInterval(() => utimes(file, new Date(), new Date()).catch(() => {}), LEASE.touchEveryMs);
+    try {
+      await this.write(file, JSON.stringify(digests));
+      // A network filesystem may record another owner than the process's user.
+      this.#owner = (await stat(file)).uid;
+      return await use();
+    } catch (error) {
+      return this.#explain(error);
+    } finally {
+      clearInterval(heartbeat);
+      await rm(file, { force: true }).catch(ignoring("EACCES", "EROFS")).finally(cancelAtExit);
+    }
+  }
+
+  async #leased(): Promise<Set<string>> {
+    const lists: string[][] = [];
+    for (const name of await readdir(this.at("leases", ""))) {
+      const file = this.at("leases", name);
+      const touchedAt = statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+      if (Date.now() - touchedAt > LEASE.deadAfterMs) await rm(file, { force: true });
+      else lists.push((await readJsonFile<string[]>(file)) ?? []);
+    }
+    return new Set(lists.flat());
+  }
+
+  /**
+   * Evicts the least recently used until the rest, with `incoming` more, fits the cap. A user writes its lease before
+   * it takes a blob's lock, and eviction reads the leases under that lock, so one of them always sees the other.
+   */
+  trim(incoming = 0, cap = this.cap): Promise<CacheEntry[]> {
+    return this.#evict(incoming, cap).catch((error: unknown) => this.#explain(error));
+  }
+
+  async #evict(incoming: number, cap: number | undefined): Promise<CacheEntry[]> {
+    const entries = await this.entries();
+    const held = sum(entries, ({ size }) => size);
+    const { bavail, bsize, blocks } = await statfs(this.dir);
+    let excess =
+      held + incoming - (cap ?? (blocks > 0 ? DEFAULT_SHARE * (held + bavail * bsize) : Number.POSITIVE_INFINITY));
+    const evicted: CacheEntry[] = [];
+    const leased = excess > 0 ? await this.#leased() : undefined;
+    for (const entry of entries) {
+      if (excess <= 0) break;
+      const lock = this.lockOf(entry.digest);
+      if (leased?.has(entry.digest) || !(await lock.tryAcquire(LEASE.deadAfterMs))) continue;
+      try {
+        if ((await this.#leased()).has(entry.digest)) continue;
+        for (const folder of ["blobs", "partial", "records"] as const)
+          await rm(this.at(folder, entry.digest), { force: true });
+        evicted.push(entry);
+        excess -= entry.size;
+      } finally {
+        await lock.release();
+      }
+    }
+    return evicted;
+  }
+}
+
+/** The cache that the options or the environment name, if any. */
+export function cacheFrom(
+  { cache, cacheSize }: { cache?: string; cacheSize?: number },
+  environment: NodeJS.ProcessEnv,
+): Promise<DiskCache> | undefined {
+  const [dir, size] = [firstGiven(cache, environment.WARMSTART_CACHE), firstGiven(environment.WARMSTART_CACHE_SIZE)];
+  return dir === undefined
+    ? undefined
+    : DiskCache.open(dir, cacheSize ?? (size === undefined ? undefined : parseSize(size)));
+}

@@ -1,0 +1,82 @@
+import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import { backoffMs } from "../../../protocol/waiting.ts";
+import type { Source } from "../../../protocol/wire/plans.ts";
+import { Fault, type FaultKind } from "./faults.ts";
+import type { Span } from "./spans.ts";
+
+/** How much a failure counts against a source. One that is merely unlucky counts 1. */
+const WEIGHTS: Partial<Record<FaultKind, number>> = { wrong: 3, stalled: 4 };
+/** At this score a span tries the next source. */
+const SWITCH_AT = 3;
+/** When every source is at this score, with no block gained in between, the download fails. */
+const GIVE_UP_AT = 10;
+const RETRY_MS = { first: 100, longest: 4000 };
+/** A store that has made one span switch is passed over by all for this long, so each need not find out for itself. */
+const AVOID_STORE_MS = 10_000;
+/** Each time that it fails again, the pause is this many times longer. */
+const AVOID_GROWTH = 4;
+
+/** Names a source across renewals, which change only its signature. */
+export function identityOf(source: Source): string {
+  return source.url.split("?", 1)[0] ?? "";
+}
+
+function storeOf({ kind, region = "" }: Source): string {
+  return `${kind} ${region}`;
+}
+
+export function describeSource({ kind, region, url, object }: Source): string {
+  if (object) return `the object ${object}`;
+  return `the ${kind} volume${region ? ` in ${region}` : ""} (${new URL(url).host})`;
+}
+
+/** Chooses each span's source, and learns from failures. */
+export class Failover {
+  readonly #avoided = new Map<string, { until: number; forMs: number }>();
+
+  /** The most preferred of the sources with the least against them. */
+  choose({ item, failures }: Span, now: number): Source {
+    const doubt = (source: Source): number => {
+      const isSuspect =
+        item.distrusted.has(identityOf(source)) || (this.#avoided.get(storeOf(source))?.until ?? 0) > now;
+      const score = failures.get(identityOf(source)) ?? 0;
+      return score >= GIVE_UP_AT ? score : Math.max(Math.floor(score / SWITCH_AT), Number(isSuspect));
+    };
+    return item.file.sources.reduce((best, source) => (doubt(source) < doubt(best) ? source : best));
+  }
+
+  /** Counts a failure against the span, and gives how long it should wait. Throws when there is nothing left to try. */
+  record(span: Span, source: Source, error: unknown, now: number): number {
+    const { item, failures } = span;
+    const fault = error instanceof Fault ? error : undefined;
+    const score = (failures.get(identityOf(source)) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
+    failures.set(identityOf(source), score);
+    if (fault?.kind === "wrong") item.distrusted.add(identityOf(source));
+    else if (score >= SWITCH_AT) this.#avoid(storeOf(source), now);
+
+    const { path, sources } = item.file;
+    // The total bounds it even if each renewal brings other sources.
+    const isEndless = sum(failures.values(), Number) > GIVE_UP_AT * (sources.length + 2);
+    if (isEndless || sources.every((each) => (failures.get(identityOf(each)) ?? 0) >= GIVE_UP_AT)) {
+      const others = sources.length > 1 ? ", nor from any other source" : "";
+      throw new WarmstartError(
+        "transfer_failed",
+        `Cannot read ${JSON.stringify(path)} from ${describeSource(source)}${others}: ${messageOf(error)}.`,
+        "What has arrived is kept, and running the command again resumes.",
+      );
+    }
+    const next = this.choose(span, now);
+    const nextScore = failures.get(identityOf(next)) ?? 0;
+    if (nextScore === 0) return 0;
+    const backoff = backoffMs(fault?.kind === "wrong" ? 1 : nextScore, RETRY_MS.first, RETRY_MS.longest);
+    return Math.max(backoff, identityOf(next) === identityOf(source) ? (fault?.waitMs ?? 0) : 0);
+  }
+
+  #avoid(store: string, now: number): void {
+    const last = this.#avoided.get(store);
+    if (last && last.until > now) return;
+    const forMs = last ? last.forMs * AVOID_GROWTH : AVOID_STORE_MS;
+    this.#avoided.set(store, { until: now + forMs, forMs });
+  }
+}

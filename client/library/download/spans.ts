@@ -1,0 +1,94 @@
+import { clamp } from "../../../protocol/quantities.ts";
+import type { Run } from "../../../protocol/runs.ts";
+import type { PlanFile } from "../../../protocol/wire/plans.ts";
+
+/** Where a file's checked blocks go. They come in any order. */
+export interface Sink {
+  /** The buffer is used again once this returns. */
+  write(block: Buffer, position: number): Promise<void>;
+  /** Called once, when no more will be written, whether or not the file is whole. */
+  close(): Promise<void>;
+  /** If it is a plain file: makes sure that it is there, and says where. Other threads may then write to it too. */
+  share?(): string;
+}
+
+/** A file to download: the runs of it that are lacking, and where to put them. */
+export interface Wanted {
+  file: PlanFile;
+  runs: Run[];
+  sink: Sink;
+}
+
+export interface Item extends Wanted {
+  blockSums: Buffer;
+  /** Blocks not yet written. */
+  blocksLeft: number;
+  /** The sources that have given this file's bytes wrongly, or not had it. */
+  distrusted: Set<string>;
+}
+
+/** A run that waits for a connection, or is on one. What it has been through counts only until it gets further. */
+export interface Span extends Run {
+  item: Item;
+  /** By source, weighted by how serious they were. */
+  failures: Map<string, number>;
+  takeovers: number;
+  notBefore: number;
+}
+
+export function newSpan(item: Item, { from, to }: Run): Span {
+  return { item, from, to, failures: new Map(), takeovers: 0, notBefore: 0 };
+}
+
+/** Writes to one file wait for each other in the kernel, so the connections are spread over a few. */
+const FILES_AT_ONCE = 4;
+
+/** The blocks that nobody is reading yet. */
+export class SpanQueue {
+  /** The next is last. */
+  readonly #fresh: Span[];
+  readonly #returned: Span[] = [];
+  #turn = 0;
+  blocks = 0;
+
+  constructor(items: readonly Item[]) {
+    // Small files first: each costs a round trip, which is better spent while the large ones keep the link full.
+    const bySize = items.toSorted((a, b) => a.blocksLeft - b.blocksLeft);
+    this.#fresh = bySize.flatMap((item) => item.runs.map((run) => newSpan(item, run))).reverse();
+    for (const { from, to } of this.#fresh) this.blocks += to - from;
+  }
+
+  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. `isSharing` leaves the last file to others. */
+  take(most: number, now: number, isSharing = false): Span | undefined {
+    const due = this.#returned.findIndex(({ notBefore }) => notBefore <= now);
+    const list = due >= 0 ? this.#returned : this.#fresh;
+    const index =
+      due >= 0 ? due : list.length - 1 - (this.#turn++ % clamp(list.length - Number(isSharing), 1, FILES_AT_ONCE));
+    return this.#cut(list, index, most);
+  }
+
+  /** The same from the file that comes last, which the other connections are least likely to be writing to. */
+  takeLast(most: number): Span | undefined {
+    return this.#fresh[0]?.item.sink.share ? this.#cut(this.#fresh, 0, most) : undefined;
+  }
+
+  #cut(list: Span[], index: number, most: number): Span | undefined {
+    const span = list[index];
+    if (!span) return undefined;
+    const to = Math.min(span.to, span.from + most);
+    if (to === span.to) list.splice(index, 1);
+    else list[index] = { ...span, from: to, failures: new Map(span.failures) };
+    this.blocks -= to - span.from;
+    return { ...span, to };
+  }
+
+  putBack(span: Span): void {
+    this.#returned.push(span);
+    this.blocks += span.to - span.from;
+  }
+
+  /** Spans that wait out a backoff. Each keeps a connection's place, so a failing store is not asked faster. */
+  waiting(now: number): number {
+    return this.#returned.filter(({ notBefore }) => notBefore > now).length;
+  }
+}

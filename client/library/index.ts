@@ -1,0 +1,69 @@
+// The package's public API. What is not named here may change.
+export { type ErrorCode, type Problem, WarmstartError } from "../../protocol/errors.ts";
+export type {
+  Account,
+  AccountQuery,
+  Identity,
+  Key,
+  KeyRequest,
+  NewKey,
+  Region,
+  Revocation,
+  Scope,
+  ScopeRequest,
+} from "../../protocol/wire/accounts.ts";
+export type { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
+export type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../protocol/wire/cold-starts.ts";
+export type { Diagnosis } from "../../protocol/wire/doctor.ts";
+export type {
+  Deployment,
+  DeployRequest,
+  Endpoint,
+  EndpointOverview,
+  Placement,
+  RegionStatus,
+  Release,
+  Rollback,
+  Rollout,
+  WarmRequest,
+  Warmth,
+} from "../../protocol/wire/endpoints.ts";
+export type { Entry, FileCount, Link, VolumeFile } from "../../protocol/wire/files.ts";
+export type {
+  Model,
+  ModelChange,
+  Protection,
+  Retention,
+  TagMove,
+  Version,
+  VersionDetail,
+  VersionFile,
+  VersionPublish,
+} from "../../protocol/wire/models.ts";
+export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../../protocol/wire/plans.ts";
+export type { Stuck, StuckList } from "../../protocol/wire/stuck.ts";
+export type { TensorPlace, TensorRequest, Weights } from "../../protocol/wire/tensors.ts";
+export type { Amount, Finding, ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
+export type { Usage, UsageDay, UsageQuery } from "../../protocol/wire/usage.ts";
+export type {
+  BucketAddress,
+  BucketKey,
+  Volume,
+  VolumeChange,
+  VolumeContents,
+  VolumeRequest,
+} from "../../protocol/wire/volumes.ts";
+export { type Advice, advise } from "./advice.ts";
+export type { Changes, ModelDiff } from "./diff.ts";
+export type { DoctorOptions, DoctorResult } from "./doctor/doctor.ts";
+export type { CopyOptions, CopyResult } from "./files/copy.ts";
+export type { WriteOptions } from "./files/writing.ts";
+export type { Observer, Progress } from "./observer.ts";
+export type { PublishOptions, PublishResult } from "./publish/publish.ts";
+export type { PullOptions, PullResult } from "./pull/options.ts";
+export type { ResolveTarget } from "./pull/plans.ts";
+export type { ClientOptions } from "./settings.ts";
+export type { Tensor, TensorOptions } from "./tensors.ts";
+export type { CheckResult, CollectionResult } from "./upkeep.ts";
+export type { WaitOptions } from "./wait.ts";
+export { Warmstart } from "./warmstart.ts";

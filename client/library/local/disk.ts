@@ -1,0 +1,55 @@
+// Reads and writes of large files. They go through the thread pool only where that pays.
+
+import { readSync, writeSync } from "node:fs";
+import type { FileHandle } from "node:fs/promises";
+import { open } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { codeOf } from "../../../protocol/errors.ts";
+
+/** With no more cores than this there is no idle one to hand a block to, and handing it over only cools its cache. */
+const FEW_CORES = 2;
+/** A call that takes this long has waited for the disk. For a while after it, none may hold up the sockets. */
+const SLOW_CALL = { ms: 100, avoidForMs: 1000 };
+
+let inPlaceFrom = availableParallelism() <= FEW_CORES ? 0 : Number.POSITIVE_INFINITY;
+
+function either(inPlace: () => number, pooled: () => Promise<number>): number | Promise<number> {
+  const startedAt = performance.now();
+  if (startedAt < inPlaceFrom) return pooled();
+  const bytes = inPlace();
+  const now = performance.now();
+  if (now - startedAt > SLOW_CALL.ms) inPlaceFrom = now + SLOW_CALL.avoidForMs;
+  return bytes;
+}
+
+/** Reads until the buffer is full or the file ends, and gives what was read. */
+export async function readAt(file: FileHandle, buffer: Buffer, position: number): Promise<Buffer> {
+  let filled = 0;
+  for (let read = -1; filled < buffer.length && read !== 0; filled += read) {
+    const where = [filled, buffer.length - filled, position + filled] as const;
+    read = await either(
+      () => readSync(file.fd, buffer, ...where),
+      async () => (await file.read(buffer, ...where)).bytesRead,
+    );
+  }
+  return buffer.subarray(0, filled);
+}
+
+export async function writeAt(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
+  for (let done = 0; done < bytes.length; ) {
+    const where = [done, bytes.length - done, position + done] as const;
+    done += await either(
+      () => writeSync(file.fd, bytes, ...where),
+      async () => (await file.write(bytes, ...where)).bytesWritten,
+    );
+  }
+}
+
+export async function withFile<T>(location: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
+  const file = await open(location);
+  return use(file).finally(() => file.close());
+}
+
+export function isOutOfSpace(error: unknown): boolean {
+  return ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "");
+}

@@ -1,0 +1,120 @@
+// Measures a deployment from where this process runs. It writes nothing to disk, and is not counted as a pull.
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { describeSelection, isNarrowed } from "../../../protocol/globs.ts";
+import { formatSize, sum } from "../../../protocol/quantities.ts";
+import type { PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
+import { Api, type CallOptions } from "../api.ts";
+import type { Renew } from "../download/renewal.ts";
+import type { Observer } from "../observer.ts";
+import { planServiceFor, type Resolver, type ResolveTarget } from "../pull/plans.ts";
+import { type ClientOptions, readSettings } from "../settings.ts";
+import { type Burst, runBurst } from "./burst.ts";
+import { type LargeRead, readLarge } from "./large-read.ts";
+import { chooseFiles, type Offer, offersOf } from "./sample.ts";
+import { readSmall, type SmallReads } from "./small-reads.ts";
+
+export interface BenchOptions
+  extends ClientOptions,
+    Omit<Observer, "signal">,
+    Omit<ResolveTarget, "model">,
+    Pick<ResolveRequest, "include" | "exclude"> {
+  /** The most that the large read takes from each source. */
+  size: number;
+  /** How many small reads each source gets. */
+  reads: number;
+  workers: number;
+  /** The longest that each measurement goes on. */
+  durationMs: number;
+}
+
+export interface SourceFigures extends Pick<Source, "kind" | "region"> {
+  large?: LargeRead;
+  small?: SmallReads;
+}
+
+export interface BenchResult {
+  release: string;
+  /** In the release, or in the selection from it. */
+  files: number;
+  bytes: number;
+  sources: SourceFigures[];
+  burst?: Burst;
+  /** From all the stores, which may charge for them. */
+  bytesRead: number;
+  errors: number;
+  /** What was left out, or makes a figure less telling. */
+  notes: string[];
+}
+
+/** Below the first a read's time is all latency. Below the second it ends before its connections are up to speed. */
+const LARGE_BYTES = { least: 8e6, telling: 200e6 };
+
+/** A failure that was tried again would be counted as a slow success. */
+class ApiWithoutRetries extends Api {
+  override call<T>(method: string, path: string, options?: CallOptions): Promise<T> {
+    return super.call(method, path, { ...options, once: true });
+  }
+}
+
+const bytesIn = (files: PlanFile[]): number => sum(files, ({ size }) => size);
+
+async function measureSource(offer: Offer, renew: Renew, options: BenchOptions): Promise<SourceFigures> {
+  const { kind, region, files } = offer;
+  // The small reads go first, or they would find the store's caches warmed by the large one.
+  const small = options.reads > 0 ? await readSmall(files, options) : undefined;
+  const large = bytesIn(files) >= LARGE_BYTES.least ? await readLarge(offer, renew, options) : undefined;
+  return { kind, region, large, small };
+}
+
+function notesOn(files: PlanFile[], sources: SourceFigures[]): string[] {
+  if (files.length === 0) return ["No file has any bytes, so only resolves were measured."];
+  const short = sources.filter(({ large }) => large && large.bytes > 0 && large.bytes < LARGE_BYTES.telling);
+  return [
+    files.some(({ filling }) => filling) &&
+      "The region lacked some of the files. Their fills have begun, so a later run can measure its network volume.",
+    sources.some(({ large }) => !large) &&
+      `There was no large read from a source that has less than ${formatSize(LARGE_BYTES.least)} of the files.`,
+    short.length > 0 && `A large read of less than ${formatSize(LARGE_BYTES.telling)} may understate a fast link.`,
+  ].filter((note) => typeof note === "string");
+}
+
+export async function bench(options: BenchOptions): Promise<BenchResult> {
+  const { include, exclude, environment = process.env } = options;
+  const { url, key } = readSettings(options);
+  const resolverOf = (api: Api): Resolver => planServiceFor(api, options, environment).resolve;
+  const resolve = resolverOf(new Api(url, key));
+
+  const { release, files: all, warnings: unmatched = [] } = await resolve({ include, exclude, purpose: "list" });
+  if (all.length === 0 && isNarrowed(options)) {
+    const message = `The release ${release} has no file that matches ${describeSelection(options)}.`;
+    throw new WarmstartError(
+      "not_found",
+      message,
+      [...unmatched, "`warmstart model show` lists a model's files."].join(" "),
+    );
+  }
+  // A renewal does the work of a worker's resolve, but adds nothing to the counts of pulls, usage and heat.
+  const request = (paths: string[]): ResolveRequest => ({ release, paths, purpose: "renew" });
+  const paths = chooseFiles(all, options.size).map(({ path }) => path);
+  const { files, warnings = [] } = await resolve(request(paths));
+  const renew: Renew = async (some, signal) => (await resolve(request(some), signal)).files;
+
+  const sources: SourceFigures[] = [];
+  for (const offer of offersOf(files)) sources.push(await measureSource(offer, renew, options));
+  const burst =
+    options.workers > 0
+      ? await runBurst((signal) => resolverOf(new ApiWithoutRetries(url, key))(request(paths), signal), options)
+      : undefined;
+
+  const parts = [...sources.flatMap(({ large, small }) => [large, small]), burst].flatMap((part) => part ?? []);
+  return {
+    release,
+    files: all.length,
+    bytes: bytesIn(all),
+    sources,
+    burst,
+    bytesRead: sum(parts, ({ bytes }) => bytes),
+    errors: sum(parts, ({ errors }) => sum(errors, ({ count }) => count)),
+    notes: [...unmatched, ...warnings, ...notesOn(files, sources)],
+  };
+}

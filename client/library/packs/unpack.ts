@@ -1,0 +1,125 @@
+import { closeSync, fchmodSync, openSync, readSync, writeFileSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
+import { Header } from "tar/header";
+import { Pax } from "tar/pax";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { MAX_LINK_BYTES, MAX_PACK_ENTRIES } from "../../../protocol/limits.ts";
+import { addWithFolders, asFolder, checkPath } from "../../../protocol/paths.ts";
+import { counted } from "../../../protocol/quantities.ts";
+import type { PlanFile } from "../../../protocol/wire/plans.ts";
+import { inSlices } from "../local/slices.ts";
+import { makeMarkedLink } from "../pull/links.ts";
+import { padded, TAR_BLOCK } from "./pack.ts";
+
+/** A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder. */
+export interface Unpacked {
+  path: string;
+  location?: string;
+  /** Left out, the mode is not touched. */
+  mode?: number;
+}
+
+const WINDOW_BYTES = 2 ** 20;
+/** Far more than a path and a link's target take. */
+const MOST_PAX_BYTES = 64 * 1024;
+
+/** Reads a file from start to end, in few calls. */
+class Window {
+  readonly #buffer = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  #unread = this.#buffer.subarray(0, 0);
+  #position = 0;
+
+  constructor(private readonly file: number) {}
+
+  /** The next bytes, valid until the next call. Fewer than `length` only at the file's end. */
+  take(length: number): Buffer {
+    if (this.#unread.length < length) {
+      this.#unread = this.#buffer.subarray(0, readSync(this.file, this.#buffer, 0, WINDOW_BYTES, this.#position));
+    }
+    const taken = this.#unread.subarray(0, length);
+    this.#unread = this.#unread.subarray(length);
+    this.#position += taken.length;
+    return taken;
+  }
+}
+
+/**
+ * Takes a pack apart into a folder, where each member is named by a number. So whatever its paths and links say,
+ * nothing is written through a link or outside that folder. The tar is not compressed, and cannot expand.
+ */
+export async function unpack(
+  pack: { file: Pick<PlanFile, "path">; location: string },
+  folder: string,
+): Promise<Unpacked[]> {
+  const members: Unpacked[] = [];
+  const file = openSync(pack.location, "r");
+  try {
+    await mkdir(folder);
+    await inSlices(extract(new Window(file), pack.file.path, folder), (member) => member && members.push(member));
+  } finally {
+    closeSync(file);
+  }
+  return members;
+}
+
+function headerIn(block: Buffer): Header | undefined {
+  try {
+    return new Header(block);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Also yields nothing now and then, so that a large member does not hold up the event loop. */
+function* extract(tar: Window, place: string, folder: string): Generator<Unpacked | undefined> {
+  const refuse = (flaw: string): WarmstartError =>
+    new WarmstartError("invalid", `The pack ${JSON.stringify(place)} cannot be unpacked: ${flaw}.`);
+  const take = (length: number): Buffer => {
+    const bytes = tar.take(padded(length));
+    if (bytes.length < padded(length)) throw refuse("it is cut short");
+    return bytes.subarray(0, length);
+  };
+  const paths = new Set<string>();
+  let pax: Pax | undefined;
+  for (let count = 0; ; ) {
+    const header = headerIn(take(TAR_BLOCK));
+    if (header?.nullBlock) return;
+    if (!header?.cksumValid) throw refuse("it is not a tar");
+    const { type, mode = 0 } = header;
+    const size = pax?.size ?? header.size ?? 0;
+    if (!Number.isSafeInteger(size) || size < 0) throw refuse("a member has no size");
+    if (type === "ExtendedHeader" && !pax && size <= MOST_PAX_BYTES) {
+      pax = Pax.parse(take(size).toString());
+      continue;
+    }
+    const name = (pax?.path ?? header.path ?? "").replace(/\/$/, "");
+    const path = asFolder(place) + name;
+    checkPath(path);
+    // One deep path would otherwise make hundreds of folders for the price of one entry.
+    addWithFolders(paths, name);
+    if (Math.max(++count, paths.size) > MAX_PACK_ENTRIES)
+      throw refuse(`it has more than ${counted(MAX_PACK_ENTRIES, "entry")}`);
+    const location = `${folder}/${count}`;
+    if (type === "Directory") yield { path: `${path}/`, mode };
+    else if (type === "SymbolicLink") {
+      const target = pax?.linkpath ?? header.linkpath ?? "";
+      if (target === "" || target.includes("\0") || Buffer.byteLength(target) > MAX_LINK_BYTES)
+        throw refuse(`the link ${JSON.stringify(name)} has no target that can be used`);
+      makeMarkedLink(target, location);
+      yield { path, location, mode };
+    } else if (type === "File") {
+      const file = openSync(location, "wx");
+      try {
+        for (let done = 0; done < size; done += WINDOW_BYTES) {
+          writeFileSync(file, take(Math.min(WINDOW_BYTES, size - done)));
+          yield;
+        }
+        fchmodSync(file, mode & 0o777);
+      } finally {
+        closeSync(file);
+      }
+      yield { path, location, mode };
+    } else throw refuse(`${JSON.stringify(name)} is neither a file, a folder nor a symbolic link`);
+    pax = undefined;
+  }
+}

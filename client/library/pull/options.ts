@@ -1,0 +1,35 @@
+import type { MountedVersion, Source } from "../../../protocol/wire/plans.ts";
+import type { Observer } from "../observer.ts";
+import type { ResolveTarget } from "./plans.ts";
+
+export interface PullOptions extends ResolveTarget, Observer {
+  /** This release and no other, so that several workers can agree on one. */
+  release?: string;
+  include?: string[];
+  exclude?: string[];
+  /** Blocks are always checked by CRC32. `sha256` also checks every file's digest, the files already held too. */
+  verify?: "crc32" | "sha256";
+  /** A folder that all the workers on a host share. Else `WARMSTART_CACHE`. */
+  cache?: string;
+  /** In bytes. Else `WARMSTART_CACHE_SIZE`, else most of its disk. */
+  cacheSize?: number;
+  /** Links files to the mounted store or the cache, in place of copying them. They must then not be changed. */
+  link?: boolean;
+  /** Writes the Hub's cache layout. */
+  layout?: "hf";
+}
+
+/** Bytes by where they came from. */
+export type BySource = Record<"disk" | Source["kind"], number>;
+
+export interface PullResult {
+  release: string;
+  models: MountedVersion[];
+  files: number;
+  bytes: number;
+  bytesFetched: number;
+  seconds: number;
+  sources: BySource;
+  /** The service was unreachable, so this is the last release that the disk has seen. */
+  offline?: boolean;
+}

@@ -1,0 +1,162 @@
+import { open } from "node:fs/promises";
+import { inBatches, inParallel } from "../../../protocol/batches.ts";
+import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { UPLOAD_BATCH_BLOBS } from "../../../protocol/limits.ts";
+import { retryAfterMs, Silence } from "../../../protocol/net/requester.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import { backoffMs, sleep } from "../../../protocol/waiting.ts";
+import type { Upload } from "../../../protocol/wire/publishes.ts";
+import type { Api } from "../api.ts";
+import { readAt } from "../local/disk.ts";
+import type { Sums } from "../local/file-sums.ts";
+import { changed, type SourceFile } from "../local/scan.ts";
+import { type Observer, track } from "../observer.ts";
+import { Lanes, MOST_PARTS_AT_ONCE } from "./lanes.ts";
+
+export type SummedFile = SourceFile & Sums;
+type Part = Upload["parts"][number];
+
+/** Asks the service which parts these files lack. One that needs nothing more is left out. */
+export type AskForParts = (files: SummedFile[]) => Promise<{ file: SummedFile; parts: Part[] }[]>;
+
+/** Enough that the parts of one batch keep the link full while another waits for the service. */
+const BATCHES_AT_ONCE = 4;
+const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
+const SILENCE_MS = 15_000;
+/** Small enough that a slow uplink still shows a sign of life in that time. */
+const PIECE_BYTES = 512 * 1024;
+const RETRY_MS = { first: 100, longest: 4000 };
+/** Rounds in a row in which no part gets through, and the time that they may take. */
+const PATIENCE = { rounds: 10, ms: 60_000 };
+/** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
+const MAX_SENDS_OF_A_PART = 4;
+
+interface Failure {
+  file: SummedFile;
+  reason: string;
+  waitMs: number;
+  /** The URLs have expired or the upload has ended, so the round's other parts need not be tried. */
+  isRefusal: boolean;
+}
+
+/** Sends blobs straight to the store. The service says which parts are lacking, so that is also how it resumes. */
+export class Uploader {
+  bytesUploaded = 0;
+  readonly #lanes = new Lanes();
+  readonly #buffers: Buffer[] = [];
+  readonly #sends = new Map<string, number>();
+  /** Since when nothing of any batch has got through, although it was tried. */
+  #failingSince: number | undefined;
+
+  constructor(
+    private readonly api: Api,
+
+    private readonly observer: Observer,
+  ) {}
+
+  async upload(files: SummedFile[], ask: AskForParts): Promise<void> {
+    this.#sends.clear();
+    const advance = track(
+      this.observer,
+      "uploading",
+      sum(files, ({ size }) => size),
+    );
+    await inParallel(
+      inBatches(files, ({ size }) => size, BATCH),
+      BATCHES_AT_ONCE,
+      async (batch) => {
+        let sent = 0;
+        await this.#uploadBatch(batch, ask, (bytes) => {
+          sent += bytes;
+          advance(bytes);
+        });
+        // The store had the rest already.
+        advance(Math.max(0, sum(batch, ({ size }) => size) - sent));
+      },
+    );
+  }
+
+  async #uploadBatch(batch: SummedFile[], ask: AskForParts, advance: (bytes: number) => void): Promise<void> {
+    for (let files = batch, barren = 0; ; ) {
+      const uploads = await ask(files);
+      if (uploads.length === 0) return;
+      files = uploads.map(({ file }) => file);
+      const parts = uploads.flatMap(({ file, parts }) => parts.map((part) => ({ part, file })));
+      const { sent, failure } = await this.#round(parts, advance);
+      if (sent > 0) barren = 0;
+      if (!failure) continue;
+      this.#failingSince ??= performance.now();
+      if (++barren >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
+        throw uploadFailed(failure);
+      await sleep(Math.max(failure.waitMs, backoffMs(barren, RETRY_MS.first, RETRY_MS.longest)));
+    }
+  }
+
+  async #round(
+    parts: { file: SummedFile; part: Part }[],
+    advance: (bytes: number) => void,
+  ): Promise<{ sent: number; failure?: Failure }> {
+    const failures: Failure[] = [];
+    let sent = 0;
+    // All queue at once, so files finish one after another, and the service checks each while the next is sent.
+    await inParallel(parts, parts.length, ({ file, part }) =>
+      this.#lanes.run(part.url, async () => {
+        if (failures.length >= MOST_PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
+        const failure = await this.#put(file, part);
+        if (failure) return void failures.push(failure);
+        sent++;
+        this.#failingSince = undefined;
+        this.bytesUploaded += part.length;
+        advance(part.length);
+      }),
+    );
+    return { sent, failure: failures.at(-1) };
+  }
+
+  async #put(file: SummedFile, part: Part): Promise<Failure | undefined> {
+    const url = new URL(part.url);
+    const failed = (reason: string): Failure => ({
+      file,
+      reason: `${url.host}: ${reason}`,
+      waitMs: 0,
+      isRefusal: false,
+    });
+    const name = `${file.location} ${part.offset}`;
+    const sends = this.#sends.get(name) ?? 0;
+    if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
+    const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(PIECE_BYTES);
+    try {
+      const { signal } = this.observer;
+      const request = { method: "PUT", url, headers: { "content-length": part.length }, silenceMs: SILENCE_MS, signal };
+      const { status, headers } = await this.api.requester.send({ ...request, body: read(file, part, buffer) });
+      if (status < 300) return void this.#sends.set(name, sends + 1);
+      const isRefusal = [400, 401, 403, 404].includes(status);
+      return { ...failed(`it answered ${status}`), waitMs: retryAfterMs(headers["retry-after"]), isRefusal };
+    } catch (error) {
+      this.observer.signal?.throwIfAborted();
+      if (error instanceof WarmstartError) throw error;
+      if (error instanceof Silence) this.#lanes.noteSilence();
+      return failed(messageOf(error));
+    } finally {
+      this.#buffers.push(buffer);
+    }
+  }
+}
+
+async function* read(source: SummedFile, { offset, length }: Part, buffer: Buffer): AsyncIterable<Buffer> {
+  const file = await open(source.location).catch(() => Promise.reject(changed(source)));
+  try {
+    for (let done = 0; done < length; done += buffer.length) {
+      const piece = buffer.subarray(0, Math.min(buffer.length, length - done));
+      if ((await readAt(file, piece, offset + done)).length < piece.length) throw changed(source);
+      yield piece;
+    }
+  } finally {
+    await file.close();
+  }
+}
+
+function uploadFailed({ file, reason }: Failure): WarmstartError {
+  const hint = "What has arrived is kept, and running the command again resumes.";
+  return new WarmstartError("transfer_failed", `Cannot upload ${file.location} to ${reason}.`, hint);
+}

@@ -1,0 +1,67 @@
+import { WarmstartError } from "../../protocol/errors.ts";
+import { clamp } from "../../protocol/quantities.ts";
+import { sleep } from "../../protocol/waiting.ts";
+import type { Endpoint, Rollout } from "../../protocol/wire/endpoints.ts";
+import { type Api, at } from "./api.ts";
+import type { Observer } from "./observer.ts";
+
+export interface WaitOptions extends Observer {
+  timeoutMs?: number;
+}
+
+const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
+/** A store that has just come back is still on record as down until its next probe. */
+const RECOVERY_MS = 5000;
+
+/** The error for whoever waits for a version that a rollback keeps out. */
+export function keptOut(endpoint: string, what: string): WarmstartError {
+  return new WarmstartError(
+    "rollout_failed",
+    `"${endpoint}" was rolled back from ${what}, and does not serve it.`,
+    `Publish a fixed version, or move the tag back. To serve it after all, deploy it as NAME@VERSION, or run: warmstart rollback ${endpoint} --to RELEASE`,
+  );
+}
+
+/** Waits until a release is live and, as far as its endpoint keeps it so, warm in every region. */
+export async function waitForRollout(
+  api: Api,
+  { endpoint: name, release, rolledBackFrom }: Rollout,
+  options: WaitOptions,
+): Promise<Endpoint> {
+  if (rolledBackFrom) throw keptOut(name, rolledBackFrom);
+  const startedAt = performance.now();
+  for (;;) {
+    const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}?poll=true`, { signal: options.signal });
+    const isLive = endpoint.live.id === release;
+    if (!isLive && endpoint.next?.id !== release) {
+      if (endpoint.rolledBack && !endpoint.next) throw keptOut(name, release);
+      const now = endpoint.next ?? endpoint.live;
+      throw new WarmstartError(
+        "rollout_failed",
+        `The rollout of ${release} on "${name}" was superseded: ${now.id} is ${now.state}.`,
+      );
+    }
+    const regions = endpoint.regions.map(({ region, live, next }) => ({ region, ...(isLive ? live : (next ?? live)) }));
+    for (const { region, pinnedBytes, pinnedCopiedBytes } of regions.filter(({ pinnedBytes }) => pinnedBytes > 0)) {
+      options.onProgress?.({ task: `warming ${region}`, doneBytes: pinnedCopiedBytes, totalBytes: pinnedBytes });
+    }
+    const cold = regions.filter(({ warm }) => !warm);
+    if (isLive && cold.length === 0) return endpoint;
+
+    const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
+    const held = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
+    const waitedMs = performance.now() - startedAt;
+    const isOutOfTime = waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY);
+    if (held && (held.neededBytes || waitedMs > RECOVERY_MS || isOutOfTime))
+      throw new WarmstartError(
+        "rollout_failed",
+        `"${name}" cannot be warmed in ${held.region}. ${held.problem}`,
+        meanwhile,
+      );
+    if (isOutOfTime) {
+      const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
+      throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
+    }
+    await sleep(clamp(waitedMs * POLL.share, POLL.leastMs, POLL.mostMs));
+  }
+}

@@ -1,0 +1,336 @@
+import { checkIsNoSecret } from "../../protocol/keys.ts";
+import { parsePlace } from "../../protocol/places.ts";
+import type {
+  Account,
+  AccountQuery,
+  Identity,
+  Key,
+  KeyRequest,
+  NewKey,
+  Region,
+  Revocation,
+} from "../../protocol/wire/accounts.ts";
+import type { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
+import type { ColdStartQuery, ColdStarts } from "../../protocol/wire/cold-starts.ts";
+import type {
+  Deployment,
+  DeployRequest,
+  Endpoint,
+  EndpointOverview,
+  Release,
+  Rollback,
+  Rollout,
+  WarmRequest,
+} from "../../protocol/wire/endpoints.ts";
+import type { Entry, FileCount, Link } from "../../protocol/wire/files.ts";
+import type {
+  Model,
+  ModelChange,
+  Protection,
+  Retention,
+  TagMove,
+  TagRequest,
+  Version,
+  VersionDetail,
+  VersionFile,
+} from "../../protocol/wire/models.ts";
+import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import type { StuckList } from "../../protocol/wire/stuck.ts";
+import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
+import type { Usage, UsageQuery } from "../../protocol/wire/usage.ts";
+import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { Api, at, queryOf } from "./api.ts";
+import type { ModelDiff } from "./diff.ts";
+import { diffModels } from "./diff.ts";
+import { cacheFrom } from "./disk-cache/cache.ts";
+import { type DoctorOptions, type DoctorResult, diagnose, patientAt } from "./doctor/doctor.ts";
+import type { CopyOptions, CopyResult } from "./files/copy.ts";
+import { copy, move } from "./files/copy.ts";
+import { list, remove } from "./files/listing.ts";
+import type { WriteOptions } from "./files/writing.ts";
+import type { Observer } from "./observer.ts";
+import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
+import type { PullOptions, PullResult } from "./pull/options.ts";
+import type { Resolver } from "./pull/plans.ts";
+import { planServiceFor, type ResolveTarget } from "./pull/plans.ts";
+import { pull } from "./pull/pull.ts";
+import { type ClientOptions, firstGiven, readSettings } from "./settings.ts";
+import type { Tensor, TensorOptions } from "./tensors.ts";
+import { readTensors } from "./tensors.ts";
+import { type CheckResult, type CollectionResult, check, collect } from "./upkeep.ts";
+import { type WaitOptions, waitForRollout } from "./wait.ts";
+
+/** A client of one Warmstart service. Refusals and failed transfers are thrown as `WarmstartError`. */
+export class Warmstart {
+  readonly #api: Api;
+  readonly #environment: NodeJS.ProcessEnv;
+
+  constructor(options: ClientOptions = {}) {
+    const { url, key } = readSettings(options);
+    this.#api = new Api(url, key);
+    this.#environment = options.environment ?? process.env;
+  }
+
+  get url(): string {
+    return this.#api.url;
+  }
+
+  /** Brings `dir` to an endpoint's live release, or to a model's version, with every block checked. */
+  async pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
+    const service = planServiceFor(this.#api, options, this.#environment);
+    const resolve: Resolver = (request, signal) => service.resolve({ ...request, layout: options.layout }, signal);
+    return pull(dir, { ...service, resolve, cache: await cacheFrom(options, this.#environment) }, options);
+  }
+
+  /** Reads tensors straight into memory, checked, and yields each when it is whole. */
+  tensors(options: TensorOptions = {}): AsyncGenerator<Tensor> {
+    return readTensors(planServiceFor(this.#api, options, this.#environment), options);
+  }
+
+  diff(from: string, to: string, observer: Observer = {}): Promise<ModelDiff> {
+    return diffModels((model) => planServiceFor(this.#api, { model }, this.#environment), [from, to], observer);
+  }
+
+  /** The plan that a pull would follow, for a program that does its own reading. */
+  resolve({
+    endpoint,
+    model,
+    region,
+    ...request
+  }: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
+    return planServiceFor(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
+  }
+
+  /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
+  publish(source: string, model: string, options: PublishOptions = {}): Promise<PublishResult> {
+    const hubToken = hubTokenFor(this.#api, firstGiven(options.hubToken, this.#environment.HF_TOKEN));
+    return publish(this.#api, source, model, { ...options, hubToken });
+  }
+
+  listModels(): Promise<Model[]> {
+    return this.#api.list("/models");
+  }
+
+  /** With `deleted`, the versions that can still be restored. */
+  listVersions(model: string, { deleted }: { deleted?: boolean } = {}): Promise<Version[]> {
+    return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted }));
+  }
+
+  showVersion(ref: string): Promise<VersionDetail> {
+    return this.#api.call("GET", at`/models/${ref}`);
+  }
+
+  listFiles(ref: string): Promise<VersionFile[]> {
+    return this.#api.list(at`/models/${ref}/files`);
+  }
+
+  /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
+  tag(ref: string, tag: string, { ifVersion, force }: Omit<TagRequest, "tag"> = {}): Promise<TagMove> {
+    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, force } });
+  }
+
+  /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */
+  deleteModel(ref: string): Promise<ModelChange> {
+    return this.#api.call("DELETE", at`/models/${ref}`, { once: true });
+  }
+
+  restoreModel(ref: string): Promise<ModelChange> {
+    return this.#api.call("POST", at`/models/${ref}/restore`, { once: true });
+  }
+
+  /** Sets the rule by which old versions are deleted. `null` keeps them all. */
+  retain(model: string, retention: Retention | null): Promise<ModelChange> {
+    return this.#api.call(retention ? "PUT" : "DELETE", at`/models/${model}/retention`, {
+      body: retention ?? undefined,
+    });
+  }
+
+  /** No version of a protected model can be deleted. */
+  protect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+    return this.#api.call("PUT", at`/models/${model}/protection` + queryOf({ account }));
+  }
+
+  /** For the operator. */
+  unprotect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+    return this.#api.call("DELETE", at`/models/${model}/protection` + queryOf({ account }));
+  }
+
+  /** Creates or updates an endpoint. What the request leaves out is kept. */
+  deploy(endpoint: string, request: DeployRequest): Promise<Deployment> {
+    return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
+  }
+
+  /** Waits until the release is live and warm. Fails if it is superseded or cannot proceed. */
+  wait(rollout: Rollout, options: WaitOptions = {}): Promise<Endpoint> {
+    return waitForRollout(this.#api, rollout, options);
+  }
+
+  /** Cancels any rollout, and switches at once to the previous release or the one named. */
+  rollback(endpoint: string, { to }: { to?: string } = {}): Promise<Rollback> {
+    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
+  }
+
+  /** Starts filling a lazy endpoint's regions. Pass the result to `wait`. */
+  warm(endpoint: string, request: WarmRequest = {}): Promise<Rollout> {
+    return this.#api.call("POST", at`/endpoints/${endpoint}/warm`, { body: request });
+  }
+
+  listReleases(endpoint: string): Promise<Release[]> {
+    return this.#api.list(at`/endpoints/${endpoint}/releases`);
+  }
+
+  async deleteEndpoint(endpoint: string): Promise<void> {
+    await this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
+  }
+
+  listEndpoints(): Promise<Endpoint[]> {
+    return this.#api.list("/endpoints");
+  }
+
+  status(endpoint: string): Promise<Endpoint> {
+    return this.#api.call("GET", at`/endpoints/${endpoint}`);
+  }
+
+  /** How warm every endpoint is in each of its regions. It costs the service less than `listEndpoints`. */
+  overview(): Promise<EndpointOverview[]> {
+    return this.#api.list("/overview");
+  }
+
+  /** How long pulls took and where their bytes came from, by the workers' reports. */
+  coldStarts({ span, endpoint, region }: Partial<ColdStartQuery> = {}): Promise<ColdStarts> {
+    return this.#api.call("GET", `/cold-starts${queryOf({ span, endpoint, region })}`);
+  }
+
+  /** What is not getting done, or is lost, with what to do about it. */
+  stuck(): Promise<StuckList> {
+    return this.#api.call("GET", "/stuck");
+  }
+
+  createVolume(request: VolumeRequest): Promise<Volume> {
+    return this.#api.call("POST", "/volumes", { body: request, once: true });
+  }
+
+  listVolumes(): Promise<Volume[]> {
+    return this.#api.list("/volumes");
+  }
+
+  showVolume(volume: string): Promise<Volume> {
+    return this.#api.call("GET", at`/volumes/${volume}`);
+  }
+
+  volumeContents(volume: string): Promise<VolumeContents> {
+    return this.#api.call("GET", at`/volumes/${volume}/contents`);
+  }
+
+  /** Renames or grows it. */
+  changeVolume(volume: string, change: VolumeChange): Promise<Volume> {
+    return this.#api.call("PATCH", at`/volumes/${volume}`, { body: change, once: change.name !== undefined });
+  }
+
+  /** An external volume keeps its old key unless the new one works. */
+  rotateVolumeKey(volume: string, key: BucketKey): Promise<Volume> {
+    return this.#api.call("PUT", at`/volumes/${volume}/key`, { body: key });
+  }
+
+  deleteVolume(volume: string): Promise<Volume> {
+    return this.#api.call("DELETE", at`/volumes/${volume}`, { once: true });
+  }
+
+  /** Here and below, a place is a path on this machine or `vol://VOLUME/PATH`. */
+  list(place: string, { recursive = false }: { recursive?: boolean } = {}): Promise<Entry[]> {
+    return list(this.#api, place, recursive);
+  }
+
+  /** Skips the files that the destination has unchanged. */
+  copy(from: string, to: string, options: CopyOptions = {}): Promise<CopyResult> {
+    return copy(this.#api, from, to, options);
+  }
+
+  move(from: string, to: string, options: WriteOptions = {}): Promise<CopyResult> {
+    return move(this.#api, from, to, options);
+  }
+
+  remove(place: string, options: { recursive?: boolean; ifEtag?: string } = {}): Promise<FileCount> {
+    return remove(this.#api, place, options);
+  }
+
+  /** An expiring address of a file on a volume, which needs no key. */
+  link(place: string, { expiresInMs }: { expiresInMs?: number } = {}): Promise<Link> {
+    const { volume, path } = parsePlace(place);
+    return this.#api.call("POST", at`/volumes/${volume}/links`, { body: { path, expiresInMs } });
+  }
+
+  usage({ days, account }: Partial<UsageQuery> = {}): Promise<Usage> {
+    return this.#api.call("GET", `/usage${queryOf({ days, account })}`);
+  }
+
+  /** Checks the invariants, in the database and in every store. For the operator. */
+  check(options: Observer & { deep?: boolean } = {}): Promise<CheckResult> {
+    return check(this.#api, options);
+  }
+
+  /** Tries the database and each store, with its signed URLs used from this machine. For the operator. */
+  doctor(options: DoctorOptions = {}): Promise<DoctorResult> {
+    return diagnose(patientAt(this.#api), options);
+  }
+
+  /** Runs collection now, and waits for it. For the operator. */
+  collect({ dryRun = false }: { dryRun?: boolean } = {}): Promise<CollectionResult> {
+    return collect(this.#api, dryRun);
+  }
+
+  /** Forgets a store that has left the configuration, unless it holds a last copy. For the operator. */
+  forgetStore(store: string): Promise<ForgottenStore> {
+    return this.#api.call("DELETE", at`/stores/${store}`);
+  }
+
+  /** Seals every stored credential with the service's new secret. For the operator. */
+  rotateSecret(): Promise<SecretRotation> {
+    return this.#api.call("POST", "/secret/rotate");
+  }
+
+  listRegions(): Promise<Region[]> {
+    return this.#api.list("/regions");
+  }
+
+  whoami(): Promise<Identity> {
+    return this.#api.call("GET", "/whoami");
+  }
+
+  createKey(request: KeyRequest): Promise<NewKey> {
+    return this.#api.call("POST", "/keys", { body: request, once: true });
+  }
+
+  /** The keys that work or, with `all`, every one. */
+  listKeys({ account, all }: AccountQuery & { all?: boolean } = {}): Promise<Key[]> {
+    return this.#api.list(`/keys${queryOf({ account, all })}`);
+  }
+
+  /** Here and below, `key` is an id, or a name that only one working key has. A key that ends sooner keeps its time. */
+  async expireKey(key: string, expiresInMs: number, { account }: AccountQuery = {}): Promise<Key> {
+    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/expiry` + queryOf({ account }), {
+      body: { expiresInMs },
+    });
+  }
+
+  /** With `cascade`, also the keys that it made. */
+  async revokeKey(key: string, { account, cascade }: AccountQuery & { cascade?: boolean } = {}): Promise<Revocation> {
+    return this.#api.call("DELETE", at`/keys/${checkIsNoSecret(key)}` + queryOf({ account, cascade }));
+  }
+
+  /** Requests a second, or `null` for the policy's limit. For the operator. */
+  async limitKey(key: string, rateLimit: number | null, { account }: AccountQuery = {}): Promise<Key> {
+    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/rate-limit` + queryOf({ account }), {
+      body: { rateLimit },
+    });
+  }
+
+  /** Who changed what, newest first. Each page is fetched when it is reached. */
+  audit(filter: Omit<AuditQuery, "cursor" | "limit"> = {}): AsyncGenerator<AuditEntry> {
+    return this.#api.each(`/audit${queryOf(filter)}`);
+  }
+
+  createAccount(name: string): Promise<Account> {
+    return this.#api.call("POST", "/accounts", { body: { name }, once: true });
+  }
+}

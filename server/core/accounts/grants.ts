@@ -1,0 +1,85 @@
+import type { SQL } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import { formatPlace, parsePlace } from "../../../protocol/places.ts";
+import type { KeyRequest } from "../../../protocol/wire/accounts.ts";
+import type { PrefixGrant } from "../../../schema/keys.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { Database } from "../database.ts";
+import { IS_READABLE } from "../endpoints/lookup.ts";
+import { checkObjectsAreUnprotected } from "../models/protection.ts";
+import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
+import type { Caller } from "./caller.ts";
+import { hiddenFrom, requireRole } from "./caller.ts";
+import { outOfScope } from "./scope.ts";
+
+export type Access = "read" | "write";
+
+function covers(grant: PrefixGrant, volumeId: string, path: string, access: Access): boolean {
+  const isInside = grant.path === "" || path === grant.path || path.startsWith(`${grant.path}/`);
+  return grant.volumeId === volumeId && isInside && (access === "read" || grant.access === "write");
+}
+
+/** The volume, if the caller may use all these paths on it. */
+export async function volumeFor(
+  db: Database,
+  caller: Caller,
+  name: string,
+  access: Access,
+  paths: string[],
+): Promise<VolumeRow> {
+  const volume = await grantedVolume(db, caller, name, access, paths);
+  if (access === "write" && volume.kind === "external") await checkObjectsAreUnprotected(db, volume, paths);
+  return volume;
+}
+
+/** A worker key needs a grant for each path (invariant 10), and so does a scoped key to write. */
+async function grantedVolume(
+  db: Database,
+  caller: Caller,
+  name: string,
+  access: Access,
+  paths: string[],
+): Promise<VolumeRow> {
+  const isWorker = caller.role === "worker";
+  if (!isWorker) requireRole(caller, access);
+  if (!isWorker && !(caller.scope && access === "write")) return requireVolume(db, caller.accountId, name);
+  const volume = await (isWorker ? findVolume : requireVolume)(db, caller.accountId, name);
+  const allows = (path: string, wanted: Access): boolean =>
+    caller.grants.some((grant) => covers(grant, volume?.id ?? "", path, wanted));
+  const barred = paths.find((path) => !allows(path, access));
+  const isKnown = caller.grants.some(({ volumeId }) => volumeId === volume?.id);
+  if (volume && isKnown && barred === undefined) return volume;
+  const place = formatPlace({ volume: name, path: barred ?? "" });
+  if (!isWorker) throw outOfScope(caller, `write in ${place}, which it was not granted`);
+  throw hiddenFrom(caller, access === "write" ? `writable place ${place}` : `place ${place}`);
+}
+
+export async function volumesSeenBy(db: Database, { accountId, role, grants }: Caller): Promise<VolumeRow[]> {
+  return (await volumesOf(db, accountId)).filter(
+    ({ id }) => role !== "worker" || grants.some(({ volumeId }) => volumeId === id),
+  );
+}
+
+/** Reads the places that a new key is to have. */
+export async function grantsFor(db: Database, accountId: string, request: KeyRequest): Promise<PrefixGrant[]> {
+  const grants: PrefixGrant[] = [];
+  for (const access of ["read", "write"] as const) {
+    for (const { volume, path } of (request[access] ?? []).map(parsePlace)) {
+      grants.push({ volumeId: (await requireVolume(db, accountId, volume)).id, path, access });
+    }
+  }
+  return grants;
+}
+
+/** True of the row in `blobs` if a worker can read its bytes already, in a granted file or in its endpoint's releases. */
+export function isReadableBy({ grants, endpointId }: Caller): SQL {
+  const granted = grants.map(
+    ({ volumeId, path }) =>
+      sql`(f.volume_id = ${volumeId} and (${path} in ('', f.path) or starts_with(f.path, ${`${path}/`})))`,
+  );
+  return sql`(
+    exists (select from volume_files f where f.blob_id = blobs.id and (${sql.join([sql`false`, ...granted], sql` or `)}))
+    or exists (
+      select from release_files f join releases r on r.id = f.release_id
+      where f.blob_id = blobs.id and r.endpoint_id = ${endpointId} and ${IS_READABLE}))`;
+}

@@ -1,0 +1,49 @@
+import { and, desc, eq, gte, lt, or, type SQL, sql } from "drizzle-orm";
+import type { AuditEntry, AuditQuery } from "../../../protocol/wire/audit.ts";
+import type { Page } from "../../../protocol/wire/common.ts";
+import { auditLog } from "../../../schema/audit.ts";
+import { accountMeant } from "../accounts/accounts.ts";
+import type { Caller } from "../accounts/caller.ts";
+import type { Context } from "../context.ts";
+import { fromNow } from "../database.ts";
+import { mapPage, toPage } from "../pages.ts";
+
+/** A model's name finds its tags and versions too, and a place all that is below it. */
+function isAbout(typed: string): SQL | undefined {
+  const subject = typed.replace(/\/+$/, "");
+  const parts = (subject.startsWith("vol://") ? ["/"] : [":", "@"]).map(
+    (mark) => sql`starts_with(subject, ${subject + mark})`,
+  );
+  return or(eq(auditLog.subject, subject), ...parts);
+}
+
+/** Newest first. */
+export async function listChanges(ctx: Context, caller: Caller, query: AuditQuery): Promise<Page<AuditEntry>> {
+  const { cursor, subject, action, by, withinMs } = query;
+  const accountId = await accountMeant(ctx.db, caller, query.account);
+  const found = await ctx.db
+    .select()
+    .from(auditLog)
+    .where(
+      and(
+        eq(auditLog.accountId, accountId),
+        cursor ? lt(auditLog.id, Number(cursor)) : undefined,
+        subject ? isAbout(subject) : undefined,
+        action ? sql`${action} in (action, split_part(action, '.', 1))` : undefined,
+        by ? or(eq(auditLog.keyId, by), eq(auditLog.keyName, by)) : undefined,
+        withinMs ? gte(auditLog.at, fromNow(-withinMs)) : undefined,
+      ),
+    )
+    .orderBy(desc(auditLog.id))
+    .limit(query.limit + 1);
+  return mapPage(
+    toPage(found, query, ({ id }) => String(id)),
+    ({ at, keyId, keyName, action, subject, details }) => ({
+      at: at.toISOString(),
+      key: keyId === null ? undefined : { id: keyId, name: keyName ?? "" },
+      action,
+      subject,
+      details,
+    }),
+  );
+}

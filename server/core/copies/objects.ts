@@ -1,0 +1,80 @@
+// The bytes of a copy, wherever it is: in one of our stores, or in a user's bucket.
+
+import type { SQL } from "drizzle-orm";
+import { inArray, sql } from "drizzle-orm";
+import { inParallel } from "../../../protocol/batches.ts";
+import type { ByteRange } from "../../../protocol/checksums.ts";
+import { codeOf, messageOf } from "../../../protocol/errors.ts";
+import type { CopyRow } from "../../../schema/blobs.ts";
+import { copies } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import { absent, STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import type { Context } from "../context.ts";
+import { transact } from "../database.ts";
+import type { Registered } from "../volumes/buckets.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { storeNamed } from "../volumes/stores.ts";
+import type { Placed } from "./copies.ts";
+import { findCopies, objectKey } from "./copies.ts";
+import { quarantine } from "./repair.ts";
+
+export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered & Pick<VolumeRow, "store"> };
+
+/** Throws `not_found` if the object is gone or, in a user's bucket, has another content now. */
+export function readCopy(
+  ctx: Context,
+  { copy: { id, object }, volume }: Located,
+  range: ByteRange,
+  pieces?: "borrowed",
+): ByteStream {
+  if (object) return bucketOf(ctx, volume).read(object.path, range, pieces, object);
+  return storeNamed(ctx, volume.store).read(objectKey(id), range, pieces);
+}
+
+/** Throws as `readCopy` does. */
+export async function sizeOfCopy(ctx: Context, { copy: { id, object }, volume }: Located): Promise<number> {
+  if (object) return (await bucketOf(ctx, volume).head(object.path, object)).size;
+  const store = storeNamed(ctx, volume.store);
+  const size = await store.sizeOf(objectKey(id));
+  if (size === undefined) throw absent(store.name, "such object");
+  return size;
+}
+
+/** What an error of these two says of the copy, if it says that the copy is gone. */
+export function lossIn({ copy }: Located, error: unknown): string | undefined {
+  if (codeOf(error) !== "not_found") return undefined;
+  return copy.object ? messageOf(error).replace(/^The/, "the").replace(/\.$/, "") : "its object is missing";
+}
+
+/** Asks users' buckets whether these copies are unchanged, and gives those that are. A changed one leaves service. */
+export async function lookAtObjects(ctx: Context, external: Placed[]): Promise<Placed[]> {
+  const unchanged: Placed[] = [];
+  await inParallel(external, STORE_CALLS_AT_ONCE, async (placed) => {
+    try {
+      await sizeOfCopy(ctx, placed);
+      unchanged.push(placed);
+    } catch (error) {
+      const loss = lossIn(placed, error);
+      if (loss) await transact(ctx, (tx) => quarantine(ctx, tx, placed, loss));
+    }
+  });
+  return unchanged;
+}
+
+/** The same for the external copies that were looked at longest ago, of those that meet a condition. */
+export async function watchObjects(ctx: Context, where: SQL, most: number): Promise<void> {
+  const due = sql`(select id from copies where object is not null and state = 'ready' and (${where}) order by checked_at limit ${most})`;
+  const found = await findCopies(ctx.db, inArray(copies.id, due));
+  if (found.length === 0) return;
+  await lookAtObjects(ctx, found);
+  await ctx.db
+    .update(copies)
+    .set({ checkedAt: sql`now()` })
+    .where(
+      inArray(
+        copies.id,
+        found.map(({ copy }) => copy.id),
+      ),
+    );
+}

@@ -1,0 +1,101 @@
+import { type SQL, sql } from "drizzle-orm";
+import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
+import { sha256Hex } from "../../protocol/checksums.ts";
+import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import type { Context } from "./context.ts";
+
+/** Postgres or PGlite, inside a transaction or not. */
+export type Database = PgDatabase<PgQueryResultHKT>;
+
+/** Marks the functions that take row locks or make several changes. */
+export type Transaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
+
+const DEADLOCK = "40P01";
+const DEADLOCK_TRIES = 4;
+
+/**
+ * Runs `work` in a transaction, then wakes the runners for any job that it queued. `work` makes no network call
+ * (invariant 8), so it is safe to repeat after a deadlock. To keep those rare, take locks in this order:
+ * account, publish, volume, blobs by id, jobs.
+ */
+export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      const result = await ctx.db.transaction(work);
+      ctx.wake();
+      return result;
+    } catch (error) {
+      if (codeOf(error) !== DEADLOCK || tries === DEADLOCK_TRIES) throw error;
+    }
+  }
+}
+
+/** Runs `work` and then undoes it, to see what it would do. */
+export async function rehearse<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  const undo = new Error("rehearsal");
+  const results: T[] = [];
+  await transact(ctx, async (tx) => {
+    results.push(await work(tx));
+    throw undo;
+  }).catch((error: unknown) => {
+    if (error !== undo) throw error;
+  });
+  return only(results);
+}
+
+/** Runs plain SQL. The drivers disagree on `bigint`, so select such values as `float8`. */
+export async function rows<Row>(db: Database, query: SQL): Promise<Row[]> {
+  return unwrap(await db.execute(query));
+}
+
+const DIALECT = new PgDialect();
+
+/** The same for a statement so frequent that planning it each time would cost more than running it. */
+export async function preparedRows<Row>(db: Database, query: SQL): Promise<Row[]> {
+  const statement = DIALECT.sqlToQuery(query);
+  // A name stands for one text, and has 63 bytes at most.
+  const name = sha256Hex(statement.sql).slice(0, 32);
+  return unwrap(await db._.session.prepareQuery(statement, undefined, name, false).execute());
+}
+
+function unwrap<Row>(reply: unknown): Row[] {
+  const result = reply as Row[] | { rows: Row[] };
+  return "rows" in result ? result.rows : result;
+}
+
+/** The row of a statement that always gives one. */
+export function only<Row>([row]: Row[]): Row {
+  if (row === undefined) throw new Error("A statement that must give a row gave none.");
+  return row;
+}
+
+/** A list as one parameter, however long it is. */
+export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
+  const literal = `{${Array.from(values, (value) => `"${value.replace(/["\\]/g, "\\$&")}"`).join(",")}}`;
+  return sql`${literal}::text::${sql.raw(type)}[]`;
+}
+
+export function asJson(value: unknown): SQL {
+  return sql`${JSON.stringify(value)}::text::jsonb`;
+}
+
+/** A moment as the API writes it. The drivers disagree on times too. */
+export function isoOf(moment: SQL): SQL {
+  return sql`to_char((${moment}) at time zone 'utc', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
+}
+
+/** A moment on the database's clock. */
+export function fromNow(ms: number): SQL {
+  return sql`now() + ${ms}::float8 * interval '1 millisecond'`;
+}
+
+export async function checkDatabase(db: Database): Promise<void> {
+  await db.execute(sql`select 1`).catch(() => {
+    throw new WarmstartError("unavailable", "The service cannot reach its database.");
+  });
+}
+
+/** A column of bytes as base64. Encoding it there saves the service two copies of it. */
+export function inBase64(column: string): SQL {
+  return sql.raw(`replace(encode(${column}, 'base64'), chr(10), '')`);
+}

@@ -1,0 +1,77 @@
+import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import type { ModelSubject } from "../../../protocol/names.ts";
+import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
+import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
+import type { Database } from "../database.ts";
+import { asJson } from "../database.ts";
+
+/** An endpoint has at most one release in each of these states. */
+export type CurrentReleases = Partial<Record<"warming" | "live" | "previous", ReleaseRow>>;
+
+export async function findEndpoint(db: Database, accountId: string, name: string): Promise<EndpointRow | undefined> {
+  const [endpoint] = await db
+    .select()
+    .from(endpoints)
+    .where(and(eq(endpoints.accountId, accountId), eq(endpoints.name, name)));
+  return endpoint;
+}
+
+export async function requireEndpoint(db: Database, accountId: string, name: string): Promise<EndpointRow> {
+  const endpoint = await findEndpoint(db, accountId, name);
+  if (endpoint) return endpoint;
+  const known = await db
+    .select({ name: endpoints.name })
+    .from(endpoints)
+    .where(eq(endpoints.accountId, accountId))
+    .limit(MOST_CANDIDATES);
+  throw new WarmstartError(
+    "not_found",
+    `There is no endpoint "${name}".`,
+    suggest(
+      name,
+      known.map((other) => other.name),
+      "endpoints",
+    ),
+  );
+}
+
+export async function currentReleases(db: Database, endpointId: string): Promise<CurrentReleases> {
+  const isCurrent = inArray(releases.state, ["warming", "live", "previous"]);
+  const found = await db
+    .select()
+    .from(releases)
+    .where(and(eq(releases.endpointId, endpointId), isCurrent));
+  return Object.fromEntries(found.map((release) => [release.state, release]));
+}
+
+export async function attachedVolumes(db: Database, endpointId: string): Promise<VolumeRow[]> {
+  const found = await db
+    .select({ volume: volumes })
+    .from(attachments)
+    .innerJoin(volumes, eq(volumes.id, attachments.volumeId))
+    .where(eq(attachments.endpointId, endpointId))
+    .orderBy(volumes.name);
+  return found.map(({ volume }) => volume);
+}
+
+/** True of the row in `endpoints` if one of its mounts is of this model, and of this tag or version if one is given. */
+export function hasMount(subject: ModelSubject): SQL {
+  return sql`mounts @> ${asJson([subject])}`;
+}
+
+export function endpointsMounting(db: Database, accountId: string, subject: ModelSubject): Promise<EndpointRow[]> {
+  return db
+    .select()
+    .from(endpoints)
+    .where(and(eq(endpoints.accountId, accountId), hasMount(subject)))
+    .orderBy(endpoints.name);
+}
+
+/** True of the row in `releases` that a rollback goes to. A previous release that is the newer one was rolled back from. */
+export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
+  select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
+
+/** True of the release `r` while it may be read, and holds on to its versions. */
+export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

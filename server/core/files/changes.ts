@@ -1,0 +1,172 @@
+// Changes to the files of a global or network volume. Each is one transaction under the volume's lock.
+
+import { and, eq, inArray, or, sql } from "drizzle-orm";
+import { inPages } from "../../../protocol/batches.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { asFolder, checkKey, checkPath, foldersOf } from "../../../protocol/paths.ts";
+import { formatPlace } from "../../../protocol/places.ts";
+import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../../protocol/wire/files.ts";
+import type { FileRow } from "../../../schema/files.ts";
+import { volumeFiles } from "../../../schema/files.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { volumeFor } from "../accounts/grants.ts";
+import { recordDeletion } from "../audit/file-deletions.ts";
+import { recordChange } from "../audit/record.ts";
+import { letGo } from "../collection/references.ts";
+import type { Context } from "../context.ts";
+import type { Database, Transaction } from "../database.ts";
+import { arrayOf, only, rows, transact } from "../database.ts";
+import { lockVolume } from "../volumes/lookup.ts";
+import { checkCondition } from "./conditions.ts";
+import { deleteObjectsOf } from "./in-buckets.ts";
+import { noSuchFile } from "./listing.ts";
+import { isUnder } from "./walk.ts";
+
+export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
+
+export async function rowsAt(db: Database, volumeId: string, paths: string[]): Promise<Map<string, FileRow>> {
+  const found = await db
+    .select()
+    .from(volumeFiles)
+    .where(and(eq(volumeFiles.volumeId, volumeId), sql`path = any(${arrayOf(paths, "text")})`));
+  return new Map(found.map((file) => [file.path, file]));
+}
+
+/** Throws unless these files may be written now. Gives those that they would replace. */
+export async function checkWritable(
+  db: Database,
+  volume: VolumeRow,
+  files: ({ path: string } & Condition)[],
+): Promise<Map<string, FileRow>> {
+  const paths = files.map(({ path }) => path);
+  const current = await rowsAt(db, volume.id, paths);
+  for (const file of files) checkCondition({ volume: volume.name, path: file.path }, current.get(file.path), file);
+  // A volume can be copied to a disk only if no path is both a file and a folder. "0" is the character after "/".
+  const [both] = await rows<{ path: string }>(
+    db,
+    sql`
+      select path from volume_files where volume_id = ${volume.id} and path = any(${arrayOf(new Set(paths.flatMap(foldersOf)), "text")})
+      union all
+      select new from unnest(${arrayOf(paths, "text")}) new cross join lateral (
+        select from volume_files where volume_id = ${volume.id} and path >= new || '/' and path < new || '0' limit 1) below
+      limit 1`,
+  );
+  if (!both) return current;
+  throw new WarmstartError(
+    "conflict",
+    `${formatPlace({ volume: volume.name, path: both.path })} cannot be both a file and a folder.`,
+  );
+}
+
+/** Makes files visible whose blobs are ready on the volume. Gives the paths that were so already. */
+export async function putFiles(
+  ctx: Context,
+  tx: Transaction,
+  volume: VolumeRow,
+  files: (NewFile & Condition)[],
+): Promise<string[]> {
+  const current = await checkWritable(tx, volume, files);
+  for (const page of inPages(files, PAGE_FILES)) {
+    const values = page.map(({ path, blobId, etag, contentType, metadata, checksum, modifiedAt }) => ({
+      volumeId: volume.id,
+      path,
+      blobId,
+      etag,
+      contentType,
+      metadata,
+      checksum,
+      modifiedAt,
+    }));
+    const set = {
+      blobId: sql`excluded.blob_id`,
+      etag: sql`excluded.etag`,
+      contentType: sql`excluded.content_type`,
+      metadata: sql`excluded.metadata`,
+      checksum: sql`excluded.checksum`,
+      modifiedAt: sql`excluded.modified_at`,
+    };
+    await tx
+      .insert(volumeFiles)
+      .values(values)
+      .onConflictDoUpdate({ target: [volumeFiles.volumeId, volumeFiles.path], set });
+  }
+  await letGo(
+    ctx,
+    tx,
+    [...current.values()].map(({ blobId }) => blobId),
+  );
+  return files.filter(({ path, blobId }) => current.get(path)?.blobId === blobId).map(({ path }) => path);
+}
+
+/** Renames a file, or all that is in a folder. What is at the new paths is replaced. */
+export async function renameFiles(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  { from, to, ...condition }: RenameRequest,
+): Promise<FileCount> {
+  checkPath(from);
+  if (to !== "") checkPath(to);
+  const { id, kind } = await volumeFor(ctx.db, caller, name, "write", [from, to]);
+  if (kind === "external")
+    throw new WarmstartError("invalid", "A bucket cannot rename.", "Copy the files, and delete them.");
+  if (`${to}/`.startsWith(`${from}/`))
+    throw new WarmstartError(
+      "invalid",
+      `${formatPlace({ volume: name, path: from })} cannot be moved onto or into itself.`,
+    );
+  return transact(ctx, async (tx) => {
+    const volume = await lockVolume(tx, id);
+    const isMoved = and(eq(volumeFiles.volumeId, id), or(eq(volumeFiles.path, from), isUnder(`${from}/`)));
+    const moved = await tx.delete(volumeFiles).where(isMoved).returning();
+    if (moved.length === 0) throw noSuchFile({ volume: name, path: from });
+    const renamed = moved
+      .map((file) => ({
+        ...file,
+        ...condition,
+        path: file.path === from ? to : asFolder(to) + file.path.slice(from.length + 1),
+      }))
+      .filter((file, at) => file.path !== "" || moved[at]?.path === from);
+    for (const { path } of renamed) checkKey(path);
+    await putFiles(ctx, tx, volume, renamed);
+    const count = await countOf(tx, renamed);
+    await recordChange(tx, caller, "files.rename", formatPlace({ volume: volume.name, path: from }), { to, ...count });
+    return count;
+  });
+}
+
+/** A path with no file is passed over, so a deletion can be repeated. */
+export async function deleteFiles(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  { files }: DeleteRequest,
+): Promise<FileCount> {
+  const paths = files.map(({ path }) => path);
+  const volume = await volumeFor(ctx.db, caller, name, "write", paths);
+  paths.forEach(checkKey);
+  if (volume.kind === "external") return deleteObjectsOf(ctx, caller, volume, files);
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const current = await rowsAt(tx, volume.id, paths);
+    for (const file of files.filter(({ path }) => current.has(path)))
+      checkCondition({ volume: name, path: file.path }, current.get(file.path), file);
+    const count = await countOf(tx, [...current.values()]);
+    await tx.delete(volumeFiles).where(and(eq(volumeFiles.volumeId, volume.id), inArray(volumeFiles.path, paths)));
+    await letGo(
+      ctx,
+      tx,
+      [...current.values()].map(({ blobId }) => blobId),
+    );
+    await recordDeletion(tx, caller, volume, [...current.keys()], count);
+    return count;
+  });
+}
+
+async function countOf(tx: Transaction, all: { path: string; blobId: string }[]): Promise<FileCount> {
+  const ids = all.filter(({ path }) => !path.endsWith("/")).map(({ blobId }) => blobId);
+  const query = sql`select count(*)::int as files, coalesce(sum(size), 0)::float8 as bytes from unnest(${arrayOf(ids, "uuid")}) file(id) join blobs using (id)`;
+  return only(await rows<FileCount>(tx, query));
+}

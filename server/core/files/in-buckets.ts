@@ -1,0 +1,116 @@
+// Writes and deletions in a user's bucket, with that bucket's own semantics. They happen only when a caller asks.
+// A caller's retry would find nothing left to do, and so nothing to record. The audit log is therefore written first.
+
+import { inParallel } from "../../../protocol/batches.ts";
+import { partCount, partOf } from "../../../protocol/checksums.ts";
+import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
+import { checkPath } from "../../../protocol/paths.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import type { BucketUpload, BucketUploadRequest, DeleteRequest, FileCount } from "../../../protocol/wire/files.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { volumeFor } from "../accounts/grants.ts";
+import { recordDeletion, withdrawDeletion } from "../audit/file-deletions.ts";
+import { countWrites, uncountWrite } from "../audit/file-writes.ts";
+import type { Context } from "../context.ts";
+import { missingParts, wholeParts } from "../copies/parts.ts";
+import { signingAt } from "../plans/signing.ts";
+import { requestsToWrite } from "../reporting/usage/counts.ts";
+import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { checkCondition } from "./conditions.ts";
+import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
+import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
+
+/** After any other failure the bucket may have done what it was asked. */
+function isRefusal(error: unknown): boolean {
+  return ["bucket_refused", "precondition_failed", "not_found"].includes(codeOf(error) ?? "");
+}
+
+/** Tells a writer which parts of a file to send. It is asked again afterwards, and then completes the object. */
+export async function advanceBucketUpload(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: BucketUploadRequest,
+  origin: string,
+): Promise<BucketUpload> {
+  const { path, size, digest } = request;
+  checkPath(path);
+  const volume = await volumeFor(ctx.db, caller, name, "write", [path]);
+  if (volume.kind !== "external")
+    throw new WarmstartError("invalid", `"${name}" is not an external volume.`, "Use its route for writes.");
+  const bucket = bucketOf(ctx, volume);
+  const current = (await filesAt(ctx, volume, [path])).get(path)?.file;
+  const isThere =
+    current?.size === size &&
+    (current.metadata?.[DIGEST_METADATA] === digest || (await isNeededAs(ctx, volume, current, digest)));
+  const resumed = request.uploadId === undefined ? undefined : { key: path, uploadId: request.uploadId };
+  const listed = resumed && (await bucket.listParts(resumed).catch(ignoring("not_found")));
+  // The answer to its completion was lost.
+  if (resumed && !listed && isThere) return { state: "written", parts: [] };
+
+  const attributes = {
+    contentType: request.contentType ?? contentTypeOf(path),
+    metadata: { [DIGEST_METADATA]: digest },
+  };
+  try {
+    checkCondition({ volume: name, path }, current, request);
+    if (isThere && !listed) return { state: "unchanged", parts: [] };
+    const parts = wholeParts(size, listed ?? []);
+    if (parts.length === partCount(size)) {
+      if (current) await releaseObjects(ctx, caller, volume, [path]);
+      const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
+      await (resumed && size > 0
+        ? bucket.completeUpload(resumed, parts, request)
+        : bucket.put(path, undefined, attributes, request)
+      ).catch(async (error: unknown) => {
+        if (isRefusal(error)) await uncountWrite(ctx, entryId);
+        throw error;
+      });
+      ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
+      return { state: "written", parts: [] };
+    }
+    if (current && !listed) await checkUnneeded(ctx, caller, volume, [path]);
+    const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
+    const signing = signingAt(ctx, origin);
+    const signed = missingParts(size, parts)
+      .slice(0, PARTS_PER_REQUEST)
+      .map(async (part) => ({ ...partOf(size, part), url: await bucket.signPart(upload, part, signing) }));
+    return { state: "sending", uploadId: upload.uploadId, parts: await Promise.all(signed) };
+  } catch (error) {
+    if (resumed && ["precondition_failed", "in_use"].includes(codeOf(error) ?? "")) await bucket.abortUpload(resumed);
+    throw error;
+  }
+}
+
+export async function deleteObjectsOf(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  files: DeleteRequest["files"],
+): Promise<FileCount> {
+  const found = await filesAt(
+    ctx,
+    volume,
+    files.map(({ path }) => path),
+  );
+  for (const file of files.filter(({ path }) => found.has(path)))
+    checkCondition({ volume: volume.name, path: file.path }, found.get(file.path)?.file, file);
+  const deleted = [...found.values()].filter(({ file }) => !file.path.endsWith("/"));
+  const count = { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
+  const [first, ...others] = found.keys();
+  if (first === undefined) return count;
+  await releaseObjects(ctx, caller, volume, [first, ...others]);
+  const bucket = bucketOf(ctx, volume);
+  const entryId = await recordDeletion(ctx.db, caller, volume, [first, ...others], count);
+  // One goes ahead of the rest, so that a key which may not delete leaves no entry.
+  await bucket.delete(first).catch(async (error: unknown) => {
+    if (entryId !== undefined && isRefusal(error)) await withdrawDeletion(ctx.db, entryId);
+    throw error;
+  });
+  await inParallel(others, STORE_CALLS_AT_ONCE, (path) => bucket.delete(path));
+  ctx.memory.tally.use(volume.id, { writes: found.size });
+  return count;
+}

@@ -1,0 +1,160 @@
+// An object in a user's bucket may be the home copy of a file that an endpoint serves. Nothing that we do destroys it.
+
+import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { groupBy } from "../../../protocol/batches.ts";
+import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
+import { formatPlace } from "../../../protocol/places.ts";
+import type { ChangeCheck } from "../../../protocol/wire/files.ts";
+import { copies } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { volumeFor } from "../accounts/grants.ts";
+import type { Context } from "../context.ts";
+import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "../copies/copies.ts";
+import { lookAtObjects } from "../copies/objects.ts";
+import { type Database, rows, transact } from "../database.ts";
+import { IS_READABLE } from "../endpoints/lookup.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { isInReach, pathOn, type Reach } from "../volumes/overlap.ts";
+
+/** The releases that read the row in `copies` as their home copy. */
+const RELEASES_OF_COPY = sql`
+  from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
+  join release_versions held on held.version_id = v.id join releases r on r.id = held.release_id and ${IS_READABLE}
+  where f.blob_id = copies.blob_id and m.home_id = copies.volume_id`;
+
+/** A copy that names a version of its object outlives an overwrite and a deletion. */
+const IS_AT_RISK = sql`copies.state = 'ready' and copies.object->>'versionId' is null and exists (select ${RELEASES_OF_COPY})`;
+
+/** The needed copies of one blob on one volume that a change would destroy, and the equal objects that would be left. */
+interface Loss {
+  lost: [Placed, ...Placed[]];
+  left: Placed[];
+}
+
+/** Two addresses may lead to one provider, and two providers may have buckets of one name. The object tells which. */
+async function isSameObject(ctx: Context, volume: VolumeRow, { copy, volume: other }: Placed): Promise<boolean> {
+  if (other.bucket?.endpointUrl === volume.bucket?.endpointUrl) return true;
+  const path = copy.object?.path ?? "";
+  const here = await bucketOf(ctx, volume)
+    .head(pathOn(volume, other, path) ?? "")
+    .catch(ignoring("not_found"));
+  if (!here || here.etag !== copy.object?.etag) return false;
+  const there = await bucketOf(ctx, other).head(path).catch(ignoring("not_found"));
+  return there?.modifiedAt.getTime() === here.modifiedAt.getTime();
+}
+
+async function copiesAtRisk(ctx: Context, volume: VolumeRow, reach: Reach): Promise<Placed[]> {
+  const atRisk: Placed[] = [];
+  for (const placed of await findCopies(ctx.db, and(await isInReach(ctx.db, volume, reach), IS_AT_RISK)))
+    if (await isSameObject(ctx, volume, placed)) atRisk.push(placed);
+  return atRisk;
+}
+
+function isAmong(placed: Placed[]): SQL {
+  return inArray(
+    copies.id,
+    placed.map(({ copy }) => copy.id),
+  );
+}
+
+/** Throws if the copy is still needed. A worker key is told the name of no endpoint but its own (invariant 10). */
+async function refuseFor(db: Database, caller: Caller, volume: VolumeRow, placed: Placed): Promise<void> {
+  const [need] = await rows<{ id: string; state: string; name: string }>(
+    db,
+    sql`
+      select need.id, need.state, e.name from copies, lateral (select r.* ${RELEASES_OF_COPY}) need
+      join endpoints e on e.id = need.endpoint_id
+      where copies.id = ${placed.copy.id} and copies.state = 'ready'
+      order by need.state = 'live' desc, need.expires_at nulls first, e.name limit 1`,
+  );
+  if (!need) return;
+  const path = pathOn(volume, placed.volume, placed.copy.object?.path ?? "") ?? "";
+  const isHidden = caller.role === "worker" && caller.endpoint !== need.name;
+  const release = isHidden
+    ? "a release of another endpoint"
+    : `the ${need.state} release ${need.id} of the endpoint "${need.name}"`;
+  throw new WarmstartError(
+    "in_use",
+    `${formatPlace({ volume: volume.name, path })} cannot be deleted or overwritten: it is in ${release}.`,
+    "Write new files to another folder, and publish that. This one is free once no release has it.",
+  );
+}
+
+/** Throws if a release would be left with no object for one of its files. */
+async function checkLosses(ctx: Context, caller: Caller, volume: VolumeRow, atRisk: Placed[]): Promise<Loss[]> {
+  const losses: Loss[] = [];
+  for (const [first, ...others] of groupBy(atRisk, ({ copy }) => `${copy.volumeId} ${copy.blobId}`).values()) {
+    if (!first) continue;
+    const lost: Loss["lost"] = [first, ...others];
+    const twins = (await standingCopies(ctx.db, first.volume.id, [first.blob.id])).filter(
+      ({ copy }) => copy.state === "ready" && !lost.some((each) => each.copy.id === copy.id),
+    );
+    const left = await lookAtObjects(ctx, twins);
+    if (left.length > 0) {
+      losses.push({ lost, left });
+      continue;
+    }
+    // One that its owner has changed already leaves service here, so that the right bytes can be put back.
+    await lookAtObjects(ctx, lost);
+    for (const placed of lost) await refuseFor(ctx.db, caller, volume, placed);
+  }
+  return losses;
+}
+
+/** Throws if these objects may not be deleted or overwritten, before bytes are sent in vain. */
+export async function checkUnneeded(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<void> {
+  await checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
+}
+
+/**
+ * The same, just before they are. Where an equal object is left, the one that goes leaves service under its blob's
+ * lock, so that two requests cannot each take one of the last two (invariant 5).
+ */
+export async function releaseObjects(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<void> {
+  const losses = await checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
+  if (losses.length === 0) return;
+  await transact(ctx, async (tx) => {
+    await lockBlobs(
+      tx,
+      losses.map(({ lost }) => lost[0].blob.id),
+      "change",
+    );
+    for (const { lost, left } of losses) {
+      if ((await tx.$count(copies, and(isAmong(left), eq(copies.state, "ready")))) === 0)
+        for (const placed of lost) await refuseFor(tx, caller, volume, placed);
+      await discardCopies(ctx, tx, isAmong(lost));
+    }
+  });
+}
+
+/** True if a release needs the object at a path, which has this content. Writing it again would change its ETag. */
+export async function isNeededAs(
+  ctx: Context,
+  volume: VolumeRow,
+  { path, etag }: { path: string; etag: string },
+  digest: string,
+): Promise<boolean> {
+  const atRisk = await copiesAtRisk(ctx, volume, { paths: [path] });
+  return atRisk.some(({ copy, blob }) => blob.digest === digest && copy.object?.etag === etag);
+}
+
+/** For a command that takes many requests: throws now what one of them would, so that none is made. */
+export async function checkChange(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  change: ChangeCheck,
+): Promise<Record<string, never>> {
+  const files = "files" in change ? change.files : [];
+  const reach = "folder" in change ? change : { paths: files.map(({ path }) => path) };
+  const volume = await volumeFor(ctx.db, caller, name, "write", "folder" in reach ? [reach.folder] : reach.paths);
+  if (volume.kind !== "external") return {};
+  const digests = new Map(files.map(({ path, digest }) => [path, digest]));
+  const changed = (await copiesAtRisk(ctx, volume, reach)).filter(
+    ({ copy, blob, volume: other }) =>
+      digests.get(pathOn(volume, other, copy.object?.path ?? "") ?? "") !== blob.digest,
+  );
+  await checkLosses(ctx, caller, volume, changed);
+  return {};
+}

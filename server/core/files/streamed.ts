@@ -1,0 +1,201 @@
+// Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
+// is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
+
+import type { SQL } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
+import { checkKey, checkPath } from "../../../protocol/paths.ts";
+import type { Condition } from "../../../protocol/wire/files.ts";
+import { blobs, copies } from "../../../schema/blobs.ts";
+import type { FileRow } from "../../../schema/files.ts";
+import type { PartRow, Streamed } from "../../../schema/publishes.ts";
+import { publishes } from "../../../schema/publishes.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { Attributes } from "../../stores/attributes.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { volumeFor } from "../accounts/grants.ts";
+import { countWrites } from "../audit/file-writes.ts";
+import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
+import { loosen } from "../collection/references.ts";
+import type { Context } from "../context.ts";
+import { nowReady, objectKey } from "../copies/copies.ts";
+import type { Transaction } from "../database.ts";
+import { only, transact } from "../database.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
+import { keepEmptyBlob, listInPublish } from "../uploads/manifest.ts";
+import { abandonPublish, closePublish, touchPublish } from "../uploads/open.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { lockVolume } from "../volumes/lookup.ts";
+import { makeRoom, prepareRoom } from "../volumes/room.ts";
+import { storeNamed } from "../volumes/stores.ts";
+import { checkWritable, putFiles } from "./changes.ts";
+import { checkCondition } from "./conditions.ts";
+import { filesAt } from "./listing.ts";
+import { releaseObjects } from "./needed-objects.ts";
+
+export interface FileAddress {
+  volume: string;
+  path: string;
+}
+
+/** A body that fails before its last piece unless all of it is right. */
+export interface CheckedBody {
+  bytes: ByteStream;
+  length: number;
+  /** Once it has been read. */
+  sums(): Pick<PartRow, "md5" | "checksum">;
+}
+
+export type Destination = Attributes & FileAddress;
+
+export async function writableVolume(
+  ctx: Context,
+  caller: Caller,
+  { volume, path }: FileAddress,
+  size = 1,
+): Promise<VolumeRow> {
+  const found = await volumeFor(ctx.db, caller, volume, "write", [path]);
+  (size === 0 ? checkKey : checkPath)(path);
+  return found;
+}
+
+/** Fails early what the commit would refuse. In a user's bucket this look is all that some providers' conditions come to. */
+export async function checkAhead(ctx: Context, volume: VolumeRow, path: string, condition: Condition): Promise<void> {
+  if (volume.kind !== "external") await checkWritable(ctx.db, volume, [{ path, ...condition }]);
+  else if (condition.ifAbsent || condition.ifEtag)
+    checkCondition({ volume: volume.name, path }, (await filesAt(ctx, volume, [path])).get(path)?.file, condition);
+}
+
+/** Often enough that a slow body is never taken for an abandoned one. */
+const TOUCH_EVERY_MS = 60_000;
+
+/** Passes a body on to the store. Once it has ended, `arrivalSums` holds its sums. */
+export function relayed(
+  ctx: Context,
+  caller: Caller,
+  id: string,
+  body: CheckedBody,
+): { bytes: ByteStream; arrivalSums: Buffer } {
+  const arrived = new ArrivalSums(body.length, ctx.crc32);
+  async function* bytes(): ByteStream {
+    let touchedAt = ctx.now();
+    for await (const piece of body.bytes) {
+      arrived.update(piece);
+      yield piece;
+      if (ctx.now() - touchedAt < TOUCH_EVERY_MS) continue;
+      touchedAt = ctx.now();
+      await touchPublish(ctx.db, caller, id);
+    }
+  }
+  return { bytes: bytes(), arrivalSums: arrived.sums };
+}
+
+/** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
+export async function openStreamed(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  streamed: Streamed,
+  size: number,
+): Promise<{ id: string; key: string }> {
+  const { accountId, keyId } = caller;
+  const vouched = await prepareRoom(ctx, volume, size);
+  return transact(ctx, async (tx) => {
+    const { id } = only(
+      await tx.insert(publishes).values({ accountId, keyId, homeId: volume.id, streamed }).returning(),
+    );
+    if (volume.kind === "external") return { id, key: streamed.path };
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
+    await listInPublish(tx, id, [{ path: streamed.path, blobId }]);
+    const copy = only(
+      await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
+    );
+    return { id, key: objectKey(copy.id) };
+  });
+}
+
+export function isCopyOf(publishId: string): SQL {
+  return sql`state = 'writing' and blob_id = (select blob_id from publish_files where publish_id = ${publishId})`;
+}
+
+/** What the service has seen of a file on its way in. */
+type Arrived = Pick<typeof blobs.$inferInsert, "size" | "arrivalCrc" | "arrivalSums">;
+
+/** Makes the file visible, once its object is whole in the store. A repeat changes nothing. */
+export function commitStreamed(
+  ctx: Context,
+  caller: Caller,
+  id: string,
+  { etag, checksum, ...arrived }: Arrived & Pick<FileRow, "etag" | "checksum">,
+  condition: Condition,
+): Promise<void> {
+  return transact(ctx, async (tx) => {
+    const publish = await touchPublish(tx, caller, id);
+    if (publish.result || !publish.streamed) return;
+    const volume = await lockVolume(tx, publish.homeId);
+    if (volume.kind !== "external") {
+      const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
+      await loosen(tx, ownBlob);
+      const blobId =
+        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
+      const { path, contentType, metadata = null } = publish.streamed;
+      await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
+    }
+    await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
+    await closePublish(tx, publish, { state: "written", unchanged: [], etag });
+  });
+}
+
+/** Invariant 2: every byte was checked on its way in, and is checked again on its way out, and by the job that sums it. */
+async function takeIntoService(
+  tx: Transaction,
+  volume: VolumeRow,
+  publishId: string,
+  arrived: Arrived,
+): Promise<string> {
+  const { blobId } = only(
+    await tx
+      .update(copies)
+      .set({ ...nowReady(), size: arrived.size, writtenBytes: arrived.size })
+      .where(isCopyOf(publishId))
+      .returning(),
+  );
+  await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
+  await enqueue(tx, [newJob("sum", { blobId }, volume)]);
+  return blobId;
+}
+
+/** Writes one file in one request, and gives its etag. */
+export async function putStreamed(
+  ctx: Context,
+  caller: Caller,
+  destination: Destination,
+  incoming: CheckedBody,
+  condition: Condition,
+): Promise<string> {
+  const { path, contentType, metadata } = destination;
+  const { bytes, length: size } = incoming;
+  const volume = await writableVolume(ctx, caller, destination, size);
+  await checkAhead(ctx, volume, path, condition);
+  ctx.memory.tally.use(volume.id, { writes: 1 });
+  if (size === 0) for await (const _ of bytes);
+  if (volume.kind === "external") {
+    await releaseObjects(ctx, caller, volume, [path]);
+    const etag = await bucketOf(ctx, volume).put(path, size === 0 ? undefined : incoming, destination, condition);
+    await countWrites(ctx, ctx.db, caller, volume, [path]);
+    return etag;
+  }
+  const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, size);
+  try {
+    const { arrivalSums, bytes: onward } = relayed(ctx, caller, id, incoming);
+    if (size > 0) await storeNamed(ctx, volume.store).putObject(key, onward, size);
+    const { md5: etag, checksum } = incoming.sums();
+    const arrivalCrc = crc32OfRuns(arrivalSums);
+    await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalSums, arrivalCrc }, condition);
+    return etag;
+  } catch (error) {
+    await abandonPublish(ctx, caller, id).catch(() => {});
+    throw error;
+  }
+}

@@ -1,0 +1,76 @@
+import { randomBytes } from "node:crypto";
+import { eq } from "drizzle-orm";
+import { WarmstartError } from "../../protocol/errors.ts";
+import { settings } from "../../schema/accounts.ts";
+import { stores } from "../../schema/volumes.ts";
+import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./accounts/accounts.ts";
+import { FINGERPRINT, fingerprintOf, secretsOf } from "./accounts/sealing.ts";
+import type { Context } from "./context.ts";
+import { only, type Transaction, transact } from "./database.ts";
+import { enqueue, newJob } from "./jobs/queue.ts";
+import { INSTALLATION_ID } from "./records/noting.ts";
+
+const LEAST_LENGTH = {
+  WARMSTART_ADMIN_KEY: 24,
+  WARMSTART_METRICS_KEY: 24,
+  WARMSTART_SECRET: 32,
+  WARMSTART_OLD_SECRET: 32,
+};
+
+export type SecretName = keyof typeof LEAST_LENGTH;
+
+export function checkSecret(name: SecretName, value: string | undefined): string {
+  const secret = value?.trim() ?? "";
+  if (secret.length >= LEAST_LENGTH[name]) return secret;
+  const message = `${name} must be ${LEAST_LENGTH[name]} characters or more.`;
+  throw new WarmstartError("bad_configuration", message, "Make one with: openssl rand -hex 32");
+}
+
+export function optionalSecret(name: SecretName, variables: Partial<Record<SecretName, string>>): string | undefined {
+  return variables[name]?.trim() ? checkSecret(name, variables[name]) : undefined;
+}
+
+/** The first value given for a setting, by any process. */
+async function settle(tx: Transaction, name: string, value: string): Promise<string> {
+  await tx.insert(settings).values({ name, value }).onConflictDoNothing();
+  return only(await tx.select().from(settings).where(eq(settings.name, name))).value;
+}
+
+/** Makes sure that the database and this process belong together, and adds the rows that a new one needs. */
+export async function joinInstallation(ctx: Context): Promise<void> {
+  const { globalStore } = ctx.configuration;
+  await transact(ctx, async (tx) => {
+    if (
+      !secretsOf(ctx)
+        .map(fingerprintOf)
+        .includes(await settle(tx, FINGERPRINT, fingerprintOf(ctx.secret)))
+    ) {
+      throw new WarmstartError(
+        "bad_configuration",
+        "WARMSTART_SECRET is not the one that this database was set up with.",
+        "Give every process the same WARMSTART_SECRET. The first one to start keeps it in secret.key under its --data. To change it, keep the one so far as WARMSTART_OLD_SECRET; if that is lost, run `warmstart recover --lost-secret`.",
+      );
+    }
+    const recorded = await settle(tx, "global_store", globalStore);
+    if (recorded !== globalStore) {
+      throw new WarmstartError(
+        "bad_configuration",
+        `The global store is "${globalStore}" in the configuration, but this database keeps its models in "${recorded}".`,
+        `Call its table [stores.${recorded}], or use another database or --data folder.`,
+      );
+    }
+    await settle(tx, INSTALLATION_ID, randomBytes(6).toString("hex"));
+    const names = [...ctx.configuration.stores.keys()].sort();
+    await tx
+      .insert(stores)
+      .values(names.map((name) => ({ name })))
+      .onConflictDoNothing();
+    await addAccount(ctx, tx, DEFAULT_ACCOUNT);
+    // The jobs that never end. Every job has an account, so these are the operator's.
+    const accountId = await requireAccountId(tx, DEFAULT_ACCOUNT);
+    const perStore = names.flatMap((store) =>
+      (["delete", "scrub"] as const).map((kind) => newJob(kind, { store }, { accountId, store })),
+    );
+    await enqueue(tx, [newJob("collect", {}, { accountId }), ...perStore]);
+  });
+}

@@ -1,0 +1,111 @@
+import type { SQL } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
+import { sha256Hex } from "../../../protocol/checksums.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
+import { accounts } from "../../../schema/accounts.ts";
+import { endpoints } from "../../../schema/endpoints.ts";
+import { keys } from "../../../schema/keys.ts";
+import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
+import { admit, checkWorks } from "../accounts/admission.ts";
+import type { AccessKey, Caller } from "../accounts/caller.ts";
+import { unseal } from "../accounts/sealing.ts";
+import type { Context } from "../context.ts";
+import type { Database } from "../database.ts";
+
+/** The name and the id of the operator's key, which has no row. */
+export const OPERATOR = "operator";
+
+/** Some Hub clients insist on tokens that start with `hf_`, and people add it to a key that has it. So it is no part of the key. */
+export function hashOf(key: string): string {
+  return sha256Hex(key.trim().replace(/^(hf_)+/, ""));
+}
+
+export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {
+  const hint = "Run `warmstart login`, or set WARMSTART_KEY.";
+  if (!key) throw new WarmstartError("unauthorized", "The request has no key.", hint);
+  const hash = hashOf(key);
+  // Counted from before the look-up, so that a slow one cannot prolong a revoked key.
+  const now = ctx.now();
+  const remembered = ctx.memory.callers.get(hash, now);
+  if (remembered) return admit(ctx, remembered);
+  const caller =
+    hash === hashOf(ctx.operatorKey)
+      ? await theOperator(ctx.db)
+      : (await findKey(ctx.db, eq(keys.hash, hash), now))?.caller;
+  if (!caller) throw new WarmstartError("unauthorized", "The service does not know this key.", hint);
+  return admit(ctx, ctx.memory.callers.set(hash, caller, now + KEY_CACHE_MS));
+}
+
+async function theOperator(db: Database): Promise<Caller> {
+  const accountId = await requireAccountId(db, DEFAULT_ACCOUNT);
+  return { accountId, account: DEFAULT_ACCOUNT, name: OPERATOR, role: "operator", keyId: OPERATOR, grants: [] };
+}
+
+/** A key as it is at this moment, for a change that would outlast it. Throws if it no longer works. */
+export async function currentCaller(ctx: Context, db: Database, keyId: string): Promise<Caller> {
+  if (keyId === OPERATOR) return theOperator(db);
+  const caller = (await findKey(db, eq(keys.accessKeyId, keyId), ctx.now()))?.caller;
+  if (!caller) throw new WarmstartError("unauthorized", `The service no longer knows the key ${keyId}.`);
+  checkWorks(caller, ctx.now());
+  return caller;
+}
+
+/** Anyone may know an id, so the caller is to be admitted only once the request's signature has been checked. */
+export async function authenticateAccessKey(ctx: Context, accessKeyId: string): Promise<AccessKey> {
+  const now = ctx.now();
+  const remembered = ctx.memory.accessKeys.get(accessKeyId, now);
+  if (remembered) return remembered;
+  const found = await findKey(ctx.db, eq(keys.accessKeyId, accessKeyId), now);
+  if (!found)
+    throw new WarmstartError(
+      "unauthorized",
+      "The service does not know this access key.",
+      "`warmstart key create --json` makes a pair.",
+    );
+  const accessKey = { caller: found.caller, secret: unseal(ctx, accessKeyId, found.sealedSecret) };
+  return ctx.memory.accessKeys.set(accessKeyId, accessKey, now + KEY_CACHE_MS);
+}
+
+const LEFT_MS = sql<number>`(extract(epoch from ${keys.expiresAt} - clock_timestamp()) * 1000)::float8`;
+
+async function findKey(
+  db: Database,
+  where: SQL,
+  now: number,
+): Promise<{ caller: Caller; sealedSecret: string } | undefined> {
+  const [found] = await db
+    .select({ key: keys, account: accounts.name, endpoint: endpoints.name, leftMs: LEFT_MS })
+    .from(keys)
+    .innerJoin(accounts, eq(accounts.id, keys.accountId))
+    .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
+    .where(where);
+  if (!found) return undefined;
+  const {
+    accessKeyId: keyId,
+    accountId,
+    name,
+    role,
+    endpointId,
+    grants,
+    scope,
+    rateLimit,
+    expiresAt,
+    revokedAt,
+  } = found.key;
+  const expiry = expiresAt ? { at: expiresAt, byOwnClock: now + found.leftMs, isRevoked: false } : undefined;
+  const caller = {
+    accountId,
+    keyId,
+    grants,
+    account: found.account,
+    name,
+    role,
+    endpointId: endpointId ?? undefined,
+    endpoint: found.endpoint ?? undefined,
+    scope: scope ?? undefined,
+    rateLimit: rateLimit ?? undefined,
+    end: revokedAt ? { at: revokedAt, byOwnClock: 0, isRevoked: true } : expiry,
+  };
+  return { caller, sealedSecret: found.key.sealedSecret };
+}

@@ -1,0 +1,59 @@
+import type { PullReport } from "../../../protocol/wire/cold-starts.ts";
+import { addReport, type Origin, type SumsByOrigin } from "../reporting/cold-starts/sums.ts";
+import type { Use } from "../reporting/usage/counts.ts";
+import { addUse } from "../reporting/usage/counts.ts";
+
+/** A blob on a volume, in a form that a Map can count. */
+export type ReadKey = `${string} ${string}`;
+
+export function readKey(volumeId: string, blobId: string): ReadKey {
+  return `${volumeId} ${blobId}`;
+}
+
+export interface Counts {
+  reads: Map<ReadKey, number>;
+  /** By release. */
+  pulls: Map<string, number>;
+  /** By volume. */
+  uses: Map<string, Use>;
+  coldStarts: SumsByOrigin;
+  /** The ids of keys. */
+  keys: Set<string>;
+}
+
+function noCounts(): Counts {
+  return { reads: new Map(), pulls: new Map(), uses: new Map(), coldStarts: new Map(), keys: new Set() };
+}
+
+/** Counts what requests have asked for and told of since the last flush, so that they themselves write nothing. */
+export class Tally {
+  #counts: Counts = noCounts();
+
+  get isEmpty(): boolean {
+    return Object.values(this.#counts).every(({ size }) => size === 0);
+  }
+
+  count(keys: readonly ReadKey[], pulledRelease?: string): void {
+    const { reads, pulls } = this.#counts;
+    for (const key of keys) reads.set(key, (reads.get(key) ?? 0) + 1);
+    if (pulledRelease) pulls.set(pulledRelease, (pulls.get(pulledRelease) ?? 0) + 1);
+  }
+
+  use(volumeId: string, use: Partial<Use>): void {
+    addUse(this.#counts.uses, volumeId, use);
+  }
+
+  reported(origin: Origin, report: PullReport): void {
+    addReport(this.#counts.coldStarts, origin, report);
+  }
+
+  usedKey(keyId: string): void {
+    this.#counts.keys.add(keyId);
+  }
+
+  take(): Counts {
+    const counts = this.#counts;
+    this.#counts = noCounts();
+    return counts;
+  }
+}

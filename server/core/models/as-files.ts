@@ -1,0 +1,186 @@
+// A version as plain files, for the protocols whose clients know nothing of plans.
+
+import type { SQL } from "drizzle-orm";
+import { and, eq, inArray, sql } from "drizzle-orm";
+import { ignoring } from "../../../protocol/errors.ts";
+import { nameMatcher } from "../../../protocol/globs.ts";
+import { parseRef } from "../../../protocol/names.ts";
+import { TOP_PACK } from "../../../protocol/paths.ts";
+import type { Page } from "../../../protocol/wire/common.ts";
+import type { VolumeFile } from "../../../protocol/wire/files.ts";
+import { models } from "../../../schema/models.ts";
+import type { Listing } from "../../stores/listing.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { findRegion } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import type { Content } from "../copies/streaming.ts";
+import type { Database } from "../database.ts";
+import { arrayOf, isoOf, only, rows } from "../database.ts";
+import { findEndpoint, IS_READABLE } from "../endpoints/lookup.ts";
+import { contentTypeOf } from "../files/listing.ts";
+import { walk } from "../files/walk.ts";
+import { mapPage } from "../pages.ts";
+import type { FileList } from "../plans/files.ts";
+import { listPage, locate } from "../plans/files.ts";
+import { targetOfModel } from "../plans/resolve-model.ts";
+import type { Target } from "../plans/route-files.ts";
+import { countResolve, countsOf, routeFiles } from "../plans/route-files.ts";
+import { reachOf } from "../plans/routing.ts";
+import { IS_LISTED, isNamedInAnyCase } from "./lookup.ts";
+
+export interface OpenVersion {
+  target: Target;
+  createdAt: Date;
+  /** So the same address may show another version at any moment. */
+  isByTag: boolean;
+  /** The time of the file `f.path`. */
+  modifiedAt: SQL;
+}
+
+interface Listed {
+  path: string;
+  size: number;
+  digest: string;
+  modifiedAt: string;
+}
+
+/** The model that a path starts with, in one segment or two, if the caller may know of it. `a` and `a/b` never both exist. */
+export async function modelStarting(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const [model] = await visibleModels(db, caller, inArray(models.name, namesStarting(segments)));
+  return model && splitAfter(model.name, segments);
+}
+
+/** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
+export async function modelStartingInAnyCase(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const exact = await modelStarting(db, caller, segments);
+  if (exact) return exact;
+  const names = namesStarting(segments);
+  const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
+    select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
+  const [model, twin] = await visibleModels(db, caller, isSpeltOtherwise);
+  return model && !twin ? splitAfter(model.name, segments) : undefined;
+}
+
+function namesStarting(segments: string[]): string[] {
+  return [1, 2].map((count) => segments.slice(0, count).join("/"));
+}
+
+function splitAfter(model: string, segments: string[]): { model: string; rest: string[] } {
+  return { model, rest: segments.slice(model.split("/").length) };
+}
+
+/** `isWhole` is false where a worker key has only what its endpoint's releases hold. */
+export async function visibleModels(
+  db: Database,
+  caller: Caller,
+  where: SQL,
+): Promise<{ id: string; name: string; isWhole: boolean }[]> {
+  const isServed = sql<boolean>`exists (
+    select from releases r join release_versions held on held.release_id = r.id join versions v on v.id = held.version_id
+    where r.endpoint_id = ${caller.endpointId ?? null} and v.model_id = models.id and ${IS_READABLE})`;
+  const found = await db
+    .select({ id: models.id, name: models.name, isServed })
+    .from(models)
+    .where(and(eq(models.accountId, caller.accountId), IS_LISTED, where));
+  const allow =
+    caller.role === "worker" ? ((await findEndpoint(db, caller.accountId, caller.endpoint ?? ""))?.allow ?? []) : ["*"];
+  const isAllowed = nameMatcher(allow);
+  return found.flatMap(({ id, name, isServed }) =>
+    isServed || isAllowed(name) ? [{ id, name, isWhole: isAllowed(name) }] : [],
+  );
+}
+
+/**
+ * The version that a tag or an id means to this caller. Nothing if there is none. With `hasMarkers` an
+ * empty folder is an empty file whose path ends in a slash, as in a bucket. Otherwise it is left out, as in git.
+ */
+export async function openVersion(
+  ctx: Context,
+  caller: Caller,
+  model: string,
+  revision: string,
+  { hasMarkers = false } = {},
+): Promise<OpenVersion | undefined> {
+  for (const mark of [":", "@"]) {
+    const opened = await Promise.resolve()
+      .then(() => targetOfModel(ctx, caller, parseRef(model + mark + revision), {}))
+      .catch(ignoring("invalid", "not_found"));
+    if (opened)
+      return {
+        target: { ...opened.target, files: asPlainFiles(opened.target.files, hasMarkers) },
+        createdAt: opened.version.createdAt,
+        isByTag: mark === ":",
+        modifiedAt: sql`${opened.version.createdAt.toISOString()}::timestamptz`,
+      };
+  }
+  return undefined;
+}
+
+/** These clients cannot unpack, so the pack `code` is the file `code.tar`. The database's `plain_files` agrees. */
+function asPlainFiles(files: FileList, hasMarkers: boolean): FileList {
+  const name = sql`(case when path = ${TOP_PACK} then 'pack' else path end || case kind when 'pack' then '.tar' else '/' end)`;
+  const isRenamed = hasMarkers ? sql`kind in ('pack', 'folder')` : sql`kind = 'pack'`;
+  return sql`
+    select * from (${files}) f where kind in ('file', 'executable')
+    union all
+    select ${name}, 'file', blob_id from (${files}) f where ${isRenamed} and ${name} not in (select path from (${files}) other)`;
+}
+
+function filesOf({ target, modifiedAt }: OpenVersion): SQL {
+  return sql`
+    select path, b.size::float8, b.digest, ${isoOf(modifiedAt)} as "modifiedAt"
+    from (${target.files}) f cross join lateral (select size, digest from blobs where id = blob_id offset 0) b`;
+}
+
+function asFile({ path, size, digest, modifiedAt }: Listed): VolumeFile {
+  return {
+    kind: "file",
+    path,
+    size,
+    etag: digest,
+    digest,
+    contentType: contentTypeOf(path),
+    modifiedAt,
+  };
+}
+
+export async function listVersion(
+  db: Database,
+  version: OpenVersion,
+  listing: Listing,
+): Promise<Page<VolumeFile | string>> {
+  return mapPage(await walk<Listed>(db, filesOf(version), listing), (entry) =>
+    typeof entry === "string" ? entry : asFile(entry),
+  );
+}
+
+/** Those of these paths that are files, or all the files. */
+export async function filesInVersion(db: Database, version: OpenVersion, paths?: string[]): Promise<VolumeFile[]> {
+  const chosen = paths ? sql`where path = any(${arrayOf(paths, "text")})` : sql``;
+  return (await rows<Listed>(db, sql`${filesOf(version)} ${chosen} order by path`)).map(asFile);
+}
+
+/** Where a reader in a region gets a file: the sources that a resolve would give. A miss starts a fill. */
+export async function routeFile(
+  ctx: Context,
+  { target }: OpenVersion,
+  path: string,
+  region: string | undefined,
+  isCounted: boolean,
+): Promise<Content> {
+  const from = findRegion(ctx.configuration.regions, region ?? "");
+  const reach = reachOf(ctx.configuration, from, target.homes);
+  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "", reach);
+  const routing = await routeFiles(ctx, target, files, from);
+  if (isCounted) countResolve(ctx, countsOf(routing));
+  const { size, blockSums, usable } = only(routing.files);
+  return { size, blockSums: Buffer.from(blockSums, "base64"), sources: usable.map(locate) };
+}

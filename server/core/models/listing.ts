@@ -1,0 +1,123 @@
+import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
+import type { ModelRef } from "../../../protocol/names.ts";
+import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
+import type { Model, Version, VersionDetail, VersionFile } from "../../../protocol/wire/models.ts";
+import { blobs } from "../../../schema/blobs.ts";
+import { type ModelRow, models, versionFiles, versions } from "../../../schema/models.ts";
+import { volumes } from "../../../schema/volumes.ts";
+import { weightIndexes } from "../../../schema/weights.ts";
+import type { Caller } from "../accounts/caller.ts";
+import type { Context } from "../context.ts";
+import { type Database, only } from "../database.ts";
+import { toPage } from "../pages.ts";
+import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { publishesOf } from "./publish-history.ts";
+
+export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
+  const found = await db
+    .select({
+      name: models.name,
+      home: volumes.name,
+      versions: sql<number>`(select count(*)::int from versions where model_id = models.id and delete_at is null)`,
+      tags: sql<Model["tags"]>`(
+        select coalesce(json_object_agg(t.name, v.hash order by t.name), '{}')
+        from tags t join versions v on v.id = t.version_id where t.model_id = models.id)`,
+      retention: models.retention,
+      protected: models.isProtected,
+      createdAt: models.createdAt,
+    })
+    .from(models)
+    .innerJoin(volumes, eq(volumes.id, models.homeId))
+    .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? ""), IS_LISTED))
+    .orderBy(models.name)
+    .limit(page.limit + 1);
+  return toPage(
+    found.map((model) => ({
+      ...model,
+      retention: model.retention ?? undefined,
+      createdAt: model.createdAt.toISOString(),
+    })),
+    page,
+    ({ name }) => name,
+  );
+}
+
+async function describeVersions(
+  db: Database,
+  model: ModelRow,
+  where: SQL | undefined,
+  limit: number,
+): Promise<Version[]> {
+  const found = await db
+    .select({
+      version: versions.hash,
+      tags: sql<
+        string[]
+      >`(select coalesce(json_agg(name order by name), '[]') from tags where version_id = versions.id)`,
+      labels: versions.labels,
+      files: versions.files,
+      bytes: versions.bytes,
+      createdAt: versions.createdAt,
+      deleteAt: versions.deleteAt,
+    })
+    .from(versions)
+    .where(and(eq(versions.modelId, model.id), where))
+    .orderBy(desc(versions.createdAt), desc(versions.hash))
+    .limit(limit);
+  return found.map(({ createdAt, deleteAt, ...version }) => ({
+    model: model.name,
+    ...version,
+    createdAt: createdAt.toISOString(),
+    restorableUntil: deleteAt?.toISOString(),
+  }));
+}
+
+/** Newest first. With `deleted`, those that can still be restored. */
+export async function listVersions(
+  { db }: Context,
+  caller: Caller,
+  name: string,
+  page: PageQuery & { deleted?: boolean },
+): Promise<Page<Version>> {
+  const model = await (page.deleted ? requireAnyModel : requireModel)(db, caller.accountId, name);
+  const older = sql`(versions.created_at, versions.hash) <
+    (select created_at, hash from versions last where model_id = ${model.id} and hash = ${page.cursor ?? ""})`;
+  const state = page.deleted ? sql`delete_at > now()` : sql`delete_at is null`;
+  const found = await describeVersions(db, model, and(state, page.cursor ? older : undefined), page.limit + 1);
+  return toPage(found, page, ({ version }) => version);
+}
+
+export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<VersionDetail> {
+  const { model, version } = await requireVersion(db, caller.accountId, ref);
+  const described = only(await describeVersions(db, model, eq(versions.id, version.id), 1));
+  return { ...described, publishes: await publishesOf(db, version.id) };
+}
+
+export async function listFiles(
+  { db }: Context,
+  caller: Caller,
+  ref: ModelRef,
+  page: PageQuery,
+): Promise<Page<VersionFile>> {
+  const { version } = await requireVersion(db, caller.accountId, ref);
+  const found = await db
+    .select({
+      path: versionFiles.path,
+      kind: versionFiles.kind,
+      size: blobs.size,
+      digest: sql<string>`digest`,
+      sha256: blobs.sha256,
+      weights: weightIndexes.summary,
+    })
+    .from(versionFiles)
+    .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
+    .leftJoin(weightIndexes, eq(weightIndexes.blobId, blobs.id))
+    .where(and(eq(versionFiles.versionId, version.id), gt(versionFiles.path, page.cursor ?? "")))
+    .orderBy(versionFiles.path)
+    .limit(page.limit + 1);
+  return toPage(
+    found.map((file) => ({ ...file, sha256: file.sha256 ?? undefined, weights: file.weights ?? undefined })),
+    page,
+    ({ path }) => path,
+  );
+}

@@ -1,0 +1,128 @@
+// All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
+
+import type { SQL } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
+import { groupBy } from "../../../protocol/batches.ts";
+import { DEFAULT_TAG } from "../../../protocol/names.ts";
+import { comparePaths } from "../../../protocol/paths.ts";
+import type { Page } from "../../../protocol/wire/common.ts";
+import type { VolumeFile } from "../../../protocol/wire/files.ts";
+import { models } from "../../../schema/models.ts";
+import type { Listing } from "../../stores/listing.ts";
+import { pathOfEntry } from "../../stores/listing.ts";
+import type { Caller } from "../accounts/caller.ts";
+import type { Context } from "../context.ts";
+import { streamContent } from "../copies/streaming.ts";
+import type { Database } from "../database.ts";
+import { arrayOf, rows } from "../database.ts";
+import { currentReleases } from "../endpoints/lookup.ts";
+import type { ReadableFile } from "../files/reading.ts";
+import { folderIn } from "../files/walk.ts";
+import { toPage } from "../pages.ts";
+import { filesInVersion, listVersion, modelStarting, routeFile, visibleModels } from "./as-files.ts";
+import { openWithTimes } from "./tag-times.ts";
+
+export interface Revision {
+  /** A tag, or a version's own id. */
+  name: string;
+  version: string;
+}
+
+/** By model, the names that the caller can read its versions by. For a worker key, its live release decides. */
+async function revisionsOf(db: Database, caller: Caller, where: SQL): Promise<Map<string, Revision[]>> {
+  const visible = await visibleModels(db, caller, where);
+  const whole = arrayOf(
+    visible.flatMap(({ id, isWhole }) => (isWhole ? [id] : [])),
+    "uuid",
+  );
+  const found = await rows<Revision & { model: string }>(
+    db,
+    sql`
+      select m.name as model, named.name, v.hash as version
+      from models m join versions v on v.model_id = m.id and v.delete_at is null
+      cross join lateral (select v.hash as name union all select name from tags where version_id = v.id) named
+      where m.id = any(${whole})`,
+  );
+  const live = caller.endpointId ? (await currentReleases(db, caller.endpointId)).live : undefined;
+  const mounted = live?.models.filter(({ model }) => visible.some(({ name }) => name === model)) ?? [];
+  // Later ones take the place of earlier ones with the same name.
+  const served = [
+    ...mounted.toReversed().map(({ model, version }) => ({ model, version, name: DEFAULT_TAG })),
+    ...mounted.flatMap(({ model, version, tag = version }) => [tag, version].map((name) => ({ model, version, name }))),
+  ];
+  const byModel = [...groupBy([...found, ...served], ({ model }) => model)];
+  return new Map(byModel.map(([model, all]) => [model, [...new Map(all.map((each) => [each.name, each])).values()]]));
+}
+
+export async function revisionsOfModel(db: Database, caller: Caller, model: string): Promise<Revision[]> {
+  return (await revisionsOf(db, caller, eq(models.name, model))).get(model) ?? [];
+}
+
+/** The folders `NAME/REVISION/` that a listing reaches, in order. */
+async function rootsFor(
+  db: Database,
+  caller: Caller,
+  prefix: string,
+): Promise<{ root: string; model: string; revision: string }[]> {
+  const { model, rest = [] } = (await modelStarting(db, caller, prefix.split("/"))) ?? {};
+  const [revision = "", below] = rest;
+  if (model !== undefined && below !== undefined) return [{ root: `${model}/${revision}/`, model, revision }];
+  const mayMatch = sql`(starts_with(name, ${prefix}) or name = ${model ?? ""})`;
+  return [...(await revisionsOf(db, caller, mayMatch))]
+    .flatMap(([model, revisions]) =>
+      revisions.map(({ name }) => ({ root: `${model}/${name}/`, model, revision: name })),
+    )
+    .filter(({ root }) => root.startsWith(prefix))
+    .sort((a, b) => comparePaths(a.root, b.root));
+}
+
+export async function listModelTree(
+  ctx: Context,
+  caller: Caller,
+  listing: Listing,
+): Promise<Page<VolumeFile | string>> {
+  const { prefix, delimiter, limit } = listing;
+  const after = listing.cursor || listing.after || "";
+  const found: (VolumeFile | string)[] = [];
+  for (const { root, model, revision } of await rootsFor(ctx.db, caller, prefix)) {
+    if (found.length > limit) break;
+    const folder = folderIn(listing, root);
+    const isResumed = after.startsWith(root);
+    if (comparePaths(root, after) < 0 && !isResumed) continue;
+    if (folder !== undefined) {
+      if (folder !== after && folder !== found.at(-1)) found.push(folder);
+      continue;
+    }
+    const version = await openWithTimes(ctx, caller, model, revision);
+    const inside = {
+      prefix: prefix.slice(root.length),
+      delimiter,
+      after: isResumed ? after.slice(root.length) : "",
+      limit: limit + 1 - found.length,
+    };
+    for (const entry of version ? (await listVersion(ctx.db, version, inside)).items : []) {
+      found.push(typeof entry === "string" ? root + entry : { ...entry, path: root + entry.path });
+    }
+  }
+  return toPage(found, listing, pathOfEntry);
+}
+
+/** The file at a path of the tree, from the sources that a reader in the region would be given. */
+export async function readableInTree(
+  ctx: Context,
+  caller: Caller,
+  path: string,
+  region: string | undefined,
+): Promise<(ReadableFile & { isByTag: boolean }) | undefined> {
+  const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx.db, caller, path.split("/"))) ?? {};
+  const version = model === undefined ? undefined : await openWithTimes(ctx, caller, model, revision);
+  const [file] = version ? await filesInVersion(ctx.db, version, [inside.join("/")]) : [];
+  if (!version || !file) return undefined;
+  return {
+    file,
+    isByTag: version.isByTag,
+    // A client reads a file in many ranges, and the first stands for them all.
+    open: async (range) =>
+      streamContent(ctx, await routeFile(ctx, version, file.path, region, range.offset === 0), range),
+  };
+}

@@ -1,0 +1,100 @@
+// Publishing one fixed file makes a version of that file alone. On a followed tag, workers would have nothing to load.
+
+import { eq, sql } from "drizzle-orm";
+import { withoutFolders } from "../../../protocol/empty-folders.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { isNamedAsWeights } from "../../../protocol/formats/weight-files.ts";
+import { shortVersion } from "../../../protocol/names.ts";
+import { asFolder } from "../../../protocol/paths.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import { blobs } from "../../../schema/blobs.ts";
+import type { EndpointRow } from "../../../schema/endpoints.ts";
+import { type ModelRow, type VersionRow, versionFiles } from "../../../schema/models.ts";
+import type { Database } from "../database.ts";
+import { currentReleases, endpointsMounting } from "../endpoints/lookup.ts";
+import { anyVersion } from "./lookup.ts";
+
+interface Part {
+  path: string;
+  size: number;
+}
+
+interface Contents {
+  bytes: number;
+  weights: Part[];
+  packs: Part[];
+}
+
+/** The service does not look inside packs. In a version with no other weights, one of this size is taken to hold them. */
+const LEAST_PACKED_BYTES = 2 ** 20;
+/** Weights that move into a pack or out of one still take at least this share of their bytes. */
+const LEAST_SHARE = 0.5;
+
+async function contentsOf(db: Database, { id, bytes }: VersionRow): Promise<Contents> {
+  const files = await db
+    .select({
+      path: versionFiles.path,
+      kind: versionFiles.kind,
+      size: blobs.size,
+      hasTensors: sql<boolean>`exists (select from weight_indexes where blob_id = blobs.id)`,
+    })
+    .from(versionFiles)
+    .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
+    .where(eq(versionFiles.versionId, id))
+    .orderBy(versionFiles.path);
+  return {
+    bytes,
+    weights: withoutFolders(files).filter(
+      ({ path, kind, hasTensors }) => kind !== "pack" && (hasTensors || isNamedAsWeights(path)),
+    ),
+    packs: files.filter(({ kind }) => kind === "pack"),
+  };
+}
+
+function bytesOf(parts: Part[]): number {
+  return sum(parts, ({ size }) => size);
+}
+
+/** Weights under other names or in another format count as kept. */
+function droppedWeights(before: Contents, after: Contents): Part[] {
+  if (after.weights.length > 0) return [];
+  if (before.weights.length === 0) {
+    const packs = before.packs.filter(({ size }) => size >= LEAST_PACKED_BYTES);
+    return after.bytes < bytesOf(packs) * LEAST_SHARE ? packs : [];
+  }
+  const inTheirPlace = after.packs.filter((pack) =>
+    before.weights.some(({ path }) => path.startsWith(asFolder(pack.path))),
+  );
+  return inTheirPlace.length > 0 && bytesOf(inTheirPlace) >= bytesOf(before.weights) * LEAST_SHARE
+    ? []
+    : before.weights;
+}
+
+/** Refuses to move a followed tag from a version with weights to one with none. */
+export async function checkWeightsKept(
+  db: Database,
+  model: ModelRow,
+  tag: string,
+  tagged: VersionRow,
+  after: VersionRow,
+): Promise<void> {
+  const followers = await endpointsMounting(db, model.accountId, { model: model.name, tag });
+  const replaced = new Map(followers.slice(0, 1).map((follower) => [tagged.hash, follower]));
+  // A follower that was rolled back serves another version than the tag's.
+  for (const follower of followers.filter(({ isRolledBack }) => isRolledBack))
+    for (const served of (await currentReleases(db, follower.id)).live?.models ?? [])
+      if (served.model === model.name && served.tag === tag) replaced.set(served.version, follower);
+  for (const [hash, follower] of replaced) {
+    const before = await anyVersion(db, model, hash);
+    const [dropped] = droppedWeights(await contentsOf(db, before), await contentsOf(db, after));
+    if (dropped) throw dropsWeights(`${model.name}:${tag}`, follower, before, dropped);
+  }
+}
+
+function dropsWeights(ref: string, follower: EndpointRow, before: VersionRow, dropped: Part): WarmstartError {
+  return new WarmstartError(
+    "conflict",
+    `${ref} was not moved: the endpoint "${follower.name}" follows it, and the new version drops all the weights of ${shortVersion(before.hash)}, such as ${JSON.stringify(dropped.path)}.`,
+    `To change some files and keep the rest: warmstart publish DIR ${ref} --from ${ref}. To serve it with no weights, pass --force.`,
+  );
+}

@@ -1,0 +1,162 @@
+import { type SQL, sql } from "drizzle-orm";
+import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import type { Matcher } from "../../../protocol/globs.ts";
+import { isNarrowed, selector } from "../../../protocol/globs.ts";
+import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { TOP_PACK } from "../../../protocol/paths.ts";
+import { UnmatchedGlobs } from "../../../protocol/unmatched-globs.ts";
+import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { CopyRow } from "../../../schema/blobs.ts";
+import { STANDING } from "../../../schema/blobs.ts";
+import type { Located } from "../copies/objects.ts";
+import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
+import type { Registered } from "../volumes/buckets.ts";
+import { outOfHubLayout } from "./hub-layout.ts";
+import type { Reach } from "./routing.ts";
+
+/** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
+const MOST_OBJECTS = sql.raw("3");
+
+/** A page ends with the file that brings it to this size, which is 3 MB of sums, so that the edge runtime can hold it. */
+const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
+/** Globs are matched against this many paths at a time, until a page is full. */
+const PATHS_AT_ONCE = 5 * PAGE_FILES;
+
+export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
+  isReady: boolean;
+  store: string | null;
+  /** Set in a user's bucket. */
+  registered: Registered | null;
+}
+
+export interface ListedFile {
+  path: string;
+  kind: FileKind;
+  blobId: string;
+  size: number;
+  digest: string;
+  /** In base64. A file of one chunk has no need of the second. */
+  blockSums: string;
+  chunkSums: string | null;
+  copies: ListedCopy[];
+}
+
+/** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
+export type FileList = SQL;
+
+/**
+ * One page of the files that a request selects, each with its copies within reach. It takes one statement however many files
+ * it has, and more if there are globs to match.
+ */
+export async function listPage(
+  db: Database,
+  all: FileList,
+  request: ResolveRequest,
+  after: string,
+  reach: Reach,
+): Promise<{ files: ListedFile[]; isLast: boolean }> {
+  // A reader that has not asked for folders would write an empty file in the place of each.
+  const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;
+  const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
+  const wanted = isNarrowed(request)
+    ? sql`path = any(${arrayOf(await matchingPaths(db, list, named, selectorOf(request), after), "text")})`
+    : sql`path > ${after} ${named}`;
+  const files = await preparedRows<ListedFile & { isOnPage: boolean }>(
+    db,
+    sql`
+      select b.path, b.kind, b.id as "blobId", b.size::float8, b.digest, "isOnPage",
+        case when "isOnPage" then ${inBase64("b.block_sums")} end as "blockSums",
+        case when "isOnPage" and ${sql.raw(request.chunks ? `b.size > ${CHUNK_BYTES}` : "false")} then ${inBase64("b.chunk_sums")} end as "chunkSums", (
+        select coalesce(json_agg(json_build_object(
+          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
+          'registered', case when v.store is null then
+            json_build_object('id', v.id, 'bucket', v.bucket, 'sealedSecret', v.sealed_secret) end
+        ) order by c.created_at desc), '[]')
+        from (
+          select *, row_number() over (partition by volume_id order by created_at desc) as nth
+          from copies where blob_id = b.id and state in ${STANDING} and (
+            store_name is null or store_name = any(${arrayOf(reach.stores, "text")})
+            or volume_id = any(${arrayOf(reach.homeIds, "uuid")}))
+        ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
+      ) as copies
+      from (
+        select f.path, f.kind, b.*, sum(b.size) over (order by f.path) - b.size < ${PAGE_BYTES} as "isOnPage"
+        from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
+        join blobs b on b.id = f.blob_id
+      ) b
+      order by path`,
+  );
+  if (request.paths && request.purpose !== "list" && !isNarrowed(request) && after === "")
+    checkAllFound(request.paths, files);
+  const page = files.slice(0, PAGE_FILES).filter(({ isOnPage }) => isOnPage);
+  return { files: page, isLast: page.length === files.length };
+}
+
+/** Enough for a page, and one more if there is. */
+async function matchingPaths(
+  db: Database,
+  list: FileList,
+  named: SQL,
+  matches: Matcher,
+  after: string,
+): Promise<string[]> {
+  const matching: string[] = [];
+  for await (const paths of pathsIn(db, list, named, after)) {
+    matching.push(...paths.filter(matches));
+    if (matching.length > PAGE_FILES) break;
+  }
+  return matching.slice(0, PAGE_FILES + 1);
+}
+
+async function* pathsIn(db: Database, list: FileList, named: SQL, after: string): AsyncGenerator<string[]> {
+  for (let from: string | undefined = after; from !== undefined; ) {
+    const query = sql`select path from (${list}) f where path > ${from} ${named} order by path limit ${PATHS_AT_ONCE}`;
+    const paths: string[] = (await rows<{ path: string }>(db, query)).map(({ path }) => path);
+    yield paths;
+    from = paths[PATHS_AT_ONCE - 1];
+  }
+}
+
+/** Names each glob of `include` that matches no file on any page. Only the first page says so. */
+export async function globWarnings(
+  db: Database,
+  list: FileList,
+  { include = [], layout, cursor }: ResolveRequest,
+  hasMatched: boolean,
+): Promise<string[]> {
+  if (cursor !== undefined || include.length <= Number(hasMatched)) return [];
+  const unmatched = new UnmatchedGlobs(include);
+  for await (const paths of pathsIn(db, list, sql``, ""))
+    if (unmatched.see(layout ? paths.map(pathInModel) : paths).isEmpty) break;
+  return unmatched.describe();
+}
+
+function pathInModel(hubPath: string): string {
+  return outOfHubLayout(hubPath) || TOP_PACK;
+}
+
+/** Globs mean the same in every layout. */
+export function selectorOf(request: ResolveRequest): Matcher {
+  const isSelected = selector(request);
+  return request.layout ? (path) => isSelected(pathInModel(path)) : isSelected;
+}
+
+function checkAllFound(paths: string[], files: ListedFile[]): void {
+  const found = new Set(files.map(({ path }) => path));
+  const lacking = paths.find((path) => !found.has(path));
+  if (lacking !== undefined) {
+    throw new WarmstartError(
+      "not_found",
+      `There is no file ${JSON.stringify(lacking)}.`,
+      "`warmstart model show` lists a model's files.",
+    );
+  }
+}
+
+export function locate(copy: ListedCopy): Located {
+  return {
+    copy,
+    volume: { id: copy.volumeId, bucket: null, sealedSecret: null, ...copy.registered, store: copy.store },
+  };
+}

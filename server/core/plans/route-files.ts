@@ -1,0 +1,133 @@
+import { and, eq, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import type { Region } from "../../../protocol/wire/accounts.ts";
+import type { MountedVersion } from "../../../protocol/wire/plans.ts";
+import { copies } from "../../../schema/blobs.ts";
+import { regionOfStore } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { findCopies } from "../copies/copies.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
+import type { ReadKey } from "../memory/tally.ts";
+import { readKey } from "../memory/tally.ts";
+import type { Use } from "../reporting/usage/counts.ts";
+import { addUse, plannedRead } from "../reporting/usage/counts.ts";
+import type { FileList, ListedCopy, ListedFile } from "./files.ts";
+import type { Home } from "./routing.ts";
+import { cacheFor, homeOutOfReach, orderSources } from "./routing.ts";
+
+/** A network volume that a miss may fill. */
+export interface Cache {
+  id: string;
+  store: string;
+  size: number;
+}
+
+/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
+export const CACHES = sql`(
+  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
+  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
+
+/** What a plan is about: a release or a version, once the caller has been found to have a right to it. */
+export interface Target {
+  accountId: string;
+  release: string;
+  models: MountedVersion[];
+  files: FileList;
+  caches: Cache[];
+  /** False for a release on its way out, whose misses are not worth filling. */
+  isFilled: boolean;
+  homes: Home[];
+  /** The stores that fail their health probe. */
+  down: string[];
+}
+
+export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean };
+
+export interface Routing {
+  files: Routed[];
+  cache: Cache | undefined;
+}
+
+/** What to count for each caller who is given the files. */
+export interface Counted {
+  reads: ReadKey[];
+  uses: Map<string, Use>;
+}
+
+/** Gives each file its sources for a region, and starts the fills for its misses. Throws if one has no source. */
+export async function routeFiles(
+  ctx: Context,
+  target: Target,
+  listed: ListedFile[],
+  region: Region | undefined,
+): Promise<Routing> {
+  if (region) checkReach(ctx, region, target);
+  const cache = target.isFilled ? cacheFor(ctx.configuration, region, target.caches) : undefined;
+  const belongsThere = ({ size }: ListedFile): boolean => size > 0 && size <= (cache?.size ?? 0);
+  if (cache) {
+    // A miss never waits. It reads from further away while one job, however many missed, makes the replica.
+    const misses = listed.filter(
+      (file) => belongsThere(file) && !file.copies.some((copy) => copy.volumeId === cache.id),
+    );
+    const owner = { accountId: target.accountId, store: cache.store };
+    await enqueue(
+      ctx.db,
+      misses.map(({ blobId }) => newJob("fill", { volumeId: cache.id, blobId }, owner)),
+    );
+    if (misses.length > 0) ctx.wake();
+  }
+  const homeIds = target.homes.map(({ id }) => id);
+  const files = listed.map((file) => {
+    const ready = file.copies
+      .filter(({ isReady }) => isReady)
+      .map((copy) => ({ ...copy, isAtHome: homeIds.includes(copy.volumeId) }));
+    const usable = orderSources(ctx.configuration, region, target.down, ready);
+    return { ...file, usable, isFilling: belongsThere(file) && !usable.some(({ volumeId }) => volumeId === cache?.id) };
+  });
+  const lost = files.find(({ size, usable }) => size > 0 && usable.length === 0);
+  if (lost) throw await noGoodCopy(ctx, lost);
+  return { files, cache };
+}
+
+/** A file is read from its first source. It is also wanted on the region's own volume, whether or not it is there. */
+export function countsOf({ files, cache }: Routing): Counted {
+  const counted: Counted = { reads: [], uses: new Map() };
+  for (const { blobId, size, usable } of files) {
+    const [first] = usable;
+    if (!first) continue;
+    for (const id of new Set([cache?.id, first.role === "replica" ? first.volumeId : undefined]))
+      if (id) counted.reads.push(readKey(id, blobId));
+    addUse(counted.uses, first.volumeId, plannedRead(size));
+    if (cache) addUse(counted.uses, cache.id, first.store === cache.store ? { hitBytes: size } : { missBytes: size });
+  }
+  return counted;
+}
+
+export function countResolve({ memory: { tally } }: Context, { reads, uses }: Counted, pulledRelease?: string): void {
+  tally.count(reads, pulledRelease);
+  for (const [volumeId, use] of uses) tally.use(volumeId, use);
+}
+
+function checkReach({ configuration }: Context, region: Region, { homes, caches }: Target): void {
+  const home = homeOutOfReach(configuration, region, homes, caches);
+  if (!home) return;
+  const there = regionOfStore(configuration, home.store);
+  throw new WarmstartError(
+    "out_of_reach",
+    `The model "${home.model}" has its home on the network volume "${home.name}" in ${there}, which cannot be read from ${region.name}.`,
+    `Keep replicas there: warmstart deploy ENDPOINT --regions ${there},${region.name}. Or publish it under a new name with --volume global.`,
+  );
+}
+
+async function noGoodCopy({ db }: Context, { path, blobId }: ListedFile): Promise<WarmstartError> {
+  const [damaged] = await findCopies(db, and(eq(copies.blobId, blobId), eq(copies.state, "damaged")));
+  const hint = damaged?.copy.object
+    ? "Publish the model again, or put the object back as it was."
+    : "It is restored by itself if any region has a good replica. If none has, publish the model again.";
+  const why = damaged?.copy.problem ? `: ${damaged.copy.problem}` : "";
+  return new WarmstartError(
+    "no_good_copy",
+    `No good copy of ${JSON.stringify(path)} can be read from here${why}.`,
+    hint,
+  );
+}

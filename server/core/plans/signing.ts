@@ -1,0 +1,59 @@
+import type { Source } from "../../../protocol/wire/plans.ts";
+import { demandsOf } from "../../stores/etags.ts";
+import { expiryOf } from "../../stores/s3-signer.ts";
+import type { Signing } from "../../stores/store.ts";
+import { regionOfStore } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { objectKey } from "../copies/copies.ts";
+import type { Located } from "../copies/objects.ts";
+import { bucketOf } from "../volumes/buckets.ts";
+import { storeNamed } from "../volumes/stores.ts";
+
+/** URLs are signed as of the start of a window, so that one can serve the whole window. It costs this much of its life. */
+const WINDOW_SHARE = 1 / 12;
+
+function windowMs(lifetimeMs: number): number {
+  return Math.max(1, Math.floor((lifetimeMs * WINDOW_SHARE) / 1000)) * 1000;
+}
+
+export function signingAt(ctx: Context, origin: string): Signing {
+  const lifetimeMs = ctx.configuration.policy.urlLifetimeMs;
+  const now = ctx.now();
+  return { origin, lifetimeMs, signedAt: now - (now % windowMs(lifetimeMs)) };
+}
+
+/** When the first of these sources stops working, which may be before the end of `url_lifetime`. */
+export function firstExpiry(sources: Source[], signing: Signing): number {
+  return sources.reduce(
+    (first, { url }) => Math.min(first, expiryOf(url, signing)),
+    signing.signedAt + signing.lifetimeMs,
+  );
+}
+
+/** Until its window ends. One that its credentials cut short is likewise kept for only a share of its life. */
+function remember(ctx: Context, key: string, url: string, signing: Signing): string {
+  const now = ctx.now();
+  const until = now + (expiryOf(url, signing) - now) * WINDOW_SHARE;
+  return ctx.memory.signedUrls.set(key, url, Math.min(until, signing.signedAt + windowMs(signing.lifetimeMs)));
+}
+
+/** Where a client reads a copy. */
+export async function sourceOf(
+  ctx: Context,
+  { copy: { id, object }, volume }: Located,
+  signing: Signing,
+): Promise<Source> {
+  const bucket = object && bucketOf(ctx, volume);
+  const sign = (): Promise<string> =>
+    bucket
+      ? bucket.signRead(object.path, signing, object)
+      : storeNamed(ctx, volume.store).signRead(objectKey(id), signing);
+  const key = object ? `${id} ${object.path} ${volume.sealedSecret}` : `${id} ${signing.origin}`;
+  const url = ctx.memory.signedUrls.get(key, ctx.now()) ?? remember(ctx, key, await sign(), signing);
+  if (!bucket) {
+    const region = regionOfStore(ctx.configuration, volume.store);
+    return { kind: region ? "network" : "global", region, url, copy: id };
+  }
+  const headers = object.versionId ? undefined : demandsOf(object).headers;
+  return { kind: "external", url, headers, object: bucket.addressOf(object.path), copy: id || undefined };
+}

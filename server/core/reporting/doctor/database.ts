@@ -1,0 +1,89 @@
+import { type SQL, sql } from "drizzle-orm";
+import journal from "../../../../migrations/meta/_journal.json" with { type: "json" };
+import { Checklist, failed, judgeClock, ok, type Verdict } from "../../../../protocol/diagnoses.ts";
+import { counted } from "../../../../protocol/quantities.ts";
+import type { Diagnosis, Examination } from "../../../../protocol/wire/doctor.ts";
+import type { Context } from "../../context.ts";
+import { type Database, only, rows } from "../../database.ts";
+import { flushTally } from "../../memory/flush.ts";
+import { adviseOnDatabase } from "./advice.ts";
+import { examineInstallation } from "./installation.ts";
+
+/** The first with `gen_random_uuid`. */
+const LEAST_VERSION = 13;
+const ROUND_TRIPS = 5;
+/** Within one region a round trip takes a millisecond or two. */
+const SLOW_MS = 20;
+
+async function selectOne<T>(db: Database, expression: SQL): Promise<T> {
+  return only(await rows<{ value: T }>(db, sql`select ${expression} as value`)).value;
+}
+
+export async function examineService(ctx: Context): Promise<Examination> {
+  const database = await examineDatabase(ctx);
+  if (database.every(({ status }) => status !== "failed")) await flushTally(ctx);
+  return { checks: [...database, ...(await examineInstallation(ctx, database))], stores: [...ctx.stores.keys()] };
+}
+
+export async function examineDatabase({ db, now }: Pick<Context, "db" | "now">): Promise<Diagnosis[]> {
+  const list = new Checklist({ part: "database" }, adviseOnDatabase);
+  if (!(await list.run("reach", () => checkReach(db)))) return list.checks;
+  const rest: Record<string, () => Promise<Verdict>> = {
+    version: () => checkVersion(db),
+    migrations: () => checkMigrations(db),
+    latency: () => checkLatency(db),
+    clock: () => checkClock(db, now),
+  };
+  for (const [check, work] of Object.entries(rest)) await list.run(check, work);
+  return list.checks;
+}
+
+async function checkReach(db: Database): Promise<Verdict> {
+  if ((await selectOne(db, sql`current_setting('transaction_read_only')`)) === "off") return ok("takes writes");
+  return failed("It is read-only.", "Point DATABASE_URL at the primary, and see that its disk is not full.");
+}
+
+async function checkVersion(db: Database): Promise<Verdict> {
+  const major = await selectOne<number>(db, sql`current_setting('server_version_num')::int / 10000`);
+  const detail = `Postgres ${major}`;
+  return major >= LEAST_VERSION ? ok(detail) : failed(detail, `Upgrade to Postgres ${LEAST_VERSION} or later.`);
+}
+
+async function checkMigrations(db: Database): Promise<Verdict> {
+  // The migrator applies those that are later than the last one applied.
+  const last = (await selectOne(db, sql`to_regclass('drizzle.__drizzle_migrations') is not null`))
+    ? await selectOne<number>(db, sql`(select coalesce(max(created_at), 0)::float8 from drizzle.__drizzle_migrations)`)
+    : 0;
+  const pending = journal.entries.filter(({ when }) => when > last).length;
+  if (pending > 0) {
+    const fix = "Run `warmstart migrate`. `serve` also does so when it starts, and the edge runtime does not.";
+    return { status: "warning", detail: `${counted(pending, "migration")} pending`, fix };
+  }
+  if (journal.entries.some(({ when }) => when === last)) return ok("all applied");
+  return {
+    status: "warning",
+    detail: "A later release has migrated it.",
+    fix: "Upgrade this process to that release.",
+  };
+}
+
+async function checkLatency(db: Database): Promise<Verdict> {
+  const times: number[] = [];
+  while (times.length < ROUND_TRIPS) {
+    const startedAt = performance.now();
+    await db.execute(sql`select 1`);
+    times.push(performance.now() - startedAt);
+  }
+  // The others may have waited for a connection, or for this process.
+  const ms = Math.min(...times);
+  const detail = `${ms.toFixed(1)} ms a round trip`;
+  const fix = "Every resolve takes two round trips. Run the service in the database's region.";
+  return ms <= SLOW_MS ? ok(detail) : { status: "warning", detail, fix };
+}
+
+async function checkClock(db: Database, now: () => number): Promise<Verdict> {
+  const earliest = now();
+  const reading = await selectOne<number>(db, sql`extract(epoch from clock_timestamp())::float8 * 1000`);
+  const fix = "Run NTP on both machines. One clock signs URLs, and the other says when their objects may be deleted.";
+  return judgeClock(reading, earliest, now(), fix);
+}

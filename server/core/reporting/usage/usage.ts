@@ -1,0 +1,81 @@
+import { and, eq, gte } from "drizzle-orm";
+import type { VolumeKind } from "../../../../protocol/names.ts";
+import { sum } from "../../../../protocol/quantities.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../../protocol/wire/usage.ts";
+import { usage } from "../../../../schema/activity.ts";
+import { volumes } from "../../../../schema/volumes.ts";
+import { accountMeant } from "../../accounts/accounts.ts";
+import type { Caller } from "../../accounts/caller.ts";
+import type { Rate } from "../../configuration/file.ts";
+import type { Context } from "../../context.ts";
+import { flushTally } from "../../memory/flush.ts";
+import type { Use } from "./counts.ts";
+import { sampleStoredBytes } from "./recording.ts";
+
+const DAY_MS = 86_400_000;
+const DAYS_PER_MONTH = 30;
+
+const ESTIMATES = {
+  readRequests: "Clients read straight from the stores, so each 8 MiB that is planned counts as one request.",
+  writeRequests: "Each object counts as its parts and two calls. Retries are not seen.",
+  plannedBytes:
+    "It includes what fills and copies read. A worker may hold some of a plan already, or fail over. A process that dies loses a second's counts.",
+  storedBytes: "It is sampled every hour, and when usage is asked for.",
+};
+
+function costOf(
+  rate: Rate | undefined,
+  { storedBytes, reads, writes, plannedBytes }: Use & { storedBytes: number },
+): number {
+  if (!rate) return 0;
+  const byBytes = (storedBytes * rate.stored_gb_month) / DAYS_PER_MONTH + plannedBytes * rate.planned_gb;
+  return byBytes / 1e9 + (reads * rate.thousand_reads + writes * rate.thousand_writes) / 1000;
+}
+
+function hitRateOf(uses: Use[]): number | undefined {
+  const asked = sum(uses, ({ hitBytes, missBytes }) => hitBytes + missBytes);
+  return asked === 0 ? undefined : sum(uses, ({ hitBytes }) => hitBytes) / asked;
+}
+
+export async function showUsage(
+  ctx: Context,
+  caller: Caller,
+  { days: count, account = caller.account }: UsageQuery,
+): Promise<Usage> {
+  const { db, configuration } = ctx;
+  const accountId = await accountMeant(db, caller, account);
+  await flushTally(ctx);
+  await sampleStoredBytes(db, accountId);
+  const since = new Date(ctx.now() - (count - 1) * DAY_MS).toISOString().slice(0, 10);
+  const found = await db
+    .select({ use: usage, volume: volumes })
+    .from(usage)
+    .innerJoin(volumes, eq(volumes.id, usage.volumeId))
+    .where(and(eq(volumes.accountId, accountId), gte(usage.day, since)))
+    .orderBy(usage.day, volumes.name);
+  const days = found.map(({ use, volume: { name, kind, store, deletedAt } }): UsageDay => {
+    const priced = kind === "network" ? (configuration.stores.get(store ?? "")?.tier ?? "standard") : kind;
+    return {
+      day: use.day,
+      volume: deletedAt ? `${name} (deleted)` : name,
+      kind,
+      storedBytes: use.storedBytes,
+      readRequests: use.reads,
+      writeRequests: use.writes,
+      plannedBytes: use.plannedBytes,
+      hitRate: hitRateOf([use]),
+      cost: costOf(configuration.rates?.[priced], use),
+    };
+  });
+  const planned = (kind: VolumeKind): number => sum(days, (day) => (day.kind === kind ? day.plannedBytes : 0));
+  const total = {
+    storedBytes: sum(days, ({ day, storedBytes }) => (day === days.at(-1)?.day ? storedBytes : 0)),
+    readRequests: sum(days, ({ readRequests }) => readRequests),
+    writeRequests: sum(days, ({ writeRequests }) => writeRequests),
+    plannedBytes: sum(days, ({ plannedBytes }) => plannedBytes),
+    plannedBySource: { network: planned("network"), global: planned("global"), external: planned("external") },
+    hitRate: hitRateOf(found.map(({ use }) => use)),
+    cost: sum(days, ({ cost }) => cost),
+  };
+  return { account, currency: configuration.rates?.currency, days, total, estimates: ESTIMATES };
+}

@@ -1,0 +1,58 @@
+import { type SQL, sql } from "drizzle-orm";
+import { formatSize } from "../../../protocol/quantities.ts";
+import { STANDING } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
+
+/** What a volume holds, in bytes. */
+export interface Totals {
+  /** Ready copies and the reservations of those on their way. Copies that await deletion do not count. */
+  used: number;
+  /** Of that: its home copies, and those of them that are not yet ready. */
+  own: number;
+  arriving: number;
+  /** Of that too: the replicas that are pinned, and those that no release has any claim to. */
+  pinned: number;
+  spare: number;
+  awaitingDeletion: number;
+}
+
+/** The bytes of a volume's copies that meet a condition on `role`, `state` and `pinned_by`, as a subquery. */
+export function totalOf(volumeId: string | SQL, where: SQL): SQL {
+  return sql`(select coalesce(sum(bytes), 0)::float8 from volume_totals where volume_id = ${volumeId} and (${where}))`;
+}
+
+const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, awaitingDeletion: 0 };
+
+/** In one statement. Gives the way to look up each volume's. */
+export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Promise<(volumeId: string) => Totals> {
+  const bytes = (where: SQL): SQL => sql`coalesce(sum(bytes) filter (where ${where}), 0)::float8`;
+  const standing = (where: SQL): SQL => bytes(sql`state in ${STANDING} and ${where}`);
+  const query = sql`
+    select volume_id as id, ${standing(sql`true`)} as used, ${standing(sql`role = 'home'`)} as own,
+      ${standing(sql`role = 'home' and state <> 'ready'`)} as arriving,
+      ${standing(sql`pinned_by in ('live', 'warming')`)} as pinned,
+      ${standing(sql`role = 'replica' and pinned_by is null`)} as spare,
+      ${bytes(sql`state = 'deleting'`)} as "awaitingDeletion"
+    from volume_totals where volume_id = any(${arrayOf(volumeIds, "uuid")}) group by volume_id`;
+  const found = new Map((await rows<Totals & { id: string }>(db, query)).map(({ id, ...totals }) => [id, totals]));
+  return (volumeId) => found.get(volumeId) ?? EMPTY;
+}
+
+export async function totalsOf(db: Database, volumeId: string): Promise<Totals> {
+  return (await totalsOfAll(db, [volumeId]))(volumeId);
+}
+
+/** The room that would be left if all were evicted that is not pinned. */
+export async function unpinnedRoom(db: Database, { id, size }: VolumeRow): Promise<number> {
+  const { own, pinned } = await totalsOf(db, id);
+  return (size ?? 0) - own - pinned;
+}
+
+/** Says what to do if a volume is smaller than it needs to be. */
+export function shortfall({ name, size }: VolumeRow, needed: number): string | undefined {
+  if (size === null || needed <= size) return undefined;
+  const enough = formatSize(needed, Math.ceil);
+  const fix = `Deploy with --volume-size ${enough.replace(" ", "")} or more.`;
+  return `The volume "${name}" holds ${formatSize(size, Math.floor)}, and what it must keep needs ${enough} (${needed} bytes). ${fix}`;
+}

@@ -1,0 +1,141 @@
+import { sql } from "drizzle-orm";
+import { inParallel } from "../../../protocol/batches.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import { IS_UNPINNED, STANDING_OF_UNPINNED } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import type { Context } from "../context.ts";
+import { discardCopies, lockBlobs, readyCopies } from "../copies/copies.ts";
+import { lookAtObjects } from "../copies/objects.ts";
+import type { Database, Transaction } from "../database.ts";
+import { arrayOf, rows } from "../database.ts";
+import { totalsOf } from "./capacity.ts";
+import type { Incoming, Resident } from "./eviction.ts";
+import { COLDEST_AT_ONCE, chooseVictims, overMark } from "./eviction.ts";
+import { HALF_LIFE_MS } from "./heat.ts";
+
+export type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
+
+/** The blobs whose object in a user's bucket has just been found unchanged. */
+export type Vouched = ReadonlySet<string>;
+
+/** Each costs a request to a user's bucket, of which the edge runtime allows 10,000. */
+const MOST_VOUCHED = 5000;
+
+/** Invariant 6: only replicas, and none that is pinned. It reads `count` rows, however many the volume has. */
+async function coldest(
+  db: Database,
+  volumeId: string,
+  standing: Resident["standing"],
+  count: number,
+): Promise<Evictable[]> {
+  const found = await rows<Evictable>(
+    db,
+    sql`
+      select c.id, c.blob_id as "blobId", c.size::float8, ${standing}::text as standing, homes.*, greatest(
+        (select heat from reads where blob_id = c.blob_id and volume_id = c.volume_id),
+        extract(epoch from c.created_at)::float8 * 1000 / ${HALF_LIFE_MS}) as heat
+      from (
+        select * from copies where volume_id = ${volumeId} and ${IS_UNPINNED} and ${STANDING_OF_UNPINNED} = ${standing}
+        order by known_heat limit ${count}
+      ) c, lateral (
+        select bool_or(state = 'ready') and not bool_or(state = 'damaged') as "isHomeGood",
+          bool_or(state = 'ready' and object is not null) as "isHomeExternal"
+        from copies where blob_id = c.blob_id and role = 'home'
+      ) homes`,
+  );
+  return found.sort((a, b) => a.heat - b.heat);
+}
+
+/**
+ * The coldest replicas that may go, in the order of their going: enough to free `lacking` bytes, if there are.
+ * None is the last good copy of its blob (invariant 6).
+ */
+async function candidatesOn(
+  db: Database,
+  volumeId: string,
+  lacking: number,
+  mayGo: (replica: Evictable) => boolean,
+): Promise<Evictable[]> {
+  const enough = async (standing: Resident["standing"], bytes: number): Promise<Evictable[]> => {
+    for (let count = COLDEST_AT_ONCE; ; count *= 4) {
+      const found = await coldest(db, volumeId, standing, count);
+      const free = found.filter((replica) => replica.isHomeGood && mayGo(replica));
+      if (found.length < count || sum(free, ({ size }) => size) >= bytes) return free;
+    }
+  };
+  const idle = await enough("idle", lacking);
+  const rest = lacking - sum(idle, ({ size }) => size);
+  return [...idle, ...(await enough("filling", rest)), ...(rest > 0 ? await enough("rollback", rest) : [])];
+}
+
+/** Needs the volume's lock. Gives nothing if there is no room to be had. */
+export async function victimsOn(
+  tx: Transaction,
+  { id, size }: VolumeRow,
+  incoming: Incoming,
+  vouched: Vouched,
+): Promise<Evictable[] | undefined> {
+  if (size === null) return [];
+  const space = { size, ...(await totalsOf(tx, id)) };
+  if (overMark(space, incoming.size, "high") <= 0) return [];
+  if (space.own + space.pinned + incoming.size > size) return undefined;
+  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || vouched.has(blobId);
+  return chooseVictims(space, await candidatesOn(tx, id, space.used + incoming.size - size, isSafe), incoming);
+}
+
+/**
+ * An object's owner can overwrite it unseen, and its replica is then the last good copy. So before room is made for
+ * `bytes`, and outside that transaction, the buckets are asked about the replicas that would go first.
+ */
+export async function vouchForVictims(ctx: Context, { id, size }: VolumeRow, bytes: number): Promise<Vouched> {
+  const vouched = new Set<string>();
+  if (size === null) return vouched;
+  const space = { size, ...(await totalsOf(ctx.db, id)) };
+  if (overMark(space, bytes, "high") <= 0 || space.own + space.pinned + bytes > size) return vouched;
+  const refused = new Set<string>();
+  let toFree = overMark(space, bytes, "low");
+  // Those that a bucket does not vouch for are passed over, and others take their place.
+  for (let before = -1; refused.size > before && refused.size < MOST_VOUCHED; ) {
+    before = refused.size;
+    const first = await candidatesOn(ctx.db, id, space.used + bytes - size, ({ blobId }) => !refused.has(blobId));
+    const unasked = first.filter(({ blobId, isHomeExternal }) => isHomeExternal && !vouched.has(blobId));
+    await inParallel(unasked, STORE_CALLS_AT_ONCE, async ({ blobId, size }) => {
+      if (toFree <= 0 || vouched.size + refused.size >= MOST_VOUCHED) return;
+      const objects = (await readyCopies(ctx.db, blobId)).filter(({ copy }) => copy.object);
+      if ((await lookAtObjects(ctx, objects.slice(0, 1))).length === 0) return void refused.add(blobId);
+      vouched.add(blobId);
+      toFree -= size;
+    });
+  }
+  return vouched;
+}
+
+/**
+ * Evicts what `choose` picks, and says whether it found room. What was decided before a lock is decided again after
+ * it, until all the blobs that it touches are locked.
+ */
+export async function evict(
+  ctx: Context,
+  tx: Transaction,
+  choose: () => Promise<Evictable[] | undefined>,
+): Promise<boolean> {
+  for (const locked = new Set<string>(); ; ) {
+    const victims = await choose();
+    if (!victims?.length) return victims !== undefined;
+    const unlocked = victims.map(({ blobId }) => blobId).filter((id) => !locked.has(id));
+    if (unlocked.length === 0) {
+      await discardCopies(
+        ctx,
+        tx,
+        sql`id = any(${arrayOf(
+          victims.map(({ id }) => id),
+          "uuid",
+        )})`,
+      );
+      return true;
+    }
+    await lockBlobs(tx, unlocked, "change");
+    for (const id of unlocked) locked.add(id);
+  }
+}

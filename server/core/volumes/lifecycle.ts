@@ -1,0 +1,186 @@
+import { randomUUID } from "node:crypto";
+import { eq, or, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { checkVolumeName, formatPlace } from "../../../protocol/places.ts";
+import { formatSize } from "../../../protocol/quantities.ts";
+import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../protocol/wire/volumes.ts";
+import { copies } from "../../../schema/blobs.ts";
+import { volumeFiles } from "../../../schema/files.ts";
+import { publishes } from "../../../schema/publishes.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { volumes } from "../../../schema/volumes.ts";
+import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import type { Caller } from "../accounts/caller.ts";
+import { requireNoScope } from "../accounts/scope.ts";
+import { seal } from "../accounts/sealing.ts";
+import { type Action, recordChange } from "../audit/record.ts";
+import { purgeModelsOn } from "../collection/expiry.ts";
+import { loosen } from "../collection/references.ts";
+import { storeFor } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { discardCopies } from "../copies/copies.ts";
+import type { Transaction } from "../database.ts";
+import { transactRecorded } from "../records/writing.ts";
+import { readAddress, tryBucket } from "./buckets.ts";
+import { describeVolume, showVolume } from "./listing.ts";
+import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
+
+function audit(
+  tx: Transaction,
+  caller: Caller,
+  action: Action,
+  volume: string,
+  details?: Record<string, unknown>,
+): Promise<void> {
+  return recordChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+}
+
+/** `label` is for a caller whose names are free text. The volume's own name is then made from it. */
+export async function createVolume(
+  ctx: Context,
+  caller: Caller,
+  request: VolumeRequest,
+  label?: string,
+): Promise<Volume> {
+  const { accountId } = caller;
+  requireNoScope(caller, "make volumes");
+  if (label === undefined) checkVolumeName(request.name);
+  const storage = await storageFor(ctx, request);
+  const id = randomUUID();
+  await transactRecorded(ctx, accountId, async (tx) => {
+    const sealedSecret = request.kind === "external" ? await seal(ctx, tx, id, request.secretAccessKey) : null;
+    await lockAccount(tx, accountId);
+    const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
+    await checkIsFree(tx, accountId, name);
+    const { store, size, bucket } = storage;
+    await audit(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
+    await tx.insert(volumes).values({ id, accountId, name, label, kind: request.kind, sealedSecret, ...storage });
+  });
+  return showVolume(ctx, caller, id);
+}
+
+async function storageFor(ctx: Context, request: VolumeRequest): Promise<Partial<VolumeRow>> {
+  switch (request.kind) {
+    case "global":
+      return { store: ctx.configuration.globalStore };
+    case "network":
+      return { store: storeFor(ctx.configuration, request.region, request.tier ?? null).name, size: request.size };
+    case "external":
+      return { bucket: await tryBucket(ctx, readAddress(request), request.secretAccessKey) };
+  }
+}
+
+async function checkIsFree(tx: Transaction, accountId: string, name: string): Promise<void> {
+  if (await findVolume(tx, accountId, name))
+    throw new WarmstartError("conflict", `The volume "${name}" exists already.`);
+}
+
+function checkIsNotDefault({ name }: VolumeRow, done: string): void {
+  if (name !== GLOBAL_VOLUME) return;
+  throw new WarmstartError("in_use", `The volume "${name}" cannot be ${done}: it is the account's default home.`);
+}
+
+export async function changeVolume(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  change: VolumeChange & { label?: string },
+): Promise<Volume> {
+  requireNoScope(caller, "change volumes");
+  const id = await transactRecorded(ctx, caller.accountId, async (tx) => {
+    await lockAccount(tx, caller.accountId);
+    const volume = await requireVolume(tx, caller.accountId, name);
+    const isRenamed = change.name !== undefined && change.name !== volume.name;
+    if (isRenamed) {
+      checkIsNotDefault(volume, "renamed");
+      await checkIsFree(tx, caller.accountId, checkVolumeName(change.name ?? ""));
+    }
+    if (change.size !== undefined) checkGrows(volume, change.size);
+    const label = change.label ?? (isRenamed ? null : volume.label);
+    await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
+    await audit(tx, caller, "volume.change", volume.name, {
+      name: change.name,
+      size: change.size,
+      label: change.label,
+    });
+    return volume.id;
+  });
+  return showVolume(ctx, caller, id);
+}
+
+function checkGrows({ name, kind, size }: VolumeRow, wanted: number): void {
+  if (size === null)
+    throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no size. Only a network volume has.`);
+  if (wanted < size)
+    throw new WarmstartError(
+      "invalid",
+      `The volume "${name}" holds ${formatSize(size)}, and a volume only grows: it cannot shrink.`,
+    );
+}
+
+/** The old key stays unless the new one works. */
+export async function rotateKey(ctx: Context, caller: Caller, name: string, key: BucketKey): Promise<Volume> {
+  requireNoScope(caller, "change volumes");
+  const { id, name: ownName, kind, bucket } = await requireVolume(ctx.db, caller.accountId, name);
+  if (!bucket)
+    throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no key. Only an external volume has.`);
+  const address = await tryBucket(ctx, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
+    (error: unknown) => {
+      if (!(error instanceof WarmstartError)) throw error;
+      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
+    },
+  );
+  await transactRecorded(ctx, caller.accountId, async (tx) => {
+    const sealedSecret = await seal(ctx, tx, id, key.secretAccessKey);
+    await lockVolume(tx, id);
+    await tx.update(volumes).set({ bucket: address, sealedSecret }).where(eq(volumes.id, id));
+    await audit(tx, caller, "volume.rotate", ownName);
+  });
+  return showVolume(ctx, caller, id);
+}
+
+/** Its files go with it, and so do deleted versions that it was the home of. An external one is only unregistered. */
+export function deleteVolume(ctx: Context, caller: Caller, name: string): Promise<Volume> {
+  const { accountId } = caller;
+  requireNoScope(caller, "delete volumes");
+  return transactRecorded(ctx, accountId, async (tx) => {
+    await lockAccount(tx, accountId);
+    const volume = await lockVolume(tx, (await requireVolume(tx, accountId, name)).id);
+    checkIsNotDefault(volume, "deleted");
+    const described = await describeVolume(ctx, tx, volume);
+    checkIsUnused(described);
+    await removeVolume(ctx, tx, volume);
+    await audit(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
+    return described;
+  });
+}
+
+/** For a volume that no endpoint or live version uses. Needs the account's lock, and the volume's. */
+export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
+  await purgeModelsOn(tx, volume.id);
+  const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
+  await loosen(
+    tx,
+    sql`
+      select blob_id from copies where volume_id = ${volume.id}
+      union select blob_id from volume_files where volume_id = ${volume.id}
+      union select blob_id from publish_files join publishes on id = publish_id where ${usesIt}`,
+  );
+  await tx.delete(publishes).where(usesIt);
+  await tx.delete(volumeFiles).where(eq(volumeFiles.volumeId, volume.id));
+  await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
+  // The row stays, for the copies that await deletion and for past usage.
+  await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
+}
+
+function checkIsUnused({ name, endpoints, models }: Volume): void {
+  const refuse = (reason: string, hint: string): WarmstartError =>
+    new WarmstartError("in_use", `The volume "${name}" cannot be deleted: ${reason}.`, hint);
+  if (endpoints[0])
+    throw refuse(`the endpoint "${endpoints[0]}" uses it`, "Deploy that to other regions, or delete it.");
+  if (models[0])
+    throw refuse(
+      `it is the home of the model "${models[0]}"`,
+      `Delete that first: warmstart model delete ${models[0]}`,
+    );
+}

@@ -1,0 +1,54 @@
+import type { SQL } from "drizzle-orm";
+import { and, eq, isNull } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { isUuid, isVolumeName } from "../../../protocol/places.ts";
+import { suggest } from "../../../protocol/suggest.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { volumes } from "../../../schema/volumes.ts";
+import type { Database, Transaction } from "../database.ts";
+import { only } from "../database.ts";
+
+export function ownedBy(accountId: string): SQL | undefined {
+  return and(eq(volumes.accountId, accountId), isNull(volumes.deletedAt));
+}
+
+export function volumesOf(db: Database, accountId: string): Promise<VolumeRow[]> {
+  return db.select().from(volumes).where(ownedBy(accountId)).orderBy(volumes.createdAt, volumes.name);
+}
+
+/** By its name or its id. */
+export async function findVolume(db: Database, accountId: string, name: string): Promise<VolumeRow | undefined> {
+  const [volume] = await db
+    .select()
+    .from(volumes)
+    .where(and(ownedBy(accountId), eq(isUuid(name) ? volumes.id : volumes.name, name)));
+  return volume;
+}
+
+export async function requireVolume(db: Database, accountId: string, name: string): Promise<VolumeRow> {
+  const volume = await findVolume(db, accountId, name);
+  if (volume) return volume;
+  const known = (await volumesOf(db, accountId)).map((other) => other.name);
+  throw new WarmstartError("no_such_volume", `There is no volume "${name}".`, suggest(name, known, "volumes"));
+}
+
+export async function volumeById(db: Database, id: string): Promise<VolumeRow> {
+  return only(await db.select().from(volumes).where(eq(volumes.id, id)));
+}
+
+/** A volume's space is counted and taken, and its files are changed, under this lock. */
+export async function lockVolume(tx: Transaction, id: string): Promise<VolumeRow> {
+  const volume = only(await tx.select().from(volumes).where(eq(volumes.id, id)).for("no key update"));
+  if (volume.deletedAt) throw new WarmstartError("no_such_volume", `The volume "${volume.name}" has been deleted.`);
+  return volume;
+}
+
+/** A legal name that none of these volumes has, as near to the text as may be. */
+export function freeName(text: string, taken: VolumeRow[]): string {
+  const words = text.toLowerCase().match(/[a-z0-9]+/g) ?? [];
+  const stem = words.join("-").slice(0, 55).replace(/-$/, "");
+  for (let count = 1; ; count++) {
+    const name = count === 1 ? stem : `${stem || "volume"}-${count}`;
+    if (isVolumeName(name) && !taken.some((volume) => volume.name === name)) return name;
+  }
+}

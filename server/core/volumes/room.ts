@@ -1,0 +1,94 @@
+// Room for what a volume is the home of. It comes before replicas, but for the pinned ones.
+
+import { and, eq, isNull, lte, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { formatSize, sum } from "../../../protocol/quantities.ts";
+import { blobs, copies, STANDING } from "../../../schema/blobs.ts";
+import { publishes } from "../../../schema/publishes.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { endPublishes } from "../collection/expiry.ts";
+import type { Context } from "../context.ts";
+import { lockBlobs } from "../copies/copies.ts";
+import type { Transaction } from "../database.ts";
+import { arrayOf, fromNow, transact } from "../database.ts";
+import { totalsOf, unpinnedRoom } from "./capacity.ts";
+import type { Vouched } from "./evictable.ts";
+import { evict, victimsOn, vouchForVictims } from "./evictable.ts";
+
+/** A writer that has been silent for this long gives up its room when another needs it. */
+const ABANDONED_AFTER_MS = 15 * 60_000;
+
+/** Does what making room needs done outside its transaction. */
+export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<Vouched> {
+  if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
+    const isAbandoned = and(
+      eq(publishes.homeId, volume.id),
+      isNull(publishes.result),
+      lte(publishes.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
+    );
+    await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
+  }
+  return vouchForVictims(ctx, volume, bytes);
+}
+
+/** Evicts until `bytes` more fit, or throws. Needs the volume's lock. */
+export async function makeRoom(
+  ctx: Context,
+  tx: Transaction,
+  volume: VolumeRow,
+  bytes: number,
+  vouched: Vouched,
+): Promise<void> {
+  const { id, name, size } = volume;
+  if (size === null || bytes === 0) return;
+  if ((await totalsOf(tx, id)).used + bytes <= size) return;
+  // As cold as can be, so that it takes no more than it needs.
+  const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
+  if (await evict(ctx, tx, () => victimsOn(tx, volume, incoming, vouched))) return;
+  const { own, arriving } = await totalsOf(tx, id);
+  const ofThat = arriving > 0 ? ` (${formatSize(arriving)} of that still being written)` : "";
+  throw new WarmstartError(
+    "volume_full",
+    `The volume "${name}" is full: of its ${formatSize(size)}, its own files take ${formatSize(own)}${ofThat}, and ${formatSize(bytes, Math.ceil)} more do not fit beside them and the replicas that must stay.`,
+    `Nothing was changed. Delete files, or grow it: warmstart volume resize ${name} SIZE`,
+  );
+}
+
+/**
+ * Gives each blob a home copy on the volume, ready or still to be written: a replica there is promoted. A copy's row
+ * commits before its object exists (invariant 3). Needs the volume's lock.
+ */
+export async function reserveHomes(
+  ctx: Context,
+  tx: Transaction,
+  volume: VolumeRow,
+  blobIds: string[],
+  vouched: Vouched,
+): Promise<void> {
+  if (blobIds.length === 0) return;
+  const ids = arrayOf(blobIds, "uuid");
+  const isHere = sql`volume_id = ${volume.id} and state in ${STANDING}`;
+  await lockBlobs(tx, blobIds, volume.kind === "network" ? "change" : "keep");
+  await tx.update(copies).set({ role: "home" }).where(sql`${isHere} and role = 'replica' and blob_id = any(${ids})`);
+  const lacking = await tx
+    .select({ blobId: blobs.id, size: blobs.size })
+    .from(blobs)
+    .where(
+      sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere})`,
+    );
+  if (lacking.length === 0) return;
+  await makeRoom(
+    ctx,
+    tx,
+    volume,
+    sum(lacking, ({ size }) => size),
+    vouched,
+  );
+  const values = lacking.map((blob) => ({
+    ...blob,
+    volumeId: volume.id,
+    role: "home" as const,
+    state: "writing" as const,
+  }));
+  await tx.insert(copies).values(values).onConflictDoNothing();
+}

@@ -1,0 +1,74 @@
+import { crc32 } from "node:zlib";
+import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { parseConfiguration } from "../../core/configuration/parse.ts";
+import type { Context } from "../../core/context.ts";
+import { checkSecret, joinInstallation, optionalSecret } from "../../core/installation.ts";
+import { createMemory } from "../../core/memory/memory.ts";
+import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import { jsonLog, logLevelIn } from "../log.ts";
+import { type Connected, connectPostgres } from "../postgres.ts";
+import type { Bindings } from "./bindings.ts";
+import { openStores } from "./stores.ts";
+import { edgeTransport } from "./transport.ts";
+
+/** The part of a context that can outlive a request, since it holds no connection. */
+type Lasting = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
+
+/** Of the six connections that an invocation may have waiting, the rest go to the stores. */
+const DATABASE_CONNECTIONS = 2;
+
+function prepare(env: Bindings): Lasting {
+  if (!env.WARMSTART_CONFIG) {
+    const hint = "Give it the configuration file's text: wrangler secret put WARMSTART_CONFIG < warmstart.toml";
+    throw new WarmstartError("bad_configuration", "The secret WARMSTART_CONFIG is not set.", hint);
+  }
+  const configuration = parseConfiguration(env.WARMSTART_CONFIG, env);
+  const stores = openStores(configuration);
+  const secret = checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET);
+  const operatorKey = checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY);
+  return {
+    configuration,
+    stores,
+    bucketTransport: edgeTransport,
+    secret,
+    oldSecret: optionalSecret("WARMSTART_OLD_SECRET", env),
+    operatorKey,
+    metricsKey: optionalSecret("WARMSTART_METRICS_KEY", env),
+    now: () => Date.now(),
+    crc32,
+    log: jsonLog(logLevelIn(env), (line) => console.log(line)),
+    memory: createMemory(),
+  };
+}
+
+function connect({ DATABASE_URL, HYPERDRIVE }: Bindings): Connected {
+  // Hyperdrive has the TLS to Postgres, and keeps prepared statements from one invocation to the next.
+  if (DATABASE_URL === undefined)
+    return connectPostgres(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, { variables: { PGSSLMODE: "disable" } });
+  try {
+    // These connections end with the invocation, so preparing would gain nothing.
+    return connectPostgres(DATABASE_URL.trim(), DATABASE_CONNECTIONS, { prepares: false });
+  } catch (error) {
+    const hint = "The edge runtime has no files. For a private authority or a client certificate, use Hyperdrive.";
+    throw new WarmstartError("bad_configuration", `Cannot use the secret DATABASE_URL: ${messageOf(error)}`, hint);
+  }
+}
+
+/** Makes a context for each invocation, and checks the installation on an isolate's first. */
+export class Contexts {
+  #lasting: Lasting | undefined;
+
+  async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
+    const lasting = this.#lasting ?? prepare(env);
+    const { db, close } = connect(env);
+    const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
+    if (!this.#lasting) {
+      await joinInstallation(ctx).catch(async (error: unknown) => {
+        await close();
+        throw error;
+      });
+      this.#lasting = lasting;
+    }
+    return { ctx, close };
+  }
+}

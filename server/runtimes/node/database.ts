@@ -1,0 +1,87 @@
+import { existsSync } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import { sql } from "drizzle-orm";
+import type { PostgresJsDatabase } from "drizzle-orm/postgres-js";
+import { migrate } from "drizzle-orm/postgres-js/migrator";
+import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import type { Database } from "../../core/database.ts";
+import { type Connected, connectPostgres } from "../postgres.ts";
+import { lockDataFolder } from "./data-folder.ts";
+
+const POOL_CONNECTIONS = 10;
+const EMBEDDED_FOLDER = "database";
+/** Any number that all Warmstart processes agree on. */
+const MIGRATION_LOCK = 0x7761726d;
+
+const migrationsFolder = join(dirname(createRequire(import.meta.url).resolve("warmstart/package.json")), "migrations");
+
+/** The Postgres at `url`, or else the embedded one in `data`, with all migrations applied. */
+export async function openDatabase(url: string | undefined, data: string): Promise<Connected> {
+  if (!url?.trim()) return openEmbedded(data, { migrates: true });
+  const connected = connect(url);
+  try {
+    await migratePostgres(connected.db);
+  } catch (error) {
+    await connected.close();
+    throw unusable(error);
+  }
+  return connected;
+}
+
+/** The same database, with nothing made or migrated. Nothing if it would be an embedded one, and there is none yet. */
+export async function openAsItIs(url: string | undefined, data: string): Promise<Connected | undefined> {
+  if (url?.trim()) return connect(url);
+  return existsSync(join(data, EMBEDDED_FOLDER)) ? openEmbedded(data, { migrates: false }) : undefined;
+}
+
+function unusable(error: unknown): WarmstartError {
+  return new WarmstartError(
+    "unavailable",
+    `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`,
+    "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.",
+  );
+}
+
+function connect(url: string): Connected {
+  try {
+    return connectPostgres(url.trim(), POOL_CONNECTIONS);
+  } catch (error) {
+    throw unusable(error);
+  }
+}
+
+/** One transaction does all of it, since a pooler keeps a connection for no longer. */
+function migratePostgres(db: Database): Promise<void> {
+  return db.transaction(
+    async (tx) => {
+      // Processes that start together take turns.
+      await tx.execute(sql`select pg_advisory_xact_lock(${MIGRATION_LOCK})`);
+      await migrate(tx as Database as PostgresJsDatabase, { migrationsFolder });
+    },
+    // Whatever the database's default, each must see what the one before it did.
+    { isolationLevel: "read committed" },
+  );
+}
+
+async function openEmbedded(data: string, { migrates }: { migrates: boolean }): Promise<Connected> {
+  const unlock = await lockDataFolder(data);
+  const [{ PGlite }, embedded, migrator] = await Promise.all([
+    import("@electric-sql/pglite"),
+    import("drizzle-orm/pglite"),
+    import("drizzle-orm/pglite/migrator"),
+  ]);
+  const folder = join(data, EMBEDDED_FOLDER);
+  if (!existsSync(folder)) {
+    // The first start takes seconds. Stopping it must not leave half a database under the real name.
+    const draft = `${folder}.new`;
+    await rm(draft, { recursive: true, force: true });
+    await (await PGlite.create(draft)).close();
+    await rename(draft, folder);
+  }
+  const client = await PGlite.create(folder);
+  const db = embedded.drizzle(client, { casing: "snake_case" });
+  if (migrates) await migrator.migrate(db, { migrationsFolder });
+  return { db, close: () => client.close().finally(unlock) };
+}

@@ -1,0 +1,28 @@
+import type { Recovery } from "../../../protocol/wire/upkeep.ts";
+import { replaceLostSecret } from "../../core/keys/rotation.ts";
+import { recover as replay } from "../../core/recovery/recover.ts";
+import { isServiceRunning, stopItFirst } from "../../core/recovery/running.ts";
+import { secretFrom } from "./data-folder.ts";
+import { openDatabase } from "./database.ts";
+import { type StartOptions, start } from "./start.ts";
+
+export interface RecoverOptions extends Pick<StartOptions, "environment" | "data" | "config" | "log"> {
+  lostSecret?: boolean;
+  deleteStrays?: boolean;
+}
+
+/** Replays the records in a process that answers no requests and runs no jobs. */
+export async function recover(options: RecoverOptions): Promise<Recovery> {
+  const { environment, data, lostSecret } = options;
+  const { db, close } = await openDatabase(environment.DATABASE_URL, data);
+  let isBesideService: boolean;
+  try {
+    isBesideService = await isServiceRunning(db);
+    if (lostSecret && isBesideService) throw stopItFirst();
+    if (lostSecret) await replaceLostSecret(db, await secretFrom(environment, data, "WARMSTART_SECRET"));
+  } finally {
+    await close();
+  }
+  const { ctx, stop } = await start({ ...options, jobs: false });
+  return replay(ctx, { deleteStrays: options.deleteStrays, isBesideService }).finally(stop);
+}

@@ -1,0 +1,64 @@
+import { once } from "node:events";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import { createApp } from "../../../functions/app.ts";
+import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
+import type { Context } from "../../core/context.ts";
+import type { ByteStream } from "../../stores/store.ts";
+import { Drain } from "./drain.ts";
+import { refuseUnreadable } from "./unreadable.ts";
+
+/** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
+const KEEP_ALIVE_MS = 75_000;
+
+/** One request of the S3 API can bring 5 GiB. */
+const LONGEST_REQUEST_MS = 4 * 3600_000;
+
+export interface Serving {
+  url: string;
+  drain: Drain;
+}
+
+export async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Serving> {
+  const app = createApp();
+  // A client that asks first is not told to send a file until that is wanted, so it hears a refusal at once.
+  const unanswered = new WeakSet<object>();
+  const listener = getRequestListener((request, { incoming, outgoing }) => {
+    const body = (): ByteStream => {
+      if (unanswered.delete(incoming)) outgoing.writeContinue();
+      // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
+      return incoming.iterator({ destroyOnReturn: false });
+    };
+    const address = incoming.socket.remoteAddress;
+    return app.fetch(request, { ctx, target: incoming.url, address, body, hangUp: () => outgoing.destroy() });
+  });
+  const server = createServer(
+    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },
+    listener,
+  );
+  server.on("clientError", refuseUnreadable);
+  server.on("checkContinue", (incoming, outgoing) => {
+    const hasFile = incoming.method === "PUT" && incoming.headers["content-length"] !== "0";
+    if (hasFile && incoming.headers.authorization?.startsWith("AWS")) unanswered.add(incoming);
+    else outgoing.writeContinue();
+    void listener(incoming, outgoing);
+  });
+  const drain = new Drain(server);
+  server.listen({ host, port, backlog: 4096 });
+  await once(server, "listening").catch((error: unknown) => {
+    throw new WarmstartError(
+      "unavailable",
+      `Cannot listen on ${host}:${port}: ${messageOf(error)}`,
+      "Choose another --port.",
+    );
+  });
+  return { url: urlOf(server), drain };
+}
+
+function urlOf(server: Server): string {
+  const { address, port } = server.address() as AddressInfo;
+  const host = ["0.0.0.0", "::"].includes(address) ? "127.0.0.1" : address;
+  return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
+}

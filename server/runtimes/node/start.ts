@@ -1,0 +1,102 @@
+import { resolve } from "node:path";
+import pLimit from "p-limit";
+import { waitAtMost } from "../../../protocol/waiting.ts";
+import { Runner } from "../../../workers/runner/runner.ts";
+import type { Budget } from "../../../workers/runner/step.ts";
+import { requireRegion } from "../../core/configuration/configuration.ts";
+import type { Context } from "../../core/context.ts";
+import { joinInstallation } from "../../core/installation.ts";
+import type { Log } from "../../core/log.ts";
+import { FLUSH_EVERY_MS, flushTally } from "../../core/memory/flush.ts";
+import { storeMarker } from "../../core/volumes/stores.ts";
+import { jsonLog, logLevelIn } from "../log.ts";
+import { loadConfiguration } from "./configuration.ts";
+import { nodeContext } from "./context.ts";
+import { SECRET_FILES, secretFrom } from "./data-folder.ts";
+import { openDatabase } from "./database.ts";
+import { stderrWriter } from "./log-writer.ts";
+import { type Serving, serve } from "./server.ts";
+import { StoreWatch } from "./store-watch.ts";
+import { openStores } from "./stores.ts";
+
+export interface StartOptions {
+  environment: NodeJS.ProcessEnv;
+  data: string;
+  config?: string;
+  /** Where to answer requests. Left out, the process only runs jobs. */
+  listen?: { host: string; port: number };
+  jobs: boolean;
+  region?: string;
+  log?: Log;
+}
+
+export interface Started {
+  ctx: Context;
+  url?: string;
+  /** The file that holds the operator's key, unless it came from the environment. */
+  keyFile?: string;
+  /** Finishes the requests and steps in progress, then lets go of everything. */
+  stop(): Promise<void>;
+}
+
+/** For the requests and steps in progress, and then for the leases and counts. With closing, all is within 30 s. */
+const STOP_MS = { drain: 10_000, database: 3000 };
+
+/** A distant store gives about 10 MB/s a stream. Parts are streamed, so each costs only its sockets' buffers. */
+export function nodeBudget(): Budget {
+  return {
+    slots: 32,
+    fillSlots: 24,
+    copying: pLimit(32),
+    checking: pLimit(24),
+    stepMs: 30_000,
+    stepBytes: 16 * 2 ** 30,
+    stepObjects: 2000,
+  };
+}
+
+/** Wires the parts of a Node process together, and starts them. */
+export async function start(options: StartOptions): Promise<Started> {
+  const { environment, data, listen, jobs } = options;
+  const log = options.log ?? jsonLog(logLevelIn(environment), stderrWriter());
+  const configuration = await loadConfiguration(options.config, data, environment);
+  const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
+  const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
+  const operatorKey = listen ? await secretFrom(environment, data, "WARMSTART_ADMIN_KEY") : "";
+  const { db, close } = await openDatabase(environment.DATABASE_URL, data);
+  const stores = openStores(configuration, { secret, region, marker: storeMarker.bind(null, db) });
+  const wake = (): void => runner.wake();
+  const ctx = nodeContext({ db, configuration, stores, secret, operatorKey, log, wake }, environment);
+  const watch = new StoreWatch(ctx, jobs ? region : undefined);
+  const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
+  let serving: Serving | undefined;
+  let running = Promise.resolve();
+  const flushing = setInterval(flushTally, FLUSH_EVERY_MS, ctx);
+  const stop = async (): Promise<void> => {
+    runner.stop();
+    const [requests = 0] = await Promise.all([
+      serving?.drain.run(STOP_MS.drain),
+      waitAtMost(STOP_MS.drain, Promise.all([running, watch.stop()])),
+    ]);
+    const steps = runner.stepsInProgress;
+    if (requests + steps > 0) ctx.log("warn", "some work did not end in time, and was cut off", { requests, steps });
+    clearInterval(flushing);
+    await waitAtMost(STOP_MS.database, Promise.all([runner.handBack(), flushTally(ctx)]));
+    await close();
+  };
+  try {
+    await joinInstallation(ctx);
+    await watch.start();
+    serving = listen && (await serve(ctx, listen));
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+  if (jobs) running = runner.run();
+  const keyFile = environment.WARMSTART_ADMIN_KEY ? undefined : resolve(data, SECRET_FILES.WARMSTART_ADMIN_KEY);
+  return { ctx, url: serving?.url, keyFile, stop };
+}
+
+export async function migrate({ environment, data }: Pick<StartOptions, "environment" | "data">): Promise<void> {
+  await (await openDatabase(environment.DATABASE_URL, data)).close();
+}

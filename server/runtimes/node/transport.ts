@@ -1,0 +1,42 @@
+import { type LookupFunction, setDefaultAutoSelectFamilyAttemptTimeout } from "node:net";
+import type { Readable } from "node:stream";
+import { Connections } from "../../../protocol/net/connections.ts";
+import { Requester } from "../../../protocol/net/requester.ts";
+import type { S3Transport } from "../../stores/s3-transport.ts";
+import { RangeStream } from "./range-stream.ts";
+
+// The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+
+// The SDK, `fetch` and the database's driver leave dialling to Node, which drops an address after 250 ms: less than a
+// far link's round trip. A second outlasts a satellite's. Only the service loads this, and the process is its own.
+setDefaultAutoSelectFamilyAttemptTimeout(1000);
+
+/** Enough that no call queues behind another. */
+const AGENT = { keepAlive: true, maxSockets: 256 };
+/** The store's own watchdog fires first. */
+const SILENCE_MS = 60_000;
+
+/** Bytes go around the SDK, whose new buffer for every read would cost a fill more than all its other work. */
+export function nodeTransport(lookup?: LookupFunction): S3Transport {
+  // The SDK uses no proxy, and all must reach a store the same way.
+  const dialing = { isDirect: true, lookup };
+  const [connections, requester] = [new Connections(dialing), new Requester(dialing)];
+  const agent = { ...AGENT, ...(lookup && { lookup }) };
+  const pool: Buffer[] = [];
+  return {
+    requestHandler: { httpAgent: agent, httpsAgent: agent, connectionTimeout: 5000 },
+    fromBody: (body) => body as Readable,
+    read: (request) => new RangeStream(request.range, request.isBorrowed ? pool : undefined).read(connections, request),
+    async put({ url, headers: given, body, length, signal }) {
+      const request = {
+        method: "PUT",
+        url: new URL(url),
+        headers: { ...given, "content-length": length },
+        silenceMs: SILENCE_MS,
+      };
+      const { status, headers, text } = await requester.send({ ...request, body, signal });
+      return { status, etag: headers.etag, text };
+    },
+  };
+}

@@ -1,0 +1,237 @@
+import { CompleteMultipartUploadCommand, CreateMultipartUploadCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
+import { CHUNK_BYTES } from "../../protocol/checksums.ts";
+import { ignoring, WarmstartError } from "../../protocol/errors.ts";
+import { comparePaths } from "../../protocol/paths.ts";
+import type { Page } from "../../protocol/wire/common.ts";
+import type { Condition } from "../../protocol/wire/files.ts";
+import type { Attributes } from "./attributes.ts";
+import { headersFor, metadataIn, toSdkFields } from "./attributes.ts";
+import type { Binding } from "./etags.ts";
+import { unquoted } from "./etags.ts";
+import { type Listing, pathOfEntry } from "./listing.ts";
+import { ASSEMBLY_MS, conditionFailed, S3Access } from "./s3-access.ts";
+import { NEEDS_VIRTUAL_HOST, type S3Credentials, type S3Location } from "./s3-location.ts";
+import { type ByteStream, exactly, type StoredPart, type UploadRef } from "./store.ts";
+
+/** One content of one object in a user's bucket. Its path is below the volume's prefix. */
+interface BoundObject extends Binding {
+  path: string;
+  etag: string;
+}
+
+export interface BucketObject extends BoundObject {
+  size: number;
+  modifiedAt: Date;
+  contentType?: string;
+  metadata?: Record<string, string>;
+}
+
+/** A listing may have empty pages, but one that has nothing else is going nowhere. */
+const MOST_EMPTY_PAGES = 100;
+/** What providers say of a listing's arguments. Trying again would not help. */
+const BAD_LISTING = /^(InvalidArgument|KeyTooLongError|XMinioInvalid\w+Name)$/;
+const WRONG_REGION = [
+  "AuthorizationHeaderMalformed",
+  "PermanentRedirect",
+  "InvalidRegion",
+  "IllegalLocationConstraintException",
+];
+
+/** A conditional write up to this size is held in memory, in case it has to be sent again without its condition. */
+const MOST_HELD_BYTES = CHUNK_BYTES;
+
+type Write = "put" | "completion";
+
+/** The provider lacks something that the request uses. */
+class NotImplemented extends WarmstartError {}
+
+/** A bucket that a user owns. Unlike a store's, its objects can change, and nothing in it is tidied up. */
+export class Bucket extends S3Access<S3Location<S3Credentials>> {
+  /** GCS takes no condition on a completion, and B2 none on any write. */
+  readonly #refusesConditionsOn = new Set<Write>();
+
+  addressOf(path: string): string {
+    return `s3://${this.location.bucket}/${this.location.prefix}${path}`;
+  }
+
+  /** A folder is given as its path. Not every provider lists in byte order, so pages follow its own tokens. */
+  async list({ prefix, delimiter, after, cursor, limit }: Listing): Promise<Page<BucketObject | string>> {
+    const { bucket, prefix: top } = this.location;
+    const query = {
+      Bucket: bucket,
+      Prefix: top + prefix,
+      Delimiter: delimiter,
+      MaxKeys: limit,
+      EncodingType: "url" as const,
+    };
+    const advance = this.pageTurner();
+    for (let token = cursor && advance(cursor), pages = 0; pages < MOST_EMPTY_PAGES; pages++) {
+      const start = token ? { ContinuationToken: token } : { StartAfter: after ? top + after : undefined };
+      const command = new ListObjectsV2Command({ ...query, ...start });
+      const page = await this.call((options) => this.client.send(command, options));
+      const pathOf = (key = ""): string =>
+        (page.EncodingType ? decodeURIComponent(key.replaceAll("+", " ")) : key).slice(top.length);
+      const objects = (page.Contents ?? []).map(({ Key, Size = 0, ETag, LastModified = new Date(0) }) => ({
+        path: pathOf(Key),
+        size: Size,
+        etag: unquoted(ETag),
+        modifiedAt: LastModified,
+      }));
+      const entries = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))];
+      const items = entries
+        .filter((entry) => pathOfEntry(entry) !== after)
+        .sort((a, b) => comparePaths(pathOfEntry(a), pathOfEntry(b)));
+      token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
+      if (items.length > 0 || !token) return { items, cursor: token };
+    }
+    throw this.unreachable("its listing never ends");
+  }
+
+  /** Throws `not_found` if there is no such object, or it no longer has the content that it is bound to. */
+  async head(path: string, { etag, versionId }: Binding = {}): Promise<BucketObject> {
+    const head = await this.describe(path, versionId, path);
+    if (etag && !versionId && unquoted(head.ETag) !== etag) throw this.refusal(412, "", path);
+    return {
+      path,
+      size: head.size,
+      etag: unquoted(head.ETag),
+      versionId: head.VersionId === "null" ? undefined : head.VersionId,
+      modifiedAt: head.LastModified ?? new Date(0),
+      contentType: head.ContentType,
+      metadata: metadataIn(head),
+    };
+  }
+
+  /** Writes an object in one request, an empty one if there is no body, and gives its ETag. */
+  async put(
+    path: string,
+    body: { bytes: ByteStream; length: number } | undefined,
+    attributes: Attributes,
+    condition: Condition,
+  ): Promise<string> {
+    const { bytes = [], length = 0 } = body ?? {};
+    const isHeld = hasCondition(condition) && length <= MOST_HELD_BYTES;
+    const held: Uint8Array[] = [];
+    if (isHeld) for await (const piece of exactly(length, streamOf(bytes))) held.push(Buffer.from(piece));
+    let isSent = false;
+    return this.#writeIf("put", path, condition, async ({ IfNoneMatch, IfMatch }) => {
+      if (isSent && !isHeld) {
+        const message = `The bucket "${this.location.bucket}" takes no conditional write, so this one was not made.`;
+        throw new WarmstartError("unavailable", message, "Send it again, and the service checks the condition itself.");
+      }
+      isSent = true;
+      const headers = {
+        ...headersFor(attributes),
+        ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
+        ...(IfMatch && { "if-match": IfMatch }),
+      };
+      return unquoted(await this.send(path, {}, { body: streamOf(isHeld ? held : bytes), length, headers }));
+    });
+  }
+
+  async createUpload(path: string, attributes: Attributes): Promise<string> {
+    const command = new CreateMultipartUploadCommand({
+      ...this.object(path),
+      ...toSdkFields(attributes),
+    });
+    const { UploadId } = await this.call((options) => this.client.send(command, options), path);
+    if (!UploadId) throw this.unreachable("it gave no upload id");
+    return UploadId;
+  }
+
+  /** Gives the new object's ETag. */
+  async completeUpload(upload: UploadRef, parts: StoredPart[], condition: Condition): Promise<string> {
+    const Parts = parts.map(({ part, etag }) => ({ PartNumber: part, ETag: etag }));
+    return this.#writeIf("completion", upload.key, condition, async (conditions) => {
+      const command = new CompleteMultipartUploadCommand({
+        ...this.upload(upload),
+        MultipartUpload: { Parts },
+        ...conditions,
+      });
+      return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
+    });
+  }
+
+  /** Leaves the condition to the provider. Where that has none, the object is looked at just before the write. */
+  async #writeIf(
+    kind: Write,
+    path: string,
+    condition: Condition,
+    write: (conditions: Conditions) => Promise<string>,
+  ): Promise<string> {
+    if (!hasCondition(condition)) return write({});
+    if (!this.#refusesConditionsOn.has(kind)) {
+      try {
+        return await write(conditionsOf(condition));
+      } catch (error) {
+        if (!(error instanceof NotImplemented)) throw error;
+        this.#refusesConditionsOn.add(kind);
+      }
+    }
+    const { ifAbsent, ifEtag } = condition;
+    const current = await this.head(path).catch(ignoring("not_found"));
+    if ((ifAbsent && current) || (ifEtag && current?.etag !== ifEtag)) throw conditionFailed(path);
+    return write({});
+  }
+
+  /** To a write, 412 means that its condition failed, and not that an object is gone. */
+  #write<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>, path: string): Promise<T> {
+    const sendOrRefuse: typeof send = (options) =>
+      send(options).catch((error: Error) => {
+        throw error.name === "PreconditionFailed" ? conditionFailed(path) : error;
+      });
+    return this.call(sendOrRefuse, path, ASSEMBLY_MS);
+  }
+
+  protected unreachable(reason: string): WarmstartError {
+    const { bucket, endpointUrl = "AWS" } = this.location;
+    return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${reason}.`);
+  }
+
+  protected refusal(status = 0, code: string, path?: string): WarmstartError {
+    const { bucket, region, credentials } = this.location;
+    const refused = (message: string): WarmstartError => new WarmstartError("bucket_refused", message);
+    const object = `The object ${this.addressOf(path ?? "")}`;
+    const key = `the access key ${credentials.accessKeyId}`;
+    if (code === "NoSuchBucket") return refused(`There is no bucket "${bucket}".`);
+    if (code === "InvalidAccessKeyId") return refused(`The provider does not know ${key}.`);
+    if (code === "SignatureDoesNotMatch") return refused(`The secret is not the one for ${key}.`);
+    if (WRONG_REGION.includes(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
+    if (NEEDS_VIRTUAL_HOST.test(code))
+      return refused(`The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
+    if (status === 501 || code === "NotImplemented")
+      return new NotImplemented("bucket_failed", this.unreachable(`it answered ${status} ${code}`).message);
+    if (code === "NoSuchUpload") return new WarmstartError("not_found", `The bucket "${bucket}" has no such upload.`);
+    if (status === 412) return new WarmstartError("not_found", `${object} has been overwritten.`);
+    if (status === 404 && path !== undefined) return new WarmstartError("not_found", `${object} is not there.`);
+    if (status === 403) {
+      const what = path === undefined ? `list ${this.addressOf("")}` : `do this to ${this.addressOf(path)}`;
+      return refused(`Access was denied: ${key} may not ${what}.`);
+    }
+    if (status >= 300 && status < 400)
+      return refused(`The address of "${bucket}" redirects, and no redirect is followed.`);
+    if (status === 400 && path === undefined && BAD_LISTING.test(code))
+      return new WarmstartError(
+        "invalid",
+        `The bucket "${bucket}" does not take this prefix or cursor: it answered ${code}.`,
+      );
+    return this.unreachable(`it answered ${status} ${code}`);
+  }
+}
+
+interface Conditions {
+  IfNoneMatch?: string;
+  IfMatch?: string;
+}
+
+function hasCondition({ ifAbsent, ifEtag }: Condition): boolean {
+  return Boolean(ifAbsent || ifEtag);
+}
+
+function conditionsOf({ ifAbsent, ifEtag }: Condition): Conditions {
+  return { IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` };
+}
+
+async function* streamOf(pieces: ByteStream | Uint8Array[]): ByteStream {
+  yield* pieces;
+}

@@ -1,0 +1,233 @@
+import {
+  AbortMultipartUploadCommand,
+  DeleteObjectCommand,
+  GetObjectCommand,
+  HeadObjectCommand,
+  type HeadObjectOutput,
+  ListPartsCommand,
+  type S3Client,
+  type S3ServiceException,
+} from "@aws-sdk/client-s3";
+import type { ByteRange } from "../../protocol/checksums.ts";
+import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { type Binding, demandsOf } from "./etags.ts";
+import { s3Client } from "./s3-client.ts";
+import type { S3Location } from "./s3-location.ts";
+import type { S3Signer } from "./s3-signer.ts";
+import { s3Signer } from "./s3-signer.ts";
+import type { PutRequest, RangeRequest, S3Transport } from "./s3-transport.ts";
+import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
+import { exactly, rangeHeader } from "./store.ts";
+import { Watchdog } from "./watchdog.ts";
+
+/** The SDK has no timeout of its own. */
+const SILENCE_MS = 20_000;
+/** A URL that is used at once has to outlast only the difference between two clocks. */
+const OWN_URL_MS = 15 * 60_000;
+/** A store may assemble or copy gigabytes before it answers. */
+export const ASSEMBLY_MS = 5 * 60_000;
+
+type Described = HeadObjectOutput & { size: number };
+
+export function conditionFailed(key: string): WarmstartError {
+  return new WarmstartError(
+    "precondition_failed",
+    `The object ${JSON.stringify(key)} is not as the condition demands.`,
+  );
+}
+
+/** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
+export abstract class S3Access<Location extends S3Location = S3Location> {
+  protected readonly client: S3Client;
+  protected readonly sign: S3Signer;
+  readonly #signOwn: S3Signer;
+
+  constructor(
+    protected readonly location: Location,
+    private readonly transport: S3Transport,
+  ) {
+    const given = location.credentials;
+    const credentials =
+      typeof given === "function"
+        ? () => given().catch((error: unknown) => Promise.reject(this.unreachable(messageOf(error))))
+        : given;
+    this.sign = s3Signer({ ...location, credentials });
+    this.#signOwn = s3Signer({ ...location, credentials, publicUrl: undefined });
+    this.client = s3Client({ ...location, credentials }, transport);
+  }
+
+  protected abstract unreachable(reason: string): WarmstartError;
+  protected abstract refusal(status: number | undefined, code: string, key?: string): WarmstartError;
+
+  putObject(key: string, body: ByteStream, length: number): Promise<string> {
+    return this.send(key, {}, { body, length, headers: {} });
+  }
+
+  putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
+    return this.send(key, { uploadId, partNumber: String(part) }, { body, length, headers: {} });
+  }
+
+  /** A PUT. Gives the etag. */
+  protected async send(
+    key: string,
+    query: Record<string, string>,
+    { body, length, headers }: Omit<PutRequest, "url" | "signal">,
+  ): Promise<string> {
+    const url = await this.#ownUrl("PUT", key, query, headers);
+    const watchdog = new Watchdog(SILENCE_MS);
+    const request = { url, headers, length, body: watchdog.watch(exactly(length, body)), signal: watchdog.signal };
+    const { status, etag, text } = await this.#guard(watchdog, () => this.transport.put(request));
+    if (status === 412) throw conditionFailed(key);
+    if (status !== 200) throw this.refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "", key);
+    return etag?.replace(/^W\//, "") ?? "";
+  }
+
+  async listParts(upload: UploadRef): Promise<StoredPart[]> {
+    // By number, since SeaweedFS lists a part once for each time that it was sent.
+    const parts = new Map<number, StoredPart>();
+    const advance = this.pageTurner();
+    for (let marker: string | undefined; ; ) {
+      const command = new ListPartsCommand({ ...this.upload(upload), PartNumberMarker: marker });
+      const page = await this.call((options) => this.client.send(command, options));
+      for (const { PartNumber: part = 0, Size: size = 0, ETag: etag = "" } of page.Parts ?? []) {
+        parts.set(part, { part, size, etag });
+      }
+      if (!page.IsTruncated) return [...parts.values()].sort((a, b) => a.part - b.part);
+      marker = advance(page.NextPartNumberMarker);
+    }
+  }
+
+  async abortUpload(upload: UploadRef): Promise<void> {
+    const command = new AbortMultipartUploadCommand(this.upload(upload));
+    await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
+  }
+
+  /** What a HEAD says of an object. `path` is for the message if that fails. */
+  protected async describe(key: string, versionId?: string, path?: string): Promise<Described> {
+    const object = { ...this.object(key), VersionId: versionId };
+    const head = await this.call((options) => this.client.send(new HeadObjectCommand(object), options), path);
+    if (head.ContentLength !== undefined && !head.ETag?.startsWith("W/")) return { ...head, size: head.ContentLength };
+    // A CDN has answered for a compressed body, as R2's does. It leaves ranges alone, and a range names the whole size.
+    const command = new GetObjectCommand({ ...object, Range: "bytes=0-0" });
+    return this.call(async (options) => {
+      const reply = await this.client.send(command, options).catch((error: S3ServiceException) => {
+        if (error.$metadata?.httpStatusCode !== 416) throw error;
+      });
+      // Only an empty object has no first byte.
+      if (!reply) return { ...head, ContentEncoding: undefined, size: 0 };
+      let isEmpty = true;
+      for await (const _ of reply.Body ? this.transport.fromBody(reply.Body) : []) {
+        isEmpty = false;
+        break;
+      }
+      const [, size] = /\/(\d+)$/.exec(reply.ContentRange ?? "") ?? [];
+      if (size === undefined && !isEmpty) throw new Error("it does not say how large an object is");
+      return { ...reply, size: Number(size ?? 0) };
+    }, path);
+  }
+
+  async *read(key: string, range: ByteRange, pieces?: "borrowed", binding: Binding = {}): ByteStream {
+    const watchdog = new Watchdog(SILENCE_MS);
+    try {
+      const request = { range, signal: watchdog.signal, isBorrowed: pieces === "borrowed" };
+      yield* watchdog.watch(exactly(range.length, this.#get(key, binding, request)), "reader");
+    } catch (error) {
+      throw this.#explain(watchdog.signal.reason ?? error, key);
+    } finally {
+      watchdog.stop();
+    }
+  }
+
+  async *#get(key: string, binding: Binding, request: Omit<RangeRequest, "url" | "headers">): ByteStream {
+    const { query, headers } = demandsOf(binding);
+    let isRead = false;
+    for await (const piece of this.transport.read({
+      ...request,
+      headers,
+      url: await this.#ownUrl("GET", key, query),
+    })) {
+      isRead = true;
+      yield piece;
+    }
+    if (isRead) return;
+    const { range, signal: abortSignal } = request;
+    const demands = { Range: rangeHeader(range), VersionId: query.versionId, IfMatch: headers["if-match"] };
+    const command = new GetObjectCommand({ ...this.object(key), ...demands });
+    const { Body, ContentRange = "bytes 0-" } = await this.client.send(command, { abortSignal });
+    if (!ContentRange.startsWith(`bytes ${range.offset}-`))
+      throw new Error("it answered with another range than was asked for");
+    yield* this.transport.fromBody(Body);
+  }
+
+  #ownUrl(
+    method: "GET" | "PUT",
+    key: string,
+    query: Record<string, string>,
+    headers?: Record<string, string>,
+  ): Promise<string> {
+    return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS }, headers);
+  }
+
+  async delete(key: string): Promise<void> {
+    const command = new DeleteObjectCommand(this.object(key));
+    await this.call((options) => this.client.send(command, options), key).catch(ignoring("not_found"));
+  }
+
+  signRead(key: string, signing: Signing, binding: Binding = {}): Promise<string> {
+    return this.sign("GET", key, demandsOf(binding).query, signing);
+  }
+
+  signPart({ key, uploadId }: UploadRef, part: number, signing: Signing): Promise<string> {
+    return this.sign("PUT", key, { uploadId, partNumber: String(part) }, signing);
+  }
+
+  protected object(key: string): { Bucket: string; Key: string } {
+    return { Bucket: this.location.bucket, Key: this.location.prefix + key };
+  }
+
+  protected upload({ key, uploadId }: UploadRef): { Bucket: string; Key: string; UploadId: string } {
+    return { ...this.object(key), UploadId: uploadId };
+  }
+
+  /** Gives the function that passes on each next page's token, and fails where they would go round in a circle. */
+  protected pageTurner(): (next: string | undefined) => string {
+    const seen = new Set<string>();
+    return (next) => {
+      if (!next || seen.has(next)) throw this.unreachable("its listing repeats a page");
+      seen.add(next);
+      return next;
+    };
+  }
+
+  protected call<T>(
+    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
+    key?: string,
+    timeoutMs = SILENCE_MS,
+  ): Promise<T> {
+    return this.#guard(new Watchdog(timeoutMs), send, key);
+  }
+
+  async #guard<T>(
+    watchdog: Watchdog,
+    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
+    key?: string,
+  ): Promise<T> {
+    try {
+      return await send({ abortSignal: watchdog.signal });
+    } catch (error) {
+      throw this.#explain(watchdog.signal.reason ?? error, key);
+    } finally {
+      watchdog.stop();
+    }
+  }
+
+  #explain(error: unknown, key?: string): WarmstartError {
+    if (error instanceof WarmstartError) return error;
+    // A refusal that is not in S3's XML still has its status.
+    const { name = "", $metadata } = Object(error) as Partial<S3ServiceException>;
+    const status = $metadata?.httpStatusCode ?? 0;
+    if (name === "EntityTooSmall")
+      return new WarmstartError("part_too_small", "Every part but the last must have 5 MiB or more.");
+    return status >= 300 ? this.refusal(status, name, key) : this.unreachable(messageOf(error));
+  }
+}

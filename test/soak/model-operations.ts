@@ -1,0 +1,120 @@
+// What a pipeline does to its model and its endpoint.
+
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { codeOf } from "../../protocol/errors.ts";
+import type { DeployRequest, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
+import type { Actor, Operation } from "./actor.ts";
+import { REGION } from "./cluster.ts";
+import { bytesOf, COMMON_BYTES, commonContent, KIB, LARGE_BYTES, newContent, versionOf } from "./contents.ts";
+import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
+
+const WEIGHTS_BYTES = 32 * KIB;
+/** Of every version but the large ones. */
+export const VERSION_BYTES = WEIGHTS_BYTES + COMMON_BYTES;
+const VERSIONS_KEPT = 4;
+
+/** The first actor alone has large versions, and keeps them warm on the store that has room. */
+function isLarge({ number }: Actor): boolean {
+  return number === 0;
+}
+
+/** Its endpoint follows the tag `prod`, where the others mount versions. */
+export function follows({ number }: Actor): boolean {
+  return number % 2 === 1;
+}
+
+export const publish: Operation = async (actor) => {
+  const { own, dice } = actor;
+  const weights = newContent(dice, isLarge(actor) && dice.oneIn(4) ? LARGE_BYTES : WEIGHTS_BYTES);
+  const manifest = { weights, vocabulary: commonContent(dice) };
+  const source = join(actor.folder, "to-publish");
+  await mkdir(source, { recursive: true });
+  for (const [path, content] of Object.entries(manifest)) await writeFile(join(source, path), bytesOf(content));
+  const id = versionOf(manifest);
+  const version: VersionEntry = {
+    id,
+    manifest,
+    state: new Register<"published" | "nothing">(`${own.name}@${id}`, "nothing"),
+  };
+  own.versions.set(id, version);
+  own.kept.push(version);
+  const writes = [version.state.write("published"), own.tags.main.write(id)];
+  await acknowledging(writes, () => actor.client.publish(source, `${own.name}:main`));
+};
+
+/** Newest first. */
+export function surelyPublished({ kept }: Holdings): string[] {
+  return kept.flatMap(({ id, state }) => (state.possible().includes("nothing") ? [] : [id])).reverse();
+}
+
+export const tag: Operation = async ({ own, dice, client }) => {
+  const id = dice.pick(surelyPublished(own));
+  await acknowledging([own.tags.stable.write(id)], () => client.tag(`${own.name}@${id}`, "stable"));
+};
+
+/** With `creation`, it makes the endpoint. */
+export async function deploy(actor: Actor, creation?: DeployRequest): Promise<"refused" | undefined> {
+  const { own, client } = actor;
+  // To mount what is mounted would change nothing, even after a rollback.
+  const others = surelyPublished(own).filter((each) => !own.mounted.possible().includes(each));
+  if (others.length === 0) return "refused";
+  const id = actor.dice.pick(others.slice(0, 3));
+  // The switch comes later, so only a read can acknowledge it.
+  own.live.write(id);
+  await acknowledging([own.mounted.write(id), own.wanted.write(id)], async () => {
+    if (follows(actor)) await client.tag(`${own.name}@${id}`, "prod");
+    const models = [follows(actor) ? `${own.name}:prod` : `${own.name}@${id}`];
+    if (creation || !follows(actor)) await client.deploy(own.name, { ...creation, models });
+  });
+  return undefined;
+}
+
+export async function setUpEndpoint(actor: Actor): Promise<void> {
+  await publish(actor);
+  await deploy(actor, {
+    regions: [REGION],
+    tier: isLarge(actor) ? "high-performance" : "standard",
+    lazy: actor.number % 4 === 2,
+  });
+  await publish(actor);
+  await deploy(actor);
+}
+
+export function versionIn({ models }: Release): string {
+  return models.map(({ version }) => version).join();
+}
+
+export async function checkStatus(actor: Actor, { name, live, wanted }: Holdings): Promise<Endpoint> {
+  const [checkLive, checkWanted] = [live.readValue(), wanted.readValue()];
+  const endpoint = await actor.client.status(name);
+  checkLive(versionIn(endpoint.live));
+  checkWanted(versionIn(endpoint.next ?? endpoint.live));
+  return endpoint;
+}
+
+export const status: Operation = (actor) => checkStatus(actor, actor.anybody()).then(() => undefined);
+
+export const deleteVersion: Operation = async ({ own, dice, client }) => {
+  const isTagged = ({ id }: VersionEntry): boolean =>
+    Object.values(own.tags).some((each) => each.possible().includes(id));
+  const old = own.kept.slice(0, -VERSIONS_KEPT).filter((version) => !isTagged(version));
+  if (old.length === 0) return "refused";
+  const version = dice.pick(old);
+  const mayBeMissing = version.state.possible().includes("nothing");
+  const deletion = version.state.write("nothing");
+  try {
+    await client.deleteModel(`${own.name}@${version.id}`);
+  } catch (error) {
+    if (codeOf(error) === "in_use") {
+      deletion.refuse();
+      return "refused";
+    }
+    if (codeOf(error) !== "not_found" || !mayBeMissing) throw error;
+  }
+  deletion.acknowledge();
+  own.kept.splice(own.kept.indexOf(version), 1);
+  return undefined;
+};
+
+export const collect: Operation = ({ client }) => client.collect().then(() => undefined);

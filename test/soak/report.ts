@@ -1,0 +1,44 @@
+import { sum } from "../../protocol/quantities.ts";
+import type { CrashRun } from "./crashes.ts";
+import { VICTIMS } from "./kills.ts";
+import type { Counts } from "./traffic.ts";
+
+const COLUMNS = ["acknowledged", "refused", "failed", "inDoubt"] as const;
+const MOST_VIOLATIONS = 30;
+
+export function progressOf({ traffic, killed, settings, phase }: CrashRun, seconds: number): string {
+  const operations = `${traffic.acknowledged} of ${settings.operations} operations`;
+  return `${Math.round(seconds)} s: ${operations}, ${killed.length} of ${settings.kills} kills; ${phase}`;
+}
+
+export function summaryOf({ traffic, killed, evicted, trafficMs, atRest, violations }: CrashRun): string {
+  const all = [...traffic.counts];
+  const line = (name: string, cells: (string | number)[]): string =>
+    name.padEnd(28) + cells.map((cell) => String(cell).padStart(14)).join("");
+  const total = (name: string, counts: Counts[]): string =>
+    line(
+      name,
+      COLUMNS.map((column) => sum(counts, (each) => each[column])),
+    );
+  const writes = all.filter(([{ isWrite }]) => isWrite);
+  return [
+    line("operation", ["acknowledged", "refused", "failed", "in doubt"]),
+    ...all.map(([{ name }, counts]) => total(name, [counts])),
+    total(
+      "all writes",
+      writes.map(([, counts]) => counts),
+    ),
+    total("all", [...traffic.counts.values()]),
+    "",
+    line("victim", ["kills"]),
+    ...VICTIMS.map((victim) => line(victim, [killed.filter((each) => each === victim).length])),
+    line("all", [killed.length]),
+    "",
+    `The traffic took ${Math.round(trafficMs / 1000)} s, and evicted at least ${evicted.size} replicas.`,
+    `At rest, ${atRest.checked} files, keys, versions, tags and endpoints were checked, and ${atRest.objects} objects listed.`,
+    ...violations.slice(0, MOST_VIOLATIONS).map((message) => `VIOLATION: ${message}`),
+    violations.length > 0
+      ? `${violations.length} violations.`
+      : "No acknowledged write was lost, no wrong byte served and nothing leaked, `check --deep` is clean, and `recover` brought all back.",
+  ].join("\n");
+}

@@ -1,0 +1,63 @@
+import { median } from "../../client/library/download/tuning.ts";
+
+/** One line of the results. */
+export interface Finding {
+  name: string;
+  result: string;
+  target?: string;
+  isMet?: boolean;
+}
+
+export interface Settings {
+  runs: number;
+  mib: number;
+  /** In the largest version. */
+  files: number;
+  /** Those files go to a directory store, and not to MinIO. */
+  onDirectory: boolean;
+  /** False leaves out the peers that no target names. */
+  allPeers: boolean;
+}
+
+/** Does one run, and gives its figure. */
+export type Contestant = () => Promise<number>;
+
+export async function seconds(work: () => Promise<unknown>): Promise<number> {
+  const startedAt = performance.now();
+  await work();
+  return (performance.now() - startedAt) / 1000;
+}
+
+/** The median of each contestant's runs. They take turns, and the first turn rotates, so drift hits all alike. */
+export async function race(
+  title: string,
+  runs: number,
+  contestants: Record<string, Contestant>,
+): Promise<(name: string) => number> {
+  const entries = Object.entries(contestants);
+  const figures = new Map(entries.map(([name]): [string, number[]] => [name, []]));
+  for (let run = 0; run < runs; run++) {
+    const first = run % entries.length;
+    for (const [name, contestant] of [...entries.slice(first), ...entries.slice(0, first)])
+      figures.get(name)?.push(await contestant());
+  }
+  console.log(`\n${title}`);
+  for (const [name, all] of figures) {
+    const shown = (figure = 0): string => figure.toPrecision(figure < 1000 ? 3 : 5);
+    console.log(
+      `  ${name.padEnd(16)} ${shown(median(all)).padStart(7)}   (${all.map((figure) => shown(figure)).join(", ")})`,
+    );
+  }
+  return (name) => median(figures.get(name) ?? []) ?? Number.NaN;
+}
+
+export const asTimes = (ratio: number): string => `${ratio.toFixed(2)}x`;
+export const asPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
+
+export function atMost(name: string, value: number, limit: number, format: (value: number) => string): Finding {
+  return { name, result: format(value), target: `at most ${format(limit)}`, isMet: value <= limit };
+}
+
+export function atLeast(name: string, value: number, limit: number, format: (value: number) => string): Finding {
+  return { name, result: format(value), target: `at least ${format(limit)}`, isMet: value >= limit };
+}

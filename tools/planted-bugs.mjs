@@ -1,0 +1,175 @@
+// Bugs that each break one of the invariants in docs/architecture.md, with the test that must notice.
+// biome-ignore-all lint/suspicious/noTemplateCurlyInString: the edits quote source code
+
+/**
+ * @typedef {object} PlantedBug
+ * @property {number} invariant
+ * @property {string} bug
+ * @property {[file: string, right: string, wrong: string][]} edits Each replaces text that its file has once.
+ * @property {[file: string, name: string]} test The name is a part of the test's, as the file has it.
+ * @property {RegExp} failure What the test must say, so that a failure for another reason does not count.
+ */
+
+/** @type {PlantedBug["test"]} */
+const SEQUENCES = ["test/model/sequences.test.ts", "sequences of commands"];
+const RACES = "test/model/races.test.ts";
+
+/** @type {PlantedBug[]} */
+export const PLANTED_BUGS = [
+  {
+    invariant: 1,
+    bug: "a pull takes every block for right",
+    edits: [
+      ["client/library/download/block-check.ts", "return fastCrc32(bytes) ===", "return true || fastCrc32(bytes) ==="],
+    ],
+    test: ["test/transfer/download-faults.test.ts", "a flipped bit"],
+    failure: /weights\.bin.* to deeply equal/,
+  },
+  {
+    invariant: 1,
+    bug: "a plan's next page comes from whichever release is live",
+    edits: [["server/core/plans/cursor.ts", "return { release: bound, after };", "return { release, after };"]],
+    test: ["test/service/resolving.test.ts", "its cursor stays with its release"],
+    failure: /AssertionError/,
+  },
+  {
+    invariant: 2,
+    bug: "the check of a new copy does not compare its SHA-256",
+    edits: [
+      [
+        "workers/copies/read-back.ts",
+        "    blob.digest === null ||\n",
+        '    copy.state === "checking" ||\n    blob.digest === null ||\n',
+      ],
+    ],
+    test: SEQUENCES,
+    failure: /Invariant 2: .* became ready with wrong bytes/,
+  },
+  {
+    invariant: 2,
+    bug: "a tag is compared and moved without the account's lock",
+    edits: [["server/core/models/tags.ts", "await lockAccount(tx, accountId);", ""]],
+    test: [RACES, "two moves of a tag"],
+    failure: /expected \[ undefined, undefined \] to deeply equal \[ undefined, 'tag_moved' \]/,
+  },
+  {
+    invariant: 3,
+    bug: "a directory store keeps a completed upload, whose URL then writes through to the object",
+    edits: [
+      ["server/stores/directory.ts", "await this.abortUploads(upload.key);", ""],
+      [
+        "server/stores/directory.ts",
+        "await rename(draft, join(this.#partsOf(upload), String(part)));",
+        "await writeFile(join(this.#partsOf(upload), String(part)), await readFile(draft));",
+      ],
+    ],
+    test: [RACES, "an upload URL that is replayed"],
+    failure: /the bytes of a: expected false/,
+  },
+  {
+    invariant: 4,
+    bug: "a discarded copy is deleted with no wait",
+    edits: [["server/core/copies/copies.ts", "fromNow(ctx.configuration.policy.deleteAfterMs)", "fromNow(0)"]],
+    test: SEQUENCES,
+    failure: /Invariant 4: .* while a URL for it/,
+  },
+  {
+    invariant: 5,
+    bug: 'a publish is told "already have it" without the blob\'s lock',
+    edits: [["server/core/uploads/manifest.ts", '.for("share")', ""]],
+    test: [RACES, "is never taken back"],
+    failure: /to match object \{ state: 'published' \}/,
+  },
+  {
+    invariant: 5,
+    bug: "a release pins its blobs without their locks",
+    edits: [["server/core/volumes/pins.ts", 'await lockBlobs(tx, blobIds, "keep");', ""]],
+    test: [RACES, "a pin against eviction"],
+    failure: /to deeply equal \[ 'volume_full'/,
+  },
+  {
+    invariant: 6,
+    bug: "eviction takes pinned replicas",
+    edits: [
+      ["schema/blobs.ts", " and coalesce(pinned_by, 'previous') = 'previous'", ""],
+      ["server/core/volumes/evictable.ts", "space.own + space.pinned + incoming.size", "space.own + incoming.size"],
+    ],
+    test: SEQUENCES,
+    failure: /Invariant 6: .* while it was pinned/,
+  },
+  {
+    invariant: 6,
+    bug: "eviction takes a replica whose home copy is damaged",
+    edits: [["server/core/volumes/evictable.ts", "replica.isHomeGood && ", ""]],
+    test: ["test/service/capacity.test.ts", "the last good copy is never evicted"],
+    failure: /AssertionError/,
+  },
+  {
+    invariant: 7,
+    bug: "a copy's row goes although the store failed to delete its object",
+    edits: [["workers/delete.ts", "await store.delete(key);", "await store.delete(key).catch(() => {});"]],
+    test: ["test/model/repairs.test.ts", "a store that fails to delete loses no row"],
+    failure: /expected \[\] to deeply equal \[ 'deleting' \]/,
+  },
+  {
+    invariant: 8,
+    bug: "a step commits without checking its lease",
+    edits: [["workers/runner/run-step.ts", "if (!(await renew(tx, job)))", "if (false)"]],
+    test: [RACES, "that another has taken"],
+    failure: /what the sleeper changed/,
+  },
+  {
+    invariant: 8,
+    bug: "the check of a new copy asks the store from inside its transaction",
+    edits: [
+      [
+        "workers/verify.ts",
+        "      if (!isWhole) await tx",
+        "      await completeCopy(ctx, placed);\n      if (!isWhole) await tx",
+      ],
+    ],
+    test: SEQUENCES,
+    failure: /Invariant 8: .* inside a transaction/,
+  },
+  {
+    invariant: 9,
+    bug: "a job whose runner has crashed is never taken again",
+    edits: [
+      [
+        "workers/runner/leases.ts",
+        "due_at from jobs where ${IS_IN_LANE} and due_at <= now()",
+        "due_at from jobs where ${IS_IN_LANE} and lease is null and due_at <= now()",
+      ],
+    ],
+    test: SEQUENCES,
+    failure: /Invariant 9/,
+  },
+  {
+    invariant: 10,
+    bug: "an endpoint is looked up in every account",
+    edits: [["server/core/plans/resolve-endpoint.ts", "e.account_id = ${accountId} and ", ""]],
+    test: ["test/service/access.test.ts", "accounts share nothing"],
+    failure: /instead of rejecting/,
+  },
+  {
+    invariant: 10,
+    bug: "a worker key reads any model of its account",
+    edits: [["server/core/plans/resolve-model.ts", "if (!served && ", "if (false && "]],
+    test: ["test/service/access.test.ts", "a worker key reads the versions that its endpoint serves"],
+    failure: /instead of rejecting/,
+  },
+];
+
+/**
+ * A file's text with an edit made.
+ * @param {string} text
+ * @param {PlantedBug["edits"][number]} edit
+ * @returns {string}
+ */
+export function planted(text, [file, right, wrong]) {
+  const pieces = text.split(right);
+  if (pieces.length === 2) return pieces.join(wrong);
+  throw new Error(
+    `${file} has ${JSON.stringify(right)} ${pieces.length - 1} times. Bring tools/planted-bugs.mjs up to date.`,
+  );
+}
