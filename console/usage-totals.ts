@@ -1,5 +1,5 @@
 import { sum } from "../protocol/quantities.ts";
-import type { UsageDay } from "../protocol/wire/usage.ts";
+import type { UsageDay } from "../protocol/wire/monitoring.ts";
 
 export type VolumeUsage = Omit<UsageDay, "day" | "hitRate">;
 

@@ -2,7 +2,7 @@
 
 import { LINK_ROUTE } from "../server/core/files/link-urls.ts";
 import { followLink } from "../server/core/files/links.ts";
-import { KEPT_HEADER, KEPT_HEADERS } from "../server/stores/attributes.ts";
+import { KEPT_HEADER, KEPT_HEADERS } from "../server/stores/objects.ts";
 import { parseRange, rangeResponse } from "./byte-ranges.ts";
 import { AS_USERS_CONTENT } from "./directory-store.ts";
 import { type Exchange, tryDecode } from "./http.ts";

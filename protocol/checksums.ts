@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { range } from "./batches.ts";
 import { comparePaths } from "./paths.ts";
 
 /** Each block has a CRC32. It is the unit that a pull checks, retries and resumes. */
@@ -47,6 +48,36 @@ export function pieceOf(size: number, unit: number, index: number): ByteRange {
 /** The bytes of a part. Parts are numbered from 1, as in S3. */
 export function partOf(size: number, part: number): ByteRange {
   return pieceOf(size, partSize(size), part - 1);
+}
+
+/** The blocks from `from` up to, and without, `to`. */
+export interface Run {
+  from: number;
+  to: number;
+}
+
+/** Joins blocks, in ascending order, into as few runs as can be. */
+export function runsOf(blocks: Iterable<number>): Run[] {
+  const runs: Run[] = [];
+  for (const block of blocks) {
+    const last = runs.at(-1);
+    if (last && last.to >= block) last.to = block + 1;
+    else runs.push({ from: block, to: block + 1 });
+  }
+  return runs;
+}
+
+export function blocksOf({ offset, length }: ByteRange): number[] {
+  return length === 0 ? [] : range(Math.floor(offset / BLOCK_BYTES), blockCount(offset + length));
+}
+
+/** The whole blocks that hold these ranges, which are in order and do not overlap. */
+export function runsCovering(ranges: ByteRange[]): Run[] {
+  return runsOf(ranges.flatMap(blocksOf));
+}
+
+export function bytesOfRun(size: number, { from, to }: Run): ByteRange {
+  return { offset: from * BLOCK_BYTES, length: Math.min(to * BLOCK_BYTES, size) - from * BLOCK_BYTES };
 }
 
 /** A blob's digest, from its size and the raw SHA-256 of each chunk. */

@@ -2,7 +2,7 @@
 
 import { abridged, messageOf, WarmstartError } from "./errors.ts";
 import { within } from "./waiting.ts";
-import type { Diagnosis } from "./wire/doctor.ts";
+import type { Diagnosis } from "./wire/upkeep.ts";
 
 export type Verdict = Pick<Diagnosis, "status" | "detail" | "fix">;
 

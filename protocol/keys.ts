@@ -1,5 +1,4 @@
 import { WarmstartError } from "./errors.ts";
-import type { Scope } from "./wire/accounts.ts";
 
 /** How long a process trusts a look-up, and so how long a revoked key may go on working. */
 export const KEY_CACHE_MS = 3000;
@@ -23,7 +22,7 @@ export function checkIsNoSecret(nameOrId: string): string {
 }
 
 /** `models acme/*; tags staging, pr-*; no endpoints`. */
-export function describeScope(scope: Scope): string {
+export function describeScope(scope: Record<"models" | "tags" | "endpoints", string[]>): string {
   return (["models", "tags", "endpoints"] as const)
     .map((list) => (scope[list].length > 0 ? `${list} ${scope[list].join(", ")}` : `no ${list}`))
     .join("; ");

@@ -87,3 +87,9 @@ export const MAX_ENDPOINT_REGIONS = 200;
 
 /** A report of a pull. It is read before its key is checked, and a true one is a tenth of this. */
 export const MAX_REPORT_BYTES = 4096;
+
+/** The limit of the safetensors format, and far above the largest GGUF vocabulary. */
+export const MAX_HEADER_BYTES = 100_000_000;
+
+/** Values in a safetensors header or an index of shards. A tensor takes about nine, so this is some 270,000 in one file. */
+export const MAX_HEADER_VALUES = 2_500_000;

@@ -11,6 +11,33 @@ export const VOLUME_KINDS = ["network", "global", "external"] as const;
 export const ADDRESSINGS = ["path", "virtual"] as const;
 export const KEY_ROLES = ["read", "write", "worker"] as const;
 
+/** These two are what Runpod's catalog can say of a data center, in its own words. */
+export const CONTINENTS = [
+  "NORTH_AMERICA",
+  "SOUTH_AMERICA",
+  "EUROPE",
+  "ASIA",
+  "MIDDLE_EAST",
+  "AFRICA",
+  "OCEANIA",
+  "ANTARCTICA",
+  "UNKNOWN",
+] as const;
+export const CERTIFICATIONS = [
+  "GDPR",
+  "ISO_IEC_27001",
+  "ISO_14001",
+  "PCI_DSS",
+  "HITRUST",
+  "SOC_1_TYPE_2",
+  "SOC_2_TYPE_2",
+  "SOC_3_TYPE_2",
+  "ITAR",
+  "FISMA_HIGH",
+  "HIPAA",
+  "RENEWABLE",
+] as const;
+
 export type Tier = (typeof TIERS)[number];
 export type VolumeKind = (typeof VOLUME_KINDS)[number];
 export type Addressing = (typeof ADDRESSINGS)[number];
@@ -30,33 +57,35 @@ const RESERVED_FIRST_SEGMENTS = ["r", "api"];
 /** As many digits of a version id as the commands print. */
 const SHORT_VERSION_DIGITS = 12;
 
-function refuse(text: string, what: string, hint: string): never {
-  throw new WarmstartError("invalid", `${JSON.stringify(text)} is not a valid ${what}.`, hint);
+export function refuseAs(text: string, what: string, hint: string): never {
+  throw new WarmstartError("invalid", `${JSON.stringify(text)} is not a ${what}.`, hint);
 }
 
 /** For accounts, keys, endpoints, regions and stores. */
 export function checkName(name: string, of: string): string {
-  return NAME.test(name) ? name : refuse(name, `${of} name`, NAME_RULE);
+  return NAME.test(name) ? name : refuseAs(name, `valid ${of} name`, NAME_RULE);
 }
 
 export function checkModelName(name: string): string {
   const segments = name.split("/");
-  if (segments.length > 2) refuse(name, "model name", "A model's name holds one slash at most, as in acme/llama.");
-  if (!segments.every((segment) => NAME.test(segment))) refuse(name, "model name", NAME_RULE);
+  if (segments.length > 2)
+    refuseAs(name, "valid model name", "A model's name holds one slash at most, as in acme/llama.");
+  if (!segments.every((segment) => NAME.test(segment))) refuseAs(name, "valid model name", NAME_RULE);
   if (RESERVED_FIRST_SEGMENTS.includes(segments[0] ?? "")) {
-    refuse(name, "model name", `Its first segment cannot be ${RESERVED_FIRST_SEGMENTS.join(" or ")}.`);
+    refuseAs(name, "valid model name", `Its first segment cannot be ${RESERVED_FIRST_SEGMENTS.join(" or ")}.`);
   }
   return name;
 }
 
 export function checkTag(tag: string): string {
-  if (/^[0-9a-f]{40}$/i.test(tag)) refuse(tag, "tag", "It reads as a version id. Name a version as MODEL@VERSION.");
-  return NAME.test(tag) ? tag : refuse(tag, "tag", NAME_RULE);
+  if (/^[0-9a-f]{40}$/i.test(tag))
+    refuseAs(tag, "valid tag", "It reads as a version id. Name a version as MODEL@VERSION.");
+  return NAME.test(tag) ? tag : refuseAs(tag, "valid tag", NAME_RULE);
 }
 
 export function checkVersion(version: string): string {
   if (!/^[0-9a-f]{7,40}$/i.test(version))
-    refuse(version, "version", "Give its 40 hex digits, or at least the first 7.");
+    refuseAs(version, "valid version", "Give its 40 hex digits, or at least the first 7.");
   return version.toLowerCase();
 }
 

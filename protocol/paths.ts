@@ -42,7 +42,7 @@ export function isKey(key: string): boolean {
 /** The path of a pack that is unpacked at the top. Any other has the path of its folder. */
 export const TOP_PACK = ".";
 
-export function checkPathOf({ path, kind }: { path: string; kind?: string }): void {
+export function checkPathOf({ path, kind }: Entry): void {
   if (kind !== "pack" || path !== TOP_PACK) checkPath(path);
 }
 
@@ -87,4 +87,23 @@ export function comparePaths(a: string, b: string): number {
   let at = 0;
   while (at < a.length && a.charCodeAt(at) === b.charCodeAt(at)) at++;
   return (a.codePointAt(at) ?? -1) - (b.codePointAt(at) ?? -1);
+}
+
+/** A version lists a folder only if it is empty. Any other is implied by the paths in it. */
+interface Entry {
+  path: string;
+  kind?: string;
+}
+
+export function withoutFolders<E extends Entry>(entries: readonly E[]): E[] {
+  return entries.filter(({ kind }) => kind !== "folder");
+}
+
+/** For a list that is merged from several: drops each folder that another entry fills, or that is listed already. */
+export function withoutFilledFolders<E extends Entry>(entries: E[]): E[] {
+  if (!entries.some(({ kind }) => kind === "folder")) return entries;
+  const filled = new Set<string>();
+  for (const { path, kind } of entries)
+    addWithFolders(filled, kind === "pack" ? path : path.slice(0, Math.max(0, path.lastIndexOf("/"))));
+  return entries.filter(({ path, kind }) => kind !== "folder" || (!filled.has(path) && filled.add(path)));
 }

@@ -1,5 +1,4 @@
-import { WarmstartError } from "./errors.ts";
-import { DEFAULT_TAG } from "./names.ts";
+import { DEFAULT_TAG, refuseAs } from "./names.ts";
 import { checkPath, withoutOuterSlashes } from "./paths.ts";
 
 /** A path on a volume. It is empty for the top. */
@@ -19,13 +18,8 @@ export function isPlace(text: string): boolean {
 /** Reads `vol://VOLUME/PATH`. Slashes around the path mean nothing, and all else in it is as typed. */
 export function parsePlace(text: string): Place {
   const [volume = "", ...rest] = text.replace(SCHEME, "").split("/");
-  if (!isPlace(text) || volume.trim() === "") {
-    throw new WarmstartError(
-      "invalid",
-      `${JSON.stringify(text)} is not a place on a volume.`,
-      "Write it like vol://global/some/path.",
-    );
-  }
+  if (!isPlace(text) || volume.trim() === "")
+    refuseAs(text, "place on a volume", "Write it like vol://global/some/path.");
   const path = withoutOuterSlashes(rest.join("/"));
   if (path !== "") checkPath(path);
   return { volume: volume.trim(), path };
@@ -46,7 +40,7 @@ export function checkVolumeName(name: string): string {
   const hint = RESERVED.includes(name)
     ? `These are taken: ${RESERVED.join(", ")}.`
     : "Use 3 to 63 lower-case letters, digits, dots and dashes, as for a bucket, and nothing that reads as an id or an address.";
-  throw new WarmstartError("invalid", `${JSON.stringify(name)} is not a valid volume name.`, hint);
+  return refuseAs(name, "valid volume name", hint);
 }
 
 export function isUuid(text: string): boolean {
@@ -65,9 +59,5 @@ export function parseHubAddress(text: string): { repo: string; revision: string 
   const [, repo = "", revision = DEFAULT_TAG] =
     /^([^@]*?)\/*(?:@(.+))?$/.exec(text.replace(HUB_SCHEME, "").trim()) ?? [];
   if (HUB_REPO.test(repo)) return { repo, revision };
-  throw new WarmstartError(
-    "invalid",
-    `${JSON.stringify(text)} is not a model on the Hub.`,
-    "Write it like hf://ORG/REPO or hf://ORG/REPO@REVISION.",
-  );
+  return refuseAs(text, "model on the Hub", "Write it like hf://ORG/REPO or hf://ORG/REPO@REVISION.");
 }

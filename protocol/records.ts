@@ -4,7 +4,7 @@
 import { z } from "zod";
 import { VOLUME_KINDS } from "./names.ts";
 import { Bytes, Digest, FileKind, Time } from "./wire/common.ts";
-import { Weights } from "./wire/tensors.ts";
+import { Weights } from "./wire/plans.ts";
 import { BucketAddress } from "./wire/volumes.ts";
 
 export const RECORD_FORMAT = 1;

@@ -1,5 +1,5 @@
 import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
-import type { Span } from "../protocol/wire/cold-starts.ts";
+import type { Span } from "../protocol/wire/monitoring.ts";
 import { blobs } from "./blobs.ts";
 import { bytes, time } from "./columns.ts";
 import { endpoints, releases } from "./endpoints.ts";

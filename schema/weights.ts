@@ -1,5 +1,5 @@
 import { jsonb, pgTable, text, uuid } from "drizzle-orm/pg-core";
-import type { Weights } from "../protocol/wire/tensors.ts";
+import type { Weights } from "../protocol/wire/plans.ts";
 import { blobs } from "./blobs.ts";
 
 /** What the header of a safetensors or GGUF blob says. */

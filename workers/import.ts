@@ -1,21 +1,22 @@
 import { and, eq, isNull, sql } from "drizzle-orm";
 import { inPages, inParallel } from "../protocol/batches.ts";
 import { checkFileCount, checkFileSize } from "../protocol/bounds.ts";
-import { clutterAt, describeLeftOut } from "../protocol/clutter.ts";
+import { badSource, WarmstartError } from "../protocol/errors.ts";
+import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
+import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
 import {
+  clutterAt,
   credentialFinder,
+  describeLeftOut,
   isKeySuspect,
   isPrivateKey,
   KEY_HEADER_BYTES,
   onlyCredentials,
-} from "../protocol/credentials.ts";
-import { badSource, WarmstartError } from "../protocol/errors.ts";
-import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
-import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
+} from "../protocol/left-out.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
-import { describeUnmatched } from "../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../protocol/suggest.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";

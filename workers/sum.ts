@@ -1,8 +1,8 @@
 import { and, eq, isNull, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, SHA256_BYTES } from "../protocol/checksums.ts";
-import { crc32OfBlocks } from "../protocol/crc-combine.ts";
 import { ignoring } from "../protocol/errors.ts";
+import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
 import { blobs, copies } from "../schema/blobs.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
 import { discardCopies, findCopies } from "../server/core/copies/copies.ts";

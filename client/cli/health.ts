@@ -1,6 +1,5 @@
 import { counted, sum } from "../../protocol/quantities.ts";
-import type { ColdStartFigures } from "../../protocol/wire/cold-starts.ts";
-import type { StuckList } from "../../protocol/wire/stuck.ts";
+import type { ColdStartFigures, StuckList } from "../../protocol/wire/monitoring.ts";
 import { percent } from "./text.ts";
 
 const PLACES = { disk: "disk", network: "network volumes", global: "global volumes", external: "external volumes" };

@@ -1,8 +1,8 @@
 import { lstat, readdir, stat } from "node:fs/promises";
 import { join, posix } from "node:path";
-import { isClutter } from "../../protocol/clutter.ts";
 import { badSource, ignoring } from "../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../protocol/formats/weight-files.ts";
+import { isClutter } from "../../protocol/left-out.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { FileCount } from "../../protocol/wire/files.ts";

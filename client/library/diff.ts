@@ -1,9 +1,7 @@
 import { createHash } from "node:crypto";
-import { BLOCK_BYTES, CRC_BYTES } from "../../protocol/checksums.ts";
+import { BLOCK_BYTES, blocksOf, CRC_BYTES } from "../../protocol/checksums.ts";
 import { ignoring } from "../../protocol/errors.ts";
-import { blocksOf } from "../../protocol/runs.ts";
-import type { PlanFile } from "../../protocol/wire/plans.ts";
-import type { TensorPlace } from "../../protocol/wire/tensors.ts";
+import type { PlanFile, TensorPlace } from "../../protocol/wire/plans.ts";
 import type { Observer } from "./observer.ts";
 import type { PlanService } from "./pull/plans.ts";
 import { readTensors } from "./tensors.ts";

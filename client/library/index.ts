@@ -3,6 +3,8 @@ export { type ErrorCode, type Problem, WarmstartError } from "../../protocol/err
 export type {
   Account,
   AccountQuery,
+  AuditEntry,
+  AuditQuery,
   Identity,
   Key,
   KeyRequest,
@@ -12,9 +14,6 @@ export type {
   Scope,
   ScopeRequest,
 } from "../../protocol/wire/accounts.ts";
-export type { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
-export type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../protocol/wire/cold-starts.ts";
-export type { Diagnosis } from "../../protocol/wire/doctor.ts";
 export type {
   Deployment,
   DeployRequest,
@@ -40,11 +39,27 @@ export type {
   VersionFile,
   VersionPublish,
 } from "../../protocol/wire/models.ts";
-export type { MountedVersion, Plan, PlanFile, ResolveRequest, Source } from "../../protocol/wire/plans.ts";
-export type { Stuck, StuckList } from "../../protocol/wire/stuck.ts";
-export type { TensorPlace, TensorRequest, Weights } from "../../protocol/wire/tensors.ts";
-export type { Amount, Finding, ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
-export type { Usage, UsageDay, UsageQuery } from "../../protocol/wire/usage.ts";
+export type {
+  ColdStartFigures,
+  ColdStartQuery,
+  ColdStarts,
+  Stuck,
+  StuckList,
+  Usage,
+  UsageDay,
+  UsageQuery,
+} from "../../protocol/wire/monitoring.ts";
+export type {
+  MountedVersion,
+  Plan,
+  PlanFile,
+  ResolveRequest,
+  Source,
+  TensorPlace,
+  TensorRequest,
+  Weights,
+} from "../../protocol/wire/plans.ts";
+export type { Amount, Diagnosis, Finding, ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 export type {
   BucketAddress,
   BucketKey,

@@ -1,17 +1,12 @@
 import { Readable } from "node:stream";
 import { groupBy, inBatches } from "../../protocol/batches.ts";
-import { BLOCK_BYTES } from "../../protocol/checksums.ts";
+import { BLOCK_BYTES, blocksOf, runsCovering } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { blocksOf, runsCovering } from "../../protocol/runs.ts";
-import type { PlanFile, ResolveRequest } from "../../protocol/wire/plans.ts";
-import type { TensorPlace, TensorRequest } from "../../protocol/wire/tensors.ts";
-import type { DownloadOptions } from "./download/download.ts";
-import { download } from "./download/download.ts";
+import type { PlanFile, ResolveRequest, TensorPlace, TensorRequest } from "../../protocol/wire/plans.ts";
+import { type DownloadOptions, download } from "./download/download.ts";
 import type { Sink } from "./download/spans.ts";
-import type { Observer } from "./observer.ts";
-import { track } from "./observer.ts";
-import type { PlanService, ResolveTarget } from "./pull/plans.ts";
-import { badPlan } from "./pull/plans.ts";
+import { type Observer, track } from "./observer.ts";
+import { badPlan, type PlanService, type ResolveTarget } from "./pull/plans.ts";
 import type { Outcome } from "./pull/report.ts";
 
 export interface TensorOptions

@@ -3,6 +3,8 @@ import { parsePlace } from "../../protocol/places.ts";
 import type {
   Account,
   AccountQuery,
+  AuditEntry,
+  AuditQuery,
   Identity,
   Key,
   KeyRequest,
@@ -10,8 +12,6 @@ import type {
   Region,
   Revocation,
 } from "../../protocol/wire/accounts.ts";
-import type { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
-import type { ColdStartQuery, ColdStarts } from "../../protocol/wire/cold-starts.ts";
 import type {
   Deployment,
   DeployRequest,
@@ -34,10 +34,9 @@ import type {
   VersionDetail,
   VersionFile,
 } from "../../protocol/wire/models.ts";
+import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
-import type { StuckList } from "../../protocol/wire/stuck.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
-import type { Usage, UsageQuery } from "../../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { Api, at, queryOf } from "./api.ts";
 import type { ModelDiff } from "./diff.ts";

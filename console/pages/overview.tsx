@@ -1,8 +1,7 @@
 import type { VNode } from "preact";
 import { counted } from "../../protocol/quantities.ts";
-import type { ColdStarts } from "../../protocol/wire/cold-starts.ts";
 import type { EndpointOverview } from "../../protocol/wire/endpoints.ts";
-import type { StuckList } from "../../protocol/wire/stuck.ts";
+import type { ColdStarts, StuckList } from "../../protocol/wire/monitoring.ts";
 import type { Volume } from "../../protocol/wire/volumes.ts";
 import { formatSeconds } from "../format.ts";
 import { ColdStartsPanel, nearShare, useColdStarts } from "../panels/cold-starts.tsx";

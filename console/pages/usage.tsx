@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { VOLUME_KINDS } from "../../protocol/names.ts";
 import { formatSize, sum, withCommas } from "../../protocol/quantities.ts";
-import type { Usage } from "../../protocol/wire/usage.ts";
+import type { Usage } from "../../protocol/wire/monitoring.ts";
 import { Chart } from "../charts/chart.tsx";
 import type { Series } from "../charts/series.ts";
 import { SOURCES } from "../charts/sources.ts";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
-import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/cold-starts.ts";
+import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { Chart } from "../charts/chart.tsx";
 import type { Series, Step } from "../charts/series.ts";
 import { SOURCE_NAMES, SOURCES } from "../charts/sources.ts";

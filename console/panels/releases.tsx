@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import type { ColdStarts } from "../../protocol/wire/cold-starts.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 import type { Endpoint, Release } from "../../protocol/wire/endpoints.ts";
+import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { at } from "../api.ts";
 import { formatSeconds } from "../format.ts";
 import { Panel } from "../parts/layout.tsx";

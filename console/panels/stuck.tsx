@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { Stuck, StuckList } from "../../protocol/wire/stuck.ts";
+import type { Stuck, StuckList } from "../../protocol/wire/monitoring.ts";
 import { Icon } from "../parts/icons.tsx";
 import { Panel } from "../parts/layout.tsx";
 import { Age } from "../parts/marks.tsx";

@@ -1,5 +1,4 @@
-import { Account, Identity, Region } from "../../protocol/wire/accounts.ts";
-import { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
+import { Account, AuditEntry, AuditQuery, Identity, Region } from "../../protocol/wire/accounts.ts";
 import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { createAccount } from "../../server/core/accounts/accounts.ts";
 import { identityOf } from "../../server/core/accounts/caller.ts";

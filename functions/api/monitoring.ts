@@ -1,8 +1,7 @@
 import { z } from "zod";
-import { ColdStartQuery, ColdStarts, PullReport } from "../../protocol/wire/cold-starts.ts";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
-import { StuckList } from "../../protocol/wire/stuck.ts";
+import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
 import { showOverview } from "../../server/core/endpoints/overview.ts";
 import { endpointMeant } from "../../server/core/plans/resolve-endpoint.ts";
 import { acceptReport } from "../../server/core/reporting/cold-starts/reports.ts";

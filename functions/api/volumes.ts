@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
-import { Usage, UsageQuery } from "../../protocol/wire/usage.ts";
+import { Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { showUsage } from "../../server/core/reporting/usage/usage.ts";
 import { showContents } from "../../server/core/volumes/contents.ts";

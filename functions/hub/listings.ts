@@ -6,7 +6,7 @@ import type { VolumeFile } from "../../protocol/wire/files.ts";
 import type { OpenVersion } from "../../server/core/models/as-files.ts";
 import { filesInVersion, listVersion } from "../../server/core/models/as-files.ts";
 import { revisionsOfModel } from "../../server/core/models/tree.ts";
-import { pathOfEntry } from "../../server/stores/listing.ts";
+import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { checked, readJson, readText, V1 } from "../api/request.ts";
 import type { HubRequest } from "./request.ts";

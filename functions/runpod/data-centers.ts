@@ -1,8 +1,8 @@
 // Runpod's catalog of data centers. Each is a region, and has only the facts that the configuration gives it.
 
 import { z } from "zod";
-import { CERTIFICATIONS, CONTINENTS } from "../../protocol/data-centers.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { CERTIFICATIONS, CONTINENTS } from "../../protocol/names.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import {

@@ -2,9 +2,8 @@ import { MAX_METADATA_BYTES, MAX_OBJECT_HEADER_BYTES } from "../../protocol/limi
 import { sum } from "../../protocol/quantities.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import { contentTypeOf } from "../../server/core/files/listing.ts";
-import type { Attributes } from "../../server/stores/attributes.ts";
-import { headersFor, KEPT_HEADER, KEPT_HEADERS } from "../../server/stores/attributes.ts";
-import { unquoted } from "../../server/stores/etags.ts";
+import type { Attributes } from "../../server/stores/objects.ts";
+import { headersFor, KEPT_HEADER, KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";
 

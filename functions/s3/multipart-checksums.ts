@@ -1,7 +1,7 @@
 // The checksum of an object that comes in parts: a CRC of all its bytes, or a composite, which sums the parts' sums.
 
-import { combineCrcs } from "../../protocol/crc-combine.ts";
 import type { S3Checksum, WantedChecksum } from "../../protocol/s3-checksums.ts";
+import { combineCrcs } from "../../protocol/s3-checksums.ts";
 import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
 import { algorithmAskedIn, algorithmIn, CHECKSUM_HEADER, hasherFor, typeOf } from "./checksums.ts";
 import { S3Error } from "./errors.ts";

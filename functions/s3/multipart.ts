@@ -13,7 +13,7 @@ import {
   putPart,
 } from "../../server/core/files/multipart.ts";
 import { folderIn } from "../../server/core/files/walk.ts";
-import { unquoted } from "../../server/stores/etags.ts";
+import { unquoted } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";

@@ -3,7 +3,7 @@ import type { VolumeFile } from "../../protocol/wire/files.ts";
 import { volumeFor } from "../../server/core/accounts/grants.ts";
 import { type ReadableFile, readableOn } from "../../server/core/files/reading.ts";
 import { readableInTree } from "../../server/core/models/tree.ts";
-import { unquoted } from "../../server/stores/etags.ts";
+import { unquoted } from "../../server/stores/objects.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request, Sent } from "./request.ts";
 

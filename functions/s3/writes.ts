@@ -10,7 +10,7 @@ import { copyFile } from "../../server/core/files/copying.ts";
 import type { ReadableFile } from "../../server/core/files/reading.ts";
 import type { CheckedBody, Destination } from "../../server/core/files/streamed.ts";
 import { putStreamed } from "../../server/core/files/streamed.ts";
-import { unquoted } from "../../server/stores/etags.ts";
+import { unquoted } from "../../server/stores/objects.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
 import { algorithmAskedIn, objectChecksumElements, objectChecksumHeaders } from "./checksums.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";

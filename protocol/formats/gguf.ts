@@ -1,4 +1,5 @@
-import { type Header, MAX_HEADER_BYTES } from "./header.ts";
+import { MAX_HEADER_BYTES } from "../limits.ts";
+import type { Header } from "./weight-files.ts";
 
 const DEFAULT_ALIGNMENT = 32;
 const [UINT32, STRING, ARRAY] = [4, 8, 9];
@@ -30,7 +31,7 @@ const MIXES: Record<number, string> = {
 };
 
 /** Ends the parse from any depth. */
-class Verdict {
+class EarlyEnd {
   constructor(readonly header: Header) {}
 }
 
@@ -42,8 +43,8 @@ class Reader {
   /** Moves on, and gives the position before. */
   pass(length: number): number {
     this.at += length;
-    if (this.at > MAX_HEADER_BYTES) throw new Verdict({ flaw: "its header has no end" });
-    if (this.at > this.bytes.length) throw new Verdict({ needsBytes: this.at });
+    if (this.at > MAX_HEADER_BYTES) throw new EarlyEnd({ flaw: "its header has no end" });
+    if (this.at > this.bytes.length) throw new EarlyEnd({ needsBytes: this.at });
     return this.at - length;
   }
 
@@ -62,7 +63,7 @@ class Reader {
   /** A count of things that each take `leastBytes` or more. One that cannot be true ends the parse at once. */
   count(leastBytes: number, read = this.uint64()): number {
     if (read * leastBytes > MAX_HEADER_BYTES)
-      throw new Verdict({ flaw: "its header claims more entries than can fit" });
+      throw new EarlyEnd({ flaw: "its header claims more entries than can fit" });
     return read;
   }
 
@@ -74,7 +75,7 @@ class Reader {
     else if (type === ARRAY && depth < MAX_ARRAY_DEPTH) {
       for (let left = this.count(LEAST_BYTES.array, count); left > 0; left--)
         this.skipValues(this.uint32(), this.uint64(), depth + 1);
-    } else throw new Verdict({ flaw: `its metadata has a value of the unknown type ${type}` });
+    } else throw new EarlyEnd({ flaw: `its metadata has a value of the unknown type ${type}` });
   }
 }
 
@@ -83,7 +84,7 @@ export function readGgufHeader(start: Buffer): Header {
   try {
     return parse(new Reader(start));
   } catch (error) {
-    if (error instanceof Verdict) return error.header;
+    if (error instanceof EarlyEnd) return error.header;
     throw error;
   }
 }
@@ -115,14 +116,7 @@ function parse(reader: Reader): Header {
     if (![dtypes[dtype], dataBytes + reader.at + alignment].every(Number.isSafeInteger))
       return { flaw: "one of its tensors is impossibly large" };
   }
-  return {
-    fileBytes: tensors === 0 ? reader.at : Math.ceil(reader.at / alignment) * alignment + dataBytes,
-    isExact: false,
-    weights: {
-      format: "gguf",
-      tensors,
-      dtypes,
-      quantisation: mix ?? Object.entries(dtypes).sort((a, b) => b[1] - a[1])[0]?.[0],
-    },
-  };
+  const fileBytes = tensors === 0 ? reader.at : Math.ceil(reader.at / alignment) * alignment + dataBytes;
+  const quantisation = mix ?? Object.entries(dtypes).sort((a, b) => b[1] - a[1])[0]?.[0];
+  return { fileBytes, isExact: false, weights: { format: "gguf", tensors, dtypes, quantisation } };
 }

@@ -1,14 +1,11 @@
 import { inParallel } from "../batches.ts";
 import { abridged, badSource, type WarmstartError } from "../errors.ts";
-import type { Selection } from "../globs.ts";
-import { selector } from "../globs.ts";
-import { flawInArchive, type ReadRange } from "./archives.ts";
+import { type Selection, selector } from "../globs.ts";
+import { MAX_HEADER_BYTES } from "../limits.ts";
 import { readGgufHeader } from "./gguf.ts";
-import type { Header } from "./header.ts";
-import { MAX_HEADER_BYTES } from "./header.ts";
 import { readSafetensorsHeader } from "./safetensors.ts";
-import { tensorsByShard } from "./shard-index.ts";
-import { firstParts, partsMissingBeside } from "./split-models.ts";
+import { firstParts, partsMissingBeside, tensorsByShard } from "./shards.ts";
+import { flawInArchive, type Header, type ReadRange } from "./weight-files.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
 const HEADER_READERS: Record<string, (start: Buffer) => Header> = {

@@ -1,9 +1,9 @@
 import { hasMoreValuesThan } from "../bounds.ts";
 import { abridged } from "../errors.ts";
+import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "../limits.ts";
 import { withCommas } from "../quantities.ts";
-import type { TensorPlace } from "../wire/tensors.ts";
-import type { Header } from "./header.ts";
-import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "./header.ts";
+import type { TensorPlace } from "../wire/plans.ts";
+import type { Header } from "./weight-files.ts";
 
 const LENGTH_BYTES = 8;
 
@@ -11,6 +11,12 @@ const LENGTH_BYTES = 8;
 const BITS_IN_NAME = /^(?:BF|[FIUC])(\d+)(?:_E\d+M\d+\w*)?$/;
 
 const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
+
+type Entry = [name: string, tensor: Partial<Record<"data_offsets" | "dtype" | "shape", unknown>> | null];
+
+function flawed(name: string, flaw: string): Header {
+  return { flaw: `its tensor ${JSON.stringify(abridged(name))} ${flaw}` };
+}
 
 /** An 8-byte length, that much JSON, then tensors that cover the rest exactly. */
 export function readSafetensorsHeader(start: Buffer): Header {
@@ -23,7 +29,7 @@ export function readSafetensorsHeader(start: Buffer): Header {
   if (!json.trimStart().startsWith("{")) return { flaw: "its header is not a JSON object" };
   if (hasMoreValuesThan(MAX_HEADER_VALUES, json))
     return { flaw: `its header has more than ${withCommas(MAX_HEADER_VALUES)} values` };
-  let entries: [string, Partial<Record<"data_offsets" | "dtype" | "shape", unknown>> | null][];
+  let entries: Entry[];
   try {
     entries = Object.entries(JSON.parse(json));
   } catch {
@@ -33,35 +39,30 @@ export function readSafetensorsHeader(start: Buffer): Header {
   for (const [name, tensor] of entries.filter(([name]) => name !== "__metadata__")) {
     const { data_offsets: offsets, dtype, shape } = tensor ?? {};
     const [from, to]: unknown[] = Array.isArray(offsets) ? offsets : [];
-    if (!isCount(from) || !isCount(to) || to < from)
-      return { flaw: `its tensor ${JSON.stringify(abridged(name))} has no offsets` };
-    if (typeof dtype !== "string" || !/^\w{1,32}$/.test(dtype) || !Array.isArray(shape) || !shape.every(isCount)) {
-      return { flaw: `its tensor ${JSON.stringify(abridged(name))} has no type or shape` };
-    }
+    if (!isCount(from) || !isCount(to) || to < from) return flawed(name, "has no offsets");
+    if (typeof dtype !== "string" || !/^\w{1,32}$/.test(dtype) || !Array.isArray(shape) || !shape.every(isCount))
+      return flawed(name, "has no type or shape");
     tensors.push({ name, dtype, shape, offset: dataStart + from, length: to - from });
   }
+  return checkLayout(tensors, dataStart);
+}
+
+/** The tensors must lie end to end from `dataStart`, each with the bytes that its type and shape need. */
+function checkLayout(tensors: TensorPlace[], dataStart: number): Header {
   tensors.sort((a, b) => a.offset - b.offset || a.length - b.length);
   let fileBytes = dataStart;
   const dtypes = new Map<string, number>();
   for (const { name, dtype, shape, offset, length } of tensors) {
-    if (offset !== fileBytes)
-      return { flaw: `its tensor ${JSON.stringify(abridged(name))} overlaps another, or leaves a gap` };
+    if (offset !== fileBytes) return flawed(name, "overlaps another, or leaves a gap");
     fileBytes += length;
     const own = shape.reduce((count, size) => count * size, 1);
     const elements = (dtypes.get(dtype) ?? 0) + own;
-    if (!isCount(elements) || !isCount(fileBytes))
-      return { flaw: `its tensor ${JSON.stringify(abridged(name))} is impossibly large` };
+    if (!isCount(elements) || !isCount(fileBytes)) return flawed(name, "is impossibly large");
     const bits = dtype === "BOOL" ? 8 : Number(BITS_IN_NAME.exec(dtype)?.[1] ?? 0);
     if (bits > 0 && own * bits !== length * 8)
-      return {
-        flaw: `its tensor ${JSON.stringify(abridged(name))} has ${length} bytes, which is not ${own} of ${dtype}`,
-      };
+      return flawed(name, `has ${length} bytes, which is not ${own} of ${dtype}`);
     dtypes.set(dtype, elements);
   }
-  return {
-    fileBytes,
-    isExact: true,
-    tensors,
-    weights: { format: "safetensors", tensors: tensors.length, dtypes: Object.fromEntries(dtypes) },
-  };
+  const weights = { format: "safetensors" as const, tensors: tensors.length, dtypes: Object.fromEntries(dtypes) };
+  return { fileBytes, isExact: true, tensors, weights };
 }

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_RATE_LIMIT } from "../keys.ts";
 import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
-import { Globs, PageQuery, Text, Time } from "./common.ts";
+import { Globs, PageQuery, Strings, Text, Time } from "./common.ts";
 
 /** Up to a century. */
 export const Milliseconds = z
@@ -10,6 +10,7 @@ export const Milliseconds = z
   .min(0)
   .max(36_500 * 86_400_000, "must be 100 years at most");
 const RateLimit = z.int().min(1).max(MAX_RATE_LIMIT).describe("Requests a second, in each process");
+const Places = z.array(Text).max(MAX_LIST_LENGTH).optional();
 
 export const Scope = z.strictObject({ models: Globs, tags: Globs, endpoints: Globs });
 export type Scope = z.infer<typeof Scope>;
@@ -40,16 +41,8 @@ export const KeyRequest = z.strictObject({
   name: Text,
   role: z.enum(KEY_ROLES),
   endpoint: Text.optional().describe("The one endpoint that a worker key serves"),
-  read: z
-    .array(Text)
-    .max(MAX_LIST_LENGTH)
-    .optional()
-    .describe("Places, as vol://VOLUME/PATH, that a worker key may read"),
-  write: z
-    .array(Text)
-    .max(MAX_LIST_LENGTH)
-    .optional()
-    .describe("Places that a worker or scoped key may also write and delete in"),
+  read: Places.describe("Places, as vol://VOLUME/PATH, that a worker key may read"),
+  write: Places.describe("Places that a worker or scoped key may also write and delete in"),
   scope: ScopeRequest.optional(),
   expiresInMs: Milliseconds.min(1).optional().describe("If left out, it expires when the key that makes it does"),
   rateLimit: RateLimit.optional(),
@@ -60,8 +53,8 @@ export type KeyRequest = z.infer<typeof KeyRequest>;
 export const Key = Identity.omit({ account: true }).extend({
   role: z.enum(KEY_ROLES),
   state: z.enum(["active", "expired", "revoked"]),
-  read: z.array(z.string()).optional(),
-  write: z.array(z.string()).optional(),
+  read: Strings.optional(),
+  write: Strings.optional(),
   rateLimit: RateLimit.optional(),
   madeBy: z.string().describe("The id of the key that made it, or `operator`"),
   createdAt: Time,
@@ -91,5 +84,27 @@ export const NewKey = Key.extend({
 });
 export type NewKey = z.infer<typeof NewKey>;
 
-export const Region = z.object({ name: z.string(), tiers: z.array(z.enum(TIERS)), near: z.array(z.string()) });
+export const Region = z.object({ name: z.string(), tiers: z.array(z.enum(TIERS)), near: Strings });
 export type Region = z.infer<typeof Region>;
+
+export const AuditQuery = PageQuery.extend({
+  ...AccountQuery.shape,
+  cursor: z
+    .string()
+    .regex(/^\d{1,15}$/, "must be one that a page gave")
+    .optional(),
+  subject: Text.optional().describe("A model, NAME:TAG, an endpoint, a key's name or a vol:// place"),
+  action: Text.optional().describe("Such as tag.move, or tag for all that start so"),
+  by: Text.optional().describe("The name or id of the key that made the change"),
+  withinMs: z.coerce.number().pipe(Milliseconds.min(1)).optional().describe("Only the changes that are this recent"),
+});
+export type AuditQuery = z.infer<typeof AuditQuery>;
+
+export const AuditEntry = z.object({
+  at: Time,
+  key: z.object({ id: z.string(), name: z.string() }).optional().describe("Left out if the service made the change"),
+  action: z.string(),
+  subject: z.string(),
+  details: z.record(z.string(), z.unknown()),
+});
+export type AuditEntry = z.infer<typeof AuditEntry>;

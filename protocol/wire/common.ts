@@ -1,24 +1,17 @@
 import { z } from "zod";
 import { FILE_KINDS } from "../checksums.ts";
 import { messageOf } from "../errors.ts";
-import { withoutBraces } from "../glob-patterns.ts";
-import {
-  MAX_GLOB_LENGTH,
-  MAX_LABELS,
-  MAX_LIST_LENGTH,
-  MAX_NAME_LENGTH,
-  MAX_TEXT_LENGTH,
-  PAGE_FILES,
-} from "../limits.ts";
+import { withoutBraces } from "../globs.ts";
+import * as limits from "../limits.ts";
 
 /** Text that Postgres can hold. */
 export const Text = z
   .string()
-  .max(MAX_TEXT_LENGTH)
+  .max(limits.MAX_TEXT_LENGTH)
   .refine((text) => !text.includes("\0") && text.isWellFormed(), "must be valid Unicode, with no NUL");
 export const Globs = z
-  .array(Text.min(1).max(MAX_GLOB_LENGTH, { abort: true }))
-  .max(MAX_LIST_LENGTH, { abort: true })
+  .array(Text.min(1).max(limits.MAX_GLOB_LENGTH, { abort: true }))
+  .max(limits.MAX_LIST_LENGTH, { abort: true })
   // Some globs are stored, and first matched much later.
   .superRefine((globs, context) => {
     try {
@@ -31,14 +24,20 @@ export const Bytes = z.int().nonnegative();
 export const Digest = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 hex digits");
 export const Time = z.iso.datetime();
 export const Labels = z
-  .record(Text.min(1).max(MAX_NAME_LENGTH), Text)
-  .refine((labels) => Object.keys(labels).length <= MAX_LABELS, `must be ${MAX_LABELS} at most`)
-  .meta({ maxProperties: MAX_LABELS });
+  .record(Text.min(1).max(limits.MAX_NAME_LENGTH), Text)
+  .refine((labels) => Object.keys(labels).length <= limits.MAX_LABELS, `must be ${limits.MAX_LABELS} at most`)
+  .meta({ maxProperties: limits.MAX_LABELS });
 export const FileKind = z.enum(FILE_KINDS);
+export const Strings = z.array(z.string());
+
+/** The files of one request. More go in further requests. */
+export function filesOf<T extends z.ZodType>(file: T): z.ZodArray<T> {
+  return z.array(file).min(1).max(limits.PAGE_FILES);
+}
 
 export const PageQuery = z.object({
   cursor: Text.optional(),
-  limit: z.coerce.number().int().min(1).max(PAGE_FILES).default(PAGE_FILES),
+  limit: z.coerce.number().int().min(1).max(limits.PAGE_FILES).default(limits.PAGE_FILES),
 });
 export type PageQuery = z.infer<typeof PageQuery>;
 

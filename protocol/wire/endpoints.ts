@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, PageQuery, Text, Time } from "./common.ts";
+import { Bytes, Globs, PageQuery, Strings, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
@@ -34,7 +34,7 @@ export const Rollout = z.object({
     .describe(
       "The tag's version, if a rollback keeps it out of this endpoint. Then `release` is the live one, which lacks it",
     ),
-  warnings: z.array(z.string()).optional().describe("From `warm`, the globs that match no file"),
+  warnings: Strings.optional().describe("From `warm`, the globs that match no file"),
 });
 export type Rollout = z.infer<typeof Rollout>;
 
@@ -76,20 +76,18 @@ export type RegionStatus = z.infer<typeof RegionStatus>;
 
 export const Placement = z.object({
   anywhere: z.boolean().describe("No model of the live release has a network volume as its home"),
-  mayRunIn: z.array(z.string()).describe("The regions whose workers can read the live release"),
-  warmIn: z
-    .array(z.string())
-    .describe("Those of them that have all of it on a network volume, their own or a near one"),
+  mayRunIn: Strings.describe("The regions whose workers can read the live release"),
+  warmIn: Strings.describe("Those of them that have all of it on a network volume, their own or a near one"),
 });
 export type Placement = z.infer<typeof Placement>;
 
 export const Endpoint = z
   .object({
     name: z.string(),
-    models: z.array(z.string()),
+    models: Strings,
     lazy: z.boolean(),
-    pin: z.array(z.string()),
-    allow: z.array(z.string()),
+    pin: Strings,
+    allow: Strings,
     rolledBack: z.boolean(),
     live: Release,
     next: Release.optional().describe("The release that a rollout is warming"),
@@ -97,7 +95,7 @@ export const Endpoint = z
     placement: Placement,
     previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
     recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
-    warnings: z.array(z.string()),
+    warnings: Strings,
   })
   .meta({ id: "Endpoint" });
 export type Endpoint = z.infer<typeof Endpoint>;
@@ -125,7 +123,7 @@ export type EndpointOverview = z.infer<typeof EndpointOverview>;
 export const Deployment = z.object({
   changed: z.boolean(),
   release: z.string().describe("The release that is, or will be, live"),
-  notes: z.array(z.string()),
+  notes: Strings,
   endpoint: Endpoint,
 });
 export type Deployment = z.infer<typeof Deployment>;

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { MAX_FILE_BYTES, MAX_URL_LIFETIME_MS, PAGE_FILES } from "../limits.ts";
+import { MAX_FILE_BYTES, MAX_URL_LIFETIME_MS } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, PageQuery, Text, Time } from "./common.ts";
+import { Bytes, Digest, filesOf, PageQuery, Strings, Text, Time } from "./common.ts";
 import { Source } from "./plans.ts";
 import { HeldFile, ManifestFile, Missing, Pending, Upload } from "./publishes.ts";
 
@@ -53,10 +53,10 @@ const ContentType = z.string().regex(/^[ -~]{1,255}$/, "must be printable ASCII"
 const Terms = { ...Condition.shape, contentType: ContentType.optional().describe("Else it follows from the name") };
 
 export const WriteRequest = z.union([
-  z.strictObject({ files: z.array(ManifestFile.extend(Terms)).min(1).max(PAGE_FILES) }),
+  z.strictObject({ files: filesOf(ManifestFile.extend(Terms)) }),
   z.strictObject({
     source: Text.describe("The volume that holds the files. No bytes pass through the client"),
-    files: z.array(HeldFile.extend(Terms)).min(1).max(PAGE_FILES),
+    files: filesOf(HeldFile.extend(Terms)),
   }),
 ]);
 export type WriteRequest = z.infer<typeof WriteRequest>;
@@ -66,7 +66,7 @@ export type OpenWrite = z.infer<typeof OpenWrite>;
 
 export const Written = z.object({
   state: z.literal("written"),
-  unchanged: z.array(z.string()).describe("The paths that had this content already"),
+  unchanged: Strings.describe("The paths that had this content already"),
   etag: z.string().optional().describe("Of a file that came through the S3 API"),
 });
 export type Written = z.infer<typeof Written>;
@@ -90,7 +90,7 @@ export const BucketUpload = z.object({
 });
 export type BucketUpload = z.infer<typeof BucketUpload>;
 
-export const ReadRequest = z.strictObject({ paths: z.array(Text).min(1).max(PAGE_FILES) });
+export const ReadRequest = z.strictObject({ paths: filesOf(Text) });
 
 export const SignedFile = VolumeFile.extend({
   crc32: z
@@ -109,19 +109,15 @@ export const RenameRequest = z.strictObject({ from: Text, to: Text, ...Condition
 export type RenameRequest = z.infer<typeof RenameRequest>;
 
 export const DeleteRequest = z.strictObject({
-  files: z
-    .array(z.strictObject({ path: Text, ifEtag: Condition.shape.ifEtag }))
-    .min(1)
-    .max(PAGE_FILES),
+  files: filesOf(z.strictObject({ path: Text, ifEtag: Condition.shape.ifEtag })),
 });
 export type DeleteRequest = z.infer<typeof DeleteRequest>;
 
 export const ChangeCheck = z.union([
   z.strictObject({
-    files: z
-      .array(z.strictObject({ path: Text, digest: Digest.optional().describe("Of what is to be written there") }))
-      .min(1)
-      .max(PAGE_FILES),
+    files: filesOf(
+      z.strictObject({ path: Text, digest: Digest.optional().describe("Of what is to be written there") }),
+    ),
   }),
   z.strictObject({ folder: Text.describe("All that is in it is to be deleted") }),
 ]);

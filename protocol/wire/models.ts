@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { Bytes, Digest, FileKind, Globs, Labels, Text, Time } from "./common.ts";
+import { Bytes, Digest, FileKind, Globs, Labels, Strings, Text, Time } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
-import { Weights } from "./tensors.ts";
+import { Weights } from "./plans.ts";
 
 export const Retention = z.strictObject({
   keep: z.int().min(1).describe("How many of the newest versions stay"),
@@ -23,7 +23,7 @@ export type Model = z.infer<typeof Model>;
 export const Version = z.object({
   model: z.string(),
   version: z.string(),
-  tags: z.array(z.string()),
+  tags: Strings,
   labels: Labels.describe("The latest value of each label that its publishes gave"),
   files: z.int(),
   bytes: Bytes,
@@ -77,8 +77,8 @@ export type TagMove = z.infer<typeof TagMove>;
 /** What a deletion, a retention rule or a restore has touched. */
 export const ModelChange = z.object({
   model: z.string(),
-  versions: z.array(z.string()),
-  tags: z.array(z.string()),
+  versions: Strings,
+  tags: Strings,
   restorableUntil: Time.optional(),
 });
 export type ModelChange = z.infer<typeof ModelChange>;

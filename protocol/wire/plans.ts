@@ -1,8 +1,44 @@
 import { z } from "zod";
-import { PAGE_FILES } from "../limits.ts";
+import { MAX_TENSOR_NAMES, PAGE_FILES } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, FileKind, Globs, Text, Time } from "./common.ts";
-import { TensorPlace, TensorRequest } from "./tensors.ts";
+import { Bytes, Digest, FileKind, Globs, Strings, Text, Time } from "./common.ts";
+
+export const TensorRequest = z
+  .strictObject({
+    variant: Text.min(1).optional().describe("Such as fp16, for model.fp16.safetensors or its shards"),
+    subfolder: Text.optional().describe("The folder whose weights to read, such as unet; empty for the top one"),
+    patterns: Globs.optional().describe("Globs of names, such as *.q_proj.weight"),
+    names: z.array(Text).max(MAX_TENSOR_NAMES).optional(),
+    layers: z
+      .tuple([z.int().nonnegative(), z.int().positive()])
+      .optional()
+      .describe("From the first, up to and without the second"),
+    rank: z.int().nonnegative().optional(),
+    worldSize: z.int().positive().max(65_536).optional(),
+    split: z
+      .enum(["tensors", "slices"])
+      .optional()
+      .describe("Whole tensors in runs that are balanced by bytes, or slices along dimension 0"),
+  })
+  .refine(({ rank = 0, worldSize = 1 }) => rank < worldSize, "the rank must be less than the world's size");
+export type TensorRequest = z.infer<typeof TensorRequest>;
+
+export const TensorPlace = z.object({
+  name: z.string(),
+  dtype: z.string(),
+  shape: z.array(z.int()),
+  offset: Bytes,
+  length: Bytes,
+});
+export type TensorPlace = z.infer<typeof TensorPlace>;
+
+export const Weights = z.object({
+  format: z.enum(["safetensors", "gguf"]),
+  tensors: z.int(),
+  dtypes: z.record(z.string(), z.number()).describe("The parameters of each"),
+  quantisation: z.string().optional().describe("For GGUF"),
+});
+export type Weights = z.infer<typeof Weights>;
 
 export const ResolveRequest = z.object({
   region: Text.nullish().describe("Where the worker runs. It steers routing, never access"),
@@ -66,7 +102,7 @@ export const Plan = z
     models: z.array(MountedVersion),
     expiresAt: Time,
     unchanged: z.boolean().optional(),
-    warnings: z.array(z.string()).optional(),
+    warnings: Strings.optional(),
     files: z.array(PlanFile),
     cursor: z.string().optional().describe("Send it back, with the same selection, for the next files"),
   })

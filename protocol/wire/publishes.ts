@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { MAX_FILE_BYTES, PAGE_FILES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
+import { MAX_FILE_BYTES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
 import { HUB_REPO } from "../places.ts";
-import { Bytes, Digest, FileKind, Globs, Labels, Text } from "./common.ts";
+import { Bytes, Digest, FileKind, filesOf, Globs, Labels, Strings, Text } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
 
 const HubSource = z.strictObject({
@@ -47,7 +47,7 @@ export const ManifestFile = z.strictObject({
 });
 export type ManifestFile = z.infer<typeof ManifestFile>;
 
-export const ManifestPage = z.strictObject({ files: z.array(ManifestFile).min(1).max(PAGE_FILES) });
+export const ManifestPage = z.strictObject({ files: filesOf(ManifestFile) });
 
 export const HeldFile = z.strictObject({
   path: z.string(),
@@ -57,7 +57,7 @@ export const HeldFile = z.strictObject({
 });
 export type HeldFile = z.infer<typeof HeldFile>;
 
-export const SnapshotPage = z.strictObject({ files: z.array(HeldFile).min(1).max(PAGE_FILES) });
+export const SnapshotPage = z.strictObject({ files: filesOf(HeldFile) });
 
 export const Missing = z.object({ missing: z.array(Digest).describe("The blobs that the home volume lacks") });
 export type Missing = z.infer<typeof Missing>;
@@ -101,14 +101,8 @@ export const Commit = z.discriminatedUnion("state", [
     bytes: Bytes,
     rollouts: z.array(Rollout),
     bytesImported: Bytes.optional().describe("What an import had to download"),
-    credentials: z
-      .array(z.string())
-      .optional()
-      .describe("The files and folders of credentials that an import left out"),
-    warnings: z
-      .array(z.string())
-      .optional()
-      .describe("The clutter that an import left out, and its globs that match no file"),
+    credentials: Strings.optional().describe("The files and folders of credentials that an import left out"),
+    warnings: Strings.optional().describe("The clutter that an import left out, and its globs that match no file"),
   }),
 ]);
 export type Commit = z.infer<typeof Commit>;

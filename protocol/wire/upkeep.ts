@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Bytes, Time } from "./common.ts";
+import { Bytes, Strings, Text, Time } from "./common.ts";
 import type { Rollout } from "./endpoints.ts";
 
 export const Amount = z.object({ copies: z.int(), bytes: Bytes });
@@ -19,7 +19,7 @@ export const CollectionRound = z.object({
   dueBy: Time,
   due: Amount.describe("Past their wait, and left to the jobs to delete"),
   waiting: Amount.describe("Kept until their URLs have expired"),
-  problems: z.array(z.string()),
+  problems: Strings,
 });
 export type CollectionRound = z.infer<typeof CollectionRound>;
 
@@ -48,7 +48,7 @@ export type SecretRotation = z.infer<typeof SecretRotation>;
 export const ForgottenStore = z.object({
   store: z.string(),
   volumes: z
-    .array(z.object({ account: z.string(), name: z.string(), endpoints: z.array(z.string()) }))
+    .array(z.object({ account: z.string(), name: z.string(), endpoints: Strings }))
     .describe("Its network volumes, now deleted, with the endpoints that used them"),
   ...Amount.shape,
 });
@@ -71,3 +71,45 @@ export interface Recovery {
   strays: number;
   findings: Finding[];
 }
+
+export const Diagnosis = z.object({
+  part: z.enum(["service", "configuration", "database", "store"]),
+  store: z.string().optional(),
+  check: z.string().describe("What was tried"),
+  status: z.enum(["ok", "warning", "failed", "skipped"]),
+  detail: z.string(),
+  fix: z.string().optional().describe("What to do about a warning or a failure"),
+});
+export type Diagnosis = z.infer<typeof Diagnosis>;
+
+export const Examination = z.object({
+  checks: z.array(Diagnosis),
+  stores: Strings.describe("Each is tried by a request of its own"),
+});
+export type Examination = z.infer<typeof Examination>;
+
+export const TrialRequest = z.strictObject({ store: Text });
+
+export const TrialLinks = z.object({
+  type: z.enum(["s3", "directory"]),
+  region: z.string().optional(),
+  hasPublicUrl: z.boolean(),
+  readUrl: z.string().describe("Signed even if the write failed, since any answer to it gives the store's time"),
+  sample: z
+    .object({ offset: Bytes, text: z.string() })
+    .optional()
+    .describe("A range of the object, if the write succeeded"),
+  partUrl: z.string().optional().describe("Takes a PUT of a few bytes"),
+});
+export type TrialLinks = z.infer<typeof TrialLinks>;
+
+export const Trial = z.object({
+  id: z.string().optional().describe("Given if there may be objects to delete"),
+  checks: z.array(Diagnosis).describe("What the service found"),
+  links: TrialLinks.optional().describe("For the caller to try, as a worker or a publisher would"),
+  time: Time.describe("The service's clock, as it answered"),
+});
+export type Trial = z.infer<typeof Trial>;
+
+export const TrialEnd = z.object({ checks: z.array(Diagnosis) });
+export type TrialEnd = z.infer<typeof TrialEnd>;

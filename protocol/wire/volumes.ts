@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
-import { Bytes, Text, Time } from "./common.ts";
+import { Bytes, Strings, Text, Time } from "./common.ts";
 
 const Credentials = {
   accessKeyId: Text.trim().min(1),
@@ -62,8 +62,8 @@ export const Volume = z
     usedBytes: Bytes.describe("Own files, models and replicas, ready or on their way. Equal files count once"),
     replicaBytes: Bytes,
     bucket: BucketAddress.optional(),
-    endpoints: z.array(z.string()).describe("Those that keep replicas on it"),
-    models: z.array(z.string()).describe("Those whose home it is"),
+    endpoints: Strings.describe("Those that keep replicas on it"),
+    models: Strings.describe("Those whose home it is"),
     createdAt: Time,
   })
   .meta({ id: "Volume" });

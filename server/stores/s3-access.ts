@@ -10,15 +10,14 @@ import {
 } from "@aws-sdk/client-s3";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { type Binding, demandsOf } from "./etags.ts";
-import { s3Client } from "./s3-client.ts";
+import { type Binding, demandsOf } from "./objects.ts";
 import type { S3Location } from "./s3-location.ts";
 import type { S3Signer } from "./s3-signer.ts";
 import { s3Signer } from "./s3-signer.ts";
 import type { PutRequest, RangeRequest, S3Transport } from "./s3-transport.ts";
+import { s3Client, Watchdog } from "./s3-transport.ts";
 import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
 import { exactly, rangeHeader } from "./store.ts";
-import { Watchdog } from "./watchdog.ts";
 
 /** The SDK has no timeout of its own. */
 const SILENCE_MS = 20_000;

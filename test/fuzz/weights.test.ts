@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { readGgufHeader } from "../../protocol/formats/gguf.ts";
-import { MAX_HEADER_BYTES } from "../../protocol/formats/header.ts";
 import { inspect, REMOTE_STARTS } from "../../protocol/formats/inspect.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
+import { MAX_HEADER_BYTES } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { TensorPlace, Weights } from "../../protocol/wire/tensors.ts";
+import { TensorPlace, Weights } from "../../protocol/wire/plans.ts";
 import { damaged } from "../support/mutations.ts";
 import { holds, holdsAsync } from "../support/properties.ts";
 import { ggufStart, safetensors, uint32, uint64, withLength } from "../support/weights.ts";

@@ -19,7 +19,7 @@ import { scan } from "../../client/library/local/scan.ts";
 import { deliver, hashFiles, toManifest } from "../../client/library/upload/deliver.ts";
 import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import { isClutter } from "../../protocol/clutter.ts";
+import { isClutter } from "../../protocol/left-out.ts";
 import { tarMember } from "../fuzz/typed.ts";
 import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";

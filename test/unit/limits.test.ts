@@ -1,11 +1,10 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { MAX_PARTS } from "../../protocol/checksums.ts";
-import * as ofHeaders from "../../protocol/formats/header.ts";
 import * as limits from "../../protocol/limits.ts";
 import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 
-const LIMITS = { ...limits, ...ofHeaders, MAX_PARTS };
+const LIMITS = { ...limits, MAX_PARTS };
 
 test("docs/limits.md states every limit, with the value that is enforced", () => {
   const rows = [...readFileSync("docs/limits.md", "utf8").matchAll(/\| *([^|]+?) *\| *`(\w+)` *\|$/gm)];

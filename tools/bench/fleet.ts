@@ -7,7 +7,7 @@ import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { range } from "../../protocol/batches.ts";
 import { blockCount } from "../../protocol/checksums.ts";
 import { sleep } from "../../protocol/waiting.ts";
-import type { PullReport } from "../../protocol/wire/cold-starts.ts";
+import type { PullReport } from "../../protocol/wire/monitoring.ts";
 import { createBucket, query } from "../../test/support/servers.ts";
 import { atMost, type Finding } from "./measure.ts";
 import { processorMs } from "./processor-time.ts";

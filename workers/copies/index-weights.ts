@@ -1,7 +1,7 @@
 import { CHUNK_BYTES } from "../../protocol/checksums.ts";
 import { readGgufHeader } from "../../protocol/formats/gguf.ts";
-import type { Header } from "../../protocol/formats/header.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
+import type { Header } from "../../protocol/formats/weight-files.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../protocol/limits.ts";
 import { weightIndexes } from "../../schema/weights.ts";
 import type { Context } from "../../server/core/context.ts";

@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import type { Command } from "commander";
 import { groupBy } from "../../../protocol/batches.ts";
-import { isClutter } from "../../../protocol/clutter.ts";
+import { isClutter } from "../../../protocol/left-out.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Advice } from "../../library/advice.ts";
 import { advise, CREDENTIALS } from "../../library/advice.ts";

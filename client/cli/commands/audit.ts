@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { shortVersion } from "../../../protocol/names.ts";
 import { parseDuration } from "../../../protocol/quantities.ts";
-import type { AuditEntry } from "../../../protocol/wire/audit.ts";
+import type { AuditEntry } from "../../../protocol/wire/accounts.ts";
 import { nonEmpty, reading, wholeNumber, withAccount } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { table } from "../text.ts";

@@ -3,7 +3,7 @@ import { groupBy } from "../../../protocol/batches.ts";
 import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../../protocol/quantities.ts";
 import type { Version, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
-import type { Weights } from "../../../protocol/wire/tensors.ts";
+import type { Weights } from "../../../protocol/wire/plans.ts";
 import { modelRef, reading, type WaitFlags, withWait } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { followRollouts } from "../rollouts.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { formatSize, withCommas } from "../../../protocol/quantities.ts";
-import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/usage.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
 import { wholeNumber, withAccount } from "../flags.ts";
 import { invocationOf } from "../invocation.ts";
 import { percent, table } from "../text.ts";

@@ -1,7 +1,7 @@
 import { inParallel } from "../../../protocol/batches.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { suggest } from "../../../protocol/suggest.ts";
-import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/doctor.ts";
+import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
 import { type Api, at } from "../api.ts";
 import { tryLinks } from "./links.ts";
 

@@ -2,7 +2,7 @@
 
 import { CHECK_MS, Checklist, failed, judgeClock, ok, type Verdict } from "../../../protocol/diagnoses.ts";
 import { type Reply, Requester } from "../../../protocol/net/requester.ts";
-import type { Diagnosis, TrialLinks } from "../../../protocol/wire/doctor.ts";
+import type { Diagnosis, TrialLinks } from "../../../protocol/wire/upkeep.ts";
 
 /** A `Date` header drops the fraction of its second. */
 const DATE_STEP_MS = 1000;

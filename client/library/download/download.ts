@@ -1,7 +1,7 @@
 import { range } from "../../../protocol/batches.ts";
+import { bytesOfRun } from "../../../protocol/checksums.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
-import { bytesOfRun } from "../../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { BlockWriter } from "./block-writer.ts";
 import { Failover, identityOf } from "./failover.ts";
@@ -10,8 +10,7 @@ import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { type Renew, Renewal } from "./renewal.ts";
 import { type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
-import type { ThreadWork } from "./threads.ts";
-import { ReadingThreads } from "./threads.ts";
+import { ReadingThreads, type ThreadWork } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 
 export interface DownloadOptions {

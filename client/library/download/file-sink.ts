@@ -1,8 +1,6 @@
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
-import { BLOCK_BYTES, blockCount, pieceOf } from "../../../protocol/checksums.ts";
-import type { Run } from "../../../protocol/runs.ts";
-import { runsOf } from "../../../protocol/runs.ts";
+import { BLOCK_BYTES, blockCount, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, writeAt } from "../local/disk.ts";
 import { isRightBlock } from "./block-check.ts";

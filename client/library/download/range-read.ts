@@ -1,7 +1,6 @@
-import { BLOCK_BYTES, pieceOf } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, pieceOf, type Run } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
-import type { Run } from "../../../protocol/runs.ts";
 import type { Source } from "../../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";

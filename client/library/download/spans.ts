@@ -1,5 +1,5 @@
+import type { Run } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
-import type { Run } from "../../../protocol/runs.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */

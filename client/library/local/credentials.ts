@@ -2,14 +2,14 @@
 
 import { closeSync, existsSync, lstatSync, openSync, readlinkSync, readSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
+import { badSource, messageOf } from "../../../protocol/errors.ts";
 import {
   credentialOn,
   isCredential,
   isPrivateKey,
   KEY_HEADER_BYTES,
   mayBePrivateKey,
-} from "../../../protocol/credentials.ts";
-import { badSource, messageOf } from "../../../protocol/errors.ts";
+} from "../../../protocol/left-out.ts";
 
 /** Linux follows no longer chain of links. */
 const MOST_HOPS = 40;

@@ -5,8 +5,6 @@ import { basename, dirname, join, posix, resolve } from "node:path";
 import { inParallel } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
 import type { FileKind } from "../../../protocol/checksums.ts";
-import { isClutter } from "../../../protocol/clutter.ts";
-import { onlyCredentials, takenOf } from "../../../protocol/credentials.ts";
 import { badSource, codeOf, messageOf, type WarmstartError } from "../../../protocol/errors.ts";
 import type { Listed } from "../../../protocol/formats/inspect.ts";
 import {
@@ -17,10 +15,11 @@ import {
   type Selection,
   selector,
 } from "../../../protocol/globs.ts";
+import { isClutter, onlyCredentials, takenOf } from "../../../protocol/left-out.ts";
 import { MAX_PACK_ENTRIES } from "../../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "../../../protocol/paths.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import { holdsCredentials } from "./credentials.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
 import { stampOf } from "./stamp.ts";

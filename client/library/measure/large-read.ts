@@ -1,7 +1,7 @@
 import { devNull } from "node:os";
+import { bytesOfRun } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { bytesOfRun } from "../../../protocol/runs.ts";
 import { download } from "../download/download.ts";
 import type { Renew } from "../download/renewal.ts";
 import type { Sink } from "../download/spans.ts";

@@ -1,7 +1,6 @@
 // What a bench reads, as pure functions of a plan.
 import { groupBy } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, blockCount } from "../../../protocol/checksums.ts";
-import type { Run } from "../../../protocol/runs.ts";
+import { BLOCK_BYTES, blockCount, type Run } from "../../../protocol/checksums.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { needsBytes } from "../pull/plans.ts";
 

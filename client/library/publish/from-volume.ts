@@ -1,16 +1,20 @@
 import { inPages, inParallel } from "../../../protocol/batches.ts";
-import { clutterAt } from "../../../protocol/clutter.ts";
-import { credentialFinder, isKeySuspect, isPrivateKey, KEY_HEADER_BYTES } from "../../../protocol/credentials.ts";
-import { withoutFilledFolders } from "../../../protocol/empty-folders.ts";
 import type { Listed, Starts } from "../../../protocol/formats/inspect.ts";
 import { REMOTE_STARTS } from "../../../protocol/formats/inspect.ts";
 import type { Selection } from "../../../protocol/globs.ts";
 import { selector } from "../../../protocol/globs.ts";
+import {
+  clutterAt,
+  credentialFinder,
+  isKeySuspect,
+  isPrivateKey,
+  KEY_HEADER_BYTES,
+} from "../../../protocol/left-out.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
-import { asFolder, checkPath, comparePaths, isKey } from "../../../protocol/paths.ts";
+import { asFolder, checkPath, comparePaths, isKey, withoutFilledFolders } from "../../../protocol/paths.ts";
 import type { Place } from "../../../protocol/places.ts";
 import { formatPlace } from "../../../protocol/places.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { HeldFile } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { filesAtPlace, signedFiles } from "../files/places.ts";

@@ -1,8 +1,7 @@
 import { posix } from "node:path";
 import { groupBy } from "../../../protocol/batches.ts";
-import { describeLeftOut } from "../../../protocol/clutter.ts";
-import { describeCredentials } from "../../../protocol/credentials.ts";
 import type { Listed } from "../../../protocol/formats/inspect.ts";
+import { describeCredentials, describeLeftOut } from "../../../protocol/left-out.ts";
 import { asFolder } from "../../../protocol/paths.ts";
 import { counted, formatSize, sum } from "../../../protocol/quantities.ts";
 import type { Pack, Scan } from "../local/scan.ts";

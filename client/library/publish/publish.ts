@@ -1,15 +1,15 @@
 import { join } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
 import { digestOf, versionIdOf } from "../../../protocol/checksums.ts";
-import { describeCredentials } from "../../../protocol/credentials.ts";
-import { withoutFilledFolders } from "../../../protocol/empty-folders.ts";
 import { badSource, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { Listed, Starts } from "../../../protocol/formats/inspect.ts";
 import { inspect } from "../../../protocol/formats/inspect.ts";
 import { withoutKeys } from "../../../protocol/keys.ts";
+import { describeCredentials } from "../../../protocol/left-out.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { parseRef } from "../../../protocol/names.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
+import { withoutFilledFolders } from "../../../protocol/paths.ts";
 import type { Place } from "../../../protocol/places.ts";
 import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";

@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { runsOf } from "../../../protocol/runs.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { isRightBlock } from "../download/block-check.ts";
 import { fileSink } from "../download/file-sink.ts";
 import type { Wanted } from "../download/spans.ts";

@@ -1,9 +1,8 @@
 import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, selector } from "../../../protocol/globs.ts";
-import { STATE_FOLDER } from "../../../protocol/paths.ts";
+import { STATE_FOLDER, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
 import { atExit } from "../local/exit.ts";

@@ -3,8 +3,7 @@
 import { statSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
-import { asFolder } from "../../../protocol/paths.ts";
+import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs/unpack.ts";
 import { Folders } from "./links.ts";

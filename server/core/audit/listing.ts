@@ -1,5 +1,5 @@
 import { and, desc, eq, gte, lt, or, type SQL, sql } from "drizzle-orm";
-import type { AuditEntry, AuditQuery } from "../../../protocol/wire/audit.ts";
+import type { AuditEntry, AuditQuery } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import { auditLog } from "../../../schema/audit.ts";
 import { accountMeant } from "../accounts/accounts.ts";

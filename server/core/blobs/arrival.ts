@@ -6,8 +6,8 @@
 import { and, eq, isNull } from "drizzle-orm";
 import { range } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, type ByteRange, CRC_BYTES, type Crc32 } from "../../../protocol/checksums.ts";
-import { combineCrcs } from "../../../protocol/crc-combine.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { combineCrcs } from "../../../protocol/s3-checksums.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";

@@ -1,8 +1,7 @@
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
-import { CERTIFICATIONS, CONTINENTS } from "../../../protocol/data-centers.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { ADDRESSINGS, TIERS } from "../../../protocol/names.ts";
+import { ADDRESSINGS, CERTIFICATIONS, CONTINENTS, TIERS } from "../../../protocol/names.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 
 export type Environment = Readonly<Record<string, unknown>>;

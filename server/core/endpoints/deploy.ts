@@ -1,7 +1,7 @@
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../../protocol/names.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";

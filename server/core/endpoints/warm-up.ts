@@ -1,7 +1,7 @@
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, type Selection, selector } from "../../../protocol/globs.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";

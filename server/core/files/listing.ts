@@ -11,7 +11,7 @@ import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../../protocol/w
 import type { FileRow } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { BucketObject } from "../../stores/bucket.ts";
-import type { Listing } from "../../stores/listing.ts";
+import type { Listing } from "../../stores/objects.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";

@@ -10,7 +10,7 @@ import type { FileRow } from "../../../schema/files.ts";
 import type { PartRow, Streamed } from "../../../schema/publishes.ts";
 import { publishes } from "../../../schema/publishes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Attributes } from "../../stores/attributes.ts";
+import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";

@@ -3,8 +3,8 @@
 import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import type { Page } from "../../../protocol/wire/common.ts";
-import type { Listing } from "../../stores/listing.ts";
-import { pathOfEntry } from "../../stores/listing.ts";
+import type { Listing } from "../../stores/objects.ts";
+import { pathOfEntry } from "../../stores/objects.ts";
 import type { Database } from "../database.ts";
 import { rows } from "../database.ts";
 import { toPage } from "../pages.ts";

@@ -1,4 +1,4 @@
-import type { PullReport } from "../../../protocol/wire/cold-starts.ts";
+import type { PullReport } from "../../../protocol/wire/monitoring.ts";
 import { addReport, type Origin, type SumsByOrigin } from "../reporting/cold-starts/sums.ts";
 import type { Use } from "../reporting/usage/counts.ts";
 import { addUse } from "../reporting/usage/counts.ts";

@@ -9,7 +9,7 @@ import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
-import type { Listing } from "../../stores/listing.ts";
+import type { Listing } from "../../stores/objects.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";

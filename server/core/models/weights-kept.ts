@@ -1,11 +1,10 @@
 // Publishing one fixed file makes a version of that file alone. On a followed tag, workers would have nothing to load.
 
 import { eq, sql } from "drizzle-orm";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../../protocol/formats/weight-files.ts";
 import { shortVersion } from "../../../protocol/names.ts";
-import { asFolder } from "../../../protocol/paths.ts";
+import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import type { EndpointRow } from "../../../schema/endpoints.ts";

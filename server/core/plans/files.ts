@@ -5,7 +5,7 @@ import type { Matcher } from "../../../protocol/globs.ts";
 import { isNarrowed, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
-import { UnmatchedGlobs } from "../../../protocol/unmatched-globs.ts";
+import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { STANDING } from "../../../schema/blobs.ts";

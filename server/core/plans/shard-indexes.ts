@@ -1,5 +1,5 @@
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { shardsInIndex } from "../../../protocol/formats/shard-index.ts";
+import { shardsInIndex } from "../../../protocol/formats/shards.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../../protocol/limits.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";

@@ -1,7 +1,7 @@
 // Which tensors a request means, and which bytes those are. Pure functions.
 
 import { nameMatcher } from "../../../protocol/globs.ts";
-import type { TensorPlace, TensorRequest } from "../../../protocol/wire/tensors.ts";
+import type { TensorPlace, TensorRequest } from "../../../protocol/wire/plans.ts";
 
 /** As in model.layers.7.mlp, transformer.h.7.attn, encoder.block.7.layer and blk.7.attn_q. */
 const LAYER = /(?:^|\.)(?:layers?|h|blocks?|blk|\w+_blocks)\.(\d+)\./;

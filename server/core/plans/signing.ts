@@ -1,5 +1,5 @@
 import type { Source } from "../../../protocol/wire/plans.ts";
-import { demandsOf } from "../../stores/etags.ts";
+import { demandsOf } from "../../stores/objects.ts";
 import { expiryOf } from "../../stores/s3-signer.ts";
 import type { Signing } from "../../stores/store.ts";
 import { regionOfStore } from "../configuration/configuration.ts";

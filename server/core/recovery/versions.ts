@@ -2,8 +2,8 @@
 
 import { and, eq, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { CopyRecord, ModelRecord, RecordedVolume } from "../../../protocol/records.ts";
 import type { Recovery } from "../../../protocol/wire/upkeep.ts";

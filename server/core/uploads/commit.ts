@@ -1,9 +1,9 @@
 import { and, eq, sql } from "drizzle-orm";
 import { versionIdOf } from "../../../protocol/checksums.ts";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_LABELS } from "../../../protocol/limits.ts";
 import { shortVersion } from "../../../protocol/names.ts";
+import { withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";

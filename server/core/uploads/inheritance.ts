@@ -2,9 +2,8 @@
 
 import { and, eq, sql } from "drizzle-orm";
 import type { FileKind } from "../../../protocol/checksums.ts";
-import { withoutFilledFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { TOP_PACK } from "../../../protocol/paths.ts";
+import { TOP_PACK, withoutFilledFolders } from "../../../protocol/paths.ts";
 import type { VersionRow } from "../../../schema/models.ts";
 import { publishFiles } from "../../../schema/publishes.ts";
 import { loosen } from "../collection/references.ts";

@@ -6,7 +6,7 @@ import { existsSync } from "node:fs";
 import { Checklist, failed, ok, type Verdict } from "../../../protocol/diagnoses.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/doctor.ts";
+import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, rehearse } from "../../core/database.ts";
 import { joinInstallation, optionalSecret } from "../../core/installation.ts";

@@ -1,4 +1,4 @@
-import type { PullReport } from "../../../../protocol/wire/cold-starts.ts";
+import type { PullReport } from "../../../../protocol/wire/monitoring.ts";
 import { type Caller, hiddenFrom } from "../../accounts/caller.ts";
 import { findRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";

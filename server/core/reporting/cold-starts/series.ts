@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { range } from "../../../../protocol/batches.ts";
-import type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../../../protocol/wire/cold-starts.ts";
+import type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../../../protocol/wire/monitoring.ts";
 import type { Caller } from "../../accounts/caller.ts";
 import { requireRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";

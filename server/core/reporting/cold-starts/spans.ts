@@ -1,4 +1,4 @@
-import type { Span } from "../../../../protocol/wire/cold-starts.ts";
+import type { Span } from "../../../../protocol/wire/monitoring.ts";
 
 /**
  * Each span has rows of its own, one a step. So an endpoint has under 200 rows for each region and release, however

@@ -1,4 +1,4 @@
-import type { PullReport } from "../../../../protocol/wire/cold-starts.ts";
+import type { PullReport } from "../../../../protocol/wire/monitoring.ts";
 import { bucketOf, type Durations } from "./durations.ts";
 
 export const SOURCES = ["disk", "network", "global", "external"] as const;

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import journal from "../../../../migrations/meta/_journal.json" with { type: "json" };
 import { Checklist, failed, judgeClock, ok, type Verdict } from "../../../../protocol/diagnoses.ts";
 import { counted } from "../../../../protocol/quantities.ts";
-import type { Diagnosis, Examination } from "../../../../protocol/wire/doctor.ts";
+import type { Diagnosis, Examination } from "../../../../protocol/wire/upkeep.ts";
 import type { Context } from "../../context.ts";
 import { type Database, only, rows } from "../../database.ts";
 import { flushTally } from "../../memory/flush.ts";

@@ -1,4 +1,4 @@
-import type { Diagnosis } from "../../../../protocol/wire/doctor.ts";
+import type { Diagnosis } from "../../../../protocol/wire/upkeep.ts";
 import type { Context } from "../../context.ts";
 import { describeRemoved, removedStores } from "../../volumes/removed-stores.ts";
 import { endingKeys } from "../stuck/keys.ts";

@@ -9,7 +9,7 @@ import { WarmstartError } from "../../../../protocol/errors.ts";
 import { isUuid } from "../../../../protocol/places.ts";
 import { suggest } from "../../../../protocol/suggest.ts";
 import { within } from "../../../../protocol/waiting.ts";
-import type { Trial, TrialEnd } from "../../../../protocol/wire/doctor.ts";
+import type { Trial, TrialEnd } from "../../../../protocol/wire/upkeep.ts";
 import { strays } from "../../../../schema/records.ts";
 import { stores } from "../../../../schema/volumes.ts";
 import type { DeletedObjects } from "../../../stores/s3-versions.ts";

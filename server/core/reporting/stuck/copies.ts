@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Stuck } from "../../../../protocol/wire/stuck.ts";
+import type { Stuck } from "../../../../protocol/wire/monitoring.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { isoOf, rows } from "../../database.ts";

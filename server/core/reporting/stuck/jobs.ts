@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { counted } from "../../../../protocol/quantities.ts";
-import type { Stuck } from "../../../../protocol/wire/stuck.ts";
+import type { Stuck } from "../../../../protocol/wire/monitoring.ts";
 import type { Caller } from "../../accounts/caller.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";

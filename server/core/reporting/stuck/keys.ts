@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Stuck } from "../../../../protocol/wire/stuck.ts";
+import type { Stuck } from "../../../../protocol/wire/monitoring.ts";
 import { type Database, fromNow, isoOf, rows } from "../../database.ts";
 
 const DAY_MS = 86_400_000;

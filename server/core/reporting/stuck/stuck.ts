@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { Stuck, StuckList } from "../../../../protocol/wire/stuck.ts";
+import type { Stuck, StuckList } from "../../../../protocol/wire/monitoring.ts";
 import type { Caller } from "../../accounts/caller.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";

@@ -1,7 +1,7 @@
 import { and, eq, gte } from "drizzle-orm";
 import type { VolumeKind } from "../../../../protocol/names.ts";
 import { sum } from "../../../../protocol/quantities.ts";
-import type { Usage, UsageDay, UsageQuery } from "../../../../protocol/wire/usage.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../../protocol/wire/monitoring.ts";
 import { usage } from "../../../../schema/activity.ts";
 import { volumes } from "../../../../schema/volumes.ts";
 import { accountMeant } from "../../accounts/accounts.ts";

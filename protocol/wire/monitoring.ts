@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../limits.ts";
+import { VOLUME_KINDS } from "../names.ts";
+import { AccountQuery } from "./accounts.ts";
 import { Bytes, Text, Time } from "./common.ts";
 
 /** A worker can say anything, so a report's figures are held to what some pull might reach. */
@@ -54,3 +56,57 @@ export const ColdStarts = z
   })
   .meta({ id: "ColdStarts" });
 export type ColdStarts = z.infer<typeof ColdStarts>;
+
+/** Something that is not getting done, is lost, or is about to stop. */
+export const Stuck = z
+  .object({
+    kind: z.enum(["store", "rollout", "copy", "job", "key"]),
+    message: z.string().describe("What is stuck, and why"),
+    hint: z.string().describe("What to do"),
+    since: Time.optional(),
+    endpoint: z.string().optional(),
+    region: z.string().optional(),
+    volume: z.string().optional(),
+    model: z.string().optional(),
+  })
+  .meta({ id: "Stuck" });
+export type Stuck = z.infer<typeof Stuck>;
+
+export const StuckList = z.object({
+  items: z.array(Stuck).describe("Stores, then rollouts, copies, jobs, and keys in use that expire within a week"),
+  more: z.boolean().describe("Some kind has more than are listed"),
+});
+export type StuckList = z.infer<typeof StuckList>;
+
+export const UsageQuery = z.object({
+  days: z.coerce.number().int().min(1).max(366).default(30).describe("How many, up to today, in UTC"),
+  ...AccountQuery.shape,
+});
+export type UsageQuery = z.infer<typeof UsageQuery>;
+
+const Figures = {
+  storedBytes: Bytes.describe("The most that was seen on the day"),
+  readRequests: z.int(),
+  writeRequests: z.int(),
+  plannedBytes: Bytes.describe(
+    "In the files for which it was a reader's first source, and what fills and copies read from it",
+  ),
+  hitRate: z.number().optional().describe("The share of the bytes that its region's workers asked for and it had"),
+  cost: z.number(),
+};
+
+export const UsageDay = z.object({ day: z.iso.date(), volume: z.string(), kind: z.enum(VOLUME_KINDS), ...Figures });
+export type UsageDay = z.infer<typeof UsageDay>;
+
+export const Usage = z.object({
+  account: z.string(),
+  currency: z.string().optional().describe("Left out if the configuration has no rates"),
+  days: z.array(UsageDay),
+  total: z.object({
+    ...Figures,
+    storedBytes: Bytes.describe("Today's"),
+    plannedBySource: z.record(z.enum(VOLUME_KINDS), Bytes),
+  }),
+  estimates: z.record(z.string(), z.string()).describe("The counts that are estimates, each with the reason"),
+});
+export type Usage = z.infer<typeof Usage>;

@@ -1,11 +1,42 @@
-// The files that hold credentials by convention. A version goes to every worker, so a publish leaves them out.
+// What a publish leaves out: the clutter that tools leave among a model's files, and the files that hold credentials
+// by convention, since a version goes to every worker.
 
+import { groupBy } from "./batches.ts";
 import { badSource, type WarmstartError } from "./errors.ts";
-import { withoutBraces } from "./glob-patterns.ts";
-import { type Matcher, pathMatcher, type Selection } from "./globs.ts";
-import { asFolder, foldersOf } from "./paths.ts";
+import { type Matcher, pathMatcher, type Selection, withoutBraces } from "./globs.ts";
+import { asFolder, foldersOf, STAGING_PREFIX, STATE_FOLDER } from "./paths.ts";
 
-const NAMES = [
+const CLUTTER_NAMES = new Set([".git", ".cache", "__pycache__", ".DS_Store"]);
+/** Where a disk or an archive cannot hold a file's attributes, macOS puts them beside it under this prefix. */
+const SIDECAR_PREFIX = "._";
+
+const nameOf = (path: string): string => path.slice(path.lastIndexOf("/") + 1);
+
+/** A folder that a pull keeps for itself. */
+export function isPullFolder(name: string): boolean {
+  return name === STATE_FOLDER || name.startsWith(STAGING_PREFIX);
+}
+
+export function isClutter(name: string): boolean {
+  return CLUTTER_NAMES.has(name) || name.startsWith(SIDECAR_PREFIX) || isPullFolder(name);
+}
+
+/** The path itself, or the folder above it, that is clutter. */
+export function clutterAt(path: string): string | undefined {
+  return [...foldersOf(path), path].find((each) => isClutter(nameOf(each)));
+}
+
+function listFirst(most: number, paths: string[]): string {
+  return paths.slice(0, most).join(", ") + (paths.length > most ? `, and ${paths.length - most} more` : "");
+}
+
+export function describeLeftOut(paths: string[]): string[] {
+  // One of each name comes first, so that a hundred __pycache__ folders do not hide the rest.
+  const firsts = [...groupBy(paths, nameOf).values()].map(([path]) => path);
+  return paths.length > 0 ? [`Left out: ${listFirst(5, [...new Set([...firsts, ...paths])])}.`] : [];
+}
+
+const CREDENTIAL_NAMES = [
   /^\.env(\..*)?$/is,
   /^([._]netrc|\.git-credentials|\.npmrc|\.pypirc|\.aws|\.ssh)$/i,
   /^(id_(rsa|dsa|ecdsa|ed25519)(_sk)?|ssh_host_\w+_key)$/i,
@@ -27,11 +58,7 @@ export const KEY_HEADER_BYTES = 128;
 export type Exists = (path: string) => boolean;
 
 function hasCredentialName(name: string): boolean {
-  return NAMES.some((pattern) => pattern.test(name));
-}
-
-function nameOf(path: string): string {
-  return path.slice(path.lastIndexOf("/") + 1);
+  return CREDENTIAL_NAMES.some((pattern) => pattern.test(name));
 }
 
 function isDataFolder(path: string, exists: Exists): boolean {
@@ -94,7 +121,6 @@ export function isKeySuspect(file: { path: string; size: number }, selection: Se
 }
 
 const TO_TAKE = "To publish one, name it: --include '*' --include NAME";
-const MOST_NAMED = 20;
 
 export function onlyCredentials(source: string, example: string): WarmstartError {
   return badSource(`${source} has no files to publish, apart from credentials such as ${example}.`, TO_TAKE);
@@ -102,7 +128,5 @@ export function onlyCredentials(source: string, example: string): WarmstartError
 
 /** What a publisher is told. */
 export function describeCredentials(paths: string[]): string[] {
-  if (paths.length === 0) return [];
-  const more = paths.length > MOST_NAMED ? `, and ${paths.length - MOST_NAMED} more` : "";
-  return [`Left out, as credentials: ${paths.slice(0, MOST_NAMED).join(", ")}${more}. ${TO_TAKE}`];
+  return paths.length > 0 ? [`Left out, as credentials: ${listFirst(20, paths)}. ${TO_TAKE}`] : [];
 }
