@@ -1,4 +1,4 @@
-import type { Caller } from "../server/core/accounts/caller.ts";
+import type { Caller } from "../server/core/caller.ts";
 import type { Reader } from "../server/core/files/ranged-reads/progress.ts";
 import type { Exchange } from "./http.ts";
 

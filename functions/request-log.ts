@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Next } from "hono";
 import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
-import type { Caller } from "../server/core/accounts/caller.ts";
+import type { Caller } from "../server/core/caller.ts";
 import { type LogLevel, withFields } from "../server/core/log.ts";
 import type { Surface } from "../server/core/memory/traffic.ts";
 import { type Exchange, toDomainError } from "./http.ts";

@@ -3,7 +3,7 @@ import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
 import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { flushTally } from "../server/core/memory/flush.ts";
+import { flushTally } from "../server/core/reporting/flush.ts";
 import { vouchForVictims } from "../server/core/volumes/evictable.ts";
 import { volumeById } from "../server/core/volumes/lookup.ts";
 import { isPinned } from "../server/core/volumes/pins.ts";

@@ -2,8 +2,8 @@ import { Account, Identity, Region } from "../../protocol/wire/accounts.ts";
 import { AuditEntry, AuditQuery } from "../../protocol/wire/audit.ts";
 import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { createAccount } from "../../server/core/accounts/accounts.ts";
-import { identityOf } from "../../server/core/accounts/caller.ts";
 import { listChanges } from "../../server/core/audit/listing.ts";
+import { identityOf } from "../../server/core/caller.ts";
 import { listRegions } from "../../server/core/configuration/configuration.ts";
 import { type Route, route } from "./route.ts";
 

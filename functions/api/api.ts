@@ -1,6 +1,6 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
-import { requireRole } from "../../server/core/accounts/caller.ts";
+import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";

@@ -16,6 +16,7 @@ import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { warmUp } from "../../server/core/endpoints/warm-up.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ name: Text });
@@ -50,7 +51,7 @@ export const endpointRoutes: Route[] = [
     role: "read",
     query: PageQuery,
     reply: pageOf(Endpoint),
-    handle: ({ ctx, caller, query }) => listEndpoints(ctx, caller, query),
+    handle: ({ ctx, caller, query }) => flushTally(ctx).then(() => listEndpoints(ctx, caller, query)),
   }),
   route({
     method: "get",
@@ -62,7 +63,8 @@ export const endpointRoutes: Route[] = [
       poll: z.stringbool().optional().describe("Do not ask users' buckets whether their objects have changed"),
     }),
     reply: Endpoint,
-    handle: ({ ctx, caller, params, query }) => showEndpoint(ctx, caller, params.name, query.poll),
+    handle: ({ ctx, caller, params, query }) =>
+      flushTally(ctx).then(() => showEndpoint(ctx, caller, params.name, query.poll)),
   }),
   route({
     method: "delete",

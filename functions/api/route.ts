@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import type { Caller, Role } from "../../server/core/accounts/caller.ts";
+import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 
 export interface Call<Params, Query, Body> {

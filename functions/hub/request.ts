@@ -1,7 +1,7 @@
 import { abridged, WarmstartError } from "../../protocol/errors.ts";
 import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
-import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { OpenVersion } from "../../server/core/models/as-files.ts";
 import { openVersion } from "../../server/core/models/as-files.ts";

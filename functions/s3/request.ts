@@ -1,5 +1,5 @@
 import { MAX_PATH_BYTES } from "../../protocol/limits.ts";
-import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { ByteStream } from "../../server/stores/store.ts";
 import type { Exchange } from "../http.ts";

@@ -1,18 +1,17 @@
 import type { Crc32 } from "../../protocol/checksums.ts";
 import type { S3Transport } from "../stores/s3-transport.ts";
 import type { Store } from "../stores/store.ts";
-import type { Caller } from "./accounts/caller.ts";
+import type { Caller } from "./caller.ts";
 import type { Configuration } from "./configuration/configuration.ts";
-import type { Database } from "./database.ts";
-import type { WebGet } from "./imports/web.ts";
+import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
-import type { Resolved } from "./plans/plan.ts";
+import type { Resolved } from "./memory/tally.ts";
+import type { WebGet } from "./web.ts";
 
 /** Everything that the rules need from the outside. A runtime makes one, and it is passed to all. */
-export interface Context {
-  db: Database;
+export interface Context extends DatabaseContext {
   configuration: Configuration;
   stores: ReadonlyMap<string, Store>;
   /** For users' buckets. Where the runtime can, it connects only to the addresses that the policy allows. */
@@ -32,8 +31,6 @@ export interface Context {
   log: Log;
   /** Only while a request is being answered: what its line in the log will say of it. */
   request?: { caller?: Caller };
-  /** Tells the runners that a job may be due. */
-  wake(): void;
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;

@@ -2,13 +2,19 @@ import { type SQL, sql } from "drizzle-orm";
 import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
-import type { Context } from "./context.ts";
 
 /** Postgres or PGlite, inside a transaction or not. */
 export type Database = PgDatabase<PgQueryResultHKT>;
 
 /** Marks the functions that take row locks or make several changes. */
 export type Transaction = Parameters<Parameters<Database["transaction"]>[0]>[0];
+
+/** The part of a `Context` that a transaction needs. */
+export interface DatabaseContext {
+  db: Database;
+  /** Tells the runners that a job may be due. */
+  wake(): void;
+}
 
 const DEADLOCK = "40P01";
 const DEADLOCK_TRIES = 4;
@@ -18,7 +24,7 @@ const DEADLOCK_TRIES = 4;
  * (invariant 8), so it is safe to repeat after a deadlock. To keep those rare, take locks in this order:
  * account, publish, volume, blobs by id, jobs.
  */
-export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
+export async function transact<T>(ctx: DatabaseContext, work: (tx: Transaction) => Promise<T>): Promise<T> {
   for (let tries = 1; ; tries++) {
     try {
       const result = await ctx.db.transaction(work);
@@ -30,9 +36,9 @@ export async function transact<T>(ctx: Context, work: (tx: Transaction) => Promi
   }
 }
 
-/** Runs `work` and then undoes it, to see what it would do. */
-export async function rehearse<T>(ctx: Context, work: (tx: Transaction) => Promise<T>): Promise<T> {
-  const undo = new Error("rehearsal");
+/** Runs `work` and then rolls it back, to see what it would do. */
+export async function withRollback<T>(ctx: DatabaseContext, work: (tx: Transaction) => Promise<T>): Promise<T> {
+  const undo = new Error("dry run");
   const results: T[] = [];
   await transact(ctx, async (tx) => {
     results.push(await work(tx));

@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { only, rehearse, rows } from "../../server/core/database.ts";
+import { withRollback, only, rows } from "../../server/core/database.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
 import { createMemory } from "../../server/core/memory/memory.ts";
 import { checkTables } from "../../server/core/reporting/checks/tables.ts";
@@ -30,7 +30,7 @@ async function rowsRead(tx) {
 }
 
 function rowsReadBy(step, service) {
-  return rehearse(service.ctx, async (tx) => {
+  return withRollback(service.ctx, async (tx) => {
     // Tables that are small here would rightly be read whole. This leaves that to queries that no index serves.
     await tx.execute(sql`set local enable_seqscan = off; set local jit = off`);
     const ctx = { ...service.ctx, db: tx, memory: createMemory() };
@@ -60,7 +60,7 @@ test("a scrape reads the queue and a few rows for each volume, whatever those ho
 });
 
 test("only the fullest volumes have series of their own", async () => {
-  const metrics = await rehearse(services[0].ctx, async (db) => {
+  const metrics = await withRollback(services[0].ctx, async (db) => {
     await db.execute(sql`
       insert into volumes (account_id, name, kind, store, size)
       select id, 'empty-' || n, 'network', 'eu', 1000 from accounts, generate_series(1, ${MOST_VOLUMES}) n`);
@@ -73,7 +73,7 @@ test("only the fullest volumes have series of their own", async () => {
 
 test("`check` accepts these rows, and notices a wrong total or a wrong pin", async () => {
   const findingsAfter = (change) =>
-    rehearse(services[0].ctx, async (tx) => {
+    withRollback(services[0].ctx, async (tx) => {
       await tx.execute(change);
       return (await checkTables(tx)).map(({ message }) => message);
     });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { flushTally } from "../../server/core/memory/flush.ts";
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { useService } from "../support/service.ts";
 import { statementsDuring } from "../support/statements.ts";
 

@@ -2,15 +2,15 @@
 
 import { sql } from "drizzle-orm";
 import type { VolumeRow } from "../../schema/volumes.ts";
-import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import { only, rows, transact } from "../../server/core/database.ts";
 import { showEndpoint } from "../../server/core/endpoints/status.ts";
 import { enqueue, newJob } from "../../server/core/jobs/queue.ts";
-import { flushTally } from "../../server/core/memory/flush.ts";
 import { moveTag } from "../../server/core/models/tags.ts";
 import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { vouchForVictims } from "../../server/core/volumes/evictable.ts";
 import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
 import { reserveReplica } from "../../server/core/volumes/replicas.ts";

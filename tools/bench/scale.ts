@@ -1,4 +1,4 @@
-import type { Caller } from "../../server/core/accounts/caller.ts";
+import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
 import { createMemory } from "../../server/core/memory/memory.ts";

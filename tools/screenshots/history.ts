@@ -5,8 +5,8 @@ import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import type { Database } from "../../server/core/database.ts";
 import { rows } from "../../server/core/database.ts";
+import { addReport, type SumsByOrigin } from "../../server/core/memory/cold-start-sums.ts";
 import { recordColdStarts } from "../../server/core/reporting/cold-starts/recording.ts";
-import { addReport, type SumsByOrigin } from "../../server/core/reporting/cold-starts/sums.ts";
 import { REGIONS } from "./installation.ts";
 
 const HALF_HOURS = 48;

@@ -5,11 +5,11 @@ import { suggest } from "../../../protocol/suggest.ts";
 import type { Account } from "../../../protocol/wire/accounts.ts";
 import { accounts } from "../../../schema/accounts.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, type Transaction, transact } from "../database.ts";
 import { awaitRecords } from "../records/writing.ts";
-import { type Caller, requireRole } from "./caller.ts";
 
 export const DEFAULT_ACCOUNT = "default";
 export const GLOBAL_VOLUME = "global";
@@ -29,7 +29,7 @@ export async function createAccount(ctx: Context, caller: Caller, { name }: Acco
     if (!(await addAccount(ctx, tx, name)))
       throw new WarmstartError("conflict", `The account "${name}" exists already.`);
     const accountId = await requireAccountId(tx, name);
-    await recordChange(tx, { ...caller, accountId }, "account.create", name);
+    await logChange(tx, { ...caller, accountId }, "account.create", name);
     return accountId;
   });
   await awaitRecords(ctx, id);

@@ -2,10 +2,10 @@
 
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { noteKeyUse } from "../keys/key-uses.ts";
 import { Allowance } from "../memory/allowance.ts";
-import type { Caller } from "./caller.ts";
 
 export class RateLimited extends WarmstartError {
   /** For the header of that name. */

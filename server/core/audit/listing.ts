@@ -3,7 +3,7 @@ import type { AuditEntry, AuditQuery } from "../../../protocol/wire/audit.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import { auditLog } from "../../../schema/audit.ts";
 import { accountMeant } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow } from "../database.ts";
 import { mapPage, toPage } from "../pages.ts";

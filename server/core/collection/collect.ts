@@ -3,10 +3,10 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../../protocol/wire/upkeep.ts";
 import { models } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
-import { forgetOldChanges } from "../audit/record.ts";
+import { forgetOldChanges } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
@@ -74,7 +74,7 @@ export async function collectNow(
   { dryRun, dueBy }: CollectionRequest,
 ): Promise<CollectionRound> {
   if (dryRun)
-    return rehearse(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(ctx, tx, dueBy)) }));
+    return withRollback(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(ctx, tx, dueBy)) }));
   const round = await collectRound(ctx, ctx.db, (work) => transact(ctx, work));
   const left = await backlog(ctx, ctx.db, dueBy);
   // Only at the first call, so that a store which fails is given its backoff.

@@ -15,8 +15,8 @@ import { strays } from "../../../schema/records.ts";
 import { stocktakes } from "../../../schema/stocktakes.ts";
 import { stores, type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { watchObjects } from "../copies/objects.ts";
@@ -61,7 +61,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
       await removeVolume(ctx, tx, volume);
       const place = formatPlace({ volume: volume.name, path: "" });
       const actor = { ...caller, accountId: volume.accountId };
-      await recordChange(tx, actor, "volume.delete", place, { kind: volume.kind, forgottenStore: store });
+      await logChange(tx, actor, "volume.delete", place, { kind: volume.kind, forgottenStore: store });
     }
     const amount = await dropRowsOf(tx, store);
     if (isNews) await noteForgotten(ctx, tx, caller, store);
@@ -154,7 +154,7 @@ async function noteForgotten(ctx: Context, tx: Transaction, caller: Caller, stor
   const place = await placeOf(tx, (await requireVolume(tx, caller.accountId, GLOBAL_VOLUME)).id);
   const record = StateRecord.parse({ format: STATE_FORMAT, kind: "state", ...place, forgottenStore: store });
   await addRecord(ctx, tx, caller.accountId, record);
-  await recordChange(tx, caller, "store.forget", store);
+  await logChange(tx, caller, "store.forget", store);
 }
 
 /** For a recovery, once it has repeated the deletion of volumes. A store that has one left has been used again. */

@@ -5,11 +5,11 @@ import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireEndpointInScope, requireNoScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only, rehearse, type Transaction } from "../database.ts";
+import { withRollback, only, type Transaction } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { attachVolumes, setAttachments } from "./attach.ts";
@@ -26,7 +26,7 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
   if (request.volumeSize !== undefined)
     requireNoScope(caller, "choose the size of a volume, which other endpoints share");
   const work = (tx: Transaction): Promise<Deployment> => apply(ctx, tx, caller, name, request);
-  return request.dryRun ? rehearse(ctx, work) : transactRecorded(ctx, caller.accountId, work);
+  return request.dryRun ? withRollback(ctx, work) : transactRecorded(ctx, caller.accountId, work);
 }
 
 async function apply(
@@ -94,7 +94,7 @@ async function apply(
   if (changed) {
     const { regions, volumeSize, tier, lazy, pin, allow, now } = request;
     const details = { release, models: mounts.map(formatMount), regions, volumeSize, tier, lazy, pin, allow, now };
-    await recordChange(tx, caller, "endpoint.deploy", name, details);
+    await logChange(tx, caller, "endpoint.deploy", name, details);
   }
   return { changed, release, notes, endpoint: status };
 }
@@ -117,7 +117,7 @@ export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Prom
     const { id } = await requireEndpoint(tx, accountId, name);
     await setAttachments(tx, id, []);
     await tx.delete(endpoints).where(eq(endpoints.id, id));
-    await recordChange(tx, caller, "endpoint.delete", name);
+    await logChange(tx, caller, "endpoint.delete", name);
     return { name };
   });
 }

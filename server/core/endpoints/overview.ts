@@ -5,7 +5,7 @@ import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
 import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { toPage } from "../pages.ts";

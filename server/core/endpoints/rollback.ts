@@ -4,9 +4,9 @@ import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
@@ -43,7 +43,7 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
       await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id)).returning(),
     );
     const cancelled = warming?.id === target.id ? undefined : warming?.id;
-    await recordChange(tx, caller, "endpoint.rollback", name, { release: target.id, from: live.id, cancelled });
+    await logChange(tx, caller, "endpoint.rollback", name, { release: target.id, from: live.id, cancelled });
     return { release: target.id, from: live.id, cancelled, endpoint: await describeEndpoint(ctx, tx, updated) };
   });
 }

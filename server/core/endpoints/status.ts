@@ -3,12 +3,11 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Release } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { watchObjects } from "../copies/objects.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
-import { flushTally } from "../memory/flush.ts";
 import { toPage } from "../pages.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
 import { attachedVolumes, requireEndpoint } from "./lookup.ts";
@@ -78,7 +77,6 @@ export async function showEndpoint(
   isPoll = false,
 ): Promise<Endpoint> {
   const endpoint = await requireEndpoint(ctx.db, accountId, name);
-  await flushTally(ctx);
   if (!isPoll) await watchHomes(ctx, [endpoint.id]);
   const status = await describeEndpoint(ctx, ctx.db, endpoint);
   // A job makes the switch, so this answer is the one that tells `--wait` of it.
@@ -106,7 +104,6 @@ export async function listReleases(
 
 export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
   const page = await pageOfEndpoints(ctx.db, accountId, query);
-  await flushTally(ctx);
   await watchHomes(
     ctx,
     page.items.map(({ id }) => id),

@@ -4,7 +4,7 @@ import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { clamp } from "../../../protocol/quantities.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import { recordChange, theService } from "../audit/record.ts";
+import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { currentReleases } from "./lookup.ts";
@@ -50,6 +50,6 @@ export async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountI
   await switchTo(ctx, tx, ...warm.map(({ release }) => release));
   for (const { release, name, from } of warm) {
     const models = release.models.map(({ model, version }) => `${model}@${version}`);
-    await recordChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
+    await logChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
   }
 }

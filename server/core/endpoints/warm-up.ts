@@ -5,9 +5,9 @@ import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
@@ -69,7 +69,7 @@ export function warmUp(ctx: Context, caller: Caller, name: string, selection: Wa
         );
     }
     await keepWarm(tx, endpoint);
-    await recordChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
+    await logChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
     return { endpoint: name, release: live.id, warnings: warnings.length > 0 ? warnings : undefined };
   });
 }

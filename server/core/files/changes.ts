@@ -10,10 +10,10 @@ import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../.
 import type { FileRow } from "../../../schema/files.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { recordDeletion } from "../audit/file-deletions.ts";
-import { recordChange } from "../audit/record.ts";
+import { logDeletion } from "../audit/file-changes.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import { letGo } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
@@ -132,7 +132,7 @@ export async function renameFiles(
     for (const { path } of renamed) checkKey(path);
     await putFiles(ctx, tx, volume, renamed);
     const count = await countOf(tx, renamed);
-    await recordChange(tx, caller, "files.rename", formatPlace({ volume: volume.name, path: from }), { to, ...count });
+    await logChange(tx, caller, "files.rename", formatPlace({ volume: volume.name, path: from }), { to, ...count });
     return count;
   });
 }
@@ -160,7 +160,7 @@ export async function deleteFiles(
       tx,
       [...current.values()].map(({ blobId }) => blobId),
     );
-    await recordDeletion(tx, caller, volume, [...current.keys()], count);
+    await logDeletion(tx, caller, volume, [...current.keys()], count);
     return count;
   });
 }

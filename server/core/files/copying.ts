@@ -1,7 +1,7 @@
 import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
-import { countWrites } from "../audit/file-writes.ts";
+import { countWrites } from "../audit/file-changes.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { transact } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";

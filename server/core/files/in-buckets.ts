@@ -9,14 +9,13 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { BucketUpload, BucketUploadRequest, DeleteRequest, FileCount } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { recordDeletion, withdrawDeletion } from "../audit/file-deletions.ts";
-import { countWrites, uncountWrite } from "../audit/file-writes.ts";
+import { countWrites, logDeletion, uncountWrite, withdrawDeletion } from "../audit/file-changes.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { missingParts, wholeParts } from "../copies/parts.ts";
+import { requestsToWrite } from "../memory/usage-counts.ts";
 import { signingAt } from "../plans/signing.ts";
-import { requestsToWrite } from "../reporting/usage/counts.ts";
 import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { checkCondition } from "./conditions.ts";
@@ -104,7 +103,7 @@ export async function deleteObjectsOf(
   if (first === undefined) return count;
   await releaseObjects(ctx, caller, volume, [first, ...others]);
   const bucket = bucketOf(ctx, volume);
-  const entryId = await recordDeletion(ctx.db, caller, volume, [first, ...others], count);
+  const entryId = await logDeletion(ctx.db, caller, volume, [first, ...others], count);
   // One goes ahead of the rest, so that a key which may not delete leaves no entry.
   await bucket.delete(first).catch(async (error: unknown) => {
     if (entryId !== undefined && isRefusal(error)) await withdrawDeletion(ctx.db, entryId);

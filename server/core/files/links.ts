@@ -3,9 +3,9 @@
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Link, LinkRequest } from "../../../protocol/wire/files.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only } from "../database.ts";
 import { currentCaller } from "../keys/keys.ts";
@@ -32,8 +32,7 @@ export async function linkTo(
   }
   const expiresAt = new Date(Math.min(end, caller.end?.at.getTime() ?? end));
   const url = linkUrl(ctx, origin, { ...file, volumeId: volume.id, keyId: caller.keyId, expiresAt: +expiresAt });
-  if (isLong)
-    await recordChange(ctx.db, caller, "files.link", formatPlace({ volume: volume.name, path }), { expiresAt });
+  if (isLong) await logChange(ctx.db, caller, "files.link", formatPlace({ volume: volume.name, path }), { expiresAt });
   return { url, contentType: file.contentType, expiresAt: expiresAt.toISOString() };
 }
 

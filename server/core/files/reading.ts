@@ -4,15 +4,15 @@ import { formatPlace } from "../../../protocol/places.ts";
 import type { SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Placed, standingCopies } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
+import { plannedRead } from "../memory/usage-counts.ts";
 import { signingAt, sourceOf } from "../plans/signing.ts";
-import { plannedRead } from "../reporting/usage/counts.ts";
 import { linkUrl } from "./link-urls.ts";
 import { type Found, filesAt, noSuchFile } from "./listing.ts";
 

@@ -12,8 +12,8 @@ import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts"
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
+import type { WebReply } from "../web.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
-import type { WebReply } from "./web.ts";
 
 export interface HubFile {
   path: string;

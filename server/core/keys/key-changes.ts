@@ -5,9 +5,9 @@ import { suggest } from "../../../protocol/suggest.ts";
 import type { Key, Revocation } from "../../../protocol/wire/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
-import { type Caller, requireRole } from "../accounts/caller.ts";
 import { outOfScope } from "../accounts/scope.ts";
-import { type Actor, recordChange } from "../audit/record.ts";
+import { type Actor, logChange } from "../audit/log.ts";
+import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
@@ -73,7 +73,7 @@ export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inM
       .set({ expiresAt: sql`least(expires_at, ${fromNow(inMs)})` })
       .where(and(eq(keys.accessKeyId, id), IS_ACTIVE));
     const key = await reread(tx, actor, id);
-    if (key.expiresAt !== before) await recordChange(tx, actor, "key.expire", name, { id, expiresAt: key.expiresAt });
+    if (key.expiresAt !== before) await logChange(tx, actor, "key.expire", name, { id, expiresAt: key.expiresAt });
     return key;
   });
 }
@@ -82,7 +82,7 @@ export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inM
 export function limitKey(ctx: Context, caller: Caller, address: KeyAddress, rateLimit: number | null): Promise<Key> {
   return changeKey(ctx, caller, address, async (tx, { id, name, rateLimit: before = null }, actor) => {
     await tx.update(keys).set({ rateLimit }).where(eq(keys.accessKeyId, id));
-    if (rateLimit !== before) await recordChange(tx, actor, "key.limit", name, { id, rateLimit });
+    if (rateLimit !== before) await logChange(tx, actor, "key.limit", name, { id, rateLimit });
     return reread(tx, actor, id);
   });
 }
@@ -96,7 +96,7 @@ export function revokeKey(ctx: Context, caller: Caller, address: KeyAddress, cas
       .set({ revokedAt: sql`now()` })
       .where(or(and(eq(keys.accessKeyId, id), sql`revoked_at is null`), cascade ? isHeir : undefined))
       .returning({ id: keys.accessKeyId, name: keys.name });
-    for (const key of revoked) await recordChange(tx, actor, "key.revoke", key.name, { id: key.id });
+    for (const key of revoked) await logChange(tx, actor, "key.revoke", key.name, { id: key.id });
     const ids = revoked.slice(0, PAGE_FILES + 1).flatMap((key) => (key.id === id ? [] : [key.id]));
     const made = await describeKeys(tx, actor.accountId, cascade ? inArray(keys.accessKeyId, ids) : isHeir);
     return { ...(await reread(tx, actor, id)), made };

@@ -8,8 +8,8 @@ import { endpoints } from "../../../schema/endpoints.ts";
 import { keys } from "../../../schema/keys.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import { admit, checkWorks } from "../accounts/admission.ts";
-import type { AccessKey, Caller } from "../accounts/caller.ts";
 import { unseal } from "../accounts/sealing.ts";
+import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 

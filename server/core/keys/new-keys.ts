@@ -7,11 +7,11 @@ import { parsePlace } from "../../../protocol/places.ts";
 import type { KeyRequest, NewKey } from "../../../protocol/wire/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
-import { type Caller, requireRole } from "../accounts/caller.ts";
 import { grantsFor, volumeFor } from "../accounts/grants.ts";
 import { requireEndpointInScope, scopeFrom } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow, only, type Transaction } from "../database.ts";
 import { requireEndpoint } from "../endpoints/lookup.ts";
@@ -81,7 +81,7 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
     const made = only(await describeKeys(tx, accountId, eq(keys.accessKeyId, accessKeyId)));
     const { id, scope, read, write, rateLimit } = made;
     const details = { id, role, endpoint, scope, read, write, rateLimit, expiresAt: made.expiresAt };
-    await recordChange(tx, { ...caller, accountId }, "key.create", name, details);
+    await logChange(tx, { ...caller, accountId }, "key.create", name, details);
     return { ...made, account, key, accessKeyId, secretAccessKey };
   });
 }

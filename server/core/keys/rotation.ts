@@ -9,10 +9,10 @@ import { accounts, settings } from "../../../schema/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
 import { publishes } from "../../../schema/publishes.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
 import type { Secrets } from "../accounts/sealing.ts";
 import { FINGERPRINT, fingerprintOf, LOST_CREDENTIAL, openWith, sealWith, unseal } from "../accounts/sealing.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { transact } from "../database.ts";
@@ -96,7 +96,7 @@ export async function rotateSecret(ctx: Context, caller: Caller): Promise<Secret
   }
   const rotation = await transact(ctx, async (tx) => {
     const sealed = await sealAgain(ctx, tx, "refuse");
-    await recordChange(tx, caller, "secret.rotate", "WARMSTART_SECRET", { sealed });
+    await logChange(tx, caller, "secret.rotate", "WARMSTART_SECRET", { sealed });
     return { sealed };
   });
   const recordEach = async (): Promise<void> => {

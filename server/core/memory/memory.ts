@@ -1,5 +1,5 @@
 import type { Bucket } from "../../stores/bucket.ts";
-import type { AccessKey, Caller } from "../accounts/caller.ts";
+import type { AccessKey, Caller } from "../caller.ts";
 import type { Allowance } from "./allowance.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";

@@ -1,13 +1,24 @@
 import type { PullReport } from "../../../protocol/wire/cold-starts.ts";
-import { addReport, type Origin, type SumsByOrigin } from "../reporting/cold-starts/sums.ts";
-import type { Use } from "../reporting/usage/counts.ts";
-import { addUse } from "../reporting/usage/counts.ts";
+import type { Plan } from "../../../protocol/wire/plans.ts";
+import { addReport, type Origin, type SumsByOrigin } from "./cold-start-sums.ts";
+import type { Use } from "./usage-counts.ts";
+import { addUse } from "./usage-counts.ts";
 
 /** A blob on a volume, in a form that a Map can count. */
 export type ReadKey = `${string} ${string}`;
 
 export function readKey(volumeId: string, blobId: string): ReadKey {
   return `${volumeId} ${blobId}`;
+}
+
+/** What to count for each caller who is given the files. */
+export interface Counted {
+  reads: ReadKey[];
+  uses: Map<string, Use>;
+}
+
+export interface Resolved extends Counted {
+  plan: Plan;
 }
 
 export interface Counts {

@@ -10,7 +10,7 @@ import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
 import type { Listing } from "../../stores/listing.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import type { Content } from "../copies/streaming.ts";

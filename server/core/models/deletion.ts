@@ -4,9 +4,9 @@ import { type ModelSubject, shortVersion } from "../../../protocol/names.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
-import { type Action, recordChange } from "../audit/record.ts";
+import { type Action, logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
@@ -58,7 +58,7 @@ export async function retireVersions(
 }
 
 async function audited(tx: Transaction, caller: Caller, action: Action, change: ModelChange): Promise<ModelChange> {
-  await recordChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
+  await logChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
   return change;
 }
 
@@ -80,7 +80,7 @@ export async function deleteModel(
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
       await noteModel(ctx, tx, model, { tags: [tag] });
-      await recordChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
+      await logChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
       return { model: name, versions: [], tags: [tag] };
     }
     checkIsUnprotected(model, "none of its versions can be deleted");

@@ -6,7 +6,7 @@ import { blobs } from "../../../schema/blobs.ts";
 import { type ModelRow, models, versionFiles, versions } from "../../../schema/models.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { weightIndexes } from "../../../schema/weights.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only } from "../database.ts";
 import { toPage } from "../pages.ts";

@@ -3,7 +3,7 @@ import type { RecordedPublish } from "../../../protocol/records.ts";
 import type { VersionPublish } from "../../../protocol/wire/models.ts";
 import { versionPublishes } from "../../../schema/models.ts";
 import type { VersionTarget } from "../../../schema/publishes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import { type Database, only, type Transaction } from "../database.ts";
 
 /** Adds a publish to its version's list, and gives it as a record holds it. */

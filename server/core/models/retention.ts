@@ -4,9 +4,9 @@ import { checkModelName } from "../../../protocol/names.ts";
 import type { ModelChange, Retention } from "../../../protocol/wire/models.ts";
 import { type ModelRow, models, tags } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts";
-import { recordChange, theService } from "../audit/record.ts";
+import { logChange, theService } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
@@ -55,7 +55,7 @@ export async function applyRetention(ctx: Context, tx: Transaction, model: Model
   const change = await retireVersions(ctx, tx, model, expired.versionIds);
   await tx.delete(tags).where(and(eq(tags.modelId, model.id), sql`name = any(${arrayOf(expired.tags, "text")})`));
   if (expired.tags.length > 0) await noteModel(ctx, tx, model, { tags: expired.tags });
-  await recordChange(tx, theService(model.accountId), "retention.apply", model.name, {
+  await logChange(tx, theService(model.accountId), "retention.apply", model.name, {
     versions: change.versions,
     tags: expired.tags,
   });
@@ -89,7 +89,7 @@ export async function setRetention(
     if (retention) checkIsUnprotected(model, "it takes no retention rule");
     await tx.update(models).set({ retention }).where(eq(models.id, model.id));
     await noteModel(ctx, tx, model);
-    await recordChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
+    await logChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
     return applyRetention(ctx, tx, { ...model, retention });
   });
   return onceRecorded(ctx, accountId, change);

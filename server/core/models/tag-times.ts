@@ -5,7 +5,7 @@ import type { SQL } from "drizzle-orm";
 import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { isoOf, rows } from "../database.ts";

@@ -4,9 +4,9 @@ import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../pr
 import type { TagMove, TagRequest } from "../../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireMovable } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { followersBehind, rollOutToFollowers } from "../endpoints/rollouts.ts";
@@ -49,7 +49,7 @@ export async function setTag(
       previous,
       rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
     };
-    await recordChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
+    await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
   }
   return { model: model.name, tag, version: version.hash, previous, rollouts };
 }

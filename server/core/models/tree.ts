@@ -10,7 +10,7 @@ import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
 import type { Listing } from "../../stores/listing.ts";
 import { pathOfEntry } from "../../stores/listing.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import type { Database } from "../database.ts";

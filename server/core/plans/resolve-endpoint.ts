@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
-import { type Caller, hiddenFrom } from "../accounts/caller.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { preparedRows } from "../database.ts";
 import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";

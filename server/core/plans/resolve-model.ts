@@ -3,7 +3,7 @@ import { nameMatcher } from "../../../protocol/globs.ts";
 import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { VersionRow } from "../../../schema/models.ts";
-import { type Caller, hiddenFrom } from "../accounts/caller.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
 import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";

@@ -7,10 +7,9 @@ import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { findCopies } from "../copies/copies.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import type { ReadKey } from "../memory/tally.ts";
+import type { Counted } from "../memory/tally.ts";
 import { readKey } from "../memory/tally.ts";
-import type { Use } from "../reporting/usage/counts.ts";
-import { addUse, plannedRead } from "../reporting/usage/counts.ts";
+import { addUse, plannedRead } from "../memory/usage-counts.ts";
 import type { FileList, ListedCopy, ListedFile } from "./files.ts";
 import type { Home } from "./routing.ts";
 import { cacheFor, homeOutOfReach, orderSources } from "./routing.ts";
@@ -46,12 +45,6 @@ export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean };
 export interface Routing {
   files: Routed[];
   cache: Cache | undefined;
-}
-
-/** What to count for each caller who is given the files. */
-export interface Counted {
-  reads: ReadKey[];
-  uses: Map<string, Use>;
 }
 
 /** Gives each file its sources for a region, and starts the fills for its misses. Throws if one has no source. */

@@ -1,8 +1,8 @@
 import { and, eq, sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { isReadableBy } from "../accounts/grants.ts";
+import type { Caller } from "../caller.ts";
 import { type Database, rows } from "../database.ts";
 import { IS_READABLE } from "../endpoints/lookup.ts";
 

@@ -11,9 +11,9 @@ import { type ModelRow, models, tags, type VersionRow, versions } from "../../..
 import type { VersionTarget } from "../../../schema/publishes.ts";
 import { type PublishRow, publishes, publishFiles } from "../../../schema/publishes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { only, type Transaction, transact } from "../database.ts";
@@ -71,7 +71,7 @@ export async function makeVersion(
     base: target.base,
     from: publish.hub ? `hf://${publish.hub.repo}` : undefined,
   };
-  await recordChange(tx, caller, "version.publish", model.name, facts);
+  await logChange(tx, caller, "version.publish", model.name, facts);
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
   if (current !== null && current !== target.tagWas && current !== version.hash) {
     await noteModel(ctx, tx, model, touched);

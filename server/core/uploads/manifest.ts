@@ -11,8 +11,8 @@ import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts"
 import { blobs } from "../../../schema/blobs.ts";
 import type { PublishRow } from "../../../schema/publishes.ts";
 import { publishes, publishFiles } from "../../../schema/publishes.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { isReadableBy } from "../accounts/grants.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";

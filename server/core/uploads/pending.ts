@@ -8,7 +8,7 @@ import type { Pending } from "../../../protocol/wire/publishes.ts";
 import { STANDING } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { PublishRow } from "../../../schema/publishes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { rows, transact } from "../database.ts";

@@ -9,7 +9,7 @@ import type { HeldFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { PublishRow } from "../../../schema/publishes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";

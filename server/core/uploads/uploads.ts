@@ -4,7 +4,7 @@ import { partOf } from "../../../protocol/checksums.ts";
 import type { Upload, Uploads } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Placed, standingCopies, submitForCheck } from "../copies/copies.ts";
 import { copyFromDonor, findDonors, type OpenUpload, openUpload } from "../copies/parts.ts";

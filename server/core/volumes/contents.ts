@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { STANDING } from "../../../schema/blobs.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { rows } from "../database.ts";
 import { totalsOf } from "./capacity.ts";

@@ -10,10 +10,10 @@ import { publishes } from "../../../schema/publishes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { type Action, recordChange } from "../audit/record.ts";
+import { type Action, logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import { purgeModelsOn } from "../collection/expiry.ts";
 import { loosen } from "../collection/references.ts";
 import { storeFor } from "../configuration/configuration.ts";
@@ -32,7 +32,7 @@ function audit(
   volume: string,
   details?: Record<string, unknown>,
 ): Promise<void> {
-  return recordChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+  return logChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
 }
 
 /** `label` is for a caller whose names are free text. The volume's own name is then made from it. */

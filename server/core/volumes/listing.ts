@@ -5,7 +5,7 @@ import type { Volume } from "../../../protocol/wire/volumes.ts";
 import { STANDING } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { only, rows } from "../database.ts";

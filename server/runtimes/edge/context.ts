@@ -1,8 +1,8 @@
 import { crc32 } from "node:zlib";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { checkSecret, joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
-import { checkSecret, joinInstallation, optionalSecret } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { jsonLog, logLevelIn } from "../log.ts";

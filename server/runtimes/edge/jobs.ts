@@ -5,7 +5,7 @@ import { Runner } from "../../../workers/runner/runner.ts";
 import type { Budget } from "../../../workers/runner/step.ts";
 import { claimWakeups, noteArrival } from "../../../workers/runner/wakeups.ts";
 import type { Context } from "../../core/context.ts";
-import { flushTally } from "../../core/memory/flush.ts";
+import { flushTally } from "../../core/reporting/flush.ts";
 import type { Bindings, Message } from "./bindings.ts";
 import type { Contexts } from "./context.ts";
 

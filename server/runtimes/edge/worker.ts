@@ -5,7 +5,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { MAX_EDGE_PUT_BYTES } from "../../../protocol/limits.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Context } from "../../core/context.ts";
-import { FLUSH_EVERY_MS, flushTally } from "../../core/memory/flush.ts";
+import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { probeStore } from "../../core/volumes/stores.ts";
 import { logLine } from "../log.ts";
 import type { Bindings, Invocation, Message } from "./bindings.ts";

@@ -1,6 +1,6 @@
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
+import { optionalSecret } from "../../core/accounts/installation.ts";
 import type { Context } from "../../core/context.ts";
-import { optionalSecret } from "../../core/installation.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { publicLookup } from "./public-lookup.ts";

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
-import { checkSecret, type SecretName } from "../../core/installation.ts";
+import { checkSecret, type SecretName } from "../../core/accounts/installation.ts";
 
 type KeptSecret = Extract<SecretName, "WARMSTART_ADMIN_KEY" | "WARMSTART_SECRET">;
 

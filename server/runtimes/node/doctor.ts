@@ -7,9 +7,9 @@ import { Checklist, failed, ok, type Verdict } from "../../../protocol/diagnoses
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/doctor.ts";
+import { joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
 import type { Configuration } from "../../core/configuration/configuration.ts";
-import { type Database, rehearse } from "../../core/database.ts";
-import { joinInstallation, optionalSecret } from "../../core/installation.ts";
+import { type Database, withRollback } from "../../core/database.ts";
 import { adviseOnDatabase } from "../../core/reporting/doctor/advice.ts";
 import { examineDatabase } from "../../core/reporting/doctor/database.ts";
 import { examineInstallation } from "../../core/reporting/doctor/installation.ts";
@@ -123,7 +123,7 @@ export class LocalPatient {
   async #rehearseStart(parts: TrialContext & { db: Database }, secret: string): Promise<Verdict> {
     const ignore = (): void => {};
     const ctx = nodeContext({ ...parts, secret, operatorKey: "", log: ignore, wake: ignore }, this.options.environment);
-    return rehearse(ctx, async (db) => {
+    return withRollback(ctx, async (db) => {
       await joinInstallation({ ...ctx, db });
       return ok("the secret and the global store are the database's");
     });

@@ -1,6 +1,6 @@
 import type { LookupFunction } from "node:net";
 import { Requester } from "../../../protocol/net/requester.ts";
-import type { WebGet } from "../../core/imports/web.ts";
+import type { WebGet } from "../../core/web.ts";
 
 const SILENCE_MS = 60_000;
 

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { createApp } from "../../../functions/app.ts";
 import { HUB_ACTIONS } from "../../../functions/hub/hub.ts";
 import { S3_OPERATIONS } from "../../../functions/s3/s3.ts";
-import { flushTally } from "../../../server/core/memory/flush.ts";
+import { flushTally } from "../../../server/core/reporting/flush.ts";
 import { startService } from "../../support/service.ts";
 import { COLUMNS, TABLE } from "./table.ts";
 import { buildWorld, rowsOf, send } from "./world.ts";

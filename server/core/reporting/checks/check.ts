@@ -6,7 +6,7 @@ import type { Check, Finding } from "../../../../protocol/wire/upkeep.ts";
 import { jobs } from "../../../../schema/jobs.ts";
 import { stocktakes } from "../../../../schema/stocktakes.ts";
 import { stores } from "../../../../schema/volumes.ts";
-import type { Caller } from "../../accounts/caller.ts";
+import type { Caller } from "../../caller.ts";
 import type { Context } from "../../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";

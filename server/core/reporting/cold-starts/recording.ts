@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { asJson, type Database } from "../../database.ts";
+import { type Origin, SOURCES, type Sums } from "../../memory/cold-start-sums.ts";
 import { SPANS } from "./spans.ts";
-import { type Origin, SOURCES, type Sums } from "./sums.ts";
 
 const ADDED = ["count", "failures", ...SOURCES.map((source) => `${source}_bytes`)]
   .map((column) => `${column} = cold_starts.${column} + excluded.${column}`)

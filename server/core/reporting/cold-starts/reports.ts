@@ -1,5 +1,5 @@
 import type { PullReport } from "../../../../protocol/wire/cold-starts.ts";
-import { type Caller, hiddenFrom } from "../../accounts/caller.ts";
+import { type Caller, hiddenFrom } from "../../caller.ts";
 import { findRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { requireEndpoint } from "../../endpoints/lookup.ts";

@@ -1,15 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
 import { range } from "../../../../protocol/batches.ts";
 import type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../../../protocol/wire/cold-starts.ts";
-import type { Caller } from "../../accounts/caller.ts";
+import type { Caller } from "../../caller.ts";
 import { requireRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { type Database, only, rows } from "../../database.ts";
 import { requireEndpoint } from "../../endpoints/lookup.ts";
-import { flushTally } from "../../memory/flush.ts";
-import { percentile } from "./durations.ts";
+import { noSums, percentile, type Sums } from "../../memory/cold-start-sums.ts";
+import { flushTally } from "../flush.ts";
 import { SPANS } from "./spans.ts";
-import { noSums, type Sums } from "./sums.ts";
 
 /** Of endpoints, of releases and of regions. It is also room for every step of a span. */
 const MOST_GROUPS = 200;

@@ -5,7 +5,7 @@ import { counted } from "../../../../protocol/quantities.ts";
 import type { Diagnosis, Examination } from "../../../../protocol/wire/doctor.ts";
 import type { Context } from "../../context.ts";
 import { type Database, only, rows } from "../../database.ts";
-import { flushTally } from "../../memory/flush.ts";
+import { flushTally } from "../flush.ts";
 import { adviseOnDatabase } from "./advice.ts";
 import { examineInstallation } from "./installation.ts";
 

@@ -1,6 +1,6 @@
 import { messageOf } from "../../../../protocol/errors.ts";
 import { within } from "../../../../protocol/waiting.ts";
-import { requireRole } from "../../accounts/caller.ts";
+import { requireRole } from "../../caller.ts";
 import type { Context } from "../../context.ts";
 import { authenticate, hashOf } from "../../keys/keys.ts";
 import type { Traffic } from "../../memory/traffic.ts";

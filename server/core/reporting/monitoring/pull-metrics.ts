@@ -3,8 +3,8 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Context } from "../../context.ts";
 import { fromNow, only, rows } from "../../database.ts";
+import { SOURCES } from "../../memory/cold-start-sums.ts";
 import { SPANS } from "../cold-starts/spans.ts";
-import { SOURCES } from "../cold-starts/sums.ts";
 import type { Metric } from "./exposition.ts";
 
 const SPAN = "1h";

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { counted } from "../../../../protocol/quantities.ts";
 import type { Stuck } from "../../../../protocol/wire/stuck.ts";
-import type { Caller } from "../../accounts/caller.ts";
+import type { Caller } from "../../caller.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { fromNow, isoOf, rows } from "../../database.ts";

@@ -1,13 +1,13 @@
 import { sql } from "drizzle-orm";
 import type { Stuck, StuckList } from "../../../../protocol/wire/stuck.ts";
-import type { Caller } from "../../accounts/caller.ts";
+import type { Caller } from "../../caller.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { arrayOf, isoOf, rows } from "../../database.ts";
 import { overviewsOf, pageOfEndpoints } from "../../endpoints/overview.ts";
-import { flushTally } from "../../memory/flush.ts";
 import { volumesOf } from "../../volumes/lookup.ts";
 import { describeRemoved, removedStores } from "../../volumes/removed-stores.ts";
+import { flushTally } from "../flush.ts";
 import { badCopies } from "./copies.ts";
 import { stuckJobs } from "./jobs.ts";
 import { endingKeys } from "./keys.ts";

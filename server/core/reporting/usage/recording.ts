@@ -2,9 +2,9 @@ import { type SQL, sql } from "drizzle-orm";
 import { usage } from "../../../../schema/activity.ts";
 import type { Database } from "../../database.ts";
 import { fromNow, rows } from "../../database.ts";
+import type { Use } from "../../memory/usage-counts.ts";
+import { NO_USE } from "../../memory/usage-counts.ts";
 import { totalOf } from "../../volumes/capacity.ts";
-import type { Use } from "./counts.ts";
-import { NO_USE } from "./counts.ts";
 
 const SAMPLE_EVERY_MS = 3600_000;
 const SAMPLES_PER_ROUND = 100;

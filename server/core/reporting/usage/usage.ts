@@ -5,11 +5,11 @@ import type { Usage, UsageDay, UsageQuery } from "../../../../protocol/wire/usag
 import { usage } from "../../../../schema/activity.ts";
 import { volumes } from "../../../../schema/volumes.ts";
 import { accountMeant } from "../../accounts/accounts.ts";
-import type { Caller } from "../../accounts/caller.ts";
+import type { Caller } from "../../caller.ts";
 import type { Rate } from "../../configuration/file.ts";
 import type { Context } from "../../context.ts";
-import { flushTally } from "../../memory/flush.ts";
-import type { Use } from "./counts.ts";
+import type { Use } from "../../memory/usage-counts.ts";
+import { flushTally } from "../flush.ts";
 import { sampleStoredBytes } from "./recording.ts";
 
 const DAY_MS = 86_400_000;

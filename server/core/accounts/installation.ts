@@ -1,14 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { eq } from "drizzle-orm";
-import { WarmstartError } from "../../protocol/errors.ts";
-import { settings } from "../../schema/accounts.ts";
-import { stores } from "../../schema/volumes.ts";
-import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./accounts/accounts.ts";
-import { FINGERPRINT, fingerprintOf, secretsOf } from "./accounts/sealing.ts";
-import type { Context } from "./context.ts";
-import { only, type Transaction, transact } from "./database.ts";
-import { enqueue, newJob } from "./jobs/queue.ts";
-import { INSTALLATION_ID } from "./records/noting.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { settings } from "../../../schema/accounts.ts";
+import { stores } from "../../../schema/volumes.ts";
+import type { Context } from "../context.ts";
+import { only, type Transaction, transact } from "../database.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
+import { INSTALLATION_ID } from "../records/noting.ts";
+import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
+import { FINGERPRINT, fingerprintOf, secretsOf } from "./sealing.ts";
 
 const LEAST_LENGTH = {
   WARMSTART_ADMIN_KEY: 24,

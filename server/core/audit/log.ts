@@ -35,7 +35,7 @@ const FORGOTTEN_PER_ROUND = 10_000;
  * Adds an entry to the audit log. Pass the change's own transaction, so that both happen or neither does. Every read
  * key of the account sees `details`, so name each field, and never pass a request or a row whole.
  */
-export async function recordChange(
+export async function logChange(
   db: Database,
   actor: Actor,
   action: Action,

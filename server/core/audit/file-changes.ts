@@ -1,13 +1,15 @@
 // Files are written by the thousand, so one entry sums up what a key has written to a volume in a minute.
 
-import { sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { range } from "../../../protocol/batches.ts";
 import { formatPlace } from "../../../protocol/places.ts";
+import type { FileCount } from "../../../protocol/wire/files.ts";
+import { auditLog } from "../../../schema/audit.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database, only, rows, transact } from "../database.ts";
-import type { Action } from "./record.ts";
+import { type Action, entryFor } from "./log.ts";
 
 const BATCH_MS = 60_000;
 const ACTION: Action = "files.write";
@@ -58,4 +60,24 @@ export async function uncountWrite(ctx: Context, entryId: number): Promise<void>
       where id = ${entryId}`);
     await tx.execute(sql`delete from audit_log where id = ${entryId} and details->>'files' = '0'`);
   });
+}
+
+/** Gives the entry's id. There is none if only folders' markers go. */
+export async function logDeletion(
+  db: Database,
+  caller: Caller,
+  { name }: VolumeRow,
+  paths: string[],
+  count: FileCount,
+): Promise<number | undefined> {
+  if (count.files === 0) return undefined;
+  const [path = "", another] = paths;
+  const [subject, details] = another === undefined ? [path, count] : ["", { ...count, paths }];
+  const entry = entryFor(caller, "files.delete", formatPlace({ volume: name, path: subject }), details);
+  return only(await db.insert(auditLog).values(entry).returning({ id: auditLog.id })).id;
+}
+
+/** Takes back the entry of a deletion that a user's bucket has then refused. */
+export async function withdrawDeletion(db: Database, entryId: number): Promise<void> {
+  await db.delete(auditLog).where(eq(auditLog.id, entryId));
 }

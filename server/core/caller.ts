@@ -1,6 +1,6 @@
-import { WarmstartError } from "../../../protocol/errors.ts";
-import type { Identity } from "../../../protocol/wire/accounts.ts";
-import type { PrefixGrant } from "../../../schema/keys.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
+import type { Identity } from "../../protocol/wire/accounts.ts";
+import type { PrefixGrant } from "../../schema/keys.ts";
 
 /** Who holds the key. Every query on a caller's behalf is limited to `accountId` (invariant 10). */
 export interface Caller extends Omit<Identity, "id" | "expiresAt"> {

@@ -4,10 +4,10 @@ import type { Context } from "../context.ts";
 import { asJson } from "../database.ts";
 import { recordPulls } from "../endpoints/pulls.ts";
 import { recordKeyUses } from "../keys/key-uses.ts";
-import { recordColdStarts } from "../reporting/cold-starts/recording.ts";
-import { recordUse } from "../reporting/usage/recording.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
+import { recordColdStarts } from "./cold-starts/recording.ts";
+import { recordUse } from "./usage/recording.ts";
 
 export const FLUSH_EVERY_MS = 1000;
 

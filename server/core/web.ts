@@ -1,4 +1,4 @@
-import type { ByteStream } from "../../stores/store.ts";
+import type { ByteStream } from "../stores/store.ts";
 
 export interface WebReply {
   status: number;

@@ -1,4 +1,4 @@
-import { chunkCount, partCount } from "../../../../protocol/checksums.ts";
+import { chunkCount, partCount } from "../../../protocol/checksums.ts";
 
 /** What is counted for a volume. */
 export interface Use {
