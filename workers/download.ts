@@ -5,8 +5,8 @@ import type { ByteRange } from "../protocol/checksums.ts";
 import { chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
-import type { PublishRow } from "../schema/publishes.ts";
-import { publishes, publishFiles } from "../schema/publishes.ts";
+import type { UploadRow } from "../schema/uploads.ts";
+import { uploads, uploadFiles } from "../schema/uploads.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
 import { discardCopies, standingCopies } from "../server/core/copies/copies.ts";
 import type { BlobSums } from "../server/core/copies/merging.ts";
@@ -37,11 +37,11 @@ type DownloadStep = Step<Subjects["download"]>;
 export async function downloadFile(step: DownloadStep): Promise<Outcome> {
   const { ctx, subject } = step;
   const [wanted] = await ctx.db
-    .select({ publish: publishes, path: publishFiles.path })
-    .from(publishFiles)
-    .innerJoin(publishes, eq(publishes.id, publishFiles.publishId))
-    .where(and(eq(publishFiles.blobId, subject.blobId), isNotNull(publishes.hub)))
-    .orderBy(desc(publishes.createdAt))
+    .select({ publish: uploads, path: uploadFiles.path })
+    .from(uploadFiles)
+    .innerJoin(uploads, eq(uploads.id, uploadFiles.uploadId))
+    .where(and(eq(uploadFiles.blobId, subject.blobId), isNotNull(uploads.hub)))
+    .orderBy(desc(uploads.createdAt))
     .limit(1);
   if (!wanted?.publish.hub) return "done";
   const { publish, path } = wanted;
@@ -56,14 +56,14 @@ export async function downloadFile(step: DownloadStep): Promise<Outcome> {
       await downloadParts(step, placed, (range) => repo.read({ path, size: placed.blob.size }, range));
     else await checkAgainstHub(step, placed);
     // An import that gets somewhere is not idle.
-    await ctx.db.update(publishes).set({ touchedAt: sql`now()` }).where(eq(publishes.id, publish.id));
+    await ctx.db.update(uploads).set({ touchedAt: sql`now()` }).where(eq(uploads.id, publish.id));
     return AT_ONCE;
   });
 }
 
 async function reserveAgain(
   { ctx, subject, commit, ageMs }: DownloadStep,
-  { homeId }: PublishRow,
+  { homeId }: UploadRow,
   path: string,
 ): Promise<void> {
   const isBad = and(

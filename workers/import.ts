@@ -17,8 +17,8 @@ import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import { describeUnmatched } from "../protocol/unmatched-globs.ts";
 import { blobs } from "../schema/blobs.ts";
-import type { HubImport, PublishRow } from "../schema/publishes.ts";
-import { publishes, publishFiles } from "../schema/publishes.ts";
+import type { HubImport, UploadRow } from "../schema/uploads.ts";
+import { uploads, uploadFiles } from "../schema/uploads.ts";
 import { lockAccount } from "../server/core/accounts/accounts.ts";
 import { letGo } from "../server/core/collection/references.ts";
 import type { Context } from "../server/core/context.ts";
@@ -43,7 +43,7 @@ import { AT_ONCE, lookAgain } from "./runner/step.ts";
 /** Lists a repo on the Hub, waits for its downloads, and makes the version, whether or not the publisher is still there. */
 export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcome> {
   const { ctx, subject } = step;
-  const [publish] = await ctx.db.select().from(publishes).where(eq(publishes.id, subject.publishId));
+  const [publish] = await ctx.db.select().from(uploads).where(eq(uploads.id, subject.publishId));
   const hub = publish?.hub;
   if (!hub) return "done";
   return failingFor(step, publish.id, async () => {
@@ -56,7 +56,7 @@ export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcom
 }
 
 /** An import acts for the key that began it, and fails if that has ended since. */
-async function finish(ctx: Context, tx: Transaction, publish: PublishRow): Promise<void> {
+async function finish(ctx: Context, tx: Transaction, publish: UploadRow): Promise<void> {
   await lockAccount(tx, publish.accountId);
   await makeVersion(ctx, tx, await currentCaller(ctx, tx, publish.keyId ?? ""), publish);
 }
@@ -79,7 +79,7 @@ export async function failingFor(
 
 async function list(
   { ctx, commit, isInterrupted }: Step<unknown>,
-  publish: PublishRow,
+  publish: UploadRow,
   source: HubImport,
 ): Promise<void> {
   const repo = new HubRepo(ctx, publish.id, source);
@@ -112,53 +112,53 @@ async function list(
   await commit(async (tx) => {
     const [open] = await tx
       .select()
-      .from(publishes)
-      .where(and(eq(publishes.id, publish.id), isNull(publishes.result)))
+      .from(uploads)
+      .where(and(eq(uploads.id, publish.id), isNull(uploads.result)))
       .for("update");
     if (!open?.target) return;
     let bytes = 0;
     for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, open, page, vouched);
     const target = { ...open.target, labels: { "hf.repo": source.repo, "hf.commit": pinned, ...open.target.labels } };
     await tx
-      .update(publishes)
+      .update(uploads)
       .set({ target, hub: { ...source, commit: pinned, bytes, credentials, warnings } })
-      .where(eq(publishes.id, open.id));
+      .where(eq(uploads.id, open.id));
   });
 }
 
-async function waitForDownloads(step: Step<unknown>, publish: PublishRow): Promise<Outcome> {
+async function waitForDownloads(step: Step<unknown>, publish: UploadRow): Promise<Outcome> {
   const { ctx } = step;
   await checkNoneLost(ctx, publish);
   if (publish.target?.base) await bringHome(ctx, await currentCaller(ctx, ctx.db, publish.keyId ?? ""), publish);
   const [last] = await rows<{ key: string }>(
     ctx.db,
     sql`
-      select key from publish_files join blobs on blobs.id = blob_id join jobs on key = 'download:' || blob_id
-      where publish_id = ${publish.id} order by size desc limit 1`,
+      select key from upload_files join blobs on blobs.id = blob_id join jobs on key = 'download:' || blob_id
+      where upload_id = ${publish.id} order by size desc limit 1`,
   );
   return last ? { after: last.key } : lookAgain(step);
 }
 
 /** A file that the home had when it was listed has no download, so nothing would bring it back. */
-async function checkNoneLost({ db }: Context, publish: PublishRow): Promise<void> {
+async function checkNoneLost({ db }: Context, publish: UploadRow): Promise<void> {
   const [lost] = await rows<{ path: string }>(
     db,
     sql`
-      select path from publish_files join blobs on blobs.id = blob_id
-      where publish_id = ${publish.id} and not is_inherited and digest is not null and not ${isAtHome(publish)} limit 1`,
+      select path from upload_files join blobs on blobs.id = blob_id
+      where upload_id = ${publish.id} and not is_inherited and digest is not null and not ${isAtHome(publish)} limit 1`,
   );
   if (lost)
     throw badSource(`The stored copy of ${JSON.stringify(lost.path)} went bad during the import.`, "Import it again.");
 }
 
 /** A private key can have any name, so it is known only once it has been downloaded. */
-async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow, hub: HubImport): Promise<void> {
+async function inspectFiles({ ctx, commit }: Step<unknown>, publish: UploadRow, hub: HubImport): Promise<void> {
   const { id, homeId, target } = publish;
   const all = await ctx.db
-    .select({ path: publishFiles.path, isInherited: publishFiles.isInherited, size: blobs.size, blobId: blobs.id })
-    .from(publishFiles)
-    .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
-    .where(eq(publishFiles.publishId, id));
+    .select({ path: uploadFiles.path, isInherited: uploadFiles.isInherited, size: blobs.size, blobId: blobs.id })
+    .from(uploadFiles)
+    .innerJoin(blobs, eq(blobs.id, uploadFiles.blobId))
+    .where(eq(uploadFiles.uploadId, id));
   const listed = all.filter(({ isInherited }) => !isInherited);
   const blobIds = new Map(all.map(({ path, blobId }) => [path, blobId]));
   const read = async ({ path }: { path: string }, length: number, offset = 0): Promise<Buffer> => {
@@ -185,12 +185,12 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
     await inspect({ files, selection: hub, inherited: { files: base, read } }, { ...REMOTE_STARTS, read }, () => {});
   await commit(async (tx) => {
     await tx
-      .update(publishes)
+      .update(uploads)
       .set({ hub: { ...hub, credentials, isInspected: true } })
-      .where(and(eq(publishes.id, id), isNull(publishes.result)));
+      .where(and(eq(uploads.id, id), isNull(uploads.result)));
     const dropped = await tx
-      .delete(publishFiles)
-      .where(and(eq(publishFiles.publishId, id), sql`path = any(${arrayOf(keys, "text")})`))
+      .delete(uploadFiles)
+      .where(and(eq(uploadFiles.uploadId, id), sql`path = any(${arrayOf(keys, "text")})`))
       .returning();
     await letGo(
       ctx,

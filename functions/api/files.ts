@@ -28,7 +28,7 @@ import { listFolder, lookUpPath } from "../../server/core/files/listing.ts";
 import { checkChange } from "../../server/core/files/needed-objects.ts";
 import { signFiles } from "../../server/core/files/reading.ts";
 import { commitWrite, openWrite } from "../../server/core/files/writes.ts";
-import { abandonPublish } from "../../server/core/uploads/open.ts";
+import { abandonUpload } from "../../server/core/uploads/open.ts";
 import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import type { Route } from "./route.ts";
 import { route } from "./route.ts";
@@ -153,6 +153,6 @@ export const fileRoutes: Route[] = [
     role: "worker",
     params: write,
     reply: z.object({}),
-    handle: ({ ctx, caller, params }) => abandonPublish(ctx, caller, params.id),
+    handle: ({ ctx, caller, params }) => abandonUpload(ctx, caller, params.id),
   }),
 ];

@@ -12,7 +12,7 @@ import {
 } from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/uploads/commit.ts";
 import { addFiles } from "../../server/core/uploads/manifest.ts";
-import { abandonPublish, openPublish } from "../../server/core/uploads/open.ts";
+import { abandonUpload, openPublish } from "../../server/core/uploads/open.ts";
 import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
 import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import { type Route, route } from "./route.ts";
@@ -56,7 +56,7 @@ export const publishRoutes: Route[] = [
     role: "write",
     params,
     reply: z.object({}),
-    handle: ({ ctx, caller, params }) => abandonPublish(ctx, caller, params.id),
+    handle: ({ ctx, caller, params }) => abandonUpload(ctx, caller, params.id),
   }),
   route({
     method: "post",

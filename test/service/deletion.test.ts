@@ -149,7 +149,7 @@ describe("collection", () => {
     const parts = () => service.ctx.stores.get("global").listParts({ key: `blobs/${id}`, uploadId });
     await service.client.collect();
     await parts();
-    await service.rows(sql`update publishes set touched_at = now() - interval '25 hours'`);
+    await service.rows(sql`update uploads set touched_at = now() - interval '25 hours'`);
     expect(await service.client.collect()).toMatchObject({ publishes: 1, unreferenced: { copies: 1 } });
     await skipTheWait(service);
     await service.client.collect();

@@ -55,7 +55,7 @@ test("a gated repo takes a token, which goes only to the Hub and is not kept", a
   await service.cli.json(["publish", "hf://acme/repo", "gated"], { env: { HF_TOKEN: token } });
   await service.cli.fails(["publish", "hf://acme/repo@v9", "gated"], { env: { HF_TOKEN: token } });
   expect(hub.cdn.requests.filter(({ headers }) => headers.authorization)).toEqual([]);
-  expect(await service.rows(sql`select from publishes where hub is not null`)).toEqual([]);
+  expect(await service.rows(sql`select from uploads where hub is not null`)).toEqual([]);
   expect(JSON.stringify([service.logs, await service.rows(sql`select * from jobs`)])).not.toContain(token);
 });
 

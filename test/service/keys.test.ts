@@ -149,7 +149,7 @@ test("an import makes no version once the key that began it is revoked", async (
   await own.client.revokeKey(keyId);
   const [{ result }] = await own.withJobs(() =>
     until("the import ends", async () => {
-      const ended = await own.rows(sql`select result from publishes where id = ${id} and result is not null`);
+      const ended = await own.rows(sql`select result from uploads where id = ${id} and result is not null`);
       return ended.length > 0 && ended;
     }),
   );

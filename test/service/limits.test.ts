@@ -212,7 +212,7 @@ describe("at a limit and just past it", () => {
   test("a manifest takes its last file, and a repeat of it, and no more", async () => {
     const { id } = (await service.call("POST", "/publishes", { model: fresh("model") })).body;
     const add = async (...paths) => (await service.call("POST", `/publishes/${id}/files`, filesAt(...paths))).body;
-    await service.rows(sql`update publishes set files = ${limits.MAX_VERSION_FILES - 3} where id = ${id}`);
+    await service.rows(sql`update uploads set files = ${limits.MAX_VERSION_FILES - 3} where id = ${id}`);
     expect([await add("a", "b"), await add("b", "c"), await add("c")]).toEqual(
       range(0, 3).map(() => ({ missing: [] })),
     );

@@ -77,7 +77,7 @@ test("of several tag moves from the same version, one wins", async () => {
 
 test("a publish expires after a day in which nothing happened", async () => {
   const { commit } = await begin("abandoned");
-  await service.rows(sql`update publishes set touched_at = now() - interval '25 hours'`);
+  await service.rows(sql`update uploads set touched_at = now() - interval '25 hours'`);
   expect(await commit()).toMatchObject({ status: 404, hint: expect.stringContaining("expired") });
 });
 

@@ -138,7 +138,7 @@ test("a writer that has died gives up its room", async () => {
   const dead = { path: "dead", size: MIB, digest: digestOf(MIB, chunks), chunks: chunks.toString("base64") };
   await service.call("POST", `/volumes/${name}/writes`, { files: [dead] });
   await expect(put(name, "a", MIB)).rejects.toThrow("still being written");
-  await service.rows(sql`update publishes set touched_at = now() - interval '1 hour'`);
+  await service.rows(sql`update uploads set touched_at = now() - interval '1 hour'`);
   await put(name, "a", MIB);
 });
 

@@ -25,7 +25,7 @@ const UNSETTLED = [
   "select 'the job ' || key || ' ' || coalesce(problem, '') from jobs where kind not in ('collect', 'delete', 'scrub')",
   "select 'the release ' || id from releases where state = 'warming' or expires_at is not null and not is_dropped",
   "select 'the deleted version ' || hash from versions where delete_at is not null",
-  "select 'the open publish ' || id from publishes where result is null",
+  "select 'the open publish ' || id from uploads where result is null",
   "select 'the stray ' || key from strays",
   "select 'the loose blob ' || id from blobs where may_be_loose",
   "select 'the ' || state || ' copy ' || id from copies where state <> 'ready'",
@@ -62,7 +62,7 @@ function checksOf(actor: Actor): (() => Promise<unknown>)[] {
 export async function checkAtRest(cluster: Cluster, actors: Actor[]): Promise<{ checked: number; objects: number }> {
   const { violate } = cluster;
   // The one wait that no policy shortens: a publish that was cut off expires after 24 idle hours.
-  await query(cluster.databaseUrl, "update publishes set touched_at = touched_at - interval '25 hours'");
+  await query(cluster.databaseUrl, "update uploads set touched_at = touched_at - interval '25 hours'");
   await Promise.all([settle(cluster), sleep(KEY_MEMORY_MS)]);
   const { leaks, objects } = await findLeaks(cluster);
   leaks.forEach(violate);

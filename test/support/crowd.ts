@@ -87,7 +87,7 @@ function statements(blobs: number): string {
     insert into reads (volume_id, blob_id, heat) select cache_id, blob_id, heat from blob where v >= 2;
     insert into pulls select release_id, date_trunc('minute', now()), 1 from version where v = 4;
     insert into usage (volume_id, day) select id, current_date - ago from volumes, generate_series(0, 29) ago on conflict do nothing;
-    insert into publishes (account_id, home_id, result) select account_id, home_id, '{"state":"written"}' from version;
+    insert into uploads (kind, account_id, home_id, result) select 'write', account_id, home_id, '{"state":"written"}' from version;
     insert into jobs (key, kind, subject, account_id, store, priority, due_at)
       select 'fill:' || blob_id || ':' || home_id, 'fill', jsonb_build_object('blobId', blob_id, 'volumeId', home_id),
         account_id, 'global', 2, now() - interval '1 hour'

@@ -33,7 +33,7 @@ export async function afterLoss(service, backup, variables) {
 
 /** Everything that collection would ever delete goes now. */
 export async function collectAll(service) {
-  await service.rows(sql`update publishes set touched_at = now() - interval '2 days'`);
+  await service.rows(sql`update uploads set touched_at = now() - interval '2 days'`);
   for (let round = 0; round < 3; round++) {
     await skipTheWait(service);
     await service.client.collect();

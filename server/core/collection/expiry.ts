@@ -3,7 +3,7 @@
 import { and, eq, inArray, isNull, lte, type SQL, sql } from "drizzle-orm";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { models, versions } from "../../../schema/models.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import { uploads, uploadFiles } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { fromNow, type Transaction } from "../database.ts";
@@ -19,27 +19,27 @@ export const PUBLISH_IDLE_MS = 24 * 3600_000;
 
 /** Ends the publishes that have stood idle, and counts those that were never committed. */
 export async function expirePublishes(ctx: Context, tx: Transaction): Promise<number> {
-  const isIdle = lte(publishes.touchedAt, fromNow(-PUBLISH_IDLE_MS));
+  const isIdle = lte(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS));
   await tx.execute(sql`
-    delete from publishes where id = any(array(
-      select id from publishes where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
-  return endPublishes(ctx, tx, and(isIdle, isNull(publishes.result)));
+    delete from uploads where id = any(array(
+      select id from uploads where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
+  return endPublishes(ctx, tx, and(isIdle, isNull(uploads.result)));
 }
 
 /** Ends some of the publishes that meet a condition, and counts them. */
 export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | undefined): Promise<number> {
   const chosen = await tx
-    .select({ id: publishes.id })
-    .from(publishes)
+    .select({ id: uploads.id })
+    .from(uploads)
     .where(where)
     .limit(OWNERS_AT_ONCE)
     .for("update", { skipLocked: true });
   for (const { id } of chosen) {
     const files = await tx
-      .delete(publishFiles)
-      .where(eq(publishFiles.publishId, id))
-      .returning({ blobId: publishFiles.blobId });
-    await tx.delete(publishes).where(eq(publishes.id, id));
+      .delete(uploadFiles)
+      .where(eq(uploadFiles.uploadId, id))
+      .returning({ blobId: uploadFiles.blobId });
+    await tx.delete(uploads).where(eq(uploads.id, id));
     await letGo(
       ctx,
       tx,

@@ -33,9 +33,9 @@ const IS_HELD = sql`(
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id) offset 0)
   or exists (
-    select from publish_files f join publishes p on p.id = f.publish_id
+    select from upload_files f join uploads p on p.id = f.upload_id
     where f.blob_id = copies.blob_id 
-      and (copies.role = 'replica' and p.target is not null or copies.volume_id in (p.home_id, p.source_id)) offset 0)
+      and (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
 const IS_ON_NETWORK = sql`(select kind from volumes where id = copies.volume_id) = 'network'`;
@@ -94,7 +94,7 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
   await tx.execute(sql`set local jit = off`);
   const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
   const isForgotten = sql.join(
-    ["copies", "version_files", "publish_files", "release_files", "volume_files"].map(
+    ["copies", "version_files", "upload_files", "release_files", "volume_files"].map(
       (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id offset 0)`,
     ),
     sql` and `,

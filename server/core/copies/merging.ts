@@ -2,7 +2,7 @@ import { and, eq, inArray, sql } from "drizzle-orm";
 import { digestOf } from "../../../protocol/checksums.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
-import { publishFiles } from "../../../schema/publishes.ts";
+import { uploadFiles } from "../../../schema/uploads.ts";
 import { loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
@@ -51,7 +51,7 @@ export async function adoptCopy(
     .where(eq(blobs.id, blobId));
   await indexChunks(tx, blobId);
   if (blobId !== blob.id) {
-    for (const table of [volumeFiles, publishFiles])
+    for (const table of [volumeFiles, uploadFiles])
       await tx.update(table).set({ blobId }).where(eq(table.blobId, blob.id));
     await tx.execute(sql`
       insert into weight_indexes select ${blobId}::uuid, summary, tensors from weight_indexes where blob_id = ${blob.id}

@@ -11,8 +11,8 @@ import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow } from "../../../schema/publishes.ts";
-import { publishes, uploadParts } from "../../../schema/publishes.ts";
+import type { PartRow } from "../../../schema/uploads.ts";
+import { uploads, uploadParts } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/etags.ts";
@@ -23,7 +23,7 @@ import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
-import { abandonPublish, isBegunBy, touchPublish } from "../uploads/open.ts";
+import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
@@ -72,9 +72,9 @@ export async function beginMultipart(
     ? bucketOf(ctx, volume).createUpload(key, destination)
     : storeNamed(ctx, volume.store).createUpload(key));
   await ctx.db
-    .update(publishes)
+    .update(uploads)
     .set({ streamed: { path, contentType, metadata, wanted, upload: { key, uploadId } } })
-    .where(eq(publishes.id, id));
+    .where(eq(uploads.id, id));
   return id;
 }
 
@@ -86,7 +86,7 @@ export async function findMultipart(
 ): Promise<Multipart> {
   const { id, path } = address;
   const volume = await writableVolume(ctx, caller, address);
-  const publish = isUuid(id) ? await touchPublish(ctx.db, caller, id, state).catch(ignoring("not_found")) : undefined;
+  const publish = isUuid(id) ? await touchUpload(ctx.db, caller, id, state).catch(ignoring("not_found")) : undefined;
   const upload = publish?.streamed?.upload;
   if (!upload || publish.homeId !== volume.id || publish.streamed?.path !== path) throw noSuchUpload();
   const etag = publish.result?.state === "written" ? publish.result.etag : undefined;
@@ -94,7 +94,7 @@ export async function findMultipart(
 }
 
 async function touchOpen(tx: Transaction, caller: Caller, id: string): Promise<void> {
-  if (!(await touchPublish(tx, caller, id, "open").catch(ignoring("not_found")))) throw noSuchUpload();
+  if (!(await touchUpload(tx, caller, id, "open").catch(ignoring("not_found")))) throw noSuchUpload();
 }
 
 function growCopy(db: Database, id: string, bytes: number): Promise<unknown> {
@@ -135,14 +135,14 @@ export async function putPart(
     await touchOpen(tx, caller, id);
     const [replaced] = await tx
       .delete(uploadParts)
-      .where(and(eq(uploadParts.publishId, id), eq(uploadParts.number, number)))
+      .where(and(eq(uploadParts.uploadId, id), eq(uploadParts.number, number)))
       .returning();
     if (replaced && hasSize) await growCopy(tx, id, -replaced.size);
     return only(
       await tx
         .insert(uploadParts)
         .values({
-          publishId: id,
+          uploadId: id,
           number,
           size,
           storeEtag,
@@ -156,7 +156,7 @@ export async function putPart(
 }
 
 export function partsOf(db: Database, { id }: Multipart): Promise<PartRow[]> {
-  return db.select().from(uploadParts).where(eq(uploadParts.publishId, id)).orderBy(uploadParts.number);
+  return db.select().from(uploadParts).where(eq(uploadParts.uploadId, id)).orderBy(uploadParts.number);
 }
 
 /** Joins the chosen parts, makes the file visible, and gives its etag. */
@@ -192,7 +192,7 @@ export async function completeMultipart(
   await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalCrc, arrivalSums }, condition).catch(
     async (error: unknown) => {
       // The store's upload is over, so this one can go no further.
-      if (error instanceof WarmstartError) await abandonPublish(ctx, caller, id);
+      if (error instanceof WarmstartError) await abandonUpload(ctx, caller, id);
       throw error;
     },
   );
@@ -227,7 +227,7 @@ async function joinInStore(store: Store, upload: UploadRef, parts: StoredPart[])
 
 export async function abortMultipart(ctx: Context, caller: Caller, { id, volume, upload }: Multipart): Promise<void> {
   if (volume.kind === "external") await bucketOf(ctx, volume).abortUpload(upload);
-  await abandonPublish(ctx, caller, id);
+  await abandonUpload(ctx, caller, id);
 }
 
 /** The unfinished uploads under a prefix, by path and then by id. A worker key or a scoped key sees its own. */
@@ -240,14 +240,14 @@ export async function listMultiparts(
   const volume = await volumeFor(db, caller, name, "read", []);
   const path = sql<string>`(streamed->>'path') collate "C"`;
   return db
-    .select({ id: publishes.id, path, createdAt: publishes.createdAt })
-    .from(publishes)
+    .select({ id: uploads.id, path, createdAt: uploads.createdAt })
+    .from(uploads)
     .where(
       and(
-        eq(publishes.homeId, volume.id),
+        eq(uploads.homeId, volume.id),
         isBegunBy(caller),
         sql`result is null and streamed->'upload' is not null and starts_with(${path}, ${prefix})`,
       ),
     )
-    .orderBy(path, publishes.id);
+    .orderBy(path, uploads.id);
 }

@@ -7,8 +7,8 @@ import { checkKey, checkPath } from "../../../protocol/paths.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow, Streamed } from "../../../schema/publishes.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import type { PartRow, Streamed } from "../../../schema/uploads.ts";
+import { uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Attributes } from "../../stores/attributes.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -22,8 +22,8 @@ import { nowReady, objectKey } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { keepEmptyBlob, listInPublish } from "../uploads/manifest.ts";
-import { abandonPublish, closePublish, touchPublish } from "../uploads/open.ts";
+import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
+import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
@@ -84,7 +84,7 @@ export function relayed(
       yield piece;
       if (ctx.now() - touchedAt < TOUCH_EVERY_MS) continue;
       touchedAt = ctx.now();
-      await touchPublish(ctx.db, caller, id);
+      await touchUpload(ctx.db, caller, id);
     }
   }
   return { bytes: bytes(), arrivalSums: arrived.sums };
@@ -102,12 +102,12 @@ export async function openStreamed(
   const vouched = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = only(
-      await tx.insert(publishes).values({ accountId, keyId, homeId: volume.id, streamed }).returning(),
+      await tx.insert(uploads).values({ kind: "stream", accountId, keyId, homeId: volume.id, streamed }).returning(),
     );
     if (volume.kind === "external") return { id, key: streamed.path };
     await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
-    await listInPublish(tx, id, [{ path: streamed.path, blobId }]);
+    await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
     const copy = only(
       await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
     );
@@ -116,7 +116,7 @@ export async function openStreamed(
 }
 
 export function isCopyOf(publishId: string): SQL {
-  return sql`state = 'writing' and blob_id = (select blob_id from publish_files where publish_id = ${publishId})`;
+  return sql`state = 'writing' and blob_id = (select blob_id from upload_files where upload_id = ${publishId})`;
 }
 
 /** What the service has seen of a file on its way in. */
@@ -131,11 +131,11 @@ export function commitStreamed(
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id);
+    const publish = await touchUpload(tx, caller, id);
     if (publish.result || !publish.streamed) return;
     const volume = await lockVolume(tx, publish.homeId);
     if (volume.kind !== "external") {
-      const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
+      const ownBlob = sql`select blob_id from upload_files where upload_id = ${id}`;
       await loosen(tx, ownBlob);
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
@@ -143,7 +143,7 @@ export function commitStreamed(
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
     await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
-    await closePublish(tx, publish, { state: "written", unchanged: [], etag });
+    await closeUpload(tx, publish, { state: "written", unchanged: [], etag });
   });
 }
 
@@ -195,7 +195,7 @@ export async function putStreamed(
     await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalSums, arrivalCrc }, condition);
     return etag;
   } catch (error) {
-    await abandonPublish(ctx, caller, id).catch(() => {});
+    await abandonUpload(ctx, caller, id).catch(() => {});
     throw error;
   }
 }

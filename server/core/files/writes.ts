@@ -5,7 +5,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../../protocol/wire/files.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import { uploads, uploadFiles } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-writes.ts";
@@ -13,7 +13,7 @@ import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { only, transact } from "../database.ts";
 import { addLocalFiles, checkPaths } from "../uploads/manifest.ts";
-import { closePublish, touchPublish } from "../uploads/open.ts";
+import { closeUpload, touchUpload } from "../uploads/open.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addHeldFiles } from "../uploads/snapshot.ts";
 import { lockVolume } from "../volumes/lookup.ts";
@@ -49,7 +49,7 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   const values = { accountId: caller.accountId, keyId: caller.keyId, homeId: home.id, sourceId: source?.id, terms };
   const vouched = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
   return transact(ctx, async (tx) => {
-    const publish = only(await tx.insert(publishes).values(values).returning());
+    const publish = only(await tx.insert(uploads).values({ ...values, kind: source ? "copy" : "write" }).returning());
     const { missing } = await ("source" in request
       ? addHeldFiles(tx, publish, request.files)
       : addLocalFiles(ctx, tx, caller, publish, request.files, vouched));
@@ -62,19 +62,19 @@ export async function commitWrite(ctx: Context, caller: Caller, id: string): Pro
   const early = await poll(ctx, caller, id);
   if (early) return early;
   return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id);
+    const publish = await touchUpload(tx, caller, id);
     if (publish.target || publish.streamed)
       throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
     if (publish.result?.state === "written") return publish.result;
     const volume = await lockVolume(tx, publish.homeId);
-    await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
+    await lockBlobs(tx, sql`select blob_id from upload_files where upload_id = ${id}`, "keep");
     const late = await pendingIn(tx, publish);
     if (late) return late;
     const listed = await tx
-      .select({ path: publishFiles.path, blobId: blobs.id, digest: blobs.digest })
-      .from(publishFiles)
-      .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
-      .where(eq(publishFiles.publishId, id));
+      .select({ path: uploadFiles.path, blobId: blobs.id, digest: blobs.digest })
+      .from(uploadFiles)
+      .innerJoin(blobs, eq(blobs.id, uploadFiles.blobId))
+      .where(eq(uploadFiles.uploadId, id));
     const terms = new Map(publish.terms.map((each) => [each.path, each]));
     const current = await rowsAt(tx, volume.id, [...terms.keys()]);
     const files = listed.map(({ path, blobId, digest }) => {
@@ -87,6 +87,6 @@ export async function commitWrite(ctx: Context, caller: Caller, id: string): Pro
     const same = new Set(unchanged);
     const changed = files.flatMap(({ path }) => (same.has(path) ? [] : [path]));
     if (changed.length > 0) await countWrites(ctx, tx, caller, volume, changed);
-    return closePublish(tx, publish, { state: "written", unchanged });
+    return closeUpload(tx, publish, { state: "written", unchanged });
   });
 }

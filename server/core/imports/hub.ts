@@ -5,7 +5,7 @@ import type { ByteRange } from "../../../protocol/checksums.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
-import type { HubImport } from "../../../schema/publishes.ts";
+import type { HubImport } from "../../../schema/uploads.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";

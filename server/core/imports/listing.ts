@@ -3,13 +3,13 @@ import { sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { BlobRow } from "../../../schema/blobs.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { PublishRow } from "../../../schema/publishes.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { keepEmptyBlob, listInPublish } from "../uploads/manifest.ts";
+import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
 import type { Vouched } from "../volumes/evictable.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
@@ -28,7 +28,7 @@ export function hashClaimedBy({ claimant }: BlobRow): string {
 export async function addHubFiles(
   ctx: Context,
   tx: Transaction,
-  publish: PublishRow,
+  publish: UploadRow,
   files: HubFile[],
   vouched: Vouched,
 ): Promise<number> {
@@ -63,7 +63,7 @@ export async function addHubFiles(
     fresh.push({ id: blobId, accountId, size, claimant: claimOf(home.id, hash) });
   }
   if (fresh.length > 0) await tx.insert(blobs).values(fresh);
-  await listInPublish(
+  await listInUpload(
     tx,
     publish.id,
     files.map(({ path, hash }) => ({ path, blobId: byHash.get(hash)?.blobId ?? "" })),

@@ -7,7 +7,7 @@ import { waitAtMost } from "../../../protocol/waiting.ts";
 import type { SecretRotation } from "../../../protocol/wire/upkeep.ts";
 import { accounts, settings } from "../../../schema/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import { uploads } from "../../../schema/uploads.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Secrets } from "../accounts/sealing.ts";
@@ -31,7 +31,7 @@ interface Sealed {
 async function allSealed(db: Database): Promise<Sealed[]> {
   const ofKeys = await db.select().from(keys);
   const ofVolumes = await db.select().from(volumes).where(isNotNull(volumes.sealedSecret));
-  const ofImports = await db.select().from(publishes).where(sql`result is null and hub->>'sealedToken' <> ''`);
+  const ofImports = await db.select().from(uploads).where(sql`result is null and hub->>'sealedToken' <> ''`);
   return [
     ...ofKeys.map(
       ({ id, accessKeyId, sealedSecret: sealed }): Sealed => ({
@@ -60,9 +60,9 @@ async function allSealed(db: Database): Promise<Sealed[]> {
         substitute: LOST_CREDENTIAL,
         replace: (token) =>
           db
-            .update(publishes)
+            .update(uploads)
             .set({ hub: sql`jsonb_set(hub, '{sealedToken}', to_jsonb(${token}::text))` })
-            .where(eq(publishes.id, id)),
+            .where(eq(uploads.id, id)),
       }),
     ),
   ];

@@ -2,7 +2,7 @@ import { eq } from "drizzle-orm";
 import type { RecordedPublish } from "../../../protocol/records.ts";
 import type { VersionPublish } from "../../../protocol/wire/models.ts";
 import { versionPublishes } from "../../../schema/models.ts";
-import type { VersionTarget } from "../../../schema/publishes.ts";
+import type { VersionTarget } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { type Database, only, type Transaction } from "../database.ts";
 

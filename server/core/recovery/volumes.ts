@@ -25,7 +25,7 @@ export function recoverDefaultHome(ctx: Context, accountId: string, entries: Ent
     const { id } = await requireVolume(tx, accountId, GLOBAL_VOLUME);
     if (!recorded || recorded === id) return id;
     const isUntouched = sql`id = ${id} and not exists (select from records where account_id = ${accountId})
-      and not exists (select from usage where volume_id = ${id}) and not exists (select from publishes where account_id = ${accountId})
+      and not exists (select from usage where volume_id = ${id}) and not exists (select from uploads where account_id = ${accountId})
       and not exists (select from blobs where account_id = ${accountId})`;
     const changed = await withoutRecords(tx, () =>
       tx.update(volumes).set({ id: recorded }).where(isUntouched).returning(),

@@ -8,8 +8,8 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { Commit, Pending } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
-import type { VersionTarget } from "../../../schema/publishes.ts";
-import { type PublishRow, publishes, publishFiles } from "../../../schema/publishes.ts";
+import type { VersionTarget } from "../../../schema/uploads.ts";
+import { type UploadRow, uploads, uploadFiles } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";
@@ -26,7 +26,7 @@ import { awaitRecords } from "../records/writing.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 import { checkNotBesideTopPack, dropFilledFolders } from "./inheritance.ts";
 import { checkNoCollision } from "./manifest.ts";
-import { checkHome, closePublish, touchPublish } from "./open.ts";
+import { checkHome, closeUpload, touchUpload } from "./open.ts";
 import { pendingIn, poll } from "./pending.ts";
 
 /**
@@ -37,7 +37,7 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
   const early = await poll(ctx, caller, id);
   if (early) return early;
 
-  const publish = await touchPublish(ctx.db, caller, id);
+  const publish = await touchUpload(ctx.db, caller, id);
   const outcome = await transact(ctx, (tx) => makeVersion(ctx, tx, caller, publish, expected));
   if (publish.target) await awaitRecords(ctx, publish.accountId, publish.target.model);
   if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
@@ -50,14 +50,14 @@ export async function makeVersion(
   ctx: Context,
   tx: Transaction,
   caller: Caller,
-  { id, accountId }: PublishRow,
+  { id, accountId }: UploadRow,
   expected?: string,
-): Promise<PublishRow["result"] | Pending> {
+): Promise<UploadRow["result"] | Pending> {
   await lockAccount(tx, accountId);
-  const [publish] = await tx.select().from(publishes).where(eq(publishes.id, id)).for("no key update");
+  const [publish] = await tx.select().from(uploads).where(eq(uploads.id, id)).for("no key update");
   if (!publish?.target || publish.result) return publish?.result ?? null;
   const { target } = publish;
-  await lockBlobs(tx, sql`select blob_id from publish_files where publish_id = ${id}`, "keep");
+  await lockBlobs(tx, sql`select blob_id from upload_files where upload_id = ${id}`, "keep");
   const late = await pendingIn(tx, publish);
   if (late) return late;
 
@@ -76,7 +76,7 @@ export async function makeVersion(
   if (current !== null && current !== target.tagWas && current !== version.hash) {
     await noteModel(ctx, tx, model, touched);
     // Not thrown, so that the version stays.
-    return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
+    return closeUpload(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
   const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version, target);
   await noteModel(ctx, tx, model, { ...touched, tags: [target.tag] });
@@ -93,10 +93,10 @@ export async function makeVersion(
     credentials: publish.hub?.credentials,
     warnings: publish.hub?.warnings,
   };
-  return closePublish(tx, publish, { state: "published", ...published });
+  return closeUpload(tx, publish, { state: "published", ...published });
 }
 
-async function modelFor(tx: Transaction, { accountId, homeId }: PublishRow, name: string): Promise<ModelRow> {
+async function modelFor(tx: Transaction, { accountId, homeId }: UploadRow, name: string): Promise<ModelRow> {
   const model = await findModel(tx, accountId, name);
   checkHome(model, await requireVolume(tx, accountId, homeId));
   if (model) return model;
@@ -114,10 +114,10 @@ async function addVersion(
   expected: string | undefined,
 ): Promise<VersionRow> {
   const listed = await tx
-    .select({ path: publishFiles.path, kind: publishFiles.kind, digest: sql<string>`digest`, size: blobs.size })
-    .from(publishFiles)
-    .innerJoin(blobs, eq(blobs.id, publishFiles.blobId))
-    .where(eq(publishFiles.publishId, publishId));
+    .select({ path: uploadFiles.path, kind: uploadFiles.kind, digest: sql<string>`digest`, size: blobs.size })
+    .from(uploadFiles)
+    .innerJoin(blobs, eq(blobs.id, uploadFiles.blobId))
+    .where(eq(uploadFiles.uploadId, publishId));
   const files = base ? await dropFilledFolders(tx, publishId, listed) : listed;
   const fileCount = withoutFolders(files).length;
   if (fileCount === 0) throw new WarmstartError("invalid", "The manifest has no files.");
@@ -153,7 +153,7 @@ async function addVersion(
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
   await tx.execute(sql`
     insert into version_files (version_id, path, kind, blob_id)
-    select ${version.id}::uuid, path, kind, blob_id from publish_files where publish_id = ${publishId}
+    select ${version.id}::uuid, path, kind, blob_id from upload_files where upload_id = ${publishId}
     on conflict do nothing`);
   return version;
 }

@@ -6,7 +6,7 @@ import { withoutFilledFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { VersionRow } from "../../../schema/models.ts";
-import { publishFiles } from "../../../schema/publishes.ts";
+import { uploadFiles } from "../../../schema/uploads.ts";
 import { loosen } from "../collection/references.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { arrayOf, type Transaction } from "../database.ts";
@@ -15,7 +15,7 @@ import { arrayOf, type Transaction } from "../database.ts";
 export async function inheritFiles(tx: Transaction, publishId: string, base: VersionRow): Promise<void> {
   await lockBlobs(tx, sql`select blob_id from version_files where version_id = ${base.id}`, "keep");
   await tx.execute(sql`
-    insert into publish_files (publish_id, path, kind, blob_id, is_inherited)
+    insert into upload_files (upload_id, path, kind, blob_id, is_inherited)
     select ${publishId}::uuid, path, kind, blob_id, true from version_files where version_id = ${base.id}`);
 }
 
@@ -30,8 +30,8 @@ export async function dropReplaced(
     "text",
   );
   const replaced = await tx
-    .delete(publishFiles)
-    .where(and(eq(publishFiles.publishId, publishId), publishFiles.isInherited, sql`path = any(${paths})`))
+    .delete(uploadFiles)
+    .where(and(eq(uploadFiles.uploadId, publishId), uploadFiles.isInherited, sql`path = any(${paths})`))
     .returning();
   const kept = new Set(files.map(({ blobId }) => blobId));
   const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
@@ -48,9 +48,9 @@ export async function dropFilledFolders<Entry extends { path: string; kind: File
   const staying = new Set(withoutFilledFolders(listed));
   const filled = listed.filter((entry) => !staying.has(entry)).map(({ path }) => path);
   if (filled.length === 0) return listed;
-  const isFilled = sql`publish_id = ${publishId} and path = any(${arrayOf(filled, "text")})`;
-  await loosen(tx, sql`select distinct blob_id from publish_files where ${isFilled}`);
-  await tx.delete(publishFiles).where(isFilled);
+  const isFilled = sql`upload_id = ${publishId} and path = any(${arrayOf(filled, "text")})`;
+  await loosen(tx, sql`select distinct blob_id from upload_files where ${isFilled}`);
+  await tx.delete(uploadFiles).where(isFilled);
   return [...staying];
 }
 

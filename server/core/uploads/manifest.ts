@@ -9,8 +9,8 @@ import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { PublishRow } from "../../../schema/publishes.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
+import { uploads, uploadFiles } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { isReadableBy } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";
@@ -20,7 +20,7 @@ import type { Vouched } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { dropReplaced } from "./inheritance.ts";
-import { checkTakesUploads, touchPublish } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./open.ts";
 import { isAtHome } from "./pending.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
@@ -106,7 +106,7 @@ async function asClaims(tx: Transaction, worker: Caller, wanted: NewBlob[]): Pro
  * A path keeps the first blob that the publisher gave it, so a page may be repeated. A file with no kind is from a
  * source that has no modes, and is an executable if it replaces one.
  */
-export async function listInPublish(
+export async function listInUpload(
   tx: Transaction,
   publishId: string,
   files: { path: string; kind?: FileKind; blobId: string }[],
@@ -114,15 +114,15 @@ export async function listInPublish(
   const replaced = await dropReplaced(tx, publishId, files);
   const kindAt = (path: string): FileKind => (replaced.get(path) === "executable" ? "executable" : "file");
   const added = await tx
-    .insert(publishFiles)
-    .values(files.map(({ path, kind = kindAt(path), blobId }) => ({ publishId, path, kind, blobId })))
+    .insert(uploadFiles)
+    .values(files.map(({ path, kind = kindAt(path), blobId }) => ({ uploadId: publishId, path, kind, blobId })))
     .onConflictDoNothing()
-    .returning({ kind: publishFiles.kind });
+    .returning({ kind: uploadFiles.kind });
   const [total] = await tx
-    .update(publishes)
+    .update(uploads)
     .set({ files: sql`files + ${added.length - replaced.size}` })
-    .where(eq(publishes.id, publishId))
-    .returning({ files: publishes.files });
+    .where(eq(uploads.id, publishId))
+    .returning({ files: uploads.files });
   checkFileCount(total?.files ?? 0, "The manifest");
 }
 
@@ -131,7 +131,7 @@ export async function addLocalFiles(
   ctx: Context,
   tx: Transaction,
   caller: Caller,
-  publish: PublishRow,
+  publish: UploadRow,
   files: ManifestFile[],
   vouched: Vouched,
 ): Promise<Missing> {
@@ -143,7 +143,7 @@ export async function addLocalFiles(
     caller.accountId,
     caller.role === "worker" ? await asClaims(tx, caller, wanted) : wanted,
   );
-  await listInPublish(
+  await listInUpload(
     tx,
     publish.id,
     files.map((file) => ({ ...file, kind: file.kind ?? "file", blobId: ids.get(file.digest) ?? "" })),
@@ -160,7 +160,7 @@ export async function addLocalFiles(
 /** Adds a page of the manifest to a publish. */
 export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
   checkPaths(files);
-  const { homeId, target } = await touchPublish(ctx.db, caller, id, "open");
+  const { homeId, target } = await touchUpload(ctx.db, caller, id, "open");
   if (!target && files.some(({ kind }) => kind === "folder"))
     throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
   const vouched = await prepareRoom(
@@ -169,6 +169,6 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
     sum(files, ({ size }) => size),
   );
   return transact(ctx, async (tx) =>
-    addLocalFiles(ctx, tx, caller, await touchPublish(tx, caller, id, "open"), files, vouched),
+    addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, vouched),
   );
 }

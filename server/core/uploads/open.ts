@@ -5,8 +5,8 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../../schema/models.ts";
-import type { HubImport, PublishRow } from "../../../schema/publishes.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import type { HubImport, UploadRow } from "../../../schema/uploads.ts";
+import { uploads, uploadFiles } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
@@ -67,10 +67,11 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
       force: request.force || request.hub?.force,
       base: base && `${base.model.name}@${base.version.hash}`,
     };
+    const kind = request.hub ? "import" : source ? "snapshot" : "publish";
     const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
     await tx
-      .insert(publishes)
-      .values({ id, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub, files: base?.version.files });
+      .insert(uploads)
+      .values({ id, kind, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub, files: base?.version.files });
     if (base) await inheritFiles(tx, id, base.version);
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
     return { id, from: target.base };
@@ -92,28 +93,28 @@ export function checkHome(model: ModelRow | undefined, home: VolumeRow): void {
   throw new WarmstartError("conflict", message, "Leave out --volume, or publish under another name.");
 }
 
-export function checkTakesUploads({ sourceId, hub, streamed }: PublishRow): void {
+export function checkTakesUploads({ sourceId, hub, streamed }: UploadRow): void {
   if (sourceId || hub || streamed)
     throw new WarmstartError("invalid", "This publish gets its files in another way, so there is nothing to send.");
 }
 
 /** A worker key or a scoped key has only what it began, or it could put its files into another's version. */
 export function isBegunBy({ role, scope, keyId }: Caller): SQL | undefined {
-  return role === "worker" || scope ? eq(publishes.keyId, keyId) : undefined;
+  return role === "worker" || scope ? eq(uploads.keyId, keyId) : undefined;
 }
 
 function isOwnedBy(caller: Caller, id: string): SQL | undefined {
   if (caller.role !== "worker") requireRole(caller, "write");
-  return and(eq(publishes.id, id), eq(publishes.accountId, caller.accountId), isBegunBy(caller));
+  return and(eq(uploads.id, id), eq(uploads.accountId, caller.accountId), isBegunBy(caller));
 }
 
 /** Marks a publish as active, and inside a transaction locks it. `open` refuses one that has been committed. */
-export async function touchPublish(db: Database, caller: Caller, id: string, state?: "open"): Promise<PublishRow> {
+export async function touchUpload(db: Database, caller: Caller, id: string, state?: "open"): Promise<UploadRow> {
   const [publish] = await db
-    .update(publishes)
+    .update(uploads)
     .set({ touchedAt: sql`now()` })
     .where(
-      and(isOwnedBy(caller, id), gt(publishes.touchedAt, fromNow(-PUBLISH_IDLE_MS)), state && isNull(publishes.result)),
+      and(isOwnedBy(caller, id), gt(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS)), state && isNull(uploads.result)),
     )
     .returning();
   if (publish) return publish;
@@ -125,21 +126,21 @@ export async function touchPublish(db: Database, caller: Caller, id: string, sta
 }
 
 /** Gives up a publish that cannot succeed, so that the room which it holds is free at once. */
-export async function abandonPublish(ctx: Context, caller: Caller, id: string): Promise<Record<string, never>> {
-  await transact(ctx, (tx) => endPublishes(ctx, tx, and(isOwnedBy(caller, id), isNull(publishes.result))));
+export async function abandonUpload(ctx: Context, caller: Caller, id: string): Promise<Record<string, never>> {
+  await transact(ctx, (tx) => endPublishes(ctx, tx, and(isOwnedBy(caller, id), isNull(uploads.result))));
   return {};
 }
 
 /** Keeps the answer to a commit for a retry, and lets go of the manifest. */
-export async function closePublish<Result extends NonNullable<PublishRow["result"]>>(
+export async function closeUpload<Result extends NonNullable<UploadRow["result"]>>(
   tx: Transaction,
-  { id, sourceId, homeId }: PublishRow,
+  { id, sourceId, homeId }: UploadRow,
   result: Result,
 ): Promise<Result> {
   if (sourceId && sourceId !== homeId)
-    await loosen(tx, sql`select blob_id from publish_files where publish_id = ${id}`);
-  await tx.update(publishes).set({ result, terms: [], hub: null }).where(eq(publishes.id, id));
-  await tx.delete(publishFiles).where(eq(publishFiles.publishId, id));
+    await loosen(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
+  await tx.update(uploads).set({ result, terms: [], hub: null }).where(eq(uploads.id, id));
+  await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id));
   return result;
 }
 
@@ -147,10 +148,10 @@ export async function closePublish<Result extends NonNullable<PublishRow["result
 export async function failPublish(ctx: Context, tx: Transaction, id: string, error: WarmstartError): Promise<void> {
   const result = { state: "failed" as const, ...error.toProblem() };
   await tx
-    .update(publishes)
+    .update(uploads)
     .set({ result, hub: null })
-    .where(and(eq(publishes.id, id), isNull(publishes.result)));
-  const files = await tx.delete(publishFiles).where(eq(publishFiles.publishId, id)).returning();
+    .where(and(eq(uploads.id, id), isNull(uploads.result)));
+  const files = await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id)).returning();
   await letGo(
     ctx,
     tx,

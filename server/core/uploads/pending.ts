@@ -7,7 +7,7 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { Pending } from "../../../protocol/wire/publishes.ts";
 import { STANDING } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
-import type { PublishRow } from "../../../schema/publishes.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
@@ -15,24 +15,24 @@ import { rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchPublish } from "./open.ts";
+import { touchUpload } from "./open.ts";
 
 /** A volume that spoils this many copies of one blob is not having bad luck. */
 export const STUCK_AFTER_BAD_COPIES = 3;
 
 /** True of the row in `blobs` if its bytes are on the publish's home volume. An empty blob needs no copy. */
-export function isAtHome(publish: PublishRow): SQL {
+export function isAtHome(publish: UploadRow): SQL {
   return sql`(blobs.size = 0 or exists (
     select from copies where blob_id = blobs.id and volume_id = ${publish.homeId} and state = 'ready' and role = 'home'))`;
 }
 
 /** True of a listed blob that only the base has, so that the publisher cannot send it. */
-function isOnlyInherited({ id }: PublishRow, blobId: SQL): SQL {
-  return sql`(not exists (select from publish_files where publish_id = ${id} and blob_id = ${blobId} and not is_inherited))`;
+function isOnlyInherited({ id }: UploadRow, blobId: SQL): SQL {
+  return sql`(not exists (select from upload_files where upload_id = ${id} and blob_id = ${blobId} and not is_inherited))`;
 }
 
 /** What keeps a publish from being committed, if anything does. Only summed blobs enter a version. */
-export async function pendingIn(db: Database, publish: PublishRow): Promise<Pending | undefined> {
+export async function pendingIn(db: Database, publish: UploadRow): Promise<Pending | undefined> {
   const lacking = await blobsLacking(db, publish);
   if (lacking || !publish.hub || (publish.hub.commit && publish.hub.isInspected)) return lacking;
   const [job] = await db
@@ -42,7 +42,7 @@ export async function pendingIn(db: Database, publish: PublishRow): Promise<Pend
   return { state: "pending", bytesUnchecked: 0, missing: [], problem: job?.problem ?? undefined };
 }
 
-export async function blobsLacking(db: Database, publish: PublishRow): Promise<Pending | undefined> {
+export async function blobsLacking(db: Database, publish: UploadRow): Promise<Pending | undefined> {
   const isSent = publish.sourceId === null && publish.hub === null;
   const isByJobs = isSent && publish.target?.base ? isOnlyInherited(publish, sql`blobs.id`) : sql`${!isSent}::boolean`;
   const lacking = sql`
@@ -55,7 +55,7 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
       left join stores s on s.name = v.store
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
         and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'download:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
-      where blobs.id in (select blob_id from publish_files where publish_id = ${publish.id})
+      where blobs.id in (select blob_id from upload_files where upload_id = ${publish.id})
         and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`;
   // Summed there, since a publish may lack a hundred thousand.
   const [left] = await rows<{ unchecked: number; missing: string[] | null; problem: string | null }>(
@@ -77,14 +77,14 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
 
 /** Looks at a publish for a caller who polls, with no lock. If its files are on another volume, this moves them on. */
 export async function poll(ctx: Context, caller: Caller, id: string): Promise<Pending | undefined> {
-  const publish = await touchPublish(ctx.db, caller, id);
+  const publish = await touchUpload(ctx.db, caller, id);
   const pending = await pendingIn(ctx.db, publish);
   if (pending) await bringHome(ctx, caller, publish);
   return pending;
 }
 
 /** Has jobs copy what the home lacks of a source volume or a base, as each blob gets its sums. Throws if one can never come. */
-export async function bringHome(ctx: Context, caller: Caller, publish: PublishRow): Promise<void> {
+export async function bringHome(ctx: Context, caller: Caller, publish: UploadRow): Promise<void> {
   const { id, homeId, sourceId, target, hub } = publish;
   // Until an import has listed its files, it is not known which of the base's they replace.
   if (!sourceId && (!target?.base || (hub && !hub.commit))) return;
@@ -94,11 +94,11 @@ export async function bringHome(ctx: Context, caller: Caller, publish: PublishRo
     sql`
       select distinct on (b.id) b.id as "blobId", f.path, b.size::float8, lost as "isLost", (select max(problem) ${ofBlob})
         as problem
-      from publish_files f join blobs b on b.id = f.blob_id and b.size > 0,
+      from upload_files f join blobs b on b.id = f.blob_id and b.size > 0,
         lateral (select not exists (select ${ofBlob} and state in ('checking', 'ready'))
           or (select count(*) ${ofBlob} and volume_id = ${homeId} and problem is not null and checked_at is null)
             >= ${STUCK_AFTER_BAD_COPIES}) outlook(lost)
-      where f.publish_id = ${id} and (lost or b.digest is not null)
+      where f.upload_id = ${id} and (lost or b.digest is not null)
         and (${sourceId !== null} or ${isOnlyInherited(publish, sql`b.id`)})
         and not exists (select ${ofBlob} and volume_id = ${homeId} and role = 'home' and (state in ('checking', 'ready')
           or state = 'writing' and not lost and exists (select from jobs where key = 'bring:' || b.id || ':' || ${homeId})))
@@ -117,7 +117,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: PublishRo
     sum(lacking, ({ size }) => size),
   );
   await transact(ctx, async (tx) => {
-    await touchPublish(tx, caller, id, "open");
+    await touchUpload(tx, caller, id, "open");
     await reserveHomes(
       ctx,
       tx,

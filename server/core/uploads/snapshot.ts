@@ -7,7 +7,7 @@ import { checkPath } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { HeldFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
-import type { PublishRow } from "../../../schema/publishes.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
@@ -17,21 +17,21 @@ import { arrayOf, transact } from "../database.ts";
 import { rowsAt } from "../files/changes.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { lockVolume } from "../volumes/lookup.ts";
-import { checkPaths, keepEmptyBlob, listInPublish } from "./manifest.ts";
-import { touchPublish } from "./open.ts";
+import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
+import { touchUpload } from "./open.ts";
 
 /** Adds a page of a volume's files to a publish. Each must still be as the caller listed it. */
 export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {
   checkPaths(files);
-  return transact(ctx, async (tx) => addHeldFiles(tx, await touchPublish(tx, caller, id, "open"), files));
+  return transact(ctx, async (tx) => addHeldFiles(tx, await touchUpload(tx, caller, id, "open"), files));
 }
 
-export async function addHeldFiles(tx: Transaction, publish: PublishRow, files: HeldFile[]): Promise<Missing> {
+export async function addHeldFiles(tx: Transaction, publish: UploadRow, files: HeldFile[]): Promise<Missing> {
   if (!publish.sourceId) throw new WarmstartError("invalid", "This publish has no source volume.");
   const source = await lockVolume(tx, publish.sourceId);
   const blobIds = await (source.kind === "external" ? bindObjects : blobsOfFiles)(tx, source, files);
   await lockBlobs(tx, [...blobIds.values()], "keep");
-  await listInPublish(
+  await listInUpload(
     tx,
     publish.id,
     files.map(({ path, from }) => ({ path, blobId: blobIds.get(from) ?? "" })),

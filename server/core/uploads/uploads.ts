@@ -13,7 +13,7 @@ import { signingAt } from "../plans/signing.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import { storeNamed } from "../volumes/stores.ts";
-import { checkTakesUploads, touchPublish } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;
@@ -58,11 +58,11 @@ export async function advanceUploads(
 
 function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
   return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id, "open");
+    const publish = await touchUpload(tx, caller, id, "open");
     checkTakesUploads(publish);
     const { homeId } = publish;
     const home = await lockVolume(tx, homeId);
-    const listed = sql`exists (select from publish_files where blob_id = blobs.id and publish_id = ${id})`;
+    const listed = sql`exists (select from upload_files where blob_id = blobs.id and upload_id = ${id})`;
     const wanted = await tx
       .select({ id: blobs.id })
       .from(blobs)

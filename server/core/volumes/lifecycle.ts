@@ -6,7 +6,7 @@ import { formatSize } from "../../../protocol/quantities.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import { uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
@@ -158,15 +158,15 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
 /** For a volume that no endpoint or live version uses. Needs the account's lock, and the volume's. */
 export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
   await purgeModelsOn(tx, volume.id);
-  const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
+  const usesIt = or(eq(uploads.homeId, volume.id), eq(uploads.sourceId, volume.id));
   await loosen(
     tx,
     sql`
       select blob_id from copies where volume_id = ${volume.id}
       union select blob_id from volume_files where volume_id = ${volume.id}
-      union select blob_id from publish_files join publishes on id = publish_id where ${usesIt}`,
+      union select blob_id from upload_files join uploads on id = upload_id where ${usesIt}`,
   );
-  await tx.delete(publishes).where(usesIt);
+  await tx.delete(uploads).where(usesIt);
   await tx.delete(volumeFiles).where(eq(volumeFiles.volumeId, volume.id));
   await discardCopies(ctx, tx, eq(copies.volumeId, volume.id));
   // The row stays, for the copies that await deletion and for past usage.

@@ -4,7 +4,7 @@ import { and, eq, isNull, lte, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
 import { blobs, copies, STANDING } from "../../../schema/blobs.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import { uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { endPublishes } from "../collection/expiry.ts";
 import type { Context } from "../context.ts";
@@ -22,9 +22,9 @@ const ABANDONED_AFTER_MS = 15 * 60_000;
 export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<Vouched> {
   if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
     const isAbandoned = and(
-      eq(publishes.homeId, volume.id),
-      isNull(publishes.result),
-      lte(publishes.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
+      eq(uploads.homeId, volume.id),
+      isNull(uploads.result),
+      lte(uploads.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
     );
     await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
   }

@@ -48,11 +48,24 @@ export interface Streamed {
   wanted?: WantedChecksum;
 }
 
-/** Files on their way to a volume: as a version or, with no `target`, as a write of the volume's own files. */
-export const publishes = pgTable(
-  "publishes",
+/** For each kind of upload, where its bytes come from and what its commit makes. */
+export const UPLOAD_KINDS = {
+  publish: { from: "client", makes: "version" },
+  snapshot: { from: "volume", makes: "version" },
+  import: { from: "hub", makes: "version" },
+  write: { from: "client", makes: "files" },
+  copy: { from: "volume", makes: "files" },
+  stream: { from: "request", makes: "files" },
+} as const;
+
+export type UploadKind = keyof typeof UPLOAD_KINDS;
+
+/** Files on their way to a volume. Every way in has a row here, so references, expiry and room are handled once. */
+export const uploads = pgTable(
+  "uploads",
   {
     id: id(),
+    kind: text().$type<UploadKind>().notNull(),
     accountId: uuid()
       .notNull()
       .references(() => accounts.id),
@@ -61,12 +74,15 @@ export const publishes = pgTable(
     homeId: uuid()
       .notNull()
       .references(() => volumes.id),
-    /** The volume that holds the files, unless the client sends them. */
+    /** Of a `snapshot` or a `copy`: the volume that holds the files. */
     sourceId: uuid().references(() => volumes.id),
+    /** Of the kinds that make a version. */
     target: jsonb().$type<VersionTarget>(),
+    /** Of an `import`, while it is open. */
     hub: jsonb().$type<HubImport>(),
+    /** Of a `stream`. */
     streamed: jsonb().$type<Streamed>(),
-    /** What a write asks for each of its files. */
+    /** Of a `write` or a `copy`: what it asks for each of its files. */
     terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
     /** How many its manifest has so far. */
     files: integer().notNull().default(0),
@@ -75,38 +91,38 @@ export const publishes = pgTable(
     createdAt: createdAt(),
     touchedAt: time().notNull().defaultNow(),
   },
-  (publish) => [
-    index("publishes_open").on(publish.homeId).where(sql`result is null`),
-    index("publishes_by_age").on(publish.touchedAt),
+  (upload) => [
+    index("uploads_open").on(upload.homeId).where(sql`result is null`),
+    index("uploads_by_age").on(upload.touchedAt),
   ],
 );
 
-/** An open publish's manifest. Its rows keep those blobs from being collected. */
-export const publishFiles = pgTable(
-  "publish_files",
+/** An open upload's manifest. Its rows keep those blobs from being collected. */
+export const uploadFiles = pgTable(
+  "upload_files",
   {
-    publishId: uuid()
+    uploadId: uuid()
       .notNull()
-      .references(() => publishes.id, { onDelete: "cascade" }),
+      .references(() => uploads.id, { onDelete: "cascade" }),
     ...fileColumns(),
     /** It comes from the base, and a file of the publish's own may replace it. */
     isInherited: boolean().notNull().default(false),
   },
   (file) => [
-    primaryKey({ name: "publish_files_pk", columns: [file.publishId, file.path] }),
-    index("publish_files_by_blob").on(file.blobId),
+    primaryKey({ name: "upload_files_pk", columns: [file.uploadId, file.path] }),
+    index("upload_files_by_blob").on(file.blobId),
   ],
 );
 
-export type PublishRow = typeof publishes.$inferSelect;
+export type UploadRow = typeof uploads.$inferSelect;
 
 /** The parts of a streamed file. */
 export const uploadParts = pgTable(
   "upload_parts",
   {
-    publishId: uuid()
+    uploadId: uuid()
       .notNull()
-      .references(() => publishes.id, { onDelete: "cascade" }),
+      .references(() => uploads.id, { onDelete: "cascade" }),
     number: integer().notNull(),
     size: bytes().notNull(),
     md5: text().notNull(),
@@ -119,7 +135,7 @@ export const uploadParts = pgTable(
     storeEtag: text().notNull(),
     createdAt: createdAt(),
   },
-  (part) => [primaryKey({ name: "upload_parts_pk", columns: [part.publishId, part.number] })],
+  (part) => [primaryKey({ name: "upload_parts_pk", columns: [part.uploadId, part.number] })],
 );
 
 export type PartRow = typeof uploadParts.$inferSelect;
