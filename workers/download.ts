@@ -6,7 +6,7 @@ import { chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksum
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import type { UploadRow } from "../schema/uploads.ts";
-import { uploads, uploadFiles } from "../schema/uploads.ts";
+import { uploadFiles, uploads } from "../schema/uploads.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
 import { discardCopies, standingCopies } from "../server/core/copies/copies.ts";
 import type { BlobSums } from "../server/core/copies/merging.ts";

@@ -18,7 +18,7 @@ import { sum } from "../protocol/quantities.ts";
 import { describeUnmatched } from "../protocol/unmatched-globs.ts";
 import { blobs } from "../schema/blobs.ts";
 import type { HubImport, UploadRow } from "../schema/uploads.ts";
-import { uploads, uploadFiles } from "../schema/uploads.ts";
+import { uploadFiles, uploads } from "../schema/uploads.ts";
 import { lockAccount } from "../server/core/accounts/accounts.ts";
 import { letGo } from "../server/core/collection/references.ts";
 import type { Context } from "../server/core/context.ts";

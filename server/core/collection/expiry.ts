@@ -3,7 +3,7 @@
 import { and, eq, inArray, isNull, lte, type SQL, sql } from "drizzle-orm";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { models, versions } from "../../../schema/models.ts";
-import { uploads, uploadFiles } from "../../../schema/uploads.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { fromNow, type Transaction } from "../database.ts";

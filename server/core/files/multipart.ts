@@ -12,7 +12,7 @@ import type { Condition } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import type { PartRow } from "../../../schema/uploads.ts";
-import { uploads, uploadParts } from "../../../schema/uploads.ts";
+import { uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/etags.ts";

@@ -5,7 +5,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../../protocol/wire/files.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { uploads, uploadFiles } from "../../../schema/uploads.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-writes.ts";
@@ -49,7 +49,12 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   const values = { accountId: caller.accountId, keyId: caller.keyId, homeId: home.id, sourceId: source?.id, terms };
   const vouched = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
   return transact(ctx, async (tx) => {
-    const publish = only(await tx.insert(uploads).values({ ...values, kind: source ? "copy" : "write" }).returning());
+    const publish = only(
+      await tx
+        .insert(uploads)
+        .values({ ...values, kind: source ? "copy" : "write" })
+        .returning(),
+    );
     const { missing } = await ("source" in request
       ? addHeldFiles(tx, publish, request.files)
       : addLocalFiles(ctx, tx, caller, publish, request.files, vouched));

@@ -9,7 +9,7 @@ import type { Commit, Pending } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import type { VersionTarget } from "../../../schema/uploads.ts";
-import { type UploadRow, uploads, uploadFiles } from "../../../schema/uploads.ts";
+import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";

@@ -10,7 +10,7 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
-import { uploads, uploadFiles } from "../../../schema/uploads.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { isReadableBy } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";

@@ -6,7 +6,7 @@ import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protoc
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../../schema/models.ts";
 import type { HubImport, UploadRow } from "../../../schema/uploads.ts";
-import { uploads, uploadFiles } from "../../../schema/uploads.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
@@ -69,9 +69,17 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
     };
     const kind = request.hub ? "import" : source ? "snapshot" : "publish";
     const hub = request.hub && (await importOf(ctx, tx, id, request.hub));
-    await tx
-      .insert(uploads)
-      .values({ id, kind, accountId, keyId, homeId: home.id, sourceId: source?.id, target, hub, files: base?.version.files });
+    await tx.insert(uploads).values({
+      id,
+      kind,
+      accountId,
+      keyId,
+      homeId: home.id,
+      sourceId: source?.id,
+      target,
+      hub,
+      files: base?.version.files,
+    });
     if (base) await inheritFiles(tx, id, base.version);
     if (hub) await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
     return { id, from: target.base };
@@ -137,8 +145,7 @@ export async function closeUpload<Result extends NonNullable<UploadRow["result"]
   { id, sourceId, homeId }: UploadRow,
   result: Result,
 ): Promise<Result> {
-  if (sourceId && sourceId !== homeId)
-    await loosen(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
+  if (sourceId && sourceId !== homeId) await loosen(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
   await tx.update(uploads).set({ result, terms: [], hub: null }).where(eq(uploads.id, id));
   await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id));
   return result;
