@@ -2,7 +2,7 @@ import { readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { unpack } from "../../client/library/packs/unpack.ts";
+import { unpack } from "../../client/library/packs.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { isKey } from "../../protocol/paths.ts";
 import { scratch } from "../support/files.ts";

@@ -3,7 +3,7 @@
 import fc from "fast-check";
 import { Header } from "tar/header";
 import { Pax } from "tar/pax";
-import { padded } from "../../client/library/packs/pack.ts";
+import { padded } from "../../client/library/packs.ts";
 import { isKey } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 

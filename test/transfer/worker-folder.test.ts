@@ -14,7 +14,7 @@ import {
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { stampOf } from "../../client/library/local/stamp.ts";
+import { stampOf } from "../../client/library/local/disk.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { launch, until } from "../support/processes.ts";

@@ -4,7 +4,7 @@ import { mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { Api } from "../../client/library/api.ts";
-import { inSlices } from "../../client/library/local/slices.ts";
+import { inSlices } from "../../client/library/local/disk.ts";
 import { inPages, range } from "../../protocol/batches.ts";
 import { PAGE_FILES } from "../../protocol/limits.ts";
 import { counted } from "../../protocol/quantities.ts";

@@ -1,14 +1,14 @@
-import { randomUUID } from "node:crypto";
 import { rmSync, type Stats, statSync } from "node:fs";
-import { chmod, mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { chmod, chown, lstat, mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from "node:fs/promises";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { sleep } from "../../../protocol/waiting.ts";
+import { randomUUID } from "node:crypto";
+import { dirname, join, resolve } from "node:path";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { parseSize, sum } from "../../../protocol/quantities.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
-import { makeFolder, sharedMode } from "./sharing.ts";
 
 const CACHE_FORMAT = 1;
 /** With no cap given, the cache may have this share of what it holds and the disk has free. */
@@ -219,4 +219,33 @@ export function cacheFrom(
   return dir === undefined
     ? undefined
     : DiskCache.open(dir, cacheSize ?? (size === undefined ? undefined : parseSize(size)));
+}
+
+// A cache is shared by whoever may write to its top folder. They can add and remove each other's files, and cannot
+// write to them. So a file's owner says who chose its bytes.
+
+
+const [SETGID, STICKY] = [0o2000, 0o1000];
+/** Another user may have made a folder this moment, and be about to open it up. */
+const PATIENCE = { tries: 20, pauseMs: 25 };
+
+/** The mode of the folders in a cache whose top folder has this one. Nothing if it is private. */
+export function sharedMode({ mode }: Stats): number | undefined {
+  if (mode & 0o002) return 0o777;
+  return mode & 0o020 ? SETGID | 0o770 : undefined;
+}
+
+/** Makes a folder that all the cache's users can change, whatever the umask, or opens up an earlier one. */
+export async function makeFolder(folder: string, top: Stats): Promise<void> {
+  await mkdir(folder).catch(ignoring("EEXIST"));
+  const mode = sharedMode(top);
+  for (let tries = 0; mode && tries < PATIENCE.tries; tries++) {
+    const stats = await lstat(folder);
+    if (!stats.isDirectory() || (stats.mode & (mode | STICKY)) === mode) return;
+    if (mode & SETGID) await chown(folder, -1, top.gid).catch(ignoring("EPERM", "EROFS"));
+    // Never sticky, or one user could not evict another's blob or take over a dead one's lock.
+    const isDone = await chmod(folder, (stats.mode & 0o2777) | mode).then(() => true, ignoring("EPERM", "EROFS"));
+    if (isDone || Date.now() - stats.ctimeMs > 1000) return;
+    await sleep(PATIENCE.pauseMs);
+  }
 }

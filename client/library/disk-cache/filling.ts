@@ -6,10 +6,10 @@ import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
-import { missingRuns } from "../download/file-sink.ts";
+import { missingRuns } from "../download/sinks.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import type { FolderLock } from "../local/lock.ts";
-import type { Donor } from "../pull/delta.ts";
+import type { ChunkSource } from "../download/reuse.ts";
 import type { PullOptions } from "../pull/options.ts";
 import type { Staged } from "../pull/stage.ts";
 import type { CacheEntry, DiskCache } from "./cache.ts";
@@ -17,10 +17,10 @@ import type { CacheEntry, DiskCache } from "./cache.ts";
 const LOCKS_AT_ONCE = 256;
 
 /** Downloads whole files to their locations. */
-export type Obtain = (files: Staged[], donors: Donor[]) => Promise<void>;
+export type Obtain = (files: Staged[], donors: ChunkSource[]) => Promise<void>;
 
 /** Makes room for files that the cache lacks, and names those that may have chunks of them. */
-type Prepare = (lacking: PlanFile[]) => Promise<Donor[]>;
+type Prepare = (lacking: PlanFile[]) => Promise<ChunkSource[]>;
 
 function statsOf(location: string): Stats | undefined {
   return lstatSync(location, { throwIfNoEntry: false });
@@ -104,7 +104,7 @@ async function fillBatch(
   for (const { digest, size, path, chunks } of batch)
     await cache.write(cache.at("records", digest), JSON.stringify({ size, path, chunks }));
   const staged = lacking.map((file) => ({ file, location: cache.at("partial", file.digest) }));
-  const leftByOthers: Donor[] = [];
+  const leftByOthers: ChunkSource[] = [];
   for (const { file, location } of staged) {
     const stats = statsOf(location);
     if (stats?.isFile() && stats.nlink === 1 && cache.isOwn(stats)) {

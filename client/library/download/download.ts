@@ -3,13 +3,13 @@ import { Connections } from "../../../protocol/net/connections.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
 import { bytesOfRun } from "../../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
-import { BlockWriter } from "./block-writer.ts";
-import { Failover, identityOf } from "./failover.ts";
+import { BlockWriter } from "./sinks.ts";
+import { Failover, identityOf } from "./sources.ts";
 import { Fault } from "./faults.ts";
 import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
-import { type Renew, Renewal } from "./renewal.ts";
-import { type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
+import { type Renew, Renewal } from "./sources.ts";
+import { type Item, newSpan, type Span, SpanQueue, type FileRequest } from "./spans.ts";
 import type { ThreadWork } from "./threads.ts";
 import { ReadingThreads } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
@@ -36,7 +36,7 @@ const MAX_TAKEOVERS = 2;
 const THREAD = { busy: 0.85, leastBlocksLeft: 384, blocksPerSpan: 48 };
 
 /** Fetches the wanted blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
-export async function download(wanted: readonly Wanted[], options: DownloadOptions): Promise<void> {
+export async function download(wanted: readonly FileRequest[], options: DownloadOptions): Promise<void> {
   options.signal?.throwIfAborted();
   const items = wanted.map(
     (each): Item => ({
@@ -176,7 +176,7 @@ class Download {
       .catch((error: unknown) => this.#ending.signal.aborted || this.#end(error));
     this.#reads.delete(read);
     this.#receivedByEnded += read.received;
-    this.#pacing.record(read);
+    this.#pacing.noteRead(read);
     this.#dispatch();
   }
 
@@ -191,7 +191,7 @@ class Download {
     if (fault?.kind === "throttled") this.#pacing.noteThrottled();
 
     const distrusted = item.distrusted.size;
-    const waitMs = this.#failover.record(span, source, error, performance.now());
+    const waitMs = this.#failover.noteFailure(span, source, error, performance.now());
     if (item.distrusted.size > distrusted) this.options.onBadSource?.(source, item.file, next, fault?.message ?? "");
     // Once all sources have failed, the service may know of others.
     const needsSources = fault?.kind === "refused" || (fault?.kind === "wrong" && waitMs > 0);
@@ -223,7 +223,7 @@ class Download {
 
   /** `idlePace` is that of the connections which have nothing to do, if there are any. */
   #reasonToStop(
-    { span, source, silentMs, standing, beganOnMiss }: RangeRead,
+    { span, source, silentMs, progress, beganOnMiss }: RangeRead,
     idlePace: Pace | undefined,
     now: number,
   ): Fault | undefined {
@@ -231,7 +231,7 @@ class Download {
     const isReplicaReady = beganOnMiss && !span.item.file.filling;
     if (isReplicaReady && identityOf(this.#failover.choose(span, now)) !== identityOf(source))
       return new Fault("superseded", "the replica is ready");
-    if (idlePace && span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(standing, idlePace))
+    if (idlePace && span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(progress, idlePace))
       return new Fault("slow", "it is slow");
     return undefined;
   }

@@ -28,7 +28,7 @@ export class Pacing {
     return this.#concurrency.connections;
   }
 
-  record({ latencyMs, received, meanRate }: RangeRead): void {
+  noteRead({ latencyMs, received, meanRate }: RangeRead): void {
     if (latencyMs === undefined) return;
     this.#leastLatencyMs = Math.min(this.#leastLatencyMs, latencyMs);
     if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();

@@ -6,7 +6,7 @@ import type { Source } from "../../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
-import type { Laggard } from "./tuning.ts";
+import type { ReadProgress } from "./tuning.ts";
 
 const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -96,7 +96,7 @@ export class RangeRead<S extends Readable = Span> {
     if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.ageMs, RATE_MEMORY_MS));
   }
 
-  get standing(): Laggard {
+  get progress(): ReadProgress {
     return {
       ageMs: this.ageMs,
       rate: this.#rate,

@@ -13,13 +13,13 @@ export interface Sink {
 }
 
 /** A file to download: the runs of it that are lacking, and where to put them. */
-export interface Wanted {
+export interface FileRequest {
   file: PlanFile;
   runs: Run[];
   sink: Sink;
 }
 
-export interface Item extends Wanted {
+export interface Item extends FileRequest {
   blockSums: Buffer;
   /** Blocks not yet written. */
   blocksLeft: number;

@@ -64,7 +64,7 @@ export interface Pace {
   latencyMs: number;
 }
 
-export interface Laggard {
+export interface ReadProgress {
   ageMs: number;
   rate: number;
   bytesLeft: number;
@@ -73,7 +73,7 @@ export interface Laggard {
 }
 
 /** Whether an idle connection, going at the usual pace, should take over the rest of a read. */
-export function isWorthTakingOver({ ageMs, rate, bytesLeft, bytesUnchecked }: Laggard, usual: Pace): boolean {
+export function isWorthTakingOver({ ageMs, rate, bytesLeft, bytesUnchecked }: ReadProgress, usual: Pace): boolean {
   if (ageMs < TAKEOVER.leastGainMs + 2 * usual.latencyMs) return false;
   const stayMs = bytesLeft / rate;
   const moveMs = usual.latencyMs + (bytesLeft + bytesUnchecked) / usual.rate;

@@ -16,8 +16,8 @@ import type { Condition, FileCount, PathInfo } from "../../../protocol/wire/file
 import { type Api, at } from "../api.ts";
 import type { SourceFile } from "../local/scan.ts";
 import { checkNotEmpty, checkUnchanged, scan } from "../local/scan.ts";
-import { withTemporaryFolder } from "../local/temporary.ts";
-import { checkNoLinkWasBrought } from "../pull/links.ts";
+import { withTemporaryFolder } from "../local/disk.ts";
+import { checkNoLinkWasBrought } from "../pull/folders.ts";
 import { noLocalEtag } from "./listing.ts";
 import type { NamedFile } from "./places.ts";
 import { checkChange, deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";

@@ -6,7 +6,7 @@ import { isPlace, parsePlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Entry, FileCount } from "../../../protocol/wire/files.ts";
 import type { Api } from "../api.ts";
-import { stampOf } from "../local/stamp.ts";
+import { stampOf } from "../local/disk.ts";
 import { checkChange, deleteAt, filesAtPlace, listEntries, lookUp, needsRecursion, nothingAt } from "./places.ts";
 
 /** What is in a folder, here or on a volume. For a file, that file. */

@@ -1,5 +1,10 @@
 // Reads and writes of large files. They go through the thread pool only where that pays.
 
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { BigIntStats } from "node:fs";
+import { setImmediate } from "node:timers/promises";
 import { readSync, writeSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
 import { open } from "node:fs/promises";
@@ -52,4 +57,32 @@ export async function withFile<T>(location: string, use: (file: FileHandle) => P
 
 export function isOutOfSpace(error: unknown): boolean {
   return ["ENOSPC", "EDQUOT", "EFBIG"].includes(codeOf(error) ?? "");
+}
+
+const SLICE_MS = 50;
+
+/**
+ * Does many small pieces of blocking work, such as calls to the filesystem, which cost several times as much through
+ * the thread pool. Between slices the event loop runs, so that heartbeats go on.
+ */
+export async function inSlices<T>(items: Iterable<T>, work: (item: T) => unknown): Promise<void> {
+  let endsAt = performance.now() + SLICE_MS;
+  for (const item of items) {
+    work(item);
+    if (performance.now() < endsAt) continue;
+    await setImmediate();
+    endsAt = performance.now() + SLICE_MS;
+  }
+}
+
+/** Changes whenever a file does. Unlike the modification time, the change time cannot be set back. */
+export function stampOf(stats: BigIntStats): string {
+  // A read-only file may be a hard link to the cache, and each other worker's link moves its change time.
+  const isReadOnly = stats.isFile() && (stats.mode & 0o222n) === 0n;
+  return `${stats.size}:${stats.mtimeNs}:${isReadOnly ? 0 : stats.ctimeNs}`;
+}
+
+export async function withTemporaryFolder<T>(use: (folder: string) => Promise<T>): Promise<T> {
+  const folder = await mkdtemp(join(tmpdir(), "warmstart-"));
+  return use(folder).finally(() => rm(folder, { recursive: true, force: true }));
 }

@@ -23,7 +23,7 @@ import { counted } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import { holdsCredentials } from "./credentials.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
-import { stampOf } from "./stamp.ts";
+import { stampOf } from "./disk.ts";
 
 export interface SourceFile extends Listed {
   kind?: FileKind;

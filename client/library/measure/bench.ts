@@ -4,7 +4,7 @@ import { describeSelection, isNarrowed } from "../../../protocol/globs.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
 import { Api, type CallOptions } from "../api.ts";
-import type { Renew } from "../download/renewal.ts";
+import type { Renew } from "../download/sources.ts";
 import type { Observer } from "../observer.ts";
 import { planServiceFor, type Resolver, type ResolveTarget } from "../pull/plans.ts";
 import { type ClientOptions, readSettings } from "../settings.ts";

@@ -3,7 +3,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
-import { describeSource } from "../download/failover.ts";
+import { describeSource } from "../download/sources.ts";
 import { countErrors, type ErrorCount, type Latencies, latenciesOf, withDeadline } from "./figures.ts";
 import { readLittle } from "./small-reads.ts";
 

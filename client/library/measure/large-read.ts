@@ -3,7 +3,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { bytesOfRun } from "../../../protocol/runs.ts";
 import { download } from "../download/download.ts";
-import type { Renew } from "../download/renewal.ts";
+import type { Renew } from "../download/sources.ts";
 import type { Sink } from "../download/spans.ts";
 import { type Observer, track } from "../observer.ts";
 import { countErrors, type ErrorCount } from "./figures.ts";

@@ -2,9 +2,9 @@
 
 import { readFile, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { Folders } from "./links.ts";
+import { Folders } from "./folders.ts";
 import { stagingFor } from "./staging.ts";
-import { type FolderState, type Held, pullsIn, readState, STATE_FORMAT, statsAt, untouchedFiles } from "./state.ts";
+import { type FolderState, type PulledFile, pullsIn, readState, STATE_FORMAT, statsAt, untouchedFiles } from "./state.ts";
 
 export function isRef({ layout }: Pick<FolderState, "layout">, path: string): boolean {
   return layout === "hf" && path.split("/")[1] === "refs";
@@ -35,7 +35,7 @@ export function othersAfter(dir: string, state: FolderState | undefined, release
 }
 
 /** Gives the other pulls the stamps of the files that they share with `files`. */
-export function restamped(others: FolderState[], files: Held[]): FolderState[] {
+export function restamped(others: FolderState[], files: PulledFile[]): FolderState[] {
   const latest = new Map(files.map((held) => [`${held.digest} ${held.path}`, held]));
   return others.map((other) => ({
     ...other,
@@ -44,7 +44,7 @@ export function restamped(others: FolderState[], files: Held[]): FolderState[] {
 }
 
 /** The refs that a pull of another revision has changed. They can be put back with no service. */
-export function movedRefs(dir: string, state: FolderState | undefined): Held[] {
+export function movedRefs(dir: string, state: FolderState | undefined): PulledFile[] {
   if (!state) return [];
   const refs = state.files.filter(({ path }) => isRef(state, path));
   const untouched = untouchedFiles(dir, { ...state, files: refs });
@@ -65,18 +65,18 @@ export async function handOverRefs(
   dir: string,
   lockFolder: string,
   state: FolderState,
-  staying: Held[],
+  staying: PulledFile[],
   others: FolderState[],
 ): Promise<void> {
   const folders = new Folders(dir);
-  const has = (files: Held[], ref: string): boolean => files.some(({ path, digest }) => path === ref && digest !== "");
+  const has = (files: PulledFile[], ref: string): boolean => files.some(({ path, digest }) => path === ref && digest !== "");
   for (const { path, digest } of state.files) {
     if (!isRef(state, path) || digest === "" || has(staying, path)) continue;
     const versions = others.filter(({ files }) => has(files, path)).map((other) => versionAt(other, path));
     const [heir, own] = [versions[0], versionAt(state, path)];
-    if (!heir || versions.includes(own) || !folders.leadTo(path) || !statsAt(dir, path)?.isFile()) continue;
+    if (!heir || versions.includes(own) || !folders.canEnter(path) || !statsAt(dir, path)?.isFile()) continue;
     if ((await readFile(join(dir, path), "utf8")) !== own) continue;
-    const draft = join(stagingFor(dir, lockFolder, folders.detourTo(path)), "ref");
+    const draft = join(stagingFor(dir, lockFolder, folders.junctionOf(path)), "ref");
     await writeFile(draft, heir);
     await rename(draft, join(dir, path));
   }

@@ -10,16 +10,16 @@ import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { fetcher } from "./fetch.ts";
 import { handOverRefs, isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
-import { Folders } from "./links.ts";
+import { Folders } from "./folders.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
 import type { PullReporter } from "./report.ts";
 import { resumeSwitch } from "./resume.ts";
-import { type Arrival, stage } from "./stage.ts";
+import { type StagedFile, stage } from "./stage.ts";
 import { openStaging, parkStaging, stagingFor } from "./staging.ts";
 import { type FolderState, leavesOf, readState, untouchedFiles } from "./state.ts";
-import { checkWayIsClear, survey } from "./survey.ts";
+import { checkNoObstacles, compareFolder } from "./compare.ts";
 import { switchFolder } from "./switch.ts";
 
 /** A plan, with the state of the folder when it was asked for. */
@@ -113,17 +113,17 @@ function isUntouchedButForRefs(dir: string, state: FolderState): boolean {
 async function restoreRefs(dir: string, lockFolder: string, state: FolderState): Promise<void> {
   const moved = movedRefs(dir, state);
   if (moved.length === 0) return;
-  await checkWayIsClear(dir, leavesOf(moved), new Set());
+  await checkNoObstacles(dir, leavesOf(moved), new Set());
   await openStaging(dir, lockFolder);
-  const [folders, staged] = [new Folders(dir), [] as Arrival[]];
+  const [folders, staged] = [new Folders(dir), [] as StagedFile[]];
   for (const [count, file] of moved.entries()) {
-    const location = join(stagingFor(dir, lockFolder, folders.detourTo(file.path)), `${file.digest}.${count}`);
+    const location = join(stagingFor(dir, lockFolder, folders.junctionOf(file.path)), `${file.digest}.${count}`);
     await rm(location, { force: true });
     await writeFile(location, versionAt(state, file.path));
     staged.push({ file, location });
   }
   const kept = state.files.filter((held) => !moved.includes(held));
-  await switchFolder(dir, lockFolder, { ...state, kept, staged, going: new Set(), before: state });
+  await switchFolder(dir, lockFolder, { ...state, kept, staged, outgoing: new Set(), before: state });
 }
 
 function update(
@@ -194,7 +194,7 @@ async function apply(
 ): Promise<void> {
   const { cache, target } = service;
   const { include, exclude, layout, link } = options;
-  const found = await survey(
+  const found = await compareFolder(
     dir,
     state,
     plan,

@@ -6,13 +6,13 @@ import { join } from "node:path";
 import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { asFolder } from "../../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
-import { unpack } from "../packs/unpack.ts";
-import { Folders } from "./links.ts";
-import { type Arrival, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
+import { unpack } from "../packs.ts";
+import { Folders } from "./folders.ts";
+import { type StagedFile, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
 import { openStaging, stagingFolders, stagingFor } from "./staging.ts";
 import {
   type FolderState,
-  type Held,
+  type PulledFile,
   kindOf,
   leavesOf,
   looksExecutable,
@@ -20,13 +20,13 @@ import {
   statsAt,
   untouchedFiles,
 } from "./state.ts";
-import { checkWayIsClear } from "./survey.ts";
-import { switchFolder, takeAway } from "./switch.ts";
+import { checkNoObstacles } from "./compare.ts";
+import { switchFolder, removeOldFiles } from "./switch.ts";
 
 /** A staged file is named `DIGEST` or `DIGEST.N`, and an executable `DIGEST.N.x`. */
 const STAGED_NAME = /^([0-9a-f]{64})(?:\.\d+)?(\.x)?$/;
 
-function stagedAs({ digest, kind }: Held): string {
+function stagedAs({ digest, kind }: PulledFile): string {
   return digest + (kind === "executable" ? EXECUTABLE_MARK : "");
 }
 
@@ -48,8 +48,8 @@ export async function resumeSwitch(
       waiting.set(key, [...(waiting.get(key) ?? []), join(staging, name)]);
     }
   const folders = new Folders(dir);
-  const stagedFor = (held: Held): string[] => {
-    const staging = stagingFor(dir, lockFolder, folders.detourTo(held.members ? asFolder(held.path) : held.path));
+  const stagedFor = (held: PulledFile): string[] => {
+    const staging = stagingFor(dir, lockFolder, folders.junctionOf(held.members ? asFolder(held.path) : held.path));
     return waiting.get(join(staging, stagedAs(held))) ?? [];
   };
 
@@ -58,10 +58,10 @@ export async function resumeSwitch(
   // An obsolete file is listed with no digest.
   const unknown = state.files.filter((held) => held.digest !== "" && !isUntouched.has(held));
   // After a change of mode alone, the old file has the right content.
-  const isOld = (held: Held): boolean =>
+  const isOld = (held: PulledFile): boolean =>
     stagedFor(held).length > 0 && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
   const inPlace = unknown.filter(
-    (held) => folders.leadTo(held.path) && couldBePlaced(dir, held, state) && !isOld(held),
+    (held) => folders.canEnter(held.path) && couldBePlaced(dir, held, state) && !isOld(held),
   );
   const placed = await withRightContent(
     inPlace.map((file) => ({ file, location: join(dir, file.path) })),
@@ -70,7 +70,7 @@ export async function resumeSwitch(
   for (const { file } of placed) kept.push({ ...file, stamp: stampsAt(dir, file)[0] });
   const isPlaced = new Set(placed.map(({ file }) => file));
   const needed = unknown.filter((held) => !isPlaced.has(held));
-  const staged: Arrival[] = await withRightContent(
+  const staged: StagedFile[] = await withRightContent(
     withoutFolders(needed).flatMap((file) =>
       stagedFor(file)
         .splice(-1)
@@ -81,30 +81,30 @@ export async function resumeSwitch(
   staged.push(...needed.filter(({ kind }) => kind === "folder").map(asEmptyFolder));
 
   const staying = new Set(leavesOf(kept));
-  const goingOf = (files: Held[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
+  const goingOf = (files: PulledFile[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
   if (staged.length < needed.length) {
     // A file with a stamp is the same in both releases.
     const changing = state.files.filter((held) => (held.members ?? [held]).some(({ stamp }) => !stamp));
-    return takeAway(dir, lockFolder, goingOf(changing), [...staying]);
+    return removeOldFiles(dir, lockFolder, goingOf(changing), [...staying]);
   }
-  const going = new Set(goingOf(state.files));
-  await checkWayIsClear(dir, leavesOf(needed), going);
+  const outgoing = new Set(goingOf(state.files));
+  await checkNoObstacles(dir, leavesOf(needed), outgoing);
   for (const pack of staged.filter(({ file }) => kindOf(file) === "pack")) {
     const folder = `${pack.location}.unpacked`;
     await rm(folder, { recursive: true, force: true });
     pack.members = await unpack(pack, folder);
   }
-  await switchFolder(dir, lockFolder, { ...state, kept, going, staged, before: state });
+  await switchFolder(dir, lockFolder, { ...state, kept, outgoing, staged, before: state });
 }
 
 /** A link does not count where the worker expects a file of its own. */
-function couldBePlaced(dir: string, { path, members }: Held, { link }: FolderState): boolean {
+function couldBePlaced(dir: string, { path, members }: PulledFile, { link }: FolderState): boolean {
   if (members) return false;
   const stats = statsAt(dir, path);
   return stats !== undefined && (link === true || (stats.isFile() && stats.nlink === 1n));
 }
 
-async function withRightContent(candidates: Arrival[], signal: AbortSignal): Promise<Arrival[]> {
+async function withRightContent(candidates: StagedFile[], signal: AbortSignal): Promise<StagedFile[]> {
   const sized = candidates.flatMap(({ file, location }) => {
     const stats = statSync(location, { throwIfNoEntry: false });
     return stats?.isFile() && stats.size === file.size ? [{ file, location, size: file.size }] : [];

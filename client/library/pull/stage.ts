@@ -10,42 +10,42 @@ import { bytesOfRun } from "../../../protocol/runs.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import { copyOut, fillCache, takeBlob } from "../disk-cache/filling.ts";
-import { fileSink, missingRuns } from "../download/file-sink.ts";
-import type { Wanted } from "../download/spans.ts";
+import { fileSink, missingRuns } from "../download/sinks.ts";
+import type { FileRequest } from "../download/spans.ts";
 import { isOutOfSpace } from "../local/disk.ts";
-import type { Unpacked } from "../packs/unpack.ts";
-import { unpack } from "../packs/unpack.ts";
-import type { Donor } from "./delta.ts";
-import { takeFromDonors } from "./delta.ts";
-import { Folders } from "./links.ts";
+import type { Unpacked } from "../packs.ts";
+import { unpack } from "../packs.ts";
+import type { ChunkSource } from "../download/reuse.ts";
+import { reuseChunks } from "../download/reuse.ts";
+import { Folders } from "./folders.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
 import { openStaging, pruneStaging, stagingFor } from "./staging.ts";
-import { type Held, statsAt } from "./state.ts";
-import type { Survey } from "./survey.ts";
+import { type PulledFile, statsAt } from "./state.ts";
+import type { FolderDiff } from "./compare.ts";
 
 /** A file that is whole and checked, and waits for its real name. */
-export interface Arrival {
-  file: Held;
+export interface StagedFile {
+  file: PulledFile;
   location: string;
   /** What came out of it, if it is a pack. An empty folder has only itself, and no location. */
   members?: Unpacked[];
 }
 
-export interface Staged extends Arrival {
+export interface Staged extends StagedFile {
   file: PlanFile;
 }
 
-export type Fetch = (wanted: (Wanted & Staged)[]) => Promise<void>;
+export type Fetch = (wanted: (FileRequest & Staged)[]) => Promise<void>;
 
 /** Ends the name of a staged executable. So it is never taken for a plain file with the same content, nor a link for it. */
 export const EXECUTABLE_MARK = ".x";
 
-export function asEmptyFolder<File extends Held>(file: File): Arrival & { file: File } {
+export function asEmptyFolder<File extends PulledFile>(file: File): StagedFile & { file: File } {
   return { file, location: "", members: [{ path: `${file.path}/` }] };
 }
 
-export function bytesIn({ file, runs }: Wanted): number {
+export function bytesIn({ file, runs }: FileRequest): number {
   return sum(runs, (run) => bytesOfRun(file.size, run).length);
 }
 
@@ -56,15 +56,15 @@ export function bytesIn({ file, runs }: Wanted): number {
 export async function stage(
   dir: string,
   lockFolder: string,
-  found: Survey,
+  found: FolderDiff,
   fetch: Fetch,
   cache: DiskCache | undefined,
   options: PullOptions,
 ): Promise<Staged[]> {
   await openStaging(dir, lockFolder);
   const folders = new Folders(dir);
-  const detourOf = ({ path, kind }: PlanFile): string => folders.detourTo(kind === "pack" ? asFolder(path) : path);
-  const downloadOf = (file: PlanFile): string => join(stagingFor(dir, lockFolder, detourOf(file)), file.digest);
+  const junctionOf = ({ path, kind }: PlanFile): string => folders.junctionOf(kind === "pack" ? asFolder(path) : path);
+  const downloadOf = (file: PlanFile): string => join(stagingFor(dir, lockFolder, junctionOf(file)), file.digest);
   await pruneStaging(lockFolder, found.needed.map(downloadOf));
 
   // Only a download is named by its digest alone, so a link is never taken for one and written to.
@@ -93,20 +93,20 @@ export async function stage(
     kind !== "executable" && Boolean(origins.get(digest)?.isLinked);
   const isCopied = (each: Staged): boolean =>
     !isDownloaded.has(each) && !mountedAt(each.file, options) && !isLinked(each.file);
-  const placeOf = ({ file }: Staged): string => join(dir, detourOf(file));
+  const placeOf = ({ file }: Staged): string => join(dir, junctionOf(file));
   const otherNeeds = staged.map(
     (each): Need => [placeOf(each), each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack"))],
   );
 
-  const obtain = async (files: Staged[], donors: Donor[]): Promise<void> => {
-    const wanted: (Wanted & Staged)[] = [];
+  const obtain = async (files: Staged[], donors: ChunkSource[]): Promise<void> => {
+    const wanted: (FileRequest & Staged)[] = [];
     for (const { file, location } of files) {
       const runs = existsSync(location) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
       wanted.push({ file, location, runs, sink: fileSink(location) });
     }
     const needs = wanted.map((each): Need => [cache?.dir ?? placeOf(each), bytesIn(each)]);
     await withRoom(cache ? needs : [...needs, ...otherNeeds], async () => {
-      await takeFromDonors(wanted, [...found.donors, ...donors]);
+      await reuseChunks(wanted, [...found.donors, ...donors]);
       await fetch(wanted);
     });
   };

@@ -1,4 +1,4 @@
-// Where files wait for their names. Those that go behind a detour wait on its disk, in a folder that the staging
+// Where files wait for their names. Those that go behind a junction wait on its disk, in a folder that the staging
 // folder has a link to. So they too change hands with the lock, and are out of reach of a pull that has lost it.
 
 import { randomUUID } from "node:crypto";
@@ -47,10 +47,10 @@ export function parkStaging(dir: string, lockFolder: string): void {
   moveStaging(lockFolder, join(dir, STATE_FOLDER));
 }
 
-/** The folder from which files can be renamed to behind `detour`. It is made if need be. */
-export function stagingFor(dir: string, lockFolder: string, detour: string): string {
-  if (detour === "") return stagingFolder(lockFolder);
-  const disk = realpathSync.native(join(dir, detour));
+/** The folder from which files can be renamed to behind `junction`. It is made if need be. */
+export function stagingFor(dir: string, lockFolder: string, junction: string): string {
+  if (junction === "") return stagingFolder(lockFolder);
+  const disk = realpathSync.native(join(dir, junction));
   const link = join(stagingFolder(lockFolder), LINK_PREFIX + sha256Hex(disk).slice(0, 16));
   if (existsSync(link)) return link;
   // Named at random, since other workers' folders may have links to the same place.
@@ -60,7 +60,7 @@ export function stagingFor(dir: string, lockFolder: string, detour: string): str
   try {
     mkdirSync(folder);
   } catch (error) {
-    throw new WarmstartError("invalid", `Cannot write to the folder ${join(dir, detour)}: ${messageOf(error)}`);
+    throw new WarmstartError("invalid", `Cannot write to the folder ${join(dir, junction)}: ${messageOf(error)}`);
   }
   removeAbandoned(disk);
   return link;
@@ -78,7 +78,7 @@ function removeAbandoned(disk: string): void {
   }
 }
 
-/** The staging folder, and its links to those behind detours. */
+/** The staging folder, and its links to those behind junctions. */
 export async function stagingFolders(lockFolder: string): Promise<string[]> {
   const top = stagingFolder(lockFolder);
   const links = (await readdir(top)).filter((name) => name.startsWith(LINK_PREFIX)).map((name) => join(top, name));

@@ -6,12 +6,12 @@ import type { FileKind } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkKey, STATE_FOLDER } from "../../../protocol/paths.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
-import { stampOf } from "../local/stamp.ts";
+import { stampOf } from "../local/disk.ts";
 
 export const STATE_FORMAT = 1;
 
 /** A file that a pull wrote. With no stamp, or another than the file has now, its content is unknown. */
-export interface Held {
+export interface PulledFile {
   path: string;
   size: number;
   digest: string;
@@ -25,7 +25,7 @@ export interface Held {
   members?: { path: string; stamp?: string }[];
 }
 
-export function kindOf({ kind, members }: Held): FileKind {
+export function kindOf({ kind, members }: PulledFile): FileKind {
   return kind ?? (members ? "pack" : "file");
 }
 
@@ -34,7 +34,7 @@ export function looksExecutable(stats: BigIntStats | undefined): boolean {
 }
 
 /** The paths that stand in the folder for these files. */
-export function leavesOf(files: Held[]): string[] {
+export function leavesOf(files: PulledFile[]): string[] {
   return files.flatMap((held) => (held.members ?? [held]).map(({ path }) => path));
 }
 
@@ -51,7 +51,7 @@ export interface FolderState {
   link?: boolean;
   /** The boot during which files were written and not flushed. After a power cut they could hold anything. */
   unflushedIn?: string;
-  files: Held[];
+  files: PulledFile[];
   /** In the Hub's layout, what earlier pulls of other endpoints and models have put in the folder. */
   others?: FolderState[];
 }
@@ -111,7 +111,7 @@ export function statsAt(dir: string, path: string): BigIntStats | undefined {
 }
 
 /** Each leaf of a pulled file, with the stamp that it has now. */
-export function stampsAt(dir: string, { path, digest, members }: Held): (string | undefined)[] {
+export function stampsAt(dir: string, { path, digest, members }: PulledFile): (string | undefined)[] {
   // A folder's stamp says only that it is one, since a worker may add files to it.
   const stampFrom = (stats: BigIntStats | undefined): string | undefined =>
     stats && (stats.isDirectory() ? "folder" : stampOf(stats));
@@ -131,7 +131,7 @@ export function hasRebootedSince(state: FolderState | undefined): boolean {
 }
 
 /** The files that are known, without reading them, to be as a pull left them. */
-export function untouchedFiles(dir: string, state: FolderState | undefined): Held[] {
+export function untouchedFiles(dir: string, state: FolderState | undefined): PulledFile[] {
   if (!state || hasRebootedSince(state)) return [];
   return state.files.filter((held) =>
     stampsAt(dir, held).every((stamp, at) => stamp !== undefined && stamp === (held.members?.[at] ?? held).stamp),

@@ -5,23 +5,23 @@ import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import type { Selection } from "../../../protocol/globs.ts";
 import { collisionIn, foldersOf } from "../../../protocol/paths.ts";
 import { withFile } from "../local/disk.ts";
-import { inSlices } from "../local/slices.ts";
-import type { Unpacked } from "../packs/unpack.ts";
+import { inSlices } from "../local/disk.ts";
+import type { Unpacked } from "../packs.ts";
 import { isRef, restamped } from "./hub-cache.ts";
-import { Folders, makeMarkedLink } from "./links.ts";
-import { type Arrival, withRoom } from "./stage.ts";
+import { Folders, makeMarkedLink } from "./folders.ts";
+import { type StagedFile, withRoom } from "./stage.ts";
 import { pruneStaging, stagingFolder, stagingFolders, stagingFor } from "./staging.ts";
-import type { FolderState, Held } from "./state.ts";
+import type { FolderState, PulledFile } from "./state.ts";
 import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampsAt, statsAt, writeState } from "./state.ts";
-import { checkWayIsClear } from "./survey.ts";
+import { checkNoObstacles } from "./compare.ts";
 
 export interface Change
   extends Selection,
     Pick<FolderState, "release" | "models" | "target" | "layout" | "link" | "others"> {
-  kept: Held[];
+  kept: PulledFile[];
   /** What earlier pulls wrote and does not stay as it is. */
-  going: Set<string>;
-  staged: Arrival[];
+  outgoing: Set<string>;
+  staged: StagedFile[];
   before: FolderState | undefined;
 }
 
@@ -33,10 +33,10 @@ export interface Change
 export async function switchFolder(
   dir: string,
   lockFolder: string,
-  { release, models, staged, kept, going, before, include = [], exclude = [], target, layout, link, others }: Change,
+  { release, models, staged, kept, outgoing, before, include = [], exclude = [], target, layout, link, others }: Change,
 ): Promise<void> {
   const arriving = staged.map(
-    ({ file: { path, size, digest, kind, chunks }, members }): Held => ({
+    ({ file: { path, size, digest, kind, chunks }, members }): PulledFile => ({
       path,
       size,
       digest,
@@ -52,12 +52,12 @@ export async function switchFolder(
   const rank = (path: string): number => Number(isRef({ layout }, path));
   leaves.sort((a, b) => rank(a.path) - rank(b.path));
   const paths = leaves.map(({ path }) => path);
-  if ([...kept, ...staged].some(({ members }) => members)) await checkPacksFit(dir, kept, paths, going);
+  if ([...kept, ...staged].some(({ members }) => members)) await checkPacksFit(dir, kept, paths, outgoing);
   const isArriving = new Set(paths);
   const folders = new Folders(dir);
   const behind = realPathsBehind(folders, [...leavesOf(kept), ...paths]);
-  const isAlias = (path: string): boolean => folders.detourTo(path) !== "" && behind.has(folders.realPathOf(path));
-  const obsolete = [...going].filter((path) => !isArriving.has(path) && !isAlias(path));
+  const isAlias = (path: string): boolean => folders.junctionOf(path) !== "" && behind.has(folders.realPathOf(path));
+  const obsolete = [...outgoing].filter((path) => !isArriving.has(path) && !isAlias(path));
   await moveToTheirDisks(dir, lockFolder, folders, leaves);
 
   // After a reboot the kept files have just been read and found right. Flushed, they need not be read again.
@@ -81,7 +81,7 @@ export async function switchFolder(
   await writeState(dir, lockFolder, { ...state, status: "switching", files: [...kept, ...leftOver, ...arriving] });
 
   const leaving = [...obsolete, ...paths].sort((a, b) => rank(b) - rank(a));
-  await takeAway(dir, lockFolder, leaving, [...leavesOf(kept), ...paths]);
+  await removeOldFiles(dir, lockFolder, leaving, [...leavesOf(kept), ...paths]);
   // The survey has found no file of the worker's own in a folder that stands where a file is to go.
   const isInTheWay = ({ path, location }: Unpacked): boolean => Boolean(location && statsAt(dir, path)?.isDirectory());
   await inSlices(leaves, (leaf) => isInTheWay(leaf) && rmSync(join(dir, leaf.path), { recursive: true }));
@@ -105,10 +105,10 @@ export async function switchFolder(
   await rmdir(stagingFolder(lockFolder));
 }
 
-/** Where the files that are behind detours really are. Two links to one folder must not bring two files together. */
+/** Where the files that are behind junctions really are. Two links to one folder must not bring two files together. */
 function realPathsBehind(folders: Folders, paths: string[]): Set<string> {
   const real = paths
-    .filter((path) => !path.endsWith("/") && folders.detourTo(path))
+    .filter((path) => !path.endsWith("/") && folders.junctionOf(path))
     .map((path) => folders.realPathOf(path));
   const collision = collisionIn(real);
   if (collision)
@@ -120,23 +120,23 @@ function realPathsBehind(folders: Folders, paths: string[]): Set<string> {
   return new Set(real);
 }
 
-/** A pack is unpacked on one disk, and some of its members may belong behind a detour to another. */
+/** A pack is unpacked on one disk, and some of its members may belong behind a junction to another. */
 async function moveToTheirDisks(dir: string, lockFolder: string, folders: Folders, leaves: Unpacked[]): Promise<void> {
   for (const [at, leaf] of leaves.entries()) {
-    const [from, detour] = [leaf.location, folders.detourTo(leaf.path)];
-    if (from === undefined || detour === "") continue;
-    const staging = stagingFor(dir, lockFolder, detour);
+    const [from, junction] = [leaf.location, folders.junctionOf(leaf.path)];
+    if (from === undefined || junction === "") continue;
+    const staging = stagingFor(dir, lockFolder, junction);
     if (from.startsWith(`${staging}/`)) continue;
     const [to, stats] = [join(staging, `member.${at}`), await lstat(from)];
     await rm(to, { force: true });
     if (stats.isSymbolicLink()) makeMarkedLink(readlinkSync(from), to);
-    else await withRoom([[join(dir, detour), stats.size]], () => copyFile(from, to));
+    else await withRoom([[join(dir, junction), stats.size]], () => copyFile(from, to));
     leaf.location = to;
   }
 }
 
 /** What is inside a pack is known only now. */
-async function checkPacksFit(dir: string, kept: Held[], arriving: string[], going: Set<string>): Promise<void> {
+async function checkPacksFit(dir: string, kept: PulledFile[], arriving: string[], outgoing: Set<string>): Promise<void> {
   const all = [...leavesOf(kept), ...arriving];
   const collision = collisionIn([
     ...all.filter((path) => !path.endsWith("/")),
@@ -148,7 +148,7 @@ async function checkPacksFit(dir: string, kept: Held[], arriving: string[], goin
       `The release's packs cannot be unpacked: ${collision}.`,
       "Mount each model in a folder of its own.",
     );
-  await checkWayIsClear(dir, arriving, going);
+  await checkNoObstacles(dir, arriving, outgoing);
 }
 
 /** Parents before their children. */
@@ -165,15 +165,15 @@ function oldFolder(staging: string): string {
  * They are moved into the staging folder: that is much quicker than deleting a large file, and a pull that has lost
  * the lock cannot do it to its successor's files.
  */
-export async function takeAway(dir: string, lockFolder: string, paths: string[], staying: string[]): Promise<void> {
+export async function removeOldFiles(dir: string, lockFolder: string, paths: string[], staying: string[]): Promise<void> {
   const folders = new Folders(dir);
   const present = paths.filter(
-    (path) => !path.endsWith("/") && folders.leadTo(path) && statsAt(dir, path)?.isDirectory() === false,
+    (path) => !path.endsWith("/") && folders.canEnter(path) && statsAt(dir, path)?.isDirectory() === false,
   );
-  for (const detour of new Set(present.map((path) => folders.detourTo(path))))
-    await mkdir(oldFolder(stagingFor(dir, lockFolder, detour))).catch(ignoring("EEXIST"));
+  for (const junction of new Set(present.map((path) => folders.junctionOf(path))))
+    await mkdir(oldFolder(stagingFor(dir, lockFolder, junction))).catch(ignoring("EEXIST"));
   await inSlices(present.entries(), ([at, path]) => {
-    const old = oldFolder(stagingFor(dir, lockFolder, folders.detourTo(path)));
+    const old = oldFolder(stagingFor(dir, lockFolder, folders.junctionOf(path)));
     // Through a second link to its folder, it may have gone already.
     if (statsAt(dir, path)) renameSync(join(dir, path), `${old}/${at}`);
   });

@@ -36,8 +36,8 @@ export function checkNoLinkWasBrought(dir: string, paths: string[]): void {
       );
 }
 
-/** A `detour` is the user's link to a folder elsewhere, or a mount point. Files cannot be renamed into one. */
-type Kind = "folder" | "detour" | "closed";
+/** A `junction` is the user's link to a folder elsewhere, or a mount point. Files cannot be renamed into one. */
+type Kind = "folder" | "junction" | "closed";
 
 /** The folders under `dir`, each as it was when first asked about. */
 export class Folders {
@@ -52,30 +52,30 @@ export class Folders {
   }
 
   /** Whether all the folders above a path are there, and may be entered. */
-  leadTo(path: string): boolean {
+  canEnter(path: string): boolean {
     return this.kindOf(foldersOf(path).at(-1) ?? ".") !== "closed";
   }
 
-  /** The last detour on the way to a path. Empty if there is none. */
-  detourTo(path: string): string {
-    return foldersOf(path).findLast((folder) => this.kindOf(folder) === "detour") ?? "";
+  /** The last junction on the way to a path. Empty if there is none. */
+  junctionOf(path: string): string {
+    return foldersOf(path).findLast((folder) => this.kindOf(folder) === "junction") ?? "";
   }
 
   /** Two paths have the same one if two links lead to one folder. */
   realPathOf(path: string): string {
-    const detour = this.detourTo(path);
-    return join(realpathSync.native(join(this.dir, detour)), path.slice(detour.length));
+    const junction = this.junctionOf(path);
+    return join(realpathSync.native(join(this.dir, junction)), path.slice(junction.length));
   }
 
   #look(folder: string): Kind {
-    const stats = this.leadTo(folder) ? statsAt(this.dir, folder) : undefined;
+    const stats = this.canEnter(folder) ? statsAt(this.dir, folder) : undefined;
     const location = resolve(this.dir, folder);
     if (stats?.isDirectory())
-      return stats.dev === statSync(dirname(location), { bigint: true }).dev ? "folder" : "detour";
+      return stats.dev === statSync(dirname(location), { bigint: true }).dev ? "folder" : "junction";
     const target = stats?.isSymbolicLink() ? statsAt(location, ".") : undefined;
     if (!target?.isDirectory() || wasBrought(location)) return "closed";
     // A link back into the folder leads to no other disk, and could reach the pull's own state.
     const isInside = `${realpathSync.native(location)}/`.startsWith(`${realpathSync.native(this.dir)}/`);
-    return isInside && target.dev === statsAt(this.dir, ".")?.dev ? "closed" : "detour";
+    return isInside && target.dev === statsAt(this.dir, ".")?.dev ? "closed" : "junction";
   }
 }

@@ -3,14 +3,14 @@ import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { runsOf } from "../../../protocol/runs.ts";
-import { isRightBlock } from "../download/block-check.ts";
-import { fileSink } from "../download/file-sink.ts";
-import type { Wanted } from "../download/spans.ts";
+import { isRightBlock } from "./block-check.ts";
+import { fileSink } from "./sinks.ts";
+import type { FileRequest } from "./spans.ts";
 import { readAt, withFile } from "../local/disk.ts";
-import type { Staged } from "./stage.ts";
+import type { Staged } from "../pull/stage.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
-export interface Donor {
+export interface ChunkSource {
   location: string;
   chunks?: string;
   /** Another user may have written it, so a chunk is taken only if it has its SHA-256. */
@@ -25,7 +25,7 @@ function chunksOf({ chunks = "" }: { chunks?: string }): string[] {
 }
 
 /** Copies the chunks that the disk has already into the files that want them, and leaves the rest in their runs. */
-export async function takeFromDonors(wanted: (Wanted & Staged)[], donors: Donor[]): Promise<void> {
+export async function reuseChunks(wanted: (FileRequest & Staged)[], donors: ChunkSource[]): Promise<void> {
   const places = new Map(
     donors.flatMap((donor) => chunksOf(donor).map((sum, chunk) => [sum, { ...donor, offset: chunk * CHUNK_BYTES }])),
   );

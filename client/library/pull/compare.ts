@@ -8,16 +8,16 @@ import { asFolder, foldersOf } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Plan, PlanFile } from "../../../protocol/wire/plans.ts";
 import { sumFiles } from "../local/file-sums.ts";
-import { stampOf } from "../local/stamp.ts";
+import { stampOf } from "../local/disk.ts";
 import { track } from "../observer.ts";
-import type { Donor } from "./delta.ts";
+import type { ChunkSource } from "../download/reuse.ts";
 import { othersAfter } from "./hub-cache.ts";
-import { Folders } from "./links.ts";
+import { Folders } from "./folders.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
 import {
   type FolderState,
-  type Held,
+  type PulledFile,
   kindOf,
   leavesOf,
   looksExecutable,
@@ -27,25 +27,25 @@ import {
 } from "./state.ts";
 
 /** How a folder differs from a plan. */
-export interface Survey {
+export interface FolderDiff {
   /** Right as they are. */
-  kept: Held[];
+  kept: PulledFile[];
   needed: PlanFile[];
   /** The paths that earlier pulls wrote, and that are to be replaced or removed. */
-  going: Set<string>;
+  outgoing: Set<string>;
   /** Where the folder has each content that is known, by digest. */
   locations: Map<string, string>;
-  donors: Donor[];
+  donors: ChunkSource[];
   others: FolderState[];
 }
 
-export async function survey(
+export async function compareFolder(
   dir: string,
   state: FolderState | undefined,
   plan: Plan,
   resolve: Resolver,
   options: PullOptions,
-): Promise<Survey> {
+): Promise<FolderDiff> {
   // Links must not stay where the worker now expects files of its own.
   const isUnlinking = state?.link && !options.link;
   const others = othersAfter(dir, state, plan.release);
@@ -58,28 +58,28 @@ export async function survey(
   const unknown = loose.filter(({ path }) => !known.has(path) && !isUnlinking);
   const [folders, wasWritten] = [new Folders(dir), writtenByPulls(state)];
   for (const held of await identify(dir, unknown, state, options))
-    known.set(held.path, folders.detourTo(held.path) && !wasWritten(held) ? { ...held, adopted: true } : held);
+    known.set(held.path, folders.junctionOf(held.path) && !wasWritten(held) ? { ...held, adopted: true } : held);
 
-  const isRight = (file: Held): boolean => isSame(file, known.get(file.path));
+  const isRight = (file: PulledFile): boolean => isSame(file, known.get(file.path));
   const kept = [...plan.files, ...unselected]
     .filter(isRight)
-    .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as Held) }));
+    .map(({ path, chunks }) => ({ chunks, ...(known.get(path) as PulledFile) }));
   const needed = plan.files.filter((file) => !isRight(file));
   const staying = new Set(leavesOf([...kept, ...others.flatMap(({ files }) => files)]));
-  const going = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
-  const isDropped = (path: string): boolean => going.has(path) && !planned.has(path);
-  for (const path of await usersOwn(dir, state?.files ?? [], isDropped, options)) going.delete(path);
-  await checkWayIsClear(
+  const outgoing = new Set(leavesOf(state?.files ?? []).filter((path) => !staying.has(path)));
+  const isDropped = (path: string): boolean => outgoing.has(path) && !planned.has(path);
+  for (const path of await usersOwn(dir, state?.files ?? [], isDropped, options)) outgoing.delete(path);
+  await checkNoObstacles(
     dir,
     needed.map(({ path, kind }) => (kind === "pack" || kind === "folder" ? asFolder(path) : path)).filter(Boolean),
-    going,
+    outgoing,
   );
   const whole = [...known.values()].filter(({ members }) => !members);
   const donors = (state?.files ?? []).map(({ path, chunks }) => ({ location: join(dir, path), chunks }));
   return {
     kept,
     needed,
-    going,
+    outgoing,
     donors,
     others,
     locations: new Map(whole.map(({ path, digest }) => [digest, join(dir, path)])),
@@ -87,7 +87,7 @@ export async function survey(
 }
 
 /** Tells whether a file that has just been read is one that the state lists as a pull's work. */
-function writtenByPulls(state: FolderState | undefined): (found: Held) => boolean {
+function writtenByPulls(state: FolderState | undefined): (found: PulledFile) => boolean {
   const written = pullsIn(state).flatMap(({ files }) => files.filter(({ adopted }) => !adopted));
   const marks = new Set(
     written.flatMap(
@@ -103,16 +103,16 @@ function writtenByPulls(state: FolderState | undefined): (found: Held) => boolea
  */
 async function usersOwn(
   dir: string,
-  files: Held[],
+  files: PulledFile[],
   isDropped: (path: string) => boolean,
   options: PullOptions,
 ): Promise<string[]> {
   const folders = new Folders(dir);
   const own = new Set<string>();
-  const doubtful = new Map<string, Held>();
+  const doubtful = new Map<string, PulledFile>();
   for (const held of files)
     for (const { path, stamp } of held.members ?? [held]) {
-      const stats = stamp && isDropped(path) && folders.detourTo(path) ? statsAt(dir, path) : undefined;
+      const stats = stamp && isDropped(path) && folders.junctionOf(path) ? statsAt(dir, path) : undefined;
       if (!stats?.isFile() || (!held.adopted && stamp === stampOf(stats))) continue;
       own.add(path);
       if (!held.adopted && !held.members) doubtful.set(path, held);
@@ -123,17 +123,17 @@ async function usersOwn(
   return [...own];
 }
 
-function isSame(file: Held, other: Held | undefined): boolean {
+function isSame(file: PulledFile, other: PulledFile | undefined): boolean {
   return other?.digest === file.digest && kindOf(other) === kindOf(file);
 }
 
 /** Reads the files that stand where the plan's would, and are the right size, to learn what they hold. */
 async function identify(
   dir: string,
-  files: Held[],
+  files: PulledFile[],
   state: FolderState | undefined,
   options: PullOptions,
-): Promise<Held[]> {
+): Promise<PulledFile[]> {
   // On some filesystems every file looks executable, so the mode counts only where a release has set it.
   const executables = new Set(
     [...files, ...(state?.files ?? [])].flatMap(({ path, kind }) => (kind === "executable" ? [path] : [])),
@@ -142,7 +142,7 @@ async function identify(
   const candidates = files.flatMap(({ path, size }) => {
     const stats = statsAt(dir, path);
     const kind = executables.has(path) && looksExecutable(stats) ? ("executable" as const) : undefined;
-    const isCandidate = stats?.isFile() && Number(stats.size) === size && folders.leadTo(path);
+    const isCandidate = stats?.isFile() && Number(stats.size) === size && folders.canEnter(path);
     return stats && isCandidate ? [{ path, size, kind, stamp: stampOf(stats), location: join(dir, path) }] : [];
   });
   const summed = await sumFiles(
@@ -159,11 +159,11 @@ async function identify(
 
 /** Files outside the selection stay if the release has them unchanged. Otherwise the folder would mix two releases. */
 async function stillInRelease(
-  others: Held[],
+  others: PulledFile[],
   { release }: Plan,
   resolve: Resolver,
   { signal }: PullOptions,
-): Promise<Held[]> {
+): Promise<PulledFile[]> {
   const listed = new Map<string, PlanFile>();
   for (const page of inPages(others, PAGE_FILES)) {
     const paths = page.map(({ path }) => path);
@@ -174,7 +174,7 @@ async function stillInRelease(
 }
 
 /** Finds, before any byte is fetched, the worker's own files that stand where the release needs a folder or a file. */
-export async function checkWayIsClear(dir: string, paths: string[], going: Set<string>): Promise<void> {
+export async function checkNoObstacles(dir: string, paths: string[], outgoing: Set<string>): Promise<void> {
   const inTheWay = (path: string, of: string): WarmstartError =>
     new WarmstartError(
       "conflict",
@@ -183,8 +183,8 @@ export async function checkWayIsClear(dir: string, paths: string[], going: Set<s
     );
   const folders = new Folders(dir);
   for (const folder of new Set(paths.flatMap(foldersOf))) {
-    const found = folders.kindOf(folder) === "closed" && folders.leadTo(folder) && statsAt(dir, folder);
-    if (!found || going.has(folder)) continue;
+    const found = folders.kindOf(folder) === "closed" && folders.canEnter(folder) && statsAt(dir, folder);
+    if (!found || outgoing.has(folder)) continue;
     if (!found.isSymbolicLink()) throw inTheWay(folder, "a folder of the release");
     throw new WarmstartError(
       "conflict",
@@ -193,12 +193,12 @@ export async function checkWayIsClear(dir: string, paths: string[], going: Set<s
     );
   }
   for (const path of paths) {
-    if (path.endsWith("/") || !folders.leadTo(path) || !statsAt(dir, path)?.isDirectory()) continue;
+    if (path.endsWith("/") || !folders.canEnter(path) || !statsAt(dir, path)?.isDirectory()) continue;
     const entries = await readdir(join(dir, path), { recursive: true, withFileTypes: true });
     const inside = entries
       .filter((entry) => !entry.isDirectory())
       .map((entry) => relative(dir, join(entry.parentPath, entry.name)));
-    const own = inside.find((file) => !going.has(file));
+    const own = inside.find((file) => !outgoing.has(file));
     if (own) throw inTheWay(own, `the release's file ${JSON.stringify(path)}`);
   }
 }

@@ -1,3 +1,7 @@
+import { codeOf } from "../../../protocol/errors.ts";
+import { PAGE_FILES } from "../../../protocol/limits.ts";
+import type { PlanFile } from "../../../protocol/wire/plans.ts";
+import type { Item } from "./spans.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { backoffMs } from "../../../protocol/waiting.ts";
@@ -47,7 +51,7 @@ export class Failover {
   }
 
   /** Counts a failure against the span, and gives how long it should wait. Throws when there is nothing left to try. */
-  record(span: Span, source: Source, error: unknown, now: number): number {
+  noteFailure(span: Span, source: Source, error: unknown, now: number): number {
     const { item, failures } = span;
     const fault = error instanceof Fault ? error : undefined;
     const score = (failures.get(identityOf(source)) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
@@ -78,5 +82,67 @@ export class Failover {
     if (last && last.until > now) return;
     const forMs = last ? last.forMs * AVOID_GROWTH : AVOID_STORE_MS;
     this.#avoided.set(store, { until: now + forMs, forMs });
+  }
+}
+
+/** Gets new sources for these paths, from the same release. */
+export type Renew = (paths: string[], signal: AbortSignal) => Promise<PlanFile[]>;
+
+/** How often a download asks whether the region's replica has become ready. */
+const LOOK_FOR_REPLICA_MS = 2000;
+
+/** Keeps the sources of a download fresh. It goes by the stores' answers and never by the clock, which may be wrong. */
+export class Renewal {
+  #unfinished: Item[];
+  #running: Promise<void> | undefined;
+  #lookedAt = performance.now();
+
+  constructor(
+    items: readonly Item[],
+    private readonly renew: Renew,
+    private readonly signal: AbortSignal,
+  ) {
+    this.#unfinished = items.toSorted((a, b) => a.blocksLeft - b.blocksLeft);
+  }
+
+  /** Renews this file and those that come next, in one request that all who need it share. */
+  async refresh(item: Item): Promise<void> {
+    const stale = item.file;
+    await this.#running;
+    if (item.file !== stale) return;
+    this.#running ??= this.#request(item).finally(() => {
+      this.#running = undefined;
+    });
+    await this.#running;
+  }
+
+  /** Moves a long download over to the region's replica once there is one. If that fails, it stays where it is. */
+  lookForReplicas(now: number): void {
+    if (this.#running || now - this.#lookedAt < LOOK_FOR_REPLICA_MS) return;
+    this.#lookedAt = now;
+    const cold = this.#unfinished.find(({ file, blocksLeft }) => file.filling && blocksLeft > 0);
+    if (cold) this.refresh(cold).catch(() => {});
+  }
+
+  async #request(first: Item): Promise<void> {
+    this.#unfinished = this.#unfinished.filter(({ blocksLeft }) => blocksLeft > 0);
+    const items = [...new Set([first, ...this.#unfinished.slice(0, PAGE_FILES - 1)])];
+    try {
+      const files = new Map(
+        (
+          await this.renew(
+            items.map(({ file }) => file.path),
+            this.signal,
+          )
+        ).map((file) => [file.path, file]),
+      );
+      for (const item of items) {
+        const file = files.get(item.file.path);
+        if (file?.digest === item.file.digest && file.sources.length > 0) item.file = file;
+      }
+    } catch (error) {
+      // The old URLs may yet work, and the span's own count of failures bounds the wait.
+      if (codeOf(error) !== "unavailable") throw error;
+    }
   }
 }
