@@ -129,3 +129,10 @@ export const releaseFiles = pgTable(
 
 export type EndpointRow = typeof endpoints.$inferSelect;
 export type ReleaseRow = typeof releases.$inferSelect;
+
+/** True of the row in `releases` that a rollback goes to. A previous release that is the newer one was rolled back from. */
+export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
+  select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
+
+/** True of the release `r` while it may be read, and holds on to its versions. */
+export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

@@ -1,6 +1,6 @@
 import { eq } from "drizzle-orm";
 import { endpoints } from "../schema/endpoints.ts";
-import { attachedVolumes, currentReleases } from "../server/core/endpoints/lookup.ts";
+import { attachedVolumes, currentReleases } from "../server/core/accounts/endpoints.ts";
 import { isWarm, switchIfWarm } from "../server/core/endpoints/switching.ts";
 import { endWarmUp } from "../server/core/endpoints/warm-up.ts";
 import { type Warming, warmingOf } from "../server/core/endpoints/warming.ts";

@@ -8,7 +8,7 @@ import { FINGERPRINT, fingerprintOf, secretsOf } from "./accounts/sealing.ts";
 import type { Context } from "./context.ts";
 import { only, type Transaction, transact } from "./database.ts";
 import { enqueue, newJob } from "./jobs/queue.ts";
-import { INSTALLATION_ID } from "./records/noting.ts";
+import { INSTALLATION_ID } from "./records/outbox.ts";
 
 const LEAST_LENGTH = {
   WARMSTART_ADMIN_KEY: 24,

@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseConfiguration } from "../../server/core/configuration/parse.ts";
-import { orderSources, reachOf } from "../../server/core/plans/routing.ts";
+import { orderSources, searchAreaOf } from "../../server/core/copies/routing.ts";
 import { loadConfiguration } from "../../server/runtimes/node/configuration.ts";
 import { scratch } from "../support/files.ts";
 
@@ -96,10 +96,10 @@ test("sources go by own region, near regions, then home, with a store that is do
 
 test("the copies that a resolve leaves in the database are those that no source would come from", () => {
   const stores = [...clean.stores.keys()];
-  expect(reachOf(clean, clean.regions[0], []).stores).not.toContain("kansas");
+  expect(searchAreaOf(clean, clean.regions[0], []).stores).not.toContain("kansas");
   for (const region of [undefined, ...clean.regions]) {
     for (const home of stores) {
-      const reach = reachOf(clean, region, [{ id: `volume on ${home}` }]);
+      const reach = searchAreaOf(clean, region, [{ id: `volume on ${home}` }]);
       const all = stores.map((store) => ({ store, isAtHome: store === home }));
       for (const copies of [all, ...all.map((copy) => [copy])]) {
         const near = copies.filter(

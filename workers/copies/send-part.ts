@@ -5,7 +5,7 @@ import type { Context } from "../../server/core/context.ts";
 import { type Placed, readyCopies } from "../../server/core/copies/copies.ts";
 import { readCopy } from "../../server/core/copies/objects.ts";
 import { requestRecheck } from "../../server/core/copies/repair.ts";
-import { orderSources } from "../../server/core/plans/routing.ts";
+import { orderSources } from "../../server/core/copies/routing.ts";
 import { plannedRead } from "../../server/core/reporting/usage/counts.ts";
 import { downStores, storeNamed } from "../../server/core/volumes/stores.ts";
 import type { ByteStream, UploadRef } from "../../server/stores/store.ts";

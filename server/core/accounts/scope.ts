@@ -5,8 +5,8 @@ import { nameMatcher } from "../../../protocol/globs.ts";
 import { describeScope } from "../../../protocol/keys.ts";
 import type { Scope, ScopeRequest } from "../../../protocol/wire/accounts.ts";
 import type { Database } from "../database.ts";
-import { endpointsMounting } from "../endpoints/lookup.ts";
 import type { Caller } from "./caller.ts";
+import { endpointsMounting } from "./endpoints.ts";
 
 /** Models alone bring all their tags, and tags alone are of any model. Whatever else is not named is left out. */
 export function scopeFrom({ models, tags, endpoints = [] }: ScopeRequest): Scope {

@@ -6,7 +6,7 @@ import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { noteReplacement } from "../records/noting.ts";
+import { addCopyRecord } from "../records/outbox.ts";
 
 /** A copy with what it holds and where it is. */
 export interface Placed {
@@ -124,7 +124,7 @@ export async function replaceDamaged(ctx: Context, tx: Transaction, ready: CopyR
   await discardCopies(ctx, tx, isDamaged);
   // Other copies may have been kept only to restore it from.
   await tx.update(blobs).set({ mayBeLoose: true }).where(eq(blobs.id, ready.blobId));
-  await noteReplacement(ctx, tx, ready);
+  await addCopyRecord(ctx, tx, ready);
 }
 
 export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {

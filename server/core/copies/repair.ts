@@ -4,10 +4,10 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { mayWorkerRead } from "../accounts/worker-reads.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { mayWorkerRead } from "../plans/worker-reads.ts";
 import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */

@@ -2,12 +2,12 @@ import { eq } from "drizzle-orm";
 import { formatSize } from "../../../protocol/quantities.ts";
 import { attachments, type EndpointRow } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
+import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { freeName, volumesOf } from "../volumes/lookup.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
-import { attachedVolumes, currentReleases } from "./lookup.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
 const RELEASES_PER_VOLUME = 3;

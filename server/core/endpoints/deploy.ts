@@ -6,6 +6,7 @@ import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints
 import { endpoints } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope, requireNoScope } from "../accounts/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
@@ -14,7 +15,6 @@ import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { attachVolumes, setAttachments } from "./attach.ts";
 import { type Contents, contentsOf, sameVersions } from "./contents.ts";
-import { currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles, switchTo } from "./releases.ts";
 import { keepWarm, mountsAfter, rollOut } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";

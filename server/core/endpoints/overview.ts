@@ -3,7 +3,14 @@ import { groupBy } from "../../../protocol/batches.ts";
 import { formatMount } from "../../../protocol/names.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
-import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import {
+  attachments,
+  type EndpointRow,
+  endpoints,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
@@ -11,7 +18,6 @@ import type { Database } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { totalsOfAll } from "../volumes/capacity.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
-import { IS_ROLLBACK_TARGET } from "./lookup.ts";
 import { warmthOfAll } from "./warmth.ts";
 
 export function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {

@@ -3,10 +3,10 @@ import type { Placement } from "../../../protocol/wire/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import type { Home } from "../copies/routing.ts";
+import { homeOutOfReach, homesOf } from "../copies/routing.ts";
 import type { Database } from "../database.ts";
 import { only, rows } from "../database.ts";
-import type { Home } from "../plans/routing.ts";
-import { homeOutOfReach, homesOf } from "../plans/routing.ts";
 
 /** Where an endpoint's workers may run, and where they would start warm. */
 export async function placementOf(

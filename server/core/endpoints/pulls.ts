@@ -4,7 +4,7 @@ import { asJson, type Database, fromNow, rows } from "../database.ts";
 export const RECENT_PULLS_MS = 3600_000;
 
 /** Adds counts of pulls, by release, to this minute's. */
-export async function recordPulls(db: Database, pulls: Map<string, number>): Promise<void> {
+export async function savePulls(db: Database, pulls: Map<string, number>): Promise<void> {
   await db.execute(sql`
     insert into pulls (release_id, minute, count)
     select id, date_trunc('minute', now()), value::int from jsonb_each_text(${asJson(Object.fromEntries(pulls))})

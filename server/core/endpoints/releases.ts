@@ -12,11 +12,11 @@ import {
   releases,
   releaseVersions,
 } from "../../../schema/endpoints.ts";
+import { attachedVolumes } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import type { Contents } from "./contents.ts";
-import { attachedVolumes } from "./lookup.ts";
 
 // Everything here needs the account's lock.
 

@@ -2,16 +2,22 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import {
+  type EndpointRow,
+  endpoints,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { currentReleases, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
-import { currentReleases, IS_ROLLBACK_TARGET, requireEndpoint } from "./lookup.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";

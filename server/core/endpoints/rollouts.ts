@@ -5,12 +5,12 @@ import type { Rollout } from "../../../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import type { ModelRow } from "../../../schema/models.ts";
+import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { type Contents, contentsOf, isAsMounted, sameVersions } from "./contents.ts";
 import { afterRollback, type Change } from "./held-back.ts";
-import { currentReleases, endpointsMounting } from "./lookup.ts";
 import { addRelease, cancelWarming, switchTo } from "./releases.ts";
 
 /** Starts the job that fills an endpoint's regions, and switches it once they are warm. */

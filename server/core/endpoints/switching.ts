@@ -4,10 +4,10 @@ import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { clamp } from "../../../protocol/quantities.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { currentReleases } from "../accounts/endpoints.ts";
 import { recordChange, theService } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
-import { currentReleases } from "./lookup.ts";
 import { switchTo } from "./releases.ts";
 import { coldBlobs } from "./warmth.ts";
 

@@ -6,6 +6,7 @@ import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
@@ -15,7 +16,6 @@ import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
-import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 

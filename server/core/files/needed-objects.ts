@@ -6,6 +6,7 @@ import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { ChangeCheck } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
@@ -13,7 +14,6 @@ import type { Context } from "../context.ts";
 import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "../copies/copies.ts";
 import { lookAtObjects } from "../copies/objects.ts";
 import { type Database, rows, transact } from "../database.ts";
-import { IS_READABLE } from "../endpoints/lookup.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { isInReach, pathOn, type Reach } from "../volumes/overlap.ts";
 

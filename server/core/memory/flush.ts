@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { messageOf } from "../../../protocol/errors.ts";
 import type { Context } from "../context.ts";
 import { asJson } from "../database.ts";
-import { recordPulls } from "../endpoints/pulls.ts";
+import { savePulls } from "../endpoints/pulls.ts";
 import { recordKeyUses } from "../keys/key-uses.ts";
 import { recordColdStarts } from "../reporting/cold-starts/recording.ts";
 import { recordUse } from "../reporting/usage/recording.ts";
@@ -31,7 +31,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
       );
     }
     if (uses.size > 0) await recordUse(db, uses);
-    if (pulls.size > 0) await recordPulls(db, pulls);
+    if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await recordColdStarts(db, [...coldStarts.values()]);
   } catch (error) {
     log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });

@@ -1,31 +1,28 @@
 // A version as plain files, for the protocols whose clients know nothing of plans.
 
-import type { SQL } from "drizzle-orm";
-import { and, eq, inArray, sql } from "drizzle-orm";
+import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { ignoring } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { parseRef } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { models } from "../../../schema/models.ts";
 import type { Listing } from "../../stores/listing.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { findEndpoint } from "../accounts/endpoints.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, isoOf, only, rows } from "../database.ts";
-import { findEndpoint, IS_READABLE } from "../endpoints/lookup.ts";
+import { arrayOf, type Database, isoOf, only, rows } from "../database.ts";
 import { contentTypeOf } from "../files/listing.ts";
 import { walk } from "../files/walk.ts";
 import { mapPage } from "../pages.ts";
-import type { FileList } from "../plans/files.ts";
-import { listPage, locate } from "../plans/files.ts";
+import { type FileList, listPage, locate } from "../plans/files.ts";
 import { targetOfModel } from "../plans/resolve-model.ts";
-import type { Target } from "../plans/route-files.ts";
-import { countResolve, countsOf, routeFiles } from "../plans/route-files.ts";
-import { reachOf } from "../plans/routing.ts";
+import { countResolve, countsOf, routeFiles, type Target } from "../plans/route-files.ts";
 import { IS_LISTED, isNamedInAnyCase } from "./lookup.ts";
 
 export interface OpenVersion {
@@ -177,7 +174,7 @@ export async function routeFile(
   isCounted: boolean,
 ): Promise<Content> {
   const from = findRegion(ctx.configuration.regions, region ?? "");
-  const reach = reachOf(ctx.configuration, from, target.homes);
+  const reach = searchAreaOf(ctx.configuration, from, target.homes);
   const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "", reach);
   const routing = await routeFiles(ctx, target, files, from);
   if (isCounted) countResolve(ctx, countsOf(routing));

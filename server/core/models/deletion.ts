@@ -9,7 +9,7 @@ import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
@@ -53,7 +53,7 @@ export async function retireVersions(
     tags: retired.flatMap(({ deletedTags }) => deletedTags),
     restorableUntil: retired[0]?.deleteAt?.toISOString(),
   };
-  if (retired.length > 0) await noteModel(ctx, tx, model, change);
+  if (retired.length > 0) await addModelRecord(ctx, tx, model, change);
   return change;
 }
 
@@ -79,7 +79,7 @@ export async function deleteModel(
       const reason = needs.tags.get(tag);
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
-      await noteModel(ctx, tx, model, { tags: [tag] });
+      await addModelRecord(ctx, tx, model, { tags: [tag] });
       await recordChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
       return { model: name, versions: [], tags: [tag] };
     }
@@ -134,7 +134,7 @@ export async function restoreModel(
     );
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
-    await noteModel(ctx, tx, model, touched);
+    await addModelRecord(ctx, tx, model, touched);
     return audited(tx, caller, "version.restore", { model: name, ...touched });
   });
   return onceRecorded(ctx, accountId, change);

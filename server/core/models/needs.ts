@@ -1,7 +1,8 @@
 import { sql } from "drizzle-orm";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { ModelRow } from "../../../schema/models.ts";
+import { endpointsMounting } from "../accounts/endpoints.ts";
 import { type Database, rows } from "../database.ts";
-import { endpointsMounting, IS_READABLE } from "../endpoints/lookup.ts";
 import { requireVersion } from "./lookup.ts";
 
 /** Why each of a model's tags and versions that endpoints need cannot be deleted. */

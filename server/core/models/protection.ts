@@ -13,7 +13,7 @@ import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { rows, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { isInReach } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
@@ -63,7 +63,7 @@ export async function setProtection(
     if (model.isProtected === isProtected) return;
     await tx.update(models).set({ isProtected }).where(eq(models.id, model.id));
     await recordChange(tx, { ...caller, accountId }, isProtected ? "model.protect" : "model.unprotect", name);
-    await noteModel(ctx, tx, model);
+    await addModelRecord(ctx, tx, model);
   });
   return onceRecorded(ctx, accountId, { model: name, protected: isProtected });
 }

@@ -9,7 +9,7 @@ import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts"
 import { recordChange, theService } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
@@ -54,7 +54,7 @@ export async function applyRetention(ctx: Context, tx: Transaction, model: Model
   if (expired.tags.length + expired.versionIds.length === 0) return { model: model.name, versions: [], tags: [] };
   const change = await retireVersions(ctx, tx, model, expired.versionIds);
   await tx.delete(tags).where(and(eq(tags.modelId, model.id), sql`name = any(${arrayOf(expired.tags, "text")})`));
-  if (expired.tags.length > 0) await noteModel(ctx, tx, model, { tags: expired.tags });
+  if (expired.tags.length > 0) await addModelRecord(ctx, tx, model, { tags: expired.tags });
   await recordChange(tx, theService(model.accountId), "retention.apply", model.name, {
     versions: change.versions,
     tags: expired.tags,
@@ -88,7 +88,7 @@ export async function setRetention(
     const model = await requireModel(tx, accountId, name);
     if (retention) checkIsUnprotected(model, "it takes no retention rule");
     await tx.update(models).set({ retention }).where(eq(models.id, model.id));
-    await noteModel(ctx, tx, model);
+    await addModelRecord(ctx, tx, model);
     await recordChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
     return applyRetention(ctx, tx, { ...model, retention });
   });

@@ -10,7 +10,7 @@ import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { followersBehind, rollOutToFollowers } from "../endpoints/rollouts.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
 import { applyRetentionAfter } from "./retention.ts";
@@ -77,7 +77,7 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
       );
     }
     const move = await setTag(ctx, tx, caller, model, tag, version, request);
-    if (move.previous !== move.version) await noteModel(ctx, tx, model, { tags: [tag] });
+    if (move.previous !== move.version) await addModelRecord(ctx, tx, model, { tags: [tag] });
     await applyRetentionAfter(ctx, tx, caller, model);
     return move;
   });

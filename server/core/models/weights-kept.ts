@@ -10,8 +10,8 @@ import { sum } from "../../../protocol/quantities.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import type { EndpointRow } from "../../../schema/endpoints.ts";
 import { type ModelRow, type VersionRow, versionFiles } from "../../../schema/models.ts";
+import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Database } from "../database.ts";
-import { currentReleases, endpointsMounting } from "../endpoints/lookup.ts";
 import { anyVersion } from "./lookup.ts";
 
 interface Part {

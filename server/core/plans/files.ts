@@ -10,10 +10,10 @@ import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { STANDING } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
+import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
-import type { Reach } from "./routing.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
@@ -54,7 +54,7 @@ export async function listPage(
   all: FileList,
   request: ResolveRequest,
   after: string,
-  reach: Reach,
+  reach: SearchArea,
 ): Promise<{ files: ListedFile[]; isLast: boolean }> {
   // A reader that has not asked for folders would write an empty file in the place of each.
   const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;

@@ -7,6 +7,7 @@ import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
+import { searchAreaOf } from "../copies/routing.ts";
 import { arrayOf } from "../database.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import type { ListedCopy } from "./files.ts";
@@ -14,7 +15,6 @@ import { globWarnings, type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
-import { reachOf } from "./routing.ts";
 import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
 import { chooseTensors } from "./tensors.ts";
 
@@ -51,7 +51,7 @@ export async function makePlan(
     list,
     hasMoreTensors ? { ...request, paths: undefined } : request,
     after,
-    reachOf(ctx.configuration, region, target.homes),
+    searchAreaOf(ctx.configuration, region, target.homes),
   );
   const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const unmatched = await globWarnings(ctx.db, all, request, files.length > 0);

@@ -2,16 +2,16 @@ import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type Caller, hiddenFrom } from "../accounts/caller.ts";
+import { requireEndpoint } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
+import { homesOf } from "../copies/routing.ts";
 import { preparedRows } from "../database.ts";
-import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
-import type { Target } from "./route-files.ts";
-import { CACHES, countResolve } from "./route-files.ts";
-import { homesOf } from "./routing.ts";
+import { CACHES, countResolve, type Target } from "./route-files.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {

@@ -6,14 +6,14 @@ import { copies } from "../../../schema/blobs.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { findCopies } from "../copies/copies.ts";
+import type { Home } from "../copies/routing.ts";
+import { cacheFor, homeOutOfReach, orderSources } from "../copies/routing.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import type { ReadKey } from "../memory/tally.ts";
 import { readKey } from "../memory/tally.ts";
 import type { Use } from "../reporting/usage/counts.ts";
 import { addUse, plannedRead } from "../reporting/usage/counts.ts";
 import type { FileList, ListedCopy, ListedFile } from "./files.ts";
-import type { Home } from "./routing.ts";
-import { cacheFor, homeOutOfReach, orderSources } from "./routing.ts";
 
 /** A network volume that a miss may fill. */
 export interface Cache {

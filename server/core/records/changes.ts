@@ -14,7 +14,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, inBase64, only, rows, type Transaction, transact } from "../database.ts";
 import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./content.ts";
-import { addRecord, placeOf } from "./noting.ts";
+import { addRecord, placeOf } from "./outbox.ts";
 
 type Change = Omit<typeof unrecorded.$inferSelect, "id" | "accountId" | "createdAt">;
 
@@ -34,7 +34,7 @@ export async function withoutRecords<T>(tx: Transaction, work: () => PromiseLike
 }
 
 /** Notes one record of what has changed in an account, with its files or without. True if there may be more. */
-export function noteChanges(ctx: Context, accountId: string, what: "state" | "all"): Promise<boolean> {
+export function addStateRecords(ctx: Context, accountId: string, what: "state" | "all"): Promise<boolean> {
   return transact(ctx, async (tx) => {
     // The account's lock, so that no endpoint is read in the middle of a change.
     const { homeId } = only(

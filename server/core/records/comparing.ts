@@ -6,7 +6,7 @@ import { records } from "../../../schema/records.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database } from "../database.ts";
 import { storeNamed } from "../volumes/stores.ts";
-import { INSTALLATION_ID } from "./noting.ts";
+import { INSTALLATION_ID } from "./outbox.ts";
 
 const COMPARED_TO = "records_compared_to";
 const NAMES_AT_ONCE = 1000;

@@ -16,7 +16,7 @@ import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../volumes/stores.ts";
-import { hasUnrecordedState, noteChanges } from "./changes.ts";
+import { addStateRecords, hasUnrecordedState } from "./changes.ts";
 import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./content.ts";
 
 /** How long an answer waits for its records. It is well within a client's patience, and the job does the rest. */
@@ -117,7 +117,7 @@ export async function writeRecords(
 /** Gets all that has changed in an account so far into the global store. False if it stopped before the end. */
 export async function recordAccount(ctx: Context, accountId: string, shouldStop: () => boolean): Promise<boolean> {
   for (;;) {
-    const hasMore = await noteChanges(ctx, accountId, "all");
+    const hasMore = await addStateRecords(ctx, accountId, "all");
     if (!(await writeRecords(ctx, eq(records.accountId, accountId), shouldStop))) return false;
     if (!hasMore) return true;
     if (shouldStop()) return false;
@@ -151,7 +151,7 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
       const isDue = sql`(${hasUnrecordedState(accountId)} or exists (select from records where body is not null and ${isAwaited}))`;
       const isUp = sql`name = ${ctx.configuration.globalStore} and problem is null`;
       if ((await rows(ctx.db, sql`select from stores where ${isUp} and ${isDue}`)).length === 0) return;
-      while ((await noteChanges(ctx, accountId, "state")) && !isLate);
+      while ((await addStateRecords(ctx, accountId, "state")) && !isLate);
       await writeRecords(ctx, isAwaited, () => isLate);
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);

@@ -17,7 +17,7 @@ import type { Database } from "../database.ts";
 import { transact } from "../database.ts";
 import { resetTagTimes } from "../models/tag-times.ts";
 import { withoutRecords } from "../records/changes.ts";
-import { INSTALLATION_ID } from "../records/noting.ts";
+import { INSTALLATION_ID } from "../records/outbox.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/checks/tables.ts";
 import { recoverFiles } from "./files.ts";

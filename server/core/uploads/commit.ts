@@ -21,7 +21,7 @@ import { checkNameIsFree, findModel, taggedVersion } from "../models/lookup.ts";
 import { addPublish } from "../models/publish-history.ts";
 import { applyRetentionAfter } from "../models/retention.ts";
 import { setTag } from "../models/tags.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 import { checkNotBesideTopPack, dropFilledFolders } from "./inheritance.ts";
@@ -74,12 +74,12 @@ export async function makeVersion(
   await recordChange(tx, caller, "version.publish", model.name, facts);
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash ?? null;
   if (current !== null && current !== target.tagWas && current !== version.hash) {
-    await noteModel(ctx, tx, model, touched);
+    await addModelRecord(ctx, tx, model, touched);
     // Not thrown, so that the version stays.
     return closePublish(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
   }
   const { rollouts } = await setTag(ctx, tx, caller, model, target.tag, version, target);
-  await noteModel(ctx, tx, model, { ...touched, tags: [target.tag] });
+  await addModelRecord(ctx, tx, model, { ...touched, tags: [target.tag] });
   await applyRetentionAfter(ctx, tx, caller, model);
   const { hash, files, bytes } = version;
   const published = {

@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Finding } from "../../../../protocol/wire/upkeep.ts";
 import { STANDING } from "../../../../schema/blobs.ts";
+import { IS_READABLE } from "../../../../schema/endpoints.ts";
 import { IS_REFERENCED } from "../../collection/references.ts";
 import { type Database, rows } from "../../database.ts";
-import { IS_READABLE } from "../../endpoints/lookup.ts";
 
 /** Of each kind. One cause can break a million rows. */
 export const MOST_FINDINGS = 100;

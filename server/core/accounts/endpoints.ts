@@ -1,3 +1,5 @@
+// Look-ups of an account's endpoints. They are in this low layer because keys, models and files need them too.
+
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { ModelSubject } from "../../../protocol/names.ts";
@@ -68,10 +70,3 @@ export function endpointsMounting(db: Database, accountId: string, subject: Mode
     .where(and(eq(endpoints.accountId, accountId), hasMount(subject)))
     .orderBy(endpoints.name);
 }
-
-/** True of the row in `releases` that a rollback goes to. A previous release that is the newer one was rolled back from. */
-export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
-  select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
-
-/** True of the release `r` while it may be read, and holds on to its versions. */
-export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

@@ -65,7 +65,7 @@ export interface Touched {
 }
 
 /** Notes a model's settings, and the state of what a change has touched. Needs the account's lock, which orders them. */
-export async function noteModel(ctx: Context, tx: Transaction, { id }: ModelRow, touched: Touched = {}): Promise<void> {
+export async function addModelRecord(ctx: Context, tx: Transaction, { id }: ModelRow, touched: Touched = {}): Promise<void> {
   const { published } = touched;
   const model = only(await tx.select().from(models).where(eq(models.id, id)));
   const hashes = arrayOf([...(touched.versions ?? []), ...(published ? [published.hash] : [])], "text");
@@ -101,7 +101,7 @@ export async function noteModel(ctx: Context, tx: Transaction, { id }: ModelRow,
 }
 
 /** Notes a home copy that has taken a damaged one's place, if any version has its blob. Needs the blob's lock. */
-export async function noteReplacement(
+export async function addCopyRecord(
   ctx: Context,
   tx: Transaction,
   { id, object, blobId, volumeId }: CopyRow,
