@@ -46,7 +46,11 @@ export interface SearchArea {
 }
 
 /** Lets a resolve leave other regions' replicas in the database, so that its cost does not grow with the regions. */
-export function searchAreaOf({ stores }: Configuration, region: Region | undefined, homes: readonly Home[]): SearchArea {
+export function searchAreaOf(
+  { stores }: Configuration,
+  region: Region | undefined,
+  homes: readonly Home[],
+): SearchArea {
   const nearby = [undefined, region?.name, ...(region?.near ?? [])];
   return {
     stores: [...stores].filter(([, store]) => nearby.includes(store.region)).map(([name]) => name),

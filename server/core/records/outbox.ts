@@ -65,7 +65,12 @@ export interface Touched {
 }
 
 /** Notes a model's settings, and the state of what a change has touched. Needs the account's lock, which orders them. */
-export async function addModelRecord(ctx: Context, tx: Transaction, { id }: ModelRow, touched: Touched = {}): Promise<void> {
+export async function addModelRecord(
+  ctx: Context,
+  tx: Transaction,
+  { id }: ModelRow,
+  touched: Touched = {},
+): Promise<void> {
   const { published } = touched;
   const model = only(await tx.select().from(models).where(eq(models.id, id)));
   const hashes = arrayOf([...(touched.versions ?? []), ...(published ? [published.hash] : [])], "text");
