@@ -1,15 +1,15 @@
 import { closeSync, fchmodSync, fstatSync, openSync, readSync, writeFileSync } from "node:fs";
 import { mkdir, open } from "node:fs/promises";
 import { Header, type HeaderData } from "tar/header";
+import { Pax } from "tar/pax";
 import { badSource, WarmstartError } from "../../protocol/errors.ts";
 import { MAX_LINK_BYTES, MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, comparePaths } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
 import type { PlanFile } from "../../protocol/wire/plans.ts";
-import { makeMarkedLink } from "./pull/folders.ts";
-import { Pax } from "tar/pax";
-import { changed, type Pack, type PackEntry, type SourceFile } from "./local/scan.ts";
 import { inSlices, stampOf } from "./local/disk.ts";
+import { changed, type Pack, type PackEntry, type SourceFile } from "./local/scan.ts";
+import { makeMarkedLink } from "./pull/folders.ts";
 
 export const TAR_BLOCK = 512;
 const WRITE_BYTES = 2 ** 20;

@@ -1,11 +1,24 @@
-import { rmSync, type Stats, statSync } from "node:fs";
-import { chmod, chown, lstat, mkdir, readdir, readFile, rename, rm, stat, statfs, utimes, writeFile } from "node:fs/promises";
-import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
-import { sleep } from "../../../protocol/waiting.ts";
 import { randomUUID } from "node:crypto";
+import { rmSync, type Stats, statSync } from "node:fs";
+import {
+  chmod,
+  chown,
+  lstat,
+  mkdir,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  stat,
+  statfs,
+  utimes,
+  writeFile,
+} from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
+import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { parseSize, sum } from "../../../protocol/quantities.ts";
+import { sleep } from "../../../protocol/waiting.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
@@ -223,7 +236,6 @@ export function cacheFrom(
 
 // A cache is shared by whoever may write to its top folder. They can add and remove each other's files, and cannot
 // write to them. So a file's owner says who chose its bytes.
-
 
 const [SETGID, STICKY] = [0o2000, 0o1000];
 /** Another user may have made a folder this moment, and be about to open it up. */

@@ -3,11 +3,11 @@ import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { runsOf } from "../../../protocol/runs.ts";
+import { readAt, withFile } from "../local/disk.ts";
+import type { Staged } from "../pull/stage.ts";
 import { isRightBlock } from "./block-check.ts";
 import { fileSink } from "./sinks.ts";
 import type { FileRequest } from "./spans.ts";
-import { readAt, withFile } from "../local/disk.ts";
-import type { Staged } from "../pull/stage.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
 export interface ChunkSource {

@@ -1,11 +1,11 @@
-import { BLOCK_BYTES, blockCount, pieceOf } from "../../../protocol/checksums.ts";
-import type { Item, Sink } from "./spans.ts";
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
+import { BLOCK_BYTES, blockCount, pieceOf } from "../../../protocol/checksums.ts";
 import { type Run, runsOf } from "../../../protocol/runs.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, writeAt } from "../local/disk.ts";
 import { isRightBlock } from "./block-check.ts";
+import type { Item, Sink } from "./spans.ts";
 
 /** Writes blocks into a file, which is open only from its first block to its last. */
 export function fileSink(location: string): Sink {

@@ -1,13 +1,10 @@
-import { codeOf } from "../../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import type { PlanFile } from "../../../protocol/wire/plans.ts";
-import type { Item } from "./spans.ts";
-import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { backoffMs } from "../../../protocol/waiting.ts";
-import type { Source } from "../../../protocol/wire/plans.ts";
+import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { Fault, type FaultKind } from "./faults.ts";
-import type { Span } from "./spans.ts";
+import type { Item, Span } from "./spans.ts";
 
 /** How much a failure counts against a source. One that is merely unlucky counts 1. */
 const WEIGHTS: Partial<Record<FaultKind, number>> = { wrong: 3, stalled: 4 };

@@ -1,14 +1,12 @@
 // Reads and writes of large files. They go through the thread pool only where that pays.
 
-import { mkdtemp, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import type { BigIntStats } from "node:fs";
-import { setImmediate } from "node:timers/promises";
 import { readSync, writeSync } from "node:fs";
 import type { FileHandle } from "node:fs/promises";
-import { open } from "node:fs/promises";
-import { availableParallelism } from "node:os";
+import { mkdtemp, open, rm } from "node:fs/promises";
+import { availableParallelism, tmpdir } from "node:os";
+import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { codeOf } from "../../../protocol/errors.ts";
 
 /** With no more cores than this there is no idle one to hand a block to, and handing it over only cools its cache. */

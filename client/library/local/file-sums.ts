@@ -1,8 +1,15 @@
-import { Worker } from "node:worker_threads";
-import { type ByteRange, CHUNK_BYTES, chunkCount, digestOf, pieceOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { createHash } from "node:crypto";
 import { availableParallelism } from "node:os";
+import { Worker } from "node:worker_threads";
 import { inParallel, range } from "../../../protocol/batches.ts";
+import {
+  type ByteRange,
+  CHUNK_BYTES,
+  chunkCount,
+  digestOf,
+  pieceOf,
+  SHA256_BYTES,
+} from "../../../protocol/checksums.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { readAt, withFile } from "./disk.ts";
 

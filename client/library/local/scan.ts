@@ -22,8 +22,8 @@ import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "
 import { counted } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import { holdsCredentials } from "./credentials.ts";
-import { executablesAmong, type FoundFile } from "./executables.ts";
 import { stampOf } from "./disk.ts";
+import { executablesAmong, type FoundFile } from "./executables.ts";
 
 export interface SourceFile extends Listed {
   kind?: FileKind;

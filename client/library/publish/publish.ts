@@ -23,10 +23,9 @@ import type {
   PublishRequest,
 } from "../../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
-import { readAt, withFile } from "../local/disk.ts";
+import { readAt, withFile, withTemporaryFolder } from "../local/disk.ts";
 import type { Scan, SourceFile } from "../local/scan.ts";
 import { scan } from "../local/scan.ts";
-import { withTemporaryFolder } from "../local/disk.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs.ts";
 import type { Delivery } from "../upload/deliver.ts";

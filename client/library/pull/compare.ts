@@ -7,20 +7,20 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, foldersOf } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Plan, PlanFile } from "../../../protocol/wire/plans.ts";
-import { sumFiles } from "../local/file-sums.ts";
-import { stampOf } from "../local/disk.ts";
-import { track } from "../observer.ts";
 import type { ChunkSource } from "../download/reuse.ts";
-import { othersAfter } from "./hub-cache.ts";
+import { stampOf } from "../local/disk.ts";
+import { sumFiles } from "../local/file-sums.ts";
+import { track } from "../observer.ts";
 import { Folders } from "./folders.ts";
+import { othersAfter } from "./hub-cache.ts";
 import type { PullOptions } from "./options.ts";
 import type { Resolver } from "./plans.ts";
 import {
   type FolderState,
-  type PulledFile,
   kindOf,
   leavesOf,
   looksExecutable,
+  type PulledFile,
   pullsIn,
   statsAt,
   untouchedFiles,

@@ -4,7 +4,15 @@ import { readFile, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Folders } from "./folders.ts";
 import { stagingFor } from "./staging.ts";
-import { type FolderState, type PulledFile, pullsIn, readState, STATE_FORMAT, statsAt, untouchedFiles } from "./state.ts";
+import {
+  type FolderState,
+  type PulledFile,
+  pullsIn,
+  readState,
+  STATE_FORMAT,
+  statsAt,
+  untouchedFiles,
+} from "./state.ts";
 
 export function isRef({ layout }: Pick<FolderState, "layout">, path: string): boolean {
   return layout === "hf" && path.split("/")[1] === "refs";
@@ -69,7 +77,8 @@ export async function handOverRefs(
   others: FolderState[],
 ): Promise<void> {
   const folders = new Folders(dir);
-  const has = (files: PulledFile[], ref: string): boolean => files.some(({ path, digest }) => path === ref && digest !== "");
+  const has = (files: PulledFile[], ref: string): boolean =>
+    files.some(({ path, digest }) => path === ref && digest !== "");
   for (const { path, digest } of state.files) {
     if (!isRef(state, path) || digest === "" || has(staying, path)) continue;
     const versions = others.filter(({ files }) => has(files, path)).map((other) => versionAt(other, path));

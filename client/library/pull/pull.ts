@@ -8,9 +8,10 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
+import { checkNoObstacles, compareFolder } from "./compare.ts";
 import { fetcher } from "./fetch.ts";
-import { handOverRefs, isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
 import { Folders } from "./folders.ts";
+import { handOverRefs, isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
 import { resolveOrRecall, savePlan } from "./offline.ts";
 import type { BySource, PullOptions, PullResult } from "./options.ts";
 import type { PlanService } from "./plans.ts";
@@ -19,7 +20,6 @@ import { resumeSwitch } from "./resume.ts";
 import { type StagedFile, stage } from "./stage.ts";
 import { openStaging, parkStaging, stagingFor } from "./staging.ts";
 import { type FolderState, leavesOf, readState, untouchedFiles } from "./state.ts";
-import { checkNoObstacles, compareFolder } from "./compare.ts";
 import { switchFolder } from "./switch.ts";
 
 /** A plan, with the state of the folder when it was asked for. */

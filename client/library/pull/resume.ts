@@ -7,21 +7,21 @@ import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { asFolder } from "../../../protocol/paths.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs.ts";
+import { checkNoObstacles } from "./compare.ts";
 import { Folders } from "./folders.ts";
-import { type StagedFile, asEmptyFolder, EXECUTABLE_MARK } from "./stage.ts";
+import { asEmptyFolder, EXECUTABLE_MARK, type StagedFile } from "./stage.ts";
 import { openStaging, stagingFolders, stagingFor } from "./staging.ts";
 import {
   type FolderState,
-  type PulledFile,
   kindOf,
   leavesOf,
   looksExecutable,
+  type PulledFile,
   stampsAt,
   statsAt,
   untouchedFiles,
 } from "./state.ts";
-import { checkNoObstacles } from "./compare.ts";
-import { switchFolder, removeOldFiles } from "./switch.ts";
+import { removeOldFiles, switchFolder } from "./switch.ts";
 
 /** A staged file is named `DIGEST` or `DIGEST.N`, and an executable `DIGEST.N.x`. */
 const STAGED_NAME = /^([0-9a-f]{64})(?:\.\d+)?(\.x)?$/;

@@ -10,19 +10,19 @@ import { bytesOfRun } from "../../../protocol/runs.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import { copyOut, fillCache, takeBlob } from "../disk-cache/filling.ts";
+import type { ChunkSource } from "../download/reuse.ts";
+import { reuseChunks } from "../download/reuse.ts";
 import { fileSink, missingRuns } from "../download/sinks.ts";
 import type { FileRequest } from "../download/spans.ts";
 import { isOutOfSpace } from "../local/disk.ts";
 import type { Unpacked } from "../packs.ts";
 import { unpack } from "../packs.ts";
-import type { ChunkSource } from "../download/reuse.ts";
-import { reuseChunks } from "../download/reuse.ts";
+import type { FolderDiff } from "./compare.ts";
 import { Folders } from "./folders.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
 import { openStaging, pruneStaging, stagingFor } from "./staging.ts";
 import { type PulledFile, statsAt } from "./state.ts";
-import type { FolderDiff } from "./compare.ts";
 
 /** A file that is whole and checked, and waits for its real name. */
 export interface StagedFile {

@@ -4,16 +4,15 @@ import { join } from "node:path";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import type { Selection } from "../../../protocol/globs.ts";
 import { collisionIn, foldersOf } from "../../../protocol/paths.ts";
-import { withFile } from "../local/disk.ts";
-import { inSlices } from "../local/disk.ts";
+import { inSlices, withFile } from "../local/disk.ts";
 import type { Unpacked } from "../packs.ts";
-import { isRef, restamped } from "./hub-cache.ts";
+import { checkNoObstacles } from "./compare.ts";
 import { Folders, makeMarkedLink } from "./folders.ts";
+import { isRef, restamped } from "./hub-cache.ts";
 import { type StagedFile, withRoom } from "./stage.ts";
 import { pruneStaging, stagingFolder, stagingFolders, stagingFor } from "./staging.ts";
 import type { FolderState, PulledFile } from "./state.ts";
 import { bootId, hasRebootedSince, leavesOf, STATE_FORMAT, stampsAt, statsAt, writeState } from "./state.ts";
-import { checkNoObstacles } from "./compare.ts";
 
 export interface Change
   extends Selection,
@@ -136,7 +135,12 @@ async function moveToTheirDisks(dir: string, lockFolder: string, folders: Folder
 }
 
 /** What is inside a pack is known only now. */
-async function checkPacksFit(dir: string, kept: PulledFile[], arriving: string[], outgoing: Set<string>): Promise<void> {
+async function checkPacksFit(
+  dir: string,
+  kept: PulledFile[],
+  arriving: string[],
+  outgoing: Set<string>,
+): Promise<void> {
   const all = [...leavesOf(kept), ...arriving];
   const collision = collisionIn([
     ...all.filter((path) => !path.endsWith("/")),
@@ -165,7 +169,12 @@ function oldFolder(staging: string): string {
  * They are moved into the staging folder: that is much quicker than deleting a large file, and a pull that has lost
  * the lock cannot do it to its successor's files.
  */
-export async function removeOldFiles(dir: string, lockFolder: string, paths: string[], staying: string[]): Promise<void> {
+export async function removeOldFiles(
+  dir: string,
+  lockFolder: string,
+  paths: string[],
+  staying: string[],
+): Promise<void> {
   const folders = new Folders(dir);
   const present = paths.filter(
     (path) => !path.endsWith("/") && folders.canEnter(path) && statsAt(dir, path)?.isDirectory() === false,
