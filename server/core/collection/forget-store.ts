@@ -20,16 +20,17 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { watchObjects } from "../copies/objects.ts";
-import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
-import { attachedVolumes } from "../endpoints/lookup.ts";
+import { attachedVolumes } from "../accounts/endpoints.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
-import { addRecord, placeOf } from "../records/noting.ts";
+import { addRecord, placeOf } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
 import { loosen } from "./references.ts";
+import { recordChange } from "../audit/record.ts";
 
 const MOST_NAMED = 20;
 

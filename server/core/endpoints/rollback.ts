@@ -2,7 +2,7 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import { type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
@@ -11,10 +11,11 @@ import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
-import { currentReleases, IS_ROLLBACK_TARGET, requireEndpoint } from "./lookup.ts";
+import { currentReleases, requireEndpoint } from "../accounts/endpoints.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
+import { recordChange } from "../audit/record.ts";
 
 /**
  * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are, and

@@ -6,14 +6,14 @@ import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { watchObjects } from "../copies/objects.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
-import { attachedVolumes, requireEndpoint } from "./lookup.ts";
+import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
 import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
 import { recentPulls } from "./pulls.ts";
+import { flushTally } from "../memory/flush.ts";
 
 const MOST_WARNINGS = 10;
 const MOST_OBJECTS_WATCHED = 60;

@@ -7,9 +7,10 @@ import { lockAccount } from "../accounts/accounts.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
-import { currentReleases } from "./lookup.ts";
+import { currentReleases } from "../accounts/endpoints.ts";
 import { switchTo } from "./releases.ts";
 import { coldBlobs } from "./warmth.ts";
+import { recordChange } from "../audit/record.ts";
 
 /** These bound how long one switch holds the account's lock. */
 const MOST_AT_ONCE = { endpoints: 250, files: 200_000 };

@@ -15,9 +15,10 @@ import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
-import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
+import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { pinFiles } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
+import { recordChange } from "../audit/record.ts";
 
 async function setWarmUp(
   tx: Transaction,

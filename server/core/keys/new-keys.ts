@@ -14,10 +14,11 @@ import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow, only, type Transaction } from "../database.ts";
-import { requireEndpoint } from "../endpoints/lookup.ts";
+import { requireEndpoint } from "../accounts/endpoints.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { describeKeys } from "./key-listing.ts";
 import { currentCaller, hashOf } from "./keys.ts";
+import { recordChange } from "../audit/record.ts";
 
 function checkFitsRole({ role, endpoint, scope, read = [], write = [] }: KeyRequest): void {
   if ((role === "worker") !== (endpoint !== undefined)) {

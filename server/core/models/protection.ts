@@ -2,21 +2,20 @@ import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName } from "../../../protocol/names.ts";
 import type { Protection } from "../../../protocol/wire/models.ts";
-import type { ModelRow } from "../../../schema/models.ts";
-import { models } from "../../../schema/models.ts";
+import { type ModelRow, models } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
 import { requireWholeModel } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
-import type { Caller } from "../caller.ts";
-import { requireRole } from "../caller.ts";
+import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { rows, transact } from "../database.ts";
+import { type Database, rows, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { isInReach } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
+import { logChange } from "../audit/record.ts";
+import { addModelRecord } from "../records/outbox.ts";
 
 export function checkIsUnprotected(
   { name, isProtected }: Pick<ModelRow, "name" | "isProtected">,
@@ -63,7 +62,7 @@ export async function setProtection(
     if (model.isProtected === isProtected) return;
     await tx.update(models).set({ isProtected }).where(eq(models.id, model.id));
     await logChange(tx, { ...caller, accountId }, isProtected ? "model.protect" : "model.unprotect", name);
-    await noteModel(ctx, tx, model);
+    await addModelRecord(ctx, tx, model);
   });
   return onceRecorded(ctx, accountId, { model: name, protected: isProtected });
 }

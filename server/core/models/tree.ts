@@ -1,21 +1,18 @@
 // All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
 
-import type { SQL } from "drizzle-orm";
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
-import type { Listing } from "../../stores/listing.ts";
-import { pathOfEntry } from "../../stores/listing.ts";
+import { type Listing, pathOfEntry } from "../../stores/listing.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
-import { currentReleases } from "../endpoints/lookup.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
+import { currentReleases } from "../accounts/endpoints.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { folderIn } from "../files/walk.ts";
 import { toPage } from "../pages.ts";

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { bytesOfRun, runsCovering } from "../../../protocol/runs.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
+import type { Plan, PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
 import type { TensorPlace } from "../../../protocol/wire/tensors.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
@@ -16,6 +16,7 @@ import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts
 import { reachOf } from "./routing.ts";
 import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
 import { chooseTensors } from "./tensors.ts";
+import { searchAreaOf } from "../copies/routing.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
@@ -46,7 +47,7 @@ export async function makePlan(
     list,
     hasMoreTensors ? { ...request, paths: undefined } : request,
     after,
-    reachOf(ctx.configuration, region, target.homes),
+    searchAreaOf(ctx.configuration, region, target.homes),
   );
   const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const unmatched = await globWarnings(ctx.db, all, request, files.length > 0);

@@ -6,14 +6,14 @@ import type { VersionRow } from "../../../schema/models.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
-import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";
+import { hasMount } from "../accounts/endpoints.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { DOWN_STORES } from "../volumes/stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
-import type { Cache, Target } from "./route-files.ts";
-import { CACHES, countResolve } from "./route-files.ts";
-import { homesOf } from "./routing.ts";
+import { type Cache, CACHES, countResolve, type Target } from "./route-files.ts";
+import { homesOf } from "../copies/routing.ts";
 
 /** An endpoint that mounts or allows a model, and so caches it. */
 interface CachingEndpoint {

@@ -5,7 +5,7 @@ import type { Caller } from "../../caller.ts";
 import { requireRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { type Database, only, rows } from "../../database.ts";
-import { requireEndpoint } from "../../endpoints/lookup.ts";
+import { requireEndpoint } from "../../accounts/endpoints.ts";
 import { noSums, percentile, type Sums } from "../../memory/cold-start-sums.ts";
 import { flushTally } from "../flush.ts";
 import { SPANS } from "./spans.ts";
