@@ -3,7 +3,7 @@
 import { WarmstartError } from "../protocol/errors.ts";
 import { MAX_PUT_BYTES } from "../protocol/limits.ts";
 import { secretsOf } from "../server/core/accounts/sealing.ts";
-import { storeNamed } from "../server/core/volumes/stores.ts";
+import { storeNamed } from "../server/core/stores.ts";
 import { EMPTY_OBJECT, type Grant, readGrant } from "../server/stores/directory-urls.ts";
 import { absent } from "../server/stores/store.ts";
 import { parseRange, rangeResponse } from "./byte-ranges.ts";

@@ -90,7 +90,7 @@ export const hubHashes = pgTable(
 export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting";
 
 /** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob. */
-export const STANDING = sql.raw("('writing', 'checking', 'ready')");
+export const ACTIVE_STATES = sql.raw("('writing', 'checking', 'ready')");
 
 /** The state of the release that has the best claim to a replica. The previous one's is not a pin, but it goes last. */
 export type PinnedBy = "live" | "warming" | "previous";
@@ -99,7 +99,7 @@ export type PinnedBy = "live" | "warming" | "previous";
 export const IS_UNPINNED = sql.raw(
   "role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous'",
 );
-export const STANDING_OF_UNPINNED = sql.raw(
+export const EVICTION_CLASS = sql.raw(
   "(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end)",
 );
 
@@ -142,12 +142,12 @@ export const copies = pgTable(
   (copy) => [
     uniqueIndex("copies_one_per_volume")
       .on(copy.volumeId, copy.blobId)
-      .where(sql`state in ${STANDING} and object is null`),
+      .where(sql`state in ${ACTIVE_STATES} and object is null`),
     index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
-    index("copies_to_evict").on(copy.volumeId, STANDING_OF_UNPINNED, copy.knownHeat).where(IS_UNPINNED),
+    index("copies_to_evict").on(copy.volumeId, EVICTION_CLASS, copy.knownHeat).where(IS_UNPINNED),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
     index("copies_found_bad").on(copy.storeName).where(sql`problem is not null`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),

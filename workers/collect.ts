@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { clamp } from "../protocol/quantities.ts";
 import { collectRound } from "../server/core/collection/collect.ts";
 import type { Context } from "../server/core/context.ts";
-import { watchObjects } from "../server/core/copies/objects.ts";
+import { pollExternalCopies } from "../server/core/copies/objects.ts";
 import { fromNow } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { sampleDueVolumes } from "../server/core/reporting/usage/recording.ts";
@@ -18,6 +18,6 @@ export function idle({ configuration }: Context): Outcome {
 
 export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promise<Outcome> {
   const hasUnsampled = await sampleDueVolumes(ctx.db);
-  await watchObjects(ctx, sql`checked_at < ${fromNow(-WATCH.everyMs)}`, WATCH.objects);
+  await pollExternalCopies(ctx, sql`checked_at < ${fromNow(-WATCH.everyMs)}`, WATCH.objects);
   return (await collectRound(ctx, ctx.db, commit)).more || hasUnsampled ? AT_ONCE : idle(ctx);
 }

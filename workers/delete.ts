@@ -2,11 +2,11 @@ import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
 import { type CopyRow, copies } from "../schema/blobs.ts";
 import { strays } from "../schema/records.ts";
 import { clearRegionalDeletions, deletableUntil } from "../server/core/collection/clearance.ts";
-import { forgetCopies } from "../server/core/collection/references.ts";
+import { forgetCopies } from "../server/core/copies/references.ts";
 import { objectKey } from "../server/core/copies/copies.ts";
 import type { Database } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { storeNamed } from "../server/core/volumes/stores.ts";
+import { storeNamed } from "../server/core/stores.ts";
 import { idle } from "./collect.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 

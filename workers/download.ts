@@ -8,7 +8,7 @@ import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import type { PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
-import { discardCopies, standingCopies } from "../server/core/copies/copies.ts";
+import { discardCopies, activeCopies } from "../server/core/copies/copies.ts";
 import type { BlobSums } from "../server/core/copies/merging.ts";
 import { adoptCopy, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
@@ -18,7 +18,7 @@ import { hashClaimedBy } from "../server/core/imports/listing.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
 import { lockVolume } from "../server/core/volumes/lookup.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
-import { storeNamed } from "../server/core/volumes/stores.ts";
+import { storeNamed } from "../server/core/stores.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 import { progressOf } from "./copies/copy-parts.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
@@ -49,7 +49,7 @@ export async function downloadFile(step: DownloadStep): Promise<Outcome> {
   // The Hub may know of a server that works.
   if (step.failures >= STUCK_AFTER_FAILURES) repo.forgetLocation(path);
   return failingFor(step, publish.id, async () => {
-    const [placed] = await standingCopies(ctx.db, publish.homeId, [subject.blobId]);
+    const [placed] = await activeCopies(ctx.db, publish.homeId, [subject.blobId]);
     if (placed?.copy.state === "ready") return "done";
     if (!placed) await reserveAgain(step, publish, path);
     else if (placed.copy.state === "writing")

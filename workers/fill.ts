@@ -1,10 +1,10 @@
 import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
-import { badCopyCount, discardCopies, readyCopies, standingCopies } from "../server/core/copies/copies.ts";
+import { badCopyCount, discardCopies, readyCopies, activeCopies } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { flushTally } from "../server/core/memory/flush.ts";
-import { vouchForVictims } from "../server/core/volumes/evictable.ts";
+import { verifyBeforeEviction } from "../server/core/volumes/evictable.ts";
 import { volumeById } from "../server/core/volumes/lookup.ts";
 import { isPinned } from "../server/core/volumes/pins.ts";
 import { reserveReplica } from "../server/core/volumes/replicas.ts";
@@ -24,7 +24,7 @@ export async function fill(step: Step<Subjects["fill"]>): Promise<Outcome> {
   const { ctx, subject } = step;
   const { volumeId, blobId } = subject;
   const [[standing], pinned] = [
-    await standingCopies(ctx.db, volumeId, [blobId]),
+    await activeCopies(ctx.db, volumeId, [blobId]),
     await isPinned(ctx.db, volumeId, blobId),
   ];
   if (standing && standing.copy.state !== "writing") return "done";
@@ -44,8 +44,8 @@ export async function fill(step: Step<Subjects["fill"]>): Promise<Outcome> {
   await flushTally(ctx);
   const [volume, [source]] = [await volumeById(ctx.db, volumeId), await readyCopies(ctx.db, blobId)];
   if (volume.deletedAt) return "done";
-  const vouched = await vouchForVictims(ctx, volume, source?.blob.size ?? 0);
-  const reserved = await step.commit((tx) => reserveReplica(ctx, tx, volumeId, blobId, vouched));
+  const verified = await verifyBeforeEviction(ctx, volume, source?.blob.size ?? 0);
+  const reserved = await step.commit((tx) => reserveReplica(ctx, tx, volumeId, blobId, verified));
   if (typeof reserved !== "string") return (await copyParts(step, reserved)) ? "done" : AT_ONCE;
   if (pinned) throw new WarmstartError("conflict", REFUSALS[reserved]);
   // The next miss asks again.

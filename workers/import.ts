@@ -20,9 +20,9 @@ import { blobs } from "../schema/blobs.ts";
 import type { HubImport, PublishRow } from "../schema/publishes.ts";
 import { publishes, publishFiles } from "../schema/publishes.ts";
 import { lockAccount } from "../server/core/accounts/accounts.ts";
-import { letGo } from "../server/core/collection/references.ts";
+import { releaseBlobs } from "../server/core/copies/references.ts";
 import type { Context } from "../server/core/context.ts";
-import { standingCopies } from "../server/core/copies/copies.ts";
+import { activeCopies } from "../server/core/copies/copies.ts";
 import { readCopy } from "../server/core/copies/objects.ts";
 import { arrayOf, rows, type Transaction } from "../server/core/database.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
@@ -104,7 +104,7 @@ async function list(
   checkFileCount(files.length, `hf://${source.repo}`);
   checkPaths(files);
   for (const { path, size } of files) checkFileSize(size, `hf://${source.repo}/${path}`);
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     await volumeById(ctx.db, publish.homeId),
     sum(files, ({ size }) => size),
@@ -117,7 +117,7 @@ async function list(
       .for("update");
     if (!open?.target) return;
     let bytes = 0;
-    for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, open, page, vouched);
+    for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, open, page, verified);
     const target = { ...open.target, labels: { "hf.repo": source.repo, "hf.commit": pinned, ...open.target.labels } };
     await tx
       .update(publishes)
@@ -163,7 +163,7 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
   const blobIds = new Map(all.map(({ path, blobId }) => [path, blobId]));
   const read = async ({ path }: { path: string }, length: number, offset = 0): Promise<Buffer> => {
     const pieces: Uint8Array[] = [];
-    for (const placed of await standingCopies(ctx.db, homeId, [blobIds.get(path) ?? ""]))
+    for (const placed of await activeCopies(ctx.db, homeId, [blobIds.get(path) ?? ""]))
       for await (const piece of readCopy(ctx, placed, { offset, length })) pieces.push(piece);
     return Buffer.concat(pieces);
   };
@@ -192,7 +192,7 @@ async function inspectFiles({ ctx, commit }: Step<unknown>, publish: PublishRow,
       .delete(publishFiles)
       .where(and(eq(publishFiles.publishId, id), sql`path = any(${arrayOf(keys, "text")})`))
       .returning();
-    await letGo(
+    await releaseBlobs(
       ctx,
       tx,
       dropped.map(({ blobId }) => blobId),

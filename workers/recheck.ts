@@ -3,7 +3,7 @@ import { messageOf } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
 import { findCopies } from "../server/core/copies/copies.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
-import { storeNamed } from "../server/core/volumes/stores.ts";
+import { storeNamed } from "../server/core/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
 import type { Outcome, Step } from "./runner/step.ts";
 

@@ -5,7 +5,7 @@ import {
   lockBlobs,
   readyCopies,
   replaceDamaged,
-  standingCopies,
+  activeCopies,
 } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { lockVolume } from "../server/core/volumes/lookup.ts";
@@ -36,7 +36,7 @@ export async function restore(step: Step<Subjects["restore"]>): Promise<Outcome>
     await lockBlobs(tx, [blobId], "change");
     if ((await findCopies(tx, isDamagedOn(volumeId, blobId))).length > 0)
       await reserveHomes(step.ctx, tx, volume, [blobId], new Set());
-    const standing = await standingCopies(tx, volumeId, [blobId]);
+    const standing = await activeCopies(tx, volumeId, [blobId]);
     // A replica on the same volume has been promoted.
     if (standing[0]?.copy.state === "ready") await replaceDamaged(step.ctx, tx, standing[0].copy);
     return standing;

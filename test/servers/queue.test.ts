@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { requireAccountId } from "../../server/core/accounts/accounts.ts";
 import { enqueue, newJob, nudge } from "../../server/core/jobs/queue.ts";
-import { probeStore } from "../../server/core/volumes/stores.ts";
+import { probeStore } from "../../server/core/stores.ts";
 import { leaseJobs, renew, returnJob } from "../../workers/runner/leases.ts";
 import { kindsRunBy } from "../../workers/runner/run-step.ts";
 import { ownService } from "../support/service.ts";

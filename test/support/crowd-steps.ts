@@ -11,7 +11,7 @@ import { flushTally } from "../../server/core/memory/flush.ts";
 import { moveTag } from "../../server/core/models/tags.ts";
 import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
-import { vouchForVictims } from "../../server/core/volumes/evictable.ts";
+import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
 import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
 import { reserveReplica } from "../../server/core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
@@ -94,16 +94,16 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
   "eviction for a fill": async (ctx, caller, nth) => {
     const [volume, blobId] = [await withRoom(ctx, caller, 0), await uuidOf(ctx, "blob", 100 * modelFor(nth, 2) + 21)];
     const work = async (): Promise<unknown> => {
-      const vouched = await vouchForVictims(ctx, volume, 8 * 2 ** 20);
-      return transact(ctx, (tx) => reserveReplica(ctx, tx, volume.id, blobId, vouched));
+      const verified = await verifyBeforeEviction(ctx, volume, 8 * 2 ** 20);
+      return transact(ctx, (tx) => reserveReplica(ctx, tx, volume.id, blobId, verified));
     };
     return { work, effect: DELETING };
   },
   "eviction for a write": async (ctx, caller, nth) => {
     const [volume, blobId] = [await withRoom(ctx, caller, 0), await uuidOf(ctx, "blob", 100 * modelFor(nth, 2) + 22)];
     const work = async (): Promise<void> => {
-      const vouched = await prepareRoom(ctx, volume, 8 * 2 ** 20);
-      await transact(ctx, async (tx) => reserveHomes(ctx, tx, await lockVolume(tx, volume.id), [blobId], vouched));
+      const verified = await prepareRoom(ctx, volume, 8 * 2 ** 20);
+      await transact(ctx, async (tx) => reserveHomes(ctx, tx, await lockVolume(tx, volume.id), [blobId], verified));
     };
     return { work, effect: DELETING };
   },

@@ -3,7 +3,7 @@ import { partOf, partSize } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { copies } from "../../schema/blobs.ts";
 import { type Placed, submitForCheck } from "../../server/core/copies/copies.ts";
-import { copyFromDonor, findDonors, openUpload } from "../../server/core/copies/parts.ts";
+import { copyPartWithinStore, findPartSources, openUpload } from "../../server/core/copies/parts.ts";
 import { type Step, withinBudget } from "../runner/step.ts";
 import { partSender } from "./send-part.ts";
 
@@ -16,13 +16,13 @@ export async function copyParts(step: Step<unknown>, placed: Placed): Promise<bo
   const open = await openUpload(ctx, placed);
   if (!open) return false;
   const { upload, missing } = open;
-  const donors = await findDonors(ctx, placed, missing);
+  const donors = await findPartSources(ctx, placed, missing);
   const send = await partSender(ctx, placed, upload);
 
   const noteWritten = progressOf(step, placed, missing);
   const copied = await withinBudget(step, budget.copying, missing, partSize(copy.size), async (part) => {
     const donor = donors.get(part);
-    if (!donor || !(await copyFromDonor(ctx, placed, upload, part, donor))) await send(part);
+    if (!donor || !(await copyPartWithinStore(ctx, placed, upload, part, donor))) await send(part);
     await noteWritten(part);
   });
   if (copied < missing.length) return false;

@@ -7,7 +7,7 @@ import { readCopy } from "../../server/core/copies/objects.ts";
 import { requestRecheck } from "../../server/core/copies/repair.ts";
 import { orderSources } from "../../server/core/plans/routing.ts";
 import { plannedRead } from "../../server/core/reporting/usage/counts.ts";
-import { downStores, storeNamed } from "../../server/core/volumes/stores.ts";
+import { downStores, storeNamed } from "../../server/core/stores.ts";
 import type { ByteStream, UploadRef } from "../../server/stores/store.ts";
 import { BlockSums } from "./block-sums.ts";
 

@@ -3,7 +3,7 @@ import { backoffMs } from "../../protocol/waiting.ts";
 import { jobs } from "../../schema/jobs.ts";
 import { arrayOf, type Database, fromNow, rows } from "../../server/core/database.ts";
 import { HOUSEKEEPING_PRIORITY, type JobKind } from "../../server/core/jobs/queue.ts";
-import { SEEN_LATELY_MS } from "../../server/core/volumes/stores.ts";
+import { SEEN_LATELY_MS } from "../../server/core/stores.ts";
 import type { Outcome } from "./step.ts";
 
 /** How long a dead runner holds up its jobs. A live one renews several times in that span. */

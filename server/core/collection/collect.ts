@@ -12,8 +12,8 @@ import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
-import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "./expiry.ts";
-import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "./references.ts";
+import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
+import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
 
 type Collected = Pick<CollectionRound, "versions" | "publishes" | "unreferenced" | "more">;
 

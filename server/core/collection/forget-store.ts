@@ -19,7 +19,7 @@ import type { Caller } from "../accounts/caller.ts";
 import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import { watchObjects } from "../copies/objects.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
 import { attachedVolumes } from "../endpoints/lookup.ts";
@@ -29,7 +29,7 @@ import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
-import { loosen } from "./references.ts";
+import { markForCollection } from "../copies/references.ts";
 
 const MOST_NAMED = 20;
 
@@ -38,7 +38,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
   await checkIsRemoved(ctx, store);
   const itsBlobs = sql`select blob_id from copies where store_name = ${store} and state = 'ready'`;
   // A replica is the last copy if its object in a user's bucket has changed unnoticed.
-  await watchObjects(ctx, sql`blob_id in (${itsBlobs})`, PAGE_FILES);
+  await pollExternalCopies(ctx, sql`blob_id in (${itsBlobs})`, PAGE_FILES);
   const { accountIds, forgotten } = await transact(ctx, async (tx) => {
     const isThere = and(eq(volumes.store, store), isNull(volumes.deletedAt));
     const owners = await tx.select({ id: volumes.accountId }).from(volumes).where(isThere);
@@ -135,7 +135,7 @@ async function detach(tx: Transaction, { id }: VolumeRow): Promise<string[]> {
 
 /** For a store with no volume left. Its own row stays for their past usage, blank, so that the name can be used again. */
 async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
-  await loosen(tx, sql`select blob_id from copies where store_name = ${store}`);
+  await markForCollection(tx, sql`select blob_id from copies where store_name = ${store}`);
   const dropped = await rows<Amount>(
     tx,
     sql`

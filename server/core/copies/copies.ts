@@ -1,7 +1,7 @@
 import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { type BlobRow, blobs, type CopyRow, copies, STANDING } from "../../../schema/blobs.ts";
+import { type BlobRow, blobs, type CopyRow, copies, ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
@@ -31,10 +31,10 @@ export function findCopies(db: Database, where: SQL | undefined): Promise<Placed
 }
 
 /** The copies of these blobs that are on a volume or on their way there. */
-export function standingCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
+export function activeCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
   return findCopies(
     db,
-    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${STANDING}`),
+    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${ACTIVE_STATES}`),
   );
 }
 

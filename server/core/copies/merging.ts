@@ -3,13 +3,13 @@ import { digestOf } from "../../../protocol/checksums.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { publishFiles } from "../../../schema/publishes.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "./references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import type { Placed } from "./copies.ts";
-import { discardCopies, indexChunks, lockBlobs, nowReady, replaceDamaged, standingCopies } from "./copies.ts";
+import { discardCopies, indexChunks, lockBlobs, nowReady, replaceDamaged, activeCopies } from "./copies.ts";
 
 export interface BlobSums {
   chunkSums: Buffer;
@@ -56,10 +56,10 @@ export async function adoptCopy(
     await tx.execute(sql`
       insert into weight_indexes select ${blobId}::uuid, summary, tensors from weight_indexes where blob_id = ${blob.id}
       on conflict do nothing`);
-    await loosen(tx, sql`select unnest(${arrayOf([blob.id, blobId], "uuid")})`);
+    await markForCollection(tx, sql`select unnest(${arrayOf([blob.id, blobId], "uuid")})`);
   }
 
-  const rivals = (await standingCopies(tx, volume.id, [blobId]))
+  const rivals = (await activeCopies(tx, volume.id, [blobId]))
     .map((each) => each.copy)
     .filter(({ id }) => id !== copy.id);
   if (!copy.object && rivals.some(({ state, role }) => state === "ready" && role === "home")) {

@@ -14,7 +14,7 @@ import type { Context } from "../context.ts";
 import { transact } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import type { Placed } from "./copies.ts";
 import { findCopies, objectKey } from "./copies.ts";
 import { quarantine } from "./repair.ts";
@@ -48,7 +48,7 @@ export function lossIn({ copy }: Located, error: unknown): string | undefined {
 }
 
 /** Asks users' buckets whether these copies are unchanged, and gives those that are. A changed one leaves service. */
-export async function lookAtObjects(ctx: Context, external: Placed[]): Promise<Placed[]> {
+export async function checkExternalCopies(ctx: Context, external: Placed[]): Promise<Placed[]> {
   const unchanged: Placed[] = [];
   await inParallel(external, STORE_CALLS_AT_ONCE, async (placed) => {
     try {
@@ -63,11 +63,11 @@ export async function lookAtObjects(ctx: Context, external: Placed[]): Promise<P
 }
 
 /** The same for the external copies that were looked at longest ago, of those that meet a condition. */
-export async function watchObjects(ctx: Context, where: SQL, most: number): Promise<void> {
+export async function pollExternalCopies(ctx: Context, where: SQL, most: number): Promise<void> {
   const due = sql`(select id from copies where object is not null and state = 'ready' and (${where}) order by checked_at limit ${most})`;
   const found = await findCopies(ctx.db, inArray(copies.id, due));
   if (found.length === 0) return;
-  await lookAtObjects(ctx, found);
+  await checkExternalCopies(ctx, found);
   await ctx.db
     .update(copies)
     .set({ checkedAt: sql`now()` })

@@ -6,7 +6,7 @@ import { type BlobRow, copies } from "../../../schema/blobs.ts";
 import type { StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { badCopyCount, discardCopies, objectKey, type Placed } from "./copies.ts";
 
 export interface OpenUpload {
@@ -16,7 +16,7 @@ export interface OpenUpload {
 }
 
 /** A ready copy in the same store that holds a part's bytes at `offset`. */
-export interface Donor {
+export interface PartSource {
   key: string;
   offset: number;
 }
@@ -69,7 +69,7 @@ function chunkSumsOf(blob: BlobRow, part: number): string {
 }
 
 /** Finds which of these parts the copy's store already holds for the same account, as it does after a fine-tune. */
-export async function findDonors(ctx: Context, { blob, volume }: Placed, parts: number[]): Promise<Map<number, Donor>> {
+export async function findPartSources(ctx: Context, { blob, volume }: Placed, parts: number[]): Promise<Map<number, PartSource>> {
   // After a bad copy, a donor may be what spoilt it. A worker's claim gets no part that it has not sent.
   if (blob.size <= CHUNK_BYTES || blob.claimant !== "" || (await badCopyCount(ctx.db, volume.id, blob.id)) > 0)
     return new Map();
@@ -102,12 +102,12 @@ export async function findDonors(ctx: Context, { blob, volume }: Placed, parts: 
 }
 
 /** Makes a part inside the store. False if that fails, and the part has to be sent after all. */
-export function copyFromDonor(
+export function copyPartWithinStore(
   ctx: Context,
   { blob, volume }: Placed,
   upload: UploadRef,
   part: number,
-  donor: Donor,
+  donor: PartSource,
 ): Promise<boolean> {
   const { length } = partOf(blob.size, part);
   return storeNamed(ctx, volume.store)

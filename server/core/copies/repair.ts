@@ -8,7 +8,7 @@ import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { mayWorkerRead } from "../plans/worker-reads.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
+import { discardCopies, findCopies, lockBlobs, type Placed, activeCopies } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
@@ -39,7 +39,7 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
     await discardCopies(ctx, tx, isInService, problem);
     await nudge(tx, newJob("fill", subject, volume));
   } else if (
-    (await standingCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
+    (await activeCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
   ) {
     // Another object in the user's bucket has the same content.
     await discardCopies(ctx, tx, isInService);

@@ -1,12 +1,12 @@
 import { and, eq, sql } from "drizzle-orm";
 import { copies } from "../../../schema/blobs.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "./references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom } from "../volumes/room.ts";
-import { discardCopies, lockBlobs, nowReady, type Placed, standingCopies } from "./copies.ts";
+import { discardCopies, lockBlobs, nowReady, type Placed, activeCopies } from "./copies.ts";
 
 /** Records that a whole copy was read and found right. A damaged one that is whole again returns to service. */
 export async function markSound(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {
@@ -17,12 +17,12 @@ export async function markSound(ctx: Context, tx: Transaction, { copy, blob, vol
   if ((await tx.$count(copies, isAsRead)) === 0) return;
   if (blob.digest === null) await nudge(tx, newJob("sum", { blobId: blob.id }, volume));
   if (home) {
-    const [standing] = await standingCopies(tx, copy.volumeId, [copy.blobId]);
+    const [standing] = await activeCopies(tx, copy.volumeId, [copy.blobId]);
     if (standing && !copy.object) await discardCopies(ctx, tx, eq(copies.id, standing.copy.id));
     // It has not counted as used, so its room may have gone to another.
     await makeRoom(ctx, tx, home, copy.size, new Set());
     // Other copies may have been kept only to restore this one from.
-    await loosen(tx, sql`select ${copy.blobId}::uuid`);
+    await markForCollection(tx, sql`select ${copy.blobId}::uuid`);
   }
   await tx.update(copies).set(nowReady()).where(isAsRead);
 }

@@ -5,7 +5,7 @@ import type { Endpoint, EndpointOverview, Release } from "../../../protocol/wire
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
-import { watchObjects } from "../copies/objects.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { flushTally } from "../memory/flush.ts";
@@ -67,7 +67,7 @@ function watchHomes(ctx: Context, endpointIds: string[]): Promise<void> {
   const isServed = sql`blob_id in (
     select blob_id from release_files join releases r on r.id = release_id
     where r.state = 'live' and endpoint_id = any(${arrayOf(endpointIds, "uuid")}))`;
-  return watchObjects(ctx, isServed, MOST_OBJECTS_WATCHED);
+  return pollExternalCopies(ctx, isServed, MOST_OBJECTS_WATCHED);
 }
 
 /** `isPoll` is for a caller who asks many times a second. */

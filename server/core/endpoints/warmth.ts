@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Warmth } from "../../../protocol/wire/endpoints.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
@@ -48,7 +48,7 @@ const AMOUNTS = sql`
     coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
   from release_files f
   join blobs b on b.id = f.blob_id
-  left join copies c on c.blob_id = f.blob_id and c.volume_id = pair.volume and c.state in ${STANDING}
+  left join copies c on c.blob_id = f.blob_id and c.volume_id = pair.volume and c.state in ${ACTIVE_STATES}
   where f.release_id = pair.release`;
 
 /** Why a release that fits is not getting warm, if it is not simply a matter of time. */

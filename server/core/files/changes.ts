@@ -14,7 +14,7 @@ import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { recordDeletion } from "../audit/file-deletions.ts";
 import { recordChange } from "../audit/record.ts";
-import { letGo } from "../collection/references.ts";
+import { releaseBlobs } from "../copies/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { arrayOf, only, rows, transact } from "../database.ts";
@@ -92,7 +92,7 @@ export async function putFiles(
       .values(values)
       .onConflictDoUpdate({ target: [volumeFiles.volumeId, volumeFiles.path], set });
   }
-  await letGo(
+  await releaseBlobs(
     ctx,
     tx,
     [...current.values()].map(({ blobId }) => blobId),
@@ -155,7 +155,7 @@ export async function deleteFiles(
       checkCondition({ volume: name, path: file.path }, current.get(file.path), file);
     const count = await countOf(tx, [...current.values()]);
     await tx.delete(volumeFiles).where(and(eq(volumeFiles.volumeId, volume.id), inArray(volumeFiles.path, paths)));
-    await letGo(
+    await releaseBlobs(
       ctx,
       tx,
       [...current.values()].map(({ blobId }) => blobId),

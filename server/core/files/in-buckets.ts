@@ -15,7 +15,7 @@ import { recordDeletion, withdrawDeletion } from "../audit/file-deletions.ts";
 import { countWrites, uncountWrite } from "../audit/file-writes.ts";
 import type { Context } from "../context.ts";
 import { missingParts, wholeParts } from "../copies/parts.ts";
-import { signingAt } from "../plans/signing.ts";
+import { signingAt } from "../copies/signing.ts";
 import { requestsToWrite } from "../reporting/usage/counts.ts";
 import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
 import { bucketOf } from "../volumes/buckets.ts";

@@ -27,7 +27,7 @@ import { abandonPublish, isBegunBy, touchPublish } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { contentTypeOf } from "./listing.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import type { CheckedBody, Destination, FileAddress } from "./streamed.ts";
@@ -115,10 +115,10 @@ export async function putPart(
   const { bytes, arrivalSums } = relayed(ctx, caller, id, incoming);
   const hasSize = volume.size !== null;
   if (hasSize) {
-    const vouched = await prepareRoom(ctx, volume, size);
+    const verified = await prepareRoom(ctx, volume, size);
     await transact(ctx, async (tx) => {
       await touchOpen(tx, caller, id);
-      await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+      await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
       await growCopy(tx, id, size);
     });
   }

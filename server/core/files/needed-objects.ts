@@ -10,12 +10,12 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "../copies/copies.ts";
-import { lookAtObjects } from "../copies/objects.ts";
+import { discardCopies, findCopies, lockBlobs, type Placed, activeCopies } from "../copies/copies.ts";
+import { checkExternalCopies } from "../copies/objects.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { IS_READABLE } from "../endpoints/lookup.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { isInReach, pathOn, type Reach } from "../volumes/overlap.ts";
+import { isObjectIn, pathOn, type FileSelection } from "../volumes/overlap.ts";
 
 /** The releases that read the row in `copies` as their home copy. */
 const RELEASES_OF_COPY = sql`
@@ -44,9 +44,9 @@ async function isSameObject(ctx: Context, volume: VolumeRow, { copy, volume: oth
   return there?.modifiedAt.getTime() === here.modifiedAt.getTime();
 }
 
-async function copiesAtRisk(ctx: Context, volume: VolumeRow, reach: Reach): Promise<Placed[]> {
+async function copiesAtRisk(ctx: Context, volume: VolumeRow, reach: FileSelection): Promise<Placed[]> {
   const atRisk: Placed[] = [];
-  for (const placed of await findCopies(ctx.db, and(await isInReach(ctx.db, volume, reach), IS_AT_RISK)))
+  for (const placed of await findCopies(ctx.db, and(await isObjectIn(ctx.db, volume, reach), IS_AT_RISK)))
     if (await isSameObject(ctx, volume, placed)) atRisk.push(placed);
   return atRisk;
 }
@@ -87,16 +87,16 @@ async function checkLosses(ctx: Context, caller: Caller, volume: VolumeRow, atRi
   for (const [first, ...others] of groupBy(atRisk, ({ copy }) => `${copy.volumeId} ${copy.blobId}`).values()) {
     if (!first) continue;
     const lost: Loss["lost"] = [first, ...others];
-    const twins = (await standingCopies(ctx.db, first.volume.id, [first.blob.id])).filter(
+    const twins = (await activeCopies(ctx.db, first.volume.id, [first.blob.id])).filter(
       ({ copy }) => copy.state === "ready" && !lost.some((each) => each.copy.id === copy.id),
     );
-    const left = await lookAtObjects(ctx, twins);
+    const left = await checkExternalCopies(ctx, twins);
     if (left.length > 0) {
       losses.push({ lost, left });
       continue;
     }
     // One that its owner has changed already leaves service here, so that the right bytes can be put back.
-    await lookAtObjects(ctx, lost);
+    await checkExternalCopies(ctx, lost);
     for (const placed of lost) await refuseFor(ctx.db, caller, volume, placed);
   }
   return losses;

@@ -8,10 +8,10 @@ import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
 import type { Context } from "../context.ts";
-import { type Placed, standingCopies } from "../copies/copies.ts";
+import { type Placed, activeCopies } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
-import { signingAt, sourceOf } from "../plans/signing.ts";
+import { signingAt, sourceOf } from "../copies/signing.ts";
 import { plannedRead } from "../reporting/usage/counts.ts";
 import { linkUrl } from "./link-urls.ts";
 import { type Found, filesAt, noSuchFile } from "./listing.ts";
@@ -36,7 +36,7 @@ export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string
   for (let isLastLook = false; ; isLastLook = true) {
     const found = await filesAt(ctx, volume, paths);
     const blobIds = [...found.values()].flatMap(({ blobId }) => blobId ?? []);
-    const ready = (await standingCopies(ctx.db, volume.id, blobIds)).filter(({ copy }) => copy.state === "ready");
+    const ready = (await activeCopies(ctx.db, volume.id, blobIds)).filter(({ copy }) => copy.state === "ready");
     const byBlob = new Map(ready.map((placed) => [placed.blob.id, placed]));
     const files = paths.map((path): LocatedFile => {
       const { file, blobId, checksum } = found.get(path) ?? {};

@@ -16,7 +16,7 @@ import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-writes.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "../copies/references.ts";
 import type { Context } from "../context.ts";
 import { nowReady, objectKey } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
@@ -27,7 +27,7 @@ import { abandonPublish, closePublish, touchPublish } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
 import { checkCondition } from "./conditions.ts";
 import { filesAt } from "./listing.ts";
@@ -99,13 +99,13 @@ export async function openStreamed(
   size: number,
 ): Promise<{ id: string; key: string }> {
   const { accountId, keyId } = caller;
-  const vouched = await prepareRoom(ctx, volume, size);
+  const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = only(
       await tx.insert(publishes).values({ accountId, keyId, homeId: volume.id, streamed }).returning(),
     );
     if (volume.kind === "external") return { id, key: streamed.path };
-    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
     await listInPublish(tx, id, [{ path: streamed.path, blobId }]);
     const copy = only(
@@ -136,7 +136,7 @@ export function commitStreamed(
     const volume = await lockVolume(tx, publish.homeId);
     if (volume.kind !== "external") {
       const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
-      await loosen(tx, ownBlob);
+      await markForCollection(tx, ownBlob);
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;

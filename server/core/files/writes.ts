@@ -47,12 +47,12 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   await checkWritable(ctx.db, home, files);
   const terms = files.map(({ path, ifAbsent, ifEtag, contentType }) => ({ path, ifAbsent, ifEtag, contentType }));
   const values = { accountId: caller.accountId, keyId: caller.keyId, homeId: home.id, sourceId: source?.id, terms };
-  const vouched = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
+  const verified = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
   return transact(ctx, async (tx) => {
     const publish = only(await tx.insert(publishes).values(values).returning());
     const { missing } = await ("source" in request
       ? addHeldFiles(tx, publish, request.files)
-      : addLocalFiles(ctx, tx, caller, publish, request.files, vouched));
+      : addLocalFiles(ctx, tx, caller, publish, request.files, verified));
     return { id: publish.id, missing };
   });
 }

@@ -10,7 +10,7 @@ import type { Transaction } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { keepEmptyBlob, listInPublish } from "../uploads/manifest.ts";
-import type { Vouched } from "../volumes/evictable.ts";
+import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import type { HubFile } from "./hub.ts";
@@ -30,7 +30,7 @@ export async function addHubFiles(
   tx: Transaction,
   publish: PublishRow,
   files: HubFile[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<number> {
   const { accountId } = publish;
   const home = await lockVolume(tx, publish.homeId);
@@ -73,7 +73,7 @@ export async function addHubFiles(
     tx,
     home,
     [...byHash.values()].map(({ blobId }) => blobId),
-    vouched,
+    verified,
   );
   for (const { blobId, isReady } of byHash.values())
     if (!isReady) await nudge(tx, newJob("download", { blobId }, home));

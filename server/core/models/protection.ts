@@ -15,7 +15,7 @@ import type { Database } from "../database.ts";
 import { rows, transact } from "../database.ts";
 import { noteModel } from "../records/noting.ts";
 import { onceRecorded } from "../records/writing.ts";
-import { isInReach } from "../volumes/overlap.ts";
+import { isObjectIn } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
 
 export function checkIsUnprotected(
@@ -35,7 +35,7 @@ export async function checkObjectsAreUnprotected(db: Database, volume: VolumeRow
       select m.name, copies.object->>'path' as path from copies
       join version_files f on f.blob_id = copies.blob_id join versions v on v.id = f.version_id
       join models m on m.id = v.model_id and m.home_id = copies.volume_id and m.is_protected
-      where ${await isInReach(db, volume, { paths })} and copies.state = 'ready'
+      where ${await isObjectIn(db, volume, { paths })} and copies.state = 'ready'
       limit 1`,
   );
   if (held)

@@ -8,12 +8,12 @@ import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/unmatched-globs.ts";
 import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
-import type { Reach } from "./routing.ts";
+import type { FileSelection } from "./routing.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
@@ -54,7 +54,7 @@ export async function listPage(
   all: FileList,
   request: ResolveRequest,
   after: string,
-  reach: Reach,
+  reach: FileSelection,
 ): Promise<{ files: ListedFile[]; isLast: boolean }> {
   // A reader that has not asked for folders would write an empty file in the place of each.
   const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;
@@ -75,7 +75,7 @@ export async function listPage(
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
-          from copies where blob_id = b.id and state in ${STANDING} and (
+          from copies where blob_id = b.id and state in ${ACTIVE_STATES} and (
             store_name is null or store_name = any(${arrayOf(reach.stores, "text")})
             or volume_id = any(${arrayOf(reach.homeIds, "uuid")}))
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}

@@ -15,7 +15,7 @@ import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
 import { reachOf } from "./routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
+import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { chooseTensors } from "./tensors.ts";
 
 export interface Resolved extends Counted {

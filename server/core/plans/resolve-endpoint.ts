@@ -6,7 +6,7 @@ import { type Caller, hiddenFrom } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
 import { preparedRows } from "../database.ts";
 import { IS_READABLE, requireEndpoint } from "../endpoints/lookup.ts";
-import { DOWN_STORES } from "../volumes/stores.ts";
+import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
 import type { Target } from "./route-files.ts";

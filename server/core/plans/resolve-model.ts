@@ -8,7 +8,7 @@ import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
 import { hasMount, IS_READABLE } from "../endpoints/lookup.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
-import { DOWN_STORES } from "../volumes/stores.ts";
+import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
 import type { Cache, Target } from "./route-files.ts";

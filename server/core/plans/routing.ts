@@ -40,13 +40,13 @@ export function orderSources<Copy extends Candidate>(
 }
 
 /** Where the copies are that `orderSources` may choose from, besides users' buckets. */
-export interface Reach {
+export interface FileSelection {
   stores: string[];
   homeIds: string[];
 }
 
 /** Lets a resolve leave other regions' replicas in the database, so that its cost does not grow with the regions. */
-export function reachOf({ stores }: Configuration, region: Region | undefined, homes: readonly Home[]): Reach {
+export function reachOf({ stores }: Configuration, region: Region | undefined, homes: readonly Home[]): FileSelection {
   const nearby = [undefined, region?.name, ...(region?.near ?? [])];
   return {
     stores: [...stores].filter(([, store]) => nearby.includes(store.region)).map(([name]) => name),

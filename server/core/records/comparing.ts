@@ -5,7 +5,7 @@ import { settings } from "../../../schema/accounts.ts";
 import { records } from "../../../schema/records.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database } from "../database.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { INSTALLATION_ID } from "./noting.ts";
 
 const COMPARED_TO = "records_compared_to";

@@ -15,7 +15,7 @@ import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction, transact } from "../database.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { hasUnrecordedState, noteChanges } from "./changes.ts";
 import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./content.ts";
 

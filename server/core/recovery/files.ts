@@ -7,7 +7,7 @@ import { counted } from "../../../protocol/quantities.ts";
 import type { FileContent, FileEntry } from "../../../protocol/records.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/changes.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
@@ -66,7 +66,7 @@ async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>
       ),
     )
     .returning();
-  await loosen(
+  await markForCollection(
     tx,
     sql`select unnest(${arrayOf(
       replaced.map(({ blobId }) => blobId),

@@ -18,7 +18,7 @@ import {
 import { textOf } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { recordNames, unknownAmong } from "../records/comparing.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 
 /** Records are small, so the time goes in waiting. */
 const READS_AT_ONCE = 32;

@@ -14,7 +14,7 @@ import { weightIndexes } from "../../../schema/weights.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, findCopies, indexChunks, nowReady, objectKey, standingCopies } from "../copies/copies.ts";
+import { discardCopies, findCopies, indexChunks, nowReady, objectKey, activeCopies } from "../copies/copies.ts";
 import type { BlobSums } from "../copies/merging.ts";
 import { adoptCopy } from "../copies/merging.ts";
 import type { Transaction } from "../database.ts";
@@ -168,7 +168,7 @@ export async function recoverCopies(
   for (const copy of rowsOf((all) => (all.some(isHeld) ? [] : all.slice(0, 1)))) {
     const { blobId, volumeId } = copy;
     if (
-      (await standingCopies(tx, volumeId, [blobId])).some(
+      (await activeCopies(tx, volumeId, [blobId])).some(
         (other) => other.copy.state === "ready" && other.copy.role === "home",
       )
     )

@@ -14,7 +14,7 @@ import type { Context } from "../context.ts";
 import { findCopies, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
 import { quarantine } from "../copies/repair.ts";
 import { transact } from "../database.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import type { Holdings } from "./homes.ts";
 
 /** Lists every store. A regional one may be out of reach from here, and the records are then taken at their word. */

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { type Database, fromNow, only, rows } from "../database.ts";
-import { SEEN_LATELY_MS } from "../volumes/stores.ts";
+import { SEEN_LATELY_MS } from "../stores.ts";
 
 const LOOK_EVERY_MS = 200;
 

@@ -13,7 +13,7 @@ import { models, versionFiles, versions } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "../copies/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
@@ -152,7 +152,7 @@ async function replayReplacement(
       .where(and(eq(blobs.accountId, accountId), eq(blobs.digest, digest), eq(blobs.claimant, "")));
     if (!volume || !blob) return;
     await lockVolume(tx, volume.id);
-    await loosen(tx, sql`select ${blob.id}::uuid`);
+    await markForCollection(tx, sql`select ${blob.id}::uuid`);
     await recoverCopies({ ctx, volume, holdings }, tx, [{ blobId: blob.id, size: blob.size, copies: [copy] }]);
     await growAsRecorded(tx, volume, home);
   });

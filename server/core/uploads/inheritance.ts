@@ -7,7 +7,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { VersionRow } from "../../../schema/models.ts";
 import { publishFiles } from "../../../schema/publishes.ts";
-import { loosen } from "../collection/references.ts";
+import { markForCollection } from "../copies/references.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { arrayOf, type Transaction } from "../database.ts";
 
@@ -35,7 +35,7 @@ export async function dropReplaced(
     .returning();
   const kept = new Set(files.map(({ blobId }) => blobId));
   const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
-  if (dropped.length > 0) await loosen(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
+  if (dropped.length > 0) await markForCollection(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
   return new Map(replaced.map(({ path, kind }) => [path, kind]));
 }
 
@@ -49,7 +49,7 @@ export async function dropFilledFolders<Entry extends { path: string; kind: File
   const filled = listed.filter((entry) => !staying.has(entry)).map(({ path }) => path);
   if (filled.length === 0) return listed;
   const isFilled = sql`publish_id = ${publishId} and path = any(${arrayOf(filled, "text")})`;
-  await loosen(tx, sql`select distinct blob_id from publish_files where ${isFilled}`);
+  await markForCollection(tx, sql`select distinct blob_id from publish_files where ${isFilled}`);
   await tx.delete(publishFiles).where(isFilled);
   return [...staying];
 }

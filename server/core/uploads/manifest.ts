@@ -16,7 +16,7 @@ import { isReadableBy } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { only, transact } from "../database.ts";
-import type { Vouched } from "../volumes/evictable.ts";
+import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { dropReplaced } from "./inheritance.ts";
@@ -133,7 +133,7 @@ export async function addLocalFiles(
   caller: Caller,
   publish: PublishRow,
   files: ManifestFile[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<Missing> {
   if (withoutFolders(files).length > 0) checkTakesUploads(publish);
   const home = await lockVolume(tx, publish.homeId);
@@ -149,7 +149,7 @@ export async function addLocalFiles(
     files.map((file) => ({ ...file, kind: file.kind ?? "file", blobId: ids.get(file.digest) ?? "" })),
   );
   // So that "full" is said before any byte is sent.
-  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], vouched);
+  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], verified);
   const lacking = await tx
     .select({ digest: blobs.digest })
     .from(blobs)
@@ -163,12 +163,12 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
   const { homeId, target } = await touchPublish(ctx.db, caller, id, "open");
   if (!target && files.some(({ kind }) => kind === "folder"))
     throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     await volumeById(ctx.db, homeId),
     sum(files, ({ size }) => size),
   );
   return transact(ctx, async (tx) =>
-    addLocalFiles(ctx, tx, caller, await touchPublish(tx, caller, id, "open"), files, vouched),
+    addLocalFiles(ctx, tx, caller, await touchPublish(tx, caller, id, "open"), files, verified),
   );
 }

@@ -14,8 +14,8 @@ import type { Caller } from "../accounts/caller.ts";
 import { requireRole } from "../accounts/caller.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../collection/expiry.ts";
-import { letGo, loosen } from "../collection/references.ts";
+import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
+import { releaseBlobs, markForCollection } from "../copies/references.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { fromNow, transact } from "../database.ts";
@@ -137,7 +137,7 @@ export async function closePublish<Result extends NonNullable<PublishRow["result
   result: Result,
 ): Promise<Result> {
   if (sourceId && sourceId !== homeId)
-    await loosen(tx, sql`select blob_id from publish_files where publish_id = ${id}`);
+    await markForCollection(tx, sql`select blob_id from publish_files where publish_id = ${id}`);
   await tx.update(publishes).set({ result, terms: [], hub: null }).where(eq(publishes.id, id));
   await tx.delete(publishFiles).where(eq(publishFiles.publishId, id));
   return result;
@@ -151,7 +151,7 @@ export async function failPublish(ctx: Context, tx: Transaction, id: string, err
     .set({ result, hub: null })
     .where(and(eq(publishes.id, id), isNull(publishes.result)));
   const files = await tx.delete(publishFiles).where(eq(publishFiles.publishId, id)).returning();
-  await letGo(
+  await releaseBlobs(
     ctx,
     tx,
     files.map(({ blobId }) => blobId),

@@ -5,7 +5,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Pending } from "../../../protocol/wire/publishes.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { PublishRow } from "../../../schema/publishes.ts";
 import type { Caller } from "../accounts/caller.ts";
@@ -50,7 +50,7 @@ export async function blobsLacking(db: Database, publish: PublishRow): Promise<P
         (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
           * ${BLOCK_BYTES / CRC_BYTES} - case when ${publish.hub !== null} then coalesce(c.written_bytes, 0) else 0 end)::float8 as unchecked
       from blobs
-      left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${STANDING}
+      left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${ACTIVE_STATES}
       left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${isByJobs})
       left join stores s on s.name = v.store
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
@@ -111,7 +111,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: PublishRo
     const message = `${JSON.stringify(lost.path)} could not be read whole: ${lost.problem ?? "it has no good copy"}.`;
     throw new WarmstartError("bad_source", message, "Nothing was made. Try again once nothing is writing to it.");
   }
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     home,
     sum(lacking, ({ size }) => size),
@@ -123,7 +123,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: PublishRo
       tx,
       await lockVolume(tx, homeId),
       lacking.map(({ blobId }) => blobId),
-      vouched,
+      verified,
     );
     await enqueue(
       tx,

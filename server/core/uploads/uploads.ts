@@ -6,13 +6,13 @@ import { blobs } from "../../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
-import { type Placed, standingCopies, submitForCheck } from "../copies/copies.ts";
-import { copyFromDonor, findDonors, type OpenUpload, openUpload } from "../copies/parts.ts";
+import { type Placed, activeCopies, submitForCheck } from "../copies/copies.ts";
+import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload } from "../copies/parts.ts";
 import { transact } from "../database.ts";
-import { signingAt } from "../plans/signing.ts";
+import { signingAt } from "../copies/signing.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { checkTakesUploads, touchPublish } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
@@ -69,7 +69,7 @@ function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string
       .where(and(eq(blobs.accountId, caller.accountId), inArray(blobs.digest, digests), listed));
     const blobIds = wanted.map((blob) => blob.id);
     await reserveHomes(ctx, tx, home, blobIds, new Set());
-    return standingCopies(tx, homeId, blobIds);
+    return activeCopies(tx, homeId, blobIds);
   });
 }
 
@@ -80,8 +80,8 @@ async function partsToSend(
   origin: string,
 ): Promise<Upload["parts"]> {
   const copied = new Set<number>();
-  await inParallel(await findDonors(ctx, placed, missing), STORE_CALLS_AT_ONCE, async ([part, donor]) => {
-    if (await copyFromDonor(ctx, placed, upload, part, donor)) copied.add(part);
+  await inParallel(await findPartSources(ctx, placed, missing), STORE_CALLS_AT_ONCE, async ([part, donor]) => {
+    if (await copyPartWithinStore(ctx, placed, upload, part, donor)) copied.add(part);
   });
   const store = storeNamed(ctx, placed.volume.store);
   const signing = signingAt(ctx, origin);

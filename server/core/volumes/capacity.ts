@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatSize } from "../../../protocol/quantities.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 
@@ -27,7 +27,7 @@ const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, await
 /** In one statement. Gives the way to look up each volume's. */
 export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Promise<(volumeId: string) => Totals> {
   const bytes = (where: SQL): SQL => sql`coalesce(sum(bytes) filter (where ${where}), 0)::float8`;
-  const standing = (where: SQL): SQL => bytes(sql`state in ${STANDING} and ${where}`);
+  const standing = (where: SQL): SQL => bytes(sql`state in ${ACTIVE_STATES} and ${where}`);
   const query = sql`
     select volume_id as id, ${standing(sql`true`)} as used, ${standing(sql`role = 'home'`)} as own,
       ${standing(sql`role = 'home' and state <> 'ready'`)} as arriving,

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { VolumeContents } from "../../../protocol/wire/volumes.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
 import { rows } from "../database.ts";
@@ -30,7 +30,7 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
         join versions v on v.id = f.version_id join models m on m.id = v.model_id
         where f.blob_id = c.blob_id and (c.role = 'replica' or m.home_id = c.volume_id)
       ) holder
-      where volume_id = ${volume.id} and state in ${STANDING} group by model order by 2 desc, model`,
+      where volume_id = ${volume.id} and state in ${ACTIVE_STATES} group by model order by 2 desc, model`,
   );
   const total = (column: Exclude<keyof Share, "model">, of: Share[] = shares): number =>
     sum(of, (share) => share[column]);

@@ -3,7 +3,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { arrayOf, asJson, type Database, rows } from "../database.ts";
 import { totalOf } from "./capacity.ts";
@@ -26,7 +26,7 @@ export interface ReleaseOnVolume {
 
 export const NO_DEMAND: Demand = { keptBytes: 0, live: [], queue: [], lacking: [] };
 
-const IS_KEPT = sql`state in ${STANDING} and (role = 'home' or pinned_by = 'live')`;
+const IS_KEPT = sql`state in ${ACTIVE_STATES} and (role = 'home' or pinned_by = 'live')`;
 
 /** The releases in one state whose endpoints use the volume `v` and are still being warmed, as a subquery. */
 function rollingOut(state: "live" | "warming"): SQL {

@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { IS_UNPINNED, STANDING_OF_UNPINNED } from "../../../schema/blobs.ts";
+import { IS_UNPINNED, EVICTION_CLASS } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { discardCopies, lockBlobs, readyCopies } from "../copies/copies.ts";
-import { lookAtObjects } from "../copies/objects.ts";
+import { checkExternalCopies } from "../copies/objects.ts";
 import type { Database, Transaction } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { totalsOf } from "./capacity.ts";
@@ -17,7 +17,7 @@ import { HALF_LIFE_MS } from "./heat.ts";
 export type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
 
 /** The blobs whose object in a user's bucket has just been found unchanged. */
-export type Vouched = ReadonlySet<string>;
+export type VerifiedBlobs = ReadonlySet<string>;
 
 /** Each costs a request to a user's bucket, of which the edge runtime allows 10,000. */
 const MOST_VOUCHED = 5000;
@@ -36,7 +36,7 @@ async function coldest(
         (select heat from reads where blob_id = c.blob_id and volume_id = c.volume_id),
         extract(epoch from c.created_at)::float8 * 1000 / ${HALF_LIFE_MS}) as heat
       from (
-        select * from copies where volume_id = ${volumeId} and ${IS_UNPINNED} and ${STANDING_OF_UNPINNED} = ${standing}
+        select * from copies where volume_id = ${volumeId} and ${IS_UNPINNED} and ${EVICTION_CLASS} = ${standing}
         order by known_heat limit ${count}
       ) c, lateral (
         select bool_or(state = 'ready') and not bool_or(state = 'damaged') as "isHomeGood",
@@ -74,13 +74,13 @@ export async function victimsOn(
   tx: Transaction,
   { id, size }: VolumeRow,
   incoming: Incoming,
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<Evictable[] | undefined> {
   if (size === null) return [];
   const space = { size, ...(await totalsOf(tx, id)) };
   if (overMark(space, incoming.size, "high") <= 0) return [];
   if (space.own + space.pinned + incoming.size > size) return undefined;
-  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || vouched.has(blobId);
+  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || verified.has(blobId);
   return chooseVictims(space, await candidatesOn(tx, id, space.used + incoming.size - size, isSafe), incoming);
 }
 
@@ -88,27 +88,27 @@ export async function victimsOn(
  * An object's owner can overwrite it unseen, and its replica is then the last good copy. So before room is made for
  * `bytes`, and outside that transaction, the buckets are asked about the replicas that would go first.
  */
-export async function vouchForVictims(ctx: Context, { id, size }: VolumeRow, bytes: number): Promise<Vouched> {
-  const vouched = new Set<string>();
-  if (size === null) return vouched;
+export async function verifyBeforeEviction(ctx: Context, { id, size }: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
+  const verified = new Set<string>();
+  if (size === null) return verified;
   const space = { size, ...(await totalsOf(ctx.db, id)) };
-  if (overMark(space, bytes, "high") <= 0 || space.own + space.pinned + bytes > size) return vouched;
+  if (overMark(space, bytes, "high") <= 0 || space.own + space.pinned + bytes > size) return verified;
   const refused = new Set<string>();
   let toFree = overMark(space, bytes, "low");
   // Those that a bucket does not vouch for are passed over, and others take their place.
   for (let before = -1; refused.size > before && refused.size < MOST_VOUCHED; ) {
     before = refused.size;
     const first = await candidatesOn(ctx.db, id, space.used + bytes - size, ({ blobId }) => !refused.has(blobId));
-    const unasked = first.filter(({ blobId, isHomeExternal }) => isHomeExternal && !vouched.has(blobId));
+    const unasked = first.filter(({ blobId, isHomeExternal }) => isHomeExternal && !verified.has(blobId));
     await inParallel(unasked, STORE_CALLS_AT_ONCE, async ({ blobId, size }) => {
-      if (toFree <= 0 || vouched.size + refused.size >= MOST_VOUCHED) return;
+      if (toFree <= 0 || verified.size + refused.size >= MOST_VOUCHED) return;
       const objects = (await readyCopies(ctx.db, blobId)).filter(({ copy }) => copy.object);
-      if ((await lookAtObjects(ctx, objects.slice(0, 1))).length === 0) return void refused.add(blobId);
-      vouched.add(blobId);
+      if ((await checkExternalCopies(ctx, objects.slice(0, 1))).length === 0) return void refused.add(blobId);
+      verified.add(blobId);
       toFree -= size;
     });
   }
-  return vouched;
+  return verified;
 }
 
 /**

@@ -14,8 +14,8 @@ import type { Caller } from "../accounts/caller.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { type Action, recordChange } from "../audit/record.ts";
-import { purgeModelsOn } from "../collection/expiry.ts";
-import { loosen } from "../collection/references.ts";
+import { purgeModelsOn } from "../copies/expiry.ts";
+import { markForCollection } from "../copies/references.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/copies.ts";
@@ -159,7 +159,7 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
 export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
   await purgeModelsOn(tx, volume.id);
   const usesIt = or(eq(publishes.homeId, volume.id), eq(publishes.sourceId, volume.id));
-  await loosen(
+  await markForCollection(
     tx,
     sql`
       select blob_id from copies where volume_id = ${volume.id}

@@ -2,7 +2,7 @@ import { and, eq, gt, sql } from "drizzle-orm";
 import type { VolumeKind } from "../../../protocol/names.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Volume } from "../../../protocol/wire/volumes.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
@@ -20,8 +20,8 @@ export async function describeVolume({ configuration }: Context, db: Database, v
   const use = await rows<Pick<Volume, "usedBytes" | "replicaBytes" | "endpoints" | "models">>(
     db,
     sql`
-      select ${totalOf(id, sql`state in ${STANDING}`)} as "usedBytes",
-        ${totalOf(id, sql`state in ${STANDING} and role = 'replica'`)} as "replicaBytes",
+      select ${totalOf(id, sql`state in ${ACTIVE_STATES}`)} as "usedBytes",
+        ${totalOf(id, sql`state in ${ACTIVE_STATES} and role = 'replica'`)} as "replicaBytes",
         (select coalesce(json_agg(e.name order by e.name), '[]') from attachments join endpoints e on e.id = endpoint_id
           where volume_id = ${id}) as endpoints,
         (select coalesce(json_agg(name order by name), '[]') from models where home_id = ${id} and ${IS_LISTED}) as models`,

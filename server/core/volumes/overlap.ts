@@ -7,7 +7,7 @@ import { arrayOf, type Database } from "../database.ts";
 import { ownedBy } from "./lookup.ts";
 
 /** Some files of a volume: those at these paths, or all that are in a folder. */
-export type Reach = { paths: string[] } | { folder: string };
+export type FileSelection = { paths: string[] } | { folder: string };
 
 function prefixOf({ bucket }: VolumeRow): string {
   return asFolder(bucket?.prefix ?? "");
@@ -20,7 +20,7 @@ export function pathOn(other: VolumeRow, volume: VolumeRow, path: string): strin
 }
 
 /** True of the rows in `copies` that are objects in reach, on any volume of the account whose bucket has this name. */
-export async function isInReach(db: Database, volume: VolumeRow, reach: Reach): Promise<SQL> {
+export async function isObjectIn(db: Database, volume: VolumeRow, reach: FileSelection): Promise<SQL> {
   const namesakes = await db
     .select()
     .from(volumes)

@@ -4,10 +4,10 @@ import { copies } from "../../../schema/blobs.ts";
 import { versionFiles } from "../../../schema/models.ts";
 import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";
-import { isDamagedOn, lockBlobs, readyCopies, standingCopies } from "../copies/copies.ts";
+import { isDamagedOn, lockBlobs, readyCopies, activeCopies } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
 import { only } from "../database.ts";
-import type { Vouched } from "./evictable.ts";
+import type { VerifiedBlobs } from "./evictable.ts";
 import { evict, victimsOn } from "./evictable.ts";
 import { heatOf } from "./heat.ts";
 import { lockVolume } from "./lookup.ts";
@@ -19,11 +19,11 @@ export async function reserveReplica(
   tx: Transaction,
   volumeId: string,
   blobId: string,
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<Placed | "no source" | "no room"> {
   const volume = await lockVolume(tx, volumeId);
   await lockBlobs(tx, [blobId], "change");
-  const [standing] = await standingCopies(tx, volumeId, [blobId]);
+  const [standing] = await activeCopies(tx, volumeId, [blobId]);
   if (standing) return standing;
   const [source] = await readyCopies(tx, blobId);
   // A fill can outlast the version that was missed, and collection would then never look at its replica.
@@ -37,7 +37,7 @@ export async function reserveReplica(
   // The read that caused this fill may not have been flushed yet.
   const heat = Math.max(read?.heat ?? 0, heatOf(1, ctx.now()));
   const incoming = { size: blob.size, heat, isPinned: await isPinned(tx, volumeId, blobId) };
-  if (!(await evict(ctx, tx, () => victimsOn(tx, volume, incoming, vouched)))) return "no room";
+  if (!(await evict(ctx, tx, () => victimsOn(tx, volume, incoming, verified)))) return "no room";
   // Once ready it takes the place of a damaged home copy here, if there is one.
   const role = (await tx.$count(copies, isDamagedOn(volumeId, blobId))) > 0 ? "home" : "replica";
   const values = { blobId, volumeId, role, state: "writing", size: blob.size, knownHeat: heat } as const;

@@ -3,23 +3,23 @@
 import { and, eq, isNull, lte, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
-import { blobs, copies, STANDING } from "../../../schema/blobs.ts";
+import { blobs, copies, ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { publishes } from "../../../schema/publishes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { endPublishes } from "../collection/expiry.ts";
+import { endPublishes } from "../copies/expiry.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, fromNow, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
-import type { Vouched } from "./evictable.ts";
-import { evict, victimsOn, vouchForVictims } from "./evictable.ts";
+import type { VerifiedBlobs } from "./evictable.ts";
+import { evict, victimsOn, verifyBeforeEviction } from "./evictable.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;
 
 /** Does what making room needs done outside its transaction. */
-export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<Vouched> {
+export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
   if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
     const isAbandoned = and(
       eq(publishes.homeId, volume.id),
@@ -28,7 +28,7 @@ export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number
     );
     await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
   }
-  return vouchForVictims(ctx, volume, bytes);
+  return verifyBeforeEviction(ctx, volume, bytes);
 }
 
 /** Evicts until `bytes` more fit, or throws. Needs the volume's lock. */
@@ -37,14 +37,14 @@ export async function makeRoom(
   tx: Transaction,
   volume: VolumeRow,
   bytes: number,
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<void> {
   const { id, name, size } = volume;
   if (size === null || bytes === 0) return;
   if ((await totalsOf(tx, id)).used + bytes <= size) return;
   // As cold as can be, so that it takes no more than it needs.
   const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
-  if (await evict(ctx, tx, () => victimsOn(tx, volume, incoming, vouched))) return;
+  if (await evict(ctx, tx, () => victimsOn(tx, volume, incoming, verified))) return;
   const { own, arriving } = await totalsOf(tx, id);
   const ofThat = arriving > 0 ? ` (${formatSize(arriving)} of that still being written)` : "";
   throw new WarmstartError(
@@ -63,11 +63,11 @@ export async function reserveHomes(
   tx: Transaction,
   volume: VolumeRow,
   blobIds: string[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<void> {
   if (blobIds.length === 0) return;
   const ids = arrayOf(blobIds, "uuid");
-  const isHere = sql`volume_id = ${volume.id} and state in ${STANDING}`;
+  const isHere = sql`volume_id = ${volume.id} and state in ${ACTIVE_STATES}`;
   await lockBlobs(tx, blobIds, volume.kind === "network" ? "change" : "keep");
   await tx.update(copies).set({ role: "home" }).where(sql`${isHere} and role = 'replica' and blob_id = any(${ids})`);
   const lacking = await tx
@@ -82,7 +82,7 @@ export async function reserveHomes(
     tx,
     volume,
     sum(lacking, ({ size }) => size),
-    vouched,
+    verified,
   );
   const values = lacking.map((blob) => ({
     ...blob,

@@ -6,7 +6,7 @@ import { MAX_EDGE_PUT_BYTES } from "../../../protocol/limits.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Context } from "../../core/context.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/memory/flush.ts";
-import { probeStore } from "../../core/volumes/stores.ts";
+import { probeStore } from "../../core/stores.ts";
 import { logLine } from "../log.ts";
 import type { Bindings, Invocation, Message } from "./bindings.ts";
 import { Contexts } from "./context.ts";

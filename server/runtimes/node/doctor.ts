@@ -14,7 +14,7 @@ import { adviseOnDatabase } from "../../core/reporting/doctor/advice.ts";
 import { examineDatabase } from "../../core/reporting/doctor/database.ts";
 import { examineInstallation } from "../../core/reporting/doctor/installation.ts";
 import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor/trials.ts";
-import { storeMarker } from "../../core/volumes/stores.ts";
+import { storeMarker } from "../../core/stores.ts";
 import { logLevelIn } from "../log.ts";
 import type { Connected } from "../postgres.ts";
 import { loadConfiguration } from "./configuration.ts";

@@ -8,7 +8,7 @@ import type { Context } from "../../core/context.ts";
 import { joinInstallation } from "../../core/installation.ts";
 import type { Log } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/memory/flush.ts";
-import { storeMarker } from "../../core/volumes/stores.ts";
+import { storeMarker } from "../../core/stores.ts";
 import { jsonLog, logLevelIn } from "../log.ts";
 import { loadConfiguration } from "./configuration.ts";
 import { nodeContext } from "./context.ts";

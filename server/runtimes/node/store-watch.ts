@@ -1,5 +1,5 @@
 import type { Context } from "../../core/context.ts";
-import { PROBE_EVERY_MS, probeStore } from "../../core/volumes/stores.ts";
+import { PROBE_EVERY_MS, probeStore } from "../../core/stores.ts";
 import type { Store } from "../../stores/store.ts";
 
 /** Keeps probing the stores from this process, and knows which of them it reaches. */

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { Finding } from "../../../../protocol/wire/upkeep.ts";
-import { STANDING } from "../../../../schema/blobs.ts";
-import { IS_REFERENCED } from "../../collection/references.ts";
+import { ACTIVE_STATES } from "../../../../schema/blobs.ts";
+import { IS_REFERENCED } from "../../copies/references.ts";
 import { type Database, rows } from "../../database.ts";
 import { IS_READABLE } from "../../endpoints/lookup.ts";
 
@@ -52,7 +52,7 @@ const RULES: SQL[] = [
       where held.release_id = r.id and v.delete_at is not null))`,
   sql`
     select format('The volume "%s" holds %s bytes, and its size is %s.', v.name, sum(c.size), v.size)
-    from volumes v join copies c on c.volume_id = v.id and c.state in ${STANDING}
+    from volumes v join copies c on c.volume_id = v.id and c.state in ${ACTIVE_STATES}
     group by v.id having sum(c.size) > v.size`,
   sql`
     select format('The totals of the volume "%s" are off by %s bytes, for its %s copies that are %s.', v.name, sum(bytes), role, state)

@@ -18,7 +18,7 @@ import type { StoreSettings } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { OBJECT_FOLDER } from "../../copies/copies.ts";
 import { type Database, fromNow } from "../../database.ts";
-import { SEEN_LATELY_MS } from "../../volumes/stores.ts";
+import { SEEN_LATELY_MS } from "../../stores.ts";
 import { adviseOnStore } from "./advice.ts";
 
 /** It has no database when that is what is broken. */

@@ -1,5 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
-import { STANDING } from "../../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../../schema/blobs.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { arrayOf, rows } from "../../database.ts";
@@ -70,7 +70,7 @@ export async function volumeMetrics({ db, configuration }: Context): Promise<Met
         select a.name as account, v.name as volume, v.store, v.size::float8, ${bytesWhere(sql`true`)} as used,
           ${bytesWhere(sql`role = 'home' or pinned_by in ('live', 'warming')`)} as kept
         from volumes v join accounts a on a.id = v.account_id
-          left join volume_totals t on t.volume_id = v.id and state in ${STANDING}
+          left join volume_totals t on t.volume_id = v.id and state in ${ACTIVE_STATES}
         where v.kind = 'network' and v.deleted_at is null group by a.id, v.id
       ) totals order by kept / greatest(size, 1) desc, used / greatest(size, 1) desc, account, volume limit ${MOST_VOLUMES}`,
   );

@@ -1,11 +1,11 @@
 import { and, eq, gt, isNotNull, isNull, lt, or, sql } from "drizzle-orm";
-import { messageOf } from "../../../protocol/errors.ts";
-import { jobs } from "../../../schema/jobs.ts";
-import { stores } from "../../../schema/volumes.ts";
-import { type Store, unavailable } from "../../stores/store.ts";
-import { regionOfStore } from "../configuration/configuration.ts";
-import type { Context } from "../context.ts";
-import { type Database, fromNow, only, rows } from "../database.ts";
+import { messageOf } from "../../protocol/errors.ts";
+import { jobs } from "../../schema/jobs.ts";
+import { stores } from "../../schema/volumes.ts";
+import { type Store, unavailable } from "../stores/store.ts";
+import { regionOfStore } from "./configuration/configuration.ts";
+import type { Context } from "./context.ts";
+import { type Database, fromNow, only, rows } from "./database.ts";
 
 export const PROBE_EVERY_MS = 3000;
 /** A process that has missed this many probes' worth of time is taken to have lost the store, or died. */

@@ -8,7 +8,7 @@ import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, lockBlobs } from "../copies/copies.ts";
+import { discardCopies, lockBlobs } from "./copies.ts";
 import { arrayOf, type Transaction } from "../database.ts";
 
 export const BLOBS_AT_ONCE = 1000;
