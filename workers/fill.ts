@@ -1,7 +1,7 @@
 import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
-import { badCopyCount, discardCopies, readyCopies, activeCopies } from "../server/core/copies/copies.ts";
+import { activeCopies, badCopyCount, discardCopies, readyCopies } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { flushTally } from "../server/core/memory/flush.ts";
 import { verifyBeforeEviction } from "../server/core/volumes/evictable.ts";

@@ -1,11 +1,11 @@
 import { clamp } from "../protocol/quantities.ts";
 import {
+  activeCopies,
   findCopies,
   isDamagedOn,
   lockBlobs,
   readyCopies,
   replaceDamaged,
-  activeCopies,
 } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { lockVolume } from "../server/core/volumes/lookup.ts";

@@ -22,8 +22,8 @@ import { lossIn, readCopy, sizeOfCopy } from "../../server/core/copies/objects.t
 import { wholeParts } from "../../server/core/copies/parts.ts";
 import { quarantine } from "../../server/core/copies/repair.ts";
 import { markSound } from "../../server/core/copies/soundness.ts";
-import { bucketOf } from "../../server/core/volumes/buckets.ts";
 import { storeNamed } from "../../server/core/stores.ts";
+import { bucketOf } from "../../server/core/volumes/buckets.ts";
 import { type Step, withinBudget } from "../runner/step.ts";
 import { BlockSums } from "./block-sums.ts";
 import { WeightsStart } from "./index-weights.ts";

@@ -6,14 +6,14 @@ import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { forgetOldChanges } from "../audit/record.ts";
 import type { Context } from "../context.ts";
+import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
+import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, fromNow, only, rehearse, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
-import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
-import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
 
 type Collected = Pick<CollectionRound, "versions" | "publishes" | "unreferenced" | "more">;
 

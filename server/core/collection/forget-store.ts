@@ -20,6 +20,7 @@ import { recordChange } from "../audit/record.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
+import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
 import { attachedVolumes } from "../endpoints/lookup.ts";
@@ -29,7 +30,6 @@ import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
-import { markForCollection } from "../copies/references.ts";
 
 const MOST_NAMED = 20;
 

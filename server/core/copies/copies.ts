@@ -1,7 +1,7 @@
 import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { type BlobRow, blobs, type CopyRow, copies, ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, type BlobRow, blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";

@@ -7,7 +7,7 @@ import { publishes, publishFiles } from "../../../schema/publishes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { fromNow, type Transaction } from "../database.ts";
-import { letGo, loosen } from "./references.ts";
+import { markForCollection, releaseBlobs } from "./references.ts";
 
 /** Publishes, releases or versions in one transaction. Each may have a hundred thousand files. */
 export const OWNERS_AT_ONCE = 5;
@@ -40,7 +40,7 @@ export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | u
       .where(eq(publishFiles.publishId, id))
       .returning({ blobId: publishFiles.blobId });
     await tx.delete(publishes).where(eq(publishes.id, id));
-    await letGo(
+    await releaseBlobs(
       ctx,
       tx,
       files.map(({ blobId }) => blobId),
@@ -86,7 +86,7 @@ export async function purgeVersions(tx: Transaction): Promise<number> {
     .limit(OWNERS_AT_ONCE);
   for (const accountId of new Set(due.map((version) => version.accountId).sort())) await lockAccount(tx, accountId);
   for (const { id, modelId } of due) {
-    await loosen(tx, sql`select blob_id from version_files where version_id = ${id}`);
+    await markForCollection(tx, sql`select blob_id from version_files where version_id = ${id}`);
     // It may have been published again before the lock.
     await tx.delete(versions).where(and(eq(versions.id, id), isOver));
     await tx
@@ -104,7 +104,7 @@ export async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<
     tx,
     expired.map(({ releaseId }) => releaseId),
   );
-  await loosen(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
+  await markForCollection(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
   await tx.delete(versions).where(sql`id in (${doomed})`);
   await tx.delete(models).where(eq(models.homeId, volumeId));
 }

@@ -3,13 +3,13 @@ import { digestOf } from "../../../protocol/checksums.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { publishFiles } from "../../../schema/publishes.ts";
-import { markForCollection } from "./references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import type { Placed } from "./copies.ts";
-import { discardCopies, indexChunks, lockBlobs, nowReady, replaceDamaged, activeCopies } from "./copies.ts";
+import { activeCopies, discardCopies, indexChunks, lockBlobs, nowReady, replaceDamaged } from "./copies.ts";
+import { markForCollection } from "./references.ts";
 
 export interface BlobSums {
   chunkSums: Buffer;

@@ -69,7 +69,11 @@ function chunkSumsOf(blob: BlobRow, part: number): string {
 }
 
 /** Finds which of these parts the copy's store already holds for the same account, as it does after a fine-tune. */
-export async function findPartSources(ctx: Context, { blob, volume }: Placed, parts: number[]): Promise<Map<number, PartSource>> {
+export async function findPartSources(
+  ctx: Context,
+  { blob, volume }: Placed,
+  parts: number[],
+): Promise<Map<number, PartSource>> {
   // After a bad copy, a donor may be what spoilt it. A worker's claim gets no part that it has not sent.
   if (blob.size <= CHUNK_BYTES || blob.claimant !== "" || (await badCopyCount(ctx.db, volume.id, blob.id)) > 0)
     return new Map();

@@ -8,21 +8,21 @@ import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, lockBlobs } from "./copies.ts";
 import { arrayOf, type Transaction } from "../database.ts";
+import { discardCopies, lockBlobs } from "./copies.ts";
 
 export const BLOBS_AT_ONCE = 1000;
 
 /** Has collection look at these blobs. Call it in the transaction that drops a reference to them, or a copy. */
-export async function loosen(tx: Transaction, blobIds: SQL): Promise<void> {
+export async function markForCollection(tx: Transaction, blobIds: SQL): Promise<void> {
   await lockBlobs(tx, blobIds, "change");
   await tx.update(blobs).set({ mayBeLoose: true }).where(sql`id in (${blobIds})`);
 }
 
-/** `loosen`, for a reference that has just been dropped. The room that it held on a network volume is free at once. */
-export async function letGo(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
+/** `markForCollection`, for a reference that has just been dropped. The room that it held on a network volume is free at once. */
+export async function releaseBlobs(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
   if (blobIds.length === 0) return;
-  await loosen(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
+  await markForCollection(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
   const takesRoom = sql`role = 'home' and ${IS_ON_NETWORK}`;
   await discardUnreferenced(ctx, tx, sql`blob_id = any(${arrayOf(blobIds, "uuid")}) and ${takesRoom}`);
 }
@@ -116,7 +116,7 @@ export async function forgetExternalCopies(tx: Transaction): Promise<void> {
 
 export async function forgetCopies(tx: Transaction, gone: Pick<CopyRow, "id" | "blobId">[]): Promise<void> {
   if (gone.length === 0) return;
-  await loosen(
+  await markForCollection(
     tx,
     sql`select unnest(${arrayOf(
       gone.map(({ blobId }) => blobId),

@@ -8,7 +8,7 @@ import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { mayWorkerRead } from "../plans/worker-reads.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, activeCopies } from "./copies.ts";
+import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {

@@ -4,10 +4,10 @@ import { expiryOf } from "../../stores/s3-signer.ts";
 import type { Signing } from "../../stores/store.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { storeNamed } from "../stores.ts";
+import { bucketOf } from "../volumes/buckets.ts";
 import { objectKey } from "./copies.ts";
 import type { Located } from "./objects.ts";
-import { bucketOf } from "../volumes/buckets.ts";
-import { storeNamed } from "../stores.ts";
 
 /** URLs are signed as of the start of a window, so that one can serve the whole window. It costs this much of its life. */
 const WINDOW_SHARE = 1 / 12;

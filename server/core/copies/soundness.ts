@@ -1,12 +1,12 @@
 import { and, eq, sql } from "drizzle-orm";
 import { copies } from "../../../schema/blobs.ts";
-import { markForCollection } from "./references.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom } from "../volumes/room.ts";
-import { discardCopies, lockBlobs, nowReady, type Placed, activeCopies } from "./copies.ts";
+import { activeCopies, discardCopies, lockBlobs, nowReady, type Placed } from "./copies.ts";
+import { markForCollection } from "./references.ts";
 
 /** Records that a whole copy was read and found right. A damaged one that is whole again returns to service. */
 export async function markSound(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {

@@ -10,12 +10,12 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, activeCopies } from "../copies/copies.ts";
+import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from "../copies/copies.ts";
 import { checkExternalCopies } from "../copies/objects.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { IS_READABLE } from "../endpoints/lookup.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { isObjectIn, pathOn, type FileSelection } from "../volumes/overlap.ts";
+import { type FileSelection, isObjectIn, pathOn } from "../volumes/overlap.ts";
 
 /** The releases that read the row in `copies` as their home copy. */
 const RELEASES_OF_COPY = sql`

@@ -7,6 +7,7 @@ import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
+import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import type { ListedCopy } from "./files.ts";
@@ -15,7 +16,6 @@ import { inHubLayout, refsOf } from "./hub-layout.ts";
 import type { Counted, Routed, Target } from "./route-files.ts";
 import { countsOf, routeFiles } from "./route-files.ts";
 import { reachOf } from "./routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { chooseTensors } from "./tensors.ts";
 
 export interface Resolved extends Counted {

@@ -14,7 +14,7 @@ import { weightIndexes } from "../../../schema/weights.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, findCopies, indexChunks, nowReady, objectKey, activeCopies } from "../copies/copies.ts";
+import { activeCopies, discardCopies, findCopies, indexChunks, nowReady, objectKey } from "../copies/copies.ts";
 import type { BlobSums } from "../copies/merging.ts";
 import { adoptCopy } from "../copies/merging.ts";
 import type { Transaction } from "../database.ts";

@@ -7,8 +7,8 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { VersionRow } from "../../../schema/models.ts";
 import { publishFiles } from "../../../schema/publishes.ts";
-import { markForCollection } from "../copies/references.ts";
 import { lockBlobs } from "../copies/copies.ts";
+import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Transaction } from "../database.ts";
 
 /** Needs the account's lock, under which the base was found, so that it is not deleted meanwhile. */

@@ -6,13 +6,13 @@ import { blobs } from "../../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
-import { type Placed, activeCopies, submitForCheck } from "../copies/copies.ts";
+import { activeCopies, type Placed, submitForCheck } from "../copies/copies.ts";
 import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload } from "../copies/parts.ts";
-import { transact } from "../database.ts";
 import { signingAt } from "../copies/signing.ts";
+import { transact } from "../database.ts";
+import { storeNamed } from "../stores.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { storeNamed } from "../stores.ts";
 import { checkTakesUploads, touchPublish } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */

@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { IS_UNPINNED, EVICTION_CLASS } from "../../../schema/blobs.ts";
+import { EVICTION_CLASS, IS_UNPINNED } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
@@ -88,7 +88,11 @@ export async function victimsOn(
  * An object's owner can overwrite it unseen, and its replica is then the last good copy. So before room is made for
  * `bytes`, and outside that transaction, the buckets are asked about the replicas that would go first.
  */
-export async function verifyBeforeEviction(ctx: Context, { id, size }: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
+export async function verifyBeforeEviction(
+  ctx: Context,
+  { id, size }: VolumeRow,
+  bytes: number,
+): Promise<VerifiedBlobs> {
   const verified = new Set<string>();
   if (size === null) return verified;
   const space = { size, ...(await totalsOf(ctx.db, id)) };

@@ -4,7 +4,7 @@ import { copies } from "../../../schema/blobs.ts";
 import { versionFiles } from "../../../schema/models.ts";
 import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";
-import { isDamagedOn, lockBlobs, readyCopies, activeCopies } from "../copies/copies.ts";
+import { activeCopies, isDamagedOn, lockBlobs, readyCopies } from "../copies/copies.ts";
 import type { Transaction } from "../database.ts";
 import { only } from "../database.ts";
 import type { VerifiedBlobs } from "./evictable.ts";

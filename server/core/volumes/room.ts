@@ -3,17 +3,17 @@
 import { and, eq, isNull, lte, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
-import { blobs, copies, ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, blobs, copies } from "../../../schema/blobs.ts";
 import { publishes } from "../../../schema/publishes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { endPublishes } from "../copies/expiry.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
+import { endPublishes } from "../copies/expiry.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, fromNow, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
 import type { VerifiedBlobs } from "./evictable.ts";
-import { evict, victimsOn, verifyBeforeEviction } from "./evictable.ts";
+import { evict, verifyBeforeEviction, victimsOn } from "./evictable.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;

@@ -10,8 +10,8 @@ import type { Caller } from "../../accounts/caller.ts";
 import type { Context } from "../../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";
-import { explainRemoved, removedStores } from "../../volumes/removed-stores.ts";
 import { downStores, probeStore } from "../../stores.ts";
+import { explainRemoved, removedStores } from "../../volumes/removed-stores.ts";
 import { checkTables } from "./tables.ts";
 
 const KEEP_CHECKS_MS = 7 * 86_400_000;
