@@ -4,16 +4,14 @@ import { and, eq, isNull, lte, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
 import { ACTIVE_STATES, blobs, copies } from "../../../schema/blobs.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import { uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { endPublishes } from "../copies/expiry.ts";
-import type { Transaction } from "../database.ts";
-import { arrayOf, fromNow, transact } from "../database.ts";
+import { arrayOf, fromNow, type Transaction, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
-import type { VerifiedBlobs } from "./evictable.ts";
-import { evict, verifyBeforeEviction, victimsOn } from "./evictable.ts";
+import { evict, type VerifiedBlobs, verifyBeforeEviction, victimsOn } from "./evictable.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;
@@ -22,9 +20,9 @@ const ABANDONED_AFTER_MS = 15 * 60_000;
 export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
   if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
     const isAbandoned = and(
-      eq(publishes.homeId, volume.id),
-      isNull(publishes.result),
-      lte(publishes.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
+      eq(uploads.homeId, volume.id),
+      isNull(uploads.result),
+      lte(uploads.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
     );
     await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
   }
