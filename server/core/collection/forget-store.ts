@@ -19,7 +19,7 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import { watchObjects } from "../copies/objects.ts";
+import { pollExternalCopies, watchObjects } from "../copies/objects.ts";
 import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
 import { attachedVolumes } from "../accounts/endpoints.ts";
@@ -31,6 +31,7 @@ import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
 import { loosen } from "./references.ts";
 import { recordChange } from "../audit/record.ts";
+import { markForCollection } from "../copies/references.ts";
 
 const MOST_NAMED = 20;
 
@@ -39,7 +40,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
   await checkIsRemoved(ctx, store);
   const itsBlobs = sql`select blob_id from copies where store_name = ${store} and state = 'ready'`;
   // A replica is the last copy if its object in a user's bucket has changed unnoticed.
-  await watchObjects(ctx, sql`blob_id in (${itsBlobs})`, PAGE_FILES);
+  await pollExternalCopies(ctx, sql`blob_id in (${itsBlobs})`, PAGE_FILES);
   const { accountIds, forgotten } = await transact(ctx, async (tx) => {
     const isThere = and(eq(volumes.store, store), isNull(volumes.deletedAt));
     const owners = await tx.select({ id: volumes.accountId }).from(volumes).where(isThere);
@@ -136,7 +137,7 @@ async function detach(tx: Transaction, { id }: VolumeRow): Promise<string[]> {
 
 /** For a store with no volume left. Its own row stays for their past usage, blank, so that the name can be used again. */
 async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
-  await loosen(tx, sql`select blob_id from copies where store_name = ${store}`);
+  await markForCollection(tx, sql`select blob_id from copies where store_name = ${store}`);
   const dropped = await rows<Amount>(
     tx,
     sql`

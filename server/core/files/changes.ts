@@ -7,8 +7,7 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, checkKey, checkPath, foldersOf } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../../protocol/wire/files.ts";
-import type { FileRow } from "../../../schema/files.ts";
-import { volumeFiles } from "../../../schema/files.ts";
+import { type FileRow, volumeFiles } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { logDeletion } from "../audit/file-changes.ts";
@@ -16,13 +15,15 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import { letGo } from "../collection/references.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { arrayOf, only, rows, transact } from "../database.ts";
+import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { checkCondition } from "./conditions.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
 import { noSuchFile } from "./listing.ts";
 import { isUnder } from "./walk.ts";
+import { recordDeletion } from "../audit/file-deletions.ts";
+import { recordChange } from "../audit/record.ts";
+import { releaseBlobs } from "../copies/references.ts";
 
 export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
 
@@ -92,7 +93,7 @@ export async function putFiles(
       .values(values)
       .onConflictDoUpdate({ target: [volumeFiles.volumeId, volumeFiles.path], set });
   }
-  await letGo(
+  await releaseBlobs(
     ctx,
     tx,
     [...current.values()].map(({ blobId }) => blobId),
@@ -155,7 +156,7 @@ export async function deleteFiles(
       checkCondition({ volume: name, path: file.path }, current.get(file.path), file);
     const count = await countOf(tx, [...current.values()]);
     await tx.delete(volumeFiles).where(and(eq(volumeFiles.volumeId, volume.id), inArray(volumeFiles.path, paths)));
-    await letGo(
+    await releaseBlobs(
       ctx,
       tx,
       [...current.values()].map(({ blobId }) => blobId),

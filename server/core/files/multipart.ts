@@ -11,8 +11,7 @@ import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow } from "../../../schema/uploads.ts";
-import { uploadParts, uploads } from "../../../schema/uploads.ts";
+import { type PartRow, uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/etags.ts";
@@ -21,17 +20,25 @@ import { volumeFor } from "../accounts/grants.ts";
 import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { type Database, only, type Transaction, transact } from "../database.ts";
+import { storeNamed } from "../stores.ts";
 import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
 import { contentTypeOf } from "./listing.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
-import type { CheckedBody, Destination, FileAddress } from "./streamed.ts";
-import { checkAhead, commitStreamed, isCopyOf, openStreamed, relayed, writableVolume } from "./streamed.ts";
+import {
+  type CheckedBody,
+  checkAhead,
+  commitStreamed,
+  type Destination,
+  type FileAddress,
+  isCopyOf,
+  openStreamed,
+  relayed,
+  writableVolume,
+} from "./streamed.ts";
 
 export type UploadAddress = FileAddress & { id: string };
 
@@ -115,10 +122,10 @@ export async function putPart(
   const { bytes, arrivalSums } = relayed(ctx, caller, id, incoming);
   const hasSize = volume.size !== null;
   if (hasSize) {
-    const vouched = await prepareRoom(ctx, volume, size);
+    const verified = await prepareRoom(ctx, volume, size);
     await transact(ctx, async (tx) => {
       await touchOpen(tx, caller, id);
-      await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+      await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
       await growCopy(tx, id, size);
     });
   }

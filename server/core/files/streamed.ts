@@ -1,14 +1,12 @@
 // Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
 // is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
 
-import type { SQL } from "drizzle-orm";
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow, Streamed } from "../../../schema/uploads.ts";
-import { uploads } from "../../../schema/uploads.ts";
+import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Attributes } from "../../stores/attributes.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -19,19 +17,19 @@ import type { Caller } from "../caller.ts";
 import { loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import { nowReady, objectKey } from "../copies/copies.ts";
-import type { Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { only, transact, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
 import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
+import { storeNamed } from "../stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
 import { checkCondition } from "./conditions.ts";
 import { filesAt } from "./listing.ts";
 import { releaseObjects } from "./needed-objects.ts";
+import { markForCollection } from "../copies/references.ts";
 
 export interface FileAddress {
   volume: string;
@@ -99,13 +97,13 @@ export async function openStreamed(
   size: number,
 ): Promise<{ id: string; key: string }> {
   const { accountId, keyId } = caller;
-  const vouched = await prepareRoom(ctx, volume, size);
+  const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = only(
       await tx.insert(uploads).values({ kind: "stream", accountId, keyId, homeId: volume.id, streamed }).returning(),
     );
     if (volume.kind === "external") return { id, key: streamed.path };
-    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
     await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
     const copy = only(
@@ -136,7 +134,7 @@ export function commitStreamed(
     const volume = await lockVolume(tx, publish.homeId);
     if (volume.kind !== "external") {
       const ownBlob = sql`select blob_id from upload_files where upload_id = ${id}`;
-      await loosen(tx, ownBlob);
+      await markForCollection(tx, ownBlob);
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;

@@ -1,16 +1,14 @@
 import { randomUUID } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
-import type { BlobRow } from "../../../schema/blobs.ts";
-import { blobs } from "../../../schema/blobs.ts";
+import { type BlobRow, blobs } from "../../../schema/blobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import type { Transaction } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
+import { arrayOf, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
-import type { Vouched } from "../volumes/evictable.ts";
+import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import type { HubFile } from "./hub.ts";
@@ -30,7 +28,7 @@ export async function addHubFiles(
   tx: Transaction,
   publish: UploadRow,
   files: HubFile[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<number> {
   const { accountId } = publish;
   const home = await lockVolume(tx, publish.homeId);
@@ -73,7 +71,7 @@ export async function addHubFiles(
     tx,
     home,
     [...byHash.values()].map(({ blobId }) => blobId),
-    vouched,
+    verified,
   );
   for (const { blobId, isReady } of byHash.values())
     if (!isReady) await nudge(tx, newJob("download", { blobId }, home));

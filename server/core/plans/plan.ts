@@ -14,7 +14,7 @@ import { globWarnings, type ListedCopy, type ListedFile, listPage, locate } from
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
 import { reachOf } from "./routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
+import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { chooseTensors } from "./tensors.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 

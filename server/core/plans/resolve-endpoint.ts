@@ -7,7 +7,7 @@ import type { Context } from "../context.ts";
 import { preparedRows } from "../database.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { requireEndpoint } from "../accounts/endpoints.ts";
-import { DOWN_STORES } from "../volumes/stores.ts";
+import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
 import { CACHES, countResolve, type Target } from "./route-files.ts";

@@ -9,7 +9,7 @@ import { type Database, only, rows } from "../database.ts";
 import { hasMount } from "../accounts/endpoints.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
-import { DOWN_STORES } from "../volumes/stores.ts";
+import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
 import { type Cache, CACHES, countResolve, type Target } from "./route-files.ts";

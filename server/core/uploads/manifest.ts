@@ -13,7 +13,7 @@ import { isReadableBy } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, transact, type Transaction } from "../database.ts";
-import type { Vouched } from "../volumes/evictable.ts";
+import type { VerifiedBlobs, Vouched } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { dropReplaced } from "./inheritance.ts";
@@ -131,7 +131,7 @@ export async function addLocalFiles(
   caller: Caller,
   publish: UploadRow,
   files: ManifestFile[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<Missing> {
   if (withoutFolders(files).length > 0) checkTakesUploads(publish);
   const home = await lockVolume(tx, publish.homeId);
@@ -147,7 +147,7 @@ export async function addLocalFiles(
     files.map((file) => ({ ...file, kind: file.kind ?? "file", blobId: ids.get(file.digest) ?? "" })),
   );
   // So that "full" is said before any byte is sent.
-  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], vouched);
+  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], verified);
   const lacking = await tx
     .select({ digest: blobs.digest })
     .from(blobs)
@@ -161,12 +161,12 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
   const { homeId, target } = await touchUpload(ctx.db, caller, id, "open");
   if (!target && files.some(({ kind }) => kind === "folder"))
     throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     await volumeById(ctx.db, homeId),
     sum(files, ({ size }) => size),
   );
   return transact(ctx, async (tx) =>
-    addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, vouched),
+    addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, verified),
   );
 }

@@ -1,28 +1,25 @@
 import { randomUUID } from "node:crypto";
-import type { SQL } from "drizzle-orm";
-import { and, eq, gt, isNull, sql } from "drizzle-orm";
+import { and, eq, gt, isNull, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../../schema/models.ts";
-import type { HubImport, UploadRow } from "../../../schema/uploads.ts";
-import { uploadFiles, uploads } from "../../../schema/uploads.ts";
+import { type HubImport, uploadFiles, type UploadRow, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import type { Caller } from "../caller.ts";
-import { requireRole } from "../caller.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../collection/expiry.ts";
+import { type Caller, requireRole } from "../caller.ts";
+import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
 import { letGo, loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { fromNow, transact } from "../database.ts";
+import { type Database, fromNow, transact, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 import { inheritFiles } from "./inheritance.ts";
+import { markForCollection, releaseBlobs } from "../copies/references.ts";
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { db } = ctx;
@@ -145,7 +142,8 @@ export async function closeUpload<Result extends NonNullable<UploadRow["result"]
   { id, sourceId, homeId }: UploadRow,
   result: Result,
 ): Promise<Result> {
-  if (sourceId && sourceId !== homeId) await loosen(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
+  if (sourceId && sourceId !== homeId)
+    await markForCollection(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
   await tx.update(uploads).set({ result, terms: [], hub: null }).where(eq(uploads.id, id));
   await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id));
   return result;
@@ -159,7 +157,7 @@ export async function failPublish(ctx: Context, tx: Transaction, id: string, err
     .set({ result, hub: null })
     .where(and(eq(uploads.id, id), isNull(uploads.result)));
   const files = await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id)).returning();
-  await letGo(
+  await releaseBlobs(
     ctx,
     tx,
     files.map(({ blobId }) => blobId),

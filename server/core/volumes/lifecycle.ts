@@ -7,14 +7,13 @@ import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../pr
 import { copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { uploads } from "../../../schema/uploads.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
-import { purgeModelsOn } from "../collection/expiry.ts";
+import { purgeModelsOn } from "../copies/expiry.ts";
 import { loosen } from "../collection/references.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
@@ -24,6 +23,8 @@ import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
+import { recordChange } from "../audit/record.ts";
+import { markForCollection } from "../copies/references.ts";
 
 function audit(
   tx: Transaction,
@@ -159,7 +160,7 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
 export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
   await purgeModelsOn(tx, volume.id);
   const usesIt = or(eq(uploads.homeId, volume.id), eq(uploads.sourceId, volume.id));
-  await loosen(
+  await markForCollection(
     tx,
     sql`
       select blob_id from copies where volume_id = ${volume.id}

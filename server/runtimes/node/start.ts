@@ -1,5 +1,4 @@
 import { resolve } from "node:path";
-import pLimit from "p-limit";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import { Runner } from "../../../workers/runner/runner.ts";
 import type { Budget } from "../../../workers/runner/step.ts";
@@ -8,16 +7,17 @@ import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
 import type { Log } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
-import { storeMarker } from "../../core/volumes/stores.ts";
+import { storeMarker } from "../../core/stores.ts";
 import { jsonLog, logLevelIn } from "../log.ts";
 import { loadConfiguration } from "./configuration.ts";
 import { nodeContext } from "./context.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { stderrWriter } from "./log-writer.ts";
-import { type Serving, serve } from "./server.ts";
+import { serve, type Serving } from "./server.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStores } from "./stores.ts";
+import pLimit from "p-limit";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
