@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { withRollback, only, rows } from "../../server/core/database.ts";
+import { only, rows, withRollback } from "../../server/core/database.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
 import { createMemory } from "../../server/core/memory/memory.ts";
 import { checkTables } from "../../server/core/reporting/checks/tables.ts";

@@ -11,7 +11,7 @@ import { moveTag } from "../../server/core/models/tags.ts";
 import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
-import { verifyBeforeEviction, vouchForVictims } from "../../server/core/volumes/evictable.ts";
+import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
 import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
 import { reserveReplica } from "../../server/core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";

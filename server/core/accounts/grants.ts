@@ -1,11 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatPlace, parsePlace } from "../../../protocol/places.ts";
 import type { KeyRequest } from "../../../protocol/wire/accounts.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { PrefixGrant } from "../../../schema/keys.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Caller, hiddenFrom, requireRole } from "../caller.ts";
 import type { Database } from "../database.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { checkObjectsAreUnprotected } from "../models/protection.ts";
 import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
 import { outOfScope } from "./scope.ts";

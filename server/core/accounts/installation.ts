@@ -4,9 +4,9 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
 import { stores } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
-import { only, transact, type Transaction } from "../database.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { INSTALLATION_ID } from "./records/outbox.ts";
+import { INSTALLATION_ID } from "../records/outbox.ts";
 import { addAccount, DEFAULT_ACCOUNT, requireAccountId } from "./accounts.ts";
 import { FINGERPRINT, fingerprintOf, secretsOf } from "./sealing.ts";
 

@@ -1,10 +1,10 @@
 import { and, eq, sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { isReadableBy } from "./grants.ts";
-import type { Caller } from "./caller.ts";
-import { type Database, rows } from "../database.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
+import type { Caller } from "../caller.ts";
+import { type Database, rows } from "../database.ts";
+import { isReadableBy } from "./grants.ts";
 
 /** Whether a worker's endpoint serves or allows a version that has this blob, or it is granted a file that has. */
 export async function mayWorkerRead(db: Database, worker: Caller, blobId: string): Promise<boolean> {

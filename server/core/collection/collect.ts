@@ -1,3 +1,4 @@
+import { withRollback } from "../database.ts";
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../../protocol/wire/upkeep.ts";
@@ -6,14 +7,14 @@ import { lockAccount } from "../accounts/accounts.ts";
 import { forgetOldChanges } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, only, rehearse, rows, transact, type Transaction } from "../database.ts";
+import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
+import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
+import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
-import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
-import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
 
 type Collected = Pick<CollectionRound, "versions" | "publishes" | "unreferenced" | "more">;
 
@@ -74,7 +75,10 @@ export async function collectNow(
   { dryRun, dueBy }: CollectionRequest,
 ): Promise<CollectionRound> {
   if (dryRun)
-    return withRollback(ctx, async (tx) => ({ ...(await rehearseRounds(ctx, tx)), ...(await backlog(ctx, tx, dueBy)) }));
+    return withRollback(ctx, async (tx) => ({
+      ...(await rehearseRounds(ctx, tx)),
+      ...(await backlog(ctx, tx, dueBy)),
+    }));
   const round = await collectRound(ctx, ctx.db, (work) => transact(ctx, work));
   const left = await backlog(ctx, ctx.db, dueBy);
   // Only at the first call, so that a store which fails is given its backoff.

@@ -15,23 +15,21 @@ import { strays } from "../../../schema/records.ts";
 import { stocktakes } from "../../../schema/stocktakes.ts";
 import { stores, type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import { attachedVolumes } from "../accounts/endpoints.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import { pollExternalCopies, watchObjects } from "../copies/objects.ts";
-import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
+import { markForCollection } from "../copies/references.ts";
+import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
-import { attachedVolumes } from "../accounts/endpoints.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { addRecord, placeOf } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
-import { loosen } from "./references.ts";
-import { recordChange } from "../audit/record.ts";
-import { markForCollection } from "../copies/references.ts";
 
 const MOST_NAMED = 20;
 

@@ -3,12 +3,12 @@ import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksum
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
+import { mayWorkerRead } from "../accounts/worker-reads.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { transact, type Transaction } from "../database.ts";
+import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { mayWorkerRead } from "../accounts/worker-reads.ts";
-import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
+import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {

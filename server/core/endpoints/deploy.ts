@@ -5,20 +5,19 @@ import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope, requireNoScope } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only, rehearse, type Transaction, withRollback } from "../database.ts";
+import { only, type Transaction, withRollback } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { attachVolumes, setAttachments } from "./attach.ts";
 import { type Contents, contentsOf, sameVersions } from "./contents.ts";
-import { currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { pinFiles, switchTo } from "./releases.ts";
 import { keepWarm, mountsAfter, rollOut } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
-import { recordChange } from "../audit/record.ts";
 
 /** Creates or updates an endpoint. What the request leaves out is kept, and an unchanged deploy does nothing. */
 export function deploy(ctx: Context, caller: Caller, name: string, request: DeployRequest): Promise<Deployment> {

@@ -2,8 +2,15 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import {
+  type EndpointRow,
+  endpoints,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { currentReleases, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -11,11 +18,9 @@ import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
-import { currentReleases, requireEndpoint } from "../accounts/endpoints.ts";
 import { cancelWarming, holdContents, pinFiles, switchTo } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
-import { recordChange } from "../audit/record.ts";
 
 /**
  * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are, and

@@ -4,13 +4,12 @@ import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { clamp } from "../../../protocol/quantities.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { currentReleases } from "../accounts/endpoints.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
-import { currentReleases } from "../accounts/endpoints.ts";
 import { switchTo } from "./releases.ts";
 import { coldBlobs } from "./warmth.ts";
-import { recordChange } from "../audit/record.ts";
 
 /** These bound how long one switch holds the account's lock. */
 const MOST_AT_ONCE = { endpoints: 250, files: 200_000 };

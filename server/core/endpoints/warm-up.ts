@@ -5,6 +5,7 @@ import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -15,10 +16,8 @@ import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
-import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { pinFiles } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
-import { recordChange } from "../audit/record.ts";
 
 async function setWarmUp(
   tx: Transaction,

@@ -13,17 +13,14 @@ import { volumeFor } from "../accounts/grants.ts";
 import { logDeletion } from "../audit/file-changes.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
-import { letGo } from "../collection/references.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
+import { releaseBlobs } from "../copies/references.ts";
+import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { checkCondition } from "./conditions.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
 import { noSuchFile } from "./listing.ts";
 import { isUnder } from "./walk.ts";
-import { recordDeletion } from "../audit/file-deletions.ts";
-import { recordChange } from "../audit/record.ts";
-import { releaseBlobs } from "../copies/references.ts";
 
 export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
 

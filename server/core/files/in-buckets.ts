@@ -14,14 +14,13 @@ import { countWrites, logDeletion, uncountWrite, withdrawDeletion } from "../aud
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { missingParts, wholeParts } from "../copies/parts.ts";
-import { requestsToWrite } from "../memory/usage-counts.ts";
 import { signingAt } from "../copies/signing.ts";
+import { requestsToWrite } from "../memory/usage-counts.ts";
 import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { checkCondition } from "./conditions.ts";
 import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
 import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
-import { recordDeletion } from "../audit/file-deletions.ts";
 
 /** After any other failure the bucket may have done what it was asked. */
 function isRefusal(error: unknown): boolean {

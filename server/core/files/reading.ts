@@ -8,13 +8,13 @@ import { volumeFor } from "../accounts/grants.ts";
 import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { activeCopies, type Placed, standingCopies } from "../copies/copies.ts";
+import { activeCopies, type Placed } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
+import { signingAt, sourceOf } from "../copies/signing.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
 import { plannedRead } from "../memory/usage-counts.ts";
-import { signingAt, sourceOf } from "../copies/signing.ts";
 import { linkUrl } from "./link-urls.ts";
-import { filesAt, type Found, noSuchFile } from "./listing.ts";
+import { type Found, filesAt, noSuchFile } from "./listing.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
 export interface ReadableFile {

@@ -14,22 +14,21 @@ import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-changes.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
-import { loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
 import { nowReady, objectKey } from "../copies/copies.ts";
-import { only, transact, type Transaction } from "../database.ts";
+import { markForCollection } from "../copies/references.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
+import { storeNamed } from "../stores.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
 import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
 import { checkCondition } from "./conditions.ts";
 import { filesAt } from "./listing.ts";
 import { releaseObjects } from "./needed-objects.ts";
-import { markForCollection } from "../copies/references.ts";
 
 export interface FileAddress {
   volume: string;

@@ -5,7 +5,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../../protocol/wire/files.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-changes.ts";
 import type { Caller } from "../caller.ts";
@@ -13,14 +13,13 @@ import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { only, transact } from "../database.ts";
 import { addLocalFiles, checkPaths } from "../uploads/manifest.ts";
-import { closePublish, closeUpload, touchPublish, touchUpload } from "../uploads/open.ts";
+import { closeUpload, touchUpload } from "../uploads/open.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addHeldFiles } from "../uploads/snapshot.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { prepareRoom } from "../volumes/room.ts";
 import { checkWritable, putFiles, rowsAt } from "./changes.ts";
 import { contentTypeOf } from "./listing.ts";
-import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 
 export async function openWrite(ctx: Context, caller: Caller, name: string, request: WriteRequest): Promise<OpenWrite> {
   const { files } = request;

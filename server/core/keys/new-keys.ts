@@ -7,6 +7,7 @@ import { parsePlace } from "../../../protocol/places.ts";
 import type { KeyRequest, NewKey } from "../../../protocol/wire/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
+import { requireEndpoint } from "../accounts/endpoints.ts";
 import { grantsFor, volumeFor } from "../accounts/grants.ts";
 import { requireEndpointInScope, scopeFrom } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
@@ -14,11 +15,9 @@ import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow, only, type Transaction } from "../database.ts";
-import { requireEndpoint } from "../accounts/endpoints.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { describeKeys } from "./key-listing.ts";
 import { currentCaller, hashOf } from "./keys.ts";
-import { recordChange } from "../audit/record.ts";
 
 function checkFitsRole({ role, endpoint, scope, read = [], write = [] }: KeyRequest): void {
   if ((role === "worker") !== (endpoint !== undefined)) {

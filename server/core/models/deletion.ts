@@ -8,14 +8,12 @@ import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, asJson, type Database, fromNow, transact, type Transaction } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
-import { logChange } from "../audit/record.ts";
-import { addModelRecord } from "../records/outbox.ts";
 
 function inUse(ref: string, reason: string): WarmstartError {
   return new WarmstartError(

@@ -10,12 +10,10 @@ import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { isObjectIn } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
-import { logChange } from "../audit/record.ts";
-import { addModelRecord } from "../records/outbox.ts";
 
 export function checkIsUnprotected(
   { name, isProtected }: Pick<ModelRow, "name" | "isProtected">,

@@ -8,15 +8,13 @@ import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts"
 import { logChange, theService } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, transact, type Transaction } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
-import { logChange } from "../audit/record.ts";
-import { addModelRecord } from "../records/outbox.ts";
 
 export interface Expired {
   tags: string[];

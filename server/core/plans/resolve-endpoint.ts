@@ -2,16 +2,16 @@ import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
-import { type Caller, hiddenFrom } from "../caller.ts";
-import type { Context } from "../context.ts";
-import { preparedRows } from "../database.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { requireEndpoint } from "../accounts/endpoints.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
+import type { Context } from "../context.ts";
+import { homesOf } from "../copies/routing.ts";
+import { preparedRows } from "../database.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
 import { CACHES, countResolve, type Target } from "./route-files.ts";
-import { homesOf } from "../copies/routing.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {

@@ -2,18 +2,18 @@ import { sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { VersionRow } from "../../../schema/models.ts";
+import { hasMount } from "../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
-import { hasMount } from "../accounts/endpoints.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { readCursor } from "./cursor.ts";
 import { makePlan } from "./plan.ts";
-import { type Cache, CACHES, countResolve, type Target } from "./route-files.ts";
-import { homesOf } from "../copies/routing.ts";
+import { CACHES, type Cache, countResolve, type Target } from "./route-files.ts";
 
 /** An endpoint that mounts or allows a model, and so caches it. */
 interface CachingEndpoint {

@@ -4,22 +4,21 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import type { ModelRow } from "../../../schema/models.ts";
-import { type HubImport, uploadFiles, type UploadRow, uploads } from "../../../schema/uploads.ts";
+import { type HubImport, type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { type Caller, requireRole } from "../caller.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
-import { letGo, loosen } from "../collection/references.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, transact, type Transaction } from "../database.ts";
+import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
+import { markForCollection, releaseBlobs } from "../copies/references.ts";
+import { type Database, fromNow, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
 import { inheritFiles } from "./inheritance.ts";
-import { markForCollection, releaseBlobs } from "../copies/references.ts";
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { db } = ctx;

@@ -6,15 +6,14 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { Pending } from "../../../protocol/wire/publishes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
-import type { PublishRow } from "../../../schema/publishes.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchPublish, touchUpload } from "./open.ts";
-import type { UploadRow } from "../../../schema/uploads.ts";
+import { touchUpload } from "./open.ts";
 
 /** A volume that spoils this many copies of one blob is not having bad luck. */
 export const STUCK_AFTER_BAD_COPIES = 3;

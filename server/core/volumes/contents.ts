@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { VolumeContents } from "../../../protocol/wire/volumes.ts";
-import { ACTIVE_STATES, STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { rows } from "../database.ts";

@@ -13,18 +13,16 @@ import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
-import { purgeModelsOn } from "../copies/expiry.ts";
-import { loosen } from "../collection/references.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/copies.ts";
+import { purgeModelsOn } from "../copies/expiry.ts";
+import { markForCollection } from "../copies/references.ts";
 import type { Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
-import { recordChange } from "../audit/record.ts";
-import { markForCollection } from "../copies/references.ts";
 
 function audit(
   tx: Transaction,

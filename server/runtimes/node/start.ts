@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import pLimit from "p-limit";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import { Runner } from "../../../workers/runner/runner.ts";
 import type { Budget } from "../../../workers/runner/step.ts";
@@ -14,10 +15,9 @@ import { nodeContext } from "./context.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { stderrWriter } from "./log-writer.ts";
-import { serve, type Serving } from "./server.ts";
+import { type Serving, serve } from "./server.ts";
 import { StoreWatch } from "./store-watch.ts";
 import { openStores } from "./stores.ts";
-import pLimit from "p-limit";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;
