@@ -1,12 +1,12 @@
 import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { type BlobRow, blobs, type CopyRow, copies, STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, type BlobRow, blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { noteReplacement } from "../records/noting.ts";
+import { addCopyRecord } from "../records/outbox.ts";
 
 /** A copy with what it holds and where it is. */
 export interface Placed {
@@ -31,10 +31,10 @@ export function findCopies(db: Database, where: SQL | undefined): Promise<Placed
 }
 
 /** The copies of these blobs that are on a volume or on their way there. */
-export function standingCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
+export function activeCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
   return findCopies(
     db,
-    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${STANDING}`),
+    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${ACTIVE_STATES}`),
   );
 }
 
@@ -124,7 +124,7 @@ export async function replaceDamaged(ctx: Context, tx: Transaction, ready: CopyR
   await discardCopies(ctx, tx, isDamaged);
   // Other copies may have been kept only to restore it from.
   await tx.update(blobs).set({ mayBeLoose: true }).where(eq(blobs.id, ready.blobId));
-  await noteReplacement(ctx, tx, ready);
+  await addCopyRecord(ctx, tx, ready);
 }
 
 export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {

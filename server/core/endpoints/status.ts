@@ -4,14 +4,14 @@ import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Release } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
 import type { Caller } from "../accounts/caller.ts";
+import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
-import { watchObjects } from "../copies/objects.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
 import type { Database } from "../database.ts";
 import { arrayOf, rows } from "../database.ts";
 import { flushTally } from "../memory/flush.ts";
 import { toPage } from "../pages.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
-import { attachedVolumes, requireEndpoint } from "./lookup.ts";
 import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
 import { recentPulls } from "./pulls.ts";
@@ -67,7 +67,7 @@ function watchHomes(ctx: Context, endpointIds: string[]): Promise<void> {
   const isServed = sql`blob_id in (
     select blob_id from release_files join releases r on r.id = release_id
     where r.state = 'live' and endpoint_id = any(${arrayOf(endpointIds, "uuid")}))`;
-  return watchObjects(ctx, isServed, MOST_OBJECTS_WATCHED);
+  return pollExternalCopies(ctx, isServed, MOST_OBJECTS_WATCHED);
 }
 
 /** `isPoll` is for a caller who asks many times a second. */

@@ -6,14 +6,14 @@ import { blobs } from "../../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
-import { type Placed, standingCopies, submitForCheck } from "../copies/copies.ts";
-import { copyFromDonor, findDonors, type OpenUpload, openUpload } from "../copies/parts.ts";
+import { activeCopies, type Placed, submitForCheck } from "../copies/copies.ts";
+import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload } from "../copies/parts.ts";
+import { signingAt } from "../copies/signing.ts";
 import { transact } from "../database.ts";
-import { signingAt } from "../plans/signing.ts";
+import { storeNamed } from "../stores.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
-import { checkTakesUploads, touchPublish } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./open.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;
@@ -58,18 +58,18 @@ export async function advanceUploads(
 
 function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
   return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id, "open");
+    const publish = await touchUpload(tx, caller, id, "open");
     checkTakesUploads(publish);
     const { homeId } = publish;
     const home = await lockVolume(tx, homeId);
-    const listed = sql`exists (select from publish_files where blob_id = blobs.id and publish_id = ${id})`;
+    const listed = sql`exists (select from upload_files where blob_id = blobs.id and upload_id = ${id})`;
     const wanted = await tx
       .select({ id: blobs.id })
       .from(blobs)
       .where(and(eq(blobs.accountId, caller.accountId), inArray(blobs.digest, digests), listed));
     const blobIds = wanted.map((blob) => blob.id);
     await reserveHomes(ctx, tx, home, blobIds, new Set());
-    return standingCopies(tx, homeId, blobIds);
+    return activeCopies(tx, homeId, blobIds);
   });
 }
 
@@ -80,8 +80,8 @@ async function partsToSend(
   origin: string,
 ): Promise<Upload["parts"]> {
   const copied = new Set<number>();
-  await inParallel(await findDonors(ctx, placed, missing), STORE_CALLS_AT_ONCE, async ([part, donor]) => {
-    if (await copyFromDonor(ctx, placed, upload, part, donor)) copied.add(part);
+  await inParallel(await findPartSources(ctx, placed, missing), STORE_CALLS_AT_ONCE, async ([part, donor]) => {
+    if (await copyPartWithinStore(ctx, placed, upload, part, donor)) copied.add(part);
   });
   const store = storeNamed(ctx, placed.volume.store);
   const signing = signingAt(ctx, origin);

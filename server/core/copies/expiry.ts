@@ -3,11 +3,11 @@
 import { and, eq, inArray, isNull, lte, type SQL, sql } from "drizzle-orm";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { models, versions } from "../../../schema/models.ts";
-import { publishes, publishFiles } from "../../../schema/publishes.ts";
+import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { fromNow, type Transaction } from "../database.ts";
-import { letGo, loosen } from "./references.ts";
+import { markForCollection, releaseBlobs } from "./references.ts";
 
 /** Publishes, releases or versions in one transaction. Each may have a hundred thousand files. */
 export const OWNERS_AT_ONCE = 5;
@@ -19,28 +19,28 @@ export const PUBLISH_IDLE_MS = 24 * 3600_000;
 
 /** Ends the publishes that have stood idle, and counts those that were never committed. */
 export async function expirePublishes(ctx: Context, tx: Transaction): Promise<number> {
-  const isIdle = lte(publishes.touchedAt, fromNow(-PUBLISH_IDLE_MS));
+  const isIdle = lte(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS));
   await tx.execute(sql`
-    delete from publishes where id = any(array(
-      select id from publishes where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
-  return endPublishes(ctx, tx, and(isIdle, isNull(publishes.result)));
+    delete from uploads where id = any(array(
+      select id from uploads where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
+  return endPublishes(ctx, tx, and(isIdle, isNull(uploads.result)));
 }
 
 /** Ends some of the publishes that meet a condition, and counts them. */
 export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | undefined): Promise<number> {
   const chosen = await tx
-    .select({ id: publishes.id })
-    .from(publishes)
+    .select({ id: uploads.id })
+    .from(uploads)
     .where(where)
     .limit(OWNERS_AT_ONCE)
     .for("update", { skipLocked: true });
   for (const { id } of chosen) {
     const files = await tx
-      .delete(publishFiles)
-      .where(eq(publishFiles.publishId, id))
-      .returning({ blobId: publishFiles.blobId });
-    await tx.delete(publishes).where(eq(publishes.id, id));
-    await letGo(
+      .delete(uploadFiles)
+      .where(eq(uploadFiles.uploadId, id))
+      .returning({ blobId: uploadFiles.blobId });
+    await tx.delete(uploads).where(eq(uploads.id, id));
+    await releaseBlobs(
       ctx,
       tx,
       files.map(({ blobId }) => blobId),
@@ -86,7 +86,7 @@ export async function purgeVersions(tx: Transaction): Promise<number> {
     .limit(OWNERS_AT_ONCE);
   for (const accountId of new Set(due.map((version) => version.accountId).sort())) await lockAccount(tx, accountId);
   for (const { id, modelId } of due) {
-    await loosen(tx, sql`select blob_id from version_files where version_id = ${id}`);
+    await markForCollection(tx, sql`select blob_id from version_files where version_id = ${id}`);
     // It may have been published again before the lock.
     await tx.delete(versions).where(and(eq(versions.id, id), isOver));
     await tx
@@ -104,7 +104,7 @@ export async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<
     tx,
     expired.map(({ releaseId }) => releaseId),
   );
-  await loosen(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
+  await markForCollection(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
   await tx.delete(versions).where(sql`id in (${doomed})`);
   await tx.delete(models).where(eq(models.homeId, volumeId));
 }

@@ -8,21 +8,21 @@ import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, lockBlobs } from "../copies/copies.ts";
 import { arrayOf, type Transaction } from "../database.ts";
+import { discardCopies, lockBlobs } from "./copies.ts";
 
 export const BLOBS_AT_ONCE = 1000;
 
 /** Has collection look at these blobs. Call it in the transaction that drops a reference to them, or a copy. */
-export async function loosen(tx: Transaction, blobIds: SQL): Promise<void> {
+export async function markForCollection(tx: Transaction, blobIds: SQL): Promise<void> {
   await lockBlobs(tx, blobIds, "change");
   await tx.update(blobs).set({ mayBeLoose: true }).where(sql`id in (${blobIds})`);
 }
 
-/** `loosen`, for a reference that has just been dropped. The room that it held on a network volume is free at once. */
-export async function letGo(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
+/** `markForCollection`, for a reference that has just been dropped. The room that it held on a network volume is free at once. */
+export async function releaseBlobs(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
   if (blobIds.length === 0) return;
-  await loosen(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
+  await markForCollection(tx, sql`select unnest(${arrayOf(blobIds, "uuid")})`);
   const takesRoom = sql`role = 'home' and ${IS_ON_NETWORK}`;
   await discardUnreferenced(ctx, tx, sql`blob_id = any(${arrayOf(blobIds, "uuid")}) and ${takesRoom}`);
 }
@@ -33,9 +33,9 @@ const IS_HELD = sql`(
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id) offset 0)
   or exists (
-    select from publish_files f join publishes p on p.id = f.publish_id
+    select from upload_files f join uploads p on p.id = f.upload_id
     where f.blob_id = copies.blob_id 
-      and (copies.role = 'replica' and p.target is not null or copies.volume_id in (p.home_id, p.source_id)) offset 0)
+      and (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
 const IS_ON_NETWORK = sql`(select kind from volumes where id = copies.volume_id) = 'network'`;
@@ -94,7 +94,7 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
   await tx.execute(sql`set local jit = off`);
   const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
   const isForgotten = sql.join(
-    ["copies", "version_files", "publish_files", "release_files", "volume_files"].map(
+    ["copies", "version_files", "upload_files", "release_files", "volume_files"].map(
       (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id offset 0)`,
     ),
     sql` and `,
@@ -116,7 +116,7 @@ export async function forgetExternalCopies(tx: Transaction): Promise<void> {
 
 export async function forgetCopies(tx: Transaction, gone: Pick<CopyRow, "id" | "blobId">[]): Promise<void> {
   if (gone.length === 0) return;
-  await loosen(
+  await markForCollection(
     tx,
     sql`select unnest(${arrayOf(
       gone.map(({ blobId }) => blobId),
