@@ -1,25 +1,33 @@
 import { configDefaults, defineConfig } from "vitest/config";
 import { filesLeftOut } from "./test/support/available.ts";
 
+/** These need no server. */
+const FAST = ["test/unit/*.test.ts", "test/fuzz/*.test.ts"];
 const MODELS = "test/real-models.test.ts";
 const PACKAGE = "test/package/*.test.ts";
-const shared = { globalSetup: "test/support/global-setup.ts", testTimeout: 90_000, hookTimeout: 120_000 };
+
+/** A process keeps its modules from one file to the next, since loading the service takes seconds. */
+const QUICK = { isolate: false, testTimeout: 90_000, hookTimeout: 120_000 };
+const SLOW = { testTimeout: 900_000, hookTimeout: 900_000 };
+const globalSetup = "test/support/global-setup.ts";
 
 export default defineConfig({
   test: {
-    // Most tests wait for other processes, so one file more than there are cores keeps the machine busy.
+    // Most tests wait for other processes, so more files than there are cores keep the machine busy.
     maxWorkers: 3,
     projects: [
+      { test: { ...QUICK, name: "fast", include: FAST, globalSetup: "test/support/scratch-setup.ts" } },
       {
         test: {
-          ...shared,
+          ...QUICK,
           name: "tests",
           include: ["test/**/*.test.ts"],
-          exclude: [...configDefaults.exclude, MODELS, PACKAGE, ...filesLeftOut],
+          exclude: [...configDefaults.exclude, ...FAST, MODELS, PACKAGE, ...filesLeftOut],
+          globalSetup,
         },
       },
-      { test: { ...shared, name: "models", include: [MODELS], testTimeout: 900_000, hookTimeout: 900_000 } },
-      { test: { name: "package", include: [PACKAGE], testTimeout: 900_000, hookTimeout: 900_000 } },
+      { test: { ...SLOW, name: "models", include: [MODELS], globalSetup } },
+      { test: { ...SLOW, name: "package", include: [PACKAGE] } },
     ],
   },
 });

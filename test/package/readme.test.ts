@@ -1,34 +1,36 @@
-// The README's blocks, as printed and in order, in a fresh clone.
+// The blocks of the README, the tutorial and the guides that go on from it, as printed and in order, in a fresh clone.
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { launch, ready } from "../support/processes.ts";
 import { newRepository, newUser, typeCheck } from "./outside.ts";
 
+const PAGES = ["README.md", "docs/tutorial.md", "docs/guides/serve-a-model.md", "docs/guides/ship-from-a-pipeline.md"];
 const SERVE = "warmstart serve\n";
 /** CI runs this itself. */
 const SUITE = /^npm test\b.*\n/m;
 
-/** The README names this port, and its commands must not reach a service that someone already has there. */
+/** The tutorial names this port, and its commands must not reach a service that someone already has there. */
 async function requireFreePort() {
   const server = createServer().listen(8787, "127.0.0.1");
   await once(server, "listening");
   await once(server.close(), "close");
 }
 
-test("the README's commands and programs work", async () => {
+test("the commands and programs of the README, the tutorial and the guides work", async () => {
   await requireFreePort();
   const [{ env, run }, clone] = await Promise.all([newUser(), newRepository().then(({ clone }) => clone())]);
-  const blocks = [...readFileSync(join(clone, "README.md"), "utf8").matchAll(/^```(.*)\n([\s\S]*?)^```$/gm)].map(
-    ([, language, text]) => ({ language, text }),
-  );
+  const pages = PAGES.map((page) => readFileSync(join(clone, page), "utf8")).join("");
+  const blocks = [...pages.matchAll(/^```(.*)\n([\s\S]*?)^```$/gm)].map(([, language, text]) => ({ language, text }));
   const saved = (name, text) => {
     writeFileSync(join(clone, name), text);
     return name;
   };
   const asShell = {
+    // The README's sketch, with prompts and made-up paths.
+    console: () => "",
     sh: (text) => text.replace(SUITE, ""),
     ts: (text, at) => `node ${saved(`block-${at}.mjs`, text)}\n`,
     python: (text, at) => `python ${saved(`block-${at}.py`, text)}\n`,
@@ -46,7 +48,9 @@ test("the README's commands and programs work", async () => {
   const printed = await inOneTerminal(blocks.slice(serveAt + 1));
 
   const weightsIn = (name) => readFileSync(join(clone, "scratch", name, "model.safetensors"));
-  for (const worker of [1, 2, 3, 4]) expect(weightsIn(`worker-${worker}`).equals(weightsIn("model"))).toBe(true);
+  for (const folder of ["worker-1", "worker-2", "worker-3", "models", "gpu-0", "gpu-1"])
+    expect(weightsIn(folder).equals(weightsIn("model")), folder).toBe(true);
+  expect(existsSync(join(clone, "scratch/worker-1/README.md")), "the rollback took the new file away").toBe(false);
   expect(printed.match(/^layers\.\d\.weight \(1024, 2048\)$/gm)).toHaveLength(2);
   for (const { text } of blocks.filter(({ language }) => language === "ts")) await typeCheck(clone, text);
   expect(await run(clone, "git", "status", "--porcelain", "--", ":!block-*", ":!typed.mts")).toBe("");

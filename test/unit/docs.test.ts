@@ -42,7 +42,10 @@ test("every relative link and anchor in the Markdown resolves", () => {
   expect(links.filter(({ page, link }) => !resolves(page, link))).toEqual([]);
 });
 
-test("the README's table lists every page under docs/, once", () => {
-  const listed = linksIn(proseOf("README.md").split("\n## Docs\n")[1]);
+test("the README's table and the reference's list every page under docs/, once", () => {
+  const listed = [
+    ...linksIn(proseOf("README.md").split("\n## Docs\n")[1]),
+    ...linksIn(proseOf("docs/reference/README.md")).map((link) => join("docs/reference", link)),
+  ];
   expect(listed.sort()).toEqual(PAGES.filter((page) => page.startsWith("docs/")).sort());
 });

@@ -7,8 +7,8 @@ import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 
 const LIMITS = { ...limits, ...ofHeaders, MAX_PARTS };
 
-test("docs/limits.md states every limit, with the value that is enforced", () => {
-  const rows = [...readFileSync("docs/limits.md", "utf8").matchAll(/\| *([^|]+?) *\| *`(\w+)` *\|$/gm)];
+test("docs/reference/limits.md states every limit, with the value that is enforced", () => {
+  const rows = [...readFileSync("docs/reference/limits.md", "utf8").matchAll(/\| *([^|]+?) *\| *`(\w+)` *\|$/gm)];
   const read = (text) =>
     text.endsWith(" days") ? parseDuration(text.replace("days", "d")) : parseSize(text.replace(/,| bytes$/g, ""));
   expect(Object.fromEntries(rows.map(([, text, name]) => [name, read(text)]))).toEqual(LIMITS);

@@ -24,12 +24,12 @@ const RUNPOD = "Runpod's routes";
 
 const CONVENTIONS = [
   "- Send the key as `Authorization: Bearer KEY`, and bodies as JSON.",
-  "- The roles are `worker`, `read`, `write` and `operator`, and each route names the least that may call it: see [access.md](../access.md).",
+  "- The roles are `worker`, `read`, `write` and `operator`, and each route names the least that may call it: see [Access](access.md).",
   "- A list answers with `items`, and with a `cursor` if there are more. Send that back as `?cursor=`. `?limit=` shortens a page.",
   "- A value in a path is escaped as one segment, so the model `acme/llama` is `acme%2Fllama`.",
   "- A flag in a query is `true` or `false`.",
   "- Below, `?` marks a field that may be left out, and a `time` is a string in ISO 8601, in UTC.",
-  "- `/v1/openapi.json` describes the same routes, with the bounds of every field. [protocols.md](../protocols.md) has the S3 API and the Hub's.",
+  "- `/v1/openapi.json` describes the same routes, with the bounds of every field. [The S3 API and the Hub's protocol](s3-and-hub.md) are apart.",
 ].join("\n");
 
 const PAGING = ["cursor", "limit"];
