@@ -1,4 +1,3 @@
-import { withRollback } from "../database.ts";
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../../protocol/wire/upkeep.ts";
@@ -9,7 +8,7 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
 import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
-import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact, withRollback } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
