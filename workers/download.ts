@@ -5,10 +5,10 @@ import type { ByteRange } from "../protocol/checksums.ts";
 import { chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
-import type { PublishRow } from "../schema/publishes.ts";
-import { publishes, publishFiles } from "../schema/publishes.ts";
+import type { UploadRow } from "../schema/uploads.ts";
+import { uploadFiles, uploads } from "../schema/uploads.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
-import { discardCopies, standingCopies } from "../server/core/copies/copies.ts";
+import { activeCopies, discardCopies } from "../server/core/copies/copies.ts";
 import type { BlobSums } from "../server/core/copies/merging.ts";
 import { adoptCopy, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
@@ -16,9 +16,9 @@ import { fromNow } from "../server/core/database.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
 import { hashClaimedBy } from "../server/core/imports/listing.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
+import { storeNamed } from "../server/core/stores.ts";
 import { lockVolume } from "../server/core/volumes/lookup.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
-import { storeNamed } from "../server/core/volumes/stores.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 import { progressOf } from "./copies/copy-parts.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
@@ -37,11 +37,11 @@ type DownloadStep = Step<Subjects["download"]>;
 export async function downloadFile(step: DownloadStep): Promise<Outcome> {
   const { ctx, subject } = step;
   const [wanted] = await ctx.db
-    .select({ publish: publishes, path: publishFiles.path })
-    .from(publishFiles)
-    .innerJoin(publishes, eq(publishes.id, publishFiles.publishId))
-    .where(and(eq(publishFiles.blobId, subject.blobId), isNotNull(publishes.hub)))
-    .orderBy(desc(publishes.createdAt))
+    .select({ publish: uploads, path: uploadFiles.path })
+    .from(uploadFiles)
+    .innerJoin(uploads, eq(uploads.id, uploadFiles.uploadId))
+    .where(and(eq(uploadFiles.blobId, subject.blobId), isNotNull(uploads.hub)))
+    .orderBy(desc(uploads.createdAt))
     .limit(1);
   if (!wanted?.publish.hub) return "done";
   const { publish, path } = wanted;
@@ -49,21 +49,21 @@ export async function downloadFile(step: DownloadStep): Promise<Outcome> {
   // The Hub may know of a server that works.
   if (step.failures >= STUCK_AFTER_FAILURES) repo.forgetLocation(path);
   return failingFor(step, publish.id, async () => {
-    const [placed] = await standingCopies(ctx.db, publish.homeId, [subject.blobId]);
+    const [placed] = await activeCopies(ctx.db, publish.homeId, [subject.blobId]);
     if (placed?.copy.state === "ready") return "done";
     if (!placed) await reserveAgain(step, publish, path);
     else if (placed.copy.state === "writing")
       await downloadParts(step, placed, (range) => repo.read({ path, size: placed.blob.size }, range));
     else await checkAgainstHub(step, placed);
     // An import that gets somewhere is not idle.
-    await ctx.db.update(publishes).set({ touchedAt: sql`now()` }).where(eq(publishes.id, publish.id));
+    await ctx.db.update(uploads).set({ touchedAt: sql`now()` }).where(eq(uploads.id, publish.id));
     return AT_ONCE;
   });
 }
 
 async function reserveAgain(
   { ctx, subject, commit, ageMs }: DownloadStep,
-  { homeId }: PublishRow,
+  { homeId }: UploadRow,
   path: string,
 ): Promise<void> {
   const isBad = and(

@@ -21,8 +21,8 @@ import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "
 import { counted } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import { holdsCredentials } from "./credentials.ts";
+import { stampOf } from "./disk.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
-import { stampOf } from "./stamp.ts";
 
 export interface SourceFile extends Listed {
   kind?: FileKind;

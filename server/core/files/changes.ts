@@ -7,17 +7,15 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, checkKey, checkPath, foldersOf } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../../protocol/wire/files.ts";
-import type { FileRow } from "../../../schema/files.ts";
-import { volumeFiles } from "../../../schema/files.ts";
+import { type FileRow, volumeFiles } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { recordDeletion } from "../audit/file-deletions.ts";
-import { recordChange } from "../audit/record.ts";
-import { letGo } from "../collection/references.ts";
+import { logDeletion } from "../audit/file-changes.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { arrayOf, only, rows, transact } from "../database.ts";
+import { releaseBlobs } from "../copies/references.ts";
+import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { checkCondition } from "./conditions.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
@@ -92,7 +90,7 @@ export async function putFiles(
       .values(values)
       .onConflictDoUpdate({ target: [volumeFiles.volumeId, volumeFiles.path], set });
   }
-  await letGo(
+  await releaseBlobs(
     ctx,
     tx,
     [...current.values()].map(({ blobId }) => blobId),
@@ -132,7 +130,7 @@ export async function renameFiles(
     for (const { path } of renamed) checkKey(path);
     await putFiles(ctx, tx, volume, renamed);
     const count = await countOf(tx, renamed);
-    await recordChange(tx, caller, "files.rename", formatPlace({ volume: volume.name, path: from }), { to, ...count });
+    await logChange(tx, caller, "files.rename", formatPlace({ volume: volume.name, path: from }), { to, ...count });
     return count;
   });
 }
@@ -155,12 +153,12 @@ export async function deleteFiles(
       checkCondition({ volume: name, path: file.path }, current.get(file.path), file);
     const count = await countOf(tx, [...current.values()]);
     await tx.delete(volumeFiles).where(and(eq(volumeFiles.volumeId, volume.id), inArray(volumeFiles.path, paths)));
-    await letGo(
+    await releaseBlobs(
       ctx,
       tx,
       [...current.values()].map(({ blobId }) => blobId),
     );
-    await recordDeletion(tx, caller, volume, [...current.keys()], count);
+    await logDeletion(tx, caller, volume, [...current.keys()], count);
     return count;
   });
 }

@@ -4,12 +4,12 @@ import { type ModelSubject, shortVersion } from "../../../protocol/names.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
-import { type Action, recordChange } from "../audit/record.ts";
+import { type Action, logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
@@ -53,12 +53,12 @@ export async function retireVersions(
     tags: retired.flatMap(({ deletedTags }) => deletedTags),
     restorableUntil: retired[0]?.deleteAt?.toISOString(),
   };
-  if (retired.length > 0) await noteModel(ctx, tx, model, change);
+  if (retired.length > 0) await addModelRecord(ctx, tx, model, change);
   return change;
 }
 
 async function audited(tx: Transaction, caller: Caller, action: Action, change: ModelChange): Promise<ModelChange> {
-  await recordChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
+  await logChange(tx, caller, action, change.model, { versions: change.versions, tags: change.tags });
   return change;
 }
 
@@ -79,8 +79,8 @@ export async function deleteModel(
       const reason = needs.tags.get(tag);
       if (reason) throw inUse(`${name}:${tag}`, reason);
       await tx.delete(tags).where(and(eq(tags.modelId, model.id), eq(tags.name, tag)));
-      await noteModel(ctx, tx, model, { tags: [tag] });
-      await recordChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
+      await addModelRecord(ctx, tx, model, { tags: [tag] });
+      await logChange(tx, caller, "tag.delete", `${name}:${tag}`, { version: hash });
       return { model: name, versions: [], tags: [tag] };
     }
     checkIsUnprotected(model, "none of its versions can be deleted");
@@ -134,7 +134,7 @@ export async function restoreModel(
     );
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
-    await noteModel(ctx, tx, model, touched);
+    await addModelRecord(ctx, tx, model, touched);
     return audited(tx, caller, "version.restore", { model: name, ...touched });
   });
   return onceRecorded(ctx, accountId, change);

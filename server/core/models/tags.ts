@@ -4,13 +4,13 @@ import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../pr
 import type { TagMove, TagRequest } from "../../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireMovable } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { followersBehind, rollOutToFollowers } from "../endpoints/rollouts.ts";
-import { noteModel } from "../records/noting.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { requireVersion, taggedVersion } from "./lookup.ts";
 import { applyRetentionAfter } from "./retention.ts";
@@ -49,7 +49,7 @@ export async function setTag(
       previous,
       rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
     };
-    await recordChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
+    await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
   }
   return { model: model.name, tag, version: version.hash, previous, rollouts };
 }
@@ -77,7 +77,7 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
       );
     }
     const move = await setTag(ctx, tx, caller, model, tag, version, request);
-    if (move.previous !== move.version) await noteModel(ctx, tx, model, { tags: [tag] });
+    if (move.previous !== move.version) await addModelRecord(ctx, tx, model, { tags: [tag] });
     await applyRetentionAfter(ctx, tx, caller, model);
     return move;
   });

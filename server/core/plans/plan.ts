@@ -10,14 +10,12 @@ import { arrayOf } from "../database.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import { globWarnings, type ListedCopy, type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
-import { type Counted, countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
+import type { Counted, Resolved } from "../memory/tally.ts";
+import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
 import { reachOf } from "./routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "./signing.ts";
+import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { chooseTensors } from "./tensors.ts";
-
-export interface Resolved extends Counted {
-  plan: Plan;
-}
+import { searchAreaOf } from "../copies/routing.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
@@ -48,7 +46,7 @@ export async function makePlan(
     list,
     hasMoreTensors ? { ...request, paths: undefined } : request,
     after,
-    reachOf(ctx.configuration, region, target.homes),
+    searchAreaOf(ctx.configuration, region, target.homes),
   );
   const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const unmatched = await globWarnings(ctx.db, all, request, files.length > 0);
