@@ -3,12 +3,12 @@ import { bytesOfRun } from "../../../protocol/checksums.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
-import { BlockWriter } from "./sinks.ts";
-import { Failover, identityOf, type Renew, Renewal } from "./sources.ts";
 import { Fault } from "./faults.ts";
 import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
-import { type FileRequest, type Item, newSpan, type Span, SpanQueue, type Wanted } from "./spans.ts";
+import { BlockWriter } from "./sinks.ts";
+import { Failover, identityOf, type Renew, Renewal } from "./sources.ts";
+import { type FileRequest, type Item, newSpan, type Span, SpanQueue } from "./spans.ts";
 import { ReadingThreads, type ThreadWork } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 

@@ -2,11 +2,10 @@ import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { isRightBlock } from "./block-check.ts";
-import { fileSink } from "./sinks.ts";
-import type { Wanted } from "../download/spans.ts";
 import { readAt, withFile } from "../local/disk.ts";
 import type { Staged } from "../pull/stage.ts";
+import { isRightBlock } from "./block-check.ts";
+import { fileSink } from "./sinks.ts";
 import type { FileRequest } from "./spans.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */

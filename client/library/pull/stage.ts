@@ -8,19 +8,17 @@ import { formatSize, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import { copyOut, fillCache, takeBlob } from "../disk-cache/filling.ts";
+import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
 import { fileSink, missingRuns } from "../download/sinks.ts";
-import type { FileRequest, Wanted } from "../download/spans.ts";
+import type { FileRequest } from "../download/spans.ts";
 import { isOutOfSpace } from "../local/disk.ts";
-import { unpack, type Unpacked } from "../packs.ts";
-import { type Donor, takeFromDonors } from "./delta.ts";
+import { type Unpacked, unpack } from "../packs.ts";
+import type { FolderDiff } from "./compare.ts";
 import { Folders } from "./folders.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
 import { openStaging, pruneStaging, stagingFor } from "./staging.ts";
-import { type Held, type PulledFile, statsAt } from "./state.ts";
-import type { Survey } from "./survey.ts";
-import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
-import type { FolderDiff } from "./compare.ts";
+import { type PulledFile, statsAt } from "./state.ts";
 
 /** A file that is whole and checked, and waits for its real name. */
 export interface StagedFile {

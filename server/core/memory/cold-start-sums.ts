@@ -1,5 +1,5 @@
-import type { PullReport } from "../../../protocol/wire/cold-starts.ts";
 import { sum } from "../../../protocol/quantities.ts";
+import type { PullReport } from "../../../protocol/wire/monitoring.ts";
 
 export const SOURCES = ["disk", "network", "global", "external"] as const;
 

@@ -1,7 +1,7 @@
 import type { PullReport } from "../../../protocol/wire/monitoring.ts";
+import type { Plan } from "../../../protocol/wire/plans.ts";
 import { addReport, type Origin, type SumsByOrigin } from "./cold-start-sums.ts";
 import { addUse, type Use } from "./usage-counts.ts";
-import type { Plan } from "../../../protocol/wire/plans.ts";
 
 /** A blob on a volume, in a form that a Map can count. */
 export type ReadKey = `${string} ${string}`;

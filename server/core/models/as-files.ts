@@ -7,24 +7,23 @@ import { parseRef } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { models } from "../../../schema/models.ts";
 import type { Listing } from "../../stores/objects.ts";
+import { findEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
 import { arrayOf, type Database, isoOf, only, rows } from "../database.ts";
-import { findEndpoint } from "../accounts/endpoints.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { contentTypeOf } from "../files/listing.ts";
 import { walk } from "../files/walk.ts";
 import { mapPage } from "../pages.ts";
 import { type FileList, listPage, locate } from "../plans/files.ts";
 import { targetOfModel } from "../plans/resolve-model.ts";
 import { countResolve, countsOf, routeFiles, type Target } from "../plans/route-files.ts";
-import { reachOf } from "../plans/routing.ts";
 import { IS_LISTED, isNamedInAnyCase } from "./lookup.ts";
-import { searchAreaOf } from "../copies/routing.ts";
 
 export interface OpenVersion {
   target: Target;

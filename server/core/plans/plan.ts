@@ -1,21 +1,20 @@
 import { sql } from "drizzle-orm";
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { Plan, PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
+import type { PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
+import { searchAreaOf } from "../copies/routing.ts";
+import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
+import type { Counted, Resolved } from "../memory/tally.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import { globWarnings, type ListedCopy, type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
-import type { Counted, Resolved } from "../memory/tally.ts";
 import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
-import { reachOf } from "./routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { chooseTensors } from "./tensors.ts";
-import { searchAreaOf } from "../copies/routing.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 

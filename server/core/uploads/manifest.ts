@@ -7,18 +7,17 @@ import { checkPathOf, collisionIn, withoutFolders } from "../../../protocol/path
 import { sum } from "../../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { publishes, publishFiles, type PublishRow } from "../../../schema/publishes.ts";
-import type { Caller } from "../caller.ts";
+import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { isReadableBy } from "../accounts/grants.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only, transact, type Transaction } from "../database.ts";
-import type { VerifiedBlobs, Vouched } from "../volumes/evictable.ts";
+import { only, type Transaction, transact } from "../database.ts";
+import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { dropReplaced } from "./inheritance.ts";
-import { checkTakesUploads, touchPublish, touchUpload } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./open.ts";
 import { isAtHome } from "./pending.ts";
-import { uploadFiles, type UploadRow, uploads } from "../../../schema/uploads.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
 

@@ -7,9 +7,9 @@ import { Checklist, failed, ok, type Verdict } from "../../../protocol/diagnoses
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
-import type { Configuration } from "../../core/configuration/configuration.ts";
-import { type Database, rehearse, withRollback } from "../../core/database.ts";
 import { joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
+import type { Configuration } from "../../core/configuration/configuration.ts";
+import { type Database, withRollback } from "../../core/database.ts";
 import { adviseOnDatabase } from "../../core/reporting/doctor/advice.ts";
 import { examineDatabase } from "../../core/reporting/doctor/database.ts";
 import { examineInstallation } from "../../core/reporting/doctor/installation.ts";

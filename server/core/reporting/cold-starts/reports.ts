@@ -1,8 +1,8 @@
 import type { PullReport } from "../../../../protocol/wire/monitoring.ts";
+import { requireEndpoint } from "../../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../../caller.ts";
 import { findRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
-import { requireEndpoint } from "../../accounts/endpoints.ts";
 
 /** Counts a pull. For a worker key that takes no statement: the next flush writes it, with all the others. */
 export async function acceptReport(ctx: Context, caller: Caller, name: string, report: PullReport): Promise<void> {

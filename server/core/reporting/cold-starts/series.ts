@@ -1,13 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
 import { range } from "../../../../protocol/batches.ts";
 import type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../../../protocol/wire/monitoring.ts";
+import { requireEndpoint } from "../../accounts/endpoints.ts";
 import type { Caller } from "../../caller.ts";
 import { requireRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { type Database, only, rows } from "../../database.ts";
-import { requireEndpoint } from "../../accounts/endpoints.ts";
-import { flushTally } from "../flush.ts";
 import { noSums, percentile, type Sums } from "../../memory/cold-start-sums.ts";
+import { flushTally } from "../flush.ts";
 import { SPANS } from "./spans.ts";
 
 /** Of endpoints, of releases and of regions. It is also room for every step of a span. */
