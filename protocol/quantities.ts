@@ -52,6 +52,10 @@ export function sum<T>(items: Iterable<T>, amount: (item: T) => number): number 
   return total;
 }
 
+export function totalSize(files: Iterable<{ size: number }>): number {
+  return sum(files, ({ size }) => size);
+}
+
 export function clamp(value: number, least: number, most: number): number {
   return Math.min(Math.max(value, least), most);
 }

@@ -1,6 +1,6 @@
 import { counted, formatSize, sum } from "../../protocol/quantities.ts";
 import type { BenchResult, SourceFigures } from "../library/measure/bench.ts";
-import type { ErrorCount, Latencies } from "../library/measure/figures.ts";
+import type { ErrorCount, Latencies } from "../library/measure/latency.ts";
 import { table } from "./text.ts";
 
 const MOST_ERRORS_SHOWN = 3;

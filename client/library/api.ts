@@ -1,13 +1,15 @@
 import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../../protocol/errors.ts";
+import { Connections } from "../../protocol/net/connections.ts";
 import { type Outgoing, type Reply, Requester, retryAfterMs } from "../../protocol/net/requester.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 
 const SILENCE_MS = 120_000;
+const FIRST_PAGE_SILENCE_MS = 10_000;
 const RETRY_MS = { first: 100, longest: 4000 };
 /** A service that has never answered is probably not there. One that has is probably restarting. */
 const TRIES = { unheard: 5, heard: 10 };
-/** Being told when to come back is no failure, and uses up no try. A call waits this long in all for its turn. */
+/** A 429 with Retry-After is no failure, and uses up no try. A call obeys those for this long in all. */
 const TURN_PATIENCE_MS = 600_000;
 
 export interface CallOptions {
@@ -33,6 +35,8 @@ export function queryOf(values: Record<string, string | number | boolean | undef
 /** Calls the service's JSON API, and tries again when that may help. */
 export class Api {
   readonly requester = new Requester();
+  /** For small reads from the stores. */
+  readonly connections = new Connections();
   #hasAnswered = false;
 
   constructor(
@@ -63,14 +67,14 @@ export class Api {
       const isAnswer = !(reply instanceof Error);
       this.#hasAnswered ||= isAnswer && reply.status < 500;
       const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
-      const mayHelp =
-        didNothing || (!once && (!isAnswer || (reply.status >= 500 && reply.status !== ERRORS.volume_full.status)));
+      const mayHelp = didNothing || (!once && (!isAnswer || isServiceFault(reply)));
       if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
       const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
       await sleep(Math.max(asked, backoffMs(tries, RETRY_MS.first, RETRY_MS.longest)));
     }
   }
 
+  /** Sends a request again for as long as the rate limit says to come back later. */
   async #sendInTurn(request: Outgoing): Promise<Reply | Error> {
     const deadline = performance.now() + TURN_PATIENCE_MS;
     for (;;) {
@@ -81,6 +85,12 @@ export class Api {
       // Up to as long again, so that a crowd does not return in step.
       await sleep(askedMs * (1 + Math.random()));
     }
+  }
+
+  /** The start of a list, in one try, for a caller that would rather go without than wait. */
+  async firstPage<T = { name: string }>(path: string): Promise<T[]> {
+    const request = { ...this.#requestFor("GET", path, undefined), silenceMs: FIRST_PAGE_SILENCE_MS };
+    return this.#read<Page<T>>(await this.requester.send(request)).items;
   }
 
   /** All pages of a list. */
@@ -112,24 +122,21 @@ export class Api {
     if (value && reply.status >= 200 && reply.status < 300) return value as T;
     const problem: Partial<Problem> = value ?? {};
     if (problem.code && problem.detail) {
-      const advice = [problem.hint, traceOf(reply)].filter(Boolean).join(" ") || undefined;
+      // By the request's id, the operator finds the cause in the log.
+      const id = isServiceFault(reply) && reply.headers["x-request-id"];
+      const advice = [problem.hint, id && `The request's id is ${id}.`].filter(Boolean).join(" ") || undefined;
       throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, advice);
     }
     if ([401, 403].includes(reply.status))
       throw new WarmstartError("unauthorized", `${this.url} answered ${reply.status}.`, hint);
     const moved = reply.headers.location ? ` It redirects to ${messageOf(reply.headers.location)}.` : "";
-    throw new WarmstartError(
-      "unavailable",
-      `${this.url} answered ${reply.status}, and not as Warmstart does.${moved}`,
-      hint,
-    );
+    const message = `${this.url} answered ${reply.status}, and not as Warmstart does.${moved}`;
+    throw new WarmstartError("unavailable", message, hint);
   }
 }
 
-/** Where the service is at fault, its operator finds the cause in the log by this. */
-function traceOf({ status, headers }: Reply): string | undefined {
-  const id = headers["x-request-id"];
-  return id && status >= 500 && status !== ERRORS.volume_full.status ? `The request's id is ${id}.` : undefined;
+function isServiceFault({ status }: Reply): boolean {
+  return status >= 500 && status !== ERRORS.volume_full.status;
 }
 
 function parseObject(text: string): object | undefined {

@@ -70,9 +70,9 @@ export type {
 } from "../../protocol/wire/volumes.ts";
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
-export type { DoctorOptions, DoctorResult } from "./doctor/doctor.ts";
-export type { CopyOptions, CopyResult } from "./files/copy.ts";
-export type { WriteOptions } from "./files/writing.ts";
+export type { DoctorOptions, DoctorResult } from "./doctor.ts";
+export type { CopyOptions } from "./files/copy.ts";
+export type { CopyResult, WriteOptions } from "./files/writing.ts";
 export type { Observer, Progress } from "./observer.ts";
 export type { PublishOptions, PublishResult } from "./publish/publish.ts";
 export type { PullOptions, PullResult } from "./pull/options.ts";

@@ -21,3 +21,8 @@ export function track(observer: Observer, task: string, totalBytes: number): (by
     if (totalBytes > 0) observer.onProgress?.({ task, doneBytes, totalBytes });
   };
 }
+
+/** Aborts when `own` does, or the caller's signal if there is one. */
+export function eitherSignal(own: AbortSignal, callers: AbortSignal | undefined): AbortSignal {
+  return callers ? AbortSignal.any([own, callers]) : own;
+}

@@ -2,12 +2,12 @@ import { Readable } from "node:stream";
 import { groupBy, inBatches } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, blocksOf, runsCovering } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
-import type { PlanFile, ResolveRequest, TensorPlace, TensorRequest } from "../../protocol/wire/plans.ts";
+import type { Plan, PlanFile, ResolveRequest, TensorPlace, TensorRequest } from "../../protocol/wire/plans.ts";
 import { type DownloadOptions, download } from "./download/download.ts";
 import type { Sink } from "./download/spans.ts";
-import { type Observer, track } from "./observer.ts";
+import { eitherSignal, type Observer, track } from "./observer.ts";
 import { badPlan, type PlanService, type ResolveTarget } from "./pull/plans.ts";
-import type { Outcome } from "./pull/report.ts";
+import { type Outcome, reportBadBlock } from "./pull/report.ts";
 
 export interface TensorOptions
   extends ResolveTarget,
@@ -25,8 +25,8 @@ export interface Tensor extends Pick<TensorPlace, "name" | "dtype" | "shape"> {
   data: Buffer;
 }
 
-type Placed = TensorPlace & { file: PlanFile };
-type Arriving = Placed & { data: Buffer; bytesLeft: number };
+export type PlacedTensor = TensorPlace & { file: PlanFile };
+type Arriving = PlacedTensor & { data: Buffer; bytesLeft: number };
 
 const DEFAULT_MEMORY = 2 * 2 ** 30;
 
@@ -39,11 +39,8 @@ function tensorSink(tensors: Arriving[], onWhole: (tensor: Arriving) => void): S
   return {
     async write(bytes, position) {
       for (const { tensor } of byBlock.get(position / BLOCK_BYTES) ?? []) {
-        tensor.bytesLeft -= bytes.copy(
-          tensor.data,
-          Math.max(0, position - tensor.offset),
-          Math.max(0, tensor.offset - position),
-        );
+        const intoTensor = position - tensor.offset;
+        tensor.bytesLeft -= bytes.copy(tensor.data, Math.max(0, intoTensor), Math.max(0, -intoTensor));
         if (tensor.bytesLeft === 0) onWhole(tensor);
       }
     },
@@ -52,24 +49,24 @@ function tensorSink(tensors: Arriving[], onWhole: (tensor: Arriving) => void): S
 }
 
 /** Yields each tensor of a batch as soon as it is whole. */
-async function* readBatch(batch: Placed[], options: DownloadOptions): AsyncGenerator<Tensor> {
-  const arriving = batch.map((tensor) => ({
-    ...tensor,
-    data: Buffer.allocUnsafeSlow(tensor.length),
-    bytesLeft: tensor.length,
+async function* readBatch(batch: PlacedTensor[], options: DownloadOptions): AsyncGenerator<Tensor> {
+  const arriving = batch.map((each) => ({
+    ...each,
+    data: Buffer.allocUnsafeSlow(each.length),
+    bytesLeft: each.length,
   }));
   const whole = new Readable({ objectMode: true, read() {} });
   const onWhole = ({ name, dtype, shape, data, file }: Arriving): boolean =>
     whole.push({ name, dtype, shape, data, path: file.path } satisfies Tensor);
   arriving.filter(({ length }) => length === 0).forEach(onWhole);
-  const wanted = [...groupBy(arriving, ({ file }) => file)].map(([file, tensors]) => ({
+  const requests = [...groupBy(arriving, ({ file }) => file)].map(([file, tensors]) => ({
     file,
     runs: runsCovering(tensors),
     sink: tensorSink(tensors, onWhole),
   }));
   const leaving = new AbortController();
-  const signal = AbortSignal.any([leaving.signal, ...(options.signal ? [options.signal] : [])]);
-  const reading = download(wanted, { ...options, signal }).then(
+  const signal = eitherSignal(leaving.signal, options.signal);
+  const reading = download(requests, { ...options, signal }).then(
     () => whole.push(null),
     (error: Error) => whole.destroy(error),
   );
@@ -81,46 +78,32 @@ async function* readBatch(batch: Placed[], options: DownloadOptions): AsyncGener
   }
 }
 
+/** The tensors of a plan, each with its file. */
+export function tensorsIn({ files }: Plan): PlacedTensor[] {
+  return files.flatMap((file) => (file.tensors ?? []).map((tensor) => ({ ...tensor, file })));
+}
+
 /** Reads tensors from the stores into memory, checked, with no file. */
 export async function* readTensors(service: PlanService, options: TensorOptions): AsyncGenerator<Tensor> {
-  const {
-    variant,
-    subfolder,
-    patterns,
-    names,
-    layers,
-    rank,
-    worldSize,
-    split,
-    release,
-    include,
-    exclude,
-    maxMemory = DEFAULT_MEMORY,
-    signal,
-  } = options;
+  const { release, include, exclude, maxMemory = DEFAULT_MEMORY, signal } = options;
+  const { variant, subfolder, patterns, names, layers, rank, worldSize, split } = options;
+  const tensors = { variant, subfolder, patterns, names, layers, rank, worldSize, split };
   const reporter = service.startReport();
-  const plan = await service.resolve(
-    { release, include, exclude, tensors: { variant, subfolder, patterns, names, layers, rank, worldSize, split } },
-    signal,
-  );
+  const plan = await service.resolve({ release, include, exclude, tensors }, signal);
   for (const warning of plan.warnings ?? []) options.onNote?.(warning);
-  const all = plan.files.flatMap((file) => (file.tensors ?? []).map((tensor) => ({ ...tensor, file })));
+  const all = tensorsIn(plan);
   if (all.some(({ offset, length, file }) => !(offset >= 0 && offset + length <= file.size)))
     throw badPlan("a tensor is outside its file");
-  const advance = track(
-    options,
-    "downloading",
-    sum(all, ({ length }) => length),
-  );
+  const total = sum(all, ({ length }) => length);
+  const advance = track(options, "downloading", total);
   const downloading: DownloadOptions = {
     signal,
     onBlock(bytes, source) {
       reporter.sources[source.kind] += bytes;
       advance(bytes);
     },
-    renew: async (paths, signal) =>
-      (await service.resolve({ release: plan.release, paths, purpose: "renew" }, signal)).files,
-    onBadSource: ({ copy }, _, block) => copy && service.report(copy, block),
+    renew: service.renewer(plan.release),
+    onBadSource: (source, _, block) => void reportBadBlock(service.api, source, block),
   };
   let outcome: Outcome = "given up";
   reporter.begin(plan.release);

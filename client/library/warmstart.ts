@@ -39,23 +39,19 @@ import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { Api, at, queryOf } from "./api.ts";
-import type { ModelDiff } from "./diff.ts";
-import { diffModels } from "./diff.ts";
+import { diffModels, type ModelDiff } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
-import { type DoctorOptions, type DoctorResult, diagnose, patientAt } from "./doctor/doctor.ts";
-import type { CopyOptions, CopyResult } from "./files/copy.ts";
-import { copy, move } from "./files/copy.ts";
+import { type DoctorOptions, type DoctorResult, diagnose, examinerAt } from "./doctor.ts";
+import { type CopyOptions, copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/listing.ts";
-import type { WriteOptions } from "./files/writing.ts";
+import type { CopyResult, WriteOptions } from "./files/writing.ts";
 import type { Observer } from "./observer.ts";
 import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
-import type { Resolver } from "./pull/plans.ts";
-import { planServiceFor, type ResolveTarget } from "./pull/plans.ts";
-import { pull } from "./pull/pull.ts";
+import { PlanService, type ResolveTarget } from "./pull/plans.ts";
+import { Pull } from "./pull/pull.ts";
 import { type ClientOptions, firstGiven, readSettings } from "./settings.ts";
-import type { Tensor, TensorOptions } from "./tensors.ts";
-import { readTensors } from "./tensors.ts";
+import { readTensors, type Tensor, type TensorOptions } from "./tensors.ts";
 import { type CheckResult, type CollectionResult, check, collect } from "./upkeep.ts";
 import { type WaitOptions, waitForRollout } from "./wait.ts";
 
@@ -76,28 +72,24 @@ export class Warmstart {
 
   /** Brings `dir` to an endpoint's live release, or to a model's version, with every block checked. */
   async pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
-    const service = planServiceFor(this.#api, options, this.#environment);
-    const resolve: Resolver = (request, signal) => service.resolve({ ...request, layout: options.layout }, signal);
-    return pull(dir, { ...service, resolve, cache: await cacheFrom(options, this.#environment) }, options);
+    const service = new PlanService(this.#api, options, this.#environment, options.layout);
+    return new Pull(dir, service, await cacheFrom(options, this.#environment), options).run();
   }
 
   /** Reads tensors straight into memory, checked, and yields each when it is whole. */
   tensors(options: TensorOptions = {}): AsyncGenerator<Tensor> {
-    return readTensors(planServiceFor(this.#api, options, this.#environment), options);
+    return readTensors(new PlanService(this.#api, options, this.#environment), options);
   }
 
-  diff(from: string, to: string, observer: Observer = {}): Promise<ModelDiff> {
-    return diffModels((model) => planServiceFor(this.#api, { model }, this.#environment), [from, to], observer);
+  async diff(from: string, to: string, observer: Observer = {}): Promise<ModelDiff> {
+    const serviceFor = (model: string): PlanService => new PlanService(this.#api, { model }, this.#environment);
+    return diffModels(serviceFor(from), serviceFor(to), observer);
   }
 
   /** The plan that a pull would follow, for a program that does its own reading. */
-  resolve({
-    endpoint,
-    model,
-    region,
-    ...request
-  }: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
-    return planServiceFor(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
+  resolve(options: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
+    const { endpoint, model, region, ...request } = options;
+    return new PlanService(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
   }
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
@@ -270,7 +262,7 @@ export class Warmstart {
 
   /** Tries the database and each store, with its signed URLs used from this machine. For the operator. */
   doctor(options: DoctorOptions = {}): Promise<DoctorResult> {
-    return diagnose(patientAt(this.#api), options);
+    return diagnose(examinerAt(this.#api), options);
   }
 
   /** Runs collection now, and waits for it. For the operator. */

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { latenciesOf } from "../../client/library/measure/figures.ts";
+import { latenciesOf } from "../../client/library/measure/latency.ts";
 import { range } from "../../protocol/batches.ts";
 import { BIN } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";

@@ -16,13 +16,10 @@ const sha256 = (...pieces) => pieces.reduce((hash, piece) => hash.update(piece),
 test("a digest is SHA-256 over the size and each chunk's SHA-256", async () => {
   const bytes = seeded("digest", 8 * MIB + 3);
   const folder = folderWith({ file: bytes, empty: "" });
-  const [file, empty] = await sumFiles(
-    [
-      { location: join(folder, "file"), size: bytes.length },
-      { location: join(folder, "empty"), size: 0 },
-    ],
-    () => {},
-  );
+  const [file, empty] = await sumFiles([
+    { location: join(folder, "file"), size: bytes.length },
+    { location: join(folder, "empty"), size: 0 },
+  ]);
   const size = Buffer.from("0000000000800003", "hex");
   expect(file.digest).toBe(
     sha256(size, sha256(bytes.subarray(0, 8 * MIB)), sha256(bytes.subarray(8 * MIB))).toString("hex"),

@@ -24,7 +24,7 @@ test.each(vectors.checksums)("$size bytes have their sums", async ({ size, ...ex
   const content = Buffer.alloc(size, Buffer.from(range(0, 251)));
   const blocks = new BlockSums(size, crc32);
   blocks.update(content);
-  const [{ digest }] = await sumFiles([{ location: join(folderWith({ content }), "content"), size }], () => {});
+  const [{ digest }] = await sumFiles([{ location: join(folderWith({ content }), "content"), size }]);
   expect({ digest, crc32: blocks.sums.toString("base64") }).toEqual(expected);
 });
 

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import { type DoctorResult, diagnose } from "../../library/doctor/doctor.ts";
+import { type DoctorResult, diagnose } from "../../library/doctor.ts";
 import { nonEmpty, repeated } from "../flags.ts";
 import { invocationOf, printResult } from "../invocation.ts";
 import { loadDoctor } from "../load-runtime.ts";

@@ -1,24 +1,15 @@
+// A cache is shared by whoever may write to its top folder. They can add and remove each other's files, but cannot
+// write to them, so a file's owner says who chose its bytes.
+
 import { randomUUID } from "node:crypto";
 import { rmSync, type Stats, statSync } from "node:fs";
-import {
-  chmod,
-  chown,
-  lstat,
-  mkdir,
-  readdir,
-  readFile,
-  rename,
-  rm,
-  stat,
-  statfs,
-  utimes,
-  writeFile,
-} from "node:fs/promises";
+import { chmod, chown, lstat, mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
-import { parseSize, sum } from "../../../protocol/quantities.ts";
+import { parseSize, totalSize } from "../../../protocol/quantities.ts";
 import { sleep } from "../../../protocol/waiting.ts";
+import { freeBytesUnder, newerFormat } from "../local/disk.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { firstGiven } from "../settings.ts";
@@ -27,10 +18,14 @@ const CACHE_FORMAT = 1;
 /** With no cap given, the cache may have this share of what it holds and the disk has free. */
 const DEFAULT_SHARE = 0.8;
 const LEASE = { touchEveryMs: 5000, deadAfterMs: 60_000 };
+const [SETGID, STICKY] = [0o2000, 0o1000];
+/** Another user may have made a folder this moment, and be about to open it up. */
+const PATIENCE = { tries: 20, pauseMs: 25 };
 
 const FOLDERS = ["blobs", "partial", "records", "locks", "leases", "releases"] as const;
 type CacheFolder = (typeof FOLDERS)[number];
 
+/** What the cache knows of a blob. It is kept in `records/`, and the time of that file is its last use. */
 export interface CacheEntry {
   digest: string;
   size: number;
@@ -57,7 +52,7 @@ export function readJsonFile<T>(file: string): Promise<T | undefined> {
 
 /** A folder of blobs by digest, which all the workers on a host share. docs/formats.md describes it. */
 export class DiskCache {
-  /** The inode of each blob that this pull has checked or made. */
+  /** By digest, the inode of each blob that this pull has checked or made. */
   readonly checked = new Map<string, number>();
   /** Whether another user could change what is in it. */
   readonly isShared: boolean;
@@ -92,12 +87,7 @@ export class DiskCache {
     const format = (await readFile(file, "utf8").catch(ignoring("ENOENT", "EACCES")))?.trim();
     // In a sticky folder, that fails if another user has just written it.
     if (!format) await this.write(file, `${CACHE_FORMAT}\n`).catch(ignoring("EPERM"));
-    else if (format !== String(CACHE_FORMAT))
-      throw new WarmstartError(
-        "conflict",
-        `The cache ${this.dir} was made by a newer Warmstart.`,
-        "Upgrade this client, or use another folder.",
-      );
+    else if (format !== String(CACHE_FORMAT)) throw newerFormat(`The cache ${this.dir} was made`);
   }
 
   /** Writes a small file so that a reader finds all of it or none. */
@@ -143,19 +133,13 @@ export class DiskCache {
     const entries: CacheEntry[] = [];
     const statsIn = (folder: CacheFolder, digest: string): Stats | undefined =>
       statSync(this.at(folder, digest), { throwIfNoEntry: false });
-    // The Python client writes a record only once the download is whole.
+    // A download may have no entry yet: the Python client writes that only once it is whole.
     const names = new Set([...(await readdir(this.at("records", ""))), ...(await readdir(this.at("partial", "")))]);
     for (const digest of [...names].filter((name) => !name.startsWith("."))) {
       const stats = statsIn("records", digest) ?? statsIn("partial", digest);
       const size = (statsIn("blobs", digest) ?? statsIn("partial", digest))?.size ?? 0;
-      if (stats)
-        entries.push({
-          path: "",
-          size,
-          ...(await readJsonFile<Partial<CacheEntry>>(this.at("records", digest))),
-          digest,
-          usedAt: stats.mtime.toISOString(),
-        });
+      const written = await readJsonFile<Partial<CacheEntry>>(this.at("records", digest));
+      if (stats) entries.push({ path: "", size, ...written, digest, usedAt: stats.mtime.toISOString() });
     }
     return entries.sort((a, b) => comparePaths(a.usedAt, b.usedAt));
   }
@@ -167,7 +151,7 @@ export class DiskCache {
     const heartbeat = setInterval(() => utimes(file, new Date(), new Date()).catch(() => {}), LEASE.touchEveryMs);
     try {
       await this.write(file, JSON.stringify(digests));
-      // A network filesystem may record another owner than the process's user.
+      // A network filesystem may give files another owner than the process's user.
       this.#owner = (await stat(file)).uid;
       return await use();
     } catch (error) {
@@ -194,15 +178,13 @@ export class DiskCache {
    * it takes a blob's lock, and eviction reads the leases under that lock, so one of them always sees the other.
    */
   trim(incoming = 0, cap = this.cap): Promise<CacheEntry[]> {
-    return this.#evict(incoming, cap).catch((error: unknown) => this.#explain(error));
+    return this.#trim(incoming, cap).catch((error: unknown) => this.#explain(error));
   }
 
-  async #evict(incoming: number, cap: number | undefined): Promise<CacheEntry[]> {
+  async #trim(incoming: number, cap: number | undefined): Promise<CacheEntry[]> {
     const entries = await this.entries();
-    const held = sum(entries, ({ size }) => size);
-    const { bavail, bsize, blocks } = await statfs(this.dir);
-    let excess =
-      held + incoming - (cap ?? (blocks > 0 ? DEFAULT_SHARE * (held + bavail * bsize) : Number.POSITIVE_INFINITY));
+    const held = totalSize(entries);
+    let excess = held + incoming - (cap ?? DEFAULT_SHARE * (held + (await freeBytesUnder(this.dir))));
     const evicted: CacheEntry[] = [];
     const leased = excess > 0 ? await this.#leased() : undefined;
     for (const entry of entries) {
@@ -229,26 +211,18 @@ export function cacheFrom(
   environment: NodeJS.ProcessEnv,
 ): Promise<DiskCache> | undefined {
   const [dir, size] = [firstGiven(cache, environment.WARMSTART_CACHE), firstGiven(environment.WARMSTART_CACHE_SIZE)];
-  return dir === undefined
-    ? undefined
-    : DiskCache.open(dir, cacheSize ?? (size === undefined ? undefined : parseSize(size)));
+  if (dir === undefined) return undefined;
+  return DiskCache.open(dir, cacheSize ?? (size === undefined ? undefined : parseSize(size)));
 }
 
-// A cache is shared by whoever may write to its top folder. They can add and remove each other's files, and cannot
-// write to them. So a file's owner says who chose its bytes.
-
-const [SETGID, STICKY] = [0o2000, 0o1000];
-/** Another user may have made a folder this moment, and be about to open it up. */
-const PATIENCE = { tries: 20, pauseMs: 25 };
-
 /** The mode of the folders in a cache whose top folder has this one. Nothing if it is private. */
-export function sharedMode({ mode }: Stats): number | undefined {
+function sharedMode({ mode }: Stats): number | undefined {
   if (mode & 0o002) return 0o777;
   return mode & 0o020 ? SETGID | 0o770 : undefined;
 }
 
 /** Makes a folder that all the cache's users can change, whatever the umask, or opens up an earlier one. */
-export async function makeFolder(folder: string, top: Stats): Promise<void> {
+async function makeFolder(folder: string, top: Stats): Promise<void> {
   await mkdir(folder).catch(ignoring("EEXIST"));
   const mode = sharedMode(top);
   for (let tries = 0; mode && tries < PATIENCE.tries; tries++) {

@@ -4,121 +4,112 @@ import { join, resolve } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { ChunkSource } from "../download/reuse.ts";
-import { missingRuns } from "../download/sinks.ts";
+import { type Destination, missingRuns } from "../download/sinks.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import type { FolderLock } from "../local/lock.ts";
-import type { PullOptions } from "../pull/options.ts";
-import type { Staged } from "../pull/stage.ts";
+import type { Observer } from "../observer.ts";
 import type { CacheEntry, DiskCache } from "./cache.ts";
 
 const LOCKS_AT_ONCE = 256;
 
-/** Downloads whole files to their locations. */
-export type Obtain = (files: Staged[], donors: ChunkSource[]) => Promise<void>;
+/** Completes these files, taking what chunks it can from `sources`. */
+export type Fetch = (files: Destination[], sources: ChunkSource[]) => Promise<void>;
 
-/** Makes room for files that the cache lacks, and names those that may have chunks of them. */
-type Prepare = (lacking: PlanFile[]) => Promise<ChunkSource[]>;
+type FillOptions = Observer & { verify?: "crc32" | "sha256" };
 
 function statsOf(location: string): Stats | undefined {
   return lstatSync(location, { throwIfNoEntry: false });
 }
 
 async function hasDigest(location: string, { size, digest }: PlanFile): Promise<boolean> {
-  return statsOf(location)?.size === size && (await sumFiles([{ location, size }], () => {}))[0]?.digest === digest;
+  return statsOf(location)?.size === size && (await sumFiles([{ location, size }]))[0]?.digest === digest;
 }
 
 /** Whether the cache's blob is there and right. A worker with a link to it, or a power cut, may have changed it. */
-export async function hasRightBlob(cache: DiskCache, file: PlanFile, { verify }: PullOptions): Promise<boolean> {
+export async function hasRightBlob(cache: DiskCache, file: PlanFile, { verify }: FillOptions): Promise<boolean> {
   const location = cache.at("blobs", file.digest);
   const stats = statsOf(location);
   if (!stats?.isFile() || stats.size !== file.size) return false;
   cache.checked.set(file.digest, stats.ino);
-  // CRC32s catch accidents, and another user could make them fit.
+  // CRC32s only catch accidents: another user could forge a file that passes them.
   if (verify === "sha256" || !cache.isOwn(stats)) return hasDigest(location, file);
   return (await missingRuns(location, file)).length === 0;
 }
 
-/** Brings files of different digests into the cache, each once however many workers want it. The caller holds a lease. */
+/** Puts files of different digests into the cache, each once however many workers want it. The caller holds a lease. */
 export async function fillCache(
   cache: DiskCache,
   files: PlanFile[],
-  obtain: Obtain,
-  options: PullOptions,
+  fetch: Fetch,
+  options: FillOptions,
 ): Promise<void> {
-  // Both read every record, so they are done once and not for each batch.
-  let trimmed: Promise<unknown> | undefined;
-  let entries: Promise<CacheEntry[]> | undefined;
-  const prepare: Prepare = async (lacking) => {
-    const isAbsent = ({ digest }: PlanFile): boolean => !existsSync(cache.at("blobs", digest));
-    if (lacking.length > 0) trimmed ??= cache.trim(sum(files.filter(isAbsent), ({ size }) => size));
-    await trimmed;
-    if (!lacking.some(({ chunks }) => chunks)) return [];
-    entries ??= cache.entries();
-    return (await entries).map(({ digest, chunks }) => ({
-      location: cache.at("blobs", digest),
-      chunks,
-      needsProof: cache.isShared,
-    }));
-  };
-  for (const batch of inPages(
-    files.toSorted((a, b) => comparePaths(a.digest, b.digest)),
-    LOCKS_AT_ONCE,
-  )) {
-    const locks = new Map<string, FolderLock>();
-    let hasWaited = false;
-    const onWait = (): void => {
-      if (!hasWaited) options.onNote?.(`Waiting for another worker that is filling ${cache.dir}.`);
-      hasWaited = true;
-    };
-    try {
-      // In one order, so that two workers cannot each wait for the other.
-      for (const { digest } of batch) {
-        const lock = cache.lockOf(digest);
-        await lock.acquire(onWait, options.signal);
-        locks.set(digest, lock);
-      }
-      await fillBatch(cache, batch, locks, prepare, obtain, options);
-    } finally {
-      for (const lock of locks.values()) await lock.release();
-    }
+  // Trimming and listing both read every entry, so they are done once and not for each batch.
+  let evicted: CacheEntry[] | undefined;
+  let entries: CacheEntry[] | undefined;
+  const isAbsent = ({ digest }: PlanFile): boolean => !existsSync(cache.at("blobs", digest));
+  // Locks are taken in one order, so that two workers cannot each wait for the other.
+  const sorted = files.toSorted((a, b) => comparePaths(a.digest, b.digest));
+  for (const batch of inPages(sorted, LOCKS_AT_ONCE)) {
+    await withLocks(cache, batch, options, async (locks) => {
+      const lacking = await dropWrongBlobs(cache, batch, options);
+      if (lacking.length > 0) evicted ??= await cache.trim(totalSize(files.filter(isAbsent)));
+      if (lacking.some(({ chunks }) => chunks)) entries ??= await cache.entries();
+      // Entries come before the bytes, so that a download which is never finished is counted, and evicted in its turn.
+      for (const { digest, size, path, chunks } of batch)
+        await cache.write(cache.at("records", digest), JSON.stringify({ size, path, chunks }));
+      await addBlobs(cache, lacking, locks, entries ?? [], fetch);
+    });
   }
 }
 
-async function fillBatch(
+async function withLocks(
   cache: DiskCache,
-  batch: PlanFile[],
-  locks: Map<string, FolderLock>,
-  prepare: Prepare,
-  obtain: Obtain,
-  options: PullOptions,
+  files: PlanFile[],
+  { onNote, signal }: Observer,
+  work: (locks: Map<PlanFile, FolderLock>) => Promise<void>,
 ): Promise<void> {
+  const locks = new Map<PlanFile, FolderLock>();
+  let waits = 0;
+  const onWait = (): unknown => waits++ === 0 && onNote?.(`Waiting for another worker that is filling ${cache.dir}.`);
+  try {
+    for (const file of files) {
+      const lock = cache.lockOf(file.digest);
+      await lock.acquire(onWait, signal);
+      locks.set(file, lock);
+    }
+    await work(locks);
+  } finally {
+    for (const lock of locks.values()) await lock.release();
+  }
+}
+
+/** Gives the files whose blob is absent or wrong, having removed whatever the cache had of them. */
+async function dropWrongBlobs(cache: DiskCache, files: PlanFile[], options: FillOptions): Promise<PlanFile[]> {
   const lacking: PlanFile[] = [];
-  for (const file of batch) if (!(await hasRightBlob(cache, file, options))) lacking.push(file);
+  for (const file of files) if (!(await hasRightBlob(cache, file, options))) lacking.push(file);
   for (const { digest } of lacking)
     for (const folder of ["blobs", "records"] as const) await rm(cache.at(folder, digest), { force: true });
-  const donors = await prepare(lacking);
-  // Before the bytes, so that a download which is never finished is counted, and evicted in its turn.
-  for (const { digest, size, path, chunks } of batch)
-    await cache.write(cache.at("records", digest), JSON.stringify({ size, path, chunks }));
-  const staged = lacking.map((file) => ({ file, location: cache.at("partial", file.digest) }));
-  const leftByOthers: ChunkSource[] = [];
-  for (const { file, location } of staged) {
-    const stats = statsOf(location);
-    if (stats?.isFile() && stats.nlink === 1 && cache.isOwn(stats)) {
-      await chmod(location, 0o644);
-      continue;
-    }
-    // Another user's download gives its right chunks to a new one, and goes with the lock.
-    const aside = join(locks.get(file.digest)?.folder ?? "", "partial");
-    if (stats) await rename(location, aside).catch(ignoring("ENOENT"));
-    if (statsOf(aside)?.isFile()) leftByOthers.push({ location: aside, chunks: file.chunks, needsProof: true });
-    await cache.create(location).catch(ignoring("EEXIST"));
-  }
-  await obtain(staged, [...leftByOthers, ...donors]);
-  for (const { file, location } of staged) {
+  return lacking;
+}
+
+/** Downloads files into `partial/`, reusing the chunks of the cache's `entries`, and then makes them blobs. */
+async function addBlobs(
+  cache: DiskCache,
+  files: PlanFile[],
+  locks: Map<PlanFile, FolderLock>,
+  entries: CacheEntry[],
+  fetch: Fetch,
+): Promise<void> {
+  const partials = files.map((file) => ({ file, location: cache.at("partial", file.digest) }));
+  const sources: ChunkSource[] = [];
+  for (const partial of partials) sources.push(...(await openPartial(cache, partial, locks.get(partial.file))));
+  for (const { digest, chunks } of files.some((file) => file.chunks) ? entries : [])
+    sources.push({ location: cache.at("blobs", digest), chunks, isUntrusted: cache.isShared });
+  await fetch(partials, sources);
+  for (const { file, location } of partials) {
     cache.checked.set(file.digest, statsOf(location)?.ino ?? 0);
     // A worker that took over the lock, while this one stood still, may have finished first.
     await chmod(location, 0o444)
@@ -127,7 +118,24 @@ async function fillBatch(
   }
 }
 
-/** Another user can change a blob of theirs at any time. So that is never linked to, and it is the copy that is checked. */
+/**
+ * Makes a download's file, or goes on with this user's earlier one. Another user's cannot be written to: it is moved
+ * into the lock's folder, to be deleted with that, and is returned as a source of chunks.
+ */
+async function openPartial(
+  cache: DiskCache,
+  { file, location }: Destination,
+  lock?: FolderLock,
+): Promise<ChunkSource[]> {
+  const stats = statsOf(location);
+  if (stats?.isFile() && stats.nlink === 1 && cache.isOwn(stats)) return chmod(location, 0o644).then(() => []);
+  const aside = join(lock?.folder ?? "", "partial");
+  if (stats) await rename(location, aside).catch(ignoring("ENOENT"));
+  await cache.create(location).catch(ignoring("EEXIST"));
+  return statsOf(aside)?.isFile() ? [{ location: aside, chunks: file.chunks, isUntrusted: true }] : [];
+}
+
+/** Copies or links a blob out of the cache. Another user's may change at any time, so it is copied, and the copy checked. */
 export async function takeBlob(cache: DiskCache, file: PlanFile, to: string, isLinked: boolean): Promise<void> {
   const blob = cache.at("blobs", file.digest);
   const isChecked = (stats: Stats | undefined): boolean =>
@@ -146,7 +154,7 @@ export async function takeBlob(cache: DiskCache, file: PlanFile, to: string, isL
   );
 }
 
-/** A copy is the worker's own to change. A link is not. */
+/** Makes a copy, which the worker may change, or a link, which it must not. */
 export async function copyOut(from: string, to: string, isLinked = false): Promise<void> {
   await rm(to, { force: true });
   if (isLinked) return link(from, to).catch(() => symlink(resolve(from), to));

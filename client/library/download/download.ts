@@ -3,26 +3,24 @@ import { bytesOfRun } from "../../../protocol/checksums.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
+import type { Observer } from "../observer.ts";
 import { Fault } from "./faults.ts";
 import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { BlockWriter } from "./sinks.ts";
 import { Failover, identityOf, type Renew, Renewal } from "./sources.ts";
 import { type FileRequest, type Item, newSpan, type Span, SpanQueue } from "./spans.ts";
-import { ReadingThreads, type ThreadWork } from "./threads.ts";
+import { type Assignment, ReadingThreads } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 
-export interface DownloadOptions {
+export interface DownloadOptions extends Omit<Observer, "onProgress"> {
   renew: Renew;
   /** Told of each block that has passed its check. */
   onBlock(bytes: number, source: Source, file: PlanFile): void;
-  /** Told, once for each, of a source that gave a file's `block` wrongly or did not have the file. */
-  onBadSource?(source: Source, file: PlanFile, block: number, reason: string): void;
-  /** Told if a reading thread fails. The download goes on without threads. */
-  onNote?(note: string): void;
+  /** Told once of each source that gave a wrong block or lacked the file. The download waits for this before it ends. */
+  onBadSource?(source: Source, file: PlanFile, block: number, reason: string): unknown;
   /** This many reading threads from the start, in place of as many as the load calls for. */
   threads?: number;
-  signal?: AbortSignal;
 }
 
 const TICK_MS = 50;
@@ -33,10 +31,10 @@ const MAX_TAKEOVERS = 2;
 /** A thread is added when the event loop is this busy, and there is enough left to repay its start. */
 const THREAD = { busy: 0.85, leastBlocksLeft: 384, blocksPerSpan: 48 };
 
-/** Fetches the wanted blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
-export async function download(wanted: readonly FileRequest[], options: DownloadOptions): Promise<void> {
+/** Fetches the requested blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
+export async function download(requests: readonly FileRequest[], options: DownloadOptions): Promise<void> {
   options.signal?.throwIfAborted();
-  const items = wanted.map(
+  const items = requests.map(
     (each): Item => ({
       ...each,
       blockSums: Buffer.from(each.file.crc32, "base64"),
@@ -51,19 +49,20 @@ export async function download(wanted: readonly FileRequest[], options: Download
   }
 }
 
+/** Hands spans to connections and threads, and decides every 50 ms which reads to stop and how many to have. */
 class Download {
   readonly #connections = new Connections();
   readonly #failover = new Failover();
   readonly #pacing = new Pacing();
   readonly #reads = new Map<RangeRead, Promise<void>>();
   readonly #ending = new AbortController();
+  readonly #reports: unknown[] = [];
   readonly #queue: SpanQueue;
   readonly #renewal: Renewal;
   readonly #writer: BlockWriter;
   readonly #threads: ReadingThreads;
   #isSharing = false;
   #loop = performance.eventLoopUtilization();
-  #blocksLeft: number;
   #usual = this.#pacing.usual([]);
   #receivedByEnded = 0;
   #tickedAt = performance.now();
@@ -74,29 +73,14 @@ class Download {
     private readonly options: DownloadOptions,
   ) {
     this.#queue = new SpanQueue(items);
-    this.#blocksLeft = this.#queue.blocks;
     this.#renewal = new Renewal(items, options.renew, this.#ending.signal);
-    this.#threads = new ReadingThreads(
-      {
-        take: () => this.#takeForThread(),
-        onEnd: (...result) => this.#onThreadEnd(...result),
-        onFailure: (reason) =>
-          options.onNote?.(`A reading thread failed: ${reason}. The download goes on without reading threads.`),
-      },
-      options.threads,
-    );
-    this.#writer = new BlockWriter({
-      onBacklog: (isFull) => this.#connections.setPaused(isFull),
-      onWritten: (blocks) => {
-        this.#blocksLeft -= blocks;
-        if (this.#blocksLeft === 0) this.#end();
-      },
-      onError: (error) => this.#end(error),
-    });
+    this.#writer = new BlockWriter(this.#queue.blocks, this.#connections, (error) => this.#end(error));
+    const work = { take: () => this.#takeForThread(), onEnd: this.#onThreadEnd.bind(this), onNote: options.onNote };
+    this.#threads = new ReadingThreads(work, options.threads);
   }
 
   async run(): Promise<void> {
-    if (this.#blocksLeft === 0) return;
+    if (this.#queue.blocks === 0) return;
     const { signal, threads } = this.options;
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
@@ -111,7 +95,7 @@ class Download {
     for (const read of this.#reads.keys()) read.stop(new Error("the download has ended"));
     await Promise.all([...this.#reads.values(), this.#threads.stop()]);
     this.#connections.close();
-    await this.#writer.drained();
+    await Promise.all([this.#writer.drained(), ...this.#reports]);
     if (this.#failure) throw this.#failure;
   }
 
@@ -125,11 +109,8 @@ class Download {
     const now = performance.now();
     const { connections } = this.#pacing;
     while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
-      const span = this.#queue.take(
-        blocksPerRequest(this.#queue.blocks, connections, this.#usual),
-        now,
-        this.#isSharing,
-      );
+      const blocks = blocksPerRequest(this.#queue.blocks, connections, this.#usual);
+      const span = this.#queue.take(blocks, now, this.#isSharing);
       if (!span) return;
       const source = this.#failover.choose(span, now);
       const read = new RangeRead(span, source, {
@@ -143,24 +124,19 @@ class Download {
     }
   }
 
-  #takeForThread(): ReturnType<ThreadWork["take"]> {
+  #takeForThread(): Assignment | undefined {
     const span = this.#queue.takeLast(clamp(Math.ceil(this.#queue.blocks / 8), 2, THREAD.blocksPerSpan));
     this.#isSharing = span !== undefined;
+    if (!span) return undefined;
     try {
-      return (
-        span && {
-          span,
-          source: this.#failover.choose(span, performance.now()),
-          location: span.item.sink.share?.() ?? "",
-        }
-      );
+      return { span, source: this.#failover.choose(span, performance.now()), location: span.item.sink.share?.() ?? "" };
     } catch (error) {
       this.#end(error);
       return undefined;
     }
   }
 
-  #onThreadEnd({ item, from, to }: Span, source: Source, next: number): void {
+  #onThreadEnd({ span: { item, from, to }, source }: Assignment, next: number): void {
     if (next < to) this.#queue.putBack(newSpan(item, { from: next, to }));
     if (next === from) return;
     this.#writer.count(item, next - from);
@@ -190,7 +166,8 @@ class Download {
 
     const distrusted = item.distrusted.size;
     const waitMs = this.#failover.noteFailure(span, source, error, performance.now());
-    if (item.distrusted.size > distrusted) this.options.onBadSource?.(source, item.file, next, fault?.message ?? "");
+    if (item.distrusted.size > distrusted)
+      this.#reports.push(this.options.onBadSource?.(source, item.file, next, fault?.message ?? ""));
     // Once all sources have failed, the service may know of others.
     const needsSources = fault?.kind === "refused" || (fault?.kind === "wrong" && waitMs > 0);
     if (needsSources && item.file.sources.includes(source)) await this.#renewal.refresh(item);
@@ -220,13 +197,10 @@ class Download {
   }
 
   /** `idlePace` is that of the connections which have nothing to do, if there are any. */
-  #reasonToStop(
-    { span, source, silentMs, progress, beganOnMiss }: RangeRead,
-    idlePace: Pace | undefined,
-    now: number,
-  ): Fault | undefined {
+  #reasonToStop(read: RangeRead, idlePace: Pace | undefined, now: number): Fault | undefined {
+    const { span, source, silentMs, progress, beganWhileFilling } = read;
     if (silentMs > STALL_MS) return new Fault("stalled", `it sent next to nothing for ${STALL_MS / 1000} s`);
-    const isReplicaReady = beganOnMiss && !span.item.file.filling;
+    const isReplicaReady = beganWhileFilling && !span.item.file.filling;
     if (isReplicaReady && identityOf(this.#failover.choose(span, now)) !== identityOf(source))
       return new Fault("superseded", "the replica is ready");
     if (idlePace && span.takeovers < MAX_TAKEOVERS && isWorthTakingOver(progress, idlePace))

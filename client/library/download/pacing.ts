@@ -1,5 +1,4 @@
 import { availableParallelism } from "node:os";
-import type { EventLoopUtilization } from "node:perf_hooks";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import type { RangeRead } from "./range-read.ts";
 import { adapt, type Concurrency, FIRST_CONCURRENCY, median, type Pace } from "./tuning.ts";
@@ -11,10 +10,23 @@ const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
 const WINDOW = { leastMs: 150, latencies: 3 };
 /** Past these shares of the event loop's time, or of all cores', the processor is the limit and not the link. */
 const BUSY = { loop: 0.8, machine: 0.4 };
-/** Only a store this near may be sharing the cores. To a farther one, too few connections cost much and too many little. */
+/** A store with less latency than this may be on this machine, and compete for its cores. */
 const NEAR_MS = 20;
-/** To a store this near, two connections fill the link. */
+/** With less latency than this, two connections fill the link. */
 const BESIDE_MS = 6;
+
+/** The stretch of time that is being measured, with the counters as they were at its start. */
+class OpenWindow {
+  readonly startedAt = performance.now();
+  readonly loop = performance.eventLoopUtilization();
+  readonly cpu = process.cpuUsage();
+  wasBusy = false;
+
+  constructor(
+    readonly received: number,
+    public wasThrottled = false,
+  ) {}
+}
 
 /** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
 export class Pacing {
@@ -22,7 +34,7 @@ export class Pacing {
   readonly #latencies: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
   #leastLatencyMs = Number.POSITIVE_INFINITY;
-  #window = this.#newWindow(0);
+  #window = new OpenWindow(0);
 
   get connections(): number {
     return this.#concurrency.connections;
@@ -42,17 +54,14 @@ export class Pacing {
   usual(reads: readonly RangeRead[]): Pace {
     const answered = reads.filter(({ latencyMs }) => latencyMs !== undefined);
     const rates = this.#rates.length > 0 ? this.#rates : answered.map(({ meanRate }) => meanRate).filter(Boolean);
-    return {
-      rate: median(rates) ?? FIRST_PACE.rate,
-      latencyMs:
-        median([...this.#latencies, ...answered.map(({ latencyMs = 0 }) => latencyMs)]) ?? FIRST_PACE.latencyMs,
-    };
+    const latencies = [...this.#latencies, ...answered.map(({ latencyMs = 0 }) => latencyMs)];
+    return { rate: median(rates) ?? FIRST_PACE.rate, latencyMs: median(latencies) ?? FIRST_PACE.latencyMs };
   }
 
   /** `received` counts all bytes so far. `isBusy` says that more connections would have nothing to do just now. */
   tick(received: number, latencyMs: number, isBusy: boolean): void {
     // The wait for the first byte is not the link's rate.
-    if (received === 0) this.#window = { ...this.#newWindow(0), wasThrottled: this.#window.wasThrottled };
+    if (received === 0) this.#window = new OpenWindow(0, this.#window.wasThrottled);
     const window = this.#window;
     window.wasBusy ||= isBusy;
     const ms = performance.now() - window.startedAt;
@@ -68,26 +77,6 @@ export class Pacing {
       wasBusy,
       wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
     });
-    this.#window = this.#newWindow(received);
+    this.#window = new OpenWindow(received);
   }
-
-  #newWindow(received: number): OpenWindow {
-    return {
-      startedAt: performance.now(),
-      received,
-      loop: performance.eventLoopUtilization(),
-      cpu: process.cpuUsage(),
-      wasThrottled: false,
-      wasBusy: false,
-    };
-  }
-}
-
-interface OpenWindow {
-  startedAt: number;
-  received: number;
-  loop: EventLoopUtilization;
-  cpu: NodeJS.CpuUsage;
-  wasThrottled: boolean;
-  wasBusy: boolean;
 }

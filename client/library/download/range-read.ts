@@ -1,9 +1,9 @@
-import { BLOCK_BYTES, pieceOf, type Run } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, type ByteRange, bytesOfRun, pieceOf, type Run } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
 import type { Source } from "../../../protocol/wire/plans.ts";
 import { isRightBlock } from "./block-check.ts";
-import { checkBinding, checkHead, Fault } from "./faults.ts";
+import { checkReply, Fault, rangeHeader } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
 import type { ReadProgress } from "./tuning.ts";
 
@@ -20,23 +20,23 @@ export interface BlockTaker {
   take(block: number, buffer: Buffer, length: number): void;
 }
 
-type Readable = Run & { item: Pick<Item, "file" | "blockSums"> };
+/** As much of a span as a reading thread has. */
+type BareSpan = Run & { item: Pick<Item, "file" | "blockSums"> };
 
 /** One request for a span. It gathers the reply into blocks, and hands each on once it has been checked. */
-export class RangeRead<S extends Readable = Span> {
+export class RangeRead<S extends BareSpan = Span> {
   /** The first block that has not been handed on. */
   next: number;
   received = 0;
   /** It began while the region's replica was still being made. */
-  readonly beganOnMiss: boolean;
+  readonly beganWhileFilling: boolean;
   latencyMs: number | undefined;
-  /** Time spent with the sockets open for reading: in all, and since the last sign of life. */
-  ageMs = 0;
+  /** Since its last sign of life. Like its age, this leaves out the time for which the sockets were paused. */
   silentMs = 0;
+  #ageMs = 0;
   readonly #abort = new AbortController();
   readonly #startedAt = performance.now();
-  readonly #first: number;
-  readonly #length: number;
+  readonly #range: ByteRange;
   #buffer: Buffer | undefined;
   #filled = 0;
   #redirect: string | undefined;
@@ -50,13 +50,12 @@ export class RangeRead<S extends Readable = Span> {
     private readonly blocks: BlockTaker,
   ) {
     this.next = span.from;
-    this.beganOnMiss = span.item.file.filling === true;
-    this.#first = span.from * BLOCK_BYTES;
-    this.#length = Math.min(span.to * BLOCK_BYTES, span.item.file.size) - this.#first;
+    this.beganWhileFilling = span.item.file.filling === true;
+    this.#range = bytesOfRun(span.item.file.size, span);
   }
 
   async run(connections: Connections): Promise<void> {
-    const range = `bytes=${this.#first}-${this.#first + this.#length - 1}`;
+    const headers = { ...this.source.headers, range: rangeHeader(this.#range) };
     const receiver = {
       head: (head: Head) => this.#onHead(head),
       body: (bytes: Buffer) => this.#onBody(bytes),
@@ -64,7 +63,7 @@ export class RangeRead<S extends Readable = Span> {
     };
     try {
       for (let url = new URL(this.source.url), hops = 0; ; hops++) {
-        await connections.get(url, { ...this.source.headers, range }, receiver, this.#abort.signal);
+        await connections.get(url, headers, receiver, this.#abort.signal);
         if (this.#redirect === undefined) break;
         const to = new URL(this.#redirect, url);
         if (hops === MAX_REDIRECTS || ![url.protocol, "https:"].includes(to.protocol)) {
@@ -83,25 +82,21 @@ export class RangeRead<S extends Readable = Span> {
     this.#abort.abort(reason);
   }
 
-  /** Brings the clocks up to date. */
+  /** Brings the read's age, silence and recent rate up to date. */
   tick(elapsedMs: number): void {
     const ms = Math.min(elapsedMs, performance.now() - this.#startedAt);
     const bytes = this.received - this.#receivedAtTick;
     this.#receivedAtTick = this.received;
-    this.ageMs += ms;
+    this.#ageMs += ms;
     this.silentMs += ms;
     if (this.received - this.#receivedWhenHeard >= SIGN_OF_LIFE_BYTES)
       [this.silentMs, this.#receivedWhenHeard] = [0, this.received];
-    if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.ageMs, RATE_MEMORY_MS));
+    if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.#ageMs, RATE_MEMORY_MS));
   }
 
   get progress(): ReadProgress {
-    return {
-      ageMs: this.ageMs,
-      rate: this.#rate,
-      bytesLeft: this.#length - this.received,
-      bytesUnchecked: this.#filled,
-    };
+    const bytesLeft = this.#range.length - this.received;
+    return { ageMs: this.#ageMs, rate: this.#rate, bytesLeft, bytesUnchecked: this.#filled };
   }
 
   /** The rate of its body from start to now. */
@@ -114,8 +109,7 @@ export class RangeRead<S extends Readable = Span> {
     const isRedirect = REDIRECTS.includes(head.status) && this.source.kind !== "external";
     this.#redirect = isRedirect ? head.headers.get("location") : undefined;
     if (this.#redirect !== undefined) return;
-    checkBinding(head, this.source);
-    checkHead(head, this.#first, this.#first + this.#length - 1, this.span.item.file.size);
+    checkReply(head, this.source, this.#range, this.span.item.file.size);
     this.latencyMs = performance.now() - this.#startedAt;
   }
 
@@ -130,7 +124,7 @@ export class RangeRead<S extends Readable = Span> {
     if (this.#redirect !== undefined) return;
     const { item } = this.span;
     this.received += bytes.length;
-    if (this.received > this.#length) throw new Fault("wrong", "it sent more than was asked for");
+    if (this.received > this.#range.length) throw new Fault("wrong", "it sent more than was asked for");
     for (let at = 0; at < bytes.length; ) {
       const { offset, length } = pieceOf(item.file.size, BLOCK_BYTES, this.next);
       this.#buffer ??= this.blocks.borrow();

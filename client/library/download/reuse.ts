@@ -1,20 +1,21 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
-import { range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
+import { groupBy, range } from "../../../protocol/batches.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, type Run, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { readAt, withFile } from "../local/disk.ts";
-import type { Staged } from "../pull/stage.ts";
 import { isRightBlock } from "./block-check.ts";
-import { fileSink } from "./sinks.ts";
-import type { FileRequest } from "./spans.ts";
+import { type DiskRequest, fileSink } from "./sinks.ts";
+import type { FileRequest, Sink } from "./spans.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
 export interface ChunkSource {
   location: string;
   chunks?: string;
   /** Another user may have written it, so a chunk is taken only if it has its SHA-256. */
-  needsProof?: boolean;
+  isUntrusted?: boolean;
 }
+
+type ReadChunk = (sum: string, length: number) => Promise<Buffer | undefined>;
 
 function chunksOf({ chunks = "" }: { chunks?: string }): string[] {
   const sums = Buffer.from(chunks, "base64");
@@ -23,39 +24,40 @@ function chunksOf({ chunks = "" }: { chunks?: string }): string[] {
   );
 }
 
-/** Copies the chunks that the disk has already into the files that want them, and leaves the rest in their runs. */
-export async function reuseChunks(wanted: (FileRequest & Staged)[], donors: ChunkSource[]): Promise<void> {
+/** Copies the chunks that this disk has already into the files that need them, and takes those out of their runs. */
+export async function reuseChunks(requests: DiskRequest[], sources: ChunkSource[]): Promise<void> {
   const places = new Map(
-    donors.flatMap((donor) => chunksOf(donor).map((sum, chunk) => [sum, { ...donor, offset: chunk * CHUNK_BYTES }])),
+    sources.flatMap((source) => chunksOf(source).map((sum, at) => [sum, { ...source, offset: at * CHUNK_BYTES }])),
   );
   if (places.size === 0) return;
   const buffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);
-  const readChunk = async (sum: string, length: number): Promise<Buffer | undefined> => {
+  const readChunk: ReadChunk = async (sum, length) => {
     const place = places.get(sum);
     if (!place) return undefined;
-    const read = (donor: FileHandle): Promise<Buffer> => readAt(donor, buffer.subarray(0, length), place.offset);
-    // The donor may have been changed or evicted since.
+    const read = (file: FileHandle): Promise<Buffer> => readAt(file, buffer.subarray(0, length), place.offset);
+    // The source may have been changed or evicted since.
     const bytes = await withFile(place.location, read).catch(() => undefined);
-    return bytes && place.needsProof && createHash("sha256").update(bytes).digest("hex") !== sum ? undefined : bytes;
+    return bytes && place.isUntrusted && createHash("sha256").update(bytes).digest("hex") !== sum ? undefined : bytes;
   };
-  for (const each of wanted.filter(({ file }) => file.chunks)) {
-    const { file, location, runs } = each;
-    const [sums, blockSums, sink] = [chunksOf(file), Buffer.from(file.crc32, "base64"), fileSink(location)];
-    const left: number[] = [];
-    try {
-      let held: { at: number; bytes?: Buffer } | undefined;
-      for (const block of runs.flatMap(({ from, to }) => range(from, to))) {
-        const { offset, length } = pieceOf(file.size, BLOCK_BYTES, block);
-        const at = Math.floor(offset / CHUNK_BYTES);
-        if (held?.at !== at)
-          held = { at, bytes: await readChunk(sums[at] ?? "", pieceOf(file.size, CHUNK_BYTES, at).length) };
-        const bytes = held.bytes?.subarray(offset % CHUNK_BYTES, (offset % CHUNK_BYTES) + length);
-        if (bytes?.length === length && isRightBlock(blockSums, block, bytes)) await sink.write(bytes, offset);
-        else left.push(block);
-      }
-    } finally {
-      await sink.close();
-    }
-    each.runs = runsOf(left);
+  for (const request of requests.filter(({ file }) => file.chunks)) {
+    const sink = fileSink(request.location);
+    request.runs = await copyBlocks(request, sink, readChunk).finally(sink.close);
   }
+}
+
+/** Writes each requested block that a local chunk has right, and gives the runs that are left. */
+async function copyBlocks({ file, runs }: FileRequest, sink: Sink, readChunk: ReadChunk): Promise<Run[]> {
+  const [sums, blockSums] = [chunksOf(file), Buffer.from(file.crc32, "base64")];
+  const wanted = runs.flatMap(({ from, to }) => range(from, to));
+  const left: number[] = [];
+  for (const [at, blocks] of groupBy(wanted, (block) => Math.floor((block * BLOCK_BYTES) / CHUNK_BYTES))) {
+    const chunk = await readChunk(sums[at] ?? "", pieceOf(file.size, CHUNK_BYTES, at).length);
+    for (const block of blocks) {
+      const { offset, length } = pieceOf(file.size, BLOCK_BYTES, block);
+      const bytes = chunk?.subarray(offset % CHUNK_BYTES, (offset % CHUNK_BYTES) + length);
+      if (bytes?.length === length && isRightBlock(blockSums, block, bytes)) await sink.write(bytes, offset);
+      else left.push(block);
+    }
+  }
+  return runsOf(left);
 }

@@ -1,16 +1,30 @@
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
 import { BLOCK_BYTES, blockCount, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
+import type { Connections } from "../../../protocol/net/connections.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
-import { readAt, writeAt } from "../local/disk.ts";
+import { readAt, withFile, writeAt } from "../local/disk.ts";
 import { isRightBlock } from "./block-check.ts";
-import type { Item, Sink } from "./spans.ts";
+import type { FileRequest, Item, Sink } from "./spans.ts";
+
+/** A file of a plan, and where on this machine it is to go. */
+export interface Destination {
+  file: PlanFile;
+  location: string;
+}
+
+export type DiskRequest = FileRequest & Destination;
+
+/** Asks for these runs of a file, or else all of it, to be written to its location. */
+export function toDisk({ file, location }: Destination, runs = [{ from: 0, to: blockCount(file.size) }]): DiskRequest {
+  return { file, location, runs, sink: fileSink(location) };
+}
 
 /** Writes blocks into a file, which is open only from its first block to its last. */
 export function fileSink(location: string): Sink {
   let opened: Promise<FileHandle> | undefined;
   let isMade = false;
-  // Made only once. If it is removed meanwhile, it must not come back with holes.
+  // The file is created only once: if it is removed meanwhile, it must not come back with holes.
   const share = (): string => {
     if (!isMade) closeSync(openSync(location, constants.O_WRONLY | constants.O_CREAT));
     isMade = true;
@@ -27,40 +41,27 @@ export function fileSink(location: string): Sink {
 }
 
 /**
- * The blocks that a file left by an interrupted pull still lacks. Its own bytes are the record of progress, so
+ * The blocks that a file left by an interrupted pull still lacks. Its own bytes show how far it got, so
  * there is no journal that could disagree with them after a crash.
  */
 export async function missingRuns(location: string, { size, crc32 }: PlanFile): Promise<Run[]> {
   const blockSums = Buffer.from(crc32, "base64");
   const buffer = Buffer.allocUnsafeSlow(Math.min(size, BLOCK_BYTES));
-  const missing: number[] = [];
-  const file = await open(location);
-  try {
+  return withFile(location, async (file) => {
     const present = (await file.stat()).size;
     if (present > size) await truncate(location, size);
+    const missing: number[] = [];
     for (let block = 0; block < blockCount(size); block++) {
       const { offset, length } = pieceOf(size, BLOCK_BYTES, block);
-      if (
-        offset + length <= present &&
-        isRightBlock(blockSums, block, await readAt(file, buffer.subarray(0, length), offset))
-      )
-        continue;
-      missing.push(block);
+      const bytes = offset + length <= present && (await readAt(file, buffer.subarray(0, length), offset));
+      if (!bytes || !isRightBlock(blockSums, block, bytes)) missing.push(block);
     }
-  } finally {
-    await file.close();
-  }
-  return runsOf(missing);
+    return runsOf(missing);
+  });
 }
 
 /** With this many blocks waiting for the disk the sockets pause, and with half as many they go on. */
 const MOST_PENDING = 24;
-
-export interface WriterEvents {
-  onBacklog(isFull: boolean): void;
-  onWritten(blocks: number): void;
-  onError(error: unknown): void;
-}
 
 /** Lends out block buffers, writes the filled ones to their sinks, and takes them back. */
 export class BlockWriter {
@@ -68,7 +69,12 @@ export class BlockWriter {
   readonly #pending = new Set<Promise<void>>();
   isFull = false;
 
-  constructor(private readonly events: WriterEvents) {}
+  /** `onEnd` is called when all the blocks have been written, or a write has failed. */
+  constructor(
+    private blocksLeft: number,
+    private readonly connections: Connections,
+    private readonly onEnd: (error?: unknown) => void,
+  ) {}
 
   borrow(): Buffer {
     return this.#free.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
@@ -76,11 +82,8 @@ export class BlockWriter {
 
   write(item: Item, block: number, buffer: Buffer, length: number): void {
     const writing = item.sink.write(buffer.subarray(0, length), block * BLOCK_BYTES);
-    this.count(
-      item,
-      1,
-      writing.finally(() => this.#free.push(buffer)),
-    );
+    const freed = writing.finally(() => this.#free.push(buffer));
+    this.count(item, 1, freed);
   }
 
   /** Counts blocks once they are written, here or on another thread, and closes the sink after its last. */
@@ -90,11 +93,12 @@ export class BlockWriter {
         item.blocksLeft -= blocks;
         return item.blocksLeft === 0 ? item.sink.close() : undefined;
       })
-      .catch((error: unknown) => this.events.onError(error))
+      .catch(this.onEnd)
       .finally(() => {
         this.#pending.delete(written);
         if (this.#pending.size <= MOST_PENDING / 2) this.#setFull(false);
-        this.events.onWritten(blocks);
+        this.blocksLeft -= blocks;
+        if (this.blocksLeft === 0) this.onEnd();
       });
     this.#pending.add(written);
     if (this.#pending.size >= MOST_PENDING) this.#setFull(true);
@@ -105,7 +109,7 @@ export class BlockWriter {
   }
 
   #setFull(isFull: boolean): void {
-    if (this.isFull !== isFull) this.events.onBacklog(isFull);
+    this.connections.setPaused(isFull);
     this.isFull = isFull;
   }
 }

@@ -1,3 +1,5 @@
+// Which source each span is read from, and how a file's sources are kept fresh.
+
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { sum } from "../../../protocol/quantities.ts";
@@ -13,7 +15,7 @@ const SWITCH_AT = 3;
 /** When every source is at this score, with no block gained in between, the download fails. */
 const GIVE_UP_AT = 10;
 const RETRY_MS = { first: 100, longest: 4000 };
-/** A store that has made one span switch is passed over by all for this long, so each need not find out for itself. */
+/** Once one span has given up on a store, all spans avoid it for this long, so each need not find out for itself. */
 const AVOID_STORE_MS = 10_000;
 /** Each time that it fails again, the pause is this many times longer. */
 const AVOID_GROWTH = 4;
@@ -36,7 +38,7 @@ export function describeSource({ kind, region, url, object }: Source): string {
 export class Failover {
   readonly #avoided = new Map<string, { until: number; forMs: number }>();
 
-  /** The most preferred of the sources with the least against them. */
+  /** Of the sources that have failed least, the one that the plan prefers. */
   choose({ item, failures }: Span, now: number): Source {
     const doubt = (source: Source): number => {
       const isSuspect =
@@ -125,14 +127,8 @@ export class Renewal {
     this.#unfinished = this.#unfinished.filter(({ blocksLeft }) => blocksLeft > 0);
     const items = [...new Set([first, ...this.#unfinished.slice(0, PAGE_FILES - 1)])];
     try {
-      const files = new Map(
-        (
-          await this.renew(
-            items.map(({ file }) => file.path),
-            this.signal,
-          )
-        ).map((file) => [file.path, file]),
-      );
+      const paths = items.map(({ file }) => file.path);
+      const files = new Map((await this.renew(paths, this.signal)).map((file) => [file.path, file]));
       for (const item of items) {
         const file = files.get(item.file.path);
         if (file?.digest === item.file.digest && file.sources.length > 0) item.file = file;

@@ -1,5 +1,5 @@
-import type { Run } from "../../../protocol/checksums.ts";
-import { clamp } from "../../../protocol/quantities.ts";
+import { bytesOfRun, type Run } from "../../../protocol/checksums.ts";
+import { clamp, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
@@ -19,6 +19,11 @@ export interface FileRequest {
   sink: Sink;
 }
 
+export function bytesIn({ file, runs }: FileRequest): number {
+  return sum(runs, (run) => bytesOfRun(file.size, run).length);
+}
+
+/** A request in progress. Its `file` is replaced whenever its sources are renewed. */
 export interface Item extends FileRequest {
   blockSums: Buffer;
   /** Blocks not yet written. */
@@ -27,7 +32,7 @@ export interface Item extends FileRequest {
   distrusted: Set<string>;
 }
 
-/** A run that waits for a connection, or is on one. What it has been through counts only until it gets further. */
+/** A run of blocks that waits for a connection, or is on one. Its failures are forgotten once it gains a block. */
 export interface Span extends Run {
   item: Item;
   /** By source, weighted by how serious they were. */
@@ -45,7 +50,7 @@ const FILES_AT_ONCE = 4;
 
 /** The blocks that nobody is reading yet. */
 export class SpanQueue {
-  /** The next is last. */
+  /** In reverse order: the next to be read is the last. */
   readonly #fresh: Span[];
   readonly #returned: Span[] = [];
   #turn = 0;
@@ -58,7 +63,7 @@ export class SpanQueue {
     for (const { from, to } of this.#fresh) this.blocks += to - from;
   }
 
-  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. `isSharing` leaves the last file to others. */
+  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. `isSharing` leaves the last file to the threads. */
   take(most: number, now: number, isSharing = false): Span | undefined {
     const due = this.#returned.findIndex(({ notBefore }) => notBefore <= now);
     const list = due >= 0 ? this.#returned : this.#fresh;
@@ -67,7 +72,7 @@ export class SpanQueue {
     return this.#cut(list, index, most);
   }
 
-  /** The same from the file that comes last, which the other connections are least likely to be writing to. */
+  /** Takes blocks for a thread, from the last file, which the connections are least likely to be writing to. */
   takeLast(most: number): Span | undefined {
     return this.#fresh[0]?.item.sink.share ? this.#cut(this.#fresh, 0, most) : undefined;
   }

@@ -5,8 +5,7 @@ import { parentPort } from "node:worker_threads";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
-import type { BlockTaker } from "./range-read.ts";
-import { RangeRead } from "./range-read.ts";
+import { type BlockTaker, RangeRead } from "./range-read.ts";
 import type { ThreadResult, ThreadTask } from "./threads.ts";
 
 /** Its spans are short on a link that needs threads. One that takes this long is given back. */

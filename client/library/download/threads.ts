@@ -23,13 +23,18 @@ export interface ThreadResult {
   failure?: string;
 }
 
-export interface ThreadWork {
-  /** A span for a thread, if there is one that it can write. */
-  take(): { span: Span; source: Source; location: string } | undefined;
+export interface Assignment {
+  span: Span;
+  source: Source;
+  location: string;
+}
+
+/** The download's side of its threads. */
+interface ThreadWork {
+  take(): Assignment | undefined;
   /** The thread has written the span up to `next`. */
-  onEnd(span: Span, source: Source, next: number): void;
-  /** Told of the first failure, after which the threads get no more work. */
-  onFailure(reason: string): void;
+  onEnd(assignment: Assignment, next: number): void;
+  onNote?(note: string): void;
 }
 
 /** Each reads about 1 GB/s, and one core is left for the parent. */
@@ -53,8 +58,8 @@ export function threadsFrom(environment: NodeJS.ProcessEnv): number | undefined 
 }
 
 /**
- * More threads for a download whose own is the limit. They take only the easy work: after any fault or delay they
- * get no more, and the download says so and reads the rest itself.
+ * Extra threads, for a link that is faster than the main thread can read. They never retry: after any fault or delay
+ * they all get no more work, and the main thread reads the rest.
  */
 export class ReadingThreads {
   readonly #threads: Worker[] = [];
@@ -72,7 +77,7 @@ export class ReadingThreads {
     try {
       const thread = new Worker(new URL("reading-thread.js", import.meta.url), { execArgv: [] });
       this.#threads.push(thread);
-      this.#employ(thread);
+      this.#keepBusy(thread);
       await once(thread, "online");
     } catch (error) {
       this.#fail(messageOf(error));
@@ -80,33 +85,28 @@ export class ReadingThreads {
   }
 
   #fail(reason: string): void {
-    if (!this.#isRetired) this.work.onFailure(reason);
+    const note = `A reading thread failed: ${reason}. The download goes on without reading threads.`;
+    if (!this.#isRetired) this.work.onNote?.(note);
     this.#isRetired = true;
   }
 
-  #employ(thread: Worker): void {
-    const tasks = new Map<number, { span: Span; source: Source }>();
+  #keepBusy(thread: Worker): void {
+    const tasks = new Map<number, Assignment>();
     const give = (): void => {
       const taken = this.#isRetired ? undefined : this.work.take();
       if (!taken) return;
       const { span, source, location } = taken;
       const id = this.#nextId++;
       tasks.set(id, taken);
-      thread.postMessage({
-        id,
-        location,
-        source,
-        file: span.item.file,
-        from: span.from,
-        to: span.to,
-      } satisfies ThreadTask);
+      const { from, to, item } = span;
+      thread.postMessage({ id, location, source, file: item.file, from, to } satisfies ThreadTask);
     };
     const end = ({ id, next, failure = "" }: ThreadResult): void => {
       const task = tasks.get(id);
       if (!task) return;
       tasks.delete(id);
       if (next < task.span.to) this.#fail(`on ${JSON.stringify(task.span.item.file.path)}, ${failure}`);
-      this.work.onEnd(task.span, task.source, next);
+      this.work.onEnd(task, next);
       give();
     };
     thread.on("online", () => range(0, SPANS_PER_THREAD).forEach(give)).on("message", end);

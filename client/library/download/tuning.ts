@@ -41,7 +41,7 @@ export interface Window {
   wasThrottled: boolean;
   /** The disk or the processor was the limit, or there was too little left to do. */
   wasBusy: boolean;
-  /** The store is on this machine or as near, and the cores are full. Bytes then only go cold in sockets' buffers. */
+  /** The store is on or beside this machine, and the cores are full. More connections then only fill sockets' buffers. */
   wasCrowded?: boolean;
 }
 
@@ -59,6 +59,7 @@ export function adapt(state: Concurrency, { rate, wasThrottled, wasBusy, wasCrow
   return { connections: Math.min(CONNECTIONS.most, connections * 2), rateBefore: rate, settledWindows: 0 };
 }
 
+/** How fast one connection goes. */
 export interface Pace {
   rate: number;
   latencyMs: number;

@@ -3,41 +3,56 @@ import { realpath, rm, rmdir, stat } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import { inBatches } from "../../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
-import type { Selection } from "../../../protocol/globs.ts";
-import { selector } from "../../../protocol/globs.ts";
+import { type Selection, selector } from "../../../protocol/globs.ts";
 import { isPullFolder } from "../../../protocol/left-out.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import type { VolumeKind } from "../../../protocol/names.ts";
 import { asFolder, checkPath, foldersOf } from "../../../protocol/paths.ts";
 import { isPlace, parsePlace } from "../../../protocol/places.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Condition, FileCount, PathInfo } from "../../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
 import { withTemporaryFolder } from "../local/disk.ts";
-import type { SourceFile } from "../local/scan.ts";
-import { checkNotEmpty, checkUnchanged, scan } from "../local/scan.ts";
-import { checkNoLinkWasBrought } from "../pull/folders.ts";
+import { checkNotEmpty, checkUnchanged, type SourceFile, scan } from "../local/scan.ts";
+import { checkNoLinkFromRelease } from "../pull/folders.ts";
 import { noLocalEtag } from "./listing.ts";
-import type { NamedFile } from "./places.ts";
-import { checkChange, deleteAt, filesAtPlace, lookUp, needsRecursion } from "./places.ts";
-import type { Saved, SaveOptions } from "./saving.ts";
+import {
+  checkChange,
+  deleteAt,
+  filesAtPlace,
+  lookUp,
+  type NamedFile,
+  needsRecursion,
+  type RoutedFile,
+} from "./places.ts";
 import { copyLocalFiles, saveFiles } from "./saving.ts";
-import type { Moved, WriteOptions } from "./writing.ts";
-import { totalOf, writeHeldFiles, writeLocalFiles, writeToBucket } from "./writing.ts";
+import {
+  type Copying,
+  type CopyResult,
+  type WriteOptions,
+  writeHeldFiles,
+  writeLocalFiles,
+  writeToBucket,
+} from "./writing.ts";
 
 export interface CopyOptions extends WriteOptions, Selection {
   /** Needed for a folder. What is in it goes straight into the destination. */
   recursive?: boolean;
 }
 
-export interface CopyResult extends FileCount, Moved {}
-
 /** One end of a copy: a place on a volume, or else a path on this machine. */
 interface End extends Pick<PathInfo, "address" | "isFolder"> {
   typed: string;
   volume?: { name: string; id: string; kind: VolumeKind };
   path: string;
+}
+
+interface Route {
+  source: End;
+  target: End;
+  /** Where the source's file of this name goes. */
+  pathFor(name: string): string;
 }
 
 type Files = { local: SourceFile[]; held?: undefined } | { held: NamedFile[]; markers: string[] };
@@ -65,18 +80,20 @@ function below({ volume, path }: End, name: string): string {
   return volume ? asFolder(path) + name : join(path, name);
 }
 
-/** Both ends. A file goes into the destination if that is a folder, and otherwise takes its name. */
-async function endsOf(api: Api, from: string, to: string): Promise<[End, End]> {
+function isWithin(inner: End, outer: End): boolean {
+  return `${inner.address}/`.startsWith(`${outer.address.replace(/\/$/, "")}/`);
+}
+
+/** A file goes into the destination if that is a folder, and otherwise takes its name. */
+async function routeOf(api: Api, from: string, to: string): Promise<Route> {
   const [source, named] = [await endAt(api, from), await endAt(api, to)];
   const name = basename(source.path);
   const goesInto = !source.isFolder && (named.isFolder || to.endsWith("/"));
   const target = goesInto
     ? { ...named, path: below(named, name), address: `${named.address.replace(/\/$/, "")}/${name}` }
     : named;
-  if (`${target.address}/`.startsWith(`${source.address.replace(/\/$/, "")}/`)) {
-    throw new WarmstartError("invalid", `${from} cannot go onto or into itself.`);
-  }
-  return [source, target];
+  if (isWithin(target, source)) throw new WarmstartError("invalid", `${from} cannot go onto or into itself.`);
+  return { source, target, pathFor: (each) => (source.isFolder ? below(target, each) : target.path) };
 }
 
 async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options: CopyOptions): Promise<Files> {
@@ -90,56 +107,36 @@ async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options
   const { files, markers } = await filesAtPlace(api, { volume: volume.name, path });
   const isSelected = selector(options);
   const held = files.filter(({ name }) => isSelected(name));
-  const unmatched = describeUnmatched(
-    options.include,
-    files.map(({ name }) => name),
-  );
-  checkNotEmpty(
-    { files: held, packs: [], deselected: held.length < files.length ? [typed] : [], unmatched },
-    typed,
-    options,
-  );
+  const names = files.map(({ name }) => name);
+  const unmatched = describeUnmatched(options.include, names);
+  checkNotEmpty({ files: held, deselected: held.length < files.length ? [typed] : [], unmatched }, typed, options);
   for (const note of unmatched) options.onNote?.(note);
   // A user's bucket can hold keys that would lead out of the destination.
   for (const { name } of held) checkPath(name);
   return { held, markers };
 }
 
-async function transfer(
-  api: Api,
-  source: End,
-  target: End,
-  files: Files,
-  options: CopyOptions & SaveOptions,
-): Promise<CopyResult> {
-  const pathFor = (name: string): string => (source.isFolder ? below(target, name) : target.path);
+async function transfer(start: Omit<Copying, "result">, route: Route, files: Files): Promise<CopyResult> {
+  const { source, target, pathFor } = route;
   const all = files.held ?? files.local;
-  const count = { files: all.length, bytes: sum<{ size: number }>(all, ({ size }) => size) };
+  const result = { files: all.length, bytes: totalSize(all), unchanged: 0, bytesTransferred: 0 };
+  const copying = { ...start, result };
   const [from = "", to] = [source.volume?.name, target.volume];
   if (!to) {
     const names = files.held?.map(({ name }) => name) ?? all.map(({ path }) => path);
-    checkLocalConditions(names.map(pathFor), options);
-    if (source.isFolder) checkNoLinkWasBrought(target.path, names);
+    checkLocalConditions(names.map(pathFor), start.options);
+    if (source.isFolder) checkNoLinkFromRelease(target.path, names);
   }
-  if (!files.held) {
+  if (files.held) {
+    const held = files.held.map((file) => ({ ...file, location: pathFor(file.name) }));
+    if (!to) await saveFiles(copying, from, held);
+    else await (to.kind === "external" ? relayToBucket : writeHeldFiles)(copying, to.name, from, held);
+  } else {
     const local = files.local.map((file) => ({ ...file, path: pathFor(file.path) }));
-    if (!to) return { ...count, ...(await copyLocalFiles(local, options)) };
-    return {
-      ...count,
-      ...(await (to.kind === "external" ? writeToBucket : writeLocalFiles)(api, to.name, local, options)),
-    };
+    if (!to) await copyLocalFiles(copying, local);
+    else await (to.kind === "external" ? writeToBucket : writeLocalFiles)(copying, to.name, local);
   }
-  const held = files.held.map((file) => ({ ...file, location: pathFor(file.name) }));
-  if (!to) return { ...count, ...(await saveFiles(api, from, held, options)) };
-  if (to.kind === "external") return { ...count, ...(await relay(api, from, to.name, held, options)) };
-  const named = held.map(({ path, location, size, etag, contentType }) => ({
-    from: path,
-    path: location,
-    size,
-    etag,
-    contentType,
-  }));
-  return { ...count, ...(await writeHeldFiles(api, to.name, from, named, options)) };
+  return result;
 }
 
 function checkLocalConditions(locations: string[], { ifAbsent, ifEtag }: Condition): void {
@@ -148,57 +145,49 @@ function checkLocalConditions(locations: string[], { ifAbsent, ifEtag }: Conditi
   if (taken) throw new WarmstartError("precondition_failed", `${taken} exists already, so nothing was changed.`);
 }
 
-/** No job writes to a user's bucket, so the bytes come through here. */
-async function relay(api: Api, from: string, to: string, files: Saved[], options: CopyOptions): Promise<Moved> {
-  const parts: Moved[] = [];
+/** No job writes to a user's bucket, so the bytes come through this machine. */
+async function relayToBucket(copying: Copying, volume: string, source: string, files: RoutedFile[]): Promise<void> {
   const batches = inBatches(files, ({ size }) => size, RELAYED_AT_ONCE);
   // A single batch is checked once its files are here, and their digests are known.
   if (batches.length > 1)
-    await checkChange(api, to, { files: files.map(({ location: path, digest }) => ({ path, digest })) });
+    await checkChange(copying.api, volume, { files: files.map(({ location: path, digest }) => ({ path, digest })) });
+  // Only the upload counts towards the result.
+  const uncounted = { ...copying, result: { ...copying.result } };
   for (const batch of batches) {
     await withTemporaryFolder(async (folder) => {
-      await saveFiles(
-        api,
-        from,
-        batch.map((file, at) => ({ ...file, location: join(folder, String(at)) })),
-        options,
-      );
-      const local = (await scan(folder, {})).files.map((file) => ({
-        ...file,
-        path: batch[Number(file.path)]?.location ?? "",
-      }));
-      parts.push(await writeToBucket(api, to, local, options));
+      const numbered = batch.map((file, at) => ({ ...file, location: join(folder, String(at)) }));
+      await saveFiles(uncounted, source, numbered);
+      const saved = (await scan(folder, {})).files;
+      const local = saved.map((file) => ({ ...file, path: batch[Number(file.path)]?.location ?? "" }));
+      await writeToBucket(copying, volume, local);
     });
   }
-  return totalOf(parts);
 }
 
 export async function copy(api: Api, from: string, to: string, options: CopyOptions): Promise<CopyResult> {
-  const [source, target] = await endsOf(api, from, to);
-  return transfer(api, source, target, await filesOf(api, source, options), options);
+  const route = await routeOf(api, from, to);
+  return transfer({ api, options, isMove: false }, route, await filesOf(api, route.source, options));
 }
 
 /** Inside one global or network volume it is an atomic rename. Otherwise it copies, and then deletes what it copied. */
 export async function move(api: Api, from: string, to: string, options: WriteOptions): Promise<CopyResult> {
-  const [source, target] = await endsOf(api, from, to);
+  const route = await routeOf(api, from, to);
+  const { source, target } = route;
   const { volume } = source;
   if (volume && volume.id === target.volume?.id && volume.kind !== "external" && source.path !== "") {
     const body = { from: source.path, to: target.path, ifAbsent: options.ifAbsent, ifEtag: options.ifEtag };
     const count = await api.call<FileCount>("POST", at`/volumes/${volume.name}/renames`, { body, once: true });
     return { ...count, unchanged: 0, bytesTransferred: 0 };
   }
-  if (source.isFolder && source.address.startsWith(`${target.address.replace(/\/$/, "")}/`)) {
-    throw new WarmstartError(
-      "invalid",
-      `${from} is inside ${to}, and only a global or network volume can move a folder up safely.`,
-    );
+  if (source.isFolder && isWithin(source, target)) {
+    const message = `${from} is inside ${to}, and only a global or network volume can move a folder up safely.`;
+    throw new WarmstartError("invalid", message);
   }
   const files = await filesOf(api, source, { ...options, recursive: true });
-  if (!files.held && !target.volume)
-    await checkNotLinked(files.local, (name) => (source.isFolder ? below(target, name) : target.path));
+  if (!files.held && !target.volume) await checkNotLinked(files.local, route.pathFor);
   if (volume?.kind === "external")
     await checkChange(api, volume.name, source.isFolder ? { folder: source.path } : { files: [{ path: source.path }] });
-  const result = await transfer(api, source, target, files, { ...options, needsProof: true });
+  const result = await transfer({ api, options, isMove: true }, route, files);
   if (!files.held) await removeCopied(source, files.local);
   else {
     const copied = files.held.map(({ path, etag }) => ({ path, ifEtag: etag }));

@@ -3,8 +3,7 @@ import { inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder } from "../../../protocol/paths.ts";
-import type { Place } from "../../../protocol/places.ts";
-import { formatPlace } from "../../../protocol/places.ts";
+import { formatPlace, type Place } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type {
   ChangeCheck,
@@ -19,6 +18,9 @@ import { type Api, at } from "../api.ts";
 
 /** A file at or below a place. Its `name` is its path from there or, if the place is that file, its last segment. */
 export type NamedFile = VolumeFile & { name: string };
+
+/** A file of a volume, and where it is to be copied to. */
+export type RoutedFile = VolumeFile & { location: string };
 
 export function lookUp(api: Api, { volume, path }: Place): Promise<PathInfo> {
   return api.call("GET", at`/volumes/${volume}/path?path=${path}`);
@@ -36,7 +38,7 @@ export function needsRecursion(typed: string): WarmstartError {
   return new WarmstartError("invalid", `${typed} is a folder.`, "Pass -r to take all that is in it.");
 }
 
-/** The file at a place, or all those below it, with the empty objects that mark folders apart. */
+/** The file at a place, or all those below it, and apart from them the empty objects that mark folders. */
 export async function filesAtPlace(
   api: Api,
   place: Place,
@@ -62,8 +64,8 @@ export async function signedFiles(
   paths: string[],
   signal?: AbortSignal,
 ): Promise<SignedFile[]> {
-  return (await api.call<{ files: SignedFile[] }>("POST", at`/volumes/${volume}/reads`, { body: { paths }, signal }))
-    .files;
+  const request = { body: { paths }, signal };
+  return (await api.call<{ files: SignedFile[] }>("POST", at`/volumes/${volume}/reads`, request)).files;
 }
 
 /** Fails if an endpoint needs one of these files in a user's bucket, before a change that takes many requests begins. */

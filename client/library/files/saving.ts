@@ -1,43 +1,31 @@
 // Writes to this machine. A file gets its name only when it is whole.
 
 import { createHash, randomUUID } from "node:crypto";
-import type { Stats } from "node:fs";
-import { constants, createReadStream, existsSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
+import { constants, createReadStream, existsSync, renameSync, rmSync, type Stats, statSync, utimesSync } from "node:fs";
 import { copyFile, mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, blockCount } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
 import type { SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
-import type { Api } from "../api.ts";
-import type { DownloadOptions } from "../download/download.ts";
-import { download } from "../download/download.ts";
-import { fileSink } from "../download/sinks.ts";
+import { type DownloadOptions, download } from "../download/download.ts";
+import { toDisk } from "../download/sinks.ts";
+import { bytesIn } from "../download/spans.ts";
 import { inSlices, isOutOfSpace } from "../local/disk.ts";
 import { atExit } from "../local/exit.ts";
 import { sumFiles } from "../local/file-sums.ts";
-import type { SourceFile } from "../local/scan.ts";
-import { checkUnchanged } from "../local/scan.ts";
-import type { Observer } from "../observer.ts";
+import { checkUnchanged, type SourceFile } from "../local/scan.ts";
 import { track } from "../observer.ts";
-import { reporterFor } from "../pull/plans.ts";
+import { reportBadBlock } from "../pull/report.ts";
 import { hashFiles } from "../upload/deliver.ts";
-import { signedFiles } from "./places.ts";
-import type { Moved } from "./writing.ts";
-
-/** A file of a volume, and where it is to go. */
-export type Saved = VolumeFile & { location: string };
+import { type RoutedFile, signedFiles } from "./places.ts";
+import type { Copying } from "./writing.ts";
 
 const MD5 = /^[0-9a-f]{32}$/;
-
-export interface SaveOptions extends Observer {
-  /** The source is about to be deleted, so only a sum can show that a file is there already. */
-  needsProof?: boolean;
-}
 
 /** The time that a saved file is given, in seconds. Its fraction comes from the etag, so it tells contents apart. */
 function savedTime({ modifiedAt = "", etag = "" }: Partial<VolumeFile>): number {
@@ -67,33 +55,25 @@ async function throughDrafts<F extends { location: string }>(
   }
 }
 
-/** Those of the files that stand at their location already. Each is judged by the best sum that it has. */
-async function alreadyThere<F extends Pick<Saved, "location" | "size" | "digest"> & Partial<Saved>>(
+/** The files that are not at their location already. Each is judged by the best sum that it has. */
+async function withoutUnchanged<F extends Pick<RoutedFile, "location" | "size"> & Partial<RoutedFile>>(
+  { options, result, isMove }: Copying,
   files: F[],
-  observer: SaveOptions,
-): Promise<Set<string>> {
+): Promise<F[]> {
   const stats = (location: string): Stats | undefined => statSync(location, { throwIfNoEntry: false });
   const candidates = files.filter(({ location, size }) => stats(location)?.isFile() && stats(location)?.size === size);
   const summable = candidates.flatMap(({ location, size, digest }) =>
     digest ? [{ location, size, expected: digest }] : [],
   );
-  const summed = await sumFiles(
-    summable,
-    track(
-      observer,
-      "checking",
-      sum(summable, ({ size }) => size),
-    ),
-    observer.signal,
-  );
+  const summed = await sumFiles(summable, options);
   const same = new Set(summed.filter(({ digest, expected }) => digest === expected).map(({ location }) => location));
   for (const file of candidates.filter(({ digest }) => !digest)) {
     const { location, etag = "" } = file;
     const hasSavedTime = Math.abs((stats(location)?.mtimeMs ?? 0) / 1000 - savedTime(file)) < 5e-6;
-    const isSame = MD5.test(etag) ? (await md5Of(location)) === etag : hasSavedTime && !observer.needsProof;
-    if (isSame) same.add(location);
+    if (MD5.test(etag) ? (await md5Of(location)) === etag : hasSavedTime && !isMove) same.add(location);
   }
-  return same;
+  result.unchanged += same.size;
+  return files.filter(({ location }) => !same.has(location));
 }
 
 async function md5Of(location: string): Promise<string> {
@@ -107,67 +87,42 @@ function asPlanFile({ path, size, etag, crc32 = "", sources }: SignedFile): Plan
   return { path, kind: "file", size, digest: etag, crc32, sources };
 }
 
-export async function saveFiles(api: Api, volume: string, all: Saved[], observer: SaveOptions): Promise<Moved> {
-  const same = await alreadyThere(all, observer);
-  const needed = all.filter(({ location }) => !same.has(location));
-  const advance = track(
-    observer,
-    "downloading",
-    sum(needed, ({ size }) => size),
-  );
-  const reports: Promise<unknown>[] = [];
-  let bytesTransferred = 0;
-  const options: DownloadOptions = {
-    signal: observer.signal,
-    onNote: observer.onNote,
+export async function saveFiles(copying: Copying, volume: string, all: RoutedFile[]): Promise<void> {
+  const { api, options, result } = copying;
+  const needed = await withoutUnchanged(copying, all);
+  const advance = track(options, "downloading", totalSize(needed));
+  const downloading: DownloadOptions = {
+    signal: options.signal,
+    onNote: options.onNote,
     renew: async (paths, signal) => (await signedFiles(api, volume, paths, signal)).map(asPlanFile),
     onBlock(bytes) {
-      bytesTransferred += bytes;
+      result.bytesTransferred += bytes;
       advance(bytes);
     },
-    onBadSource: ({ copy }, _, block) => copy && reports.push(reporterFor(api)(copy, block)),
+    onBadSource: (source, _, block) => reportBadBlock(api, source, block),
   };
   for (const page of inPages(needed, PAGE_FILES)) {
-    const signed = await signedFiles(
-      api,
-      volume,
-      page.map(({ path }) => path),
-      observer.signal,
-    );
+    const paths = page.map(({ path }) => path);
+    const signed = await signedFiles(api, volume, paths, options.signal);
     const files = signed.map((file, at) => ({ ...file, location: page[at]?.location ?? "" }));
     await throughDrafts(files, async (drafts) => {
       for (const { draft, size } of drafts) if (size === 0) await writeFile(draft, "");
-      const wanted = drafts
-        .filter(({ size }) => size > 0)
-        .map((file) => ({
-          file: asPlanFile(file),
-          runs: [{ from: 0, to: blockCount(file.size) }],
-          sink: fileSink(file.draft),
-        }));
-      await download(wanted, options).finally(() => Promise.all(reports));
+      const requests = drafts.map((file) => toDisk({ file: asPlanFile(file), location: file.draft }));
+      await download(requests.filter(bytesIn), downloading);
       await inSlices(drafts, (file) => utimesSync(file.draft, new Date(), savedTime(file)));
     });
   }
-  return { unchanged: same.size, bytesTransferred };
 }
 
 /** Each file's `path` is where it is to go. */
-export async function copyLocalFiles(files: SourceFile[], observer: Observer): Promise<Moved> {
-  const hashed = await hashFiles(
-    files.filter(({ path }) => existsSync(path)),
-    observer,
-  );
-  const same = await alreadyThere(
-    hashed.map((file) => ({ size: file.size, digest: file.digest, location: file.path })),
-    observer,
-  );
-  const needed = files.filter(({ path }) => !same.has(path));
-  await throughDrafts(
-    needed.map(({ location: from, path }) => ({ from, location: path })),
-    async (drafts) => {
-      for (const { from, draft } of drafts) await copyFile(from, draft, constants.COPYFILE_FICLONE);
-      await checkUnchanged(needed);
-    },
-  );
-  return { unchanged: same.size, bytesTransferred: sum(needed, ({ size }) => size) };
+export async function copyLocalFiles(copying: Copying, files: SourceFile[]): Promise<void> {
+  const overwriting = files.filter(({ path }) => existsSync(path));
+  const digests = new Map((await hashFiles(overwriting, copying.options)).map(({ path, digest }) => [path, digest]));
+  const all = files.map((from) => ({ from, location: from.path, size: from.size, digest: digests.get(from.path) }));
+  const needed = await withoutUnchanged(copying, all);
+  await throughDrafts(needed, async (drafts) => {
+    for (const { from, draft } of drafts) await copyFile(from.location, draft, constants.COPYFILE_FICLONE);
+    await checkUnchanged(needed.map(({ from }) => from));
+  });
+  copying.result.bytesTransferred += totalSize(needed);
 }

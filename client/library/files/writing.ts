@@ -2,129 +2,106 @@
 
 import { inPages, inParallel } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { sum } from "../../../protocol/quantities.ts";
-import type { BucketUpload, Condition, OpenWrite, WriteRequest, Written } from "../../../protocol/wire/files.ts";
-import type { HeldFile } from "../../../protocol/wire/publishes.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
+import type {
+  BucketUpload,
+  Condition,
+  FileCount,
+  OpenWrite,
+  WriteRequest,
+  Written,
+} from "../../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
-import type { SourceFile } from "../local/scan.ts";
-import { checkUnchanged } from "../local/scan.ts";
+import { checkUnchanged, type SourceFile } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
-import type { Delivery } from "../upload/deliver.ts";
-import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
-import type { AskForParts, SummedFile } from "../upload/upload.ts";
-import { Uploader } from "../upload/upload.ts";
-import { checkChange } from "./places.ts";
+import { type Delivery, deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
+import { type AskForParts, type Lacking, type SummedFile, Uploader } from "../upload/upload.ts";
+import { checkChange, type RoutedFile } from "./places.ts";
 
 export interface WriteOptions extends Observer, Condition {
   contentType?: string;
 }
 
-/** What a part of a copy did. */
-export interface Moved {
+export interface CopyResult extends FileCount {
   unchanged: number;
   bytesTransferred: number;
 }
 
-export function totalOf(parts: Moved[]): Moved {
-  return {
-    unchanged: sum(parts, ({ unchanged }) => unchanged),
-    bytesTransferred: sum(parts, ({ bytesTransferred }) => bytesTransferred),
-  };
+/** A copy or a move in progress. Each step adds what it did to the `result`. */
+export interface Copying {
+  api: Api;
+  options: WriteOptions;
+  result: CopyResult;
+  /** The source is about to be deleted, so only a checksum can show that the destination has a file already. */
+  isMove: boolean;
 }
+
+const BUCKET_CALLS_AT_ONCE = 4;
 
 function termsOf({ ifAbsent, ifEtag, contentType }: WriteOptions): Omit<WriteOptions, keyof Observer> {
   return { ifAbsent, ifEtag, contentType };
 }
 
-async function write(
-  api: Api,
-  volume: string,
-  body: WriteRequest,
-  delivery: Pick<Delivery, "files" | "heldBytes">,
-  observer: Observer,
-): Promise<Moved> {
+async function write(copying: Copying, volume: string, body: WriteRequest, content: Partial<Delivery>): Promise<void> {
+  const { api, options, result } = copying;
   const { id, missing } = await api.call<OpenWrite>("POST", at`/volumes/${volume}/writes`, {
     body,
-    signal: observer.signal,
+    signal: options.signal,
   });
   const route = at`/writes/${id}`;
-  const { unchanged, bytesUploaded } = await orAbandon(api, route, () =>
-    deliver<Written>(api, { ...delivery, route, missing }, observer),
-  );
-  return { unchanged: unchanged.length, bytesTransferred: bytesUploaded };
+  const written = await orAbandon(api, route, () => deliver<Written>(api, { ...content, route, missing }, options));
+  result.unchanged += written.unchanged.length;
+  result.bytesTransferred += written.bytesUploaded;
 }
 
-export async function writeLocalFiles(
-  api: Api,
-  volume: string,
-  local: SourceFile[],
-  options: WriteOptions,
-): Promise<Moved> {
-  const parts: Moved[] = [];
-  for (const files of manifestPages(await hashFiles(local, options))) {
-    const body = { files: files.map((file) => ({ ...toManifest(file), ...termsOf(options) })) };
-    parts.push(await write(api, volume, body, { files }, options));
+export async function writeLocalFiles(copying: Copying, volume: string, local: SourceFile[]): Promise<void> {
+  for (const files of manifestPages(await hashFiles(local, copying.options))) {
+    const body = { files: files.map((file) => ({ ...toManifest(file), ...termsOf(copying.options) })) };
+    await write(copying, volume, body, { files });
   }
-  return totalOf(parts);
 }
 
-/** The service names the same blobs again, or has a job copy them. */
+/** From the volume `source`. The service names the same blobs again, or has a job copy them. */
 export async function writeHeldFiles(
-  api: Api,
+  copying: Copying,
   volume: string,
   source: string,
-  held: (HeldFile & { contentType: string })[],
-  options: WriteOptions,
-): Promise<Moved> {
-  const parts: Moved[] = [];
+  held: RoutedFile[],
+): Promise<void> {
   for (const page of inPages(held, PAGE_FILES)) {
-    const files = page.map((file) => ({
-      ...file,
-      ...termsOf(options),
-      contentType: options.contentType ?? file.contentType,
-    }));
-    parts.push(
-      await write(api, volume, { source, files }, { files: [], heldBytes: sum(page, ({ size }) => size) }, options),
-    );
+    const files = page.map(({ path: from, location: path, size, etag, contentType }) => {
+      const terms = termsOf(copying.options);
+      return { from, path, size, etag, ...terms, contentType: terms.contentType ?? contentType };
+    });
+    await write(copying, volume, { source, files }, { heldBytes: totalSize(page) });
   }
-  return totalOf(parts);
 }
 
+/** Uploads straight into a user's bucket, where each file is an upload of its own. */
 export async function writeToBucket(
-  api: Api,
+  { api, options, result }: Copying,
   volume: string,
   local: SourceFile[],
-  options: WriteOptions,
-): Promise<Moved> {
-  const uploader = new Uploader(api, options);
+): Promise<void> {
+  const route = at`/volumes/${volume}/uploads`;
   const uploadIds = new Map<SummedFile, string | undefined>();
-  let unchanged = 0;
   const ask: AskForParts = async (files) => {
-    const lacking: Awaited<ReturnType<AskForParts>> = [];
+    const lacking: Lacking[] = [];
     await inParallel(files, BUCKET_CALLS_AT_ONCE, async (file) => {
-      // Nobody checks a bucket's bytes afterwards, so this is the last chance to notice.
+      // Nobody checks a bucket's bytes afterwards, so this is the last chance to notice a change.
       await checkUnchanged([file]);
-      const body = {
-        path: file.path,
-        size: file.size,
-        digest: file.digest,
-        uploadId: uploadIds.get(file),
-        ...termsOf(options),
-      };
-      const { state, uploadId, parts } = await api.call<BucketUpload>("POST", at`/volumes/${volume}/uploads`, {
-        body,
-        signal: options.signal,
-      });
+      const { path, size, digest } = file;
+      const body = { path, size, digest, uploadId: uploadIds.get(file), ...termsOf(options) };
+      const { state, uploadId, parts } = await api.call<BucketUpload>("POST", route, { body, signal: options.signal });
       uploadIds.set(file, uploadId);
       if (state === "sending") lacking.push({ file, parts });
-      if (state === "unchanged") unchanged++;
+      if (state === "unchanged") result.unchanged++;
     });
     return lacking;
   };
   const hashed = await hashFiles(local, options);
   await checkChange(api, volume, { files: hashed.map(({ path, digest }) => ({ path, digest })) });
+  const uploader = new Uploader(api, options);
   await uploader.upload(hashed, ask);
-  return { unchanged, bytesTransferred: uploader.bytesUploaded };
+  result.bytesTransferred += uploader.bytesUploaded;
 }
-
-const BUCKET_CALLS_AT_ONCE = 4;

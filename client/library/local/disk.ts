@@ -1,13 +1,11 @@
-// Reads and writes of large files. They go through the thread pool only where that pays.
+// Access to this machine's files. Calls go through Node's thread pool only where that pays.
 
-import type { BigIntStats } from "node:fs";
-import { readSync, writeSync } from "node:fs";
-import type { FileHandle } from "node:fs/promises";
-import { mkdtemp, open, rm } from "node:fs/promises";
+import { type BigIntStats, lstatSync, readSync, writeSync } from "node:fs";
+import { type FileHandle, mkdtemp, open, rm, statfs } from "node:fs/promises";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { codeOf } from "../../../protocol/errors.ts";
+import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
 
 /** With no more cores than this there is no idle one to hand a block to, and handing it over only cools its cache. */
 const FEW_CORES = 2;
@@ -16,7 +14,8 @@ const SLOW_CALL = { ms: 100, avoidForMs: 1000 };
 
 let inPlaceFrom = availableParallelism() <= FEW_CORES ? 0 : Number.POSITIVE_INFINITY;
 
-function either(inPlace: () => number, pooled: () => Promise<number>): number | Promise<number> {
+/** Makes a call on this thread where that is faster, and otherwise in the thread pool. */
+function inPlaceOrPooled(inPlace: () => number, pooled: () => Promise<number>): number | Promise<number> {
   const startedAt = performance.now();
   if (startedAt < inPlaceFrom) return pooled();
   const bytes = inPlace();
@@ -30,7 +29,7 @@ export async function readAt(file: FileHandle, buffer: Buffer, position: number)
   let filled = 0;
   for (let read = -1; filled < buffer.length && read !== 0; filled += read) {
     const where = [filled, buffer.length - filled, position + filled] as const;
-    read = await either(
+    read = await inPlaceOrPooled(
       () => readSync(file.fd, buffer, ...where),
       async () => (await file.read(buffer, ...where)).bytesRead,
     );
@@ -41,7 +40,7 @@ export async function readAt(file: FileHandle, buffer: Buffer, position: number)
 export async function writeAt(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
   for (let done = 0; done < bytes.length; ) {
     const where = [done, bytes.length - done, position + done] as const;
-    done += await either(
+    done += await inPlaceOrPooled(
       () => writeSync(file.fd, bytes, ...where),
       async () => (await file.write(bytes, ...where)).bytesWritten,
     );
@@ -83,4 +82,24 @@ export function stampOf(stats: BigIntStats): string {
 export async function withTemporaryFolder<T>(use: (folder: string) => Promise<T>): Promise<T> {
   const folder = await mkdtemp(join(tmpdir(), "warmstart-"));
   return use(folder).finally(() => rm(folder, { recursive: true, force: true }));
+}
+
+/** What is at a path, without following a link there. Nothing if it cannot be reached. */
+export function statsAt(dir: string, path: string): BigIntStats | undefined {
+  try {
+    return lstatSync(`${dir}/${path.replace(/\/$/, "")}`, { bigint: true, throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  }
+}
+
+/** Infinite on the network filesystems that report no size at all. */
+export async function freeBytesUnder(folder: string): Promise<number> {
+  const { bavail, bsize, blocks } = await statfs(folder);
+  return blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
+}
+
+/** For a folder in a format that this client does not know. `what` starts the sentence. */
+export function newerFormat(what: string): WarmstartError {
+  return new WarmstartError("conflict", `${what} by a newer Warmstart.`, "Upgrade this client, or use another folder.");
 }

@@ -1,4 +1,4 @@
-// Frees locks and leases when the process ends in mid-work, so that the next one does not wait for nobody.
+// Frees locks and leases when the process ends in mid-work, so that the next one need not wait for them to expire.
 
 import { constants } from "node:os";
 
@@ -17,7 +17,7 @@ function cleanUp(): void {
   cleanups.clear();
 }
 
-/** It runs first and steps aside, so the program's own listeners find all as it would be without this one. */
+/** If the program listens for the signal itself, it decides whether to end, and must not count this listener. */
 function onSignal(signal: NodeJS.Signals): void {
   process.off(signal, onSignal);
   if (process.listenerCount(signal) > 0) {

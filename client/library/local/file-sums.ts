@@ -10,14 +10,12 @@ import {
   pieceOf,
   SHA256_BYTES,
 } from "../../../protocol/checksums.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
+import { type Observer, track } from "../observer.ts";
 import { readAt, withFile } from "./disk.ts";
 
-export interface LocalFile {
-  /** Its place on this machine. */
-  location: string;
-  size: number;
-}
+type Request = ByteRange & { location: string };
+type Answer = Uint8Array | Error;
 
 export interface Sums {
   digest: string;
@@ -32,38 +30,33 @@ const BYTES_WORTH_A_THREAD = 192 * 2 ** 20;
 const PIECE_BYTES = 256 * 1024;
 
 /** Takes the digests of files, with their chunks spread over the cores, so that one large file is as fast as many. */
-export async function sumFiles<F extends LocalFile>(
+export async function sumFiles<F extends { location: string; size: number }>(
   files: readonly F[],
-  onBytes: (bytes: number) => void,
-  signal?: AbortSignal,
+  observer: Observer = {},
+  task = "checking",
 ): Promise<(F & Sums)[]> {
+  const advance = track(observer, task, totalSize(files));
   const summed = files.map((file) => ({ ...file, chunkSums: Buffer.alloc(chunkCount(file.size) * SHA256_BYTES) }));
-  function* chunks(): Generator<[(typeof summed)[number], number]> {
-    for (const file of summed) for (let chunk = 0; chunk < chunkCount(file.size); chunk++) yield [file, chunk];
-  }
-  const worthwhile = Math.floor(sum(files, ({ size }) => size) / BYTES_WORTH_A_THREAD);
+  const chunks = summed.flatMap((file) => range(0, chunkCount(file.size)).map((chunk) => ({ file, chunk })));
+  const worthwhile = Math.floor(totalSize(files) / BYTES_WORTH_A_THREAD);
   const threads = range(0, Math.min(worthwhile, availableParallelism(), MOST_THREADS)).map(() => new HashingThread());
   const piece = Buffer.allocUnsafeSlow(PIECE_BYTES);
   try {
     // Two chunks for each thread, so that it never waits for its next.
-    await inParallel(
-      chunks(),
-      Math.max(1, 2 * threads.length),
-      async ([{ location, size, chunkSums }, chunk], lane) => {
-        signal?.throwIfAborted();
-        const bytes = pieceOf(size, CHUNK_BYTES, chunk);
-        const hash = await (threads[lane % threads.length]?.hash(location, bytes) ?? hashHere(location, bytes, piece));
-        chunkSums.set(hash, chunk * SHA256_BYTES);
-        onBytes(bytes.length);
-      },
-    );
+    await inParallel(chunks, Math.max(1, 2 * threads.length), async ({ file, chunk }, lane) => {
+      observer.signal?.throwIfAborted();
+      const request = { location: file.location, ...pieceOf(file.size, CHUNK_BYTES, chunk) };
+      const hash = await (threads[lane % threads.length]?.hash(request) ?? hashHere(request, piece));
+      file.chunkSums.set(hash, chunk * SHA256_BYTES);
+      advance(request.length);
+    });
   } finally {
     for (const thread of threads) thread.stop();
   }
   return summed.map((file) => ({ ...file, digest: digestOf(file.size, file.chunkSums) }));
 }
 
-function hashHere(location: string, { offset, length }: ByteRange, piece: Buffer): Promise<Uint8Array> {
+function hashHere({ location, offset, length }: Request, piece: Buffer): Promise<Uint8Array> {
   return withFile(location, async (file) => {
     const hash = createHash("sha256");
     for (let done = 0; done < length; done += piece.length)
@@ -72,10 +65,7 @@ function hashHere(location: string, { offset, length }: ByteRange, piece: Buffer
   });
 }
 
-type Request = ByteRange & { location: string };
-type Answer = Uint8Array | Error;
-
-/** The thread's whole program. It is sent as text, so that it needs no file of its own, and so it imports nothing. */
+/** A hashing thread's whole program. It is sent as text, to need no file of its own, so it cannot use this file's names. */
 function hashRequests(): void {
   const { parentPort } = process.getBuiltinModule("node:worker_threads");
   const { createHash } = process.getBuiltinModule("node:crypto");
@@ -101,7 +91,7 @@ function hashRequests(): void {
 }
 
 /** Takes SHA-256 of ranges of files on another core. WebCrypto would too, but it copies its input first. */
-export class HashingThread {
+class HashingThread {
   readonly #thread = new Worker(`(${hashRequests})()`, { eval: true, execArgv: [], env: {} });
   /** The thread answers in order. */
   readonly #waiting: ((answer: Answer) => void)[] = [];
@@ -113,8 +103,8 @@ export class HashingThread {
     });
   }
 
-  hash(location: string, range: ByteRange): Promise<Uint8Array> {
-    this.#thread.postMessage({ location, ...range } satisfies Request);
+  hash(request: Request): Promise<Uint8Array> {
+    this.#thread.postMessage(request);
     return new Promise((resolve, reject) => {
       this.#waiting.push((answer) => (ArrayBuffer.isView(answer) ? resolve(answer) : reject(answer)));
     });

@@ -44,14 +44,14 @@ export class FolderLock {
   /** Waits for the lock. `onWait` is called once if another has it. */
   async acquire(onWait: () => void, signal?: AbortSignal): Promise<void> {
     await this.#attempt(() => this.#waitFor(onWait, signal));
-    this.#heartbeat = setInterval(() => this.confirm().catch(() => {}), HEARTBEAT_MS);
+    this.#heartbeat = setInterval(() => this.beat(), HEARTBEAT_MS);
   }
 
   async #waitFor(onWait: () => void, signal?: AbortSignal): Promise<boolean> {
     let seen: { beat: string; at: number } | undefined;
     while (!(await this.#take())) {
       if (!seen) onWait();
-      const { holder, beatAt } = await this.#look();
+      const { holder, beatAt } = await this.#holder();
       const beat = `${holder} ${beatAt}`;
       if (beat !== seen?.beat) seen = { beat, at: performance.now() };
       if (performance.now() - seen.at > STALE_MS && (await this.#takeOver(holder))) break;
@@ -62,25 +62,24 @@ export class FolderLock {
   }
 
   /**
-   * Takes it for a moment, with no heartbeat, if it is free or has been silent for `deadAfterMs`. One who cannot stay
-   * to watch the heartbeat has to trust the holder's clock, so that should be long.
+   * Takes the lock for a moment, with no heartbeat, if it is free or has been silent for `deadAfterMs`. That is
+   * measured against the holder's clock, which may be wrong, so it should be long.
    */
   tryAcquire(deadAfterMs: number): Promise<boolean> {
     return this.#attempt(async () => {
       if (await this.#take()) return true;
-      const { holder, beatAt } = await this.#look();
+      const { holder, beatAt } = await this.#holder();
       return beatAt !== undefined && Date.now() - beatAt > deadAfterMs && this.#takeOver(holder);
     });
   }
 
-  /** Throws unless the lock is still held. */
-  async confirm(): Promise<void> {
-    if (!(await this.#touch().then(() => true, ignoring("ENOENT")))) {
-      this.#lost.abort(
-        new WarmstartError("conflict", `Another process took over ${this.path} while this one stood still.`),
-      );
-    }
-    this.lost.throwIfAborted();
+  /** Renews the heartbeat, and gives whether the lock is still held. An error of the disk does not count as a loss. */
+  async beat(): Promise<boolean> {
+    await this.#touch().catch((error: unknown) => {
+      const message = `Another process took over ${this.path} while this one stood still.`;
+      if (codeOf(error) === "ENOENT") this.#lost.abort(new WarmstartError("conflict", message));
+    });
+    return !this.lost.aborted;
   }
 
   async release(): Promise<void> {
@@ -90,7 +89,7 @@ export class FolderLock {
     this.#cancelAtExit?.();
   }
 
-  /** The process may end between the rename that takes the lock and the news of it, so the cleanup comes first. */
+  /** The cleanup is registered first, since the process may end just after the rename that takes the lock. */
   async #attempt(take: () => Promise<boolean>): Promise<boolean> {
     this.#cancelAtExit = atExit(() => {
       for (const folder of [`${this.path}.${this.#token}`, this.folder])
@@ -117,7 +116,7 @@ export class FolderLock {
     });
   }
 
-  async #look(): Promise<{ holder: string; beatAt?: number }> {
+  async #holder(): Promise<{ holder: string; beatAt?: number }> {
     const [holder = ""] = (await readdir(this.path).catch(ignoring("ENOENT"))) ?? [];
     // Opened, since NFS would answer a plain stat from its cache.
     const stats = await withFile(join(this.path, holder), (entry) => entry.stat()).catch(ignoring("ENOENT"));

@@ -173,19 +173,16 @@ export async function scan(
 }
 
 export function checkNotEmpty(
-  found: Record<"files" | "packs" | "deselected", unknown[]> & Partial<Omit<Scan, "files" | "packs" | "deselected">>,
+  found: { files: unknown[] } & Partial<Omit<Scan, "files">>,
   source: string,
   selection: Selection & { from?: string },
 ): void {
-  if (found.files.length + found.packs.length > 0) return;
+  if (found.files.length > 0 || found.packs?.length) return;
   if (selection.from !== undefined && found.emptyFolders?.length) return;
   if (found.credentials?.[0] !== undefined) throw onlyCredentials(source, found.credentials[0]);
-  const isByGlobs = isNarrowed(selection) && found.deselected.length > 0;
-  if (isByGlobs)
-    throw badSource(
-      `No file in ${source} matches ${describeSelection(selection)}.`,
-      found.unmatched?.join(" ") || undefined,
-    );
+  const hint = found.unmatched?.join(" ") || undefined;
+  if (isNarrowed(selection) && found.deselected?.length)
+    throw badSource(`No file in ${source} matches ${describeSelection(selection)}.`, hint);
   const clutter = found.leftOut?.[0];
   throw badSource(`${source} has no files${clutter ? `, apart from clutter such as ${clutter}` : ""}.`);
 }

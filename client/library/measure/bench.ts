@@ -1,17 +1,13 @@
-// Measures a deployment from where this process runs. It writes nothing to disk, and is not counted as a pull.
-import { WarmstartError } from "../../../protocol/errors.ts";
-import { describeSelection, isNarrowed } from "../../../protocol/globs.ts";
-import { formatSize, sum } from "../../../protocol/quantities.ts";
-import type { PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
+import { isNarrowed } from "../../../protocol/globs.ts";
+import { formatSize, sum, totalSize } from "../../../protocol/quantities.ts";
+import type { Plan, PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
 import { Api, type CallOptions } from "../api.ts";
 import type { Renew } from "../download/sources.ts";
 import type { Observer } from "../observer.ts";
-import { planServiceFor, type Resolver, type ResolveTarget } from "../pull/plans.ts";
+import { noFilesIn, PlanService, type ResolveTarget } from "../pull/plans.ts";
 import { type ClientOptions, readSettings } from "../settings.ts";
-import { type Burst, runBurst } from "./burst.ts";
-import { type LargeRead, readLarge } from "./large-read.ts";
-import { chooseFiles, type Offer, offersOf } from "./sample.ts";
-import { readSmall, type SmallReads } from "./small-reads.ts";
+import { type Burst, readSmall, runBurst, type SmallReads } from "./latency.ts";
+import { chooseFiles, type LargeRead, type Offer, offersOf, readLarge } from "./throughput.ts";
 
 export interface BenchOptions
   extends ClientOptions,
@@ -46,7 +42,7 @@ export interface BenchResult {
   notes: string[];
 }
 
-/** Below the first a read's time is all latency. Below the second it ends before its connections are up to speed. */
+/** Below `least` a read's time is all latency. Below `telling` it ends before its connections are up to speed. */
 const LARGE_BYTES = { least: 8e6, telling: 200e6 };
 
 /** A failure that was tried again would be counted as a slow success. */
@@ -56,13 +52,11 @@ class ApiWithoutRetries extends Api {
   }
 }
 
-const bytesIn = (files: PlanFile[]): number => sum(files, ({ size }) => size);
-
 async function measureSource(offer: Offer, renew: Renew, options: BenchOptions): Promise<SourceFigures> {
   const { kind, region, files } = offer;
   // The small reads go first, or they would find the store's caches warmed by the large one.
   const small = options.reads > 0 ? await readSmall(files, options) : undefined;
-  const large = bytesIn(files) >= LARGE_BYTES.least ? await readLarge(offer, renew, options) : undefined;
+  const large = totalSize(files) >= LARGE_BYTES.least ? await readLarge(offer, renew, options) : undefined;
   return { kind, region, large, small };
 }
 
@@ -81,36 +75,27 @@ function notesOn(files: PlanFile[], sources: SourceFigures[]): string[] {
 export async function bench(options: BenchOptions): Promise<BenchResult> {
   const { include, exclude, environment = process.env } = options;
   const { url, key } = readSettings(options);
-  const resolverOf = (api: Api): Resolver => planServiceFor(api, options, environment).resolve;
-  const resolve = resolverOf(new Api(url, key));
-
-  const { release, files: all, warnings: unmatched = [] } = await resolve({ include, exclude, purpose: "list" });
-  if (all.length === 0 && isNarrowed(options)) {
-    const message = `The release ${release} has no file that matches ${describeSelection(options)}.`;
-    throw new WarmstartError(
-      "not_found",
-      message,
-      [...unmatched, "`warmstart model show` lists a model's files."].join(" "),
-    );
-  }
+  const service = new PlanService(new Api(url, key), options, environment);
+  const listed = await service.resolve({ include, exclude, purpose: "list" });
+  const { release, files: all, warnings: unmatched = [] } = listed;
+  if (all.length === 0 && isNarrowed(options)) throw noFilesIn(listed, options);
   // A renewal does the work of a worker's resolve, but adds nothing to the counts of pulls, usage and heat.
-  const request = (paths: string[]): ResolveRequest => ({ release, paths, purpose: "renew" });
   const paths = chooseFiles(all, options.size).map(({ path }) => path);
-  const { files, warnings = [] } = await resolve(request(paths));
-  const renew: Renew = async (some, signal) => (await resolve(request(some), signal)).files;
+  const request: ResolveRequest = { release, paths, purpose: "renew" };
+  const { files, warnings = [] } = await service.resolve(request);
 
   const sources: SourceFigures[] = [];
-  for (const offer of offersOf(files)) sources.push(await measureSource(offer, renew, options));
-  const burst =
-    options.workers > 0
-      ? await runBurst((signal) => resolverOf(new ApiWithoutRetries(url, key))(request(paths), signal), options)
-      : undefined;
+  for (const offer of offersOf(files)) sources.push(await measureSource(offer, service.renewer(release), options));
+  // Each worker has an `Api` of its own, and so a new connection.
+  const coldResolve = (signal: AbortSignal): Promise<Plan> =>
+    new PlanService(new ApiWithoutRetries(url, key), options, environment).resolve(request, signal);
+  const burst = options.workers > 0 ? await runBurst(coldResolve, options) : undefined;
 
   const parts = [...sources.flatMap(({ large, small }) => [large, small]), burst].flatMap((part) => part ?? []);
   return {
     release,
     files: all.length,
-    bytes: bytesIn(all),
+    bytes: totalSize(all),
     sources,
     burst,
     bytesRead: sum(parts, ({ bytes }) => bytes),

@@ -1,88 +1,97 @@
+import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { blockCount } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { Plan } from "../../../protocol/wire/plans.ts";
+import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
-import { fileSink } from "../download/sinks.ts";
-import type { Renew } from "../download/sources.ts";
+import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
+import { type Destination, type DiskRequest, missingRuns, toDisk } from "../download/sinks.ts";
 import { describeSource, identityOf } from "../download/sources.ts";
+import { bytesIn } from "../download/spans.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { track } from "../observer.ts";
-import type { BySource, PullOptions } from "./options.ts";
+import type { PullOptions } from "./options.ts";
 import type { PlanService } from "./plans.ts";
-import { bytesIn, type Fetch } from "./stage.ts";
+import { type BySource, reportBadBlock } from "./report.ts";
+import { type Need, withRoom } from "./room.ts";
 
-/** A store that has lost everything is mended by the workers that follow, a part each. */
+/** If a store has lost everything, each worker reports only this many files, and those that follow report the rest. */
 const MOST_REPORTS = 200;
 
-/** Makes the function that downloads a pull's files, and adds their bytes to `fetched`. */
-export function fetcher(
-  { release }: Plan,
-  { resolve, report, threads }: PlanService,
-  options: PullOptions,
-  fetched: BySource,
-): Fetch {
+/** Gets the bytes of a release's files, and adds those that came over the network to `fetched`. */
+export class Fetcher {
   /** Sources whose bytes passed the CRC32s and failed the digest. */
-  const forged = new Set<string>();
-  const lastSource = new Map<string, string>();
-  const reports: Promise<unknown>[] = [];
-  const renew: Renew = async (paths, signal) => {
-    const { files } = await resolve({ release, paths, purpose: "renew" }, signal);
-    return files.map((file) => ({
-      ...file,
-      sources: file.sources.filter((source) => !forged.has(identityOf(source))),
-    }));
-  };
+  readonly #forged = new Set<string>();
+  /** By digest. */
+  readonly #lastSource = new Map<string, string>();
+  #reports = 0;
 
-  const fetch: Fetch = async (wanted) => {
-    const advance = track(options, "downloading", sum(wanted, bytesIn));
-    await download(wanted, {
-      renew,
-      threads,
-      onNote: options.onNote,
-      signal: options.signal,
-      onBlock(bytes, source, file) {
-        fetched[source.kind] += bytes;
-        if (options.verify === "sha256") lastSource.set(file.digest, identityOf(source));
+  constructor(
+    private readonly service: PlanService,
+    private readonly release: string,
+    private readonly options: PullOptions,
+    private readonly fetched: BySource,
+  ) {}
+
+  /** Completes files: keeps the blocks that an earlier pull left, copies chunks from `sources`, and downloads the rest. */
+  async fetch(
+    files: Destination[],
+    sources: ChunkSource[],
+    diskOf: (file: PlanFile) => string,
+    otherNeeds: Need[] = [],
+  ): Promise<void> {
+    const requests: DiskRequest[] = [];
+    for (const each of files)
+      requests.push(toDisk(each, existsSync(each.location) ? await missingRuns(each.location, each.file) : undefined));
+    const needs = requests.map((request) => ({ folder: diskOf(request.file), size: bytesIn(request) }));
+    await withRoom([...needs, ...otherNeeds], async () => {
+      await reuseChunks(requests, sources);
+      await this.#download(requests);
+      if (this.options.verify === "sha256") await this.#verify(requests);
+    });
+  }
+
+  #download(requests: DiskRequest[]): Promise<void> {
+    const { service, options } = this;
+    const advance = track(options, "downloading", sum(requests, bytesIn));
+    const renew = service.renewer(this.release);
+    return download(requests, {
+      ...options,
+      threads: service.threads,
+      renew: async (paths, signal) => (await renew(paths, signal)).map((file) => this.#withoutForged(file)),
+      onBlock: (bytes, source, file) => {
+        this.fetched[source.kind] += bytes;
+        if (options.verify === "sha256") this.#lastSource.set(file.digest, identityOf(source));
         advance(bytes);
       },
-      onBadSource(source, file, block, reason) {
-        if (reports.length === MOST_REPORTS) return;
+      onBadSource: (source, file, block, reason) => {
+        if (this.#reports === MOST_REPORTS) return undefined;
         options.onNote?.(`${JSON.stringify(file.path)} could not be read from ${describeSource(source)}: ${reason}.`);
-        if (source.copy) reports.push(report(source.copy, block));
+        if (source.copy) this.#reports++;
+        return reportBadBlock(service.api, source, block);
       },
-    }).finally(() => Promise.all(reports));
-    if (options.verify !== "sha256") return;
-
-    const staged = wanted.map((each) => ({ ...each, size: each.file.size }));
-    const summed = await sumFiles(
-      staged,
-      track(
-        options,
-        "verifying",
-        sum(staged, ({ size }) => size),
-      ),
-      options.signal,
-    );
-    const wrong = summed.filter(({ file, digest }) => digest !== file.digest);
-    for (const { location } of wrong) await rm(location);
-    const again = wrong.map(({ file, location }) => {
-      forged.add(lastSource.get(file.digest) ?? "");
-      const sources = file.sources.filter((source) => !forged.has(identityOf(source)));
-      if (sources.length === 0)
-        throw new WarmstartError(
-          "transfer_failed",
-          `${JSON.stringify(file.path)} failed its SHA-256 from every source.`,
-        );
-      return {
-        file: { ...file, sources },
-        location,
-        runs: [{ from: 0, to: blockCount(file.size) }],
-        sink: fileSink(location),
-      };
     });
-    if (again.length > 0) await fetch(again);
-  };
-  return fetch;
+  }
+
+  /** Checks the files' digests. One that is wrong is downloaded again, from the sources that have not forged any. */
+  async #verify(requests: DiskRequest[]): Promise<void> {
+    const sized = requests.map((request) => ({ ...request, size: request.file.size }));
+    const wrong = (await sumFiles(sized, this.options, "verifying")).filter(
+      ({ file, digest }) => digest !== file.digest,
+    );
+    if (wrong.length === 0) return;
+    for (const { location } of wrong) await rm(location);
+    const again = wrong.map(({ file: tried, location }) => {
+      this.#forged.add(this.#lastSource.get(tried.digest) ?? "");
+      const file = this.#withoutForged(tried);
+      if (file.sources.length > 0) return toDisk({ file, location });
+      throw new WarmstartError("transfer_failed", `${JSON.stringify(file.path)} failed its SHA-256 from every source.`);
+    });
+    await this.#download(again);
+    await this.#verify(again);
+  }
+
+  #withoutForged(file: PlanFile): PlanFile {
+    return { ...file, sources: file.sources.filter((source) => !this.#forged.has(identityOf(source))) };
+  }
 }

@@ -1,22 +1,24 @@
-// Which links a pull may write through: the user's own, and never one that a release brought.
+// Which links a pull may write through: the user's own, and never one that came in a release's pack.
 
 import { lutimesSync, realpathSync, statSync, symlinkSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { foldersOf } from "../../../protocol/paths.ts";
-import { leavesOf, pullsIn, readState, statsAt } from "./state.ts";
+import { statsAt } from "../local/disk.ts";
+import { leavesOf, pullsIn, readState } from "./state.ts";
 
 /** The modification time, in seconds, that marks a link as a pull's. The mark outlives the folder's state. */
-const BROUGHT_AT = 1_000_000_000;
+const MARK_SECONDS = 1_000_000_000;
 
 export function makeMarkedLink(target: string, location: string): void {
   symlinkSync(target, location);
-  lutimesSync(location, BROUGHT_AT, BROUGHT_AT);
+  lutimesSync(location, MARK_SECONDS, MARK_SECONDS);
 }
 
 /** Version 0.1.0 marked none, and a copy may lose the mark, so the state of each folder above is asked too. */
-function wasBrought(link: string): boolean {
-  if (Number(statsAt(dirname(link), basename(link))?.mtimeMs) === BROUGHT_AT * 1000) return true;
+function isFromRelease(link: string): boolean {
+  if (Number(statsAt(dirname(link), basename(link))?.mtimeMs) === MARK_SECONDS * 1000) return true;
   for (let dir = link; dir !== dirname(dir); ) {
     dir = dirname(dir);
     const path = relative(dir, link);
@@ -26,9 +28,9 @@ function wasBrought(link: string): boolean {
 }
 
 /** For a copy into `dir`, which follows any link but a release's. */
-export function checkNoLinkWasBrought(dir: string, paths: string[]): void {
+export function checkNoLinkFromRelease(dir: string, paths: string[]): void {
   for (const folder of new Set(paths.flatMap(foldersOf)))
-    if (statsAt(dir, folder)?.isSymbolicLink() && wasBrought(resolve(dir, folder)))
+    if (statsAt(dir, folder)?.isSymbolicLink() && isFromRelease(resolve(dir, folder)))
       throw new WarmstartError(
         "conflict",
         `${join(dir, folder)} is a link that a release brought, and nothing is written through those.`,
@@ -36,7 +38,10 @@ export function checkNoLinkWasBrought(dir: string, paths: string[]): void {
       );
 }
 
-/** A `junction` is the user's link to a folder elsewhere, or a mount point. Files cannot be renamed into one. */
+/**
+ * A `junction` is a mount point, or the user's link to a folder elsewhere: a file cannot be renamed across one.
+ * `closed` is whatever a pull may not enter: nothing at all, a file, or any other link.
+ */
 type Kind = "folder" | "junction" | "closed";
 
 /** The folders under `dir`, each as it was when first asked about. */
@@ -46,7 +51,7 @@ export class Folders {
   constructor(private readonly dir: string) {}
 
   kindOf(folder: string): Kind {
-    const kind = this.#kinds.get(folder) ?? this.#look(folder);
+    const kind = this.#kinds.get(folder) ?? this.#inspect(folder);
     this.#kinds.set(folder, kind);
     return kind;
   }
@@ -61,21 +66,43 @@ export class Folders {
     return foldersOf(path).findLast((folder) => this.kindOf(folder) === "junction") ?? "";
   }
 
-  /** Two paths have the same one if two links lead to one folder. */
+  /** Where a path really is. Two paths can be in one place, if two links lead to one folder. */
   realPathOf(path: string): string {
     const junction = this.junctionOf(path);
     return join(realpathSync.native(join(this.dir, junction)), path.slice(junction.length));
   }
 
-  #look(folder: string): Kind {
+  #inspect(folder: string): Kind {
     const stats = this.canEnter(folder) ? statsAt(this.dir, folder) : undefined;
     const location = resolve(this.dir, folder);
     if (stats?.isDirectory())
       return stats.dev === statSync(dirname(location), { bigint: true }).dev ? "folder" : "junction";
     const target = stats?.isSymbolicLink() ? statsAt(location, ".") : undefined;
-    if (!target?.isDirectory() || wasBrought(location)) return "closed";
+    if (!target?.isDirectory() || isFromRelease(location)) return "closed";
     // A link back into the folder leads to no other disk, and could reach the pull's own state.
     const isInside = `${realpathSync.native(location)}/`.startsWith(`${realpathSync.native(this.dir)}/`);
     return isInside && target.dev === statsAt(this.dir, ".")?.dev ? "closed" : "junction";
+  }
+}
+
+/** Fails if the worker's own files stand where `paths` need a folder or a file. The `outgoing` paths will be gone. */
+export async function checkNoObstacles(dir: string, paths: string[], outgoing: Set<string>): Promise<void> {
+  const leftAlone = "No pull wrote it, so it is left alone. Move it, and pull again.";
+  const badLink = `A link is followed only if you made it, and it leads to a folder outside ${dir}. Mend it or remove it.`;
+  const inTheWay = (path: string, of: string, hint: string): WarmstartError =>
+    new WarmstartError("conflict", `${join(dir, path)} is in the way of ${of}.`, hint);
+  const folders = new Folders(dir);
+  for (const folder of new Set(paths.flatMap(foldersOf))) {
+    const found = folders.kindOf(folder) === "closed" && folders.canEnter(folder) && statsAt(dir, folder);
+    if (found && !outgoing.has(folder))
+      throw inTheWay(folder, "a folder of the release", found.isSymbolicLink() ? badLink : leftAlone);
+  }
+  for (const path of paths) {
+    if (path.endsWith("/") || !folders.canEnter(path) || !statsAt(dir, path)?.isDirectory()) continue;
+    const own = (await readdir(join(dir, path), { recursive: true, withFileTypes: true }))
+      .filter((entry) => !entry.isDirectory())
+      .map((entry) => relative(dir, join(entry.parentPath, entry.name)))
+      .find((file) => !outgoing.has(file));
+    if (own) throw inTheWay(own, `the release's file ${JSON.stringify(path)}`, leftAlone);
   }
 }

@@ -1,88 +1,91 @@
-// A worker whose disk has the last release that it saw starts from that while the service cannot be reached.
+// While the service cannot be reached, a worker starts from the last release that its disk has.
 
+import { createHmac } from "node:crypto";
 import { lstat, readFile, rm } from "node:fs/promises";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import { type DiskCache, readJsonFile } from "../disk-cache/cache.ts";
 import { hasRightBlob } from "../disk-cache/filling.ts";
+import { eitherSignal } from "../observer.ts";
 import type { PullOptions } from "./options.ts";
-import type { PlanService } from "./plans.ts";
-import { checkFiles, needsBytes } from "./plans.ts";
+import { checkFiles, needsBytes, type PlanService } from "./plans.ts";
 import type { FolderState } from "./state.ts";
 
 /** A service that hangs must not hold up a worker which could start without it. */
 const PATIENCE_MS = 15_000;
 
-type Saver = Pick<PlanService, "target" | "seal">;
+/** The last plan that a cache has seen for one key, target and selection. */
+export class SavedPlan {
+  readonly #id: string;
+  /** Two accounts can have endpoints of one name, so each key has its own file. */
+  readonly #file: string;
+  /** Version 0.1.0 kept one file for all keys. */
+  readonly #oldFile: string;
 
-/** Two accounts can have endpoints of one name, so each key has its own plan. Version 0.1.0 kept one for all. */
-function planFiles(
-  cache: DiskCache,
-  { target, seal }: Saver,
-  options: PullOptions,
-): { id: string; own: string; old: string } {
-  const { include = [], exclude = [], layout = "" } = options;
-  const id = sha256Hex(JSON.stringify([target, include, exclude, layout]));
-  return { id, own: cache.at("releases", `${seal(id)}.plan`), old: cache.at("releases", `${id}.json`) };
-}
+  constructor(
+    private readonly cache: DiskCache,
+    private readonly service: PlanService,
+    private readonly options: PullOptions,
+  ) {
+    const { include = [], exclude = [], layout = "" } = options;
+    this.#id = sha256Hex(JSON.stringify([service.target, include, exclude, layout]));
+    this.#file = cache.at("releases", `${this.#signature("")}.plan`);
+    this.#oldFile = cache.at("releases", `${this.#id}.json`);
+  }
 
-/** It is sealed, since its checksums are all that stands between a worker and what others put in the cache. */
-export async function savePlan(cache: DiskCache, saver: Saver, plan: Plan, options: PullOptions): Promise<void> {
-  const { id, own, old } = planFiles(cache, saver, options);
-  const text = JSON.stringify({
-    ...plan,
-    warnings: undefined,
-    files: plan.files.map((file) => ({ ...file, sources: [] })),
-  });
-  await cache.write(own, `${saver.seal(id + text)}\n${text}`);
-  await rm(old, { force: true });
-}
+  /** A plan is signed with the key, since its checksums are a worker's only guard against the cache's other users. */
+  #signature(text: string): string {
+    const hmac = createHmac("sha256", this.service.api.key ?? "");
+    return hmac.update(this.#id + text).digest("hex");
+  }
 
-async function savedPlan(cache: DiskCache, saver: Saver, options: PullOptions): Promise<Plan | undefined> {
-  const { id, own, old } = planFiles(cache, saver, options);
-  const [seal, text = ""] = (await readFile(own, "utf8").catch(() => "")).split("\n");
-  if (seal === saver.seal(id + text)) return JSON.parse(text);
-  const stats = await lstat(old).catch(() => undefined);
-  return stats?.isFile() && (!cache.isShared || cache.isOwn(stats)) ? readJsonFile<Plan>(old) : undefined;
-}
+  async write(plan: Plan): Promise<void> {
+    const files = plan.files.map((file) => ({ ...file, sources: [] }));
+    const text = JSON.stringify({ ...plan, warnings: undefined, files });
+    await this.cache.write(this.#file, `${this.#signature(text)}\n${text}`);
+    await rm(this.#oldFile, { force: true });
+  }
 
-/** Asks the service. If that is unreachable, gives the release of `whole`, a current folder, or else the cache's. */
-export async function resolveOrRecall(
-  { resolve, target, seal, cache }: PlanService,
-  request: ResolveRequest,
-  whole: FolderState | undefined,
-  options: PullOptions,
-): Promise<{ plan: Plan; isOffline: boolean }> {
-  const isAsked = (release: string | undefined): boolean =>
-    release !== undefined && release === (options.release ?? release);
-  const held = whole?.target === target && isAsked(whole.release) ? whole : undefined;
-  const saved = !held && cache ? await savedPlan(cache, { target, seal }, options) : undefined;
-  if (!held && !isAsked(saved?.release)) return { plan: await resolve(request, options.signal), isOffline: false };
+  async read(): Promise<Plan | undefined> {
+    const [signature, text = ""] = (await readFile(this.#file, "utf8").catch(() => "")).split("\n");
+    if (signature === this.#signature(text)) return JSON.parse(text);
+    const stats = await lstat(this.#oldFile).catch(() => undefined);
+    const isTrusted = stats?.isFile() && (!this.cache.isShared || this.cache.isOwn(stats));
+    return isTrusted ? readJsonFile<Plan>(this.#oldFile) : undefined;
+  }
 
-  const patience = AbortSignal.timeout(PATIENCE_MS);
-  try {
-    return {
-      plan: await resolve(request, AbortSignal.any([patience, ...(options.signal ? [options.signal] : [])])),
-      isOffline: false,
-    };
-  } catch (error) {
-    options.signal?.throwIfAborted();
-    if (!patience.aborted && !["unavailable", "internal"].includes(codeOf(error) ?? "")) throw error;
-    if (held)
-      return {
-        plan: { release: held.release, models: held.models, expiresAt: "", unchanged: true, files: [] },
-        isOffline: true,
-      };
-    if (saved && cache && (await isAllCached(cache, saved, options))) return { plan: saved, isOffline: true };
-    throw patience.aborted
-      ? new WarmstartError("unavailable", `The service has not answered for ${PATIENCE_MS / 1000} s.`)
-      : error;
+  async isAllCached({ files }: Plan): Promise<boolean> {
+    checkFiles(files, false);
+    for (const file of files.filter(needsBytes))
+      if (!(await hasRightBlob(this.cache, file, this.options))) return false;
+    return true;
   }
 }
 
-async function isAllCached(cache: DiskCache, { files }: Plan, options: PullOptions): Promise<boolean> {
-  checkFiles(files, false);
-  for (const file of files.filter(needsBytes)) if (!(await hasRightBlob(cache, file, options))) return false;
-  return true;
+/** Asks the service. If that is unreachable, gives the release of `intact`, a current folder, or else the cache's. */
+export async function resolveOrRecall(
+  service: PlanService,
+  request: ResolveRequest,
+  intact: FolderState | undefined,
+  saved: SavedPlan | undefined,
+  signal: AbortSignal | undefined,
+): Promise<{ plan: Plan; isOffline: boolean }> {
+  const fits = ({ release }: { release: string }): boolean => release === (request.release ?? release);
+  const isInFolder = intact?.target === service.target && fits(intact);
+  const recalled = isInFolder
+    ? { release: intact.release, models: intact.models, expiresAt: "", unchanged: true, files: [] }
+    : await saved?.read();
+  if (!recalled?.release || !fits(recalled)) return { plan: await service.resolve(request, signal), isOffline: false };
+
+  const patience = AbortSignal.timeout(PATIENCE_MS);
+  try {
+    return { plan: await service.resolve(request, eitherSignal(patience, signal)), isOffline: false };
+  } catch (error) {
+    signal?.throwIfAborted();
+    if (!patience.aborted && !["unavailable", "internal"].includes(codeOf(error) ?? "")) throw error;
+    if (isInFolder || (await saved?.isAllCached(recalled))) return { plan: recalled, isOffline: true };
+    if (!patience.aborted) throw error;
+    throw new WarmstartError("unavailable", `The service has not answered for ${PATIENCE_MS / 1000} s.`);
+  }
 }

@@ -1,6 +1,7 @@
-import type { MountedVersion, Source } from "../../../protocol/wire/plans.ts";
+import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import type { Observer } from "../observer.ts";
 import type { ResolveTarget } from "./plans.ts";
+import type { BySource } from "./report.ts";
 
 export interface PullOptions extends ResolveTarget, Observer {
   /** This release and no other, so that several workers can agree on one. */
@@ -18,9 +19,6 @@ export interface PullOptions extends ResolveTarget, Observer {
   /** Writes the Hub's cache layout. */
   layout?: "hf";
 }
-
-/** Bytes by where they came from. */
-export type BySource = Record<"disk" | Source["kind"], number>;
 
 export interface PullResult {
   release: string;

@@ -1,14 +1,14 @@
-import { createHmac } from "node:crypto";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
-import { type Api, at } from "../api.ts";
-import type { DiskCache } from "../disk-cache/cache.ts";
+import { type Api, at, queryOf } from "../api.ts";
+import type { Renew } from "../download/sources.ts";
 import { threadsFrom } from "../download/threads.ts";
 import { firstGiven } from "../settings.ts";
-import { isReportOff, PullReporter } from "./report.ts";
+import { PullReporter } from "./report.ts";
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -20,79 +20,46 @@ export interface ResolveTarget {
   region?: string;
 }
 
-/** Gets a whole plan, all pages of it. */
-export type Resolver = (request: ResolveRequest, signal?: AbortSignal) => Promise<Plan>;
-
-/** What a pull needs of the service. */
-export interface PlanService {
-  resolve: Resolver;
-  /** Names what is resolved, and where, for as long as a disk remembers it. */
-  target: string;
-  /** An HMAC that only a holder of the same key can make. */
-  seal(text: string): string;
-  cache?: DiskCache;
-  /** How many reading threads to use, if that is not left to the load. */
-  threads?: number;
-  /** Tells of a block that a copy gave wrongly. It never fails, and takes little time. */
-  report(copy: string, block: number): Promise<unknown>;
-  /** Starts timing a pull. */
-  startReport(): PullReporter;
-}
-
-const REPORT_MS = 2000;
-
-export function reporterFor(api: Api): PlanService["report"] {
-  return (copy, block) =>
-    api
-      .call("POST", at`/copies/${copy}/reports`, {
-        body: { block },
-        once: true,
-        signal: AbortSignal.timeout(REPORT_MS),
-      })
-      .catch(() => {});
-}
-
 export function targetId(url: string, route: string, key = ""): string {
   return sha256Hex([url, route, route === `endpoint ${OWN_ENDPOINT}` ? key : ""].join("\n"));
 }
 
-export function planServiceFor(api: Api, target: ResolveTarget, environment: NodeJS.ProcessEnv): PlanService {
-  const route =
-    target.model === undefined
-      ? `endpoint ${firstGiven(target.endpoint, environment.WARMSTART_ENDPOINT) ?? OWN_ENDPOINT}`
-      : `model ${target.model.trim()}`;
-  const region = firstGiven(target.region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
-  // A model's pull belongs to no endpoint.
-  const isReported = target.model === undefined && !isReportOff(environment);
-  return {
-    resolve: resolverFor(api, routeOf(target, environment, "resolve"), region),
-    startReport: () => new PullReporter(api, isReported ? routeOf(target, environment, "reports") : undefined, region),
-    report: reporterFor(api),
-    threads: threadsFrom(environment),
-    target: targetId(api.url, route, api.key),
-    seal: (text) =>
-      createHmac("sha256", api.key ?? "")
-        .update(text)
-        .digest("hex"),
-  };
-}
+/** Gets the plans of one endpoint or model from the service, and reports on the pulls that follow them. */
+export class PlanService {
+  /** Names what is resolved, and at which service, in a folder's state and in the cache. */
+  readonly target: string;
+  /** How many reading threads to use, if that is not left to the load. */
+  readonly threads: number | undefined;
+  readonly #region: string | undefined;
+  readonly #routes: { resolve: string; reports?: string };
 
-/** False of a file whose content is in the plan itself. */
-export function needsBytes({ size, inline }: PlanFile): boolean {
-  return size > 0 && inline === undefined;
-}
+  constructor(
+    readonly api: Api,
+    { endpoint, model, region }: ResolveTarget,
+    environment: NodeJS.ProcessEnv,
+    private readonly layout?: "hf",
+  ) {
+    this.threads = threadsFrom(environment);
+    this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+    if (model !== undefined) {
+      this.target = targetId(api.url, `model ${model.trim()}`);
+      // A model's pull belongs to no endpoint, so it is not reported.
+      this.#routes = { resolve: at`/models/${model.trim()}/resolve` };
+      return;
+    }
+    const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);
+    const query = queryOf({ default: name ? undefined : firstGiven(environment.RUNPOD_ENDPOINT_ID) });
+    const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
+    const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
+    this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
+    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+  }
 
-function routeOf({ endpoint, model }: ResolveTarget, environment: NodeJS.ProcessEnv, action: string): string {
-  if (model !== undefined) return at`/models/${model.trim()}/${action}`;
-  const name = firstGiven(endpoint, environment.WARMSTART_ENDPOINT);
-  const fallback = name ? undefined : firstGiven(environment.RUNPOD_ENDPOINT_ID);
-  return at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + (fallback ? at`?default=${fallback}` : "");
-}
-
-function resolverFor(api: Api, route: string, region: string | undefined): Resolver {
-  return async (request, signal) => {
+  /** Gets a whole plan, all pages of it. */
+  async resolve(request: ResolveRequest, signal?: AbortSignal): Promise<Plan> {
+    const body = { layout: this.layout, ...request, region: this.#region };
     const page = (cursor?: string): Promise<Plan> =>
-      api.call("POST", route, { body: { ...request, region, cursor }, signal });
+      this.api.call("POST", this.#routes.resolve, { body: { ...body, cursor }, signal });
     const { cursor: first, models = [], files = [], ...head } = await page();
     for (let cursor = first; cursor; ) {
       const next = await page(cursor);
@@ -102,7 +69,27 @@ function resolverFor(api: Api, route: string, region: string | undefined): Resol
     }
     checkFiles(files, request.purpose !== "list");
     return { ...head, models, files };
-  };
+  }
+
+  /** Gives a download its way to new URLs for the files of a release. */
+  renewer(release: string): Renew {
+    return async (paths, signal) => (await this.resolve({ release, paths, purpose: "renew" }, signal)).files;
+  }
+
+  startReport(): PullReporter {
+    return new PullReporter(this.api, this.#routes.reports, this.#region);
+  }
+}
+
+/** Whether a file has to be read from somewhere: it is not empty, and its content is not in the plan itself. */
+export function needsBytes({ size, inline }: PlanFile): boolean {
+  return size > 0 && inline === undefined;
+}
+
+export function noFilesIn({ release, warnings = [] }: Plan, selection: Selection): WarmstartError {
+  const which = isNarrowed(selection) ? ` that matches ${describeSelection(selection)}` : "";
+  const hint = [...warnings, "`warmstart model show` lists a model's files."].join(" ");
+  return new WarmstartError("not_found", `The release ${release} has no file${which}.`, hint);
 }
 
 export function badPlan(flaw: string): WarmstartError {

@@ -1,218 +1,184 @@
-import { mkdir, rm, writeFile } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
-import { describeSelection, isNarrowed, selector } from "../../../protocol/globs.ts";
+import { describeSelection, selector } from "../../../protocol/globs.ts";
 import { STATE_FOLDER, withoutFolders } from "../../../protocol/paths.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { sum, totalSize } from "../../../protocol/quantities.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
+import type { DiskCache } from "../disk-cache/cache.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
-import { checkNoObstacles, compareFolder } from "./compare.ts";
-import { fetcher } from "./fetch.ts";
-import { Folders } from "./folders.ts";
-import { handOverRefs, isRef, movedRefs, stateFor, versionAt } from "./hub-cache.ts";
-import { resolveOrRecall, savePlan } from "./offline.ts";
-import type { BySource, PullOptions, PullResult } from "./options.ts";
-import type { PlanService } from "./plans.ts";
+import { eitherSignal } from "../observer.ts";
+import { compareFolder } from "./compare.ts";
+import { Fetcher } from "./fetch.ts";
+import { handOverRefs, isRef, movedRefs, stageRefs, stateFor } from "./hub-cache.ts";
+import { resolveOrRecall, SavedPlan } from "./offline.ts";
+import type { PullOptions, PullResult } from "./options.ts";
+import { noFilesIn, type PlanService } from "./plans.ts";
 import type { PullReporter } from "./report.ts";
 import { resumeSwitch } from "./resume.ts";
-import { type StagedFile, stage } from "./stage.ts";
-import { openStaging, parkStaging, stagingFor } from "./staging.ts";
-import { type FolderState, leavesOf, readState, untouchedFiles } from "./state.ts";
+import { stage } from "./stage.ts";
+import { cannotWriteTo, Staging } from "./staging.ts";
+import { type FolderState, readState, untouchedFiles } from "./state.ts";
 import { switchFolder } from "./switch.ts";
 
 /** A plan, with the state of the folder when it was asked for. */
-interface Look {
+interface Resolved {
   state: FolderState | undefined;
   plan: Plan;
   isOffline: boolean;
 }
 
 /** Brings a folder to a release. If it is there already, that takes one request, no lock and no write. */
-export async function pull(dir: string, service: PlanService, options: PullOptions): Promise<PullResult> {
-  const reporter = service.startReport();
-  try {
-    const result = await bringUpToDate(dir, service, options, reporter);
-    await reporter.end("succeeded");
-    return result;
-  } catch (error) {
-    await reporter.end(options.signal?.aborted ? "given up" : "failed");
-    throw error;
+export class Pull {
+  readonly #reporter: PullReporter;
+  readonly #savedPlan: SavedPlan | undefined;
+
+  constructor(
+    private readonly dir: string,
+    private readonly service: PlanService,
+    private readonly cache: DiskCache | undefined,
+    private readonly options: PullOptions,
+  ) {
+    this.#reporter = service.startReport();
+    this.#savedPlan = cache && new SavedPlan(cache, service, options);
   }
-}
 
-async function bringUpToDate(
-  dir: string,
-  service: PlanService,
-  options: PullOptions,
-  reporter: PullReporter,
-): Promise<PullResult> {
-  const { sources } = reporter;
-  // This comes before the service is asked, so that the folder is whole again even if the service is away.
-  if (readState(dir)?.status === "switching") await withLock(dir, options, async () => {});
-  const first = await look(dir, service, options);
-  for (const warning of first.plan.warnings ?? []) options.onNote?.(warning);
-  const isReported = !first.plan.unchanged && !first.isOffline;
-  if (isReported) reporter.begin(first.plan.release);
-  const isDone = first.plan.unchanged && movedRefs(dir, first.state).length === 0;
-  const { plan, state, isOffline } = isDone ? first : await update(dir, first, service, options, sources);
-  // A pull that has waited for another has asked again.
-  if (isReported) reporter.begin(isOffline ? undefined : plan.release);
-
-  if (isOffline)
-    options.onNote?.(
-      `The service is unreachable, so this is the last release that this disk has seen: ${plan.release}.`,
-    );
-  const isSelected = selector(options.layout ? {} : options);
-  const files = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
-  const bytes = sum(files, ({ size }) => size);
-  const bytesFetched = sum(Object.values(sources), Number);
-  sources.disk = Math.max(0, bytes - bytesFetched);
-  return {
-    release: plan.release,
-    models: plan.models,
-    files: withoutFolders(files).length,
-    bytes,
-    bytesFetched,
-    seconds: reporter.seconds,
-    sources,
-    offline: isOffline || undefined,
-  };
-}
-
-async function look(dir: string, service: PlanService, options: PullOptions): Promise<Look> {
-  const { release, include, exclude, verify, layout, link } = options;
-  const state = stateFor(dir, service.target, layout);
-  const isWhole =
-    state?.status === "current" &&
-    verify !== "sha256" &&
-    state.layout === layout &&
-    Boolean(state.link) === Boolean(link) &&
-    describeSelection(state) === describeSelection(options) &&
-    isUntouchedButForRefs(dir, state);
-  const request = { release, include, exclude, chunks: true, folders: true, have: isWhole ? state.release : undefined };
-  const { plan, isOffline } = await resolveOrRecall(service, request, isWhole ? state : undefined, options);
-  if (!plan.unchanged && plan.files.length === 0) {
-    const which = isNarrowed(options) ? ` that matches ${describeSelection(options)}` : "";
-    throw new WarmstartError(
-      "not_found",
-      `The release ${plan.release} has no file${which}.`,
-      [...(plan.warnings ?? []), "`warmstart model show` lists a model's files."].join(" "),
-    );
-  }
-  return { state, plan, isOffline };
-}
-
-function isUntouchedButForRefs(dir: string, state: FolderState): boolean {
-  const files = state.files.filter(({ path }) => !isRef(state, path));
-  return untouchedFiles(dir, { ...state, files }).length === files.length;
-}
-
-/** After a pull, the Hub's clients find the revision that it asked for. */
-async function restoreRefs(dir: string, lockFolder: string, state: FolderState): Promise<void> {
-  const moved = movedRefs(dir, state);
-  if (moved.length === 0) return;
-  await checkNoObstacles(dir, leavesOf(moved), new Set());
-  await openStaging(dir, lockFolder);
-  const [folders, staged] = [new Folders(dir), [] as StagedFile[]];
-  for (const [count, file] of moved.entries()) {
-    const location = join(stagingFor(dir, lockFolder, folders.junctionOf(file.path)), `${file.digest}.${count}`);
-    await rm(location, { force: true });
-    await writeFile(location, versionAt(state, file.path));
-    staged.push({ file, location });
-  }
-  const kept = state.files.filter((held) => !moved.includes(held));
-  await switchFolder(dir, lockFolder, { ...state, kept, staged, outgoing: new Set(), before: state });
-}
-
-function update(
-  dir: string,
-  first: Look,
-  service: PlanService,
-  options: PullOptions,
-  fetched: BySource,
-): Promise<Look> {
-  let inHand: Look | undefined = first;
-  return withLock(dir, options, async (lockFolder, signal) => {
-    // If another pull has been here meanwhile, the plan in hand could take the folder back to an older release.
-    const isFresh = JSON.stringify(stateFor(dir, service.target, options.layout)) === JSON.stringify(inHand?.state);
-    const latest = inHand && isFresh ? inHand : await look(dir, service, options);
-    inHand = undefined;
-    if (!latest.plan.unchanged) await apply(dir, latest, lockFolder, service, { ...options, signal }, fetched);
-    else if (latest.state) await restoreRefs(dir, lockFolder, latest.state);
-    return latest;
-  });
-}
-
-/** Does `work` under the folder's lock, once any switch that an earlier holder left has been dealt with. */
-async function withLock<T>(
-  dir: string,
-  options: PullOptions,
-  work: (lockFolder: string, signal: AbortSignal) => Promise<T>,
-): Promise<T> {
-  await mkdir(join(dir, STATE_FOLDER), { recursive: true }).catch((error: unknown) => {
-    throw new WarmstartError("invalid", `Cannot write to the folder ${dir}: ${messageOf(error)}`);
-  });
-  for (;;) {
-    const lock = new FolderLock(join(dir, STATE_FOLDER, "lock"));
-    await lock.acquire(() => options.onNote?.(`Waiting for another pull into ${dir}.`), options.signal);
-    const park = (): void => parkStaging(dir, lock.folder);
-    const cancelAtExit = atExit(park);
+  async run(): Promise<PullResult> {
     try {
-      const signal = AbortSignal.any([lock.lost, ...(options.signal ? [options.signal] : [])]);
-      const state = readState(dir);
-      if (state?.status === "switching") await resumeSwitch(dir, lock.folder, state, signal);
-      return await work(lock.folder, signal);
+      const result = this.#resultOf(await this.#bringUpToDate());
+      await this.#reporter.end("succeeded");
+      return result;
     } catch (error) {
-      // Having stood still for long enough to lose the lock is no reason to fail: queue up again.
-      if (
-        await lock.confirm().then(
-          () => true,
-          () => !lock.lost.aborted,
-        )
-      )
-        throw error;
-    } finally {
-      cancelAtExit();
+      await this.#reporter.end(this.options.signal?.aborted ? "given up" : "failed");
+      throw error;
+    }
+  }
+
+  async #bringUpToDate(): Promise<Resolved> {
+    // An interrupted switch is finished first, so that the folder is whole again even if the service is away.
+    if (readState(this.dir)?.status === "switching") await this.#withLock(async () => {});
+    const first = await this.#resolve();
+    for (const warning of first.plan.warnings ?? []) this.options.onNote?.(warning);
+    if (first.plan.unchanged && movedRefs(this.dir, first.state).length === 0) return first;
+
+    const isReported = !first.plan.unchanged && !first.isOffline;
+    if (isReported) this.#reporter.begin(first.plan.release);
+    const latest = await this.#update(first);
+    // A pull that waited for the lock has resolved again, and may have got another release.
+    if (isReported) this.#reporter.begin(latest.isOffline ? undefined : latest.plan.release);
+    return latest;
+  }
+
+  async #resolve(): Promise<Resolved> {
+    const { dir, service, options } = this;
+    const { release, include, exclude, layout, signal } = options;
+    const state = stateFor(dir, service.target, layout);
+    const intact = state && isIntact(dir, state, options) ? state : undefined;
+    const request = { release, include, exclude, chunks: true, folders: true, have: intact?.release };
+    const { plan, isOffline } = await resolveOrRecall(service, request, intact, this.#savedPlan, signal);
+    if (!plan.unchanged && plan.files.length === 0) throw noFilesIn(plan, options);
+    return { state, plan, isOffline };
+  }
+
+  #update(first: Resolved): Promise<Resolved> {
+    let unused: Resolved | undefined = first;
+    return this.#withLock(async (staging, signal) => {
+      // If another pull has been here meanwhile, the first plan could take the folder back to an older release.
+      const state = stateFor(this.dir, this.service.target, this.options.layout);
+      const latest = unused && JSON.stringify(state) === JSON.stringify(unused.state) ? unused : await this.#resolve();
+      unused = undefined;
+      if (!latest.plan.unchanged) await this.#apply(latest, staging, { ...this.options, signal });
+      else if (latest.state) await restoreRefs(staging, latest.state);
+      return latest;
+    });
+  }
+
+  /** Does `work` under the folder's lock, once any switch that an earlier holder left has been dealt with. */
+  async #withLock<T>(work: (staging: Staging, signal: AbortSignal) => Promise<T>): Promise<T> {
+    const { dir, options } = this;
+    await mkdir(join(dir, STATE_FOLDER), { recursive: true }).catch((error: unknown) => {
+      throw cannotWriteTo(dir, error);
+    });
+    for (;;) {
+      const lock = new FolderLock(join(dir, STATE_FOLDER, "lock"));
+      await lock.acquire(() => options.onNote?.(`Waiting for another pull into ${dir}.`), options.signal);
+      const staging = new Staging(dir, lock.folder);
+      const cancelAtExit = atExit(() => staging.park());
       try {
-        park();
+        const signal = eitherSignal(lock.lost, options.signal);
+        const state = readState(dir);
+        if (state?.status === "switching") await resumeSwitch(staging, state, signal);
+        return await work(staging, signal);
+      } catch (error) {
+        // Having stood still for long enough to lose the lock is no reason to fail: queue up again.
+        if (await lock.beat()) throw error;
       } finally {
-        await lock.release();
+        cancelAtExit();
+        try {
+          staging.park();
+        } finally {
+          await lock.release();
+        }
       }
     }
   }
+
+  async #apply({ state, plan, isOffline }: Resolved, staging: Staging, options: PullOptions): Promise<void> {
+    const { dir, service, cache } = this;
+    const { release, models } = plan;
+    const { include, exclude, layout, link } = options;
+    const diff = await compareFolder(dir, state, plan, isOffline ? undefined : service, options);
+    const { others } = diff;
+    const next = { release, models, include, exclude, target: service.target, layout, link: link || undefined, others };
+    const stageAndSwitch = async (): Promise<void> => {
+      const fetcher = new Fetcher(service, release, options, this.#reporter.sources);
+      const staged = await stage(staging, diff, fetcher, cache, options);
+      if (state) await handOverRefs(staging, state, [...diff.kept, ...diff.needed], others);
+      await switchFolder(staging, state, next, { ...diff, staged });
+    };
+    if (!cache) return stageAndSwitch();
+
+    const digests = plan.files.map(({ digest }) => digest);
+    await cache.withLease(digests, stageAndSwitch);
+    if (!isOffline) await this.#savedPlan?.write(plan);
+    // The blobs that this folder links to are not evicted, so that a pull larger than the cap ends with no broken link.
+    await cache.withLease(link ? digests : [], () => cache.trim());
+  }
+
+  #resultOf({ plan: { release, models, ...plan }, state, isOffline }: Resolved): PullResult {
+    const { options } = this;
+    const { sources, seconds } = this.#reporter;
+    if (isOffline)
+      options.onNote?.(`The service is unreachable, so this is the last release that this disk has seen: ${release}.`);
+    const isSelected = selector(options.layout ? {} : options);
+    const entries = plan.unchanged ? (state?.files ?? []).filter(({ path }) => isSelected(path)) : plan.files;
+    const [files, bytes] = [withoutFolders(entries).length, totalSize(entries)];
+    const bytesFetched = sum(Object.values(sources), Number);
+    sources.disk = Math.max(0, bytes - bytesFetched);
+    return { release, models, files, bytes, bytesFetched, seconds, sources, offline: isOffline || undefined };
+  }
 }
 
-async function apply(
-  dir: string,
-  { state, plan, isOffline }: Look,
-  lockFolder: string,
-  service: PlanService,
-  options: PullOptions,
-  fetched: BySource,
-): Promise<void> {
-  const { cache, target } = service;
-  const { include, exclude, layout, link } = options;
-  const found = await compareFolder(
-    dir,
-    state,
-    plan,
-    isOffline ? async () => ({ ...plan, files: [] }) : service.resolve,
-    options,
+/** Whether the folder is just as a pull with these options left it, apart from its refs. */
+function isIntact(dir: string, state: FolderState, options: PullOptions): boolean {
+  const files = state.files.filter(({ path }) => !isRef(state, path));
+  return (
+    state.status === "current" &&
+    options.verify !== "sha256" &&
+    state.layout === options.layout &&
+    Boolean(state.link) === Boolean(options.link) &&
+    describeSelection(state) === describeSelection(options) &&
+    untouchedFiles(dir, { ...state, files }).length === files.length
   );
-  const { release, models } = plan;
-  const stageAndSwitch = async (): Promise<void> => {
-    const staged = await stage(dir, lockFolder, found, fetcher(plan, service, options, fetched), cache, options);
-    if (state) await handOverRefs(dir, lockFolder, state, [...found.kept, ...found.needed], found.others);
-    const pulled = { release, models, include, exclude, target, layout, link: link || undefined };
-    await switchFolder(dir, lockFolder, { ...found, ...pulled, staged, before: state });
-  };
-  if (!cache) return stageAndSwitch();
-  await cache.withLease(
-    plan.files.map(({ digest }) => digest),
-    stageAndSwitch,
-  );
-  if (!isOffline) await savePlan(cache, service, plan, options);
-  // What this folder links to is spared once more, so that a pull larger than the cap does not end with broken links.
-  await cache.withLease(link ? plan.files.map(({ digest }) => digest) : [], () => cache.trim());
+}
+
+async function restoreRefs(staging: Staging, state: FolderState): Promise<void> {
+  const moved = movedRefs(staging.dir, state);
+  if (moved.length === 0) return;
+  const kept = state.files.filter((file) => !moved.includes(file));
+  await switchFolder(staging, state, state, {
+    kept,
+    staged: await stageRefs(staging, state, moved),
+    outgoing: new Set(),
+  });
 }

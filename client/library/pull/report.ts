@@ -1,17 +1,25 @@
-// Tells the service how a pull went, and never waits for it. The report is handed to the kernel on a connection that
-// is already open. With none open it is dropped, since opening one takes a wait, so one is kept open during the pull.
+// What a worker tells the service of a pull. No report ever makes the pull fail.
 
-import type { Api } from "../api.ts";
-import { firstGiven } from "../settings.ts";
-import type { BySource } from "./options.ts";
+import type { Source } from "../../../protocol/wire/plans.ts";
+import { type Api, at } from "../api.ts";
+
+/** Bytes by where they came from. */
+export type BySource = Record<"disk" | Source["kind"], number>;
 
 export type Outcome = "succeeded" | "failed" | "given up";
 
-export function isReportOff(environment: NodeJS.ProcessEnv): boolean {
-  return ["off", "0", "false", "no"].includes(firstGiven(environment.WARMSTART_REPORT)?.toLowerCase() ?? "");
+const BAD_BLOCK_REPORT_MS = 2000;
+
+/** Tells of a block that a source gave wrongly, so that the service checks that copy. */
+export async function reportBadBlock(api: Api, { copy }: Source, block: number): Promise<void> {
+  const request = { body: { block }, once: true, signal: AbortSignal.timeout(BAD_BLOCK_REPORT_MS) };
+  if (copy) await api.call("POST", at`/copies/${copy}/reports`, request).catch(() => {});
 }
 
-/** Times one pull, from when it is made. */
+/**
+ * Times one pull, from when it is made, and reports it without ever waiting for the network. The report is handed to
+ * the kernel on an open connection, or else dropped, so a connection is kept open during the pull.
+ */
 export class PullReporter {
   /** The pull adds to these. */
   readonly sources: BySource = { disk: 0, network: 0, global: 0, external: 0 };
@@ -36,7 +44,7 @@ export class PullReporter {
     if (this.path && release) this.#stopKeeping ??= this.api.requester.keepConnected(new URL(this.api.url));
   }
 
-  /** A pull that its caller gave up says nothing of the service, and is not reported. */
+  /** A pull that its caller gave up is not reported, since it says nothing about the service. */
   async end(outcome: Outcome): Promise<void> {
     const { path, region, seconds, sources } = this;
     if (path && this.#release && outcome !== "given up")

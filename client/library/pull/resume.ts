@@ -2,14 +2,14 @@
 
 import { statSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
+import { groupBy } from "../../../protocol/batches.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
+import { statsAt } from "../local/disk.ts";
 import { sumFiles } from "../local/file-sums.ts";
 import { unpack } from "../packs.ts";
-import { checkNoObstacles } from "./compare.ts";
-import { Folders } from "./folders.ts";
-import { asEmptyFolder, EXECUTABLE_MARK, type StagedFile } from "./stage.ts";
-import { openStaging, stagingFolders, stagingFor } from "./staging.ts";
+import { checkNoObstacles, Folders } from "./folders.ts";
+import { EXECUTABLE_MARK, type StagedFile, type Staging, stagedEmptyFolders } from "./staging.ts";
 import {
   type FolderState,
   kindOf,
@@ -17,7 +17,6 @@ import {
   looksExecutable,
   type PulledFile,
   stampsAt,
-  statsAt,
   untouchedFiles,
 } from "./state.ts";
 import { removeOldFiles, switchFolder } from "./switch.ts";
@@ -25,75 +24,63 @@ import { removeOldFiles, switchFolder } from "./switch.ts";
 /** A staged file is named `DIGEST` or `DIGEST.N`, and an executable `DIGEST.N.x`. */
 const STAGED_NAME = /^([0-9a-f]{64})(?:\.\d+)?(\.x)?$/;
 
-function stagedAs({ digest, kind }: PulledFile): string {
-  return digest + (kind === "executable" ? EXECUTABLE_MARK : "");
-}
-
 /**
  * Finds each file of a `switching` state by its content, in its place or staged, and switches. If one is nowhere,
- * it only takes away what is left of the old release, and the pull fetches the rest.
+ * it only removes what is left of the old release, and the pull fetches the rest.
  */
-export async function resumeSwitch(
-  dir: string,
-  lockFolder: string,
-  state: FolderState,
-  signal: AbortSignal,
-): Promise<void> {
-  await openStaging(dir, lockFolder);
-  const waiting = new Map<string, string[]>();
-  for (const staging of await stagingFolders(lockFolder))
-    for (const name of await readdir(staging)) {
-      const key = join(staging, STAGED_NAME.exec(name)?.slice(1).join("") ?? "");
-      waiting.set(key, [...(waiting.get(key) ?? []), join(staging, name)]);
-    }
-  const folders = new Folders(dir);
-  const stagedFor = (held: PulledFile): string[] => {
-    const staging = stagingFor(dir, lockFolder, folders.junctionOf(held.members ? asFolder(held.path) : held.path));
-    return waiting.get(join(staging, stagedAs(held))) ?? [];
-  };
-
-  const kept = untouchedFiles(dir, state);
-  const isUntouched = new Set(kept);
+export async function resumeSwitch(staging: Staging, state: FolderState, signal: AbortSignal): Promise<void> {
+  const { dir } = staging;
+  await staging.open();
+  const stagedFor = await indexStaging(staging);
+  const untouched = new Set(untouchedFiles(dir, state));
   // An obsolete file is listed with no digest.
-  const unknown = state.files.filter((held) => held.digest !== "" && !isUntouched.has(held));
+  const unknown = state.files.filter((file) => file.digest !== "" && !untouched.has(file));
+
   // After a change of mode alone, the old file has the right content.
-  const isOld = (held: PulledFile): boolean =>
-    stagedFor(held).length > 0 && looksExecutable(statsAt(dir, held.path)) !== (held.kind === "executable");
-  const inPlace = unknown.filter(
-    (held) => folders.canEnter(held.path) && couldBePlaced(dir, held, state) && !isOld(held),
-  );
-  const placed = await withRightContent(
-    inPlace.map((file) => ({ file, location: join(dir, file.path) })),
-    signal,
-  );
-  for (const { file } of placed) kept.push({ ...file, stamp: stampsAt(dir, file)[0] });
-  const isPlaced = new Set(placed.map(({ file }) => file));
-  const needed = unknown.filter((held) => !isPlaced.has(held));
-  const staged: StagedFile[] = await withRightContent(
-    withoutFolders(needed).flatMap((file) =>
-      stagedFor(file)
-        .splice(-1)
-        .map((location) => ({ file, location })),
-    ),
-    signal,
-  );
-  staged.push(...needed.filter(({ kind }) => kind === "folder").map(asEmptyFolder));
+  const isOld = (file: PulledFile): boolean =>
+    stagedFor(file).length > 0 && looksExecutable(statsAt(dir, file.path)) !== (file.kind === "executable");
+  const folders = new Folders(dir);
+  const inPlace = unknown
+    .filter((file) => folders.canEnter(file.path) && couldBePlaced(dir, file, state) && !isOld(file))
+    .map((file) => ({ file, location: join(dir, file.path) }));
+  const placed = new Set((await withRightContent(inPlace, signal)).map(({ file }) => file));
+  const kept = [...untouched, ...[...placed].map((file) => ({ ...file, stamp: stampsAt(dir, file)[0] }))];
+
+  const needed = unknown.filter((file) => !placed.has(file));
+  const waiting = withoutFolders(needed).flatMap((file) => {
+    const location = stagedFor(file).pop();
+    return location ? [{ file, location }] : [];
+  });
+  const staged = [...(await withRightContent(waiting, signal)), ...stagedEmptyFolders(needed)];
 
   const staying = new Set(leavesOf(kept));
-  const goingOf = (files: PulledFile[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
+  const outgoingOf = (files: PulledFile[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
   if (staged.length < needed.length) {
     // A file with a stamp is the same in both releases.
-    const changing = state.files.filter((held) => (held.members ?? [held]).some(({ stamp }) => !stamp));
-    return removeOldFiles(dir, lockFolder, goingOf(changing), [...staying]);
+    const changing = state.files.filter((file) => (file.members ?? [file]).some(({ stamp }) => !stamp));
+    return removeOldFiles(staging, outgoingOf(changing), [...staying]);
   }
-  const outgoing = new Set(goingOf(state.files));
+  const outgoing = new Set(outgoingOf(state.files));
   await checkNoObstacles(dir, leavesOf(needed), outgoing);
   for (const pack of staged.filter(({ file }) => kindOf(file) === "pack")) {
     const folder = `${pack.location}.unpacked`;
     await rm(folder, { recursive: true, force: true });
     pack.members = await unpack(pack, folder);
   }
-  await switchFolder(dir, lockFolder, { ...state, kept, outgoing, staged, before: state });
+  await switchFolder(staging, state, state, { kept, outgoing, staged });
+}
+
+/** Gives a function that lists, by their names, the staged files which may be a given file. */
+async function indexStaging(staging: Staging): Promise<(file: PulledFile) => string[]> {
+  const locations: string[] = [];
+  for (const folder of [staging.top, ...(await staging.links())])
+    for (const name of await readdir(folder)) locations.push(join(folder, name));
+  const byContent = groupBy(locations, (each) => join(dirname(each), basename(each).replace(STAGED_NAME, "$1$2")));
+  const folders = new Folders(staging.dir);
+  return ({ path, digest, kind, members }) => {
+    const folder = staging.folderFor(folders.junctionOf(members ? asFolder(path) : path));
+    return byContent.get(join(folder, digest + (kind === "executable" ? EXECUTABLE_MARK : ""))) ?? [];
+  };
 }
 
 /** A link does not count where the worker expects a file of its own. */
@@ -108,5 +95,5 @@ async function withRightContent(candidates: StagedFile[], signal: AbortSignal): 
     const stats = statSync(location, { throwIfNoEntry: false });
     return stats?.isFile() && stats.size === file.size ? [{ file, location, size: file.size }] : [];
   });
-  return (await sumFiles(sized, () => {}, signal)).filter(({ file, digest }) => digest === file.digest);
+  return (await sumFiles(sized, { signal })).filter(({ file, digest }) => digest === file.digest);
 }

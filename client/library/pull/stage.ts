@@ -1,133 +1,88 @@
-import { existsSync } from "node:fs";
-import { chmod, rename, statfs, symlink, writeFile } from "node:fs/promises";
+import { chmod, rename, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { blockCount, bytesOfRun } from "../../../protocol/checksums.ts";
-import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
+import { groupBy } from "../../../protocol/batches.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
-import { formatSize, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
-import { copyOut, fillCache, takeBlob } from "../disk-cache/filling.ts";
-import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
-import { fileSink, missingRuns } from "../download/sinks.ts";
-import type { FileRequest } from "../download/spans.ts";
-import { isOutOfSpace } from "../local/disk.ts";
-import { type Unpacked, unpack } from "../packs.ts";
+import { copyOut, type Fetch, fillCache, takeBlob } from "../disk-cache/filling.ts";
+import { statsAt } from "../local/disk.ts";
+import { unpack } from "../packs.ts";
 import type { FolderDiff } from "./compare.ts";
+import type { Fetcher } from "./fetch.ts";
 import { Folders } from "./folders.ts";
 import type { PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
-import { openStaging, pruneStaging, stagingFor } from "./staging.ts";
-import { type PulledFile, statsAt } from "./state.ts";
+import { withRoom } from "./room.ts";
+import { EXECUTABLE_MARK, type StagedFile, type Staging, stagedEmptyFolders } from "./staging.ts";
 
-/** A file that is whole and checked, and waits for its real name. */
-export interface StagedFile {
-  file: PulledFile;
-  location: string;
-  /** What came out of it, if it is a pack. An empty folder has only itself, and no location. */
-  members?: Unpacked[];
-}
+/** How a needed file gets into staging. */
+type Origin = { by: "download" | "plan" | "cache copy" | "cache link" } | { by: "copy" | "symlink"; from: string };
 
-export interface Staged extends StagedFile {
+interface Incoming extends StagedFile {
   file: PlanFile;
-}
-
-export type Fetch = (wanted: (FileRequest & Staged)[]) => Promise<void>;
-
-/** Ends the name of a staged executable. So it is never taken for a plain file with the same content, nor a link for it. */
-export const EXECUTABLE_MARK = ".x";
-
-export function asEmptyFolder<File extends PulledFile>(file: File): StagedFile & { file: File } {
-  return { file, location: "", members: [{ path: `${file.path}/` }] };
-}
-
-export function bytesIn({ file, runs }: FileRequest): number {
-  return sum(runs, (run) => bytesOfRun(file.size, run).length);
+  origin: Origin;
+  /** `DIGEST.N`. Only a download is named by its digest alone, so a link is never taken for one and written to. */
+  ownLocation: string;
 }
 
 /**
- * Brings every needed file into the staging folder. Each content is fetched once, and only if the folder lacks it.
- * A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
+ * Gets every needed file into staging. Each content is fetched once, and only if the folder lacks it. A download is
+ * named by its digest and holds only checked blocks, so any pull can go on with another's.
  */
 export async function stage(
-  dir: string,
-  lockFolder: string,
-  found: FolderDiff,
-  fetch: Fetch,
+  staging: Staging,
+  diff: FolderDiff,
+  fetcher: Fetcher,
   cache: DiskCache | undefined,
   options: PullOptions,
-): Promise<Staged[]> {
-  await openStaging(dir, lockFolder);
-  const folders = new Folders(dir);
+): Promise<StagedFile[]> {
+  const folders = new Folders(staging.dir);
   const junctionOf = ({ path, kind }: PlanFile): string => folders.junctionOf(kind === "pack" ? asFolder(path) : path);
-  const downloadOf = (file: PlanFile): string => join(stagingFor(dir, lockFolder, junctionOf(file)), file.digest);
-  await pruneStaging(lockFolder, found.needed.map(downloadOf));
+  const downloadOf = (file: PlanFile): string => join(staging.folderFor(junctionOf(file)), file.digest);
+  const diskOf = (file: PlanFile): string => join(staging.dir, junctionOf(file));
+  await staging.open();
+  await staging.prune(diff.needed.map(downloadOf));
 
-  // Only a download is named by its digest alone, so a link is never taken for one and written to.
-  const staged: Staged[] = withoutFolders(found.needed).map((file, count) => ({
-    file,
-    location: `${downloadOf(file)}.${count}`,
-  }));
-  const origins = new Map<string, { from: string; isLinked?: boolean }>();
-  const downloads: Staged[] = [];
-  const cached: PlanFile[] = [];
-  for (const each of staged.filter(({ file }) => needsBytes(file) && !mountedAt(file, options))) {
-    const { digest } = each.file;
-    if (origins.has(digest)) continue;
-    if (cache) cached.push(each.file);
-    else if (!found.locations.has(digest)) downloads.push(Object.assign(each, { location: downloadOf(each.file) }));
-    origins.set(
-      digest,
-      cache
-        ? { from: cache.at("blobs", digest), isLinked: options.link }
-        : { from: found.locations.get(digest) ?? each.location },
-    );
+  const onDisk = new Map(diff.locations);
+  const incoming = withoutFolders(diff.needed).map((file, count): Incoming => {
+    const [origin, download] = [originOf(file, onDisk, cache, options), downloadOf(file)];
+    if (origin.by === "download") onDisk.set(file.digest, download);
+    const ownLocation = `${download}.${count}`;
+    return { file, origin, ownLocation, location: origin.by === "download" ? download : ownLocation };
+  });
+  const localNeeds = incoming.map((each) => ({ folder: diskOf(each.file), size: bytesMadeLocally(each) }));
+
+  if (cache) {
+    const cached = incoming.flatMap(({ file, origin }) => (origin.by.startsWith("cache") ? [file] : []));
+    const distinct = [...groupBy(cached, ({ digest }) => digest).values()].map(([first]) => first);
+    const fetch: Fetch = (files, sources) => fetcher.fetch(files, [...diff.chunkSources, ...sources], () => cache.dir);
+    await fillCache(cache, distinct, fetch, options);
+  } else {
+    const downloads = incoming.filter(({ origin }) => origin.by === "download");
+    await fetcher.fetch(downloads, diff.chunkSources, diskOf, localNeeds);
   }
-  const isDownloaded = new Set(downloads);
-  // A link shares its mode with the cache's blob, so an executable is always a file of its own.
-  const isLinked = ({ digest, kind }: PlanFile): boolean =>
-    kind !== "executable" && Boolean(origins.get(digest)?.isLinked);
-  const isCopied = (each: Staged): boolean =>
-    !isDownloaded.has(each) && !mountedAt(each.file, options) && !isLinked(each.file);
-  const placeOf = ({ file }: Staged): string => join(dir, junctionOf(file));
-  const otherNeeds = staged.map(
-    (each): Need => [placeOf(each), each.file.size * (Number(isCopied(each)) + Number(each.file.kind === "pack"))],
-  );
-
-  const obtain = async (files: Staged[], donors: ChunkSource[]): Promise<void> => {
-    const wanted: (FileRequest & Staged)[] = [];
-    for (const { file, location } of files) {
-      const runs = existsSync(location) ? await missingRuns(location, file) : [{ from: 0, to: blockCount(file.size) }];
-      wanted.push({ file, location, runs, sink: fileSink(location) });
-    }
-    const needs = wanted.map((each): Need => [cache?.dir ?? placeOf(each), bytesIn(each)]);
-    await withRoom(cache ? needs : [...needs, ...otherNeeds], async () => {
-      await reuseChunks(wanted, [...found.donors, ...donors]);
-      await fetch(wanted);
-    });
-  };
-  if (cache) await fillCache(cache, cached, obtain, options);
-  else await obtain(downloads, []);
-
-  await withRoom(otherNeeds, async () => {
-    for (const { file, location } of staged.filter((each) => !isDownloaded.has(each))) {
-      const [mounted, origin] = [mountedAt(file, options), origins.get(file.digest)];
-      if (mounted) await symlink(mounted, location);
-      else if (origin && cache) await takeBlob(cache, file, location, isLinked(file));
-      else if (origin) await copyOut(origin.from, location);
-      else await writeFile(location, file.inline ?? "", "base64");
-    }
-    for (const pack of staged.filter(({ file }) => file.kind === "pack"))
+  await withRoom(localNeeds, async () => {
+    for (const each of incoming) await makeLocally(each, cache);
+    for (const pack of incoming.filter(({ file }) => file.kind === "pack"))
       pack.members = await unpack(pack, `${pack.location}.unpacked`);
   });
-  for (const [count, each] of staged.entries()) {
-    if (each.file.kind !== "executable") continue;
-    const location = `${downloadOf(each.file)}.${count}${EXECUTABLE_MARK}`;
-    await rename(each.location, location);
-    await chmod(location, 0o755);
-    each.location = location;
-  }
-  return [...staged, ...found.needed.filter(({ kind }) => kind === "folder").map(asEmptyFolder)];
+  for (const each of incoming.filter(({ file }) => file.kind === "executable")) await markExecutable(each);
+  return [...incoming, ...stagedEmptyFolders(diff.needed)];
+}
+
+/** `onDisk` says, by digest, where the folder has a content already or is about to download it. */
+function originOf(
+  file: PlanFile,
+  onDisk: Map<string, string>,
+  cache: DiskCache | undefined,
+  options: PullOptions,
+): Origin {
+  const [mounted, present] = [mountedAt(file, options), onDisk.get(file.digest)];
+  if (mounted) return { by: "symlink", from: mounted };
+  if (!needsBytes(file)) return { by: "plan" };
+  // A link shares its mode with the cache's blob, so an executable is always a file of its own.
+  if (cache) return { by: options.link && file.kind !== "executable" ? "cache link" : "cache copy" };
+  return present ? { by: "copy", from: present } : { by: "download" };
 }
 
 /** Where the region's own store has a file, if the worker has that mounted and wants links. */
@@ -137,42 +92,22 @@ function mountedAt({ kind, size, sources }: PlanFile, { link, verify }: PullOpti
   return stats?.isFile() && Number(stats.size) === size ? file : undefined;
 }
 
-/** Bytes that are to be written under a folder. */
-export type Need = [folder: string, bytes: number];
-
-export async function withRoom(needs: Need[], write: () => Promise<void>): Promise<void> {
-  const byFolder = new Map<string, number>();
-  for (const [folder, bytes] of needs) byFolder.set(folder, (byFolder.get(folder) ?? 0) + bytes);
-  const byDisk = new Map<bigint | undefined, Need>();
-  for (const [folder, bytes] of byFolder) {
-    const disk = statsAt(folder, ".")?.dev;
-    byDisk.set(disk, [folder, bytes + (byDisk.get(disk)?.[1] ?? 0)]);
-  }
-  const freeUnder = async (folder: string): Promise<number> => {
-    const { bavail, bsize, blocks } = await statfs(folder);
-    // Some network filesystems report no size at all.
-    return blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
-  };
-  for (const [folder, bytes] of byDisk.values()) {
-    const free = await freeUnder(folder);
-    if (bytes > free) throw diskFull(folder, bytes, `has ${formatSize(free, Math.floor)} free`);
-  }
-  await write().catch((error: unknown) => {
-    if (!isOutOfSpace(error)) throw error;
-    const disks = [...byDisk.values()];
-    const where = disks.map(([folder]) => folder).join(" or ");
-    throw diskFull(
-      where,
-      sum(disks, ([, bytes]) => bytes),
-      `ran out of room (${codeOf(error)})`,
-    );
-  });
+/** The room that a file takes apart from any download: for a copy of it, and for a pack's members. */
+function bytesMadeLocally({ file, origin }: Incoming): number {
+  const isCopied = ["plan", "copy", "cache copy"].includes(origin.by);
+  return file.size * (Number(isCopied) + Number(file.kind === "pack"));
 }
 
-function diskFull(dir: string, bytes: number, state: string): WarmstartError {
-  return new WarmstartError(
-    "disk_full",
-    `The pull needs ${formatSize(bytes, Math.ceil)} (${bytes} bytes) of space, and the disk under ${dir} ${state}.`,
-    "Make room, or pull less with --include. An update keeps the old files until the new ones are whole.",
-  );
+async function makeLocally({ file, origin, location }: Incoming, cache: DiskCache | undefined): Promise<void> {
+  if (origin.by === "symlink") await symlink(origin.from, location);
+  else if (origin.by === "copy") await copyOut(origin.from, location);
+  else if (origin.by === "plan") await writeFile(location, file.inline ?? "", "base64");
+  else if (cache) await takeBlob(cache, file, location, origin.by === "cache link");
+}
+
+async function markExecutable(staged: Incoming): Promise<void> {
+  const location = staged.ownLocation + EXECUTABLE_MARK;
+  await rename(staged.location, location);
+  await chmod(location, 0o755);
+  staged.location = location;
 }

@@ -1,16 +1,15 @@
-import type { BigIntStats } from "node:fs";
-import { existsSync, lstatSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { type BigIntStats, existsSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileKind } from "../../../protocol/checksums.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import type { Selection } from "../../../protocol/globs.ts";
 import { checkKey, STATE_FOLDER } from "../../../protocol/paths.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
-import { stampOf } from "../local/disk.ts";
+import { newerFormat, stampOf, statsAt } from "../local/disk.ts";
 
 export const STATE_FORMAT = 1;
 
-/** A file that a pull wrote. With no stamp, or another than the file has now, its content is unknown. */
+/** A file that a pull wrote. Its content is known only while the file on disk still has this `stamp`. */
 export interface PulledFile {
   path: string;
   size: number;
@@ -33,9 +32,9 @@ export function looksExecutable(stats: BigIntStats | undefined): boolean {
   return stats !== undefined && (stats.mode & 0o100n) !== 0n;
 }
 
-/** The paths that stand in the folder for these files. */
+/** The paths that these files have in the folder: a file's own, or those of a pack's members. */
 export function leavesOf(files: PulledFile[]): string[] {
-  return files.flatMap((held) => (held.members ?? [held]).map(({ path }) => path));
+  return files.flatMap((pulled) => (pulled.members ?? [pulled]).map(({ path }) => path));
 }
 
 /** `DIR/.warmstart/state.json`. docs/formats.md describes it. */
@@ -56,6 +55,10 @@ export interface FolderState {
   others?: FolderState[];
 }
 
+/** What a state says of the release and how it was asked for. */
+export type Pulled = Pick<FolderState, "release" | "models" | "target" | "layout" | "link" | "others"> & Selection;
+
+/** The latest pull, and the `others`. */
 export function pullsIn(state: FolderState | undefined): FolderState[] {
   if (!state) return [];
   const { others = [], ...latest } = state;
@@ -84,13 +87,7 @@ export function readState(dir: string): FolderState | undefined {
   } catch {
     return undefined;
   }
-  if (state.format > STATE_FORMAT) {
-    throw new WarmstartError(
-      "conflict",
-      `${dir} was pulled by a newer Warmstart.`,
-      "Upgrade this client, or use another folder.",
-    );
-  }
+  if (state.format > STATE_FORMAT) throw newerFormat(`${dir} was pulled`);
   return state.format === STATE_FORMAT ? state : undefined;
 }
 
@@ -101,16 +98,7 @@ export async function writeState(dir: string, lockFolder: string, state: FolderS
   await rename(draft, stateFile(dir));
 }
 
-/** What is at a path itself, and not behind a link there. */
-export function statsAt(dir: string, path: string): BigIntStats | undefined {
-  try {
-    return lstatSync(`${dir}/${path.replace(/\/$/, "")}`, { bigint: true, throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
-}
-
-/** Each leaf of a pulled file, with the stamp that it has now. */
+/** The stamp that a pulled file has on disk now or, for a pack, that each of its members has. */
 export function stampsAt(dir: string, { path, digest, members }: PulledFile): (string | undefined)[] {
   // A folder's stamp says only that it is one, since a worker may add files to it.
   const stampFrom = (stats: BigIntStats | undefined): string | undefined =>
@@ -118,7 +106,7 @@ export function stampsAt(dir: string, { path, digest, members }: PulledFile): (s
   if (members) return members.map((member) => stampFrom(statsAt(dir, member.path)));
   const stats = statsAt(dir, path);
   if (!stats?.isSymbolicLink()) return [stampFrom(stats)];
-  // One that --link made is as good as what it leads to, and no good if that has gone.
+  // A link that --link made has its target's stamp, and none if that has gone.
   if (!existsSync(join(dir, path))) return [undefined];
   const target = statSync(join(dir, path), { bigint: true });
   // Another user of a cache can put a file with the same size and time in a blob's place.
@@ -133,7 +121,7 @@ export function hasRebootedSince(state: FolderState | undefined): boolean {
 /** The files that are known, without reading them, to be as a pull left them. */
 export function untouchedFiles(dir: string, state: FolderState | undefined): PulledFile[] {
   if (!state || hasRebootedSince(state)) return [];
-  return state.files.filter((held) =>
-    stampsAt(dir, held).every((stamp, at) => stamp !== undefined && stamp === (held.members?.[at] ?? held).stamp),
+  return state.files.filter((pulled) =>
+    stampsAt(dir, pulled).every((stamp, at) => stamp !== undefined && stamp === (pulled.members?.[at] ?? pulled).stamp),
   );
 }

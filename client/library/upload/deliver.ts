@@ -2,24 +2,21 @@ import { inBatches } from "../../../protocol/batches.ts";
 import { checkFileSize } from "../../../protocol/bounds.ts";
 import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { clamp, sum } from "../../../protocol/quantities.ts";
+import { clamp, totalSize } from "../../../protocol/quantities.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { ManifestFile, Pending, Uploads } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
-import type { Sums } from "../local/file-sums.ts";
-import { sumFiles } from "../local/file-sums.ts";
-import type { SourceFile } from "../local/scan.ts";
-import { checkUnchanged } from "../local/scan.ts";
+import { type Sums, sumFiles } from "../local/file-sums.ts";
+import { checkUnchanged, type SourceFile } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
-import { track } from "../observer.ts";
-import type { AskForParts, SummedFile } from "./upload.ts";
-import { Uploader } from "./upload.ts";
+import { type AskForParts, type SummedFile, Uploader } from "./upload.ts";
 
 /** An open publish or write, and what it still needs. */
 export interface Delivery {
   route: string;
-  files: SummedFile[];
-  missing: string[];
+  files?: SummedFile[];
+  /** The digests of those that the service lacks. */
+  missing?: string[];
   /** Of the files that are on a volume already, which the service may have to read. */
   heldBytes?: number;
   /** What the service is doing meanwhile, if not `checking`. */
@@ -27,13 +24,16 @@ export interface Delivery {
   commit?: object;
 }
 
-/** Each look takes processor time from the check that it waits for. No check is as fast as `bytesPerMs`. */
+/** Polls take processor time from the check that they wait for, so they are few. No check is as fast as `bytesPerMs`. */
 const POLL = { share: 1 / 12, bytesPerMs: 1.5e6, leastMs: 15, mostMs: 1000 };
-/** A look at a hundred thousand files takes the service a while, so a slow look lengthens the pause in proportion. */
-const PAUSE_PER_LOOK = 4;
+/** A poll about a hundred thousand files takes the service a while, so a slow one lengthens the pause in proportion. */
+const PAUSE_PER_POLL = 4;
 /** How often a blob that the service found damaged is sent again. */
 const MAX_RESENDS = 2;
-const WONDER_AFTER_MS = 30_000;
+const NOT_BEGUN = {
+  afterMs: 30_000,
+  note: "The service has not begun on the files. If it runs with --no-jobs, or this is an import on the edge runtime, it needs a `warmstart work`.",
+};
 /** After these, running the command again as it is would not resume anything. */
 const FINAL = ["volume_full", "precondition_failed", "bad_source", "conflict"];
 
@@ -50,7 +50,7 @@ export async function orAbandon<T>(api: Api, route: string, steps: () => Promise
 /** Sends what is missing, and commits until the service has checked it all. */
 export async function deliver<Result extends { state: "published" | "written" }>(
   api: Api,
-  { route, files, missing: lacking, heldBytes = 0, task = "checking", commit: body }: Delivery,
+  { route, files = [], missing = [], heldBytes = 0, task = "checking", commit: body }: Delivery,
   observer: Observer,
 ): Promise<Result & { bytesUploaded: number }> {
   const { signal, onProgress, onNote } = observer;
@@ -62,71 +62,60 @@ export async function deliver<Result extends { state: "published" | "written" }>
     return uploads.map(({ digest, parts }) => ({ file: byDigest.get(digest) as SummedFile, parts }));
   };
   const sends = new Map<SummedFile, number>();
-  let wait = { since: performance.now(), totalBytes: heldBytes, hasWondered: false };
-  for (let missing = lacking; ; ) {
+  let wait = { since: performance.now(), totalBytes: heldBytes, hasNoted: false };
+  for (;;) {
     if (missing.length > 0) {
       const toSend = [...new Set(missing)].flatMap((digest) => byDigest.get(digest) ?? []);
       for (const file of toSend) countSend(sends, file);
       await uploader.upload(toSend, ask).finally(() => checkUnchanged(files));
-      wait = { since: performance.now(), totalBytes: sum(toSend, ({ size }) => size), hasWondered: false };
+      wait = { since: performance.now(), totalBytes: totalSize(toSend), hasNoted: false };
     }
+
     const askedAt = performance.now();
     const commit = await api.call<Pending | Result>("POST", `${route}/commit`, { body, signal });
-    if (commit.state === "pending") wait.totalBytes = Math.max(wait.totalBytes, commit.bytesUnchecked);
-    const { since, totalBytes } = wait;
-    const doneBytes = totalBytes - (commit.state === "pending" ? Math.min(totalBytes, commit.bytesUnchecked) : 0);
-    if (totalBytes > 0) onProgress?.({ task, doneBytes, totalBytes });
+    const bytesUnchecked = commit.state === "pending" ? commit.bytesUnchecked : 0;
+    wait.totalBytes = Math.max(wait.totalBytes, bytesUnchecked);
+    const doneBytes = wait.totalBytes - bytesUnchecked;
+    if (wait.totalBytes > 0) onProgress?.({ task, doneBytes, totalBytes: wait.totalBytes });
     if (commit.state !== "pending") return { ...commit, bytesUploaded: uploader.bytesUploaded };
-    if (commit.problem) {
-      throw new WarmstartError(
-        "unavailable",
-        `The service cannot get on with the files. ${commit.problem}`,
-        "It keeps trying. Run the command again to go on from here.",
-      );
-    }
+    if (commit.problem) throw heldUp(commit.problem);
+
     missing = commit.missing;
-    const waitedMs = performance.now() - since;
-    if (doneBytes === 0 && waitedMs > WONDER_AFTER_MS && !wait.hasWondered) {
-      wait.hasWondered = true;
-      onNote?.(
-        "The service has not begun on the files. If it runs with --no-jobs, or this is an import on the edge runtime, it needs a `warmstart work`.",
-      );
+    const waitedMs = performance.now() - wait.since;
+    if (doneBytes === 0 && waitedMs > NOT_BEGUN.afterMs && !wait.hasNoted) {
+      wait.hasNoted = true;
+      onNote?.(NOT_BEGUN.note);
     }
-    await sleep(
-      clamp(
-        Math.max(waitedMs * POLL.share, commit.bytesUnchecked / POLL.bytesPerMs - waitedMs),
-        POLL.leastMs,
-        POLL.mostMs,
-      ) + Math.max(0, PAUSE_PER_LOOK * (performance.now() - askedAt) - POLL.mostMs),
-    );
+    await sleep(pauseMs(waitedMs, bytesUnchecked, performance.now() - askedAt));
   }
+}
+
+function pauseMs(waitedMs: number, bytesUnchecked: number, pollMs: number): number {
+  const usual = Math.max(waitedMs * POLL.share, bytesUnchecked / POLL.bytesPerMs - waitedMs);
+  return clamp(usual, POLL.leastMs, POLL.mostMs) + Math.max(0, PAUSE_PER_POLL * pollMs - POLL.mostMs);
+}
+
+function heldUp(problem: string): WarmstartError {
+  const hint = "It keeps trying. Run the command again to go on from here.";
+  return new WarmstartError("unavailable", `The service cannot get on with the files. ${problem}`, hint);
 }
 
 function countSend(sends: Map<SummedFile, number>, file: SummedFile): void {
   const before = sends.get(file) ?? 0;
-  if (before > MAX_RESENDS) {
-    const hint = "Something between here and the store, or the store itself, changes the bytes.";
-    throw new WarmstartError(
-      "transfer_failed",
-      `${file.location} failed the service's check ${before} times, so nothing was made.`,
-      hint,
-    );
-  }
   sends.set(file, before + 1);
+  if (before <= MAX_RESENDS) return;
+  const message = `${file.location} failed the service's check ${before} times, so nothing was made.`;
+  const hint = "Something between here and the store, or the store itself, changes the bytes.";
+  throw new WarmstartError("transfer_failed", message, hint);
 }
 
 /** Hashes files, and fails if one changes meanwhile. */
 export function hashFiles<F extends SourceFile>(files: F[], observer: Observer): Promise<(F & Sums)[]> {
   for (const { size, location } of files) checkFileSize(size, location);
-  const advance = track(
-    observer,
-    "hashing",
-    sum(files, ({ size }) => size),
-  );
-  return sumFiles(files, advance, observer.signal).finally(() => checkUnchanged(files));
+  return sumFiles(files, observer, "hashing").finally(() => checkUnchanged(files));
 }
 
-/** By the bytes of its chunk sums, so that a page of very large files still fits in a request. */
+/** Pages are also bounded by the bytes of their chunk sums, so that a page of very large files still fits in a request. */
 export function manifestPages(files: SummedFile[]): SummedFile[][] {
   return inBatches(files, ({ chunkSums }) => chunkSums.length, { count: PAGE_FILES, weight: 4 * 2 ** 20 });
 }

@@ -3,7 +3,7 @@ import { inBatches, inParallel } from "../../../protocol/batches.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { UPLOAD_BATCH_BLOBS } from "../../../protocol/limits.ts";
 import { retryAfterMs, Silence } from "../../../protocol/net/requester.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { totalSize } from "../../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../../protocol/waiting.ts";
 import type { Upload } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
@@ -15,9 +15,10 @@ import { Lanes, MOST_PARTS_AT_ONCE } from "./lanes.ts";
 
 export type SummedFile = SourceFile & Sums;
 type Part = Upload["parts"][number];
+export type Lacking = { file: SummedFile; parts: Part[] };
 
 /** Asks the service which parts these files lack. One that needs nothing more is left out. */
-export type AskForParts = (files: SummedFile[]) => Promise<{ file: SummedFile; parts: Part[] }[]>;
+export type AskForParts = (files: SummedFile[]) => Promise<Lacking[]>;
 
 /** Enough that the parts of one batch keep the link full while another waits for the service. */
 const BATCHES_AT_ONCE = 4;
@@ -34,9 +35,9 @@ const MAX_SENDS_OF_A_PART = 4;
 interface Failure {
   file: SummedFile;
   reason: string;
-  waitMs: number;
+  waitMs?: number;
   /** The URLs have expired or the upload has ended, so the round's other parts need not be tried. */
-  isRefusal: boolean;
+  isRefusal?: boolean;
 }
 
 /** Sends blobs straight to the store. The service says which parts are lacking, so that is also how it resumes. */
@@ -50,77 +51,59 @@ export class Uploader {
 
   constructor(
     private readonly api: Api,
-
     private readonly observer: Observer,
   ) {}
 
   async upload(files: SummedFile[], ask: AskForParts): Promise<void> {
     this.#sends.clear();
-    const advance = track(
-      this.observer,
-      "uploading",
-      sum(files, ({ size }) => size),
-    );
-    await inParallel(
-      inBatches(files, ({ size }) => size, BATCH),
-      BATCHES_AT_ONCE,
-      async (batch) => {
-        let sent = 0;
-        await this.#uploadBatch(batch, ask, (bytes) => {
-          sent += bytes;
-          advance(bytes);
-        });
-        // The store had the rest already.
-        advance(Math.max(0, sum(batch, ({ size }) => size) - sent));
-      },
-    );
+    const advance = track(this.observer, "uploading", totalSize(files));
+    const batches = inBatches(files, ({ size }) => size, BATCH);
+    await inParallel(batches, BATCHES_AT_ONCE, (batch) => this.#uploadBatch(batch, ask, advance));
   }
 
+  /** Asks what is lacking and sends that, in rounds, until nothing is. */
   async #uploadBatch(batch: SummedFile[], ask: AskForParts, advance: (bytes: number) => void): Promise<void> {
-    for (let files = batch, barren = 0; ; ) {
-      const uploads = await ask(files);
-      if (uploads.length === 0) return;
-      files = uploads.map(({ file }) => file);
-      const parts = uploads.flatMap(({ file, parts }) => parts.map((part) => ({ part, file })));
-      const { sent, failure } = await this.#round(parts, advance);
-      if (sent > 0) barren = 0;
+    let bytesSent = 0;
+    let failedRounds = 0;
+    const onSent = (bytes: number): void => {
+      bytesSent += bytes;
+      advance(bytes);
+    };
+    for (let uploads = await ask(batch); uploads.length > 0; uploads = await ask(uploads.map(({ file }) => file))) {
+      const before = bytesSent;
+      const failure = await this.#round(uploads, onSent);
+      if (bytesSent > before) failedRounds = 0;
       if (!failure) continue;
       this.#failingSince ??= performance.now();
-      if (++barren >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
+      if (++failedRounds >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
         throw uploadFailed(failure);
-      await sleep(Math.max(failure.waitMs, backoffMs(barren, RETRY_MS.first, RETRY_MS.longest)));
+      await sleep(Math.max(failure.waitMs ?? 0, backoffMs(failedRounds, RETRY_MS.first, RETRY_MS.longest)));
     }
+    // The store had the rest already.
+    advance(Math.max(0, totalSize(batch) - bytesSent));
   }
 
-  async #round(
-    parts: { file: SummedFile; part: Part }[],
-    advance: (bytes: number) => void,
-  ): Promise<{ sent: number; failure?: Failure }> {
+  /** Sends each part once, and gives the last failure. */
+  async #round(uploads: Lacking[], onSent: (bytes: number) => void): Promise<Failure | undefined> {
+    const parts = uploads.flatMap(({ file, parts }) => parts.map((part) => ({ part, file })));
     const failures: Failure[] = [];
-    let sent = 0;
     // All queue at once, so files finish one after another, and the service checks each while the next is sent.
     await inParallel(parts, parts.length, ({ file, part }) =>
       this.#lanes.run(part.url, async () => {
         if (failures.length >= MOST_PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
         const failure = await this.#put(file, part);
         if (failure) return void failures.push(failure);
-        sent++;
         this.#failingSince = undefined;
         this.bytesUploaded += part.length;
-        advance(part.length);
+        onSent(part.length);
       }),
     );
-    return { sent, failure: failures.at(-1) };
+    return failures.at(-1);
   }
 
   async #put(file: SummedFile, part: Part): Promise<Failure | undefined> {
     const url = new URL(part.url);
-    const failed = (reason: string): Failure => ({
-      file,
-      reason: `${url.host}: ${reason}`,
-      waitMs: 0,
-      isRefusal: false,
-    });
+    const failed = (reason: string): Failure => ({ file, reason: `${url.host}: ${reason}` });
     const name = `${file.location} ${part.offset}`;
     const sends = this.#sends.get(name) ?? 0;
     if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
