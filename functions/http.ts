@@ -1,7 +1,7 @@
 import type { Context as HonoContext } from "hono";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
-import { RateLimited } from "../server/core/accounts/admission.ts";
 import type { Context } from "../server/core/context.ts";
+import { RateLimited } from "../server/core/keys/authentication.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 
 export interface Env {

@@ -1,5 +1,4 @@
-import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/monitoring/exposition.ts";
-import { readMetrics } from "../server/core/reporting/monitoring/metrics.ts";
+import { EXPOSITION_TYPE, readMetrics, toExposition } from "../server/core/reporting/metrics.ts";
 import { bearerKey } from "./api/request.ts";
 import type { Exchange } from "./http.ts";
 

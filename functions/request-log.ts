@@ -4,7 +4,7 @@ import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
 import type { Caller } from "../server/core/caller.ts";
 import { type LogLevel, withFields } from "../server/core/log.ts";
-import type { Surface } from "../server/core/memory/traffic.ts";
+import type { Surface } from "../server/core/memory/memory.ts";
 import { type Exchange, toDomainError } from "./http.ts";
 import { s3ErrorOf } from "./s3/errors.ts";
 import { isSigned } from "./s3/signature.ts";

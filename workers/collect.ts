@@ -5,7 +5,7 @@ import type { Context } from "../server/core/context.ts";
 import { pollExternalCopies } from "../server/core/copies/objects.ts";
 import { fromNow } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { sampleDueVolumes } from "../server/core/reporting/usage/recording.ts";
+import { sampleDueVolumes } from "../server/core/reporting/usage.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Objects in users' buckets are asked about this often, and this many at a time, in case they have changed. */

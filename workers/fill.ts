@@ -1,11 +1,11 @@
 import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
+import { volumeById } from "../server/core/accounts/volumes.ts";
 import { activeCopies, badCopyCount, discardCopies, readyCopies } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { flushTally } from "../server/core/reporting/flush.ts";
 import { verifyBeforeEviction } from "../server/core/volumes/evictable.ts";
-import { volumeById } from "../server/core/volumes/lookup.ts";
 import { isPinned } from "../server/core/volumes/pins.ts";
 import { reserveReplica } from "../server/core/volumes/replicas.ts";
 import { copyParts } from "./copies/copy-parts.ts";

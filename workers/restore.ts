@@ -1,4 +1,5 @@
 import { clamp } from "../protocol/quantities.ts";
+import { lockVolume } from "../server/core/accounts/volumes.ts";
 import {
   activeCopies,
   findCopies,
@@ -8,7 +9,6 @@ import {
   replaceDamaged,
 } from "../server/core/copies/copies.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { lockVolume } from "../server/core/volumes/lookup.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
 import { copyParts } from "./copies/copy-parts.ts";
 import { reread } from "./copies/read-back.ts";

@@ -13,7 +13,7 @@ import type { Database } from "../server/core/database.ts";
 import { arrayOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/comparing.ts";
-import { MOST_FINDINGS } from "../server/core/reporting/checks/tables.ts";
+import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";

@@ -4,7 +4,7 @@ import { copies } from "../schema/blobs.ts";
 import { discardCopies, findCopies, markReady } from "../server/core/copies/copies.ts";
 import { adoptCopy } from "../server/core/copies/merging.ts";
 import { newJob, nudge, type Subjects } from "../server/core/jobs/queue.ts";
-import { requestsToWrite } from "../server/core/memory/usage-counts.ts";
+import { requestsToWrite } from "../server/core/memory/tally.ts";
 import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 

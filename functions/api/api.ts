@@ -1,7 +1,7 @@
 import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { type Env, type Exchange, originOf } from "../http.ts";
 import { accountRoutes } from "./accounts.ts";
 import { doctorRoutes } from "./doctor.ts";

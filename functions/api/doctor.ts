@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { Text } from "../../protocol/wire/common.ts";
 import { Examination, Trial, TrialEnd, TrialRequest } from "../../protocol/wire/upkeep.ts";
-import { examineService } from "../../server/core/reporting/doctor/database.ts";
-import { beginTrial, endTrial } from "../../server/core/reporting/doctor/trials.ts";
+import { examineService } from "../../server/core/reporting/doctor.ts";
+import { beginTrial, endTrial } from "../../server/core/reporting/doctor-trials.ts";
 import { type Route, route } from "./route.ts";
 
 export const doctorRoutes: Route[] = [

@@ -4,9 +4,8 @@ import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.t
 import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
 import { showOverview } from "../../server/core/endpoints/overview.ts";
 import { endpointMeant } from "../../server/core/plans/resolve-endpoint.ts";
-import { acceptReport } from "../../server/core/reporting/cold-starts/reports.ts";
-import { showColdStarts } from "../../server/core/reporting/cold-starts/series.ts";
-import { listStuck } from "../../server/core/reporting/stuck/stuck.ts";
+import { acceptReport, showColdStarts } from "../../server/core/reporting/cold-starts.ts";
+import { listStuck } from "../../server/core/reporting/stuck.ts";
 import { type Route, route } from "./route.ts";
 
 export const monitoringRoutes: Route[] = [

@@ -13,7 +13,7 @@ import { collectNow } from "../../server/core/collection/collect.ts";
 import { forgetStore } from "../../server/core/collection/forget-store.ts";
 import { reportBadBlock } from "../../server/core/copies/repair.ts";
 import { rotateSecret } from "../../server/core/keys/rotation.ts";
-import { showCheck, startCheck } from "../../server/core/reporting/checks/check.ts";
+import { showCheck, startCheck } from "../../server/core/reporting/check.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });

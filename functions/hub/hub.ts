@@ -1,7 +1,6 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
-import { RateLimited } from "../../server/core/accounts/admission.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
+import { authenticate, RateLimited } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/as-files.ts";
 import { bearerKey } from "../api/request.ts";
 import type { Exchange } from "../http.ts";

@@ -1,6 +1,6 @@
 import type { ErrorCode } from "../../protocol/errors.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { RateLimited } from "../../server/core/accounts/admission.ts";
+import { RateLimited } from "../../server/core/keys/authentication.ts";
 import { toDomainError } from "../http.ts";
 import type { Xml } from "./xml.ts";
 import { toXml, xmlResponse } from "./xml.ts";

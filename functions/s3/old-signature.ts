@@ -4,7 +4,7 @@ import { createHmac } from "node:crypto";
 import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import type { Context } from "../../server/core/context.ts";
-import { authenticateAccessKey } from "../../server/core/keys/keys.ts";
+import { authenticateAccessKey } from "../../server/core/keys/authentication.ts";
 import { S3Error } from "./errors.ts";
 import type { Sent, Signed } from "./request.ts";
 import { isSameText, wrongSignature } from "./signature.ts";

@@ -5,7 +5,7 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import type { Context } from "../../server/core/context.ts";
-import { authenticateAccessKey } from "../../server/core/keys/keys.ts";
+import { authenticateAccessKey } from "../../server/core/keys/authentication.ts";
 import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
 import type { Exchange } from "../http.ts";
 import { S3Error } from "./errors.ts";

@@ -1,6 +1,6 @@
 import type { Crc32 } from "../../protocol/checksums.ts";
 import type { S3Transport } from "../stores/s3-transport.ts";
-import type { Store } from "../stores/store.ts";
+import type { ByteStream, Store } from "../stores/store.ts";
 import type { Caller } from "./caller.ts";
 import type { Configuration } from "./configuration/configuration.ts";
 import type { DatabaseContext } from "./database.ts";
@@ -8,7 +8,6 @@ import type { Log } from "./log.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./memory/tally.ts";
-import type { WebGet } from "./web.ts";
 
 /** Everything that the rules need from the outside. A runtime makes one, and it is passed to all. */
 export interface Context extends DatabaseContext {
@@ -36,3 +35,13 @@ export interface Context extends DatabaseContext {
   resolves: SharedRuns<Resolved>;
   flushes: SharedRuns<void>;
 }
+
+export interface WebReply {
+  status: number;
+  headers: Record<string, string | string[] | undefined>;
+  body: ByteStream;
+  discard(): void;
+}
+
+/** A GET that follows no redirect. With `isGuarded` it connects only to the addresses that the policy allows. */
+export type WebGet = (url: URL, headers: Record<string, string>, isGuarded: boolean) => Promise<WebReply>;

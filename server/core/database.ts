@@ -2,6 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import type { Page, PageQuery } from "../../protocol/wire/common.ts";
 
 /** Postgres or PGlite, inside a transaction or not. */
 export type Database = PgDatabase<PgQueryResultHKT>;
@@ -104,4 +105,14 @@ export async function checkDatabase(db: Database): Promise<void> {
 /** A column of bytes as base64. Encoding it there saves the service two copies of it. */
 export function inBase64(column: string): SQL {
   return sql.raw(`replace(encode(${column}, 'base64'), chr(10), '')`);
+}
+
+/** Makes a page of rows that were fetched with a limit of one more than it holds. */
+export function toPage<T>(found: T[], { limit }: PageQuery, cursorOf: (last: T) => string): Page<T> {
+  const last = found.length > limit ? found[limit - 1] : undefined;
+  return { items: found.slice(0, limit), cursor: last && cursorOf(last) };
+}
+
+export function mapPage<T, U>({ items, cursor }: Page<T>, change: (item: T) => U): Page<U> {
+  return { items: items.map(change), cursor };
 }

@@ -7,7 +7,7 @@ import { expect } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { objectKey } from "../../server/core/copies/copies.ts";
 import { putStreamed } from "../../server/core/files/streamed.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { flipped, STORE_FAULTS } from "./actor.ts";
 import { CONTENTS, contentIn, manifestOf } from "./contents.ts";

@@ -1,7 +1,7 @@
 // How every sequence ends: the faults stop, and the service must put itself right (invariant 9).
 import { expect } from "vitest";
 import { OBJECT_FOLDER } from "../../server/core/copies/copies.ts";
-import { checkTables } from "../../server/core/reporting/checks/tables.ts";
+import { checkTables } from "../../server/core/reporting/check-tables.ts";
 import { contentIn } from "./contents.ts";
 import { must } from "./observer.ts";
 import { HOUR } from "./world.ts";

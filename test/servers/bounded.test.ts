@@ -1,11 +1,11 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { only, rows, withRollback } from "../../server/core/database.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { createMemory } from "../../server/core/memory/memory.ts";
-import { checkTables } from "../../server/core/reporting/checks/tables.ts";
-import { installationMetrics } from "../../server/core/reporting/monitoring/metrics.ts";
-import { MOST_VOLUMES } from "../../server/core/reporting/monitoring/storage-metrics.ts";
+import { checkTables } from "../../server/core/reporting/check-tables.ts";
+import { MOST_VOLUMES } from "../../server/core/reporting/installation-metrics.ts";
+import { installationMetrics } from "../../server/core/reporting/metrics.ts";
 import { seedCrowd } from "../support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../support/crowd-steps.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";

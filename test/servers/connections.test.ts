@@ -7,7 +7,7 @@ import { toDomainError } from "../../functions/http.ts";
 import { range } from "../../protocol/batches.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { preparedRows, rows } from "../../server/core/database.ts";
-import { connectPostgres } from "../../server/runtimes/postgres.ts";
+import { connectPostgres } from "../../server/runtimes/postgres/connect.ts";
 import { until } from "../support/processes.ts";
 import { createDatabase, query, startPostgres } from "../support/servers.ts";
 

@@ -6,7 +6,7 @@ import { generate } from "selfsigned";
 import { afterAll, beforeAll, expect, inject, test } from "vitest";
 import { messageOf } from "../../protocol/errors.ts";
 import { only, rows } from "../../server/core/database.ts";
-import { connectPostgres } from "../../server/runtimes/postgres.ts";
+import { connectPostgres } from "../../server/runtimes/postgres/connect.ts";
 import { cliWith } from "../support/cli.ts";
 import { scratch } from "../support/files.ts";
 import { launch, until } from "../support/processes.ts";

@@ -45,7 +45,7 @@ test("on workerd the jobs start with no cron, and move a blob that is too large 
 });
 
 test("on workerd, stores on TLS are read and written with `fetch`", async () => {
-  const service = await onWorkerd({ regions: ["eu-1"], tls: true }, { VSCODE_INSPECTOR_OPTIONS: "{}" });
+  const service = await onWorkerd({ regions: ["eu-1"], tls: true });
   onTestFinished(() => service.stop().then(service.installation.stop));
   const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: service.key });
   const source = scratch();

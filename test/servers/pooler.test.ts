@@ -6,7 +6,7 @@ import { range } from "../../protocol/batches.ts";
 import { preparedRows, rows } from "../../server/core/database.ts";
 import { isServiceRunning } from "../../server/core/recovery/running.ts";
 import { openDatabase } from "../../server/runtimes/node/database.ts";
-import { connectPostgres } from "../../server/runtimes/postgres.ts";
+import { connectPostgres } from "../../server/runtimes/postgres/connect.ts";
 import { startPgBouncer } from "../support/pgbouncer.ts";
 import { createDatabase, query } from "../support/servers.ts";
 

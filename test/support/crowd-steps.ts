@@ -2,6 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import type { VolumeRow } from "../../schema/volumes.ts";
+import { lockVolume, requireVolume } from "../../server/core/accounts/volumes.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import { only, rows, transact } from "../../server/core/database.ts";
@@ -12,7 +13,6 @@ import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
-import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
 import { reserveReplica } from "../../server/core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";

@@ -25,7 +25,7 @@ export async function onNode() {
 }
 
 /** `wrangler dev`, with the bindings in wrangler.toml. It does not wait for the service to be healthy. */
-export async function wranglerDev({ config, environment }, variables) {
+export async function wranglerDev({ config, environment }) {
   const { DATABASE_URL, ...secrets } = environment;
   const folder = scratch();
   const lines = Object.entries({ ...secrets, WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
@@ -38,7 +38,8 @@ export async function wranglerDev({ config, environment }, variables) {
     PATH: process.env.PATH,
     HOME: folder,
     NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS,
-    ...variables,
+    // Turns off wrangler's debugger, which keeps every response and falls over after some tens of megabytes.
+    VSCODE_INSPECTOR_OPTIONS: "{}",
     CLOUDFLARE_HYPERDRIVE_LOCAL_CONNECTION_STRING_HYPERDRIVE: DATABASE_URL,
     CLOUDFLARE_CF_FETCH_ENABLED: "false",
     WRANGLER_SEND_METRICS: "false",
@@ -56,8 +57,8 @@ export async function wranglerDev({ config, environment }, variables) {
   return { ...server, url, key: OPERATOR_KEY };
 }
 
-export async function onWorkerd(options = { direct: true }, variables = {}) {
+export async function onWorkerd(options = { direct: true }) {
   const installation = await createInstallation(options);
   await cliWith(installation.environment).json(["migrate"]);
-  return { ...(await wranglerDev(installation, variables)), installation };
+  return { ...(await wranglerDev(installation)), installation };
 }

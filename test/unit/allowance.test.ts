@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
-import { Allowance } from "../../server/core/memory/allowance.ts";
+import { Allowance } from "../../server/core/memory/memory.ts";
 import { holds } from "../support/properties.ts";
 
 const limits = [fc.integer({ min: 1, max: 50 }), fc.integer({ min: 1000, max: 3000 })];

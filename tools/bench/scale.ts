@@ -1,6 +1,6 @@
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { createMemory } from "../../server/core/memory/memory.ts";
 import { start } from "../../server/runtimes/node/start.ts";
 import { seedCrowd } from "../../test/support/crowd.ts";

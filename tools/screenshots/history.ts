@@ -6,7 +6,7 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import type { Database } from "../../server/core/database.ts";
 import { rows } from "../../server/core/database.ts";
 import { addReport, type SumsByOrigin } from "../../server/core/memory/cold-start-sums.ts";
-import { recordColdStarts } from "../../server/core/reporting/cold-starts/recording.ts";
+import { recordColdStarts } from "../../server/core/reporting/flush.ts";
 import { REGIONS } from "./installation.ts";
 
 const HALF_HOURS = 48;

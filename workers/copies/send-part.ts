@@ -6,7 +6,7 @@ import { type Placed, readyCopies } from "../../server/core/copies/copies.ts";
 import { readCopy } from "../../server/core/copies/objects.ts";
 import { requestRecheck } from "../../server/core/copies/repair.ts";
 import { orderSources } from "../../server/core/copies/routing.ts";
-import { plannedRead } from "../../server/core/memory/usage-counts.ts";
+import { plannedRead } from "../../server/core/memory/tally.ts";
 import { downStores, storeNamed } from "../../server/core/stores.ts";
 import type { ByteStream, UploadRef } from "../../server/stores/store.ts";
 import { BlockSums } from "./block-sums.ts";

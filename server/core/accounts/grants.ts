@@ -1,14 +1,18 @@
-import { type SQL, sql } from "drizzle-orm";
+import { and, eq, type SQL, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { nameMatcher } from "../../../protocol/globs.ts";
 import { formatPlace, parsePlace } from "../../../protocol/places.ts";
 import type { KeyRequest } from "../../../protocol/wire/accounts.ts";
+import { blobs } from "../../../schema/blobs.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { PrefixGrant } from "../../../schema/keys.ts";
+import type { ModelRow } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Caller, hiddenFrom, requireRole } from "../caller.ts";
-import type { Database } from "../database.ts";
-import { checkObjectsAreUnprotected } from "../models/protection.ts";
-import { findVolume, requireVolume, volumesOf } from "../volumes/lookup.ts";
+import { type Database, rows } from "../database.ts";
+import { isObjectIn } from "./bucket-overlap.ts";
 import { outOfScope } from "./scope.ts";
+import { findVolume, requireVolume, volumesOf } from "./volumes.ts";
 
 export type Access = "read" | "write";
 
@@ -80,4 +84,47 @@ export function isReadableBy({ grants, endpointId }: Caller): SQL {
     or exists (
       select from release_files f join releases r on r.id = f.release_id
       where f.blob_id = blobs.id and r.endpoint_id = ${endpointId} and ${IS_READABLE}))`;
+}
+
+/** Whether a worker's endpoint serves or allows a version that has this blob, or it is granted a file that has. */
+export async function mayWorkerRead(db: Database, worker: Caller, blobId: string): Promise<boolean> {
+  if ((await db.$count(blobs, and(eq(blobs.id, blobId), isReadableBy(worker)))) > 0) return true;
+  const holders = await rows<{ name: string; allow: string[]; isServed: boolean }>(
+    db,
+    sql`
+      select distinct m.name, e.allow, exists (
+        select from release_versions held join releases r on r.id = held.release_id
+        where held.version_id = v.id and r.endpoint_id = e.id and ${IS_READABLE}) as "isServed"
+      from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
+      join endpoints e on e.id = ${worker.endpointId} and e.account_id = m.account_id
+      where f.blob_id = ${blobId}`,
+  );
+  return holders.some(({ name, allow, isServed }) => isServed || nameMatcher(allow)(name));
+}
+
+export function checkIsUnprotected(
+  { name, isProtected }: Pick<ModelRow, "name" | "isProtected">,
+  refused: string,
+): void {
+  if (!isProtected) return;
+  const hint = `The operator can lift that: warmstart model unprotect ${name}`;
+  throw new WarmstartError("forbidden", `The model "${name}" is protected, so ${refused}.`, hint);
+}
+
+/** Refuses a change to objects in a user's bucket that are the home copies of a protected model. */
+async function checkObjectsAreUnprotected(db: Database, volume: VolumeRow, paths: string[]): Promise<void> {
+  const [held] = await rows<{ name: string; path: string }>(
+    db,
+    sql`
+      select m.name, copies.object->>'path' as path from copies
+      join version_files f on f.blob_id = copies.blob_id join versions v on v.id = f.version_id
+      join models m on m.id = v.model_id and m.home_id = copies.volume_id and m.is_protected
+      where ${await isObjectIn(db, volume, { paths })} and copies.state = 'ready'
+      limit 1`,
+  );
+  if (held)
+    checkIsUnprotected(
+      { name: held.name, isProtected: true },
+      `its file ${JSON.stringify(held.path)} cannot be changed or deleted`,
+    );
 }

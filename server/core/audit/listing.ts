@@ -5,8 +5,7 @@ import { auditLog } from "../../../schema/audit.ts";
 import { accountMeant } from "../accounts/accounts.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { fromNow } from "../database.ts";
-import { mapPage, toPage } from "../pages.ts";
+import { fromNow, mapPage, toPage } from "../database.ts";
 
 /** A model's name finds its tags and versions too, and a place all that is below it. */
 function isAbout(typed: string): SQL | undefined {

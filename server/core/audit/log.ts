@@ -1,7 +1,12 @@
-import { sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
+import { range } from "../../../protocol/batches.ts";
+import { formatPlace } from "../../../protocol/places.ts";
+import type { FileCount } from "../../../protocol/wire/files.ts";
 import { auditLog } from "../../../schema/audit.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, only, rows, transact } from "../database.ts";
 
 export type Action =
   | "account.create"
@@ -64,4 +69,77 @@ export async function forgetOldChanges({ configuration }: Context, db: Database)
     delete from audit_log where id in (
       select id from audit_log where at < ${fromNow(-configuration.policy.auditRetentionMs)}
       order by at limit ${FORGOTTEN_PER_ROUND} for update skip locked)`);
+}
+
+// Files are written by the thousand, so one entry sums up what a key has written to a volume in a minute.
+
+const BATCH_MS = 60_000;
+const ACTION: Action = "files.write";
+/**
+ * Writers to a user's bucket share no lock, and must not queue for the entry's row. One that finds it held adds to
+ * another, of which a minute has this many at most. On other volumes they hold the volume's lock, and make one entry.
+ */
+const MOST_ENTRIES = 32;
+
+/** Counts one or more files, and gives the entry's id. Pass the transaction that makes them visible, if there is one. */
+export async function countWrites(
+  ctx: Context,
+  db: Database,
+  { accountId, keyId, name: keyName }: Caller,
+  volume: VolumeRow,
+  paths: string[],
+): Promise<number> {
+  const minute = Math.floor(ctx.now() / BATCH_MS);
+  const slots = range(0, MOST_ENTRIES).map((slot) => `${keyId} ${volume.id} ${minute} ${slot}`);
+  const subject = formatPlace({ volume: volume.name, path: "" });
+  const [files, first, last] = [paths.length, paths[0], paths.at(-1)];
+  const summed = sql`audit_log.details || jsonb_build_object(
+    'files', (audit_log.details->>'files')::bigint + ${files}::int, 'last', ${last}::text)`;
+  const query = sql`
+    with slots as (select unnest(${arrayOf(slots, "text")}) as slot),
+    added as (
+      update audit_log set details = ${summed} where id = (
+        select id from audit_log where batch = any(array(select slot from slots))
+        limit 1 for no key update skip locked)
+      returning id),
+    begun as (
+      insert into audit_log (account_id, key_id, key_name, action, subject, details, batch)
+      select ${accountId}::uuid, ${keyId}::text, ${keyName}::text, ${ACTION}::text, ${subject}::text,
+        ${asJson({ files, first, last })}, slot
+      from slots where not exists (select from added)
+      order by (select true from audit_log where batch = slot) nulls first, random() limit 1
+      on conflict (batch) where batch is not null do update set details = ${summed}
+      returning id)
+    select id::float8 from added union all select id::float8 from begun`;
+  return only(await rows<{ id: number }>(db, query)).id;
+}
+
+/** Takes back the count of one file, which a user's bucket has then refused. */
+export async function uncountWrite(ctx: Context, entryId: number): Promise<void> {
+  await transact(ctx, async (tx) => {
+    await tx.execute(sql`
+      update audit_log set details = details || jsonb_build_object('files', (details->>'files')::bigint - 1)
+      where id = ${entryId}`);
+    await tx.execute(sql`delete from audit_log where id = ${entryId} and details->>'files' = '0'`);
+  });
+}
+
+/** Gives the entry's id. There is none if only folders' markers go. */
+export async function logDeletion(
+  db: Database,
+  caller: Caller,
+  { name }: VolumeRow,
+  paths: string[],
+  count: FileCount,
+): Promise<number | undefined> {
+  if (count.files === 0) return undefined;
+  const [path = "", another] = paths;
+  const [subject, details] = another === undefined ? [path, count] : ["", { ...count, paths }];
+  const entry = entryFor(caller, "files.delete", formatPlace({ volume: name, path: subject }), details);
+  return only(await db.insert(auditLog).values(entry).returning({ id: auditLog.id })).id;
+}
+
+/** Takes back the entry of a deletion that a user's bucket has then refused. */
+export async function withdrawDeletion(db: Database, entryId: number): Promise<void> {
+  await db.delete(auditLog).where(eq(auditLog.id, entryId));
 }

@@ -11,7 +11,7 @@ import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/refer
 import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact, withRollback } from "../database.ts";
 import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
-import { forgetOldChecks } from "../reporting/checks/check.ts";
+import { forgetOldChecks } from "../reporting/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
 import { forgetOldActivity } from "./activity.ts";
 

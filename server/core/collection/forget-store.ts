@@ -16,6 +16,7 @@ import { stocktakes } from "../../../schema/stocktakes.ts";
 import { stores, type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes } from "../accounts/endpoints.ts";
+import { lockVolume, requireVolume } from "../accounts/volumes.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -28,7 +29,6 @@ import { keepWarm } from "../endpoints/rollouts.ts";
 import { addRecord, placeOf } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
-import { lockVolume, requireVolume } from "../volumes/lookup.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
 
 const MOST_NAMED = 20;

@@ -4,7 +4,7 @@ import { suggest } from "../../../protocol/suggest.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { S3Credentials, S3Location } from "../../stores/s3-location.ts";
-import { toPage } from "../pages.ts";
+import { toPage } from "../database.ts";
 import type { ConfigurationFile } from "./file.ts";
 
 interface DirectoryLocation {

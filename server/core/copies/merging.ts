@@ -3,10 +3,10 @@ import { digestOf } from "../../../protocol/checksums.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { uploadFiles } from "../../../schema/uploads.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Transaction } from "../database.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import {
   activeCopies,
   discardCopies,

@@ -3,7 +3,7 @@ import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksum
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import { mayWorkerRead } from "../accounts/worker-reads.ts";
+import { mayWorkerRead } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";

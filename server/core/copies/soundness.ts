@@ -1,9 +1,9 @@
 import { and, eq, sql } from "drizzle-orm";
 import { copies } from "../../../schema/blobs.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom } from "../volumes/room.ts";
 import { activeCopies, discardCopies, lockBlobs, nowReady, type Placed } from "./copies.ts";
 import { markForCollection } from "./references.ts";

@@ -3,10 +3,10 @@ import { formatSize } from "../../../protocol/quantities.ts";
 import { attachments, type EndpointRow } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
+import { freeName, volumesOf } from "../accounts/volumes.ts";
 import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
-import { freeName, volumesOf } from "../volumes/lookup.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */

@@ -15,7 +15,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { toPage } from "../pages.ts";
+import { toPage } from "../database.ts";
 import { totalsOfAll } from "../volumes/capacity.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
 import { warmthOfAll } from "./warmth.ts";

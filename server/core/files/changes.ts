@@ -10,13 +10,12 @@ import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../.
 import { type FileRow, volumeFiles } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { logDeletion } from "../audit/file-changes.ts";
-import { logChange } from "../audit/log.ts";
+import { lockVolume } from "../accounts/volumes.ts";
+import { logChange, logDeletion } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { releaseBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { checkCondition } from "./conditions.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
 import { noSuchFile } from "./listing.ts";

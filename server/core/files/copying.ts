@@ -1,10 +1,10 @@
 import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { countWrites } from "../audit/file-changes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
+import { countWrites } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { transact } from "../database.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { putFiles, rowsAt } from "./changes.ts";
 import type { ReadableFile } from "./reading.ts";
 import { type CheckedBody, type Destination, putStreamed, writableVolume } from "./streamed.ts";

@@ -10,12 +10,12 @@ import type { BucketUpload, BucketUploadRequest, DeleteRequest, FileCount } from
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites, logDeletion, uncountWrite, withdrawDeletion } from "../audit/file-changes.ts";
+import { countWrites, logDeletion, uncountWrite, withdrawDeletion } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { missingParts, wholeParts } from "../copies/parts.ts";
 import { signingAt } from "../copies/signing.ts";
-import { requestsToWrite } from "../memory/usage-counts.ts";
+import { requestsToWrite } from "../memory/tally.ts";
 import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { checkCondition } from "./conditions.ts";

@@ -4,7 +4,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { openWith, sealWith, secretsOf } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { hashOf, OPERATOR } from "../keys/keys.ts";
+import { hashOf, OPERATOR } from "../keys/authentication.ts";
 
 /** What a link was made for: one write of one file, for as long as a key works. */
 export interface LinkTerms extends Pick<VolumeFile, "path" | "etag" | "modifiedAt"> {

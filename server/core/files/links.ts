@@ -8,7 +8,7 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only } from "../database.ts";
-import { currentCaller } from "../keys/keys.ts";
+import { currentCaller } from "../keys/authentication.ts";
 import { linkUrl, readLink } from "./link-urls.ts";
 import { locateFiles, type ReadableFile, readableOn } from "./reading.ts";
 

@@ -13,8 +13,7 @@ import type { Listing } from "../../stores/objects.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, rows } from "../database.ts";
-import { mapPage } from "../pages.ts";
+import { arrayOf, mapPage, rows } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { walk } from "./walk.ts";
 

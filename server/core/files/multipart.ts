@@ -17,6 +17,7 @@ import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/objects.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -24,7 +25,6 @@ import { type Database, only, type Transaction, transact } from "../database.ts"
 import { storeNamed } from "../stores.ts";
 import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { contentTypeOf } from "./listing.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";

@@ -8,6 +8,7 @@ import type { ChangeCheck } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
+import { type FileSelection, isObjectIn, pathOn } from "../accounts/bucket-overlap.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -15,7 +16,6 @@ import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from 
 import { checkExternalCopies } from "../copies/objects.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { type FileSelection, isObjectIn, pathOn } from "../volumes/overlap.ts";
 
 /** The releases that read the row in `copies` as their home copy. */
 const RELEASES_OF_COPY = sql`

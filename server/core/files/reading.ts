@@ -12,7 +12,7 @@ import { activeCopies, type Placed } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
 import { signingAt, sourceOf } from "../copies/signing.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
-import { plannedRead } from "../memory/usage-counts.ts";
+import { plannedRead } from "../memory/tally.ts";
 import { linkUrl } from "./link-urls.ts";
 import { type Found, filesAt, noSuchFile } from "./listing.ts";
 

@@ -6,8 +6,7 @@ import type { Page } from "../../../protocol/wire/common.ts";
 import type { Listing } from "../../stores/objects.ts";
 import { pathOfEntry } from "../../stores/objects.ts";
 import type { Database } from "../database.ts";
-import { rows } from "../database.ts";
-import { toPage } from "../pages.ts";
+import { rows, toPage } from "../database.ts";
 
 const LAST_CODE_POINT = 0x10ffff;
 const SURROGATES = { first: 0xd800, after: 0xe000 };

@@ -7,7 +7,8 @@ import type { OpenWrite, WriteCommit, WriteRequest } from "../../../protocol/wir
 import { blobs } from "../../../schema/blobs.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites } from "../audit/file-changes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
+import { countWrites } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
@@ -16,7 +17,6 @@ import { addLocalFiles, checkPaths } from "../uploads/manifest.ts";
 import { closeUpload, touchUpload } from "../uploads/open.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addHeldFiles } from "../uploads/snapshot.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { prepareRoom } from "../volumes/room.ts";
 import { checkWritable, putFiles, rowsAt } from "./changes.ts";
 import { contentTypeOf } from "./listing.ts";

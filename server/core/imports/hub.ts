@@ -11,8 +11,7 @@ import type { ByteStream } from "../../stores/store.ts";
 import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
-import type { Context } from "../context.ts";
-import type { WebReply } from "../web.ts";
+import type { Context, WebReply } from "../context.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
 
 export interface HubFile {

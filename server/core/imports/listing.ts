@@ -3,13 +3,13 @@ import { sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import { type BlobRow, blobs } from "../../../schema/blobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { arrayOf, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import type { HubFile } from "./hub.ts";
 

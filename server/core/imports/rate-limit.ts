@@ -5,8 +5,7 @@
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { clamp } from "../../../protocol/quantities.ts";
-import type { Context } from "../context.ts";
-import type { WebReply } from "../web.ts";
+import type { Context, WebReply } from "../context.ts";
 
 /** The Hub counts calls to its API apart from requests for files. */
 export type RequestKind = "api" | "resolvers";

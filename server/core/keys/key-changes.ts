@@ -11,8 +11,8 @@ import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
+import { currentCaller, OPERATOR } from "./authentication.ts";
 import { describeKeys, IS_ACTIVE } from "./key-listing.ts";
-import { currentCaller, OPERATOR } from "./keys.ts";
 
 /** A key's id, or a name that only one working key has. */
 export interface KeyAddress {

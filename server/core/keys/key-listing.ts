@@ -7,11 +7,11 @@ import { endpoints } from "../../../schema/endpoints.ts";
 import { keys } from "../../../schema/keys.ts";
 import { accountMeant } from "../accounts/accounts.ts";
 import type { Access } from "../accounts/grants.ts";
+import { volumesOf } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { toPage } from "../pages.ts";
-import { volumesOf } from "../volumes/lookup.ts";
+import { toPage } from "../database.ts";
 
 const STATE = sql<Key["state"]>`
   case when ${keys.revokedAt} is not null then 'revoked' when ${keys.expiresAt} <= now() then 'expired' else 'active' end`;

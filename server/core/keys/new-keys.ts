@@ -16,8 +16,8 @@ import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow, only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
+import { currentCaller, hashOf } from "./authentication.ts";
 import { describeKeys } from "./key-listing.ts";
-import { currentCaller, hashOf } from "./keys.ts";
 
 function checkFitsRole({ role, endpoint, scope, read = [], write = [] }: KeyRequest): void {
   if ((role === "worker") !== (endpoint !== undefined)) {

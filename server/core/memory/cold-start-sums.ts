@@ -1,5 +1,5 @@
 import { sum } from "../../../protocol/quantities.ts";
-import type { PullReport } from "../../../protocol/wire/monitoring.ts";
+import type { PullReport, Span } from "../../../protocol/wire/monitoring.ts";
 
 export const SOURCES = ["disk", "network", "global", "external"] as const;
 
@@ -62,3 +62,14 @@ export function percentile(durations: Durations, share: number): number | undefi
   }
   return undefined;
 }
+
+/**
+ * Each span has rows of its own, one a step. So an endpoint has under 200 rows for each region and release, however
+ * many workers report, and a chart reads only the rows that it draws.
+ */
+export const SPANS: Record<Span, { stepSeconds: number; steps: number }> = {
+  "1h": { stepSeconds: 60, steps: 60 },
+  "24h": { stepSeconds: 1800, steps: 48 },
+  "7d": { stepSeconds: 3 * 3600, steps: 56 },
+  "30d": { stepSeconds: 86_400, steps: 30 },
+};

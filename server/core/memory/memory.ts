@@ -1,9 +1,7 @@
 import type { Bucket } from "../../stores/bucket.ts";
 import type { AccessKey, Caller } from "../caller.ts";
-import type { Allowance } from "./allowance.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
-import { Traffic } from "./traffic.ts";
 
 /** What a process holds between requests. All of it may be lost. */
 export interface Memory {
@@ -46,4 +44,47 @@ export function createMemory(): Memory {
     tally: new Tally(),
     traffic: new Traffic(),
   };
+}
+
+/** A token bucket. It counts what has been used, so a new one is full whatever the rate. */
+export class Allowance {
+  #used = 0;
+  #seenAt = 0;
+
+  /** Takes one request's share and gives 0, or takes nothing and gives the milliseconds until there is one. */
+  take(now: number, perSecond: number, burstMs: number): number {
+    const burst = (perSecond * burstMs) / 1000;
+    // Neither a clock that is set back nor a limit that is lowered may lock the key out for long.
+    const regained = (Math.max(0, now - this.#seenAt) * perSecond) / 1000;
+    this.#used = Math.max(0, Math.min(this.#used, burst) - regained);
+    this.#seenAt = now;
+    const lacking = this.#used + 1 - burst;
+    if (lacking > 0) return (lacking * 1000) / perSecond;
+    this.#used += 1;
+    return 0;
+  }
+}
+
+/** Upper bounds, in seconds. A resolve takes a few milliseconds beside its database, and more in a burst. */
+const RESOLVE_BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
+
+export type Surface = "api" | "s3" | "hub" | "runpod" | "store" | "other";
+
+/** What this process has answered since it started. */
+export class Traffic {
+  /** By surface, then by status. */
+  readonly requests = new Map<Surface, Map<number, number>>();
+  /** `within` counts those that took no longer than each of the bounds. */
+  readonly resolves = { count: 0, seconds: 0, within: RESOLVE_BOUNDS.map((bound) => ({ bound, count: 0 })) };
+
+  answered(surface: Surface, status: number): void {
+    const counts = this.requests.get(surface) ?? new Map<number, number>();
+    this.requests.set(surface, counts.set(status, (counts.get(status) ?? 0) + 1));
+  }
+
+  resolved(seconds: number): void {
+    this.resolves.count++;
+    this.resolves.seconds += seconds;
+    for (const bucket of this.resolves.within) if (seconds <= bucket.bound) bucket.count++;
+  }
 }

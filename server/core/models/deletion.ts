@@ -4,6 +4,7 @@ import { type ModelSubject, shortVersion } from "../../../protocol/names.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { checkIsUnprotected } from "../accounts/grants.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -13,7 +14,6 @@ import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
-import { checkIsUnprotected } from "./protection.ts";
 
 function inUse(ref: string, reason: string): WarmstartError {
   return new WarmstartError(

@@ -8,8 +8,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import { weightIndexes } from "../../../schema/weights.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, only } from "../database.ts";
-import { toPage } from "../pages.ts";
+import { type Database, only, toPage } from "../database.ts";
 import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 import { publishesOf } from "./publish-history.ts";
 

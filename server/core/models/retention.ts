@@ -4,6 +4,7 @@ import { checkModelName } from "../../../protocol/names.ts";
 import type { ModelChange, Retention } from "../../../protocol/wire/models.ts";
 import { type ModelRow, models, tags } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { checkIsUnprotected } from "../accounts/grants.ts";
 import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -14,7 +15,6 @@ import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
 import { needsOf } from "./needs.ts";
-import { checkIsUnprotected } from "./protection.ts";
 
 export interface Expired {
   tags: string[];

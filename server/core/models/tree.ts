@@ -12,10 +12,9 @@ import { currentReleases } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
-import { arrayOf, type Database, rows } from "../database.ts";
+import { arrayOf, type Database, rows, toPage } from "../database.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { folderIn } from "../files/walk.ts";
-import { toPage } from "../pages.ts";
 import { filesInVersion, listVersion, modelStarting, routeFile, visibleModels } from "./as-files.ts";
 import { openWithTimes } from "./tag-times.ts";
 

@@ -10,8 +10,7 @@ import type { Home } from "../copies/routing.ts";
 import { cacheFor, homeOutOfReach, orderSources } from "../copies/routing.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import type { Counted } from "../memory/tally.ts";
-import { readKey } from "../memory/tally.ts";
-import { addUse, plannedRead } from "../memory/usage-counts.ts";
+import { addUse, plannedRead, readKey } from "../memory/tally.ts";
 import type { FileList, ListedCopy, ListedFile } from "./files.ts";
 
 /** A network volume that a miss may fill. */

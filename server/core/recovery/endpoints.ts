@@ -6,13 +6,13 @@ import type { EndpointEntry, ReleaseState } from "../../../protocol/records.ts";
 import type { Finding } from "../../../protocol/wire/upkeep.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
+import { volumesOf } from "../accounts/volumes.ts";
 import { only, type Transaction } from "../database.ts";
 import { setAttachments } from "../endpoints/attach.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { holdContents, pinFiles } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { withoutRecords } from "../records/changes.ts";
-import { volumesOf } from "../volumes/lookup.ts";
 import { type Recorded, supersedes, valuesFor } from "./state.ts";
 import type { Replay } from "./versions.ts";
 

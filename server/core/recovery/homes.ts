@@ -13,6 +13,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import { weightIndexes } from "../../../schema/weights.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
+import { freeName, volumesOf } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, discardCopies, findCopies, indexChunks, nowReady, objectKey } from "../copies/copies.ts";
 import type { BlobSums } from "../copies/merging.ts";
@@ -20,7 +21,6 @@ import { adoptCopy } from "../copies/merging.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, only } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { freeName, volumesOf } from "../volumes/lookup.ts";
 
 /** The keys of each store's copies. A store that cannot be listed from here has no entry. */
 export type Holdings = ReadonlyMap<string, ReadonlySet<string>>;

@@ -19,7 +19,7 @@ import { resetTagTimes } from "../models/tag-times.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/outbox.ts";
 import { writeRecords } from "../records/writing.ts";
-import { checkTables } from "../reporting/checks/tables.ts";
+import { checkTables } from "../reporting/check-tables.ts";
 import { recoverFiles } from "./files.ts";
 import type { Entry } from "./history.ts";
 import { type BadRecord, historiesIn, readRecords } from "./history.ts";

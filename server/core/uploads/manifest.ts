@@ -9,11 +9,11 @@ import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts"
 import { blobs } from "../../../schema/blobs.ts";
 import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { isReadableBy } from "../accounts/grants.ts";
+import { lockVolume, volumeById } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
-import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { dropReplaced } from "./inheritance.ts";
 import { checkTakesUploads, touchUpload } from "./open.ts";

@@ -10,6 +10,7 @@ import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
+import { requireVolume } from "../accounts/volumes.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
@@ -17,7 +18,6 @@ import { markForCollection, releaseBlobs } from "../copies/references.ts";
 import { type Database, fromNow, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
-import { requireVolume } from "../volumes/lookup.ts";
 import { inheritFiles } from "./inheritance.ts";
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {

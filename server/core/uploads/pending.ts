@@ -7,11 +7,11 @@ import type { Pending } from "../../../protocol/wire/publishes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
+import { lockVolume, volumeById } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
-import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { touchUpload } from "./open.ts";
 

@@ -9,6 +9,7 @@ import type { HeldFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
@@ -16,7 +17,6 @@ import type { Transaction } from "../database.ts";
 import { arrayOf, transact } from "../database.ts";
 import { rowsAt } from "../files/changes.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
 import { touchUpload } from "./open.ts";
 

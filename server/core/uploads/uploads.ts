@@ -4,6 +4,7 @@ import { partOf } from "../../../protocol/checksums.ts";
 import type { Upload, Uploads } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, type Placed, submitForCheck } from "../copies/copies.ts";
@@ -11,7 +12,6 @@ import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload } fro
 import { signingAt } from "../copies/signing.ts";
 import { transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import { checkTakesUploads, touchUpload } from "./open.ts";
 

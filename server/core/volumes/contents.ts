@@ -2,11 +2,11 @@ import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { rows } from "../database.ts";
 import { totalsOf } from "./capacity.ts";
-import { requireVolume } from "./lookup.ts";
 
 const MOST_MODELS = 100;
 

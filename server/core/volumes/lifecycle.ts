@@ -11,6 +11,7 @@ import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
+import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import { storeFor } from "../configuration/configuration.ts";
@@ -22,7 +23,6 @@ import type { Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
-import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "./lookup.ts";
 
 function audit(
   tx: Transaction,

@@ -5,14 +5,13 @@ import type { Volume } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
+import { ownedBy, requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { only, rows } from "../database.ts";
+import { only, rows, toPage } from "../database.ts";
 import { IS_LISTED } from "../models/lookup.ts";
-import { toPage } from "../pages.ts";
 import { totalOf } from "./capacity.ts";
-import { ownedBy, requireVolume } from "./lookup.ts";
 
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {
   const { id, name, label, kind, size, bucket, createdAt } = volume;

@@ -2,6 +2,7 @@ import { and, eq } from "drizzle-orm";
 import { reads } from "../../../schema/activity.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { versionFiles } from "../../../schema/models.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";
 import { activeCopies, isDamagedOn, lockBlobs, readyCopies } from "../copies/copies.ts";
@@ -10,7 +11,6 @@ import { only } from "../database.ts";
 import type { VerifiedBlobs } from "./evictable.ts";
 import { evict, victimsOn } from "./evictable.ts";
 import { heatOf } from "./heat.ts";
-import { lockVolume } from "./lookup.ts";
 import { isPinned } from "./pins.ts";
 
 /** Takes the space for a replica, by eviction if need be, and adds its row. Otherwise it says why not. */

@@ -1,14 +1,16 @@
 import { crc32 } from "node:zlib";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { checkSecret, joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
+import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
+import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
+import { jsonLog, logLevelIn } from "../../core/log.ts";
 import { createMemory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
-import { jsonLog, logLevelIn } from "../log.ts";
-import { type Connected, connectPostgres } from "../postgres.ts";
-import type { Bindings } from "./bindings.ts";
-import { openStores } from "./stores.ts";
+import { S3Store } from "../../stores/s3.ts";
+import type { Store } from "../../stores/store.ts";
+import { type Connected, connectPostgres } from "../postgres/connect.ts";
 import { edgeTransport } from "./transport.ts";
 
 /** The part of a context that can outlive a request, since it holds no connection. */
@@ -71,4 +73,51 @@ export class Contexts {
     }
     return { ctx, close };
   }
+}
+
+/** A message only wakes a runner. Those that are sent for a backlog are numbered. */
+export type Message = "wake" | number;
+
+/** What wrangler.toml and the Worker's secrets provide. Other secrets can be named in the configuration. */
+export interface Bindings extends Record<string, unknown> {
+  HYPERDRIVE: { connectionString: string };
+  JOBS: { send(message: Message, options?: { delaySeconds: number }): Promise<unknown> };
+  /** Connects straight to this Postgres, in place of Hyperdrive. */
+  DATABASE_URL?: string;
+  WARMSTART_CONFIG?: string;
+  WARMSTART_SECRET?: string;
+  WARMSTART_OLD_SECRET?: string;
+  WARMSTART_ADMIN_KEY?: string;
+  WARMSTART_METRICS_KEY?: string;
+  WARMSTART_LOG_LEVEL?: string;
+}
+
+export interface Invocation {
+  waitUntil(work: Promise<unknown>): void;
+}
+
+export function openStores({ stores }: Configuration): Map<string, Store> {
+  return new Map([...stores].map(([name, settings]) => [name, openStore(settings)]));
+}
+
+/** Refuses a store that the edge runtime cannot use. */
+function openStore({ name, type, location }: StoreSettings): Store {
+  if (type !== "s3")
+    throw misconfigured(
+      `stores.${name} is a directory, and the edge runtime has none.`,
+      "Use S3 stores, or run `warmstart serve`.",
+    );
+  const { credentials, endpointUrl } = location;
+  if (credentials === "default")
+    throw misconfigured(
+      `stores.${name} has credentials = "default", and the edge runtime has no role, profile or token file.`,
+      "Give it access_key_id and secret_access_key, or run `warmstart serve`.",
+    );
+  const reason = endpointUrl && edgeTransport.whyUnreachable?.(new URL(endpointUrl));
+  if (reason)
+    throw misconfigured(
+      `stores.${name}.endpoint_url cannot be used: ${reason}.`,
+      "Give the store a name in DNS, and use that.",
+    );
+  return new S3Store(name, { ...location, credentials }, edgeTransport);
 }

@@ -6,8 +6,7 @@ import type { Budget } from "../../../workers/runner/step.ts";
 import { claimWakeups, noteArrival } from "../../../workers/runner/wakeups.ts";
 import type { Context } from "../../core/context.ts";
 import { flushTally } from "../../core/reporting/flush.ts";
-import type { Bindings, Message } from "./bindings.ts";
-import type { Contexts } from "./context.ts";
+import type { Bindings, Contexts, Message } from "./context.ts";
 
 /** An invocation hands over to a fresh one after this long, to stay inside its CPU time and subrequests. */
 const INVOCATION_MS = 15_000;

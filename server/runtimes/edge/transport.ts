@@ -1,18 +1,28 @@
 import { isIpAddress } from "../../stores/s3-location.ts";
 import type { S3Transport } from "../../stores/s3-transport.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import { LargeReads } from "./large-reads.ts";
-import { readOverSocket } from "./socket-read.ts";
 
 /** The edge runtime sends a Content-Length for no other kind of stream. */
 declare const FixedLengthStream: new (length: number) => TransformStream<Uint8Array, Uint8Array>;
 
+/** The edge runtime's own addition to a stream's reader. */
+interface FillingReader extends ReadableStreamBYOBReader {
+  readAtLeast(bytes: number, into: Uint8Array): Promise<{ value?: Uint8Array }>;
+}
+
+const PIECE_BYTES = 256 * 1024;
+
+/** Left to itself the edge runtime hands over 4 KiB at a time, and the calls cost more than the bytes. */
 export async function* inLargePieces(body: ReadableStream<Uint8Array>): ByteStream {
-  const reader = new LargeReads(body);
+  const reader = body.getReader({ mode: "byob" }) as FillingReader;
   try {
-    for (let piece = await reader.next(); piece; piece = await reader.next()) yield piece;
+    while (true) {
+      const { value } = await reader.readAtLeast(PIECE_BYTES, new Uint8Array(PIECE_BYTES));
+      if (!value?.length) return;
+      yield value;
+    }
   } finally {
-    await reader.cancel();
+    await reader.cancel().catch(() => {});
   }
 }
 
@@ -36,7 +46,6 @@ export const edgeTransport: S3Transport = {
     const response = await fetch(url, { method: "PUT", headers, body: readable, redirect: "manual", signal });
     return { status: response.status, etag: response.headers.get("etag") ?? undefined, text: await response.text() };
   },
-  read: readOverSocket,
   whyUnreachable: (url) =>
     isIpAddress(url) && !LOOPBACK.test(url.hostname) ? "the edge runtime cannot fetch from an IP address" : undefined,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),
@@ -51,3 +60,4 @@ export function withLength(response: Response): { response: Response; sent?: Pro
   const init = { status: response.status, headers: response.headers, encodeBody: "manual" };
   return { response: new Response(readable, init), sent: response.body.pipeTo(writable).catch(() => {}) };
 }
+

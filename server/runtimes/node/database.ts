@@ -7,7 +7,7 @@ import type { PostgresJsDatabase } from "drizzle-orm/postgres-js";
 import { migrate } from "drizzle-orm/postgres-js/migrator";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { Database } from "../../core/database.ts";
-import { type Connected, connectPostgres } from "../postgres.ts";
+import { type Connected, connectPostgres } from "../postgres/connect.ts";
 import { lockDataFolder } from "./data-folder.ts";
 
 const POOL_CONNECTIONS = 10;

@@ -10,19 +10,16 @@ import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/
 import { joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, withRollback } from "../../core/database.ts";
-import { adviseOnDatabase } from "../../core/reporting/doctor/advice.ts";
-import { examineDatabase } from "../../core/reporting/doctor/database.ts";
-import { examineInstallation } from "../../core/reporting/doctor/installation.ts";
-import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor/trials.ts";
+import { logLevelIn } from "../../core/log.ts";
+import { examineDatabase, examineInstallation } from "../../core/reporting/doctor.ts";
+import { adviseOnDatabase } from "../../core/reporting/doctor-advice.ts";
+import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor-trials.ts";
 import { storeMarker } from "../../core/stores.ts";
-import { logLevelIn } from "../log.ts";
-import type { Connected } from "../postgres.ts";
-import { loadConfiguration } from "./configuration.ts";
-import { nodeContext } from "./context.ts";
+import type { Connected } from "../postgres/connect.ts";
+import { loadConfiguration, nodeContext, openStores } from "./context.ts";
 import { keptSecret } from "./data-folder.ts";
 import { openAsItIs } from "./database.ts";
 import type { StartOptions } from "./start.ts";
-import { openStores } from "./stores.ts";
 
 type Options = Pick<StartOptions, "environment" | "data" | "config">;
 

@@ -1,5 +1,5 @@
 import type { Writable } from "node:stream";
-import { logLine } from "../log.ts";
+import { logLine } from "../../core/log.ts";
 
 /** About four seconds of lines at the highest rate of resolves. */
 const MOST_UNREAD_BYTES = 4 * 2 ** 20;

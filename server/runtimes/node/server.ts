@@ -1,14 +1,14 @@
 import { once } from "node:events";
-import { createServer, type Server } from "node:http";
-import type { AddressInfo } from "node:net";
+import { createServer, type Server, STATUS_CODES } from "node:http";
+import type { AddressInfo, Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import { getRequestListener } from "@hono/node-server";
 import { createApp } from "../../../functions/app.ts";
-import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
 import type { Context } from "../../core/context.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { Drain } from "./drain.ts";
-import { refuseUnreadable } from "./unreadable.ts";
 
 /** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
 const KEEP_ALIVE_MS = 75_000;
@@ -61,4 +61,28 @@ function urlOf(server: Server): string {
   const { address, port } = server.address() as AddressInfo;
   const host = ["0.0.0.0", "::"].includes(address) ? "127.0.0.1" : address;
   return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
+}
+
+/** Long enough for the client to read the answer. Closing with bytes unread would reset the connection under it. */
+const LINGER_MS = 1000;
+
+/** Answers what Node's parser gives up on. Left to itself, Node sends a status and no reason. */
+export function refuseUnreadable(error: Error, socket: Duplex): void {
+  if (socket.writableEnded) return;
+  const code = codeOf(error) ?? "";
+  // A reply may be half sent, and nothing can be put inside that.
+  const isReplying = (socket as Socket & { _httpMessage?: { headersSent: boolean } })._httpMessage?.headersSent;
+  if (!code.startsWith("HPE_") || !socket.writable || isReplying) return void socket.destroy();
+  const problem = (
+    code === "HPE_HEADER_OVERFLOW"
+      ? new WarmstartError(
+          "headers_too_large",
+          `A request's address and headers hold ${MAX_REQUEST_HEADER_BYTES / 1024} KiB at most.`,
+        )
+      : new WarmstartError("invalid", `The request is not well-formed HTTP (${code}).`)
+  ).toProblem();
+  const body = JSON.stringify(problem);
+  const head = ["content-type: application/problem+json", `content-length: ${body.length}`, "connection: close"];
+  socket.end([`HTTP/1.1 ${problem.status} ${STATUS_CODES[problem.status]}`, ...head, "", body].join("\r\n"));
+  setTimeout(() => socket.destroy(), LINGER_MS).unref();
 }

@@ -7,17 +7,15 @@ import { joinInstallation } from "../../core/accounts/installation.ts";
 import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
 import type { Log } from "../../core/log.ts";
+import { jsonLog, logLevelIn } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { storeMarker } from "../../core/stores.ts";
-import { jsonLog, logLevelIn } from "../log.ts";
-import { loadConfiguration } from "./configuration.ts";
-import { nodeContext } from "./context.ts";
+import { loadConfiguration, nodeContext, openStores } from "./context.ts";
 import { SECRET_FILES, secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { stderrWriter } from "./log-writer.ts";
 import { type Serving, serve } from "./server.ts";
 import { StoreWatch } from "./store-watch.ts";
-import { openStores } from "./stores.ts";
 
 export interface StartOptions {
   environment: NodeJS.ProcessEnv;

@@ -1,7 +1,10 @@
+import { lookup } from "node:dns";
 import { type LookupFunction, setDefaultAutoSelectFamilyAttemptTimeout } from "node:net";
 import type { Readable } from "node:stream";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { Requester } from "../../../protocol/net/requester.ts";
+import { addressRefused, isPublicAddress } from "../../core/accounts/addresses.ts";
+import type { WebGet } from "../../core/context.ts";
 import type { S3Transport } from "../../stores/s3-transport.ts";
 import { RangeStream } from "./range-stream.ts";
 
@@ -14,7 +17,7 @@ setDefaultAutoSelectFamilyAttemptTimeout(1000);
 
 /** Enough that no call queues behind another. */
 const AGENT = { keepAlive: true, maxSockets: 256 };
-/** The store's own watchdog fires first. */
+/** How long a connection may be silent. For a store, its own watchdog fires first. */
 const SILENCE_MS = 60_000;
 
 /** Bytes go around the SDK, whose new buffer for every read would cost a fill more than all its other work. */
@@ -40,3 +43,29 @@ export function nodeTransport(lookup?: LookupFunction): S3Transport {
     },
   };
 }
+
+/** How imports reach the Hub. Unlike the stores, it is reached through the environment's proxy. */
+export function nodeWebGet(lookup: LookupFunction | undefined): WebGet {
+  const [trusted, guarded] = [new Requester(), new Requester({ lookup })];
+  return async (url, headers, isGuarded) => {
+    const response = await (isGuarded ? guarded : trusted).open(url, headers, SILENCE_MS);
+    return {
+      status: response.statusCode ?? 0,
+      headers: response.headers,
+      body: response,
+      discard: () => response.destroy(),
+    };
+  };
+}
+
+/** Resolves a name for a connection, and refuses it unless all its addresses are public. So the check is of the very address used. */
+export const publicLookup: LookupFunction = (hostname, options, done) => {
+  lookup(hostname, { ...options, all: true }, (error, found) => {
+    const [first] = found ?? [];
+    if (error || !first) return done(error, "");
+    if (!found.every(({ address }) => isPublicAddress(address))) {
+      return done(addressRefused(hostname, "it resolves to an address that is not public"), "");
+    }
+    return options.all ? done(null, found) : done(null, first.address, first.family);
+  });
+};

@@ -1,7 +1,7 @@
 // What to do about each way in which a check throws. The first cause whose pattern fits is taken.
 
-import { NEEDS_VIRTUAL_HOST, type S3Location } from "../../../stores/s3-location.ts";
-import type { StoreSettings } from "../../configuration/configuration.ts";
+import { NEEDS_VIRTUAL_HOST, type S3Location } from "../../stores/s3-location.ts";
+import type { StoreSettings } from "../configuration/configuration.ts";
 
 type Cause = [pattern: RegExp, fix: string];
 

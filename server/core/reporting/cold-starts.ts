@@ -1,14 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
-import { range } from "../../../../protocol/batches.ts";
-import type { ColdStartFigures, ColdStartQuery, ColdStarts } from "../../../../protocol/wire/monitoring.ts";
-import { requireEndpoint } from "../../accounts/endpoints.ts";
-import type { Caller } from "../../caller.ts";
-import { requireRegion } from "../../configuration/configuration.ts";
-import type { Context } from "../../context.ts";
-import { type Database, only, rows } from "../../database.ts";
-import { noSums, percentile, type Sums } from "../../memory/cold-start-sums.ts";
-import { flushTally } from "../flush.ts";
-import { SPANS } from "./spans.ts";
+import { range } from "../../../protocol/batches.ts";
+import type { ColdStartFigures, ColdStartQuery, ColdStarts, PullReport } from "../../../protocol/wire/monitoring.ts";
+import { requireEndpoint } from "../accounts/endpoints.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
+import { findRegion, requireRegion } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { type Database, only, rows } from "../database.ts";
+import { noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
+import { flushTally } from "./flush.ts";
 
 /** Of endpoints, of releases and of regions. It is also room for every step of a span. */
 const MOST_GROUPS = 200;
@@ -87,4 +86,12 @@ export async function showColdStarts(ctx: Context, { accountId }: Caller, query:
     releases: by("release").map((group) => ({ release: group.name, ...figuresOf(group) })),
     regions: by("region").map((group) => ({ region: group.name || undefined, ...figuresOf(group) })),
   };
+}
+
+/** Counts a pull. For a worker key that takes no statement: the next flush writes it, with all the others. */
+export async function acceptReport(ctx: Context, caller: Caller, name: string, report: PullReport): Promise<void> {
+  if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
+  const endpointId = caller.endpointId ?? (await requireEndpoint(ctx.db, caller.accountId, name)).id;
+  const region = findRegion(ctx.configuration.regions, report.region ?? "")?.name ?? "";
+  ctx.memory.tally.reported({ endpointId, release: report.release, region }, report);
 }

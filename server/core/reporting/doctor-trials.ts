@@ -3,23 +3,23 @@
 
 import { randomBytes, randomUUID } from "node:crypto";
 import { and, eq, gt } from "drizzle-orm";
-import type { ByteRange } from "../../../../protocol/checksums.ts";
-import { CHECK_MS, Checklist, ok, type Verdict } from "../../../../protocol/diagnoses.ts";
-import { WarmstartError } from "../../../../protocol/errors.ts";
-import { isUuid } from "../../../../protocol/places.ts";
-import { suggest } from "../../../../protocol/suggest.ts";
-import { within } from "../../../../protocol/waiting.ts";
-import type { Trial, TrialEnd } from "../../../../protocol/wire/upkeep.ts";
-import { strays } from "../../../../schema/records.ts";
-import { stores } from "../../../../schema/volumes.ts";
-import type { DeletedObjects } from "../../../stores/s3-versions.ts";
-import { type ByteStream, type Store, textOf, type UploadRef } from "../../../stores/store.ts";
-import type { StoreSettings } from "../../configuration/configuration.ts";
-import type { Context } from "../../context.ts";
-import { OBJECT_FOLDER } from "../../copies/copies.ts";
-import { type Database, fromNow } from "../../database.ts";
-import { SEEN_LATELY_MS } from "../../stores.ts";
-import { adviseOnStore } from "./advice.ts";
+import type { ByteRange } from "../../../protocol/checksums.ts";
+import { CHECK_MS, Checklist, ok, type Verdict } from "../../../protocol/diagnoses.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { isUuid } from "../../../protocol/places.ts";
+import { suggest } from "../../../protocol/suggest.ts";
+import { within } from "../../../protocol/waiting.ts";
+import type { Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
+import { strays } from "../../../schema/records.ts";
+import { stores } from "../../../schema/volumes.ts";
+import type { DeletedObjects } from "../../stores/s3-versions.ts";
+import { type ByteStream, type Store, textOf, type UploadRef } from "../../stores/store.ts";
+import type { StoreSettings } from "../configuration/configuration.ts";
+import type { Context } from "../context.ts";
+import { OBJECT_FOLDER } from "../copies/copies.ts";
+import { type Database, fromNow } from "../database.ts";
+import { SEEN_LATELY_MS } from "../stores.ts";
+import { adviseOnStore } from "./doctor-advice.ts";
 
 /** It has no database when that is what is broken. */
 export type TrialContext = Pick<Context, "configuration" | "stores" | "now"> & { db?: Database };

@@ -1,14 +1,10 @@
-import { messageOf } from "../../../../protocol/errors.ts";
-import { within } from "../../../../protocol/waiting.ts";
-import { requireRole } from "../../caller.ts";
-import type { Context } from "../../context.ts";
-import { authenticate, hashOf } from "../../keys/keys.ts";
-import type { Traffic } from "../../memory/traffic.ts";
-import type { Metric } from "./exposition.ts";
-import { jobMetrics } from "./job-metrics.ts";
-import { pullMetrics } from "./pull-metrics.ts";
-import { storeMetrics, volumeMetrics } from "./storage-metrics.ts";
-import { useMetrics } from "./use-metrics.ts";
+import { messageOf } from "../../../protocol/errors.ts";
+import { within } from "../../../protocol/waiting.ts";
+import { requireRole } from "../caller.ts";
+import type { Context } from "../context.ts";
+import { authenticate, hashOf } from "../keys/authentication.ts";
+import type { Traffic } from "../memory/memory.ts";
+import { jobMetrics, pullMetrics, storeMetrics, useMetrics, volumeMetrics } from "./installation-metrics.ts";
 
 /** Less than the 10 seconds that Prometheus waits, so that a database which hangs is reported as down. */
 const DATABASE_MS = 8000;
@@ -59,4 +55,40 @@ function processMetrics({ requests, resolves }: Traffic): Metric[] {
       ],
     },
   ];
+}
+
+// Prometheus's text format. Its client libraries for JavaScript need Node.
+
+export interface Sample {
+  /** Follows the name, for the parts of a histogram. */
+  suffix?: string;
+  labels?: Record<string, string>;
+  value: number;
+}
+
+export interface Metric {
+  name: string;
+  type: "counter" | "gauge" | "histogram";
+  help: string;
+  samples: Sample[];
+}
+
+export const EXPOSITION_TYPE = "text/plain; version=0.0.4; charset=utf-8";
+
+function escaped(text: string): string {
+  return text.replace(/[\\"]/g, "\\$&").replaceAll("\n", "\\n");
+}
+
+function lineOf(name: string, { suffix = "", labels = {}, value }: Sample): string {
+  const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escaped(text)}"`);
+  return `${name}${suffix}${pairs.length > 0 ? `{${pairs.join(",")}}` : ""} ${value}\n`;
+}
+
+export function toExposition(metrics: Metric[]): string {
+  return metrics
+    .flatMap(({ name, type, help, samples }) => [
+      `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`,
+      ...samples.map((sample) => lineOf(name, sample)),
+    ])
+    .join("");
 }

@@ -1,9 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
-import type { Finding } from "../../../../protocol/wire/upkeep.ts";
-import { ACTIVE_STATES } from "../../../../schema/blobs.ts";
-import { IS_READABLE } from "../../../../schema/endpoints.ts";
-import { IS_REFERENCED } from "../../copies/references.ts";
-import { type Database, rows } from "../../database.ts";
+import type { Finding } from "../../../protocol/wire/upkeep.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
+import { IS_REFERENCED } from "../copies/references.ts";
+import { type Database, rows } from "../database.ts";
 
 /** Of each kind. One cause can break a million rows. */
 export const MOST_FINDINGS = 100;

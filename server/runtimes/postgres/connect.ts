@@ -3,11 +3,11 @@
 // Nothing relies on a session's state, so a pooler may give each transaction another connection.
 
 import postgres from "postgres";
-import { codeOf } from "../../protocol/errors.ts";
-import type { Database } from "../core/database.ts";
-import type { Variables } from "./postgres/parameters.ts";
-import { databaseOn, type Session, type Statement } from "./postgres/session.ts";
-import { type Settings, settingsOf } from "./postgres/settings.ts";
+import { codeOf } from "../../../protocol/errors.ts";
+import type { Database } from "../../core/database.ts";
+import { databaseOn, type Session, type Statement } from "./session.ts";
+import { type Settings, settingsOf } from "./settings.ts";
+import type { Variables } from "./url.ts";
 
 export interface Connected {
   db: Database;

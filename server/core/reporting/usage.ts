@@ -1,16 +1,17 @@
-import { and, eq, gte } from "drizzle-orm";
-import type { VolumeKind } from "../../../../protocol/names.ts";
-import { sum } from "../../../../protocol/quantities.ts";
-import type { Usage, UsageDay, UsageQuery } from "../../../../protocol/wire/monitoring.ts";
-import { usage } from "../../../../schema/activity.ts";
-import { volumes } from "../../../../schema/volumes.ts";
-import { accountMeant } from "../../accounts/accounts.ts";
-import type { Caller } from "../../caller.ts";
-import type { Rate } from "../../configuration/file.ts";
-import type { Context } from "../../context.ts";
-import type { Use } from "../../memory/usage-counts.ts";
-import { flushTally } from "../flush.ts";
-import { sampleStoredBytes } from "./recording.ts";
+import { and, eq, gte, type SQL, sql } from "drizzle-orm";
+import type { VolumeKind } from "../../../protocol/names.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
+import { usage } from "../../../schema/activity.ts";
+import { volumes } from "../../../schema/volumes.ts";
+import { accountMeant } from "../accounts/accounts.ts";
+import type { Caller } from "../caller.ts";
+import type { Rate } from "../configuration/file.ts";
+import type { Context } from "../context.ts";
+import { type Database, fromNow, rows } from "../database.ts";
+import { type Use } from "../memory/tally.ts";
+import { totalOf } from "../volumes/capacity.ts";
+import { flushTally, TODAY } from "./flush.ts";
 
 const DAY_MS = 86_400_000;
 const DAYS_PER_MONTH = 30;
@@ -78,4 +79,37 @@ export async function showUsage(
     cost: sum(days, ({ cost }) => cost),
   };
   return { account, currency: configuration.rates?.currency, days, total, estimates: ESTIMATES };
+}
+
+const SAMPLE_EVERY_MS = 3600_000;
+const SAMPLES_PER_ROUND = 100;
+/** Notes what the volumes in a list hold, and counts them. A user's bucket is not ours to count. */
+async function sample(db: Database, chosen: SQL): Promise<number> {
+  const sampled = await rows(
+    db,
+    sql`
+      with chosen as (${chosen})
+      insert into usage (volume_id, day, sampled_at, stored_bytes)
+      select id, ${TODAY}, now(), ${totalOf(sql`chosen.id`, sql`state in ('ready', 'damaged') and kind <> 'external'`)}
+      from chosen order by id
+      on conflict (volume_id, day) do update
+      set sampled_at = now(), stored_bytes = greatest(usage.stored_bytes, excluded.stored_bytes)
+      returning 1`,
+  );
+  return sampled.length;
+}
+
+export async function sampleStoredBytes(db: Database, accountId: string): Promise<void> {
+  await sample(db, sql`select id, kind from volumes where account_id = ${accountId} and deleted_at is null`);
+}
+
+/** Samples some of the volumes that have had none today, or in the last hour. Says whether there may be more. */
+export async function sampleDueVolumes(db: Database): Promise<boolean> {
+  const due = sql`
+    update volumes set sampled_at = now() where id = any(array(
+      select id from volumes
+      where deleted_at is null and sampled_at < greatest(${fromNow(-SAMPLE_EVERY_MS)}, date_trunc('day', now(), 'utc'))
+      order by sampled_at limit ${SAMPLES_PER_ROUND} for no key update skip locked))
+    returning id, kind`;
+  return (await sample(db, due)) === SAMPLES_PER_ROUND;
 }

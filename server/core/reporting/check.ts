@@ -1,18 +1,18 @@
 import { randomUUID } from "node:crypto";
 import { and, eq, gte, lt, sql } from "drizzle-orm";
-import { WarmstartError } from "../../../../protocol/errors.ts";
-import { sum } from "../../../../protocol/quantities.ts";
-import type { Check, Finding } from "../../../../protocol/wire/upkeep.ts";
-import { jobs } from "../../../../schema/jobs.ts";
-import { stocktakes } from "../../../../schema/stocktakes.ts";
-import { stores } from "../../../../schema/volumes.ts";
-import type { Caller } from "../../caller.ts";
-import type { Context } from "../../context.ts";
-import { type Database, fromNow, only, rows, transact } from "../../database.ts";
-import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";
-import { downStores, probeStore } from "../../stores.ts";
-import { explainRemoved, removedStores } from "../../volumes/removed-stores.ts";
-import { checkTables } from "./tables.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import type { Check, Finding } from "../../../protocol/wire/upkeep.ts";
+import { jobs } from "../../../schema/jobs.ts";
+import { stocktakes } from "../../../schema/stocktakes.ts";
+import { stores } from "../../../schema/volumes.ts";
+import type { Caller } from "../caller.ts";
+import type { Context } from "../context.ts";
+import { type Database, fromNow, only, rows, transact } from "../database.ts";
+import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { downStores, probeStore } from "../stores.ts";
+import { explainRemoved, removedStores } from "../volumes/removed-stores.ts";
+import { checkTables } from "./check-tables.ts";
 
 const KEEP_CHECKS_MS = 7 * 86_400_000;
 

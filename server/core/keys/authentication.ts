@@ -1,17 +1,17 @@
-import type { SQL } from "drizzle-orm";
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
+import { counted } from "../../../protocol/quantities.ts";
 import { accounts } from "../../../schema/accounts.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
 import { keys } from "../../../schema/keys.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
-import { admit, checkWorks } from "../accounts/admission.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
+import { type Database } from "../database.ts";
+import { Allowance } from "../memory/memory.ts";
 
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";
@@ -108,4 +108,54 @@ async function findKey(
     end: revokedAt ? { at: revokedAt, byOwnClock: 0, isRevoked: true } : expiry,
   };
   return { caller, sealedSecret: found.key.sealedSecret };
+}
+
+// What is asked of a key on every request, once its holder has proved to have it. None of it costs a statement.
+
+export class RateLimited extends WarmstartError {
+  /** For the header of that name. */
+  readonly retryAfter: string;
+
+  constructor(name: string, perSecond: number, waitMs: number) {
+    const seconds = String(Math.ceil(waitMs / 1000));
+    super(
+      "rate_limited",
+      `The key "${name}" is over its limit of ${counted(perSecond, "request")} a second.`,
+      `Try again in ${seconds} s. The operator can raise the limit with \`warmstart key limit\`.`,
+    );
+    this.retryAfter = seconds;
+  }
+}
+
+export function checkWorks({ name, keyId, end }: Caller, now: number): void {
+  if (!end || now < end.byOwnClock) return;
+  throw new WarmstartError(
+    "unauthorized",
+    `The key "${name}" (${keyId}) ${end.isRevoked ? "was revoked" : "expired"} at ${end.at.toISOString()}.`,
+    "Ask for a new one: `warmstart key create`.",
+  );
+}
+
+export function admit({ memory, configuration: { policy }, now, request }: Context, caller: Caller): Caller {
+  if (request) request.caller = caller;
+  const { keyId, name, rateLimit = policy.rateLimit } = caller;
+  const time = now();
+  checkWorks(caller, time);
+  if (caller.role !== "operator") noteKeyUse(memory, keyId, time);
+  const allowance =
+    memory.allowances.get(keyId, time) ?? memory.allowances.set(keyId, new Allowance(), Number.POSITIVE_INFINITY);
+  const waitMs = allowance.take(time, rateLimit, policy.rateBurstMs);
+  if (waitMs > 0) throw new RateLimited(name, rateLimit, waitMs);
+  return caller;
+}
+
+// When each key was last used, to the hour. It tells a key that a fleet runs on from one that nobody holds.
+
+const NOTE_EVERY_MS = 3600_000;
+
+/** It costs the request no statement, and the process's flush one for each hour of use. */
+export function noteKeyUse({ notedKeys, tally }: Context["memory"], keyId: string, now: number): void {
+  if (notedKeys.get(keyId, now)) return;
+  notedKeys.set(keyId, true, now + NOTE_EVERY_MS);
+  tally.usedKey(keyId);
 }

@@ -4,7 +4,7 @@ import { and, type SQL, sql } from "drizzle-orm";
 import { asFolder } from "../../../protocol/paths.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { arrayOf, type Database } from "../database.ts";
-import { ownedBy } from "./lookup.ts";
+import { ownedBy } from "./volumes.ts";
 
 /** Some files of a volume: those at these paths, or all that are in a folder. */
 export type FileSelection = { paths: string[] } | { folder: string };

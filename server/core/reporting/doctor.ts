@@ -1,13 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
-import journal from "../../../../migrations/meta/_journal.json" with { type: "json" };
-import { Checklist, failed, judgeClock, ok, type Verdict } from "../../../../protocol/diagnoses.ts";
-import { counted } from "../../../../protocol/quantities.ts";
-import type { Diagnosis, Examination } from "../../../../protocol/wire/upkeep.ts";
-import type { Context } from "../../context.ts";
-import { type Database, only, rows } from "../../database.ts";
-import { flushTally } from "../flush.ts";
-import { adviseOnDatabase } from "./advice.ts";
-import { examineInstallation } from "./installation.ts";
+import journal from "../../../migrations/meta/_journal.json" with { type: "json" };
+import { Checklist, failed, judgeClock, ok, type Verdict } from "../../../protocol/diagnoses.ts";
+import { counted } from "../../../protocol/quantities.ts";
+import type { Diagnosis, Examination } from "../../../protocol/wire/upkeep.ts";
+import type { Context } from "../context.ts";
+import { type Database, only, rows } from "../database.ts";
+import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
+import { adviseOnDatabase } from "./doctor-advice.ts";
+import { flushTally } from "./flush.ts";
+import { endingKeys } from "./stuck.ts";
 
 /** The first with `gen_random_uuid`. */
 const LEAST_VERSION = 13;
@@ -86,4 +87,27 @@ async function checkClock(db: Database, now: () => number): Promise<Verdict> {
   const reading = await selectOne<number>(db, sql`extract(epoch from clock_timestamp())::float8 * 1000`);
   const fix = "Run NTP on both machines. One clock signs URLs, and the other says when their objects may be deleted.";
   return judgeClock(reading, earliest, now(), fix);
+}
+
+const MOST_KEYS = 100;
+
+/** What the tables say that the operator should see to. It needs a database that works, with all its migrations. */
+export async function examineInstallation(
+  { db, configuration }: Pick<Context, "db" | "configuration">,
+  database: Diagnosis[],
+): Promise<Diagnosis[]> {
+  if (!database.some(({ check, status }) => check === "migrations" && status === "ok")) return [];
+  const warning =
+    (part: Diagnosis["part"], check: string) =>
+    ({ message, hint }: { message: string; hint: string }): Diagnosis => ({
+      part,
+      check,
+      status: "warning",
+      detail: message,
+      fix: hint,
+    });
+  return [
+    ...(await removedStores(db, configuration)).map(describeRemoved).map(warning("configuration", "stores")),
+    ...(await endingKeys(db, undefined, MOST_KEYS)).map(warning("service", "keys")),
+  ];
 }
