@@ -140,11 +140,8 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   async *#get(key: string, binding: Binding, request: Omit<RangeRequest, "url" | "headers">): ByteStream {
     const { query, headers } = demandsOf(binding);
     let isRead = false;
-    for await (const piece of this.transport.read({
-      ...request,
-      headers,
-      url: await this.#ownUrl("GET", key, query),
-    })) {
+    const direct = this.transport.read?.({ ...request, headers, url: await this.#ownUrl("GET", key, query) });
+    for await (const piece of direct ?? []) {
       isRead = true;
       yield piece;
     }

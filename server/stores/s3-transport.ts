@@ -15,8 +15,8 @@ export interface RangeRequest {
 export interface S3Transport {
   requestHandler: S3ClientConfig["requestHandler"];
   fromBody(body: unknown): ByteStream;
-  /** Reads a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
-  read(request: RangeRequest): ByteStream;
+  /** Faster than the SDK, for a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
+  read?(request: RangeRequest): ByteStream;
   put(request: PutRequest): Promise<PutReply>;
   /** For a runtime that cannot reach every address. */
   whyUnreachable?(url: URL): string | undefined;

@@ -10,7 +10,7 @@ import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database } from "../database.ts";
+import type { Database } from "../database.ts";
 import { Allowance } from "../memory/memory.ts";
 
 /** The name and the id of the operator's key, which has no row. */

@@ -9,7 +9,7 @@ import type { Caller } from "../caller.ts";
 import type { Rate } from "../configuration/file.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
-import { type Use } from "../memory/tally.ts";
+import type { Use } from "../memory/tally.ts";
 import { totalOf } from "../volumes/capacity.ts";
 import { flushTally, TODAY } from "./flush.ts";
 

@@ -60,4 +60,3 @@ export function withLength(response: Response): { response: Response; sent?: Pro
   const init = { status: response.status, headers: response.headers, encodeBody: "manual" };
   return { response: new Response(readable, init), sent: response.body.pipeTo(writable).catch(() => {}) };
 }
-
