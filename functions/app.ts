@@ -1,7 +1,7 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { WarmstartError } from "../protocol/errors.ts";
 import { checkDatabase } from "../server/core/database.ts";
-import { LINK_ROUTE } from "../server/core/files/link-urls.ts";
+import { LINK_ROUTE } from "../server/core/files/links.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
 import { answerConsole } from "./console/console.ts";
 import { readObject, writePart } from "./directory-store.ts";

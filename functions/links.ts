@@ -1,7 +1,6 @@
 // Answers the links of `warmstart url`.
 
-import { LINK_ROUTE } from "../server/core/files/link-urls.ts";
-import { followLink } from "../server/core/files/links.ts";
+import { followLink, LINK_ROUTE } from "../server/core/files/links.ts";
 import { KEPT_HEADER, KEPT_HEADERS } from "../server/stores/attributes.ts";
 import { parseRange, rangeResponse } from "./byte-ranges.ts";
 import { AS_USERS_CONTENT } from "./directory-store.ts";

@@ -1,5 +1,5 @@
 import type { Caller } from "../server/core/caller.ts";
-import type { Reader } from "../server/core/files/ranged-reads/progress.ts";
+import type { Reader } from "../server/core/files/ranged-reads.ts";
 import type { Exchange } from "./http.ts";
 
 /** Longer than any address or program's name, and short enough for an index. */

@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import { boolean, index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
 import type { FileKind } from "../protocol/checksums.ts";
 import type { Retention } from "../protocol/wire/models.ts";
+import type { Weights } from "../protocol/wire/tensors.ts";
 import { accounts } from "./accounts.ts";
 import { blobs } from "./blobs.ts";
 import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
@@ -124,3 +125,13 @@ export const tags = pgTable(
 
 export type ModelRow = typeof models.$inferSelect;
 export type VersionRow = typeof versions.$inferSelect;
+
+/** What the header of a safetensors or GGUF blob says. */
+export const weightIndexes = pgTable("weight_indexes", {
+  blobId: uuid()
+    .primaryKey()
+    .references(() => blobs.id, { onDelete: "cascade" }),
+  summary: jsonb().$type<Weights>().notNull(),
+  /** For safetensors, where each tensor is. It is JSON as text, since a name may hold what `jsonb` cannot. */
+  tensors: text(),
+});

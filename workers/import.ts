@@ -17,28 +17,26 @@ import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import { describeUnmatched } from "../protocol/unmatched-globs.ts";
 import { blobs } from "../schema/blobs.ts";
-import type { HubImport, UploadRow } from "../schema/uploads.ts";
-import { uploadFiles, uploads } from "../schema/uploads.ts";
+import { type HubImport, type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
 import { lockAccount } from "../server/core/accounts/accounts.ts";
 import type { Context } from "../server/core/context.ts";
 import { activeCopies } from "../server/core/copies/copies.ts";
 import { readCopy } from "../server/core/copies/objects.ts";
 import { releaseBlobs } from "../server/core/copies/references.ts";
 import { arrayOf, rows, type Transaction } from "../server/core/database.ts";
+import { makeVersion } from "../server/core/endpoints/publishing.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
 import { addHubFiles } from "../server/core/imports/listing.ts";
 import { RateLimited } from "../server/core/imports/rate-limit.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { currentCaller } from "../server/core/keys/keys.ts";
-import { makeVersion } from "../server/core/uploads/commit.ts";
+import { failPublish } from "../server/core/uploads/lifecycle.ts";
 import { checkPaths } from "../server/core/uploads/manifest.ts";
-import { failPublish } from "../server/core/uploads/open.ts";
 import { blobsLacking, bringHome, isAtHome } from "../server/core/uploads/pending.ts";
 import { volumeById } from "../server/core/volumes/lookup.ts";
 import { prepareRoom } from "../server/core/volumes/room.ts";
 import { STORE_CALLS_AT_ONCE } from "../server/stores/store.ts";
-import type { Outcome, Step } from "./runner/step.ts";
-import { AT_ONCE, lookAgain } from "./runner/step.ts";
+import { AT_ONCE, lookAgain, type Outcome, type Step } from "./runner/step.ts";
 
 /** Lists a repo on the Hub, waits for its downloads, and makes the version, whether or not the publisher is still there. */
 export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcome> {

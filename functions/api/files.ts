@@ -23,15 +23,13 @@ import {
 import { UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { deleteFiles, renameFiles } from "../../server/core/files/changes.ts";
 import { advanceBucketUpload } from "../../server/core/files/in-buckets.ts";
-import { linkTo } from "../../server/core/files/links.ts";
+import { linkTo, signFiles } from "../../server/core/files/links.ts";
 import { listFolder, lookUpPath } from "../../server/core/files/listing.ts";
 import { checkChange } from "../../server/core/files/needed-objects.ts";
-import { signFiles } from "../../server/core/files/reading.ts";
 import { commitWrite, openWrite } from "../../server/core/files/writes.ts";
-import { abandonUpload } from "../../server/core/uploads/open.ts";
-import { advanceUploads } from "../../server/core/uploads/uploads.ts";
-import type { Route } from "./route.ts";
-import { route } from "./route.ts";
+import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
+import { advanceUploads } from "../../server/core/uploads/parts.ts";
+import { type Route, route } from "./route.ts";
 
 const params = z.object({ name: Text.describe("The volume's name or id") });
 const write = z.object({ id: z.uuid() });

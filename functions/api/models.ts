@@ -14,11 +14,11 @@ import {
   VersionFile,
 } from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
 import { deleteModel, restoreModel } from "../../server/core/models/deletion.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
 import { setProtection } from "../../server/core/models/protection.ts";
 import { setRetention } from "../../server/core/models/retention.ts";
-import { moveTag } from "../../server/core/models/tags.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { type Route, route } from "./route.ts";
 

@@ -10,11 +10,12 @@ import {
   UploadBatch,
   Uploads,
 } from "../../protocol/wire/publishes.ts";
-import { commitPublish } from "../../server/core/uploads/commit.ts";
+import { commitPublish } from "../../server/core/endpoints/publishing.ts";
+import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { addFiles } from "../../server/core/uploads/manifest.ts";
-import { abandonUpload, openPublish } from "../../server/core/uploads/open.ts";
+import { advanceUploads } from "../../server/core/uploads/parts.ts";
+import { openPublish } from "../../server/core/uploads/publishes.ts";
 import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
-import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import { type Route, route } from "./route.ts";
 
 const params = z.object({ id: z.uuid() });

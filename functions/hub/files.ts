@@ -1,7 +1,7 @@
 import { signingAt, sourceOf } from "../../server/core/copies/signing.ts";
 import { streamContent } from "../../server/core/copies/streaming.ts";
-import { admitRange } from "../../server/core/files/ranged-reads/admission.ts";
-import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/models/as-files.ts";
+import { admitRange } from "../../server/core/files/ranged-reads.ts";
+import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/plans/version-files.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { originOf } from "../http.ts";

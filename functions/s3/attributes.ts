@@ -1,9 +1,8 @@
 import { MAX_METADATA_BYTES, MAX_OBJECT_HEADER_BYTES } from "../../protocol/limits.ts";
 import { sum } from "../../protocol/quantities.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
-import { contentTypeOf } from "../../server/core/files/listing.ts";
-import type { Attributes } from "../../server/stores/attributes.ts";
-import { headersFor, KEPT_HEADER, KEPT_HEADERS } from "../../server/stores/attributes.ts";
+import { contentTypeOf } from "../../server/core/files/lookup.ts";
+import { type Attributes, headersFor, KEPT_HEADER, KEPT_HEADERS } from "../../server/stores/attributes.ts";
 import { unquoted } from "../../server/stores/etags.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import type { S3Request } from "./request.ts";

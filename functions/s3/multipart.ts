@@ -2,6 +2,7 @@ import { z } from "zod";
 import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { folderIn } from "../../server/core/files/listing.ts";
 import type { Multipart } from "../../server/core/files/multipart.ts";
 import {
   abortMultipart,
@@ -12,7 +13,6 @@ import {
   partsOf,
   putPart,
 } from "../../server/core/files/multipart.ts";
-import { folderIn } from "../../server/core/files/walk.ts";
 import { unquoted } from "../../server/stores/etags.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";

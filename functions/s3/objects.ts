@@ -2,7 +2,7 @@ import { codeOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
 import { volumeFor } from "../../server/core/accounts/grants.ts";
 import { type ReadableFile, readableOn } from "../../server/core/files/reading.ts";
-import { readableInTree } from "../../server/core/models/tree.ts";
+import { readableInTree } from "../../server/core/plans/model-tree.ts";
 import { unquoted } from "../../server/stores/etags.ts";
 import { S3Error } from "./errors.ts";
 import type { S3Request, Sent } from "./request.ts";

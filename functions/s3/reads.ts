@@ -1,8 +1,8 @@
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import type { Follow } from "../../server/core/files/ranged-reads/admission.ts";
-import { admitRange } from "../../server/core/files/ranged-reads/admission.ts";
+import type { Follow } from "../../server/core/files/ranged-reads.ts";
+import { admitRange } from "../../server/core/files/ranged-reads.ts";
 import { headersFor, KEPT_HEADERS } from "../../server/stores/attributes.ts";
 import { unquoted } from "../../server/stores/etags.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";

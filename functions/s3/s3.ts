@@ -1,5 +1,5 @@
 import { admit } from "../../server/core/accounts/admission.ts";
-import { forgetRead } from "../../server/core/files/ranged-reads/progress.ts";
+import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import type { Exchange } from "../http.ts";
 import { bodyOf, noteFailure } from "../http.ts";
 import { readerOf } from "../readers.ts";

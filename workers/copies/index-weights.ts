@@ -3,7 +3,7 @@ import { readGgufHeader } from "../../protocol/formats/gguf.ts";
 import type { Header } from "../../protocol/formats/header.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../protocol/limits.ts";
-import { weightIndexes } from "../../schema/weights.ts";
+import { weightIndexes } from "../../schema/models.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Placed } from "../../server/core/copies/copies.ts";
 import { readCopy } from "../../server/core/copies/objects.ts";

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { type Database, fromNow, rows } from "../database.ts";
 import { RECENT_PULLS_MS } from "../endpoints/pulls.ts";
-import { REMEMBERED_MS } from "../files/ranged-reads/decision.ts";
+import { REMEMBERED_MS } from "../files/ranged-reads.ts";
 import { HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";
 
 /** By then a read counts for a millionth. */

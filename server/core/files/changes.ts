@@ -17,20 +17,11 @@ import type { Context } from "../context.ts";
 import { releaseBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
-import { checkCondition } from "./conditions.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
-import { noSuchFile } from "./listing.ts";
-import { isUnder } from "./walk.ts";
+import { isUnder } from "./listing.ts";
+import { checkCondition, noSuchFile, rowsAt } from "./lookup.ts";
 
 export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
-
-export async function rowsAt(db: Database, volumeId: string, paths: string[]): Promise<Map<string, FileRow>> {
-  const found = await db
-    .select()
-    .from(volumeFiles)
-    .where(and(eq(volumeFiles.volumeId, volumeId), sql`path = any(${arrayOf(paths, "text")})`));
-  return new Map(found.map((file) => [file.path, file]));
-}
 
 /** Throws unless these files may be written now. Gives those that they would replace. */
 export async function checkWritable(

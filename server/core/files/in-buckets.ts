@@ -16,10 +16,9 @@ import type { Context } from "../context.ts";
 import { missingParts, wholeParts } from "../copies/parts.ts";
 import { signingAt } from "../copies/signing.ts";
 import { requestsToWrite } from "../memory/usage-counts.ts";
-import { PARTS_PER_REQUEST } from "../uploads/uploads.ts";
+import { PARTS_PER_REQUEST } from "../uploads/parts.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { checkCondition } from "./conditions.ts";
-import { contentTypeOf, DIGEST_METADATA, filesAt } from "./listing.ts";
+import { checkCondition, contentTypeOf, DIGEST_METADATA, filesAt } from "./lookup.ts";
 import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
 
 /** After any other failure the bucket may have done what it was asked. */

@@ -2,15 +2,19 @@
 
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
-import type { Link, LinkRequest } from "../../../protocol/wire/files.ts";
+import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import { volumeFor } from "../accounts/grants.ts";
+import { openWith, sealWith, secretsOf } from "../accounts/sealing.ts";
 import { logChange } from "../audit/log.ts";
+import { asBlockSums } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import type { Placed } from "../copies/copies.ts";
+import { signingAt, sourceOf } from "../copies/signing.ts";
 import { only } from "../database.ts";
-import { currentCaller } from "../keys/keys.ts";
-import { linkUrl, readLink } from "./link-urls.ts";
-import { locateFiles, type ReadableFile, readableOn } from "./reading.ts";
+import { currentCaller, hashOf, OPERATOR } from "../keys/keys.ts";
+import { plannedRead } from "../memory/usage-counts.ts";
+import { type LocatedFile, locateFiles, type ReadableFile, readableOn } from "./reading.ts";
 
 /** An address at which anyone can read a file for a while. */
 export async function linkTo(
@@ -47,4 +51,78 @@ export async function followLink(ctx: Context, name: string, token: string): Pro
   // The time tells a later write of the same bytes from this one, so that a deletion ends a link for good.
   if (found?.file.etag === etag && found.file.modifiedAt === modifiedAt) return found;
   throw new WarmstartError("not_found", "The file of this link has been deleted, renamed or overwritten.", hint);
+}
+
+// A link's URL carries all that the service needs to answer it, sealed, so a link costs no row.
+
+/** What a link was made for: one write of one file, for as long as a key works. */
+export interface LinkTerms extends Pick<VolumeFile, "path" | "etag" | "modifiedAt"> {
+  volumeId: string;
+  keyId: string;
+  expiresAt: number;
+}
+
+export const LINK_ROUTE = "/_link/";
+
+/** The operator's key has no row to revoke. It is replaced, and its links must not open after that. */
+function ownerOf(ctx: Context, name: string, isOperators: boolean): string {
+  return `link ${isOperators ? hashOf(ctx.operatorKey) : "-"} ${name}`;
+}
+
+/** The path ends in the file's name, for whoever saves it. The token is in the query, which no log has. */
+export function linkUrl(ctx: Context, origin: string, terms: LinkTerms): string {
+  const { volumeId, path, etag, modifiedAt, keyId, expiresAt } = terms;
+  const name = path.slice(path.lastIndexOf("/") + 1);
+  const text = JSON.stringify([volumeId, path, etag, modifiedAt, keyId, expiresAt]);
+  const sealed = sealWith(ctx.secret, ownerOf(ctx, name, keyId === OPERATOR), text);
+  const token = Buffer.from(sealed, "base64").toString("base64url");
+  return `${origin}${LINK_ROUTE}${encodeURIComponent(name)}?signature=${token}`;
+}
+
+/** Throws unless this service has made the link, and it has not expired. */
+export function readLink(ctx: Context, name: string, token: string): LinkTerms {
+  const sealed = Buffer.from(token, "base64url");
+  const text = secretsOf(ctx)
+    .flatMap((secret) =>
+      [false, true].map((isOperators) => openWith(secret, ownerOf(ctx, name, isOperators), sealed.toString("base64"))),
+    )
+    .find((opened) => opened !== undefined);
+  const hint = "Ask for a new one: `warmstart url`.";
+  if (text === undefined || sealed.toString("base64url") !== token)
+    throw new WarmstartError("forbidden", "The link is not whole, or the service no longer knows it.", hint);
+  const [volumeId, path, etag, modifiedAt, keyId, expiresAt]: [string, string, string, string, string, number] =
+    JSON.parse(text);
+  if (ctx.now() > expiresAt) throw new WarmstartError("forbidden", "The link has expired.", hint);
+  return { volumeId, path, etag, modifiedAt, keyId, expiresAt };
+}
+
+function blockSumsOf({ digest, blockSums, arrivalSums }: Placed["blob"]): Buffer | undefined {
+  if (digest) return blockSums;
+  return arrivalSums ? asBlockSums(arrivalSums) : undefined;
+}
+
+export async function signFiles(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  paths: string[],
+  origin: string,
+): Promise<{ files: SignedFile[] }> {
+  const volume = await volumeFor(ctx.db, caller, name, "read", paths);
+  const signing = signingAt(ctx, origin);
+  const files = await locateFiles(ctx, volume, paths);
+  const sign = async ({ file, located }: LocatedFile): Promise<SignedFile> => {
+    if (!located) return { ...file, crc32: "", sources: [] };
+    const source = await sourceOf(ctx, located, signing);
+    const sums = "blob" in located ? blockSumsOf(located.blob) : undefined;
+    if (sums || volume.kind === "external") {
+      ctx.memory.tally.use(volume.id, plannedRead(file.size));
+      return { ...file, crc32: sums?.toString("base64"), sources: [source] };
+    }
+    // A client can check only whole blocks, so it reads this file through the service, which checks it.
+    const expiresAt = signing.signedAt + signing.lifetimeMs;
+    const url = linkUrl(ctx, origin, { ...file, volumeId: volume.id, keyId: caller.keyId, expiresAt });
+    return { ...file, sources: [{ ...source, url }] };
+  };
+  return { files: await Promise.all(files.map(sign)) };
 }

@@ -1,90 +1,17 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
-import { lookup } from "mrmime";
-import { inParallel } from "../../../protocol/batches.ts";
-import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
-import { asFolder, checkKey, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
-import type { Place } from "../../../protocol/places.ts";
+import { type SQL, sql } from "drizzle-orm";
+import { asFolder, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../../protocol/wire/files.ts";
-import type { FileRow } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { BucketObject } from "../../stores/bucket.ts";
-import type { Listing } from "../../stores/listing.ts";
+import { type Listing, pathOfEntry } from "../../stores/listing.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, rows } from "../database.ts";
-import { mapPage } from "../pages.ts";
+import { type Database, rows } from "../database.ts";
+import { mapPage, toPage } from "../pages.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { walk } from "./walk.ts";
-
-/** A file of a global or network volume, as SQL gives it. */
-interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metadata" | "checksum" | "blobId"> {
-  size: number;
-  digest: string | null;
-  modifiedMs: number;
-}
-
-/** What `ls` has to say of a file, and its blob if it is not in a user's bucket. */
-export interface Found {
-  file: VolumeFile;
-  blobId?: string;
-  checksum?: FileRow["checksum"];
-}
-
-/** What a client has put in an object's metadata, when it copied the file to a user's bucket. */
-export const DIGEST_METADATA = "warmstart-digest";
-/** The edge runtime holds those back that it cannot have in flight. */
-const HEADS_AT_ONCE = 16;
-
-export function contentTypeOf(path: string): string {
-  // Its table is a plain object, so it also finds something for a file named `constructor`.
-  const type: unknown = lookup(path);
-  return typeof type === "string" ? type : "application/octet-stream";
-}
-
-export function noSuchFile(place: Place): WarmstartError {
-  return new WarmstartError(
-    "not_found",
-    `There is no file ${formatPlace(place)}.`,
-    "`warmstart ls` lists a volume's files.",
-  );
-}
-
-function filesOn(volumeId: string): SQL {
-  return sql`
-    select path, etag, content_type as "contentType", metadata, checksum, blob_id as "blobId", b.size::float8, b.digest,
-      (extract(epoch from modified_at) * 1000)::float8 as "modifiedMs"
-    from volume_files cross join lateral (select size, digest from blobs where id = blob_id offset 0) b
-    where volume_id = ${volumeId}`;
-}
-
-function fromRow({ path, size, etag, digest, contentType, metadata, modifiedMs }: Listed): VolumeFile {
-  const modifiedAt = new Date(modifiedMs).toISOString();
-  return {
-    kind: "file",
-    path,
-    size,
-    etag,
-    digest: digest ?? undefined,
-    contentType,
-    metadata: metadata ?? undefined,
-    modifiedAt,
-  };
-}
-
-function fromObject({
-  path,
-  size,
-  etag,
-  contentType = contentTypeOf(path),
-  metadata,
-  modifiedAt,
-}: BucketObject): VolumeFile {
-  return { kind: "file", path, size, etag, contentType, metadata, modifiedAt: modifiedAt.toISOString() };
-}
+import { filesAt, filesOn, fromObject, fromRow, type Listed } from "./lookup.ts";
 
 /** A page of any volume, as S3 would list it. An external one is listed live. */
 async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
@@ -97,23 +24,6 @@ async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promis
   return mapPage(await walk<Listed>(ctx.db, filesOn(volume.id), listing), (entry) =>
     typeof entry === "string" ? entry : fromRow(entry),
   );
-}
-
-/** The files at those of these paths that have one. */
-export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]): Promise<Map<string, Found>> {
-  paths.forEach(checkKey);
-  const found = new Map<string, Found>();
-  if (volume.kind === "external") {
-    ctx.memory.tally.use(volume.id, { reads: paths.length });
-    await inParallel(paths, HEADS_AT_ONCE, async (path) => {
-      const object = await bucketOf(ctx, volume).head(path).catch(ignoring("not_found"));
-      if (object) found.set(path, { file: fromObject(object) });
-    });
-  } else {
-    const listed = await rows<Listed>(ctx.db, sql`${filesOn(volume.id)} and path = any(${arrayOf(paths, "text")})`);
-    for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId, checksum: row.checksum });
-  }
-  return found;
 }
 
 /** The caller needs a right to the folder that the prefix is in. */
@@ -156,4 +66,72 @@ export async function lookUpPath(ctx: Context, caller: Caller, name: string, pat
     ? `${bucket.endpointUrl ?? "aws"} ${bucketOf(ctx, volume).addressOf(path)}`
     : formatPlace({ volume: volume.id, path });
   return { volumeId: volume.id, volumeKind: volume.kind, address: address.replace(/\/$/, ""), file, isFolder };
+}
+
+// Lists rows by their paths as S3 does, in a time that follows the page and not the table.
+
+const LAST_CODE_POINT = 0x10ffff;
+const SURROGATES = { first: 0xd800, after: 0xe000 };
+
+/** The least text that is greater than all which start with `prefix`. Nothing if there is none. */
+function successor(prefix: string): string | undefined {
+  const points = [...prefix];
+  const last = points.pop()?.codePointAt(0);
+  if (last === undefined) return undefined;
+  if (last === LAST_CODE_POINT) return successor(points.join(""));
+  return points.join("") + String.fromCodePoint(last + 1 === SURROGATES.first ? SURROGATES.after : last + 1);
+}
+
+/** True of a `path` that starts so, in a form that an index can answer. */
+export function isUnder(prefix: string): SQL {
+  const end = successor(prefix);
+  return end === undefined ? sql`path >= ${prefix}` : sql`(path >= ${prefix} and path < ${end})`;
+}
+
+/** The folder that a listing rolls a path up into, if it does. */
+export function folderIn({ prefix, delimiter }: Listing, path: string): string | undefined {
+  const at = delimiter && path.startsWith(prefix) ? path.indexOf(delimiter, prefix.length) : -1;
+  return at < 0 ? undefined : path.slice(0, at + (delimiter?.length ?? 0));
+}
+
+/** A page of a subquery's rows, in the order of its column `path`. A folder is given as its path. */
+export async function walk<Row extends { path: string }>(
+  db: Database,
+  all: SQL,
+  listing: Listing,
+): Promise<Page<Row | string>> {
+  const found = await entriesOf<Row>(db, all, {
+    ...listing,
+    after: listing.cursor || listing.after,
+    limit: listing.limit + 1,
+  });
+  return toPage(found, listing, pathOfEntry);
+}
+
+async function entriesOf<Row extends { path: string }>(
+  db: Database,
+  all: SQL,
+  listing: Listing,
+): Promise<(Row | string)[]> {
+  const { prefix, delimiter, after = "", limit } = listing;
+  const from = (start: SQL, count: number): SQL =>
+    sql`select * from (${all}) listed where ${isUnder(prefix)} and ${start} order by path limit ${sql.raw(String(count))}`;
+  const pastFolder = folderIn(listing, after) === after ? successor(after) : undefined;
+  const start = pastFolder === undefined ? sql`path > ${after}` : sql`path >= ${pastFolder}`;
+  if (!delimiter) return rows<Row>(db, from(start, limit));
+  // Each step is one descent of the index, which leaps over the rest of a folder.
+  const at = sql`strpos(substr(last.path, length(${prefix}::text) + 1), ${delimiter}::text)`;
+  const leap = sql`case when ${at} > 0 then left(last.path, length(${prefix}::text) + ${at} - 1) || ${successor(delimiter) ?? ""}::text else last.path end`;
+  const found = await rows<Row>(
+    db,
+    sql`
+      with recursive steps as (
+        select first.*, 1 as step from (${from(start, 1)}) first
+        union all
+        select next.*, step + 1 from steps last cross join lateral (${from(sql`path > last.path and path >= ${leap}`, 1)}) next
+        where step < ${limit}
+      )
+      select * from steps order by step`,
+  );
+  return found.map((row) => folderIn(listing, row.path) ?? row);
 }

@@ -22,11 +22,11 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
+import { abandonUpload, isBegunBy, touchUpload } from "../uploads/lifecycle.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { contentTypeOf } from "./listing.ts";
+import { contentTypeOf } from "./lookup.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import {
   type CheckedBody,

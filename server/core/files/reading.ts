@@ -1,20 +1,17 @@
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
-import type { SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
+import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
+import { arrivalSumsOf } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, type Placed } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
-import { signingAt, sourceOf } from "../copies/signing.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
-import { plannedRead } from "../memory/usage-counts.ts";
-import { linkUrl } from "./link-urls.ts";
-import { type Found, filesAt, noSuchFile } from "./listing.ts";
+import { type Found, filesAt, noSuchFile } from "./lookup.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
 export interface ReadableFile {
@@ -26,7 +23,7 @@ export interface ReadableFile {
 }
 
 /** A file, and the copy that holds it unless it is empty. */
-interface LocatedFile extends Omit<Found, "blobId"> {
+export interface LocatedFile extends Omit<Found, "blobId"> {
   located?: Located | Placed;
 }
 
@@ -81,35 +78,4 @@ export async function readableOn(
       return streamContent(ctx, await contentOf(ctx, found), range);
     },
   };
-}
-
-function blockSumsOf({ digest, blockSums, arrivalSums }: Placed["blob"]): Buffer | undefined {
-  if (digest) return blockSums;
-  return arrivalSums ? asBlockSums(arrivalSums) : undefined;
-}
-
-export async function signFiles(
-  ctx: Context,
-  caller: Caller,
-  name: string,
-  paths: string[],
-  origin: string,
-): Promise<{ files: SignedFile[] }> {
-  const volume = await volumeFor(ctx.db, caller, name, "read", paths);
-  const signing = signingAt(ctx, origin);
-  const files = await locateFiles(ctx, volume, paths);
-  const sign = async ({ file, located }: LocatedFile): Promise<SignedFile> => {
-    if (!located) return { ...file, crc32: "", sources: [] };
-    const source = await sourceOf(ctx, located, signing);
-    const sums = "blob" in located ? blockSumsOf(located.blob) : undefined;
-    if (sums || volume.kind === "external") {
-      ctx.memory.tally.use(volume.id, plannedRead(file.size));
-      return { ...file, crc32: sums?.toString("base64"), sources: [source] };
-    }
-    // A client can check only whole blocks, so it reads this file through the service, which checks it.
-    const expiresAt = signing.signedAt + signing.lifetimeMs;
-    const url = linkUrl(ctx, origin, { ...file, volumeId: volume.id, keyId: caller.keyId, expiresAt });
-    return { ...file, sources: [{ ...source, url }] };
-  };
-  return { files: await Promise.all(files.map(sign)) };
 }

@@ -3,7 +3,7 @@
 
 import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
-import type { Condition } from "../../../protocol/wire/files.ts";
+import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
@@ -20,15 +20,15 @@ import { markForCollection } from "../copies/references.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { storeNamed } from "../stores.ts";
+import { abandonUpload, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
-import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { checkWritable, putFiles } from "./changes.ts";
-import { checkCondition } from "./conditions.ts";
-import { filesAt } from "./listing.ts";
+import { checkCondition, filesAt, rowsAt } from "./lookup.ts";
 import { releaseObjects } from "./needed-objects.ts";
+import type { ReadableFile } from "./reading.ts";
 
 export interface FileAddress {
   volume: string;
@@ -195,4 +195,38 @@ export async function putStreamed(
     await abandonUpload(ctx, caller, id).catch(() => {});
     throw error;
   }
+}
+
+/** Copies a file, and gives the copy's etag. Inside one global or network volume no bytes move, and `read` is not called. */
+export async function copyFile(
+  ctx: Context,
+  caller: Caller,
+  { file, volumeId }: ReadableFile,
+  destination: Destination,
+  condition: Condition,
+  read: () => Promise<CheckedBody>,
+): Promise<string> {
+  const volume = await writableVolume(ctx, caller, destination, file.size);
+  const isLinkable = volume.id === volumeId && volume.kind !== "external";
+  const linked = isLinkable && (await linkFile(ctx, caller, volume, file, destination, condition));
+  return linked || putStreamed(ctx, caller, destination, await read(), condition);
+}
+
+/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
+async function linkFile(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  from: VolumeFile,
+  { path, contentType, metadata }: Destination,
+  condition: Condition,
+): Promise<string | undefined> {
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    if (!blobId || etag !== from.etag) return undefined;
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
+    await countWrites(ctx, tx, caller, volume, [path]);
+    return etag;
+  });
 }

@@ -12,14 +12,14 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { only, transact } from "../database.ts";
+import { closeUpload, touchUpload } from "../uploads/lifecycle.ts";
 import { addLocalFiles, checkPaths } from "../uploads/manifest.ts";
-import { closeUpload, touchUpload } from "../uploads/open.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addHeldFiles } from "../uploads/snapshot.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { prepareRoom } from "../volumes/room.ts";
-import { checkWritable, putFiles, rowsAt } from "./changes.ts";
-import { contentTypeOf } from "./listing.ts";
+import { checkWritable, putFiles } from "./changes.ts";
+import { contentTypeOf, rowsAt } from "./lookup.ts";
 
 export async function openWrite(ctx: Context, caller: Caller, name: string, request: WriteRequest): Promise<OpenWrite> {
   const { files } = request;

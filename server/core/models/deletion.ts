@@ -2,17 +2,18 @@ import { and, eq, gt, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type ModelSubject, shortVersion } from "../../../protocol/names.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { endpointsMounting } from "../accounts/endpoints.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, asJson, type Database, fromNow, type Transaction, transact } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
-import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
 
 function inUse(ref: string, reason: string): WarmstartError {
@@ -138,4 +139,36 @@ export async function restoreModel(
     return audited(tx, caller, "version.restore", { model: name, ...touched });
   });
   return onceRecorded(ctx, accountId, change);
+}
+
+/** Why each of a model's tags and versions that endpoints need cannot be deleted. */
+export interface Needs {
+  tags: Map<string, string>;
+  /** By the version's hash. */
+  versions: Map<string, string>;
+}
+
+export async function needsOf(db: Database, model: ModelRow): Promise<Needs> {
+  const needs: Needs = { tags: new Map(), versions: new Map() };
+  const held = await rows<{ hash: string; id: string; state: string; name: string; expiresInS: number | null }>(
+    db,
+    sql`
+      select v.hash, r.id, r.state, e.name, ceil(extract(epoch from r.expires_at - now()))::int as "expiresInS"
+      from versions v join release_versions held on held.version_id = v.id
+      join releases r on r.id = held.release_id and ${IS_READABLE} join endpoints e on e.id = r.endpoint_id
+      where v.model_id = ${model.id} order by r.expires_at nulls last, r.state = 'live'`,
+  );
+  for (const { hash, id, state, name, expiresInS } of held) {
+    const until =
+      expiresInS === null ? "" : `, which slow pulls may read for another ${Math.ceil(expiresInS / 60)} min`;
+    needs.versions.set(hash, `it is in the ${state} release ${id} of the endpoint "${name}"${until}`);
+  }
+  for (const { name, mounts } of await endpointsMounting(db, model.accountId, { model: model.name })) {
+    for (const mount of mounts.filter((each) => each.model === model.name)) {
+      const { hash } = (await requireVersion(db, model.accountId, mount)).version;
+      if (mount.tag !== undefined) needs.tags.set(mount.tag, `the endpoint "${name}" follows it`);
+      if (!needs.versions.has(hash)) needs.versions.set(hash, `the endpoint "${name}" mounts it`);
+    }
+  }
+  return needs;
 }

@@ -1,17 +1,22 @@
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { ModelRef } from "../../../protocol/names.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
-import type { Model, Version, VersionDetail, VersionFile } from "../../../protocol/wire/models.ts";
+import type { Model, Version, VersionDetail, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { type ModelRow, models, versionFiles, versions } from "../../../schema/models.ts";
+import {
+  type ModelRow,
+  models,
+  versionFiles,
+  versionPublishes,
+  versions,
+  weightIndexes,
+} from "../../../schema/models.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import { weightIndexes } from "../../../schema/weights.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
-import { publishesOf } from "./publish-history.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
   const found = await db
@@ -120,4 +125,19 @@ export async function listFiles(
     page,
     ({ path }) => path,
   );
+}
+
+/** Each publish that made this version, the first one first. */
+export async function publishesOf(db: Database, versionId: string): Promise<VersionPublish[]> {
+  const found = await db
+    .select()
+    .from(versionPublishes)
+    .where(eq(versionPublishes.versionId, versionId))
+    .orderBy(versionPublishes.at, versionPublishes.id);
+  return found.map(({ at, key, tag, labels }) => ({
+    at: at.toISOString(),
+    key: key ?? undefined,
+    tag: tag ?? undefined,
+    labels,
+  }));
 }

@@ -1,8 +1,12 @@
-import { and, eq, isNull, like, or, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, isNull, like, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { nameMatcher } from "../../../protocol/globs.ts";
 import { type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
+import { findEndpoint } from "../accounts/endpoints.ts";
+import type { Caller } from "../caller.ts";
 import { arrayOf, type Database } from "../database.ts";
 
 export interface ModelVersion {
@@ -139,4 +143,58 @@ export async function anyVersion(db: Database, model: ModelRow, prefix: string):
     "versions",
   );
   throw new WarmstartError("not_found", `The model "${model.name}" has no version ${prefix}.`, hint);
+}
+
+/** The model that a path starts with, in one segment or two, if the caller may know of it. `a` and `a/b` never both exist. */
+export async function modelStarting(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const [model] = await visibleModels(db, caller, inArray(models.name, namesStarting(segments)));
+  return model && splitAfter(model.name, segments);
+}
+
+/** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
+export async function modelStartingInAnyCase(
+  db: Database,
+  caller: Caller,
+  segments: string[],
+): Promise<{ model: string; rest: string[] } | undefined> {
+  const exact = await modelStarting(db, caller, segments);
+  if (exact) return exact;
+  const names = namesStarting(segments);
+  const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
+    select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
+  const [model, twin] = await visibleModels(db, caller, isSpeltOtherwise);
+  return model && !twin ? splitAfter(model.name, segments) : undefined;
+}
+
+function namesStarting(segments: string[]): string[] {
+  return [1, 2].map((count) => segments.slice(0, count).join("/"));
+}
+
+function splitAfter(model: string, segments: string[]): { model: string; rest: string[] } {
+  return { model, rest: segments.slice(model.split("/").length) };
+}
+
+/** `isWhole` is false where a worker key has only what its endpoint's releases hold. */
+export async function visibleModels(
+  db: Database,
+  caller: Caller,
+  where: SQL,
+): Promise<{ id: string; name: string; isWhole: boolean }[]> {
+  const isServed = sql<boolean>`exists (
+    select from releases r join release_versions held on held.release_id = r.id join versions v on v.id = held.version_id
+    where r.endpoint_id = ${caller.endpointId ?? null} and v.model_id = models.id and ${IS_READABLE})`;
+  const found = await db
+    .select({ id: models.id, name: models.name, isServed })
+    .from(models)
+    .where(and(eq(models.accountId, caller.accountId), IS_LISTED, where));
+  const allow =
+    caller.role === "worker" ? ((await findEndpoint(db, caller.accountId, caller.endpoint ?? ""))?.allow ?? []) : ["*"];
+  const isAllowed = nameMatcher(allow);
+  return found.flatMap(({ id, name, isServed }) =>
+    isServed || isAllowed(name) ? [{ id, name, isWhole: isAllowed(name) }] : [],
+  );
 }

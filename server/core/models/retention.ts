@@ -11,9 +11,8 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
-import { liveVersions, retireVersions } from "./deletion.ts";
+import { liveVersions, needsOf, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
-import { needsOf } from "./needs.ts";
 import { checkIsUnprotected } from "./protection.ts";
 
 export interface Expired {

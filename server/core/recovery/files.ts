@@ -9,7 +9,7 @@ import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
-import { rowsAt } from "../files/changes.ts";
+import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { findVolume, lockVolume } from "../volumes/lookup.ts";

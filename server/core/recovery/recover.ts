@@ -15,7 +15,7 @@ import { forgetStoresAgain } from "../collection/forget-store.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { transact } from "../database.ts";
-import { resetTagTimes } from "../models/tag-times.ts";
+import { resetTagTimes } from "../plans/model-tree.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/outbox.ts";
 import { writeRecords } from "../records/writing.ts";

@@ -12,12 +12,12 @@ import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts
 import { isReadableBy } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { markForCollection } from "../copies/references.ts";
+import { arrayOf, only, type Transaction, transact } from "../database.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { dropReplaced } from "./inheritance.ts";
-import { checkTakesUploads, touchUpload } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./lifecycle.ts";
 import { isAtHome } from "./pending.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
@@ -168,4 +168,24 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
   return transact(ctx, async (tx) =>
     addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, verified),
   );
+}
+
+/** Takes out the inherited files that these replace, and gives the kind that each had by its path. */
+export async function dropReplaced(
+  tx: Transaction,
+  publishId: string,
+  files: { path: string; blobId: string }[],
+): Promise<Map<string, FileKind>> {
+  const paths = arrayOf(
+    files.map(({ path }) => path),
+    "text",
+  );
+  const replaced = await tx
+    .delete(uploadFiles)
+    .where(and(eq(uploadFiles.uploadId, publishId), uploadFiles.isInherited, sql`path = any(${paths})`))
+    .returning();
+  const kept = new Set(files.map(({ blobId }) => blobId));
+  const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
+  if (dropped.length > 0) await markForCollection(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
+  return new Map(replaced.map(({ path, kind }) => [path, kind]));
 }

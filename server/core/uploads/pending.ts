@@ -13,7 +13,7 @@ import { type Database, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchUpload } from "./open.ts";
+import { touchUpload } from "./lifecycle.ts";
 
 /** A volume that spoils this many copies of one blob is not having bad luck. */
 export const STUCK_AFTER_BAD_COPIES = 3;

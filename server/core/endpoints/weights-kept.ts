@@ -12,7 +12,7 @@ import type { EndpointRow } from "../../../schema/endpoints.ts";
 import { type ModelRow, type VersionRow, versionFiles } from "../../../schema/models.ts";
 import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Database } from "../database.ts";
-import { anyVersion } from "./lookup.ts";
+import { anyVersion } from "../models/lookup.ts";
 
 interface Part {
   path: string;

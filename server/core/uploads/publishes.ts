@@ -1,24 +1,32 @@
+// A publish with `from` begins with the files of another version, its base. Its own files then add to those, or replace them.
+
 import { randomUUID } from "node:crypto";
-import { and, eq, gt, isNull, type SQL, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
-import type { ModelRow } from "../../../schema/models.ts";
-import { type HubImport, type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
+import type { ModelRow, VersionRow } from "../../../schema/models.ts";
+import { type HubImport, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { type Caller, requireRole } from "../caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
-import { markForCollection, releaseBlobs } from "../copies/references.ts";
-import { type Database, fromNow, type Transaction, transact } from "../database.ts";
+import { lockBlobs } from "../copies/copies.ts";
+import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
 import { requireVolume } from "../volumes/lookup.ts";
-import { inheritFiles } from "./inheritance.ts";
+
+/** Needs the account's lock, under which the base was found, so that it is not deleted meanwhile. */
+export async function inheritFiles(tx: Transaction, publishId: string, base: VersionRow): Promise<void> {
+  await lockBlobs(tx, sql`select blob_id from version_files where version_id = ${base.id}`, "keep");
+  await tx.execute(sql`
+    insert into upload_files (upload_id, path, kind, blob_id, is_inherited)
+    select ${publishId}::uuid, path, kind, blob_id, true from version_files where version_id = ${base.id}`);
+}
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { db } = ctx;
@@ -95,70 +103,4 @@ export function checkHome(model: ModelRow | undefined, home: VolumeRow): void {
   if (!model || model.homeId === home.id) return;
   const message = `The model "${model.name}" has had another home than "${home.name}" since its first publish.`;
   throw new WarmstartError("conflict", message, "Leave out --volume, or publish under another name.");
-}
-
-export function checkTakesUploads({ sourceId, hub, streamed }: UploadRow): void {
-  if (sourceId || hub || streamed)
-    throw new WarmstartError("invalid", "This publish gets its files in another way, so there is nothing to send.");
-}
-
-/** A worker key or a scoped key has only what it began, or it could put its files into another's version. */
-export function isBegunBy({ role, scope, keyId }: Caller): SQL | undefined {
-  return role === "worker" || scope ? eq(uploads.keyId, keyId) : undefined;
-}
-
-function isOwnedBy(caller: Caller, id: string): SQL | undefined {
-  if (caller.role !== "worker") requireRole(caller, "write");
-  return and(eq(uploads.id, id), eq(uploads.accountId, caller.accountId), isBegunBy(caller));
-}
-
-/** Marks a publish as active, and inside a transaction locks it. `open` refuses one that has been committed. */
-export async function touchUpload(db: Database, caller: Caller, id: string, state?: "open"): Promise<UploadRow> {
-  const [publish] = await db
-    .update(uploads)
-    .set({ touchedAt: sql`now()` })
-    .where(
-      and(isOwnedBy(caller, id), gt(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS)), state && isNull(uploads.result)),
-    )
-    .returning();
-  if (publish) return publish;
-  throw new WarmstartError(
-    "not_found",
-    `There is no open publish or write ${id}.`,
-    "It has ended or expired. Run the command again.",
-  );
-}
-
-/** Gives up a publish that cannot succeed, so that the room which it holds is free at once. */
-export async function abandonUpload(ctx: Context, caller: Caller, id: string): Promise<Record<string, never>> {
-  await transact(ctx, (tx) => endPublishes(ctx, tx, and(isOwnedBy(caller, id), isNull(uploads.result))));
-  return {};
-}
-
-/** Keeps the answer to a commit for a retry, and lets go of the manifest. */
-export async function closeUpload<Result extends NonNullable<UploadRow["result"]>>(
-  tx: Transaction,
-  { id, sourceId, homeId }: UploadRow,
-  result: Result,
-): Promise<Result> {
-  if (sourceId && sourceId !== homeId)
-    await markForCollection(tx, sql`select blob_id from upload_files where upload_id = ${id}`);
-  await tx.update(uploads).set({ result, terms: [], hub: null }).where(eq(uploads.id, id));
-  await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id));
-  return result;
-}
-
-/** Ends a publish with an error, which its commit then gives. */
-export async function failPublish(ctx: Context, tx: Transaction, id: string, error: WarmstartError): Promise<void> {
-  const result = { state: "failed" as const, ...error.toProblem() };
-  await tx
-    .update(uploads)
-    .set({ result, hub: null })
-    .where(and(eq(uploads.id, id), isNull(uploads.result)));
-  const files = await tx.delete(uploadFiles).where(eq(uploadFiles.uploadId, id)).returning();
-  await releaseBlobs(
-    ctx,
-    tx,
-    files.map(({ blobId }) => blobId),
-  );
 }

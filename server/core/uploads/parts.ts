@@ -13,7 +13,7 @@ import { transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { checkTakesUploads, touchUpload } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./lifecycle.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;

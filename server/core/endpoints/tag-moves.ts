@@ -9,11 +9,11 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
-import { followersBehind, rollOutToFollowers } from "../endpoints/rollouts.ts";
+import { requireVersion, taggedVersion } from "../models/lookup.ts";
+import { applyRetentionAfter } from "../models/retention.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
-import { requireVersion, taggedVersion } from "./lookup.ts";
-import { applyRetentionAfter } from "./retention.ts";
+import { followersBehind, rollOutToFollowers } from "./rollouts.ts";
 import { checkWeightsKept } from "./weights-kept.ts";
 
 /** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
