@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { boolean, index, integer, jsonb, pgTable, primaryKey, text, unique, uuid } from "drizzle-orm/pg-core";
 import type { FileKind } from "../protocol/checksums.ts";
 import type { Retention } from "../protocol/wire/models.ts";
-import type { Weights } from "../protocol/wire/tensors.ts";
+import type { Weights } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
 import { blobs } from "./blobs.ts";
 import { bytes, createdAt, id, sortedText, time } from "./columns.ts";

@@ -3,17 +3,17 @@ import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { folderIn } from "../../server/core/files/listing.ts";
-import type { Multipart } from "../../server/core/files/multipart.ts";
 import {
   abortMultipart,
   beginMultipart,
   completeMultipart,
   findMultipart,
   listMultiparts,
+  type Multipart,
   partsOf,
   putPart,
 } from "../../server/core/files/multipart.ts";
-import { unquoted } from "../../server/stores/etags.ts";
+import { unquoted } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { conditionIn } from "./attributes.ts";
@@ -23,8 +23,7 @@ import { S3Error } from "./errors.ts";
 import { checksumOfWhole, wantedIn } from "./multipart-checksums.ts";
 import { MODELS_BUCKET } from "./objects.ts";
 import { payloadOf, summedWith } from "./payload.ts";
-import type { S3Request } from "./request.ts";
-import { quotedEtag, wholeNumberIn } from "./request.ts";
+import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
 import { copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
 import { reply } from "./xml.ts";
 import { readXml } from "./xml-body.ts";

@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { runsOf } from "../../../protocol/runs.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { readAt, withFile } from "../local/disk.ts";
 import type { Staged } from "../pull/stage.ts";
 import { isRightBlock } from "./block-check.ts";

@@ -4,7 +4,7 @@ import { formatPlace } from "../../../protocol/places.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { type Listing, pathOfEntry } from "../../stores/listing.ts";
+import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";

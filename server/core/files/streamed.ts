@@ -8,7 +8,7 @@ import { blobs, copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Attributes } from "../../stores/attributes.ts";
+import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { countWrites } from "../audit/file-changes.ts";

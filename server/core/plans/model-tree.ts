@@ -9,7 +9,7 @@ import { sleep } from "../../../protocol/waiting.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
-import { type Listing, pathOfEntry } from "../../stores/listing.ts";
+import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import { currentReleases } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";

@@ -1,8 +1,7 @@
 import { sql } from "drizzle-orm";
-import { bytesOfRun, runsCovering } from "../../../protocol/runs.ts";
+import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
-import type { TensorPlace } from "../../../protocol/wire/tensors.ts";
+import type { PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";

@@ -1,9 +1,8 @@
 import { and, eq, sql } from "drizzle-orm";
 import { type FileKind, versionIdOf } from "../../../protocol/checksums.ts";
-import { withoutFilledFolders, withoutFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_LABELS } from "../../../protocol/limits.ts";
-import { TOP_PACK } from "../../../protocol/paths.ts";
+import { TOP_PACK, withoutFilledFolders, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { RecordedPublish } from "../../../protocol/records.ts";
 import { blobs } from "../../../schema/blobs.ts";

@@ -1,4 +1,4 @@
-import type { PullReport } from "../../../../protocol/wire/cold-starts.ts";
+import type { PullReport } from "../../../../protocol/wire/monitoring.ts";
 import { requireEndpoint } from "../../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../../caller.ts";
 import { findRegion } from "../../configuration/configuration.ts";
