@@ -1,24 +1,14 @@
-import { forgetRead } from "../../server/core/files/ranged-reads/progress.ts";
+import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import { admit } from "../../server/core/keys/authentication.ts";
-import type { Exchange } from "../http.ts";
-import { bodyOf, noteFailure } from "../http.ts";
+import { bodyOf, type Exchange, noteFailure } from "../http.ts";
 import { readerOf } from "../readers.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
-import {
-  abortMultipartUpload,
-  completeMultipartUpload,
-  createMultipartUpload,
-  listMultipartUploads,
-  listParts,
-  uploadPart,
-  uploadPartCopy,
-} from "./multipart.ts";
+import { abortMultipartUpload, completeMultipartUpload, createMultipartUpload, listMultipartUploads, listParts, uploadPart, uploadPartCopy } from "./multipart.ts";
 import { MODELS_BUCKET } from "./objects.ts";
 import { verifyOldSignature } from "./old-signature.ts";
 import { getObject, getObjectTagging } from "./reads.ts";
-import type { S3Request } from "./request.ts";
-import { bucketAndKey, sentIn, withHoistedHeaders } from "./request.ts";
+import { bucketAndKey, type S3Request, sentIn, withHoistedHeaders } from "./request.ts";
 import { verifySignature } from "./signature.ts";
 import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts";
 

@@ -10,7 +10,7 @@ import { volumeFiles } from "../../../schema/files.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
-import { rowsAt } from "../files/changes.ts";
+import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Home, recoverBlobs, recoverCopies } from "./homes.ts";

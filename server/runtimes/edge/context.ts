@@ -6,7 +6,7 @@ import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
 import { jsonLog, logLevelIn } from "../../core/log.ts";
-import { createMemory } from "../../core/memory/memory.ts";
+import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { S3Store } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
@@ -39,7 +39,7 @@ function prepare(env: Bindings): Lasting {
     now: () => Date.now(),
     crc32,
     log: jsonLog(logLevelIn(env), (line) => console.log(line)),
-    memory: createMemory(),
+    memory: new Memory(),
   };
 }
 

@@ -7,7 +7,7 @@ import { optionalSecret } from "../../core/accounts/installation.ts";
 import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
-import { createMemory } from "../../core/memory/memory.ts";
+import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { DirectoryStore } from "../../stores/directory.ts";
 import { S3Store } from "../../stores/s3.ts";
@@ -29,7 +29,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     metricsKey: optionalSecret("WARMSTART_METRICS_KEY", environment),
     now: Date.now,
     crc32: fastCrc32,
-    memory: createMemory(),
+    memory: new Memory(),
     resolves: new SharedRuns(),
     flushes: new SharedRuns(),
   };
