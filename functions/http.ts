@@ -32,6 +32,10 @@ export function originOf(c: Exchange): string {
   return c.req.header("x-forwarded-proto") === "https" ? origin.replace(/^http:/, "https:") : origin;
 }
 
+export function bearerKey(c: Exchange): string | undefined {
+  return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
+}
+
 export function targetOf(c: Exchange): string {
   return (c.env.target ?? c.req.url).replace(/^https?:\/\/[^/]*/, "");
 }

@@ -1,7 +1,6 @@
 import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/monitoring/exposition.ts";
 import { readMetrics } from "../server/core/reporting/monitoring/metrics.ts";
-import { bearerKey } from "./api/request.ts";
-import type { Exchange } from "./http.ts";
+import { bearerKey, type Exchange } from "./http.ts";
 
 export async function answerMetrics(c: Exchange): Promise<Response> {
   const text = toExposition(await readMetrics(c.env.ctx, bearerKey(c)));

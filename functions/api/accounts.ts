@@ -1,45 +1,69 @@
-import { Account, AuditEntry, AuditQuery, Identity, Region } from "../../protocol/wire/accounts.ts";
+import { z } from "zod";
+import * as wire from "../../protocol/wire/accounts.ts";
 import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { createAccount } from "../../server/core/accounts/accounts.ts";
 import { listChanges } from "../../server/core/audit/listing.ts";
 import { identityOf } from "../../server/core/caller.ts";
 import { listRegions } from "../../server/core/configuration/configuration.ts";
+import { expireKey, limitKey, revokeKey } from "../../server/core/keys/key-changes.ts";
+import { listKeys } from "../../server/core/keys/key-listing.ts";
+import { createKey } from "../../server/core/keys/new-keys.ts";
 import { type Route, route } from "./route.ts";
 
 export const accountRoutes: Route[] = [
-  route({
-    method: "get",
-    path: "/whoami",
+  route("GET /whoami", "worker", {
     summary: "Say whose key this is",
-    role: "worker",
-    reply: Identity,
+    reply: wire.Identity,
     handle: ({ caller }) => identityOf(caller),
   }),
-  route({
-    method: "post",
-    path: "/accounts",
+  route("POST /accounts", "operator", {
     summary: "Make an account",
-    role: "operator",
-    body: Account,
-    reply: Account,
+    body: wire.Account,
+    reply: wire.Account,
     handle: ({ ctx, caller, body }) => createAccount(ctx, caller, body),
   }),
-  route({
-    method: "get",
-    path: "/audit",
+  route("GET /audit", "read", {
     summary: "List who changed what, newest first",
-    role: "read",
-    query: AuditQuery,
-    reply: pageOf(AuditEntry),
+    query: wire.AuditQuery,
+    reply: pageOf(wire.AuditEntry),
     handle: ({ ctx, caller, query }) => listChanges(ctx, caller, query),
   }),
-  route({
-    method: "get",
-    path: "/regions",
+  route("GET /regions", "read", {
     summary: "List the regions",
-    role: "read",
     query: PageQuery,
-    reply: pageOf(Region),
+    reply: pageOf(wire.Region),
     handle: ({ ctx, query }) => listRegions(ctx.configuration, query),
+  }),
+  route("POST /keys", "write", {
+    summary: "Make a key. It is shown this once",
+    body: wire.KeyRequest,
+    reply: wire.NewKey,
+    handle: ({ ctx, caller, body }) => createKey(ctx, caller, body),
+  }),
+  route("GET /keys", "write", {
+    summary: "List the keys, without their secrets",
+    query: wire.KeyQuery,
+    reply: pageOf(wire.Key),
+    handle: ({ ctx, caller, query }) => listKeys(ctx, caller, query),
+  }),
+  route("PUT /keys/{key}/expiry", "write", {
+    summary: "Have a key expire, unless it does so sooner already",
+    query: wire.AccountQuery,
+    body: wire.ExpiryRequest,
+    reply: wire.Key,
+    handle: ({ ctx, caller, params, query, body }) => expireKey(ctx, caller, { ...params, ...query }, body.expiresInMs),
+  }),
+  route("PUT /keys/{key}/rate-limit", "operator", {
+    summary: "Set a key's own rate limit, or with null take it away",
+    query: wire.AccountQuery,
+    body: wire.RateLimitRequest,
+    reply: wire.Key,
+    handle: ({ ctx, caller, params, query, body }) => limitKey(ctx, caller, { ...params, ...query }, body.rateLimit),
+  }),
+  route("DELETE /keys/{key}", "write", {
+    summary: "Revoke a key",
+    query: wire.AccountQuery.extend({ cascade: z.stringbool().optional().describe("Also the keys that it made") }),
+    reply: wire.Revocation,
+    handle: ({ ctx, caller, params, query }) => revokeKey(ctx, caller, { ...params, ...query }, query.cascade ?? false),
   }),
 ];

@@ -1,19 +1,16 @@
-import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
+import type { OpenAPIHono } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
-import { type Env, type Exchange, originOf } from "../http.ts";
+import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
+import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
-import { doctorRoutes } from "./doctor.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
-import { keyRoutes } from "./keys.ts";
 import { modelRoutes } from "./models.ts";
 import { monitoringRoutes } from "./monitoring.ts";
+import { describe } from "./openapi.ts";
 import { publishRoutes } from "./publishes.ts";
-import { describeRefusals } from "./refusals.ts";
-import type { Dialect } from "./request.ts";
-import { bearerKey, checked, readJson, V1 } from "./request.ts";
 import type { Route } from "./route.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
@@ -25,10 +22,8 @@ export const ROUTES: Route[] = [
   ...volumeRoutes,
   ...fileRoutes,
   ...accountRoutes,
-  ...keyRoutes,
   ...monitoringRoutes,
   ...upkeepRoutes,
-  ...doctorRoutes,
 ];
 
 export const DESCRIPTION_HEAD = {
@@ -48,10 +43,8 @@ export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Rou
       if (status === 204) return c.body(null, status);
       const bytes = encoded.get(reply) ?? Buffer.from(JSON.stringify(reply));
       encoded.set(reply, bytes);
-      return new Response(bytes, {
-        status,
-        headers: { "content-type": "application/json", "cache-control": "no-store" },
-      });
+      const headers = { "content-type": "application/json", "cache-control": "no-store" };
+      return new Response(bytes, { status, headers });
     });
   }
 }
@@ -77,22 +70,4 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, dialect.maxBodyBytes)), "body"),
     origin: originOf(c),
   });
-}
-
-function describe(dialect: Dialect, route: Route): RouteConfig {
-  const { method, path, summary, role, params, query, body, reply, status = 200 } = route;
-  return {
-    method,
-    path: dialect.base + path,
-    summary,
-    description: `Least role: ${role}.`,
-    request: { params, query, body: body && { content: { "application/json": { schema: body } } } },
-    responses: {
-      [status]: {
-        description: "Success",
-        content: status === 204 ? undefined : { "application/json": { schema: reply } },
-      },
-      ...describeRefusals(dialect, route),
-    },
-  };
 }

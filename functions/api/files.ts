@@ -2,24 +2,7 @@
 
 import { z } from "zod";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
-import {
-  BucketUpload,
-  BucketUploadRequest,
-  ChangeCheck,
-  DeleteRequest,
-  Entry,
-  FileCount,
-  Link,
-  LinkRequest,
-  ListQuery,
-  OpenWrite,
-  PathInfo,
-  ReadRequest,
-  RenameRequest,
-  SignedFiles,
-  WriteCommit,
-  WriteRequest,
-} from "../../protocol/wire/files.ts";
+import * as wire from "../../protocol/wire/files.ts";
 import { UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { deleteFiles, renameFiles } from "../../server/core/files/changes.ts";
 import { advanceBucketUpload } from "../../server/core/files/in-buckets.ts";
@@ -30,128 +13,76 @@ import { signFiles } from "../../server/core/files/reading.ts";
 import { commitWrite, openWrite } from "../../server/core/files/writes.ts";
 import { abandonUpload } from "../../server/core/uploads/open.ts";
 import { advanceUploads } from "../../server/core/uploads/uploads.ts";
-import type { Route } from "./route.ts";
-import { route } from "./route.ts";
-
-const params = z.object({ name: Text.describe("The volume's name or id") });
-const write = z.object({ id: z.uuid() });
+import { type Route, route } from "./route.ts";
 
 export const fileRoutes: Route[] = [
-  route({
-    method: "get",
-    path: "/volumes/{name}/files",
+  route("GET /volumes/{name}/files", "worker", {
     summary: "List a folder, in the order of UTF-8 bytes",
-    role: "worker",
-    params,
-    query: ListQuery,
-    reply: pageOf(Entry),
+    query: wire.ListQuery,
+    reply: pageOf(wire.Entry),
     handle: ({ ctx, caller, params, query }) => listFolder(ctx, caller, params.name, query),
   }),
-  route({
-    method: "get",
-    path: "/volumes/{name}/path",
+  route("GET /volumes/{name}/path", "worker", {
     summary: "Say what is at a path",
-    role: "worker",
-    params,
     query: z.object({ path: Text.default("") }),
-    reply: PathInfo,
+    reply: wire.PathInfo,
     handle: ({ ctx, caller, params, query }) => lookUpPath(ctx, caller, params.name, query.path),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/reads",
+  route("POST /volumes/{name}/reads", "worker", {
     summary: "Get checksums and signed sources for files",
-    role: "worker",
-    params,
-    body: ReadRequest,
-    reply: SignedFiles,
+    body: wire.ReadRequest,
+    reply: wire.SignedFiles,
     handle: ({ ctx, caller, params, body, origin }) => signFiles(ctx, caller, params.name, body.paths, origin),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/links",
+  route("POST /volumes/{name}/links", "worker", {
     summary: "Make an expiring link to a file",
-    role: "worker",
-    params,
-    body: LinkRequest,
-    reply: Link,
+    body: wire.LinkRequest,
+    reply: wire.Link,
     handle: ({ ctx, caller, params, body, origin }) => linkTo(ctx, caller, params.name, body, origin),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/renames",
+  route("POST /volumes/{name}/renames", "worker", {
     summary: "Rename a file or a folder, atomically",
-    role: "worker",
-    params,
-    body: RenameRequest,
-    reply: FileCount,
+    body: wire.RenameRequest,
+    reply: wire.FileCount,
     handle: ({ ctx, caller, params, body }) => renameFiles(ctx, caller, params.name, body),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/deletions",
+  route("POST /volumes/{name}/deletions", "worker", {
     summary: "Delete files",
-    role: "worker",
-    params,
-    body: DeleteRequest,
-    reply: FileCount,
+    body: wire.DeleteRequest,
+    reply: wire.FileCount,
     handle: ({ ctx, caller, params, body }) => deleteFiles(ctx, caller, params.name, body),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/checks",
+  route("POST /volumes/{name}/checks", "worker", {
     summary: "Fail if an endpoint needs files that are about to be overwritten or deleted. It changes nothing",
-    role: "worker",
-    params,
-    body: ChangeCheck,
+    body: wire.ChangeCheck,
     reply: z.object({}),
     handle: ({ ctx, caller, params, body }) => checkChange(ctx, caller, params.name, body),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/uploads",
+  route("POST /volumes/{name}/uploads", "worker", {
     summary: "Write a file to an external volume. Send the parts and repeat, until it is written",
-    role: "worker",
-    params,
-    body: BucketUploadRequest,
-    reply: BucketUpload,
+    body: wire.BucketUploadRequest,
+    reply: wire.BucketUpload,
     handle: ({ ctx, caller, params, body, origin }) => advanceBucketUpload(ctx, caller, params.name, body, origin),
   }),
-  route({
-    method: "post",
-    path: "/volumes/{name}/writes",
+  route("POST /volumes/{name}/writes", "worker", {
     summary: "Begin to write files to a global or network volume, and learn which blobs to send",
-    role: "worker",
-    params,
-    body: WriteRequest,
-    reply: OpenWrite,
+    body: wire.WriteRequest,
+    reply: wire.OpenWrite,
     handle: ({ ctx, caller, params, body }) => openWrite(ctx, caller, params.name, body),
   }),
-  route({
-    method: "post",
-    path: "/writes/{id}/uploads",
+  route("POST /writes/{id}/uploads", "worker", {
     summary: "Get URLs for the parts that these blobs lack. Repeat until none is left",
-    role: "worker",
-    params: write,
     body: UploadBatch,
     reply: Uploads,
     handle: ({ ctx, caller, params, body, origin }) => advanceUploads(ctx, caller, params.id, body.digests, origin),
   }),
-  route({
-    method: "post",
-    path: "/writes/{id}/commit",
+  route("POST /writes/{id}/commit", "worker", {
     summary: "Make the files visible, all at once. Repeat while it is pending",
-    role: "worker",
-    params: write,
-    reply: WriteCommit,
+    reply: wire.WriteCommit,
     handle: ({ ctx, caller, params }) => commitWrite(ctx, caller, params.id),
   }),
-  route({
-    method: "delete",
-    path: "/writes/{id}",
+  route("DELETE /writes/{id}", "worker", {
     summary: "Give up a write, and free the room that it holds",
-    role: "worker",
-    params: write,
     reply: z.object({}),
     handle: ({ ctx, caller, params }) => abandonUpload(ctx, caller, params.id),
   }),

@@ -10,12 +10,8 @@ import { listStuck } from "../../server/core/reporting/stuck/stuck.ts";
 import { type Route, route } from "./route.ts";
 
 export const monitoringRoutes: Route[] = [
-  route({
-    method: "post",
-    path: "/endpoints/{name}/reports",
+  route("POST /endpoints/{name}/reports", "worker", {
     summary: "Report how a pull went. The sender need not wait for the answer. The name is as for a resolve",
-    role: "worker",
-    params: z.object({ name: Text }),
     query: z.object({ default: Text.optional() }),
     body: PullReport,
     senderMayLeave: true,
@@ -24,29 +20,20 @@ export const monitoringRoutes: Route[] = [
     handle: ({ ctx, caller, params, query, body }) =>
       acceptReport(ctx, caller, endpointMeant(caller, params.name, query.default), body),
   }),
-  route({
-    method: "get",
-    path: "/cold-starts",
+  route("GET /cold-starts", "read", {
     summary: "Show how long pulls took and where their bytes came from, over time",
-    role: "read",
     query: ColdStartQuery,
     reply: ColdStarts,
     handle: ({ ctx, caller, query }) => showColdStarts(ctx, caller, query),
   }),
-  route({
-    method: "get",
-    path: "/overview",
+  route("GET /overview", "read", {
     summary: "Show how warm every endpoint is in each of its regions",
-    role: "read",
     query: OverviewQuery,
     reply: pageOf(EndpointOverview),
     handle: ({ ctx, caller, query }) => showOverview(ctx, caller, query),
   }),
-  route({
-    method: "get",
-    path: "/stuck",
+  route("GET /stuck", "read", {
     summary: "List what is stuck or lost, why, and what to do",
-    role: "read",
     reply: StuckList,
     handle: ({ ctx, caller }) => listStuck(ctx, caller),
   }),

@@ -1,15 +1,5 @@
 import { z } from "zod";
-import {
-  Commit,
-  CommitRequest,
-  ManifestPage,
-  Missing,
-  OpenPublish,
-  PublishRequest,
-  SnapshotPage,
-  UploadBatch,
-  Uploads,
-} from "../../protocol/wire/publishes.ts";
+import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/uploads/commit.ts";
 import { addFiles } from "../../server/core/uploads/manifest.ts";
 import { abandonUpload, openPublish } from "../../server/core/uploads/open.ts";
@@ -17,65 +7,40 @@ import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
 import { advanceUploads } from "../../server/core/uploads/uploads.ts";
 import { type Route, route } from "./route.ts";
 
-const params = z.object({ id: z.uuid() });
-
 export const publishRoutes: Route[] = [
-  route({
-    method: "post",
-    path: "/publishes",
+  route("POST /publishes", "write", {
     summary: "Begin a publish",
-    role: "write",
-    body: PublishRequest,
-    reply: OpenPublish,
+    body: wire.PublishRequest,
+    reply: wire.OpenPublish,
     handle: ({ ctx, caller, body }) => openPublish(ctx, caller, body),
   }),
-  route({
-    method: "post",
-    path: "/publishes/{id}/files",
+  route("POST /publishes/{id}/files", "write", {
     summary: "Add a page of the manifest, and learn which blobs to send",
-    role: "write",
-    params,
-    body: ManifestPage,
-    reply: Missing,
+    body: wire.ManifestPage,
+    reply: wire.Missing,
     handle: ({ ctx, caller, params, body }) => addFiles(ctx, caller, params.id, body.files),
   }),
-  route({
-    method: "post",
-    path: "/publishes/{id}/snapshot",
+  route("POST /publishes/{id}/snapshot", "write", {
     summary: "Add a page of files that are on the publish's source volume",
-    role: "write",
-    params,
-    body: SnapshotPage,
-    reply: Missing,
+    body: wire.SnapshotPage,
+    reply: wire.Missing,
     handle: ({ ctx, caller, params, body }) => addSnapshot(ctx, caller, params.id, body.files),
   }),
-  route({
-    method: "delete",
-    path: "/publishes/{id}",
+  route("DELETE /publishes/{id}", "write", {
     summary: "Give up a publish, and free the room that it holds",
-    role: "write",
-    params,
     reply: z.object({}),
     handle: ({ ctx, caller, params }) => abandonUpload(ctx, caller, params.id),
   }),
-  route({
-    method: "post",
-    path: "/publishes/{id}/uploads",
+  route("POST /publishes/{id}/uploads", "write", {
     summary: "Get URLs for the parts that these blobs lack. Repeat until none is left",
-    role: "write",
-    params,
-    body: UploadBatch,
-    reply: Uploads,
+    body: wire.UploadBatch,
+    reply: wire.Uploads,
     handle: ({ ctx, caller, params, body, origin }) => advanceUploads(ctx, caller, params.id, body.digests, origin),
   }),
-  route({
-    method: "post",
-    path: "/publishes/{id}/commit",
+  route("POST /publishes/{id}/commit", "write", {
     summary: "Make the version visible and move its tag. Repeat while it is pending",
-    role: "write",
-    params,
-    body: CommitRequest,
-    reply: Commit,
+    body: wire.CommitRequest,
+    reply: wire.Commit,
     handle: ({ ctx, caller, params, body }) => commitPublish(ctx, caller, params.id, body.version),
   }),
 ];

@@ -1,8 +1,12 @@
-import type { z } from "zod";
+import { z } from "zod";
+import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 
-export interface Call<Params, Query, Body> {
+type Method = "get" | "post" | "put" | "patch" | "delete";
+type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;
+
+export interface Call<Params, Query = unknown, Body = unknown> {
   ctx: Context;
   caller: Caller;
   params: Params;
@@ -11,15 +15,9 @@ export interface Call<Params, Query, Body> {
   origin: string;
 }
 
-/** One operation of the JSON API. Its schemas check the request, type the handler and make the OpenAPI description. */
-export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply = unknown> {
-  method: "get" | "post" | "put" | "patch" | "delete";
-  /** Under the surface's base, with parameters in braces. */
-  path: string;
+/** Its schemas check the request, type the handler and make the OpenAPI description. */
+interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = unknown> {
   summary: string;
-  /** The least role that may call it. */
-  role: Role;
-  params?: z.ZodType<Params> & z.ZodObject;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */
@@ -30,6 +28,32 @@ export interface Route<Params = unknown, Query = unknown, Body = unknown, Reply 
   handle(call: Call<Params, Query, Body>): NoInfer<Reply> | Promise<NoInfer<Reply>>;
 }
 
-export function route<Params, Query, Body, Reply>(definition: Route<Params, Query, Body, Reply>): Route {
-  return definition;
+export interface Route extends Operation {
+  method: Method;
+  path: string;
+  role: Role;
+  params?: z.ZodObject;
+}
+
+/** What a path's parameter must be, by the path's first segment. Under any other it is plain text. */
+const PARAMETERS: Record<string, z.ZodType> = {
+  volumes: Text.describe("The volume's name or id"),
+  models: Text.describe("NAME, NAME:TAG or NAME@VERSION, with a slash in NAME written as %2F"),
+  keys: Text.describe("The key's id, or a name that only one working key has"),
+  publishes: z.uuid(),
+  writes: z.uuid(),
+  copies: z.uuid(),
+  checks: z.uuid(),
+};
+
+/** The path is under the surface's base, with one parameter in braces at most. `role` is the least that may call it. */
+export function route<Line extends `${Uppercase<Method>} /${string}`, Query, Body, Reply>(
+  line: Line,
+  role: Role,
+  operation: Operation<ParamsIn<Line>, Query, Body, Reply>,
+): Route {
+  const [method = "", path = ""] = line.split(" ");
+  const [, collection = "", name] = /^\/([^/]+).*\{(\w+)\}/.exec(path) ?? [];
+  const params = name ? z.object({ [name]: PARAMETERS[collection] ?? Text }) : undefined;
+  return { ...operation, method: method.toLowerCase() as Method, path, role, params };
 }

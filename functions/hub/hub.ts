@@ -3,13 +3,10 @@
 import { RateLimited } from "../../server/core/accounts/admission.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/as-files.ts";
-import { bearerKey } from "../api/request.ts";
-import type { Exchange } from "../http.ts";
-import { noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
+import { bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
-import type { HubRequest } from "./request.ts";
-import { HubMiss } from "./request.ts";
+import { HubMiss, type HubRequest } from "./request.ts";
 
 /** By method, by whether the path starts with `api/models`, and by the segment after the model's name. */
 export const HUB_ACTIONS: Record<string, (request: HubRequest) => Promise<Response>> = {

@@ -8,7 +8,7 @@ import { filesInVersion, listVersion } from "../../server/core/models/as-files.t
 import { revisionsOfModel } from "../../server/core/models/tree.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
-import { checked, readJson, readText, V1 } from "../api/request.ts";
+import { checked, readJson, readText, V1 } from "../json.ts";
 import type { HubRequest } from "./request.ts";
 import { noSuchEntry, pathIn, versionIn } from "./request.ts";
 

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { CERTIFICATIONS, CONTINENTS } from "../../protocol/names.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
-import { PageQuery, Text } from "../../protocol/wire/common.ts";
+import { PageQuery } from "../../protocol/wire/common.ts";
 import {
   type Configuration,
   findRegion,
@@ -62,28 +62,19 @@ function matches(center: DataCenter, filters: z.infer<typeof Filters>): boolean 
 }
 
 export const DATA_CENTER_ROUTES: Route[] = [
-  route({
-    method: "get",
-    path: "/catalog/datacenters",
+  route("GET /catalog/datacenters", "read", {
     summary: "List the regions, as Runpod does",
-    role: "read",
     query: Filters,
     reply: z.object({ dataCenters: z.array(DataCenter), pagination: Pagination }),
     handle({ ctx: { configuration }, query }) {
       const regions = configuration.regions.filter((region) => matches(toDataCenter(configuration, region), query));
       const page = listRegions({ ...configuration, regions }, query);
-      return {
-        dataCenters: page.items.map((region) => toDataCenter(configuration, region)),
-        pagination: paginationOf(page),
-      };
+      const dataCenters = page.items.map((region) => toDataCenter(configuration, region));
+      return { dataCenters, pagination: paginationOf(page) };
     },
   }),
-  route({
-    method: "get",
-    path: "/catalog/datacenters/{id}",
+  route("GET /catalog/datacenters/{id}", "read", {
     summary: "Show one",
-    role: "read",
-    params: z.object({ id: Text }),
     reply: DataCenter,
     handle({ ctx: { configuration }, params: { id } }) {
       const region = findRegion(configuration.regions, id);

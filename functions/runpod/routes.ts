@@ -9,9 +9,9 @@ import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../server/core/volumes/lifecycle.ts";
 import { listVolumes, showVolume } from "../../server/core/volumes/listing.ts";
-import type { Dialect } from "../api/request.ts";
 import type { Call, Route } from "../api/route.ts";
 import { route } from "../api/route.ts";
+import type { Dialect } from "../json.ts";
 import { DATA_CENTER_ROUTES } from "./data-centers.ts";
 import {
   Authentication,
@@ -29,13 +29,8 @@ import {
 
 export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: MAX_SMALL_REQUEST_BYTES, misfit: "bad_field" };
 
-const params = z.object({ id: Text });
-
 /** Each kind has routes of its own, to which the others' volumes do not exist. */
-async function ofKind(
-  { ctx, caller, params }: Call<{ id: string }, unknown, unknown>,
-  kind: VolumeKind,
-): Promise<Volume> {
+async function ofKind({ ctx, caller, params }: Call<{ id: string }>, kind: VolumeKind): Promise<Volume> {
   const volume = await showVolume(ctx, caller, params.id);
   if (volume.kind === kind) return volume;
   throw new WarmstartError("no_such_volume", `There is no ${kind} volume "${params.id}".`);
@@ -46,15 +41,10 @@ function routesFor<Body extends { name: string }>(
   body: z.ZodType<Body>,
   toRequest: (body: Body) => VolumeRequest,
 ): Route[] {
-  const [path, plural] = [`/${kind}-volumes`, `${kind}Volumes`];
-  const one = { path: `${path}/{id}`, params, reply: RunpodVolume };
-
+  const plural = `${kind}Volumes`;
   return [
-    route({
-      method: "get",
-      path,
+    route(`GET /${kind}-volumes`, "read", {
       summary: `List the ${kind} volumes, as Runpod does`,
-      role: "read",
       query: PageQuery,
       reply: z.object({ [plural]: z.array(RunpodVolume), pagination: Pagination }),
       async handle({ ctx, caller, query }) {
@@ -62,41 +52,32 @@ function routesFor<Body extends { name: string }>(
         return { [plural]: page.items.map(toRunpod), pagination: paginationOf(page) };
       },
     }),
-    route({
-      method: "post",
-      path,
+    route(`POST /${kind}-volumes`, "write", {
       summary: "Make one. Its name is a label",
-      role: "write",
       body,
       status: 201,
       reply: RunpodVolume,
       handle: async ({ ctx, caller, body }) => toRunpod(await createVolume(ctx, caller, toRequest(body), body.name)),
     }),
-    route({
-      ...one,
-      method: "get",
+    route(`GET /${kind}-volumes/{id}`, "read", {
       summary: "Show one",
-      role: "read",
+      reply: RunpodVolume,
       handle: async (call) => toRunpod(await ofKind(call, kind)),
     }),
-    route({
-      ...one,
-      method: "patch",
+    route(`PATCH /${kind}-volumes/{id}`, "write", {
       summary: "Change its label or, for a network volume, grow it",
-      role: "write",
       body: z.strictObject({ name: Label.optional(), size: SizeInGb.optional() }),
+      reply: RunpodVolume,
       async handle(call) {
         const { ctx, caller, body } = call;
         const change = { label: body.name, size: body.size && body.size * GB };
         return toRunpod(await changeVolume(ctx, caller, (await ofKind(call, kind)).id, change));
       },
     }),
-    route({
-      ...one,
-      method: "delete",
+    route(`DELETE /${kind}-volumes/{id}`, "write", {
       summary: "Delete one",
-      role: "write",
       status: 204,
+      reply: RunpodVolume,
       handle: async (call) => toRunpod(await deleteVolume(call.ctx, call.caller, (await ofKind(call, kind)).id)),
     }),
   ];
@@ -126,12 +107,8 @@ export const RUNPOD_ROUTES: Route[] = [
       s3Region: region,
     }),
   ),
-  route({
-    method: "put",
-    path: "/external-volumes/{id}/authentication",
+  route("PUT /external-volumes/{id}/authentication", "write", {
     summary: "Replace an external volume's key, if the new one works",
-    role: "write",
-    params,
     body: z.union([z.object({ protocol: z.literal("S3").optional(), authentication: Authentication }), Authentication]),
     reply: RunpodVolume,
     async handle(call) {

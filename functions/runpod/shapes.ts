@@ -42,24 +42,13 @@ export function paginationOf({ cursor }: Page<unknown>): z.infer<typeof Paginati
   return { nextCursor: cursor ?? null, hasNextPage: cursor !== undefined };
 }
 
-export function toRunpod({
-  id,
-  name,
-  label = name,
-  size,
-  region = "",
-  tier = "standard",
-  bucket,
-  createdAt,
-}: Volume): RunpodVolume {
-  if (size !== undefined) return { id, name: label, size: Math.ceil(size / GB), dataCenter: region, type: TYPES[tier] };
-  if (!bucket) return { id, name: label, createdAt };
+export function toRunpod(volume: Volume): RunpodVolume {
+  const { id, size, region = "", tier = "standard", bucket, createdAt } = volume;
+  const name = volume.label ?? volume.name;
+  if (size !== undefined) return { id, name, size: Math.ceil(size / GB), dataCenter: region, type: TYPES[tier] };
+  if (!bucket) return { id, name, createdAt };
   const { s3Region, accessKeyId, prefix, ...address } = bucket;
   const authentication = { type: "ACCESS_KEY" as const, accessKeyId };
-  return {
-    id,
-    name: label,
-    createdAt,
-    connection: { protocol: "S3", ...address, region: s3Region, prefix: prefix || undefined, authentication },
-  };
+  const where = { ...address, region: s3Region, prefix: prefix || undefined };
+  return { id, name, createdAt, connection: { protocol: "S3", ...where, authentication } };
 }

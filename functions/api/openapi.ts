@@ -1,11 +1,11 @@
-// The errors that the OpenAPI description lists for a route. There is no catch-all, so a test notices any other.
+// A route's OpenAPI description. Its list of errors has no catch-all, so a test notices any other.
 
 import type { RouteConfig } from "@hono/zod-openapi";
 import { z } from "zod";
 import { groupBy } from "../../protocol/batches.ts";
 import { ERRORS, type ErrorCode } from "../../protocol/errors.ts";
 import { ProblemBody } from "../../protocol/wire/common.ts";
-import type { Dialect } from "./request.ts";
+import type { Dialect } from "../json.ts";
 import type { Route } from "./route.ts";
 
 const OF_ANY_CALL: ErrorCode[] = [
@@ -36,10 +36,7 @@ const HEADERS: Record<number, z.ZodObject> = {
   429: z.object({ "Retry-After": z.int().min(1).describe("Seconds to wait. Nothing was done") }),
 };
 
-export function describeRefusals(
-  { misfit }: Dialect,
-  { method, params, query, body }: Route,
-): RouteConfig["responses"] {
+function describeRefusals({ misfit }: Dialect, { method, params, query, body }: Route): RouteConfig["responses"] {
   const codes = new Set<ErrorCode>([
     ...OF_ANY_CALL,
     ...(params || query || body ? [misfit, ...OF_A_LOOKUP] : []),
@@ -56,4 +53,17 @@ export function describeRefusals(
       },
     ]),
   );
+}
+
+export function describe(dialect: Dialect, route: Route): RouteConfig {
+  const { method, path, summary, role, params, query, body, reply, status = 200 } = route;
+  const content = status === 204 ? undefined : { "application/json": { schema: reply } };
+  return {
+    method,
+    path: dialect.base + path,
+    summary,
+    description: `Least role: ${role}.`,
+    request: { params, query, body: body && { content: { "application/json": { schema: body } } } },
+    responses: { [status]: { description: "Success", content }, ...describeRefusals(dialect, route) },
+  };
 }

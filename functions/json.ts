@@ -1,16 +1,14 @@
-import type { z } from "zod";
-import { hasMoreValuesThan } from "../../protocol/bounds.ts";
-import type { ErrorCode } from "../../protocol/errors.ts";
-import { abridged, WarmstartError } from "../../protocol/errors.ts";
-import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../../protocol/limits.ts";
-import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import { textOf } from "../../server/stores/store.ts";
-import type { Exchange } from "../http.ts";
-import { bodyOf } from "../http.ts";
+// Reads and checks the requests of the surfaces that speak JSON.
 
-export function bearerKey(c: Exchange): string | undefined {
-  return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
-}
+import type { z } from "zod";
+import { hasMoreValuesThan } from "../protocol/bounds.ts";
+import type { ErrorCode } from "../protocol/errors.ts";
+import { abridged, WarmstartError } from "../protocol/errors.ts";
+import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../protocol/limits.ts";
+import { formatSize, withCommas } from "../protocol/quantities.ts";
+import { textOf } from "../server/stores/store.ts";
+import type { Exchange } from "./http.ts";
+import { bodyOf } from "./http.ts";
 
 /** What differs between the JSON surfaces. */
 export interface Dialect {
@@ -27,11 +25,8 @@ export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unk
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
-  throw new WarmstartError(
-    misfit,
-    abridged(`In the request's ${what}, ${field}${issue?.message}.`),
-    "See /v1/openapi.json.",
-  );
+  const message = abridged(`In the request's ${what}, ${field}${issue?.message}.`);
+  throw new WarmstartError(misfit, message, "See /v1/openapi.json.");
 }
 
 export async function readText(c: Exchange, mostBytes: number): Promise<string> {
