@@ -8,6 +8,11 @@ import "./build-console.mjs";
 const BUNDLED = ["commander", "fastest-levenshtein", "p-limit", "tar"];
 
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
+const PACKAGE = {
+  warmstart: "client/cli/main.ts",
+  client: "client/library/index.ts",
+  "reading-thread": "client/library/download/thread-main.ts",
+};
 /** @type {Record<string, string[]>} */
 const TOOLS = {
   bench: ["tools/bench/main.ts", "tools/bench/far-link.ts"],
@@ -23,10 +28,14 @@ const outdir = tool ? `.tools/${tool}` : "dist";
 const stale = existsSync(outdir) ? readdirSync(outdir).filter((name) => name !== "types") : [];
 for (const name of stale) rmSync(`${outdir}/${name}`, { recursive: true });
 
-/** @type {import("esbuild").BuildOptions} */
-const options = {
+await build({
+  entryPoints: tool ? TOOLS[tool] : PACKAGE,
   outdir,
   bundle: true,
+  // The service, which only some commands import, stays out of the files that a pull loads.
+  splitting: true,
+  // Less for a pull to parse. Names and lines stay, so a stack trace is still readable.
+  minifySyntax: true,
   format: "esm",
   platform: "node",
   target: "node20.19",
@@ -36,29 +45,5 @@ const options = {
     js: 'import { createRequire as requireFrom } from "node:module"; const require = requireFrom(import.meta.url);',
   },
   logLevel: "warning",
-};
-
-/**
- * Splitting makes a file of each set of modules that the same entries share, so as one more entry cli/late.ts would cut
- * what a pull loads into a dozen more files. It is bundled by itself instead.
- * @type {import("esbuild").Plugin}
- */
-const lateApart = {
-  name: "late-apart",
-  setup: ({ onResolve }) => onResolve({ filter: /\/late\.ts$/ }, () => ({ path: "./late.js", external: true })),
-};
-
-await build({
-  ...options,
-  entryPoints: tool
-    ? TOOLS[tool]
-    : {
-        warmstart: "client/cli/main.ts",
-        client: "client/library/index.ts",
-        "reading-thread": "client/library/download/thread-main.ts",
-      },
-  splitting: true,
-  plugins: [lateApart],
 });
-if (!tool) await build({ ...options, entryPoints: ["client/cli/late.ts"] });
 if (!tool) chmodSync("dist/warmstart.js", 0o755);

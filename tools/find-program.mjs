@@ -6,7 +6,10 @@ export const CONDA_PREFIX = resolve(".tools/conda");
 
 export const PYTHON_ENVIRONMENTS = { clients: resolve(".tools/venv"), torch: resolve(".tools/python") };
 
-/** These have a prefix of their own. They bring many libraries, and AWS CLI 2 has the same name as version 1. */
+/**
+ * These have a prefix of their own. They bring many libraries, and AWS CLI 2 has the same name as version 1.
+ * @type {Record<string, { prefix: string, spec: string, program: string }>}
+ */
 export const PROGRAMS_APART = {
   aws2: { prefix: resolve(".tools/aws2"), spec: "awscli>=2", program: "aws" },
   llama: { prefix: resolve(".tools/llama"), spec: "llama.cpp=*=cpu*", program: "llama-completion" },
@@ -20,7 +23,7 @@ const DEBIAN_POSTGRES = "/usr/lib/postgresql";
  * @returns {string | undefined}
  */
 export function findProgram(name) {
-  const [, apart] = Object.entries(PROGRAMS_APART).find(([each]) => each === name) ?? [];
+  const apart = PROGRAMS_APART[name];
   if (apart) return [join(apart.prefix, "bin", apart.program)].find((path) => existsSync(path));
   const debian = existsSync(DEBIAN_POSTGRES) ? readdirSync(DEBIAN_POSTGRES).sort().reverse() : [];
   const folders = [
@@ -35,11 +38,6 @@ export function findProgram(name) {
   return name === "postgres"
     ? paths.map((path) => realpathSync(path)).find((path) => existsSync(join(dirname(path), "initdb")))
     : paths[0];
-}
-
-/** @returns {string | undefined} */
-export function findInstaller() {
-  return ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
 }
 
 const CHROMIUM_NAMES = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];

@@ -1,10 +1,11 @@
 // Readers for what people type after a flag. One that throws makes the call a wrong one, with exit status 2.
-import { type Command, InvalidArgumentError } from "commander";
+import { InvalidArgumentError } from "commander";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { parseRef } from "../../protocol/names.ts";
-import { parseDuration } from "../../protocol/quantities.ts";
+import { parseDuration, parseSize } from "../../protocol/quantities.ts";
 import { suggest } from "../../protocol/suggest.ts";
 
+/** Makes a reader of a parser that throws `WarmstartError`. */
 export function reading<T>(parse: (text: string) => T): (text: string) => T {
   return (text) => {
     try {
@@ -16,15 +17,7 @@ export function reading<T>(parse: (text: string) => T): (text: string) => T {
   };
 }
 
-/** Keeps the text as typed, once `check` has accepted it. */
-export function checkedBy(check: (text: string) => unknown): (text: string) => string {
-  return reading((text) => {
-    check(text.trim());
-    return text.trim();
-  });
-}
-
-/** The same for a path, in which every space counts. */
+/** Keeps the text as typed, once `check` has accepted it. It is for a path, in which every space counts. */
 export function checkedAsTyped(check: (text: string) => unknown): (text: string) => string {
   return reading((text) => {
     check(text);
@@ -32,6 +25,13 @@ export function checkedAsTyped(check: (text: string) => unknown): (text: string)
   });
 }
 
+/** The same for a name, which loses the spaces around it. */
+export function checkedBy(check: (text: string) => unknown): (text: string) => string {
+  return (text) => checkedAsTyped(check)(text.trim());
+}
+
+export const size = reading(parseSize);
+export const duration = reading(parseDuration);
 export const modelRef = checkedBy(parseRef);
 
 export function nonEmpty(text: string): string {
@@ -69,29 +69,8 @@ export function wholeNumber(least: number, most: number): (text: string) => numb
   };
 }
 
-export function withSelection(command: Command): Command {
-  return command
-    .option("--include <glob>", "only the files that match; may be repeated", repeated(nonEmpty))
-    .option("--exclude <glob>", "not the files that match; may be repeated", repeated(nonEmpty));
-}
-
-export function withAccount(command: Command): Command {
-  return command.option("--account <account>", "an account other than `default`; for the operator", nonEmpty);
-}
-
 /** How the help gives the settings of a command that acts as a worker. */
 export const WORKER_DEFAULTS = {
   endpoint: "(default: $WARMSTART_ENDPOINT, else the worker key's own, else $RUNPOD_ENDPOINT_ID)",
   region: "(default: $WARMSTART_REGION, else $RUNPOD_DC_ID)",
 };
-
-export interface WaitFlags {
-  wait?: boolean;
-  timeout?: number;
-}
-
-export function withWait(command: Command, what: string): Command {
-  return command
-    .option("--wait", `wait until ${what}`)
-    .option("--timeout <duration>", "with --wait, give up after this long, such as 10m", reading(parseDuration));
-}

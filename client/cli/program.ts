@@ -1,66 +1,45 @@
-import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
-import { addAccessCommands } from "./commands/access.ts";
-import { addAdviseCommand } from "./commands/advise.ts";
-import { addAuditCommand } from "./commands/audit.ts";
-import { addBenchCommand } from "./commands/bench.ts";
-import { addCacheCommands } from "./commands/cache.ts";
-import { addCompletionCommand } from "./commands/completion.ts";
-import { addDemoCommand } from "./commands/demo.ts";
-import { addDeployCommand } from "./commands/deploy.ts";
-import { addDoctorCommand } from "./commands/doctor.ts";
-import { addEndpointCommands } from "./commands/endpoint.ts";
-import { addFileCommands } from "./commands/files.ts";
-import { addKeyCommands } from "./commands/key.ts";
-import { addModelCommands } from "./commands/model.ts";
-import { addPublishCommand } from "./commands/publish.ts";
-import { addPullCommand } from "./commands/pull.ts";
-import { addRecoverCommand } from "./commands/recover.ts";
-import { addRegionCommands } from "./commands/region.ts";
-import { addResolveCommand } from "./commands/resolve.ts";
-import { addServiceCommands } from "./commands/service.ts";
-import { addStatusCommand } from "./commands/status.ts";
-import { addUpkeepCommands } from "./commands/upkeep.ts";
-import { addUsageCommand } from "./commands/usage.ts";
-import { addVolumeCommands } from "./commands/volume.ts";
+import { CliCommand } from "./command.ts";
+import { addAccess, addAudit } from "./commands/access.ts";
+import { addAdvise } from "./commands/advise.ts";
+import { addBench } from "./commands/bench.ts";
+import { addDemo } from "./commands/demo.ts";
+import { addDeploy } from "./commands/deploy.ts";
+import { addEndpoint } from "./commands/endpoint.ts";
+import { addFiles } from "./commands/files.ts";
+import { addKey } from "./commands/key.ts";
+import { addModel } from "./commands/model.ts";
+import { addPublish } from "./commands/publish.ts";
+import { addCache, addPull } from "./commands/pull.ts";
+import { addService } from "./commands/service.ts";
+import { addStatus } from "./commands/status.ts";
+import { addUpkeep } from "./commands/upkeep.ts";
+import { addUsage, addVolume } from "./commands/volume.ts";
+import { addCompletion } from "./completion/complete.ts";
 import { styleHelp } from "./help.ts";
 import { explainWrongCalls } from "./wrong-calls.ts";
 
-export function createProgram(): Command {
-  const program = styleHelp(new Command("warmstart"))
+/** In the order of the help and the reference. */
+const GROUPS = {
+  "Models and workers:": [addPublish, addDeploy, addPull, addStatus, addEndpoint, addModel, addCache, addBench],
+  "Volumes and files:": [addVolume, addFiles, addAdvise, addUsage],
+  "Access and setup:": [addAccess, addKey, addAudit, addCompletion],
+  "The service:": [addDemo, addService, addUpkeep],
+};
+
+export function createProgram(): CliCommand {
+  const program = new CliCommand("warmstart")
     .description("Gets checked model weights onto cold GPU workers, at the link's speed.")
     .version(manifest.version, "-V, --version", "print Warmstart's version")
     .option("--json", "print the result as one JSON value")
     .option("--url <url>", "the service (default: $WARMSTART_URL, else the last login)")
     .option("--key <key>", "the key (default: $WARMSTART_KEY, else the saved one)")
     .exitOverride();
-  program.commandsGroup("Models and workers:");
-  addPublishCommand(program);
-  addDeployCommand(program);
-  addPullCommand(program);
-  addResolveCommand(program);
-  addStatusCommand(program);
-  addEndpointCommands(program);
-  addModelCommands(program);
-  addCacheCommands(program);
-  addBenchCommand(program);
-  program.commandsGroup("Volumes and files:");
-  addVolumeCommands(program);
-  addRegionCommands(program);
-  addFileCommands(program);
-  addAdviseCommand(program);
-  addUsageCommand(program);
-  program.commandsGroup("Access and setup:");
-  addAccessCommands(program);
-  addKeyCommands(program);
-  addAuditCommand(program);
-  addCompletionCommand(program);
-  program.commandsGroup("The service:");
-  addDemoCommand(program);
-  addServiceCommands(program);
-  addDoctorCommand(program);
-  addUpkeepCommands(program);
-  addRecoverCommand(program);
+  styleHelp(program);
+  for (const [heading, adders] of Object.entries(GROUPS)) {
+    program.commandsGroup(heading);
+    for (const add of adders) add(program);
+  }
   explainWrongCalls(program);
   return program;
 }

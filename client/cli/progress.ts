@@ -64,11 +64,9 @@ export class ProgressView implements Observer {
     const cells = clamp(columns - nameWidth - 42, BAR_CELLS.least, BAR_CELLS.most);
     const lines = tasks.map((task) => {
       const full = Math.floor((cells * task.doneBytes) / (task.totalBytes || 1));
+      const line = `${task.task.padEnd(nameWidth)} ${"█".repeat(full).padEnd(cells, "░")} ${figures(task)}`;
       // A line that wrapped could not be erased.
-      return `${task.task.padEnd(nameWidth)} ${"█".repeat(full).padEnd(cells, "░")} ${figures(task)}`.slice(
-        0,
-        columns - 1,
-      );
+      return line.slice(0, columns - 1);
     });
     this.#erase();
     this.stream.write(lines.map((line) => `${line}\n`).join(""));

@@ -1,10 +1,13 @@
-import type { Endpoint, Rollout } from "../../protocol/wire/endpoints.ts";
+// How the commands tell of endpoints and their rollouts.
+
+import { counted, formatSize } from "../../protocol/quantities.ts";
+import type { Endpoint, Rollout, Warmth } from "../../protocol/wire/endpoints.ts";
 import { keptOut } from "../library/wait.ts";
-import type { WaitFlags } from "./flags.ts";
-import type { Invocation } from "./invocation.ts";
+import type { Invocation, WaitFlags } from "./command.ts";
+import { formatFiles, formatModels, indented, joined, percent, table } from "./text.ts";
 
-const SWITCH_REACH = "Workers get it when they next resolve; those already running keep what they have.";
-
+export const NO_ENDPOINTS = "There are no endpoints yet. `warmstart deploy` makes one.";
+const WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have.";
 export const ROLLBACK_HOLDS =
   "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it.";
 
@@ -19,7 +22,7 @@ export function describeRollout({ name, live, regions, lazy }: Endpoint, release
   const all = regions.map(({ region }) => region).join(", ");
   const warmth =
     cold.length > 0 ? `, and warming in ${cold.join(", ")}` : `, and ${lazy ? "cached on demand" : "warm"} in ${all}`;
-  return `${name}: ${release} is live${regions.length > 0 ? warmth : ""}. ${SWITCH_REACH}`;
+  return `${name}: ${release} is live${regions.length > 0 ? warmth : ""}. ${WHO_GETS_IT}`;
 }
 
 /** Waits for the rollouts if the flags say so, and gives a line about each. */
@@ -44,4 +47,53 @@ export async function followRollouts(
     lines.push(describeRollout(endpoint, rollout.release));
   }
   return lines;
+}
+
+function releaseRows({ live, next, previous, recentPulls }: Endpoint): string[][] {
+  const pullsOf = (id: string): string => `${counted(recentPulls[id] ?? 0, "pull")} in the last hour`;
+  const current = [live, next, previous].flatMap((release) => release ?? []);
+  const others = Object.keys(recentPulls).filter((id) => !current.some((release) => release.id === id));
+  return [
+    ...current.map((each) => [each.state, each.id, pullsOf(each.id), formatModels(each.models), formatFiles(each)]),
+    ...others.map((id) => ["earlier", id, pullsOf(id)]),
+  ];
+}
+
+function warmthCell({ warm, problem, waiting, readyBytes, bytes }: Warmth): string {
+  const whyCold = problem ? "held" : waiting ? "waiting" : "warming";
+  const word = warm ? (readyBytes === bytes ? "warm" : "on demand") : whyCold;
+  return `${word} ${percent(readyBytes, bytes)}`;
+}
+
+export function describeEndpoint(endpoint: Endpoint): string[] {
+  const { name, models, lazy, pin, allow, next, regions } = endpoint;
+  const grid = [
+    ["REGION", "LIVE", ...(next ? ["NEXT"] : []), "VOLUME", "USED"],
+    ...regions.map((region) => [
+      region.region,
+      warmthCell(region.live),
+      ...(region.next ? [warmthCell(region.next)] : []),
+      region.volume,
+      `${formatSize(region.usedBytes)} of ${formatSize(region.size)}`,
+      region.awaitingDeletionBytes > 0 ? `and ${formatSize(region.awaitingDeletionBytes)} awaiting deletion` : "",
+    ]),
+  ];
+  const problems = regions.flatMap(({ region, live, next }) => {
+    const problem = next?.problem ?? live.problem;
+    if (problem) return [`${region} is held: ${problem}`];
+    return next?.waiting ? [`${region} waits its turn: ${next.waiting}`] : [];
+  });
+  const traits = [
+    lazy && "is lazy",
+    lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
+    allow.length > 0 && `allows ${allow.join(", ")}`,
+  ];
+  const body = [
+    ...table(releaseRows(endpoint)),
+    ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
+    ...problems,
+    ...endpoint.warnings,
+    endpoint.rolledBack && ROLLBACK_HOLDS,
+  ];
+  return [joined([`${name} mounts ${models.join(", ")}`, ...traits], "; "), ...indented(body)];
 }

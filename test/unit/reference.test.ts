@@ -2,9 +2,8 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { appendFileSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { EXAMPLES, examplesOf } from "../../client/cli/examples.ts";
+import { EXAMPLES, examplesOf, fullNameOf, leavesOf } from "../../client/cli/help.ts";
 import { createProgram } from "../../client/cli/program.ts";
-import { fullNameOf, leavesOf } from "../../client/cli/tree.ts";
 import { ROUTES } from "../../functions/api/api.ts";
 import { scratch } from "../support/files.ts";
 

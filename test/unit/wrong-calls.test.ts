@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { fullNameOf, leavesOf } from "../../client/cli/help.ts";
 import { createProgram } from "../../client/cli/program.ts";
-import { fullNameOf, leavesOf } from "../../client/cli/tree.ts";
 
 /** What the program says of a wrong call. */
 async function saidOf(...words) {

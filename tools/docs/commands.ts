@@ -1,7 +1,5 @@
 import type { Command } from "commander";
-import { examplesOf } from "../../client/cli/examples.ts";
-import { usageOf } from "../../client/cli/help.ts";
-import { fullNameOf, leavesOf } from "../../client/cli/tree.ts";
+import { examplesOf, fullNameOf, leavesOf, usageOf } from "../../client/cli/help.ts";
 import { groupBy } from "../../protocol/batches.ts";
 import { type Block, code, GENERATED, linkTo, plain, sentence, table } from "./markdown.ts";
 

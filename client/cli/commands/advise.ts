@@ -1,13 +1,12 @@
 import { posix } from "node:path";
-import type { Command } from "commander";
 import { groupBy } from "../../../protocol/batches.ts";
 import { isClutter } from "../../../protocol/clutter.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Advice } from "../../library/advice.ts";
 import { advise, CREDENTIALS } from "../../library/advice.ts";
+import type { CliCommand } from "../command.ts";
 import { nonEmpty } from "../flags.ts";
-import { printResult } from "../invocation.ts";
-import { quoted, table } from "../text.ts";
+import { indented, quoted, table } from "../text.ts";
 
 const HEADINGS: Record<Advice["place"], string> = {
   global: "Publish to a global volume:",
@@ -18,11 +17,9 @@ const MOST_LISTED = 10;
 
 function describePlace(advice: Advice[]): string[] {
   return [...groupBy(advice, ({ reason }) => reason)].flatMap(([reason, all]) => {
-    const rows = all
-      .slice(0, MOST_LISTED)
-      .map(({ path, files, bytes }) => [path, counted(files, "file"), formatSize(bytes)]);
-    const more = all.length > MOST_LISTED ? [`and ${all.length - MOST_LISTED} more`] : [];
-    return [...table(rows), ...more, `  ${reason}`].map((line) => `  ${line}`);
+    const rows = all.map(({ path, files, bytes }) => [path, counted(files, "file"), formatSize(bytes)]);
+    const more = all.length > MOST_LISTED && `and ${all.length - MOST_LISTED} more`;
+    return indented([...table(rows.slice(0, MOST_LISTED)), more, `  ${reason}`]);
   });
 }
 
@@ -35,22 +32,18 @@ function publishLine(dir: string, advice: Advice[]): string {
   return [`warmstart publish ${quoted(dir)} MODEL`, ...flags].join(" ");
 }
 
-export function addAdviseCommand(program: Command): void {
-  const command = program
-    .command("advise")
-    .summary("say where the files of a folder belong")
+export function addAdvise(program: CliCommand): void {
+  program
+    .subcommand("advise", "say where the files of a folder belong")
     .description("say what in a folder belongs on a global volume, what to pack, and what to keep local")
-    .argument("<dir>", "a folder on this machine", nonEmpty);
-  command.action(async (dir: string) => {
-    const advice = await advise(dir);
-    const sections = Object.entries(HEADINGS).flatMap(([place, heading]) => {
-      const lines = describePlace(advice.filter((each) => each.place === place));
-      return lines.length > 0 ? [heading, ...lines, ""] : [];
+    .argument("<dir>", "a folder on this machine", nonEmpty)
+    .run(async ({ print }, dir: string) => {
+      const advice = await advise(dir);
+      const sections = Object.entries(HEADINGS).flatMap(([place, heading]) => {
+        const lines = describePlace(advice.filter((each) => each.place === place));
+        return lines.length > 0 ? [heading, ...lines, ""] : [];
+      });
+      const hasAny = advice.some(({ place }) => place !== "local");
+      print(advice, [...sections, hasAny ? publishLine(dir, advice) : "There is nothing here to publish."]);
     });
-    const hasAny = advice.some(({ place }) => place !== "local");
-    printResult(command, advice, [
-      ...sections,
-      hasAny ? publishLine(dir, advice) : "There is nothing here to publish.",
-    ]);
-  });
 }

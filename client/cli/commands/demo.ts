@@ -2,19 +2,17 @@ import { existsSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import type { Command } from "commander";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { PublishResult } from "../../library/publish/publish.ts";
 import type { PullResult } from "../../library/pull/options.ts";
 import { Warmstart } from "../../library/warmstart.ts";
-import { printResult } from "../invocation.ts";
+import { type CliCommand, interruption } from "../command.ts";
 import { loadRuntime } from "../load-runtime.ts";
-import { ProgressView } from "../progress.ts";
+import type { ProgressView } from "../progress.ts";
 import { writeSampleModel } from "../sample-model.ts";
 import { table } from "../text.ts";
 import { describePublish } from "./publish.ts";
 import { describeSources } from "./pull.ts";
-import { stopSignal } from "./service.ts";
 
 const SAMPLE = { mib: 256, shards: 2 };
 const [NAME, REGION] = ["demo", "eu-1"];
@@ -26,16 +24,17 @@ interface Tour {
   again: PullResult;
 }
 
-type Announce = (step: string) => void;
-
 async function tour(
   client: Warmstart,
   source: string,
   root: string,
   view: ProgressView,
-  announce: Announce,
   signal: AbortSignal,
 ): Promise<Tour> {
+  const announce = (step: string): void => {
+    view.finish();
+    view.onNote(`$ ${step}`);
+  };
   const observer = { ...view, signal };
   const pull = (folder: string): Promise<PullResult> =>
     client.pull(join(root, folder), { ...observer, endpoint: NAME, region: REGION });
@@ -52,10 +51,8 @@ async function tour(
   return { published, cold, warm: await pull("worker-2"), again: await pull("worker-2") };
 }
 
-async function runDemo(root: string, folder: string | undefined): Promise<Tour> {
-  const view = new ProgressView(process.stderr);
-  const interrupt = new AbortController();
-  void stopSignal().then(() => interrupt.abort(new Error("The demo was interrupted.")));
+async function runDemo(root: string, folder: string | undefined, view: ProgressView): Promise<Tour> {
+  const signal = interruption("The demo was interrupted.");
   view.onNote("Starting the embedded service. Making its database takes a few seconds.");
   const { start } = await loadRuntime();
   // None of the user's environment, so that the demo never touches a real database or service.
@@ -69,39 +66,38 @@ async function runDemo(root: string, folder: string | undefined): Promise<Tour> 
     const source = folder ?? join(root, "model");
     if (!folder) await writeSampleModel(source, SAMPLE);
     const client = new Warmstart({ url: service.url, key: service.ctx.operatorKey, environment: {} });
-    const announce: Announce = (step) => {
-      view.finish();
-      view.onNote(`$ ${step}`);
-    };
-    return await tour(client, source, root, view, announce, interrupt.signal);
+    return await tour(client, source, root, view, signal);
   } finally {
     await service.stop();
   }
 }
 
-export function addDemoCommand(program: Command): void {
-  const command = program
-    .command("demo")
-    .summary("try it all on a throwaway service")
+export function addDemo(program: CliCommand): void {
+  program
+    .subcommand("demo", "try it all on a throwaway service")
     .description("publish, deploy and pull a model on a throwaway service")
     .argument("[folder]", "your own model (default: a generated one)")
-    .option("--keep", "keep the service's data and the pulled folders");
-  command.action(async (typed: string | undefined, { keep }: { keep?: boolean }) => {
-    // `npm run demo` changes to the package's folder, and says where it was started.
-    const folder = typed && resolve((process.env.npm_lifecycle_event === "demo" && process.env.INIT_CWD) || ".", typed);
-    if (folder && !existsSync(folder)) throw new WarmstartError("bad_source", `There is no file or folder ${folder}.`);
-    const root = await mkdtemp(join(tmpdir(), "warmstart-demo-"));
-    const result = await runDemo(root, folder).finally(() => keep || rm(root, { recursive: true, force: true }));
-    printResult(command, { ...result, kept: keep ? root : undefined }, [
-      "",
-      describePublish(result.published),
-      ...table([
-        ["Cold region:", describeSources(result.cold)],
-        ["Warm region:", describeSources(result.warm)],
-        ["Same worker again:", describeSources(result.again)],
-      ]),
-      "Every block was checked. Here both volumes are folders on this machine, so they are about as fast.",
-      ...(keep ? [`Kept in ${root}. Serve it again with: warmstart serve --data ${join(root, "data")}`] : []),
-    ]);
-  });
+    .option("--keep", "keep the service's data and the pulled folders")
+    .run(async ({ view, print }, typed: string | undefined, { keep }: { keep?: boolean }) => {
+      // `npm run demo` changes to the package's folder, and says where it was started.
+      const folder =
+        typed && resolve((process.env.npm_lifecycle_event === "demo" && process.env.INIT_CWD) || ".", typed);
+      if (folder && !existsSync(folder))
+        throw new WarmstartError("bad_source", `There is no file or folder ${folder}.`);
+      const root = await mkdtemp(join(tmpdir(), "warmstart-demo-"));
+      const result = await runDemo(root, folder, view).finally(
+        () => keep || rm(root, { recursive: true, force: true }),
+      );
+      print({ ...result, kept: keep ? root : undefined }, [
+        "",
+        describePublish(result.published),
+        ...table([
+          ["Cold region:", describeSources(result.cold)],
+          ["Warm region:", describeSources(result.warm)],
+          ["Same worker again:", describeSources(result.again)],
+        ]),
+        "Every block was checked. Here both volumes are folders on this machine, so they are about as fast.",
+        keep && `Kept in ${root}. Serve it again with: warmstart serve --data ${join(root, "data")}`,
+      ]);
+    });
 }

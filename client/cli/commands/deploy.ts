@@ -1,71 +1,14 @@
-import type { Command } from "commander";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, parseMount, TIERS } from "../../../protocol/names.ts";
-import { parseSize } from "../../../protocol/quantities.ts";
 import type { DeployRequest, Endpoint } from "../../../protocol/wire/endpoints.ts";
 import { keptOut } from "../../library/wait.ts";
-import { checkedBy, commaList, globList, oneOf, reading, repeated, type WaitFlags, withWait } from "../flags.ts";
-import { invocationOf } from "../invocation.ts";
-import { followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
-import { describeEndpoint } from "./status.ts";
+import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
+import { checkedBy, commaList, globList, oneOf, repeated, size } from "../flags.ts";
+import { describeEndpoint, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
 
 type Flags = Omit<DeployRequest, "models"> & WaitFlags & { model?: string[] };
 
-export function addDeployCommand(program: Command): void {
-  const command = program
-    .command("deploy")
-    .summary("create or update an endpoint")
-    .description("create or update an endpoint; flags that are left out keep their values")
-    .argument(
-      "<endpoint>",
-      "the endpoint's name",
-      checkedBy((name) => checkName(name, "endpoint")),
-    )
-    .option(
-      "--model <ref[=subdir]>",
-      "a model that its workers get, in SUBDIR if given; a tag is followed; may be repeated",
-      repeated(checkedBy(parseMount)),
-    )
-    .option("--regions <region,...>", "the regions that it is kept warm in", commaList)
-    .option(
-      "--volume-size <size>",
-      "the size of each region's network volume (default: three times the release, and 10GB at least)",
-      reading(parseSize),
-    )
-    .option("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
-    .option("--lazy", "switch at once, and fill each file when a worker first asks for it")
-    .option("--no-lazy", "keep the whole release warm (default)")
-    .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)
-    .option(
-      "--allow <model-glob>",
-      "other models that its workers may pull on demand; may be repeated, and '' clears the list",
-      globList,
-    )
-    .option("--now", "switch first, and fill afterwards")
-    .option("--dry-run", "say what would happen, and whether it fits");
-  withWait(command, "the release is live and, unless lazy, warm").action(async (name: string, flags: Flags) => {
-    const invocation = invocationOf(command);
-    const { client, view, print } = invocation;
-    const { model: models, wait, timeout: _, ...request } = flags;
-    const deployment = await client.deploy(name, { ...request, models });
-    for (const note of deployment.notes) view.onNote(note);
-    checkFits(deployment.endpoint, flags.dryRun);
-    if (flags.dryRun)
-      return print(deployment, [
-        deployment.changed ? "It would become:" : "Nothing would change:",
-        ...describeEndpoint(deployment.endpoint),
-      ]);
-    const lines = await followRollouts(invocation, [{ endpoint: name, release: deployment.release }], flags);
-    const endpoint = wait ? await client.status(name) : deployment.endpoint;
-    if (wait && models && endpoint.rolledBack)
-      throw keptOut(name, `a version that ${endpoint.models.join(" or ")} names`);
-    print({ ...deployment, endpoint }, [
-      ...(deployment.changed ? [] : ["Nothing changed."]),
-      ...lines,
-      ...(endpoint.rolledBack ? [ROLLBACK_HOLDS] : []),
-    ]);
-  });
-}
+const endpointName = checkedBy((name) => checkName(name, "endpoint"));
 
 /** A release that cannot fit will not get warm by waiting, so a pipeline should hear of it now. */
 function checkFits({ name, live, next, regions }: Endpoint, isDryRun: boolean | undefined): void {
@@ -79,4 +22,56 @@ function checkFits({ name, live, next, regions }: Endpoint, isDryRun: boolean | 
     : "Until then, workers read what does not fit from the home volume.";
   const message = `"${name}" does not fit in ${tight.map(({ region }) => region).join(", ")}. ${worst.problem}`;
   throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile);
+}
+
+async function deploy(call: Invocation, name: string, flags: Flags): Promise<void> {
+  const { client, view, print } = call;
+  const { model: models, wait, timeout: _, ...request } = flags;
+  const deployment = await client.deploy(name, { ...request, models });
+  for (const note of deployment.notes) view.onNote(note);
+  checkFits(deployment.endpoint, flags.dryRun);
+  if (flags.dryRun) {
+    const heading = deployment.changed ? "It would become:" : "Nothing would change:";
+    return print(deployment, [heading, ...describeEndpoint(deployment.endpoint)]);
+  }
+  const lines = await followRollouts(call, [{ endpoint: name, release: deployment.release }], flags);
+  const endpoint = wait ? await client.status(name) : deployment.endpoint;
+  if (wait && models && endpoint.rolledBack)
+    throw keptOut(name, `a version that ${endpoint.models.join(" or ")} names`);
+  print({ ...deployment, endpoint }, [
+    !deployment.changed && "Nothing changed.",
+    ...lines,
+    endpoint.rolledBack && ROLLBACK_HOLDS,
+  ]);
+}
+
+export function addDeploy(program: CliCommand): void {
+  program
+    .subcommand("deploy", "create or update an endpoint")
+    .description("create or update an endpoint; flags that are left out keep their values")
+    .argument("<endpoint>", "the endpoint's name", endpointName)
+    .option(
+      "--model <ref[=subdir]>",
+      "a model that its workers get, in SUBDIR if given; a tag is followed; may be repeated",
+      repeated(checkedBy(parseMount)),
+    )
+    .option("--regions <region,...>", "the regions that it is kept warm in", commaList)
+    .option(
+      "--volume-size <size>",
+      "the size of each region's network volume (default: three times the release, and 10GB at least)",
+      size,
+    )
+    .option("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
+    .option("--lazy", "switch at once, and fill each file when a worker first asks for it")
+    .option("--no-lazy", "keep the whole release warm (default)")
+    .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)
+    .option(
+      "--allow <model-glob>",
+      "other models that its workers may pull on demand; may be repeated, and '' clears the list",
+      globList,
+    )
+    .option("--now", "switch first, and fill afterwards")
+    .option("--dry-run", "say what would happen, and whether it fits")
+    .withWait("the release is live and, unless lazy, warm")
+    .run(deploy);
 }

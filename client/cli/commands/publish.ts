@@ -1,12 +1,12 @@
-import { type Command, InvalidArgumentError } from "commander";
+import { InvalidArgumentError } from "commander";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { PublishOptions, PublishResult } from "../../library/publish/publish.ts";
-import { modelRef, nonEmpty, repeated, type WaitFlags, withSelection, withWait } from "../flags.ts";
-import { invocationOf } from "../invocation.ts";
+import type { CliCommand, WaitFlags } from "../command.ts";
+import { modelRef, nonEmpty, repeated } from "../flags.ts";
 import { followRollouts } from "../rollouts.ts";
+import { formatFiles } from "../text.ts";
 
-type Flags = Pick<PublishOptions, "volume" | "include" | "exclude" | "pack" | "from" | "force"> &
-  WaitFlags & { label?: [string, string][] };
+type Flags = PublishOptions & WaitFlags & { label?: [string, string][] };
 
 function readLabel(text: string): [string, string] {
   const [, key, value = ""] = /^\s*([^=]*[^=\s])\s*=(.*)$/s.exec(text) ?? [];
@@ -14,24 +14,16 @@ function readLabel(text: string): [string, string] {
   return [key, value];
 }
 
-export function describePublish({
-  model,
-  tag,
-  version,
-  files,
-  bytes,
-  bytesUploaded,
-  bytesImported,
-}: PublishResult): string {
+export function describePublish(result: PublishResult): string {
+  const { model, tag, version, bytesUploaded, bytesImported } = result;
   const moved =
     bytesImported === undefined ? `${formatSize(bytesUploaded)} uploaded` : `${formatSize(bytesImported)} imported`;
-  return `Published ${model}:${tag} as ${version}: ${counted(files, "file")}, ${formatSize(bytes)}, ${moved}.`;
+  return `Published ${model}:${tag} as ${version}: ${formatFiles(result)}, ${moved}.`;
 }
 
-export function addPublishCommand(program: Command): void {
-  const command = program
-    .command("publish")
-    .description("make a version of a model, and move its tag to it")
+export function addPublish(program: CliCommand): void {
+  program
+    .subcommand("publish", "make a version of a model, and move its tag to it")
     .argument(
       "<source>",
       "a folder or a file, vol://VOLUME/PATH, or hf://ORG/REPO[@REV] with $HF_TOKEN if it is gated",
@@ -46,22 +38,16 @@ export function addPublishCommand(program: Command): void {
       repeated(nonEmpty),
     )
     .option("--label <key=value>", "a label for this publish and its version; may be repeated", repeated(readLabel))
-    .option("--force", "publish files that look damaged, or a version that drops all the weights of a followed tag");
-  withWait(withSelection(command), "the endpoints that follow the tag have switched");
-  command.action(async (source: string, model: string, flags: Flags) => {
-    const invocation = invocationOf(command);
-    const { client, view, print } = invocation;
-    const result = await client.publish(source, model, {
-      ...flags,
-      ...view,
-      labels: Object.fromEntries(flags.label ?? []),
+    .option("--force", "publish files that look damaged, or a version that drops all the weights of a followed tag")
+    .withSelection()
+    .withWait("the endpoints that follow the tag have switched")
+    .run(async (call, source: string, ref: string, flags: Flags) => {
+      const labels = Object.fromEntries(flags.label ?? []);
+      const result = await call.client.publish(source, ref, { ...flags, ...call.view, labels });
+      const { model, tag, rollouts } = result;
+      // Said before the wait, which may fail although the version is there.
+      if (flags.wait && rollouts.length > 0)
+        call.view.onNote(`${model}:${tag} has moved. Waiting for ${counted(rollouts.length, "endpoint")}.`);
+      call.print(result, [describePublish(result), ...(await followRollouts(call, rollouts, flags))]);
     });
-    // Said before the wait, which may fail although the version is there.
-    const isWaiting = flags.wait && result.rollouts.length > 0;
-    if (isWaiting)
-      view.onNote(
-        `${result.model}:${result.tag} has moved. Waiting for ${counted(result.rollouts.length, "endpoint")}.`,
-      );
-    print(result, [describePublish(result), ...(await followRollouts(invocation, result.rollouts, flags))]);
-  });
 }

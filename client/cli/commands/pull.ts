@@ -1,16 +1,28 @@
+// The commands that a worker runs: `pull`, `resolve` and `cache`.
+
 import type { Command } from "commander";
-import { counted, formatSize, parseSize } from "../../../protocol/quantities.ts";
+import { shortVersion } from "../../../protocol/names.ts";
+import { counted, formatSize, sum } from "../../../protocol/quantities.ts";
+import type { FileCount } from "../../../protocol/wire/files.ts";
+import type { MountedVersion } from "../../../protocol/wire/plans.ts";
+import type { CacheEntry } from "../../library/disk-cache/cache.ts";
+import { cacheFrom, type DiskCache } from "../../library/disk-cache/cache.ts";
 import { exitOnSignals } from "../../library/local/exit.ts";
 import type { PullOptions, PullResult } from "../../library/pull/options.ts";
-import { modelRef, nonEmpty, oneOf, reading, WORKER_DEFAULTS, withSelection } from "../flags.ts";
-import { invocationOf } from "../invocation.ts";
-import { formatModels } from "../text.ts";
+import type { CliCommand } from "../command.ts";
+import { modelRef, nonEmpty, oneOf, size, WORKER_DEFAULTS } from "../flags.ts";
+import { formatAmount, formatFiles, formatModels, formatTime, table } from "../text.ts";
 
 const PLACES = {
   disk: "already on disk",
   network: "from the network volume",
   global: "from the global volume",
   external: "from the external volume",
+};
+
+const ADDRESSES = {
+  s3: ({ model, version }: MountedVersion): string => `s3://models/${model}/${version}/`,
+  hf: ({ model, version }: MountedVersion): string => `hf://${model}@${version}`,
 };
 
 /** Where the bytes came from, and how fast. */
@@ -23,10 +35,9 @@ export function describeSources({ sources, bytesFetched, seconds }: PullResult):
   return `${parts.join(", ") || "0 B"}, in ${seconds.toFixed(2)} s${rate}`;
 }
 
-export function addPullCommand(program: Command): void {
-  const command = program
-    .command("pull")
-    .summary("download an endpoint's release, checked")
+export function addPull(program: CliCommand): void {
+  program
+    .subcommand("pull", "download an endpoint's release, checked")
     .description("bring a folder to an endpoint's live release, or to a model's version")
     .argument("<dir>", "the folder; made if it is not there", nonEmpty)
     .option("--endpoint <endpoint>", `whose release ${WORKER_DEFAULTS.endpoint}`)
@@ -37,7 +48,7 @@ export function addPullCommand(program: Command): void {
     .option(
       "--cache-size <size>",
       "the cache's cap (default: $WARMSTART_CACHE_SIZE, else 80% of what its disk allows)",
-      reading(parseSize),
+      size,
     )
     .option("--link", "link files to the mounted store or the cache; they must then not be changed")
     .option("--layout <layout>", "hf writes the Hub's cache layout, for use as HF_HUB_CACHE", oneOf(["hf"], "layouts"))
@@ -45,14 +56,62 @@ export function addPullCommand(program: Command): void {
       "--verify <check>",
       "crc32 checks every block (default); sha256 also checks every file's digest",
       oneOf(["crc32", "sha256"], "checks"),
-    );
-  withSelection(command).action(async (dir: string, flags: PullOptions) => {
-    const { client, view, print } = invocationOf(command);
-    exitOnSignals();
-    const result = await client.pull(dir, { ...flags, ...view });
-    const release = flags.model ? "" : ` (${result.release})`;
-    print(result, [
-      `${dir} holds ${formatModels(result.models)}${release}: ${counted(result.files, "file")}, ${describeSources(result)}.`,
+    )
+    .withSelection()
+    .run(async ({ client, view, print }, dir: string, flags: PullOptions) => {
+      exitOnSignals();
+      const result = await client.pull(dir, { ...flags, ...view });
+      const held = formatModels(result.models) + (flags.model ? "" : ` (${result.release})`);
+      print(result, [`${dir} holds ${held}: ${counted(result.files, "file")}, ${describeSources(result)}.`]);
+    });
+
+  program
+    .subcommand("resolve", "print the live release as pinned addresses")
+    .description("print an endpoint's live release as addresses that are pinned to versions, one for each model")
+    .argument("[endpoint]", `the endpoint ${WORKER_DEFAULTS.endpoint}`)
+    .option(
+      "--format <format>",
+      "the addresses' form: s3 or hf (default: NAME@VERSION)",
+      oneOf(["s3", "hf"], "formats"),
+    )
+    .run(async ({ client, print }, endpoint: string | undefined, { format }: { format?: keyof typeof ADDRESSES }) => {
+      const { release, models } = await client.resolve({ endpoint, paths: [], purpose: "list" });
+      const addresses = models.map((mount) => (format ? ADDRESSES[format](mount) : `${mount.model}@${mount.version}`));
+      print({ release, models: models.map((mount, at) => ({ ...mount, address: addresses[at] })) }, addresses);
+    });
+}
+
+function cacheOf(command: Command): Promise<DiskCache> {
+  return cacheFrom(command.opts(), process.env) ?? command.error("Give --cache DIR, or set WARMSTART_CACHE.");
+}
+
+function amountOf(entries: CacheEntry[]): FileCount {
+  return { files: entries.length, bytes: sum(entries, ({ size }) => size) };
+}
+
+export function addCache(program: CliCommand): void {
+  const group = program.subcommand("cache", "list and prune the cache on this machine's disk");
+  const onCache = (name: string, summary: string): CliCommand =>
+    group.subcommand(name, summary).option("--cache <dir>", "the cache (default: $WARMSTART_CACHE)", nonEmpty);
+
+  onCache("ls", "list what the cache holds, the next to be evicted first").run(async ({ command, print }) => {
+    const entries = (await (await cacheOf(command)).entries()).map(({ chunks: _, ...entry }) => entry);
+    const rows = entries.map((each) => [
+      formatTime(each.usedAt),
+      formatSize(each.size),
+      shortVersion(each.digest),
+      each.path,
+    ]);
+    print(entries, [
+      ...table([["USED", "SIZE", "DIGEST", "PULLED AS"], ...rows]),
+      `${formatFiles(amountOf(entries))}.`,
     ]);
   });
+
+  onCache("prune", "evict what no pull is using at this moment")
+    .option("--cache-size <size>", "evict only down to this size, the least recently used first", size)
+    .run(async ({ command, print }, { cacheSize = 0 }: { cacheSize?: number }) => {
+      const evicted = amountOf(await (await cacheOf(command)).trim(0, cacheSize));
+      print(evicted, [`Evicted ${formatAmount(evicted)}.`]);
+    });
 }

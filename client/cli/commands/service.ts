@@ -1,50 +1,39 @@
-import { type Command, Option } from "commander";
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { type CliCommand, type Invocation, stopSignal } from "../command.ts";
 import { wholeNumber } from "../flags.ts";
-import { printResult } from "../invocation.ts";
-import { loadRuntime, type Runtime } from "../load-runtime.ts";
+import { loadRuntime, type Started } from "../load-runtime.ts";
 import { quoted } from "../text.ts";
 
-type Started = Awaited<ReturnType<Runtime["start"]>>;
-
-interface Flags {
+/** The flags that say which installation a command opens, without going through a service. */
+export interface InstallationFlags {
   data: string;
   config?: string;
+}
+
+interface ProcessFlags extends InstallationFlags {
   region?: string;
 }
 
-function dataOption(): Option {
-  return new Option(
-    "--data <dir>",
-    "holds the embedded database, the default stores and the generated secrets",
-  ).default("./warmstart-data");
+function withData(command: CliCommand): CliCommand {
+  const meaning = "holds the embedded database, the default stores and the generated secrets";
+  return command.option("--data <dir>", meaning, "./warmstart-data");
 }
 
-export function withInstallationFlags(command: Command): Command {
-  return command
-    .addOption(dataOption())
-    .option("--config <file>", "a TOML file of stores, regions and policy (default: directory stores under --data)");
+export function withInstallation(command: CliCommand): CliCommand {
+  const meaning = "a TOML file of stores, regions and policy (default: directory stores under --data)";
+  return withData(command).option("--config <file>", meaning);
 }
 
-function withProcessFlags(command: Command): Command {
-  return withInstallationFlags(command).option(
-    "--region <region>",
-    "where this process runs; that region's jobs are then left to it",
-  );
+function withProcess(command: CliCommand): CliCommand {
+  const meaning = "where this process runs; that region's jobs are then left to it";
+  return withInstallation(command).option("--region <region>", meaning);
 }
 
-/** Resolves at the first SIGINT or SIGTERM. A second one ends the process at once. */
-export function stopSignal(): Promise<void> {
-  return new Promise((resolve) => {
-    const stop = (): void => {
-      process.off("SIGINT", stop).off("SIGTERM", stop);
-      resolve();
-    };
-    process.on("SIGINT", stop).on("SIGTERM", stop);
-  });
-}
-
-async function stopAndExit({ ctx, stop }: Pick<Started, "ctx" | "stop">): Promise<never> {
+/** It listens for the signals before `announce` says that the process is up, so that none is missed. */
+async function runUntilStopped({ ctx, stop }: Started, announce: () => void): Promise<never> {
+  const stopped = stopSignal();
+  announce();
+  await stopped;
   ctx.log("info", "stopping");
   await stop();
   // A request or a step that was cut off may still be waiting for a store.
@@ -56,66 +45,45 @@ function loginLine(url: string, keyFile: string | undefined): string {
   return `warmstart login ${url} < ${quoted(keyFile)}`;
 }
 
-function addServe(program: Command): void {
-  const command = withProcessFlags(
-    program
-      .command("serve")
-      .summary("run the service and its jobs")
-      .description("run the service and its jobs, on DATABASE_URL or the embedded Postgres"),
-  )
+async function work({ print }: Invocation, flags: ProcessFlags): Promise<void> {
+  if (!process.env.DATABASE_URL) {
+    const hint = "The embedded database admits one process, and `warmstart serve` runs the jobs itself.";
+    throw new WarmstartError("bad_configuration", "`warmstart work` needs DATABASE_URL.", hint);
+  }
+  const { start } = await loadRuntime();
+  const service = await start({ ...flags, jobs: true, environment: process.env });
+  const line = `Running jobs${flags.region ? ` in ${flags.region}` : ""}.`;
+  await runUntilStopped(service, () => print({ region: flags.region ?? null }, [line]));
+}
+
+async function migrate({ print }: Invocation, { data }: InstallationFlags): Promise<void> {
+  await (await loadRuntime()).migrate({ data, environment: process.env });
+  print({ upToDate: true }, ["The database is up to date."]);
+}
+
+export function addService(program: CliCommand): void {
+  withProcess(program.subcommand("serve", "run the service and its jobs"))
+    .description("run the service and its jobs, on DATABASE_URL or the embedded Postgres")
     .option("--host <host>", "the address to listen on", "127.0.0.1")
     .option("--port <port>", "the port to listen on; 0 picks a free one", wholeNumber(0, 65_535), 8787)
-    .option("--no-jobs", "leave the jobs to `warmstart work`");
-  command.action(async ({ host, port, ...flags }: Flags & { host: string; port: number; jobs: boolean }) => {
-    const { start } = await loadRuntime();
-    const {
-      ctx,
-      url = "",
-      keyFile,
-      stop,
-    } = await start({ ...flags, listen: { host, port }, environment: process.env });
-    const stopped = stopSignal();
-    const regions = ctx.configuration.regions.map(({ name }) => name);
-    const login = loginLine(url, keyFile);
-    printResult(command, { url, regions, login }, [
-      `Warmstart is serving at ${url}`,
-      `Console: ${url}/console`,
-      `Regions: ${regions.join(", ") || "none"}`,
-      "In another terminal:",
-      `  ${login}`,
-    ]);
-    await stopped.then(() => stopAndExit({ ctx, stop }));
-  });
-}
+    .option("--no-jobs", "leave the jobs to `warmstart work`")
+    .run(async ({ print }, { host, port, ...flags }: ProcessFlags & { host: string; port: number; jobs: boolean }) => {
+      const { start } = await loadRuntime();
+      const service = await start({ ...flags, listen: { host, port }, environment: process.env });
+      const { ctx, url = "", keyFile } = service;
+      const regions = ctx.configuration.regions.map(({ name }) => name);
+      const login = loginLine(url, keyFile);
+      const lines = [
+        `Warmstart is serving at ${url}`,
+        `Console: ${url}/console`,
+        `Regions: ${regions.join(", ") || "none"}`,
+        "In another terminal:",
+        `  ${login}`,
+      ];
+      await runUntilStopped(service, () => print({ url, regions, login }, lines));
+    });
 
-function addWork(program: Command): void {
-  const command = withProcessFlags(program.command("work").description("run only the jobs, on DATABASE_URL"));
-  command.action(async (flags: Flags) => {
-    if (!process.env.DATABASE_URL) {
-      const hint = "The embedded database admits one process, and `warmstart serve` runs the jobs itself.";
-      throw new WarmstartError("bad_configuration", "`warmstart work` needs DATABASE_URL.", hint);
-    }
-    const { start } = await loadRuntime();
-    const { ctx, stop } = await start({ ...flags, jobs: true, environment: process.env });
-    const stopped = stopSignal();
-    printResult(command, { region: flags.region ?? null }, [
-      `Running jobs${flags.region ? ` in ${flags.region}` : ""}.`,
-    ]);
-    await stopped.then(() => stopAndExit({ ctx, stop }));
-  });
-}
+  withProcess(program.subcommand("work", "run only the jobs, on DATABASE_URL")).run(work);
 
-function addMigrate(program: Command): void {
-  const command = program
-    .command("migrate")
-    .description("bring the database's tables up to date")
-    .addOption(dataOption());
-  command.action(async ({ data }: Flags) => {
-    await (await loadRuntime()).migrate({ data, environment: process.env });
-    printResult(command, { upToDate: true }, ["The database is up to date."]);
-  });
-}
-
-export function addServiceCommands(program: Command): void {
-  for (const add of [addServe, addWork, addMigrate]) add(program);
+  withData(program.subcommand("migrate", "bring the database's tables up to date")).run(migrate);
 }

@@ -1,16 +1,20 @@
-import type { Command } from "commander";
 import { temporaryCredentials } from "../../../protocol/errors.ts";
-import type { Addressing, Tier, VolumeKind } from "../../../protocol/names.ts";
-import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../../../protocol/names.ts";
+import {
+  ADDRESSINGS,
+  type Addressing,
+  TIERS,
+  type Tier,
+  VOLUME_KINDS,
+  type VolumeKind,
+} from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
-import { formatSize, parseSize } from "../../../protocol/quantities.ts";
+import { formatSize, withCommas } from "../../../protocol/quantities.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/usage.ts";
 import type { BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
-import { checkedBy, oneOf, reading } from "../flags.ts";
-import type { Invocation } from "../invocation.ts";
-import { invocationOf } from "../invocation.ts";
-import type { ProgressView } from "../progress.ts";
-import { table } from "../text.ts";
+import type { CliCommand, Invocation } from "../command.ts";
+import { checkedBy, oneOf, size, wholeNumber } from "../flags.ts";
+import { factTable, indented, type Line, listing, percent, table } from "../text.ts";
 
 interface CreateFlags {
   kind?: VolumeKind;
@@ -40,57 +44,59 @@ function useOf({ bucket, usedBytes, size }: Volume): string {
   return bucket ? "-" : formatSize(usedBytes) + (size === undefined ? "" : ` of ${formatSize(size)}`);
 }
 
-export function volumeTable(volumes: Volume[]): string[] {
+export async function listVolumes({ client, print }: Invocation): Promise<void> {
+  const volumes = await client.listVolumes();
   const rows = volumes.map((volume) => [volume.name, volume.kind, whereIs(volume), useOf(volume), volume.label ?? ""]);
-  return table([["VOLUME", "KIND", "WHERE", "USED"], ...rows]);
+  print(volumes, table([["VOLUME", "KIND", "WHERE", "USED"], ...rows]));
 }
 
-function describeVolume(volume: Volume): string[] {
+function printVolume({ print }: Invocation, volume: Volume): void {
   const { id, name, label, kind, bucket, replicaBytes, endpoints, models } = volume;
-  const facts = [
-    ["id", id],
-    ["label", label],
-    ["where", whereIs(volume)],
-    ["address", bucket && `${bucket.endpointUrl ?? "AWS"}, ${bucket.s3Region}`],
-    ["addressing", bucket?.addressing],
-    ["access key", bucket?.accessKeyId],
-    ["used", !bucket && useOf(volume) + (replicaBytes > 0 ? `, ${formatSize(replicaBytes)} of it replicas` : "")],
-    ["endpoints", endpoints.join(", ")],
-    ["home of", models.join(", ")],
-  ].flatMap(([what, value]) => (what && value ? [[what, value]] : []));
-  return [`${name}: ${kind === "external" ? "an" : "a"} ${kind} volume`, ...table(facts).map((line) => `  ${line}`)];
+  const facts = factTable({
+    id,
+    label,
+    where: whereIs(volume),
+    address: bucket && `${bucket.endpointUrl ?? "AWS"}, ${bucket.s3Region}`,
+    addressing: bucket?.addressing,
+    "access key": bucket?.accessKeyId,
+    used: !bucket && useOf(volume) + (replicaBytes > 0 ? `, ${formatSize(replicaBytes)} of it replicas` : ""),
+    endpoints: endpoints.join(", "),
+    "home of": models.join(", "),
+  });
+  print(volume, [`${name}: ${kind === "external" ? "an" : "a"} ${kind} volume`, ...facts]);
 }
 
 /** Secrets come from the environment, where `ps` and the shell's history do not show them. */
-function keyFromEnvironment(command: Command, { onNote }: ProgressView): BucketKey {
+function keyFromEnvironment({ command, view }: Invocation): BucketKey {
   const { AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN } = process.env;
   const [accessKeyId, secretAccessKey] = [firstGiven(AWS_ACCESS_KEY_ID), firstGiven(AWS_SECRET_ACCESS_KEY)];
   if (!accessKeyId || !secretAccessKey)
     return command.error("Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to the bucket's key.");
   if (firstGiven(AWS_SESSION_TOKEN, AWS_SECURITY_TOKEN)) throw temporaryCredentials();
-  onNote(`Using the access key ${accessKeyId}, from AWS_ACCESS_KEY_ID.`);
+  view.onNote(`Using the access key ${accessKeyId}, from AWS_ACCESS_KEY_ID.`);
   return { accessKeyId, secretAccessKey };
 }
 
-function requestFrom(command: Command, name: string, flags: CreateFlags, view: ProgressView): VolumeRequest {
+function requestFrom(call: Invocation, name: string, flags: CreateFlags): VolumeRequest {
   const hasFlagOf = (kind: VolumeKind): boolean => FLAGS_OF[kind].some((flag) => flags[flag] !== undefined);
   const kind = flags.kind ?? VOLUME_KINDS.find(hasFlagOf) ?? "global";
   const stray = VOLUME_KINDS.find((other) => other !== kind && hasFlagOf(other));
-  if (stray) command.error(`The volume is ${kind}, and some of these flags are for one that is ${stray}.`);
+  if (stray) call.command.error(`The volume is ${kind}, and some of these flags are for one that is ${stray}.`);
   const { region, size, tier, bucket, prefix, endpointUrl, s3Region, addressing } = flags;
   if (kind === "global") return { kind, name };
-  if (kind === "network")
-    return region && size
-      ? { kind, name, region, size, tier }
-      : command.error("A network volume needs --region and --size.");
-  if (!bucket) return command.error("An external volume needs --bucket.");
-  return { kind, name, bucket, prefix, endpointUrl, s3Region, addressing, ...keyFromEnvironment(command, view) };
+  if (kind === "network" && region && size) return { kind, name, region, size, tier };
+  if (kind === "network") return call.command.error("A network volume needs --region and --size.");
+  if (!bucket) return call.command.error("An external volume needs --bucket.");
+  return { kind, name, bucket, prefix, endpointUrl, s3Region, addressing, ...keyFromEnvironment(call) };
 }
 
-function addCreate(volume: Command): void {
-  const command = volume
-    .command("create")
-    .summary("make a volume, or register a bucket as one")
+export function addVolume(program: CliCommand): void {
+  const group = program.subcommand("volume", "make and manage volumes");
+  const onVolume = (name: string, summary: string): CliCommand =>
+    group.subcommand(name, summary).argument("<volume>", "the volume's name or id", (text) => text.trim());
+
+  group
+    .subcommand("create", "make a volume, or register a bucket as one")
     .description("make a volume, or register a bucket with the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     .argument("<name>", "the new volume's name, which must be a legal bucket name", volumeName)
     .option(
@@ -99,7 +105,7 @@ function addCreate(volume: Command): void {
       oneOf(VOLUME_KINDS, "kinds"),
     )
     .option("--region <region>", "network: where it is")
-    .option("--size <size>", "network: its size, such as 100GB", reading(parseSize))
+    .option("--size <size>", "network: its size, such as 100GB", size)
     .option("--tier <tier>", `network: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
     .option("--bucket <bucket>", "external: the bucket")
     .option("--prefix <prefix>", "external: only this folder of it")
@@ -109,68 +115,89 @@ function addCreate(volume: Command): void {
       "--addressing <style>",
       "external: path, or virtual to put the bucket in the host",
       oneOf(ADDRESSINGS, "styles"),
+    )
+    .run(async (call, name: string, flags: CreateFlags) => {
+      printVolume(call, await call.client.createVolume(requestFrom(call, name, flags)));
+    });
+
+  group.subcommand("list", "list the volumes").run(listVolumes);
+
+  onVolume("show", "show a volume").run(async (call, name: string) => {
+    printVolume(call, await call.client.showVolume(name));
+  });
+
+  onVolume("rename", "give a volume another name")
+    .argument("<name>", "its new name", volumeName)
+    .run(async (call, name: string, to: string) =>
+      printVolume(call, await call.client.changeVolume(name, { name: to })),
     );
-  command.action(async (name: string, flags: CreateFlags) => {
-    const { client, view, print } = invocationOf(command);
-    const created = await client.createVolume(requestFrom(command, name, flags, view));
-    print(created, describeVolume(created));
+
+  onVolume("resize", "grow a network volume")
+    .argument("[size]", "the new size, such as 200GB", size)
+    .option("--size <size>", "the new size, in place of the argument", size)
+    .run(async (call, name: string, typed: number | undefined, flags: { size?: number }) => {
+      const { client, command } = call;
+      const newSize = typed ?? flags.size ?? command.error("Give the new size, such as 200GB.");
+      printVolume(call, await client.changeVolume(name, { size: newSize }));
+    });
+
+  const rotates = "give an external volume the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, if it works";
+  onVolume("rotate", rotates).run(async (call, name: string) => {
+    printVolume(call, await call.client.rotateVolumeKey(name, keyFromEnvironment(call)));
   });
+
+  const deletes = "delete a volume and its files for good; an external one is only unregistered";
+  onVolume("delete", deletes).run(async ({ client, print }, typed: string) => {
+    const volume = await client.deleteVolume(typed);
+    if (volume.bucket) print(volume, [`Unregistered "${volume.name}". Nothing in its bucket was touched.`]);
+    else print(volume, [`Deleted the volume "${volume.name}" and its files.`]);
+  });
+
+  program
+    .subcommand("region", "list the regions")
+    .subcommand("list", "list the regions and their tiers")
+    .run(async ({ client, print }) => {
+      const regions = await client.listRegions();
+      const rows = regions.map(({ name, tiers, near }) => [name, tiers.join(",") || "-", near.join(",") || "-"]);
+      print(regions, listing(["REGION", "TIERS", "NEAR"], rows, "The configuration has no regions."));
+    });
 }
 
-function addList(volume: Command): void {
-  const command = volume.command("list").description("list the volumes");
-  command.action(async () => {
-    const { client, print } = invocationOf(command);
-    const volumes = await client.listVolumes();
-    print(volumes, volumeTable(volumes));
-  });
+type Figures = Omit<UsageDay, "day" | "volume" | "kind">;
+
+function describeUsage({ account, currency, days, total, estimates }: Usage): Line[] {
+  const cells = ({ storedBytes, readRequests, writeRequests, plannedBytes, hitRate, cost }: Figures): string[] => [
+    formatSize(storedBytes),
+    withCommas(readRequests),
+    withCommas(writeRequests),
+    formatSize(plannedBytes),
+    hitRate === undefined ? "-" : percent(hitRate, 1),
+    currency ? `${cost.toFixed(cost < 1 ? 4 : 2)} ${currency}` : "-",
+  ];
+  const bySource = Object.entries(total.plannedBySource).map(([kind, bytes]) => `${kind} ${formatSize(bytes)}`);
+  const inWords = (name: string): string => name.replace(/[A-Z]/, (letter) => ` ${letter.toLowerCase()}`);
+  return [
+    ...table([
+      ["DAY", "VOLUME", "STORED", "READS", "WRITES", "PLANNED", "HIT RATE", "COST"],
+      ...days.map((day) => [day.day, day.volume, ...cells(day)]),
+      ["total", `of "${account}"`, ...cells(total)],
+    ]),
+    `Planned by source: ${bySource.join(", ")}.`,
+    !currency && "There are no prices, since the configuration has no [rates].",
+    "",
+    "These are estimates:",
+    ...indented(table(Object.entries(estimates).map(([name, why]) => [inWords(name), why]))),
+  ];
 }
 
-/** Adds a command that takes a volume and at most one more argument, and prints the volume afterwards. */
-function addAction<Argument>(
-  volume: Command,
-  name: string,
-  description: string,
-  act: (invocation: Invocation, name: string, argument: Argument, command: Command) => Promise<Volume>,
-  describe = describeVolume,
-): Command {
-  const command = volume.command(name).description(description).argument("<volume>", "the volume's name or id");
-  return command.action(async (typed: string, argument: Argument) => {
-    const invocation = invocationOf(command);
-    const result = await act(invocation, typed.trim(), argument, command);
-    invocation.print(result, describe(result));
-  });
-}
-
-export function addVolumeCommands(program: Command): void {
-  const volume = program.command("volume").description("make and manage volumes");
-  addCreate(volume);
-  addList(volume);
-  addAction(volume, "show", "show a volume", ({ client }, name) => client.showVolume(name));
-  addAction(volume, "rename", "give a volume another name", ({ client }, name, to: string) =>
-    client.changeVolume(name, { name: to }),
-  ).argument("<name>", "its new name", volumeName);
-  addAction(volume, "resize", "grow a network volume", ({ client }, name, typed: number | undefined, command) => {
-    const size = typed ?? command.opts<{ size?: number }>().size ?? command.error("Give the new size, such as 200GB.");
-    return client.changeVolume(name, { size });
-  })
-    .argument("[size]", "the new size, such as 200GB", reading(parseSize))
-    .option("--size <size>", "the new size, in place of the argument", reading(parseSize));
-  addAction(
-    volume,
-    "rotate",
-    "give an external volume the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, if it works",
-    ({ client, view }, name, _, command) => client.rotateVolumeKey(name, keyFromEnvironment(command, view)),
-  );
-  addAction(
-    volume,
-    "delete",
-    "delete a volume and its files for good; an external one is only unregistered",
-    ({ client }, name) => client.deleteVolume(name),
-    ({ name, bucket }) => [
-      bucket
-        ? `Unregistered "${name}". Nothing in its bucket was touched.`
-        : `Deleted the volume "${name}" and its files.`,
-    ],
-  );
+export function addUsage(program: CliCommand): void {
+  program
+    .subcommand("usage", "show each volume's use and cost, by day")
+    .description("show what each volume held and did by day, and what that cost")
+    .option("--days <count>", "how many days, up to today (default: 30)", wholeNumber(1, 366))
+    .withAccount()
+    .run(async ({ client, print }, flags: Partial<UsageQuery>) => {
+      const usage = await client.usage(flags);
+      print(usage, describeUsage(usage));
+    });
 }

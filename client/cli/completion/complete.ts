@@ -1,7 +1,40 @@
-import type { Command } from "commander";
-import { escaped, readLine } from "./line.ts";
-import { namesOf } from "./names.ts";
+// The `completion` command: it prints a shell's script, and answers that script when a word is to be completed.
+import { type Command, Option } from "commander";
+import type { Entry } from "../../../protocol/wire/files.ts";
+import type { Model } from "../../../protocol/wire/models.ts";
+import { at, queryOf } from "../../library/api.ts";
+import { firstPage } from "../../library/first-page.ts";
+import type { ClientOptions } from "../../library/settings.ts";
+import type { CliCommand } from "../command.ts";
+import { oneOf } from "../flags.ts";
+import { escaped, readLine, SCRIPTS } from "./shells.ts";
 import { type Candidate, type Kind, wantedAfter } from "./wanted.ts";
+
+const SHELLS = ["bash", "zsh", "fish"] as const;
+/** Someone is waiting at a prompt. */
+const PATIENCE_MS = 1500;
+
+async function places(settings: ClientOptions, typed: string): Promise<string[]> {
+  const [, volume, folder = ""] = /^vol:\/\/([^/]+)\/(?:(.*)\/)?/s.exec(typed) ?? [];
+  if (!volume) return (await firstPage(settings, "/volumes")).map(({ name }) => `vol://${name}/`);
+  const entries = await firstPage<Entry>(settings, at`/volumes/${volume}/files` + queryOf({ folder }));
+  return entries.map(({ kind, path }) => `vol://${volume}/${kind === "folder" ? path.replace(/\/?$/, "/") : path}`);
+}
+
+async function fetchNames(settings: ClientOptions, kind: Kind, typed: string): Promise<string[]> {
+  if (kind === "place") return places(settings, typed);
+  if (kind === "ref" && typed.includes(":")) {
+    const models = await firstPage<Model>(settings, "/models");
+    return models.flatMap(({ name, tags }) => Object.keys(tags).map((tag) => `${name}:${tag}`));
+  }
+  return (await firstPage(settings, kind === "ref" ? "/models" : `/${kind}s`)).map(({ name }) => name);
+}
+
+/** The names that the service has of this kind. There are none if it is slow, down or unwilling: a prompt shows no errors. */
+function namesOf(settings: ClientOptions, kind: Kind, typed: string): Promise<string[]> {
+  const late = new Promise<string[]>((resolve) => setTimeout(resolve, PATIENCE_MS, []).unref());
+  return Promise.race([fetchNames(settings, kind, typed).catch(() => []), late]);
+}
 
 /** Local paths are left to the shell, which knows `~` and variables. */
 function pathsFor(kind: Kind | undefined, typed: string): "dirs" | "files" | undefined {
@@ -10,12 +43,12 @@ function pathsFor(kind: Kind | undefined, typed: string): "dirs" | "files" | und
 }
 
 /**
- * The answer to a script of scripts.ts: `dirs`, `files`, or `words` and then a line for each. `line` ends at the cursor.
+ * The answer to a script of shells.ts: `dirs`, `files`, or `words` and then a line for each. `line` ends at the cursor.
  *
  * Zsh and fish get each whole word, a tab, and what it is for, and do the quoting. Bash quotes nothing, and replaces only
  * the end of the word, after its last `:`, `=` or quote. It sends that `tail`, and gets the text to put in its place.
  */
-export async function complete(program: Command, line: string, tail: string | undefined): Promise<string[]> {
+async function complete(program: Command, line: string, tail: string | undefined): Promise<string[]> {
   const { words, quote } = readLine(line);
   const start = words.findIndex((word) => !/^\w+=/.test(word)) + 1;
   const { head, typed, candidates, kind, flags } = wantedAfter(program, words.slice(start));
@@ -30,4 +63,20 @@ export async function complete(program: Command, line: string, tail: string | un
   if (tail === undefined) return ["words", ...matching.map(({ text, about = "" }) => `${head}${text}\t${about}`)];
   const kept = readLine(line.slice(0, line.length - tail.length)).words.at(-1) ?? "";
   return ["words", ...matching.map(({ text }) => escaped((head + text).slice(kept.length), quote))];
+}
+
+export function addCompletion(program: CliCommand): void {
+  program
+    .subcommand("completion", "print a shell's completion script")
+    .description("print the script with which a shell completes commands, flags, paths and the service's names")
+    .argument("<shell>", "bash, zsh or fish", oneOf(SHELLS, "shells"))
+    // The scripts ask with these.
+    .addOption(new Option("--line <text>").hideHelp())
+    .addOption(new Option("--tail <text>").hideHelp())
+    .run(async ({ print }, shell: (typeof SHELLS)[number], { line, tail }: { line?: string; tail?: string }) => {
+      if (line === undefined) return print({ shell, script: SCRIPTS[shell] }, SCRIPTS[shell].split("\n"));
+      const answer = await complete(program, line, tail);
+      // A connection that is still being made must not hold up the prompt.
+      process.stdout.write(`${answer.join("\n")}\n`, () => process.exit(0));
+    });
 }

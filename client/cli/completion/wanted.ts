@@ -1,6 +1,6 @@
 // Decides, from the tree of commands alone, what may stand at the cursor.
 import type { Argument, Command, Option } from "commander";
-import { lineageOf } from "../tree.ts";
+import { lineageOf } from "../help.ts";
 
 export interface Candidate {
   text: string;

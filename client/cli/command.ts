@@ -1,0 +1,86 @@
+// What every command is built from: commander's own class, with the flags that several share and a way to run.
+import { Command } from "commander";
+import { Warmstart } from "../library/warmstart.ts";
+import { duration, nonEmpty, repeated } from "./flags.ts";
+import { ProgressView } from "./progress.ts";
+import { type Line, printable } from "./text.ts";
+
+export interface WaitFlags {
+  wait?: boolean;
+  timeout?: number;
+}
+
+/** What a command works with. Progress and notes go to stderr, and the result alone to stdout. */
+export class Invocation {
+  readonly view = new ProgressView(process.stderr);
+  /** The flags that every command has. */
+  readonly globals: { json?: boolean; url?: string; key?: string };
+  #client?: Warmstart;
+
+  constructor(readonly command: Command) {
+    const { json, url, key } = command.optsWithGlobals();
+    this.globals = { json, url, key };
+  }
+
+  /** Made at its first use, since that fails where no service is known, and some commands need none. */
+  get client(): Warmstart {
+    this.#client ??= new Warmstart({ url: this.globals.url, key: this.globals.key });
+    return this.#client;
+  }
+
+  /** Prints `value` with --json, and `lines` without. */
+  readonly print = (value: unknown, lines: Line[]): void => {
+    const texts = this.globals.json
+      ? [JSON.stringify(value)]
+      : lines.filter((line) => typeof line === "string").map(printable);
+    process.stdout.write(texts.map((text) => `${text}\n`).join(""));
+  };
+}
+
+export class CliCommand extends Command {
+  override createCommand(name?: string): CliCommand {
+    return new CliCommand(name);
+  }
+
+  /** `summary` stands in the list of commands, and also in the command's own help unless it gets a `description`. */
+  subcommand(name: string, summary: string): CliCommand {
+    return this.command(name).summary(summary).description(summary);
+  }
+
+  /** After the invocation, `action` gets the command's arguments, and then its flags. */
+  run<Inputs extends unknown[]>(action: (call: Invocation, ...inputs: Inputs) => Promise<void>): this {
+    return this.action((...inputs) => action(new Invocation(this), ...(inputs as Inputs)));
+  }
+
+  withSelection(): this {
+    this.option("--include <glob>", "only the files that match; may be repeated", repeated(nonEmpty));
+    return this.option("--exclude <glob>", "not the files that match; may be repeated", repeated(nonEmpty));
+  }
+
+  withAccount(): this {
+    return this.option("--account <account>", "an account other than `default`; for the operator", nonEmpty);
+  }
+
+  withWait(what: string): this {
+    this.option("--wait", `wait until ${what}`);
+    return this.option("--timeout <duration>", "with --wait, give up after this long, such as 10m", duration);
+  }
+}
+
+/** Resolves at the first SIGINT or SIGTERM. A second one ends the process at once. */
+export function stopSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    const stop = (): void => {
+      process.off("SIGINT", stop).off("SIGTERM", stop);
+      resolve();
+    };
+    process.on("SIGINT", stop).on("SIGTERM", stop);
+  });
+}
+
+/** Aborts at the first SIGINT or SIGTERM, so that the work can remove what it has half made. */
+export function interruption(message = "It was interrupted."): AbortSignal {
+  const interrupt = new AbortController();
+  void stopSignal().then(() => interrupt.abort(new Error(message)));
+  return interrupt.signal;
+}
