@@ -2,7 +2,7 @@ import { groupBy } from "../../../protocol/batches.ts";
 import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../../protocol/quantities.ts";
 import type { Version, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
-import type { Weights } from "../../../protocol/wire/tensors.ts";
+import type { Weights } from "../../../protocol/wire/plans.ts";
 import type { Changes } from "../../library/diff.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
 import { modelRef, reading } from "../flags.ts";

@@ -1,6 +1,5 @@
 import { counted, sum } from "../../../protocol/quantities.ts";
-import type { ColdStartFigures } from "../../../protocol/wire/cold-starts.ts";
-import type { StuckList } from "../../../protocol/wire/stuck.ts";
+import type { ColdStartFigures, StuckList } from "../../../protocol/wire/monitoring.ts";
 import type { CliCommand } from "../command.ts";
 import { describeEndpoint, NO_ENDPOINTS } from "../rollouts.ts";
 import { joined, type Line, percent } from "../text.ts";

@@ -9,7 +9,7 @@ import {
 } from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
 import { formatSize, withCommas } from "../../../protocol/quantities.ts";
-import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/usage.ts";
+import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
 import type { BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";

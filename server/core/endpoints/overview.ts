@@ -12,7 +12,7 @@ import {
   releases,
 } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { toPage } from "../pages.ts";

@@ -5,7 +5,7 @@ import { clamp } from "../../../protocol/quantities.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { currentReleases } from "../accounts/endpoints.ts";
-import { recordChange, theService } from "../audit/record.ts";
+import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import type { Database, Transaction } from "../database.ts";
 import { switchTo } from "./releases.ts";
@@ -50,6 +50,6 @@ export async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountI
   await switchTo(ctx, tx, ...warm.map(({ release }) => release));
   for (const { release, name, from } of warm) {
     const models = release.models.map(({ model, version }) => `${model}@${version}`);
-    await recordChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
+    await logChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
   }
 }

@@ -3,30 +3,30 @@
 import { createHash } from "node:crypto";
 import { and, eq, sql } from "drizzle-orm";
 import { checkFileSize } from "../../../protocol/bounds.ts";
-import { combineCrcs } from "../../../protocol/crc-combine.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { isUuid } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
+import { combineCrcs } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
-import { unquoted } from "../../stores/etags.ts";
+import { unquoted } from "../../stores/objects.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { crc32OfRuns } from "../blobs/arrival.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
+import { abandonUpload, isBegunBy, touchUpload } from "../uploads/lifecycle.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { contentTypeOf } from "./listing.ts";
+import { contentTypeOf } from "./lookup.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import {
   type CheckedBody,

@@ -7,13 +7,12 @@ import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
 import type { HubImport } from "../../../schema/uploads.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
-import type { ByteStream } from "../../stores/store.ts";
-import { exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
+import { type ByteStream, exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
+import type { WebReply } from "../web.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
-import type { WebReply } from "./web.ts";
 
 export interface HubFile {
   path: string;

@@ -1,8 +1,7 @@
 import { sql } from "drizzle-orm";
-import { bytesOfRun, runsCovering } from "../../../protocol/runs.ts";
+import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { Plan, PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
-import type { TensorPlace } from "../../../protocol/wire/tensors.ts";
+import type { PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
@@ -10,15 +9,12 @@ import { objectKey } from "../copies/copies.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
+import type { Counted, Resolved } from "../memory/tally.ts";
 import { readCursor, writeCursor } from "./cursor.ts";
 import { globWarnings, type ListedCopy, type ListedFile, listPage, locate } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
-import { type Counted, countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
+import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
 import { chooseTensors } from "./tensors.ts";
-
-export interface Resolved extends Counted {
-  plan: Plan;
-}
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 

@@ -4,8 +4,8 @@ import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef } from "../../../pr
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { VersionRow } from "../../../schema/models.ts";
-import { type Caller, hiddenFrom } from "../accounts/caller.ts";
 import { hasMount } from "../accounts/endpoints.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";

@@ -1,5 +1,4 @@
-import type { SQL } from "drizzle-orm";
-import { and, eq, gte, sql } from "drizzle-orm";
+import { and, eq, gte, type SQL, sql } from "drizzle-orm";
 import { BLOCK_BYTES, CRC_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -8,14 +7,13 @@ import type { Pending } from "../../../protocol/wire/publishes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { rows, transact } from "../database.ts";
+import { type Database, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchUpload } from "./open.ts";
+import { touchUpload } from "./lifecycle.ts";
 
 /** A volume that spoils this many copies of one blob is not having bad luck. */
 export const STUCK_AFTER_BAD_COPIES = 3;

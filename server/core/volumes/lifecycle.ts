@@ -7,13 +7,12 @@ import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../pr
 import { copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { uploads } from "../../../schema/uploads.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { type Action, recordChange } from "../audit/record.ts";
+import { type Action, logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/copies.ts";
@@ -32,7 +31,7 @@ function audit(
   volume: string,
   details?: Record<string, unknown>,
 ): Promise<void> {
-  return recordChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+  return logChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
 }
 
 /** `label` is for a caller whose names are free text. The volume's own name is then made from it. */

@@ -1,0 +1,196 @@
+// All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
+
+import { eq, type SQL, sql } from "drizzle-orm";
+import { groupBy } from "../../../protocol/batches.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { DEFAULT_TAG } from "../../../protocol/names.ts";
+import { comparePaths } from "../../../protocol/paths.ts";
+import { sleep } from "../../../protocol/waiting.ts";
+import type { Page } from "../../../protocol/wire/common.ts";
+import type { VolumeFile } from "../../../protocol/wire/files.ts";
+import { models } from "../../../schema/models.ts";
+import { type Listing, pathOfEntry } from "../../stores/objects.ts";
+import { currentReleases } from "../accounts/endpoints.ts";
+import type { Caller } from "../caller.ts";
+import type { Context } from "../context.ts";
+import { streamContent } from "../copies/streaming.ts";
+import { arrayOf, type Database, isoOf, rows } from "../database.ts";
+import { folderIn } from "../files/listing.ts";
+import type { ReadableFile } from "../files/reading.ts";
+import { modelStarting, visibleModels } from "../models/lookup.ts";
+import { toPage } from "../pages.ts";
+import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
+
+export interface Revision {
+  /** A tag, or a version's own id. */
+  name: string;
+  version: string;
+}
+
+/** By model, the names that the caller can read its versions by. For a worker key, its live release decides. */
+async function revisionsOf(db: Database, caller: Caller, where: SQL): Promise<Map<string, Revision[]>> {
+  const visible = await visibleModels(db, caller, where);
+  const whole = arrayOf(
+    visible.flatMap(({ id, isWhole }) => (isWhole ? [id] : [])),
+    "uuid",
+  );
+  const found = await rows<Revision & { model: string }>(
+    db,
+    sql`
+      select m.name as model, named.name, v.hash as version
+      from models m join versions v on v.model_id = m.id and v.delete_at is null
+      cross join lateral (select v.hash as name union all select name from tags where version_id = v.id) named
+      where m.id = any(${whole})`,
+  );
+  const live = caller.endpointId ? (await currentReleases(db, caller.endpointId)).live : undefined;
+  const mounted = live?.models.filter(({ model }) => visible.some(({ name }) => name === model)) ?? [];
+  // Later ones take the place of earlier ones with the same name.
+  const served = [
+    ...mounted.toReversed().map(({ model, version }) => ({ model, version, name: DEFAULT_TAG })),
+    ...mounted.flatMap(({ model, version, tag = version }) => [tag, version].map((name) => ({ model, version, name }))),
+  ];
+  const byModel = [...groupBy([...found, ...served], ({ model }) => model)];
+  return new Map(byModel.map(([model, all]) => [model, [...new Map(all.map((each) => [each.name, each])).values()]]));
+}
+
+export async function revisionsOfModel(db: Database, caller: Caller, model: string): Promise<Revision[]> {
+  return (await revisionsOf(db, caller, eq(models.name, model))).get(model) ?? [];
+}
+
+/** The folders `NAME/REVISION/` that a listing reaches, in order. */
+async function rootsFor(
+  db: Database,
+  caller: Caller,
+  prefix: string,
+): Promise<{ root: string; model: string; revision: string }[]> {
+  const { model, rest = [] } = (await modelStarting(db, caller, prefix.split("/"))) ?? {};
+  const [revision = "", below] = rest;
+  if (model !== undefined && below !== undefined) return [{ root: `${model}/${revision}/`, model, revision }];
+  const mayMatch = sql`(starts_with(name, ${prefix}) or name = ${model ?? ""})`;
+  return [...(await revisionsOf(db, caller, mayMatch))]
+    .flatMap(([model, revisions]) =>
+      revisions.map(({ name }) => ({ root: `${model}/${name}/`, model, revision: name })),
+    )
+    .filter(({ root }) => root.startsWith(prefix))
+    .sort((a, b) => comparePaths(a.root, b.root));
+}
+
+export async function listModelTree(
+  ctx: Context,
+  caller: Caller,
+  listing: Listing,
+): Promise<Page<VolumeFile | string>> {
+  const { prefix, delimiter, limit } = listing;
+  const after = listing.cursor || listing.after || "";
+  const found: (VolumeFile | string)[] = [];
+  for (const { root, model, revision } of await rootsFor(ctx.db, caller, prefix)) {
+    if (found.length > limit) break;
+    const folder = folderIn(listing, root);
+    const isResumed = after.startsWith(root);
+    if (comparePaths(root, after) < 0 && !isResumed) continue;
+    if (folder !== undefined) {
+      if (folder !== after && folder !== found.at(-1)) found.push(folder);
+      continue;
+    }
+    const version = await openWithTimes(ctx, caller, model, revision);
+    const inside = {
+      prefix: prefix.slice(root.length),
+      delimiter,
+      after: isResumed ? after.slice(root.length) : "",
+      limit: limit + 1 - found.length,
+    };
+    for (const entry of version ? (await listVersion(ctx.db, version, inside)).items : []) {
+      found.push(typeof entry === "string" ? root + entry : { ...entry, path: root + entry.path });
+    }
+  }
+  return toPage(found, listing, pathOfEntry);
+}
+
+/** The file at a path of the tree, from the sources that a reader in the region would be given. */
+export async function readableInTree(
+  ctx: Context,
+  caller: Caller,
+  path: string,
+  region: string | undefined,
+): Promise<(ReadableFile & { isByTag: boolean }) | undefined> {
+  const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx.db, caller, path.split("/"))) ?? {};
+  const version = model === undefined ? undefined : await openWithTimes(ctx, caller, model, revision);
+  const [file] = version ? await filesInVersion(ctx.db, version, [inside.join("/")]) : [];
+  if (!version || !file) return undefined;
+  return {
+    file,
+    isByTag: version.isByTag,
+    // A client reads a file in many ranges, and the first stands for them all.
+    open: async (range) =>
+      streamContent(ctx, await routeFile(ctx, version, file.path, region, range.offset === 0), range),
+  };
+}
+
+// Under a tag, a file has the time of the switch that last changed it, as if it had been overwritten in a bucket.
+// The triggers in `migrations/0003_upgrade.sql` keep those times.
+
+/** Each look after the first is for a switch that came during the one before. */
+const MOST_LOOKS = 4;
+/** A switch's time is less than this far ahead, unless the database's clock has been set back. */
+const SECOND_MS = 1000;
+
+interface Folder {
+  id: string;
+  version: string | null;
+  since: string;
+  switchedAt: string;
+  msUntilSwitch: number;
+}
+
+/** The endpoint's own comes first. If it shows no version, its workers read the plain one, as a model that is allowed. */
+function foldersOf(db: Database, { accountId, endpointId }: Caller, model: string, tag: string): Promise<Folder[]> {
+  return rows<Folder>(
+    db,
+    sql`
+      select f.id, version, ${isoOf(sql`since`)} as since, ${isoOf(sql`switched_at`)} as "switchedAt",
+        (extract(epoch from switched_at - clock_timestamp()) * 1000)::float8 as "msUntilSwitch"
+      from models m join tag_folders f on f.model_id = m.id and f.tag = ${tag}
+        and coalesce(endpoint_id, model_id) = any(array[m.id, ${endpointId ?? null}::uuid])
+      where m.account_id = ${accountId} and m.name = ${model}
+      order by endpoint_id nulls last`,
+  );
+}
+
+/** The time of the file `f.path`. It is capped, so that a switch which has come meanwhile lends no time to older bytes. */
+function timeIn({ id, since, switchedAt }: Folder, notBefore: string = since): SQL {
+  const changedAt = sql`(select modified_at from tag_file_times t where folder_id = ${id} and t.path = f.path)`;
+  return sql`greatest(least(coalesce(${changedAt}, ${since}::timestamptz), ${switchedAt}::timestamptz), ${notBefore}::timestamptz)`;
+}
+
+/**
+ * As `openVersion`, with a tag's own times. A switch's time is rounded up to a second, and this waits until that has
+ * come. So no time is in the future, and two contents that a reader can see never have the same one.
+ */
+export async function openWithTimes(
+  ctx: Context,
+  caller: Caller,
+  model: string,
+  revision: string,
+): Promise<OpenVersion | undefined> {
+  for (let look = 1; look <= MOST_LOOKS; look++) {
+    const version = await openVersion(ctx, caller, model, revision, { hasMarkers: true });
+    if (!version?.isByTag) return version;
+    const [first, plain] = await foldersOf(ctx.db, caller, model, revision);
+    const folder = first?.version === null ? plain : first;
+    if (!first || folder?.version !== version.target.release) continue;
+    const waitMs = Math.max(first.msUntilSwitch, folder.msUntilSwitch);
+    if (waitMs <= 0 || waitMs > SECOND_MS || look === MOST_LOOKS)
+      return { ...version, modifiedAt: timeIn(folder, folder === first ? undefined : first.switchedAt) };
+    await sleep(Math.ceil(waitMs) + 1);
+  }
+  throw new WarmstartError("unavailable", `${model}:${revision} keeps moving.`, "Try again shortly.");
+}
+
+/** For a database that has missed some switches: clients may hold any file with a later time than it knows. */
+export async function resetTagTimes(db: Database, accountId: string): Promise<void> {
+  await db.execute(sql`
+    with reset as (
+      update tag_folders set since = next_second(), switched_at = next_second()
+      where model_id in (select id from models where account_id = ${accountId}) returning id)
+    delete from tag_file_times where folder_id in (select id from reset)`);
+}
