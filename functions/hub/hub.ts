@@ -2,7 +2,7 @@
 
 import { RateLimited } from "../../server/core/accounts/admission.ts";
 import { authenticate } from "../../server/core/keys/keys.ts";
-import { modelStartingInAnyCase } from "../../server/core/models/as-files.ts";
+import { modelStartingInAnyCase } from "../../server/core/models/lookup.ts";
 import { bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";

@@ -3,14 +3,12 @@ import { MAX_SMALL_REQUEST_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { asFolder, foldersOf, withoutOuterSlashes } from "../../protocol/paths.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import type { OpenVersion } from "../../server/core/models/as-files.ts";
-import { filesInVersion, listVersion } from "../../server/core/models/as-files.ts";
-import { revisionsOfModel } from "../../server/core/models/tree.ts";
+import { filesInVersion, listVersion, type OpenVersion } from "../../server/core/plans/version-files.ts";
+import { revisionsOfModel } from "../../server/core/plans/model-tree.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { checked, readJson, readText, V1 } from "../json.ts";
-import type { HubRequest } from "./request.ts";
-import { noSuchEntry, pathIn, versionIn } from "./request.ts";
+import { type HubRequest, noSuchEntry, pathIn, versionIn } from "./request.ts";
 
 const PathsBody = z.object({ paths: z.union([Text.transform((path) => [path]), z.array(Text).max(PAGE_FILES)]) });
 

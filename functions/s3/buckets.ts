@@ -4,18 +4,15 @@ import type { Page } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
 import { volumesSeenBy } from "../../server/core/accounts/grants.ts";
 import { listByPrefix } from "../../server/core/files/listing.ts";
-import { noteListing } from "../../server/core/files/ranged-reads/progress.ts";
-import { listModelTree } from "../../server/core/models/tree.ts";
-import type { Listing } from "../../server/stores/objects.ts";
-import { pathOfEntry } from "../../server/stores/objects.ts";
+import { noteListing } from "../../server/core/files/ranged-reads.ts";
+import { listModelTree } from "../../server/core/plans/model-tree.ts";
+import { type Listing, pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
 import { readerOf } from "../readers.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import { checkBucket, MODELS_BUCKET } from "./objects.ts";
-import type { S3Request } from "./request.ts";
-import { quotedEtag, wholeNumberIn } from "./request.ts";
-import type { Xml } from "./xml.ts";
-import { reply } from "./xml.ts";
+import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
+import { reply, type Xml } from "./xml.ts";
 
 function ownerOf({ caller }: S3Request): Xml {
   return { ID: caller.accountId, DisplayName: caller.account };

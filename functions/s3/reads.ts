@@ -1,8 +1,7 @@
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import type { Follow } from "../../server/core/files/ranged-reads/admission.ts";
-import { admitRange } from "../../server/core/files/ranged-reads/admission.ts";
+import { admitRange, type Follow } from "../../server/core/files/ranged-reads.ts";
 import { headersFor, KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { AS_USERS_CONTENT } from "../directory-store.ts";
@@ -10,8 +9,7 @@ import { readerOf } from "../readers.ts";
 import { CHECKSUM_HEADER, objectChecksumHeaders } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import { findObject, isWanted, MODELS_BUCKET } from "./objects.ts";
-import type { S3Request } from "./request.ts";
-import { quotedEtag, wholeNumberIn } from "./request.ts";
+import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
 import { reply } from "./xml.ts";
 
 function headersOf({ query }: S3Request, { etag, modifiedAt, contentType, metadata }: VolumeFile): Headers {
