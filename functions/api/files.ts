@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
+import * as wire from "../../protocol/wire/files.ts";
 import { UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { deleteFiles, renameFiles } from "../../server/core/files/changes.ts";
 import { advanceBucketUpload } from "../../server/core/files/in-buckets.ts";
@@ -12,8 +13,6 @@ import { commitWrite, openWrite } from "../../server/core/files/writes.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";
 import { type Route, route } from "./route.ts";
-import { BucketUpload, BucketUploadRequest, ChangeCheck, DeleteRequest, Entry, FileCount, Link, LinkRequest, ListQuery, OpenWrite, PathInfo, ReadRequest, RenameRequest, SignedFiles, WriteCommit, WriteRequest } from "../../protocol/wire/files.ts";
-import * as wire from "../../protocol/wire/files.ts";
 
 export const fileRoutes: Route[] = [
   route("GET /volumes/{name}/files", "worker", {

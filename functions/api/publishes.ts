@@ -1,13 +1,12 @@
 import { z } from "zod";
+import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/endpoints/publishing.ts";
-import { addFiles } from "../../server/core/uploads/manifest.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
+import { addFiles } from "../../server/core/uploads/manifest.ts";
+import { advanceUploads } from "../../server/core/uploads/parts.ts";
 import { openPublish } from "../../server/core/uploads/publishes.ts";
 import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
-import { advanceUploads } from "../../server/core/uploads/parts.ts";
 import { type Route, route } from "./route.ts";
-import { Commit, CommitRequest, ManifestPage, Missing, OpenPublish, PublishRequest, SnapshotPage, UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
-import * as wire from "../../protocol/wire/publishes.ts";
 
 export const publishRoutes: Route[] = [
   route("POST /publishes", "write", {
