@@ -1,6 +1,5 @@
 import { EXPOSITION_TYPE, readMetrics, toExposition } from "../server/core/reporting/metrics.ts";
-import { bearerKey } from "./api/request.ts";
-import type { Exchange } from "./http.ts";
+import { bearerKey, type Exchange } from "./http.ts";
 
 export async function answerMetrics(c: Exchange): Promise<Response> {
   const text = toExposition(await readMetrics(c.env.ctx, bearerKey(c)));

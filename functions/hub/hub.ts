@@ -2,8 +2,7 @@
 
 import { authenticate, RateLimited } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/lookup.ts";
-import { bearerKey } from "../api/request.ts";
-import { type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
+import { bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
 import { HubMiss, type HubRequest } from "./request.ts";

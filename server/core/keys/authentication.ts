@@ -142,9 +142,7 @@ export function admit({ memory, configuration: { policy }, now, request }: Conte
   const time = now();
   checkWorks(caller, time);
   if (caller.role !== "operator") noteKeyUse(memory, keyId, time);
-  const allowance =
-    memory.allowances.get(keyId, time) ?? memory.allowances.set(keyId, new Allowance(), Number.POSITIVE_INFINITY);
-  const waitMs = allowance.take(time, rateLimit, policy.rateBurstMs);
+  const waitMs = memory.allowances.memo(keyId).take(time, rateLimit, policy.rateBurstMs);
   if (waitMs > 0) throw new RateLimited(name, rateLimit, waitMs);
   return caller;
 }
