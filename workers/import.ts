@@ -4,13 +4,21 @@ import { checkFileCount, checkFileSize } from "../protocol/bounds.ts";
 import { badSource, WarmstartError } from "../protocol/errors.ts";
 import { inspect, REMOTE_STARTS } from "../protocol/formats/inspect.ts";
 import { describeSelection, isNarrowed, selector } from "../protocol/globs.ts";
-import { clutterAt, credentialFinder, describeLeftOut, isKeySuspect, isPrivateKey, KEY_HEADER_BYTES, onlyCredentials } from "../protocol/left-out.ts";
+import {
+  clutterAt,
+  credentialFinder,
+  describeLeftOut,
+  isKeySuspect,
+  isPrivateKey,
+  KEY_HEADER_BYTES,
+  onlyCredentials,
+} from "../protocol/left-out.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
 import { comparePaths } from "../protocol/paths.ts";
 import { sum } from "../protocol/quantities.ts";
 import { describeUnmatched } from "../protocol/suggest.ts";
 import { blobs } from "../schema/blobs.ts";
-import { type HubImport, uploadFiles, type UploadRow, uploads } from "../schema/uploads.ts";
+import { type HubImport, type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
 import { lockAccount } from "../server/core/accounts/accounts.ts";
 import { volumeById } from "../server/core/accounts/volumes.ts";
 import type { Context } from "../server/core/context.ts";
@@ -18,14 +26,14 @@ import { activeCopies } from "../server/core/copies/copies.ts";
 import { readCopy } from "../server/core/copies/objects.ts";
 import { releaseBlobs } from "../server/core/copies/references.ts";
 import { arrayOf, rows, type Transaction } from "../server/core/database.ts";
+import { makeVersion } from "../server/core/endpoints/publishing.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
 import { addHubFiles } from "../server/core/imports/listing.ts";
 import { RateLimited } from "../server/core/imports/rate-limit.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { currentCaller } from "../server/core/keys/authentication.ts";
-import { makeVersion } from "../server/core/endpoints/publishing.ts";
-import { checkPaths } from "../server/core/uploads/manifest.ts";
 import { failPublish } from "../server/core/uploads/lifecycle.ts";
+import { checkPaths } from "../server/core/uploads/manifest.ts";
 import { blobsLacking, bringHome, isAtHome } from "../server/core/uploads/pending.ts";
 import { prepareRoom } from "../server/core/volumes/room.ts";
 import { STORE_CALLS_AT_ONCE } from "../server/stores/store.ts";

@@ -1,22 +1,19 @@
-import type { OpenAPIHono, RouteConfig } from "@hono/zod-openapi";
+import type { OpenAPIHono } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
+import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
-import { doctorRoutes } from "./doctor.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
-import { keyRoutes } from "./keys.ts";
 import { modelRoutes } from "./models.ts";
 import { monitoringRoutes } from "./monitoring.ts";
+import { describe } from "./openapi.ts";
 import { publishRoutes } from "./publishes.ts";
-import { describeRefusals } from "./refusals.ts";
-import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import type { Route } from "./route.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
-import { describe } from "./openapi.ts";
 
 export const ROUTES: Route[] = [
   ...endpointRoutes,

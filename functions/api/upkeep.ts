@@ -1,16 +1,14 @@
 import { z } from "zod";
-import { Text } from "../../protocol/wire/common.ts";
 import { BadBlockReport } from "../../protocol/wire/plans.ts";
-import { Check, CheckRequest, CollectionRequest, CollectionRound, ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
+import * as wire from "../../protocol/wire/upkeep.ts";
 import { collectNow } from "../../server/core/collection/collect.ts";
 import { forgetStore } from "../../server/core/collection/forget-store.ts";
 import { reportBadBlock } from "../../server/core/copies/repair.ts";
 import { rotateSecret } from "../../server/core/keys/rotation.ts";
 import { showCheck, startCheck } from "../../server/core/reporting/check.ts";
+import { examineService } from "../../server/core/reporting/doctor.ts";
+import { beginTrial, endTrial } from "../../server/core/reporting/doctor-trials.ts";
 import { type Route, route } from "./route.ts";
-import { examineService } from "../../server/core/reporting/doctor/database.ts";
-import { beginTrial, endTrial } from "../../server/core/reporting/doctor/trials.ts";
-import * as wire from "../../protocol/wire/upkeep.ts";
 
 export const upkeepRoutes: Route[] = [
   route("POST /copies/{id}/reports", "worker", {

@@ -4,7 +4,15 @@ import { bodyOf, type Exchange, noteFailure } from "../http.ts";
 import { readerOf } from "../readers.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
-import { abortMultipartUpload, completeMultipartUpload, createMultipartUpload, listMultipartUploads, listParts, uploadPart, uploadPartCopy } from "./multipart.ts";
+import {
+  abortMultipartUpload,
+  completeMultipartUpload,
+  createMultipartUpload,
+  listMultipartUploads,
+  listParts,
+  uploadPart,
+  uploadPartCopy,
+} from "./multipart.ts";
 import { MODELS_BUCKET } from "./objects.ts";
 import { verifyOldSignature } from "./old-signature.ts";
 import { getObject, getObjectTagging } from "./reads.ts";

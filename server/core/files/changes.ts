@@ -15,10 +15,10 @@ import { logChange, logDeletion } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { releaseBlobs } from "../copies/references.ts";
-import { arrayOf, type Database, only, rows, transact, type Transaction } from "../database.ts";
-import { checkCondition, noSuchFile, rowsAt } from "./lookup.ts";
+import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { deleteObjectsOf } from "./in-buckets.ts";
 import { isUnder } from "./listing.ts";
+import { checkCondition, noSuchFile, rowsAt } from "./lookup.ts";
 
 export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
 

@@ -4,17 +4,17 @@ import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import { volumeFor } from "../accounts/grants.ts";
+import { openWith, sealWith, secretsOf } from "../accounts/sealing.ts";
 import { logChange } from "../audit/log.ts";
+import { asBlockSums } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only } from "../database.ts";
-import { currentCaller, hashOf, OPERATOR } from "../keys/authentication.ts";
-import { type LocatedFile, locateFiles, type ReadableFile, readableOn } from "./reading.ts";
-import { openWith, sealWith, secretsOf } from "../accounts/sealing.ts";
-import { asBlockSums } from "../blobs/arrival.ts";
 import type { Placed } from "../copies/copies.ts";
 import { signingAt, sourceOf } from "../copies/signing.ts";
+import { only } from "../database.ts";
+import { currentCaller, hashOf, OPERATOR } from "../keys/authentication.ts";
 import { plannedRead } from "../memory/tally.ts";
+import { type LocatedFile, locateFiles, type ReadableFile, readableOn } from "./reading.ts";
 
 /** An address at which anyone can read a file for a while. */
 export async function linkTo(

@@ -1,19 +1,14 @@
 import { type SQL, sql } from "drizzle-orm";
-import { lookup } from "mrmime";
-import { inParallel } from "../../../protocol/batches.ts";
-import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
-import { asFolder, checkKey, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
-import { formatPlace, type Place } from "../../../protocol/places.ts";
+import { asFolder, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
+import { formatPlace } from "../../../protocol/places.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../../protocol/wire/files.ts";
-import type { FileRow } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { BucketObject } from "../../stores/bucket.ts";
 import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, mapPage, rows, toPage } from "../database.ts";
+import { type Database, mapPage, rows, toPage } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { filesAt, filesOn, fromObject, fromRow, type Listed } from "./lookup.ts";
 

@@ -1,20 +1,17 @@
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
-import type { SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
+import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { arrivalSumsOf, asBlockSums } from "../blobs/arrival.ts";
+import { arrivalSumsOf } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, type Placed } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
-import { signingAt, sourceOf } from "../copies/signing.ts";
 import { type Content, streamContent } from "../copies/streaming.ts";
-import { plannedRead } from "../memory/tally.ts";
-import { linkUrl } from "./links.ts";
-import { filesAt, type Found, noSuchFile } from "./lookup.ts";
+import { type Found, filesAt, noSuchFile } from "./lookup.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */
 export interface ReadableFile {

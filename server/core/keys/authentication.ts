@@ -11,7 +11,6 @@ import { unseal } from "../accounts/sealing.ts";
 import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { Allowance } from "../memory/memory.ts";
 
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";

@@ -2,19 +2,19 @@ import { and, eq, gt, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type ModelSubject, shortVersion } from "../../../protocol/names.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { endpointsMounting } from "../accounts/endpoints.ts";
 import { checkIsUnprotected } from "../accounts/grants.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, asJson, type Database, fromNow, rows, transact, type Transaction } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, rows, type Transaction, transact } from "../database.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
-import { endpointsMounting } from "../accounts/endpoints.ts";
 
 function inUse(ref: string, reason: string): WarmstartError {
   return new WarmstartError(

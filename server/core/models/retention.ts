@@ -9,7 +9,7 @@ import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts"
 import { logChange, theService } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, transact, type Transaction } from "../database.ts";
+import { arrayOf, type Database, type Transaction, transact } from "../database.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, needsOf, retireVersions } from "./deletion.ts";

@@ -2,8 +2,10 @@
 
 import { eq, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
+import { WarmstartError } from "../../../protocol/errors.ts";
 import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
+import { sleep } from "../../../protocol/waiting.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { models } from "../../../schema/models.ts";
@@ -13,12 +15,10 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import { arrayOf, type Database, isoOf, rows, toPage } from "../database.ts";
-import type { ReadableFile } from "../files/reading.ts";
 import { folderIn } from "../files/listing.ts";
-import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
+import type { ReadableFile } from "../files/reading.ts";
 import { modelStarting, visibleModels } from "../models/lookup.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
-import { sleep } from "../../../protocol/waiting.ts";
+import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
 export interface Revision {
   /** A tag, or a version's own id. */

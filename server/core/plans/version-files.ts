@@ -1,28 +1,23 @@
 // A version as plain files, for the protocols whose clients know nothing of plans.
 
-import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { ignoring } from "../../../protocol/errors.ts";
-import { nameMatcher } from "../../../protocol/globs.ts";
 import { parseRef } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
-import { models } from "../../../schema/models.ts";
 import type { Listing } from "../../stores/objects.ts";
-import { findEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
 import { arrayOf, type Database, isoOf, mapPage, only, rows } from "../database.ts";
-import { contentTypeOf } from "../files/lookup.ts";
 import { walk } from "../files/listing.ts";
+import { contentTypeOf } from "../files/lookup.ts";
 import { type FileList, listPage, locate } from "./files.ts";
 import { targetOfModel } from "./resolve-model.ts";
 import { countResolve, countsOf, routeFiles, type Target } from "./route-files.ts";
-import { IS_LISTED, isNamedInAnyCase } from "../models/lookup.ts";
 
 export interface OpenVersion {
   target: Target;

@@ -1,26 +1,24 @@
 // A publish with `from` begins with the files of another version, its base. Its own files then add to those, or replace them.
 
 import { randomUUID } from "node:crypto";
-import { and, eq, gt, isNull, type SQL, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, checkTag, DEFAULT_TAG, parseRef } from "../../../protocol/names.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import type { ModelRow, VersionRow } from "../../../schema/models.ts";
-import { type HubImport, uploadFiles, type UploadRow, uploads } from "../../../schema/uploads.ts";
+import { type HubImport, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { requireVolume } from "../accounts/volumes.ts";
-import { type Caller, requireRole } from "../caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
-import { markForCollection, releaseBlobs } from "../copies/references.ts";
-import { type Database, fromNow, transact, type Transaction } from "../database.ts";
+import { lockBlobs } from "../copies/copies.ts";
+import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
-import { lockBlobs } from "../copies/copies.ts";
 
 /** Needs the account's lock, under which the base was found, so that it is not deleted meanwhile. */
 export async function inheritFiles(tx: Transaction, publishId: string, base: VersionRow): Promise<void> {

@@ -13,11 +13,11 @@ import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import { arrayOf, transact, type Transaction } from "../database.ts";
+import { arrayOf, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
 import { touchUpload } from "./lifecycle.ts";
+import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
 
 /** Adds a page of a volume's files to a publish. Each must still be as the caller listed it. */
 export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {

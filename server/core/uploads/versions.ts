@@ -6,14 +6,14 @@ import { TOP_PACK, withoutFilledFolders, withoutFolders } from "../../../protoco
 import { sum } from "../../../protocol/quantities.ts";
 import type { RecordedPublish } from "../../../protocol/records.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { type ModelRow, models, tags, versionPublishes, type VersionRow, versions } from "../../../schema/models.ts";
-import { uploadFiles, type UploadRow, type VersionTarget } from "../../../schema/uploads.ts";
+import { type ModelRow, models, tags, type VersionRow, versionPublishes, versions } from "../../../schema/models.ts";
+import { type UploadRow, uploadFiles, type VersionTarget } from "../../../schema/uploads.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";
+import { requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction } from "../database.ts";
 import { checkNameIsFree, findModel } from "../models/lookup.ts";
-import { requireVolume } from "../accounts/volumes.ts";
 import { checkNoCollision } from "./manifest.ts";
 import { checkHome } from "./publishes.ts";
 
