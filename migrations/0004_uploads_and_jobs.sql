@@ -24,4 +24,43 @@ UPDATE "uploads" SET "kind" = CASE
   WHEN "source_id" IS NOT NULL THEN 'copy'
   ELSE 'write'
 END;--> statement-breakpoint
-ALTER TABLE "uploads" ALTER COLUMN "kind" SET NOT NULL;
+ALTER TABLE "uploads" ALTER COLUMN "kind" SET NOT NULL;--> statement-breakpoint
+-- One kind of job makes a copy, and one checks a copy. What was the kind of each is now its reason.
+-- One statement renames a job and all that wait for it, so the reference between them holds throughout.
+WITH renamed AS (
+  SELECT key, new_kind, reason, concat_ws(':', new_kind, reason) || substr(key, length(kind) + 1) AS new_key
+  FROM jobs JOIN (VALUES
+    ('fill', 'copy', 'fill'), ('bring', 'copy', 'transfer'), ('restore', 'copy', 'restore'),
+    ('verify', 'check', 'verify'), ('sum', 'check', 'sum'), ('scrub', 'check', 'scrub'), ('recheck', 'check', 'recheck'),
+    ('stocktake', 'reconcile', NULL)
+  ) kinds (kind, new_kind, reason) USING (kind)
+)
+UPDATE jobs SET
+  key = coalesce(own.new_key, jobs.key),
+  kind = coalesce(own.new_kind, jobs.kind),
+  subject = jobs.subject || jsonb_strip_nulls(jsonb_build_object('reason', own.reason)),
+  waits_for = coalesce(awaited.new_key, jobs.waits_for)
+FROM jobs former LEFT JOIN renamed own ON own.key = former.key LEFT JOIN renamed awaited ON awaited.key = former.waits_for
+WHERE former.key = jobs.key AND coalesce(own.key, awaited.key) IS NOT NULL;--> statement-breakpoint
+-- Jobs take turns by their task, so that one reason's backlog does not hold up another's.
+ALTER TABLE "jobs" ADD COLUMN "task" text GENERATED ALWAYS AS (coalesce(subject->>'reason', kind)) STORED;--> statement-breakpoint
+DROP INDEX "jobs_in_order";--> statement-breakpoint
+CREATE INDEX "jobs_in_order" ON "jobs" USING btree ("account_id","task",coalesce(store, ''),"due_at") WHERE waits_for is null;--> statement-breakpoint
+-- As before, but that it looks for the job by its task, which the index now has.
+CREATE OR REPLACE FUNCTION queue_recording(account uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  global_store text := (SELECT value FROM settings WHERE name = 'global_store');
+  moment timestamptz := clock_timestamp();
+  batch_ends timestamptz := moment + interval '2 seconds';
+BEGIN
+  PERFORM FROM jobs
+  WHERE account_id = account AND task = 'record' AND coalesce(store, '') = global_store
+    AND due_at > moment AND due_at <= batch_ends AND lease IS NULL AND waits_for IS NULL AND subject->>'accountId' IS NOT NULL
+  LIMIT 1 FOR KEY SHARE SKIP LOCKED;
+  IF NOT FOUND THEN
+    INSERT INTO jobs (key, kind, subject, account_id, store, priority, due_at)
+    VALUES ('record:' || gen_random_uuid(), 'record', jsonb_build_object('accountId', account), account, global_store, 1, batch_ends);
+  END IF;
+END $$;--> statement-breakpoint
+ALTER TABLE "stocktakes" RENAME TO "reconciliations";--> statement-breakpoint
+ALTER TABLE "reconciliations" RENAME CONSTRAINT "stocktakes_pk" TO "reconciliations_pk";

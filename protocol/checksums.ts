@@ -80,6 +80,55 @@ export function bytesOfRun(size: number, { from, to }: Run): ByteRange {
   return { offset: from * BLOCK_BYTES, length: Math.min(to * BLOCK_BYTES, size) - from * BLOCK_BYTES };
 }
 
+/** A stretch of a file, and the CRC32 that it must have. */
+export interface SummedRange extends ByteRange {
+  crc: number;
+}
+
+/** A file's blocks, from the one that holds a byte to the last. */
+export function* blocksFrom(size: number, blockSums: Buffer, byte: number): Generator<SummedRange> {
+  for (let block = Math.floor(byte / BLOCK_BYTES); block < blockCount(size); block++)
+    yield { ...pieceOf(size, BLOCK_BYTES, block), crc: blockSums.readUInt32BE(block * CRC_BYTES) };
+}
+
+/** Checks a block that is in one buffer. `BlockCheck` is for those that come in pieces. */
+export function isRightBlock(blockSums: Buffer, block: number, bytes: Uint8Array, crc32: Crc32): boolean {
+  return crc32(bytes) === blockSums.readUInt32BE(block * CRC_BYTES);
+}
+
+/** Checks a stream that starts with the first of `blocks`, in whatever pieces it comes. It keeps none of them. */
+export class BlockCheck {
+  /** The offset in the file up to which all blocks have passed. */
+  passed: number;
+  #block: SummedRange | undefined;
+  #seen = 0;
+  #crc = 0;
+
+  constructor(
+    private readonly blocks: Iterator<SummedRange>,
+    private readonly crc32: Crc32,
+  ) {
+    this.#block = blocks.next().value;
+    this.passed = this.#block?.offset ?? 0;
+  }
+
+  /** False if the piece ends a block that is wrong, or goes on past the last one. */
+  update(piece: Uint8Array): boolean {
+    for (let rest = piece; rest.length > 0; ) {
+      if (!this.#block) return false;
+      const slice = rest.subarray(0, this.#block.length - this.#seen);
+      rest = rest.subarray(slice.length);
+      this.#crc = this.crc32(slice, this.#crc);
+      this.#seen += slice.length;
+      if (this.#seen < this.#block.length) continue;
+      if (this.#crc !== this.#block.crc) return false;
+      this.passed += this.#seen;
+      [this.#block, this.#seen, this.#crc] = [this.blocks.next().value, 0, 0];
+    }
+    return true;
+  }
+}
+
 /** A blob's digest, from its size and the raw SHA-256 of each chunk. */
 export function digestOf(size: number, chunkSums: Uint8Array): string {
   const prefix = Buffer.alloc(8);

@@ -11,6 +11,8 @@ export const jobs = pgTable(
     key: text().primaryKey(),
     kind: text().notNull(),
     subject: jsonb().notNull(),
+    /** Its reason if its kind has several, or else its kind. */
+    task: text().generatedAlwaysAs(sql`coalesce(subject->>'reason', kind)`),
     accountId: uuid()
       .notNull()
       .references(() => accounts.id),
@@ -32,7 +34,7 @@ export const jobs = pgTable(
   },
   (job) => [
     index("jobs_in_order")
-      .on(job.accountId, job.kind, sql`coalesce(store, '')`, job.dueAt)
+      .on(job.accountId, job.task, sql`coalesce(store, '')`, job.dueAt)
       .where(sql`waits_for is null`),
     index("jobs_waiting").on(job.waitsFor).where(sql`waits_for is not null`),
     index("jobs_rolling_out").on(job.accountId).where(sql`kind = 'rollout'`),

@@ -19,9 +19,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 1,
     bug: "a pull takes every block for right",
-    edits: [
-      ["client/library/download/block-check.ts", "return fastCrc32(bytes) ===", "return true || fastCrc32(bytes) ==="],
-    ],
+    edits: [["protocol/checksums.ts", "return crc32(bytes) ===", "return true || crc32(bytes) ==="]],
     test: ["test/transfer/download-faults.test.ts", "a flipped bit"],
     failure: /weights\.bin.* to deeply equal/,
   },
@@ -69,7 +67,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 4,
     bug: "a discarded copy is deleted with no wait",
-    edits: [["server/core/copies/copies.ts", "fromNow(ctx.configuration.policy.deleteAfterMs)", "fromNow(0)"]],
+    edits: [["server/core/copies/states.ts", "fromNow(ctx.configuration.policy.deleteAfterMs)", "fromNow(0)"]],
     test: SEQUENCES,
     failure: /Invariant 4: .* while a URL for it/,
   },

@@ -1,17 +1,14 @@
 import { createHash } from "node:crypto";
 import { and, desc, eq, gte, isNotNull, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
-import type { ByteRange } from "../protocol/checksums.ts";
-import { chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksums.ts";
+import { type ByteRange, chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
-import type { UploadRow } from "../schema/uploads.ts";
-import { uploadFiles, uploads } from "../schema/uploads.ts";
-import type { Placed } from "../server/core/copies/copies.ts";
-import { activeCopies, discardCopies } from "../server/core/copies/copies.ts";
-import type { BlobSums } from "../server/core/copies/merging.ts";
-import { adoptCopy, joinSums } from "../server/core/copies/merging.ts";
+import { type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
+import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
+import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
+import { discardCopies, moveCopies } from "../server/core/copies/states.ts";
 import { fromNow } from "../server/core/database.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
 import { hashClaimedBy } from "../server/core/imports/listing.ts";
@@ -23,8 +20,7 @@ import type { ByteStream } from "../server/stores/store.ts";
 import { progressOf } from "./copies/copy-parts.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
 import { failingFor } from "./import.ts";
-import type { Outcome, Step } from "./runner/step.ts";
-import { AT_ONCE, withinBudget } from "./runner/step.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 /** The Hub is somebody else's server, so a file is asked for on only so many connections. */
 const STREAMS_PER_FILE = 8;
@@ -97,12 +93,7 @@ async function downloadParts(
   };
   const count = await withinBudget(step, budget.copying, open.missing, partSize(copy.size), send, STREAMS_PER_FILE);
   if (count < open.missing.length) return;
-  await step.commit((tx) =>
-    tx
-      .update(copies)
-      .set({ state: "checking", writtenBytes: copy.size })
-      .where(and(eq(copies.id, copy.id), eq(copies.state, "writing"))),
-  );
+  await step.commit((tx) => moveCopies(tx, "submit", eq(copies.id, copy.id)));
 }
 
 /**

@@ -1,7 +1,8 @@
 import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../protocol/errors.ts";
 import { copies } from "../schema/blobs.ts";
-import { activeCopies, badCopyCount, discardCopies, readyCopies } from "../server/core/copies/copies.ts";
+import { activeCopies, badCopyCount, readyCopies } from "../server/core/copies/copies.ts";
+import { discardCopies } from "../server/core/copies/states.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { flushTally } from "../server/core/reporting/flush.ts";
 import { verifyBeforeEviction } from "../server/core/volumes/evictable.ts";

@@ -30,6 +30,7 @@ import { HubRepo } from "../server/core/imports/hub.ts";
 import { addHubFiles } from "../server/core/imports/listing.ts";
 import { RateLimited } from "../server/core/imports/rate-limit.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
+import { jobKey } from "../server/core/jobs/queue.ts";
 import { currentCaller } from "../server/core/keys/keys.ts";
 import { makeVersion } from "../server/core/uploads/commit.ts";
 import { checkPaths } from "../server/core/uploads/manifest.ts";
@@ -134,7 +135,7 @@ async function waitForDownloads(step: Step<unknown>, publish: UploadRow): Promis
   const [last] = await rows<{ key: string }>(
     ctx.db,
     sql`
-      select key from upload_files join blobs on blobs.id = blob_id join jobs on key = 'download:' || blob_id
+      select key from upload_files join blobs on blobs.id = blob_id join jobs on key = ${jobKey("download", { blobId: sql`blob_id` })}
       where upload_id = ${publish.id} order by size desc limit 1`,
   );
   return last ? { after: last.key } : lookAgain(step);

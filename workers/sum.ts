@@ -4,15 +4,13 @@ import { CHUNK_BYTES, chunkCount, SHA256_BYTES } from "../protocol/checksums.ts"
 import { ignoring } from "../protocol/errors.ts";
 import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
 import { blobs, copies } from "../schema/blobs.ts";
-import type { Placed } from "../server/core/copies/copies.ts";
-import { discardCopies, findCopies } from "../server/core/copies/copies.ts";
-import type { BlobSums } from "../server/core/copies/merging.ts";
-import { adoptCopy, joinSums } from "../server/core/copies/merging.ts";
+import { findCopies, type Placed } from "../server/core/copies/copies.ts";
+import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
+import { discardCopies } from "../server/core/copies/states.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { bucketOf } from "../server/core/volumes/buckets.ts";
 import { asBadCopy, BadCopy, checkSize, sumChunk, takeOutOfService } from "./copies/read-back.ts";
-import type { Outcome, Step } from "./runner/step.ts";
-import { AT_ONCE, withinBudget } from "./runner/step.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 /** Takes the sums of a blob that came with none: a user's object, or a file written through the S3 API. */
 export async function sumBlob(step: Step<Subjects["sum"]>): Promise<Outcome> {

@@ -1,8 +1,9 @@
 import { and, eq } from "drizzle-orm";
 import { chunkCount } from "../protocol/checksums.ts";
 import { copies } from "../schema/blobs.ts";
-import { discardCopies, findCopies, markReady } from "../server/core/copies/copies.ts";
+import { findCopies, markReady } from "../server/core/copies/copies.ts";
 import { adoptCopy } from "../server/core/copies/merging.ts";
+import { discardCopies } from "../server/core/copies/states.ts";
 import { newJob, nudge, type Subjects } from "../server/core/jobs/queue.ts";
 import { requestsToWrite } from "../server/core/memory/usage-counts.ts";
 import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";

@@ -62,7 +62,7 @@ export class Observer {
     const before = new Map(this.copies.map((copy) => [copy.id, copy]));
     this.copies = await this.world.copies();
     must(this.world.breaches.length === 0, this.world.breaches[0]);
-    if (actor?.job?.kind === "rollout") await this.#followRollouts();
+    if (actor?.job?.task === "rollout") await this.#followRollouts();
     for (const copy of this.copies) {
       this.#seen.set(copy.id, copy);
       if (copy.state !== before.get(copy.id)?.state) this.#checkChange(before.get(copy.id), copy, actor);
@@ -77,7 +77,7 @@ export class Observer {
     must(!isTooSoon, `4: ${named(copy)} is to be deleted while a URL for it is alive`);
     if (copy.state === "ready" && was?.state === "damaged") {
       must(
-        actor?.job?.kind === "restore",
+        actor?.job?.task === "restore",
         `2: ${named(copy)} is back in service, and was not read since it was found bad`,
       );
     } else if (copy.state === "ready") {

@@ -47,7 +47,7 @@ test("a fill that replaces a damaged home copy before the restore does is the ho
 test("a scrub that read a copy before it went bad does not put it back in service", async () => {
   const world = await withModelIn(["eu-1"]);
   await world.pass(8 * 24 * HOUR);
-  await world.sql`update jobs set due_at = now() + interval '1 minute' where kind = 'scrub' and store <> 'global'`;
+  await world.sql`update jobs set due_at = now() + interval '1 minute' where task = 'scrub' and store <> 'global'`;
   const scrubber = await world.runner(["scrub"], freezeAt(/^begin$/));
   await scrubber.frozen;
   await corrupt(world, "global", 0);

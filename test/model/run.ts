@@ -120,7 +120,7 @@ export class Run {
   async finish(writer) {
     for (let tries = 0; tries < 3 && (await this.commit(writer)).state === "pending"; tries++) {
       await writer.upload();
-      await this.world.work("verify", "bring", "sum");
+      await this.world.work("verify", "transfer", "sum");
     }
   }
 

@@ -138,12 +138,16 @@ export class World {
   }
 
   async dueKinds() {
-    return (await this.sql`select distinct kind from jobs where due_at <= now() order by kind`).map(({ kind }) => kind);
+    return (await this.sql`select distinct task from jobs where due_at <= now() order by task`).map(({ task }) => task);
   }
 
   /** Leases a due job of one of these kinds and starts a step of it. Nothing if none is due. */
   async runner(kinds, faultAt) {
-    const [job] = await leaseJobs(this.ctx.db, { kinds, stores: [...this.ctx.stores.keys()], localStores: [] }, 1);
+    const [job] = await leaseJobs(
+      this.ctx.db,
+      { tasks: kinds, stores: [...this.ctx.stores.keys()], localStores: [] },
+      1,
+    );
     if (!job) return undefined;
     // One chunk to a step, so that a small file already takes several.
     const budget = { copying: pLimit(1), checking: pLimit(1), stepMs: MINUTE, stepBytes: 2 ** 23, stepObjects: 100 };
@@ -175,7 +179,7 @@ export class World {
   /** What `check --deep` finds. */
   async findings() {
     const { id } = await this.ok("POST", "/checks", { deep: true }, { key: OPERATOR_KEY });
-    await this.work("stocktake");
+    await this.work("reconcile");
     const { done, findings } = await this.ok("GET", `/checks/${id}`, undefined, { key: OPERATOR_KEY });
     return done ? findings.map(({ message }) => message) : ["The check did not end."];
   }

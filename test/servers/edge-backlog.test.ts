@@ -20,7 +20,7 @@ test("a backlog wakes runners in proportion, up to a limit, and their messages d
   const invocations = [];
   const deliver = (message) => invocations.push(runJobsFor([message], contexts, env));
   const running = async () =>
-    (await service.rows(sql`select from jobs where kind = 'fill' and lease is not null`)).length;
+    (await service.rows(sql`select from jobs where task = 'fill' and lease is not null`)).length;
   for (const [name, count] of [
     ["few", 8],
     ["many", 40],
@@ -63,7 +63,7 @@ test("a backlog wakes runners in proportion, up to a limit, and their messages d
     await Promise.all(invocations);
     return queue.length === 0;
   });
-  expect(await service.rows(sql`select from jobs where kind = 'fill' union all select from wakeups`)).toEqual([]);
+  expect(await service.rows(sql`select from jobs where task = 'fill' union all select from wakeups`)).toEqual([]);
 });
 
 test("wrangler.toml gives each message a runner, and places the handlers near Postgres", () => {

@@ -124,7 +124,7 @@ describe.each([
       method === "POST" && url.includes("uploadId") && failures-- > 0 && { status: 403 };
     await client.publish(folderWith({ a: "retried" }), "retried");
     expect(await lineWith(service, { kind: "verify", level: "warn" })).toMatchObject({
-      job: expect.stringMatching(/^verify:/),
+      job: expect.stringMatching(/^check:verify:/),
     });
   });
 

@@ -6,10 +6,10 @@ import { requireAccountId } from "../../server/core/accounts/accounts.ts";
 import { enqueue, newJob, nudge } from "../../server/core/jobs/queue.ts";
 import { probeStore } from "../../server/core/stores.ts";
 import { leaseJobs, renew, returnJob } from "../../workers/runner/leases.ts";
-import { kindsRunBy } from "../../workers/runner/run-step.ts";
+import { tasksRunBy } from "../../workers/runner/run-step.ts";
 import { ownService } from "../support/service.ts";
 
-const ANYWHERE = { kinds: kindsRunBy({}), stores: ["global", "eu-1"], localStores: [] };
+const ANYWHERE = { tasks: tasksRunBy({}), stores: ["global", "eu-1"], localStores: [] };
 
 async function queue() {
   const service = await ownService({ jobs: false, regions: ["eu-1"] });
@@ -26,21 +26,21 @@ async function queue() {
 test("runners that claim at once never get the same job", async () => {
   const { db, accountId, fills } = await queue();
   await enqueue(db, fills(60, accountId));
-  const leased = (await Promise.all(range(0, 8).map(() => leaseJobs(db, { ...ANYWHERE, kinds: ["fill"] }, 10)))).flat();
+  const leased = (await Promise.all(range(0, 8).map(() => leaseJobs(db, { ...ANYWHERE, tasks: ["fill"] }, 10)))).flat();
   expect([leased.length, new Set(leased.map(({ key }) => key)).size]).toEqual([60, 60]);
 });
 
 test("fills go ahead of the scrub, and one account's backlog does not hold up another's", async () => {
   const { db, accountId, otherId, fills } = await queue();
   await enqueue(db, fills(200, accountId));
-  expect((await leaseJobs(db, ANYWHERE, 5)).map(({ kind }) => kind)).toEqual(Array(5).fill("fill"));
+  expect((await leaseJobs(db, ANYWHERE, 5)).map(({ task }) => task)).toEqual(Array(5).fill("fill"));
   await enqueue(db, fills(3, otherId));
   expect((await leaseJobs(db, ANYWHERE, 3)).map(({ subject }) => subject.volumeId)).toEqual(Array(3).fill(otherId));
 });
 
 test("a region's jobs are left to its own runner while there is one, and to nobody who cannot reach the store", async () => {
   const { service, db, accountId, fills } = await queue();
-  const reach = { ...ANYWHERE, kinds: ["fill"] };
+  const reach = { ...ANYWHERE, tasks: ["fill"] };
   await enqueue(db, fills(2, accountId));
   expect(await leaseJobs(db, { ...reach, stores: ["global"] }, 1)).toEqual([]);
   await probeStore(service.ctx, service.ctx.stores.get("eu-1"), "eu-1");
@@ -53,7 +53,7 @@ test("a region's jobs are left to its own runner while there is one, and to nobo
 test("a runner that has lost its lease can neither renew nor end the job, and a nudge is not lost while a job runs", async () => {
   const { service, db, accountId } = await queue();
   const job = newJob("rollout", { endpointId: randomUUID() }, { accountId });
-  const take = async () => (await leaseJobs(db, { ...ANYWHERE, kinds: ["rollout"] }, 1))[0];
+  const take = async () => (await leaseJobs(db, { ...ANYWHERE, tasks: ["rollout"] }, 1))[0];
   await nudge(db, job);
   const first = await take();
   await service.rows(sql`update jobs set due_at = now()`);
@@ -71,16 +71,16 @@ test("no kind of job starves another, and housekeeping yields only for a while",
   const rollouts = range(0, 200).map(() => newJob("rollout", { endpointId: randomUUID() }, { accountId }));
   await enqueue(db, rollouts);
   await enqueue(db, fills(2, accountId));
-  const kinds = async (count) => (await leaseJobs(db, ANYWHERE, count)).map(({ kind }) => kind).sort();
+  const kinds = async (count) => (await leaseJobs(db, ANYWHERE, count)).map(({ task }) => task).sort();
   expect(await kinds(4)).toEqual(["fill", "fill", "rollout", "rollout"]);
-  await service.rows(sql`update jobs set due_at = now() - interval '1 minute' where kind = 'collect'`);
+  await service.rows(sql`update jobs set due_at = now() - interval '1 minute' where task = 'collect'`);
   expect(await kinds(1)).toEqual(["collect"]);
 });
 
 test("a job that waits for another is not taken until that has ended, or it is asked for again", async () => {
   const { db, accountId, fills } = await queue();
   const [job, [fill]] = [newJob("rollout", { endpointId: randomUUID() }, { accountId }), fills(1, accountId)];
-  const take = async (kind) => (await leaseJobs(db, { ...ANYWHERE, kinds: [kind] }, 1))[0];
+  const take = async (kind) => (await leaseJobs(db, { ...ANYWHERE, tasks: [kind] }, 1))[0];
   await enqueue(db, [job, fill]);
   await returnJob(db, await take("rollout"), { after: fill.key });
   expect(await take("rollout")).toBeUndefined();

@@ -96,7 +96,7 @@ test("an empty database and an old backup both come to the state that was lost",
   await s3.putObject({ Bucket: "reused", Key: "big", Body: seeded(1, 9 * 2 ** 20) });
   await s3.putObject({ Bucket: "reused", Key: "folder/", Body: "" });
   await s3.copyObject({ Bucket: "reused", Key: "copy", CopySource: "reused/big" });
-  await until("all is summed", async () => (await before.rows(sql`select from jobs where kind = 'sum'`)).length === 0);
+  await until("all is summed", async () => (await before.rows(sql`select from jobs where task = 'sum'`)).length === 0);
   await collectAll(before);
   await untilRecorded(before);
   const expected = await everything(before);
@@ -137,7 +137,7 @@ test("a change is in the store when it is answered, and a write outlives the pro
   await s3.putObject({ Bucket: "global", Key: "unsummed", Body: "bytes" });
   await before.stop();
   const restarted = await running({ installation: before.installation, jobs: false });
-  await restarted.rows(sql`update jobs set due_at = now() + interval '1 hour' where kind = 'sum'`);
+  await restarted.rows(sql`update jobs set due_at = now() + interval '1 hour' where task = 'sum'`);
   await restarted.withJobs(() => untilRecorded(restarted));
   const { key } = await restarted.client.createKey({ name: "leaked", role: "read" });
   await restarted.client.revokeKey("leaked");

@@ -24,7 +24,7 @@ async function library(paths, room, request, options) {
   const quiet = () =>
     until(
       "no fill is left",
-      async () => (await service.rows(sql`select 1 from jobs where kind in ('fill', 'verify')`)).length === 0,
+      async () => (await service.rows(sql`select 1 from jobs where task in ('fill', 'verify')`)).length === 0,
     );
   const cached = () => quiet().then(() => readyPaths(service, name, "eu-1"));
   return { service, name, ask, cached };
@@ -92,11 +92,11 @@ test("the last good copy is never evicted", async () => {
       update copies set state = 'damaged' where role = 'home' and blob_id in (select blob_id from version_files where path = 'a') returning *
     )
     insert into jobs (key, kind, subject, account_id, priority, due_at)
-    select 'restore:' || blob_id || ':' || volume_id, 'restore', json_build_object('blobId', blob_id, 'volumeId', volume_id), a.id, 2, now() + '1 hour'
+    select 'copy:restore:' || blob_id || ':' || volume_id, 'copy', json_build_object('reason', 'restore', 'blobId', blob_id, 'volumeId', volume_id), a.id, 2, now() + '1 hour'
     from damaged, accounts a`);
   await ask("b");
   expect(await cached()).toEqual(["a"]);
-  await service.rows(sql`update jobs set due_at = now() where kind = 'restore'`);
+  await service.rows(sql`update jobs set due_at = now() where task = 'restore'`);
   await until("home is whole again", async () => (await readyPaths(service, name, "global")).length === 2);
   await ask("b");
   expect(await cached()).toEqual(["b"]);

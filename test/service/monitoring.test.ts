@@ -185,7 +185,7 @@ test("what is stuck is told in words to its own account alone, with no address",
   const [reader, stranger] = [await keyOf("default"), await keyOf("other")];
   const isHome = sql`role = 'home' and blob_id in (select blob_id from copies where role = 'replica')`;
   await service.rows(sql`update copies set state = 'damaged', problem = 'block 0 is wrong' where ${isHome}`);
-  await service.rows(sql`update jobs set due_at = now() - interval '1 hour' where kind = 'collect'`);
+  await service.rows(sql`update jobs set due_at = now() - interval '1 hour' where task = 'collect'`);
   await service.rows(sql`
     update jobs set failures = 9, problem = 'No answer from https://user:secret@store.example/key.' where kind = 'rollout'`);
 

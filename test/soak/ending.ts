@@ -22,7 +22,7 @@ const KEY_MEMORY_MS = 3000;
 
 /** Each selects what the jobs still have to deal with. */
 const UNSETTLED = [
-  "select 'the job ' || key || ' ' || coalesce(problem, '') from jobs where kind not in ('collect', 'delete', 'scrub')",
+  "select 'the job ' || key || ' ' || coalesce(problem, '') from jobs where task not in ('collect', 'delete', 'scrub')",
   "select 'the release ' || id from releases where state = 'warming' or expires_at is not null and not is_dropped",
   "select 'the deleted version ' || hash from versions where delete_at is not null",
   "select 'the open publish ' || id from uploads where result is null",

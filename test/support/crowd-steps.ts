@@ -130,7 +130,7 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
     const copyId = await uuidOf(ctx, "copy", nth);
     await enqueue(ctx.db, [newJob("verify", { copyId }, { accountId, store: "eu" })]);
     return {
-      work: () => leaseJobs(ctx.db, { kinds: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
+      work: () => leaseJobs(ctx.db, { tasks: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
       effect: sql`select count(*) from jobs where lease is not null`,
     };
   },

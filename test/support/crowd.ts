@@ -89,7 +89,7 @@ function statements(blobs: number): string {
     insert into usage (volume_id, day) select id, current_date - ago from volumes, generate_series(0, 29) ago on conflict do nothing;
     insert into uploads (kind, account_id, home_id, result) select 'write', account_id, home_id, '{"state":"written"}' from version;
     insert into jobs (key, kind, subject, account_id, store, priority, due_at)
-      select 'fill:' || blob_id || ':' || home_id, 'fill', jsonb_build_object('blobId', blob_id, 'volumeId', home_id),
+      select 'copy:fill:' || blob_id || ':' || home_id, 'copy', jsonb_build_object('reason', 'fill', 'blobId', blob_id, 'volumeId', home_id),
         account_id, 'global', 2, now() - interval '1 hour'
       from blob where v = 0 and n % 4 = 0 and account_id in (select account_id from owner where a < ${BUSY_ACCOUNTS});`;
 }

@@ -2,7 +2,7 @@ import { and, eq, type SQL, sql } from "drizzle-orm";
 import { backoffMs } from "../../protocol/waiting.ts";
 import { jobs } from "../../schema/jobs.ts";
 import { arrayOf, type Database, fromNow, rows } from "../../server/core/database.ts";
-import { HOUSEKEEPING_PRIORITY, type JobKind } from "../../server/core/jobs/queue.ts";
+import { HOUSEKEEPING_PRIORITY, type Task } from "../../server/core/jobs/queue.ts";
 import { SEEN_LATELY_MS } from "../../server/core/stores.ts";
 import type { Outcome } from "./step.ts";
 
@@ -10,14 +10,14 @@ import type { Outcome } from "./step.ts";
 export const LEASE_MS = 10_000;
 /** Housekeeping yields to all else until it is this late. */
 const HOUSEKEEPING_YIELDS_MS = 10_000;
-/** Between kinds with as many running, a step of priority counts as having been due this much longer. */
+/** Between tasks with as many running, a step of priority counts as having been due this much longer. */
 const PRIORITY_MS = 1000;
 const RETRY_MS = { first: 250, longest: 30_000 };
 
 export interface Leased {
   key: string;
   lease: string;
-  kind: JobKind;
+  task: Task;
   subject: unknown;
   failures: number;
   ageMs: number;
@@ -25,48 +25,48 @@ export interface Leased {
 
 /** The jobs that a runner can take now. */
 export interface Reach {
-  kinds: JobKind[];
+  tasks: Task[];
   /** The stores that it reaches, and those of them that are in its own region. */
   stores: string[];
   localStores: string[];
 }
 
 /**
- * A lane is the jobs of one account, kind and store. This gives those within reach that have any, by one look in the
+ * A lane is the jobs of one account, task and store. This gives those within reach that have any, by one look in the
  * index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
  * A region's jobs are left to a runner in that region, while there is one.
  */
 function lanesWithin(reach: Reach): SQL {
   const first = (where: SQL): SQL => sql`
-    select account_id, kind, coalesce(store, '') as store from jobs where waits_for is null and ${where} order by 1, 2, 3 limit 1`;
+    select account_id, task, coalesce(store, '') as store from jobs where waits_for is null and ${where} order by 1, 2, 3 limit 1`;
   return sql`
     with recursive lane as (
       (${first(sql`true`)}) union all
       select next.* from lane, lateral (
-        ${first(sql`(account_id, kind, coalesce(store, '')) > (lane.account_id, lane.kind, lane.store)`)}) next
+        ${first(sql`(account_id, task, coalesce(store, '')) > (lane.account_id, lane.task, lane.store)`)}) next
     )
-    select * from lane where kind = any(${arrayOf(reach.kinds, "text")}) and (store = '' or store in (
+    select * from lane where task = any(${arrayOf(reach.tasks, "text")}) and (store = '' or store in (
       select name from stores
       where name = any(${arrayOf(reach.stores, "text")}) and (name = any(${arrayOf(reach.localStores, "text")})
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 
-const IS_IN_LANE = sql`account_id = lane.account_id and kind = lane.kind and coalesce(store, '') = lane.store and waits_for is null`;
+const IS_IN_LANE = sql`account_id = lane.account_id and task = lane.task and coalesce(store, '') = lane.store and waits_for is null`;
 
 /**
- * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the kind with the fewest
- * running, so that no backlog starves another account or another kind.
+ * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the task with the fewest
+ * running, so that no backlog starves another account or another task.
  */
 export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Leased[]> {
   return rows<Leased>(
     db,
     sql`
       with running as materialized (
-        select account_id, kind from jobs where lease is not null and due_at > now()
+        select account_id, task from jobs where lease is not null and due_at > now()
       ), offered as (
         select j.*, lane.account_id as account,
-          row_number() over (partition by lane.account_id, lane.kind order by j.due_at)
-            + (select count(*) from running where account_id = lane.account_id and kind = lane.kind) as turn,
+          row_number() over (partition by lane.account_id, lane.task order by j.due_at)
+            + (select count(*) from running where account_id = lane.account_id and task = lane.task) as turn,
           j.priority >= ${HOUSEKEEPING_PRIORITY} and j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)} as yields
         from (${lanesWithin(reach)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
@@ -83,7 +83,7 @@ export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Le
       )
       update jobs set lease = gen_random_uuid(), due_at = ${fromNow(LEASE_MS)}, asked_again = false
       where key = any(array(select key from chosen))
-      returning key, lease, kind, subject, failures, (extract(epoch from now() - created_at) * 1000)::float8 as "ageMs"`,
+      returning key, lease, task, subject, failures, (extract(epoch from now() - created_at) * 1000)::float8 as "ageMs"`,
   );
 }
 

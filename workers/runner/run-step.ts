@@ -1,7 +1,7 @@
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../../server/core/context.ts";
 import { transact } from "../../server/core/database.ts";
-import type { JobKind, Subjects } from "../../server/core/jobs/queue.ts";
+import type { Subjects, Task } from "../../server/core/jobs/queue.ts";
 import { withFields } from "../../server/core/log.ts";
 import { bring } from "../bring.ts";
 import { collect } from "../collect.ts";
@@ -10,18 +10,18 @@ import { downloadFile } from "../download.ts";
 import { fill } from "../fill.ts";
 import { importRepo } from "../import.ts";
 import { recheck } from "../recheck.ts";
+import { reconcile } from "../reconcile.ts";
 import { record } from "../record.ts";
 import { restore } from "../restore.ts";
 import { rollout } from "../rollout.ts";
 import { room } from "../room.ts";
 import { scrub } from "../scrub.ts";
-import { stocktake } from "../stocktake.ts";
 import { sumBlob } from "../sum.ts";
 import { verify } from "../verify.ts";
 import { LEASE_MS, type Leased, renew, returnFailedJob, returnJob } from "./leases.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
 
-const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome> } = {
+const JOBS: { [T in Task]: (step: Step<Subjects[T]>) => Promise<Outcome> } = {
   rollout,
   room,
   verify,
@@ -32,25 +32,25 @@ const JOBS: { [Kind in JobKind]: (step: Step<Subjects[Kind]>) => Promise<Outcome
   sum: sumBlob,
   import: importRepo,
   download: downloadFile,
-  bring,
+  transfer: bring,
   record,
   delete: deleteObjects,
-  stocktake,
+  reconcile,
   scrub,
 };
 
-export function kindsRunBy({ webGet }: Context): JobKind[] {
-  return (Object.keys(JOBS) as JobKind[]).filter((kind) => webGet || !["import", "download"].includes(kind));
+export function tasksRunBy({ webGet }: Context): Task[] {
+  return (Object.keys(JOBS) as Task[]).filter((task) => webGet || !["import", "download"].includes(task));
 }
 
 /** Runs one step of a leased job, keeping the lease alive meanwhile, and hands the job back. */
-export async function runStep<Kind extends JobKind>(
+export async function runStep<T extends Task>(
   shared: Context,
   budget: Budget,
-  job: Leased & { kind: Kind },
+  job: Leased & { task: T },
   isStopping: () => boolean,
 ): Promise<void> {
-  const ctx = { ...shared, log: withFields(shared.log, { job: job.key, kind: job.kind }) };
+  const ctx = { ...shared, log: withFields(shared.log, { job: job.key, kind: job.task }) };
   const startedAt = ctx.now();
   // Steps that began together must not all wind up together, or the link would stand idle.
   const endsAt = startedAt + budget.stepMs * (0.5 + Math.random() / 2);
@@ -59,10 +59,10 @@ export async function runStep<Kind extends JobKind>(
     // If the database cannot be asked, the fence in `commit` still holds.
     isLost ||= !(await renew(ctx.db, job).catch(() => true));
   }, LEASE_MS / 4);
-  const step: Step<Subjects[Kind]> = {
+  const step: Step<Subjects[T]> = {
     ctx,
     budget,
-    subject: job.subject as Subjects[Kind],
+    subject: job.subject as Subjects[T],
     ageMs: job.ageMs,
     failures: job.failures,
     isInterrupted: () => isLost || isStopping(),
@@ -75,7 +75,7 @@ export async function runStep<Kind extends JobKind>(
       }),
   };
   try {
-    const outcome = await JOBS[job.kind](step);
+    const outcome = await JOBS[job.task](step);
     await returnJob(ctx.db, job, outcome);
     ctx.log("debug", outcome === "done" ? "a job is done" : "a job took a step", { ms: ctx.now() - startedAt });
   } catch (error) {

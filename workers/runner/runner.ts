@@ -2,9 +2,9 @@ import { messageOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
 import { regionOfStore } from "../../server/core/configuration/configuration.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { JobKind } from "../../server/core/jobs/queue.ts";
+import type { Task } from "../../server/core/jobs/queue.ts";
 import { countDue, type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
-import { kindsRunBy, runStep } from "./run-step.ts";
+import { runStep, tasksRunBy } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
 
 export interface RunnerOptions {
@@ -20,7 +20,7 @@ const POLL_MS = 200;
 const LEAST_WAIT_MS = 20;
 
 /** These share the budget's slots for fills. */
-const LONG_JOBS: JobKind[] = ["fill", "bring", "sum", "download"];
+const LONG_JOBS: Task[] = ["fill", "transfer", "sum", "download"];
 
 /** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
 export class Runner {
@@ -83,9 +83,9 @@ export class Runner {
     const free = budget.slots - this.#running.size;
     if (free === 0) return undefined;
     const freeForFills =
-      budget.fillSlots - [...this.#running.keys()].filter(({ kind }) => LONG_JOBS.includes(kind)).length;
+      budget.fillSlots - [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task)).length;
     const reach = this.#reach();
-    if (freeForFills === 0) reach.kinds = reach.kinds.filter((kind) => !LONG_JOBS.includes(kind));
+    if (freeForFills === 0) reach.tasks = reach.tasks.filter((task) => !LONG_JOBS.includes(task));
     const leased = await leaseJobs(this.ctx.db, reach, Math.min(free, freeForFills || free));
     this.#lastProblem = "";
     for (const job of leased) this.#start(job);
@@ -108,7 +108,7 @@ export class Runner {
     const { region, reachable } = this.options;
     const stores = reachable();
     const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);
-    return { kinds: kindsRunBy(this.ctx), stores, localStores };
+    return { tasks: tasksRunBy(this.ctx), stores, localStores };
   }
 
   async #pause(ms: number): Promise<void> {

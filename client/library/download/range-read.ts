@@ -1,8 +1,8 @@
-import { BLOCK_BYTES, pieceOf, type Run } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, isRightBlock, pieceOf, type Run } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
 import type { Source } from "../../../protocol/wire/plans.ts";
-import { isRightBlock } from "./block-check.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
 import type { ReadProgress } from "./tuning.ts";
@@ -140,7 +140,10 @@ export class RangeRead<S extends Readable = Span> {
       this.#filled += taken;
       if (this.#filled < length) return;
       // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
-      if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
+      if (
+        item.blockSums.length > 0 &&
+        !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length), fastCrc32)
+      ) {
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
       }
       this.blocks.take(this.next++, this.#buffer, length);

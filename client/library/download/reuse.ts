@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, isRightBlock, pieceOf, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { readAt, withFile } from "../local/disk.ts";
 import type { Staged } from "../pull/stage.ts";
-import { isRightBlock } from "./block-check.ts";
 import { fileSink } from "./sinks.ts";
 import type { FileRequest } from "./spans.ts";
 
@@ -50,7 +50,8 @@ export async function reuseChunks(wanted: (FileRequest & Staged)[], donors: Chun
         if (held?.at !== at)
           held = { at, bytes: await readChunk(sums[at] ?? "", pieceOf(file.size, CHUNK_BYTES, at).length) };
         const bytes = held.bytes?.subarray(offset % CHUNK_BYTES, (offset % CHUNK_BYTES) + length);
-        if (bytes?.length === length && isRightBlock(blockSums, block, bytes)) await sink.write(bytes, offset);
+        if (bytes?.length === length && isRightBlock(blockSums, block, bytes, fastCrc32))
+          await sink.write(bytes, offset);
         else left.push(block);
       }
     } finally {

@@ -1,9 +1,9 @@
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
-import { BLOCK_BYTES, blockCount, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, blockCount, isRightBlock, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, writeAt } from "../local/disk.ts";
-import { isRightBlock } from "./block-check.ts";
 import type { Item, Sink } from "./spans.ts";
 
 /** Writes blocks into a file, which is open only from its first block to its last. */
@@ -42,7 +42,7 @@ export async function missingRuns(location: string, { size, crc32 }: PlanFile): 
       const { offset, length } = pieceOf(size, BLOCK_BYTES, block);
       if (
         offset + length <= present &&
-        isRightBlock(blockSums, block, await readAt(file, buffer.subarray(0, length), offset))
+        isRightBlock(blockSums, block, await readAt(file, buffer.subarray(0, length), offset), fastCrc32)
       )
         continue;
       missing.push(block);

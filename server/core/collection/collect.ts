@@ -9,7 +9,7 @@ import type { Context } from "../context.ts";
 import { dropExpiredReleases, expirePublishes, OWNERS_AT_ONCE, purgeVersions } from "../copies/expiry.ts";
 import { BLOBS_AT_ONCE, forgetExternalCopies, sweepBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, fromNow, only, rows, type Transaction, transact, withRollback } from "../database.ts";
-import { newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { jobKey, newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { forgetOldChecks } from "../reporting/checks/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
@@ -106,7 +106,7 @@ async function rehearseRounds(ctx: Context, tx: Transaction): Promise<Collected>
 function problemOf(store: SQL | string): SQL {
   return sql`(
     select coalesce(s.problem, j.problem) from stores s
-    left join jobs j on j.key = 'delete:' || s.name and j.failures >= ${STUCK_AFTER_FAILURES} where s.name = ${store})`;
+    left join jobs j on j.key = ${jobKey("delete", { store: sql`s.name` })} and j.failures >= ${STUCK_AFTER_FAILURES} where s.name = ${store})`;
 }
 
 async function backlog(

@@ -11,8 +11,8 @@ import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
 import { accounts } from "../../../schema/accounts.ts";
 import { attachments, endpoints } from "../../../schema/endpoints.ts";
 import { jobs } from "../../../schema/jobs.ts";
+import { reconciliations } from "../../../schema/reconciliations.ts";
 import { strays } from "../../../schema/records.ts";
-import { stocktakes } from "../../../schema/stocktakes.ts";
 import { stores, type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes } from "../accounts/endpoints.ts";
@@ -144,7 +144,7 @@ async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
   );
   await tx.delete(jobs).where(eq(jobs.store, store));
   await tx.delete(strays).where(eq(strays.store, store));
-  await tx.delete(stocktakes).where(eq(stocktakes.store, store));
+  await tx.delete(reconciliations).where(eq(reconciliations.store, store));
   const blank = { marker: null, seenAt: null, runnerSeenAt: null, problem: null };
   await tx.update(stores).set(blank).where(eq(stores.name, store));
   return only(dropped);

@@ -1,12 +1,13 @@
-import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, isNotNull, type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { ACTIVE_STATES, type BlobRow, blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
+import { arrayOf, type Database, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { addCopyRecord } from "../records/outbox.ts";
+import { discardCopies } from "./states.ts";
 
 /** A copy with what it holds and where it is. */
 export interface Placed {
@@ -94,23 +95,6 @@ export async function indexChunks(tx: Transaction, blobId: string): Promise<void
     from blobs, generate_series(0, length(chunk_sums) / ${width} - 1) n
     where id = ${blobId} and size > ${CHUNK_BYTES}
     on conflict do nothing`);
-}
-
-/** Invariant 4: takes copies out of service now. Their objects stay until every URL for them has expired. */
-export async function discardCopies(
-  ctx: Context,
-  db: Database,
-  where: SQL | undefined,
-  problem?: string,
-): Promise<void> {
-  await db
-    .update(copies)
-    .set({
-      state: "deleting",
-      problem,
-      deleteAt: sql`greatest(keep_until, ${fromNow(ctx.configuration.policy.deleteAfterMs)})`,
-    })
-    .where(and(where, ne(copies.state, "deleting")));
 }
 
 export function isDamagedOn(volumeId: string, blobId: string): SQL | undefined {

@@ -7,15 +7,8 @@ import type { Context } from "../context.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Transaction } from "../database.ts";
 import { lockVolume } from "../volumes/lookup.ts";
-import {
-  activeCopies,
-  discardCopies,
-  indexChunks,
-  lockBlobs,
-  nowReady,
-  type Placed,
-  replaceDamaged,
-} from "./copies.ts";
+import { activeCopies, indexChunks, lockBlobs, nowReady, type Placed, replaceDamaged } from "./copies.ts";
+import { discardCopies } from "./states.ts";
 
 export interface BlobSums {
   chunkSums: Buffer;

@@ -7,7 +7,8 @@ import type { StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { badCopyCount, discardCopies, objectKey, type Placed } from "./copies.ts";
+import { badCopyCount, objectKey, type Placed } from "./copies.ts";
+import { discardCopies } from "./states.ts";
 
 export interface OpenUpload {
   upload: UploadRef;

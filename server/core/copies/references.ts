@@ -5,11 +5,11 @@
 import { and, inArray, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
-import type { CopyRow } from "../../../schema/blobs.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import { blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Transaction } from "../database.ts";
-import { discardCopies, lockBlobs } from "./copies.ts";
+import { lockBlobs } from "./copies.ts";
+import { discardCopies } from "./states.ts";
 
 export const BLOBS_AT_ONCE = 1000;
 

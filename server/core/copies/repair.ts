@@ -8,7 +8,8 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
+import { activeCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
+import { discardCopies } from "./states.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {

@@ -5,8 +5,9 @@ import type { Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom } from "../volumes/room.ts";
-import { activeCopies, discardCopies, lockBlobs, nowReady, type Placed } from "./copies.ts";
+import { activeCopies, lockBlobs, nowReady, type Placed } from "./copies.ts";
 import { markForCollection } from "./references.ts";
+import { discardCopies } from "./states.ts";
 
 /** Records that a whole copy was read and found right. A damaged one that is whole again returns to service. */
 export async function markSound(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {

@@ -4,7 +4,7 @@ import { sql } from "drizzle-orm";
 import type { ReleaseRow } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Database, only, rows } from "../database.ts";
-import { type NewJob, newJob } from "../jobs/queue.ts";
+import { jobKey, type NewJob, newJob } from "../jobs/queue.ts";
 import { unpinnedRoom } from "../volumes/capacity.ts";
 import { hasTurn, roomStamp } from "../volumes/demand.ts";
 import { coldBlobs } from "./warmth.ts";
@@ -32,8 +32,8 @@ export async function warmingOf(db: Database, release: ReleaseRow, volume: Volum
               and (state in ('checking', 'ready') or state = 'writing' and role = 'replica') limit 1
           ) copy on true
           left join lateral (
-            select key, kind, created_at from jobs
-            where key in ('fill:' || listed.blob_id || ':' || ${volume.id}, 'verify:' || copy.id) order by kind limit 1
+            select key, task, created_at from jobs
+            where key in (${jobKey("fill", { blobId: sql`listed.blob_id`, volumeId: volume.id })}, ${jobKey("verify", { copyId: sql`copy.id` })}) order by task limit 1
           ) job on true
         )
         select
@@ -41,7 +41,7 @@ export async function warmingOf(db: Database, release: ReleaseRow, volume: Volum
             select blob_id as "blobId", size from cold where copy_id is null and key is null order by size limit ${FILLS_PER_STEP}
           ) next) as unstarted,
           -- The one that is likely to end last. Among equals a random one halves what is left, on average.
-          (select key from cold where key is not null order by kind, created_at desc, size desc, random() limit 1) as awaited`,
+          (select key from cold where key is not null order by task, created_at desc, size desc, random() limit 1) as awaited`,
     ),
   );
   if (unstarted.length === 0) return { fills: [], awaited };

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { Warmth } from "../../../protocol/wire/endpoints.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
-import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { jobKey, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
 import { shortfall } from "../volumes/capacity.ts";
 import { admitted, bytesFor, type Demand, demandsOf, NO_DEMAND, type ReleaseOnVolume } from "../volumes/demand.ts";
@@ -56,10 +56,10 @@ const OBSTACLE = sql`
   with cold as (${coldBlobs(sql`pair.release`, sql`pair.volume`)})
   select problem from stores where name = (select store from volumes where id = pair.volume) and problem is not null
   union all
-  select j.problem from cold join jobs j on j.key = 'fill:' || cold.blob_id || ':' || pair.volume
+  select j.problem from cold join jobs j on j.key = ${jobKey("fill", { blobId: sql`cold.blob_id`, volumeId: sql`pair.volume` })}
   where j.failures >= ${STUCK_AFTER_FAILURES}
   union all
-  select j.problem from cold join copies c using (blob_id) join jobs j on j.key = 'verify:' || c.id
+  select j.problem from cold join copies c using (blob_id) join jobs j on j.key = ${jobKey("verify", { copyId: sql`c.id` })}
   where c.volume_id = pair.volume and j.failures >= ${STUCK_AFTER_FAILURES}
   union all
   select 'Copies keep going bad there: ' || max(c.problem) from cold join copies c using (blob_id)

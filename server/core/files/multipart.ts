@@ -9,7 +9,6 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
 import { combineCrcs } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
-import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -20,6 +19,7 @@ import { volumeFor } from "../accounts/grants.ts";
 import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { updateCopies } from "../copies/states.ts";
 import { type Database, only, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
@@ -105,10 +105,7 @@ async function touchOpen(tx: Transaction, caller: Caller, id: string): Promise<v
 }
 
 function growCopy(db: Database, id: string, bytes: number): Promise<unknown> {
-  return db
-    .update(copies)
-    .set({ size: sql`size + ${bytes}` })
-    .where(isCopyOf(id));
+  return updateCopies(db, isCopyOf(id), { size: sql`size + ${bytes}` });
 }
 
 export async function putPart(

@@ -4,7 +4,7 @@
 import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import { blobs } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -15,8 +15,9 @@ import { countWrites } from "../audit/file-changes.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { nowReady, objectKey } from "../copies/copies.ts";
+import { objectKey } from "../copies/copies.ts";
 import { markForCollection } from "../copies/references.ts";
+import { addCopies, moveCopies } from "../copies/states.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { storeNamed } from "../stores.ts";
@@ -105,9 +106,7 @@ export async function openStreamed(
     await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
     await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
-    const copy = only(
-      await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
-    );
+    const copy = only(await addCopies(tx, [{ blobId, volumeId: volume.id, role: "home", size }]));
     return { id, key: objectKey(copy.id) };
   });
 }
@@ -152,11 +151,10 @@ async function takeIntoService(
   arrived: Arrived,
 ): Promise<string> {
   const { blobId } = only(
-    await tx
-      .update(copies)
-      .set({ ...nowReady(), size: arrived.size, writtenBytes: arrived.size })
-      .where(isCopyOf(publishId))
-      .returning(),
+    await moveCopies(tx, "acceptStreamed", isCopyOf(publishId), {
+      size: arrived.size,
+      writtenBytes: arrived.size,
+    }).returning(),
   );
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);

@@ -1,69 +1,92 @@
-import { sql } from "drizzle-orm";
+import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import type { PgInsertValue } from "drizzle-orm/pg-core";
 import { inPages } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { Database } from "../database.ts";
 
-/** Each kind of job, and what it is about. */
+/** Each task that a job can have, and what it is about. Tasks take turns, so that none starves another. */
 export interface Subjects {
   rollout: { endpointId: string };
   /** Rollouts that are held for room wait for this. `id` stands for the list. */
   room: { id: string; volumes: { volumeId: string; stamp: string }[] };
-  verify: { copyId: string };
-  recheck: { copyId: string; chunk: number };
-  /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
-  fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
-  restore: { blobId: string; volumeId: string };
-  sum: { blobId: string };
-  bring: { blobId: string; volumeId: string };
   import: { publishId: string };
   download: { blobId: string };
   /** One record, or all that has changed in an account. Triggers queue the latter. */
   record: { name: string } | { accountId: string };
+  /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
+  fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
+  transfer: { blobId: string; volumeId: string };
+  restore: { blobId: string; volumeId: string };
+  verify: { copyId: string };
+  recheck: { copyId: string; chunk: number };
+  sum: { blobId: string };
+  scrub: { store: string };
   collect: Record<string, never>;
   delete: { store: string };
-  stocktake: { checkId: string; store: string };
-  scrub: { store: string };
+  reconcile: { checkId: string; store: string };
 }
 
-export type JobKind = keyof Subjects;
+export type Task = keyof Subjects;
 
-/** Kinds take turns, and within a turn lower goes first: what is quick or nearly finished, then what workers wait for, then housekeeping. */
-const PRIORITIES: Record<JobKind, number> = {
-  rollout: 0,
-  room: 0,
-  import: 0,
-  record: 1,
-  verify: 1,
-  recheck: 1,
-  sum: 2,
-  bring: 2,
-  fill: 2,
-  download: 2,
-  restore: 2,
-  collect: 3,
-  delete: 3,
-  stocktake: 3,
-  scrub: 4,
-};
+/**
+ * The kind of job that does each task, and the task's priority. Within a turn lower goes first: what is quick or
+ * nearly finished, then what workers wait for, then housekeeping.
+ */
+export const TASKS = {
+  rollout: { kind: "rollout", priority: 0 },
+  room: { kind: "room", priority: 0 },
+  import: { kind: "import", priority: 0 },
+  record: { kind: "record", priority: 1 },
+  verify: { kind: "check", priority: 1 },
+  recheck: { kind: "check", priority: 1 },
+  sum: { kind: "check", priority: 2 },
+  transfer: { kind: "copy", priority: 2 },
+  fill: { kind: "copy", priority: 2 },
+  download: { kind: "download", priority: 2 },
+  restore: { kind: "copy", priority: 2 },
+  collect: { kind: "collect", priority: 3 },
+  delete: { kind: "delete", priority: 3 },
+  reconcile: { kind: "reconcile", priority: 3 },
+  scrub: { kind: "check", priority: 4 },
+} as const satisfies Record<Task, { kind: string; priority: number }>;
 
-export const JOB_KINDS = Object.keys(PRIORITIES) as JobKind[];
+export const TASK_NAMES = Object.keys(TASKS) as Task[];
 
-export const HOUSEKEEPING_PRIORITY = PRIORITIES.collect;
+export const HOUSEKEEPING_PRIORITY = TASKS.collect.priority;
+
+/** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */
+export const STUCK_AFTER_FAILURES = 5;
+
+/** The subject of a job that does several tasks says which it has, as its `reason`. */
+export type WithReason<Reason extends Task> = { [R in Reason]: Subjects[R] & { reason: R } }[Reason];
 
 export type NewJob = PgInsertValue<typeof jobs> & { key: string };
 
-/** A job's key is its kind and the ids in its subject, in the order of their names: `fill:BLOB:VOLUME`. */
-export function newJob<Kind extends JobKind>(
-  kind: Kind,
-  subject: Subjects[Kind],
+type InSql<Subject> = { [Name in keyof Subject]: Subject[Name] | SQLWrapper };
+
+/** A job's key is its kind, any reason, and its subject's ids in the order of their names: `copy:fill:BLOB:VOLUME`. */
+function keyParts(task: Task, subject: object): unknown[] {
+  const ids = Object.entries(subject)
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .flatMap(([, id]) => (id === undefined || typeof id === "boolean" || Array.isArray(id) ? [] : [id]));
+  return [...new Set([TASKS[task].kind, task]), ...ids];
+}
+
+/** A job's key for a query, whose ids may be that query's columns. */
+export function jobKey<T extends Task>(task: T, subject: InSql<Subjects[T]>): SQL {
+  const parts = keyParts(task, subject).map((part) => sql`${part}::text`);
+  return sql`(${sql.join(parts, sql` || ':' || `)})`;
+}
+
+export function newJob<T extends Task>(
+  task: T,
+  about: Subjects[T],
   { accountId, store }: { accountId: string; store?: string | null },
 ): NewJob {
-  const ids = Object.entries(subject)
-    .sort()
-    .flatMap(([, value]) => (["string", "number"].includes(typeof value) ? [value] : []));
-  return { key: [kind, ...ids].join(":"), kind, subject, accountId, store, priority: PRIORITIES[kind] };
+  const { kind, priority } = TASKS[task];
+  const subject = kind === task ? about : { ...about, reason: task };
+  return { key: keyParts(task, about).join(":"), kind, subject, accountId, store, priority };
 }
 
 /** Queues the jobs that are not queued already. Call it in the transaction that causes them. */
@@ -81,6 +104,3 @@ export async function nudge(db: Database, job: NewJob): Promise<void> {
     .values(job)
     .onConflictDoUpdate({ target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt } });
 }
-
-/** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */
-export const STUCK_AFTER_FAILURES = 5;

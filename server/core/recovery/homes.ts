@@ -1,6 +1,6 @@
 // Gives recorded blobs their rows again, with the home copies that the stores still hold.
 
-import { and, eq, sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
 import { CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -8,17 +8,15 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import type { RecordedCopy, RecordedFile, RecordedVolume } from "../../../protocol/records.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { strays } from "../../../schema/records.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { weightIndexes } from "../../../schema/weights.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { activeCopies, discardCopies, findCopies, indexChunks, nowReady, objectKey } from "../copies/copies.ts";
-import type { BlobSums } from "../copies/merging.ts";
-import { adoptCopy } from "../copies/merging.ts";
-import type { Transaction } from "../database.ts";
-import { arrayOf, only } from "../database.ts";
+import { activeCopies, findCopies, indexChunks, objectKey } from "../copies/copies.ts";
+import { adoptCopy, type BlobSums } from "../copies/merging.ts";
+import { discardCopies, moveCopies, type NewCopy, putRecoveredCopies } from "../copies/states.ts";
+import { arrayOf, only, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { freeName, volumesOf } from "../volumes/lookup.ts";
 
@@ -76,10 +74,7 @@ async function adoptEarlyCopies({ ctx }: Home, tx: Transaction, files: Content[]
     // A file that comes in parts has no size until it is whole.
     const { size } = file;
     await tx.update(blobs).set({ size }).where(eq(blobs.id, placed.blob.id));
-    await tx
-      .update(copies)
-      .set({ state: "checking", size })
-      .where(and(eq(copies.id, placed.copy.id), eq(copies.state, "writing")));
+    await moveCopies(tx, "submit", eq(copies.id, placed.copy.id), { size });
     await adoptCopy(ctx, tx, { ...placed, blob: { ...placed.blob, size } }, sumsOf(file));
   }
 }
@@ -113,9 +108,6 @@ export async function recoverBlobs(home: Home, tx: Transaction, page: Content[])
   return blobIds;
 }
 
-/** A backup may have the copy under the blob that it had before it was summed. */
-const AS_RECORDED = { blobId: sql`excluded.blob_id`, size: sql`excluded.size` };
-
 /**
  * Puts recorded copies in service, in place of any other on the volume. The service checked them before they were
  * recorded (invariant 2), and no object is ever written again (invariant 3). Needs the blobs' locks.
@@ -127,7 +119,7 @@ export async function recoverCopies(
 ): Promise<void> {
   const held = holdings.get(volume.store ?? "");
   const isHeld = ({ id }: RecordedCopy): boolean => held?.has(objectKey(id)) ?? true;
-  const rowsOf = (chosen: (all: RecordedCopy[]) => RecordedCopy[]): (typeof copies.$inferInsert & { id: string })[] =>
+  const rowsOf = (chosen: (all: RecordedCopy[]) => RecordedCopy[]): (NewCopy & { id: string })[] =>
     wanted.flatMap(({ blobId, size, copies: recorded }) =>
       chosen(recorded).map((copy) => ({
         ...copy,
@@ -135,7 +127,6 @@ export async function recoverCopies(
         size,
         volumeId: volume.id,
         role: "home" as const,
-        state: "ready" as const,
         checkedAt: new Date(ctx.now()),
       })),
     );
@@ -151,12 +142,7 @@ export async function recoverCopies(
   )})
     and id <> all(${ids}) and (object is null or state = 'damaged')`;
   await discardCopies(ctx, tx, isRival);
-  for (const some of inPages(found, PAGE_FILES)) {
-    await tx
-      .insert(copies)
-      .values(some)
-      .onConflictDoUpdate({ target: copies.id, set: { ...nowReady(), ...AS_RECORDED, role: "home", deleteAt: null } });
-  }
+  for (const some of inPages(found, PAGE_FILES)) await putRecoveredCopies(tx, some);
   await tx.delete(strays).where(
     sql`store = ${volume.store} and key = any(${arrayOf(
       found.map(({ id }) => objectKey(id)),
@@ -173,11 +159,7 @@ export async function recoverCopies(
       )
     )
       continue;
-    const damage = { state: "damaged", role: "home", problem: "its object is missing" } as const;
-    await tx
-      .insert(copies)
-      .values({ ...copy, ...damage })
-      .onConflictDoUpdate({ target: copies.id, set: { ...damage, ...AS_RECORDED } });
+    await putRecoveredCopies(tx, [copy], "its object is missing");
     await nudge(tx, newJob("restore", { blobId, volumeId }, volume));
   }
 }

@@ -6,7 +6,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { discardCopies } from "../copies/copies.ts";
+import { discardCopies } from "../copies/states.ts";
 import { arrayOf, only, rows, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { totalsOf } from "../volumes/capacity.ts";

@@ -10,7 +10,7 @@ import type { UploadRow } from "../../../schema/uploads.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, transact } from "../database.ts";
-import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { enqueue, jobKey, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { touchUpload } from "./open.ts";
@@ -36,7 +36,7 @@ export async function pendingIn(db: Database, publish: UploadRow): Promise<Pendi
   const [job] = await db
     .select()
     .from(jobs)
-    .where(and(eq(jobs.key, `import:${publish.id}`), gte(jobs.failures, STUCK_AFTER_FAILURES)));
+    .where(and(eq(jobs.key, jobKey("import", { publishId: publish.id })), gte(jobs.failures, STUCK_AFTER_FAILURES)));
   return { state: "pending", bytesUnchecked: 0, missing: [], problem: job?.problem ?? undefined };
 }
 
@@ -52,7 +52,7 @@ export async function blobsLacking(db: Database, publish: UploadRow): Promise<Pe
       left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${isByJobs})
       left join stores s on s.name = v.store
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
-        and j.key in ('verify:' || c.id, 'sum:' || blobs.id, 'download:' || blobs.id, 'bring:' || blobs.id || ':' || ${publish.homeId})
+        and j.key in (${jobKey("verify", { copyId: sql`c.id` })}, ${jobKey("sum", { blobId: sql`blobs.id` })}, ${jobKey("download", { blobId: sql`blobs.id` })}, ${jobKey("transfer", { blobId: sql`blobs.id`, volumeId: publish.homeId })})
       where blobs.id in (select blob_id from upload_files where upload_id = ${publish.id})
         and not (${isAtHome(publish)} and (digest is not null or ${publish.target === null}))`;
   // Summed there, since a publish may lack a hundred thousand.
@@ -99,7 +99,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: UploadRow
       where f.upload_id = ${id} and (lost or b.digest is not null)
         and (${sourceId !== null} or ${isOnlyInherited(publish, sql`b.id`)})
         and not exists (select ${ofBlob} and volume_id = ${homeId} and role = 'home' and (state in ('checking', 'ready')
-          or state = 'writing' and not lost and exists (select from jobs where key = 'bring:' || b.id || ':' || ${homeId})))
+          or state = 'writing' and not lost and exists (select from jobs where key = ${jobKey("transfer", { blobId: sql`b.id`, volumeId: homeId })})))
       limit ${PAGE_FILES}`,
   );
   if (lacking.length === 0) return;
@@ -125,7 +125,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: UploadRow
     );
     await enqueue(
       tx,
-      lacking.map(({ blobId }) => newJob("bring", { blobId, volumeId: homeId }, home)),
+      lacking.map(({ blobId }) => newJob("transfer", { blobId, volumeId: homeId }, home)),
     );
   });
 }

@@ -12,6 +12,7 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
+import { addCopies } from "../copies/states.ts";
 import type { Transaction } from "../database.ts";
 import { arrayOf, transact } from "../database.ts";
 import { rowsAt } from "../files/changes.ts";
@@ -74,13 +75,13 @@ async function bindObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]
     .map((file) => ({ ...file, blobId: randomUUID() }));
   if (fresh.length === 0) return blobIds;
   await tx.insert(blobs).values(fresh.map(({ blobId: id, size }) => ({ id, accountId, size })));
-  await tx.insert(copies).values(
+  await addCopies(
+    tx,
     fresh.map(({ blobId, size, from: path, etag }) => ({
       blobId,
       volumeId,
       size,
       role: "home" as const,
-      state: "checking" as const,
       object: { path, etag },
     })),
   );

@@ -5,13 +5,12 @@ import { EVICTION_CLASS, IS_UNPINNED } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { discardCopies, lockBlobs, readyCopies } from "../copies/copies.ts";
+import { lockBlobs, readyCopies } from "../copies/copies.ts";
 import { checkExternalCopies } from "../copies/objects.ts";
-import type { Database, Transaction } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
+import { discardCopies } from "../copies/states.ts";
+import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
 import { totalsOf } from "./capacity.ts";
-import type { Incoming, Resident } from "./eviction.ts";
-import { COLDEST_AT_ONCE, chooseVictims, overMark } from "./eviction.ts";
+import { COLDEST_AT_ONCE, chooseVictims, type Incoming, overMark, type Resident } from "./eviction.ts";
 import { HALF_LIFE_MS } from "./heat.ts";
 
 export type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };

@@ -4,6 +4,7 @@
 import { sql } from "drizzle-orm";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
+import { jobKey } from "../jobs/queue.ts";
 
 /** Those that have not been forgotten. Until then, each has at least its job that deletes. */
 export async function removedStores(db: Database, { stores }: Context["configuration"]): Promise<string[]> {
@@ -11,7 +12,7 @@ export async function removedStores(db: Database, { stores }: Context["configura
     db,
     sql`
       select name from stores s where name <> all(${arrayOf(stores.keys(), "text")}) and (
-        exists (select from jobs where key = 'delete:' || s.name) or exists (
+        exists (select from jobs where key = ${jobKey("delete", { store: sql`s.name` })}) or exists (
           select from volumes v where store = s.name
             and (deleted_at is null or exists (select from copies where volume_id = v.id))))
       order by name`,

@@ -4,19 +4,19 @@ import { WarmstartError } from "../../../../protocol/errors.ts";
 import { sum } from "../../../../protocol/quantities.ts";
 import type { Check, Finding } from "../../../../protocol/wire/upkeep.ts";
 import { jobs } from "../../../../schema/jobs.ts";
-import { stocktakes } from "../../../../schema/stocktakes.ts";
+import { reconciliations } from "../../../../schema/reconciliations.ts";
 import { stores } from "../../../../schema/volumes.ts";
 import type { Caller } from "../../caller.ts";
 import type { Context } from "../../context.ts";
 import { type Database, fromNow, only, rows, transact } from "../../database.ts";
-import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";
+import { enqueue, jobKey, newJob, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";
 import { downStores, probeStore } from "../../stores.ts";
 import { explainRemoved, removedStores } from "../../volumes/removed-stores.ts";
 import { checkTables } from "./tables.ts";
 
 const KEEP_CHECKS_MS = 7 * 86_400_000;
 
-/** Each store has its stocktake in a job, since it can take hours, and only the store's own region may reach it. */
+/** Each store has its reconciliation in a job, since it can take hours, and only the store's own region may reach it. */
 export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: boolean): Promise<Check> {
   const checkId = randomUUID();
   const names = [...ctx.stores.keys()];
@@ -26,11 +26,11 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
   );
   await transact(ctx, async (tx) => {
     await tx
-      .insert(stocktakes)
+      .insert(reconciliations)
       .values(names.map((store) => ({ checkId, store, isDeep, cursor: { at: "objects" as const } })));
     await enqueue(
       tx,
-      names.map((store) => newJob("stocktake", { checkId, store }, { accountId, store })),
+      names.map((store) => newJob("reconcile", { checkId, store }, { accountId, store })),
     );
   });
   return showCheck(ctx, checkId);
@@ -38,29 +38,32 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
 
 export async function showCheck({ db, configuration }: Context, id: string): Promise<Check> {
   const parts = await db
-    .select({ stocktake: stocktakes, problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})` })
-    .from(stocktakes)
-    .innerJoin(stores, eq(stores.name, stocktakes.store))
+    .select({
+      reconciliation: reconciliations,
+      problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})`,
+    })
+    .from(reconciliations)
+    .innerJoin(stores, eq(stores.name, reconciliations.store))
     .leftJoin(
       jobs,
       and(
-        eq(jobs.key, sql`'stocktake:' || ${id} || ':' || ${stocktakes.store}`),
+        eq(jobs.key, jobKey("reconcile", { checkId: id, store: reconciliations.store })),
         gte(jobs.failures, STUCK_AFTER_FAILURES),
       ),
     )
-    .where(eq(stocktakes.checkId, id))
-    .orderBy(stocktakes.store);
+    .where(eq(reconciliations.checkId, id))
+    .orderBy(reconciliations.store);
   if (parts.length === 0) throw new WarmstartError("not_found", `There is no check ${id}.`);
-  const unfinished = parts.filter(({ stocktake }) => stocktake.cursor.at !== "end");
+  const unfinished = parts.filter(({ reconciliation }) => reconciliation.cursor.at !== "end");
   const done = unfinished.every(({ problem }) => problem !== null);
-  const findings = parts.flatMap(({ stocktake }) => stocktake.findings);
+  const findings = parts.flatMap(({ reconciliation }) => reconciliation.findings);
   if (done) {
     // A check that could not look must not pass.
     findings.push(
       ...unfinished.map(
-        ({ stocktake, problem }): Finding => ({
+        ({ reconciliation, problem }): Finding => ({
           level: "broken",
-          message: `"${stocktake.store}" could not be checked. ${problem}`,
+          message: `"${reconciliation.store}" could not be checked. ${problem}`,
         }),
       ),
     );
@@ -73,13 +76,13 @@ export async function showCheck({ db, configuration }: Context, id: string): Pro
     id,
     done,
     findings,
-    objects: sum(parts, ({ stocktake }) => stocktake.objects),
-    copies: sum(parts, ({ stocktake }) => stocktake.copies),
-    bytesRead: sum(parts, ({ stocktake }) => stocktake.bytesRead),
-    bytesToRead: parts[0]?.stocktake.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
+    objects: sum(parts, ({ reconciliation }) => reconciliation.objects),
+    copies: sum(parts, ({ reconciliation }) => reconciliation.copies),
+    bytesRead: sum(parts, ({ reconciliation }) => reconciliation.bytesRead),
+    bytesToRead: parts[0]?.reconciliation.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
   };
 }
 
 export async function forgetOldChecks(db: Database): Promise<void> {
-  await db.delete(stocktakes).where(lt(stocktakes.createdAt, fromNow(-KEEP_CHECKS_MS)));
+  await db.delete(reconciliations).where(lt(reconciliations.createdAt, fromNow(-KEEP_CHECKS_MS)));
 }

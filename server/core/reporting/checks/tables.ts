@@ -4,6 +4,7 @@ import { ACTIVE_STATES } from "../../../../schema/blobs.ts";
 import { IS_READABLE } from "../../../../schema/endpoints.ts";
 import { IS_REFERENCED } from "../../copies/references.ts";
 import { type Database, rows } from "../../database.ts";
+import { jobKey } from "../../jobs/queue.ts";
 
 /** Of each kind. One cause can break a million rows. */
 export const MOST_FINDINGS = 100;
@@ -24,7 +25,7 @@ const RULES: SQL[] = [
   sql`
     select format('The blob %s has no sums, and no job will take them.', id) from blobs b
     where digest is null and claimant = '' and exists (select from copies where blob_id = b.id and state in ('checking', 'ready'))
-      and not exists (select from jobs where key = 'sum:' || b.id)`,
+      and not exists (select from jobs where key = ${jobKey("sum", { blobId: sql`b.id` })})`,
   sql`
     select format('%s@%s: its files do not make its id, or its totals.', m.name, left(v.hash, 12))
     from versions v join models m on m.id = v.model_id cross join lateral (
@@ -73,22 +74,22 @@ const RULES: SQL[] = [
   sql`
     select format('The copy %s is %s, and no job will take it further.', id, state) from copies c
     where state <> 'ready' and not exists (select from jobs where key = case
-      when state = 'checking' and object is not null then 'sum:' || blob_id
-      when state = 'checking' and (select digest is null from blobs where id = blob_id) then 'collect'
-      when state = 'checking' then 'verify:' || c.id
-      when state = 'damaged' then 'restore:' || blob_id || ':' || volume_id
-      when state = 'writing' and role = 'replica' then 'fill:' || blob_id || ':' || volume_id
-      else 'collect' end)`,
+      when state = 'checking' and object is not null then ${jobKey("sum", { blobId: sql`blob_id` })}
+      when state = 'checking' and (select digest is null from blobs where id = blob_id) then ${jobKey("collect", {})}
+      when state = 'checking' then ${jobKey("verify", { copyId: sql`c.id` })}
+      when state = 'damaged' then ${jobKey("restore", { blobId: sql`blob_id`, volumeId: sql`volume_id` })}
+      when state = 'writing' and role = 'replica' then ${jobKey("fill", { blobId: sql`blob_id`, volumeId: sql`volume_id` })}
+      else ${jobKey("collect", {})} end)`,
   sql`
     select format('The record %s is not written, and no job will write it.', name) from records
-    where body is not null and not exists (select from jobs where key = 'record:' || name)`,
+    where body is not null and not exists (select from jobs where key = ${jobKey("record", { name: sql`name` })})`,
   sql`
     select format('The account "%s" has changes that are in no record, and no job will record them.', name) from accounts a
     where exists (select from unrecorded where account_id = a.id)
-      and not exists (select from jobs where account_id = a.id and kind = 'record' and waits_for is null and subject->>'accountId' is not null)`,
+      and not exists (select from jobs where account_id = a.id and task = 'record' and waits_for is null and subject->>'accountId' is not null)`,
   sql`
     select format('The release %s is warming, and no job will switch to it.', id) from releases
-    where state = 'warming' and not exists (select from jobs where key = 'rollout:' || endpoint_id)`,
+    where state = 'warming' and not exists (select from jobs where key = ${jobKey("rollout", { endpointId: sql`endpoint_id` })})`,
   sql`
     select format('Nothing references the copy %s, and collection will not find it.', copies.id)
     from copies join blobs on blobs.id = copies.blob_id

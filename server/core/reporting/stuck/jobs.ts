@@ -5,12 +5,12 @@ import type { Caller } from "../../caller.ts";
 import { regionOfStore } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { fromNow, isoOf, rows } from "../../database.ts";
-import { HOUSEKEEPING_PRIORITY, type JobKind, STUCK_AFTER_FAILURES } from "../../jobs/queue.ts";
+import { HOUSEKEEPING_PRIORITY, STUCK_AFTER_FAILURES, type Task } from "../../jobs/queue.ts";
 
 /** Several turns of the edge runtime's cron, which is the slowest way for a job to be found. */
 const OVERDUE_MINUTES = 5;
 
-const TASKS: Record<JobKind, string> = {
+const PURPOSES: Record<Task, string> = {
   rollout: "roll out a release",
   room: "watch for room for a rollout",
   verify: "check a new copy",
@@ -18,19 +18,19 @@ const TASKS: Record<JobKind, string> = {
   fill: "fill a replica",
   restore: "restore a damaged copy",
   sum: "sum a written file",
-  bring: "copy a file to its model's home",
+  transfer: "copy a file to its model's home",
   import: "import from the Hub",
   download: "download a file of an import",
   record: "write a record",
   collect: "collect what nothing references",
   delete: "delete objects",
-  stocktake: "take stock for a check",
+  reconcile: "compare a store with the database for a check",
   scrub: "scrub copies",
 };
 
 /** The jobs of one kind and store. */
 interface Lane {
-  kind: JobKind;
+  kind: Task;
   store: string | null;
   failing: number;
   problem: string | null;
@@ -54,20 +54,20 @@ export async function stuckJobs(
   const lanes = await rows<Lane>(
     db,
     sql`
-      select kind, store, count(*) filter (where ${isFailing})::int as failing,
+      select task as kind, store, count(*) filter (where ${isFailing})::int as failing,
         (array_agg(problem order by due_at desc) filter (where ${isFailing}))[1] as problem,
         ${isoOf(sql`min(created_at) filter (where ${isFailing} and priority < ${HOUSEKEEPING_PRIORITY})`)} as "failingSince",
         count(*) filter (where ${isOverdue})::int as overdue, ${isoOf(sql`min(due_at) filter (where waits_for is null)`)} as "dueSince",
         bool_or(lease is not null and due_at > now()) as "isMoving"
       from jobs where account_id = ${accountId} ${role === "operator" ? sql`` : sql`and priority < ${HOUSEKEEPING_PRIORITY}`}
-      group by kind, store order by min(priority), kind, store`,
+      group by task, store order by min(priority), task, store`,
   );
   return lanes.flatMap(({ kind, store, failing, problem, failingSince, overdue, dueSince, isMoving }): Stuck[] => {
     // Their store is listed in their place.
     if (store && removedStores.includes(store)) return [];
     const region = regionOfStore(configuration, store);
     const jobs = (count: number): string =>
-      `${counted(count, "job")} to ${TASKS[kind]}${region ? ` in ${region}` : ""}`;
+      `${counted(count, "job")} to ${PURPOSES[kind]}${region ? ` in ${region}` : ""}`;
     if (overdue > 0 && !isMoving) {
       const message = `No runner has taken ${jobs(overdue)} for over ${OVERDUE_MINUTES} minutes.`;
       return [{ kind: "job", message, hint: runnerHint(kind, store), since: dueSince ?? undefined, region }];
@@ -79,7 +79,7 @@ export async function stuckJobs(
   });
 }
 
-function runnerHint(kind: JobKind, store: string | null): string {
+function runnerHint(kind: Task, store: string | null): string {
   const where = store ? ` where the store "${store}" can be reached` : "";
   const onNode = ["import", "download"].includes(kind) ? " The edge runtime runs no imports." : "";
   return `The operator should run \`warmstart work\`, or \`warmstart serve\` without --no-jobs${where && `,${where}`}.${onNode}`;

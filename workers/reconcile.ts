@@ -6,8 +6,8 @@ import { counted, sum } from "../protocol/quantities.ts";
 import { CHANGE_FOLDER, parseRecordName, RECORD_FOLDER } from "../protocol/records.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
+import { type ReconciliationCursor, type ReconciliationRow, reconciliations } from "../schema/reconciliations.ts";
 import { strays } from "../schema/records.ts";
-import { type StocktakeCursor, type StocktakeRow, stocktakes } from "../schema/stocktakes.ts";
 import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import type { Database } from "../server/core/database.ts";
 import { arrayOf, rows } from "../server/core/database.ts";
@@ -18,10 +18,10 @@ import { storeNamed } from "../server/core/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
-type StocktakeStep = Step<Subjects["stocktake"]>;
+type ReconciliationStep = Step<Subjects["reconcile"]>;
 
 interface Advance {
-  cursor: StocktakeCursor;
+  cursor: ReconciliationCursor;
   findings: Finding[];
   objects?: number;
   copies?: number;
@@ -31,19 +31,19 @@ interface Advance {
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
-export async function stocktake(step: StocktakeStep): Promise<Outcome> {
-  const isThis = and(eq(stocktakes.checkId, step.subject.checkId), eq(stocktakes.store, step.subject.store));
-  const [row] = await step.ctx.db.select().from(stocktakes).where(isThis);
+export async function reconcile(step: ReconciliationStep): Promise<Outcome> {
+  const isThis = and(eq(reconciliations.checkId, step.subject.checkId), eq(reconciliations.store, step.subject.store));
+  const [row] = await step.ctx.db.select().from(reconciliations).where(isThis);
   if (!row || row.cursor.at === "end") return "done";
   const advance =
     row.cursor.at === "objects"
-      ? await stocktakeObjects(step, row.cursor.after)
-      : await stocktakeCopies(step, row, row.cursor);
+      ? await reconciliationObjects(step, row.cursor.after)
+      : await reconciliationCopies(step, row, row.cursor);
   // What is broken first, so that a crowd of warnings cannot hide it.
   const findings = [...row.findings, ...advance.findings].sort((a, b) => a.level.localeCompare(b.level));
   await step.commit((tx) =>
     tx
-      .update(stocktakes)
+      .update(reconciliations)
       .set({
         cursor: advance.cursor,
         findings: findings.slice(0, MOST_FINDINGS),
@@ -57,7 +57,10 @@ export async function stocktake(step: StocktakeStep): Promise<Outcome> {
 }
 
 /** Looks for objects that no row names. They are reported, and never deleted (invariant 7). */
-async function stocktakeObjects({ ctx, subject, budget }: StocktakeStep, after: string | undefined): Promise<Advance> {
+async function reconciliationObjects(
+  { ctx, subject, budget }: ReconciliationStep,
+  after: string | undefined,
+): Promise<Advance> {
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
@@ -86,7 +89,7 @@ async function stocktakeObjects({ ctx, subject, budget }: StocktakeStep, after: 
       message: `The store "${store.name}" has an unknown object, ${JSON.stringify(key)}. It is left alone.`,
     });
   }
-  const cursor: StocktakeCursor =
+  const cursor: ReconciliationCursor =
     keys.length === budget.stepObjects ? { at: "objects", after: keys.at(-1) } : { at: "copies" };
   return { cursor, findings, objects: keys.length };
 }
@@ -100,9 +103,9 @@ async function unknownRecords(db: Database, keys: string[]): Promise<Finding[]> 
 }
 
 /** Looks at each copy's size and, in a deep check, at each chunk. The cursor is the next of those to do. */
-async function stocktakeCopies(
-  step: StocktakeStep,
-  { store, isDeep }: StocktakeRow,
+async function reconciliationCopies(
+  step: ReconciliationStep,
+  { store, isDeep }: ReconciliationRow,
   from: { copyId?: string; chunk?: number },
 ): Promise<Advance> {
   const { ctx, budget } = step;
@@ -147,7 +150,7 @@ async function stocktakeCopies(
   };
 }
 
-async function confirm(step: StocktakeStep, flaws: Map<Placed, string>): Promise<Finding[]> {
+async function confirm(step: ReconciliationStep, flaws: Map<Placed, string>): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const [placed, flaw] of flaws) {
     const { copy, blob, volume } = placed;
