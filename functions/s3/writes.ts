@@ -6,20 +6,16 @@ import { formatSize } from "../../protocol/quantities.ts";
 import { Text } from "../../protocol/wire/common.ts";
 import type { DeleteRequest } from "../../protocol/wire/files.ts";
 import { deleteFiles } from "../../server/core/files/changes.ts";
-import { copyFile } from "../../server/core/files/copying.ts";
 import type { ReadableFile } from "../../server/core/files/reading.ts";
-import type { CheckedBody, Destination } from "../../server/core/files/streamed.ts";
-import { putStreamed } from "../../server/core/files/streamed.ts";
+import { type CheckedBody, copyFile, type Destination, putStreamed } from "../../server/core/files/streamed.ts";
 import { unquoted } from "../../server/stores/objects.ts";
 import { attributesIn, conditionIn } from "./attributes.ts";
 import { algorithmAskedIn, objectChecksumElements, objectChecksumHeaders } from "./checksums.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
 import { findObject, isWanted } from "./objects.ts";
 import { incomingFrom, payloadOf, summedWith } from "./payload.ts";
-import type { S3Request } from "./request.ts";
-import { bucketAndKey, quotedEtag } from "./request.ts";
-import type { Xml } from "./xml.ts";
-import { reply } from "./xml.ts";
+import { bucketAndKey, quotedEtag, type S3Request } from "./request.ts";
+import { reply, type Xml } from "./xml.ts";
 import { readXml } from "./xml-body.ts";
 
 const Deletion = z.object({
