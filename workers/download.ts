@@ -4,7 +4,7 @@ import { range } from "../protocol/batches.ts";
 import { type ByteRange, chunkCount, partOf, partSize, SHA256_BYTES } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
-import { uploadFiles, type UploadRow, uploads } from "../schema/uploads.ts";
+import { type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
 import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
 import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";

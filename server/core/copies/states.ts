@@ -4,14 +4,15 @@
 //      `----------`----------`----------`--> deleting
 
 import { type SQL, sql } from "drizzle-orm";
-import type { PgQueryResultHKT, PgUpdateBase, PgUpdateSetSource } from "drizzle-orm/pg-core";
+import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import { type CopyRow, type CopyState, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows } from "../database.ts";
 
 type Columns = Omit<PgUpdateSetSource<typeof copies>, "state">;
-type Update = Promise<unknown> & Pick<PgUpdateBase<typeof copies, PgQueryResultHKT>, "returning">;
+/** Awaited as it is, or asked for the rows that it changes. */
+type Update = Promise<unknown> & { returning(): Promise<CopyRow[]> };
 export type NewCopy = Omit<typeof copies.$inferInsert, "state">;
 
 /** Every change of state. A copy that is in none of the `from` states is left as it is, which settles most races. */

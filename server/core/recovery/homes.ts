@@ -1,19 +1,19 @@
 // Gives recorded blobs their rows again, with the home copies that the stores still hold.
 
-import { and, eq, sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
 import { CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import type { RecordedCopy, RecordedFile, RecordedVolume } from "../../../protocol/records.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
+import { weightIndexes } from "../../../schema/models.ts";
 import { strays } from "../../../schema/records.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
-import { weightIndexes } from "../../../schema/models.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import type { Context } from "../context.ts";
-import { activeCopies, findCopies, indexChunks, nowReady, objectKey } from "../copies/copies.ts";
+import { activeCopies, findCopies, indexChunks, objectKey } from "../copies/copies.ts";
 import { adoptCopy, type BlobSums } from "../copies/merging.ts";
 import { discardCopies, moveCopies, type NewCopy, putRecoveredCopies } from "../copies/states.ts";
 import { arrayOf, only, type Transaction } from "../database.ts";

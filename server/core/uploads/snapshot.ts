@@ -13,12 +13,12 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { addCopies } from "../copies/states.ts";
-import { arrayOf, transact, type Transaction } from "../database.ts";
+import { arrayOf, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { lockVolume } from "../volumes/lookup.ts";
-import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
 import { touchUpload } from "./lifecycle.ts";
+import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
 
 /** Adds a page of a volume's files to a publish. Each must still be as the caller listed it. */
 export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {
