@@ -12,8 +12,9 @@ import { type FileSelection, isObjectIn, pathOn } from "../accounts/bucket-overl
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { activeCopies, discardCopies, findCopies, lockBlobs, type Placed } from "../copies/copies.ts";
+import { activeCopies, findCopies, lockBlobs, type Placed } from "../copies/copies.ts";
 import { checkExternalCopies } from "../copies/objects.ts";
+import { discardCopies } from "../copies/states.ts";
 import { type Database, rows, transact } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 

@@ -13,6 +13,7 @@ import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
+import { addCopies } from "../copies/states.ts";
 import { arrayOf, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
@@ -73,13 +74,13 @@ async function bindObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]
     .map((file) => ({ ...file, blobId: randomUUID() }));
   if (fresh.length === 0) return blobIds;
   await tx.insert(blobs).values(fresh.map(({ blobId: id, size }) => ({ id, accountId, size })));
-  await tx.insert(copies).values(
+  await addCopies(
+    tx,
     fresh.map(({ blobId, size, from: path, etag }) => ({
       blobId,
       volumeId,
       size,
       role: "home" as const,
-      state: "checking" as const,
       object: { path, etag },
     })),
   );
