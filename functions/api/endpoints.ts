@@ -14,7 +14,7 @@ import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
-import { warmUp } from "../../server/core/endpoints/warm-up.ts";
+import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { type Route, route } from "./route.ts";
 
@@ -101,6 +101,6 @@ export const endpointRoutes: Route[] = [
     params,
     body: WarmRequest,
     reply: Rollout,
-    handle: ({ ctx, caller, params, body }) => warmUp(ctx, caller, params.name, body),
+    handle: ({ ctx, caller, params, body }) => prefetch(ctx, caller, params.name, body),
   }),
 ];

@@ -1,125 +1,75 @@
+// Creating, changing and deleting an endpoint.
+
 import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../../protocol/names.ts";
+import { formatSize } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
 import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
-import { endpoints } from "../../../schema/endpoints.ts";
+import { type EndpointRow, endpoints } from "../../../schema/endpoints.ts";
+import { volumes } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import type { Caller } from "../accounts/caller.ts";
-import { currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
+import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope, requireNoScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/record.ts";
+import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
-import { only, rehearse, type Transaction } from "../database.ts";
+import { only, type Transaction, withRollback } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
-import { attachVolumes, setAttachments } from "./attach.ts";
-import { type Contents, contentsOf, sameVersions } from "./contents.ts";
-import { pinFiles, switchTo } from "./releases.ts";
-import { keepWarm, mountsAfter, rollOut } from "./rollouts.ts";
+import { freeName, volumesOf } from "../volumes/lookup.ts";
+import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
+import { pinFiles, setAttachments, switchTo } from "./releases.ts";
+import { keepWarm, rollOut } from "./rollouts.ts";
 import { describeEndpoint } from "./status.ts";
+
+/** A new volume has room for the live release, the next one and the rollback target. */
+const RELEASES_PER_VOLUME = 3;
+const LEAST_DEFAULT_BYTES = 10e9;
 
 /** Creates or updates an endpoint. What the request leaves out is kept, and an unchanged deploy does nothing. */
 export function deploy(ctx: Context, caller: Caller, name: string, request: DeployRequest): Promise<Deployment> {
   checkName(name, "endpoint");
   requireEndpointInScope(caller, name);
-  if (request.volumeSize !== undefined)
-    requireNoScope(caller, "choose the size of a volume, which other endpoints share");
-  const work = (tx: Transaction): Promise<Deployment> => apply(ctx, tx, caller, name, request);
-  return request.dryRun ? rehearse(ctx, work) : transactRecorded(ctx, caller.accountId, work);
-}
-
-async function apply(
-  ctx: Context,
-  tx: Transaction,
-  caller: Caller,
-  name: string,
-  request: DeployRequest,
-): Promise<Deployment> {
   const { accountId } = caller;
-  await lockAccount(tx, accountId);
-  const old = await findEndpoint(tx, accountId, name);
-  const mounts = request.models ? await readMounts(tx, accountId, request.models) : old?.mounts;
-  if (!mounts) {
-    throw new WarmstartError(
-      "invalid",
-      `There is no endpoint "${name}" yet, so it needs a model.`,
-      "Add --model NAME.",
-    );
-  }
-  const wanted = {
-    mounts,
-    tier: request.tier ?? old?.tier ?? null,
-    lazy: request.lazy ?? old?.lazy ?? false,
-    pin: request.pin ?? old?.pin ?? [],
-    allow: request.allow ?? old?.allow ?? [],
-  };
-  const endpoint = only(
-    await tx
-      .insert(endpoints)
-      .values({ accountId, name, ...wanted })
-      .onConflictDoUpdate({ target: [endpoints.accountId, endpoints.name], set: wanted })
-      .returning(),
-  );
-  // A pipeline repeats its tags, and that must not undo a rollback. A version that it spells out is meant.
-  const isNamed = (mount: Mount): boolean =>
-    request.models !== undefined &&
-    (mount.tag === undefined || !old?.mounts.some(({ model, tag }) => model === mount.model && tag === mount.tag));
-  const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), mounts.map(formatMount));
-  const served = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
-  const contents = await contentsOf(tx, accountId, served);
-  const volumes = await attachVolumes(ctx, tx, endpoint, {
-    ...request,
-    releaseBytes: contents.bytes,
-    homeIds: contents.homeIds,
-  });
+  const { regions, volumeSize, tier, lazy, pin, allow, now } = request;
+  if (volumeSize !== undefined) requireNoScope(caller, "choose the size of a volume, which other endpoints share");
 
-  const before = await currentReleases(tx, endpoint.id);
-  const modelsChanged = mountsChanged || !sameVersions((before.warming ?? before.live)?.models ?? [], contents.models);
-  if (modelsChanged) await rollOut(ctx, tx, endpoint, contents);
-  const pinsChanged = old !== undefined && (old.lazy !== wanted.lazy || !sameItems(old.pin, wanted.pin));
-  const { live, warming } = await currentReleases(tx, endpoint.id);
-  // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
-  const wantedRelease = warming ?? live;
-  if (wantedRelease && (pinsChanged || volumes.changed)) await pinFiles(tx, endpoint, wantedRelease.id);
-  const switchesNow = warming !== undefined && (request.now === true || wanted.lazy);
-  if (switchesNow) await switchTo(ctx, tx, warming);
-  const changed =
-    !old || modelsChanged || pinsChanged || volumes.changed || switchesNow || !sameItems(old.allow, wanted.allow);
-  if (changed) await keepWarm(tx, endpoint);
-
-  const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
-  const notes = [...volumes.notes, ...pinNotes(request, wanted.lazy, contents)];
-  const release = (status.next ?? status.live).id;
-  if (changed) {
-    const { regions, volumeSize, tier, lazy, pin, allow, now } = request;
-    const details = { release, models: mounts.map(formatMount), regions, volumeSize, tier, lazy, pin, allow, now };
-    await recordChange(tx, caller, "endpoint.deploy", name, details);
-  }
-  return { changed, release, notes, endpoint: status };
-}
-
-function pinNotes({ pin = [] }: DeployRequest, isLazy: boolean, { files }: Contents): string[] {
-  if (pin.length > 0 && !isLazy) return ["--pin matters only with --lazy. Without it, all files are kept warm."];
-  return describeUnmatched(
-    pin,
-    files.map(({ path }) => path),
-    "--pin",
-  );
-}
-
-/** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */
-export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
-  const { accountId } = caller;
-  requireEndpointInScope(caller, name);
-  return transactRecorded(ctx, accountId, async (tx) => {
+  const work = async (tx: Transaction): Promise<Deployment> => {
     await lockAccount(tx, accountId);
-    const { id } = await requireEndpoint(tx, accountId, name);
-    await setAttachments(tx, id, []);
-    await tx.delete(endpoints).where(eq(endpoints.id, id));
-    await recordChange(tx, caller, "endpoint.delete", name);
-    return { name };
-  });
+    const old = await findEndpoint(tx, accountId, name);
+    const endpoint = await saveSettings(tx, old ?? { accountId, name }, request);
+    const { changed, notes } = await applySettings(ctx, tx, old, endpoint, request);
+    if (changed) await keepWarm(tx, endpoint);
+
+    const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
+    const release = (status.next ?? status.live).id;
+    const details = { release, models: status.models, regions, volumeSize, tier, lazy, pin, allow, now };
+    if (changed) await logChange(tx, caller, "endpoint.deploy", name, details);
+    return { changed, release, notes, endpoint: status };
+  };
+  return request.dryRun ? withRollback(ctx, work) : transactRecorded(ctx, accountId, work);
+}
+
+async function saveSettings(
+  tx: Transaction,
+  { accountId, name, ...old }: Partial<EndpointRow> & Pick<EndpointRow, "accountId" | "name">,
+  request: DeployRequest,
+): Promise<EndpointRow> {
+  const mounts = request.models ? await readMounts(tx, accountId, request.models) : old.mounts;
+  if (!mounts) {
+    const message = `There is no endpoint "${name}" yet, so it needs a model.`;
+    throw new WarmstartError("invalid", message, "Add --model NAME.");
+  }
+  const { tier = old.tier ?? null, lazy = old.lazy ?? false, pin = old.pin ?? [], allow = old.allow ?? [] } = request;
+  const set = { mounts, tier, lazy, pin, allow };
+  const saved = await tx
+    .insert(endpoints)
+    .values({ accountId, name, ...set })
+    .onConflictDoUpdate({ target: [endpoints.accountId, endpoints.name], set })
+    .returning();
+  return only(saved);
 }
 
 /** Spells out shortened version ids, which a later version could make ambiguous. */
@@ -132,6 +82,117 @@ async function readMounts(tx: Transaction, accountId: string, typed: string[]): 
   return mounts;
 }
 
+type Outcome = Pick<Deployment, "changed" | "notes">;
+
+/** Brings an endpoint's volumes, releases and pins into line with its new settings. */
+async function applySettings(
+  ctx: Context,
+  tx: Transaction,
+  old: EndpointRow | undefined,
+  endpoint: EndpointRow,
+  request: DeployRequest,
+): Promise<Outcome> {
+  // A pipeline repeats its tags, and that must not undo a rollback. A version that it spells out is meant.
+  const isNamed = (mount: Mount): boolean =>
+    request.models !== undefined &&
+    (mount.tag === undefined || !old?.mounts.some(({ model, tag }) => model === mount.model && tag === mount.tag));
+  const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), endpoint.mounts.map(formatMount));
+  const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
+  const contents = await contentsOf(tx, endpoint.accountId, mounts);
+  const attached = await attachVolumes(ctx, tx, endpoint, request, contents);
+
+  const before = await currentReleases(tx, endpoint.id);
+  const modelsChanged = mountsChanged || !sameVersions((before.warming ?? before.live)?.models ?? [], contents.models);
+  if (modelsChanged) await rollOut(ctx, tx, endpoint, contents);
+
+  const { live, warming } = await currentReleases(tx, endpoint.id);
+  const pinsChanged = old !== undefined && (old.lazy !== endpoint.lazy || !sameItems(old.pin, endpoint.pin));
+  // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
+  const wanted = warming ?? live;
+  if (wanted && (pinsChanged || attached.changed)) await pinFiles(tx, endpoint, wanted.id);
+  const switchesNow = warming !== undefined && (request.now === true || endpoint.lazy);
+  if (switchesNow) await switchTo(ctx, tx, warming);
+
+  const allowChanged = !sameItems(old?.allow ?? [], endpoint.allow);
+  return {
+    changed: modelsChanged || pinsChanged || attached.changed || switchesNow || allowChanged,
+    notes: [...attached.notes, ...pinNotes(request, endpoint, contents)],
+  };
+}
+
 function sameItems(a: string[], b: string[]): boolean {
   return JSON.stringify(a.toSorted()) === JSON.stringify(b.toSorted());
+}
+
+function pinNotes({ pin = [] }: DeployRequest, { lazy }: EndpointRow, { files }: Contents): string[] {
+  if (pin.length > 0 && !lazy) return ["--pin matters only with --lazy. Without it, all files are kept warm."];
+  const paths = files.map(({ path }) => path);
+  return describeUnmatched(pin, paths, "--pin");
+}
+
+/** Gives the endpoint one network volume in each region, made or grown as needed. */
+async function attachVolumes(
+  { configuration }: Context,
+  tx: Transaction,
+  { id: endpointId, accountId, tier: chosenTier }: EndpointRow,
+  { regions, volumeSize }: DeployRequest,
+  { bytes, homeIds }: Contents,
+): Promise<Outcome> {
+  const before = await attachedVolumes(tx, endpointId);
+  const owned = await volumesOf(tx, accountId);
+  // A model's home is preferred, since the model is warm there with no replica.
+  const preferred = [...before, ...owned.filter(({ id }) => homeIds.includes(id)), ...owned];
+  const names = regions ?? before.flatMap(({ store }) => regionOfStore(configuration, store) ?? []);
+  const stores = new Set(names.map((name) => storeFor(configuration, name, chosenTier)));
+  const after: string[] = [];
+  const notes: string[] = [];
+  let hasGrown = false;
+  for (const { name: store, region, tier } of stores) {
+    let volume = preferred.find((candidate) => candidate.store === store);
+    if (!volume) {
+      const name = freeName(`${region?.slice(0, 38)} ${tier}`, owned);
+      const size = volumeSize ?? Math.max(LEAST_DEFAULT_BYTES, RELEASES_PER_VOLUME * bytes);
+      volume = only(await tx.insert(volumes).values({ accountId, name, kind: "network", store, size }).returning());
+      owned.push(volume);
+      notes.push(`New network volume "${name}" in ${region}: ${formatSize(size)}.`);
+    } else if (volumeSize !== undefined && volumeSize > (volume.size ?? 0)) {
+      await tx.update(volumes).set({ size: volumeSize }).where(eq(volumes.id, volume.id));
+      hasGrown = true;
+      notes.push(`The volume "${volume.name}" grows to ${formatSize(volumeSize)}.`);
+    } else if (volumeSize !== undefined && volumeSize !== volume.size) {
+      notes.push(`The volume "${volume.name}" stays at ${formatSize(volume.size ?? 0)}: a volume never shrinks.`);
+    }
+    after.push(volume.id);
+  }
+  const hasMoved = after.length !== before.length || before.some(({ id }) => !after.includes(id));
+  if (hasMoved) await setAttachments(tx, endpointId, after);
+  return { changed: hasMoved || hasGrown, notes };
+}
+
+/** Runs a caller's change to an existing endpoint under the account's lock, and waits for its record. */
+export function changeEndpoint<T>(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  change: (tx: Transaction, endpoint: EndpointRow) => Promise<T>,
+): Promise<T> {
+  requireEndpointInScope(caller, name);
+  return transactRecorded(ctx, caller.accountId, async (tx) => {
+    await lockAccount(tx, caller.accountId);
+    return change(tx, await requireEndpoint(tx, caller.accountId, name));
+  });
+}
+
+export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
+  return changeEndpoint(ctx, caller, name, async (tx, { id }) => {
+    await removeEndpoint(tx, id);
+    await logChange(tx, caller, "endpoint.delete", name);
+    return { name };
+  });
+}
+
+/** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */
+export async function removeEndpoint(tx: Transaction, id: string): Promise<void> {
+  await setAttachments(tx, id, []);
+  await tx.delete(endpoints).where(eq(endpoints.id, id));
 }

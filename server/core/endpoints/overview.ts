@@ -1,41 +1,36 @@
-import { and, eq, gt, inArray, or, type SQL } from "drizzle-orm";
+// Endpoints' releases, how much of each their regions hold, and why a region is not getting warm.
+
+import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { formatMount } from "../../../protocol/names.ts";
-import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
-import {
-  attachments,
-  type EndpointRow,
-  endpoints,
-  IS_ROLLBACK_TARGET,
-  type ReleaseRow,
-  releases,
-} from "../../../schema/endpoints.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { attachments, type EndpointRow, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { toPage } from "../pages.ts";
-import { totalsOfAll } from "../volumes/capacity.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
+import { STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
+import { shortfall, totalsOfAll } from "../volumes/capacity.ts";
+import { admitted, bytesFor, type Demand, demandsOf, NO_DEMAND, type ReleaseOnVolume } from "../volumes/demand.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
-import { warmthOfAll } from "./warmth.ts";
+import { coldBlobs } from "./releases.ts";
+
+/** Of the endpoints that a rollout waits for. */
+const MOST_NAMED = 3;
 
 export function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
   return { id, state, models, files, bytes, createdAt: createdAt.toISOString() };
 }
 
-/**
- * Each endpoint's releases, and how warm its regions are, in six statements at most however many there are.
- * One that has been deleted meanwhile is left out.
- */
+/** Takes six statements at most, however many endpoints there are. One that has been deleted meanwhile is left out. */
 export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRow[]): Promise<EndpointOverview[]> {
   const ids = listed.map(({ id }) => id);
+  const isShown = or(inArray(releases.state, ["warming", "live"]), IS_ROLLBACK_TARGET);
   const current = await db
     .select()
     .from(releases)
-    .where(
-      and(inArray(releases.endpointId, ids), or(inArray(releases.state, ["warming", "live"]), IS_ROLLBACK_TARGET)),
-    );
+    .where(and(inArray(releases.endpointId, ids), isShown));
   const attached = await db
     .select({ endpointId: attachments.endpointId, volume: volumes })
     .from(attachments)
@@ -45,25 +40,19 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
   const releasesOf = groupBy(current, ({ endpointId }) => endpointId);
   const volumesOf = groupBy(attached, ({ endpointId }) => endpointId);
   const totalsOf = await totalsOfAll(db, new Set(attached.map(({ volume }) => volume.id)));
-  const warmthOf = await warmthOfAll(
-    db,
-    current
-      .filter(({ state }) => state !== "previous")
-      .flatMap((release) => (volumesOf.get(release.endpointId) ?? []).map(({ volume }) => ({ release, volume }))),
-  );
+  const pairs = current
+    .filter(({ state }) => state !== "previous")
+    .flatMap((release) => (volumesOf.get(release.endpointId) ?? []).map(({ volume }) => ({ release, volume })));
+  const warmthOf = await readWarmth(ctx, db, pairs);
 
   return listed.flatMap(({ id, name, mounts, lazy, isRolledBack }) => {
-    const [live, warming, previous] = ["live", "warming", "previous"].map((wanted) =>
-      releasesOf.get(id)?.find(({ state }) => state === wanted),
-    );
+    const [live, next, previous] = ["live", "warming", "previous"].map((wanted) => {
+      const release = releasesOf.get(id)?.find(({ state }) => state === wanted);
+      return release && describeRelease(release);
+    });
     if (!live) return [];
     const regions = (volumesOf.get(id) ?? []).map(({ volume }): RegionStatus => {
       const store = ctx.configuration.stores.get(volume.store ?? "");
-      const warmthFor = (release: ReleaseRow): Warmth => {
-        const warmth = warmthOf({ release, volume });
-        if (store) return warmth;
-        return { ...warmth, problem: explainRemoved(String(volume.store)), neededBytes: undefined };
-      };
       return {
         region: store?.region ?? `(store ${volume.store})`,
         volume: volume.name,
@@ -71,45 +60,95 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         size: volume.size ?? 0,
         usedBytes: totalsOf(volume.id).used,
         awaitingDeletionBytes: totalsOf(volume.id).awaitingDeletion,
-        live: warmthFor(live),
-        next: warming && warmthFor(warming),
+        live: warmthOf({ release: live, volume }),
+        next: next && warmthOf({ release: next, volume }),
       };
     });
-    return {
-      name,
-      models: mounts.map(formatMount),
-      lazy,
-      rolledBack: isRolledBack,
-      live: describeRelease(live),
-      next: warming && describeRelease(warming),
-      previous: previous && describeRelease(previous),
-      regions,
-    };
+    return { name, models: mounts.map(formatMount), lazy, rolledBack: isRolledBack, live, next, previous, regions };
   });
 }
 
-/** A page of an account's endpoints, by name. */
-export async function pageOfEndpoints(
+/** Reads how much of each release its volume holds, and why not all. Gives a function that looks up one pair. */
+async function readWarmth(
+  { configuration }: Context,
   db: Database,
-  accountId: string,
-  query: PageQuery,
-  where?: SQL,
-): Promise<Page<EndpointRow>> {
-  const found = await db
-    .select()
-    .from(endpoints)
-    .where(and(eq(endpoints.accountId, accountId), gt(endpoints.name, query.cursor ?? ""), where))
-    .orderBy(endpoints.name)
-    .limit(query.limit + 1);
-  return toPage(found, query, ({ name }) => name);
+  pairs: ReleaseOnVolume[],
+): Promise<(pair: ReleaseOnVolume) => Warmth> {
+  const amounts = await forEachPair<Warmth>(db, pairs, AMOUNTS);
+  const cold = pairs.filter((pair) => !amounts.get(keyOf(pair))?.warm);
+  const demands = cold.length > 0 ? await demandsOf(db, cold) : undefined;
+  const obstacles = await forEachPair<{ problem: string }>(db, cold, OBSTACLE);
+  const explained = (pair: ReleaseOnVolume): Warmth => {
+    const warmth = amounts.get(keyOf(pair));
+    if (!warmth) throw new Error("The warmth of a release was not read.");
+    if (warmth.warm) return warmth;
+    const demand = demands?.get(pair.volume.id) ?? NO_DEMAND;
+    const neededBytes = bytesFor(demand, [pair.release.id]);
+    const tooSmall = shortfall(pair.volume, neededBytes);
+    if (tooSmall) return { ...warmth, problem: tooSmall, neededBytes };
+    return { ...warmth, problem: obstacles.get(keyOf(pair))?.problem, waiting: explainWait(pair, demand) };
+  };
+  return (pair) => {
+    const store = String(pair.volume.store);
+    if (configuration.stores.has(store)) return explained(pair);
+    return { ...explained(pair), problem: explainRemoved(store), neededBytes: undefined };
+  };
 }
 
-/** It asks no store and writes nothing, so it may be polled. */
-export async function showOverview(
-  ctx: Context,
-  { accountId }: Caller,
-  query: PageQuery,
-): Promise<Page<EndpointOverview>> {
-  const page = await pageOfEndpoints(ctx.db, accountId, query);
-  return { ...page, items: await overviewsOf(ctx, ctx.db, page.items) };
+function keyOf({ release, volume }: ReleaseOnVolume): string {
+  return `${release.id} ${volume.id}`;
 }
+
+/** Runs `query`, which sees `pair.release` and `pair.volume`, for each pair, in one statement. Gives rows by `keyOf`. */
+async function forEachPair<Row>(db: Database, pairs: ReleaseOnVolume[], query: SQL): Promise<Map<string, Row>> {
+  if (pairs.length === 0) return new Map();
+  const releaseIds = pairs.map(({ release }) => release.id);
+  const volumeIds = pairs.map(({ volume }) => volume.id);
+  const found = await rows<{ key: string; answer: Row }>(
+    db,
+    sql`
+      select pair.release || ' ' || pair.volume as key, to_json(answer) as answer
+      from unnest(${arrayOf(releaseIds, "text")}, ${arrayOf(volumeIds, "uuid")}) pair(release, volume), lateral (${query}) answer`,
+  );
+  return new Map(found.map(({ key, answer }) => [key, answer]));
+}
+
+const AMOUNTS = sql`
+  select coalesce(sum(b.size), 0) as "bytes",
+    coalesce(sum(b.size) filter (where c.state = 'ready'), 0) as "readyBytes",
+    coalesce(sum(c.written_bytes), 0) as "copiedBytes",
+    coalesce(sum(b.size) filter (where f.pinned), 0) as "pinnedBytes",
+    coalesce(sum(c.written_bytes) filter (where f.pinned), 0) as "pinnedCopiedBytes",
+    coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
+  from release_files f
+  join blobs b on b.id = f.blob_id
+  left join copies c on c.blob_id = f.blob_id and c.volume_id = pair.volume and c.state in ${ACTIVE_STATES}
+  where f.release_id = pair.release`;
+
+/** Why a release that fits is not getting warm, if it is not simply a matter of time. */
+const OBSTACLE = sql`
+  with cold as (${coldBlobs(sql`pair.release`, sql`pair.volume`)})
+  select problem from stores where name = (select store from volumes where id = pair.volume) and problem is not null
+  union all
+  select j.problem from cold join jobs j on j.key = 'fill:' || cold.blob_id || ':' || pair.volume
+  where j.failures >= ${STUCK_AFTER_FAILURES}
+  union all
+  select j.problem from cold join copies c using (blob_id) join jobs j on j.key = 'verify:' || c.id
+  where c.volume_id = pair.volume and j.failures >= ${STUCK_AFTER_FAILURES}
+  union all
+  select 'Copies keep going bad there: ' || max(c.problem) from cold join copies c using (blob_id)
+  where c.volume_id = pair.volume and c.problem is not null and c.checked_at is null
+  group by c.blob_id having count(*) >= ${STUCK_AFTER_BAD_COPIES}
+  limit 1`;
+
+/** Says whom a rollout that would fit alone is waiting for, if it is. */
+function explainWait({ release, volume }: ReleaseOnVolume, demand: Demand): string | undefined {
+  const place = demand.queue.findIndex((rollout) => rollout.release === release.id);
+  const turns = admitted({ ...demand, queue: demand.queue.slice(0, place + 1) }, volume);
+  if (place < 0 || turns.at(-1)?.release === release.id) return undefined;
+  const names = turns.slice(0, MOST_NAMED).map(({ endpoint }) => `"${endpoint}"`);
+  const others = turns.length > MOST_NAMED ? ` and ${turns.length - MOST_NAMED} more` : "";
+  const ahead = `the earlier ${turns.length === 1 ? "rollout" : "rollouts"} of ${names.join(", ")}${others}`;
+  return `The volume "${volume.name}" has no room for it beside ${ahead}.`;
+}
+

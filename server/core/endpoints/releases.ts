@@ -1,5 +1,8 @@
+// A release's life (warming, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
+// Every change here needs the account's lock.
+
 import { randomBytes } from "node:crypto";
-import { and, eq, inArray, sql } from "drizzle-orm";
+import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
 import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
@@ -12,90 +15,77 @@ import {
   releases,
   releaseVersions,
 } from "../../../schema/endpoints.ts";
-import { attachedVolumes } from "../accounts/endpoints.ts";
+import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
+import { arrayOf, type Database, fromNow, only, type Transaction } from "../database.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import type { Contents } from "./contents.ts";
 
-// Everything here needs the account's lock.
-
 export async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents): Promise<ReleaseRow> {
   const { models, files, bytes } = contents;
-  const releaseId = `rel-${randomBytes(6).toString("hex")}`;
-  const values = { id: releaseId, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes };
-  const release = only(
-    await tx
-      .insert(releases)
-      .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
-      .returning(),
-  );
-  await holdContents(tx, release.id, contents);
-  await pinFiles(tx, endpoint, release.id);
-  return release;
+  const id = `rel-${randomBytes(6).toString("hex")}`;
+  const values = { id, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes };
+  const added = await tx
+    .insert(releases)
+    .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
+    .returning();
+  await saveContents(tx, id, contents);
+  await pinFiles(tx, endpoint, id);
+  return only(added);
 }
 
 /** Gives a release the rows by which it references its versions and lists its files. */
-export async function holdContents(tx: Transaction, releaseId: string, { versionIds, files }: Contents): Promise<void> {
+export async function saveContents(tx: Transaction, releaseId: string, { versionIds, files }: Contents): Promise<void> {
   await tx.insert(releaseVersions).values([...new Set(versionIds)].map((versionId) => ({ releaseId, versionId })));
-  for (const page of inPages(files, PAGE_FILES)) {
-    await tx
-      .insert(releaseFiles)
-      .values(page.map(({ path, kind, blobId }) => ({ releaseId, path, kind, blobId, pinned: false })));
-  }
+  const listed = files.map(({ path, kind, blobId }) => ({ releaseId, path, kind, blobId, pinned: false }));
+  for (const page of inPages(listed, PAGE_FILES)) await tx.insert(releaseFiles).values(page);
 }
 
-/** Marks the files of a release that the endpoint keeps warm. */
-export async function pinFiles(
-  tx: Transaction,
-  { id, lazy, pin, warmUp }: EndpointRow,
-  releaseId: string,
-): Promise<void> {
-  const ofRelease = eq(releaseFiles.releaseId, releaseId);
+export async function pathsOfRelease(db: Database, id: string): Promise<string[]> {
+  const files = await db.select({ path: releaseFiles.path }).from(releaseFiles).where(eq(releaseFiles.releaseId, id));
+  return files.map(({ path }) => path);
+}
+
+/** Marks the files of a release that the endpoint keeps warm: all, unless it is lazy. */
+export async function pinFiles(tx: Transaction, endpoint: EndpointRow, releaseId: string): Promise<void> {
+  const { id, lazy, pin, warmUp } = endpoint;
   let pinned = sql`${!lazy}::boolean`;
   if (lazy && (pin.length > 0 || warmUp)) {
     const matchers = [pathMatcher(pin), ...(warmUp ?? []).map(selector)];
-    const paths = (await tx.select({ path: releaseFiles.path }).from(releaseFiles).where(ofRelease)).map(
-      ({ path }) => path,
-    );
-    pinned = sql`path in (select unnest(${arrayOf(
-      paths.filter((path) => matchers.some((matches) => matches(path))),
-      "text",
-    )}))`;
+    const paths = (await pathsOfRelease(tx, releaseId)).filter((path) => matchers.some((matches) => matches(path)));
+    pinned = sql`path in (select unnest(${arrayOf(paths, "text")}))`;
   }
-  await tx
-    .update(releaseFiles)
-    .set({ pinned })
-    .where(and(ofRelease, sql`pinned <> (${pinned})`));
-  await notePins(
-    tx,
-    id,
-    await attachedVolumes(tx, id),
-    sql`select blob_id from release_files where release_id = ${releaseId}`,
-  );
+  await tx.update(releaseFiles).set({ pinned }).where(sql`release_id = ${releaseId} and pinned <> (${pinned})`);
+  const blobIds = sql`select blob_id from release_files where release_id = ${releaseId}`;
+  await notePins(tx, id, await attachedVolumes(tx, id), blobIds);
 }
 
-/** An ended release answers renewals for a while longer, so that a slow pull can finish. */
-async function end(
-  ctx: Context,
-  tx: Transaction,
-  endpointIds: string[],
-  from: "warming" | "previous",
-): Promise<{ id: string }[]> {
-  return await tx
-    .update(releases)
-    .set({
-      state: from === "warming" ? "cancelled" : "retired",
-      expiresAt: fromNow(ctx.configuration.policy.deleteAfterMs),
-    })
-    .where(and(inArray(releases.endpointId, endpointIds), eq(releases.state, from)))
-    .returning({ id: releases.id });
+/**
+ * The blobs that a release pins and a volume has no ready copy of, as a subquery with a column `blob_id`.
+ * `offset 0` keeps Postgres from reading all of the volume's copies for that.
+ */
+export function coldBlobs(releaseId: string | SQL, volumeId: string | SQL): SQL {
+  return sql`
+    select distinct f.blob_id from release_files f
+    where f.release_id = ${releaseId} and f.pinned and (select size from blobs where id = f.blob_id) > 0
+      and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready' offset 0)`;
 }
 
-/** For releases of these endpoints whose state has changed. */
-async function notePinsOf(tx: Transaction, endpointIds: string[], changed: { id: string }[]): Promise<void> {
+/** Moves an endpoint, and its pins, to these volumes. */
+export async function setAttachments(tx: Transaction, endpointId: string, volumeIds: string[]): Promise<void> {
+  const left = await tx.delete(attachments).where(eq(attachments.endpointId, endpointId)).returning();
+  const added = volumeIds.map((volumeId) => ({ endpointId, volumeId }));
+  if (added.length > 0) await tx.insert(attachments).values(added);
+  const touched = [...left, ...added].map(({ volumeId }) => ({ id: volumeId }));
+  const releaseIds = Object.values(await currentReleases(tx, endpointId)).map(({ id }) => id);
+  await notePins(tx, endpointId, touched, pinnedIn(releaseIds));
+}
+
+/** Brings the pins of replicas up to date, after these releases have changed their state. */
+export async function repin(tx: Transaction, changed: ReleaseRow[]): Promise<void> {
+  const endpointIds = [...new Set(changed.map(({ endpointId }) => endpointId))];
   const [first] = endpointIds;
-  if (!first || changed.length === 0) return;
+  if (!first) return;
   const volumes = await tx
     .selectDistinct({ id: attachments.volumeId })
     .from(attachments)
@@ -103,20 +93,31 @@ async function notePinsOf(tx: Transaction, endpointIds: string[], changed: { id:
   await notePins(tx, first, volumes, pinnedIn(changed.map(({ id }) => id)));
 }
 
+/** What a release in each state becomes when another takes its place. */
+const WHEN_REPLACED = { warming: "cancelled", live: "previous", previous: "retired" } as const;
+
+function replace(
+  { configuration }: Context,
+  tx: Transaction,
+  endpointIds: string[],
+  state: keyof typeof WHEN_REPLACED,
+): Promise<ReleaseRow[]> {
+  // An ended release answers renewals for a while longer, so that a slow pull can finish.
+  const expiresAt = state === "live" ? undefined : fromNow(configuration.policy.deleteAfterMs);
+  const isReplaced = and(inArray(releases.endpointId, endpointIds), eq(releases.state, state));
+  return tx.update(releases).set({ state: WHEN_REPLACED[state], expiresAt }).where(isReplaced).returning();
+}
+
 export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {
-  await notePinsOf(tx, [endpointId], await end(ctx, tx, [endpointId], "warming"));
+  await repin(tx, await replace(ctx, tx, [endpointId], "warming"));
 }
 
 /** Makes each release its endpoint's live one. A resolve reads one release's row, so it sees a switch whole or not at all. */
 export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRow[]): Promise<void> {
   const endpointIds = next.map(({ endpointId }) => endpointId);
   const ids = next.map(({ id }) => id);
-  const retired = await end(ctx, tx, endpointIds, "previous");
-  const previous = await tx
-    .update(releases)
-    .set({ state: "previous" })
-    .where(and(inArray(releases.endpointId, endpointIds), eq(releases.state, "live")))
-    .returning({ id: releases.id });
+  const retired = await replace(ctx, tx, endpointIds, "previous");
+  const previous = await replace(ctx, tx, endpointIds, "live");
   await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
-  await notePinsOf(tx, endpointIds, [...retired, ...previous, ...next]);
+  await repin(tx, [...next, ...retired, ...previous]);
 }

@@ -1,45 +1,117 @@
-import { and, desc, eq, sql } from "drizzle-orm";
+// What the API shows of endpoints: the overview, with where workers may run, recent pulls and damaged files.
+
+import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
-import type { Endpoint, EndpointOverview, Release } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
+import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
+import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
 import type { Caller } from "../accounts/caller.ts";
 import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
+import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
-import { watchObjects } from "../copies/objects.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
-import { flushTally } from "../memory/flush.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
+import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
+import { arrayOf, type Database, only, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
-import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
-import { placementOf } from "./placement.ts";
+import { describeRelease, overviewsOf } from "./overview.ts";
 import { recentPulls } from "./pulls.ts";
 
 const MOST_WARNINGS = 10;
-const MOST_OBJECTS_WATCHED = 60;
+const MOST_OBJECTS_POLLED = 60;
 
-/** Adds what takes statements of its own for each endpoint. */
-async function withDetails(
-  ctx: Context,
+/** `isPoll` is for a caller who asks many times a second. */
+export async function showEndpoint(ctx: Context, caller: Caller, name: string, isPoll = false): Promise<Endpoint> {
+  const endpoint = await requireEndpoint(ctx.db, caller.accountId, name);
+  if (!isPoll) await pollExternalHomes(ctx, [endpoint]);
+  const status = await describeEndpoint(ctx, ctx.db, endpoint);
+  // A job makes the switch, so this answer is the one that tells `--wait` of it.
+  if (!status.next) await awaitJobsRecords(ctx, caller.accountId);
+  return status;
+}
+
+export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
+  const page = await pageOfEndpoints(ctx.db, accountId, query);
+  await pollExternalHomes(ctx, page.items);
+  return { ...page, items: await describeEndpoints(ctx, ctx.db, page.items) };
+}
+
+/** It asks no store and writes nothing, so it may be polled. */
+export async function showOverview(ctx: Context, caller: Caller, query: PageQuery): Promise<Page<EndpointOverview>> {
+  const page = await pageOfEndpoints(ctx.db, caller.accountId, query);
+  return { ...page, items: await overviewsOf(ctx, ctx.db, page.items) };
+}
+
+/** A page of an account's endpoints, by name. */
+export async function pageOfEndpoints(
   db: Database,
-  endpoint: EndpointRow,
-  overview: EndpointOverview,
-): Promise<Endpoint> {
-  return {
-    ...overview,
-    pin: endpoint.pin,
-    allow: endpoint.allow,
-    placement: await placementOf(ctx, db, overview.live.id, await attachedVolumes(db, endpoint.id)),
-    recentPulls: await recentPulls(db, endpoint.id),
-    warnings: await damageIn(db, overview.live.id),
-  };
+  accountId: string,
+  query: PageQuery,
+  where?: SQL,
+): Promise<Page<EndpointRow>> {
+  const isListed = and(eq(endpoints.accountId, accountId), gt(endpoints.name, query.cursor ?? ""), where);
+  const byName = db.select().from(endpoints).where(isListed).orderBy(endpoints.name);
+  return toPage(await byName.limit(query.limit + 1), query, ({ name }) => name);
+}
+
+export async function listReleases(ctx: Context, caller: Caller, name: string, page: PageQuery): Promise<Page<Release>> {
+  const { id } = await requireEndpoint(ctx.db, caller.accountId, name);
+  const older = sql`created_at < (select created_at from releases last where last.id = ${page.cursor ?? ""} and endpoint_id = ${id})`;
+  const isListed = and(eq(releases.endpointId, id), page.cursor ? older : undefined);
+  const newestFirst = ctx.db.select().from(releases).where(isListed).orderBy(desc(releases.createdAt));
+  return toPage((await newestFirst.limit(page.limit + 1)).map(describeRelease), page, (release) => release.id);
+}
+
+/** A replica hides that its object has been overwritten, so whoever asks how an endpoint is has the buckets asked too. */
+function pollExternalHomes(ctx: Context, listed: EndpointRow[]): Promise<void> {
+  const ids = listed.map(({ id }) => id);
+  const isServed = sql`blob_id in (
+    select blob_id from release_files join releases r on r.id = release_id
+    where r.state = 'live' and endpoint_id = any(${arrayOf(ids, "uuid")}))`;
+  return pollExternalCopies(ctx, isServed, MOST_OBJECTS_POLLED);
 }
 
 export async function describeEndpoint(ctx: Context, db: Database, endpoint: EndpointRow): Promise<Endpoint> {
-  const [overview] = await overviewsOf(ctx, db, [endpoint]);
-  if (!overview) throw new WarmstartError("not_found", `The endpoint "${endpoint.name}" has just been deleted.`);
-  return withDetails(ctx, db, endpoint, overview);
+  const [described] = await describeEndpoints(ctx, db, [endpoint]);
+  if (!described) throw new WarmstartError("not_found", `The endpoint "${endpoint.name}" has just been deleted.`);
+  return described;
+}
+
+/** Adds to the overviews what takes statements of its own for each endpoint. */
+async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow[]): Promise<Endpoint[]> {
+  const described: Endpoint[] = [];
+  for (const overview of await overviewsOf(ctx, db, listed)) {
+    const { id, pin, allow } = only(listed.filter(({ name }) => name === overview.name));
+    const placement = await placementOf(ctx, db, id, overview.live.id);
+    const warnings = await damageIn(db, overview.live.id);
+    described.push({ ...overview, pin, allow, placement, recentPulls: await recentPulls(db, id), warnings });
+  }
+  return described;
+}
+
+/** Where an endpoint's workers may run, and where they would start warm. */
+async function placementOf(ctx: Context, db: Database, endpointId: string, releaseId: string): Promise<Placement> {
+  const { configuration } = ctx;
+  const caches = await attachedVolumes(db, endpointId);
+  // `holders` has, for each file, the regional stores that hold it. Equal lists come once.
+  const query = sql`
+    select ${homesOf(sql`select version_id from release_versions where release_id = ${releaseId}`)} as homes, (
+      select coalesce(jsonb_agg(distinct (
+        select coalesce(jsonb_agg(v.store order by v.store), '[]') from copies c join volumes v on v.id = c.volume_id
+        where c.blob_id = f.blob_id and c.state = 'ready' and v.kind = 'network')), '[]')
+      from release_files f join blobs b on b.id = f.blob_id and b.size > 0 where f.release_id = ${releaseId}
+    ) as holders`;
+  const { homes, holders } = only(await rows<{ homes: Home[]; holders: string[][] }>(db, query));
+  const allowed = configuration.regions.filter((region) => !homeOutOfReach(configuration, region, homes, caches));
+  const regionsOfFiles = holders.map((stores) => stores.map((store) => regionOfStore(configuration, store)));
+  const warm = allowed.filter(({ name, near }) =>
+    regionsOfFiles.every((regions) => [name, ...near].some((region) => regions.includes(region))),
+  );
+  return {
+    anywhere: homes.every(({ store }) => regionOfStore(configuration, store) === undefined),
+    mayRunIn: allowed.map(({ name }) => name),
+    warmIn: warm.map(({ name }) => name),
+  };
 }
 
 async function damageIn(db: Database, releaseId: string): Promise<string[]> {
@@ -60,61 +132,4 @@ async function damageIn(db: Database, releaseId: string): Promise<string[]> {
       : "There is no good replica, so publish the model again.";
     return `The home copy of ${JSON.stringify(path)} is damaged: ${problem}. ${outlook}`;
   });
-}
-
-/** A replica hides that its object has been overwritten, so whoever asks how an endpoint is has the buckets asked too. */
-function watchHomes(ctx: Context, endpointIds: string[]): Promise<void> {
-  const isServed = sql`blob_id in (
-    select blob_id from release_files join releases r on r.id = release_id
-    where r.state = 'live' and endpoint_id = any(${arrayOf(endpointIds, "uuid")}))`;
-  return watchObjects(ctx, isServed, MOST_OBJECTS_WATCHED);
-}
-
-/** `isPoll` is for a caller who asks many times a second. */
-export async function showEndpoint(
-  ctx: Context,
-  { accountId }: Caller,
-  name: string,
-  isPoll = false,
-): Promise<Endpoint> {
-  const endpoint = await requireEndpoint(ctx.db, accountId, name);
-  await flushTally(ctx);
-  if (!isPoll) await watchHomes(ctx, [endpoint.id]);
-  const status = await describeEndpoint(ctx, ctx.db, endpoint);
-  // A job makes the switch, so this answer is the one that tells `--wait` of it.
-  if (!status.next) await awaitJobsRecords(ctx, accountId);
-  return status;
-}
-
-/** Newest first. */
-export async function listReleases(
-  { db }: Context,
-  { accountId }: Caller,
-  name: string,
-  page: PageQuery,
-): Promise<Page<Release>> {
-  const { id } = await requireEndpoint(db, accountId, name);
-  const older = sql`created_at < (select created_at from releases last where last.id = ${page.cursor ?? ""} and endpoint_id = ${id})`;
-  const found = await db
-    .select()
-    .from(releases)
-    .where(and(eq(releases.endpointId, id), page.cursor ? older : undefined))
-    .orderBy(desc(releases.createdAt))
-    .limit(page.limit + 1);
-  return toPage(found.map(describeRelease), page, (release) => release.id);
-}
-
-export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
-  const page = await pageOfEndpoints(ctx.db, accountId, query);
-  await flushTally(ctx);
-  await watchHomes(
-    ctx,
-    page.items.map(({ id }) => id),
-  );
-  const items: Endpoint[] = [];
-  for (const overview of await overviewsOf(ctx, ctx.db, page.items)) {
-    const endpoint = page.items.find(({ name }) => name === overview.name);
-    if (endpoint) items.push(await withDetails(ctx, ctx.db, endpoint, overview));
-  }
-  return { ...page, items };
 }

@@ -1,0 +1,142 @@
+// A rollout in progress: it starts fills, waits for them or for room, and switches once every region is warm.
+
+import { and, desc, eq, type SQL, sql } from "drizzle-orm";
+import { sha256Hex } from "../../../protocol/checksums.ts";
+import { clamp } from "../../../protocol/quantities.ts";
+import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockAccount } from "../accounts/accounts.ts";
+import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
+import { logChange, theService } from "../audit/record.ts";
+import type { Context } from "../context.ts";
+import { type Database, fromNow, only, rows, type Transaction } from "../database.ts";
+import { enqueue, type NewJob, newJob } from "../jobs/queue.ts";
+import { unpinnedRoom } from "../volumes/capacity.ts";
+import { hasTurn, roomStamp } from "../volumes/demand.ts";
+import { endPrefetch } from "./prefetch.ts";
+import { coldBlobs, switchTo } from "./releases.ts";
+
+const FILLS_PER_STEP = 5000;
+/** These bound how long one switch holds the account's lock. */
+const MOST_PER_SWITCH = { endpoints: 250, files: 200_000 };
+/** How often a `room` job looks at its volumes. */
+export const ROOM_POLL_MS = 1000;
+
+/** True of the row in `releases` if each of its endpoint's volumes has all that it pins. */
+const IS_WARM = sql`not exists (
+  select from attachments a
+  where a.endpoint_id = releases.endpoint_id and exists (${coldBlobs(sql`releases.id`, sql`a.volume_id`)}))`;
+
+/** Takes one step. The next is due at once if this one `moved`, after a pause if it is `idle`, or `after` another job. */
+export async function advanceRollout(
+  ctx: Context,
+  endpointId: string,
+  commit: (work: (tx: Transaction) => Promise<void>) => Promise<void>,
+): Promise<"done" | "moved" | "idle" | { after: string }> {
+  const { db } = ctx;
+  const [endpoint] = await db.select().from(endpoints).where(eq(endpoints.id, endpointId));
+  if (!endpoint) return "done";
+  const { live, warming } = await currentReleases(db, endpointId);
+  const wanted = warming ?? live;
+  if (!wanted || (await db.$count(releases, and(eq(releases.id, wanted.id), IS_WARM))) > 0) {
+    if (warming) await commit((tx) => switchIfWarm(ctx, tx, endpoint));
+    else if (endpoint.warmUp) await commit((tx) => endPrefetch(ctx, tx, endpoint));
+    return warming ? "moved" : "done";
+  }
+
+  const fills: NewJob[][] = [];
+  const full: { volumeId: string; stamp: string }[] = [];
+  let awaited: string | null = null;
+  for (const volume of await attachedVolumes(db, endpointId)) {
+    const work = await workOn(db, wanted, volume);
+    fills.push(work.fills);
+    awaited ??= work.awaited;
+    if (work.stamp) full.push({ volumeId: volume.id, stamp: work.stamp });
+    // The outgoing release is filled too, but what holds it up must not hold up the switch away from it.
+    if (warming && live) fills.push((await workOn(db, live, volume)).fills);
+  }
+  if (fills.some((some) => some.length > 0)) {
+    await commit((tx) => enqueue(tx, fills.flat()));
+    return "moved";
+  }
+  if (full.length === 0) return awaited ? { after: awaited } : "idle";
+
+  // All the rollouts that wait for room on the same volumes share one job.
+  const room = newJob("room", { id: sha256Hex(JSON.stringify(full)), volumes: full }, { accountId: endpoint.accountId });
+  await commit((tx) => enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]));
+  return { after: room.key };
+}
+
+/** What is left to do for one release on one volume. */
+interface Work {
+  fills: NewJob[];
+  /** The key of a job that is making one of the release's replicas. */
+  awaited: string | null;
+  /** Set if some fills cannot start for want of room: the volume's `roomStamp` from before that was decided. */
+  stamp?: string;
+}
+
+async function workOn(db: Database, release: ReleaseRow, volume: VolumeRow): Promise<Work> {
+  const query = sql`
+    with cold as materialized (
+      select blob_id, (select size from blobs where id = blob_id) as size, copy.id as copy_id, job.*
+      from (${coldBlobs(release.id, volume.id)}) listed
+      left join lateral (
+        select id from copies where blob_id = listed.blob_id and volume_id = ${volume.id}
+          and (state in ('checking', 'ready') or state = 'writing' and role = 'replica') limit 1
+      ) copy on true
+      left join lateral (
+        select key, kind, created_at from jobs
+        where key in ('fill:' || listed.blob_id || ':' || ${volume.id}, 'verify:' || copy.id) order by kind limit 1
+      ) job on true
+    )
+    select
+      (select coalesce(json_agg(next), '[]') from (
+        select blob_id as "blobId", size from cold where copy_id is null and key is null order by size limit ${FILLS_PER_STEP}
+      ) next) as unstarted,
+      -- The one that is likely to end last. Among equals a random one halves what is left, on average.
+      (select key from cold where key is not null order by kind, created_at desc, size desc, random() limit 1) as awaited`;
+  const { unstarted, awaited } = only(
+    await rows<{ unstarted: { blobId: string; size: number }[]; awaited: string | null }>(db, query),
+  );
+  if (unstarted.length === 0) return { fills: [], awaited };
+  const stamp = await roomStamp(db, volume.id);
+  // Part of a release that cannot fit would only push out what is of use.
+  const mayFill = release.state === "live" || (await hasTurn(db, volume, release.id));
+  const room = mayFill ? await unpinnedRoom(db, volume) : 0;
+  const fills = unstarted
+    .filter(({ size }) => size <= room)
+    .map(({ blobId }) => newJob("fill", { volumeId: volume.id, blobId, onlyIfPinned: true }, volume));
+  return { fills, awaited, stamp: fills.length < unstarted.length ? stamp : undefined };
+}
+
+/**
+ * Switches an endpoint if its warming release is warm, and with it the others that have warmed the same new version.
+ * To unpin the old files means looking at every release that has them, so one by one, N endpoints would take N² looks.
+ */
+async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: EndpointRow): Promise<void> {
+  await lockAccount(tx, accountId);
+  // A deploy, a tag, a rollback or another endpoint's switch may have come first.
+  const { live, warming } = await currentReleases(tx, id);
+  if (!warming) return;
+  const versionsOf = (release?: ReleaseRow): SQL =>
+    sql`select version_id from release_versions where release_id = ${release?.id ?? ""}`;
+  const isAlike = sql`releases.id = any(${warming.id}::text || array(
+    select release_id from release_versions where version_id in (${versionsOf(warming)} except ${versionsOf(live)})))`;
+  const warm = await tx
+    .select({
+      release: releases,
+      name: endpoints.name,
+      from: sql<string>`(select id from releases live where live.endpoint_id = endpoints.id and live.state = 'live')`,
+    })
+    .from(releases)
+    .innerJoin(endpoints, eq(endpoints.id, releases.endpointId))
+    .where(and(eq(releases.state, "warming"), isAlike, IS_WARM))
+    .orderBy(desc(eq(releases.id, warming.id)))
+    .limit(clamp(Math.floor(MOST_PER_SWITCH.files / warming.files), 1, MOST_PER_SWITCH.endpoints));
+  await switchTo(ctx, tx, ...warm.map(({ release }) => release));
+  for (const { release, name, from } of warm) {
+    const models = release.models.map(({ model, version }) => `${model}@${version}`);
+    await logChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
+  }
+}
