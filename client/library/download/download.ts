@@ -1,7 +1,7 @@
 import { range } from "../../../protocol/batches.ts";
+import { bytesOfRun } from "../../../protocol/checksums.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
-import { bytesOfRun } from "../../../protocol/runs.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { Fault } from "./faults.ts";
 import { Pacing } from "./pacing.ts";
@@ -9,8 +9,7 @@ import { RangeRead } from "./range-read.ts";
 import { BlockWriter } from "./sinks.ts";
 import { Failover, identityOf, type Renew, Renewal } from "./sources.ts";
 import { type FileRequest, type Item, newSpan, type Span, SpanQueue } from "./spans.ts";
-import type { ThreadWork } from "./threads.ts";
-import { ReadingThreads } from "./threads.ts";
+import { ReadingThreads, type ThreadWork } from "./threads.ts";
 import { blocksPerRequest, isWorthTakingOver, type Pace } from "./tuning.ts";
 
 export interface DownloadOptions {

@@ -1,37 +1,34 @@
 // Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
 // is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
 
-import type { SQL } from "drizzle-orm";
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
-import type { Condition } from "../../../protocol/wire/files.ts";
+import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow, Streamed } from "../../../schema/uploads.ts";
-import { uploads } from "../../../schema/uploads.ts";
+import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Attributes } from "../../stores/attributes.ts";
+import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites } from "../audit/file-writes.ts";
+import { countWrites } from "../audit/file-changes.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
-import { loosen } from "../collection/references.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { nowReady, objectKey } from "../copies/copies.ts";
-import type { Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { markForCollection } from "../copies/references.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
+import { storeNamed } from "../stores.ts";
+import { abandonUpload, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
-import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
-import { checkCondition } from "./conditions.ts";
-import { filesAt } from "./listing.ts";
+import { checkCondition, filesAt, rowsAt } from "./lookup.ts";
 import { releaseObjects } from "./needed-objects.ts";
+import type { ReadableFile } from "./reading.ts";
 
 export interface FileAddress {
   volume: string;
@@ -99,13 +96,13 @@ export async function openStreamed(
   size: number,
 ): Promise<{ id: string; key: string }> {
   const { accountId, keyId } = caller;
-  const vouched = await prepareRoom(ctx, volume, size);
+  const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = only(
       await tx.insert(uploads).values({ kind: "stream", accountId, keyId, homeId: volume.id, streamed }).returning(),
     );
     if (volume.kind === "external") return { id, key: streamed.path };
-    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
     await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
     const copy = only(
@@ -136,7 +133,7 @@ export function commitStreamed(
     const volume = await lockVolume(tx, publish.homeId);
     if (volume.kind !== "external") {
       const ownBlob = sql`select blob_id from upload_files where upload_id = ${id}`;
-      await loosen(tx, ownBlob);
+      await markForCollection(tx, ownBlob);
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;
@@ -198,4 +195,38 @@ export async function putStreamed(
     await abandonUpload(ctx, caller, id).catch(() => {});
     throw error;
   }
+}
+
+/** Copies a file, and gives the copy's etag. Inside one global or network volume no bytes move, and `read` is not called. */
+export async function copyFile(
+  ctx: Context,
+  caller: Caller,
+  { file, volumeId }: ReadableFile,
+  destination: Destination,
+  condition: Condition,
+  read: () => Promise<CheckedBody>,
+): Promise<string> {
+  const volume = await writableVolume(ctx, caller, destination, file.size);
+  const isLinkable = volume.id === volumeId && volume.kind !== "external";
+  const linked = isLinkable && (await linkFile(ctx, caller, volume, file, destination, condition));
+  return linked || putStreamed(ctx, caller, destination, await read(), condition);
+}
+
+/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
+async function linkFile(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  from: VolumeFile,
+  { path, contentType, metadata }: Destination,
+  condition: Condition,
+): Promise<string | undefined> {
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    if (!blobId || etag !== from.etag) return undefined;
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
+    await countWrites(ctx, tx, caller, volume, [path]);
+    return etag;
+  });
 }

@@ -6,20 +6,20 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { OpenWrite, WriteCommit, WriteRequest } from "../../../protocol/wire/files.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites } from "../audit/file-writes.ts";
+import { countWrites } from "../audit/file-changes.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { only, transact } from "../database.ts";
+import { closeUpload, touchUpload } from "../uploads/lifecycle.ts";
 import { addLocalFiles, checkPaths } from "../uploads/manifest.ts";
-import { closeUpload, touchUpload } from "../uploads/open.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addHeldFiles } from "../uploads/snapshot.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { prepareRoom } from "../volumes/room.ts";
-import { checkWritable, putFiles, rowsAt } from "./changes.ts";
-import { contentTypeOf } from "./listing.ts";
+import { checkWritable, putFiles } from "./changes.ts";
+import { contentTypeOf, rowsAt } from "./lookup.ts";
 
 export async function openWrite(ctx: Context, caller: Caller, name: string, request: WriteRequest): Promise<OpenWrite> {
   const { files } = request;
@@ -47,7 +47,7 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
   await checkWritable(ctx.db, home, files);
   const terms = files.map(({ path, ifAbsent, ifEtag, contentType }) => ({ path, ifAbsent, ifEtag, contentType }));
   const values = { accountId: caller.accountId, keyId: caller.keyId, homeId: home.id, sourceId: source?.id, terms };
-  const vouched = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
+  const verified = await prepareRoom(ctx, home, source ? 0 : sum<{ size: number }>(files, ({ size }) => size));
   return transact(ctx, async (tx) => {
     const publish = only(
       await tx
@@ -57,7 +57,7 @@ export async function openWrite(ctx: Context, caller: Caller, name: string, requ
     );
     const { missing } = await ("source" in request
       ? addHeldFiles(tx, publish, request.files)
-      : addLocalFiles(ctx, tx, caller, publish, request.files, vouched));
+      : addLocalFiles(ctx, tx, caller, publish, request.files, verified));
     return { id: publish.id, missing };
   });
 }

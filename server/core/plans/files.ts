@@ -5,10 +5,10 @@ import type { Matcher } from "../../../protocol/globs.ts";
 import { isNarrowed, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
-import { UnmatchedGlobs } from "../../../protocol/unmatched-globs.ts";
+import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
@@ -75,7 +75,7 @@ export async function listPage(
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
-          from copies where blob_id = b.id and state in ${STANDING} and (
+          from copies where blob_id = b.id and state in ${ACTIVE_STATES} and (
             store_name is null or store_name = any(${arrayOf(reach.stores, "text")})
             or volume_id = any(${arrayOf(reach.homeIds, "uuid")}))
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}

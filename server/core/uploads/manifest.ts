@@ -1,26 +1,22 @@
 import { and, eq, inArray, or, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
-import type { FileKind } from "../../../protocol/checksums.ts";
-import { chunkCount, digestOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
+import { chunkCount, digestOf, type FileKind, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
+import { checkPathOf, collisionIn, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { UploadRow } from "../../../schema/uploads.ts";
-import { uploadFiles, uploads } from "../../../schema/uploads.ts";
-import type { Caller } from "../accounts/caller.ts";
+import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { isReadableBy } from "../accounts/grants.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
-import type { Vouched } from "../volumes/evictable.ts";
+import { markForCollection } from "../copies/references.ts";
+import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { dropReplaced } from "./inheritance.ts";
-import { checkTakesUploads, touchUpload } from "./open.ts";
+import { checkTakesUploads, touchUpload } from "./lifecycle.ts";
 import { isAtHome } from "./pending.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
@@ -133,7 +129,7 @@ export async function addLocalFiles(
   caller: Caller,
   publish: UploadRow,
   files: ManifestFile[],
-  vouched: Vouched,
+  verified: VerifiedBlobs,
 ): Promise<Missing> {
   if (withoutFolders(files).length > 0) checkTakesUploads(publish);
   const home = await lockVolume(tx, publish.homeId);
@@ -149,7 +145,7 @@ export async function addLocalFiles(
     files.map((file) => ({ ...file, kind: file.kind ?? "file", blobId: ids.get(file.digest) ?? "" })),
   );
   // So that "full" is said before any byte is sent.
-  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], vouched);
+  if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], verified);
   const lacking = await tx
     .select({ digest: blobs.digest })
     .from(blobs)
@@ -163,12 +159,32 @@ export async function addFiles(ctx: Context, caller: Caller, id: string, files: 
   const { homeId, target } = await touchUpload(ctx.db, caller, id, "open");
   if (!target && files.some(({ kind }) => kind === "folder"))
     throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     await volumeById(ctx.db, homeId),
     sum(files, ({ size }) => size),
   );
   return transact(ctx, async (tx) =>
-    addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, vouched),
+    addLocalFiles(ctx, tx, caller, await touchUpload(tx, caller, id, "open"), files, verified),
   );
+}
+
+/** Takes out the inherited files that these replace, and gives the kind that each had by its path. */
+export async function dropReplaced(
+  tx: Transaction,
+  publishId: string,
+  files: { path: string; blobId: string }[],
+): Promise<Map<string, FileKind>> {
+  const paths = arrayOf(
+    files.map(({ path }) => path),
+    "text",
+  );
+  const replaced = await tx
+    .delete(uploadFiles)
+    .where(and(eq(uploadFiles.uploadId, publishId), uploadFiles.isInherited, sql`path = any(${paths})`))
+    .returning();
+  const kept = new Set(files.map(({ blobId }) => blobId));
+  const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
+  if (dropped.length > 0) await markForCollection(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
+  return new Map(replaced.map(({ path, kind }) => [path, kind]));
 }

@@ -1,21 +1,19 @@
-import type { SQL } from "drizzle-orm";
-import { and, eq, gte, sql } from "drizzle-orm";
+import { and, eq, gte, type SQL, sql } from "drizzle-orm";
 import { BLOCK_BYTES, CRC_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Pending } from "../../../protocol/wire/publishes.ts";
-import { STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
-import type { Caller } from "../accounts/caller.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { rows, transact } from "../database.ts";
+import { type Database, rows, transact } from "../database.ts";
 import { enqueue, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { lockVolume, volumeById } from "../volumes/lookup.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
-import { touchUpload } from "./open.ts";
+import { touchUpload } from "./lifecycle.ts";
 
 /** A volume that spoils this many copies of one blob is not having bad luck. */
 export const STUCK_AFTER_BAD_COPIES = 3;
@@ -50,7 +48,7 @@ export async function blobsLacking(db: Database, publish: UploadRow): Promise<Pe
         (blobs.size - coalesce(length(case when digest is null then block_sums else c.checked_sums end), 0)::bigint
           * ${BLOCK_BYTES / CRC_BYTES} - case when ${publish.hub !== null} then coalesce(c.written_bytes, 0) else 0 end)::float8 as unchecked
       from blobs
-      left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${STANDING}
+      left join copies c on c.blob_id = blobs.id and c.volume_id = ${publish.homeId} and c.state in ${ACTIVE_STATES}
       left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${isByJobs})
       left join stores s on s.name = v.store
       left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES}
@@ -111,7 +109,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: UploadRow
     const message = `${JSON.stringify(lost.path)} could not be read whole: ${lost.problem ?? "it has no good copy"}.`;
     throw new WarmstartError("bad_source", message, "Nothing was made. Try again once nothing is writing to it.");
   }
-  const vouched = await prepareRoom(
+  const verified = await prepareRoom(
     ctx,
     home,
     sum(lacking, ({ size }) => size),
@@ -123,7 +121,7 @@ export async function bringHome(ctx: Context, caller: Caller, publish: UploadRow
       tx,
       await lockVolume(tx, homeId),
       lacking.map(({ blobId }) => blobId),
-      vouched,
+      verified,
     );
     await enqueue(
       tx,

@@ -7,18 +7,17 @@ import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../pr
 import { copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { uploads } from "../../../schema/uploads.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
-import { type Action, recordChange } from "../audit/record.ts";
-import { purgeModelsOn } from "../collection/expiry.ts";
-import { loosen } from "../collection/references.ts";
+import { type Action, logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/copies.ts";
+import { purgeModelsOn } from "../copies/expiry.ts";
+import { markForCollection } from "../copies/references.ts";
 import type { Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
@@ -32,7 +31,7 @@ function audit(
   volume: string,
   details?: Record<string, unknown>,
 ): Promise<void> {
-  return recordChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+  return logChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
 }
 
 /** `label` is for a caller whose names are free text. The volume's own name is then made from it. */
@@ -159,7 +158,7 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
 export async function removeVolume(ctx: Context, tx: Transaction, volume: VolumeRow): Promise<void> {
   await purgeModelsOn(tx, volume.id);
   const usesIt = or(eq(uploads.homeId, volume.id), eq(uploads.sourceId, volume.id));
-  await loosen(
+  await markForCollection(
     tx,
     sql`
       select blob_id from copies where volume_id = ${volume.id}

@@ -1,6 +1,6 @@
-import type { PullReport } from "../../../../protocol/wire/cold-starts.ts";
-import { type Caller, hiddenFrom } from "../../accounts/caller.ts";
+import type { PullReport } from "../../../../protocol/wire/monitoring.ts";
 import { requireEndpoint } from "../../accounts/endpoints.ts";
+import { type Caller, hiddenFrom } from "../../caller.ts";
 import { findRegion } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 

@@ -9,7 +9,7 @@ import { WarmstartError } from "../../../../protocol/errors.ts";
 import { isUuid } from "../../../../protocol/places.ts";
 import { suggest } from "../../../../protocol/suggest.ts";
 import { within } from "../../../../protocol/waiting.ts";
-import type { Trial, TrialEnd } from "../../../../protocol/wire/doctor.ts";
+import type { Trial, TrialEnd } from "../../../../protocol/wire/upkeep.ts";
 import { strays } from "../../../../schema/records.ts";
 import { stores } from "../../../../schema/volumes.ts";
 import type { DeletedObjects } from "../../../stores/s3-versions.ts";
@@ -18,7 +18,7 @@ import type { StoreSettings } from "../../configuration/configuration.ts";
 import type { Context } from "../../context.ts";
 import { OBJECT_FOLDER } from "../../copies/copies.ts";
 import { type Database, fromNow } from "../../database.ts";
-import { SEEN_LATELY_MS } from "../../volumes/stores.ts";
+import { SEEN_LATELY_MS } from "../../stores.ts";
 import { adviseOnStore } from "./advice.ts";
 
 /** It has no database when that is what is broken. */
