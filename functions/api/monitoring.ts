@@ -2,7 +2,7 @@ import { z } from "zod";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
 import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
-import { showOverview } from "../../server/core/endpoints/overview.ts";
+import { showOverview } from "../../server/core/endpoints/status.ts";
 import { endpointMeant } from "../../server/core/plans/resolve-endpoint.ts";
 import { acceptReport } from "../../server/core/reporting/cold-starts/reports.ts";
 import { showColdStarts } from "../../server/core/reporting/cold-starts/series.ts";

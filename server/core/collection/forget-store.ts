@@ -23,7 +23,7 @@ import { lockBlobs } from "../copies/copies.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
-import { setAttachments } from "../endpoints/attach.ts";
+import { setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { addRecord, placeOf } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";

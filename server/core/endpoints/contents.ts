@@ -3,10 +3,9 @@
 import { eq } from "drizzle-orm";
 import { checkFileCount } from "../../../protocol/bounds.ts";
 import type { FileKind } from "../../../protocol/checksums.ts";
-import { withoutFilledFolders } from "../../../protocol/empty-folders.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatMount, type Mount } from "../../../protocol/names.ts";
-import { asFolder, checkPathOf, collisionIn, TOP_PACK } from "../../../protocol/paths.ts";
+import { asFolder, checkPathOf, collisionIn, TOP_PACK, withoutFilledFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import { blobs } from "../../../schema/blobs.ts";

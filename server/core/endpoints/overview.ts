@@ -5,7 +5,13 @@ import { groupBy } from "../../../protocol/batches.ts";
 import { formatMount } from "../../../protocol/names.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
-import { attachments, type EndpointRow, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import {
+  attachments,
+  type EndpointRow,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
@@ -151,4 +157,3 @@ function explainWait({ release, volume }: ReleaseOnVolume, demand: Demand): stri
   const ahead = `the earlier ${turns.length === 1 ? "rollout" : "rollouts"} of ${names.join(", ")}${others}`;
   return `The volume "${volume.name}" has no room for it beside ${ahead}.`;
 }
-

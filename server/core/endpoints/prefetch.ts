@@ -3,13 +3,13 @@
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, type Selection, selector } from "../../../protocol/globs.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { attachedVolumes, currentReleases, findEndpoint } from "../accounts/endpoints.ts";
-import { logChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { shortfall } from "../volumes/capacity.ts";
@@ -61,7 +61,12 @@ export async function endPrefetch(ctx: Context, tx: Transaction, seen: EndpointR
   await pinFor(tx, endpoint, live.id, null);
 }
 
-async function pinFor(tx: Transaction, endpoint: EndpointRow, liveId: string, warmUp: Selection[] | null): Promise<void> {
+async function pinFor(
+  tx: Transaction,
+  endpoint: EndpointRow,
+  liveId: string,
+  warmUp: Selection[] | null,
+): Promise<void> {
   await tx.update(endpoints).set({ warmUp }).where(eq(endpoints.id, endpoint.id));
   await pinFiles(tx, { ...endpoint, warmUp }, liveId);
 }

@@ -4,9 +4,9 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { withoutFolders } from "../../../protocol/paths.ts";
 import {
   attachments,
   type EndpointRow,

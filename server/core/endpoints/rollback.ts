@@ -2,10 +2,16 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
-import type { Caller } from "../accounts/caller.ts";
+import {
+  type EndpointRow,
+  endpoints,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { currentReleases } from "../accounts/endpoints.ts";
-import { logChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
@@ -54,7 +60,11 @@ async function revive(tx: Transaction, { id, accountId, name }: EndpointRow, rel
   // Locked, so that collection cannot drop it meanwhile.
   const [release] = await tx.select().from(releases).where(isNamed).for("no key update");
   if (!release) {
-    const newestFirst = tx.select({ id: releases.id }).from(releases).where(ofEndpoint).orderBy(desc(releases.createdAt));
+    const newestFirst = tx
+      .select({ id: releases.id })
+      .from(releases)
+      .where(ofEndpoint)
+      .orderBy(desc(releases.createdAt));
     const known = (await newestFirst.limit(MOST_CANDIDATES)).map((other) => other.id);
     const hint = suggest(releaseId, known, "releases");
     throw new WarmstartError("not_found", `The endpoint "${name}" has no release "${releaseId}".`, hint);

@@ -7,7 +7,7 @@ import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../..
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
-import { logChange, theService } from "../audit/record.ts";
+import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, type Transaction } from "../database.ts";
 import { enqueue, type NewJob, newJob } from "../jobs/queue.ts";
@@ -62,7 +62,11 @@ export async function advanceRollout(
   if (full.length === 0) return awaited ? { after: awaited } : "idle";
 
   // All the rollouts that wait for room on the same volumes share one job.
-  const room = newJob("room", { id: sha256Hex(JSON.stringify(full)), volumes: full }, { accountId: endpoint.accountId });
+  const room = newJob(
+    "room",
+    { id: sha256Hex(JSON.stringify(full)), volumes: full },
+    { accountId: endpoint.accountId },
+  );
   await commit((tx) => enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]));
   return { after: room.key };
 }

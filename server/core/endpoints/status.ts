@@ -5,8 +5,8 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
+import type { Caller } from "../caller.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
@@ -54,7 +54,12 @@ export async function pageOfEndpoints(
   return toPage(await byName.limit(query.limit + 1), query, ({ name }) => name);
 }
 
-export async function listReleases(ctx: Context, caller: Caller, name: string, page: PageQuery): Promise<Page<Release>> {
+export async function listReleases(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  page: PageQuery,
+): Promise<Page<Release>> {
   const { id } = await requireEndpoint(ctx.db, caller.accountId, name);
   const older = sql`created_at < (select created_at from releases last where last.id = ${page.cursor ?? ""} and endpoint_id = ${id})`;
   const isListed = and(eq(releases.endpointId, id), page.cursor ? older : undefined);

@@ -7,9 +7,8 @@ import type { Finding } from "../../../protocol/wire/upkeep.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { only, type Transaction } from "../database.ts";
-import { setAttachments } from "../endpoints/attach.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
-import { holdContents, pinFiles } from "../endpoints/releases.ts";
+import { saveContents, pinFiles, setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { volumesOf } from "../volumes/lookup.ts";
@@ -129,7 +128,7 @@ async function setEndpoint(
     );
     if (!contents) continue;
     if (isDropped) {
-      await holdContents(tx, release.id, contents);
+      await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));
     }
     await pinFiles(tx, { ...endpoint, lazy: release.isLazy }, release.id);

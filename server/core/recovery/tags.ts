@@ -4,18 +4,15 @@ import { and, eq, ne, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type Mount, shortVersion } from "../../../protocol/names.ts";
 import type { Recovery } from "../../../protocol/wire/upkeep.ts";
-import type { EndpointRow } from "../../../schema/endpoints.ts";
-import { releases } from "../../../schema/endpoints.ts";
-import type { ModelRow } from "../../../schema/models.ts";
-import { models, tags, versions } from "../../../schema/models.ts";
+import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
+import { type ModelRow, models, tags, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
-import type { Transaction } from "../database.ts";
-import { transact } from "../database.ts";
-import { contentsOf } from "../endpoints/contents.ts";
+import { type Transaction, transact } from "../database.ts";
+import { contentsOf, mountsAfter } from "../endpoints/contents.ts";
 import { switchTo } from "../endpoints/releases.ts";
-import { mountsAfter, rollOut } from "../endpoints/rollouts.ts";
+import { rollOut } from "../endpoints/rollouts.ts";
 import { liveVersions, needsOf } from "../models/deletion.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import { recoverEndpoints } from "./endpoints.ts";
@@ -103,7 +100,7 @@ async function follow(ctx: Context, tx: Transaction, { endpoint, moved }: Follow
   try {
     const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: false });
     const contents = await contentsOf(tx, endpoint.accountId, mounts);
-    outcome.rollouts.push({ endpoint: endpoint.name, release: (await rollOut(ctx, tx, endpoint, contents)).id });
+    outcome.rollouts.push(await rollOut(ctx, tx, endpoint, contents));
   } catch (error) {
     if (!(error instanceof WarmstartError)) throw error;
     const message = `The endpoint "${endpoint.name}" cannot follow its tags, and must be deployed again. ${error.message}`;
