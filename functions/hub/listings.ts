@@ -7,7 +7,7 @@ import { revisionsOfModel } from "../../server/core/plans/model-tree.ts";
 import { filesInVersion, listVersion, type OpenVersion } from "../../server/core/plans/version-files.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
-import { checked, readJson, readText, V1 } from "../api/request.ts";
+import { checked, readJson, readText, V1 } from "../json.ts";
 import { type HubRequest, noSuchEntry, pathIn, versionIn } from "./request.ts";
 
 const PathsBody = z.object({ paths: z.union([Text.transform((path) => [path]), z.array(Text).max(PAGE_FILES)]) });
