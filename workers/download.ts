@@ -5,9 +5,10 @@ import { type ByteRange, chunkCount, partOf, partSize, SHA256_BYTES } from "../p
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import { type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
-import { activeCopies, discardCopies, type Placed } from "../server/core/copies/copies.ts";
+import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
 import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
+import { discardCopies, moveCopies } from "../server/core/copies/states.ts";
 import { fromNow } from "../server/core/database.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
 import { hashClaimedBy } from "../server/core/imports/listing.ts";
@@ -92,12 +93,7 @@ async function downloadParts(
   };
   const count = await withinBudget(step, budget.copying, open.missing, partSize(copy.size), send, STREAMS_PER_FILE);
   if (count < open.missing.length) return;
-  await step.commit((tx) =>
-    tx
-      .update(copies)
-      .set({ state: "checking", writtenBytes: copy.size })
-      .where(and(eq(copies.id, copy.id), eq(copies.state, "writing"))),
-  );
+  await step.commit((tx) => moveCopies(tx, "submit", eq(copies.id, copy.id)));
 }
 
 /**

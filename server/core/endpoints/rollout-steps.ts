@@ -10,7 +10,7 @@ import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, type Transaction } from "../database.ts";
-import { enqueue, type NewJob, newJob } from "../jobs/queue.ts";
+import { enqueue, jobKey, type NewJob, newJob } from "../jobs/queue.ts";
 import { unpinnedRoom } from "../volumes/capacity.ts";
 import { hasTurn, roomStamp } from "../volumes/demand.ts";
 import { endPrefetch } from "./prefetch.ts";
@@ -81,6 +81,8 @@ interface Work {
 }
 
 async function workOn(db: Database, release: ReleaseRow, volume: VolumeRow): Promise<Work> {
+  const fillKey = jobKey("fill", { blobId: sql`listed.blob_id`, volumeId: volume.id });
+  const verifyKey = jobKey("verify", { copyId: sql`copy.id` });
   const query = sql`
     with cold as materialized (
       select blob_id, (select size from blobs where id = blob_id) as size, copy.id as copy_id, job.*
@@ -90,8 +92,7 @@ async function workOn(db: Database, release: ReleaseRow, volume: VolumeRow): Pro
           and (state in ('checking', 'ready') or state = 'writing' and role = 'replica') limit 1
       ) copy on true
       left join lateral (
-        select key, kind, created_at from jobs
-        where key in ('fill:' || listed.blob_id || ':' || ${volume.id}, 'verify:' || copy.id) order by kind limit 1
+        select key, task, created_at from jobs where key in (${fillKey}, ${verifyKey}) order by task limit 1
       ) job on true
     )
     select
@@ -99,7 +100,7 @@ async function workOn(db: Database, release: ReleaseRow, volume: VolumeRow): Pro
         select blob_id as "blobId", size from cold where copy_id is null and key is null order by size limit ${FILLS_PER_STEP}
       ) next) as unstarted,
       -- The one that is likely to end last. Among equals a random one halves what is left, on average.
-      (select key from cold where key is not null order by kind, created_at desc, size desc, random() limit 1) as awaited`;
+      (select key from cold where key is not null order by task, created_at desc, size desc, random() limit 1) as awaited`;
   const { unstarted, awaited } = only(
     await rows<{ unstarted: { blobId: string; size: number }[]; awaited: string | null }>(db, query),
   );
