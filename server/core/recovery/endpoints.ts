@@ -8,7 +8,7 @@ import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { only, type Transaction } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
-import { saveContents, pinFiles, setAttachments } from "../endpoints/releases.ts";
+import { pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { volumesOf } from "../volumes/lookup.ts";
