@@ -3,9 +3,9 @@ import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
+import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
-import { warmUp } from "../../server/core/endpoints/warm-up.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { type Route, route } from "./route.ts";
@@ -61,6 +61,6 @@ export const endpointRoutes: Route[] = [
     summary: "Fill an endpoint's regions ahead of a burst",
     body: wire.WarmRequest,
     reply: wire.Rollout,
-    handle: ({ ctx, caller, params, body }) => warmUp(ctx, caller, params.name, body),
+    handle: ({ ctx, caller, params, body }) => prefetch(ctx, caller, params.name, body),
   }),
 ];

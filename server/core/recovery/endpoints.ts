@@ -8,9 +8,8 @@ import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import { only, type Transaction } from "../database.ts";
-import { setAttachments } from "../endpoints/attach.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
-import { holdContents, pinFiles } from "../endpoints/releases.ts";
+import { pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Recorded, supersedes, valuesFor } from "./state.ts";
@@ -129,7 +128,7 @@ async function setEndpoint(
     );
     if (!contents) continue;
     if (isDropped) {
-      await holdContents(tx, release.id, contents);
+      await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));
     }
     await pinFiles(tx, { ...endpoint, lazy: release.isLazy }, release.id);
