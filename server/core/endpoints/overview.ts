@@ -1,22 +1,25 @@
 // Endpoints' releases, how much of each their regions hold, and why a region is not getting warm.
 
-import { and, eq, gt, inArray, or, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { formatMount } from "../../../protocol/names.ts";
-import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
-import { attachments, type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
-import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../caller.ts";
-import type { Context } from "../context.ts";
-import { arrayOf, type Database, rows, toPage } from "../database.ts";
-import { shortfall, totalsOfAll } from "../volumes/capacity.ts";
-import { explainRemoved } from "../volumes/removed-stores.ts";
-import { warmthOfAll } from "./warmth.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import {
+  attachments,
+  type EndpointRow,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
+import { volumes } from "../../../schema/volumes.ts";
+import type { Context } from "../context.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
 import { jobKey, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
+import { shortfall, totalsOfAll } from "../volumes/capacity.ts";
 import { admitted, bytesFor, type Demand, demandsOf, NO_DEMAND, type ReleaseOnVolume } from "../volumes/demand.ts";
+import { explainRemoved } from "../volumes/removed-stores.ts";
 import { coldBlobs } from "./releases.ts";
 
 /** Of the endpoints that a rollout waits for. */

@@ -1,20 +1,20 @@
 // What the API shows of endpoints: the overview, with where workers may run, recent pulls and damaged files.
 
-import { and, desc, eq, gt, sql, type SQL } from "drizzle-orm";
+import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
 import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
+import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
+import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { arrayOf, type Database, only, rows, toPage } from "../database.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 import { recentPulls } from "./pulls.ts";
-import { regionOfStore } from "../configuration/configuration.ts";
-import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 
 const MOST_WARNINGS = 10;
 const MOST_OBJECTS_POLLED = 60;
