@@ -1,7 +1,7 @@
 import type { Context as HonoContext } from "hono";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
-import { RateLimited } from "../server/core/accounts/admission.ts";
 import type { Context } from "../server/core/context.ts";
+import { RateLimited } from "../server/core/keys/authentication.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 
 export interface Env {
@@ -30,6 +30,10 @@ const CONNECTION_IS_LOST = /^Network connection lost|cannot connect to the speci
 export function originOf(c: Exchange): string {
   const { origin } = new URL(c.req.url);
   return c.req.header("x-forwarded-proto") === "https" ? origin.replace(/^http:/, "https:") : origin;
+}
+
+export function bearerKey(c: Exchange): string | undefined {
+  return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
 }
 
 export function targetOf(c: Exchange): string {

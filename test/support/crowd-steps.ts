@@ -2,17 +2,17 @@
 
 import { sql } from "drizzle-orm";
 import type { VolumeRow } from "../../schema/volumes.ts";
+import { lockVolume, requireVolume } from "../../server/core/accounts/volumes.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import { only, rows, transact } from "../../server/core/database.ts";
 import { showEndpoint } from "../../server/core/endpoints/status.ts";
+import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
 import { enqueue, newJob } from "../../server/core/jobs/queue.ts";
-import { moveTag } from "../../server/core/models/tags.ts";
 import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
-import { lockVolume, requireVolume } from "../../server/core/volumes/lookup.ts";
 import { reserveReplica } from "../../server/core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
@@ -130,7 +130,7 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
     const copyId = await uuidOf(ctx, "copy", nth);
     await enqueue(ctx.db, [newJob("verify", { copyId }, { accountId, store: "eu" })]);
     return {
-      work: () => leaseJobs(ctx.db, { kinds: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
+      work: () => leaseJobs(ctx.db, { tasks: ["fill", "verify"], stores: ["eu"], localStores: [] }, 8),
       effect: sql`select count(*) from jobs where lease is not null`,
     };
   },

@@ -1,7 +1,7 @@
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
-import { createMemory } from "../../server/core/memory/memory.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
+import { Memory } from "../../server/core/memory/memory.ts";
 import { start } from "../../server/runtimes/node/start.ts";
 import { seedCrowd } from "../../test/support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../../test/support/crowd-steps.ts";
@@ -18,7 +18,7 @@ async function compareSteps(small: Context, large: Context): Promise<Finding[]> 
   for (const [name, step] of Object.entries(CROWD_STEPS)) {
     const contestant = (shared: Context, caller: Caller): Contestant => {
       // The process flushes its own memory by the clock, which would fall into other steps' times.
-      const ctx = { ...shared, memory: createMemory() };
+      const ctx = { ...shared, memory: new Memory() };
       let nth = 0;
       return async () => 1000 * (await measureStep(ctx, await step(ctx, caller, nth++), seconds));
     };

@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { groupBy, range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, pieceOf, type Run, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, isRightBlock, pieceOf, type Run, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { readAt, withFile } from "../local/disk.ts";
-import { isRightBlock } from "./block-check.ts";
 import { type DiskRequest, fileSink } from "./sinks.ts";
 import type { FileRequest, Sink } from "./spans.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
 export interface ChunkSource {
@@ -55,7 +55,7 @@ async function copyBlocks({ file, runs }: FileRequest, sink: Sink, readChunk: Re
     for (const block of blocks) {
       const { offset, length } = pieceOf(file.size, BLOCK_BYTES, block);
       const bytes = chunk?.subarray(offset % CHUNK_BYTES, (offset % CHUNK_BYTES) + length);
-      if (bytes?.length === length && isRightBlock(blockSums, block, bytes)) await sink.write(bytes, offset);
+      if (bytes?.length === length && isRightBlock(blockSums, block, bytes, fastCrc32)) await sink.write(bytes, offset);
       else left.push(block);
     }
   }

@@ -1,11 +1,11 @@
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
-import { BLOCK_BYTES, blockCount, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, blockCount, isRightBlock, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, withFile, writeAt } from "../local/disk.ts";
-import { isRightBlock } from "./block-check.ts";
 import type { FileRequest, Item, Sink } from "./spans.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 
 /** A file of a plan, and where on this machine it is to go. */
 export interface Destination {
@@ -54,7 +54,7 @@ export async function missingRuns(location: string, { size, crc32 }: PlanFile): 
     for (let block = 0; block < blockCount(size); block++) {
       const { offset, length } = pieceOf(size, BLOCK_BYTES, block);
       const bytes = offset + length <= present && (await readAt(file, buffer.subarray(0, length), offset));
-      if (!bytes || !isRightBlock(blockSums, block, bytes)) missing.push(block);
+      if (!bytes || !isRightBlock(blockSums, block, bytes, fastCrc32)) missing.push(block);
     }
     return runsOf(missing);
   });

@@ -9,7 +9,6 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
 import { combineCrcs } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
-import { copies } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -17,16 +16,17 @@ import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/objects.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { updateCopies } from "../copies/states.ts";
 import { type Database, only, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { abandonUpload, isBegunBy, touchUpload } from "../uploads/open.ts";
+import { abandonUpload, isBegunBy, touchUpload } from "../uploads/lifecycle.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { contentTypeOf } from "./listing.ts";
+import { contentTypeOf } from "./lookup.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import {
   type CheckedBody,
@@ -105,10 +105,7 @@ async function touchOpen(tx: Transaction, caller: Caller, id: string): Promise<v
 }
 
 function growCopy(db: Database, id: string, bytes: number): Promise<unknown> {
-  return db
-    .update(copies)
-    .set({ size: sql`size + ${bytes}` })
-    .where(isCopyOf(id));
+  return updateCopies(db, isCopyOf(id), { size: sql`size + ${bytes}` });
 }
 
 export async function putPart(

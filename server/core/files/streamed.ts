@@ -3,32 +3,33 @@
 
 import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
-import type { Condition } from "../../../protocol/wire/files.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
+import { blobs } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites } from "../audit/file-changes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
+import { countWrites } from "../audit/log.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { nowReady, objectKey } from "../copies/copies.ts";
+import { objectKey } from "../copies/copies.ts";
 import { markForCollection } from "../copies/references.ts";
+import { addCopies, moveCopies } from "../copies/states.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { storeNamed } from "../stores.ts";
+import { abandonUpload, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
 import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
-import { abandonUpload, closeUpload, touchUpload } from "../uploads/open.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { checkWritable, putFiles } from "./changes.ts";
-import { checkCondition } from "./conditions.ts";
-import { filesAt } from "./listing.ts";
+import { checkCondition, filesAt, rowsAt } from "./lookup.ts";
 import { releaseObjects } from "./needed-objects.ts";
+import type { ReadableFile } from "./reading.ts";
 
 export interface FileAddress {
   volume: string;
@@ -105,9 +106,7 @@ export async function openStreamed(
     await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
     await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
-    const copy = only(
-      await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
-    );
+    const copy = only(await addCopies(tx, [{ blobId, volumeId: volume.id, role: "home", size }]));
     return { id, key: objectKey(copy.id) };
   });
 }
@@ -152,11 +151,10 @@ async function takeIntoService(
   arrived: Arrived,
 ): Promise<string> {
   const { blobId } = only(
-    await tx
-      .update(copies)
-      .set({ ...nowReady(), size: arrived.size, writtenBytes: arrived.size })
-      .where(isCopyOf(publishId))
-      .returning(),
+    await moveCopies(tx, "acceptStreamed", isCopyOf(publishId), {
+      size: arrived.size,
+      writtenBytes: arrived.size,
+    }).returning(),
   );
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);
@@ -195,4 +193,38 @@ export async function putStreamed(
     await abandonUpload(ctx, caller, id).catch(() => {});
     throw error;
   }
+}
+
+/** Copies a file, and gives the copy's etag. Inside one global or network volume no bytes move, and `read` is not called. */
+export async function copyFile(
+  ctx: Context,
+  caller: Caller,
+  { file, volumeId }: ReadableFile,
+  destination: Destination,
+  condition: Condition,
+  read: () => Promise<CheckedBody>,
+): Promise<string> {
+  const volume = await writableVolume(ctx, caller, destination, file.size);
+  const isLinkable = volume.id === volumeId && volume.kind !== "external";
+  const linked = isLinkable && (await linkFile(ctx, caller, volume, file, destination, condition));
+  return linked || putStreamed(ctx, caller, destination, await read(), condition);
+}
+
+/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
+async function linkFile(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  from: VolumeFile,
+  { path, contentType, metadata }: Destination,
+  condition: Condition,
+): Promise<string | undefined> {
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    if (!blobId || etag !== from.etag) return undefined;
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
+    await countWrites(ctx, tx, caller, volume, [path]);
+    return etag;
+  });
 }

@@ -1,29 +1,7 @@
+import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
 import type { AccessKey, Caller } from "../caller.ts";
-import type { Allowance } from "./allowance.ts";
-import { ExpiringMap } from "./expiring-map.ts";
 import { Tally } from "./tally.ts";
-import { Traffic } from "./traffic.ts";
-
-/** What a process holds between requests. All of it may be lost. */
-export interface Memory {
-  callers: ExpiringMap<Caller>;
-  accessKeys: ExpiringMap<AccessKey>;
-  /** By key id, so a bearer key and its S3 pair share one. */
-  allowances: ExpiringMap<Allowance>;
-  /** The ids of the keys whose use has been noted lately. */
-  notedKeys: ExpiringMap<true>;
-  signedUrls: ExpiringMap<string>;
-  buckets: ExpiringMap<Bucket>;
-  /** The shards that an index names, by its blob. */
-  shardIndexes: ExpiringMap<string[]>;
-  /** Where the Hub redirected a file of an import, or will have once it answers. */
-  hubLocations: ExpiringMap<Promise<URL | undefined>>;
-  /** When a used-up rate limit of the Hub resets. */
-  hubResets: ExpiringMap<number>;
-  tally: Tally;
-  traffic: Traffic;
-}
 
 const MOST_CALLERS = 10_000;
 const MOST_BUCKETS = 100;
@@ -32,18 +10,84 @@ const MOST_HUB_ENTRIES = 5000;
 /** About 15 MB, which the edge runtime can spare. */
 const MOST_SIGNED_URLS = 20_000;
 
-export function createMemory(): Memory {
-  return {
-    callers: new ExpiringMap(MOST_CALLERS),
-    accessKeys: new ExpiringMap(MOST_CALLERS),
-    allowances: new ExpiringMap(MOST_CALLERS),
-    notedKeys: new ExpiringMap(MOST_CALLERS),
-    signedUrls: new ExpiringMap(MOST_SIGNED_URLS),
-    buckets: new ExpiringMap(MOST_BUCKETS),
-    shardIndexes: new ExpiringMap(MOST_SHARD_INDEXES),
-    hubLocations: new ExpiringMap(MOST_HUB_ENTRIES),
-    hubResets: new ExpiringMap(MOST_HUB_ENTRIES),
-    tally: new Tally(),
-    traffic: new Traffic(),
-  };
+/** What a process holds between requests. All of it may be lost. */
+export class Memory {
+  readonly callers = new ExpiringCache<Caller>(MOST_CALLERS);
+  readonly accessKeys = new ExpiringCache<AccessKey>(MOST_CALLERS);
+  /** By key id, so a bearer key and its S3 pair share one. */
+  readonly allowances = new LRUCache<string, Allowance>({ max: MOST_CALLERS, memoMethod: () => new Allowance() });
+  /** The ids of the keys whose use has been noted lately. */
+  readonly notedKeys = new ExpiringCache<true>(MOST_CALLERS);
+  readonly signedUrls = new ExpiringCache<string>(MOST_SIGNED_URLS);
+  readonly buckets = new ExpiringCache<Bucket>(MOST_BUCKETS);
+  /** The shards that an index names, by its blob. */
+  readonly shardIndexes = new ExpiringCache<string[]>(MOST_SHARD_INDEXES);
+  /** Where the Hub redirected a file of an import, or will have once it answers. */
+  readonly hubLocations = new ExpiringCache<Promise<URL | undefined>>(MOST_HUB_ENTRIES);
+  /** When a used-up rate limit of the Hub resets. */
+  readonly hubResets = new ExpiringCache<number>(MOST_HUB_ENTRIES);
+  readonly tally = new Tally();
+  readonly traffic = new Traffic();
+}
+
+/** An LRU cache whose entries end at a given time. Its callers pass the time, so that it follows the context's clock. */
+class ExpiringCache<V> {
+  readonly #entries: LRUCache<string, { value: V; until: number }>;
+
+  constructor(max: number) {
+    this.#entries = new LRUCache({ max });
+  }
+
+  get(key: string, now: number): V | undefined {
+    const entry = this.#entries.get(key);
+    return entry && now < entry.until ? entry.value : undefined;
+  }
+
+  set(key: string, value: V, until: number): V {
+    this.#entries.set(key, { value, until });
+    return value;
+  }
+}
+
+/** A token bucket. It counts what has been used, so a new one is full whatever the rate. */
+export class Allowance {
+  #used = 0;
+  #seenAt = 0;
+
+  /** Takes one request's share and gives 0, or takes nothing and gives the milliseconds until there is one. */
+  take(now: number, perSecond: number, burstMs: number): number {
+    const burst = (perSecond * burstMs) / 1000;
+    // Neither a clock that is set back nor a limit that is lowered may lock the key out for long.
+    const regained = (Math.max(0, now - this.#seenAt) * perSecond) / 1000;
+    this.#used = Math.max(0, Math.min(this.#used, burst) - regained);
+    this.#seenAt = now;
+    const lacking = this.#used + 1 - burst;
+    if (lacking > 0) return (lacking * 1000) / perSecond;
+    this.#used += 1;
+    return 0;
+  }
+}
+
+/** Upper bounds, in seconds. A resolve takes a few milliseconds beside its database, and more in a burst. */
+const RESOLVE_BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
+
+export type Surface = "api" | "s3" | "hub" | "runpod" | "store" | "other";
+
+/** What this process has answered since it started. */
+export class Traffic {
+  /** By surface, then by status. */
+  readonly requests = new Map<Surface, Map<number, number>>();
+  /** `within` counts those that took no longer than each of the bounds. */
+  readonly resolves = { count: 0, seconds: 0, within: RESOLVE_BOUNDS.map((bound) => ({ bound, count: 0 })) };
+
+  answered(surface: Surface, status: number): void {
+    const counts = this.requests.get(surface) ?? new Map<number, number>();
+    this.requests.set(surface, counts.set(status, (counts.get(status) ?? 0) + 1));
+  }
+
+  resolved(seconds: number): void {
+    this.resolves.count++;
+    this.resolves.seconds += seconds;
+    for (const bucket of this.resolves.within) if (seconds <= bucket.bound) bucket.count++;
+  }
 }

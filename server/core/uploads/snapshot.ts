@@ -9,16 +9,16 @@ import type { HeldFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import type { UploadRow } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import type { Transaction } from "../database.ts";
-import { arrayOf, transact } from "../database.ts";
-import { rowsAt } from "../files/changes.ts";
+import { addCopies } from "../copies/states.ts";
+import { arrayOf, type Transaction, transact } from "../database.ts";
+import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { lockVolume } from "../volumes/lookup.ts";
+import { touchUpload } from "./lifecycle.ts";
 import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
-import { touchUpload } from "./open.ts";
 
 /** Adds a page of a volume's files to a publish. Each must still be as the caller listed it. */
 export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {
@@ -74,13 +74,13 @@ async function bindObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]
     .map((file) => ({ ...file, blobId: randomUUID() }));
   if (fresh.length === 0) return blobIds;
   await tx.insert(blobs).values(fresh.map(({ blobId: id, size }) => ({ id, accountId, size })));
-  await tx.insert(copies).values(
+  await addCopies(
+    tx,
     fresh.map(({ blobId, size, from: path, etag }) => ({
       blobId,
       volumeId,
       size,
       role: "home" as const,
-      state: "checking" as const,
       object: { path, etag },
     })),
   );
