@@ -4,8 +4,7 @@ import { badSource, ignoring } from "../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../protocol/formats/weight-files.ts";
 import { isClutter } from "../../protocol/left-out.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../../protocol/paths.ts";
-import { sum } from "../../protocol/quantities.ts";
-import type { FileCount } from "../../protocol/wire/files.ts";
+import { totalCount } from "./files/places.ts";
 import { holdsCredentials } from "./local/credentials.ts";
 
 export interface Advice {
@@ -36,14 +35,16 @@ const DATABASE =
   "A live database is changed in place and needs locks. A volume stores whole files, so copy a backup there.";
 const LOGS =
   "Logs grow by appending, and a volume would store the whole file again for each line. Upload them at the end.";
-
+const LARGE = "Large and written once, so it is read in parallel ranges, checked, and cached in each region.";
+const MANY = "Each small file would cost every worker a request. As a pack they are one.";
+const REST = "The other, small files. They are published as they are, beside the large ones.";
 export const CREDENTIALS = "Credentials, which no worker should get. A publish leaves them out.";
 
 function holds({ children = [] }: Node, ...names: string[]): boolean {
   return names.every((name) => children.some((child) => child.name === name));
 }
 
-/** The first that matches decides, for all that is below it too. */
+/** The first rule that matches a file or folder decides its place, and that of everything inside it. */
 const RULES: [matches: (node: Node) => boolean, place: Advice["place"], reason: string][] = [
   [(node) => node.isCredential && !holds(node, "pyvenv.cfg"), "local", CREDENTIALS],
   [
@@ -72,53 +73,34 @@ async function treeOf(top: string, path: string): Promise<Node> {
   const children: Node[] = [];
   for (const child of (await readdir(location)).sort(comparePaths))
     children.push(await treeOf(top, asFolder(path) + child));
-  return {
-    path,
-    name,
-    isCredential,
-    children,
-    files: sum(children, ({ files }) => files),
-    bytes: sum(children, ({ bytes }) => bytes),
-  };
+  return { path, name, isCredential, children, ...totalCount(children) };
 }
 
 function credentialsIn({ path, files, bytes, isCredential, children = [] }: Node): Advice[] {
   return isCredential ? [{ path, place: "local", files, bytes, reason: CREDENTIALS }] : children.flatMap(credentialsIn);
 }
 
-/** The advice for what in a tree needs its own, and the small files that are left over. */
+/** Gives advice on the parts of a tree that need it. The `small` files are left over, for a folder above to pack. */
 function judge(node: Node): { advice: Advice[]; small: Node[] } {
   const { path, files, bytes, children } = node;
   const [, place, reason = ""] = RULES.find(([matches]) => matches(node)) ?? [];
   if (place) {
     const inside = place === "pack" ? credentialsIn(node) : [];
-    const packed = {
-      files: files - sum(inside, (each) => each.files),
-      bytes: bytes - sum(inside, (each) => each.bytes),
-    };
-    return { advice: [{ path, place, ...packed, reason }, ...inside], small: [] };
+    const apart = totalCount(inside);
+    const own = { path, place, files: files - apart.files, bytes: bytes - apart.bytes, reason };
+    return { advice: [own, ...inside], small: [] };
   }
   if (!children) {
     if (bytes < LARGE_BYTES && !isNamedAsWeights(path)) return { advice: [], small: [node] };
-    const reason = "Large and written once, so it is read in parallel ranges, checked, and cached in each region.";
-    return { advice: [{ path, place: "global", files, bytes, reason }], small: [] };
+    return { advice: [{ path, place: "global", files, bytes, reason: LARGE }], small: [] };
   }
   const judged = children.map(judge);
   const [advice, small] = [judged.flatMap((each) => each.advice), judged.flatMap((each) => each.small)];
   const packs = advice.filter((each) => each.place === "pack");
   const isMany = small.length >= MANY_FILES || (packs.length > 0 && path !== TOP_PACK);
   if (!isMany || advice.some((each) => each.place === "global")) return { advice, small };
-  const pack = total(
-    path,
-    "pack",
-    [...small, ...packs],
-    "Each small file would cost every worker a request. As a pack they are one.",
-  );
+  const pack: Advice = { path, place: "pack", ...totalCount([...small, ...packs]), reason: MANY };
   return { advice: [pack, ...advice.filter((each) => each.place === "local")], small: [] };
-}
-
-function total(path: string, place: Advice["place"], parts: FileCount[], reason: string): Advice {
-  return { path, place, files: sum(parts, ({ files }) => files), bytes: sum(parts, ({ bytes }) => bytes), reason };
 }
 
 /** Says where each part of a folder belongs. It needs no service. */
@@ -126,15 +108,7 @@ export async function advise(folder: string): Promise<Advice[]> {
   if (!(await stat(folder).catch(ignoring("ENOENT", "ENOTDIR")))?.isDirectory())
     throw badSource(`There is no folder ${folder}.`);
   const { advice, small } = judge(await treeOf(folder, TOP_PACK));
-  if (small.length > 0)
-    advice.push(
-      total(
-        TOP_PACK,
-        "global",
-        small,
-        "The other, small files. They are published as they are, beside the large ones.",
-      ),
-    );
+  if (small.length > 0) advice.push({ path: TOP_PACK, place: "global", ...totalCount(small), reason: REST });
   if (advice.length === 0) throw badSource(`${folder} has no files.`);
   return advice;
 }

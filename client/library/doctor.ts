@@ -18,7 +18,7 @@ export interface DoctorResult {
 }
 
 /** The service's half of the work: over its API, or in this process when there is no service. */
-export interface Examiner {
+interface Examiner {
   examine(): Promise<Examination>;
   beginTrial(store: string): Promise<Trial>;
   endTrial(id: string): Promise<TrialEnd>;

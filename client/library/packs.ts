@@ -1,3 +1,5 @@
+// A pack is a folder stored as one tar, which a publish writes and a pull takes apart.
+
 import { closeSync, fchmodSync, fstatSync, openSync, readSync, writeFileSync } from "node:fs";
 import { mkdir, open } from "node:fs/promises";
 import { Header, type HeaderData } from "tar/header";
@@ -11,8 +13,9 @@ import { inSlices, stampOf } from "./local/disk.ts";
 import { changed, type Pack, type PackEntry, type SourceFile } from "./local/scan.ts";
 import { makeMarkedLink } from "./pull/folders.ts";
 
-export const TAR_BLOCK = 512;
-const WRITE_BYTES = 2 ** 20;
+const TAR_BLOCK = 512;
+/** Files and tars are read and written this much at a time. */
+const PIECE_BYTES = 2 ** 20;
 
 export function padded(size: number): number {
   return Math.ceil(size / TAR_BLOCK) * TAR_BLOCK;
@@ -31,8 +34,8 @@ function headersOf({ location, type, mode, size, target }: PackEntry, path: stri
 function* bytesOf(entry: PackEntry): Generator<Buffer> {
   const file = openSync(entry.location, "r");
   try {
-    for (let done = 0; done < entry.size; done += WRITE_BYTES) {
-      const length = Math.min(WRITE_BYTES, entry.size - done);
+    for (let done = 0; done < entry.size; done += PIECE_BYTES) {
+      const length = Math.min(PIECE_BYTES, entry.size - done);
       const piece = Buffer.alloc(padded(length));
       if (readSync(file, piece, 0, length, done) < length) throw changed(entry);
       yield piece;
@@ -71,13 +74,12 @@ export interface Unpacked {
   mode?: number;
 }
 
-const WINDOW_BYTES = 2 ** 20;
 /** Far more than a path and a link's target take. */
 const MOST_PAX_BYTES = 64 * 1024;
 
 /** Reads a file from start to end, in few calls. */
-class Window {
-  readonly #buffer = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+class SequentialReader {
+  readonly #buffer = Buffer.allocUnsafeSlow(PIECE_BYTES);
   #unread = this.#buffer.subarray(0, 0);
   #position = 0;
 
@@ -86,7 +88,7 @@ class Window {
   /** The next bytes, valid until the next call. Fewer than `length` only at the file's end. */
   take(length: number): Buffer {
     if (this.#unread.length < length) {
-      this.#unread = this.#buffer.subarray(0, readSync(this.file, this.#buffer, 0, WINDOW_BYTES, this.#position));
+      this.#unread = this.#buffer.subarray(0, readSync(this.file, this.#buffer, 0, PIECE_BYTES, this.#position));
     }
     const taken = this.#unread.subarray(0, length);
     this.#unread = this.#unread.subarray(length);
@@ -107,7 +109,10 @@ export async function unpack(
   const file = openSync(pack.location, "r");
   try {
     await mkdir(folder);
-    await inSlices(extract(new Window(file), pack.file.path, folder), (member) => member && members.push(member));
+    await inSlices(
+      extract(new SequentialReader(file), pack.file.path, folder),
+      (member) => member && members.push(member),
+    );
   } finally {
     closeSync(file);
   }
@@ -122,8 +127,26 @@ function headerIn(block: Buffer): Header | undefined {
   }
 }
 
-/** Also yields nothing now and then, so that a large member does not hold up the event loop. */
-function* extract(tar: Window, place: string, folder: string): Generator<Unpacked | undefined> {
+/** Yields after each piece, so that a large member does not hold up the event loop. */
+function* writeMember(
+  location: string,
+  size: number,
+  mode: number,
+  take: (length: number) => Buffer,
+): Generator<undefined> {
+  const file = openSync(location, "wx");
+  try {
+    for (let done = 0; done < size; done += PIECE_BYTES) {
+      writeFileSync(file, take(Math.min(PIECE_BYTES, size - done)));
+      yield;
+    }
+    fchmodSync(file, mode & 0o777);
+  } finally {
+    closeSync(file);
+  }
+}
+
+function* extract(tar: SequentialReader, place: string, folder: string): Generator<Unpacked | undefined> {
   const refuse = (flaw: string): WarmstartError =>
     new WarmstartError("invalid", `The pack ${JSON.stringify(place)} cannot be unpacked: ${flaw}.`);
   const take = (length: number): Buffer => {
@@ -160,16 +183,7 @@ function* extract(tar: Window, place: string, folder: string): Generator<Unpacke
       makeMarkedLink(target, location);
       yield { path, location, mode };
     } else if (type === "File") {
-      const file = openSync(location, "wx");
-      try {
-        for (let done = 0; done < size; done += WINDOW_BYTES) {
-          writeFileSync(file, take(Math.min(WINDOW_BYTES, size - done)));
-          yield;
-        }
-        fchmodSync(file, mode & 0o777);
-      } finally {
-        closeSync(file);
-      }
+      yield* writeMember(location, size, mode, take);
       yield { path, location, mode };
     } else throw refuse(`${JSON.stringify(name)} is neither a file, a folder nor a symbolic link`);
     pax = undefined;

@@ -18,8 +18,8 @@ export interface CheckResult extends Omit<Check, "id" | "done" | "bytesToRead"> 
 /** A job's step is far shorter, so after this long with no sign of one, nothing is running them. */
 const NO_PROGRESS_MS = 90_000;
 
-/** Gives the function that waits between two looks at work which the jobs do. It is told how far that has got. */
-function patience(): (progress: unknown) => Promise<void> {
+/** Gives a function that pauses between two polls of the jobs' work, and fails if their `progress` has stopped changing. */
+function poller(): (progress: unknown) => Promise<void> {
   const startedAt = performance.now();
   let last = { progress: "", at: startedAt };
   return async (progress) => {
@@ -37,7 +37,7 @@ function patience(): (progress: unknown) => Promise<void> {
 }
 
 export async function collect(api: Api, dryRun: boolean): Promise<CollectionResult> {
-  const wait = patience();
+  const wait = poller();
   let round = await api.call<CollectionRound>("POST", "/gc", { body: { dryRun } });
   const { versions, publishes, unreferenced, due: deleted, dueBy } = round;
   const total = { dryRun, versions, publishes, unreferenced, deleted };
@@ -59,17 +59,13 @@ export async function check(
   api: Api,
   { deep, onProgress, signal }: Observer & { deep?: boolean },
 ): Promise<CheckResult> {
-  const wait = patience();
+  const wait = poller();
   let state = await api.call<Check>("POST", "/checks", { body: { deep }, signal });
   while (!state.done) {
     await wait(state);
     state = await api.call("GET", at`/checks/${state.id}`, { signal });
-    if (deep)
-      onProgress?.({
-        task: "reading",
-        doneBytes: Math.min(state.bytesRead, state.bytesToRead),
-        totalBytes: state.bytesToRead,
-      });
+    const { bytesRead, bytesToRead: totalBytes } = state;
+    if (deep) onProgress?.({ task: "reading", doneBytes: Math.min(bytesRead, totalBytes), totalBytes });
   }
   const { findings, objects, copies, bytesRead } = state;
   return { ok: findings.every(({ level }) => level !== "broken"), findings, objects, copies, bytesRead };

@@ -10,7 +10,7 @@ export interface WaitOptions extends Observer {
 }
 
 const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
-/** A store that has just come back is still on record as down until its next probe. */
+/** A store that has just come back is still listed as down until its next probe. */
 const RECOVERY_MS = 5000;
 
 /** The error for whoever waits for a version that a rollback keeps out. */
@@ -19,6 +19,16 @@ export function keptOut(endpoint: string, what: string): WarmstartError {
     "rollout_failed",
     `"${endpoint}" was rolled back from ${what}, and does not serve it.`,
     `Publish a fixed version, or move the tag back. To serve it after all, deploy it as NAME@VERSION, or run: warmstart rollback ${endpoint} --to RELEASE`,
+  );
+}
+
+/** The error for a release that is now neither the live one nor the next. */
+function displaced(name: string, release: string, { live, next, rolledBack }: Endpoint): WarmstartError {
+  if (rolledBack && !next) return keptOut(name, release);
+  const { id, state } = next ?? live;
+  return new WarmstartError(
+    "rollout_failed",
+    `The rollout of ${release} on "${name}" was superseded: ${id} is ${state}.`,
   );
 }
 
@@ -33,14 +43,7 @@ export async function waitForRollout(
   for (;;) {
     const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}?poll=true`, { signal: options.signal });
     const isLive = endpoint.live.id === release;
-    if (!isLive && endpoint.next?.id !== release) {
-      if (endpoint.rolledBack && !endpoint.next) throw keptOut(name, release);
-      const now = endpoint.next ?? endpoint.live;
-      throw new WarmstartError(
-        "rollout_failed",
-        `The rollout of ${release} on "${name}" was superseded: ${now.id} is ${now.state}.`,
-      );
-    }
+    if (!isLive && endpoint.next?.id !== release) throw displaced(name, release, endpoint);
     const regions = endpoint.regions.map(({ region, live, next }) => ({ region, ...(isLive ? live : (next ?? live)) }));
     for (const { region, pinnedBytes, pinnedCopiedBytes } of regions.filter(({ pinnedBytes }) => pinnedBytes > 0)) {
       options.onProgress?.({ task: `warming ${region}`, doneBytes: pinnedCopiedBytes, totalBytes: pinnedBytes });
@@ -49,13 +52,13 @@ export async function waitForRollout(
     if (isLive && cold.length === 0) return endpoint;
 
     const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
-    const held = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
+    const stuck = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
     const waitedMs = performance.now() - startedAt;
     const isOutOfTime = waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY);
-    if (held && (held.neededBytes || waitedMs > RECOVERY_MS || isOutOfTime))
+    if (stuck && (stuck.neededBytes || waitedMs > RECOVERY_MS || isOutOfTime))
       throw new WarmstartError(
         "rollout_failed",
-        `"${name}" cannot be warmed in ${held.region}. ${held.problem}`,
+        `"${name}" cannot be warmed in ${stuck.region}. ${stuck.problem}`,
         meanwhile,
       );
     if (isOutOfTime) {

@@ -43,7 +43,7 @@ import { diffModels, type ModelDiff } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
 import { type DoctorOptions, type DoctorResult, diagnose, examinerAt } from "./doctor.ts";
 import { type CopyOptions, copy, move } from "./files/copy.ts";
-import { list, remove } from "./files/listing.ts";
+import { list, remove } from "./files/places.ts";
 import type { CopyResult, WriteOptions } from "./files/writing.ts";
 import type { Observer } from "./observer.ts";
 import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";

@@ -34,7 +34,7 @@ function resolve(host: string, lookup?: net.LookupFunction): Promise<LookupAddre
  * being first, since one address of a store gives only so much. The families alternate, in case one has no route.
  */
 function inTurn(host: string, port: number, found: LookupAddress[]): string[] {
-  // Threads and workers each begin somewhere else.
+  // The first turn is random, so that threads and workers do not all begin with one address.
   const turn = turns.get(`${host} ${port}`) ?? Math.floor(Math.random() * 2 ** 16);
   remember(turns, `${host} ${port}`, turn + 1);
   const isAvoided = ({ address }: LookupAddress): boolean => (avoidedUntil.get(`${address} ${port}`) ?? 0) > Date.now();
@@ -84,7 +84,7 @@ export async function connectToAny(
         };
         socket.once("error", onError).once("connect", () => {
           winner ??= socket.off("error", onError);
-          // Those that began earlier have lost their head start.
+          // An address that was tried earlier and has still not answered is slow, or unreachable.
           const sockets = [...attempts.keys()];
           for (const earlier of [...attempts.values()].slice(0, sockets.indexOf(winner))) avoid(earlier);
           done(winner);

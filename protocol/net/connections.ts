@@ -9,7 +9,7 @@ interface Connection {
   exchange?: Reader & { onEnd(error?: Error): void };
 }
 
-/** The server closed a kept-alive connection just as it was used again, which is nobody's fault. */
+/** The server closed a kept-alive connection just as it was used again, so the request is sent again on a new one. */
 class StaleConnection extends Error {}
 
 function requestText(route: Route, url: URL, given: Record<string, string>): string {
@@ -22,7 +22,10 @@ function requestText(route: Route, url: URL, given: Record<string, string>): str
   return `GET ${path} HTTP/1.1\r\n${lines.join("")}\r\n`;
 }
 
-/** Sends GETs over kept-alive connections, and hands on the replies' bytes as they arrive. */
+/**
+ * A lean HTTP client for reading weights: it sends GETs over kept-alive connections, and has each reply's bytes read
+ * straight into the receiver's buffer. Node's own clients allocate one for every read, and take ten times the processor.
+ */
 export class Connections {
   readonly #routes = new Map<string, Route>();
   readonly #idle = new Map<string, Connection[]>();

@@ -6,7 +6,7 @@ import tls from "node:tls";
 import { connectToAny } from "./addresses.ts";
 import { hostOf, portOf, proxyFor } from "./proxies.ts";
 
-/** Longer than a download waits for silence, so that it takes a host which drops packets for a stalled one. */
+/** Longer than a download's limit on silence, so that a download counts a host which drops packets as stalled. */
 const CONNECT_MS = 15_000;
 
 /** Large enough that a fast link costs few calls, and small enough to stay in the processor's cache. */

@@ -21,10 +21,11 @@ export interface Outgoing {
   signal?: AbortSignal;
 }
 
+/** Nothing was sent or received for `silenceMs`. */
 export class Silence extends Error {}
 
-/** How often a connection that is kept open is looked at, and the rest between two tries to open one. */
-const KEEPING_MS = { look: 250, rest: 5000 };
+/** How often a connection that is kept open is checked, and the pause between two tries to open one. */
+const KEEPING_MS = { check: 250, retry: 5000 };
 
 /** Keeps the connections to one origin alive, and opens them by its route. */
 class DialingAgent extends http.Agent {
@@ -51,7 +52,7 @@ class DialingAgent extends http.Agent {
 
   async openSpare(signal: AbortSignal): Promise<void> {
     const socket = await this.route.dial({ signal });
-    // Before a request, a server has nothing to say but goodbye.
+    // Anything that a server sends before a request means that it is closing the connection.
     const drop = (): Socket => socket.destroy();
     this.#spare?.destroy();
     this.#spare = socket.on("data", drop).on("error", drop).unref();
@@ -86,12 +87,13 @@ export class Requester {
   keepConnected(url: URL): () => void {
     const agent = this.#agentFor(url);
     const stopping = new AbortController();
-    const look = async (): Promise<void> => {
+    const check = async (): Promise<void> => {
       const { isConnected } = agent;
       if (!isConnected) await agent.openSpare(stopping.signal).catch(() => {});
-      if (!stopping.signal.aborted) timer = setTimeout(look, isConnected ? KEEPING_MS.look : KEEPING_MS.rest).unref();
+      if (!stopping.signal.aborted)
+        timer = setTimeout(check, isConnected ? KEEPING_MS.check : KEEPING_MS.retry).unref();
     };
-    let timer = setTimeout(look, KEEPING_MS.look).unref();
+    let timer = setTimeout(check, KEEPING_MS.check).unref();
     return () => {
       clearTimeout(timer);
       stopping.abort();

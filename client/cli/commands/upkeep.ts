@@ -3,7 +3,8 @@
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
-import { type DoctorResult, diagnose } from "../../library/doctor/doctor.ts";
+import type { DoctorResult } from "../../library/doctor.ts";
+import { diagnose } from "../../library/doctor.ts";
 import type { CliCommand } from "../command.ts";
 import { nonEmpty, repeated } from "../flags.ts";
 import { loadDoctor, loadRecovery } from "../load-runtime.ts";

@@ -1,4 +1,4 @@
-import { constants, existsSync, lstatSync, realpathSync, type Stats, statSync } from "node:fs";
+import { constants, existsSync, lstatSync, type Stats, statSync } from "node:fs";
 import { chmod, copyFile, link, rename, rm, symlink } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
@@ -8,7 +8,7 @@ import { totalSize } from "../../../protocol/quantities.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import type { ChunkSource } from "../download/reuse.ts";
 import { type Destination, missingRuns } from "../download/sinks.ts";
-import { sumFiles } from "../local/file-sums.ts";
+import { withRightContent } from "../local/file-sums.ts";
 import type { FolderLock } from "../local/lock.ts";
 import type { Observer } from "../observer.ts";
 import type { CacheEntry, DiskCache } from "./cache.ts";
@@ -24,8 +24,8 @@ function statsOf(location: string): Stats | undefined {
   return lstatSync(location, { throwIfNoEntry: false });
 }
 
-async function hasDigest(location: string, { size, digest }: PlanFile): Promise<boolean> {
-  return statsOf(location)?.size === size && (await sumFiles([{ location, size }]))[0]?.digest === digest;
+async function hasDigest(location: string, file: PlanFile): Promise<boolean> {
+  return (await withRightContent([{ location, file }])).length > 0;
 }
 
 /** Whether the cache's blob is there and right. A worker with a link to it, or a power cut, may have changed it. */
@@ -47,7 +47,7 @@ export async function fillCache(
   options: FillOptions,
 ): Promise<void> {
   // Trimming and listing both read every entry, so they are done once and not for each batch.
-  let evicted: CacheEntry[] | undefined;
+  let trimmed: Promise<unknown> | undefined;
   let entries: CacheEntry[] | undefined;
   const isAbsent = ({ digest }: PlanFile): boolean => !existsSync(cache.at("blobs", digest));
   // Locks are taken in one order, so that two workers cannot each wait for the other.
@@ -55,7 +55,8 @@ export async function fillCache(
   for (const batch of inPages(sorted, LOCKS_AT_ONCE)) {
     await withLocks(cache, batch, options, async (locks) => {
       const lacking = await dropWrongBlobs(cache, batch, options);
-      if (lacking.length > 0) evicted ??= await cache.trim(totalSize(files.filter(isAbsent)));
+      if (lacking.length > 0) trimmed ??= cache.trim(totalSize(files.filter(isAbsent)));
+      await trimmed;
       if (lacking.some(({ chunks }) => chunks)) entries ??= await cache.entries();
       // Entries come before the bytes, so that a download which is never finished is counted, and evicted in its turn.
       for (const { digest, size, path, chunks } of batch)
@@ -145,7 +146,7 @@ export async function takeBlob(cache: DiskCache, file: PlanFile, to: string, isL
   const after = statsOf(blob);
   // A new link moves the change time, and so does a swap that is undone again.
   const isSame = isLinked ? isChecked(statSync(to)) : isChecked(after) && after?.ctimeMs === before?.ctimeMs;
-  if ((isChecked(before) && isSame) || (await hasDigest(realpathSync(to), file))) return;
+  if ((isChecked(before) && isSame) || (await hasDigest(to, file))) return;
   await rm(to);
   throw new WarmstartError(
     "transfer_failed",

@@ -49,7 +49,7 @@ export async function download(requests: readonly FileRequest[], options: Downlo
   }
 }
 
-/** Hands spans to connections and threads, and decides every 50 ms which reads to stop and how many to have. */
+/** Hands spans to connections and threads, and decides at each tick which reads to stop and how many to have. */
 class Download {
   readonly #connections = new Connections();
   readonly #failover = new Failover();
@@ -61,6 +61,7 @@ class Download {
   readonly #renewal: Renewal;
   readonly #writer: BlockWriter;
   readonly #threads: ReadingThreads;
+  /** The threads have work, so the connections leave the last file to them. */
   #isSharing = false;
   #loop = performance.eventLoopUtilization();
   #usual = this.#pacing.usual([]);

@@ -1,11 +1,18 @@
-import { BLOCK_BYTES, type ByteRange, bytesOfRun, isRightBlock, pieceOf, type Run } from "../../../protocol/checksums.ts";
+import {
+  BLOCK_BYTES,
+  type ByteRange,
+  bytesOfRun,
+  isRightBlock,
+  pieceOf,
+  type Run,
+} from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
 import type { Source } from "../../../protocol/wire/plans.ts";
-import { checkBinding, checkHead, checkReply, Fault, rangeHeader } from "./faults.ts";
+import { checkReply, Fault, rangeHeader } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
 import type { ReadProgress } from "./tuning.ts";
-import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 
 const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -134,12 +141,9 @@ export class RangeRead<S extends BareSpan = Span> {
       this.#filled += taken;
       if (this.#filled < length) return;
       // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
-      if (
-        item.blockSums.length > 0 &&
-        !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length), fastCrc32)
-      ) {
+      const block = this.#buffer.subarray(0, length);
+      if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, block, fastCrc32))
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
-      }
       this.blocks.take(this.next++, this.#buffer, length);
       this.#buffer = undefined;
       this.#filled = 0;

@@ -1,11 +1,19 @@
 import { createHash } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { groupBy, range } from "../../../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, isRightBlock, pieceOf, type Run, runsOf, SHA256_BYTES } from "../../../protocol/checksums.ts";
+import {
+  BLOCK_BYTES,
+  CHUNK_BYTES,
+  isRightBlock,
+  pieceOf,
+  type Run,
+  runsOf,
+  SHA256_BYTES,
+} from "../../../protocol/checksums.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { readAt, withFile } from "../local/disk.ts";
 import { type DiskRequest, fileSink } from "./sinks.ts";
 import type { FileRequest, Sink } from "./spans.ts";
-import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 
 /** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
 export interface ChunkSource {

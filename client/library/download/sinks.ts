@@ -2,10 +2,10 @@ import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
 import { BLOCK_BYTES, blockCount, isRightBlock, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, withFile, writeAt } from "../local/disk.ts";
 import type { FileRequest, Item, Sink } from "./spans.ts";
-import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 
 /** A file of a plan, and where on this machine it is to go. */
 export interface Destination {

@@ -16,7 +16,6 @@ import { type Api, at } from "../api.ts";
 import { withTemporaryFolder } from "../local/disk.ts";
 import { checkNotEmpty, checkUnchanged, type SourceFile, scan } from "../local/scan.ts";
 import { checkNoLinkFromRelease } from "../pull/folders.ts";
-import { noLocalEtag } from "./listing.ts";
 import {
   checkChange,
   deleteAt,
@@ -24,6 +23,7 @@ import {
   lookUp,
   type NamedFile,
   needsRecursion,
+  noLocalEtag,
   type RoutedFile,
 } from "./places.ts";
 import { copyLocalFiles, saveFiles } from "./saving.ts";

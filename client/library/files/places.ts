@@ -1,9 +1,12 @@
-import { posix } from "node:path";
+// Looks up, lists and deletes what is at a place: a path on a volume, or on this machine.
+
+import { lstat, readdir, rm, stat } from "node:fs/promises";
+import { join, posix } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { asFolder } from "../../../protocol/paths.ts";
-import { formatPlace, type Place } from "../../../protocol/places.ts";
+import { asFolder, comparePaths } from "../../../protocol/paths.ts";
+import { formatPlace, isPlace, type Place, parsePlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type {
   ChangeCheck,
@@ -15,6 +18,7 @@ import type {
   VolumeFile,
 } from "../../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
+import { stampOf } from "../local/disk.ts";
 
 /** A file at or below a place. Its `name` is its path from there or, if the place is that file, its last segment. */
 export type NamedFile = VolumeFile & { name: string };
@@ -26,11 +30,11 @@ export function lookUp(api: Api, { volume, path }: Place): Promise<PathInfo> {
   return api.call("GET", at`/volumes/${volume}/path?path=${path}`);
 }
 
-export function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<Entry[]> {
+function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<Entry[]> {
   return api.list(at`/volumes/${volume}/files?folder=${path}&recursive=${String(isRecursive)}`);
 }
 
-export function nothingAt(typed: string): WarmstartError {
+function nothingAt(typed: string): WarmstartError {
   return new WarmstartError("not_found", `There is no file or folder ${typed}.`, "`warmstart ls` shows what there is.");
 }
 
@@ -74,9 +78,71 @@ export async function checkChange(api: Api, volume: string, change: ChangeCheck)
   for (const body of bodies) await api.call("POST", at`/volumes/${volume}/checks`, { body });
 }
 
+export function totalCount(parts: FileCount[]): FileCount {
+  return { files: sum(parts, ({ files }) => files), bytes: sum(parts, ({ bytes }) => bytes) };
+}
+
 export async function deleteAt(api: Api, volume: string, files: DeleteRequest["files"]): Promise<FileCount> {
   const counts: FileCount[] = [];
   for (const page of inPages(files, PAGE_FILES))
     counts.push(await api.call("POST", at`/volumes/${volume}/deletions`, { body: { files: page } }));
-  return { files: sum(counts, ({ files }) => files), bytes: sum(counts, ({ bytes }) => bytes) };
+  return totalCount(counts);
+}
+
+/** What is in a folder, here or on a volume. For a file, that file. */
+export async function list(api: Api, typed: string, isRecursive: boolean): Promise<Entry[]> {
+  if (!isPlace(typed)) return listLocal(typed, isRecursive);
+  const place = parsePlace(typed);
+  const { file, isFolder } = await lookUp(api, place);
+  if (file) return [file];
+  if (!isFolder) throw nothingAt(typed);
+  const entries = await listEntries(api, place, isRecursive);
+  return entries.filter(({ kind, path }) => kind === "file" || (!isRecursive && path !== asFolder(place.path)));
+}
+
+async function listLocal(location: string, isRecursive: boolean): Promise<Entry[]> {
+  const top = await stat(location).catch(ignoring("ENOENT", "ENOTDIR"));
+  if (!top) throw nothingAt(location);
+  const paths = top.isDirectory()
+    ? (await readdir(location, { recursive: isRecursive, withFileTypes: true })).map(({ parentPath, name }) =>
+        join(parentPath, name),
+      )
+    : [location];
+  const entries: Entry[] = [];
+  for (const path of paths.sort(comparePaths)) {
+    const stats = await stat(path, { bigint: true }).catch(() => lstat(path, { bigint: true }));
+    const file = { path, size: Number(stats.size), etag: stampOf(stats), modifiedAt: stats.mtime.toISOString() };
+    if (!stats.isDirectory()) entries.push({ kind: "file", ...file, contentType: "application/octet-stream" });
+    else if (!isRecursive) entries.push({ kind: "folder", path: `${path}/` });
+  }
+  return entries;
+}
+
+export async function remove(
+  api: Api,
+  typed: string,
+  { recursive = false, ifEtag }: { recursive?: boolean; ifEtag?: string },
+): Promise<FileCount> {
+  if (isPlace(typed)) {
+    const place = parsePlace(typed);
+    const { files, markers, isFolder, volumeKind } = await filesAtPlace(api, place, recursive);
+    if (isFolder && volumeKind === "external") await checkChange(api, place.volume, { folder: place.path });
+    return deleteAt(api, place.volume, [
+      ...files.map(({ path }) => ({ path, ifEtag })),
+      ...markers.map((path) => ({ path })),
+    ]);
+  }
+  if (ifEtag !== undefined) throw noLocalEtag();
+  const top = await lstat(typed).catch(ignoring("ENOENT", "ENOTDIR"));
+  if (!top) throw nothingAt(typed);
+  if (top.isDirectory() && !recursive) throw needsRecursion(typed);
+  const sizes = top.isDirectory()
+    ? (await listLocal(typed, true)).map((entry) => (entry.kind === "file" ? entry.size : 0))
+    : [top.size];
+  await rm(typed, { recursive });
+  return { files: sizes.length, bytes: sum(sizes, Number) };
+}
+
+export function noLocalEtag(): WarmstartError {
+  return new WarmstartError("invalid", "Only a file on a volume has an etag to match.");
 }

@@ -1,7 +1,7 @@
 // Writes to this machine. A file gets its name only when it is whole.
 
 import { createHash, randomUUID } from "node:crypto";
-import { constants, createReadStream, existsSync, renameSync, rmSync, type Stats, statSync, utimesSync } from "node:fs";
+import { constants, createReadStream, existsSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { copyFile, mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
@@ -17,7 +17,7 @@ import { toDisk } from "../download/sinks.ts";
 import { bytesIn } from "../download/spans.ts";
 import { inSlices, isOutOfSpace } from "../local/disk.ts";
 import { atExit } from "../local/exit.ts";
-import { sumFiles } from "../local/file-sums.ts";
+import { hasSize, withRightContent } from "../local/file-sums.ts";
 import { checkUnchanged, type SourceFile } from "../local/scan.ts";
 import { track } from "../observer.ts";
 import { reportBadBlock } from "../pull/report.ts";
@@ -60,16 +60,11 @@ async function withoutUnchanged<F extends Pick<RoutedFile, "location" | "size"> 
   { options, result, isMove }: Copying,
   files: F[],
 ): Promise<F[]> {
-  const stats = (location: string): Stats | undefined => statSync(location, { throwIfNoEntry: false });
-  const candidates = files.filter(({ location, size }) => stats(location)?.isFile() && stats(location)?.size === size);
-  const summable = candidates.flatMap(({ location, size, digest }) =>
-    digest ? [{ location, size, expected: digest }] : [],
-  );
-  const summed = await sumFiles(summable, options);
-  const same = new Set(summed.filter(({ digest, expected }) => digest === expected).map(({ location }) => location));
-  for (const file of candidates.filter(({ digest }) => !digest)) {
+  const candidates = files.map((file) => ({ file, location: file.location }));
+  const same = new Set((await withRightContent(candidates, options)).map(({ location }) => location));
+  for (const file of files.filter(({ location, size, digest }) => !digest && hasSize(location, size))) {
     const { location, etag = "" } = file;
-    const hasSavedTime = Math.abs((stats(location)?.mtimeMs ?? 0) / 1000 - savedTime(file)) < 5e-6;
+    const hasSavedTime = Math.abs(statSync(location).mtimeMs / 1000 - savedTime(file)) < 5e-6;
     if (MD5.test(etag) ? (await md5Of(location)) === etag : hasSavedTime && !isMove) same.add(location);
   }
   result.unchanged += same.size;

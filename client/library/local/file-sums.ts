@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { statSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import { inParallel, range } from "../../../protocol/batches.ts";
@@ -54,6 +55,24 @@ export async function sumFiles<F extends { location: string; size: number }>(
     for (const thread of threads) thread.stop();
   }
   return summed.map((file) => ({ ...file, digest: digestOf(file.size, file.chunkSums) }));
+}
+
+/** The candidates whose location holds their file. Only those of the right size are read. */
+export async function withRightContent<C extends { location: string; file: { size: number; digest?: string } }>(
+  candidates: C[],
+  observer?: Observer,
+  task?: string,
+): Promise<C[]> {
+  const sized = candidates
+    .filter(({ location, file }) => file.digest && hasSize(location, file.size))
+    .map((candidate) => ({ candidate, location: candidate.location, size: candidate.file.size }));
+  const summed = await sumFiles(sized, observer, task);
+  return summed.flatMap(({ candidate, digest }) => (digest === candidate.file.digest ? [candidate] : []));
+}
+
+export function hasSize(location: string, size: number): boolean {
+  const stats = statSync(location, { throwIfNoEntry: false });
+  return stats?.isFile() === true && stats.size === size;
 }
 
 function hashHere({ location, offset, length }: Request, piece: Buffer): Promise<Uint8Array> {

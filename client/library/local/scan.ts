@@ -43,7 +43,7 @@ export interface Pack {
 export interface Scan<File extends Listed = SourceFile> {
   files: File[];
   packs: Pack[];
-  /** Those that hold nothing at all. One whose files were left out is left out with them. */
+  /** Only those that hold nothing at all. A folder whose files were all left out is left out too. */
   emptyFolders: string[];
   /** Never part of a model: tools' own folders, and what is neither file nor folder. */
   leftOut: string[];
@@ -59,6 +59,8 @@ export function emptyScan<File extends Listed>(): Scan<File> {
   return { files: [], packs: [], emptyFolders: [], leftOut: [], credentials: [], deselected: [], unmatched: [] };
 }
 
+type ScanOptions = Selection & { pack?: string[]; from?: string; isVersion?: boolean };
+
 const STATS_AT_ONCE = 8;
 
 /**
@@ -66,14 +68,31 @@ const STATS_AT_ONCE = 8;
  * cache needs. Only a version leaves credentials out: a copy is a backup or half of a move, and has to be whole.
  * Only a version has executables and empty folders.
  */
-export async function scan(
-  source: string,
-  selection: Selection & { pack?: string[]; from?: string; isVersion?: boolean },
-  isLeftOut = isClutter,
-): Promise<Scan> {
+export async function scan(source: string, selection: ScanOptions, isLeftOut = isClutter): Promise<Scan> {
   const packs = await packsIn(source, selection.pack ?? []);
+  const { found, loose } = await walk(source, packs, selection, isLeftOut);
+  for (const pack of packs) checkPack(pack);
+  const taken = [...found.files, ...packs.flatMap(({ entries }) => entries)].map(({ path }) => path);
+  const seen = taken.concat(found.emptyFolders, found.deselected, found.credentials);
+  found.unmatched = describeUnmatched(selection.include, seen.sort());
+  checkNotEmpty(found, source, selection);
+
+  const executables = await executablesAmong(selection.isVersion ? loose : []);
+  for (const file of found.files) if (executables.has(file.path)) file.kind = "executable";
+  found.files.sort((a, b) => comparePaths(a.path, b.path));
+  found.leftOut.sort(comparePaths);
+  found.credentials.sort(comparePaths);
+  return found;
+}
+
+/** Sorts each entry under `source` into one list of a scan. `loose` are all the files outside packs, selected or not. */
+async function walk(
+  source: string,
+  packs: Pack[],
+  selection: ScanOptions,
+  isLeftOut: (name: string) => boolean,
+): Promise<{ found: Scan; loose: FoundFile[] }> {
   const found: Scan = { ...emptyScan(), packs };
-  /** Outside the packs, selected or not. */
   const loose: FoundFile[] = [];
   const isSelected = selector(selection);
   const isExcluded = pathMatcher(selection.exclude ?? []);
@@ -134,7 +153,7 @@ export async function scan(
     }
   }
 
-  /** Gives the number of names in the folder. */
+  /** Visits all that is in a folder, and gives how many entries it has. `above` identifies the folders that it is in. */
   async function enter(location: string, prefix: string, { dev, ino }: BigIntStats, above: string[]): Promise<number> {
     const identity = `${dev}:${ino}`;
     if (above.includes(identity))
@@ -157,19 +176,7 @@ export async function scan(
 
   if (root.isDirectory()) await enter(source, "", root, []);
   else await visit(source, basename(resolve(source)), []);
-  for (const pack of found.packs) checkPack(pack);
-  const packed = packs.flatMap(({ entries }) => entries);
-  const paths = [...found.files, ...packed]
-    .map(({ path }) => path)
-    .concat(found.emptyFolders, found.deselected, found.credentials);
-  found.unmatched = describeUnmatched(selection.include, paths.sort());
-  checkNotEmpty(found, source, selection);
-  const executables = await executablesAmong(selection.isVersion ? loose : []);
-  for (const file of found.files) if (executables.has(file.path)) file.kind = "executable";
-  found.files.sort((a, b) => comparePaths(a.path, b.path));
-  found.leftOut.sort(comparePaths);
-  found.credentials.sort(comparePaths);
-  return found;
+  return { found, loose };
 }
 
 export function checkNotEmpty(

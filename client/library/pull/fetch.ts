@@ -8,7 +8,7 @@ import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
 import { type Destination, type DiskRequest, missingRuns, toDisk } from "../download/sinks.ts";
 import { describeSource, identityOf } from "../download/sources.ts";
 import { bytesIn } from "../download/spans.ts";
-import { sumFiles } from "../local/file-sums.ts";
+import { withRightContent } from "../local/file-sums.ts";
 import { track } from "../observer.ts";
 import type { PullOptions } from "./options.ts";
 import type { PlanService } from "./plans.ts";
@@ -75,10 +75,8 @@ export class Fetcher {
 
   /** Checks the files' digests. One that is wrong is downloaded again, from the sources that have not forged any. */
   async #verify(requests: DiskRequest[]): Promise<void> {
-    const sized = requests.map((request) => ({ ...request, size: request.file.size }));
-    const wrong = (await sumFiles(sized, this.options, "verifying")).filter(
-      ({ file, digest }) => digest !== file.digest,
-    );
+    const right = new Set(await withRightContent(requests, this.options, "verifying"));
+    const wrong = requests.filter((request) => !right.has(request));
     if (wrong.length === 0) return;
     for (const { location } of wrong) await rm(location);
     const again = wrong.map(({ file: tried, location }) => {

@@ -1,12 +1,11 @@
 // Finishes a switch that a kill has cut short. The state names each file's digest, so this needs no service.
 
-import { statSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { groupBy } from "../../../protocol/batches.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
 import { statsAt } from "../local/disk.ts";
-import { sumFiles } from "../local/file-sums.ts";
+import { withRightContent } from "../local/file-sums.ts";
 import { unpack } from "../packs.ts";
 import { checkNoObstacles, Folders } from "./folders.ts";
 import { EXECUTABLE_MARK, type StagedFile, type Staging, stagedEmptyFolders } from "./staging.ts";
@@ -43,7 +42,7 @@ export async function resumeSwitch(staging: Staging, state: FolderState, signal:
   const inPlace = unknown
     .filter((file) => folders.canEnter(file.path) && couldBePlaced(dir, file, state) && !isOld(file))
     .map((file) => ({ file, location: join(dir, file.path) }));
-  const placed = new Set((await withRightContent(inPlace, signal)).map(({ file }) => file));
+  const placed = new Set((await withRightContent(inPlace, { signal })).map(({ file }) => file));
   const kept = [...untouched, ...[...placed].map((file) => ({ ...file, stamp: stampsAt(dir, file)[0] }))];
 
   const needed = unknown.filter((file) => !placed.has(file));
@@ -51,7 +50,7 @@ export async function resumeSwitch(staging: Staging, state: FolderState, signal:
     const location = stagedFor(file).pop();
     return location ? [{ file, location }] : [];
   });
-  const staged = [...(await withRightContent(waiting, signal)), ...stagedEmptyFolders(needed)];
+  const staged: StagedFile[] = [...(await withRightContent(waiting, { signal })), ...stagedEmptyFolders(needed)];
 
   const staying = new Set(leavesOf(kept));
   const outgoingOf = (files: PulledFile[]): string[] => leavesOf(files).filter((path) => !staying.has(path));
@@ -88,12 +87,4 @@ function couldBePlaced(dir: string, { path, members }: PulledFile, { link }: Fol
   if (members) return false;
   const stats = statsAt(dir, path);
   return stats !== undefined && (link === true || (stats.isFile() && stats.nlink === 1n));
-}
-
-async function withRightContent(candidates: StagedFile[], signal: AbortSignal): Promise<StagedFile[]> {
-  const sized = candidates.flatMap(({ file, location }) => {
-    const stats = statSync(location, { throwIfNoEntry: false });
-    return stats?.isFile() && stats.size === file.size ? [{ file, location, size: file.size }] : [];
-  });
-  return (await sumFiles(sized, { signal })).filter(({ file, digest }) => digest === file.digest);
 }

@@ -1,9 +1,11 @@
 import { open } from "node:fs/promises";
+import { availableParallelism, cpus } from "node:os";
+import pLimit from "p-limit";
 import { inBatches, inParallel } from "../../../protocol/batches.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { UPLOAD_BATCH_BLOBS } from "../../../protocol/limits.ts";
 import { retryAfterMs, Silence } from "../../../protocol/net/requester.ts";
-import { totalSize } from "../../../protocol/quantities.ts";
+import { clamp, sum, totalSize } from "../../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../../protocol/waiting.ts";
 import type { Upload } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
@@ -11,7 +13,6 @@ import { readAt } from "../local/disk.ts";
 import type { Sums } from "../local/file-sums.ts";
 import { changed, type SourceFile } from "../local/scan.ts";
 import { type Observer, track } from "../observer.ts";
-import { Lanes, MOST_PARTS_AT_ONCE } from "./lanes.ts";
 
 export type SummedFile = SourceFile & Sums;
 type Part = Upload["parts"][number];
@@ -31,6 +32,54 @@ const RETRY_MS = { first: 100, longest: 4000 };
 const PATIENCE = { rounds: 10, ms: 60_000 };
 /** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
 const MAX_SENDS_OF_A_PART = 4;
+
+const MOST_PARTS_AT_ONCE = 16;
+const WINDOW_MS = 200;
+/** With this share of the cores idle, the processor is not what holds an upload back. */
+const IDLE_SHARE = 0.25;
+const THIS_MACHINE = /^(localhost|127\.[\d.]+|\[::1\])$/;
+
+function machineTimes(): { idle: number; all: number; at: number } {
+  const times = cpus().map((core) => core.times);
+  return {
+    idle: sum(times, ({ idle }) => idle),
+    all: sum(times, (core) => sum(Object.values(core), Number)),
+    at: performance.now(),
+  };
+}
+
+/**
+ * How many parts are sent at once. A store on this machine shares its cores, and parts that they cannot keep up with
+ * only pile up in sockets' buffers. So there it starts with one for each core, and doubles while cores stand idle.
+ */
+class Lanes {
+  readonly #limit = pLimit(MOST_PARTS_AT_ONCE);
+  #window: ReturnType<typeof machineTimes> | undefined;
+  #hasBegun = false;
+
+  run(url: string, send: () => Promise<void>): Promise<void> {
+    if (!this.#hasBegun && THIS_MACHINE.test(new URL(url).hostname)) {
+      this.#limit.concurrency = clamp(availableParallelism(), 2, MOST_PARTS_AT_ONCE);
+      this.#window = machineTimes();
+    }
+    this.#hasBegun = true;
+    return this.#limit(() => send().finally(() => this.#adapt()));
+  }
+
+  /** Silence may mean that the parts are starving each other on a thin link. */
+  noteSilence(): void {
+    this.#window = undefined;
+    this.#limit.concurrency = Math.max(2, this.#limit.concurrency - 2);
+  }
+
+  #adapt(): void {
+    const before = this.#window;
+    if (!before || performance.now() - before.at < WINDOW_MS) return;
+    this.#window = machineTimes();
+    if (this.#window.idle - before.idle < IDLE_SHARE * (this.#window.all - before.all)) return;
+    this.#limit.concurrency = Math.min(MOST_PARTS_AT_ONCE, 2 * this.#limit.concurrency);
+  }
+}
 
 interface Failure {
   file: SummedFile;
@@ -67,12 +116,11 @@ export class Uploader {
     let failedRounds = 0;
     const onSent = (bytes: number): void => {
       bytesSent += bytes;
+      failedRounds = 0;
       advance(bytes);
     };
     for (let uploads = await ask(batch); uploads.length > 0; uploads = await ask(uploads.map(({ file }) => file))) {
-      const before = bytesSent;
       const failure = await this.#round(uploads, onSent);
-      if (bytesSent > before) failedRounds = 0;
       if (!failure) continue;
       this.#failingSince ??= performance.now();
       if (++failedRounds >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
