@@ -6,7 +6,7 @@ const READ_TIMEOUT_MS = 15_000;
 /** Registering a bucket waits for that bucket's answers. */
 const CHANGE_TIMEOUT_MS = 90_000;
 
-type Query = Record<string, string | number | boolean | undefined>;
+export type Query = Record<string, string | number | boolean | undefined>;
 
 export interface Api {
   get<T>(path: string, query?: Query): Promise<T>;

@@ -4,7 +4,7 @@ import { createContext } from "preact";
 import { useContext, useEffect, useId, useRef, useState } from "preact/hooks";
 import { ERRORS, type WarmstartError } from "../protocol/errors.ts";
 import type { Page } from "../protocol/wire/common.ts";
-import { type Api, asProblem } from "./api.ts";
+import { type Api, asProblem, type Query, withQuery } from "./api.ts";
 import { useSession } from "./session.ts";
 
 /** The pause between an answer and the next question. */
@@ -15,7 +15,7 @@ export interface Resource<T> {
   problem?: WarmstartError;
 }
 
-/** Data that is on show, and could not be had again. */
+/** Data that is on show, but could not be refreshed. */
 export interface Staleness {
   problem: WarmstartError;
   loadedAt: number;
@@ -31,7 +31,7 @@ export function refresh(): void {
 }
 
 /** A refusal is an answer, such as that the thing is gone. Anything else may be over in a moment. */
-function mayPass({ code }: WarmstartError): boolean {
+function isTransient({ code }: WarmstartError): boolean {
   return code === "rate_limited" || (ERRORS[code]?.status ?? 500) >= 500;
 }
 
@@ -60,27 +60,31 @@ export function useResource<T>(
       );
       if (mine !== turn) return;
       const { problem } = answer;
-      if (!problem || !mayPass(problem)) [data, loadedAt] = [answer.data, Date.now()];
+      if (!problem || !isTransient(problem)) [data, loadedAt] = [answer.data, Date.now()];
       setState({ subject, data, problem });
       noteStaleness(id, problem && data ? { problem, loadedAt } : undefined);
       const { pace } = latest.current;
       const pause = problem || !data ? PACE_MS.usual : typeof pace === "number" ? pace : pace(data);
-      if (pause !== PACE_MS.never) timer = window.setTimeout(askIfSeen, pause);
+      if (pause !== PACE_MS.never) timer = window.setTimeout(askIfVisible, pause);
     };
-    const askIfSeen = (): void => void (document.hidden || ask());
+    const askIfVisible = (): void => void (document.hidden || ask());
     refreshes.addEventListener("refresh", ask);
-    document.addEventListener("visibilitychange", askIfSeen);
+    document.addEventListener("visibilitychange", askIfVisible);
     void ask();
     return () => {
       turn++;
       clearTimeout(timer);
       refreshes.removeEventListener("refresh", ask);
-      document.removeEventListener("visibilitychange", askIfSeen);
+      document.removeEventListener("visibilitychange", askIfVisible);
       noteStaleness(id);
     };
   }, [api, subject, id, noteStaleness]);
 
   return state.subject === subject ? state : {};
+}
+
+export function useGet<T>(path: string, pace?: number): Resource<T> {
+  return useResource(path, (api) => api.get<T>(path), pace);
 }
 
 export interface Paging {
@@ -89,15 +93,14 @@ export interface Paging {
   previous?: () => void;
 }
 
+export type Pages<T> = Resource<T[]> & { paging: Paging };
+
 /** One page of a list at a time. The last page stays on show until the next has come, so focus stays on the pager. */
-export function usePages<T>(
-  subject: string,
-  load: (api: Api, cursor?: string) => Promise<Page<T>>,
-  pace?: number,
-): Resource<T[]> & { paging: Paging } {
+export function usePages<T>(path: string, query: Query & { limit: number }, pace?: number): Pages<T> {
+  const subject = withQuery(path, query);
   const [trail, setTrail] = useState({ subject, cursors: [] as string[] });
   const cursors = trail.subject === subject ? trail.cursors : [];
-  const { data, problem } = useResource(`${subject} ${cursors.at(-1)}`, (api) => load(api, cursors.at(-1)), pace);
+  const { data, problem } = useGet<Page<T>>(withQuery(path, { ...query, cursor: cursors.at(-1) }), pace);
   const shown = useRef<{ subject: string; items?: T[] }>({ subject });
   if (data || problem || shown.current.subject !== subject) shown.current = { subject, items: data?.items };
   const following = data?.cursor;

@@ -2,14 +2,13 @@ import type { VNode } from "preact";
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 import { formatClock } from "./format.ts";
 import { EndpointPage } from "./pages/endpoint.tsx";
-import { ModelPage } from "./pages/model.tsx";
-import { ModelsPage } from "./pages/models.tsx";
+import { ModelPage, ModelsPage } from "./pages/models.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { UsagePage } from "./pages/usage.tsx";
 import { VolumePage } from "./pages/volume.tsx";
 import { VolumesPage } from "./pages/volumes.tsx";
-import { Brand, Icon } from "./parts/icons.tsx";
 import { Heading } from "./parts/layout.tsx";
+import { Brand, Icon } from "./parts/marks.tsx";
 import { Empty } from "./parts/states.tsx";
 import { refresh, type Staleness, StalenessContext } from "./resource.ts";
 import { linkTo, type Route, useRoute } from "./routes.ts";
@@ -38,9 +37,7 @@ function Page({ route: { section, name, query } }: { route: Route }): VNode {
   return (
     <>
       <Heading title="No such page" />
-      <Empty title="The console has nothing at this address">
-        <a href={linkTo.overview}>Go to the overview</a>
-      </Empty>
+      <Empty title="The console has nothing at this address" text={<a href={linkTo.overview}>Go to the overview</a>} />
     </>
   );
 }

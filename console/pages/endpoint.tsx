@@ -1,19 +1,83 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import { formatSize, withCommas } from "../../protocol/quantities.ts";
 import type { Endpoint, Release } from "../../protocol/wire/endpoints.ts";
+import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { at } from "../api.ts";
-import { RollBackDialog } from "../dialogs/roll-back.tsx";
-import { WarmDialog } from "../dialogs/warm.tsx";
-import { ColdStartsPanel, useColdStarts } from "../panels/cold-starts.tsx";
-import { RegionsPanel } from "../panels/regions.tsx";
-import { ReleasesPanel } from "../panels/releases.tsx";
-import { Traits } from "../panels/warm-grid.tsx";
-import { Heading } from "../parts/layout.tsx";
-import { Loaded, Notice } from "../parts/states.tsx";
-import { useResource } from "../resource.ts";
+import { ColdStartsPanel, useColdStarts } from "../parts/cold-starts.tsx";
+import { Heading, Panel } from "../parts/layout.tsx";
+import { Age, Badge, Mounts, Seconds, type Tone } from "../parts/marks.tsx";
+import { Fullness } from "../parts/meter.tsx";
+import { Empty, Loaded, Notice } from "../parts/states.tsx";
+import { PagedTable, Table } from "../parts/table.tsx";
+import { paceFor, Traits, WarmthCell } from "../parts/warmth.tsx";
+import { usePages, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayChangeEndpoint, useSession } from "../session.ts";
-import { paceFor } from "../warmth.ts";
+import { RollBackDialog, WarmDialog } from "./endpoint-dialogs.tsx";
+
+const RELEASES_PER_PAGE = 8;
+const TONES: Partial<Record<Release["state"], Tone>> = { live: "good", warming: "busy", previous: "calm" };
+
+function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoint }): VNode {
+  const command = `warmstart deploy ${name} --regions REGION`;
+  return (
+    <Panel title="Regions">
+      <Table
+        rows={regions}
+        keyOf={({ region }) => region}
+        empty={<Empty title="It has no regions" command={command} text="Its workers read from the home volume." />}
+        columns={[
+          { title: "Region", cell: ({ region }) => <strong>{region}</strong> },
+          { title: "Live release", cell: ({ live }) => <WarmthCell warmth={live} /> },
+          next !== undefined && { title: "Next release", cell: ({ next }) => next && <WarmthCell warmth={next} /> },
+          { title: "Volume", isMinor: true, cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
+          { title: "Used", isMinor: true, kind: "wide", cell: (region) => <Fullness {...region} /> },
+        ]}
+      />
+    </Panel>
+  );
+}
+
+interface DetailsProps {
+  endpoint: Endpoint;
+  /** Left out for a key that may not roll back. */
+  onRollBack?(to: Release): void;
+}
+
+function ReleasesPanel({ endpoint, starts, onRollBack }: DetailsProps & { starts?: ColdStarts }): VNode {
+  const releases = usePages<Release>(at`/endpoints/${endpoint.name}/releases`, { limit: RELEASES_PER_PAGE });
+  // The endpoint is asked for more often than this list, and the two must not disagree on one screen.
+  const current = [endpoint.live, endpoint.next, endpoint.previous];
+  const fresher = (release: Release): Release => current.find((known) => known?.id === release.id) ?? release;
+  const medianOf = (id: string): number | undefined =>
+    starts?.releases.find(({ release }) => release === id)?.medianSeconds;
+  const pullsOf = (id: string): string => withCommas(endpoint.recentPulls[id] ?? 0);
+  const rollBackButton = (release: Release): VNode | false =>
+    (release.state === "previous" || release.state === "retired") && (
+      <button type="button" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)}>
+        Roll back to
+      </button>
+    );
+  return (
+    <Panel title="Releases" note="The newest first">
+      <PagedTable
+        from={{ ...releases, data: releases.data?.map(fresher) }}
+        keyOf={({ id }) => id}
+        columns={[
+          { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
+          { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
+          { title: "Models", isMinor: true, kind: "wide", cell: ({ models }) => <Mounts models={models} /> },
+          { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
+          { title: "Pulls, last hour", isMinor: true, kind: "number", cell: ({ id }) => pullsOf(id) },
+          { title: "Median start", isMinor: true, kind: "number", cell: ({ id }) => <Seconds of={medianOf(id)} /> },
+          { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
+          onRollBack !== undefined && { title: "Action", kind: "action", cell: rollBackButton },
+        ]}
+      />
+    </Panel>
+  );
+}
 
 /** The dialog that is open: to warm, or to roll back to a release. */
 type Question = "warm" | Release;
@@ -64,7 +128,7 @@ function Description({ endpoint }: { endpoint: Endpoint }): VNode {
   );
 }
 
-function Details({ endpoint, onRollBack }: { endpoint: Endpoint; onRollBack?(to: Release): void }): VNode {
+function Details({ endpoint, onRollBack }: DetailsProps): VNode {
   const starts = useColdStarts(endpoint.name);
   return (
     <>

@@ -1,21 +1,62 @@
 import type { VNode } from "preact";
 import { counted } from "../../protocol/quantities.ts";
 import type { EndpointOverview } from "../../protocol/wire/endpoints.ts";
-import type { ColdStarts, StuckList } from "../../protocol/wire/monitoring.ts";
+import type { ColdStarts, Stuck, StuckList } from "../../protocol/wire/monitoring.ts";
 import type { Volume } from "../../protocol/wire/volumes.ts";
 import { formatSeconds } from "../format.ts";
-import { ColdStartsPanel, nearShare, useColdStarts } from "../panels/cold-starts.tsx";
-import { NetworkVolumesPanel } from "../panels/network-volumes.tsx";
-import { StuckPanel } from "../panels/stuck.tsx";
-import { WarmGrid } from "../panels/warm-grid.tsx";
+import { ColdStartsPanel, nearShare, useColdStarts } from "../parts/cold-starts.tsx";
 import { type Figure, Figures, Heading, Panel } from "../parts/layout.tsx";
-import { None } from "../parts/marks.tsx";
-import { Empty, Loaded } from "../parts/states.tsx";
-import { WarmthLegend } from "../parts/warmth-cell.tsx";
-import { useResource } from "../resource.ts";
-import { paceFor, stateOf } from "../warmth.ts";
+import { Age, Icon, None, Seconds } from "../parts/marks.tsx";
+import { Empty, Loaded, Prose } from "../parts/states.tsx";
+import { Pager, useSlices } from "../parts/table.tsx";
+import { paceFor, stateOf, WarmGrid, WarmthLegend } from "../parts/warmth.tsx";
+import { type Resource, useGet, useResource } from "../resource.ts";
+import { linkTo } from "../routes.ts";
+import { NetworkVolumesPanel } from "./volumes.tsx";
 
-const VOLUMES_AT_ONCE = 6;
+/** Few enough that the grid stays in sight on a bad day. */
+const STUCK_PER_PAGE = 4;
+const VOLUMES_PER_PAGE = 6;
+
+function StuckItem({ message, hint, since, endpoint, volume, model }: Stuck): VNode {
+  return (
+    <li>
+      <Icon name="alert" />
+      <p>
+        <Prose text={message} />
+        <span class="hint">
+          <Prose text={hint} />
+        </span>
+      </p>
+      <span class="row">
+        {endpoint && <a href={linkTo.endpoint(endpoint)}>{endpoint}</a>}
+        {volume && <a href={linkTo.volume(volume)}>{volume}</a>}
+        {model && <a href={linkTo.model(model)}>{model}</a>}
+        {since && <Age time={since} />}
+      </span>
+    </li>
+  );
+}
+
+/** It takes no room while all is well. */
+function StuckPanel({ from }: { from: Resource<StuckList> }): VNode | null {
+  const { rows, paging } = useSlices(from.data?.items ?? [], STUCK_PER_PAGE);
+  if (rows.length === 0 && (from.data || !from.problem)) return null;
+  return (
+    <Panel title="Stuck" note={from.data?.more && "There is more than is listed"}>
+      <Loaded from={from}>
+        {() => (
+          <ul class="stuck">
+            {rows.map((item, index) => (
+              <StuckItem key={index} {...item} />
+            ))}
+          </ul>
+        )}
+      </Loaded>
+      <Pager {...paging} />
+    </Panel>
+  );
+}
 
 function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: ColdStarts): Figure[] {
   // What is cached on demand is neither warm nor meant to be.
@@ -35,7 +76,7 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
     },
     {
       label: `Median cold start${starts ? `, ${starts.span}` : ""}`,
-      value: medianSeconds === undefined ? <None /> : formatSeconds(medianSeconds),
+      value: <Seconds of={medianSeconds} />,
       note: p95Seconds !== undefined && `95% within ${formatSeconds(p95Seconds)}`,
     },
     {
@@ -46,9 +87,20 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
   ];
 }
 
+function NoEndpoints(): VNode {
+  const command = "warmstart publish ./llama acme/llama\nwarmstart deploy chat --model acme/llama --regions REGION";
+  return (
+    <Empty
+      title="No endpoints yet"
+      command={command}
+      text="Publish a model and deploy it. Each region then turns warm here."
+    />
+  );
+}
+
 export function OverviewPage(): VNode {
   const endpoints = useResource("overview", (api) => api.all<EndpointOverview>("/overview"), paceFor);
-  const stuck = useResource("stuck", (api) => api.get<StuckList>("/stuck"));
+  const stuck = useGet<StuckList>("/stuck");
   const volumes = useResource("volumes", (api) => api.all<Volume>("/volumes"));
   const starts = useColdStarts();
   return (
@@ -57,25 +109,10 @@ export function OverviewPage(): VNode {
       <Figures figures={figuresOf(endpoints.data, stuck.data, starts.data)} />
       <StuckPanel from={stuck} />
       <Panel title="Endpoints" note="How warm each is in each region" actions={endpoints.data?.[0] && <WarmthLegend />}>
-        <Loaded from={endpoints}>
-          {(all) =>
-            all.length > 0 ? (
-              <WarmGrid endpoints={all} />
-            ) : (
-              <Empty
-                title="No endpoints yet"
-                command={
-                  "warmstart publish ./llama acme/llama\nwarmstart deploy chat --model acme/llama --regions REGION"
-                }
-              >
-                Publish a model and deploy it. Each region then turns warm here.
-              </Empty>
-            )
-          }
-        </Loaded>
+        <Loaded from={endpoints}>{(all) => (all.length > 0 ? <WarmGrid endpoints={all} /> : <NoEndpoints />)}</Loaded>
       </Panel>
       <ColdStartsPanel from={starts} />
-      <NetworkVolumesPanel from={volumes} atOnce={VOLUMES_AT_ONCE} />
+      <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
     </>
   );
 }

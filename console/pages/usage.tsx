@@ -1,21 +1,19 @@
 import type { VNode } from "preact";
+import { groupBy } from "../../protocol/batches.ts";
 import { VOLUME_KINDS } from "../../protocol/names.ts";
 import { formatSize, sum, withCommas } from "../../protocol/quantities.ts";
-import type { Usage } from "../../protocol/wire/monitoring.ts";
-import { Chart } from "../charts/chart.tsx";
-import type { Series } from "../charts/series.ts";
-import { SOURCES } from "../charts/sources.ts";
+import type { Usage, UsageDay } from "../../protocol/wire/monitoring.ts";
 import { formatCost, formatDay, formatShare } from "../format.ts";
-import { Choice, Figures, Heading, Panel } from "../parts/layout.tsx";
+import { Chart, type Series, SOURCES } from "../parts/chart.tsx";
+import { Figures, Heading, Panel, SpanChoice } from "../parts/layout.tsx";
 import { Badge, None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
-import { Table, useSlices } from "../parts/table.tsx";
-import { PACE_MS, useResource } from "../resource.ts";
+import { Table } from "../parts/table.tsx";
+import { PACE_MS, useGet } from "../resource.ts";
 import { useChoice } from "../routes.ts";
-import { byVolume, daysUpTo } from "../usage-totals.ts";
 
 const SPANS = ["7d", "30d", "90d"];
-const AT_ONCE = 25;
+const VOLUMES_PER_PAGE = 25;
 
 function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: number }): VNode {
   const dates = daysUpTo(days.at(-1)?.day ?? "", count);
@@ -47,7 +45,8 @@ function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: numb
 function ByVolume({ usage: { days, currency } }: { usage: Usage }): VNode {
   return (
     <Table
-      {...useSlices(byVolume(days), AT_ONCE)}
+      rows={byVolume(days)}
+      pageSize={VOLUMES_PER_PAGE}
       keyOf={({ volume }) => volume}
       columns={[
         { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
@@ -55,12 +54,7 @@ function ByVolume({ usage: { days, currency } }: { usage: Usage }): VNode {
         { title: "Stored", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
         { title: "Planned reads", isMinor: true, kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
         { title: "Read requests", isMinor: true, kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
-        {
-          title: "Write requests",
-          isMinor: true,
-          kind: "number",
-          cell: ({ writeRequests }) => withCommas(writeRequests),
-        },
+        { title: "Write requests", isMinor: true, kind: "number", cell: (row) => withCommas(row.writeRequests) },
         currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
       ]}
     />
@@ -114,13 +108,34 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
 export function UsagePage(): VNode {
   const [span, choose] = useChoice("span", SPANS, "30d");
   const days = Number.parseInt(span, 10);
-  const usage = useResource(span, (api) => api.get<Usage>("/usage", { days }), PACE_MS.slow);
+  const usage = useGet<Usage>(`/usage?days=${days}`, PACE_MS.slow);
   return (
     <>
       <Heading title="Usage and cost">
-        <Choice label="How far back" choices={SPANS} chosen={span} onChoose={choose} />
+        <SpanChoice spans={SPANS} chosen={span} onChoose={choose} />
       </Heading>
       <Loaded from={usage}>{(found) => <Report usage={found} count={days} />}</Loaded>
     </>
   );
+}
+
+/** Each volume over all the days, the most costly first. What it stores is as of its last day. */
+function byVolume(days: UsageDay[]): UsageDay[] {
+  const totals = [...groupBy(days, ({ volume }) => volume).values()].map((own) => ({
+    ...(own.at(-1) ?? own[0]),
+    readRequests: sum(own, (day) => day.readRequests),
+    writeRequests: sum(own, (day) => day.writeRequests),
+    plannedBytes: sum(own, (day) => day.plannedBytes),
+    cost: sum(own, (day) => day.cost),
+  }));
+  return totals.sort((a, b) => b.cost - a.cost || b.storedBytes - a.storedBytes);
+}
+
+/** The `count` days that end with `last`, oldest first. */
+function daysUpTo(last: string, count: number): string[] {
+  return Array.from({ length: count }, (_, index) => {
+    const day = new Date(last);
+    day.setUTCDate(day.getUTCDate() - (count - 1 - index));
+    return day.toISOString().slice(0, 10);
+  });
 }

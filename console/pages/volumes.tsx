@@ -1,24 +1,90 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
+import { ADDRESSINGS } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import type { Volume } from "../../protocol/wire/volumes.ts";
-import { RegisterBucketDialog } from "../dialogs/register-bucket.tsx";
+import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { formatBucket } from "../format.ts";
-import { NetworkVolumesPanel } from "../panels/network-volumes.tsx";
+import { Dialog, Field, Select } from "../parts/dialog.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
 import { Badge, Links, None } from "../parts/marks.tsx";
-import { Loaded } from "../parts/states.tsx";
-import { Table, useSlices } from "../parts/table.tsx";
-import { useResource } from "../resource.ts";
+import { Fullness, FullnessLegend } from "../parts/meter.tsx";
+import { Empty, Loaded } from "../parts/states.tsx";
+import { Table } from "../parts/table.tsx";
+import { type Resource, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayMakeVolumes, useSession } from "../session.ts";
 
-const AT_ONCE = 25;
+const STYLES = { "": "Virtual host for AWS, path for others", path: "Path", virtual: "Virtual host" };
+const VOLUMES_PER_PAGE = 25;
+
+function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
+  const { api } = useSession();
+  const act = async (field: (name: string) => string): Promise<void> => {
+    const request: VolumeRequest = {
+      kind: "external",
+      name: field("name"),
+      bucket: field("bucket"),
+      prefix: field("prefix") || undefined,
+      endpointUrl: field("endpointUrl") || undefined,
+      s3Region: field("s3Region") || undefined,
+      addressing: ADDRESSINGS.find((style) => style === field("addressing")),
+      accessKeyId: field("accessKeyId"),
+      secretAccessKey: field("secretAccessKey"),
+    };
+    const { name } = await api.post<Volume>("/volumes", request);
+    location.hash = linkTo.volume(name);
+  };
+  return (
+    <Dialog title="Register a bucket" verb="Register" act={act} onClose={onClose}>
+      <p class="note">It becomes an external volume, and its data stays where it is.</p>
+      <Field name="name" label="Volume name" help="Lowercase letters, digits and dashes." />
+      <div class="pair">
+        <Field name="bucket" label="Bucket" />
+        <Field name="prefix" label="Prefix" isOptional />
+        <Field name="endpointUrl" label="Provider's URL" placeholder="AWS" isOptional />
+        <Field name="s3Region" label="S3 region" placeholder="us-east-1" isOptional />
+        <Field name="accessKeyId" label="Access key id" />
+        <Field name="secretAccessKey" label="Secret access key" isSecret />
+      </div>
+      <Select name="addressing" label="Addressing" choices={STYLES} />
+    </Dialog>
+  );
+}
+
+const shareOf = ({ usedBytes, size = 1 }: Volume): number => usedBytes / size;
+
+export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[]>; pageSize: number }): VNode {
+  const all = (from.data ?? []).filter(({ kind }) => kind === "network").sort((a, b) => shareOf(b) - shareOf(a));
+  const command = "warmstart deploy ENDPOINT --model MODEL --regions REGION";
+  const table = (
+    <Table
+      rows={all}
+      pageSize={pageSize}
+      keyOf={({ id }) => id}
+      empty={
+        <Empty title="No network volumes yet" command={command} text="A deploy makes one in each of its regions." />
+      }
+      columns={[
+        { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
+        { title: "Region", isMinor: true, cell: ({ region }) => region },
+        { title: "Tier", isMinor: true, cell: ({ tier }) => <span class="note">{tier}</span> },
+        { title: "Used", kind: "wide", cell: (volume) => <Fullness {...volume} /> },
+        { title: "Endpoints", isMinor: true, cell: (each) => <Links names={each.endpoints} to={linkTo.endpoint} /> },
+      ]}
+    />
+  );
+  return (
+    <Panel title="Network volumes" note={all.length > 1 && "The fullest first"} actions={all[0] && <FullnessLegend />}>
+      <Loaded from={from}>{() => table}</Loaded>
+    </Panel>
+  );
+}
 
 function OtherVolumes({ volumes }: { volumes: Volume[] }): VNode {
   return (
     <Table
-      {...useSlices(volumes, AT_ONCE)}
+      rows={volumes}
+      pageSize={VOLUMES_PER_PAGE}
       keyOf={({ id }) => id}
       columns={[
         { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
@@ -49,7 +115,7 @@ export function VolumesPage(): VNode {
           </button>
         )}
       </Heading>
-      <NetworkVolumesPanel from={volumes} atOnce={AT_ONCE} />
+      <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
       <Panel title="Global and external volumes">
         <Loaded from={volumes}>
           {(all) => <OtherVolumes volumes={all.filter(({ kind }) => kind !== "network")} />}

@@ -87,19 +87,18 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): 
   );
 }
 
-interface ChoiceProps<T> {
-  label: string;
-  choices: readonly T[];
+interface SpanChoiceProps<T> {
+  spans: readonly T[];
   chosen: T;
-  onChoose(choice: T): void;
+  onChoose(span: T): void;
 }
 
-export function Choice<T extends string>({ label, choices, chosen, onChoose }: ChoiceProps<T>): VNode {
+export function SpanChoice<T extends string>({ spans, chosen, onChoose }: SpanChoiceProps<T>): VNode {
   return (
-    <fieldset class="choice" aria-label={label}>
-      {choices.map((choice) => (
-        <button key={choice} type="button" aria-pressed={choice === chosen} onClick={() => onChoose(choice)}>
-          {choice}
+    <fieldset class="choice" aria-label="How far back">
+      {spans.map((span) => (
+        <button key={span} type="button" aria-pressed={span === chosen} onClick={() => onChoose(span)}>
+          {span}
         </button>
       ))}
     </fieldset>

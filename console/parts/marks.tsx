@@ -1,21 +1,48 @@
 // Small things that stand in a line or a cell.
-
 import type { ComponentChildren, VNode } from "preact";
 import { shortVersion } from "../../protocol/names.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
-import { formatAge } from "../format.ts";
+import { formatAge, formatSeconds } from "../format.ts";
 import { linkTo } from "../routes.ts";
-import { Icon, type IconName } from "./icons.tsx";
+
+const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 1 0 0-12.5";
+
+/** Each state has a shape of its own, so that none is told by colour alone. */
+const STROKES = {
+  check: `${RING}M5.3 8.2l1.9 1.9l3.6-4`,
+  turning: "M14.25 8A6.25 6.25 0 1 1 8 1.75",
+  alert: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.01",
+  half: `${RING}M8 1.75v12.5`,
+  clock: `${RING}M8 4.8V8l2.2 1.4`,
+  folder: "M2 3.5h4l1.5 2H14v7H2z",
+};
+
+export type IconName = keyof typeof STROKES;
+
+export function Icon({ name }: { name: IconName }): VNode {
+  return (
+    <svg class={`icon ${name}`} viewBox="0 0 16 16" aria-hidden="true">
+      <path d={STROKES[name]} />
+    </svg>
+  );
+}
+
+export function Brand(): VNode {
+  return (
+    <span class="brand">
+      <svg viewBox="0 0 24 24" aria-hidden="true">
+        <rect width="24" height="24" rx="6" />
+        <path d="M7 17v-3m5 3v-6.5M17 17V7" />
+      </svg>
+      Warmstart
+    </span>
+  );
+}
 
 export type Tone = "good" | "busy" | "bad" | "calm" | "plain";
 
-export function Badge(props: { tone?: Tone; icon?: IconName; children: ComponentChildren }): VNode {
-  return (
-    <span class={`badge ${props.tone ?? "plain"}`}>
-      {props.icon && <Icon name={props.icon} />}
-      {props.children}
-    </span>
-  );
+export function Badge({ tone = "plain", children }: { tone?: Tone; children: ComponentChildren }): VNode {
+  return <span class={`badge ${tone}`}>{children}</span>;
 }
 
 export function Age({ time }: { time: string }): VNode {
@@ -30,27 +57,37 @@ export function None(): VNode {
   return <span class="faint">–</span>;
 }
 
+export function Seconds({ of }: { of?: number }): VNode {
+  return of === undefined ? <None /> : <>{formatSeconds(of)}</>;
+}
+
+/** Items that wrap, or a dash if there are none. */
+function row(items: VNode[]): VNode {
+  return items.length > 0 ? <span class="row">{items}</span> : <None />;
+}
+
 export function Links({ names, to }: { names: string[]; to(name: string): string }): VNode {
-  if (names.length === 0) return <None />;
-  return (
-    <span class="row">
-      {names.map((name) => (
-        <a key={name} href={to(name)}>
-          {name}
-        </a>
-      ))}
-    </span>
+  return row(
+    names.map((name) => (
+      <a key={name} href={to(name)}>
+        {name}
+      </a>
+    )),
   );
 }
 
 export function Tags({ tags }: { tags: string[] }): VNode {
-  if (tags.length === 0) return <None />;
-  return (
-    <span class="row">
-      {tags.map((tag) => (
-        <Badge key={tag}>{tag}</Badge>
-      ))}
-    </span>
+  return row(tags.map((tag) => <Badge key={tag}>{tag}</Badge>));
+}
+
+export function Labels({ labels }: { labels: Record<string, string> }): VNode {
+  return row(
+    Object.entries(labels).map(([name, value]) => (
+      <span key={name}>
+        <span class="note">{name}=</span>
+        {value}
+      </span>
+    )),
   );
 }
 
@@ -68,31 +105,5 @@ export function Mounts({ models, isPlain }: { models: MountedVersion[]; isPlain?
         );
       })}
     </span>
-  );
-}
-
-/** Shares of a whole, side by side. The figures are always in the text beside it. */
-export function Meter({ parts, whole }: { parts: { amount: number; paint: string }[]; whole: number }): VNode {
-  return (
-    <span class="meter" aria-hidden="true">
-      {parts
-        .filter(({ amount }) => amount > 0)
-        .map(({ amount, paint }) => (
-          <span key={paint} class={paint} style={{ width: `${(100 * amount) / Math.max(whole, amount)}%` }} />
-        ))}
-    </span>
-  );
-}
-
-export function Legend({ entries }: { entries: { label: string; paint: string; value?: string }[] }): VNode {
-  return (
-    <ul class="legend">
-      {entries.map(({ label, paint, value }) => (
-        <li key={label}>
-          <span class={`swatch ${paint}`} />
-          {label} {value && <strong>{value}</strong>}
-        </li>
-      ))}
-    </ul>
   );
 }

@@ -2,7 +2,7 @@
 
 import type { ComponentChildren, VNode } from "preact";
 import { type Resource, refresh } from "../resource.ts";
-import { Icon } from "./icons.tsx";
+import { Icon } from "./marks.tsx";
 
 /** The service's messages put commands between backticks. */
 export function Prose({ text }: { text: string }): VNode {
@@ -58,14 +58,14 @@ interface EmptyProps {
   title: string;
   /** What to type to change that. */
   command?: string;
-  children?: ComponentChildren;
+  text?: ComponentChildren;
 }
 
-export function Empty({ title, command, children }: EmptyProps): VNode {
+export function Empty({ title, command, text }: EmptyProps): VNode {
   return (
     <div class="empty">
       <strong>{title}</strong>
-      {children && <p>{children}</p>}
+      {text && <p>{text}</p>}
       {command && <pre>{command}</pre>}
     </div>
   );

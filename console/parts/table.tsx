@@ -1,6 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Paging } from "../resource.ts";
+import type { Pages, Paging } from "../resource.ts";
+import { Loaded } from "./states.tsx";
 
 export interface Column<T> {
   title: string;
@@ -12,14 +13,26 @@ export interface Column<T> {
 }
 
 interface TableProps<T> {
-  rows: T[];
   columns: (Column<T> | false)[];
   keyOf(row: T): string;
   isCurrent?(row: T): boolean;
-  paging?: Paging;
+  /** Stands in for a table that has no rows on any page. */
+  empty?: VNode;
 }
 
-export function Table<T>({ rows, columns, keyOf, isCurrent, paging }: TableProps<T>): VNode {
+/** A table of a list that is all here, with `pageSize` rows at a time if that is given. */
+export function Table<T>({ rows, pageSize, ...props }: TableProps<T> & { rows: T[]; pageSize?: number }): VNode {
+  return <TablePage {...props} {...useSlices(rows, pageSize ?? Math.max(1, rows.length))} />;
+}
+
+/** A table of a list that the service sends a page at a time. */
+export function PagedTable<T>({ from, ...props }: TableProps<T> & { from: Pages<T> }): VNode {
+  return <Loaded from={from}>{(rows) => <TablePage {...props} rows={rows} paging={from.paging} />}</Loaded>;
+}
+
+function TablePage<T>(props: TableProps<T> & { rows: T[]; paging: Paging }): VNode {
+  const { rows, columns, keyOf, isCurrent, empty, paging } = props;
+  if (empty && rows.length === 0 && !paging.previous && !paging.next) return empty;
   const shown = columns.filter((column) => column !== false);
   return (
     <>
@@ -47,7 +60,7 @@ export function Table<T>({ rows, columns, keyOf, isCurrent, paging }: TableProps
           </tbody>
         </table>
       </div>
-      {paging && <Pager {...paging} />}
+      <Pager {...paging} />
     </>
   );
 }
@@ -75,12 +88,7 @@ export function useSlices<T>(all: T[], size: number): { rows: T[]; paging: Pagin
   const [wanted, setWanted] = useState(1);
   const last = Math.max(1, Math.ceil(all.length / size));
   const number = Math.min(wanted, last);
-  return {
-    rows: all.slice((number - 1) * size, number * size),
-    paging: {
-      number,
-      next: number < last ? () => setWanted(number + 1) : undefined,
-      previous: number > 1 ? () => setWanted(number - 1) : undefined,
-    },
-  };
+  const next = number < last ? () => setWanted(number + 1) : undefined;
+  const previous = number > 1 ? () => setWanted(number - 1) : undefined;
+  return { rows: all.slice((number - 1) * size, number * size), paging: { number, next, previous } };
 }

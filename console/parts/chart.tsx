@@ -1,11 +1,91 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { clamp, sum } from "../../protocol/quantities.ts";
-import { Legend } from "../parts/marks.tsx";
-import { Bars, Lines } from "./plots.tsx";
-import { type Series, type Step, ticksUpTo } from "./series.ts";
+import { Legend } from "./meter.tsx";
 
+const MOST_GAPS = 4;
 const MOST_TIME_LABELS = 5;
+
+/** Where bytes come from, nearest first. Each looks the same in every chart. */
+export const SOURCES = {
+  disk: { label: "Disk", paint: "paint-4" },
+  network: { label: "Network", paint: "paint-1" },
+  global: { label: "Global", paint: "paint-2" },
+  external: { label: "External", paint: "paint-3" },
+};
+
+export const SOURCE_NAMES = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
+
+export interface Series {
+  label: string;
+  /** The class that gives it a colour and a pattern. */
+  paint: string;
+  /** One for each step, or nothing where nothing was measured. */
+  values: (number | undefined)[];
+  /** Over all the steps. */
+  overall?: number;
+}
+
+export interface Step {
+  /** Short, for the axis. */
+  tick: string;
+  label: string;
+  /** Marks the step, and is said beside its label. */
+  alarm?: string;
+}
+
+/** Round values from zero up to at least `most`. */
+function ticksUpTo(most: number): number[] {
+  if (!(most > 0)) return [0, 1];
+  const rough = most / MOST_GAPS;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const gap = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  return Array.from({ length: Math.ceil(most / gap) + 1 }, (_, index) => index * gap);
+}
+
+interface PlotProps {
+  series: Series[];
+  steps: number;
+  top: number;
+}
+
+/** A line breaks where nothing was measured, and a value with no neighbour is a dot. */
+function Lines({ series, steps, top }: PlotProps): VNode {
+  return (
+    <svg viewBox={`0 0 ${steps} 100`} preserveAspectRatio="none" aria-hidden="true">
+      {series.map(({ label, paint, values }) => {
+        const points = values.flatMap((value, step) => {
+          if (value === undefined) return [];
+          const isFirst = values[step - 1] === undefined;
+          const place = `${step + 0.5} ${100 - (100 * value) / top}`;
+          return { place, isFirst, isAlone: isFirst && values[step + 1] === undefined };
+        });
+        const line = points.map(({ place, isFirst }) => (isFirst ? "M" : "L") + place);
+        const dots = points.map(({ place, isAlone }) => (isAlone ? `M${place}h0` : ""));
+        return (
+          <g key={label} class={paint}>
+            <path d={line.join("")} />
+            <path d={dots.join("")} class="dots" />
+          </g>
+        );
+      })}
+    </svg>
+  );
+}
+
+function Bars({ series, steps, top }: PlotProps): VNode {
+  return (
+    <div class="bars">
+      {Array.from({ length: steps }, (_, step) => (
+        <div key={step}>
+          {series.map(({ label, paint, values }) => (
+            <span key={label} class={paint} style={{ height: `${(100 * (values[step] ?? 0)) / top}%` }} />
+          ))}
+        </div>
+      ))}
+    </div>
+  );
+}
 
 interface ChartProps {
   title: string;

@@ -1,16 +1,16 @@
 import type { VNode } from "preact";
 import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
 import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
-import { Chart } from "../charts/chart.tsx";
-import type { Series, Step } from "../charts/series.ts";
-import { SOURCE_NAMES, SOURCES } from "../charts/sources.ts";
+import { withQuery } from "../api.ts";
 import { formatClock, formatDay, formatSeconds, formatShare } from "../format.ts";
-import { Choice, Panel } from "../parts/layout.tsx";
-import { Meter, None } from "../parts/marks.tsx";
-import { Empty, Loaded } from "../parts/states.tsx";
-import { Table } from "../parts/table.tsx";
-import { PACE_MS, type Resource, useResource } from "../resource.ts";
+import { PACE_MS, type Resource, useGet } from "../resource.ts";
 import { useChoice } from "../routes.ts";
+import { Chart, type Series, SOURCE_NAMES, SOURCES, type Step } from "./chart.tsx";
+import { Panel, SpanChoice } from "./layout.tsx";
+import { None, Seconds } from "./marks.tsx";
+import { Meter } from "./meter.tsx";
+import { Empty, Loaded } from "./states.tsx";
+import { Table } from "./table.tsx";
 
 const SPANS: ColdStarts["span"][] = ["1h", "24h", "7d", "30d"];
 const DAY_SECONDS = 86_400;
@@ -18,7 +18,7 @@ const DAY_SECONDS = 86_400;
 export function useColdStarts(endpoint?: string): Resource<ColdStarts> {
   const [span] = useChoice("span", SPANS, "24h");
   const pace = span === "1h" ? PACE_MS.usual : PACE_MS.slow;
-  return useResource(`${span} ${endpoint}`, (api) => api.get<ColdStarts>("/cold-starts", { span, endpoint }), pace);
+  return useGet(withQuery("/cold-starts", { span, endpoint }), pace);
 }
 
 /** The share of the bytes that did not have to come from a model's home. */
@@ -40,6 +40,7 @@ function stepsOf({ points, stepSeconds }: ColdStarts): Step[] {
 function Charts({ starts }: { starts: ColdStarts }): VNode {
   const { points, total } = starts;
   const steps = stepsOf(starts);
+  const alarms = points.map(({ failures }) => (failures ? `${failures} failed` : ""));
   const seriesOf = (look: Omit<Series, "values">, pick: (figures: ColdStartFigures) => number | undefined): Series => ({
     ...look,
     values: points.map(pick),
@@ -50,10 +51,7 @@ function Charts({ starts }: { starts: ColdStarts }): VNode {
       <Chart
         title="Duration"
         kind="lines"
-        steps={steps.map((step, at) => ({
-          ...step,
-          alarm: points[at]?.failures ? `${points[at].failures} failed` : "",
-        }))}
+        steps={steps.map((step, at) => ({ ...step, alarm: alarms[at] }))}
         series={[
           seriesOf({ label: "Median", paint: "paint-1" }, ({ medianSeconds }) => medianSeconds),
           seriesOf({ label: "95th percentile", paint: "paint-2" }, ({ p95Seconds }) => p95Seconds),
@@ -72,7 +70,6 @@ function Charts({ starts }: { starts: ColdStarts }): VNode {
 }
 
 function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
-  const seconds = (value?: number): string | VNode => (value === undefined ? <None /> : formatSeconds(value));
   return (
     <Table
       rows={regions}
@@ -81,9 +78,9 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
         { title: "Region", cell: ({ region }) => region ?? <span class="note">Unknown</span> },
         { title: "Cold starts", isMinor: true, kind: "number", cell: ({ count }) => withCommas(count) },
         { title: "Failed", kind: "number", cell: ({ failures }) => (failures ? withCommas(failures) : <None />) },
-        { title: "Median", kind: "number", cell: ({ medianSeconds }) => seconds(medianSeconds) },
-        { title: "95th", kind: "number", cell: ({ p95Seconds }) => seconds(p95Seconds) },
-        { title: "Slowest", isMinor: true, kind: "number", cell: ({ slowestSeconds }) => seconds(slowestSeconds) },
+        { title: "Median", kind: "number", cell: ({ medianSeconds }) => <Seconds of={medianSeconds} /> },
+        { title: "95th", kind: "number", cell: ({ p95Seconds }) => <Seconds of={p95Seconds} /> },
+        { title: "Slowest", isMinor: true, kind: "number", cell: (each) => <Seconds of={each.slowestSeconds} /> },
         {
           title: "Sources",
           isMinor: true,
@@ -108,29 +105,21 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
 export function ColdStartsPanel({ from, endpoint }: { from: Resource<ColdStarts>; endpoint?: string }): VNode {
   const [span, choose] = useChoice("span", SPANS, "24h");
   const { count = 0, failures = 0 } = from.data?.total ?? {};
+  const note = count + failures > 0 && `${withCommas(count)} succeeded, ${withCommas(failures)} failed`;
+  const title = `No cold starts in the last ${span}`;
+  const command = `warmstart pull ./model --endpoint ${endpoint ?? "ENDPOINT"}`;
+  const content = (starts: ColdStarts): VNode => {
+    if (!note) return <Empty title={title} command={command} text="A worker reports each pull when it ends." />;
+    return (
+      <>
+        <Charts starts={starts} />
+        {endpoint && <ByRegion regions={starts.regions} />}
+      </>
+    );
+  };
   return (
-    <Panel
-      title="Cold starts"
-      note={count + failures > 0 && `${withCommas(count)} succeeded, ${withCommas(failures)} failed`}
-      actions={<Choice label="How far back" choices={SPANS} chosen={span} onChoose={choose} />}
-    >
-      <Loaded from={from}>
-        {(starts) =>
-          count + failures === 0 ? (
-            <Empty
-              title={`No cold starts in the last ${span}`}
-              command={`warmstart pull ./model --endpoint ${endpoint ?? "ENDPOINT"}`}
-            >
-              A worker reports each pull when it ends.
-            </Empty>
-          ) : (
-            <>
-              <Charts starts={starts} />
-              {endpoint && <ByRegion regions={starts.regions} />}
-            </>
-          )
-        }
-      </Loaded>
+    <Panel title="Cold starts" note={note} actions={<SpanChoice spans={SPANS} chosen={span} onChoose={choose} />}>
+      <Loaded from={from}>{content}</Loaded>
     </Panel>
   );
 }

@@ -1,10 +1,18 @@
 import type { VNode } from "preact";
-import type { Endpoint, Release, Rollback } from "../../protocol/wire/endpoints.ts";
+import { formatSize } from "../../protocol/quantities.ts";
+import type { Endpoint, Release, Rollback, Rollout, WarmRequest } from "../../protocol/wire/endpoints.ts";
 import { at } from "../api.ts";
-import { Dialog, type Outcome } from "../parts/dialog.tsx";
+import { Dialog, Field } from "../parts/dialog.tsx";
 import { Facts } from "../parts/layout.tsx";
 import { Age, Mounts } from "../parts/marks.tsx";
 import { useSession } from "../session.ts";
+
+interface Props {
+  endpoint: Endpoint;
+  /** Gets a sentence that says what has changed. */
+  onDone(message: string): void;
+  onClose(): void;
+}
 
 function Summary({ id, models, createdAt }: Release): VNode {
   return (
@@ -19,8 +27,7 @@ function Summary({ id, models, createdAt }: Release): VNode {
 }
 
 /** It names the release that it showed, so a second click or another engineer's rollback cannot change the target. */
-export function RollBackDialog(props: Outcome & { endpoint: Endpoint; to: Release }): VNode {
-  const { endpoint, to, onDone, onClose } = props;
+export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: Release }): VNode {
   const { api } = useSession();
   const { name, live, next } = endpoint;
   // To roll back to the release that is live only cancels the rollout.
@@ -49,6 +56,26 @@ export function RollBackDialog(props: Outcome & { endpoint: Endpoint; to: Releas
         {!isCancel && "It switches at once, warm or not. Workers that are running keep what they have. "}
         The versions that it leaves stay out until their tags move on, or a deploy names them.
       </p>
+    </Dialog>
+  );
+}
+
+export function WarmDialog({ endpoint, onDone, onClose }: Props): VNode {
+  const { api } = useSession();
+  const { name, live, lazy } = endpoint;
+  const regions = endpoint.regions.map(({ region }) => region).join(", ");
+  const act = async (field: (name: string) => string): Promise<void> => {
+    const request: WarmRequest = field("include") ? { include: [field("include")] } : {};
+    const { release } = await api.post<Rollout>(at`/endpoints/${name}/warm`, request);
+    onDone(`Filling ${regions} with what they lack of ${release}.`);
+  };
+  return (
+    <Dialog title={`Warm ${name}?`} verb="Warm" act={act} onClose={onClose}>
+      <p>
+        This copies the live release, {formatSize(live.bytes)} in all, to {regions}. Files that are there already are
+        skipped, and replicas that nothing pins may be evicted to make room.
+      </p>
+      {lazy && <Field name="include" label="Only these files" placeholder="*.safetensors" help="A glob." isOptional />}
     </Dialog>
   );
 }

@@ -1,0 +1,153 @@
+// The lower half of a model's page: one version, or how two differ.
+import type { VNode } from "preact";
+import { shortVersion } from "../../protocol/names.ts";
+import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
+import type { VersionDetail, VersionFile } from "../../protocol/wire/models.ts";
+import { type Api, at } from "../api.ts";
+import { Panel } from "../parts/layout.tsx";
+import { Age, Badge, Labels, None } from "../parts/marks.tsx";
+import { Empty, Loaded } from "../parts/states.tsx";
+import { PagedTable, Table } from "../parts/table.tsx";
+import { PACE_MS, useGet, usePages, useResource } from "../resource.ts";
+import { linkTo } from "../routes.ts";
+
+const FILES_PER_PAGE = 50;
+const KINDS = { file: "", pack: "a pack of small files", executable: "an executable", folder: "an empty folder" };
+const TONES = { added: "good", changed: "busy", removed: "bad" } as const;
+
+function describeContent({ kind, weights }: VersionFile): string {
+  if (!weights) return KINDS[kind];
+  return `${counted(weights.tensors, "tensor")}, ${weights.quantisation ?? Object.keys(weights.dtypes).join(", ")}`;
+}
+
+function Publishes({ publishes }: Pick<VersionDetail, "publishes">): VNode {
+  return (
+    <Table
+      rows={publishes}
+      keyOf={(publish) => String(publishes.indexOf(publish))}
+      columns={[
+        { title: "When", cell: (publish) => <Age time={publish.at} /> },
+        { title: "Key", cell: ({ key }) => key?.name ?? <None /> },
+        { title: "Tag", isMinor: true, cell: ({ tag }) => tag ?? <None /> },
+        { title: "Labels", kind: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
+      ]}
+    />
+  );
+}
+
+/** A version's files, and the publishes that made it. */
+export function VersionPanels({ model, version }: { model: string; version: string }): VNode {
+  const path = at`/models/${`${model}@${version}`}`;
+  const files = usePages<VersionFile>(`${path}/files`, { limit: FILES_PER_PAGE }, PACE_MS.never);
+  const detail = useGet<VersionDetail>(path);
+  const note = <span class="id">{shortVersion(version)}</span>;
+  return (
+    <>
+      <Panel title="Files" note={note}>
+        <PagedTable
+          from={files}
+          keyOf={({ path }) => path}
+          columns={[
+            { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
+            { title: "Holds", isMinor: true, cell: (file) => <span class="note">{describeContent(file)}</span> },
+            { title: "Size", kind: "number", cell: ({ size }) => formatSize(size) },
+            {
+              title: "Digest",
+              isMinor: true,
+              cell: ({ digest }) => (
+                <span class="id note" title={digest}>
+                  {shortVersion(digest)}
+                </span>
+              ),
+            },
+          ]}
+        />
+      </Panel>
+      <Panel title="Publishes" note={note}>
+        <Loaded from={detail}>{({ publishes }) => <Publishes publishes={publishes} />}</Loaded>
+      </Panel>
+    </>
+  );
+}
+
+interface FileChange {
+  path: string;
+  kind: keyof typeof TONES;
+  before?: VersionFile;
+  after?: VersionFile;
+}
+
+interface Comparison {
+  changes: FileChange[];
+  unchanged: number;
+}
+
+/** The files that differ between two versions, by path. */
+async function compare(api: Api, model: string, from: string, to: string): Promise<Comparison> {
+  const filesOf = async (version: string): Promise<Map<string, VersionFile>> => {
+    const files = await api.all<VersionFile>(at`/models/${`${model}@${version}`}/files`);
+    return new Map(files.map((file) => [file.path, file]));
+  };
+  const [old, fresh] = await Promise.all([filesOf(from), filesOf(to)]);
+  const changes = [...new Set([...old.keys(), ...fresh.keys()])].sort().flatMap((path): FileChange[] => {
+    const [before, after] = [old.get(path), fresh.get(path)];
+    if (before?.digest === after?.digest) return [];
+    return [{ path, before, after, kind: !before ? "added" : !after ? "removed" : "changed" }];
+  });
+  return { changes, unchanged: fresh.size - changes.filter(({ after }) => after).length };
+}
+
+function Changes({ changes, unchanged, command }: Comparison & { command: string }): VNode {
+  if (changes.length === 0) return <Empty title="These versions have the same files" />;
+  const counts = Object.keys(TONES).map(
+    (kind) => `${withCommas(changes.filter((change) => change.kind === kind).length)} ${kind}`,
+  );
+  const sizeOf = (file?: VersionFile): string | VNode => (file ? formatSize(file.size) : <None />);
+  return (
+    <>
+      <p class="remark">
+        {counts.join(", ")}, {withCommas(unchanged)} unchanged. The added and changed files hold{" "}
+        {formatSize(sum(changes, ({ after }) => after?.size ?? 0))}.
+      </p>
+      <Table
+        rows={changes}
+        pageSize={FILES_PER_PAGE}
+        keyOf={({ path }) => path}
+        columns={[
+          { title: "Change", cell: ({ kind }) => <Badge tone={TONES[kind]}>{kind}</Badge> },
+          { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
+          { title: "Before", kind: "number", cell: ({ before }) => sizeOf(before) },
+          { title: "After", kind: "number", cell: ({ after }) => sizeOf(after) },
+        ]}
+      />
+      <p class="remark note">
+        To see which tensors differ: <code>{command}</code>
+      </p>
+    </>
+  );
+}
+
+export function DifferencesPanel({ model, from, to }: { model: string; from: string; to: string }): VNode {
+  const comparison = useResource(`${from} ${to}`, (api) => compare(api, model, from, to), PACE_MS.never);
+  const [before, after] = [shortVersion(from), shortVersion(to)];
+  return (
+    <Panel
+      title="Differences"
+      note={
+        <>
+          from <span class="id">{before}</span> to <span class="id">{after}</span>
+        </>
+      }
+      actions={
+        <>
+          <a href={linkTo.model(model, from, to)}>Swap</a>
+          <a href={linkTo.model(model, to)}>Show all files</a>
+        </>
+      }
+    >
+      <Loaded from={comparison}>
+        {(found) => <Changes {...found} command={`warmstart model diff ${model}@${before} ${model}@${after}`} />}
+      </Loaded>
+    </Panel>
+  );
+}

@@ -1,0 +1,137 @@
+// How warm a release is in a region: as a word, as a cell, and as the grid of all endpoints.
+
+import type { VNode } from "preact";
+import { formatSize } from "../../protocol/quantities.ts";
+import type { EndpointOverview, RegionStatus, Warmth } from "../../protocol/wire/endpoints.ts";
+import { formatShare } from "../format.ts";
+import { PACE_MS } from "../resource.ts";
+import { linkTo } from "../routes.ts";
+import { Badge, Icon, type IconName, None, type Tone } from "./marks.tsx";
+import { Meter } from "./meter.tsx";
+
+export type WarmthState = "warm" | "on demand" | "warming" | "waiting" | "held";
+
+export function stateOf({ warm, readyBytes, bytes, problem, waiting }: Warmth): WarmthState {
+  if (warm) return readyBytes === bytes ? "warm" : "on demand";
+  if (problem) return "held";
+  return waiting ? "waiting" : "warming";
+}
+
+/** Fast while something is filling. */
+export function paceFor(endpoints: EndpointOverview[]): number {
+  const isMoving = endpoints.some(({ next, regions }) =>
+    regions.some((region) => stateOf((next && region.next) ?? region.live) === "warming"),
+  );
+  const isAboutToSwitch = endpoints.some(({ next, regions }) => next && regions.every((region) => region.next?.warm));
+  return isMoving || isAboutToSwitch ? PACE_MS.rollout : PACE_MS.usual;
+}
+
+const LOOKS: Record<WarmthState, { word: string; tone: Tone; icon: IconName }> = {
+  warm: { word: "Warm", tone: "good", icon: "check" },
+  "on demand": { word: "On demand", tone: "calm", icon: "half" },
+  warming: { word: "Warming", tone: "busy", icon: "turning" },
+  waiting: { word: "Waiting", tone: "busy", icon: "clock" },
+  held: { word: "Held", tone: "bad", icon: "alert" },
+};
+
+/** One release in one region. `note` takes the place of the bytes. In a narrow column it shows only its icon and share. */
+export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }): VNode {
+  const state = stateOf(warmth);
+  const { word, tone, icon } = LOOKS[state];
+  const [part, whole] = warmth.warm
+    ? [warmth.readyBytes, warmth.bytes]
+    : [warmth.pinnedCopiedBytes, warmth.pinnedBytes];
+  const isWarm = state === "warm";
+  const bytes = isWarm ? formatSize(whole) : `${formatSize(part)} of ${formatSize(whole)}`;
+  return (
+    <div class={`warmth ${tone}`} title={warmth.problem ?? warmth.waiting ?? `${word}, ${bytes}`}>
+      <span class="state">
+        <Icon name={icon} />
+        <strong>{word}</strong> {!isWarm && <span class="share">{formatShare(part, whole)}</span>}
+      </span>
+      <span class="note">{note ?? bytes}</span>
+      {!isWarm && <Meter parts={[{ amount: part, paint: "toned" }]} whole={whole} />}
+    </div>
+  );
+}
+
+export function WarmthLegend(): VNode {
+  return (
+    <ul class="legend" aria-hidden="true">
+      {Object.values(LOOKS).map(({ word, tone, icon }) => (
+        <li key={word} class={tone}>
+          <Icon name={icon} /> {word}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function Traits({ endpoint: { next, rolledBack, lazy } }: { endpoint: EndpointOverview }): VNode {
+  return (
+    <>
+      {next && <Badge tone="busy">rolling out</Badge>}
+      {rolledBack && <Badge tone="calm">rolled back</Badge>}
+      {lazy && <Badge>lazy</Badge>}
+    </>
+  );
+}
+
+/** During a rollout a cell follows the next release, and says how the live one stands. */
+function Cell({ status }: { status?: RegionStatus }): VNode {
+  if (!status)
+    return (
+      <div class="warmth absent">
+        <None />
+        <span class="unseen">Not kept here</span>
+      </div>
+    );
+  const { live, next } = status;
+  return <WarmthCell warmth={next ?? live} note={next && `live: ${stateOf(live)}`} />;
+}
+
+export function WarmGrid({ endpoints }: { endpoints: EndpointOverview[] }): VNode {
+  const names = [...new Set(endpoints.flatMap(({ regions }) => regions.map(({ region }) => region)))].sort();
+  return (
+    <div class="scroller">
+      <table class="grid" style={{ "--regions": names.length }}>
+        <thead>
+          <tr>
+            <th scope="col">Endpoint</th>
+            {names.map((name) => (
+              <th key={name} scope="col">
+                <div class="region">
+                  <span>{name}</span>
+                </div>
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {endpoints.map((endpoint) => (
+            <tr key={endpoint.name}>
+              <th scope="row">
+                <span class="row">
+                  <a href={linkTo.endpoint(endpoint.name)}>{endpoint.name}</a>
+                  <Traits endpoint={endpoint} />
+                </span>
+                <span class="note">{endpoint.models.join(", ")}</span>
+              </th>
+              {endpoint.regions.length === 0 ? (
+                <td colSpan={names.length || 1} class="note">
+                  It has no regions, so workers read from the home volume.
+                </td>
+              ) : (
+                names.map((name) => (
+                  <td key={name}>
+                    <Cell status={endpoint.regions.find(({ region }) => region === name)} />
+                  </td>
+                ))
+              )}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
