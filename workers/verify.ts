@@ -5,7 +5,7 @@ import { findCopies, markReady } from "../server/core/copies/copies.ts";
 import { adoptCopy } from "../server/core/copies/merging.ts";
 import { discardCopies } from "../server/core/copies/states.ts";
 import { newJob, nudge, type Subjects } from "../server/core/jobs/queue.ts";
-import { requestsToWrite } from "../server/core/memory/usage-counts.ts";
+import { requestsToWrite } from "../server/core/memory/tally.ts";
 import { BadCopy, completeCopy, readBack } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 

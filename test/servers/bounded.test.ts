@@ -1,11 +1,11 @@
 import { sql } from "drizzle-orm";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { only, rows, withRollback } from "../../server/core/database.ts";
-import { authenticate } from "../../server/core/keys/keys.ts";
-import { createMemory } from "../../server/core/memory/memory.ts";
-import { checkTables } from "../../server/core/reporting/checks/tables.ts";
-import { installationMetrics } from "../../server/core/reporting/monitoring/metrics.ts";
-import { MOST_VOLUMES } from "../../server/core/reporting/monitoring/storage-metrics.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
+import { Memory } from "../../server/core/memory/memory.ts";
+import { checkTables } from "../../server/core/reporting/check-tables.ts";
+import { MOST_VOLUMES } from "../../server/core/reporting/installation-metrics.ts";
+import { installationMetrics } from "../../server/core/reporting/metrics.ts";
 import { seedCrowd } from "../support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../support/crowd-steps.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
@@ -33,7 +33,7 @@ function rowsReadBy(step, service) {
   return withRollback(service.ctx, async (tx) => {
     // Tables that are small here would rightly be read whole. This leaves that to queries that no index serves.
     await tx.execute(sql`set local enable_seqscan = off; set local jit = off`);
-    const ctx = { ...service.ctx, db: tx, memory: createMemory() };
+    const ctx = { ...service.ctx, db: tx, memory: new Memory() };
     return measureStep(ctx, await step(ctx, await authenticate(ctx, OPERATOR_KEY), 0), async (work) => {
       const before = await rowsRead(tx);
       await work();

@@ -12,8 +12,8 @@ import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";
 import { signingAt, sourceOf } from "../copies/signing.ts";
 import { only } from "../database.ts";
-import { currentCaller, hashOf, OPERATOR } from "../keys/keys.ts";
-import { plannedRead } from "../memory/usage-counts.ts";
+import { currentCaller, hashOf, OPERATOR } from "../keys/authentication.ts";
+import { plannedRead } from "../memory/tally.ts";
 import { type LocatedFile, locateFiles, type ReadableFile, readableOn } from "./reading.ts";
 
 /** An address at which anyone can read a file for a while. */

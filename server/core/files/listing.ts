@@ -8,8 +8,7 @@ import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, rows } from "../database.ts";
-import { mapPage, toPage } from "../pages.ts";
+import { type Database, mapPage, rows, toPage } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { filesAt, filesOn, fromObject, fromRow, type Listed } from "./lookup.ts";
 

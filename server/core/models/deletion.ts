@@ -6,6 +6,7 @@ import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type ModelRow, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { endpointsMounting } from "../accounts/endpoints.ts";
+import { checkIsUnprotected } from "../accounts/grants.ts";
 import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { type Action, logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -14,7 +15,6 @@ import { arrayOf, asJson, type Database, fromNow, rows, type Transaction, transa
 import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { anyVersion, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
-import { checkIsUnprotected } from "./protection.ts";
 
 function inUse(ref: string, reason: string): WarmstartError {
   return new WarmstartError(

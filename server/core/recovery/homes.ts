@@ -12,13 +12,13 @@ import { strays } from "../../../schema/records.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
+import { freeName, volumesOf } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, findCopies, indexChunks, objectKey } from "../copies/copies.ts";
 import { adoptCopy, type BlobSums } from "../copies/merging.ts";
 import { discardCopies, moveCopies, type NewCopy, putRecoveredCopies } from "../copies/states.ts";
 import { arrayOf, only, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { freeName, volumesOf } from "../volumes/lookup.ts";
 
 /** The keys of each store's copies. A store that cannot be listed from here has no entry. */
 export type Holdings = ReadonlyMap<string, ReadonlySet<string>>;

@@ -9,11 +9,11 @@ import { blobs } from "../../../schema/blobs.ts";
 import { type ModelRow, models, tags, type VersionRow, versionPublishes, versions } from "../../../schema/models.ts";
 import { type UploadRow, uploadFiles, type VersionTarget } from "../../../schema/uploads.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";
+import { requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction } from "../database.ts";
 import { checkNameIsFree, findModel } from "../models/lookup.ts";
-import { requireVolume } from "../volumes/lookup.ts";
 import { checkNoCollision } from "./manifest.ts";
 import { checkHome } from "./publishes.ts";
 
