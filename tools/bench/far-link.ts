@@ -4,7 +4,7 @@
 //
 //   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY        SIGUSR2 prints the traffic since the last one
 import net from "node:net";
-import { FAR_LINK, type Traffic } from "./link.ts";
+import { FAR_LINK, type Traffic } from "./measure.ts";
 
 /** Timers fire late on a busy machine, and a pacer may make up for this much. */
 const CATCH_UP_MS = 20;

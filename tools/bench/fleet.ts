@@ -1,21 +1,21 @@
 // What cold starts cost the service and Postgres, at the rate that docs/capacity.md plans for.
 
+import { readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { request } from "node:http";
-import { join } from "node:path";
-import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { range } from "../../protocol/batches.ts";
 import { blockCount } from "../../protocol/checksums.ts";
+import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { PullReport } from "../../protocol/wire/monitoring.ts";
 import { createBucket, query } from "../../test/support/servers.ts";
 import { atMost, type Finding } from "./measure.ts";
-import { processorMs } from "./processor-time.ts";
 import type { Rig, Service } from "./rig.ts";
 
 const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
 const WARM_UP_MS = 5000;
 const LOAD_MS = 30_000;
+const MS_PER_TICK = 10;
 const REGIONS = range(0, FLEET.regions).map((region) => `r-${region}`);
 
 interface Endpoint {
@@ -25,10 +25,8 @@ interface Endpoint {
 }
 
 /** Every endpoint is warm in every region. */
-async function deployFleet(rig: Rig, { client }: Pick<Service, "client">): Promise<Endpoint[]> {
-  const source = join(rig.folder, "model");
-  await writeSampleModel(source, { mib: FLEET.shards, shards: FLEET.shards });
-  await client.publish(source, "model");
+async function deployFleet(rig: Rig, { client }: Service): Promise<Endpoint[]> {
+  await client.publish(await rig.writeModel("model", { mib: FLEET.shards, shards: FLEET.shards }), "model");
   const endpoints: Endpoint[] = [];
   for (const name of range(0, FLEET.endpoints).map((endpoint) => `e-${endpoint}`)) {
     const { release } = await client.deploy(name, { models: ["model"], regions: REGIONS, volumeSize: 100e9 });
@@ -43,10 +41,8 @@ async function deployFleet(rig: Rig, { client }: Pick<Service, "client">): Promi
 async function enlargeShards(database: string): Promise<void> {
   const size = Math.round(FLEET.modelBytes / FLEET.shards);
   const sums = `select string_agg(sha256((blobs.id || '-' || n)::bytea), '') from generate_series(1, ${blockCount(size)}) n`;
-  await query(
-    database,
-    `update blobs set size = ${size}, block_sums = substr((${sums}), 1, ${4 * blockCount(size)}) where size > 500000; analyze`,
-  );
+  const changes = `size = ${size}, block_sums = substr((${sums}), 1, ${4 * blockCount(size)})`;
+  await query(database, `update blobs set ${changes} where size > 500000; analyze`);
 }
 
 /** On a connection of its own, as a new worker has. Gives the bytes of the answer. */
@@ -93,6 +89,23 @@ async function coldStarts(url: string, endpoints: Endpoint[], forMs: number): Pr
   return Promise.all(starts);
 }
 
+/** The processor time that a process and its children have used so far. Linux only: it reads /proc. */
+function processorMs(pid: number): number {
+  let ticks = 0;
+  for (const each of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
+    try {
+      const text = readFileSync(`/proc/${each}/stat`, "utf8");
+      // The second field is the program's name, which may hold anything.
+      const [, parent, ...rest] = text.slice(text.lastIndexOf(")") + 2).split(" ");
+      // User and system time, and the same of the children that have ended.
+      if ([each, parent].includes(String(pid))) ticks += sum(rest.slice(9, 13), Number);
+    } catch {
+      // That process has just ended.
+    }
+  }
+  return ticks * MS_PER_TICK;
+}
+
 export async function coldStartsOfAFleet(rig: Rig): Promise<Finding[]> {
   const bucket = await createBucket(rig.minio);
   const regional = REGIONS.map((region) => [region, { ...rig.storeAt(`${bucket}/${region}`), region }]);
@@ -105,7 +118,7 @@ export async function coldStartsOfAFleet(rig: Rig): Promise<Finding[]> {
   await enlargeShards(database);
 
   const { url, process: server } = await rig.serveStores(stores, environment, "--no-jobs");
-  const postmaster = Number.parseInt(await readFile(join(rig.folder, "postgres/data/postmaster.pid"), "utf8"), 10);
+  const postmaster = Number.parseInt(await readFile(rig.path("postgres/data/postmaster.pid"), "utf8"), 10);
   const used = async (): Promise<number[]> => {
     const [written] = await query(database, "select pg_current_wal_insert_lsn() - '0/0' as bytes");
     return [processorMs(server.child.pid ?? 0), processorMs(postmaster), Number(written?.bytes)];

@@ -5,19 +5,15 @@ import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { evictionPolicy } from "./eviction.ts";
-import { fillOverFarLink } from "./fill.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
-import { manyFiles } from "./many-files.ts";
+import { listingPages, manyFiles, packOverFarLink } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
-import { peakMemory } from "./memory.ts";
-import { publishOnLoopback } from "./publish.ts";
-import { pullOnLoopback, pullOverFarLink } from "./pull.ts";
+import { memoryOfS3Api, peakMemory } from "./memory.ts";
+import { pullOnLoopback, pullOverFarLink, readThroughS3Api } from "./pull.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { Rig } from "./rig.ts";
-import { memoryOfS3Api, readThroughS3Api } from "./s3-api.ts";
-import { stepsAtScale } from "./scale.ts";
-import { switchOfFollowers } from "./switch.ts";
-import { checkpointWriters, listingPages, packOverFarLink } from "./volumes.ts";
+import { stepsAtScale, switchOfFollowers } from "./scale.ts";
+import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
 
 const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
   far: pullOverFarLink,
@@ -77,9 +73,8 @@ function printFindings(title: string, findings: Finding[]): void {
   }
 }
 
-console.log(
-  `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}, ${settings.mib} MiB. Medians, then each run.`,
-);
+const machine = `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}`;
+console.log(`${machine}, ${settings.mib} MiB. Medians, then each run.`);
 for (const [name, run] of Object.entries(CASES)) {
   if (positionals.length === 0 || positionals.includes(name))
     printFindings(name, await Rig.run(folderFor(name), (rig) => run(rig, settings)));

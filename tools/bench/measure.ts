@@ -1,5 +1,16 @@
 import { median } from "../../client/library/download/tuning.ts";
 
+/** The distant store that far-link.ts imitates. Rates are in bytes a second. */
+export const FAR_LINK = { latencyMs: 40, connectionRate: 10e6, rate: 200e6, slowFactor: 10 };
+
+/** What the far link relayed, and the time from its first byte to its last. */
+export interface Traffic {
+  bytes: number;
+  /** GETs alone. */
+  requests: number;
+  seconds: number;
+}
+
 /** One line of the results. */
 export interface Finding {
   name: string;
@@ -22,6 +33,8 @@ export interface Settings {
 /** Does one run, and gives its figure. */
 export type Contestant = () => Promise<number>;
 
+export type Medians = (name: string) => number;
+
 export async function seconds(work: () => Promise<unknown>): Promise<number> {
   const startedAt = performance.now();
   await work();
@@ -29,11 +42,7 @@ export async function seconds(work: () => Promise<unknown>): Promise<number> {
 }
 
 /** The median of each contestant's runs. They take turns, and the first turn rotates, so drift hits all alike. */
-export async function race(
-  title: string,
-  runs: number,
-  contestants: Record<string, Contestant>,
-): Promise<(name: string) => number> {
+export async function race(title: string, runs: number, contestants: Record<string, Contestant>): Promise<Medians> {
   const entries = Object.entries(contestants);
   const figures = new Map(entries.map(([name]): [string, number[]] => [name, []]));
   for (let run = 0; run < runs; run++) {
@@ -42,16 +51,14 @@ export async function race(
       figures.get(name)?.push(await contestant());
   }
   console.log(`\n${title}`);
-  for (const [name, all] of figures) {
-    const shown = (figure = 0): string => figure.toPrecision(figure < 1000 ? 3 : 5);
-    console.log(
-      `  ${name.padEnd(16)} ${shown(median(all)).padStart(7)}   (${all.map((figure) => shown(figure)).join(", ")})`,
-    );
-  }
+  const shown = (figure = 0): string => figure.toPrecision(figure < 1000 ? 3 : 5);
+  for (const [name, all] of figures)
+    console.log(`  ${name.padEnd(16)} ${shown(median(all)).padStart(7)}   (${all.map(shown).join(", ")})`);
   return (name) => median(figures.get(name) ?? []) ?? Number.NaN;
 }
 
 export const asTimes = (ratio: number): string => `${ratio.toFixed(2)}x`;
+export const asMib = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} MiB`;
 export const asPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
 export function atMost(name: string, value: number, limit: number, format: (value: number) => string): Finding {

@@ -1,10 +1,7 @@
 import { readFile, rm } from "node:fs/promises";
-import { join } from "node:path";
-import { writeSampleModel } from "../../client/cli/sample-model.ts";
-import { atMost, type Finding, type Settings } from "./measure.ts";
+import { asMib, atMost, type Finding, type Settings } from "./measure.ts";
+import { s3Keys } from "./pull.ts";
 import type { Rig } from "./rig.ts";
-
-export const asMib = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} MiB`;
 
 /** Variables that make a Node process run a few lines before its own. */
 export function preloading(code: string): NodeJS.ProcessEnv {
@@ -12,38 +9,45 @@ export function preloading(code: string): NodeJS.ProcessEnv {
 }
 
 /** Makes a process write down its peak resident size when it ends. */
-export function reportingPeak(report: string): NodeJS.ProcessEnv {
+function reportingPeak(report: string): NodeJS.ProcessEnv {
   return preloading(`import { writeFileSync } from "node:fs";
     process.on("exit", () => writeFileSync(${JSON.stringify(report)}, String(process.resourceUsage().maxRSS * 1024)));`);
 }
 
 /** The peak resident size of publish and of pull, at the usual size and at ten times that. */
 export async function peakMemory(rig: Rig, settings: Settings): Promise<Finding[]> {
-  const [source, dir, report] = ["model", "pulled", "peak"].map((name) => join(rig.folder, name)) as [
-    string,
-    string,
-    string,
-  ];
-  const hook = reportingPeak(report);
+  const [dir, report] = [rig.path("pulled"), rig.path("peak")];
   const service = await rig.serve();
   const findings: Finding[] = [];
   for (const mib of [settings.mib, 10 * settings.mib]) {
-    await writeSampleModel(source, { mib, shards: 4, seed: mib });
-    for (const [args, folder] of [
-      [["publish", source, "model"], source],
-      [["pull", dir, "--model", "model"], dir],
-    ] as const) {
-      await service.cli([...args], hook);
+    const measure = async (command: string, folder: string, ...args: string[]): Promise<void> => {
+      await service.cli([command, folder, ...args], reportingPeak(report));
       await rm(folder, { recursive: true });
-      findings.push(
-        atMost(
-          `peak memory of ${args[0]} at ${mib / 1024} GiB`,
-          Number(await readFile(report, "utf8")),
-          256 * 2 ** 20,
-          asMib,
-        ),
-      );
-    }
+      const peak = Number(await readFile(report, "utf8"));
+      findings.push(atMost(`peak memory of ${command} at ${mib / 1024} GiB`, peak, 256 * 2 ** 20, asMib));
+    };
+    await measure("publish", await rig.writeModel("model", { mib, seed: mib }), "model");
+    await measure("pull", dir, "--model", "model");
   }
   return findings;
+}
+
+/** A new service for each size, so that each peak is its own. */
+export async function memoryOfS3Api(rig: Rig, { mib }: Settings): Promise<Finding[]> {
+  const report = rig.path("peak");
+  const peaks: number[] = [];
+  for (const size of [mib / 2, 5 * mib]) {
+    const service = await rig.serve({}, reportingPeak(report));
+    const keys = await s3Keys(service);
+    const file = await rig.writeModel("file", { mib: size, shards: 1, seed: size });
+    await rig.peer("s5cmd", service.url, ["cp", `${file}/*`, "s3://global/"], keys);
+    await rm(file, { recursive: true });
+    await rig.peer("s5cmd", service.url, ["cp", "s3://global/*", `${file}/`], keys);
+    await rm(file, { recursive: true });
+    await service.process.stop();
+    peaks.push(Number(await readFile(report, "utf8")));
+  }
+  const [small = 0, large = 0] = peaks;
+  const name = `peak memory of the service, for a file in and out of the S3 API, at ${mib / 2048} GiB and ${(5 * mib) / 1024} GiB`;
+  return [{ name, result: `${asMib(small)} and ${asMib(large)}`, target: "flat", isMet: large <= 1.25 * small }];
 }

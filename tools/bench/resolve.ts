@@ -1,13 +1,11 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { range } from "../../protocol/batches.ts";
 import { ReplyParser } from "../../protocol/net/reply-parser.ts";
-import { start } from "../../server/runtimes/node/start.ts";
 import { statementsDuring } from "../../test/support/statements.ts";
 import { asTimes, atLeast, atMost, type Finding, race, type Settings } from "./measure.ts";
-import { KEY, type Rig, type Service } from "./rig.ts";
+import { deployAndWait, KEY, type Rig, type Service } from "./rig.ts";
 
 const CLIENTS = 64;
 const LOAD_MS = 4000;
@@ -16,6 +14,7 @@ const LOAD_MS = 4000;
 async function load(url: string, requestOf: (client: number) => string): Promise<number> {
   const endsAt = performance.now() + LOAD_MS;
   const buffer = Buffer.allocUnsafe(256 * 1024);
+  const port = Number(new URL(url).port);
   let answers = 0;
   const runClient = (client: number): Promise<void> =>
     new Promise((resolve, reject) => {
@@ -33,34 +32,19 @@ async function load(url: string, requestOf: (client: number) => string): Promise
         else socket.write(request, () => answers++);
         return true;
       };
-      const socket = connect({
-        host: "127.0.0.1",
-        port: Number(new URL(url).port),
-        noDelay: true,
-        onread: { buffer, callback },
-      });
-      socket
-        .on("error", reject)
-        .on("close", () => resolve())
-        .write(request);
+      const socket = connect({ host: "127.0.0.1", port, noDelay: true, onread: { buffer, callback } });
+      socket.on("error", reject).on("close", () => resolve());
+      socket.write(request);
     });
   await Promise.all(range(0, CLIENTS).map(runClient));
   return answers / (LOAD_MS / 1000);
 }
 
-async function deployWarm(service: Service, endpoint: string, model: string): Promise<void> {
-  const { release } = await service.client.deploy(endpoint, { models: [model], regions: ["eu-1"] });
-  await service.client.wait({ endpoint, release });
-}
-
 /** Counted in a second process of the same installation, which does nothing else. */
 async function countStatements(rig: Rig, { config, environment }: Service, endpoints: string[]): Promise<number[]> {
-  const { ctx, url, stop } = await start({
+  const { ctx, url, stop } = await rig.startHere({
     config,
     environment: { ...environment, WARMSTART_LOG_LEVEL: "warn" },
-    data: rig.folder,
-    jobs: false,
-    listen: { host: "127.0.0.1", port: 0 },
   });
   const counts: number[] = [];
   for (const endpoint of endpoints) {
@@ -75,15 +59,16 @@ async function countStatements(rig: Rig, { config, environment }: Service, endpo
 
 export async function resolveUnderLoad(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
   const service = await rig.serve();
-  const [few, many] = [join(rig.folder, "few"), join(rig.folder, "many")];
   // With its index and its config, 20 files.
-  await writeSampleModel(few, { mib, shards: 18 });
+  const [few, many] = [await rig.writeModel("few", { mib, shards: 18 }), rig.path("many")];
   await mkdir(many);
   for (const file of range(0, 1000)) await writeFile(join(many, `${file}.txt`), String(file));
   await service.client.publish(few, "few");
   await service.client.publish(many, "many");
-  for (const client of range(0, CLIENTS)) await deployWarm(service, `few-${client}`, "few");
-  await deployWarm(service, "many", "many");
+  const deployWarm = (endpoint: string, model: string): Promise<void> =>
+    deployAndWait(service.client, endpoint, { models: [model], regions: ["eu-1"] });
+  for (const client of range(0, CLIENTS)) await deployWarm(`few-${client}`, "few");
+  await deployWarm("many", "many");
 
   const host = `host: ${new URL(service.url).host}`;
   const resolve = (endpoint: string): string =>

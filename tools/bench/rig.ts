@@ -1,8 +1,11 @@
 import { chmod, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { stringify } from "smol-toml";
+import { type SampleModel, writeSampleModel } from "../../client/cli/sample-model.ts";
 import { Warmstart } from "../../client/library/warmstart.ts";
-import { freePort, launch, type Running, ready, succeed } from "../../test/support/processes.ts";
+import type { DeployRequest } from "../../protocol/wire/endpoints.ts";
+import { start } from "../../server/runtimes/node/start.ts";
+import { freePort, launch, type Running, ready, succeed, until } from "../../test/support/processes.ts";
 import {
   CREDENTIALS,
   createBucket,
@@ -12,26 +15,47 @@ import {
   startPostgres,
 } from "../../test/support/servers.ts";
 import { PYTHON_ENVIRONMENTS } from "../find-program.mjs";
+import type { Traffic } from "./measure.ts";
 
 export const KEY = "the-operator-key-of-the-benchmarks";
-export const BIN = resolve("dist/warmstart.js");
+const BIN = resolve("dist/warmstart.js");
 
-export interface Service {
-  url: string;
-  config: string;
-  environment: NodeJS.ProcessEnv;
-  buckets: string[];
-  client: Warmstart;
-  process: Running;
+/** A `warmstart serve` in a process of its own. */
+export class Service {
+  readonly client: Warmstart;
+  /** Those of its global store and its region, if `Rig.serve` made it. */
+  buckets: string[] = [];
+
+  constructor(
+    readonly url: string,
+    readonly config: string,
+    readonly environment: NodeJS.ProcessEnv,
+    readonly process: Running,
+  ) {
+    this.client = new Warmstart({ url, key: KEY });
+  }
+
   /** Runs the command line against it, and gives the JSON that it prints. */
-  cli<T>(args: string[], environment?: NodeJS.ProcessEnv): Promise<T>;
+  async cli<T>(args: string[], more: NodeJS.ProcessEnv = {}): Promise<T> {
+    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, ...more };
+    return JSON.parse(await succeed(process.execPath, [BIN, ...args, "--json"], { env }));
+  }
+
   /** Runs Python, with the client on its path, and gives what it prints. */
-  python(name: keyof typeof PYTHON_ENVIRONMENTS, args: string[], environment?: NodeJS.ProcessEnv): Promise<string>;
+  python(name: keyof typeof PYTHON_ENVIRONMENTS, args: string[], more: NodeJS.ProcessEnv = {}): Promise<string> {
+    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...more };
+    return succeed(`${PYTHON_ENVIRONMENTS[name]}/bin/python`, args, { env });
+  }
+}
+
+export async function deployAndWait(client: Warmstart, endpoint: string, request: DeployRequest): Promise<void> {
+  await client.wait({ endpoint, release: (await client.deploy(endpoint, request)).release });
 }
 
 /** Postgres and MinIO, with their files under one folder. */
 export class Rig {
-  readonly #cleanUps: (() => Promise<unknown>)[] = [];
+  /** Run at the end, the last one first. */
+  readonly cleanUps: (() => unknown)[] = [];
   folder = "";
   postgres = "";
   minio = "";
@@ -42,24 +66,35 @@ export class Rig {
     const rig = new Rig();
     try {
       rig.folder = await mkdtemp(join(parent, "warmstart-bench-"));
-      rig.#cleanUps.push(() => rm(rig.folder, { recursive: true, force: true }));
+      rig.cleanUps.push(() => rm(rig.folder, { recursive: true, force: true }));
+      // Postgres may run as another user.
       await chmod(rig.folder, 0o755);
-      for (const [name, start] of [
-        ["postgres", startPostgres],
-        ["minio", startMinio],
-      ] as const) {
-        const server = await start(join(rig.folder, name));
-        rig.#cleanUps.push(server.stop);
+      for (const name of ["postgres", "minio"] as const) {
+        const server = await (name === "postgres" ? startPostgres : startMinio)(rig.path(name));
+        rig.cleanUps.push(server.stop);
         rig[name] = server.url;
       }
       rig.far = `http://127.0.0.1:${await freePort()}`;
       return await work(rig);
     } finally {
-      for (const cleanUp of rig.#cleanUps.reverse()) await cleanUp();
+      for (const cleanUp of rig.cleanUps.reverse()) await cleanUp();
     }
   }
 
-  /** A `serve` with a database and buckets of its own, or those of `beside`. `global` adds to the settings of its global store or, with a `url`, replaces them. */
+  path(name: string): string {
+    return join(this.folder, name);
+  }
+
+  /** Writes a sample model, of four shards unless it says otherwise, and gives its folder. */
+  async writeModel(name: string, model: Pick<SampleModel, "mib"> & Partial<SampleModel>): Promise<string> {
+    await writeSampleModel(this.path(name), { shards: 4, ...model });
+    return this.path(name);
+  }
+
+  /**
+   * A service with a database and buckets of its own, or those of `beside`. `global` adds to the settings of its global
+   * store or, with a `url`, replaces them.
+   */
   async serve(
     global: Record<string, string> = {},
     variables: NodeJS.ProcessEnv = {},
@@ -69,7 +104,7 @@ export class Rig {
     const [first = {}, second] = buckets.map((bucket) => this.storeAt(bucket));
     const stores = { global: global.url ? global : { ...first, ...global }, eu: { ...second, region: "eu-1" } };
     const environment = beside?.environment ?? (await this.newEnvironment());
-    return { ...(await this.serveStores(stores, { ...environment, ...variables })), environment, buckets };
+    return Object.assign(await this.serveStores(stores, { ...environment, ...variables }), { buckets });
   }
 
   storeAt(place: string): Record<string, string> {
@@ -86,39 +121,35 @@ export class Rig {
     return { DATABASE_URL: await createDatabase(this.postgres), WARMSTART_ADMIN_KEY: KEY, WARMSTART_SECRET: KEY };
   }
 
-  async serveStores(
-    stores: Record<string, Record<string, string>>,
-    environment: NodeJS.ProcessEnv,
-    ...flags: string[]
-  ): Promise<Omit<Service, "buckets">> {
-    const port = await freePort();
-    const config = join(this.folder, `${port}.toml`);
+  async serveStores(stores: object, env: NodeJS.ProcessEnv, ...flags: string[]): Promise<Service> {
+    const port = String(await freePort());
+    const [config, url] = [this.path(`${port}.toml`), `http://127.0.0.1:${port}`];
     await writeFile(config, stringify({ stores }));
-    const server = launch(process.execPath, [BIN, "serve", "--config", config, "--port", String(port), ...flags], {
-      env: environment,
-    });
-    this.#cleanUps.push(() => server.stop("SIGKILL"));
-    const url = `http://127.0.0.1:${port}`;
+    const server = launch(process.execPath, [BIN, "serve", "--config", config, "--port", port, ...flags], { env });
+    this.cleanUps.push(() => server.stop("SIGKILL"));
     await ready(server, "the service answers", async () => (await fetch(`${url}/healthz`)).ok);
-    const cli = async <T>(args: string[], more: NodeJS.ProcessEnv = {}): Promise<T> =>
-      JSON.parse(
-        await succeed(process.execPath, [BIN, ...args, "--json"], {
-          env: { WARMSTART_URL: url, WARMSTART_KEY: KEY, ...more },
-        }),
-      );
-    const python: Service["python"] = (name, args, more) =>
-      succeed(`${PYTHON_ENVIRONMENTS[name]}/bin/python`, args, {
-        env: { WARMSTART_URL: url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...more },
-      });
-    return {
-      url,
-      config,
-      environment,
-      python,
-      client: new Warmstart({ url, key: KEY }),
-      process: server,
-      cli,
+    return new Service(url, config, env, server);
+  }
+
+  /** Starts a service without jobs in this process, so that its context can be looked into. */
+  startHere(
+    { config, environment }: Pick<Service, "config" | "environment">,
+    log?: () => void,
+  ): ReturnType<typeof start> {
+    return start({ config, environment, log, data: this.folder, jobs: false, listen: { host: "127.0.0.1", port: 0 } });
+  }
+
+  /** Runs `work` with a new relay, so that every run finds the slow connections in the same places. 0 means none. */
+  async overFarLink<T>(work: (takeTraffic: () => Promise<Traffic>) => Promise<T>, slowEvery = 0): Promise<T> {
+    const ports = [this.far, this.minio].map((url) => new URL(url).port);
+    const relay = launch(process.execPath, [".tools/bench/far-link.js", ...ports, String(slowEvery)]);
+    await ready(relay, "the relay listens", async () => relay.output().includes("listening"));
+    const takeTraffic = async (): Promise<Traffic> => {
+      const before = relay.output().length;
+      relay.child.kill("SIGUSR2");
+      return JSON.parse(await until("the relay has counted", () => relay.output().slice(before)));
     };
+    return work(takeTraffic).finally(() => relay.stop());
   }
 
   /** Runs s5cmd or rclone against an address of MinIO. rclone knows it as the remote `s3:`. */
@@ -144,7 +175,7 @@ export class Rig {
   async emptyBucket(bucket: string): Promise<void> {
     await this.peer("rclone", this.minio, ["delete", `s3:${bucket}`]);
     // MinIO keeps what is deleted for some minutes, which on tmpfs would run the machine out of memory.
-    const trash = join(this.folder, "minio/data/.minio.sys/tmp/.trash");
+    const trash = this.path("minio/data/.minio.sys/tmp/.trash");
     for (const name of await readdir(trash)) await rm(join(trash, name), { recursive: true, force: true });
   }
 }

@@ -1,16 +1,24 @@
+// Whether time grows with the size of an installation: its blobs, and the endpoints that follow a tag.
+
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { inParallel, range } from "../../protocol/batches.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { Memory } from "../../server/core/memory/memory.ts";
-import { start } from "../../server/runtimes/node/start.ts";
 import { seedCrowd } from "../../test/support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../../test/support/crowd-steps.ts";
-import { asTimes, atMost, type Contestant, type Finding, race, seconds } from "./measure.ts";
-import { KEY, type Rig } from "./rig.ts";
+import { createBucket } from "../../test/support/servers.ts";
+import { asTimes, atMost, type Contestant, type Finding, race, type Settings, seconds } from "./measure.ts";
+import { deployAndWait, KEY, type Rig } from "./rig.ts";
 
 const BLOBS = { small: 100_000, large: 1_000_000 };
 /** A step takes milliseconds, so it is timed more often than the other cases. */
 const RUNS = 31;
+const REGIONS = ["eu-1", "us-1"];
+const FILE_BYTES = 3000;
+const [FEW, SOME, MANY] = [20, 200, 1000];
 
 /** Times each step in a small installation and a large one, by turns. */
 async function compareSteps(small: Context, large: Context): Promise<Finding[]> {
@@ -33,13 +41,44 @@ async function compareSteps(small: Context, large: Context): Promise<Finding[]> 
 }
 
 export async function stepsAtScale(rig: Rig): Promise<Finding[]> {
-  const join = async (blobs: number): ReturnType<typeof start> => {
-    const { config, environment, process } = await rig.serve();
+  const seeded = async (blobs: number): ReturnType<Rig["startHere"]> => {
+    const service = await rig.serve();
     // Its jobs would find that the objects are missing.
-    await process.stop();
-    await seedCrowd(environment.DATABASE_URL ?? "", blobs);
-    return start({ config, environment, data: rig.folder, jobs: false, listen: { host: "127.0.0.1", port: 0 } });
+    await service.process.stop();
+    await seedCrowd(service.environment.DATABASE_URL ?? "", blobs);
+    return rig.startHere(service);
   };
-  const [small, large] = [await join(BLOBS.small), await join(BLOBS.large)];
+  const [small, large] = [await seeded(BLOBS.small), await seeded(BLOBS.large)];
   return compareSteps(small.ctx, large.ctx).finally(() => Promise.all([small.stop(), large.stop()]));
+}
+
+/** A service whose endpoints all follow one tag. A run changes a file, and times `publish --wait`. */
+async function withFollowers(rig: Rig, count: number): Promise<Contestant> {
+  const stores: Record<string, Record<string, string>> = { global: rig.storeAt(await createBucket(rig.minio)) };
+  for (const region of REGIONS) stores[region] = { ...rig.storeAt(await createBucket(rig.minio)), region };
+  const service = await rig.serveStores(stores, await rig.newEnvironment());
+  const source = rig.path(`model-${count}`);
+  await mkdir(source);
+  const write = (name: string): Promise<void> =>
+    writeFile(join(source, name), crypto.getRandomValues(new Uint8Array(FILE_BYTES)));
+  await Promise.all(["kept", "changed"].map(write));
+  await service.client.publish(source, "model");
+  const request = { models: ["model"], regions: REGIONS };
+  await inParallel(range(0, count), 4, (at) => deployAndWait(service.client, `endpoint-${at}`, request));
+  return async () => {
+    await write("changed");
+    return seconds(() => service.cli(["publish", source, "model", "--wait"]));
+  };
+}
+
+export async function switchOfFollowers(rig: Rig, { runs }: Settings): Promise<Finding[]> {
+  const contestants: Record<string, Contestant> = {};
+  for (const count of [FEW, SOME, MANY]) contestants[count] = await withFollowers(rig, count);
+  const median = await race("publish --wait with so many followers, seconds", runs, contestants);
+  const growth = (from: number, to: number): Finding => {
+    const [before, after] = [median(String(from)), median(String(to))];
+    const name = `${to} endpoints (${after.toFixed(1)} s), to ${from} (${before.toFixed(1)} s)`;
+    return atMost(name, after / before, to / from, asTimes);
+  };
+  return [growth(FEW, SOME), growth(SOME, MANY)];
 }

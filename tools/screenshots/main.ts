@@ -1,10 +1,12 @@
 // `npm run screenshots` shoots every page of the console, light and dark, into .tools/screenshots.
 
 import { rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import type { Browser, Page } from "playwright-core";
 import { launchChromium } from "../../test/support/chromium.ts";
+import { KEY, Rig } from "../bench/rig.ts";
 import { makeUpColdStarts, makeUpUsage } from "./history.ts";
-import { KEY, withInstallation } from "./installation.ts";
+import { install } from "./installation.ts";
 import { type Scene, setScene } from "./scene.ts";
 
 const FOLDER = ".tools/screenshots";
@@ -17,8 +19,6 @@ const LOOKS = {
 
 /** A name, an address, and a button to press there. */
 type Shot = [string, string, string?];
-
-const EMPTY_SHOTS: Shot[] = [["empty", "#/"]];
 
 function shotsOf({ versions: [from, to], networkVolume }: Scene): Shot[] {
   return [
@@ -68,10 +68,11 @@ async function shoot(browser: Browser, url: string, shots: Shot[]): Promise<void
 
 await rm(FOLDER, { recursive: true, force: true });
 const browser = await launchChromium();
-await withInstallation(async (installation) => {
+await Rig.run(tmpdir(), async (rig) => {
+  const installation = await install(rig);
   const { url, client, ctx } = installation;
-  await shoot(browser, url, EMPTY_SHOTS);
-  const scene = await setScene(installation);
+  await shoot(browser, url, [["empty", "#/"]]);
+  const scene = await setScene(rig, installation);
   // Asking for it takes today's sample, which the made-up days are scaled from.
   await client.usage();
   await makeUpUsage(ctx.db);

@@ -6,6 +6,7 @@ import { type SampleModel, writeSampleModel } from "../../client/cli/sample-mode
 import type { DeployRequest } from "../../protocol/wire/endpoints.ts";
 import { until } from "../../test/support/processes.ts";
 import { CREDENTIALS, createBucket } from "../../test/support/servers.ts";
+import { deployAndWait, type Rig } from "../bench/rig.ts";
 import { type Installation, REGIONS } from "./installation.ts";
 
 const MB = 1e6;
@@ -16,7 +17,7 @@ export interface Scene {
   networkVolume: string;
 }
 
-export async function setScene({ client, folder, minio, paused }: Installation): Promise<Scene> {
+export async function setScene({ folder, minio }: Rig, { client, paused }: Installation): Promise<Scene> {
   const scratch = (): Promise<string> => mkdtemp(join(folder, "scratch-"));
   let run = 4100;
   const publish = async (ref: string, model: SampleModel, extra = "tokenizer.json"): Promise<string> => {
@@ -25,9 +26,7 @@ export async function setScene({ client, folder, minio, paused }: Installation):
     await writeFile(join(source, extra), JSON.stringify({ of: ref }));
     return (await client.publish(source, ref, { labels: { run: String(++run), by: "training" } })).version;
   };
-  const deploy = async (endpoint: string, request: DeployRequest): Promise<void> => {
-    await client.wait({ endpoint, release: (await client.deploy(endpoint, request)).release });
-  };
+  const deploy = (endpoint: string, request: DeployRequest): Promise<void> => deployAndWait(client, endpoint, request);
 
   const llama = { mib: 64, shards: 4 };
   await publish("acme/llama:prod", { ...llama, mib: 32, shards: 2 });
