@@ -8,7 +8,7 @@ import { UsagePage } from "./pages/usage.tsx";
 import { VolumePage } from "./pages/volume.tsx";
 import { VolumesPage } from "./pages/volumes.tsx";
 import { Heading } from "./parts/layout.tsx";
-import { Brand, Icon } from "./parts/marks.tsx";
+import { Brand, Button, Icon } from "./parts/marks.tsx";
 import { Empty } from "./parts/states.tsx";
 import { refresh, type Staleness, StalenessContext } from "./resource.ts";
 import { linkTo, type Route, useRoute } from "./routes.ts";
@@ -49,9 +49,7 @@ function StaleBanner({ problem, loadedAt }: Staleness): VNode {
       <span>
         <strong>{problem.message}</strong> This page shows what it said at {formatClock(loadedAt)}, and keeps asking.
       </span>
-      <button type="button" onClick={refresh}>
-        Try now
-      </button>
+      <Button label="Try now" onClick={refresh} />
     </div>
   );
 }
@@ -81,9 +79,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
 
   return (
     <StalenessContext.Provider value={noteStaleness}>
-      <button type="button" class="skip" onClick={() => main.current?.focus()}>
-        Skip to content
-      </button>
+      <Button label="Skip to content" class="skip" onClick={() => main.current?.focus()} />
       <header class="top">
         <Brand />
         <nav aria-label="Sections">
@@ -96,9 +92,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
         <span class="who" title={`The key "${identity.name}" of the account "${identity.account}"`}>
           {identity.account} · {identity.role === "operator" ? "operator" : `${identity.name} (${identity.role})`}
         </span>
-        <button type="button" class="quiet" onClick={onSignOut}>
-          Sign out
-        </button>
+        <Button label="Sign out" class="quiet" onClick={onSignOut} />
       </header>
       {oldest && <StaleBanner {...oldest} />}
       <main ref={main} tabIndex={-1}>

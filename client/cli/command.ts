@@ -52,9 +52,14 @@ export class CliCommand extends Command {
     return this.action((...inputs) => action(new Invocation(this), ...(inputs as Inputs)));
   }
 
+  /** A flag whose values make a list. */
+  repeatable(flag: string, meaning: string, read: (text: string) => unknown = nonEmpty): this {
+    return this.option(flag, `${meaning}; may be repeated`, repeated(read));
+  }
+
   withSelection(): this {
-    this.option("--include <glob>", "only the files that match; may be repeated", repeated(nonEmpty));
-    return this.option("--exclude <glob>", "not the files that match; may be repeated", repeated(nonEmpty));
+    this.repeatable("--include <glob>", "only the files that match");
+    return this.repeatable("--exclude <glob>", "not the files that match");
   }
 
   withAccount(): this {

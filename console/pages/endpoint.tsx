@@ -6,9 +6,9 @@ import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { at } from "../api.ts";
 import { ColdStartsPanel, useColdStarts } from "../parts/cold-starts.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
-import { Age, Badge, Mounts, Seconds, type Tone } from "../parts/marks.tsx";
+import { Age, Badge, Button, Mounts, Seconds, type Tone } from "../parts/marks.tsx";
 import { Fullness } from "../parts/meter.tsx";
-import { Empty, Loaded, Notice } from "../parts/states.tsx";
+import { Loaded, Notice } from "../parts/states.tsx";
 import { PagedTable, Table } from "../parts/table.tsx";
 import { paceFor, Traits, WarmthCell } from "../parts/warmth.tsx";
 import { usePages, useResource } from "../resource.ts";
@@ -26,7 +26,7 @@ function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoin
       <Table
         rows={regions}
         keyOf={({ region }) => region}
-        empty={<Empty title="It has no regions" command={command} text="Its workers read from the home volume." />}
+        empty={{ title: "It has no regions", command, text: "Its workers read from the home volume." }}
         columns={[
           { title: "Region", cell: ({ region }) => <strong>{region}</strong> },
           { title: "Live release", cell: ({ live }) => <WarmthCell warmth={live} /> },
@@ -55,9 +55,7 @@ function ReleasesPanel({ endpoint, starts, onRollBack }: DetailsProps & { starts
   const pullsOf = (id: string): string => withCommas(endpoint.recentPulls[id] ?? 0);
   const rollBackButton = (release: Release): VNode | false =>
     (release.state === "previous" || release.state === "retired") && (
-      <button type="button" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)}>
-        Roll back to
-      </button>
+      <Button label="Roll back to" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)} />
     );
   return (
     <Panel title="Releases" note="The newest first">
@@ -84,16 +82,11 @@ type Question = "warm" | Release;
 
 function Actions({ endpoint, ask }: { endpoint: Endpoint; ask(question: Question): void }): VNode {
   const { live, next, previous, regions } = endpoint;
-  const button = (label: string, question: Question): VNode => (
-    <button type="button" onClick={() => ask(question)}>
-      {label}
-    </button>
-  );
   return (
     <>
-      {regions.length > 0 && button("Warm", "warm")}
-      {next && button("Cancel rollout", live)}
-      {previous && button("Roll back", previous)}
+      {regions.length > 0 && <Button label="Warm" onClick={() => ask("warm")} />}
+      {next && <Button label="Cancel rollout" onClick={() => ask(live)} />}
+      {previous && <Button label="Roll back" onClick={() => ask(previous)} />}
     </>
   );
 }

@@ -6,7 +6,6 @@ import type { Model, Version } from "../../protocol/wire/models.ts";
 import { at } from "../api.ts";
 import { Heading, Panel } from "../parts/layout.tsx";
 import { Age, Badge, Labels, Tags } from "../parts/marks.tsx";
-import { Empty } from "../parts/states.tsx";
 import { PagedTable } from "../parts/table.tsx";
 import { type Pages, usePages } from "../resource.ts";
 import { linkTo } from "../routes.ts";
@@ -30,7 +29,7 @@ export function ModelsPage(): VNode {
         <PagedTable
           from={models}
           keyOf={({ name }) => name}
-          empty={<Empty title="No models yet" command="warmstart publish ./llama acme/llama" text={advice} />}
+          empty={{ title: "No models yet", command: "warmstart publish ./llama acme/llama", text: advice }}
           columns={[
             { title: "Model", cell: ({ name }) => <a href={linkTo.model(name)}>{name}</a> },
             { title: "Tags", kind: "wide", cell: ({ tags }) => <Tags tags={Object.keys(tags)} /> },

@@ -87,15 +87,11 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
   ];
 }
 
-function NoEndpoints(): VNode {
+function Endpoints({ all }: { all: EndpointOverview[] }): VNode {
+  if (all.length > 0) return <WarmGrid endpoints={all} />;
   const command = "warmstart publish ./llama acme/llama\nwarmstart deploy chat --model acme/llama --regions REGION";
-  return (
-    <Empty
-      title="No endpoints yet"
-      command={command}
-      text="Publish a model and deploy it. Each region then turns warm here."
-    />
-  );
+  const advice = "Publish a model and deploy it. Each region then turns warm here.";
+  return <Empty title="No endpoints yet" command={command} text={advice} />;
 }
 
 export function OverviewPage(): VNode {
@@ -109,7 +105,7 @@ export function OverviewPage(): VNode {
       <Figures figures={figuresOf(endpoints.data, stuck.data, starts.data)} />
       <StuckPanel from={stuck} />
       <Panel title="Endpoints" note="How warm each is in each region" actions={endpoints.data?.[0] && <WarmthLegend />}>
-        <Loaded from={endpoints}>{(all) => (all.length > 0 ? <WarmGrid endpoints={all} /> : <NoEndpoints />)}</Loaded>
+        <Loaded from={endpoints}>{(all) => <Endpoints all={all} />}</Loaded>
       </Panel>
       <ColdStartsPanel from={starts} />
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />

@@ -7,7 +7,7 @@ import { formatBucket, formatShare } from "../format.ts";
 import { Facts, Heading, Panel } from "../parts/layout.tsx";
 import { Age, Icon, Links, None } from "../parts/marks.tsx";
 import { Legend, Meter } from "../parts/meter.tsx";
-import { Empty, Loaded } from "../parts/states.tsx";
+import { Loaded } from "../parts/states.tsx";
 import { type Column, PagedTable, Table } from "../parts/table.tsx";
 import { PACE_MS, useGet, usePages } from "../resource.ts";
 import { linkTo } from "../routes.ts";
@@ -110,7 +110,7 @@ function VolumeFilesPanel({ name, folder }: { name: string; folder: string }): V
       <PagedTable
         from={entries}
         keyOf={({ path }) => path}
-        empty={<Empty title="No files here" command={`warmstart cp ./FILE vol://${name}/`} text={advice} />}
+        empty={{ title: "No files here", command: `warmstart cp ./FILE vol://${name}/`, text: advice }}
         columns={[
           { title: "Name", kind: "wide", cell: nameOf },
           { title: "Size", kind: "number", cell: (entry) => entry.kind === "file" && formatSize(entry.size) },

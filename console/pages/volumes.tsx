@@ -6,9 +6,9 @@ import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { formatBucket } from "../format.ts";
 import { Dialog, Field, Select } from "../parts/dialog.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
-import { Badge, Links, None } from "../parts/marks.tsx";
+import { Badge, Button, Links, None } from "../parts/marks.tsx";
 import { Fullness, FullnessLegend } from "../parts/meter.tsx";
-import { Empty, Loaded } from "../parts/states.tsx";
+import { Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { type Resource, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
@@ -61,9 +61,7 @@ export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[
       rows={all}
       pageSize={pageSize}
       keyOf={({ id }) => id}
-      empty={
-        <Empty title="No network volumes yet" command={command} text="A deploy makes one in each of its regions." />
-      }
+      empty={{ title: "No network volumes yet", command, text: "A deploy makes one in each of its regions." }}
       columns={[
         { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
         { title: "Region", isMinor: true, cell: ({ region }) => region },
@@ -110,9 +108,7 @@ export function VolumesPage(): VNode {
     <>
       <Heading title="Volumes">
         {mayMakeVolumes(identity) && (
-          <button type="button" class="primary" onClick={() => setRegistering(true)}>
-            Register a bucket
-          </button>
+          <Button label="Register a bucket" class="primary" onClick={() => setRegistering(true)} />
         )}
       </Heading>
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />

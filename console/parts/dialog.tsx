@@ -3,6 +3,7 @@ import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { WarmstartError } from "../../protocol/errors.ts";
 import { asProblem } from "../api.ts";
 import { refresh } from "../resource.ts";
+import { Button } from "./marks.tsx";
 import { Notice } from "./states.tsx";
 
 interface DialogProps {
@@ -48,9 +49,7 @@ export function Dialog({ title, verb, refusal = "Cancel", act, onClose, children
         {children}
         {problem && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
         <div class="actions">
-          <button type="button" aria-disabled={Boolean(isBusy)} onClick={() => isBusy || dialog.current?.close()}>
-            {refusal}
-          </button>
+          <Button label={refusal} aria-disabled={Boolean(isBusy)} onClick={() => isBusy || dialog.current?.close()} />
           <button type="submit" class="primary" aria-disabled={Boolean(isBusy)}>
             {isBusy ? "Working…" : verb}
           </button>

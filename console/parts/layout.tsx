@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useId } from "preact/hooks";
+import { Button } from "./marks.tsx";
 
 interface HeadingProps {
   title: string;
@@ -97,9 +98,7 @@ export function SpanChoice<T extends string>({ spans, chosen, onChoose }: SpanCh
   return (
     <fieldset class="choice" aria-label="How far back">
       {spans.map((span) => (
-        <button key={span} type="button" aria-pressed={span === chosen} onClick={() => onChoose(span)}>
-          {span}
-        </button>
+        <Button key={span} label={span} aria-pressed={span === chosen} onClick={() => onChoose(span)} />
       ))}
     </fieldset>
   );

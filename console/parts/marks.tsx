@@ -1,5 +1,5 @@
 // Small things that stand in a line or a cell.
-import type { ComponentChildren, VNode } from "preact";
+import type { ComponentChildren, ComponentProps, VNode } from "preact";
 import { shortVersion } from "../../protocol/names.ts";
 import type { MountedVersion } from "../../protocol/wire/plans.ts";
 import { formatAge, formatSeconds } from "../format.ts";
@@ -43,6 +43,15 @@ export type Tone = "good" | "busy" | "bad" | "calm" | "plain";
 
 export function Badge({ tone = "plain", children }: { tone?: Tone; children: ComponentChildren }): VNode {
   return <span class={`badge ${tone}`}>{children}</span>;
+}
+
+/** A button that submits no form. */
+export function Button({ label, ...attributes }: { label: string } & ComponentProps<"button">): VNode {
+  return (
+    <button type="button" {...attributes}>
+      {label}
+    </button>
+  );
 }
 
 export function Age({ time }: { time: string }): VNode {

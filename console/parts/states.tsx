@@ -2,7 +2,7 @@
 
 import type { ComponentChildren, VNode } from "preact";
 import { type Resource, refresh } from "../resource.ts";
-import { Icon } from "./marks.tsx";
+import { Button, Icon } from "./marks.tsx";
 
 /** The service's messages put commands between backticks. */
 export function Prose({ text }: { text: string }): VNode {
@@ -42,9 +42,7 @@ export function Loaded<T>({ from, children }: { from: Resource<T>; children(data
   if (from.problem)
     return (
       <Notice tone="bad" message={from.problem.message} hint={from.problem.hint}>
-        <button type="button" onClick={refresh}>
-          Try again
-        </button>
+        <Button label="Try again" onClick={refresh} />
       </Notice>
     );
   return (
@@ -54,7 +52,7 @@ export function Loaded<T>({ from, children }: { from: Resource<T>; children(data
   );
 }
 
-interface EmptyProps {
+export interface EmptyProps {
   title: string;
   /** What to type to change that. */
   command?: string;

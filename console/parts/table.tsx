@@ -1,7 +1,8 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Pages, Paging } from "../resource.ts";
-import { Loaded } from "./states.tsx";
+import { Button } from "./marks.tsx";
+import { Empty, type EmptyProps, Loaded } from "./states.tsx";
 
 export interface Column<T> {
   title: string;
@@ -17,7 +18,7 @@ interface TableProps<T> {
   keyOf(row: T): string;
   isCurrent?(row: T): boolean;
   /** Stands in for a table that has no rows on any page. */
-  empty?: VNode;
+  empty?: EmptyProps;
 }
 
 /** A table of a list that is all here, with `pageSize` rows at a time if that is given. */
@@ -32,7 +33,7 @@ export function PagedTable<T>({ from, ...props }: TableProps<T> & { from: Pages<
 
 function TablePage<T>(props: TableProps<T> & { rows: T[]; paging: Paging }): VNode {
   const { rows, columns, keyOf, isCurrent, empty, paging } = props;
-  if (empty && rows.length === 0 && !paging.previous && !paging.next) return empty;
+  if (empty && rows.length === 0 && !paging.previous && !paging.next) return <Empty {...empty} />;
   const shown = columns.filter((column) => column !== false);
   return (
     <>
@@ -73,12 +74,8 @@ export function Pager({ number, next, previous }: Paging): VNode | null {
       <span class="note" aria-live="polite">
         Page {number}
       </span>
-      <button type="button" aria-disabled={!previous} onClick={previous}>
-        Previous
-      </button>
-      <button type="button" aria-disabled={!next} onClick={next}>
-        Next
-      </button>
+      <Button label="Previous" aria-disabled={!previous} onClick={previous} />
+      <Button label="Next" aria-disabled={!next} onClick={next} />
     </div>
   );
 }

@@ -3,7 +3,7 @@ import { checkName, parseMount, TIERS } from "../../../protocol/names.ts";
 import type { DeployRequest, Endpoint } from "../../../protocol/wire/endpoints.ts";
 import { keptOut } from "../../library/wait.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
-import { checkedBy, commaList, globList, oneOf, repeated, size } from "../flags.ts";
+import { checkedBy, commaList, globList, oneOf, size } from "../flags.ts";
 import { describeEndpoint, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
 
 type Flags = Omit<DeployRequest, "models"> & WaitFlags & { model?: string[] };
@@ -50,10 +50,10 @@ export function addDeploy(program: CliCommand): void {
     .subcommand("deploy", "create or update an endpoint")
     .description("create or update an endpoint; flags that are left out keep their values")
     .argument("<endpoint>", "the endpoint's name", endpointName)
-    .option(
+    .repeatable(
       "--model <ref[=subdir]>",
-      "a model that its workers get, in SUBDIR if given; a tag is followed; may be repeated",
-      repeated(checkedBy(parseMount)),
+      "a model that its workers get, in SUBDIR if given; a tag is followed",
+      checkedBy(parseMount),
     )
     .option("--regions <region,...>", "the regions that it is kept warm in", commaList)
     .option(

@@ -4,7 +4,7 @@ import { parsePlace } from "../../../protocol/places.ts";
 import { counted, parseDuration } from "../../../protocol/quantities.ts";
 import type { AccountQuery, Key, ScopeRequest } from "../../../protocol/wire/accounts.ts";
 import type { CliCommand } from "../command.ts";
-import { checkedAsTyped, nonEmpty, oneOf, reading, repeated, wholeNumber } from "../flags.ts";
+import { checkedAsTyped, nonEmpty, oneOf, reading, wholeNumber } from "../flags.ts";
 import { formatTime, joined, listing } from "../text.ts";
 import { describeIdentity } from "./access.ts";
 
@@ -18,7 +18,7 @@ interface CreateFlags extends AccountQuery, ScopeRequest {
 }
 
 const duration = reading((text) => Math.round(parseDuration(text)));
-const places = repeated(checkedAsTyped(parsePlace));
+const place = checkedAsTyped(parsePlace);
 const perSecond = wholeNumber(1, MAX_RATE_LIMIT);
 const rateOrDefault = (text: string): number | "default" => (text === "default" ? text : perSecond(text));
 
@@ -47,8 +47,8 @@ function keyRow(key: Key): string[] {
   const limits = [
     endpoint && `endpoint ${endpoint}`,
     scope && describeScope(scope),
-    ...read.map((place) => `reads ${place}`),
-    ...write.map((place) => `writes ${place}`),
+    ...read.map((each) => `reads ${each}`),
+    ...write.map((each) => `writes ${each}`),
     rateLimit ? `${counted(rateLimit, "request")} a second` : undefined,
   ];
   return [name, id, role, formatTime(createdAt), endOf(key), joined(limits, "; ") || "-"];
@@ -68,12 +68,8 @@ export function addKey(program: CliCommand): void {
     .argument("<name>", "a name that says what it is for")
     .requiredOption("--role <role>", `what it may do: ${KEY_ROLES.join(", ")}`, oneOf(KEY_ROLES, "roles"))
     .option("--endpoint <endpoint>", "the one endpoint that a worker key serves")
-    .option("--read <place>", "a vol:// place that a worker key may read; may be repeated", places)
-    .option(
-      "--write <place>",
-      "a vol:// place that a worker or scoped key may also write and delete in; may be repeated",
-      places,
-    )
+    .repeatable("--read <place>", "a vol:// place that a worker key may read", place)
+    .repeatable("--write <place>", "a vol:// place that a worker or scoped key may also write and delete in", place)
     .option("--models <globs>", "scope a write key to these models", globs)
     .option("--tags <globs>", "scope a write key to these tags", globs)
     .option(

@@ -3,7 +3,7 @@ import { shortVersion } from "../../../protocol/names.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
 import type { CliCommand } from "../command.ts";
-import { modelRef, nonEmpty, repeated, wholeNumber } from "../flags.ts";
+import { modelRef, wholeNumber } from "../flags.ts";
 import { formatTime, joined, type Line } from "../text.ts";
 
 const MOST_NAMED = 5;
@@ -43,11 +43,7 @@ export function addModelDeletion(group: CliCommand): void {
     .description("from now on, delete all but the newest versions; those with a tag, or in use, stay")
     .argument("<model>", "the model's name", modelRef)
     .option("--keep <count>", "how many versions stay", wholeNumber(1, 1_000_000))
-    .option(
-      "--tags <glob>",
-      "tags that expire too, such as 'nightly-*', but for the newest of them; may be repeated",
-      repeated(nonEmpty),
-    )
+    .repeatable("--tags <glob>", "tags that expire too, such as 'nightly-*', but for the newest of them")
     .addOption(new Option("--off", "keep all versions again").conflicts(["keep", "tags"]))
     .run(async (call, name: string, { keep, tags, off }: { keep?: number; tags?: string[]; off?: boolean }) => {
       if (keep === undefined && !off) call.command.error("Give --keep, or --off.");

@@ -2,7 +2,7 @@ import { InvalidArgumentError } from "commander";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { PublishOptions, PublishResult } from "../../library/publish/publish.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
-import { modelRef, nonEmpty, repeated } from "../flags.ts";
+import { modelRef, nonEmpty } from "../flags.ts";
 import { followRollouts } from "../rollouts.ts";
 import { formatFiles } from "../text.ts";
 
@@ -32,12 +32,8 @@ export function addPublish(program: CliCommand): void {
     .argument("<model>", "NAME or NAME:TAG; the default tag is main", modelRef)
     .option("--from <ref>", "begin with this version's files; the source's are added, or replace them", modelRef)
     .option("--volume <volume>", "the model's home, at its first publish (default: the source's volume, else global)")
-    .option(
-      "--pack <subdir>",
-      "store this folder, or . for all, as one tar that a pull unpacks; may be repeated",
-      repeated(nonEmpty),
-    )
-    .option("--label <key=value>", "a label for this publish and its version; may be repeated", repeated(readLabel))
+    .repeatable("--pack <subdir>", "store this folder, or . for all, as one tar that a pull unpacks")
+    .repeatable("--label <key=value>", "a label for this publish and its version", readLabel)
     .option("--force", "publish files that look damaged, or a version that drops all the weights of a followed tag")
     .withSelection()
     .withWait("the endpoints that follow the tag have switched")

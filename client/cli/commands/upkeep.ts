@@ -5,7 +5,7 @@ import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
 import { type DoctorResult, diagnose } from "../../library/doctor/doctor.ts";
 import type { CliCommand } from "../command.ts";
-import { nonEmpty, repeated } from "../flags.ts";
+import { nonEmpty } from "../flags.ts";
 import { loadDoctor, loadRecovery } from "../load-runtime.ts";
 import type { Line } from "../text.ts";
 import { type InstallationFlags, withInstallation } from "./service.ts";
@@ -17,19 +17,16 @@ function amount({ copies, bytes }: Amount): string {
   return `${counted(copies, "copy")} (${formatSize(bytes)})`;
 }
 
-function describeDiagnoses({ checks }: DoctorResult): string[] {
+function describeDiagnoses({ checks }: DoctorResult): Line[] {
   const count = (wanted: string): number => checks.filter(({ status }) => status === wanted).length;
   const parts = groupBy(checks, ({ part, store }) => (store === undefined ? part : `${part} ${store}`));
-  return [
-    ...[...parts].flatMap(([part, some]) => [
-      part,
-      ...some.flatMap(({ status, check, detail, fix }) => [
-        `  ${(status === "failed" ? "FAILED" : status).padEnd(9)}${check.padEnd(14)}${detail}`,
-        ...(fix ? [`${"fix: ".padStart(25)}${fix}`] : []),
-      ]),
-    ]),
-    `${counted(count("ok"), "check")} passed, with ${counted(count("failed"), "failure")} and ${counted(count("warning"), "warning")}.`,
+  const describe = ({ status, check, detail, fix }: DoctorResult["checks"][number]): Line[] => [
+    `  ${(status === "failed" ? "FAILED" : status).padEnd(9)}${check.padEnd(14)}${detail}`,
+    fix ? `${"fix: ".padStart(25)}${fix}` : undefined,
   ];
+  const faults = `${counted(count("failed"), "failure")} and ${counted(count("warning"), "warning")}`;
+  const lines = [...parts].flatMap(([part, some]) => [part, ...some.flatMap(describe)]);
+  return [...lines, `${counted(count("ok"), "check")} passed, with ${faults}.`];
 }
 
 async function diagnoseWithoutService({ store: stores, ...flags }: DoctorFlags): Promise<DoctorResult> {
@@ -57,7 +54,7 @@ function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: Recove
 export function addUpkeep(program: CliCommand): void {
   withInstallation(program.subcommand("doctor", "find what is wrong with the database or a store"))
     .description("try the database and each store, and say what to fix; with --config or --data it needs no service")
-    .option("--store <store>", "try only this store; may be repeated", repeated(nonEmpty))
+    .repeatable("--store <store>", "try only this store")
     .run(async (call, flags: DoctorFlags) => {
       const isLocal = flags.config !== undefined || call.command.getOptionValueSource("data") === "cli";
       const result = await (isLocal ? diagnoseWithoutService(flags) : call.client.doctor({ stores: flags.store }));

@@ -1,32 +1,15 @@
 import { temporaryCredentials } from "../../../protocol/errors.ts";
-import {
-  ADDRESSINGS,
-  type Addressing,
-  TIERS,
-  type Tier,
-  VOLUME_KINDS,
-  type VolumeKind,
-} from "../../../protocol/names.ts";
+import { ADDRESSINGS, TIERS, VOLUME_KINDS, type VolumeKind } from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
 import { formatSize, withCommas } from "../../../protocol/quantities.ts";
 import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
-import type { BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
+import type { BucketAddress, BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";
 import { checkedBy, oneOf, size, wholeNumber } from "../flags.ts";
 import { factTable, indented, type Line, listing, percent, table } from "../text.ts";
 
-interface CreateFlags {
-  kind?: VolumeKind;
-  region?: string;
-  size?: number;
-  tier?: Tier;
-  bucket?: string;
-  prefix?: string;
-  endpointUrl?: string;
-  s3Region?: string;
-  addressing?: Addressing;
-}
+type CreateFlags = Partial<Pick<Volume, "kind" | "region" | "size" | "tier"> & Omit<BucketAddress, "accessKeyId">>;
 
 const FLAGS_OF: Record<VolumeKind, (keyof CreateFlags)[]> = {
   global: [],
