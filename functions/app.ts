@@ -2,17 +2,16 @@ import { OpenAPIHono } from "@hono/zod-openapi";
 import { WarmstartError } from "../protocol/errors.ts";
 import { checkDatabase } from "../server/core/database.ts";
 import { LINK_ROUTE } from "../server/core/files/links.ts";
+import { EXPOSITION_TYPE, readMetrics, toExposition } from "../server/core/reporting/metrics.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
 import { answerConsole } from "./console/console.ts";
-import { readObject, writePart } from "./directory-store.ts";
-import { type Env, onError, problemResponse } from "./http.ts";
+import { answerError, bearerKey, type Env, problemResponse } from "./http.ts";
 import { answerHub } from "./hub/hub.ts";
-import { answerLink } from "./links.ts";
-import { answerMetrics } from "./metrics.ts";
 import { logRequest } from "./request-log.ts";
 import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
 import { answerS3 } from "./s3/s3.ts";
 import { isSigned } from "./s3/signature.ts";
+import { answerLink, readObject, writePart } from "./signed-urls.ts";
 
 /** All of the service's routes. It holds no state: each request brings its context. */
 export function createApp(): OpenAPIHono<Env> {
@@ -23,7 +22,10 @@ export function createApp(): OpenAPIHono<Env> {
     await checkDatabase(c.env.ctx.db);
     return c.json({ status: "ok" });
   });
-  app.get("/metrics", answerMetrics);
+  app.get("/metrics", async (c) => {
+    const text = toExposition(await readMetrics(c.env.ctx, bearerKey(c)));
+    return c.body(text, 200, { "content-type": EXPOSITION_TYPE, "cache-control": "no-store" });
+  });
   app.on("GET", ["/console", "/console/"], answerConsole);
   mountApi(app);
   mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
@@ -35,6 +37,6 @@ export function createApp(): OpenAPIHono<Env> {
     const hint = "/v1/openapi.json lists them, and the console is at /console.";
     return problemResponse(new WarmstartError("not_found", `There is no route ${req.method} ${req.path}.`, hint));
   });
-  app.onError(onError);
+  app.onError((error, c) => answerError(error, c));
   return app;
 }

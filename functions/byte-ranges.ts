@@ -1,8 +1,20 @@
+// Replies that carry a file's bytes, for every surface.
+
 import type { ByteRange } from "../protocol/checksums.ts";
-import { WarmstartError } from "../protocol/errors.ts";
+import { messageOf, WarmstartError } from "../protocol/errors.ts";
+import type { VolumeFile } from "../protocol/wire/files.ts";
+import { headersFor } from "../server/stores/objects.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 import { rangeHeader } from "../server/stores/store.ts";
-import { cutOff, type Exchange } from "./http.ts";
+import type { Exchange } from "./http.ts";
+
+/** A user chooses a file's type, so a page among them must not act with the service's origin. */
+export const AS_USERS_CONTENT = { "content-security-policy": "sandbox", "x-content-type-options": "nosniff" };
+
+export function headersOfFile({ etag, modifiedAt, contentType, metadata }: VolumeFile): Headers {
+  const validators = { etag: `"${etag}"`, "last-modified": new Date(modifiedAt).toUTCString() };
+  return new Headers({ ...headersFor({ contentType, metadata }), ...AS_USERS_CONTENT, ...validators });
+}
 
 /** Reads a `Range` header. As in S3, one that is not a single well-formed range is ignored. */
 export function parseRange(header: string | undefined, size: number): ByteRange | undefined {
@@ -30,7 +42,10 @@ export async function rangeResponse(
   return new Response(body, { status: asked ? 206 : 200, headers });
 }
 
-/** It reads only as fast as it is sent, and stops when the client leaves. A failure before the first piece can still be an error reply. */
+/**
+ * A body that reads only as fast as it is sent, and stops when the client leaves. The first piece is read ahead, so
+ * that a failure to open can still be an error reply.
+ */
 async function toBody(c: Exchange, bytes: ByteStream): Promise<ReadableStream<Uint8Array>> {
   const pieces = bytes[Symbol.asyncIterator]();
   let first: IteratorResult<Uint8Array> | undefined = await pieces.next();
@@ -45,4 +60,11 @@ async function toBody(c: Exchange, bytes: ByteStream): Promise<ReadableStream<Ui
       await pieces.return?.();
     },
   });
+}
+
+/** Ends a reply that has failed after its status was sent. Its client sees that it is short. */
+function cutOff({ env }: Exchange, error: unknown): undefined {
+  env.ctx.log("warn", "a reply was cut off", { problem: messageOf(error) });
+  if (!env.hangUp) throw error;
+  env.hangUp();
 }

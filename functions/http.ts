@@ -1,6 +1,8 @@
 import type { Context as HonoContext } from "hono";
 import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
+import type { Caller } from "../server/core/caller.ts";
 import type { Context } from "../server/core/context.ts";
+import type { Reader } from "../server/core/files/ranged-reads.ts";
 import { RateLimited } from "../server/core/keys/authentication.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 
@@ -44,7 +46,7 @@ export async function* bodyOf(c: Exchange): ByteStream {
   yield* c.env.body?.() ?? c.req.raw.body ?? [];
 }
 
-/** Nothing if it is not UTF-8 that Postgres can hold. */
+/** Decodes part of a URL. Gives nothing if it is not UTF-8 that Postgres can hold. */
 export function tryDecode(escaped: string): string | undefined {
   try {
     const text = decodeURIComponent(escaped);
@@ -58,7 +60,6 @@ export function tryDecode(escaped: string): string | undefined {
 export function problemResponse(error: unknown): Response {
   const problem = toDomainError(error).toProblem();
   const headers = new Headers({ "content-type": "application/problem+json" });
-  if (error instanceof RateLimited) headers.set("retry-after", error.retryAfter);
   if (problem.status === 401) headers.set("www-authenticate", "Bearer");
   return new Response(JSON.stringify(problem), { status: problem.status, headers });
 }
@@ -71,20 +72,24 @@ export function toDomainError(error: unknown): WarmstartError {
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");
 }
 
-/** Keeps the error for the request's line in the log. One that nobody foresaw also gets a line of its own. */
-export function noteFailure(error: unknown, c: Exchange): void {
+/** Answers an error in a surface's own form, and keeps it for the request's line in the log. */
+export function answerError(error: unknown, c: Exchange, inForm = problemResponse): Response {
   if (error instanceof Error) c.error = error;
   if (!(error instanceof WarmstartError)) c.env.ctx.log("error", "a request failed", { problem: messageOf(error) });
+  const response = inForm(error);
+  if (error instanceof RateLimited) response.headers.set("retry-after", error.retryAfter);
+  return response;
 }
 
-/** Ends a reply that has failed after its status was sent. Its client sees that it is short. */
-export function cutOff({ env }: Exchange, error: unknown): undefined {
-  env.ctx.log("warn", "a reply was cut off", { problem: messageOf(error) });
-  if (!env.hangUp) throw error;
-  env.hangUp();
-}
+/** Longer than any address or program's name, and short enough for an index. */
+const LONGEST_NAME = 100;
 
-export function onError(error: unknown, c: Exchange): Response {
-  noteFailure(error, c);
-  return problemResponse(error);
+/** Who sends a request, as far as that stays the same during a download. It is no proof, and grants nothing. */
+export function readerOf(c: Exchange, { keyId }: Caller): Reader {
+  const host = c.req.header("cf-connecting-ip") ?? c.req.header("x-forwarded-for") ?? c.env.address ?? "";
+  // Some gateways add the client's port, which differs for each connection.
+  const address = host.replace(/,.*/, "").replace(/^([\d.]+|\[.*\]):\d+$/, "$1");
+  // After its first word, a User-Agent can name the operation too.
+  const program = (c.req.header("user-agent") ?? "").replace(/ .*/, "");
+  return { keyId, program: program.slice(0, LONGEST_NAME), host: address.slice(0, LONGEST_NAME) };
 }

@@ -4,8 +4,7 @@ import { admitRange } from "../../server/core/files/ranged-reads.ts";
 import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/plans/version-files.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
-import { originOf } from "../http.ts";
-import { readerOf } from "../readers.ts";
+import { originOf, readerOf } from "../http.ts";
 import type { HubRequest } from "./request.ts";
 import { noSuchEntry, pathIn, versionIn } from "./request.ts";
 

@@ -1,8 +1,8 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
-import { authenticate, RateLimited } from "../../server/core/keys/authentication.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/lookup.ts";
-import { bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
+import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
 import { HubMiss, type HubRequest } from "./request.ts";
@@ -28,16 +28,11 @@ async function route(c: Exchange): Promise<Response> {
     return c.json({ type: "user", name: caller.account, orgs: [], auth: { type: "access_token", accessToken } });
   }
   const isApi = path.startsWith("api/models/");
-  const segments = path
-    .split("/")
-    .slice(isApi ? 2 : 0)
-    .map((segment) => tryDecode(segment) ?? "");
+  const escaped = path.split("/").slice(isApi ? 2 : 0);
+  const segments = escaped.map((segment) => tryDecode(segment) ?? "");
+  const typed = JSON.stringify(segments.slice(0, 2).join("/"));
   const found = await modelStartingInAnyCase(ctx.db, caller, segments);
-  if (!found)
-    throw new HubMiss(
-      "RepoNotFound",
-      `There is no model at ${JSON.stringify(segments.slice(0, 2).join("/"))} for this key.`,
-    );
+  if (!found) throw new HubMiss("RepoNotFound", `There is no model at ${typed} for this key.`);
   const [name, ...rest] = found.rest;
   const action = HUB_ACTIONS[[c.req.method.replace("HEAD", "GET"), isApi && "api", name].filter(Boolean).join(" ")];
   // `a/b` is no model, although `a` is.
@@ -46,17 +41,15 @@ async function route(c: Exchange): Promise<Response> {
   return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, rest });
 }
 
-export async function answerHub(c: Exchange): Promise<Response> {
-  try {
-    return await route(c);
-  } catch (error) {
-    noteFailure(error, c);
-    const { status, detail, hint } = toDomainError(error).toProblem();
-    const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
-    const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });
-    if (error instanceof RateLimited) headers.set("retry-after", error.retryAfter);
-    if (error instanceof HubMiss) headers.set("x-error-code", error.hubCode);
-    if (error instanceof HubMiss && error.commit) headers.set("x-repo-commit", error.commit);
-    return Response.json({ error: message }, { status, headers });
-  }
+function hubErrorResponse(error: unknown): Response {
+  const { status, detail, hint } = toDomainError(error).toProblem();
+  const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
+  const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });
+  if (error instanceof HubMiss) headers.set("x-error-code", error.hubCode);
+  if (error instanceof HubMiss && error.commit) headers.set("x-repo-commit", error.commit);
+  return Response.json({ error: message }, { status, headers });
+}
+
+export function answerHub(c: Exchange): Promise<Response> {
+  return route(c).catch((error: unknown) => answerError(error, c, hubErrorResponse));
 }

@@ -10,6 +10,9 @@ import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { checked, readJson, readText, V1 } from "../json.ts";
 import { type HubRequest, noSuchEntry, pathIn, versionIn } from "./request.ts";
 
+/** The clients demand these fields, which mean nothing here. */
+const OF_ANY_MODEL = { private: true, gated: false, disabled: false, downloads: 0, likes: 0, tags: [] };
+
 const PathsBody = z.object({ paths: z.union([Text.transform((path) => [path]), z.array(Text).max(PAGE_FILES)]) });
 
 function entryOf({ target, createdAt }: OpenVersion, entry: VolumeFile | string): object {
@@ -25,20 +28,8 @@ export async function modelInfo(request: HubRequest): Promise<Response> {
   const files = await filesInVersion(ctx.db, version);
   const siblings = files.map(({ path, size, digest }) => ({ rfilename: path, size, blobId: digest }));
   const [sha, time] = [version.target.release, version.createdAt.toISOString()];
-  const counts = { downloads: 0, likes: 0, tags: [] };
-  return c.json({
-    _id: model,
-    id: model,
-    modelId: model,
-    sha,
-    lastModified: time,
-    createdAt: time,
-    private: true,
-    gated: false,
-    disabled: false,
-    ...counts,
-    siblings,
-  });
+  const names = { _id: model, id: model, modelId: model };
+  return c.json({ ...names, sha, lastModified: time, createdAt: time, ...OF_ANY_MODEL, siblings });
 }
 
 export async function listTree(request: HubRequest): Promise<Response> {
@@ -46,12 +37,8 @@ export async function listTree(request: HubRequest): Promise<Response> {
   const [version, folder] = [await versionIn(request), pathIn(request)];
   const isRecursive = /^(true|1)$/i.test(c.req.query("recursive") ?? "");
   const { cursor = "", limit } = checked(V1, PageQuery, c.req.query(), "query");
-  const page = await listVersion(ctx.db, version, {
-    prefix: asFolder(folder),
-    delimiter: isRecursive ? undefined : "/",
-    cursor,
-    limit,
-  });
+  const delimiter = isRecursive ? undefined : "/";
+  const page = await listVersion(ctx.db, version, { prefix: asFolder(folder), delimiter, cursor, limit });
   if (page.items.length === 0 && cursor === "") throw noSuchEntry(request, version, folder);
   // A recursive listing names each folder too, before the first file in it.
   const entries = page.items.flatMap((entry, at) => {
@@ -62,10 +49,8 @@ export async function listTree(request: HubRequest): Promise<Response> {
   if (page.cursor !== undefined) {
     // By the version's id, so that a tag which moves meanwhile cannot mix two versions (invariant 1).
     const query = new URLSearchParams({ recursive: String(isRecursive), limit: String(limit), cursor: page.cursor });
-    c.header(
-      "link",
-      `<${base}/api/models/${model}/tree/${version.target.release}/${escapeKey(folder)}?${query}>; rel="next"`,
-    );
+    const next = `${base}/api/models/${model}/tree/${version.target.release}/${escapeKey(folder)}?${query}`;
+    c.header("link", `<${next}>; rel="next"`);
   }
   return c.json(entries.map((entry) => entryOf(version, entry)));
 }

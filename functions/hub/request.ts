@@ -36,10 +36,8 @@ export interface HubRequest {
 export async function versionIn({ ctx, caller, model, rest: [revision = "HEAD"] }: HubRequest): Promise<OpenVersion> {
   const version = await openVersion(ctx, caller, model, revision === "HEAD" ? DEFAULT_TAG : revision);
   if (version) return version;
-  throw new HubMiss(
-    "RevisionNotFound",
-    `The model "${model}" has no tag or version ${JSON.stringify(revision)} for this key.`,
-  );
+  const message = `The model "${model}" has no tag or version ${JSON.stringify(revision)} for this key.`;
+  throw new HubMiss("RevisionNotFound", message);
 }
 
 export function pathIn({ rest }: HubRequest): string {
@@ -47,9 +45,6 @@ export function pathIn({ rest }: HubRequest): string {
 }
 
 export function noSuchEntry({ model }: HubRequest, { target }: OpenVersion, path: string): HubMiss {
-  return new HubMiss(
-    "EntryNotFound",
-    `${model}@${shortVersion(target.release)} has no ${JSON.stringify(path)}.`,
-    target.release,
-  );
+  const message = `${model}@${shortVersion(target.release)} has no ${JSON.stringify(path)}.`;
+  return new HubMiss("EntryNotFound", message, target.release);
 }

@@ -8,9 +8,9 @@ import { noteListing } from "../../server/core/files/ranged-reads.ts";
 import { listModelTree } from "../../server/core/plans/model-tree.ts";
 import { type Listing, pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
-import { readerOf } from "../readers.ts";
+import { readerOf } from "../http.ts";
 import { notImplemented, S3Error } from "./errors.ts";
-import { checkBucket, MODELS_BUCKET } from "./objects.ts";
+import { checkBucket, MODELS_BUCKET } from "./reads.ts";
 import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
 import { reply, type Xml } from "./xml.ts";
 
@@ -19,11 +19,8 @@ function ownerOf({ caller }: S3Request): Xml {
 }
 
 export async function listBuckets(request: S3Request): Promise<Response> {
-  const buckets = [
-    ...(await volumesSeenBy(request.ctx.db, request.caller)),
-    { name: MODELS_BUCKET, createdAt: new Date(0) },
-  ];
-  const listed = buckets
+  const volumes = await volumesSeenBy(request.ctx.db, request.caller);
+  const listed = [...volumes, { name: MODELS_BUCKET, createdAt: new Date(0) }]
     .filter(({ name }) => name.startsWith(request.query.get("prefix") ?? ""))
     .sort((a, b) => comparePaths(a.name, b.name));
   return reply("ListAllMyBucketsResult", {
@@ -81,12 +78,8 @@ async function pageOfBucket(request: S3Request, listing: Listing): Promise<Page<
 export async function listObjects(request: S3Request): Promise<Response> {
   const { query } = request;
   const isV2 = query.get("list-type") === "2";
-  const [prefix = "", delimiter, token, after] = [
-    "prefix",
-    "delimiter",
-    "continuation-token",
-    isV2 ? "start-after" : "marker",
-  ].map((name) => query.get(name) || undefined);
+  const names = ["prefix", "delimiter", "continuation-token", isV2 ? "start-after" : "marker"];
+  const [prefix = "", delimiter, token, after] = names.map((name) => query.get(name) || undefined);
   const [limit, encode] = [pageSizeIn(request, "max-keys"), encoderIn(request)];
   const cursor = token && Buffer.from(token, "base64url").toString();
   if (token && (Buffer.from(cursor ?? "").toString("base64url") !== token || cursor?.includes("\0")))

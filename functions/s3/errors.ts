@@ -1,6 +1,5 @@
 import type { ErrorCode } from "../../protocol/errors.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
-import { RateLimited } from "../../server/core/keys/authentication.ts";
 import { toDomainError } from "../http.ts";
 import type { Xml } from "./xml.ts";
 import { toXml, xmlResponse } from "./xml.ts";
@@ -44,7 +43,7 @@ const STATUSES = {
   XAmzContentSHA256Mismatch: 400,
 };
 
-export type S3Code = keyof typeof STATUSES;
+type S3Code = keyof typeof STATUSES;
 
 const FROM_DOMAIN: Partial<Record<ErrorCode, S3Code>> = {
   invalid: "InvalidArgument",
@@ -92,7 +91,5 @@ export function s3ErrorOf(error: unknown): { Code: S3Code; Message: string } & X
 export function s3ErrorResponse(error: unknown): Response {
   const fields = s3ErrorOf(error);
   // The SDKs take a reply for an error by its plain <Error> element, with no namespace.
-  const response = xmlResponse(`<Error>${toXml(fields)}</Error>`, STATUSES[fields.Code]);
-  if (error instanceof RateLimited) response.headers.set("retry-after", error.retryAfter);
-  return response;
+  return xmlResponse(`<Error>${toXml(fields)}</Error>`, STATUSES[fields.Code]);
 }

@@ -3,30 +3,26 @@ import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { folderIn } from "../../server/core/files/listing.ts";
-import {
-  abortMultipart,
-  beginMultipart,
-  completeMultipart,
-  findMultipart,
-  listMultiparts,
-  type Multipart,
-  partsOf,
-  putPart,
-} from "../../server/core/files/multipart.ts";
+import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
+import * as uploads from "../../server/core/files/multipart.ts";
 import { unquoted } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";
 import { parseRange } from "../byte-ranges.ts";
-import { conditionIn } from "./attributes.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";
-import { algorithmIn, CHECKSUM_HEADER, checksumElement, checksumHeader, objectChecksumElements } from "./checksums.ts";
+import {
+  CHECKSUM_HEADER,
+  checksumElement,
+  checksumHeader,
+  checksumOfWhole,
+  objectChecksumElements,
+  wantedIn,
+} from "./checksums.ts";
 import { S3Error } from "./errors.ts";
-import { checksumOfWhole, wantedIn } from "./multipart-checksums.ts";
-import { MODELS_BUCKET } from "./objects.ts";
-import { payloadOf, summedWith } from "./payload.ts";
+import { payloadOf, readXml } from "./payload.ts";
+import { MODELS_BUCKET } from "./reads.ts";
 import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
-import { copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
-import { reply } from "./xml.ts";
-import { readXml } from "./xml-body.ts";
+import { conditionIn, copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
+import { reply, type Xml } from "./xml.ts";
 
 const Completion = z.object({
   CompleteMultipartUpload: z.object({
@@ -38,7 +34,7 @@ const Completion = z.object({
 });
 
 function multipartIn({ ctx, caller, bucket, key, query }: S3Request, state?: "open"): Promise<Multipart> {
-  return findMultipart(ctx, caller, { volume: bucket, path: key, id: query.get("uploadId") ?? "" }, state);
+  return uploads.findMultipart(ctx, caller, { volume: bucket, path: key, id: query.get("uploadId") ?? "" }, state);
 }
 
 function partNumberIn(request: S3Request): number {
@@ -47,9 +43,13 @@ function partNumberIn(request: S3Request): number {
   throw new S3Error("InvalidArgument", `A part's number is from 1 to ${MAX_PARTS}.`);
 }
 
+function partElements({ md5, createdAt, checksum }: UploadedPart): Xml {
+  return { ETag: quotedEtag(md5), LastModified: createdAt.toISOString(), ...checksumElement(checksum) };
+}
+
 export async function createMultipartUpload(request: S3Request): Promise<Response> {
   const wanted = wantedIn(request);
-  const UploadId = await beginMultipart(request.ctx, request.caller, destinationIn(request), wanted);
+  const UploadId = await uploads.beginMultipart(request.ctx, request.caller, destinationIn(request), wanted);
   const response = reply("InitiateMultipartUploadResult", { Bucket: request.bucket, Key: request.key, UploadId });
   if (!wanted) return response;
   response.headers.set(`${CHECKSUM_HEADER}algorithm`, wanted.algorithm.toUpperCase());
@@ -60,9 +60,8 @@ export async function createMultipartUpload(request: S3Request): Promise<Respons
 export async function uploadPart(request: S3Request): Promise<Response> {
   const { ctx, caller } = request;
   const [multipart, number] = [await multipartIn(request, "open"), partNumberIn(request)];
-  const [sent, algorithm] = [payloadOf(request), multipart.wanted?.algorithm];
-  const incoming = algorithm === algorithmIn(request) ? sent : summedWith(ctx, algorithm, sent);
-  const { md5, checksum } = await putPart(ctx, caller, multipart, number, incoming);
+  const incoming = payloadOf(request, { keep: multipart.wanted?.algorithm });
+  const { md5, checksum } = await uploads.putPart(ctx, caller, multipart, number, incoming);
   return new Response(null, { headers: { etag: quotedEtag(md5), ...checksumHeader(checksum) } });
 }
 
@@ -71,24 +70,19 @@ export async function uploadPartCopy(request: S3Request): Promise<Response> {
   const { size } = source.file;
   const asked = request.header("x-amz-copy-source-range");
   const [, first = "", last = ""] = /^bytes=(\d+)-(\d+)$/.exec(asked ?? "") ?? [];
-  if (asked !== undefined && (first === "" || Number(first) > Number(last) || Number(last) >= size)) {
+  if (asked !== undefined && (first === "" || Number(first) > Number(last) || Number(last) >= size))
     throw new S3Error("InvalidArgument", `The range must be bytes=FIRST-LAST, inside the source's ${size} bytes.`);
-  }
-  const copied = await copiedBytes(source, parseRange(asked, size) ?? { offset: 0, length: size });
-  const incoming = summedWith(request.ctx, multipart.wanted?.algorithm, copied);
-  const part = await putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
-  return reply("CopyPartResult", {
-    ETag: quotedEtag(part.md5),
-    LastModified: part.createdAt.toISOString(),
-    ...checksumElement(part.checksum),
-  });
+  const range = parseRange(asked, size) ?? { offset: 0, length: size };
+  const incoming = await copiedBytes(request, source, range, multipart.wanted?.algorithm);
+  const part = await uploads.putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
+  return reply("CopyPartResult", partElements(part));
 }
 
 export async function completeMultipartUpload(request: S3Request): Promise<Response> {
   const { ctx, caller, bucket, key } = request;
   const multipart = await multipartIn(request);
   const named = (await readXml(request, Completion, false)).CompleteMultipartUpload.Part;
-  const stored = new Map((await partsOf(ctx.db, multipart)).map((part) => [part.number, part]));
+  const stored = new Map((await uploads.partsOf(ctx.db, multipart)).map((part) => [part.number, part]));
   const chosen = named.map((entry, at) => {
     if (entry.PartNumber <= (named[at - 1]?.PartNumber ?? 0))
       throw new S3Error("InvalidPartOrder", "The parts must be in ascending order.");
@@ -104,7 +98,8 @@ export async function completeMultipartUpload(request: S3Request): Promise<Respo
     throw new S3Error("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.");
   const checksum = await checksumOfWhole(request, multipart, chosen);
   const etag =
-    multipart.etag ?? (await completeMultipart(ctx, caller, multipart, key, chosen, checksum, conditionIn(request)));
+    multipart.etag ??
+    (await uploads.completeMultipart(ctx, caller, multipart, key, chosen, checksum, conditionIn(request)));
   return reply("CompleteMultipartUploadResult", {
     Location: `/${bucket}/${escapeKey(key)}`,
     Bucket: bucket,
@@ -115,14 +110,14 @@ export async function completeMultipartUpload(request: S3Request): Promise<Respo
 }
 
 export async function abortMultipartUpload(request: S3Request): Promise<Response> {
-  await abortMultipart(request.ctx, request.caller, await multipartIn(request, "open"));
+  await uploads.abortMultipart(request.ctx, request.caller, await multipartIn(request, "open"));
   return new Response(null, { status: 204 });
 }
 
 export async function listParts(request: S3Request): Promise<Response> {
   const multipart = await multipartIn(request, "open");
   const [after, most] = [wholeNumberIn(request, "part-number-marker", 0), pageSizeIn(request, "max-parts")];
-  const rest = (await partsOf(request.ctx.db, multipart)).filter(({ number }) => number > after);
+  const rest = (await uploads.partsOf(request.ctx.db, multipart)).filter(({ number }) => number > after);
   const page = rest.slice(0, most);
   return reply("ListPartsResult", {
     Bucket: request.bucket,
@@ -134,26 +129,20 @@ export async function listParts(request: S3Request): Promise<Response> {
     IsTruncated: rest.length > most,
     ChecksumAlgorithm: multipart.wanted?.algorithm.toUpperCase(),
     ChecksumType: multipart.wanted?.type,
-    Part: page.map((part) => ({
-      PartNumber: part.number,
-      LastModified: part.createdAt.toISOString(),
-      ETag: quotedEtag(part.md5),
-      Size: part.size,
-      ...checksumElement(part.checksum),
-    })),
+    Part: page.map((part) => ({ PartNumber: part.number, Size: part.size, ...partElements(part) })),
   });
 }
 
 export async function listMultipartUploads(request: S3Request): Promise<Response> {
   const { ctx, caller, bucket, query } = request;
-  const [prefix = "", delimiter, afterKey = "", afterId] = [
-    "prefix",
-    "delimiter",
-    "key-marker",
-    "upload-id-marker",
-  ].map((name) => query.get(name));
+  const {
+    prefix = "",
+    delimiter,
+    "key-marker": afterKey = "",
+    "upload-id-marker": afterId,
+  } = Object.fromEntries(query);
   const [limit, encode] = [pageSizeIn(request, "max-uploads"), encoderIn(request)];
-  const rest = (bucket === MODELS_BUCKET ? [] : await listMultiparts(ctx.db, caller, bucket, prefix))
+  const rest = (bucket === MODELS_BUCKET ? [] : await uploads.listMultiparts(ctx.db, caller, bucket, prefix))
     .map((upload) => ({ ...upload, folder: folderIn({ prefix, delimiter, limit }, upload.path) }))
     .filter(({ id, path, folder }, at, all) => {
       const order = comparePaths(folder ?? path, afterKey);

@@ -1,24 +1,58 @@
 import type { ByteRange } from "../../protocol/checksums.ts";
-import { messageOf } from "../../protocol/errors.ts";
+import { codeOf, messageOf } from "../../protocol/errors.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
+import { volumeFor } from "../../server/core/accounts/grants.ts";
 import { admitRange, type Follow } from "../../server/core/files/ranged-reads.ts";
-import { headersFor, KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
-import { parseRange, rangeResponse } from "../byte-ranges.ts";
-import { AS_USERS_CONTENT } from "../directory-store.ts";
-import { readerOf } from "../readers.ts";
+import { type ReadableFile, readableOn } from "../../server/core/files/reading.ts";
+import { readableInTree } from "../../server/core/plans/model-tree.ts";
+import { KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
+import { headersOfFile, parseRange, rangeResponse } from "../byte-ranges.ts";
+import { readerOf } from "../http.ts";
 import { CHECKSUM_HEADER, objectChecksumHeaders } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
-import { findObject, isWanted, MODELS_BUCKET } from "./objects.ts";
-import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
+import { type S3Request, type Sent, wholeNumberIn } from "./request.ts";
 import { reply } from "./xml.ts";
 
-function headersOf({ query }: S3Request, { etag, modifiedAt, contentType, metadata }: VolumeFile): Headers {
-  const headers = new Headers({
-    ...headersFor({ contentType, metadata }),
-    ...AS_USERS_CONTENT,
-    etag: quotedEtag(etag),
+export const MODELS_BUCKET = "models";
+
+type FoundObject = ReadableFile & { isByTag?: boolean };
+
+/** A worker key is told of no bucket in which it has no place. */
+export async function checkBucket({ ctx, caller }: S3Request, bucket: string): Promise<void> {
+  await volumeFor(ctx.db, caller, bucket, "read", []).catch((error: unknown) => {
+    if (codeOf(error) !== "not_found") throw error;
+    throw new S3Error("NoSuchBucket", `There is no volume "${bucket}" for this key.`);
   });
-  headers.set("last-modified", new Date(modifiedAt).toUTCString());
+}
+
+export async function findObject(request: S3Request, bucket: string, key: string): Promise<FoundObject> {
+  const { ctx, caller, region } = request;
+  const isModels = bucket === MODELS_BUCKET;
+  if (!isModels && caller.role === "worker") await checkBucket(request, bucket);
+  const found = await (isModels ? readableInTree(ctx, caller, key, region) : readableOn(ctx, caller, bucket, key));
+  if (found) return found;
+  throw new S3Error("NoSuchKey", `There is no file ${JSON.stringify(key)} in "${bucket}".`, { Key: key });
+}
+
+function hasEtag(list: string, { etag }: VolumeFile): boolean {
+  return list.split(",").some((each) => ["*", etag].includes(unquoted(each.trim().replace(/^W\//, ""))));
+}
+
+/** Throws if a condition of the request fails. False if the client has the object already. `prefix` is for a copy's source. */
+export function isWanted({ header }: Sent, file: VolumeFile, prefix = ""): boolean {
+  const [match, noneMatch, since, notSince] = ["match", "none-match", "modified-since", "unmodified-since"].map(
+    (name) => header(`${prefix}if-${name}`),
+  );
+  const modifiedAt = Math.floor(Date.parse(file.modifiedAt) / 1000) * 1000;
+  if (match === undefined ? modifiedAt > Date.parse(notSince ?? "") : !hasEtag(match, file)) {
+    throw new S3Error("PreconditionFailed", "A condition of the request does not hold.");
+  }
+  return !(noneMatch === undefined ? modifiedAt <= Date.parse(since ?? "") : hasEtag(noneMatch, file));
+}
+
+/** A request may ask for other values of some headers. */
+function headersOf({ query }: S3Request, file: VolumeFile): Headers {
+  const headers = headersOfFile(file);
   for (const name of ["content-type", ...KEPT_HEADERS]) {
     const value = query.get(`response-${name}`);
     if (value) headers.set(name, Buffer.from(value.replace(/\p{Cc}/gu, " ")).toString("latin1"));
@@ -40,12 +74,9 @@ function rangeIn(request: S3Request, { size, etag, modifiedAt }: VolumeFile): By
   }
 }
 
-/** For a file that can change. A client that sends a condition has said which content it wants, and needs no more. */
-async function admit(
-  request: S3Request,
-  { etag, size, modifiedAt }: VolumeFile,
-  asked?: ByteRange,
-): Promise<Follow | undefined> {
+/** Keeps ranges of a file that can change from mixing two contents. A client that sends a condition does that itself. */
+async function admit(request: S3Request, file: VolumeFile, asked?: ByteRange): Promise<Follow | undefined> {
+  const { etag, size, modifiedAt } = file;
   const { c, ctx, caller, bucket, key, method, header, sentAt } = request;
   if (size === 0 || header("if-range") || (header("if-match") ?? "*") !== "*") return undefined;
   const isOnVolume = bucket !== MODELS_BUCKET;

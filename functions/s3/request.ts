@@ -1,7 +1,6 @@
 import { MAX_PATH_BYTES } from "../../protocol/limits.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { ByteStream } from "../../server/stores/store.ts";
 import type { Exchange } from "../http.ts";
 import { targetOf, tryDecode } from "../http.ts";
 import { S3Error } from "./errors.ts";
@@ -17,7 +16,7 @@ export interface Sent {
   header(name: string): string | undefined;
 }
 
-/** What a signature vouches for. */
+/** What a signature proves. */
 export interface Signed {
   caller: Caller;
   /** The region that it was signed for. */
@@ -35,9 +34,9 @@ export interface S3Request extends Sent, Signed {
   ctx: Context;
   bucket: string;
   key: string;
-  body(): ByteStream;
-  maxBodyBytes: number;
 }
+
+export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 
 export function decoded(text: string): string {
   const plain = tryDecode(text);

@@ -1,21 +1,10 @@
 import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import { admit } from "../../server/core/keys/authentication.ts";
-import { bodyOf, type Exchange, noteFailure } from "../http.ts";
-import { readerOf } from "../readers.ts";
+import { answerError, type Exchange, readerOf } from "../http.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
-import {
-  abortMultipartUpload,
-  completeMultipartUpload,
-  createMultipartUpload,
-  listMultipartUploads,
-  listParts,
-  uploadPart,
-  uploadPartCopy,
-} from "./multipart.ts";
-import { MODELS_BUCKET } from "./objects.ts";
-import { verifyOldSignature } from "./old-signature.ts";
-import { getObject, getObjectTagging } from "./reads.ts";
+import * as multipart from "./multipart.ts";
+import { getObject, getObjectTagging, MODELS_BUCKET } from "./reads.ts";
 import { bucketAndKey, type S3Request, sentIn, withHoistedHeaders } from "./request.ts";
 import { verifySignature } from "./signature.ts";
 import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts";
@@ -38,7 +27,7 @@ export const S3_OPERATIONS: Record<string, Operation> = {
   "PUT bucket": createBucket,
   "GET bucket": listObjects,
   "GET bucket location": getBucketLocation,
-  "GET bucket uploads": listMultipartUploads,
+  "GET bucket uploads": multipart.listMultipartUploads,
   "POST bucket delete": deleteObjects,
   "GET object": getObject,
   "HEAD object": getObject,
@@ -46,12 +35,12 @@ export const S3_OPERATIONS: Record<string, Operation> = {
   "PUT object": replacing(putObject),
   "PUT object copy": replacing(copyObject),
   "DELETE object": deleteObject,
-  "POST object uploads": createMultipartUpload,
-  "PUT object uploadId": uploadPart,
-  "PUT object uploadId copy": uploadPartCopy,
-  "GET object uploadId": listParts,
-  "POST object uploadId": replacing(completeMultipartUpload),
-  "DELETE object uploadId": abortMultipartUpload,
+  "POST object uploads": multipart.createMultipartUpload,
+  "PUT object uploadId": multipart.uploadPart,
+  "PUT object uploadId copy": multipart.uploadPartCopy,
+  "GET object uploadId": multipart.listParts,
+  "POST object uploadId": replacing(multipart.completeMultipartUpload),
+  "DELETE object uploadId": multipart.abortMultipartUpload,
 };
 
 /** Parameters that do not pick an operation. Any other does, so an unknown one is never taken for a plain PUT or DELETE. */
@@ -63,16 +52,13 @@ function operationFor({ method, bucket, key, pairs, header }: S3Request): Operat
     .filter(([name, value]) => !ARGUMENTS.test(name) && !(name === "versionId" && value === "null"))
     .map(([name]) => name);
   const subject = key ? "object" : bucket ? "bucket" : "service";
-  const name = [method, subject, ...picking, ...(header("x-amz-copy-source") && method === "PUT" ? ["copy"] : [])].join(
-    " ",
-  );
+  if (method === "PUT" && header("x-amz-copy-source")) picking.push("copy");
+  const name = [method, subject, ...picking].join(" ");
   const operation = S3_OPERATIONS[name];
   if (!operation) throw notImplemented(`the operation "${name}"`);
   if (bucket === MODELS_BUCKET && operation !== createBucket && !["GET", "HEAD"].includes(method)) {
-    throw new S3Error(
-      "AccessDenied",
-      `The bucket "${MODELS_BUCKET}" is read-only. Models are made with \`warmstart publish\`.`,
-    );
+    const message = `The bucket "${MODELS_BUCKET}" is read-only. Models are made with \`warmstart publish\`.`;
+    throw new S3Error("AccessDenied", message);
   }
   return operation;
 }
@@ -88,31 +74,18 @@ function forbidTransforming({ req }: Exchange, { headers }: Response): void {
     headers.append("cache-control", "no-transform");
 }
 
-/** The S3 API, in path style. Every request that is signed as S3's are comes here. */
-export async function answerS3(c: Exchange): Promise<Response> {
-  const response = await answerOrRefuse(c);
-  forbidTransforming(c, response);
-  return response;
+async function operate(c: Exchange): Promise<Response> {
+  const { ctx } = c.env;
+  const sent = sentIn(c);
+  const signed = await verifySignature(ctx, sent);
+  admit(ctx, signed.caller);
+  const request = { ...withHoistedHeaders(sent), ...signed, ...bucketAndKey(sent.rawPath), c, ctx };
+  return operationFor(request)(request);
 }
 
-async function answerOrRefuse(c: Exchange): Promise<Response> {
-  const { ctx, maxBodyBytes = Number.POSITIVE_INFINITY } = c.env;
-  try {
-    const sent = sentIn(c);
-    const signed = await (sent.query.has("AWSAccessKeyId") ? verifyOldSignature : verifySignature)(ctx, sent);
-    admit(ctx, signed.caller);
-    const request = {
-      ...withHoistedHeaders(sent),
-      ...signed,
-      ...bucketAndKey(sent.rawPath),
-      c,
-      ctx,
-      maxBodyBytes,
-      body: () => bodyOf(c),
-    };
-    return await operationFor(request)(request);
-  } catch (error) {
-    noteFailure(error, c);
-    return s3ErrorResponse(error);
-  }
+/** The S3 API, in path style. Every request that is signed as S3's are comes here. */
+export async function answerS3(c: Exchange): Promise<Response> {
+  const response = await operate(c).catch((error: unknown) => answerError(error, c, s3ErrorResponse));
+  forbidTransforming(c, response);
+  return response;
 }

@@ -1,4 +1,4 @@
-// Signature Version 4, in a header or in a presigned URL.
+// Checks a request's signature: Version 4 in a header or a presigned URL, or Version 2 in a presigned URL.
 
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
 import { sha256Hex } from "../../protocol/checksums.ts";
@@ -9,13 +9,13 @@ import { authenticateAccessKey } from "../../server/core/keys/authentication.ts"
 import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
 import type { Exchange } from "../http.ts";
 import { S3Error } from "./errors.ts";
-import type { Sent, SignatureChain, Signed } from "./request.ts";
-import { decoded } from "./request.ts";
+import { decoded, HEADER_NAME, type Sent, type SignatureChain, type Signed } from "./request.ts";
 
 const ALGORITHM = "AWS4-HMAC-SHA256";
 const MOST_SKEW_MS = 15 * 60_000;
 export const UNSIGNED = "UNSIGNED-PAYLOAD";
 const EMPTY_SHA256 = sha256Hex("");
+const SIGNATURE_IN_URL = /[?&](X-Amz-(Signature|Algorithm)|AWSAccessKeyId)=/;
 
 /** The parts of a signature, from wherever they were. */
 interface Claim {
@@ -28,30 +28,27 @@ interface Claim {
 }
 
 export function isSigned(c: Exchange): boolean {
-  return (
-    /^AWS/.test(c.req.header("authorization") ?? "") ||
-    /[?&](X-Amz-(Signature|Algorithm)|AWSAccessKeyId)=/.test(c.req.url)
-  );
+  return /^AWS/.test(c.req.header("authorization") ?? "") || SIGNATURE_IN_URL.test(c.req.url);
 }
 
-function claimIn({ header, query }: Sent): Claim {
-  if (query.has("X-Amz-Signature") || query.has("X-Amz-Algorithm")) {
-    const [algorithm, credential, signedHeaders, signature, time, expires] = [
-      "Algorithm",
-      "Credential",
-      "SignedHeaders",
-      "Signature",
-      "Date",
-      "Expires",
-    ].map((name) => query.get(`X-Amz-${name}`));
-    const isLifetime = /^\d+$/.test(expires ?? "") && Number(expires) * 1000 <= MAX_URL_LIFETIME_MS;
-    if (algorithm === ALGORITHM && credential && signedHeaders && signature && time && isLifetime)
-      return { credential, signedHeaders, signature, time, expires };
-    throw new S3Error(
-      "AuthorizationQueryParametersError",
-      "A presigned URL needs all of its X-Amz- parameters, and lasts a week at most.",
-    );
-  }
+export function verifySignature(ctx: Context, sent: Sent): Promise<Signed> {
+  if (sent.query.has("AWSAccessKeyId")) return verifyVersion2(ctx, sent);
+  const isInUrl = sent.query.has("X-Amz-Signature") || sent.query.has("X-Amz-Algorithm");
+  return verifyVersion4(ctx, sent, isInUrl ? claimInUrl(sent) : claimInHeader(sent));
+}
+
+function claimInUrl({ query }: Sent): Claim {
+  const part = (name: string): string => query.get(`X-Amz-${name}`) ?? "";
+  const [credential, signedHeaders, signature] = ["Credential", "SignedHeaders", "Signature"].map(part);
+  const [time, expires] = [part("Date"), part("Expires")];
+  const isLifetime = /^\d+$/.test(expires) && Number(expires) * 1000 <= MAX_URL_LIFETIME_MS;
+  if (part("Algorithm") === ALGORITHM && credential && signedHeaders && signature && time && isLifetime)
+    return { credential, signedHeaders, signature, time, expires };
+  const message = "A presigned URL needs all of its X-Amz- parameters, and lasts a week at most.";
+  throw new S3Error("AuthorizationQueryParametersError", message);
+}
+
+function claimInHeader({ header }: Sent): Claim {
   const authorization = header("authorization") ?? "";
   if (!authorization.startsWith(`${ALGORITHM} `))
     throw new S3Error("InvalidRequest", `This way of signing is not supported. Use ${ALGORITHM}.`);
@@ -72,16 +69,11 @@ function checkTime({ time, expires }: Claim, now: number): number {
   if (expires !== undefined && now > signedAt + Number(expires) * 1000)
     throw new S3Error("AccessDenied", "Request has expired");
   if (signedAt - now > MOST_SKEW_MS || (expires === undefined && now - signedAt > MOST_SKEW_MS)) {
-    const details = {
+    throw new S3Error("RequestTimeTooSkewed", "The request's time is too far from the service's. Set the clock.", {
       RequestTime: time,
       ServerTime: new Date(now).toISOString(),
       MaxAllowedSkewMilliseconds: MOST_SKEW_MS,
-    };
-    throw new S3Error(
-      "RequestTimeTooSkewed",
-      "The request's time is too far from the service's. Set the clock.",
-      details,
-    );
+    });
   }
   return signedAt;
 }
@@ -98,41 +90,31 @@ function* canonicalRequests(sent: Sent, { signedHeaders, expires }: Claim): Gene
     sent.header("x-amz-content-sha256") ??
     (expires === undefined ? EMPTY_SHA256 : (sent.query.get("X-Amz-Content-Sha256") ?? UNSIGNED));
   for (const encoding of new Set([sent.header("accept-encoding"), "identity", "gzip"])) {
-    const lines = signedHeaders
-      .split(";")
-      .map(
-        (name) =>
-          `${name}:${((name === "accept-encoding" ? encoding : sent.header(name)) ?? "").replace(/[ \t]+/g, " ")}\n`,
-      );
-    for (const path of new Set([sent.rawPath, escapeKey(decoded(sent.rawPath))])) {
+    const sentAs = (name: string): string => (name === "accept-encoding" ? encoding : sent.header(name)) ?? "";
+    const lines = signedHeaders.split(";").map((name) => `${name}:${sentAs(name).replace(/[ \t]+/g, " ")}\n`);
+    for (const path of new Set([sent.rawPath, escapeKey(decoded(sent.rawPath))]))
       yield [sent.method, path, query, lines.join(""), signedHeaders, payload].join("\n");
-    }
   }
 }
 
-export function isSameText(a: string, b: string): boolean {
+const hmac = (key: Buffer, text: string): Buffer => createHmac("sha256", key).update(text).digest();
+
+function isSameText(a: string, b: string): boolean {
   return timingSafeEqual(createHash("sha256").update(a).digest(), createHash("sha256").update(b).digest());
 }
 
-export function wrongSignature(): S3Error {
+function wrongSignature(): S3Error {
   return new S3Error("SignatureDoesNotMatch", "The signature is not the one that this key gives for this request.");
 }
 
-export async function verifySignature(ctx: Context, sent: Sent): Promise<Signed> {
-  const claim = claimIn(sent);
+async function verifyVersion4(ctx: Context, sent: Sent, claim: Claim): Promise<Signed> {
   const [accessKeyId = "", ...scope] = claim.credential.split("/");
   const [day, region, service, terminator] = scope;
   const signedNames = claim.signedHeaders.split(";");
   const signedAt = checkTime(claim, ctx.now());
-  if (
-    day !== claim.time.slice(0, 8) ||
-    service !== "s3" ||
-    terminator !== "aws4_request" ||
-    !/^[\w;!#$%&'*+.^`|~-]+$/.test(claim.signedHeaders) ||
-    signedNames.includes("")
-  ) {
+  const isScope = day === claim.time.slice(0, 8) && service === "s3" && terminator === "aws4_request";
+  if (!isScope || !signedNames.every((name) => HEADER_NAME.test(name)))
     throw new S3Error("AuthorizationHeaderMalformed", "The credential's scope must be DAY/REGION/s3/aws4_request.");
-  }
   // Or the holder of a presigned URL could add a header that makes it another operation.
   const unsigned = ["host", ...sent.headers.keys()].find(
     (name) => /^(host$|x-amz-(?!content-sha256$))/.test(name) && !signedNames.includes(name),
@@ -140,14 +122,9 @@ export async function verifySignature(ctx: Context, sent: Sent): Promise<Signed>
   if (unsigned) throw new S3Error("AccessDenied", `The header ${unsigned} is not signed.`);
 
   const { caller, secret } = await authenticateAccessKey(ctx, accessKeyId);
-  const key = scope.reduce(
-    (last, part) => createHmac("sha256", last).update(part).digest(),
-    Buffer.from(`AWS4${secret}`),
-  );
+  const key = scope.reduce(hmac, Buffer.from(`AWS4${secret}`));
   const sign = (kind: string, ...lines: string[]): string =>
-    createHmac("sha256", key)
-      .update([kind, claim.time, scope.join("/"), ...lines].join("\n"))
-      .digest("hex");
+    hmac(key, [kind, claim.time, scope.join("/"), ...lines].join("\n")).toString("hex");
   // Headers arrive as one character for each byte.
   const isRight = (canonical: string): boolean =>
     isSameText(sign(ALGORITHM, createHash("sha256").update(canonical, "latin1").digest("hex")), claim.signature);
@@ -159,4 +136,32 @@ export async function verifySignature(ctx: Context, sent: Sent): Promise<Signed>
     if (!isSameText(previous, given)) throw wrongSignature();
   };
   return { caller, region, chain, sentAt: claim.expires === undefined ? signedAt : undefined };
+}
+
+/** The parameters that Version 2 signs. A URL with any other could be changed unseen, and is refused. */
+const SIGNED_IN_V2 =
+  /^(response-(content-(type|language|disposition|encoding)|cache-control|expires)|uploads|uploadId|partNumber|versionId)$/;
+const OF_V2_ITSELF = /^(AWSAccessKeyId|Signature|Expires|content-type|content-md5|x-amz-meta-.*)$/;
+
+/** boto3 and aws-cli 1 still presign with this version by default. */
+async function verifyVersion2(ctx: Context, { method, rawPath, query, pairs, headers, header }: Sent): Promise<Signed> {
+  const expires = query.get("Expires") ?? "";
+  if (!(ctx.now() <= Number(expires) * 1000)) throw new S3Error("AccessDenied", "Request has expired");
+  // Such a URL does not say when it was made, so the cap is on the time that it has left.
+  if (Number(expires) * 1000 - ctx.now() > MAX_URL_LIFETIME_MS)
+    throw new S3Error("AuthorizationQueryParametersError", "A presigned URL lasts a week at most. Sign it for less.");
+  if (pairs.some(([name]) => !SIGNED_IN_V2.test(name) && !OF_V2_ITSELF.test(name)))
+    throw new S3Error("InvalidRequest", "Presign this operation with Signature Version 4.");
+  const { caller, secret } = await authenticateAccessKey(ctx, query.get("AWSAccessKeyId") ?? "");
+  const inOrder = (all: Iterable<[string, string]>, names: RegExp): [string, string][] =>
+    [...new Map(all)].filter(([name]) => names.test(name)).sort(([a], [b]) => comparePaths(a, b));
+  const amz = inOrder([...pairs, ...headers], /^x-amz-/).map((pair) => `${pair.join(":")}\n`);
+  const resource = inOrder(pairs, SIGNED_IN_V2)
+    .map(([name, value]) => (value ? `${name}=${value}` : name))
+    .join("&");
+  const [md5, type] = ["content-md5", "content-type"].map((name) => header(name) ?? query.get(name) ?? "");
+  const text = [method, md5, type, expires, amz.join("") + rawPath + (resource && `?${resource}`)].join("\n");
+  if (!isSameText(createHmac("sha1", secret).update(text).digest("base64"), query.get("Signature") ?? ""))
+    throw wrongSignature();
+  return { caller };
 }

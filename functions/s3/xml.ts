@@ -1,3 +1,5 @@
+import { XMLParser, XMLValidator } from "fast-xml-parser";
+
 /** Elements by name. A list repeats its element, and `undefined` leaves it out. */
 export interface Xml {
   [name: string]: XmlValue | XmlValue[];
@@ -32,9 +34,25 @@ export function reply(root: string, elements: Xml | string): Response {
   return xmlResponse(`<${root} xmlns="http://s3.amazonaws.com/doc/2006-03-01/">${inner}</${root}>`);
 }
 
-export function fromEntities(text: string): string {
+function fromEntities(text: string): string {
   const named = new Map(Object.entries(ESCAPES).map(([mark, entity]) => [entity, mark]));
   return text.replace(/&(#x?)?(\w+);/g, (entity, numeric: string | undefined, digits: string) =>
     numeric ? String.fromCodePoint(Number.parseInt(digits, numeric === "#" ? 10 : 16)) : (named.get(entity) ?? entity),
   );
+}
+
+// Entities are decoded here, so that a document cannot define any.
+const parser = new XMLParser({
+  parseTagValue: false,
+  trimValues: false,
+  processEntities: false,
+  removeNSPrefix: true,
+  isArray: (name) => name === "Part" || name === "Object",
+  tagValueProcessor: (_, text) => fromEntities(text),
+});
+
+/** Throws if the document is not well formed. */
+export function fromXml(text: string): unknown {
+  if (/<!(DOCTYPE|ENTITY)/i.test(text) || XMLValidator.validate(text) !== true) throw new Error("malformed");
+  return parser.parse(text);
 }

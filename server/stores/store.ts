@@ -75,14 +75,15 @@ export function absent(store: string, what: string): WarmstartError {
 }
 
 /** Passes a stream on, and fails if it is not `length` bytes long. */
-export async function* exactly(length: number, body: ByteStream): ByteStream {
+export async function* exactly(length: number, body: ByteStream, failure?: () => Error): ByteStream {
   let seen = 0;
   for await (const piece of body) {
     seen += piece.length;
     if (seen > length) break;
     yield piece;
   }
-  if (seen !== length) throw new Error(`expected ${length} bytes and got ${seen > length ? "more" : seen}`);
+  if (seen !== length)
+    throw failure?.() ?? new Error(`expected ${length} bytes and got ${seen > length ? "more" : seen}`);
 }
 
 export function rangeHeader({ offset, length }: ByteRange): string {
