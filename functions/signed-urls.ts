@@ -18,10 +18,9 @@ export async function answerLink(c: Exchange): Promise<Response> {
   const { pathname, searchParams } = new URL(c.req.url);
   const name = tryDecode(pathname.slice(LINK_ROUTE.length)) ?? "";
   const { file, open } = await followLink(c.env.ctx, name, searchParams.get("signature") ?? "");
-  const headers = headersOfFile(file);
   // The holder of a link is given the content, and not the owner's metadata.
-  for (const name of Object.keys(file.metadata ?? {}))
-    if (!name.startsWith(KEPT_HEADER)) headers.delete(`x-amz-meta-${name}`);
+  const kept = Object.entries(file.metadata ?? {}).filter(([name]) => name.startsWith(KEPT_HEADER));
+  const headers = headersOfFile({ ...file, metadata: Object.fromEntries(kept) });
   for (const [name, value] of Object.entries(AS_A_SECRET)) headers.set(name, value);
   // A download that is resumed may have begun with another link, to another content.
   const ifRange = c.req.header("if-range");

@@ -55,7 +55,7 @@ const KEY_BYTES = { least: 27, most: 32 * 1024 };
 export const KEY_HEADER_BYTES = 128;
 
 /** Says whether the source has a file at this path. */
-export type Exists = (path: string) => boolean;
+type Exists = (path: string) => boolean;
 
 function hasCredentialName(name: string): boolean {
   return CREDENTIAL_NAMES.some((pattern) => pattern.test(name));

@@ -2,7 +2,7 @@ import { signingAt, sourceOf } from "../../server/core/copies/signing.ts";
 import { streamContent } from "../../server/core/copies/streaming.ts";
 import { admitRange } from "../../server/core/files/ranged-reads.ts";
 import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/plans/version-files.ts";
-import { escapeKey } from "../../server/stores/s3-signer.ts";
+import { escapeKey } from "../../server/stores/s3-location.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { originOf, readerOf } from "../http.ts";
 import type { HubRequest } from "./request.ts";

@@ -6,11 +6,11 @@ import type { VolumeFile } from "../../protocol/wire/files.ts";
 import { revisionsOfModel } from "../../server/core/plans/model-tree.ts";
 import { filesInVersion, listVersion, type OpenVersion } from "../../server/core/plans/version-files.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
-import { escapeKey } from "../../server/stores/s3-signer.ts";
+import { escapeKey } from "../../server/stores/s3-location.ts";
 import { checked, readJson, readText, V1 } from "../json.ts";
 import { type HubRequest, noSuchEntry, pathIn, versionIn } from "./request.ts";
 
-/** The clients demand these fields, which mean nothing here. */
+/** Fields of the Hub's answer that have no meaning here. */
 const OF_ANY_MODEL = { private: true, gated: false, disabled: false, downloads: 0, likes: 0, tags: [] };
 
 const PathsBody = z.object({ paths: z.union([Text.transform((path) => [path]), z.array(Text).max(PAGE_FILES)]) });

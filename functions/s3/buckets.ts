@@ -7,7 +7,7 @@ import { listByPrefix } from "../../server/core/files/listing.ts";
 import { noteListing } from "../../server/core/files/ranged-reads.ts";
 import { listModelTree } from "../../server/core/plans/model-tree.ts";
 import { type Listing, pathOfEntry } from "../../server/stores/objects.ts";
-import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
+import { escapeComponent, escapeKey } from "../../server/stores/s3-location.ts";
 import { readerOf } from "../http.ts";
 import { notImplemented, S3Error } from "./errors.ts";
 import { checkBucket, MODELS_BUCKET } from "./reads.ts";

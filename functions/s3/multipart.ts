@@ -3,10 +3,10 @@ import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { folderIn } from "../../server/core/files/listing.ts";
-import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
+import type { Multipart } from "../../server/core/files/multipart.ts";
 import * as uploads from "../../server/core/files/multipart.ts";
 import { unquoted } from "../../server/stores/objects.ts";
-import { escapeKey } from "../../server/stores/s3-signer.ts";
+import { escapeKey } from "../../server/stores/s3-location.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";
 import {
@@ -22,7 +22,7 @@ import { payloadOf, readXml } from "./payload.ts";
 import { MODELS_BUCKET } from "./reads.ts";
 import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
 import { conditionIn, copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
-import { reply, type Xml } from "./xml.ts";
+import { reply } from "./xml.ts";
 
 const Completion = z.object({
   CompleteMultipartUpload: z.object({
@@ -41,10 +41,6 @@ function partNumberIn(request: S3Request): number {
   const number = wholeNumberIn(request, "partNumber", 0);
   if (number >= 1 && number <= MAX_PARTS) return number;
   throw new S3Error("InvalidArgument", `A part's number is from 1 to ${MAX_PARTS}.`);
-}
-
-function partElements({ md5, createdAt, checksum }: UploadedPart): Xml {
-  return { ETag: quotedEtag(md5), LastModified: createdAt.toISOString(), ...checksumElement(checksum) };
 }
 
 export async function createMultipartUpload(request: S3Request): Promise<Response> {
@@ -66,6 +62,7 @@ export async function uploadPart(request: S3Request): Promise<Response> {
 }
 
 export async function uploadPartCopy(request: S3Request): Promise<Response> {
+  const { ctx, caller } = request;
   const [multipart, source] = [await multipartIn(request, "open"), await copySourceOf(request)];
   const { size } = source.file;
   const asked = request.header("x-amz-copy-source-range");
@@ -74,8 +71,12 @@ export async function uploadPartCopy(request: S3Request): Promise<Response> {
     throw new S3Error("InvalidArgument", `The range must be bytes=FIRST-LAST, inside the source's ${size} bytes.`);
   const range = parseRange(asked, size) ?? { offset: 0, length: size };
   const incoming = await copiedBytes(request, source, range, multipart.wanted?.algorithm);
-  const part = await uploads.putPart(request.ctx, request.caller, multipart, partNumberIn(request), incoming);
-  return reply("CopyPartResult", partElements(part));
+  const { md5, createdAt, checksum } = await uploads.putPart(ctx, caller, multipart, partNumberIn(request), incoming);
+  return reply("CopyPartResult", {
+    ETag: quotedEtag(md5),
+    LastModified: createdAt.toISOString(),
+    ...checksumElement(checksum),
+  });
 }
 
 export async function completeMultipartUpload(request: S3Request): Promise<Response> {
@@ -129,7 +130,13 @@ export async function listParts(request: S3Request): Promise<Response> {
     IsTruncated: rest.length > most,
     ChecksumAlgorithm: multipart.wanted?.algorithm.toUpperCase(),
     ChecksumType: multipart.wanted?.type,
-    Part: page.map((part) => ({ PartNumber: part.number, Size: part.size, ...partElements(part) })),
+    Part: page.map((part) => ({
+      PartNumber: part.number,
+      LastModified: part.createdAt.toISOString(),
+      ETag: quotedEtag(part.md5),
+      Size: part.size,
+      ...checksumElement(part.checksum),
+    })),
   });
 }
 

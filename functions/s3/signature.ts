@@ -6,7 +6,7 @@ import { MAX_URL_LIFETIME_MS } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import type { Context } from "../../server/core/context.ts";
 import { authenticateAccessKey } from "../../server/core/keys/authentication.ts";
-import { escapeComponent, escapeKey } from "../../server/stores/s3-signer.ts";
+import { escapeComponent, escapeKey } from "../../server/stores/s3-location.ts";
 import type { Exchange } from "../http.ts";
 import { S3Error } from "./errors.ts";
 import { decoded, HEADER_NAME, type Sent, type SignatureChain, type Signed } from "./request.ts";

@@ -25,7 +25,7 @@ export interface Listed {
 }
 
 /** The files of a version, and a way to tell which paths the globs have left out. */
-export interface Chosen<File> {
+interface Chosen<File> {
   files: File[];
   selection: Selection;
   inherited?: Inherited;

@@ -1,38 +1,28 @@
-import { CompleteMultipartUploadCommand, CreateMultipartUploadCommand, ListObjectsV2Command } from "@aws-sdk/client-s3";
 import { CHUNK_BYTES } from "../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 import type { Condition } from "../../protocol/wire/files.ts";
 import type { Attributes, Binding } from "./objects.ts";
-import { headersFor, type Listing, metadataIn, pathOfEntry, toSdkFields, unquoted } from "./objects.ts";
-import { ASSEMBLY_MS, conditionFailed, S3Access } from "./s3-access.ts";
+import { headersFor, type Listing, metadataIn, pathOfEntry, unquoted } from "./objects.ts";
+import { type Conditions, conditionFailed, S3Access } from "./s3-access.ts";
 import { NEEDS_VIRTUAL_HOST, type S3Credentials, type S3Location } from "./s3-location.ts";
 import { type ByteStream, exactly, type StoredPart, type UploadRef } from "./store.ts";
 
 /** One content of one object in a user's bucket. Its path is below the volume's prefix. */
-interface BoundObject extends Binding {
+export interface BucketObject extends Binding, Partial<Attributes> {
   path: string;
   etag: string;
-}
-
-export interface BucketObject extends BoundObject {
   size: number;
   modifiedAt: Date;
-  contentType?: string;
-  metadata?: Record<string, string>;
 }
 
 /** A listing may have empty pages, but one that has nothing else is going nowhere. */
 const MOST_EMPTY_PAGES = 100;
 /** What providers say of a listing's arguments. Trying again would not help. */
 const BAD_LISTING = /^(InvalidArgument|KeyTooLongError|XMinioInvalid\w+Name)$/;
-const WRONG_REGION = [
-  "AuthorizationHeaderMalformed",
-  "PermanentRedirect",
-  "InvalidRegion",
-  "IllegalLocationConstraintException",
-];
+const WRONG_REGION =
+  /^(AuthorizationHeaderMalformed|PermanentRedirect|InvalidRegion|IllegalLocationConstraintException)$/;
 
 /** A conditional write up to this size is held in memory, in case it has to be sent again without its condition. */
 const MOST_HELD_BYTES = CHUNK_BYTES;
@@ -53,33 +43,22 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
 
   /** A folder is given as its path. Not every provider lists in byte order, so pages follow its own tokens. */
   async list({ prefix, delimiter, after, cursor, limit }: Listing): Promise<Page<BucketObject | string>> {
-    const { bucket, prefix: top } = this.location;
-    const query = {
-      Bucket: bucket,
-      Prefix: top + prefix,
-      Delimiter: delimiter,
-      MaxKeys: limit,
-      EncodingType: "url" as const,
-    };
-    const advance = this.pageTurner();
-    for (let token = cursor && advance(cursor), pages = 0; pages < MOST_EMPTY_PAGES; pages++) {
-      const start = token ? { ContinuationToken: token } : { StartAfter: after ? top + after : undefined };
-      const command = new ListObjectsV2Command({ ...query, ...start });
-      const page = await this.call((options) => this.client.send(command, options));
+    const options = { Delimiter: delimiter, MaxKeys: limit, EncodingType: "url" as const };
+    let emptyPages = 0;
+    for await (const page of this.listPages(prefix, { after, cursor }, options)) {
       const pathOf = (key = ""): string =>
-        (page.EncodingType ? decodeURIComponent(key.replaceAll("+", " ")) : key).slice(top.length);
+        (page.EncodingType ? decodeURIComponent(key.replaceAll("+", " ")) : key).slice(this.location.prefix.length);
       const objects = (page.Contents ?? []).map(({ Key, Size = 0, ETag, LastModified = new Date(0) }) => ({
         path: pathOf(Key),
         size: Size,
         etag: unquoted(ETag),
         modifiedAt: LastModified,
       }));
-      const entries = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))];
-      const items = entries
+      const items = [...objects, ...(page.CommonPrefixes ?? []).map(({ Prefix }) => pathOf(Prefix))]
         .filter((entry) => pathOfEntry(entry) !== after)
         .sort((a, b) => comparePaths(pathOfEntry(a), pathOfEntry(b)));
-      token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
-      if (items.length > 0 || !token) return { items, cursor: token };
+      if (items.length > 0 || !page.NextContinuationToken) return { items, cursor: page.NextContinuationToken };
+      if (++emptyPages === MOST_EMPTY_PAGES) break;
     }
     throw this.unreachable("its listing never ends");
   }
@@ -122,31 +101,13 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
         ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
         ...(IfMatch && { "if-match": IfMatch }),
       };
-      return unquoted(await this.send(path, {}, { body: streamOf(isHeld ? held : bytes), length, headers }));
+      return unquoted(await this.send(path, streamOf(isHeld ? held : bytes), length, { headers }));
     });
-  }
-
-  async createUpload(path: string, attributes: Attributes): Promise<string> {
-    const command = new CreateMultipartUploadCommand({
-      ...this.object(path),
-      ...toSdkFields(attributes),
-    });
-    const { UploadId } = await this.call((options) => this.client.send(command, options), path);
-    if (!UploadId) throw this.unreachable("it gave no upload id");
-    return UploadId;
   }
 
   /** Gives the new object's ETag. */
-  async completeUpload(upload: UploadRef, parts: StoredPart[], condition: Condition): Promise<string> {
-    const Parts = parts.map(({ part, etag }) => ({ PartNumber: part, ETag: etag }));
-    return this.#writeIf("completion", upload.key, condition, async (conditions) => {
-      const command = new CompleteMultipartUploadCommand({
-        ...this.upload(upload),
-        MultipartUpload: { Parts },
-        ...conditions,
-      });
-      return unquoted((await this.#write((options) => this.client.send(command, options), upload.key)).ETag);
-    });
+  completeUpload(upload: UploadRef, parts: StoredPart[], condition: Condition): Promise<string> {
+    return this.#writeIf("completion", upload.key, condition, (conditions) => this.assemble(upload, parts, conditions));
   }
 
   /** Leaves the condition to the provider. Where that has none, the object is looked at just before the write. */
@@ -156,28 +117,19 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
     condition: Condition,
     write: (conditions: Conditions) => Promise<string>,
   ): Promise<string> {
+    const { ifAbsent, ifEtag } = condition;
     if (!hasCondition(condition)) return write({});
     if (!this.#refusesConditionsOn.has(kind)) {
       try {
-        return await write(conditionsOf(condition));
+        return await write({ IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` });
       } catch (error) {
         if (!(error instanceof NotImplemented)) throw error;
         this.#refusesConditionsOn.add(kind);
       }
     }
-    const { ifAbsent, ifEtag } = condition;
     const current = await this.head(path).catch(ignoring("not_found"));
     if ((ifAbsent && current) || (ifEtag && current?.etag !== ifEtag)) throw conditionFailed(path);
     return write({});
-  }
-
-  /** To a write, 412 means that its condition failed, and not that an object is gone. */
-  #write<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>, path: string): Promise<T> {
-    const sendOrRefuse: typeof send = (options) =>
-      send(options).catch((error: Error) => {
-        throw error.name === "PreconditionFailed" ? conditionFailed(path) : error;
-      });
-    return this.call(sendOrRefuse, path, ASSEMBLY_MS);
   }
 
   protected unreachable(reason: string): WarmstartError {
@@ -188,17 +140,18 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
   protected refusal(status = 0, code: string, path?: string): WarmstartError {
     const { bucket, region, credentials } = this.location;
     const refused = (message: string): WarmstartError => new WarmstartError("bucket_refused", message);
+    const named = `The bucket "${bucket}"`;
     const object = `The object ${this.addressOf(path ?? "")}`;
     const key = `the access key ${credentials.accessKeyId}`;
     if (code === "NoSuchBucket") return refused(`There is no bucket "${bucket}".`);
     if (code === "InvalidAccessKeyId") return refused(`The provider does not know ${key}.`);
     if (code === "SignatureDoesNotMatch") return refused(`The secret is not the one for ${key}.`);
-    if (WRONG_REGION.includes(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
+    if (WRONG_REGION.test(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
     if (NEEDS_VIRTUAL_HOST.test(code))
       return refused(`The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
     if (status === 501 || code === "NotImplemented")
       return new NotImplemented("bucket_failed", this.unreachable(`it answered ${status} ${code}`).message);
-    if (code === "NoSuchUpload") return new WarmstartError("not_found", `The bucket "${bucket}" has no such upload.`);
+    if (code === "NoSuchUpload") return new WarmstartError("not_found", `${named} has no such upload.`);
     if (status === 412) return new WarmstartError("not_found", `${object} has been overwritten.`);
     if (status === 404 && path !== undefined) return new WarmstartError("not_found", `${object} is not there.`);
     if (status === 403) {
@@ -208,25 +161,13 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
     if (status >= 300 && status < 400)
       return refused(`The address of "${bucket}" redirects, and no redirect is followed.`);
     if (status === 400 && path === undefined && BAD_LISTING.test(code))
-      return new WarmstartError(
-        "invalid",
-        `The bucket "${bucket}" does not take this prefix or cursor: it answered ${code}.`,
-      );
+      return new WarmstartError("invalid", `${named} does not take this prefix or cursor: it answered ${code}.`);
     return this.unreachable(`it answered ${status} ${code}`);
   }
 }
 
-interface Conditions {
-  IfNoneMatch?: string;
-  IfMatch?: string;
-}
-
 function hasCondition({ ifAbsent, ifEtag }: Condition): boolean {
   return Boolean(ifAbsent || ifEtag);
-}
-
-function conditionsOf({ ifAbsent, ifEtag }: Condition): Conditions {
-  return { IfNoneMatch: ifAbsent ? "*" : undefined, IfMatch: ifEtag && `"${ifEtag}"` };
 }
 
 async function* streamOf(pieces: ByteStream | Uint8Array[]): ByteStream {

@@ -19,11 +19,7 @@ function signatureOf(secret: string, { store, key, upload, contentType }: Grant,
   return createHmac("sha256", secret).update(message).digest("base64url");
 }
 
-export function signGrant(
-  secret: string,
-  grant: Omit<Grant, "contentType">,
-  { origin, signedAt, lifetimeMs }: Signing,
-): string {
+export function signGrant(secret: string, grant: Grant, { origin, signedAt, lifetimeMs }: Signing): string {
   const expires = Math.ceil((signedAt + lifetimeMs) / 1000);
   const upload = grant.upload ? `upload=${grant.upload.id}&part=${grant.upload.part}&` : "";
   const signature = signatureOf(secret, grant, expires);

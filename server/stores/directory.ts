@@ -5,20 +5,11 @@ import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { bufferFor, flush, linkOnce, readRange } from "./directory-files.ts";
-import { signGrant } from "./directory-urls.ts";
-import {
-  absent,
-  type ByteStream,
-  exactly,
-  rangeHeader,
-  type Signing,
-  type Store,
-  type StoredPart,
-  type UploadRef,
-  unavailable,
-} from "./store.ts";
+import { type Grant, signGrant } from "./directory-urls.ts";
+import type { ByteStream, Signing, Store, StoredPart, UploadRef } from "./store.ts";
+import { absent, exactly, rangeHeader, unavailable } from "./store.ts";
 
-export interface DirectoryOptions {
+interface DirectoryOptions {
   root: string;
   /** The `serve` that has the folder, where that is not the one a client asked. */
   publicUrl?: string;
@@ -27,7 +18,7 @@ export interface DirectoryOptions {
   now(): number;
   /** Whether this process may make the folder of a new store. */
   mayCreate: boolean;
-  /** The id that the installation has on record for the store. If it has none, it takes the one proposed. */
+  /** The id that the database has for the store. If it has none, it takes the one proposed. */
   marker(proposed?: string): Promise<string | undefined>;
 }
 
@@ -111,13 +102,9 @@ export class DirectoryStore implements Store {
   listParts(upload: UploadRef): Promise<StoredPart[]> {
     const folder = this.#partsOf(upload);
     return this.#try("such upload", async () => {
-      const numbers = (await readdir(folder))
-        .map(Number)
-        .filter(Number.isInteger)
-        .sort((a, b) => a - b);
-      return Promise.all(
-        numbers.map(async (part) => ({ part, size: (await stat(join(folder, `${part}`))).size, etag: "" })),
-      );
+      const numbers = (await readdir(folder)).map(Number).filter(Number.isInteger);
+      const parts = numbers.map(async (part) => ({ part, size: (await stat(join(folder, `${part}`))).size, etag: "" }));
+      return (await Promise.all(parts)).sort((a, b) => a.part - b.part);
     });
   }
 
@@ -227,15 +214,16 @@ export class DirectoryStore implements Store {
   }
 
   async signRead(key: string, signing: Signing): Promise<string> {
-    return signGrant(this.options.secret, { store: this.name, key }, this.#atPublicUrl(signing));
+    return this.#sign(signing, key);
   }
 
   async signPart({ key, uploadId: id }: UploadRef, part: number, signing: Signing): Promise<string> {
-    return signGrant(this.options.secret, { store: this.name, key, upload: { id, part } }, this.#atPublicUrl(signing));
+    return this.#sign(signing, key, { id, part });
   }
 
-  #atPublicUrl(signing: Signing): Signing {
-    return { ...signing, origin: this.options.publicUrl ?? signing.origin };
+  #sign(signing: Signing, key: string, upload?: Grant["upload"]): string {
+    const { secret, publicUrl: origin = signing.origin } = this.options;
+    return signGrant(secret, { store: this.name, key, upload }, { ...signing, origin });
   }
 
   #path(...segments: string[]): string {

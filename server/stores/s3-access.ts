@@ -1,20 +1,10 @@
-import {
-  AbortMultipartUploadCommand,
-  DeleteObjectCommand,
-  GetObjectCommand,
-  HeadObjectCommand,
-  type HeadObjectOutput,
-  ListPartsCommand,
-  type S3Client,
-  type S3ServiceException,
-} from "@aws-sdk/client-s3";
+import * as sdk from "@aws-sdk/client-s3";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
-import { type Binding, demandsOf } from "./objects.ts";
-import type { S3Location } from "./s3-location.ts";
-import type { S3Signer } from "./s3-signer.ts";
-import { s3Signer } from "./s3-signer.ts";
-import type { PutRequest, RangeRequest, S3Transport } from "./s3-transport.ts";
+import { type Attributes, type Binding, demandsOf, type Listing, toSdkFields, unquoted } from "./objects.ts";
+import type { S3Location, S3Signer } from "./s3-location.ts";
+import { s3Signer } from "./s3-location.ts";
+import type { RangeRequest, S3Transport } from "./s3-transport.ts";
 import { s3Client, Watchdog } from "./s3-transport.ts";
 import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
 import { exactly, rangeHeader } from "./store.ts";
@@ -26,7 +16,9 @@ const OWN_URL_MS = 15 * 60_000;
 /** A store may assemble or copy gigabytes before it answers. */
 export const ASSEMBLY_MS = 5 * 60_000;
 
-type Described = HeadObjectOutput & { size: number };
+export type Conditions = Pick<sdk.CompleteMultipartUploadRequest, "IfMatch" | "IfNoneMatch">;
+type UrlExtras = Partial<Record<"query" | "headers", Record<string, string>>>;
+type Described = sdk.HeadObjectOutput & { size: number };
 
 export function conditionFailed(key: string): WarmstartError {
   return new WarmstartError(
@@ -37,8 +29,8 @@ export function conditionFailed(key: string): WarmstartError {
 
 /** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
 export abstract class S3Access<Location extends S3Location = S3Location> {
-  protected readonly client: S3Client;
-  protected readonly sign: S3Signer;
+  readonly #client: sdk.S3Client;
+  readonly #sign: S3Signer;
   readonly #signOwn: S3Signer;
 
   constructor(
@@ -50,29 +42,26 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
       typeof given === "function"
         ? () => given().catch((error: unknown) => Promise.reject(this.unreachable(messageOf(error))))
         : given;
-    this.sign = s3Signer({ ...location, credentials });
+    this.#sign = s3Signer({ ...location, credentials });
     this.#signOwn = s3Signer({ ...location, credentials, publicUrl: undefined });
-    this.client = s3Client({ ...location, credentials }, transport);
+    this.#client = s3Client({ ...location, credentials }, transport);
   }
 
   protected abstract unreachable(reason: string): WarmstartError;
   protected abstract refusal(status: number | undefined, code: string, key?: string): WarmstartError;
 
   putObject(key: string, body: ByteStream, length: number): Promise<string> {
-    return this.send(key, {}, { body, length, headers: {} });
+    return this.send(key, body, length);
   }
 
   putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
-    return this.send(key, { uploadId, partNumber: String(part) }, { body, length, headers: {} });
+    return this.send(key, body, length, { query: { uploadId, partNumber: String(part) } });
   }
 
   /** A PUT. Gives the etag. */
-  protected async send(
-    key: string,
-    query: Record<string, string>,
-    { body, length, headers }: Omit<PutRequest, "url" | "signal">,
-  ): Promise<string> {
-    const url = await this.#ownUrl("PUT", key, query, headers);
+  protected async send(key: string, body: ByteStream, length: number, extras: UrlExtras = {}): Promise<string> {
+    const { headers = {} } = extras;
+    const url = await this.#ownUrl("PUT", key, extras);
     const watchdog = new Watchdog(SILENCE_MS);
     const request = { url, headers, length, body: watchdog.watch(exactly(length, body)), signal: watchdog.signal };
     const { status, etag, text } = await this.#guard(watchdog, () => this.transport.put(request));
@@ -84,45 +73,84 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   async listParts(upload: UploadRef): Promise<StoredPart[]> {
     // By number, since SeaweedFS lists a part once for each time that it was sent.
     const parts = new Map<number, StoredPart>();
-    const advance = this.pageTurner();
+    const advance = this.#pageTurner();
     for (let marker: string | undefined; ; ) {
-      const command = new ListPartsCommand({ ...this.upload(upload), PartNumberMarker: marker });
-      const page = await this.call((options) => this.client.send(command, options));
-      for (const { PartNumber: part = 0, Size: size = 0, ETag: etag = "" } of page.Parts ?? []) {
+      const page = await this.call(new sdk.ListPartsCommand({ ...this.upload(upload), PartNumberMarker: marker }));
+      for (const { PartNumber: part = 0, Size: size = 0, ETag: etag = "" } of page.Parts ?? [])
         parts.set(part, { part, size, etag });
-      }
       if (!page.IsTruncated) return [...parts.values()].sort((a, b) => a.part - b.part);
       marker = advance(page.NextPartNumberMarker);
     }
   }
 
+  async createUpload(key: string, attributes?: Attributes): Promise<string> {
+    const fields = attributes ? toSdkFields(attributes) : { ContentType: "application/octet-stream" };
+    const { UploadId } = await this.call(new sdk.CreateMultipartUploadCommand({ ...this.object(key), ...fields }), key);
+    if (!UploadId) throw this.unreachable("it gave no upload id");
+    return UploadId;
+  }
+
+  /** Completes an upload, and gives the object's ETag. */
+  protected async assemble(upload: UploadRef, parts: StoredPart[], conditions: Conditions = {}): Promise<string> {
+    const MultipartUpload = { Parts: parts.map(({ part, etag }) => ({ PartNumber: part, ETag: etag })) };
+    const command = new sdk.CompleteMultipartUploadCommand({ ...this.upload(upload), MultipartUpload, ...conditions });
+    const complete = (abortSignal: AbortSignal): Promise<{ ETag?: string }> =>
+      this.#client.send(command, { abortSignal }).catch((error: Error) => {
+        // To a write, 412 means that its condition failed, and not that an object is gone.
+        throw error.name === "PreconditionFailed" ? conditionFailed(upload.key) : error;
+      });
+    return unquoted((await this.#guard(new Watchdog(ASSEMBLY_MS), complete, upload.key)).ETag);
+  }
+
+  /** The pages of a listing. Each but the last has a token that no earlier one had. */
+  protected async *listPages(
+    prefix: string,
+    { after, cursor }: Pick<Listing, "after" | "cursor">,
+    options?: Partial<sdk.ListObjectsV2Request>,
+  ): AsyncIterable<sdk.ListObjectsV2Output> {
+    const { Bucket, Key: Prefix } = this.object(prefix);
+    const advance = this.#pageTurner();
+    let token = cursor && advance(cursor);
+    do {
+      const start = token ? { ContinuationToken: token } : { StartAfter: after ? this.object(after).Key : undefined };
+      const page = await this.call(new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }));
+      token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
+      yield { ...page, NextContinuationToken: token };
+    } while (token);
+  }
+
   async abortUpload(upload: UploadRef): Promise<void> {
-    const command = new AbortMultipartUploadCommand(this.upload(upload));
-    await this.call((options) => this.client.send(command, options), upload.key).catch(ignoring("not_found"));
+    await this.call(new sdk.AbortMultipartUploadCommand(this.upload(upload)), upload.key).catch(ignoring("not_found"));
   }
 
   /** What a HEAD says of an object. `path` is for the message if that fails. */
   protected async describe(key: string, versionId?: string, path?: string): Promise<Described> {
     const object = { ...this.object(key), VersionId: versionId };
-    const head = await this.call((options) => this.client.send(new HeadObjectCommand(object), options), path);
+    const head = await this.call(new sdk.HeadObjectCommand(object), path);
     if (head.ContentLength !== undefined && !head.ETag?.startsWith("W/")) return { ...head, size: head.ContentLength };
     // A CDN has answered for a compressed body, as R2's does. It leaves ranges alone, and a range names the whole size.
-    const command = new GetObjectCommand({ ...object, Range: "bytes=0-0" });
-    return this.call(async (options) => {
-      const reply = await this.client.send(command, options).catch((error: S3ServiceException) => {
-        if (error.$metadata?.httpStatusCode !== 416) throw error;
-      });
-      // Only an empty object has no first byte.
-      if (!reply) return { ...head, ContentEncoding: undefined, size: 0 };
-      let isEmpty = true;
-      for await (const _ of reply.Body ? this.transport.fromBody(reply.Body) : []) {
-        isEmpty = false;
-        break;
-      }
-      const [, size] = /\/(\d+)$/.exec(reply.ContentRange ?? "") ?? [];
-      if (size === undefined && !isEmpty) throw new Error("it does not say how large an object is");
-      return { ...reply, size: Number(size ?? 0) };
-    }, path);
+    return this.#guard(new Watchdog(SILENCE_MS), (signal) => this.#describeByRange(object, head, signal), path);
+  }
+
+  async #describeByRange(
+    object: sdk.GetObjectRequest,
+    head: sdk.HeadObjectOutput,
+    abortSignal: AbortSignal,
+  ): Promise<Described> {
+    const command = new sdk.GetObjectCommand({ ...object, Range: "bytes=0-0" });
+    const reply = await this.#client.send(command, { abortSignal }).catch((error: sdk.S3ServiceException) => {
+      if (error.$metadata?.httpStatusCode !== 416) throw error;
+    });
+    // Only an empty object has no first byte.
+    if (!reply) return { ...head, ContentEncoding: undefined, size: 0 };
+    let isEmpty = true;
+    for await (const _ of reply.Body ? this.transport.fromBody(reply.Body) : []) {
+      isEmpty = false;
+      break;
+    }
+    const [, size] = /\/(\d+)$/.exec(reply.ContentRange ?? "") ?? [];
+    if (size === undefined && !isEmpty) throw new Error("it does not say how large an object is");
+    return { ...reply, size: Number(size ?? 0) };
   }
 
   async *read(key: string, range: ByteRange, pieces?: "borrowed", binding: Binding = {}): ByteStream {
@@ -140,41 +168,36 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   async *#get(key: string, binding: Binding, request: Omit<RangeRequest, "url" | "headers">): ByteStream {
     const { query, headers } = demandsOf(binding);
     let isRead = false;
-    const direct = this.transport.read?.({ ...request, headers, url: await this.#ownUrl("GET", key, query) });
+    const direct = this.transport.read?.({ ...request, headers, url: await this.#ownUrl("GET", key, { query }) });
     for await (const piece of direct ?? []) {
       isRead = true;
       yield piece;
     }
     if (isRead) return;
+    // The transport gave nothing, so the SDK is asked, which can say why.
     const { range, signal: abortSignal } = request;
     const demands = { Range: rangeHeader(range), VersionId: query.versionId, IfMatch: headers["if-match"] };
-    const command = new GetObjectCommand({ ...this.object(key), ...demands });
-    const { Body, ContentRange = "bytes 0-" } = await this.client.send(command, { abortSignal });
+    const command = new sdk.GetObjectCommand({ ...this.object(key), ...demands });
+    const { Body, ContentRange = "bytes 0-" } = await this.#client.send(command, { abortSignal });
     if (!ContentRange.startsWith(`bytes ${range.offset}-`))
       throw new Error("it answered with another range than was asked for");
     yield* this.transport.fromBody(Body);
   }
 
-  #ownUrl(
-    method: "GET" | "PUT",
-    key: string,
-    query: Record<string, string>,
-    headers?: Record<string, string>,
-  ): Promise<string> {
+  #ownUrl(method: "GET" | "PUT", key: string, { query = {}, headers }: UrlExtras): Promise<string> {
     return this.#signOwn(method, key, query, { origin: "", signedAt: Date.now(), lifetimeMs: OWN_URL_MS }, headers);
   }
 
   async delete(key: string): Promise<void> {
-    const command = new DeleteObjectCommand(this.object(key));
-    await this.call((options) => this.client.send(command, options), key).catch(ignoring("not_found"));
+    await this.call(new sdk.DeleteObjectCommand(this.object(key)), key).catch(ignoring("not_found"));
   }
 
   signRead(key: string, signing: Signing, binding: Binding = {}): Promise<string> {
-    return this.sign("GET", key, demandsOf(binding).query, signing);
+    return this.#sign("GET", key, demandsOf(binding).query, signing);
   }
 
   signPart({ key, uploadId }: UploadRef, part: number, signing: Signing): Promise<string> {
-    return this.sign("PUT", key, { uploadId, partNumber: String(part) }, signing);
+    return this.#sign("PUT", key, { uploadId, partNumber: String(part) }, signing);
   }
 
   protected object(key: string): { Bucket: string; Key: string } {
@@ -186,7 +209,7 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   }
 
   /** Gives the function that passes on each next page's token, and fails where they would go round in a circle. */
-  protected pageTurner(): (next: string | undefined) => string {
+  #pageTurner(): (next: string | undefined) => string {
     const seen = new Set<string>();
     return (next) => {
       if (!next || seen.has(next)) throw this.unreachable("its listing repeats a page");
@@ -195,21 +218,18 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     };
   }
 
-  protected call<T>(
-    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
+  /** Makes one of the SDK's calls. `key` is for the message if it fails. */
+  protected call<In extends sdk.ServiceInputTypes, Out extends sdk.ServiceOutputTypes>(
+    command: sdk.$Command<In, Out, sdk.S3ClientResolvedConfig, sdk.ServiceInputTypes, sdk.ServiceOutputTypes>,
     key?: string,
     timeoutMs = SILENCE_MS,
-  ): Promise<T> {
-    return this.#guard(new Watchdog(timeoutMs), send, key);
+  ): Promise<Out> {
+    return this.#guard(new Watchdog(timeoutMs), (abortSignal) => this.#client.send(command, { abortSignal }), key);
   }
 
-  async #guard<T>(
-    watchdog: Watchdog,
-    send: (options: { abortSignal: AbortSignal }) => Promise<T>,
-    key?: string,
-  ): Promise<T> {
+  async #guard<T>(watchdog: Watchdog, send: (signal: AbortSignal) => Promise<T>, key?: string): Promise<T> {
     try {
-      return await send({ abortSignal: watchdog.signal });
+      return await send(watchdog.signal);
     } catch (error) {
       throw this.#explain(watchdog.signal.reason ?? error, key);
     } finally {
@@ -220,7 +240,7 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   #explain(error: unknown, key?: string): WarmstartError {
     if (error instanceof WarmstartError) return error;
     // A refusal that is not in S3's XML still has its status.
-    const { name = "", $metadata } = Object(error) as Partial<S3ServiceException>;
+    const { name = "", $metadata } = Object(error) as Partial<sdk.S3ServiceException>;
     const status = $metadata?.httpStatusCode ?? 0;
     if (name === "EntityTooSmall")
       return new WarmstartError("part_too_small", "Every part but the last must have 5 MiB or more.");

@@ -1,4 +1,9 @@
+// Where a bucket is, and the signed URLs of its objects.
+
+import { type BinaryLike, createHash, createHmac, type Hash, type Hmac } from "node:crypto";
+import { S3RequestPresigner } from "@aws-sdk/s3-request-presigner";
 import type { Addressing } from "../../protocol/names.ts";
+import type { Signing } from "./store.ts";
 
 export interface S3Credentials {
   accessKeyId: string;
@@ -10,7 +15,7 @@ export interface S3Credentials {
 /** Gives credentials that have not expired. It is asked for each signature, so it keeps them itself. */
 export type CredentialSource = () => Promise<S3Credentials>;
 
-export interface S3Address {
+interface S3Address {
   bucket: string;
   /** Empty, or ends in a slash. */
   prefix: string;
@@ -69,4 +74,73 @@ export function whyNotVirtual(address: S3Address): string | undefined {
       return `a wildcard certificate does not cover "${bucket}", which has a dot`;
   }
   return undefined;
+}
+
+export type S3Signer = (
+  method: "GET" | "PUT",
+  key: string,
+  query: Record<string, string>,
+  signing: Signing,
+  headers?: Record<string, string>,
+) => Promise<string>;
+
+/** Both runtimes' native hash, in the form that the presigner wants. That passes it only strings and Uint8Arrays. */
+class Sha256 {
+  readonly #hash: Hash | Hmac;
+
+  constructor(secret?: unknown) {
+    this.#hash = secret ? createHmac("sha256", secret as BinaryLike) : createHash("sha256");
+  }
+
+  update(data: unknown): void {
+    this.#hash.update(data as BinaryLike);
+  }
+
+  async digest(): Promise<Uint8Array> {
+    return this.#hash.digest();
+  }
+}
+
+/** Percent-encodes as Signature Version 4 does. */
+export function escapeComponent(text: string): string {
+  return encodeURIComponent(text).replace(/[!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`);
+}
+
+export function escapeKey(key: string): string {
+  return key.split("/").map(escapeComponent).join("/");
+}
+
+/**
+ * Signs with the presigner directly, which is several times cheaper than running a command through the client.
+ * A URL dies with the credentials that signed it, so it claims no longer a life than theirs.
+ */
+export function s3Signer(location: S3Location): S3Signer {
+  const { region, credentials: given } = location;
+  let current: { credentials: S3Credentials; presigner: S3RequestPresigner } | undefined;
+  const { protocol, host, hostname, pathname } = bucketUrl(location);
+  return async (method, key, query, { signedAt, lifetimeMs }, headers = {}) => {
+    const credentials = typeof given === "function" ? await given() : given;
+    if (current?.credentials !== credentials)
+      current = { credentials, presigner: new S3RequestPresigner({ region, credentials, sha256: Sha256 }) };
+    const leftMs = credentials.expiration ? credentials.expiration.getTime() - signedAt : lifetimeMs;
+    const path = pathname + escapeKey(location.prefix + key);
+    const signed = await current.presigner.presign(
+      { method, protocol, hostname, path, query, headers: { ...headers, host } },
+      {
+        signingDate: new Date(signedAt),
+        expiresIn: Math.floor(Math.min(lifetimeMs, leftMs) / 1000),
+        unhoistableHeaders: new Set(Object.keys(headers)),
+      },
+    );
+    const pairs = Object.entries(signed.query ?? {}).map(([name, value]) => `${name}=${escapeComponent(`${value}`)}`);
+    return `${protocol}//${host}${path}?${pairs.join("&")}`;
+  };
+}
+
+/** When a URL stops working. That is sooner than was asked for if its credentials expire first. */
+export function expiryOf(url: string, { signedAt, lifetimeMs }: Signing): number {
+  const [, seconds] = /[?&]X-Amz-Expires=(\d+)/.exec(url) ?? [];
+  if (seconds === undefined || Number(seconds) >= Math.floor(lifetimeMs / 1000)) return signedAt + lifetimeMs;
+  const [, date = ""] = /[?&]X-Amz-Date=(\w+)/.exec(url) ?? [];
+  return Date.parse(date.replace(/(....)(..)(..T..)(..)/, "$1-$2-$3:$4:")) + Number(seconds) * 1000;
 }

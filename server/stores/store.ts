@@ -1,7 +1,6 @@
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import type { DeletedObjects } from "./s3-versions.ts";
 
 export type ByteStream = AsyncIterable<Uint8Array>;
 
@@ -24,6 +23,9 @@ export interface Signing {
   /** Where the caller reached the service, for stores that the service answers for. */
   origin: string;
 }
+
+/** What becomes of a deleted object in a bucket that keeps versions. */
+export type DeletedObjects = { kept: "days"; days: number } | { kept: "forever" } | { kept: "unknown"; reason: string };
 
 /**
  * A place for objects that are written once. A call throws `not_found` when the store itself says that the object

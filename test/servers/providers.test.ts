@@ -14,7 +14,7 @@ import {
 } from "@aws-sdk/client-s3";
 import { expect, inject, test } from "vitest";
 import { CHUNK_BYTES } from "../../protocol/checksums.ts";
-import { fateOfDeleted } from "../../server/stores/s3-versions.ts";
+import { fateOfDeleted } from "../../server/stores/s3.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";

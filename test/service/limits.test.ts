@@ -10,7 +10,7 @@ import { range } from "../../protocol/batches.ts";
 import * as limits from "../../protocol/limits.ts";
 import { MAX_HEADER_BYTES, MAX_HEADER_VALUES } from "../../protocol/limits.ts";
 import { EMPTY_FILE } from "../../server/core/uploads/manifest.ts";
-import { s3Signer } from "../../server/stores/s3-signer.ts";
+import { s3Signer } from "../../server/stores/s3-location.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
 import { contentsOf, folderWith, fresh, MIB, scratch } from "../support/files.ts";

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, inject, test } from "vitest";
 import { inParallel } from "../../protocol/batches.ts";
 import { Requester } from "../../protocol/net/requester.ts";
-import { s3Signer } from "../../server/stores/s3-signer.ts";
+import { s3Signer } from "../../server/stores/s3-location.ts";
 import { has } from "../support/available.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { fence } from "../support/fence.ts";

@@ -1,6 +1,6 @@
 import type { Source } from "../../../protocol/wire/plans.ts";
 import { demandsOf } from "../../stores/objects.ts";
-import { expiryOf } from "../../stores/s3-signer.ts";
+import { expiryOf } from "../../stores/s3-location.ts";
 import type { Signing } from "../../stores/store.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";

@@ -6,7 +6,7 @@ import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
 import type { HubImport } from "../../../schema/uploads.ts";
-import { escapeKey } from "../../stores/s3-signer.ts";
+import { escapeKey } from "../../stores/s3-location.ts";
 import { type ByteStream, exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
