@@ -26,7 +26,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 1,
     bug: "a plan's next page comes from whichever release is live",
-    edits: [["server/core/plans/cursor.ts", "return { release: bound, after };", "return { release, after };"]],
+    edits: [["server/core/plans/files.ts", "return { release: bound, after };", "return { release, after };"]],
     test: ["test/service/resolving.test.ts", "its cursor stays with its release"],
     failure: /AssertionError/,
   },
@@ -145,14 +145,14 @@ export const PLANTED_BUGS = [
   {
     invariant: 10,
     bug: "an endpoint is looked up in every account",
-    edits: [["server/core/plans/resolve-endpoint.ts", "e.account_id = ${accountId} and ", ""]],
+    edits: [["server/core/plans/resolve.ts", "e.account_id = ${accountId} and ", ""]],
     test: ["test/service/access.test.ts", "accounts share nothing"],
     failure: /instead of rejecting/,
   },
   {
     invariant: 10,
     bug: "a worker key reads any model of its account",
-    edits: [["server/core/plans/resolve-model.ts", "if (!served && ", "if (false && "]],
+    edits: [["server/core/plans/resolve.ts", "if (!served && ", "if (false && "]],
     test: ["test/service/access.test.ts", "a worker key reads the versions that its endpoint serves"],
     failure: /instead of rejecting/,
   },

@@ -6,7 +6,7 @@ import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
-import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
+import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { type Route, route } from "./route.ts";
 

@@ -9,7 +9,7 @@ import { deleteModel, restoreModel } from "../../server/core/models/deletion.ts"
 import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
 import { setProtection } from "../../server/core/models/protection.ts";
 import { setRetention } from "../../server/core/models/retention.ts";
-import { resolveModel } from "../../server/core/plans/resolve-model.ts";
+import { resolveModel } from "../../server/core/plans/resolve.ts";
 import { type Route, route } from "./route.ts";
 
 export const modelRoutes: Route[] = [

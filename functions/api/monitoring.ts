@@ -3,7 +3,7 @@ import { pageOf, Text } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
 import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
 import { showOverview } from "../../server/core/endpoints/status.ts";
-import { endpointMeant } from "../../server/core/plans/resolve-endpoint.ts";
+import { endpointMeant } from "../../server/core/plans/resolve.ts";
 import { acceptReport, showColdStarts } from "../../server/core/reporting/cold-starts.ts";
 import { listStuck } from "../../server/core/reporting/stuck.ts";
 import { type Route, route } from "./route.ts";

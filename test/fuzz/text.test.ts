@@ -5,7 +5,7 @@ import { hasMoreValuesThan } from "../../protocol/bounds.ts";
 import { formatMount, formatRef, parseMount, parseRef } from "../../protocol/names.ts";
 import { formatPlace, HUB_REPO, parseHubAddress, parsePlace } from "../../protocol/places.ts";
 import { parseDuration, parseSize, sum } from "../../protocol/quantities.ts";
-import { readCursor, writeCursor } from "../../server/core/plans/cursor.ts";
+import { readCursor, writeCursor } from "../../server/core/plans/files.ts";
 import { rangeHeader } from "../../server/stores/store.ts";
 import { mistyped, unlessRefused } from "../support/mutations.ts";
 import { holds } from "../support/properties.ts";

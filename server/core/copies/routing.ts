@@ -1,8 +1,6 @@
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { Configuration } from "../configuration/configuration.ts";
-import { regionOfStore } from "../configuration/configuration.ts";
+import { type Configuration, regionOfStore } from "../configuration/configuration.ts";
 
 export interface Candidate {
   /** Null in a user's bucket. */

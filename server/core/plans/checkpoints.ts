@@ -47,11 +47,8 @@ async function shardsIn(files: WeightFiles, index: string, start: string, varian
   const missing = shards.filter((shard) => !present.has(shard));
   // An index may be published without its shards, but a part of them is no model.
   if (missing.length === 0 || missing.length === shards.length) return shards;
-  throw new WarmstartError(
-    "conflict",
-    `${JSON.stringify(index)} names shards that are missing: ${listed(missing)}.`,
-    "Publish them, or name each file to read in `include`.",
-  );
+  const message = `${JSON.stringify(index)} names shards that are missing: ${listed(missing)}.`;
+  throw new WarmstartError("conflict", message, "Publish them, or name each file to read in `include`.");
 }
 
 /** Those of the candidates that `from_pretrained` would load from a folder: the single file, else the index's shards. */

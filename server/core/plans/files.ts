@@ -1,14 +1,14 @@
+// The files of a release or a version, a page at a time, with their sums and copies.
+
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import type { Matcher } from "../../../protocol/globs.ts";
-import { isNarrowed, selector } from "../../../protocol/globs.ts";
+import { isNarrowed, type Matcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
-import type { CopyRow } from "../../../schema/blobs.ts";
-import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, type CopyRow } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
@@ -45,23 +45,27 @@ export interface ListedFile {
 /** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
 export type FileList = SQL;
 
+export interface FilePage {
+  files: ListedFile[];
+  isLast: boolean;
+}
+
 /**
- * One page of the files that a request selects, each with its copies within reach. It takes one statement however many files
- * it has, and more if there are globs to match.
+ * One page of the files that a request selects, each with its copies in the search area. It takes one statement however
+ * many files it has, and more if there are globs to match.
  */
 export async function listPage(
   db: Database,
   all: FileList,
   request: ResolveRequest,
-  after: string,
-  reach: SearchArea,
-): Promise<{ files: ListedFile[]; isLast: boolean }> {
+  area: SearchArea,
+): Promise<FilePage> {
+  const { after } = readCursor(request);
   // A reader that has not asked for folders would write an empty file in the place of each.
   const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;
   const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
-  const wanted = isNarrowed(request)
-    ? sql`path = any(${arrayOf(await matchingPaths(db, list, named, selectorOf(request), after), "text")})`
-    : sql`path > ${after} ${named}`;
+  const matching = isNarrowed(request) && (await matchingPaths(pathsIn(db, list, named, after), selectorOf(request)));
+  const wanted = matching ? sql`path = any(${arrayOf(matching, "text")})` : sql`path > ${after} ${named}`;
   const files = await preparedRows<ListedFile & { isOnPage: boolean }>(
     db,
     sql`
@@ -76,8 +80,8 @@ export async function listPage(
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
           from copies where blob_id = b.id and state in ${ACTIVE_STATES} and (
-            store_name is null or store_name = any(${arrayOf(reach.stores, "text")})
-            or volume_id = any(${arrayOf(reach.homeIds, "uuid")}))
+            store_name is null or store_name = any(${arrayOf(area.stores, "text")})
+            or volume_id = any(${arrayOf(area.homeIds, "uuid")}))
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
       ) as copies
       from (
@@ -87,22 +91,15 @@ export async function listPage(
       ) b
       order by path`,
   );
-  if (request.paths && request.purpose !== "list" && !isNarrowed(request) && after === "")
-    checkAllFound(request.paths, files);
+  if (request.paths && request.purpose !== "list" && !matching && after === "") checkAllFound(request.paths, files);
   const page = files.slice(0, PAGE_FILES).filter(({ isOnPage }) => isOnPage);
   return { files: page, isLast: page.length === files.length };
 }
 
 /** Enough for a page, and one more if there is. */
-async function matchingPaths(
-  db: Database,
-  list: FileList,
-  named: SQL,
-  matches: Matcher,
-  after: string,
-): Promise<string[]> {
+async function matchingPaths(batches: AsyncIterable<string[]>, matches: Matcher): Promise<string[]> {
   const matching: string[] = [];
-  for await (const paths of pathsIn(db, list, named, after)) {
+  for await (const paths of batches) {
     matching.push(...paths.filter(matches));
     if (matching.length > PAGE_FILES) break;
   }
@@ -145,18 +142,28 @@ export function selectorOf(request: ResolveRequest): Matcher {
 function checkAllFound(paths: string[], files: ListedFile[]): void {
   const found = new Set(files.map(({ path }) => path));
   const lacking = paths.find((path) => !found.has(path));
-  if (lacking !== undefined) {
-    throw new WarmstartError(
-      "not_found",
-      `There is no file ${JSON.stringify(lacking)}.`,
-      "`warmstart model show` lists a model's files.",
-    );
-  }
+  if (lacking === undefined) return;
+  const hint = "`warmstart model show` lists a model's files.";
+  throw new WarmstartError("not_found", `There is no file ${JSON.stringify(lacking)}.`, hint);
 }
 
 export function locate(copy: ListedCopy): Located {
-  return {
-    copy,
-    volume: { id: copy.volumeId, bucket: null, sealedSecret: null, ...copy.registered, store: copy.store },
-  };
+  const volume = { id: copy.volumeId, bucket: null, sealedSecret: null, ...copy.registered, store: copy.store };
+  return { copy, volume };
+}
+
+/** Where a plan goes on. It names the release, so that a switch between two pages cannot mix them (invariant 1). */
+export function writeCursor(release: string, lastPath: string): string {
+  return `${release}.${Buffer.from(lastPath).toString("base64url")}`;
+}
+
+/** The release that a request is bound to, if any, and the path after which its page starts. */
+export function readCursor({ cursor, release }: ResolveRequest): { release?: string; after: string } {
+  if (cursor === undefined) return { release, after: "" };
+  const [, bound, encoded = ""] = /^([\w-]+)\.([\w-]+)$/.exec(cursor) ?? [];
+  const after = Buffer.from(encoded, "base64url").toString();
+  if (bound === undefined || after.includes("\0") || (release ?? bound) !== bound) {
+    throw new WarmstartError("invalid", "The cursor is not one that a plan of this release gave.");
+  }
+  return { release: bound, after };
 }

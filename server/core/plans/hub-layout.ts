@@ -1,8 +1,7 @@
 // A release as the Hub's clients keep models in their cache, so that they find them there offline.
 
 import { createHash } from "node:crypto";
-import type { SQL } from "drizzle-orm";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { CRC_BYTES, digestOf } from "../../../protocol/checksums.ts";
 import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
@@ -39,14 +38,7 @@ export function refsOf({ crc32 }: Context, models: MountedVersion[]): PlanFile[]
     const sum = Buffer.alloc(CRC_BYTES);
     sum.writeUInt32BE(crc32(bytes));
     const digest = digestOf(bytes.length, createHash("sha256").update(bytes).digest());
-    return {
-      path,
-      kind: "file",
-      size: bytes.length,
-      digest,
-      crc32: sum.toString("base64"),
-      sources: [],
-      inline: bytes.toString("base64"),
-    };
+    const inline = bytes.toString("base64");
+    return { path, kind: "file", size: bytes.length, digest, crc32: sum.toString("base64"), sources: [], inline };
   });
 }

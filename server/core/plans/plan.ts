@@ -1,7 +1,9 @@
+// Makes one page of a plan: chooses its files, routes them, and signs their sources.
+
 import { sql } from "drizzle-orm";
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
-import type { PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
+import type { Plan, PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
@@ -10,106 +12,86 @@ import { searchAreaOf } from "../copies/routing.ts";
 import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
 import type { Counted, Resolved } from "../memory/tally.ts";
-import { readCursor, writeCursor } from "./cursor.ts";
-import { globWarnings, type ListedCopy, type ListedFile, listPage, locate } from "./files.ts";
+import {
+  type FilePage,
+  globWarnings,
+  type ListedCopy,
+  type ListedFile,
+  listPage,
+  locate,
+  writeCursor,
+} from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
-import { countsOf, type Routed, routeFiles, type Target } from "./route-files.ts";
-import { chooseTensors } from "./tensors.ts";
+import { type Routed, routeFiles, type Target } from "./route-files.ts";
+import { chooseTensors, type TensorPage } from "./tensors.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
-export async function makePlan(
-  ctx: Context,
-  target: Target,
-  request: ResolveRequest,
-  origin: string,
-): Promise<Resolved> {
-  const { release, models } = target;
+export async function makePlan(ctx: Context, of: Target, request: ResolveRequest, origin: string): Promise<Resolved> {
+  const { accountId, release, models } = of;
+  const target = request.layout ? { ...of, files: inHubLayout(accountId, models) } : of;
   const signing = signingAt(ctx, origin);
-  const head = { release, models, expiresAt: new Date(signing.signedAt + signing.lifetimeMs).toISOString() };
-  const all = request.layout ? inHubLayout(target.accountId, models) : target.files;
+  const planWith = (files: PlanFile[], warnings: string[], cursor?: string): Plan => {
+    const sources = files.flatMap((file) => file.sources);
+    const expiresAt = new Date(firstExpiry(sources, signing)).toISOString();
+    return { release, models, expiresAt, warnings: warnings.length > 0 ? warnings : undefined, files, cursor };
+  };
   if (request.have === release) {
-    const warnings = ifAny(await globWarnings(ctx.db, all, request, true));
-    return { plan: { ...head, unchanged: true, warnings, files: [] }, ...UNCOUNTED };
+    const plan = planWith([], await globWarnings(ctx.db, target.files, request, true));
+    return { plan: { ...plan, unchanged: true }, ...UNCOUNTED };
   }
 
-  const { after } = readCursor(request);
-  const chosen = request.tensors && (await chooseTensors(ctx, target, all, request, request.tensors, after));
-  const tensors = chosen?.tensors;
-  const list = tensors ? sql`select * from (${all}) f where path = any(${arrayOf(tensors.keys(), "text")})` : all;
-  // Named files that are on a later page of tensors are not missing.
-  const hasMoreTensors = chosen?.isLast === false;
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
-  const { files, isLast } = await listPage(
-    ctx.db,
-    list,
-    hasMoreTensors ? { ...request, paths: undefined } : request,
-    after,
-    searchAreaOf(ctx.configuration, region, target.homes),
-  );
-  const cursor = isLast && !hasMoreTensors ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
-  const unmatched = await globWarnings(ctx.db, all, request, files.length > 0);
+  const { files, isLast, tensors } = await choosePage(ctx, target, request, region);
+  const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
+  const warnings = await globWarnings(ctx.db, target.files, request, files.length > 0);
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
   const refs = hasRefs ? refsOf(ctx, models) : [];
-  const describe = (file: ListedFile): PlanFile => unsigned(file, tensors?.get(file.path));
+  const describe = (file: ListedFile): PlanFile => withoutSources(file, tensors?.get(file.path));
   if (request.purpose === "list")
-    return {
-      plan: { ...head, warnings: ifAny(unmatched), files: [...refs, ...files.map(describe)], cursor },
-      ...UNCOUNTED,
-    };
+    return { plan: planWith([...refs, ...files.map(describe)], warnings, cursor), ...UNCOUNTED };
 
-  const routing = await routeFiles(ctx, target, files, region);
+  const { routed, counts } = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),
     sources: await thoseSigned(file.usable.map((copy) => sourceFor(ctx, copy, region, signing))),
     filling: file.isFilling || undefined,
   });
-  const planned = [...refs, ...(await Promise.all(routing.files.map(sign)))];
-  const expiresAt = new Date(
-    firstExpiry(
-      planned.flatMap(({ sources }) => sources),
-      signing,
-    ),
-  ).toISOString();
-  return {
-    plan: {
-      ...head,
-      expiresAt,
-      warnings: ifAny([...unmatched, ...(region ? [] : regionWarnings(ctx, request.region))]),
-      files: planned,
-      cursor,
-    },
-    ...(request.purpose === "renew" ? UNCOUNTED : countsOf(routing)),
-  };
+  if (!region) warnings.push(...regionWarnings(ctx, request.region));
+  const plan = planWith([...refs, ...(await Promise.all(routed.map(sign)))], warnings, cursor);
+  return { plan, ...(request.purpose === "renew" ? UNCOUNTED : counts) };
 }
 
-function ifAny(warnings: string[]): string[] | undefined {
-  return warnings.length > 0 ? warnings : undefined;
+/** For a request of tensors, the page has only the files that hold them. */
+async function choosePage(
+  ctx: Context,
+  target: Target,
+  request: ResolveRequest,
+  region: Region | undefined,
+): Promise<FilePage & Partial<TensorPage>> {
+  const area = searchAreaOf(ctx.configuration, region, target.homes);
+  if (!request.tensors) return listPage(ctx.db, target.files, request, area);
+  const { tensors, isLast } = await chooseTensors(ctx, target, request);
+  const list = sql`select * from (${target.files}) f where path = any(${arrayOf(tensors.keys(), "text")})`;
+  // Named files that are on a later page of tensors are not missing.
+  const page = await listPage(ctx.db, list, isLast ? request : { ...request, paths: undefined }, area);
+  return { files: page.files, isLast: isLast && page.isLast, tensors };
 }
 
-function unsigned({ path, kind, size, digest, blockSums, chunkSums }: ListedFile, tensors?: TensorPlace[]): PlanFile {
+function withoutSources(file: ListedFile, tensors?: TensorPlace[]): PlanFile {
+  const { path, kind, size, digest, blockSums, chunkSums } = file;
   const ranges = tensors && runsCovering(tensors).map((run) => bytesOfRun(size, run));
-  return {
-    path,
-    kind,
-    size,
-    digest,
-    crc32: blockSums,
-    chunks: chunkSums ?? undefined,
-    tensors,
-    ranges,
-    sources: [],
-  };
+  return { path, kind, size, digest, crc32: blockSums, chunks: chunkSums ?? undefined, tensors, ranges, sources: [] };
 }
 
 /** A store that is without credentials for now is left out, unless the file has no other source. */
 async function thoseSigned(sources: Promise<Source>[]): Promise<Source[]> {
-  const signed = (await Promise.allSettled(sources)).flatMap((each) =>
-    each.status === "fulfilled" ? [each.value] : [],
-  );
+  const settled = await Promise.allSettled(sources);
+  const signed = settled.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []));
   return signed.length > 0 ? signed : Promise.all(sources);
 }
 
+/** A worker in the region of a directory store may have that mounted, and is told the file's path too. */
 async function sourceFor(
   ctx: Context,
   copy: ListedCopy,

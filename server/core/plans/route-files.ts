@@ -1,4 +1,6 @@
-import { and, eq, sql } from "drizzle-orm";
+// Decides where a region reads each file from, starts fills for its misses, and counts the reads.
+
+import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
@@ -6,11 +8,9 @@ import { copies } from "../../../schema/blobs.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { findCopies } from "../copies/copies.ts";
-import type { Home } from "../copies/routing.ts";
-import { cacheFor, homeOutOfReach, orderSources } from "../copies/routing.ts";
+import { cacheFor, type Home, homeOutOfReach, orderSources } from "../copies/routing.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import type { Counted } from "../memory/tally.ts";
-import { addUse, plannedRead, readKey } from "../memory/tally.ts";
+import { addUse, type Counted, plannedRead, readKey } from "../memory/tally.ts";
 import type { FileList, ListedCopy, ListedFile } from "./files.ts";
 
 /** A network volume that a miss may fill. */
@@ -19,11 +19,6 @@ export interface Cache {
   store: string;
   size: number;
 }
-
-/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
-export const CACHES = sql`(
-  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
-  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
 
 /** What a plan is about: a release or a version, once the caller has been found to have a right to it. */
 export interface Target {
@@ -41,48 +36,39 @@ export interface Target {
 
 export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean };
 
-export interface Routing {
-  files: Routed[];
-  cache: Cache | undefined;
-}
-
 /** Gives each file its sources for a region, and starts the fills for its misses. Throws if one has no source. */
 export async function routeFiles(
   ctx: Context,
   target: Target,
   listed: ListedFile[],
   region: Region | undefined,
-): Promise<Routing> {
-  if (region) checkReach(ctx, region, target);
+): Promise<{ routed: Routed[]; counts: Counted }> {
+  if (region) checkHomesAreReachable(ctx, region, target);
   const cache = target.isFilled ? cacheFor(ctx.configuration, region, target.caches) : undefined;
-  const belongsThere = ({ size }: ListedFile): boolean => size > 0 && size <= (cache?.size ?? 0);
-  if (cache) {
+  const fitsCache = ({ size }: ListedFile): boolean => size > 0 && size <= (cache?.size ?? 0);
+  const isCached = ({ volumeId }: ListedCopy): boolean => volumeId === cache?.id;
+  const misses = listed.filter((file) => fitsCache(file) && !file.copies.some(isCached));
+  if (cache && misses.length > 0) {
     // A miss never waits. It reads from further away while one job, however many missed, makes the replica.
-    const misses = listed.filter(
-      (file) => belongsThere(file) && !file.copies.some((copy) => copy.volumeId === cache.id),
-    );
     const owner = { accountId: target.accountId, store: cache.store };
-    await enqueue(
-      ctx.db,
-      misses.map(({ blobId }) => newJob("fill", { volumeId: cache.id, blobId }, owner)),
-    );
-    if (misses.length > 0) ctx.wake();
+    const fills = misses.map(({ blobId }) => newJob("fill", { volumeId: cache.id, blobId }, owner));
+    await enqueue(ctx.db, fills);
+    ctx.wake();
   }
   const homeIds = target.homes.map(({ id }) => id);
-  const files = listed.map((file) => {
-    const ready = file.copies
-      .filter(({ isReady }) => isReady)
-      .map((copy) => ({ ...copy, isAtHome: homeIds.includes(copy.volumeId) }));
-    const usable = orderSources(ctx.configuration, region, target.down, ready);
-    return { ...file, usable, isFilling: belongsThere(file) && !usable.some(({ volumeId }) => volumeId === cache?.id) };
+  const routed = listed.map((file) => {
+    const ready = file.copies.filter(({ isReady }) => isReady);
+    const candidates = ready.map((copy) => ({ ...copy, isAtHome: homeIds.includes(copy.volumeId) }));
+    const usable = orderSources(ctx.configuration, region, target.down, candidates);
+    return { ...file, usable, isFilling: fitsCache(file) && !usable.some(isCached) };
   });
-  const lost = files.find(({ size, usable }) => size > 0 && usable.length === 0);
+  const lost = routed.find(({ size, usable }) => size > 0 && usable.length === 0);
   if (lost) throw await noGoodCopy(ctx, lost);
-  return { files, cache };
+  return { routed, counts: countsOf(routed, cache) };
 }
 
 /** A file is read from its first source. It is also wanted on the region's own volume, whether or not it is there. */
-export function countsOf({ files, cache }: Routing): Counted {
+function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   const counted: Counted = { reads: [], uses: new Map() };
   for (const { blobId, size, usable } of files) {
     const [first] = usable;
@@ -100,7 +86,7 @@ export function countResolve({ memory: { tally } }: Context, { reads, uses }: Co
   for (const [volumeId, use] of uses) tally.use(volumeId, use);
 }
 
-function checkReach({ configuration }: Context, region: Region, { homes, caches }: Target): void {
+function checkHomesAreReachable({ configuration }: Context, region: Region, { homes, caches }: Target): void {
   const home = homeOutOfReach(configuration, region, homes, caches);
   if (!home) return;
   const there = regionOfStore(configuration, home.store);
@@ -117,9 +103,6 @@ async function noGoodCopy({ db }: Context, { path, blobId }: ListedFile): Promis
     ? "Publish the model again, or put the object back as it was."
     : "It is restored by itself if any region has a good replica. If none has, publish the model again.";
   const why = damaged?.copy.problem ? `: ${damaged.copy.problem}` : "";
-  return new WarmstartError(
-    "no_good_copy",
-    `No good copy of ${JSON.stringify(path)} can be read from here${why}.`,
-    hint,
-  );
+  const message = `No good copy of ${JSON.stringify(path)} can be read from here${why}.`;
+  return new WarmstartError("no_good_copy", message, hint);
 }

@@ -23,15 +23,12 @@ export function isCutByBytes({ worldSize = 1, split }: TensorRequest): boolean {
   return worldSize > 1 && split !== "slices";
 }
 
-/**
- * One rank's share of a file's tensors. All ranks' shares together are each byte exactly once. `bytes` are those of
- * the chosen tensors: in the files before this one, and in all.
- */
-export function shareOf(
-  some: TensorPlace[],
-  { rank = 0, worldSize = 1, split }: TensorRequest,
-  bytes: { before: number; total: number },
-): TensorPlace[] {
+/** The bytes of the chosen tensors: in the files before the one at hand, and in all. */
+export type Progress = { before: number; total: number };
+
+/** One rank's share of a file's tensors. All ranks' shares together are each byte exactly once. */
+export function shareOf(some: TensorPlace[], wanted: TensorRequest, bytes: Progress): TensorPlace[] {
+  const { rank = 0, worldSize = 1, split } = wanted;
   if (split === "slices") return some.flatMap((tensor) => sliceOf(tensor, rank, worldSize) ?? []);
   let { before } = bytes;
   // A tensor goes to the rank in whose part of all the bytes its middle lies.

@@ -1,18 +1,20 @@
+// A resolve of tensors: reads the indexes of the chosen weight files, and gives a page of the tensors asked for.
+
 import { sql } from "drizzle-orm";
 import { inBatches } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { shardsInIndex } from "../../../protocol/formats/shards.ts";
+import { MAX_INDEXED_HEADER_BYTES, PAGE_FILES } from "../../../protocol/limits.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { ResolveRequest, TensorPlace, TensorRequest } from "../../../protocol/wire/plans.ts";
+import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
+import { streamContent } from "../copies/streaming.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
 import { ambiguity, chooseWeightFiles } from "./checkpoints.ts";
-import type { FileList } from "./files.ts";
+import { type ListedCopy, listPage, locate, readCursor } from "./files.ts";
 import type { Target } from "./route-files.ts";
-import { readShardIndex } from "./shard-indexes.ts";
-import { isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
+import { isChosenBy, isCutByBytes, type Progress, shareOf } from "./shares.ts";
 
 /** The largest models have 150,000 tensors, and the edge runtime cannot hold them all. A page ends with the file that brings it to this many. */
 const PAGE_TENSORS = 20_000;
@@ -31,90 +33,79 @@ export interface TensorPage {
 }
 
 /** A version may hold the `._` sidecars of macOS, which have their files' endings and are no weights. */
-async function indexedFiles(ctx: Context, target: Target, list: FileList, request: ResolveRequest): Promise<Indexed[]> {
+async function indexedFiles(ctx: Context, target: Target, request: ResolveRequest): Promise<Indexed[]> {
   const found = await rows<Indexed>(
     ctx.db,
     sql`
       select path, blob_id as "blobId", coalesce(octet_length(w.tensors), 0) as "indexBytes"
-      from (${list}) f left join weight_indexes w using (blob_id)
+      from (${target.files}) f left join weight_indexes w using (blob_id)
       where kind in ('file', 'executable') and (lower(path) like '%.safetensors' or path like '%.safetensors.%json')
         and path !~ '(^|/)[.]_'
       order by path`,
   );
   const indexes = new Map(found.flatMap(({ path, blobId }) => (path.endsWith(".json") ? [[path, blobId]] : [])));
-  const chosen = await chooseWeightFiles(
-    {
-      weights: found.map(({ path }) => path).filter((path) => !indexes.has(path)),
-      indexes: new Set(indexes.keys()),
-      shardsOf: (path) => readShardIndex(ctx, target, list, path, indexes.get(path) ?? ""),
-    },
-    request,
-  );
+  const weights = found.map(({ path }) => path).filter((path) => !indexes.has(path));
+  const shardsOf = (path: string): Promise<string[]> => readShardIndex(ctx, target, path, indexes.get(path) ?? "");
+  const chosen = await chooseWeightFiles({ weights, indexes: new Set(indexes.keys()), shardsOf }, request);
   const files = found.filter(({ path }) => chosen.has(path));
   const unread = files.find(({ indexBytes }) => indexBytes === 0);
   if (!unread) return files;
-  throw new WarmstartError(
-    "conflict",
-    `${JSON.stringify(unread.path)} has no safetensors header that can be read.`,
-    "Leave it out with `exclude`, or pull the file.",
-  );
+  const message = `${JSON.stringify(unread.path)} has no safetensors header that can be read.`;
+  throw new WarmstartError("conflict", message, "Leave it out with `exclude`, or pull the file.");
 }
 
 /** Each file's tensors in turn, with few of them in memory at a time. */
 async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[string, TensorPlace[]]> {
   for (const batch of inBatches(files, ({ indexBytes }) => indexBytes, INDEXES_AT_ONCE)) {
     const blobIds = batch.map(({ blobId }) => blobId);
-    const indexes = await rows<{ tensors: string | null }>(
-      db,
-      sql`
-        select tensors from unnest(${arrayOf(blobIds, "uuid")}) with ordinality listed(blob_id, place)
-        left join weight_indexes using (blob_id) order by place`,
-    );
+    const query = sql`
+      select tensors from unnest(${arrayOf(blobIds, "uuid")}) with ordinality listed(blob_id, place)
+      left join weight_indexes using (blob_id) order by place`;
+    const indexes = await rows<{ tensors: string | null }>(db, query);
     for (const { path } of batch) yield [path, JSON.parse(indexes.shift()?.tensors ?? "[]")];
   }
 }
 
-/** The tensors that a request chooses, in the files after `after`. Shares are cut across all the files, in their order. */
-export async function chooseTensors(
-  ctx: Context,
-  target: Target,
-  list: FileList,
+/**
+ * Sums the bytes of the chosen tensors, if shares are cut by them. On the first page it also refuses a name that is in
+ * two files. It looks at all files and all ranks' tensors, so that a refusal comes to every rank before any read.
+ */
+async function surveyTensors(
+  db: Database,
+  files: Indexed[],
   request: ResolveRequest,
-  wanted: TensorRequest,
   after: string,
-): Promise<TensorPage> {
-  const { db } = ctx;
-  const files = await indexedFiles(ctx, target, list, request);
+): Promise<Progress> {
+  const { tensors: wanted = {} } = request;
   const isChosen = isChosenBy(wanted);
-  const isOnPage = (path: string): boolean => comparePaths(path, after) > 0;
-  const bytes = { before: 0, total: 0 };
-  // The first page looks at all the files and all ranks' tensors, so that a refusal comes to every rank before any read.
   const mayRepeat = after === "" && files.length > 1;
+  const paths = files.map(({ path }) => path);
   const fileOf = new Map<string, string>();
+  const bytes = { before: 0, total: 0 };
   for await (const [path, all] of tensorsIn(db, mayRepeat || isCutByBytes(wanted) ? files : [])) {
-    const chosen = all.filter(isChosen);
-    for (const { name } of mayRepeat ? chosen : []) {
+    for (const { name, length } of all.filter(isChosen)) {
       const other = fileOf.get(name);
-      if (other)
-        throw ambiguity(
-          name,
-          [other, path],
-          files.map((file) => file.path),
-          request,
-        );
-      fileOf.set(name, path);
+      if (other) throw ambiguity(name, [other, path], paths, request);
+      if (mayRepeat) fileOf.set(name, path);
+      bytes.total += length;
     }
-    const chosenBytes = sum(chosen, ({ length }) => length);
-    bytes.total += chosenBytes;
-    if (!isOnPage(path)) bytes.before += chosenBytes;
+    if (comparePaths(path, after) <= 0) bytes.before = bytes.total;
   }
-  fileOf.clear();
+  return bytes;
+}
 
+/** A page of the tensors that a request chooses. Shares are cut across all the files, in their order. */
+export async function chooseTensors(ctx: Context, target: Target, request: ResolveRequest): Promise<TensorPage> {
+  const { tensors: wanted = {} } = request;
+  const { after } = readCursor(request);
+  const files = await indexedFiles(ctx, target, request);
+  const bytes = await surveyTensors(ctx.db, files, request, after);
+  const rest = files.filter(({ path }) => comparePaths(path, after) > 0);
+  const isChosen = isChosenBy(wanted);
   const tensors = new Map<string, TensorPlace[]>();
-  const rest = files.filter(({ path }) => isOnPage(path));
   let [count, hasMatched] = [0, after !== ""];
   let example: string | undefined;
-  for await (const [path, all] of tensorsIn(db, rest)) {
+  for await (const [path, all] of tensorsIn(ctx.db, rest)) {
     const chosen = all.filter(isChosen);
     const share = shareOf(chosen, wanted, bytes);
     bytes.before += sum(chosen, ({ length }) => length);
@@ -127,4 +118,31 @@ export async function chooseTensors(
   if (hasMatched) return { tensors, isLast: true };
   const hint = example ? `Names are like ${JSON.stringify(example)}.` : "Tensors are read from .safetensors files.";
   throw new WarmstartError("not_found", "No tensor matches the request.", hint);
+}
+
+/** The shards that an index names. A blob never changes, so a process reads each index once. */
+async function readShardIndex(ctx: Context, target: Target, path: string, blobId: string): Promise<string[]> {
+  const known = ctx.memory.shardIndexes.get(blobId, ctx.now());
+  if (known) return known;
+
+  const everywhere = { stores: [...ctx.stores.keys()], homeIds: target.homes.map(({ id }) => id) };
+  const [file] = (await listPage(ctx.db, target.files, { paths: [path] }, everywhere)).files;
+  if (!file || file.size > MAX_INDEXED_HEADER_BYTES) throw unreadable(path, "it is too large");
+  // A region's store may be out of this process's reach, so replicas serve only when the home copy does not.
+  const rank = ({ store, role }: ListedCopy): number =>
+    2 * Number(target.down.includes(store ?? "")) + Number(role !== "home");
+  const copies = file.copies.filter(({ isReady }) => isReady).sort((a, b) => rank(a) - rank(b));
+  if (copies.length === 0) throw unreadable(path, "it is empty, or has no good copy");
+
+  const content = { size: file.size, blockSums: Buffer.from(file.blockSums, "base64"), sources: copies.map(locate) };
+  const pieces: Uint8Array[] = [];
+  for await (const piece of streamContent(ctx, content, { offset: 0, length: file.size })) pieces.push(piece);
+  const shards = shardsInIndex(Buffer.concat(pieces).toString());
+  if (!shards) throw unreadable(path, "it is not JSON");
+  return ctx.memory.shardIndexes.set(blobId, shards, Number.POSITIVE_INFINITY);
+}
+
+function unreadable(path: string, why: string): WarmstartError {
+  const message = `The index ${JSON.stringify(path)} cannot be read: ${why}.`;
+  return new WarmstartError("conflict", message, "Publish it again, or name each file to read in `include`.");
 }

@@ -16,8 +16,8 @@ import { arrayOf, type Database, isoOf, mapPage, only, rows } from "../database.
 import { walk } from "../files/listing.ts";
 import { contentTypeOf } from "../files/lookup.ts";
 import { type FileList, listPage, locate } from "./files.ts";
-import { targetOfModel } from "./resolve-model.ts";
-import { countResolve, countsOf, routeFiles, type Target } from "./route-files.ts";
+import { targetOfModel } from "./resolve.ts";
+import { countResolve, routeFiles, type Target } from "./route-files.ts";
 
 export interface OpenVersion {
   target: Target;
@@ -114,10 +114,10 @@ export async function routeFile(
   isCounted: boolean,
 ): Promise<Content> {
   const from = findRegion(ctx.configuration.regions, region ?? "");
-  const reach = searchAreaOf(ctx.configuration, from, target.homes);
-  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, "", reach);
-  const routing = await routeFiles(ctx, target, files, from);
-  if (isCounted) countResolve(ctx, countsOf(routing));
-  const { size, blockSums, usable } = only(routing.files);
+  const area = searchAreaOf(ctx.configuration, from, target.homes);
+  const { files } = await listPage(ctx.db, target.files, { paths: [path] }, area);
+  const { routed, counts } = await routeFiles(ctx, target, files, from);
+  if (isCounted) countResolve(ctx, counts);
+  const { size, blockSums, usable } = only(routed);
   return { size, blockSums: Buffer.from(blockSums, "base64"), sources: usable.map(locate) };
 }

@@ -1,0 +1,149 @@
+// A resolve of an endpoint or a model: finds the release or version that the caller means, and may read.
+
+import { sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import { nameMatcher } from "../../../protocol/globs.ts";
+import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
+import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
+import type { VersionRow } from "../../../schema/models.ts";
+import { hasMount, requireEndpoint } from "../accounts/endpoints.ts";
+import { type Caller, hiddenFrom } from "../caller.ts";
+import type { Context } from "../context.ts";
+import { homesOf } from "../copies/routing.ts";
+import { type Database, only, preparedRows, rows } from "../database.ts";
+import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { DOWN_STORES } from "../stores.ts";
+import { readCursor } from "./files.ts";
+import { makePlan } from "./plan.ts";
+import { type Cache, countResolve, type Target } from "./route-files.ts";
+
+/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
+const CACHES = sql`(
+  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
+  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
+
+/** Lets a worker that was not told its endpoint resolve in one request. */
+export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
+  const meant = name === OWN_ENDPOINT ? (caller.endpoint ?? fallback) : name;
+  if (meant) return meant;
+  const hint = "Name one (to a pull, with --endpoint), set WARMSTART_ENDPOINT, or use a worker key.";
+  throw new WarmstartError("invalid", "No endpoint was named.", hint);
+}
+
+/** The plan for one of an endpoint's workers. Workers start in bursts, so equal requests share the work. */
+export async function resolveEndpoint(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: ResolveRequest,
+  origin: string,
+): Promise<Plan> {
+  if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
+  const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
+  const resolved = await ctx.resolves.run(key, async () => {
+    return makePlan(ctx, await targetOfEndpoint(ctx, caller, name, readCursor(request).release), request, origin);
+  });
+  const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
+  countResolve(ctx, resolved, isPull ? resolved.plan.release : undefined);
+  return resolved.plan;
+}
+
+async function targetOfEndpoint(
+  { db }: Context,
+  caller: Caller,
+  name: string,
+  wanted: string | undefined,
+): Promise<Target> {
+  const { accountId, endpointId } = caller;
+  const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
+    db,
+    sql`
+      select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "isFilled",
+        ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
+      from endpoints e join releases r on r.endpoint_id = e.id
+      where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
+        and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,
+  );
+  if (found) {
+    const files = sql`select path, kind, blob_id from release_files where release_id = ${found.release}`;
+    return { ...found, accountId, files };
+  }
+  if (wanted === undefined && endpointId) throw hiddenFrom(caller, `endpoint "${name}"`);
+  if (!endpointId) await requireEndpoint(db, accountId, name);
+  const message = `The endpoint "${name}" has no release "${wanted}", or no longer has.`;
+  throw new WarmstartError("gone", message, "Pull again, with no --release, for the live one.");
+}
+
+/** The plan for one version of a model. Its `release` is the version's id. */
+export async function resolveModel(
+  ctx: Context,
+  caller: Caller,
+  asked: ModelRef,
+  request: ResolveRequest,
+  origin: string,
+): Promise<Plan> {
+  const resolved = await makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin);
+  countResolve(ctx, resolved);
+  return resolved.plan;
+}
+
+/** The version that a reference means to this caller, if it may read that. */
+export async function targetOfModel(
+  { db }: Context,
+  caller: Caller,
+  asked: ModelRef,
+  request: ResolveRequest,
+): Promise<{ target: Target; version: VersionRow }> {
+  const { release } = readCursor(request);
+  const bound = release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
+  const endpoints = await endpointsCaching(db, caller, asked.model);
+  const served = caller.role === "worker" ? await asServed(db, caller, bound) : bound;
+  if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
+
+  const ref = served ?? bound;
+  // A pull in progress survives a deletion, so a renewal also finds a version that has been deleted.
+  const version =
+    request.purpose === "renew" && ref.version !== undefined
+      ? await anyVersion(db, await requireAnyModel(db, caller.accountId, ref.model), ref.version)
+      : (await requireVersion(db, caller.accountId, ref)).version;
+  const whereToRead = sql`select ${DOWN_STORES} as down, ${homesOf(sql`${version.id}`)} as homes`;
+  const target: Target = {
+    accountId: caller.accountId,
+    release: version.hash,
+    models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
+    files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
+    caches: endpoints.flatMap(({ caches }) => caches),
+    isFilled: true,
+    ...only(await rows<Pick<Target, "down" | "homes">>(db, whereToRead)),
+  };
+  return { target, version };
+}
+
+/** The endpoints that mount or allow a model, and so cache it. For a worker key, its own at most. */
+async function endpointsCaching(
+  db: Database,
+  { accountId, endpointId }: Caller,
+  model: string,
+): Promise<{ isAllowed: boolean; caches: Cache[] }[]> {
+  const mayCache = endpointId ? sql`id = ${endpointId}` : sql`(allow <> '[]' or ${hasMount({ model })})`;
+  const query = sql`
+    select allow, ${hasMount({ model })} as "isMounted", ${CACHES} as caches from endpoints e
+    where account_id = ${accountId} and ${mayCache} order by name`;
+  return (await rows<{ allow: string[]; isMounted: boolean; caches: Cache[] }>(db, query))
+    .map(({ allow, ...rest }) => ({ ...rest, isAllowed: nameMatcher(allow)(model) }))
+    .filter(({ isAllowed, isMounted }) => isAllowed || isMounted);
+}
+
+/** What a reference means among an endpoint's releases. A tag that it follows is the version in the live one. */
+async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<ModelRef | undefined> {
+  const isSearched = ref.tag === undefined ? IS_READABLE : sql`state = 'live'`;
+  const query = sql`select models from releases r where endpoint_id = ${worker.endpointId} and ${isSearched}`;
+  const searched = await rows<{ models: MountedVersion[] }>(db, query);
+  const served = searched.flatMap(({ models }) => models).filter(({ model }) => model === ref.model);
+  const found =
+    ref.tag === undefined
+      ? served.find(({ version }) => version.startsWith(ref.version))
+      : (served.find(({ tag }) => tag === ref.tag) ?? (ref.tag === DEFAULT_TAG ? served[0] : undefined));
+  return found && { model: found.model, version: found.version };
+}
