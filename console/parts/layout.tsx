@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useId } from "preact/hooks";
+import { Button } from "./marks.tsx";
 
 interface HeadingProps {
   title: string;
@@ -87,20 +88,17 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): 
   );
 }
 
-interface ChoiceProps<T> {
-  label: string;
-  choices: readonly T[];
+interface SpanChoiceProps<T> {
+  spans: readonly T[];
   chosen: T;
-  onChoose(choice: T): void;
+  onChoose(span: T): void;
 }
 
-export function Choice<T extends string>({ label, choices, chosen, onChoose }: ChoiceProps<T>): VNode {
+export function SpanChoice<T extends string>({ spans, chosen, onChoose }: SpanChoiceProps<T>): VNode {
   return (
-    <fieldset class="choice" aria-label={label}>
-      {choices.map((choice) => (
-        <button key={choice} type="button" aria-pressed={choice === chosen} onClick={() => onChoose(choice)}>
-          {choice}
-        </button>
+    <fieldset class="choice" aria-label="How far back">
+      {spans.map((span) => (
+        <Button key={span} label={span} aria-pressed={span === chosen} onClick={() => onChoose(span)} />
       ))}
     </fieldset>
   );
