@@ -175,7 +175,6 @@ export const StateRecord = z.object({
   /** In the operator's account: a store that `warmstart store forget` has forgotten. */
   forgottenStore: z.string().optional(),
 });
-export type StateRecord = z.infer<typeof StateRecord>;
 
 export const StoredRecord = z.discriminatedUnion("kind", [ModelRecord, CopyRecord, StateRecord]);
 export type StoredRecord = z.infer<typeof StoredRecord>;

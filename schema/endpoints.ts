@@ -36,7 +36,7 @@ export const endpoints = pgTable(
     /** Globs of the paths that a lazy endpoint keeps warm, and of the models that its workers may pull on demand. */
     pin: jsonb().$type<string[]>().notNull(),
     allow: jsonb().$type<string[]>().notNull(),
-    /** The files that `warm` has asked for. They count as pinned until they are warm. */
+    /** The files that `warmstart warm` is prefetching. They count as pinned until they are warm. */
     warmUp: jsonb().$type<Selection[]>(),
     /** The live release is not what the mounts name, and stays until they or their tags change. */
     isRolledBack: boolean().notNull().default(false),
@@ -66,6 +66,9 @@ export const attachments = pgTable(
   ],
 );
 
+/** True of the row in `releases` that is in one of these states. An endpoint has at most one in each. */
+export const IS_CURRENT = sql`state in ('warming', 'live', 'previous')`;
+
 export const releases = pgTable(
   "releases",
   {
@@ -79,21 +82,19 @@ export const releases = pgTable(
     files: integer().notNull(),
     bytes: bytes().notNull(),
     createdAt: createdAt(),
-    /** For a retired or cancelled release, when it stops answering renewals and lets go of its versions. */
+    /** For a retired or cancelled release, when it stops answering renewals and referencing its versions. */
     expiresAt: time(),
     /** It has expired, and only this row is left of it. */
     isDropped: boolean().notNull().default(false),
   },
   (release) => [
-    uniqueIndex("releases_one_per_state")
-      .on(release.endpointId, release.state)
-      .where(sql`state in ('warming', 'live', 'previous')`),
+    uniqueIndex("releases_one_per_state").on(release.endpointId, release.state).where(IS_CURRENT),
     index("releases_by_endpoint").on(release.endpointId, release.createdAt),
     index("releases_expiring").on(release.expiresAt).where(sql`not is_dropped`),
   ],
 );
 
-/** The versions that a release holds on to. */
+/** The versions that a release references. */
 export const releaseVersions = pgTable(
   "release_versions",
   {
@@ -134,5 +135,5 @@ export type ReleaseRow = typeof releases.$inferSelect;
 export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
   select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
 
-/** True of the release `r` while it may be read, and holds on to its versions. */
+/** True of the release `r` while it may be read, and references its versions. */
 export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

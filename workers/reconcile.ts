@@ -12,7 +12,7 @@ import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../server/cor
 import type { Database } from "../server/core/database.ts";
 import { arrayOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { unknownAmong } from "../server/core/records/comparing.ts";
+import { unknownAmong } from "../server/core/records/listing.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";

@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, inject, onTestFinished, test } from "vites
 import journal from "../../migrations/meta/_journal.json" with { type: "json" };
 import { range } from "../../protocol/batches.ts";
 import { preparedRows, rows } from "../../server/core/database.ts";
-import { isServiceRunning } from "../../server/core/recovery/running.ts";
+import { isServiceRunning } from "../../server/core/recovery/recover.ts";
 import { openDatabase } from "../../server/runtimes/node/database.ts";
 import { connectPostgres } from "../../server/runtimes/postgres/connect.ts";
 import { startPgBouncer } from "../support/pgbouncer.ts";

@@ -1,22 +1,26 @@
 // Look-ups of an account's endpoints. They are in this low layer because keys, models and files need them too.
 
-import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { and, eq, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { ModelSubject } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
-import { attachments, type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import {
+  attachments,
+  type EndpointRow,
+  endpoints,
+  IS_CURRENT,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
-import type { Database } from "../database.ts";
-import { asJson } from "../database.ts";
+import { asJson, type Database } from "../database.ts";
 
 /** An endpoint has at most one release in each of these states. */
 export type CurrentReleases = Partial<Record<"warming" | "live" | "previous", ReleaseRow>>;
 
 export async function findEndpoint(db: Database, accountId: string, name: string): Promise<EndpointRow | undefined> {
-  const [endpoint] = await db
-    .select()
-    .from(endpoints)
-    .where(and(eq(endpoints.accountId, accountId), eq(endpoints.name, name)));
+  const isNamed = and(eq(endpoints.accountId, accountId), eq(endpoints.name, name));
+  const [endpoint] = await db.select().from(endpoints).where(isNamed);
   return endpoint;
 }
 
@@ -28,23 +32,12 @@ export async function requireEndpoint(db: Database, accountId: string, name: str
     .from(endpoints)
     .where(eq(endpoints.accountId, accountId))
     .limit(MOST_CANDIDATES);
-  throw new WarmstartError(
-    "not_found",
-    `There is no endpoint "${name}".`,
-    suggest(
-      name,
-      known.map((other) => other.name),
-      "endpoints",
-    ),
-  );
+  const names = known.map((other) => other.name);
+  throw new WarmstartError("not_found", `There is no endpoint "${name}".`, suggest(name, names, "endpoints"));
 }
 
 export async function currentReleases(db: Database, endpointId: string): Promise<CurrentReleases> {
-  const isCurrent = inArray(releases.state, ["warming", "live", "previous"]);
-  const found = await db
-    .select()
-    .from(releases)
-    .where(and(eq(releases.endpointId, endpointId), isCurrent));
+  const found = await db.select().from(releases).where(sql`endpoint_id = ${endpointId} and ${IS_CURRENT}`);
   return Object.fromEntries(found.map((release) => [release.state, release]));
 }
 

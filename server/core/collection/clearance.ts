@@ -13,7 +13,7 @@ import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { checkIsNotBehind } from "../records/comparing.ts";
+import { checkIsNotBehind } from "../records/listing.ts";
 import { recordAccounts } from "../records/writing.ts";
 
 const CLEARED_UNTIL = "deletions_cleared_until";

@@ -5,7 +5,6 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import { STATE_FORMAT, StateRecord } from "../../../protocol/records.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
 import { accounts } from "../../../schema/accounts.ts";
@@ -14,9 +13,9 @@ import { jobs } from "../../../schema/jobs.ts";
 import { reconciliations } from "../../../schema/reconciliations.ts";
 import { strays } from "../../../schema/records.ts";
 import { stores, type VolumeRow, volumes } from "../../../schema/volumes.ts";
-import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes } from "../accounts/endpoints.ts";
-import { lockVolume, requireVolume } from "../accounts/volumes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -26,7 +25,7 @@ import { markForCollection } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
 import { setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
-import { addRecord, placeOf } from "../records/outbox.ts";
+import { addStateRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
@@ -151,9 +150,7 @@ async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
 }
 
 async function noteForgotten(ctx: Context, tx: Transaction, caller: Caller, store: string): Promise<void> {
-  const place = await placeOf(tx, (await requireVolume(tx, caller.accountId, GLOBAL_VOLUME)).id);
-  const record = StateRecord.parse({ format: STATE_FORMAT, kind: "state", ...place, forgottenStore: store });
-  await addRecord(ctx, tx, caller.accountId, record);
+  await addStateRecord(ctx, tx, caller.accountId, { forgottenStore: store });
   await logChange(tx, caller, "store.forget", store);
 }
 

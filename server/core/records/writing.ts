@@ -1,3 +1,5 @@
+// Puts records in the global store: from a request, which waits a while for its own, or from the `record` job.
+
 import { and, eq, isNotNull, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
@@ -13,16 +15,19 @@ import { waitAtMost } from "../../../protocol/waiting.ts";
 import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { type Database, rows, type Transaction, transact } from "../database.ts";
+import { rows, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { addStateRecords, hasUnrecordedState } from "./changes.ts";
-import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./content.ts";
+import { batchChanges, hasUnrecordedState } from "./changes.ts";
+import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./outbox.ts";
 
 /** How long an answer waits for its records. It is well within a client's patience, and the job does the rest. */
 export const ANSWER_WAITS_MS = 10_000;
 /** The same for an answer that only tells of a change. It may be polled by someone who watches an outage. */
 const STATUS_WAITS_MS = 2000;
 const TRIES = 3;
+
+/** Asked between two writes. The functions that take one give false if they stopped before the end. */
+type ShouldStop = () => boolean;
 
 /** Two writers of one key have the same bytes, so the look is only to keep from writing twice. */
 async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
@@ -34,31 +39,21 @@ async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
   if ((await store.sizeOf(key)) === undefined) await store.putObject(key, body(), bytes.length);
 }
 
-function filesAfter(db: Database, { versionId, after }: NonNullable<RecordRow["manifest"]>): Promise<RecordedFile[]> {
+/** Writes the next page of a record's manifest, or marks that complete. Of two writers of one page, one advances the row. */
+async function writePage(ctx: Context, { name, body }: RecordRow, versionId: string, after: string): Promise<void> {
   const homeId = sql`(select m.home_id from versions v join models m on m.id = v.model_id where v.id = ${versionId})`;
-  return rows(
-    db,
-    sql`
-      with next as (
-        select f.path, f.kind, f.blob_id, ${CONTENT_WEIGHT} as weight
-        from (select * from version_files where version_id = ${versionId} and path > ${after} order by path limit ${PAGE_FILES}) f
-        join blobs b on b.id = f.blob_id
-      ), page as (
-        select * from (select *, sum(weight) over (order by path) - weight as before from next) running where before < ${PAGE_BYTES}
-      )
-      select f.path, f.kind, ${contentColumns(homeId)} from page f join blobs b on b.id = f.blob_id order by f.path`,
-  );
-}
-
-/** A record's body is fixed before it is written, and progress counts only from where this writer found it. */
-async function writePage(
-  ctx: Context,
-  { name, body }: RecordRow,
-  manifest: NonNullable<RecordRow["manifest"]>,
-): Promise<void> {
-  const isUnchanged = and(eq(records.name, name), sql`manifest->>'after' = ${manifest.after}`);
-  const files = await filesAfter(ctx.db, manifest);
+  const query = sql`
+    with next as (
+      select f.path, f.kind, f.blob_id, ${CONTENT_WEIGHT} as weight
+      from (select * from version_files where version_id = ${versionId} and path > ${after} order by path limit ${PAGE_FILES}) f
+      join blobs b on b.id = f.blob_id
+    ), page as (
+      select * from (select *, sum(weight) over (order by path) - weight as before from next) running where before < ${PAGE_BYTES}
+    )
+    select f.path, f.kind, ${contentColumns(homeId)} from page f join blobs b on b.id = f.blob_id order by f.path`;
+  const files = await rows<RecordedFile>(ctx.db, query);
   const last = files.at(-1);
+  const isUnchanged = and(eq(records.name, name), sql`manifest->>'after' = ${after}`);
   if (!last || body?.kind !== "model" || !body.manifest) {
     await ctx.db.update(records).set({ manifest: null }).where(isUnchanged);
     return;
@@ -66,24 +61,18 @@ async function writePage(
   const text = JSON.stringify({ format: RECORD_FORMAT, files } satisfies RecordedPage);
   const hash = sha256Hex(text);
   await putOnce(ctx, MANIFEST_FOLDER + hash, text);
-  const longer = { ...body, manifest: { ...body.manifest, pages: [...body.manifest.pages, hash] } };
-  await ctx.db
-    .update(records)
-    .set({ body: longer, manifest: { ...manifest, after: last.path } })
-    .where(isUnchanged);
+  body.manifest.pages.push(hash);
+  const manifest = { versionId, after: last.path };
+  await ctx.db.update(records).set({ body, manifest }).where(isUnchanged);
 }
 
-/** Writes a record to the global store, after its manifest's pages. False if it stopped before the end. */
-export async function writeRecord(
-  ctx: Context,
-  name: string,
-  shouldStop: () => boolean = () => false,
-): Promise<boolean> {
+/** Writes a record to the global store, after its manifest's pages. */
+export async function writeRecord(ctx: Context, name: string, shouldStop: ShouldStop): Promise<boolean> {
   do {
     const [record] = await ctx.db.select().from(records).where(eq(records.name, name));
     if (!record?.body) return true;
     if (record.manifest) {
-      await writePage(ctx, record, record.manifest);
+      await writePage(ctx, record, record.manifest.versionId, record.manifest.after);
     } else {
       await putOnce(ctx, CHANGE_FOLDER + name, JSON.stringify(record.body));
       await ctx.db.update(records).set({ body: null }).where(eq(records.name, name));
@@ -93,30 +82,19 @@ export async function writeRecord(
   return false;
 }
 
-async function unwrittenRecords(db: Database, where: SQL | undefined): Promise<string[]> {
-  const found = await db
-    .select({ name: records.name })
-    .from(records)
-    .where(and(isNotNull(records.body), where))
-    .orderBy(records.name);
-  return found.map(({ name }) => name);
-}
-
-/** Writes the records that have been noted, in their order. False if it stopped before the end. */
-export async function writeRecords(
-  ctx: Context,
-  where?: SQL,
-  shouldStop: () => boolean = () => false,
-): Promise<boolean> {
-  for (const [at, name] of (await unwrittenRecords(ctx.db, where)).entries())
+/** Writes the records that have rows and no objects yet, in their order. */
+export async function writeRecords(ctx: Context, where?: SQL, shouldStop: ShouldStop = () => false): Promise<boolean> {
+  const isDue = and(isNotNull(records.body), where);
+  const unwritten = await ctx.db.select({ name: records.name }).from(records).where(isDue).orderBy(records.name);
+  for (const [at, { name }] of unwritten.entries())
     if ((at > 0 && shouldStop()) || !(await writeRecord(ctx, name, shouldStop))) return false;
   return true;
 }
 
-/** Gets all that has changed in an account so far into the global store. False if it stopped before the end. */
-export async function recordAccount(ctx: Context, accountId: string, shouldStop: () => boolean): Promise<boolean> {
+/** Gets all that has changed in an account so far into the global store. */
+export async function recordAccount(ctx: Context, accountId: string, shouldStop: ShouldStop): Promise<boolean> {
   for (;;) {
-    const hasMore = await addStateRecords(ctx, accountId, "all");
+    const hasMore = await batchChanges(ctx, accountId, "all");
     if (!(await writeRecords(ctx, eq(records.accountId, accountId), shouldStop))) return false;
     if (!hasMore) return true;
     if (shouldStop()) return false;
@@ -124,14 +102,12 @@ export async function recordAccount(ctx: Context, accountId: string, shouldStop:
 }
 
 /** The same for the accounts whose `id` meets a condition. */
-export async function recordAccounts(ctx: Context, where: SQL, shouldStop: () => boolean): Promise<boolean> {
-  const behind = await rows<{ id: string }>(
-    ctx.db,
-    sql`
-      select id from (select account_id as id from unrecorded union select account_id from records where body is not null) behind
-      where ${where}`,
-  );
-  for (const { id } of behind) if (!(await recordAccount(ctx, id, shouldStop))) return false;
+export async function recordAccounts(ctx: Context, where: SQL, shouldStop: ShouldStop): Promise<boolean> {
+  const query = sql`
+    select id from (select account_id as id from unrecorded union select account_id from records where body is not null) behind
+    where ${where}`;
+  for (const { id } of await rows<{ id: string }>(ctx.db, query))
+    if (!(await recordAccount(ctx, id, shouldStop))) return false;
   return true;
 }
 
@@ -150,7 +126,7 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
       const isDue = sql`(${hasUnrecordedState(accountId)} or exists (select from records where body is not null and ${isAwaited}))`;
       const isUp = sql`name = ${ctx.configuration.globalStore} and problem is null`;
       if ((await rows(ctx.db, sql`select from stores where ${isUp} and ${isDue}`)).length === 0) return;
-      while ((await addStateRecords(ctx, accountId, "state")) && !isLate);
+      while ((await batchChanges(ctx, accountId, "state")) && !isLate);
       await writeRecords(ctx, isAwaited, () => isLate);
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);
@@ -163,10 +139,8 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
 export function awaitJobsRecords(ctx: Context, accountId: string): Promise<void> {
-  return waitAtMost(
-    STATUS_WAITS_MS,
-    ctx.flushes.run(`records ${accountId}`, () => awaitRecords(ctx, accountId)),
-  );
+  const written = ctx.flushes.run(`records ${accountId}`, () => awaitRecords(ctx, accountId));
+  return waitAtMost(STATUS_WAITS_MS, written);
 }
 
 /** Passes on the answer to a change once its records are in the store. */

@@ -1,6 +1,6 @@
 // Gives an account's volumes the files that their records hold.
 
-import { and, eq, sql } from "drizzle-orm";
+import { inArray, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { counted } from "../../../protocol/quantities.ts";
@@ -13,19 +13,12 @@ import { arrayOf, only, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { withoutRecords } from "../records/changes.ts";
-import { type Home, recoverBlobs, recoverCopies } from "./homes.ts";
-import { type Recorded, valuesFor } from "./state.ts";
-import type { Replay } from "./versions.ts";
+import { type Home, recoverBlobs, recoverCopies } from "./blobs.ts";
+import { type Replay, valuesFor } from "./replay.ts";
+import type { Recorded } from "./state.ts";
 
-export async function recoverFiles({
-  ctx,
-  accountId,
-  state,
-  isBesideService,
-  holdings,
-  report,
-}: Replay): Promise<void> {
-  if (isBesideService) return;
+export async function recoverFiles(replay: Replay): Promise<void> {
+  const { ctx, accountId, state, report } = replay;
   for (const [volumeId, entries] of groupBy(state.files.values(), (entry) => entry.volumeId)) {
     const recorded = state.volumes.get(volumeId)?.row;
     if (recorded?.deletedAt) continue;
@@ -37,7 +30,7 @@ export async function recoverFiles({
     }
     for (const page of inPages(entries, PAGE_FILES)) {
       report.files += await transact(ctx, async (tx) => {
-        const home = { ctx, volume: await lockVolume(tx, volumeId), holdings };
+        const home = { ...replay, volume: await lockVolume(tx, volumeId) };
         return withoutRecords(tx, () => replayPage(home, tx, page));
       });
     }
@@ -47,32 +40,14 @@ export async function recoverFiles({
 /** Gives the number of files that it wrote or removed. */
 async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>[]): Promise<number> {
   const volumeId = home.volume.id;
-  const known = await rowsAt(
-    tx,
-    volumeId,
-    page.map(({ path }) => path),
-  );
-  const due = page.filter(({ path, row, isNews }) => (known.has(path) ? isNews : row !== null));
+  const paths = page.map(({ path }) => path);
+  const known = await rowsAt(tx, volumeId, paths);
+  const due = page.filter(({ path, row, isNew }) => (known.has(path) ? isNew : row !== null));
   if (due.length === 0) return 0;
-  const replaced = await tx
-    .delete(volumeFiles)
-    .where(
-      and(
-        eq(volumeFiles.volumeId, volumeId),
-        sql`path = any(${arrayOf(
-          due.map(({ path }) => path),
-          "text",
-        )})`,
-      ),
-    )
-    .returning();
-  await markForCollection(
-    tx,
-    sql`select unnest(${arrayOf(
-      replaced.map(({ blobId }) => blobId),
-      "uuid",
-    )})`,
-  );
+  const duePaths = due.map(({ path }) => path);
+  const isDue = sql`volume_id = ${volumeId} and path = any(${arrayOf(duePaths, "text")})`;
+  const replacedBlobs = (await tx.delete(volumeFiles).where(isDue).returning()).map(({ blobId }) => blobId);
+  await markForCollection(tx, sql`select unnest(${arrayOf(replacedBlobs, "uuid")})`);
 
   const written = due.flatMap(({ path, row }) => (row ? [{ ...row, path }] : []));
   const summed = written.flatMap(({ content }) => (content.digest ? [{ ...content, digest: content.digest }] : []));
@@ -89,28 +64,16 @@ async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>
 /** A file that was recorded before its sums were taken. The database may know its copy, by now as a summed blob's. */
 async function recoverUnsummed(home: Home, tx: Transaction, content: FileContent): Promise<string> {
   const { size, copies: recorded } = content;
-  const [known] = await tx
-    .select()
-    .from(copies)
-    .where(
-      sql`id = any(${arrayOf(
-        recorded.map(({ id }) => id),
-        "uuid",
-      )})`,
-    );
-  const values = {
-    accountId: home.volume.accountId,
-    size,
-    arrivalCrc: content.arrivalCrc === null ? null : Buffer.from(content.arrivalCrc, "base64"),
-    mayBeLoose: true,
-  };
-  const { id: blobId } = only(
-    await tx
-      .insert(blobs)
-      .values({ id: known?.blobId, ...values })
-      .onConflictDoUpdate({ target: blobs.id, set: values })
-      .returning({ id: blobs.id }),
-  );
+  const copyIds = recorded.map(({ id }) => id);
+  const [known] = await tx.select().from(copies).where(inArray(copies.id, copyIds));
+  const arrivalCrc = content.arrivalCrc === null ? null : Buffer.from(content.arrivalCrc, "base64");
+  const values = { accountId: home.accountId, size, arrivalCrc, mayBeLoose: true };
+  const saved = await tx
+    .insert(blobs)
+    .values({ id: known?.blobId, ...values })
+    .onConflictDoUpdate({ target: blobs.id, set: values })
+    .returning({ id: blobs.id });
+  const blobId = only(saved).id;
   await recoverCopies(home, tx, [{ blobId, size, copies: recorded }]);
   await enqueue(tx, [newJob("sum", { blobId }, home.volume)]);
   return blobId;

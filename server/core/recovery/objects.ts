@@ -15,26 +15,26 @@ import { findCopies, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
 import { quarantine } from "../copies/repair.ts";
 import { transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import type { Holdings } from "./homes.ts";
+
+/** The keys of each store's copies. A store that cannot be listed from here has no entry. */
+export type StoreListings = ReadonlyMap<string, ReadonlySet<string>>;
 
 /** Lists every store. A regional one may be out of reach from here, and the records are then taken at their word. */
-export async function listHoldings(ctx: Context, findings: Finding[]): Promise<Holdings> {
-  const holdings = new Map<string, Set<string>>();
+export async function listStores(ctx: Context, findings: Finding[]): Promise<StoreListings> {
+  const listings = new Map<string, Set<string>>();
   for (const store of ctx.stores.values()) {
     try {
       const keys = new Set<string>();
       for await (const key of store.list(undefined, OBJECT_FOLDER))
         if (isUuid(key.slice(OBJECT_FOLDER.length))) keys.add(key);
-      holdings.set(store.name, keys);
+      listings.set(store.name, keys);
     } catch (error) {
       if (store.name === ctx.configuration.globalStore) throw error;
-      findings.push({
-        level: "warning",
-        message: `${messageOf(error)}. Its objects were not compared: recover again where it can be reached.`,
-      });
+      const message = `${messageOf(error)}. Its objects were not compared: recover again where it can be reached.`;
+      findings.push({ level: "warning", message });
     }
   }
-  return holdings;
+  return listings;
 }
 
 /** Takes out of service the copies that were deleted after the backup, and gives the keys that no copy names. */
@@ -51,31 +51,19 @@ async function compare(ctx: Context, store: string, held: ReadonlySet<string>, r
     if (page.length === 0) return [...unnamed];
     after = page.at(-1)?.id;
     const absent = page.filter(({ id, state }) => !unnamed.delete(objectKey(id)) && state === "ready");
-    await inParallel(
-      await findCopies(
-        ctx.db,
-        inArray(
-          copies.id,
-          absent.map(({ id }) => id),
-        ),
-      ),
-      STORE_CALLS_AT_ONCE,
-      async (placed) => {
-        if ((await storeNamed(ctx, store).sizeOf(objectKey(placed.copy.id))) !== undefined) return;
-        await transact(ctx, (tx) => quarantine(ctx, tx, placed, "its object is missing"));
-        report.missingCopies++;
-      },
-    );
+    const absentIds = absent.map(({ id }) => id);
+    await inParallel(await findCopies(ctx.db, inArray(copies.id, absentIds)), STORE_CALLS_AT_ONCE, async (placed) => {
+      if ((await storeNamed(ctx, store).sizeOf(objectKey(placed.copy.id))) !== undefined) return;
+      await transact(ctx, (tx) => quarantine(ctx, tx, placed, "its object is missing"));
+      report.missingCopies++;
+    });
   }
 }
 
-export async function compareObjects(ctx: Context, holdings: Holdings, report: Recovery): Promise<void> {
-  for (const [store, held] of holdings) {
-    for (const keys of inPages(await compare(ctx, store, held, report), PAGE_FILES))
-      await ctx.db
-        .insert(strays)
-        .values(keys.map((key) => ({ store, key })))
-        .onConflictDoNothing();
+export async function compareObjects(ctx: Context, listings: StoreListings, report: Recovery): Promise<void> {
+  for (const [store, held] of listings) {
+    const unnamed = (await compare(ctx, store, held, report)).map((key) => ({ store, key }));
+    for (const page of inPages(unnamed, PAGE_FILES)) await ctx.db.insert(strays).values(page).onConflictDoNothing();
   }
   report.strays = await ctx.db.$count(strays);
 }
@@ -91,7 +79,6 @@ export async function forgetEmptiedVersions({ db }: Context): Promise<void> {
 
 /** Invariant 4 holds for these too: the lost database may have signed URLs for them until they were found. */
 export async function discardStrays({ db, configuration }: Context): Promise<void> {
-  await db
-    .update(strays)
-    .set({ deleteAt: sql`created_at + ${configuration.policy.deleteAfterMs}::float8 * interval '1 millisecond'` });
+  const deleteAt = sql`created_at + ${configuration.policy.deleteAfterMs}::float8 * interval '1 millisecond'`;
+  await db.update(strays).set({ deleteAt });
 }

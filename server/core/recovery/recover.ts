@@ -1,8 +1,9 @@
-import { eq, isNotNull } from "drizzle-orm";
+import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { CHANGE_FOLDER, parseRecordName } from "../../../protocol/records.ts";
+import { sleep } from "../../../protocol/waiting.ts";
 import type { Finding, Recovery } from "../../../protocol/wire/upkeep.ts";
 import { accounts, settings } from "../../../schema/accounts.ts";
 import { copies } from "../../../schema/blobs.ts";
@@ -13,24 +14,23 @@ import { LOST_CREDENTIAL, unseal } from "../accounts/sealing.ts";
 import { collectRound } from "../collection/collect.ts";
 import { forgetStoresAgain } from "../collection/forget-store.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { transact } from "../database.ts";
+import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { resetTagTimes } from "../plans/model-tree.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/outbox.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/check-tables.ts";
+import { SEEN_LATELY_MS } from "../stores.ts";
 import { recoverFiles } from "./files.ts";
-import type { Entry } from "./history.ts";
-import { type BadRecord, historiesIn, readRecords } from "./history.ts";
 import { recoverKeys } from "./keys.ts";
-import { compareObjects, discardStrays, forgetEmptiedVersions, listHoldings } from "./objects.ts";
-import { recoverPublishes } from "./publishes.ts";
-import { stopItFirst } from "./running.ts";
+import { compareObjects, discardStrays, forgetEmptiedVersions, listStores } from "./objects.ts";
+import { BadRecord, type Entry, type OnBadRecord, readRecords } from "./reading.ts";
 import { dropOutdated, stateIn } from "./state.ts";
-import { recoverTags } from "./tags.ts";
+import { recoverTagsAndEndpoints } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
 import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";
+
+const LOOK_EVERY_MS = 200;
 
 /**
  * Replays the global store's records into a database that is empty, or older than they are. It deletes no object,
@@ -40,70 +40,52 @@ export async function recover(
   ctx: Context,
   { deleteStrays = false, isBesideService }: { deleteStrays?: boolean; isBesideService: boolean },
 ): Promise<Recovery> {
-  const report: Recovery = {
-    records: 0,
-    replayed: 0,
-    versions: 0,
-    tags: 0,
-    volumes: 0,
-    files: 0,
-    endpoints: 0,
-    keys: 0,
-    rollouts: [],
-    missingCopies: 0,
-    strays: 0,
-    findings: [],
-  };
+  const restored = { replayed: 0, versions: 0, tags: 0, volumes: 0, files: 0, endpoints: 0, keys: 0 };
+  const report: Recovery = { records: 0, ...restored, rollouts: [], missingCopies: 0, strays: 0, findings: [] };
   const bad = new Set<string>();
-  const onBad = (name: string, { message }: BadRecord): void => {
+  const onBad: OnBadRecord = (name, error) => {
+    if (!(error instanceof BadRecord)) throw error;
     bad.add(name);
-    report.findings.push({
-      level: "broken",
-      message: `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${message}. Put that right, or delete the record to give it up, and recover again.`,
-    });
+    const message = `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${error.message}. Put that right, or delete the record to give it up, and recover again.`;
+    report.findings.push({ level: "broken", message });
   };
-  // Only those that have their names. A new record, made in a trial restore, would be one that the service lacks.
+  // This writes only the records that have rows already. One made anew in a trial restore would be unknown to the service.
   await writeRecords(ctx);
   const entries = await readRecords(ctx, onBad);
   // A runner may be about to delete a copy that a record brings back (invariant 7).
-  if (isBesideService && entries.some(({ isNews }) => isNews)) throw stopItFirst();
+  if (isBesideService && entries.some(({ isNew }) => isNew)) throw stopItFirst();
   report.records = entries.length + bad.size;
   if (report.records === 0 && (await ctx.db.$count(copies)) === 0) {
     const message = `The store "${ctx.configuration.globalStore}" has no records, and the database is empty.`;
     throw new WarmstartError("not_found", message, "Give the --config, or the --data, that the service had.");
   }
   await takeInstallationId(ctx.db, entries);
-  const holdings = await listHoldings(ctx, report.findings);
+  const listings = await listStores(ctx, report.findings);
 
   for (const [account, own] of groupBy(entries, ({ body }) => body.account)) {
     await transact(ctx, (tx) => withoutRecords(tx, () => addAccount(ctx, tx, account)));
     const accountId = await requireAccountId(ctx.db, account);
     const state = stateIn(own, await recoverDefaultHome(ctx, accountId, own));
     await dropOutdated(ctx.db, accountId, state);
-    const replay = { ctx, accountId, histories: historiesIn(own), state, isBesideService, holdings, report, onBad };
-    await recoverVolumes(replay);
-    await recoverVersions(replay, own);
-    await recoverPublishes(ctx.db, accountId, own);
-    await recoverTags(replay);
+    const replay = { ctx, accountId, state, listings, report };
+    // A running service's database may be ahead of its records, so its volumes, keys, endpoints and files are left alone.
+    if (isBesideService) for (const recorded of [state.keys, state.endpoints, state.files]) recorded.clear();
+    else await recoverVolumes(replay);
+    await recoverVersions(replay, own, onBad);
+    await recoverTagsAndEndpoints(replay);
     await recoverKeys(replay);
     await recoverFiles(replay);
     await repeatVolumeDeletions(replay);
-    if (own.some(({ isNews }) => isNews)) await resetTagTimes(ctx.db, accountId);
+    if (own.some(({ isNew }) => isNew)) await resetTagTimes(ctx.db, accountId);
     // Last, since these rows are what lets deletion go on.
-    const news = own.filter(({ name, isNews }) => isNews && !bad.has(name));
-    for (const page of inPages(news, PAGE_FILES))
-      await ctx.db
-        .insert(records)
-        .values(page.map(({ name }) => ({ name, accountId })))
-        .onConflictDoNothing();
-    report.replayed += news.length;
+    const done = own.filter(({ name, isNew }) => isNew && !bad.has(name)).map(({ name }) => ({ name, accountId }));
+    for (const page of inPages(done, PAGE_FILES)) await ctx.db.insert(records).values(page).onConflictDoNothing();
+    report.replayed += done.length;
   }
 
-  await forgetStoresAgain(
-    ctx,
-    entries.flatMap(({ body }) => (body.kind === "state" ? (body.forgottenStore ?? []) : [])),
-  );
-  await compareObjects(ctx, holdings, report);
+  const forgottenStores = entries.flatMap(({ body }) => (body.kind === "state" ? (body.forgottenStore ?? []) : []));
+  await forgetStoresAgain(ctx, forgottenStores);
+  await compareObjects(ctx, listings, report);
   await forgetEmptiedVersions(ctx);
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
@@ -134,4 +116,31 @@ async function volumesWithoutKeys(ctx: Context): Promise<Finding[]> {
       level: "warning",
       message: `The external volume "${name}" of the account "${account}" needs its key again: warmstart volume rotate ${name}`,
     }));
+}
+
+/**
+ * Whether another process is using the database. Each one probes the stores every few seconds. A fresh backup shows a
+ * recent probe too, and a pooler keeps idle connections, so only a probe that happens during the wait counts. Behind a
+ * pooler the last probe may have come through this very connection, if that is older than the probe.
+ */
+export async function isServiceRunning(db: Database): Promise<boolean> {
+  const query = sql`
+    select probed_at::text as "probedAt", probed_at > ${fromNow(-SEEN_LATELY_MS)} and exists (
+      select from pg_stat_activity
+      where datname = current_database() and (pid <> pg_backend_pid() or backend_start < probed_at)) as "mayBeRunning"
+    from (select max(seen_at) as probed_at from stores) probes`;
+  const look = async (): Promise<{ probedAt: string | null; mayBeRunning: boolean | null }> =>
+    only(await rows(db, query));
+  const first = await look();
+  for (let last = first, waitedMs = 0; last.mayBeRunning && waitedMs < SEEN_LATELY_MS; waitedMs += LOOK_EVERY_MS) {
+    await sleep(LOOK_EVERY_MS);
+    last = await look();
+    if (last.probedAt !== first.probedAt) return true;
+  }
+  return false;
+}
+
+export function stopItFirst(): WarmstartError {
+  const message = "Another Warmstart process is using the database, so nothing was recovered.";
+  return new WarmstartError("in_use", message, "Stop every `warmstart serve` and `warmstart work`, and recover again.");
 }

@@ -1,16 +1,40 @@
-// Works out the last state of an account's volumes, keys, endpoints and files from its records.
+// Works out the last state of an account's models, volumes, keys, endpoints and files from its records.
 
-import { eq, getTableColumns, type SQL, sql } from "drizzle-orm";
-import type { PgTable } from "drizzle-orm/pg-core";
-import type { EndpointEntry, FileEntry, KeyEntry, VolumeEntry } from "../../../protocol/records.ts";
+import { eq } from "drizzle-orm";
+import type {
+  EndpointEntry,
+  FileEntry,
+  KeyEntry,
+  ModelRecord,
+  RecordedPublish,
+  RecordedTag,
+  RecordedVersion,
+  VolumeEntry,
+} from "../../../protocol/records.ts";
+import { EARLY_PUBLISHES } from "../../../schema/models.ts";
 import { unrecorded } from "../../../schema/records.ts";
 import type { Database } from "../database.ts";
-import type { Entry } from "./history.ts";
+import type { Entry } from "./reading.ts";
 
 /** With the name of its record, and whether the database lacks that. */
-export type Recorded<T> = T & { record: string; isNews: boolean };
+export type Recorded<T> = T & { record: string; isNew: boolean };
+
+export interface VersionState extends RecordedVersion {
+  isNew: boolean;
+  /** Its publishes by id, of which each record holds only its own, and the record of the last. */
+  publishes: Map<string, RecordedPublish>;
+  lastPublish?: Entry;
+}
+
+export interface ModelState {
+  last: ModelRecord;
+  versions: Map<string, VersionState>;
+  /** With the record in which each tag came to its last version. */
+  tags: Map<string, RecordedTag & { movedBy: Entry }>;
+}
 
 export interface AccountState {
+  models: Map<string, ModelState>;
   volumes: Map<string, Recorded<VolumeEntry>>;
   keys: Map<string, Recorded<KeyEntry>>;
   /** All that is recorded of each, since no one record has all its releases. */
@@ -25,7 +49,7 @@ type Dated = Recorded<{ changedAt: number }>;
 export function supersedes(entry: Dated, earlier: Dated | undefined): boolean {
   if (!earlier) return true;
   if (entry.changedAt !== earlier.changedAt) return entry.changedAt > earlier.changedAt;
-  return entry.isNews === earlier.isNews ? entry.changedAt > 0 : entry.isNews;
+  return entry.isNew === earlier.isNew ? entry.changedAt > 0 : entry.isNew;
 }
 
 /** No record revives a key, or prolongs it. */
@@ -35,7 +59,7 @@ function lastOfKey(entry: Recorded<KeyEntry>, earlier = entry): Recorded<KeyEntr
     [last.row[end], other.row[end]].filter((time) => time !== null).sort()[0] ?? null;
   const row = { ...last.row, revokedAt: sooner("revokedAt"), expiresAt: sooner("expiresAt") };
   const endsSooner = row.revokedAt !== last.row.revokedAt || row.expiresAt !== last.row.expiresAt;
-  return { ...last, row, isNews: last.isNews || (endsSooner && other.isNews) };
+  return { ...last, row, isNew: last.isNew || (endsSooner && other.isNew) };
 }
 
 /** A file is recorded again, unchanged, when its content has been summed or has got another copy. */
@@ -44,33 +68,62 @@ function lastOfFile(entry: Recorded<FileEntry>, earlier: Recorded<FileEntry> | u
   const [now, was] = [entry.row, earlier.row];
   if (!now || !was || now.etag !== was.etag || now.modifiedAt !== was.modifiedAt)
     return supersedes(entry, earlier) ? entry : earlier;
-  const isStale = (earlier.isNews && !entry.isNews) || (was.content.digest && !now.content.digest);
+  const isStale = (earlier.isNew && !entry.isNew) || (was.content.digest && !now.content.digest);
   return isStale ? earlier : { ...entry, changedAt: earlier.changedAt, row: { ...was, content: now.content } };
+}
+
+function applyModelRecord(models: AccountState["models"], entry: Entry, body: ModelRecord): void {
+  const model: ModelState = { versions: new Map(), tags: new Map(), ...models.get(body.model), last: body };
+  models.set(body.model, model);
+  const { versions, tags } = model;
+  for (const each of body.versions) {
+    const before = versions.get(each.version);
+    // If it was collected, and its files have made a new version since, its publishes start afresh.
+    const isRemade = before?.deleteAt && before.createdAt !== each.createdAt;
+    const publishes = before && !isRemade ? before.publishes : new Map<string, RecordedPublish>();
+    const isPublish = body.manifest?.version === each.version;
+    // An early record has no publish of its own, only its version's labels so far.
+    const early = { id: EARLY_PUBLISHES, at: each.createdAt, key: null, tag: null, labels: each.labels };
+    if (isPublish) publishes.set((body.publish ?? early).id, body.publish ?? early);
+    const lastPublish = isPublish ? entry : before?.lastPublish;
+    versions.set(each.version, { ...each, isNew: entry.isNew, publishes, lastPublish });
+  }
+  for (const each of body.tags) {
+    const before = tags.get(each.tag);
+    tags.set(each.tag, { ...each, movedBy: before?.version === each.version ? before.movedBy : entry });
+  }
 }
 
 /** The account's default home has had another id if a service was ever started on an empty database. */
 export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
-  const state: AccountState = { volumes: new Map(), keys: new Map(), endpoints: new Map(), files: new Map() };
-  for (const { name: record, isNews, body } of entries) {
+  const state: AccountState = {
+    models: new Map(),
+    volumes: new Map(),
+    keys: new Map(),
+    endpoints: new Map(),
+    files: new Map(),
+  };
+  for (const read of entries) {
+    const { name: record, isNew, body } = read;
+    if (body.kind === "model") applyModelRecord(state.models, read, body);
     if (body.kind !== "state") continue;
     const idOf = (volumeId: string): string => (volumeId === body.home.id ? defaultHomeId : volumeId);
     for (const each of body.volumes) {
-      const entry = { ...each, record, isNews, row: { ...each.row, id: idOf(each.row.id) } };
-      const earlier = state.volumes.get(entry.row.id);
-      if (supersedes(entry, earlier)) state.volumes.set(entry.row.id, entry);
+      const entry = { ...each, record, isNew, row: { ...each.row, id: idOf(each.row.id) } };
+      if (supersedes(entry, state.volumes.get(entry.row.id))) state.volumes.set(entry.row.id, entry);
     }
     for (const each of body.keys) {
       const grants = each.row.grants.map((grant) => ({ ...grant, volumeId: idOf(grant.volumeId) }));
-      const entry = { ...each, record, isNews, row: { ...each.row, grants } };
+      const entry = { ...each, record, isNew, row: { ...each.row, grants } };
       state.keys.set(each.row.id, lastOfKey(entry, state.keys.get(each.row.id)));
     }
     for (const each of body.endpoints) {
       const history = state.endpoints.get(each.id) ?? [];
-      history.push({ ...each, record, isNews });
+      history.push({ ...each, record, isNew });
       state.endpoints.set(each.id, history);
     }
     for (const each of body.files) {
-      const entry = { ...each, record, isNews, volumeId: idOf(each.volumeId) };
+      const entry = { ...each, record, isNew, volumeId: idOf(each.volumeId) };
       const place = `${entry.volumeId}/${entry.path}`;
       state.files.set(place, lastOfFile(entry, state.files.get(place)));
     }
@@ -82,25 +135,9 @@ export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
 export async function dropOutdated(db: Database, accountId: string, state: AccountState): Promise<void> {
   const changes = await db.select().from(unrecorded).where(eq(unrecorded.accountId, accountId));
   for (const { kind, ownerId, part, changedAt } of changes) {
-    if (kind === "endpoint" && !state.endpoints.get(ownerId)?.some(({ isNews }) => isNews))
+    if (kind === "endpoint" && !state.endpoints.get(ownerId)?.some(({ isNew }) => isNew))
       state.endpoints.delete(ownerId);
     const [entries, key] = kind === "file" ? [state.files, `${ownerId}/${part}`] : [state.volumes, ownerId];
     if (changedAt > Number(entries.get(key)?.changedAt)) entries.delete(key);
   }
-}
-
-/** A recorded row as values for its table. A column that is newer than the record is left to its default. */
-export function valuesFor<Table extends PgTable>(table: Table, row: Record<string, unknown>): Table["$inferInsert"] {
-  const values = Object.entries(getTableColumns(table))
-    .filter(([name]) => name in row)
-    .map(([name, { dataType }]) => [name, dataType === "date" && row[name] ? new Date(String(row[name])) : row[name]]);
-  return Object.fromEntries(values);
-}
-
-/** Has an insert that meets a row replace all of it. */
-export function replacing(table: PgTable): Record<string, SQL> {
-  const inSql = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-  return Object.fromEntries(
-    Object.keys(getTableColumns(table)).map((name) => [name, sql`excluded.${sql.identifier(inSql(name))}`]),
-  );
 }

@@ -2,24 +2,19 @@
 
 import { and, eq, ne, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { type Mount, shortVersion } from "../../../protocol/names.ts";
-import type { Recovery } from "../../../protocol/wire/upkeep.ts";
+import { shortVersion } from "../../../protocol/names.ts";
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
 import { type ModelRow, models, tags, versions } from "../../../schema/models.ts";
-import { lockAccount } from "../accounts/accounts.ts";
-import { attachedVolumes, currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
+import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
-import { type Transaction, transact } from "../database.ts";
-import { contentsOf, mountsAfter } from "../endpoints/contents.ts";
-import { switchTo } from "../endpoints/releases.ts";
+import type { Transaction } from "../database.ts";
+import { contentsOf, mountsAfter, tagMoves } from "../endpoints/contents.ts";
+import { repin, switchTo } from "../endpoints/releases.ts";
 import { rollOut } from "../endpoints/rollouts.ts";
 import { liveVersions, needsOf } from "../models/deletion.ts";
-import { notePins, pinnedIn } from "../volumes/pins.ts";
 import { recoverEndpoints } from "./endpoints.ts";
-import type { ModelHistory } from "./history.ts";
-import type { Replay } from "./versions.ts";
-
-type Outcome = Pick<Recovery, "tags" | "endpoints" | "rollouts" | "findings">;
+import { type Replay, replayStep } from "./replay.ts";
+import type { ModelState } from "./state.ts";
 
 /** An endpoint, and those of its tags that have moved since its last record. */
 interface Follower {
@@ -28,25 +23,23 @@ interface Follower {
 }
 
 /** One transaction, so that an endpoint which mounts several models gets one rollout. */
-export async function recoverTags(replay: Replay): Promise<void> {
-  const { ctx, accountId, histories, report } = replay;
-  const outcome = await transact(ctx, async (tx) => {
-    await lockAccount(tx, accountId);
-    const outcome: Outcome = { tags: 0, endpoints: 0, rollouts: [], findings: [] };
+export function recoverTagsAndEndpoints(replay: Replay): Promise<void> {
+  const { accountId, state, report } = replay;
+  return replayStep(replay, async (tx) => {
     const known = await tx.select().from(models).where(eq(models.accountId, accountId));
     const recorded = known.flatMap((model) => {
-      const history = histories.get(model.name);
+      const history = state.models.get(model.name);
       return history ? [{ model, history }] : [];
     });
     const moves: { model: string; tag: string; record: string }[] = [];
     for (const { model, history } of recorded) {
       const moved = await restoreState(tx, model, history);
-      outcome.tags += moved.length;
-      for (const [tag, { name, isNews }] of history.moves)
-        if (isNews || moved.includes(tag)) moves.push({ model: model.name, tag, record: name });
+      report.tags += moved.length;
+      for (const { tag, movedBy } of history.tags.values())
+        if (movedBy.isNew || moved.includes(tag)) moves.push({ model: model.name, tag, record: movedBy.name });
     }
-    const replayed = await recoverEndpoints(replay, tx, outcome.findings);
-    outcome.endpoints = replayed.size;
+    const replayed = await recoverEndpoints(replay, tx);
+    report.endpoints += replayed.size;
     const followers = new Map<string, Follower>();
     for (const { record, ...subject } of moves) {
       // A later record of the endpoint has what came of the move, which may be a rollback.
@@ -54,18 +47,13 @@ export async function recoverTags(replay: Replay): Promise<void> {
         if ((replayed.get(endpoint.id) ?? "") < record)
           followers.set(endpoint.id, { endpoint, moved: [...(followers.get(endpoint.id)?.moved ?? []), subject] });
     }
-    for (const follower of followers.values()) await follow(ctx, tx, follower, outcome);
-    for (const { model, history } of recorded) await repeatDeletions(ctx, tx, model, history, outcome);
-    return outcome;
+    for (const follower of followers.values()) await follow(replay, tx, follower);
+    for (const { model, history } of recorded) await repeatDeletions(replay, tx, model, history);
   });
-  report.tags += outcome.tags;
-  report.endpoints += outcome.endpoints;
-  report.rollouts.push(...outcome.rollouts);
-  report.findings.push(...outcome.findings);
 }
 
 /** All but deletions. Gives the tags that it moved. */
-async function restoreState(tx: Transaction, { id }: ModelRow, history: ModelHistory): Promise<string[]> {
+async function restoreState(tx: Transaction, { id }: ModelRow, history: ModelState): Promise<string[]> {
   const { retention, isProtected } = history.last;
   await tx.update(models).set({ retention, isProtected }).where(eq(models.id, id));
   const known = await tx.select().from(versions).where(eq(versions.modelId, id));
@@ -74,11 +62,8 @@ async function restoreState(tx: Transaction, { id }: ModelRow, history: ModelHis
     const state = history.versions.get(version.hash);
     if (!state || state.deleteAt) continue;
     live.set(version.hash, version.id);
-    if (state.isNews || version.deleteAt)
-      await tx
-        .update(versions)
-        .set({ labels: state.labels, deleteAt: null, deletedTags: [] })
-        .where(eq(versions.id, version.id));
+    const restored = { labels: state.labels, deleteAt: null, deletedTags: [] };
+    if (state.isNew || version.deleteAt) await tx.update(versions).set(restored).where(eq(versions.id, version.id));
   }
   const moved: string[] = [];
   for (const { tag: name, version, movedAt } of history.tags.values()) {
@@ -95,42 +80,32 @@ async function restoreState(tx: Transaction, { id }: ModelRow, history: ModelHis
   return moved;
 }
 
-async function follow(ctx: Context, tx: Transaction, { endpoint, moved }: Follower, outcome: Outcome): Promise<void> {
-  const isNamed = (mount: Mount): boolean => moved.some(({ model, tag }) => mount.model === model && mount.tag === tag);
+async function follow({ ctx, report }: Replay, tx: Transaction, { endpoint, moved }: Follower): Promise<void> {
   try {
-    const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: false });
-    const contents = await contentsOf(tx, endpoint.accountId, mounts);
-    outcome.rollouts.push(await rollOut(ctx, tx, endpoint, contents));
+    const contents = await contentsOf(tx, endpoint.accountId, await mountsAfter(tx, endpoint, tagMoves(moved)));
+    report.rollouts.push(await rollOut(ctx, tx, endpoint, contents));
   } catch (error) {
     if (!(error instanceof WarmstartError)) throw error;
     const message = `The endpoint "${endpoint.name}" cannot follow its tags, and must be deployed again. ${error.message}`;
-    outcome.findings.push({ level: "warning", message });
+    report.findings.push({ level: "warning", message });
   }
 }
 
-async function repeatDeletions(
-  ctx: Context,
-  tx: Transaction,
-  model: ModelRow,
-  history: ModelHistory,
-  outcome: Outcome,
-): Promise<void> {
+async function repeatDeletions(replay: Replay, tx: Transaction, model: ModelRow, history: ModelState): Promise<void> {
   const keep = (ref: string, reason: string): void => {
     const message = `${ref} had been deleted, and is kept because ${reason}. That endpoint may have changed since the backup.`;
-    outcome.findings.push({ level: "warning", message });
+    replay.report.findings.push({ level: "warning", message });
   };
   const doomed = (await liveVersions(tx, model)).filter(({ hash }) => history.versions.get(hash)?.deleteAt);
-  for (const { id } of doomed) await endReleasesOf(ctx, tx, id);
+  for (const { id } of doomed) await endReleasesOf(replay.ctx, tx, id);
   const needs = await needsOf(tx, model);
   for (const { id, hash } of doomed) {
     const [state, reason] = [history.versions.get(hash), needs.versions.get(hash)];
     if (reason) keep(`${model.name}@${shortVersion(hash)}`, reason);
     if (reason || !state?.deleteAt) continue;
     await tx.delete(tags).where(eq(tags.versionId, id));
-    await tx
-      .update(versions)
-      .set({ deleteAt: new Date(state.deleteAt), deletedTags: state.deletedTags })
-      .where(eq(versions.id, id));
+    const deleted = { deleteAt: new Date(state.deleteAt), deletedTags: state.deletedTags };
+    await tx.update(versions).set(deleted).where(eq(versions.id, id));
   }
   for (const { name } of await tx.select().from(tags).where(eq(tags.modelId, model.id))) {
     if (history.tags.get(name)?.version !== null) continue;
@@ -143,10 +118,7 @@ async function repeatDeletions(
 /** No release held the version when it was deleted, so these had ended by then. Its objects may be gone. */
 async function endReleasesOf(ctx: Context, tx: Transaction, versionId: string): Promise<void> {
   const holdsIt = sql`id in (select release_id from release_versions where version_id = ${versionId})`;
-  for (const { endpointId } of await tx
-    .select()
-    .from(releases)
-    .where(and(holdsIt, eq(releases.state, "live")))) {
+  for (const { endpointId } of await tx.select().from(releases).where(sql`${holdsIt} and state = 'live'`)) {
     const { warming } = await currentReleases(tx, endpointId);
     if (warming) await switchTo(ctx, tx, warming);
   }
@@ -155,6 +127,5 @@ async function endReleasesOf(ctx: Context, tx: Transaction, versionId: string): 
     .set({ state: sql`case when state = 'previous' then 'retired' else state end`, expiresAt: sql`now()` })
     .where(and(holdsIt, sql`state not in ('live', 'warming')`))
     .returning();
-  for (const { id, endpointId } of ended)
-    await notePins(tx, endpointId, await attachedVolumes(tx, endpointId), pinnedIn([id]));
+  await repin(tx, ended);
 }

@@ -1,159 +1,123 @@
-// Brings back the versions that an account's records hold and the database lacks.
+// Brings back the versions that an account's records hold and the database lacks, with their lists of publishes.
 
 import { and, eq, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { CopyRecord, ModelRecord, RecordedVolume } from "../../../protocol/records.ts";
-import type { Recovery } from "../../../protocol/wire/upkeep.ts";
+import type { CopyRecord, ModelRecord } from "../../../protocol/records.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { ModelRow } from "../../../schema/models.ts";
-import { models, versionFiles, versions } from "../../../schema/models.ts";
+import { models, versionFiles, versionPublishes, versions } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
-import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
-import type { Context } from "../context.ts";
 import { markForCollection } from "../copies/references.ts";
-import type { Database, Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { only, type Transaction } from "../database.ts";
 import { liveVersions } from "../models/deletion.ts";
 import { findModel } from "../models/lookup.ts";
-import { withoutRecords } from "../records/changes.ts";
-import type { Entry, ModelHistory } from "./history.ts";
-import { BadRecord, readManifest } from "./history.ts";
-import type { Holdings } from "./homes.ts";
-import { recoverBlobs, recoverCopies, recoverVolume } from "./homes.ts";
-import type { AccountState } from "./state.ts";
-
-/** One account's part of a recovery. */
-export interface Replay {
-  ctx: Context;
-  accountId: string;
-  histories: Map<string, ModelHistory>;
-  state: AccountState;
-  /** Another process is using the database, which lacks no record. */
-  isBesideService: boolean;
-  holdings: Holdings;
-  report: Recovery;
-  onBad(name: string, error: BadRecord): void;
-}
-
-async function hasVersion(db: Database, accountId: string, model: string, hash: string): Promise<boolean> {
-  const ofModel = sql`model_id = (select id from models where account_id = ${accountId} and name = ${model})`;
-  return (await db.$count(versions, and(ofModel, eq(versions.hash, hash)))) > 0;
-}
+import { recoverBlobs, recoverCopies } from "./blobs.ts";
+import { BadRecord, type Entry, type OnBadRecord, readManifest } from "./reading.ts";
+import { type Replay, replayStep } from "./replay.ts";
+import type { ModelState } from "./state.ts";
+import { growAsRecorded, recoverHomeVolume } from "./volumes.ts";
 
 /** Replays publishes and replaced copies in their order, so that a blob ends with the last copy that it was given. */
-export async function recoverVersions(replay: Replay, entries: Entry[]): Promise<void> {
+export async function recoverVersions(replay: Replay, entries: Entry[], onBad: OnBadRecord): Promise<void> {
   let hasReplayed = false;
   for (const entry of entries) {
-    const { name, body, isNews } = entry;
+    const { name, body, isNew } = entry;
     try {
       if (body.kind === "model") hasReplayed = (await replayPublish(replay, entry, body)) || hasReplayed;
-      else if (body.kind === "copy" && (isNews || hasReplayed)) await replayReplacement(replay, body);
+      else if (body.kind === "copy" && (isNew || hasReplayed)) await replayReplacement(replay, body);
     } catch (error) {
-      if (!(error instanceof BadRecord)) throw error;
-      replay.onBad(name, error);
+      onBad(name, error);
     }
   }
+  if (entries.some(({ isNew }) => isNew)) await recoverPublishLists(replay);
 }
 
-async function replayPublish(
-  replay: Replay,
-  entry: Entry,
-  { model: name, manifest, home }: ModelRecord,
-): Promise<boolean> {
-  const { ctx, accountId, histories, holdings, report } = replay;
-  const history = histories.get(name);
-  const state = manifest && history?.versions.get(manifest.version);
-  if (!manifest || !state || history?.publishes.get(state.version) !== entry) return false;
-  // A deleted version is wanted only while it can be restored, and not if the database has itself let it go.
-  if (state.deleteAt && (!state.isNews || Date.parse(state.deleteAt) <= ctx.now() || home.id !== history.last.home.id))
-    return false;
-  if (state.deleteAt && replay.state.volumes.get(home.id)?.row.deletedAt) return false;
-  const isKnown = await hasVersion(ctx.db, accountId, name, state.version);
-  if (isKnown && !entry.isNews) return false;
+/** False if the record is not the last publish of a version that is still wanted, or the database has all of it. */
+async function replayPublish(replay: Replay, entry: Entry, { model, manifest, home }: ModelRecord): Promise<boolean> {
+  const { ctx, accountId, state } = replay;
+  const history = state.models.get(model);
+  const version = history?.versions.get(manifest?.version ?? "");
+  if (!manifest || !history || version?.lastPublish !== entry) return false;
+  const { version: hash, labels, deleteAt } = version;
+  if (deleteAt) {
+    // A deleted version is wanted only while it can be restored, and not if the database has itself let it go.
+    const hasLostHome = home.id !== history.last.home.id || state.volumes.get(home.id)?.row.deletedAt;
+    if (!version.isNew || Date.parse(deleteAt) <= ctx.now() || hasLostHome) return false;
+  }
+  const ofModel = sql`model_id = (select id from models where account_id = ${accountId} and name = ${model})`;
+  const isKnown = (await ctx.db.$count(versions, and(ofModel, eq(versions.hash, hash)))) > 0;
+  if (isKnown && !entry.isNew) return false;
 
-  const files = await readManifest(ctx, manifest);
-  await transact(ctx, async (tx) => {
-    await lockAccount(tx, accountId);
-    const volume = await lockVolume(tx, (await recoverVolume(ctx, tx, accountId, home)).id);
-    const model = await recoverModel(tx, history, volume, new Date(state.createdAt));
-    const totals = { files: withoutFolders(files).length, bytes: sum(files, ({ size }) => size) };
-    const { id: versionId } = only(
-      await tx
-        .insert(versions)
-        .values({
-          modelId: model.id,
-          hash: state.version,
-          labels: state.labels,
-          createdAt: new Date(state.createdAt),
-          ...totals,
-        })
-        .onConflictDoUpdate({ target: [versions.modelId, versions.hash], set: totals })
-        .returning(),
-    );
+  const files = await readManifest(ctx, hash, manifest.pages);
+  const totals = { files: withoutFolders(files).length, bytes: sum(files, ({ size }) => size) };
+  const createdAt = new Date(version.createdAt);
+  await replayStep(replay, async (tx) => {
+    const volume = await lockVolume(tx, (await recoverHomeVolume(replay, tx, home)).id);
+    const modelId = await recoverModel(tx, history, volume, createdAt);
+    const saved = await tx
+      .insert(versions)
+      .values({ modelId, hash, labels, createdAt, ...totals })
+      .onConflictDoUpdate({ target: [versions.modelId, versions.hash], set: totals })
+      .returning();
+    const versionId = only(saved).id;
     for (const page of inPages(files, PAGE_FILES)) {
-      const blobIds = await recoverBlobs({ ctx, volume, holdings }, tx, page);
-      await tx
-        .insert(versionFiles)
-        .values(page.map(({ path, kind, digest }) => ({ versionId, path, kind, blobId: blobIds.get(digest) ?? "" })))
-        .onConflictDoNothing();
+      const blobIds = await recoverBlobs({ ...replay, volume }, tx, page);
+      const rows = page.map(({ path, kind, digest }) => ({ versionId, path, kind, blobId: blobIds.get(digest) ?? "" }));
+      await tx.insert(versionFiles).values(rows).onConflictDoNothing();
     }
     await growAsRecorded(tx, volume, history.last.home);
   });
-  if (!isKnown) report.versions++;
+  if (!isKnown) replay.report.versions++;
   return true;
 }
 
-/** A name that was deleted may have been used again, with another home. Two live models cannot be made one. */
-async function recoverModel(
-  tx: Transaction,
-  history: ModelHistory,
-  volume: VolumeRow,
-  createdAt: Date,
-): Promise<ModelRow> {
-  const { accountId, id: homeId } = volume;
+/** Gives its id. A name that was deleted may have been used again, with another home. Two live models cannot be made one. */
+async function recoverModel(tx: Transaction, history: ModelState, home: VolumeRow, createdAt: Date): Promise<string> {
+  const { accountId, id: homeId } = home;
   const name = history.last.model;
   const model = await findModel(tx, accountId, name);
-  if (
-    model &&
-    model.homeId !== homeId &&
-    (await liveVersions(tx, model)).some(({ hash }) => !history.versions.get(hash)?.deleteAt)
-  )
-    throw new BadRecord(`the model "${name}" now has versions on another home than "${volume.name}"`);
-  return only(
-    await tx
-      .insert(models)
-      .values({ accountId, name, homeId, createdAt })
-      .onConflictDoUpdate({ target: [models.accountId, models.name], set: { homeId } })
-      .returning(),
-  );
+  const elsewhere = model && model.homeId !== homeId ? await liveVersions(tx, model) : [];
+  if (elsewhere.some(({ hash }) => !history.versions.get(hash)?.deleteAt))
+    throw new BadRecord(`the model "${name}" now has versions on another home than "${home.name}"`);
+  const saved = await tx
+    .insert(models)
+    .values({ accountId, name, homeId, createdAt })
+    .onConflictDoUpdate({ target: [models.accountId, models.name], set: { homeId } })
+    .returning();
+  return only(saved).id;
 }
 
-/** For a volume that only a model's records describe. */
-async function growAsRecorded(tx: Transaction, { id, size }: VolumeRow, recorded: RecordedVolume): Promise<void> {
-  if (size !== null && recorded.id === id && Number(recorded.size) > size)
-    await withoutRecords(tx, () => tx.update(volumes).set({ size: recorded.size }).where(eq(volumes.id, id)));
-}
-
-async function replayReplacement(
-  { ctx, accountId, holdings }: Replay,
-  { digest, home, copy }: CopyRecord,
-): Promise<void> {
-  await transact(ctx, async (tx) => {
-    await lockAccount(tx, accountId);
-    const volume = await findVolume(tx, accountId, home.name === GLOBAL_VOLUME ? home.name : home.id);
-    const [blob] = await tx
-      .select()
-      .from(blobs)
-      .where(and(eq(blobs.accountId, accountId), eq(blobs.digest, digest), eq(blobs.claimant, "")));
+function replayReplacement(replay: Replay, { digest, home, copy }: CopyRecord): Promise<void> {
+  const isReplaced = and(eq(blobs.accountId, replay.accountId), eq(blobs.digest, digest), eq(blobs.claimant, ""));
+  return replayStep(replay, async (tx) => {
+    const volume = await findVolume(tx, replay.accountId, home.name === GLOBAL_VOLUME ? home.name : home.id);
+    const [blob] = await tx.select().from(blobs).where(isReplaced);
     if (!volume || !blob) return;
     await lockVolume(tx, volume.id);
     await markForCollection(tx, sql`select ${blob.id}::uuid`);
-    await recoverCopies({ ctx, volume, holdings }, tx, [{ blobId: blob.id, size: blob.size, copies: [copy] }]);
+    await recoverCopies({ ...replay, volume }, tx, [{ blobId: blob.id, size: blob.size, copies: [copy] }]);
     await growAsRecorded(tx, volume, home);
   });
+}
+
+async function recoverPublishLists({ ctx: { db }, accountId, state }: Replay): Promise<void> {
+  const known = await db
+    .select({ versionId: versions.id, model: models.name, hash: versions.hash })
+    .from(versions)
+    .innerJoin(models, and(eq(models.id, versions.modelId), eq(models.accountId, accountId)));
+  const rows = known.flatMap(({ versionId, model, hash }) => {
+    const publishes = state.models.get(model)?.versions.get(hash)?.publishes.values() ?? [];
+    return [...publishes].map((publish) => ({ ...publish, at: new Date(publish.at), versionId }));
+  });
+  const relabel = {
+    target: [versionPublishes.versionId, versionPublishes.id],
+    set: { labels: sql`excluded.labels` },
+    setWhere: sql`version_publishes.labels <> excluded.labels`,
+  };
+  for (const page of inPages(rows, PAGE_FILES))
+    await db.insert(versionPublishes).values(page).onConflictDoUpdate(relabel);
 }

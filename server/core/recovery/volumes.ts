@@ -1,22 +1,22 @@
 // Gives an account's volumes the state that their records hold.
 
 import { and, eq, isNotNull, isNull, sql } from "drizzle-orm";
+import { WarmstartError } from "../../../protocol/errors.ts";
+import type { RecordedVolume } from "../../../protocol/records.ts";
 import { IS_UNPINNED } from "../../../schema/blobs.ts";
-import { volumes } from "../../../schema/volumes.ts";
-import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
+import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import { freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/states.ts";
-import { arrayOf, only, rows, transact } from "../database.ts";
+import { arrayOf, only, rows, type Transaction, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { totalsOf } from "../volumes/capacity.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { describeVolume } from "../volumes/listing.ts";
-import type { Entry } from "./history.ts";
-import { replaySealed, reseal } from "./keys.ts";
-import { replacing, valuesFor } from "./state.ts";
-import type { Replay } from "./versions.ts";
+import type { Entry } from "./reading.ts";
+import { type Replay, replaySealed, replayStep, reseal, valuesFor } from "./replay.ts";
 
 /** Gives the id of the account's default home. A new database has made its own, which takes the recorded id if it can. */
 export function recoverDefaultHome(ctx: Context, accountId: string, entries: Entry[]): Promise<string> {
@@ -34,32 +34,23 @@ export function recoverDefaultHome(ctx: Context, accountId: string, entries: Ent
   });
 }
 
-/** All but deletions, which wait until endpoints and models have let go. */
+/** All but deletions, which wait until no endpoint or model uses the volume. */
 export async function recoverVolumes(replay: Replay): Promise<void> {
   const { ctx, accountId, state, report } = replay;
-  if (replay.isBesideService) return;
-  const isPlaced = (store: string | null): boolean => store === null || ctx.stores.has(store);
   const all = await ctx.db.select().from(volumes).where(eq(volumes.accountId, accountId));
   const known = new Map(all.map((volume) => [volume.id, volume]));
   const due = [...state.volumes.values()]
-    .filter(({ row, isNews }) => (known.has(row.id) ? isNews && !known.get(row.id)?.deletedAt : !row.deletedAt))
+    .filter(({ row, isNew }) => (known.has(row.id) ? isNew && !known.get(row.id)?.deletedAt : !row.deletedAt))
     .map(({ row }) => row);
-  const placed = due.filter(({ id, store }) => known.has(id) || isPlaced(store));
-  for (const { name, store } of due.filter((row) => !placed.includes(row))) {
-    const message = `The volume "${name}" was on the store "${store}", which the configuration lacks. If that store still exists, give it the name that it had, and recover again.`;
+  const placed = due.filter(({ id, store }) => known.has(id) || store === null || ctx.stores.has(store));
+  for (const row of due.filter((each) => !placed.includes(each))) {
+    const message = `${lostStore(row)} If that store still exists, give it the name that it had, and recover again.`;
     report.findings.push({ level: "warning", message });
   }
+  const ids = placed.map(({ id }) => id);
   await replaySealed(replay, async (tx) => {
     // Names may have changed hands, so each is given up before any is taken.
-    await tx
-      .update(volumes)
-      .set({ name: sql`id::text` })
-      .where(
-        sql`id = any(${arrayOf(
-          placed.map(({ id }) => id),
-          "uuid",
-        )})`,
-      );
+    await tx.execute(sql`update volumes set name = id::text where id = any(${arrayOf(ids, "uuid")})`);
     const owned = await volumesOf(tx, accountId);
     for (const row of placed.filter(({ deletedAt }) => !deletedAt)) {
       const was = known.get(row.id);
@@ -67,40 +58,61 @@ export async function recoverVolumes(replay: Replay): Promise<void> {
       const sealedSecret =
         row.sealedSecret &&
         ((await reseal(ctx, tx, row.id, row.sealedSecret)) ?? kept ?? (await seal(ctx, tx, row.id, LOST_CREDENTIAL)));
-      const name = owned.some((other) => other.name === row.name) ? freeName(row.name, owned) : row.name;
-      const made = await tx
-        .insert(volumes)
-        .values(valuesFor(volumes, { ...row, accountId, name, sealedSecret }))
-        .onConflictDoUpdate({ target: volumes.id, set: replacing(volumes) })
-        .returning();
-      owned.push(only(made));
+      owned.push(await saveVolume(tx, owned, valuesFor(volumes, { ...row, accountId, sealedSecret })));
     }
   });
   report.volumes += placed.length;
 }
 
-export async function repeatVolumeDeletions({ ctx, accountId, state, report }: Replay): Promise<void> {
+function lostStore({ name, store }: RecordedVolume): string {
+  return `The volume "${name}" was on the store "${store}", which the configuration lacks.`;
+}
+
+/** It gets another name if one of the account's volumes has its own. */
+async function saveVolume(tx: Transaction, owned: VolumeRow[], row: typeof volumes.$inferInsert): Promise<VolumeRow> {
+  const set = { ...row, name: owned.some(({ name }) => name === row.name) ? freeName(row.name, owned) : row.name };
+  return only(await tx.insert(volumes).values(set).onConflictDoUpdate({ target: volumes.id, set }).returning());
+}
+
+/** The home that a model's record names, made again if the database lacks it. */
+export async function recoverHomeVolume(replay: Replay, tx: Transaction, home: RecordedVolume): Promise<VolumeRow> {
+  const { ctx, accountId } = replay;
+  const owned = await volumesOf(tx, accountId);
+  const known =
+    owned.find(({ id }) => id === home.id) ?? owned.find(({ name }) => name === GLOBAL_VOLUME && name === home.name);
+  if (known) return known;
+  if (home.store !== null && !ctx.stores.has(home.store)) {
+    const hint = "Give each store the name that it had, and recover again.";
+    throw new WarmstartError("bad_configuration", lostStore(home), hint);
+  }
+  const sealedSecret = home.bucket && (await seal(ctx, tx, home.id, LOST_CREDENTIAL));
+  return saveVolume(tx, owned, { ...home, accountId, sealedSecret, deletedAt: null });
+}
+
+/** For a volume that only a model's records describe. */
+export async function growAsRecorded(tx: Transaction, { id, size }: VolumeRow, home: RecordedVolume): Promise<void> {
+  if (size !== null && home.id === id && Number(home.size) > size)
+    await withoutRecords(tx, () => tx.update(volumes).set({ size: home.size }).where(eq(volumes.id, id)));
+}
+
+export async function repeatVolumeDeletions(replay: Replay): Promise<void> {
+  const { ctx, accountId, state, report } = replay;
   for (const { id } of await volumesOf(ctx.db, accountId)) {
     const recorded = state.volumes.get(id)?.row;
     if (!recorded?.deletedAt) continue;
-    const keptAs = await transact(ctx, async (tx) => {
-      await lockAccount(tx, accountId);
+    await replayStep(replay, async (tx) => {
       const volume = await lockVolume(tx, id);
       const { endpoints, models } = await describeVolume(ctx, tx, volume);
       const isUsed = endpoints.length + models.length > 0;
       const others = (await volumesOf(tx, accountId)).filter((other) => other.id !== id);
       const name = isUsed ? freeName(recorded.name, others) : recorded.name;
-      return withoutRecords(tx, async () => {
+      await withoutRecords(tx, async () => {
         if (!isUsed) await removeVolume(ctx, tx, volume);
         await tx.update(volumes).set({ name }).where(eq(volumes.id, id));
-        return isUsed ? name : undefined;
       });
+      const message = `The volume "${name}" had been deleted, and is kept because an endpoint or a model still uses it.`;
+      if (isUsed) report.findings.push({ level: "warning", message });
     });
-    if (keptAs)
-      report.findings.push({
-        level: "warning",
-        message: `The volume "${keptAs}" had been deleted, and is kept because an endpoint or a model still uses it.`,
-      });
   }
 }
 
@@ -109,31 +121,19 @@ export async function repeatVolumeDeletions({ ctx, accountId, state, report }: R
  * safe at its home go, and are filled again if they are wanted. If that is not enough, the volume grows.
  */
 export async function fitVolumes(ctx: Context): Promise<void> {
-  const sized = await ctx.db
-    .select()
-    .from(volumes)
-    .where(and(isNotNull(volumes.size), isNull(volumes.deletedAt)));
-  for (const { id, size } of sized) {
+  const isSized = and(isNotNull(volumes.size), isNull(volumes.deletedAt));
+  for (const { id, size } of await ctx.db.select().from(volumes).where(isSized)) {
     await transact(ctx, async (tx) => {
       const excess = (await totalsOf(tx, id)).used - Number(size);
       if (excess <= 0) return;
-      const victims = await rows<{ id: string }>(
-        tx,
-        sql`
-          select id from (
-            select id, sum(size) over (order by pinned_by is not null, known_heat, id) - size as before from copies c
-            where volume_id = ${id} and ${IS_UNPINNED} and exists (
-              select from copies where blob_id = c.blob_id and role = 'home' and state = 'ready' and object is null)
-          ) running where before < ${excess}::bigint`,
-      );
-      await discardCopies(
-        ctx,
-        tx,
-        sql`id = any(${arrayOf(
-          victims.map((victim) => victim.id),
-          "uuid",
-        )})`,
-      );
+      const coldest = sql`
+        select id from (
+          select id, sum(size) over (order by pinned_by is not null, known_heat, id) - size as before from copies c
+          where volume_id = ${id} and ${IS_UNPINNED} and exists (
+            select from copies where blob_id = c.blob_id and role = 'home' and state = 'ready' and object is null)
+        ) running where before < ${excess}::bigint`;
+      const victimIds = (await rows<{ id: string }>(tx, coldest)).map((victim) => victim.id);
+      await discardCopies(ctx, tx, sql`id = any(${arrayOf(victimIds, "uuid")})`);
       const { used } = await totalsOf(tx, id);
       if (used > Number(size)) await tx.update(volumes).set({ size: used }).where(eq(volumes.id, id));
     });

@@ -1,7 +1,6 @@
 import type { Recovery } from "../../../protocol/wire/upkeep.ts";
 import { replaceLostSecret } from "../../core/keys/rotation.ts";
-import { recover as replay } from "../../core/recovery/recover.ts";
-import { isServiceRunning, stopItFirst } from "../../core/recovery/running.ts";
+import { isServiceRunning, recover as replay, stopItFirst } from "../../core/recovery/recover.ts";
 import { secretFrom } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { type StartOptions, start } from "./start.ts";

@@ -1,3 +1,5 @@
+// Lists the records in the global store, and finds those that the database lacks.
+
 import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { CHANGE_FOLDER, parseRecordName } from "../../../protocol/records.ts";
@@ -16,10 +18,8 @@ const SETTLED_MS = 10 * 60_000;
 /** The names of the store's records, in order and in pages. */
 export async function* recordNames(ctx: Context, after = ""): AsyncIterable<string[]> {
   let page: string[] = [];
-  for await (const key of storeNamed(ctx, ctx.configuration.globalStore).list(
-    after && CHANGE_FOLDER + after,
-    CHANGE_FOLDER,
-  )) {
+  const store = storeNamed(ctx, ctx.configuration.globalStore);
+  for await (const key of store.list(after && CHANGE_FOLDER + after, CHANGE_FOLDER)) {
     const name = key.slice(CHANGE_FOLDER.length);
     if (parseRecordName(name) && page.push(name) === NAMES_AT_ONCE) {
       yield page;
@@ -31,10 +31,8 @@ export async function* recordNames(ctx: Context, after = ""): AsyncIterable<stri
 
 /** Those of the names that the database has no row for. */
 export async function unknownAmong(db: Database, names: string[]): Promise<string[]> {
-  const known = await db
-    .select({ name: records.name })
-    .from(records)
-    .where(sql`name = any(${arrayOf(names, "text")})`);
+  const isListed = sql`name = any(${arrayOf(names, "text")})`;
+  const known = await db.select({ name: records.name }).from(records).where(isListed);
   const has = new Set(known.map(({ name }) => name));
   return names.filter((name) => !has.has(name));
 }
@@ -53,10 +51,8 @@ export async function checkIsNotBehind(ctx: Context): Promise<void> {
         "The global store has records that the database lacks, as after a restore from a backup. Nothing is deleted until `warmstart recover` has been run.",
       );
     const value = names.findLast((name) => Number(parseRecordName(name)?.madeAtMs) < ctx.now() - SETTLED_MS);
-    if (value)
-      await ctx.db
-        .insert(settings)
-        .values({ name: COMPARED_TO, value })
-        .onConflictDoUpdate({ target: settings.name, set: { value } });
+    if (!value) continue;
+    const set = { name: COMPARED_TO, value };
+    await ctx.db.insert(settings).values(set).onConflictDoUpdate({ target: settings.name, set });
   }
 }
