@@ -8,7 +8,8 @@ import { answerConsole } from "./console/console.ts";
 import { answerError, bearerKey, type Env, problemResponse } from "./http.ts";
 import { answerHub } from "./hub/hub.ts";
 import { logRequest } from "./request-log.ts";
-import { RUNPOD, RUNPOD_ROUTES } from "./runpod/routes.ts";
+import { DATA_CENTER_ROUTES } from "./runpod/data-centers.ts";
+import { RUNPOD, VOLUME_ROUTES } from "./runpod/volumes.ts";
 import { answerS3 } from "./s3/s3.ts";
 import { isSigned } from "./s3/signature.ts";
 import { answerLink, readObject, writePart } from "./signed-urls.ts";
@@ -28,7 +29,7 @@ export function createApp(): OpenAPIHono<Env> {
   });
   app.on("GET", ["/console", "/console/"], answerConsole);
   mountApi(app);
-  mountRoutes(app, RUNPOD, RUNPOD_ROUTES);
+  mountRoutes(app, RUNPOD, [...VOLUME_ROUTES, ...DATA_CENTER_ROUTES]);
   app.all("/hub/*", answerHub);
   app.get(`${LINK_ROUTE}*`, answerLink);
   app.get("/_store/*", readObject);

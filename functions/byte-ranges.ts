@@ -4,8 +4,7 @@ import type { ByteRange } from "../protocol/checksums.ts";
 import { messageOf, WarmstartError } from "../protocol/errors.ts";
 import type { VolumeFile } from "../protocol/wire/files.ts";
 import { headersFor } from "../server/stores/objects.ts";
-import type { ByteStream } from "../server/stores/store.ts";
-import { rangeHeader } from "../server/stores/store.ts";
+import { type ByteStream, rangeHeader } from "../server/stores/store.ts";
 import type { Exchange } from "./http.ts";
 
 /** A user chooses a file's type, so a page among them must not act with the service's origin. */

@@ -2,13 +2,11 @@
 
 import type { z } from "zod";
 import { hasMoreValuesThan } from "../protocol/bounds.ts";
-import type { ErrorCode } from "../protocol/errors.ts";
-import { abridged, WarmstartError } from "../protocol/errors.ts";
+import { abridged, type ErrorCode, WarmstartError } from "../protocol/errors.ts";
 import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../protocol/limits.ts";
 import { formatSize, withCommas } from "../protocol/quantities.ts";
 import { textOf } from "../server/stores/store.ts";
-import type { Exchange } from "./http.ts";
-import { bodyOf } from "./http.ts";
+import { bodyOf, type Exchange } from "./http.ts";
 
 /** What differs between the JSON surfaces. */
 export interface Dialect {

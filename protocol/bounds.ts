@@ -6,7 +6,7 @@ import { counted, withCommas } from "./quantities.ts";
 
 const [QUOTE, BACKSLASH, COMMA, BRACKET, BRACE] = [...'"\\,[{'].map((mark) => mark.charCodeAt(0));
 
-/** `what` starts the sentence. */
+/** `what` is the subject of the error's sentence. */
 export function checkFileCount(files: number, what: string): void {
   if (files <= MAX_VERSION_FILES) return;
   throw badSource(
@@ -23,7 +23,7 @@ export function checkFileSize(size: number, what: string): void {
   );
 }
 
-/** Tells from JSON text, before parsing has spent any memory on it. An empty array or object counts twice. */
+/** Counts the values in JSON text without parsing it, which would spend memory. An empty array or object counts twice. */
 export function hasMoreValuesThan(most: number, json: string): boolean {
   if (json.length < most) return false;
   let [values, isInString] = [1, false];

@@ -15,7 +15,7 @@ export const MAX_PARTS = 10_000;
 export const FILE_KINDS = ["file", "pack", "executable", "folder"] as const;
 export type FileKind = (typeof FILE_KINDS)[number];
 
-/** zlib's, going on from the sum of the bytes `before`. */
+/** zlib's CRC32. `before` is the sum of the bytes that came earlier. */
 export type Crc32 = (bytes: Uint8Array, before?: number) => number;
 
 export interface ByteRange {

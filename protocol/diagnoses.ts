@@ -6,7 +6,7 @@ import type { Diagnosis } from "./wire/upkeep.ts";
 
 export type Verdict = Pick<Diagnosis, "status" | "detail" | "fix">;
 
-/** For one check. The largest sends 5 MiB. */
+/** How long one check may take. The largest sends 5 MiB. */
 export const CHECK_MS = 10_000;
 
 /** S3 refuses a signature that is 15 minutes out, and a URL loses the difference from its lifetime. */
@@ -42,7 +42,7 @@ export class Checklist {
     this.checks.push({ ...this.subject, check, ...verdict });
   }
 
-  /** Gives whether it did not fail. With `atWorst` a warning, that is for what the service can do without. */
+  /** Gives false if the check failed. For what the service can do without, `atWorst` makes an error only a warning. */
   async run(check: string, work: () => Promise<Verdict>, atWorst: "failed" | "warning" = "failed"): Promise<boolean> {
     const verdict = await within(CHECK_MS, work()).catch((error: unknown): Verdict => {
       const detail = abridged(messageOf(error));

@@ -43,7 +43,7 @@ const CREDENTIAL_NAMES = [
   /^(operator\.key|secret\.key|warmstart-data)$/i,
 ];
 
-/** Which of these a data folder has depends on how the service was started, so any two give it away. */
+/** The service's data folder holds secrets. Which of these it has depends on how it was started, so any two mark it. */
 const DATA_FOLDER_MARKS = ["operator.key", "secret.key", "database/PG_VERSION", "stores/global/.warmstart-store"];
 const DATA_FOLDER_PARTS = ["database", "stores"];
 
@@ -126,7 +126,6 @@ export function onlyCredentials(source: string, example: string): WarmstartError
   return badSource(`${source} has no files to publish, apart from credentials such as ${example}.`, TO_TAKE);
 }
 
-/** What a publisher is told. */
 export function describeCredentials(paths: string[]): string[] {
   return paths.length > 0 ? [`Left out, as credentials: ${listFirst(20, paths)}. ${TO_TAKE}`] : [];
 }

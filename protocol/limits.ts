@@ -31,7 +31,7 @@ export const MAX_VERSION_FILES = 250_000;
 /** The request line and headers together: room for the longest prefix and cursor, escaped, in one query. */
 export const MAX_REQUEST_HEADER_BYTES = 64 * 1024;
 
-/** The same for a store's reply. */
+/** The status line and headers of a store's reply. */
 export const MAX_REPLY_HEADER_BYTES = 64 * 1024;
 
 /** A reply that is read whole. The largest is a page of a plan, with 11 MB of sums for each TB. */
@@ -40,7 +40,7 @@ export const MAX_REPLY_BYTES = 256 * 2 ** 20;
 /** Tensors named one by one in a resolve. The largest mixtures of experts have about as many. */
 export const MAX_TENSOR_NAMES = 100_000;
 
-/** Room for those names. Once parsed, a value costs up to a hundred times its bytes, so bytes alone are no bound. */
+/** Values in a request's JSON. Once parsed, a value costs up to a hundred times its bytes, so bytes alone are no bound. */
 export const MAX_REQUEST_VALUES = 120_000;
 
 /** A body on the Hub's routes or Runpod's, which holds a page of paths at most. */
@@ -58,7 +58,7 @@ export const MAX_EDGE_PUT_BYTES = 100e6;
 /** S3's limit on an object's user metadata. */
 export const MAX_METADATA_BYTES = 2048;
 
-/** That with the object's other headers. Every GET repeats them, and Node's clients refuse a reply with twice as much. */
+/** User metadata with the object's other headers. Every GET repeats them, and Node's clients refuse a reply with twice as much. */
 export const MAX_OBJECT_HEADER_BYTES = 8 * 1024;
 
 /** The header of weights that the edge runtime can parse. Those of the largest models' shards are a tenth of it. */

@@ -16,7 +16,7 @@ export function within<T>(ms: number, work: Promise<T>): Promise<T> {
   return Promise.race([work, late]).finally(() => clearTimeout(timer));
 }
 
-/** The same for work that sees to its own failures, and whose end is welcome but not needed. */
+/** Waits up to `ms` for work that handles its own failures, and never throws. */
 export async function waitAtMost(ms: number, work: Promise<unknown>): Promise<void> {
   await within(ms, work).catch(() => {});
 }

@@ -57,7 +57,8 @@ export function mountApi(app: OpenAPIHono<Env>): void {
 
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
   const { ctx } = c.env;
-  // An unread body is lost with its connection, which may close while the key is looked up. A refusal of the key comes first.
+  // An unread body is lost with its connection, which may close while the key is looked up.
+  // So it is read at once, though a refusal of the key comes before any error in the body.
   const readEarly = route.senderMayLeave ? readJson(c, MAX_REPORT_BYTES) : undefined;
   readEarly?.catch(() => {});
   const caller = await authenticate(ctx, bearerKey(c));

@@ -5,13 +5,12 @@ import { filesInVersion, type OpenVersion, routeFile } from "../../server/core/p
 import { escapeKey } from "../../server/stores/s3-location.ts";
 import { parseRange, rangeResponse } from "../byte-ranges.ts";
 import { originOf, readerOf } from "../http.ts";
-import type { HubRequest } from "./request.ts";
-import { noSuchEntry, pathIn, versionIn } from "./request.ts";
+import { type HubRequest, noSuchEntry, pathIn, versionIn } from "./request.ts";
 
 /** How the JavaScript client asks for a file's size and etag. After a redirect it would see the store's etag. */
 const PROBE = "bytes=0-0";
 
-/** A client keeps the address that it ends at, to download from and to resume. Only a relative one keeps its key. */
+/** From a tag to its version, which a client then resumes from. The address is relative, or it would drop its key. */
 function redirectToVersion(request: HubRequest, { target }: OpenVersion, headers: Headers): Response {
   const { base, model } = request;
   headers.set("location", `${new URL(base).pathname}/${model}/resolve/${target.release}/${escapeKey(pathIn(request))}`);
@@ -42,7 +41,7 @@ export async function resolveFile(request: HubRequest): Promise<Response> {
   const source = located && (await sourceOf(ctx, located, signingAt(ctx, originOf(c))));
   if (version.isByTag && source) {
     const read = { ...readerOf(c, caller), path: `models/${model}/${rest[0]}/${path}` };
-    // Nobody here sees the bytes arrive, so the reply stays open: its reader may come back for the rest.
+    // The service does not see the store send these bytes, so the read counts as unfinished: more ranges may follow.
     await admitRange(ctx, read, { ...file, range: asked ?? { offset: 0, length: file.size } });
   }
   if (source && !source.headers) {

@@ -3,8 +3,7 @@ import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { OpenVersion } from "../../server/core/plans/version-files.ts";
-import { openVersion } from "../../server/core/plans/version-files.ts";
+import { type OpenVersion, openVersion } from "../../server/core/plans/version-files.ts";
 import type { Exchange } from "../http.ts";
 
 /** The clients choose their exception by this code, in a header. */

@@ -12,7 +12,7 @@ import {
   regionHint,
 } from "../../server/core/configuration/configuration.ts";
 import { type Route, route } from "../api/route.ts";
-import { Pagination, paginationOf, TYPES, VolumeType } from "./shapes.ts";
+import { Pagination, paginationOf, TYPES, VolumeType } from "./volumes.ts";
 
 const DataCenter = z.object({
   id: z.string(),

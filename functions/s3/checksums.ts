@@ -45,21 +45,17 @@ function typeOf({ value }: S3Checksum): WantedChecksum["type"] {
   return value.includes("-") ? "COMPOSITE" : "FULL_OBJECT";
 }
 
-export function checksumHeader(checksum?: S3Checksum | null): Record<string, string> {
-  return checksum ? { [CHECKSUM_HEADER + checksum.algorithm]: checksum.value } : {};
-}
-
-export function checksumElement(checksum?: S3Checksum | null): Record<string, string> {
-  return checksum ? { [`Checksum${checksum.algorithm.toUpperCase()}`]: checksum.value } : {};
-}
-
 /** An object's checksum comes with its type, and a part's does not. */
-export function objectChecksumHeaders(checksum?: S3Checksum | null): Record<string, string> {
-  return checksum ? { ...checksumHeader(checksum), [`${CHECKSUM_HEADER}type`]: typeOf(checksum) } : {};
+export function checksumHeaders(of: "object" | "part", checksum?: S3Checksum | null): Record<string, string> {
+  if (!checksum) return {};
+  const own = { [CHECKSUM_HEADER + checksum.algorithm]: checksum.value };
+  return of === "part" ? own : { ...own, [`${CHECKSUM_HEADER}type`]: typeOf(checksum) };
 }
 
-export function objectChecksumElements(checksum?: S3Checksum | null): Record<string, string> {
-  return checksum ? { ...checksumElement(checksum), ChecksumType: typeOf(checksum) } : {};
+export function checksumElements(of: "object" | "part", checksum?: S3Checksum | null): Record<string, string> {
+  if (!checksum) return {};
+  const own = { [`Checksum${checksum.algorithm.toUpperCase()}`]: checksum.value };
+  return of === "part" ? own : { ...own, ChecksumType: typeOf(checksum) };
 }
 
 /** The types that S3 allows for an algorithm, its default first. */

@@ -1,71 +1,54 @@
-import type { ErrorCode } from "../../protocol/errors.ts";
-import { WarmstartError } from "../../protocol/errors.ts";
+import { type ErrorCode, WarmstartError } from "../../protocol/errors.ts";
 import { toDomainError } from "../http.ts";
-import type { Xml } from "./xml.ts";
-import { toXml, xmlResponse } from "./xml.ts";
+import { toXml, type Xml, xmlResponse } from "./xml.ts";
 
-const STATUSES = {
-  AccessDenied: 403,
-  AuthorizationHeaderMalformed: 400,
-  AuthorizationQueryParametersError: 400,
-  BadDigest: 400,
-  BucketAlreadyOwnedByYou: 409,
-  EntityTooLarge: 400,
-  EntityTooSmall: 400,
-  IncompleteBody: 400,
-  InternalError: 500,
-  InvalidAccessKeyId: 403,
-  InvalidArgument: 400,
-  InvalidDigest: 400,
-  InvalidObjectState: 403,
-  InvalidPart: 400,
-  InvalidPartNumber: 416,
-  InvalidPartOrder: 400,
-  InvalidRange: 416,
-  InvalidRequest: 400,
-  InvalidURI: 400,
-  KeyTooLongError: 400,
-  MalformedTrailerError: 400,
-  MalformedXML: 400,
-  MaxMessageLengthExceeded: 400,
-  MetadataTooLarge: 400,
-  MissingContentLength: 411,
-  NoSuchBucket: 404,
-  NoSuchKey: 404,
-  NoSuchUpload: 404,
-  NotImplemented: 501,
-  PreconditionFailed: 412,
-  QuotaExceeded: 507,
-  RequestTimeTooSkewed: 403,
-  ServiceUnavailable: 503,
-  SignatureDoesNotMatch: 403,
-  SlowDown: 429,
-  XAmzContentSHA256Mismatch: 400,
-};
+/** S3's errors, each with those of ours that it stands `for`. Any other of ours is an InternalError. */
+const S3_ERRORS = {
+  AccessDenied: { status: 403, for: ["forbidden", "in_use", "out_of_reach", "bucket_refused"] },
+  AuthorizationHeaderMalformed: { status: 400 },
+  AuthorizationQueryParametersError: { status: 400 },
+  BadDigest: { status: 400 },
+  BucketAlreadyOwnedByYou: { status: 409 },
+  EntityTooLarge: { status: 400 },
+  EntityTooSmall: { status: 400, for: ["part_too_small"] },
+  IncompleteBody: { status: 400 },
+  InternalError: { status: 500 },
+  InvalidAccessKeyId: { status: 403, for: ["unauthorized"] },
+  InvalidArgument: { status: 400, for: ["invalid"] },
+  InvalidDigest: { status: 400 },
+  InvalidObjectState: { status: 403, for: ["no_good_copy"] },
+  InvalidPart: { status: 400 },
+  InvalidPartNumber: { status: 416 },
+  InvalidPartOrder: { status: 400 },
+  InvalidRange: { status: 416, for: ["bad_range"] },
+  InvalidRequest: { status: 400, for: ["conflict"] },
+  InvalidURI: { status: 400 },
+  KeyTooLongError: { status: 400 },
+  MalformedTrailerError: { status: 400 },
+  MalformedXML: { status: 400 },
+  MaxMessageLengthExceeded: { status: 400, for: ["too_large"] },
+  MetadataTooLarge: { status: 400 },
+  MissingContentLength: { status: 411 },
+  NoSuchBucket: { status: 404, for: ["no_such_volume"] },
+  NoSuchKey: { status: 404, for: ["not_found"] },
+  NoSuchUpload: { status: 404, for: ["no_such_upload"] },
+  NotImplemented: { status: 501 },
+  PreconditionFailed: { status: 412, for: ["precondition_failed"] },
+  QuotaExceeded: { status: 507, for: ["volume_full"] },
+  RequestTimeTooSkewed: { status: 403 },
+  ServiceUnavailable: { status: 503, for: ["bucket_failed", "unavailable"] },
+  SignatureDoesNotMatch: { status: 403 },
+  SlowDown: { status: 429, for: ["rate_limited"] },
+  XAmzContentSHA256Mismatch: { status: 400 },
+} satisfies Record<string, { status: number; for?: ErrorCode[] }>;
 
-type S3Code = keyof typeof STATUSES;
+type S3Code = keyof typeof S3_ERRORS;
 
-const FROM_DOMAIN: Partial<Record<ErrorCode, S3Code>> = {
-  invalid: "InvalidArgument",
-  unauthorized: "InvalidAccessKeyId",
-  forbidden: "AccessDenied",
-  not_found: "NoSuchKey",
-  no_such_volume: "NoSuchBucket",
-  no_such_upload: "NoSuchUpload",
-  part_too_small: "EntityTooSmall",
-  conflict: "InvalidRequest",
-  in_use: "AccessDenied",
-  out_of_reach: "AccessDenied",
-  bucket_refused: "AccessDenied",
-  no_good_copy: "InvalidObjectState",
-  precondition_failed: "PreconditionFailed",
-  too_large: "MaxMessageLengthExceeded",
-  bad_range: "InvalidRange",
-  rate_limited: "SlowDown",
-  volume_full: "QuotaExceeded",
-  bucket_failed: "ServiceUnavailable",
-  unavailable: "ServiceUnavailable",
-};
+const FROM_DOMAIN = new Map<ErrorCode, S3Code>(
+  Object.entries(S3_ERRORS).flatMap(([s3Code, error]) =>
+    ("for" in error ? error.for : []).map((code) => [code, s3Code as S3Code]),
+  ),
+);
 
 /** A refusal that only S3 has a word for. As a `WarmstartError` it passes unchanged through a store that reads a body. */
 export class S3Error extends WarmstartError {
@@ -85,11 +68,11 @@ export function notImplemented(what: string): S3Error {
 export function s3ErrorOf(error: unknown): { Code: S3Code; Message: string } & Xml {
   if (error instanceof S3Error) return { Code: error.s3Code, Message: error.message, ...error.details };
   const { code, message, hint } = toDomainError(error);
-  return { Code: FROM_DOMAIN[code] ?? "InternalError", Message: [message, hint].filter(Boolean).join(" ") };
+  return { Code: FROM_DOMAIN.get(code) ?? "InternalError", Message: [message, hint].filter(Boolean).join(" ") };
 }
 
 export function s3ErrorResponse(error: unknown): Response {
   const fields = s3ErrorOf(error);
   // The SDKs take a reply for an error by its plain <Error> element, with no namespace.
-  return xmlResponse(`<Error>${toXml(fields)}</Error>`, STATUSES[fields.Code]);
+  return xmlResponse(`<Error>${toXml(fields)}</Error>`, S3_ERRORS[fields.Code].status);
 }

@@ -3,20 +3,13 @@ import { MAX_PARTS } from "../../protocol/checksums.ts";
 import { comparePaths } from "../../protocol/paths.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { folderIn } from "../../server/core/files/listing.ts";
-import type { Multipart } from "../../server/core/files/multipart.ts";
+import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
 import * as uploads from "../../server/core/files/multipart.ts";
 import { unquoted } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-location.ts";
 import { parseRange } from "../byte-ranges.ts";
 import { encoderIn, pageSizeIn } from "./buckets.ts";
-import {
-  CHECKSUM_HEADER,
-  checksumElement,
-  checksumHeader,
-  checksumOfWhole,
-  objectChecksumElements,
-  wantedIn,
-} from "./checksums.ts";
+import { CHECKSUM_HEADER, checksumElements, checksumHeaders, checksumOfWhole, wantedIn } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import { payloadOf, readXml } from "./payload.ts";
 import { MODELS_BUCKET } from "./reads.ts";
@@ -24,14 +17,8 @@ import { quotedEtag, type S3Request, wholeNumberIn } from "./request.ts";
 import { conditionIn, copiedBytes, copySourceOf, destinationIn } from "./writes.ts";
 import { reply } from "./xml.ts";
 
-const Completion = z.object({
-  CompleteMultipartUpload: z.object({
-    Part: z
-      .array(z.looseObject({ PartNumber: z.coerce.number().int(), ETag: z.string().trim() }))
-      .min(1)
-      .max(MAX_PARTS),
-  }),
-});
+const NamedPart = z.looseObject({ PartNumber: z.coerce.number().int(), ETag: z.string().trim() });
+const Completion = z.object({ CompleteMultipartUpload: z.object({ Part: z.array(NamedPart).min(1).max(MAX_PARTS) }) });
 
 function multipartIn({ ctx, caller, bucket, key, query }: S3Request, state?: "open"): Promise<Multipart> {
   return uploads.findMultipart(ctx, caller, { volume: bucket, path: key, id: query.get("uploadId") ?? "" }, state);
@@ -58,7 +45,7 @@ export async function uploadPart(request: S3Request): Promise<Response> {
   const [multipart, number] = [await multipartIn(request, "open"), partNumberIn(request)];
   const incoming = payloadOf(request, { keep: multipart.wanted?.algorithm });
   const { md5, checksum } = await uploads.putPart(ctx, caller, multipart, number, incoming);
-  return new Response(null, { headers: { etag: quotedEtag(md5), ...checksumHeader(checksum) } });
+  return new Response(null, { headers: { etag: quotedEtag(md5), ...checksumHeaders("part", checksum) } });
 }
 
 export async function uploadPartCopy(request: S3Request): Promise<Response> {
@@ -75,28 +62,33 @@ export async function uploadPartCopy(request: S3Request): Promise<Response> {
   return reply("CopyPartResult", {
     ETag: quotedEtag(md5),
     LastModified: createdAt.toISOString(),
-    ...checksumElement(checksum),
+    ...checksumElements("part", checksum),
   });
 }
 
-export async function completeMultipartUpload(request: S3Request): Promise<Response> {
-  const { ctx, caller, bucket, key } = request;
-  const multipart = await multipartIn(request);
+/** The stored parts that a completion names, if they are as it says. */
+async function partsNamedIn(request: S3Request, multipart: Multipart): Promise<UploadedPart[]> {
   const named = (await readXml(request, Completion, false)).CompleteMultipartUpload.Part;
-  const stored = new Map((await uploads.partsOf(ctx.db, multipart)).map((part) => [part.number, part]));
+  const stored = new Map((await uploads.partsOf(request.ctx.db, multipart)).map((part) => [part.number, part]));
   const chosen = named.map((entry, at) => {
     if (entry.PartNumber <= (named[at - 1]?.PartNumber ?? 0))
       throw new S3Error("InvalidPartOrder", "The parts must be in ascending order.");
     const part = stored.get(entry.PartNumber);
-    const isSame =
-      part?.md5 === unquoted(entry.ETag) &&
-      Object.entries(checksumElement(part.checksum)).every(([name, value]) => (entry[name] ?? value) === value);
-    if (part && isSame) return part;
+    const sums = Object.entries(checksumElements("part", part?.checksum));
+    if (part?.md5 === unquoted(entry.ETag) && sums.every(([name, value]) => (entry[name] ?? value) === value))
+      return part;
     throw new S3Error("InvalidPart", `The part ${entry.PartNumber} was not uploaded, or has another ETag or checksum.`);
   });
   const size = request.header("x-amz-mp-object-size");
   if (size !== undefined && Number(size) !== sum(chosen, (part) => part.size))
     throw new S3Error("InvalidRequest", "The parts do not add up to x-amz-mp-object-size.");
+  return chosen;
+}
+
+export async function completeMultipartUpload(request: S3Request): Promise<Response> {
+  const { ctx, caller, bucket, key } = request;
+  const multipart = await multipartIn(request);
+  const chosen = await partsNamedIn(request, multipart);
   const checksum = await checksumOfWhole(request, multipart, chosen);
   const etag =
     multipart.etag ??
@@ -106,7 +98,7 @@ export async function completeMultipartUpload(request: S3Request): Promise<Respo
     Bucket: bucket,
     Key: key,
     ETag: quotedEtag(etag),
-    ...objectChecksumElements(checksum),
+    ...checksumElements("object", checksum),
   });
 }
 
@@ -135,27 +127,23 @@ export async function listParts(request: S3Request): Promise<Response> {
       LastModified: part.createdAt.toISOString(),
       ETag: quotedEtag(part.md5),
       Size: part.size,
-      ...checksumElement(part.checksum),
+      ...checksumElements("part", part.checksum),
     })),
   });
 }
 
 export async function listMultipartUploads(request: S3Request): Promise<Response> {
   const { ctx, caller, bucket, query } = request;
-  const {
-    prefix = "",
-    delimiter,
-    "key-marker": afterKey = "",
-    "upload-id-marker": afterId,
-  } = Object.fromEntries(query);
+  const names = ["prefix", "delimiter", "key-marker", "upload-id-marker"];
+  const [prefix = "", delimiter, afterKey = "", afterId] = names.map((name) => query.get(name));
   const [limit, encode] = [pageSizeIn(request, "max-uploads"), encoderIn(request)];
   const rest = (bucket === MODELS_BUCKET ? [] : await uploads.listMultiparts(ctx.db, caller, bucket, prefix))
     .map((upload) => ({ ...upload, folder: folderIn({ prefix, delimiter, limit }, upload.path) }))
     .filter(({ id, path, folder }, at, all) => {
       const order = comparePaths(folder ?? path, afterKey);
-      return folder === undefined
-        ? order > 0 || (order === 0 && id > (afterId || id))
-        : order > 0 && folder !== all[at - 1]?.folder;
+      // A folder is listed once. At the marker's own key, only the uploads past the marker's id are left.
+      if (folder !== undefined) return order > 0 && folder !== all[at - 1]?.folder;
+      return order > 0 || (order === 0 && id > (afterId || id));
     });
   const page = rest.slice(0, limit);
   const last = page.at(-1);

@@ -8,7 +8,7 @@ import { readableInTree } from "../../server/core/plans/model-tree.ts";
 import { KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
 import { headersOfFile, parseRange, rangeResponse } from "../byte-ranges.ts";
 import { readerOf } from "../http.ts";
-import { CHECKSUM_HEADER, objectChecksumHeaders } from "./checksums.ts";
+import { CHECKSUM_HEADER, checksumHeaders } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
 import { type S3Request, type Sent, wholeNumberIn } from "./request.ts";
 import { reply } from "./xml.ts";
@@ -93,7 +93,7 @@ export async function getObject(request: S3Request): Promise<Response> {
   const asked = rangeIn(request, file);
   // An SDK compares the checksum with the bytes that it gets, so a range comes without.
   if (!asked && request.header(`${CHECKSUM_HEADER}mode`)?.toUpperCase() === "ENABLED")
-    for (const [name, value] of Object.entries(objectChecksumHeaders(checksum))) headers.set(name, value);
+    for (const [name, value] of Object.entries(checksumHeaders("object", checksum))) headers.set(name, value);
   const follow = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
   return rangeResponse(request.c, file.size, asked, headers, async (range) => {
     const bytes = await open(range);

@@ -1,8 +1,7 @@
 import { MAX_PATH_BYTES } from "../../protocol/limits.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { Exchange } from "../http.ts";
-import { targetOf, tryDecode } from "../http.ts";
+import { type Exchange, targetOf, tryDecode } from "../http.ts";
 import { S3Error } from "./errors.ts";
 
 /** A request as it was sent and signed. */

@@ -115,7 +115,7 @@ async function verifyVersion4(ctx: Context, sent: Sent, claim: Claim): Promise<S
   const isScope = day === claim.time.slice(0, 8) && service === "s3" && terminator === "aws4_request";
   if (!isScope || !signedNames.every((name) => HEADER_NAME.test(name)))
     throw new S3Error("AuthorizationHeaderMalformed", "The credential's scope must be DAY/REGION/s3/aws4_request.");
-  // Or the holder of a presigned URL could add a header that makes it another operation.
+  // Unsigned x-amz- headers are refused, or the holder of a presigned URL could make it another operation.
   const unsigned = ["host", ...sent.headers.keys()].find(
     (name) => /^(host$|x-amz-(?!content-sha256$))/.test(name) && !signedNames.includes(name),
   );

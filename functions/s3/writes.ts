@@ -10,7 +10,7 @@ import { contentTypeOf } from "../../server/core/files/lookup.ts";
 import type { ReadableFile } from "../../server/core/files/reading.ts";
 import { type CheckedBody, copyFile, type Destination, putStreamed } from "../../server/core/files/streamed.ts";
 import { headersFor, KEPT_HEADER, KEPT_HEADERS, unquoted } from "../../server/stores/objects.ts";
-import { algorithmAskedIn, objectChecksumElements, objectChecksumHeaders } from "./checksums.ts";
+import { algorithmAskedIn, checksumElements, checksumHeaders } from "./checksums.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
 import { payloadOf, readXml, summed } from "./payload.ts";
 import { findObject, isWanted } from "./reads.ts";
@@ -74,7 +74,7 @@ const Deletion = z.object({
 export async function putObject(request: S3Request): Promise<Response> {
   const incoming = payloadOf(request);
   const etag = await putStreamed(request.ctx, request.caller, destinationIn(request), incoming, conditionIn(request));
-  const headers = { etag: quotedEtag(etag), ...objectChecksumHeaders(incoming.sums().checksum) };
+  const headers = { etag: quotedEtag(etag), ...checksumHeaders("object", incoming.sums().checksum) };
   return new Response(null, { headers });
 }
 
@@ -117,7 +117,7 @@ export async function copyObject(request: S3Request): Promise<Response> {
   return reply("CopyObjectResult", {
     ETag: quotedEtag(etag),
     LastModified: new Date(ctx.now()).toISOString(),
-    ...objectChecksumElements((copied?.sums() ?? source).checksum),
+    ...checksumElements("object", (copied?.sums() ?? source).checksum),
   });
 }
 

@@ -41,7 +41,7 @@ interface Opened extends Listed {
   isNew: boolean;
   firstBytes: number;
   read: ReadRange;
-  /** Their names, once its header has been read. */
+  /** The names of its tensors, once its header has been read. */
   tensors?: string[];
 }
 
@@ -173,5 +173,5 @@ async function checkShardHas(index: Listed, shard: Opened, tensors: string[]): P
   );
 }
 
-/** For a store, where every read is a request. */
+/** How much to read of files that are in a store, where every read is a request. */
 export const REMOTE_STARTS = { firstBytes: 8, mostPointerBytes: 200 };

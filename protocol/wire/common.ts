@@ -30,6 +30,11 @@ export const Labels = z
 export const FileKind = z.enum(FILE_KINDS);
 export const Strings = z.array(z.string());
 
+/** An object that the OpenAPI description gives once, under this name. */
+export function named<Shape extends z.ZodRawShape>(id: string, shape: Shape): z.ZodObject<Shape> {
+  return z.object(shape).meta({ id });
+}
+
 /** The files of one request. More go in further requests. */
 export function filesOf<T extends z.ZodType>(file: T): z.ZodArray<T> {
   return z.array(file).min(1).max(limits.PAGE_FILES);
@@ -51,6 +56,10 @@ export function pageOf<T>(item: z.ZodType<T>): z.ZodType<Page<T>> {
   return z.object({ items: z.array(item), cursor: z.string().optional() });
 }
 
-export const ProblemBody = z
-  .object({ title: z.string(), status: z.int(), detail: z.string(), code: z.string(), hint: z.string().optional() })
-  .meta({ id: "Problem" });
+export const ProblemBody = named("Problem", {
+  title: z.string(),
+  status: z.int(),
+  detail: z.string(),
+  code: z.string(),
+  hint: z.string().optional(),
+});

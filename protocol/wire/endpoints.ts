@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, PageQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Globs, named, PageQuery, Strings, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
@@ -81,23 +81,21 @@ export const Placement = z.object({
 });
 export type Placement = z.infer<typeof Placement>;
 
-export const Endpoint = z
-  .object({
-    name: z.string(),
-    models: Strings,
-    lazy: z.boolean(),
-    pin: Strings,
-    allow: Strings,
-    rolledBack: z.boolean(),
-    live: Release,
-    next: Release.optional().describe("The release that a rollout is warming"),
-    regions: z.array(RegionStatus),
-    placement: Placement,
-    previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
-    recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
-    warnings: Strings,
-  })
-  .meta({ id: "Endpoint" });
+export const Endpoint = named("Endpoint", {
+  name: z.string(),
+  models: Strings,
+  lazy: z.boolean(),
+  pin: Strings,
+  allow: Strings,
+  rolledBack: z.boolean(),
+  live: Release,
+  next: Release.optional().describe("The release that a rollout is warming"),
+  regions: z.array(RegionStatus),
+  placement: Placement,
+  previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
+  recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
+  warnings: Strings,
+});
 export type Endpoint = z.infer<typeof Endpoint>;
 
 /** Each endpoint costs a look at every file in every region, so a page is short. */

@@ -1,22 +1,20 @@
 import { z } from "zod";
 import { MAX_FILE_BYTES, MAX_URL_LIFETIME_MS } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, filesOf, PageQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Digest, filesOf, named, PageQuery, Strings, Text, Time } from "./common.ts";
 import { Source } from "./plans.ts";
 import { HeldFile, ManifestFile, Missing, Pending, Upload } from "./publishes.ts";
 
-export const VolumeFile = z
-  .object({
-    kind: z.literal("file"),
-    path: z.string(),
-    size: Bytes,
-    etag: z.string().describe("Changes when the content does"),
-    digest: Digest.optional().describe("Left out until the service has summed the file, and in users' buckets"),
-    contentType: z.string(),
-    metadata: z.record(z.string(), z.string()).optional(),
-    modifiedAt: Time,
-  })
-  .meta({ id: "VolumeFile" });
+export const VolumeFile = named("VolumeFile", {
+  kind: z.literal("file"),
+  path: z.string(),
+  size: Bytes,
+  etag: z.string().describe("Changes when the content does"),
+  digest: Digest.optional().describe("Left out until the service has summed the file, and in users' buckets"),
+  contentType: z.string(),
+  metadata: z.record(z.string(), z.string()).optional(),
+  modifiedAt: Time,
+});
 export type VolumeFile = z.infer<typeof VolumeFile>;
 
 /** A folder's path ends in a slash. A recursive list has one only for an empty object that marks it. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { AccountQuery } from "./accounts.ts";
-import { Bytes, Text, Time } from "./common.ts";
+import { Bytes, named, Text, Time } from "./common.ts";
 
 /** A worker can say anything, so a report's figures are held to what some pull might reach. */
 const MOST_REPORTED = { seconds: 7 * 86_400, bytes: 2 ** 48 };
@@ -40,36 +40,32 @@ export const ColdStartFigures = z.object({
 });
 export type ColdStartFigures = z.infer<typeof ColdStartFigures>;
 
-export const ColdStarts = z
-  .object({
-    span: Span,
-    stepSeconds: z.int(),
-    total: ColdStartFigures,
-    points: z
-      .array(ColdStartFigures.extend({ at: Time.describe("When the step begins") }))
-      .describe("One for every step, oldest first. The last is still in progress"),
-    endpoints: z.array(ColdStartFigures.extend({ endpoint: z.string() })).describe("The busiest, first"),
-    releases: z.array(ColdStartFigures.extend({ release: z.string() })).describe("The busiest, first"),
-    regions: z
-      .array(ColdStartFigures.extend({ region: z.string().optional().describe("Left out for absent or unknown ones") }))
-      .describe("The busiest, first"),
-  })
-  .meta({ id: "ColdStarts" });
+export const ColdStarts = named("ColdStarts", {
+  span: Span,
+  stepSeconds: z.int(),
+  total: ColdStartFigures,
+  points: z
+    .array(ColdStartFigures.extend({ at: Time.describe("When the step begins") }))
+    .describe("One for every step, oldest first. The last is still in progress"),
+  endpoints: z.array(ColdStartFigures.extend({ endpoint: z.string() })).describe("The busiest, first"),
+  releases: z.array(ColdStartFigures.extend({ release: z.string() })).describe("The busiest, first"),
+  regions: z
+    .array(ColdStartFigures.extend({ region: z.string().optional().describe("Left out for absent or unknown ones") }))
+    .describe("The busiest, first"),
+});
 export type ColdStarts = z.infer<typeof ColdStarts>;
 
 /** Something that is not getting done, is lost, or is about to stop. */
-export const Stuck = z
-  .object({
-    kind: z.enum(["store", "rollout", "copy", "job", "key"]),
-    message: z.string().describe("What is stuck, and why"),
-    hint: z.string().describe("What to do"),
-    since: Time.optional(),
-    endpoint: z.string().optional(),
-    region: z.string().optional(),
-    volume: z.string().optional(),
-    model: z.string().optional(),
-  })
-  .meta({ id: "Stuck" });
+export const Stuck = named("Stuck", {
+  kind: z.enum(["store", "rollout", "copy", "job", "key"]),
+  message: z.string().describe("What is stuck, and why"),
+  hint: z.string().describe("What to do"),
+  since: Time.optional(),
+  endpoint: z.string().optional(),
+  region: z.string().optional(),
+  volume: z.string().optional(),
+  model: z.string().optional(),
+});
 export type Stuck = z.infer<typeof Stuck>;
 
 export const StuckList = z.object({

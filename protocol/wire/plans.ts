@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_TENSOR_NAMES, PAGE_FILES } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, FileKind, Globs, Strings, Text, Time } from "./common.ts";
+import { Bytes, Digest, FileKind, Globs, named, Strings, Text, Time } from "./common.ts";
 
 export const TensorRequest = z
   .strictObject({
@@ -96,17 +96,15 @@ export const MountedVersion = z.object({
 });
 export type MountedVersion = z.infer<typeof MountedVersion>;
 
-export const Plan = z
-  .object({
-    release: z.string().describe("The release's id; for a model, the version's"),
-    models: z.array(MountedVersion),
-    expiresAt: Time,
-    unchanged: z.boolean().optional(),
-    warnings: Strings.optional(),
-    files: z.array(PlanFile),
-    cursor: z.string().optional().describe("Send it back, with the same selection, for the next files"),
-  })
-  .meta({ id: "Plan" });
+export const Plan = named("Plan", {
+  release: z.string().describe("The release's id; for a model, the version's"),
+  models: z.array(MountedVersion),
+  expiresAt: Time,
+  unchanged: z.boolean().optional(),
+  warnings: Strings.optional(),
+  files: z.array(PlanFile),
+  cursor: z.string().optional().describe("Send it back, with the same selection, for the next files"),
+});
 export type Plan = z.infer<typeof Plan>;
 
 export const BadBlockReport = z.strictObject({ block: z.int().nonnegative().describe("Its index in the file") });

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
-import { Bytes, Strings, Text, Time } from "./common.ts";
+import { Bytes, named, Strings, Text, Time } from "./common.ts";
 
 const Credentials = {
   accessKeyId: Text.trim().min(1),
@@ -50,23 +50,21 @@ export const VolumeChange = z.strictObject({
 });
 export type VolumeChange = z.infer<typeof VolumeChange>;
 
-export const Volume = z
-  .object({
-    id: z.uuid(),
-    name: z.string(),
-    label: z.string().optional().describe("The free-text name that it has on Runpod's routes"),
-    kind: z.enum(VOLUME_KINDS),
-    region: z.string().optional(),
-    tier: z.enum(TIERS).optional(),
-    size: Bytes.optional(),
-    usedBytes: Bytes.describe("Own files, models and replicas, ready or on their way. Equal files count once"),
-    replicaBytes: Bytes,
-    bucket: BucketAddress.optional(),
-    endpoints: Strings.describe("Those that keep replicas on it"),
-    models: Strings.describe("Those whose home it is"),
-    createdAt: Time,
-  })
-  .meta({ id: "Volume" });
+export const Volume = named("Volume", {
+  id: z.uuid(),
+  name: z.string(),
+  label: z.string().optional().describe("The free-text name that it has on Runpod's routes"),
+  kind: z.enum(VOLUME_KINDS),
+  region: z.string().optional(),
+  tier: z.enum(TIERS).optional(),
+  size: Bytes.optional(),
+  usedBytes: Bytes.describe("Own files, models and replicas, ready or on their way. Equal files count once"),
+  replicaBytes: Bytes,
+  bucket: BucketAddress.optional(),
+  endpoints: Strings.describe("Those that keep replicas on it"),
+  models: Strings.describe("Those whose home it is"),
+  createdAt: Time,
+});
 export type Volume = z.infer<typeof Volume>;
 
 const Holdings = {
@@ -77,18 +75,16 @@ const Holdings = {
 };
 
 /** What fills a volume. The four holdings add up to `usedBytes`. */
-export const VolumeContents = z
-  .object({
-    volume: z.string(),
-    size: Bytes.optional(),
-    usedBytes: Bytes,
-    ...Holdings,
-    awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
-    fileBytes: Bytes.describe("Of what is used, the part that is in no model: its own files, mostly"),
-    models: z
-      .array(z.object({ model: z.string(), usedBytes: Bytes, ...Holdings }))
-      .describe("The largest, first. Content that models share counts under the first of them by name"),
-    otherModelBytes: Bytes.describe("In the models that are not listed"),
-  })
-  .meta({ id: "VolumeContents" });
+export const VolumeContents = named("VolumeContents", {
+  volume: z.string(),
+  size: Bytes.optional(),
+  usedBytes: Bytes,
+  ...Holdings,
+  awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
+  fileBytes: Bytes.describe("Of what is used, the part that is in no model: its own files, mostly"),
+  models: z
+    .array(z.object({ model: z.string(), usedBytes: Bytes, ...Holdings }))
+    .describe("The largest, first. Content that models share counts under the first of them by name"),
+  otherModelBytes: Bytes.describe("In the models that are not listed"),
+});
 export type VolumeContents = z.infer<typeof VolumeContents>;

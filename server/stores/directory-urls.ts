@@ -11,7 +11,7 @@ export interface Grant {
   contentType?: string;
 }
 
-/** An empty file has no object in any store, so such a link to one names this. No store can have that name. */
+/** An empty file has no object, so release 0.1's links to one name this. No store can have that name. */
 export const EMPTY_OBJECT = { store: "-", key: "empty" };
 
 function signatureOf(secret: string, { store, key, upload, contentType }: Grant, expires: number): string {

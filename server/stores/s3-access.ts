@@ -2,12 +2,9 @@ import * as sdk from "@aws-sdk/client-s3";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { type Attributes, type Binding, demandsOf, type Listing, toSdkFields, unquoted } from "./objects.ts";
-import type { S3Location, S3Signer } from "./s3-location.ts";
-import { s3Signer } from "./s3-location.ts";
-import type { RangeRequest, S3Transport } from "./s3-transport.ts";
-import { s3Client, Watchdog } from "./s3-transport.ts";
-import type { ByteStream, Signing, StoredPart, UploadRef } from "./store.ts";
-import { exactly, rangeHeader } from "./store.ts";
+import { type S3Location, type S3Signer, s3Signer } from "./s3-location.ts";
+import { type RangeRequest, type S3Transport, s3Client, Watchdog } from "./s3-transport.ts";
+import { type ByteStream, exactly, rangeHeader, type Signing, type StoredPart, type UploadRef } from "./store.ts";
 
 /** The SDK has no timeout of its own. */
 const SILENCE_MS = 20_000;

@@ -89,7 +89,7 @@ export class Watchdog extends AbortController {
     this.#timer = setTimeout(() => this.#look(), silenceMs);
   }
 
-  /** Passes a body on, taking each piece as a sign of life. Time that a `reader` takes over one is not the store's silence. */
+  /** Passes a body on, taking each piece as a sign of life. The time that a `reader` spends on one does not count. */
   async *watch(body: ByteStream, taker?: "reader"): ByteStream {
     try {
       for await (const piece of body) {

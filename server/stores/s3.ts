@@ -40,7 +40,7 @@ export class S3Store extends S3Access implements Store {
       // The retry of a completion whose answer was lost finds no upload. The object tells the truth.
       if ((await this.sizeOf(upload.key)) !== sum(parts, ({ size }) => size)) throw error;
     });
-    // A process that died just after starting an upload to this key has left it unrecorded.
+    // A process that died just after starting an upload to this key has not told the database of it.
     await this.abortUploads(upload.key);
   }
 

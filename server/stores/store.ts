@@ -48,7 +48,7 @@ export interface Store {
   completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void>;
   /** Succeeds if the upload is already over. */
   abortUpload(upload: UploadRef): Promise<void>;
-  /** Ends every unfinished upload to the key, recorded or not. */
+  /** Ends every unfinished upload to the key, whether or not the database knows of it. */
   abortUploads(key: string): Promise<void>;
 
   sizeOf(key: string): Promise<number | undefined>;

@@ -1,31 +1,63 @@
-// Runpod's volume and data center routes, so that scripts written for them manage Warmstart's volumes.
+// Runpod's routes for volumes, so that scripts written for them manage Warmstart's.
 
 import { z } from "zod";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { MAX_SMALL_REQUEST_BYTES } from "../../protocol/limits.ts";
-import type { VolumeKind } from "../../protocol/names.ts";
-import { TIERS } from "../../protocol/names.ts";
-import { PageQuery, Text } from "../../protocol/wire/common.ts";
-import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import { TIERS, type VolumeKind } from "../../protocol/names.ts";
+import { type Page, PageQuery, Text, Time } from "../../protocol/wire/common.ts";
+import { BucketAddress, BucketKey, type Volume, type VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../server/core/volumes/lifecycle.ts";
 import { listVolumes, showVolume } from "../../server/core/volumes/listing.ts";
-import type { Call, Route } from "../api/route.ts";
-import { route } from "../api/route.ts";
+import { type Call, type Route, route } from "../api/route.ts";
 import type { Dialect } from "../json.ts";
-import { DATA_CENTER_ROUTES } from "./data-centers.ts";
-import {
-  Authentication,
-  Connection,
-  GB,
-  Label,
-  Pagination,
-  paginationOf,
-  RunpodVolume,
-  SizeInGb,
-  TYPES,
-  toRunpod,
-  VolumeType,
-} from "./shapes.ts";
+
+const GB = 1e9;
+export const TYPES = { standard: "STANDARD", "high-performance": "HIGH_PERFORMANCE" } as const;
+
+const Label = Text.trim().min(1).max(191);
+const SizeInGb = z.int().min(10).max(4096);
+export const VolumeType = z.enum(TYPES);
+const Authentication = z.object({ type: z.literal("ACCESS_KEY"), ...BucketKey.shape });
+
+const Address = {
+  protocol: z.literal("S3"),
+  bucket: Text,
+  endpointUrl: Text.optional(),
+  region: Text.optional(),
+  prefix: Text.optional(),
+  addressing: BucketAddress.shape.addressing,
+};
+const Connection = z.object({ ...Address, authentication: Authentication });
+
+const Named = { id: z.string(), name: z.string() };
+
+const RunpodVolume = z.union([
+  z.object({ ...Named, size: z.int(), dataCenter: z.string(), type: VolumeType }),
+  z.object({
+    ...Named,
+    createdAt: Time,
+    connection: z.object({ ...Address, authentication: Authentication.omit({ secretAccessKey: true }) }),
+  }),
+  z.object({ ...Named, createdAt: Time }),
+]);
+type RunpodVolume = z.infer<typeof RunpodVolume>;
+
+export const Pagination = z.object({ nextCursor: z.string().nullable(), hasNextPage: z.boolean() });
+
+export function paginationOf({ cursor }: Page<unknown>): z.infer<typeof Pagination> {
+  return { nextCursor: cursor ?? null, hasNextPage: cursor !== undefined };
+}
+
+function toRunpod(volume: Volume): RunpodVolume {
+  const { id, size, region = "", tier = "standard", bucket, createdAt } = volume;
+  const name = volume.label ?? volume.name;
+  if (size !== undefined) return { id, name, size: Math.ceil(size / GB), dataCenter: region, type: TYPES[tier] };
+  if (!bucket) return { id, name, createdAt };
+  const { s3Region, accessKeyId, prefix, ...address } = bucket;
+  const authentication = { type: "ACCESS_KEY" as const, accessKeyId };
+  const where = { ...address, region: s3Region, prefix: prefix || undefined };
+  return { id, name, createdAt, connection: { protocol: "S3", ...where, authentication } };
+}
 
 export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: MAX_SMALL_REQUEST_BYTES, misfit: "bad_field" };
 
@@ -83,7 +115,7 @@ function routesFor<Body extends { name: string }>(
   ];
 }
 
-export const RUNPOD_ROUTES: Route[] = [
+export const VOLUME_ROUTES: Route[] = [
   ...routesFor("global", z.strictObject({ name: Label }), ({ name }) => ({ kind: "global", name })),
   ...routesFor(
     "network",
@@ -117,5 +149,4 @@ export const RUNPOD_ROUTES: Route[] = [
       return toRunpod(await rotateKey(ctx, caller, (await ofKind(call, "external")).id, key));
     },
   }),
-  ...DATA_CENTER_ROUTES,
 ];
