@@ -107,3 +107,7 @@ export function withoutFilledFolders<E extends Entry>(entries: E[]): E[] {
     addWithFolders(filled, kind === "pack" ? path : path.slice(0, Math.max(0, path.lastIndexOf("/"))));
   return entries.filter(({ path, kind }) => kind !== "folder" || (!filled.has(path) && filled.add(path)));
 }
+
+export function pathsOf(files: readonly { path: string }[]): string[] {
+  return files.map(({ path }) => path);
+}

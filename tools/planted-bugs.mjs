@@ -46,7 +46,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 2,
     bug: "a tag is compared and moved without the account's lock",
-    edits: [["server/core/endpoints/tag-moves.ts", "await lockAccount(tx, accountId);", ""]],
+    edits: [["server/core/models/changes.ts", "await lockAccount(tx, accountId);", ""]],
     test: [RACES, "two moves of a tag"],
     failure: /expected \[ undefined, undefined \] to deeply equal \[ undefined, 'tag_moved' \]/,
   },

@@ -5,10 +5,8 @@ import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
-import { deleteModel, restoreModel } from "../../server/core/models/deletion.ts";
+import { deleteModel, restoreModel, setProtection, setRetention } from "../../server/core/models/changes.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
-import { setProtection } from "../../server/core/models/protection.ts";
-import { setRetention } from "../../server/core/models/retention.ts";
 import { resolveModel } from "../../server/core/plans/resolve.ts";
 import { type Route, route } from "./route.ts";
 

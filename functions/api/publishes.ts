@@ -1,6 +1,6 @@
 import { z } from "zod";
 import * as wire from "../../protocol/wire/publishes.ts";
-import { commitPublish } from "../../server/core/endpoints/publishing.ts";
+import { commitPublish } from "../../server/core/endpoints/tag-moves.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { addFiles } from "../../server/core/uploads/manifest.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";

@@ -1,7 +1,7 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
 import { authenticate, RateLimited } from "../../server/core/keys/authentication.ts";
-import { modelStartingInAnyCase } from "../../server/core/models/lookup.ts";
+import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
 import { bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";

@@ -3,7 +3,7 @@ import { MAX_SMALL_REQUEST_BYTES, PAGE_FILES } from "../../protocol/limits.ts";
 import { asFolder, foldersOf, withoutOuterSlashes } from "../../protocol/paths.ts";
 import { PageQuery, Text } from "../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../protocol/wire/files.ts";
-import { revisionsOfModel } from "../../server/core/plans/model-tree.ts";
+import { revisionsOfModel } from "../../server/core/models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion } from "../../server/core/plans/version-files.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-signer.ts";

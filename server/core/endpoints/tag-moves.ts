@@ -1,85 +1,148 @@
+// The two ways to move a tag: by name, and by committing a publish. Either starts a rollout on each endpoint that
+// follows the tag, in the same transaction, so that the answer can name the releases to wait for.
+
 import { and, eq, like, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import type { TagMove, TagRequest } from "../../../protocol/wire/models.ts";
-import { type ModelRow, tags, type VersionRow } from "../../../schema/models.ts";
+import type { Commit, Pending } from "../../../protocol/wire/publishes.ts";
+import { tags, type VersionRow } from "../../../schema/models.ts";
+import type { UploadRow, VersionTarget } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Transaction, transact } from "../database.ts";
-import { requireVersion, taggedVersion } from "../models/lookup.ts";
+import { lockBlobs } from "../copies/copies.ts";
+import { type Database, type Transaction, transact } from "../database.ts";
+import { currentCaller } from "../keys/authentication.ts";
+import { changeModel } from "../models/changes.ts";
+import { type ModelVersion, requireVersion, taggedVersion } from "../models/lookup.ts";
 import { applyRetentionAfter } from "../models/retention.ts";
 import { addModelRecord } from "../records/outbox.ts";
-import { onceRecorded } from "../records/writing.ts";
+import { awaitRecords } from "../records/writing.ts";
+import { blobsIn, closeUpload, isPublish, lockUpload, type OpenImport, touchUpload } from "../uploads/lifecycle.ts";
+import { pendingIn, poll } from "../uploads/pending.ts";
+import { addVersion, logPublish } from "../uploads/publishes.ts";
 import { followersBehind, rollOutToFollowers } from "./rollouts.ts";
 import { checkWeightsKept } from "./weights-kept.ts";
 
-/** Points a tag at a version, and starts a rollout on each endpoint that follows it. Needs the account's lock. */
-export async function setTag(
+export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
+  const tag = checkTag(request.tag);
+  const expected = request.ifVersion === undefined ? undefined : checkVersion(request.ifVersion);
+  return changeModel(ctx, caller.accountId, async (tx) => {
+    const found = await requireVersion(tx, caller.accountId, ref);
+    if (expected !== undefined) await checkTagNames(tx, found, tag, expected);
+    const move = await setTag(ctx, tx, caller, found, { tag, force: request.force });
+    if (move.previous !== move.version) await addModelRecord(ctx, tx, found.model, { tags: [tag] });
+    await applyRetentionAfter(ctx, tx, caller, found.model);
+    return move;
+  });
+}
+
+/** The comparison of a compare-and-swap. It passes a retry, which finds that its first try was the tag's last move. */
+async function checkTagNames(db: Database, { model, version }: ModelVersion, tag: string, hash: string): Promise<void> {
+  const current = (await taggedVersion(db, model.id, tag))?.hash;
+  const isRetry = and(eq(tags.versionId, version.id), eq(tags.name, tag), like(tags.movedFrom, `${hash}%`));
+  if (current?.startsWith(hash) || (await db.$count(tags, isRetry)) > 0) return;
+  const now = current ? `names ${shortVersion(current)}` : "does not exist";
+  throw new WarmstartError("tag_moved", `${model.name}:${tag} ${now}, not ${shortVersion(hash)}, so it was not moved.`);
+}
+
+/** Needs the account's lock. */
+async function setTag(
   ctx: Context,
   tx: Transaction,
   caller: Caller,
-  model: ModelRow,
-  tag: string,
-  version: VersionRow,
-  { force }: { force?: boolean },
+  { model, version }: ModelVersion,
+  { tag, force }: { tag: string; force?: boolean },
 ): Promise<TagMove> {
   await requireMovable(tx, caller, model.name, tag);
   const replaced = await taggedVersion(tx, model.id, tag);
   const previous = replaced?.hash;
-  const hasMoved = previous !== version.hash;
-  if (hasMoved) {
-    if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
-    await tx
-      .insert(tags)
-      .values({ modelId: model.id, name: tag, versionId: version.id })
-      .onConflictDoUpdate({
-        target: [tags.modelId, tags.name],
-        set: { versionId: version.id, movedAt: sql`now()`, movedFrom: previous },
-      });
-  }
-  const rollouts = hasMoved
-    ? await rollOutToFollowers(ctx, tx, model, tag)
-    : await followersBehind(tx, model, tag, version.hash);
-  if (hasMoved) {
-    const details = {
-      version: version.hash,
-      previous,
-      rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
-    };
-    await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, details);
-  }
-  return { model: model.name, tag, version: version.hash, previous, rollouts };
+  const move = { model: model.name, tag, version: version.hash, previous };
+  if (previous === version.hash) return { ...move, rollouts: await followersBehind(tx, model, tag, version.hash) };
+
+  if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
+  const moved = { versionId: version.id, movedAt: sql`now()`, movedFrom: previous };
+  await tx
+    .insert(tags)
+    .values({ modelId: model.id, name: tag, ...moved })
+    .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: moved });
+  const rollouts = await rollOutToFollowers(ctx, tx, model, tag);
+  const facts = {
+    version: version.hash,
+    previous,
+    rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
+  };
+  await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, facts);
+  return { ...move, rollouts };
 }
 
-/** Whether the tag's last move was from that version to this one, as a retry finds it if its first try succeeded. */
-async function wasLastMove(tx: Transaction, to: VersionRow, tag: string, from: string): Promise<boolean> {
-  return (
-    (await tx.$count(tags, and(eq(tags.versionId, to.id), eq(tags.name, tag), like(tags.movedFrom, `${from}%`)))) > 0
-  );
+/**
+ * Makes the version visible and moves its tag, in one transaction, once every blob has a ready home copy
+ * (invariant 2). Until then it says what is left.
+ */
+export async function commitPublish(ctx: Context, caller: Caller, id: string, expected?: string): Promise<Commit> {
+  const upload = await touchUpload(ctx.db, caller, id);
+  const pending = await poll(ctx, caller, upload);
+  if (pending) return pending;
+  const outcome = await transact(ctx, (tx) => finishPublish(ctx, tx, caller, upload, expected));
+  if (isPublish(upload)) await awaitRecords(ctx, upload.accountId, upload.target.model);
+  if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
+  if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
+  return outcome;
 }
 
-export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
-  const { accountId } = caller;
-  const tag = checkTag(request.tag);
-  const expected = request.ifVersion === undefined ? undefined : checkVersion(request.ifVersion);
-  const answer = await transact(ctx, async (tx) => {
-    await lockAccount(tx, accountId);
-    const { model, version } = await requireVersion(tx, accountId, ref);
-    const current = (await taggedVersion(tx, model.id, tag))?.hash;
-    if (expected !== undefined && !current?.startsWith(expected) && !(await wasLastMove(tx, version, tag, expected))) {
-      const now = current ? `names ${shortVersion(current)}` : "does not exist";
-      throw new WarmstartError(
-        "tag_moved",
-        `${model.name}:${tag} ${now}, not ${shortVersion(expected)}, so it was not moved.`,
-      );
-    }
-    const move = await setTag(ctx, tx, caller, model, tag, version, request);
-    if (move.previous !== move.version) await addModelRecord(ctx, tx, model, { tags: [tag] });
-    await applyRetentionAfter(ctx, tx, caller, model);
-    return move;
-  });
-  return onceRecorded(ctx, accountId, answer);
+/** An import acts for the key that began it, and fails if that has ended since. */
+export async function commitImport(ctx: Context, tx: Transaction, upload: OpenImport): Promise<void> {
+  await lockAccount(tx, upload.accountId);
+  await finishPublish(ctx, tx, await currentCaller(ctx, tx, upload.keyId ?? ""), upload);
+}
+
+/** Gives the publish's result, or what it still waits for. */
+async function finishPublish(
+  ctx: Context,
+  tx: Transaction,
+  caller: Caller,
+  { id, accountId }: UploadRow,
+  expected?: string,
+): Promise<UploadRow["result"] | Pending> {
+  await lockAccount(tx, accountId);
+  const publish = await lockUpload(tx, id);
+  if (!publish || publish.result || !isPublish(publish)) return publish?.result ?? null;
+  await lockBlobs(tx, blobsIn(id), "keep");
+  const pending = await pendingIn(tx, publish);
+  if (pending) return pending;
+
+  const { target, hub } = publish;
+  const { model, version } = await addVersion(tx, caller, publish, expected);
+  const touched = { published: version, publish: await logPublish(tx, caller, publish, version) };
+  const current = (await taggedVersion(tx, model.id, target.tag))?.hash;
+  if (current && current !== target.tagWas && current !== version.hash) {
+    await addModelRecord(ctx, tx, model, touched);
+    // Not thrown, so that the version stays.
+    return closeUpload(tx, publish, { state: "failed", ...lostRace(target, current, version).toProblem() });
+  }
+  const { rollouts } = await setTag(ctx, tx, caller, { model, version }, target);
+  await addModelRecord(ctx, tx, model, { ...touched, tags: [target.tag] });
+  await applyRetentionAfter(ctx, tx, caller, model);
+  const made = {
+    model: model.name,
+    tag: target.tag,
+    version: version.hash,
+    files: version.files,
+    bytes: version.bytes,
+  };
+  const imported = { bytesImported: hub?.bytes, credentials: hub?.credentials, warnings: hub?.warnings };
+  return closeUpload(tx, publish, { state: "published", ...made, rollouts, ...imported });
+}
+
+function lostRace({ model, tag, base }: VersionTarget, current: string, version: VersionRow): WarmstartError {
+  const ours = `${model}@${shortVersion(version.hash)}`;
+  const message = `${model}:${tag} moved to ${shortVersion(current)} during this publish, so it was left there. The new version is kept as ${ours}.`;
+  const hint = base
+    ? `It lacks that change. To keep both, publish again with --from ${model}:${tag}.`
+    : `To move the tag anyway: warmstart model tag ${ours} ${tag}`;
+  return new WarmstartError("tag_moved", message, hint);
 }

@@ -4,7 +4,7 @@ import { and, eq, inArray, or, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { asFolder, checkKey, checkPath, foldersOf } from "../../../protocol/paths.ts";
+import { asFolder, checkKey, checkPath, foldersOf, pathsOf } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Condition, DeleteRequest, FileCount, RenameRequest } from "../../../protocol/wire/files.ts";
 import { type FileRow, volumeFiles } from "../../../schema/files.ts";
@@ -20,7 +20,7 @@ import { deleteObjectsOf } from "./in-buckets.ts";
 import { isUnder } from "./listing.ts";
 import { checkCondition, noSuchFile, rowsAt } from "./lookup.ts";
 
-export type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
+type NewFile = Omit<typeof volumeFiles.$inferInsert, "volumeId">;
 
 /** Throws unless these files may be written now. Gives those that they would replace. */
 export async function checkWritable(
@@ -28,9 +28,9 @@ export async function checkWritable(
   volume: VolumeRow,
   files: ({ path: string } & Condition)[],
 ): Promise<Map<string, FileRow>> {
-  const paths = files.map(({ path }) => path);
+  const paths = pathsOf(files);
   const current = await rowsAt(db, volume.id, paths);
-  for (const file of files) checkCondition({ volume: volume.name, path: file.path }, current.get(file.path), file);
+  for (const file of files) checkCondition(volume.name, file, current.get(file.path));
   // A volume can be copied to a disk only if no path is both a file and a folder. "0" is the character after "/".
   const [both] = await rows<{ path: string }>(
     db,
@@ -42,13 +42,11 @@ export async function checkWritable(
       limit 1`,
   );
   if (!both) return current;
-  throw new WarmstartError(
-    "conflict",
-    `${formatPlace({ volume: volume.name, path: both.path })} cannot be both a file and a folder.`,
-  );
+  const place = formatPlace({ volume: volume.name, path: both.path });
+  throw new WarmstartError("conflict", `${place} cannot be both a file and a folder.`);
 }
 
-/** Makes files visible whose blobs are ready on the volume. Gives the paths that were so already. */
+/** Makes files visible whose blobs are ready on the volume. Gives the paths that had the same blob before. */
 export async function putFiles(
   ctx: Context,
   tx: Transaction,
@@ -56,36 +54,22 @@ export async function putFiles(
   files: (NewFile & Condition)[],
 ): Promise<string[]> {
   const current = await checkWritable(tx, volume, files);
+  const set = {
+    blobId: sql`excluded.blob_id`,
+    etag: sql`excluded.etag`,
+    contentType: sql`excluded.content_type`,
+    metadata: sql`excluded.metadata`,
+    checksum: sql`excluded.checksum`,
+    modifiedAt: sql`excluded.modified_at`,
+  };
   for (const page of inPages(files, PAGE_FILES)) {
-    const values = page.map(({ path, blobId, etag, contentType, metadata, checksum, modifiedAt }) => ({
-      volumeId: volume.id,
-      path,
-      blobId,
-      etag,
-      contentType,
-      metadata,
-      checksum,
-      modifiedAt,
-    }));
-    const set = {
-      blobId: sql`excluded.blob_id`,
-      etag: sql`excluded.etag`,
-      contentType: sql`excluded.content_type`,
-      metadata: sql`excluded.metadata`,
-      checksum: sql`excluded.checksum`,
-      modifiedAt: sql`excluded.modified_at`,
-    };
     await tx
       .insert(volumeFiles)
-      .values(values)
+      .values(page.map((file) => ({ ...file, volumeId: volume.id })))
       .onConflictDoUpdate({ target: [volumeFiles.volumeId, volumeFiles.path], set });
   }
-  await releaseBlobs(
-    ctx,
-    tx,
-    [...current.values()].map(({ blobId }) => blobId),
-  );
-  return files.filter(({ path, blobId }) => current.get(path)?.blobId === blobId).map(({ path }) => path);
+  await releaseBlobs(ctx, tx, blobsOf(current));
+  return pathsOf(files.filter(({ path, blobId }) => current.get(path)?.blobId === blobId));
 }
 
 /** Renames a file, or all that is in a folder. What is at the new paths is replaced. */
@@ -100,23 +84,18 @@ export async function renameFiles(
   const { id, kind } = await volumeFor(ctx.db, caller, name, "write", [from, to]);
   if (kind === "external")
     throw new WarmstartError("invalid", "A bucket cannot rename.", "Copy the files, and delete them.");
+  const place = { volume: name, path: from };
   if (`${to}/`.startsWith(`${from}/`))
-    throw new WarmstartError(
-      "invalid",
-      `${formatPlace({ volume: name, path: from })} cannot be moved onto or into itself.`,
-    );
+    throw new WarmstartError("invalid", `${formatPlace(place)} cannot be moved onto or into itself.`);
   return transact(ctx, async (tx) => {
     const volume = await lockVolume(tx, id);
     const isMoved = and(eq(volumeFiles.volumeId, id), or(eq(volumeFiles.path, from), isUnder(`${from}/`)));
     const moved = await tx.delete(volumeFiles).where(isMoved).returning();
-    if (moved.length === 0) throw noSuchFile({ volume: name, path: from });
-    const renamed = moved
-      .map((file) => ({
-        ...file,
-        ...condition,
-        path: file.path === from ? to : asFolder(to) + file.path.slice(from.length + 1),
-      }))
-      .filter((file, at) => file.path !== "" || moved[at]?.path === from);
+    if (moved.length === 0) throw noSuchFile(place);
+    const newPath = (path: string): string => (path === from ? to : asFolder(to) + path.slice(from.length + 1));
+    // The marker of a folder that moves to the top has no place there.
+    const kept = moved.filter(({ path }) => to !== "" || path !== `${from}/`);
+    const renamed = kept.map((file) => ({ ...file, ...condition, path: newPath(file.path) }));
     for (const { path } of renamed) checkKey(path);
     await putFiles(ctx, tx, volume, renamed);
     const count = await countOf(tx, renamed);
@@ -132,7 +111,7 @@ export async function deleteFiles(
   name: string,
   { files }: DeleteRequest,
 ): Promise<FileCount> {
-  const paths = files.map(({ path }) => path);
+  const paths = pathsOf(files);
   const volume = await volumeFor(ctx.db, caller, name, "write", paths);
   paths.forEach(checkKey);
   if (volume.kind === "external") return deleteObjectsOf(ctx, caller, volume, files);
@@ -140,17 +119,17 @@ export async function deleteFiles(
     await lockVolume(tx, volume.id);
     const current = await rowsAt(tx, volume.id, paths);
     for (const file of files.filter(({ path }) => current.has(path)))
-      checkCondition({ volume: name, path: file.path }, current.get(file.path), file);
+      checkCondition(name, file, current.get(file.path));
     const count = await countOf(tx, [...current.values()]);
     await tx.delete(volumeFiles).where(and(eq(volumeFiles.volumeId, volume.id), inArray(volumeFiles.path, paths)));
-    await releaseBlobs(
-      ctx,
-      tx,
-      [...current.values()].map(({ blobId }) => blobId),
-    );
+    await releaseBlobs(ctx, tx, blobsOf(current));
     await logDeletion(tx, caller, volume, [...current.keys()], count);
     return count;
   });
+}
+
+function blobsOf(files: Map<string, FileRow>): string[] {
+  return [...files.values()].map(({ blobId }) => blobId);
 }
 
 async function countOf(tx: Transaction, all: { path: string; blobId: string }[]): Promise<FileCount> {

@@ -4,7 +4,7 @@
 import { inParallel } from "../../../protocol/batches.ts";
 import { partCount, partOf } from "../../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
-import { checkPath } from "../../../protocol/paths.ts";
+import { checkPath, pathsOf } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { BucketUpload, BucketUploadRequest, DeleteRequest, FileCount } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -18,8 +18,11 @@ import { signingAt } from "../copies/signing.ts";
 import { requestsToWrite } from "../memory/tally.ts";
 import { PARTS_PER_REQUEST } from "../uploads/parts.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { checkCondition, contentTypeOf, DIGEST_METADATA, filesAt } from "./lookup.ts";
+import { checkCondition, contentTypeOf, fileAt, filesAt } from "./lookup.ts";
 import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
+
+/** The metadata in which an object carries the digest of the file that a client copied there. */
+const DIGEST_METADATA = "warmstart-digest";
 
 /** After any other failure the bucket may have done what it was asked. */
 function isRefusal(error: unknown): boolean {
@@ -34,13 +37,13 @@ export async function advanceBucketUpload(
   request: BucketUploadRequest,
   origin: string,
 ): Promise<BucketUpload> {
-  const { path, size, digest } = request;
+  const { path, size, digest, contentType = contentTypeOf(path) } = request;
   checkPath(path);
   const volume = await volumeFor(ctx.db, caller, name, "write", [path]);
   if (volume.kind !== "external")
     throw new WarmstartError("invalid", `"${name}" is not an external volume.`, "Use its route for writes.");
   const bucket = bucketOf(ctx, volume);
-  const current = (await filesAt(ctx, volume, [path])).get(path)?.file;
+  const current = await fileAt(ctx, volume, path);
   const isThere =
     current?.size === size &&
     (current.metadata?.[DIGEST_METADATA] === digest || (await isNeededAs(ctx, volume, current, digest)));
@@ -49,21 +52,19 @@ export async function advanceBucketUpload(
   // The answer to its completion was lost.
   if (resumed && !listed && isThere) return { state: "written", parts: [] };
 
-  const attributes = {
-    contentType: request.contentType ?? contentTypeOf(path),
-    metadata: { [DIGEST_METADATA]: digest },
-  };
+  const attributes = { contentType, metadata: { [DIGEST_METADATA]: digest } };
   try {
-    checkCondition({ volume: name, path }, current, request);
+    checkCondition(name, request, current);
     if (isThere && !listed) return { state: "unchanged", parts: [] };
     const parts = wholeParts(size, listed ?? []);
     if (parts.length === partCount(size)) {
       if (current) await releaseObjects(ctx, caller, volume, [path]);
       const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
-      await (resumed && size > 0
-        ? bucket.completeUpload(resumed, parts, request)
-        : bucket.put(path, undefined, attributes, request)
-      ).catch(async (error: unknown) => {
+      const writing =
+        resumed && size > 0
+          ? bucket.completeUpload(resumed, parts, request)
+          : bucket.put(path, undefined, attributes, request);
+      await writing.catch(async (error: unknown) => {
         if (isRefusal(error)) await uncountWrite(ctx, entryId);
         throw error;
       });
@@ -89,13 +90,9 @@ export async function deleteObjectsOf(
   volume: VolumeRow,
   files: DeleteRequest["files"],
 ): Promise<FileCount> {
-  const found = await filesAt(
-    ctx,
-    volume,
-    files.map(({ path }) => path),
-  );
+  const found = await filesAt(ctx, volume, pathsOf(files));
   for (const file of files.filter(({ path }) => found.has(path)))
-    checkCondition({ volume: volume.name, path: file.path }, found.get(file.path)?.file, file);
+    checkCondition(volume.name, file, found.get(file.path)?.file);
   const deleted = [...found.values()].filter(({ file }) => !file.path.endsWith("/"));
   const count = { files: deleted.length, bytes: sum(deleted, ({ file }) => file.size) };
   const [first, ...others] = found.keys();

@@ -1,4 +1,5 @@
-// A link leads to the service, which looks at its key and its file on every request, and streams the bytes.
+// URLs at which a volume's files can be read. A signed source leads to the store. A link leads to the service, which
+// looks at its key and its file on every request, and streams the bytes. Its terms are sealed in it, so it costs no row.
 
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
@@ -15,6 +16,46 @@ import { only } from "../database.ts";
 import { currentCaller, hashOf, OPERATOR } from "../keys/authentication.ts";
 import { plannedRead } from "../memory/tally.ts";
 import { type LocatedFile, locateFiles, type ReadableFile, readableOn } from "./reading.ts";
+
+/** What a link was made for: one write of one file, for as long as a key works. */
+interface LinkTerms extends Pick<VolumeFile, "path" | "etag" | "modifiedAt"> {
+  volumeId: string;
+  keyId: string;
+  expiresAt: number;
+}
+
+export const LINK_ROUTE = "/_link/";
+
+/** The operator's key has no row to revoke. It is replaced, and its links must not open after that. */
+function ownerOf(ctx: Context, name: string, isOperators: boolean): string {
+  return `link ${isOperators ? hashOf(ctx.operatorKey) : "-"} ${name}`;
+}
+
+/** The path ends in the file's name, for whoever saves it. The token is in the query, which no log has. */
+function linkUrl(ctx: Context, origin: string, terms: LinkTerms): string {
+  const { volumeId, path, etag, modifiedAt, keyId, expiresAt } = terms;
+  const name = path.slice(path.lastIndexOf("/") + 1);
+  const text = JSON.stringify([volumeId, path, etag, modifiedAt, keyId, expiresAt]);
+  const sealed = sealWith(ctx.secret, ownerOf(ctx, name, keyId === OPERATOR), text);
+  const token = Buffer.from(sealed, "base64").toString("base64url");
+  return `${origin}${LINK_ROUTE}${encodeURIComponent(name)}?signature=${token}`;
+}
+
+/** Throws unless this service has made the link, and it has not expired. */
+function readLink(ctx: Context, name: string, token: string): LinkTerms {
+  const sealed = Buffer.from(token, "base64url");
+  const owners = [ownerOf(ctx, name, false), ownerOf(ctx, name, true)];
+  const [text] = secretsOf(ctx).flatMap((secret) =>
+    owners.flatMap((owner) => openWith(secret, owner, sealed.toString("base64")) ?? []),
+  );
+  const hint = "Ask for a new one: `warmstart url`.";
+  if (text === undefined || sealed.toString("base64url") !== token)
+    throw new WarmstartError("forbidden", "The link is not whole, or the service no longer knows it.", hint);
+  const [volumeId, path, etag, modifiedAt, keyId, expiresAt]: [string, string, string, string, string, number] =
+    JSON.parse(text);
+  if (ctx.now() > expiresAt) throw new WarmstartError("forbidden", "The link has expired.", hint);
+  return { volumeId, path, etag, modifiedAt, keyId, expiresAt };
+}
 
 /** An address at which anyone can read a file for a while. */
 export async function linkTo(
@@ -53,54 +94,12 @@ export async function followLink(ctx: Context, name: string, token: string): Pro
   throw new WarmstartError("not_found", "The file of this link has been deleted, renamed or overwritten.", hint);
 }
 
-// A link's URL carries all that the service needs to answer it, sealed, so a link costs no row.
-
-/** What a link was made for: one write of one file, for as long as a key works. */
-export interface LinkTerms extends Pick<VolumeFile, "path" | "etag" | "modifiedAt"> {
-  volumeId: string;
-  keyId: string;
-  expiresAt: number;
-}
-
-export const LINK_ROUTE = "/_link/";
-
-/** The operator's key has no row to revoke. It is replaced, and its links must not open after that. */
-function ownerOf(ctx: Context, name: string, isOperators: boolean): string {
-  return `link ${isOperators ? hashOf(ctx.operatorKey) : "-"} ${name}`;
-}
-
-/** The path ends in the file's name, for whoever saves it. The token is in the query, which no log has. */
-export function linkUrl(ctx: Context, origin: string, terms: LinkTerms): string {
-  const { volumeId, path, etag, modifiedAt, keyId, expiresAt } = terms;
-  const name = path.slice(path.lastIndexOf("/") + 1);
-  const text = JSON.stringify([volumeId, path, etag, modifiedAt, keyId, expiresAt]);
-  const sealed = sealWith(ctx.secret, ownerOf(ctx, name, keyId === OPERATOR), text);
-  const token = Buffer.from(sealed, "base64").toString("base64url");
-  return `${origin}${LINK_ROUTE}${encodeURIComponent(name)}?signature=${token}`;
-}
-
-/** Throws unless this service has made the link, and it has not expired. */
-export function readLink(ctx: Context, name: string, token: string): LinkTerms {
-  const sealed = Buffer.from(token, "base64url");
-  const text = secretsOf(ctx)
-    .flatMap((secret) =>
-      [false, true].map((isOperators) => openWith(secret, ownerOf(ctx, name, isOperators), sealed.toString("base64"))),
-    )
-    .find((opened) => opened !== undefined);
-  const hint = "Ask for a new one: `warmstart url`.";
-  if (text === undefined || sealed.toString("base64url") !== token)
-    throw new WarmstartError("forbidden", "The link is not whole, or the service no longer knows it.", hint);
-  const [volumeId, path, etag, modifiedAt, keyId, expiresAt]: [string, string, string, string, string, number] =
-    JSON.parse(text);
-  if (ctx.now() > expiresAt) throw new WarmstartError("forbidden", "The link has expired.", hint);
-  return { volumeId, path, etag, modifiedAt, keyId, expiresAt };
-}
-
 function blockSumsOf({ digest, blockSums, arrivalSums }: Placed["blob"]): Buffer | undefined {
   if (digest) return blockSums;
   return arrivalSums ? asBlockSums(arrivalSums) : undefined;
 }
 
+/** Gives a client the source of each file, and the sums to check it against. */
 export async function signFiles(
   ctx: Context,
   caller: Caller,

@@ -1,3 +1,5 @@
+// Lists files by prefix, as S3 does.
+
 import { type SQL, sql } from "drizzle-orm";
 import { asFolder, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
@@ -10,18 +12,14 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, mapPage, rows, toPage } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
-import { filesAt, filesOn, fromObject, fromRow, type Listed } from "./lookup.ts";
+import { asFile, type FileFacts, fileAt, filesOn } from "./lookup.ts";
 
-/** A page of any volume, as S3 would list it. An external one is listed live. */
+/** A page of any volume. An external one is listed live. */
 async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
-  if (volume.kind === "external") {
-    ctx.memory.tally.use(volume.id, { reads: 1 });
-    return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>
-      typeof entry === "string" ? entry : fromObject(entry),
-    );
-  }
-  return mapPage(await walk<Listed>(ctx.db, filesOn(volume.id), listing), (entry) =>
-    typeof entry === "string" ? entry : fromRow(entry),
+  if (volume.kind !== "external") return listRows(ctx.db, filesOn(volume.id), listing);
+  ctx.memory.tally.use(volume.id, { reads: 1 });
+  return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>
+    typeof entry === "string" ? entry : asFile(entry),
   );
 }
 
@@ -34,7 +32,7 @@ export async function listByPrefix(
 ): Promise<Page<VolumeFile | string>> {
   const folder = listing.prefix.slice(0, listing.prefix.lastIndexOf("/") + 1);
   const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
-  // No file is below such a folder, and a user's bucket might take its ".." to heart.
+  // No file is below such a folder, and a user's bucket might follow a ".." in it.
   return folder === "" || isKey(folder) ? listOn(ctx, volume, listing) : { items: [] };
 }
 
@@ -42,12 +40,8 @@ export async function listFolder(ctx: Context, caller: Caller, name: string, que
   const folder = withoutOuterSlashes(query.folder);
   if (folder !== "") checkPath(folder);
   const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
-  const listing = {
-    prefix: asFolder(folder),
-    delimiter: query.recursive ? undefined : "/",
-    cursor: query.cursor,
-    limit: query.limit,
-  };
+  const { cursor, limit, recursive } = query;
+  const listing = { prefix: asFolder(folder), delimiter: recursive ? undefined : "/", cursor, limit };
   return mapPage(await listOn(ctx, volume, listing), (entry): Entry => {
     if (typeof entry === "string") return { kind: "folder", path: entry };
     return entry.path.endsWith("/") && entry.size === 0 ? { kind: "folder", path: entry.path } : entry;
@@ -57,7 +51,7 @@ export async function listFolder(ctx: Context, caller: Caller, name: string, que
 /** What is at a path, and the kind of volume that it is on. */
 export async function lookUpPath(ctx: Context, caller: Caller, name: string, path: string): Promise<PathInfo> {
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
-  const file = path === "" ? undefined : (await filesAt(ctx, volume, [path])).get(path)?.file;
+  const file = path === "" ? undefined : await fileAt(ctx, volume, path);
   const isFolder =
     path === "" || (!file && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
   const { bucket } = volume;
@@ -66,8 +60,6 @@ export async function lookUpPath(ctx: Context, caller: Caller, name: string, pat
     : formatPlace({ volume: volume.id, path });
   return { volumeId: volume.id, volumeKind: volume.kind, address: address.replace(/\/$/, ""), file, isFolder };
 }
-
-// Lists rows by their paths as S3 does, in a time that follows the page and not the table.
 
 const LAST_CODE_POINT = 0x10ffff;
 const SURROGATES = { first: 0xd800, after: 0xe000 };
@@ -93,44 +85,32 @@ export function folderIn({ prefix, delimiter }: Listing, path: string): string |
   return at < 0 ? undefined : path.slice(0, at + (delimiter?.length ?? 0));
 }
 
-/** A page of a subquery's rows, in the order of its column `path`. A folder is given as its path. */
-export async function walk<Row extends { path: string }>(
-  db: Database,
-  all: SQL,
-  listing: Listing,
-): Promise<Page<Row | string>> {
-  const found = await entriesOf<Row>(db, all, {
-    ...listing,
-    after: listing.cursor || listing.after,
-    limit: listing.limit + 1,
-  });
-  return toPage(found, listing, pathOfEntry);
+/** A page of a subquery's `FileFacts`, in the order of their paths. A folder is given as its path. */
+export async function listRows(db: Database, all: SQL, listing: Listing): Promise<Page<VolumeFile | string>> {
+  const found = await rows<FileFacts>(db, pageQuery(all, listing));
+  const entries = found.map((row) => folderIn(listing, row.path) ?? asFile(row));
+  return toPage(entries, listing, pathOfEntry);
 }
 
-async function entriesOf<Row extends { path: string }>(
-  db: Database,
-  all: SQL,
-  listing: Listing,
-): Promise<(Row | string)[]> {
-  const { prefix, delimiter, after = "", limit } = listing;
+/** Selects one more entry than the page holds, in a time that follows the page and not the table. */
+function pageQuery(all: SQL, listing: Listing): SQL {
+  const { prefix, delimiter } = listing;
+  const after = listing.cursor || listing.after || "";
+  const limit = listing.limit + 1;
   const from = (start: SQL, count: number): SQL =>
     sql`select * from (${all}) listed where ${isUnder(prefix)} and ${start} order by path limit ${sql.raw(String(count))}`;
   const pastFolder = folderIn(listing, after) === after ? successor(after) : undefined;
   const start = pastFolder === undefined ? sql`path > ${after}` : sql`path >= ${pastFolder}`;
-  if (!delimiter) return rows<Row>(db, from(start, limit));
+  if (!delimiter) return from(start, limit);
   // Each step is one descent of the index, which leaps over the rest of a folder.
   const at = sql`strpos(substr(last.path, length(${prefix}::text) + 1), ${delimiter}::text)`;
   const leap = sql`case when ${at} > 0 then left(last.path, length(${prefix}::text) + ${at} - 1) || ${successor(delimiter) ?? ""}::text else last.path end`;
-  const found = await rows<Row>(
-    db,
-    sql`
-      with recursive steps as (
-        select first.*, 1 as step from (${from(start, 1)}) first
-        union all
-        select next.*, step + 1 from steps last cross join lateral (${from(sql`path > last.path and path >= ${leap}`, 1)}) next
-        where step < ${limit}
-      )
-      select * from steps order by step`,
-  );
-  return found.map((row) => folderIn(listing, row.path) ?? row);
+  return sql`
+    with recursive steps as (
+      select first.*, 1 as step from (${from(start, 1)}) first
+      union all
+      select next.*, step + 1 from steps last cross join lateral (${from(sql`path > last.path and path >= ${leap}`, 1)}) next
+      where step < ${limit}
+    )
+    select * from steps order by step`;
 }

@@ -1,3 +1,5 @@
+// Finds files on a volume by their paths: rows for a global or network volume, and objects for a user's bucket.
+
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { lookup } from "mrmime";
 import { inParallel } from "../../../protocol/batches.ts";
@@ -7,31 +9,16 @@ import { formatPlace, type Place } from "../../../protocol/places.ts";
 import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
 import { type FileRow, volumeFiles } from "../../../schema/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { BucketObject } from "../../stores/bucket.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, rows } from "../database.ts";
+import { arrayOf, type Database, isoOf, rows } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 
-export function checkCondition(
-  place: Place,
-  current: { etag: string } | undefined,
-  { ifAbsent, ifEtag }: Condition,
-): void {
-  const refuse = (state: string): WarmstartError =>
-    new WarmstartError(
-      "precondition_failed",
-      `${formatPlace(place)} ${state}, so the condition fails and nothing was changed.`,
-    );
-  if (ifAbsent && current) throw refuse("exists already");
-  if (ifEtag !== undefined && current?.etag !== ifEtag)
-    throw refuse(current ? `has changed: its etag is ${current.etag}` : "is not there");
-}
-
-/** A file of a global or network volume, as SQL gives it. */
-export interface Listed extends Pick<FileRow, "path" | "etag" | "contentType" | "metadata" | "checksum" | "blobId"> {
-  size: number;
-  digest: string | null;
-  modifiedMs: number;
+/** What a row or a user's bucket says of a file. */
+export interface FileFacts extends Pick<VolumeFile, "path" | "size" | "etag"> {
+  digest?: string | null;
+  contentType?: string;
+  metadata?: FileRow["metadata"];
+  modifiedAt: Date | string;
 }
 
 /** What `ls` has to say of a file, and its blob if it is not in a user's bucket. */
@@ -41,10 +28,7 @@ export interface Found {
   checksum?: FileRow["checksum"];
 }
 
-/** What a client has put in an object's metadata, when it copied the file to a user's bucket. */
-export const DIGEST_METADATA = "warmstart-digest";
-
-/** The edge runtime holds those back that it cannot have in flight. */
+/** The edge runtime holds back the requests that it cannot have in flight. */
 const HEADS_AT_ONCE = 16;
 
 export function contentTypeOf(path: string): string {
@@ -54,23 +38,35 @@ export function contentTypeOf(path: string): string {
 }
 
 export function noSuchFile(place: Place): WarmstartError {
-  return new WarmstartError(
-    "not_found",
-    `There is no file ${formatPlace(place)}.`,
-    "`warmstart ls` lists a volume's files.",
-  );
+  const hint = "`warmstart ls` lists a volume's files.";
+  return new WarmstartError("not_found", `There is no file ${formatPlace(place)}.`, hint);
 }
 
+export function checkCondition(
+  volume: string,
+  { path, ifAbsent, ifEtag }: { path: string } & Condition,
+  current: { etag: string } | undefined,
+): void {
+  const place = formatPlace({ volume, path });
+  const refuse = (state: string): WarmstartError =>
+    new WarmstartError("precondition_failed", `${place} ${state}, so the condition fails and nothing was changed.`);
+  if (ifAbsent && current) throw refuse("exists already");
+  if (ifEtag !== undefined && current?.etag !== ifEtag)
+    throw refuse(current ? `has changed: its etag is ${current.etag}` : "is not there");
+}
+
+/** A query for the `FileFacts` of a global or network volume. */
 export function filesOn(volumeId: string): SQL {
   return sql`
     select path, etag, content_type as "contentType", metadata, checksum, blob_id as "blobId", b.size::float8, b.digest,
-      (extract(epoch from modified_at) * 1000)::float8 as "modifiedMs"
+      ${isoOf(sql`modified_at`)} as "modifiedAt"
     from volume_files cross join lateral (select size, digest from blobs where id = blob_id offset 0) b
     where volume_id = ${volumeId}`;
 }
 
-export function fromRow({ path, size, etag, digest, contentType, metadata, modifiedMs }: Listed): VolumeFile {
-  const modifiedAt = new Date(modifiedMs).toISOString();
+export function asFile(facts: FileFacts): VolumeFile {
+  const { path, size, etag, digest, contentType = contentTypeOf(path), metadata } = facts;
+  const modifiedAt = new Date(facts.modifiedAt).toISOString();
   return {
     kind: "file",
     path,
@@ -83,17 +79,6 @@ export function fromRow({ path, size, etag, digest, contentType, metadata, modif
   };
 }
 
-export function fromObject({
-  path,
-  size,
-  etag,
-  contentType = contentTypeOf(path),
-  metadata,
-  modifiedAt,
-}: BucketObject): VolumeFile {
-  return { kind: "file", path, size, etag, contentType, metadata, modifiedAt: modifiedAt.toISOString() };
-}
-
 /** The files at those of these paths that have one. */
 export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]): Promise<Map<string, Found>> {
   paths.forEach(checkKey);
@@ -102,19 +87,21 @@ export async function filesAt(ctx: Context, volume: VolumeRow, paths: string[]):
     ctx.memory.tally.use(volume.id, { reads: paths.length });
     await inParallel(paths, HEADS_AT_ONCE, async (path) => {
       const object = await bucketOf(ctx, volume).head(path).catch(ignoring("not_found"));
-      if (object) found.set(path, { file: fromObject(object) });
+      if (object) found.set(path, { file: asFile(object) });
     });
   } else {
-    const listed = await rows<Listed>(ctx.db, sql`${filesOn(volume.id)} and path = any(${arrayOf(paths, "text")})`);
-    for (const row of listed) found.set(row.path, { file: fromRow(row), blobId: row.blobId, checksum: row.checksum });
+    const query = sql`${filesOn(volume.id)} and path = any(${arrayOf(paths, "text")})`;
+    for (const row of await rows<FileFacts & Omit<Found, "file">>(ctx.db, query))
+      found.set(row.path, { file: asFile(row), blobId: row.blobId, checksum: row.checksum });
   }
   return found;
 }
 
+export async function fileAt(ctx: Context, volume: VolumeRow, path: string): Promise<VolumeFile | undefined> {
+  return (await filesAt(ctx, volume, [path])).get(path)?.file;
+}
+
 export async function rowsAt(db: Database, volumeId: string, paths: string[]): Promise<Map<string, FileRow>> {
-  const found = await db
-    .select()
-    .from(volumeFiles)
-    .where(and(eq(volumeFiles.volumeId, volumeId), sql`path = any(${arrayOf(paths, "text")})`));
-  return new Map(found.map((file) => [file.path, file]));
+  const isWanted = and(eq(volumeFiles.volumeId, volumeId), sql`path = any(${arrayOf(paths, "text")})`);
+  return new Map((await db.select().from(volumeFiles).where(isWanted)).map((file) => [file.path, file]));
 }

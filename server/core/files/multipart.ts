@@ -6,11 +6,10 @@ import { checkFileSize } from "../../../protocol/bounds.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { isUuid } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { WantedChecksum } from "../../../protocol/s3-checksums.ts";
-import { combineCrcs } from "../../../protocol/s3-checksums.ts";
+import { combineCrcs, type WantedChecksum } from "../../../protocol/s3-checksums.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import { type PartRow, uploadParts, uploads } from "../../../schema/uploads.ts";
+import { type PartRow, type UploadRow, uploadParts, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Bucket } from "../../stores/bucket.ts";
 import { unquoted } from "../../stores/objects.ts";
@@ -21,7 +20,7 @@ import { crc32OfRuns } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { updateCopies } from "../copies/states.ts";
-import { type Database, only, type Transaction, transact } from "../database.ts";
+import { type Database, only, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { abandonUpload, isBegunBy, touchUpload } from "../uploads/lifecycle.ts";
 import { bucketOf } from "../volumes/buckets.ts";
@@ -29,6 +28,7 @@ import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { contentTypeOf } from "./lookup.ts";
 import { checkUnneeded, releaseObjects } from "./needed-objects.ts";
 import {
+  type Arrived,
   type CheckedBody,
   checkAhead,
   commitStreamed,
@@ -39,8 +39,6 @@ import {
   relayed,
   writableVolume,
 } from "./streamed.ts";
-
-export type UploadAddress = FileAddress & { id: string };
 
 export type UploadedPart = PartRow;
 
@@ -54,14 +52,15 @@ export interface Multipart {
 }
 
 function noSuchUpload(): WarmstartError {
-  return new WarmstartError(
-    "no_such_upload",
-    "There is no such upload. It has been completed or aborted, or has expired.",
-  );
+  const message = "There is no such upload. It has been completed or aborted, or has expired.";
+  return new WarmstartError("no_such_upload", message);
 }
 
-function backEndOf(ctx: Context, volume: VolumeRow): Pick<Store, "putPart" | "listParts"> {
-  return volume.kind === "external" ? bucketOf(ctx, volume) : storeNamed(ctx, volume.store);
+/** `touchUpload`, with the error that an S3 client expects. */
+async function touchMultipart(db: Database, caller: Caller, id: string, state?: "open"): Promise<UploadRow> {
+  const upload = isUuid(id) && (await touchUpload(db, caller, id, state).catch(ignoring("not_found")));
+  if (upload && upload.kind === "stream") return upload;
+  throw noSuchUpload();
 }
 
 export async function beginMultipart(
@@ -75,37 +74,27 @@ export async function beginMultipart(
   await checkAhead(ctx, volume, path, {});
   if (volume.kind === "external") await checkUnneeded(ctx, caller, volume, [path]);
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, 0);
-  const uploadId = await (volume.kind === "external"
-    ? bucketOf(ctx, volume).createUpload(key, destination)
-    : storeNamed(ctx, volume.store).createUpload(key));
-  await ctx.db
-    .update(uploads)
-    .set({ streamed: { path, contentType, metadata, wanted, upload: { key, uploadId } } })
-    .where(eq(uploads.id, id));
+  const uploadId = await backEndOf(ctx, volume).createUpload(key, destination);
+  const streamed = { path, contentType, metadata, wanted, upload: { key, uploadId } };
+  await ctx.db.update(uploads).set({ streamed }).where(eq(uploads.id, id));
   return id;
 }
 
 export async function findMultipart(
   ctx: Context,
   caller: Caller,
-  address: UploadAddress,
+  address: FileAddress & { id: string },
   state?: "open",
 ): Promise<Multipart> {
-  const { id, path } = address;
   const volume = await writableVolume(ctx, caller, address);
-  const publish = isUuid(id) ? await touchUpload(ctx.db, caller, id, state).catch(ignoring("not_found")) : undefined;
-  const upload = publish?.streamed?.upload;
-  if (!upload || publish.homeId !== volume.id || publish.streamed?.path !== path) throw noSuchUpload();
-  const etag = publish.result?.state === "written" ? publish.result.etag : undefined;
-  return { id, volume, upload, wanted: publish.streamed.wanted, etag };
+  const { id, homeId, streamed, result } = await touchMultipart(ctx.db, caller, address.id, state);
+  if (!streamed?.upload || homeId !== volume.id || streamed.path !== address.path) throw noSuchUpload();
+  const etag = result?.state === "written" ? result.etag : undefined;
+  return { id, volume, upload: streamed.upload, wanted: streamed.wanted, etag };
 }
 
-async function touchOpen(tx: Transaction, caller: Caller, id: string): Promise<void> {
-  if (!(await touchUpload(tx, caller, id, "open").catch(ignoring("not_found")))) throw noSuchUpload();
-}
-
-function growCopy(db: Database, id: string, bytes: number): Promise<unknown> {
-  return updateCopies(db, isCopyOf(id), { size: sql`size + ${bytes}` });
+function backEndOf(ctx: Context, volume: VolumeRow): Bucket | Store {
+  return volume.kind === "external" ? bucketOf(ctx, volume) : storeNamed(ctx, volume.store);
 }
 
 export async function putPart(
@@ -117,13 +106,17 @@ export async function putPart(
 ): Promise<PartRow> {
   const size = incoming.length;
   const { bytes, arrivalSums } = relayed(ctx, caller, id, incoming);
-  const hasSize = volume.size !== null;
-  if (hasSize) {
+  // The file's size is not known ahead, so on a volume that can fill up, its copy reserves room part by part.
+  const takesRoom = volume.size !== null;
+  const growCopy = async (db: Database, by: number): Promise<void> => {
+    if (takesRoom) await updateCopies(db, isCopyOf(id), { size: sql`size + ${by}` });
+  };
+  if (takesRoom) {
     const verified = await prepareRoom(ctx, volume, size);
     await transact(ctx, async (tx) => {
-      await touchOpen(tx, caller, id);
+      await touchMultipart(tx, caller, id, "open");
       await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
-      await growCopy(tx, id, size);
+      await growCopy(tx, size);
     });
   }
   let storeEtag = "";
@@ -131,31 +124,18 @@ export async function putPart(
     if (size === 0) for await (const _ of bytes);
     else storeEtag = await backEndOf(ctx, volume).putPart(upload, number, bytes, size);
   } catch (error) {
-    if (hasSize) await growCopy(ctx.db, id, -size);
+    await growCopy(ctx.db, -size);
     throw codeOf(error) === "not_found" ? noSuchUpload() : error;
   }
   ctx.memory.tally.use(volume.id, { writes: 1 });
+  const part = { uploadId: id, number, size, storeEtag, arrivalSums, crc32: crc32OfRuns(arrivalSums) };
   return transact(ctx, async (tx) => {
-    await touchOpen(tx, caller, id);
-    const [replaced] = await tx
-      .delete(uploadParts)
-      .where(and(eq(uploadParts.uploadId, id), eq(uploadParts.number, number)))
-      .returning();
-    if (replaced && hasSize) await growCopy(tx, id, -replaced.size);
-    return only(
-      await tx
-        .insert(uploadParts)
-        .values({
-          uploadId: id,
-          number,
-          size,
-          storeEtag,
-          arrivalSums,
-          crc32: crc32OfRuns(arrivalSums),
-          ...incoming.sums(),
-        })
-        .returning(),
-    );
+    await touchMultipart(tx, caller, id, "open");
+    const isSame = and(eq(uploadParts.uploadId, id), eq(uploadParts.number, number));
+    const [replaced] = await tx.delete(uploadParts).where(isSame).returning();
+    if (replaced) await growCopy(tx, -replaced.size);
+    const values = { ...part, ...incoming.sums() };
+    return only(await tx.insert(uploadParts).values(values).returning());
   });
 }
 
@@ -167,64 +147,66 @@ export function partsOf(db: Database, { id }: Multipart): Promise<PartRow[]> {
 export async function completeMultipart(
   ctx: Context,
   caller: Caller,
-  multipart: Multipart,
+  { id, volume, upload }: Multipart,
   path: string,
   chosen: PartRow[],
   checksum: FileRow["checksum"],
   condition: Condition,
 ): Promise<string> {
-  const { id, volume, upload } = multipart;
   await checkAhead(ctx, volume, path, condition);
-  const size = sum(chosen, (part) => part.size);
-  checkFileSize(size, JSON.stringify(path));
-  if (volume.kind === "external") await releaseObjects(ctx, caller, volume, [path]);
-  const parts = chosen
-    .filter((part) => part.size > 0)
-    .map(({ number, size, storeEtag }) => ({ part: number, size, etag: storeEtag }));
-  let etag = `${createHash("md5")
-    .update(chosen.map(({ md5 }) => md5).join(""), "hex")
-    .digest("hex")}-${chosen.length}`;
-  if (volume.kind !== "external") await joinInStore(storeNamed(ctx, volume.store), upload, parts);
-  else if (size > 0) etag = await bucketOf(ctx, volume).completeUpload(upload, parts, condition);
-  else etag = await emptyInBucket(bucketOf(ctx, volume), upload, condition);
-  const arrivalCrc = combineCrcs(
-    "crc32",
-    chosen.map((part) => ({ size: part.size, sum: part.crc32 })),
-  );
-  const sums = chosen.flatMap((part) => part.arrivalSums ?? []);
-  const arrivalSums = sums.length === chosen.length ? Buffer.concat(sums) : null;
-  await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalCrc, arrivalSums }, condition).catch(
-    async (error: unknown) => {
-      // The store's upload is over, so this one can go no further.
-      if (error instanceof WarmstartError) await abandonUpload(ctx, caller, id);
-      throw error;
-    },
-  );
-  return etag;
+  const arrived = sumsOfWhole(chosen);
+  checkFileSize(arrived.size, JSON.stringify(path));
+  const nonEmpty = chosen.filter(({ size }) => size > 0);
+  const parts = nonEmpty.map(({ number, size, storeEtag }) => ({ part: number, size, etag: storeEtag }));
+  if (volume.kind === "external") {
+    await releaseObjects(ctx, caller, volume, [path]);
+    arrived.etag = await joinInBucket(bucketOf(ctx, volume), upload, parts, condition);
+  } else if (parts.length > 0) {
+    await joinInStore(storeNamed(ctx, volume.store), upload, parts);
+  }
+  await commitStreamed(ctx, caller, id, { ...arrived, checksum }, condition).catch(async (error: unknown) => {
+    // The store's upload is over, so this one can go no further.
+    if (error instanceof WarmstartError) await abandonUpload(ctx, caller, id);
+    throw error;
+  });
+  return arrived.etag;
 }
 
-async function emptyInBucket(bucket: Bucket, upload: UploadRef, condition: Condition): Promise<string> {
+function sumsOfWhole(parts: PartRow[]): Arrived & { etag: string } {
+  const md5s = parts.map(({ md5 }) => md5).join("");
+  const crcs = parts.map(({ size, crc32 }) => ({ size, sum: crc32 }));
+  const arrivalSums = parts.flatMap((part) => part.arrivalSums ?? []);
+  return {
+    size: sum(parts, ({ size }) => size),
+    etag: `${createHash("md5").update(md5s, "hex").digest("hex")}-${parts.length}`,
+    arrivalCrc: combineCrcs("crc32", crcs),
+    arrivalSums: arrivalSums.length === parts.length ? Buffer.concat(arrivalSums) : null,
+  };
+}
+
+async function joinInBucket(
+  bucket: Bucket,
+  upload: UploadRef,
+  parts: StoredPart[],
+  condition: Condition,
+): Promise<string> {
+  if (parts.length > 0) return bucket.completeUpload(upload, parts, condition);
   await bucket.abortUpload(upload);
   return bucket.put(upload.key, undefined, { contentType: contentTypeOf(upload.key) }, condition);
 }
 
 async function joinInStore(store: Store, upload: UploadRef, parts: StoredPart[]): Promise<void> {
-  if (parts.length === 0) return;
   // With no upload, an earlier try has joined the parts and then died.
   const listed = await store.listParts(upload).catch(ignoring("not_found"));
-  const stored = new Map(listed?.map((each) => [each.part, each]));
-  const raced =
-    listed &&
-    parts.find(
-      ({ part, size, etag }) => stored.get(part)?.size !== size || unquoted(stored.get(part)?.etag) !== unquoted(etag),
-    );
-  if (raced)
-    throw new WarmstartError(
-      "invalid",
-      `The part ${raced.part} was sent twice at once, with different bytes.`,
-      "Send it again.",
-    );
-  if (listed) await store.completeUpload(upload, parts);
+  if (listed) {
+    const stored = new Map(listed.map((each) => [each.part, each]));
+    for (const { part, size, etag } of parts) {
+      if (stored.get(part)?.size === size && unquoted(stored.get(part)?.etag) === unquoted(etag)) continue;
+      const message = `The part ${part} was sent twice at once, with different bytes.`;
+      throw new WarmstartError("invalid", message, "Send it again.");
+    }
+    await store.completeUpload(upload, parts);
+  }
   if ((await store.sizeOf(upload.key)) !== sum(parts, ({ size }) => size)) throw noSuchUpload();
   if (!listed) await store.abortUploads(upload.key);
 }
@@ -243,15 +225,10 @@ export async function listMultiparts(
 ): Promise<{ id: string; path: string; createdAt: Date }[]> {
   const volume = await volumeFor(db, caller, name, "read", []);
   const path = sql<string>`(streamed->>'path') collate "C"`;
+  const isUnfinished = sql`kind = 'stream' and result is null and streamed->'upload' is not null`;
   return db
     .select({ id: uploads.id, path, createdAt: uploads.createdAt })
     .from(uploads)
-    .where(
-      and(
-        eq(uploads.homeId, volume.id),
-        isBegunBy(caller),
-        sql`result is null and streamed->'upload' is not null and starts_with(${path}, ${prefix})`,
-      ),
-    )
+    .where(and(eq(uploads.homeId, volume.id), isBegunBy(caller), isUnfinished, sql`starts_with(${path}, ${prefix})`))
     .orderBy(path, uploads.id);
 }

@@ -3,6 +3,7 @@
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
+import { pathsOf } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { ChangeCheck } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
@@ -12,7 +13,7 @@ import { type FileSelection, isObjectIn, pathOn } from "../accounts/bucket-overl
 import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { activeCopies, findCopies, lockBlobs, type Placed } from "../copies/copies.ts";
+import { findCopies, lockBlobs, type Placed } from "../copies/copies.ts";
 import { checkExternalCopies } from "../copies/objects.ts";
 import { discardCopies } from "../copies/states.ts";
 import { type Database, rows, transact } from "../database.ts";
@@ -29,38 +30,35 @@ const IS_AT_RISK = sql`copies.state = 'ready' and copies.object->>'versionId' is
 
 /** The needed copies of one blob on one volume that a change would destroy, and the equal objects that would be left. */
 interface Loss {
-  lost: [Placed, ...Placed[]];
+  blobId: string;
+  lost: Placed[];
   left: Placed[];
 }
 
+/** Volumes may overlap, so a copy of another volume may have a path on this one too. */
+function pathOfCopy(volume: VolumeRow, { copy, volume: other }: Placed): string {
+  return pathOn(volume, other, copy.object?.path ?? "") ?? "";
+}
+
 /** Two addresses may lead to one provider, and two providers may have buckets of one name. The object tells which. */
-async function isSameObject(ctx: Context, volume: VolumeRow, { copy, volume: other }: Placed): Promise<boolean> {
+async function isSameObject(ctx: Context, volume: VolumeRow, placed: Placed): Promise<boolean> {
+  const { copy, volume: other } = placed;
   if (other.bucket?.endpointUrl === volume.bucket?.endpointUrl) return true;
-  const path = copy.object?.path ?? "";
-  const here = await bucketOf(ctx, volume)
-    .head(pathOn(volume, other, path) ?? "")
-    .catch(ignoring("not_found"));
+  const here = await bucketOf(ctx, volume).head(pathOfCopy(volume, placed)).catch(ignoring("not_found"));
   if (!here || here.etag !== copy.object?.etag) return false;
-  const there = await bucketOf(ctx, other).head(path).catch(ignoring("not_found"));
+  const there = await bucketOf(ctx, other).head(copy.object.path).catch(ignoring("not_found"));
   return there?.modifiedAt.getTime() === here.modifiedAt.getTime();
 }
 
-async function copiesAtRisk(ctx: Context, volume: VolumeRow, reach: FileSelection): Promise<Placed[]> {
+async function copiesAtRisk(ctx: Context, volume: VolumeRow, selection: FileSelection): Promise<Placed[]> {
   const atRisk: Placed[] = [];
-  for (const placed of await findCopies(ctx.db, and(await isObjectIn(ctx.db, volume, reach), IS_AT_RISK)))
+  for (const placed of await findCopies(ctx.db, and(await isObjectIn(ctx.db, volume, selection), IS_AT_RISK)))
     if (await isSameObject(ctx, volume, placed)) atRisk.push(placed);
   return atRisk;
 }
 
-function isAmong(placed: Placed[]): SQL {
-  return inArray(
-    copies.id,
-    placed.map(({ copy }) => copy.id),
-  );
-}
-
 /** Throws if the copy is still needed. A worker key is told the name of no endpoint but its own (invariant 10). */
-async function refuseFor(db: Database, caller: Caller, volume: VolumeRow, placed: Placed): Promise<void> {
+async function checkCopyUnneeded(db: Database, caller: Caller, volume: VolumeRow, placed: Placed): Promise<void> {
   const [need] = await rows<{ id: string; state: string; name: string }>(
     db,
     sql`
@@ -70,37 +68,36 @@ async function refuseFor(db: Database, caller: Caller, volume: VolumeRow, placed
       order by need.state = 'live' desc, need.expires_at nulls first, e.name limit 1`,
   );
   if (!need) return;
-  const path = pathOn(volume, placed.volume, placed.copy.object?.path ?? "") ?? "";
+  const place = formatPlace({ volume: volume.name, path: pathOfCopy(volume, placed) });
   const isHidden = caller.role === "worker" && caller.endpoint !== need.name;
   const release = isHidden
     ? "a release of another endpoint"
     : `the ${need.state} release ${need.id} of the endpoint "${need.name}"`;
-  throw new WarmstartError(
-    "in_use",
-    `${formatPlace({ volume: volume.name, path })} cannot be deleted or overwritten: it is in ${release}.`,
-    "Write new files to another folder, and publish that. This one is free once no release has it.",
-  );
+  const hint = "Write new files to another folder, and publish that. This one is free once no release has it.";
+  throw new WarmstartError("in_use", `${place} cannot be deleted or overwritten: it is in ${release}.`, hint);
 }
 
 /** Throws if a release would be left with no object for one of its files. */
 async function checkLosses(ctx: Context, caller: Caller, volume: VolumeRow, atRisk: Placed[]): Promise<Loss[]> {
   const losses: Loss[] = [];
-  for (const [first, ...others] of groupBy(atRisk, ({ copy }) => `${copy.volumeId} ${copy.blobId}`).values()) {
-    if (!first) continue;
-    const lost: Loss["lost"] = [first, ...others];
-    const twins = (await activeCopies(ctx.db, first.volume.id, [first.blob.id])).filter(
-      ({ copy }) => copy.state === "ready" && !lost.some((each) => each.copy.id === copy.id),
-    );
-    const left = await checkExternalCopies(ctx, twins);
+  for (const lost of groupBy(atRisk, ({ copy }) => `${copy.volumeId} ${copy.blobId}`).values()) {
+    const { volumeId, blobId } = lost[0].copy;
+    const isEqual = and(eq(copies.volumeId, volumeId), eq(copies.blobId, blobId), eq(copies.state, "ready"));
+    const left = await checkExternalCopies(ctx, await findCopies(ctx.db, sql`${isEqual} and not ${isAmong(lost)}`));
     if (left.length > 0) {
-      losses.push({ lost, left });
-      continue;
+      losses.push({ blobId, lost, left });
+    } else {
+      // An object that its owner has changed already leaves service here, so that the right bytes can be put back.
+      await checkExternalCopies(ctx, lost);
+      for (const placed of lost) await checkCopyUnneeded(ctx.db, caller, volume, placed);
     }
-    // One that its owner has changed already leaves service here, so that the right bytes can be put back.
-    await checkExternalCopies(ctx, lost);
-    for (const placed of lost) await refuseFor(ctx.db, caller, volume, placed);
   }
   return losses;
+}
+
+function isAmong(placed: Placed[]): SQL {
+  const ids = placed.map(({ copy }) => copy.id);
+  return inArray(copies.id, ids);
 }
 
 /** Throws if these objects may not be deleted or overwritten, before bytes are sent in vain. */
@@ -109,21 +106,18 @@ export async function checkUnneeded(ctx: Context, caller: Caller, volume: Volume
 }
 
 /**
- * The same, just before they are. Where an equal object is left, the one that goes leaves service under its blob's
- * lock, so that two requests cannot each take one of the last two (invariant 5).
+ * `checkUnneeded`, just before the change. Where an equal object is left, the one that goes leaves service under its
+ * blob's lock, so that two requests cannot each take one of the last two (invariant 5).
  */
 export async function releaseObjects(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<void> {
   const losses = await checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
   if (losses.length === 0) return;
+  const blobIds = losses.map(({ blobId }) => blobId);
   await transact(ctx, async (tx) => {
-    await lockBlobs(
-      tx,
-      losses.map(({ lost }) => lost[0].blob.id),
-      "change",
-    );
+    await lockBlobs(tx, blobIds, "change");
     for (const { lost, left } of losses) {
       if ((await tx.$count(copies, and(isAmong(left), eq(copies.state, "ready")))) === 0)
-        for (const placed of lost) await refuseFor(tx, caller, volume, placed);
+        for (const placed of lost) await checkCopyUnneeded(tx, caller, volume, placed);
       await discardCopies(ctx, tx, isAmong(lost));
     }
   });
@@ -148,14 +142,18 @@ export async function checkChange(
   change: ChangeCheck,
 ): Promise<Record<string, never>> {
   const files = "files" in change ? change.files : [];
-  const reach = "folder" in change ? change : { paths: files.map(({ path }) => path) };
-  const volume = await volumeFor(ctx.db, caller, name, "write", "folder" in reach ? [reach.folder] : reach.paths);
+  const selection = "folder" in change ? change : { paths: pathsOf(files) };
+  const volume = await volumeFor(
+    ctx.db,
+    caller,
+    name,
+    "write",
+    "folder" in selection ? [selection.folder] : selection.paths,
+  );
   if (volume.kind !== "external") return {};
   const digests = new Map(files.map(({ path, digest }) => [path, digest]));
-  const changed = (await copiesAtRisk(ctx, volume, reach)).filter(
-    ({ copy, blob, volume: other }) =>
-      digests.get(pathOn(volume, other, copy.object?.path ?? "") ?? "") !== blob.digest,
-  );
+  const atRisk = await copiesAtRisk(ctx, volume, selection);
+  const changed = atRisk.filter((placed) => digests.get(pathOfCopy(volume, placed)) !== placed.blob.digest);
   await checkLosses(ctx, caller, volume, changed);
   return {};
 }

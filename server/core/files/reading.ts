@@ -1,3 +1,5 @@
+// Finds the bytes of a volume's files, and streams them with a check.
+
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
@@ -29,8 +31,8 @@ export interface LocatedFile extends Omit<Found, "blobId"> {
 
 /** Finds the bytes of files on a volume. Throws if one of them is not there. */
 export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string[]): Promise<LocatedFile[]> {
-  // A merge or an overwrite can come between the two statements, and the next look sees what it left.
-  for (let isLastLook = false; ; isLastLook = true) {
+  // A merge or an overwrite can come between the two statements, so a file with no copy is looked up once more.
+  for (let isRetry = false; ; isRetry = true) {
     const found = await filesAt(ctx, volume, paths);
     const blobIds = [...found.values()].flatMap(({ blobId }) => blobId ?? []);
     const ready = (await activeCopies(ctx.db, volume.id, blobIds)).filter(({ copy }) => copy.state === "ready");
@@ -45,7 +47,7 @@ export async function locateFiles(ctx: Context, volume: VolumeRow, paths: string
     });
     const lost = files.find(({ file, located }) => file.size > 0 && !located);
     if (!lost) return files;
-    if (!isLastLook) continue;
+    if (!isRetry) continue;
     const place = formatPlace({ volume: volume.name, path: lost.file.path });
     throw new WarmstartError("no_good_copy", `The stored copy of ${place} is damaged.`, "Write the file again.");
   }

@@ -1,12 +1,12 @@
-// Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
-// is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
+// The uploads of kind `stream`: one file, whose bytes pass through the service, as the S3 API's do. It is readable as
+// soon as it is committed. Until a job has digested it, reads are checked against the sums taken on its way in.
 
 import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
-import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
+import type { Condition } from "../../../protocol/wire/files.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
+import type { PartRow, Streamed } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -22,12 +22,12 @@ import { addCopies, moveCopies } from "../copies/states.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { storeNamed } from "../stores.ts";
-import { abandonUpload, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
-import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
+import { abandonUpload, addUpload, blobsIn, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
+import { addToManifest, keepEmptyBlob } from "../uploads/manifest.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
 import { checkWritable, putFiles } from "./changes.ts";
-import { checkCondition, filesAt, rowsAt } from "./lookup.ts";
+import { checkCondition, fileAt, rowsAt } from "./lookup.ts";
 import { releaseObjects } from "./needed-objects.ts";
 import type { ReadableFile } from "./reading.ts";
 
@@ -46,22 +46,18 @@ export interface CheckedBody {
 
 export type Destination = Attributes & FileAddress;
 
-export async function writableVolume(
-  ctx: Context,
-  caller: Caller,
-  { volume, path }: FileAddress,
-  size = 1,
-): Promise<VolumeRow> {
-  const found = await volumeFor(ctx.db, caller, volume, "write", [path]);
-  (size === 0 ? checkKey : checkPath)(path);
-  return found;
+/** Only an empty file may end in a slash, with which an S3 client marks a folder. */
+export async function writableVolume(ctx: Context, caller: Caller, address: FileAddress, size = 1): Promise<VolumeRow> {
+  const volume = await volumeFor(ctx.db, caller, address.volume, "write", [address.path]);
+  (size === 0 ? checkKey : checkPath)(address.path);
+  return volume;
 }
 
-/** Fails early what the commit would refuse. In a user's bucket this look is all that some providers' conditions come to. */
+/** Fails early what the commit would refuse. Some providers ignore conditions, so for a user's bucket it may be the only check. */
 export async function checkAhead(ctx: Context, volume: VolumeRow, path: string, condition: Condition): Promise<void> {
-  if (volume.kind !== "external") await checkWritable(ctx.db, volume, [{ path, ...condition }]);
-  else if (condition.ifAbsent || condition.ifEtag)
-    checkCondition({ volume: volume.name, path }, (await filesAt(ctx, volume, [path])).get(path)?.file, condition);
+  const file = { path, ...condition };
+  if (volume.kind !== "external") await checkWritable(ctx.db, volume, [file]);
+  else if (condition.ifAbsent || condition.ifEtag) checkCondition(volume.name, file, await fileAt(ctx, volume, path));
 }
 
 /** Often enough that a slow body is never taken for an abandoned one. */
@@ -88,7 +84,7 @@ export function relayed(
   return { bytes: bytes(), arrivalSums: arrived.sums };
 }
 
-/** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
+/** Opens the upload, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
 export async function openStreamed(
   ctx: Context,
   caller: Caller,
@@ -99,24 +95,23 @@ export async function openStreamed(
   const { accountId, keyId } = caller;
   const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
-    const { id } = only(
-      await tx.insert(uploads).values({ kind: "stream", accountId, keyId, homeId: volume.id, streamed }).returning(),
-    );
+    const { id } = await addUpload(tx, { kind: "stream", accountId, keyId, homeId: volume.id, streamed });
     if (volume.kind === "external") return { id, key: streamed.path };
     await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
-    await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
+    await addToManifest(tx, id, [{ path: streamed.path, blobId }]);
     const copy = only(await addCopies(tx, [{ blobId, volumeId: volume.id, role: "home", size }]));
     return { id, key: objectKey(copy.id) };
   });
 }
 
-export function isCopyOf(publishId: string): SQL {
-  return sql`state = 'writing' and blob_id = (select blob_id from upload_files where upload_id = ${publishId})`;
+/** True of the row in `copies` that a stream is writing. */
+export function isCopyOf(uploadId: string): SQL {
+  return sql`state = 'writing' and blob_id = (${blobsIn(uploadId)})`;
 }
 
 /** What the service has seen of a file on its way in. */
-type Arrived = Pick<typeof blobs.$inferInsert, "size" | "arrivalCrc" | "arrivalSums">;
+export type Arrived = Pick<typeof blobs.$inferInsert, "size" | "arrivalCrc" | "arrivalSums">;
 
 /** Makes the file visible, once its object is whole in the store. A repeat changes nothing. */
 export function commitStreamed(
@@ -127,35 +122,26 @@ export function commitStreamed(
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
-    const publish = await touchUpload(tx, caller, id);
-    if (publish.result || !publish.streamed) return;
-    const volume = await lockVolume(tx, publish.homeId);
+    const upload = await touchUpload(tx, caller, id);
+    if (upload.result || !upload.streamed) return;
+    const { path, contentType, metadata } = upload.streamed;
+    const volume = await lockVolume(tx, upload.homeId);
     if (volume.kind !== "external") {
-      const ownBlob = sql`select blob_id from upload_files where upload_id = ${id}`;
-      await markForCollection(tx, ownBlob);
+      // An empty file gets the account's one empty blob, and its own is then unreferenced.
+      await markForCollection(tx, blobsIn(id));
       const blobId =
-        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
-      const { path, contentType, metadata = null } = publish.streamed;
+        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await acceptCopy(tx, volume, id, arrived);
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
-    await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
-    await closeUpload(tx, publish, { state: "written", unchanged: [], etag });
+    await countWrites(ctx, tx, caller, volume, [path]);
+    await closeUpload(tx, upload, { state: "written", unchanged: [], etag });
   });
 }
 
 /** Invariant 2: every byte was checked on its way in, and is checked again on its way out, and by the job that sums it. */
-async function takeIntoService(
-  tx: Transaction,
-  volume: VolumeRow,
-  publishId: string,
-  arrived: Arrived,
-): Promise<string> {
-  const { blobId } = only(
-    await moveCopies(tx, "acceptStreamed", isCopyOf(publishId), {
-      size: arrived.size,
-      writtenBytes: arrived.size,
-    }).returning(),
-  );
+async function acceptCopy(tx: Transaction, volume: VolumeRow, uploadId: string, arrived: Arrived): Promise<string> {
+  const sizes = { size: arrived.size, writtenBytes: arrived.size };
+  const { blobId } = only(await moveCopies(tx, "acceptStreamed", isCopyOf(uploadId), sizes).returning());
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);
   return blobId;
@@ -205,26 +191,16 @@ export async function copyFile(
   read: () => Promise<CheckedBody>,
 ): Promise<string> {
   const volume = await writableVolume(ctx, caller, destination, file.size);
-  const isLinkable = volume.id === volumeId && volume.kind !== "external";
-  const linked = isLinkable && (await linkFile(ctx, caller, volume, file, destination, condition));
-  return linked || putStreamed(ctx, caller, destination, await read(), condition);
-}
-
-/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
-async function linkFile(
-  ctx: Context,
-  caller: Caller,
-  volume: VolumeRow,
-  from: VolumeFile,
-  { path, contentType, metadata }: Destination,
-  condition: Condition,
-): Promise<string | undefined> {
-  return transact(ctx, async (tx) => {
+  const { path, contentType, metadata } = destination;
+  const shareBlob = async (tx: Transaction): Promise<boolean> => {
     await lockVolume(tx, volume.id);
-    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
-    if (!blobId || etag !== from.etag) return undefined;
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [file.path])).get(file.path) ?? {};
+    // The source may have changed since the caller found it.
+    if (!blobId || etag !== file.etag) return false;
     await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     await countWrites(ctx, tx, caller, volume, [path]);
-    return etag;
-  });
+    return true;
+  };
+  if (volume.id === volumeId && volume.kind !== "external" && (await transact(ctx, shareBlob))) return file.etag;
+  return putStreamed(ctx, caller, destination, await read(), condition);
 }

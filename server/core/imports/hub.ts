@@ -2,15 +2,15 @@
 
 import { z } from "zod";
 import type { ByteRange } from "../../../protocol/checksums.ts";
-import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { badSource, codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
-import type { HubImport } from "../../../schema/uploads.ts";
 import { escapeKey } from "../../stores/s3-signer.ts";
 import { type ByteStream, exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { Context, WebReply } from "../context.ts";
+import type { OpenImport } from "../uploads/lifecycle.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
 
 export interface HubFile {
@@ -48,26 +48,23 @@ export class HubRepo {
 
   constructor(
     private readonly ctx: Context,
-    private readonly publishId: string,
-    private readonly source: HubImport,
+    private readonly upload: OpenImport,
   ) {
     this.#base = new URL(`${ctx.configuration.policy.hubUrl}/`);
-    this.#token = source.sealedToken && unseal(ctx, publishId, source.sealedToken);
+    this.#token = upload.hub.sealedToken && unseal(ctx, upload.id, upload.hub.sealedToken);
     this.#limit = new RateLimit(ctx, this.#token);
   }
 
   async pinCommit(): Promise<string> {
-    const { repo, revision } = this.source;
+    const { repo, revision } = this.upload.hub;
     const url = new URL(`api/models/${repo}/revision/${encodeURIComponent(revision)}`, this.#base);
     return (await this.#json(url, RevisionReply)).value.sha;
   }
 
   async listFiles(commit: string, isInterrupted: () => boolean): Promise<HubFile[]> {
     const files: HubFile[] = [];
-    let url: URL | undefined = new URL(
-      `api/models/${this.source.repo}/tree/${commit}?recursive=true&expand=false`,
-      this.#base,
-    );
+    const first = `api/models/${this.upload.hub.repo}/tree/${commit}?recursive=true&expand=false`;
+    let url: URL | undefined = new URL(first, this.#base);
     for (let pages = 0; url; pages++) {
       if (pages === MOST_PAGES) throw this.#refused("its listing never ends");
       const { value, next } = await this.#page(url, isInterrupted);
@@ -100,7 +97,7 @@ export class HubRepo {
         throw this.#refused(`it gives no ranges of ${JSON.stringify(path)}`);
       yield* exactly(range.length, reply.body);
     } catch (error) {
-      throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
+      this.#rethrow(error);
     } finally {
       reply.discard();
     }
@@ -112,13 +109,13 @@ export class HubRepo {
   }
 
   #keepLocation(path: string, location: Promise<URL | undefined>): void {
-    this.ctx.memory.hubLocations.set(`${this.publishId}/${path}`, location, this.ctx.now() + LOCATION_KEPT_MS);
+    this.ctx.memory.hubLocations.set(`${this.upload.id}/${path}`, location, this.ctx.now() + LOCATION_KEPT_MS);
   }
 
   /** The Hub counts resolves. So one read resolves a file, and the others use its location until that is refused. */
   async #open(path: string, headers: Record<string, string>): Promise<WebReply> {
     const latest = (): Promise<URL | undefined> | undefined =>
-      this.ctx.memory.hubLocations.get(`${this.publishId}/${path}`, this.ctx.now());
+      this.ctx.memory.hubLocations.get(`${this.upload.id}/${path}`, this.ctx.now());
     for (;;) {
       const known = latest();
       const location = await known;
@@ -134,19 +131,12 @@ export class HubRepo {
   }
 
   async #resolve(path: string, headers: Record<string, string>): Promise<WebReply> {
-    const first = new URL(`${this.source.repo}/resolve/${this.source.commit}/${escapeKey(path)}`, this.#base);
-    // The location is good even if this request to it fails.
-    let last = first;
-    const asking = this.#get("resolvers", first, headers, (url) => {
-      last = url;
-    });
-    this.#keepLocation(
-      path,
-      asking.then(
-        () => last,
-        () => (last === first ? undefined : last),
-      ),
-    );
+    const first = new URL(`${this.upload.hub.repo}/resolve/${this.upload.hub.commit}/${escapeKey(path)}`, this.#base);
+    // The last redirect is the location, even if this request to it fails.
+    const redirects: URL[] = [];
+    const asking = this.#get("resolvers", first, headers, redirects);
+    const location = asking.then(({ url }) => url).catch(() => redirects.at(-1));
+    this.#keepLocation(path, location);
     return (await asking).reply;
   }
 
@@ -160,12 +150,12 @@ export class HubRepo {
     return { value, next: next === undefined ? undefined : new URL(next, url) };
   }
 
-  /** The operator has chosen the Hub's own address. Wherever it redirects to gets no token, and is guarded. */
+  /** The operator has chosen the Hub's own address. A redirect elsewhere gets no token, and must pass the address policy. */
   async #get(
     kind: RequestKind,
     first: URL,
     headers: Record<string, string>,
-    onRedirect?: (url: URL) => void,
+    redirects: URL[] = [],
   ): Promise<{ reply: WebReply; url: URL }> {
     const { webGet, configuration } = this.ctx;
     if (!webGet) throw this.#unreachable("this runtime runs no imports");
@@ -174,11 +164,8 @@ export class HubRepo {
       const isHub = url.origin === this.#base.origin;
       if (isHub) this.#limit.check(kind);
       const login = isHub && this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
-      const reply = await webGet(url, { ...headers, ...login, "accept-encoding": "identity" }, !isHub).catch(
-        (error: unknown) => {
-          throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
-        },
-      );
+      const sent = { ...headers, ...login, "accept-encoding": "identity" };
+      const reply = await webGet(url, sent, !isHub).catch((error: unknown) => this.#rethrow(error));
       if (isHub) this.#limit.note(kind, reply);
       if (reply.status < 300) return { reply, url };
       reply.discard();
@@ -186,7 +173,7 @@ export class HubRepo {
       const { location } = reply.headers;
       if (reply.status >= 400 || typeof location !== "string") throw this.#refusal(reply);
       url = new URL(location, url);
-      onRedirect?.(url);
+      redirects.push(url);
     }
     throw this.#refused("it redirects in a loop");
   }
@@ -194,7 +181,7 @@ export class HubRepo {
   #refusal({ status, headers }: WebReply): WarmstartError {
     if (status >= 500 || status === 429 || status === 408) return this.#unreachable(`it answered ${status}`);
     if (headers["x-error-code"] === "RevisionNotFound")
-      return this.#refused(`it has no revision "${this.source.revision}"`);
+      return this.#refused(`it has no revision "${this.upload.hub.revision}"`);
     if (headers["x-error-code"] === "GatedRepo") return this.#gated();
     const hint = this.#token
       ? "Check its name, and that HF_TOKEN may read it."
@@ -202,12 +189,16 @@ export class HubRepo {
     return this.#refused(`the Hub answered ${status}, so it is not there or may not be read`, hint);
   }
 
+  #rethrow(error: unknown): never {
+    throw error instanceof WarmstartError ? error : this.#unreachable(messageOf(error));
+  }
+
   #gated(): WarmstartError {
     return this.#refused("it is gated", "Accept its terms on the Hub, and set HF_TOKEN to a token of that user.");
   }
 
   #refused(reason: string, hint?: string): WarmstartError {
-    return new WarmstartError("bad_source", `hf://${this.source.repo} cannot be imported: ${reason}.`, hint);
+    return badSource(`hf://${this.upload.hub.repo} cannot be imported: ${reason}.`, hint);
   }
 
   #unreachable(reason: string): WarmstartError {

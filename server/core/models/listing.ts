@@ -1,7 +1,7 @@
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { ModelRef } from "../../../protocol/names.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
-import type { Model, Version, VersionDetail, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
+import type { Model, Version, VersionDetail, VersionFile } from "../../../protocol/wire/models.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import {
   type ModelRow,
@@ -14,8 +14,8 @@ import {
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, only, toPage } from "../database.ts";
-import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { type Database, isoOf, only, toPage } from "../database.ts";
+import { IS_LISTED, requireAnyModel, requireModel, requireVersion, TAGS_OF_VERSION } from "./lookup.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
   const found = await db
@@ -28,22 +28,15 @@ export async function listModels({ db }: Context, { accountId }: Caller, page: P
         from tags t join versions v on v.id = t.version_id where t.model_id = models.id)`,
       retention: models.retention,
       protected: models.isProtected,
-      createdAt: models.createdAt,
+      createdAt: sql<string>`${isoOf(sql`models.created_at`)}`,
     })
     .from(models)
     .innerJoin(volumes, eq(volumes.id, models.homeId))
     .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? ""), IS_LISTED))
     .orderBy(models.name)
     .limit(page.limit + 1);
-  return toPage(
-    found.map((model) => ({
-      ...model,
-      retention: model.retention ?? undefined,
-      createdAt: model.createdAt.toISOString(),
-    })),
-    page,
-    ({ name }) => name,
-  );
+  const items = found.map((model) => ({ ...model, retention: model.retention ?? undefined }));
+  return toPage(items, page, ({ name }) => name);
 }
 
 async function describeVersions(
@@ -52,21 +45,12 @@ async function describeVersions(
   where: SQL | undefined,
   limit: number,
 ): Promise<Version[]> {
+  const { hash, labels, files, bytes, createdAt, deleteAt } = versions;
   const found = await db
-    .select({
-      version: versions.hash,
-      tags: sql<
-        string[]
-      >`(select coalesce(json_agg(name order by name), '[]') from tags where version_id = versions.id)`,
-      labels: versions.labels,
-      files: versions.files,
-      bytes: versions.bytes,
-      createdAt: versions.createdAt,
-      deleteAt: versions.deleteAt,
-    })
+    .select({ version: hash, tags: TAGS_OF_VERSION, labels, files, bytes, createdAt, deleteAt })
     .from(versions)
     .where(and(eq(versions.modelId, model.id), where))
-    .orderBy(desc(versions.createdAt), desc(versions.hash))
+    .orderBy(desc(createdAt), desc(hash))
     .limit(limit);
   return found.map(({ createdAt, deleteAt, ...version }) => ({
     model: model.name,
@@ -91,10 +75,19 @@ export async function listVersions(
   return toPage(found, page, ({ version }) => version);
 }
 
+/** With each publish that made it, the first one first. */
 export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<VersionDetail> {
   const { model, version } = await requireVersion(db, caller.accountId, ref);
   const described = only(await describeVersions(db, model, eq(versions.id, version.id), 1));
-  return { ...described, publishes: await publishesOf(db, version.id) };
+  const { versionId, at, id } = versionPublishes;
+  const found = await db.select().from(versionPublishes).where(eq(versionId, version.id)).orderBy(at, id);
+  const publishes = found.map(({ at, key, tag, labels }) => ({
+    at: at.toISOString(),
+    key: key ?? undefined,
+    tag: tag ?? undefined,
+    labels,
+  }));
+  return { ...described, publishes };
 }
 
 export async function listFiles(
@@ -119,24 +112,10 @@ export async function listFiles(
     .where(and(eq(versionFiles.versionId, version.id), gt(versionFiles.path, page.cursor ?? "")))
     .orderBy(versionFiles.path)
     .limit(page.limit + 1);
-  return toPage(
-    found.map((file) => ({ ...file, sha256: file.sha256 ?? undefined, weights: file.weights ?? undefined })),
-    page,
-    ({ path }) => path,
-  );
-}
-
-/** Each publish that made this version, the first one first. */
-export async function publishesOf(db: Database, versionId: string): Promise<VersionPublish[]> {
-  const found = await db
-    .select()
-    .from(versionPublishes)
-    .where(eq(versionPublishes.versionId, versionId))
-    .orderBy(versionPublishes.at, versionPublishes.id);
-  return found.map(({ at, key, tag, labels }) => ({
-    at: at.toISOString(),
-    key: key ?? undefined,
-    tag: tag ?? undefined,
-    labels,
+  const items = found.map((file) => ({
+    ...file,
+    sha256: file.sha256 ?? undefined,
+    weights: file.weights ?? undefined,
   }));
+  return toPage(items, page, ({ path }) => path);
 }

@@ -1,12 +1,10 @@
-import { and, eq, inArray, isNull, like, or, type SQL, sql } from "drizzle-orm";
+// Finds models and versions by the names that users give them.
+
+import { and, eq, isNull, like, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { nameMatcher } from "../../../protocol/globs.ts";
 import { type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
-import { findEndpoint } from "../accounts/endpoints.ts";
-import type { Caller } from "../caller.ts";
 import { arrayOf, type Database } from "../database.ts";
 
 export interface ModelVersion {
@@ -14,35 +12,38 @@ export interface ModelVersion {
   version: VersionRow;
 }
 
-export async function findModel(db: Database, accountId: string, name: string): Promise<ModelRow | undefined> {
-  const [model] = await db
-    .select()
-    .from(models)
-    .where(and(eq(models.accountId, accountId), eq(models.name, name)));
-  return model;
-}
-
 /** True of a row in `models` unless all its versions are deleted, which is what deleting a model means. */
 export const IS_LISTED = sql`exists (select from versions where model_id = models.id and delete_at is null)`;
 
+/** The names of the tags of a row in `versions`. */
+export const TAGS_OF_VERSION: SQL<string[]> = sql`
+  (select coalesce(jsonb_agg(name order by name), '[]') from tags where version_id = versions.id)`;
+
+function modelsOf(db: Database, accountId: string, where: SQL | undefined, limit = 1): Promise<ModelRow[]> {
+  const isWanted = and(eq(models.accountId, accountId), where);
+  return db.select().from(models).where(isWanted).limit(limit);
+}
+
+function notFound(message: string, typed: string, known: { name: string }[], plural: string): WarmstartError {
+  const names = known.map(({ name }) => name);
+  return new WarmstartError("not_found", message, suggest(typed, names, plural));
+}
+
+function deleted(what: string, ref: string): WarmstartError {
+  const hint = `If that was recent: warmstart model restore ${ref}`;
+  return new WarmstartError("not_found", `${what} has been deleted.`, hint);
+}
+
+export async function findModel(db: Database, accountId: string, name: string): Promise<ModelRow | undefined> {
+  return (await modelsOf(db, accountId, eq(models.name, name)))[0];
+}
+
 export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
-  const listed = and(eq(models.accountId, accountId), IS_LISTED);
-  const [model] = await db
-    .select()
-    .from(models)
-    .where(and(listed, eq(models.name, name)));
+  const [model] = await modelsOf(db, accountId, and(IS_LISTED, eq(models.name, name)));
   if (model) return model;
   if (await findModel(db, accountId, name)) throw deleted(`The model "${name}"`, name);
-  const known = await db.select().from(models).where(listed).limit(MOST_CANDIDATES);
-  throw new WarmstartError(
-    "not_found",
-    `There is no model "${name}".`,
-    suggest(
-      name,
-      known.map((other) => other.name),
-      "models",
-    ),
-  );
+  const known = await modelsOf(db, accountId, IS_LISTED, MOST_CANDIDATES);
+  throw notFound(`There is no model "${name}".`, name, known, "models");
 }
 
 /** The model, even if it has been deleted and not yet collected. */
@@ -50,49 +51,34 @@ export async function requireAnyModel(db: Database, accountId: string, name: str
   return (await findModel(db, accountId, name)) ?? requireModel(db, accountId, name);
 }
 
-function deleted(what: string, ref: string): WarmstartError {
-  return new WarmstartError(
-    "not_found",
-    `${what} has been deleted.`,
-    `If that was recent: warmstart model restore ${ref}`,
-  );
-}
-
 export function isNamedInAnyCase(names: string[]): SQL {
-  return sql`lower(${models.name}) = any(${arrayOf(
-    names.map((name) => name.toLowerCase()),
-    "text",
-  )})`;
+  const lowered = names.map((name) => name.toLowerCase());
+  return sql`lower(${models.name}) = any(${arrayOf(lowered, "text")})`;
 }
 
 /** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. Nor can `a` and `A`, which are one on the Hub. */
 export async function checkNameIsFree(db: Database, accountId: string, name: string): Promise<void> {
   const [owner = name] = name.split("/");
-  const clashes = or(
-    isNamedInAnyCase([owner, name]),
-    sql`starts_with(lower(${models.name}), ${`${name.toLowerCase()}/`})`,
-  );
-  const [other] = await db
-    .select()
-    .from(models)
-    .where(and(eq(models.accountId, accountId), clashes))
-    .limit(1);
+  const isBelow = sql`starts_with(lower(${models.name}), ${`${name.toLowerCase()}/`})`;
+  const [other] = await modelsOf(db, accountId, or(isNamedInAnyCase([owner, name]), isBelow));
   if (!other || other.name === name) return;
   const isTwin = other.name.toLowerCase() === name.toLowerCase();
-  throw new WarmstartError(
-    "conflict",
-    `A model "${name}" cannot exist beside "${other.name}"${isTwin ? ", which differs only in case" : ""}.`,
-    isTwin ? `Publish to ${other.name}, or choose another name.` : "Choose another name.",
-  );
+  const message = `A model "${name}" cannot exist beside "${other.name}"${isTwin ? ", which differs only in case" : ""}.`;
+  const hint = isTwin ? `Publish to ${other.name}, or choose another name.` : "Choose another name.";
+  throw new WarmstartError("conflict", message, hint);
+}
+
+export function liveVersions(db: Database, model: ModelRow): Promise<VersionRow[]> {
+  return db.select().from(versions).where(isLiveIn(model));
+}
+
+function isLiveIn(model: ModelRow): SQL | undefined {
+  return and(eq(versions.modelId, model.id), isNull(versions.deleteAt));
 }
 
 export async function taggedVersion(db: Database, modelId: string, tag: string): Promise<VersionRow | undefined> {
-  const [found] = await db
-    .select({ version: versions })
-    .from(tags)
-    .innerJoin(versions, eq(versions.id, tags.versionId))
-    .where(and(eq(tags.modelId, modelId), eq(tags.name, tag)));
-  return found?.version;
+  const isTagged = sql`id = (select version_id from tags where tags.model_id = ${modelId} and name = ${tag})`;
+  return (await db.select().from(versions).where(isTagged))[0];
 }
 
 export async function requireVersion(db: Database, accountId: string, ref: ModelRef): Promise<ModelVersion> {
@@ -108,93 +94,19 @@ async function versionByTag(db: Database, model: ModelRow, tag: string): Promise
   const version = await taggedVersion(db, model.id, tag);
   if (version) return version;
   const known = await db.select().from(tags).where(eq(tags.modelId, model.id)).limit(MOST_CANDIDATES);
-  const hint = suggest(
-    tag,
-    known.map(({ name }) => name),
-    "tags",
-  );
-  throw new WarmstartError("not_found", `The model "${model.name}" has no tag "${tag}".`, hint);
+  throw notFound(`The model "${model.name}" has no tag "${tag}".`, tag, known, "tags");
 }
 
 /** The version whose id starts so, even if it has been deleted and not yet collected. */
 export async function anyVersion(db: Database, model: ModelRow, prefix: string): Promise<VersionRow> {
-  const ofModel = eq(versions.modelId, model.id);
-  const [version, another] = await db
-    .select()
-    .from(versions)
-    .where(and(ofModel, like(versions.hash, `${prefix}%`)))
-    .limit(2);
+  const matches = and(eq(versions.modelId, model.id), like(versions.hash, `${prefix}%`));
+  const [version, another] = await db.select().from(versions).where(matches).limit(2);
   if (another) {
-    throw new WarmstartError(
-      "invalid",
-      `Several versions of "${model.name}" start with ${prefix}.`,
-      "Give more digits.",
-    );
+    const message = `Several versions of "${model.name}" start with ${prefix}.`;
+    throw new WarmstartError("invalid", message, "Give more digits.");
   }
   if (version) return version;
-  const known = await db
-    .select()
-    .from(versions)
-    .where(and(ofModel, isNull(versions.deleteAt)))
-    .limit(MOST_CANDIDATES);
-  const hint = suggest(
-    shortVersion(prefix),
-    known.map(({ hash }) => shortVersion(hash)),
-    "versions",
-  );
-  throw new WarmstartError("not_found", `The model "${model.name}" has no version ${prefix}.`, hint);
-}
-
-/** The model that a path starts with, in one segment or two, if the caller may know of it. `a` and `a/b` never both exist. */
-export async function modelStarting(
-  db: Database,
-  caller: Caller,
-  segments: string[],
-): Promise<{ model: string; rest: string[] } | undefined> {
-  const [model] = await visibleModels(db, caller, inArray(models.name, namesStarting(segments)));
-  return model && splitAfter(model.name, segments);
-}
-
-/** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
-export async function modelStartingInAnyCase(
-  db: Database,
-  caller: Caller,
-  segments: string[],
-): Promise<{ model: string; rest: string[] } | undefined> {
-  const exact = await modelStarting(db, caller, segments);
-  if (exact) return exact;
-  const names = namesStarting(segments);
-  const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
-    select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
-  const [model, twin] = await visibleModels(db, caller, isSpeltOtherwise);
-  return model && !twin ? splitAfter(model.name, segments) : undefined;
-}
-
-function namesStarting(segments: string[]): string[] {
-  return [1, 2].map((count) => segments.slice(0, count).join("/"));
-}
-
-function splitAfter(model: string, segments: string[]): { model: string; rest: string[] } {
-  return { model, rest: segments.slice(model.split("/").length) };
-}
-
-/** `isWhole` is false where a worker key has only what its endpoint's releases hold. */
-export async function visibleModels(
-  db: Database,
-  caller: Caller,
-  where: SQL,
-): Promise<{ id: string; name: string; isWhole: boolean }[]> {
-  const isServed = sql<boolean>`exists (
-    select from releases r join release_versions held on held.release_id = r.id join versions v on v.id = held.version_id
-    where r.endpoint_id = ${caller.endpointId ?? null} and v.model_id = models.id and ${IS_READABLE})`;
-  const found = await db
-    .select({ id: models.id, name: models.name, isServed })
-    .from(models)
-    .where(and(eq(models.accountId, caller.accountId), IS_LISTED, where));
-  const allow =
-    caller.role === "worker" ? ((await findEndpoint(db, caller.accountId, caller.endpoint ?? ""))?.allow ?? []) : ["*"];
-  const isAllowed = nameMatcher(allow);
-  return found.flatMap(({ id, name, isServed }) =>
-    isServed || isAllowed(name) ? [{ id, name, isWhole: isAllowed(name) }] : [],
-  );
+  const live = await db.select().from(versions).where(isLiveIn(model)).limit(MOST_CANDIDATES);
+  const known = live.map(({ hash }) => ({ name: shortVersion(hash) }));
+  throw notFound(`The model "${model.name}" has no version ${prefix}.`, shortVersion(prefix), known, "versions");
 }

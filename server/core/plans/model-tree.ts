@@ -1,60 +1,20 @@
 // All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
 
-import { eq, type SQL, sql } from "drizzle-orm";
-import { groupBy } from "../../../protocol/batches.ts";
+import { type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
-import { models } from "../../../schema/models.ts";
 import { type Listing, pathOfEntry } from "../../stores/objects.ts";
-import { currentReleases } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
-import { arrayOf, type Database, isoOf, rows, toPage } from "../database.ts";
+import { type Database, isoOf, rows, toPage } from "../database.ts";
 import { folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
-import { modelStarting, visibleModels } from "../models/lookup.ts";
+import { modelStarting, revisionsOf } from "../models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
-
-export interface Revision {
-  /** A tag, or a version's own id. */
-  name: string;
-  version: string;
-}
-
-/** By model, the names that the caller can read its versions by. For a worker key, its live release decides. */
-async function revisionsOf(db: Database, caller: Caller, where: SQL): Promise<Map<string, Revision[]>> {
-  const visible = await visibleModels(db, caller, where);
-  const whole = arrayOf(
-    visible.flatMap(({ id, isWhole }) => (isWhole ? [id] : [])),
-    "uuid",
-  );
-  const found = await rows<Revision & { model: string }>(
-    db,
-    sql`
-      select m.name as model, named.name, v.hash as version
-      from models m join versions v on v.model_id = m.id and v.delete_at is null
-      cross join lateral (select v.hash as name union all select name from tags where version_id = v.id) named
-      where m.id = any(${whole})`,
-  );
-  const live = caller.endpointId ? (await currentReleases(db, caller.endpointId)).live : undefined;
-  const mounted = live?.models.filter(({ model }) => visible.some(({ name }) => name === model)) ?? [];
-  // Later ones take the place of earlier ones with the same name.
-  const served = [
-    ...mounted.toReversed().map(({ model, version }) => ({ model, version, name: DEFAULT_TAG })),
-    ...mounted.flatMap(({ model, version, tag = version }) => [tag, version].map((name) => ({ model, version, name }))),
-  ];
-  const byModel = [...groupBy([...found, ...served], ({ model }) => model)];
-  return new Map(byModel.map(([model, all]) => [model, [...new Map(all.map((each) => [each.name, each])).values()]]));
-}
-
-export async function revisionsOfModel(db: Database, caller: Caller, model: string): Promise<Revision[]> {
-  return (await revisionsOf(db, caller, eq(models.name, model))).get(model) ?? [];
-}
 
 /** The folders `NAME/REVISION/` that a listing reaches, in order. */
 async function rootsFor(
@@ -66,10 +26,8 @@ async function rootsFor(
   const [revision = "", below] = rest;
   if (model !== undefined && below !== undefined) return [{ root: `${model}/${revision}/`, model, revision }];
   const mayMatch = sql`(starts_with(name, ${prefix}) or name = ${model ?? ""})`;
-  return [...(await revisionsOf(db, caller, mayMatch))]
-    .flatMap(([model, revisions]) =>
-      revisions.map(({ name }) => ({ root: `${model}/${name}/`, model, revision: name })),
-    )
+  return (await revisionsOf(db, caller, mayMatch))
+    .map(({ model, name }) => ({ root: `${model}/${name}/`, model, revision: name }))
     .filter(({ root }) => root.startsWith(prefix))
     .sort((a, b) => comparePaths(a.root, b.root));
 }
@@ -92,15 +50,12 @@ export async function listModelTree(
       continue;
     }
     const version = await openWithTimes(ctx, caller, model, revision);
-    const inside = {
-      prefix: prefix.slice(root.length),
-      delimiter,
-      after: isResumed ? after.slice(root.length) : "",
-      limit: limit + 1 - found.length,
-    };
-    for (const entry of version ? (await listVersion(ctx.db, version, inside)).items : []) {
-      found.push(typeof entry === "string" ? root + entry : { ...entry, path: root + entry.path });
-    }
+    if (!version) continue;
+    const inside = { prefix: prefix.slice(root.length), after: isResumed ? after.slice(root.length) : "" };
+    const { items } = await listVersion(ctx.db, version, { ...inside, delimiter, limit: limit + 1 - found.length });
+    found.push(
+      ...items.map((entry) => (typeof entry === "string" ? root + entry : { ...entry, path: root + entry.path })),
+    );
   }
   return toPage(found, listing, pathOfEntry);
 }
@@ -165,7 +120,7 @@ function timeIn({ id, since, switchedAt }: Folder, notBefore: string = since): S
  * As `openVersion`, with a tag's own times. A switch's time is rounded up to a second, and this waits until that has
  * come. So no time is in the future, and two contents that a reader can see never have the same one.
  */
-export async function openWithTimes(
+async function openWithTimes(
   ctx: Context,
   caller: Caller,
   model: string,

@@ -12,9 +12,9 @@ import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
-import { arrayOf, type Database, isoOf, mapPage, only, rows } from "../database.ts";
-import { walk } from "../files/listing.ts";
-import { contentTypeOf } from "../files/lookup.ts";
+import { arrayOf, type Database, isoOf, only, rows } from "../database.ts";
+import { listRows } from "../files/listing.ts";
+import { asFile, type FileFacts } from "../files/lookup.ts";
 import { type FileList, listPage, locate } from "./files.ts";
 import { targetOfModel } from "./resolve.ts";
 import { countResolve, routeFiles, type Target } from "./route-files.ts";
@@ -22,17 +22,10 @@ import { countResolve, routeFiles, type Target } from "./route-files.ts";
 export interface OpenVersion {
   target: Target;
   createdAt: Date;
-  /** So the same address may show another version at any moment. */
+  /** It was named by a tag, so the same address may show another version at any moment. */
   isByTag: boolean;
   /** The time of the file `f.path`. */
   modifiedAt: SQL;
-}
-
-interface Listed {
-  path: string;
-  size: number;
-  digest: string;
-  modifiedAt: string;
 }
 
 /**
@@ -71,38 +64,21 @@ function asPlainFiles(files: FileList, hasMarkers: boolean): FileList {
     select ${name}, 'file', blob_id from (${files}) f where ${isRenamed} and ${name} not in (select path from (${files}) other)`;
 }
 
+/** A query for the version's `FileFacts`. */
 function filesOf({ target, modifiedAt }: OpenVersion): SQL {
   return sql`
-    select path, b.size::float8, b.digest, ${isoOf(modifiedAt)} as "modifiedAt"
+    select path, b.size::float8, b.digest, b.digest as etag, ${isoOf(modifiedAt)} as "modifiedAt"
     from (${target.files}) f cross join lateral (select size, digest from blobs where id = blob_id offset 0) b`;
 }
 
-function asFile({ path, size, digest, modifiedAt }: Listed): VolumeFile {
-  return {
-    kind: "file",
-    path,
-    size,
-    etag: digest,
-    digest,
-    contentType: contentTypeOf(path),
-    modifiedAt,
-  };
-}
-
-export async function listVersion(
-  db: Database,
-  version: OpenVersion,
-  listing: Listing,
-): Promise<Page<VolumeFile | string>> {
-  return mapPage(await walk<Listed>(db, filesOf(version), listing), (entry) =>
-    typeof entry === "string" ? entry : asFile(entry),
-  );
+export function listVersion(db: Database, version: OpenVersion, listing: Listing): Promise<Page<VolumeFile | string>> {
+  return listRows(db, filesOf(version), listing);
 }
 
 /** Those of these paths that are files, or all the files. */
 export async function filesInVersion(db: Database, version: OpenVersion, paths?: string[]): Promise<VolumeFile[]> {
   const chosen = paths ? sql`where path = any(${arrayOf(paths, "text")})` : sql``;
-  return (await rows<Listed>(db, sql`${filesOf(version)} ${chosen} order by path`)).map(asFile);
+  return (await rows<FileFacts>(db, sql`${filesOf(version)} ${chosen} order by path`)).map(asFile);
 }
 
 /** Where a reader in a region gets a file: the sources that a resolve would give. A miss starts a fill. */

@@ -169,16 +169,6 @@ export function awaitJobsRecords(ctx: Context, accountId: string): Promise<void>
   );
 }
 
-/** Passes on the answer to a change once its records are in the store. */
-export async function onceRecorded<Answer extends { model: string }>(
-  ctx: Context,
-  accountId: string,
-  answer: Answer,
-): Promise<Answer> {
-  await awaitRecords(ctx, accountId, answer.model);
-  return answer;
-}
-
 /** `transact`, for a change to an account's volumes, keys or endpoints. It ends once the records are in the store. */
 export async function transactRecorded<T>(
   ctx: Context,

@@ -1,26 +1,29 @@
+// The URLs to which a client sends the parts of an upload's blobs.
+
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import { partOf } from "../../../protocol/checksums.ts";
 import type { Upload, Uploads } from "../../../protocol/wire/publishes.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import type { UploadRow } from "../../../schema/uploads.ts";
+import { STORE_CALLS_AT_ONCE, type UploadRef } from "../../stores/store.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, type Placed, submitForCheck } from "../copies/copies.ts";
-import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload } from "../copies/parts.ts";
+import { copyPartWithinStore, findPartSources, openUpload } from "../copies/parts.ts";
 import { signingAt } from "../copies/signing.ts";
-import { transact } from "../database.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { checkTakesUploads, touchUpload } from "./lifecycle.ts";
+import { blobsIn, checkIsSentByClient, touchUpload } from "./lifecycle.ts";
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;
 
 /**
- * Tells a publisher which parts of these blobs to send, and where. It is asked again afterwards, and then hands each
- * blob whose parts are all there to the check. Publishes of the same blob share one upload, so a later one resumes it.
+ * Tells a client which parts of these blobs to send, and where. It is asked again afterwards, and then submits each
+ * blob whose parts are all there to be checked. Uploads of the same blob share one copy, so a later one resumes it.
  */
 export async function advanceUploads(
   ctx: Context,
@@ -29,65 +32,54 @@ export async function advanceUploads(
   digests: string[],
   origin: string,
 ): Promise<Uploads> {
-  const writing = (await reserveCopies(ctx, caller, id, digests)).filter(({ copy }) => copy.state === "writing");
+  const reserved = await transact(ctx, async (tx) =>
+    reserveCopies(ctx, tx, await touchUpload(tx, caller, id, "open"), digests),
+  );
+  const writing = reserved.filter(({ copy }) => copy.state === "writing");
   const share = Math.ceil(PARTS_PER_REQUEST / writing.length);
-  const uploads: Upload[] = [];
-  const whole: Placed[] = [];
+  const unfinished: Upload[] = [];
+  const wholeIds: string[] = [];
   await inParallel(writing, STORE_CALLS_AT_ONCE, async (placed) => {
     const open = await openUpload(ctx, placed);
-    const digest = placed.blob.digest ?? "";
-    if (!open) uploads.push({ digest, parts: [] });
-    else if (open.missing.length === 0) whole.push(placed);
-    else
-      uploads.push({
-        digest,
-        parts: await partsToSend(ctx, placed, { ...open, missing: open.missing.slice(0, share) }, origin),
-      });
+    if (open?.missing.length === 0) {
+      wholeIds.push(placed.copy.id);
+      return;
+    }
+    const parts = open ? await partsToSend(ctx, placed, open.upload, open.missing.slice(0, share), origin) : [];
+    unfinished.push({ digest: placed.blob.digest ?? "", parts });
   });
-  const [first] = whole;
-  if (first)
-    await transact(ctx, (tx) =>
-      submitForCheck(
-        tx,
-        first.volume,
-        whole.map(({ copy }) => copy.id),
-      ),
-    );
-  return { uploads };
+  if (wholeIds.length > 0) await transact(ctx, (tx) => submitForCheck(tx, only(writing).volume, wholeIds));
+  return { uploads: unfinished };
 }
 
-function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
-  return transact(ctx, async (tx) => {
-    const publish = await touchUpload(tx, caller, id, "open");
-    checkTakesUploads(publish);
-    const { homeId } = publish;
-    const home = await lockVolume(tx, homeId);
-    const listed = sql`exists (select from upload_files where blob_id = blobs.id and upload_id = ${id})`;
-    const wanted = await tx
-      .select({ id: blobs.id })
-      .from(blobs)
-      .where(and(eq(blobs.accountId, caller.accountId), inArray(blobs.digest, digests), listed));
-    const blobIds = wanted.map((blob) => blob.id);
-    await reserveHomes(ctx, tx, home, blobIds, new Set());
-    return activeCopies(tx, homeId, blobIds);
-  });
+async function reserveCopies(ctx: Context, tx: Transaction, upload: UploadRow, digests: string[]): Promise<Placed[]> {
+  checkIsSentByClient(upload);
+  const home = await lockVolume(tx, upload.homeId);
+  const isListed = sql`exists (${blobsIn(upload.id)} and blob_id = blobs.id)`;
+  const isWanted = and(eq(blobs.accountId, upload.accountId), inArray(blobs.digest, digests), isListed);
+  const blobIds = (await tx.select({ id: blobs.id }).from(blobs).where(isWanted)).map(({ id }) => id);
+  await reserveHomes(ctx, tx, home, blobIds, new Set());
+  return activeCopies(tx, home.id, blobIds);
 }
 
+/** Copies the parts that the store already holds in other objects, and signs URLs for the rest. */
 async function partsToSend(
   ctx: Context,
   placed: Placed,
-  { upload, missing }: OpenUpload,
+  upload: UploadRef,
+  parts: number[],
   origin: string,
 ): Promise<Upload["parts"]> {
-  const copied = new Set<number>();
-  await inParallel(await findPartSources(ctx, placed, missing), STORE_CALLS_AT_ONCE, async ([part, donor]) => {
-    if (await copyPartWithinStore(ctx, placed, upload, part, donor)) copied.add(part);
+  const left = new Set(parts);
+  await inParallel(await findPartSources(ctx, placed, parts), STORE_CALLS_AT_ONCE, async ([part, source]) => {
+    if (await copyPartWithinStore(ctx, placed, upload, part, source)) left.delete(part);
   });
   const store = storeNamed(ctx, placed.volume.store);
   const signing = signingAt(ctx, origin);
   return Promise.all(
-    missing
-      .filter((part) => !copied.has(part))
-      .map(async (part) => ({ ...partOf(placed.blob.size, part), url: await store.signPart(upload, part, signing) })),
+    [...left].map(async (part) => ({
+      ...partOf(placed.blob.size, part),
+      url: await store.signPart(upload, part, signing),
+    })),
   );
 }

@@ -1,4 +1,4 @@
-// A publish whose files are on a volume already. It names their blobs, and no bytes pass through the client.
+// Adds files that are on a volume already to an upload. It names their blobs, and no bytes pass through the client.
 
 import { randomUUID } from "node:crypto";
 import { sql } from "drizzle-orm";
@@ -13,48 +13,40 @@ import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
-import { addCopies } from "../copies/states.ts";
+import { addCopies, type NewCopy } from "../copies/states.ts";
 import { arrayOf, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { touchUpload } from "./lifecycle.ts";
-import { checkPaths, keepEmptyBlob, listInUpload } from "./manifest.ts";
+import { addToManifest, checkPaths, keepEmptyBlob } from "./manifest.ts";
+import { sourceChanged } from "./pending.ts";
 
-/** Adds a page of a volume's files to a publish. Each must still be as the caller listed it. */
+/** Each file must still be as the caller listed it. */
 export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {
   checkPaths(files);
   return transact(ctx, async (tx) => addHeldFiles(tx, await touchUpload(tx, caller, id, "open"), files));
 }
 
-export async function addHeldFiles(tx: Transaction, publish: UploadRow, files: HeldFile[]): Promise<Missing> {
-  if (!publish.sourceId) throw new WarmstartError("invalid", "This publish has no source volume.");
-  const source = await lockVolume(tx, publish.sourceId);
-  const blobIds = await (source.kind === "external" ? bindObjects : blobsOfFiles)(tx, source, files);
+export async function addHeldFiles(tx: Transaction, { id, sourceId }: UploadRow, files: HeldFile[]): Promise<Missing> {
+  if (!sourceId) throw new WarmstartError("invalid", "This publish has no source volume.");
+  const source = await lockVolume(tx, sourceId);
+  const blobIds = await (source.kind === "external" ? blobsOfObjects : blobsOfFiles)(tx, source, files);
   await lockBlobs(tx, [...blobIds.values()], "keep");
-  await listInUpload(
-    tx,
-    publish.id,
-    files.map(({ path, from }) => ({ path, blobId: blobIds.get(from) ?? "" })),
-  );
+  const entries = files.map(({ path, from }) => ({ path, blobId: blobIds.get(from) ?? "" }));
+  await addToManifest(tx, id, entries);
   return { missing: [] };
 }
 
 async function blobsOfFiles(tx: Transaction, source: VolumeRow, files: HeldFile[]): Promise<Map<string, string>> {
-  const found = await rowsAt(
-    tx,
-    source.id,
-    files.map(({ from }) => from),
-  );
+  const paths = files.map(({ from }) => from);
+  const found = await rowsAt(tx, source.id, paths);
   const changed = files.find(({ from, etag }) => found.get(from)?.etag !== etag);
-  if (changed) {
-    const message = `${formatPlace({ volume: source.name, path: changed.from })} changed while it was being read.`;
-    throw new WarmstartError("bad_source", message, "Nothing was made. Try again once nothing is writing to it.");
-  }
-  return new Map([...found].map(([path, { blobId }]) => [path, blobId]));
+  if (!changed) return new Map([...found].map(([path, { blobId }]) => [path, blobId]));
+  throw sourceChanged(`${formatPlace({ volume: source.name, path: changed.from })} changed while it was being read.`);
 }
 
 /** An object that is known by its ETag is not read again. Any other gets a blob, and a job that sums it. */
-async function bindObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]): Promise<Map<string, string>> {
+async function blobsOfObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]): Promise<Map<string, string>> {
   const { id: volumeId, accountId } = source;
   const wanted = new Map(files.map((file) => [file.from, file]));
   for (const path of wanted.keys()) checkPath(path);
@@ -69,25 +61,17 @@ async function bindObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]
   const emptyId = empty.length > 0 ? await keepEmptyBlob(tx, accountId) : "";
   for (const { from } of empty) blobIds.set(from, emptyId);
 
-  const fresh = [...wanted.values()]
-    .filter(({ from }) => !blobIds.has(from))
-    .map((file) => ({ ...file, blobId: randomUUID() }));
+  const fresh: NewCopy[] = [];
+  for (const { from: path, size, etag } of wanted.values()) {
+    if (blobIds.has(path)) continue;
+    const blobId = randomUUID();
+    blobIds.set(path, blobId);
+    fresh.push({ blobId, volumeId, size, role: "home", object: { path, etag } });
+  }
   if (fresh.length === 0) return blobIds;
   await tx.insert(blobs).values(fresh.map(({ blobId: id, size }) => ({ id, accountId, size })));
-  await addCopies(
-    tx,
-    fresh.map(({ blobId, size, from: path, etag }) => ({
-      blobId,
-      volumeId,
-      size,
-      role: "home" as const,
-      object: { path, etag },
-    })),
-  );
-  await enqueue(
-    tx,
-    fresh.map(({ blobId }) => newJob("sum", { blobId }, source)),
-  );
-  for (const { from, blobId } of fresh) blobIds.set(from, blobId);
+  await addCopies(tx, fresh);
+  const summing = fresh.map(({ blobId }) => newJob("sum", { blobId }, source));
+  await enqueue(tx, summing);
   return blobIds;
 }
