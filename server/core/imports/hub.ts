@@ -5,13 +5,14 @@ import type { ByteRange } from "../../../protocol/checksums.ts";
 import { badSource, codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
-import { escapeKey } from "../../stores/s3-signer.ts";
+import { escapeKey } from "../../stores/s3-location.ts";
 import { type ByteStream, exactly, isReplyFor, rangeHeader, textOf } from "../../stores/store.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { Context, WebReply } from "../context.ts";
 import type { OpenImport } from "../uploads/lifecycle.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
+import type { HubImport } from "../../../schema/uploads.ts";
 
 export interface HubFile {
   path: string;
