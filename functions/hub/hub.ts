@@ -1,8 +1,8 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
-import { authenticate, RateLimited } from "../../server/core/keys/authentication.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
-import { answerError, bearerKey, type Exchange, noteFailure, originOf, toDomainError, tryDecode } from "../http.ts";
+import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
 import { resolveFile } from "./files.ts";
 import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
 import { HubMiss, type HubRequest } from "./request.ts";

@@ -12,7 +12,6 @@ import { unseal } from "../accounts/sealing.ts";
 import type { Context, WebReply } from "../context.ts";
 import type { OpenImport } from "../uploads/lifecycle.ts";
 import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
-import type { HubImport } from "../../../schema/uploads.ts";
 
 export interface HubFile {
   path: string;
