@@ -3,8 +3,7 @@ import { DEFAULT_TAG, shortVersion } from "../../protocol/names.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { OpenVersion } from "../../server/core/plans/version-files.ts";
-import { openVersion } from "../../server/core/plans/version-files.ts";
+import { type OpenVersion, openVersion } from "../../server/core/plans/version-files.ts";
 import type { Exchange } from "../http.ts";
 
 /** The clients choose their exception by this code, in a header. */
@@ -36,10 +35,8 @@ export interface HubRequest {
 export async function versionIn({ ctx, caller, model, rest: [revision = "HEAD"] }: HubRequest): Promise<OpenVersion> {
   const version = await openVersion(ctx, caller, model, revision === "HEAD" ? DEFAULT_TAG : revision);
   if (version) return version;
-  throw new HubMiss(
-    "RevisionNotFound",
-    `The model "${model}" has no tag or version ${JSON.stringify(revision)} for this key.`,
-  );
+  const message = `The model "${model}" has no tag or version ${JSON.stringify(revision)} for this key.`;
+  throw new HubMiss("RevisionNotFound", message);
 }
 
 export function pathIn({ rest }: HubRequest): string {
@@ -47,9 +44,6 @@ export function pathIn({ rest }: HubRequest): string {
 }
 
 export function noSuchEntry({ model }: HubRequest, { target }: OpenVersion, path: string): HubMiss {
-  return new HubMiss(
-    "EntryNotFound",
-    `${model}@${shortVersion(target.release)} has no ${JSON.stringify(path)}.`,
-    target.release,
-  );
+  const message = `${model}@${shortVersion(target.release)} has no ${JSON.stringify(path)}.`;
+  return new HubMiss("EntryNotFound", message, target.release);
 }

@@ -11,7 +11,7 @@ export interface Grant {
   contentType?: string;
 }
 
-/** An empty file has no object in any store, so such a link to one names this. No store can have that name. */
+/** An empty file has no object, so release 0.1's links to one name this. No store can have that name. */
 export const EMPTY_OBJECT = { store: "-", key: "empty" };
 
 function signatureOf(secret: string, { store, key, upload, contentType }: Grant, expires: number): string {
@@ -19,11 +19,7 @@ function signatureOf(secret: string, { store, key, upload, contentType }: Grant,
   return createHmac("sha256", secret).update(message).digest("base64url");
 }
 
-export function signGrant(
-  secret: string,
-  grant: Omit<Grant, "contentType">,
-  { origin, signedAt, lifetimeMs }: Signing,
-): string {
+export function signGrant(secret: string, grant: Grant, { origin, signedAt, lifetimeMs }: Signing): string {
   const expires = Math.ceil((signedAt + lifetimeMs) / 1000);
   const upload = grant.upload ? `upload=${grant.upload.id}&part=${grant.upload.part}&` : "";
   const signature = signatureOf(secret, grant, expires);
