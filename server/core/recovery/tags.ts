@@ -2,12 +2,12 @@
 
 import { and, eq, ne, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { type Mount, shortVersion } from "../../../protocol/names.ts";
+import { shortVersion } from "../../../protocol/names.ts";
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
 import { type ModelRow, models, tags, versions } from "../../../schema/models.ts";
-import { attachedVolumes, currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
+import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
-import { transact, type Transaction } from "../database.ts";
+import type { Transaction } from "../database.ts";
 import { contentsOf, mountsAfter, tagMoves } from "../endpoints/contents.ts";
 import { repin, switchTo } from "../endpoints/releases.ts";
 import { rollOut } from "../endpoints/rollouts.ts";
@@ -16,10 +16,6 @@ import { needsOf } from "../models/retention.ts";
 import { recoverEndpoints } from "./endpoints.ts";
 import { type Replay, replayStep } from "./replay.ts";
 import type { ModelState } from "./state.ts";
-import type { Recovery } from "../../../protocol/wire/upkeep.ts";
-import { lockAccount } from "../accounts/accounts.ts";
-import { notePins, pinnedIn } from "../volumes/pins.ts";
-import type { ModelHistory } from "./history.ts";
 
 /** An endpoint, and those of its tags that have moved since its last record. */
 interface Follower {

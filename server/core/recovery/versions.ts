@@ -5,25 +5,20 @@ import { inPages } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { CopyRecord, ModelRecord, RecordedVolume } from "../../../protocol/records.ts";
+import type { CopyRecord, ModelRecord } from "../../../protocol/records.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import { type ModelRow, models, versionFiles, versionPublishes, versions } from "../../../schema/models.ts";
-import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
-import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
+import { models, versionFiles, versionPublishes, versions } from "../../../schema/models.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
 import { markForCollection } from "../copies/references.ts";
-import { type Database, only, transact, type Transaction } from "../database.ts";
+import { only, type Transaction } from "../database.ts";
 import { findModel, liveVersions } from "../models/lookup.ts";
 import { recoverBlobs, recoverCopies } from "./blobs.ts";
 import { BadRecord, type Entry, type OnBadRecord, readManifest } from "./reading.ts";
 import { type Replay, replayStep } from "./replay.ts";
-import type { AccountState, ModelState } from "./state.ts";
+import type { ModelState } from "./state.ts";
 import { growAsRecorded, recoverHomeVolume } from "./volumes.ts";
-import type { Recovery } from "../../../protocol/wire/upkeep.ts";
-import type { Context } from "../context.ts";
-import { withoutRecords } from "../records/changes.ts";
-import type { ModelHistory } from "./history.ts";
-import { type Holdings, recoverVolume } from "./homes.ts";
 
 /** Replays publishes and replaced copies in their order, so that a blob ends with the last copy that it was given. */
 export async function recoverVersions(replay: Replay, entries: Entry[], onBad: OnBadRecord): Promise<void> {
