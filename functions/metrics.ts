@@ -1,4 +1,5 @@
-import { EXPOSITION_TYPE, readMetrics, toExposition } from "../server/core/reporting/metrics.ts";
+import { readMetrics } from "../server/core/reporting/metrics.ts";
+import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/prometheus.ts";
 import { bearerKey, type Exchange } from "./http.ts";
 
 export async function answerMetrics(c: Exchange): Promise<Response> {

@@ -1,7 +1,7 @@
 import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { Span } from "../protocol/wire/monitoring.ts";
 import { blobs } from "./blobs.ts";
-import { bytes, time } from "./columns.ts";
+import { bytes, partOf, time } from "./columns.ts";
 import { endpoints, releases } from "./endpoints.ts";
 import { volumes } from "./volumes.ts";
 
@@ -9,12 +9,8 @@ import { volumes } from "./volumes.ts";
 export const reads = pgTable(
   "reads",
   {
-    volumeId: uuid()
-      .notNull()
-      .references(() => volumes.id, { onDelete: "cascade" }),
-    blobId: uuid()
-      .notNull()
-      .references(() => blobs.id, { onDelete: "cascade" }),
+    volumeId: partOf(() => volumes.id),
+    blobId: partOf(() => blobs.id),
     heat: doublePrecision().notNull(),
   },
   (read) => [
@@ -45,9 +41,7 @@ const count = () => bytes().notNull().default(0);
 export const coldStarts = pgTable(
   "cold_starts",
   {
-    endpointId: uuid()
-      .notNull()
-      .references(() => endpoints.id, { onDelete: "cascade" }),
+    endpointId: partOf(() => endpoints.id),
     span: text().$type<Span>().notNull(),
     /** Of the span's step. */
     start: time().notNull(),
@@ -57,7 +51,7 @@ export const coldStarts = pgTable(
     count: count(),
     failures: count(),
     slowestSeconds: doublePrecision().notNull(),
-    /** Counts by bucket: see core/cold-starts/durations.ts. */
+    /** Counts by bucket: see server/core/memory/cold-start-sums.ts. */
     durations: jsonb().$type<Record<string, number>>().notNull(),
     /** Floats, so that no reports can overflow a row and fail the statement that holds everyone's. */
     diskBytes: doublePrecision().notNull(),

@@ -1,6 +1,9 @@
-import { bigint, customType, timestamp, uuid } from "drizzle-orm/pg-core";
+import { type AnyPgColumn, bigint, customType, timestamp, uuid } from "drizzle-orm/pg-core";
 
 export const id = () => uuid().primaryKey().defaultRandom();
+
+/** The id of the row that this one belongs to, and is deleted with. */
+export const partOf = (owner: () => AnyPgColumn) => uuid().notNull().references(owner, { onDelete: "cascade" });
 
 export const time = () => timestamp({ withTimezone: true });
 

@@ -1,5 +1,6 @@
 import { WarmstartError } from "../../protocol/errors.ts";
-export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
+
+const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
 
 export type LogLevel = (typeof LOG_LEVELS)[number];
 

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Warmstart } from "../../client/library/index.ts";
 import { sum } from "../../protocol/quantities.ts";
-import { toExposition } from "../../server/core/reporting/metrics.ts";
+import { toExposition } from "../../server/core/reporting/prometheus.ts";
 import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { hasServers } from "../support/available.ts";
 import { cliWith } from "../support/cli.ts";

@@ -4,7 +4,7 @@ import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { noSums } from "../../server/core/memory/cold-start-sums.ts";
-import { flushTally, recordColdStarts } from "../../server/core/reporting/flush.ts";
+import { flushTally, saveColdStarts } from "../../server/core/reporting/flush.ts";
 import { folderWith, fresh } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { ownService, useService } from "../support/service.ts";
@@ -71,7 +71,10 @@ describe("reports of pulls", () => {
     const { report, series } = await endpoint();
     const statements = await statementsDuring(service.ctx, async () => {
       for (const _ of range(0, 20)) await Promise.all(range(0, 50).map((seconds) => report({ seconds })));
-      await recordColdStarts(service.ctx.db, [...service.ctx.memory.tally.take().coldStarts.values()]);
+      const { coldStarts } = service.ctx.memory.tally;
+      const sums = [...coldStarts.values()];
+      coldStarts.clear();
+      await saveColdStarts(service.ctx.db, sums);
     });
     expect(statements.filter((text) => !text.includes('from "keys"'))).toHaveLength(1);
     expect((await series()).total.count).toBe(1000);
@@ -108,7 +111,7 @@ describe("reports of pulls", () => {
     const { name, release, report, series, stored } = await endpoint();
     const [{ id: endpointId }] = await service.rows(sql`select id from endpoints where name = ${name}`);
     const sums = { ...noSums(), endpointId, release, region: "eu-1", failures: 1 };
-    await recordColdStarts(service.ctx.db, [sums], sql`now() - interval '2 days'`);
+    await saveColdStarts(service.ctx.db, [sums], sql`now() - interval '2 days'`);
     expect([(await series()).total.failures, (await series("&span=7d")).total.failures]).toEqual([0, 1]);
     await service.withJobs(() => service.client.collect());
     expect((await stored()).map(({ span }) => span).sort()).toEqual(["30d", "7d"]);
@@ -116,7 +119,7 @@ describe("reports of pulls", () => {
     const other = await endpoint();
     await report({});
     await service.client.deleteEndpoint(name);
-    await recordColdStarts(service.ctx.db, [sums]);
+    await saveColdStarts(service.ctx.db, [sums]);
     await other.report({});
     expect([(await stored()).length, (await other.stored()).length]).toEqual([0, 4]);
   });

@@ -6,7 +6,7 @@ import { sha256Hex } from "../../protocol/checksums.ts";
 import type { Database } from "../../server/core/database.ts";
 import { rows } from "../../server/core/database.ts";
 import { addReport, type SumsByOrigin } from "../../server/core/memory/cold-start-sums.ts";
-import { recordColdStarts } from "../../server/core/reporting/flush.ts";
+import { saveColdStarts } from "../../server/core/reporting/flush.ts";
 import { REGIONS } from "./installation.ts";
 
 const HALF_HOURS = 48;
@@ -35,7 +35,7 @@ export async function makeUpColdStarts(db: Database): Promise<void> {
         const report = { release: origin.release, seconds: 0.2 + bytes / bytesPerSecond, sources };
         addReport(sums, { ...origin, region }, { ...report, failed: isMiss && luck < 0.03 });
       }
-    await recordColdStarts(db, [...sums.values()], sql`now() - ${ago}::int * interval '30 minutes'`);
+    await saveColdStarts(db, [...sums.values()], sql`now() - ${ago}::int * interval '30 minutes'`);
   }
 }
 

@@ -1,3 +1,5 @@
+// Which files a key may read and write: by its role, its grants, its endpoint's releases, and models' protection.
+
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
@@ -16,9 +18,9 @@ import { findVolume, requireVolume, volumesOf } from "./volumes.ts";
 
 export type Access = "read" | "write";
 
-function covers(grant: PrefixGrant, volumeId: string, path: string, access: Access): boolean {
+function covers(grant: PrefixGrant, path: string, access: Access): boolean {
   const isInside = grant.path === "" || path === grant.path || path.startsWith(`${grant.path}/`);
-  return grant.volumeId === volumeId && isInside && (access === "read" || grant.access === "write");
+  return isInside && (access === "read" || grant.access === "write");
 }
 
 /** The volume, if the caller may use all these paths on it. */
@@ -29,31 +31,23 @@ export async function volumeFor(
   access: Access,
   paths: string[],
 ): Promise<VolumeRow> {
-  const volume = await grantedVolume(db, caller, name, access, paths);
+  const isWorker = caller.role === "worker";
+  if (!isWorker) requireRole(caller, access);
+  // A worker key is not told which volumes exist.
+  const volume = await (isWorker ? findVolume : requireVolume)(db, caller.accountId, name);
+  // It needs a grant for each path (invariant 10), and so does a scoped key to write.
+  const needsGrants = isWorker || (caller.scope && access === "write");
+  const grants = caller.grants.filter(({ volumeId }) => volumeId === volume?.id);
+  const barred = paths.find((path) => !grants.some((grant) => covers(grant, path, access)));
+  if (!volume || (needsGrants && (grants.length === 0 || barred !== undefined)))
+    throw notGranted(caller, access, formatPlace({ volume: name, path: barred ?? "" }));
   if (access === "write" && volume.kind === "external") await checkObjectsAreUnprotected(db, volume, paths);
   return volume;
 }
 
-/** A worker key needs a grant for each path (invariant 10), and so does a scoped key to write. */
-async function grantedVolume(
-  db: Database,
-  caller: Caller,
-  name: string,
-  access: Access,
-  paths: string[],
-): Promise<VolumeRow> {
-  const isWorker = caller.role === "worker";
-  if (!isWorker) requireRole(caller, access);
-  if (!isWorker && !(caller.scope && access === "write")) return requireVolume(db, caller.accountId, name);
-  const volume = await (isWorker ? findVolume : requireVolume)(db, caller.accountId, name);
-  const allows = (path: string, wanted: Access): boolean =>
-    caller.grants.some((grant) => covers(grant, volume?.id ?? "", path, wanted));
-  const barred = paths.find((path) => !allows(path, access));
-  const isKnown = caller.grants.some(({ volumeId }) => volumeId === volume?.id);
-  if (volume && isKnown && barred === undefined) return volume;
-  const place = formatPlace({ volume: name, path: barred ?? "" });
-  if (!isWorker) throw outOfScope(caller, `write in ${place}, which it was not granted`);
-  throw hiddenFrom(caller, access === "write" ? `writable place ${place}` : `place ${place}`);
+function notGranted(caller: Caller, access: Access, place: string): WarmstartError {
+  if (caller.role !== "worker") return outOfScope(caller, `write in ${place}, which it was not granted`);
+  return hiddenFrom(caller, access === "write" ? `writable place ${place}` : `place ${place}`);
 }
 
 export async function volumesSeenBy(db: Database, { accountId, role, grants }: Caller): Promise<VolumeRow[]> {
@@ -113,18 +107,14 @@ export function checkIsUnprotected(
 
 /** Refuses a change to objects in a user's bucket that are the home copies of a protected model. */
 async function checkObjectsAreUnprotected(db: Database, volume: VolumeRow, paths: string[]): Promise<void> {
-  const [held] = await rows<{ name: string; path: string }>(
+  const [held] = await rows<{ name: string; isProtected: boolean; path: string }>(
     db,
     sql`
-      select m.name, copies.object->>'path' as path from copies
+      select m.name, m.is_protected as "isProtected", copies.object->>'path' as path from copies
       join version_files f on f.blob_id = copies.blob_id join versions v on v.id = f.version_id
       join models m on m.id = v.model_id and m.home_id = copies.volume_id and m.is_protected
       where ${await isObjectIn(db, volume, { paths })} and copies.state = 'ready'
       limit 1`,
   );
-  if (held)
-    checkIsUnprotected(
-      { name: held.name, isProtected: true },
-      `its file ${JSON.stringify(held.path)} cannot be changed or deleted`,
-    );
+  if (held) checkIsUnprotected(held, `its file ${JSON.stringify(held.path)} cannot be changed or deleted`);
 }

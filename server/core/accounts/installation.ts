@@ -26,12 +26,14 @@ export function checkSecret(name: SecretName, value: string | undefined): string
   throw new WarmstartError("bad_configuration", message, "Make one with: openssl rand -hex 32");
 }
 
-export function optionalSecret(name: SecretName, variables: Partial<Record<SecretName, string>>): string | undefined {
-  return variables[name]?.trim() ? checkSecret(name, variables[name]) : undefined;
+/** The secrets that a process can do without. */
+export function optionalSecrets(env: Partial<Record<SecretName, string>>): Pick<Context, "oldSecret" | "metricsKey"> {
+  const read = (name: SecretName): string | undefined => (env[name]?.trim() ? checkSecret(name, env[name]) : undefined);
+  return { oldSecret: read("WARMSTART_OLD_SECRET"), metricsKey: read("WARMSTART_METRICS_KEY") };
 }
 
-/** The first value given for a setting, by any process. */
-async function settle(tx: Transaction, name: string, value: string): Promise<string> {
+/** Gives the value that a setting has: the first that any process gave it. */
+async function setOnce(tx: Transaction, name: string, value: string): Promise<string> {
   await tx.insert(settings).values({ name, value }).onConflictDoNothing();
   return only(await tx.select().from(settings).where(eq(settings.name, name))).value;
 }
@@ -40,26 +42,23 @@ async function settle(tx: Transaction, name: string, value: string): Promise<str
 export async function joinInstallation(ctx: Context): Promise<void> {
   const { globalStore } = ctx.configuration;
   await transact(ctx, async (tx) => {
-    if (
-      !secretsOf(ctx)
-        .map(fingerprintOf)
-        .includes(await settle(tx, FINGERPRINT, fingerprintOf(ctx.secret)))
-    ) {
+    const fingerprint = await setOnce(tx, FINGERPRINT, fingerprintOf(ctx.secret));
+    if (!secretsOf(ctx).map(fingerprintOf).includes(fingerprint)) {
       throw new WarmstartError(
         "bad_configuration",
         "WARMSTART_SECRET is not the one that this database was set up with.",
         "Give every process the same WARMSTART_SECRET. The first one to start keeps it in secret.key under its --data. To change it, keep the one so far as WARMSTART_OLD_SECRET; if that is lost, run `warmstart recover --lost-secret`.",
       );
     }
-    const recorded = await settle(tx, "global_store", globalStore);
-    if (recorded !== globalStore) {
+    const known = await setOnce(tx, "global_store", globalStore);
+    if (known !== globalStore) {
       throw new WarmstartError(
         "bad_configuration",
-        `The global store is "${globalStore}" in the configuration, but this database keeps its models in "${recorded}".`,
-        `Call its table [stores.${recorded}], or use another database or --data folder.`,
+        `The global store is "${globalStore}" in the configuration, but this database keeps its models in "${known}".`,
+        `Call its table [stores.${known}], or use another database or --data folder.`,
       );
     }
-    await settle(tx, INSTALLATION_ID, randomBytes(6).toString("hex"));
+    await setOnce(tx, INSTALLATION_ID, randomBytes(6).toString("hex"));
     const names = [...ctx.configuration.stores.keys()].sort();
     await tx
       .insert(stores)

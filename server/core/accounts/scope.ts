@@ -8,15 +8,15 @@ import type { Caller } from "../caller.ts";
 import type { Database } from "../database.ts";
 import { endpointsMounting } from "./endpoints.ts";
 
-/** Models alone bring all their tags, and tags alone are of any model. Whatever else is not named is left out. */
+/** Naming only models allows all their tags, and naming only tags allows them on any model. Nothing else is implied. */
 export function scopeFrom({ models, tags, endpoints = [] }: ScopeRequest): Scope {
   const rest = models || tags ? ["*"] : [];
   return { models: models ?? rest, tags: tags ?? rest, endpoints };
 }
 
-export function outOfScope({ name, scope }: Caller, deed: string): WarmstartError {
+export function outOfScope({ name, scope }: Caller, action: string): WarmstartError {
   const hint = scope && `Its scope is ${describeScope(scope)}.`;
-  return new WarmstartError("forbidden", `The key "${name}" may not ${deed}.`, hint);
+  return new WarmstartError("forbidden", `The key "${name}" may not ${action}.`, hint);
 }
 
 function has({ scope }: Caller, list: keyof Scope, name: string): boolean {
@@ -41,11 +41,11 @@ export async function requireMovable(db: Database, caller: Caller, model: string
   if (foreign) throw outOfScope(caller, `move ${model}:${tag}, because the endpoint "${foreign.name}" follows it`);
 }
 
-/** A version belongs to no one tag: it may have had `prod` yesterday. So only a key with all its model's tags decides its fate. */
-export function requireWholeModel(caller: Caller, model: string, deed: string): void {
+/** A version belongs to no one tag: it may have had `prod` yesterday. So changing one takes all of its model's tags. */
+export function requireWholeModel(caller: Caller, model: string, action: string): void {
   const hasAllTags = caller.scope?.tags.some((glob) => /^\*+$/.test(glob)) ?? true;
   if (!hasAllTags || !has(caller, "models", model))
-    throw outOfScope(caller, `${deed} of "${model}", which takes all of that model's tags`);
+    throw outOfScope(caller, `${action} of "${model}", which takes all of that model's tags`);
 }
 
 export function requireEndpointInScope(caller: Caller, name: string): void {
@@ -53,6 +53,6 @@ export function requireEndpointInScope(caller: Caller, name: string): void {
 }
 
 /** For what the whole account shares. */
-export function requireNoScope(caller: Caller, deed: string): void {
-  if (caller.scope) throw outOfScope(caller, deed);
+export function requireNoScope(caller: Caller, action: string): void {
+  if (caller.scope) throw outOfScope(caller, action);
 }

@@ -37,31 +37,24 @@ const MOST_LISTED = 20;
 const FORGOTTEN_PER_ROUND = 10_000;
 
 /**
- * Adds an entry to the audit log. Pass the change's own transaction, so that both happen or neither does. Every read
- * key of the account sees `details`, so name each field, and never pass a request or a row whole.
+ * Adds an entry to the audit log, and gives its id. Pass the change's own transaction, so that both happen or neither
+ * does. Every read key of the account sees `details`, so name each field, and never pass a request or a row whole.
  */
 export async function logChange(
   db: Database,
-  actor: Actor,
-  action: Action,
-  subject: string,
-  details: Record<string, unknown> = {},
-): Promise<void> {
-  await db.insert(auditLog).values(entryFor(actor, action, subject, details));
-}
-
-export function entryFor(
   { accountId, keyId, name: keyName }: Actor,
   action: Action,
   subject: string,
-  details: Record<string, unknown>,
-): typeof auditLog.$inferInsert {
-  const shortened = Object.entries(details).map(([name, value]) =>
-    Array.isArray(value) && value.length > MOST_LISTED
-      ? [name, [...value.slice(0, MOST_LISTED), `and ${value.length - MOST_LISTED} more`]]
-      : [name, value],
-  );
-  return { accountId, keyId, keyName, action, subject, details: Object.fromEntries(shortened) };
+  details: Record<string, unknown> = {},
+): Promise<number> {
+  const short = Object.fromEntries(Object.entries(details).map(([name, value]) => [name, shortened(value)]));
+  const entry = { accountId, keyId, keyName, action, subject, details: short };
+  return only(await db.insert(auditLog).values(entry).returning({ id: auditLog.id })).id;
+}
+
+function shortened(value: unknown): unknown {
+  if (!Array.isArray(value) || value.length <= MOST_LISTED) return value;
+  return [...value.slice(0, MOST_LISTED), `and ${value.length - MOST_LISTED} more`];
 }
 
 export async function forgetOldChanges({ configuration }: Context, db: Database): Promise<void> {
@@ -71,10 +64,8 @@ export async function forgetOldChanges({ configuration }: Context, db: Database)
       order by at limit ${FORGOTTEN_PER_ROUND} for update skip locked)`);
 }
 
-// Files are written by the thousand, so one entry sums up what a key has written to a volume in a minute.
-
+/** Files are written by the thousand, so one entry sums up what a key has written to a volume in a minute. */
 const BATCH_MS = 60_000;
-const ACTION: Action = "files.write";
 /**
  * Writers to a user's bucket share no lock, and must not queue for the entry's row. One that finds it held adds to
  * another, of which a minute has this many at most. On other volumes they hold the volume's lock, and make one entry.
@@ -104,7 +95,7 @@ export async function countWrites(
       returning id),
     begun as (
       insert into audit_log (account_id, key_id, key_name, action, subject, details, batch)
-      select ${accountId}::uuid, ${keyId}::text, ${keyName}::text, ${ACTION}::text, ${subject}::text,
+      select ${accountId}::uuid, ${keyId}::text, ${keyName}::text, 'files.write', ${subject}::text,
         ${asJson({ files, first, last })}, slot
       from slots where not exists (select from added)
       order by (select true from audit_log where batch = slot) nulls first, random() limit 1
@@ -135,8 +126,7 @@ export async function logDeletion(
   if (count.files === 0) return undefined;
   const [path = "", another] = paths;
   const [subject, details] = another === undefined ? [path, count] : ["", { ...count, paths }];
-  const entry = entryFor(caller, "files.delete", formatPlace({ volume: name, path: subject }), details);
-  return only(await db.insert(auditLog).values(entry).returning({ id: auditLog.id })).id;
+  return logChange(db, caller, "files.delete", formatPlace({ volume: name, path: subject }), details);
 }
 
 /** Takes back the entry of a deletion that a user's bucket has then refused. */

@@ -33,7 +33,7 @@ export interface Policy {
   auditRetentionMs: number;
   /** Requests a second, for each key in each process, unless the key has a limit of its own. */
   rateLimit: number;
-  /** A key that has been quiet may send this long's requests at once. */
+  /** A key's unused allowance builds up for this long. */
   rateBurstMs: number;
   /** Where imports come from, with no slash at its end. */
   hubUrl: string;
@@ -55,11 +55,8 @@ export function findRegion(regions: readonly Region[], typed: string): Region | 
 }
 
 export function regionHint(regions: readonly Region[], typed: string): string {
-  return suggest(
-    typed,
-    regions.map(({ name }) => name),
-    "regions",
-  );
+  const names = regions.map(({ name }) => name);
+  return suggest(typed, names, "regions");
 }
 
 export function requireRegion(regions: readonly Region[], typed: string): Region {

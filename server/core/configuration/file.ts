@@ -25,21 +25,23 @@ const address = z
   .url({ protocol: /^https?$/, error: "must be an address that starts with http:// or https://." })
   .transform((url) => url.replace(/\/+$/, ""));
 const duration = z.union([z.string(), z.number()], { error: 'must be a duration, such as "2h".' }).transform(String);
+const flag = z.boolean({ error: "must be true or false, without quotes." });
+
+/** One of some words, typed in any case. */
+function choice<const Word extends string>(words: readonly Word[]): z.ZodType<Word> {
+  const error = words.length > 2 ? `must be one of ${words.join(", ")}.` : `must be ${words.join(" or ")}.`;
+  const spelling = (typed: string): string => words.find((word) => word.toLowerCase() === typed.toLowerCase()) ?? "";
+  return text.transform(spelling).pipe(z.enum(words, { error }));
+}
 
 const StoreTable = table({
   url: text,
   region: text.optional(),
-  tier: text
-    .toLowerCase()
-    .pipe(z.enum(TIERS, { error: `must be ${TIERS.join(" or ")}.` }))
-    .optional(),
+  tier: choice(TIERS).optional(),
   endpoint_url: address.optional(),
   public_url: address.optional(),
   s3_region: text.optional(),
-  addressing: text
-    .toLowerCase()
-    .pipe(z.enum(ADDRESSINGS, { error: `must be ${ADDRESSINGS.join(" or ")}.` }))
-    .optional(),
+  addressing: choice(ADDRESSINGS).optional(),
   credentials: text
     .toLowerCase()
     .pipe(z.literal("default", { error: 'must be "default", or be left out.' }))
@@ -52,16 +54,9 @@ export type StoreTable = z.infer<typeof StoreTable>;
 
 const RegionTable = table({
   near: z.array(text, { error: "must be a list of regions." }).default([]),
-  continent: text
-    .toUpperCase()
-    .pipe(z.enum(CONTINENTS, { error: `must be one of ${CONTINENTS.join(", ")}.` }))
-    .optional(),
-  compliance: z
-    .array(text.toUpperCase().pipe(z.enum(CERTIFICATIONS, { error: `must be one of ${CERTIFICATIONS.join(", ")}.` })), {
-      error: "must be a list.",
-    })
-    .optional(),
-  global_network: z.boolean({ error: "must be true or false, without quotes." }).optional(),
+  continent: choice(CONTINENTS).optional(),
+  compliance: z.array(choice(CERTIFICATIONS), { error: "must be a list." }).optional(),
+  global_network: flag.optional(),
 });
 
 const price = z.number({ error: "must be a number, without quotes." }).nonnegative("cannot be negative.").default(0);
@@ -81,7 +76,7 @@ const ConfigurationFile = table({
     // More than one process resolves on two cores, with room for 25 bursts of 1,000 workers on top.
     rate_limit: z.int({ error: "must be a whole number, without quotes." }).min(1, "must be 1 or more.").default(5000),
     rate_burst: duration.default("10s"),
-    allow_private_buckets: z.boolean({ error: "must be true or false, without quotes." }).default(false),
+    allow_private_buckets: flag.default(false),
   }).prefault({}),
   rates: table({
     currency: text.default("USD"),

@@ -5,44 +5,33 @@ import { parseDuration, parseSize } from "../../../protocol/quantities.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import { type S3Credentials, whyNotVirtual } from "../../stores/s3-location.ts";
 import { type Configuration, findRegion, type Policy, regionHint, type StoreSettings } from "./configuration.ts";
-import {
-  type ConfigurationFile,
-  type Environment,
-  misconfigured,
-  readConfigurationFile,
-  type StoreTable,
-} from "./file.ts";
+import type { ConfigurationFile, Environment, StoreTable } from "./file.ts";
+import { misconfigured, readConfigurationFile } from "./file.ts";
 
-/** Signatures count whole seconds. */
-const URL_LIFETIME_MS = { least: 1000, most: MAX_URL_LIFETIME_MS };
 /** Between the end of a URL and the deletion of its copy. A directory store rounds that end up to a second (invariant 4). */
 const LEAST_MARGIN_MS = 1000;
-/** A bare number is seconds, so `audit_retention = 90` would empty the log. */
-const AUDIT_RETENTION_MS = { least: 86_400_000, most: 36_500 * 86_400_000 };
 
 export function parseConfiguration(source: string, environment: Environment): Configuration {
   const file = readConfigurationFile(source, environment);
   const regions: Region[] = [];
   const stores = Object.entries(file.stores).map(([name, table]) => storeOf(name, table, regions));
-  const [global, ...others] = stores.filter(({ region }) => region === undefined);
+  const [global, another] = stores.filter(({ region }) => region === undefined);
   if (!global) throw misconfigured("there is no global store.", "Add a [stores.NAME] table with a url and no region.");
-  if (others[0]) {
+  if (another)
     throw misconfigured(
-      `both ${global.name} and ${others[0].name} have no region.`,
+      `both ${global.name} and ${another.name} have no region.`,
       "Only the one global store has none.",
     );
-  }
-  linkNearRegions(file.regions, regions);
+  const tables = Object.entries(file.regions).map(([name, table]) => ({
+    region: declareRegion(regions, name, "regions"),
+    ...table,
+  }));
+  linkNearRegions(tables, regions);
   return {
     stores: new Map(stores.map((store) => [store.name, store])),
     globalStore: global.name,
     regions,
-    catalog: new Map(
-      Object.entries(file.regions).map(([typed, { near: _, ...facts }]) => [
-        declareRegion(regions, typed, "regions").name,
-        facts,
-      ]),
-    ),
+    catalog: new Map(tables.map(({ region, near: _, ...facts }) => [region.name, facts])),
     policy: policyOf(file.policy, environment),
     rates: file.rates,
   };
@@ -76,20 +65,14 @@ function storeOf(name: string, table: StoreTable, regions: Region[]): StoreSetti
   const common = { name, region: region?.name, tier };
   const publicUrl = table.public_url;
   if (table.url.startsWith("file:///")) {
-    return {
-      ...common,
-      type: "directory",
-      location: { url: new URL(table.url), publicUrl, mountPath: table.mount_path },
-    };
+    const location = { url: new URL(table.url), publicUrl, mountPath: table.mount_path };
+    return { ...common, type: "directory", location };
   }
   const [, bucket, path = ""] = /^s3:\/\/([\w.-]+)(?:\/(.*))?$/.exec(table.url) ?? [];
   if (!bucket) throw misconfigured(`${where}.url must look like s3://bucket/optional/prefix or file:///absolute/path.`);
   const location = {
     bucket,
-    prefix: path
-      .split("/")
-      .flatMap((segment) => (segment ? [`${segment}/`] : []))
-      .join(""),
+    prefix: `${path}/`.replace(/\/+/g, "/").replace(/^\//, ""),
     endpointUrl: table.endpoint_url,
     publicUrl,
     region: table.s3_region ?? "us-east-1",
@@ -113,11 +96,7 @@ function credentialsOf(table: StoreTable, where: string): S3Credentials | "defau
 }
 
 /** Nearness goes both ways. A region's own list comes first, since its order is a preference. */
-function linkNearRegions(tables: ConfigurationFile["regions"], regions: Region[]): void {
-  const declared = Object.entries(tables).map(([name, { near }]) => ({
-    region: declareRegion(regions, name, "regions"),
-    near,
-  }));
+function linkNearRegions(declared: { region: Region; near: string[] }[], regions: Region[]): void {
   const pairs = declared.flatMap(({ region, near }) =>
     near.map((typed): [Region, Region] => {
       const other = findRegion(regions, typed);
@@ -139,34 +118,34 @@ function linkNearRegions(tables: ConfigurationFile["regions"], regions: Region[]
 }
 
 function policyOf(table: ConfigurationFile["policy"], { HF_ENDPOINT }: Environment): Policy {
-  const urlLifetimeMs = at("policy.url_lifetime", () => parseDuration(table.url_lifetime));
-  const deleteAfterMs = at("policy.delete_after", () => parseDuration(table.delete_after));
-  if (urlLifetimeMs < URL_LIFETIME_MS.least || urlLifetimeMs > URL_LIFETIME_MS.most) {
+  type Duration = "url_lifetime" | "delete_after" | "rate_burst" | "audit_retention" | "scrub_interval";
+  const msOf = (key: Duration): number => at(`policy.${key}`, () => parseDuration(table[key]));
+
+  const [urlLifetimeMs, deleteAfterMs] = [msOf("url_lifetime"), msOf("delete_after")];
+  // Signatures count whole seconds.
+  if (urlLifetimeMs < 1000 || urlLifetimeMs > MAX_URL_LIFETIME_MS)
     throw misconfigured("policy.url_lifetime must be from 1s to 7d.");
-  }
   if (deleteAfterMs <= urlLifetimeMs) {
-    throw misconfigured(
-      `policy.delete_after (${table.delete_after}) must be longer than url_lifetime (${table.url_lifetime}).`,
-      "A copy has to outlive every URL that was signed for it.",
-    );
+    const message = `policy.delete_after (${table.delete_after}) must be longer than url_lifetime (${table.url_lifetime}).`;
+    throw misconfigured(message, "A copy has to outlive every URL that was signed for it.");
   }
-  const rateBurstMs = at("policy.rate_burst", () => parseDuration(table.rate_burst));
+  const rateBurstMs = msOf("rate_burst");
   if (rateBurstMs < 1000) throw misconfigured("policy.rate_burst must be 1s or more.");
-  const auditRetentionMs = at("policy.audit_retention", () => parseDuration(table.audit_retention));
-  if (auditRetentionMs < AUDIT_RETENTION_MS.least || auditRetentionMs > AUDIT_RETENTION_MS.most) {
+  const auditRetentionMs = msOf("audit_retention");
+  // A bare number is seconds, so `audit_retention = 90` would empty the log.
+  if (auditRetentionMs < parseDuration("1d") || auditRetentionMs > parseDuration("36500d"))
     throw misconfigured("policy.audit_retention must be from 1d to 36500d.");
-  }
+
+  const usualHub = URL.canParse(String(HF_ENDPOINT)) ? String(HF_ENDPOINT) : "https://huggingface.co";
   return {
     auditRetentionMs,
     rateLimit: table.rate_limit,
     rateBurstMs,
     urlLifetimeMs,
     deleteAfterMs: Math.max(deleteAfterMs, urlLifetimeMs + LEAST_MARGIN_MS),
-    scrubIntervalMs: at("policy.scrub_interval", () => parseDuration(table.scrub_interval)),
+    scrubIntervalMs: msOf("scrub_interval"),
     scrubBytesPerSecond: at("policy.scrub_rate", () => parseSize(table.scrub_rate.replace(/\/s$/, ""))),
     allowPrivateBuckets: table.allow_private_buckets,
-    hubUrl:
-      table.hub_url ??
-      (URL.canParse(String(HF_ENDPOINT)) ? String(HF_ENDPOINT).trim().replace(/\/+$/, "") : "https://huggingface.co"),
+    hubUrl: table.hub_url ?? usualHub.trim().replace(/\/+$/, ""),
   };
 }

@@ -14,6 +14,8 @@ import type { Database } from "../database.ts";
 
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";
+/** A key's last use is kept to the hour. It tells a key that a fleet runs on from one that nobody holds. */
+const NOTE_USE_EVERY_MS = 3600_000;
 
 /** Some Hub clients insist on tokens that start with `hf_`, and people add it to a key that has it. So it is no part of the key. */
 export function hashOf(key: string): string {
@@ -46,7 +48,7 @@ export async function currentCaller(ctx: Context, db: Database, keyId: string): 
   if (keyId === OPERATOR) return theOperator(db);
   const caller = (await findKey(db, eq(keys.accessKeyId, keyId), ctx.now()))?.caller;
   if (!caller) throw new WarmstartError("unauthorized", `The service no longer knows the key ${keyId}.`);
-  checkWorks(caller, ctx.now());
+  checkIsActive(caller, ctx.now());
   return caller;
 }
 
@@ -56,23 +58,17 @@ export async function authenticateAccessKey(ctx: Context, accessKeyId: string): 
   const remembered = ctx.memory.accessKeys.get(accessKeyId, now);
   if (remembered) return remembered;
   const found = await findKey(ctx.db, eq(keys.accessKeyId, accessKeyId), now);
-  if (!found)
-    throw new WarmstartError(
-      "unauthorized",
-      "The service does not know this access key.",
-      "`warmstart key create --json` makes a pair.",
-    );
+  const hint = "`warmstart key create --json` makes a pair.";
+  if (!found) throw new WarmstartError("unauthorized", "The service does not know this access key.", hint);
   const accessKey = { caller: found.caller, secret: unseal(ctx, accessKeyId, found.sealedSecret) };
   return ctx.memory.accessKeys.set(accessKeyId, accessKey, now + KEY_CACHE_MS);
 }
 
 const LEFT_MS = sql<number>`(extract(epoch from ${keys.expiresAt} - clock_timestamp()) * 1000)::float8`;
 
-async function findKey(
-  db: Database,
-  where: SQL,
-  now: number,
-): Promise<{ caller: Caller; sealedSecret: string } | undefined> {
+type FoundKey = { caller: Caller; sealedSecret: string };
+
+async function findKey(db: Database, where: SQL, now: number): Promise<FoundKey | undefined> {
   const [found] = await db
     .select({ key: keys, account: accounts.name, endpoint: endpoints.name, leftMs: LEFT_MS })
     .from(keys)
@@ -80,36 +76,23 @@ async function findKey(
     .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
     .where(where);
   if (!found) return undefined;
-  const {
-    accessKeyId: keyId,
-    accountId,
-    name,
-    role,
-    endpointId,
-    grants,
-    scope,
-    rateLimit,
-    expiresAt,
-    revokedAt,
-  } = found.key;
-  const expiry = expiresAt ? { at: expiresAt, byOwnClock: now + found.leftMs, isRevoked: false } : undefined;
-  const caller = {
-    accountId,
-    keyId,
-    grants,
-    account: found.account,
-    name,
-    role,
-    endpointId: endpointId ?? undefined,
-    endpoint: found.endpoint ?? undefined,
-    scope: scope ?? undefined,
-    rateLimit: rateLimit ?? undefined,
-    end: revokedAt ? { at: revokedAt, byOwnClock: 0, isRevoked: true } : expiry,
+  const { key, account, endpoint, leftMs } = found;
+  const expiry = key.expiresAt ? { at: key.expiresAt, byOwnClock: now + leftMs, isRevoked: false } : undefined;
+  const caller: Caller = {
+    accountId: key.accountId,
+    account,
+    keyId: key.accessKeyId,
+    name: key.name,
+    role: key.role,
+    grants: key.grants,
+    endpointId: key.endpointId ?? undefined,
+    endpoint: endpoint ?? undefined,
+    scope: key.scope ?? undefined,
+    rateLimit: key.rateLimit ?? undefined,
+    end: key.revokedAt ? { at: key.revokedAt, byOwnClock: 0, isRevoked: true } : expiry,
   };
-  return { caller, sealedSecret: found.key.sealedSecret };
+  return { caller, sealedSecret: key.sealedSecret };
 }
-
-// What is asked of a key on every request, once its holder has proved to have it. None of it costs a statement.
 
 export class RateLimited extends WarmstartError {
   /** For the header of that name. */
@@ -126,7 +109,7 @@ export class RateLimited extends WarmstartError {
   }
 }
 
-export function checkWorks({ name, keyId, end }: Caller, now: number): void {
+function checkIsActive({ name, keyId, end }: Caller, now: number): void {
   if (!end || now < end.byOwnClock) return;
   throw new WarmstartError(
     "unauthorized",
@@ -135,24 +118,17 @@ export function checkWorks({ name, keyId, end }: Caller, now: number): void {
   );
 }
 
+/** What every request goes through once its key is proven: expiry, and the rate limit. It costs no statement. */
 export function admit({ memory, configuration: { policy }, now, request }: Context, caller: Caller): Caller {
   if (request) request.caller = caller;
   const { keyId, name, rateLimit = policy.rateLimit } = caller;
   const time = now();
-  checkWorks(caller, time);
-  if (caller.role !== "operator") noteKeyUse(memory, keyId, time);
+  checkIsActive(caller, time);
+  if (caller.role !== "operator" && !memory.notedKeys.get(keyId, time)) {
+    memory.notedKeys.set(keyId, true, time + NOTE_USE_EVERY_MS);
+    memory.tally.keys.add(keyId);
+  }
   const waitMs = memory.allowances.memo(keyId).take(time, rateLimit, policy.rateBurstMs);
   if (waitMs > 0) throw new RateLimited(name, rateLimit, waitMs);
   return caller;
-}
-
-// When each key was last used, to the hour. It tells a key that a fleet runs on from one that nobody holds.
-
-const NOTE_EVERY_MS = 3600_000;
-
-/** It costs the request no statement, and the process's flush one for each hour of use. */
-export function noteKeyUse({ notedKeys, tally }: Context["memory"], keyId: string, now: number): void {
-  if (notedKeys.get(keyId, now)) return;
-  notedKeys.set(keyId, true, now + NOTE_EVERY_MS);
-  tally.usedKey(keyId);
 }

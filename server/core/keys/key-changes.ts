@@ -9,10 +9,10 @@ import { outOfScope } from "../accounts/scope.ts";
 import { type Actor, logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, only, type Transaction } from "../database.ts";
+import { type Database, fromNow, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { currentCaller, OPERATOR } from "./authentication.ts";
-import { describeKeys, IS_ACTIVE } from "./key-listing.ts";
+import { describeKey, describeKeys, IS_ACTIVE } from "./key-listing.ts";
 
 /** A key's id, or a name that only one working key has. */
 export interface KeyAddress {
@@ -61,18 +61,14 @@ async function changeKey<T>(
   });
 }
 
-async function reread(tx: Transaction, { accountId }: Actor, id: string): Promise<Key> {
-  return only(await describeKeys(tx, accountId, eq(keys.accessKeyId, id)));
-}
-
-/** Only ever brings a key's end nearer, so that no key can prolong itself or revive another. */
+/** Only ever brings a key's expiry nearer, so that no key can prolong itself or revive another. */
 export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inMs: number): Promise<Key> {
   return changeKey(ctx, caller, address, async (tx, { id, name, expiresAt: before }, actor) => {
     await tx
       .update(keys)
       .set({ expiresAt: sql`least(expires_at, ${fromNow(inMs)})` })
       .where(and(eq(keys.accessKeyId, id), IS_ACTIVE));
-    const key = await reread(tx, actor, id);
+    const key = await describeKey(tx, actor.accountId, id);
     if (key.expiresAt !== before) await logChange(tx, actor, "key.expire", name, { id, expiresAt: key.expiresAt });
     return key;
   });
@@ -83,22 +79,22 @@ export function limitKey(ctx: Context, caller: Caller, address: KeyAddress, rate
   return changeKey(ctx, caller, address, async (tx, { id, name, rateLimit: before = null }, actor) => {
     await tx.update(keys).set({ rateLimit }).where(eq(keys.accessKeyId, id));
     if (rateLimit !== before) await logChange(tx, actor, "key.limit", name, { id, rateLimit });
-    return reread(tx, actor, id);
+    return describeKey(tx, actor.accountId, id);
   });
 }
 
 /** The keys that it made go with it only if `cascade` says so, since a fleet may be running on them. */
 export function revokeKey(ctx: Context, caller: Caller, address: KeyAddress, cascade: boolean): Promise<Revocation> {
   return changeKey(ctx, caller, address, async (tx, { id }, actor) => {
-    const isHeir = and(eq(keys.accountId, actor.accountId), eq(keys.madeBy, id), IS_ACTIVE);
+    const isMadeByIt = and(eq(keys.accountId, actor.accountId), eq(keys.madeBy, id), IS_ACTIVE);
     const revoked = await tx
       .update(keys)
       .set({ revokedAt: sql`now()` })
-      .where(or(and(eq(keys.accessKeyId, id), sql`revoked_at is null`), cascade ? isHeir : undefined))
+      .where(or(and(eq(keys.accessKeyId, id), sql`revoked_at is null`), cascade ? isMadeByIt : undefined))
       .returning({ id: keys.accessKeyId, name: keys.name });
     for (const key of revoked) await logChange(tx, actor, "key.revoke", key.name, { id: key.id });
     const ids = revoked.slice(0, PAGE_FILES + 1).flatMap((key) => (key.id === id ? [] : [key.id]));
-    const made = await describeKeys(tx, actor.accountId, cascade ? inArray(keys.accessKeyId, ids) : isHeir);
-    return { ...(await reread(tx, actor, id)), made };
+    const made = await describeKeys(tx, actor.accountId, cascade ? inArray(keys.accessKeyId, ids) : isMadeByIt);
+    return { ...(await describeKey(tx, actor.accountId, id)), made };
   });
 }

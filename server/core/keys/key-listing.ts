@@ -11,7 +11,7 @@ import { volumesOf } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
-import { toPage } from "../database.ts";
+import { only, toPage } from "../database.ts";
 
 const STATE = sql<Key["state"]>`
   case when ${keys.revokedAt} is not null then 'revoked' when ${keys.expiresAt} <= now() then 'expired' else 'active' end`;
@@ -64,4 +64,8 @@ export async function listKeys({ db }: Context, caller: Caller, query: KeyQuery)
   const isWanted = and(sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`, query.all ? undefined : IS_ACTIVE);
   const found = await describeKeys(db, await accountMeant(db, caller, query.account), isWanted, query.limit + 1);
   return toPage(found, query, (last) => `${last.name} ${last.id}`);
+}
+
+export async function describeKey(db: Database, accountId: string, id: string): Promise<Key> {
+  return only(await describeKeys(db, accountId, eq(keys.accessKeyId, id)));
 }

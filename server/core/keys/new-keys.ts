@@ -1,5 +1,4 @@
 import { randomBytes } from "node:crypto";
-import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { KEY_PREFIX } from "../../../protocol/keys.ts";
 import { checkName } from "../../../protocol/names.ts";
@@ -17,7 +16,7 @@ import type { Context } from "../context.ts";
 import { fromNow, only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { currentCaller, hashOf } from "./authentication.ts";
-import { describeKeys } from "./key-listing.ts";
+import { describeKey } from "./key-listing.ts";
 
 function checkFitsRole({ role, endpoint, scope, read = [], write = [] }: KeyRequest): void {
   if ((role === "worker") !== (endpoint !== undefined)) {
@@ -26,11 +25,10 @@ function checkFitsRole({ role, endpoint, scope, read = [], write = [] }: KeyRequ
     throw new WarmstartError("invalid", message, hint);
   }
   if (scope && role !== "write") throw new WarmstartError("invalid", "Only a write key has a scope.");
-  if (role !== "worker" && read.length > 0)
-    throw new WarmstartError(
-      "invalid",
-      "Only a worker key is granted places to read. Others read all of their account.",
-    );
+  if (role !== "worker" && read.length > 0) {
+    const message = "Only a worker key is granted places to read. Others read all of their account.";
+    throw new WarmstartError("invalid", message);
+  }
   if (role === "read" && write.length > 0) throw new WarmstartError("invalid", "A read key cannot be granted writes.");
 }
 
@@ -58,7 +56,7 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
   const accessKeyId = `WS${randomBytes(9).toString("hex").toUpperCase()}`;
   const secretAccessKey = randomBytes(20).toString("hex");
   return transactRecorded(ctx, accountId, async (tx) => {
-    // A revocation takes this lock too, so a key cannot leave an heir in the seconds for which it is still remembered.
+    // A revocation takes this lock too, so a revoked key cannot make another in the seconds for which it is still cached.
     await lockAccount(tx, accountId);
     const maker = await currentCaller(ctx, tx, caller.keyId);
     await checkIsNarrower(tx, maker, request);
@@ -78,7 +76,7 @@ export async function createKey(ctx: Context, caller: Caller, request: KeyReques
     };
     const { expiresAt } = only(await tx.insert(keys).values(values).returning());
     if (maker.end && expiresAt && expiresAt > maker.end.at) throw outlives(maker, maker.end.at);
-    const made = only(await describeKeys(tx, accountId, eq(keys.accessKeyId, accessKeyId)));
+    const made = await describeKey(tx, accountId, accessKeyId);
     const { id, scope, read, write, rateLimit } = made;
     const details = { id, role, endpoint, scope, read, write, rateLimit, expiresAt: made.expiresAt };
     await logChange(tx, { ...caller, accountId }, "key.create", name, details);

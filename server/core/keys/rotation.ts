@@ -1,7 +1,8 @@
 // Changing WARMSTART_SECRET. The database names the secret that seals it, and a process may hold two.
 
 import { randomBytes } from "node:crypto";
-import { and, eq, isNotNull, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
+import type { PgTable } from "drizzle-orm/pg-core";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import type { SecretRotation } from "../../../protocol/wire/upkeep.ts";
@@ -14,77 +15,57 @@ import { FINGERPRINT, fingerprintOf, LOST_CREDENTIAL, openWith, sealWith, unseal
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database, Transaction } from "../database.ts";
-import { transact } from "../database.ts";
+import { type Database, rows, type Transaction, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { ANSWER_WAITS_MS, awaitRecords } from "../records/writing.ts";
 
-/** A sealed value, with the means to replace it unless it has changed meanwhile. */
-interface Sealed {
-  owner: string;
-  sealed: string;
-  /** What takes its place if it cannot be opened. */
-  substitute: string;
-  replace(sealed: string): PromiseLike<unknown>;
+/** A place in the database that holds sealed credentials. */
+interface SealedField {
+  table: PgTable;
+  owner: SQL;
+  /** Null in a row that has none. */
+  sealed: SQL;
+  assign(sealed: string): SQL;
+  /** What takes the place of a credential that cannot be opened. Left out, it is marked as lost. */
+  substitute?(): string;
 }
 
-async function allSealed(db: Database): Promise<Sealed[]> {
-  const ofKeys = await db.select().from(keys);
-  const ofVolumes = await db.select().from(volumes).where(isNotNull(volumes.sealedSecret));
-  const ofImports = await db.select().from(uploads).where(sql`result is null and hub->>'sealedToken' <> ''`);
-  return [
-    ...ofKeys.map(
-      ({ id, accessKeyId, sealedSecret: sealed }): Sealed => ({
-        owner: accessKeyId,
-        sealed,
-        substitute: randomBytes(20).toString("hex"),
-        replace: (sealedSecret) => db.update(keys).set({ sealedSecret }).where(eq(keys.id, id)),
-      }),
-    ),
-    ...ofVolumes.map(
-      ({ id, sealedSecret: sealed }): Sealed => ({
-        owner: id,
-        sealed: String(sealed),
-        substitute: LOST_CREDENTIAL,
-        replace: (sealedSecret) =>
-          db
-            .update(volumes)
-            .set({ sealedSecret })
-            .where(and(eq(volumes.id, id), eq(volumes.sealedSecret, String(sealed)))),
-      }),
-    ),
-    ...ofImports.map(
-      ({ id, hub }): Sealed => ({
-        owner: id,
-        sealed: String(hub?.sealedToken),
-        substitute: LOST_CREDENTIAL,
-        replace: (token) =>
-          db
-            .update(uploads)
-            .set({ hub: sql`jsonb_set(hub, '{sealedToken}', to_jsonb(${token}::text))` })
-            .where(eq(uploads.id, id)),
-      }),
-    ),
-  ];
-}
+const IN_COLUMN = { sealed: sql`sealed_secret`, assign: (sealed: string): SQL => sql`sealed_secret = ${sealed}` };
+
+const SEALED_FIELDS: SealedField[] = [
+  { table: keys, owner: sql`access_key_id`, ...IN_COLUMN, substitute: () => randomBytes(20).toString("hex") },
+  { table: volumes, owner: sql`id`, ...IN_COLUMN },
+  {
+    table: uploads,
+    owner: sql`id`,
+    sealed: sql`case when result is null then nullif(hub->>'sealedToken', '') end`,
+    assign: (sealed) => sql`hub = jsonb_set(hub, '{sealedToken}', to_jsonb(${sealed}::text))`,
+  },
+];
 
 /**
- * Seals every stored credential with this process's secret, and makes that the database's. Sealing holds the same
- * row until its value has committed, so none is left under the old one. Gives how many it sealed again.
+ * Seals every stored credential with this process's secret, and makes that the database's. `seal` locks the same
+ * setting until its value has committed, so none is left under the old one. Gives how many it sealed again.
  */
 async function sealAgain(secrets: Secrets, tx: Transaction, ifUnreadable: "refuse" | "replace"): Promise<number> {
   await tx
     .update(settings)
     .set({ value: fingerprintOf(secrets.secret) })
     .where(eq(settings.name, FINGERPRINT));
-  const stale = (await allSealed(tx)).filter(
-    ({ owner, sealed }) => openWith(secrets.secret, owner, sealed) === undefined,
-  );
-  for (const { owner, sealed, substitute, replace } of stale)
-    await replace(
-      sealWith(secrets.secret, owner, ifUnreadable === "replace" ? substitute : unseal(secrets, owner, sealed)),
-    );
-  return stale.length;
+  let count = 0;
+  for (const { table, assign, substitute, ...field } of SEALED_FIELDS) {
+    const all = sql`select ${field.owner} as owner, ${field.sealed} as sealed from ${table} where ${field.sealed} is not null`;
+    for (const { owner, sealed } of await rows<{ owner: string; sealed: string }>(tx, all)) {
+      if (openWith(secrets.secret, owner, sealed) !== undefined) continue;
+      const text = ifUnreadable === "replace" ? (substitute?.() ?? LOST_CREDENTIAL) : unseal(secrets, owner, sealed);
+      // A value that has changed since it was read is left alone.
+      await tx.execute(sql`
+        update ${table} set ${assign(sealWith(secrets.secret, owner, text))}
+        where ${field.owner} = ${owner} and ${field.sealed} = ${sealed}`);
+      count++;
+    }
+  }
+  return count;
 }
 
 /** What it seals again is recorded again, so that a recovery needs only the new secret. */

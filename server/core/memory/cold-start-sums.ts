@@ -3,7 +3,18 @@ import type { PullReport, Span } from "../../../protocol/wire/monitoring.ts";
 
 export const SOURCES = ["disk", "network", "global", "external"] as const;
 
-/** What reports are summed by. */
+/** No duration is then more than 4.5% from its bucket's. Stored rows depend on this number. */
+const BUCKETS_PER_DOUBLING = 8;
+/** Clients count in milliseconds. */
+const LEAST_SECONDS = 0.001;
+
+/**
+ * A histogram, since percentiles cannot be added up. Bucket n counts the durations nearest to
+ * `2 ** (n / BUCKETS_PER_DOUBLING)` seconds.
+ */
+type Durations = Record<string, number>;
+
+/** What workers' reports of their pulls are summed by. */
 export interface Origin {
   endpointId: string;
   release: string;
@@ -33,24 +44,10 @@ export function addReport(all: SumsByOrigin, origin: Origin, { seconds, sources,
     sums.failures += 1;
     return;
   }
-  const bucket = bucketOf(seconds);
+  const bucket = Math.round(Math.log2(Math.max(seconds, LEAST_SECONDS)) * BUCKETS_PER_DOUBLING);
   sums.count += 1;
   sums.slowest = Math.max(sums.slowest, seconds);
   sums.durations[bucket] = (sums.durations[bucket] ?? 0) + 1;
-}
-
-// Percentiles cannot be added up, so durations are kept as counts in buckets, which can.
-
-/** Counts by bucket. Bucket n holds the durations nearest to `2 ** (n / BUCKETS_PER_DOUBLING)` seconds. */
-export type Durations = Record<string, number>;
-
-/** No duration is then more than 4.5% from its bucket's. Stored rows depend on this number. */
-const BUCKETS_PER_DOUBLING = 8;
-/** Clients count in milliseconds. */
-const LEAST_SECONDS = 0.001;
-
-export function bucketOf(seconds: number): string {
-  return String(Math.round(Math.log2(Math.max(seconds, LEAST_SECONDS)) * BUCKETS_PER_DOUBLING));
 }
 
 /** The least duration that `share` of all do not exceed. Nothing if there are none. */

@@ -26,8 +26,9 @@ export class Memory {
   readonly hubLocations = new ExpiringCache<Promise<URL | undefined>>(MOST_HUB_ENTRIES);
   /** When a used-up rate limit of the Hub resets. */
   readonly hubResets = new ExpiringCache<number>(MOST_HUB_ENTRIES);
-  readonly tally = new Tally();
   readonly traffic = new Traffic();
+  /** Each flush replaces it. */
+  tally = new Tally();
 }
 
 /** An LRU cache whose entries end at a given time. Its callers pass the time, so that it follows the context's clock. */

@@ -1,7 +1,6 @@
 import { chunkCount, partCount } from "../../../protocol/checksums.ts";
-import type { PullReport } from "../../../protocol/wire/monitoring.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
-import { addReport, type Origin, type SumsByOrigin } from "./cold-start-sums.ts";
+import type { SumsByOrigin } from "./cold-start-sums.ts";
 
 /** A blob on a volume, in a form that a Map can count. */
 export type ReadKey = `${string} ${string}`;
@@ -20,51 +19,28 @@ export interface Resolved extends Counted {
   plan: Plan;
 }
 
-export interface Counts {
-  reads: Map<ReadKey, number>;
-  /** By release. */
-  pulls: Map<string, number>;
-  /** By volume. */
-  uses: Map<string, Use>;
-  coldStarts: SumsByOrigin;
-  /** The ids of keys. */
-  keys: Set<string>;
-}
-
-function noCounts(): Counts {
-  return { reads: new Map(), pulls: new Map(), uses: new Map(), coldStarts: new Map(), keys: new Set() };
-}
-
-/** Counts what requests have asked for and told of since the last flush, so that they themselves write nothing. */
+/** What requests have read, written and reported since the last flush. Counting here spares each of them a write. */
 export class Tally {
-  #counts: Counts = noCounts();
+  readonly reads = new Map<ReadKey, number>();
+  /** By release. */
+  readonly pulls = new Map<string, number>();
+  /** By volume. */
+  readonly uses = new Map<string, Use>();
+  readonly coldStarts: SumsByOrigin = new Map();
+  /** The ids of the keys that were used. */
+  readonly keys = new Set<string>();
 
   get isEmpty(): boolean {
-    return Object.values(this.#counts).every(({ size }) => size === 0);
+    return Object.values(this).every(({ size }) => size === 0);
   }
 
   count(keys: readonly ReadKey[], pulledRelease?: string): void {
-    const { reads, pulls } = this.#counts;
-    for (const key of keys) reads.set(key, (reads.get(key) ?? 0) + 1);
-    if (pulledRelease) pulls.set(pulledRelease, (pulls.get(pulledRelease) ?? 0) + 1);
+    for (const key of keys) this.reads.set(key, (this.reads.get(key) ?? 0) + 1);
+    if (pulledRelease) this.pulls.set(pulledRelease, (this.pulls.get(pulledRelease) ?? 0) + 1);
   }
 
   use(volumeId: string, use: Partial<Use>): void {
-    addUse(this.#counts.uses, volumeId, use);
-  }
-
-  reported(origin: Origin, report: PullReport): void {
-    addReport(this.#counts.coldStarts, origin, report);
-  }
-
-  usedKey(keyId: string): void {
-    this.#counts.keys.add(keyId);
-  }
-
-  take(): Counts {
-    const counts = this.#counts;
-    this.#counts = noCounts();
-    return counts;
+    addUse(this.uses, volumeId, use);
   }
 }
 
@@ -73,7 +49,7 @@ export interface Use {
   reads: number;
   writes: number;
   plannedBytes: number;
-  /** Of what a network volume's workers asked for. */
+  /** Of the bytes that workers in a network volume's region asked for, those that it had. */
   hitBytes: number;
   missBytes: number;
 }
@@ -86,7 +62,7 @@ export function addUse(uses: Map<string, Use>, volumeId: string, more: Partial<U
   uses.set(volumeId, use);
 }
 
-/** A client's read, which goes to the store unseen, or a job's for another volume. A request is about a chunk long. */
+/** An estimate for a read that the service does not see, such as a client's: one request for each chunk. */
 export function plannedRead(size: number): Partial<Use> {
   return { reads: chunkCount(size), plannedBytes: size };
 }

@@ -107,18 +107,13 @@ const WARNINGS: SQL[] = [
     from strays where delete_at is null group by store`,
 ];
 
-async function findingsOf(db: Database, rule: SQL, level: Finding["level"]): Promise<Finding[]> {
-  const found = await rows<{ message: string }>(
-    db,
-    sql`select message from (${rule}) found(message) limit ${MOST_FINDINGS}`,
-  );
-  return found.map(({ message }) => ({ level, message }));
-}
-
 /** Checks what the invariants say of the database alone. */
 export async function checkTables(db: Database): Promise<Finding[]> {
   const findings: Finding[] = [];
-  for (const rule of RULES) findings.push(...(await findingsOf(db, rule, "broken")));
-  for (const rule of WARNINGS) findings.push(...(await findingsOf(db, rule, "warning")));
+  for (const rule of [...RULES, ...WARNINGS]) {
+    const level: Finding["level"] = RULES.includes(rule) ? "broken" : "warning";
+    const query = sql`select ${level}::text as level, message from (${rule}) found(message) limit ${MOST_FINDINGS}`;
+    findings.push(...(await rows<Finding>(db, query)));
+  }
   return findings;
 }

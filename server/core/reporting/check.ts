@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { and, eq, gte, lt, sql } from "drizzle-orm";
+import { and, eq, getTableColumns, gte, lt, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { Check, Finding } from "../../../protocol/wire/upkeep.ts";
+import type { Check } from "../../../protocol/wire/upkeep.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import { reconciliations } from "../../../schema/reconciliations.ts";
 import { stores } from "../../../schema/volumes.ts";
@@ -37,36 +37,26 @@ export async function startCheck(ctx: Context, { accountId }: Caller, isDeep: bo
 }
 
 export async function showCheck({ db, configuration }: Context, id: string): Promise<Check> {
+  const isItsStuckJob = and(
+    eq(jobs.key, jobKey("reconcile", { checkId: id, store: reconciliations.store })),
+    gte(jobs.failures, STUCK_AFTER_FAILURES),
+  );
+  const problem = sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})`;
   const parts = await db
-    .select({
-      reconciliation: reconciliations,
-      problem: sql<string | null>`coalesce(${stores.problem}, ${jobs.problem})`,
-    })
+    .select({ ...getTableColumns(reconciliations), problem })
     .from(reconciliations)
     .innerJoin(stores, eq(stores.name, reconciliations.store))
-    .leftJoin(
-      jobs,
-      and(
-        eq(jobs.key, jobKey("reconcile", { checkId: id, store: reconciliations.store })),
-        gte(jobs.failures, STUCK_AFTER_FAILURES),
-      ),
-    )
+    .leftJoin(jobs, isItsStuckJob)
     .where(eq(reconciliations.checkId, id))
     .orderBy(reconciliations.store);
   if (parts.length === 0) throw new WarmstartError("not_found", `There is no check ${id}.`);
-  const unfinished = parts.filter(({ reconciliation }) => reconciliation.cursor.at !== "end");
+  const unfinished = parts.filter(({ cursor }) => cursor.at !== "end");
   const done = unfinished.every(({ problem }) => problem !== null);
-  const findings = parts.flatMap(({ reconciliation }) => reconciliation.findings);
+  const findings = parts.flatMap((part) => part.findings);
   if (done) {
     // A check that could not look must not pass.
-    findings.push(
-      ...unfinished.map(
-        ({ reconciliation, problem }): Finding => ({
-          level: "broken",
-          message: `"${reconciliation.store}" could not be checked. ${problem}`,
-        }),
-      ),
-    );
+    for (const { store, problem } of unfinished)
+      findings.push({ level: "broken", message: `"${store}" could not be checked. ${problem}` });
     for (const store of await removedStores(db, configuration))
       findings.push({ level: "warning", message: explainRemoved(store) });
     findings.push(...(await checkTables(db)));
@@ -76,10 +66,10 @@ export async function showCheck({ db, configuration }: Context, id: string): Pro
     id,
     done,
     findings,
-    objects: sum(parts, ({ reconciliation }) => reconciliation.objects),
-    copies: sum(parts, ({ reconciliation }) => reconciliation.copies),
-    bytesRead: sum(parts, ({ reconciliation }) => reconciliation.bytesRead),
-    bytesToRead: parts[0]?.reconciliation.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
+    objects: sum(parts, (part) => part.objects),
+    copies: sum(parts, (part) => part.copies),
+    bytesRead: sum(parts, (part) => part.bytesRead),
+    bytesToRead: parts[0]?.isDeep ? only(await rows<{ bytes: number }>(db, toRead)).bytes : 0,
   };
 }
 

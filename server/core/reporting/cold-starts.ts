@@ -6,7 +6,7 @@ import { type Caller, hiddenFrom } from "../caller.ts";
 import { findRegion, requireRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
-import { noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
+import { addReport, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { flushTally } from "./flush.ts";
 
 /** Of endpoints, of releases and of regions. It is also room for every step of a span. */
@@ -44,6 +44,7 @@ function figuresOf(sums: Sums = noSums()): ColdStartFigures {
     const found = percentile(sums.durations, share);
     return found && Math.round(Math.min(found, sums.slowest) * 1000) / 1000;
   };
+  const { disk, network, global, external } = sums;
   const whole = (bytes: number): number => Math.min(bytes, Number.MAX_SAFE_INTEGER);
   return {
     count: sums.count,
@@ -51,12 +52,7 @@ function figuresOf(sums: Sums = noSums()): ColdStartFigures {
     medianSeconds: seconds(0.5),
     p95Seconds: seconds(0.95),
     slowestSeconds: sums.count > 0 ? sums.slowest : undefined,
-    sources: {
-      disk: whole(sums.disk),
-      network: whole(sums.network),
-      global: whole(sums.global),
-      external: whole(sums.external),
-    },
+    sources: { disk: whole(disk), network: whole(network), global: whole(global), external: whole(external) },
   };
 }
 
@@ -93,5 +89,5 @@ export async function acceptReport(ctx: Context, caller: Caller, name: string, r
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const endpointId = caller.endpointId ?? (await requireEndpoint(ctx.db, caller.accountId, name)).id;
   const region = findRegion(ctx.configuration.regions, report.region ?? "")?.name ?? "";
-  ctx.memory.tally.reported({ endpointId, release: report.release, region }, report);
+  addReport(ctx.memory.tally.coldStarts, { endpointId, release: report.release, region }, report);
 }

@@ -9,25 +9,23 @@ const SILENT = /no answer|ETIMEDOUT|time(d )?out/i;
 const UNKNOWN_HOST = /ENOTFOUND|EAI_AGAIN|DNS/;
 const NOT_LISTENING = /ECONN|EHOSTUNREACH|ENETUNREACH|socket hang up|connection[ _](lost|closed|refused)/i;
 
-function fixFor(problem: string, causes: Cause[], otherwise: string): string {
-  return causes.find(([pattern]) => pattern.test(problem))?.[1] ?? otherwise;
+function fixFor(problem: string, causes: Cause[]): string | undefined {
+  return causes.find(([pattern]) => pattern.test(problem))?.[1];
 }
 
-export function adviseOnDatabase(_check: string, problem: string): string {
-  return fixFor(
-    problem,
-    [
-      [/authentication failed|role .* does not exist|SASL/, "Correct the user and password in DATABASE_URL."],
-      [/database .* does not exist/, "Create that database, or correct its name in DATABASE_URL."],
-      [/pg_hba|SSL|certificate/i, "Check `sslmode` in DATABASE_URL, and that pg_hba.conf admits this machine."],
-      [/too many|connection slots/, "Raise max_connections, or run fewer processes: each opens up to 10."],
-      [/permission denied/, "Make the user in DATABASE_URL the owner of the database."],
-      [UNKNOWN_HOST, "Correct the host in DATABASE_URL."],
-      [NOT_LISTENING, "Start Postgres, or correct the host and port in DATABASE_URL."],
-      [SILENT, "See that no firewall drops the connection, and that Postgres is not overloaded."],
-    ],
-    "Check DATABASE_URL, and the log of Postgres.",
-  );
+const DATABASE_CAUSES: Cause[] = [
+  [/authentication failed|role .* does not exist|SASL/, "Correct the user and password in DATABASE_URL."],
+  [/database .* does not exist/, "Create that database, or correct its name in DATABASE_URL."],
+  [/pg_hba|SSL|certificate/i, "Check `sslmode` in DATABASE_URL, and that pg_hba.conf admits this machine."],
+  [/too many|connection slots/, "Raise max_connections, or run fewer processes: each opens up to 10."],
+  [/permission denied/, "Make the user in DATABASE_URL the owner of the database."],
+  [UNKNOWN_HOST, "Correct the host in DATABASE_URL."],
+  [NOT_LISTENING, "Start Postgres, or correct the host and port in DATABASE_URL."],
+  [SILENT, "See that no firewall drops the connection, and that Postgres is not overloaded."],
+];
+
+export function adviseOnDatabase(problem: string): string {
+  return fixFor(problem, DATABASE_CAUSES) ?? "Check DATABASE_URL, and the log of Postgres.";
 }
 
 const PERMISSIONS: Record<string, string> = {
@@ -97,11 +95,7 @@ export function adviseOnStore(settings: StoreSettings, check: string, problem: s
   if (check === "copy")
     return "Allow UploadPartCopy, if the store has it. Without it, a changed file is uploaded whole.";
   const table = `stores.${settings.name}`;
-  return settings.type === "s3"
-    ? fixFor(
-        problem,
-        bucketCauses(table, settings.location, check),
-        `Check that ${table}.endpoint_url is the address of an S3 API that the service can reach.`,
-      )
-    : fixFor(problem, folderCauses(table), `Check the folder in ${table}.url.`);
+  if (settings.type !== "s3") return fixFor(problem, folderCauses(table)) ?? `Check the folder in ${table}.url.`;
+  const otherwise = `Check that ${table}.endpoint_url is the address of an S3 API that the service can reach.`;
+  return fixFor(problem, bucketCauses(table, settings.location, check)) ?? otherwise;
 }

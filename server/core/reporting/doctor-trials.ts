@@ -19,6 +19,7 @@ import type { Context } from "../context.ts";
 import { OBJECT_FOLDER } from "../copies/copies.ts";
 import { type Database, fromNow } from "../database.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
+import { warning } from "./doctor.ts";
 import { adviseOnStore } from "./doctor-advice.ts";
 
 /** It has no database when that is what is broken. */
@@ -62,9 +63,9 @@ export async function beginTrial(ctx: TrialContext, name: string, origin: string
   const uuid = randomUUID();
   const keys = keysOf(uuid);
   // Invariant 3. With these rows `check` knows the objects, and a job deletes them if the trial is never ended.
-  const doomed = Object.values(keys).map((key) => ({ store: name, key, deleteAt: fromNow(SWEEP_AFTER_MS) }));
+  const toDelete = Object.values(keys).map((key) => ({ store: name, key, deleteAt: fromNow(SWEEP_AFTER_MS) }));
   await ctx.db?.insert(stores).values({ name }).onConflictDoNothing();
-  await ctx.db?.insert(strays).values(doomed);
+  await ctx.db?.insert(strays).values(toDelete);
 
   const text = randomBytes(TEXT_BYTES / 2).toString("hex");
   const sample = { offset: SAMPLE.offset, text: text.slice(SAMPLE.offset, SAMPLE.offset + SAMPLE.length) };
@@ -134,14 +135,13 @@ function judgeDeleted(deleted: DeletedObjects): Verdict {
       `keeps versions, and frees a deleted object after ${deleted.days} ${deleted.days === 1 ? "day" : "days"}`,
     );
   const rule = "a lifecycle rule that expires noncurrent versions (NoncurrentVersionExpiration) in the whole store";
-  const [detail, fix] =
-    deleted.kept === "forever"
-      ? ["no lifecycle rule removes the old ones, so a deletion frees no space", `Add ${rule}.`]
-      : [
-          `its lifecycle rules cannot be read: ${deleted.reason}`,
-          `See that it has ${rule}. Reading the rules takes s3:GetLifecycleConfiguration.`,
-        ];
-  return { status: "warning", detail: `The bucket keeps versions, and ${detail}.`, fix };
+  if (deleted.kept === "forever") {
+    const detail =
+      "The bucket keeps versions, and no lifecycle rule removes the old ones, so a deletion frees no space.";
+    return warning(detail, `Add ${rule}.`);
+  }
+  const fix = `See that it has ${rule}. Reading the rules takes s3:GetLifecycleConfiguration.`;
+  return warning(`The bucket keeps versions, and its lifecycle rules cannot be read: ${deleted.reason}.`, fix);
 }
 
 /** Joins two parts and copies one. Gives an upload that is left open, for the caller to send a part to. */

@@ -10,11 +10,16 @@ import { adviseOnDatabase } from "./doctor-advice.ts";
 import { flushTally } from "./flush.ts";
 import { endingKeys } from "./stuck.ts";
 
-/** The first with `gen_random_uuid`. */
+/** The first Postgres with `gen_random_uuid`. */
 const LEAST_VERSION = 13;
 const ROUND_TRIPS = 5;
 /** Within one region a round trip takes a millisecond or two. */
 const SLOW_MS = 20;
+const MOST_KEYS = 100;
+
+export function warning(detail: string, fix: string): Verdict {
+  return { status: "warning", detail, fix };
+}
 
 async function selectOne<T>(db: Database, expression: SQL): Promise<T> {
   return only(await rows<{ value: T }>(db, sql`select ${expression} as value`)).value;
@@ -27,15 +32,12 @@ export async function examineService(ctx: Context): Promise<Examination> {
 }
 
 export async function examineDatabase({ db, now }: Pick<Context, "db" | "now">): Promise<Diagnosis[]> {
-  const list = new Checklist({ part: "database" }, adviseOnDatabase);
+  const list = new Checklist({ part: "database" }, (_, problem) => adviseOnDatabase(problem));
   if (!(await list.run("reach", () => checkReach(db)))) return list.checks;
-  const rest: Record<string, () => Promise<Verdict>> = {
-    version: () => checkVersion(db),
-    migrations: () => checkMigrations(db),
-    latency: () => checkLatency(db),
-    clock: () => checkClock(db, now),
-  };
-  for (const [check, work] of Object.entries(rest)) await list.run(check, work);
+  await list.run("version", () => checkVersion(db));
+  await list.run("migrations", () => checkMigrations(db));
+  await list.run("latency", () => checkLatency(db));
+  await list.run("clock", () => checkClock(db, now));
   return list.checks;
 }
 
@@ -58,14 +60,10 @@ async function checkMigrations(db: Database): Promise<Verdict> {
   const pending = journal.entries.filter(({ when }) => when > last).length;
   if (pending > 0) {
     const fix = "Run `warmstart migrate`. `serve` also does so when it starts, and the edge runtime does not.";
-    return { status: "warning", detail: `${counted(pending, "migration")} pending`, fix };
+    return warning(`${counted(pending, "migration")} pending`, fix);
   }
   if (journal.entries.some(({ when }) => when === last)) return ok("all applied");
-  return {
-    status: "warning",
-    detail: "A later release has migrated it.",
-    fix: "Upgrade this process to that release.",
-  };
+  return warning("A later release has migrated it.", "Upgrade this process to that release.");
 }
 
 async function checkLatency(db: Database): Promise<Verdict> {
@@ -75,11 +73,11 @@ async function checkLatency(db: Database): Promise<Verdict> {
     await db.execute(sql`select 1`);
     times.push(performance.now() - startedAt);
   }
-  // The others may have waited for a connection, or for this process.
+  // The slower ones may have waited for a connection, or for this process.
   const ms = Math.min(...times);
   const detail = `${ms.toFixed(1)} ms a round trip`;
   const fix = "Every resolve takes two round trips. Run the service in the database's region.";
-  return ms <= SLOW_MS ? ok(detail) : { status: "warning", detail, fix };
+  return ms <= SLOW_MS ? ok(detail) : warning(detail, fix);
 }
 
 async function checkClock(db: Database, now: () => number): Promise<Verdict> {
@@ -89,25 +87,18 @@ async function checkClock(db: Database, now: () => number): Promise<Verdict> {
   return judgeClock(reading, earliest, now(), fix);
 }
 
-const MOST_KEYS = 100;
-
 /** What the tables say that the operator should see to. It needs a database that works, with all its migrations. */
 export async function examineInstallation(
   { db, configuration }: Pick<Context, "db" | "configuration">,
   database: Diagnosis[],
 ): Promise<Diagnosis[]> {
   if (!database.some(({ check, status }) => check === "migrations" && status === "ok")) return [];
-  const warning =
-    (part: Diagnosis["part"], check: string) =>
-    ({ message, hint }: { message: string; hint: string }): Diagnosis => ({
-      part,
-      check,
-      status: "warning",
-      detail: message,
-      fix: hint,
-    });
+  const stores = (await removedStores(db, configuration)).map(describeRemoved);
+  const keys = await endingKeys(db, undefined, MOST_KEYS);
   return [
-    ...(await removedStores(db, configuration)).map(describeRemoved).map(warning("configuration", "stores")),
-    ...(await endingKeys(db, undefined, MOST_KEYS)).map(warning("service", "keys")),
+    ...stores.map(
+      ({ message, hint }): Diagnosis => ({ part: "configuration", check: "stores", ...warning(message, hint) }),
+    ),
+    ...keys.map(({ message, hint }): Diagnosis => ({ part: "service", check: "keys", ...warning(message, hint) })),
   ];
 }

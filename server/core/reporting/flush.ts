@@ -5,11 +5,14 @@ import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database } from "../database.ts";
 import { savePulls } from "../endpoints/pulls.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
-import { NO_USE, type Use } from "../memory/tally.ts";
+import { NO_USE, Tally, type Use } from "../memory/tally.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
 
 export const FLUSH_EVERY_MS = 1000;
+export const TODAY = sql`(now() at time zone 'utc')::date`;
+/** The columns of `cold_starts` that are plain sums. */
+export const SUMMED_COLUMNS = ["count", "failures", ...SOURCES.map((source) => `${source}_bytes`)];
 
 /** Writes what this process has counted. It waits for a flush in progress, which may hold what the caller wants to read. */
 export function flushTally(ctx: Context): Promise<void> {
@@ -18,10 +21,11 @@ export function flushTally(ctx: Context): Promise<void> {
 
 /** The counts steer eviction and inform people, so a failure only loses them. */
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
-  const { reads, pulls, uses, coldStarts, keys } = memory.tally.take();
+  const { reads, pulls, uses, coldStarts, keys } = memory.tally;
+  memory.tally = new Tally();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   try {
-    if (keys.size > 0) await recordKeyUses(db, keys);
+    if (keys.size > 0) await saveKeyUses(db, keys);
     if (reads.size > 0) {
       await recordReads(
         db,
@@ -30,23 +34,20 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
           from jsonb_array_elements(${asJson(heats)}) read join blobs on blobs.id = (read->>1)::uuid`,
       );
     }
-    if (uses.size > 0) await recordUse(db, uses);
+    if (uses.size > 0) await saveUse(db, uses);
     if (pulls.size > 0) await savePulls(db, pulls);
-    if (coldStarts.size > 0) await recordColdStarts(db, [...coldStarts.values()]);
+    if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);
   } catch (error) {
     log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });
   }
 }
 
-const ADDED = ["count", "failures", ...SOURCES.map((source) => `${source}_bytes`)]
-  .map((column) => `${column} = cold_starts.${column} + excluded.${column}`)
-  .join(", ");
-
 /**
  * Adds reports to the step of each span that `at` falls in, in one statement. Those that name a release which their
  * endpoint never had are dropped, and the lock drops those of an endpoint that is being deleted.
  */
-export async function recordColdStarts(db: Database, sums: (Origin & Sums)[], at: SQL = sql`now()`): Promise<void> {
+export async function saveColdStarts(db: Database, sums: (Origin & Sums)[], at: SQL = sql`now()`): Promise<void> {
+  const added = SUMMED_COLUMNS.map((column) => `${column} = cold_starts.${column} + excluded.${column}`);
   const spans = Object.entries(SPANS).map(([span, { stepSeconds, steps }]) => ({ span, step: stepSeconds, steps }));
   await db.execute(sql`
     insert into cold_starts (endpoint_id, span, start, region, release_id, count, failures, slowest_seconds, durations,
@@ -62,16 +63,15 @@ export async function recordColdStarts(db: Database, sums: (Origin & Sums)[], at
       jsonb_to_recordset(${asJson(spans)}) spans(span text, step int, steps int),
       lateral (select floor(extract(epoch from ${at}) / step)::float8 * step as began) moment
     order by 1, 2, 3, 4, 5
-    on conflict (endpoint_id, span, start, region, release_id) do update set ${sql.raw(ADDED)},
+    on conflict (endpoint_id, span, start, region, release_id) do update set ${sql.raw(added.join(", "))},
       slowest_seconds = greatest(cold_starts.slowest_seconds, excluded.slowest_seconds),
       durations = cold_starts.durations || (
         select coalesce(jsonb_object_agg(key, value::bigint + coalesce((cold_starts.durations->>key)::bigint, 0)), '{}')
         from jsonb_each_text(excluded.durations))`);
 }
 
-export const TODAY = sql`(now() at time zone 'utc')::date`;
-
-export async function recordUse(db: Database, uses: Map<string, Use>): Promise<void> {
+async function saveUse(db: Database, uses: Map<string, Use>): Promise<void> {
+  // In one order, so that two processes cannot deadlock.
   const values = [...uses]
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .map(([volumeId, use]) => ({ volumeId, day: TODAY, ...use }));
@@ -87,7 +87,7 @@ export async function recordUse(db: Database, uses: Map<string, Use>): Promise<v
     .onConflictDoUpdate({ target: [usage.volumeId, usage.day], set });
 }
 
-export async function recordKeyUses(db: Database, keyIds: Set<string>): Promise<void> {
+async function saveKeyUses(db: Database, keyIds: Set<string>): Promise<void> {
   // A key that is locked is being deleted with its endpoint.
   await db.execute(sql`
     insert into key_uses (key_id, used_at)

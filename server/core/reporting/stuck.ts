@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import { counted } from "../../../protocol/quantities.ts";
+import type { EndpointOverview } from "../../../protocol/wire/endpoints.ts";
 import type { Stuck, StuckList } from "../../../protocol/wire/monitoring.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
@@ -16,6 +17,29 @@ import { flushTally } from "./flush.ts";
 const MOST_LISTED = 50;
 /** The rollouts in progress that are looked at. */
 const MOST_ROLLOUTS = 100;
+
+/** What is not getting done for an account, or is lost to it. Causes come before what they may hold up. */
+export async function listStuck(ctx: Context, caller: Caller): Promise<StuckList> {
+  const { accountId } = caller;
+  await flushTally(ctx);
+  const removed = await removedStores(ctx.db, ctx.configuration);
+  const isRollingOut = sql`id = any(array(
+    select (subject->>'endpointId')::uuid from jobs where account_id = ${accountId} and kind = 'rollout'))`;
+  const rollouts = await pageOfEndpoints(ctx.db, accountId, { limit: MOST_ROLLOUTS }, isRollingOut);
+  const kinds = [
+    [...(await removedInUse(ctx, caller, removed)), ...(await unreachableStores(ctx, accountId))],
+    (await overviewsOf(ctx, ctx.db, rollouts.items)).flatMap(blockedRegions),
+    await badCopies(ctx, accountId, MOST_LISTED + 1),
+    await stuckJobs(ctx, caller, removed),
+    await endingKeys(ctx.db, accountId, MOST_LISTED + 1),
+  ];
+  return {
+    items: kinds
+      .flatMap((items) => items.slice(0, MOST_LISTED))
+      .map((item) => ({ ...item, message: withoutUrls(item.message) })),
+    more: rollouts.cursor !== undefined || kinds.some((items) => items.length > MOST_LISTED),
+  };
+}
 
 /** A store's address is the operator's business, and a bucket's may hold a secret. */
 function withoutUrls(text: string): string {
@@ -50,50 +74,22 @@ async function removedInUse({ db }: Context, { accountId, role }: Caller, remove
     .map((store) => ({ kind: "store", ...describeRemoved(store) }));
 }
 
-async function heldRollouts(ctx: Context, accountId: string): Promise<{ items: Stuck[]; isCut: boolean }> {
-  const isRollingOut = sql`id = any(array(
-    select (subject->>'endpointId')::uuid from jobs where account_id = ${accountId} and kind = 'rollout'))`;
-  const page = await pageOfEndpoints(ctx.db, accountId, { limit: MOST_ROLLOUTS }, isRollingOut);
-  const items = (await overviewsOf(ctx, ctx.db, page.items)).flatMap(({ name, live, next, regions }) =>
-    regions.flatMap(({ region, volume, ...warmths }): Stuck[] => {
-      const [release, { problem, waiting, neededBytes }] =
-        next && warmths.next && !warmths.next.warm ? [next, warmths.next] : [live, warmths.live];
-      if (!problem && !waiting) return [];
-      const state = problem ? `cannot be warmed in ${region}. ${problem}` : `waits its turn in ${region}. ${waiting}`;
-      const meanwhile = release === next ? `${live.id} keeps serving.` : "Workers read from further away meanwhile.";
-      const resize = `warmstart volume resize ${volume} SIZE`;
-      const cure = neededBytes
-        ? `Grow the volume: ${resize}`
-        : problem
-          ? "It goes on by itself once that is mended. Or deploy without this region."
-          : `It goes on by itself. To run the rollouts together, grow the volume: ${resize}`;
-      const message = `${release.id} of "${name}" ${state}`;
-      const since = release === next ? release.createdAt : undefined;
-      return [{ kind: "rollout", message, hint: `${meanwhile} ${cure}`, since, endpoint: name, region, volume }];
-    }),
-  );
-  return { items, isCut: page.cursor !== undefined };
-}
-
-/** What is not getting done for an account, or is lost to it. Causes come before what they may hold up. */
-export async function listStuck(ctx: Context, caller: Caller): Promise<StuckList> {
-  const { accountId } = caller;
-  await flushTally(ctx);
-  const removed = await removedStores(ctx.db, ctx.configuration);
-  const rollouts = await heldRollouts(ctx, accountId);
-  const kinds = [
-    [...(await removedInUse(ctx, caller, removed)), ...(await unreachableStores(ctx, accountId))],
-    rollouts.items,
-    await badCopies(ctx, accountId, MOST_LISTED + 1),
-    await stuckJobs(ctx, caller, removed),
-    await endingKeys(ctx.db, accountId, MOST_LISTED + 1),
-  ];
-  return {
-    items: kinds
-      .flatMap((items) => items.slice(0, MOST_LISTED))
-      .map((item) => ({ ...item, message: withoutUrls(item.message) })),
-    more: rollouts.isCut || kinds.some((items) => items.length > MOST_LISTED),
-  };
+/** The regions in which an endpoint's release cannot be warmed, or waits for room. */
+function blockedRegions({ name, live, next, regions }: EndpointOverview): Stuck[] {
+  return regions.flatMap(({ region, volume, ...warmths }): Stuck[] => {
+    const [release, { problem, waiting, neededBytes }] =
+      next && warmths.next && !warmths.next.warm ? [next, warmths.next] : [live, warmths.live];
+    if (!problem && !waiting) return [];
+    const state = problem ? `cannot be warmed in ${region}. ${problem}` : `waits its turn in ${region}. ${waiting}`;
+    const meanwhile = release === next ? `${live.id} keeps serving.` : "Workers read from further away meanwhile.";
+    const resize = `warmstart volume resize ${volume} SIZE`;
+    let fix = `It goes on by itself. To run the rollouts together, grow the volume: ${resize}`;
+    if (problem) fix = "It goes on by itself once that is mended. Or deploy without this region.";
+    if (neededBytes) fix = `Grow the volume: ${resize}`;
+    const message = `${release.id} of "${name}" ${state}`;
+    const since = release === next ? release.createdAt : undefined;
+    return [{ kind: "rollout", message, hint: `${meanwhile} ${fix}`, since, endpoint: name, region, volume }];
+  });
 }
 
 interface BadCopy {
@@ -107,14 +103,14 @@ interface BadCopy {
   since: string | null;
 }
 
-function cureFor({ model, isExternal, hasReplica }: BadCopy): string {
+function fixFor({ model, isExternal, hasReplica }: BadCopy): string {
   const again = model ? `Publish "${model}" again.` : "Write the file again.";
   if (!hasReplica) return `There is no good copy. ${again}`;
   return isExternal ? `A replica is the last good copy, and is kept. ${again}` : "It is being restored from a replica.";
 }
 
 /** The home copies that are damaged or lost, oldest first. A bad replica is simply filled again. */
-export async function badCopies({ db, configuration }: Context, accountId: string, most: number): Promise<Stuck[]> {
+async function badCopies({ db, configuration }: Context, accountId: string, most: number): Promise<Stuck[]> {
   const found = await rows<BadCopy>(
     db,
     sql`
@@ -139,7 +135,7 @@ export async function badCopies({ db, configuration }: Context, accountId: strin
     return {
       kind: "copy",
       message: `${file} is ${isExternal ? "lost from" : "damaged on"} the volume "${volume}": ${problem}.`,
-      hint: cureFor(copy),
+      hint: fixFor(copy),
       since: since ?? undefined,
       region: regionOfStore(configuration, store),
       volume,
@@ -153,18 +149,10 @@ const WARN_AHEAD_MS = 7 * DAY_MS;
 /** An endpoint that has scaled to zero, or a monthly pipeline, still needs its key. */
 const IN_USE_FOR_MS = 35 * DAY_MS;
 
-interface EndingKey {
-  id: string;
-  name: string;
-  role: string;
-  account: string;
-  endpoint: string | null;
-  expiresAt: string;
-}
-
 /** The keys in use that expire within a week, the soonest first. With no account, those of all accounts. */
 export async function endingKeys(db: Database, accountId: string | undefined, most: number): Promise<Stuck[]> {
-  const found = await rows<EndingKey>(
+  type Row = { id: string; name: string; role: string; account: string; endpoint: string | null; expiresAt: string };
+  const found = await rows<Row>(
     db,
     sql`
       select k.access_key_id as id, k.name, k.role, a.name as account, e.name as endpoint,
@@ -205,7 +193,7 @@ const PURPOSES: Record<Task, string> = {
 };
 
 /** The jobs of one kind and store. */
-interface Lane {
+interface JobGroup {
   kind: Task;
   store: string | null;
   failing: number;
@@ -217,17 +205,14 @@ interface Lane {
 }
 
 /**
- * Jobs that keep failing, and jobs that are long due while none of their lane runs: a backlog that moves is not stuck.
+ * Jobs that keep failing, and jobs that are long due while none of their group runs: a backlog that moves is not stuck.
  * Housekeeping serves all accounts, so only the operator sees it.
  */
-export async function stuckJobs(
-  { db, configuration }: Context,
-  { accountId, role }: Caller,
-  removedStores: string[],
-): Promise<Stuck[]> {
+async function stuckJobs({ db, configuration }: Context, caller: Caller, removed: string[]): Promise<Stuck[]> {
+  const { accountId, role } = caller;
   const isFailing = sql`failures >= ${STUCK_AFTER_FAILURES}`;
   const isOverdue = sql`waits_for is null and due_at < ${fromNow(-OVERDUE_MINUTES * 60_000)}`;
-  const lanes = await rows<Lane>(
+  const groups = await rows<JobGroup>(
     db,
     sql`
       select task as kind, store, count(*) filter (where ${isFailing})::int as failing,
@@ -238,9 +223,9 @@ export async function stuckJobs(
       from jobs where account_id = ${accountId} ${role === "operator" ? sql`` : sql`and priority < ${HOUSEKEEPING_PRIORITY}`}
       group by task, store order by min(priority), task, store`,
   );
-  return lanes.flatMap(({ kind, store, failing, problem, failingSince, overdue, dueSince, isMoving }): Stuck[] => {
-    // Their store is listed in their place.
-    if (store && removedStores.includes(store)) return [];
+  return groups.flatMap(({ kind, store, failing, problem, failingSince, overdue, dueSince, isMoving }): Stuck[] => {
+    // A store that has left the configuration is listed in place of its jobs.
+    if (store && removed.includes(store)) return [];
     const region = regionOfStore(configuration, store);
     const jobs = (count: number): string =>
       `${counted(count, "job")} to ${PURPOSES[kind]}${region ? ` in ${region}` : ""}`;

@@ -9,9 +9,10 @@ import type { Caller } from "../caller.ts";
 import type { Rate } from "../configuration/file.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
-import type { Use } from "../memory/tally.ts";
 import { totalOf } from "../volumes/capacity.ts";
 import { flushTally, TODAY } from "./flush.ts";
+
+type UsageRow = typeof usage.$inferSelect;
 
 const DAY_MS = 86_400_000;
 const DAYS_PER_MONTH = 30;
@@ -24,29 +25,23 @@ const ESTIMATES = {
   storedBytes: "It is sampled every hour, and when usage is asked for.",
 };
 
-function costOf(
-  rate: Rate | undefined,
-  { storedBytes, reads, writes, plannedBytes }: Use & { storedBytes: number },
-): number {
+function costOf(rate: Rate | undefined, { storedBytes, reads, writes, plannedBytes }: UsageRow): number {
   if (!rate) return 0;
   const byBytes = (storedBytes * rate.stored_gb_month) / DAYS_PER_MONTH + plannedBytes * rate.planned_gb;
   return byBytes / 1e9 + (reads * rate.thousand_reads + writes * rate.thousand_writes) / 1000;
 }
 
-function hitRateOf(uses: Use[]): number | undefined {
+function hitRateOf(uses: UsageRow[]): number | undefined {
   const asked = sum(uses, ({ hitBytes, missBytes }) => hitBytes + missBytes);
   return asked === 0 ? undefined : sum(uses, ({ hitBytes }) => hitBytes) / asked;
 }
 
-export async function showUsage(
-  ctx: Context,
-  caller: Caller,
-  { days: count, account = caller.account }: UsageQuery,
-): Promise<Usage> {
+export async function showUsage(ctx: Context, caller: Caller, query: UsageQuery): Promise<Usage> {
+  const { days: count, account = caller.account } = query;
   const { db, configuration } = ctx;
   const accountId = await accountMeant(db, caller, account);
   await flushTally(ctx);
-  await sampleStoredBytes(db, accountId);
+  await sample(db, sql`select id, kind from volumes where account_id = ${accountId} and deleted_at is null`);
   const since = new Date(ctx.now() - (count - 1) * DAY_MS).toISOString().slice(0, 10);
   const found = await db
     .select({ use: usage, volume: volumes })
@@ -83,7 +78,7 @@ export async function showUsage(
 
 const SAMPLE_EVERY_MS = 3600_000;
 const SAMPLES_PER_ROUND = 100;
-/** Notes what the volumes in a list hold, and counts them. A user's bucket is not ours to count. */
+/** Saves how much each chosen volume holds today, and gives their number. A user's bucket counts as empty. */
 async function sample(db: Database, chosen: SQL): Promise<number> {
   const sampled = await rows(
     db,
@@ -97,10 +92,6 @@ async function sample(db: Database, chosen: SQL): Promise<number> {
       returning 1`,
   );
   return sampled.length;
-}
-
-export async function sampleStoredBytes(db: Database, accountId: string): Promise<void> {
-  await sample(db, sql`select id, kind from volumes where account_id = ${accountId} and deleted_at is null`);
 }
 
 /** Samples some of the volumes that have had none today, or in the last hour. Says whether there may be more. */

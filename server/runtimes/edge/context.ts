@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
-import { checkSecret, joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
-import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
+import { checkSecret, joinInstallation, optionalSecrets } from "../../core/accounts/installation.ts";
+import type { StoreSettings } from "../../core/configuration/configuration.ts";
 import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
@@ -13,29 +13,42 @@ import type { Store } from "../../stores/store.ts";
 import { type Connected, connectPostgres } from "../postgres/connect.ts";
 import { edgeTransport } from "./transport.ts";
 
+/** A message only wakes a runner. Those that are sent for a backlog are numbered. */
+export type Message = "wake" | number;
+
+/** What wrangler.toml and the Worker's secrets provide. Other secrets can be named in the configuration. */
+export interface Bindings extends Record<string, unknown> {
+  HYPERDRIVE: { connectionString: string };
+  JOBS: { send(message: Message, options?: { delaySeconds: number }): Promise<unknown> };
+  /** Connects straight to this Postgres, in place of Hyperdrive. */
+  DATABASE_URL?: string;
+  WARMSTART_CONFIG?: string;
+  WARMSTART_SECRET?: string;
+  WARMSTART_OLD_SECRET?: string;
+  WARMSTART_ADMIN_KEY?: string;
+  WARMSTART_METRICS_KEY?: string;
+  WARMSTART_LOG_LEVEL?: string;
+}
+
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Lasting = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
+type Shared = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
 
-function prepare(env: Bindings): Lasting {
+function prepare(env: Bindings): Shared {
   if (!env.WARMSTART_CONFIG) {
     const hint = "Give it the configuration file's text: wrangler secret put WARMSTART_CONFIG < warmstart.toml";
     throw new WarmstartError("bad_configuration", "The secret WARMSTART_CONFIG is not set.", hint);
   }
   const configuration = parseConfiguration(env.WARMSTART_CONFIG, env);
-  const stores = openStores(configuration);
-  const secret = checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET);
-  const operatorKey = checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY);
   return {
     configuration,
-    stores,
+    stores: new Map([...configuration.stores].map(([name, settings]) => [name, openStore(settings)])),
     bucketTransport: edgeTransport,
-    secret,
-    oldSecret: optionalSecret("WARMSTART_OLD_SECRET", env),
-    operatorKey,
-    metricsKey: optionalSecret("WARMSTART_METRICS_KEY", env),
+    secret: checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET),
+    operatorKey: checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY),
+    ...optionalSecrets(env),
     now: () => Date.now(),
     crc32,
     log: jsonLog(logLevelIn(env), (line) => console.log(line)),
@@ -58,66 +71,34 @@ function connect({ DATABASE_URL, HYPERDRIVE }: Bindings): Connected {
 
 /** Makes a context for each invocation, and checks the installation on an isolate's first. */
 export class Contexts {
-  #lasting: Lasting | undefined;
+  #shared: Shared | undefined;
 
   async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
-    const lasting = this.#lasting ?? prepare(env);
+    const shared = this.#shared ?? prepare(env);
     const { db, close } = connect(env);
-    const ctx: Context = { ...lasting, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
-    if (!this.#lasting) {
+    const ctx: Context = { ...shared, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
+    if (!this.#shared) {
       await joinInstallation(ctx).catch(async (error: unknown) => {
         await close();
         throw error;
       });
-      this.#lasting = lasting;
+      this.#shared = shared;
     }
     return { ctx, close };
   }
 }
 
-/** A message only wakes a runner. Those that are sent for a backlog are numbered. */
-export type Message = "wake" | number;
-
-/** What wrangler.toml and the Worker's secrets provide. Other secrets can be named in the configuration. */
-export interface Bindings extends Record<string, unknown> {
-  HYPERDRIVE: { connectionString: string };
-  JOBS: { send(message: Message, options?: { delaySeconds: number }): Promise<unknown> };
-  /** Connects straight to this Postgres, in place of Hyperdrive. */
-  DATABASE_URL?: string;
-  WARMSTART_CONFIG?: string;
-  WARMSTART_SECRET?: string;
-  WARMSTART_OLD_SECRET?: string;
-  WARMSTART_ADMIN_KEY?: string;
-  WARMSTART_METRICS_KEY?: string;
-  WARMSTART_LOG_LEVEL?: string;
-}
-
-export interface Invocation {
-  waitUntil(work: Promise<unknown>): void;
-}
-
-export function openStores({ stores }: Configuration): Map<string, Store> {
-  return new Map([...stores].map(([name, settings]) => [name, openStore(settings)]));
-}
-
 /** Refuses a store that the edge runtime cannot use. */
 function openStore({ name, type, location }: StoreSettings): Store {
+  const refuse = (problem: string, hint: string): Error => misconfigured(`stores.${name}${problem}.`, hint);
   if (type !== "s3")
-    throw misconfigured(
-      `stores.${name} is a directory, and the edge runtime has none.`,
-      "Use S3 stores, or run `warmstart serve`.",
-    );
+    throw refuse(" is a directory, and the edge runtime has none", "Use S3 stores, or run `warmstart serve`.");
   const { credentials, endpointUrl } = location;
-  if (credentials === "default")
-    throw misconfigured(
-      `stores.${name} has credentials = "default", and the edge runtime has no role, profile or token file.`,
-      "Give it access_key_id and secret_access_key, or run `warmstart serve`.",
-    );
+  if (credentials === "default") {
+    const hint = "Give it access_key_id and secret_access_key, or run `warmstart serve`.";
+    throw refuse(' has credentials = "default", and the edge runtime has no role, profile or token file', hint);
+  }
   const reason = endpointUrl && edgeTransport.whyUnreachable?.(new URL(endpointUrl));
-  if (reason)
-    throw misconfigured(
-      `stores.${name}.endpoint_url cannot be used: ${reason}.`,
-      "Give the store a name in DNS, and use that.",
-    );
+  if (reason) throw refuse(`.endpoint_url cannot be used: ${reason}`, "Give the store a name in DNS, and use that.");
   return new S3Store(name, { ...location, credentials }, edgeTransport);
 }

@@ -8,10 +8,14 @@ import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { probeStore } from "../../core/stores.ts";
-import type { Bindings, Invocation, Message } from "./context.ts";
+import type { Bindings, Message } from "./context.ts";
 import { Contexts } from "./context.ts";
 import { runJobs, runJobsFor } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
+
+interface Invocation {
+  waitUntil(work: Promise<unknown>): void;
+}
 
 const app = createApp();
 const contexts = new Contexts();
@@ -34,10 +38,9 @@ async function answer(request: Request, env: Bindings, invocation: Invocation): 
     });
     const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
     const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
+    const closed = Promise.all([flushIfFirst(ctx), sent]).finally(close);
     // After the commit, so the runner finds the job. If the message is lost, cron finds it.
-    invocation.waitUntil(
-      Promise.all([Promise.all([flushIfFirst(ctx), sent]).finally(close), hasQueuedJobs && env.JOBS.send("wake")]),
-    );
+    invocation.waitUntil(Promise.all([closed, hasQueuedJobs && env.JOBS.send("wake")]));
     return response;
   } catch (error) {
     const requestId = requestIdFor(request.headers.get(REQUEST_ID));
@@ -57,11 +60,8 @@ export default {
   },
 
   queue({ messages }: { messages: { body: Message }[] }, env: Bindings): Promise<void> {
-    return runJobsFor(
-      messages.map(({ body }) => body),
-      contexts,
-      env,
-    );
+    const bodies = messages.map(({ body }) => body);
+    return runJobsFor(bodies, contexts, env);
   },
 
   scheduled(_event: unknown, env: Bindings): Promise<void> {

@@ -1,19 +1,15 @@
 import { readFile } from "node:fs/promises";
 import { resolve } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { pathToFileURL } from "node:url";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { optionalSecret } from "../../core/accounts/installation.ts";
-import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
+import { optionalSecrets } from "../../core/accounts/installation.ts";
+import type { Configuration } from "../../core/configuration/configuration.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
+import { logLine } from "../../core/log.ts";
 import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
-import { DirectoryStore } from "../../stores/directory.ts";
-import { S3Store } from "../../stores/s3.ts";
-import type { CredentialSource } from "../../stores/s3-location.ts";
-import type { Store } from "../../stores/store.ts";
-import { defaultCredentials } from "./default-credentials.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
@@ -25,14 +21,20 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     ...parts,
     bucketTransport: nodeTransport(lookup),
     webGet: nodeWebGet(lookup),
-    oldSecret: optionalSecret("WARMSTART_OLD_SECRET", environment),
-    metricsKey: optionalSecret("WARMSTART_METRICS_KEY", environment),
+    ...optionalSecrets(environment),
     now: Date.now,
     crc32: fastCrc32,
     memory: new Memory(),
     resolves: new SharedRuns(),
     flushes: new SharedRuns(),
   };
+}
+
+/** Where a process finds its settings: its variables, `--data` and `--config`. */
+export interface Settings {
+  environment: NodeJS.ProcessEnv;
+  data: string;
+  config?: string;
 }
 
 const DEFAULT_REGIONS = ["eu-1", "us-1"];
@@ -58,34 +60,28 @@ export async function loadConfiguration(
   return parseConfiguration(bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8"), environment);
 }
 
-interface Host {
-  secret: string;
-  region?: string;
-  /** The id on record for a directory store. */
-  marker(store: string, proposed?: string): Promise<string | undefined>;
-}
+/** About four seconds of lines at the highest rate of resolves. */
+const MOST_UNREAD_BYTES = 4 * 2 ** 20;
 
-export function openStores({ stores }: Configuration, host: Host): Map<string, Store> {
-  const chain = defaultCredentials();
-  return new Map([...stores].map(([name, settings]) => [name, openStore(settings, host, chain)]));
-}
-
-function openStore(settings: StoreSettings, host: Host, chain: CredentialSource): Store {
-  const { name } = settings;
-  if (settings.type === "s3") {
-    const { location } = settings;
-    const credentials = location.credentials === "default" ? chain : location.credentials;
-    return new S3Store(name, { ...location, credentials }, nodeTransport());
-  }
-  const { url, publicUrl } = settings.location;
-  return new DirectoryStore(name, {
-    root: fileURLToPath(url),
-    publicUrl,
-    secret: host.secret,
-    fetch,
-    now: Date.now,
-    // A store with an address of its own may be on another machine, and a folder made here would pose as it.
-    mayCreate: publicUrl === undefined || (host.region !== undefined && host.region === settings.region),
-    marker: (proposed) => host.marker(name, proposed),
-  });
+/**
+ * Writes the lines of one turn of the event loop in one call. A reader that falls behind costs the service neither
+ * time nor memory: lines are dropped, and their number is logged once it has caught up.
+ */
+export function stderrWriter(): (line: string) => void {
+  const waiting: string[] = [];
+  let dropped = 0;
+  const flush = (): void => {
+    const lines = waiting.splice(0);
+    if (process.stderr.writableLength > MOST_UNREAD_BYTES) dropped += lines.length;
+    else if (lines.length > 0) {
+      if (dropped > 0)
+        lines.unshift(logLine("warn", "nothing was reading the log, so lines were dropped", { lines: dropped }));
+      dropped = 0;
+      process.stderr.write(`${lines.join("\n")}\n`);
+    }
+  };
+  process.once("exit", flush);
+  return (line) => {
+    if (waiting.push(line) === 1) setImmediate(flush);
+  };
 }

@@ -8,6 +8,7 @@ import { sha256Hex } from "../../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { checkSecret, type SecretName } from "../../core/accounts/installation.ts";
+import type { Settings } from "./context.ts";
 
 type KeptSecret = Extract<SecretName, "WARMSTART_ADMIN_KEY" | "WARMSTART_SECRET">;
 
@@ -21,18 +22,15 @@ const MAX_SOCKET_PATH = 100;
 const SETTLE_MS = 200;
 
 /** The variable's value or, where it is unset, the one in the data folder, if it has one. */
-export async function keptSecret(
-  environment: NodeJS.ProcessEnv,
-  data: string,
-  name: KeptSecret,
-): Promise<string | undefined> {
+export async function findSecret({ environment, data }: Settings, name: KeptSecret): Promise<string | undefined> {
   const kept = environment[name] || (await readFile(join(data, SECRET_FILES[name]), "utf8").catch(ignoring("ENOENT")));
   return kept === undefined ? undefined : checkSecret(name, kept);
 }
 
 /** The variable's value or, where it is unset, one that is made once and kept in the data folder. */
-export async function secretFrom(environment: NodeJS.ProcessEnv, data: string, name: KeptSecret): Promise<string> {
-  const kept = await keptSecret(environment, data, name);
+export async function findOrMakeSecret(settings: Settings, name: KeptSecret): Promise<string> {
+  const { data } = settings;
+  const kept = await findSecret(settings, name);
   if (kept !== undefined) return kept;
   const file = join(data, SECRET_FILES[name]);
   // Linked into place whole, so that processes which start together agree on one value.
@@ -78,12 +76,10 @@ async function listenOn(path: string): Promise<Server | undefined> {
   return once(server, "listening").then(() => server, ignoring("EADDRINUSE"));
 }
 
+/** Only a refusal proves that the socket's process is dead. */
 async function answers(path: string): Promise<boolean> {
   const socket = connect(path);
-  return once(socket, "connect")
-    .then(
-      () => true,
-      (error: unknown) => codeOf(error) !== "ECONNREFUSED",
-    )
-    .finally(() => socket.destroy());
+  const problem = await once(socket, "connect").then(() => undefined, codeOf);
+  socket.destroy();
+  return problem !== "ECONNREFUSED";
 }

@@ -31,17 +31,14 @@ export async function openDatabase(url: string | undefined, data: string): Promi
 }
 
 /** The same database, with nothing made or migrated. Nothing if it would be an embedded one, and there is none yet. */
-export async function openAsItIs(url: string | undefined, data: string): Promise<Connected | undefined> {
+export async function openUnmigrated(url: string | undefined, data: string): Promise<Connected | undefined> {
   if (url?.trim()) return connect(url);
   return existsSync(join(data, EMBEDDED_FOLDER)) ? openEmbedded(data, { migrates: false }) : undefined;
 }
 
 function unusable(error: unknown): WarmstartError {
-  return new WarmstartError(
-    "unavailable",
-    `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`,
-    "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.",
-  );
+  const hint = "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.";
+  return new WarmstartError("unavailable", `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`, hint);
 }
 
 function connect(url: string): Connected {

@@ -7,21 +7,19 @@ import { Checklist, failed, ok, type Verdict } from "../../../protocol/diagnoses
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
-import { joinInstallation, optionalSecret } from "../../core/accounts/installation.ts";
+import { joinInstallation, optionalSecrets } from "../../core/accounts/installation.ts";
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, withRollback } from "../../core/database.ts";
 import { logLevelIn } from "../../core/log.ts";
-import { examineDatabase, examineInstallation } from "../../core/reporting/doctor.ts";
+import { examineDatabase, examineInstallation, warning } from "../../core/reporting/doctor.ts";
 import { adviseOnDatabase } from "../../core/reporting/doctor-advice.ts";
 import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor-trials.ts";
 import { storeMarker } from "../../core/stores.ts";
 import type { Connected } from "../postgres/connect.ts";
-import { loadConfiguration, nodeContext, openStores } from "./context.ts";
-import { keptSecret } from "./data-folder.ts";
-import { openAsItIs } from "./database.ts";
-import type { StartOptions } from "./start.ts";
-
-type Options = Pick<StartOptions, "environment" | "data" | "config">;
+import { loadConfiguration, nodeContext, type Settings } from "./context.ts";
+import { findSecret } from "./data-folder.ts";
+import { openUnmigrated } from "./database.ts";
+import { openStores } from "./stores.ts";
 
 /** With no service, nothing answers a directory store's URLs. This only fills their place. */
 const NO_ORIGIN = "http://127.0.0.1";
@@ -31,7 +29,7 @@ export class LocalPatient {
   #ctx: TrialContext | undefined;
   #isDatabaseBroken = false;
 
-  constructor(private readonly options: Options) {}
+  constructor(private readonly options: Settings) {}
 
   async examine(): Promise<Examination> {
     const list = new Checklist({ part: "configuration" });
@@ -50,7 +48,7 @@ export class LocalPatient {
     const host = { secret: secret ?? randomBytes(32).toString("hex"), marker };
     this.#ctx = { configuration, stores: openStores(configuration, host), now: Date.now, db };
     if (db && list.checks.every(({ status }) => status === "ok"))
-      await list.run("installation", this.#rehearseStart.bind(this, { ...this.#ctx, db }, host.secret));
+      await list.run("installation", this.#tryJoining.bind(this, { ...this.#ctx, db }, host.secret));
     const warnings = db ? await examineInstallation({ db, configuration }, database) : [];
     return { checks: [...list.checks, ...database, ...warnings], stores: [...configuration.stores.keys()] };
   }
@@ -58,17 +56,13 @@ export class LocalPatient {
   async beginTrial(store: string): Promise<Trial> {
     const ctx = this.#examined();
     if (ctx.configuration.stores.get(store)?.type === "s3") return beginTrial(ctx, store, NO_ORIGIN);
-    const skipped = (check: string, detail: string): Diagnosis => ({
-      part: "store",
-      store,
-      check,
-      status: "skipped",
-      detail,
-    });
-    if (this.#isDatabaseBroken)
-      return { checks: [skipped("reach", "Only the database knows its folder's id.")], time: new Date().toISOString() };
+    const skipped = { part: "store", store, status: "skipped" } as const;
+    if (this.#isDatabaseBroken) {
+      const detail = "Only the database knows its folder's id.";
+      return { checks: [{ ...skipped, check: "reach", detail }], time: new Date().toISOString() };
+    }
     const { links, ...trial } = await beginTrial(ctx, store, NO_ORIGIN);
-    if (links) trial.checks.push(skipped("presign", "Only a running service answers its URLs."));
+    if (links) trial.checks.push({ ...skipped, check: "presign", detail: "Only a running service answers its URLs." });
     return trial;
   }
 
@@ -93,9 +87,9 @@ export class LocalPatient {
       return ok(counted(read.configuration.stores.size, "store"));
     });
     await list.run("variables", async () => {
-      read.secret = await keptSecret(environment, data, "WARMSTART_SECRET");
-      await keptSecret(environment, data, "WARMSTART_ADMIN_KEY");
-      for (const name of ["WARMSTART_OLD_SECRET", "WARMSTART_METRICS_KEY"] as const) optionalSecret(name, environment);
+      read.secret = await findSecret(this.options, "WARMSTART_SECRET");
+      await findSecret(this.options, "WARMSTART_ADMIN_KEY");
+      optionalSecrets(environment);
       logLevelIn(environment);
       return ok("well formed");
     });
@@ -104,20 +98,21 @@ export class LocalPatient {
 
   async #examineDatabase(): Promise<Diagnosis[]> {
     const { environment, data } = this.options;
-    const only = (verdict: Verdict): Diagnosis[] => [{ part: "database", check: "reach", ...verdict }];
+    const reach = (verdict: Verdict): Diagnosis[] => [{ part: "database", check: "reach", ...verdict }];
     try {
-      this.#connected = await openAsItIs(environment.DATABASE_URL, data);
+      this.#connected = await openUnmigrated(environment.DATABASE_URL, data);
     } catch (error) {
       const isInUse = error instanceof WarmstartError && error.code === "in_use";
       const fix = "A service is running on it. Leave out --data and --config, to ask that service.";
-      return only(failed(messageOf(error), isInUse ? fix : adviseOnDatabase("reach", messageOf(error))));
+      return reach(failed(messageOf(error), isInUse ? fix : adviseOnDatabase(messageOf(error))));
     }
     if (this.#connected) return examineDatabase({ db: this.#connected.db, now: Date.now });
     const fix = "Set DATABASE_URL, or name the service's --data. Otherwise `serve` makes an embedded one there.";
-    return only({ status: "warning", detail: `There is no database in ${data} yet.`, fix });
+    return reach(warning(`There is no database in ${data} yet.`, fix));
   }
 
-  async #rehearseStart(parts: TrialContext & { db: Database }, secret: string): Promise<Verdict> {
+  /** Joins the installation as a start would, and rolls that back. */
+  async #tryJoining(parts: TrialContext & { db: Database }, secret: string): Promise<Verdict> {
     const ignore = (): void => {};
     const ctx = nodeContext({ ...parts, secret, operatorKey: "", log: ignore, wake: ignore }, this.options.environment);
     return withRollback(ctx, async (db) => {

@@ -2,11 +2,11 @@ import type { Recovery } from "../../../protocol/wire/upkeep.ts";
 import { replaceLostSecret } from "../../core/keys/rotation.ts";
 import { recover as replay } from "../../core/recovery/recover.ts";
 import { isServiceRunning, stopItFirst } from "../../core/recovery/running.ts";
-import { secretFrom } from "./data-folder.ts";
+import { findOrMakeSecret } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
 import { type StartOptions, start } from "./start.ts";
 
-export interface RecoverOptions extends Pick<StartOptions, "environment" | "data" | "config" | "log"> {
+export interface RecoverOptions extends Omit<StartOptions, "jobs"> {
   lostSecret?: boolean;
   deleteStrays?: boolean;
 }
@@ -19,7 +19,7 @@ export async function recover(options: RecoverOptions): Promise<Recovery> {
   try {
     isBesideService = await isServiceRunning(db);
     if (lostSecret && isBesideService) throw stopItFirst();
-    if (lostSecret) await replaceLostSecret(db, await secretFrom(environment, data, "WARMSTART_SECRET"));
+    if (lostSecret) await replaceLostSecret(db, await findOrMakeSecret(options, "WARMSTART_SECRET"));
   } finally {
     await close();
   }

@@ -6,21 +6,16 @@ import type { Budget } from "../../../workers/runner/step.ts";
 import { joinInstallation } from "../../core/accounts/installation.ts";
 import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
-import type { Log } from "../../core/log.ts";
-import { jsonLog, logLevelIn } from "../../core/log.ts";
+import { jsonLog, type Log, logLevelIn } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { storeMarker } from "../../core/stores.ts";
-import { loadConfiguration, nodeContext, openStores } from "./context.ts";
-import { SECRET_FILES, secretFrom } from "./data-folder.ts";
+import { loadConfiguration, nodeContext, type Settings, stderrWriter } from "./context.ts";
+import { findOrMakeSecret, SECRET_FILES } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
-import { stderrWriter } from "./log-writer.ts";
 import { type Serving, serve } from "./server.ts";
-import { StoreWatch } from "./store-watch.ts";
+import { openStores, StoreWatch } from "./stores.ts";
 
-export interface StartOptions {
-  environment: NodeJS.ProcessEnv;
-  data: string;
-  config?: string;
+export interface StartOptions extends Settings {
   /** Where to answer requests. Left out, the process only runs jobs. */
   listen?: { host: string; port: number };
   jobs: boolean;
@@ -28,12 +23,12 @@ export interface StartOptions {
   log?: Log;
 }
 
-export interface Started {
+interface Started {
   ctx: Context;
   url?: string;
   /** The file that holds the operator's key, unless it came from the environment. */
   keyFile?: string;
-  /** Finishes the requests and steps in progress, then lets go of everything. */
+  /** Finishes the requests and steps in progress, then closes everything. */
   stop(): Promise<void>;
 }
 
@@ -59,8 +54,8 @@ export async function start(options: StartOptions): Promise<Started> {
   const log = options.log ?? jsonLog(logLevelIn(environment), stderrWriter());
   const configuration = await loadConfiguration(options.config, data, environment);
   const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
-  const secret = await secretFrom(environment, data, "WARMSTART_SECRET");
-  const operatorKey = listen ? await secretFrom(environment, data, "WARMSTART_ADMIN_KEY") : "";
+  const secret = await findOrMakeSecret(options, "WARMSTART_SECRET");
+  const operatorKey = listen ? await findOrMakeSecret(options, "WARMSTART_ADMIN_KEY") : "";
   const { db, close } = await openDatabase(environment.DATABASE_URL, data);
   const stores = openStores(configuration, { secret, region, marker: storeMarker.bind(null, db) });
   const wake = (): void => runner.wake();
@@ -95,6 +90,6 @@ export async function start(options: StartOptions): Promise<Started> {
   return { ctx, url: serving?.url, keyFile, stop };
 }
 
-export async function migrate({ environment, data }: Pick<StartOptions, "environment" | "data">): Promise<void> {
+export async function migrate({ environment, data }: Settings): Promise<void> {
   await (await openDatabase(environment.DATABASE_URL, data)).close();
 }

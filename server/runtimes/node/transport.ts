@@ -32,13 +32,8 @@ export function nodeTransport(lookup?: LookupFunction): S3Transport {
     fromBody: (body) => body as Readable,
     read: (request) => new RangeStream(request.range, request.isBorrowed ? pool : undefined).read(connections, request),
     async put({ url, headers: given, body, length, signal }) {
-      const request = {
-        method: "PUT",
-        url: new URL(url),
-        headers: { ...given, "content-length": length },
-        silenceMs: SILENCE_MS,
-      };
-      const { status, headers, text } = await requester.send({ ...request, body, signal });
+      const request = { method: "PUT", url: new URL(url), headers: { ...given, "content-length": length }, body };
+      const { status, headers, text } = await requester.send({ ...request, silenceMs: SILENCE_MS, signal });
       return { status, etag: headers.etag, text };
     },
   };
@@ -48,13 +43,8 @@ export function nodeTransport(lookup?: LookupFunction): S3Transport {
 export function nodeWebGet(lookup: LookupFunction | undefined): WebGet {
   const [trusted, guarded] = [new Requester(), new Requester({ lookup })];
   return async (url, headers, isGuarded) => {
-    const response = await (isGuarded ? guarded : trusted).open(url, headers, SILENCE_MS);
-    return {
-      status: response.statusCode ?? 0,
-      headers: response.headers,
-      body: response,
-      discard: () => response.destroy(),
-    };
+    const body = await (isGuarded ? guarded : trusted).open(url, headers, SILENCE_MS);
+    return { status: body.statusCode ?? 0, headers: body.headers, body, discard: () => body.destroy() };
   };
 }
 

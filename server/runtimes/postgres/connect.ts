@@ -18,7 +18,7 @@ export interface Connected {
 const CLOSE_SECONDS = 5;
 const OIDS = { bytea: 17, unknown: 705, date: 1082, timestamp: 1114, timestamptz: 1184 };
 /** A prepared statement is missing, or is there already: a pooler has changed the connection behind ours. */
-const NAME_DID_NOT_HOLD = ["26000", "42P05"];
+const PREPARED_NAME_LOST = ["26000", "42P05"];
 /** A migration has changed what a prepared statement gives. */
 const PLAN_IS_OUTDATED = "0A000";
 
@@ -41,11 +41,8 @@ const POOL: Settings["options"] = {
   },
 };
 
-function queryOf(
-  sql: postgres.ISql,
-  { text, values, asLists }: Statement,
-  prepare: boolean,
-): postgres.PendingQuery<[]> {
+function queryOf(sql: postgres.ISql, statement: Statement, prepare: boolean): postgres.PendingQuery<[]> {
+  const { text, values, asLists } = statement;
   // For a value without a type the driver would first ask Postgres, which is a second round trip. `unknown` is the
   // type of a quoted literal: Postgres infers the real one as it runs the statement.
   const typed = values.map((value) =>
@@ -72,14 +69,14 @@ function rethrowPlainly(error: unknown): never {
 }
 
 function onPool(sql: postgres.Sql, prepares: boolean): Session {
-  let namesHold = prepares;
+  let canPrepare = prepares;
   const run = async (statement: Statement): Promise<unknown> => {
-    if (statement.isPrepared && namesHold) {
+    if (statement.isPrepared && canPrepare) {
       try {
         // Outside a batch the driver hides these errors by trying again, at three round trips every time.
         return (await sql.batch([queryOf(sql, statement, true)]))[0];
       } catch (error) {
-        if (NAME_DID_NOT_HOLD.includes(codeOf(error) ?? "")) namesHold = false;
+        if (PREPARED_NAME_LOST.includes(codeOf(error) ?? "")) canPrepare = false;
         else if (codeOf(error) !== PLAN_IS_OUTDATED) throw error;
       }
     }
@@ -93,7 +90,7 @@ function onPool(sql: postgres.Sql, prepares: boolean): Session {
 }
 
 /** Whether a connection was never made because it had TLS, or because it had none. An untrusted certificate is not that. */
-function isTurnedDown(error: unknown): boolean {
+function isEncryptionRefused(error: unknown): boolean {
   const { code, severity, message } = error as Partial<postgres.PostgresError>;
   // 28000 is the answer of pg_hba.conf. Poolers say it in words.
   if (severity === "FATAL") return code === "28000" || /(SSL|TLS).* required|insecure/i.test(message ?? "");
@@ -101,17 +98,17 @@ function isTurnedDown(error: unknown): boolean {
 }
 
 /** `sslmode` allow and prefer: keeps to one pool until the server turns it down, and then tries the other. */
-function eitherOf(first: Session, second: Session): Session {
+function withFallback(first: Session, second: Session): Session {
   let current = first;
   const attempt = async <T>(use: (session: Session) => Promise<T>): Promise<T> => {
     const tried = current;
     try {
       return await use(tried);
     } catch (error) {
-      if (!isTurnedDown(error)) throw error;
+      if (!isEncryptionRefused(error)) throw error;
       const other = tried === first ? second : first;
       const result = await use(other).catch((next: unknown) => {
-        throw isTurnedDown(next) && codeOf(error) !== "SSL_NOT_SUPPORTED" ? error : next;
+        throw isEncryptionRefused(next) && codeOf(error) !== "SSL_NOT_SUPPORTED" ? error : next;
       });
       current = other;
       return result;
@@ -134,7 +131,7 @@ export function connectPostgres(
   // The driver takes this from the environment only.
   if (passfile) for (const pool of pools) Object.assign(pool.options, { passfile });
   return {
-    db: databaseOn(pools.map((pool) => onPool(pool, prepares)).reduce(eitherOf)),
+    db: databaseOn(pools.map((pool) => onPool(pool, prepares)).reduce(withFallback)),
     close: async () => {
       await Promise.all(pools.map((pool) => pool.end({ timeout: CLOSE_SECONDS })));
     },

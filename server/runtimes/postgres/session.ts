@@ -40,11 +40,8 @@ function clientOn(session: Session): object {
 }
 
 export function databaseOn(session: Session): Database & { $client: Session } {
+  type NoSchema = Record<string, never>;
   const client = clientOn(session) as postgres.Sql;
-  const inDrizzle = new PostgresJsSession<postgres.Sql, Record<string, never>, Record<string, never>>(
-    client,
-    DIALECT,
-    undefined,
-  );
+  const inDrizzle = new PostgresJsSession<postgres.Sql, NoSchema, NoSchema>(client, DIALECT, undefined);
   return Object.assign(new PostgresJsDatabase(DIALECT, inDrizzle, undefined), { $client: session });
 }

@@ -17,6 +17,8 @@ export interface Settings {
 const DEFAULT_PORT = 5432;
 const CONNECT_SECONDS = 10;
 const KEEP_ALIVE_SECONDS = 60;
+const SERVER_ROLES = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"] as const;
+const TLS_VERSIONS = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"] as const;
 const SOCKET_FOLDERS = ["/var/run/postgresql", "/tmp"];
 
 function serversOf(parameters: Parameters): { host: string[]; port: number[] } {
@@ -45,7 +47,6 @@ export function settingsOf(url: string, variables: Variables): Settings {
 
   const servers = serversOf(parameters);
   const isSocket = servers.host.some((name) => name.startsWith("/"));
-  const roles = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"] as const;
   const options: Settings["options"] = {
     ...servers,
     database: parameters.dbname,
@@ -54,7 +55,7 @@ export function settingsOf(url: string, variables: Variables): Settings {
     connect_timeout: Math.max(0, integerIn(parameters, "connect_timeout") ?? CONNECT_SECONDS),
     keep_alive:
       integerIn(parameters, "keepalives") === 0 ? null : integerIn(parameters, "keepalives_idle") || KEEP_ALIVE_SECONDS,
-    target_session_attrs: oneOf(parameters, "target_session_attrs", [...roles]),
+    target_session_attrs: oneOf(parameters, "target_session_attrs", SERVER_ROLES),
     channel_binding: oneOf(parameters, "channel_binding", ["disable", "prefer", "require"]),
     require_auth: parameters.require_auth,
     sslnegotiation: oneOf(parameters, "sslnegotiation", ["postgres", "direct"]),
@@ -68,10 +69,8 @@ export function settingsOf(url: string, variables: Variables): Settings {
   return { options, encryptions, passfile: parameters.passfile };
 }
 
-// What libpq's `sslmode` and its certificate files mean for a connection.
-
 /** Plain text; TLS if the server has it; or TLS. */
-export type Encryption = false | "prefer" | ConnectionOptions;
+type Encryption = false | "prefer" | ConnectionOptions;
 
 /** Where Debian, Red Hat, SUSE, and Alpine or macOS keep the authorities that they trust. */
 const SYSTEM_ROOTS = [
@@ -112,8 +111,8 @@ function clientCertificate(parameters: Parameters, variables: Variables): Connec
   return { cert, key, passphrase: parameters.sslpassword };
 }
 
-/** How to connect, and then how to connect if the server turns that down. */
-export function encryptionsOf(parameters: Parameters, variables: Variables): Encryption[] {
+/** What `sslmode` and its files mean: how to connect, and then how to connect if the server turns that down. */
+function encryptionsOf(parameters: Parameters, variables: Variables): Encryption[] {
   const usesSystem = parameters.sslrootcert === "system";
   const mode =
     oneOf(parameters, "sslmode", ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]) ??
@@ -129,18 +128,17 @@ export function encryptionsOf(parameters: Parameters, variables: Variables): Enc
     throw new Error(
       `sslmode=verify-ca needs the authority's certificate. Name that file in ${labelOf("sslrootcert")}.`,
     );
-  const versions = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"] as const;
-  const particulars: ConnectionOptions = {
+  const tlsOptions: ConnectionOptions = {
     ...clientCertificate(parameters, variables),
     ca: root ?? (mode === "verify-full" ? systemRoots(variables) : undefined),
     crl: fileOf(parameters, "sslcrl", "root.crl", variables),
-    minVersion: oneOf(parameters, "ssl_min_protocol_version", [...versions]),
-    maxVersion: oneOf(parameters, "ssl_max_protocol_version", [...versions]),
+    minVersion: oneOf(parameters, "ssl_min_protocol_version", TLS_VERSIONS),
+    maxVersion: oneOf(parameters, "ssl_max_protocol_version", TLS_VERSIONS),
   };
   // With `hostaddr`, `host` is only the name that the certificate must have.
-  if (parameters.hostaddr && parameters.host) particulars.servername = parameters.host;
-  else if (oneOf(parameters, "sslsni", ["0", "1"]) === "0") particulars.servername = "";
-  const given = Object.entries(particulars).filter(([, value]) => value !== undefined);
+  if (parameters.hostaddr && parameters.host) tlsOptions.servername = parameters.host;
+  else if (oneOf(parameters, "sslsni", ["0", "1"]) === "0") tlsOptions.servername = "";
+  const given = Object.entries(tlsOptions).filter(([, value]) => value !== undefined);
   const tls: ConnectionOptions = {
     ...Object.fromEntries(given),
     // In every mode, a root certificate that is there is used.

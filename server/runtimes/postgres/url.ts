@@ -112,9 +112,9 @@ export function labelOf(name: Name): string {
   return VARIABLE_OF[name] ? `${name} (or ${VARIABLE_OF[name]})` : name;
 }
 
-export function oneOf<const T extends string>(parameters: Parameters, name: Name, choices: T[]): T | undefined {
-  const choice = choices.find((choice) => choice === parameters[name]);
-  if (choice !== parameters[name]) throw new Error(`${labelOf(name)} must be one of: ${choices.join(", ")}.`);
+export function oneOf<const T extends string>(given: Parameters, name: Name, choices: readonly T[]): T | undefined {
+  const choice = choices.find((choice) => choice === given[name]);
+  if (choice !== given[name]) throw new Error(`${labelOf(name)} must be one of: ${choices.join(", ")}.`);
   return choice;
 }
 
