@@ -30,7 +30,7 @@ function audit(
   action: Action,
   volume: string,
   details?: Record<string, unknown>,
-): Promise<void> {
+): Promise<number> {
   return logChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
 }
 
