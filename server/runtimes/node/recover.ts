@@ -1,9 +1,9 @@
 import type { Recovery } from "../../../protocol/wire/upkeep.ts";
 import { replaceLostSecret } from "../../core/keys/rotation.ts";
 import { isServiceRunning, recover as replay, stopItFirst } from "../../core/recovery/recover.ts";
-import { findOrMakeSecret, secretFrom } from "./data-folder.ts";
+import { findOrMakeSecret } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
-import { start, type StartOptions } from "./start.ts";
+import { type StartOptions, start } from "./start.ts";
 
 export interface RecoverOptions extends Omit<StartOptions, "jobs"> {
   lostSecret?: boolean;
