@@ -131,8 +131,8 @@ test("neither it nor completion is among the code that a pull loads", () => {
       loaded.set(chunk, loaded.get(chunk));
   }
   const sources = [...loaded.values()].join("\n").match(/^\/\/ \S+\.ts$/gm);
-  expect(sources).toContain("// client/download/download.ts");
-  expect(sources.filter((line) => /client\/measure|cli\/completion/.test(line))).toEqual([]);
+  expect(sources).toContain("// client/library/download/download.ts");
+  expect(sources.filter((line) => /library\/measure|cli\/completion/.test(line))).toEqual([]);
 });
 
 test("on a lazy endpoint it starts the fills of the files that it reads, and of no others", async () => {
