@@ -146,6 +146,7 @@ function* writeMember(
   }
 }
 
+/** Yields each member once it is written and, in between, nothing. */
 function* extract(tar: SequentialReader, place: string, folder: string): Generator<Unpacked | undefined> {
   const refuse = (flaw: string): WarmstartError =>
     new WarmstartError("invalid", `The pack ${JSON.stringify(place)} cannot be unpacked: ${flaw}.`);

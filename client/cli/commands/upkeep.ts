@@ -31,8 +31,8 @@ function describeDiagnoses({ checks }: DoctorResult): Line[] {
 }
 
 async function diagnoseWithoutService({ store: stores, ...flags }: DoctorFlags): Promise<DoctorResult> {
-  const patient = new (await loadDoctor()).LocalPatient({ ...flags, environment: process.env });
-  return diagnose(patient, { stores }).finally(() => patient.close());
+  const examiner = new (await loadDoctor()).LocalExaminer({ ...flags, environment: process.env });
+  return diagnose(examiner, { stores }).finally(() => examiner.close());
 }
 
 function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: RecoverFlags, isWhole: boolean): Line[] {

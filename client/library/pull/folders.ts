@@ -16,7 +16,7 @@ export function makeMarkedLink(target: string, location: string): void {
   lutimesSync(location, MARK_SECONDS, MARK_SECONDS);
 }
 
-/** Version 0.1.0 marked none, and a copy may lose the mark, so the state of each folder above is asked too. */
+/** Version 0.1.0 marked none, and a copy may lose the mark, so the state of each folder above is searched too. */
 function isFromRelease(link: string): boolean {
   if (Number(statsAt(dirname(link), basename(link))?.mtimeMs) === MARK_SECONDS * 1000) return true;
   for (let dir = link; dir !== dirname(dir); ) {

@@ -24,7 +24,7 @@ import { openStores } from "./stores.ts";
 /** With no service, nothing answers a directory store's URLs. This only fills their place. */
 const NO_ORIGIN = "http://127.0.0.1";
 
-export class LocalPatient {
+export class LocalExaminer {
   #connected: Connected | undefined;
   #ctx: TrialContext | undefined;
   #isDatabaseBroken = false;
