@@ -34,7 +34,7 @@ export const blobs = pgTable(
     blockSums: binary().notNull().default(sql`''::bytea`),
     /** For a file that passed through the service: its CRC32 then, which the job that sums it must find again. */
     arrivalCrc: binary(),
-    /** The same for each run of it, until it has been summed. core/blobs/arrival.ts has the layout. */
+    /** The same for each run of it, until it has been summed. server/core/blobs/sums.ts has the layout. */
     arrivalSums: binary(),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
@@ -83,10 +83,7 @@ export const hubHashes = pgTable(
   ],
 );
 
-/**
- *   writing -> checking -> ready <-> damaged
- *      `----------`----------`----------`--> deleting
- */
+/** server/core/copies/states.ts has the transitions. */
 export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting";
 
 /** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob. */
@@ -99,7 +96,7 @@ export type PinnedBy = "live" | "warming" | "previous";
 export const IS_UNPINNED = sql.raw(
   "role = 'replica' and state in ('writing', 'checking', 'ready') and coalesce(pinned_by, 'previous') = 'previous'",
 );
-export const EVICTION_CLASS = sql.raw(
+export const EVICTION_GROUP = sql.raw(
   "(case when state <> 'ready' then 'filling' when pinned_by is null then 'idle' else 'rollback' end)",
 );
 
@@ -147,7 +144,7 @@ export const copies = pgTable(
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
-    index("copies_to_evict").on(copy.volumeId, EVICTION_CLASS, copy.knownHeat).where(IS_UNPINNED),
+    index("copies_to_evict").on(copy.volumeId, EVICTION_GROUP, copy.knownHeat).where(IS_UNPINNED),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
     index("copies_found_bad").on(copy.storeName).where(sql`problem is not null`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),

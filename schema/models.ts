@@ -135,3 +135,6 @@ export const weightIndexes = pgTable("weight_indexes", {
   /** For safetensors, where each tensor is. It is JSON as text, since a name may hold what `jsonb` cannot. */
   tensors: text(),
 });
+
+/** True of a row in `models` unless all its versions are deleted, which is what deleting a model means. */
+export const IS_LISTED = sql`exists (select from versions where model_id = models.id and delete_at is null)`;

@@ -36,8 +36,8 @@ export const PLANTED_BUGS = [
     edits: [
       [
         "workers/copies/read-back.ts",
-        "    blob.digest === null ||\n",
-        '    copy.state === "checking" ||\n    blob.digest === null ||\n',
+        "if (blob.digest !== null && ",
+        'if (copy.state !== "checking" && blob.digest !== null && ',
       ],
     ],
     test: SEQUENCES,
@@ -105,7 +105,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 7,
     bug: "a copy's row goes although the store failed to delete its object",
-    edits: [["workers/delete.ts", "await store.delete(key);", "await store.delete(key).catch(() => {});"]],
+    edits: [["workers/collect.ts", "await store.delete(key);", "await store.delete(key).catch(() => {});"]],
     test: ["test/model/repairs.test.ts", "a store that fails to delete loses no row"],
     failure: /expected \[\] to deeply equal \[ 'deleting' \]/,
   },
@@ -121,9 +121,9 @@ export const PLANTED_BUGS = [
     bug: "the check of a new copy asks the store from inside its transaction",
     edits: [
       [
-        "workers/verify.ts",
-        "      if (!isWhole) await tx",
-        "      await completeCopy(ctx, placed);\n      if (!isWhole) await tx",
+        "workers/check.ts",
+        "acceptCopy(ctx, tx, placed, blockSums)",
+        "completeCopy(ctx, placed).then(() => acceptCopy(ctx, tx, placed, blockSums))",
       ],
     ],
     test: SEQUENCES,

@@ -6,8 +6,9 @@ import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import { type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
 import { lockVolume } from "../server/core/accounts/volumes.ts";
+import { type BlobSums, joinSums } from "../server/core/blobs/sums.ts";
+import { adoptCopy } from "../server/core/copies/checks.ts";
 import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
-import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
 import { discardCopies, moveCopies } from "../server/core/copies/states.ts";
 import { fromNow } from "../server/core/database.ts";
@@ -17,8 +18,8 @@ import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.t
 import { storeNamed } from "../server/core/stores.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
 import type { ByteStream } from "../server/stores/store.ts";
-import { progressOf } from "./copies/copy-parts.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
+import { progressOf } from "./copy.ts";
 import { failingFor } from "./import.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 

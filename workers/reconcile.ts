@@ -6,88 +6,70 @@ import { counted, sum } from "../protocol/quantities.ts";
 import { CHANGE_FOLDER, parseRecordName, RECORD_FOLDER } from "../protocol/records.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
+import { versionFiles } from "../schema/models.ts";
 import { type ReconciliationCursor, type ReconciliationRow, reconciliations } from "../schema/reconciliations.ts";
-import { strays } from "../schema/records.ts";
-import { findCopies, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import type { Context } from "../server/core/context.ts";
+import { findCopies, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import type { Database } from "../server/core/database.ts";
-import { arrayOf, rows } from "../server/core/database.ts";
+import { arrayOf, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/comparing.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
 import { storeNamed } from "../server/core/stores.ts";
-import { checkChunk, checkSize, flawFoundBy, takeOutOfService } from "./copies/read-back.ts";
+import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./copies/read-back.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
-type ReconciliationStep = Step<Subjects["reconcile"]>;
+type ReconcileStep = Step<Subjects["reconcile"]>;
 
-interface Advance {
-  cursor: ReconciliationCursor;
-  findings: Finding[];
-  objects?: number;
-  copies?: number;
-  bytesRead?: number;
-}
+/** What one step has done. */
+type Advance = Pick<ReconciliationRow, "cursor" | "findings"> & Partial<ReconciliationRow>;
 
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
-export async function reconcile(step: ReconciliationStep): Promise<Outcome> {
+export async function reconcile(step: ReconcileStep): Promise<Outcome> {
   const isThis = and(eq(reconciliations.checkId, step.subject.checkId), eq(reconciliations.store, step.subject.store));
   const [row] = await step.ctx.db.select().from(reconciliations).where(isThis);
   if (!row || row.cursor.at === "end") return "done";
   const advance =
     row.cursor.at === "objects"
-      ? await reconciliationObjects(step, row.cursor.after)
-      : await reconciliationCopies(step, row, row.cursor);
+      ? await findUnknownObjects(step, row.cursor.after)
+      : await checkCopies(step, row, row.cursor);
   // What is broken first, so that a crowd of warnings cannot hide it.
   const findings = [...row.findings, ...advance.findings].sort((a, b) => a.level.localeCompare(b.level));
-  await step.commit((tx) =>
-    tx
-      .update(reconciliations)
-      .set({
-        cursor: advance.cursor,
-        findings: findings.slice(0, MOST_FINDINGS),
-        objects: row.objects + (advance.objects ?? 0),
-        copies: row.copies + (advance.copies ?? 0),
-        bytesRead: row.bytesRead + (advance.bytesRead ?? 0),
-      })
-      .where(isThis),
-  );
+  const progress = {
+    cursor: advance.cursor,
+    findings: findings.slice(0, MOST_FINDINGS),
+    objects: row.objects + (advance.objects ?? 0),
+    copies: row.copies + (advance.copies ?? 0),
+    bytesRead: row.bytesRead + (advance.bytesRead ?? 0),
+  };
+  await step.commit((tx) => tx.update(reconciliations).set(progress).where(isThis));
   return advance.cursor.at === "end" ? "done" : AT_ONCE;
 }
 
 /** Looks for objects that no row names. They are reported, and never deleted (invariant 7). */
-async function reconciliationObjects(
-  { ctx, subject, budget }: ReconciliationStep,
+async function findUnknownObjects(
+  { ctx, subject, budget }: ReconcileStep,
   after: string | undefined,
 ): Promise<Advance> {
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
   const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter(isUuid);
-  const named = await rows<{ id: string }>(
-    ctx.db,
-    sql`select c.id from copies c join volumes v on v.id = c.volume_id where c.id = any(${arrayOf(ids, "uuid")}) and v.store = ${store.name}`,
-  );
-  const strayed = await ctx.db
-    .select()
-    .from(strays)
-    .where(and(eq(strays.store, store.name), inArray(strays.key, keys)));
+  const query = sql`
+    select ${OBJECT_FOLDER}::text || id as key from copies where ${isAnyOf(copies.id, ids)} and store_name = ${store.name}
+    union all select key from strays where store = ${store.name} and key = any(${arrayOf(keys, "text")})`;
+  const named = new Set((await rows<{ key: string }>(ctx.db, query)).map(({ key }) => key));
   const isGlobal = store.name === ctx.configuration.globalStore;
-  const known = new Set([
-    ...named.map(({ id }) => objectKey(id)),
-    ...strayed.map(({ key }) => key),
-    ...keys.filter((key) => isGlobal && key.startsWith(RECORD_FOLDER)),
-  ]);
+  const isKnown = (key: string): boolean =>
+    named.has(key) || key.endsWith("/") || (isGlobal && key.startsWith(RECORD_FOLDER));
   const findings = isGlobal ? await unknownRecords(ctx.db, keys) : [];
-  for (const key of keys.filter((each) => !known.has(each) && !each.endsWith("/")).slice(0, MOST_FINDINGS)) {
+  for (const key of keys.filter((each) => !isKnown(each)).slice(0, MOST_FINDINGS)) {
     // It may have been collected, object and row, since the listing.
     if ((await store.sizeOf(key)) === undefined) continue;
-    const level = key.startsWith(OBJECT_FOLDER) ? "broken" : "warning";
-    findings.push({
-      level,
-      message: `The store "${store.name}" has an unknown object, ${JSON.stringify(key)}. It is left alone.`,
-    });
+    const message = `The store "${store.name}" has an unknown object, ${JSON.stringify(key)}. It is left alone.`;
+    findings.push({ level: key.startsWith(OBJECT_FOLDER) ? "broken" : "warning", message });
   }
   const cursor: ReconciliationCursor =
     keys.length === budget.stepObjects ? { at: "objects", after: keys.at(-1) } : { at: "copies" };
@@ -103,8 +85,8 @@ async function unknownRecords(db: Database, keys: string[]): Promise<Finding[]> 
 }
 
 /** Looks at each copy's size and, in a deep check, at each chunk. The cursor is the next of those to do. */
-async function reconciliationCopies(
-  step: ReconciliationStep,
+async function checkCopies(
+  step: ReconcileStep,
   { store, isDeep }: ReconciliationRow,
   from: { copyId?: string; chunk?: number },
 ): Promise<Advance> {
@@ -113,59 +95,50 @@ async function reconciliationCopies(
     select c.id from copies c join volumes v on v.id = c.volume_id
     where v.store = ${store} and c.state = 'ready' and c.id >= ${from.copyId ?? FIRST_UUID} order by c.id limit ${budget.stepObjects / 2})`;
   const found = (await findCopies(ctx.db, inArray(copies.id, page))).sort((a, b) => (a.copy.id < b.copy.id ? -1 : 1));
+  const chunksOf = ({ copy }: Placed): number[] => {
+    const first = copy.id === from.copyId ? (from.chunk ?? 0) : 0;
+    return range(first, Math.min(isDeep ? chunkCount(copy.size) : 1, first + budget.stepObjects));
+  };
   const looks = found
-    .flatMap((placed) => {
-      const first = placed.copy.id === from.copyId ? (from.chunk ?? 0) : 0;
-      return range(first, Math.min(isDeep ? chunkCount(placed.copy.size) : 1, first + budget.stepObjects)).map(
-        (chunk) => ({ placed, chunk }),
-      );
-    })
+    .flatMap((placed) => chunksOf(placed).map((chunk) => ({ placed, chunk })))
     .slice(0, budget.stepObjects);
 
   const flaws = new Map<Placed, string>();
-  const count = await withinBudget(
-    step,
-    budget.checking,
-    looks,
-    isDeep ? CHUNK_BYTES : 1,
-    async ({ placed, chunk }) => {
-      const flaw = await flawFoundBy(async () => {
-        if (chunk === 0) await checkSize(ctx, placed);
-        // A chunk past the end of a short object is no answer from the store, but it is one about the copy.
-        if (isDeep)
-          await checkChunk(ctx, placed, chunk).catch((error: unknown) =>
-            checkSize(ctx, placed).then(() => Promise.reject(error)),
-          );
-      });
-      if (flaw) flaws.set(placed, flaw);
-    },
-  );
+  const count = await withinBudget(step, budget.checking, looks, isDeep ? CHUNK_BYTES : 1, async (look) => {
+    const flaw = await flawIn(withSecondTry(() => lookAt(ctx, look.placed, look.chunk, isDeep)));
+    if (flaw) flaws.set(look.placed, flaw);
+  });
   const done = looks.slice(0, count);
   const last = done.at(-1);
   return {
     cursor: last ? { at: "copies", copyId: last.placed.copy.id, chunk: last.chunk + 1 } : { at: "end" },
-    findings: await confirm(step, flaws),
+    findings: await reportFlaws(step, flaws),
     copies: done.filter(({ chunk }) => chunk === 0).length,
     bytesRead: isDeep ? sum(done, ({ placed, chunk }) => pieceOf(placed.copy.size, CHUNK_BYTES, chunk).length) : 0,
   };
 }
 
-async function confirm(step: ReconciliationStep, flaws: Map<Placed, string>): Promise<Finding[]> {
+async function lookAt(ctx: Context, placed: Placed, chunk: number, isDeep: boolean): Promise<void> {
+  if (chunk === 0) await checkSize(ctx, placed);
+  if (!isDeep) return;
+  await sumChunk(ctx, placed, chunk).catch(async (error: unknown) => {
+    // Reading past the end of a short object fails like any store fault. Its size shows that the copy is to blame.
+    await checkSize(ctx, placed);
+    throw error;
+  });
+}
+
+async function reportFlaws(step: ReconcileStep, flaws: Map<Placed, string>): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const [placed, flaw] of flaws) {
     const { copy, blob, volume } = placed;
     // It may have been evicted and deleted since its row was read.
-    if ((await step.ctx.db.$count(copies, and(eq(copies.id, copy.id), eq(copies.state, "ready")))) === 0) continue;
+    if ((await step.ctx.db.$count(copies, isCopyIn("ready", copy.id))) === 0) continue;
     await takeOutOfService(step, placed, flaw);
-    const [file] = await rows<{ path: string }>(
-      step.ctx.db,
-      sql`select path from version_files where blob_id = ${blob.id} limit 1`,
-    );
+    const [file] = await step.ctx.db.select().from(versionFiles).where(eq(versionFiles.blobId, blob.id)).limit(1);
     const what = `The ${copy.role === "home" ? "home copy" : "replica"} of ${file ? JSON.stringify(file.path) : blob.digest}`;
-    findings.push({
-      level: "broken",
-      message: `${what} on "${volume.name}" (${objectKey(copy.id)}) is bad: ${flaw}. It is now out of service.`,
-    });
+    const message = `${what} on "${volume.name}" (${objectKey(copy.id)}) is bad: ${flaw}. It is now out of service.`;
+    findings.push({ level: "broken", message });
   }
   return findings;
 }

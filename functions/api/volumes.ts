@@ -2,9 +2,8 @@ import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { showUsage } from "../../server/core/reporting/usage.ts";
-import { showContents } from "../../server/core/volumes/contents.ts";
 import { changeVolume, createVolume, deleteVolume, rotateKey } from "../../server/core/volumes/lifecycle.ts";
-import { listVolumes, showVolume } from "../../server/core/volumes/listing.ts";
+import { listVolumes, showContents, showVolume } from "../../server/core/volumes/listing.ts";
 import { type Route, route } from "./route.ts";
 
 export const volumeRoutes: Route[] = [

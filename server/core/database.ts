@@ -1,4 +1,4 @@
-import { type SQL, sql } from "drizzle-orm";
+import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
 import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
@@ -80,6 +80,12 @@ export function only<Row>([row]: Row[]): Row {
 export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
   const literal = `{${Array.from(values, (value) => `"${value.replace(/["\\]/g, "\\$&")}"`).join(",")}}`;
   return sql`${literal}::text::${sql.raw(type)}[]`;
+}
+
+/** True where a column of UUIDs has one of these ids, or the id of one of these rows. */
+export function isAnyOf(column: SQLWrapper, listed: readonly (string | { id: string })[]): SQL {
+  const ids = listed.map((each) => (typeof each === "string" ? each : each.id));
+  return sql`${column} = any(${arrayOf(ids, "uuid")})`;
 }
 
 export function asJson(value: unknown): SQL {

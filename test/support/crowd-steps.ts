@@ -5,6 +5,7 @@ import type { VolumeRow } from "../../schema/volumes.ts";
 import { lockVolume, requireVolume } from "../../server/core/accounts/volumes.ts";
 import type { Caller } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
+import { reserveReplica } from "../../server/core/copies/making.ts";
 import { only, rows, transact } from "../../server/core/database.ts";
 import { showEndpoint } from "../../server/core/endpoints/status.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
@@ -13,15 +14,13 @@ import { resolveEndpoint } from "../../server/core/plans/resolve-endpoint.ts";
 import { resolveModel } from "../../server/core/plans/resolve-model.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
-import { reserveReplica } from "../../server/core/volumes/replicas.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
-import { collect } from "../../workers/collect.ts";
-import { deleteObjects } from "../../workers/delete.ts";
+import { check } from "../../workers/check.ts";
+import { collect, deleteObjects } from "../../workers/collect.ts";
 import { rollout } from "../../workers/rollout.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import type { Step } from "../../workers/runner/step.ts";
-import { scrub } from "../../workers/scrub.ts";
 
 /** One use of a step: the work to measure, and a query that counts what it leaves, which must then have changed. */
 export interface Prepared {
@@ -125,7 +124,9 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
     work: () => deleteObjects(stepOf(ctx, { store: "eu" })),
     effect: DELETING,
   }),
-  "scrub of one store, while another's is behind": async (ctx) => ({ work: () => scrub(stepOf(ctx, { store: "eu" })) }),
+  "scrub of one store, while another's is behind": async (ctx) => ({
+    work: () => check(stepOf(ctx, { reason: "scrub", store: "eu" })),
+  }),
   "leasing, beside a backlog that is out of reach": async (ctx, { accountId }, nth) => {
     const copyId = await uuidOf(ctx, "copy", nth);
     await enqueue(ctx.db, [newJob("verify", { copyId }, { accountId, store: "eu" })]);

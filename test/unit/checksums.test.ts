@@ -7,7 +7,7 @@ import { sumFiles } from "../../client/library/local/file-sums.ts";
 import { CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
 import { MAX_FILE_BYTES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { BlockSums } from "../../workers/copies/block-sums.ts";
+import { BlockSums } from "../../server/core/blobs/sums.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { holds } from "../support/properties.ts";
 
@@ -60,6 +60,6 @@ test("block sums are zlib's CRC32 of each MiB, big-endian, however the stream is
     const sums = new BlockSums(bytes.length, crc32);
     const ends = [...cuts.sort((a, b) => a - b), bytes.length];
     for (const [at, end] of ends.entries()) sums.update(bytes.subarray(ends[at - 1] ?? 0, end));
-    return sums.isComplete && sums.sums.equals(expected);
+    return sums.sums.equals(expected);
   });
 });

@@ -9,9 +9,7 @@ const bytesOf = (residents) => sum(residents, ({ size }) => size);
 const sized = { size: fc.integer({ min: 1, max: 40 }), heat: fc.integer({ min: 0, max: 9 }) };
 const situation = fc
   .record({
-    residents: fc.array(
-      fc.record({ ...sized, standing: fc.constantFrom("idle", "idle", "idle", "filling", "rollback") }),
-    ),
+    residents: fc.array(fc.record({ ...sized, group: fc.constantFrom("idle", "idle", "idle", "filling", "rollback") })),
     incoming: fc.record({ ...sized, isPinned: fc.boolean() }),
     pinned: fc.nat(100),
     free: fc.nat(50),
@@ -20,7 +18,7 @@ const situation = fc
     const volume = {
       used: pinned + bytesOf(residents),
       size: pinned + bytesOf(residents) + free,
-      spare: bytesOf(residents.filter(({ standing }) => standing !== "rollback")),
+      spare: bytesOf(residents.filter(({ group }) => group !== "rollback")),
     };
     return { residents, incoming, pinned, volume, victims: chooseVictims(volume, residents, incoming) };
   });
@@ -35,8 +33,8 @@ test("what is admitted fits, and a pinned blob is admitted whenever it can be", 
 
 test("no replica goes while a colder idle one stays, and the rollback target goes last of all", () => {
   holds(situation, ({ residents, victims = [] }) => {
-    const stayers = residents.filter((resident) => resident.standing === "idle" && !victims.includes(resident));
-    return victims.every(({ heat, standing }) => stayers.every((stayer) => standing === "idle" && stayer.heat >= heat));
+    const stayers = residents.filter((resident) => resident.group === "idle" && !victims.includes(resident));
+    return victims.every(({ heat, group }) => stayers.every((stayer) => group === "idle" && stayer.heat >= heat));
   });
 });
 

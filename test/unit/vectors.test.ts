@@ -8,7 +8,7 @@ import { targetId } from "../../client/library/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
 import { checkPath } from "../../protocol/paths.ts";
 import { parseSize } from "../../protocol/quantities.ts";
-import { BlockSums } from "../../workers/copies/block-sums.ts";
+import { BlockSums } from "../../server/core/blobs/sums.ts";
 import { folderWith } from "../support/files.ts";
 import vectors from "../vectors.json" with { type: "json" };
 

@@ -56,7 +56,7 @@ function warmstart(size: number): Cache {
   const known = new Map<File, Resident>();
   const cached = new Set<Resident>();
   return ({ file, atMs }) => {
-    const resident = known.get(file) ?? { size: file.size, heat: Number.NEGATIVE_INFINITY, standing: "idle" };
+    const resident = known.get(file) ?? { size: file.size, heat: Number.NEGATIVE_INFINITY, group: "idle" };
     known.set(file, resident);
     resident.heat = addHeat(resident.heat, heatOf(1, atMs));
     if (cached.has(resident)) return true;

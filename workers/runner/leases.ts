@@ -24,7 +24,7 @@ export interface Leased {
 }
 
 /** The jobs that a runner can take now. */
-export interface Reach {
+export interface JobFilter {
   tasks: Task[];
   /** The stores that it reaches, and those of them that are in its own region. */
   stores: string[];
@@ -32,11 +32,11 @@ export interface Reach {
 }
 
 /**
- * A lane is the jobs of one account, task and store. This gives those within reach that have any, by one look in the
+ * A lane is the jobs of one account, task and store. This gives those that pass the filter and have any, by one look in the
  * index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
  * A region's jobs are left to a runner in that region, while there is one.
  */
-function lanesWithin(reach: Reach): SQL {
+function lanesPassing(filter: JobFilter): SQL {
   const first = (where: SQL): SQL => sql`
     select account_id, task, coalesce(store, '') as store from jobs where waits_for is null and ${where} order by 1, 2, 3 limit 1`;
   return sql`
@@ -45,9 +45,9 @@ function lanesWithin(reach: Reach): SQL {
       select next.* from lane, lateral (
         ${first(sql`(account_id, task, coalesce(store, '')) > (lane.account_id, lane.task, lane.store)`)}) next
     )
-    select * from lane where task = any(${arrayOf(reach.tasks, "text")}) and (store = '' or store in (
+    select * from lane where task = any(${arrayOf(filter.tasks, "text")}) and (store = '' or store in (
       select name from stores
-      where name = any(${arrayOf(reach.stores, "text")}) and (name = any(${arrayOf(reach.localStores, "text")})
+      where name = any(${arrayOf(filter.stores, "text")}) and (name = any(${arrayOf(filter.localStores, "text")})
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 
@@ -57,7 +57,7 @@ const IS_IN_LANE = sql`account_id = lane.account_id and task = lane.task and coa
  * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the task with the fewest
  * running, so that no backlog starves another account or another task.
  */
-export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Leased[]> {
+export function leaseJobs(db: Database, filter: JobFilter, count: number): Promise<Leased[]> {
   return rows<Leased>(
     db,
     sql`
@@ -68,7 +68,7 @@ export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Le
           row_number() over (partition by lane.account_id, lane.task order by j.due_at)
             + (select count(*) from running where account_id = lane.account_id and task = lane.task) as turn,
           j.priority >= ${HOUSEKEEPING_PRIORITY} and j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)} as yields
-        from (${lanesWithin(reach)}) lane, lateral (
+        from (${lanesPassing(filter)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
           order by due_at limit ${count} for update skip locked
         ) j
@@ -88,22 +88,22 @@ export function leaseJobs(db: Database, reach: Reach, count: number): Promise<Le
 }
 
 /** How long until a job that nobody holds is due. Nothing if there is none. */
-export async function nextDueInMs(db: Database, reach: Reach): Promise<number | undefined> {
+export async function nextDueInMs(db: Database, filter: JobFilter): Promise<number | undefined> {
   const [next] = await rows<{ ms: number | null }>(
     db,
     sql`
-      select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from (${lanesWithin(reach)}) lane,
+      select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from (${lanesPassing(filter)}) lane,
         lateral (select due_at from jobs where ${IS_IN_LANE} and lease is null order by due_at limit 1) j`,
   );
   return next?.ms ?? undefined;
 }
 
 /** How many jobs are due and wait for a runner, counted as far as `most`. */
-export async function countDue(db: Database, reach: Reach, most: number): Promise<number> {
+export async function countDue(db: Database, filter: JobFilter, most: number): Promise<number> {
   const due = await rows(
     db,
     sql`
-      select 1 from (${lanesWithin(reach)}) lane,
+      select 1 from (${lanesPassing(filter)}) lane,
         lateral (select from jobs where ${IS_IN_LANE} and due_at <= now() limit ${most}) j
       limit ${most}`,
   );

@@ -1,54 +1,40 @@
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../../server/core/context.ts";
 import { transact } from "../../server/core/database.ts";
-import type { Subjects, Task } from "../../server/core/jobs/queue.ts";
+import type { Task } from "../../server/core/jobs/queue.ts";
+import { TASK_NAMES, TASKS } from "../../server/core/jobs/queue.ts";
 import { withFields } from "../../server/core/log.ts";
-import { bring } from "../bring.ts";
-import { collect } from "../collect.ts";
-import { deleteObjects } from "../delete.ts";
+import { check } from "../check.ts";
+import { collect, deleteObjects } from "../collect.ts";
+import { copy } from "../copy.ts";
 import { downloadFile } from "../download.ts";
-import { fill } from "../fill.ts";
 import { importRepo } from "../import.ts";
-import { recheck } from "../recheck.ts";
 import { reconcile } from "../reconcile.ts";
 import { record } from "../record.ts";
-import { restore } from "../restore.ts";
 import { rollout, room } from "../rollout.ts";
-import { scrub } from "../scrub.ts";
-import { sumBlob } from "../sum.ts";
-import { verify } from "../verify.ts";
 import { LEASE_MS, type Leased, renew, returnFailedJob, returnJob } from "./leases.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
 
-const JOBS: { [T in Task]: (step: Step<Subjects[T]>) => Promise<Outcome> } = {
+/** The function for each kind of job. Each takes the subjects that `TASKS` and `Subjects` give its kind. */
+const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<Outcome>> = {
   rollout,
   room,
-  verify,
-  recheck,
-  fill,
-  restore,
-  collect,
-  sum: sumBlob,
   import: importRepo,
   download: downloadFile,
-  transfer: bring,
   record,
+  copy,
+  check,
+  collect,
   delete: deleteObjects,
   reconcile,
-  scrub,
 };
 
 export function tasksRunBy({ webGet }: Context): Task[] {
-  return (Object.keys(JOBS) as Task[]).filter((task) => webGet || !["import", "download"].includes(task));
+  return TASK_NAMES.filter((task) => webGet || !["import", "download"].includes(task));
 }
 
 /** Runs one step of a leased job, keeping the lease alive meanwhile, and hands the job back. */
-export async function runStep<T extends Task>(
-  shared: Context,
-  budget: Budget,
-  job: Leased & { task: T },
-  isStopping: () => boolean,
-): Promise<void> {
+export async function runStep(shared: Context, budget: Budget, job: Leased, isStopping: () => boolean): Promise<void> {
   const ctx = { ...shared, log: withFields(shared.log, { job: job.key, kind: job.task }) };
   const startedAt = ctx.now();
   // Steps that began together must not all wind up together, or the link would stand idle.
@@ -58,10 +44,10 @@ export async function runStep<T extends Task>(
     // If the database cannot be asked, the fence in `commit` still holds.
     isLost ||= !(await renew(ctx.db, job).catch(() => true));
   }, LEASE_MS / 4);
-  const step: Step<Subjects[T]> = {
+  const step: Step<never> = {
     ctx,
     budget,
-    subject: job.subject as Subjects[T],
+    subject: job.subject as never,
     ageMs: job.ageMs,
     failures: job.failures,
     isInterrupted: () => isLost || isStopping(),
@@ -74,7 +60,7 @@ export async function runStep<T extends Task>(
       }),
   };
   try {
-    const outcome = await JOBS[job.task](step);
+    const outcome = await JOBS[TASKS[job.task].kind](step);
     await returnJob(ctx.db, job, outcome);
     ctx.log("debug", outcome === "done" ? "a job is done" : "a job took a step", { ms: ctx.now() - startedAt });
   } catch (error) {

@@ -3,7 +3,7 @@ import { clamp } from "../../protocol/quantities.ts";
 import { regionOfStore } from "../../server/core/configuration/configuration.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Task } from "../../server/core/jobs/queue.ts";
-import { countDue, type Leased, leaseJobs, nextDueInMs, type Reach, returnJob } from "./leases.ts";
+import { countDue, type JobFilter, type Leased, leaseJobs, nextDueInMs, returnJob } from "./leases.ts";
 import { runStep, tasksRunBy } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
 
@@ -71,11 +71,11 @@ export class Runner {
   }
 
   nextDueInMs(): Promise<number | undefined> {
-    return nextDueInMs(this.ctx.db, this.#reach());
+    return nextDueInMs(this.ctx.db, this.#filter());
   }
 
   countDue(most: number): Promise<number> {
-    return countDue(this.ctx.db, this.#reach(), most);
+    return countDue(this.ctx.db, this.#filter(), most);
   }
 
   async #takeJobs(): Promise<number | undefined> {
@@ -84,9 +84,9 @@ export class Runner {
     if (free === 0) return undefined;
     const freeForFills =
       budget.fillSlots - [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task)).length;
-    const reach = this.#reach();
-    if (freeForFills === 0) reach.tasks = reach.tasks.filter((task) => !LONG_JOBS.includes(task));
-    const leased = await leaseJobs(this.ctx.db, reach, Math.min(free, freeForFills || free));
+    const filter = this.#filter();
+    if (freeForFills === 0) filter.tasks = filter.tasks.filter((task) => !LONG_JOBS.includes(task));
+    const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free));
     this.#lastProblem = "";
     for (const job of leased) this.#start(job);
     if (leased.length > 0) return 0;
@@ -104,7 +104,7 @@ export class Runner {
     this.#running.set(job, finished);
   }
 
-  #reach(): Reach {
+  #filter(): JobFilter {
     const { region, reachable } = this.options;
     const stores = reachable();
     const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);

@@ -3,8 +3,7 @@ import { inParallel } from "../../protocol/batches.ts";
 import { codeOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
-import type { Context } from "../../server/core/context.ts";
-import type { Transaction } from "../../server/core/database.ts";
+import type { Turn } from "../../server/core/jobs/queue.ts";
 
 /** How much a runner does at once, and in one step. The runtime sets it. */
 export interface Budget {
@@ -21,21 +20,15 @@ export interface Budget {
   stepObjects: number;
 }
 
-/** One turn of one job. */
-export interface Step<Subject> {
-  ctx: Context;
-  subject: Subject;
+/** One turn of one job, with what its runner allows it. */
+export interface Step<Subject> extends Turn<Subject> {
   budget: Budget;
-  /** Since the job was first queued. */
-  ageMs: number;
   /** Failed steps since the last good one. */
   failures: number;
   /** True once its lease is lost, or the runner is stopping. */
   isInterrupted(): boolean;
   /** True once it should wind up: it is interrupted, or its time is over. */
   isOver(): boolean;
-  /** A transaction that commits only if this runner still holds the lease (invariant 8). */
-  commit<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
 }
 
 /** `after` is the key of another job. The next step follows its end, and the wait costs nothing. */
@@ -79,7 +72,7 @@ export async function withinBudget<T>(
 const TRANSFER_RETRY = { tries: 4, firstMs: 100, longestMs: 1000 };
 
 /** A step has hundreds of transfers, and a store that fails one in fifty must not fail every step. */
-async function retrying<T>(transfer: () => Promise<T>): Promise<T> {
+async function retrying(transfer: () => Promise<void>): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       return await transfer();

@@ -9,6 +9,7 @@ import { STATE_FORMAT, StateRecord } from "../../../protocol/records.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
 import { accounts } from "../../../schema/accounts.ts";
+import { copies } from "../../../schema/blobs.ts";
 import { attachments, endpoints } from "../../../schema/endpoints.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import { reconciliations } from "../../../schema/reconciliations.ts";
@@ -18,12 +19,12 @@ import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes } from "../accounts/endpoints.ts";
 import { lockVolume, requireVolume } from "../accounts/volumes.ts";
 import { logChange } from "../audit/log.ts";
+import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { lockBlobs } from "../copies/copies.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
-import { markForCollection } from "../copies/references.ts";
-import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
+import { deleteCopyRows } from "../copies/states.ts";
+import { arrayOf, type Database, rows, type Transaction, transact } from "../database.ts";
 import { setAttachments } from "../endpoints/releases.ts";
 import { keepWarm } from "../endpoints/rollouts.ts";
 import { addRecord, placeOf } from "../records/outbox.ts";
@@ -72,14 +73,13 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
 }
 
 async function checkIsRemoved({ db, configuration }: Context, store: string): Promise<void> {
-  if (configuration.stores.has(store))
-    throw new WarmstartError(
-      "in_use",
-      `The store "${store}" is still in the configuration.`,
-      store === configuration.globalStore
-        ? "The global store cannot be forgotten."
-        : "Take it out, restart every process, and then forget it.",
-    );
+  if (configuration.stores.has(store)) {
+    const isGlobal = store === configuration.globalStore;
+    const hint = isGlobal
+      ? "The global store cannot be forgotten."
+      : "Take it out, restart every process, and then forget it.";
+    throw new WarmstartError("in_use", `The store "${store}" is still in the configuration.`, hint);
+  }
   if ((await db.$count(stores, eq(stores.name, store))) > 0) return;
   const hint = suggest(store, await removedStores(db, configuration), "stores to forget");
   throw new WarmstartError("not_found", `There is no store ${JSON.stringify(store)}.`, hint);
@@ -136,18 +136,11 @@ async function detach(tx: Transaction, { id }: VolumeRow): Promise<string[]> {
 /** For a store with no volume left. Its own row stays for their past usage, blank, so that the name can be used again. */
 async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
   await markForCollection(tx, sql`select blob_id from copies where store_name = ${store}`);
-  const dropped = await rows<Amount>(
-    tx,
-    sql`
-      with dropped as (delete from copies where store_name = ${store} returning size)
-      select count(*)::int as copies, coalesce(sum(size), 0)::float8 as bytes from dropped`,
-  );
-  await tx.delete(jobs).where(eq(jobs.store, store));
-  await tx.delete(strays).where(eq(strays.store, store));
-  await tx.delete(reconciliations).where(eq(reconciliations.store, store));
+  const dropped = await deleteCopyRows(tx, eq(copies.storeName, store));
+  for (const table of [jobs, strays, reconciliations]) await tx.delete(table).where(eq(table.store, store));
   const blank = { marker: null, seenAt: null, runnerSeenAt: null, problem: null };
   await tx.update(stores).set(blank).where(eq(stores.name, store));
-  return only(dropped);
+  return dropped;
 }
 
 async function noteForgotten(ctx: Context, tx: Transaction, caller: Caller, store: string): Promise<void> {

@@ -11,13 +11,14 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { absent, STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { transact } from "../database.ts";
+import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import type { Placed } from "./copies.ts";
 import { findCopies, objectKey } from "./copies.ts";
 import { quarantine } from "./repair.ts";
+import { updateCopies } from "./states.ts";
 
 export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered & Pick<VolumeRow, "store"> };
 
@@ -41,7 +42,7 @@ export async function sizeOfCopy(ctx: Context, { copy: { id, object }, volume }:
   return size;
 }
 
-/** What an error of these two says of the copy, if it says that the copy is gone. */
+/** If an error of `readCopy` or `sizeOfCopy` shows that the copy is gone, this says how. */
 export function lossIn({ copy }: Located, error: unknown): string | undefined {
   if (codeOf(error) !== "not_found") return undefined;
   return copy.object ? messageOf(error).replace(/^The/, "the").replace(/\.$/, "") : "its object is missing";
@@ -62,19 +63,12 @@ export async function checkExternalCopies(ctx: Context, external: Placed[]): Pro
   return unchanged;
 }
 
-/** The same for the external copies that were looked at longest ago, of those that meet a condition. */
+/** `checkExternalCopies` for those that were checked longest ago, of the ones that meet a condition. */
 export async function pollExternalCopies(ctx: Context, where: SQL, most: number): Promise<void> {
   const due = sql`(select id from copies where object is not null and state = 'ready' and (${where}) order by checked_at limit ${most})`;
   const found = await findCopies(ctx.db, inArray(copies.id, due));
   if (found.length === 0) return;
   await checkExternalCopies(ctx, found);
-  await ctx.db
-    .update(copies)
-    .set({ checkedAt: sql`now()` })
-    .where(
-      inArray(
-        copies.id,
-        found.map(({ copy }) => copy.id),
-      ),
-    );
+  const polled = found.map(({ copy }) => copy);
+  await updateCopies(ctx.db, isAnyOf(copies.id, polled), { checkedAt: sql`now()` });
 }

@@ -1,4 +1,4 @@
-import { and, eq, isNull, sql } from "drizzle-orm";
+import { and, isNull, sql } from "drizzle-orm";
 import { range } from "../../../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, partCount, partOf, partSize, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { ignoring } from "../../../protocol/errors.ts";
@@ -7,8 +7,8 @@ import type { StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import { badCopyCount, objectKey, type Placed } from "./copies.ts";
-import { discardCopies } from "./states.ts";
+import { badCopyCount, isCopyIn, objectKey, type Placed } from "./copies.ts";
+import { discardCopies, updateCopies } from "./states.ts";
 
 export interface OpenUpload {
   upload: UploadRef;
@@ -33,21 +33,17 @@ export function missingParts(size: number, listed: StoredPart[]): number[] {
 }
 
 /**
- * Starts or resumes the upload of a copy that is being written. The store's own list of parts is the record of
+ * Starts or resumes the upload of a copy that is being written. The store's own list of parts shows its
  * progress. Gives nothing if the copy has changed meanwhile, and the caller should look again.
  */
 export async function openUpload(ctx: Context, { copy, volume }: Placed): Promise<OpenUpload | undefined> {
   const store = storeNamed(ctx, volume.store);
   const key = objectKey(copy.id);
 
-  const stillWriting = and(eq(copies.id, copy.id), eq(copies.state, "writing"));
+  const stillWriting = isCopyIn("writing", copy.id);
   if (copy.uploadId === null) {
     const uploadId = await store.createUpload(key);
-    const won = await ctx.db
-      .update(copies)
-      .set({ uploadId })
-      .where(and(stillWriting, isNull(copies.uploadId)))
-      .returning({ id: copies.id });
+    const won = await updateCopies(ctx.db, and(stillWriting, isNull(copies.uploadId)), { uploadId }).returning();
     if (won.length > 0) return { upload: { key, uploadId }, missing: missingParts(copy.size, []) };
     // Completing or deleting a copy ends all its uploads, but this one may have come after that.
     await store.abortUpload({ key, uploadId });
@@ -75,19 +71,16 @@ export async function findPartSources(
   { blob, volume }: Placed,
   parts: number[],
 ): Promise<Map<number, PartSource>> {
-  // After a bad copy, a donor may be what spoilt it. A worker's claim gets no part that it has not sent.
+  // After a bad copy, the source of a part may be what spoilt it. A worker's claim gets no part that it has not sent.
   if (blob.size <= CHUNK_BYTES || blob.claimant !== "" || (await badCopyCount(ctx.db, volume.id, blob.id)) > 0)
     return new Map();
   const width = sql.raw(String(SHA256_BYTES));
   const isOneChunk = partSize(blob.size) === CHUNK_BYTES;
+  const sums = parts.map((part) => chunkSumsOf(blob, part));
   const found = await rows<{ at: number; copy: string; position: number }>(
     ctx.db,
     sql`
-      select wanted.at::int, donor.* from unnest(${arrayOf(
-        parts.map((part) => chunkSumsOf(blob, part)),
-        "text",
-      )})
-        with ordinality wanted(sums, at)
+      select wanted.at::int, source.* from unnest(${arrayOf(sums, "text")}) with ordinality wanted(sums, at)
       cross join lateral (
         select c.id as copy, k.position from chunks k
         join blobs b on b.id = k.blob_id
@@ -96,14 +89,12 @@ export async function findPartSources(
         where k.sha256 = substring(decode(sums, 'hex') for ${width})
           and (${isOneChunk} or substring(b.chunk_sums from k.position * ${width} + 1 for length(sums) / 2) = decode(sums, 'hex'))
         limit 1
-      ) donor`,
+      ) source`,
   );
-  return new Map(
-    found.map(({ at, copy, position }) => [
-      parts[at - 1] ?? 0,
-      { key: objectKey(copy), offset: position * CHUNK_BYTES },
-    ]),
-  );
+  const sources = new Map<number, PartSource>();
+  for (const { at, copy, position } of found)
+    sources.set(parts[at - 1] ?? 0, { key: objectKey(copy), offset: position * CHUNK_BYTES });
+  return sources;
 }
 
 /** Makes a part inside the store. False if that fails, and the part has to be sent after all. */
@@ -112,13 +103,9 @@ export function copyPartWithinStore(
   { blob, volume }: Placed,
   upload: UploadRef,
   part: number,
-  donor: PartSource,
+  source: PartSource,
 ): Promise<boolean> {
-  const { length } = partOf(blob.size, part);
-  return storeNamed(ctx, volume.store)
-    .copyPart(upload, part, donor.key, { offset: donor.offset, length })
-    .then(
-      () => true,
-      () => false,
-    );
+  const bytes = { offset: source.offset, length: partOf(blob.size, part).length };
+  const copied = storeNamed(ctx, volume.store).copyPart(upload, part, source.key, bytes);
+  return copied.then(() => true).catch(() => false);
 }

@@ -1,55 +1,63 @@
-import { and, eq, sql } from "drizzle-orm";
+// What follows when a copy is suspected, or found wrong.
+
+import { eq } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { mayWorkerRead } from "../accounts/grants.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { activeCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
-import { discardCopies } from "./states.ts";
+import { activeCopies, findCopies, isCopyIn, type Placed } from "./copies.ts";
+import { discardCopies, moveCopies } from "./states.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
-  const [placed] = await findCopies(ctx.db, and(eq(copies.id, copyId), eq(volumes.accountId, caller.accountId)));
-  if (!placed || (caller.role === "worker" && !(await mayWorkerRead(ctx.db, caller, placed.blob.id)))) {
+  const [placed] = await findCopies(ctx.db, eq(copies.id, copyId), eq(volumes.accountId, caller.accountId));
+  if (!placed || (caller.role === "worker" && !(await mayWorkerRead(ctx.db, caller, placed.blob.id))))
     throw new WarmstartError("not_found", `There is no copy ${copyId}.`);
-  }
   if (block >= blockCount(placed.copy.size)) throw new WarmstartError("invalid", `The copy has no block ${block}.`);
-  if (placed.copy.state === "ready") await requestRecheck(ctx, placed, block);
+  if (placed.copy.state === "ready") await requestRecheck(ctx, placed, block * BLOCK_BYTES);
 }
 
-export function requestRecheck(ctx: Context, { copy, volume }: Placed, block: number): Promise<void> {
-  const chunk = Math.floor((block * BLOCK_BYTES) / CHUNK_BYTES);
+/** Has a job check the chunk that holds this byte. */
+export function requestRecheck(ctx: Context, { copy, volume }: Placed, byte: number): Promise<void> {
+  const chunk = Math.floor(byte / CHUNK_BYTES);
   return transact(ctx, (tx) => enqueue(tx, [newJob("recheck", { copyId: copy.id, chunk }, volume)]));
 }
 
-/** Takes a copy that the service has itself found bad out of the plans, and has another made. */
+/** Discards a new copy that has failed its first check. */
+export async function rejectCopy(
+  ctx: Context,
+  tx: Transaction,
+  { copy, volume }: Placed,
+  problem: string,
+): Promise<void> {
+  const { id, blobId, volumeId, role } = copy;
+  await discardCopies(ctx, tx, isCopyIn("checking", id), problem);
+  // A publisher, a restore or the next miss notices that the copy is gone. Nothing would ask again for a pinned replica.
+  if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, volume));
+}
+
+/** Takes a ready copy that the service has itself found bad out of the plans, and has another made. */
 export async function quarantine(ctx: Context, tx: Transaction, found: Placed, problem: string): Promise<void> {
   await lockBlobs(tx, [found.copy.blobId], "change");
   // While it was being read it may have become a home copy or a replica, or been merged into another blob.
-  const [current] = await findCopies(tx, and(eq(copies.id, found.copy.id), eq(copies.state, "ready")));
+  const isThis = isCopyIn("ready", found.copy.id);
+  const [current] = await findCopies(tx, isThis);
   if (!current) return;
-  if (current.copy.blobId !== found.copy.blobId) return quarantine(ctx, tx, current, problem);
-  const { copy, volume } = current;
-  const isInService = eq(copies.id, copy.id);
-  const subject = { blobId: copy.blobId, volumeId: volume.id };
-  if (copy.role === "replica") {
-    await discardCopies(ctx, tx, isInService, problem);
-    await nudge(tx, newJob("fill", subject, volume));
-  } else if (
-    (await activeCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
-  ) {
-    // Another object in the user's bucket has the same content.
-    await discardCopies(ctx, tx, isInService);
-  } else {
-    // Invariant 7: it stays until a good one has taken its place. It may be all that there is.
-    await tx
-      .update(copies)
-      .set({ state: "damaged", problem, checkedSums: Buffer.alloc(0), checkedAt: sql`now()` })
-      .where(isInService);
-    await nudge(tx, newJob("restore", subject, volume));
+  const { blobId, volumeId, role } = current.copy;
+  if (blobId !== found.copy.blobId) return quarantine(ctx, tx, current, problem);
+  if (role === "replica") {
+    await discardCopies(ctx, tx, isThis, problem);
+    return nudge(tx, newJob("fill", { blobId, volumeId }, current.volume));
   }
+  // Another object in the user's bucket may have the same content.
+  const readyHere = (await activeCopies(tx, volumeId, [blobId])).filter(({ copy }) => copy.state === "ready");
+  if (readyHere.length > 1) return discardCopies(ctx, tx, isThis);
+  await moveCopies(tx, "quarantine", isThis, { problem });
+  await nudge(tx, newJob("restore", { blobId, volumeId }, current.volume));
 }

@@ -1,20 +1,21 @@
-import { eq } from "drizzle-orm";
-import type { ByteRange } from "../../../protocol/checksums.ts";
-import { BLOCK_BYTES, blockCount, CRC_BYTES, pieceOf } from "../../../protocol/checksums.ts";
+// Reads a file through the service, checked against its sums.
+
+import { and, eq, isNull } from "drizzle-orm";
+import { BlockCheck, type ByteRange, blocksFrom, type SummedRange } from "../../../protocol/checksums.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { blobs, copies } from "../../../schema/blobs.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import { type Run, runsFrom } from "../blobs/arrival.ts";
+import { BlockSums, crc32OfRuns, runsFrom } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
-import { findCopies } from "./copies.ts";
-import type { Located } from "./objects.ts";
-import { readCopy } from "./objects.ts";
+import { only } from "../database.ts";
+import { findCopies, type Placed } from "./copies.ts";
+import { type Located, readCopy } from "./objects.ts";
 import { requestRecheck } from "./repair.ts";
 
 /** A file's bytes, as the service itself can read them. */
 export interface Content {
   size: number;
-  blockSums?: Uint8Array;
+  blockSums?: Buffer;
   /** In their place, until the file has been summed. An object in a user's bucket has neither, and is held to its ETag. */
   arrivalSums?: Buffer;
   /** In order of preference. */
@@ -24,57 +25,50 @@ export interface Content {
 /** A source that fails is asked once more, since its connection may merely have dropped. */
 const TRIES_PER_SOURCE = 2;
 
-/** The runs of bytes that have a CRC32, from the one that holds a byte to the last. */
-function* checksFrom({ size, blockSums, arrivalSums }: Content, byte: number): Generator<Run> {
-  if (arrivalSums) return yield* runsFrom(arrivalSums, byte);
-  if (!blockSums) return;
-  const sums = Buffer.from(blockSums.buffer, blockSums.byteOffset, blockSums.length);
-  for (let block = Math.floor(byte / BLOCK_BYTES); block < blockCount(size); block++)
-    yield { ...pieceOf(size, BLOCK_BYTES, block), crc: sums.readUInt32BE(block * CRC_BYTES) };
-}
-
-/** Reads whole runs of one copy, and hands on the wanted bytes of each only once it has passed its check. */
+/** Reads whole blocks of one copy, and hands on the wanted bytes of each only once it has passed its check. */
 async function* checkedBytes(ctx: Context, content: Content, source: Located, wanted: ByteRange): ByteStream {
+  const { size, blockSums, arrivalSums } = content;
+  const sums = arrivalSums ?? blockSums;
+  if (!sums) return yield* readCopy(ctx, source, wanted);
+  const from = (byte: number): Generator<SummedRange> =>
+    arrivalSums ? runsFrom(sums, byte) : blocksFrom(size, sums, byte);
   const [start, end] = [wanted.offset, wanted.offset + wanted.length];
-  const runs = checksFrom(content, start);
-  let run: Run = runs.next().value;
-  const last: Run = checksFrom(content, end - 1).next().value;
-  const widened = { offset: run.offset, length: last.offset + last.length - run.offset };
-  let [held, crc, filled] = [[] as Uint8Array[], 0, 0];
-  for await (const whole of readCopy(ctx, source, widened)) {
-    for (let rest = whole; rest.length > 0; ) {
-      const { offset, length } = run;
-      const piece = rest.subarray(0, length - filled);
-      rest = rest.subarray(piece.length);
-      crc = ctx.crc32(piece, crc);
-      held.push(piece.subarray(Math.max(0, start - offset - filled), Math.max(0, end - offset - filled)));
-      filled += piece.length;
-      if (filled < length) continue;
-      if (crc !== run.crc) throw new WarmstartError("no_good_copy", `A stored copy is wrong at byte ${offset}.`);
-      yield* held.filter((each) => each.length > 0);
-      [held, crc, filled, run] = [[], 0, 0, runs.next().value];
+  const check = new BlockCheck(from(start), ctx.crc32);
+  const last: SummedRange = from(end - 1).next().value;
+  // The pieces that have been read and not yet handed on, and where the first of them starts.
+  const held: Uint8Array[] = [];
+  let at = check.passed;
+  for await (const piece of readCopy(ctx, source, { offset: at, length: last.offset + last.length - at })) {
+    held.push(piece);
+    const isRight = check.update(piece);
+    while (at < check.passed) {
+      const first = only(held);
+      const passed = first.subarray(0, check.passed - at);
+      if (passed.length < first.length) held[0] = first.subarray(passed.length);
+      else held.shift();
+      const inRange = passed.subarray(Math.max(0, start - at), Math.max(0, end - at));
+      at += passed.length;
+      if (inRange.length > 0) yield inRange;
     }
+    if (!isRight) throw new WarmstartError("no_good_copy", `A stored copy is wrong at byte ${at}.`);
   }
 }
 
 /** Streams a range, and goes on from the next source where one fails (invariant 1). A failure has that copy checked. */
 export async function* streamContent(ctx: Context, content: Content, range: ByteRange): ByteStream {
-  const { blockSums, arrivalSums, sources } = content;
-  const hasSums = blockSums ?? arrivalSums;
   const end = range.offset + range.length;
   let at = range.offset;
   let failure: unknown;
-  for (const source of Array.from({ length: TRIES_PER_SOURCE }, () => sources).flat()) {
+  for (const source of Array.from({ length: TRIES_PER_SOURCE }, () => content.sources).flat()) {
     if (at === end) return;
-    const left = { offset: at, length: end - at };
     try {
-      for await (const piece of hasSums ? checkedBytes(ctx, content, source, left) : readCopy(ctx, source, left)) {
+      for await (const piece of checkedBytes(ctx, content, source, { offset: at, length: end - at })) {
         at += piece.length;
         yield piece;
       }
     } catch (error) {
       failure = error;
-      await suspect(ctx, source.copy.id, Math.floor(at / BLOCK_BYTES)).catch(() => {});
+      await suspect(ctx, source.copy.id, at).catch(() => {});
     }
   }
   // A store's "not found" must not read as "there is no such file".
@@ -82,7 +76,23 @@ export async function* streamContent(ctx: Context, content: Content, range: Byte
     throw codeOf(failure) === "not_found" ? new WarmstartError("no_good_copy", messageOf(failure)) : failure;
 }
 
-async function suspect(ctx: Context, copyId: string, block: number): Promise<void> {
-  for (const placed of copyId ? await findCopies(ctx.db, eq(copies.id, copyId)) : [])
-    await requestRecheck(ctx, placed, block);
+/** An object in a user's bucket that no version holds has no row, and so no id. */
+async function suspect(ctx: Context, copyId: string, byte: number): Promise<void> {
+  const [placed] = copyId ? await findCopies(ctx.db, eq(copies.id, copyId)) : [];
+  if (placed) await requestRecheck(ctx, placed, byte);
+}
+
+/** An unsummed blob's sums. One that has only the CRC32 of the whole, as those of release 0.1 do, is read through once. */
+export async function arrivalSumsOf(ctx: Context, placed: Placed): Promise<Buffer> {
+  const { id, size, arrivalSums, arrivalCrc } = placed.blob;
+  if (arrivalSums) return arrivalSums;
+  const read = new BlockSums(size, ctx.crc32);
+  for await (const piece of readCopy(ctx, placed, { offset: 0, length: size }, "borrowed")) read.update(piece);
+  if (arrivalCrc && !crc32OfRuns(read.runs).equals(arrivalCrc)) {
+    const message = "The store does not give the bytes that were sent.";
+    throw new WarmstartError("no_good_copy", message, "Write the file again.");
+  }
+  const isUnsummed = and(eq(blobs.id, id), isNull(blobs.digest));
+  await ctx.db.update(blobs).set({ arrivalSums: read.runs }).where(isUnsummed);
+  return read.runs;
 }

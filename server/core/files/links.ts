@@ -6,7 +6,7 @@ import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../../protoco
 import { volumeFor } from "../accounts/grants.ts";
 import { openWith, sealWith, secretsOf } from "../accounts/sealing.ts";
 import { logChange } from "../audit/log.ts";
-import { asBlockSums } from "../blobs/arrival.ts";
+import { asBlockSums } from "../blobs/sums.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Placed } from "../copies/copies.ts";

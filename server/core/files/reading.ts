@@ -5,12 +5,11 @@ import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { arrivalSumsOf } from "../blobs/arrival.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { activeCopies, type Placed } from "../copies/copies.ts";
 import type { Located } from "../copies/objects.ts";
-import { type Content, streamContent } from "../copies/streaming.ts";
+import { arrivalSumsOf, type Content, streamContent } from "../copies/streaming.ts";
 import { type Found, filesAt, noSuchFile } from "./lookup.ts";
 
 /** A file whose bytes the service can stream itself. Opening it counts as a read and may start a fill. */

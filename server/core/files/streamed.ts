@@ -13,11 +13,11 @@ import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import { countWrites } from "../audit/log.ts";
-import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
+import { markForCollection } from "../blobs/blobs.ts";
+import { BlockSums, crc32OfRuns } from "../blobs/sums.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
-import { markForCollection } from "../copies/references.ts";
 import { addCopies, moveCopies } from "../copies/states.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
@@ -74,7 +74,7 @@ export function relayed(
   id: string,
   body: CheckedBody,
 ): { bytes: ByteStream; arrivalSums: Buffer } {
-  const arrived = new ArrivalSums(body.length, ctx.crc32);
+  const arrived = new BlockSums(body.length, ctx.crc32);
   async function* bytes(): ByteStream {
     let touchedAt = ctx.now();
     for await (const piece of body.bytes) {
@@ -85,7 +85,7 @@ export function relayed(
       await touchUpload(ctx.db, caller, id);
     }
   }
-  return { bytes: bytes(), arrivalSums: arrived.sums };
+  return { bytes: bytes(), arrivalSums: arrived.runs };
 }
 
 /** Opens the write, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */

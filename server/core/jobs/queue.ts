@@ -3,7 +3,8 @@ import type { PgInsertValue } from "drizzle-orm/pg-core";
 import { inPages } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { jobs } from "../../../schema/jobs.ts";
-import type { Database } from "../database.ts";
+import type { Context } from "../context.ts";
+import type { Database, Transaction } from "../database.ts";
 
 /** Each task that a job can have, and what it is about. Tasks take turns, so that none starves another. */
 export interface Subjects {
@@ -60,6 +61,18 @@ export const STUCK_AFTER_FAILURES = 5;
 
 /** The subject of a job that does several tasks says which it has, as its `reason`. */
 export type WithReason<Reason extends Task> = { [R in Reason]: Subjects[R] & { reason: R } }[Reason];
+
+/** Runs work in a transaction. A job's commits only if its runner still holds the lease (invariant 8). */
+export type Commit = <T>(work: (tx: Transaction) => Promise<T>) => Promise<T>;
+
+/** One turn of one job, as the rules see it. */
+export interface Turn<Subject> {
+  ctx: Context;
+  subject: Subject;
+  /** Since the job was first queued. */
+  ageMs: number;
+  commit: Commit;
+}
 
 export type NewJob = PgInsertValue<typeof jobs> & { key: string };
 

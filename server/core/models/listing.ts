@@ -4,6 +4,7 @@ import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Model, Version, VersionDetail, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import {
+  IS_LISTED,
   type ModelRow,
   models,
   versionFiles,
@@ -15,7 +16,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, toPage } from "../database.ts";
-import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
+import { requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
   const found = await db

@@ -4,7 +4,7 @@ import { nameMatcher } from "../../../protocol/globs.ts";
 import { type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
-import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
+import { IS_LISTED, type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import { arrayOf, type Database } from "../database.ts";
@@ -21,9 +21,6 @@ export async function findModel(db: Database, accountId: string, name: string): 
     .where(and(eq(models.accountId, accountId), eq(models.name, name)));
   return model;
 }
-
-/** True of a row in `models` unless all its versions are deleted, which is what deleting a model means. */
-export const IS_LISTED = sql`exists (select from versions where model_id = models.id and delete_at is null)`;
 
 export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
   const listed = and(eq(models.accountId, accountId), IS_LISTED);

@@ -8,7 +8,7 @@ import type { FileContent, FileEntry } from "../../../protocol/records.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
-import { markForCollection } from "../copies/references.ts";
+import { markForCollection } from "../blobs/blobs.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";

@@ -6,8 +6,7 @@ import { arrayOf, asJson, type Database } from "../database.ts";
 import { savePulls } from "../endpoints/pulls.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, type Use } from "../memory/tally.ts";
-import { heatOf } from "../volumes/heat.ts";
-import { recordReads } from "../volumes/reads.ts";
+import { heatOf, recordReads } from "../volumes/heat.ts";
 
 export const FLUSH_EVERY_MS = 1000;
 

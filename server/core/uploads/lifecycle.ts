@@ -1,10 +1,10 @@
 import { and, eq, gt, isNull, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
+import { markForCollection } from "../blobs/blobs.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
-import { markForCollection, releaseBlobs } from "../copies/references.ts";
+import { endPublishes, PUBLISH_IDLE_MS, releaseBlobs } from "../copies/references.ts";
 import { type Database, fromNow, type Transaction, transact } from "../database.ts";
 
 export function checkTakesUploads({ sourceId, hub, streamed }: UploadRow): void {

@@ -10,8 +10,8 @@ import { type ModelRow, models, tags, type VersionRow, versionPublishes, version
 import { type UploadRow, uploadFiles, type VersionTarget } from "../../../schema/uploads.ts";
 import { foreignTag, outOfScope } from "../accounts/scope.ts";
 import { requireVolume } from "../accounts/volumes.ts";
+import { markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
-import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction } from "../database.ts";
 import { checkNameIsFree, findModel } from "../models/lookup.ts";
 import { checkNoCollision } from "./manifest.ts";

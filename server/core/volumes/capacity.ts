@@ -27,12 +27,12 @@ const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, await
 /** In one statement. Gives the way to look up each volume's. */
 export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Promise<(volumeId: string) => Totals> {
   const bytes = (where: SQL): SQL => sql`coalesce(sum(bytes) filter (where ${where}), 0)::float8`;
-  const standing = (where: SQL): SQL => bytes(sql`state in ${ACTIVE_STATES} and ${where}`);
+  const active = (where: SQL): SQL => bytes(sql`state in ${ACTIVE_STATES} and ${where}`);
   const query = sql`
-    select volume_id as id, ${standing(sql`true`)} as used, ${standing(sql`role = 'home'`)} as own,
-      ${standing(sql`role = 'home' and state <> 'ready'`)} as arriving,
-      ${standing(sql`pinned_by in ('live', 'warming')`)} as pinned,
-      ${standing(sql`role = 'replica' and pinned_by is null`)} as spare,
+    select volume_id as id, ${active(sql`true`)} as used, ${active(sql`role = 'home'`)} as own,
+      ${active(sql`role = 'home' and state <> 'ready'`)} as arriving,
+      ${active(sql`pinned_by in ('live', 'warming')`)} as pinned,
+      ${active(sql`role = 'replica' and pinned_by is null`)} as spare,
       ${bytes(sql`state = 'deleting'`)} as "awaitingDeletion"
     from volume_totals where volume_id = any(${arrayOf(volumeIds, "uuid")}) group by volume_id`;
   const found = new Map((await rows<Totals & { id: string }>(db, query)).map(({ id, ...totals }) => [id, totals]));

@@ -1,41 +1,46 @@
+// Finds the replicas that may be evicted, and evicts those that eviction.ts chooses.
+
 import { sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { EVICTION_CLASS, IS_UNPINNED } from "../../../schema/blobs.ts";
+import { copies, EVICTION_GROUP, IS_UNPINNED } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { lockBlobs, readyCopies } from "../copies/copies.ts";
+import { readyCopies } from "../copies/copies.ts";
 import { checkExternalCopies } from "../copies/objects.ts";
 import { discardCopies } from "../copies/states.ts";
-import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
+import { type Database, isAnyOf, rows, type Transaction } from "../database.ts";
 import { totalsOf } from "./capacity.ts";
-import { COLDEST_AT_ONCE, chooseVictims, type Incoming, overMark, type Resident } from "./eviction.ts";
+import {
+  COLDEST_AT_ONCE,
+  chooseVictims,
+  type EvictionGroup,
+  type Incoming,
+  overMark,
+  type Resident,
+} from "./eviction.ts";
 import { HALF_LIFE_MS } from "./heat.ts";
 
-export type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
+type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
 
 /** The blobs whose object in a user's bucket has just been found unchanged. */
 export type VerifiedBlobs = ReadonlySet<string>;
 
 /** Each costs a request to a user's bucket, of which the edge runtime allows 10,000. */
-const MOST_VOUCHED = 5000;
+const MOST_VERIFIED = 5000;
 
 /** Invariant 6: only replicas, and none that is pinned. It reads `count` rows, however many the volume has. */
-async function coldest(
-  db: Database,
-  volumeId: string,
-  standing: Resident["standing"],
-  count: number,
-): Promise<Evictable[]> {
+async function coldest(db: Database, volumeId: string, group: EvictionGroup, count: number): Promise<Evictable[]> {
   const found = await rows<Evictable>(
     db,
     sql`
-      select c.id, c.blob_id as "blobId", c.size::float8, ${standing}::text as standing, homes.*, greatest(
+      select c.id, c.blob_id as "blobId", c.size::float8, ${group}::text as "group", homes.*, greatest(
         (select heat from reads where blob_id = c.blob_id and volume_id = c.volume_id),
         extract(epoch from c.created_at)::float8 * 1000 / ${HALF_LIFE_MS}) as heat
       from (
-        select * from copies where volume_id = ${volumeId} and ${IS_UNPINNED} and ${EVICTION_CLASS} = ${standing}
+        select * from copies where volume_id = ${volumeId} and ${IS_UNPINNED} and ${EVICTION_GROUP} = ${group}
         order by known_heat limit ${count}
       ) c, lateral (
         select bool_or(state = 'ready') and not bool_or(state = 'damaged') as "isHomeGood",
@@ -56,9 +61,9 @@ async function candidatesOn(
   lacking: number,
   mayGo: (replica: Evictable) => boolean,
 ): Promise<Evictable[]> {
-  const enough = async (standing: Resident["standing"], bytes: number): Promise<Evictable[]> => {
+  const enough = async (group: EvictionGroup, bytes: number): Promise<Evictable[]> => {
     for (let count = COLDEST_AT_ONCE; ; count *= 4) {
-      const found = await coldest(db, volumeId, standing, count);
+      const found = await coldest(db, volumeId, group, count);
       const free = found.filter((replica) => replica.isHomeGood && mayGo(replica));
       if (found.length < count || sum(free, ({ size }) => size) >= bytes) return free;
     }
@@ -66,21 +71,6 @@ async function candidatesOn(
   const idle = await enough("idle", lacking);
   const rest = lacking - sum(idle, ({ size }) => size);
   return [...idle, ...(await enough("filling", rest)), ...(rest > 0 ? await enough("rollback", rest) : [])];
-}
-
-/** Needs the volume's lock. Gives nothing if there is no room to be had. */
-export async function victimsOn(
-  tx: Transaction,
-  { id, size }: VolumeRow,
-  incoming: Incoming,
-  verified: VerifiedBlobs,
-): Promise<Evictable[] | undefined> {
-  if (size === null) return [];
-  const space = { size, ...(await totalsOf(tx, id)) };
-  if (overMark(space, incoming.size, "high") <= 0) return [];
-  if (space.own + space.pinned + incoming.size > size) return undefined;
-  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || verified.has(blobId);
-  return chooseVictims(space, await candidatesOn(tx, id, space.used + incoming.size - size, isSafe), incoming);
 }
 
 /**
@@ -98,13 +88,13 @@ export async function verifyBeforeEviction(
   if (overMark(space, bytes, "high") <= 0 || space.own + space.pinned + bytes > size) return verified;
   const refused = new Set<string>();
   let toFree = overMark(space, bytes, "low");
-  // Those that a bucket does not vouch for are passed over, and others take their place.
-  for (let before = -1; refused.size > before && refused.size < MOST_VOUCHED; ) {
+  // Those whose object is not found unchanged are passed over, and others take their place.
+  for (let before = -1; refused.size > before && refused.size < MOST_VERIFIED; ) {
     before = refused.size;
     const first = await candidatesOn(ctx.db, id, space.used + bytes - size, ({ blobId }) => !refused.has(blobId));
     const unasked = first.filter(({ blobId, isHomeExternal }) => isHomeExternal && !verified.has(blobId));
     await inParallel(unasked, STORE_CALLS_AT_ONCE, async ({ blobId, size }) => {
-      if (toFree <= 0 || verified.size + refused.size >= MOST_VOUCHED) return;
+      if (toFree <= 0 || verified.size + refused.size >= MOST_VERIFIED) return;
       const objects = (await readyCopies(ctx.db, blobId)).filter(({ copy }) => copy.object);
       if ((await checkExternalCopies(ctx, objects.slice(0, 1))).length === 0) return void refused.add(blobId);
       verified.add(blobId);
@@ -115,30 +105,35 @@ export async function verifyBeforeEviction(
 }
 
 /**
- * Evicts what `choose` picks, and says whether it found room. What was decided before a lock is decided again after
- * it, until all the blobs that it touches are locked.
+ * Evicts replicas for a new copy, and says whether it found room. What was decided before a lock is decided again after
+ * it, until all the blobs that it touches are locked. Needs the volume's lock.
  */
-export async function evict(
+export async function evictFor(
   ctx: Context,
   tx: Transaction,
-  choose: () => Promise<Evictable[] | undefined>,
+  { id, size }: VolumeRow,
+  incoming: Incoming,
+  verified: VerifiedBlobs,
 ): Promise<boolean> {
-  for (const locked = new Set<string>(); ; ) {
-    const victims = await choose();
+  if (size === null) return true;
+  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || verified.has(blobId);
+  const locked = new Set<string>();
+  for (;;) {
+    const space = { size, ...(await totalsOf(tx, id)) };
+    if (overMark(space, incoming.size, "high") <= 0) return true;
+    if (space.own + space.pinned + incoming.size > size) return false;
+    const victims = chooseVictims(
+      space,
+      await candidatesOn(tx, id, space.used + incoming.size - size, isSafe),
+      incoming,
+    );
     if (!victims?.length) return victims !== undefined;
-    const unlocked = victims.map(({ blobId }) => blobId).filter((id) => !locked.has(id));
+    const unlocked = victims.map(({ blobId }) => blobId).filter((blobId) => !locked.has(blobId));
     if (unlocked.length === 0) {
-      await discardCopies(
-        ctx,
-        tx,
-        sql`id = any(${arrayOf(
-          victims.map(({ id }) => id),
-          "uuid",
-        )})`,
-      );
+      await discardCopies(ctx, tx, isAnyOf(copies.id, victims));
       return true;
     }
     await lockBlobs(tx, unlocked, "change");
-    for (const id of unlocked) locked.add(id);
+    for (const blobId of unlocked) locked.add(blobId);
   }
 }

@@ -19,12 +19,14 @@ export function overMark({ size, used, spare }: Space, more: number, mark: keyof
   return used + more - (size - (1 - MARKS[mark]) * (size - used + spare));
 }
 
+/** `rollback` is kept warm for an endpoint's previous release, while there is room. */
+export type EvictionGroup = "idle" | "filling" | "rollback";
+
 /** A replica that is not pinned, and is not the last good copy of its blob. */
 export interface Resident {
   size: number;
   heat: number;
-  /** `rollback` is kept warm for an endpoint's previous release, while there is room. */
-  standing: "idle" | "filling" | "rollback";
+  group: EvictionGroup;
 }
 
 export interface Incoming {
@@ -39,10 +41,10 @@ export function chooseVictims<R extends Resident>(
   residents: readonly R[],
   incoming: Incoming,
 ): R[] | undefined {
-  const coldestFirst = (standing: Resident["standing"]): R[] =>
-    residents.filter((resident) => resident.standing === standing).sort((a, b) => a.heat - b.heat);
+  const coldestFirst = (group: EvictionGroup): R[] =>
+    residents.filter((resident) => resident.group === group).sort((a, b) => a.heat - b.heat);
   const [idle, filling] = [coldestFirst("idle"), coldestFirst("filling")];
-  const isDearer = (resident: R): boolean => resident.standing === "rollback" || resident.heat > incoming.heat;
+  const isWorthMore = (resident: R): boolean => resident.group === "rollback" || resident.heat > incoming.heat;
   const victims: R[] = [];
   let used = volume.used + incoming.size;
   const evict = (resident: R): void => {
@@ -54,13 +56,13 @@ export function chooseVictims<R extends Resident>(
     if (used > volume.size) evict(resident);
   }
   if (used > volume.size) return undefined;
-  // Any file gets its chance, at the cost of a hotter one if need be, but only one at a time. The next file of a
-  // scan then takes this one's place, and not that of another hot one.
-  if (!incoming.isPinned && filling.length > 0 && victims.some(isDearer)) return undefined;
+  // Any file may displace a hotter one, but only one at a time. The next file then takes this one's place, so reading
+  // many files once does not push out the popular ones.
+  if (!incoming.isPinned && filling.length > 0 && victims.some(isWorthMore)) return undefined;
 
   if (overMark(volume, incoming.size, "high") > 0) {
     for (const resident of idle.slice(victims.length))
-      if (overMark(volume, used - volume.used, "low") > 0 && !isDearer(resident)) evict(resident);
+      if (overMark(volume, used - volume.used, "low") > 0 && !isWorthMore(resident)) evict(resident);
   }
   return victims;
 }

@@ -6,6 +6,7 @@ import { formatSize } from "../../../protocol/quantities.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
+import { models, versions } from "../../../schema/models.ts";
 import { uploads } from "../../../schema/uploads.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
@@ -13,11 +14,11 @@ import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
 import { type Action, logChange } from "../audit/log.ts";
+import { markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import { storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
-import { purgeModelsOn } from "../copies/expiry.ts";
-import { markForCollection } from "../copies/references.ts";
+import { dropReleases } from "../copies/references.ts";
 import { discardCopies } from "../copies/states.ts";
 import type { Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
@@ -97,11 +98,8 @@ export async function changeVolume(
     if (change.size !== undefined) checkGrows(volume, change.size);
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
-    await audit(tx, caller, "volume.change", volume.name, {
-      name: change.name,
-      size: change.size,
-      label: change.label,
-    });
+    const changed = { name: change.name, size: change.size, label: change.label };
+    await audit(tx, caller, "volume.change", volume.name, changed);
     return volume.id;
   });
   return showVolume(ctx, caller, id);
@@ -110,11 +108,9 @@ export async function changeVolume(
 function checkGrows({ name, kind, size }: VolumeRow, wanted: number): void {
   if (size === null)
     throw new WarmstartError("invalid", `The ${kind} volume "${name}" has no size. Only a network volume has.`);
-  if (wanted < size)
-    throw new WarmstartError(
-      "invalid",
-      `The volume "${name}" holds ${formatSize(size)}, and a volume only grows: it cannot shrink.`,
-    );
+  if (wanted >= size) return;
+  const message = `The volume "${name}" holds ${formatSize(size)}, and a volume only grows: it cannot shrink.`;
+  throw new WarmstartError("invalid", message);
 }
 
 /** The old key stays unless the new one works. */
@@ -172,14 +168,21 @@ export async function removeVolume(ctx: Context, tx: Transaction, volume: Volume
   await tx.update(volumes).set({ deletedAt: sql`now()`, sealedSecret: null }).where(eq(volumes.id, volume.id));
 }
 
+/** All their versions are deleted, and can no longer be restored. */
+async function purgeModelsOn(tx: Transaction, volumeId: string): Promise<void> {
+  const doomed = sql`select v.id from versions v join models m on m.id = v.model_id where m.home_id = ${volumeId}`;
+  await dropReleases(tx, sql`select release_id as id from release_versions where version_id in (${doomed})`);
+  await markForCollection(tx, sql`select blob_id from version_files where version_id in (${doomed})`);
+  await tx.delete(versions).where(sql`id in (${doomed})`);
+  await tx.delete(models).where(eq(models.homeId, volumeId));
+}
+
 function checkIsUnused({ name, endpoints, models }: Volume): void {
   const refuse = (reason: string, hint: string): WarmstartError =>
     new WarmstartError("in_use", `The volume "${name}" cannot be deleted: ${reason}.`, hint);
   if (endpoints[0])
     throw refuse(`the endpoint "${endpoints[0]}" uses it`, "Deploy that to other regions, or delete it.");
-  if (models[0])
-    throw refuse(
-      `it is the home of the model "${models[0]}"`,
-      `Delete that first: warmstart model delete ${models[0]}`,
-    );
+  const [model] = models;
+  if (model)
+    throw refuse(`it is the home of the model "${model}"`, `Delete that first: warmstart model delete ${model}`);
 }

@@ -1,8 +1,10 @@
-import { and, eq, gt, sql } from "drizzle-orm";
+import { and, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { VolumeKind } from "../../../protocol/names.ts";
+import { sum } from "../../../protocol/quantities.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
-import type { Volume } from "../../../protocol/wire/volumes.ts";
+import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { IS_LISTED } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
@@ -10,8 +12,7 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
 import { only, rows, toPage } from "../database.ts";
-import { IS_LISTED } from "../models/lookup.ts";
-import { totalOf } from "./capacity.ts";
+import { totalOf, totalsOf } from "./capacity.ts";
 
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {
   const { id, name, label, kind, size, bucket, createdAt } = volume;
@@ -59,4 +60,46 @@ export async function listVolumes(
   const items: Volume[] = [];
   for (const volume of page.items) items.push(await describeVolume(ctx, ctx.db, volume));
   return { ...page, items };
+}
+
+const MOST_MODELS = 100;
+
+type Share = Omit<VolumeContents["models"][number], "model"> & { model: string | null };
+
+/** What fills a volume. It reads the row of every copy there. */
+export async function showContents({ db }: Context, { accountId }: Caller, name: string): Promise<VolumeContents> {
+  const volume = await requireVolume(db, accountId, name);
+  const bytes = (where: SQL): SQL => sql`coalesce(sum(size) filter (where ${where}), 0)::float8`;
+  const isPinned = sql`coalesce(pinned_by, '') in ('live', 'warming')`;
+  const shares = await rows<Share>(
+    db,
+    sql`
+      select model, sum(size)::float8 as "usedBytes",
+        ${bytes(sql`state = 'ready' and role = 'home'`)} as "ownBytes",
+        ${bytes(sql`state = 'ready' and role = 'replica' and ${isPinned}`)} as "pinnedBytes",
+        ${bytes(sql`state = 'ready' and role = 'replica' and not ${isPinned}`)} as "unpinnedBytes",
+        ${bytes(sql`state <> 'ready'`)} as "reservedBytes"
+      from copies c, lateral (
+        select min(m.name) as model from version_files f
+        join versions v on v.id = f.version_id join models m on m.id = v.model_id
+        where f.blob_id = c.blob_id and (c.role = 'replica' or m.home_id = c.volume_id)
+      ) holder
+      where volume_id = ${volume.id} and state in ${ACTIVE_STATES} group by model order by 2 desc, model`,
+  );
+  const total = (column: Exclude<keyof Share, "model">, of: Share[] = shares): number =>
+    sum(of, (share) => share[column]);
+  const models = shares.flatMap(({ model, ...share }) => (model === null ? [] : { model, ...share }));
+  return {
+    volume: volume.name,
+    size: volume.size ?? undefined,
+    usedBytes: total("usedBytes"),
+    ownBytes: total("ownBytes"),
+    pinnedBytes: total("pinnedBytes"),
+    unpinnedBytes: total("unpinnedBytes"),
+    reservedBytes: total("reservedBytes"),
+    awaitingDeletionBytes: (await totalsOf(db, volume.id)).awaitingDeletion,
+    fileBytes: total("usedBytes") - total("usedBytes", models),
+    models: models.slice(0, MOST_MODELS),
+    otherModelBytes: total("usedBytes", models.slice(MOST_MODELS)),
+  };
 }

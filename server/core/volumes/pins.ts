@@ -2,7 +2,7 @@
 // A trigger sets that in a new replica. Whatever changes a release's state or pins, or an attachment, calls `notePins`.
 
 import { type SQL, sql } from "drizzle-orm";
-import { lockBlobs } from "../copies/copies.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
 import { arrayOf, type Database, only, rows, type Transaction } from "../database.ts";
 
 /** Whether the blob must stay on the volume, or come to it. */

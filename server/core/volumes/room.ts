@@ -1,29 +1,25 @@
-// Room for what a volume is the home of. It comes before replicas, but for the pinned ones.
+// Room for a volume's home copies, which may push out any replica that is not pinned.
 
-import { and, eq, isNull, lte, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
-import { ACTIVE_STATES, blobs, copies } from "../../../schema/blobs.ts";
-import { uploads } from "../../../schema/uploads.ts";
+import { ACTIVE_STATES, blobs } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { lockBlobs } from "../copies/copies.ts";
-import { endPublishes } from "../copies/expiry.ts";
+import { endPublishes } from "../copies/references.ts";
+import { addCopies, type NewCopy, updateCopies } from "../copies/states.ts";
 import { arrayOf, fromNow, type Transaction, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
-import { evict, type VerifiedBlobs, verifyBeforeEviction, victimsOn } from "./evictable.ts";
+import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "./evictable.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;
 
-/** Does what making room needs done outside its transaction. */
+/** The part of making room that comes before its transaction: it ends abandoned uploads, and asks users' buckets. */
 export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
   if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
-    const isAbandoned = and(
-      eq(uploads.homeId, volume.id),
-      isNull(uploads.result),
-      lte(uploads.touchedAt, fromNow(-ABANDONED_AFTER_MS)),
-    );
+    const isAbandoned = sql`home_id = ${volume.id} and result is null and touched_at <= ${fromNow(-ABANDONED_AFTER_MS)}`;
     await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
   }
   return verifyBeforeEviction(ctx, volume, bytes);
@@ -42,7 +38,7 @@ export async function makeRoom(
   if ((await totalsOf(tx, id)).used + bytes <= size) return;
   // As cold as can be, so that it takes no more than it needs.
   const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
-  if (await evict(ctx, tx, () => victimsOn(tx, volume, incoming, verified))) return;
+  if (await evictFor(ctx, tx, volume, incoming, verified)) return;
   const { own, arriving } = await totalsOf(tx, id);
   const ofThat = arriving > 0 ? ` (${formatSize(arriving)} of that still being written)` : "";
   throw new WarmstartError(
@@ -67,26 +63,12 @@ export async function reserveHomes(
   const ids = arrayOf(blobIds, "uuid");
   const isHere = sql`volume_id = ${volume.id} and state in ${ACTIVE_STATES}`;
   await lockBlobs(tx, blobIds, volume.kind === "network" ? "change" : "keep");
-  await tx.update(copies).set({ role: "home" }).where(sql`${isHere} and role = 'replica' and blob_id = any(${ids})`);
-  const lacking = await tx
-    .select({ blobId: blobs.id, size: blobs.size })
-    .from(blobs)
-    .where(
-      sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere})`,
-    );
+  await updateCopies(tx, sql`${isHere} and role = 'replica' and blob_id = any(${ids})`, { role: "home" });
+  const isLacking = sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere})`;
+  const lacking = await tx.select({ blobId: blobs.id, size: blobs.size }).from(blobs).where(isLacking);
   if (lacking.length === 0) return;
-  await makeRoom(
-    ctx,
-    tx,
-    volume,
-    sum(lacking, ({ size }) => size),
-    verified,
-  );
-  const values = lacking.map((blob) => ({
-    ...blob,
-    volumeId: volume.id,
-    role: "home" as const,
-    state: "writing" as const,
-  }));
-  await tx.insert(copies).values(values).onConflictDoNothing();
+  const bytes = sum(lacking, ({ size }) => size);
+  await makeRoom(ctx, tx, volume, bytes, verified);
+  const homes = lacking.map((blob): NewCopy => ({ ...blob, volumeId: volume.id, role: "home" }));
+  await addCopies(tx, homes);
 }

@@ -6,12 +6,16 @@
 //
 // A backup holds only a T from before it was made, so a restored database clears nothing that it has itself discarded.
 
-import { type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
 import { codeOf } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
+import type { CopyRow } from "../../../schema/blobs.ts";
+import { strays } from "../../../schema/records.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, rows } from "../database.ts";
+import { objectKey } from "../copies/copies.ts";
+import { dueCopies, forgetCopies } from "../copies/references.ts";
+import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { checkIsNotBehind } from "../records/comparing.ts";
 import { recordAccounts } from "../records/writing.ts";
@@ -35,13 +39,42 @@ async function agreesWithRecords(ctx: Context): Promise<boolean> {
 }
 
 /** The time up to which this process may delete what is due in a store. Throws if the database is behind. */
-export async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
+async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
   try {
     return (await agreesWithRecords(ctx)) ? sql`now()` : CLEARED;
   } catch (error) {
     if (store === ctx.configuration.globalStore || codeOf(error) !== "unavailable") throw error;
     return CLEARED;
   }
+}
+
+/** An object to delete: a discarded copy's, or else a stray. */
+interface Deletable {
+  key: string;
+  copy?: Pick<CopyRow, "id" | "blobId">;
+}
+
+function isDueStray(store: string, until: SQL): SQL | undefined {
+  return and(eq(strays.store, store), lte(strays.deleteAt, until));
+}
+
+async function dueIn(db: Database, store: string, until: SQL, most: number): Promise<Deletable[]> {
+  const due = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
+  const room = most - due.length;
+  return [...due, ...(await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room))];
+}
+
+/** What this process may delete from a store now. The records are asked only if something is due. */
+export async function deletableIn(ctx: Context, store: string, most: number): Promise<Deletable[]> {
+  if ((await dueIn(ctx.db, store, sql`now()`, 1)).length === 0) return [];
+  return dueIn(ctx.db, store, await deletableUntil(ctx, store), most);
+}
+
+export async function forgetDeleted(tx: Transaction, store: string, deleted: Deletable[]): Promise<void> {
+  const gone = deleted.flatMap(({ copy }) => copy ?? []);
+  await forgetCopies(tx, gone);
+  const keys = deleted.flatMap(({ key, copy }) => (copy ? [] : key));
+  if (keys.length > 0) await tx.delete(strays).where(and(isDueStray(store, sql`now()`), inArray(strays.key, keys)));
 }
 
 /** Clears what is due in the regions' stores, and wakes their jobs. For a process that reaches the global store. */

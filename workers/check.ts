@@ -1,0 +1,141 @@
+// The job that checks a copy against its blob's sums. Its reason says which copy, and how much of it to read.
+
+import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
+import { BLOCK_BYTES, CHUNK_BYTES, CRC_BYTES, chunkCount } from "../protocol/checksums.ts";
+import { ignoring, messageOf } from "../protocol/errors.ts";
+import { clamp } from "../protocol/quantities.ts";
+import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
+import { blobs, copies } from "../schema/blobs.ts";
+import { joinSums } from "../server/core/blobs/sums.ts";
+import type { Context } from "../server/core/context.ts";
+import { acceptCopy, adoptCopy } from "../server/core/copies/checks.ts";
+import { findCopies, isCopyIn, type Placed } from "../server/core/copies/copies.ts";
+import { requestRecheck } from "../server/core/copies/repair.ts";
+import { updateCopies } from "../server/core/copies/states.ts";
+import { fromNow } from "../server/core/database.ts";
+import { STUCK_AFTER_FAILURES, type WithReason } from "../server/core/jobs/queue.ts";
+import { requestsToWrite } from "../server/core/memory/tally.ts";
+import { storeNamed } from "../server/core/stores.ts";
+import { bucketOf } from "../server/core/volumes/buckets.ts";
+import {
+  asBadCopy,
+  BadCopy,
+  checkSize,
+  completeCopy,
+  readBack,
+  readChunks,
+  rereadCopy,
+  sumChunk,
+  takeOutOfService,
+  withSecondTry,
+} from "./copies/read-back.ts";
+import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
+
+type Subject = WithReason<"verify" | "sum" | "recheck" | "scrub">;
+type CheckStep = Step<Subject>;
+
+/** The scrub's pauses when it finds nothing to do, and between steps. Small files would otherwise cost thousands of requests a second. */
+const SCRUB = { leastIdleMs: 1000, mostIdleMs: 60_000, leastPauseMs: 20, mostChunks: 8 };
+
+export async function check(step: CheckStep): Promise<Outcome> {
+  const { ctx, subject } = step;
+  const [placed] = await findCopies(ctx.db, isToCheck(ctx, subject));
+  if (subject.reason === "scrub") return scrub(step, placed);
+  if (!placed) return "done";
+  try {
+    if (subject.reason === "recheck") return await recheck(step, placed, subject.chunk);
+    return await (subject.reason === "verify" ? verify(step, placed) : takeSums(step, placed));
+  } catch (error) {
+    if (!(error instanceof BadCopy)) throw error;
+    await takeOutOfService(step, placed, error.message);
+    return "done";
+  }
+}
+
+function isToCheck({ configuration }: Context, subject: Subject): SQL | undefined {
+  switch (subject.reason) {
+    case "verify":
+      return isCopyIn("checking", subject.copyId);
+    case "recheck":
+      return isCopyIn("ready", subject.copyId);
+    case "sum":
+      return sql`blobs.id = ${subject.blobId} and digest is null and state in ('checking', 'ready')`;
+    case "scrub":
+      return sql`copies.id = (
+        select id from copies where store_name = ${subject.store} and state = 'ready'
+          and checked_at < ${fromNow(-configuration.policy.scrubIntervalMs)} order by checked_at limit 1)`;
+  }
+}
+
+/** Completes the upload of a new copy whose digest is known, and reads it back. Only then is it ready (invariant 2). */
+async function verify(step: CheckStep, placed: Placed): Promise<Outcome> {
+  const { ctx } = step;
+  const { copy, blob, volume } = placed;
+  if (copy.checkedSums.length === 0) await completeCopy(ctx, placed);
+  if (!(await readBack(step, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
+  ctx.memory.tally.use(volume.id, { writes: requestsToWrite(blob.size), reads: chunkCount(blob.size) });
+  return "done";
+}
+
+/** Takes the sums of a blob that came with none: a user's object, or a file written through the S3 API. */
+async function takeSums(step: CheckStep, found: Placed): Promise<Outcome> {
+  const { ctx } = step;
+  const placed = found.blob.chunkSums.length === 0 ? await bindToVersion(step, found) : found;
+  const { blob, volume } = placed;
+  const { read, isWhole } = await readChunks(step, placed, blob.blockSums);
+  // A server that ignores If-Match must not get a mix of two contents into a version (invariant 1).
+  await checkSize(ctx, placed);
+  ctx.memory.tally.use(volume.id, { reads: read.length });
+  const sums = joinSums([blob, ...read]);
+  if (isWhole && blob.arrivalCrc && !crc32OfBlocks(blob.size, sums.blockSums)?.equals(blob.arrivalCrc))
+    throw new BadCopy("the store does not hold the bytes that were sent");
+  const isUnsummed = and(eq(blobs.id, blob.id), isNull(blobs.digest));
+  await step.commit<unknown>((tx) =>
+    isWhole ? adoptCopy(ctx, tx, placed, sums) : tx.update(blobs).set(sums).where(isUnsummed),
+  );
+  return isWhole ? "done" : AT_ONCE;
+}
+
+/** Where a user's bucket keeps versions and the key may read them, the copy outlives an overwrite. */
+async function bindToVersion({ ctx, commit }: CheckStep, placed: Placed): Promise<Placed> {
+  const { copy, volume } = placed;
+  if (!copy.object) return placed;
+  const bucket = bucketOf(ctx, volume);
+  const { path, etag } = copy.object;
+  const { versionId } = await bucket.head(path, { etag }).catch(asBadCopy(placed));
+  if (!versionId || !(await bucket.head(path, { versionId }).catch(ignoring("bucket_refused", "not_found"))))
+    return placed;
+  const object = { path, etag, versionId };
+  await commit((tx) => updateCopies(tx, eq(copies.id, copy.id), { object }));
+  return { ...placed, copy: { ...copy, object } };
+}
+
+/** Checks the one chunk that a reader has complained of. */
+async function recheck({ ctx, failures }: CheckStep, placed: Placed, chunk: number): Promise<Outcome> {
+  try {
+    await withSecondTry(() => checkSize(ctx, placed).then(() => sumChunk(ctx, placed, chunk)));
+    return "done";
+  } catch (error) {
+    // A replica that a healthy store keeps failing to give is as good as lost. A home copy gets the benefit of the doubt.
+    if (error instanceof BadCopy || placed.copy.role === "home" || failures < STUCK_AFTER_FAILURES) throw error;
+    await storeNamed(ctx, placed.volume.store).probe();
+    throw new BadCopy(`it cannot be read (${messageOf(error)})`);
+  }
+}
+
+/** Reads a store's copies again, the longest unchecked first, and pauses so as to keep to the policy's rate. */
+async function scrub(step: CheckStep, placed: Placed | undefined): Promise<Outcome> {
+  const { scrubIntervalMs, scrubBytesPerSecond } = step.ctx.configuration.policy;
+  if (!placed) return { againInMs: clamp(scrubIntervalMs / 4, SCRUB.leastIdleMs, SCRUB.mostIdleMs) };
+  const { id, size, checkedSums } = placed.copy;
+  const chunks = clamp(Math.floor(scrubBytesPerSecond / CHUNK_BYTES), 1, SCRUB.mostChunks);
+  await rereadCopy(step, placed, chunks).catch(async (error: unknown) => {
+    if (error instanceof BadCopy) return takeOutOfService(step, placed, error.message);
+    if (step.failures < STUCK_AFTER_FAILURES) throw error;
+    // One copy that cannot be read must not keep the scrub from the others.
+    await requestRecheck(step.ctx, placed, (checkedSums.length / CRC_BYTES) * BLOCK_BYTES);
+    await step.commit((tx) => updateCopies(tx, eq(copies.id, id), { checkedAt: sql`now()` }));
+  });
+  const pauseMs = (1000 * Math.min(size, chunks * CHUNK_BYTES)) / scrubBytesPerSecond;
+  return { againInMs: Math.max(SCRUB.leastPauseMs, pauseMs) };
+}
