@@ -1,7 +1,6 @@
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import type { DeletedObjects } from "./s3-versions.ts";
 
 export type ByteStream = AsyncIterable<Uint8Array>;
 
@@ -24,6 +23,9 @@ export interface Signing {
   /** Where the caller reached the service, for stores that the service answers for. */
   origin: string;
 }
+
+/** What becomes of a deleted object in a bucket that keeps versions. */
+export type DeletedObjects = { kept: "days"; days: number } | { kept: "forever" } | { kept: "unknown"; reason: string };
 
 /**
  * A place for objects that are written once. A call throws `not_found` when the store itself says that the object
@@ -75,14 +77,15 @@ export function absent(store: string, what: string): WarmstartError {
 }
 
 /** Passes a stream on, and fails if it is not `length` bytes long. */
-export async function* exactly(length: number, body: ByteStream): ByteStream {
+export async function* exactly(length: number, body: ByteStream, failure?: () => Error): ByteStream {
   let seen = 0;
   for await (const piece of body) {
     seen += piece.length;
     if (seen > length) break;
     yield piece;
   }
-  if (seen !== length) throw new Error(`expected ${length} bytes and got ${seen > length ? "more" : seen}`);
+  if (seen !== length)
+    throw failure?.() ?? new Error(`expected ${length} bytes and got ${seen > length ? "more" : seen}`);
 }
 
 export function rangeHeader({ offset, length }: ByteRange): string {

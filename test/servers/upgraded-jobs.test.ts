@@ -53,7 +53,7 @@ test("each job of release 0.1 becomes the job that this release would queue", as
 
 test("a job goes on waiting for one that is renamed", async () => {
   const url = await upgradedFrom(4, `update jobs set waits_for = '${QUEUED[0][0]}' where kind = 'rollout'`);
-  expect([...(await query(url, "select task, waits_for from jobs where waits_for is not null"))]).toEqual([
+  expect(await query(url, "select task, waits_for from jobs where waits_for is not null")).toEqual([
     { task: "rollout", waits_for: newJob("fill", { blobId, volumeId }, { accountId }).key },
   ]);
 });
