@@ -12,7 +12,7 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { RecordedPublish } from "../../../protocol/records.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import { type ModelRow, models, type VersionRow, versionPublishes, versions } from "../../../schema/models.ts";
-import { type HubImport } from "../../../schema/uploads.ts";
+import type { HubImport } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
