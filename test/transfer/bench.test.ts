@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { latenciesOf } from "../../client/library/measure/figures.ts";
+import { latenciesOf } from "../../client/library/measure/latency.ts";
 import { range } from "../../protocol/batches.ts";
 import { BIN } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
@@ -131,8 +131,8 @@ test("neither it nor completion is among the code that a pull loads", () => {
       loaded.set(chunk, loaded.get(chunk));
   }
   const sources = [...loaded.values()].join("\n").match(/^\/\/ \S+\.ts$/gm);
-  expect(sources).toContain("// client/download/download.ts");
-  expect(sources.filter((line) => /client\/measure|cli\/completion/.test(line))).toEqual([]);
+  expect(sources).toContain("// client/library/download/download.ts");
+  expect(sources.filter((line) => /library\/measure|cli\/completion/.test(line))).toEqual([]);
 });
 
 test("on a lazy endpoint it starts the fills of the files that it reads, and of no others", async () => {
