@@ -5,6 +5,9 @@ export const id = () => uuid().primaryKey().defaultRandom();
 /** The id of the row that this one belongs to, and is deleted with. */
 export const partOf = (owner: () => AnyPgColumn) => uuid().notNull().references(owner, { onDelete: "cascade" });
 
+/** The id of another row, which cannot be deleted while this one names it. */
+export const idOf = (other: () => AnyPgColumn) => uuid().notNull().references(other);
+
 export const time = () => timestamp({ withTimezone: true });
 
 export const createdAt = () => time().notNull().defaultNow();

@@ -1,22 +1,18 @@
 import { sql } from "drizzle-orm";
-import { boolean, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { boolean, index, integer, jsonb, pgTable, primaryKey, text } from "drizzle-orm/pg-core";
 import type { S3Checksum } from "../protocol/s3-checksums.ts";
 import { blobs } from "./blobs.ts";
-import { bytes, sortedText, time } from "./columns.ts";
+import { bytes, idOf, sortedText, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
 
 /** The files of global and network volumes. Paths are rows, so listing and renaming cost the store nothing. */
 export const volumeFiles = pgTable(
   "volume_files",
   {
-    volumeId: uuid()
-      .notNull()
-      .references(() => volumes.id),
+    volumeId: idOf(() => volumes.id),
     /** Ends in a slash for the empty file with which an S3 client marks a folder. */
     path: sortedText().notNull(),
-    blobId: uuid()
-      .notNull()
-      .references(() => blobs.id),
+    blobId: idOf(() => blobs.id),
     etag: text().notNull(),
     contentType: text().notNull(),
     metadata: jsonb().$type<Record<string, string>>(),
@@ -32,7 +28,7 @@ export const volumeFiles = pgTable(
 
 export type FileRow = typeof volumeFiles.$inferSelect;
 
-/** How far the readers of one key, program and host have got with a file that can change. See `core/ranged-reads/`. */
+/** How far the readers of one key, program and host have got with a file that can change. See `core/files/ranged-reads.ts`. */
 export const rangedReads = pgTable(
   "ranged_reads",
   {

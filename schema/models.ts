@@ -5,20 +5,16 @@ import type { Retention } from "../protocol/wire/models.ts";
 import type { Weights } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
 import { blobs } from "./blobs.ts";
-import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
+import { bytes, createdAt, id, idOf, partOf, sortedText, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
 
 export const models = pgTable(
   "models",
   {
     id: id(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     name: sortedText().notNull(),
-    homeId: uuid()
-      .notNull()
-      .references(() => volumes.id),
+    homeId: idOf(() => volumes.id),
     retention: jsonb().$type<Retention>(),
     /** None of its versions can be deleted, by a key or by its rule. */
     isProtected: boolean().notNull().default(false),
@@ -37,9 +33,7 @@ export const versions = pgTable(
   "versions",
   {
     id: id(),
-    modelId: uuid()
-      .notNull()
-      .references(() => models.id),
+    modelId: idOf(() => models.id),
     /** The 40 hex digits by which users know it. Two models can share them. */
     hash: sortedText().notNull(),
     /** The latest value of each label. `version_publishes` has those of every publish. */
@@ -63,9 +57,7 @@ export const versions = pgTable(
 export const versionPublishes = pgTable(
   "version_publishes",
   {
-    versionId: uuid()
-      .notNull()
-      .references(() => versions.id, { onDelete: "cascade" }),
+    versionId: partOf(() => versions.id),
     /** The publish's own, or `EARLY_PUBLISHES`. */
     id: uuid().notNull(),
     at: time().notNull().default(sql`clock_timestamp()`),
@@ -84,17 +76,13 @@ export const EARLY_PUBLISHES = "00000000-0000-0000-0000-000000000000";
 export const fileColumns = () => ({
   path: sortedText().notNull(),
   kind: text().$type<FileKind>().notNull(),
-  blobId: uuid()
-    .notNull()
-    .references(() => blobs.id),
+  blobId: idOf(() => blobs.id),
 });
 
 export const versionFiles = pgTable(
   "version_files",
   {
-    versionId: uuid()
-      .notNull()
-      .references(() => versions.id, { onDelete: "cascade" }),
+    versionId: partOf(() => versions.id),
     ...fileColumns(),
   },
   (file) => [
@@ -106,13 +94,9 @@ export const versionFiles = pgTable(
 export const tags = pgTable(
   "tags",
   {
-    modelId: uuid()
-      .notNull()
-      .references(() => models.id),
+    modelId: idOf(() => models.id),
     name: sortedText().notNull(),
-    versionId: uuid()
-      .notNull()
-      .references(() => versions.id),
+    versionId: idOf(() => versions.id),
     movedAt: time().notNull().defaultNow(),
     /** The id of the version that it named before, by which the retry of a conditional move is known. */
     movedFrom: text(),

@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { index, pgTable, primaryKey, text, uniqueIndex, uuid } from "drizzle-orm/pg-core";
-import { id, sortedText, time } from "./columns.ts";
+import { id, partOf, sortedText, time } from "./columns.ts";
 import { endpoints } from "./endpoints.ts";
 import { models } from "./models.ts";
 
@@ -11,9 +11,7 @@ export const tagFolders = pgTable(
   "tag_folders",
   {
     id: id(),
-    modelId: uuid()
-      .notNull()
-      .references(() => models.id, { onDelete: "cascade" }),
+    modelId: partOf(() => models.id),
     tag: sortedText().notNull(),
     endpointId: uuid().references(() => endpoints.id, { onDelete: "cascade" }),
     /** The hash of the version that it shows. Null once the endpoint's live release no longer has the tag. */
@@ -32,9 +30,7 @@ export const tagFolders = pgTable(
 export const tagFileTimes = pgTable(
   "tag_file_times",
   {
-    folderId: uuid()
-      .notNull()
-      .references(() => tagFolders.id, { onDelete: "cascade" }),
+    folderId: partOf(() => tagFolders.id),
     path: sortedText().notNull(),
     modifiedAt: time().notNull(),
   },

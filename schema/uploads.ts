@@ -6,7 +6,7 @@ import type { S3Checksum, WantedChecksum } from "../protocol/s3-checksums.ts";
 import type { Condition, Written } from "../protocol/wire/files.ts";
 import type { Commit, Pending } from "../protocol/wire/publishes.ts";
 import { accounts } from "./accounts.ts";
-import { binary, bytes, createdAt, id, time } from "./columns.ts";
+import { binary, bytes, createdAt, id, idOf, partOf, time } from "./columns.ts";
 import { fileColumns } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -30,7 +30,7 @@ export interface HubImport extends Selection {
   /** Both are set once the files have been listed. */
   commit?: string;
   bytes?: number;
-  /** What it has left out so far. */
+  /** The credentials that it has left out so far. */
   credentials?: string[];
   /** What the publisher is told at the end. */
   warnings?: string[];
@@ -38,12 +38,12 @@ export interface HubImport extends Selection {
   isInspected: boolean;
 }
 
-/** The one file of a write whose bytes pass through the service. */
+/** The one file of a `stream`. */
 export interface Streamed {
   path: string;
   contentType: string;
   metadata?: Record<string, string>;
-  /** In the store or the bucket, if it comes in parts. */
+  /** The multipart upload in the store or the bucket, if the file comes in parts. */
   upload?: { key: string; uploadId: string };
   wanted?: WantedChecksum;
 }
@@ -66,14 +66,10 @@ export const uploads = pgTable(
   {
     id: id(),
     kind: text().$type<UploadKind>().notNull(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     /** The id of the key that began it. */
     keyId: text(),
-    homeId: uuid()
-      .notNull()
-      .references(() => volumes.id),
+    homeId: idOf(() => volumes.id),
     /** Of a `snapshot` or a `copy`: the volume that holds the files. */
     sourceId: uuid().references(() => volumes.id),
     /** Of the kinds that make a version. */
@@ -84,7 +80,7 @@ export const uploads = pgTable(
     streamed: jsonb().$type<Streamed>(),
     /** Of a `write` or a `copy`: what it asks for each of its files. */
     terms: jsonb().$type<({ path: string; contentType?: string } & Condition)[]>().notNull().default([]),
-    /** How many its manifest has so far. */
+    /** How many files its manifest has so far. */
     files: integer().notNull().default(0),
     /** The answer to its commit, kept for a retry. Null while it is open. */
     result: jsonb().$type<Exclude<Commit, Pending> | Written | ({ state: "failed" } & Problem)>(),
@@ -101,9 +97,7 @@ export const uploads = pgTable(
 export const uploadFiles = pgTable(
   "upload_files",
   {
-    uploadId: uuid()
-      .notNull()
-      .references(() => uploads.id, { onDelete: "cascade" }),
+    uploadId: partOf(() => uploads.id),
     ...fileColumns(),
     /** It comes from the base, and a file of the publish's own may replace it. */
     isInherited: boolean().notNull().default(false),
@@ -120,9 +114,7 @@ export type UploadRow = typeof uploads.$inferSelect;
 export const uploadParts = pgTable(
   "upload_parts",
   {
-    uploadId: uuid()
-      .notNull()
-      .references(() => uploads.id, { onDelete: "cascade" }),
+    uploadId: partOf(() => uploads.id),
     number: integer().notNull(),
     size: bytes().notNull(),
     md5: text().notNull(),

@@ -2,10 +2,9 @@ import { z } from "zod";
 import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/endpoints/tag-moves.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
-import { addFiles } from "../../server/core/uploads/manifest.ts";
+import { addFiles, addSnapshot } from "../../server/core/uploads/manifest.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";
 import { openPublish } from "../../server/core/uploads/publishes.ts";
-import { addSnapshot } from "../../server/core/uploads/snapshot.ts";
 import { type Route, route } from "./route.ts";
 
 export const publishRoutes: Route[] = [

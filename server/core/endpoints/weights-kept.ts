@@ -7,21 +7,20 @@ import { shortVersion } from "../../../protocol/names.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import type { EndpointRow } from "../../../schema/endpoints.ts";
 import { type ModelRow, type VersionRow, versionFiles } from "../../../schema/models.ts";
 import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import type { Database } from "../database.ts";
 import { anyVersion } from "../models/lookup.ts";
 
-interface Part {
+interface SizedFile {
   path: string;
   size: number;
 }
 
 interface Contents {
   bytes: number;
-  weights: Part[];
-  packs: Part[];
+  weights: SizedFile[];
+  packs: SizedFile[];
 }
 
 /** The service does not look inside packs. In a version with no other weights, one of this size is taken to hold them. */
@@ -41,21 +40,17 @@ async function contentsOf(db: Database, { id, bytes }: VersionRow): Promise<Cont
     .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
     .where(eq(versionFiles.versionId, id))
     .orderBy(versionFiles.path);
-  return {
-    bytes,
-    weights: withoutFolders(files).filter(
-      ({ path, kind, hasTensors }) => kind !== "pack" && (hasTensors || isNamedAsWeights(path)),
-    ),
-    packs: files.filter(({ kind }) => kind === "pack"),
-  };
+  const plain = withoutFolders(files).filter(({ kind }) => kind !== "pack");
+  const weights = plain.filter(({ path, hasTensors }) => hasTensors || isNamedAsWeights(path));
+  return { bytes, weights, packs: files.filter(({ kind }) => kind === "pack") };
 }
 
-function bytesOf(parts: Part[]): number {
-  return sum(parts, ({ size }) => size);
+function bytesOf(files: SizedFile[]): number {
+  return sum(files, ({ size }) => size);
 }
 
 /** Weights under other names or in another format count as kept. */
-function droppedWeights(before: Contents, after: Contents): Part[] {
+function droppedWeights(before: Contents, after: Contents): SizedFile[] {
   if (after.weights.length > 0) return [];
   if (before.weights.length === 0) {
     const packs = before.packs.filter(({ size }) => size >= LEAST_PACKED_BYTES);
@@ -64,9 +59,8 @@ function droppedWeights(before: Contents, after: Contents): Part[] {
   const inTheirPlace = after.packs.filter((pack) =>
     before.weights.some(({ path }) => path.startsWith(asFolder(pack.path))),
   );
-  return inTheirPlace.length > 0 && bytesOf(inTheirPlace) >= bytesOf(before.weights) * LEAST_SHARE
-    ? []
-    : before.weights;
+  const arePacked = inTheirPlace.length > 0 && bytesOf(inTheirPlace) >= bytesOf(before.weights) * LEAST_SHARE;
+  return arePacked ? [] : before.weights;
 }
 
 /** Refuses to move a followed tag from a version with weights to one with none. */
@@ -86,14 +80,10 @@ export async function checkWeightsKept(
   for (const [hash, follower] of replaced) {
     const before = await anyVersion(db, model, hash);
     const [dropped] = droppedWeights(await contentsOf(db, before), await contentsOf(db, after));
-    if (dropped) throw dropsWeights(`${model.name}:${tag}`, follower, before, dropped);
+    if (!dropped) continue;
+    const ref = `${model.name}:${tag}`;
+    const message = `${ref} was not moved: the endpoint "${follower.name}" follows it, and the new version drops all the weights of ${shortVersion(hash)}, such as ${JSON.stringify(dropped.path)}.`;
+    const hint = `To change some files and keep the rest: warmstart publish DIR ${ref} --from ${ref}. To serve it with no weights, pass --force.`;
+    throw new WarmstartError("conflict", message, hint);
   }
-}
-
-function dropsWeights(ref: string, follower: EndpointRow, before: VersionRow, dropped: Part): WarmstartError {
-  return new WarmstartError(
-    "conflict",
-    `${ref} was not moved: the endpoint "${follower.name}" follows it, and the new version drops all the weights of ${shortVersion(before.hash)}, such as ${JSON.stringify(dropped.path)}.`,
-    `To change some files and keep the rest: warmstart publish DIR ${ref} --from ${ref}. To serve it with no weights, pass --force.`,
-  );
 }

@@ -1,5 +1,5 @@
 // Writes and deletions in a user's bucket, with that bucket's own semantics. They happen only when a caller asks.
-// A caller's retry would find nothing left to do, and so nothing to record. The audit log is therefore written first.
+// The audit log is written first, because the retry of a request that died would find nothing left to do or to log.
 
 import { inParallel } from "../../../protocol/batches.ts";
 import { partCount, partOf } from "../../../protocol/checksums.ts";
@@ -24,9 +24,12 @@ import { checkUnneeded, isNeededAs, releaseObjects } from "./needed-objects.ts";
 /** The metadata in which an object carries the digest of the file that a client copied there. */
 const DIGEST_METADATA = "warmstart-digest";
 
-/** After any other failure the bucket may have done what it was asked. */
-function isRefusal(error: unknown): boolean {
-  return ["bucket_refused", "precondition_failed", "not_found"].includes(codeOf(error) ?? "");
+/** For a `catch`: takes back the audit entry if the bucket refused. After any other failure it may have obeyed. */
+function ifRefused(withdraw: () => Promise<unknown> | false): (error: unknown) => Promise<never> {
+  return async (error) => {
+    if (["bucket_refused", "precondition_failed", "not_found"].includes(codeOf(error) ?? "")) await withdraw();
+    throw error;
+  };
 }
 
 /** Tells a writer which parts of a file to send. It is asked again afterwards, and then completes the object. */
@@ -37,7 +40,7 @@ export async function advanceBucketUpload(
   request: BucketUploadRequest,
   origin: string,
 ): Promise<BucketUpload> {
-  const { path, size, digest, contentType = contentTypeOf(path) } = request;
+  const { path, size, digest, uploadId, contentType = contentTypeOf(path) } = request;
   checkPath(path);
   const volume = await volumeFor(ctx.db, caller, name, "write", [path]);
   if (volume.kind !== "external")
@@ -47,9 +50,9 @@ export async function advanceBucketUpload(
   const isThere =
     current?.size === size &&
     (current.metadata?.[DIGEST_METADATA] === digest || (await isNeededAs(ctx, volume, current, digest)));
-  const resumed = request.uploadId === undefined ? undefined : { key: path, uploadId: request.uploadId };
+  const resumed = uploadId === undefined ? undefined : { key: path, uploadId };
   const listed = resumed && (await bucket.listParts(resumed).catch(ignoring("not_found")));
-  // The answer to its completion was lost.
+  // The upload has been completed, and the answer to that was lost.
   if (resumed && !listed && isThere) return { state: "written", parts: [] };
 
   const attributes = { contentType, metadata: { [DIGEST_METADATA]: digest } };
@@ -57,27 +60,26 @@ export async function advanceBucketUpload(
     checkCondition(name, request, current);
     if (isThere && !listed) return { state: "unchanged", parts: [] };
     const parts = wholeParts(size, listed ?? []);
-    if (parts.length === partCount(size)) {
-      if (current) await releaseObjects(ctx, caller, volume, [path]);
-      const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
-      const writing =
-        resumed && size > 0
-          ? bucket.completeUpload(resumed, parts, request)
-          : bucket.put(path, undefined, attributes, request);
-      await writing.catch(async (error: unknown) => {
-        if (isRefusal(error)) await uncountWrite(ctx, entryId);
-        throw error;
-      });
-      ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
-      return { state: "written", parts: [] };
+    if (parts.length < partCount(size)) {
+      if (current && !listed) await checkUnneeded(ctx, caller, volume, [path]);
+      const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
+      const signing = signingAt(ctx, origin);
+      const next = missingParts(size, parts).slice(0, PARTS_PER_REQUEST);
+      const signed = next.map(async (part) => ({
+        ...partOf(size, part),
+        url: await bucket.signPart(upload, part, signing),
+      }));
+      return { state: "sending", uploadId: upload.uploadId, parts: await Promise.all(signed) };
     }
-    if (current && !listed) await checkUnneeded(ctx, caller, volume, [path]);
-    const upload = resumed && listed ? resumed : { key: path, uploadId: await bucket.createUpload(path, attributes) };
-    const signing = signingAt(ctx, origin);
-    const signed = missingParts(size, parts)
-      .slice(0, PARTS_PER_REQUEST)
-      .map(async (part) => ({ ...partOf(size, part), url: await bucket.signPart(upload, part, signing) }));
-    return { state: "sending", uploadId: upload.uploadId, parts: await Promise.all(signed) };
+    if (current) await releaseObjects(ctx, caller, volume, [path]);
+    const entryId = await countWrites(ctx, ctx.db, caller, volume, [path]);
+    const writing =
+      resumed && size > 0
+        ? bucket.completeUpload(resumed, parts, request)
+        : bucket.put(path, undefined, attributes, request);
+    await writing.catch(ifRefused(() => uncountWrite(ctx, entryId)));
+    ctx.memory.tally.use(volume.id, { writes: requestsToWrite(size) });
+    return { state: "written", parts: [] };
   } catch (error) {
     if (resumed && ["precondition_failed", "in_use"].includes(codeOf(error) ?? "")) await bucket.abortUpload(resumed);
     throw error;
@@ -101,10 +103,7 @@ export async function deleteObjectsOf(
   const bucket = bucketOf(ctx, volume);
   const entryId = await logDeletion(ctx.db, caller, volume, [first, ...others], count);
   // One goes ahead of the rest, so that a key which may not delete leaves no entry.
-  await bucket.delete(first).catch(async (error: unknown) => {
-    if (entryId !== undefined && isRefusal(error)) await withdrawDeletion(ctx.db, entryId);
-    throw error;
-  });
+  await bucket.delete(first).catch(ifRefused(() => entryId !== undefined && withdrawDeletion(ctx.db, entryId)));
   await inParallel(others, STORE_CALLS_AT_ONCE, (path) => bucket.delete(path));
   ctx.memory.tally.use(volume.id, { writes: found.size });
   return count;

@@ -14,8 +14,11 @@ import { type Database, mapPage, rows, toPage } from "../database.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { asFile, type FileFacts, fileAt, filesOn } from "./lookup.ts";
 
+/** A folder is given as its path. */
+export type EntryPage = Page<VolumeFile | string>;
+
 /** A page of any volume. An external one is listed live. */
-async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<Page<VolumeFile | string>> {
+async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<EntryPage> {
   if (volume.kind !== "external") return listRows(ctx.db, filesOn(volume.id), listing);
   ctx.memory.tally.use(volume.id, { reads: 1 });
   return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>
@@ -24,12 +27,7 @@ async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promis
 }
 
 /** The caller needs a right to the folder that the prefix is in. */
-export async function listByPrefix(
-  ctx: Context,
-  caller: Caller,
-  name: string,
-  listing: Listing,
-): Promise<Page<VolumeFile | string>> {
+export async function listByPrefix(ctx: Context, caller: Caller, name: string, listing: Listing): Promise<EntryPage> {
   const folder = listing.prefix.slice(0, listing.prefix.lastIndexOf("/") + 1);
   const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
   // No file is below such a folder, and a user's bucket might follow a ".." in it.
@@ -85,8 +83,8 @@ export function folderIn({ prefix, delimiter }: Listing, path: string): string |
   return at < 0 ? undefined : path.slice(0, at + (delimiter?.length ?? 0));
 }
 
-/** A page of a subquery's `FileFacts`, in the order of their paths. A folder is given as its path. */
-export async function listRows(db: Database, all: SQL, listing: Listing): Promise<Page<VolumeFile | string>> {
+/** A page of a subquery's `FileFacts`, in the order of their paths.  */
+export async function listRows(db: Database, all: SQL, listing: Listing): Promise<EntryPage> {
   const found = await rows<FileFacts>(db, pageQuery(all, listing));
   const entries = found.map((row) => folderIn(listing, row.path) ?? asFile(row));
   return toPage(entries, listing, pathOfEntry);

@@ -1,3 +1,5 @@
+// Keeps a reader that asks for a file in ranges from getting parts of two contents (invariant 1).
+//
 // Clients such as s5cmd and the Run:ai streamer read a file in ranges, and say neither which content they began with
 // nor which ranges belong together. Two of them on one host even send the same requests. So when the file changes,
 // the readers of the old content are refused, and new ones start only once those have stopped:
@@ -15,21 +17,43 @@ import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 
 /** Readers that have been silent for this long are taken to have stopped. It is the longest that a new one waits. */
-export const QUIET_MS = 10_000;
+const QUIET_MS = 10_000;
 /** For this long, a reader that had only paused is still refused. */
 export const REMEMBERED_MS = 3600_000;
+/** No downloader cuts a file into smaller parts. */
+const SMALLEST_PART_BYTES = 2 ** 20;
+/** A new reader is held this long and then told to retry, so that the few retries of stock clients outlast `QUIET_MS`. */
+const HOLD_MS = 2000;
+const POLL_MS = 250;
+/** How often a long reply says that it goes on. */
+const HEARTBEAT_MS = QUIET_MS / 4;
 
-export interface Asked {
+/** All that tells one reader's requests from another's. */
+export interface Reader {
+  keyId: string;
+  program: string;
+  host: string;
+}
+
+interface Read extends Reader {
+  path: string;
+}
+
+interface Asked {
   etag: string;
   size: number;
   /** Left out for a HEAD. */
   range?: ByteRange;
   /** By the client's clock, where it signs each request. */
   sentAt?: number;
+  /** On a volume only a download that is under way is guarded. Other reads see an overwrite at once, as in any bucket. */
+  isOnVolume?: boolean;
+  /** Given where the reader may have the file's name from a listing. */
+  modifiedAt?: string;
 }
 
 /** What the same key, program and host have asked of this file. */
-export interface Progress {
+interface Progress {
   etag: string;
   bytesLeft: number;
   openReplies: number;
@@ -39,17 +63,17 @@ export interface Progress {
 }
 
 /** `switch` serves, and from then on counts for the new content. `pass` serves, and counts nothing. */
-export type Decision = "serve" | "switch" | "pass" | "wait" | "refuse";
+type Decision = "serve" | "switch" | "pass" | "wait" | "refuse";
 
-export function isUnfinished({ bytesLeft, openReplies }: Progress): boolean {
+function isUnfinished({ bytesLeft, openReplies }: Progress): boolean {
   return bytesLeft > 0 || openReplies > 0;
 }
 
-export function isUnderWay({ bytesLeft, openReplies, quietMs }: Progress): boolean {
+function isUnderWay({ bytesLeft, openReplies, quietMs }: Progress): boolean {
   return quietMs < QUIET_MS && (bytesLeft !== 0 || openReplies > 0);
 }
 
-export function decide(progress: Progress, { etag, size, range, sentAt }: Asked): Decision {
+function decide(progress: Progress, { etag, size, range, sentAt }: Asked): Decision {
   const goesOn = range !== undefined && range.offset > 0;
   if (progress.etag === etag) {
     if (!goesOn || !progress.abandoned) return "serve";
@@ -64,44 +88,16 @@ export function decide(progress: Progress, { etag, size, range, sentAt }: Asked)
   return range && progress.bytesLeft < 0 ? "refuse" : "wait";
 }
 
-// Keeps a reader that asks for a file in ranges from getting parts of two contents (invariant 1).
-
-/** No downloader cuts a file into smaller parts. */
-const SMALLEST_PART_BYTES = 2 ** 20;
-/** A new reader is held this long and then told to retry, so that the few retries of stock clients outlast `QUIET_MS`. */
-const HOLD_MS = 2000;
-const POLL_MS = 250;
-/** How often a long reply says that it goes on. */
-const HEARTBEAT_MS = QUIET_MS / 4;
-
-export interface RangeRequest extends Asked {
-  /** On a volume only a download that is under way is guarded. Other reads see an overwrite at once, as in any bucket. */
-  isOnVolume?: boolean;
-  /** Given where the reader may have the file's name from a listing. */
-  modifiedAt?: string;
-}
-
 /** Wraps the bytes of an admitted range, so that the reply is known to have ended. */
 export type Follow = (bytes: ByteStream) => ByteStream;
 
 function hasChanged({ path }: Read): WarmstartError {
-  return new WarmstartError(
-    "precondition_failed",
-    `${JSON.stringify(path)} has changed since this download began, and the rest would not fit what it has.`,
-    "Start the download again.",
-  );
-}
-
-function isStillRead(read: Read): WarmstartError {
-  return new WarmstartError(
-    "unavailable",
-    `${JSON.stringify(read.path)} has changed, and this host is still reading what it was.`,
-    "Try again shortly.",
-  );
+  const message = `${JSON.stringify(path)} has changed since this download began, and the rest would not fit what it has.`;
+  return new WarmstartError("precondition_failed", message, "Start the download again.");
 }
 
 /** Throws if the range may be the rest of a read of other content. Nothing if it need not be followed. */
-export async function admitRange(ctx: Context, read: Read, asked: RangeRequest): Promise<Follow | undefined> {
+export async function admitRange(ctx: Context, read: Read, asked: Asked): Promise<Follow | undefined> {
   const { db } = ctx;
   const { etag, size, range, modifiedAt } = asked;
   if (range?.offset === 0 && modifiedAt && (await isFromOldListing(db, read, modifiedAt))) throw hasChanged(read);
@@ -124,8 +120,9 @@ export async function admitRange(ctx: Context, read: Read, asked: RangeRequest):
       const sentAt = asked.sentAt && asked.sentAt + Math.floor((ctx.now() - arrivedAt) / 1000) * 1000;
       await switchContent(db, read, progress, { ...asked, sentAt });
     } else if (progress && decision === "wait") {
-      await markOutdated(db, read, progress.etag);
-      if (ctx.now() - arrivedAt > HOLD_MS) throw isStillRead(read);
+      await updateRead(db, read, progress.etag, sql`is_outdated = true`);
+      const message = `${JSON.stringify(read.path)} has changed, and this host is still reading what it was.`;
+      if (ctx.now() - arrivedAt > HOLD_MS) throw new WarmstartError("unavailable", message, "Try again shortly.");
       await sleep(POLL_MS);
     } else if (await countRequest(db, read, asked)) {
       return (bytes) => followed(ctx, read, asked, bytes);
@@ -133,16 +130,19 @@ export async function admitRange(ctx: Context, read: Read, asked: RangeRequest):
   }
 }
 
-/** A database that is away ends no reply: it admits no new reader either. */
+/** Notes a reply's progress. An unreachable database breaks no reply, since no new reader is admitted meanwhile. */
 async function* followed(ctx: Context, read: Read, { etag, size, range }: Asked, bytes: ByteStream): ByteStream {
+  const note = (changes: SQL, where: SQL): Promise<boolean> =>
+    updateRead(ctx.db, read, etag, changes, where).catch(() => true);
   let [left, notedAt] = [range?.length ?? 0, ctx.now()];
   for await (const piece of bytes) {
     left -= piece.length;
     // Before the last piece, after which the edge runtime may run nothing more.
-    if (left === 0) await endReply(ctx.db, read, etag).catch(() => {});
+    if (left === 0) await note(sql`active_at = now(), open_replies = open_replies - 1`, sql`open_replies > 0`);
     else if (ctx.now() - notedAt > HEARTBEAT_MS) {
       notedAt = ctx.now();
-      const mayGoOn = await keepActive(ctx.db, read, etag).catch(() => true);
+      // A reply must stop once a reader of the new content waits for it, unless it is the whole file.
+      const mayGoOn = await note(sql`active_at = now()`, sql`not is_outdated`);
       if (!mayGoOn && range?.length !== size) throw hasChanged(read);
     }
     yield piece;
@@ -151,23 +151,22 @@ async function* followed(ctx: Context, read: Read, { etag, size, range }: Asked,
 
 // The rows of `ranged_reads`. They are in the database because a reader's ranges go to any of the service's processes.
 
-/** All that tells one reader's requests from another's. */
-export interface Reader {
-  keyId: string;
-  program: string;
-  host: string;
-}
-
-export interface Read extends Reader {
-  path: string;
-}
-
 const isOf = ({ keyId, program, host }: Reader): SQL =>
   sql`key_id = ${keyId} and program = ${program} and host = ${host}`;
 
 const isRow = (read: Read): SQL => sql`${isOf(read)} and path = ${read.path}`;
 
-export async function progressOf(db: Database, read: Read): Promise<Progress | undefined> {
+async function givesRow(db: Database, query: SQL): Promise<boolean> {
+  return (await rows(db, query)).length > 0;
+}
+
+/** Changes the row, unless it has switched to other content. False if nothing was changed. */
+function updateRead(db: Database, read: Read, etag: string, changes: SQL, where: SQL = sql`true`): Promise<boolean> {
+  const isWanted = sql`${isRow(read)} and etag = ${etag} and ${where}`;
+  return givesRow(db, sql`update ranged_reads set ${changes} where ${isWanted} returning 1`);
+}
+
+async function progressOf(db: Database, read: Read): Promise<Progress | undefined> {
   const [progress] = await rows<Progress>(
     db,
     sql`
@@ -181,59 +180,37 @@ export async function progressOf(db: Database, read: Read): Promise<Progress | u
 }
 
 /** Counts a request for the content that the row has, or makes the row. False if it has switched meanwhile. */
-export async function countRequest(db: Database, read: Read, { etag, size, range }: Asked): Promise<boolean> {
+async function countRequest(db: Database, read: Read, { etag, size, range }: Asked): Promise<boolean> {
   const left = range ? (range.offset === 0 ? size : 0) - range.length : 0;
-  const counted = await rows(
-    db,
-    sql`
-      insert into ranged_reads as known (key_id, program, host, path, etag, bytes_left, open_replies)
-      values (${read.keyId}, ${read.program}, ${read.host}, ${read.path}, ${etag}, ${left}, ${range ? 1 : 0})
-      on conflict (key_id, program, host, path) do update set
-        bytes_left = known.bytes_left + excluded.bytes_left, open_replies = known.open_replies + excluded.open_replies,
-        is_outdated = false, active_at = now(), started_at = ${range?.offset ? sql`known.started_at` : sql`now()`}
-      where known.etag = excluded.etag returning 1`,
-  );
-  return counted.length > 0;
+  const counting = sql`
+    insert into ranged_reads as known (key_id, program, host, path, etag, bytes_left, open_replies)
+    values (${read.keyId}, ${read.program}, ${read.host}, ${read.path}, ${etag}, ${left}, ${range ? 1 : 0})
+    on conflict (key_id, program, host, path) do update set
+      bytes_left = known.bytes_left + excluded.bytes_left, open_replies = known.open_replies + excluded.open_replies,
+      is_outdated = false, active_at = now(), started_at = ${range?.offset ? sql`known.started_at` : sql`now()`}
+    where known.etag = excluded.etag returning 1`;
+  return givesRow(db, counting);
 }
 
 /** Gives the row to new content, unless it has counted another request since it was looked at. */
-export async function switchContent(db: Database, read: Read, seen: Progress, { etag, sentAt }: Asked): Promise<void> {
+async function switchContent(db: Database, read: Read, seen: Progress, { etag, sentAt }: Asked): Promise<void> {
   const byClient = sentAt === undefined ? null : new Date(sentAt).toISOString();
-  await db.execute(sql`
-    update ranged_reads set etag = ${etag}, bytes_left = 0, open_replies = 0, is_outdated = false
-      ${isUnfinished(seen) ? sql`, abandoned_at = active_at, abandoned_by_client = ${byClient}::timestamptz` : sql``}
-    where ${isRow(read)} and etag = ${seen.etag} and bytes_left = ${seen.bytesLeft} and open_replies = ${seen.openReplies}`);
+  const abandoned = sql`, abandoned_at = active_at, abandoned_by_client = ${byClient}::timestamptz`;
+  const reset = sql`etag = ${etag}, bytes_left = 0, open_replies = 0, is_outdated = false ${isUnfinished(seen) ? abandoned : sql``}`;
+  const isAsSeen = sql`bytes_left = ${seen.bytesLeft} and open_replies = ${seen.openReplies}`;
+  await updateRead(db, read, seen.etag, reset, isAsSeen);
 }
 
 export async function forgetRead(db: Database, read: Read): Promise<void> {
   await db.execute(sql`delete from ranged_reads where ${isRow(read)}`);
 }
 
-export async function markOutdated(db: Database, read: Read, etag: string): Promise<void> {
-  await db.execute(sql`update ranged_reads set is_outdated = true where ${isRow(read)} and etag = ${etag}`);
-}
-
-/** Notes that a reply goes on. False if a new reader waits for it to stop. */
-export async function keepActive(db: Database, read: Read, etag: string): Promise<boolean> {
-  const kept = sql`update ranged_reads set active_at = now() where ${isRow(read)} and etag = ${etag} and not is_outdated`;
-  return (await rows(db, sql`${kept} returning 1`)).length > 0;
-}
-
-export async function endReply(db: Database, read: Read, etag: string): Promise<void> {
-  await db.execute(sql`
-    update ranged_reads set open_replies = open_replies - 1, active_at = now()
-    where ${isRow(read)} and etag = ${etag} and open_replies > 0`);
-}
-
 /** Behind a gateway with several addresses, a reader's next range may seem to come from another host. */
-export async function isBegunElsewhere(db: Database, { keyId, program, path }: Read, etag: string): Promise<boolean> {
-  const found = await rows(
-    db,
-    sql`
-      select from ranged_reads where key_id = ${keyId} and program = ${program} and path = ${path}
-        and etag <> ${etag} and bytes_left > 0 and active_at > ${fromNow(-QUIET_MS)} limit 1`,
-  );
-  return found.length > 0;
+function isBegunElsewhere(db: Database, { keyId, program, path }: Read, etag: string): Promise<boolean> {
+  const others = sql`
+    select from ranged_reads where key_id = ${keyId} and program = ${program} and path = ${path}
+      and etag <> ${etag} and bytes_left > 0 and active_at > ${fromNow(-QUIET_MS)} limit 1`;
+  return givesRow(db, others);
 }
 
 export async function noteListing(db: Database, { keyId, program, host }: Reader, prefix: string): Promise<void> {
@@ -243,19 +220,16 @@ export async function noteListing(db: Database, { keyId, program, host }: Reader
 }
 
 /** Whether the reader is working through a listing, and began before this file of it changed. */
-export async function isFromOldListing(db: Database, read: Read, modifiedAt: string): Promise<boolean> {
+async function isFromOldListing(db: Database, read: Read, modifiedAt: string): Promise<boolean> {
   const listedFiles = sql`
     select from ranged_reads where ${isOf(read)} and etag <> '' and starts_with(path, listing.path) and started_at > listing.started_at`;
-  const found = await rows(
-    db,
-    sql`
-      select from (
-        select path, started_at from ranged_reads where ${isOf(read)} and etag = '' and starts_with(${read.path}, path)
-        order by started_at desc limit 1) listing
-      where listing.started_at < ${modifiedAt}::timestamptz
-        and not exists (${listedFiles} and path = ${read.path})
-        and exists (${listedFiles} and started_at < ${modifiedAt}::timestamptz)
-        and exists (${listedFiles} and active_at > ${fromNow(-QUIET_MS)})`,
-  );
-  return found.length > 0;
+  const outdated = sql`
+    select from (
+      select path, started_at from ranged_reads where ${isOf(read)} and etag = '' and starts_with(${read.path}, path)
+      order by started_at desc limit 1) listing
+    where listing.started_at < ${modifiedAt}::timestamptz
+      and not exists (${listedFiles} and path = ${read.path})
+      and exists (${listedFiles} and started_at < ${modifiedAt}::timestamptz)
+      and exists (${listedFiles} and active_at > ${fromNow(-QUIET_MS)})`;
+  return givesRow(db, outdated);
 }

@@ -130,7 +130,7 @@ export function commitStreamed(
       // An empty file gets the account's one empty blob, and its own is then unreferenced.
       await markForCollection(tx, blobsIn(id));
       const blobId =
-        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await acceptCopy(tx, volume, id, arrived);
+        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await acceptStreamed(tx, volume, id, arrived);
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
     await countWrites(ctx, tx, caller, volume, [path]);
@@ -139,7 +139,7 @@ export function commitStreamed(
 }
 
 /** Invariant 2: every byte was checked on its way in, and is checked again on its way out, and by the job that sums it. */
-async function acceptCopy(tx: Transaction, volume: VolumeRow, uploadId: string, arrived: Arrived): Promise<string> {
+async function acceptStreamed(tx: Transaction, volume: VolumeRow, uploadId: string, arrived: Arrived): Promise<string> {
   const sizes = { size: arrived.size, writtenBytes: arrived.size };
   const { blobId } = only(await moveCopies(tx, "acceptStreamed", isCopyOf(uploadId), sizes).returning());
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));

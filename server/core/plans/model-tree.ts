@@ -4,14 +4,13 @@ import { type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sleep } from "../../../protocol/waiting.ts";
-import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import { type Database, isoOf, rows, toPage } from "../database.ts";
-import { folderIn } from "../files/listing.ts";
+import { type EntryPage, folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { modelStarting, revisionsOf } from "../models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
@@ -32,11 +31,7 @@ async function rootsFor(
     .sort((a, b) => comparePaths(a.root, b.root));
 }
 
-export async function listModelTree(
-  ctx: Context,
-  caller: Caller,
-  listing: Listing,
-): Promise<Page<VolumeFile | string>> {
+export async function listModelTree(ctx: Context, caller: Caller, listing: Listing): Promise<EntryPage> {
   const { prefix, delimiter, limit } = listing;
   const after = listing.cursor || listing.after || "";
   const found: (VolumeFile | string)[] = [];
@@ -83,8 +78,8 @@ export async function readableInTree(
 // Under a tag, a file has the time of the switch that last changed it, as if it had been overwritten in a bucket.
 // The triggers in `migrations/0003_upgrade.sql` keep those times.
 
-/** Each look after the first is for a switch that came during the one before. */
-const MOST_LOOKS = 4;
+/** A tag that switches while it is being opened is opened again. */
+const MOST_TRIES = 4;
 /** A switch's time is less than this far ahead, unless the database's clock has been set back. */
 const SECOND_MS = 1000;
 
@@ -96,7 +91,7 @@ interface Folder {
   msUntilSwitch: number;
 }
 
-/** The endpoint's own comes first. If it shows no version, its workers read the plain one, as a model that is allowed. */
+/** The folder of the caller's endpoint, then the one for all keys, which workers read if their own shows no version. */
 function foldersOf(db: Database, { accountId, endpointId }: Caller, model: string, tag: string): Promise<Folder[]> {
   return rows<Folder>(
     db,
@@ -126,14 +121,14 @@ async function openWithTimes(
   model: string,
   revision: string,
 ): Promise<OpenVersion | undefined> {
-  for (let look = 1; look <= MOST_LOOKS; look++) {
+  for (let tries = 1; tries <= MOST_TRIES; tries++) {
     const version = await openVersion(ctx, caller, model, revision, { hasMarkers: true });
     if (!version?.isByTag) return version;
     const [first, plain] = await foldersOf(ctx.db, caller, model, revision);
     const folder = first?.version === null ? plain : first;
     if (!first || folder?.version !== version.target.release) continue;
     const waitMs = Math.max(first.msUntilSwitch, folder.msUntilSwitch);
-    if (waitMs <= 0 || waitMs > SECOND_MS || look === MOST_LOOKS)
+    if (waitMs <= 0 || waitMs > SECOND_MS || tries === MOST_TRIES)
       return { ...version, modifiedAt: timeIn(folder, folder === first ? undefined : first.switchedAt) };
     await sleep(Math.ceil(waitMs) + 1);
   }

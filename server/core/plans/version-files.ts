@@ -4,7 +4,6 @@ import { type SQL, sql } from "drizzle-orm";
 import { ignoring } from "../../../protocol/errors.ts";
 import { parseRef } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
-import type { Page } from "../../../protocol/wire/common.ts";
 import type { VolumeFile } from "../../../protocol/wire/files.ts";
 import type { Listing } from "../../stores/objects.ts";
 import type { Caller } from "../caller.ts";
@@ -13,7 +12,7 @@ import type { Context } from "../context.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
 import { arrayOf, type Database, isoOf, only, rows } from "../database.ts";
-import { listRows } from "../files/listing.ts";
+import { type EntryPage, listRows } from "../files/listing.ts";
 import { asFile, type FileFacts } from "../files/lookup.ts";
 import { type FileList, listPage, locate } from "./files.ts";
 import { targetOfModel } from "./resolve.ts";
@@ -71,7 +70,7 @@ function filesOf({ target, modifiedAt }: OpenVersion): SQL {
     from (${target.files}) f cross join lateral (select size, digest from blobs where id = blob_id offset 0) b`;
 }
 
-export function listVersion(db: Database, version: OpenVersion, listing: Listing): Promise<Page<VolumeFile | string>> {
+export function listVersion(db: Database, version: OpenVersion, listing: Listing): Promise<EntryPage> {
   return listRows(db, filesOf(version), listing);
 }
 

@@ -1,25 +1,33 @@
-// Adds files to an upload's manifest, and finds or makes the blobs of those that a client describes by their sums.
+// Adds files to an upload's manifest, and finds or makes their blobs: files that the client describes by their sums,
+// and files that are on a volume already.
 
+import { randomUUID } from "node:crypto";
 import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
 import { chunkCount, digestOf, type FileKind, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { checkPathOf, collisionIn, pathsOf, withoutFolders } from "../../../protocol/paths.ts";
+import { checkPath, checkPathOf, collisionIn, pathsOf, withoutFolders } from "../../../protocol/paths.ts";
+import { formatPlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
-import { blobs } from "../../../schema/blobs.ts";
+import type { HeldFile, ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
+import { blobs, copies } from "../../../schema/blobs.ts";
 import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
 import { isReadableBy } from "../accounts/grants.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { lockBlobs } from "../copies/copies.ts";
 import { markForCollection } from "../copies/references.ts";
+import { addCopies, type NewCopy } from "../copies/states.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import { rowsAt } from "../files/lookup.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { checkIsSentByClient, isPublish, touchUpload } from "./lifecycle.ts";
-import { isAtHome } from "./pending.ts";
+import { isAtHome, sourceChanged } from "./pending.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
 
@@ -149,4 +157,59 @@ async function keepBlobs(tx: Transaction, accountId: string, wanted: NewBlob[]):
 
 export async function keepEmptyBlob(tx: Transaction, accountId: string): Promise<string> {
   return only([...(await keepBlobs(tx, accountId, [toBlob(accountId, { ...EMPTY_FILE, path: "" })])).values()]);
+}
+
+/** Adds a page of the source volume's files, by naming their blobs. Each must still be as the caller listed it. */
+export function addSnapshot(ctx: Context, caller: Caller, id: string, files: HeldFile[]): Promise<Missing> {
+  checkPaths(files);
+  return transact(ctx, async (tx) => addHeldFiles(tx, await touchUpload(tx, caller, id, "open"), files));
+}
+
+export async function addHeldFiles(tx: Transaction, { id, sourceId }: UploadRow, files: HeldFile[]): Promise<Missing> {
+  if (!sourceId) throw new WarmstartError("invalid", "This publish has no source volume.");
+  const source = await lockVolume(tx, sourceId);
+  const blobIds = await (source.kind === "external" ? blobsOfObjects : blobsOfFiles)(tx, source, files);
+  await lockBlobs(tx, [...blobIds.values()], "keep");
+  const entries = files.map(({ path, from }) => ({ path, blobId: blobIds.get(from) ?? "" }));
+  await addToManifest(tx, id, entries);
+  return { missing: [] };
+}
+
+async function blobsOfFiles(tx: Transaction, source: VolumeRow, files: HeldFile[]): Promise<Map<string, string>> {
+  const paths = files.map(({ from }) => from);
+  const found = await rowsAt(tx, source.id, paths);
+  const changed = files.find(({ from, etag }) => found.get(from)?.etag !== etag);
+  if (!changed) return new Map([...found].map(([path, { blobId }]) => [path, blobId]));
+  throw sourceChanged(`${formatPlace({ volume: source.name, path: changed.from })} changed while it was being read.`);
+}
+
+/** An object that is known by its ETag is not read again. Any other gets a blob, and a job that sums it. */
+async function blobsOfObjects(tx: Transaction, source: VolumeRow, files: HeldFile[]): Promise<Map<string, string>> {
+  const { id: volumeId, accountId } = source;
+  const wanted = new Map(files.map((file) => [file.from, file]));
+  for (const path of wanted.keys()) checkPath(path);
+  const isKnown = sql`volume_id = ${volumeId} and object->>'path' = any(${arrayOf(wanted.keys(), "text")}) and state in ('checking', 'ready')`;
+  await lockBlobs(tx, sql`select blob_id from copies where ${isKnown}`, "keep");
+  const blobIds = new Map<string, string>();
+  for (const { object, size, blobId } of await tx.select().from(copies).where(isKnown)) {
+    const file = wanted.get(object?.path ?? "");
+    if (file && file.etag === object?.etag && file.size === size) blobIds.set(file.from, blobId);
+  }
+  const empty = files.filter(({ size }) => size === 0);
+  const emptyId = empty.length > 0 ? await keepEmptyBlob(tx, accountId) : "";
+  for (const { from } of empty) blobIds.set(from, emptyId);
+
+  const fresh: NewCopy[] = [];
+  for (const { from: path, size, etag } of wanted.values()) {
+    if (blobIds.has(path)) continue;
+    const blobId = randomUUID();
+    blobIds.set(path, blobId);
+    fresh.push({ blobId, volumeId, size, role: "home", object: { path, etag } });
+  }
+  if (fresh.length === 0) return blobIds;
+  await tx.insert(blobs).values(fresh.map(({ blobId: id, size }) => ({ id, accountId, size })));
+  await addCopies(tx, fresh);
+  const summing = fresh.map(({ blobId }) => newJob("sum", { blobId }, source));
+  await enqueue(tx, summing);
+  return blobIds;
 }
