@@ -8,8 +8,8 @@ import { sum } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
 import { uploads } from "../schema/uploads.ts";
 import { lockVolume, volumeById } from "../server/core/accounts/volumes.ts";
+import { type BlobSums, joinSums } from "../server/core/blobs/sums.ts";
 import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
-import { type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
 import { discardCopies, moveCopies } from "../server/core/copies/states.ts";
 import { commitImport } from "../server/core/endpoints/tag-moves.ts";
@@ -28,8 +28,8 @@ import { storeNamed } from "../server/core/stores.ts";
 import { failUpload, isOpenImport, type OpenImport } from "../server/core/uploads/lifecycle.ts";
 import { blobsLacking } from "../server/core/uploads/pending.ts";
 import { prepareRoom, reserveHomes } from "../server/core/volumes/room.ts";
-import { progressOf } from "./copies/copy-parts.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
+import { progressOf } from "./copy.ts";
 import { AT_ONCE, lookAgain, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 /** Lists a repo on the Hub, waits for its downloads, and makes the version, whether or not the publisher is still there. */

@@ -1,7 +1,7 @@
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../../server/core/context.ts";
 import { transact } from "../../server/core/database.ts";
-import { type Subjects, type Task, TASK_NAMES, TASKS } from "../../server/core/jobs/queue.ts";
+import { TASK_NAMES, TASKS, type Task } from "../../server/core/jobs/queue.ts";
 import { withFields } from "../../server/core/log.ts";
 import { check } from "../check.ts";
 import { collect, deleteObjects } from "../collect.ts";
@@ -12,13 +12,6 @@ import { record } from "../record.ts";
 import { rollout, room } from "../rollout.ts";
 import { LEASE_MS, type Leased, renew, returnFailedJob, returnJob } from "./leases.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
-import { bring } from "../bring.ts";
-import { fill } from "../fill.ts";
-import { recheck } from "../recheck.ts";
-import { restore } from "../restore.ts";
-import { scrub } from "../scrub.ts";
-import { sumBlob } from "../sum.ts";
-import { verify } from "../verify.ts";
 
 /** The function for each kind of job. Each takes the subjects that `TASKS` and `Subjects` give its kind. */
 const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<Outcome>> = {

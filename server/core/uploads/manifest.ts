@@ -1,33 +1,32 @@
 // Adds files to an upload's manifest, and finds or makes their blobs: files that the client describes by their sums,
 // and files that are on a volume already.
 
+import { randomUUID } from "node:crypto";
 import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
 import { chunkCount, digestOf, type FileKind, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkPath, checkPathOf, collisionIn, pathsOf, withoutFolders } from "../../../protocol/paths.ts";
+import { formatPlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { HeldFile, ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
-import { uploadFiles, type UploadRow, uploads } from "../../../schema/uploads.ts";
+import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
 import { isReadableBy } from "../accounts/grants.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
-import { markForCollection } from "../blobs/blobs.ts";
+import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, only, transact, type Transaction } from "../database.ts";
+import { addCopies, type NewCopy } from "../copies/states.ts";
+import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import { rowsAt } from "../files/lookup.ts";
+import { enqueue, newJob } from "../jobs/queue.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { checkIsSentByClient, isPublish, touchUpload } from "./lifecycle.ts";
 import { isAtHome, sourceChanged } from "./pending.ts";
-import { randomUUID } from "node:crypto";
-import { formatPlace } from "../../../protocol/places.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { lockBlobs } from "../copies/copies.ts";
-import { addCopies, type NewCopy } from "../copies/states.ts";
-import { rowsAt } from "../files/lookup.ts";
-import { enqueue, newJob } from "../jobs/queue.ts";
 
 type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
 
