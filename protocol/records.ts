@@ -1,4 +1,4 @@
-// What the global store keeps so that an account's things outlive the database. This is a stored format: see docs/formats.md.
+// The records from which the database can be rebuilt. This is a stored format: see docs/reference/formats.md.
 // A record holds the state that a change left, not the change, so replaying it twice does no harm.
 
 import { z } from "zod";

@@ -16,7 +16,7 @@ import type { Mount, Tier } from "../protocol/names.ts";
 import type { Release } from "../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
-import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
+import { bytes, createdAt, id, partOf, sortedText, time } from "./columns.ts";
 import { fileColumns, versions } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -53,9 +53,7 @@ export const endpoints = pgTable(
 export const attachments = pgTable(
   "attachments",
   {
-    endpointId: uuid()
-      .notNull()
-      .references(() => endpoints.id, { onDelete: "cascade" }),
+    endpointId: partOf(() => endpoints.id),
     volumeId: uuid()
       .notNull()
       .references(() => volumes.id),
@@ -73,9 +71,7 @@ export const releases = pgTable(
   "releases",
   {
     id: text().primaryKey(),
-    endpointId: uuid()
-      .notNull()
-      .references(() => endpoints.id, { onDelete: "cascade" }),
+    endpointId: partOf(() => endpoints.id),
     state: text().$type<Release["state"]>().notNull(),
     /** Kept as text, so that the history outlives the versions. */
     models: jsonb().$type<MountedVersion[]>().notNull(),

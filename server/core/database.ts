@@ -1,5 +1,13 @@
 import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
-import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
+import {
+  type IndexColumn,
+  type PgDatabase,
+  PgDialect,
+  type PgInsertValue,
+  type PgQueryResultHKT,
+  type PgTable,
+  type PgUpdateSetSource,
+} from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
@@ -74,6 +82,16 @@ function unwrap<Row>(reply: unknown): Row[] {
 export function only<Row>([row]: Row[]): Row {
   if (row === undefined) throw new Error("A statement that must give a row gave none.");
   return row;
+}
+
+/** Inserts a row or, if `target` matches one that exists, gives that the values in `set`. Returns the row. */
+export async function upsert<Table extends PgTable>(
+  db: Database,
+  table: Table,
+  target: IndexColumn | IndexColumn[],
+  { values, set }: { values: PgInsertValue<Table>; set: PgUpdateSetSource<Table> },
+): Promise<Table["$inferSelect"]> {
+  return only(await db.insert(table).values(values).onConflictDoUpdate({ target, set }).returning());
 }
 
 /** A list as one parameter, however long it is. */

@@ -8,7 +8,7 @@ import { markForCollection } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { dropReleases, endPublishes, OWNERS_AT_ONCE, PUBLISH_IDLE_MS } from "../copies/references.ts";
 import { type Database, fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
-import { RECENT_PULLS_MS } from "../endpoints/pulls.ts";
+import { RECENT_PULLS_MS } from "../endpoints/status.ts";
 import { REMEMBERED_MS } from "../files/ranged-reads.ts";
 import type { Commit } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";

@@ -1,3 +1,5 @@
+// Which copies a region reads, and in what order.
+
 import { type SQL, sql } from "drizzle-orm";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import { type Configuration, regionOfStore } from "../configuration/configuration.ts";
@@ -27,9 +29,8 @@ export function orderSources<Copy extends Candidate>(
       store?.region === undefined ? nearby.length + Number(!copy.isAtHome) : nearby.indexOf(store.region);
     const isKnown = copy.store === null ? copy.isAtHome : store !== undefined;
     if (!isKnown || distance < 0) return [];
-    return [
-      { copy, isDown: Number(down.includes(copy.store ?? "")), distance, isSlow: Number(store?.tier === "standard") },
-    ];
+    const isDown = Number(down.includes(copy.store ?? ""));
+    return { copy, isDown, distance, isSlow: Number(store?.tier === "standard") };
   });
   if (ranked.length === 0) return copies.filter(({ store, isAtHome }) => isAtHome && stores.has(store ?? ""));
   return ranked
@@ -44,11 +45,7 @@ export interface SearchArea {
 }
 
 /** Lets a resolve leave other regions' replicas in the database, so that its cost does not grow with the regions. */
-export function searchAreaOf(
-  { stores }: Configuration,
-  region: Region | undefined,
-  homes: readonly Home[],
-): SearchArea {
+export function searchAreaOf({ stores }: Configuration, region: Region | undefined, homes: Home[]): SearchArea {
   const nearby = [undefined, region?.name, ...(region?.near ?? [])];
   return {
     stores: [...stores].filter(([, store]) => nearby.includes(store.region)).map(([name]) => name),
@@ -89,7 +86,6 @@ export function homeOutOfReach(
   caches: readonly Pick<Candidate, "store">[],
 ): Home | undefined {
   if (cacheFor(configuration, region, caches)) return undefined;
-  return homes.find(
-    ({ store }) => ![undefined, region.name, ...region.near].includes(regionOfStore(configuration, store)),
-  );
+  const readable = [undefined, region.name, ...region.near];
+  return homes.find(({ store }) => !readable.includes(regionOfStore(configuration, store)));
 }

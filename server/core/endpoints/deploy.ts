@@ -16,7 +16,7 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, withRollback } from "../database.ts";
+import { only, type Transaction, upsert, withRollback } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
@@ -64,12 +64,7 @@ async function saveSettings(
   }
   const { tier = old.tier ?? null, lazy = old.lazy ?? false, pin = old.pin ?? [], allow = old.allow ?? [] } = request;
   const set = { mounts, tier, lazy, pin, allow };
-  const saved = await tx
-    .insert(endpoints)
-    .values({ accountId, name, ...set })
-    .onConflictDoUpdate({ target: [endpoints.accountId, endpoints.name], set })
-    .returning();
-  return only(saved);
+  return upsert(tx, endpoints, [endpoints.accountId, endpoints.name], { values: { accountId, name, ...set }, set });
 }
 
 /** Spells out shortened version ids, which a later version could make ambiguous. */

@@ -11,11 +11,12 @@ import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
-import { arrayOf, type Database, only, rows, toPage } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, only, rows, toPage } from "../database.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
-import { recentPulls } from "./pulls.ts";
 
+/** How far back the counts of pulls go. */
+export const RECENT_PULLS_MS = 3600_000;
 const MOST_WARNINGS = 10;
 const MOST_OBJECTS_POLLED = 60;
 
@@ -136,4 +137,22 @@ async function damageIn(db: Database, releaseId: string): Promise<string[]> {
       : "There is no good replica, so publish the model again.";
     return `The home copy of ${JSON.stringify(path)} is damaged: ${problem}. ${outlook}`;
   });
+}
+
+/** Adds counts of pulls, by release, to this minute's. */
+export async function savePulls(db: Database, pulls: Map<string, number>): Promise<void> {
+  await db.execute(sql`
+    insert into pulls (release_id, minute, count)
+    select id, date_trunc('minute', now()), value::int from jsonb_each_text(${asJson(Object.fromEntries(pulls))})
+    join releases on id = key order by id
+    on conflict (release_id, minute) do update set count = pulls.count + excluded.count`);
+}
+
+async function recentPulls(db: Database, endpointId: string): Promise<Record<string, number>> {
+  const query = sql`
+    select r.id, sum(count)::int as count from releases r join pulls on release_id = r.id
+    where r.endpoint_id = ${endpointId} and minute > ${fromNow(-RECENT_PULLS_MS)}
+    group by r.id order by r.created_at desc`;
+  const found = await rows<{ id: string; count: number }>(db, query);
+  return Object.fromEntries(found.map(({ id, count }) => [id, count]));
 }

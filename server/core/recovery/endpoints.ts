@@ -3,10 +3,10 @@
 import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { EndpointEntry, ReleaseState } from "../../../protocol/records.ts";
-import { type EndpointRow, endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
+import { endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { volumesOf } from "../accounts/volumes.ts";
-import { only, type Transaction } from "../database.ts";
+import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
 import { pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
@@ -37,7 +37,8 @@ export async function recoverEndpoints(replay: Replay, tx: Transaction): Promise
   const due: History[] = [];
   for (const [id, all] of state.endpoints) {
     const unseen = all.filter(({ isNew }) => isNew);
-    if (all.every(({ row }) => row)) {
+    const isDeleted = all.some(({ row }) => !row);
+    if (!isDeleted) {
       // What the database lacks comes first: a runner that started on the backup may since have ended an old rollout.
       if (!knownIds.has(id)) due.push(all);
       else if (unseen.length > 0) due.push(unseen);
@@ -62,7 +63,7 @@ export async function recoverEndpoints(replay: Replay, tx: Transaction): Promise
     if (rival && rival.id !== last.id) await removeEndpoint(tx, rival.id);
     const attached = last.volumeIds.filter((id) => volumeIds.has(id));
     const set = (): Promise<void> => setEndpoint(tx, accountId, { ...last, volumeIds: attached }, restored);
-    // If an entry that the database knew of was passed over, what comes of it has to be recorded anew.
+    // If this overrides a later record, from a runner that started on the backup, the outcome needs a record of its own.
     await (last === lastIn(state.endpoints.get(last.id) ?? history) ? withoutRecords(tx, set) : set());
     replayed.set(last.id, last.record);
   }
@@ -91,6 +92,7 @@ async function releasesIn({ ctx, accountId }: Replay, tx: Transaction, history: 
   return restored;
 }
 
+/** A release whose versions are gone has no contents. */
 function asMissing(error: unknown): undefined {
   if (!(error instanceof WarmstartError)) throw error;
   return undefined;
@@ -99,9 +101,7 @@ function asMissing(error: unknown): undefined {
 async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEntry, all: Restored[]): Promise<void> {
   const { id, row, volumeIds } = entry;
   const values = valuesFor(endpoints, { ...row, id, accountId });
-  const endpoint: EndpointRow = only(
-    await tx.insert(endpoints).values(values).onConflictDoUpdate({ target: endpoints.id, set: values }).returning(),
-  );
+  const endpoint = await upsert(tx, endpoints, endpoints.id, { values, set: values });
   // With no volumes it pins nothing, so its releases can change freely.
   await setAttachments(tx, id, []);
   await tx
@@ -111,13 +111,9 @@ async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEn
   for (const { release, contents } of all) {
     const { isDropped: _, ...set } = valuesFor(releases, { ...release, endpointId: id });
     // A new row counts as dropped until it has its contents.
-    const saved = await tx
-      .insert(releases)
-      .values({ ...set, isDropped: true })
-      .onConflictDoUpdate({ target: releases.id, set })
-      .returning();
+    const saved = await upsert(tx, releases, releases.id, { values: { ...set, isDropped: true }, set });
     if (!contents) continue;
-    if (only(saved).isDropped) {
+    if (saved.isDropped) {
       await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));
     }

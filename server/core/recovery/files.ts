@@ -9,7 +9,7 @@ import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
 import { markForCollection } from "../blobs/blobs.ts";
-import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import { arrayOf, type Transaction, transact, upsert } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { withoutRecords } from "../records/changes.ts";
@@ -67,13 +67,8 @@ async function recoverUnsummed(home: Home, tx: Transaction, content: FileContent
   const copyIds = recorded.map(({ id }) => id);
   const [known] = await tx.select().from(copies).where(inArray(copies.id, copyIds));
   const arrivalCrc = content.arrivalCrc === null ? null : Buffer.from(content.arrivalCrc, "base64");
-  const values = { accountId: home.accountId, size, arrivalCrc, mayBeLoose: true };
-  const saved = await tx
-    .insert(blobs)
-    .values({ id: known?.blobId, ...values })
-    .onConflictDoUpdate({ target: blobs.id, set: values })
-    .returning({ id: blobs.id });
-  const blobId = only(saved).id;
+  const set = { accountId: home.accountId, size, arrivalCrc, mayBeLoose: true };
+  const { id: blobId } = await upsert(tx, blobs, blobs.id, { values: { id: known?.blobId, ...set }, set });
   await recoverCopies(home, tx, [{ blobId, size, copies: recorded }]);
   await enqueue(tx, [newJob("sum", { blobId }, home.volume)]);
   return blobId;

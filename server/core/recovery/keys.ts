@@ -6,6 +6,7 @@ import { groupBy } from "../../../protocol/batches.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import { keys } from "../../../schema/keys.ts";
 import { seal } from "../accounts/sealing.ts";
+import { upsert } from "../database.ts";
 import { endpointIdsOf } from "./endpoints.ts";
 import { type Replay, replaySealed, reseal, valuesFor } from "./replay.ts";
 
@@ -29,8 +30,7 @@ export async function recoverKeys(replay: Replay): Promise<void> {
       if (!sealedSecret && !row.revokedAt) unpaired++;
       sealedSecret ??= await seal(ctx, tx, row.accessKeyId, randomBytes(20).toString("hex"));
       const values = valuesFor(keys, { ...row, accountId, sealedSecret });
-      const set = { ...values, ...SOONER_ENDS };
-      await tx.insert(keys).values(values).onConflictDoUpdate({ target: keys.id, set });
+      await upsert(tx, keys, keys.id, { values, set: { ...values, ...SOONER_ENDS } });
       report.keys++;
     }
     const message = `Another WARMSTART_SECRET sealed the S3 pairs of ${counted(unpaired, "key")}, so only the bearer keys work. If you have that secret, recover with it into a new database.`;

@@ -25,6 +25,7 @@ import { recoverFiles } from "./files.ts";
 import { recoverKeys } from "./keys.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listStores } from "./objects.ts";
 import { BadRecord, type Entry, type OnBadRecord, readRecords } from "./reading.ts";
+import type { Replay } from "./replay.ts";
 import { dropOutdated, stateIn } from "./state.ts";
 import { recoverTagsAndEndpoints } from "./tags.ts";
 import { recoverVersions } from "./versions.ts";
@@ -66,18 +67,8 @@ export async function recover(
     await transact(ctx, (tx) => withoutRecords(tx, () => addAccount(ctx, tx, account)));
     const accountId = await requireAccountId(ctx.db, account);
     const state = stateIn(own, await recoverDefaultHome(ctx, accountId, own));
-    await dropOutdated(ctx.db, accountId, state);
-    const replay = { ctx, accountId, state, listings, report };
-    // A running service's database may be ahead of its records, so its volumes, keys, endpoints and files are left alone.
-    if (isBesideService) for (const recorded of [state.keys, state.endpoints, state.files]) recorded.clear();
-    else await recoverVolumes(replay);
-    await recoverVersions(replay, own, onBad);
-    await recoverTagsAndEndpoints(replay);
-    await recoverKeys(replay);
-    await recoverFiles(replay);
-    await repeatVolumeDeletions(replay);
-    if (own.some(({ isNew }) => isNew)) await resetTagTimes(ctx.db, accountId);
-    // Last, since these rows are what lets deletion go on.
+    await replayAccount({ ctx, accountId, state, listings, report }, own, onBad, isBesideService);
+    // Last, since nothing is deleted while the database lacks one of these rows.
     const done = own.filter(({ name, isNew }) => isNew && !bad.has(name)).map(({ name }) => ({ name, accountId }));
     for (const page of inPages(done, PAGE_FILES)) await ctx.db.insert(records).values(page).onConflictDoNothing();
     report.replayed += done.length;
@@ -97,7 +88,22 @@ export async function recover(
   return report;
 }
 
-/** So that the records to come are known as this installation's by an older backup of it too. */
+/** The order matters: each step needs the rows of those before it. */
+async function replayAccount(replay: Replay, own: Entry[], onBad: OnBadRecord, isInUse: boolean): Promise<void> {
+  const { ctx, accountId, state } = replay;
+  await dropOutdated(ctx.db, accountId, state);
+  // A running service's database may be ahead of its records, so its volumes, keys, endpoints and files are left alone.
+  if (isInUse) for (const recorded of [state.keys, state.endpoints, state.files]) recorded.clear();
+  else await recoverVolumes(replay);
+  await recoverVersions(replay, own, onBad);
+  await recoverTagsAndEndpoints(replay);
+  await recoverKeys(replay);
+  await recoverFiles(replay);
+  await repeatVolumeDeletions(replay);
+  if (own.some(({ isNew }) => isNew)) await resetTagTimes(ctx.db, accountId);
+}
+
+/** A new database takes the id in the records' names, so that an older backup knows its later records for its own. */
 async function takeInstallationId(db: Database, [first]: Entry[]): Promise<void> {
   const value = first && parseRecordName(first.name)?.installation;
   if (value && (await db.$count(records)) === 0)

@@ -52,7 +52,7 @@ export function supersedes(entry: Dated, earlier: Dated | undefined): boolean {
   return entry.isNew === earlier.isNew ? entry.changedAt > 0 : entry.isNew;
 }
 
-/** No record revives a key, or prolongs it. */
+/** The later of two states of a key, but with the sooner end: no record revives a key, or prolongs it. */
 function lastOfKey(entry: Recorded<KeyEntry>, earlier = entry): Recorded<KeyEntry> {
   const [last, other] = supersedes(entry, earlier) ? [entry, earlier] : [earlier, entry];
   const sooner = (end: "revokedAt" | "expiresAt"): string | null =>

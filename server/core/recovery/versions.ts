@@ -12,7 +12,7 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
 import { markForCollection } from "../blobs/blobs.ts";
-import { only, type Transaction } from "../database.ts";
+import { type Transaction, upsert } from "../database.ts";
 import { findModel, liveVersions } from "../models/lookup.ts";
 import { recoverBlobs, recoverCopies } from "./blobs.ts";
 import { BadRecord, type Entry, type OnBadRecord, readManifest } from "./reading.ts";
@@ -57,12 +57,8 @@ async function replayPublish(replay: Replay, entry: Entry, { model, manifest, ho
   await replayStep(replay, async (tx) => {
     const volume = await lockVolume(tx, (await recoverHomeVolume(replay, tx, home)).id);
     const modelId = await recoverModel(tx, history, volume, createdAt);
-    const saved = await tx
-      .insert(versions)
-      .values({ modelId, hash, labels, createdAt, ...totals })
-      .onConflictDoUpdate({ target: [versions.modelId, versions.hash], set: totals })
-      .returning();
-    const versionId = only(saved).id;
+    const values = { modelId, hash, labels, createdAt, ...totals };
+    const { id: versionId } = await upsert(tx, versions, [versions.modelId, versions.hash], { values, set: totals });
     for (const page of inPages(files, PAGE_FILES)) {
       const blobIds = await recoverBlobs({ ...replay, volume }, tx, page);
       const rows = page.map(({ path, kind, digest }) => ({ versionId, path, kind, blobId: blobIds.get(digest) ?? "" }));
@@ -82,12 +78,8 @@ async function recoverModel(tx: Transaction, history: ModelState, home: VolumeRo
   const elsewhere = model && model.homeId !== homeId ? await liveVersions(tx, model) : [];
   if (elsewhere.some(({ hash }) => !history.versions.get(hash)?.deleteAt))
     throw new BadRecord(`the model "${name}" now has versions on another home than "${home.name}"`);
-  const saved = await tx
-    .insert(models)
-    .values({ accountId, name, homeId, createdAt })
-    .onConflictDoUpdate({ target: [models.accountId, models.name], set: { homeId } })
-    .returning();
-  return only(saved).id;
+  const values = { accountId, name, homeId, createdAt };
+  return (await upsert(tx, models, [models.accountId, models.name], { values, set: { homeId } })).id;
 }
 
 function replayReplacement(replay: Replay, { digest, home, copy }: CopyRecord): Promise<void> {

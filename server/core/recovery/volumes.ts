@@ -10,7 +10,7 @@ import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import { freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/states.ts";
-import { arrayOf, only, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, rows, type Transaction, transact, upsert } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { totalsOf } from "../volumes/capacity.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
@@ -69,9 +69,9 @@ function lostStore({ name, store }: RecordedVolume): string {
 }
 
 /** It gets another name if one of the account's volumes has its own. */
-async function saveVolume(tx: Transaction, owned: VolumeRow[], row: typeof volumes.$inferInsert): Promise<VolumeRow> {
+function saveVolume(tx: Transaction, owned: VolumeRow[], row: typeof volumes.$inferInsert): Promise<VolumeRow> {
   const set = { ...row, name: owned.some(({ name }) => name === row.name) ? freeName(row.name, owned) : row.name };
-  return only(await tx.insert(volumes).values(set).onConflictDoUpdate({ target: volumes.id, set }).returning());
+  return upsert(tx, volumes, volumes.id, { values: set, set });
 }
 
 /** The home that a model's record names, made again if the database lacks it. */

@@ -3,7 +3,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { usage } from "../../../schema/activity.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database } from "../database.ts";
-import { savePulls } from "../endpoints/pulls.ts";
+import { savePulls } from "../endpoints/status.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
 import { heatOf, recordReads } from "../volumes/heat.ts";
