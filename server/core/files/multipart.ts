@@ -16,7 +16,7 @@ import { unquoted } from "../../stores/objects.ts";
 import type { Store, StoredPart, UploadRef } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { lockVolume } from "../accounts/volumes.ts";
-import { crc32OfRuns } from "../blobs/arrival.ts";
+import { crc32OfRuns } from "../blobs/sums.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { updateCopies } from "../copies/states.ts";

@@ -13,11 +13,11 @@ import type { ByteStream } from "../../stores/store.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import { countWrites } from "../audit/log.ts";
-import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
+import { markForCollection } from "../blobs/blobs.ts";
+import { BlockSums, crc32OfRuns } from "../blobs/sums.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
-import { markForCollection } from "../copies/references.ts";
 import { addCopies, moveCopies } from "../copies/states.ts";
 import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
@@ -70,7 +70,7 @@ export function relayed(
   id: string,
   body: CheckedBody,
 ): { bytes: ByteStream; arrivalSums: Buffer } {
-  const arrived = new ArrivalSums(body.length, ctx.crc32);
+  const arrived = new BlockSums(body.length, ctx.crc32);
   async function* bytes(): ByteStream {
     let touchedAt = ctx.now();
     for await (const piece of body.bytes) {
@@ -81,7 +81,7 @@ export function relayed(
       await touchUpload(ctx.db, caller, id);
     }
   }
-  return { bytes: bytes(), arrivalSums: arrived.sums };
+  return { bytes: bytes(), arrivalSums: arrived.runs };
 }
 
 /** Opens the upload, with a blob and a copy of `size` bytes unless the volume is a user's bucket. */
@@ -130,7 +130,7 @@ export function commitStreamed(
       // An empty file gets the account's one empty blob, and its own is then unreferenced.
       await markForCollection(tx, blobsIn(id));
       const blobId =
-        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await acceptCopy(tx, volume, id, arrived);
+        arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await acceptStreamed(tx, volume, id, arrived);
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
     await countWrites(ctx, tx, caller, volume, [path]);
@@ -139,7 +139,7 @@ export function commitStreamed(
 }
 
 /** Invariant 2: every byte was checked on its way in, and is checked again on its way out, and by the job that sums it. */
-async function acceptCopy(tx: Transaction, volume: VolumeRow, uploadId: string, arrived: Arrived): Promise<string> {
+async function acceptStreamed(tx: Transaction, volume: VolumeRow, uploadId: string, arrived: Arrived): Promise<string> {
   const sizes = { size: arrived.size, writtenBytes: arrived.size };
   const { blobId } = only(await moveCopies(tx, "acceptStreamed", isCopyOf(uploadId), sizes).returning());
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));

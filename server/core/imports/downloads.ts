@@ -9,9 +9,11 @@ import { type BlobRow, blobs, copies, hubHashes } from "../../../schema/blobs.ts
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockVolume } from "../accounts/volumes.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
+import type { BlobSums } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
-import { lockBlobs, type Placed } from "../copies/copies.ts";
-import { adoptCopy, type BlobSums } from "../copies/merging.ts";
+import { adoptCopy } from "../copies/checks.ts";
+import type { Placed } from "../copies/copies.ts";
 import { arrayOf, type Database, fromNow, rows, type Transaction } from "../database.ts";
 import { jobKey, newJob, nudge } from "../jobs/queue.ts";
 import { currentCaller } from "../keys/authentication.ts";

@@ -4,16 +4,13 @@ import { and, eq, isNull, like, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
-import { type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
+import { IS_LISTED, type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
 import { arrayOf, type Database } from "../database.ts";
 
 export interface ModelVersion {
   model: ModelRow;
   version: VersionRow;
 }
-
-/** True of a row in `models` unless all its versions are deleted, which is what deleting a model means. */
-export const IS_LISTED = sql`exists (select from versions where model_id = models.id and delete_at is null)`;
 
 /** The names of the tags of a row in `versions`. */
 export const TAGS_OF_VERSION: SQL<string[]> = sql`

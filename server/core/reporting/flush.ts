@@ -3,11 +3,10 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { usage } from "../../../schema/activity.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database } from "../database.ts";
-import { savePulls } from "../endpoints/pulls.ts";
+import { savePulls } from "../endpoints/status.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
-import { heatOf } from "../volumes/heat.ts";
-import { recordReads } from "../volumes/reads.ts";
+import { heatOf, recordReads } from "../volumes/heat.ts";
 
 export const FLUSH_EVERY_MS = 1000;
 export const TODAY = sql`(now() at time zone 'utc')::date`;

@@ -12,10 +12,10 @@ import {
   uploads,
   type VersionTarget,
 } from "../../../schema/uploads.ts";
+import { markForCollection } from "../blobs/blobs.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { endPublishes, PUBLISH_IDLE_MS } from "../copies/expiry.ts";
-import { markForCollection, releaseBlobs } from "../copies/references.ts";
+import { endPublishes, PUBLISH_IDLE_MS, releaseBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction, transact } from "../database.ts";
 
 /** An upload of any kind that makes a version. */

@@ -20,10 +20,9 @@ import { foreignTag, outOfScope, requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { requireVolume } from "../accounts/volumes.ts";
 import { logChange } from "../audit/log.ts";
+import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { lockBlobs } from "../copies/copies.ts";
-import { markForCollection } from "../copies/references.ts";
 import { arrayOf, only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import {
