@@ -123,7 +123,7 @@ test("a selection that matches nothing is an error, with its hint", async () => 
   expect(await service.cli.fails(callOf(name, "--include *.gguf"))).toMatch(/no file that matches .*gguf.*\nhint: /);
 });
 
-test("neither it nor completion is among the code that a pull loads", () => {
+test("the service is not among the code that a pull loads", () => {
   const loaded = new Map([["warmstart.js"]]);
   for (const name of loaded.keys()) {
     loaded.set(name, readFileSync(join(dirname(BIN), name), "utf8"));
@@ -132,7 +132,7 @@ test("neither it nor completion is among the code that a pull loads", () => {
   }
   const sources = [...loaded.values()].join("\n").match(/^\/\/ \S+\.ts$/gm);
   expect(sources).toContain("// client/library/download/download.ts");
-  expect(sources.filter((line) => /library\/measure|cli\/completion/.test(line))).toEqual([]);
+  expect(sources.filter((line) => /^\/\/ (server|functions|workers|schema)\//.test(line))).toEqual([]);
 });
 
 test("on a lazy endpoint it starts the fills of the files that it reads, and of no others", async () => {
