@@ -4,10 +4,9 @@ import { eq, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
 import { chunkCount, partOf, partSize } from "../protocol/checksums.ts";
 import { WarmstartError } from "../protocol/errors.ts";
-import { sum } from "../protocol/quantities.ts";
 import { copies } from "../schema/blobs.ts";
 import { uploads } from "../schema/uploads.ts";
-import { lockVolume, volumeById } from "../server/core/accounts/volumes.ts";
+import { lockVolume } from "../server/core/accounts/volumes.ts";
 import { type BlobSums, joinSums } from "../server/core/blobs/sums.ts";
 import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
@@ -21,13 +20,13 @@ import {
   importWanting,
 } from "../server/core/imports/downloads.ts";
 import { HubRepo } from "../server/core/imports/hub.ts";
-import { addListing, inspectDownloads, listRepo, markInspected } from "../server/core/imports/manifest.ts";
+import { inspectDownloads, listRepo } from "../server/core/imports/manifest.ts";
 import { RateLimited } from "../server/core/imports/rate-limit.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { failUpload, isOpenImport, type OpenImport } from "../server/core/uploads/lifecycle.ts";
 import { blobsLacking } from "../server/core/uploads/pending.ts";
-import { prepareRoom, reserveHomes } from "../server/core/volumes/room.ts";
+import { reserveHomes } from "../server/core/volumes/room.ts";
 import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
 import { progressOf } from "./copy.ts";
 import { AT_ONCE, lookAgain, type Outcome, type Step, withinBudget } from "./runner/step.ts";
@@ -39,16 +38,12 @@ export async function importRepo(step: Step<Subjects["import"]>): Promise<Outcom
   if (!isOpenImport(upload)) return "done";
   return orFailImport(step, upload, async () => {
     if (!upload.hub.commit) {
-      const listing = await listRepo(ctx, upload, step.isInterrupted);
-      const bytes = sum(listing.files, ({ size }) => size);
-      const verified = await prepareRoom(ctx, await volumeById(ctx.db, upload.homeId), bytes);
-      await commit((tx) => addListing(ctx, tx, upload.id, listing, verified));
+      await listRepo(step, upload, step.isInterrupted);
     } else if (await blobsLacking(ctx.db, upload)) {
       const download = await advanceImport(ctx, upload);
       if (download) return { after: download };
     } else if (!upload.hub.isInspected) {
-      const privateKeys = await inspectDownloads(ctx, upload);
-      await commit((tx) => markInspected(ctx, tx, upload.id, privateKeys));
+      await inspectDownloads(step, upload);
     } else {
       await commit((tx) => commitImport(ctx, tx, upload));
     }

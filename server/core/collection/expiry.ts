@@ -6,7 +6,7 @@ import { uploads } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { markForCollection } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { dropReleases, endPublishes, OWNERS_AT_ONCE, PUBLISH_IDLE_MS } from "../copies/references.ts";
+import { dropReleases, endUploads, OWNERS_AT_ONCE, UPLOAD_IDLE_MS } from "../copies/references.ts";
 import { type Database, fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
 import { RECENT_PULLS_MS } from "../endpoints/status.ts";
 import { REMEMBERED_MS } from "../files/ranged-reads.ts";
@@ -24,11 +24,11 @@ const FORGOTTEN_AT_ONCE = 1000;
 
 /** Ends the uploads that have stood idle, and counts those that were never committed. */
 export async function expireUploads(ctx: Context, tx: Transaction): Promise<number> {
-  const isIdle = lte(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS));
+  const isIdle = lte(uploads.touchedAt, fromNow(-UPLOAD_IDLE_MS));
   await tx.execute(sql`
     delete from uploads where id = any(array(
       select id from uploads where ${isIdle} and result is not null order by touched_at limit ${RESULTS_AT_ONCE}))`);
-  return endPublishes(ctx, tx, and(isIdle, isNull(uploads.result)));
+  return endUploads(ctx, tx, and(isIdle, isNull(uploads.result)));
 }
 
 export async function dropExpiredReleases(tx: Transaction): Promise<number> {

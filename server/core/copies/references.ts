@@ -15,7 +15,7 @@ import { deleteCopyRows, discardCopies, updateCopies } from "./states.ts";
 export const BLOBS_AT_ONCE = 1000;
 /** Uploads, releases or versions that end in one transaction. Each may have a hundred thousand files. */
 export const OWNERS_AT_ONCE = 5;
-export const PUBLISH_IDLE_MS = 24 * 3600_000;
+export const UPLOAD_IDLE_MS = 24 * 3600_000;
 
 /** True of a row in `copies` that a file needs: a home copy on its own volume, and a version's replica anywhere. */
 const IS_HELD = sql`(
@@ -57,7 +57,7 @@ export async function releaseBlobs(ctx: Context, tx: Transaction, blobIds: strin
 }
 
 /** Ends some of the uploads that meet a condition, and counts them. */
-export async function endPublishes(ctx: Context, tx: Transaction, where: SQL | undefined): Promise<number> {
+export async function endUploads(ctx: Context, tx: Transaction, where: SQL | undefined): Promise<number> {
   const ending = sql`select id from uploads where ${where} limit ${OWNERS_AT_ONCE} for update skip locked`;
   const chosen = await rows<{ id: string }>(tx, ending);
   for (const { id } of chosen) {

@@ -1,6 +1,6 @@
 // What goes into an import's manifest: chosen by name when the repo is listed, and by content once it is downloaded.
 
-import { eq } from "drizzle-orm";
+import { and, eq, isNull } from "drizzle-orm";
 import { inPages, inParallel } from "../../../protocol/batches.ts";
 import { checkFileCount, checkFileSize } from "../../../protocol/bounds.ts";
 import { badSource } from "../../../protocol/errors.ts";
@@ -17,34 +17,46 @@ import {
 } from "../../../protocol/left-out.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { comparePaths, pathsOf } from "../../../protocol/paths.ts";
+import { sum } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import { type HubImport, uploads } from "../../../schema/uploads.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
-import type { Context } from "../context.ts";
+import { volumeById } from "../accounts/volumes.ts";
 import { activeCopies } from "../copies/copies.ts";
 import { readCopy } from "../copies/objects.ts";
 import { releaseBlobs } from "../copies/references.ts";
-import type { Transaction } from "../database.ts";
+import type { Turn } from "../jobs/queue.ts";
 import { isOpenImport, lockUpload, manifestOf, type OpenImport, removeFromManifest } from "../uploads/lifecycle.ts";
 import { checkPaths } from "../uploads/manifest.ts";
-import type { VerifiedBlobs } from "../volumes/evictable.ts";
+import { prepareRoom } from "../volumes/room.ts";
 import { addHubFiles } from "./downloads.ts";
 import { type HubFile, HubRepo } from "./hub.ts";
 
-interface RepoListing {
-  commit: string;
-  files: HubFile[];
-  credentials: string[];
-  warnings: string[];
+/** Pins the repo to a commit, makes its chosen files the manifest, and queues their downloads. */
+export async function listRepo(
+  { ctx, commit }: Turn<unknown>,
+  upload: OpenImport,
+  isInterrupted: () => boolean,
+): Promise<void> {
+  const repo = new HubRepo(ctx, upload);
+  const pinned = await repo.pinCommit();
+  const { files, ...leftOut } = chooseFiles(upload.hub, await repo.listFiles(pinned, isInterrupted));
+  const size = sum(files, (file) => file.size);
+  const verified = await prepareRoom(ctx, await volumeById(ctx.db, upload.homeId), size);
+  await commit(async (tx) => {
+    const open = await lockUpload(tx, upload.id);
+    if (!isOpenImport(open)) return;
+    let bytes = 0;
+    for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, open, page, verified);
+    const labels = { "hf.repo": open.hub.repo, "hf.commit": pinned, ...open.target.labels };
+    const changes = { target: { ...open.target, labels }, hub: { ...open.hub, ...leftOut, commit: pinned, bytes } };
+    await tx.update(uploads).set(changes).where(eq(uploads.id, open.id));
+  });
 }
 
-/** Pins the repo to a commit, and chooses its files: those that the globs select, less clutter and credentials. */
-export async function listRepo(ctx: Context, upload: OpenImport, isInterrupted: () => boolean): Promise<RepoListing> {
-  const { hub } = upload;
-  const repo = new HubRepo(ctx, upload);
-  const commit = await repo.pinCommit();
+/** The files that the globs select, less clutter and credentials. */
+function chooseFiles(hub: HubImport, all: HubFile[]): { files: HubFile[]; credentials: string[]; warnings: string[] } {
   const isSelected = selector(hub);
-  const all = await repo.listFiles(commit, isInterrupted);
   const paths = pathsOf(all);
   const credentialOf = credentialFinder(paths, hub);
   const clutter = [...new Set(paths.flatMap((path) => clutterAt(path) ?? []))];
@@ -61,28 +73,12 @@ export async function listRepo(ctx: Context, upload: OpenImport, isInterrupted: 
   checkFileCount(files.length, location);
   checkPaths(files);
   for (const { path, size } of files) checkFileSize(size, `${location}/${path}`);
-  return { commit, files, credentials, warnings };
+  return { files, credentials, warnings };
 }
 
-/** Makes a listing the import's manifest, and queues its downloads. */
-export async function addListing(
-  ctx: Context,
-  tx: Transaction,
-  id: string,
-  { files, ...listed }: RepoListing,
-  verified: VerifiedBlobs,
-): Promise<void> {
-  const upload = await lockUpload(tx, id);
-  if (!isOpenImport(upload)) return;
-  let bytes = 0;
-  for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, upload, page, verified);
-  const labels = { "hf.repo": upload.hub.repo, "hf.commit": listed.commit, ...upload.target.labels };
-  const changes = { target: { ...upload.target, labels }, hub: { ...upload.hub, ...listed, bytes } };
-  await tx.update(uploads).set(changes).where(eq(uploads.id, id));
-}
-
-/** Throws if the downloaded files look damaged. Gives the paths of those that are private keys, which can have any name. */
-export async function inspectDownloads(ctx: Context, { id, homeId, target, hub }: OpenImport): Promise<string[]> {
+/** Leaves out private keys, which can have any name, and throws if the other files look damaged. */
+export async function inspectDownloads({ ctx, commit }: Turn<unknown>, upload: OpenImport): Promise<void> {
+  const { id, homeId, target, hub } = upload;
   const all = await manifestOf(ctx.db, id);
   const blobIds = new Map(all.map(({ path, blobId }) => [path, blobId]));
   const read = async ({ path }: { path: string }, length: number, offset = 0): Promise<Buffer> => {
@@ -91,35 +87,27 @@ export async function inspectDownloads(ctx: Context, { id, homeId, target, hub }
       for await (const piece of readCopy(ctx, placed, { offset, length })) pieces.push(piece);
     return Buffer.concat(pieces);
   };
-  const located = (
-    isInherited: boolean,
-    root: string | undefined,
-  ): { path: string; size: number; location: string }[] =>
-    all
-      .filter((file) => file.isInherited === isInherited)
-      .map(({ path, size }) => ({ path, size, location: `${root}/${path}` }));
-  const downloaded = located(false, `hf://${hub.repo}`);
+  const located = all.map((file) => ({
+    ...file,
+    location: `${file.isInherited ? target.base : `hf://${hub.repo}`}/${file.path}`,
+  }));
+  const downloaded = located.filter(({ isInherited }) => !isInherited);
   const keys = new Set<string>();
   await inParallel(downloaded, STORE_CALLS_AT_ONCE, async (file) => {
     if (isKeySuspect(file, hub) && isPrivateKey(await read(file, Math.min(file.size, KEY_HEADER_BYTES))))
       keys.add(file.path);
   });
   const files = downloaded.filter(({ path }) => !keys.has(path));
-  if (files.length === 0) throw onlyCredentials(`hf://${hub.repo}`, credentialsWith(hub, [...keys])[0] ?? "");
-  const inherited = { files: located(true, target.base), read };
+  const credentials = [...(hub.credentials ?? []), ...keys].sort(comparePaths);
+  if (files.length === 0) throw onlyCredentials(`hf://${hub.repo}`, credentials[0] ?? "");
+  const inherited = { files: located.filter(({ isInherited }) => isInherited), read };
   if (!target.force) await inspect({ files, selection: hub, inherited }, { ...REMOTE_STARTS, read }, () => {});
-  return [...keys];
-}
-
-function credentialsWith({ credentials = [] }: HubImport, keys: string[]): string[] {
-  return [...credentials, ...keys].sort(comparePaths);
-}
-
-/** Leaves out the private keys, after which the import may be committed. */
-export async function markInspected(ctx: Context, tx: Transaction, id: string, keys: string[]): Promise<void> {
-  const upload = await lockUpload(tx, id);
-  if (!isOpenImport(upload)) return;
-  const hub = { ...upload.hub, credentials: credentialsWith(upload.hub, keys), isInspected: true };
-  await tx.update(uploads).set({ hub }).where(eq(uploads.id, id));
-  await releaseBlobs(ctx, tx, await removeFromManifest(tx, id, keys));
+  await commit(async (tx) => {
+    const inspected = { hub: { ...hub, credentials, isInspected: true } };
+    await tx
+      .update(uploads)
+      .set(inspected)
+      .where(and(eq(uploads.id, id), isNull(uploads.result)));
+    await releaseBlobs(ctx, tx, await removeFromManifest(tx, id, [...keys]));
+  });
 }

@@ -15,7 +15,7 @@ import {
 import { markForCollection } from "../blobs/blobs.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { endPublishes, PUBLISH_IDLE_MS, releaseBlobs } from "../copies/references.ts";
+import { endUploads, releaseBlobs, UPLOAD_IDLE_MS } from "../copies/references.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction, transact } from "../database.ts";
 
 /** An upload of any kind that makes a version. */
@@ -54,7 +54,7 @@ export async function addUpload(tx: Transaction, upload: typeof uploads.$inferIn
 
 /** Marks an upload as active, and inside a transaction locks it. `open` refuses one that has been committed. */
 export async function touchUpload(db: Database, caller: Caller, id: string, state?: "open"): Promise<UploadRow> {
-  const isFresh = gt(uploads.touchedAt, fromNow(-PUBLISH_IDLE_MS));
+  const isFresh = gt(uploads.touchedAt, fromNow(-UPLOAD_IDLE_MS));
   const isWanted = and(isOwnedBy(caller, id), isFresh, state && isNull(uploads.result));
   const [upload] = await db.update(uploads).set({ touchedAt: sql`now()` }).where(isWanted).returning();
   if (upload) return upload;
@@ -111,6 +111,6 @@ export async function failUpload(ctx: Context, tx: Transaction, id: string, erro
 
 /** Gives up an upload that cannot succeed, so that the room which it holds is free at once. */
 export async function abandonUpload(ctx: Context, caller: Caller, id: string): Promise<Record<string, never>> {
-  await transact(ctx, (tx) => endPublishes(ctx, tx, and(isOwnedBy(caller, id), isNull(uploads.result))));
+  await transact(ctx, (tx) => endUploads(ctx, tx, and(isOwnedBy(caller, id), isNull(uploads.result))));
   return {};
 }

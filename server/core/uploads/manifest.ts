@@ -91,7 +91,7 @@ export async function addToManifest(
   const replaced = await tx.delete(uploadFiles).where(isReplaced).returning();
   const kept = new Set(files.map(({ blobId }) => blobId));
   const dropped = replaced.map(({ blobId }) => blobId).filter((blobId) => !kept.has(blobId));
-  if (dropped.length > 0) await markForCollection(tx, sql`select unnest(${arrayOf(dropped, "uuid")})`);
+  if (dropped.length > 0) await markForCollection(tx, dropped);
 
   const executables = new Set(pathsOf(replaced.filter(({ kind }) => kind === "executable")));
   const kindAt = (path: string): FileKind => (executables.has(path) ? "executable" : "file");

@@ -23,7 +23,7 @@ import { logChange } from "../audit/log.ts";
 import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import {
   checkNameIsFree,
@@ -164,8 +164,7 @@ async function finalManifest(tx: Transaction, { id, target: { base } }: Publish)
   const files = base ? withoutFilledFolders(listed) : listed;
   const staying = new Set(files);
   const filled = pathsOf(listed.filter((entry) => !staying.has(entry)));
-  if (filled.length > 0)
-    await markForCollection(tx, sql`select unnest(${arrayOf(await removeFromManifest(tx, id, filled), "uuid")})`);
+  if (filled.length > 0) await markForCollection(tx, await removeFromManifest(tx, id, filled));
 
   if (withoutFolders(files).length === 0) throw new WarmstartError("invalid", "The manifest has no files.");
   const paths = pathsOf(files);

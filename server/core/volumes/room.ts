@@ -7,7 +7,7 @@ import { ACTIVE_STATES, blobs } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { endPublishes } from "../copies/references.ts";
+import { endUploads } from "../copies/references.ts";
 import { addCopies, type NewCopy, updateCopies } from "../copies/states.ts";
 import { arrayOf, fromNow, type Transaction, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
@@ -20,7 +20,7 @@ const ABANDONED_AFTER_MS = 15 * 60_000;
 export async function prepareRoom(ctx: Context, volume: VolumeRow, bytes: number): Promise<VerifiedBlobs> {
   if (volume.size !== null && (await unpinnedRoom(ctx.db, volume)) < bytes) {
     const isAbandoned = sql`home_id = ${volume.id} and result is null and touched_at <= ${fromNow(-ABANDONED_AFTER_MS)}`;
-    await transact(ctx, (tx) => endPublishes(ctx, tx, isAbandoned));
+    await transact(ctx, (tx) => endUploads(ctx, tx, isAbandoned));
   }
   return verifyBeforeEviction(ctx, volume, bytes);
 }
