@@ -3,7 +3,7 @@ import threading
 from contextlib import ExitStack, suppress
 
 import pytest
-from warmstart.addresses import connect_to_any
+from warmstart.net.addresses import connect_to_any
 
 
 @pytest.fixture

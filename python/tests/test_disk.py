@@ -7,9 +7,11 @@ from hashlib import sha256
 
 import pytest
 from warmstart.checksums import BLOCK_BYTES
-from warmstart.disk.blocks import borrow_blocks, index_donors, missing_runs
-from warmstart.disk.lock import FolderLock, LockLost, holding
-from warmstart.disk.shelf import Shelf
+from warmstart.disk_cache.index import CacheIndex
+from warmstart.download.fetch import PartialFile
+from warmstart.download.reuse import index_chunks, reuse_chunks
+from warmstart.download.sinks import missing_runs
+from warmstart.local.lock import FolderLock, LockLost, holding
 
 BLOCKS = [bytes([count + 1]) * BLOCK_BYTES for count in range(4)]
 FILE = {
@@ -32,10 +34,11 @@ def test_a_download_is_never_resumed_through_a_link(tmp_path):
     assert os.listdir(tmp_path) == ["theirs"]
 
 
-def test_only_right_blocks_are_borrowed(tmp_path):
-    (tmp_path / "donor").write_bytes(DAMAGED)
-    donors = index_donors((str(tmp_path / name), FILE["chunks"]) for name in ("gone", "donor"))
-    assert borrow_blocks(str(tmp_path / "new"), FILE, [range(4)], donors) == [range(1, 2), range(3, 4)]
+def test_only_right_blocks_are_reused(tmp_path):
+    (tmp_path / "old").write_bytes(DAMAGED)
+    new = PartialFile(str(tmp_path / "new"), FILE)
+    reuse_chunks(new, index_chunks((str(tmp_path / name), FILE["chunks"]) for name in ("gone", "old")))
+    assert new.runs == [range(1, 2), range(3, 4)]
     assert (tmp_path / "new").read_bytes() == DAMAGED[:-3]
 
 
@@ -51,7 +54,7 @@ def test_a_lock_has_one_holder_at_a_time(tmp_path):
 
 
 def test_a_silent_holder_loses_its_lock_and_learns_of_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("warmstart.disk.lock._STALE_S", 0.05)
+    monkeypatch.setattr("warmstart.local.lock._STALE_S", 0.05)
     silent = FolderLock(str(tmp_path / "lock"))
     assert silent.try_acquire()
     with holding([str(tmp_path / "lock")]), pytest.raises(LockLost):
@@ -60,12 +63,12 @@ def test_a_silent_holder_loses_its_lock_and_learns_of_it(tmp_path, monkeypatch):
 
 def test_eviction_takes_the_least_recently_used_that_is_neither_leased_nor_locked(tmp_path):
     evicted, keys = [], [digit * 64 for digit in "54321"]
-    shelf = Shelf(str(tmp_path), 30, evicted.append)
+    index = CacheIndex(str(tmp_path), 30, evicted.append)
     for moment, key in enumerate(keys):
-        shelf.write(f"records/{key}", {"size": 10, "path": key})
+        index.write(f"records/{key}", {"size": 10, "path": key})
         os.utime(tmp_path / "records" / key, (moment, moment))
-    shelf.write("leases/dead", keys)
+    index.write("leases/dead", keys)
     os.utime(tmp_path / "leases/dead", (0, 0))
-    with shelf.leased([keys[0]]), shelf.locked([keys[2]]):
-        assert shelf.evict()
+    with index.leased([keys[0]]), index.locked(keys[2]):
+        assert index.trim()
     assert evicted == [keys[1], keys[3]]

@@ -2,10 +2,10 @@ import random
 
 import pytest
 from warmstart import WarmstartError
-from warmstart.download.failover import Failover
 from warmstart.download.faults import Fault
+from warmstart.download.sources import Failover
 from warmstart.download.spans import Item, Span, SpanQueue
-from warmstart.download.tuning import Concurrency, Pace, Window, adapt, is_worth_taking_over
+from warmstart.download.tuning import Concurrency, Pace, ReadProgress, Window, adapt, is_worth_taking_over
 
 NEAR = {"kind": "network", "region": "eu-1", "url": "https://near/blob?signature=1"}
 HOME = {"kind": "global", "url": "https://home/blob?signature=1"}
@@ -42,16 +42,16 @@ def test_connections_double_only_while_that_pays(useful, settled):
 
 def test_only_a_read_that_clearly_lags_is_taken_over():
     usual = Pace(1e7, 0.04)
-    assert is_worth_taking_over(1, 1e6, 2**21, 0, usual)
-    assert is_worth_taking_over(1, 0, 1, 0, usual)
-    assert not is_worth_taking_over(0.1, 1e6, 2**21, 0, usual)
-    assert not is_worth_taking_over(1, 6e6, 2**21, 0, usual)
+    assert is_worth_taking_over(ReadProgress(1, 1e6, 2**21, 0), usual)
+    assert is_worth_taking_over(ReadProgress(1, 0, 1, 0), usual)
+    assert not is_worth_taking_over(ReadProgress(0.1, 1e6, 2**21, 0), usual)
+    assert not is_worth_taking_over(ReadProgress(1, 6e6, 2**21, 0), usual)
 
 
 def test_a_wrong_source_is_left_at_once_and_tries_are_bounded():
     failover, span = Failover(), Span(item(), range(1))
-    assert failover.record(span, NEAR, Fault("wrong", "bad"), 0) == 0
+    assert failover.note_failure(span, NEAR, Fault("wrong", "bad"), 0) == 0
     assert failover.choose(span, 0) is HOME
     with pytest.raises(WarmstartError, match="nor from any other source: down"):
         for _ in range(20):
-            failover.record(span, failover.choose(span, 0), Fault("unlucky", "down"), 0)
+            failover.note_failure(span, failover.choose(span, 0), Fault("unlucky", "down"), 0)

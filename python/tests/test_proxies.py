@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from warmstart.proxies import proxy_for
+from warmstart.net.proxies import proxy_for
 from warmstart.settings import DEFAULT_PORTS
 
 VECTORS = json.loads((Path(__file__).parents[2] / "test/proxy-vectors.json").read_bytes())

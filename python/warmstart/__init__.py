@@ -14,17 +14,17 @@ from .errors import WarmstartError
 __all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
 
 if TYPE_CHECKING:
-    from .disk.library import fetch
-    from .folder.calls import is_current, pull
+    from .folder.pull import is_current, pull
+    from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
     from .writing.upload import upload
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
-        "fetch": ".disk.library",
-        "is_current": ".folder.calls",
-        "pull": ".folder.calls",
+        "fetch": ".library.fetch",
+        "is_current": ".folder.pull",
+        "pull": ".folder.pull",
         "resolve": ".plans",
         "tensors": ".memory.stream",
         "upload": ".writing.upload",

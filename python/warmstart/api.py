@@ -1,3 +1,5 @@
+"""Requests to the service's JSON API."""
+
 import json
 import math
 import random
@@ -5,10 +7,11 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from http.client import HTTPResponse
+from itertools import count
 from urllib.parse import quote, urlsplit
 
 from .errors import Unreachable, WarmstartError, message_of
-from .net import NETWORK_ERRORS, Connection, Pool, retry_after, target_of
+from .net.connections import NETWORK_ERRORS, Pool, retry_after, target_of
 from .quantities import backoff
 from .settings import read_settings
 
@@ -36,6 +39,9 @@ class Api:
     def __init__(self, url: str | None, key: str | None) -> None:
         self.url, self.key = read_settings(url, key)
         self.pool = Pool()
+        self._headers = {"content-type": "application/json"}
+        if self.key:
+            self._headers["authorization"] = f"Bearer {self.key}"
         self._has_answered = False
 
     def __enter__(self) -> "Api":
@@ -57,12 +63,10 @@ class Api:
         """With `once`, only a request that surely did nothing is sent again. `within` bounds all tries, in seconds."""
         payload = b"" if body is None else json.dumps(body).encode()
         deadline = time.monotonic() + within
-        tries = 0
-        while True:
-            tries += 1
+        for tries in count(1):
             wait = backoff(tries)
             try:
-                response, text = self._send_in_turn(method, path, payload, deadline)
+                response, text = self._send(method, path, payload, deadline)
             except NETWORK_ERRORS as error:
                 may_help = isinstance(error, ConnectionRefusedError) or not once
                 message = f"Cannot reach the service at {self.url}: {message_of(error)}"
@@ -77,44 +81,28 @@ class Api:
                 failure = self._refusal(response, value or {})
             is_spent = tries >= (most_tries or (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD))
             if not may_help or is_spent or time.monotonic() + wait >= deadline:
-                raise failure
+                break
             time.sleep(wait)
-
-    def connection(self, silence: float | None = None) -> Connection:
-        """One from the pool, or else a new one that is not yet open."""
-        return self.pool.take(urlsplit(self.url), silence)
+        raise failure
 
     def tell(self, path: str, body: Mapping[str, object]) -> None:
         """Posts on a connection that is open, if there is one, and closes it. It never waits, and never fails."""
-        with suppress(*NETWORK_ERRORS), closing(self.connection(silence=0)) as connection:
+        url = urlsplit(f"{self.url}/v1{path}")
+        with suppress(*NETWORK_ERRORS), closing(self.pool.take(url, silence=0)) as connection:
             if connection.sock:
-                self._request(connection, "POST", path, json.dumps(body).encode())
+                connection.request("POST", target_of(url), json.dumps(body).encode(), self._headers)
 
-    def _request(self, connection: Connection, method: str, path: str, payload: bytes) -> None:
-        headers = {"content-type": "application/json", **({"authorization": f"Bearer {self.key}"} if self.key else {})}
-        connection.request(method, target_of(urlsplit(f"{self.url}/v1{path}")), payload, headers)
-
-    def _send_in_turn(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
-        patience = min(deadline, time.monotonic() + _TURN_PATIENCE_S)
+    def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
+        """One try, which includes waiting for as long as a rate limit says to."""
+        url, patience = urlsplit(f"{self.url}/v1{path}"), min(deadline, time.monotonic() + _TURN_PATIENCE_S)
         while True:
-            response, text = self._send(method, path, payload, deadline)
+            silence = max(0.1, min(_SILENCE_S, deadline - time.monotonic()))
+            response, text = self.pool.exchange(method, url, payload, self._headers, silence)
             # Up to as long again, so that a crowd does not return in step.
             wait = retry_after(response) * random.uniform(1, 2) if response.status == 429 else 0.0
             if wait == 0 or time.monotonic() + wait >= patience:
                 return response, text
             time.sleep(wait)
-
-    def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
-        connection = self.connection(max(0.1, min(_SILENCE_S, deadline - time.monotonic())))
-        try:
-            self._request(connection, method, path, payload)
-            with connection.getresponse() as response:
-                text = response.read()
-        except BaseException:
-            connection.close()
-            raise
-        self.pool.give_back(connection)
-        return response, text
 
     def _refusal(self, response: HTTPResponse, problem: Mapping[str, object]) -> WarmstartError:
         code, detail, hint = problem.get("code"), problem.get("detail"), problem.get("hint")
@@ -138,8 +126,7 @@ def _trace_of(response: HTTPResponse) -> str | None:
 
 
 def _parse_object(text: bytes) -> dict[str, object] | None:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return None

@@ -2,7 +2,7 @@ import os
 import struct
 import zlib
 from binascii import a2b_base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
@@ -13,14 +13,14 @@ BLOCKS_PER_CHUNK = 8
 CHUNK_BYTES = BLOCKS_PER_CHUNK * BLOCK_BYTES
 SHA256_BYTES = 32
 
-Crc32 = Callable[[memoryview, int], int]
+_Crc32 = Callable[[memoryview, int], int]
 
 
-def _fastest_crc32() -> Crc32:
+def _fastest_crc32() -> _Crc32:
     # These use the processor's carry-less multiplication, and are several times faster than most builds of zlib.
     for name in ("isal.isal_zlib", "zlib_ng.zlib_ng"):
         with suppress(ImportError):
-            return cast(Crc32, import_module(name).crc32)
+            return cast(_Crc32, import_module(name).crc32)
     return zlib.crc32
 
 
@@ -82,3 +82,12 @@ def sum_chunks(location: str, size: int) -> bytes:
 
 def digest_at(location: str, size: int) -> str:
     return digest_of(size, sum_chunks(location, size))
+
+
+def as_runs(blocks: Iterable[int]) -> list[range]:
+    """Ascending block numbers, as ranges of adjoining ones."""
+    runs: list[range] = []
+    for block in blocks:
+        start = runs.pop().start if runs and runs[-1].stop == block else block
+        runs.append(range(start, block + 1))
+    return runs

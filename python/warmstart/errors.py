@@ -1,4 +1,3 @@
-import errno
 import json
 import re
 from collections.abc import Callable
@@ -32,10 +31,6 @@ def message_of(error: object) -> str:
     """What went wrong, in words that are safe to print and log: URLs lose their signatures and passwords."""
     text = error.message if isinstance(error, WarmstartError) else str(error) or type(error).__name__
     return re.sub(r"(://)[^\s/@]+@", r"\1", re.sub(r"(/[^\s?]*)\?\S+=\S+", r"\1", text))
-
-
-def is_out_of_space(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def log_note(note: str) -> None:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .errors import WarmstartError, quoted
 
@@ -51,7 +51,7 @@ def folders_of(path: str) -> list[str]:
     return ["/".join(segments[:count]) for count in range(1, len(segments))]
 
 
-def folders_in(paths: Sequence[str]) -> list[str]:
+def folders_in(paths: Iterable[str]) -> list[str]:
     """Parents before their children."""
     return sorted({folder for path in paths for folder in folders_of(path)})
 

@@ -1,3 +1,5 @@
+"""Asks the service for plans, and checks them."""
+
 import math
 import re
 from binascii import a2b_base64
@@ -12,12 +14,10 @@ from .errors import Unreachable, WarmstartError, quoted
 from .globs import as_list
 from .paths import TOP_PACK, check_path, collision_in
 from .quantities import MAX_SAFE_INTEGER
-from .report import PullReport
 from .settings import DEFAULT_PORTS, first_given
 from .wire import Plan, PlanFile
 
 _OWN_ENDPOINT = "-"
-_REPORT_S = 2.0
 
 
 def target_id(url: str, route: str, key: str | None) -> str:
@@ -25,38 +25,38 @@ def target_id(url: str, route: str, key: str | None) -> str:
     return sha256_hex(f"{url}\n{route}\n{(key or '') if route == f'endpoint {_OWN_ENDPOINT}' else ''}")
 
 
-class Resolver:
+class PlanService:
     """Gets the plans of one endpoint or model."""
 
     def __init__(
         self, api: Api, endpoint: str | None, model: str | None, region: str | None, layout: str | None = None
     ) -> None:
-        self._api = api
-        self._region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
-        self._fixed = given(region=self._region, layout=layout)
-        self._reports_path: str | None = None
+        self.api = api
+        self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
+        self._layout = layout
+        # A model's pulls belong to no endpoint, and are not reported.
+        self.reports_path: str | None = None
         if model is not None:
             self._path, route = f"/models/{segment(model.strip())}/resolve", f"model {model.strip()}"
         else:
             name = first_given(endpoint, "WARMSTART_ENDPOINT")
             fallback = None if name else first_given(None, "RUNPOD_ENDPOINT_ID")
+            base = f"/endpoints/{segment(name or _OWN_ENDPOINT)}"
             query = f"?default={segment(fallback)}" if fallback else ""
-            self._path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/resolve{query}"
-            self._reports_path = f"/endpoints/{segment(name or _OWN_ENDPOINT)}/reports{query}"
+            self._path, self.reports_path = f"{base}/resolve{query}", f"{base}/reports{query}"
             route = f"endpoint {name or _OWN_ENDPOINT}"
-        self.key = api.key
         self.target = target_id(api.url, route, api.key)
 
     def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
         """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""
-        body = {**given(**request), **self._fixed}
-        plan = cast(Plan, self._api.call("POST", self._path, body, within=within, most_tries=most_tries))
+        body = given(**request, region=self.region, layout=self._layout)
+        plan = cast(Plan, self.api.call("POST", self._path, body, within=within, most_tries=most_tries))
         if "release" not in plan:
-            raise Unreachable("unavailable", f"{self._api.url} answered 200, and not as Warmstart does.")
+            raise Unreachable("unavailable", f"{self.api.url} answered 200, and not as Warmstart does.")
         plan["models"], plan["files"] = plan.get("models", []), plan.get("files", [])
         cursor = plan.pop("cursor", None)
         while cursor:
-            page = cast(Plan, self._api.call("POST", self._path, {**body, "cursor": cursor}))
+            page = cast(Plan, self.api.call("POST", self._path, {**body, "cursor": cursor}))
             if page["release"] != plan["release"] or page.get("cursor") == cursor:
                 raise bad_plan("its pages do not follow one another")
             plan["files"] += page["files"]
@@ -64,24 +64,12 @@ class Resolver:
         check_files(plan["files"], is_signed=request.get("purpose") != "list")
         return plan
 
-    def start_report(self) -> PullReport:
-        return PullReport(self._api, self._reports_path, self._region)
-
-    def report(self, copy: str, block: int) -> None:
-        """Tells of a block that a copy gave wrongly. It never fails, and takes little time."""
-        with suppress(WarmstartError):
-            self._api.call("POST", f"/copies/{segment(copy)}/reports", {"block": block}, once=True, within=_REPORT_S)
-
 
 def bad_plan(flaw: str) -> WarmstartError:
     return WarmstartError("invalid", f"The service sent a plan that cannot be followed: {flaw}.")
 
 
-def is_pack(file: PlanFile) -> bool:
-    return file.get("kind") == "pack"
-
-
-def is_stored(file: PlanFile) -> bool:
+def needs_bytes(file: PlanFile) -> bool:
     """Whether its bytes are in a store, and not in the plan itself."""
     return file["size"] > 0 and "inline" not in file
 
@@ -90,12 +78,12 @@ def check_files(files: Sequence[PlanFile], *, is_signed: bool) -> None:
     """A plan decides what is written where, so it is checked even though it comes from the service."""
     for file in files:
         path = file["path"]
-        if not is_pack(file) or path != TOP_PACK:
+        if file.get("kind") != "pack" or path != TOP_PACK:
             check_path(path)
         if not _has_sums(file):
             raise bad_plan(f"{quoted(path)} lacks its size or checksums")
         sources = file["sources"] = file.get("sources", [])
-        if is_signed and is_stored(file) and not (sources and all(_is_url(each["url"]) for each in sources)):
+        if is_signed and needs_bytes(file) and not (sources and all(_is_url(each["url"]) for each in sources)):
             raise bad_plan(f"{quoted(path)} has no usable source")
     if collision := collision_in([file["path"] for file in files]):
         raise bad_plan(collision)
@@ -115,11 +103,10 @@ def _has_sums(file: PlanFile) -> bool:
 
 
 def _is_url(text: str) -> bool:
-    try:
+    with suppress(ValueError):
         url = urlsplit(text)
         return url.scheme in DEFAULT_PORTS and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
+    return False
 
 
 def resolve(
@@ -136,7 +123,7 @@ def resolve(
 ) -> Plan:
     """The live release and its files, with signed URLs. With `paths=[]` it is the release alone."""
     with Api(url, key) as api:
-        return Resolver(api, endpoint, model, region).resolve(
+        return PlanService(api, endpoint, model, region).resolve(
             release=release,
             paths=None if paths is None else as_list(paths),
             include=as_list(include) or None,

@@ -4,36 +4,44 @@ The report is handed to the kernel on a connection that is already open, and no 
 dropped, since opening one takes a wait. So while the pull runs, a thread replaces the connection if it is closed.
 """
 
-import sys
 import threading
 import time
 from contextlib import suppress
+from urllib.parse import urlsplit
 
-from .api import Api
-from .net import NETWORK_ERRORS
+from .api import segment
+from .errors import Note, WarmstartError, log_note
+from .local.process import join_thread, start_thread
+from .net.connections import NETWORK_ERRORS
+from .plans import PlanService
 from .settings import first_given
+from .wire import Source
 
 _LOOK_EVERY_S = 0.25
 # Between two tries to connect, so that a fleet does not crowd a service that is in trouble.
 _REST_S = 5.0
+# If a store has lost everything, each worker reports this many of its files, and the next ones report the rest.
+_MOST_BAD_BLOCKS = 200
+_BAD_BLOCK_S = 2.0
 
 
-class PullReport:
-    """Times a `with`. It is sent at the end if `begin` was called, unless the caller gave up the pull."""
+class PullReporter:
+    """Times a `with`, and reports at its end if `begin` was called, unless the caller has cancelled the pull."""
 
-    def __init__(self, api: Api, path: str | None, region: str | None) -> None:
-        """`path` is None for a model, whose pulls belong to no endpoint."""
+    def __init__(self, service: PlanService, note: Note = log_note) -> None:
         is_off = (first_given(None, "WARMSTART_REPORT") or "").lower() in ("off", "0", "false", "no")
-        self._api = api
-        self._path = None if is_off else path
-        self._region = region
+        self.note = note
+        # Bytes by where they came from, which the downloads add to.
+        self.sources = {"disk": 0, "network": 0, "global": 0, "external": 0}
+        self._api = service.api
+        self._path = None if is_off else service.reports_path
+        self._region = service.region
         self._started_at = time.monotonic()
         self._release: str | None = None
         self._keeper: threading.Thread | None = None
+        self._bad_blocks: list[threading.Thread] = []
         self._ended = threading.Event()
         self._is_connecting = False
-        # Bytes by where they came from, which the pull adds to.
-        self.sources = {"disk": 0, "network": 0, "global": 0, "external": 0}
 
     @property
     def seconds(self) -> float:
@@ -43,17 +51,31 @@ class PullReport:
         """Says that there is a pull to report. None takes that back."""
         self._release = release
         if self._path and release and not self._keeper:
-            self._keeper = threading.Thread(target=self._keep_connected, name="warmstart-report", daemon=True)
-            self._keeper.start()
+            self._keeper = start_thread("report", self._keep_connected)
 
-    def __enter__(self) -> "PullReport":
+    def report_bad_block(self, source: Source, block: int, note: str) -> None:
+        """Tells the user, and the service, which then checks that copy. It never fails."""
+
+        def send() -> None:
+            with suppress(WarmstartError):
+                path = f"/copies/{segment(source['copy'])}/reports"
+                self._api.call("POST", path, {"block": block}, once=True, within=_BAD_BLOCK_S)
+
+        if len(self._bad_blocks) < _MOST_BAD_BLOCKS:
+            self.note(note)
+            if "copy" in source:
+                self._bad_blocks.append(start_thread("bad-block", send))
+
+    def __enter__(self) -> "PullReporter":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._ended.set()
-        # At the interpreter's exit other threads no longer run. One that is connecting is left to end by itself.
-        if self._keeper and not self._is_connecting and not sys.is_finalizing():
-            self._keeper.join()
+        # A keeper that is connecting is left to end by itself.
+        if self._keeper and not self._is_connecting:
+            join_thread(self._keeper)
+        for thread in self._bad_blocks:
+            join_thread(thread)
         if self._path and self._release and (kind is None or issubclass(kind, Exception)):
             body = {"release": self._release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
             self._api.tell(self._path, {**body, "failed": kind is not None})
@@ -61,7 +83,7 @@ class PullReport:
     def _keep_connected(self) -> None:
         pause = _LOOK_EVERY_S
         while not self._ended.wait(pause):
-            connection = self._api.connection()
+            connection = self._api.pool.take(urlsplit(self._api.url))
             pause = _LOOK_EVERY_S if connection.sock else _REST_S
             # Set before the second look at `_ended`, so that `__exit__` never waits for a connect.
             self._is_connecting = not connection.sock

@@ -1,6 +1,9 @@
+"""Settings from arguments, the environment and the saved login."""
+
 import json
 import os
 import re
+from contextlib import suppress
 from typing import TypedDict, cast
 from urllib.parse import urlsplit
 
@@ -22,14 +25,12 @@ def first_given(value: str | None, *variables: str) -> str | None:
 
 
 def clean_url(typed: str) -> str:
-    try:
+    with suppress(ValueError):
         url = urlsplit(typed)
         if url.scheme in DEFAULT_PORTS and url.hostname:
             host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
             port = "" if url.port in (None, DEFAULT_PORTS[url.scheme]) else f":{url.port}"
             return f"{url.scheme}://{host}{port}{url.path.rstrip('/')}"
-    except ValueError:
-        pass
     message = f'"{message_of(typed)}" is not the address of a service.'
     raise WarmstartError("invalid", message, f"Write it like {DEFAULT_URL}.")
 

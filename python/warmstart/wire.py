@@ -1,69 +1,59 @@
-"""The service's JSON, as far as this client reads it. Each `_Base` holds the fields that are always there."""
+"""The service's JSON, as far as this client reads it."""
 
-from typing import TypedDict
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 PAGE_FILES = 1000
 
 
-class _SourceBase(TypedDict):
+class Source(TypedDict):
     kind: str
     url: str
+    region: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+    object: NotRequired[str]
+    copy: NotRequired[str]
+    file: NotRequired[str]
 
 
-class Source(_SourceBase, total=False):
-    region: str
-    headers: dict[str, str]
-    object: str
-    copy: str
-    file: str
-
-
-class ByteRange(TypedDict):
+class PlanTensor(TypedDict):
+    name: str
+    dtype: str
+    shape: list[int]
     offset: int
     length: int
 
 
-class PlanTensor(ByteRange):
-    name: str
-    dtype: str
-    shape: list[int]
-
-
-class _PlanFileBase(TypedDict):
+class PlanFile(TypedDict):
     path: str
     size: int
     digest: str
     crc32: str
     sources: list[Source]
+    kind: NotRequired[str]
+    filling: NotRequired[bool]
+    chunks: NotRequired[str]
+    inline: NotRequired[str]
+    tensors: NotRequired[list[PlanTensor]]
+    ranges: NotRequired[list[dict[str, int]]]
 
 
-class PlanFile(_PlanFileBase, total=False):
-    kind: str
-    filling: bool
-    chunks: str
-    inline: str
-    tensors: list[PlanTensor]
-    ranges: list[ByteRange]
-
-
-class _MountedVersionBase(TypedDict):
+class MountedVersion(TypedDict):
     model: str
     version: str
     subdir: str
+    tag: NotRequired[str]
 
 
-class MountedVersion(_MountedVersionBase, total=False):
-    tag: str
-
-
-class _PlanBase(TypedDict):
+class Plan(TypedDict):
     release: str
     models: list[MountedVersion]
     files: list[PlanFile]
-
-
-class Plan(_PlanBase, total=False):
-    expiresAt: str
-    unchanged: bool
-    warnings: list[str]
-    cursor: str
+    expiresAt: NotRequired[str]
+    unchanged: NotRequired[bool]
+    warnings: NotRequired[list[str]]
+    cursor: NotRequired[str]

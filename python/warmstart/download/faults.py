@@ -1,8 +1,10 @@
+"""Classes the ways in which a read can fail."""
+
 from http.client import HTTPResponse
 from typing import Literal
 
 from ..errors import quoted
-from ..net import retry_after
+from ..net.connections import retry_after
 from ..wire import Source
 
 FaultKind = Literal["refused", "throttled", "wrong", "stalled", "slow", "superseded", "unlucky"]
@@ -21,10 +23,19 @@ class Fault(Exception):
         self.wait = wait
 
 
-def check_head(response: HTTPResponse, first: int, last: int, size: int) -> None:
+def _bare(etag: str) -> str:
+    # A CDN that may compress marks the object's ETag as weak, with `W/`.
+    return etag.removeprefix("W/").replace('"', "")
+
+
+def check_reply(response: HTTPResponse, source: Source, first: int, last: int, size: int) -> None:
     """Raises unless the reply brings the bytes from `first` to `last` of a file of `size`."""
     status = response.status
     answered = f"it answered {status}"
+    # The ETag is compared here too, since a server may ignore If-Match.
+    demanded, etag = _bare(source.get("headers", {}).get("if-match", "")), _bare(response.getheader("etag", ""))
+    if status == 412 or (status < 300 and demanded and etag and etag != demanded):
+        raise Fault("wrong", "it has been overwritten")
     # An expired URL gets 403 from S3, and 400 from some others.
     if status in (400, 401, 403):
         raise Fault("refused", answered)
@@ -43,12 +54,3 @@ def check_head(response: HTTPResponse, first: int, last: int, size: int) -> None
         raise Fault("wrong", answered)
     if (response.length or 0) > last - first + 1:
         raise Fault("wrong", "it sent more than was asked for")
-
-
-def check_binding(response: HTTPResponse, source: Source) -> None:
-    """Raises if an object is no longer the one that the source demands, even where the server ignores the demand."""
-    demanded = source.get("headers", {}).get("if-match", "").replace('"', "")
-    # A CDN that may compress marks the object's ETag as weak, with `W/`.
-    etag = response.getheader("etag", "").removeprefix("W/").replace('"', "")
-    if response.status == 412 or (response.status < 300 and demanded and etag and etag != demanded):
-        raise Fault("wrong", "it has been overwritten")

@@ -49,7 +49,7 @@ class Pacing:
             if self.is_far and not self.was_throttled:
                 self._concurrency = Concurrency(FAR_CONNECTIONS, None, 1)
 
-    def note_end(self, read: RangeRead) -> None:
+    def note_read(self, read: RangeRead) -> None:
         if read.received >= BLOCK_BYTES // 2:
             self._rates.append(read.mean_rate)
             self.usual = Pace(median(self._rates, 0), self.usual.latency)

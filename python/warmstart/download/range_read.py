@@ -5,10 +5,11 @@ from urllib.parse import urljoin, urlsplit
 
 from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
 from ..errors import message_of
-from ..net import NETWORK_ERRORS, Connection, Pool, target_of
+from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
 from ..wire import Source
-from .faults import Fault, check_binding, check_head
+from .faults import Fault, check_reply
 from .spans import Span
+from .tuning import ReadProgress
 
 _MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -42,6 +43,10 @@ class RangeRead:
     def mean_rate(self) -> float:
         return self.received / max(0.001, time.monotonic() - self._answered_at)
 
+    @property
+    def progress(self) -> ReadProgress:
+        return ReadProgress(self.age, self.rate, self.length - self.received, self.received % BLOCK_BYTES)
+
     def run(
         self, pool: Pool, scratch: memoryview, on_answer: Callable[[float], None], on_block: Callable[[int], None]
     ) -> None:
@@ -56,7 +61,7 @@ class RangeRead:
             for place in item.sink.places(block, view):
                 self._fill(response, place)
                 crc = crc32(place, crc)
-            if crc != item.sums[block]:
+            if crc != item.block_sums[block]:
                 raise Fault("wrong", f"the block at byte {block * BLOCK_BYTES} failed its checksum")
             self.is_in_sink = True
             item.sink.keep(block, view)
@@ -105,8 +110,7 @@ class RangeRead:
                 location = response.getheader("location")
                 # A user's bucket does not get to send workers elsewhere.
                 if response.status not in _REDIRECTS or not location or self.source["kind"] == "external":
-                    check_binding(response, self.source)
-                    check_head(response, first, last, self.span.item.file["size"])
+                    check_reply(response, self.source, first, last, self.span.item.file["size"])
                     return response
                 self.finish(pool, may_reuse=False)
                 scheme, url = url.scheme, urlsplit(urljoin(url.geturl(), location))
@@ -126,7 +130,7 @@ class RangeRead:
                 if response.chunked:
                     count = response.readinto(place[filled : filled + _SIGN_OF_LIFE_BYTES])
                 else:
-                    # Past the response, whose own `readinto` would hide all progress until the place is full.
+                    # From the socket's file, since the response's `readinto` shows no progress until it is done.
                     count = response.fp.readinto1(place[filled:])
                 if not count:
                     raise self._stopped_for or Fault("unlucky", "the reply ended early")

@@ -1,57 +1,118 @@
+"""Which source a span is read from, and how a download keeps its sources' URLs fresh."""
+
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
+from urllib.parse import urlsplit
 
-from ..errors import Note, Unreachable, WarmstartError, quoted
-from ..plans import Resolver
+from ..errors import RESUMES, Unreachable, WarmstartError, quoted
+from ..local.process import start_thread
+from ..plans import PlanService
+from ..quantities import backoff
 from ..wire import PAGE_FILES, PlanFile, Source
-from .failover import describe_source, identity_of
-from .spans import Item
+from .faults import Fault
+from .spans import Item, Span
 
+# How much a failure counts against a source. One that is merely unlucky counts 1.
+_WEIGHTS = {"wrong": 3, "stalled": 4}
+# At this score a span tries the next source.
+_SWITCH_AT = 3
+# When every source is at this score, with no block gained in between, the download fails.
+_GIVE_UP_AT = 10
+# A store that has made one span switch is passed over by all for this long, and longer each time that it fails again.
+_AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 # How often a download asks whether the region's replica has become ready.
 _LOOK_FOR_REPLICA_S = 2.0
-# A store that has lost everything is mended by the workers that follow, a part each.
-_MOST_REPORTS = 200
 
 
-class Sources:
-    """Keeps one release's sources fresh. It goes by the stores' answers and never by the clock, which may be wrong."""
+def identity_of(source: Source) -> str:
+    """Names a source across renewals, which change only its signature."""
+    return source["url"].partition("?")[0]
 
-    def __init__(self, resolver: Resolver, release: str, note: Note) -> None:
-        self._resolver = resolver
-        self._release = release
-        self.note = note
+
+def without_sources(file: PlanFile, identities: Collection[str]) -> PlanFile:
+    return {**file, "sources": [each for each in file["sources"] if identity_of(each) not in identities]}
+
+
+def _store_of(source: Source) -> str:
+    return f"{source['kind']} {source.get('region', '')}"
+
+
+def describe_source(source: Source) -> str:
+    if "object" in source:
+        return f"the object {source['object']}"
+    region = f" in {source['region']}" if source.get("region") else ""
+    return f"the {source['kind']} volume{region} ({urlsplit(source['url']).netloc.rpartition('@')[2]})"
+
+
+class Failover:
+    """Chooses each span's source, and learns from failures."""
+
+    def __init__(self) -> None:
+        # By store: until when, and for how long that was.
+        self._avoided: dict[str, tuple[float, float]] = {}
+
+    def choose(self, span: Span, now: float) -> Source:
+        """The most preferred of the sources with the least against them."""
+
+        def doubt(source: Source) -> int:
+            until, _ = self._avoided.get(_store_of(source), (now, 0))
+            is_suspect = identity_of(source) in span.item.distrusted or until > now
+            score = span.failures.get(identity_of(source), 0)
+            return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
+
+        return min(span.item.file["sources"], key=doubt)
+
+    def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
+        """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
+        failures, identity = span.failures, identity_of(source)
+        failures[identity] = failures.get(identity, 0) + _WEIGHTS.get(fault.kind, 1)
+        if fault.kind == "wrong":
+            span.item.distrusted.add(identity)
+        elif failures[identity] >= _SWITCH_AT:
+            until, pause = self._avoided.get(_store_of(source), (now, _AVOID_STORE_S / _AVOID_GROWTH))
+            if until <= now:
+                self._avoided[_store_of(source)] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
+
+        sources = span.item.file["sources"]
+        # The total bounds it even if each renewal brings other sources.
+        is_endless = sum(failures.values()) > _GIVE_UP_AT * (len(sources) + 2)
+        if is_endless or all(failures.get(identity_of(each), 0) >= _GIVE_UP_AT for each in sources):
+            others = ", nor from any other source" if len(sources) > 1 else ""
+            message = f"Cannot read {quoted(span.item.file['path'])} from {describe_source(source)}{others}: {fault}."
+            raise WarmstartError("transfer_failed", message, RESUMES)
+        following = identity_of(self.choose(span, now))
+        if following not in failures:
+            return 0.0
+        wait = backoff(1 if fault.kind == "wrong" else failures[following])
+        return max(wait, fault.wait if following == identity else 0.0)
+
+
+class Renewal:
+    """Keeps a download's sources fresh. It goes by the stores' answers and never by the clock, which may be wrong."""
+
+    def __init__(self, items: Sequence[Item], service: PlanService, release: str) -> None:
+        self._items = items
+        self._resolve = partial(service.resolve, release=release, purpose="renew")
         self._renewing = threading.Lock()
         self._looked_at = time.monotonic()
-        self._reports: list[threading.Thread] = []
-        # Those whose bytes passed the CRC32s and failed the digest.
-        self.forged: set[str] = set()
 
-    def without_forged(self, file: PlanFile) -> PlanFile:
-        narrowed = file.copy()
-        narrowed["sources"] = [each for each in file["sources"] if identity_of(each) not in self.forged]
-        return narrowed
-
-    def renew(self, item: Item, stale: Source, others: Sequence[Item]) -> None:
+    def refresh(self, item: Item, stale: Source) -> None:
         """Renews this file and those that come next, in one request that all who need it share."""
-        with self._renewing:
+        # If the service is unreachable the old URLs may yet work, and the span's own count of failures bounds the wait.
+        with self._renewing, suppress(Unreachable):
             if not any(source is stale for source in item.file["sources"]):
                 return
-            items = [item, *[each for each in others if each.blocks_left and each is not item][: PAGE_FILES - 1]]
-            paths = [each.file["path"] for each in items]
-            try:
-                plan = self._resolver.resolve(release=self._release, paths=paths, purpose="renew")
-            except Unreachable:
-                # The old URLs may yet work, and the span's own count of failures bounds the wait.
-                return
-            files = {file["path"]: self.without_forged(file) for file in plan["files"]}
+            items = [item, *[each for each in self._items if each.blocks_left and each is not item][: PAGE_FILES - 1]]
+            files = {file["path"]: file for file in self._resolve(paths=[each.file["path"] for each in items])["files"]}
             for each in items:
-                file = files.get(each.file["path"])
-                if file and file["digest"] == each.file["digest"] and file["sources"]:
+                file = without_sources(files.get(each.file["path"], each.file), each.forged)
+                if file["digest"] == each.file["digest"] and file["sources"]:
                     each.file = file
 
-    def look_for_replicas(self, items: Sequence[Item], now: float) -> None:
+    def look_for_replicas(self, now: float) -> None:
         """Moves a long download over to the region's replica once there is one. If that fails, it stays."""
         if self._renewing.locked() or now - self._looked_at < _LOOK_FOR_REPLICA_S:
             return
@@ -59,20 +120,7 @@ class Sources:
 
         def look(cold: Item) -> None:
             with suppress(WarmstartError):
-                self.renew(cold, cold.file["sources"][0], items)
+                self.refresh(cold, cold.file["sources"][0])
 
-        if cold := next((item for item in items if item.blocks_left and item.file.get("filling")), None):
-            threading.Thread(target=look, args=(cold,), name="warmstart-renew", daemon=True).start()
-
-    def report(self, source: Source, file: PlanFile, block: int, reason: str) -> None:
-        if len(self._reports) >= _MOST_REPORTS:
-            return
-        self.note(f"{quoted(file['path'])} could not be read from {describe_source(source)}: {reason}.")
-        if "copy" in source:
-            thread = threading.Thread(target=self._resolver.report, args=(source["copy"], block), daemon=True)
-            thread.start()
-            self._reports.append(thread)
-
-    def await_reports(self) -> None:
-        for thread in self._reports:
-            thread.join()
+        if cold := next((item for item in self._items if item.blocks_left and item.file.get("filling")), None):
+            start_thread("renew", partial(look, cold))

@@ -1,39 +1,32 @@
+"""Cuts the missing blocks of files into spans, each of which is one request."""
+
 from collections import deque
-from collections.abc import Sequence
-from typing import Protocol
+from itertools import count
 
 from ..checksums import block_sums
 from ..wire import PlanFile
-
-
-class Sink(Protocol):
-    """Where a file's blocks go. They come in any order and on any thread, but each has one reader at a time."""
-
-    def places(self, block: int, scratch: memoryview) -> Sequence[memoryview]:
-        """Where the block's bytes are to be read to, in order. `scratch` is as long as the block."""
-
-    def keep(self, block: int, scratch: memoryview) -> None:
-        """The block is in its places, and has passed its check."""
-
-    def close(self) -> None:
-        """No more will come, whether or not the file is whole."""
+from .sinks import Sink
 
 
 class Item:
     """A file to download: the runs of blocks that are lacking, and where to put them."""
 
-    def __init__(self, file: PlanFile, runs: Sequence[range], sink: Sink) -> None:
+    def __init__(self, file: PlanFile, runs: list[range], sink: Sink) -> None:
         self.file = file
         self.runs = runs
         self.sink = sink
-        self.sums = block_sums(file["crc32"])
-        self.blocks_left = sum(map(len, runs))
-        # The sources that have given this file's bytes wrongly, or not had it.
+        self.block_sums = block_sums(file["crc32"])
+        # Counted down by the download that has it.
+        self.blocks_left = 0
+        # Sources, by their identity: those that gave a wrong block or lacked the file, which are tried last; those
+        # whose bytes passed the CRC32s and failed the digest, which are never tried again; and the latest one used.
         self.distrusted: set[str] = set()
+        self.forged: set[str] = set()
+        self.last_source = ""
 
 
 class Span:
-    """A run that waits for a connection, or is on one. What it has been through counts until it gets further."""
+    """A run that waits for a connection, or is on one. Its failures are forgotten once a block of it arrives."""
 
     def __init__(self, item: Item, blocks: range) -> None:
         self.item = item
@@ -51,7 +44,7 @@ class SpanQueue:
         self._fresh: deque[Span] = deque()
         self._returned: deque[Span] = deque()
         self._spread = spread
-        self._turn = 0
+        self._turns = count()
         self.blocks = 0
 
     def add(self, item: Item, blocks: range) -> None:
@@ -73,8 +66,7 @@ class SpanQueue:
                 return self._cut(self._returned, index, most)
         if not self._fresh:
             return None
-        self._turn += 1
-        return self._cut(self._fresh, self._turn % min(len(self._fresh), self._spread), most)
+        return self._cut(self._fresh, next(self._turns) % min(len(self._fresh), self._spread), most)
 
     def waiting(self, now: float) -> int:
         """Spans that wait out a backoff. Each keeps a connection's place, so a failing store is not asked faster."""

@@ -1,4 +1,7 @@
-"""The download's decisions, as pure functions. Rates are in bytes a second."""
+"""The download's decisions, as pure functions. Rates are in bytes a second.
+
+A connection costs a thread here, so some differ from the TypeScript client's. test/download-vectors.json shows which.
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,6 +29,14 @@ class Pace(NamedTuple):
     latency: float
 
 
+class ReadProgress(NamedTuple):
+    age: float
+    rate: float
+    bytes_left: int
+    # What it has of the block in progress, which a takeover would fetch again.
+    bytes_unchecked: int
+
+
 class Concurrency(NamedTuple):
     connections: int = FIRST_CONNECTIONS
     # The number and the rate just before it last grew, until that has been judged.
@@ -39,7 +50,7 @@ class Window(NamedTuple):
     was_throttled: bool = False
     # The processor was the limit, or there was too little left to do.
     was_busy: bool = False
-    # The store is on this machine or as near, and the cores are full. Bytes then only go cold in sockets' buffers.
+    # The store is on this machine or as near, and the cores are full. More connections only add waiting.
     was_crowded: bool = False
 
 
@@ -68,12 +79,12 @@ def adapt(state: Concurrency, window: Window, cores: int) -> Concurrency:
     return Concurrency(min(MOST_CONNECTIONS, 2 * connections), (connections, window.rate))
 
 
-def is_worth_taking_over(age: float, rate: float, left: int, unchecked: int, usual: Pace) -> bool:
-    """Whether a connection at the usual pace should take over a read. It would fetch the `unchecked` bytes again."""
-    if age < _TAKEOVER_GAIN_S + 2 * usual.latency or left == 0:
+def is_worth_taking_over(read: ReadProgress, usual: Pace) -> bool:
+    """Whether a connection at the usual pace should take over the rest of a read."""
+    if read.age < _TAKEOVER_GAIN_S + 2 * usual.latency or read.bytes_left == 0:
         return False
-    stay = left / rate if rate > 0 else math.inf
-    move = usual.latency + (left + unchecked) / usual.rate
+    stay = read.bytes_left / read.rate if read.rate > 0 else math.inf
+    move = usual.latency + (read.bytes_left + read.bytes_unchecked) / usual.rate
     return stay > move * _TAKEOVER_TIMES_FASTER and stay - move > _TAKEOVER_GAIN_S
 
 

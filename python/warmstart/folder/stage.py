@@ -1,115 +1,105 @@
+"""Gets each file that a pull needs into the staging folder."""
+
 import os
 from binascii import a2b_base64
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
-from ..disk.cache import Cache
-from ..disk.files import clone, is_plain, room_for, stats_at
-from ..disk.filler import Filler, Wanted, bytes_lacking, wanted_at
-from ..paths import as_folder
-from ..plans import is_pack, is_stored
+from ..disk_cache.cache import DiskCache
+from ..download.fetch import Fetcher, PartialFile
+from ..local.files import clone, is_plain, room_for, stats_at
+from ..plans import needs_bytes
 from ..wire import PlanFile
-from .links import Folders
-from .options import Options
-from .staging import open_staging, prune_staging, staging_for
-from .state import Held, kind_of
-from .survey import Survey
-from .unpack import Unpacked, unpack
-
-# Ends the name of a staged executable. So it is never taken for a plain file with the same content, nor a link for it.
-EXECUTABLE_MARK = ".x"
+from .compare import FolderDiff
+from .folders import Folders
+from .staging import EXECUTABLE_MARK, StagedFile, Staging
+from .state import Options, kind_of, place_of
 
 
-class Staged(NamedTuple):
-    """A file that is whole and checked, and waits for its real name."""
+class _Origin(NamedTuple):
+    """Where a file's content comes from."""
 
-    file: PlanFile | Held
-    location: str
-    # What came out of it, if it is a pack. An empty folder has only itself, and no location.
-    members: list[Unpacked] | None = None
-
-
-def as_empty_folder(file: PlanFile | Held) -> Staged:
-    return Staged(file, "", [Unpacked(f"{file['path']}/", None)])
+    # Makes the file at a location. With none, the file is its own download.
+    put_at: Callable[[str], object] | None
+    is_copy: bool = False
 
 
-def stage(
-    dir: str, lock_folder: str, found: Survey, filler: Filler, cache: Cache | None, options: Options
-) -> list[Staged]:
-    """Brings every needed file into the staging folder. Each content is fetched once, and only if the disk lacks it.
+class Stager:
+    """Each content is fetched once, and only if the disk lacks it.
 
     A download is named by its digest and takes only checked blocks, so any pull can go on with another's.
     """
-    open_staging(dir, lock_folder)
-    folders = Folders(dir)
 
-    def detour_of(file: PlanFile) -> str:
-        return folders.detour_to(as_folder(file["path"]) if is_pack(file) else file["path"])
+    def __init__(self, staging: Staging, diff: FolderDiff, cache: DiskCache | None, options: Options) -> None:
+        self._staging = staging
+        self._diff = diff
+        self._cache = cache
+        self._options = options
+        self._folders = Folders(staging.dir)
+        # By digest: what is to be downloaded into the staging folder, and what into the cache.
+        self._downloads: dict[str, PartialFile] = {}
+        self._cached: dict[str, PlanFile] = {}
 
-    def download_of(file: PlanFile) -> str:
-        return f"{staging_for(dir, lock_folder, detour_of(file))}/{file['digest']}"
+    def stage(self, fetcher: Fetcher) -> list[StagedFile]:
+        needed = self._diff.needed
+        self._staging.open()
+        self._staging.prune([self._download_of(file) for file in needed])
+        origins = [(file, self._choose_origin(file)) for file in needed]
+        needs = [(each.file, each.bytes_lacking) for each in self._downloads.values()]
+        needs += [(file, file["size"]) for file, origin in origins if origin.is_copy or kind_of(file) == "pack"]
+        with room_for((self._disk_of(file), size) for file, size in needs):
+            fetcher.fetch(list(self._downloads.values()))
+            if self._cache:
+                self._cache.fill(list(self._cached.values()), fetcher)
+            # Backwards, since the first file with a content may rename the download that the later ones copy.
+            staged = [self._place(*origins[number], number) for number in reversed(range(len(origins)))]
+        return staged[::-1]
 
-    prune_staging(lock_folder, [download_of(file) for file in found.needed])
-    downloads: dict[str, Wanted] = {}
-    cached: dict[str, PlanFile] = {}
-    # Each file, with where its content will be and how it gets from there to its own place.
-    steps: list[tuple[PlanFile, str, str]] = []
-    for file in found.needed:
-        digest = file["digest"]
+    def _junction_of(self, file: PlanFile) -> str:
+        return self._folders.junction_of(place_of(file) if kind_of(file) == "pack" else file["path"])
+
+    def _disk_of(self, file: PlanFile) -> str:
+        return os.path.join(self._staging.dir, self._junction_of(file)).removesuffix("/") or "/"
+
+    def _download_of(self, file: PlanFile) -> str:
+        return f"{self._staging.folder_for(self._junction_of(file))}/{file['digest']}"
+
+    def _choose_origin(self, file: PlanFile) -> _Origin:
+        digest, is_pack = file["digest"], kind_of(file) == "pack"
         # A link shares its mode with what it leads to, so an executable is always a file of its own.
-        links = options.link and kind_of(file) == "file"
-        if not is_stored(file):
-            steps.append((file, "", "write"))
-        elif links and not options.checks_digests and (mounted := _mounted(file)):
-            steps.append((file, mounted, "symlink"))
-        elif digest in found.locations and not (links and cache):
-            steps.append((file, found.locations[digest], "copy"))
-        elif cache:
-            cached[digest] = file
-            steps.append((file, cache.blob(digest), "link blob" if links or is_pack(file) else "copy blob"))
-        elif digest in downloads:
-            steps.append((file, downloads[digest].location, "copy"))
+        links = self._options.link and kind_of(file) == "file"
+        if not needs_bytes(file):
+            return _Origin(lambda location: Path(location).write_bytes(a2b_base64(file.get("inline", ""))))
+        if links and not self._options.checks_digests and (mounted := _mounted(file)):
+            return _Origin(partial(os.symlink, mounted))
+        if digest in self._diff.locations and not (links and self._cache):
+            twin = self._diff.locations[digest]
+        elif self._cache:
+            self._cached[digest] = file
+            return _Origin(partial(self._cache.take, file, is_linked=links or is_pack), is_copy=not links)
+        elif digest in self._downloads:
+            twin = self._downloads[digest].location
         else:
-            downloads[digest] = wanted_at(download_of(file), file)
-            steps.append((file, downloads[digest].location, "stay"))
+            self._downloads[digest] = PartialFile(self._download_of(file), file)
+            return _Origin(None)
+        # A pack is only read, so a link will do. A switch that is resumed looks for it among what is staged.
+        return _Origin(partial(os.symlink, os.path.abspath(twin)) if is_pack else partial(clone, twin), is_copy=True)
 
-    needs = [(each.file, bytes_lacking([each])) for each in downloads.values()]
-    needs += [(file, file["size"]) for file, _, how in steps if how in ("copy", "copy blob") or is_pack(file)]
-    with room_for((os.path.join(dir, detour_of(file)).removesuffix("/") or "/", size) for file, size in needs):
-        filler.fill(list(downloads.values()))
-        if cache:
-            cache.provide(list(cached.values()), filler)
-        staged = [_bring(*step, f"{download_of(step[0])}.{count}", cache) for count, step in enumerate(steps)]
-    for count, (arrived, unmarked, _) in enumerate(staged):
-        if kind_of(arrived) == "executable":
-            staged[count] = Staged(arrived, f"{download_of(found.needed[count])}.{count}{EXECUTABLE_MARK}")
-            os.rename(unmarked, staged[count].location)
-            os.chmod(staged[count].location, 0o755)
-    return staged
+    def _place(self, file: PlanFile, origin: _Origin, number: int) -> StagedFile:
+        download = self._download_of(file)
+        location = f"{download}.{number}" if origin.put_at else download
+        if origin.put_at and kind_of(file) != "folder":
+            origin.put_at(location)
+        if kind_of(file) == "executable":
+            unmarked, location = location, f"{download}.{number}{EXECUTABLE_MARK}"
+            os.rename(unmarked, location)
+            os.chmod(location, 0o755)
+        return StagedFile(file, location)
 
 
 def _mounted(file: PlanFile) -> str | None:
     """Where this worker sees the region's replica as a file, if it does."""
     location = file["sources"][0].get("file", "") if file["sources"] else ""
     return location if os.path.isabs(location) and is_plain(stats_at(location, follow=True), file["size"]) else None
-
-
-def _bring(file: PlanFile, origin: str, how: str, location: str, cache: Cache | None) -> Staged:
-    if kind_of(file) == "folder":
-        return as_empty_folder(file)
-    if how == "write":
-        with open(location, "wb") as written:
-            written.write(a2b_base64(file.get("inline", "")))
-        origin = location
-    elif cache and how in ("link blob", "copy blob"):
-        cache.take(file, location, is_linked=how == "link blob")
-        origin = location
-    if is_pack(file):
-        # A switch that is resumed looks for the pack among what is staged.
-        if how == "copy":
-            os.symlink(os.path.abspath(origin), location)
-        return Staged(file, origin, unpack(origin, file["path"], f"{location}.unpacked"))
-    if how == "copy":
-        clone(origin, location)
-    elif how == "symlink":
-        os.symlink(origin, location)
-    return Staged(file, origin if how == "stay" else location)

@@ -1,131 +1,149 @@
 """`DIR/.warmstart/state.json`, which docs/formats.md describes."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypedDict, cast
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, cast
 
-from ..disk.files import boot_id, read_json, stamp_at, write_json
 from ..errors import WarmstartError
-from ..paths import STATE_FOLDER, flaw_of
+from ..local.files import boot_id, read_json, stamp_at
+from ..paths import STATE_FOLDER, as_folder, flaw_of
 from ..wire import MountedVersion, PlanFile
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 STATE_FORMAT = 1
 
 
-class _LeafBase(TypedDict):
+class Options(NamedTuple):
+    """What a pull is asked for. The state keeps the first four."""
+
+    include: list[str]
+    exclude: list[str]
+    layout: str | None
+    link: bool
+    release: str | None
+    checks_digests: bool
+    cache: str | None
+    cache_size: int | str | None
+
+
+class Leaf(TypedDict):
+    """A file, link or folder on the disk. A folder's path ends in a slash."""
+
     path: str
+    # Without one, or if the file has another now, its content is unknown.
+    stamp: NotRequired[str]
 
 
-class Leaf(_LeafBase, total=False):
-    """With no stamp, or another than it has now, its content is unknown. A folder's path ends in a slash."""
-
-    stamp: str
-
-
-class _HeldBase(Leaf):
-    size: int
-    digest: str
-
-
-class Held(_HeldBase, total=False):
+class PulledFile(Leaf):
     """A file that a pull wrote. A pack is not kept itself, and has all that came out of it as `members`.
 
     Only an executable or an empty folder has a `kind`, and the folder is its own one member.
     """
 
-    kind: str
-    chunks: str
+    size: int
+    digest: str
+    kind: NotRequired[str]
+    chunks: NotRequired[str]
     # It was found behind a user's link with the right bytes. No pull wrote it, so none removes it from there.
-    adopted: bool
-    members: list[Leaf]
+    adopted: NotRequired[bool]
+    members: NotRequired[list[Leaf]]
 
 
-class _StateBase(TypedDict):
+class FolderState(TypedDict):
     format: int
     status: str
     release: str
     models: list[MountedVersion]
     include: list[str]
     exclude: list[str]
-    files: list[Held]
-
-
-class State(_StateBase, total=False):
-    target: str
-    layout: str
-    link: bool
+    files: list[PulledFile]
+    target: NotRequired[str]
+    layout: NotRequired[str]
+    link: NotRequired[bool]
     # The boot during which files were written and not flushed. After a power cut they could hold anything.
-    unflushedIn: str
+    unflushedIn: NotRequired[str]
     # In the Hub's layout, what earlier pulls of other endpoints and models have put in the folder.
-    others: list["State"]
+    others: NotRequired[list[FolderState]]
 
 
-def pulls_in(state: State | None) -> list[State]:
+def blank_state() -> FolderState:
+    return FolderState(format=STATE_FORMAT, status="current", release="", models=[], include=[], exclude=[], files=[])
+
+
+def pulls_in(state: FolderState | None) -> list[FolderState]:
     if not state:
         return []
     latest = state.copy()
     return [latest, *latest.pop("others", [])]
 
 
-def kind_of(file: Held | PlanFile) -> str:
+def is_ref(state: FolderState, path: str) -> bool:
+    """Whether a path is one of the Hub's refs, which name a model's version."""
+    return state.get("layout") == "hf" and path.split("/")[1:2] == ["refs"]
+
+
+def kind_of(file: PulledFile | PlanFile) -> str:
     return file.get("kind", "pack" if "members" in file else "file")
 
 
-def leaves_of(held: Held) -> Sequence[Leaf]:
-    members = held.get("members")
-    return [held] if members is None else members
+def leaves_of(pulled: PulledFile) -> Sequence[Leaf]:
+    return pulled.get("members", [pulled])
 
 
-def paths_of(files: Iterable[Held]) -> list[str]:
-    return [leaf["path"] for held in files for leaf in leaves_of(held)]
+def place_of(file: PulledFile | PlanFile) -> str:
+    """The path that a file takes in the folder. For a pack or an empty folder, what the paths in it start with."""
+    return as_folder(file["path"]) if kind_of(file) in ("pack", "folder") else file["path"]
 
 
-def read_state(dir: str) -> State | None:
+def paths_of(files: Iterable[PulledFile]) -> list[str]:
+    return [leaf["path"] for pulled in files for leaf in leaves_of(pulled)]
+
+
+def read_state(dir: str) -> FolderState | None:
     """Nothing if there is no state, or it is damaged: then the files are judged by their content."""
-    state = cast(State, read_json(f"{dir}/{STATE_FOLDER}/state.json"))
-    try:
+    state = cast(FolderState, read_json(f"{dir}/{STATE_FOLDER}/state.json"))
+    with suppress(KeyError, TypeError, AttributeError):
         if state["format"] > STATE_FORMAT:
             hint = "Upgrade this client, or use another folder."
             raise WarmstartError("conflict", f"{dir} was pulled by a newer Warmstart.", hint)
         is_sound = all(
             pull["format"] == STATE_FORMAT
-            and pull.keys() >= State.__required_keys__
-            and all(held.keys() >= Held.__required_keys__ for held in pull["files"])
+            and pull.keys() >= blank_state().keys()
+            and all(pulled.keys() >= {"path", "size", "digest"} for pulled in pull["files"])
             and not any(flaw_of(path.removesuffix("/")) for path in paths_of(pull["files"]))
             for pull in pulls_in(state)
         )
-    except (KeyError, TypeError, AttributeError):
-        return None
-    return state if is_sound else None
+        return state if is_sound else None
+    return None
 
 
-def write_state(dir: str, lock_folder: str, state: State) -> None:
-    """The draft is in the lock's folder, so a pull that has lost the lock cannot write the state."""
-    write_json(f"{dir}/{STATE_FOLDER}/state.json", state, lock_folder)
-
-
-def stamp_of(dir: str, held: Held, leaf: Leaf) -> str | None:
+def stamp_of(dir: str, pulled: PulledFile, leaf: Leaf) -> str | None:
     """A link that stands for a whole file is as good as what it leads to. One that came out of a pack is itself."""
     location = f"{dir}/{leaf['path'].removesuffix('/')}"
-    stamp = stamp_at(location, follow="members" not in held)
-    if stamp and "members" not in held and os.path.islink(location):
+    stamp = stamp_at(location, follow="members" not in pulled)
+    if stamp and "members" not in pulled and os.path.islink(location):
         # Another user of a cache can put a file with the same size and time in a blob's place.
         owner = os.stat(location).st_uid
-        if owner != os.lstat(location).st_uid and os.readlink(location).endswith(f"/blobs/{held['digest']}"):
+        if owner != os.lstat(location).st_uid and os.readlink(location).endswith(f"/blobs/{pulled['digest']}"):
             return f"{stamp}:{owner}"
     return stamp
 
 
-def has_rebooted_since(state: State | None) -> bool:
+def has_rebooted_since(state: FolderState | None) -> bool:
     return state is not None and "unflushedIn" in state and state["unflushedIn"] != boot_id()
 
 
-def untouched_files(dir: str, state: State | None) -> list[Held]:
+def untouched_files(dir: str, state: FolderState | None) -> list[PulledFile]:
     """The files that are known, without reading them, to be as a pull left them."""
     if not state or has_rebooted_since(state):
         return []
     return [
-        held
-        for held in state["files"]
-        if all("stamp" in leaf and stamp_of(dir, held, leaf) == leaf["stamp"] for leaf in leaves_of(held))
+        pulled
+        for pulled in state["files"]
+        if all("stamp" in leaf and stamp_of(dir, pulled, leaf) == leaf["stamp"] for leaf in leaves_of(pulled))
     ]

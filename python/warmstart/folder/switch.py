@@ -1,72 +1,76 @@
+"""Moves a folder from its old files to the staged ones."""
+
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
-from ..disk.files import boot_id, flush, is_folder, remove, remove_if_empty, room_for, stats_at
 from ..errors import WarmstartError
+from ..local.files import boot_id, flush, is_folder, remove, remove_if_empty, room_for, stats_at
 from ..paths import collision_in, folders_in
-from .hub_cache import is_ref, restamped
-from .links import Folders, make_marked_link
-from .stage import Staged
-from .staging import prune_staging, staging_folders, staging_for
-from .state import Held, State, has_rebooted_since, kind_of, leaves_of, paths_of, stamp_of, write_state
-from .survey import check_way_is_clear
-from .unpack import Unpacked
+from .folders import Folders, check_no_obstacles, make_marked_link
+from .staging import StagedFile, Staging
+from .state import FolderState, PulledFile, has_rebooted_since, is_ref, leaves_of, paths_of, stamp_of
+from .unpack import StagedLeaf
 
 
 def switch_folder(
-    dir: str,
-    lock_folder: str,
-    kept: list[Held],
-    going: set[str],
-    staged: list[Staged],
-    before: State | None,
-    after: State,
+    staging: Staging,
+    kept: list[PulledFile],
+    outgoing: set[str],
+    staged: list[StagedFile],
+    before: FolderState | None,
+    after: FolderState,
 ) -> None:
     """Takes away every old file that changes or goes, and only then gives the staged files their names.
 
     So the folder never holds both. Meanwhile the state says `switching` and lists both, so after a crash the folder is
-    not taken for current, and the next pull can finish the switch. `after` gets its files and status here.
+    not taken for current, and the next pull can finish the switch. `after` is the new state, but for its files.
     """
-    arriving = [_as_held(each) for each in staged]
-    leaves = [
-        leaf
-        for file, location, members in staged
-        for leaf in ([Unpacked(file["path"], location)] if members is None else members)
-    ]
-
+    dir, folders, arriving = staging.dir, Folders(staging.dir), [each.pulled for each in staged]
     # A reader of the Hub's layout starts from a ref, so refs go first and come last: none names a partial snapshot.
-    leaves.sort(key=lambda leaf: is_ref(after, leaf.path))
+    leaves = sorted((leaf for each in staged for leaf in each.leaves), key=lambda leaf: is_ref(after, leaf.path))
     paths = [leaf.path for leaf in leaves]
-    if any("members" in held for held in kept + arriving):
-        _check_packs_fit(dir, paths_of(kept), paths, going)
-    folders = Folders(dir)
-    behind = _real_paths_behind(folders, paths_of(kept) + paths)
-    obsolete = sorted(
-        path
-        for path in going.difference(paths)
-        if not folders.detour_to(path) or folders.real_path_of(path) not in behind
-    )
-    leaves = [_on_its_disk(dir, lock_folder, folders.detour_to(leaf.path), leaf, at) for at, leaf in enumerate(leaves)]
+    staying = paths_of(kept) + paths
+    if any("members" in pulled for pulled in kept + arriving):
+        # What is inside a pack is known only now.
+        _check_packs_fit(staying)
+        check_no_obstacles(dir, paths, outgoing)
+    obsolete = _without_aliases(folders, outgoing.difference(paths), staying)
+    leaves = [_on_its_disk(staging, folders.junction_of(leaf.path), leaf, at) for at, leaf in enumerate(leaves)]
 
     # After a reboot the kept files have just been read and found right. Flushed, they need not be read again.
     has_rebooted = has_rebooted_since(before)
-    for held in kept if has_rebooted else []:
-        flush(f"{dir}/{held['path']}")
+    for pulled in kept if has_rebooted else []:
+        flush(f"{dir}/{pulled['path']}")
     if (staged or not has_rebooted) and (boot := boot_id()):
         after["unflushedIn"] = boot
-    left_over = [Held(path=path, size=0, digest="") for path in obsolete]
-    after["status"], after["files"] = "switching", kept + left_over + arriving
-    write_state(dir, lock_folder, after)
+    left_over = [PulledFile(path=path, size=0, digest="") for path in obsolete]
+    staging.write_state({**after, "status": "switching", "files": kept + left_over + arriving})
 
-    leaving = sorted(obsolete + paths, key=lambda path: is_ref(after, path), reverse=True)
-    take_away(dir, lock_folder, leaving, paths_of(kept) + paths)
-    # The survey has found no file of the worker's own in a folder that stands where a file is to go.
+    remove_old_files(staging, sorted(obsolete + paths, key=partial(is_ref, after), reverse=True), staying)
+    _put_in_place(dir, leaves)
+    for pulled in arriving:
+        for leaf in leaves_of(pulled):
+            if stamp := stamp_of(dir, pulled, leaf):
+                leaf["stamp"] = stamp
+    # Before the folder is current, since a pull that finds it so cleans up nothing.
+    for folder in staging.folders():
+        remove(f"{folder}/old")
+    if "others" in after:
+        after["others"] = _restamped(after["others"], kept + arriving)
+    staging.write_state({**after, "status": "current", "files": kept + arriving})
+    staging.prune()
+    remove(staging.top)
+
+
+def _put_in_place(dir: str, leaves: list[StagedLeaf]) -> None:
+    # `check_no_obstacles` has found no file of the worker's own in a folder that stands where a file is to go.
     for path, location, _ in leaves:
         if location and is_folder(f"{dir}/{path}"):
             remove(f"{dir}/{path}")
     # All folders come first. A link cannot be renamed over one, so nothing is placed through a link that arrives.
-    for folder in folders_in(paths):
+    for folder in folders_in(leaf.path for leaf in leaves):
         os.makedirs(f"{dir}/{folder}", exist_ok=True)
     for path, location, mode in leaves:
         if location:
@@ -74,83 +78,63 @@ def switch_folder(
         elif mode is not None and is_folder(f"{dir}/{path.removesuffix('/')}"):
             # Its owner keeps all rights to a folder, or the next pull could not change it.
             os.chmod(f"{dir}/{path}", mode & 0o777 | 0o700)
-    for held in arriving:
-        for leaf in leaves_of(held):
-            if stamp := stamp_of(dir, held, leaf):
-                leaf["stamp"] = stamp
-    # Before the folder is current, since a pull that finds it so cleans up nothing.
-    for staging in staging_folders(lock_folder):
-        remove(f"{staging}/old")
-    after["status"], after["files"] = "current", kept + arriving
-    if "others" in after:
-        after["others"] = restamped(after["others"], after["files"])
-    write_state(dir, lock_folder, after)
-    prune_staging(lock_folder, [])
-    remove(f"{lock_folder}/staging")
 
 
-def _real_paths_behind(folders: Folders, paths: list[str]) -> set[str]:
-    """Where the files behind detours really are. Two links to one folder must not bring two files together."""
-    real = [folders.real_path_of(path) for path in paths if not path.endswith("/") and folders.detour_to(path)]
+def _without_aliases(folders: Folders, obsolete: set[str], staying: list[str]) -> list[str]:
+    """Two links may lead to one folder. An obsolete path that is then a staying file's other name is left alone."""
+    real = [folders.real_path_of(path) for path in staying if not path.endswith("/") and folders.junction_of(path)]
     if collision := collision_in(real):
         message = f"Two links lead to one folder, where {collision}."
         raise WarmstartError("conflict", message, "Give each link a folder of its own.")
-    return set(real)
+    taken = set(real)
+    return sorted(path for path in obsolete if not folders.junction_of(path) or folders.real_path_of(path) not in taken)
 
 
-def _on_its_disk(dir: str, lock_folder: str, detour: str, leaf: Unpacked, count: int) -> Unpacked:
-    """A pack is unpacked on one disk, and some of its members may belong behind a detour to another."""
-    if not leaf.location or not detour:
-        return leaf
-    staging = staging_for(dir, lock_folder, detour)
-    if leaf.location.startswith(f"{staging}/"):
+def _on_its_disk(staging: Staging, junction: str, leaf: StagedLeaf, number: int) -> StagedLeaf:
+    """A pack is unpacked on one disk, and some of its members may belong behind a junction to another."""
+    if not leaf.location or not junction or leaf.location.startswith(folder := f"{staging.folder_for(junction)}/"):
         return leaf
     import shutil
 
-    remove(moved := f"{staging}/member.{count}")
+    remove(moved := f"{folder}member.{number}")
     if os.path.islink(leaf.location):
         make_marked_link(os.readlink(leaf.location), moved)
     else:
-        with room_for([(f"{dir}/{detour}", os.path.getsize(leaf.location))]):
+        with room_for([(f"{staging.dir}/{junction}", os.path.getsize(leaf.location))]):
             shutil.copy(leaf.location, moved)
     return leaf._replace(location=moved)
 
 
-def _as_held(staged: Staged) -> Held:
-    file = staged.file
-    held = Held(path=file["path"], size=file["size"], digest=file["digest"])
-    if kind_of(file) in ("executable", "folder"):
-        held["kind"] = kind_of(file)
-    if staged.members is not None:
-        held["members"] = [{"path": member.path} for member in staged.members]
-    elif "chunks" in file:
-        held["chunks"] = file["chunks"]
-    return held
-
-
-def _check_packs_fit(dir: str, kept: list[str], arriving: list[str], going: set[str]) -> None:
-    """What is inside a pack is known only now."""
-    files = [path for path in kept + arriving if not path.endswith("/")]
-    if collision := collision_in([*files, *{path for path in kept + arriving if path.endswith("/")}]):
+def _check_packs_fit(paths: list[str]) -> None:
+    files, folders = [path for path in paths if not path.endswith("/")], {path for path in paths if path.endswith("/")}
+    if collision := collision_in([*files, *folders]):
         hint = "Mount each model in a folder of its own."
         raise WarmstartError("conflict", f"The release's packs cannot be unpacked: {collision}.", hint)
-    check_way_is_clear(dir, arriving, going)
 
 
-def take_away(dir: str, lock_folder: str, paths: list[str], staying: Iterable[str]) -> None:
+def remove_old_files(staging: Staging, paths: list[str], staying: Iterable[str]) -> None:
     """Takes the files at `paths` out of the folder, and the folders that are then empty and not above one of `staying`.
 
     They are moved into the staging folder: that is much quicker than deleting a large file, and a pull that has lost
     the lock cannot do it to its successor's files.
     """
-    folders = Folders(dir)
+    dir, folders = staging.dir, Folders(staging.dir)
     # Looked at before anything moves.
     real = {folder for folder in folders_in(paths) if folders.kind_of(folder) == "folder"}
     for count, path in enumerate(paths):
-        if folders.lead_to(path) and stats_at(f"{dir}/{path}") and not is_folder(f"{dir}/{path}"):
-            old = f"{staging_for(dir, lock_folder, folders.detour_to(path))}/old"
+        if folders.can_enter(path) and stats_at(f"{dir}/{path}") and not is_folder(f"{dir}/{path}"):
+            old = f"{staging.folder_for(folders.junction_of(path))}/old"
             with suppress(FileExistsError):
                 os.mkdir(old)
             os.rename(f"{dir}/{path}", f"{old}/{count}")
-    for folder in sorted(real.difference(folders_in(list(staying))), reverse=True):
+    for folder in sorted(real.difference(folders_in(staying)), reverse=True):
         remove_if_empty(f"{dir}/{folder}")
+
+
+def _restamped(others: list[FolderState], files: list[PulledFile]) -> list[FolderState]:
+    """Gives the other pulls the stamps of the files that they share with `files`."""
+    latest = {(pulled["digest"], pulled["path"]): pulled for pulled in files}
+    return [
+        {**other, "files": [latest.get((pulled["digest"], pulled["path"]), pulled) for pulled in other["files"]]}
+        for other in others
+    ]

@@ -1,10 +1,16 @@
+"""Takes packs apart.
+
+`tarfile` parses the headers, and no more. `TarFile` takes a damaged archive for one that has ended and reads extended
+headers of any size, and its filters refuse a virtual environment's absolute links or change its modes.
+"""
+
 import os
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from ..errors import WarmstartError, quoted
 from ..paths import as_folder, check_path
-from .links import make_marked_link
+from .folders import make_marked_link
 
 _TAR_BLOCK = 512
 _WINDOW_BYTES = 2**20
@@ -15,7 +21,7 @@ _MAX_PACK_ENTRIES = 500_000
 _MAX_LINK_BYTES = 4095
 
 
-class Unpacked(NamedTuple):
+class StagedLeaf(NamedTuple):
     """A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder."""
 
     path: str
@@ -28,7 +34,7 @@ class _Flaw(Exception):
     pass
 
 
-def unpack(location: str, place: str, folder: str) -> list[Unpacked]:
+def unpack(location: str, place: str, folder: str) -> list[StagedLeaf]:
     """Takes a pack apart into a folder, where each member is named by a number.
 
     So whatever its paths and links say, nothing is written through a link or outside that folder.
@@ -60,8 +66,7 @@ def _parse_pax(records: bytes) -> dict[str, str]:
     return fields
 
 
-def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
-    # Only its header parser: `TarFile` takes a damaged archive for one that has ended.
+def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[StagedLeaf]:
     import tarfile
 
     pax: dict[str, str] | None = None
@@ -91,7 +96,7 @@ def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
         if max(count, len(seen)) > _MAX_PACK_ENTRIES:
             raise _Flaw(f"it has more than {_MAX_PACK_ENTRIES:,} entries")
         if header.isdir():
-            yield Unpacked(f"{path}/", None, header.mode)
+            yield StagedLeaf(f"{path}/", None, header.mode)
             continue
         if header.issym():
             target = os.fsencode(fields.get("linkpath", header.linkname))
@@ -105,4 +110,4 @@ def _extract(tar: BinaryIO, prefix: str, folder: str) -> Iterator[Unpacked]:
                 os.fchmod(file.fileno(), header.mode & 0o777)
         else:
             raise _Flaw(f"{quoted(name)} is neither a file, a folder nor a symbolic link")
-        yield Unpacked(path, location)
+        yield StagedLeaf(path, location)

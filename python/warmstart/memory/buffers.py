@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from ..checksums import BLOCK_BYTES, block_count
-from ..disk.blocks import as_runs
+from ..checksums import BLOCK_BYTES, as_runs, block_count
 from ..download.spans import Item
 from ..wire import PlanFile, PlanTensor
 
@@ -127,7 +126,7 @@ class Buffers:
                 offer(item, fresh)
 
     def hand_over(self, slot: Slot) -> memoryview:
-        """From now on a whole tensor's memory is the caller's, and goes when the caller lets go of it."""
+        """From now on a whole tensor's memory is the caller's, and is freed with the caller's last reference."""
         memory, slot.memory = slot.memory, None
         assert memory is not None
         self.allocated -= len(memory)

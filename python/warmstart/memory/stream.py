@@ -1,30 +1,36 @@
+"""The call `tensors`."""
+
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Generator, Sequence
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Literal, TypedDict, overload
 
 from ..api import Api, given
-from ..download.engine import Download
-from ..download.sources import Sources
+from ..download.download import Download
 from ..errors import WarmstartError, log_note, quoted
 from ..globs import as_list
-from ..plans import Resolver, bad_plan
+from ..local.process import join_thread, start_thread
+from ..plans import PlanService, bad_plan
 from ..quantities import parse_size
-from ..wire import Plan, PlanFile, Source
+from ..report import PullReporter
+from ..wire import Plan, PlanFile
 from .buffers import Buffers, Slot
 from .frameworks import wrapper_for
-from .ranks import agreed_release
 
 if TYPE_CHECKING:
     import numpy
     import torch  # type: ignore[import-not-found, unused-ignore]
     from numpy.typing import NDArray
     from typing_extensions import Unpack
+
+
+# Ranks that load together call within this time. An older agreement is from a load that this rank had no part in.
+_AGREEMENT_S = 300
 
 
 class _Choice(TypedDict, total=False):
@@ -106,21 +112,20 @@ def tensors(
         split=split,
     )
     with Api(url, key) as api:
-        resolver = Resolver(api, endpoint, model, region)
-        with resolver.start_report() as report:
+        service = PlanService(api, endpoint, model, region)
+        with PullReporter(service) as reporter:
             resolve = partial(
-                resolver.resolve, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
+                service.resolve, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
             )
             plan = resolve(release=release)
             live = plan["release"]
-            with nullcontext(live) if release else agreed_release(resolver.target, rank, world_size, live) as agreed:
+            with nullcontext(live) if release else _agreed_release(service.target, rank, world_size, live) as agreed:
                 if agreed != live:
                     plan = resolve(release=agreed)
                 for warning in plan.get("warnings", []):
                     log_note(warning)
-                report.begin(plan["release"])
-                sources = Sources(resolver, plan["release"], log_note)
-                yield from stream(plan, sources, framework, budget, report.sources)
+                reporter.begin(plan["release"])
+                yield from _stream(plan, service, reporter, framework, budget)
 
 
 def _check_tensors(file: PlanFile) -> None:
@@ -133,19 +138,14 @@ def _check_tensors(file: PlanFile) -> None:
         end = tensor["offset"] + tensor["length"]
 
 
-def stream(
-    plan: Plan, sources: Sources, framework: str, budget: int, fetched: dict[str, int]
-) -> Generator[tuple[str, object], None, None]:
-    """`fetched` counts bytes by the kind of their source."""
+def _stream(
+    plan: Plan, service: PlanService, reporter: PullReporter, framework: str, budget: int
+) -> Iterator[tuple[str, object]]:
     for file in plan["files"]:
         _check_tensors(file)
     arrivals: SimpleQueue[Slot | BaseException] = SimpleQueue()
     buffers = Buffers(plan["files"], budget, arrivals.put)
-
-    def on_block(length: int, source: Source, _: object) -> None:
-        fetched[source["kind"]] = fetched.get(source["kind"], 0) + length
-
-    download = Download(buffers.items, sources, spread=1, on_block=on_block)
+    download = Download(buffers.items, service, plan["release"], reporter, spread=1)
 
     def run() -> None:
         try:
@@ -154,8 +154,7 @@ def stream(
             arrivals.put(error)
 
     buffers.admit(download.offer)
-    thread = threading.Thread(target=run, name="warmstart-tensors", daemon=True)
-    thread.start()
+    thread = start_thread("tensors", run)
     try:
         # Only now, so that bytes arrive during the seconds that importing a framework may take.
         dtypes = {tensor["dtype"] for file in plan["files"] for tensor in file["tensors"]}
@@ -169,6 +168,41 @@ def stream(
             buffers.admit(download.offer)
     finally:
         download.stop()
-        # At the interpreter's exit other threads no longer run, so there is nothing to wait for.
-        if not sys.is_finalizing():
-            thread.join()
+        join_thread(thread)
+
+
+@contextmanager
+def _agreed_release(target: str, rank: int, world_size: int, live: str) -> Iterator[str]:
+    """Has the ranks of a `torch.distributed` job read the release that the first was given, even across a switch.
+
+    The ranks meet in their process group's store. That is no collective, so none waits for another. Calls are paired by
+    their count, so one that fails is not counted: its retry must meet the same calls of the other ranks.
+    """
+    distributed = sys.modules.get("torch.distributed")
+    is_in_job = distributed and distributed.is_available() and distributed.is_initialized() and world_size > 1
+    # A subgroup's members are unknown here. Paired with another group that loads more often, it would get old releases.
+    if not (distributed and is_in_job and (distributed.get_rank(), distributed.get_world_size()) == (rank, world_size)):
+        yield live
+        return
+    store = distributed.group.WORLD.get_group_store()
+    calls = f"warmstart/{target}/calls/{rank}"
+    key = f"warmstart/{target}/releases/{store.add(calls, 1)}"
+
+    def change_readers(change: Callable[[set[str]], set[str]]) -> str:
+        """The key holds a release, its time and its readers. With none left, a broken release binds no retry."""
+        seen = ""
+        while True:
+            release, since, *readers = (seen or f"{live} 0").split(" ")
+            if not readers or time.time() - float(since) > _AGREEMENT_S:
+                release, since, readers = live, str(time.time()), []
+            wanted = " ".join([release, since, *sorted(change(set(readers)))])
+            if (seen := store.compare_set(key, seen, wanted).decode()) == wanted:
+                return release
+
+    agreed = change_readers(lambda readers: readers | {str(rank)})
+    try:
+        yield agreed
+    except Exception:
+        change_readers(lambda readers: readers - {str(rank)})
+        store.add(calls, -1)
+        raise

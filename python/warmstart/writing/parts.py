@@ -1,14 +1,15 @@
+"""Sends the parts of files straight to a store."""
+
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 from urllib.parse import urlsplit
 
 from ..errors import RESUMES, WarmstartError, message_of
-from ..net import NETWORK_ERRORS, Pool, retry_after, target_of
+from ..net.connections import NETWORK_ERRORS, Pool, retry_after
 from ..quantities import backoff, in_pages
-from ..wire import ByteRange
 from .scan import LocalFile, changed, check_unchanged
 
 _PARTS_AT_ONCE = 16
@@ -23,7 +24,9 @@ _PATIENCE_ROUNDS, _PATIENCE_S = 10, 60.0
 _MAX_SENDS_OF_A_PART = 4
 
 
-class Part(ByteRange):
+class Part(TypedDict):
+    offset: int
+    length: int
     url: str
 
 
@@ -52,18 +55,18 @@ def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts) -> int:
 
 def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts) -> int:
     sends: Counter[tuple[str, int]] = Counter()
-    total, barren, failing_since = 0, 0, time.monotonic()
+    total, failed_rounds, failing_since = 0, 0, time.monotonic()
     while uploads := ask(files):
         files = [file for file, _ in uploads]
         sent, failure = _round(pool, [(file, part) for file, parts in uploads for part in parts], sends)
         total += sent
         if sent:
-            barren, failing_since = 0, time.monotonic()
+            failed_rounds, failing_since = 0, time.monotonic()
         if failure:
-            barren += 1
-            if barren >= _PATIENCE_ROUNDS or time.monotonic() - failing_since > _PATIENCE_S:
+            failed_rounds += 1
+            if failed_rounds >= _PATIENCE_ROUNDS or time.monotonic() - failing_since > _PATIENCE_S:
                 raise failure.as_error()
-            time.sleep(max(failure.wait, backoff(barren)))
+            time.sleep(max(failure.wait, backoff(failed_rounds)))
     return total
 
 
@@ -85,26 +88,18 @@ def _round(
         sends[file.path, part["offset"]] += 1
         return part["length"]
 
-    with ThreadPoolExecutor(_PARTS_AT_ONCE, "warmstart-upload") as lanes:
-        sent = sum(lanes.map(send, parts))
+    with ThreadPoolExecutor(_PARTS_AT_ONCE, "warmstart-upload") as senders:
+        sent = sum(senders.map(send, parts))
     return sent, failures[-1] if failures else None
 
 
 def _put(pool: Pool, file: LocalFile, part: Part) -> _Failure | None:
-    url = urlsplit(part["url"])
-    connection = pool.take(url, _SILENCE_S)
+    url, headers = urlsplit(part["url"]), {"content-length": str(part["length"])}
     try:
-        connection.request("PUT", target_of(url), _pieces(file, part), {"content-length": str(part["length"])})
-        with connection.getresponse() as response:
-            response.read()
-    except BaseException as error:
-        connection.close()
-        if isinstance(error, NETWORK_ERRORS):
-            return _Failure(file, f"{url.netloc}: {message_of(error)}")
-        raise
-    pool.give_back(connection)
-    status = response.status
-    if status < 300:
+        response, _ = pool.exchange("PUT", url, _pieces(file, part), headers, _SILENCE_S)
+    except NETWORK_ERRORS as error:
+        return _Failure(file, f"{url.netloc}: {message_of(error)}")
+    if (status := response.status) < 300:
         return None
     return _Failure(file, f"{url.netloc}: it answered {status}", retry_after(response), status in (400, 401, 403, 404))
 

@@ -1,11 +1,13 @@
+"""Finds local files, takes their sums, and notices if they change."""
+
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..checksums import digest_of, sum_chunks
-from ..disk.files import stamp_at
 from ..errors import WarmstartError, log_note, message_of
+from ..local.files import stamp_at
 from ..paths import STATE_FOLDER, check_path
 
 # S3's limit on an object.

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..checksums import BLOCK_BYTES
-from ..errors import WarmstartError
-from ..net import Pool
-from ..wire import Source
-from .failover import Failover, identity_of
+from ..errors import WarmstartError, quoted
+from ..local.process import start_thread
+from ..net.connections import Pool
+from ..plans import PlanService
+from ..report import PullReporter
 from .faults import Fault
 from .pacing import Pacing
 from .range_read import RangeRead
-from .sources import Sources
+from .sources import Failover, Renewal, describe_source, identity_of
 from .spans import Item, Span, SpanQueue
 from .tuning import blocks_per_request, is_worth_taking_over
 
@@ -26,8 +27,6 @@ _LAGGARD = 3
 # A reader that is still inside a renewal or a name's lookup after this long is left to end by itself.
 _JOIN_S = 0.5
 
-OnBlock = Callable[[int, Source, Item], None]
-
 
 class Download:
     """Fetches the blocks that are offered to it, checks each, and hands it to its sink.
@@ -37,11 +36,13 @@ class Download:
     """
 
     def __init__(
-        self, items: Sequence[Item], sources: Sources, *, spread: int, on_block: OnBlock | None = None
+        self, items: Sequence[Item], service: PlanService, release: str, reporter: PullReporter, *, spread: int
     ) -> None:
+        for item in items:
+            item.blocks_left = sum(map(len, item.runs))
         self._items = items
-        self._sources = sources
-        self._on_block = on_block
+        self._reporter = reporter
+        self._renewal = Renewal(items, service, release)
         self._pool = Pool()
         self._failover = Failover()
         self._pacing = Pacing()
@@ -73,26 +74,25 @@ class Download:
             self._ended.set()
             self._has_work.notify_all()
 
-    def run(self, on_tick: Callable[[], None] | None = None) -> None:
+    def run(self, on_tick: Callable[[], None] = lambda: None) -> None:
         """Ends when all is read, or on `stop`, or when `on_tick` raises. Afterwards no sink is written to."""
         try:
             ticked_at = time.monotonic()
             with self._guard:
-                self._staff()
+                self._dispatch()
             while self._blocks_left and not self._ended.wait(_TICK_S):
                 now = time.monotonic()
                 with self._guard:
                     # Time in which this process was stopped is not the connections' fault.
                     self._tick(min(now - ticked_at, 4 * _TICK_S), now)
                 ticked_at = now
-                if on_tick:
-                    on_tick()
+                on_tick()
         finally:
-            self._wind_up()
+            self._shut_down()
         if self._failure:
             raise self._failure
 
-    def _wind_up(self) -> None:
+    def _shut_down(self) -> None:
         self.stop()
         with self._guard:
             while self._reads:
@@ -105,23 +105,20 @@ class Download:
         self._pool.close()
         for item in self._items:
             item.sink.close()
-        self._sources.await_reports()
 
-    def _staff(self) -> None:
+    def _dispatch(self) -> None:
         """Has a reader ready for every connection that there is room and work for."""
         wanted = min(self._pacing.connections, self._busy + self._queue.blocks)
         self._has_work.notify(max(0, wanted - self._busy))
         while len(self._threads) < min(wanted, self._most_threads) and not self._ended.is_set():
-            thread = threading.Thread(target=self._work, name="warmstart-read", daemon=True)
             try:
-                thread.start()
+                self._threads.append(start_thread("read", self._work))
             except RuntimeError as error:
                 failure = f"A reading thread failed: {error}."
                 if not self._threads:
                     raise WarmstartError("transfer_failed", failure, "Raise this process's limit on threads.") from None
                 self._most_threads = len(self._threads)
-                return self._sources.note(f"{failure} The download goes on with {self._most_threads}.")
-            self._threads.append(thread)
+                self._reporter.note(f"{failure} The download goes on with {self._most_threads}.")
 
     def _work(self) -> None:
         scratch = memoryview(bytearray(BLOCK_BYTES))
@@ -161,7 +158,7 @@ class Download:
                 self._reads.remove(read)
                 self._has_no_reads.notify()
                 self._received_by_ended += read.received
-                self._pacing.note_end(read)
+                self._pacing.note_read(read)
                 is_laggard = read.received >= BLOCK_BYTES and read.mean_rate * _LAGGARD < self._pacing.usual.rate
             read.finish(self._pool, may_reuse=not (is_laggard and self._pacing.is_far))
 
@@ -170,13 +167,13 @@ class Download:
             before = self._pacing.connections
             self._pacing.note_answer(latency)
             if self._pacing.connections > before:
-                self._staff()
+                self._dispatch()
 
     def _count(self, read: RangeRead, length: int) -> None:
-        item = read.span.item
+        item, kind, fetched = read.span.item, read.source["kind"], self._reporter.sources
         with self._guard:
-            if self._on_block:
-                self._on_block(length, read.source, item)
+            fetched[kind] = fetched.get(kind, 0) + length
+            item.last_source = identity_of(read.source)
             item.blocks_left -= 1
             self._blocks_left -= 1
             is_whole, is_last = item.blocks_left == 0, self._blocks_left == 0
@@ -196,11 +193,12 @@ class Download:
         with self._guard:
             self._pacing.was_throttled |= fault.kind == "throttled"
             if fault.kind == "wrong" and identity_of(source) not in item.distrusted:
-                self._sources.report(source, item.file, read.next, str(fault))
-            wait = self._failover.record(span, source, fault, time.monotonic())
+                note = f"{quoted(item.file['path'])} could not be read from {describe_source(source)}: {fault}."
+                self._reporter.report_bad_block(source, read.next, note)
+            wait = self._failover.note_failure(span, source, fault, time.monotonic())
         # Once all sources have failed, the service may know of others.
         if fault.kind == "refused" or (fault.kind == "wrong" and wait > 0):
-            self._sources.renew(item, source, self._items)
+            self._renewal.refresh(item, source)
         span.not_before = time.monotonic() + wait
         return span
 
@@ -209,13 +207,13 @@ class Download:
         self._pacing.tick(self._reads, received, self._queue.blocks)
         has_idle = self._queue.blocks == 0 and self._busy < self._pacing.connections
         for read in self._reads:
-            # Nor is time spent waiting for the disk.
+            # Time spent waiting for the disk is not the connection's fault.
             if not read.is_in_sink:
                 read.tick(elapsed)
                 if reason := self._reason_to_stop(read, has_idle, now):
                     read.stop(reason)
-        self._sources.look_for_replicas(self._items, now)
-        self._staff()
+        self._renewal.look_for_replicas(now)
+        self._dispatch()
 
     def _reason_to_stop(self, read: RangeRead, has_idle: bool, now: float) -> Fault | None:
         span, usual = read.span, self._pacing.usual
@@ -226,8 +224,6 @@ class Download:
             return Fault("superseded", "the replica is ready")
         # Far away, a slow path stays slow, so its own reader does better with a new connection.
         is_lagging = self._pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < usual.rate
-        if (has_idle or is_lagging) and span.takeovers < _MAX_TAKEOVERS:
-            left, unchecked = read.length - read.received, read.received % BLOCK_BYTES
-            if is_worth_taking_over(read.age, read.rate, left, unchecked, usual):
-                return Fault("slow", "it is slow")
+        if (has_idle or is_lagging) and span.takeovers < _MAX_TAKEOVERS and is_worth_taking_over(read.progress, usual):
+            return Fault("slow", "it is slow")
         return None

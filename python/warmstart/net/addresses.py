@@ -7,9 +7,9 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
-from itertools import zip_longest
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import count, zip_longest
 
 # After this long the next address is tried as well, as in RFC 8305. The earlier attempts go on.
 _HEAD_START_S = 0.25
@@ -21,15 +21,25 @@ _LOOK_EVERY_MS = 25
 _MOST_REMEMBERED = 1000
 
 
-class _Address(NamedTuple):
-    family: int
-    # As `connect` takes it: the IP address, the port, and for IPv6 two more.
-    peer: tuple[object, ...]
+class _Address:
+    def __init__(self, family: int, peer: tuple[object, ...]) -> None:
+        """`peer` is as `connect` takes it: the IP address, the port, and for IPv6 two more."""
+        self.family = family
+        self.peer = peer
+        self.avoided_until = 0.0
+
+    def avoid(self) -> None:
+        self.avoided_until = time.monotonic() + _AVOID_S
 
 
 _guard = threading.Lock()
-_turns: dict[tuple[str, int], int] = {}
-_avoided_until: dict[_Address, float] = {}
+_remembered = lru_cache(_MOST_REMEMBERED)(_Address)
+
+
+@lru_cache(_MOST_REMEMBERED)
+def _turns(host: str, port: int) -> Iterator[int]:
+    """Counts a host's connections. The start is random, so that workers begin at different addresses."""
+    return count(random.SystemRandom().getrandbits(16))
 
 
 def _in_turn(host: str, port: int) -> list[_Address]:
@@ -38,14 +48,10 @@ def _in_turn(host: str, port: int) -> list[_Address]:
     Those of the family that the system prefers take turns at being first, since one address of a store gives only so
     much. The families alternate, in case one has no route.
     """
-    found = [_Address(family, peer) for family, *_, peer in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+    answers = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     with _guard:
-        if len(_turns) + len(_avoided_until) > _MOST_REMEMBERED:
-            _turns.clear()
-            _avoided_until.clear()
-        # Workers each begin somewhere else.
-        turn = _turns[host, port] = _turns.get((host, port), random.SystemRandom().getrandbits(16)) + 1
-    avoided = [address for address in found if _avoided_until.get(address, 0) > time.monotonic()]
+        found, turn = [_remembered(family, peer) for family, *_, peer in answers], next(_turns(host, port))
+    avoided = [address for address in found if address.avoided_until > time.monotonic()]
     return _rotated([address for address in found if address not in avoided], turn) + _rotated(avoided, turn)
 
 
@@ -53,14 +59,10 @@ def _rotated(group: list[_Address], turn: int) -> list[_Address]:
     families = []
     for family in dict.fromkeys(address.family for address in group):
         # Sorted, because a resolver that rotates its answers could undo the turns.
-        addresses = sorted({address for address in group if address.family == family})
+        addresses = sorted({address for address in group if address.family == family}, key=lambda each: each.peer)
         first = turn % len(addresses)
         families.append(addresses[first:] + addresses[:first])
     return [address for row in zip_longest(*families) for address in row if address]
-
-
-def _avoid(address: _Address) -> None:
-    _avoided_until[address] = time.monotonic() + _AVOID_S
 
 
 def _begin(address: _Address) -> socket.socket:
@@ -107,10 +109,10 @@ def connect_to_any(host: str, port: int, patience: float, is_given_up: Callable[
                         raise OSError(code, os.strerror(code))
                     # Those that began earlier have lost their head start.
                     for address in earlier:
-                        _avoid(address)
+                        address.avoid()
                     return sock
             except OSError as error:
-                _avoid(address)
+                address.avoid()
                 next_at = 0
                 # A refusal says more than the lack of a route for the other family.
                 failure = failure if isinstance(failure, ConnectionRefusedError) else error

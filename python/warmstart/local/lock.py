@@ -1,3 +1,5 @@
+"""Locks that the TypeScript client takes in the same way. docs/formats.md describes them."""
+
 import os
 import threading
 import time
@@ -5,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import WarmstartError
-from .exit import at_exit, cleaning_up_on_signals
-from .files import names_in, new_token, remove, remove_if_empty, try_rename
+from ..quantities import T
+from .files import names_in, new_token, opened, remove, remove_if_empty, try_rename
+from .process import at_exit, cleaning_up_on_signals, start_thread
 
 _HEARTBEAT_S = 0.5
 # A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead.
@@ -15,7 +18,7 @@ _FIRST_POLL_S, _LONGEST_POLL_S = 0.002, 0.05
 
 
 class LockLost(WarmstartError):
-    """Having stood still for long enough to lose a lock is no reason to fail: whoever catches this queues up again."""
+    """This process was paused for so long that another took its lock over. `with_locks` then starts again."""
 
 
 class FolderLock:
@@ -61,7 +64,7 @@ class FolderLock:
             pause = min(2 * pause, _LONGEST_POLL_S)
 
     def take_if_silent_since(self, moment: float) -> bool:
-        """For one who cannot stay to watch the heartbeat, and so has to trust the clock."""
+        """Takes the lock over by the wall clock, for a caller that cannot wait to see whether the heartbeat moves."""
         holder, beat = self._holder()
         return bool(holder) and beat < moment and try_rename(holder, self.folder)
 
@@ -80,13 +83,9 @@ class FolderLock:
 
     def _holder(self) -> tuple[str, float]:
         for name in names_in(self._path):
-            with suppress(FileNotFoundError):
-                # Opened, since NFS would answer a plain stat from its cache.
-                descriptor = os.open(f"{self._path}/{name}", os.O_RDONLY)
-                try:
-                    return f"{self._path}/{name}", os.fstat(descriptor).st_mtime
-                finally:
-                    os.close(descriptor)
+            # Opened, since NFS would answer a plain stat from its cache.
+            with suppress(FileNotFoundError), opened(f"{self._path}/{name}") as descriptor:
+                return f"{self._path}/{name}", os.fstat(descriptor).st_mtime
         return "", 0.0
 
 
@@ -99,8 +98,7 @@ def heartbeat(seconds: float, beat: Callable[[], None]) -> Iterator[None]:
             with suppress(OSError):
                 beat()
 
-    thread = threading.Thread(target=run, name="warmstart-heartbeat", daemon=True)
-    thread.start()
+    thread = start_thread("heartbeat", run)
     try:
         yield
     finally:
@@ -112,24 +110,21 @@ class Locks:
     """Locks that are held together."""
 
     def __init__(self) -> None:
-        self.held: list[FolderLock] = []
-        self._lost: LockLost | None = None
-
-    @property
-    def is_lost(self) -> bool:
-        return self._lost is not None
+        # By their paths.
+        self.held: dict[str, FolderLock] = {}
+        self.lost: LockLost | None = None
 
     def beat(self) -> None:
-        for lock in tuple(self.held):
+        for lock in tuple(self.held.values()):
             try:
                 lock.confirm()
             except LockLost as lost:
-                self._lost = lost
+                self.lost = lost
 
     def check(self) -> None:
         """Raises if the last heartbeat found one of them taken over. It costs nothing."""
-        if self._lost:
-            raise self._lost
+        if self.lost:
+            raise self.lost
 
     def confirm(self) -> None:
         self.beat()
@@ -147,10 +142,24 @@ def holding(
             lock = FolderLock(path, mode)
             releases.enter_context(at_exit(lock.release))
             lock.acquire(on_wait)
-            locks.held.append(lock)
+            locks.held[path] = lock
         try:
             yield locks
         except (OSError, WarmstartError):
             # Whatever went wrong may have come of losing a lock.
             locks.confirm()
             raise
+
+
+def with_locks(
+    paths: Sequence[str], work: Callable[[Locks], T], on_wait: Callable[[], None], mode: int | None = None
+) -> T:
+    """Does `work` under these locks, and again from the start if one of them is taken over."""
+    while True:
+        try:
+            with holding(paths, on_wait, mode) as locks:
+                return work(locks)
+        except LockLost:
+            # It may be a lock that the caller holds, and that is for the caller to deal with.
+            if not locks.lost:
+                raise

@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..errors import WarmstartError, is_out_of_space
+from ..checksums import digest_at
+from ..errors import WarmstartError, message_of
 from ..quantities import format_size
 
 # Linux's request to share one file's extents with another.
 _FICLONE = 0x40049409
+_GONE_OR_NOT_EMPTY = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST)
 
 
 def new_token() -> str:
@@ -40,8 +42,13 @@ def is_folder(location: str) -> bool:
     return stats is not None and stat.S_ISDIR(stats.st_mode)
 
 
-def is_plain(stats: os.stat_result | None, size: int) -> bool:
-    return stats is not None and stat.S_ISREG(stats.st_mode) and stats.st_size == size
+def is_plain(stats: os.stat_result | None, size: int | None = None) -> bool:
+    """Whether it is a regular file, and of this size if one is given."""
+    return stats is not None and stat.S_ISREG(stats.st_mode) and size in (None, stats.st_size)
+
+
+def has_content(location: str, size: int, digest: str, *, follow: bool = False) -> bool:
+    return is_plain(stats_at(location, follow=follow), size) and digest_at(location, size) == digest
 
 
 def looks_executable(stats: os.stat_result | None) -> bool:
@@ -62,33 +69,35 @@ def stamp_at(location: str, *, follow: bool = False) -> str | None:
 
 def boot_id() -> str | None:
     """Linux's name for this boot of the machine."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return None
+
+
+@contextmanager
+def opened(location: str) -> Iterator[int]:
+    """A descriptor of a file or a folder."""
+    descriptor = os.open(location, os.O_RDONLY)
     try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    except OSError:
-        return None
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def flush(location: str) -> None:
-    with suppress(FileNotFoundError):
-        descriptor = os.open(location, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    with suppress(FileNotFoundError), opened(location) as descriptor:
+        os.fsync(descriptor)
 
 
 def read_json(location: str) -> object:
-    """Nothing if the file is missing or damaged."""
-    try:
-        with open(location, "rb") as file:
-            return json.load(file)
-    except (OSError, ValueError):
-        return None
+    """None if the file is missing or damaged."""
+    with suppress(OSError, ValueError), open(location, "rb") as file:
+        return json.load(file)
+    return None
 
 
-def write_json(location: str, value: object, drafts: str) -> None:
-    write_whole(location, json.dumps(value, separators=(",", ":")), drafts)
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def create(location: str, text: str, *, is_shared: bool) -> None:
@@ -124,7 +133,7 @@ def remove_if_empty(folder: str) -> None:
     try:
         os.rmdir(folder)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+        if error.errno not in _GONE_OR_NOT_EMPTY:
             raise
 
 
@@ -133,7 +142,7 @@ def try_rename(old: str, new: str) -> bool:
     try:
         os.rename(old, new)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+        if error.errno not in _GONE_OR_NOT_EMPTY:
             raise
         return False
     return True
@@ -150,6 +159,14 @@ def clone(source: str, target: str) -> None:
     except OSError:
         shutil.copyfile(source, target)
     os.chmod(target, 0o644)
+
+
+@contextmanager
+def writing_to(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WarmstartError("invalid", f"Cannot write to the folder {folder}: {message_of(error)}") from None
 
 
 def free_bytes(folder: str) -> float:
@@ -181,7 +198,7 @@ def room_for(needs: Iterable[tuple[str, int]]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if is_out_of_space(error):
-            state = f"ran out of room ({errno.errorcode[error.errno or 0]})"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            state = f"ran out of room ({errno.errorcode[error.errno]})"
             raise disk_full(" or ".join(totals), totals.total(), state) from None
         raise

@@ -1,8 +1,9 @@
-"""Frees locks and leases when the process ends in mid-work, so that the next one does not wait for nobody."""
+"""Threads, signals and the end of the process. Locks and leases are freed on the way out, so nobody waits for them."""
 
 import atexit
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,3 +67,16 @@ def cleaning_up_on_signals() -> Iterator[None]:
         for number in numbers:
             if signal.getsignal(number) is end_by_signal:
                 signal.signal(number, signal.SIG_DFL)
+
+
+def start_thread(name: str, run: Callable[[], object]) -> threading.Thread:
+    """A daemon thread, so that it never keeps the process alive."""
+    thread = threading.Thread(target=run, name=f"warmstart-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def join_thread(thread: threading.Thread) -> None:
+    # At the interpreter's exit other threads no longer run, so the wait would never end.
+    if not sys.is_finalizing():
+        thread.join()

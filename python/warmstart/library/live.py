@@ -1,6 +1,5 @@
 """Which release is live, as the processes that share a library last heard it."""
 
-import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, wait
@@ -8,11 +7,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..checksums import sha256_hex
+from ..disk_cache.index import CacheIndex
 from ..errors import Unreachable, WarmstartError, log_note
-from ..plans import Resolver
+from ..local.files import read_json, stats_at
+from ..local.process import start_thread
+from ..plans import PlanService
 from ..wire import PAGE_FILES, Plan
-from .files import read_json, stats_at
-from .shelf import Shelf
 
 # How long the service's answer is trusted, and so how long a switch can go unnoticed.
 MAX_AGE_S = 10.0
@@ -33,17 +33,18 @@ class Answer(NamedTuple):
 
 
 class LiveRelease:
-    """Kept for each key, since one that is revoked must not live on another's answers."""
+    """Kept for each key, so that a revoked key is not served from what another key was told."""
 
-    def __init__(self, shelf: Shelf, resolver: Resolver, key: str | None, max_age: float) -> None:
-        self._shelf = shelf
-        self._resolver = resolver
+    def __init__(self, index: CacheIndex, service: PlanService, max_age: float) -> None:
+        self._index = index
+        self._service = service
         self._max_age = max_age
         self._began_at = time.time()
-        self._id = sha256_hex(f"{resolver.target}\n{key or ''}")
+        self._id = sha256_hex(f"{service.target}\n{service.api.key or ''}")
+        self._missed = f"releases/{self._id}.missed"
 
     def last_answer(self) -> Answer | None:
-        match read_json(f"{self._shelf.root}/releases/{self._id}"):
+        match read_json(f"{self._index.root}/releases/{self._id}"):
             case [str() | None as release, float(asked_at), float(seconds)]:
                 return Answer(release, asked_at, seconds)
         return None
@@ -57,7 +58,7 @@ class LiveRelease:
         """A plan of the live release. What it shows is noted for other calls."""
         asked_at = time.time()
         try:
-            plan = self._resolver.resolve(**request)  # type: ignore[arg-type]
+            plan = self._service.resolve(**request)  # type: ignore[arg-type]
         except WarmstartError as error:
             # Only to a listing does "not found" mean the model or the endpoint, and never one file.
             is_hidden = error.code == "not_found" and request.get("purpose") == "list"
@@ -72,7 +73,7 @@ class LiveRelease:
 
         None means that those will do: another caller has just confirmed one, or the service is away.
         """
-        with self._shelf.locked([self._id]):
+        with self._index.locked(self._id):
             if self.recent() in held:
                 return None
             answer = self.last_answer()
@@ -86,8 +87,8 @@ class LiveRelease:
             listing = self._list_in_background(paths)
             if wait([listing], patience).done and not isinstance(listing.exception(), Unreachable):
                 return listing.result()
-            # A short wait proves nothing, as a healthy service may need longer. So it renews only the rest.
-            self._shelf.write(f"releases/{self._id}.missed", missed_at if is_away else time.time())
+            # A healthy service may need longer than a short wait, so that keeps the time of the last full one.
+            self._index.write(self._missed, missed_at if is_away else time.time())
             if not is_away:
                 log_note("The service is unreachable, so these are the files that this disk has last seen.")
             return None
@@ -104,24 +105,24 @@ class LiveRelease:
             except Exception as error:
                 listing.set_exception(error)
 
-        threading.Thread(target=run, name="warmstart-check", daemon=True).start()
+        start_thread("check", run)
         return listing
 
     def _missed_at(self, answer: Answer | None) -> float:
         """When a caller last waited in full and gave up on the service, unless it has answered since."""
-        found = read_json(f"{self._shelf.root}/releases/{self._id}.missed")
+        found = read_json(f"{self._index.root}/{self._missed}")
         answered_at = answer.asked_at + answer.seconds if answer else 0.0
         return found if isinstance(found, float) and found > answered_at else 0.0
 
     def _tried_at(self) -> float:
         """When a caller last gave up, however short its wait."""
-        stats = stats_at(f"{self._shelf.root}/releases/{self._id}.missed")
+        stats = stats_at(f"{self._index.root}/{self._missed}")
         return stats.st_mtime if stats else 0.0
 
     def _note(self, release: str | None, asked_at: float) -> None:
         # A late answer may find the folder gone.
         with suppress(FileNotFoundError):
-            self._shelf.write(f"releases/{self._id}", Answer(release, asked_at, time.time() - asked_at))
+            self._index.write(f"releases/{self._id}", Answer(release, asked_at, time.time() - asked_at))
 
     def _is_within(self, moment: float, seconds: float) -> bool:
         """A moment in the future is from a clock that was wrong, and says nothing."""

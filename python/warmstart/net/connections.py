@@ -5,14 +5,15 @@ import select
 import socket
 import ssl
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from urllib.parse import SplitResult
 
+from ..settings import DEFAULT_PORTS
 from .addresses import connect_to_any
 from .proxies import login_to, proxy_for
-from .settings import DEFAULT_PORTS
 
 NETWORK_ERRORS = (OSError, HTTPException)
 # Longer than a download waits for silence, so that it takes a host which drops packets for a stalled one.
@@ -132,6 +133,21 @@ class Pool:
         connection.set_silence(silence)
         return connection
 
+    def exchange(
+        self, method: str, url: SplitResult, body: bytes | Iterable[memoryview], headers: dict[str, str], silence: float
+    ) -> tuple[HTTPResponse, bytes]:
+        """One request and its whole reply. It fails after `silence` seconds without progress."""
+        connection = self.take(url, silence)
+        try:
+            connection.request(method, target_of(url), body, headers)
+            with connection.getresponse() as response:
+                text = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self.give_back(connection)
+        return response, text
+
     def give_back(self, connection: Connection) -> None:
         with self._guard:
             if connection.sock and not self._is_closed:
@@ -148,7 +164,7 @@ class Pool:
 
 
 def _has_ended(connection: Connection) -> bool:
-    """Between requests, a server has nothing to say but goodbye."""
+    """An idle connection becomes readable only when the server closes it."""
     poll = select.poll()
     poll.register(connection.sock, select.POLLIN)
     if not connection.is_cut and isinstance(connection.sock, ssl.SSLSocket) and poll.poll(0):

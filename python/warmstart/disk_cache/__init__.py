@@ -1,0 +1,1 @@
+"""The cache of blobs that all the workers on a host share."""

@@ -1,0 +1,1 @@
+"""Files and locks on a disk that several processes use."""

@@ -1,0 +1,1 @@
+"""HTTP connections: proxies, addresses, TLS and the pool."""
