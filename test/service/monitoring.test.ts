@@ -3,9 +3,9 @@ import { connect } from "node:net";
 import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
-import { flushTally } from "../../server/core/memory/flush.ts";
+import { noSums } from "../../server/core/memory/cold-start-sums.ts";
 import { recordColdStarts } from "../../server/core/reporting/cold-starts/recording.ts";
-import { noSums } from "../../server/core/reporting/cold-starts/sums.ts";
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { folderWith, fresh } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { ownService, useService } from "../support/service.ts";
@@ -185,7 +185,7 @@ test("what is stuck is told in words to its own account alone, with no address",
   const [reader, stranger] = [await keyOf("default"), await keyOf("other")];
   const isHome = sql`role = 'home' and blob_id in (select blob_id from copies where role = 'replica')`;
   await service.rows(sql`update copies set state = 'damaged', problem = 'block 0 is wrong' where ${isHome}`);
-  await service.rows(sql`update jobs set due_at = now() - interval '1 hour' where kind = 'collect'`);
+  await service.rows(sql`update jobs set due_at = now() - interval '1 hour' where task = 'collect'`);
   await service.rows(sql`
     update jobs set failures = 9, problem = 'No answer from https://user:secret@store.example/key.' where kind = 'rollout'`);
 

@@ -1,12 +1,11 @@
-import { BLOCK_BYTES, pieceOf } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, isRightBlock, pieceOf, type Run } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
-import type { Run } from "../../../protocol/runs.ts";
 import type { Source } from "../../../protocol/wire/plans.ts";
-import { isRightBlock } from "./block-check.ts";
 import { checkBinding, checkHead, Fault } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
-import type { Laggard } from "./tuning.ts";
+import type { ReadProgress } from "./tuning.ts";
 
 const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -96,7 +95,7 @@ export class RangeRead<S extends Readable = Span> {
     if (ms > 0) this.#rate += (bytes / ms - this.#rate) * Math.min(1, ms / Math.min(this.ageMs, RATE_MEMORY_MS));
   }
 
-  get standing(): Laggard {
+  get progress(): ReadProgress {
     return {
       ageMs: this.ageMs,
       rate: this.#rate,
@@ -141,7 +140,10 @@ export class RangeRead<S extends Readable = Span> {
       this.#filled += taken;
       if (this.#filled < length) return;
       // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
-      if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length))) {
+      if (
+        item.blockSums.length > 0 &&
+        !isRightBlock(item.blockSums, this.next, this.#buffer.subarray(0, length), fastCrc32)
+      ) {
         throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
       }
       this.blocks.take(this.next++, this.#buffer, length);

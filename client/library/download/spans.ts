@@ -1,5 +1,5 @@
+import type { Run } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
-import type { Run } from "../../../protocol/runs.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
@@ -13,13 +13,13 @@ export interface Sink {
 }
 
 /** A file to download: the runs of it that are lacking, and where to put them. */
-export interface Wanted {
+export interface FileRequest {
   file: PlanFile;
   runs: Run[];
   sink: Sink;
 }
 
-export interface Item extends Wanted {
+export interface Item extends FileRequest {
   blockSums: Buffer;
   /** Blocks not yet written. */
   blocksLeft: number;

@@ -1,12 +1,13 @@
-import { and, eq, inArray, isNotNull, ne, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, isNotNull, type SQL, sql } from "drizzle-orm";
 import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { type BlobRow, blobs, type CopyRow, copies, STANDING } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, type BlobRow, blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
-import { arrayOf, type Database, fromNow, type Transaction } from "../database.ts";
+import { arrayOf, type Database, type Transaction } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { noteReplacement } from "../records/noting.ts";
+import { addCopyRecord } from "../records/outbox.ts";
+import { discardCopies } from "./states.ts";
 
 /** A copy with what it holds and where it is. */
 export interface Placed {
@@ -31,10 +32,10 @@ export function findCopies(db: Database, where: SQL | undefined): Promise<Placed
 }
 
 /** The copies of these blobs that are on a volume or on their way there. */
-export function standingCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
+export function activeCopies(db: Database, volumeId: string, blobIds: string[]): Promise<Placed[]> {
   return findCopies(
     db,
-    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${STANDING}`),
+    and(eq(copies.volumeId, volumeId), inArray(copies.blobId, blobIds), sql`${copies.state} in ${ACTIVE_STATES}`),
   );
 }
 
@@ -96,23 +97,6 @@ export async function indexChunks(tx: Transaction, blobId: string): Promise<void
     on conflict do nothing`);
 }
 
-/** Invariant 4: takes copies out of service now. Their objects stay until every URL for them has expired. */
-export async function discardCopies(
-  ctx: Context,
-  db: Database,
-  where: SQL | undefined,
-  problem?: string,
-): Promise<void> {
-  await db
-    .update(copies)
-    .set({
-      state: "deleting",
-      problem,
-      deleteAt: sql`greatest(keep_until, ${fromNow(ctx.configuration.policy.deleteAfterMs)})`,
-    })
-    .where(and(where, ne(copies.state, "deleting")));
-}
-
 export function isDamagedOn(volumeId: string, blobId: string): SQL | undefined {
   return and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId), eq(copies.state, "damaged"));
 }
@@ -124,7 +108,7 @@ export async function replaceDamaged(ctx: Context, tx: Transaction, ready: CopyR
   await discardCopies(ctx, tx, isDamaged);
   // Other copies may have been kept only to restore it from.
   await tx.update(blobs).set({ mayBeLoose: true }).where(eq(blobs.id, ready.blobId));
-  await noteReplacement(ctx, tx, ready);
+  await addCopyRecord(ctx, tx, ready);
 }
 
 export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {

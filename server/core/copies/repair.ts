@@ -3,12 +3,13 @@ import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksum
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Caller } from "../accounts/caller.ts";
+import { mayWorkerRead } from "../accounts/worker-reads.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { mayWorkerRead } from "../plans/worker-reads.ts";
-import { discardCopies, findCopies, lockBlobs, type Placed, standingCopies } from "./copies.ts";
+import { activeCopies, findCopies, lockBlobs, type Placed } from "./copies.ts";
+import { discardCopies } from "./states.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
@@ -39,7 +40,7 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
     await discardCopies(ctx, tx, isInService, problem);
     await nudge(tx, newJob("fill", subject, volume));
   } else if (
-    (await standingCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
+    (await activeCopies(tx, volume.id, [copy.blobId])).filter((each) => each.copy.state === "ready").length > 1
   ) {
     // Another object in the user's bucket has the same content.
     await discardCopies(ctx, tx, isInService);

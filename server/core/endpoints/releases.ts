@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
-import { withoutFolders } from "../../../protocol/empty-folders.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
+import { withoutFolders } from "../../../protocol/paths.ts";
 import {
   attachments,
   type EndpointRow,
@@ -12,11 +12,11 @@ import {
   releases,
   releaseVersions,
 } from "../../../schema/endpoints.ts";
+import { attachedVolumes } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, type Transaction } from "../database.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import type { Contents } from "./contents.ts";
-import { attachedVolumes } from "./lookup.ts";
 
 // Everything here needs the account's lock.
 

@@ -3,15 +3,13 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Release } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, releases } from "../../../schema/endpoints.ts";
-import type { Caller } from "../accounts/caller.ts";
+import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { watchObjects } from "../copies/objects.ts";
-import type { Database } from "../database.ts";
-import { arrayOf, rows } from "../database.ts";
-import { flushTally } from "../memory/flush.ts";
+import { pollExternalCopies } from "../copies/objects.ts";
+import { arrayOf, type Database, rows } from "../database.ts";
 import { toPage } from "../pages.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
-import { attachedVolumes, requireEndpoint } from "./lookup.ts";
 import { describeRelease, overviewsOf, pageOfEndpoints } from "./overview.ts";
 import { placementOf } from "./placement.ts";
 import { recentPulls } from "./pulls.ts";
@@ -67,7 +65,7 @@ function watchHomes(ctx: Context, endpointIds: string[]): Promise<void> {
   const isServed = sql`blob_id in (
     select blob_id from release_files join releases r on r.id = release_id
     where r.state = 'live' and endpoint_id = any(${arrayOf(endpointIds, "uuid")}))`;
-  return watchObjects(ctx, isServed, MOST_OBJECTS_WATCHED);
+  return pollExternalCopies(ctx, isServed, MOST_OBJECTS_WATCHED);
 }
 
 /** `isPoll` is for a caller who asks many times a second. */
@@ -78,7 +76,6 @@ export async function showEndpoint(
   isPoll = false,
 ): Promise<Endpoint> {
   const endpoint = await requireEndpoint(ctx.db, accountId, name);
-  await flushTally(ctx);
   if (!isPoll) await watchHomes(ctx, [endpoint.id]);
   const status = await describeEndpoint(ctx, ctx.db, endpoint);
   // A job makes the switch, so this answer is the one that tells `--wait` of it.
@@ -106,7 +103,6 @@ export async function listReleases(
 
 export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
   const page = await pageOfEndpoints(ctx.db, accountId, query);
-  await flushTally(ctx);
   await watchHomes(
     ctx,
     page.items.map(({ id }) => id),

@@ -1,13 +1,14 @@
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, type Selection, selector } from "../../../protocol/globs.ts";
-import { describeUnmatched } from "../../../protocol/unmatched-globs.ts";
+import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, releaseFiles } from "../../../schema/endpoints.ts";
 import { lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
+import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
 import { requireEndpointInScope } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
@@ -15,7 +16,6 @@ import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { recordReads } from "../volumes/reads.ts";
-import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "./lookup.ts";
 import { pinFiles } from "./releases.ts";
 import { keepWarm } from "./rollouts.ts";
 
@@ -69,7 +69,7 @@ export function warmUp(ctx: Context, caller: Caller, name: string, selection: Wa
         );
     }
     await keepWarm(tx, endpoint);
-    await recordChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
+    await logChange(tx, caller, "endpoint.warm", name, { release: live.id, ...selection });
     return { endpoint: name, release: live.id, warnings: warnings.length > 0 ? warnings : undefined };
   });
 }

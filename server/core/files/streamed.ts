@@ -1,37 +1,35 @@
 // Files whose bytes pass through the service, as the S3 API's do. Each is a write of one file, readable as soon as it
 // is committed. Reads are checked against the sums taken on its way in, until a job has digested it.
 
-import type { SQL } from "drizzle-orm";
-import { eq, sql } from "drizzle-orm";
+import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
-import type { Condition } from "../../../protocol/wire/files.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import type { Condition, VolumeFile } from "../../../protocol/wire/files.ts";
+import { blobs } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
-import type { PartRow, Streamed } from "../../../schema/publishes.ts";
-import { publishes } from "../../../schema/publishes.ts";
+import { type PartRow, type Streamed, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { Attributes } from "../../stores/attributes.ts";
+import type { Attributes } from "../../stores/objects.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import type { Caller } from "../accounts/caller.ts";
 import { volumeFor } from "../accounts/grants.ts";
-import { countWrites } from "../audit/file-writes.ts";
+import { countWrites } from "../audit/file-changes.ts";
 import { ArrivalSums, crc32OfRuns } from "../blobs/arrival.ts";
-import { loosen } from "../collection/references.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { nowReady, objectKey } from "../copies/copies.ts";
-import type { Transaction } from "../database.ts";
-import { only, transact } from "../database.ts";
+import { objectKey } from "../copies/copies.ts";
+import { markForCollection } from "../copies/references.ts";
+import { addCopies, moveCopies } from "../copies/states.ts";
+import { only, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import { keepEmptyBlob, listInPublish } from "../uploads/manifest.ts";
-import { abandonPublish, closePublish, touchPublish } from "../uploads/open.ts";
+import { storeNamed } from "../stores.ts";
+import { abandonUpload, closeUpload, touchUpload } from "../uploads/lifecycle.ts";
+import { keepEmptyBlob, listInUpload } from "../uploads/manifest.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { lockVolume } from "../volumes/lookup.ts";
 import { makeRoom, prepareRoom } from "../volumes/room.ts";
-import { storeNamed } from "../volumes/stores.ts";
 import { checkWritable, putFiles } from "./changes.ts";
-import { checkCondition } from "./conditions.ts";
-import { filesAt } from "./listing.ts";
+import { checkCondition, filesAt, rowsAt } from "./lookup.ts";
 import { releaseObjects } from "./needed-objects.ts";
+import type { ReadableFile } from "./reading.ts";
 
 export interface FileAddress {
   volume: string;
@@ -84,7 +82,7 @@ export function relayed(
       yield piece;
       if (ctx.now() - touchedAt < TOUCH_EVERY_MS) continue;
       touchedAt = ctx.now();
-      await touchPublish(ctx.db, caller, id);
+      await touchUpload(ctx.db, caller, id);
     }
   }
   return { bytes: bytes(), arrivalSums: arrived.sums };
@@ -99,24 +97,22 @@ export async function openStreamed(
   size: number,
 ): Promise<{ id: string; key: string }> {
   const { accountId, keyId } = caller;
-  const vouched = await prepareRoom(ctx, volume, size);
+  const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = only(
-      await tx.insert(publishes).values({ accountId, keyId, homeId: volume.id, streamed }).returning(),
+      await tx.insert(uploads).values({ kind: "stream", accountId, keyId, homeId: volume.id, streamed }).returning(),
     );
     if (volume.kind === "external") return { id, key: streamed.path };
-    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, vouched);
+    await makeRoom(ctx, tx, await lockVolume(tx, volume.id), size, verified);
     const blobId = only(await tx.insert(blobs).values({ accountId, size }).returning()).id;
-    await listInPublish(tx, id, [{ path: streamed.path, blobId }]);
-    const copy = only(
-      await tx.insert(copies).values({ blobId, volumeId: volume.id, role: "home", state: "writing", size }).returning(),
-    );
+    await listInUpload(tx, id, [{ path: streamed.path, blobId }]);
+    const copy = only(await addCopies(tx, [{ blobId, volumeId: volume.id, role: "home", size }]));
     return { id, key: objectKey(copy.id) };
   });
 }
 
 export function isCopyOf(publishId: string): SQL {
-  return sql`state = 'writing' and blob_id = (select blob_id from publish_files where publish_id = ${publishId})`;
+  return sql`state = 'writing' and blob_id = (select blob_id from upload_files where upload_id = ${publishId})`;
 }
 
 /** What the service has seen of a file on its way in. */
@@ -131,19 +127,19 @@ export function commitStreamed(
   condition: Condition,
 ): Promise<void> {
   return transact(ctx, async (tx) => {
-    const publish = await touchPublish(tx, caller, id);
+    const publish = await touchUpload(tx, caller, id);
     if (publish.result || !publish.streamed) return;
     const volume = await lockVolume(tx, publish.homeId);
     if (volume.kind !== "external") {
-      const ownBlob = sql`select blob_id from publish_files where publish_id = ${id}`;
-      await loosen(tx, ownBlob);
+      const ownBlob = sql`select blob_id from upload_files where upload_id = ${id}`;
+      await markForCollection(tx, ownBlob);
       const blobId =
         arrived.size === 0 ? await keepEmptyBlob(tx, caller.accountId) : await takeIntoService(tx, volume, id, arrived);
       const { path, contentType, metadata = null } = publish.streamed;
       await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
     }
     await countWrites(ctx, tx, caller, volume, [publish.streamed.path]);
-    await closePublish(tx, publish, { state: "written", unchanged: [], etag });
+    await closeUpload(tx, publish, { state: "written", unchanged: [], etag });
   });
 }
 
@@ -155,11 +151,10 @@ async function takeIntoService(
   arrived: Arrived,
 ): Promise<string> {
   const { blobId } = only(
-    await tx
-      .update(copies)
-      .set({ ...nowReady(), size: arrived.size, writtenBytes: arrived.size })
-      .where(isCopyOf(publishId))
-      .returning(),
+    await moveCopies(tx, "acceptStreamed", isCopyOf(publishId), {
+      size: arrived.size,
+      writtenBytes: arrived.size,
+    }).returning(),
   );
   await tx.update(blobs).set(arrived).where(eq(blobs.id, blobId));
   await enqueue(tx, [newJob("sum", { blobId }, volume)]);
@@ -195,7 +190,41 @@ export async function putStreamed(
     await commitStreamed(ctx, caller, id, { size, etag, checksum, arrivalSums, arrivalCrc }, condition);
     return etag;
   } catch (error) {
-    await abandonPublish(ctx, caller, id).catch(() => {});
+    await abandonUpload(ctx, caller, id).catch(() => {});
     throw error;
   }
+}
+
+/** Copies a file, and gives the copy's etag. Inside one global or network volume no bytes move, and `read` is not called. */
+export async function copyFile(
+  ctx: Context,
+  caller: Caller,
+  { file, volumeId }: ReadableFile,
+  destination: Destination,
+  condition: Condition,
+  read: () => Promise<CheckedBody>,
+): Promise<string> {
+  const volume = await writableVolume(ctx, caller, destination, file.size);
+  const isLinkable = volume.id === volumeId && volume.kind !== "external";
+  const linked = isLinkable && (await linkFile(ctx, caller, volume, file, destination, condition));
+  return linked || putStreamed(ctx, caller, destination, await read(), condition);
+}
+
+/** Gives a file's content another path on its own volume, with no bytes moved. Nothing if the file has changed meanwhile. */
+async function linkFile(
+  ctx: Context,
+  caller: Caller,
+  volume: VolumeRow,
+  from: VolumeFile,
+  { path, contentType, metadata }: Destination,
+  condition: Condition,
+): Promise<string | undefined> {
+  return transact(ctx, async (tx) => {
+    await lockVolume(tx, volume.id);
+    const { blobId, etag, checksum } = (await rowsAt(tx, volume.id, [from.path])).get(from.path) ?? {};
+    if (!blobId || etag !== from.etag) return undefined;
+    await putFiles(ctx, tx, volume, [{ path, blobId, etag, contentType, metadata, checksum, ...condition }]);
+    await countWrites(ctx, tx, caller, volume, [path]);
+    return etag;
+  });
 }

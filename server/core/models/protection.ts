@@ -2,20 +2,17 @@ import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName } from "../../../protocol/names.ts";
 import type { Protection } from "../../../protocol/wire/models.ts";
-import type { ModelRow } from "../../../schema/models.ts";
-import { models } from "../../../schema/models.ts";
+import { type ModelRow, models } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
-import type { Caller } from "../accounts/caller.ts";
-import { requireRole } from "../accounts/caller.ts";
 import { requireWholeModel } from "../accounts/scope.ts";
-import { recordChange } from "../audit/record.ts";
+import { logChange } from "../audit/log.ts";
+import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { rows, transact } from "../database.ts";
-import { noteModel } from "../records/noting.ts";
+import { type Database, rows, transact } from "../database.ts";
+import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
-import { isInReach } from "../volumes/overlap.ts";
+import { isObjectIn } from "../volumes/overlap.ts";
 import { requireAnyModel, requireModel } from "./lookup.ts";
 
 export function checkIsUnprotected(
@@ -35,7 +32,7 @@ export async function checkObjectsAreUnprotected(db: Database, volume: VolumeRow
       select m.name, copies.object->>'path' as path from copies
       join version_files f on f.blob_id = copies.blob_id join versions v on v.id = f.version_id
       join models m on m.id = v.model_id and m.home_id = copies.volume_id and m.is_protected
-      where ${await isInReach(db, volume, { paths })} and copies.state = 'ready'
+      where ${await isObjectIn(db, volume, { paths })} and copies.state = 'ready'
       limit 1`,
   );
   if (held)
@@ -62,8 +59,8 @@ export async function setProtection(
     const model = await (isProtected ? requireModel : requireAnyModel)(tx, accountId, name);
     if (model.isProtected === isProtected) return;
     await tx.update(models).set({ isProtected }).where(eq(models.id, model.id));
-    await recordChange(tx, { ...caller, accountId }, isProtected ? "model.protect" : "model.unprotect", name);
-    await noteModel(ctx, tx, model);
+    await logChange(tx, { ...caller, accountId }, isProtected ? "model.protect" : "model.unprotect", name);
+    await addModelRecord(ctx, tx, model);
   });
   return onceRecorded(ctx, accountId, { model: name, protected: isProtected });
 }

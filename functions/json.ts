@@ -1,0 +1,48 @@
+// Reads and checks the requests of the surfaces that speak JSON.
+
+import type { z } from "zod";
+import { hasMoreValuesThan } from "../protocol/bounds.ts";
+import type { ErrorCode } from "../protocol/errors.ts";
+import { abridged, WarmstartError } from "../protocol/errors.ts";
+import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../protocol/limits.ts";
+import { formatSize, withCommas } from "../protocol/quantities.ts";
+import { textOf } from "../server/stores/store.ts";
+import type { Exchange } from "./http.ts";
+import { bodyOf } from "./http.ts";
+
+/** What differs between the JSON surfaces. */
+export interface Dialect {
+  base: string;
+  maxBodyBytes: number;
+  /** For a request that does not fit its schema. */
+  misfit: ErrorCode;
+}
+
+export const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, misfit: "invalid" };
+
+export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unknown, what: string): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
+  const message = abridged(`In the request's ${what}, ${field}${issue?.message}.`);
+  throw new WarmstartError(misfit, message, "See /v1/openapi.json.");
+}
+
+export async function readText(c: Exchange, mostBytes: number): Promise<string> {
+  const declared = Number(c.req.header("content-length"));
+  if (declared > mostBytes) throw new WarmstartError("too_large", `A request holds ${formatSize(mostBytes)} at most.`);
+  return Number.isNaN(declared) ? textOf(bodyOf(c), mostBytes) : c.req.text();
+}
+
+/** The body as JSON, whatever type it claims to be. No body reads as `{}`. */
+export async function readJson(c: Exchange, mostBytes: number): Promise<unknown> {
+  const text = await readText(c, mostBytes);
+  if (hasMoreValuesThan(MAX_REQUEST_VALUES, text))
+    throw new WarmstartError("too_large", `A request's JSON holds ${withCommas(MAX_REQUEST_VALUES)} values at most.`);
+  try {
+    return JSON.parse(text.trim() || "{}");
+  } catch {
+    throw new WarmstartError("invalid", "The request's body is not JSON.");
+  }
+}

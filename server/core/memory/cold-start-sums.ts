@@ -1,0 +1,64 @@
+import { sum } from "../../../protocol/quantities.ts";
+import type { PullReport } from "../../../protocol/wire/monitoring.ts";
+
+export const SOURCES = ["disk", "network", "global", "external"] as const;
+
+/** What reports are summed by. */
+export interface Origin {
+  endpointId: string;
+  release: string;
+  /** Empty for every region that the configuration lacks. */
+  region: string;
+}
+
+/** The sum of some reports. The seconds are those of the pulls that succeeded. */
+export type Sums = PullReport["sources"] & { count: number; failures: number; slowest: number; durations: Durations };
+
+export type SumsByOrigin = Map<string, Origin & Sums>;
+
+/** A report's release is not checked until the flush, so made-up ones could otherwise fill the memory. */
+const MOST_ORIGINS = 10_000;
+
+export function noSums(): Sums {
+  return { count: 0, failures: 0, slowest: 0, durations: {}, disk: 0, network: 0, global: 0, external: 0 };
+}
+
+export function addReport(all: SumsByOrigin, origin: Origin, { seconds, sources, failed }: PullReport): void {
+  const key = JSON.stringify(origin);
+  if (!all.has(key) && all.size >= MOST_ORIGINS) return;
+  const sums = all.get(key) ?? { ...origin, ...noSums() };
+  all.set(key, sums);
+  for (const source of SOURCES) sums[source] += sources[source];
+  if (failed) {
+    sums.failures += 1;
+    return;
+  }
+  const bucket = bucketOf(seconds);
+  sums.count += 1;
+  sums.slowest = Math.max(sums.slowest, seconds);
+  sums.durations[bucket] = (sums.durations[bucket] ?? 0) + 1;
+}
+
+// Percentiles cannot be added up, so durations are kept as counts in buckets, which can.
+
+/** Counts by bucket. Bucket n holds the durations nearest to `2 ** (n / BUCKETS_PER_DOUBLING)` seconds. */
+export type Durations = Record<string, number>;
+
+/** No duration is then more than 4.5% from its bucket's. Stored rows depend on this number. */
+const BUCKETS_PER_DOUBLING = 8;
+/** Clients count in milliseconds. */
+const LEAST_SECONDS = 0.001;
+
+export function bucketOf(seconds: number): string {
+  return String(Math.round(Math.log2(Math.max(seconds, LEAST_SECONDS)) * BUCKETS_PER_DOUBLING));
+}
+
+/** The least duration that `share` of all do not exceed. Nothing if there are none. */
+export function percentile(durations: Durations, share: number): number | undefined {
+  let left = share * sum(Object.values(durations), Number);
+  for (const [bucket, count] of Object.entries(durations).sort(([a], [b]) => Number(a) - Number(b))) {
+    left -= count;
+    if (left <= 0) return 2 ** (Number(bucket) / BUCKETS_PER_DOUBLING);
+  }
+  return undefined;
+}
