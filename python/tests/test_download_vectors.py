@@ -1,0 +1,109 @@
+"""The download's decisions. test/unit/download-vectors.test.ts holds the TypeScript client to the same cases."""
+
+import json
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from warmstart import WarmstartError
+from warmstart.download.faults import Fault, check_reply
+from warmstart.download.sources import Failover
+from warmstart.download.spans import Item, Span, SpanQueue
+from warmstart.download.tuning import (
+    Concurrency,
+    Pace,
+    ReadProgress,
+    Window,
+    adapt,
+    blocks_per_request,
+    is_worth_taking_over,
+)
+
+VECTORS = json.loads((Path(__file__).parents[2] / "test/download-vectors.json").read_bytes())
+
+
+def each(group):
+    return pytest.mark.parametrize("case", VECTORS[group], ids=lambda case: case.get("name"))
+
+
+def expected(case):
+    return case.get("python", case["expected"])
+
+
+def pace(case):
+    return Pace(case["rate"] * 1000, case["latencyMs"] / 1000)
+
+
+def new_span(path="w"):
+    return Span(Item({"path": path, "crc32": "", "sources": VECTORS["sources"]}, [], None), range(1))
+
+
+@each("requests")
+def test_a_requests_length(case):
+    assert blocks_per_request(case["queued"], case["connections"], pace(case)) == expected(case)
+
+
+@each("spans")
+def test_the_order_of_spans(case):
+    queue, taken = SpanQueue(spread=4), []
+    for number, blocks in enumerate(case["files"]):
+        queue.add(new_span(number).item, range(blocks))
+    while span := queue.take(case["most"], now=len(taken)):
+        if not taken and "firstIsPutBackFor" in case:
+            span.not_before = case["firstIsPutBackFor"]
+            queue.put_back(span)
+        taken.append(f"{span.item.file['path']}:{span.blocks.start}-{span.blocks.stop}")
+    assert taken == expected(case)
+
+
+@each("connections")
+def test_the_number_of_connections(case):
+    state, numbers = Concurrency(), []
+    for seen in case["windows"]:
+        state = adapt(state, Window(1, **{f"was_{seen}": True}) if isinstance(seen, str) else Window(seen), cores=2)
+        numbers.append(state.connections)
+    assert numbers == expected(case)
+
+
+@each("takeovers")
+def test_takeovers(case):
+    read = ReadProgress(case["ageMs"] / 1000, case["rate"] * 1000, case["bytesLeft"], case["bytesUnchecked"])
+    assert is_worth_taking_over(read, pace(VECTORS["usualPace"])) == expected(case)
+
+
+@each("failover")
+def test_failover(case):
+    failover, span = Failover(), new_span()
+    for step in case["steps"]:
+        span, now = new_span() if step.get("isNewFile") else span, step["at"] / 1000
+        source = failover.choose(span, now)
+        assert source["kind"] == step["chosen"]
+        if "fault" in step:
+            wait = failover.note_failure(
+                span, source, Fault(step["fault"], "", step.get("retryAfterMs", 0) / 1000), now
+            )
+            assert step["waitMs"][0] <= wait * 1000 <= step["waitMs"][1]
+
+
+@each("triesBeforeFailing")
+def test_tries_are_bounded(case):
+    failover, span, tries = Failover(), new_span(), count()
+    with pytest.raises(WarmstartError, match="nor from any other source"):
+        while next(tries) < 100:
+            failover.note_failure(span, failover.choose(span, 0), Fault(case["name"], ""), 0)
+    assert next(tries) == expected(case)
+
+
+@each("replies")
+def test_a_replys_fault(case):
+    reply = SimpleNamespace(status=case["status"], getheader=case.get("headers", {}).get, length=None)
+    source = {"headers": {"if-match": case["ifMatch"]}} if "ifMatch" in case else {}
+    asked, found = VECTORS["asked"], (None, 0)
+    try:
+        check_reply(
+            reply, source, asked["offset"], asked["offset"] + asked["length"] - 1, case.get("size", asked["size"])
+        )
+    except Fault as fault:
+        found = (fault.kind, fault.wait * 1000)
+    assert found == (expected(case), case.get("waitMs", 0))
