@@ -1,5 +1,4 @@
-import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/monitoring/exposition.ts";
-import { readMetrics } from "../server/core/reporting/monitoring/metrics.ts";
+import { EXPOSITION_TYPE, readMetrics, toExposition } from "../server/core/reporting/metrics.ts";
 import { bearerKey, type Exchange } from "./http.ts";
 
 export async function answerMetrics(c: Exchange): Promise<Response> {

@@ -5,6 +5,7 @@ import { type ByteRange, chunkCount, partOf, partSize, SHA256_BYTES } from "../p
 import { WarmstartError } from "../protocol/errors.ts";
 import { blobs, copies, hubHashes } from "../schema/blobs.ts";
 import { type UploadRow, uploadFiles, uploads } from "../schema/uploads.ts";
+import { lockVolume } from "../server/core/accounts/volumes.ts";
 import { activeCopies, type Placed } from "../server/core/copies/copies.ts";
 import { adoptCopy, type BlobSums, joinSums } from "../server/core/copies/merging.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
@@ -14,7 +15,6 @@ import { HubRepo } from "../server/core/imports/hub.ts";
 import { hashClaimedBy } from "../server/core/imports/listing.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
 import { storeNamed } from "../server/core/stores.ts";
-import { lockVolume } from "../server/core/volumes/lookup.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 import { progressOf } from "./copies/copy-parts.ts";

@@ -5,9 +5,9 @@ import { collectNow } from "../../server/core/collection/collect.ts";
 import { forgetStore } from "../../server/core/collection/forget-store.ts";
 import { reportBadBlock } from "../../server/core/copies/repair.ts";
 import { rotateSecret } from "../../server/core/keys/rotation.ts";
-import { showCheck, startCheck } from "../../server/core/reporting/checks/check.ts";
-import { examineService } from "../../server/core/reporting/doctor/database.ts";
-import { beginTrial, endTrial } from "../../server/core/reporting/doctor/trials.ts";
+import { showCheck, startCheck } from "../../server/core/reporting/check.ts";
+import { examineService } from "../../server/core/reporting/doctor.ts";
+import { beginTrial, endTrial } from "../../server/core/reporting/doctor-trials.ts";
 import { type Route, route } from "./route.ts";
 
 export const upkeepRoutes: Route[] = [

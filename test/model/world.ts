@@ -4,7 +4,7 @@ import { sql } from "drizzle-orm";
 import pLimit from "p-limit";
 import { createApp } from "../../functions/app.ts";
 import { rows } from "../../server/core/database.ts";
-import { createMemory } from "../../server/core/memory/memory.ts";
+import { Memory } from "../../server/core/memory/memory.ts";
 import { start } from "../../server/runtimes/node/start.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import { runStep } from "../../workers/runner/run-step.ts";
@@ -61,7 +61,7 @@ export class World {
       operatorKey: OPERATOR_KEY,
       now: () => world.now,
       wake: () => {},
-      memory: createMemory(),
+      memory: new Memory(),
       log: (level, message, fields) => world.logs.push({ level, message, ...fields }),
     };
     world.stop = started.stop;
@@ -93,7 +93,7 @@ export class World {
   launch(work, faultAt) {
     const actor = new Actor(this, faultAt);
     actor.done = work(actor.ctx).finally(() => {
-      if (actor.hasCrashed) this.ctx.memory = createMemory();
+      if (actor.hasCrashed) this.ctx.memory = new Memory();
     });
     return actor;
   }

@@ -14,8 +14,7 @@ import {
 import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, only } from "../database.ts";
-import { toPage } from "../pages.ts";
+import { type Database, only, toPage } from "../database.ts";
 import { IS_LISTED, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {

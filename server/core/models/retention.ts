@@ -4,6 +4,7 @@ import { checkModelName } from "../../../protocol/names.ts";
 import type { ModelChange, Retention } from "../../../protocol/wire/models.ts";
 import { type ModelRow, models, tags } from "../../../schema/models.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { checkIsUnprotected } from "../accounts/grants.ts";
 import { foreignTag, outOfScope, requireWholeModel } from "../accounts/scope.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -13,7 +14,6 @@ import { addModelRecord } from "../records/outbox.ts";
 import { onceRecorded } from "../records/writing.ts";
 import { liveVersions, needsOf, retireVersions } from "./deletion.ts";
 import { requireModel } from "./lookup.ts";
-import { checkIsUnprotected } from "./protection.ts";
 
 export interface Expired {
   tags: string[];

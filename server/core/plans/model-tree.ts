@@ -14,11 +14,10 @@ import { currentReleases } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
-import { arrayOf, type Database, isoOf, rows } from "../database.ts";
+import { arrayOf, type Database, isoOf, rows, toPage } from "../database.ts";
 import { folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { modelStarting, visibleModels } from "../models/lookup.ts";
-import { toPage } from "../pages.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
 export interface Revision {

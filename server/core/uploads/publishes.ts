@@ -12,13 +12,13 @@ import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
+import { requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { lockBlobs } from "../copies/copies.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { checkNameIsFree, findModel, requireVersion, taggedVersion } from "../models/lookup.ts";
-import { requireVolume } from "../volumes/lookup.ts";
 
 /** Needs the account's lock, under which the base was found, so that it is not deleted meanwhile. */
 export async function inheritFiles(tx: Transaction, publishId: string, base: VersionRow): Promise<void> {
