@@ -1,4 +1,4 @@
-// What the global store keeps so that an account's things outlive the database. This is a stored format: see docs/formats.md.
+// The records from which the database can be rebuilt. This is a stored format: see docs/reference/formats.md.
 // A record holds the state that a change left, not the change, so replaying it twice does no harm.
 
 import { z } from "zod";
@@ -175,7 +175,6 @@ export const StateRecord = z.object({
   /** In the operator's account: a store that `warmstart store forget` has forgotten. */
   forgottenStore: z.string().optional(),
 });
-export type StateRecord = z.infer<typeof StateRecord>;
 
 export const StoredRecord = z.discriminatedUnion("kind", [ModelRecord, CopyRecord, StateRecord]);
 export type StoredRecord = z.infer<typeof StoredRecord>;

@@ -16,7 +16,7 @@ import type { Mount, Tier } from "../protocol/names.ts";
 import type { Release } from "../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
-import { bytes, createdAt, id, sortedText, time } from "./columns.ts";
+import { bytes, createdAt, id, partOf, sortedText, time } from "./columns.ts";
 import { fileColumns, versions } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -36,7 +36,7 @@ export const endpoints = pgTable(
     /** Globs of the paths that a lazy endpoint keeps warm, and of the models that its workers may pull on demand. */
     pin: jsonb().$type<string[]>().notNull(),
     allow: jsonb().$type<string[]>().notNull(),
-    /** The files that `warm` has asked for. They count as pinned until they are warm. */
+    /** The files that `warmstart warm` is prefetching. They count as pinned until they are warm. */
     warmUp: jsonb().$type<Selection[]>(),
     /** The live release is not what the mounts name, and stays until they or their tags change. */
     isRolledBack: boolean().notNull().default(false),
@@ -53,9 +53,7 @@ export const endpoints = pgTable(
 export const attachments = pgTable(
   "attachments",
   {
-    endpointId: uuid()
-      .notNull()
-      .references(() => endpoints.id, { onDelete: "cascade" }),
+    endpointId: partOf(() => endpoints.id),
     volumeId: uuid()
       .notNull()
       .references(() => volumes.id),
@@ -66,34 +64,33 @@ export const attachments = pgTable(
   ],
 );
 
+/** True of the row in `releases` that is in one of these states. An endpoint has at most one in each. */
+export const IS_CURRENT = sql`state in ('warming', 'live', 'previous')`;
+
 export const releases = pgTable(
   "releases",
   {
     id: text().primaryKey(),
-    endpointId: uuid()
-      .notNull()
-      .references(() => endpoints.id, { onDelete: "cascade" }),
+    endpointId: partOf(() => endpoints.id),
     state: text().$type<Release["state"]>().notNull(),
     /** Kept as text, so that the history outlives the versions. */
     models: jsonb().$type<MountedVersion[]>().notNull(),
     files: integer().notNull(),
     bytes: bytes().notNull(),
     createdAt: createdAt(),
-    /** For a retired or cancelled release, when it stops answering renewals and lets go of its versions. */
+    /** For a retired or cancelled release, when it stops answering renewals and referencing its versions. */
     expiresAt: time(),
     /** It has expired, and only this row is left of it. */
     isDropped: boolean().notNull().default(false),
   },
   (release) => [
-    uniqueIndex("releases_one_per_state")
-      .on(release.endpointId, release.state)
-      .where(sql`state in ('warming', 'live', 'previous')`),
+    uniqueIndex("releases_one_per_state").on(release.endpointId, release.state).where(IS_CURRENT),
     index("releases_by_endpoint").on(release.endpointId, release.createdAt),
     index("releases_expiring").on(release.expiresAt).where(sql`not is_dropped`),
   ],
 );
 
-/** The versions that a release holds on to. */
+/** The versions that a release references. */
 export const releaseVersions = pgTable(
   "release_versions",
   {
@@ -134,5 +131,5 @@ export type ReleaseRow = typeof releases.$inferSelect;
 export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
   select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
 
-/** True of the release `r` while it may be read, and holds on to its versions. */
+/** True of the release `r` while it may be read, and references its versions. */
 export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

@@ -1,5 +1,13 @@
-import { type SQL, sql } from "drizzle-orm";
-import { type PgDatabase, PgDialect, type PgQueryResultHKT } from "drizzle-orm/pg-core";
+import { type SQL, type SQLWrapper, sql } from "drizzle-orm";
+import {
+  type IndexColumn,
+  type PgDatabase,
+  PgDialect,
+  type PgInsertValue,
+  type PgQueryResultHKT,
+  type PgTable,
+  type PgUpdateSetSource,
+} from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
@@ -76,10 +84,26 @@ export function only<Row>([row]: Row[]): Row {
   return row;
 }
 
+/** Inserts a row or, if `target` matches one that exists, gives that the values in `set`. Returns the row. */
+export async function upsert<Table extends PgTable>(
+  db: Database,
+  table: Table,
+  target: IndexColumn | IndexColumn[],
+  { values, set }: { values: PgInsertValue<Table>; set: PgUpdateSetSource<Table> },
+): Promise<Table["$inferSelect"]> {
+  return only(await db.insert(table).values(values).onConflictDoUpdate({ target, set }).returning());
+}
+
 /** A list as one parameter, however long it is. */
 export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
   const literal = `{${Array.from(values, (value) => `"${value.replace(/["\\]/g, "\\$&")}"`).join(",")}}`;
   return sql`${literal}::text::${sql.raw(type)}[]`;
+}
+
+/** True where a column of UUIDs has one of these ids, or the id of one of these rows. */
+export function isAnyOf(column: SQLWrapper, listed: readonly (string | { id: string })[]): SQL {
+  const ids = listed.map((each) => (typeof each === "string" ? each : each.id));
+  return sql`${column} = any(${arrayOf(ids, "uuid")})`;
 }
 
 export function asJson(value: unknown): SQL {

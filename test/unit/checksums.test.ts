@@ -7,7 +7,7 @@ import { sumFiles } from "../../client/library/local/file-sums.ts";
 import { CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
 import { MAX_FILE_BYTES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { BlockSums } from "../../workers/copies/block-sums.ts";
+import { BlockSums } from "../../server/core/blobs/sums.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { holds } from "../support/properties.ts";
 
@@ -16,13 +16,10 @@ const sha256 = (...pieces) => pieces.reduce((hash, piece) => hash.update(piece),
 test("a digest is SHA-256 over the size and each chunk's SHA-256", async () => {
   const bytes = seeded("digest", 8 * MIB + 3);
   const folder = folderWith({ file: bytes, empty: "" });
-  const [file, empty] = await sumFiles(
-    [
-      { location: join(folder, "file"), size: bytes.length },
-      { location: join(folder, "empty"), size: 0 },
-    ],
-    () => {},
-  );
+  const [file, empty] = await sumFiles([
+    { location: join(folder, "file"), size: bytes.length },
+    { location: join(folder, "empty"), size: 0 },
+  ]);
   const size = Buffer.from("0000000000800003", "hex");
   expect(file.digest).toBe(
     sha256(size, sha256(bytes.subarray(0, 8 * MIB)), sha256(bytes.subarray(8 * MIB))).toString("hex"),
@@ -60,6 +57,6 @@ test("block sums are zlib's CRC32 of each MiB, big-endian, however the stream is
     const sums = new BlockSums(bytes.length, crc32);
     const ends = [...cuts.sort((a, b) => a - b), bytes.length];
     for (const [at, end] of ends.entries()) sums.update(bytes.subarray(ends[at - 1] ?? 0, end));
-    return sums.isComplete && sums.sums.equals(expected);
+    return sums.sums.equals(expected);
   });
 });

@@ -8,7 +8,7 @@ import { targetId } from "../../client/library/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
 import { checkPath } from "../../protocol/paths.ts";
 import { parseSize } from "../../protocol/quantities.ts";
-import { BlockSums } from "../../workers/copies/block-sums.ts";
+import { BlockSums } from "../../server/core/blobs/sums.ts";
 import { folderWith } from "../support/files.ts";
 import vectors from "../vectors.json" with { type: "json" };
 
@@ -24,7 +24,7 @@ test.each(vectors.checksums)("$size bytes have their sums", async ({ size, ...ex
   const content = Buffer.alloc(size, Buffer.from(range(0, 251)));
   const blocks = new BlockSums(size, crc32);
   blocks.update(content);
-  const [{ digest }] = await sumFiles([{ location: join(folderWith({ content }), "content"), size }], () => {});
+  const [{ digest }] = await sumFiles([{ location: join(folderWith({ content }), "content"), size }]);
   expect({ digest, crc32: blocks.sums.toString("base64") }).toEqual(expected);
 });
 

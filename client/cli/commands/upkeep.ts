@@ -3,7 +3,8 @@
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
-import { type DoctorResult, diagnose } from "../../library/doctor/doctor.ts";
+import type { DoctorResult } from "../../library/doctor.ts";
+import { diagnose } from "../../library/doctor.ts";
 import type { CliCommand } from "../command.ts";
 import { nonEmpty } from "../flags.ts";
 import { loadDoctor, loadRecovery } from "../load-runtime.ts";
@@ -30,8 +31,8 @@ function describeDiagnoses({ checks }: DoctorResult): Line[] {
 }
 
 async function diagnoseWithoutService({ store: stores, ...flags }: DoctorFlags): Promise<DoctorResult> {
-  const patient = new (await loadDoctor()).LocalPatient({ ...flags, environment: process.env });
-  return diagnose(patient, { stores }).finally(() => patient.close());
+  const examiner = new (await loadDoctor()).LocalExaminer({ ...flags, environment: process.env });
+  return diagnose(examiner, { stores }).finally(() => examiner.close());
 }
 
 function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: RecoverFlags, isWhole: boolean): Line[] {

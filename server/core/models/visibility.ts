@@ -4,11 +4,11 @@ import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
-import { models } from "../../../schema/models.ts";
+import { IS_LISTED, models } from "../../../schema/models.ts";
 import { currentReleases, findEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
-import { IS_LISTED, isNamedInAnyCase } from "./lookup.ts";
+import { isNamedInAnyCase } from "./lookup.ts";
 
 /** A model at the start of a path, and the segments after its name. */
 interface ModelPath {
