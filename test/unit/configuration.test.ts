@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseConfiguration } from "../../server/core/configuration/parse.ts";
 import { orderSources, searchAreaOf } from "../../server/core/copies/routing.ts";
-import { loadConfiguration } from "../../server/runtimes/node/context.ts";
+import { loadConfiguration } from "../../server/runtimes/node/settings.ts";
 import { scratch } from "../support/files.ts";
 
 const CLEAN = `[stores.origin]

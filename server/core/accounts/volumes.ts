@@ -1,12 +1,9 @@
-import type { SQL } from "drizzle-orm";
-import { and, eq, isNull } from "drizzle-orm";
+import { and, eq, isNull, type SQL } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isUuid, isVolumeName } from "../../../protocol/places.ts";
 import { suggest } from "../../../protocol/suggest.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
-import type { Database, Transaction } from "../database.ts";
-import { only } from "../database.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
+import { type Database, only, type Transaction } from "../database.ts";
 
 export function ownedBy(accountId: string): SQL | undefined {
   return and(eq(volumes.accountId, accountId), isNull(volumes.deletedAt));

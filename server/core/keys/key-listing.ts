@@ -10,8 +10,7 @@ import type { Access } from "../accounts/grants.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { only, toPage } from "../database.ts";
+import { type Database, only, toPage } from "../database.ts";
 
 const STATE = sql<Key["state"]>`
   case when ${keys.revokedAt} is not null then 'revoked' when ${keys.expiresAt} <= now() then 'expired' else 'active' end`;

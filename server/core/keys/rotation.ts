@@ -10,8 +10,15 @@ import { accounts, settings } from "../../../schema/accounts.ts";
 import { keys } from "../../../schema/keys.ts";
 import { uploads } from "../../../schema/uploads.ts";
 import { volumes } from "../../../schema/volumes.ts";
-import type { Secrets } from "../accounts/sealing.ts";
-import { FINGERPRINT, fingerprintOf, LOST_CREDENTIAL, openWith, sealWith, unseal } from "../accounts/sealing.ts";
+import {
+  FINGERPRINT,
+  fingerprintOf,
+  LOST_CREDENTIAL,
+  openWith,
+  type Secrets,
+  sealWith,
+  unseal,
+} from "../accounts/sealing.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";

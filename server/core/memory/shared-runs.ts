@@ -1,4 +1,4 @@
-interface Line<T> {
+interface Queue<T> {
   running: Promise<unknown>;
   next?: Promise<T>;
 }
@@ -12,22 +12,22 @@ interface Line<T> {
  *      B, C, D ───[ run 2 ]─> B, C, D
  */
 export class SharedRuns<T> {
-  readonly #lines = new Map<string, Line<T>>();
+  readonly #queues = new Map<string, Queue<T>>();
 
   run(key: string, work: () => Promise<T>): Promise<T> {
-    const line = this.#lines.get(key);
-    if (!line) return this.#start(key, work);
-    line.next ??= line.running.then(() => this.#start(key, work));
-    return line.next;
+    const queue = this.#queues.get(key);
+    if (!queue) return this.#start(key, work);
+    queue.next ??= queue.running.then(() => this.#start(key, work));
+    return queue.next;
   }
 
   #start(key: string, work: () => Promise<T>): Promise<T> {
     const result = work();
     const leave = (): void => {
-      if (!line.next) this.#lines.delete(key);
+      if (!queue.next) this.#queues.delete(key);
     };
-    const line: Line<T> = { running: result.then(leave, leave) };
-    this.#lines.set(key, line);
+    const queue: Queue<T> = { running: result.then(leave, leave) };
+    this.#queues.set(key, queue);
     return result;
   }
 }

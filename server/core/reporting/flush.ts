@@ -23,16 +23,12 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
   const { reads, pulls, uses, coldStarts, keys } = memory.tally;
   memory.tally = new Tally();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
+  const newHeat = sql`
+    select (read->>0)::uuid as volume_id, blobs.id as blob_id, (read->>2)::float8 as heat
+    from jsonb_array_elements(${asJson(heats)}) read join blobs on blobs.id = (read->>1)::uuid`;
   try {
     if (keys.size > 0) await saveKeyUses(db, keys);
-    if (reads.size > 0) {
-      await recordReads(
-        db,
-        sql`
-          select (read->>0)::uuid as volume_id, blobs.id as blob_id, (read->>2)::float8 as heat
-          from jsonb_array_elements(${asJson(heats)}) read join blobs on blobs.id = (read->>1)::uuid`,
-      );
-    }
+    if (reads.size > 0) await recordReads(db, newHeat);
     if (uses.size > 0) await saveUse(db, uses);
     if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);

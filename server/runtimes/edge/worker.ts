@@ -8,8 +8,7 @@ import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { probeStore } from "../../core/stores.ts";
-import type { Bindings, Message } from "./context.ts";
-import { Contexts } from "./context.ts";
+import { type Bindings, Contexts, type Message } from "./context.ts";
 import { runJobs, runJobsFor } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
 

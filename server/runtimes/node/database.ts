@@ -8,7 +8,7 @@ import { migrate } from "drizzle-orm/postgres-js/migrator";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { Database } from "../../core/database.ts";
 import { type Connected, connectPostgres } from "../postgres/connect.ts";
-import { lockDataFolder } from "./data-folder.ts";
+import { lockDataFolder } from "./folder-lock.ts";
 
 const POOL_CONNECTIONS = 10;
 const EMBEDDED_FOLDER = "database";

@@ -16,9 +16,9 @@ import { adviseOnDatabase } from "../../core/reporting/doctor-advice.ts";
 import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor-trials.ts";
 import { storeMarker } from "../../core/stores.ts";
 import type { Connected } from "../postgres/connect.ts";
-import { loadConfiguration, nodeContext, type Settings } from "./context.ts";
-import { findSecret } from "./data-folder.ts";
+import { nodeContext } from "./context.ts";
 import { openUnmigrated } from "./database.ts";
+import { findSecret, loadConfiguration, type Settings } from "./settings.ts";
 import { openStores } from "./stores.ts";
 
 /** With no service, nothing answers a directory store's URLs. This only fills their place. */

@@ -1,8 +1,8 @@
 import type { Recovery } from "../../../protocol/wire/upkeep.ts";
 import { replaceLostSecret } from "../../core/keys/rotation.ts";
 import { isServiceRunning, recover as replay, stopItFirst } from "../../core/recovery/recover.ts";
-import { findOrMakeSecret } from "./data-folder.ts";
 import { openDatabase } from "./database.ts";
+import { findOrMakeSecret } from "./settings.ts";
 import { type StartOptions, start } from "./start.ts";
 
 export interface RecoverOptions extends Omit<StartOptions, "jobs"> {

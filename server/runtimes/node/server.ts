@@ -23,7 +23,7 @@ export interface Serving {
 
 export async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Serving> {
   const app = createApp();
-  // A client that asks first is not told to send a file until that is wanted, so it hears a refusal at once.
+  // An S3 upload with `Expect: 100-continue` is told to continue only once its body is read, so a refusal comes first.
   const unanswered = new WeakSet<object>();
   const listener = getRequestListener((request, { incoming, outgoing }) => {
     const body = (): ByteStream => {

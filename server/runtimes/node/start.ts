@@ -9,10 +9,10 @@ import type { Context } from "../../core/context.ts";
 import { jsonLog, type Log, logLevelIn } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { storeMarker } from "../../core/stores.ts";
-import { loadConfiguration, nodeContext, type Settings, stderrWriter } from "./context.ts";
-import { findOrMakeSecret, SECRET_FILES } from "./data-folder.ts";
+import { nodeContext, stderrWriter } from "./context.ts";
 import { openDatabase } from "./database.ts";
 import { type Serving, serve } from "./server.ts";
+import { findOrMakeSecret, loadConfiguration, SECRET_FILES, type Settings } from "./settings.ts";
 import { openStores, StoreWatch } from "./stores.ts";
 
 export interface StartOptions extends Settings {

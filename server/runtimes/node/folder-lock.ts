@@ -1,46 +1,15 @@
-import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { link, mkdir, readFile, realpath, rm, stat, writeFile } from "node:fs/promises";
+import { mkdir, realpath, rm, stat } from "node:fs/promises";
 import { connect, createServer, type Server } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
-import { checkSecret, type SecretName } from "../../core/accounts/installation.ts";
-import type { Settings } from "./context.ts";
-
-type KeptSecret = Extract<SecretName, "WARMSTART_ADMIN_KEY" | "WARMSTART_SECRET">;
-
-export const SECRET_FILES: Record<KeptSecret, string> = {
-  WARMSTART_ADMIN_KEY: "operator.key",
-  WARMSTART_SECRET: "secret.key",
-};
 
 /** The system cuts a socket's path short at about this length. */
 const MAX_SOCKET_PATH = 100;
 const SETTLE_MS = 200;
-
-/** The variable's value or, where it is unset, the one in the data folder, if it has one. */
-export async function findSecret({ environment, data }: Settings, name: KeptSecret): Promise<string | undefined> {
-  const kept = environment[name] || (await readFile(join(data, SECRET_FILES[name]), "utf8").catch(ignoring("ENOENT")));
-  return kept === undefined ? undefined : checkSecret(name, kept);
-}
-
-/** The variable's value or, where it is unset, one that is made once and kept in the data folder. */
-export async function findOrMakeSecret(settings: Settings, name: KeptSecret): Promise<string> {
-  const { data } = settings;
-  const kept = await findSecret(settings, name);
-  if (kept !== undefined) return kept;
-  const file = join(data, SECRET_FILES[name]);
-  // Linked into place whole, so that processes which start together agree on one value.
-  const draft = `${file}.${randomBytes(6).toString("hex")}`;
-  await mkdir(data, { recursive: true, mode: 0o700 });
-  await writeFile(draft, `${randomBytes(32).toString("hex")}\n`, { mode: 0o600, flush: true });
-  await link(draft, file).catch(ignoring("EEXIST"));
-  await rm(draft);
-  return checkSecret(name, await readFile(file, "utf8"));
-}
 
 /**
  * Keeps a second process out of the embedded database, and gives the function that unlocks. The lock is a listening
