@@ -4,11 +4,6 @@ const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 const DAY_MS = 24 * HOUR_MS;
 
-/** Rounded down, so that 100% means all. */
-export function formatShare(part: number, whole: number): string {
-  return `${whole === 0 ? 100 : Math.floor((100 * part) / whole)}%`;
-}
-
 export function formatSeconds(seconds: number): string {
   return seconds < 0.9995
     ? `${Math.round(seconds * 1000)} ms`

@@ -2,7 +2,7 @@
 import { render, type VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { WarmstartError } from "../protocol/errors.ts";
-import { apiWith, asProblem } from "./api.ts";
+import { Api, asProblem } from "./api.ts";
 import { Field } from "./parts/dialog.tsx";
 import { Brand } from "./parts/marks.tsx";
 import { Notice } from "./parts/states.tsx";
@@ -64,7 +64,7 @@ function App(): VNode | null {
     try {
       const identity = await identify(key);
       storedKey.keep(key);
-      setState({ session: { identity, api: apiWith(key, signOut) } });
+      setState({ session: { identity, api: new Api(key, signOut) } });
     } catch (error) {
       const why = asProblem(error);
       // A service that is away says nothing about the key, so the next reload tries it again.

@@ -7,7 +7,7 @@ import type { Page } from "../protocol/wire/common.ts";
 import { type Api, asProblem, type Query, withQuery } from "./api.ts";
 import { useSession } from "./session.ts";
 
-/** The pause between an answer and the next question. */
+/** The pause between a reply and the next request. */
 export const PACE_MS = { rollout: 1000, usual: 5000, slow: 30_000, never: Number.POSITIVE_INFINITY };
 
 export interface Resource<T> {
@@ -30,7 +30,7 @@ export function refresh(): void {
   refreshes.dispatchEvent(new Event("refresh"));
 }
 
-/** A refusal is an answer, such as that the thing is gone. Anything else may be over in a moment. */
+/** After a transient error the old data stays on show. Any other, such as "not found", replaces it. */
 function isTransient({ code }: WarmstartError): boolean {
   return code === "rate_limited" || (ERRORS[code]?.status ?? 500) >= 500;
 }
@@ -53,6 +53,7 @@ export function useResource<T>(
     let data: T | undefined;
     const ask = async (): Promise<void> => {
       clearTimeout(timer);
+      // A reply is dropped if a later request has begun, or the page has gone.
       const mine = ++turn;
       const answer = await latest.current.load(api, data).then(
         (fresh): Resource<T> => ({ data: fresh }),

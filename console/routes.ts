@@ -44,12 +44,14 @@ export function useRoute(): Route {
   return parseRoute(hash);
 }
 
-/** One of a few choices, kept in the address. */
-export function useChoice<T extends string>(name: string, choices: readonly T[], usual: T): [T, (choice: T) => void] {
+/** How far back a page looks. The address keeps it. */
+export function useSpan<T extends string>(spans: readonly T[], usual: T): T {
   const { query } = useRoute();
-  const choose = (choice: T): void => {
-    query.set(name, choice);
-    location.replace(`${location.hash.split("?")[0] || linkTo.overview}?${query}`);
-  };
-  return [choices.find((choice) => choice === query.get(name)) ?? usual, choose];
+  return spans.find((span) => span === query.get("span")) ?? usual;
+}
+
+export function chooseSpan(span: string): void {
+  const { query } = parseRoute(location.hash);
+  query.set("span", span);
+  location.replace(`${location.hash.split("?")[0] || linkTo.overview}?${query}`);
 }

@@ -3,7 +3,7 @@ import { useContext } from "preact/hooks";
 import { WarmstartError } from "../protocol/errors.ts";
 import { nameMatcher } from "../protocol/globs.ts";
 import type { Identity } from "../protocol/wire/accounts.ts";
-import { type Api, apiWith } from "./api.ts";
+import { Api } from "./api.ts";
 
 export interface Session {
   api: Api;
@@ -39,7 +39,7 @@ function withStorage<T>(use: (storage: Storage) => T): T | undefined {
 export async function identify(key: string): Promise<Identity> {
   if (!/^[ -~]+$/.test(key))
     throw new WarmstartError("unauthorized", "That is not a key: a key has only plain letters, digits and signs.");
-  const identity = await apiWith(key).get<Identity>("/whoami");
+  const identity = await new Api(key).get<Identity>("/whoami");
   if (identity.role !== "worker") return identity;
   throw new WarmstartError("forbidden", `"${identity.name}" is a worker key, which can only pull.`);
 }

@@ -46,6 +46,11 @@ export function counted(count: number, noun: string): string {
   return `${withCommas(count)} ${count === 1 ? noun : `${noun.replace(/(?<![aeiou])y$/, "ie")}s`}`;
 }
 
+/** Rounded down, so that 100% means all. */
+export function percent(part: number, whole: number): string {
+  return `${whole === 0 ? 100 : Math.floor((100 * part) / whole)}%`;
+}
+
 export function sum<T>(items: Iterable<T>, amount: (item: T) => number): number {
   let total = 0;
   for (const item of items) total += amount(item);

@@ -26,7 +26,7 @@ const isStale = !isPreparing && modifiedAt("node_modules/.package-lock.json") < 
 
 if (isStale || !existsSync("node_modules/esbuild")) {
   console.error("Installing packages.");
-  // With scripts, `prepare` would come back here. The next three undo flags that an outer npm hands down.
+  // With scripts, `prepare` would run this file again. The three flags after that undo what an outer npm hands down.
   const flags = "--ignore-scripts --no-global --location=project --no-dry-run --include=dev --loglevel=error";
   const { status } = spawnSync(`npm ci ${flags}`, { shell: true, stdio: ["ignore", 2, 2] });
   if (status !== 0) process.exit(status ?? 1);

@@ -34,7 +34,7 @@ function runTests(some, ...flags) {
   const names = some.map(({ test }) => test[1].replace(/[^\w ]/g, "\\$&")).join("|");
   const files = new Set(some.map(({ test }) => test[0]));
   const args = ["run", "--project=tests", "--reporter=json", `--outputFile=${report}`, ...flags, ...files, "-t", names];
-  // The sequences must be the usual ones.
+  // The model-based tests must run their default sequences, which are known to catch these bugs.
   const env = { ...process.env, MODEL_RUNS: undefined, MODEL_SEED: undefined, MODEL_SHRINK: undefined };
   const { stderr } = spawnSync(process.execPath, ["node_modules/vitest/vitest.mjs", ...args], {
     cwd: copy,

@@ -14,6 +14,7 @@ import {
 
 /** @type {Record<string, string>} The conda-forge packages that do not have their program's name. */
 const PACKAGES = { postgres: "postgresql", minio: "minio-server", weed: "seaweedfs" };
+const CONDA_FLAGS = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
 
 const conda = ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
 
@@ -22,17 +23,7 @@ const run = (program, args, env) =>
   program !== undefined && spawnSync(program, args, { env, stdio: ["ignore", 2, 2] }).status === 0;
 
 /** @type {(verb: "create" | "install", prefix: string, packages: string[]) => boolean} */
-const runConda = (verb, prefix, packages) =>
-  run(conda, [
-    verb,
-    "--yes",
-    "--quiet",
-    "--prefix",
-    prefix,
-    "--override-channels",
-    "--channel=conda-forge",
-    ...packages,
-  ]);
+const runConda = (verb, prefix, packages) => run(conda, [verb, "--prefix", prefix, ...CONDA_FLAGS, ...packages]);
 
 /** @param {string} name */
 function installFromCondaForge(name) {

@@ -1,7 +1,7 @@
 // What every command is built from: commander's own class, with the flags that several share and a way to run.
 import { Command } from "commander";
 import { Warmstart } from "../library/warmstart.ts";
-import { duration, nonEmpty, repeated } from "./flags.ts";
+import { duration, nonEmpty, oneOf, repeated } from "./flags.ts";
 import { ProgressView } from "./progress.ts";
 import { type Line, printable } from "./text.ts";
 
@@ -55,6 +55,11 @@ export class CliCommand extends Command {
   /** A flag whose values make a list. */
   repeatable(flag: string, meaning: string, read: (text: string) => unknown = nonEmpty): this {
     return this.option(flag, `${meaning}; may be repeated`, repeated(read));
+  }
+
+  /** A flag that takes one of a few words. The error for any other names them after the placeholder, such as "tiers". */
+  choice(flag: string, meaning: string, choices: readonly string[]): this {
+    return this.option(flag, meaning, oneOf(choices, `${/<(\w+)>/.exec(flag)?.[1]}s`));
   }
 
   withSelection(): this {

@@ -1,6 +1,6 @@
-import { clamp, formatSize } from "../../protocol/quantities.ts";
+import { clamp, formatSize, percent } from "../../protocol/quantities.ts";
 import type { Observer, Progress } from "../library/observer.ts";
-import { percent, printable } from "./text.ts";
+import { printable } from "./text.ts";
 
 const REDRAW_MS = 100;
 /** Where there is no terminal, a task that is not over within this time gets a line this often. */

@@ -1,10 +1,10 @@
 // How the commands tell of endpoints and their rollouts.
 
-import { counted, formatSize } from "../../protocol/quantities.ts";
+import { counted, formatSize, percent } from "../../protocol/quantities.ts";
 import type { Endpoint, Rollout, Warmth } from "../../protocol/wire/endpoints.ts";
 import { keptOut } from "../library/wait.ts";
 import type { Invocation, WaitFlags } from "./command.ts";
-import { formatFiles, formatModels, indented, joined, percent, table } from "./text.ts";
+import { formatFiles, formatModels, indented, joined, table } from "./text.ts";
 
 export const NO_ENDPOINTS = "There are no endpoints yet. `warmstart deploy` makes one.";
 const WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have.";

@@ -52,11 +52,6 @@ export function formatTime(iso: string): string {
   return `${iso.slice(0, 16).replace("T", " ")} UTC`;
 }
 
-/** Rounded down, so that 100% means all. */
-export function percent(part: number, whole: number): string {
-  return `${whole === 0 ? 100 : Math.floor((100 * part) / whole)}%`;
-}
-
 export function formatModels(models: MountedVersion[]): string {
   return models
     .map(({ model, version, subdir }) => `${model}@${shortVersion(version)}${subdir ? `=${subdir}` : ""}`)

@@ -40,8 +40,8 @@ export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: 
   return (
     <Dialog
       title={isCancel ? `Cancel the rollout of ${name}?` : `Roll back ${name}?`}
-      verb={isCancel ? "Cancel the rollout" : "Roll back"}
-      refusal={isCancel ? "Let it go on" : undefined}
+      submitLabel={isCancel ? "Cancel the rollout" : "Roll back"}
+      cancelLabel={isCancel ? "Let it go on" : undefined}
       act={act}
       onClose={onClose}
     >
@@ -70,7 +70,7 @@ export function WarmDialog({ endpoint, onDone, onClose }: Props): VNode {
     onDone(`Filling ${regions} with what they lack of ${release}.`);
   };
   return (
-    <Dialog title={`Warm ${name}?`} verb="Warm" act={act} onClose={onClose}>
+    <Dialog title={`Warm ${name}?`} submitLabel="Warm" act={act} onClose={onClose}>
       <p>
         This copies the live release, {formatSize(live.bytes)} in all, to {regions}. Files that are there already are
         skipped, and replicas that nothing pins may be evicted to make room.

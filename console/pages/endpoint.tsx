@@ -137,7 +137,7 @@ export function EndpointPage({ name }: { name: string }): VNode {
   const { identity } = useSession();
   const resource = useResource<Endpoint>(
     name,
-    // Only the first look has users' buckets asked whether their objects have changed.
+    // Only the first load makes the service check users' buckets for changed objects. Later ones say that they poll.
     (api, last) => api.get(at`/endpoints/${name}`, { poll: last !== undefined }),
     (endpoint) => paceFor([endpoint]),
   );

@@ -7,7 +7,7 @@ import { formatSeconds } from "../format.ts";
 import { ColdStartsPanel, nearShare, useColdStarts } from "../parts/cold-starts.tsx";
 import { type Figure, Figures, Heading, Panel } from "../parts/layout.tsx";
 import { Age, Icon, None, Seconds } from "../parts/marks.tsx";
-import { Empty, Loaded, Prose } from "../parts/states.tsx";
+import { Empty, Loaded, withCode } from "../parts/states.tsx";
 import { Pager, useSlices } from "../parts/table.tsx";
 import { paceFor, stateOf, WarmGrid, WarmthLegend } from "../parts/warmth.tsx";
 import { type Resource, useGet, useResource } from "../resource.ts";
@@ -23,10 +23,8 @@ function StuckItem({ message, hint, since, endpoint, volume, model }: Stuck): VN
     <li>
       <Icon name="alert" />
       <p>
-        <Prose text={message} />
-        <span class="hint">
-          <Prose text={hint} />
-        </span>
+        {withCode(message)}
+        <span class="hint">{withCode(hint)}</span>
       </p>
       <span class="row">
         {endpoint && <a href={linkTo.endpoint(endpoint)}>{endpoint}</a>}

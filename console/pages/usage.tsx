@@ -1,16 +1,16 @@
 import type { VNode } from "preact";
 import { groupBy } from "../../protocol/batches.ts";
 import { VOLUME_KINDS } from "../../protocol/names.ts";
-import { formatSize, sum, withCommas } from "../../protocol/quantities.ts";
+import { formatSize, percent, sum, withCommas } from "../../protocol/quantities.ts";
 import type { Usage, UsageDay } from "../../protocol/wire/monitoring.ts";
-import { formatCost, formatDay, formatShare } from "../format.ts";
+import { formatCost, formatDay } from "../format.ts";
 import { Chart, type Series, SOURCES } from "../parts/chart.tsx";
 import { Figures, Heading, Panel, SpanChoice } from "../parts/layout.tsx";
 import { Badge, None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { PACE_MS, useGet } from "../resource.ts";
-import { useChoice } from "../routes.ts";
+import { useSpan } from "../routes.ts";
 
 const SPANS = ["7d", "30d", "90d"];
 const VOLUMES_PER_PAGE = 25;
@@ -82,7 +82,7 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
           { label: "Planned reads", value: formatSize(total.plannedBytes) },
           {
             label: "Hit rate",
-            value: total.hitRate === undefined ? <None /> : formatShare(total.hitRate, 1),
+            value: total.hitRate === undefined ? <None /> : percent(total.hitRate, 1),
             note: "of bytes, on network volumes",
           },
         ]}
@@ -106,13 +106,13 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
 }
 
 export function UsagePage(): VNode {
-  const [span, choose] = useChoice("span", SPANS, "30d");
+  const span = useSpan(SPANS, "30d");
   const days = Number.parseInt(span, 10);
   const usage = useGet<Usage>(`/usage?days=${days}`, PACE_MS.slow);
   return (
     <>
       <Heading title="Usage and cost">
-        <SpanChoice spans={SPANS} chosen={span} onChoose={choose} />
+        <SpanChoice spans={SPANS} chosen={span} />
       </Heading>
       <Loaded from={usage}>{(found) => <Report usage={found} count={days} />}</Loaded>
     </>

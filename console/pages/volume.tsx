@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
-import { formatSize } from "../../protocol/quantities.ts";
+import { formatSize, percent } from "../../protocol/quantities.ts";
 import type { Entry } from "../../protocol/wire/files.ts";
 import type { Volume, VolumeContents } from "../../protocol/wire/volumes.ts";
 import { at } from "../api.ts";
-import { formatBucket, formatShare } from "../format.ts";
+import { formatBucket } from "../format.ts";
 import { Facts, Heading, Panel } from "../parts/layout.tsx";
 import { Age, Icon, Links, None } from "../parts/marks.tsx";
 import { Legend, Meter } from "../parts/meter.tsx";
@@ -42,7 +42,7 @@ function Contents({ contents }: { contents: VolumeContents }): VNode {
       cell: (model) => (model[field] > 0 ? formatSize(model[field]) : <None />),
     }),
   );
-  const limit = size ? `of ${formatSize(size)}, ${formatShare(usedBytes, size)} full` : "with no limit";
+  const limit = size ? `of ${formatSize(size)}, ${percent(usedBytes, size)} full` : "with no limit";
   return (
     <>
       <div class="contents">

@@ -4,7 +4,7 @@ import { ADDRESSINGS } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { formatBucket } from "../format.ts";
-import { Dialog, Field, Select } from "../parts/dialog.tsx";
+import { Dialog, Field } from "../parts/dialog.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
 import { Badge, Button, Links, None } from "../parts/marks.tsx";
 import { Fullness, FullnessLegend } from "../parts/meter.tsx";
@@ -14,7 +14,6 @@ import { type Resource, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayMakeVolumes, useSession } from "../session.ts";
 
-const STYLES = { "": "Virtual host for AWS, path for others", path: "Path", virtual: "Virtual host" };
 const VOLUMES_PER_PAGE = 25;
 
 function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
@@ -35,7 +34,7 @@ function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
     location.hash = linkTo.volume(name);
   };
   return (
-    <Dialog title="Register a bucket" verb="Register" act={act} onClose={onClose}>
+    <Dialog title="Register a bucket" submitLabel="Register" act={act} onClose={onClose}>
       <p class="note">It becomes an external volume, and its data stays where it is.</p>
       <Field name="name" label="Volume name" help="Lowercase letters, digits and dashes." />
       <div class="pair">
@@ -46,7 +45,14 @@ function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
         <Field name="accessKeyId" label="Access key id" />
         <Field name="secretAccessKey" label="Secret access key" isSecret />
       </div>
-      <Select name="addressing" label="Addressing" choices={STYLES} />
+      <div class="field">
+        <label for="addressing">Addressing</label>
+        <select id="addressing" name="addressing">
+          <option value="">Virtual host for AWS, path for others</option>
+          <option value="path">Path</option>
+          <option value="virtual">Virtual host</option>
+        </select>
+      </div>
     </Dialog>
   );
 }
@@ -78,10 +84,10 @@ export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[
   );
 }
 
-function OtherVolumes({ volumes }: { volumes: Volume[] }): VNode {
+function OtherVolumes({ all }: { all: Volume[] }): VNode {
   return (
     <Table
-      rows={volumes}
+      rows={all.filter(({ kind }) => kind !== "network")}
       pageSize={VOLUMES_PER_PAGE}
       keyOf={({ id }) => id}
       columns={[
@@ -113,9 +119,7 @@ export function VolumesPage(): VNode {
       </Heading>
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
       <Panel title="Global and external volumes">
-        <Loaded from={volumes}>
-          {(all) => <OtherVolumes volumes={all.filter(({ kind }) => kind !== "network")} />}
-        </Loaded>
+        <Loaded from={volumes}>{(all) => <OtherVolumes all={all} />}</Loaded>
       </Panel>
       {isRegistering && <RegisterBucketDialog onClose={() => setRegistering(false)} />}
     </>

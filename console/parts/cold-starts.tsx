@@ -1,10 +1,10 @@
 import type { VNode } from "preact";
-import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
+import { counted, formatSize, percent, sum, withCommas } from "../../protocol/quantities.ts";
 import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { withQuery } from "../api.ts";
-import { formatClock, formatDay, formatSeconds, formatShare } from "../format.ts";
+import { formatClock, formatDay, formatSeconds } from "../format.ts";
 import { PACE_MS, type Resource, useGet } from "../resource.ts";
-import { useChoice } from "../routes.ts";
+import { useSpan } from "../routes.ts";
 import { Chart, type Series, SOURCE_NAMES, SOURCES, type Step } from "./chart.tsx";
 import { Panel, SpanChoice } from "./layout.tsx";
 import { None, Seconds } from "./marks.tsx";
@@ -16,7 +16,7 @@ const SPANS: ColdStarts["span"][] = ["1h", "24h", "7d", "30d"];
 const DAY_SECONDS = 86_400;
 
 export function useColdStarts(endpoint?: string): Resource<ColdStarts> {
-  const [span] = useChoice("span", SPANS, "24h");
+  const span = useSpan(SPANS, "24h");
   const pace = span === "1h" ? PACE_MS.usual : PACE_MS.slow;
   return useGet(withQuery("/cold-starts", { span, endpoint }), pace);
 }
@@ -24,7 +24,7 @@ export function useColdStarts(endpoint?: string): Resource<ColdStarts> {
 /** The share of the bytes that did not have to come from a model's home. */
 export function nearShare({ sources }: ColdStartFigures): string | undefined {
   const all = sum(SOURCE_NAMES, (name) => sources[name]);
-  return all === 0 ? undefined : formatShare(sources.disk + sources.network, all);
+  return all === 0 ? undefined : percent(sources.disk + sources.network, all);
 }
 
 function stepsOf({ points, stepSeconds }: ColdStarts): Step[] {
@@ -103,7 +103,7 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
 
 /** For one endpoint, it also compares the regions. */
 export function ColdStartsPanel({ from, endpoint }: { from: Resource<ColdStarts>; endpoint?: string }): VNode {
-  const [span, choose] = useChoice("span", SPANS, "24h");
+  const span = useSpan(SPANS, "24h");
   const { count = 0, failures = 0 } = from.data?.total ?? {};
   const note = count + failures > 0 && `${withCommas(count)} succeeded, ${withCommas(failures)} failed`;
   const title = `No cold starts in the last ${span}`;
@@ -118,7 +118,7 @@ export function ColdStartsPanel({ from, endpoint }: { from: Resource<ColdStarts>
     );
   };
   return (
-    <Panel title="Cold starts" note={note} actions={<SpanChoice spans={SPANS} chosen={span} onChoose={choose} />}>
+    <Panel title="Cold starts" note={note} actions={<SpanChoice spans={SPANS} chosen={span} />}>
       <Loaded from={from}>{content}</Loaded>
     </Panel>
   );

@@ -8,10 +8,8 @@ import { Notice } from "./states.tsx";
 
 interface DialogProps {
   title: string;
-  /** On the button that does it. */
-  verb: string;
-  /** On the button that does nothing. */
-  refusal?: string;
+  submitLabel: string;
+  cancelLabel?: string;
   /** Gets what was typed in a field, trimmed. If it throws, the dialog stays open and says why. */
   act(field: (name: string) => string): Promise<void>;
   onClose(): void;
@@ -19,7 +17,7 @@ interface DialogProps {
 }
 
 /** Asks before a change. The browser keeps the focus inside, closes it on Escape, and gives the focus back. */
-export function Dialog({ title, verb, refusal = "Cancel", act, onClose, children }: DialogProps): VNode {
+export function Dialog({ title, submitLabel, cancelLabel = "Cancel", act, onClose, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const id = useId();
   const [{ isBusy, problem }, setState] = useState<{ isBusy?: boolean; problem?: WarmstartError }>({});
@@ -49,9 +47,13 @@ export function Dialog({ title, verb, refusal = "Cancel", act, onClose, children
         {children}
         {problem && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
         <div class="actions">
-          <Button label={refusal} aria-disabled={Boolean(isBusy)} onClick={() => isBusy || dialog.current?.close()} />
+          <Button
+            label={cancelLabel}
+            aria-disabled={Boolean(isBusy)}
+            onClick={() => isBusy || dialog.current?.close()}
+          />
           <button type="submit" class="primary" aria-disabled={Boolean(isBusy)}>
-            {isBusy ? "Working…" : verb}
+            {isBusy ? "Working…" : submitLabel}
           </button>
         </div>
       </form>
@@ -86,23 +88,6 @@ export function Field({ name, label, help, placeholder, isOptional, isSecret }: 
           {help}
         </span>
       )}
-    </div>
-  );
-}
-
-/** `choices` has the words for each value. The first is chosen to begin with. */
-export function Select({ name, label, choices }: FieldProps & { choices: Record<string, string> }): VNode {
-  const id = useId();
-  return (
-    <div class="field">
-      <label for={id}>{label}</label>
-      <select id={id} name={name}>
-        {Object.entries(choices).map(([value, words]) => (
-          <option key={value} value={value}>
-            {words}
-          </option>
-        ))}
-      </select>
     </div>
   );
 }

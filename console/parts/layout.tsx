@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useId } from "preact/hooks";
+import { chooseSpan } from "../routes.ts";
 import { Button } from "./marks.tsx";
 
 interface HeadingProps {
@@ -88,17 +89,11 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): 
   );
 }
 
-interface SpanChoiceProps<T> {
-  spans: readonly T[];
-  chosen: T;
-  onChoose(span: T): void;
-}
-
-export function SpanChoice<T extends string>({ spans, chosen, onChoose }: SpanChoiceProps<T>): VNode {
+export function SpanChoice({ spans, chosen }: { spans: string[]; chosen: string }): VNode {
   return (
     <fieldset class="choice" aria-label="How far back">
       {spans.map((span) => (
-        <Button key={span} label={span} aria-pressed={span === chosen} onClick={() => onChoose(span)} />
+        <Button key={span} label={span} aria-pressed={span === chosen} onClick={() => chooseSpan(span)} />
       ))}
     </fieldset>
   );

@@ -1,7 +1,6 @@
 import type { VNode } from "preact";
-import { formatSize } from "../../protocol/quantities.ts";
+import { formatSize, percent } from "../../protocol/quantities.ts";
 import type { Volume } from "../../protocol/wire/volumes.ts";
-import { formatShare } from "../format.ts";
 
 const OWN_FILES = { label: "Own files", paint: "paint-2" };
 const REPLICAS = { label: "Replicas", paint: "paint-1" };
@@ -43,7 +42,7 @@ export function Fullness(volume: Pick<Volume, "usedBytes" | "size"> & { replicaB
   return (
     <span class="fullness">
       <Meter parts={parts} whole={size} />
-      <strong>{formatShare(usedBytes, size)}</strong>
+      <strong>{percent(usedBytes, size)}</strong>
       <span class="note">
         {formatSize(usedBytes)} of {formatSize(size)}
       </span>

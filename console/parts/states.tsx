@@ -5,12 +5,8 @@ import { type Resource, refresh } from "../resource.ts";
 import { Button, Icon } from "./marks.tsx";
 
 /** The service's messages put commands between backticks. */
-export function Prose({ text }: { text: string }): VNode {
-  return (
-    <>
-      {text.split(/`(warmstart[^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece))}
-    </>
-  );
+export function withCode(text: string): ComponentChildren {
+  return text.split(/`(warmstart[^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
 }
 
 interface NoticeProps {
@@ -25,12 +21,7 @@ export function Notice({ tone, message, hint, children }: NoticeProps): VNode {
     <div class={`notice ${tone}`} role={tone === "bad" ? "alert" : "status"}>
       <Icon name={tone === "good" ? "check" : "alert"} />
       <p>
-        <Prose text={message} />{" "}
-        {hint && (
-          <span class="hint">
-            <Prose text={hint} />
-          </span>
-        )}
+        {withCode(message)} {hint && <span class="hint">{withCode(hint)}</span>}
       </p>
       {children}
     </div>

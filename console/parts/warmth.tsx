@@ -1,9 +1,8 @@
 // How warm a release is in a region: as a word, as a cell, and as the grid of all endpoints.
 
 import type { VNode } from "preact";
-import { formatSize } from "../../protocol/quantities.ts";
+import { formatSize, percent } from "../../protocol/quantities.ts";
 import type { EndpointOverview, RegionStatus, Warmth } from "../../protocol/wire/endpoints.ts";
-import { formatShare } from "../format.ts";
 import { PACE_MS } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { Badge, Icon, type IconName, None, type Tone } from "./marks.tsx";
@@ -47,7 +46,7 @@ export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }):
     <div class={`warmth ${tone}`} title={warmth.problem ?? warmth.waiting ?? `${word}, ${bytes}`}>
       <span class="state">
         <Icon name={icon} />
-        <strong>{word}</strong> {!isWarm && <span class="share">{formatShare(part, whole)}</span>}
+        <strong>{word}</strong> {!isWarm && <span class="share">{percent(part, whole)}</span>}
       </span>
       <span class="note">{note ?? bytes}</span>
       {!isWarm && <Meter parts={[{ amount: part, paint: "toned" }]} whole={whole} />}

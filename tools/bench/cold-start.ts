@@ -1,25 +1,15 @@
 import { rm } from "node:fs/promises";
 import { range } from "../../protocol/batches.ts";
-import {
-  asPercent,
-  asTimes,
-  atMost,
-  type Contestant,
-  type Finding,
-  type Medians,
-  race,
-  type Settings,
-  seconds,
-} from "./measure.ts";
+import { asPercent, asTimes, atMost, type Contestant, type Medians, race, seconds } from "./measure.ts";
 import { prepareModel, pullWith, relayed } from "./pull.ts";
-import { KEY, type Rig, type Service } from "./rig.ts";
+import { type Case, KEY, type Service } from "./rig.ts";
 
 const RANKS = 4;
 const WORKERS = 8;
 const STREAMER_TUNED = { RUNAI_STREAMER_CONCURRENCY: "32" };
 const SNAPSHOT = "import sys, huggingface_hub; huggingface_hub.snapshot_download('model', local_dir=sys.argv[1])";
 
-export async function tensorsIntoMemory(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
+export const tensorsIntoMemory: Case = async (rig, { mib, runs }) => {
   const near = await rig.serve();
   const { bucket } = await prepareModel(rig, near, mib);
   const shards = range(1, 5).map((shard) => `s3://${bucket}/model-0000${shard}-of-00004.safetensors`);
@@ -39,10 +29,10 @@ export async function tensorsIntoMemory(rig: Rig, { mib, runs }: Settings): Prom
     atMost("tensors into memory on loopback, to runai-model-streamer's time", ratio(onLoopback), 1, asTimes),
     atMost("the same over the far link with slow connections, to its tuned time", ratio(uneven), 0.8, asTimes),
   ];
-}
+};
 
 /** Bytes are counted at the relay in front of the store. */
-export async function bytesSaved(rig: Rig, { mib }: Settings): Promise<Finding[]> {
+export const bytesSaved: Case = async (rig, { mib }) => {
   const service = await rig.serve({ public_url: rig.far });
   const dir = rig.path("pulled");
   return rig.overFarLink(async (takeTraffic) => {
@@ -91,4 +81,4 @@ export async function bytesSaved(rig: Rig, { mib }: Settings): Promise<Finding[]
       atMost(`${WORKERS} workers with one cache, bytes fetched to the model's`, together, 1.05, asTimes),
     ];
   });
-}
+};

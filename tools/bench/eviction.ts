@@ -62,7 +62,7 @@ function warmstart(size: number): Cache {
     if (cached.has(resident)) return true;
     const used = sum(cached, (each) => each.size);
     const coldestFirst = [...cached].sort((a, b) => a.heat - b.heat);
-    // As many as the service would read.
+    // The service reads the coldest rows in growing batches, until they would free enough.
     let count = COLDEST_AT_ONCE;
     while (count < cached.size && used - sum(coldestFirst.slice(0, count), (each) => each.size) + file.size > size)
       count *= 4;

@@ -9,8 +9,8 @@ import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { PullReport } from "../../protocol/wire/monitoring.ts";
 import { createBucket, query } from "../../test/support/servers.ts";
-import { atMost, type Finding } from "./measure.ts";
-import type { Rig, Service } from "./rig.ts";
+import { atMost } from "./measure.ts";
+import type { Case, Rig, Service } from "./rig.ts";
 
 const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
 const WARM_UP_MS = 5000;
@@ -75,7 +75,7 @@ async function coldStart(url: string, { name, key, release }: Endpoint, region: 
   return { ms, planBytes };
 }
 
-/** They begin by the clock, however slow the answers are. No two near each other have one endpoint and region. */
+/** Starts begin by the clock, however slow the answers are. Those close in time differ in endpoint or region. */
 async function coldStarts(url: string, endpoints: Endpoint[], forMs: number): Promise<(Start | undefined)[]> {
   const [startedAt, apartMs] = [performance.now(), 60_000 / FLEET.startsPerMinute];
   const starts: Promise<Start | undefined>[] = [];
@@ -106,7 +106,7 @@ function processorMs(pid: number): number {
   return ticks * MS_PER_TICK;
 }
 
-export async function coldStartsOfAFleet(rig: Rig): Promise<Finding[]> {
+export const coldStartsOfAFleet: Case = async (rig) => {
   const bucket = await createBucket(rig.minio);
   const regional = REGIONS.map((region) => [region, { ...rig.storeAt(`${bucket}/${region}`), region }]);
   const stores = { global: rig.storeAt(`${bucket}/global`), ...Object.fromEntries(regional) };
@@ -138,4 +138,4 @@ export async function coldStartsOfAFleet(rig: Rig): Promise<Finding[]> {
     { name: "the same, Postgres's log for each", result: `${(wal / 1000).toFixed(1)} kB` },
     { name: "the same, a plan", result: `${((starts[0]?.planBytes ?? 0) / 1000).toFixed(0)} kB` },
   ];
-}
+};

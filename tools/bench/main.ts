@@ -11,11 +11,11 @@ import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
 import { pullOnLoopback, pullOverFarLink, readThroughS3Api } from "./pull.ts";
 import { resolveUnderLoad } from "./resolve.ts";
-import { Rig } from "./rig.ts";
+import { type Case, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
 
-const CASES: Record<string, (rig: Rig, settings: Settings) => Promise<Finding[]>> = {
+const CASES: Record<string, Case> = {
   far: pullOverFarLink,
   loopback: pullOnLoopback,
   publish: publishOnLoopback,

@@ -14,15 +14,15 @@ import { counted } from "../../protocol/quantities.ts";
 import type { OpenWrite } from "../../protocol/wire/files.ts";
 import { EMPTY_FILE } from "../../server/core/uploads/manifest.ts";
 import { createBucket } from "../../test/support/servers.ts";
-import { asTimes, atLeast, atMost, type Finding, race, type Settings, seconds } from "./measure.ts";
+import { asTimes, atLeast, atMost, race, seconds } from "./measure.ts";
 import { downloading, relayed } from "./pull.ts";
-import { KEY, type Rig } from "./rig.ts";
+import { type Case, KEY, type Rig } from "./rig.ts";
 
 const SMALL = { files: 20_000, folders: 200, leastBytes: 200, mostBytes: 8000 };
 const LISTED = { small: 1000, large: 100_000 };
 const FILES_PER_FOLDER = 500;
 const FILE_BYTES = 1024;
-/** For one run of each size. Anything quadratic would show as a multiple. */
+/** Allows for noise, since each size is run once. Anything quadratic would exceed it many times over. */
 const LEEWAY = 1.25;
 
 /** The seconds that each command takes for a version of so many distinct small files, in a new installation. */
@@ -52,14 +52,14 @@ async function timesFor(rig: Rig, count: number, onDirectory: boolean): Promise<
   return times;
 }
 
-export async function manyFiles(rig: Rig, { files, onDirectory }: Settings): Promise<Finding[]> {
+export const manyFiles: Case = async (rig, { files, onDirectory }) => {
   const [few, many] = [await timesFor(rig, files / 10, onDirectory), await timesFor(rig, files, onDirectory)];
   return [...many].map(([name, time]) =>
     atMost(`${name} of ${files} files, to that of a tenth`, time / (few.get(name) ?? 0), 10 * LEEWAY, asTimes),
   );
-}
+};
 
-export async function packOverFarLink(rig: Rig, { runs }: Settings): Promise<Finding[]> {
+export const packOverFarLink: Case = async (rig, { runs }) => {
   const [source, dir] = [rig.path("code"), rig.path("pulled")];
   for (const folder of range(0, SMALL.folders)) await mkdir(join(source, `package_${folder}`), { recursive: true });
   await inSlices(range(0, SMALL.files), (file) => {
@@ -77,10 +77,10 @@ export async function packOverFarLink(rig: Rig, { runs }: Settings): Promise<Fin
   const time = await race(title, runs, relayed(rig, contestants, 0));
   const speedUp = time("s5cmd") / time("warmstart");
   return [atLeast("small files as a pack, times as fast as s5cmd unpacked", speedUp, 5, asTimes)];
-}
+};
 
 /** The volumes are written through the API. Their files are empty, since a listing reads rows and never the store. */
-export async function listingPages(rig: Rig, { runs }: Settings): Promise<Finding[]> {
+export const listingPages: Case = async (rig, { runs }) => {
   const { client, url } = await rig.serve();
   const api = new Api(url, KEY);
   const pathOf = (file: number): string => `lora-${String(file).padStart(6, "0")}.safetensors`;
@@ -101,4 +101,4 @@ export async function listingPages(rig: Rig, { runs }: Settings): Promise<Findin
   });
   const ratio = Math.max(time("of 100,000"), time("further on")) / time("of 1,000");
   return [atMost("a page of a volume of 100,000 files, to one of 1,000", ratio, 2, asTimes)];
-}
+};

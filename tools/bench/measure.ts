@@ -22,9 +22,9 @@ export interface Finding {
 export interface Settings {
   runs: number;
   mib: number;
-  /** In the largest version. */
+  /** How many files the largest version of the `files` case has. */
   files: number;
-  /** Those files go to a directory store, and not to MinIO. */
+  /** The `files` case uses a directory store, and not MinIO. */
   onDirectory: boolean;
   /** False leaves out the peers that no target names. */
   allPeers: boolean;

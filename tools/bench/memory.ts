@@ -1,7 +1,7 @@
 import { readFile, rm } from "node:fs/promises";
-import { asMib, atMost, type Finding, type Settings } from "./measure.ts";
+import { asMib, atMost, type Finding } from "./measure.ts";
 import { s3Keys } from "./pull.ts";
-import type { Rig } from "./rig.ts";
+import type { Case } from "./rig.ts";
 
 /** Variables that make a Node process run a few lines before its own. */
 export function preloading(code: string): NodeJS.ProcessEnv {
@@ -15,7 +15,7 @@ function reportingPeak(report: string): NodeJS.ProcessEnv {
 }
 
 /** The peak resident size of publish and of pull, at the usual size and at ten times that. */
-export async function peakMemory(rig: Rig, settings: Settings): Promise<Finding[]> {
+export const peakMemory: Case = async (rig, settings) => {
   const [dir, report] = [rig.path("pulled"), rig.path("peak")];
   const service = await rig.serve();
   const findings: Finding[] = [];
@@ -30,10 +30,10 @@ export async function peakMemory(rig: Rig, settings: Settings): Promise<Finding[
     await measure("pull", dir, "--model", "model");
   }
   return findings;
-}
+};
 
 /** A new service for each size, so that each peak is its own. */
-export async function memoryOfS3Api(rig: Rig, { mib }: Settings): Promise<Finding[]> {
+export const memoryOfS3Api: Case = async (rig, { mib }) => {
   const report = rig.path("peak");
   const peaks: number[] = [];
   for (const size of [mib / 2, 5 * mib]) {
@@ -50,4 +50,4 @@ export async function memoryOfS3Api(rig: Rig, { mib }: Settings): Promise<Findin
   const [small = 0, large = 0] = peaks;
   const name = `peak memory of the service, for a file in and out of the S3 API, at ${mib / 2048} GiB and ${(5 * mib) / 1024} GiB`;
   return [{ name, result: `${asMib(small)} and ${asMib(large)}`, target: "flat", isMet: large <= 1.25 * small }];
-}
+};

@@ -3,19 +3,8 @@ import type { PublishResult } from "../../client/library/publish/publish.ts";
 import type { PullResult } from "../../client/library/pull/options.ts";
 import { succeed } from "../../test/support/processes.ts";
 import { createBucket } from "../../test/support/servers.ts";
-import {
-  asPercent,
-  asTimes,
-  atLeast,
-  atMost,
-  type Contestant,
-  FAR_LINK,
-  type Finding,
-  race,
-  type Settings,
-  seconds,
-} from "./measure.ts";
-import type { Rig, Service } from "./rig.ts";
+import { asPercent, asTimes, atLeast, atMost, type Contestant, FAR_LINK, race, seconds } from "./measure.ts";
+import type { Case, Rig, Service } from "./rig.ts";
 
 const SLOW_EVERY = 12;
 const CLIENTS = ["warmstart", "python"];
@@ -67,7 +56,7 @@ function pullers(rig: Rig, service: Service, store: string, bucket: string, only
   return Object.fromEntries(chosen.map(([name, command]) => [name, downloading(dir, command)]));
 }
 
-export async function pullOverFarLink(rig: Rig, { mib, runs, allPeers }: Settings): Promise<Finding[]> {
+export const pullOverFarLink: Case = async (rig, { mib, runs, allPeers }) => {
   const service = await rig.serve({ public_url: rig.far });
   const { bytes, bucket } = await rig.overFarLink(() => prepareModel(rig, service, mib));
   const all = pullers(rig, service, rig.far, bucket, allPeers ? undefined : "s5cmd tuned");
@@ -81,9 +70,9 @@ export async function pullOverFarLink(rig: Rig, { mib, runs, allPeers }: Setting
     ]),
     atMost("with slow connections, to tuned s5cmd's time", uneven("warmstart") / uneven("s5cmd tuned"), 0.75, asTimes),
   ];
-}
+};
 
-export async function pullOnLoopback(rig: Rig, { mib, runs, allPeers }: Settings): Promise<Finding[]> {
+export const pullOnLoopback: Case = async (rig, { mib, runs, allPeers }) => {
   const service = await rig.serve();
   const { bucket } = await prepareModel(rig, service, mib);
   const contestants = pullers(rig, service, rig.minio, bucket, allPeers ? undefined : "s5cmd");
@@ -102,7 +91,7 @@ export async function pullOnLoopback(rig: Rig, { mib, runs, allPeers }: Settings
     atMost("pull into a current folder, over `node -e 0`", overhead, 0.15, (time) => `${Math.round(1000 * time)} ms`),
     atMost("the same, bytes fetched", (await pull()).bytesFetched, 0, String),
   ];
-}
+};
 
 export async function s3Keys({ client }: Service): Promise<NodeJS.ProcessEnv> {
   const { accessKeyId, secretAccessKey } = await client.createKey({ name: "s3", role: "write" });
@@ -110,7 +99,7 @@ export async function s3Keys({ client }: Service): Promise<NodeJS.ProcessEnv> {
 }
 
 /** The service is beside the worker, as the docs advise, and reaches the store over the same link as s5cmd would. */
-export async function readThroughS3Api(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
+export const readThroughS3Api: Case = async (rig, { mib, runs }) => {
   const dir = rig.path("pulled");
   const [far, near] = [await rig.serve({ endpoint_url: rig.far, public_url: rig.minio }), await rig.serve()];
   const { bucket } = await rig.overFarLink(() => prepareModel(rig, far, mib));
@@ -130,4 +119,4 @@ export async function readThroughS3Api(rig: Rig, { mib, runs }: Settings): Promi
     atMost("s5cmd through the S3 API over the far link, to its time from the store", overFarLink, 1.25, asTimes),
     { name: "the same on loopback", result: asTimes(await ratio("s5cmd on loopback, seconds", near, rig.minio)) },
   ];
-}
+};

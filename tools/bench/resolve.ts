@@ -4,8 +4,8 @@ import { join } from "node:path";
 import { range } from "../../protocol/batches.ts";
 import { ReplyParser } from "../../protocol/net/reply-parser.ts";
 import { statementsDuring } from "../../test/support/statements.ts";
-import { asTimes, atLeast, atMost, type Finding, race, type Settings } from "./measure.ts";
-import { deployAndWait, KEY, type Rig, type Service } from "./rig.ts";
+import { asTimes, atLeast, atMost, race } from "./measure.ts";
+import { type Case, deployAndWait, KEY, type Rig, type Service } from "./rig.ts";
 
 const CLIENTS = 64;
 const LOAD_MS = 4000;
@@ -57,7 +57,7 @@ async function countStatements(rig: Rig, { config, environment }: Service, endpo
   return counts;
 }
 
-export async function resolveUnderLoad(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
+export const resolveUnderLoad: Case = async (rig, { mib, runs }) => {
   const service = await rig.serve();
   // With its index and its config, 20 files.
   const [few, many] = [await rig.writeModel("few", { mib, shards: 18 }), rig.path("many")];
@@ -84,4 +84,4 @@ export async function resolveUnderLoad(rig: Rig, { mib, runs }: Settings): Promi
     { name: "the same, when each client has its own endpoint", result: asTimes(rate("one each") / rate("healthz")) },
     atMost("SQL statements for 1,000 files, against those for 20", forMany, forFew, String),
   ];
-}
+};

@@ -15,10 +15,13 @@ import {
   startPostgres,
 } from "../../test/support/servers.ts";
 import { PYTHON_ENVIRONMENTS } from "../find-program.mjs";
-import type { Traffic } from "./measure.ts";
+import type { Finding, Settings, Traffic } from "./measure.ts";
 
 export const KEY = "the-operator-key-of-the-benchmarks";
 const BIN = resolve("dist/warmstart.js");
+
+/** One benchmark. It gets a rig of its own, and gives its lines of the results. */
+export type Case = (rig: Rig, settings: Settings) => Promise<Finding[]>;
 
 /** A `warmstart serve` in a process of its own. */
 export class Service {

@@ -10,8 +10,8 @@ import { Memory } from "../../server/core/memory/memory.ts";
 import { seedCrowd } from "../../test/support/crowd.ts";
 import { CROWD_STEPS, measureStep } from "../../test/support/crowd-steps.ts";
 import { createBucket } from "../../test/support/servers.ts";
-import { asTimes, atMost, type Contestant, type Finding, race, type Settings, seconds } from "./measure.ts";
-import { deployAndWait, KEY, type Rig } from "./rig.ts";
+import { asTimes, atMost, type Contestant, type Finding, race, seconds } from "./measure.ts";
+import { type Case, deployAndWait, KEY, type Rig } from "./rig.ts";
 
 const BLOBS = { small: 100_000, large: 1_000_000 };
 /** A step takes milliseconds, so it is timed more often than the other cases. */
@@ -40,7 +40,7 @@ async function compareSteps(small: Context, large: Context): Promise<Finding[]> 
   return findings;
 }
 
-export async function stepsAtScale(rig: Rig): Promise<Finding[]> {
+export const stepsAtScale: Case = async (rig) => {
   const seeded = async (blobs: number): ReturnType<Rig["startHere"]> => {
     const service = await rig.serve();
     // Its jobs would find that the objects are missing.
@@ -50,7 +50,7 @@ export async function stepsAtScale(rig: Rig): Promise<Finding[]> {
   };
   const [small, large] = [await seeded(BLOBS.small), await seeded(BLOBS.large)];
   return compareSteps(small.ctx, large.ctx).finally(() => Promise.all([small.stop(), large.stop()]));
-}
+};
 
 /** A service whose endpoints all follow one tag. A run changes a file, and times `publish --wait`. */
 async function withFollowers(rig: Rig, count: number): Promise<Contestant> {
@@ -71,7 +71,7 @@ async function withFollowers(rig: Rig, count: number): Promise<Contestant> {
   };
 }
 
-export async function switchOfFollowers(rig: Rig, { runs }: Settings): Promise<Finding[]> {
+export const switchOfFollowers: Case = async (rig, { runs }) => {
   const contestants: Record<string, Contestant> = {};
   for (const count of [FEW, SOME, MANY]) contestants[count] = await withFollowers(rig, count);
   const median = await race("publish --wait with so many followers, seconds", runs, contestants);
@@ -81,4 +81,4 @@ export async function switchOfFollowers(rig: Rig, { runs }: Settings): Promise<F
     return atMost(name, after / before, to / from, asTimes);
   };
   return [growth(FEW, SOME), growth(SOME, MANY)];
-}
+};

@@ -4,26 +4,14 @@ import type { PublishResult } from "../../client/library/publish/publish.ts";
 import { range } from "../../protocol/batches.ts";
 import { until } from "../../test/support/processes.ts";
 import { createBucket } from "../../test/support/servers.ts";
-import {
-  asMib,
-  asPercent,
-  asTimes,
-  atLeast,
-  atMost,
-  type Contestant,
-  FAR_LINK,
-  type Finding,
-  race,
-  type Settings,
-  seconds,
-} from "./measure.ts";
+import { asMib, asPercent, asTimes, atLeast, atMost, type Contestant, FAR_LINK, race, seconds } from "./measure.ts";
 import { preloading } from "./memory.ts";
-import { deployAndWait, type Rig } from "./rig.ts";
+import { type Case, deployAndWait } from "./rig.ts";
 
 const WRITERS = 16;
 const RETRAIN_EVERY = 16;
 
-export async function publishOnLoopback(rig: Rig, { mib, runs, allPeers }: Settings): Promise<Finding[]> {
+export const publishOnLoopback: Case = async (rig, { mib, runs, allPeers }) => {
   const source = await rig.writeModel("model", { mib });
   const bucket = await createBucket(rig.minio);
   const peer =
@@ -55,10 +43,10 @@ export async function publishOnLoopback(rig: Rig, { mib, runs, allPeers }: Setti
     atMost("publish on loopback, to s5cmd's time", time("warmstart") / time("s5cmd"), 1.5, asTimes),
     atMost("the same again, bytes sent", bytesSentAgain, 0, String),
   ];
-}
+};
 
 /** Each writer is a process with a worker key, and has a checkpoint of its own. */
-export async function checkpointWriters(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
+export const checkpointWriters: Case = async (rig, { mib, runs }) => {
   const folders: string[] = [];
   for (const seed of range(0, WRITERS))
     folders.push(await rig.writeModel(`rank-${seed}`, { mib: mib / WRITERS, shards: 1, seed }));
@@ -89,7 +77,7 @@ export async function checkpointWriters(rig: Rig, { mib, runs }: Settings): Prom
   const time = await race(`${WRITERS} writers at once on loopback, seconds`, runs, { warmstart, s5cmd });
   const share = time("s5cmd") / time("warmstart");
   return [atLeast(`${WRITERS} writers of checkpoints, share of s5cmd's rate`, share, 0.7, asPercent)];
-}
+};
 
 /** Makes a process write down the most bytes that it has held in buffers, garbage included, at each SIGUSR2. */
 function watchingBuffers(report: string): NodeJS.ProcessEnv {
@@ -100,7 +88,7 @@ function watchingBuffers(report: string): NodeJS.ProcessEnv {
 }
 
 /** The service reaches the global store over the far link, and the region's on loopback, as a regional runner would. */
-export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Finding[]> {
+export const fillOverFarLink: Case = (rig, { mib, runs }) => {
   const report = rig.path("buffers");
   const buffers: number[] = [];
   const untilWarm: number[] = [];
@@ -147,4 +135,4 @@ export function fillOverFarLink(rig: Rig, { mib, runs }: Settings): Promise<Find
       atMost("the same, share read by the fill", moved.filled, 0.12, asPercent),
     ];
   });
-}
+};

@@ -35,6 +35,7 @@ const CONVENTIONS = [
 const PAGING = ["cursor", "limit"];
 
 const nameOf = (ref: string): string => ref.slice(ref.lastIndexOf("/") + 1);
+const about = ({ summary, description }: Operation): string => `${sentence(summary)} ${plain(description)}`;
 
 function partsOf({ parameters = [], requestBody, responses }: Operation): [label: string, Schema][] {
   const inQuery = parameters.filter((each) => each.in === "query" && !PAGING.includes(each.name));
@@ -87,10 +88,8 @@ export function apiReference(description: Description): Block[] {
   );
   const sections = groupBy(routes, ({ path }) => Object.entries(SECTIONS).find(([, its]) => its.test(path))?.[0]);
   const ours = Object.keys(SECTIONS).map((title) => ({ title, routes: sections.get(title) ?? [] }));
-  const shared = sharedTypes(
-    ours.flatMap((section) => section.routes),
-    schemas,
-  );
+  const ourRoutes = ours.flatMap((section) => section.routes);
+  const shared = sharedTypes(ourRoutes, schemas);
 
   /** The shapes as one block of code, and links to the types that they name. */
   const describeShapes = (parts: [label: string, Schema][]): Block[] => {
@@ -102,32 +101,24 @@ export function apiReference(description: Description): Block[] {
       return name;
     };
     const lines = parts.map(([label, schema]) => `${label && `${label}: `}${shapeOf(schema, lookUp)}`);
-    return [
-      ...code("text", lines),
-      ...(named.size > 0 ? [`See ${[...named].map((name) => linkTo(name)).join(", ")}.`] : []),
-    ];
+    return [...code("text", lines), ...(named.size > 0 ? [`See ${[...named].map(linkTo).join(", ")}.`] : [])];
   };
   const describeRoute = (route: Route): Block[] => [
     `### ${route.title}`,
-    `${sentence(route.summary)} ${plain(route.description)}`,
+    about(route),
     ...describeShapes(partsOf(route)),
   ];
+  const runpodRows = (sections.get(undefined) ?? []).map((route) => [`\`${route.title}\``, about(route)]);
 
   return [
     "# The JSON API",
     GENERATED,
-    [...Object.keys(SECTIONS), RUNPOD, "Types", "Errors"].map((title) => linkTo(title)).join(" · "),
+    [...Object.keys(SECTIONS), RUNPOD, "Types", "Errors"].map(linkTo).join(" · "),
     CONVENTIONS,
     ...ours.flatMap(({ title, routes }) => [`## ${title}`, ...routes.flatMap(describeRoute)]),
     `## ${RUNPOD}`,
     "These take and give Runpod's shapes, which `/v1/openapi.json` has too.",
-    ...table(
-      ["route", "does"],
-      (sections.get(undefined) ?? []).map((route) => [
-        `\`${route.title}\``,
-        `${sentence(route.summary)} ${plain(route.description)}`,
-      ]),
-    ),
+    ...table(["route", "does"], runpodRows),
     "## Types",
     ...shared.flatMap((name) => [`### ${name}`, ...describeShapes([["", schemas[name] ?? {}]])]),
     ...describeErrors(description),

@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import type { Command, Option } from "commander";
 import { examplesOf, fullNameOf, leavesOf, usageOf } from "../../client/cli/help.ts";
 import { groupBy } from "../../protocol/batches.ts";
 import { type Block, code, GENERATED, linkTo, plain, sentence, table } from "./markdown.ts";
@@ -15,14 +15,11 @@ const titleOf = (command: Command): string => fullNameOf(command).replace(/^\S+ 
 
 function inputRows(command: Command): string[][] {
   const help = command.createHelp();
+  const meaningOf = (flag: Option): string =>
+    plain(help.optionDescription(flag)) + (flag.mandatory ? " (required)" : "");
   return [
     ...help.visibleArguments(command).map((each) => [`\`${each.name()}\``, plain(help.argumentDescription(each))]),
-    ...command.options
-      .filter(({ hidden }) => !hidden)
-      .map((each) => [
-        `\`${each.flags}\``,
-        plain(help.optionDescription(each)) + (each.mandatory ? " (required)" : ""),
-      ]),
+    ...command.options.filter(({ hidden }) => !hidden).map((each) => [`\`${each.flags}\``, meaningOf(each)]),
   ].filter(([, meaning]) => meaning);
 }
 

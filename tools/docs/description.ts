@@ -36,12 +36,8 @@ export async function describeApi(): Promise<Description> {
   for (const file of readdirSync("protocol/wire").sort()) {
     const exported: object = await import(`../../protocol/wire/${file.replace(/\.ts$/, "")}.ts`);
     for (const [id, schema] of Object.entries(exported)) {
-      if (
-        schema instanceof z.ZodObject &&
-        Object.keys(schema.shape).length >= LEAST_FIELDS_TO_NAME &&
-        !schema.meta()?.id
-      )
-        app.openAPIRegistry.register(id, schema.clone());
+      if (!(schema instanceof z.ZodObject) || schema.meta()?.id) continue;
+      if (Object.keys(schema.shape).length >= LEAST_FIELDS_TO_NAME) app.openAPIRegistry.register(id, schema.clone());
     }
   }
   const text = JSON.stringify(app.getOpenAPI31Document(DESCRIPTION_HEAD));
@@ -55,8 +51,5 @@ export async function describeApi(): Promise<Description> {
       }),
     );
   const schemas = Object.entries(components.schemas).map(([name, schema]) => [name, withNames(schema)]);
-  return {
-    paths: withNames(paths),
-    components: { schemas: Object.fromEntries(schemas) },
-  };
+  return { paths: withNames(paths), components: { schemas: Object.fromEntries(schemas) } };
 }

@@ -13,9 +13,9 @@ export function sentence(text: string): string {
 }
 
 /** A link to a heading of the same page, by GitHub's rule for anchors. */
-export function linkTo(heading: string, label = heading): string {
+export function linkTo(heading: string): string {
   const anchor = heading.toLowerCase().replace(/[^\w -]/g, "");
-  return `[${label}](#${anchor.replaceAll(" ", "-")})`;
+  return `[${heading}](#${anchor.replaceAll(" ", "-")})`;
 }
 
 /** Nothing, if there are no rows. */

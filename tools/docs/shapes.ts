@@ -35,11 +35,7 @@ export function shapeOf(schema: Schema, lookUp: Lookup): string {
   // A part with only a description stands beside a reference, which can have none.
   if (schema.allOf) return joined(schema.allOf.filter(saysAnything), "&");
   if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
-  if (Array.isArray(schema.type))
-    return joined(
-      schema.type.map((type) => ({ ...schema, type })),
-      "|",
-    );
+  if (Array.isArray(schema.type)) return shapeOf({ anyOf: schema.type.map((type) => ({ ...schema, type })) }, lookUp);
   if (schema.prefixItems) return `[${schema.prefixItems.map((item) => shapeOf(item, lookUp)).join(", ")}]`;
   if (schema.type === "array") {
     const item = shapeOf(schema.items ?? {}, lookUp);

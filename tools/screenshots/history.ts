@@ -3,11 +3,10 @@
 import { sql } from "drizzle-orm";
 import { range } from "../../protocol/batches.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import type { Database } from "../../server/core/database.ts";
-import { rows } from "../../server/core/database.ts";
+import { type Database, rows } from "../../server/core/database.ts";
 import { addReport, type SumsByOrigin } from "../../server/core/memory/cold-start-sums.ts";
 import { saveColdStarts } from "../../server/core/reporting/flush.ts";
-import { REGIONS } from "./installation.ts";
+import { REGIONS } from "./scene.ts";
 
 const HALF_HOURS = 48;
 /** For these half hours ago, one region's workers miss their network volume. */

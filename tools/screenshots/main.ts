@@ -6,8 +6,7 @@ import type { Browser, Page } from "playwright-core";
 import { launchChromium } from "../../test/support/chromium.ts";
 import { KEY, Rig } from "../bench/rig.ts";
 import { makeUpColdStarts, makeUpUsage } from "./history.ts";
-import { install } from "./installation.ts";
-import { type Scene, setScene } from "./scene.ts";
+import { install, type Scene, setScene } from "./scene.ts";
 
 const FOLDER = ".tools/screenshots";
 

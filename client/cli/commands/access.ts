@@ -2,7 +2,7 @@ import { createInterface } from "node:readline/promises";
 import { text } from "node:stream/consumers";
 import { describeScope } from "../../../protocol/keys.ts";
 import { shortVersion } from "../../../protocol/names.ts";
-import type { AuditEntry, Identity } from "../../../protocol/wire/accounts.ts";
+import type { AuditEntry, AuditQuery, Identity } from "../../../protocol/wire/accounts.ts";
 import { firstGiven, readSettings, saveLogin } from "../../library/settings.ts";
 import { Warmstart } from "../../library/warmstart.ts";
 import type { CliCommand } from "../command.ts";
@@ -12,13 +12,7 @@ import { formatTime, joined, listing } from "../text.ts";
 const USUAL_ENTRIES = 50;
 const MOST_ENTRIES = 1_000_000;
 
-interface AuditFlags {
-  action?: string;
-  by?: string;
-  since?: number;
-  limit: number;
-  account?: string;
-}
+type AuditFlags = Pick<AuditQuery, "action" | "by" | "account"> & { since?: number; limit: number };
 
 export function describeIdentity({ id, name, role, endpoint, account, scope, expiresAt }: Identity): string {
   const key = role === "operator" ? "the operator" : `the ${role} key "${name}"`;

@@ -9,7 +9,7 @@ import { formatFiles, type Line, table } from "../text.ts";
 
 type Flags = Omit<BenchOptions, "durationMs"> & { duration: number };
 
-/** Each worker holds two sockets. With more of them, the figures are those of this one process. */
+/** Each worker holds two sockets. With more workers, the figures would measure this process and not the stores. */
 const MOST_WORKERS = 1000;
 const MOST_READS = 100_000;
 const LONGEST_MS = 3600_000;

@@ -3,7 +3,7 @@ import { checkName, parseMount, TIERS } from "../../../protocol/names.ts";
 import type { DeployRequest, Endpoint } from "../../../protocol/wire/endpoints.ts";
 import { keptOut } from "../../library/wait.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
-import { checkedBy, commaList, globList, oneOf, size } from "../flags.ts";
+import { checkedBy, commaList, globList, size } from "../flags.ts";
 import { describeEndpoint, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
 
 type Flags = Omit<DeployRequest, "models"> & WaitFlags & { model?: string[] };
@@ -61,7 +61,7 @@ export function addDeploy(program: CliCommand): void {
       "the size of each region's network volume (default: three times the release, and 10GB at least)",
       size,
     )
-    .option("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
+    .choice("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, TIERS)
     .option("--lazy", "switch at once, and fill each file when a worker first asks for it")
     .option("--no-lazy", "keep the whole release warm (default)")
     .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)

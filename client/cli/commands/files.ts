@@ -9,9 +9,7 @@ import { checkedAsTyped, duration, nonEmpty, repeated } from "../flags.ts";
 import { formatAmount, formatTime, table } from "../text.ts";
 import { listVolumes } from "./volume.ts";
 
-interface Flags extends CopyOptions {
-  ifMatch?: string;
-}
+type Flags = CopyOptions & { ifMatch?: string };
 
 const PLACE = "a local path, or vol://VOLUME/PATH";
 const place = checkedAsTyped((text) => isPlace(nonEmpty(text)) && parsePlace(text));

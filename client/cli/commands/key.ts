@@ -1,21 +1,14 @@
 import { describeScope, KEY_CACHE_MS, MAX_RATE_LIMIT } from "../../../protocol/keys.ts";
-import { KEY_ROLES, type KeyRole } from "../../../protocol/names.ts";
+import { KEY_ROLES } from "../../../protocol/names.ts";
 import { parsePlace } from "../../../protocol/places.ts";
 import { counted, parseDuration } from "../../../protocol/quantities.ts";
-import type { AccountQuery, Key, ScopeRequest } from "../../../protocol/wire/accounts.ts";
+import type { AccountQuery, Key, KeyRequest, ScopeRequest } from "../../../protocol/wire/accounts.ts";
 import type { CliCommand } from "../command.ts";
 import { checkedAsTyped, nonEmpty, oneOf, reading, wholeNumber } from "../flags.ts";
 import { formatTime, joined, listing } from "../text.ts";
 import { describeIdentity } from "./access.ts";
 
-interface CreateFlags extends AccountQuery, ScopeRequest {
-  role: KeyRole;
-  endpoint?: string;
-  read?: string[];
-  write?: string[];
-  expires?: number;
-  rateLimit?: number;
-}
+type CreateFlags = Omit<KeyRequest, "name"> & ScopeRequest & { expires?: number };
 
 const duration = reading((text) => Math.round(parseDuration(text)));
 const place = checkedAsTyped(parsePlace);

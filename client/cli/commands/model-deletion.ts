@@ -20,6 +20,9 @@ function describeChange(verb: string, { model, versions, tags, restorableUntil }
 }
 
 export function addModelDeletion(group: CliCommand): void {
+  const onModel = (name: string, summary: string): CliCommand =>
+    group.subcommand(name, summary).argument("<model>", "the model's name", modelRef);
+
   group
     .subcommand("delete", "delete a tag, a version or a whole model")
     .description("delete a tag, a version with its tags, or a whole model")
@@ -38,10 +41,8 @@ export function addModelDeletion(group: CliCommand): void {
       print(change, describeChange("Restored", change));
     });
 
-  group
-    .subcommand("retain", "keep only the newest versions, from now on")
+  onModel("retain", "keep only the newest versions, from now on")
     .description("from now on, delete all but the newest versions; those with a tag, or in use, stay")
-    .argument("<model>", "the model's name", modelRef)
     .option("--keep <count>", "how many versions stay", wholeNumber(1, 1_000_000))
     .repeatable("--tags <glob>", "tags that expire too, such as 'nightly-*', but for the newest of them")
     .addOption(new Option("--off", "keep all versions again").conflicts(["keep", "tags"]))
@@ -52,17 +53,13 @@ export function addModelDeletion(group: CliCommand): void {
       call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change)]);
     });
 
-  group
-    .subcommand("protect", "refuse to delete a model or its versions, even by a retention rule")
-    .argument("<model>", "the model's name", modelRef)
+  onModel("protect", "refuse to delete a model or its versions, even by a retention rule")
     .withAccount()
     .run(async ({ client, print }, name: string, flags: { account?: string }) => {
       print(await client.protect(name, flags), [`${name} is protected. Only the operator can undo that.`]);
     });
 
-  group
-    .subcommand("unprotect", "allow deletions again; for the operator")
-    .argument("<model>", "the model's name", modelRef)
+  onModel("unprotect", "allow deletions again; for the operator")
     .withAccount()
     .run(async ({ client, print }, name: string, flags: { account?: string }) => {
       print(await client.unprotect(name, flags), [`${name} is not protected.`]);

@@ -2,15 +2,14 @@
 
 import type { Command } from "commander";
 import { shortVersion } from "../../../protocol/names.ts";
-import { counted, formatSize, sum } from "../../../protocol/quantities.ts";
+import { counted, formatSize, totalSize } from "../../../protocol/quantities.ts";
 import type { FileCount } from "../../../protocol/wire/files.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
-import type { CacheEntry } from "../../library/disk-cache/cache.ts";
-import { cacheFrom, type DiskCache } from "../../library/disk-cache/cache.ts";
+import { type CacheEntry, cacheFrom, type DiskCache } from "../../library/disk-cache/cache.ts";
 import { exitOnSignals } from "../../library/local/exit.ts";
 import type { PullOptions, PullResult } from "../../library/pull/options.ts";
 import type { CliCommand } from "../command.ts";
-import { modelRef, nonEmpty, oneOf, size, WORKER_DEFAULTS } from "../flags.ts";
+import { modelRef, nonEmpty, size, WORKER_DEFAULTS } from "../flags.ts";
 import { formatAmount, formatFiles, formatModels, formatTime, table } from "../text.ts";
 
 const PLACES = {
@@ -19,6 +18,8 @@ const PLACES = {
   global: "from the global volume",
   external: "from the external volume",
 };
+
+const CHECKS = ["crc32", "sha256"];
 
 const ADDRESSES = {
   s3: ({ model, version }: MountedVersion): string => `s3://models/${model}/${version}/`,
@@ -51,12 +52,8 @@ export function addPull(program: CliCommand): void {
       size,
     )
     .option("--link", "link files to the mounted store or the cache; they must then not be changed")
-    .option("--layout <layout>", "hf writes the Hub's cache layout, for use as HF_HUB_CACHE", oneOf(["hf"], "layouts"))
-    .option(
-      "--verify <check>",
-      "crc32 checks every block (default); sha256 also checks every file's digest",
-      oneOf(["crc32", "sha256"], "checks"),
-    )
+    .choice("--layout <layout>", "hf writes the Hub's cache layout, for use as HF_HUB_CACHE", ["hf"])
+    .choice("--verify <check>", "crc32 checks every block (default); sha256 also checks every file's digest", CHECKS)
     .withSelection()
     .run(async ({ client, view, print }, dir: string, flags: PullOptions) => {
       exitOnSignals();
@@ -69,11 +66,7 @@ export function addPull(program: CliCommand): void {
     .subcommand("resolve", "print the live release as pinned addresses")
     .description("print an endpoint's live release as addresses that are pinned to versions, one for each model")
     .argument("[endpoint]", `the endpoint ${WORKER_DEFAULTS.endpoint}`)
-    .option(
-      "--format <format>",
-      "the addresses' form: s3 or hf (default: NAME@VERSION)",
-      oneOf(["s3", "hf"], "formats"),
-    )
+    .choice("--format <format>", "the addresses' form: s3 or hf (default: NAME@VERSION)", ["s3", "hf"])
     .run(async ({ client, print }, endpoint: string | undefined, { format }: { format?: keyof typeof ADDRESSES }) => {
       const { release, models } = await client.resolve({ endpoint, paths: [], purpose: "list" });
       const addresses = models.map((mount) => (format ? ADDRESSES[format](mount) : `${mount.model}@${mount.version}`));
@@ -86,7 +79,7 @@ function cacheOf(command: Command): Promise<DiskCache> {
 }
 
 function amountOf(entries: CacheEntry[]): FileCount {
-  return { files: entries.length, bytes: sum(entries, ({ size }) => size) };
+  return { files: entries.length, bytes: totalSize(entries) };
 }
 
 export function addCache(program: CliCommand): void {

@@ -10,9 +10,7 @@ export interface InstallationFlags {
   config?: string;
 }
 
-interface ProcessFlags extends InstallationFlags {
-  region?: string;
-}
+type ProcessFlags = InstallationFlags & { region?: string };
 
 function withData(command: CliCommand): CliCommand {
   const meaning = "holds the embedded database, the default stores and the generated secrets";

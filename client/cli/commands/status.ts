@@ -1,8 +1,8 @@
-import { counted, sum } from "../../../protocol/quantities.ts";
+import { counted, percent, sum } from "../../../protocol/quantities.ts";
 import type { ColdStartFigures, StuckList } from "../../../protocol/wire/monitoring.ts";
 import type { CliCommand } from "../command.ts";
 import { describeEndpoint, NO_ENDPOINTS } from "../rollouts.ts";
-import { joined, type Line, percent } from "../text.ts";
+import { joined, type Line } from "../text.ts";
 
 const PLACES = { disk: "disk", network: "network volumes", global: "global volumes", external: "external volumes" };
 

@@ -3,8 +3,7 @@
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
-import type { DoctorResult } from "../../library/doctor.ts";
-import { diagnose } from "../../library/doctor.ts";
+import { type DoctorResult, diagnose } from "../../library/doctor.ts";
 import type { CliCommand } from "../command.ts";
 import { nonEmpty } from "../flags.ts";
 import { loadDoctor, loadRecovery } from "../load-runtime.ts";
@@ -35,10 +34,10 @@ async function diagnoseWithoutService({ store: stores, ...flags }: DoctorFlags):
   return diagnose(examiner, { stores }).finally(() => examiner.close());
 }
 
-function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: RecoverFlags, isWhole: boolean): Line[] {
+function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: RecoverFlags, ok: boolean): Line[] {
   const { records, replayed, versions, tags, rollouts, missingCopies, strays, findings } = report;
   const { keys, endpoints, volumes, files } = report;
-  const areStraysGoing = deleteStrays && strays > 0 && isWhole;
+  const areStraysGoing = deleteStrays && strays > 0 && ok;
   return [
     `Read ${counted(records, "record")}, of which the database lacked ${replayed}.`,
     `Brought back ${counted(versions, "version")}, and set ${counted(tags, "tag")}.`,
@@ -48,7 +47,7 @@ function describeRecovery(report: Recovery, { deleteStrays, lostSecret }: Recove
     areStraysGoing && `The jobs will delete ${counted(strays, "stray")}, once delete_after has passed.`,
     lostSecret && "The S3 pairs of the existing keys no longer work.",
     ...findings.map(({ level, message }) => `${level}: ${message}`),
-    isWhole && "The service can be started.",
+    ok && "The service can be started.",
   ];
 }
 
@@ -60,7 +59,7 @@ export function addUpkeep(program: CliCommand): void {
       const isLocal = flags.config !== undefined || call.command.getOptionValueSource("data") === "cli";
       const result = await (isLocal ? diagnoseWithoutService(flags) : call.client.doctor({ stores: flags.store }));
       call.print(result, describeDiagnoses(result));
-      // A call that was given up on may still be waiting for its store.
+      // Exits once stdout is flushed, since a probe that timed out may still be waiting for its store.
       process.stdout.write("", () => process.exit(result.ok ? 0 : 1));
     });
 

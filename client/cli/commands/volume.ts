@@ -1,13 +1,13 @@
 import { temporaryCredentials } from "../../../protocol/errors.ts";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS, type VolumeKind } from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
-import { formatSize, withCommas } from "../../../protocol/quantities.ts";
+import { formatSize, percent, withCommas } from "../../../protocol/quantities.ts";
 import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
 import type { BucketAddress, BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";
-import { checkedBy, oneOf, size, wholeNumber } from "../flags.ts";
-import { factTable, indented, type Line, listing, percent, table } from "../text.ts";
+import { checkedBy, size, wholeNumber } from "../flags.ts";
+import { factTable, indented, type Line, listing, table } from "../text.ts";
 
 type CreateFlags = Partial<Pick<Volume, "kind" | "region" | "size" | "tier"> & Omit<BucketAddress, "accessKeyId">>;
 
@@ -82,23 +82,15 @@ export function addVolume(program: CliCommand): void {
     .subcommand("create", "make a volume, or register a bucket as one")
     .description("make a volume, or register a bucket with the key in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     .argument("<name>", "the new volume's name, which must be a legal bucket name", volumeName)
-    .option(
-      "--kind <kind>",
-      "global, network or external (default: as the other flags imply)",
-      oneOf(VOLUME_KINDS, "kinds"),
-    )
+    .choice("--kind <kind>", "global, network or external (default: as the other flags imply)", VOLUME_KINDS)
     .option("--region <region>", "network: where it is")
     .option("--size <size>", "network: its size, such as 100GB", size)
-    .option("--tier <tier>", `network: ${TIERS.join(" or ")}`, oneOf(TIERS, "tiers"))
+    .choice("--tier <tier>", `network: ${TIERS.join(" or ")}`, TIERS)
     .option("--bucket <bucket>", "external: the bucket")
     .option("--prefix <prefix>", "external: only this folder of it")
     .option("--endpoint-url <url>", "external: the provider's address (default: AWS)")
     .option("--s3-region <name>", "external: the bucket's region (default: us-east-1)")
-    .option(
-      "--addressing <style>",
-      "external: path, or virtual to put the bucket in the host",
-      oneOf(ADDRESSINGS, "styles"),
-    )
+    .choice("--addressing <style>", "external: path, or virtual to put the bucket in the host", ADDRESSINGS)
     .run(async (call, name: string, flags: CreateFlags) => {
       printVolume(call, await call.client.createVolume(requestFrom(call, name, flags)));
     });
@@ -111,9 +103,9 @@ export function addVolume(program: CliCommand): void {
 
   onVolume("rename", "give a volume another name")
     .argument("<name>", "its new name", volumeName)
-    .run(async (call, name: string, to: string) =>
-      printVolume(call, await call.client.changeVolume(name, { name: to })),
-    );
+    .run(async (call, name: string, to: string) => {
+      printVolume(call, await call.client.changeVolume(name, { name: to }));
+    });
 
   onVolume("resize", "grow a network volume")
     .argument("[size]", "the new size, such as 200GB", size)

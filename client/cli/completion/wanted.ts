@@ -14,7 +14,7 @@ export interface Wanted {
   /** What the word has before the part that is completed, such as `--regions=eu-1,`. */
   head: string;
   typed: string;
-  /** Those that the tree itself knows. */
+  /** The commands, flags or choices that may stand there. Names of a `kind` come from the service or the shell. */
   candidates: Candidate[];
   kind?: Kind;
   /** The values of the flags so far, by their long names. */
@@ -55,34 +55,34 @@ function flagsOf(command: Command): Option[] {
 /** `words` are those after the program's name, up to and with the one at the cursor. */
 export function wantedAfter(program: Command, words: string[]): Wanted {
   const flags: Wanted["flags"] = {};
-  const takerOf = (flag: string): Option | undefined =>
+  const flagWithValue = (flag: string): Option | undefined =>
     flagsOf(command).find(({ long, short, required }) => required && [long, short].includes(flag));
-  let [command, position, takesFlags] = [program, 0, true];
-  let taker: Option | undefined;
+  let [command, position, mayBeFlag] = [program, 0, true];
+  let awaitingValue: Option | undefined;
 
   for (const word of words.slice(0, -1)) {
     const child = position === 0 ? command.commands.find((each) => each.name() === word) : undefined;
-    if (taker) {
-      flags[taker.name()] = word;
-      taker = undefined;
-    } else if (takesFlags && word === "--") takesFlags = false;
-    else if (takesFlags && /^-./.test(word)) {
+    if (awaitingValue) {
+      flags[awaitingValue.name()] = word;
+      awaitingValue = undefined;
+    } else if (mayBeFlag && word === "--") mayBeFlag = false;
+    else if (mayBeFlag && /^-./.test(word)) {
       const [, name, value = ""] = /^--(.*?)=(.*)/s.exec(word) ?? [];
       if (name) flags[name] = value;
-      else taker = takerOf(word);
+      else awaitingValue = flagWithValue(word);
     } else if (child) command = child;
     else if (word !== "help" || command.commands.length === 0) position++;
   }
 
   const word = words.at(-1) ?? "";
-  const [, flag, value = ""] = (takesFlags && /^(--.*?)=(.*)/s.exec(word)) || [];
+  const [, flag, value = ""] = (mayBeFlag && /^(--.*?)=(.*)/s.exec(word)) || [];
   const listed = (candidates: Candidate[]): Wanted => ({ head: "", typed: word, candidates, flags });
-  if (taker) return { ...valueFor(taker, word), flags };
+  if (awaitingValue) return { ...valueFor(awaitingValue, word), flags };
   if (flag) {
-    const wanted = valueFor(takerOf(flag), value);
+    const wanted = valueFor(flagWithValue(flag), value);
     return { ...wanted, head: `${flag}=${wanted.head}`, flags };
   }
-  if (takesFlags && word.startsWith("-"))
+  if (mayBeFlag && word.startsWith("-"))
     return listed(
       flagsOf(command).flatMap(({ long, description }) => (long ? { text: long, about: description } : [])),
     );
