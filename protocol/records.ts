@@ -56,8 +56,7 @@ export const RecordedPublish = z.object({
 });
 export type RecordedPublish = z.infer<typeof RecordedPublish>;
 
-export const RecordedTag = z.object({ tag: z.string(), version: z.string().nullable(), movedAt: Time.nullable() });
-export type RecordedTag = z.infer<typeof RecordedTag>;
+const RecordedTag = z.object({ tag: z.string(), version: z.string().nullable(), movedAt: Time.nullable() });
 
 const common = { format: z.literal(RECORD_FORMAT), account: z.string(), home: RecordedVolume };
 
@@ -130,13 +129,7 @@ const ReleaseState = z.looseObject({
 });
 export type ReleaseState = z.infer<typeof ReleaseState>;
 
-export const VolumeEntry = z.object({ changedAt: ChangedAt, row: VolumeState });
-export type VolumeEntry = z.infer<typeof VolumeEntry>;
-
-export const KeyEntry = z.object({ changedAt: ChangedAt, row: KeyState });
-export type KeyEntry = z.infer<typeof KeyEntry>;
-
-export const EndpointEntry = z.object({
+const EndpointEntry = z.object({
   changedAt: ChangedAt,
   id: z.uuid(),
   /** Null once it has been deleted, with its worker keys. */
@@ -145,7 +138,6 @@ export const EndpointEntry = z.object({
   /** The warming, live and previous ones, and any other that has changed. */
   releases: z.array(ReleaseState),
 });
-export type EndpointEntry = z.infer<typeof EndpointEntry>;
 
 /** A file that came through the S3 API has no digest until it has been summed. */
 export const FileContent = RecordedFile.omit({ path: true, kind: true }).extend({
@@ -154,27 +146,27 @@ export const FileContent = RecordedFile.omit({ path: true, kind: true }).extend(
 });
 export type FileContent = z.infer<typeof FileContent>;
 
-export const FileEntry = z.object({
+const FileEntry = z.object({
   changedAt: ChangedAt,
   volumeId: z.uuid(),
   path: z.string(),
   /** Null once it has been deleted, or renamed. */
   row: z.looseObject({ etag: z.string(), modifiedAt: Time, content: FileContent }).nullable(),
 });
-export type FileEntry = z.infer<typeof FileEntry>;
 
 /** A batch of an account's volumes, keys, endpoints and files, as they are. Its `home` is the account's default one. */
 export const StateRecord = z.object({
   ...common,
   format: z.literal(STATE_FORMAT),
   kind: z.literal("state"),
-  volumes: z.array(VolumeEntry).default([]),
-  keys: z.array(KeyEntry).default([]),
+  volumes: z.array(z.object({ changedAt: ChangedAt, row: VolumeState })).default([]),
+  keys: z.array(z.object({ changedAt: ChangedAt, row: KeyState })).default([]),
   endpoints: z.array(EndpointEntry).default([]),
   files: z.array(FileEntry).default([]),
   /** In the operator's account: a store that `warmstart store forget` has forgotten. */
   forgottenStore: z.string().optional(),
 });
+export type StateRecord = z.infer<typeof StateRecord>;
 
 export const StoredRecord = z.discriminatedUnion("kind", [ModelRecord, CopyRecord, StateRecord]);
 export type StoredRecord = z.infer<typeof StoredRecord>;

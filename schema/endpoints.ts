@@ -1,22 +1,11 @@
 import { sql } from "drizzle-orm";
-import {
-  boolean,
-  index,
-  integer,
-  jsonb,
-  pgTable,
-  primaryKey,
-  text,
-  unique,
-  uniqueIndex,
-  uuid,
-} from "drizzle-orm/pg-core";
+import { boolean, index, integer, jsonb, pgTable, primaryKey, text, unique, uniqueIndex } from "drizzle-orm/pg-core";
 import type { Selection } from "../protocol/globs.ts";
 import type { Mount, Tier } from "../protocol/names.ts";
 import type { Release } from "../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
-import { bytes, createdAt, id, partOf, sortedText, time } from "./columns.ts";
+import { bytes, createdAt, id, idOf, partOf, sortedText, time } from "./columns.ts";
 import { fileColumns, versions } from "./models.ts";
 import { volumes } from "./volumes.ts";
 
@@ -25,9 +14,7 @@ export const endpoints = pgTable(
   "endpoints",
   {
     id: id(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     name: sortedText().notNull(),
     mounts: jsonb().$type<Mount[]>().notNull(),
     /** Null until a deploy chooses one. */
@@ -54,9 +41,7 @@ export const attachments = pgTable(
   "attachments",
   {
     endpointId: partOf(() => endpoints.id),
-    volumeId: uuid()
-      .notNull()
-      .references(() => volumes.id),
+    volumeId: idOf(() => volumes.id),
   },
   (link) => [
     primaryKey({ name: "attachments_pk", columns: [link.endpointId, link.volumeId] }),
@@ -90,16 +75,17 @@ export const releases = pgTable(
   ],
 );
 
+const partOfRelease = () =>
+  text()
+    .notNull()
+    .references(() => releases.id, { onDelete: "cascade" });
+
 /** The versions that a release references. */
 export const releaseVersions = pgTable(
   "release_versions",
   {
-    releaseId: text()
-      .notNull()
-      .references(() => releases.id, { onDelete: "cascade" }),
-    versionId: uuid()
-      .notNull()
-      .references(() => versions.id),
+    releaseId: partOfRelease(),
+    versionId: idOf(() => versions.id),
   },
   (link) => [
     primaryKey({ name: "release_versions_pk", columns: [link.releaseId, link.versionId] }),
@@ -111,9 +97,7 @@ export const releaseVersions = pgTable(
 export const releaseFiles = pgTable(
   "release_files",
   {
-    releaseId: text()
-      .notNull()
-      .references(() => releases.id, { onDelete: "cascade" }),
+    releaseId: partOfRelease(),
     ...fileColumns(),
     /** Whether the endpoint keeps this file warm while the release is live or warming. */
     pinned: boolean().notNull(),

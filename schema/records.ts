@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { bigint, boolean, index, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { StoredRecord } from "../protocol/records.ts";
 import { accounts } from "./accounts.ts";
-import { createdAt, sortedText, time } from "./columns.ts";
+import { createdAt, idOf, sortedText, time } from "./columns.ts";
 import { stores } from "./volumes.ts";
 
 /** The write-once records in the global store. A row commits with its change, and stays to name the object. */
@@ -10,9 +10,7 @@ export const records = pgTable(
   "records",
   {
     name: sortedText().primaryKey(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     /** What the store is to hold. Null once it does. */
     body: jsonb().$type<StoredRecord>(),
     /** The manifest that has to be written first, and the last path of its pages so far. */

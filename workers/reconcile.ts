@@ -13,7 +13,7 @@ import { findCopies, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../
 import type { Database } from "../server/core/database.ts";
 import { arrayOf, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
-import { unknownAmong } from "../server/core/records/listing.ts";
+import { unknownAmong } from "../server/core/records/reading.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./copies/read-back.ts";

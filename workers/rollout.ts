@@ -8,7 +8,7 @@ const LONGEST_WAIT_MS = 10 * 60_000;
 
 /** Has fills made for all that an endpoint keeps warm, and switches to its warming release once that is everywhere. */
 export async function rollout(step: Step<Subjects["rollout"]>): Promise<Outcome> {
-  const next = await advanceRollout(step.ctx, step.subject.endpointId, (work) => step.commit(work));
+  const next = await advanceRollout(step);
   if (next === "idle") return lookAgain(step);
   return next === "moved" ? AT_ONCE : next;
 }

@@ -17,7 +17,7 @@ import { objectKey } from "../copies/copies.ts";
 import { dueCopies, forgetCopies } from "../copies/references.ts";
 import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
-import { checkIsNotBehind } from "../records/listing.ts";
+import { checkIsNotBehind } from "../records/reading.ts";
 import { recordAccounts } from "../records/writing.ts";
 
 const CLEARED_UNTIL = "deletions_cleared_until";

@@ -20,8 +20,7 @@ import { only, type Transaction, upsert, withRollback } from "../database.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
-import { pinFiles, setAttachments, switchTo } from "./releases.ts";
-import { keepWarm, rollOut } from "./rollouts.ts";
+import { keepWarm, pinFiles, rollOut, setAttachments, switchTo } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */

@@ -2,7 +2,7 @@
 
 import { eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { describeSelection, type Selection, selector } from "../../../protocol/globs.ts";
+import { describeSelection, selector } from "../../../protocol/globs.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { Rollout, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints } from "../../../schema/endpoints.ts";
@@ -16,8 +16,7 @@ import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
 import { heatOf, recordReads } from "../volumes/heat.ts";
 import { changeEndpoint } from "./deploy.ts";
-import { pathsOfRelease, pinFiles } from "./releases.ts";
-import { keepWarm } from "./rollouts.ts";
+import { keepWarm, pathsOfRelease, pinFiles } from "./releases.ts";
 
 /** Fills an endpoint's regions now. A lazy one's files are pinned until all are there, so that none evicts another. */
 export function prefetch(ctx: Context, caller: Caller, name: string, selection: WarmRequest): Promise<Rollout> {
@@ -34,7 +33,7 @@ export function prefetch(ctx: Context, caller: Caller, name: string, selection: 
       const message = `The release ${live.id} has no file that matches ${describeSelection(selection)}.`;
       throw new WarmstartError("not_found", message, warnings.join(" ") || undefined);
     }
-    if (endpoint.lazy) await pinFor(tx, endpoint, live.id, [...(endpoint.warmUp ?? []), selection]);
+    if (endpoint.lazy) await saveWarmUp(tx, { ...endpoint, warmUp: [...(endpoint.warmUp ?? []), selection] }, live.id);
     const hint = endpoint.lazy ? "Or warm a part of it, with --include." : undefined;
     for (const volume of volumes) {
       const tooSmall = shortfall(volume, await neededBytes(tx, volume, live.id));
@@ -57,15 +56,11 @@ export async function endPrefetch(ctx: Context, tx: Transaction, seen: EndpointR
     select distinct volume_id, blob_id, ${heatOf(1, ctx.now())}::float8 as heat from attachments, release_files
     where endpoint_id = ${endpoint.id} and release_id = ${live.id} and pinned`;
   await recordReads(tx, prefetched);
-  await pinFor(tx, endpoint, live.id, null);
+  await saveWarmUp(tx, { ...endpoint, warmUp: null }, live.id);
 }
 
-async function pinFor(
-  tx: Transaction,
-  endpoint: EndpointRow,
-  liveId: string,
-  warmUp: Selection[] | null,
-): Promise<void> {
-  await tx.update(endpoints).set({ warmUp }).where(eq(endpoints.id, endpoint.id));
-  await pinFiles(tx, { ...endpoint, warmUp }, liveId);
+/** Saves an endpoint's new `warmUp`, and pins the live release's files to match. */
+async function saveWarmUp(tx: Transaction, endpoint: EndpointRow, liveId: string): Promise<void> {
+  await tx.update(endpoints).set({ warmUp: endpoint.warmUp }).where(eq(endpoints.id, endpoint.id));
+  await pinFiles(tx, endpoint, liveId);
 }

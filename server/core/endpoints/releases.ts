@@ -1,5 +1,5 @@
 // A release's life (warming, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
-// Every change here needs the account's lock.
+// `rollOut` starts it, and `rollout-steps.ts` takes it from there. Every change here needs the account's lock.
 
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
@@ -7,9 +7,11 @@ import { inPages } from "../../../protocol/batches.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
+import type { Rollout } from "../../../protocol/wire/endpoints.ts";
 import {
   attachments,
   type EndpointRow,
+  endpoints,
   type ReleaseRow,
   releaseFiles,
   releases,
@@ -18,10 +20,31 @@ import {
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction } from "../database.ts";
+import { newJob, nudge } from "../jobs/queue.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
-import type { Contents } from "./contents.ts";
+import { type Contents, isAsMounted, sameVersions } from "./contents.ts";
 
-export async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents): Promise<ReleaseRow> {
+/** Starts the job that fills an endpoint's regions, and switches it once they are warm. */
+export function keepWarm(db: Database, { id, accountId }: EndpointRow): Promise<void> {
+  return nudge(db, newJob("rollout", { endpointId: id }, { accountId }));
+}
+
+/** Sets an endpoint on its way to these contents, in place of any rollout in progress. */
+export async function rollOut(ctx: Context, tx: Transaction, endpoint: EndpointRow, to: Contents): Promise<Rollout> {
+  const { live, warming } = await currentReleases(tx, endpoint.id);
+  if (endpoint.isRolledBack && (await isAsMounted(tx, endpoint, to.models)))
+    await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
+  const same = [live, warming].find((release) => release && sameVersions(release.models, to.models));
+  if (same !== warming) await cancelWarming(ctx, tx, endpoint.id);
+  if (same) await tx.update(releases).set({ models: to.models }).where(eq(releases.id, same.id));
+  const release = same ?? (await addRelease(tx, endpoint, to));
+  // With nothing to serve meanwhile, or nothing to wait for, the switch is now.
+  if (release !== live && (!live || endpoint.lazy)) await switchTo(ctx, tx, release);
+  await keepWarm(tx, endpoint);
+  return { endpoint: endpoint.name, release: release.id };
+}
+
+async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents): Promise<ReleaseRow> {
   const { models, files, bytes } = contents;
   const id = `rel-${randomBytes(6).toString("hex")}`;
   const values = { id, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes };

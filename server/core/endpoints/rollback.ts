@@ -16,8 +16,7 @@ import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
-import { cancelWarming, pinFiles, saveContents, switchTo } from "./releases.ts";
-import { keepWarm } from "./rollouts.ts";
+import { cancelWarming, keepWarm, pinFiles, saveContents, switchTo } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
 /**
@@ -45,26 +44,22 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
   });
 }
 
-function nothingToRollBack(name: string, live?: ReleaseRow, left?: ReleaseRow): WarmstartError {
-  const why = left
-    ? `has already been rolled back from ${left.id}. Nothing was changed: ${live?.id} stays live`
+function nothingToRollBack(name: string, live?: ReleaseRow, previous?: ReleaseRow): WarmstartError {
+  const why = previous
+    ? `has already been rolled back from ${previous.id}. Nothing was changed: ${live?.id} stays live`
     : "has no earlier release, and no rollout to cancel";
   const hint = `To switch to another release, name it with --to. They are listed by: warmstart endpoint show ${name}`;
   return new WarmstartError("conflict", `The endpoint "${name}" ${why}.`, hint);
 }
 
-/** Any past release can serve again, as long as its versions exist. */
+/** Makes a past release ready to serve again, which it can as long as its versions exist. */
 async function revive(tx: Transaction, { id, accountId, name }: EndpointRow, releaseId: string): Promise<ReleaseRow> {
   const ofEndpoint = eq(releases.endpointId, id);
   const isNamed = and(ofEndpoint, eq(releases.id, releaseId));
   // Locked, so that collection cannot drop it meanwhile.
   const [release] = await tx.select().from(releases).where(isNamed).for("no key update");
   if (!release) {
-    const newestFirst = tx
-      .select({ id: releases.id })
-      .from(releases)
-      .where(ofEndpoint)
-      .orderBy(desc(releases.createdAt));
+    const newestFirst = tx.select().from(releases).where(ofEndpoint).orderBy(desc(releases.createdAt));
     const known = (await newestFirst.limit(MOST_CANDIDATES)).map((other) => other.id);
     const hint = suggest(releaseId, known, "releases");
     throw new WarmstartError("not_found", `The endpoint "${name}" has no release "${releaseId}".`, hint);

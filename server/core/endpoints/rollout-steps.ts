@@ -10,7 +10,7 @@ import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, type Transaction } from "../database.ts";
-import { enqueue, jobKey, type NewJob, newJob } from "../jobs/queue.ts";
+import { enqueue, jobKey, type NewJob, newJob, type Subjects, type Turn } from "../jobs/queue.ts";
 import { unpinnedRoom } from "../volumes/capacity.ts";
 import { hasTurn, roomStamp } from "../volumes/demand.ts";
 import { endPrefetch } from "./prefetch.ts";
@@ -27,13 +27,12 @@ const IS_WARM = sql`not exists (
   select from attachments a
   where a.endpoint_id = releases.endpoint_id and exists (${coldBlobs(sql`releases.id`, sql`a.volume_id`)}))`;
 
-/** Takes one step. The next is due at once if this one `moved`, after a pause if it is `idle`, or `after` another job. */
-export async function advanceRollout(
-  ctx: Context,
-  endpointId: string,
-  commit: (work: (tx: Transaction) => Promise<void>) => Promise<void>,
-): Promise<"done" | "moved" | "idle" | { after: string }> {
+/** The next step is due at once if this one `moved`, after a pause if it is `idle`, or `after` another job. */
+type StepResult = "done" | "moved" | "idle" | { after: string };
+
+export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["rollout"]>): Promise<StepResult> {
   const { db } = ctx;
+  const { endpointId } = subject;
   const [endpoint] = await db.select().from(endpoints).where(eq(endpoints.id, endpointId));
   if (!endpoint) return "done";
   const { live, warming } = await currentReleases(db, endpointId);
@@ -44,29 +43,25 @@ export async function advanceRollout(
     return warming ? "moved" : "done";
   }
 
-  const fills: NewJob[][] = [];
+  const fills: NewJob[] = [];
   const full: { volumeId: string; stamp: string }[] = [];
   let awaited: string | null = null;
   for (const volume of await attachedVolumes(db, endpointId)) {
-    const work = await workOn(db, wanted, volume);
-    fills.push(work.fills);
+    const work = await workLeft(db, wanted, volume);
+    fills.push(...work.fills);
     awaited ??= work.awaited;
     if (work.stamp) full.push({ volumeId: volume.id, stamp: work.stamp });
     // The outgoing release is filled too, but what holds it up must not hold up the switch away from it.
-    if (warming && live) fills.push((await workOn(db, live, volume)).fills);
+    if (warming && live) fills.push(...(await workLeft(db, live, volume)).fills);
   }
-  if (fills.some((some) => some.length > 0)) {
-    await commit((tx) => enqueue(tx, fills.flat()));
+  if (fills.length > 0) {
+    await commit((tx) => enqueue(tx, fills));
     return "moved";
   }
   if (full.length === 0) return awaited ? { after: awaited } : "idle";
 
   // All the rollouts that wait for room on the same volumes share one job.
-  const room = newJob(
-    "room",
-    { id: sha256Hex(JSON.stringify(full)), volumes: full },
-    { accountId: endpoint.accountId },
-  );
+  const room = newJob("room", { id: sha256Hex(JSON.stringify(full)), volumes: full }, endpoint);
   await commit((tx) => enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]));
   return { after: room.key };
 }
@@ -80,7 +75,7 @@ interface Work {
   stamp?: string;
 }
 
-async function workOn(db: Database, release: ReleaseRow, volume: VolumeRow): Promise<Work> {
+async function workLeft(db: Database, release: ReleaseRow, volume: VolumeRow): Promise<Work> {
   const fillKey = jobKey("fill", { blobId: sql`listed.blob_id`, volumeId: volume.id });
   const verifyKey = jobKey("verify", { copyId: sql`copy.id` });
   const query = sql`

@@ -11,7 +11,7 @@ import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
-import { arrayOf, asJson, type Database, fromNow, only, rows, toPage } from "../database.ts";
+import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 
@@ -67,12 +67,11 @@ export async function listReleases(
   return toPage((await newestFirst.limit(page.limit + 1)).map(describeRelease), page, (release) => release.id);
 }
 
-/** A replica hides that its object has been overwritten, so whoever asks how an endpoint is has the buckets asked too. */
+/** Asks users' buckets whether the served objects have been overwritten. While replicas serve them, no read would tell. */
 function pollExternalHomes(ctx: Context, listed: EndpointRow[]): Promise<void> {
-  const ids = listed.map(({ id }) => id);
   const isServed = sql`blob_id in (
     select blob_id from release_files join releases r on r.id = release_id
-    where r.state = 'live' and endpoint_id = any(${arrayOf(ids, "uuid")}))`;
+    where r.state = 'live' and ${isAnyOf(sql`endpoint_id`, listed)})`;
   return pollExternalCopies(ctx, isServed, MOST_OBJECTS_POLLED);
 }
 

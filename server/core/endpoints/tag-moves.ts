@@ -4,17 +4,20 @@
 import { and, eq, like, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../protocol/names.ts";
+import type { Rollout } from "../../../protocol/wire/endpoints.ts";
 import type { TagMove, TagRequest } from "../../../protocol/wire/models.ts";
 import type { Commit, Pending } from "../../../protocol/wire/publishes.ts";
-import { tags, type VersionRow } from "../../../schema/models.ts";
+import type { ReleaseRow } from "../../../schema/endpoints.ts";
+import { type ModelRow, tags, type VersionRow } from "../../../schema/models.ts";
 import type { UploadRow, VersionTarget } from "../../../schema/uploads.ts";
 import { lockAccount } from "../accounts/accounts.ts";
+import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
 import { requireMovable } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, type Transaction, transact } from "../database.ts";
+import { type Database, type Transaction, transact, upsert } from "../database.ts";
 import { currentCaller } from "../keys/authentication.ts";
 import { changeModel } from "../models/changes.ts";
 import { type ModelVersion, requireVersion, taggedVersion } from "../models/lookup.ts";
@@ -24,7 +27,8 @@ import { awaitRecords } from "../records/writing.ts";
 import { blobsIn, closeUpload, isPublish, lockUpload, type OpenImport, touchUpload } from "../uploads/lifecycle.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addVersion, logPublish } from "../uploads/publishes.ts";
-import { followersBehind, rollOutToFollowers } from "./rollouts.ts";
+import { type Contents, contentsOf, mountsAfter, tagMoves } from "./contents.ts";
+import { rollOut } from "./releases.ts";
 import { checkWeightsKept } from "./weights-kept.ts";
 
 export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
@@ -49,7 +53,7 @@ async function checkTagNames(db: Database, { model, version }: ModelVersion, tag
   throw new WarmstartError("tag_moved", `${model.name}:${tag} ${now}, not ${shortVersion(hash)}, so it was not moved.`);
 }
 
-/** Needs the account's lock. */
+/** Points a tag at a version, and starts its followers' rollouts. Needs the account's lock. */
 async function setTag(
   ctx: Context,
   tx: Transaction,
@@ -65,18 +69,55 @@ async function setTag(
 
   if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
   const moved = { versionId: version.id, movedAt: sql`now()`, movedFrom: previous };
-  await tx
-    .insert(tags)
-    .values({ modelId: model.id, name: tag, ...moved })
-    .onConflictDoUpdate({ target: [tags.modelId, tags.name], set: moved });
+  await upsert(tx, tags, [tags.modelId, tags.name], { values: { modelId: model.id, name: tag, ...moved }, set: moved });
   const rollouts = await rollOutToFollowers(ctx, tx, model, tag);
-  const facts = {
-    version: version.hash,
-    previous,
-    rollouts: rollouts.map((each) => `${each.endpoint}/${each.release}`),
-  };
+  const started = rollouts.map(({ endpoint, release }) => `${endpoint}/${release}`);
+  const facts = { version: version.hash, previous, rollouts: started };
   await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, facts);
   return { ...move, rollouts };
+}
+
+/** Starts a rollout on each endpoint that follows a tag which has just moved. */
+async function rollOutToFollowers(
+  ctx: Context,
+  tx: Transaction,
+  { accountId, name: model }: ModelRow,
+  tag: string,
+): Promise<Rollout[]> {
+  const rollouts: Rollout[] = [];
+  // Followers often have the same mounts. Only the last contents are kept, since they may be large.
+  let last: { key: string; contents: Contents } | undefined;
+  for (const endpoint of await endpointsMounting(tx, accountId, { model, tag })) {
+    const mounts = await mountsAfter(tx, endpoint, tagMoves([{ model, tag }]));
+    const key = JSON.stringify(mounts);
+    try {
+      if (last?.key !== key) last = { key, contents: await contentsOf(tx, accountId, mounts) };
+    } catch (error) {
+      if (!(error instanceof WarmstartError)) throw error;
+      const message = `The tag was not moved, because the endpoint "${endpoint.name}" follows it. ${error.message}`;
+      throw new WarmstartError(error.code, message, error.hint);
+    }
+    rollouts.push(await rollOut(ctx, tx, endpoint, last.contents));
+  }
+  return rollouts;
+}
+
+/** The followers of a tag that do not serve its version: those still warming it, and those rolled back from it. */
+async function followersBehind(db: Database, row: ModelRow, tag: string, version: string): Promise<Rollout[]> {
+  const { accountId, name: model } = row;
+  const behind: Rollout[] = [];
+  for (const { id, name: endpoint, mounts } of await endpointsMounting(db, accountId, { model, tag })) {
+    const following = mounts.filter((mount) => mount.model === model && mount.tag === tag);
+    const hasIt = ({ models }: ReleaseRow): boolean =>
+      following.every(({ subdir }) =>
+        models.some((each) => each.subdir === subdir && each.model === model && each.version === version),
+      );
+    const { live, warming } = await currentReleases(db, id);
+    if (warming && hasIt(warming)) behind.push({ endpoint, release: warming.id });
+    else if (live && !hasIt(live))
+      behind.push({ endpoint, release: live.id, rolledBackFrom: `${model}@${shortVersion(version)}` });
+  }
+  return behind;
 }
 
 /**
@@ -127,13 +168,8 @@ async function finishPublish(
   const { rollouts } = await setTag(ctx, tx, caller, { model, version }, target);
   await addModelRecord(ctx, tx, model, { ...touched, tags: [target.tag] });
   await applyRetentionAfter(ctx, tx, caller, model);
-  const made = {
-    model: model.name,
-    tag: target.tag,
-    version: version.hash,
-    files: version.files,
-    bytes: version.bytes,
-  };
+  const { hash, files, bytes } = version;
+  const made = { model: model.name, tag: target.tag, version: hash, files, bytes };
   const imported = { bytesImported: hub?.bytes, credentials: hub?.credentials, warnings: hub?.warnings };
   return closeUpload(tx, publish, { state: "published", ...made, rollouts, ...imported });
 }

@@ -1,15 +1,15 @@
 // Publishing one fixed file makes a version of that file alone. On a followed tag, workers would have nothing to load.
 
-import { eq, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
+import type { FileKind } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../../protocol/formats/weight-files.ts";
 import { shortVersion } from "../../../protocol/names.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { blobs } from "../../../schema/blobs.ts";
-import { type ModelRow, type VersionRow, versionFiles } from "../../../schema/models.ts";
+import type { ModelRow, VersionRow } from "../../../schema/models.ts";
 import { currentReleases, endpointsMounting } from "../accounts/endpoints.ts";
-import type { Database } from "../database.ts";
+import { type Database, rows } from "../database.ts";
 import { anyVersion } from "../models/lookup.ts";
 
 interface SizedFile {
@@ -17,7 +17,7 @@ interface SizedFile {
   size: number;
 }
 
-interface Contents {
+interface Inventory {
   bytes: number;
   weights: SizedFile[];
   packs: SizedFile[];
@@ -28,18 +28,11 @@ const LEAST_PACKED_BYTES = 2 ** 20;
 /** Weights that move into a pack or out of one still take at least this share of their bytes. */
 const LEAST_SHARE = 0.5;
 
-async function contentsOf(db: Database, { id, bytes }: VersionRow): Promise<Contents> {
-  const files = await db
-    .select({
-      path: versionFiles.path,
-      kind: versionFiles.kind,
-      size: blobs.size,
-      hasTensors: sql<boolean>`exists (select from weight_indexes where blob_id = blobs.id)`,
-    })
-    .from(versionFiles)
-    .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
-    .where(eq(versionFiles.versionId, id))
-    .orderBy(versionFiles.path);
+async function inventoryOf(db: Database, { id, bytes }: VersionRow): Promise<Inventory> {
+  const query = sql`
+    select f.path, f.kind, b.size::float8, exists (select from weight_indexes w where w.blob_id = b.id) as "hasTensors"
+    from version_files f join blobs b on b.id = f.blob_id where f.version_id = ${id} order by f.path`;
+  const files = await rows<SizedFile & { kind: FileKind; hasTensors: boolean }>(db, query);
   const plain = withoutFolders(files).filter(({ kind }) => kind !== "pack");
   const weights = plain.filter(({ path, hasTensors }) => hasTensors || isNamedAsWeights(path));
   return { bytes, weights, packs: files.filter(({ kind }) => kind === "pack") };
@@ -50,7 +43,7 @@ function bytesOf(files: SizedFile[]): number {
 }
 
 /** Weights under other names or in another format count as kept. */
-function droppedWeights(before: Contents, after: Contents): SizedFile[] {
+function droppedWeights(before: Inventory, after: Inventory): SizedFile[] {
   if (after.weights.length > 0) return [];
   if (before.weights.length === 0) {
     const packs = before.packs.filter(({ size }) => size >= LEAST_PACKED_BYTES);
@@ -79,7 +72,7 @@ export async function checkWeightsKept(
       if (served.model === model.name && served.tag === tag) replaced.set(served.version, follower);
   for (const [hash, follower] of replaced) {
     const before = await anyVersion(db, model, hash);
-    const [dropped] = droppedWeights(await contentsOf(db, before), await contentsOf(db, after));
+    const [dropped] = droppedWeights(await inventoryOf(db, before), await inventoryOf(db, after));
     if (!dropped) continue;
     const ref = `${model.name}:${tag}`;
     const message = `${ref} was not moved: the endpoint "${follower.name}" follows it, and the new version drops all the weights of ${shortVersion(hash)}, such as ${JSON.stringify(dropped.path)}.`;

@@ -7,7 +7,7 @@ import { isNarrowed, type Matcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
-import type { ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
 import { ACTIVE_STATES, type CopyRow } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
@@ -48,6 +48,8 @@ export type FileList = SQL;
 export interface FilePage {
   files: ListedFile[];
   isLast: boolean;
+  /** For a request of tensors: those that it chooses, by the path of their file. */
+  tensors?: Map<string, TensorPlace[]>;
 }
 
 /**

@@ -15,12 +15,11 @@ import type { ReadableFile } from "../files/reading.ts";
 import { modelStarting, revisionsOf } from "../models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
-/** The folders `NAME/REVISION/` that a listing reaches, in order. */
-async function rootsFor(
-  db: Database,
-  caller: Caller,
-  prefix: string,
-): Promise<{ root: string; model: string; revision: string }[]> {
+/** A folder `NAME/REVISION/`. */
+type Root = { root: string; model: string; revision: string };
+
+/** The roots that a listing reaches, in order. */
+async function rootsFor(db: Database, caller: Caller, prefix: string): Promise<Root[]> {
   const { model, rest = [] } = (await modelStarting(db, caller, prefix.split("/"))) ?? {};
   const [revision = "", below] = rest;
   if (model !== undefined && below !== undefined) return [{ root: `${model}/${revision}/`, model, revision }];
@@ -83,7 +82,7 @@ const MOST_TRIES = 4;
 /** A switch's time is less than this far ahead, unless the database's clock has been set back. */
 const SECOND_MS = 1000;
 
-interface Folder {
+interface TagFolder {
   id: string;
   version: string | null;
   since: string;
@@ -92,8 +91,8 @@ interface Folder {
 }
 
 /** The folder of the caller's endpoint, then the one for all keys, which workers read if their own shows no version. */
-function foldersOf(db: Database, { accountId, endpointId }: Caller, model: string, tag: string): Promise<Folder[]> {
-  return rows<Folder>(
+function foldersOf(db: Database, { accountId, endpointId }: Caller, model: string, tag: string): Promise<TagFolder[]> {
+  return rows<TagFolder>(
     db,
     sql`
       select f.id, version, ${isoOf(sql`since`)} as since, ${isoOf(sql`switched_at`)} as "switchedAt",
@@ -106,7 +105,7 @@ function foldersOf(db: Database, { accountId, endpointId }: Caller, model: strin
 }
 
 /** The time of the file `f.path`. It is capped, so that a switch which has come meanwhile lends no time to older bytes. */
-function timeIn({ id, since, switchedAt }: Folder, notBefore: string = since): SQL {
+function fileTimeIn({ id, since, switchedAt }: TagFolder, notBefore: string = since): SQL {
   const changedAt = sql`(select modified_at from tag_file_times t where folder_id = ${id} and t.path = f.path)`;
   return sql`greatest(least(coalesce(${changedAt}, ${since}::timestamptz), ${switchedAt}::timestamptz), ${notBefore}::timestamptz)`;
 }
@@ -129,7 +128,7 @@ async function openWithTimes(
     if (!first || folder?.version !== version.target.release) continue;
     const waitMs = Math.max(first.msUntilSwitch, folder.msUntilSwitch);
     if (waitMs <= 0 || waitMs > SECOND_MS || tries === MOST_TRIES)
-      return { ...version, modifiedAt: timeIn(folder, folder === first ? undefined : first.switchedAt) };
+      return { ...version, modifiedAt: fileTimeIn(folder, folder === first ? undefined : first.switchedAt) };
     await sleep(Math.ceil(waitMs) + 1);
   }
   throw new WarmstartError("unavailable", `${model}:${revision} keeps moving.`, "Try again shortly.");

@@ -8,7 +8,7 @@ import type { Signing } from "../../stores/store.ts";
 import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
-import { searchAreaOf } from "../copies/routing.ts";
+import { type SearchArea, searchAreaOf } from "../copies/routing.ts";
 import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
 import type { Counted, Resolved } from "../memory/tally.ts";
@@ -23,7 +23,7 @@ import {
 } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { type Routed, routeFiles, type Target } from "./route-files.ts";
-import { chooseTensors, type TensorPage } from "./tensors.ts";
+import { chooseTensors } from "./tensors.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
@@ -42,7 +42,8 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
   }
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
-  const { files, isLast, tensors } = await choosePage(ctx, target, request, region);
+  const area = searchAreaOf(ctx.configuration, region, target.homes);
+  const { files, isLast, tensors } = await choosePage(ctx, target, request, area);
   const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const warnings = await globWarnings(ctx.db, target.files, request, files.length > 0);
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
@@ -54,7 +55,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
   const { routed, counts } = await routeFiles(ctx, target, files, region);
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),
-    sources: await thoseSigned(file.usable.map((copy) => sourceFor(ctx, copy, region, signing))),
+    sources: await signedSources(file.usable.map((copy) => sourceFor(ctx, copy, signing, region))),
     filling: file.isFilling || undefined,
   });
   if (!region) warnings.push(...regionWarnings(ctx, request.region));
@@ -63,13 +64,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
 }
 
 /** For a request of tensors, the page has only the files that hold them. */
-async function choosePage(
-  ctx: Context,
-  target: Target,
-  request: ResolveRequest,
-  region: Region | undefined,
-): Promise<FilePage & Partial<TensorPage>> {
-  const area = searchAreaOf(ctx.configuration, region, target.homes);
+async function choosePage(ctx: Context, target: Target, request: ResolveRequest, area: SearchArea): Promise<FilePage> {
   if (!request.tensors) return listPage(ctx.db, target.files, request, area);
   const { tensors, isLast } = await chooseTensors(ctx, target, request);
   const list = sql`select * from (${target.files}) f where path = any(${arrayOf(tensors.keys(), "text")})`;
@@ -85,19 +80,14 @@ function withoutSources(file: ListedFile, tensors?: TensorPlace[]): PlanFile {
 }
 
 /** A store that is without credentials for now is left out, unless the file has no other source. */
-async function thoseSigned(sources: Promise<Source>[]): Promise<Source[]> {
+async function signedSources(sources: Promise<Source>[]): Promise<Source[]> {
   const settled = await Promise.allSettled(sources);
   const signed = settled.flatMap((each) => (each.status === "fulfilled" ? [each.value] : []));
   return signed.length > 0 ? signed : Promise.all(sources);
 }
 
 /** A worker in the region of a directory store may have that mounted, and is told the file's path too. */
-async function sourceFor(
-  ctx: Context,
-  copy: ListedCopy,
-  region: Region | undefined,
-  signing: Signing,
-): Promise<Source> {
+async function sourceFor(ctx: Context, copy: ListedCopy, signing: Signing, region?: Region): Promise<Source> {
   const source = await sourceOf(ctx, locate(copy), signing);
   const store = ctx.configuration.stores.get(copy.store ?? "");
   const mountPath =

@@ -59,7 +59,7 @@ async function targetOfEndpoint(
   const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
     db,
     sql`
-      select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "isFilled",
+      select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "fillsMisses",
         ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
       from endpoints e join releases r on r.endpoint_id = e.id
       where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
@@ -114,7 +114,7 @@ export async function targetOfModel(
     models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
     caches: endpoints.flatMap(({ caches }) => caches),
-    isFilled: true,
+    fillsMisses: true,
     ...only(await rows<Pick<Target, "down" | "homes">>(db, whereToRead)),
   };
   return { target, version };

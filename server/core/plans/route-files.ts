@@ -28,7 +28,7 @@ export interface Target {
   files: FileList;
   caches: Cache[];
   /** False for a release on its way out, whose misses are not worth filling. */
-  isFilled: boolean;
+  fillsMisses: boolean;
   homes: Home[];
   /** The stores that fail their health probe. */
   down: string[];
@@ -44,7 +44,7 @@ export async function routeFiles(
   region: Region | undefined,
 ): Promise<{ routed: Routed[]; counts: Counted }> {
   if (region) checkHomesAreReachable(ctx, region, target);
-  const cache = target.isFilled ? cacheFor(ctx.configuration, region, target.caches) : undefined;
+  const cache = target.fillsMisses ? cacheFor(ctx.configuration, region, target.caches) : undefined;
   const fitsCache = ({ size }: ListedFile): boolean => size > 0 && size <= (cache?.size ?? 0);
   const isCached = ({ volumeId }: ListedCopy): boolean => volumeId === cache?.id;
   const misses = listed.filter((file) => fitsCache(file) && !file.copies.some(isCached));
@@ -67,7 +67,7 @@ export async function routeFiles(
   return { routed, counts: countsOf(routed, cache) };
 }
 
-/** A file is read from its first source. It is also wanted on the region's own volume, whether or not it is there. */
+/** A read counts for the file's first source, and for the region's cache, whether or not that has the file yet. */
 function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   const counted: Counted = { reads: [], uses: new Map() };
   for (const { blobId, size, usable } of files) {

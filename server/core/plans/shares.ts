@@ -24,10 +24,10 @@ export function isCutByBytes({ worldSize = 1, split }: TensorRequest): boolean {
 }
 
 /** The bytes of the chosen tensors: in the files before the one at hand, and in all. */
-export type Progress = { before: number; total: number };
+export type ByteTotals = { before: number; total: number };
 
 /** One rank's share of a file's tensors. All ranks' shares together are each byte exactly once. */
-export function shareOf(some: TensorPlace[], wanted: TensorRequest, bytes: Progress): TensorPlace[] {
+export function shareOf(some: TensorPlace[], wanted: TensorRequest, bytes: ByteTotals): TensorPlace[] {
   const { rank = 0, worldSize = 1, split } = wanted;
   if (split === "slices") return some.flatMap((tensor) => sliceOf(tensor, rank, worldSize) ?? []);
   let { before } = bytes;

@@ -8,13 +8,14 @@ import { MAX_INDEXED_HEADER_BYTES, PAGE_FILES } from "../../../protocol/limits.t
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
+import { textOf } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { ambiguity, chooseWeightFiles } from "./checkpoints.ts";
-import { type ListedCopy, listPage, locate, readCursor } from "./files.ts";
+import { type FilePage, type ListedCopy, listPage, locate, readCursor } from "./files.ts";
 import type { Target } from "./route-files.ts";
-import { isChosenBy, isCutByBytes, type Progress, shareOf } from "./shares.ts";
+import { type ByteTotals, isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
 
 /** The largest models have 150,000 tensors, and the edge runtime cannot hold them all. A page ends with the file that brings it to this many. */
 const PAGE_TENSORS = 20_000;
@@ -26,11 +27,7 @@ interface Indexed {
   indexBytes: number;
 }
 
-export interface TensorPage {
-  /** By the path of their file. */
-  tensors: Map<string, TensorPlace[]>;
-  isLast: boolean;
-}
+type TensorPage = Required<Pick<FilePage, "tensors" | "isLast">>;
 
 /** A version may hold the `._` sidecars of macOS, which have their files' endings and are no weights. */
 async function indexedFiles(ctx: Context, target: Target, request: ResolveRequest): Promise<Indexed[]> {
@@ -67,16 +64,12 @@ async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[strin
 }
 
 /**
- * Sums the bytes of the chosen tensors, if shares are cut by them. On the first page it also refuses a name that is in
- * two files. It looks at all files and all ranks' tensors, so that a refusal comes to every rank before any read.
+ * A first pass, over all files and all ranks' tensors. It sums the chosen ones' bytes, if shares are cut by those. On
+ * the first page it also refuses a name that is in two files, so that every rank is refused before any has read.
  */
-async function surveyTensors(
-  db: Database,
-  files: Indexed[],
-  request: ResolveRequest,
-  after: string,
-): Promise<Progress> {
+async function checkAndSumTensors(db: Database, files: Indexed[], request: ResolveRequest): Promise<ByteTotals> {
   const { tensors: wanted = {} } = request;
+  const { after } = readCursor(request);
   const isChosen = isChosenBy(wanted);
   const mayRepeat = after === "" && files.length > 1;
   const paths = files.map(({ path }) => path);
@@ -99,7 +92,7 @@ export async function chooseTensors(ctx: Context, target: Target, request: Resol
   const { tensors: wanted = {} } = request;
   const { after } = readCursor(request);
   const files = await indexedFiles(ctx, target, request);
-  const bytes = await surveyTensors(ctx.db, files, request, after);
+  const bytes = await checkAndSumTensors(ctx.db, files, request);
   const rest = files.filter(({ path }) => comparePaths(path, after) > 0);
   const isChosen = isChosenBy(wanted);
   const tensors = new Map<string, TensorPlace[]>();
@@ -135,9 +128,8 @@ async function readShardIndex(ctx: Context, target: Target, path: string, blobId
   if (copies.length === 0) throw unreadable(path, "it is empty, or has no good copy");
 
   const content = { size: file.size, blockSums: Buffer.from(file.blockSums, "base64"), sources: copies.map(locate) };
-  const pieces: Uint8Array[] = [];
-  for await (const piece of streamContent(ctx, content, { offset: 0, length: file.size })) pieces.push(piece);
-  const shards = shardsInIndex(Buffer.concat(pieces).toString());
+  const bytes = streamContent(ctx, content, { offset: 0, length: file.size });
+  const shards = shardsInIndex(await textOf(bytes, file.size));
   if (!shards) throw unreadable(path, "it is not JSON");
   return ctx.memory.shardIndexes.set(blobId, shards, Number.POSITIVE_INFINITY);
 }

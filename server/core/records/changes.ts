@@ -96,7 +96,7 @@ async function listOlderFiles(tx: Transaction, accountId: string): Promise<boole
   return true;
 }
 
-function lastOf(changes: Change[] = []): number {
+function lastChangeAt(changes: Change[] = []): number {
   return Math.max(0, ...changes.map(({ changedAt }) => changedAt));
 }
 
@@ -104,7 +104,7 @@ async function rowEntries(tx: Transaction, table: typeof volumes | typeof keys, 
   if (changes.size === 0) return [];
   const ids = arrayOf(changes.keys(), "uuid");
   const found = await tx.select().from(table).where(sql`id = any(${ids})`);
-  return found.map(({ accountId: _, ...row }) => ({ changedAt: lastOf(changes.get(row.id)), row }));
+  return found.map(({ accountId: _, ...row }) => ({ changedAt: lastChangeAt(changes.get(row.id)), row }));
 }
 
 async function endpointEntries(tx: Transaction, changes: ByOwner): Promise<object[]> {
@@ -122,7 +122,7 @@ async function endpointEntries(tx: Transaction, changes: ByOwner): Promise<objec
   const attachedTo = groupBy(attached, ({ endpointId }) => endpointId);
   const releasesOf = groupBy(released, ({ endpointId }) => endpointId);
   return [...changes].map(([id, own]) => ({
-    changedAt: lastOf(own),
+    changedAt: lastChangeAt(own),
     id,
     row: rowOf.get(id) ?? null,
     volumeIds: attachedTo.get(id)?.map(({ volumeId }) => volumeId) ?? [],
@@ -151,7 +151,7 @@ async function fileEntries(tx: Transaction, changes: ByOwner): Promise<object[]>
       const row = rowAt.get(path) ?? null;
       // A removal waits for its own turn, which in a rename is after the new path's.
       if (row || ofPath.some(({ isRemoval }) => isRemoval))
-        entries.push({ changedAt: lastOf(ofPath), volumeId, path, row });
+        entries.push({ changedAt: lastChangeAt(ofPath), volumeId, path, row });
     }
   }
   return entries;

@@ -4,13 +4,7 @@ import { and, eq, isNotNull, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import {
-  CHANGE_FOLDER,
-  MANIFEST_FOLDER,
-  RECORD_FORMAT,
-  type RecordedFile,
-  type RecordedPage,
-} from "../../../protocol/records.ts";
+import { CHANGE_FOLDER, MANIFEST_FOLDER, RECORD_FORMAT, type RecordedPage } from "../../../protocol/records.ts";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -29,7 +23,7 @@ const TRIES = 3;
 /** Asked between two writes. The functions that take one give false if they stopped before the end. */
 type ShouldStop = () => boolean;
 
-/** Two writers of one key have the same bytes, so the look is only to keep from writing twice. */
+/** Two writers of one key have the same bytes, so asking whether it exists only saves a second write. */
 async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
   const store = storeNamed(ctx, ctx.configuration.globalStore);
   const bytes = Buffer.from(text);
@@ -51,14 +45,14 @@ async function writePage(ctx: Context, { name, body }: RecordRow, versionId: str
       select * from (select *, sum(weight) over (order by path) - weight as before from next) running where before < ${PAGE_BYTES}
     )
     select f.path, f.kind, ${contentColumns(homeId)} from page f join blobs b on b.id = f.blob_id order by f.path`;
-  const files = await rows<RecordedFile>(ctx.db, query);
-  const last = files.at(-1);
+  const page: RecordedPage = { format: RECORD_FORMAT, files: await rows(ctx.db, query) };
+  const last = page.files.at(-1);
   const isUnchanged = and(eq(records.name, name), sql`manifest->>'after' = ${after}`);
   if (!last || body?.kind !== "model" || !body.manifest) {
     await ctx.db.update(records).set({ manifest: null }).where(isUnchanged);
     return;
   }
-  const text = JSON.stringify({ format: RECORD_FORMAT, files } satisfies RecordedPage);
+  const text = JSON.stringify(page);
   const hash = sha256Hex(text);
   await putOnce(ctx, MANIFEST_FOLDER + hash, text);
   body.manifest.pages.push(hash);

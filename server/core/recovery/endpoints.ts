@@ -2,25 +2,26 @@
 
 import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import type { EndpointEntry, ReleaseState } from "../../../protocol/records.ts";
+import type { ReleaseState } from "../../../protocol/records.ts";
 import { endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
-import { pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
-import { keepWarm } from "../endpoints/rollouts.ts";
+import { keepWarm, pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Replay, valuesFor } from "./replay.ts";
 import { type Recorded, supersedes } from "./state.ts";
 
-type History = Recorded<EndpointEntry>[];
+type EndpointEntry = Recorded<"endpoints">;
+/** The entries of one endpoint, in the order of their records. */
+type History = EndpointEntry[];
 
 /** How a current release ends if it cannot be kept. */
 const ENDS_AS: Record<string, ReleaseState["state"]> = { warming: "cancelled", live: "retired", previous: "retired" };
 
-function lastIn(history: History): Recorded<EndpointEntry> {
+function lastIn(history: History): EndpointEntry {
   return history.reduce((last, entry) => (supersedes(entry, last) ? entry : last));
 }
 
@@ -52,15 +53,16 @@ export async function recoverEndpoints(replay: Replay, tx: Transaction): Promise
   for (const history of due.sort((a, b) => lastIn(a).changedAt - lastIn(b).changedAt)) {
     const last = lastIn(history);
     const name = String(last.row?.name);
-    const rival = await findEndpoint(tx, accountId, name);
-    if (rival && rival.id !== last.id && !last.isNew) continue;
+    const namesake = await findEndpoint(tx, accountId, name);
+    const isNameTaken = namesake !== undefined && namesake.id !== last.id;
+    if (isNameTaken && !last.isNew) continue;
     const restored = await releasesIn(replay, tx, history);
     if (!restored.some(({ release }) => release.state === "live")) {
       const message = `The endpoint "${name}" was not recovered, because no record has the versions of its live release. Deploy it again.`;
       report.findings.push({ level: "broken", message });
       continue;
     }
-    if (rival && rival.id !== last.id) await removeEndpoint(tx, rival.id);
+    if (isNameTaken) await removeEndpoint(tx, namesake.id);
     const attached = last.volumeIds.filter((id) => volumeIds.has(id));
     const set = (): Promise<void> => setEndpoint(tx, accountId, { ...last, volumeIds: attached }, restored);
     // If this overrides a later record, from a runner that started on the backup, the outcome needs a record of its own.
@@ -70,7 +72,7 @@ export async function recoverEndpoints(replay: Replay, tx: Transaction): Promise
   return replayed;
 }
 
-/** A release, with its contents if it is still to answer. */
+/** A release, with its contents if workers may still read it. */
 interface Restored {
   release: ReleaseState;
   contents?: Contents;

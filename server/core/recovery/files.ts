@@ -1,21 +1,36 @@
-// Gives an account's volumes the files that their records hold.
+// Gives an account's volumes the files that their records hold. The content of a file, in a volume or a version,
+// gets its blob again, with the home copies that the stores still hold.
 
-import { inArray, sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
+import { CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import type { FileContent, FileEntry } from "../../../protocol/records.ts";
+import type { FileContent, RecordedCopy, RecordedFile } from "../../../protocol/records.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
+import { weightIndexes } from "../../../schema/models.ts";
+import { strays } from "../../../schema/records.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
 import { findVolume, lockVolume } from "../accounts/volumes.ts";
-import { markForCollection } from "../blobs/blobs.ts";
-import { arrayOf, type Transaction, transact, upsert } from "../database.ts";
+import { indexChunks, markForCollection } from "../blobs/blobs.ts";
+import type { BlobSums } from "../blobs/sums.ts";
+import type { Context } from "../context.ts";
+import { adoptCopy } from "../copies/checks.ts";
+import { activeCopies, findCopies, objectKey } from "../copies/copies.ts";
+import { discardCopies, moveCopies, putRecoveredCopies } from "../copies/states.ts";
+import { arrayOf, isAnyOf, type Transaction, transact, upsert } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
-import { enqueue, newJob } from "../jobs/queue.ts";
+import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { withoutRecords } from "../records/changes.ts";
-import { type Home, recoverBlobs, recoverCopies } from "./blobs.ts";
 import { type Replay, valuesFor } from "./replay.ts";
 import type { Recorded } from "./state.ts";
+
+/** A replay, and the volume that it is putting content on. */
+type Home = Replay & { volume: VolumeRow };
+
+/** What a record says of a blob that has been summed. */
+type Content = Omit<RecordedFile, "path" | "kind">;
 
 export async function recoverFiles(replay: Replay): Promise<void> {
   const { ctx, accountId, state, report } = replay;
@@ -38,7 +53,7 @@ export async function recoverFiles(replay: Replay): Promise<void> {
 }
 
 /** Gives the number of files that it wrote or removed. */
-async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>[]): Promise<number> {
+async function replayPage(home: Home, tx: Transaction, page: Recorded<"files">[]): Promise<number> {
   const volumeId = home.volume.id;
   const paths = page.map(({ path }) => path);
   const known = await rowsAt(tx, volumeId, paths);
@@ -47,7 +62,7 @@ async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>
   const duePaths = due.map(({ path }) => path);
   const isDue = sql`volume_id = ${volumeId} and path = any(${arrayOf(duePaths, "text")})`;
   const replacedBlobs = (await tx.delete(volumeFiles).where(isDue).returning()).map(({ blobId }) => blobId);
-  await markForCollection(tx, sql`select unnest(${arrayOf(replacedBlobs, "uuid")})`);
+  await markForCollection(tx, replacedBlobs);
 
   const written = due.flatMap(({ path, row }) => (row ? [{ ...row, path }] : []));
   const summed = written.flatMap(({ content }) => (content.digest ? [{ ...content, digest: content.digest }] : []));
@@ -64,12 +79,88 @@ async function replayPage(home: Home, tx: Transaction, page: Recorded<FileEntry>
 /** A file that was recorded before its sums were taken. The database may know its copy, by now as a summed blob's. */
 async function recoverUnsummed(home: Home, tx: Transaction, content: FileContent): Promise<string> {
   const { size, copies: recorded } = content;
-  const copyIds = recorded.map(({ id }) => id);
-  const [known] = await tx.select().from(copies).where(inArray(copies.id, copyIds));
+  const [known] = await tx.select().from(copies).where(isAnyOf(copies.id, recorded));
   const arrivalCrc = content.arrivalCrc === null ? null : Buffer.from(content.arrivalCrc, "base64");
   const set = { accountId: home.accountId, size, arrivalCrc, mayBeLoose: true };
   const { id: blobId } = await upsert(tx, blobs, blobs.id, { values: { id: known?.blobId, ...set }, set });
   await recoverCopies(home, tx, [{ blobId, size, copies: recorded }]);
   await enqueue(tx, [newJob("sum", { blobId }, home.volume)]);
   return blobId;
+}
+
+function sumsOf({ chunkSums, blockSums }: Pick<Content, "chunkSums" | "blockSums">): BlobSums {
+  return { chunkSums: Buffer.from(chunkSums, "base64"), blockSums: Buffer.from(blockSums, "base64") };
+}
+
+/** A backup may hold a file as it was before it had been summed or checked, with the copy that the version then took. */
+async function adoptEarlyCopies(ctx: Context, tx: Transaction, files: Content[]): Promise<void> {
+  const byCopy = new Map(files.flatMap((file) => file.copies.map(({ id }) => [id, file] as const)));
+  const isEarly = sql`${copies.id} = any(${arrayOf(byCopy.keys(), "uuid")}) and (digest is null or claimant <> '')`;
+  for (const placed of await findCopies(tx, isEarly)) {
+    const file = byCopy.get(placed.copy.id);
+    if (!file) continue;
+    // A file that comes in parts has no size until it is whole.
+    const { size } = file;
+    await tx.update(blobs).set({ size }).where(eq(blobs.id, placed.blob.id));
+    await moveCopies(tx, "submit", eq(copies.id, placed.copy.id), { size });
+    await adoptCopy(ctx, tx, { ...placed, blob: { ...placed.blob, size } }, sumsOf(file));
+  }
+}
+
+/** Gives each digest's blob, for a page of files. */
+export async function recoverBlobs(home: Home, tx: Transaction, page: Content[]): Promise<Map<string, string>> {
+  const { accountId } = home;
+  const files = [...new Map(page.map((file) => [file.digest, file])).values()];
+  await adoptEarlyCopies(home.ctx, tx, files);
+  const made = await tx
+    .insert(blobs)
+    .values(files.map(({ size, digest, sha256, ...file }) => ({ accountId, size, digest, sha256, ...sumsOf(file) })))
+    .onConflictDoUpdate({
+      target: [blobs.accountId, blobs.digest, blobs.claimant],
+      set: { blockSums: sql`excluded.block_sums`, mayBeLoose: true },
+    })
+    .returning({ id: blobs.id, digest: blobs.digest });
+  const blobIds = new Map(made.map(({ digest, id }) => [String(digest), id]));
+  const placed = files.map((file) => ({ ...file, blobId: blobIds.get(file.digest) ?? "" }));
+  for (const { blobId, size, weights } of placed) {
+    if (size > CHUNK_BYTES) await indexChunks(tx, blobId);
+    const index = weights && { blobId, ...weights };
+    if (index) await tx.insert(weightIndexes).values(index).onConflictDoNothing();
+  }
+  await recoverCopies(home, tx, placed);
+  return blobIds;
+}
+
+/**
+ * Puts recorded copies in service, in place of any other on the volume. The service checked them before they were
+ * recorded (invariant 2), and no object is ever written again (invariant 3). Needs the blobs' locks.
+ */
+export async function recoverCopies(
+  { ctx, volume, listings }: Home,
+  tx: Transaction,
+  wanted: { blobId: string; size: number; copies: RecordedCopy[] }[],
+): Promise<void> {
+  const exists = ({ id }: RecordedCopy): boolean => listings.get(volume.store ?? "")?.has(objectKey(id)) ?? true;
+  const atHome = { volumeId: volume.id, role: "home", checkedAt: new Date(ctx.now()) } as const;
+  const byBlob = wanted.map(({ copies: all, blobId, size }) =>
+    all.map((copy) => ({ ...copy, ...atHome, blobId, size })),
+  );
+
+  // Only a user's bucket can hold one content in several objects.
+  const found = byBlob.flatMap((all) => all.filter(exists).slice(0, volume.bucket ? undefined : 1));
+  const ids = found.map(({ id }) => id);
+  const blobIds = found.map(({ blobId }) => blobId);
+  const isReplaced = sql`volume_id = ${volume.id} and blob_id = any(${arrayOf(blobIds, "uuid")})
+    and id <> all(${arrayOf(ids, "uuid")}) and (object is null or state = 'damaged')`;
+  await discardCopies(ctx, tx, isReplaced);
+  for (const some of inPages(found, PAGE_FILES)) await putRecoveredCopies(tx, some);
+  await tx.delete(strays).where(sql`store = ${volume.store} and key = any(${arrayOf(ids.map(objectKey), "text")})`);
+
+  // A missing one gets a row too, so that it is made again from a replica, or returns to service if it is put back.
+  for (const missing of byBlob.flatMap((all) => (all.some(exists) ? [] : all.slice(0, 1)))) {
+    const others = await activeCopies(tx, volume.id, [missing.blobId]);
+    if (others.some(({ copy }) => copy.state === "ready" && copy.role === "home")) continue;
+    await putRecoveredCopies(tx, [missing], "its object is missing");
+    await nudge(tx, newJob("restore", { blobId: missing.blobId, volumeId: volume.id }, volume));
+  }
 }

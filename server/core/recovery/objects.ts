@@ -1,6 +1,6 @@
 // Compares the stores with the rows, both ways, once the records have been replayed.
 
-import { and, eq, gt, inArray, sql } from "drizzle-orm";
+import { and, eq, gt, sql } from "drizzle-orm";
 import { inPages, inParallel } from "../../../protocol/batches.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -13,7 +13,7 @@ import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { findCopies, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
 import { quarantine } from "../copies/repair.ts";
-import { transact } from "../database.ts";
+import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 
 /** The keys of each store's copies. A store that cannot be listed from here has no entry. */
@@ -38,7 +38,7 @@ export async function listStores(ctx: Context, findings: Finding[]): Promise<Sto
 }
 
 /** Takes out of service the copies that were deleted after the backup, and gives the keys that no copy names. */
-async function compare(ctx: Context, store: string, held: ReadonlySet<string>, report: Recovery): Promise<string[]> {
+async function compareOne(ctx: Context, store: string, held: ReadonlySet<string>, report: Recovery): Promise<string[]> {
   const unnamed = new Set(held);
   for (let after: string | undefined; ; ) {
     const page = await ctx.db
@@ -51,8 +51,7 @@ async function compare(ctx: Context, store: string, held: ReadonlySet<string>, r
     if (page.length === 0) return [...unnamed];
     after = page.at(-1)?.id;
     const absent = page.filter(({ id, state }) => !unnamed.delete(objectKey(id)) && state === "ready");
-    const absentIds = absent.map(({ id }) => id);
-    await inParallel(await findCopies(ctx.db, inArray(copies.id, absentIds)), STORE_CALLS_AT_ONCE, async (placed) => {
+    await inParallel(await findCopies(ctx.db, isAnyOf(copies.id, absent)), STORE_CALLS_AT_ONCE, async (placed) => {
       if ((await storeNamed(ctx, store).sizeOf(objectKey(placed.copy.id))) !== undefined) return;
       await transact(ctx, (tx) => quarantine(ctx, tx, placed, "its object is missing"));
       report.missingCopies++;
@@ -62,7 +61,7 @@ async function compare(ctx: Context, store: string, held: ReadonlySet<string>, r
 
 export async function compareObjects(ctx: Context, listings: StoreListings, report: Recovery): Promise<void> {
   for (const [store, held] of listings) {
-    const unnamed = (await compare(ctx, store, held, report)).map((key) => ({ store, key }));
+    const unnamed = (await compareOne(ctx, store, held, report)).map((key) => ({ store, key }));
     for (const page of inPages(unnamed, PAGE_FILES)) await ctx.db.insert(strays).values(page).onConflictDoNothing();
   }
   report.strays = await ctx.db.$count(strays);

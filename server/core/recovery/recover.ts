@@ -1,3 +1,5 @@
+// `warmstart recover`: rebuilds the database from the records, one account at a time.
+
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -18,17 +20,16 @@ import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { resetTagTimes } from "../plans/model-tree.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/outbox.ts";
+import { BadRecord, type Entry, type OnBadRecord, readRecords } from "../records/reading.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/check-tables.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
 import { recoverFiles } from "./files.ts";
 import { recoverKeys } from "./keys.ts";
+import { recoverTagsAndEndpoints, recoverVersions } from "./models.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listStores } from "./objects.ts";
-import { BadRecord, type Entry, type OnBadRecord, readRecords } from "./reading.ts";
 import type { Replay } from "./replay.ts";
 import { dropOutdated, stateIn } from "./state.ts";
-import { recoverTagsAndEndpoints } from "./tags.ts";
-import { recoverVersions } from "./versions.ts";
 import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";
 
 const LOOK_EVERY_MS = 200;
@@ -50,7 +51,7 @@ export async function recover(
     const message = `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${error.message}. Put that right, or delete the record to give it up, and recover again.`;
     report.findings.push({ level: "broken", message });
   };
-  // This writes only the records that have rows already. One made anew in a trial restore would be unknown to the service.
+  // Only the records that have rows already: a new one, made while a backup is tried out, would be unknown to the service.
   await writeRecords(ctx);
   const entries = await readRecords(ctx, onBad);
   // A runner may be about to delete a copy that a record brings back (invariant 7).

@@ -1,28 +1,22 @@
 // Works out the last state of an account's models, volumes, keys, endpoints and files from its records.
 
 import { eq } from "drizzle-orm";
-import type {
-  EndpointEntry,
-  FileEntry,
-  KeyEntry,
-  ModelRecord,
-  RecordedPublish,
-  RecordedTag,
-  RecordedVersion,
-  VolumeEntry,
-} from "../../../protocol/records.ts";
+import type { ModelRecord, RecordedPublish, RecordedVersion, StateRecord } from "../../../protocol/records.ts";
 import { EARLY_PUBLISHES } from "../../../schema/models.ts";
 import { unrecorded } from "../../../schema/records.ts";
 import type { Database } from "../database.ts";
-import type { Entry } from "./reading.ts";
+import type { Entry } from "../records/reading.ts";
 
-/** With the name of its record, and whether the database lacks that. */
-export type Recorded<T> = T & { record: string; isNew: boolean };
+type StateList = "volumes" | "keys" | "endpoints" | "files";
 
-export interface VersionState extends RecordedVersion {
+/** An entry in a list of a state record, with the name of that record, and whether the database lacks it. */
+export type Recorded<List extends StateList> = StateRecord[List][number] & { record: string; isNew: boolean };
+
+interface VersionState extends RecordedVersion {
   isNew: boolean;
-  /** Its publishes by id, of which each record holds only its own, and the record of the last. */
+  /** By id. They are gathered from many records, since each holds only its own. */
   publishes: Map<string, RecordedPublish>;
+  /** The record of its last publish. */
   lastPublish?: Entry;
 }
 
@@ -30,30 +24,28 @@ export interface ModelState {
   last: ModelRecord;
   versions: Map<string, VersionState>;
   /** With the record in which each tag came to its last version. */
-  tags: Map<string, RecordedTag & { movedBy: Entry }>;
+  tags: Map<string, ModelRecord["tags"][number] & { movedBy: Entry }>;
 }
 
 export interface AccountState {
   models: Map<string, ModelState>;
-  volumes: Map<string, Recorded<VolumeEntry>>;
-  keys: Map<string, Recorded<KeyEntry>>;
+  volumes: Map<string, Recorded<"volumes">>;
+  keys: Map<string, Recorded<"keys">>;
   /** All that is recorded of each, since no one record has all its releases. */
-  endpoints: Map<string, Recorded<EndpointEntry>[]>;
+  endpoints: Map<string, Recorded<"endpoints">[]>;
   /** By volume and path. */
-  files: Map<string, Recorded<FileEntry>>;
+  files: Map<string, Recorded<"files">>;
 }
 
-type Dated = Recorded<{ changedAt: number }>;
-
 /** Whether an entry takes the place of one in an earlier record. A backup that was restored records its old state anew. */
-export function supersedes(entry: Dated, earlier: Dated | undefined): boolean {
+export function supersedes(entry: Recorded<StateList>, earlier: Recorded<StateList> | undefined): boolean {
   if (!earlier) return true;
   if (entry.changedAt !== earlier.changedAt) return entry.changedAt > earlier.changedAt;
   return entry.isNew === earlier.isNew ? entry.changedAt > 0 : entry.isNew;
 }
 
 /** The later of two states of a key, but with the sooner end: no record revives a key, or prolongs it. */
-function lastOfKey(entry: Recorded<KeyEntry>, earlier = entry): Recorded<KeyEntry> {
+function lastOfKey(entry: Recorded<"keys">, earlier = entry): Recorded<"keys"> {
   const [last, other] = supersedes(entry, earlier) ? [entry, earlier] : [earlier, entry];
   const sooner = (end: "revokedAt" | "expiresAt"): string | null =>
     [last.row[end], other.row[end]].filter((time) => time !== null).sort()[0] ?? null;
@@ -63,7 +55,7 @@ function lastOfKey(entry: Recorded<KeyEntry>, earlier = entry): Recorded<KeyEntr
 }
 
 /** A file is recorded again, unchanged, when its content has been summed or has got another copy. */
-function lastOfFile(entry: Recorded<FileEntry>, earlier: Recorded<FileEntry> | undefined): Recorded<FileEntry> {
+function lastOfFile(entry: Recorded<"files">, earlier: Recorded<"files"> | undefined): Recorded<"files"> {
   if (!earlier || entry.changedAt > earlier.changedAt) return entry;
   const [now, was] = [entry.row, earlier.row];
   if (!now || !was || now.etag !== was.etag || now.modifiedAt !== was.modifiedAt)
@@ -82,7 +74,7 @@ function applyModelRecord(models: AccountState["models"], entry: Entry, body: Mo
     const isRemade = before?.deleteAt && before.createdAt !== each.createdAt;
     const publishes = before && !isRemade ? before.publishes : new Map<string, RecordedPublish>();
     const isPublish = body.manifest?.version === each.version;
-    // An early record has no publish of its own, only its version's labels so far.
+    // A record from release 0.1 has no publish of its own, only its version's labels so far.
     const early = { id: EARLY_PUBLISHES, at: each.createdAt, key: null, tag: null, labels: each.labels };
     if (isPublish) publishes.set((body.publish ?? early).id, body.publish ?? early);
     const lastPublish = isPublish ? entry : before?.lastPublish;
@@ -94,7 +86,7 @@ function applyModelRecord(models: AccountState["models"], entry: Entry, body: Mo
   }
 }
 
-/** The account's default home has had another id if a service was ever started on an empty database. */
+/** Records may give the default home another id than `defaultHomeId`, if a service was started on an empty database. */
 export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
   const state: AccountState = {
     models: new Map(),

@@ -3,19 +3,19 @@
 import { and, eq, isNotNull, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { RecordedVolume } from "../../../protocol/records.ts";
-import { IS_UNPINNED } from "../../../schema/blobs.ts";
+import { copies, IS_UNPINNED } from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { GLOBAL_VOLUME } from "../accounts/accounts.ts";
 import { LOST_CREDENTIAL, seal } from "../accounts/sealing.ts";
 import { freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
 import type { Context } from "../context.ts";
 import { discardCopies } from "../copies/states.ts";
-import { arrayOf, rows, type Transaction, transact, upsert } from "../database.ts";
+import { isAnyOf, rows, type Transaction, transact, upsert } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
+import type { Entry } from "../records/reading.ts";
 import { totalsOf } from "../volumes/capacity.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { describeVolume } from "../volumes/listing.ts";
-import type { Entry } from "./reading.ts";
 import { type Replay, replaySealed, replayStep, reseal, valuesFor } from "./replay.ts";
 
 /** Gives the id of the account's default home. A new database has made its own, which takes the recorded id if it can. */
@@ -34,7 +34,7 @@ export function recoverDefaultHome(ctx: Context, accountId: string, entries: Ent
   });
 }
 
-/** All but deletions, which wait until no endpoint or model uses the volume. */
+/** Replays all but deletions, which wait until no endpoint or model uses the volume. */
 export async function recoverVolumes(replay: Replay): Promise<void> {
   const { ctx, accountId, state, report } = replay;
   const all = await ctx.db.select().from(volumes).where(eq(volumes.accountId, accountId));
@@ -47,10 +47,9 @@ export async function recoverVolumes(replay: Replay): Promise<void> {
     const message = `${lostStore(row)} If that store still exists, give it the name that it had, and recover again.`;
     report.findings.push({ level: "warning", message });
   }
-  const ids = placed.map(({ id }) => id);
   await replaySealed(replay, async (tx) => {
     // Names may have changed hands, so each is given up before any is taken.
-    await tx.execute(sql`update volumes set name = id::text where id = any(${arrayOf(ids, "uuid")})`);
+    await tx.update(volumes).set({ name: sql`id::text` }).where(isAnyOf(volumes.id, placed));
     const owned = await volumesOf(tx, accountId);
     for (const row of placed.filter(({ deletedAt }) => !deletedAt)) {
       const was = known.get(row.id);
@@ -68,7 +67,7 @@ function lostStore({ name, store }: RecordedVolume): string {
   return `The volume "${name}" was on the store "${store}", which the configuration lacks.`;
 }
 
-/** It gets another name if one of the account's volumes has its own. */
+/** Saves a volume, under another name if one of `owned` has taken the recorded one. */
 function saveVolume(tx: Transaction, owned: VolumeRow[], row: typeof volumes.$inferInsert): Promise<VolumeRow> {
   const set = { ...row, name: owned.some(({ name }) => name === row.name) ? freeName(row.name, owned) : row.name };
   return upsert(tx, volumes, volumes.id, { values: set, set });
@@ -89,7 +88,7 @@ export async function recoverHomeVolume(replay: Replay, tx: Transaction, home: R
   return saveVolume(tx, owned, { ...home, accountId, sealedSecret, deletedAt: null });
 }
 
-/** For a volume that only a model's records describe. */
+/** Grows a volume to the size in a model's record, which may be the only kind of record that describes it. */
 export async function growAsRecorded(tx: Transaction, { id, size }: VolumeRow, home: RecordedVolume): Promise<void> {
   if (size !== null && home.id === id && Number(home.size) > size)
     await withoutRecords(tx, () => tx.update(volumes).set({ size: home.size }).where(eq(volumes.id, id)));
@@ -132,8 +131,7 @@ export async function fitVolumes(ctx: Context): Promise<void> {
           where volume_id = ${id} and ${IS_UNPINNED} and exists (
             select from copies where blob_id = c.blob_id and role = 'home' and state = 'ready' and object is null)
         ) running where before < ${excess}::bigint`;
-      const victimIds = (await rows<{ id: string }>(tx, coldest)).map((victim) => victim.id);
-      await discardCopies(ctx, tx, sql`id = any(${arrayOf(victimIds, "uuid")})`);
+      await discardCopies(ctx, tx, isAnyOf(copies.id, await rows<{ id: string }>(tx, coldest)));
       const { used } = await totalsOf(tx, id);
       if (used > Number(size)) await tx.update(volumes).set({ size: used }).where(eq(volumes.id, id));
     });
