@@ -48,7 +48,7 @@ const RULES: SQL[] = [
     where not exists (select from releases where endpoint_id = e.id and state = 'live')`,
   sql`
     select format('The release %s lacks files, or has a deleted version.', r.id) from releases r
-    where ${IS_READABLE} and (r.files <> (select count(*) from release_files where release_id = r.id) or exists (
+    where ${IS_READABLE} and (r.files <> (select count(*) from release_files where release_id = r.id and kind <> 'folder') or exists (
       select from release_versions held join versions v on v.id = held.version_id
       where held.release_id = r.id and v.delete_at is not null))`,
   sql`
