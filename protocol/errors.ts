@@ -87,6 +87,15 @@ export function messageOf(error: unknown): string {
   return text.replace(/(https?:\/\/[^\s?]+)\?\S+/g, "$1").replace(/(:\/\/)[^\s/@]+@/g, "$1");
 }
 
+/** For a call whose failure only means that there is no value. */
+export function tryOrUndefined<T>(call: () => T): T | undefined {
+  try {
+    return call();
+  } catch {
+    return undefined;
+  }
+}
+
 /** For `.catch()`: turns the named system errors into `undefined`, and passes on the rest. */
 export function ignoring(...codes: string[]): (error: unknown) => undefined {
   return (error) => {

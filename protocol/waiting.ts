@@ -3,7 +3,7 @@ export function sleep(ms: number): Promise<void> {
 }
 
 /** How long to wait after the `failures`th failure in a row. The jitter keeps a crowd from returning in step. */
-export function backoffMs(failures: number, firstMs: number, longestMs: number): number {
+export function backoffMs(failures: number, firstMs = 100, longestMs = 4000): number {
   return Math.min(firstMs * 2 ** (failures - 1), longestMs) * (0.5 + Math.random() / 2);
 }
 

@@ -4,24 +4,22 @@ import { badSource, ignoring } from "../../protocol/errors.ts";
 import { isNamedAsWeights } from "../../protocol/formats/weight-files.ts";
 import { isClutter } from "../../protocol/left-out.ts";
 import { asFolder, comparePaths, TOP_PACK } from "../../protocol/paths.ts";
+import type { FileCount } from "../../protocol/wire/files.ts";
 import { totalCount } from "./files/places.ts";
 import { holdsCredentials } from "./local/credentials.ts";
 
-export interface Advice {
+export interface Advice extends FileCount {
   /** From the top of the folder, which is `.`. */
   path: string;
   /** On a global volume, in a pack, or on the worker's own disk. */
   place: "global" | "pack" | "local";
-  files: number;
-  bytes: number;
   reason: string;
 }
 
-interface Node {
+/** A file or a folder, with the totals of all that is in it. */
+interface Node extends FileCount {
   path: string;
   name: string;
-  files: number;
-  bytes: number;
   isCredential: boolean;
   children?: Node[];
 }

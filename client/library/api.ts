@@ -1,4 +1,4 @@
-import { codeOf, ERRORS, messageOf, type Problem, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf, ERRORS, messageOf, type Problem, tryOrUndefined, WarmstartError } from "../../protocol/errors.ts";
 import { Connections } from "../../protocol/net/connections.ts";
 import { type Outgoing, type Reply, Requester, retryAfterMs } from "../../protocol/net/requester.ts";
 import { backoffMs, sleep } from "../../protocol/waiting.ts";
@@ -6,11 +6,10 @@ import type { Page } from "../../protocol/wire/common.ts";
 
 const SILENCE_MS = 120_000;
 const FIRST_PAGE_SILENCE_MS = 10_000;
-const RETRY_MS = { first: 100, longest: 4000 };
 /** A service that has never answered is probably not there. One that has is probably restarting. */
 const TRIES = { unheard: 5, heard: 10 };
 /** A 429 with Retry-After is no failure, and uses up no try. A call obeys those for this long in all. */
-const TURN_PATIENCE_MS = 600_000;
+const RATE_LIMIT_PATIENCE_MS = 600_000;
 
 export interface CallOptions {
   body?: unknown;
@@ -63,20 +62,20 @@ export class Api {
   async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
     const request = { ...this.#requestFor(method, path, body), signal };
     for (let tries = 1; ; tries++) {
-      const reply = await this.#sendInTurn(request);
+      const reply = await this.#sendWithinRateLimit(request);
       const isAnswer = !(reply instanceof Error);
       this.#hasAnswered ||= isAnswer && reply.status < 500;
       const didNothing = isAnswer ? reply.status === 429 : codeOf(reply) === "ECONNREFUSED";
       const mayHelp = didNothing || (!once && (!isAnswer || isServiceFault(reply)));
       if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
       const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
-      await sleep(Math.max(asked, backoffMs(tries, RETRY_MS.first, RETRY_MS.longest)));
+      await sleep(Math.max(asked, backoffMs(tries)));
     }
   }
 
   /** Sends a request again for as long as the rate limit says to come back later. */
-  async #sendInTurn(request: Outgoing): Promise<Reply | Error> {
-    const deadline = performance.now() + TURN_PATIENCE_MS;
+  async #sendWithinRateLimit(request: Outgoing): Promise<Reply | Error> {
+    const deadline = performance.now() + RATE_LIMIT_PATIENCE_MS;
     for (;;) {
       const reply = await this.requester.send(request).catch((error: Error) => error);
       request.signal?.throwIfAborted();
@@ -118,9 +117,9 @@ export class Api {
     if (reply instanceof Error) {
       throw new WarmstartError("unavailable", `Cannot reach the service at ${this.url}: ${messageOf(reply)}`, hint);
     }
-    const value = parseObject(reply.text);
-    if (value && reply.status >= 200 && reply.status < 300) return value as T;
-    const problem: Partial<Problem> = value ?? {};
+    const value = tryOrUndefined((): unknown => JSON.parse(reply.text));
+    if (value instanceof Object && reply.status >= 200 && reply.status < 300) return value as T;
+    const problem: Partial<Problem> = value instanceof Object ? value : {};
     if (problem.code && problem.detail) {
       // By the request's id, the operator finds the cause in the log.
       const id = isServiceFault(reply) && reply.headers["x-request-id"];
@@ -137,13 +136,4 @@ export class Api {
 
 function isServiceFault({ status }: Reply): boolean {
   return status >= 500 && status !== ERRORS.volume_full.status;
-}
-
-function parseObject(text: string): object | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return value instanceof Object ? value : undefined;
-  } catch {
-    return undefined;
-  }
 }

@@ -1,15 +1,14 @@
 // A pack is a folder stored as one tar, which a publish writes and a pull takes apart.
 
 import { closeSync, fchmodSync, fstatSync, openSync, readSync, writeFileSync } from "node:fs";
-import { mkdir, open } from "node:fs/promises";
+import { mkdir, stat } from "node:fs/promises";
 import { Header, type HeaderData } from "tar/header";
 import { Pax } from "tar/pax";
-import { badSource, WarmstartError } from "../../protocol/errors.ts";
+import { badSource, tryOrUndefined, WarmstartError } from "../../protocol/errors.ts";
 import { MAX_LINK_BYTES, MAX_PACK_ENTRIES } from "../../protocol/limits.ts";
 import { addWithFolders, asFolder, checkPath, comparePaths } from "../../protocol/paths.ts";
 import { counted } from "../../protocol/quantities.ts";
-import type { PlanFile } from "../../protocol/wire/plans.ts";
-import { inSlices, stampOf } from "./local/disk.ts";
+import { inSlices, stampOf, withFile } from "./local/disk.ts";
 import { changed, type Pack, type PackEntry, type SourceFile } from "./local/scan.ts";
 import { makeMarkedLink } from "./pull/folders.ts";
 
@@ -56,14 +55,9 @@ function* tarOf({ path, entries }: Pack): Generator<Buffer> {
 
 /** Writes a folder as one tar, and gives that as a file to publish. */
 export async function writePack(pack: Pack, location: string): Promise<SourceFile> {
-  const file = await open(location, "wx");
-  try {
-    await inSlices(tarOf(pack), (piece) => writeFileSync(file.fd, piece));
-    const stats = await file.stat({ bigint: true });
-    return { path: pack.path, kind: "pack", location, size: Number(stats.size), stamp: stampOf(stats) };
-  } finally {
-    await file.close();
-  }
+  await withFile(location, ({ fd }) => inSlices(tarOf(pack), (piece) => writeFileSync(fd, piece)), "wx");
+  const stats = await stat(location, { bigint: true });
+  return { path: pack.path, kind: "pack", location, size: Number(stats.size), stamp: stampOf(stats) };
 }
 
 /** A file or a link that waits for its real name or, with a path that ends in a slash and no location, a folder. */
@@ -101,30 +95,14 @@ class SequentialReader {
  * Takes a pack apart into a folder, where each member is named by a number. So whatever its paths and links say,
  * nothing is written through a link or outside that folder. The tar is not compressed, and cannot expand.
  */
-export async function unpack(
-  pack: { file: Pick<PlanFile, "path">; location: string },
-  folder: string,
-): Promise<Unpacked[]> {
+export async function unpack(pack: { file: { path: string }; location: string }, folder: string): Promise<Unpacked[]> {
   const members: Unpacked[] = [];
-  const file = openSync(pack.location, "r");
-  try {
+  await withFile(pack.location, async ({ fd }) => {
     await mkdir(folder);
-    await inSlices(
-      extract(new SequentialReader(file), pack.file.path, folder),
-      (member) => member && members.push(member),
-    );
-  } finally {
-    closeSync(file);
-  }
+    const steps = extract(new SequentialReader(fd), pack.file.path, folder);
+    await inSlices(steps, (member) => member && members.push(member));
+  });
   return members;
-}
-
-function headerIn(block: Buffer): Header | undefined {
-  try {
-    return new Header(block);
-  } catch {
-    return undefined;
-  }
 }
 
 /** Yields after each piece, so that a large member does not hold up the event loop. */
@@ -158,7 +136,8 @@ function* extract(tar: SequentialReader, place: string, folder: string): Generat
   const paths = new Set<string>();
   let pax: Pax | undefined;
   for (let count = 0; ; ) {
-    const header = headerIn(take(TAR_BLOCK));
+    const block = take(TAR_BLOCK);
+    const header = tryOrUndefined(() => new Header(block));
     if (header?.nullBlock) return;
     if (!header?.cksumValid) throw refuse("it is not a tar");
     const { type, mode = 0 } = header;

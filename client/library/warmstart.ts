@@ -1,39 +1,9 @@
 import { checkIsNoSecret } from "../../protocol/keys.ts";
 import { parsePlace } from "../../protocol/places.ts";
-import type {
-  Account,
-  AccountQuery,
-  AuditEntry,
-  AuditQuery,
-  Identity,
-  Key,
-  KeyRequest,
-  NewKey,
-  Region,
-  Revocation,
-} from "../../protocol/wire/accounts.ts";
-import type {
-  Deployment,
-  DeployRequest,
-  Endpoint,
-  EndpointOverview,
-  Release,
-  Rollback,
-  Rollout,
-  WarmRequest,
-} from "../../protocol/wire/endpoints.ts";
+import type * as accounts from "../../protocol/wire/accounts.ts";
+import type * as endpoints from "../../protocol/wire/endpoints.ts";
 import type { Entry, FileCount, Link } from "../../protocol/wire/files.ts";
-import type {
-  Model,
-  ModelChange,
-  Protection,
-  Retention,
-  TagMove,
-  TagRequest,
-  Version,
-  VersionDetail,
-  VersionFile,
-} from "../../protocol/wire/models.ts";
+import type * as models from "../../protocol/wire/models.ts";
 import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
@@ -98,75 +68,74 @@ export class Warmstart {
     return publish(this.#api, source, model, { ...options, hubToken });
   }
 
-  listModels(): Promise<Model[]> {
+  listModels(): Promise<models.Model[]> {
     return this.#api.list("/models");
   }
 
   /** With `deleted`, the versions that can still be restored. */
-  listVersions(model: string, { deleted }: { deleted?: boolean } = {}): Promise<Version[]> {
+  listVersions(model: string, { deleted }: { deleted?: boolean } = {}): Promise<models.Version[]> {
     return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted }));
   }
 
-  showVersion(ref: string): Promise<VersionDetail> {
+  showVersion(ref: string): Promise<models.VersionDetail> {
     return this.#api.call("GET", at`/models/${ref}`);
   }
 
-  listFiles(ref: string): Promise<VersionFile[]> {
+  listFiles(ref: string): Promise<models.VersionFile[]> {
     return this.#api.list(at`/models/${ref}/files`);
   }
 
   /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
-  tag(ref: string, tag: string, { ifVersion, force }: Omit<TagRequest, "tag"> = {}): Promise<TagMove> {
+  tag(ref: string, tag: string, { ifVersion, force }: Omit<models.TagRequest, "tag"> = {}): Promise<models.TagMove> {
     return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, force } });
   }
 
   /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */
-  deleteModel(ref: string): Promise<ModelChange> {
+  deleteModel(ref: string): Promise<models.ModelChange> {
     return this.#api.call("DELETE", at`/models/${ref}`, { once: true });
   }
 
-  restoreModel(ref: string): Promise<ModelChange> {
+  restoreModel(ref: string): Promise<models.ModelChange> {
     return this.#api.call("POST", at`/models/${ref}/restore`, { once: true });
   }
 
   /** Sets the rule by which old versions are deleted. `null` keeps them all. */
-  retain(model: string, retention: Retention | null): Promise<ModelChange> {
-    return this.#api.call(retention ? "PUT" : "DELETE", at`/models/${model}/retention`, {
-      body: retention ?? undefined,
-    });
+  retain(model: string, retention: models.Retention | null): Promise<models.ModelChange> {
+    const path = at`/models/${model}/retention`;
+    return retention ? this.#api.call("PUT", path, { body: retention }) : this.#api.call("DELETE", path);
   }
 
   /** No version of a protected model can be deleted. */
-  protect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+  protect(model: string, { account }: accounts.AccountQuery = {}): Promise<models.Protection> {
     return this.#api.call("PUT", at`/models/${model}/protection` + queryOf({ account }));
   }
 
   /** For the operator. */
-  unprotect(model: string, { account }: AccountQuery = {}): Promise<Protection> {
+  unprotect(model: string, { account }: accounts.AccountQuery = {}): Promise<models.Protection> {
     return this.#api.call("DELETE", at`/models/${model}/protection` + queryOf({ account }));
   }
 
   /** Creates or updates an endpoint. What the request leaves out is kept. */
-  deploy(endpoint: string, request: DeployRequest): Promise<Deployment> {
+  deploy(endpoint: string, request: endpoints.DeployRequest): Promise<endpoints.Deployment> {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
   }
 
   /** Waits until the release is live and warm. Fails if it is superseded or cannot proceed. */
-  wait(rollout: Rollout, options: WaitOptions = {}): Promise<Endpoint> {
+  wait(rollout: endpoints.Rollout, options: WaitOptions = {}): Promise<endpoints.Endpoint> {
     return waitForRollout(this.#api, rollout, options);
   }
 
   /** Cancels any rollout, and switches at once to the previous release or the one named. */
-  rollback(endpoint: string, { to }: { to?: string } = {}): Promise<Rollback> {
+  rollback(endpoint: string, { to }: { to?: string } = {}): Promise<endpoints.Rollback> {
     return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
   }
 
   /** Starts filling a lazy endpoint's regions. Pass the result to `wait`. */
-  warm(endpoint: string, request: WarmRequest = {}): Promise<Rollout> {
+  warm(endpoint: string, request: endpoints.WarmRequest = {}): Promise<endpoints.Rollout> {
     return this.#api.call("POST", at`/endpoints/${endpoint}/warm`, { body: request });
   }
 
-  listReleases(endpoint: string): Promise<Release[]> {
+  listReleases(endpoint: string): Promise<endpoints.Release[]> {
     return this.#api.list(at`/endpoints/${endpoint}/releases`);
   }
 
@@ -174,16 +143,16 @@ export class Warmstart {
     await this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
   }
 
-  listEndpoints(): Promise<Endpoint[]> {
+  listEndpoints(): Promise<endpoints.Endpoint[]> {
     return this.#api.list("/endpoints");
   }
 
-  status(endpoint: string): Promise<Endpoint> {
+  status(endpoint: string): Promise<endpoints.Endpoint> {
     return this.#api.call("GET", at`/endpoints/${endpoint}`);
   }
 
   /** How warm every endpoint is in each of its regions. It costs the service less than `listEndpoints`. */
-  overview(): Promise<EndpointOverview[]> {
+  overview(): Promise<endpoints.EndpointOverview[]> {
     return this.#api.list("/overview");
   }
 
@@ -280,48 +249,53 @@ export class Warmstart {
     return this.#api.call("POST", "/secret/rotate");
   }
 
-  listRegions(): Promise<Region[]> {
+  listRegions(): Promise<accounts.Region[]> {
     return this.#api.list("/regions");
   }
 
-  whoami(): Promise<Identity> {
+  whoami(): Promise<accounts.Identity> {
     return this.#api.call("GET", "/whoami");
   }
 
-  createKey(request: KeyRequest): Promise<NewKey> {
+  createKey(request: accounts.KeyRequest): Promise<accounts.NewKey> {
     return this.#api.call("POST", "/keys", { body: request, once: true });
   }
 
   /** The keys that work or, with `all`, every one. */
-  listKeys({ account, all }: AccountQuery & { all?: boolean } = {}): Promise<Key[]> {
+  listKeys({ account, all }: accounts.AccountQuery & { all?: boolean } = {}): Promise<accounts.Key[]> {
     return this.#api.list(`/keys${queryOf({ account, all })}`);
   }
 
   /** Here and below, `key` is an id, or a name that only one working key has. A key that ends sooner keeps its time. */
-  async expireKey(key: string, expiresInMs: number, { account }: AccountQuery = {}): Promise<Key> {
-    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/expiry` + queryOf({ account }), {
-      body: { expiresInMs },
-    });
+  async expireKey(key: string, expiresInMs: number, { account }: accounts.AccountQuery = {}): Promise<accounts.Key> {
+    const path = at`/keys/${checkIsNoSecret(key)}/expiry` + queryOf({ account });
+    return this.#api.call("PUT", path, { body: { expiresInMs } });
   }
 
   /** With `cascade`, also the keys that it made. */
-  async revokeKey(key: string, { account, cascade }: AccountQuery & { cascade?: boolean } = {}): Promise<Revocation> {
+  async revokeKey(
+    key: string,
+    { account, cascade }: accounts.AccountQuery & { cascade?: boolean } = {},
+  ): Promise<accounts.Revocation> {
     return this.#api.call("DELETE", at`/keys/${checkIsNoSecret(key)}` + queryOf({ account, cascade }));
   }
 
   /** Requests a second, or `null` for the policy's limit. For the operator. */
-  async limitKey(key: string, rateLimit: number | null, { account }: AccountQuery = {}): Promise<Key> {
-    return this.#api.call("PUT", at`/keys/${checkIsNoSecret(key)}/rate-limit` + queryOf({ account }), {
-      body: { rateLimit },
-    });
+  async limitKey(
+    key: string,
+    rateLimit: number | null,
+    { account }: accounts.AccountQuery = {},
+  ): Promise<accounts.Key> {
+    const path = at`/keys/${checkIsNoSecret(key)}/rate-limit` + queryOf({ account });
+    return this.#api.call("PUT", path, { body: { rateLimit } });
   }
 
   /** Who changed what, newest first. Each page is fetched when it is reached. */
-  audit(filter: Omit<AuditQuery, "cursor" | "limit"> = {}): AsyncGenerator<AuditEntry> {
+  audit(filter: Omit<accounts.AuditQuery, "cursor" | "limit"> = {}): AsyncGenerator<accounts.AuditEntry> {
     return this.#api.each(`/audit${queryOf(filter)}`);
   }
 
-  createAccount(name: string): Promise<Account> {
+  createAccount(name: string): Promise<accounts.Account> {
     return this.#api.call("POST", "/accounts", { body: { name }, once: true });
   }
 }

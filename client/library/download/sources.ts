@@ -14,7 +14,6 @@ const WEIGHTS: Partial<Record<FaultKind, number>> = { wrong: 3, stalled: 4 };
 const SWITCH_AT = 3;
 /** When every source is at this score, with no block gained in between, the download fails. */
 const GIVE_UP_AT = 10;
-const RETRY_MS = { first: 100, longest: 4000 };
 /** Once one span has given up on a store, all spans avoid it for this long, so each need not find out for itself. */
 const AVOID_STORE_MS = 10_000;
 /** Each time that it fails again, the pause is this many times longer. */
@@ -72,7 +71,7 @@ export class Failover {
     const next = this.choose(span, now);
     const nextScore = failures.get(identityOf(next)) ?? 0;
     if (nextScore === 0) return 0;
-    const backoff = backoffMs(fault?.kind === "wrong" ? 1 : nextScore, RETRY_MS.first, RETRY_MS.longest);
+    const backoff = backoffMs(fault?.kind === "wrong" ? 1 : nextScore);
     return Math.max(backoff, identityOf(next) === identityOf(source) ? (fault?.waitMs ?? 0) : 0);
   }
 

@@ -55,6 +55,7 @@ interface Route {
   pathFor(name: string): string;
 }
 
+/** What a copy takes: the files of this machine, or those that a volume holds, with its folder markers. */
 type Files = { local: SourceFile[]; held?: undefined } | { held: NamedFile[]; markers: string[] };
 
 /** What goes through this machine on its way to a user's bucket is held on its disk this much at a time. */
@@ -191,7 +192,7 @@ export async function move(api: Api, from: string, to: string, options: WriteOpt
   if (!files.held) await removeCopied(source, files.local);
   else {
     const copied = files.held.map(({ path, etag }) => ({ path, ifEtag: etag }));
-    await deleteAt(api, volume?.name ?? "", [...copied, ...files.markers.map((path) => ({ path }))]);
+    await deleteAt(api, volume?.name ?? "", copied, files.markers);
   }
   return result;
 }
@@ -210,6 +211,7 @@ async function removeCopied({ path, isFolder }: End, files: SourceFile[]): Promi
   const top = resolve(path);
   const folders = new Set<string>();
   for (const file of files) {
+    // The folders from the top down to the file. If one is a link, that is removed and not the file.
     const way = isFolder ? [top, ...foldersOf(file.path).map((folder) => join(top, folder))] : [];
     const end = way.findIndex((folder) => !lstatSync(folder, { throwIfNoEntry: false })?.isDirectory());
     for (const folder of end < 0 ? way : way.slice(0, end)) folders.add(folder);

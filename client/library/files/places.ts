@@ -8,29 +8,21 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, comparePaths } from "../../../protocol/paths.ts";
 import { formatPlace, isPlace, type Place, parsePlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type {
-  ChangeCheck,
-  DeleteRequest,
-  Entry,
-  FileCount,
-  PathInfo,
-  SignedFile,
-  VolumeFile,
-} from "../../../protocol/wire/files.ts";
+import type * as wire from "../../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
 import { stampOf } from "../local/disk.ts";
 
 /** A file at or below a place. Its `name` is its path from there or, if the place is that file, its last segment. */
-export type NamedFile = VolumeFile & { name: string };
+export type NamedFile = wire.VolumeFile & { name: string };
 
 /** A file of a volume, and where it is to be copied to. */
-export type RoutedFile = VolumeFile & { location: string };
+export type RoutedFile = wire.VolumeFile & { location: string };
 
-export function lookUp(api: Api, { volume, path }: Place): Promise<PathInfo> {
+export function lookUp(api: Api, { volume, path }: Place): Promise<wire.PathInfo> {
   return api.call("GET", at`/volumes/${volume}/path?path=${path}`);
 }
 
-function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<Entry[]> {
+function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<wire.Entry[]> {
   return api.list(at`/volumes/${volume}/files?folder=${path}&recursive=${String(isRecursive)}`);
 }
 
@@ -47,19 +39,16 @@ export async function filesAtPlace(
   api: Api,
   place: Place,
   isRecursive = true,
-): Promise<PathInfo & { files: NamedFile[]; markers: string[] }> {
+): Promise<wire.PathInfo & { files: NamedFile[]; markers: string[] }> {
   const info = await lookUp(api, place);
   if (info.file) return { ...info, files: [{ ...info.file, name: posix.basename(place.path) }], markers: [] };
   if (!info.isFolder) throw nothingAt(formatPlace(place));
   if (!isRecursive) throw needsRecursion(formatPlace(place));
   const entries = await listEntries(api, place, true);
-  return {
-    ...info,
-    files: entries.flatMap((entry) =>
-      entry.kind === "file" ? [{ ...entry, name: entry.path.slice(asFolder(place.path).length) }] : [],
-    ),
-    markers: entries.flatMap(({ kind, path }) => (kind === "folder" ? [path] : [])),
-  };
+  const files = entries
+    .filter((entry) => entry.kind === "file")
+    .map((file) => ({ ...file, name: file.path.slice(asFolder(place.path).length) }));
+  return { ...info, files, markers: entries.flatMap(({ kind, path }) => (kind === "folder" ? [path] : [])) };
 }
 
 export async function signedFiles(
@@ -67,30 +56,33 @@ export async function signedFiles(
   volume: string,
   paths: string[],
   signal?: AbortSignal,
-): Promise<SignedFile[]> {
+): Promise<wire.SignedFile[]> {
   const request = { body: { paths }, signal };
-  return (await api.call<{ files: SignedFile[] }>("POST", at`/volumes/${volume}/reads`, request)).files;
+  return (await api.call<{ files: wire.SignedFile[] }>("POST", at`/volumes/${volume}/reads`, request)).files;
 }
 
 /** Fails if an endpoint needs one of these files in a user's bucket, before a change that takes many requests begins. */
-export async function checkChange(api: Api, volume: string, change: ChangeCheck): Promise<void> {
+export async function checkChange(api: Api, volume: string, change: wire.ChangeCheck): Promise<void> {
   const bodies = "files" in change ? inPages(change.files, PAGE_FILES).map((files) => ({ files })) : [change];
   for (const body of bodies) await api.call("POST", at`/volumes/${volume}/checks`, { body });
 }
 
-export function totalCount(parts: FileCount[]): FileCount {
+export function totalCount(parts: wire.FileCount[]): wire.FileCount {
   return { files: sum(parts, ({ files }) => files), bytes: sum(parts, ({ bytes }) => bytes) };
 }
 
-export async function deleteAt(api: Api, volume: string, files: DeleteRequest["files"]): Promise<FileCount> {
-  const counts: FileCount[] = [];
-  for (const page of inPages(files, PAGE_FILES))
+type Deletions = wire.DeleteRequest["files"];
+
+/** Deletes files, and then the empty objects that mark their folders. */
+export async function deleteAt(api: Api, volume: string, files: Deletions, markers: string[]): Promise<wire.FileCount> {
+  const counts: wire.FileCount[] = [];
+  for (const page of inPages([...files, ...markers.map((path) => ({ path }))], PAGE_FILES))
     counts.push(await api.call("POST", at`/volumes/${volume}/deletions`, { body: { files: page } }));
   return totalCount(counts);
 }
 
 /** What is in a folder, here or on a volume. For a file, that file. */
-export async function list(api: Api, typed: string, isRecursive: boolean): Promise<Entry[]> {
+export async function list(api: Api, typed: string, isRecursive: boolean): Promise<wire.Entry[]> {
   if (!isPlace(typed)) return listLocal(typed, isRecursive);
   const place = parsePlace(typed);
   const { file, isFolder } = await lookUp(api, place);
@@ -100,15 +92,12 @@ export async function list(api: Api, typed: string, isRecursive: boolean): Promi
   return entries.filter(({ kind, path }) => kind === "file" || (!isRecursive && path !== asFolder(place.path)));
 }
 
-async function listLocal(location: string, isRecursive: boolean): Promise<Entry[]> {
+async function listLocal(location: string, isRecursive: boolean): Promise<wire.Entry[]> {
   const top = await stat(location).catch(ignoring("ENOENT", "ENOTDIR"));
   if (!top) throw nothingAt(location);
-  const paths = top.isDirectory()
-    ? (await readdir(location, { recursive: isRecursive, withFileTypes: true })).map(({ parentPath, name }) =>
-        join(parentPath, name),
-      )
-    : [location];
-  const entries: Entry[] = [];
+  const inside = top.isDirectory() && (await readdir(location, { recursive: isRecursive, withFileTypes: true }));
+  const paths = inside ? inside.map(({ parentPath, name }) => join(parentPath, name)) : [location];
+  const entries: wire.Entry[] = [];
   for (const path of paths.sort(comparePaths)) {
     const stats = await stat(path, { bigint: true }).catch(() => lstat(path, { bigint: true }));
     const file = { path, size: Number(stats.size), etag: stampOf(stats), modifiedAt: stats.mtime.toISOString() };
@@ -122,15 +111,13 @@ export async function remove(
   api: Api,
   typed: string,
   { recursive = false, ifEtag }: { recursive?: boolean; ifEtag?: string },
-): Promise<FileCount> {
+): Promise<wire.FileCount> {
   if (isPlace(typed)) {
     const place = parsePlace(typed);
     const { files, markers, isFolder, volumeKind } = await filesAtPlace(api, place, recursive);
     if (isFolder && volumeKind === "external") await checkChange(api, place.volume, { folder: place.path });
-    return deleteAt(api, place.volume, [
-      ...files.map(({ path }) => ({ path, ifEtag })),
-      ...markers.map((path) => ({ path })),
-    ]);
+    const deletions = files.map(({ path }) => ({ path, ifEtag }));
+    return deleteAt(api, place.volume, deletions, markers);
   }
   if (ifEtag !== undefined) throw noLocalEtag();
   const top = await lstat(typed).catch(ignoring("ENOENT", "ENOTDIR"));

@@ -62,10 +62,9 @@ async function withoutUnchanged<F extends Pick<RoutedFile, "location" | "size"> 
 ): Promise<F[]> {
   const candidates = files.map((file) => ({ file, location: file.location }));
   const same = new Set((await withRightContent(candidates, options)).map(({ location }) => location));
-  for (const file of files.filter(
-    ({ location, size, digest, etag }) => etag !== undefined && !digest && hasSize(location, size),
-  )) {
-    const { location, etag = "" } = file;
+  for (const file of files) {
+    const { location, size, digest, etag } = file;
+    if (digest || etag === undefined || !hasSize(location, size)) continue;
     const hasSavedTime = Math.abs(statSync(location).mtimeMs / 1000 - savedTime(file)) < 5e-6;
     if (MD5.test(etag) ? (await md5Of(location)) === etag : hasSavedTime && !isMove) same.add(location);
   }

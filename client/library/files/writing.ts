@@ -38,16 +38,15 @@ export interface Copying {
 
 const BUCKET_CALLS_AT_ONCE = 4;
 
+/** The options that the service applies to each file. */
 function termsOf({ ifAbsent, ifEtag, contentType }: WriteOptions): Omit<WriteOptions, keyof Observer> {
   return { ifAbsent, ifEtag, contentType };
 }
 
 async function write(copying: Copying, volume: string, body: WriteRequest, content: Partial<Delivery>): Promise<void> {
   const { api, options, result } = copying;
-  const { id, missing } = await api.call<OpenWrite>("POST", at`/volumes/${volume}/writes`, {
-    body,
-    signal: options.signal,
-  });
+  const request = { body, signal: options.signal };
+  const { id, missing } = await api.call<OpenWrite>("POST", at`/volumes/${volume}/writes`, request);
   const route = at`/writes/${id}`;
   const written = await orAbandon(api, route, () => deliver<Written>(api, { ...content, route, missing }, options));
   result.unchanged += written.unchanged.length;

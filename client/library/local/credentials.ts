@@ -28,7 +28,7 @@ function startsAsPrivateKey(location: string): boolean {
   }
 }
 
-/** Every place that a sound link leads through, since the telling name may be in the middle of a chain. */
+/** Every place that an unbroken link leads through, since the name of a credential may be in the middle of a chain. */
 function hopsFrom(link: string): string[] {
   const hops = [realpathSync(link)];
   for (let at = link; lstatSync(at, { throwIfNoEntry: false })?.isSymbolicLink() && hops.length < MOST_HOPS; ) {

@@ -5,7 +5,7 @@ import { type FileHandle, mkdtemp, open, rm, statfs } from "node:fs/promises";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, tryOrUndefined, WarmstartError } from "../../../protocol/errors.ts";
 
 /** With no more cores than this there is no idle one to hand a block to, and handing it over only cools its cache. */
 const FEW_CORES = 2;
@@ -47,8 +47,8 @@ export async function writeAt(file: FileHandle, bytes: Buffer, position: number)
   }
 }
 
-export async function withFile<T>(location: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
-  const file = await open(location);
+export async function withFile<T>(location: string, use: (file: FileHandle) => Promise<T>, flags = "r"): Promise<T> {
+  const file = await open(location, flags);
   return use(file).finally(() => file.close());
 }
 
@@ -86,11 +86,7 @@ export async function withTemporaryFolder<T>(use: (folder: string) => Promise<T>
 
 /** What is at a path, without following a link there. Nothing if it cannot be reached. */
 export function statsAt(dir: string, path: string): BigIntStats | undefined {
-  try {
-    return lstatSync(`${dir}/${path.replace(/\/$/, "")}`, { bigint: true, throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
+  return tryOrUndefined(() => lstatSync(`${dir}/${path.replace(/\/$/, "")}`, { bigint: true, throwIfNoEntry: false }));
 }
 
 /** Infinite on the network filesystems that report no size at all. */

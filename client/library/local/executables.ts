@@ -22,14 +22,11 @@ export async function executablesAmong(files: FoundFile[]): Promise<Set<string>>
   const isData = ({ path }: FoundFile): boolean => isNamedAsWeights(path) || DATA_ENDINGS.test(path);
   if (marked.length < files.length || !files.some(isData)) return new Set(marked.map(({ path }) => path));
   const programs = new Set<string>();
-  await inParallel(
-    files.filter((file) => !isData(file)),
-    READS_AT_ONCE,
-    async ({ path, location }) => {
-      // The globs may leave out one that cannot be read. If they do not, hashing it will say so.
-      const start = await withFile(location, (file) => readAt(file, Buffer.alloc(4), 0)).catch(() => undefined);
-      if (start && PROGRAM_STARTS.test(start.toString("hex"))) programs.add(path);
-    },
-  );
+  const candidates = files.filter((file) => !isData(file));
+  await inParallel(candidates, READS_AT_ONCE, async ({ path, location }) => {
+    // The globs may leave out one that cannot be read. If they do not, hashing it will say so.
+    const start = await withFile(location, (file) => readAt(file, Buffer.alloc(4), 0)).catch(() => undefined);
+    if (start && PROGRAM_STARTS.test(start.toString("hex"))) programs.add(path);
+  });
   return programs;
 }

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { on } from "node:events";
 import { statSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
@@ -16,7 +17,6 @@ import { type Observer, track } from "../observer.ts";
 import { readAt, withFile } from "./disk.ts";
 
 type Request = ByteRange & { location: string };
-type Answer = Uint8Array | Error;
 
 export interface Sums {
   digest: string;
@@ -92,41 +92,26 @@ function hashRequests(): void {
   // Small enough to be hashed while it is still in the processor's cache.
   const buffer = new Uint8Array(256 * 1024);
   parentPort?.on("message", ({ location, offset, length }: Request) => {
-    let file: number | undefined;
-    try {
-      file = openSync(location, "r");
-      const hash = createHash("sha256");
-      for (let done = 0, read = -1; done < length && read !== 0; done += read) {
-        read = readSync(file, buffer, 0, Math.min(buffer.length, length - done), offset + done);
-        hash.update(buffer.subarray(0, read));
-      }
-      parentPort.postMessage(hash.digest());
-    } catch (error) {
-      parentPort.postMessage(error);
-    } finally {
-      if (file !== undefined) closeSync(file);
+    const file = openSync(location, "r");
+    const hash = createHash("sha256");
+    for (let done = 0, read = -1; done < length && read !== 0; done += read) {
+      read = readSync(file, buffer, 0, Math.min(buffer.length, length - done), offset + done);
+      hash.update(buffer.subarray(0, read));
     }
+    closeSync(file);
+    parentPort.postMessage(hash.digest());
   });
 }
 
 /** Takes SHA-256 of ranges of files on another core. WebCrypto would too, but it copies its input first. */
 class HashingThread {
   readonly #thread = new Worker(`(${hashRequests})()`, { eval: true, execArgv: [], env: {} });
-  /** The thread answers in order. */
-  readonly #waiting: ((answer: Answer) => void)[] = [];
+  /** In the order of the requests. An error ends the thread, closes its files, and is thrown in place of an answer. */
+  readonly #answers = on(this.#thread, "message");
 
-  constructor() {
-    this.#thread.on("message", (answer: Answer) => this.#waiting.shift()?.(answer));
-    this.#thread.on("error", (error: Error) => {
-      for (const settle of this.#waiting.splice(0)) settle(error);
-    });
-  }
-
-  hash(request: Request): Promise<Uint8Array> {
+  async hash(request: Request): Promise<Uint8Array> {
     this.#thread.postMessage(request);
-    return new Promise((resolve, reject) => {
-      this.#waiting.push((answer) => (ArrayBuffer.isView(answer) ? resolve(answer) : reject(answer)));
-    });
+    return (await this.#answers.next()).value[0];
   }
 
   stop(): void {

@@ -1,3 +1,5 @@
+// Measures a deployment from where this process runs. It writes nothing to disk, and is not counted as a pull.
+
 import { isNarrowed } from "../../../protocol/globs.ts";
 import { formatSize, sum, totalSize } from "../../../protocol/quantities.ts";
 import type { Plan, PlanFile, ResolveRequest, Source } from "../../../protocol/wire/plans.ts";
@@ -7,7 +9,7 @@ import type { Observer } from "../observer.ts";
 import { noFilesIn, PlanService, type ResolveTarget } from "../pull/plans.ts";
 import { type ClientOptions, readSettings } from "../settings.ts";
 import { type Burst, readSmall, runBurst, type SmallReads } from "./latency.ts";
-import { chooseFiles, type LargeRead, type Offer, offersOf, readLarge } from "./throughput.ts";
+import { chooseFiles, groupBySource, type LargeRead, readLarge, type SourceGroup } from "./throughput.ts";
 
 export interface BenchOptions
   extends ClientOptions,
@@ -38,12 +40,12 @@ export interface BenchResult {
   /** From all the stores, which may charge for them. */
   bytesRead: number;
   errors: number;
-  /** What was left out, or makes a figure less telling. */
+  /** What was left out, or makes a figure less reliable. */
   notes: string[];
 }
 
-/** Below `least` a read's time is all latency. Below `telling` it ends before its connections are up to speed. */
-const LARGE_BYTES = { least: 8e6, telling: 200e6 };
+/** Below `least` a read's time is all latency. Below `reliable` it ends before its connections are up to speed. */
+const LARGE_BYTES = { least: 8e6, reliable: 200e6 };
 
 /** A failure that was tried again would be counted as a slow success. */
 class ApiWithoutRetries extends Api {
@@ -52,23 +54,23 @@ class ApiWithoutRetries extends Api {
   }
 }
 
-async function measureSource(offer: Offer, renew: Renew, options: BenchOptions): Promise<SourceFigures> {
-  const { kind, region, files } = offer;
+async function measureSource(group: SourceGroup, renew: Renew, options: BenchOptions): Promise<SourceFigures> {
+  const { kind, region, files } = group;
   // The small reads go first, or they would find the store's caches warmed by the large one.
   const small = options.reads > 0 ? await readSmall(files, options) : undefined;
-  const large = totalSize(files) >= LARGE_BYTES.least ? await readLarge(offer, renew, options) : undefined;
+  const large = totalSize(files) >= LARGE_BYTES.least ? await readLarge(group, renew, options) : undefined;
   return { kind, region, large, small };
 }
 
 function notesOn(files: PlanFile[], sources: SourceFigures[]): string[] {
   if (files.length === 0) return ["No file has any bytes, so only resolves were measured."];
-  const short = sources.filter(({ large }) => large && large.bytes > 0 && large.bytes < LARGE_BYTES.telling);
+  const short = sources.filter(({ large }) => large && large.bytes > 0 && large.bytes < LARGE_BYTES.reliable);
   return [
     files.some(({ filling }) => filling) &&
       "The region lacked some of the files. Their fills have begun, so a later run can measure its network volume.",
     sources.some(({ large }) => !large) &&
       `There was no large read from a source that has less than ${formatSize(LARGE_BYTES.least)} of the files.`,
-    short.length > 0 && `A large read of less than ${formatSize(LARGE_BYTES.telling)} may understate a fast link.`,
+    short.length > 0 && `A large read of less than ${formatSize(LARGE_BYTES.reliable)} may understate a fast link.`,
   ].filter((note) => typeof note === "string");
 }
 
@@ -85,7 +87,7 @@ export async function bench(options: BenchOptions): Promise<BenchResult> {
   const { files, warnings = [] } = await service.resolve(request);
 
   const sources: SourceFigures[] = [];
-  for (const offer of offersOf(files)) sources.push(await measureSource(offer, service.renewer(release), options));
+  for (const group of groupBySource(files)) sources.push(await measureSource(group, service.renewer(release), options));
   // Each worker has an `Api` of its own, and so a new connection.
   const coldResolve = (signal: AbortSignal): Promise<Plan> =>
     new PlanService(new ApiWithoutRetries(url, key), options, environment).resolve(request, signal);

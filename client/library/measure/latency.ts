@@ -57,7 +57,7 @@ const SMALL_READ_BYTES = 16 * 1024;
 const GOLDEN_RATIO = (1 + Math.sqrt(5)) / 2;
 
 /** Reads a little of a file from its first source, `share` of the way through it, and gives how much. */
-async function readLittle(
+async function readSample(
   connections: Connections,
   file: PlanFile,
   share: number,
@@ -82,7 +82,7 @@ export async function readSmall(
     if (!file || (turn > 0 && startedAt >= deadline)) break;
     try {
       bytes += await withDeadline(durationMs, (signal) =>
-        readLittle(connections, file, (turn * GOLDEN_RATIO) % 1, signal),
+        readSample(connections, file, (turn * GOLDEN_RATIO) % 1, signal),
       );
       times.push(performance.now() - startedAt);
     } catch (error) {
@@ -117,7 +117,7 @@ export async function runBurst(
       resolveMs.push(performance.now() - startedAt);
       if (!largest?.sources[0]) return;
       step = describeSource(largest.sources[0]);
-      const length = await readLittle(connections, largest, 0, signal);
+      const length = await readSample(connections, largest, 0, signal);
       firstBytesMs.push(performance.now() - startedAt);
       bytes += length;
     }).catch((error: unknown) => errors.push(`${step}: ${messageOf(error)}`));

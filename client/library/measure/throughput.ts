@@ -4,7 +4,7 @@ import { devNull } from "node:os";
 import { groupBy } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
-import { sum } from "../../../protocol/quantities.ts";
+import { sum, totalSize } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
 import type { Renew } from "../download/sources.ts";
@@ -23,22 +23,17 @@ const MOST_FILES = { large: 500, small: 30 };
 export function chooseFiles(files: PlanFile[], bytes: number): PlanFile[] {
   const rest = files.filter(needsBytes).sort((a, b) => a.size - b.size);
   const large: PlanFile[] = [];
-  for (let left = bytes; left > 0 && large.length < MOST_FILES.large; ) {
-    const file = rest.pop();
-    if (!file) break;
-    large.push(file);
-    left -= file.size;
-  }
+  while (rest.length > 0 && large.length < MOST_FILES.large && totalSize(large) < bytes) large.push(...rest.splice(-1));
   return [...large, ...rest.filter(({ size }) => size <= BLOCK_BYTES).slice(0, MOST_FILES.small)];
 }
 
 /** A kind of volume and its region, with the files that it has. Each file has no source but that one. */
-export interface Offer extends Pick<Source, "kind" | "region"> {
+export interface SourceGroup extends Pick<Source, "kind" | "region"> {
   files: PlanFile[];
 }
 
 /** The nearest first. A region's second tier is left out where its first has the file. */
-export function offersOf(files: PlanFile[]): Offer[] {
+export function groupBySource(files: PlanFile[]): SourceGroup[] {
   const ranked = files.flatMap(({ sources }) => sources.map((source, rank) => ({ ...source, rank })));
   ranked.sort((a, b) => Number(b.kind === "network") - Number(a.kind === "network") || a.rank - b.rank);
   const stores = [...groupBy(ranked, ({ kind, region }) => `${kind} ${region}`).values()];
@@ -77,19 +72,19 @@ export interface LargeRead {
 
 /** Downloads as a pull does, but from one source and to nowhere, until it has `size` bytes or the time is up. */
 export async function readLarge(
-  offer: Offer,
+  group: SourceGroup,
   renew: Renew,
   { size, durationMs, ...observer }: Observer & { size: number; durationMs: number },
 ): Promise<LargeRead> {
-  const requests = requestsWithin(offer.files, size);
-  const advance = track(observer, `reading ${offer.region ?? offer.kind}`, sum(requests, bytesIn));
+  const requests = requestsWithin(group.files, size);
+  const advance = track(observer, `reading ${group.region ?? group.kind}`, sum(requests, bytesIn));
   const [signal, startedAt] = [AbortSignal.timeout(durationMs), performance.now()];
   const errors: string[] = [];
   let bytes = 0;
   await download(requests, {
     signal,
     onNote: observer.onNote,
-    renew: async (paths, ending) => onlyFrom(offer, await renew(paths, ending)),
+    renew: async (paths, ending) => onlyFrom(group, await renew(paths, ending)),
     onBlock(length) {
       bytes += length;
       advance(length);

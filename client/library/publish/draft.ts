@@ -35,9 +35,8 @@ export async function openBase(api: Api, ref = ""): Promise<Base> {
     async read({ path, size, location }, length) {
       if (length === 0) return Buffer.alloc(0);
       // A renewal is not counted as a pull.
-      const plan = await api.call<Plan>("POST", at`/models/${ref}/resolve`, {
-        body: { paths: [path], purpose: "renew" },
-      });
+      const body = { paths: [path], purpose: "renew" };
+      const plan = await api.call<Plan>("POST", at`/models/${ref}/resolve`, { body });
       return readRange(api.connections, { ...plan.files[0], size }, { offset: 0, length }).catch((error: unknown) => {
         throw unreadable(
           `${location} could not be read from here, to check the index against its shards: ${messageOf(error)}.`,

@@ -40,10 +40,7 @@ export async function scanPlace(api: Api, place: Place, selection: Selection): P
     // A bucket may mark the place itself, or a folder with no name.
     .filter((path) => isKey(`${path}/`))
     .map((path) => ({ path, kind: "folder" as const }));
-  const entries = withoutFilledFolders<{ path: string; kind?: "folder" }>([
-    ...names.map((path) => ({ path })),
-    ...folders,
-  ]);
+  const entries = withoutFilledFolders([...names.map((path) => ({ path, kind: "file" as const })), ...folders]);
   const paths = entries.map(({ path }) => path);
   found.unmatched = describeUnmatched(selection.include, paths);
   const credentialOf = credentialFinder(names, selection);

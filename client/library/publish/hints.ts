@@ -3,7 +3,7 @@ import { groupBy } from "../../../protocol/batches.ts";
 import type { Listed } from "../../../protocol/formats/inspect.ts";
 import { describeCredentials, describeLeftOut } from "../../../protocol/left-out.ts";
 import { asFolder } from "../../../protocol/paths.ts";
-import { counted, formatSize, sum } from "../../../protocol/quantities.ts";
+import { counted, formatSize, totalSize } from "../../../protocol/quantities.ts";
 import type { Pack, Scan } from "../local/scan.ts";
 
 /** Each file costs a worker a round trip, so this many small ones take longer than their bytes would. */
@@ -46,8 +46,7 @@ function doubledWeights(files: Listed[]): string[] {
   if (spare.length === 0) return [];
   const globs = new Set(spare.map(({ path }) => path.replace(/\d+-of-\d+/, "*").replaceAll("'", "?")));
   const flags = [...globs].map((glob) => `--exclude '${glob}'`).join(" ");
-  const bytes = sum(spare, ({ size }) => size);
-  return [`The same weights seem to be here twice. Every worker is saved ${formatSize(bytes)} by: ${flags}`];
+  return [`The same weights seem to be here twice. Every worker is saved ${formatSize(totalSize(spare))} by: ${flags}`];
 }
 
 function smallFiles(files: Listed[]): string[] {

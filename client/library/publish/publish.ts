@@ -7,7 +7,6 @@ import { describeCredentials } from "../../../protocol/left-out.ts";
 import { parseRef } from "../../../protocol/names.ts";
 import { withoutFilledFolders } from "../../../protocol/paths.ts";
 import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../../protocol/places.ts";
-import type { Rollout } from "../../../protocol/wire/endpoints.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
 import { readAt, withFile, withTemporaryFolder } from "../local/disk.ts";
@@ -35,18 +34,8 @@ export interface PublishOptions extends Observer {
   force?: boolean;
 }
 
-export interface PublishResult {
-  model: string;
-  tag: string;
-  version: string;
-  files: number;
-  bytes: number;
-  bytesUploaded: number;
-  /** What the service downloaded, for a source on the Hub. */
-  bytesImported?: number;
-  /** Those that the tag has started, on the endpoints that follow it. */
-  rollouts: Rollout[];
-}
+/** Its `rollouts` are those that the tag has started. `bytesImported` is what the service downloaded from the Hub. */
+export type PublishResult = Omit<Published, "state" | "credentials" | "warnings">;
 
 const LOCAL_STARTS: Starts<Listed> = {
   read: ({ location }, length, offset) =>

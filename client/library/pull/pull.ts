@@ -81,6 +81,7 @@ export class Pull {
   }
 
   #update(first: Resolved): Promise<Resolved> {
+    // The work is repeated if the lock is lost, and the first plan is good for one try only.
     let unused: Resolved | undefined = first;
     return this.#withLock(async (staging, signal) => {
       // If another pull has been here meanwhile, the first plan could take the folder back to an older release.
@@ -172,13 +173,11 @@ function isIntact(dir: string, state: FolderState, options: PullOptions): boolea
   );
 }
 
+/** Puts back the refs that a pull of another revision has changed. That needs no service. */
 async function restoreRefs(staging: Staging, state: FolderState): Promise<void> {
   const moved = movedRefs(staging.dir, state);
   if (moved.length === 0) return;
   const kept = state.files.filter((file) => !moved.includes(file));
-  await switchFolder(staging, state, state, {
-    kept,
-    staged: await stageRefs(staging, state, moved),
-    outgoing: new Set(),
-  });
+  const staged = await stageRefs(staging, state, moved);
+  await switchFolder(staging, state, state, { kept, staged, outgoing: new Set() });
 }

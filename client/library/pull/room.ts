@@ -8,8 +8,8 @@ export type Need = { folder: string; size: number };
 
 /** Runs `write` if each disk has room for what it needs. Running out of room, before or during it, is a `disk_full`. */
 export async function withRoom(needs: Need[], write: () => Promise<void>): Promise<void> {
-  const byFolder = [...groupBy(needs, ({ folder }) => folder).values()].map(added);
-  const byDisk = [...groupBy(byFolder, ({ folder }) => statsAt(folder, ".")?.dev).values()].map(added);
+  const byFolder = [...groupBy(needs, ({ folder }) => folder).values()].map(combined);
+  const byDisk = [...groupBy(byFolder, ({ folder }) => statsAt(folder, ".")?.dev).values()].map(combined);
   for (const { folder, size } of byDisk) {
     const free = await freeBytesUnder(folder);
     if (size > free) throw diskFull(folder, size, `has ${formatSize(free, Math.floor)} free`);
@@ -21,7 +21,8 @@ export async function withRoom(needs: Need[], write: () => Promise<void>): Promi
   });
 }
 
-function added(needs: Need[]): Need {
+/** Needs that are on one disk, as one. */
+function combined(needs: Need[]): Need {
   return { folder: needs.at(-1)?.folder ?? "", size: totalSize(needs) };
 }
 

@@ -2,6 +2,7 @@ import { type BigIntStats, existsSync, readFileSync, readlinkSync, statSync } fr
 import { rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { FileKind } from "../../../protocol/checksums.ts";
+import { tryOrUndefined } from "../../../protocol/errors.ts";
 import type { Selection } from "../../../protocol/globs.ts";
 import { checkKey, STATE_FOLDER } from "../../../protocol/paths.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
@@ -71,11 +72,7 @@ function stateFile(dir: string): string {
 
 /** Linux's name for this boot of the machine. Nothing where there is none. */
 export function bootId(): string | undefined {
-  try {
-    return readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
-  } catch {
-    return undefined;
-  }
+  return tryOrUndefined(() => readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim());
 }
 
 /** Nothing if there is no state, or it is damaged: then the files are judged by their content. */

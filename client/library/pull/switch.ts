@@ -5,6 +5,7 @@ import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { collisionIn, foldersOf } from "../../../protocol/paths.ts";
 import { inSlices, statsAt, withFile } from "../local/disk.ts";
 import type { Unpacked } from "../packs.ts";
+import type { FolderDiff } from "./compare.ts";
 import { checkNoObstacles, Folders, makeMarkedLink } from "./folders.ts";
 import { isRef, restamped } from "./hub-cache.ts";
 import { withRoom } from "./room.ts";
@@ -24,12 +25,7 @@ import {
 /** The folder, in each staging folder, that takes the files which a switch removes. */
 const OLD_FILES = "old";
 
-interface Change {
-  kept: PulledFile[];
-  /** The paths that earlier pulls wrote, and that are to be replaced or removed. */
-  outgoing: Set<string>;
-  staged: StagedFile[];
-}
+type Change = Pick<FolderDiff, "kept" | "outgoing"> & { staged: StagedFile[] };
 
 /**
  * Takes a folder from the state `before` to `next`. Every old file that changes or goes is removed before any staged

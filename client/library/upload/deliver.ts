@@ -62,6 +62,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
     return uploads.map(({ digest, parts }) => ({ file: byDigest.get(digest) as SummedFile, parts }));
   };
   const sends = new Map<SummedFile, number>();
+  // The wait for the service to check what it has. It begins anew after each upload.
   let wait = { since: performance.now(), totalBytes: heldBytes, hasNoted: false };
   for (;;) {
     if (missing.length > 0) {
@@ -78,7 +79,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
     const doneBytes = wait.totalBytes - bytesUnchecked;
     if (wait.totalBytes > 0) onProgress?.({ task, doneBytes, totalBytes: wait.totalBytes });
     if (commit.state !== "pending") return { ...commit, bytesUploaded: uploader.bytesUploaded };
-    if (commit.problem) throw heldUp(commit.problem);
+    if (commit.problem) throw serviceIsStuck(commit.problem);
 
     missing = commit.missing;
     const waitedMs = performance.now() - wait.since;
@@ -95,7 +96,7 @@ function pauseMs(waitedMs: number, bytesUnchecked: number, pollMs: number): numb
   return clamp(usual, POLL.leastMs, POLL.mostMs) + Math.max(0, PAUSE_PER_POLL * pollMs - POLL.mostMs);
 }
 
-function heldUp(problem: string): WarmstartError {
+function serviceIsStuck(problem: string): WarmstartError {
   const hint = "It keeps trying. Run the command again to go on from here.";
   return new WarmstartError("unavailable", `The service cannot get on with the files. ${problem}`, hint);
 }

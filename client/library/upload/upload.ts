@@ -27,7 +27,6 @@ const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
 const SILENCE_MS = 15_000;
 /** Small enough that a slow uplink still shows a sign of life in that time. */
 const PIECE_BYTES = 512 * 1024;
-const RETRY_MS = { first: 100, longest: 4000 };
 /** Rounds in a row in which no part gets through, and the time that they may take. */
 const PATIENCE = { rounds: 10, ms: 60_000 };
 /** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
@@ -125,7 +124,7 @@ export class Uploader {
       this.#failingSince ??= performance.now();
       if (++failedRounds >= PATIENCE.rounds || performance.now() - this.#failingSince > PATIENCE.ms)
         throw uploadFailed(failure);
-      await sleep(Math.max(failure.waitMs ?? 0, backoffMs(failedRounds, RETRY_MS.first, RETRY_MS.longest)));
+      await sleep(Math.max(failure.waitMs ?? 0, backoffMs(failedRounds)));
     }
     // The store had the rest already.
     advance(Math.max(0, totalSize(batch) - bytesSent));
