@@ -54,7 +54,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
     await lockBlobs(tx, itsBlobs, "change");
     await checkHoldsNoLastCopy(ctx, tx, store);
 
-    const isNews = (await removedStores(tx, ctx.configuration)).includes(store);
+    const isFirstTime = (await removedStores(tx, ctx.configuration)).includes(store);
     const described: ForgottenStore["volumes"] = [];
     for (const { volume, account } of doomed) {
       described.push({ account, name: volume.name, endpoints: await detach(tx, volume) });
@@ -64,7 +64,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
       await logChange(tx, actor, "volume.delete", place, { kind: volume.kind, forgottenStore: store });
     }
     const amount = await dropRowsOf(tx, store);
-    if (isNews) await noteForgotten(ctx, tx, caller, store);
+    if (isFirstTime) await noteForgotten(ctx, tx, caller, store);
     return { accountIds, forgotten: { store, volumes: described, ...amount } };
   });
   await Promise.all(accountIds.map((id) => awaitRecords(ctx, id)));

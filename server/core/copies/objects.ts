@@ -1,22 +1,17 @@
 // The bytes of a copy, wherever it is: in one of our stores, or in a user's bucket.
 
-import type { SQL } from "drizzle-orm";
-import { inArray, sql } from "drizzle-orm";
+import { inArray, type SQL, sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { codeOf, messageOf } from "../../../protocol/errors.ts";
-import type { CopyRow } from "../../../schema/blobs.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { type CopyRow, copies } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { ByteStream } from "../../stores/store.ts";
-import { absent, STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
+import { absent, type ByteStream, STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
-import type { Registered } from "../volumes/buckets.ts";
-import { bucketOf } from "../volumes/buckets.ts";
-import type { Placed } from "./copies.ts";
-import { findCopies, objectKey } from "./copies.ts";
+import { bucketOf, type Registered } from "../volumes/buckets.ts";
+import { findCopies, objectKey, type Placed } from "./copies.ts";
 import { quarantine } from "./repair.ts";
 import { updateCopies } from "./states.ts";
 

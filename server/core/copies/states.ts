@@ -42,7 +42,7 @@ const ON_ENTRY: Partial<Record<CopyState, Columns>> = {
   damaged: CHECKED,
 };
 
-/** Invariant 3: the row of a copy in our stores commits before its object exists. One in a user's bucket is written. */
+/** Invariant 3: the row of a copy in our stores commits before its object exists. A user's object exists already. */
 export function addCopies(db: Database, added: NewCopy[]): Promise<CopyRow[]> {
   const values = added.map((copy) => ({ ...copy, state: copy.object ? ("checking" as const) : ("writing" as const) }));
   return db.insert(copies).values(values).onConflictDoNothing().returning();

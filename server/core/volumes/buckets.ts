@@ -4,8 +4,7 @@ import { asFolder, checkPath, withoutOuterSlashes } from "../../../protocol/path
 import { suggest } from "../../../protocol/suggest.ts";
 import type { BucketAddress, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import type { BucketObject } from "../../stores/bucket.ts";
-import { Bucket } from "../../stores/bucket.ts";
+import { Bucket, type BucketObject } from "../../stores/bucket.ts";
 import { bucketUrl, whyNotVirtual } from "../../stores/s3-location.ts";
 import { checkAddress } from "../accounts/addresses.ts";
 import { LOST_CREDENTIAL, unseal } from "../accounts/sealing.ts";

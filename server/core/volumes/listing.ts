@@ -5,13 +5,11 @@ import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
 import { IS_LISTED } from "../../../schema/models.ts";
-import type { VolumeRow } from "../../../schema/volumes.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import type { Database } from "../database.ts";
-import { only, rows, toPage } from "../database.ts";
+import { type Database, only, rows, toPage } from "../database.ts";
 import { totalOf, totalsOf } from "./capacity.ts";
 
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {

@@ -17,8 +17,9 @@ export function pinnedIn(releaseIds: string[]): SQL {
 }
 
 /**
- * Brings the replicas of an endpoint's blobs on its volumes, past or present, up to date. Needs the account's lock. Replicas are made and
- * evicted under their blobs' locks, so either that sees the change, or this sees the replica (invariant 5).
+ * Updates `pinned_by` for the replicas of an endpoint's blobs on its volumes, past or present. Needs the account's lock.
+ * Replicas are made and evicted under their blobs' locks, so a fill or an eviction sees the change, or else this sees
+ * its result (invariant 5).
  */
 export async function notePins(
   tx: Transaction,

@@ -6,7 +6,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { jobKey } from "../jobs/queue.ts";
 
-/** Those that have not been forgotten. Until then, each has at least its job that deletes. */
+/** The removed stores that have not been forgotten. Until one is, it has at least its `delete` job. */
 export async function removedStores(db: Database, { stores }: Context["configuration"]): Promise<string[]> {
   const found = await rows<{ name: string }>(
     db,
