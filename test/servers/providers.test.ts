@@ -42,6 +42,15 @@ async function registered(objects, rule) {
   return { ...bucket, name, api: (await s3Access(service)).s3 };
 }
 
+test("the type and metadata of a file that comes in parts stay out of the service's store", async () => {
+  const { s3 } = await s3Access(service);
+  const attributes = { ContentType: "text/html", Metadata: { owner: "me" } };
+  await s3.send(new CreateMultipartUploadCommand({ Bucket: "global", Key: fresh("page"), ...attributes }));
+  const isBegun = ({ method, url }) => method === "POST" && /[?&]uploads\b/.test(url);
+  const { headers } = service.proxies.global.requests.findLast(isBegun);
+  expect([headers["content-type"], headers["x-amz-meta-owner"]]).toEqual(["application/octet-stream", undefined]);
+});
+
 test.each([
   ["refuses UploadPartCopy, as GCS does", notImplemented(400)],
   ["takes UploadPartCopy for an empty upload", { status: 200, headers: { etag: '"empty"' }, body: "" }],

@@ -74,7 +74,8 @@ export async function beginMultipart(
   await checkAhead(ctx, volume, path, {});
   if (volume.kind === "external") await checkUnneeded(ctx, caller, volume, [path]);
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, 0);
-  const uploadId = await backEndOf(ctx, volume).createUpload(key, destination);
+  // Only a user's bucket gets the file's type and metadata. An object in our stores may come to hold many files.
+  const uploadId = await backEndOf(ctx, volume).createUpload(key, volume.kind === "external" ? destination : undefined);
   const streamed = { path, contentType, metadata, wanted, upload: { key, uploadId } };
   await ctx.db.update(uploads).set({ streamed }).where(eq(uploads.id, id));
   return id;

@@ -1,4 +1,4 @@
-// Jobs that an earlier release queued, under the kinds that it had, are this release's jobs after the upgrade.
+// The jobs and uploads that an earlier release left behind have this release's kinds after the upgrade.
 
 import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
@@ -56,4 +56,29 @@ test("a job goes on waiting for one that is renamed", async () => {
   expect(await query(url, "select task, waits_for from jobs where waits_for is not null")).toEqual([
     { task: "rollout", waits_for: newJob("fill", { blobId, volumeId }, { accountId }).key },
   ]);
+});
+
+test("each upload of release 0.1 gets the kind that its columns show", async () => {
+  const [target, source] = [`'{"model": "m", "tag": "latest", "labels": {}}'`, `'${volumeId}'`];
+  /** The kind that each is to get, and the columns that it has beside those of every upload. */
+  const begun = [
+    ["publish", { target }],
+    ["snapshot", { target, source_id: source }],
+    ["import", { target, hub: `'{"repo": "a/b", "revision": "main", "isInspected": false}'` }],
+    // An import that has ended.
+    ["publish", { target, result: `'{"state": "published", "bytesImported": 1}'` }],
+    ["write", { terms: `'[{"path": "a"}]'` }],
+    ["write", { result: `'{"state": "written", "unchanged": []}'` }],
+    ["copy", { terms: `'[{"path": "a"}]'`, source_id: source }],
+    ["stream", { streamed: `'{"path": "a", "contentType": "text/plain"}'` }],
+  ].map(([kind, columns]) => ({ id: randomUUID(), kind, columns }));
+  const inserts = begun.map(
+    ({ id, columns }) => `insert into publishes (id, account_id, home_id, ${Object.keys(columns)})
+      values ('${id}', '${accountId}', '${volumeId}', ${Object.values(columns)});`,
+  );
+  const volume = `insert into volumes (id, account_id, name, kind)
+    values ('${volumeId}', '${accountId}', 'global', 'global');`;
+  const found = await query(await upgradedFrom(2, volume + inserts.join("")), "select id, kind from uploads");
+  expect(found).toHaveLength(begun.length);
+  for (const { id, kind } of begun) expect(found).toContainEqual({ id, kind });
 });
