@@ -1,7 +1,7 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { WarmstartError } from "../protocol/errors.ts";
 import { checkDatabase } from "../server/core/database.ts";
-import { LINK_ROUTE } from "../server/core/files/links.ts";
+import { LINK_ROUTE } from "../server/core/files/reading.ts";
 import { readMetrics } from "../server/core/reporting/metrics.ts";
 import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/prometheus.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";

@@ -3,7 +3,7 @@
 import { WarmstartError } from "../protocol/errors.ts";
 import { MAX_PUT_BYTES } from "../protocol/limits.ts";
 import { secretsOf } from "../server/core/accounts/sealing.ts";
-import { followLink, LINK_ROUTE } from "../server/core/files/links.ts";
+import { followLink, LINK_ROUTE } from "../server/core/files/reading.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { EMPTY_OBJECT, type Grant, readGrant } from "../server/stores/directory-urls.ts";
 import { KEPT_HEADER } from "../server/stores/objects.ts";

@@ -122,7 +122,7 @@ export const uploadParts = pgTable(
     checksum: jsonb().$type<S3Checksum>(),
     /** Of the bytes as they reached the service. */
     crc32: binary().notNull(),
-    /** The same for each run of it: see core/blobs/arrival.ts. Null for a part that release 0.1 took. */
+    /** The same for each run of it: see core/blobs/sums.ts. Null for a part that release 0.1 took. */
     arrivalSums: binary(),
     storeEtag: text().notNull(),
     createdAt: createdAt(),

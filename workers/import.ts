@@ -19,9 +19,8 @@ import {
   hubHashOf,
   importWanting,
 } from "../server/core/imports/downloads.ts";
-import { HubRepo } from "../server/core/imports/hub.ts";
+import { HubRepo, RateLimited } from "../server/core/imports/hub.ts";
 import { inspectDownloads, listRepo } from "../server/core/imports/manifest.ts";
-import { RateLimited } from "../server/core/imports/rate-limit.ts";
 import { STUCK_AFTER_FAILURES, type Subjects } from "../server/core/jobs/queue.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { failUpload, isOpenImport, type OpenImport } from "../server/core/uploads/lifecycle.ts";
@@ -74,7 +73,7 @@ export async function downloadFile(step: Step<Subjects["download"]>): Promise<Ou
   if (!wanted) return "done";
   const { upload, path } = wanted;
   const repo = new HubRepo(ctx, upload);
-  // The Hub may know of a server that works.
+  // The server that the Hub redirected to keeps failing, and the Hub may know of another.
   if (step.failures >= STUCK_AFTER_FAILURES) repo.forgetLocation(path);
   return orFailImport(step, upload, async () => {
     const [placed] = await activeCopies(ctx.db, upload.homeId, [blobId]);
@@ -85,7 +84,7 @@ export async function downloadFile(step: Step<Subjects["download"]>): Promise<Ou
     } else {
       await (placed.copy.state === "writing" ? downloadParts(step, placed, repo, path) : checkAgainstHub(step, placed));
     }
-    // An import that gets somewhere is not idle.
+    // Progress keeps the import from expiring as idle.
     await ctx.db.update(uploads).set({ touchedAt: sql`now()` }).where(eq(uploads.id, upload.id));
     return AT_ONCE;
   });

@@ -91,8 +91,7 @@ export async function completeMultipartUpload(request: S3Request): Promise<Respo
   const chosen = await partsNamedIn(request, multipart);
   const checksum = await checksumOfWhole(request, multipart, chosen);
   const etag =
-    multipart.etag ??
-    (await uploads.completeMultipart(ctx, caller, multipart, key, chosen, checksum, conditionIn(request)));
+    multipart.etag ?? (await uploads.completeMultipart(ctx, caller, multipart, chosen, checksum, conditionIn(request)));
   return reply("CompleteMultipartUploadResult", {
     Location: `/${bucket}/${escapeKey(key)}`,
     Bucket: bucket,

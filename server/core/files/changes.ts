@@ -154,12 +154,8 @@ async function countOf(tx: Transaction, all: { path: string; blobId: string }[])
 
 /** Opens an upload of kind `write` or `copy`. It is sent and checked as a publish is, and ends in files on a volume. */
 export async function openWrite(ctx: Context, caller: Caller, name: string, request: WriteRequest): Promise<OpenWrite> {
-  const terms = request.files.map(({ path, ifAbsent, ifEtag, contentType }) => ({
-    path,
-    ifAbsent,
-    ifEtag,
-    contentType,
-  }));
+  const { files } = request;
+  const terms = files.map(({ path, ifAbsent, ifEtag, contentType }) => ({ path, ifAbsent, ifEtag, contentType }));
   checkPaths(terms);
   const home = await volumeFor(ctx.db, caller, name, "write", pathsOf(terms));
   if (home.kind === "external")

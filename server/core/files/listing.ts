@@ -83,7 +83,7 @@ export function folderIn({ prefix, delimiter }: Listing, path: string): string |
   return at < 0 ? undefined : path.slice(0, at + (delimiter?.length ?? 0));
 }
 
-/** A page of a subquery's `FileFacts`, in the order of their paths.  */
+/** A page of a subquery's `FileFacts`, in the order of their paths. */
 export async function listRows(db: Database, all: SQL, listing: Listing): Promise<EntryPage> {
   const found = await rows<FileFacts>(db, pageQuery(all, listing));
   const entries = found.map((row) => folderIn(listing, row.path) ?? asFile(row));

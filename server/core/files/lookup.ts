@@ -21,14 +21,14 @@ export interface FileFacts extends Pick<VolumeFile, "path" | "size" | "etag"> {
   modifiedAt: Date | string;
 }
 
-/** What `ls` has to say of a file, and its blob if it is not in a user's bucket. */
+/** A file as the API shows it, with its blob unless it is in a user's bucket. */
 export interface Found {
   file: VolumeFile;
   blobId?: string;
   checksum?: FileRow["checksum"];
 }
 
-/** The edge runtime holds back the requests that it cannot have in flight. */
+/** It may exceed the edge runtime's limit on connections, since that runtime queues the rest. */
 const HEADS_AT_ONCE = 16;
 
 export function contentTypeOf(path: string): string {
@@ -65,18 +65,11 @@ export function filesOn(volumeId: string): SQL {
 }
 
 export function asFile(facts: FileFacts): VolumeFile {
-  const { path, size, etag, digest, contentType = contentTypeOf(path), metadata } = facts;
+  const { path, size, etag, contentType = contentTypeOf(path) } = facts;
+  const digest = facts.digest ?? undefined;
+  const metadata = facts.metadata ?? undefined;
   const modifiedAt = new Date(facts.modifiedAt).toISOString();
-  return {
-    kind: "file",
-    path,
-    size,
-    etag,
-    digest: digest ?? undefined,
-    contentType,
-    metadata: metadata ?? undefined,
-    modifiedAt,
-  };
+  return { kind: "file", path, size, etag, digest, contentType, metadata, modifiedAt };
 }
 
 /** The files at those of these paths that have one. */

@@ -45,6 +45,7 @@ export type UploadedPart = PartRow;
 export interface Multipart {
   id: string;
   volume: VolumeRow;
+  path: string;
   upload: UploadRef;
   wanted?: WantedChecksum;
   /** Set once it has been completed. */
@@ -75,7 +76,7 @@ export async function beginMultipart(
   if (volume.kind === "external") await checkUnneeded(ctx, caller, volume, [path]);
   const { id, key } = await openStreamed(ctx, caller, volume, { path, contentType, metadata }, 0);
   // Only a user's bucket gets the file's type and metadata. An object in our stores may come to hold many files.
-  const uploadId = await backEndOf(ctx, volume).createUpload(key, volume.kind === "external" ? destination : undefined);
+  const uploadId = await storageOf(ctx, volume).createUpload(key, volume.kind === "external" ? destination : undefined);
   const streamed = { path, contentType, metadata, wanted, upload: { key, uploadId } };
   await ctx.db.update(uploads).set({ streamed }).where(eq(uploads.id, id));
   return id;
@@ -91,10 +92,10 @@ export async function findMultipart(
   const { id, homeId, streamed, result } = await touchMultipart(ctx.db, caller, address.id, state);
   if (!streamed?.upload || homeId !== volume.id || streamed.path !== address.path) throw noSuchUpload();
   const etag = result?.state === "written" ? result.etag : undefined;
-  return { id, volume, upload: streamed.upload, wanted: streamed.wanted, etag };
+  return { id, volume, path: streamed.path, upload: streamed.upload, wanted: streamed.wanted, etag };
 }
 
-function backEndOf(ctx: Context, volume: VolumeRow): Bucket | Store {
+function storageOf(ctx: Context, volume: VolumeRow): Bucket | Store {
   return volume.kind === "external" ? bucketOf(ctx, volume) : storeNamed(ctx, volume.store);
 }
 
@@ -123,7 +124,7 @@ export async function putPart(
   let storeEtag = "";
   try {
     if (size === 0) for await (const _ of bytes);
-    else storeEtag = await backEndOf(ctx, volume).putPart(upload, number, bytes, size);
+    else storeEtag = await storageOf(ctx, volume).putPart(upload, number, bytes, size);
   } catch (error) {
     await growCopy(ctx.db, -size);
     throw codeOf(error) === "not_found" ? noSuchUpload() : error;
@@ -148,8 +149,7 @@ export function partsOf(db: Database, { id }: Multipart): Promise<PartRow[]> {
 export async function completeMultipart(
   ctx: Context,
   caller: Caller,
-  { id, volume, upload }: Multipart,
-  path: string,
+  { id, volume, path, upload }: Multipart,
   chosen: PartRow[],
   checksum: FileRow["checksum"],
   condition: Condition,

@@ -102,8 +102,8 @@ function isAmong(placed: Placed[]): SQL {
 }
 
 /** Throws if these objects may not be deleted or overwritten, before bytes are sent in vain. */
-export async function checkUnneeded(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<void> {
-  await checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
+export async function checkUnneeded(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<Loss[]> {
+  return checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
 }
 
 /**
@@ -111,7 +111,7 @@ export async function checkUnneeded(ctx: Context, caller: Caller, volume: Volume
  * blob's lock, so that two requests cannot each take one of the last two (invariant 5).
  */
 export async function releaseObjects(ctx: Context, caller: Caller, volume: VolumeRow, paths: string[]): Promise<void> {
-  const losses = await checkLosses(ctx, caller, volume, await copiesAtRisk(ctx, volume, { paths }));
+  const losses = await checkUnneeded(ctx, caller, volume, paths);
   if (losses.length === 0) return;
   const blobIds = losses.map(({ blobId }) => blobId);
   await transact(ctx, async (tx) => {
@@ -135,7 +135,7 @@ export async function isNeededAs(
   return atRisk.some(({ copy, blob }) => blob.digest === digest && copy.object?.etag === etag);
 }
 
-/** For a command that takes many requests: throws now what one of them would, so that none is made. */
+/** Lets a command that needs many requests find out first whether any of them would be refused for a needed object. */
 export async function checkChange(
   ctx: Context,
   caller: Caller,
@@ -143,17 +143,11 @@ export async function checkChange(
   change: ChangeCheck,
 ): Promise<Record<string, never>> {
   const files = "files" in change ? change.files : [];
-  const selection = "folder" in change ? change : { paths: pathsOf(files) };
-  const volume = await volumeFor(
-    ctx.db,
-    caller,
-    name,
-    "write",
-    "folder" in selection ? [selection.folder] : selection.paths,
-  );
+  const paths = "folder" in change ? [change.folder] : pathsOf(files);
+  const volume = await volumeFor(ctx.db, caller, name, "write", paths);
   if (volume.kind !== "external") return {};
   const digests = new Map(files.map(({ path, digest }) => [path, digest]));
-  const atRisk = await copiesAtRisk(ctx, volume, selection);
+  const atRisk = await copiesAtRisk(ctx, volume, "folder" in change ? change : { paths });
   const changed = atRisk.filter((placed) => digests.get(pathOfCopy(volume, placed)) !== placed.blob.digest);
   await checkLosses(ctx, caller, volume, changed);
   return {};

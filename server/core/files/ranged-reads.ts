@@ -25,7 +25,7 @@ const SMALLEST_PART_BYTES = 2 ** 20;
 /** A new reader is held this long and then told to retry, so that the few retries of stock clients outlast `QUIET_MS`. */
 const HOLD_MS = 2000;
 const POLL_MS = 250;
-/** How often a long reply says that it goes on. */
+/** How often a long reply notes that it is still being sent. */
 const HEARTBEAT_MS = QUIET_MS / 4;
 
 /** All that tells one reader's requests from another's. */
@@ -48,7 +48,7 @@ interface Asked {
   sentAt?: number;
   /** On a volume only a download that is under way is guarded. Other reads see an overwrite at once, as in any bucket. */
   isOnVolume?: boolean;
-  /** Given where the reader may have the file's name from a listing. */
+  /** The file's time, if the reader may have learnt of the file from a listing. */
   modifiedAt?: string;
 }
 
@@ -167,16 +167,13 @@ function updateRead(db: Database, read: Read, etag: string, changes: SQL, where:
 }
 
 async function progressOf(db: Database, read: Read): Promise<Progress | undefined> {
-  const [progress] = await rows<Progress>(
-    db,
-    sql`
-      select etag, bytes_left::float8 as "bytesLeft", open_replies as "openReplies",
-        (extract(epoch from now() - active_at) * 1000)::float8 as "quietMs",
-        case when abandoned_at > ${fromNow(-REMEMBERED_MS)}
-          then json_build_object('byClient', extract(epoch from abandoned_by_client) * 1000) end as abandoned
-      from ranged_reads where ${isRow(read)}`,
-  );
-  return progress;
+  const query = sql`
+    select etag, bytes_left::float8 as "bytesLeft", open_replies as "openReplies",
+      (extract(epoch from now() - active_at) * 1000)::float8 as "quietMs",
+      case when abandoned_at > ${fromNow(-REMEMBERED_MS)}
+        then json_build_object('byClient', extract(epoch from abandoned_by_client) * 1000) end as abandoned
+    from ranged_reads where ${isRow(read)}`;
+  return (await rows<Progress>(db, query))[0];
 }
 
 /** Counts a request for the content that the row has, or makes the row. False if it has switched meanwhile. */

@@ -1,8 +1,9 @@
 // What an import asks of the Hugging Face Hub.
 
 import { z } from "zod";
-import type { ByteRange } from "../../../protocol/checksums.ts";
+import { type ByteRange, sha256Hex } from "../../../protocol/checksums.ts";
 import { badSource, codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { clamp } from "../../../protocol/quantities.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import { Bytes } from "../../../protocol/wire/common.ts";
 import { escapeKey } from "../../stores/s3-location.ts";
@@ -11,7 +12,6 @@ import { checkAddress } from "../accounts/addresses.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { Context, WebReply } from "../context.ts";
 import type { OpenImport } from "../uploads/lifecycle.ts";
-import { RateLimit, RateLimited, type RequestKind } from "./rate-limit.ts";
 
 export interface HubFile {
   path: string;
@@ -40,11 +40,36 @@ const TreeReply = z.array(
   }),
 );
 
+/** The Hub counts calls to its API apart from requests for files. */
+type RequestKind = "api" | "resolvers";
+
+/** `t=0` must not mean a tight loop. A wait far beyond the Hub's window is a mistake, so it is asked again by then. */
+const WAIT_MS = { least: 1000, most: 15 * 60_000 };
+
+/** No failure: the import goes on after the wait. */
+export class RateLimited extends WarmstartError {
+  constructor(readonly waitMs: number) {
+    super("rate_limited", `The Hub takes no more requests for ${Math.ceil(waitMs / 1000)} s.`);
+  }
+}
+
+/** How long a reply asks us to wait, if it does. `RateLimit: "resolvers";r=0;t=55` means no requests for 55 s. */
+function waitAskedBy({ status, headers }: WebReply): number | undefined {
+  const limits = String(headers.ratelimit ?? "").split(",");
+  const usedUp = limits.filter((limit) => /;\s*r\s*=\s*0\b/.test(limit));
+  const isRefused = status === 429;
+  const waits = (isRefused && usedUp.length === 0 ? limits : usedUp).map(
+    (limit) => /;\s*t\s*=\s*(\d+)/.exec(limit)?.[1],
+  );
+  if (isRefused) waits.push(/^\d+$/.exec(String(headers["retry-after"]))?.[0]);
+  const seconds = waits.filter((wait) => wait !== undefined).map(Number);
+  return seconds.length > 0 ? clamp(Math.max(...seconds) * 1000, WAIT_MS.least, WAIT_MS.most) : undefined;
+}
+
 /** One repo, as one import may see it. What it throws as `bad_source` will not get better by trying again. */
 export class HubRepo {
   readonly #base: URL;
   readonly #token: string | undefined;
-  readonly #limit: RateLimit;
 
   constructor(
     private readonly ctx: Context,
@@ -52,7 +77,6 @@ export class HubRepo {
   ) {
     this.#base = new URL(`${ctx.configuration.policy.hubUrl}/`);
     this.#token = upload.hub.sealedToken && unseal(ctx, upload.id, upload.hub.sealedToken);
-    this.#limit = new RateLimit(ctx, this.#token);
   }
 
   async pinCommit(): Promise<string> {
@@ -112,7 +136,7 @@ export class HubRepo {
     this.ctx.memory.hubLocations.set(`${this.upload.id}/${path}`, location, this.ctx.now() + LOCATION_KEPT_MS);
   }
 
-  /** The Hub counts resolves. So one read resolves a file, and the others use its location until that is refused. */
+  /** Asking the Hub where a file is counts against the rate limit. So one read asks, and the others share the answer. */
   async #open(path: string, headers: Record<string, string>): Promise<WebReply> {
     const latest = (): Promise<URL | undefined> | undefined =>
       this.ctx.memory.hubLocations.get(`${this.upload.id}/${path}`, this.ctx.now());
@@ -162,20 +186,39 @@ export class HubRepo {
     for (let url = first, hops = 0; hops <= MAX_REDIRECTS; hops++) {
       checkAddress(configuration.policy, url);
       const isHub = url.origin === this.#base.origin;
-      if (isHub) this.#limit.check(kind);
+      if (isHub) this.#checkLimit(kind);
       const login = isHub && this.#token ? { authorization: `Bearer ${this.#token}` } : undefined;
       const sent = { ...headers, ...login, "accept-encoding": "identity" };
       const reply = await webGet(url, sent, !isHub).catch((error: unknown) => this.#rethrow(error));
-      if (isHub) this.#limit.note(kind, reply);
+      if (isHub) this.#noteLimit(kind, reply);
       if (reply.status < 300) return { reply, url };
       reply.discard();
-      if (isHub && reply.status === 429) this.#limit.check(kind);
+      if (isHub && reply.status === 429) this.#checkLimit(kind);
       const { location } = reply.headers;
       if (reply.status >= 400 || typeof location !== "string") throw this.#refusal(reply);
       url = new URL(location, url);
       redirects.push(url);
     }
     throw this.#refused("it redirects in a loop");
+  }
+
+  /** A rate limit is for one token, or for all who have none. Every import of this process that uses the token shares it. */
+  #limitKey(kind: RequestKind): string {
+    return `${kind} ${sha256Hex(this.#token ?? "")}`;
+  }
+
+  #checkLimit(kind: RequestKind): void {
+    const now = this.ctx.now();
+    const resetsAt = this.ctx.memory.hubResets.get(this.#limitKey(kind), now);
+    if (resetsAt !== undefined) throw new RateLimited(resetsAt - now);
+  }
+
+  #noteLimit(kind: RequestKind, reply: WebReply): void {
+    const waitMs = waitAskedBy(reply);
+    if (waitMs === undefined) return;
+    const resetsAt = this.ctx.now() + waitMs;
+    this.ctx.memory.hubResets.set(this.#limitKey(kind), resetsAt, resetsAt);
+    this.ctx.log("warn", "imports wait for the Hub's rate limit", { requests: kind, ms: waitMs });
   }
 
   #refusal({ status, headers }: WebReply): WarmstartError {

@@ -1,6 +1,5 @@
 // What goes into an import's manifest: chosen by name when the repo is listed, and by content once it is downloaded.
 
-import { and, eq, isNull } from "drizzle-orm";
 import { inPages, inParallel } from "../../../protocol/batches.ts";
 import { checkFileCount, checkFileSize } from "../../../protocol/bounds.ts";
 import { badSource } from "../../../protocol/errors.ts";
@@ -19,14 +18,21 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { comparePaths, pathsOf } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
-import { type HubImport, uploads } from "../../../schema/uploads.ts";
+import type { HubImport } from "../../../schema/uploads.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import { volumeById } from "../accounts/volumes.ts";
 import { activeCopies } from "../copies/copies.ts";
 import { readCopy } from "../copies/objects.ts";
 import { releaseBlobs } from "../copies/references.ts";
 import type { Turn } from "../jobs/queue.ts";
-import { isOpenImport, lockUpload, manifestOf, type OpenImport, removeFromManifest } from "../uploads/lifecycle.ts";
+import {
+  isOpenImport,
+  lockUpload,
+  manifestOf,
+  type OpenImport,
+  removeFromManifest,
+  updateOpenUpload,
+} from "../uploads/lifecycle.ts";
 import { checkPaths } from "../uploads/manifest.ts";
 import { prepareRoom } from "../volumes/room.ts";
 import { addHubFiles } from "./downloads.ts";
@@ -50,7 +56,7 @@ export async function listRepo(
     for (const page of inPages(files, PAGE_FILES)) bytes += await addHubFiles(ctx, tx, open, page, verified);
     const labels = { "hf.repo": open.hub.repo, "hf.commit": pinned, ...open.target.labels };
     const changes = { target: { ...open.target, labels }, hub: { ...open.hub, ...leftOut, commit: pinned, bytes } };
-    await tx.update(uploads).set(changes).where(eq(uploads.id, open.id));
+    await updateOpenUpload(tx, open.id, changes);
   });
 }
 
@@ -103,11 +109,7 @@ export async function inspectDownloads({ ctx, commit }: Turn<unknown>, upload: O
   const inherited = { files: located.filter(({ isInherited }) => isInherited), read };
   if (!target.force) await inspect({ files, selection: hub, inherited }, { ...REMOTE_STARTS, read }, () => {});
   await commit(async (tx) => {
-    const inspected = { hub: { ...hub, credentials, isInspected: true } };
-    await tx
-      .update(uploads)
-      .set(inspected)
-      .where(and(eq(uploads.id, id), isNull(uploads.result)));
+    await updateOpenUpload(tx, id, { hub: { ...hub, credentials, isInspected: true } });
     await releaseBlobs(ctx, tx, await removeFromManifest(tx, id, [...keys]));
   });
 }

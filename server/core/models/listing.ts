@@ -40,12 +40,7 @@ export async function listModels({ db }: Context, { accountId }: Caller, page: P
   return toPage(items, page, ({ name }) => name);
 }
 
-async function describeVersions(
-  db: Database,
-  model: ModelRow,
-  where: SQL | undefined,
-  limit: number,
-): Promise<Version[]> {
+async function describeVersions(db: Database, model: ModelRow, where?: SQL, limit = 1): Promise<Version[]> {
   const { hash, labels, files, bytes, createdAt, deleteAt } = versions;
   const found = await db
     .select({ version: hash, tags: TAGS_OF_VERSION, labels, files, bytes, createdAt, deleteAt })
@@ -79,7 +74,7 @@ export async function listVersions(
 /** With each publish that made it, the first one first. */
 export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef): Promise<VersionDetail> {
   const { model, version } = await requireVersion(db, caller.accountId, ref);
-  const described = only(await describeVersions(db, model, eq(versions.id, version.id), 1));
+  const described = only(await describeVersions(db, model, eq(versions.id, version.id)));
   const { versionId, at, id } = versionPublishes;
   const found = await db.select().from(versionPublishes).where(eq(versionId, version.id)).orderBy(at, id);
   const publishes = found.map(({ at, key, tag, labels }) => ({

@@ -15,7 +15,7 @@ import type { ReadableFile } from "../files/reading.ts";
 import { modelStarting, revisionsOf } from "../models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
-/** A folder `NAME/REVISION/`. */
+/** The folder `NAME/REVISION/` that holds one version's files. */
 type Root = { root: string; model: string; revision: string };
 
 /** The roots that a listing reaches, in order. */

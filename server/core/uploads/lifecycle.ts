@@ -4,14 +4,7 @@
 import { and, eq, getTableColumns, gt, isNull, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { blobs } from "../../../schema/blobs.ts";
-import {
-  type HubImport,
-  UPLOAD_KINDS,
-  type UploadRow,
-  uploadFiles,
-  uploads,
-  type VersionTarget,
-} from "../../../schema/uploads.ts";
+import { type HubImport, UPLOAD_KINDS, type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { markForCollection } from "../blobs/blobs.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -19,7 +12,7 @@ import { endUploads, releaseBlobs, UPLOAD_IDLE_MS } from "../copies/references.t
 import { arrayOf, type Database, fromNow, only, type Transaction, transact } from "../database.ts";
 
 /** An upload of any kind that makes a version. */
-export type Publish = UploadRow & { target: VersionTarget };
+export type Publish = UploadRow & { target: NonNullable<UploadRow["target"]> };
 
 export type OpenImport = Publish & { hub: HubImport };
 
@@ -67,6 +60,12 @@ export async function lockUpload(tx: Transaction, id: string): Promise<UploadRow
   return upload;
 }
 
+/** Changes an upload, unless it has ended. */
+export async function updateOpenUpload(db: Database, id: string, changes: Partial<UploadRow>): Promise<void> {
+  const isOpen = and(eq(uploads.id, id), isNull(uploads.result));
+  await db.update(uploads).set(changes).where(isOpen);
+}
+
 /** A subquery for the ids of an upload's blobs. */
 export function blobsIn(uploadId: string): SQL {
   return sql`select blob_id from upload_files where upload_id = ${uploadId}`;
@@ -103,9 +102,7 @@ export async function closeUpload<Result extends NonNullable<UploadRow["result"]
 
 /** Ends an upload with an error, which its commit then gives. */
 export async function failUpload(ctx: Context, tx: Transaction, id: string, error: WarmstartError): Promise<void> {
-  const isOpen = and(eq(uploads.id, id), isNull(uploads.result));
-  const result = { state: "failed" as const, ...error.toProblem() };
-  await tx.update(uploads).set({ result, hub: null }).where(isOpen);
+  await updateOpenUpload(tx, id, { result: { state: "failed", ...error.toProblem() }, hub: null });
   await releaseBlobs(ctx, tx, await removeFromManifest(tx, id));
 }
 

@@ -12,7 +12,7 @@ import { formatPlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { HeldFile, ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
 import { blobs, copies } from "../../../schema/blobs.ts";
-import { type UploadRow, uploadFiles, uploads } from "../../../schema/uploads.ts";
+import { type UploadRow, uploadFiles } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { isReadableBy } from "../accounts/grants.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
@@ -20,7 +20,7 @@ import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { addCopies, type NewCopy } from "../copies/states.ts";
-import { arrayOf, only, type Transaction, transact } from "../database.ts";
+import { arrayOf, only, rows, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import type { VerifiedBlobs } from "../volumes/evictable.ts";
@@ -101,11 +101,8 @@ export async function addToManifest(
     .values(entries)
     .onConflictDoNothing()
     .returning({ kind: uploadFiles.kind });
-  const [total] = await tx
-    .update(uploads)
-    .set({ files: sql`files + ${added.length - replaced.length}` })
-    .where(eq(uploads.id, uploadId))
-    .returning({ files: uploads.files });
+  const counting = sql`update uploads set files = files + ${added.length - replaced.length} where id = ${uploadId}`;
+  const [total] = await rows<{ files: number }>(tx, sql`${counting} returning files`);
   checkFileCount(total?.files ?? 0, "The manifest");
 }
 
@@ -127,7 +124,7 @@ function isAmong(accountId: string, wanted: NewBlob[]): SQL | undefined {
   return and(eq(blobs.accountId, accountId), or(...byClaimant));
 }
 
-/** A digest proves nothing, so a worker must send what it cannot read already. Until then the blob is its own claim. */
+/** Knowing a digest must not give a worker the content. So for each blob that it cannot read, it gets one of its own to send. */
 async function asClaims(tx: Transaction, worker: Caller, wanted: NewBlob[]): Promise<NewBlob[]> {
   const isReadable = and(isAmong(worker.accountId, wanted), isReadableBy(worker));
   const found = await tx.select({ digest: blobs.digest }).from(blobs).where(isReadable);

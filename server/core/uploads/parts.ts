@@ -77,10 +77,6 @@ async function partsToSend(
   });
   const store = storeNamed(ctx, placed.volume.store);
   const signing = signingAt(ctx, origin);
-  return Promise.all(
-    [...left].map(async (part) => ({
-      ...partOf(placed.blob.size, part),
-      url: await store.signPart(upload, part, signing),
-    })),
-  );
+  const urlOf = (part: number): Promise<string> => store.signPart(upload, part, signing);
+  return Promise.all([...left].map(async (part) => ({ ...partOf(placed.blob.size, part), url: await urlOf(part) })));
 }

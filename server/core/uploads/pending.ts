@@ -17,7 +17,7 @@ import { enqueue, jobKey, newJob, STUCK_AFTER_FAILURES } from "../jobs/queue.ts"
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { blobsIn, isOpenImport, isPublish, touchUpload } from "./lifecycle.ts";
 
-/** A volume that spoils this many copies of one blob is not having bad luck. */
+/** After this many bad copies of one blob on one volume, another try is not expected to do better. */
 export const STUCK_AFTER_BAD_COPIES = 3;
 
 /** True of the row in `blobs` if its bytes are on the upload's home volume. An empty blob needs no copy. */
@@ -84,7 +84,7 @@ export async function blobsLacking(db: Database, upload: UploadRow): Promise<Pen
   return { state: "pending", bytesUnchecked: unchecked, missing: missing ?? [], problem: problem ?? undefined };
 }
 
-/** Has jobs copy what the home lacks of a source volume or a base, as each blob gets its sums. Throws if one is lost. */
+/** Queues a transfer to the home of each summed blob that only a source volume or a base has. Throws if one is lost. */
 export async function startTransfers(ctx: Context, caller: Caller, upload: UploadRow): Promise<void> {
   const { id, homeId } = upload;
   const isFromVolume = UPLOAD_KINDS[upload.kind].from === "volume";
@@ -111,10 +111,8 @@ export async function startTransfers(ctx: Context, caller: Caller, upload: Uploa
   const home = await volumeById(ctx.db, homeId);
   // No job writes to a user's bucket, so whatever one lacks is lost.
   const lost = lacking.find(({ isLost }) => isLost || home.kind === "external");
-  if (lost)
-    throw sourceChanged(
-      `${JSON.stringify(lost.path)} could not be read whole: ${lost.problem ?? "it has no good copy"}.`,
-    );
+  const problem = lost?.problem ?? "it has no good copy";
+  if (lost) throw sourceChanged(`${JSON.stringify(lost.path)} could not be read whole: ${problem}.`);
   const bytes = sum(lacking, ({ size }) => size);
   const verified = await prepareRoom(ctx, home, bytes);
   const blobIds = lacking.map(({ blobId }) => blobId);

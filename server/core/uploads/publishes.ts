@@ -23,7 +23,7 @@ import { logChange } from "../audit/log.ts";
 import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { only, type Transaction, transact, upsert } from "../database.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import {
   checkNameIsFree,
@@ -35,6 +35,8 @@ import {
 } from "../models/lookup.ts";
 import { addUpload, type ManifestEntry, manifestOf, type Publish, removeFromManifest } from "./lifecycle.ts";
 import { checkNoCollision } from "./manifest.ts";
+
+type HubRequest = NonNullable<PublishRequest["hub"]>;
 
 export async function openPublish(ctx: Context, caller: Caller, request: PublishRequest): Promise<OpenPublish> {
   const { accountId, keyId } = caller;
@@ -105,12 +107,8 @@ async function inheritFiles(tx: Transaction, uploadId: string, base: VersionRow)
     select ${uploadId}::uuid, path, kind, blob_id, true from version_files where version_id = ${base.id}`);
 }
 
-async function sealImport(
-  ctx: Context,
-  tx: Transaction,
-  uploadId: string,
-  { token, force: _, ...from }: NonNullable<PublishRequest["hub"]>,
-): Promise<HubImport> {
+async function sealImport(ctx: Context, tx: Transaction, uploadId: string, request: HubRequest): Promise<HubImport> {
+  const { token, force: _, ...from } = request;
   return { ...from, isInspected: false, sealedToken: token && (await seal(ctx, tx, uploadId, token)) };
 }
 
@@ -134,12 +132,8 @@ export async function addVersion(
   const totals = { files: withoutFolders(files).length, bytes: sum(files, ({ size }) => size) };
   const labels = (await hasForeignTag(tx, caller, model, hash)) ? undefined : sql`versions.labels || excluded.labels`;
   const ifKnown = { labels, deleteAt: null, deletedTags: [] };
-  const version = await tx
-    .insert(versions)
-    .values({ modelId: model.id, hash, labels: publish.target.labels, ...totals })
-    .onConflictDoUpdate({ target: [versions.modelId, versions.hash], set: ifKnown })
-    .returning()
-    .then(only);
+  const values = { modelId: model.id, hash, labels: publish.target.labels, ...totals };
+  const version = await upsert(tx, versions, [versions.modelId, versions.hash], { values, set: ifKnown });
   if (Object.keys(version.labels).length > MAX_LABELS)
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
   await tx.execute(sql`
@@ -180,10 +174,8 @@ async function finalManifest(tx: Transaction, { id, target: { base } }: Publish)
 async function hasForeignTag(tx: Transaction, caller: Caller, model: ModelRow, hash: string): Promise<boolean> {
   if (!caller.scope) return false;
   const isSame = and(eq(versions.modelId, model.id), eq(versions.hash, hash));
-  const [known] = await tx
-    .select({ tags: TAGS_OF_VERSION, deletedTags: versions.deletedTags })
-    .from(versions)
-    .where(isSame);
+  const columns = { tags: TAGS_OF_VERSION, deletedTags: versions.deletedTags };
+  const [known] = await tx.select(columns).from(versions).where(isSame);
   if (!known) return false;
   const lost = foreignTag(caller, known.deletedTags);
   if (lost)
