@@ -8,11 +8,11 @@ import { type ByteStream, rangeHeader } from "../server/stores/store.ts";
 import type { Exchange } from "./http.ts";
 
 /** A user chooses a file's type, so a page among them must not act with the service's origin. */
-export const AS_USERS_CONTENT = { "content-security-policy": "sandbox", "x-content-type-options": "nosniff" };
+export const SANDBOX_HEADERS = { "content-security-policy": "sandbox", "x-content-type-options": "nosniff" };
 
 export function headersOfFile({ etag, modifiedAt, contentType, metadata }: VolumeFile): Headers {
   const validators = { etag: `"${etag}"`, "last-modified": new Date(modifiedAt).toUTCString() };
-  return new Headers({ ...headersFor({ contentType, metadata }), ...AS_USERS_CONTENT, ...validators });
+  return new Headers({ ...headersFor({ contentType, metadata }), ...SANDBOX_HEADERS, ...validators });
 }
 
 /** Reads a `Range` header. As in S3, one that is not a single well-formed range is ignored. */

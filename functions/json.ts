@@ -12,19 +12,19 @@ import { bodyOf, type Exchange } from "./http.ts";
 export interface Dialect {
   base: string;
   maxBodyBytes: number;
-  /** For a request that does not fit its schema. */
-  misfit: ErrorCode;
+  /** The error for a request that does not fit its schema. */
+  schemaError: ErrorCode;
 }
 
-export const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, misfit: "invalid" };
+export const V1: Dialect = { base: "/v1", maxBodyBytes: MAX_REQUEST_BYTES, schemaError: "invalid" };
 
-export function checked<T>({ misfit }: Dialect, schema: z.ZodType<T>, value: unknown, what: string): T {
+export function checked<T>({ schemaError }: Dialect, schema: z.ZodType<T>, value: unknown, what: string): T {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
   const message = abridged(`In the request's ${what}, ${field}${issue?.message}.`);
-  throw new WarmstartError(misfit, message, "See /v1/openapi.json.");
+  throw new WarmstartError(schemaError, message, "See /v1/openapi.json.");
 }
 
 export async function readText(c: Exchange, mostBytes: number): Promise<string> {

@@ -12,7 +12,7 @@ import { isSigned } from "./s3/signature.ts";
 export const REQUEST_ID = "x-request-id";
 
 /** The ids of common proxies and tracers, and nothing that could break a header or a line. */
-const SOUND_ID = /^[\w.:=-]{1,128}$/;
+const SAFE_ID = /^[\w.:=-]{1,128}$/;
 const SURFACES = new Map<string | undefined, Surface>([
   ["v1", "api"],
   ["v2", "runpod"],
@@ -25,7 +25,7 @@ const RESOLVE = /^\/v1\/(endpoints|models)\/[^/]+\/resolve$/;
 const POLLED = ["/healthz", "/metrics"];
 
 export function requestIdFor(sent: string | null | undefined): string {
-  return sent && SOUND_ID.test(sent) && withoutKeys(sent) === sent ? sent : randomUUID();
+  return sent && SAFE_ID.test(sent) && withoutKeys(sent) === sent ? sent : randomUUID();
 }
 
 /** A client may put a key where a name belongs, or escape the `?` of a signed URL. */

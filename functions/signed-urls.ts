@@ -8,11 +8,11 @@ import { storeNamed } from "../server/core/stores.ts";
 import { EMPTY_OBJECT, type Grant, readGrant } from "../server/stores/directory-urls.ts";
 import { KEPT_HEADER } from "../server/stores/objects.ts";
 import { absent } from "../server/stores/store.ts";
-import { AS_USERS_CONTENT, headersOfFile, parseRange, rangeResponse } from "./byte-ranges.ts";
+import { headersOfFile, parseRange, rangeResponse, SANDBOX_HEADERS } from "./byte-ranges.ts";
 import { bodyOf, type Exchange, tryDecode } from "./http.ts";
 
 /** No cache may go on giving a file whose link has ended, and a page must not tell other sites its own URL. */
-const AS_A_SECRET = { "cache-control": "private, no-store", "referrer-policy": "no-referrer" };
+const LINK_HEADERS = { "cache-control": "private, no-store", "referrer-policy": "no-referrer" };
 
 export async function answerLink(c: Exchange): Promise<Response> {
   const { pathname, searchParams } = new URL(c.req.url);
@@ -21,20 +21,20 @@ export async function answerLink(c: Exchange): Promise<Response> {
   // The holder of a link is given the content, and not the owner's metadata.
   const kept = Object.entries(file.metadata ?? {}).filter(([name]) => name.startsWith(KEPT_HEADER));
   const headers = headersOfFile({ ...file, metadata: Object.fromEntries(kept) });
-  for (const [name, value] of Object.entries(AS_A_SECRET)) headers.set(name, value);
+  for (const [name, value] of Object.entries(LINK_HEADERS)) headers.set(name, value);
   // A download that is resumed may have begun with another link, to another content.
   const ifRange = c.req.header("if-range");
   const isSame = !ifRange || ifRange === headers.get("etag") || ifRange === headers.get("last-modified");
   return rangeResponse(c, file.size, isSame ? parseRange(c.req.header("range"), file.size) : undefined, headers, open);
 }
 
-function granted({ env: { ctx }, req }: Exchange): Grant {
+function grantIn({ env: { ctx }, req }: Exchange): Grant {
   return readGrant(secretsOf(ctx), new URL(req.url), ctx.now());
 }
 
 export async function readObject(c: Exchange): Promise<Response> {
-  const { store: name, key, upload, contentType = "application/octet-stream" } = granted(c);
-  const typed = { "content-type": contentType, ...AS_USERS_CONTENT };
+  const { store: name, key, upload, contentType = "application/octet-stream" } = grantIn(c);
+  const typed = { "content-type": contentType, ...SANDBOX_HEADERS };
   if (name === EMPTY_OBJECT.store) return new Response("", { headers: typed });
   const store = storeNamed(c.env.ctx, name);
   if (upload) throw new WarmstartError("forbidden", "The URL was signed for writing.");
@@ -45,7 +45,7 @@ export async function readObject(c: Exchange): Promise<Response> {
 }
 
 export async function writePart(c: Exchange): Promise<Response> {
-  const { store, key, upload } = granted(c);
+  const { store, key, upload } = grantIn(c);
   if (!upload) throw new WarmstartError("forbidden", "The URL was signed for reading.");
   const length = Number(c.req.header("content-length"));
   if (!(length > 0 && length <= MAX_PUT_BYTES))

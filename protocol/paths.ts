@@ -28,15 +28,15 @@ export function checkPath(path: string): void {
   if (flaw) throw new WarmstartError("invalid", `The path ${JSON.stringify(abridged(path))} cannot be used: ${flaw}.`);
 }
 
-const MARKERS_SLASH = /(?<=[^/])\/$/;
+const TRAILING_SLASH = /(?<=[^/])\/$/;
 
-/** The same for a path on a volume, which may end in a slash if it marks a folder. */
+/** Checks a path on a volume, which may end in a slash if it marks a folder. */
 export function checkKey(key: string): void {
-  checkPath(key.replace(MARKERS_SLASH, ""));
+  checkPath(key.replace(TRAILING_SLASH, ""));
 }
 
 export function isKey(key: string): boolean {
-  return flawOf(key.replace(MARKERS_SLASH, "")) === undefined;
+  return flawOf(key.replace(TRAILING_SLASH, "")) === undefined;
 }
 
 /** The path of a pack that is unpacked at the top. Any other has the path of its folder. */

@@ -1,5 +1,6 @@
 import { range } from "./batches.ts";
 import { BLOCK_BYTES, blockCount, CRC_BYTES, pieceOf } from "./checksums.ts";
+
 /** A checksum of the S3 API. Its value is in base64, and ends in `-PARTS` if it is a sum of the parts' own sums. */
 export interface S3Checksum {
   algorithm: string;

@@ -7,10 +7,10 @@ const MOST_LISTED = 12;
 export function suggest(typed: string, valid: readonly string[], plural: string): string {
   if (valid.length === 0) return `There are no ${plural} yet.`;
   const distances = new Map(valid.map((name) => [name, distance(typed.toLowerCase(), name.toLowerCase())]));
-  const away = (name: string): number => distances.get(name) ?? 0;
-  const nearest = valid.toSorted((a, b) => away(a) - away(b)).slice(0, MOST_LISTED);
+  const distanceTo = (name: string): number => distances.get(name) ?? 0;
+  const nearest = valid.toSorted((a, b) => distanceTo(a) - distanceTo(b)).slice(0, MOST_LISTED);
   const [best = ""] = nearest;
-  const guess = away(best) <= Math.max(2, typed.length / 3) ? `Did you mean "${best}"? ` : "";
+  const guess = distanceTo(best) <= Math.max(2, typed.length / 3) ? `Did you mean "${best}"? ` : "";
   const rest = valid.length > nearest.length ? ", and more" : "";
   return `${guess}Known ${plural}: ${nearest.sort().join(", ")}${rest}.`;
 }
@@ -24,7 +24,7 @@ const MOST_COMPARISONS = 200_000;
 interface Unmatched {
   glob: string;
   matches: Matcher;
-  nearest?: { path: string; away: number };
+  nearest?: { path: string; edits: number };
 }
 
 /** The edits from a glob's letters to a path or a name in it. What a `*` could stand for only breaks ties. */
@@ -65,8 +65,8 @@ export class UnmatchedGlobs {
     for (const path of paths) {
       if (this.isEmpty || this.#comparisons > MOST_COMPARISONS) break;
       for (const each of this.#left) {
-        const away = editsTo(each.glob, path);
-        if (!each.nearest || away < each.nearest.away) each.nearest = { path, away };
+        const edits = editsTo(each.glob, path);
+        if (!each.nearest || edits < each.nearest.edits) each.nearest = { path, edits };
       }
       this.#comparisons += this.#left.length;
     }

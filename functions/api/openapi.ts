@@ -36,10 +36,10 @@ const HEADERS: Record<number, z.ZodObject> = {
   429: z.object({ "Retry-After": z.int().min(1).describe("Seconds to wait. Nothing was done") }),
 };
 
-function describeRefusals({ misfit }: Dialect, { method, params, query, body }: Route): RouteConfig["responses"] {
+function describeRefusals({ schemaError }: Dialect, { method, params, query, body }: Route): RouteConfig["responses"] {
   const codes = new Set<ErrorCode>([
     ...OF_ANY_CALL,
-    ...(params || query || body ? [misfit, ...OF_A_LOOKUP] : []),
+    ...(params || query || body ? [schemaError, ...OF_A_LOOKUP] : []),
     ...(method === "get" ? [] : OF_A_CHANGE),
     ...(body ? (["too_large"] as const) : []),
   ]);

@@ -1,11 +1,10 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
+import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
 import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
-import { resolveFile } from "./files.ts";
-import { listRefs, listTree, modelInfo, pathsInfo } from "./listings.ts";
-import { HubMiss, type HubRequest } from "./request.ts";
+import { HubMiss, type HubRequest, listRefs, listTree, modelInfo, pathsInfo, resolveFile } from "./actions.ts";
 
 /** By method, by whether the path starts with `api/models`, and by the segment after the model's name. */
 export const HUB_ACTIONS: Record<string, (request: HubRequest) => Promise<Response>> = {
@@ -19,26 +18,30 @@ export const HUB_ACTIONS: Record<string, (request: HubRequest) => Promise<Respon
   "POST api paths-info": pathsInfo,
 };
 
+/** The client's base URL, which may name a region, and what follows it. */
+const ADDRESS = /^(\/hub(?:\/+r\/([^/]+))?)\/*(.*)$/;
+
 async function route(c: Exchange): Promise<Response> {
   const { ctx } = c.env;
-  const [, root = "", region, path = ""] = /^(\/hub(?:\/+r\/([^/]+))?)\/*(.*)$/.exec(new URL(c.req.url).pathname) ?? [];
+  const [, root = "", region, tail = ""] = ADDRESS.exec(new URL(c.req.url).pathname) ?? [];
   const caller = await authenticate(ctx, bearerKey(c));
-  if (path === "api/whoami-v2") {
+  if (tail === "api/whoami-v2") {
     const accessToken = { displayName: caller.name, role: "read" };
     return c.json({ type: "user", name: caller.account, orgs: [], auth: { type: "access_token", accessToken } });
   }
-  const isApi = path.startsWith("api/models/");
-  const escaped = path.split("/").slice(isApi ? 2 : 0);
+  const isApi = tail.startsWith("api/models/");
+  const escaped = tail.split("/").slice(isApi ? 2 : 0);
   const segments = escaped.map((segment) => tryDecode(segment) ?? "");
   const typed = JSON.stringify(segments.slice(0, 2).join("/"));
   const found = await modelStartingInAnyCase(ctx.db, caller, segments);
   if (!found) throw new HubMiss("RepoNotFound", `There is no model at ${typed} for this key.`);
-  const [name, ...rest] = found.rest;
+  const [name, revision = "HEAD", ...rest] = found.rest;
   const action = HUB_ACTIONS[[c.req.method.replace("HEAD", "GET"), isApi && "api", name].filter(Boolean).join(" ")];
-  // `a/b` is no model, although `a` is.
+  // If only the model `a` exists, a request for the model `a/b` arrives here with the action `b`.
   if (!action)
     throw new HubMiss("RepoNotFound", "There is no such model, or this is not part of the Hub's download protocol.");
-  return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, rest });
+  const path = withoutOuterSlashes(rest.join("/"));
+  return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
 }
 
 function hubErrorResponse(error: unknown): Response {

@@ -59,7 +59,7 @@ function toRunpod(volume: Volume): RunpodVolume {
   return { id, name, createdAt, connection: { protocol: "S3", ...where, authentication } };
 }
 
-export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: MAX_SMALL_REQUEST_BYTES, misfit: "bad_field" };
+export const RUNPOD: Dialect = { base: "/v2", maxBodyBytes: MAX_SMALL_REQUEST_BYTES, schemaError: "bad_field" };
 
 /** Each kind has routes of its own, to which the others' volumes do not exist. */
 async function ofKind({ ctx, caller, params }: Call<{ id: string }>, kind: VolumeKind): Promise<Volume> {

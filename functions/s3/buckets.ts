@@ -29,7 +29,7 @@ export async function listBuckets(request: S3Request): Promise<Response> {
   });
 }
 
-/** Any region may sign for any bucket. The answer is the client's own, so that it goes on reading from there. */
+/** Any region may sign for any bucket. A client is told the region that it signed for, so that it keeps using it. */
 async function regionOfBucket(request: S3Request): Promise<string> {
   if (request.bucket !== MODELS_BUCKET) await checkBucket(request, request.bucket);
   return request.region ?? "us-east-1";

@@ -5,7 +5,7 @@ import { combineCrcs, type S3Checksum, type WantedChecksum } from "../../protoco
 import type { Context } from "../../server/core/context.ts";
 import type { Multipart, UploadedPart } from "../../server/core/files/multipart.ts";
 import { notImplemented, S3Error } from "./errors.ts";
-import type { S3Request, Sent } from "./request.ts";
+import type { RawRequest, S3Request } from "./request.ts";
 
 interface Hasher {
   update(bytes: Uint8Array): unknown;
@@ -26,7 +26,7 @@ export function hasherFor({ crc32 }: Context, algorithm: string): Hasher {
 }
 
 /** The algorithm of the one checksum that a request has, in a header or a trailer. */
-export function algorithmIn({ headers, header }: Sent): string | undefined {
+export function algorithmIn({ headers, header }: RawRequest): string | undefined {
   const names = [...headers.keys(), header("x-amz-trailer")?.toLowerCase() ?? ""];
   const [algorithm, another] = new Set(names.flatMap((name) => ALGORITHM_IN_HEADER.exec(name)?.[1] ?? []));
   if (another) throw new S3Error("InvalidRequest", "A request has one x-amz-checksum- header at most.");

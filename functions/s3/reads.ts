@@ -10,7 +10,7 @@ import { headersOfFile, parseRange, rangeResponse } from "../byte-ranges.ts";
 import { readerOf } from "../http.ts";
 import { CHECKSUM_HEADER, checksumHeaders } from "./checksums.ts";
 import { S3Error } from "./errors.ts";
-import { type S3Request, type Sent, wholeNumberIn } from "./request.ts";
+import { type RawRequest, type S3Request, wholeNumberIn } from "./request.ts";
 import { reply } from "./xml.ts";
 
 export const MODELS_BUCKET = "models";
@@ -39,7 +39,7 @@ function hasEtag(list: string, { etag }: VolumeFile): boolean {
 }
 
 /** Throws if a condition of the request fails. False if the client has the object already. `prefix` is for a copy's source. */
-export function isWanted({ header }: Sent, file: VolumeFile, prefix = ""): boolean {
+export function needsObject({ header }: RawRequest, file: VolumeFile, prefix = ""): boolean {
   const [match, noneMatch, since, notSince] = ["match", "none-match", "modified-since", "unmodified-since"].map(
     (name) => header(`${prefix}if-${name}`),
   );
@@ -50,7 +50,7 @@ export function isWanted({ header }: Sent, file: VolumeFile, prefix = ""): boole
   return !(noneMatch === undefined ? modifiedAt <= Date.parse(since ?? "") : hasEtag(noneMatch, file));
 }
 
-/** A request may ask for other values of some headers. */
+/** The file's headers, with any that the request's `response-` parameters override. */
 function headersOf({ query }: S3Request, file: VolumeFile): Headers {
   const headers = headersOfFile(file);
   for (const name of ["content-type", ...KEPT_HEADERS]) {
@@ -60,7 +60,7 @@ function headersOf({ query }: S3Request, file: VolumeFile): Headers {
   return headers;
 }
 
-/** A file is one part, whatever it was sent in. */
+/** The range that a read asks for. To `partNumber`, every file is one part, however it was uploaded. */
 function rangeIn(request: S3Request, { size, etag, modifiedAt }: VolumeFile): ByteRange | undefined {
   const [asked, ifRange] = [request.header("range"), request.header("if-range")];
   if (wholeNumberIn(request, "partNumber", 1) !== 1)
@@ -75,7 +75,7 @@ function rangeIn(request: S3Request, { size, etag, modifiedAt }: VolumeFile): By
 }
 
 /** Keeps ranges of a file that can change from mixing two contents. A client that sends a condition does that itself. */
-async function admit(request: S3Request, file: VolumeFile, asked?: ByteRange): Promise<Follow | undefined> {
+async function admitRead(request: S3Request, file: VolumeFile, asked?: ByteRange): Promise<Follow | undefined> {
   const { etag, size, modifiedAt } = file;
   const { c, ctx, caller, bucket, key, method, header, sentAt } = request;
   if (size === 0 || header("if-range") || (header("if-match") ?? "*") !== "*") return undefined;
@@ -89,12 +89,12 @@ async function admit(request: S3Request, file: VolumeFile, asked?: ByteRange): P
 export async function getObject(request: S3Request): Promise<Response> {
   const { file, open, isByTag, checksum } = await findObject(request, request.bucket, request.key);
   const headers = headersOf(request, file);
-  if (!isWanted(request, file)) return new Response(null, { status: 304, headers });
+  if (!needsObject(request, file)) return new Response(null, { status: 304, headers });
   const asked = rangeIn(request, file);
   // An SDK compares the checksum with the bytes that it gets, so a range comes without.
   if (!asked && request.header(`${CHECKSUM_HEADER}mode`)?.toUpperCase() === "ENABLED")
     for (const [name, value] of Object.entries(checksumHeaders("object", checksum))) headers.set(name, value);
-  const follow = isByTag || request.bucket !== MODELS_BUCKET ? await admit(request, file, asked) : undefined;
+  const follow = isByTag || request.bucket !== MODELS_BUCKET ? await admitRead(request, file, asked) : undefined;
   return rangeResponse(request.c, file.size, asked, headers, async (range) => {
     const bytes = await open(range);
     return follow?.(bytes) ?? bytes;

@@ -5,7 +5,7 @@ import { type Exchange, targetOf, tryDecode } from "../http.ts";
 import { S3Error } from "./errors.ts";
 
 /** A request as it was sent and signed. */
-export interface Sent {
+export interface RawRequest {
   method: string;
   /** Still percent-encoded. */
   rawPath: string;
@@ -15,12 +15,12 @@ export interface Sent {
   header(name: string): string | undefined;
 }
 
-/** What a signature proves. */
-export interface Signed {
+/** Who signed a request, and what else its signature proves. */
+export interface Signer {
   caller: Caller;
-  /** The region that it was signed for. */
+  /** The region that the request was signed for. */
   region?: string;
-  /** When, by the client's clock. Not for a presigned URL, which serves many requests. */
+  /** When it was signed, by the client's clock. Not for a presigned URL, which serves many requests. */
   sentAt?: number;
   /** Checks each next signature of a chunked body. */
   chain?: SignatureChain;
@@ -28,7 +28,7 @@ export interface Signed {
 
 export type SignatureChain = (kind: "PAYLOAD" | "TRAILER", hash: string, given: string) => void;
 
-export interface S3Request extends Sent, Signed {
+export interface S3Request extends RawRequest, Signer {
   c: Exchange;
   ctx: Context;
   bucket: string;
@@ -43,7 +43,7 @@ export function decoded(text: string): string {
   return plain;
 }
 
-export function sentIn(c: Exchange): Sent {
+export function rawRequestOf(c: Exchange): RawRequest {
   const [, rawPath = "/", search = ""] = /^([^?]*)\??(.*)$/s.exec(targetOf(c)) ?? [];
   const pairs = search
     .split("&")
@@ -56,8 +56,8 @@ export function sentIn(c: Exchange): Sent {
   return { method, rawPath, pairs, query: new Map(pairs), headers, header: (name) => headers.get(name) ?? undefined };
 }
 
-/** A presigner moves headers into the query, where they are signed. The SDK's default checksum there is an empty body's. */
-export function withHoistedHeaders(sent: Sent): Sent {
+/** Restores the headers that a presigner moved into the query, except for the empty body's checksum that the SDK adds. */
+export function withHoistedHeaders(sent: RawRequest): RawRequest {
   const headers = new Headers(sent.headers);
   for (const [name, value] of sent.pairs) {
     const isHeader = /^(x-amz-[\w-]+|content-md5|content-type)$/.test(name) && /^[ -~]*$/.test(value);
@@ -74,7 +74,7 @@ export function bucketAndKey(rawPath: string): { bucket: string; key: string } {
   return { bucket, key };
 }
 
-export function wholeNumberIn({ query }: Sent, name: string, otherwise: number): number {
+export function wholeNumberIn({ query }: RawRequest, name: string, otherwise: number): number {
   const text = query.get(name) || String(otherwise);
   if (/^\d{1,10}$/.test(text)) return Number(text);
   throw new S3Error("InvalidArgument", `${name} must be a whole number.`);

@@ -5,7 +5,7 @@ import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects }
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
 import * as multipart from "./multipart.ts";
 import { getObject, getObjectTagging, MODELS_BUCKET } from "./reads.ts";
-import { bucketAndKey, type S3Request, sentIn, withHoistedHeaders } from "./request.ts";
+import { bucketAndKey, rawRequestOf, type S3Request, withHoistedHeaders } from "./request.ts";
 import { verifySignature } from "./signature.ts";
 import { copyObject, deleteObject, deleteObjects, putObject } from "./writes.ts";
 
@@ -76,14 +76,14 @@ function forbidTransforming({ req }: Exchange, { headers }: Response): void {
 
 async function operate(c: Exchange): Promise<Response> {
   const { ctx } = c.env;
-  const sent = sentIn(c);
+  const sent = rawRequestOf(c);
   const signed = await verifySignature(ctx, sent);
   admit(ctx, signed.caller);
   const request = { ...withHoistedHeaders(sent), ...signed, ...bucketAndKey(sent.rawPath), c, ctx };
   return operationFor(request)(request);
 }
 
-/** The S3 API, in path style. Every request that is signed as S3's are comes here. */
+/** The S3 API, in path style. Every request with an AWS signature comes here. */
 export async function answerS3(c: Exchange): Promise<Response> {
   const response = await operate(c).catch((error: unknown) => answerError(error, c, s3ErrorResponse));
   forbidTransforming(c, response);

@@ -9,7 +9,7 @@ import { authenticateAccessKey } from "../../server/core/keys/authentication.ts"
 import { escapeComponent, escapeKey } from "../../server/stores/s3-location.ts";
 import type { Exchange } from "../http.ts";
 import { S3Error } from "./errors.ts";
-import { decoded, HEADER_NAME, type Sent, type SignatureChain, type Signed } from "./request.ts";
+import { decoded, HEADER_NAME, type RawRequest, type SignatureChain, type Signer } from "./request.ts";
 
 const ALGORITHM = "AWS4-HMAC-SHA256";
 const MOST_SKEW_MS = 15 * 60_000;
@@ -31,13 +31,13 @@ export function isSigned(c: Exchange): boolean {
   return /^AWS/.test(c.req.header("authorization") ?? "") || SIGNATURE_IN_URL.test(c.req.url);
 }
 
-export function verifySignature(ctx: Context, sent: Sent): Promise<Signed> {
+export function verifySignature(ctx: Context, sent: RawRequest): Promise<Signer> {
   if (sent.query.has("AWSAccessKeyId")) return verifyVersion2(ctx, sent);
   const isInUrl = sent.query.has("X-Amz-Signature") || sent.query.has("X-Amz-Algorithm");
   return verifyVersion4(ctx, sent, isInUrl ? claimInUrl(sent) : claimInHeader(sent));
 }
 
-function claimInUrl({ query }: Sent): Claim {
+function claimInUrl({ query }: RawRequest): Claim {
   const part = (name: string): string => query.get(`X-Amz-${name}`) ?? "";
   const [credential, signedHeaders, signature] = ["Credential", "SignedHeaders", "Signature"].map(part);
   const [time, expires] = [part("Date"), part("Expires")];
@@ -48,7 +48,7 @@ function claimInUrl({ query }: Sent): Claim {
   throw new S3Error("AuthorizationQueryParametersError", message);
 }
 
-function claimInHeader({ header }: Sent): Claim {
+function claimInHeader({ header }: RawRequest): Claim {
   const authorization = header("authorization") ?? "";
   if (!authorization.startsWith(`${ALGORITHM} `))
     throw new S3Error("InvalidRequest", `This way of signing is not supported. Use ${ALGORITHM}.`);
@@ -78,8 +78,8 @@ function checkTime({ time, expires }: Claim, now: number): number {
   return signedAt;
 }
 
-/** What may have been signed. Clients differ in how they escape a path, and proxies rewrite Accept-Encoding. */
-function* canonicalRequests(sent: Sent, { signedHeaders, expires }: Claim): Generator<string> {
+/** Each text that may have been signed. Clients differ in how they escape a path, and proxies rewrite Accept-Encoding. */
+function* canonicalRequests(sent: RawRequest, { signedHeaders, expires }: Claim): Generator<string> {
   const query = sent.pairs
     .filter(([name]) => name !== "X-Amz-Signature")
     .map((pair) => pair.map(escapeComponent))
@@ -107,7 +107,7 @@ function wrongSignature(): S3Error {
   return new S3Error("SignatureDoesNotMatch", "The signature is not the one that this key gives for this request.");
 }
 
-async function verifyVersion4(ctx: Context, sent: Sent, claim: Claim): Promise<Signed> {
+async function verifyVersion4(ctx: Context, sent: RawRequest, claim: Claim): Promise<Signer> {
   const [accessKeyId = "", ...scope] = claim.credential.split("/");
   const [day, region, service, terminator] = scope;
   const signedNames = claim.signedHeaders.split(";");
@@ -144,7 +144,8 @@ const SIGNED_IN_V2 =
 const OF_V2_ITSELF = /^(AWSAccessKeyId|Signature|Expires|content-type|content-md5|x-amz-meta-.*)$/;
 
 /** boto3 and aws-cli 1 still presign with this version by default. */
-async function verifyVersion2(ctx: Context, { method, rawPath, query, pairs, headers, header }: Sent): Promise<Signed> {
+async function verifyVersion2(ctx: Context, sent: RawRequest): Promise<Signer> {
+  const { method, rawPath, query, pairs, headers, header } = sent;
   const expires = query.get("Expires") ?? "";
   if (!(ctx.now() <= Number(expires) * 1000)) throw new S3Error("AccessDenied", "Request has expired");
   // Such a URL does not say when it was made, so the cap is on the time that it has left.

@@ -13,12 +13,12 @@ import { headersFor, KEPT_HEADER, KEPT_HEADERS, unquoted } from "../../server/st
 import { algorithmAskedIn, checksumElements, checksumHeaders } from "./checksums.ts";
 import { notImplemented, S3Error, s3ErrorOf } from "./errors.ts";
 import { payloadOf, readXml, summed } from "./payload.ts";
-import { findObject, isWanted } from "./reads.ts";
+import { findObject, needsObject } from "./reads.ts";
 import { bucketAndKey, HEADER_NAME, quotedEtag, type S3Request } from "./request.ts";
 import { reply, type Xml } from "./xml.ts";
 
 const META = "x-amz-meta-";
-/** Headers that ask for what Warmstart does not do. Passing over them would be a promise not kept. */
+/** Headers that ask for what Warmstart does not do. They are refused, since a client would take silence for consent. */
 const UNSUPPORTED =
   /^x-amz-(server-side-encryption|copy-source-server-side|object-lock|grant-|website-redirect|write-offset|tagging$)/;
 
@@ -83,7 +83,7 @@ export async function copySourceOf(request: S3Request): Promise<ReadableFile> {
   if (version !== "versionId=null") throw notImplemented("versions of objects");
   const { bucket, key } = bucketAndKey(path);
   const source = await findObject(request, bucket, key);
-  if (isWanted(request, source.file, "x-amz-copy-source-")) return source;
+  if (needsObject(request, source.file, "x-amz-copy-source-")) return source;
   throw new S3Error("PreconditionFailed", "A condition on the copy's source does not hold.");
 }
 

@@ -45,7 +45,7 @@ interface Opened extends Listed {
   tensors?: string[];
 }
 
-/** How the starts of files are read, and how much of that is cheap. */
+/** How to read files: `firstBytes` of a header at first, and up to `mostPointerBytes` to look for an LFS pointer. */
 export interface Starts<File> {
   read(file: File, length: number, offset: number): Promise<Buffer>;
   firstBytes: number;

@@ -1,13 +1,7 @@
 import { hasMoreValuesThan } from "../bounds.ts";
 import { MAX_HEADER_VALUES } from "../limits.ts";
 
-/** The files that an index of shards names, from its own folder. Undefined if it is not JSON. */
-export function shardsInIndex(text: string): string[] | undefined {
-  const shards = tensorsByShard(text);
-  return shards && [...shards.keys()];
-}
-
-/** The same, each with the tensors that the index puts in it. */
+/** The files that an index of shards names, from its own folder, each with its tensors. Undefined if it is not JSON. */
 export function tensorsByShard(text: string): Map<string, string[]> | undefined {
   const shards = new Map<string, string[]>();
   if (hasMoreValuesThan(MAX_HEADER_VALUES, text)) return shards;

@@ -1,4 +1,5 @@
 import type { TensorPlace, Weights } from "../wire/plans.ts";
+
 /** What the start of a weights file says about the file. */
 export type Header =
   /** The header goes on past the bytes given: try again with at least this many. */

@@ -48,13 +48,13 @@ export const Condition = z.strictObject({
 export type Condition = z.infer<typeof Condition>;
 
 const ContentType = z.string().regex(/^[ -~]{1,255}$/, "must be printable ASCII");
-const Terms = { ...Condition.shape, contentType: ContentType.optional().describe("Else it follows from the name") };
+const Options = { ...Condition.shape, contentType: ContentType.optional().describe("Else it follows from the name") };
 
 export const WriteRequest = z.union([
-  z.strictObject({ files: filesOf(ManifestFile.extend(Terms)) }),
+  z.strictObject({ files: filesOf(ManifestFile.extend(Options)) }),
   z.strictObject({
     source: Text.describe("The volume that holds the files. No bytes pass through the client"),
-    files: filesOf(HeldFile.extend(Terms)),
+    files: filesOf(HeldFile.extend(Options)),
   }),
 ]);
 export type WriteRequest = z.infer<typeof WriteRequest>;
@@ -77,7 +77,7 @@ export const BucketUploadRequest = z.strictObject({
   size: Bytes.max(MAX_FILE_BYTES),
   digest: Digest.describe("Kept in the object's metadata, so that an unchanged file is not sent again"),
   uploadId: Text.optional().describe("From the last answer"),
-  ...Terms,
+  ...Options,
 });
 export type BucketUploadRequest = z.infer<typeof BucketUploadRequest>;
 

@@ -2,12 +2,7 @@ import { z } from "zod";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
 import { Bytes, named, Strings, Text, Time } from "./common.ts";
 
-const Credentials = {
-  accessKeyId: Text.trim().min(1),
-  secretAccessKey: Text.trim().min(1),
-};
-
-export const BucketKey = z.strictObject(Credentials);
+export const BucketKey = z.strictObject({ accessKeyId: Text.trim().min(1), secretAccessKey: Text.trim().min(1) });
 export type BucketKey = z.infer<typeof BucketKey>;
 
 const Addressing = z.enum(ADDRESSINGS).optional().describe("Left out, virtual for AWS and path for others");
@@ -39,7 +34,7 @@ export const VolumeRequest = z.discriminatedUnion("kind", [
     endpointUrl: Text.optional(),
     s3Region: Text.optional(),
     addressing: Addressing,
-    ...Credentials,
+    ...BucketKey.shape,
   }),
 ]);
 export type VolumeRequest = z.infer<typeof VolumeRequest>;

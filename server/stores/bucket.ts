@@ -17,7 +17,7 @@ export interface BucketObject extends Binding, Partial<Attributes> {
   modifiedAt: Date;
 }
 
-/** A listing may have empty pages, but one that has nothing else is going nowhere. */
+/** A listing may have empty pages. After this many in a row it is taken to be endless. */
 const MOST_EMPTY_PAGES = 100;
 /** What providers say of a listing's arguments. Trying again would not help. */
 const BAD_LISTING = /^(InvalidArgument|KeyTooLongError|XMinioInvalid\w+Name)$/;
@@ -88,7 +88,7 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
     const { bytes = [], length = 0 } = body ?? {};
     const isHeld = hasCondition(condition) && length <= MOST_HELD_BYTES;
     const held: Uint8Array[] = [];
-    if (isHeld) for await (const piece of exactly(length, streamOf(bytes))) held.push(Buffer.from(piece));
+    if (isHeld) for await (const piece of exactly(length, bytes)) held.push(Buffer.from(piece));
     let isSent = false;
     return this.#writeIf("put", path, condition, async ({ IfNoneMatch, IfMatch }) => {
       if (isSent && !isHeld) {
@@ -101,7 +101,7 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
         ...(IfNoneMatch && { "if-none-match": IfNoneMatch }),
         ...(IfMatch && { "if-match": IfMatch }),
       };
-      return unquoted(await this.send(path, streamOf(isHeld ? held : bytes), length, { headers }));
+      return unquoted(await this.putObject(path, isHeld ? held : bytes, length, { headers }));
     });
   }
 
@@ -137,7 +137,7 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
     return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${reason}.`);
   }
 
-  protected refusal(status = 0, code: string, path?: string): WarmstartError {
+  protected refusal(status: number, code: string, path?: string): WarmstartError {
     const { bucket, region, credentials } = this.location;
     const refused = (message: string): WarmstartError => new WarmstartError("bucket_refused", message);
     const named = `The bucket "${bucket}"`;
@@ -168,8 +168,4 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
 
 function hasCondition({ ifAbsent, ifEtag }: Condition): boolean {
   return Boolean(ifAbsent || ifEtag);
-}
-
-async function* streamOf(pieces: ByteStream | Uint8Array[]): ByteStream {
-  yield* pieces;
 }

@@ -53,7 +53,7 @@ export class DirectoryStore implements Store {
       this.#marker ??= await this.options.marker();
       if (this.#marker === undefined) {
         if (this.options.mayCreate) await mkdir(this.options.root, { recursive: true });
-        // An empty marker is what a crash leaves of the first.
+        // A crash during the first write leaves an empty marker, which may be overwritten.
         await writeFile(file, `${randomUUID()}\n`, { flag: (await read()) === "" ? "w" : "wx", flush: true }).catch(
           ignoring("EEXIST", "ENOENT"),
         );
@@ -108,7 +108,7 @@ export class DirectoryStore implements Store {
     });
   }
 
-  /** A large join outlasts a client's patience, and its retry waits for the same one. */
+  /** A client may time out while a large object's parts are joined. Its retry waits for the join in progress. */
   completeUpload(upload: UploadRef, parts: StoredPart[]): Promise<void> {
     const joining =
       this.#joins.get(upload.uploadId) ?? this.#join(upload, parts).finally(() => this.#joins.delete(upload.uploadId));
@@ -127,7 +127,7 @@ export class DirectoryStore implements Store {
     }
     if ((await this.sizeOf(upload.key)) === undefined) {
       await this.#try("such upload", async () => {
-        // A join that was cut short has left as much as the whole object.
+        // An earlier join that crashed may have left a file as large as the object.
         for (const name of await readdir(folder))
           if (name.startsWith(JOINED)) await rm(join(folder, name), { force: true });
         try {
@@ -168,13 +168,13 @@ export class DirectoryStore implements Store {
       yield* exactly(range.length, readRange(this.#path(key), range, reused));
     } catch (error) {
       const origin = this.options.publicUrl;
-      const isElsewhere =
+      const lacksFolder =
         codeOf(error) === "ENOENT" &&
         (await this.probe().then(
           () => false,
           () => true,
         ));
-      if (origin && isElsewhere) yield* this.#readRemotely(origin, key, range);
+      if (origin && lacksFolder) yield* this.#readRemotely(origin, key, range);
       else throw await this.#explain(error, "such object");
     }
   }

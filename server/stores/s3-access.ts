@@ -4,7 +4,8 @@ import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { type Attributes, type Binding, demandsOf, type Listing, toSdkFields, unquoted } from "./objects.ts";
 import { type S3Location, type S3Signer, s3Signer } from "./s3-location.ts";
 import { type RangeRequest, type S3Transport, s3Client, Watchdog } from "./s3-transport.ts";
-import { type ByteStream, exactly, rangeHeader, type Signing, type StoredPart, type UploadRef } from "./store.ts";
+import type { ByteStream, Pieces, Signing, StoredPart, UploadRef } from "./store.ts";
+import { exactly, rangeHeader } from "./store.ts";
 
 /** The SDK has no timeout of its own. */
 const SILENCE_MS = 20_000;
@@ -18,10 +19,8 @@ type UrlExtras = Partial<Record<"query" | "headers", Record<string, string>>>;
 type Described = sdk.HeadObjectOutput & { size: number };
 
 export function conditionFailed(key: string): WarmstartError {
-  return new WarmstartError(
-    "precondition_failed",
-    `The object ${JSON.stringify(key)} is not as the condition demands.`,
-  );
+  const message = `The object ${JSON.stringify(key)} is not as the condition demands.`;
+  return new WarmstartError("precondition_failed", message);
 }
 
 /** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
@@ -45,18 +44,14 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   }
 
   protected abstract unreachable(reason: string): WarmstartError;
-  protected abstract refusal(status: number | undefined, code: string, key?: string): WarmstartError;
-
-  putObject(key: string, body: ByteStream, length: number): Promise<string> {
-    return this.send(key, body, length);
-  }
+  protected abstract refusal(status: number, code: string, key?: string): WarmstartError;
 
   putPart({ key, uploadId }: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
-    return this.send(key, body, length, { query: { uploadId, partNumber: String(part) } });
+    return this.putObject(key, body, length, { query: { uploadId, partNumber: String(part) } });
   }
 
-  /** A PUT. Gives the etag. */
-  protected async send(key: string, body: ByteStream, length: number, extras: UrlExtras = {}): Promise<string> {
+  /** Gives the etag. */
+  async putObject(key: string, body: Pieces, length: number, extras: UrlExtras = {}): Promise<string> {
     const { headers = {} } = extras;
     const url = await this.#ownUrl("PUT", key, extras);
     const watchdog = new Watchdog(SILENCE_MS);
@@ -70,13 +65,13 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   async listParts(upload: UploadRef): Promise<StoredPart[]> {
     // By number, since SeaweedFS lists a part once for each time that it was sent.
     const parts = new Map<number, StoredPart>();
-    const advance = this.#pageTurner();
+    const checked = this.#tokenCheck();
     for (let marker: string | undefined; ; ) {
       const page = await this.call(new sdk.ListPartsCommand({ ...this.upload(upload), PartNumberMarker: marker }));
       for (const { PartNumber: part = 0, Size: size = 0, ETag: etag = "" } of page.Parts ?? [])
         parts.set(part, { part, size, etag });
       if (!page.IsTruncated) return [...parts.values()].sort((a, b) => a.part - b.part);
-      marker = advance(page.NextPartNumberMarker);
+      marker = checked(page.NextPartNumberMarker);
     }
   }
 
@@ -106,12 +101,12 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     options?: Partial<sdk.ListObjectsV2Request>,
   ): AsyncIterable<sdk.ListObjectsV2Output> {
     const { Bucket, Key: Prefix } = this.object(prefix);
-    const advance = this.#pageTurner();
-    let token = cursor && advance(cursor);
+    const checked = this.#tokenCheck();
+    let token = cursor && checked(cursor);
     do {
       const start = token ? { ContinuationToken: token } : { StartAfter: after ? this.object(after).Key : undefined };
       const page = await this.call(new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }));
-      token = page.IsTruncated ? advance(page.NextContinuationToken) : undefined;
+      token = page.IsTruncated ? checked(page.NextContinuationToken) : undefined;
       yield { ...page, NextContinuationToken: token };
     } while (token);
   }
@@ -205,8 +200,8 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     return { ...this.object(key), UploadId: uploadId };
   }
 
-  /** Gives the function that passes on each next page's token, and fails where they would go round in a circle. */
-  #pageTurner(): (next: string | undefined) => string {
+  /** Makes a check for one listing. It passes each page's token on, and throws if one is missing or was seen before. */
+  #tokenCheck(): (next: string | undefined) => string {
     const seen = new Set<string>();
     return (next) => {
       if (!next || seen.has(next)) throw this.unreachable("its listing repeats a page");

@@ -17,20 +17,14 @@ export interface S3Transport {
   fromBody(body: unknown): ByteStream;
   /** Faster than the SDK, for a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
   read?(request: RangeRequest): ByteStream;
-  put(request: PutRequest): Promise<PutReply>;
+  put(request: PutRequest): Promise<{ status: number; etag: string | undefined; text: string }>;
   /** For a runtime that cannot reach every address. */
   whyUnreachable?(url: URL): string | undefined;
 }
 
-export interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {
+interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {
   body: ByteStream;
   length: number;
-}
-
-interface PutReply {
-  status: number;
-  etag: string | undefined;
-  text: string;
 }
 
 interface SdkRequest {
@@ -48,7 +42,7 @@ export function s3Client(
     endpoint: endpointUrl,
     forcePathStyle: addressing ? addressing === "path" : endpointUrl !== undefined,
     ignoreConfiguredEndpointUrls: true,
-    // Without the mark, the SDK would keep a source's answers in a cache of its own.
+    // `memoized` stops the SDK from caching the credentials, which their source does already.
     credentials:
       typeof credentials === "function" ? Object.assign(() => credentials(), { memoized: true }) : { ...credentials },
     requestHandler,
@@ -86,7 +80,7 @@ export class Watchdog extends AbortController {
 
   constructor(private readonly silenceMs: number) {
     super();
-    this.#timer = setTimeout(() => this.#look(), silenceMs);
+    this.#timer = setTimeout(() => this.#checkSilence(), silenceMs);
   }
 
   /** Passes a body on, taking each piece as a sign of life. The time that a `reader` spends on one does not count. */
@@ -107,9 +101,9 @@ export class Watchdog extends AbortController {
     clearTimeout(this.#timer);
   }
 
-  #look(): void {
+  #checkSilence(): void {
     const leftMs = this.#heardAt + this.silenceMs - Date.now();
-    if (leftMs > 0) this.#timer = setTimeout(() => this.#look(), Math.min(leftMs, this.silenceMs));
+    if (leftMs > 0) this.#timer = setTimeout(() => this.#checkSilence(), Math.min(leftMs, this.silenceMs));
     else this.abort(new Error(`no answer for ${this.silenceMs / 1000} s`));
   }
 }

@@ -1,6 +1,6 @@
 import * as sdk from "@aws-sdk/client-s3";
 import type { ByteRange } from "../../protocol/checksums.ts";
-import { ignoring, messageOf, type WarmstartError } from "../../protocol/errors.ts";
+import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { ASSEMBLY_MS, S3Access } from "./s3-access.ts";
 import { escapeKey, type S3Location } from "./s3-location.ts";
@@ -9,6 +9,9 @@ import type { DeletedObjects } from "./store.ts";
 import { absent, rangeHeader, type Store, type StoredPart, type UploadRef, unavailable } from "./store.ts";
 
 const PROBE_MS = 3000;
+
+/** A bucket has no lifecycle rules at all. */
+class NoRules extends WarmstartError {}
 
 /** One of the operator's stores, in a bucket. */
 export class S3Store extends S3Access implements Store {
@@ -75,8 +78,8 @@ export class S3Store extends S3Access implements Store {
       const { Rules = [] } = await this.call(new sdk.GetBucketLifecycleConfigurationCommand({ Bucket }));
       return fateOfDeleted(Rules, prefix + folder);
     } catch (error) {
-      const reason = messageOf(error).replace(/^.*?unreachable: /, "");
-      return reason.endsWith("NoSuchLifecycleConfiguration") ? { kept: "forever" } : { kept: "unknown", reason };
+      if (error instanceof NoRules) return { kept: "forever" };
+      return { kept: "unknown", reason: messageOf(error).replace(/^.*?unreachable: /, "") };
     }
   }
 
@@ -84,7 +87,8 @@ export class S3Store extends S3Access implements Store {
     return unavailable(this.name, reason);
   }
 
-  protected refusal(status: number | undefined, code: string): WarmstartError {
+  protected refusal(status: number, code: string): WarmstartError {
+    if (code === "NoSuchLifecycleConfiguration") return new NoRules("not_found", "The bucket has no lifecycle rules.");
     if (code === "NoSuchUpload") return absent(this.name, "such upload");
     if (code === "NoSuchKey" || code === "NotFound") return absent(this.name, "such object");
     return unavailable(this.name, `it answered ${status} ${code}`);

@@ -3,6 +3,7 @@ import { WarmstartError } from "../../protocol/errors.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 
 export type ByteStream = AsyncIterable<Uint8Array>;
+export type Pieces = ByteStream | Uint8Array[];
 
 /** A multipart upload. Its id dies at completion, so no URL signed for it can touch the object afterwards. */
 export interface UploadRef {
@@ -77,7 +78,7 @@ export function absent(store: string, what: string): WarmstartError {
 }
 
 /** Passes a stream on, and fails if it is not `length` bytes long. */
-export async function* exactly(length: number, body: ByteStream, failure?: () => Error): ByteStream {
+export async function* exactly(length: number, body: Pieces, failure?: () => Error): ByteStream {
   let seen = 0;
   for await (const piece of body) {
     seen += piece.length;

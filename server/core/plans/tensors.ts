@@ -3,7 +3,7 @@
 import { sql } from "drizzle-orm";
 import { inBatches } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { shardsInIndex } from "../../../protocol/formats/shards.ts";
+import { tensorsByShard } from "../../../protocol/formats/shards.ts";
 import { MAX_INDEXED_HEADER_BYTES, PAGE_FILES } from "../../../protocol/limits.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
@@ -137,9 +137,9 @@ async function readShardIndex(ctx: Context, target: Target, path: string, blobId
   const content = { size: file.size, blockSums: Buffer.from(file.blockSums, "base64"), sources: copies.map(locate) };
   const pieces: Uint8Array[] = [];
   for await (const piece of streamContent(ctx, content, { offset: 0, length: file.size })) pieces.push(piece);
-  const shards = shardsInIndex(Buffer.concat(pieces).toString());
+  const shards = tensorsByShard(Buffer.concat(pieces).toString());
   if (!shards) throw unreadable(path, "it is not JSON");
-  return ctx.memory.shardIndexes.set(blobId, shards, Number.POSITIVE_INFINITY);
+  return ctx.memory.shardIndexes.set(blobId, [...shards.keys()], Number.POSITIVE_INFINITY);
 }
 
 function unreadable(path: string, why: string): WarmstartError {
