@@ -1,9 +1,10 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 from warmstart import WarmstartError
 from warmstart.download.faults import Fault
-from warmstart.download.sources import Failover
+from warmstart.download.sources import Failover, Renewal
 from warmstart.download.spans import Item, Span, SpanQueue
 from warmstart.download.tuning import Concurrency, Pace, ReadProgress, Window, adapt, is_worth_taking_over
 
@@ -55,3 +56,11 @@ def test_a_wrong_source_is_left_at_once_and_tries_are_bounded():
     with pytest.raises(WarmstartError, match="nor from any other source: down"):
         for _ in range(20):
             failover.note_failure(span, failover.choose(span, 0), Fault("unlucky", "down"), 0)
+
+
+def test_a_renewal_changes_the_sources_and_keeps_the_chunk_sums():
+    file = {"path": "w", "digest": "d", "crc32": ""}
+    stale = Item({**file, "chunks": "sums", "filling": True, "sources": [HOME]}, [], None)
+    service = SimpleNamespace(resolve=lambda **_: {"files": [{**file, "sources": [NEAR]}]})
+    Renewal([stale], service, "rel-1").refresh(stale, HOME)
+    assert stale.file == {**file, "chunks": "sums", "filling": False, "sources": [NEAR]}

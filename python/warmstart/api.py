@@ -17,9 +17,9 @@ from .settings import read_settings
 
 _SILENCE_S = 120.0
 # A service that has never answered is probably not there. One that has is probably restarting.
-_TRIES_UNHEARD, _TRIES_HEARD = 5, 10
-# Being told when to come back is no failure, and uses up no try. A call waits this long in all for its turn.
-_TURN_PATIENCE_S = 600.0
+_TRIES_BEFORE_AN_ANSWER, _TRIES_AFTER_AN_ANSWER = 5, 10
+# A 429 with Retry-After uses up no try. A call waits this long in all for a rate limit to let it through.
+_RATE_LIMIT_PATIENCE_S = 600.0
 _VOLUME_FULL = 507
 _CHECK_URL = "Check WARMSTART_URL, and that `warmstart serve` is running there."
 
@@ -29,7 +29,7 @@ def segment(value: str) -> str:
 
 
 def given(**fields: object) -> dict[str, object]:
-    """The service takes a field that is left out, and refuses one that is null."""
+    """The fields that are not None, since the service refuses a null."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -76,16 +76,16 @@ class Api:
                 self._has_answered |= status < 500
                 if value is not None and 200 <= status < 300:
                     return value
-                may_help = status == 429 or (not once and status >= 500 and status != _VOLUME_FULL)
+                may_help = status == 429 or (not once and _is_services_fault(status))
                 wait = max(wait, retry_after(response))
                 failure = self._refusal(response, value or {})
-            is_spent = tries >= (most_tries or (_TRIES_HEARD if self._has_answered else _TRIES_UNHEARD))
-            if not may_help or is_spent or time.monotonic() + wait >= deadline:
+            limit = most_tries or (_TRIES_AFTER_AN_ANSWER if self._has_answered else _TRIES_BEFORE_AN_ANSWER)
+            if not may_help or tries >= limit or time.monotonic() + wait >= deadline:
                 break
             time.sleep(wait)
         raise failure
 
-    def tell(self, path: str, body: Mapping[str, object]) -> None:
+    def post_and_forget(self, path: str, body: Mapping[str, object]) -> None:
         """Posts on a connection that is open, if there is one, and closes it. It never waits, and never fails."""
         url = urlsplit(f"{self.url}/v1{path}")
         with suppress(*NETWORK_ERRORS), closing(self.pool.take(url, silence=0)) as connection:
@@ -94,7 +94,7 @@ class Api:
 
     def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
         """One try, which includes waiting for as long as a rate limit says to."""
-        url, patience = urlsplit(f"{self.url}/v1{path}"), min(deadline, time.monotonic() + _TURN_PATIENCE_S)
+        url, patience = urlsplit(f"{self.url}/v1{path}"), min(deadline, time.monotonic() + _RATE_LIMIT_PATIENCE_S)
         while True:
             silence = max(0.1, min(_SILENCE_S, deadline - time.monotonic()))
             response, text = self.pool.exchange(method, url, payload, self._headers, silence)
@@ -108,7 +108,10 @@ class Api:
         code, detail, hint = problem.get("code"), problem.get("detail"), problem.get("hint")
         if isinstance(code, str) and isinstance(detail, str):
             kind = Unreachable if response.status >= 500 or response.status == 429 else WarmstartError
-            advice = [part for part in (hint, _trace_of(response)) if isinstance(part, str)]
+            advice = [hint] if isinstance(hint, str) else []
+            # The service's operator finds the cause in the log by this id.
+            if _is_services_fault(response.status) and (request_id := response.getheader("x-request-id")):
+                advice.append(f"The request's id is {request_id}.")
             return kind(code, detail, " ".join(advice) or None)
         if response.status in (401, 403):
             return WarmstartError("unauthorized", f"{self.url} answered {response.status}.", _CHECK_URL)
@@ -118,11 +121,8 @@ class Api:
         return Unreachable("unavailable", message, _CHECK_URL)
 
 
-def _trace_of(response: HTTPResponse) -> str | None:
-    """Where the service is at fault, its operator finds the cause in the log by this."""
-    request_id = response.getheader("x-request-id")
-    is_at_fault = response.status >= 500 and response.status != _VOLUME_FULL
-    return f"The request's id is {request_id}." if request_id and is_at_fault else None
+def _is_services_fault(status: int) -> bool:
+    return status >= 500 and status != _VOLUME_FULL
 
 
 def _parse_object(text: bytes) -> dict[str, object] | None:

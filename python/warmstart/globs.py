@@ -1,6 +1,7 @@
 """The service applies globs to plans. They are read here only to count the files of a folder that is current.
 
-So they have passed its limits already. As there, no expression backtracks into a wildcard.
+So the service has already refused any glob that is too large. No expression backtracks into a wildcard, which could
+take exponential time.
 """
 
 import re
@@ -67,6 +68,7 @@ def _translate(glob: str, token: re.Pattern[str]) -> str:
         runs = [""]
         for part in parts:
             runs.append("" if is_wildcard(part) else runs.pop() + each(part))
+        # A lookahead and a reference to it make an atomic group, which `re` has only from Python 3.11.
         numbered = zip(runs[1:-1], groups, strict=False)
         pinned = "".join(f"(?=(?P<g{number}>{skip}*?{run}))(?P=g{number})" for run, number in numbered)
         return runs[0] if len(runs) == 1 else f"{runs[0]}{pinned}{skip}*{runs[-1]}"

@@ -1,11 +1,13 @@
-"""Asks the service for plans, and checks them."""
+"""Plans: their JSON as far as this client reads it, how they are asked for, and how they are checked."""
+
+from __future__ import annotations
 
 import math
 import re
 from binascii import a2b_base64
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import cast
+from typing import TYPE_CHECKING, TypedDict, cast
 from urllib.parse import urlsplit
 
 from .api import Api, given, segment
@@ -15,9 +17,63 @@ from .globs import as_list
 from .paths import TOP_PACK, check_path, collision_in
 from .quantities import MAX_SAFE_INTEGER
 from .settings import DEFAULT_PORTS, first_given
-from .wire import Plan, PlanFile
 
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
+# The most paths that one request may name.
+PAGE_FILES = 1000
+# Stands for the endpoint that the key belongs to.
 _OWN_ENDPOINT = "-"
+
+
+class Source(TypedDict):
+    kind: str
+    url: str
+    region: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+    object: NotRequired[str]
+    copy: NotRequired[str]
+    file: NotRequired[str]
+
+
+class PlanTensor(TypedDict):
+    name: str
+    dtype: str
+    shape: list[int]
+    offset: int
+    length: int
+
+
+class PlanFile(TypedDict):
+    path: str
+    size: int
+    digest: str
+    crc32: str
+    sources: list[Source]
+    kind: NotRequired[str]
+    filling: NotRequired[bool]
+    chunks: NotRequired[str]
+    inline: NotRequired[str]
+    tensors: NotRequired[list[PlanTensor]]
+    ranges: NotRequired[list[dict[str, int]]]
+
+
+class MountedVersion(TypedDict):
+    model: str
+    version: str
+    subdir: str
+    tag: NotRequired[str]
+
+
+class Plan(TypedDict):
+    release: str
+    models: list[MountedVersion]
+    files: list[PlanFile]
+    expiresAt: NotRequired[str]
+    unchanged: NotRequired[bool]
+    warnings: NotRequired[list[str]]
+    cursor: NotRequired[str]
 
 
 def target_id(url: str, route: str, key: str | None) -> str:

@@ -1,7 +1,7 @@
-"""Tells the service how a pull went, and never waits for it.
+"""Tells the service of bad blocks, and how a pull went.
 
-The report is handed to the kernel on a connection that is already open, and no answer is read. With none open it is
-dropped, since opening one takes a wait. So while the pull runs, a thread replaces the connection if it is closed.
+A worker never waits for the pull's report: it is handed to the kernel on a connection that is already open, and is
+dropped if there is none. So while the pull runs, a thread replaces the connection whenever it is closed.
 """
 
 import threading
@@ -13,9 +13,8 @@ from .api import segment
 from .errors import Note, WarmstartError, log_note
 from .local.process import join_thread, start_thread
 from .net.connections import NETWORK_ERRORS
-from .plans import PlanService
+from .plans import PlanService, Source
 from .settings import first_given
-from .wire import Source
 
 _LOOK_EVERY_S = 0.25
 # Between two tries to connect, so that a fleet does not crowd a service that is in trouble.
@@ -38,8 +37,8 @@ class PullReporter:
         self._region = service.region
         self._started_at = time.monotonic()
         self._release: str | None = None
-        self._keeper: threading.Thread | None = None
-        self._bad_blocks: list[threading.Thread] = []
+        self._reconnector: threading.Thread | None = None
+        self._bad_block_reports: list[threading.Thread] = []
         self._ended = threading.Event()
         self._is_connecting = False
 
@@ -50,8 +49,8 @@ class PullReporter:
     def begin(self, release: str | None) -> None:
         """Says that there is a pull to report. None takes that back."""
         self._release = release
-        if self._path and release and not self._keeper:
-            self._keeper = start_thread("report", self._keep_connected)
+        if self._path and release and not self._reconnector:
+            self._reconnector = start_thread("report", self._keep_connected)
 
     def report_bad_block(self, source: Source, block: int, note: str) -> None:
         """Tells the user, and the service, which then checks that copy. It never fails."""
@@ -61,24 +60,24 @@ class PullReporter:
                 path = f"/copies/{segment(source['copy'])}/reports"
                 self._api.call("POST", path, {"block": block}, once=True, within=_BAD_BLOCK_S)
 
-        if len(self._bad_blocks) < _MOST_BAD_BLOCKS:
+        if len(self._bad_block_reports) < _MOST_BAD_BLOCKS:
             self.note(note)
             if "copy" in source:
-                self._bad_blocks.append(start_thread("bad-block", send))
+                self._bad_block_reports.append(start_thread("bad-block", send))
 
     def __enter__(self) -> "PullReporter":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._ended.set()
-        # A keeper that is connecting is left to end by itself.
-        if self._keeper and not self._is_connecting:
-            join_thread(self._keeper)
-        for thread in self._bad_blocks:
+        # A thread that is connecting is left to end by itself.
+        if self._reconnector and not self._is_connecting:
+            join_thread(self._reconnector)
+        for thread in self._bad_block_reports:
             join_thread(thread)
         if self._path and self._release and (kind is None or issubclass(kind, Exception)):
             body = {"release": self._release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
-            self._api.tell(self._path, {**body, "failed": kind is not None})
+            self._api.post_and_forget(self._path, {**body, "failed": kind is not None})
 
     def _keep_connected(self) -> None:
         pause = _LOOK_EVERY_S

@@ -14,8 +14,7 @@ from ..download.sinks import wrong_blocks
 from ..errors import Note, WarmstartError, message_of, quoted
 from ..local.files import clone, create, has_content, is_plain, read_json, remove, room_for, stats_at, try_rename
 from ..local.lock import Locks
-from ..plans import needs_bytes
-from ..wire import Plan, PlanFile
+from ..plans import Plan, PlanFile, needs_bytes
 from .index import CacheIndex, make_folder, shared_mode
 
 _FORMAT = 1
@@ -77,7 +76,7 @@ class DiskCache:
             raise
 
     def take(self, file: PlanFile, location: str, is_linked: bool) -> None:
-        """Links or copies a blob. Another user's could change at any time, so that is copied, and the copy checked."""
+        """Links or copies a blob. One that another user owns could change, so it is copied and then checked."""
         digest, size, blob = file["digest"], file["size"], self.blob(file["digest"])
 
         def is_checked(stats: os.stat_result) -> bool:

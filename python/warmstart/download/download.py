@@ -58,7 +58,7 @@ class Download:
         # Readers that hold a span, to read it or to find new sources for it.
         self._busy = 0
         self._blocks_left = sum(item.blocks_left for item in items)
-        self._received_by_ended = 0
+        self._received_by_ended_reads = 0
         self._failure: BaseException | None = None
 
     def offer(self, item: Item, blocks: range) -> None:
@@ -124,7 +124,7 @@ class Download:
         scratch = memoryview(bytearray(BLOCK_BYTES))
         try:
             while read := self._take():
-                fault = self._follow(read, scratch)
+                fault = self._run_read(read, scratch)
                 rest = self._recover(read, fault) if fault and not self._ended.is_set() else None
                 with self._guard:
                     self._busy -= 1
@@ -147,9 +147,9 @@ class Download:
                 self._has_work.wait()
         return None
 
-    def _follow(self, read: RangeRead, scratch: memoryview) -> Fault | None:
+    def _run_read(self, read: RangeRead, scratch: memoryview) -> Fault | None:
         try:
-            read.run(self._pool, scratch, self._note_answer, partial(self._count, read))
+            read.run(self._pool, scratch, self._note_answer, partial(self._count_block, read))
             return None
         except Fault as fault:
             return fault
@@ -157,7 +157,7 @@ class Download:
             with self._guard:
                 self._reads.remove(read)
                 self._has_no_reads.notify()
-                self._received_by_ended += read.received
+                self._received_by_ended_reads += read.received
                 self._pacing.note_read(read)
                 is_laggard = read.received >= BLOCK_BYTES and read.mean_rate * _LAGGARD < self._pacing.usual.rate
             read.finish(self._pool, may_reuse=not (is_laggard and self._pacing.is_far))
@@ -169,7 +169,7 @@ class Download:
             if self._pacing.connections > before:
                 self._dispatch()
 
-    def _count(self, read: RangeRead, length: int) -> None:
+    def _count_block(self, read: RangeRead, length: int) -> None:
         item, kind, fetched = read.span.item, read.source["kind"], self._reporter.sources
         with self._guard:
             fetched[kind] = fetched.get(kind, 0) + length
@@ -203,27 +203,28 @@ class Download:
         return span
 
     def _tick(self, elapsed: float, now: float) -> None:
-        received = self._received_by_ended + sum(read.received for read in self._reads)
+        received = self._received_by_ended_reads + sum(read.received for read in self._reads)
         self._pacing.tick(self._reads, received, self._queue.blocks)
-        has_idle = self._queue.blocks == 0 and self._busy < self._pacing.connections
+        has_idle_reader = self._queue.blocks == 0 and self._busy < self._pacing.connections
         for read in self._reads:
             # Time spent waiting for the disk is not the connection's fault.
             if not read.is_in_sink:
                 read.tick(elapsed)
-                if reason := self._reason_to_stop(read, has_idle, now):
+                if reason := self._reason_to_stop(read, has_idle_reader, now):
                     read.stop(reason)
         self._renewal.look_for_replicas(now)
         self._dispatch()
 
-    def _reason_to_stop(self, read: RangeRead, has_idle: bool, now: float) -> Fault | None:
+    def _reason_to_stop(self, read: RangeRead, has_idle_reader: bool, now: float) -> Fault | None:
         span, usual = read.span, self._pacing.usual
         if read.silence > _STALL_S:
             return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
-        is_replica_ready = read.began_on_miss and not span.item.file.get("filling")
+        is_replica_ready = read.began_while_filling and not span.item.file.get("filling")
         if is_replica_ready and identity_of(self._failover.choose(span, now)) != identity_of(read.source):
             return Fault("superseded", "the replica is ready")
         # Far away, a slow path stays slow, so its own reader does better with a new connection.
         is_lagging = self._pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < usual.rate
-        if (has_idle or is_lagging) and span.takeovers < _MAX_TAKEOVERS and is_worth_taking_over(read.progress, usual):
+        may_move = (has_idle_reader or is_lagging) and span.takeovers < _MAX_TAKEOVERS
+        if may_move and is_worth_taking_over(read.progress, usual):
             return Fault("slow", "it is slow")
         return None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..errors import quoted
 from ..net.connections import retry_after
-from ..wire import Source
+from ..plans import Source
 
 FaultKind = Literal["refused", "throttled", "wrong", "stalled", "slow", "superseded", "unlucky"]
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from ..checksums import bytes_in
 from ..errors import WarmstartError, quoted
 from ..local.files import has_content, remove
-from ..plans import PlanService
+from ..plans import PlanFile, PlanService
 from ..report import PullReporter
-from ..wire import PlanFile
 from .download import Download
 from .reuse import ChunkSource, index_chunks, reuse_chunks
 from .sinks import FileSink, missing_runs

@@ -15,7 +15,7 @@ _WINDOW_S, _WINDOW_LATENCIES = 0.15, 6
 # Past this share of all cores' time, the processor is the limit and not the link.
 _BUSY_SHARE = 0.4
 # To a store this near, a few connections fill the link.
-_BESIDE_S = 0.006
+_NEAR_S = 0.006
 # With less than this left to do, new connections would not repay their start.
 _ENDGAME_S = 2.0
 
@@ -68,8 +68,8 @@ class Pacing:
         cores_used = (time.process_time() - self._cpu_before) / seconds
         is_crowded = not self.is_far and cores_used > _BUSY_SHARE * max(2, cores())
         is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
-        is_beside = self._least_latency < _BESIDE_S
-        window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_beside)
+        is_near = self._least_latency < _NEAR_S
+        window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_near)
         self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)

@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
 from ..errors import message_of
 from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
-from ..wire import Source
+from ..plans import Source
 from .faults import Fault, check_reply
 from .spans import Span
 from .tuning import ReadProgress
@@ -30,7 +30,7 @@ class RangeRead:
         self.length = bytes_in(span.item.file["size"], span.blocks)
         self.received = 0
         # It began while the region's replica was still being made.
-        self.began_on_miss = span.item.file.get("filling", False)
+        self.began_while_filling = span.item.file.get("filling", False)
         self.is_in_sink = False
         self.age = self.silence = self.rate = 0.0
         self._started_at = self._answered_at = time.monotonic()

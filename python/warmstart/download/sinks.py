@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ..checksums import BLOCK_BYTES, as_runs, block_count, block_length, block_sums, crc32
 from ..local.files import remove, stats_at
-from ..wire import PlanFile
+from ..plans import PlanFile
 
 
 class Sink(Protocol):

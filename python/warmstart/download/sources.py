@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 
 from ..errors import RESUMES, Unreachable, WarmstartError, quoted
 from ..local.process import start_thread
-from ..plans import PlanService
+from ..plans import PAGE_FILES, PlanFile, PlanService, Source
 from ..quantities import backoff
-from ..wire import PAGE_FILES, PlanFile, Source
 from .faults import Fault
 from .spans import Item, Span
 
@@ -21,7 +20,7 @@ _WEIGHTS = {"wrong": 3, "stalled": 4}
 _SWITCH_AT = 3
 # When every source is at this score, with no block gained in between, the download fails.
 _GIVE_UP_AT = 10
-# A store that has made one span switch is passed over by all for this long, and longer each time that it fails again.
+# Once one span has left a store, all spans avoid it for this long, and for longer each time that it fails again.
 _AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 # How often a download asks whether the region's replica has become ready.
 _LOOK_FOR_REPLICA_S = 2.0
@@ -51,19 +50,19 @@ class Failover:
     """Chooses each span's source, and learns from failures."""
 
     def __init__(self) -> None:
-        # By store: until when, and for how long that was.
+        # By store: when its avoidance ends, and how long that avoidance is.
         self._avoided: dict[str, tuple[float, float]] = {}
 
     def choose(self, span: Span, now: float) -> Source:
         """The most preferred of the sources with the least against them."""
 
-        def doubt(source: Source) -> int:
+        def penalty(source: Source) -> int:
             until, _ = self._avoided.get(_store_of(source), (now, 0))
             is_suspect = identity_of(source) in span.item.distrusted or until > now
             score = span.failures.get(identity_of(source), 0)
             return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
 
-        return min(span.item.file["sources"], key=doubt)
+        return min(span.item.file["sources"], key=penalty)
 
     def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
         """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
@@ -110,7 +109,8 @@ class Renewal:
             for each in items:
                 file = without_sources(files.get(each.file["path"], each.file), each.forged)
                 if file["digest"] == each.file["digest"] and file["sources"]:
-                    each.file = file
+                    # The rest is kept, since a renewal's plan has no chunk sums and no tensors.
+                    each.file = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
 
     def look_for_replicas(self, now: float) -> None:
         """Moves a long download over to the region's replica once there is one. If that fails, it stays."""
@@ -118,9 +118,9 @@ class Renewal:
             return
         self._looked_at = now
 
-        def look(cold: Item) -> None:
+        def look(item: Item) -> None:
             with suppress(WarmstartError):
-                self.refresh(cold, cold.file["sources"][0])
+                self.refresh(item, item.file["sources"][0])
 
-        if cold := next((item for item in self._items if item.blocks_left and item.file.get("filling")), None):
-            start_thread("renew", partial(look, cold))
+        if filling := next((item for item in self._items if item.blocks_left and item.file.get("filling")), None):
+            start_thread("renew", partial(look, filling))

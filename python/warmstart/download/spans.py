@@ -4,7 +4,7 @@ from collections import deque
 from itertools import count
 
 from ..checksums import block_sums
-from ..wire import PlanFile
+from ..plans import PlanFile
 from .sinks import Sink
 
 
@@ -18,9 +18,9 @@ class Item:
         self.block_sums = block_sums(file["crc32"])
         # Counted down by the download that has it.
         self.blocks_left = 0
-        # Sources, by their identity: those that gave a wrong block or lacked the file, which are tried last; those
-        # whose bytes passed the CRC32s and failed the digest, which are never tried again; and the latest one used.
+        # Sources, by `identity_of`, that gave a wrong block or lacked the file. They are tried last.
         self.distrusted: set[str] = set()
+        # Those whose bytes passed the CRC32s and failed the digest. They are never tried again.
         self.forged: set[str] = set()
         self.last_source = ""
 

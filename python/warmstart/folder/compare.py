@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from ..checksums import digest_at
 from ..local.files import has_content, is_plain, looks_executable, stamp_at, stats_at
-from ..plans import PlanService
+from ..plans import PAGE_FILES, Plan, PlanFile, PlanService
 from ..quantities import in_pages
-from ..wire import PAGE_FILES, Plan, PlanFile
 from .folders import Folders, check_no_obstacles
 from .hub_cache import others_after
 from .state import (
@@ -26,7 +25,7 @@ from .state import (
 class FolderDiff(NamedTuple):
     """How a folder differs from a plan."""
 
-    # Right as they are.
+    # The files that are right as they are.
     kept: list[PulledFile]
     needed: list[PlanFile]
     # The paths that earlier pulls wrote, and that are to be replaced or removed.
@@ -63,7 +62,7 @@ def compare_folder(
         leaf["path"]
         for pulled in before
         for leaf in leaves_of(pulled)
-        if leaf["path"] in dropped and folders.junction_of(leaf["path"]) and _is_users(dir, pulled, leaf)
+        if leaf["path"] in dropped and folders.junction_of(leaf["path"]) and _may_be_users_own(dir, pulled, leaf)
     }
     check_no_obstacles(dir, list(map(place_of, needed)), outgoing)
     locations = {pulled["digest"]: f"{dir}/{path}" for path, pulled in known.items() if "members" not in pulled}
@@ -83,7 +82,7 @@ def _known_contents(
     known = {
         file["path"]: file for each in trusted if not options.checks_digests for file in untouched_files(dir, each)
     }
-    # Links must become files of the worker's own.
+    # A pull without `link` replaces the links of an earlier one, even those with the right content.
     unlinking = {pulled["path"] for pulled in before} if state and state.get("link") and not options.link else set()
     # On some filesystems every file looks executable, so the mode counts only where a release has set it.
     executables = {file["path"] for file in [*wanted, *before] if kind_of(file) == "executable"}
@@ -113,7 +112,7 @@ def _written_by_pulls(state: FolderState | None) -> set[tuple[str, str | None]]:
     }
 
 
-def _is_users(dir: str, pulled: PulledFile, leaf: Leaf) -> bool:
+def _may_be_users_own(dir: str, pulled: PulledFile, leaf: Leaf) -> bool:
     """Whether a file behind a link is not provably a pull's. A pack's member has only its stamp for proof.
 
     The user may have changed it, or have made the link since, to a folder where other files have the same names.

@@ -15,6 +15,7 @@ from .state import paths_of, pulls_in, read_state
 _LINK_MARK = 1_000_000_000
 
 # A junction is the user's link to a folder elsewhere, or a mount point. Files cannot be renamed into one.
+# Whatever is missing, is no folder, or is a link that may not be followed is closed.
 _Kind = Literal["folder", "junction", "closed"]
 
 

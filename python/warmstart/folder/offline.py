@@ -11,8 +11,7 @@ from ..disk_cache.cache import is_shared
 from ..disk_cache.index import CacheIndex
 from ..errors import WarmstartError
 from ..local.files import read_json, remove, stats_at
-from ..plans import PlanService, check_files
-from ..wire import Plan
+from ..plans import Plan, PlanService, check_files
 from .state import Options
 
 

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict, cast
 
@@ -17,11 +16,10 @@ from ..local.files import writing_to
 from ..local.lock import Locks, with_locks
 from ..local.process import at_exit
 from ..paths import STATE_FOLDER
-from ..plans import PlanService, target_id
+from ..plans import MountedVersion, Plan, PlanFile, PlanService, target_id
 from ..quantities import T, parse_size
 from ..report import PullReporter
 from ..settings import first_given
-from ..wire import MountedVersion, Plan, PlanFile
 from .compare import compare_folder
 from .hub_cache import hand_over_refs, is_whole, moved_refs, restore_refs, state_for
 from .offline import SavedPlan
@@ -143,20 +141,22 @@ class Update:
         self._cache_size = parse_size(cap) if self._cache and cap else None
         self._saved = SavedPlan(service, options)
         self._reporter = PullReporter(service, note)
+        # The plan from before the lock was taken, which serves one try at most.
+        self._unused: _Resolved | None = None
 
     def run(self) -> Result:
         with self._reporter as reporter:
             # This comes before the service is asked, so that the folder is whole again even if the service is away.
             if (left := read_state(self._dir)) and left["status"] == "switching":
                 self._with_lock(lambda *_: None)
-            state, plan, outage = first = self._resolve()
+            state, plan, outage = self._unused = self._resolve()
             for warning in plan.get("warnings", []):
                 reporter.note(warning)
             if is_reported := not plan.get("unchanged") and not outage:
                 reporter.begin(plan["release"])
             if not plan.get("unchanged") or (state and moved_refs(self._dir, state)):
-                state, plan, outage = self._with_lock(partial(self._update, [first]))
-            # A pull that has waited for another has asked again.
+                state, plan, outage = self._with_lock(self._update)
+            # After waiting for another pull, this one may have resolved a newer release.
             if is_reported:
                 reporter.begin(None if outage else plan["release"])
             return self._result(state, plan, outage)
@@ -217,9 +217,8 @@ class Update:
 
         return with_locks([lock], locked, lambda: self._reporter.note(f"Waiting for another pull into {dir}."))
 
-    def _update(self, unused: list[_Resolved], staging: Staging, locks: Locks) -> _Resolved:
-        """`unused` has the plan from before the lock, which serves one try at most."""
-        resolved = unused.pop() if unused else None
+    def _update(self, staging: Staging, locks: Locks) -> _Resolved:
+        resolved, self._unused = self._unused, None
         # If another pull has been here meanwhile, that plan could be of an older release.
         if not resolved or resolved.state != self._state():
             resolved = self._resolve()

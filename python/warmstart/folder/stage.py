@@ -10,8 +10,7 @@ from typing import NamedTuple
 from ..disk_cache.cache import DiskCache
 from ..download.fetch import Fetcher, PartialFile
 from ..local.files import clone, is_plain, room_for, stats_at
-from ..plans import needs_bytes
-from ..wire import PlanFile
+from ..plans import PlanFile, needs_bytes
 from .compare import FolderDiff
 from .folders import Folders
 from .staging import EXECUTABLE_MARK, StagedFile, Staging
@@ -53,7 +52,7 @@ class Stager:
             fetcher.fetch(list(self._downloads.values()))
             if self._cache:
                 self._cache.fill(list(self._cached.values()), fetcher)
-            # Backwards, since the first file with a content may rename the download that the later ones copy.
+            # Backwards, since an executable's download is renamed, and later files with its content copy from it.
             staged = [self._place(*origins[number], number) for number in reversed(range(len(origins)))]
         return staged[::-1]
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from ..checksums import sha256_hex
 from ..local.files import compact_json, names_in, new_token, remove, try_rename, write_whole, writing_to
 from ..paths import STATE_FOLDER
-from ..wire import PlanFile
+from ..plans import PlanFile
 from .state import FolderState, PulledFile, kind_of
 from .unpack import StagedLeaf, unpack
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict, cast
 from ..errors import WarmstartError
 from ..local.files import boot_id, read_json, stamp_at
 from ..paths import STATE_FOLDER, as_folder, flaw_of
-from ..wire import MountedVersion, PlanFile
+from ..plans import MountedVersion, PlanFile
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -123,7 +123,7 @@ def read_state(dir: str) -> FolderState | None:
 
 
 def stamp_of(dir: str, pulled: PulledFile, leaf: Leaf) -> str | None:
-    """A link that stands for a whole file is as good as what it leads to. One that came out of a pack is itself."""
+    """A link in a file's place has the stamp of what it leads to. A link that came out of a pack has its own."""
     location = f"{dir}/{leaf['path'].removesuffix('/')}"
     stamp = stamp_at(location, follow="members" not in pulled)
     if stamp and "members" not in pulled and os.path.islink(location):

@@ -28,7 +28,7 @@ def switch_folder(
     not taken for current, and the next pull can finish the switch. `after` is the new state, but for its files.
     """
     dir, folders, arriving = staging.dir, Folders(staging.dir), [each.pulled for each in staged]
-    # A reader of the Hub's layout starts from a ref, so refs go first and come last: none names a partial snapshot.
+    # A reader of the Hub's layout starts from a ref, so refs leave first and arrive last. None names half a snapshot.
     leaves = sorted((leaf for each in staged for leaf in each.leaves), key=lambda leaf: is_ref(after, leaf.path))
     paths = [leaf.path for leaf in leaves]
     staying = paths_of(kept) + paths

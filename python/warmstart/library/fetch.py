@@ -18,10 +18,9 @@ from ..globs import as_list
 from ..local.files import clone, has_content, looks_executable, remove, room_for, stats_at, writing_to
 from ..local.lock import Locks
 from ..paths import STATE_FOLDER, check_path, flaw_of
-from ..plans import PlanService
+from ..plans import PAGE_FILES, Plan, PlanService
 from ..quantities import parse_duration, parse_size
 from ..report import PullReporter
-from ..wire import PAGE_FILES, Plan
 from .files import Content, LibraryFiles
 from .live import MAX_AGE_S, LiveRelease
 
@@ -74,7 +73,7 @@ def fetch(
 
 
 def _reading(key: str) -> str:
-    """A lease lists a key against eviction, and this once its caller has been given the file."""
+    """In a lease, a key keeps a file from being evicted. This keeps it from being replaced while it is read."""
     return f"reading {key}"
 
 

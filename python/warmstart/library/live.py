@@ -11,8 +11,7 @@ from ..disk_cache.index import CacheIndex
 from ..errors import Unreachable, WarmstartError, log_note
 from ..local.files import read_json, stats_at
 from ..local.process import start_thread
-from ..plans import PlanService
-from ..wire import PAGE_FILES, Plan
+from ..plans import PAGE_FILES, Plan, PlanService
 
 # How long the service's answer is trusted, and so how long a switch can go unnoticed.
 MAX_AGE_S = 10.0
@@ -41,7 +40,7 @@ class LiveRelease:
         self._max_age = max_age
         self._began_at = time.time()
         self._id = sha256_hex(f"{service.target}\n{service.api.key or ''}")
-        self._missed = f"releases/{self._id}.missed"
+        self._missed_marker = f"releases/{self._id}.missed"
 
     def last_answer(self) -> Answer | None:
         match read_json(f"{self._index.root}/releases/{self._id}"):
@@ -78,7 +77,9 @@ class LiveRelease:
                 return None
             answer = self.last_answer()
             missed_at = self._missed_at(answer)
-            if missed_at and self._is_within(self._tried_at(), min(_REST_S, self._max_age)):
+            # The marker's own time is when a caller last gave up, however short its wait.
+            marker = stats_at(f"{self._index.root}/{self._missed_marker}")
+            if missed_at and marker and self._is_within(marker.st_mtime, min(_REST_S, self._max_age)):
                 return None
             is_away = self._is_within(missed_at, min(MAX_AGE_S, self._max_age))
             patience = (
@@ -87,8 +88,8 @@ class LiveRelease:
             listing = self._list_in_background(paths)
             if wait([listing], patience).done and not isinstance(listing.exception(), Unreachable):
                 return listing.result()
-            # A healthy service may need longer than a short wait, so that keeps the time of the last full one.
-            self._index.write(self._missed, missed_at if is_away else time.time())
+            # A short wait does not prove that the service is away, so the marker keeps the last full wait's time.
+            self._index.write(self._missed_marker, missed_at if is_away else time.time())
             if not is_away:
                 log_note("The service is unreachable, so these are the files that this disk has last seen.")
             return None
@@ -110,14 +111,9 @@ class LiveRelease:
 
     def _missed_at(self, answer: Answer | None) -> float:
         """When a caller last waited in full and gave up on the service, unless it has answered since."""
-        found = read_json(f"{self._index.root}/{self._missed}")
+        found = read_json(f"{self._index.root}/{self._missed_marker}")
         answered_at = answer.asked_at + answer.seconds if answer else 0.0
         return found if isinstance(found, float) and found > answered_at else 0.0
-
-    def _tried_at(self) -> float:
-        """When a caller last gave up, however short its wait."""
-        stats = stats_at(f"{self._index.root}/{self._missed}")
-        return stats.st_mtime if stats else 0.0
 
     def _note(self, release: str | None, asked_at: float) -> None:
         # A late answer may find the folder gone.

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..checksums import BLOCK_BYTES, as_runs, block_count
 from ..download.spans import Item
-from ..wire import PlanFile, PlanTensor
+from ..plans import PlanFile, PlanTensor
 
 # A mapping costs nothing until a reader fills it, and may get huge pages, which take one fault in place of 512.
 _MAPPED_BYTES = 2**17

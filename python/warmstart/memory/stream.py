@@ -15,10 +15,9 @@ from ..download.download import Download
 from ..errors import WarmstartError, log_note, quoted
 from ..globs import as_list
 from ..local.process import join_thread, start_thread
-from ..plans import PlanService, bad_plan
+from ..plans import Plan, PlanFile, PlanService, bad_plan
 from ..quantities import parse_size
 from ..report import PullReporter
-from ..wire import Plan, PlanFile
 from .buffers import Buffers, Slot
 from .frameworks import wrapper_for
 

@@ -13,19 +13,19 @@ from typing import TypedDict, cast
 from ..api import Api, given, segment
 from ..errors import WarmstartError, log_note, quoted
 from ..paths import as_folder, check_path
-from ..wire import PAGE_FILES
+from ..plans import PAGE_FILES
 from .parts import Part, send_files
 from .scan import LocalFile, check_unchanged, scan, summed
 
 # So that a page of very large files still fits in a request.
 _PAGE_SUM_BYTES = 4 * 2**20
-# Each look takes processor time from the check that it waits for.
+# Polls slow down as the wait grows, since each takes processor time from the check that it waits for.
 _POLL_SHARE, _LEAST_POLL_S, _LONGEST_POLL_S = 1 / 12, 0.015, 1.0
 _WARN_AFTER_S = 30.0
 # How often a blob that the service found damaged is sent again.
 _MAX_RESENDS = 2
-# After these, the same call again would not resume anything.
-_FINAL = ("volume_full", "precondition_failed", "bad_source", "conflict")
+# The errors after which the same call again would not resume anything.
+_FINAL_CODES = ("volume_full", "precondition_failed", "bad_source", "conflict")
 _BUCKET_CALLS_AT_ONCE = 4
 
 
@@ -129,7 +129,7 @@ def _write_to_volume(api: Api, volume: str, files: list[LocalFile], fields: Mapp
             page_unchanged, page_sent = _deliver(api, route, page, opened["missing"])
         except WarmstartError as error:
             # A write that is refused for good is given up, so that it holds no room.
-            if error.code in _FINAL:
+            if error.code in _FINAL_CODES:
                 with suppress(WarmstartError):
                     api.call("DELETE", route, once=True)
             raise
