@@ -24,8 +24,7 @@ import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
 import { deleteCopyRows } from "../copies/states.ts";
 import { arrayOf, type Database, rows, type Transaction, transact } from "../database.ts";
-import { setAttachments } from "../endpoints/releases.ts";
-import { keepWarm } from "../endpoints/rollouts.ts";
+import { keepWarm, setAttachments } from "../endpoints/releases.ts";
 import { addStateRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
@@ -54,7 +53,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
     await lockBlobs(tx, itsBlobs, "change");
     await checkHoldsNoLastCopy(ctx, tx, store);
 
-    const isNews = (await removedStores(tx, ctx.configuration)).includes(store);
+    const isFirstTime = (await removedStores(tx, ctx.configuration)).includes(store);
     const described: ForgottenStore["volumes"] = [];
     for (const { volume, account } of doomed) {
       described.push({ account, name: volume.name, endpoints: await detach(tx, volume) });
@@ -64,7 +63,7 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
       await logChange(tx, actor, "volume.delete", place, { kind: volume.kind, forgottenStore: store });
     }
     const amount = await dropRowsOf(tx, store);
-    if (isNews) await noteForgotten(ctx, tx, caller, store);
+    if (isFirstTime) await noteForgotten(ctx, tx, caller, store);
     return { accountIds, forgotten: { store, volumes: described, ...amount } };
   });
   await Promise.all(accountIds.map((id) => awaitRecords(ctx, id)));
