@@ -34,11 +34,7 @@ export const PLANTED_BUGS = [
     invariant: 2,
     bug: "the check of a new copy does not compare its SHA-256",
     edits: [
-      [
-        "workers/copies/read-back.ts",
-        "if (blob.digest !== null && ",
-        'if (copy.state !== "checking" && blob.digest !== null && ',
-      ],
+      ["workers/check.ts", "if (blob.digest !== null && ", 'if (copy.state !== "checking" && blob.digest !== null && '],
     ],
     test: SEQUENCES,
     failure: /Invariant 2: .* became ready with wrong bytes/,
@@ -90,7 +86,7 @@ export const PLANTED_BUGS = [
     bug: "eviction takes pinned replicas",
     edits: [
       ["schema/blobs.ts", " and coalesce(pinned_by, 'previous') = 'previous'", ""],
-      ["server/core/volumes/evictable.ts", "space.own + space.pinned + incoming.size", "space.own + incoming.size"],
+      ["server/core/volumes/eviction.ts", "space.own + space.pinned + incoming.size", "space.own + incoming.size"],
     ],
     test: SEQUENCES,
     failure: /Invariant 6: .* while it was pinned/,
@@ -98,7 +94,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 6,
     bug: "eviction takes a replica whose home copy is damaged",
-    edits: [["server/core/volumes/evictable.ts", "replica.isHomeGood && ", ""]],
+    edits: [["server/core/volumes/eviction.ts", "replica.isHomeGood && ", ""]],
     test: ["test/service/capacity.test.ts", "the last good copy is never evicted"],
     failure: /AssertionError/,
   },

@@ -1,35 +1,37 @@
 // The job that checks a copy against its blob's sums. Its reason says which copy, and how much of it to read.
+// After the reasons come the steps that they share, which other jobs use too when they read a copy back.
 
+import { createHash } from "node:crypto";
 import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
-import { BLOCK_BYTES, CHUNK_BYTES, CRC_BYTES, chunkCount } from "../protocol/checksums.ts";
+import { range } from "../protocol/batches.ts";
+import {
+  BLOCK_BYTES,
+  CHUNK_BYTES,
+  CRC_BYTES,
+  chunkCount,
+  partCount,
+  pieceOf,
+  SHA256_BYTES,
+} from "../protocol/checksums.ts";
 import { ignoring, messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
 import { blobs, copies } from "../schema/blobs.ts";
-import { joinSums } from "../server/core/blobs/sums.ts";
+import { type BlobSums, BlockSums, joinSums } from "../server/core/blobs/sums.ts";
 import type { Context } from "../server/core/context.ts";
-import { acceptCopy, adoptCopy } from "../server/core/copies/checks.ts";
-import { findCopies, isCopyIn, type Placed } from "../server/core/copies/copies.ts";
-import { requestRecheck } from "../server/core/copies/repair.ts";
+import { acceptCopy, adoptCopy, confirmCopy } from "../server/core/copies/checks.ts";
+import { findCopies, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import { lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
+import { wholeParts } from "../server/core/copies/parts.ts";
+import { quarantine, rejectCopy, requestRecheck } from "../server/core/copies/repair.ts";
 import { updateCopies } from "../server/core/copies/states.ts";
-import { fromNow } from "../server/core/database.ts";
+import { fromNow, type Transaction } from "../server/core/database.ts";
 import { STUCK_AFTER_FAILURES, type WithReason } from "../server/core/jobs/queue.ts";
 import { requestsToWrite } from "../server/core/memory/tally.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { bucketOf } from "../server/core/volumes/buckets.ts";
-import {
-  asBadCopy,
-  BadCopy,
-  checkSize,
-  completeCopy,
-  readBack,
-  readChunks,
-  rereadCopy,
-  sumChunk,
-  takeOutOfService,
-  withSecondTry,
-} from "./copies/read-back.ts";
-import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
+import { WeightsHeader } from "./index-weights.ts";
+import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 type Subject = WithReason<"verify" | "sum" | "recheck" | "scrub">;
 type CheckStep = Step<Subject>;
@@ -138,4 +140,125 @@ async function scrub(step: CheckStep, placed: Placed | undefined): Promise<Outco
   });
   const pauseMs = (1000 * Math.min(size, chunks * CHUNK_BYTES)) / scrubBytesPerSecond;
   return { againInMs: Math.max(SCRUB.leastPauseMs, pauseMs) };
+}
+
+/** The copy itself is wrong, as the store tells it. Any doubt is an ordinary error, and the job tries again. */
+export class BadCopy extends Error {}
+
+/** For a `catch`: turns the store's word that an object is gone into a verdict on the copy. */
+function asBadCopy(placed: Placed): (error: unknown) => never {
+  return (error) => {
+    const loss = lossIn(placed, error);
+    throw loss ? new BadCopy(loss) : error;
+  };
+}
+
+/** What a check found wrong with a copy, if anything. */
+export async function flawIn(check: Promise<unknown>): Promise<string | undefined> {
+  return check.then(
+    () => undefined,
+    (error: unknown) => (error instanceof BadCopy ? error.message : Promise.reject(error)),
+  );
+}
+
+/** A copy in service is bad only if a check says so twice in a row. One failure could be the network's doing. */
+export async function withSecondTry(check: () => Promise<unknown>): Promise<void> {
+  if (await flawIn(check())) await check();
+}
+
+export async function takeOutOfService({ ctx, commit }: Step<unknown>, placed: Placed, problem: string): Promise<void> {
+  const { id, state, role } = placed.copy;
+  const isNew = state === "checking";
+  const fields = { copy: id, role, volume: placed.volume.name, problem };
+  ctx.log("warn", isNew ? "a new copy failed its check" : "a copy is bad", fields);
+  await commit((tx) => (isNew ? rejectCopy : quarantine)(ctx, tx, placed, problem));
+}
+
+export async function checkSize(ctx: Context, placed: Placed): Promise<void> {
+  const size = await sizeOfCopy(ctx, placed).catch(asBadCopy(placed));
+  if (size !== placed.copy.size) throw new BadCopy(`its object has ${size} bytes, not ${placed.copy.size}`);
+}
+
+/** Reads one chunk of a copy and gives its sums. If the blob has a digest, the chunk's SHA-256 must match it. */
+export async function sumChunk(
+  ctx: Context,
+  placed: Placed,
+  chunk: number,
+  also?: (piece: Uint8Array) => void,
+): Promise<BlobSums> {
+  const { blob, copy, volume } = placed;
+  const bytes = pieceOf(blob.size, CHUNK_BYTES, chunk);
+  const hash = createHash("sha256");
+  const blocks = new BlockSums(bytes.length, ctx.crc32);
+  // Weights are indexed at a blob's first check.
+  const header = chunk === 0 && blob.blockSums.length === 0 ? new WeightsHeader() : undefined;
+  try {
+    for await (const piece of readCopy(ctx, placed, bytes, "borrowed")) {
+      hash.update(piece);
+      blocks.update(piece);
+      also?.(piece);
+      header?.take(piece);
+    }
+    const chunkSums = hash.digest();
+    const expected = blob.chunkSums.subarray(chunk * SHA256_BYTES, (chunk + 1) * SHA256_BYTES);
+    if (blob.digest !== null && !chunkSums.equals(expected)) {
+      const of = copy.object ? ` of ${bucketOf(ctx, volume).addressOf(copy.object.path)}` : "";
+      throw new BadCopy(`the chunk at byte ${bytes.offset}${of} has the wrong SHA-256`);
+    }
+    await header?.index(ctx, placed);
+    return { chunkSums, blockSums: blocks.sums };
+  } catch (error) {
+    return asBadCopy(placed)(error);
+  }
+}
+
+/** Reads as many chunks as one step allows, after those that earlier steps read, whose CRC32s are `before`. */
+async function readChunks(
+  step: Step<unknown>,
+  placed: Placed,
+  before: Buffer,
+  mostChunks = Number.POSITIVE_INFINITY,
+): Promise<{ read: BlobSums[]; isWhole: boolean }> {
+  const [first, count] = [chunkCount((before.length / CRC_BYTES) * BLOCK_BYTES), chunkCount(placed.blob.size)];
+  const wanted = range(first, Math.min(count, first + mostChunks));
+  const read: BlobSums[] = [];
+  await withinBudget(step, step.budget.checking, wanted, CHUNK_BYTES, async (chunk) => {
+    read[chunk - first] = await sumChunk(step.ctx, placed, chunk);
+  });
+  return { read, isWhole: first + read.length === count };
+}
+
+/** Goes on with a copy's check for one step, and saves how far it got. True if it ended, and `onPassed` has committed. */
+async function readBack(
+  step: Step<unknown>,
+  placed: Placed,
+  onPassed: (tx: Transaction, blockSums: Buffer) => Promise<void>,
+  mostChunks?: number,
+): Promise<boolean> {
+  const { id, state, checkedSums: before } = placed.copy;
+  const { read, isWhole } = await readChunks(step, placed, before, mostChunks);
+  const checkedSums = Buffer.concat([before, joinSums(read).blockSums]);
+  const isAsRead = isCopyIn(state, id);
+  await step.commit((tx) => (isWhole ? onPassed(tx, checkedSums) : updateCopies(tx, isAsRead, { checkedSums })));
+  return isWhole;
+}
+
+/** Goes on reading a ready or damaged copy again for one step. */
+export function rereadCopy(step: Step<unknown>, placed: Placed, mostChunks?: number): Promise<void> {
+  return withSecondTry(async () => {
+    await checkSize(step.ctx, placed);
+    await readBack(step, placed, (tx) => confirmCopy(step.ctx, tx, placed), mostChunks);
+  });
+}
+
+/** Invariant 3: completion kills the upload id first, so no URL can change the bytes once they have been read. */
+export async function completeCopy(ctx: Context, placed: Placed): Promise<void> {
+  const { copy, volume } = placed;
+  const store = storeNamed(ctx, volume.store);
+  const upload = { key: objectKey(copy.id), uploadId: copy.uploadId ?? "" };
+  const parts = wholeParts(copy.size, (await store.listParts(upload).catch(ignoring("not_found"))) ?? []);
+  if (parts.length === partCount(copy.size)) return store.completeUpload(upload, parts);
+  // With no parts to join, either the upload is lost, or an earlier step has joined them and may have got no further.
+  await checkSize(ctx, placed);
+  await store.abortUploads(upload.key);
 }

@@ -17,7 +17,7 @@ import { plannedRead } from "../server/core/memory/tally.ts";
 import { flushTally } from "../server/core/reporting/flush.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import type { ByteStream, UploadRef } from "../server/stores/store.ts";
-import { flawIn, rereadCopy } from "./copies/read-back.ts";
+import { flawIn, rereadCopy } from "./check.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 type CopyStep = Step<WithReason<"fill" | "transfer" | "restore">>;

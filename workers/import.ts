@@ -26,7 +26,7 @@ import { storeNamed } from "../server/core/stores.ts";
 import { failUpload, isOpenImport, type OpenImport } from "../server/core/uploads/lifecycle.ts";
 import { blobsLacking } from "../server/core/uploads/pending.ts";
 import { reserveHomes } from "../server/core/volumes/room.ts";
-import { BadCopy, completeCopy, sumChunk } from "./copies/read-back.ts";
+import { BadCopy, completeCopy, sumChunk } from "./check.ts";
 import { progressOf } from "./copy.ts";
 import { AT_ONCE, lookAgain, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 

@@ -15,7 +15,7 @@ import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/reading.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
 import { storeNamed } from "../server/core/stores.ts";
-import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./copies/read-back.ts";
+import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./check.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
 type ReconcileStep = Step<Subjects["reconcile"]>;

@@ -12,7 +12,7 @@ import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
 import { enqueue, newJob } from "../../server/core/jobs/queue.ts";
 import { resolveEndpoint, resolveModel } from "../../server/core/plans/resolve.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
-import { verifyBeforeEviction } from "../../server/core/volumes/evictable.ts";
+import { verifyBeforeEviction } from "../../server/core/volumes/eviction.ts";
 import { prepareRoom, reserveHomes } from "../../server/core/volumes/room.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
 import { check } from "../../workers/check.ts";

@@ -4,10 +4,10 @@ import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { sumFiles } from "../../client/library/local/file-sums.ts";
-import { CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
+import { BlockCheck, CHUNK_BYTES, partCount, partSize, versionIdOf } from "../../protocol/checksums.ts";
 import { MAX_FILE_BYTES } from "../../protocol/limits.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { BlockSums } from "../../server/core/blobs/sums.ts";
+import { BlockSums, runsFrom } from "../../server/core/blobs/sums.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { holds } from "../support/properties.ts";
 
@@ -56,7 +56,11 @@ test("block sums are zlib's CRC32 of each MiB, big-endian, however the stream is
   holds(fc.array(fc.oneof(fc.nat(bytes.length), fc.constant(MIB)), { maxLength: 5 }), (cuts) => {
     const sums = new BlockSums(bytes.length, crc32);
     const ends = [...cuts.sort((a, b) => a - b), bytes.length];
-    for (const [at, end] of ends.entries()) sums.update(bytes.subarray(ends[at - 1] ?? 0, end));
-    return sums.sums.equals(expected);
+    const pieces = ends.map((end, at) => bytes.subarray(ends[at - 1] ?? 0, end));
+    for (const piece of pieces) sums.update(piece);
+    // The sums cover the whole stream, so a check against them passes its last byte.
+    const check = new BlockCheck(runsFrom(sums.runs, 0), crc32);
+    const isComplete = pieces.every((piece) => check.update(piece)) && check.passed === bytes.length;
+    return isComplete && sums.sums.equals(expected);
   });
 });

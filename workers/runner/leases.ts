@@ -10,7 +10,7 @@ import type { Outcome } from "./step.ts";
 export const LEASE_MS = 10_000;
 /** Housekeeping yields to all else until it is this late. */
 const HOUSEKEEPING_YIELDS_MS = 10_000;
-/** Between tasks with as many running, a step of priority counts as having been due this much longer. */
+/** Between tasks with equally many jobs running, each level of priority counts as having waited this much longer. */
 const PRIORITY_MS = 1000;
 const RETRY_MS = { first: 250, longest: 30_000 };
 
@@ -116,25 +116,21 @@ function isHeld({ key, lease }: Leased): SQL | undefined {
 
 /** False if another runner has taken the job. In a transaction, nobody can take it before the commit. */
 export async function renew(db: Database, job: Leased): Promise<boolean> {
-  const held = await db
-    .update(jobs)
-    .set({ dueAt: fromNow(LEASE_MS) })
-    .where(isHeld(job))
-    .returning({ key: jobs.key });
+  const dueAt = fromNow(LEASE_MS);
+  const held = await db.update(jobs).set({ dueAt }).where(isHeld(job)).returning({ key: jobs.key });
   return held.length > 0;
 }
 
+/** Gives up the lease after a good step. A job that is done is deleted, unless it was asked for again meanwhile. */
 export async function returnJob(db: Database, job: Leased, outcome: Outcome): Promise<void> {
   if (outcome === "done") {
-    const deleted = await db
-      .delete(jobs)
-      .where(and(isHeld(job), eq(jobs.askedAgain, false)))
-      .returning({ key: jobs.key });
+    const isFinished = and(isHeld(job), eq(jobs.askedAgain, false));
+    const deleted = await db.delete(jobs).where(isFinished).returning({ key: jobs.key });
     if (deleted.length > 0) return;
   }
   const { againInMs, after } = { againInMs: 0, after: null, ...(outcome === "done" ? {} : outcome) };
   const dueAt = sql`case when asked_again then now() else ${fromNow(againInMs)} end`;
-  // If that job has ended already there is nothing to wait for. If not, the lock keeps it until this has committed.
+  // If the awaited job has ended there is nothing to wait for. If not, the lock keeps it until this has committed.
   const waitsFor = sql`case when not asked_again then (select key from jobs other where other.key = ${after} for key share) end`;
   await db.update(jobs).set({ lease: null, dueAt, waitsFor, failures: 0, problem: null }).where(isHeld(job));
 }

@@ -1,5 +1,6 @@
 import { messageOf } from "../../protocol/errors.ts";
 import { clamp } from "../../protocol/quantities.ts";
+import { waitAtMost } from "../../protocol/waiting.ts";
 import { regionOfStore } from "../../server/core/configuration/configuration.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Task } from "../../server/core/jobs/queue.ts";
@@ -27,7 +28,7 @@ export class Runner {
   readonly #running = new Map<Leased, Promise<void>>();
   #isStopping = false;
   #isWoken = false;
-  #interrupt = (): void => {};
+  #endPause = (): void => {};
   #lastProblem = "";
   /** Steps begun so far. */
   steps = 0;
@@ -39,7 +40,7 @@ export class Runner {
 
   wake(): void {
     this.#isWoken = true;
-    this.#interrupt();
+    this.#endPause();
   }
 
   /** Makes `run` return once the steps in progress have wound up. */
@@ -62,10 +63,13 @@ export class Runner {
   async run(idleMs?: number): Promise<void> {
     while (!this.#isStopping) {
       this.#isWoken = false;
+      const woken = new Promise<void>((resolve) => {
+        this.#endPause = resolve;
+      });
       const dueInMs = await this.#takeJobs().catch((error: unknown) => this.#report(error));
       const isIdle = this.#running.size === 0 && !this.#isWoken;
       if (idleMs !== undefined && isIdle && (dueInMs ?? Number.POSITIVE_INFINITY) > idleMs) break;
-      await this.#pause(clamp(dueInMs ?? POLL_MS, LEAST_WAIT_MS, POLL_MS));
+      await waitAtMost(clamp(dueInMs ?? POLL_MS, LEAST_WAIT_MS, POLL_MS), woken);
     }
     await Promise.all(this.#running.values());
   }
@@ -78,12 +82,13 @@ export class Runner {
     return countDue(this.ctx.db, this.#filter(), most);
   }
 
+  /** Starts as many due jobs as it has slots for. Gives the time until the next is due, if it knows. */
   async #takeJobs(): Promise<number | undefined> {
     const { budget } = this.options;
     const free = budget.slots - this.#running.size;
     if (free === 0) return undefined;
-    const freeForFills =
-      budget.fillSlots - [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task)).length;
+    const long = [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task));
+    const freeForFills = budget.fillSlots - long.length;
     const filter = this.#filter();
     if (freeForFills === 0) filter.tasks = filter.tasks.filter((task) => !LONG_JOBS.includes(task));
     const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free));
@@ -109,17 +114,6 @@ export class Runner {
     const stores = reachable();
     const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);
     return { tasks: tasksRunBy(this.ctx), stores, localStores };
-  }
-
-  async #pause(ms: number): Promise<void> {
-    if (this.#isWoken) return;
-    await new Promise<void>((resolve) => {
-      const timer = setTimeout(resolve, ms);
-      this.#interrupt = () => {
-        clearTimeout(timer);
-        resolve();
-      };
-    });
   }
 
   #report(error: unknown): undefined {

@@ -1,4 +1,4 @@
-// Where runners are woken by messages, a backlog needs several. A queue cannot say which messages it holds, so each is
+// On the edge a message wakes one runner, so a backlog needs several. A queue cannot say which it holds, so each is
 // numbered and noted here until it arrives. However many runners see the backlog, each number is on its way only once.
 
 import { eq, sql } from "drizzle-orm";

@@ -22,6 +22,7 @@ import { recordAccounts } from "../records/writing.ts";
 
 const CLEARED_UNTIL = "deletions_cleared_until";
 
+/** The time T above, in SQL. */
 const CLEARED = sql`least(now(), coalesce((select value::timestamptz from settings where name = ${CLEARED_UNTIL}), '-infinity'))`;
 
 /** How long a step that is to delete spends on records that are late. Their own jobs do the rest. */
@@ -31,7 +32,7 @@ const HAS_DUE_HOME = sql`id in (
   select v.account_id from stores s, copies c join volumes v on v.id = c.volume_id
   where c.store_name = s.name and c.state = 'deleting' and c.delete_at <= now() and c.role = 'home')`;
 
-/** Throws if the database is behind the records. False while they are behind it, and may name a copy that is due. */
+/** Throws if the database is behind the records. False while the records lag, and so may still name a copy that is due. */
 async function agreesWithRecords(ctx: Context): Promise<boolean> {
   await checkIsNotBehind(ctx);
   const endsAt = ctx.now() + CATCH_UP_MS;

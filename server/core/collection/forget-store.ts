@@ -3,7 +3,6 @@
 import { and, eq, inArray, isNull, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { formatPlace } from "../../../protocol/places.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
@@ -27,7 +26,7 @@ import { arrayOf, type Database, rows, type Transaction, transact } from "../dat
 import { keepWarm, setAttachments } from "../endpoints/releases.ts";
 import { addStateRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
-import { removeVolume } from "../volumes/lifecycle.ts";
+import { removeVolume, rootOf } from "../volumes/lifecycle.ts";
 import { removedStores } from "../volumes/removed-stores.ts";
 
 const MOST_NAMED = 20;
@@ -58,12 +57,14 @@ export async function forgetStore(ctx: Context, caller: Caller, store: string): 
     for (const { volume, account } of doomed) {
       described.push({ account, name: volume.name, endpoints: await detach(tx, volume) });
       await removeVolume(ctx, tx, volume);
-      const place = formatPlace({ volume: volume.name, path: "" });
       const actor = { ...caller, accountId: volume.accountId };
-      await logChange(tx, actor, "volume.delete", place, { kind: volume.kind, forgottenStore: store });
+      await logChange(tx, actor, "volume.delete", rootOf(volume.name), { kind: volume.kind, forgottenStore: store });
     }
     const amount = await dropRowsOf(tx, store);
-    if (isFirstTime) await noteForgotten(ctx, tx, caller, store);
+    if (isFirstTime) {
+      await addStateRecord(ctx, tx, caller.accountId, { forgottenStore: store });
+      await logChange(tx, caller, "store.forget", store);
+    }
     return { accountIds, forgotten: { store, volumes: described, ...amount } };
   });
   await Promise.all(accountIds.map((id) => awaitRecords(ctx, id)));
@@ -139,11 +140,6 @@ async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
   const blank = { marker: null, seenAt: null, runnerSeenAt: null, problem: null };
   await tx.update(stores).set(blank).where(eq(stores.name, store));
   return dropped;
-}
-
-async function noteForgotten(ctx: Context, tx: Transaction, caller: Caller, store: string): Promise<void> {
-  await addStateRecord(ctx, tx, caller.accountId, { forgottenStore: store });
-  await logChange(tx, caller, "store.forget", store);
 }
 
 /** For a recovery, once it has repeated the deletion of volumes. A store that has one left has been used again. */

@@ -59,15 +59,14 @@ export async function adoptCopy(
   await indexChunks(tx, blobId);
   if (blobId !== blob.id) await moveReferences(tx, blob.id, blobId);
 
-  const rivals = (await activeCopies(tx, volume.id, [blobId])).flatMap((each) =>
-    each.copy.id === copy.id ? [] : each.copy,
-  );
-  if (!copy.object && rivals.some(({ state, role }) => state === "ready" && role === "home")) {
+  const onVolume = await activeCopies(tx, volume.id, [blobId]);
+  const others = onVolume.map((each) => each.copy).filter(({ id }) => id !== copy.id);
+  if (!copy.object && others.some(({ state, role }) => state === "ready" && role === "home")) {
     await discardCopies(ctx, tx, isThis);
     return blobId;
   }
   // Equal objects in a user's bucket are each a copy, so that no model depends on another's folder.
-  const replaced = rivals.filter(({ object }) => object?.path === copy.object?.path);
+  const replaced = others.filter(({ object }) => object?.path === copy.object?.path);
   await discardCopies(ctx, tx, isAnyOf(copies.id, replaced));
   await replaceDamaged(ctx, tx, { ...copy, blobId });
   await moveCopies(tx, "adopt", isThis, { blobId });

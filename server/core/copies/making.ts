@@ -13,7 +13,7 @@ import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
 import type { Subjects, Turn } from "../jobs/queue.ts";
 import { downStores } from "../stores.ts";
-import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "../volumes/evictable.ts";
+import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "../volumes/eviction.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { isPinned } from "../volumes/pins.ts";
 import { reserveHomes } from "../volumes/room.ts";
@@ -57,6 +57,7 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
   }
   if (begun) return { write: begun };
 
+  // No wait after the first bad copy, and twice as long after each further one.
   const bad = await badCopyCount(ctx.db, volumeId, blobId);
   const waitMs = Math.min((2 ** bad - 2) * AFTER_BAD_COPIES_MS.first, AFTER_BAD_COPIES_MS.longest) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };

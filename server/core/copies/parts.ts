@@ -10,14 +10,14 @@ import { storeNamed } from "../stores.ts";
 import { badCopyCount, isCopyIn, objectKey, type Placed } from "./copies.ts";
 import { discardCopies, updateCopies } from "./states.ts";
 
-export interface OpenUpload {
+interface OpenUpload {
   upload: UploadRef;
   /** The numbers of the parts that the store lacks. */
   missing: number[];
 }
 
 /** A ready copy in the same store that holds a part's bytes at `offset`. */
-export interface PartSource {
+interface PartSource {
   key: string;
   offset: number;
 }

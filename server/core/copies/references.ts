@@ -43,13 +43,13 @@ const IS_SERVED = sql`exists (
 export const IS_REFERENCED = sql`(${IS_HELD} or ${IS_FOR_RESTORING})`;
 
 /** True of a row in `blobs` that no other row names. */
-const IS_FORGOTTEN = and(
+const IS_ORPHAN = and(
   ...["copies", "version_files", "upload_files", "release_files", "volume_files"].map(
     (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id offset 0)`,
   ),
 );
 
-/** `markForCollection`, and the room that these blobs held on a network volume is free at once. */
+/** Like `markForCollection`, but frees at once the room that these blobs held on a network volume. */
 export async function releaseBlobs(ctx: Context, tx: Transaction, blobIds: string[]): Promise<void> {
   if (blobIds.length === 0) return;
   await markForCollection(tx, blobIds);
@@ -108,7 +108,7 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
   // In a large database Postgres would compile these statements, which takes ten times as long as running them.
   await tx.execute(sql`set local jit = off`);
   const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
-  await tx.delete(blobs).where(and(inArray(blobs.id, ids), IS_FORGOTTEN));
+  await tx.delete(blobs).where(and(inArray(blobs.id, ids), IS_ORPHAN));
   await tx.update(blobs).set({ mayBeLoose: false }).where(inArray(blobs.id, ids));
   return { blobs: ids.length, ...discarded };
 }
@@ -118,6 +118,7 @@ type DueCopy = Pick<CopyRow, "id" | "blobId">;
 /** The discarded copies whose wait was over by a time: in one store or, with none named, in users' buckets. */
 export function dueCopies(db: Database, store: string | null, until: SQL, most: number): Promise<DueCopy[]> {
   const isThere = store === null ? isNull(copies.storeName) : eq(copies.storeName, store);
+  // In the order of the index, which Postgres would not see from `delete_at` alone where the store is null.
   const query = sql`
     select id, blob_id as "blobId" from copies where state = 'deleting' and delete_at <= ${until} and ${isThere}
     order by store_name, delete_at limit ${most}`;

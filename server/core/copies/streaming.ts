@@ -68,7 +68,7 @@ export async function* streamContent(ctx: Context, content: Content, range: Byte
       }
     } catch (error) {
       failure = error;
-      await suspect(ctx, source.copy.id, at).catch(() => {});
+      await requestRecheckById(ctx, source.copy.id, at).catch(() => {});
     }
   }
   // A store's "not found" must not read as "there is no such file".
@@ -77,7 +77,7 @@ export async function* streamContent(ctx: Context, content: Content, range: Byte
 }
 
 /** An object in a user's bucket that no version holds has no row, and so no id. */
-async function suspect(ctx: Context, copyId: string, byte: number): Promise<void> {
+async function requestRecheckById(ctx: Context, copyId: string, byte: number): Promise<void> {
   const [placed] = copyId ? await findCopies(ctx.db, eq(copies.id, copyId)) : [];
   if (placed) await requestRecheck(ctx, placed, byte);
 }

@@ -14,7 +14,7 @@ import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { shortfall } from "../volumes/capacity.ts";
 import { neededBytes } from "../volumes/demand.ts";
-import { heatOf, recordReads } from "../volumes/heat.ts";
+import { heatOf, saveReads } from "../volumes/heat.ts";
 import { changeEndpoint } from "./deploy.ts";
 import { keepWarm, pathsOfRelease, pinFiles } from "./releases.ts";
 
@@ -55,7 +55,7 @@ export async function endPrefetch(ctx: Context, tx: Transaction, seen: EndpointR
   const prefetched = sql`
     select distinct volume_id, blob_id, ${heatOf(1, ctx.now())}::float8 as heat from attachments, release_files
     where endpoint_id = ${endpoint.id} and release_id = ${live.id} and pinned`;
-  await recordReads(tx, prefetched);
+  await saveReads(tx, prefetched);
   await saveWarmUp(tx, { ...endpoint, warmUp: null }, live.id);
 }
 

@@ -20,7 +20,7 @@ import { currentCaller } from "../keys/authentication.ts";
 import { isOpenImport, type OpenImport } from "../uploads/lifecycle.ts";
 import { addToManifest, keepEmptyBlob } from "../uploads/manifest.ts";
 import { isAtHome, startTransfers } from "../uploads/pending.ts";
-import type { VerifiedBlobs } from "../volumes/evictable.ts";
+import type { VerifiedBlobs } from "../volumes/eviction.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import type { HubFile } from "./hub.ts";
 

@@ -9,11 +9,11 @@ import type { Database, Transaction } from "../database.ts";
 /** Each task that a job can have, and what it is about. Tasks take turns, so that none starves another. */
 export interface Subjects {
   rollout: { endpointId: string };
-  /** Rollouts that are held for room wait for this. `id` stands for the list. */
+  /** Rollouts that are held for room wait for this. `id` stands for the list in the key. */
   room: { id: string; volumes: { volumeId: string; stamp: string }[] };
   import: { publishId: string };
   download: { blobId: string };
-  /** One record, or all that has changed in an account. Triggers queue the latter. */
+  /** One record, or all that has changed in an account. A trigger queues the latter under a random key, so it never waits. */
   record: { name: string } | { accountId: string };
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
   fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };

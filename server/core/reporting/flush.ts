@@ -6,7 +6,7 @@ import { arrayOf, asJson, type Database } from "../database.ts";
 import { savePulls } from "../endpoints/status.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
-import { heatOf, recordReads } from "../volumes/heat.ts";
+import { heatOf, saveReads } from "../volumes/heat.ts";
 
 export const FLUSH_EVERY_MS = 1000;
 export const TODAY = sql`(now() at time zone 'utc')::date`;
@@ -28,7 +28,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
     from jsonb_array_elements(${asJson(heats)}) read join blobs on blobs.id = (read->>1)::uuid`;
   try {
     if (keys.size > 0) await saveKeyUses(db, keys);
-    if (reads.size > 0) await recordReads(db, newHeat);
+    if (reads.size > 0) await saveReads(db, newHeat);
     if (uses.size > 0) await saveUse(db, uses);
     if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);

@@ -23,7 +23,7 @@ import { addCopies, type NewCopy } from "../copies/states.ts";
 import { arrayOf, only, rows, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
-import type { VerifiedBlobs } from "../volumes/evictable.ts";
+import type { VerifiedBlobs } from "../volumes/eviction.ts";
 import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { checkIsSentByClient, isPublish, touchUpload } from "./lifecycle.ts";
 import { isAtHome, sourceChanged } from "./pending.ts";

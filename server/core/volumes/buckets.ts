@@ -17,19 +17,10 @@ const KEEP_OPEN_MS = 10 * 60_000;
 /** The objects that are tried in a new bucket before it counts as unreadable. */
 const OBJECTS_TRIED = 3;
 
-function open(
-  ctx: Context,
-  { bucket, prefix, endpointUrl, s3Region, addressing, accessKeyId }: BucketAddress,
-  secretAccessKey: string,
-): Bucket {
-  const location = {
-    bucket,
-    prefix: asFolder(prefix),
-    endpointUrl,
-    region: s3Region,
-    addressing,
-    credentials: { accessKeyId, secretAccessKey },
-  };
+function open(ctx: Context, address: BucketAddress, secretAccessKey: string): Bucket {
+  const { bucket, prefix, endpointUrl, s3Region, addressing, accessKeyId } = address;
+  const credentials = { accessKeyId, secretAccessKey };
+  const location = { bucket, prefix: asFolder(prefix), endpointUrl, region: s3Region, addressing, credentials };
   const notVirtual = whyNotVirtual(location);
   if (notVirtual) throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.");
   if (endpointUrl) {
@@ -61,10 +52,8 @@ function invalid(message: string, hint?: string): WarmstartError {
 
 /** A bucket's address as it is kept, from what was typed. */
 export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>): BucketAddress {
-  const [bucket = "", ...inside] = typed.bucket
-    .trim()
-    .replace(/^s3:\/\//, "")
-    .split("/");
+  const withoutScheme = typed.bucket.trim().replace(/^s3:\/\//, "");
+  const [bucket = "", ...inside] = withoutScheme.split("/");
   if (!/^\w[\w.-]{1,253}\w$/.test(bucket)) throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`);
   const s3Region = typed.s3Region?.trim().toLowerCase() || "us-east-1";
   // It becomes part of a host's name.
@@ -73,14 +62,8 @@ export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>)
   const prefix = [inside.join("/"), typed.prefix ?? ""].map(withoutOuterSlashes).filter(Boolean).join("/");
   if (prefix !== "") checkPath(prefix);
   const endpoint = typed.endpointUrl?.trim();
-  return {
-    bucket,
-    prefix,
-    endpointUrl: endpoint ? readEndpoint(endpoint) : undefined,
-    s3Region,
-    addressing: typed.addressing,
-    accessKeyId: typed.accessKeyId,
-  };
+  const endpointUrl = endpoint ? readEndpoint(endpoint) : undefined;
+  return { bucket, prefix, endpointUrl, s3Region, addressing: typed.addressing, accessKeyId: typed.accessKeyId };
 }
 
 function readEndpoint(typed: string): string {
@@ -99,9 +82,8 @@ export async function tryBucket(ctx: Context, address: BucketAddress, secretAcce
     throw invalid("The access key id has a space or another odd character in it.");
   const bucket = open(ctx, address, secretAccessKey);
   try {
-    const objects = (await bucket.list({ prefix: "", limit: PAGE_FILES })).items.flatMap((entry) =>
-      typeof entry === "string" ? [] : [entry],
-    );
+    const { items } = await bucket.list({ prefix: "", limit: PAGE_FILES });
+    const objects = items.filter((entry) => typeof entry !== "string");
     if (objects.length === 0 && address.prefix !== "")
       await checkPrefix(open(ctx, { ...address, prefix: "" }, secretAccessKey), address);
     await readAny(bucket, objects.filter(({ size }) => size > 0).slice(0, OBJECTS_TRIED));
@@ -112,6 +94,7 @@ export async function tryBucket(ctx: Context, address: BucketAddress, secretAcce
   return address;
 }
 
+/** Reads a byte of the first object that allows it, or throws the last one's error. */
 async function readAny(bucket: Bucket, [object, ...others]: BucketObject[]): Promise<void> {
   try {
     if (object) for await (const _ of bucket.read(object.path, { offset: 0, length: 1 }));
@@ -125,10 +108,10 @@ async function readAny(bucket: Bucket, [object, ...others]: BucketObject[]): Pro
 async function checkPrefix(whole: Bucket, { bucket, prefix }: BucketAddress): Promise<void> {
   if (await whole.head(`${prefix}/`).catch(ignoring("not_found", "bucket_refused"))) return;
   const parent = prefix.slice(0, prefix.lastIndexOf("/") + 1);
-  const siblings =
-    (await whole.list({ prefix: parent, delimiter: "/", limit: PAGE_FILES }).catch(ignoring("bucket_refused")))
-      ?.items ?? [];
-  const folders = siblings.flatMap((entry) => (typeof entry === "string" ? [entry.slice(0, -1)] : []));
+  const page = await whole
+    .list({ prefix: parent, delimiter: "/", limit: PAGE_FILES })
+    .catch(ignoring("bucket_refused"));
+  const folders = (page?.items ?? []).flatMap((entry) => (typeof entry === "string" ? [entry.slice(0, -1)] : []));
   const hint = `${suggest(prefix, folders, "prefixes")} For a new one, put an object below it first.`;
   throw invalid(`The bucket "${bucket}" has nothing under the prefix "${prefix}".`, hint);
 }

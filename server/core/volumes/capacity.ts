@@ -5,7 +5,7 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 
 /** What a volume holds, in bytes. */
-export interface Totals {
+interface Totals {
   /** Ready copies and the reservations of those on their way. Copies that await deletion do not count. */
   used: number;
   /** Of that: its home copies, and those of them that are not yet ready. */
@@ -24,7 +24,7 @@ export function totalOf(volumeId: string | SQL, where: SQL): SQL {
 
 const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, awaitingDeletion: 0 };
 
-/** In one statement. Gives the way to look up each volume's. */
+/** In one statement. Gives a function that looks up each volume's totals. */
 export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Promise<(volumeId: string) => Totals> {
   const bytes = (where: SQL): SQL => sql`coalesce(sum(bytes) filter (where ${where}), 0)::float8`;
   const active = (where: SQL): SQL => bytes(sql`state in ${ACTIVE_STATES} and ${where}`);

@@ -24,11 +24,11 @@ function addHeatInSql(a: SQL, b: SQL): SQL {
   return sql`greatest(${a}, ${b}) + ln(1 + power(2::float8, -least(abs(${a} - ${b}), ${NEGLIGIBLE}))) / ln(2::float8)`;
 }
 
-/** A replica's row is rewritten when its reads have grown by a fourteenth, so a popular one's hardly ever is. */
+/** A replica's row is rewritten only once its reads have grown by 7%, so a popular one's hardly ever is. */
 const HEAT_STEP = 0.1;
 
 /** Adds heat to blobs on volumes. `source` selects `volume_id`, `blob_id` and `heat`. */
-export async function recordReads(db: Database, source: SQL): Promise<void> {
+export async function saveReads(db: Database, source: SQL): Promise<void> {
   await db.execute(sql`
     with counted as (
       insert into reads (volume_id, blob_id, heat)

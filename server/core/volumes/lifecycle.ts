@@ -13,7 +13,7 @@ import { GLOBAL_VOLUME, lockAccount } from "../accounts/accounts.ts";
 import { requireNoScope } from "../accounts/scope.ts";
 import { seal } from "../accounts/sealing.ts";
 import { findVolume, freeName, lockVolume, requireVolume, volumesOf } from "../accounts/volumes.ts";
-import { type Action, logChange } from "../audit/log.ts";
+import { logChange } from "../audit/log.ts";
 import { markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import { storeFor } from "../configuration/configuration.ts";
@@ -25,14 +25,9 @@ import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 
-function audit(
-  tx: Transaction,
-  caller: Caller,
-  action: Action,
-  volume: string,
-  details?: Record<string, unknown>,
-): Promise<number> {
-  return logChange(tx, caller, action, formatPlace({ volume, path: "" }), details);
+/** How the audit log names a volume. */
+export function rootOf(volume: string): string {
+  return formatPlace({ volume, path: "" });
 }
 
 /** `label` is for a caller whose names are free text. The volume's own name is then made from it. */
@@ -52,8 +47,8 @@ export async function createVolume(
     await lockAccount(tx, accountId);
     const name = label === undefined ? request.name : freeName(label, await volumesOf(tx, accountId));
     await checkIsFree(tx, accountId, name);
-    const { store, size, bucket } = storage;
-    await audit(tx, caller, "volume.create", name, { kind: request.kind, store, size, bucket: bucket?.bucket });
+    const details = { kind: request.kind, store: storage.store, size: storage.size, bucket: storage.bucket?.bucket };
+    await logChange(tx, caller, "volume.create", rootOf(name), details);
     await tx.insert(volumes).values({ id, accountId, name, label, kind: request.kind, sealedSecret, ...storage });
   });
   return showVolume(ctx, caller, id);
@@ -99,7 +94,7 @@ export async function changeVolume(
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
     const changed = { name: change.name, size: change.size, label: change.label };
-    await audit(tx, caller, "volume.change", volume.name, changed);
+    await logChange(tx, caller, "volume.change", rootOf(volume.name), changed);
     return volume.id;
   });
   return showVolume(ctx, caller, id);
@@ -129,7 +124,7 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
     const sealedSecret = await seal(ctx, tx, id, key.secretAccessKey);
     await lockVolume(tx, id);
     await tx.update(volumes).set({ bucket: address, sealedSecret }).where(eq(volumes.id, id));
-    await audit(tx, caller, "volume.rotate", ownName);
+    await logChange(tx, caller, "volume.rotate", rootOf(ownName));
   });
   return showVolume(ctx, caller, id);
 }
@@ -145,7 +140,7 @@ export function deleteVolume(ctx: Context, caller: Caller, name: string): Promis
     const described = await describeVolume(ctx, tx, volume);
     checkIsUnused(described);
     await removeVolume(ctx, tx, volume);
-    await audit(tx, caller, "volume.delete", volume.name, { kind: volume.kind });
+    await logChange(tx, caller, "volume.delete", rootOf(volume.name), { kind: volume.kind });
     return described;
   });
 }

@@ -11,7 +11,7 @@ import { endUploads } from "../copies/references.ts";
 import { addCopies, type NewCopy, updateCopies } from "../copies/states.ts";
 import { arrayOf, fromNow, type Transaction, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
-import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "./evictable.ts";
+import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "./eviction.ts";
 
 /** A writer that has been silent for this long gives up its room when another needs it. */
 const ABANDONED_AFTER_MS = 15 * 60_000;
@@ -36,7 +36,7 @@ export async function makeRoom(
   const { id, name, size } = volume;
   if (size === null || bytes === 0) return;
   if ((await totalsOf(tx, id)).used + bytes <= size) return;
-  // As cold as can be, so that it takes no more than it needs.
+  // Being colder than every replica, it evicts only what it needs, and not down to the low mark.
   const incoming = { size: bytes, heat: Number.NEGATIVE_INFINITY, isPinned: true };
   if (await evictFor(ctx, tx, volume, incoming, verified)) return;
   const { own, arriving } = await totalsOf(tx, id);

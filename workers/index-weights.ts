@@ -1,17 +1,17 @@
-import { CHUNK_BYTES } from "../../protocol/checksums.ts";
-import { readGgufHeader } from "../../protocol/formats/gguf.ts";
-import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
-import type { Header } from "../../protocol/formats/weight-files.ts";
-import { MAX_INDEXED_HEADER_BYTES } from "../../protocol/limits.ts";
-import { weightIndexes } from "../../schema/models.ts";
-import type { Context } from "../../server/core/context.ts";
-import type { Placed } from "../../server/core/copies/copies.ts";
-import { readCopy } from "../../server/core/copies/objects.ts";
+import { CHUNK_BYTES } from "../protocol/checksums.ts";
+import { readGgufHeader } from "../protocol/formats/gguf.ts";
+import { readSafetensorsHeader } from "../protocol/formats/safetensors.ts";
+import type { Header } from "../protocol/formats/weight-files.ts";
+import { MAX_INDEXED_HEADER_BYTES } from "../protocol/limits.ts";
+import { weightIndexes } from "../schema/models.ts";
+import type { Context } from "../server/core/context.ts";
+import type { Placed } from "../server/core/copies/copies.ts";
+import { readCopy } from "../server/core/copies/objects.ts";
 
 const SNIFFED_BYTES = 9;
 
 /** Keeps the start of a blob as it is read, for as long as that may be the header of some weights. A blob has no name to go by. */
-export class WeightsStart {
+export class WeightsHeader {
   readonly #pieces: Buffer[] = [];
   #bytes = 0;
   #wanted = CHUNK_BYTES;
@@ -31,7 +31,7 @@ export class WeightsStart {
     else this.#wanted = 0;
   }
 
-  /** Records what the header says, if it is one and it fits the blob. */
+  /** Saves what the header says, if it is one and it fits the blob. */
   async index(ctx: Context, placed: Placed): Promise<void> {
     const { id: blobId, size } = placed.blob;
     let header = this.#readHeader?.(Buffer.concat(this.#pieces));
