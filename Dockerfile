@@ -1,4 +1,4 @@
-# The service and the command. docs/deploy-node.md says how to run it.
+# The service and the command. docs/guides/run-in-production.md says how to run it.
 FROM node:22-bookworm-slim AS build
 WORKDIR /source
 COPY package.json package-lock.json .npmrc ./

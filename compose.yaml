@@ -1,4 +1,4 @@
-# Postgres, an S3 store and the service, for clients on this host. docs/deploy-node.md says how to make .env.
+# Postgres, an S3 store and the service, for clients on this host. docs/guides/run-in-production.md says how to make .env.
 name: warmstart
 
 services:

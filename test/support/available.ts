@@ -45,6 +45,6 @@ export const suitesLeftOut = [
   ...(has.llama && has.minio ? [] : ["llama.cpp"]),
   ...(has.nginx ? [] : ["the service behind nginx"]),
   ...(has.pgbouncer ? [] : ["the service behind PgBouncer"]),
-  ...(has.chromium ? [] : ["test/console, which needs Chromium (see docs/console.md)"]),
+  ...(has.chromium ? [] : ["test/console, which needs Chromium (see docs/development.md)"]),
   ...SHELLS.filter((shell) => !shells.includes(shell)).map((shell) => `completion in ${shell}`),
 ];

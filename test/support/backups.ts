@@ -7,7 +7,7 @@ function tool(name) {
   return join(dirname(requireProgram("postgres")), name);
 }
 
-/** The commands of docs/operations.md. */
+/** The commands of docs/guides/recover.md. */
 export async function backUp(databaseUrl) {
   const file = join(scratch(), "warmstart.dump");
   await succeed(tool("pg_dump"), ["--format=custom", `--file=${file}`, databaseUrl]);

@@ -6,7 +6,7 @@ import { scratch } from "../support/files.ts";
 
 const DIGEST = "a".repeat(64);
 
-/** A download in progress, as docs/formats.md has it. */
+/** A download in progress, as docs/reference/formats.md has it. */
 async function downloading({ hasRecord, silentForS }) {
   const cache = await DiskCache.open(scratch());
   writeFileSync(cache.at("partial", DIGEST), "some");

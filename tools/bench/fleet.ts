@@ -1,4 +1,4 @@
-// What cold starts cost the service and Postgres, at the rate that docs/capacity.md plans for.
+// What cold starts cost the service and Postgres, at the rate that docs/reference/capacity.md plans for.
 
 import { readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";

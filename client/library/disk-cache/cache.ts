@@ -50,7 +50,7 @@ export function readJsonFile<T>(file: string): Promise<T | undefined> {
     .catch(() => undefined);
 }
 
-/** A folder of blobs by digest, which all the workers on a host share. docs/formats.md describes it. */
+/** A folder of blobs by digest, which all the workers on a host share. docs/reference/formats.md describes it. */
 export class DiskCache {
   /** By digest, the inode of each blob that this pull has checked or made. */
   readonly checked = new Map<string, number>();

@@ -38,7 +38,7 @@ export function leavesOf(files: PulledFile[]): string[] {
   return files.flatMap((pulled) => (pulled.members ?? [pulled]).map(({ path }) => path));
 }
 
-/** `DIR/.warmstart/state.json`. docs/formats.md describes it. */
+/** `DIR/.warmstart/state.json`. docs/reference/formats.md describes it. */
 export interface FolderState {
   format: number;
   status: "current" | "switching";

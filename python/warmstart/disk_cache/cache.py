@@ -1,4 +1,4 @@
-"""Blobs by digest. docs/formats.md describes the folder."""
+"""Blobs by digest. docs/reference/formats.md describes the folder."""
 
 import os
 from collections.abc import Iterator, Sequence

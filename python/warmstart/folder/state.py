@@ -1,4 +1,4 @@
-"""`DIR/.warmstart/state.json`, which docs/formats.md describes."""
+"""`DIR/.warmstart/state.json`, which docs/reference/formats.md describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Locks that the TypeScript client takes in the same way. docs/formats.md describes them."""
+"""Locks that the TypeScript client takes in the same way. docs/reference/formats.md describes them."""
 
 import os
 import threading
