@@ -16,6 +16,10 @@ export function ok(detail: string): Verdict {
   return { status: "ok", detail };
 }
 
+export function warning(detail: string, fix: string): Verdict {
+  return { status: "warning", detail, fix };
+}
+
 export function failed(detail: string, fix: string): Verdict {
   return { status: "failed", detail, fix };
 }

@@ -1,7 +1,7 @@
 import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import type { Span } from "../protocol/wire/monitoring.ts";
 import { blobs } from "./blobs.ts";
-import { bytes, partOf, time } from "./columns.ts";
+import { bytes, partOf, idOf, time } from "./columns.ts";
 import { endpoints, releases } from "./endpoints.ts";
 import { volumes } from "./volumes.ts";
 
@@ -71,9 +71,7 @@ export const coldStarts = pgTable(
 export const usage = pgTable(
   "usage",
   {
-    volumeId: uuid()
-      .notNull()
-      .references(() => volumes.id),
+    volumeId: idOf(() => volumes.id),
     day: date().notNull(),
     storedBytes: count(),
     sampledAt: time(),

@@ -1,16 +1,14 @@
 import { sql } from "drizzle-orm";
 import { bigint, index, jsonb, pgTable, text, uniqueIndex, uuid } from "drizzle-orm/pg-core";
 import { accounts } from "./accounts.ts";
-import { time } from "./columns.ts";
+import { idOf, time } from "./columns.ts";
 
 /** Who changed what. An entry names its key and its subject as text, so that it outlives both. */
 export const auditLog = pgTable(
   "audit_log",
   {
     id: bigint({ mode: "number" }).primaryKey().generatedAlwaysAsIdentity(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     /** Not the transaction's start: it may have waited for the account's lock. */
     at: time().notNull().default(sql`clock_timestamp()`),
     /** Both are null for a change that the service made itself. */

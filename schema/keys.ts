@@ -2,7 +2,7 @@ import { index, integer, jsonb, pgTable, text, uuid } from "drizzle-orm/pg-core"
 import type { KeyRole } from "../protocol/names.ts";
 import type { Scope } from "../protocol/wire/accounts.ts";
 import { accounts } from "./accounts.ts";
-import { createdAt, id, time } from "./columns.ts";
+import { createdAt, id, idOf, time } from "./columns.ts";
 import { endpoints } from "./endpoints.ts";
 
 /** A folder or a file on a volume that a worker key or a scoped key may use. To write there is also to read. */
@@ -16,9 +16,7 @@ export const keys = pgTable(
   "keys",
   {
     id: id(),
-    accountId: uuid()
-      .notNull()
-      .references(() => accounts.id),
+    accountId: idOf(() => accounts.id),
     name: text().notNull(),
     role: text().$type<KeyRole>().notNull(),
     /** Set for a worker key, and for no other. */

@@ -24,10 +24,6 @@ export type Role = Identity["role"];
 
 const RANKS: readonly Role[] = ["worker", "read", "write", "operator"];
 
-function holdsRole(caller: Caller, least: Role): boolean {
-  return RANKS.indexOf(caller.role) >= RANKS.indexOf(least);
-}
-
 /** The answer to a worker key for all that is not its own, whether it exists or not. */
 export function hiddenFrom(worker: Caller, what: string): WarmstartError {
   const hint = `This is a worker key. It can only pull what the endpoint "${worker.endpoint}" serves, and use the places that it was granted.`;
@@ -35,7 +31,7 @@ export function hiddenFrom(worker: Caller, what: string): WarmstartError {
 }
 
 export function requireRole(caller: Caller, least: Role): void {
-  if (holdsRole(caller, least)) return;
+  if (RANKS.indexOf(caller.role) >= RANKS.indexOf(least)) return;
   if (caller.role === "worker") throw hiddenFrom(caller, "such route");
   const needed = least === "operator" ? "the operator's key" : `a ${least} key`;
   throw new WarmstartError("forbidden", `The key "${caller.name}" is a ${caller.role} key, and this needs ${needed}.`);

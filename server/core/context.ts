@@ -9,7 +9,7 @@ import type { Memory } from "./memory/memory.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./memory/tally.ts";
 
-/** Everything that the rules need from the outside. A runtime makes one, and it is passed to all. */
+/** Everything that the core needs from outside. A runtime makes one, and passes it to every function. */
 export interface Context extends DatabaseContext {
   configuration: Configuration;
   stores: ReadonlyMap<string, Store>;
@@ -18,14 +18,14 @@ export interface Context extends DatabaseContext {
   /** For imports. A runtime without it runs none. */
   webGet?: WebGet;
   secret: string;
-  /** The one that is being replaced, during a rotation. */
+  /** The secret that is being replaced, during a rotation. */
   oldSecret?: string;
   operatorKey: string;
   /** Opens /metrics, and nothing else. */
   metricsKey?: string;
   /** Milliseconds since the epoch, for signing and caches. Leases and deadlines in rows use the database's clock. */
   now(): number;
-  /** The fastest that the runtime has. */
+  /** The runtime's fastest implementation. */
   crc32: Crc32;
   log: Log;
   /** Only while a request is being answered: what its line in the log will say of it. */

@@ -8,7 +8,7 @@ import type { Context } from "./context.ts";
 import { type Database, fromNow, only, rows } from "./database.ts";
 
 export const PROBE_EVERY_MS = 3000;
-/** A process that has missed this many probes' worth of time is taken to have lost the store, or died. */
+/** A store counts as reached for this long after a probe that succeeded, so one missed probe changes nothing. */
 export const SEEN_LATELY_MS = 3 * PROBE_EVERY_MS;
 
 export function storeNamed(ctx: Context, name: string | null): Store {
@@ -17,7 +17,7 @@ export function storeNamed(ctx: Context, name: string | null): Store {
   return store;
 }
 
-/** The id on record for a directory store. The first process to propose one sets it. */
+/** The id that a directory store's folder must hold. The first process to propose one sets it. */
 export async function storeMarker(db: Database, name: string, proposed?: string): Promise<string | undefined> {
   if (proposed)
     await db

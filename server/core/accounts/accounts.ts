@@ -51,7 +51,7 @@ export async function accountMeant(db: Database, caller: Caller, name = caller.a
 }
 
 /**
- * Takes the account's turn to change its models, tags, endpoints or releases. Such changes are rare and each can
+ * Locks the account for a change to its models, tags, endpoints or releases. Such changes are rare and each can
  * touch all four, so one lock is simpler than many. Resolves and transfers never wait for it.
  */
 export async function lockAccount(tx: Transaction, accountId: string): Promise<void> {

@@ -1,9 +1,10 @@
-import { and, eq, isNull, type SQL } from "drizzle-orm";
+import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
+import { asFolder } from "../../../protocol/paths.ts";
+import { arrayOf, type Database, only, type Transaction } from "../database.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isUuid, isVolumeName } from "../../../protocol/places.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
-import { type Database, only, type Transaction } from "../database.ts";
 
 export function ownedBy(accountId: string): SQL | undefined {
   return and(eq(volumes.accountId, accountId), isNull(volumes.deletedAt));
@@ -40,7 +41,7 @@ export async function lockVolume(tx: Transaction, id: string): Promise<VolumeRow
   return volume;
 }
 
-/** A legal name that none of these volumes has, as near to the text as may be. */
+/** Makes a valid volume name from the text, with a number added if one of these volumes has it. */
 export function freeName(text: string, taken: VolumeRow[]): string {
   const words = text.toLowerCase().match(/[a-z0-9]+/g) ?? [];
   const stem = words.join("-").slice(0, 55).replace(/-$/, "");
@@ -48,4 +49,38 @@ export function freeName(text: string, taken: VolumeRow[]): string {
     const name = count === 1 ? stem : `${stem || "volume"}-${count}`;
     if (isVolumeName(name) && !taken.some((volume) => volume.name === name)) return name;
   }
+}
+
+
+/** Some files of a volume: those at these paths, or all that are in a folder. */
+export type FileSelection = { paths: string[] } | { folder: string };
+
+function prefixOf({ bucket }: VolumeRow): string {
+  return asFolder(bucket?.prefix ?? "");
+}
+
+/** An account may register one bucket twice. This is the path that an object of `volume` has on `other`, if any. */
+export function pathOn(other: VolumeRow, volume: VolumeRow, path: string): string | undefined {
+  const key = prefixOf(volume) + path;
+  return key.startsWith(prefixOf(other)) ? key.slice(prefixOf(other).length) : undefined;
+}
+
+/** True of the rows in `copies` that are the selected objects, on any volume of the account whose bucket has this name. */
+export async function isObjectIn(db: Database, volume: VolumeRow, selection: FileSelection): Promise<SQL> {
+  const sameBucket = await db
+    .select()
+    .from(volumes)
+    .where(and(ownedBy(volume.accountId), sql`bucket->>'bucket' = ${volume.bucket?.bucket}`));
+  const path = sql`copies.object->>'path'`;
+  const onEach = sameBucket.map((other) => {
+    const isSelected =
+      "folder" in selection
+        ? sql`starts_with(${prefixOf(other)}::text || (${path}), ${prefixOf(volume) + asFolder(selection.folder)})`
+        : sql`${path} = any(${arrayOf(
+            selection.paths.flatMap((each) => pathOn(other, volume, each) ?? []),
+            "text",
+          )})`;
+    return sql`(copies.volume_id = ${other.id} and ${isSelected})`;
+  });
+  return sql`copies.object is not null and (${sql.join([sql`false`, ...onEach], sql` or `)})`;
 }

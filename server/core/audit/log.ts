@@ -67,8 +67,8 @@ export async function forgetOldChanges({ configuration }: Context, db: Database)
 /** Files are written by the thousand, so one entry sums up what a key has written to a volume in a minute. */
 const BATCH_MS = 60_000;
 /**
- * Writers to a user's bucket share no lock, and must not queue for the entry's row. One that finds it held adds to
- * another, of which a minute has this many at most. On other volumes they hold the volume's lock, and make one entry.
+ * Writers to a user's bucket share no lock, and must not queue for the entry's row. A writer that finds it locked
+ * uses another entry, up to this many a minute. On other volumes writers hold the volume's lock, and make one entry.
  */
 const MOST_ENTRIES = 32;
 
@@ -115,7 +115,7 @@ export async function uncountWrite(ctx: Context, entryId: number): Promise<void>
   });
 }
 
-/** Gives the entry's id. There is none if only folders' markers go. */
+/** Gives the entry's id. There is no entry if only folders' markers are deleted. */
 export async function logDeletion(
   db: Database,
   caller: Caller,

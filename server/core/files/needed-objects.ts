@@ -9,7 +9,7 @@ import type { ChangeCheck } from "../../../protocol/wire/files.ts";
 import { copies } from "../../../schema/blobs.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { type FileSelection, isObjectIn, pathOn } from "../accounts/bucket-overlap.ts";
+import { type FileSelection, isObjectIn, pathOn } from "../accounts/volumes.ts";
 import { volumeFor } from "../accounts/grants.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";

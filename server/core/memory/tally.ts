@@ -3,13 +3,13 @@ import type { Plan } from "../../../protocol/wire/plans.ts";
 import type { SumsByOrigin } from "./cold-start-sums.ts";
 
 /** A blob on a volume, in a form that a Map can count. */
-export type ReadKey = `${string} ${string}`;
+type ReadKey = `${string} ${string}`;
 
 export function readKey(volumeId: string, blobId: string): ReadKey {
   return `${volumeId} ${blobId}`;
 }
 
-/** What to count for each caller who is given the files. */
+/** What a plan adds to the tally. Callers who share one resolve each add it. */
 export interface Counted {
   reads: ReadKey[];
   uses: Map<string, Use>;

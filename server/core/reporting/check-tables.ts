@@ -6,7 +6,7 @@ import { IS_REFERENCED } from "../copies/references.ts";
 import { type Database, rows } from "../database.ts";
 import { jobKey } from "../jobs/queue.ts";
 
-/** Of each kind. One cause can break a million rows. */
+/** For each rule, since one cause can break a million rows. */
 export const MOST_FINDINGS = 100;
 
 /** Each selects a sentence for every row that breaks a rule. As one statement, it sees one moment of a live system. */

@@ -9,7 +9,7 @@ import { type Database, only, rows } from "../database.ts";
 import { addReport, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { flushTally } from "./flush.ts";
 
-/** Of endpoints, of releases and of regions. It is also room for every step of a span. */
+/** The most endpoints, releases or regions that are listed. It must also exceed the steps of every span. */
 const MOST_GROUPS = 200;
 
 type Group = Sums & { facet: "total" | "step" | "endpoint" | "release" | "region"; name: string };

@@ -4,7 +4,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { and, eq, gt } from "drizzle-orm";
 import type { ByteRange } from "../../../protocol/checksums.ts";
-import { CHECK_MS, Checklist, ok, type Verdict } from "../../../protocol/diagnoses.ts";
+import { CHECK_MS, Checklist, ok, type Verdict, warning } from "../../../protocol/diagnoses.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isUuid } from "../../../protocol/places.ts";
 import { suggest } from "../../../protocol/suggest.ts";
@@ -18,10 +18,9 @@ import type { Context } from "../context.ts";
 import { OBJECT_FOLDER } from "../copies/copies.ts";
 import { type Database, fromNow } from "../database.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
-import { warning } from "./doctor.ts";
 import { adviseOnStore } from "./doctor-advice.ts";
 
-/** It has no database when that is what is broken. */
+/** `db` is left out when the database is broken, so that the stores can still be tried. */
 export type TrialContext = Pick<Context, "configuration" | "stores" | "now"> & { db?: Database };
 
 const URL_MS = 10 * 60_000;
@@ -87,7 +86,7 @@ export async function beginTrial(ctx: TrialContext, name: string, origin: string
   return { id: `${uuid}-${name}`, checks: list.checks, links, time: time() };
 }
 
-/** Its rows stay, so that the job also deletes what a call that hung has written since. */
+/** The trial's rows in `strays` stay, so that the delete job also removes what a hung call writes later. */
 export async function endTrial(ctx: TrialContext, id: string): Promise<TrialEnd> {
   const uuid = id.slice(0, UUID_LENGTH);
   if (!isUuid(uuid)) throw new WarmstartError("not_found", "There is no such trial.");

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import journal from "../../../migrations/meta/_journal.json" with { type: "json" };
-import { Checklist, failed, judgeClock, ok, type Verdict } from "../../../protocol/diagnoses.ts";
+import { Checklist, failed, judgeClock, ok, type Verdict, warning } from "../../../protocol/diagnoses.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { Diagnosis, Examination } from "../../../protocol/wire/upkeep.ts";
 import type { Context } from "../context.ts";
@@ -16,10 +16,6 @@ const ROUND_TRIPS = 5;
 /** Within one region a round trip takes a millisecond or two. */
 const SLOW_MS = 20;
 const MOST_KEYS = 100;
-
-export function warning(detail: string, fix: string): Verdict {
-  return { status: "warning", detail, fix };
-}
 
 async function selectOne<T>(db: Database, expression: SQL): Promise<T> {
   return only(await rows<{ value: T }>(db, sql`select ${expression} as value`)).value;

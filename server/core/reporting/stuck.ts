@@ -13,7 +13,7 @@ import { HOUSEKEEPING_PRIORITY, STUCK_AFTER_FAILURES, type Task } from "../jobs/
 import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
 import { flushTally } from "./flush.ts";
 
-/** Of each kind. One cause can hold up a million things. */
+/** For each kind of problem, since one cause can hold up a million things. */
 const MOST_LISTED = 50;
 /** The rollouts in progress that are looked at. */
 const MOST_ROLLOUTS = 100;
@@ -29,7 +29,7 @@ export async function listStuck(ctx: Context, caller: Caller): Promise<StuckList
   const kinds = [
     [...(await removedInUse(ctx, caller, removed)), ...(await unreachableStores(ctx, accountId))],
     (await overviewsOf(ctx, ctx.db, rollouts.items)).flatMap(blockedRegions),
-    await badCopies(ctx, accountId, MOST_LISTED + 1),
+    await badCopies(ctx, accountId),
     await stuckJobs(ctx, caller, removed),
     await endingKeys(ctx.db, accountId, MOST_LISTED + 1),
   ];
@@ -110,7 +110,7 @@ function fixFor({ model, isExternal, hasReplica }: BadCopy): string {
 }
 
 /** The home copies that are damaged or lost, oldest first. A bad replica is simply filled again. */
-async function badCopies({ db, configuration }: Context, accountId: string, most: number): Promise<Stuck[]> {
+async function badCopies({ db, configuration }: Context, accountId: string): Promise<Stuck[]> {
   const found = await rows<BadCopy>(
     db,
     sql`
@@ -121,7 +121,7 @@ async function badCopies({ db, configuration }: Context, accountId: string, most
       from (
         select copies.*, v.name, v.store from copies join volumes v on v.id = volume_id
         where problem is not null and state = 'damaged' and v.account_id = ${accountId} and v.deleted_at is null
-        order by checked_at, copies.id limit ${most}
+        order by checked_at, copies.id limit ${MOST_LISTED + 1}
       ) c left join lateral (
         select m.name as model, f.path from version_files f
         join versions v on v.id = f.version_id join models m on m.id = v.model_id

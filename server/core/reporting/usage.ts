@@ -78,6 +78,7 @@ export async function showUsage(ctx: Context, caller: Caller, query: UsageQuery)
 
 const SAMPLE_EVERY_MS = 3600_000;
 const SAMPLES_PER_ROUND = 100;
+
 /** Saves how much each chosen volume holds today, and gives their number. A user's bucket counts as empty. */
 async function sample(db: Database, chosen: SQL): Promise<number> {
   const sampled = await rows(

@@ -10,7 +10,7 @@ import type { Bindings, Contexts, Message } from "./context.ts";
 
 /** An invocation hands over to a fresh one after this long, to stay inside its CPU time and subrequests. */
 const INVOCATION_MS = 15_000;
-/** It waits for a job that is due this soon, and leaves a message for one that is due before the next cron. */
+/** An invocation waits for a job that is due this soon, and leaves a message for one that is due before the next cron. */
 const LINGER_MS = 500;
 const CRON_MS = 60_000;
 /** How often a runner at work looks for a backlog. Most have ended before the first look. */
@@ -41,7 +41,7 @@ async function wakeForBacklog({ db }: Context, env: Bindings, runner: Runner): P
 }
 
 /** Runs jobs until there are none or the runner is stopped, and wakes others for those that it has no room for. */
-async function runWithHelp(ctx: Context, env: Bindings, runner: Runner): Promise<void> {
+async function runAndWakeOthers(ctx: Context, env: Bindings, runner: Runner): Promise<void> {
   let hasEnded = false;
   const running = runner.run(LINGER_MS).finally(() => {
     hasEnded = true;
@@ -74,7 +74,7 @@ export async function runJobs(
   try {
     runner = new Runner(ctx, { budget: edgeBudget(), reachable: () => [...ctx.stores.keys()] });
     await first?.(ctx);
-    await runWithHelp(ctx, env, runner);
+    await runAndWakeOthers(ctx, env, runner);
     await flushTally(ctx);
     // An invocation that found nothing to do sends nothing, so that messages cannot multiply.
     const dueInMs = runner.steps > 0 ? await runner.nextDueInMs() : undefined;

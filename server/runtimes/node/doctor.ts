@@ -3,7 +3,7 @@
 
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
-import { Checklist, failed, ok, type Verdict } from "../../../protocol/diagnoses.ts";
+import { Checklist, failed, ok, type Verdict, warning } from "../../../protocol/diagnoses.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { Diagnosis, Examination, Trial, TrialEnd } from "../../../protocol/wire/upkeep.ts";
@@ -11,7 +11,7 @@ import { joinInstallation, optionalSecrets } from "../../core/accounts/installat
 import type { Configuration } from "../../core/configuration/configuration.ts";
 import { type Database, withRollback } from "../../core/database.ts";
 import { logLevelIn } from "../../core/log.ts";
-import { examineDatabase, examineInstallation, warning } from "../../core/reporting/doctor.ts";
+import { examineDatabase, examineInstallation } from "../../core/reporting/doctor.ts";
 import { adviseOnDatabase } from "../../core/reporting/doctor-advice.ts";
 import { beginTrial, endTrial, type TrialContext } from "../../core/reporting/doctor-trials.ts";
 import { storeMarker } from "../../core/stores.ts";
@@ -44,7 +44,7 @@ export class LocalExaminer {
     const db = isCurrent ? this.#connected?.db : undefined;
     const marker = async (store: string, proposed?: string): Promise<string | undefined> =>
       (db && (await storeMarker(db, store))) ?? proposed;
-    // A start would make one up too.
+    // With no secret yet, use a random one, as a first start would.
     const host = { secret: secret ?? randomBytes(32).toString("hex"), marker };
     this.#ctx = { configuration, stores: openStores(configuration, host), now: Date.now, db };
     if (db && list.checks.every(({ status }) => status === "ok"))
@@ -80,10 +80,10 @@ export class LocalExaminer {
   }
 
   async #readSettings(list: Checklist): Promise<{ configuration?: Configuration; secret?: string }> {
-    const { environment, data, config } = this.options;
+    const { environment } = this.options;
     const read: { configuration?: Configuration; secret?: string } = {};
     await list.run("file", async () => {
-      read.configuration = await loadConfiguration(config, data, environment);
+      read.configuration = await loadConfiguration(this.options);
       return ok(counted(read.configuration.stores.size, "store"));
     });
     await list.run("variables", async () => {

@@ -5,7 +5,7 @@ import { openDatabase } from "./database.ts";
 import { findOrMakeSecret } from "./settings.ts";
 import { type StartOptions, start } from "./start.ts";
 
-export interface RecoverOptions extends Omit<StartOptions, "jobs"> {
+interface RecoverOptions extends Omit<StartOptions, "jobs"> {
   lostSecret?: boolean;
   deleteStrays?: boolean;
 }

@@ -22,12 +22,8 @@ function directoryStores(data: string): string {
   return table("global") + DEFAULT_REGIONS.map((region) => `${table(region)}region = "${region}"\n`).join("");
 }
 
-/** The configuration in `file` or, with none, directory stores under `data`. */
-export async function loadConfiguration(
-  file: string | undefined,
-  data: string,
-  environment: NodeJS.ProcessEnv,
-): Promise<Configuration> {
+/** The configuration in the `--config` file or, with none, directory stores under `data`. */
+export async function loadConfiguration({ config: file, data, environment }: Settings): Promise<Configuration> {
   if (file === undefined) return parseConfiguration(directoryStores(data), environment);
   const bytes = await readFile(file).catch((error: unknown) => {
     const reason = codeOf(error) === "ENOENT" ? "there is no such file." : messageOf(error);

@@ -52,7 +52,7 @@ export function nodeBudget(): Budget {
 export async function start(options: StartOptions): Promise<Started> {
   const { environment, data, listen, jobs } = options;
   const log = options.log ?? jsonLog(logLevelIn(environment), stderrWriter());
-  const configuration = await loadConfiguration(options.config, data, environment);
+  const configuration = await loadConfiguration(options);
   const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
   const secret = await findOrMakeSecret(options, "WARMSTART_SECRET");
   const operatorKey = listen ? await findOrMakeSecret(options, "WARMSTART_ADMIN_KEY") : "";
