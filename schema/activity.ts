@@ -1,7 +1,7 @@
-import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { date, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text } from "drizzle-orm/pg-core";
 import type { Span } from "../protocol/wire/monitoring.ts";
 import { blobs } from "./blobs.ts";
-import { bytes, partOf, idOf, time } from "./columns.ts";
+import { bytes, idOf, partOf, time } from "./columns.ts";
 import { endpoints, releases } from "./endpoints.ts";
 import { volumes } from "./volumes.ts";
 

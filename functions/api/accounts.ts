@@ -5,9 +5,7 @@ import { createAccount } from "../../server/core/accounts/accounts.ts";
 import { listChanges } from "../../server/core/audit/listing.ts";
 import { identityOf } from "../../server/core/caller.ts";
 import { listRegions } from "../../server/core/configuration/configuration.ts";
-import { expireKey, limitKey, revokeKey } from "../../server/core/keys/keys.ts";
-import { listKeys } from "../../server/core/keys/keys.ts";
-import { createKey } from "../../server/core/keys/keys.ts";
+import { createKey, expireKey, limitKey, listKeys, revokeKey } from "../../server/core/keys/keys.ts";
 import { type Route, route } from "./route.ts";
 
 export const accountRoutes: Route[] = [

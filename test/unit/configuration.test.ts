@@ -55,7 +55,9 @@ test.each([
 ])("a file with %s reads as the clean one", async (_, content) => {
   const file = join(scratch(), "warmstart.toml");
   writeFileSync(file, content);
-  expect(await loadConfiguration({ config: file, data: "", environment: { SECRET: `${ENVIRONMENT.SECRET}\n` } })).toEqual(clean);
+  expect(
+    await loadConfiguration({ config: file, data: "", environment: { SECRET: `${ENVIRONMENT.SECRET}\n` } }),
+  ).toEqual(clean);
 });
 
 test.each([

@@ -12,9 +12,8 @@ import type { ModelRow } from "../../../schema/models.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Caller, hiddenFrom, requireRole } from "../caller.ts";
 import { type Database, rows } from "../database.ts";
-import { isObjectIn } from "./volumes.ts";
 import { outOfScope } from "./scope.ts";
-import { findVolume, requireVolume, volumesOf } from "./volumes.ts";
+import { findVolume, isObjectIn, requireVolume, volumesOf } from "./volumes.ts";
 
 export type Access = "read" | "write";
 

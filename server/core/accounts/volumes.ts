@@ -1,10 +1,10 @@
 import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
-import { asFolder } from "../../../protocol/paths.ts";
-import { arrayOf, type Database, only, type Transaction } from "../database.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { asFolder } from "../../../protocol/paths.ts";
 import { isUuid, isVolumeName } from "../../../protocol/places.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
+import { arrayOf, type Database, only, type Transaction } from "../database.ts";
 
 export function ownedBy(accountId: string): SQL | undefined {
   return and(eq(volumes.accountId, accountId), isNull(volumes.deletedAt));
@@ -50,7 +50,6 @@ export function freeName(text: string, taken: VolumeRow[]): string {
     if (isVolumeName(name) && !taken.some((volume) => volume.name === name)) return name;
   }
 }
-
 
 /** Some files of a volume: those at these paths, or all that are in a folder. */
 export type FileSelection = { paths: string[] } | { folder: string };
