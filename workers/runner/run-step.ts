@@ -45,7 +45,7 @@ export async function runStep(shared: Context, budget: Budget, job: Leased, isSt
   const step: Step<never> = {
     ctx,
     budget,
-    subject: job.subject as never,
+    subject: { ...(job.subject as object), reason: job.task } as never,
     ageMs: job.ageMs,
     failures: job.failures,
     isInterrupted: () => isLost || isStopping(),
