@@ -7,6 +7,9 @@ import { has, suitesLeftOut } from "./available.ts";
 import { startPgBouncer } from "./pgbouncer.ts";
 import { startMinio, startPostgres, startSeaweed } from "./servers.ts";
 
+/** Nothing here outlives the run. Tables are never analysed in time, so Postgres would compile small queries for seconds. */
+const QUICK_POSTGRES = ["fsync=off", "synchronous_commit=off", "jit=off"];
+
 export default async function setup(project) {
   const leftOut = suitesLeftOut.length > 0 && `Left out, for want of programs: ${suitesLeftOut.join("; ")}.`;
   if (leftOut && process.env.REQUIRE_ALL_SUITES) throw new Error(`${leftOut} CI runs every suite.`);
@@ -15,7 +18,7 @@ export default async function setup(project) {
   // Postgres may run as another user.
   await chmod(root, 0o755);
   const started = await Promise.allSettled([
-    has.postgres && startPostgres(join(root, "postgres"), ["fsync=off"]),
+    has.postgres && startPostgres(join(root, "postgres"), QUICK_POSTGRES),
     has.minio && startMinio(join(root, "minio")),
     has.weed && project.name === "tests" && startSeaweed(join(root, "seaweed")),
     // An embedded database takes seconds to make, so the tests copy this one.
