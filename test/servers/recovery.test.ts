@@ -251,3 +251,17 @@ test("stores with no records are taken for the wrong ones", async () => {
   const { code, stderr } = await (await afterLoss(await original())).tryToRecover();
   expect([code, stderr]).toEqual([1, expect.stringContaining("has no records")]);
 });
+
+test("another installation's stores are refused, with --lost-secret too, and nothing of theirs is replayed", async () => {
+  const [ours, theirs] = [await original(), await original()];
+  const published = await publish(ours, "ours", { weights: "our bytes" });
+  await publish(theirs, "theirs", { weights: "their bytes" });
+  await Promise.all([ours.stop(), theirs.stop()]);
+  for (const flags of [[], ["--lost-secret"]]) {
+    const error = await cliWith(ours.environment).fails(["recover", "--config", theirs.config, ...flags]);
+    expect(error).toContain("none of this database's records");
+  }
+  const after = await running({ installation: ours.installation });
+  expect((await after.client.listModels()).map(({ name }) => name)).toEqual(["ours"]);
+  await expectWhole(after, published);
+});

@@ -1,6 +1,6 @@
 // Reads the records in the global store: finds those that the database lacks, and checks that each is what was written.
 
-import { sql } from "drizzle-orm";
+import { isNull, sql } from "drizzle-orm";
 import type { z } from "zod";
 import { inParallel } from "../../../protocol/batches.ts";
 import { digestOf, sha256Hex, versionIdOf } from "../../../protocol/checksums.ts";
@@ -70,6 +70,19 @@ export async function checkIsNotBehind(ctx: Context): Promise<void> {
     const set = { name: COMPARED_TO, value };
     await ctx.db.insert(settings).values(set).onConflictDoUpdate({ target: settings.name, set });
   }
+}
+
+/** Throws if the database has written records, and the configured global store has none of them. */
+export async function checkStoreIsOurs(ctx: Context): Promise<void> {
+  if ((await ctx.db.$count(records, isNull(records.body))) === 0) return;
+  for await (const names of recordNames(ctx)) {
+    if ((await unknownAmong(ctx.db, names)).length < names.length) return;
+  }
+  throw new WarmstartError(
+    "bad_configuration",
+    `The store "${ctx.configuration.globalStore}" has none of this database's records, so it is another installation's. Nothing was recovered.`,
+    "Give the --config, or the --data, that the service had.",
+  );
 }
 
 /** A record that has been read. */

@@ -20,7 +20,7 @@ import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { resetTagTimes } from "../plans/model-tree.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { INSTALLATION_ID } from "../records/outbox.ts";
-import { BadRecord, type Entry, type OnBadRecord, readRecords } from "../records/reading.ts";
+import { BadRecord, checkStoreIsOurs, type Entry, type OnBadRecord, readRecords } from "../records/reading.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/check-tables.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
@@ -51,6 +51,7 @@ export async function recover(
     const message = `The record ${CHANGE_FOLDER}${name} cannot be replayed: ${error.message}. Put that right, or delete the record to give it up, and recover again.`;
     report.findings.push({ level: "broken", message });
   };
+  await checkStoreIsOurs(ctx);
   // Only the records that have rows already: a new one, made while a backup is tried out, would be unknown to the service.
   await writeRecords(ctx);
   const entries = await readRecords(ctx, onBad);

@@ -103,7 +103,7 @@ const WARNINGS: SQL[] = [
     from (select created_at from records where body is not null union all select created_at from unrecorded) unwritten
     where created_at < now() - interval '1 minute' having count(*) > 0`,
   sql`
-    select format('Strays in the store "%s": %s. They are former replicas, files or deleted content that nothing names. To delete them: warmstart recover --delete-strays', store, count(*))
+    select format('Strays in the store "%s": %s. They are former replicas, files or deleted content that nothing names. To delete them, give the service''s --config or --data to: warmstart recover --delete-strays', store, count(*))
     from strays where delete_at is null group by store`,
 ];
 
