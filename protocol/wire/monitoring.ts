@@ -16,6 +16,9 @@ export const PullReport = z.object({
   sources: z
     .object({ disk: ReportedBytes, network: ReportedBytes, global: ReportedBytes, external: ReportedBytes })
     .describe("Bytes, by where they came from"),
+  bytesOnWire: Bytes.max(MOST_REPORTED.bytes)
+    .optional()
+    .describe("What it read from stores to get those bytes. Left out, they count as they are"),
   failed: z.boolean().optional(),
 });
 export type PullReport = z.infer<typeof PullReport>;

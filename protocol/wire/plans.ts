@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { MAX_TENSOR_NAMES, PAGE_FILES } from "../limits.ts";
+import { MAX_LIST_LENGTH, MAX_TENSOR_NAMES, PAGE_FILES } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { Bytes, Digest, FileKind, Globs, named, Strings, Text, Time } from "./common.ts";
 
@@ -49,6 +49,11 @@ export const ResolveRequest = z.object({
   exclude: Globs.optional(),
   chunks: z.boolean().optional().describe("Also give each chunk's SHA-256"),
   folders: z.boolean().optional().describe("Also give the empty folders, as entries of the kind `folder`"),
+  forms: z
+    .array(z.int())
+    .max(MAX_LIST_LENGTH)
+    .optional()
+    .describe("The formats of the compact form that the client can decode. A plan offers no others"),
   layout: z.literal("hf").optional().describe("Give the paths that the files have in the Hub's cache"),
   tensors: TensorRequest.optional().describe("Only the safetensors files that have these tensors, with where they are"),
   cursor: Text.optional(),
@@ -70,6 +75,13 @@ export const Source = z.object({
 });
 export type Source = z.infer<typeof Source>;
 
+export const CompactForm = z.object({
+  format: z.int(),
+  index: z.string().describe("Each block's method (one byte) and coded length (three, big-endian), in base64"),
+  source: Source,
+});
+export type CompactForm = z.infer<typeof CompactForm>;
+
 export const PlanFile = z.object({
   path: z.string(),
   kind: FileKind,
@@ -77,6 +89,7 @@ export const PlanFile = z.object({
   digest: Digest,
   crc32: z.string().describe("Each 1 MiB block's CRC32, big-endian, concatenated, in base64"),
   sources: z.array(Source).describe("In order of preference"),
+  compact: CompactForm.optional().describe("The same content in fewer bytes, on the volume of the first source"),
   chunks: z.string().optional().describe("Each 8 MiB chunk's SHA-256, concatenated, in base64, if it has several"),
   inline: z.string().optional().describe("Its content in base64, in place of sources"),
   tensors: z.array(TensorPlace).optional(),

@@ -1,0 +1,71 @@
+// Codes one block. A float's sign and exponent are predictable, so the plane that holds them shrinks and the others do not.
+
+import { promisify } from "node:util";
+import { constants, deflateRaw } from "node:zlib";
+import { range } from "../batches.ts";
+import { sum } from "../quantities.ts";
+import { type CodedBlock, STORED, WIDTHS } from "./block-index.ts";
+import { PLANE_HEADER_BYTES, planeOf } from "./planes.ts";
+
+const deflate = promisify(deflateRaw);
+
+/** A block is judged by this many runs of bytes, spread evenly over it. */
+const SAMPLE = { runs: 32, bytes: 512 };
+const LANES = Math.max(...WIDTHS);
+/** In bits a byte. Above the first, a plane would not repay its decoding. Below the second it is mostly runs of one byte. */
+const ENTROPY = { worthCoding: 7.6, mostlyRuns: 1.5 };
+/** More planes cost time, so they have to save this many bits a byte. */
+const WORTH_WIDENING = 0.1;
+
+interface Choice {
+  width: (typeof WIDTHS)[number];
+  entropies: number[];
+  bitsPerByte: number;
+}
+
+/**
+ * Finds the width of the block's dtype from its bytes: the one at which the planes are most predictable. So it needs
+ * no header, and serves every file format. Each plane is judged by itself, so elements may start at any byte.
+ */
+function choose(block: Uint8Array): Choice {
+  const lanes = range(0, LANES).map(() => new Uint32Array(256));
+  const stride = Math.max(SAMPLE.bytes, Math.ceil(block.length / SAMPLE.runs));
+  for (let start = 0; start < block.length; start += stride) {
+    for (const [at, byte] of block.subarray(start, start + SAMPLE.bytes).entries()) {
+      const counts = lanes[(start + at) % LANES];
+      if (counts) counts[byte] = (counts[byte] ?? 0) + 1;
+    }
+  }
+  const choices = WIDTHS.map((width): Choice => {
+    const entropies = range(0, width).map((plane) => entropyOf(lanes.filter((_, lane) => lane % width === plane)));
+    return { width, entropies, bitsPerByte: sum(entropies, (bits) => (bits < ENTROPY.worthCoding ? bits : 8)) / width };
+  });
+  return choices.reduce((best, wider) => (wider.bitsPerByte < best.bitsPerByte - WORTH_WIDENING ? wider : best));
+}
+
+function entropyOf(histograms: Uint32Array[]): number {
+  const counts = range(0, 256).map((byte) => sum(histograms, (histogram) => histogram[byte] ?? 0));
+  const total = sum(counts, Number);
+  return sum(counts.filter(Boolean), (count) => (count / total) * Math.log2(total / count));
+}
+
+/** The result may share memory with the block. Deflating runs on other threads. */
+export async function encodeBlock(block: Buffer): Promise<CodedBlock> {
+  const { width, entropies, bitsPerByte } = choose(block);
+  const stored: CodedBlock = { method: STORED, bytes: block };
+  if (bitsPerByte === 8 || block.length <= width * PLANE_HEADER_BYTES) return stored;
+  const planes = await Promise.all(entropies.map((bits, plane) => encodePlane(planeOf(block, width, plane), bits)));
+  const bytes = Buffer.concat(planes.flat());
+  return bytes.length < block.length ? { method: width, bytes } : stored;
+}
+
+async function encodePlane(plane: Buffer, entropy: number): Promise<Buffer[]> {
+  // Weights have no repeats to look for, so Huffman coding alone is both the smallest and the fastest.
+  const strategy = entropy < ENTROPY.mostlyRuns ? constants.Z_RLE : constants.Z_HUFFMAN_ONLY;
+  const options = { strategy, memLevel: constants.Z_MAX_MEMLEVEL, chunkSize: plane.length + constants.Z_MIN_CHUNK };
+  const deflated = entropy < ENTROPY.worthCoding ? await deflate(plane, options) : plane;
+  const body = deflated.length < plane.length ? deflated : plane;
+  const header = Buffer.alloc(PLANE_HEADER_BYTES);
+  header.writeUInt32BE(body.length);
+  return [header, body];
+}
