@@ -9,6 +9,8 @@ export interface SampleModel {
   seed?: number;
   /** Gives other bytes to every Nth layer and leaves the rest: a fine-tune that changed 1/N of the model. */
   retrainEvery?: number;
+  /** Bell-shaped BF16, which compresses as trained weights do. Otherwise the bytes are random. */
+  bf16?: boolean;
 }
 
 const SHAPE = [1024, 2048];
@@ -19,10 +21,20 @@ const layerOf = (tensor: number): number => Math.floor(tensor / TENSORS_PER_LAYE
 const nameOf = (tensor: number): string => `model.layers.${layerOf(tensor)}.proj_${tensor % TENSORS_PER_LAYER}.weight`;
 const padded = (count: number): string => String(count).padStart(5, "0");
 
-function* shardBytes(tensors: number[], { seed = 1, retrainEvery = 0 }: SampleModel): Generator<Buffer> {
+/** The scale of a logistic distribution that is as wide as trained weights are. */
+const SPREAD = 0.02;
+
+/** For each random 16-bit number, the BF16 value at that quantile. */
+function bellTable(): Uint16Array {
+  const count = 2 ** 16;
+  const values = Float32Array.from(range(0, count), (at) => SPREAD * Math.log((at + 0.5) / (count - at - 0.5)));
+  return Uint16Array.from(new Uint32Array(values.buffer), (bits) => bits >>> 16);
+}
+
+function* shardBytes(tensors: number[], { seed = 1, retrainEvery = 0, bf16 }: SampleModel): Generator<Buffer> {
   const entries = tensors.map((tensor, at) => [
     nameOf(tensor),
-    { dtype: "F16", shape: SHAPE, data_offsets: [at * TENSOR_BYTES, (at + 1) * TENSOR_BYTES] },
+    { dtype: bf16 ? "BF16" : "F16", shape: SHAPE, data_offsets: [at * TENSOR_BYTES, (at + 1) * TENSOR_BYTES] },
   ]);
   const json = JSON.stringify({ __metadata__: { format: "pt" }, ...Object.fromEntries(entries) });
   const header = Buffer.from(json.padEnd(Math.ceil(json.length / 8) * 8));
@@ -31,14 +43,18 @@ function* shardBytes(tensors: number[], { seed = 1, retrainEvery = 0 }: SampleMo
   yield Buffer.concat([length, header]);
 
   const zeros = Buffer.alloc(TENSOR_BYTES);
+  const bell = bf16 ? bellTable() : undefined;
   for (const tensor of tensors) {
     const isRetrained = retrainEvery > 0 && layerOf(tensor) % retrainEvery === 0;
     const key = createHash("sha256").update(`${seed}/${tensor}/${isRetrained}`).digest();
-    yield createCipheriv("aes-256-ctr", key, Buffer.alloc(16)).update(zeros);
+    const bytes = createCipheriv("aes-256-ctr", key, Buffer.alloc(16)).update(zeros);
+    const words = new Uint16Array(bytes.buffer, bytes.byteOffset, TENSOR_BYTES / 2);
+    if (bell) for (let at = 0; at < words.length; at++) words[at] = bell[words[at] ?? 0] ?? 0;
+    yield bytes;
   }
 }
 
-/** Writes a valid, sharded safetensors model of seeded bytes that do not compress. */
+/** Writes a valid, sharded safetensors model of seeded bytes. */
 export async function writeSampleModel(folder: string, model: SampleModel): Promise<void> {
   const perShard = Math.max(1, Math.round((model.mib * 2 ** 20) / TENSOR_BYTES / model.shards));
   const weightMap: Record<string, string> = {};
