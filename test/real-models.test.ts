@@ -7,23 +7,17 @@ import { expect, onTestFinished, test } from "vitest";
 import { PYTHON_ENVIRONMENTS } from "../tools/find-program.mjs";
 import { contentsOf, folderWith, scratch } from "./support/files.ts";
 import { OPERATOR_KEY } from "./support/installation.ts";
-import { succeed } from "./support/processes.ts";
+import { downloaded, SMOL } from "./support/real-models.ts";
 import { python, s3Access } from "./support/s3.ts";
 import { ownService, useService } from "./support/service.ts";
 import { safetensors } from "./support/weights.ts";
 
 const PYTHON = `${PYTHON_ENVIRONMENTS.torch}/bin/python`;
 const MINI = "sentence-transformers/all-MiniLM-L6-v2";
-const DOWNLOAD = `
-import sys
-from huggingface_hub import snapshot_download
-print(snapshot_download(sys.argv[1], cache_dir=sys.argv[2], allow_patterns=["*.json", "*.txt", "*.md", "*.safetensors"]))`;
 
 const service = useService({ direct: true });
 
-const downloaded = async (repo) => (await succeed(PYTHON, ["-c", DOWNLOAD, repo, resolve(".tools/hub-cache")])).trim();
-
-test.each([MINI, "HuggingFaceTB/SmolLM2-135M-Instruct"])(
+test.each([MINI, SMOL])(
   "%s is published from the Hub's cache, and pulled byte for byte from the global volume and then the region's",
   async (repo) => {
     const snapshot = await downloaded(repo);
@@ -90,7 +84,7 @@ test("transformers computes the same embedding from an imported model as from th
 });
 
 test("a model that is built from streamed tensors gives the same output as one loaded offline", async () => {
-  const [repo, hubCache] = ["HuggingFaceTB/SmolLM2-135M-Instruct", scratch()];
+  const [repo, hubCache] = [SMOL, scratch()];
   const snapshot = await downloaded(repo);
   await service.client.publish(snapshot, repo);
   await service.cli.json(["pull", hubCache, "--model", repo, "--layout", "hf"]);

@@ -1,7 +1,7 @@
 import { rm } from "node:fs/promises";
 import { range } from "../../protocol/batches.ts";
+import { PULLS, prepareModel, pullWith, relayed } from "./contestants.ts";
 import { asPercent, asTimes, atMost, type Contestant, type Medians, race, seconds } from "./measure.ts";
-import { prepareModel, pullWith, relayed } from "./pull.ts";
 import { type Case, KEY, type Service } from "./rig.ts";
 
 const RANKS = 4;
@@ -11,7 +11,7 @@ const SNAPSHOT = "import sys, huggingface_hub; huggingface_hub.snapshot_download
 
 export const tensorsIntoMemory: Case = async (rig, { mib, runs }) => {
   const near = await rig.serve();
-  const { bucket } = await prepareModel(rig, near, mib);
+  const { bucket } = await prepareModel(rig, near, { mib, bf16: true });
   const shards = range(1, 5).map((shard) => `s3://${bucket}/model-0000${shard}-of-00004.safetensors`);
   const loaders = (service: Service, store: string, tuning?: NodeJS.ProcessEnv): Record<string, Contestant> => {
     const streamer = { AWS_ENDPOINT_URL: store, RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING: "0", ...tuning };
@@ -31,12 +31,12 @@ export const tensorsIntoMemory: Case = async (rig, { mib, runs }) => {
   ];
 };
 
-/** Bytes are counted at the relay in front of the store. */
+/** Bytes are counted at the relay in front of the store. They are random, so none of the saving is the compact form's. */
 export const bytesSaved: Case = async (rig, { mib }) => {
   const service = await rig.serve({ public_url: rig.far });
   const dir = rig.path("pulled");
   return rig.overFarLink(async (takeTraffic) => {
-    const { bytes } = await prepareModel(rig, service, mib);
+    const { bytes } = await prepareModel(rig, service, { mib }, PULLS);
     const shareMoved = async (work: () => Promise<unknown>): Promise<number> => {
       await takeTraffic();
       await work();

@@ -2,7 +2,7 @@
 // byte, each connection and the whole link have a rate cap, and some connections are slow. Only downloads are
 // shaped. Bytes pass unchanged, so URLs that were signed for the relay's address stay valid.
 //
-//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY        SIGUSR2 prints the traffic since the last one
+//   far-link LISTEN-PORT TARGET-PORT SLOW-EVERY BYTES-A-SECOND        SIGUSR2 prints the traffic since the last one
 import net from "node:net";
 import { FAR_LINK, type Traffic } from "./measure.ts";
 
@@ -11,7 +11,7 @@ const CATCH_UP_MS = 20;
 /** Health probes are smaller than this, and do not count as the start or end of a transfer. */
 const MOST_CHATTER_BYTES = 4096;
 
-const [listenPort = 0, targetPort = 0, slowEvery = 0] = process.argv.slice(2).map(Number);
+const [listenPort = 0, targetPort = 0, slowEvery = 0, rate = 0] = process.argv.slice(2).map(Number);
 
 /** Gives a function that books bytes, and says when they have been paid for. */
 function pacer(bytesPerSecond: number): (bytes: number, now: number) => number {
@@ -27,7 +27,7 @@ function after(ms: number, action: () => void): void {
   else action();
 }
 
-const link = pacer(FAR_LINK.rate);
+const link = pacer(rate);
 let connections = 0;
 let traffic = { bytes: 0, requests: 0, firstAt: 0, lastAt: 0 };
 

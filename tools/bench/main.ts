@@ -1,23 +1,31 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick] [--only NAME,...]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
+import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
+import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
-import { pullOnLoopback, pullOverFarLink, readThroughS3Api } from "./pull.ts";
+import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
+import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
-import { type Case, Rig } from "./rig.ts";
+import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
 
 const CASES: Record<string, Case> = {
-  far: pullOverFarLink,
+  far: overFarLink,
+  slow: withSlowConnections,
+  real: realModel,
+  random: randomBytes,
   loopback: pullOnLoopback,
+  current: pullIntoCurrentFolder,
+  regions: warmSecondRegion,
   publish: publishOnLoopback,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
@@ -42,6 +50,7 @@ const { values, positionals } = parseArgs({
     runs: { type: "string", default: "3" },
     mib: { type: "string", default: "2048" },
     files: { type: "string", default: "100000" },
+    only: { type: "string" },
     quick: { type: "boolean" },
     directory: { type: "boolean" },
   },
@@ -52,12 +61,17 @@ const settings: Settings = {
   files: Number(values.files),
   onDirectory: values.directory ?? false,
   allPeers: !values.quick,
+  only: values.only?.split(","),
 };
-const unknown = positionals.find((name) => !(name in CASES));
-if (unknown) {
-  console.error(`There is no case "${unknown}". The cases are ${Object.keys(CASES).join(", ")}.`);
+
+function requireKnown(kind: string, names: string[], known: string[]): void {
+  const unknown = names.find((name) => !known.includes(name));
+  if (unknown === undefined) return;
+  console.error(`There is no ${kind} "${unknown}". The ${kind}s are ${known.join(", ")}.`);
   process.exit(2);
 }
+requireKnown("case", positionals, Object.keys(CASES));
+requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]);
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
 function folderFor(name: string): string {
@@ -74,7 +88,8 @@ function printFindings(title: string, findings: Finding[]): void {
 }
 
 const machine = `${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.versions.node}`;
-console.log(`${machine}, ${settings.mib} MiB. Medians, then each run.`);
+const overrides = Object.entries(OVERRIDES).map(([name, value]) => `, ${name}=${value}`);
+console.log(`${machine}, ${settings.mib} MiB${overrides.join("")}. Medians, then each run.`);
 for (const [name, run] of Object.entries(CASES)) {
   if (positionals.length === 0 || positionals.includes(name))
     printFindings(name, await Rig.run(folderFor(name), (rig) => run(rig, settings)));

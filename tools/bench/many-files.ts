@@ -14,8 +14,8 @@ import { counted } from "../../protocol/quantities.ts";
 import type { OpenWrite } from "../../protocol/wire/files.ts";
 import { EMPTY_FILE } from "../../server/core/uploads/manifest.ts";
 import { createBucket } from "../../test/support/servers.ts";
+import { downloading, relayed } from "./contestants.ts";
 import { asTimes, atLeast, atMost, race, seconds } from "./measure.ts";
-import { downloading, relayed } from "./pull.ts";
 import { type Case, KEY, type Rig } from "./rig.ts";
 
 const SMALL = { files: 20_000, folders: 200, leastBytes: 200, mostBytes: 8000 };

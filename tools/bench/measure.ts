@@ -28,6 +28,8 @@ export interface Settings {
   onDirectory: boolean;
   /** False leaves out the peers that no target names. */
   allPeers: boolean;
+  /** The contestants of the cases that download a model, in place of each case's own. */
+  only?: string[];
 }
 
 /** Does one run, and gives its figure. */
@@ -41,8 +43,12 @@ export async function seconds(work: () => Promise<unknown>): Promise<number> {
   return (performance.now() - startedAt) / 1000;
 }
 
-/** The median of each contestant's runs. They take turns, and the first turn rotates, so drift hits all alike. */
-export async function race(title: string, runs: number, contestants: Record<string, Contestant>): Promise<Medians> {
+/** The figures of each contestant's runs. They take turns, and the first turn rotates, so drift hits all alike. */
+export async function runInTurns(
+  title: string,
+  runs: number,
+  contestants: Record<string, Contestant>,
+): Promise<Map<string, number[]>> {
   const entries = Object.entries(contestants);
   const figures = new Map(entries.map(([name]): [string, number[]] => [name, []]));
   for (let run = 0; run < runs; run++) {
@@ -54,6 +60,11 @@ export async function race(title: string, runs: number, contestants: Record<stri
   const shown = (figure = 0): string => figure.toPrecision(figure < 1000 ? 3 : 5);
   for (const [name, all] of figures)
     console.log(`  ${name.padEnd(16)} ${shown(median(all)).padStart(7)}   (${all.map(shown).join(", ")})`);
+  return figures;
+}
+
+export async function race(title: string, runs: number, contestants: Record<string, Contestant>): Promise<Medians> {
+  const figures = await runInTurns(title, runs, contestants);
   return (name) => median(figures.get(name) ?? []) ?? Number.NaN;
 }
 

@@ -1,4 +1,5 @@
 import { readFile, rm } from "node:fs/promises";
+import { PULLS, prepareModel } from "./contestants.ts";
 import { asMib, atMost, type Finding } from "./measure.ts";
 import { s3Keys } from "./pull.ts";
 import type { Case } from "./rig.ts";
@@ -29,7 +30,10 @@ export const peakMemory: Case = async (rig, settings) => {
     await measure("publish", await rig.writeModel("model", { mib, seed: mib }), "model");
     await measure("pull", dir, "--model", "model");
   }
-  return findings;
+  await prepareModel(rig, service, { mib: settings.mib, bf16: true }, PULLS);
+  await service.cli(["pull", dir, "--endpoint", "bench"], { ...reportingPeak(report), WARMSTART_FORM: "compact" });
+  const decoding = Number(await readFile(report, "utf8"));
+  return [...findings, atMost("peak memory of a pull that decodes every block", decoding, 256 * 2 ** 20, asMib)];
 };
 
 /** A new service for each size, so that each peak is its own. */

@@ -15,10 +15,14 @@ import {
   startPostgres,
 } from "../../test/support/servers.ts";
 import { PYTHON_ENVIRONMENTS } from "../find-program.mjs";
-import type { Finding, Settings, Traffic } from "./measure.ts";
+import { FAR_LINK, type Finding, type Settings, type Traffic } from "./measure.ts";
 
 export const KEY = "the-operator-key-of-the-benchmarks";
 const BIN = resolve("dist/warmstart.js");
+/** The clients get these from the benchmark's own environment, to try what a choice of theirs is worth. */
+export const OVERRIDES = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => ["WARMSTART_FORM", "WARMSTART_THREADS"].includes(name)),
+);
 
 /** One benchmark. It gets a rig of its own, and gives its lines of the results. */
 export type Case = (rig: Rig, settings: Settings) => Promise<Finding[]>;
@@ -38,15 +42,20 @@ export class Service {
     this.client = new Warmstart({ url, key: KEY });
   }
 
+  /** Runs Node with its address and key, and gives what it prints. */
+  node(args: string[], more: NodeJS.ProcessEnv = {}): Promise<string> {
+    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, ...OVERRIDES, ...more };
+    return succeed(process.execPath, args, { env });
+  }
+
   /** Runs the command line against it, and gives the JSON that it prints. */
   async cli<T>(args: string[], more: NodeJS.ProcessEnv = {}): Promise<T> {
-    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, ...more };
-    return JSON.parse(await succeed(process.execPath, [BIN, ...args, "--json"], { env }));
+    return JSON.parse(await this.node([BIN, ...args, "--json"], more));
   }
 
   /** Runs Python, with the client on its path, and gives what it prints. */
   python(name: keyof typeof PYTHON_ENVIRONMENTS, args: string[], more: NodeJS.ProcessEnv = {}): Promise<string> {
-    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...more };
+    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...OVERRIDES, ...more };
     return succeed(`${PYTHON_ENVIRONMENTS[name]}/bin/python`, args, { env });
   }
 }
@@ -143,9 +152,13 @@ export class Rig {
   }
 
   /** Runs `work` with a new relay, so that every run finds the slow connections in the same places. 0 means none. */
-  async overFarLink<T>(work: (takeTraffic: () => Promise<Traffic>) => Promise<T>, slowEvery = 0): Promise<T> {
+  async overFarLink<T>(
+    work: (takeTraffic: () => Promise<Traffic>) => Promise<T>,
+    slowEvery = 0,
+    rate = FAR_LINK.rate,
+  ): Promise<T> {
     const ports = [this.far, this.minio].map((url) => new URL(url).port);
-    const relay = launch(process.execPath, [".tools/bench/far-link.js", ...ports, String(slowEvery)]);
+    const relay = launch(process.execPath, [".tools/bench/far-link.js", ...ports, String(slowEvery), String(rate)]);
     await ready(relay, "the relay listens", async () => relay.output().includes("listening"));
     const takeTraffic = async (): Promise<Traffic> => {
       const before = relay.output().length;
