@@ -1,3 +1,4 @@
+import { readdir } from "node:fs/promises";
 import { sql } from "drizzle-orm";
 import { describe, expect, inject, test } from "vitest";
 import { writeSampleModel } from "../../client/cli/sample-model.ts";
@@ -264,4 +265,13 @@ test("another installation's stores are refused, with --lost-secret too, and not
   const after = await running({ installation: ours.installation });
   expect((await after.client.listModels()).map(({ name }) => name)).toEqual(["ours"]);
   await expectWhole(after, published);
+});
+
+test("a process that is given the database and not its --config makes no folder in the bucket's place", async () => {
+  const ours = await original();
+  await publish(ours, "ours", { weights: "our bytes" });
+  const data = scratch();
+  for (const command of ["work", "recover"])
+    expect(await cliWith(ours.environment).fails([command, "--data", data])).toContain("Give the --config");
+  expect(await readdir(data)).toEqual([]);
 });

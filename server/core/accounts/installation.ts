@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { eq } from "drizzle-orm";
+import { and, eq, isNull } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
+import { copies } from "../../../schema/blobs.ts";
 import { stores } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact } from "../database.ts";
@@ -38,6 +39,20 @@ async function setOnce(tx: Transaction, name: string, value: string): Promise<st
   return only(await tx.select().from(settings).where(eq(settings.name, name))).value;
 }
 
+/** A new folder in the place of the bucket that holds the models would look like a store that had lost them all. */
+async function checkIsNotNewFolder(tx: Transaction, { configuration }: Context): Promise<void> {
+  const name = configuration.globalStore;
+  if (configuration.stores.get(name)?.type !== "directory") return;
+  const wasNeverAFolder = (await tx.$count(stores, and(eq(stores.name, name), isNull(stores.marker)))) > 0;
+  if (!wasNeverAFolder || (await tx.$count(copies, and(eq(copies.storeName, name), eq(copies.state, "ready")))) === 0)
+    return;
+  throw new WarmstartError(
+    "bad_configuration",
+    `This database keeps its models in a bucket, but the store "${name}" is a folder here.`,
+    "Give the --config that the service has.",
+  );
+}
+
 /** Makes sure that the database and this process belong together, and adds the rows that a new one needs. */
 export async function joinInstallation(ctx: Context): Promise<void> {
   const { globalStore } = ctx.configuration;
@@ -58,6 +73,7 @@ export async function joinInstallation(ctx: Context): Promise<void> {
         `Call its table [stores.${known}], or use another database or --data folder.`,
       );
     }
+    await checkIsNotNewFolder(tx, ctx);
     await setOnce(tx, INSTALLATION_ID, randomBytes(6).toString("hex"));
     const names = [...ctx.configuration.stores.keys()].sort();
     await tx
