@@ -9,7 +9,7 @@ import { holds } from "../support/properties.ts";
 function settle(perConnection, link, window = {}) {
   let state = FIRST_CONCURRENCY;
   for (const _ of range(0, 6))
-    state = adapt(state, { rate: Math.min(link, state.connections * perConnection), ...window });
+    state = adapt(state, { rate: Math.min(link, state.connections * perConnection), ...window }, 2);
   return state.connections;
 }
 

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { checkReply, Fault } from "../../client/library/download/faults.ts";
 import { Failover } from "../../client/library/download/sources.ts";
 import { newSpan, SpanQueue } from "../../client/library/download/spans.ts";
-import { adapt, blocksPerRequest, FIRST_CONCURRENCY, isWorthTakingOver } from "../../client/library/download/tuning.ts";
+import { adapt, blocksPerRequest, chooseForm, FIRST_CONCURRENCY, FIRST_FORM, isWorthTakingOver } from "../../client/library/download/tuning.ts";
 import vectors from "../download-vectors.json" with { type: "json" };
 
 function itemOf(path, blocks) {
@@ -39,10 +39,20 @@ test.each(vectors.connections)("the number of connections: $name", ({ windows, e
       wasThrottled: seen === "throttled",
       wasBusy: seen === "busy",
       wasCrowded: seen === "crowded",
-    });
+    }, 2);
     return state.connections;
   });
   expect(numbers).toEqual(expected);
+});
+
+test.each(vectors.forms)("the form of new spans: $name", ({ isFar, windows }) => {
+  let state = FIRST_FORM;
+  for (const { times = 1, wasBusy = false, expected, ...window } of windows) {
+    for (let count = 0; count < times; count++) {
+      state = chooseForm(state, { ...window, wasBusy, isFar });
+      expect(state.form).toBe(expected);
+    }
+  }
 });
 
 test.each(vectors.takeovers)("a takeover: $name", ({ expected, ...read }) => {

@@ -76,7 +76,7 @@ export class Pacing {
       wasThrottled: window.wasThrottled,
       wasBusy,
       wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
-    });
+    }, availableParallelism());
     this.#window = new OpenWindow(received);
   }
 }

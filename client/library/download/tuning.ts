@@ -2,16 +2,19 @@
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 
-/** Each connection holds a block, so the most also bounds memory. */
-export const CONNECTIONS = { least: 2, first: 8, most: 64 };
+/**
+ * Each connection holds a block, so the most also bounds memory. A far store limits each connection, and finding that
+ * out by doubling would cost a twentieth of a large pull.
+ */
+export const CONNECTIONS = { least: 2, first: 8, far: 32, most: 64 };
 const BLOCKS_PER_REQUEST = { least: 2, most: 64 };
-const REQUEST = { leastMs: 800, latencies: 10 };
-/** More connections must have bought this much speed for still more to be tried. */
+const REQUEST = { leastMs: 800, latencies: 20 };
+/** More connections must have bought this much speed to be kept. */
 const WORTHWHILE_GAIN = 1.15;
 /** A link's capacity changes, so a settled number is put to the test again after this many windows. */
-const WINDOWS_BETWEEN_PROBES = 6;
+const WINDOWS_BETWEEN_PROBES = 12;
 /** A takeover throws away a connection and part of a block, so it has to promise a clear gain. */
-const TAKEOVER = { timesFaster: 2.5, leastGainMs: 250 };
+const TAKEOVER = { timesFaster: 2.5, leastGainMs: 150 };
 
 /**
  * A request is long enough to spend little of its time on latency, and no longer, since its share of the link falls as
@@ -19,23 +22,22 @@ const TAKEOVER = { timesFaster: 2.5, leastGainMs: 250 };
  */
 export function blocksPerRequest(blocksQueued: number, connections: number, usual: Pace): number {
   const inTime = (usual.rate * Math.max(REQUEST.leastMs, REQUEST.latencies * usual.latencyMs)) / BLOCK_BYTES;
-  return clamp(
-    Math.ceil(Math.min(inTime, blocksQueued / (2 * connections))),
-    BLOCKS_PER_REQUEST.least,
-    BLOCKS_PER_REQUEST.most,
-  );
+  const least = connections >= CONNECTIONS.far ? 1 : BLOCKS_PER_REQUEST.least;
+  return clamp(Math.ceil(Math.min(inTime, blocksQueued / (2 * connections))), least, BLOCKS_PER_REQUEST.most);
 }
 
 export interface Concurrency {
   connections: number;
-  /** The rate just before the number last grew. Left out once it has settled. */
-  rateBefore?: number;
-  settledWindows: number;
+  /** The number and the rate just before it last grew, until that has been judged. */
+  before?: { connections: number; rate: number };
+  windowsToProbe: number;
 }
 
-export const FIRST_CONCURRENCY: Concurrency = { connections: CONNECTIONS.first, rateBefore: 0, settledWindows: 0 };
+export const FIRST_CONCURRENCY: Concurrency = { connections: CONNECTIONS.first, windowsToProbe: 0 };
+export const FAR_CONCURRENCY: Concurrency = { connections: CONNECTIONS.far, windowsToProbe: 1 };
 
 export interface Window {
+  /** Of the bytes on the wire. */
   rate: number;
   /** A store said 429 or 503. */
   wasThrottled: boolean;
@@ -45,18 +47,20 @@ export interface Window {
   wasCrowded?: boolean;
 }
 
-/** Doubles the connections for as long as that pays, and halves them when a store or the processor asks for less. */
-export function adapt(state: Concurrency, { rate, wasThrottled, wasBusy, wasCrowded }: Window): Concurrency {
-  const { connections, rateBefore, settledWindows } = state;
-  const fewer = Math.max(CONNECTIONS.least, Math.ceil(connections / 2));
-  if (wasThrottled) return { connections: fewer, settledWindows: 0 };
-  if (wasCrowded) return { connections: fewer, rateBefore: 0, settledWindows: 0 };
+/** Doubles the connections for as long as that pays, and takes back a doubling that did not. */
+export function adapt(state: Concurrency, window: Window, cores: number): Concurrency {
+  const { connections, before, windowsToProbe } = state;
+  const { rate, wasThrottled, wasBusy, wasCrowded } = window;
+  const settled = (count: number): Concurrency => ({ connections: count, windowsToProbe: WINDOWS_BETWEEN_PROBES });
+  if (wasThrottled) return settled(Math.max(CONNECTIONS.least, Math.floor(connections / 2)));
+  // One more than the cores, since at any time one may be waiting for its request to be answered.
+  if (wasCrowded) return { connections: Math.min(connections, cores + 1), windowsToProbe: 0 };
   // Such a window says nothing about the link, so the question stays open.
   if (wasBusy) return state;
-  const shouldGrow =
-    rateBefore === undefined ? settledWindows >= WINDOWS_BETWEEN_PROBES : rate >= rateBefore * WORTHWHILE_GAIN;
-  if (!shouldGrow) return { connections, settledWindows: settledWindows + 1 };
-  return { connections: Math.min(CONNECTIONS.most, connections * 2), rateBefore: rate, settledWindows: 0 };
+  if (before && rate < before.rate * WORTHWHILE_GAIN) return settled(before.connections);
+  if (windowsToProbe > 0 || connections === CONNECTIONS.most)
+    return { connections, windowsToProbe: Math.max(0, windowsToProbe - 1) };
+  return { connections: Math.min(CONNECTIONS.most, 2 * connections), before: { connections, rate }, windowsToProbe: 0 };
 }
 
 /** How fast one connection goes. */
@@ -83,4 +87,52 @@ export function isWorthTakingOver({ ageMs, rate, bytesLeft, bytesUnchecked }: Re
 
 export function median(values: readonly number[]): number | undefined {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+}
+
+export type Form = "compact" | "plain";
+
+/**
+ * For how many windows in a row the decoders must be behind before the plain form is tried. A far store's reads are
+ * long and come in bursts, so a needless trial is both likelier and dearer there.
+ */
+const WINDOWS_BEHIND = { near: 1, far: 3, afterLostTrial: 24 };
+/** The cores may have been busy with something else, so decoding is tried again once they have had room for this long. */
+const WINDOWS_WITH_ROOM = 6;
+
+export interface FormChoice {
+  /** Of new spans. */
+  form: Form;
+  /** Those so far that speak for the other form. */
+  windows: number;
+  /** While plain: what was delivered when decoding was the limit. */
+  decodingRate?: number;
+  /** While compact: the plain form was tried, and was slower. */
+  hasWonTrial?: boolean;
+}
+
+export const FIRST_FORM: FormChoice = { form: "compact", windows: 0 };
+
+export interface FormWindow {
+  /** Of the files' own bytes, whichever form they came in. */
+  rate: number;
+  /** `behind` if reading had to wait for the decoders, and `idle` if they had nothing to do. */
+  decoders: "idle" | "keeping up" | "behind";
+  /** The disk or the processor was the limit, or there was too little left to do. */
+  wasBusy: boolean;
+  isFar: boolean;
+}
+
+/** Reads the compact form while the link is the limit, and the plain one while that is faster than decoding was. */
+export function chooseForm(state: FormChoice, { rate, decoders, wasBusy, isFar }: FormWindow): FormChoice {
+  const { form, decodingRate = 0, hasWonTrial } = state;
+  const windows = state.windows + 1;
+  if (form === "compact") {
+    if (decoders !== "behind") return { ...state, windows: 0 };
+    const patience = WINDOWS_BEHIND[hasWonTrial ? "afterLostTrial" : isFar ? "far" : "near"];
+    return windows < patience ? { ...state, windows } : { form: "plain", windows: 0, decodingRate: rate };
+  }
+  // Only a window of plain reads that the link has limited says how fast the link is.
+  if (decoders !== "idle" || wasBusy) return state;
+  if (rate < decodingRate) return { ...FIRST_FORM, hasWonTrial: true };
+  return windows < WINDOWS_WITH_ROOM ? { ...state, windows } : FIRST_FORM;
 }
