@@ -4,7 +4,14 @@ import { expect, test } from "vitest";
 import { checkReply, Fault } from "../../client/library/download/faults.ts";
 import { Failover } from "../../client/library/download/sources.ts";
 import { newSpan, SpanQueue } from "../../client/library/download/spans.ts";
-import { adapt, blocksPerRequest, chooseForm, FIRST_CONCURRENCY, FIRST_FORM, isWorthTakingOver } from "../../client/library/download/tuning.ts";
+import {
+  adapt,
+  blocksPerRequest,
+  chooseForm,
+  FIRST_CONCURRENCY,
+  FIRST_FORM,
+  isWorthTakingOver,
+} from "../../client/library/download/tuning.ts";
 import vectors from "../download-vectors.json" with { type: "json" };
 
 function itemOf(path, blocks) {
@@ -34,12 +41,16 @@ test.each(vectors.connections)("the number of connections: $name", ({ windows, e
   let state = FIRST_CONCURRENCY;
   const numbers = windows.map((seen) => {
     const rate = typeof seen === "number" ? seen : 1;
-    state = adapt(state, {
-      rate,
-      wasThrottled: seen === "throttled",
-      wasBusy: seen === "busy",
-      wasCrowded: seen === "crowded",
-    }, 2);
+    state = adapt(
+      state,
+      {
+        rate,
+        wasThrottled: seen === "throttled",
+        wasBusy: seen === "busy",
+        wasCrowded: seen === "crowded",
+      },
+      2,
+    );
     return state.connections;
   });
   expect(numbers).toEqual(expected);

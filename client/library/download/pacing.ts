@@ -71,12 +71,16 @@ export class Pacing {
     const isCrowded = this.#leastLatencyMs < NEAR_MS && cores > BUSY.machine * Math.max(2, availableParallelism());
     const wasBusy =
       window.wasBusy || isCrowded || performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
-    this.#concurrency = adapt(this.#concurrency, {
-      rate: (received - window.received) / ms,
-      wasThrottled: window.wasThrottled,
-      wasBusy,
-      wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
-    }, availableParallelism());
+    this.#concurrency = adapt(
+      this.#concurrency,
+      {
+        rate: (received - window.received) / ms,
+        wasThrottled: window.wasThrottled,
+        wasBusy,
+        wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
+      },
+      availableParallelism(),
+    );
     this.#window = new OpenWindow(received);
   }
 }
