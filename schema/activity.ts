@@ -58,6 +58,8 @@ export const coldStarts = pgTable(
     networkBytes: doublePrecision().notNull(),
     globalBytes: doublePrecision().notNull(),
     externalBytes: doublePrecision().notNull(),
+    /** The bytes that were fetched, less those on the wire. As a difference, it is right for a writer that knows of neither. */
+    savedBytes: doublePrecision().notNull().default(0),
     /** When the span no longer reaches back to it. */
     expiresAt: time().notNull(),
   },

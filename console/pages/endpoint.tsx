@@ -1,12 +1,12 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import type { Endpoint, Release } from "../../protocol/wire/endpoints.ts";
+import { formatSize, percent, withCommas } from "../../protocol/quantities.ts";
+import type { CompactStatus, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
 import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { at } from "../api.ts";
 import { ColdStartsPanel, useColdStarts } from "../parts/cold-starts.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
-import { Age, Badge, Button, Mounts, Seconds, type Tone } from "../parts/marks.tsx";
+import { Age, Badge, Button, Mounts, None, Seconds, type Tone } from "../parts/marks.tsx";
 import { Fullness } from "../parts/meter.tsx";
 import { Loaded, Notice } from "../parts/states.tsx";
 import { PagedTable, Table } from "../parts/table.tsx";
@@ -33,6 +33,30 @@ function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoin
           next !== undefined && { title: "Next release", cell: ({ next }) => next && <WarmthCell warmth={next} /> },
           { title: "Volume", isMinor: true, cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
           { title: "Used", isMinor: true, kind: "wide", cell: (region) => <Fullness {...region} /> },
+        ]}
+      />
+    </Panel>
+  );
+}
+
+/** It takes no room unless some file of the live release has a compact form, or is getting one. */
+function CompactPanel({ endpoint: { compactForms } }: { endpoint: Endpoint }): VNode | null {
+  const forms = compactForms.filter(({ readyBytes, pendingBytes }) => readyBytes + pendingBytes > 0);
+  if (forms.length === 0) return null;
+  const size = (bytes: number): VNode | string => (bytes > 0 ? formatSize(bytes) : <None />);
+  const share = ({ storedBytes, readyBytes }: CompactStatus): VNode | string =>
+    readyBytes > 0 ? percent(storedBytes, readyBytes) : <None />;
+  return (
+    <Panel title="Compact form" note="Of the live release">
+      <Table
+        rows={forms}
+        keyOf={({ volume }) => volume}
+        columns={[
+          { title: "Volume", kind: "wide", cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
+          { title: "Plain", isMinor: true, kind: "number", cell: ({ readyBytes }) => size(readyBytes) },
+          { title: "Compact", kind: "number", cell: ({ storedBytes }) => size(storedBytes) },
+          { title: "Share", kind: "number", cell: share },
+          { title: "Still to code", isMinor: true, kind: "number", cell: ({ pendingBytes }) => size(pendingBytes) },
         ]}
       />
     </Panel>
@@ -107,11 +131,12 @@ function Troubles({ endpoint: { regions, warnings } }: { endpoint: Endpoint }): 
 }
 
 function Description({ endpoint }: { endpoint: Endpoint }): VNode {
-  const { models, lazy, pin, allow } = endpoint;
+  const { models, lazy, pin, allow, compact } = endpoint;
   const clauses = [
     `Mounts ${models.join(", ")}`,
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,
+    !compact && "has the compact form off",
   ];
   return (
     <span class="row">
@@ -127,6 +152,7 @@ function Details({ endpoint, onRollBack }: DetailsProps): VNode {
     <>
       <Troubles endpoint={endpoint} />
       <RegionsPanel endpoint={endpoint} />
+      <CompactPanel endpoint={endpoint} />
       <ReleasesPanel endpoint={endpoint} starts={starts.data} onRollBack={onRollBack} />
       <ColdStartsPanel from={starts} endpoint={endpoint.name} />
     </>

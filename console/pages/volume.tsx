@@ -25,11 +25,12 @@ const HOLDINGS = [
 type Holding = VolumeContents["models"][number];
 
 function Contents({ contents }: { contents: VolumeContents }): VNode {
-  const { size, usedBytes, fileBytes, otherModelBytes, awaitingDeletionBytes, models } = contents;
+  const { size, usedBytes, compactBytes, fileBytes, otherModelBytes, awaitingDeletionBytes, models } = contents;
   // Only a network volume has a size, and only it holds replicas.
   const holdings = HOLDINGS.filter(({ field }) => size !== undefined || contents[field] > 0);
   const parts = holdings.map((holding) => ({ ...holding, amount: contents[holding.field] }));
   const remarks = [
+    compactBytes > 0 && `${formatSize(compactBytes)} is compact copies, which are cache.`,
     fileBytes > 0 && `${formatSize(fileBytes)} is in no model.`,
     otherModelBytes > 0 && `${formatSize(otherModelBytes)} is in smaller models that are not listed.`,
     awaitingDeletionBytes > 0 && `Another ${formatSize(awaitingDeletionBytes)} awaits deletion, and is not counted.`,

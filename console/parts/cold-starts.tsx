@@ -27,6 +27,17 @@ export function nearShare({ sources }: ColdStartFigures): string | undefined {
   return all === 0 ? undefined : percent(sources.disk + sources.network, all);
 }
 
+/** What was read from stores, as a share of the files' bytes that it brought. */
+function wireShare({ bytesFetched, bytesOnWire }: ColdStartFigures): string | undefined {
+  return bytesFetched === 0 ? undefined : percent(bytesOnWire, bytesFetched);
+}
+
+function describeTotal(total: ColdStartFigures): string {
+  const outcomes = `${withCommas(total.count)} succeeded, ${withCommas(total.failures)} failed`;
+  if (total.bytesFetched === 0) return outcomes;
+  return `${outcomes}; ${formatSize(total.bytesFetched)} fetched, with ${formatSize(total.bytesOnWire)} on the wire`;
+}
+
 function stepsOf({ points, stepSeconds }: ColdStarts): Step[] {
   const isDaily = stepSeconds >= DAY_SECONDS;
   const isLong = stepSeconds * points.length > 2 * DAY_SECONDS;
@@ -81,6 +92,7 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
         { title: "Median", kind: "number", cell: ({ medianSeconds }) => <Seconds of={medianSeconds} /> },
         { title: "95th", kind: "number", cell: ({ p95Seconds }) => <Seconds of={p95Seconds} /> },
         { title: "Slowest", isMinor: true, kind: "number", cell: (each) => <Seconds of={each.slowestSeconds} /> },
+        { title: "On the wire", isMinor: true, kind: "number", cell: (each) => wireShare(each) ?? <None /> },
         {
           title: "Sources",
           isMinor: true,
@@ -104,8 +116,8 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
 /** For one endpoint, it also compares the regions. */
 export function ColdStartsPanel({ from, endpoint }: { from: Resource<ColdStarts>; endpoint?: string }): VNode {
   const span = useSpan(SPANS, "24h");
-  const { count = 0, failures = 0 } = from.data?.total ?? {};
-  const note = count + failures > 0 && `${withCommas(count)} succeeded, ${withCommas(failures)} failed`;
+  const total = from.data?.total;
+  const note = total && total.count + total.failures > 0 && describeTotal(total);
   const title = `No cold starts in the last ${span}`;
   const command = `warmstart pull ./model --endpoint ${endpoint ?? "ENDPOINT"}`;
   const content = (starts: ColdStarts): VNode => {

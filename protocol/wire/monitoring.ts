@@ -40,6 +40,8 @@ export const ColdStartFigures = z.object({
   p95Seconds: z.number().optional().describe("Within 5%"),
   slowestSeconds: z.number().optional(),
   sources: z.object({ disk: Bytes, network: Bytes, global: Bytes, external: Bytes }),
+  bytesFetched: Bytes.describe("The files' bytes that came from stores, which is from every source but `disk`"),
+  bytesOnWire: Bytes.describe("What was read from stores to get those: less in the compact form, more after retries"),
 });
 export type ColdStartFigures = z.infer<typeof ColdStartFigures>;
 

@@ -127,13 +127,14 @@ describe.each(hasServers ? RUNTIMES : [])("on %s", (_, start) => {
     expect(metric("resolve_duration_seconds_sum")).toBeGreaterThan(0);
   });
 
-  test("workers' reports give the bytes by source", async () => {
+  test("workers' reports give the bytes by source, and those on the wire", async () => {
     const { release } = await client.deploy("chat", {});
-    const report = { release, seconds: 2, sources: { disk: 5, network: 7, global: 0, external: 0 } };
+    const report = { release, seconds: 2, sources: { disk: 5, network: 7, global: 0, external: 0 }, bytesOnWire: 4 };
     const headers = { authorization: `Bearer ${OPERATOR_KEY}` };
     await fetch(`${service.url}/v1/endpoints/chat/reports`, { method: "POST", headers, body: JSON.stringify(report) });
     const metric = await scrapeWhen("it is counted", (metric) => metric("recent_pulls", { outcome: "ok" }) === 1);
     expect(["disk", "network", "global"].map((source) => metric("recent_pull_bytes", { source }))).toEqual([5, 7, 0]);
+    expect(metric("recent_pull_wire_bytes")).toBe(4);
   });
 
   test("when the database fails a scrape says so, and still has the process's metrics", async () => {

@@ -131,9 +131,28 @@ test("a real pull appears in the charts, under its region and its source", async
   await button(starts, "1h").click();
   await page.reload();
   await starts.getByRole("button", { name: "1h", pressed: true }).waitFor();
-  await shows(starts, /1 succeeded, 0 failed.*Median [\d.]+ m?s.*Disk 0 B Network 2\.1 MB Global 0 B/);
-  await shows(row(starts, "eu-1"), "100% disk or network");
+  await shows(starts, /1 succeeded, 0 failed; 2\.1 MB fetched, with 2\.1 MB on the wire.*Median [\d.]+ m?s.*Disk 0 B Network 2\.1 MB Global 0 B/);
+  await shows(row(starts, "eu-1"), "100% 100% disk or network");
 
   await starts.getByRole("slider", { name: "Bytes by source" }).press("Home");
   await shows(starts.getByRole("figure").last(), /: 0 cold starts.*Network 0 B/);
+});
+
+test("an endpoint's page has its compact forms and the bytes on the wire, or says that the form is off", async () => {
+  const fourBits = seeded("compact", 2 * MIB).map((byte) => byte % 16);
+  const { name, release } = await service.deployed({ weights: fourBits }, { regions: ["eu-1"] });
+  const report = { release, region: "eu-1", seconds: 1, sources: { network: 2e6 }, bytesOnWire: 1.1e6 };
+  const headers = { authorization: `Bearer ${key}` };
+  await fetch(`${service.url}/v1/endpoints/${name}/reports`, { method: "POST", headers, body: JSON.stringify(report) });
+
+  const page = await open(service.url, { key, at: `#/endpoints/${name}` });
+  await shows(row(panel(page, "Compact form"), "global"), /2\.1 MB 1\.1 MB 5\d%/);
+  await shows(row(panel(page, "Cold starts"), "eu-1"), "55% 100% disk or network");
+  await link(panel(page, "Compact form"), "global").click();
+  await shows(panel(page, "What it holds"), "1.1 MB is compact copies");
+
+  await service.client.deploy(name, { compact: false });
+  await page.goBack();
+  await shows(page.getByRole("main"), "has the compact form off");
+  expect(await panel(page, "Compact form").count()).toBe(0);
 });

@@ -67,6 +67,23 @@ describe("reports of pulls", () => {
     expect((await service.call("GET", "/cold-starts?region=mars")).status).toBe(400);
   });
 
+  test("give the bytes on the wire beside those fetched, and count a silent client's as they are", async () => {
+    const { name, report, series } = await endpoint();
+    await report({ sources: { disk: 9e6, network: 6e6 }, bytesOnWire: 4e6 });
+    await flushTally(service.ctx);
+    await report({ sources: { global: 1e6, external: 2e6 } });
+    await report({ region: "us-1", sources: { network: 1e6 }, bytesOnWire: 1.5e6, failed: true });
+    expect(await series()).toMatchObject({
+      total: { bytesFetched: 10e6, bytesOnWire: 8.5e6 },
+      regions: [
+        { region: "eu-1", bytesFetched: 9e6, bytesOnWire: 7e6 },
+        { region: "us-1", bytesFetched: 1e6, bytesOnWire: 1.5e6 },
+      ],
+    });
+    const { stdout } = await service.cli.run(["status", name]);
+    expect(stdout).toMatch(/They fetched 10(\.0)? MB, with 8\.5 MB on the wire \(85%\)/);
+  });
+
   test("cost a worker's request no statement, and a thousand of them the flush one", async () => {
     const { report, series } = await endpoint();
     const statements = await statementsDuring(service.ctx, async () => {
@@ -83,7 +100,7 @@ describe("reports of pulls", () => {
   test("are bounded in their values, and make no rows for regions or releases that do not exist", async () => {
     const [{ report, series, stored }, other] = [await endpoint(), await endpoint()];
     const absurd = [{ seconds: -1 }, { seconds: 1e9 }, { sources: { disk: 2 ** 53 - 1 } }, { sources: { disk: 0.5 } }];
-    for (const fields of [...absurd, { region: "a\0" }]) expect(await report(fields)).toBe(400);
+    for (const fields of [...absurd, { bytesOnWire: -1 }, { region: "a\0" }]) expect(await report(fields)).toBe(400);
     expect(await report({ padding: "x".repeat(5000) })).toBe(413);
     expect(await report({ release: other.release }, other.name)).toBe(404);
     for (const release of [other.release, "rel-none"]) expect(await report({ release })).toBe(204);

@@ -107,7 +107,9 @@ export const fillOverFarLink: Case = (rig, { mib, runs }) => {
       const { bytes } = await client.publish(base, "model");
       await mostBuffered();
       await takeTraffic();
-      const warming = await seconds(() => deployAndWait(client, "bench", { models: ["model"], regions: ["eu-1"] }));
+      // The samples that judge a compact form would cross the link too, and be taken for a part of the fill.
+      const request = { models: ["model"], regions: ["eu-1"], compact: false };
+      const warming = await seconds(() => deployAndWait(client, "bench", request));
       const copying = (await takeTraffic()).seconds;
       untilWarm.push(bytes / warming / FAR_LINK.rate);
       buffers.push(await mostBuffered());

@@ -11,6 +11,8 @@ import { REGIONS } from "./scene.ts";
 const HALF_HOURS = 48;
 /** For these half hours ago, one region's workers miss their network volume. */
 const BAD_SPELL = [15, 16, 17];
+/** That of BF16 weights. */
+const COMPACT_SHARE = 0.67;
 
 /** Between 0 and 1. */
 const chance = (...seed: unknown[]): number => Number.parseInt(sha256Hex(String(seed)).slice(0, 8), 16) / 2 ** 32;
@@ -31,7 +33,8 @@ export async function makeUpColdStarts(db: Database): Promise<void> {
         const source = isMiss ? "global" : luck < 0.25 ? "disk" : "network";
         const bytesPerSecond = { disk: 400e6, network: 110e6, global: 30e6 }[source] * (0.7 + 0.6 * chance(luck));
         const sources = { disk: 0, network: 0, global: 0, external: 0, [source]: bytes };
-        const report = { release: origin.release, seconds: 0.2 + bytes / bytesPerSecond, sources };
+        const bytesOnWire = source === "disk" ? 0 : Math.round(COMPACT_SHARE * bytes);
+        const report = { release: origin.release, seconds: 0.2 + bytes / bytesPerSecond, sources, bytesOnWire };
         addReport(sums, { ...origin, region }, { ...report, failed: isMiss && luck < 0.03 });
       }
     await saveColdStarts(db, [...sums.values()], sql`now() - ${ago}::int * interval '30 minutes'`);

@@ -1,4 +1,4 @@
-import { counted, percent, sum } from "../../../protocol/quantities.ts";
+import { counted, formatSize, percent, sum } from "../../../protocol/quantities.ts";
 import type { ColdStartFigures, StuckList } from "../../../protocol/wire/monitoring.ts";
 import type { CliCommand } from "../command.ts";
 import { describeEndpoint, NO_ENDPOINTS } from "../rollouts.ts";
@@ -6,8 +6,9 @@ import { joined, type Line } from "../text.ts";
 
 const PLACES = { disk: "disk", network: "network volumes", global: "global volumes", external: "external volumes" };
 
-/** The reports of one endpoint's pulls over a day, in a line. */
-function describeColdStarts({ count, failures, medianSeconds, p95Seconds, sources }: ColdStartFigures): string {
+/** The reports of one endpoint's pulls over a day. */
+function describeColdStarts(figures: ColdStartFigures): Line[] {
+  const { count, failures, medianSeconds, p95Seconds, sources, bytesFetched, bytesOnWire } = figures;
   const bytes = sum(Object.values(sources), Number);
   const shares = Object.entries(PLACES).flatMap(([source, place]) => {
     const part = sources[source as keyof typeof PLACES];
@@ -19,7 +20,11 @@ function describeColdStarts({ count, failures, medianSeconds, p95Seconds, source
     count > 0 && `median ${seconds(medianSeconds)}, 95% within ${seconds(p95Seconds)}`,
     shares.length > 0 && `bytes ${shares.join(", ")}`,
   ];
-  return `${joined(parts, "; ")}.`;
+  return [
+    `  ${joined(parts, "; ")}.`,
+    bytesFetched > 0 &&
+      `  They fetched ${formatSize(bytesFetched)}, with ${formatSize(bytesOnWire)} on the wire (${percent(bytesOnWire, bytesFetched)}).`,
+  ];
 }
 
 /** Without the rollouts, which each endpoint's own lines tell of. */
@@ -39,7 +44,7 @@ export function addStatus(program: CliCommand): void {
       const [reported, stuck] = await Promise.all([client.coldStarts({ endpoint: name?.trim() }), client.stuck()]);
       const lines = endpoints.flatMap((endpoint) => {
         const figures = reported.endpoints.find((each) => each.endpoint === endpoint.name);
-        return ["", ...describeEndpoint(endpoint), figures && `  ${describeColdStarts(figures)}`];
+        return ["", ...describeEndpoint(endpoint), ...(figures ? describeColdStarts(figures) : [])];
       });
       print(undefined, [...(lines.length > 0 ? lines.slice(1) : [NO_ENDPOINTS]), ...describeStuck(stuck)]);
     });

@@ -23,7 +23,14 @@ export interface Origin {
 }
 
 /** The sum of some reports. The seconds are those of the pulls that succeeded. */
-export type Sums = PullReport["sources"] & { count: number; failures: number; slowest: number; durations: Durations };
+export type Sums = PullReport["sources"] & {
+  count: number;
+  failures: number;
+  slowest: number;
+  durations: Durations;
+  /** The bytes that were fetched, less those on the wire. */
+  saved: number;
+};
 
 export type SumsByOrigin = Map<string, Origin & Sums>;
 
@@ -31,15 +38,21 @@ export type SumsByOrigin = Map<string, Origin & Sums>;
 const MOST_ORIGINS = 10_000;
 
 export function noSums(): Sums {
-  return { count: 0, failures: 0, slowest: 0, durations: {}, disk: 0, network: 0, global: 0, external: 0 };
+  return { count: 0, failures: 0, slowest: 0, durations: {}, disk: 0, network: 0, global: 0, external: 0, saved: 0 };
 }
 
-export function addReport(all: SumsByOrigin, origin: Origin, { seconds, sources, failed }: PullReport): void {
+export function bytesFetchedIn({ network, global, external }: PullReport["sources"]): number {
+  return network + global + external;
+}
+
+export function addReport(all: SumsByOrigin, origin: Origin, report: PullReport): void {
+  const { seconds, sources, bytesOnWire, failed } = report;
   const key = JSON.stringify(origin);
   if (!all.has(key) && all.size >= MOST_ORIGINS) return;
   const sums = all.get(key) ?? { ...origin, ...noSums() };
   all.set(key, sums);
   for (const source of SOURCES) sums[source] += sources[source];
+  if (bytesOnWire !== undefined) sums.saved += bytesFetchedIn(sources) - bytesOnWire;
   if (failed) {
     sums.failures += 1;
     return;

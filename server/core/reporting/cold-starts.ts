@@ -1,12 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
 import { range } from "../../../protocol/batches.ts";
+import { clamp } from "../../../protocol/quantities.ts";
 import type { ColdStartFigures, ColdStartQuery, ColdStarts, PullReport } from "../../../protocol/wire/monitoring.ts";
 import { requireEndpoint } from "../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import { findRegion, requireRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
-import { addReport, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
+import { addReport, bytesFetchedIn, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { flushTally } from "./flush.ts";
 
 /** The most endpoints, releases or regions that are listed. It must also exceed the steps of every span. */
@@ -27,6 +28,7 @@ function groupsOf(db: Database, isChosen: SQL): Promise<Group[]> {
       ), sums as (
         select facet, name, sum(count)::float8 as count, sum(failures)::float8 as failures, max(slowest_seconds) as slowest,
           sum(disk_bytes) as disk, sum(network_bytes) as network, sum(global_bytes) as global, sum(external_bytes) as external,
+          sum(saved_bytes) as saved,
           row_number() over (partition by facet order by sum(count + failures) desc, name) as place
         from found group by facet, name
       ), histograms as (
@@ -45,7 +47,7 @@ function figuresOf(sums: Sums = noSums()): ColdStartFigures {
     return found && Math.round(Math.min(found, sums.slowest) * 1000) / 1000;
   };
   const { disk, network, global, external } = sums;
-  const whole = (bytes: number): number => Math.min(bytes, Number.MAX_SAFE_INTEGER);
+  const whole = (bytes: number): number => clamp(bytes, 0, Number.MAX_SAFE_INTEGER);
   return {
     count: sums.count,
     failures: sums.failures,
@@ -53,6 +55,8 @@ function figuresOf(sums: Sums = noSums()): ColdStartFigures {
     p95Seconds: seconds(0.95),
     slowestSeconds: sums.count > 0 ? sums.slowest : undefined,
     sources: { disk: whole(disk), network: whole(network), global: whole(global), external: whole(external) },
+    bytesFetched: whole(bytesFetchedIn(sums)),
+    bytesOnWire: whole(bytesFetchedIn(sums) - sums.saved),
   };
 }
 

@@ -11,7 +11,7 @@ import { heatOf, saveReads } from "../volumes/heat.ts";
 export const FLUSH_EVERY_MS = 1000;
 export const TODAY = sql`(now() at time zone 'utc')::date`;
 /** The columns of `cold_starts` that are plain sums. */
-export const SUMMED_COLUMNS = ["count", "failures", ...SOURCES.map((source) => `${source}_bytes`)];
+export const SUMMED_COLUMNS = ["count", "failures", "saved_bytes", ...SOURCES.map((source) => `${source}_bytes`)];
 
 /** Writes what this process has counted. It waits for a flush in progress, which may hold what the caller wants to read. */
 export function flushTally(ctx: Context): Promise<void> {
@@ -46,11 +46,11 @@ export async function saveColdStarts(db: Database, sums: (Origin & Sums)[], at: 
   const spans = Object.entries(SPANS).map(([span, { stepSeconds, steps }]) => ({ span, step: stepSeconds, steps }));
   await db.execute(sql`
     insert into cold_starts (endpoint_id, span, start, region, release_id, count, failures, slowest_seconds, durations,
-      disk_bytes, network_bytes, global_bytes, external_bytes, expires_at)
+      disk_bytes, network_bytes, global_bytes, external_bytes, saved_bytes, expires_at)
     select e.id, span, to_timestamp(began), s.region, s.release, s.count, s.failures, s.slowest, s.durations,
-      s.disk, s.network, s.global, s.external, to_timestamp(began + step * steps)
+      s.disk, s.network, s.global, s.external, s.saved, to_timestamp(began + step * steps)
     from jsonb_to_recordset(${asJson(sums)}) s("endpointId" uuid, release text, region text, count bigint, failures bigint,
-        slowest float8, durations jsonb, disk float8, network float8, global float8, external float8),
+        slowest float8, durations jsonb, disk float8, network float8, global float8, external float8, saved float8),
       lateral (
         select id from endpoints where id = s."endpointId" and id = (select endpoint_id from releases where id = s.release)
         for key share

@@ -35,6 +35,7 @@ const HELP = {
   miss_bytes_total: "Bytes that were asked for since midnight UTC, and that the region's network volume lacked.",
   recent_pulls: `Pulls that workers reported, ${RECENTLY}.`,
   recent_pull_bytes: `Bytes that workers reported, by where they came from, ${RECENTLY}.`,
+  recent_pull_wire_bytes: `What those workers read from stores to get the bytes that their disks lacked, ${RECENTLY}.`,
   jobs_due: "Jobs that are waiting for a runner.",
   jobs_running: "Jobs that a runner holds.",
   jobs_stuck: `Jobs whose last ${STUCK_AFTER_FAILURES} steps or more have failed.`,
@@ -123,12 +124,14 @@ async function readPulls({ db }: Context): Promise<Readings> {
     select ${sql.raw(totals.join(", "))} from cold_starts
     where span = '1h' and expires_at > ${minutesAhead(60 - RECENT_MINUTES)} and expires_at <= ${minutesAhead(60)}`;
   const sums = only(await rows<Record<string, number>>(db, query));
+  const fetched = sum(SOURCES, (source) => (source === "disk" ? 0 : (sums[`${source}_bytes`] ?? 0)));
   return {
     recent_pulls: [
       { labels: { outcome: "ok" }, value: sums.count ?? 0 },
       { labels: { outcome: "failed" }, value: sums.failures ?? 0 },
     ],
     recent_pull_bytes: SOURCES.map((source) => ({ labels: { source }, value: sums[`${source}_bytes`] ?? 0 })),
+    recent_pull_wire_bytes: [{ value: fetched - (sums.saved_bytes ?? 0) }],
   };
 }
 
