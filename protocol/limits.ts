@@ -16,6 +16,12 @@ export const MAX_REQUEST_BYTES = 32 * 2 ** 20;
 /** Blobs in one upload request. Each costs the service a few calls to the store. */
 export const UPLOAD_BATCH_BLOBS = 100;
 
+/** A blob that may be sent through the service. Up to here, the requests of a multipart upload cost more than its bytes. */
+export const MAX_SMALL_BLOB_BYTES = 256 * 1024;
+
+/** A request that brings such blobs, in base64. Proxies let this much through by default. */
+export const MAX_BLOBS_REQUEST_BYTES = 2 ** 20;
+
 /** S3 honours a signed URL for a week at most. */
 export const MAX_URL_LIFETIME_MS = 7 * 86_400_000;
 

@@ -89,6 +89,13 @@ describe.each(backEnds)("%s", (_, open) => {
     );
   });
 
+  test("takes the same bytes from several at once", async () => {
+    const key = `blobs/${randomUUID()}`;
+    await Promise.any([1, 2, 3].map(() => store.putBytes(key, SECOND)));
+    await store.putBytes(key, SECOND);
+    expect(await read(key, 0, SECOND.length)).toEqual(SECOND);
+  });
+
   test("keeps one of two writes to a part, whole", async () => {
     const upload = await begin();
     for (const text of ["first", "later"]) await store.putPart(upload, 1, stream(Buffer.from(text)), 5);

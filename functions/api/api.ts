@@ -57,6 +57,7 @@ export function mountApi(app: OpenAPIHono<Env>): void {
 
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
   const { ctx } = c.env;
+  const { maxBodyBytes = dialect.maxBodyBytes } = route;
   // An unread body is lost with its connection, which may close while the key is looked up.
   // So it is read at once, though a refusal of the key comes before any error in the body.
   const readEarly = route.senderMayLeave ? readJson(c, MAX_REPORT_BYTES) : undefined;
@@ -68,7 +69,7 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     caller,
     params: route.params && checked(dialect, route.params, c.req.param(), "path"),
     query: route.query && checked(dialect, route.query, c.req.query(), "query"),
-    body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, dialect.maxBodyBytes)), "body"),
+    body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, maxBodyBytes)), "body"),
     origin: originOf(c),
   });
 }

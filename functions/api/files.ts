@@ -1,9 +1,10 @@
 // A worker key may call these for the places that it was granted. `volumeFor` decides.
 
 import { z } from "zod";
+import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
 import { pageOf, Text } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/files.ts";
-import { UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
+import { Declined, SmallBlobs, UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { commitWrite, deleteFiles, openWrite, renameFiles } from "../../server/core/files/changes.ts";
 import { advanceBucketUpload } from "../../server/core/files/in-buckets.ts";
 import { listFolder, lookUpPath } from "../../server/core/files/listing.ts";
@@ -11,6 +12,7 @@ import { checkChange } from "../../server/core/files/needed-objects.ts";
 import { linkTo, signFiles } from "../../server/core/files/reading.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";
+import { storeSmallBlobs } from "../../server/core/uploads/small-blobs.ts";
 import { type Route, route } from "./route.ts";
 
 export const fileRoutes: Route[] = [
@@ -67,6 +69,13 @@ export const fileRoutes: Route[] = [
     body: wire.WriteRequest,
     reply: wire.OpenWrite,
     handle: ({ ctx, caller, params, body }) => openWrite(ctx, caller, params.name, body),
+  }),
+  route("POST /writes/{id}/blobs", "worker", {
+    summary: "Send small blobs whole, many at once. Those that it takes are checked and stored when it answers",
+    body: SmallBlobs,
+    maxBodyBytes: MAX_BLOBS_REQUEST_BYTES,
+    reply: Declined,
+    handle: ({ ctx, caller, params, body }) => storeSmallBlobs(ctx, caller, params.id, body.blobs),
   }),
   route("POST /writes/{id}/uploads", "worker", {
     summary: "Get URLs for the parts that these blobs lack. Repeat until none is left",

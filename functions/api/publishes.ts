@@ -1,10 +1,12 @@
 import { z } from "zod";
+import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
 import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/endpoints/tag-moves.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { addFiles, addSnapshot } from "../../server/core/uploads/manifest.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";
 import { openPublish } from "../../server/core/uploads/publishes.ts";
+import { storeSmallBlobs } from "../../server/core/uploads/small-blobs.ts";
 import { type Route, route } from "./route.ts";
 
 export const publishRoutes: Route[] = [
@@ -30,6 +32,13 @@ export const publishRoutes: Route[] = [
     summary: "Give up a publish, and free the room that it holds",
     reply: z.object({}),
     handle: ({ ctx, caller, params }) => abandonUpload(ctx, caller, params.id),
+  }),
+  route("POST /publishes/{id}/blobs", "write", {
+    summary: "Send small blobs whole, many at once. Those that it takes are checked and stored when it answers",
+    body: wire.SmallBlobs,
+    maxBodyBytes: MAX_BLOBS_REQUEST_BYTES,
+    reply: wire.Declined,
+    handle: ({ ctx, caller, params, body }) => storeSmallBlobs(ctx, caller, params.id, body.blobs),
   }),
   route("POST /publishes/{id}/uploads", "write", {
     summary: "Get URLs for the parts that these blobs lack. Repeat until none is left",

@@ -20,6 +20,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   summary: string;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
+  /** If that is less than the surface allows. */
+  maxBodyBytes?: number;
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */
   senderMayLeave?: boolean;
   /** Of a success, if it is not 200. */

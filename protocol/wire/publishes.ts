@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { MAX_FILE_BYTES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
+import { MAX_FILE_BYTES, MAX_SMALL_BLOB_BYTES, UPLOAD_BATCH_BLOBS } from "../limits.ts";
 import { HUB_REPO } from "../places.ts";
 import { Bytes, Digest, FileKind, filesOf, Globs, Labels, Strings, Text } from "./common.ts";
 import { Rollout } from "./endpoints.ts";
@@ -63,6 +63,24 @@ export const Missing = z.object({ missing: z.array(Digest).describe("The blobs t
 export type Missing = z.infer<typeof Missing>;
 
 export const UploadBatch = z.strictObject({ digests: z.array(Digest).min(1).max(UPLOAD_BATCH_BLOBS) });
+
+export const SmallBlob = z.strictObject({
+  digest: Digest,
+  content: z
+    .string()
+    .max(4 * Math.ceil(MAX_SMALL_BLOB_BYTES / 3))
+    .describe("Its bytes, in base64"),
+});
+export type SmallBlob = z.infer<typeof SmallBlob>;
+
+export const SmallBlobs = z.strictObject({ blobs: z.array(SmallBlob).min(1).max(UPLOAD_BATCH_BLOBS) });
+
+export const Declined = z.object({
+  declined: z
+    .array(Digest)
+    .describe("Upload these in parts: the content was not the digest's, the store failed, or an upload has begun"),
+});
+export type Declined = z.infer<typeof Declined>;
 
 export const Upload = z.object({
   digest: Digest,

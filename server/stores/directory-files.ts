@@ -1,4 +1,5 @@
-import { link, open, rename } from "node:fs/promises";
+import { link, mkdir, open, rename } from "node:fs/promises";
+import { dirname } from "node:path";
 import { BLOCK_BYTES, type ByteRange } from "../../protocol/checksums.ts";
 import { codeOf, ignoring } from "../../protocol/errors.ts";
 import type { ByteStream } from "./store.ts";
@@ -32,12 +33,14 @@ export async function flush(path: string): Promise<void> {
     .finally(() => file.close());
 }
 
-/** A link, unlike a rename, cannot replace an object that is already there. */
-export async function linkOnce(draft: string, target: string): Promise<void> {
+/** Gives a draft its name for good. A link, unlike a rename, cannot replace an object that is already there. */
+export async function placeOnce(draft: string, target: string): Promise<void> {
+  await mkdir(dirname(target), { recursive: true });
   try {
     await link(draft, target);
   } catch (error) {
     if (["EPERM", "ENOTSUP", "ENOSYS"].includes(codeOf(error) ?? "")) await rename(draft, target);
     else ignoring("EEXIST")(error);
   }
+  await flush(dirname(target));
 }

@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { link, mkdir, readdir, readFile, rename, rm, rmdir, stat, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { link, mkdir, readdir, readFile, rename, rm, rmdir, stat, unlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { comparePaths } from "../../protocol/paths.ts";
-import { bufferFor, flush, linkOnce, readRange } from "./directory-files.ts";
+import { bufferFor, flush, placeOnce, readRange } from "./directory-files.ts";
 import { type Grant, signGrant } from "./directory-urls.ts";
 import type { ByteStream, Signing, Store, StoredPart, UploadRef } from "./store.ts";
 import { absent, exactly, rangeHeader, unavailable } from "./store.ts";
@@ -80,6 +80,23 @@ export class DirectoryStore implements Store {
     return etag;
   }
 
+  async putBytes(key: string, bytes: Buffer): Promise<void> {
+    await this.probe();
+    // Among the key's uploads, so that what a crash leaves is deleted with the object.
+    const [folder, target] = [this.#path(UPLOADS, key), this.#path(key)];
+    const draft = join(folder, `draft-${randomUUID()}`);
+    await this.#try("such upload", async () => {
+      try {
+        await mkdir(folder, { recursive: true });
+        await writeFile(draft, bytes, { flush: true });
+        await placeOnce(draft, target);
+      } finally {
+        await unlink(draft).catch(ignoring("ENOENT"));
+        await rmdir(folder).catch(() => {});
+      }
+    });
+  }
+
   putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string> {
     // A part gets its name only when it is whole, so a PUT that outlives the upload touches nothing.
     const draft = join(this.#partsOf(upload), `draft-${randomUUID()}`);
@@ -136,9 +153,7 @@ export class DirectoryStore implements Store {
             await link(join(folder, String(parts[0]?.part)), whole).catch(() => writeFile(whole, joined()));
           else await writeFile(whole, joined());
           await flush(whole);
-          await mkdir(dirname(target), { recursive: true });
-          await linkOnce(whole, target);
-          await flush(dirname(target));
+          await placeOnce(whole, target);
         } finally {
           await rm(whole, { force: true });
         }

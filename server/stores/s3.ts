@@ -1,7 +1,9 @@
+import { createHash } from "node:crypto";
 import * as sdk from "@aws-sdk/client-s3";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { unquoted } from "./objects.ts";
 import { ASSEMBLY_MS, S3Access } from "./s3-access.ts";
 import { escapeKey, type S3Location } from "./s3-location.ts";
 import type { S3Transport } from "./s3-transport.ts";
@@ -27,6 +29,19 @@ export class S3Store extends S3Access implements Store {
     const { bucket, prefix } = this.location;
     const command = new sdk.ListObjectsV2Command({ Bucket: bucket, Prefix: `${prefix}probe/`, MaxKeys: 1 });
     await this.call(command, undefined, PROBE_MS);
+  }
+
+  async putBytes(key: string, bytes: Buffer): Promise<void> {
+    // MD5 is the one checksum that every provider takes.
+    const md5 = createHash("md5").update(bytes).digest();
+    const etag = await this.putObject(key, [bytes], bytes.length, {
+      headers: { "content-md5": md5.toString("base64") },
+    });
+    if (unquoted(etag) === md5.toString("hex")) return;
+    // Any other ETag, such as an encrypted bucket's, does not show that the store looked at the header.
+    const pieces: Uint8Array[] = [];
+    for await (const piece of this.read(key, { offset: 0, length: bytes.length })) pieces.push(piece);
+    if (!bytes.equals(Buffer.concat(pieces))) throw unavailable(this.name, "it does not hold the bytes that were sent");
   }
 
   async copyPart(upload: UploadRef, part: number, fromKey: string, range: ByteRange): Promise<void> {

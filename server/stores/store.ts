@@ -39,6 +39,8 @@ export interface Store {
 
   /** For bytes that pass through the service, so that no URL could be replayed. Gives the etag. */
   putObject(key: string, body: ByteStream, length: number): Promise<string>;
+  /** Succeeds only if the store has these very bytes, so that nobody need read them back. Several may put the same at once. */
+  putBytes(key: string, bytes: Buffer): Promise<void>;
   createUpload(key: string): Promise<string>;
   /** Is done with each piece of the body before it asks for the next. Gives the part's etag. */
   putPart(upload: UploadRef, part: number, body: ByteStream, length: number): Promise<string>;

@@ -183,8 +183,10 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
       ],
       "POST /v1/publishes/{id}/files": [{ files: [{ ...held, path: "FRESH" }] }],
       "POST /v1/publishes/{id}/snapshot": [{ files: [listed] }],
+      "POST /v1/publishes/{id}/blobs": [{ blobs: [{ digest: absent.digest, content: btoa("other bytes") }] }],
       "POST /v1/publishes/{id}/uploads": [{ digests: [absent.digest] }],
       "POST /v1/publishes/{id}/commit": [{}, { version }],
+      "POST /v1/writes/{id}/blobs": [{ blobs: [{ digest: absent.digest, content: btoa("other bytes") }] }],
       "POST /v1/writes/{id}/uploads": [{ digests: [absent.digest] }],
       "POST /v1/volumes": [{ kind: "global" }, network, { ...external, prefix: "a", s3Region: "us-east-1" }].map(
         (request) => ({ ...request, name: "FRESH" }),

@@ -12,6 +12,7 @@ export const STORE_FAULTS = ["before", "after", "late", "spoils"];
 const STORE_CALLS = [
   "probe",
   "putObject",
+  "putBytes",
   "createUpload",
   "putPart",
   "copyPart",

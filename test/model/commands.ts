@@ -86,7 +86,7 @@ command(
   async (run, { which, fault, ...how }) => {
     const faultAt = run.faultAt(fault);
     const ask = (...request) => run.turnOf(run.world.request(...request, { faultAt }));
-    await pick(run.writers, which)?.upload({ ...how, ask });
+    await pick(run.writers, which)?.upload({ ...how, ask, isWhole: which % 3 === 0 });
   },
 );
 

@@ -49,7 +49,7 @@ export class Observer {
   }
 
   async #beforeStoreCall(call, key) {
-    if (!["createUpload", "putObject", "delete"].includes(call) || !key.startsWith(OBJECT_FOLDER)) return;
+    if (!["createUpload", "putObject", "putBytes", "delete"].includes(call) || !key.startsWith(OBJECT_FOLDER)) return;
     const id = key.slice(OBJECT_FOLDER.length);
     const [row = this.#seen.get(id)] = await this.world.sql`select state from copies where id = ${id}`;
     if (call !== "delete") return must(row, `3: ${key} was begun before its row had committed`);

@@ -167,6 +167,33 @@ test.each(["a directory", "MinIO"])(
   },
 );
 
+test.each(["whole", "parts"])(
+  "a blob that one sends whole and another in wrong parts is right, wherever the sender of the %s stands",
+  async (frozen) => {
+    const world = await ownWorld();
+    await atEachPoint(world, async (faultAt) => {
+      const [honest, forger] = [
+        await begin(world, { model: "model" }, { a: 0 }),
+        await begin(world, { model: "forged" }, { a: 0 }),
+      ];
+      const { digest, bytes } = CONTENTS[0];
+      const blobs = [{ digest, content: bytes.toString("base64") }];
+      const actors = {
+        whole: (faultAt) => world.request("POST", `${honest.route}/blobs`, { blobs }, { faultAt }),
+        parts: (faultAt) => world.request("POST", `${forger.route}/uploads`, { digests: [digest] }, { faultAt }),
+      };
+      const { whole, parts } = await raceOf(world, actors, frozen, faultAt);
+      const url = parts.uploads[0]?.parts[0]?.url;
+      // Only one of them has the copy.
+      expect(whole.declined).toEqual(url ? [digest] : []);
+      if (url) await world.fetch(url, flipped(bytes));
+      await honest.finish();
+      expect(await honest.finish()).toMatchObject({ state: "published" });
+      await expectToRead(world, "model", { a: 0 });
+    });
+  },
+);
+
 test.each([
   ["tag", "other tag"],
   ["tag", "publish"],

@@ -1,4 +1,5 @@
 // A publish or a write as a client makes it, in moves between which anything else can happen.
+import { MAX_SMALL_BLOB_BYTES } from "../../protocol/limits.ts";
 import { flipped } from "./actor.ts";
 import { CONTENTS, manifestOf } from "./contents.ts";
 
@@ -38,10 +39,19 @@ export class Writer {
     return reply;
   }
 
-  /** Sends the parts that are asked for, and says so. `ask` makes the requests. */
-  async upload({ ask = (...args) => this.world.call(...args), garbles = false, stopsShort = false } = {}) {
+  /** Sends the parts that are asked for, and says so. `ask` makes the requests. With `isWhole` it first offers small blobs whole. */
+  async upload({
+    ask = (...args) => this.world.call(...args),
+    garbles = false,
+    stopsShort = false,
+    isWhole = false,
+  } = {}) {
     for (const content of new Set(this.isUploading ? Object.values(this.files) : [])) {
       const { digest, bytes } = CONTENTS[content];
+      if (isWhole && bytes.length <= MAX_SMALL_BLOB_BYTES) {
+        const blobs = [{ digest, content: (garbles ? flipped(bytes) : bytes).toString("base64") }];
+        if (!(await ask("POST", `${this.route}/blobs`, { blobs }))?.declined?.length) continue;
+      }
       const advance = () => ask("POST", `${this.route}/uploads`, { digests: [digest] });
       const parts = (await advance())?.uploads?.[0]?.parts;
       for (const { url, offset, length } of parts ?? []) {

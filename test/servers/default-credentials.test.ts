@@ -8,7 +8,7 @@ import { Warmstart } from "../../client/library/index.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
-import { folderWith, scratch } from "../support/files.ts";
+import { folderWith, scratch, IN_PARTS } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS } from "../support/servers.ts";
@@ -73,7 +73,7 @@ test("a store signs with the default chain's sessions, renews them, and no URL c
   const server = await serve(["--config", config], { ...environment, ...aws });
   onTestFinished(() => server.stop());
   const client = new Warmstart({ url: server.url, key: OPERATOR_KEY, environment: { HOME: scratch() } });
-  const weights = randomBytes(100_000);
+  const weights = randomBytes(IN_PARTS);
   await client.publish(folderWith({ weights }), "acme/m");
   await client.deploy("chat", { models: ["acme/m"] });
   const resolve = () => callApi(server.url, OPERATOR_KEY, "POST", "/endpoints/chat/resolve", {});

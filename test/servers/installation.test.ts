@@ -4,7 +4,7 @@ import { expect, inject, onTestFinished, test } from "vitest";
 import { cliWith } from "../support/cli.ts";
 import { serve, wranglerDev } from "../support/deployments.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
-import { folderWith, fresh, scratch } from "../support/files.ts";
+import { folderWith, fresh, IN_PARTS, scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { ownService } from "../support/service.ts";
 
@@ -32,7 +32,7 @@ test("URLs are signed for public_url, while the service uses endpoint_url", asyn
   writeFileSync(config, stringify(tables));
   const { url } = stoppedAfterwards(await serve(["--config", config], environment));
   const cli = cliWith({ WARMSTART_URL: url, WARMSTART_KEY: OPERATOR_KEY });
-  await cli.json(["publish", folderWith({ a: "bytes" }), "model"]);
+  await cli.json(["publish", folderWith({ a: "bytes".padEnd(IN_PARTS) }), "model"]);
   await cli.json(["pull", scratch(), "--model", "model"]);
   expect(outside.requests).toMatchObject([
     { method: "PUT", isSigned: true, status: 200 },
@@ -46,7 +46,7 @@ test("a completion whose answer is lost, and which is then retried, is a success
   const isCompletion = ({ method, url }) => method === "POST" && url.includes("uploadId=");
   const proxy = service.proxies.global;
   proxy.rule = (seen) => ({ loseReply: isCompletion(seen) && proxy.requests.filter(isCompletion).length === 1 });
-  expect((await service.client.publish(folderWith({ a: "bytes" }), fresh("model"))).bytesUploaded).toBe(5);
+  expect((await service.client.publish(folderWith({ a: "bytes".padEnd(IN_PARTS) }), fresh("model"))).bytesUploaded).toBe(IN_PARTS);
   expect(proxy.requests.filter(isCompletion).length).toBeGreaterThan(1);
 });
 

@@ -8,7 +8,7 @@ import { inParallel, range } from "../../protocol/batches.ts";
 import { has } from "../support/available.ts";
 import { BIN, cliWith } from "../support/cli.ts";
 import { onWorkerd, serve } from "../support/deployments.ts";
-import { folderWith, scratch } from "../support/files.ts";
+import { folderWith, IN_PARTS, scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY, SECRET } from "../support/installation.ts";
 import { until } from "../support/processes.ts";
 import { bytesOf, s3Access } from "../support/s3.ts";
@@ -122,7 +122,7 @@ describe.each([
     let failures = 1;
     proxy.rule = ({ method, url }) =>
       method === "POST" && url.includes("uploadId") && failures-- > 0 && { status: 403 };
-    await client.publish(folderWith({ a: "retried" }), "retried");
+    await client.publish(folderWith({ a: "retried".padEnd(IN_PARTS) }), "retried");
     expect(await lineWith(service, { kind: "verify", level: "warn" })).toMatchObject({
       job: expect.stringMatching(/^check:verify:/),
     });

@@ -6,7 +6,7 @@ import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, DAMAGE, damage, objectsIn, skipTheWait } from "../support/copies.ts";
-import { contentsOf, folderWith, scratch, seeded } from "../support/files.ts";
+import { contentsOf, folderWith, scratch, seeded, IN_PARTS } from "../support/files.ts";
 import { afterLoss, brokenIn, collectAll, original, running } from "../support/losses.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS, createDatabase, query } from "../support/servers.ts";
@@ -113,7 +113,7 @@ describe("what a backup takes for garbage", () => {
     const before = await original({ jobs: false });
     const restored = await before.withJobs(() => publish(before, "restored", { a: "deleted and restored" }));
     await before.client.deleteModel("restored");
-    const publishing = publish(before, "late", { a: "open at the backup" });
+    const publishing = publish(before, "late", { a: "open at the backup".padEnd(IN_PARTS) });
     await until("it is sent", async () => (await before.rows(sql`select from copies where state = 'checking'`)).length);
     const backup = await backUp(before.environment.DATABASE_URL);
     await before.client.restoreModel("restored");

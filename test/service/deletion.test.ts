@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
 import { objectsIn, skipTheWait } from "../support/copies.ts";
-import { contentsOf, folderWith, fresh, scratch } from "../support/files.ts";
+import { contentsOf, folderWith, fresh, IN_PARTS, scratch } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { ownService, useService } from "../support/service.ts";
 
@@ -143,7 +143,7 @@ describe("collection", () => {
     const interrupt = new AbortController();
     service.proxies.global.onUploads(() => ({ before: () => interrupt.abort(), stall: true }));
     await expect(
-      service.client.publish(folderWith({ a: "bytes" }), "model", { signal: interrupt.signal }),
+      service.client.publish(folderWith({ a: "bytes".padEnd(IN_PARTS) }), "model", { signal: interrupt.signal }),
     ).rejects.toThrow();
     const [{ id, upload_id: uploadId }] = await service.rows(sql`select id, upload_id from copies`);
     const parts = () => service.ctx.stores.get("global").listParts({ key: `blobs/${id}`, uploadId });
@@ -164,8 +164,8 @@ describe("collection", () => {
       for (const _ of [1, 2]) await skipTheWait(service).then(() => service.client.collect());
     };
     service.proxies.global.onUploads(() => ({ before: collectAll }));
-    const [source, dir] = [folderWith({ old: "the only copy", new: "123" }), scratch()];
-    expect((await service.client.publish(source, "heir")).bytesUploaded).toBe(3);
+    const [source, dir] = [folderWith({ old: "the only copy", new: "123".padEnd(IN_PARTS) }), scratch()];
+    expect((await service.client.publish(source, "heir")).bytesUploaded).toBe(IN_PARTS);
     await service.client.pull(dir, { model: "heir" });
     expect(await contentsOf(dir)).toEqual(await contentsOf(source));
   });

@@ -3,7 +3,7 @@ import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { digestOf, versionIdOf } from "../../protocol/checksums.ts";
 import { DAMAGE, damage } from "../support/copies.ts";
-import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
+import { contentsOf, folderWith, fresh, IN_PARTS, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
@@ -59,7 +59,7 @@ test("a publish whose tag has moved meanwhile fails, and keeps its version", asy
     winner = await publish(model, "winner");
   };
   service.proxies.global.onUploads((_, count) => (count === 0 ? { before: overtake } : undefined));
-  const error = await publish(model, "loser").catch((error) => error);
+  const error = await publish(model, "loser".padEnd(IN_PARTS)).catch((error) => error);
   expect(error).toMatchObject({ code: "tag_moved", hint: expect.stringContaining("warmstart model tag") });
   expect((await service.client.showVersion(model)).version).toBe(winner.version);
   expect(await service.client.listVersions(model)).toHaveLength(3);

@@ -2,7 +2,10 @@ import { createCipheriv, createHash } from "node:crypto";
 import { createReadStream, existsSync, mkdirSync, mkdtempSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { inject } from "vitest";
+import { MAX_SMALL_BLOB_BYTES } from "../../protocol/limits.ts";
 
+/** The least that a client uploads in parts, straight to the store. */
+export const IN_PARTS = MAX_SMALL_BLOB_BYTES + 1;
 export const MIB = 2 ** 20;
 
 /** A new folder, which goes when the run ends. */

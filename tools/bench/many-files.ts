@@ -20,19 +20,43 @@ import { type Case, KEY, type Rig } from "./rig.ts";
 
 const SMALL = { files: 20_000, folders: 200, leastBytes: 200, mostBytes: 8000 };
 const LISTED = { small: 1000, large: 100_000 };
+const PUBLISHED_FILES = 10_000;
 const FILES_PER_FOLDER = 500;
 const FILE_BYTES = 1024;
 /** Allows for noise, since each size is run once. Anything quadratic would exceed it many times over. */
 const LEEWAY = 1.25;
 
-/** The seconds that each command takes for a version of so many distinct small files, in a new installation. */
-async function timesFor(rig: Rig, count: number, onDirectory: boolean): Promise<Map<string, number>> {
-  const [source, dir] = [rig.path(`source-${count}`), rig.path("worker")];
+function writeSmallFiles(rig: Rig, count: number): string {
+  const source = rig.path(`source-${count}`);
   for (const file of range(0, count)) {
     const folder = join(source, String(Math.floor(file / FILES_PER_FOLDER)));
     if (file % FILES_PER_FOLDER === 0) mkdirSync(folder, { recursive: true });
     writeFileSync(join(folder, `${file}.txt`), String(file).padEnd(FILE_BYTES));
   }
+  return source;
+}
+
+export const publishOfSmallFiles: Case = async (rig, { runs, files }) => {
+  const count = Math.min(files, PUBLISHED_FILES);
+  const source = writeSmallFiles(rig, count);
+  const time = await race(`Publish of ${counted(count, "small file")} on loopback, seconds`, runs, {
+    // A new installation each time, or there would be nothing to send.
+    warmstart: async () => {
+      const service = await rig.serve();
+      return seconds(() => service.cli(["publish", source, "many"])).finally(() => service.process.stop());
+    },
+    s5cmd: async () => {
+      const bucket = await createBucket(rig.minio);
+      return seconds(() => rig.peer("s5cmd", rig.minio, ["--log", "error", "cp", `${source}/*`, `s3://${bucket}/`]));
+    },
+  });
+  const ratio = time("warmstart") / time("s5cmd");
+  return [atMost(`publish of ${counted(count, "small file")}, to s5cmd's time`, ratio, 2, asTimes)];
+};
+
+/** The seconds that each command takes for a version of so many distinct small files, in a new installation. */
+async function timesFor(rig: Rig, count: number, onDirectory: boolean): Promise<Map<string, number>> {
+  const [source, dir] = [writeSmallFiles(rig, count), rig.path("worker")];
   const service = await rig.serve(onDirectory ? { url: pathToFileURL(rig.path(`store-${count}`)).href } : {});
   const pull = ["pull", dir, "--model", "many"];
   const pulls: Record<string, () => Promise<PullResult>> = {

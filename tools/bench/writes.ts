@@ -40,7 +40,7 @@ export const publishOnLoopback: Case = async (rig, { mib, runs, allPeers }) => {
     }),
   });
   return [
-    atMost("publish on loopback, to s5cmd's time", time("warmstart") / time("s5cmd"), 1.5, asTimes),
+    atMost("publish on loopback, to s5cmd's time", time("warmstart") / time("s5cmd"), 1.25, asTimes),
     atMost("the same again, bytes sent", bytesSentAgain, 0, String),
   ];
 };

@@ -12,10 +12,10 @@ import type {
   Written,
 } from "../../../protocol/wire/files.ts";
 import { type Api, at } from "../api.ts";
-import { checkUnchanged, type SourceFile } from "../local/scan.ts";
+import { checkUnchanged, type SourceFile, type SummedFile } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
 import { type Delivery, deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upload/deliver.ts";
-import { type AskForParts, type Lacking, type SummedFile, Uploader } from "../upload/upload.ts";
+import { type AskForParts, type Lacking, Uploader } from "../upload/upload.ts";
 import { checkChange, type RoutedFile } from "./places.ts";
 
 export interface WriteOptions extends Observer, Condition {

@@ -23,11 +23,14 @@ import { describeUnmatched } from "../../../protocol/suggest.ts";
 import { holdsCredentials } from "./credentials.ts";
 import { stampOf } from "./disk.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
+import type { Sums } from "./file-sums.ts";
 
 export interface SourceFile extends Listed {
   kind?: FileKind;
   stamp: string;
 }
+
+export type SummedFile = SourceFile & Sums;
 
 export interface PackEntry extends SourceFile {
   type: "File" | "Directory" | "SymbolicLink";

@@ -7,9 +7,9 @@ import { sleep } from "../../../protocol/waiting.ts";
 import type { ManifestFile, Pending, Uploads } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { type Sums, sumFiles } from "../local/file-sums.ts";
-import { checkUnchanged, type SourceFile } from "../local/scan.ts";
+import { checkUnchanged, type SourceFile, type SummedFile } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
-import { type AskForParts, type SummedFile, Uploader } from "./upload.ts";
+import { type AskForParts, Uploader } from "./upload.ts";
 
 /** An open publish or write, and what it still needs. */
 export interface Delivery {
@@ -68,7 +68,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
     if (missing.length > 0) {
       const toSend = [...new Set(missing)].flatMap((digest) => byDigest.get(digest) ?? []);
       for (const file of toSend) countSend(sends, file);
-      await uploader.upload(toSend, ask).finally(() => checkUnchanged(files));
+      await uploader.upload(toSend, ask, route).finally(() => checkUnchanged(files));
       wait = { since: performance.now(), totalBytes: totalSize(toSend), hasNoted: false };
     }
 

@@ -10,11 +10,10 @@ import { backoffMs, sleep } from "../../../protocol/waiting.ts";
 import type { Upload } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
 import { readAt } from "../local/disk.ts";
-import type { Sums } from "../local/file-sums.ts";
-import { changed, type SourceFile } from "../local/scan.ts";
+import { changed, type SummedFile } from "../local/scan.ts";
 import { type Observer, track } from "../observer.ts";
+import { sendSmallFiles } from "./small-files.ts";
 
-export type SummedFile = SourceFile & Sums;
 type Part = Upload["parts"][number];
 export type Lacking = { file: SummedFile; parts: Part[] };
 
@@ -102,10 +101,17 @@ export class Uploader {
     private readonly observer: Observer,
   ) {}
 
-  async upload(files: SummedFile[], ask: AskForParts): Promise<void> {
+  /** With the `route` of a publish or a write, small files go through the service. */
+  async upload(files: SummedFile[], ask: AskForParts, route?: string): Promise<void> {
     this.#sends.clear();
     const advance = track(this.observer, "uploading", totalSize(files));
-    const batches = inBatches(files, ({ size }) => size, BATCH);
+    const onStored = (bytes: number): void => {
+      this.bytesUploaded += bytes;
+      advance(bytes);
+    };
+    const { signal } = this.observer;
+    const inParts = route ? await sendSmallFiles(this.api, files, { route, signal, onStored }) : files;
+    const batches = inBatches(inParts, ({ size }) => size, BATCH);
     await inParallel(batches, BATCHES_AT_ONCE, (batch) => this.#uploadBatch(batch, ask, advance));
   }
 

@@ -14,7 +14,7 @@ from .scan import LocalFile, changed, check_unchanged
 
 _PARTS_AT_ONCE = 16
 # The service's limit on the blobs in one request.
-_BATCH_BLOBS = 100
+BATCH_BLOBS = 100
 _SILENCE_S = 15.0
 # Small enough that a slow uplink still shows a sign of life in that time.
 _PIECE_BYTES = 256 * 1024
@@ -48,7 +48,7 @@ class _Failure(NamedTuple):
 def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts) -> int:
     """Sends files straight to the store, and gives the bytes sent. Asking what is lacking is also how it resumes."""
     try:
-        return sum(_send_batch(pool, batch, ask) for batch in in_pages(files, _BATCH_BLOBS))
+        return sum(_send_batch(pool, batch, ask) for batch in in_pages(files, BATCH_BLOBS))
     finally:
         check_unchanged(files)
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..checksums import digest_of, sum_chunks
@@ -60,6 +60,22 @@ def summed(file: LocalFile) -> LocalFile:
         raise WarmstartError("bad_source", f"Cannot read {file.location}: {message_of(error)}") from None
     check_unchanged([file])
     return file._replace(chunk_sums=sums, digest=digest_of(file.size, sums))
+
+
+def in_batches(
+    files: Iterable[LocalFile], weigh: Callable[[LocalFile], int], most_files: int, most_weight: int
+) -> Iterator[list[LocalFile]]:
+    """Cuts files into runs within both limits. An overweight file goes alone."""
+    batch: list[LocalFile] = []
+    weight = 0
+    for file in files:
+        if batch and (len(batch) == most_files or weight + weigh(file) > most_weight):
+            yield batch
+            batch, weight = [], 0
+        batch.append(file)
+        weight += weigh(file)
+    if batch:
+        yield batch
 
 
 def check_unchanged(files: Iterable[LocalFile]) -> None:

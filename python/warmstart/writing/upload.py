@@ -5,7 +5,7 @@ import re
 import time
 from binascii import b2a_base64
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypedDict, cast
@@ -15,7 +15,8 @@ from ..errors import WarmstartError, log_note, quoted
 from ..paths import as_folder, check_path
 from ..plans import PAGE_FILES
 from .parts import Part, send_files
-from .scan import LocalFile, check_unchanged, scan, summed
+from .scan import LocalFile, check_unchanged, in_batches, scan, summed
+from .small_files import send_small_files
 
 # So that a page of very large files still fits in a request.
 _PAGE_SUM_BYTES = 4 * 2**20
@@ -102,18 +103,6 @@ def _post(api: Api, path: str, body: Mapping[str, object] | None = None) -> _Rep
     return cast(_Reply, api.call("POST", path, body))
 
 
-def _pages(files: list[LocalFile]) -> Iterator[list[LocalFile]]:
-    page: list[LocalFile] = []
-    weight = 0
-    for file in files:
-        if page and (len(page) == PAGE_FILES or weight + len(file.chunk_sums) > _PAGE_SUM_BYTES):
-            yield page
-            page, weight = [], 0
-        page.append(file)
-        weight += len(file.chunk_sums)
-    yield page
-
-
 def _entry(file: LocalFile, fields: Mapping[str, object], **more: object) -> dict[str, object]:
     return given(path=file.path, size=file.size, digest=file.digest, **fields, **more)
 
@@ -121,7 +110,7 @@ def _entry(file: LocalFile, fields: Mapping[str, object], **more: object) -> dic
 def _write_to_volume(api: Api, volume: str, files: list[LocalFile], fields: Mapping[str, object]) -> tuple[int, int]:
     """Gives the count of unchanged files and the bytes sent, as `_write_to_bucket` does."""
     unchanged = sent = 0
-    for page in _pages(files):
+    for page in in_batches(files, lambda file: len(file.chunk_sums), PAGE_FILES, _PAGE_SUM_BYTES):
         manifest = [_entry(file, fields, chunks=b2a_base64(file.chunk_sums, newline=False).decode()) for file in page]
         opened = _post(api, f"/volumes/{segment(volume)}/writes", {"files": manifest})
         route = f"/writes/{segment(opened['id'])}"
@@ -157,7 +146,9 @@ def _deliver(api: Api, route: str, files: list[LocalFile], missing: list[str]) -
                         "Something between here and the store, or the store itself, changes the bytes.",
                     )
                 sends[file.digest] += 1
-            sent += send_files(api.pool, to_send, ask)
+            in_parts = send_small_files(api, route, to_send)
+            sent += sum(file.size for file in to_send) - sum(file.size for file in in_parts)
+            sent += send_files(api.pool, in_parts, ask)
             since = time.monotonic()
         commit = _post(api, f"{route}/commit")
         if commit["state"] != "pending":

@@ -33,10 +33,7 @@ export async function advanceUploads(
   digests: string[],
   origin: string,
 ): Promise<Uploads> {
-  const reserved = await transact(ctx, async (tx) =>
-    reserveCopies(ctx, tx, await touchUpload(tx, caller, id, "open"), digests),
-  );
-  const writing = reserved.filter(({ copy }) => copy.state === "writing");
+  const writing = await copiesToWrite(ctx, caller, id, digests);
   const share = Math.ceil(PARTS_PER_REQUEST / writing.length);
   const unfinished: Upload[] = [];
   const wholeIds: string[] = [];
@@ -51,6 +48,14 @@ export async function advanceUploads(
   });
   if (wholeIds.length > 0) await transact(ctx, (tx) => submitForCheck(tx, only(writing).volume, wholeIds));
   return { uploads: unfinished };
+}
+
+/** The home copies that these blobs of an upload still need written. Their rows have committed (invariant 3). */
+export async function copiesToWrite(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
+  const reserved = await transact(ctx, async (tx) =>
+    reserveCopies(ctx, tx, await touchUpload(tx, caller, id, "open"), digests),
+  );
+  return reserved.filter(({ copy }) => copy.state === "writing");
 }
 
 async function reserveCopies(ctx: Context, tx: Transaction, upload: UploadRow, digests: string[]): Promise<Placed[]> {

@@ -99,6 +99,7 @@ const newWrite = (content) => async (world, by) =>
 
 const UNSENT = "private, and never sent";
 const unsent = { digests: [manifestEntry("", UNSENT).digest] };
+const garbled = { blobs: [{ digest: unsent.digests[0], content: btoa("other bytes") }] };
 const firstSource = async ({ client }) => (await client.resolve({ endpoint: "private-chat" })).files[0].sources[0];
 
 const V1 = [
@@ -165,6 +166,7 @@ const V1 = [
     target: newPublish({ source: "private-data" }),
     body: { files: [{ path: "a", from: FILE, size: CONTENT.length, etag: manifestEntry("").digest }] },
   }),
+  api("POST /v1/publishes/:id/blobs", OWN_PUBLISH, { target: listedPublish(UNSENT), body: garbled }),
   api("POST /v1/publishes/:id/uploads", OWN_PUBLISH, { target: listedPublish(UNSENT), body: unsent }),
   api("POST /v1/publishes/:id/commit", OWN_PUBLISH, { target: listedPublish(), records: "version.publish tag.move" }),
   // To give up what is not there is no error, and another's is not there.
@@ -232,6 +234,7 @@ const V1 = [
     records: "files.write",
   }),
   api("POST /v1/volumes/:name/writes", IN_PLACE, { target: "private-data", body: { files: [manifestEntry(FILE)] } }),
+  api("POST /v1/writes/:id/blobs", OWN_WRITE, { target: newWrite(UNSENT), body: garbled }),
   api("POST /v1/writes/:id/uploads", OWN_WRITE, { target: newWrite(UNSENT), body: unsent }),
   api("POST /v1/writes/:id/commit", OWN_WRITE, { target: newWrite(), records: "files.write" }),
   api("DELETE /v1/writes/:id", "own ok 403 own ok ok ok own", { target: newWrite() }),
