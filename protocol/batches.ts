@@ -58,6 +58,49 @@ export async function inParallel<T>(
   if (failures.length > 0) throw failures[0];
 }
 
+/** Gives the result of `work` on each item, in order, with up to `lanes` calls in progress. It ends only once they have. */
+export async function* mapInOrder<T, U>(
+  items: AsyncIterable<T>,
+  lanes: number,
+  work: (item: T, nth: number) => Promise<U>,
+): AsyncGenerator<U> {
+  const started: Promise<U>[] = [];
+  let nth = 0;
+  try {
+    for await (const item of items) {
+      const result = work(item, nth++);
+      // A failure is thrown in its turn, and must not count as unhandled until then.
+      result.catch(() => {});
+      if (started.push(result) >= lanes) yield* started.splice(0, 1);
+    }
+    yield* started;
+  } finally {
+    await Promise.allSettled(started);
+  }
+}
+
+/** Copies a stream into new buffers of the lengths that are asked for. The last one has what is left. */
+export async function* inLengths(
+  pieces: AsyncIterable<Uint8Array>,
+  lengthOf: (nth: number) => number,
+): AsyncGenerator<Buffer> {
+  let buffer: Buffer | undefined;
+  let [nth, filled] = [0, 0];
+  for await (const piece of pieces) {
+    for (let rest = piece; rest.length > 0; ) {
+      buffer ??= Buffer.allocUnsafe(lengthOf(nth++));
+      const taken = rest.subarray(0, buffer.length - filled);
+      buffer.set(taken, filled);
+      filled += taken.length;
+      rest = rest.subarray(taken.length);
+      if (filled < buffer.length) continue;
+      yield buffer;
+      [buffer, filled] = [undefined, 0];
+    }
+  }
+  if (buffer) yield buffer.subarray(0, filled);
+}
+
 /** The integers from `from` up to, and without, `to`. */
 export function range(from: number, to: number): number[] {
   return Array.from({ length: Math.max(0, to - from) }, (_, step) => from + step);

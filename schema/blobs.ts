@@ -1,6 +1,7 @@
 import { sql } from "drizzle-orm";
 import {
   boolean,
+  check,
   doublePrecision,
   index,
   integer,
@@ -38,6 +39,8 @@ export const blobs = pgTable(
     arrivalSums: binary(),
     /** The writer's whole-file SHA-256: a label, never checked. */
     sha256: text(),
+    /** The size of its compact form: a sample's estimate, until one has been made. Null until it has been sampled. */
+    compactSize: bytes(),
     /** Set when it is new or has lost a reference, so that collection looks at these and never at all blobs. */
     mayBeLoose: boolean().notNull().default(true),
     createdAt: createdAt(),
@@ -86,8 +89,12 @@ export const hubHashes = pgTable(
 /** server/core/copies/states.ts has the transitions. */
 export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting";
 
-/** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob. */
+/** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob in each form. */
 export const ACTIVE_STATES = sql.raw("('writing', 'checking', 'ready')");
+
+/** A compact copy is only ever cache. A query that asks whether a blob is somewhere must ask for a plain copy. */
+export const IS_PLAIN = sql.raw("role <> 'compact'");
+export const IS_COMPACT = sql.raw("role = 'compact'");
 
 /** The state of the release that has the best claim to a replica. The previous one's is not a pin, but it goes last. */
 export type PinnedBy = "live" | "warming" | "previous";
@@ -111,10 +118,12 @@ export const copies = pgTable(
     volumeId: uuid()
       .notNull()
       .references(() => volumes.id),
-    role: text().$type<"home" | "replica">().notNull(),
+    role: text().$type<"home" | "replica" | "compact">().notNull(),
     state: text().$type<CopyState>().notNull(),
-    /** The blob's, repeated for the volume's totals. */
+    /** Its object's, for the volume's totals. That is the blob's, or for a compact copy an estimate until it is written. */
     size: bytes().notNull(),
+    /** Of a compact copy: the index of the blocks that have been coded, as protocol/compact/block-index.ts lays it out. */
+    blockIndex: binary(),
     /** The volume's, repeated by a trigger so that a store's jobs find their copies in one index. */
     storeName: text(),
     /** Of a replica. A trigger sets it, and `notePins` keeps it true. */
@@ -124,7 +133,7 @@ export const copies = pgTable(
     /** In a user's bucket: the object, and the content that it had when it was summed. */
     object: jsonb().$type<{ path: string; etag: string; versionId?: string }>(),
     uploadId: text(),
-    /** What a fill has written so far, for progress bars. */
+    /** What a fill has written so far, for progress bars. A compact copy resumes from here. */
     writtenBytes: bytes().notNull().default(0),
     /** The CRC32s of the blocks that the check in progress has passed, which is also where it resumes. */
     checkedSums: binary().notNull().default(sql`''::bytea`),
@@ -138,13 +147,16 @@ export const copies = pgTable(
   },
   (copy) => [
     uniqueIndex("copies_one_per_volume")
-      .on(copy.volumeId, copy.blobId)
+      .on(copy.volumeId, copy.blobId, sql`(${IS_COMPACT})`)
       .where(sql`state in ${ACTIVE_STATES} and object is null`),
     index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
     index("copies_to_evict").on(copy.volumeId, EVICTION_GROUP, copy.knownHeat).where(IS_UNPINNED),
+    index("copies_compact").on(copy.volumeId, copy.size).where(sql`${IS_COMPACT} and state in ${ACTIVE_STATES}`),
+    // So no writer can make a compact copy a home copy or a replica.
+    check("copies_form", sql`(${IS_COMPACT}) = (block_index is not null)`),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
     index("copies_found_bad").on(copy.storeName).where(sql`problem is not null`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),

@@ -20,6 +20,8 @@ export const endpoints = pgTable(
     /** Null until a deploy chooses one. */
     tier: text().$type<Tier>(),
     lazy: boolean().notNull(),
+    /** Its files get compact forms, and its plans offer them. */
+    compact: boolean().notNull().default(true),
     /** Globs of the paths that a lazy endpoint keeps warm, and of the models that its workers may pull on demand. */
     pin: jsonb().$type<string[]>().notNull(),
     allow: jsonb().$type<string[]>().notNull(),

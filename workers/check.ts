@@ -20,7 +20,7 @@ import { blobs, copies } from "../schema/blobs.ts";
 import { type BlobSums, BlockSums, joinSums } from "../server/core/blobs/sums.ts";
 import type { Context } from "../server/core/context.ts";
 import { acceptCopy, adoptCopy, confirmCopy } from "../server/core/copies/checks.ts";
-import { findCopies, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import { findCopiesInAnyForm, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
 import { wholeParts } from "../server/core/copies/parts.ts";
 import { quarantine, rejectCopy, requestRecheck } from "../server/core/copies/repair.ts";
@@ -41,7 +41,7 @@ const SCRUB = { leastIdleMs: 1000, mostIdleMs: 60_000, leastPauseMs: 20, mostChu
 
 export async function check(step: CheckStep): Promise<Outcome> {
   const { ctx, subject } = step;
-  const [placed] = await findCopies(ctx.db, isToCheck(ctx, subject));
+  const [placed] = await findCopiesInAnyForm(ctx.db, isToCheck(ctx, subject));
   if (subject.reason === "scrub") return scrub(step, placed);
   if (!placed) return "done";
   try {
@@ -75,7 +75,7 @@ async function verify(step: CheckStep, placed: Placed): Promise<Outcome> {
   const { copy, blob, volume } = placed;
   if (copy.checkedSums.length === 0) await completeCopy(ctx, placed);
   if (!(await readBack(step, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
-  ctx.memory.tally.use(volume.id, { writes: requestsToWrite(blob.size), reads: chunkCount(blob.size) });
+  ctx.memory.tally.use(volume.id, { writes: requestsToWrite(copy.size), reads: chunkCount(blob.size) });
   return "done";
 }
 
@@ -118,7 +118,7 @@ async function recheck({ ctx, failures }: CheckStep, placed: Placed, chunk: numb
     await withSecondTry(() => checkSize(ctx, placed).then(() => sumChunk(ctx, placed, chunk)));
     return "done";
   } catch (error) {
-    // A replica that a healthy store keeps failing to give is as good as lost. A home copy gets the benefit of the doubt.
+    // A replica or a compact copy that a healthy store keeps failing to give is as good as lost. A home copy gets the benefit of the doubt.
     if (error instanceof BadCopy || placed.copy.role === "home" || failures < STUCK_AFTER_FAILURES) throw error;
     await storeNamed(ctx, placed.volume.store).probe();
     throw new BadCopy(`it cannot be read (${messageOf(error)})`);

@@ -7,6 +7,7 @@ import { sum } from "../protocol/quantities.ts";
 import type { Context } from "../server/core/context.ts";
 import { submitForCheck } from "../server/core/copies/checks.ts";
 import { activeCopies, isCopyIn, type Placed } from "../server/core/copies/copies.ts";
+import { storedRange } from "../server/core/copies/decoding.ts";
 import { type CopyWork, fillWork, restoreWork, sourcesFor } from "../server/core/copies/making.ts";
 import { readCopy } from "../server/core/copies/objects.ts";
 import { copyPartWithinStore, findPartSources, openUpload } from "../server/core/copies/parts.ts";
@@ -85,8 +86,8 @@ async function sendPart(
   let failure: unknown = new WarmstartError("no_good_copy", `No good copy of the blob ${blob.digest} is within reach.`);
   for (const source of [...sources]) {
     try {
-      await storeNamed(ctx, volume.store).putPart(upload, part, checked(ctx, source, bytes), bytes.length);
-      return ctx.memory.tally.use(source.volume.id, plannedRead(bytes.length));
+      await storeNamed(ctx, volume.store).putPart(upload, part, checkedRead(ctx, source, bytes), bytes.length);
+      return ctx.memory.tally.use(source.volume.id, plannedRead(storedRange(source, bytes).length));
     } catch (error) {
       failure = error;
       sources.push(...sources.splice(sources.indexOf(source), 1));
@@ -96,7 +97,7 @@ async function sendPart(
 }
 
 /** A source's bytes. The piece that ends a wrong block is held back, so a bad part is never stored. */
-async function* checked(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
+export async function* checkedRead(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
   const { blob, volume } = source;
   const check = new BlockCheck(blocksFrom(blob.size, blob.blockSums, bytes.offset), ctx.crc32);
   const ifWrong = `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`;

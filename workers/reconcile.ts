@@ -9,7 +9,8 @@ import { copies } from "../schema/blobs.ts";
 import { versionFiles } from "../schema/models.ts";
 import { type ReconciliationCursor, type ReconciliationRow, reconciliations } from "../schema/reconciliations.ts";
 import type { Context } from "../server/core/context.ts";
-import { findCopies, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import { findCopiesInAnyForm, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import { storedRange } from "../server/core/copies/decoding.ts";
 import { arrayOf, type Database, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/reading.ts";
@@ -23,6 +24,7 @@ type ReconcileStep = Step<Subjects["reconcile"]>;
 /** What one step has done. */
 type Advance = Pick<ReconciliationRow, "cursor" | "findings"> & Partial<ReconciliationRow>;
 
+const ROLE_NAMES = { home: "home copy", replica: "replica", compact: "compact copy" };
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */
@@ -93,10 +95,12 @@ async function checkCopies(
   const page = sql`(
     select c.id from copies c join volumes v on v.id = c.volume_id
     where v.store = ${store} and c.state = 'ready' and c.id >= ${from.copyId ?? FIRST_UUID} order by c.id limit ${budget.stepObjects / 2})`;
-  const found = (await findCopies(ctx.db, inArray(copies.id, page))).sort((a, b) => (a.copy.id < b.copy.id ? -1 : 1));
-  const chunksOf = ({ copy }: Placed): number[] => {
+  const found = (await findCopiesInAnyForm(ctx.db, inArray(copies.id, page))).sort((a, b) =>
+    a.copy.id < b.copy.id ? -1 : 1,
+  );
+  const chunksOf = ({ copy, blob }: Placed): number[] => {
     const first = copy.id === from.copyId ? (from.chunk ?? 0) : 0;
-    return range(first, Math.min(isDeep ? chunkCount(copy.size) : 1, first + budget.stepObjects));
+    return range(first, Math.min(isDeep ? chunkCount(blob.size) : 1, first + budget.stepObjects));
   };
   const looks = found
     .flatMap((placed) => chunksOf(placed).map((chunk) => ({ placed, chunk })))
@@ -113,7 +117,9 @@ async function checkCopies(
     cursor: last ? { at: "copies", copyId: last.placed.copy.id, chunk: last.chunk + 1 } : { at: "end" },
     findings: await reportFlaws(step, flaws),
     copies: done.filter(({ chunk }) => chunk === 0).length,
-    bytesRead: isDeep ? sum(done, ({ placed, chunk }) => pieceOf(placed.copy.size, CHUNK_BYTES, chunk).length) : 0,
+    bytesRead: isDeep
+      ? sum(done, ({ placed, chunk }) => storedRange(placed, pieceOf(placed.blob.size, CHUNK_BYTES, chunk)).length)
+      : 0,
   };
 }
 
@@ -135,7 +141,7 @@ async function reportFlaws(step: ReconcileStep, flaws: Map<Placed, string>): Pro
     if ((await step.ctx.db.$count(copies, isCopyIn("ready", copy.id))) === 0) continue;
     await takeOutOfService(step, placed, flaw);
     const [file] = await step.ctx.db.select().from(versionFiles).where(eq(versionFiles.blobId, blob.id)).limit(1);
-    const what = `The ${copy.role === "home" ? "home copy" : "replica"} of ${file ? JSON.stringify(file.path) : blob.digest}`;
+    const what = `The ${ROLE_NAMES[copy.role]} of ${file ? JSON.stringify(file.path) : blob.digest}`;
     const message = `${what} on "${volume.name}" (${objectKey(copy.id)}) is bad: ${flaw}. It is now out of service.`;
     findings.push({ level: "broken", message });
   }

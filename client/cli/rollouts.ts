@@ -65,6 +65,16 @@ function warmthCell({ warm, problem, waiting, readyBytes, bytes }: Warmth): stri
   return `${word} ${percent(readyBytes, bytes)}`;
 }
 
+function describeForms({ compactForms = [] }: Endpoint): string[] {
+  return compactForms.flatMap(({ volume, readyBytes, storedBytes, pendingBytes }) => {
+    const parts = [
+      readyBytes > 0 && `${formatSize(readyBytes)} in ${formatSize(storedBytes)} (${percent(storedBytes, readyBytes)})`,
+      pendingBytes > 0 && `${formatSize(pendingBytes)} still to code`,
+    ];
+    return readyBytes + pendingBytes > 0 ? `Compact form on ${volume}: ${joined(parts, ", and ")}.` : [];
+  });
+}
+
 export function describeEndpoint(endpoint: Endpoint): string[] {
   const { name, models, lazy, pin, allow, next, regions } = endpoint;
   const grid = [
@@ -85,12 +95,14 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
   });
   const traits = [
     lazy && "is lazy",
+    endpoint.compact === false && "has the compact form off",
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,
   ];
   const body = [
     ...table(releaseRows(endpoint)),
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
+    ...describeForms(endpoint),
     ...problems,
     ...endpoint.warnings,
     endpoint.rolledBack && ROLLBACK_HOLDS,

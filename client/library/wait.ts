@@ -1,5 +1,5 @@
 import { WarmstartError } from "../../protocol/errors.ts";
-import { clamp } from "../../protocol/quantities.ts";
+import { clamp, sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { Endpoint, Rollout } from "../../protocol/wire/endpoints.ts";
 import { type Api, at } from "./api.ts";
@@ -41,7 +41,7 @@ export async function waitForRollout(
   if (rolledBackFrom) throw keptOut(name, rolledBackFrom);
   const startedAt = performance.now();
   for (;;) {
-    const endpoint = await api.call<Endpoint>("GET", at`/endpoints/${name}?poll=true`, { signal: options.signal });
+    const endpoint = await poll(api, name, options);
     const isLive = endpoint.live.id === release;
     if (!isLive && endpoint.next?.id !== release) throw displaced(name, release, endpoint);
     const regions = endpoint.regions.map(({ region, live, next }) => ({ region, ...(isLive ? live : (next ?? live)) }));
@@ -49,7 +49,7 @@ export async function waitForRollout(
       options.onProgress?.({ task: `warming ${region}`, doneBytes: pinnedCopiedBytes, totalBytes: pinnedBytes });
     }
     const cold = regions.filter(({ warm }) => !warm);
-    if (isLive && cold.length === 0) return endpoint;
+    if (isLive && cold.length === 0) return waitForForms(api, endpoint, startedAt, options);
 
     const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
     const stuck = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
@@ -65,6 +65,34 @@ export async function waitForRollout(
       const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
       throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
     }
-    await sleep(clamp(waitedMs * POLL.share, POLL.leastMs, POLL.mostMs));
+    await pause(waitedMs);
+  }
+}
+
+function poll(api: Api, name: string, { signal }: WaitOptions): Promise<Endpoint> {
+  return api.call("GET", at`/endpoints/${name}?poll=true`, { signal });
+}
+
+function pause(waitedMs: number): Promise<void> {
+  return sleep(clamp(waitedMs * POLL.share, POLL.leastMs, POLL.mostMs));
+}
+
+/** Waits while jobs make the live release's compact forms. The rollout has succeeded, so whatever else happens only ends the wait. */
+async function waitForForms(api: Api, warm: Endpoint, startedAt: number, options: WaitOptions): Promise<Endpoint> {
+  for (let endpoint = warm; ; ) {
+    // A service of release 0.1 tells of none.
+    const { compactForms = [] } = endpoint;
+    const [doneBytes, pendingBytes] = [
+      sum(compactForms, (on) => on.readyBytes),
+      sum(compactForms, (on) => on.pendingBytes),
+    ];
+    if (doneBytes + pendingBytes > 0 && (pendingBytes > 0 || endpoint !== warm))
+      options.onProgress?.({ task: "making the compact form", doneBytes, totalBytes: doneBytes + pendingBytes });
+    const waitedMs = performance.now() - startedAt;
+    if (pendingBytes === 0 || waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY)) return endpoint;
+    await pause(waitedMs);
+    const later = await poll(api, warm.name, options).catch(() => options.signal?.throwIfAborted());
+    if (!later || later.live.id !== warm.live.id) return endpoint;
+    endpoint = later;
   }
 }

@@ -120,7 +120,7 @@ export class Warmstart {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
   }
 
-  /** Waits until the release is live and warm. Fails if it is superseded or cannot proceed. */
+  /** Waits until the release is live, warm and, where there is room, in compact form. Fails if it is superseded or cannot proceed. */
   wait(rollout: endpoints.Rollout, options: WaitOptions = {}): Promise<endpoints.Endpoint> {
     return waitForRollout(this.#api, rollout, options);
   }

@@ -10,6 +10,7 @@ export const DeployRequest = z.strictObject({
   volumeSize: Bytes.positive().optional(),
   tier: z.enum(TIERS).optional(),
   lazy: z.boolean().optional(),
+  compact: z.boolean().optional().describe("Keep its files in compact form too, where that saves 10%. On by default"),
   pin: Globs.optional().describe("The paths that a lazy endpoint keeps warm"),
   allow: Globs.optional().describe("Other models that its workers may pull, cached on demand"),
   now: z.boolean().optional().describe("Switch first, and fill afterwards"),
@@ -81,10 +82,21 @@ export const Placement = z.object({
 });
 export type Placement = z.infer<typeof Placement>;
 
+/** The compact forms of the live release on one volume. Files that would gain too little have none, and are not counted. */
+export const CompactStatus = z.object({
+  volume: z.string(),
+  readyBytes: Bytes.describe("The size of the files that have a compact form there"),
+  storedBytes: Bytes.describe("What those take in that form"),
+  pendingBytes: Bytes.describe("The size of the pinned files that jobs are at work on. Not those that lack room"),
+});
+export type CompactStatus = z.infer<typeof CompactStatus>;
+
 export const Endpoint = named("Endpoint", {
   name: z.string(),
   models: Strings,
   lazy: z.boolean(),
+  compact: z.boolean(),
+  compactForms: z.array(CompactStatus),
   pin: Strings,
   allow: Strings,
   rolledBack: z.boolean(),

@@ -54,7 +54,8 @@ export const Volume = named("Volume", {
   tier: z.enum(TIERS).optional(),
   size: Bytes.optional(),
   usedBytes: Bytes.describe("Own files, models and replicas, ready or on their way. Equal files count once"),
-  replicaBytes: Bytes,
+  replicaBytes: Bytes.describe("Of that, the cache: replicas and compact copies"),
+  compactBytes: Bytes.describe("Of the cache, the compact copies"),
   bucket: BucketAddress.optional(),
   endpoints: Strings.describe("Those that keep replicas on it"),
   models: Strings.describe("Those whose home it is"),
@@ -65,7 +66,7 @@ export type Volume = z.infer<typeof Volume>;
 const Holdings = {
   ownBytes: Bytes.describe("Ready home copies: its files, and the models whose home it is"),
   pinnedBytes: Bytes.describe("Ready replicas that a live or warming release keeps"),
-  unpinnedBytes: Bytes.describe("Ready replicas that may be evicted"),
+  unpinnedBytes: Bytes.describe("Ready replicas that may be evicted, and compact copies"),
   reservedBytes: Bytes.describe("Copies on their way"),
 };
 

@@ -150,7 +150,14 @@ export class World {
     );
     if (!job) return undefined;
     // One chunk to a step, so that a small file already takes several.
-    const budget = { copying: pLimit(1), checking: pLimit(1), stepMs: MINUTE, stepBytes: 2 ** 23, stepObjects: 100 };
+    const budget = {
+      copying: pLimit(1),
+      checking: pLimit(1),
+      stepMs: MINUTE,
+      stepBytes: 2 ** 23,
+      stepObjects: 100,
+      codingLanes: 1,
+    };
     // A crashed runner cannot even hand its job back.
     const actor = this.launch((ctx) => runStep(ctx, budget, job, () => false).catch(() => {}), faultAt);
     return Object.assign(actor, { job });

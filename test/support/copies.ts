@@ -1,12 +1,12 @@
 import { sql } from "drizzle-orm";
 import { objectKey } from "../../server/core/copies/copies.ts";
 
-/** The copies, on one store, of the files of a model's versions. */
-export function copiesOf(service, model, store) {
+/** The copies in one form, on one store, of the files of a model's versions. */
+export function copiesOf(service, model, store, form = "plain") {
   return service.rows(sql`
     select distinct c.id, c.state, c.size::float8, f.path from copies c join volumes v on v.id = c.volume_id
     join version_files f on f.blob_id = c.blob_id join versions on versions.id = f.version_id join models m on m.id = model_id
-    where m.name = ${model} and v.store = ${store} order by f.path`);
+    where m.name = ${model} and v.store = ${store} and (c.role = 'compact') = ${form === "compact"} order by f.path`);
 }
 
 export async function readyPaths(service, model, store) {
@@ -33,8 +33,8 @@ export const DAMAGE = {
 };
 
 /** Changes the object of a model's first ready copy behind the service's back. Gives the way to undo that. */
-export async function damage(service, model, storeName, change) {
-  const { id, size } = (await copiesOf(service, model, storeName)).find(({ state }) => state === "ready");
+export async function damage(service, model, storeName, change, form = "plain") {
+  const { id, size } = (await copiesOf(service, model, storeName, form)).find(({ state }) => state === "ready");
   const [store, key] = [service.ctx.stores.get(storeName), objectKey(id)];
   const pieces = [];
   for await (const piece of store.read(key, { offset: 0, length: size })) pieces.push(piece);

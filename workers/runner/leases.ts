@@ -55,9 +55,10 @@ const IS_IN_LANE = sql`account_id = lane.account_id and task = lane.task and coa
 
 /**
  * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the task with the fewest
- * running, so that no backlog starves another account or another task.
+ * running, so that no backlog starves another account or another task. Compact forms come after all else, and `mostForms`
+ * of the jobs at most make them.
  */
-export function leaseJobs(db: Database, filter: JobFilter, count: number): Promise<Leased[]> {
+export function leaseJobs(db: Database, filter: JobFilter, count: number, mostForms = count): Promise<Leased[]> {
   return rows<Leased>(
     db,
     sql`
@@ -67,13 +68,14 @@ export function leaseJobs(db: Database, filter: JobFilter, count: number): Promi
         select j.*, lane.account_id as account,
           row_number() over (partition by lane.account_id, lane.task order by j.due_at)
             + (select count(*) from running where account_id = lane.account_id and task = lane.task) as turn,
-          j.priority >= ${HOUSEKEEPING_PRIORITY} and j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)} as yields
+          j.priority >= ${HOUSEKEEPING_PRIORITY} and (lane.task = 'compact' or j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)}) as yields,
+          lane.task = 'compact' and row_number() over (partition by lane.task order by j.due_at) > ${mostForms} as is_surplus
         from (${lanesPassing(filter)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
           order by due_at limit ${count} for update skip locked
         ) j
       ), chosen as (
-        select key from offered
+        select key from offered where not is_surplus
         order by yields,
           row_number() over (
             partition by account order by yields, turn, due_at + priority * ${PRIORITY_MS}::int * interval '1 millisecond'

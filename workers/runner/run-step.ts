@@ -5,6 +5,7 @@ import { TASK_NAMES, TASKS, type Task } from "../../server/core/jobs/queue.ts";
 import { withFields } from "../../server/core/log.ts";
 import { check } from "../check.ts";
 import { collect, deleteObjects } from "../collect.ts";
+import { compact } from "../compact.ts";
 import { copy } from "../copy.ts";
 import { downloadFile, importRepo } from "../import.ts";
 import { reconcile } from "../reconcile.ts";
@@ -21,6 +22,7 @@ const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<
   download: downloadFile,
   record,
   copy,
+  compact,
   check,
   collect,
   delete: deleteObjects,

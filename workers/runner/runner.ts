@@ -21,7 +21,7 @@ const POLL_MS = 200;
 const LEAST_WAIT_MS = 20;
 
 /** These share the budget's slots for fills. */
-const LONG_JOBS: Task[] = ["fill", "transfer", "sum", "download"];
+const LONG_JOBS: Task[] = ["fill", "transfer", "sum", "download", "compact"];
 
 /** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
 export class Runner {
@@ -91,7 +91,9 @@ export class Runner {
     const freeForFills = budget.fillSlots - long.length;
     const filter = this.#filter();
     if (freeForFills === 0) filter.tasks = filter.tasks.filter((task) => !LONG_JOBS.includes(task));
-    const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free));
+    const freeForForms = budget.compactSlots - long.filter(({ task }) => task === "compact").length;
+    if (freeForForms === 0) filter.tasks = filter.tasks.filter((task) => task !== "compact");
+    const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free), freeForForms);
     this.#lastProblem = "";
     for (const job of leased) this.#start(job);
     if (leased.length > 0) return 0;

@@ -10,6 +10,9 @@ export interface Budget {
   slots: number;
   /** Slots that fills may take. The rest stay free for the quick jobs that publishes and rollouts wait for. */
   fillSlots: number;
+  /** Those of them that may make compact forms, and the chunks that each such job codes at once, in memory. */
+  compactSlots: number;
+  codingLanes: number;
   /** Parts being copied, and chunks being checked, over all jobs. */
   copying: LimitFunction;
   checking: LimitFunction;
@@ -72,7 +75,7 @@ export async function withinBudget<T>(
 const TRANSFER_RETRY = { tries: 4, firstMs: 100, longestMs: 1000 };
 
 /** A step has hundreds of transfers, and a store that fails one in fifty must not fail every step. */
-async function retrying(transfer: () => Promise<void>): Promise<void> {
+export async function retrying<T>(transfer: () => Promise<T>): Promise<T> {
   for (let tries = 1; ; tries++) {
     try {
       return await transfer();

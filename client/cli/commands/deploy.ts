@@ -64,6 +64,8 @@ export function addDeploy(program: CliCommand): void {
     .choice("--tier <tier>", `the tier of those volumes: ${TIERS.join(" or ")}`, TIERS)
     .option("--lazy", "switch at once, and fill each file when a worker first asks for it")
     .option("--no-lazy", "keep the whole release warm (default)")
+    .option("--compact", "also keep weights in a compact form, which pulls faster (default)")
+    .option("--no-compact", "keep and serve only the plain files")
     .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)
     .option(
       "--allow <model-glob>",
@@ -72,6 +74,6 @@ export function addDeploy(program: CliCommand): void {
     )
     .option("--now", "switch first, and fill afterwards")
     .option("--dry-run", "say what would happen, and whether it fits")
-    .withWait("the release is live and, unless lazy, warm")
+    .withWait("the release is live and, unless lazy, warm and in compact form")
     .run(deploy);
 }

@@ -15,10 +15,14 @@ export function addEndpoint(program: CliCommand): void {
     .description("cancel any rollout, and switch to the previous release at once; a second rollback changes nothing")
     .argument("<endpoint>", "the endpoint's name")
     .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout")
-    .run(async ({ client, print }, name: string, { to }: { to?: string }) => {
+    .withWait("the release is warm, and in compact form")
+    .run(async ({ client, view, print }, name: string, { to, wait, timeout }: WaitFlags & { to?: string }) => {
       const result = await client.rollback(name, { to: to?.trim() });
-      const { release, from, cancelled, endpoint } = result;
-      print(result, [
+      const { release, from, cancelled } = result;
+      const endpoint = wait
+        ? await client.wait({ endpoint: name, release }, { ...view, timeoutMs: timeout })
+        : result.endpoint;
+      print({ ...result, endpoint }, [
         cancelled && `Cancelled the rollout of ${cancelled}.`,
         release !== from && `Switched from ${from} to ${formatModels(endpoint.live.models)}.`,
         describeRollout(endpoint, release),

@@ -34,7 +34,8 @@ export async function listVolumes({ client, print }: Invocation): Promise<void> 
 }
 
 function printVolume({ print }: Invocation, volume: Volume): void {
-  const { id, name, label, kind, bucket, replicaBytes, endpoints, models } = volume;
+  const { id, name, label, kind, bucket, replicaBytes, compactBytes = 0, endpoints, models } = volume;
+  const cache = Object.entries({ replicas: replicaBytes - compactBytes, "compact copies": compactBytes });
   const facts = factTable({
     id,
     label,
@@ -42,7 +43,9 @@ function printVolume({ print }: Invocation, volume: Volume): void {
     address: bucket && `${bucket.endpointUrl ?? "AWS"}, ${bucket.s3Region}`,
     addressing: bucket?.addressing,
     "access key": bucket?.accessKeyId,
-    used: !bucket && useOf(volume) + (replicaBytes > 0 ? `, ${formatSize(replicaBytes)} of it replicas` : ""),
+    used:
+      !bucket &&
+      useOf(volume) + cache.map(([what, bytes]) => (bytes > 0 ? `, ${formatSize(bytes)} of it ${what}` : "")).join(""),
     endpoints: endpoints.join(", "),
     "home of": models.join(", "),
   });

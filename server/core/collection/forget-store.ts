@@ -7,7 +7,7 @@ import { counted } from "../../../protocol/quantities.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
 import { accounts } from "../../../schema/accounts.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { copies, IS_PLAIN } from "../../../schema/blobs.ts";
 import { attachments, endpoints } from "../../../schema/endpoints.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import { reconciliations } from "../../../schema/reconciliations.ts";
@@ -91,7 +91,7 @@ async function checkHoldsNoLastCopy({ stores: configured }: Context, db: Databas
     sql`
       with last as (
         select blob_id from copies c where store_name = ${store} and state = 'ready' and not exists (
-          select from copies where blob_id = c.blob_id and state = 'ready'
+          select from copies where blob_id = c.blob_id and state = 'ready' and ${IS_PLAIN}
             and (store_name is null or store_name = any(${arrayOf(configured.keys(), "text")})))
       ), needed as (
         select m.account_id, format('%s@%s', m.name, left(v.hash, 12)) as name

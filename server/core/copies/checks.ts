@@ -14,6 +14,7 @@ import { isAnyOf, type Transaction } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { addCopyRecord } from "../records/outbox.ts";
 import { makeRoom } from "../volumes/room.ts";
+import { jobsForFormBeside } from "./compact-demand.ts";
 import { activeCopies, isCopyIn, isDamagedOn, type Placed } from "./copies.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
@@ -30,7 +31,11 @@ export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, 
   if (blob.claimant !== "") return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
   await lockBlobs(tx, [blob.id], "change");
   if ((await moveCopies(tx, "accept", eq(copies.id, copy.id)).returning()).length === 0) return;
-  if (blob.blockSums.length > 0) return replaceDamaged(ctx, tx, copy);
+  if (copy.role === "compact") return;
+  if (blob.blockSums.length > 0) {
+    await replaceDamaged(ctx, tx, copy);
+    return nudge(tx, await jobsForFormBeside(tx, placed));
+  }
   await tx.update(blobs).set({ blockSums }).where(eq(blobs.id, blob.id));
   await indexChunks(tx, blob.id);
 }
@@ -83,7 +88,8 @@ async function moveReferences(tx: Transaction, fromId: string, blobId: string): 
 }
 
 /** Notes that a copy has been read again and found right. A damaged one that is whole again returns to service. */
-export async function confirmCopy(ctx: Context, tx: Transaction, { copy, blob, volume }: Placed): Promise<void> {
+export async function confirmCopy(ctx: Context, tx: Transaction, placed: Placed): Promise<void> {
+  const { copy, blob, volume } = placed;
   const home = copy.state === "damaged" ? await lockVolume(tx, volume.id) : undefined;
   await lockBlobs(tx, [blob.id], "change");
   // A reading that began before the copy was found bad says nothing of it now.
@@ -99,6 +105,7 @@ export async function confirmCopy(ctx: Context, tx: Transaction, { copy, blob, v
     await markForCollection(tx, [blob.id]);
   }
   await moveCopies(tx, "confirm", isAsRead);
+  if (home) await nudge(tx, await jobsForFormBeside(tx, placed));
 }
 
 /** Discards the damaged copies that a ready one takes the place of. Needs the blob's lock. */

@@ -1,7 +1,15 @@
 // Finding copies. states.ts changes them.
 
 import { and, eq, inArray, isNotNull, type SQL, sql } from "drizzle-orm";
-import { ACTIVE_STATES, type BlobRow, blobs, type CopyRow, type CopyState, copies } from "../../../schema/blobs.ts";
+import {
+  ACTIVE_STATES,
+  type BlobRow,
+  blobs,
+  type CopyRow,
+  type CopyState,
+  copies,
+  IS_PLAIN,
+} from "../../../schema/blobs.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import type { Database } from "../database.ts";
 
@@ -18,8 +26,13 @@ export function objectKey(copyId: string): string {
   return OBJECT_FOLDER + copyId;
 }
 
-/** Those that meet all the conditions. */
+/** The plain copies that meet all the conditions. The other finders here give only plain copies too. */
 export function findCopies(db: Database, ...where: (SQL | undefined)[]): Promise<Placed[]> {
+  return findCopiesInAnyForm(db, IS_PLAIN, ...where);
+}
+
+/** With the compact copies, for those who check objects or can do without what they find. */
+export function findCopiesInAnyForm(db: Database, ...where: (SQL | undefined)[]): Promise<Placed[]> {
   return db
     .select({ copy: copies, blob: blobs, volume: volumes })
     .from(copies)
@@ -42,11 +55,15 @@ export function readyCopies(db: Database, blobId: string): Promise<Placed[]> {
   return findCopies(db, eq(copies.blobId, blobId), eq(copies.state, "ready"));
 }
 
+export function isCopyOn(volumeId: string, blobId: string): SQL | undefined {
+  return and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId));
+}
+
 export function isDamagedOn(volumeId: string, blobId: string): SQL | undefined {
-  return and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId), eq(copies.state, "damaged"));
+  return and(isCopyOn(volumeId, blobId), eq(copies.state, "damaged"));
 }
 
 /** How many recent copies of the blob on the volume turned out bad. */
 export function badCopyCount(db: Database, volumeId: string, blobId: string): Promise<number> {
-  return db.$count(copies, and(eq(copies.blobId, blobId), eq(copies.volumeId, volumeId), isNotNull(copies.problem)));
+  return db.$count(copies, and(isCopyOn(volumeId, blobId), IS_PLAIN, isNotNull(copies.problem)));
 }

@@ -4,7 +4,7 @@ import { and, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { reads } from "../../../schema/activity.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
 import { versionFiles } from "../../../schema/models.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
@@ -18,7 +18,16 @@ import { heatOf } from "../volumes/heat.ts";
 import { isPinned } from "../volumes/pins.ts";
 import { reserveHomes } from "../volumes/room.ts";
 import { replaceDamaged } from "./checks.ts";
-import { activeCopies, badCopyCount, findCopies, isCopyIn, isDamagedOn, type Placed, readyCopies } from "./copies.ts";
+import {
+  activeCopies,
+  badCopyCount,
+  findCopies,
+  findCopiesInAnyForm,
+  isCopyIn,
+  isDamagedOn,
+  type Placed,
+  readyCopies,
+} from "./copies.ts";
 import { orderSources } from "./routing.ts";
 import { addCopies, discardCopies } from "./states.ts";
 
@@ -41,6 +50,11 @@ const REFUSALS = {
   noRoom: "The volume is full of files that cannot be evicted.",
 };
 
+/** No wait after the first bad copy, and twice as long after each further one. */
+export function pauseAfterBadCopies(count: number): number {
+  return Math.min((2 ** count - 2) * AFTER_BAD_COPIES_MS.first, AFTER_BAD_COPIES_MS.longest);
+}
+
 /** Makes a replica on a network volume. Eviction goes by the reads, so `flushReads` first lets it see the latest. */
 export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => Promise<void>): Promise<CopyWork> {
   const { ctx, subject, commit } = step;
@@ -57,9 +71,7 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
   }
   if (begun) return { write: begun };
 
-  // No wait after the first bad copy, and twice as long after each further one.
-  const bad = await badCopyCount(ctx.db, volumeId, blobId);
-  const waitMs = Math.min((2 ** bad - 2) * AFTER_BAD_COPIES_MS.first, AFTER_BAD_COPIES_MS.longest) - step.ageMs;
+  const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };
   await flushReads();
   const volume = await volumeById(ctx.db, volumeId);
@@ -126,12 +138,16 @@ export async function restoreWork({ ctx, subject, ageMs, commit }: Turn<Subjects
   });
 }
 
-/** The copies to make a new one from, the best first. */
+/** The copies to make a new one from, the best first. For a replica, a compact copy comes before the plain one beside it. */
 export async function sourcesFor({ configuration, db }: Context, { copy, volume }: Placed): Promise<Placed[]> {
   const ready = await readyCopies(db, copy.blobId);
   // A home copy is worth restoring from anywhere.
   if (copy.role === "home") return ready;
   const region = findRegion(configuration.regions, regionOfStore(configuration, volume.store) ?? "");
   const candidates = ready.map((each) => ({ ...each, store: each.volume.store, isAtHome: each.copy.role === "home" }));
-  return orderSources(configuration, region, await downStores(db), candidates);
+  const compact = await findCopiesInAnyForm(db, eq(copies.blobId, copy.blobId), eq(copies.state, "ready"), IS_COMPACT);
+  return orderSources(configuration, region, await downStores(db), candidates).flatMap((plain) => [
+    ...compact.filter((each) => each.volume.id === plain.volume.id),
+    plain,
+  ]);
 }

@@ -3,6 +3,7 @@
 import { inArray, type SQL, sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import type { ByteRange } from "../../../protocol/checksums.ts";
+import { BadCoding } from "../../../protocol/compact/block-index.ts";
 import { codeOf, messageOf } from "../../../protocol/errors.ts";
 import { type CopyRow, copies } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -12,13 +13,25 @@ import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { bucketOf, type Registered } from "../volumes/buckets.ts";
 import { findCopies, objectKey, type Placed } from "./copies.ts";
+import { decodeRange } from "./decoding.ts";
 import { quarantine } from "./repair.ts";
 import { updateCopies } from "./states.ts";
 
 export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered & Pick<VolumeRow, "store"> };
 
-/** Throws `not_found` if the object is gone or, in a user's bucket, has another content now. */
-export function readCopy(
+/**
+ * A range of the copy's blob, which a compact copy gives by decoding. Throws `not_found` if the object is gone or, in a
+ * user's bucket, has another content now.
+ */
+export function readCopy(ctx: Context, source: Located | Placed, range: ByteRange, pieces?: "borrowed"): ByteStream {
+  if ("blob" in source && source.copy.blockIndex)
+    return decodeRange(source.copy.blockIndex, source.blob.size, range, (stored) =>
+      readObject(ctx, source, stored, "borrowed"),
+    );
+  return readObject(ctx, source, range, pieces);
+}
+
+function readObject(
   ctx: Context,
   { copy: { id, object }, volume }: Located,
   range: ByteRange,
@@ -37,8 +50,9 @@ export async function sizeOfCopy(ctx: Context, { copy: { id, object }, volume }:
   return size;
 }
 
-/** If an error of `readCopy` or `sizeOfCopy` shows that the copy is gone, this says how. */
+/** If an error of `readCopy` or `sizeOfCopy` shows that the copy is gone or cannot be decoded, this says how. */
 export function lossIn({ copy }: Located, error: unknown): string | undefined {
+  if (error instanceof BadCoding) return error.message;
   if (codeOf(error) !== "not_found") return undefined;
   return copy.object ? messageOf(error).replace(/^The/, "the").replace(/\.$/, "") : "its object is missing";
 }

@@ -2,7 +2,7 @@ import { and, isNull, sql } from "drizzle-orm";
 import { range } from "../../../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, partCount, partOf, partSize, SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { ignoring } from "../../../protocol/errors.ts";
-import { type BlobRow, copies } from "../../../schema/blobs.ts";
+import { type BlobRow, copies, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { StoredPart, UploadRef } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, rows } from "../database.ts";
@@ -84,7 +84,7 @@ export async function findPartSources(
       cross join lateral (
         select c.id as copy, k.position from chunks k
         join blobs b on b.id = k.blob_id
-        join copies c on c.blob_id = b.id and c.state = 'ready'
+        join copies c on c.blob_id = b.id and c.state = 'ready' and ${IS_PLAIN}
         join volumes v on v.id = c.volume_id and v.store = ${volume.store} and v.account_id = ${volume.accountId}
         where k.sha256 = substring(decode(sums, 'hex') for ${width})
           and (${isOneChunk} or substring(b.chunk_sums from k.position * ${width} + 1 for length(sums) / 2) = decode(sums, 'hex'))

@@ -4,12 +4,13 @@
 import { and, eq, inArray, isNull, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
-import { blobs, type CopyRow, copies } from "../../../schema/blobs.ts";
+import { blobs, type CopyRow, copies, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { markForCollection } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, isAnyOf, rows, type Transaction } from "../database.ts";
+import { IS_FORM_WANTED } from "./compact-demand.ts";
 import { deleteCopyRows, discardCopies, updateCopies } from "./states.ts";
 
 export const BLOBS_AT_ONCE = 1000;
@@ -18,7 +19,7 @@ export const OWNERS_AT_ONCE = 5;
 export const UPLOAD_IDLE_MS = 24 * 3600_000;
 
 /** True of a row in `copies` that a file needs: a home copy on its own volume, and a version's replica anywhere. */
-const IS_HELD = sql`(
+const IS_NEEDED = sql`(
   exists (
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id) offset 0)
@@ -28,12 +29,14 @@ const IS_HELD = sql`(
       and (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
+const IS_HELD = sql`(case when ${IS_COMPACT} then ${IS_FORM_WANTED} else ${IS_NEEDED} end)`;
+
 const IS_ON_NETWORK = sql`(select kind from volumes where id = copies.volume_id) = 'network'`;
 
 /** True of a good copy that a damaged one, which a file needs, could be restored from. */
-const IS_FOR_RESTORING = sql`(copies.state = 'ready' and exists (
+const IS_FOR_RESTORING = sql`(copies.state = 'ready' and ${IS_PLAIN} and exists (
   select from (select copies.blob_id) good, lateral (
-    select from copies where blob_id = good.blob_id and state = 'damaged' and ${IS_HELD}) damaged offset 0))`;
+    select from copies where blob_id = good.blob_id and state = 'damaged' and ${IS_NEEDED}) damaged offset 0))`;
 
 /** True of a copy on a volume that serves its blob to an endpoint. */
 const IS_SERVED = sql`exists (
@@ -86,7 +89,7 @@ async function discardUnreferenced(ctx: Context, tx: Transaction, among: SQL): P
   if (found.length === 0) return { copies: 0, bytes: 0 };
   const isFound = isAnyOf(copies.id, found);
   // One that keeps an endpoint warm, or is the last good copy on a network volume, goes on as a replica.
-  const isOfUse = sql`state = 'ready' and (${IS_SERVED} or ${IS_ON_NETWORK} and ${IS_FOR_RESTORING})`;
+  const isOfUse = sql`state = 'ready' and ${IS_PLAIN} and (${IS_SERVED} or ${IS_ON_NETWORK} and ${IS_FOR_RESTORING})`;
   await updateCopies(tx, and(isFound, isOfUse), { role: "replica" });
   const isUnreferenced = sql`${isFound} and state <> 'deleting' and not ${IS_REFERENCED}`;
   const discarded = await tx.select({ size: copies.size }).from(copies).where(isUnreferenced);

@@ -1,9 +1,9 @@
 // What follows when a copy is suspected, or found wrong.
 
-import { eq } from "drizzle-orm";
+import { and, eq } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { mayWorkerRead } from "../accounts/grants.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
@@ -11,15 +11,16 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { activeCopies, findCopies, isCopyIn, type Placed } from "./copies.ts";
+import { compactJob } from "./compact-demand.ts";
+import { activeCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
 export async function reportBadBlock(ctx: Context, caller: Caller, copyId: string, block: number): Promise<void> {
-  const [placed] = await findCopies(ctx.db, eq(copies.id, copyId), eq(volumes.accountId, caller.accountId));
+  const [placed] = await findCopiesInAnyForm(ctx.db, eq(copies.id, copyId), eq(volumes.accountId, caller.accountId));
   if (!placed || (caller.role === "worker" && !(await mayWorkerRead(ctx.db, caller, placed.blob.id))))
     throw new WarmstartError("not_found", `There is no copy ${copyId}.`);
-  if (block >= blockCount(placed.copy.size)) throw new WarmstartError("invalid", `The copy has no block ${block}.`);
+  if (block >= blockCount(placed.blob.size)) throw new WarmstartError("invalid", `The copy has no block ${block}.`);
   if (placed.copy.state === "ready") await requestRecheck(ctx, placed, block * BLOCK_BYTES);
 }
 
@@ -40,6 +41,7 @@ export async function rejectCopy(
   await discardCopies(ctx, tx, isCopyIn("checking", id), problem);
   // A publisher, a restore or the next miss notices that the copy is gone. Nothing would ask again for a pinned replica.
   if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, volume));
+  if (role === "compact") await nudge(tx, compactJob(blobId, volume));
 }
 
 /** Takes a ready copy that the service has itself found bad out of the plans, and has another made. */
@@ -47,10 +49,16 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
   await lockBlobs(tx, [found.copy.blobId], "change");
   // While it was being read it may have become a home copy or a replica, or been merged into another blob.
   const isThis = isCopyIn("ready", found.copy.id);
-  const [current] = await findCopies(tx, isThis);
+  const [current] = await findCopiesInAnyForm(tx, isThis);
   if (!current) return;
   const { blobId, volumeId, role } = current.copy;
   if (blobId !== found.copy.blobId) return quarantine(ctx, tx, current, problem);
+  if (role === "compact") {
+    await discardCopies(ctx, tx, isThis, problem);
+    return nudge(tx, compactJob(blobId, current.volume));
+  }
+  // A compact copy never outlives the plain one beside it, so nothing comes to depend on it.
+  await discardCopies(ctx, tx, and(isCopyOn(volumeId, blobId), IS_COMPACT));
   if (role === "replica") {
     await discardCopies(ctx, tx, isThis, problem);
     return nudge(tx, newJob("fill", { blobId, volumeId }, current.volume));

@@ -16,11 +16,13 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import { jobsForMissingForms } from "../copies/compact-demand.ts";
 import { only, type Transaction, upsert, withRollback } from "../database.ts";
+import { nudge } from "../jobs/queue.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
-import { keepWarm, pinFiles, rollOut, setAttachments, switchTo } from "./releases.ts";
+import { dropFormsOf, keepWarm, pinFiles, rollOut, setAttachments, switchTo } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
@@ -32,7 +34,7 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
   checkName(name, "endpoint");
   requireEndpointInScope(caller, name);
   const { accountId } = caller;
-  const { regions, volumeSize, tier, lazy, pin, allow, now } = request;
+  const { regions, volumeSize, tier, lazy, compact, pin, allow, now } = request;
   if (volumeSize !== undefined) requireNoScope(caller, "choose the size of a volume, which other endpoints share");
 
   const work = async (tx: Transaction): Promise<Deployment> => {
@@ -41,10 +43,12 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
     const endpoint = await saveSettings(tx, old ?? { accountId, name }, request);
     const { changed, notes } = await applySettings(ctx, tx, old, endpoint, request);
     if (changed) await keepWarm(tx, endpoint);
+    // There may be room by now for forms that had none.
+    else await nudge(tx, await jobsForMissingForms(tx, endpoint.id));
 
     const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
     const release = (status.next ?? status.live).id;
-    const details = { release, models: status.models, regions, volumeSize, tier, lazy, pin, allow, now };
+    const details = { release, models: status.models, regions, volumeSize, tier, lazy, compact, pin, allow, now };
     if (changed) await logChange(tx, caller, "endpoint.deploy", name, details);
     return { changed, release, notes, endpoint: status };
   };
@@ -62,7 +66,7 @@ async function saveSettings(
     throw new WarmstartError("invalid", message, "Add --model NAME.");
   }
   const { tier = old.tier ?? null, lazy = old.lazy ?? false, pin = old.pin ?? [], allow = old.allow ?? [] } = request;
-  const set = { mounts, tier, lazy, pin, allow };
+  const set = { mounts, tier, lazy, pin, allow, compact: request.compact ?? old.compact ?? true };
   return upsert(tx, endpoints, [endpoints.accountId, endpoints.name], { values: { accountId, name, ...set }, set });
 }
 
@@ -107,9 +111,13 @@ async function applySettings(
   const switchesNow = warming !== undefined && (request.now === true || endpoint.lazy);
   if (switchesNow) await switchTo(ctx, tx, warming);
 
+  const compactChanged = old !== undefined && old.compact !== endpoint.compact;
+  if (old && (compactChanged || attached.changed))
+    await dropFormsOf(ctx, tx, Object.values(await currentReleases(tx, endpoint.id)));
+
   const allowChanged = !sameItems(old?.allow ?? [], endpoint.allow);
   return {
-    changed: modelsChanged || pinsChanged || attached.changed || switchesNow || allowChanged,
+    changed: modelsChanged || pinsChanged || attached.changed || switchesNow || allowChanged || compactChanged,
     notes: [...attached.notes, ...pinNotes(request, endpoint, contents)],
   };
 }
@@ -179,6 +187,9 @@ export function changeEndpoint<T>(
 
 export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
   return changeEndpoint(ctx, caller, name, async (tx, { id }) => {
+    // Its releases list the files, so their forms go first.
+    await tx.update(endpoints).set({ compact: false }).where(eq(endpoints.id, id));
+    await dropFormsOf(ctx, tx, Object.values(await currentReleases(tx, id)));
     await removeEndpoint(tx, id);
     await logChange(tx, caller, "endpoint.delete", name);
     return { name };

@@ -4,7 +4,7 @@ import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { formatMount } from "../../../protocol/names.ts";
 import type { EndpointOverview, RegionStatus, Release, Warmth } from "../../../protocol/wire/endpoints.ts";
-import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_PLAIN } from "../../../schema/blobs.ts";
 import {
   attachments,
   type EndpointRow,
@@ -128,7 +128,7 @@ const AMOUNTS = sql`
     coalesce(bool_and(not f.pinned or b.size = 0 or c.state is not distinct from 'ready'), true) as "warm"
   from release_files f
   join blobs b on b.id = f.blob_id
-  left join copies c on c.blob_id = f.blob_id and c.volume_id = pair.volume and c.state in ${ACTIVE_STATES}
+  left join copies c on c.blob_id = f.blob_id and c.volume_id = pair.volume and c.state in ${ACTIVE_STATES} and ${IS_PLAIN}
   where f.release_id = pair.release`;
 
 /** Why a release that fits is not getting warm, if it is not simply a matter of time. */
@@ -140,10 +140,10 @@ const OBSTACLE = sql`
   where j.failures >= ${STUCK_AFTER_FAILURES}
   union all
   select j.problem from cold join copies c using (blob_id) join jobs j on j.key = ${jobKey("verify", { copyId: sql`c.id` })}
-  where c.volume_id = pair.volume and j.failures >= ${STUCK_AFTER_FAILURES}
+  where c.volume_id = pair.volume and ${IS_PLAIN} and j.failures >= ${STUCK_AFTER_FAILURES}
   union all
   select 'Copies keep going bad there: ' || max(c.problem) from cold join copies c using (blob_id)
-  where c.volume_id = pair.volume and c.problem is not null and c.checked_at is null
+  where c.volume_id = pair.volume and ${IS_PLAIN} and c.problem is not null and c.checked_at is null
   group by c.blob_id having count(*) >= ${STUCK_AFTER_BAD_COPIES}
   limit 1`;
 

@@ -8,6 +8,7 @@ import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
 import type { Rollout } from "../../../protocol/wire/endpoints.ts";
+import { IS_PLAIN } from "../../../schema/blobs.ts";
 import {
   attachments,
   type EndpointRow,
@@ -19,6 +20,7 @@ import {
 } from "../../../schema/endpoints.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import type { Context } from "../context.ts";
+import { discardUnwantedForms } from "../copies/compact-demand.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
@@ -91,7 +93,7 @@ export function coldBlobs(releaseId: string | SQL, volumeId: string | SQL): SQL 
   return sql`
     select distinct f.blob_id from release_files f
     where f.release_id = ${releaseId} and f.pinned and (select size from blobs where id = f.blob_id) > 0
-      and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready' offset 0)`;
+      and not exists (select from copies where blob_id = f.blob_id and volume_id = ${volumeId} and state = 'ready' and ${IS_PLAIN} offset 0)`;
 }
 
 /** Moves an endpoint, and its pins, to these volumes. */
@@ -116,6 +118,17 @@ export async function repin(tx: Transaction, changed: ReleaseRow[]): Promise<voi
   await notePins(tx, first, volumes, pinnedIn(changed.map(({ id }) => id)));
 }
 
+/** Discards the compact copies of these releases' files that no release wants any more. */
+export async function dropFormsOf(ctx: Context, tx: Transaction, changed: ReleaseRow[]): Promise<void> {
+  if (changed.length === 0) return;
+  const ids = changed.map(({ id }) => id);
+  await discardUnwantedForms(
+    ctx,
+    tx,
+    sql`select distinct blob_id from release_files where release_id = any(${arrayOf(ids, "text")})`,
+  );
+}
+
 /** What a release in each state becomes when another takes its place. */
 const WHEN_REPLACED = { warming: "cancelled", live: "previous", previous: "retired" } as const;
 
@@ -132,7 +145,9 @@ function replace(
 }
 
 export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: string): Promise<void> {
-  await repin(tx, await replace(ctx, tx, [endpointId], "warming"));
+  const cancelled = await replace(ctx, tx, [endpointId], "warming");
+  await repin(tx, cancelled);
+  await dropFormsOf(ctx, tx, cancelled);
 }
 
 /** Makes each release its endpoint's live one. A resolve reads one release's row, so it sees a switch whole or not at all. */
@@ -143,4 +158,5 @@ export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRo
   const previous = await replace(ctx, tx, endpointIds, "live");
   await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
+  await dropFormsOf(ctx, tx, previous);
 }

@@ -3,6 +3,7 @@
 import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
+import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
@@ -83,7 +84,7 @@ async function workLeft(db: Database, release: ReleaseRow, volume: VolumeRow): P
       select blob_id, (select size from blobs where id = blob_id) as size, copy.id as copy_id, job.*
       from (${coldBlobs(release.id, volume.id)}) listed
       left join lateral (
-        select id from copies where blob_id = listed.blob_id and volume_id = ${volume.id}
+        select id from copies where blob_id = listed.blob_id and volume_id = ${volume.id} and ${IS_PLAIN}
           and (state in ('checking', 'ready') or state = 'writing' and role = 'replica') limit 1
       ) copy on true
       left join lateral (

@@ -4,6 +4,7 @@ import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
+import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
 import { attachedVolumes, requireEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
@@ -13,6 +14,7 @@ import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
 import { awaitJobsRecords } from "../records/writing.ts";
+import { compactStatusOf } from "./compact-status.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 
 /** How far back the counts of pulls go. */
@@ -85,10 +87,11 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
 async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow[]): Promise<Endpoint[]> {
   const described: Endpoint[] = [];
   for (const overview of await overviewsOf(ctx, db, listed)) {
-    const { id, pin, allow } = only(listed.filter(({ name }) => name === overview.name));
+    const { id, pin, allow, compact } = only(listed.filter(({ name }) => name === overview.name));
     const placement = await placementOf(ctx, db, id, overview.live.id);
     const warnings = await damageIn(db, overview.live.id);
-    described.push({ ...overview, pin, allow, placement, recentPulls: await recentPulls(db, id), warnings });
+    const forms = { compact, compactForms: await compactStatusOf(db, id) };
+    described.push({ ...overview, pin, allow, ...forms, placement, recentPulls: await recentPulls(db, id), warnings });
   }
   return described;
 }
@@ -102,7 +105,7 @@ async function placementOf(ctx: Context, db: Database, endpointId: string, relea
     select ${homesOf(sql`select version_id from release_versions where release_id = ${releaseId}`)} as homes, (
       select coalesce(jsonb_agg(distinct (
         select coalesce(jsonb_agg(v.store order by v.store), '[]') from copies c join volumes v on v.id = c.volume_id
-        where c.blob_id = f.blob_id and c.state = 'ready' and v.kind = 'network')), '[]')
+        where c.blob_id = f.blob_id and c.state = 'ready' and ${IS_PLAIN} and v.kind = 'network')), '[]')
       from release_files f join blobs b on b.id = f.blob_id and b.size > 0 where f.release_id = ${releaseId}
     ) as holders`;
   const { homes, holders } = only(await rows<{ homes: Home[]; holders: string[][] }>(db, query));
@@ -122,7 +125,7 @@ async function damageIn(db: Database, releaseId: string): Promise<string[]> {
   const damaged = await rows<{ path: string; problem: string; isExternal: boolean; hasReplica: boolean }>(
     db,
     sql`
-      select f.path, c.problem, c.object is not null as "isExternal", exists (select from copies where blob_id = c.blob_id and state = 'ready') as "hasReplica"
+      select f.path, c.problem, c.object is not null as "isExternal", exists (select from copies where blob_id = c.blob_id and state = 'ready' and ${IS_PLAIN}) as "hasReplica"
       from copies c join release_files f on f.blob_id = c.blob_id and f.release_id = ${releaseId}
       where c.state = 'damaged' order by f.path limit ${MOST_WARNINGS}`,
   );

@@ -4,7 +4,7 @@
 import { eq, type SQL, sql } from "drizzle-orm";
 import { checkKey, checkPath } from "../../../protocol/paths.ts";
 import type { Condition } from "../../../protocol/wire/files.ts";
-import { blobs } from "../../../schema/blobs.ts";
+import { blobs, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { FileRow } from "../../../schema/files.ts";
 import type { PartRow, Streamed } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -107,7 +107,7 @@ export async function openStreamed(
 
 /** True of the row in `copies` that a stream is writing. */
 export function isCopyOf(uploadId: string): SQL {
-  return sql`state = 'writing' and blob_id = (${blobsIn(uploadId)})`;
+  return sql`state = 'writing' and ${IS_PLAIN} and blob_id = (${blobsIn(uploadId)})`;
 }
 
 /** What the service has seen of a file on its way in. */

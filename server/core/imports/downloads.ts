@@ -5,7 +5,7 @@ import { and, desc, eq, sql } from "drizzle-orm";
 import { SHA256_BYTES } from "../../../protocol/checksums.ts";
 import { badSource } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { type BlobRow, blobs, copies, hubHashes } from "../../../schema/blobs.ts";
+import { type BlobRow, blobs, copies, hubHashes, IS_PLAIN } from "../../../schema/blobs.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockVolume } from "../accounts/volumes.ts";
@@ -85,7 +85,7 @@ async function knownBlobs(
     tx,
     sql`
       select hash, blob_id as "blobId", digest is not null as "isReady" from (${known}) known join blobs on id = blob_id
-      where digest is null or exists (select from copies where blob_id = blobs.id and volume_id = ${volumeId} and state = 'ready')
+      where digest is null or exists (select from copies where blob_id = blobs.id and volume_id = ${volumeId} and state = 'ready' and ${IS_PLAIN})
       order by "isReady"`,
   );
   return new Map(found.map((each) => [each.hash, each]));
@@ -108,7 +108,7 @@ export async function importWanting(
 
 /** Throws if a file has come wrong too often in the last `ageMs` for another download to be worth trying. */
 export async function checkWorthRetrying(db: Database, blobId: string, path: string, ageMs: number): Promise<void> {
-  const isBad = sql`blob_id = ${blobId} and problem is not null and created_at >= ${fromNow(-ageMs - 1000)}`;
+  const isBad = sql`blob_id = ${blobId} and ${IS_PLAIN} and problem is not null and created_at >= ${fromNow(-ageMs - 1000)}`;
   const bad = await db.select().from(copies).where(isBad);
   if (bad.length >= MOST_BAD_DOWNLOADS)
     throw badSource(`${JSON.stringify(path)} was downloaded ${bad.length} times, and ${bad[0]?.problem}.`);

@@ -19,6 +19,7 @@ export interface Subjects {
   fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
   transfer: { blobId: string; volumeId: string };
   restore: { blobId: string; volumeId: string };
+  compact: { blobId: string; volumeId: string };
   verify: { copyId: string };
   recheck: { copyId: string; chunk: number };
   sum: { blobId: string };
@@ -49,6 +50,7 @@ export const TASKS = {
   collect: { kind: "collect", priority: 3 },
   delete: { kind: "delete", priority: 3 },
   reconcile: { kind: "reconcile", priority: 3 },
+  compact: { kind: "compact", priority: 4 },
   scrub: { kind: "check", priority: 4 },
 } as const satisfies Record<Task, { kind: string; priority: number }>;
 
@@ -102,18 +104,20 @@ export function newJob<T extends Task>(
   return { key: keyParts(task, about).join(":"), kind, subject, accountId, store, priority };
 }
 
-/** Queues the jobs that are not queued already. Call it in the transaction that causes them. */
-export async function enqueue(db: Database, wanted: NewJob[]): Promise<void> {
-  // In key order, so that two callers with the same jobs cannot deadlock.
+/** So that two callers with the same jobs cannot deadlock. */
+function inKeyOrder(wanted: NewJob[]): NewJob[][] {
   const ordered = wanted.toSorted((a, b) => (a.key < b.key ? -1 : 1));
-  for (const page of inPages(ordered, PAGE_FILES)) await db.insert(jobs).values(page).onConflictDoNothing();
+  return inPages(ordered, PAGE_FILES);
 }
 
-/** Queues a job whose subject has changed. If it is waiting it is due now, and if it is running it runs once more. */
-export async function nudge(db: Database, job: NewJob): Promise<void> {
+/** Queues the jobs that are not queued already. Call it in the transaction that causes them. */
+export async function enqueue(db: Database, wanted: NewJob[]): Promise<void> {
+  for (const page of inKeyOrder(wanted)) await db.insert(jobs).values(page).onConflictDoNothing();
+}
+
+/** Queues jobs whose subjects have changed. If one is waiting it is due now, and if it is running it runs once more. */
+export async function nudge(db: Database, changed: NewJob | NewJob[]): Promise<void> {
   const dueAt = sql`case when ${jobs.lease} is null then now() else ${jobs.dueAt} end`;
-  await db
-    .insert(jobs)
-    .values(job)
-    .onConflictDoUpdate({ target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt } });
+  const again = { target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt } };
+  for (const page of inKeyOrder([changed].flat())) await db.insert(jobs).values(page).onConflictDoUpdate(again);
 }

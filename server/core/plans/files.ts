@@ -2,13 +2,14 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
+import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isNarrowed, type Matcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
-import { ACTIVE_STATES, type CopyRow } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, type CopyRow, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
@@ -23,11 +24,18 @@ const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
 /** Globs are matched against this many paths at a time, until a page is full. */
 const PATHS_AT_ONCE = 5 * PAGE_FILES;
 
+/** Of the copy `c` of the blob `b`. */
+const COMPACT_BESIDE = sql`(
+  select json_build_object('id', id, 'index', ${inBase64("block_index")}) from copies
+  where "isOnPage" and blob_id = b.id and volume_id = c.volume_id and ${IS_COMPACT} and state = 'ready')`;
+
 export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
   isReady: boolean;
   store: string | null;
   /** Set in a user's bucket. */
   registered: Registered | null;
+  /** The ready compact copy beside it, with its index in base64, for a client that can decode it. */
+  compact?: { id: string; index: string } | null;
 }
 
 export interface ListedFile {
@@ -78,10 +86,11 @@ export async function listPage(
           'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
           'registered', case when v.store is null then
             json_build_object('id', v.id, 'bucket', v.bucket, 'sealedSecret', v.sealed_secret) end
+          ${request.forms?.includes(COMPACT_FORMAT) ? sql`, 'compact', ${COMPACT_BESIDE}` : sql``}
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
-          from copies where blob_id = b.id and state in ${ACTIVE_STATES} and (
+          from copies where blob_id = b.id and state in ${ACTIVE_STATES} and ${IS_PLAIN} and (
             store_name is null or store_name = any(${arrayOf(area.stores, "text")})
             or volume_id = any(${arrayOf(area.homeIds, "uuid")}))
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}

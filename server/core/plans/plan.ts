@@ -2,6 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
+import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import type { Plan, PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
@@ -43,7 +44,12 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const area = searchAreaOf(ctx.configuration, region, target.homes);
-  const { files, isLast, tensors } = await choosePage(ctx, target, request, area);
+  const { files, isLast, tensors } = await choosePage(
+    ctx,
+    target,
+    target.isPlainOnly ? { ...request, forms: [] } : request,
+    area,
+  );
   const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const warnings = await globWarnings(ctx.db, target.files, request, files.length > 0);
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
@@ -56,6 +62,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),
     sources: await signedSources(file.usable.map((copy) => sourceFor(ctx, copy, signing, region))),
+    compact: await compactFormOf(ctx, file.usable[0], signing),
     filling: file.isFilling || undefined,
   });
   if (!region) warnings.push(...regionWarnings(ctx, request.region));
@@ -93,6 +100,18 @@ async function sourceFor(ctx: Context, copy: ListedCopy, signing: Signing, regio
   const mountPath =
     store?.type === "directory" && region && store.region === region.name ? store.location.mountPath : undefined;
   return mountPath ? { ...source, file: `${mountPath.replace(/\/+$/, "")}/${objectKey(copy.id)}` } : source;
+}
+
+/** The form beside a file's first source. A plan is whole without it, so one that cannot be signed is left out. */
+async function compactFormOf(
+  ctx: Context,
+  first: ListedCopy | undefined,
+  signing: Signing,
+): Promise<PlanFile["compact"]> {
+  if (!first?.compact) return undefined;
+  const { id, index } = first.compact;
+  const source = await sourceOf(ctx, locate({ ...first, id }), signing).catch(() => undefined);
+  return source && { format: COMPACT_FORMAT, index, source };
 }
 
 /** A new data center must not crash a worker, so this is a warning. */

@@ -60,7 +60,7 @@ async function targetOfEndpoint(
     db,
     sql`
       select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "fillsMisses",
-        ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
+        not e.compact as "isPlainOnly", ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
       from endpoints e join releases r on r.endpoint_id = e.id
       where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
         and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,

@@ -29,6 +29,8 @@ export interface Target {
   caches: Cache[];
   /** False for a release on its way out, whose misses are not worth filling. */
   fillsMisses: boolean;
+  /** True for an endpoint that has turned the compact form off. Another endpoint may have had the forms made. */
+  isPlainOnly?: boolean;
   homes: Home[];
   /** The stores that fail their health probe. */
   down: string[];

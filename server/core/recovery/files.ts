@@ -7,7 +7,7 @@ import { CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { FileContent, RecordedCopy, RecordedFile } from "../../../protocol/records.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import { blobs, copies, IS_PLAIN } from "../../../schema/blobs.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { weightIndexes } from "../../../schema/models.ts";
 import { strays } from "../../../schema/records.ts";
@@ -151,7 +151,7 @@ export async function recoverCopies(
   const ids = found.map(({ id }) => id);
   const blobIds = found.map(({ blobId }) => blobId);
   const isReplaced = sql`volume_id = ${volume.id} and blob_id = any(${arrayOf(blobIds, "uuid")})
-    and id <> all(${arrayOf(ids, "uuid")}) and (object is null or state = 'damaged')`;
+    and id <> all(${arrayOf(ids, "uuid")}) and ${IS_PLAIN} and (object is null or state = 'damaged')`;
   await discardCopies(ctx, tx, isReplaced);
   for (const some of inPages(found, PAGE_FILES)) await putRecoveredCopies(tx, some);
   await tx.delete(strays).where(sql`store = ${volume.store} and key = any(${arrayOf(ids.map(objectKey), "text")})`);

@@ -6,12 +6,12 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { isUuid } from "../../../protocol/places.ts";
 import type { Finding, Recovery } from "../../../protocol/wire/upkeep.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { copies, IS_PLAIN } from "../../../schema/blobs.ts";
 import { strays } from "../../../schema/records.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { findCopies, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
+import { findCopiesInAnyForm, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
 import { quarantine } from "../copies/repair.ts";
 import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
@@ -51,11 +51,15 @@ async function compareOne(ctx: Context, store: string, held: ReadonlySet<string>
     if (page.length === 0) return [...unnamed];
     after = page.at(-1)?.id;
     const absent = page.filter(({ id, state }) => !unnamed.delete(objectKey(id)) && state === "ready");
-    await inParallel(await findCopies(ctx.db, isAnyOf(copies.id, absent)), STORE_CALLS_AT_ONCE, async (placed) => {
-      if ((await storeNamed(ctx, store).sizeOf(objectKey(placed.copy.id))) !== undefined) return;
-      await transact(ctx, (tx) => quarantine(ctx, tx, placed, "its object is missing"));
-      report.missingCopies++;
-    });
+    await inParallel(
+      await findCopiesInAnyForm(ctx.db, isAnyOf(copies.id, absent)),
+      STORE_CALLS_AT_ONCE,
+      async (placed) => {
+        if ((await storeNamed(ctx, store).sizeOf(objectKey(placed.copy.id))) !== undefined) return;
+        await transact(ctx, (tx) => quarantine(ctx, tx, placed, "its object is missing"));
+        report.missingCopies++;
+      },
+    );
   }
 }
 
@@ -73,7 +77,7 @@ export async function forgetEmptiedVersions({ db }: Context): Promise<void> {
     update versions v set delete_at = now() where v.delete_at > now() and exists (
       select from version_files f join blobs b on b.id = f.blob_id and b.size > 0
       where f.version_id = v.id
-        and not exists (select from copies where blob_id = b.id and state = 'ready'))`);
+        and not exists (select from copies where blob_id = b.id and state = 'ready' and ${IS_PLAIN}))`);
 }
 
 /** Invariant 4 holds for these too: the lost database may have signed URLs for them until they were found. */

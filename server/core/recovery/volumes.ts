@@ -14,6 +14,7 @@ import { isAnyOf, rows, type Transaction, transact, upsert } from "../database.t
 import { withoutRecords } from "../records/changes.ts";
 import type { Entry } from "../records/reading.ts";
 import { totalsOf } from "../volumes/capacity.ts";
+import { evictCompactCopies } from "../volumes/compact-eviction.ts";
 import { removeVolume } from "../volumes/lifecycle.ts";
 import { describeVolume } from "../volumes/listing.ts";
 import { type Replay, replaySealed, replayStep, reseal, valuesFor } from "./replay.ts";
@@ -116,13 +117,15 @@ export async function repeatVolumeDeletions(replay: Replay): Promise<void> {
 }
 
 /**
- * Evictions have no records, so a backup's replicas may fill the room that later files took. Those whose content is
- * safe at its home go, and are filled again if they are wanted. If that is not enough, the volume grows.
+ * Evictions have no records, so a backup's replicas may fill the room that later files took. Compact copies go, and
+ * then those whose content is safe at its home, and are filled again if they are wanted. If that is not enough, the volume grows.
  */
 export async function fitVolumes(ctx: Context): Promise<void> {
   const isSized = and(isNotNull(volumes.size), isNull(volumes.deletedAt));
-  for (const { id, size } of await ctx.db.select().from(volumes).where(isSized)) {
+  for (const volume of await ctx.db.select().from(volumes).where(isSized)) {
+    const { id, size } = volume;
     await transact(ctx, async (tx) => {
+      await evictCompactCopies(ctx, tx, volume, (await totalsOf(tx, id)).used - Number(size));
       const excess = (await totalsOf(tx, id)).used - Number(size);
       if (excess <= 0) return;
       const coldest = sql`

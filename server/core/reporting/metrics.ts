@@ -22,7 +22,7 @@ export const MOST_VOLUMES = 100;
 const RECENT_MINUTES = 5;
 const RECENTLY = `in this minute and the ${RECENT_MINUTES - 1} before it`;
 /** These jobs never end, so their age says nothing. */
-const ENDLESS: Task[] = ["collect", "delete", "scrub"];
+const ENDLESS: Task[] = ["collect", "delete", "scrub", "compact"];
 
 /** Every metric, by its name after `warmstart_`. */
 const HELP = {

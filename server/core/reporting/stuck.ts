@@ -2,6 +2,7 @@ import { sql } from "drizzle-orm";
 import { counted } from "../../../protocol/quantities.ts";
 import type { EndpointOverview } from "../../../protocol/wire/endpoints.ts";
 import type { Stuck, StuckList } from "../../../protocol/wire/monitoring.ts";
+import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
@@ -117,7 +118,7 @@ async function badCopies({ db, configuration }: Context, accountId: string): Pro
       select c.name as volume, c.store, listed.model, c.problem, c.object is not null as "isExternal",
         ${isoOf(sql`c.checked_at`)} as since,
         coalesce(listed.path, (select min(path) from volume_files where blob_id = c.blob_id and volume_id = c.volume_id)) as path,
-        exists (select from copies where blob_id = c.blob_id and state = 'ready') as "hasReplica"
+        exists (select from copies where blob_id = c.blob_id and state = 'ready' and ${IS_PLAIN}) as "hasReplica"
       from (
         select copies.*, v.name, v.store from copies join volumes v on v.id = volume_id
         where problem is not null and state = 'damaged' and v.account_id = ${accountId} and v.deleted_at is null
@@ -181,6 +182,7 @@ const PURPOSES: Record<Task, string> = {
   recheck: "check a copy that a worker reported",
   fill: "fill a replica",
   restore: "restore a damaged copy",
+  compact: "make a compact form",
   sum: "sum a written file",
   transfer: "copy a file to its model's home",
   import: "import from the Hub",

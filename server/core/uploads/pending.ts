@@ -6,7 +6,7 @@ import { badSource, type WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Pending } from "../../../protocol/wire/publishes.ts";
-import { ACTIVE_STATES, blobs } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, blobs, IS_PLAIN } from "../../../schema/blobs.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import { UPLOAD_KINDS, type UploadRow } from "../../../schema/uploads.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
@@ -68,7 +68,7 @@ export async function blobsLacking(db: Database, upload: UploadRow): Promise<Pen
     select blobs.digest, c.state, coalesce(j.problem, s.problem) as problem, ${isByJobs} as is_by_jobs,
       (blobs.size - ${checkedBytes} - ${downloadedBytes})::float8 as unchecked
     from blobs
-    left join copies c on c.blob_id = blobs.id and c.volume_id = ${upload.homeId} and c.state in ${ACTIVE_STATES}
+    left join copies c on c.blob_id = blobs.id and c.volume_id = ${upload.homeId} and c.state in ${ACTIVE_STATES} and ${IS_PLAIN}
     left join volumes v on v.id = c.volume_id and (c.state = 'checking' or ${isByJobs})
     left join stores s on s.name = v.store
     left join jobs j on j.failures >= ${STUCK_AFTER_FAILURES} and j.key in ${keysOfJobs}
@@ -91,7 +91,7 @@ export async function startTransfers(ctx: Context, caller: Caller, upload: Uploa
   if (!isFromVolume && !upload.target?.base) return;
   // Until an import has listed its files, it is not known which of the base's they replace.
   if (isOpenImport(upload) && !upload.hub.commit) return;
-  const ofBlob = sql`from copies where blob_id = blobs.id`;
+  const ofBlob = sql`from copies where blob_id = blobs.id and ${IS_PLAIN}`;
   const isQueued = sql`exists (select from jobs where key = ${jobKey("transfer", { blobId: blobs.id, volumeId: homeId })})`;
   const lacking = await rows<{ blobId: string; path: string; size: number; isLost: boolean; problem: string | null }>(
     ctx.db,

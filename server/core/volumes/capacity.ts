@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatSize } from "../../../protocol/quantities.ts";
-import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_COMPACT } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 
@@ -14,6 +14,8 @@ interface Totals {
   /** Of that too: the replicas that are pinned, and those that no release has any claim to. */
   pinned: number;
   spare: number;
+  /** And its compact copies. */
+  compact: number;
   awaitingDeletion: number;
 }
 
@@ -22,7 +24,7 @@ export function totalOf(volumeId: string | SQL, where: SQL): SQL {
   return sql`(select coalesce(sum(bytes), 0)::float8 from volume_totals where volume_id = ${volumeId} and (${where}))`;
 }
 
-const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, awaitingDeletion: 0 };
+const EMPTY: Totals = { used: 0, own: 0, arriving: 0, pinned: 0, spare: 0, compact: 0, awaitingDeletion: 0 };
 
 /** In one statement. Gives a function that looks up each volume's totals. */
 export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Promise<(volumeId: string) => Totals> {
@@ -32,7 +34,7 @@ export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Pr
     select volume_id as id, ${active(sql`true`)} as used, ${active(sql`role = 'home'`)} as own,
       ${active(sql`role = 'home' and state <> 'ready'`)} as arriving,
       ${active(sql`pinned_by in ('live', 'warming')`)} as pinned,
-      ${active(sql`role = 'replica' and pinned_by is null`)} as spare,
+      ${active(sql`role = 'replica' and pinned_by is null`)} as spare, ${active(IS_COMPACT)} as compact,
       ${bytes(sql`state = 'deleting'`)} as "awaitingDeletion"
     from volume_totals where volume_id = any(${arrayOf(volumeIds, "uuid")}) group by volume_id`;
   const found = new Map((await rows<Totals & { id: string }>(db, query)).map(({ id, ...totals }) => [id, totals]));

@@ -13,6 +13,7 @@ import { checkExternalCopies } from "../copies/objects.ts";
 import { discardCopies } from "../copies/states.ts";
 import { type Database, isAnyOf, rows, type Transaction } from "../database.ts";
 import { totalsOf } from "./capacity.ts";
+import { evictCompactCopies } from "./compact-eviction.ts";
 import { HALF_LIFE_MS } from "./heat.ts";
 
 /**
@@ -167,16 +168,17 @@ export async function verifyBeforeEviction(
 }
 
 /**
- * Evicts replicas for a new copy, and says whether it found room. What was decided before a lock is decided again after
+ * Evicts compact copies and then replicas for a new copy, and says whether it found room. What was decided before a lock is decided again after
  * it, until all the blobs that it touches are locked. Needs the volume's lock.
  */
 export async function evictFor(
   ctx: Context,
   tx: Transaction,
-  { id, size }: VolumeRow,
+  volume: VolumeRow,
   incoming: Incoming,
   verified: VerifiedBlobs,
 ): Promise<boolean> {
+  const { id, size } = volume;
   if (size === null) return true;
   const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || verified.has(blobId);
   const locked = new Set<string>();
@@ -184,6 +186,12 @@ export async function evictFor(
     const space = { size, ...(await totalsOf(tx, id)) };
     if (overMark(space, incoming.size, "high") <= 0) return true;
     if (space.own + space.pinned + incoming.size > size) return false;
+    if (space.compact > 0) {
+      const lacking = space.used + incoming.size - size;
+      if (lacking <= 0) return true;
+      // If the totals are off and there was none to evict, replicas go after all.
+      if (await evictCompactCopies(ctx, tx, volume, lacking)) continue;
+    }
     const candidates = await candidatesOn(tx, id, space.used + incoming.size - size, isSafe);
     const victims = chooseVictims(space, candidates, incoming);
     if (!victims?.length) return victims !== undefined;

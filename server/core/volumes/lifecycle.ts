@@ -23,6 +23,7 @@ import { discardCopies } from "../copies/states.ts";
 import type { Transaction } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { readAddress, tryBucket } from "./buckets.ts";
+import { offerRoom } from "./compact-eviction.ts";
 import { describeVolume, showVolume } from "./listing.ts";
 
 /** How the audit log names a volume. */
@@ -93,6 +94,7 @@ export async function changeVolume(
     if (change.size !== undefined) checkGrows(volume, change.size);
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
+    if (change.size !== undefined) await offerRoom(tx, volume);
     const changed = { name: change.name, size: change.size, label: change.label };
     await logChange(tx, caller, "volume.change", rootOf(volume.name), changed);
     return volume.id;

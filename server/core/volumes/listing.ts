@@ -3,7 +3,7 @@ import type { VolumeKind } from "../../../protocol/names.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
-import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_COMPACT } from "../../../schema/blobs.ts";
 import { IS_LISTED } from "../../../schema/models.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
@@ -15,11 +15,12 @@ import { totalOf, totalsOf } from "./capacity.ts";
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {
   const { id, name, label, kind, size, bucket, createdAt } = volume;
   const store = kind === "network" ? configuration.stores.get(volume.store ?? "") : undefined;
-  const use = await rows<Pick<Volume, "usedBytes" | "replicaBytes" | "endpoints" | "models">>(
+  const use = await rows<Pick<Volume, "usedBytes" | "replicaBytes" | "compactBytes" | "endpoints" | "models">>(
     db,
     sql`
       select ${totalOf(id, sql`state in ${ACTIVE_STATES}`)} as "usedBytes",
-        ${totalOf(id, sql`state in ${ACTIVE_STATES} and role = 'replica'`)} as "replicaBytes",
+        ${totalOf(id, sql`state in ${ACTIVE_STATES} and role <> 'home'`)} as "replicaBytes",
+        ${totalOf(id, sql`state in ${ACTIVE_STATES} and ${IS_COMPACT}`)} as "compactBytes",
         (select coalesce(json_agg(e.name order by e.name), '[]') from attachments join endpoints e on e.id = endpoint_id
           where volume_id = ${id}) as endpoints,
         (select coalesce(json_agg(name order by name), '[]') from models where home_id = ${id} and ${IS_LISTED}) as models`,
@@ -75,12 +76,12 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
       select model, sum(size)::float8 as "usedBytes",
         ${bytes(sql`state = 'ready' and role = 'home'`)} as "ownBytes",
         ${bytes(sql`state = 'ready' and role = 'replica' and ${isPinned}`)} as "pinnedBytes",
-        ${bytes(sql`state = 'ready' and role = 'replica' and not ${isPinned}`)} as "unpinnedBytes",
+        ${bytes(sql`state = 'ready' and role <> 'home' and not ${isPinned}`)} as "unpinnedBytes",
         ${bytes(sql`state <> 'ready'`)} as "reservedBytes"
       from copies c, lateral (
         select min(m.name) as model from version_files f
         join versions v on v.id = f.version_id join models m on m.id = v.model_id
-        where f.blob_id = c.blob_id and (c.role = 'replica' or m.home_id = c.volume_id)
+        where f.blob_id = c.blob_id and (c.role <> 'home' or m.home_id = c.volume_id)
       ) holder
       where volume_id = ${volume.id} and state in ${ACTIVE_STATES} group by model order by 2 desc, model`,
   );

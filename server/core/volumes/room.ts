@@ -3,7 +3,7 @@
 import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { formatSize, sum } from "../../../protocol/quantities.ts";
-import { ACTIVE_STATES, blobs } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, blobs, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
@@ -61,7 +61,7 @@ export async function reserveHomes(
 ): Promise<void> {
   if (blobIds.length === 0) return;
   const ids = arrayOf(blobIds, "uuid");
-  const isHere = sql`volume_id = ${volume.id} and state in ${ACTIVE_STATES}`;
+  const isHere = sql`volume_id = ${volume.id} and state in ${ACTIVE_STATES} and ${IS_PLAIN}`;
   await lockBlobs(tx, blobIds, volume.kind === "network" ? "change" : "keep");
   await updateCopies(tx, sql`${isHere} and role = 'replica' and blob_id = any(${ids})`, { role: "home" });
   const isLacking = sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere})`;

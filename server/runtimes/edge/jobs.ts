@@ -25,6 +25,8 @@ function edgeBudget(): Budget {
   return {
     slots: 3,
     fillSlots: JOBS_PER_RUNNER,
+    compactSlots: 1,
+    codingLanes: 1,
     copying: pLimit(2),
     checking: pLimit(2),
     stepMs: 5000,

@@ -40,6 +40,8 @@ export function nodeBudget(): Budget {
   return {
     slots: 32,
     fillSlots: 24,
+    compactSlots: 2,
+    codingLanes: 3,
     copying: pLimit(32),
     checking: pLimit(24),
     stepMs: 30_000,

@@ -1,0 +1,126 @@
+// What the job that makes a compact copy does next, and what follows when it has coded one. The job only moves bytes.
+
+import { and, eq, isNull, sql } from "drizzle-orm";
+import { clamp } from "../../../protocol/quantities.ts";
+import { ACTIVE_STATES, blobs, copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockVolume } from "../accounts/volumes.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
+import type { Context } from "../context.ts";
+import { type Database, only, rows, type Transaction } from "../database.ts";
+import type { Subjects, Turn } from "../jobs/queue.ts";
+import { totalsOf } from "../volumes/capacity.ts";
+import { submitForCheck } from "./checks.ts";
+import { IS_FORM_WANTED, MAY_GAIN, WORTHWHILE_SHARE } from "./compact-demand.ts";
+import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
+import { pauseAfterBadCopies } from "./making.ts";
+import { addCopies, discardCopies, updateCopies } from "./states.ts";
+
+type CompactTurn = Turn<Subjects["compact"]>;
+
+export type CompactWork =
+  | { next: "end" | "give way" }
+  | { next: "wait"; ms: number }
+  | { next: "sample"; plain: Placed }
+  | { next: "write"; plain: Placed; compact: Placed };
+
+/** A job that lacks room looks again ever less often. A deploy or a resize has it look at once. */
+const ROOM_AGAIN_MS = { least: 1000, most: 3600_000 };
+/**
+ * A compact copy leaves this much free for each byte of idle replicas. That is more than eviction frees, so none is made
+ * on a volume that keeps evicting, where it would soon go again.
+ */
+const HEADROOM_SHARE = 0.25;
+/** A busy account always has a fill running, so a job gives way to unrelated ones only while it is this young. */
+const GIVES_WAY_MS = 30_000;
+
+export async function compactWork(turn: CompactTurn): Promise<CompactWork> {
+  const { ctx, subject, ageMs, commit } = turn;
+  const isHere = isCopyOn(subject.volumeId, subject.blobId);
+  const [begun] = await findCopiesInAnyForm(ctx.db, isHere, IS_COMPACT, sql`state in ${ACTIVE_STATES}`);
+  if (begun && begun.copy.state !== "writing") return { next: "end" };
+  const plain = await copyToCode(ctx.db, subject);
+  if (!plain) {
+    if (begun) await commit((tx) => discardCopies(ctx, tx, isCopyIn("writing", begun.copy.id)));
+    return { next: "end" };
+  }
+  const { blob, volume } = plain;
+  if (blob.compactSize === null) return { next: "sample", plain };
+
+  const noRoom = { next: "wait", ms: clamp(ageMs / 2, ROOM_AGAIN_MS.least, ROOM_AGAIN_MS.most) } as const;
+  if (!begun) {
+    const bad = await ctx.db.$count(copies, and(isHere, IS_COMPACT, sql`problem is not null`));
+    if (pauseAfterBadCopies(bad) > ageMs) return { next: "wait", ms: pauseAfterBadCopies(bad) - ageMs };
+    if (!(await hasFreeRoom(ctx.db, volume, blob.compactSize))) return noRoom;
+  }
+  if (await mustGiveWay(turn, volume.accountId)) return { next: "give way" };
+  const compact = begun ?? (await commit((tx) => reserve(tx, subject)));
+  return compact ? { next: "write", plain, compact } : noRoom;
+}
+
+/** The plain copy on the volume, if its compact form is wanted there. */
+async function copyToCode(db: Database, { volumeId, blobId }: Subjects["compact"]): Promise<Placed | undefined> {
+  return (await findCopies(db, isCopyOn(volumeId, blobId), eq(copies.state, "ready"), MAY_GAIN, IS_FORM_WANTED))[0];
+}
+
+/** A compact copy evicts nothing. */
+async function hasFreeRoom(db: Database, { id, size }: VolumeRow, bytes: number): Promise<boolean> {
+  if (size === null) return true;
+  const { used, spare } = await totalsOf(db, id);
+  return used + bytes + spare * HEADROOM_SHARE <= size;
+}
+
+/** Whether a replica is being filled or checked that coding would slow: one that the blob's own release pins, above all. */
+export async function mustGiveWay({ ctx, subject, ageMs }: CompactTurn, accountId: string): Promise<boolean> {
+  const query = sql`
+    select exists (
+      select from jobs j, lateral (
+        select (subject->>'blobId')::uuid where task = 'fill' union all
+        select blob_id from copies where task = 'verify' and id = (subject->>'copyId')::uuid and role = 'replica'
+      ) filling(blob_id)
+      where j.account_id = ${accountId} and lease is not null and due_at > now() and failures = 0
+        and (${ageMs < GIVES_WAY_MS} or exists (
+          select from release_files theirs join release_files ours using (release_id)
+          where theirs.blob_id = filling.blob_id and theirs.pinned and ours.blob_id = ${subject.blobId}))
+    ) as "isFilling"`;
+  return only(await rows<{ isFilling: boolean }>(ctx.db, query)).isFilling;
+}
+
+/** Adds the copy's row, with the size that its form is expected to have, if it is still wanted and fits. */
+async function reserve(tx: Transaction, subject: Subjects["compact"]): Promise<Placed | undefined> {
+  const volume = await lockVolume(tx, subject.volumeId);
+  await lockBlobs(tx, [subject.blobId], "change");
+  const blob = (await copyToCode(tx, subject))?.blob;
+  if (!blob?.compactSize || !(await hasFreeRoom(tx, volume, blob.compactSize))) return undefined;
+  const form = { role: "compact", size: blob.compactSize, blockIndex: Buffer.alloc(0) } as const;
+  const [copy] = await addCopies(tx, [{ blobId: blob.id, volumeId: volume.id, ...form }]);
+  return copy && { copy, blob, volume };
+}
+
+/** Saves what a sample suggests, unless another volume's job has got further. */
+export async function noteEstimate(tx: Transaction, blobId: string, compactSize: number): Promise<void> {
+  const isUnknown = and(eq(blobs.id, blobId), isNull(blobs.compactSize));
+  await tx.update(blobs).set({ compactSize }).where(isUnknown);
+}
+
+/** Ends a copy whose form will not be made, and has no other volume try. */
+export async function giveUp(ctx: Context, tx: Transaction, { copy, blob }: Placed): Promise<void> {
+  await tx.update(blobs).set({ compactSize: blob.size }).where(eq(blobs.id, blob.id));
+  await discardCopies(ctx, tx, isCopyIn("writing", copy.id));
+}
+
+/** Gives a copy that is all in the store its true size, and hands it to the check, if it has gained enough and still fits. */
+export async function finishCompactCopy(
+  ctx: Context,
+  tx: Transaction,
+  { copy, blob }: Placed,
+  form: { size: number; blockIndex: Buffer },
+): Promise<void> {
+  const volume = await lockVolume(tx, copy.volumeId);
+  await tx.update(blobs).set({ compactSize: form.size }).where(eq(blobs.id, blob.id));
+  const fits = form.size <= copy.size || (await hasFreeRoom(tx, volume, form.size - copy.size));
+  const isThis = isCopyIn("writing", copy.id);
+  await updateCopies(tx, isThis, form);
+  if (fits && form.size <= blob.size * WORTHWHILE_SHARE) await submitForCheck(tx, volume, [copy.id]);
+  else await discardCopies(ctx, tx, isThis);
+}

@@ -1,0 +1,62 @@
+// Compact copies only borrow free room, so they give it back before any replica is evicted.
+
+import { sql } from "drizzle-orm";
+import { ACTIVE_STATES, copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
+import { lockBlobs } from "../blobs/blobs.ts";
+import type { Context } from "../context.ts";
+import { compactJob } from "../copies/compact-demand.ts";
+import { discardCopies } from "../copies/states.ts";
+import { fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
+import { nudge } from "../jobs/queue.ts";
+
+const VICTIMS_AT_ONCE = 100;
+/** Room that comes and goes must not have a form made each time, so the pause grows with each recent copy of it. */
+const REMAKE_AFTER_MS = { first: 2000, growth: 4, longest: 3600_000 };
+
+/**
+ * Evicts compact copies until `bytes` are free, or none is left, and says whether any went. The largest go first, so
+ * that what is freed beyond the need has room for none of them. Needs the volume's lock.
+ */
+export async function evictCompactCopies(
+  ctx: Context,
+  tx: Transaction,
+  volume: VolumeRow,
+  bytes: number,
+): Promise<boolean> {
+  const { first, growth, longest } = REMAKE_AFTER_MS;
+  let lacking = bytes;
+  while (lacking > 0) {
+    const victims = await rows<{ id: string; blobId: string; size: number; earlier: number }>(
+      tx,
+      sql`
+        select id, blob_id as "blobId", size::float8, (
+          select count(*)::int from copies
+          where blob_id = largest.blob_id and volume_id = ${volume.id} and ${IS_COMPACT} and state = 'deleting') as earlier
+        from (
+          select *, sum(size) over (order by size desc, id) - size as before from (
+            select id, blob_id, size from copies where volume_id = ${volume.id} and ${IS_COMPACT} and state in ${ACTIVE_STATES}
+            order by size desc limit ${VICTIMS_AT_ONCE}) some_of_them
+        ) largest where before < ${lacking}::bigint`,
+    );
+    if (victims.length === 0) break;
+    const blobIds = victims.map(({ blobId }) => blobId);
+    await lockBlobs(tx, blobIds, "change");
+    await discardCopies(ctx, tx, isAnyOf(copies.id, victims));
+    const remakes = victims.map(({ blobId, earlier }) => ({
+      ...compactJob(blobId, volume),
+      dueAt: fromNow(Math.min(first * growth ** earlier, longest)),
+    }));
+    await nudge(tx, remakes);
+    for (const { size } of victims) lacking -= size;
+  }
+  return lacking < bytes;
+}
+
+/** Has the compact forms that wait for room on a volume look again now. */
+export async function offerRoom(tx: Transaction, { id, accountId }: VolumeRow): Promise<void> {
+  await tx.execute(sql`
+    update jobs set due_at = now()
+    where account_id = ${accountId} and task = 'compact' and waits_for is null and lease is null and due_at > now()
+      and subject->>'volumeId' = ${id}`);
+}
