@@ -19,7 +19,10 @@ async function decoded({ size, compact }) {
   for (let block = 0; block < blockCount(size); block++) {
     const [coded, plain] = [index.rangeOf({ from: block, to: block + 1 }), pieceOf(size, BLOCK_BYTES, block)];
     const bytes = object.subarray(coded.offset, coded.offset + coded.length);
-    await decodeBlock({ method: index.methodOf(block), bytes }, file.subarray(plain.offset, plain.offset + plain.length));
+    await decodeBlock(
+      { method: index.methodOf(block), bytes },
+      file.subarray(plain.offset, plain.offset + plain.length),
+    );
   }
   return file;
 }
