@@ -8,7 +8,7 @@ import { Warmstart } from "../../client/library/index.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
-import { folderWith, scratch, IN_PARTS } from "../support/files.ts";
+import { folderWith, IN_PARTS, scratch } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS } from "../support/servers.ts";

@@ -46,7 +46,9 @@ test("a completion whose answer is lost, and which is then retried, is a success
   const isCompletion = ({ method, url }) => method === "POST" && url.includes("uploadId=");
   const proxy = service.proxies.global;
   proxy.rule = (seen) => ({ loseReply: isCompletion(seen) && proxy.requests.filter(isCompletion).length === 1 });
-  expect((await service.client.publish(folderWith({ a: "bytes".padEnd(IN_PARTS) }), fresh("model"))).bytesUploaded).toBe(IN_PARTS);
+  expect(
+    (await service.client.publish(folderWith({ a: "bytes".padEnd(IN_PARTS) }), fresh("model"))).bytesUploaded,
+  ).toBe(IN_PARTS);
   expect(proxy.requests.filter(isCompletion).length).toBeGreaterThan(1);
 });
 

@@ -6,7 +6,7 @@ import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, DAMAGE, damage, objectsIn, skipTheWait } from "../support/copies.ts";
-import { contentsOf, folderWith, scratch, seeded, IN_PARTS } from "../support/files.ts";
+import { contentsOf, folderWith, IN_PARTS, scratch, seeded } from "../support/files.ts";
 import { afterLoss, brokenIn, collectAll, original, running } from "../support/losses.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS, createDatabase, query } from "../support/servers.ts";

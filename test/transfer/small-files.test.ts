@@ -49,7 +49,9 @@ test("the largest fill several requests, and one byte more goes in parts", async
 test("weights among them are indexed", async () => {
   const name = fresh("model");
   await service.client.publish(folderWith({ "a.safetensors": safetensors({ w: ["U8", [3], seeded(name, 3)] }) }), name);
-  expect(await service.rows(sql`select tensors from weight_indexes`)).toEqual([{ tensors: expect.stringContaining('"w"') }]);
+  expect(await service.rows(sql`select tensors from weight_indexes`)).toEqual([
+    { tensors: expect.stringContaining('"w"') },
+  ]);
 });
 
 test("bytes that are not their digest's are declined, and never reach the store", async () => {

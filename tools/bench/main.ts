@@ -4,19 +4,19 @@ import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
+import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
+import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
-import { pullIntoCurrentFolder, pullOnLoopback, pullOverFarLink, readThroughS3Api } from "./pull.ts";
+import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
+import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
-import { PEERS, PULLS, TENSORS } from "./contestants.ts";
-import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
-import { warmSecondRegion } from "./regions.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
