@@ -25,12 +25,11 @@ const HOLDINGS = [
 type Holding = VolumeContents["models"][number];
 
 function Contents({ contents }: { contents: VolumeContents }): VNode {
-  const { size, usedBytes, compactBytes, fileBytes, otherModelBytes, awaitingDeletionBytes, models } = contents;
+  const { size, usedBytes, fileBytes, otherModelBytes, awaitingDeletionBytes, models } = contents;
   // Only a network volume has a size, and only it holds replicas.
   const holdings = HOLDINGS.filter(({ field }) => size !== undefined || contents[field] > 0);
   const parts = holdings.map((holding) => ({ ...holding, amount: contents[holding.field] }));
   const remarks = [
-    compactBytes > 0 && `${formatSize(compactBytes)} is compact copies, which are cache.`,
     fileBytes > 0 && `${formatSize(fileBytes)} is in no model.`,
     otherModelBytes > 0 && `${formatSize(otherModelBytes)} is in smaller models that are not listed.`,
     awaitingDeletionBytes > 0 && `Another ${formatSize(awaitingDeletionBytes)} awaits deletion, and is not counted.`,
@@ -128,7 +127,7 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
     <>
       <Heading title={volume.data?.name ?? name} parent={{ label: "Volumes", href: linkTo.volumes }} />
       <Loaded from={volume}>
-        {({ name, kind, label, region, tier, bucket, endpoints, models, createdAt }) => (
+        {({ name, kind, label, region, tier, bucket, endpoints, models, compactBytes, createdAt }) => (
           <>
             <Facts
               facts={{
@@ -142,6 +141,7 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
                 "Access key id": bucket?.accessKeyId,
                 Endpoints: endpoints.length > 0 && <Links names={endpoints} to={linkTo.endpoint} />,
                 "Home of": models.length > 0 && <Links names={models} to={linkTo.model} />,
+                "Compact copies": compactBytes > 0 && formatSize(compactBytes),
                 Made: <Age time={createdAt} />,
               }}
             />

@@ -8,7 +8,7 @@ import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
 import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
-import { listingPages, manyFiles, packOverFarLink } from "./many-files.ts";
+import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
 import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
@@ -27,6 +27,7 @@ const CASES: Record<string, Case> = {
   current: pullIntoCurrentFolder,
   regions: warmSecondRegion,
   publish: publishOnLoopback,
+  "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
   fill: fillOverFarLink,
