@@ -1,30 +1,18 @@
 import os
 import struct
-import zlib
 from binascii import a2b_base64
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from hashlib import sha256
-from importlib import import_module
-from typing import cast
+
+from isal import isal_zlib
 
 BLOCK_BYTES = 2**20
 BLOCKS_PER_CHUNK = 8
 CHUNK_BYTES = BLOCKS_PER_CHUNK * BLOCK_BYTES
 SHA256_BYTES = 32
 
-_Crc32 = Callable[[memoryview, int], int]
-
-
-def _fastest_crc32() -> _Crc32:
-    # These use the processor's carry-less multiplication, and are several times faster than most builds of zlib.
-    for name in ("isal.isal_zlib", "zlib_ng.zlib_ng"):
-        with suppress(ImportError):
-            return cast(_Crc32, import_module(name).crc32)
-    return zlib.crc32
-
-
-crc32 = _fastest_crc32()
+# It uses the processor's carry-less multiplication, and is ten times as fast as most builds of zlib.
+crc32 = isal_zlib.crc32
 
 
 def block_count(size: int) -> int:

@@ -91,13 +91,13 @@ describe.each(["npm pack", "a git URL"])("installed in a project from %s", (way)
   });
 
   if (way === "npm pack") {
-    test("the Python client pulls from it, installed from a built wheel with nothing else", async () => {
+    test("the Python client pulls from it, installed from built wheels with no registry", async () => {
       const [clone, place] = [await repository.clone(), folder("python")];
       await user.run(place, "python3", "-m", "venv", "venv");
       const python = (...args) => user.run(place, join(place, "venv/bin/python"), ...args);
       await python("-m", "pip", "wheel", join(clone, "python"));
       rmSync(clone, { recursive: true });
-      await python("-m", "pip", "install", "--no-index", `warmstart-${version}-py3-none-any.whl`);
+      await python("-m", "pip", "install", "--no-index", "--find-links", ".", `warmstart[fast]==${version}`);
 
       await python("-m", "warmstart", "pull", "first", "--endpoint", "chat", "--region", "eu-1");
       await python("-c", "import warmstart; warmstart.pull('second', endpoint='chat', region='eu-1')");
