@@ -12,11 +12,14 @@ from warmstart.download.sources import Failover
 from warmstart.download.spans import Item, Span, SpanQueue
 from warmstart.download.tuning import (
     Concurrency,
+    FormChoice,
+    FormWindow,
     Pace,
     ReadProgress,
     Window,
     adapt,
     blocks_per_request,
+    choose_form,
     is_worth_taking_over,
 )
 
@@ -25,10 +28,6 @@ VECTORS = json.loads((Path(__file__).parents[2] / "test/download-vectors.json").
 
 def each(group):
     return pytest.mark.parametrize("case", VECTORS[group], ids=lambda case: case.get("name"))
-
-
-def expected(case):
-    return case.get("python", case["expected"])
 
 
 def pace(case):
@@ -41,7 +40,7 @@ def new_span(path="w"):
 
 @each("requests")
 def test_a_requests_length(case):
-    assert blocks_per_request(case["queued"], case["connections"], pace(case)) == expected(case)
+    assert blocks_per_request(case["queued"], case["connections"], pace(case)) == case["expected"]
 
 
 @each("spans")
@@ -54,7 +53,7 @@ def test_the_order_of_spans(case):
             span.not_before = case["firstIsPutBackFor"]
             queue.put_back(span)
         taken.append(f"{span.item.file['path']}:{span.blocks.start}-{span.blocks.stop}")
-    assert taken == expected(case)
+    assert taken == case["expected"]
 
 
 @each("connections")
@@ -63,13 +62,23 @@ def test_the_number_of_connections(case):
     for seen in case["windows"]:
         state = adapt(state, Window(1, **{f"was_{seen}": True}) if isinstance(seen, str) else Window(seen), cores=2)
         numbers.append(state.connections)
-    assert numbers == expected(case)
+    assert numbers == case["expected"]
+
+
+@each("forms")
+def test_the_form_of_new_spans(case):
+    state = FormChoice()
+    for seen in case["windows"]:
+        window = FormWindow(seen["rate"], seen["decoders"], seen.get("wasBusy", False), case["isFar"])
+        for _ in range(seen.get("times", 1)):
+            state = choose_form(state, window)
+            assert state.form == seen["expected"]
 
 
 @each("takeovers")
 def test_takeovers(case):
     read = ReadProgress(case["ageMs"] / 1000, case["rate"] * 1000, case["bytesLeft"], case["bytesUnchecked"])
-    assert is_worth_taking_over(read, pace(VECTORS["usualPace"])) == expected(case)
+    assert is_worth_taking_over(read, pace(VECTORS["usualPace"])) == case["expected"]
 
 
 @each("failover")
@@ -92,7 +101,7 @@ def test_tries_are_bounded(case):
     with pytest.raises(WarmstartError, match="nor from any other source"):
         while next(tries) < 100:
             failover.note_failure(span, failover.choose(span, 0), Fault(case["name"], ""), 0)
-    assert next(tries) == expected(case)
+    assert next(tries) == case["expected"]
 
 
 @each("replies")
@@ -106,4 +115,4 @@ def test_a_replys_fault(case):
         )
     except Fault as fault:
         found = (fault.kind, fault.wait * 1000)
-    assert found == (expected(case), case.get("waitMs", 0))
+    assert found == (case["expected"], case.get("waitMs", 0))

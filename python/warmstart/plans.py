@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 
 from .api import Api, given, segment
 from .checksums import block_count, sha256_hex
+from .compact.block_index import COMPACT_FORMAT
 from .errors import Unreachable, WarmstartError, quoted
 from .globs import as_list
 from .paths import TOP_PACK, check_path, collision_in
 from .quantities import MAX_SAFE_INTEGER
-from .settings import DEFAULT_PORTS, first_given
+from .settings import DEFAULT_PORTS, first_given, fixed_form
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -37,6 +38,12 @@ class Source(TypedDict):
     file: NotRequired[str]
 
 
+class CompactForm(TypedDict):
+    format: int
+    index: str
+    source: Source
+
+
 class PlanTensor(TypedDict):
     name: str
     dtype: str
@@ -51,6 +58,7 @@ class PlanFile(TypedDict):
     digest: str
     crc32: str
     sources: list[Source]
+    compact: NotRequired[CompactForm]
     kind: NotRequired[str]
     filling: NotRequired[bool]
     chunks: NotRequired[str]
@@ -105,6 +113,8 @@ class PlanService:
 
     def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
         """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""
+        is_signed = request.get("purpose") != "list"
+        request.setdefault("forms", [COMPACT_FORMAT] if is_signed and fixed_form() != "plain" else None)
         body = given(**request, region=self.region, layout=self._layout)
         plan = cast(Plan, self.api.call("POST", self._path, body, within=within, most_tries=most_tries))
         if "release" not in plan:
@@ -117,7 +127,7 @@ class PlanService:
                 raise bad_plan("its pages do not follow one another")
             plan["files"] += page["files"]
             cursor = page.get("cursor")
-        check_files(plan["files"], is_signed=request.get("purpose") != "list")
+        check_files(plan["files"], is_signed=is_signed)
         return plan
 
 
@@ -141,6 +151,9 @@ def check_files(files: Sequence[PlanFile], *, is_signed: bool) -> None:
         sources = file["sources"] = file.get("sources", [])
         if is_signed and needs_bytes(file) and not (sources and all(_is_url(each["url"]) for each in sources)):
             raise bad_plan(f"{quoted(path)} has no usable source")
+        # The plain form serves without it.
+        if "compact" in file and not _is_usable(file["compact"]):
+            del file["compact"]
     if collision := collision_in([file["path"] for file in files]):
         raise bad_plan(collision)
 
@@ -156,6 +169,16 @@ def _has_sums(file: PlanFile) -> bool:
         )
     except (KeyError, TypeError, ValueError):
         return False
+
+
+def _is_usable(compact: CompactForm) -> bool:
+    with suppress(KeyError, TypeError, AttributeError):
+        return (
+            compact["format"] == COMPACT_FORMAT
+            and isinstance(compact["index"], str)
+            and _is_url(compact["source"]["url"])
+        )
+    return False
 
 
 def _is_url(text: str) -> bool:
@@ -185,4 +208,5 @@ def resolve(
             include=as_list(include) or None,
             exclude=as_list(exclude) or None,
             purpose="list" if paths is not None and not paths else None,
+            forms=None,
         )

@@ -32,6 +32,8 @@ class PullReporter:
         self.note = note
         # Bytes by where they came from, which the downloads add to.
         self.sources = {"disk": 0, "network": 0, "global": 0, "external": 0}
+        # What was read from stores to get them: less in the compact form, and more where a read was repeated.
+        self.bytes_on_wire = 0
         self._api = service.api
         self._path = None if is_off else service.reports_path
         self._region = service.region
@@ -77,7 +79,9 @@ class PullReporter:
             join_thread(thread)
         if self._path and self._release and (kind is None or issubclass(kind, Exception)):
             body = {"release": self._release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
-            self._api.post_and_forget(self._path, {**body, "failed": kind is not None})
+            self._api.post_and_forget(
+                self._path, {**body, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None}
+            )
 
     def _keep_connected(self) -> None:
         pause = _LOOK_EVERY_S

@@ -4,13 +4,15 @@ import json
 import os
 import re
 from contextlib import suppress
-from typing import TypedDict, cast
+from typing import Literal, TypedDict, cast
 from urllib.parse import urlsplit
 
-from .errors import WarmstartError, message_of
+from .errors import WarmstartError, message_of, quoted
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 DEFAULT_PORTS = {"http": 80, "https": 443}
+
+Form = Literal["compact", "plain"]
 
 
 class _Logins(TypedDict, total=False):
@@ -22,6 +24,14 @@ class _Logins(TypedDict, total=False):
 def first_given(value: str | None, *variables: str) -> str | None:
     """The value, else the first of these variables that is not blank, without the white space that pasting leaves."""
     return next(filter(None, ((each or "").strip() for each in (value, *map(os.environ.get, variables)))), None)
+
+
+def fixed_form() -> Form | None:
+    """The form that a download must read, for tests and measurements. With none, it takes whichever is faster."""
+    form = (first_given(None, "WARMSTART_FORM") or "").lower()
+    if form not in ("", "compact", "plain"):
+        raise WarmstartError("invalid", f"WARMSTART_FORM cannot be {quoted(form)}.", "Use plain or compact.")
+    return cast(Form, form) if form else None
 
 
 def clean_url(typed: str) -> str:

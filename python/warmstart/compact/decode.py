@@ -18,6 +18,8 @@ _PLANE_HEADER_BYTES = 4
 def decode_block(method: int, coded: memoryview, block: memoryview) -> None:
     """Fills `block`, which has the plain block's length, or raises `BadCoding`."""
     if method == STORED:
+        if len(coded) != len(block):
+            raise BadCoding("a stored block has another length")
         block[:] = coded
         return
     # Plane k holds the bytes whose place, divided by the width, leaves k.
@@ -45,7 +47,7 @@ def _decode_plane(coded: memoryview, length: int) -> memoryview:
     try:
         # Room for one byte more lets it reach the stream's end, or show that the stream is too long.
         plane = inflater.decompress(coded, length + 1)
-    except IsalError:
+    except IsalError:  # type: ignore[misc]
         raise BadCoding("a plane cannot be inflated") from None
     if len(plane) != length or not inflater.eof:
         raise BadCoding("a plane cannot be inflated")

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..checksums import BLOCK_BYTES
-from ..errors import WarmstartError, quoted
+from ..errors import WarmstartError
 from ..local.process import start_thread
 from ..net.connections import Pool
 from ..plans import PlanService
 from ..report import PullReporter
 from .faults import Fault
+from .forms import Router
 from .pacing import Pacing
 from .range_read import RangeRead
-from .sources import Failover, Renewal, describe_source, identity_of
+from .sources import Failover, Renewal, identity_of
 from .spans import Item, Span, SpanQueue
 from .tuning import blocks_per_request, is_worth_taking_over
 
@@ -33,6 +34,7 @@ class Download:
 
     Reader threads take spans from one queue. The thread in `run` watches them, and cuts the connection of one that
     stalls or lags, which makes it put its span's rest back. So no block ever has two readers.
+    Each reader decodes its own blocks, which spreads that work over the cores and needs no queue.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Download:
         self._renewal = Renewal(items, service, release)
         self._pool = Pool()
         self._failover = Failover()
+        self._router = Router(self._failover, reporter)
         self._pacing = Pacing()
         self._queue = SpanQueue(spread)
         self._guard = threading.RLock()
@@ -140,7 +143,7 @@ class Download:
                 if self._busy + self._queue.waiting(now) < connections:
                     most = blocks_per_request(self._queue.blocks, connections, self._pacing.usual)
                     if span := self._queue.take(most, now):
-                        read = RangeRead(span, self._failover.choose(span, now))
+                        read = RangeRead(span, self._router.choose(span, self._pacing.form, now))
                         self._reads.add(read)
                         self._busy += 1
                         return read
@@ -158,6 +161,7 @@ class Download:
                 self._reads.remove(read)
                 self._has_no_reads.notify()
                 self._received_by_ended_reads += read.received
+                self._reporter.bytes_on_wire += read.received
                 self._pacing.note_read(read)
                 is_laggard = read.received >= BLOCK_BYTES and read.mean_rate * _LAGGARD < self._pacing.usual.rate
             read.finish(self._pool, may_reuse=not (is_laggard and self._pacing.is_far))
@@ -169,11 +173,12 @@ class Download:
             if self._pacing.connections > before:
                 self._dispatch()
 
-    def _count_block(self, read: RangeRead, length: int) -> None:
+    def _count_block(self, read: RangeRead, length: int, decoding_seconds: float) -> None:
         item, kind, fetched = read.span.item, read.source["kind"], self._reporter.sources
         with self._guard:
             fetched[kind] = fetched.get(kind, 0) + length
-            item.last_source = identity_of(read.source)
+            self._pacing.note_block(length, decoding_seconds)
+            item.last_sources[read.form] = identity_of(read.source)
             item.blocks_left -= 1
             self._blocks_left -= 1
             is_whole, is_last = item.blocks_left == 0, self._blocks_left == 0
@@ -185,6 +190,7 @@ class Download:
     def _recover(self, read: RangeRead, fault: Fault) -> Span:
         """The rest of a failed read, from its last good block."""
         span, item, source = read.span, read.span.item, read.source
+        is_compact = read.form == "compact"
         if read.next > span.blocks.start:
             span = Span(item, range(read.next, span.blocks.stop))
         if fault.kind in ("slow", "superseded"):
@@ -192,10 +198,9 @@ class Download:
             return span
         with self._guard:
             self._pacing.was_throttled |= fault.kind == "throttled"
-            if fault.kind == "wrong" and identity_of(source) not in item.distrusted:
-                note = f"{quoted(item.file['path'])} could not be read from {describe_source(source)}: {fault}."
-                self._reporter.report_bad_block(source, read.next, note)
-            wait = self._failover.note_failure(span, source, fault, time.monotonic())
+            if fault.kind == "wrong":
+                self._router.report(item, source, read.next, fault, is_compact=is_compact)
+            wait = self._failover.note_failure(span, source, fault, time.monotonic(), is_compact=is_compact)
         # Once all sources have failed, the service may know of others.
         if fault.kind == "refused" or (fault.kind == "wrong" and wait > 0):
             self._renewal.refresh(item, source)
@@ -207,8 +212,11 @@ class Download:
         self._pacing.tick(self._reads, received, self._queue.blocks)
         has_idle_reader = self._queue.blocks == 0 and self._busy < self._pacing.connections
         for read in self._reads:
-            # Time spent waiting for the disk is not the connection's fault.
-            if not read.is_in_sink:
+            # Near the store a request may have many blocks to go, and a new one costs little.
+            if (read.form, self._pacing.form) == ("compact", "plain") and not self._pacing.is_far:
+                read.stop(Fault("superseded", "the plain form is faster"))
+            # Time spent decoding, or waiting for the disk, is not the connection's fault.
+            if not read.is_occupied:
                 read.tick(elapsed)
                 if reason := self._reason_to_stop(read, has_idle_reader, now):
                     read.stop(reason)
@@ -220,7 +228,9 @@ class Download:
         if read.silence > _STALL_S:
             return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
         is_replica_ready = read.began_while_filling and not span.item.file.get("filling")
-        if is_replica_ready and identity_of(self._failover.choose(span, now)) != identity_of(read.source):
+        if is_replica_ready and identity_of(self._router.choose(span, read.form, now).source) != identity_of(
+            read.source
+        ):
             return Fault("superseded", "the replica is ready")
         # Far away, a slow path stays slow, so its own reader does better with a new connection.
         is_lagging = self._pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < usual.rate

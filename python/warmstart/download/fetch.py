@@ -40,7 +40,9 @@ class PartialFile(Item):
         """After it has failed its digest."""
         # If some of it came from the disk, the source may be blameless.
         if self.bytes_lacking == self.file["size"]:
-            self.forged.add(self.last_source)
+            # Of two forms the compact one is blamed, since the plain one may be the only source.
+            self.forged.add(self.last_sources.get("compact") or self.last_sources["plain"])
+        self.last_sources.clear()
         remove(self.location)
         self.file, self.runs = without_sources(self.file, self.forged), missing_runs(self.location, self.file)
         if not self.file["sources"]:

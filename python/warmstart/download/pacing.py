@@ -4,8 +4,21 @@ from collections import deque
 from collections.abc import Iterable
 
 from ..checksums import BLOCK_BYTES, cores
+from ..settings import Form, fixed_form
 from .range_read import RangeRead
-from .tuning import FAR_CONNECTIONS, FAR_S, Concurrency, Pace, Window, adapt, median
+from .tuning import (
+    FAR_CONNECTIONS,
+    FAR_S,
+    Concurrency,
+    Decoders,
+    FormChoice,
+    FormWindow,
+    Pace,
+    Window,
+    adapt,
+    choose_form,
+    median,
+)
 
 _SAMPLES = 32
 # Assumed until there is something to measure: 1 MB/s, and a far store.
@@ -18,15 +31,21 @@ _BUSY_SHARE = 0.4
 _NEAR_S = 0.006
 # With less than this left to do, new connections would not repay their start.
 _ENDGAME_S = 2.0
+# A reader decodes its own blocks. Past this share of the time of all the readers that can run at once, decoding and
+# what goes with it leave the link waiting.
+_BEHIND_SHARE = 0.6
 
 
 class Pacing:
-    """Measures a download as it runs: the usual pace of one connection, and how many of them are worth having."""
+    """Measures a download as it runs: the usual pace of one connection, how many to have, and which form to read."""
 
     def __init__(self) -> None:
         self.usual = _FIRST_PACE
         self.was_throttled = False
         self._concurrency = Concurrency()
+        self._fixed_form = fixed_form()
+        self._choice = FormChoice()
+        self._has_decoded = self._is_window_spoilt = False
         self._rates: deque[float] = deque(maxlen=_SAMPLES)
         self._latencies: deque[float] = deque(maxlen=_SAMPLES)
         self._least_latency = math.inf
@@ -35,6 +54,10 @@ class Pacing:
     @property
     def connections(self) -> int:
         return self._concurrency.connections
+
+    @property
+    def form(self) -> Form:
+        return self._fixed_form or self._choice.form
 
     @property
     def is_far(self) -> bool:
@@ -49,6 +72,13 @@ class Pacing:
             if self.is_far and not self.was_throttled:
                 self._concurrency = Concurrency(FAR_CONNECTIONS, None, 1)
 
+    def note_block(self, length: int, decoding_seconds: float) -> None:
+        self._delivered += length
+        self._decoding_seconds += decoding_seconds
+        # The first block has waited for the decoder to be loaded.
+        if decoding_seconds and not self._has_decoded:
+            self._has_decoded = self._is_window_spoilt = True
+
     def note_read(self, read: RangeRead) -> None:
         if read.received >= BLOCK_BYTES // 2:
             self._rates.append(read.mean_rate)
@@ -59,8 +89,8 @@ class Pacing:
         rates = self._rates or [read.mean_rate for read in reads if read.received]
         self.usual = Pace(median(rates, _FIRST_PACE.rate), median(self._latencies, _FIRST_PACE.latency))
         # The wait for the first byte is not the link's rate.
-        if received == 0:
-            self._open_window(0)
+        if received == 0 or self._is_window_spoilt:
+            self._open_window(received)
         seconds = time.monotonic() - self._opened_at
         if seconds < max(_WINDOW_S, _WINDOW_LATENCIES * self.usual.latency):
             return
@@ -70,11 +100,21 @@ class Pacing:
         is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
         is_near = self._least_latency < _NEAR_S
         window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_near)
+        delivery = FormWindow(self._delivered / seconds, self._decoders(seconds), window.was_busy, self.is_far)
+        self._choice = choose_form(self._choice, delivery)
         self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)
 
+    def _decoders(self, seconds: float) -> Decoders:
+        if self._decoding_seconds > _BEHIND_SHARE * seconds * min(cores(), self.connections):
+            return "behind"
+        return "keeping up" if self._decoding_seconds else "idle"
+
     def _open_window(self, received: int) -> None:
+        self._is_window_spoilt = False
+        self._delivered = 0
+        self._decoding_seconds = 0.0
         self._opened_at = time.monotonic()
         self._cpu_before = time.process_time()
         self._received_before = received

@@ -1,13 +1,15 @@
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http.client import HTTPResponse
 from urllib.parse import urljoin, urlsplit
 
 from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
+from ..compact.block_index import STORED, BadCoding
 from ..errors import message_of
 from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
-from ..plans import Source
+from ..settings import Form
 from .faults import Fault, check_reply
+from .forms import Route
 from .spans import Span
 from .tuning import ReadProgress
 
@@ -18,20 +20,26 @@ _RATE_MEMORY_S = 0.3
 # Less than this is a trickle, and counts as silence.
 _SIGN_OF_LIFE_BYTES = 16 * 1024
 
+# Told a kept block's plain length, and the seconds that decoding it took.
+OnBlock = Callable[[int, float], None]
+
 
 class RangeRead:
     """One request for a span. One thread runs it, while another watches its clocks and may stop it."""
 
-    def __init__(self, span: Span, source: Source) -> None:
+    def __init__(self, span: Span, route: Route) -> None:
         self.span = span
-        self.source = source
+        self.source, self._index = route
+        self.form: Form = "compact" if self._index else "plain"
         # The first block that has not been kept.
         self.next = span.blocks.start
-        self.length = bytes_in(span.item.file["size"], span.blocks)
-        self.received = 0
+        # These count bytes on the wire.
+        self.length = len(self._range_of(span.blocks))
+        self.received = self._received_when_kept = 0
         # It began while the region's replica was still being made.
         self.began_while_filling = span.item.file.get("filling", False)
-        self.is_in_sink = False
+        # It is decoding or writing a block, and not waiting for the network.
+        self.is_occupied = False
         self.age = self.silence = self.rate = 0.0
         self._started_at = self._answered_at = time.monotonic()
         self._received_at_tick = self._received_when_heard = 0
@@ -45,29 +53,33 @@ class RangeRead:
 
     @property
     def progress(self) -> ReadProgress:
-        return ReadProgress(self.age, self.rate, self.length - self.received, self.received % BLOCK_BYTES)
+        return ReadProgress(self.age, self.rate, self.length - self.received, self.received - self._received_when_kept)
 
-    def run(
-        self, pool: Pool, scratch: memoryview, on_answer: Callable[[float], None], on_block: Callable[[int], None]
-    ) -> None:
+    def run(self, pool: Pool, scratch: memoryview, on_answer: Callable[[float], None], on_block: OnBlock) -> None:
         """Raises a `Fault` for what the source or the network did. Any other error is the sink's."""
         item = self.span.item
         response = self._ask(pool)
         self._answered_at = time.monotonic()
         on_answer(self._answered_at - self._started_at)
+        coded = memoryview(bytearray(min(self.length, BLOCK_BYTES) if self._index else 0))
         for block in self.span.blocks:
             view = scratch[: block_length(item.file["size"], block)]
+            places = item.sink.places(block, view)
+            method = self._index.method_of(block) if self._index else STORED
+            targets = places if method == STORED else [coded[: len(self._range_of(range(block, block + 1)))]]
+            for target in targets:
+                self._fill(response, target)
+            self.is_occupied = True
+            decoding_seconds = 0.0 if method == STORED else _decode(method, targets[0], places, view)
             crc = 0
-            for place in item.sink.places(block, view):
-                self._fill(response, place)
+            for place in places:
                 crc = crc32(place, crc)
             if crc != item.block_sums[block]:
                 raise Fault("wrong", f"the block at byte {block * BLOCK_BYTES} failed its checksum")
-            self.is_in_sink = True
             item.sink.keep(block, view)
-            self.is_in_sink = False
-            self.next = block + 1
-            on_block(len(view))
+            self.is_occupied = False
+            self.next, self._received_when_kept = block + 1, self.received
+            on_block(len(view), decoding_seconds)
 
     def finish(self, pool: Pool, may_reuse: bool) -> None:
         connection, response, self._connection = self._connection, self._response, None
@@ -95,9 +107,17 @@ class RangeRead:
             self.rate += ((received - self._received_at_tick) / seconds - self.rate) * weight
         self._received_at_tick = received
 
+    def _range_of(self, blocks: range) -> range:
+        """Where these blocks lie in the source's object."""
+        if self._index:
+            return self._index.range_of(blocks)
+        start = blocks.start * BLOCK_BYTES
+        return range(start, start + bytes_in(self.span.item.file["size"], blocks))
+
     def _ask(self, pool: Pool) -> HTTPResponse:
-        first = self.span.blocks.start * BLOCK_BYTES
+        first = self._range_of(self.span.blocks).start
         last = first + self.length - 1
+        size = self._index.object_size if self._index else self.span.item.file["size"]
         headers = {**self.source.get("headers", {}), "range": f"bytes={first}-{last}"}
         url = urlsplit(self.source["url"])
         try:
@@ -110,7 +130,7 @@ class RangeRead:
                 location = response.getheader("location")
                 # A user's bucket does not get to send workers elsewhere.
                 if response.status not in _REDIRECTS or not location or self.source["kind"] == "external":
-                    check_reply(response, self.source, first, last, self.span.item.file["size"])
+                    check_reply(response, self.source, first, last, size)
                     return response
                 self.finish(pool, may_reuse=False)
                 scheme, url = url.scheme, urlsplit(urljoin(url.geturl(), location))
@@ -138,3 +158,18 @@ class RangeRead:
                 self.received += count
         except NETWORK_ERRORS as error:
             raise self._stopped_for or Fault("unlucky", message_of(error)) from None
+
+
+def _decode(method: int, coded: memoryview, places: Sequence[memoryview], scratch: memoryview) -> float:
+    """Puts a coded block in its places, and gives the seconds that it took."""
+    from ..compact.decode import decode_block
+
+    started_at = time.perf_counter()
+    try:
+        decode_block(method, coded, scratch if len(places) > 1 else places[0])
+    except BadCoding as error:
+        raise Fault("wrong", str(error)) from None
+    if len(places) > 1:
+        for place in places:
+            place[:], scratch = scratch[: len(place)], scratch[len(place) :]
+    return time.perf_counter() - started_at

@@ -32,7 +32,14 @@ def identity_of(source: Source) -> str:
 
 
 def without_sources(file: PlanFile, identities: Collection[str]) -> PlanFile:
-    return {**file, "sources": [each for each in file["sources"] if identity_of(each) not in identities]}
+    rest: PlanFile = {**file, "sources": [each for each in file["sources"] if identity_of(each) not in identities]}
+    if "compact" in rest and identity_of(rest["compact"]["source"]) in identities:
+        del rest["compact"]
+    return rest
+
+
+def _all_sources(file: PlanFile) -> list[Source]:
+    return [*file["sources"], file["compact"]["source"]] if "compact" in file else file["sources"]
 
 
 def _store_of(source: Source) -> str:
@@ -53,18 +60,21 @@ class Failover:
         # By store: when its avoidance ends, and how long that avoidance is.
         self._avoided: dict[str, tuple[float, float]] = {}
 
+    def suspects(self, item: Item, source: Source, now: float) -> bool:
+        until, _ = self._avoided.get(_store_of(source), (now, 0))
+        return identity_of(source) in item.distrusted or until > now
+
     def choose(self, span: Span, now: float) -> Source:
-        """The most preferred of the sources with the least against them."""
+        """The most preferred of the plain sources with the least against them."""
 
         def penalty(source: Source) -> int:
-            until, _ = self._avoided.get(_store_of(source), (now, 0))
-            is_suspect = identity_of(source) in span.item.distrusted or until > now
+            is_suspect = self.suspects(span.item, source, now)
             score = span.failures.get(identity_of(source), 0)
             return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
 
         return min(span.item.file["sources"], key=penalty)
 
-    def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
+    def note_failure(self, span: Span, source: Source, fault: Fault, now: float, *, is_compact: bool = False) -> float:
         """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
         failures, identity = span.failures, identity_of(source)
         failures[identity] = failures.get(identity, 0) + _WEIGHTS.get(fault.kind, 1)
@@ -74,6 +84,11 @@ class Failover:
             until, pause = self._avoided.get(_store_of(source), (now, _AVOID_STORE_S / _AVOID_GROWTH))
             if until <= now:
                 self._avoided[_store_of(source)] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
+        if is_compact:
+            if failures[identity] < _SWITCH_AT:
+                return max(backoff(failures[identity]), fault.wait)
+            span.item.distrusted.add(identity)
+            return fault.wait
 
         sources = span.item.file["sources"]
         # The total bounds it even if each renewal brings other sources.
@@ -102,7 +117,7 @@ class Renewal:
         """Renews this file and those that come next, in one request that all who need it share."""
         # If the service is unreachable the old URLs may yet work, and the span's own count of failures bounds the wait.
         with self._renewing, suppress(Unreachable):
-            if not any(source is stale for source in item.file["sources"]):
+            if not any(source is stale for source in _all_sources(item.file)):
                 return
             items = [item, *[each for each in self._items if each.blocks_left and each is not item][: PAGE_FILES - 1]]
             files = {file["path"]: file for file in self._resolve(paths=[each.file["path"] for each in items])["files"]}
@@ -110,7 +125,12 @@ class Renewal:
                 file = without_sources(files.get(each.file["path"], each.file), each.forged)
                 if file["digest"] == each.file["digest"] and file["sources"]:
                     # The rest is kept, since a renewal's plan has no chunk sums and no tensors.
-                    each.file = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
+                    renewed: PlanFile = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
+                    if "compact" in file:
+                        renewed["compact"] = file["compact"]
+                    else:
+                        renewed.pop("compact", None)
+                    each.file = renewed
 
     def look_for_replicas(self, now: float) -> None:
         """Moves a long download over to the region's replica once there is one. If that fails, it stays."""

@@ -5,6 +5,7 @@ from itertools import count
 
 from ..checksums import block_sums
 from ..plans import PlanFile
+from ..settings import Form
 from .sinks import Sink
 
 
@@ -18,11 +19,13 @@ class Item:
         self.block_sums = block_sums(file["crc32"])
         # Counted down by the download that has it.
         self.blocks_left = 0
-        # Sources, by `identity_of`, that gave a wrong block or lacked the file. They are tried last.
+        # Sources, by `identity_of`, that gave a wrong block or lacked the file. They are tried last, and a compact
+        # one not at all.
         self.distrusted: set[str] = set()
         # Those whose bytes passed the CRC32s and failed the digest. They are never tried again.
         self.forged: set[str] = set()
-        self.last_source = ""
+        # By form, the source of the last block.
+        self.last_sources: dict[Form, str] = {}
 
 
 class Span:

@@ -1,13 +1,11 @@
-"""The download's decisions, as pure functions. Rates are in bytes a second.
-
-A connection costs a thread here, so some differ from the TypeScript client's. test/download-vectors.json shows which.
-"""
+"""The download's decisions, as pure functions. Rates are in bytes a second."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..checksums import BLOCK_BYTES
+from ..settings import Form
 
 # Each connection holds a block, so the most also bounds memory.
 LEAST_CONNECTIONS, FIRST_CONNECTIONS, MOST_CONNECTIONS = 2, 8, 64
@@ -22,6 +20,13 @@ _WORTHWHILE_GAIN = 1.15
 _WINDOWS_BETWEEN_PROBES = 12
 # A takeover throws away a connection and part of a block, so it has to promise a clear gain.
 _TAKEOVER_TIMES_FASTER, _TAKEOVER_GAIN_S = 2.5, 0.15
+# For how many windows in a row the decoders must be behind before the plain form is tried. A far store's reads are
+# long and come in bursts, so a needless trial is both likelier and dearer there.
+_WINDOWS_BEHIND_NEAR, _WINDOWS_BEHIND_FAR, _WINDOWS_BEHIND_AFTER_LOST_TRIAL = 1, 3, 24
+# The cores may have been busy with something else, so decoding is tried again once they have had room for this long.
+_WINDOWS_WITH_ROOM = 6
+
+Decoders = Literal["idle", "keeping up", "behind"]
 
 
 class Pace(NamedTuple):
@@ -45,6 +50,7 @@ class Concurrency(NamedTuple):
 
 
 class Window(NamedTuple):
+    # Of the bytes on the wire.
     rate: float
     # A store said 429 or 503.
     was_throttled: bool = False
@@ -52,6 +58,27 @@ class Window(NamedTuple):
     was_busy: bool = False
     # The store is on this machine or as near, and the cores are full. More connections only add waiting.
     was_crowded: bool = False
+
+
+class FormChoice(NamedTuple):
+    # Of new spans.
+    form: Form = "compact"
+    # Those so far that speak for the other form.
+    windows: int = 0
+    # While plain: what was delivered when decoding was the limit.
+    decoding_rate: float = 0.0
+    # While compact: the plain form was tried, and was slower.
+    has_won_trial: bool = False
+
+
+class FormWindow(NamedTuple):
+    # Of the files' own bytes, whichever form they came in.
+    rate: float
+    # `behind` if reading had to wait for decoding, and `idle` if there was nothing to decode.
+    decoders: Decoders
+    # The processor was the limit, or there was too little left to do.
+    was_busy: bool
+    is_far: bool
 
 
 def blocks_per_request(queued: int, connections: int, usual: Pace) -> int:
@@ -77,6 +104,24 @@ def adapt(state: Concurrency, window: Window, cores: int) -> Concurrency:
     if windows_to_probe > 0 or connections == MOST_CONNECTIONS:
         return Concurrency(connections, None, max(0, windows_to_probe - 1))
     return Concurrency(min(MOST_CONNECTIONS, 2 * connections), (connections, window.rate))
+
+
+def choose_form(state: FormChoice, window: FormWindow) -> FormChoice:
+    """Reads the compact form while the link is the limit, and the plain one while that is faster than decoding was."""
+    counted = state._replace(windows=state.windows + 1)
+    if state.form == "compact":
+        if window.decoders != "behind":
+            return state._replace(windows=0)
+        patience = _WINDOWS_BEHIND_FAR if window.is_far else _WINDOWS_BEHIND_NEAR
+        if counted.windows < (_WINDOWS_BEHIND_AFTER_LOST_TRIAL if state.has_won_trial else patience):
+            return counted
+        return FormChoice("plain", decoding_rate=window.rate)
+    # Only a window of plain reads that the link has limited says how fast the link is.
+    if window.decoders != "idle" or window.was_busy:
+        return state
+    if window.rate < state.decoding_rate:
+        return FormChoice(has_won_trial=True)
+    return counted if counted.windows < _WINDOWS_WITH_ROOM else FormChoice()
 
 
 def is_worth_taking_over(read: ReadProgress, usual: Pace) -> bool:

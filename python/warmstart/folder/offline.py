@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from typing import cast
 
+from ..api import given
 from ..checksums import sha256_hex
 from ..disk_cache.cache import is_shared
 from ..disk_cache.index import CacheIndex
@@ -33,7 +34,8 @@ class SavedPlan:
     def save(self, index: CacheIndex, plan: Plan) -> None:
         """It is sealed, since its checksums are all that stands between a worker and what others put in the cache."""
         bare = {field: value for field, value in plan.items() if field != "warnings"}
-        text = json.dumps({**bare, "files": [{**file, "sources": []} for file in plan["files"]]})
+        files = [given(**{**file, "sources": [], "compact": None}) for file in plan["files"]]
+        text = json.dumps({**bare, "files": files})
         index.write(self._name, f"{_seal(self._key, self._id + text)}\n{text}")
         remove(f"{index.root}/{self._unsealed_name}")
 

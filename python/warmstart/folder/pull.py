@@ -112,6 +112,7 @@ class Result(TypedDict, total=False):
     files: int
     bytes: int
     bytesFetched: int
+    bytesOnWire: int
     seconds: float
     sources: dict[str, int]
     offline: bool
@@ -278,6 +279,7 @@ class Update:
             "files": len(sizes),
             "bytes": sum(sizes),
             "bytesFetched": fetched,
+            "bytesOnWire": reporter.bytes_on_wire,
             "seconds": reporter.seconds,
             "sources": reporter.sources,
         }
