@@ -188,7 +188,8 @@ def _describe(dir: str, result: Result, names_release: bool) -> str:
     sources, fetched, seconds = result["sources"], result["bytesFetched"], result["seconds"]
     places = ", ".join(f"{format_size(sources[kind])} {place}" for kind, place in _PLACES.items() if sources[kind])
     rate = f" ({format_size(fetched / seconds)}/s)" if fetched and seconds else ""
-    return f"{dir} holds {models}{release}: {files}, {places or '0 B'}, in {seconds:.2f} s{rate}."
+    on_wire = f", {format_size(result['bytesOnWire'])} on the wire" if result["bytesOnWire"] < fetched else ""
+    return f"{dir} holds {models}{release}: {files}, {places or '0 B'}{on_wire}, in {seconds:.2f} s{rate}."
 
 
 def main() -> int:

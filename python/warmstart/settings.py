@@ -28,10 +28,10 @@ def first_given(value: str | None, *variables: str) -> str | None:
 
 def fixed_form() -> Form | None:
     """The form that a download must read, for tests and measurements. With none, it takes whichever is faster."""
-    form = (first_given(None, "WARMSTART_FORM") or "").lower()
-    if form not in ("", "compact", "plain"):
-        raise WarmstartError("invalid", f"WARMSTART_FORM cannot be {quoted(form)}.", "Use plain or compact.")
-    return cast(Form, form) if form else None
+    form = first_given(None, "WARMSTART_FORM")
+    if form not in (None, "compact", "plain"):
+        raise WarmstartError("invalid", f"WARMSTART_FORM is {quoted(form or '')}.", "Give plain or compact, or unset it.")
+    return cast(Form | None, form)
 
 
 def clean_url(typed: str) -> str:

@@ -11,11 +11,11 @@ from ..net.connections import Pool
 from ..plans import PlanService
 from ..report import PullReporter
 from .faults import Fault
-from .forms import Router
 from .pacing import Pacing
 from .range_read import RangeRead
-from .sources import Failover, Renewal, identity_of
+from .sources import Renewal, identity_of
 from .spans import Item, Span, SpanQueue
+from .targets import Targets
 from .tuning import blocks_per_request, is_worth_taking_over
 
 _TICK_S = 0.05
@@ -46,8 +46,7 @@ class Download:
         self._reporter = reporter
         self._renewal = Renewal(items, service, release)
         self._pool = Pool()
-        self._failover = Failover()
-        self._router = Router(self._failover, reporter)
+        self._targets = Targets(reporter)
         self._pacing = Pacing()
         self._queue = SpanQueue(spread)
         self._guard = threading.RLock()
@@ -143,7 +142,7 @@ class Download:
                 if self._busy + self._queue.waiting(now) < connections:
                     most = blocks_per_request(self._queue.blocks, connections, self._pacing.usual)
                     if span := self._queue.take(most, now):
-                        read = RangeRead(span, self._router.choose(span, self._pacing.form, now))
+                        read = RangeRead(span, self._targets.choose(span, self._pacing.form, now))
                         self._reads.add(read)
                         self._busy += 1
                         return read
@@ -178,7 +177,7 @@ class Download:
         with self._guard:
             fetched[kind] = fetched.get(kind, 0) + length
             self._pacing.note_block(length, decoding_seconds)
-            item.last_sources[read.form] = identity_of(read.source)
+            item.last_sources[read.target.form] = identity_of(read.source)
             item.blocks_left -= 1
             self._blocks_left -= 1
             is_whole, is_last = item.blocks_left == 0, self._blocks_left == 0
@@ -190,7 +189,6 @@ class Download:
     def _recover(self, read: RangeRead, fault: Fault) -> Span:
         """The rest of a failed read, from its last good block."""
         span, item, source = read.span, read.span.item, read.source
-        is_compact = read.form == "compact"
         if read.next > span.blocks.start:
             span = Span(item, range(read.next, span.blocks.stop))
         if fault.kind in ("slow", "superseded"):
@@ -198,9 +196,7 @@ class Download:
             return span
         with self._guard:
             self._pacing.was_throttled |= fault.kind == "throttled"
-            if fault.kind == "wrong":
-                self._router.report(item, source, read.next, fault, is_compact=is_compact)
-            wait = self._failover.note_failure(span, source, fault, time.monotonic(), is_compact=is_compact)
+            wait = self._targets.note_failure(span, read.target, fault, time.monotonic())
         # Once all sources have failed, the service may know of others.
         if fault.kind == "refused" or (fault.kind == "wrong" and wait > 0):
             self._renewal.refresh(item, source)
@@ -212,9 +208,8 @@ class Download:
         self._pacing.tick(self._reads, received, self._queue.blocks)
         has_idle_reader = self._queue.blocks == 0 and self._busy < self._pacing.connections
         for read in self._reads:
-            # Near the store a request may have many blocks to go, and a new one costs little.
-            if (read.form, self._pacing.form) == ("compact", "plain") and not self._pacing.is_far:
-                read.stop(Fault("superseded", "the plain form is faster"))
+            if self._is_in_wrong_form(read):
+                read.stop(Fault("superseded", "a plain read takes over"))
             # Time spent decoding, or waiting for the disk, is not the connection's fault.
             if not read.is_occupied:
                 read.tick(elapsed)
@@ -223,14 +218,17 @@ class Download:
         self._renewal.look_for_replicas(now)
         self._dispatch()
 
+    def _is_in_wrong_form(self, read: RangeRead) -> bool:
+        """A far store's connections are dear to open, so its reads end in the form in which they began."""
+        is_outrun = self._pacing.form == "plain" and not self._pacing.is_far
+        return read.target.form == "compact" and (is_outrun or identity_of(read.source) in read.span.item.distrusted)
+
     def _reason_to_stop(self, read: RangeRead, has_idle_reader: bool, now: float) -> Fault | None:
         span, usual = read.span, self._pacing.usual
         if read.silence > _STALL_S:
             return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
         is_replica_ready = read.began_while_filling and not span.item.file.get("filling")
-        if is_replica_ready and identity_of(self._router.choose(span, read.form, now).source) != identity_of(
-            read.source
-        ):
+        if is_replica_ready and not self._targets.is_best(span, read.source, now):
             return Fault("superseded", "the replica is ready")
         # Far away, a slow path stays slow, so its own reader does better with a new connection.
         is_lagging = self._pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < usual.rate

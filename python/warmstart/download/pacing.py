@@ -31,6 +31,8 @@ _BUSY_SHARE = 0.4
 _NEAR_S = 0.006
 # With less than this left to do, new connections would not repay their start.
 _ENDGAME_S = 2.0
+# With fewer blocks left than this, the plain form would not repay the change.
+_LEAST_BLOCKS_FOR_PLAIN = 64
 # A reader decodes its own blocks. Past this share of the time of all the readers that can run at once, decoding and
 # what goes with it leave the link waiting.
 _BEHIND_SHARE = 0.6
@@ -101,7 +103,8 @@ class Pacing:
         is_near = self._least_latency < _NEAR_S
         window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_near)
         delivery = FormWindow(self._delivered / seconds, self._decoders(seconds), window.was_busy, self.is_far)
-        self._choice = choose_form(self._choice, delivery)
+        if queued >= _LEAST_BLOCKS_FOR_PLAIN:
+            self._choice = choose_form(self._choice, delivery)
         self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)

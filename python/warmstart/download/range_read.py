@@ -7,10 +7,9 @@ from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
 from ..compact.block_index import STORED, BadCoding
 from ..errors import message_of
 from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
-from ..settings import Form
 from .faults import Fault, check_reply
-from .forms import Route
 from .spans import Span
+from .targets import Target
 from .tuning import ReadProgress
 
 _MAX_REDIRECTS = 5
@@ -27,10 +26,10 @@ OnBlock = Callable[[int, float], None]
 class RangeRead:
     """One request for a span. One thread runs it, while another watches its clocks and may stop it."""
 
-    def __init__(self, span: Span, route: Route) -> None:
+    def __init__(self, span: Span, target: Target) -> None:
         self.span = span
-        self.source, self._index = route
-        self.form: Form = "compact" if self._index else "plain"
+        self.target = target
+        self.source, self._index = target
         # The first block that has not been kept.
         self.next = span.blocks.start
         # These count bytes on the wire.
@@ -66,11 +65,11 @@ class RangeRead:
             view = scratch[: block_length(item.file["size"], block)]
             places = item.sink.places(block, view)
             method = self._index.method_of(block) if self._index else STORED
-            targets = places if method == STORED else [coded[: len(self._range_of(range(block, block + 1)))]]
-            for target in targets:
-                self._fill(response, target)
+            landing = places if method == STORED else [coded[: len(self._range_of(range(block, block + 1)))]]
+            for place in landing:
+                self._fill(response, place)
             self.is_occupied = True
-            decoding_seconds = 0.0 if method == STORED else _decode(method, targets[0], places, view)
+            decoding_seconds = 0.0 if method == STORED else _decode(method, landing[0], places, view)
             crc = 0
             for place in places:
                 crc = crc32(place, crc)

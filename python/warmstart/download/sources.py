@@ -24,6 +24,8 @@ _GIVE_UP_AT = 10
 _AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 # How often a download asks whether the region's replica has become ready.
 _LOOK_FOR_REPLICA_S = 2.0
+# A span counts all failures of the compact form under this name, so renewals that bring other copies come to an end.
+_COMPACT = "compact"
 
 
 def identity_of(source: Source) -> str:
@@ -60,35 +62,25 @@ class Failover:
         # By store: when its avoidance ends, and how long that avoidance is.
         self._avoided: dict[str, tuple[float, float]] = {}
 
-    def suspects(self, item: Item, source: Source, now: float) -> bool:
-        until, _ = self._avoided.get(_store_of(source), (now, 0))
-        return identity_of(source) in item.distrusted or until > now
-
     def choose(self, span: Span, now: float) -> Source:
         """The most preferred of the plain sources with the least against them."""
 
         def penalty(source: Source) -> int:
-            is_suspect = self.suspects(span.item, source, now)
+            until, _ = self._avoided.get(_store_of(source), (now, 0))
+            is_suspect = identity_of(source) in span.item.distrusted or until > now
             score = span.failures.get(identity_of(source), 0)
             return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
 
         return min(span.item.file["sources"], key=penalty)
 
-    def note_failure(self, span: Span, source: Source, fault: Fault, now: float, *, is_compact: bool = False) -> float:
+    def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
         """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
         failures, identity = span.failures, identity_of(source)
         failures[identity] = failures.get(identity, 0) + _WEIGHTS.get(fault.kind, 1)
         if fault.kind == "wrong":
             span.item.distrusted.add(identity)
         elif failures[identity] >= _SWITCH_AT:
-            until, pause = self._avoided.get(_store_of(source), (now, _AVOID_STORE_S / _AVOID_GROWTH))
-            if until <= now:
-                self._avoided[_store_of(source)] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
-        if is_compact:
-            if failures[identity] < _SWITCH_AT:
-                return max(backoff(failures[identity]), fault.wait)
-            span.item.distrusted.add(identity)
-            return fault.wait
+            self._avoid(_store_of(source), now)
 
         sources = span.item.file["sources"]
         # The total bounds it even if each renewal brings other sources.
@@ -102,6 +94,22 @@ class Failover:
             return 0.0
         wait = backoff(1 if fault.kind == "wrong" else failures[following])
         return max(wait, fault.wait if following == identity else 0.0)
+
+    def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
+        """The same for the compact form, which a file gives up where a span would move on to another source."""
+        score = span.failures[_COMPACT] = span.failures.get(_COMPACT, 0) + _WEIGHTS.get(fault.kind, 1)
+        if score < _SWITCH_AT:
+            return max(backoff(score), fault.wait)
+        span.item.distrusted.add(identity_of(source))
+        # The plain copy would take as long again to show that the store is silent.
+        if fault.kind == "stalled":
+            self._avoid(_store_of(source), now)
+        return fault.wait
+
+    def _avoid(self, store: str, now: float) -> None:
+        until, pause = self._avoided.get(store, (now, _AVOID_STORE_S / _AVOID_GROWTH))
+        if until <= now:
+            self._avoided[store] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
 
 
 class Renewal:
