@@ -141,7 +141,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 10,
     bug: "an endpoint is looked up in every account",
-    edits: [["server/core/plans/resolve.ts", "e.account_id = ${accountId} and ", ""]],
+    edits: [["server/core/plans/endpoint-states.ts", 'e.account_id = asked."accountId" and ', ""]],
     test: ["test/service/access.test.ts", "accounts share nothing"],
     failure: /instead of rejecting/,
   },

@@ -2,6 +2,7 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
+import { encodedOnce } from "../../server/core/memory/encoded.ts";
 import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
@@ -33,18 +34,14 @@ export const DESCRIPTION_HEAD = {
 };
 
 export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Route[]): void {
-  // The workers of a burst get the same plan, which is then encoded once.
-  const encoded = new WeakMap<object, Uint8Array<ArrayBuffer>>();
   for (const route of routes) {
     const { method, path, status = 200 } = route;
     app.openAPIRegistry.registerPath(describe(dialect, route));
     app.on(method, dialect.base + path.replace(/\{(\w+)\}/g, ":$1"), async (c) => {
       const reply: object = Object(await call(dialect, route, c));
       if (status === 204) return c.body(null, status);
-      const bytes = encoded.get(reply) ?? Buffer.from(JSON.stringify(reply));
-      encoded.set(reply, bytes);
       const headers = { "content-type": "application/json", "cache-control": "no-store" };
-      return new Response(bytes, { status, headers });
+      return new Response(encodedOnce(reply), { status, headers });
     });
   }
 }

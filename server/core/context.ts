@@ -5,7 +5,9 @@ import type { Caller } from "./caller.ts";
 import type { Configuration } from "./configuration/configuration.ts";
 import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
+import type { Batches } from "./memory/batches.ts";
 import type { Memory } from "./memory/memory.ts";
+import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./memory/tally.ts";
 
@@ -33,6 +35,7 @@ export interface Context extends DatabaseContext {
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;
+  lookUps: Batches<EndpointQuery, EndpointState>;
   flushes: SharedRuns<void>;
 }
 

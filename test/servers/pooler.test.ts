@@ -33,6 +33,17 @@ test("starts that come at once through PgBouncer migrate once, and leave no lock
   expect(await query(url, `${locks} where locktype = 'advisory'`)).toEqual([]);
 });
 
+test("a start through PgBouncer turns JIT off, on its own connection and on later ones", async () => {
+  const url = await createDatabase(pooler.url);
+  await query(inject("shared").postgres, `alter database ${new URL(url).pathname.slice(1)} set jit = on`);
+  const { db, close } = await openDatabase(url, "unused");
+  onTestFinished(close);
+  // The transaction holds one connection, so the other statement gets a new one.
+  await db.transaction(async (tx) => {
+    for (const each of [tx, db]) expect(await rows(each, sql`show jit`)).toEqual([{ jit: "off" }]);
+  });
+});
+
 test("a prepared statement works when PgBouncer changes the connection, and is then no longer prepared", async () => {
   const url = await createDatabase(pooler.url);
   const db = connect(url, 1);

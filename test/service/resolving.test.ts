@@ -1,5 +1,11 @@
+import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
+import { withRollback } from "../../server/core/database.ts";
+import { authenticate } from "../../server/core/keys/authentication.ts";
+import { Memory } from "../../server/core/memory/memory.ts";
+import { resolveEndpoint } from "../../server/core/plans/resolve.ts";
 import { folderWith, fresh } from "../support/files.ts";
+import { OPERATOR_KEY } from "../support/installation.ts";
 import { until } from "../support/processes.ts";
 import { ownService, useService } from "../support/service.ts";
 import { statementsDuring } from "../support/statements.ts";
@@ -49,9 +55,60 @@ describe("a resolve", () => {
     isBursting = false;
     await Promise.all(burst);
   });
+
+  test("is repeated from memory only until something that it was made from changes", async () => {
+    const { name, release } = await service.deployed({ a: fresh("a"), b: fresh("b") }, { regions: ["eu-1"] });
+    const caller = await authenticate(service.ctx, OPERATOR_KEY);
+    const ofA = sql`blob_id = (select blob_id from release_files where release_id = ${release} and path = 'a')`;
+    const store = sql`(select store_name from copies where ${ofA} and role = 'replica')`;
+    const start = Date.now();
+    const changes = [
+      { change: sql`update copies set state = 'damaged' where ${ofA} and role = 'home'` },
+      { change: sql`update copies set state = 'deleting' where ${ofA} and role = 'replica'` },
+      { change: sql`update copies set id = gen_random_uuid() where ${ofA} and role = 'replica'` },
+      { change: sql`update stores set problem = 'no answer' where name = ${store}` },
+      { change: sql`select`, laterMs: service.ctx.configuration.policy.urlLifetimeMs / 10 },
+    ];
+    for (const { change, laterMs = 0 } of changes) {
+      // The jobs and probes do not see these changes, so they cannot mend them meanwhile.
+      await withRollback(service.ctx, async (db) => {
+        const planWith = (memory, at) =>
+          resolveEndpoint({ ...service.ctx, db, memory, now: () => at }, caller, name, { region: "eu-1" }, service.url);
+        const memory = new Memory();
+        const before = await planWith(memory, start);
+        expect(await planWith(memory, start)).toBe(before);
+        await db.execute(change);
+        const after = await planWith(memory, start + laterMs);
+        expect(after).not.toEqual(before);
+        expect(after).toEqual(await planWith(new Memory(), start + laterMs));
+        return after;
+      });
+    }
+  });
+
+  test("shares a statement with those that come with it, and each gets its own answer", async () => {
+    const [a, b] = [await service.deployed({ a: "1" }), await service.deployed({ b: "2" })];
+    const caller = await authenticate(service.ctx, OPERATOR_KEY);
+    const cases = [
+      [a.name, {}, a.release],
+      [b.name, { release: a.release }, "gone"],
+      ["no-such-endpoint", {}, "not_found"],
+      [b.name, { release: b.release }, b.release],
+    ];
+    const asked = Array.from({ length: 10 }, () => cases).flat();
+    const answer = ([name, request], at) =>
+      resolveEndpoint(service.ctx, caller, name, { ...request, have: `rel-${at}` }, service.url).then(
+        ({ release }) => release,
+        ({ code }) => code,
+      );
+    const statements = await statementsDuring(service.ctx, async () => {
+      expect(await Promise.all(asked.map(answer))).toEqual(asked.map(([, , expected]) => expected));
+    });
+    expect(statements.filter((text) => text.includes('asked."accountId"'))).toHaveLength(2);
+  });
 });
 
-test("a resolve takes as many SQL statements for 1,000 files as for 20, hit or miss", async () => {
+test("a resolve takes as many SQL statements for 1,000 files as for 20: a miss, a hit that is repeated, and a first hit", async () => {
   const service = await ownService({ jobs: false });
   const counts = [];
   for (const files of [20, 1000]) {
@@ -62,8 +119,10 @@ test("a resolve takes as many SQL statements for 1,000 files as for 20, hit or m
     counts.push((await statementsDuring(service.ctx, resolve)).length);
     await service.withJobs(() => until("it is filled", async () => (await resolve()).files[0].sources.length === 2));
     counts.push((await statementsDuring(service.ctx, resolve)).length);
+    service.ctx.memory.plans.clear();
+    counts.push((await statementsDuring(service.ctx, resolve)).length);
   }
-  expect(counts).toEqual([3, 2, 3, 2]);
+  expect(counts).toEqual([3, 1, 2, 3, 1, 2]);
 });
 
 describe("a deploy", () => {

@@ -81,6 +81,12 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
   "resolve of an endpoint": async (ctx, caller, nth) => ({
     work: () => resolveEndpoint(ctx, caller, `endpoint-${modelFor(nth, 0)}`, IN_REGION, ORIGIN),
   }),
+  "resolve of an endpoint, repeated": async (ctx, caller, nth) => {
+    const work = (): Promise<unknown> =>
+      resolveEndpoint(ctx, caller, `endpoint-${modelFor(nth, 0)}`, IN_REGION, ORIGIN);
+    await work();
+    return { work };
+  },
   "resolve that misses, and queues fills": async (ctx, caller, nth) => ({
     work: () => resolveModel(ctx, caller, { model: `model-${modelFor(nth, 0)}`, tag: "v1" }, IN_REGION, ORIGIN),
     effect: JOBS,

@@ -10,7 +10,7 @@ import { type Case, deployAndWait, KEY, type Rig, type Service } from "./rig.ts"
 const CLIENTS = 64;
 const LOAD_MS = 4000;
 
-/** Answers a second, when each client sends its request again as soon as it has the last answer. */
+/** Answers a second, when each client sends its next request as soon as it has the last answer. */
 async function load(url: string, requestOf: (client: number) => string): Promise<number> {
   const endsAt = performance.now() + LOAD_MS;
   const buffer = Buffer.allocUnsafe(256 * 1024);
@@ -18,7 +18,6 @@ async function load(url: string, requestOf: (client: number) => string): Promise
   let answers = 0;
   const runClient = (client: number): Promise<void> =>
     new Promise((resolve, reject) => {
-      const request = requestOf(client);
       const receiver = {
         head: ({ status }: { status: number }) => status === 200 || reject(new Error(`Got ${status}.`)),
         body() {},
@@ -29,12 +28,12 @@ async function load(url: string, requestOf: (client: number) => string): Promise
         if (!parser.isDone) return true;
         parser = new ReplyParser(receiver);
         if (performance.now() > endsAt) socket.destroy();
-        else socket.write(request, () => answers++);
+        else socket.write(requestOf(client), () => answers++);
         return true;
       };
       const socket = connect({ host: "127.0.0.1", port, noDelay: true, onread: { buffer, callback } });
       socket.on("error", reject).on("close", () => resolve());
-      socket.write(request);
+      socket.write(requestOf(client));
     });
   await Promise.all(range(0, CLIENTS).map(runClient));
   return answers / (LOAD_MS / 1000);
@@ -51,6 +50,7 @@ async function countStatements(rig: Rig, { config, environment }: Service, endpo
     const init = { method: "POST", headers: { authorization: `Bearer ${KEY}` }, body: '{"region":"eu-1"}' };
     const resolve = async (): Promise<unknown> => (await fetch(`${url}/v1/endpoints/${endpoint}/resolve`, init)).json();
     await resolve();
+    ctx.memory.plans.clear();
     counts.push((await statementsDuring(ctx, resolve)).length);
   }
   await stop();
@@ -71,17 +71,22 @@ export const resolveUnderLoad: Case = async (rig, { mib, runs }) => {
   await deployWarm("many", "many");
 
   const host = `host: ${new URL(service.url).host}`;
-  const resolve = (endpoint: string): string =>
-    `POST /v1/endpoints/${endpoint}/resolve HTTP/1.1\r\n${host}\r\nauthorization: Bearer ${KEY}\r\ncontent-length: 17\r\n\r\n{"region":"eu-1"}`;
+  const resolve = (endpoint: string, body = '{"region":"eu-1"}'): string =>
+    `POST /v1/endpoints/${endpoint}/resolve HTTP/1.1\r\n${host}\r\nauthorization: Bearer ${KEY}\r\ncontent-length: ${body.length}\r\n\r\n${body}`;
+  const healthz = `GET /healthz HTTP/1.1\r\n${host}\r\n\r\n`;
+  let sent = 0;
   const rate = await race(`Requests a second from ${CLIENTS} clients`, runs, {
-    healthz: () => load(service.url, () => `GET /healthz HTTP/1.1\r\n${host}\r\n\r\n`),
+    healthz: () => load(service.url, () => healthz),
     "one endpoint": () => load(service.url, () => resolve("few-0")),
     "one each": () => load(service.url, (client) => resolve(`few-${client}`)),
+    "none repeated": () =>
+      load(service.url, (client) => resolve(`few-${client}`, `{"region":"eu-1","have":"rel-${sent++}"}`)),
   });
   const [forFew = 0, forMany = 0] = await countStatements(rig, service, ["few-0", "many"]);
   return [
     atLeast("resolve of 20 files, to `/healthz`'s rate", rate("one endpoint") / rate("healthz"), 1 / 3, asTimes),
-    { name: "the same, when each client has its own endpoint", result: asTimes(rate("one each") / rate("healthz")) },
+    atLeast("the same, when each client has its own endpoint", rate("one each") / rate("healthz"), 1 / 4, asTimes),
+    { name: "the same, when no request is repeated", result: asTimes(rate("none repeated") / rate("healthz")) },
     atMost("SQL statements for 1,000 files, against those for 20", forMany, forFew, String),
   ];
 };

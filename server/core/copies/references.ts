@@ -105,8 +105,6 @@ export async function sweepBlobs(ctx: Context, tx: Transaction): Promise<Amount 
   const query = sql`select id from blobs where may_be_loose order by id limit ${BLOBS_AT_ONCE} for no key update skip locked`;
   const ids = (await rows<{ id: string }>(tx, query)).map(({ id }) => id);
   if (ids.length === 0) return { blobs: 0, copies: 0, bytes: 0 };
-  // In a large database Postgres would compile these statements, which takes ten times as long as running them.
-  await tx.execute(sql`set local jit = off`);
   const discarded = await discardUnreferenced(ctx, tx, inArray(copies.blobId, ids));
   await tx.delete(blobs).where(and(inArray(blobs.id, ids), IS_ORPHAN));
   await tx.update(blobs).set({ mayBeLoose: false }).where(inArray(blobs.id, ids));

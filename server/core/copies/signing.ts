@@ -30,11 +30,14 @@ export function firstExpiry(sources: Source[], signing: Signing): number {
   );
 }
 
-/** Until its window ends. One that its credentials cut short is likewise kept for only a share of its life. */
-function remember(ctx: Context, key: string, url: string, signing: Signing): string {
+/** A URL is handed out until its window ends. One that its credentials cut short is likewise kept for only a share of its life. */
+export function keptUntil(ctx: Context, expiresAt: number, signing: Signing): number {
   const now = ctx.now();
-  const until = now + (expiryOf(url, signing) - now) * WINDOW_SHARE;
-  return ctx.memory.signedUrls.set(key, url, Math.min(until, signing.signedAt + windowMs(signing.lifetimeMs)));
+  return Math.min(now + (expiresAt - now) * WINDOW_SHARE, signing.signedAt + windowMs(signing.lifetimeMs));
+}
+
+function remember(ctx: Context, key: string, url: string, signing: Signing): string {
+  return ctx.memory.signedUrls.set(key, url, keptUntil(ctx, expiryOf(url, signing), signing));
 }
 
 /** Where a client reads a copy. */

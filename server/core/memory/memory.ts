@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
 import type { AccessKey, Caller } from "../caller.ts";
+import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
 import { Tally } from "./tally.ts";
 
 const MOST_CALLERS = 10_000;
@@ -9,6 +10,8 @@ const MOST_SHARD_INDEXES = 200;
 const MOST_HUB_ENTRIES = 5000;
 /** About 15 MB, which the edge runtime can spare. */
 const MOST_SIGNED_URLS = 20_000;
+/** About 200 plans for models of 16 GB. */
+const MOST_PLAN_BYTES = 64 * 2 ** 20;
 
 /** What a process holds between requests. All of it may be lost. */
 export class Memory {
@@ -29,6 +32,12 @@ export class Memory {
   readonly traffic = new Traffic();
   /** Each flush replaces it. */
   tally = new Tally();
+  /** By their requests. */
+  readonly plans: RememberedPlans;
+
+  constructor(mostPlanBytes = MOST_PLAN_BYTES) {
+    this.plans = rememberedPlans(mostPlanBytes);
+  }
 }
 
 /** An LRU cache whose entries end at a given time. Its callers pass the time, so that it follows the context's clock. */

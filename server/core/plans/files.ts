@@ -8,18 +8,22 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
-import { ACTIVE_STATES, type CopyRow } from "../../../schema/blobs.ts";
+import { type CopyRow } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
+import type { Stamped } from "../memory/remembered-plans.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
+import { isInArea, stampOf } from "./stamps.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
 
 /** A page ends with the file that brings it to this size, which is 3 MB of sums, so that the edge runtime can hold it. */
 const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
+/** Written into the statement, since Postgres would plan it anew each time to see what the limit is. */
+const PAGE_FILES_AND_ONE = sql.raw(String(PAGE_FILES + 1));
 /** Globs are matched against this many paths at a time, until a page is full. */
 const PATHS_AT_ONCE = 5 * PAGE_FILES;
 
@@ -48,6 +52,7 @@ export type FileList = SQL;
 export interface FilePage {
   files: ListedFile[];
   isLast: boolean;
+  stamped: Stamped;
   /** For a request of tensors: those that it chooses, by the path of their file. */
   tensors?: Map<string, TensorPlace[]>;
 }
@@ -68,10 +73,13 @@ export async function listPage(
   const named = request.paths ? sql`and path = any(${arrayOf(request.paths, "text")})` : sql``;
   const matching = isNarrowed(request) && (await matchingPaths(pathsIn(db, list, named, after), selectorOf(request)));
   const wanted = matching ? sql`path = any(${arrayOf(matching, "text")})` : sql`path > ${after} ${named}`;
-  const files = await preparedRows<ListedFile & { isOnPage: boolean }>(
+  const inArea = isInArea(arrayOf(area.stores, "text"), arrayOf(area.homeIds, "uuid"));
+  const files = await preparedRows<ListedFile & { isOnPage: boolean; stamp: string }>(
     db,
     sql`
+      with listed as (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES_AND_ONE})
       select b.path, b.kind, b.id as "blobId", b.size::float8, b.digest, "isOnPage",
+        ${stampOf(sql`array(select blob_id from listed)`, inArea)} as stamp,
         case when "isOnPage" then ${inBase64("b.block_sums")} end as "blockSums",
         case when "isOnPage" and ${sql.raw(request.chunks ? `b.size > ${CHUNK_BYTES}` : "false")} then ${inBase64("b.chunk_sums")} end as "chunkSums", (
         select coalesce(json_agg(json_build_object(
@@ -81,21 +89,19 @@ export async function listPage(
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
-          from copies where blob_id = b.id and state in ${ACTIVE_STATES} and (
-            store_name is null or store_name = any(${arrayOf(area.stores, "text")})
-            or volume_id = any(${arrayOf(area.homeIds, "uuid")}))
+          from copies where blob_id = b.id and ${inArea}
         ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
       ) as copies
       from (
         select f.path, f.kind, b.*, sum(b.size) over (order by f.path) - b.size < ${PAGE_BYTES} as "isOnPage"
-        from (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES + 1}) f
-        join blobs b on b.id = f.blob_id
+        from listed f, lateral (select * from blobs where id = f.blob_id offset 0) b
       ) b
       order by path`,
   );
   if (request.paths && request.purpose !== "list" && !matching && after === "") checkAllFound(request.paths, files);
   const page = files.slice(0, PAGE_FILES).filter(({ isOnPage }) => isOnPage);
-  return { files: page, isLast: page.length === files.length };
+  const stamped = { copies: { ...area, blobIds: files.map(({ blobId }) => blobId) }, stamp: files[0]?.stamp ?? "" };
+  return { files: page, isLast: page.length === files.length, stamped };
 }
 
 /** Enough for a page, and one more if there is. */

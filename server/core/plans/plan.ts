@@ -9,8 +9,9 @@ import { findRegion, regionHint } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
 import { type SearchArea, searchAreaOf } from "../copies/routing.ts";
-import { firstExpiry, signingAt, sourceOf } from "../copies/signing.ts";
+import { firstExpiry, keptUntil, signingAt, sourceOf } from "../copies/signing.ts";
 import { arrayOf } from "../database.ts";
+import type { Stamped } from "../memory/remembered-plans.ts";
 import type { Counted, Resolved } from "../memory/tally.ts";
 import {
   type FilePage,
@@ -27,7 +28,10 @@ import { chooseTensors } from "./tensors.ts";
 
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
-export async function makePlan(ctx: Context, of: Target, request: ResolveRequest, origin: string): Promise<Resolved> {
+/** `reusable` says for how long, and with which copies, the same request would get the same plan. */
+type Made = Resolved & { reusable?: Stamped & { until: number } };
+
+export async function makePlan(ctx: Context, of: Target, request: ResolveRequest, origin: string): Promise<Made> {
   const { accountId, release, models } = of;
   const target = request.layout ? { ...of, files: inHubLayout(accountId, models) } : of;
   const signing = signingAt(ctx, origin);
@@ -43,7 +47,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
 
   const region = findRegion(ctx.configuration.regions, request.region ?? "");
   const area = searchAreaOf(ctx.configuration, region, target.homes);
-  const { files, isLast, tensors } = await choosePage(ctx, target, request, area);
+  const { files, isLast, tensors, stamped } = await choosePage(ctx, target, request, area);
   const cursor = isLast ? undefined : writeCursor(release, files.at(-1)?.path ?? "");
   const warnings = await globWarnings(ctx.db, target.files, request, files.length > 0);
   const hasRefs = request.layout && !request.cursor && !request.paths && !tensors && files.length > 0;
@@ -59,8 +63,12 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
     filling: file.isFilling || undefined,
   });
   if (!region) warnings.push(...regionWarnings(ctx, request.region));
-  const plan = planWith([...refs, ...(await Promise.all(routed.map(sign)))], warnings, cursor);
-  return { plan, ...(request.purpose === "renew" ? UNCOUNTED : counts) };
+  const signed = await Promise.all(routed.map(sign));
+  const plan = planWith([...refs, ...signed], warnings, cursor);
+  // Each miss has to ask for its fill again, and a store that could not sign may be able to the next time.
+  const isSettled = routed.every((file, at) => !file.isFilling && file.usable.length === signed[at]?.sources.length);
+  const reusable = isSettled ? { ...stamped, until: keptUntil(ctx, Date.parse(plan.expiresAt), signing) } : undefined;
+  return { plan, reusable, ...(request.purpose === "renew" ? UNCOUNTED : counts) };
 }
 
 /** For a request of tensors, the page has only the files that hold them. */
@@ -70,7 +78,7 @@ async function choosePage(ctx: Context, target: Target, request: ResolveRequest,
   const list = sql`select * from (${target.files}) f where path = any(${arrayOf(tensors.keys(), "text")})`;
   // Named files that are on a later page of tensors are not missing.
   const page = await listPage(ctx.db, list, isLast ? request : { ...request, paths: undefined }, area);
-  return { files: page.files, isLast: isLast && page.isLast, tensors };
+  return { ...page, isLast: isLast && page.isLast, tensors };
 }
 
 function withoutSources(file: ListedFile, tensors?: TensorPlace[]): PlanFile {

@@ -11,17 +11,14 @@ import { hasMount, requireEndpoint } from "../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { homesOf } from "../copies/routing.ts";
-import { type Database, only, preparedRows, rows } from "../database.ts";
+import { type Database, only, rows } from "../database.ts";
+import type { Resolved } from "../memory/tally.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { DOWN_STORES } from "../stores.ts";
+import { CACHES, stateOfEndpoint, targetIn } from "./endpoint-states.ts";
 import { readCursor } from "./files.ts";
 import { makePlan } from "./plan.ts";
 import { type Cache, countResolve, type Target } from "./route-files.ts";
-
-/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
-const CACHES = sql`(
-  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
-  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
@@ -41,38 +38,41 @@ export async function resolveEndpoint(
 ): Promise<Plan> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
-  const resolved = await ctx.resolves.run(key, async () => {
-    return makePlan(ctx, await targetOfEndpoint(ctx, caller, name, readCursor(request).release), request, origin);
-  });
+  const resolved = await ctx.resolves.run(key, () => currentPlan(ctx, caller, name, { key, request, origin }));
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
   countResolve(ctx, resolved, isPull ? resolved.plan.release : undefined);
   return resolved.plan;
 }
 
-async function targetOfEndpoint(
-  { db }: Context,
+/**
+ * The last plan for this request if the database says that it still holds, and otherwise a new one. A plan's stamp is
+ * from the statement that listed its copies, so a change that comes while it is being made shows in the next check.
+ */
+async function currentPlan(
+  ctx: Context,
   caller: Caller,
   name: string,
-  wanted: string | undefined,
-): Promise<Target> {
+  { key, request, origin }: { key: string; request: ResolveRequest; origin: string },
+): Promise<Resolved> {
   const { accountId, endpointId } = caller;
-  const [found] = await preparedRows<Omit<Target, "files" | "accountId">>(
-    db,
-    sql`
-      select r.id as release, r.models, ${DOWN_STORES} as down, ${CACHES} as caches, r.state in ('live', 'warming') as "fillsMisses",
-        ${homesOf(sql`select version_id from release_versions where release_id = r.id`)} as homes
-      from endpoints e join releases r on r.endpoint_id = e.id
-      where e.account_id = ${accountId} and e.name = ${name} ${endpointId ? sql`and e.id = ${endpointId}` : sql``}
-        and ${wanted === undefined ? sql`r.state = 'live'` : sql`r.id = ${wanted} and ${IS_READABLE}`}`,
-  );
-  if (found) {
-    const files = sql`select path, kind, blob_id from release_files where release_id = ${found.release}`;
-    return { ...found, accountId, files };
-  }
-  if (wanted === undefined && endpointId) throw hiddenFrom(caller, `endpoint "${name}"`);
-  if (!endpointId) await requireEndpoint(db, accountId, name);
+  const { release } = readCursor(request);
+  const last = ctx.memory.plans.get(key);
+  const state = await stateOfEndpoint(ctx, { accountId, name, endpointId, release, ...last?.copies });
+  if (last && last.target === state?.target && last.stamp === state.stamp && ctx.now() < last.until)
+    return last.resolved;
+
+  ctx.memory.plans.delete(key);
+  if (!state) throw await noRelease(ctx, caller, name, release);
+  const { reusable, ...resolved } = await makePlan(ctx, targetIn(state, accountId), request, origin);
+  if (reusable) ctx.memory.plans.set(key, { ...reusable, target: state.target, resolved });
+  return resolved;
+}
+
+async function noRelease({ db }: Context, caller: Caller, name: string, wanted?: string): Promise<WarmstartError> {
+  if (wanted === undefined && caller.endpointId) return hiddenFrom(caller, `endpoint "${name}"`);
+  if (!caller.endpointId) await requireEndpoint(db, caller.accountId, name);
   const message = `The endpoint "${name}" has no release "${wanted}", or no longer has.`;
-  throw new WarmstartError("gone", message, "Pull again, with no --release, for the live one.");
+  return new WarmstartError("gone", message, "Pull again, with no --release, for the live one.");
 }
 
 /** The plan for one version of a model. Its `release` is the version's id. */

@@ -6,6 +6,7 @@ import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
 import type { Context } from "../../core/context.ts";
 import { jsonLog, logLevelIn } from "../../core/log.ts";
+import { Batches } from "../../core/memory/batches.ts";
 import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { S3Store } from "../../stores/s3.ts";
@@ -31,10 +32,12 @@ export interface Bindings extends Record<string, unknown> {
 }
 
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Shared = Omit<Context, "db" | "wake" | "resolves" | "flushes">;
+type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
+/** An isolate has 128 MB for everything. */
+const MOST_PLAN_BYTES = 4 * 2 ** 20;
 
 function prepare(env: Bindings): Shared {
   if (!env.WARMSTART_CONFIG) {
@@ -52,7 +55,7 @@ function prepare(env: Bindings): Shared {
     now: () => Date.now(),
     crc32,
     log: jsonLog(logLevelIn(env), (line) => console.log(line)),
-    memory: new Memory(),
+    memory: new Memory(MOST_PLAN_BYTES),
   };
 }
 
@@ -76,7 +79,14 @@ export class Contexts {
   async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
     const shared = this.#shared ?? prepare(env);
     const { db, close } = connect(env);
-    const ctx: Context = { ...shared, db, wake, resolves: new SharedRuns(), flushes: new SharedRuns() };
+    const ctx: Context = {
+      ...shared,
+      db,
+      wake,
+      resolves: new SharedRuns(),
+      lookUps: new Batches(),
+      flushes: new SharedRuns(),
+    };
     if (!this.#shared) {
       await joinInstallation(ctx).catch(async (error: unknown) => {
         await close();

@@ -2,6 +2,7 @@ import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { optionalSecrets } from "../../core/accounts/installation.ts";
 import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
+import { Batches } from "../../core/memory/batches.ts";
 import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
@@ -20,6 +21,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     crc32: fastCrc32,
     memory: new Memory(),
     resolves: new SharedRuns(),
+    lookUps: new Batches(),
     flushes: new SharedRuns(),
   };
 }

@@ -49,12 +49,27 @@ function connect(url: string): Connected {
   }
 }
 
+/**
+ * Postgres compiles a statement whose cost it overestimates, which takes ten times as long as running ours. A pooler
+ * passes no setting on, so this makes `off` the role's default in this database. It leaves a choice that the operator
+ * made there or in DATABASE_URL.
+ */
+const TURN_OFF_JIT = sql`
+  do $$ begin
+    if exists (select from pg_settings where name = 'jit' and setting = 'on' and source not in ('database user', 'client')) then
+      execute format('alter role session_user in database %I set jit = off', current_database());
+      set jit = off;
+    end if;
+  exception when insufficient_privilege or read_only_sql_transaction then null;
+  end $$`;
+
 /** One transaction does all of it, since a pooler keeps a connection for no longer. */
 function migratePostgres(db: Database): Promise<void> {
   return db.transaction(
     async (tx) => {
       // Processes that start together take turns.
       await tx.execute(sql`select pg_advisory_xact_lock(${MIGRATION_LOCK})`);
+      await tx.execute(TURN_OFF_JIT);
       await migrate(tx as Database as PostgresJsDatabase, { migrationsFolder });
     },
     // Whatever the database's default, each must see what the one before it did.

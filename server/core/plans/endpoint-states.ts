@@ -1,0 +1,56 @@
+// The one statement that every resolve of an endpoint needs. Requests that arrive together share it.
+
+import { sql } from "drizzle-orm";
+import { IS_READABLE } from "../../../schema/endpoints.ts";
+import type { Context } from "../context.ts";
+import { homesOf } from "../copies/routing.ts";
+import { asJson, type Database, preparedRows } from "../database.ts";
+import type { EndpointQuery, EndpointState } from "../memory/remembered-plans.ts";
+import { DOWN_STORES } from "../stores.ts";
+import type { Target } from "./route-files.ts";
+import { isInArea, stampOf } from "./stamps.ts";
+
+/** The caches of the row in `endpoints` that is called `e`, as a subquery. */
+export const CACHES = sql`(
+  select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
+  from attachments a join volumes v on v.id = a.volume_id where a.endpoint_id = e.id)`;
+
+/** `offset 0` makes each query a look-up by index, however many of them Postgres expects. */
+const STATE_OF_ASKED = sql`
+  select json_build_object(
+      'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
+      'fillsMisses', r.state in ('live', 'warming'),
+      'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
+    )::text as target,
+    ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp
+  from endpoints e, lateral (
+    select * from releases where asked.release is null and endpoint_id = e.id and state = 'live'
+    union all
+    select * from releases r where id = asked.release and endpoint_id = e.id and ${IS_READABLE}
+    offset 0
+  ) r
+  where e.account_id = asked."accountId" and e.name = asked.name and coalesce(e.id = asked."endpointId", true)
+  offset 0`;
+
+async function readStates(db: Database, queries: EndpointQuery[]): Promise<Map<number, EndpointState>> {
+  const found = await preparedRows<EndpointState & { place: number }>(
+    db,
+    sql`
+      select place, target, stamp
+      from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
+          place int, "accountId" uuid, name text, "endpointId" uuid, release text, "blobIds" uuid[], stores text[], "homeIds" uuid[]),
+        lateral (${STATE_OF_ASKED}) state`,
+  );
+  return new Map(found.map((state) => [state.place, state]));
+}
+
+/** Nothing if there is no such endpoint, or it has no such release. */
+export function stateOfEndpoint({ db, lookUps }: Context, query: EndpointQuery): Promise<EndpointState | undefined> {
+  return lookUps.run(query, (queries) => readStates(db, queries));
+}
+
+export function targetIn(state: EndpointState, accountId: string): Target {
+  const found: Omit<Target, "files" | "accountId"> = JSON.parse(state.target);
+  const files = sql`select path, kind, blob_id from release_files where release_id = ${found.release}`;
+  return { ...found, accountId, files };
+}
