@@ -19,7 +19,7 @@ export const CACHES = sql`(
 const STATE_OF_ASKED = sql`
   select json_build_object(
       'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
-      'fillsMisses', r.state in ('live', 'warming'),
+      'fillsMisses', r.state in ('live', 'warming'), 'isPlainOnly', not e.compact,
       'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
     )::text as target,
     ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp
