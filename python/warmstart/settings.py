@@ -30,7 +30,9 @@ def fixed_form() -> Form | None:
     """The form that a download must read, for tests and measurements. With none, it takes whichever is faster."""
     form = first_given(None, "WARMSTART_FORM")
     if form not in (None, "compact", "plain"):
-        raise WarmstartError("invalid", f"WARMSTART_FORM is {quoted(form or '')}.", "Give plain or compact, or unset it.")
+        raise WarmstartError(
+            "invalid", f"WARMSTART_FORM is {quoted(form or '')}.", "Give plain or compact, or unset it."
+        )
     return cast(Form | None, form)
 
 
