@@ -3,9 +3,14 @@
 import { spawn } from "node:child_process";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
-import { expect, onTestFinished, test } from "vitest";
+import { createHash } from "node:crypto";
+import { readFileSync, rmSync } from "node:fs";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { Warmstart } from "../client/library/index.ts";
+import { range } from "../protocol/batches.ts";
+import { cliWith } from "./support/cli.ts";
 import { PYTHON_ENVIRONMENTS } from "../tools/find-program.mjs";
-import { contentsOf, folderWith, scratch } from "./support/files.ts";
+import { contentsOf, folderWith, MIB, scratch, seeded } from "./support/files.ts";
 import { OPERATOR_KEY } from "./support/installation.ts";
 import { downloaded, SMOL } from "./support/real-models.ts";
 import { python, s3Access } from "./support/s3.ts";
@@ -17,33 +22,76 @@ const MINI = "sentence-transformers/all-MiniLM-L6-v2";
 
 const service = useService({ direct: true });
 
-test.each([MINI, SMOL])(
-  "%s is published from the Hub's cache, and pulled byte for byte from the global volume and then the region's",
-  async (repo) => {
-    const snapshot = await downloaded(repo);
-    const expected = await contentsOf(snapshot);
-    expect(expected).toHaveProperty(["model.safetensors"]);
-    await service.cli.json(["publish", snapshot, repo]);
-    const endpoint = repo.split("/")[1];
-    for (const [flags, from, notFrom] of [
-      [[], "global", "network"],
-      [["--regions", "eu-1", "--wait"], "network", "global"],
-    ]) {
-      await service.cli.json(["deploy", endpoint, "--model", repo, ...flags]);
-      const dir = scratch();
-      const { sources, bytesFetched } = await service.cli.json([
-        "pull",
-        dir,
-        "--endpoint",
-        endpoint,
-        "--region",
-        "eu-1",
-      ]);
-      expect(sources).toMatchObject({ [from]: bytesFetched, [notFrom]: 0 });
-      expect(await contentsOf(dir)).toEqual(expected);
+const RANKS = 3;
+/** On loopback a client soon leaves the compact form, unless it is told to stay. */
+const IN_COMPACT_FORM = { WARMSTART_REGION: "eu-1", WARMSTART_FORM: "compact" };
+const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
+
+let casts;
+async function castsOfMini() {
+  const folders = { fp16: scratch(), gguf: scratch() };
+  const source = join(await downloaded(MINI), "model.safetensors");
+  const targets = [join(folders.fp16, "model.safetensors"), join(folders.gguf, "model.gguf")];
+  await python("torch", "with_casts.py", [source, ...targets], {});
+  return folders;
+}
+const cast = async (kind) => (await (casts ??= castsOfMini()))[kind];
+
+const randomModel = () =>
+  folderWith({ "model.safetensors": safetensors({ noise: ["F16", [4 * MIB], seeded("noise", 8 * MIB)] }) });
+
+/** Each tensor's name and SHA-256, sorted. */
+function tensorsIn(file) {
+  const bytes = readFileSync(file);
+  const start = 8 + Number(bytes.readBigUInt64LE());
+  const { __metadata__: _, ...tensors } = JSON.parse(bytes.subarray(8, start));
+  return Object.entries(tensors)
+    .map(([name, { data_offsets }]) => [name, sha256(bytes.subarray(...data_offsets.map((at) => start + at)))])
+    .sort();
+}
+
+describe.each([
+  { name: "bf16", folder: () => downloaded(SMOL), onWire: 0.67 },
+  { name: "fp32", folder: () => downloaded(MINI), onWire: 0.83 },
+  { name: "fp16", folder: () => cast("fp16"), onWire: 0.85 },
+  { name: "gguf", folder: () => cast("gguf"), onWire: 1 },
+  { name: "random", folder: randomModel, onWire: 1 },
+])("a model in $name", ({ name, folder, onWire }) => {
+  let source;
+
+  beforeAll(async () => {
+    source = await folder();
+    await service.cli.json(["publish", source, name]);
+  });
+
+  test("is pulled byte for byte by both clients: from its home by default, and from its region in compact form", async () => {
+    const expected = await contentsOf(source);
+    for (const from of ["global", "network"]) {
+      const isNear = from === "network";
+      await service.cli.json(["deploy", name, "--model", name, "--wait", ...(isNear ? ["--regions", "eu-1"] : [])]);
+      for (const puller of ["TypeScript", "Python"]) {
+        const [cli, dir] = [cliWith({ ...service.cli.env, ...(isNear && IN_COMPACT_FORM) }, puller), scratch()];
+        const { sources, bytes, bytesOnWire } = await cli.json(["pull", dir, "--endpoint", name]);
+        expect(await contentsOf(dir)).toEqual(expected);
+        expect(sources[from]).toBe(bytes);
+        if (isNear) expect(Math.abs(bytesOnWire / bytes - onWire), `${puller}: ${bytesOnWire / bytes}`).toBeLessThan(0.02);
+        rmSync(dir, { recursive: true });
+      }
     }
-  },
-);
+  });
+
+  if (name === "gguf") return;
+  test("reaches the ranks of both clients with each tensor once, and right", async () => {
+    const expected = tensorsIn(join(source, "model.safetensors"));
+    const environment = { ...service.cli.env, ...IN_COMPACT_FORM };
+    const found = [];
+    for (const rank of range(0, RANKS))
+      for await (const tensor of new Warmstart({ environment }).tensors({ endpoint: name, rank, worldSize: RANKS }))
+        found.push([tensor.name, sha256(tensor.data)]);
+    expect(found.sort()).toEqual(expected);
+    expect((await python("torch", "with_shares.py", [name, String(RANKS)], environment)).sort()).toEqual(expected);
+  });
+});
 
 test("runai-model-streamer streams a model's tensors over the S3 API", async () => {
   const snapshot = await downloaded(MINI);

@@ -1,24 +1,30 @@
 // What can happen to a service. Each command has a weight, the arbitraries of its arguments, and what it does.
 // One whose subject does not exist does nothing, so any sequence is a valid one, and so is any part of it.
 import { createHash } from "node:crypto";
-import { rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { CHUNK_BYTES, digestOf } from "../../protocol/checksums.ts";
+import { sum } from "../../protocol/quantities.ts";
 import { objectKey } from "../../server/core/copies/copies.ts";
 import { putStreamed } from "../../server/core/files/streamed.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { flipped, STORE_FAULTS } from "./actor.ts";
-import { CONTENTS, contentIn, manifestOf } from "./contents.ts";
-import { must } from "./observer.ts";
+import { CONTENTS, contentIn, LARGE_WEIGHTS, manifestOf, ROOMY_BYTES, WEIGHTS } from "./contents.ts";
+import { isCompact, isStanding, must } from "./observer.ts";
 import { HOMES } from "./reference.ts";
 import { pick } from "./run.ts";
 import { HOUR, MINUTE, SECOND } from "./world.ts";
 
 const any = fc.nat(99);
 const rarely = fc.nat(4).map((number) => number === 0);
-const content = fc.oneof({ weight: 30, arbitrary: fc.nat(6) }, { weight: 1, arbitrary: fc.constantFrom(7, 8) });
+const content = fc.oneof(
+  { weight: 30, arbitrary: fc.nat(6) },
+  { weight: 1, arbitrary: fc.constantFrom(7, 8, LARGE_WEIGHTS) },
+  { weight: 2, arbitrary: fc.constant(WEIGHTS) },
+);
 const path = fc.constantFrom("a", "b", "in/c");
 const files = fc.dictionary(path, content, { minKeys: 1, maxKeys: 3, noNullPrototype: true });
 const model = fc.constantFrom("base", "base", "local");
@@ -187,6 +193,13 @@ command(
   },
 );
 
+command("compact", 3, { which: any }, async (run, { which }) => {
+  const [name, endpoint] = pick(run.reference.endpoints, which) ?? [];
+  if (!name) return;
+  endpoint.compact = !endpoint.compact;
+  await run.agree(undefined, "PUT", `/endpoints/${name}`, { compact: endpoint.compact });
+});
+
 command("rollback", 2, { which: any }, async (run, { which }) => {
   const [name, endpoint] = pick(run.reference.endpoints, which) ?? [];
   if (name) await run.agree(run.reference.rollBack(endpoint), "POST", `/endpoints/${name}/rollback`, {});
@@ -218,6 +231,19 @@ command("evict", 4, { first: fc.nat(5) }, async (run, { first }) => {
     const { id } = await run.world.call("POST", "/volumes/tight/writes", { files: manifestOf(files) });
     if (id) return run.world.ok("DELETE", `/writes/${id}`);
   }
+});
+
+// Asks for all the room on the roomy volume that plain copies do not take, and then gives it back.
+command("squeeze", 2, {}, async ({ world, observer, count }) => {
+  const standing = () => observer.copies.filter((copy) => copy.volume === "roomy" && isStanding(copy));
+  const [before, plain] = [standing(), standing().filter((copy) => !isCompact(copy))];
+  const size = ROOMY_BYTES - sum(plain, ({ stored }) => stored);
+  const chunks = Buffer.alloc(32 * Math.ceil(size / CHUNK_BYTES));
+  const filler = { path: "filler", kind: "file", size, digest: digestOf(size, chunks), chunks: chunks.toString("base64") };
+  const { id, detail } = await world.call("POST", "/volumes/roomy/writes", { files: [filler] });
+  must(id, `6: compact copies kept their room from a write. ${detail}`);
+  await world.ok("DELETE", `/writes/${id}`);
+  if (before.some(isCompact) && !standing().some(isCompact)) count("compact copy evicted");
 });
 
 command("step", 10, { which: any, fault }, async (run, { which, fault }) => {
@@ -258,20 +284,19 @@ const DAMAGE = { flip: flipped, cut: (bytes) => bytes.subarray(0, 10), lose: () 
 command(
   "corrupt",
   3,
-  { which: any, how: fc.constantFrom(...Object.keys(DAMAGE)), isNoticed: fc.boolean() },
+  { which: any, how: fc.constantFrom(...Object.keys(DAMAGE)), isCompact: rarely, isNoticed: fc.boolean() },
   async (run, args) => {
     const { observer } = run;
-    const copy = pick(
-      observer.copies.filter(({ state }) => state === "ready"),
-      args.which,
+    // A compact copy's bytes are known only from its object, so it is harmed once.
+    const victims = observer.copies.filter(
+      (copy) => copy.state === "ready" && (isCompact(copy) ? !observer.harmed.has(copy.id) : !args.isCompact),
     );
+    const copy = pick(victims, args.which);
     if (!copy) return;
     observer.harmed.add(copy.id);
-    observer.spoilt.add(contentIn(copy));
-    const [file, bytes] = [
-      observer.pathOf(copy.store, objectKey(copy.id)),
-      DAMAGE[args.how](CONTENTS[contentIn(copy)].bytes),
-    ];
+    if (!isCompact(copy)) observer.spoilt.add(contentIn(copy));
+    const file = observer.pathOf(copy.store, objectKey(copy.id));
+    const bytes = DAMAGE[args.how](isCompact(copy) ? readFileSync(file) : CONTENTS[contentIn(copy)].bytes);
     rmSync(file, { force: true });
     if (bytes) writeFileSync(file, bytes);
     if (args.isNoticed)
@@ -321,7 +346,7 @@ export const anyCommand = fc.oneof(
   })),
 );
 
-/** Every sequence begins so, to have endpoints and replicas to work on, and URLs of copies that are on their way out. */
+/** Every sequence begins so, to have endpoints, replicas and compact copies to work on, and URLs of copies that are on their way out. */
 export const OPENING = [
   ["publish", { model: "base", tag: "main", files: { a: 0 } }],
   ["publish", { model: "base", tag: "next", files: { a: 1, b: 2 }, isLeftOpen: true }],
@@ -335,6 +360,12 @@ export const OPENING = [
   ["evict", { first: 3 }],
   ["collect", { deletes: true }],
   ["cold start", { which: 1, region: 0, fills: true }],
+  ["publish", { model: "base", tag: "weights", files: { a: WEIGHTS } }],
+  ["deploy", { name: "weights", which: 2, regions: ["us-1"] }],
+  ["work", { faults: [] }],
+  ["cold start", { which: 2, region: 0 }],
+  ["squeeze", {}],
+  ["corrupt", { which: 0, how: "cut", isCompact: true, isNoticed: true }],
 ];
 
 export async function perform(run, [name, args]) {

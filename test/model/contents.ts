@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { crc32 } from "node:zlib";
 import { range } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, CHUNK_BYTES, digestOf, versionIdOf } from "../../protocol/checksums.ts";
+import { likeWeights } from "../support/compact-form.ts";
 import { seeded } from "../support/files.ts";
 
 function contentOf(bytes) {
@@ -19,13 +20,21 @@ function contentOf(bytes) {
   };
 }
 
-/** Six small ones, an empty one, and two of two parts that share the first. A file names one by its place here. */
+/**
+ * Six small ones, an empty one, two of two parts that share the first, and two that have compact forms, of one part and
+ * of two. A file names one by its place here.
+ */
 export const CONTENTS = [
   ...range(0, 6).map((at) => seeded(at, 1000 + at)),
   Buffer.alloc(0),
   seeded("large", CHUNK_BYTES + 1),
   seeded("large", CHUNK_BYTES + 2),
+  likeWeights(seeded("weights", BLOCK_BYTES + 1001)),
+  likeWeights(seeded("large weights", 1.5 * CHUNK_BYTES + 1)),
 ].map(contentOf);
+
+export const [WEIGHTS, LARGE_WEIGHTS] = [9, 10];
+export const ROOMY_BYTES = 1e8;
 
 /** Room for four small ones. */
 export const TIGHT_BYTES = 4500;

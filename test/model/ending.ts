@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import { OBJECT_FOLDER } from "../../server/core/copies/copies.ts";
 import { checkTables } from "../../server/core/reporting/check-tables.ts";
 import { contentIn } from "./contents.ts";
-import { must } from "./observer.ts";
+import { isCompact, isStanding, must } from "./observer.ts";
 import { HOUR } from "./world.ts";
 
 export async function converge(run) {
@@ -26,10 +26,21 @@ export async function converge(run) {
     must(!endpoint.warming, `9: the rollout of ${name} never ends`);
     must(observer.isWarm(endpoint, endpoint.live), `9: the regions of ${name} never get warm`);
   }
+  checkForms(run);
   expect(await world.findings(), "Invariant 9: check --deep is not clean").toEqual([]);
   await run.compare();
   for (const version of reference.visible) await run.pull(`/models/${version.model}@${version.id}`, {}, version);
   for (const volume of Object.keys(reference.files)) await run.readFiles(volume);
+}
+
+/** With room everywhere, the compact copies are those that the endpoints want, and no others. */
+function checkForms({ observer, reference }) {
+  const wanted = reference.forms.filter(([volume, content]) => observer.find(volume, content, "ready"));
+  const made = observer.copies.filter((copy) => isCompact(copy) && isStanding(copy));
+  expect(
+    new Set(made.map((copy) => `${copy.volume},${contentIn(copy)} ${copy.state}`)),
+    "Invariant 9: the compact copies are not those that are wanted",
+  ).toEqual(new Set(wanted.map((form) => `${form} ready`)));
 }
 
 /** What the test has destroyed every copy of, only a user can bring back. */

@@ -5,11 +5,21 @@ import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
 import { sum } from "../../protocol/quantities.ts";
 import { OBJECT_FOLDER, objectKey } from "../../server/core/copies/copies.ts";
+import { isFormOf } from "../support/compact-form.ts";
 import { CONTENTS, contentIn } from "./contents.ts";
 import { VOLUME_IN } from "./reference.ts";
 
 export function must(condition, breach) {
   if (!condition) throw new Error(`Invariant ${breach}.`);
+}
+
+export const isCompact = ({ role }) => role === "compact";
+export const isStanding = ({ state }) => !["damaged", "deleting"].includes(state);
+
+/** `index` is in base64, and only a compact form has one. */
+function holds(object, content, index) {
+  const { bytes } = CONTENTS[content];
+  return index ? isFormOf(bytes, Buffer.from(index, "base64"), object) : object.equals(bytes);
 }
 
 const named = (copy) => `the ${copy.role} copy of content ${contentIn(copy)} on ${copy.volume} (${copy.id})`;
@@ -20,7 +30,7 @@ export class Observer {
   harmed = new Set();
   /** The contents of those, and of parts that were sent or stored wrong. */
   spoilt = new Set();
-  /** By copy, the URL that lasts longest: `{ url, content, expiresAt }`. */
+  /** By copy, the URL that lasts longest: `{ url, content, index, expiresAt }`. */
   urls = new Map();
   /** Every copy that has had a row, as it was last seen. */
   #seen = new Map();
@@ -44,7 +54,8 @@ export class Observer {
     }
   }
 
-  find(volume, content, state, among = this.copies) {
+  /** A plain copy, unless it is looked for `among` others. */
+  find(volume, content, state, among = this.copies.filter((copy) => !isCompact(copy))) {
     return among.find((copy) => copy.volume === volume && contentIn(copy) === content && copy.state === state);
   }
 
@@ -68,6 +79,7 @@ export class Observer {
       if (copy.state !== before.get(copy.id)?.state) this.#checkChange(before.get(copy.id), copy, actor);
     }
     this.#checkHomes();
+    this.#checkForms();
     this.#checkStores();
   }
 
@@ -82,15 +94,19 @@ export class Observer {
       );
     } else if (copy.state === "ready") {
       const bytes = readFileSync(this.pathOf(copy.store, objectKey(copy.id)));
-      must(bytes.equals(CONTENTS[content].bytes), `2: ${named(copy)} became ready with wrong bytes`);
+      must(holds(bytes, content, copy.index), `2: ${named(copy)} became ready with wrong bytes`);
+      must(bytes.length === copy.stored, `9: ${named(copy)} is counted at a size that it does not have`);
+      if (isCompact(copy)) this.count("compact copy made");
     } else if (was?.state === "ready" && copy.problem) {
       must(this.harmed.has(copy.id), `7: ${named(copy)} was condemned, and nothing is wrong with it`);
-      this.count("copy quarantined");
-    } else if (was?.state === "ready" && copy.digest && !this.find(copy.volume, content, "ready")) {
+      this.count(isCompact(copy) ? "compact copy quarantined" : "copy quarantined");
+    } else if (was?.state === "ready" && copy.digest && !isCompact(copy) && !this.find(copy.volume, content, "ready")) {
       must(!this.reference.isPinned(copy.volume, content), `6: ${named(copy)} was taken while it was pinned`);
       const isInAVersion = this.reference.kept.some(({ files }) => Object.values(files).includes(content));
       if (copy.role === "home" || !isInAVersion) return;
-      const hasAnother = this.copies.some((other) => other.size === copy.size && other.state === "ready");
+      const hasAnother = this.copies.some(
+        (other) => other.size === copy.size && other.state === "ready" && !isCompact(other),
+      );
       must(hasAnother, `6: ${named(copy)} was evicted, and was the last good one`);
       this.count("replica evicted");
     } else if (was?.state === "checking" && copy.problem) this.count("bad upload refused");
@@ -106,14 +122,17 @@ export class Observer {
       );
     }
     for (const [volume, room] of new Map(this.copies.map((copy) => [copy.volume, copy.room]))) {
-      const standing = this.copies.filter(
-        (copy) => copy.volume === volume && !["damaged", "deleting"].includes(copy.state),
-      );
+      const standing = this.copies.filter((copy) => copy.volume === volume && isStanding(copy));
       must(
-        room === null || sum(standing, ({ size }) => size) <= room,
+        room === null || sum(standing, ({ stored }) => stored) <= room,
         `9: the volume ${volume} holds more than its size`,
       );
     }
+  }
+
+  #checkForms() {
+    for (const copy of this.copies.filter((each) => isCompact(each) && each.state === "ready"))
+      must(this.find(copy.volume, contentIn(copy), "ready"), `6: ${named(copy)} has no plain copy beside it`);
   }
 
   #checkStores() {
@@ -151,15 +170,16 @@ export class Observer {
   }
 
   /** Keeps a URL, to hold the service to it until it expires. */
-  remember(url, content, expiresAt) {
+  remember(url, content, expiresAt, index) {
     const id = new URL(url).pathname.split("/").at(-1);
-    if (!(this.urls.get(id)?.expiresAt > expiresAt)) this.urls.set(id, { url, content, expiresAt });
+    if (!(this.urls.get(id)?.expiresAt > expiresAt)) this.urls.set(id, { url, content, index, expiresAt });
     return id;
   }
 
   /** False if the bytes are wrong, which only the test's own tampering may cause. */
-  async reads(id, { url, content }) {
-    const isRight = (await this.world.fetch(url))?.equals(CONTENTS[content].bytes) ?? false;
+  async reads(id, { url, content, index }) {
+    const object = await this.world.fetch(url);
+    const isRight = object !== undefined && holds(object, content, index);
     must(isRight || this.harmed.has(id), `1 or 4: a live URL for content ${content} (${id}) does not give its bytes`);
     return isRight;
   }

@@ -1,6 +1,6 @@
 // What the service should hold, as its users see it. It knows nothing of blobs, copies, jobs or locks.
 // A change gives the code of the error that the service should answer with, if it should refuse.
-import { versionOf } from "./contents.ts";
+import { LARGE_WEIGHTS, versionOf, WEIGHTS } from "./contents.ts";
 import { HOUR } from "./world.ts";
 
 const DELETE_AFTER_MS = 2 * HOUR;
@@ -14,7 +14,7 @@ export class Reference {
   /** A version by `MODEL:TAG`. */
   tags = new Map();
   movedFrom = new Map();
-  /** By name: `{ ref, regions, lazy, live, warming, previous, ended }`, where a release is the version in it. */
+  /** By name: `{ ref, regions, lazy, compact, live, warming, previous, ended }`, where a release is the version in it. */
   endpoints = new Map();
   /** A content for each path of each volume. */
   files = { global: {}, tight: {} };
@@ -79,7 +79,7 @@ export class Reference {
 
   /** An endpoint is lazy or not for life. */
   deploy(name, { ref, regions, lazy, now }) {
-    const endpoint = this.endpoints.get(name) ?? { ended: [] };
+    const endpoint = this.endpoints.get(name) ?? { ended: [], compact: true };
     const hasChanged = endpoint.ref !== ref;
     this.endpoints.set(name, Object.assign(endpoint, { ref, regions, lazy }));
     if (hasChanged) this.#rollOut(endpoint, this.tags.get(ref));
@@ -136,6 +136,17 @@ export class Reference {
         !lazy &&
         regions.some((region) => VOLUME_IN[region] === volume) &&
         [live, warming].some((version) => Object.values(version?.files ?? {}).includes(content)),
+    );
+  }
+
+  /** Each `[volume, content]` that is to have a compact copy, once it has a plain one. */
+  get forms() {
+    return [...this.endpoints.values()].flatMap(({ compact, regions, live, warming }) =>
+      (compact ? [live, warming].filter(Boolean) : []).flatMap(({ model, files }) => {
+        const volumes = [HOMES[model], ...regions.map((region) => VOLUME_IN[region])];
+        const weights = Object.values(files).filter((content) => [WEIGHTS, LARGE_WEIGHTS].includes(content));
+        return volumes.flatMap((volume) => weights.map((content) => [volume, content]));
+      }),
     );
   }
 

@@ -1,7 +1,7 @@
 // One sequence of commands in progress: the service, the reference beside it, and all that is under way.
 import { expect } from "vitest";
 import { STORE_FAULTS } from "./actor.ts";
-import { CONTENTS, contentIn, TIGHT_BYTES } from "./contents.ts";
+import { CONTENTS, contentIn, ROOMY_BYTES, TIGHT_BYTES } from "./contents.ts";
 import { must, Observer } from "./observer.ts";
 import { HOMES, Reference } from "./reference.ts";
 import { HOUR, MINUTE, World } from "./world.ts";
@@ -23,7 +23,7 @@ export class Run {
   static async start(count) {
     const world = await World.start();
     await world.ok("POST", "/volumes", { kind: "network", name: "tight", region: "eu-1", size: TIGHT_BYTES });
-    await world.ok("POST", "/volumes", { kind: "network", name: "roomy", region: "us-1", size: 1e8 });
+    await world.ok("POST", "/volumes", { kind: "network", name: "roomy", region: "us-1", size: ROOMY_BYTES });
     const reference = new Reference(world);
     return Object.assign(new Run(), { world, reference, count, observer: new Observer(world, reference, count) });
   }
@@ -134,21 +134,24 @@ export class Run {
     expect(Object.fromEntries(reply.files?.map((file) => [file.path, contentIn(file)]) ?? []), reply.detail).toEqual(
       files,
     );
-    for (const { path, size, digest, crc32, sources } of reply.files) {
+    for (const { path, size, digest, crc32, sources, compact } of reply.files) {
       const content = files[path];
       // A file from the S3 API has no digest until a job has read it.
       if (reply.release || digest) must(digest === CONTENTS[content].digest, `1: ${path} has the wrong digest`);
       must(crc32 === CONTENTS[content].crc32, `1: ${path} has the wrong sums`);
       must(size === 0 || sources.length > 0, `1: ${path} has no source`);
-      for (const { url, copy } of sources) {
-        if (await observer.reads(observer.remember(url, content, expiresAt), { url, content })) continue;
+      if (compact) this.count("compact form read");
+      for (const { url, copy, index } of [...sources, ...(compact ? [{ ...compact.source, ...compact }] : [])]) {
+        if (await observer.reads(observer.remember(url, content, expiresAt, index), { url, content, index })) continue;
         await this.world.call("POST", `/copies/${copy}/reports`, { block: crc32 ? Math.ceil(size / 2 ** 20) - 1 : 0 });
       }
     }
   }
 
   async pull(path, request, version) {
-    const plan = await this.world.call("POST", `${path}/resolve`, request);
+    const plan = await this.world.call("POST", `${path}/resolve`, { ...request, forms: [1] });
+    const isPlainOnly = this.reference.endpoints.get(path.replace("/endpoints/", ""))?.compact === false;
+    must(!(isPlainOnly && plan.files?.some(({ compact }) => compact)), `1: ${path} offers a form that is off`);
     if (!plan.code)
       must(plan.models[0].version === version.id, `1: ${path} gave ${plan.models[0].version}, not ${version.id}`);
     await this.checkRead(plan, version.files, HOMES[version.model], Date.parse(plan.expiresAt));
@@ -177,14 +180,15 @@ export class Run {
       const entries = await list(`/volumes/${volume}/files?recursive=true`);
       seen.files[volume] = Object.fromEntries(entries.map((file) => [file.path, contentIn(file)]));
     }
-    for (const { name, live, next, previous } of await list("/endpoints"))
-      seen.endpoints[name] = [live, next, previous].map((release) => release?.models[0].version);
+    for (const { name, compact, live, next, previous } of await list("/endpoints"))
+      seen.endpoints[name] = [compact, ...[live, next, previous].map((release) => release?.models[0].version)];
     const byName = (map, describe) => Object.fromEntries([...map].map(([name, value]) => [name, describe(value)]));
     expect({ ...seen, versions: seen.versions.sort() }).toEqual({
       versions: reference.visible.map(({ model, id }) => `${model}@${id}`).sort(),
       tags: byName(reference.tags, ({ id }) => id),
       files: reference.files,
-      endpoints: byName(reference.endpoints, ({ live, warming, previous, isPreviousBad }) => [
+      endpoints: byName(reference.endpoints, ({ compact, live, warming, previous, isPreviousBad }) => [
+        compact,
         live?.id,
         warming?.id,
         isPreviousBad ? undefined : previous?.id,

@@ -138,7 +138,11 @@ export class World {
   }
 
   async dueKinds() {
-    return (await this.sql`select distinct task from jobs where due_at <= now() order by task`).map(({ task }) => task);
+    // Coding gives way for as long as a fill or its check is leased, and here no time passes to end a stopped runner's lease.
+    const due = await this.sql`
+      select distinct task from jobs where due_at <= now() and (task <> 'compact' or not exists (
+        select from jobs where task in ('fill', 'verify') and lease is not null and due_at > now())) order by task`;
+    return due.map(({ task }) => task);
   }
 
   /** Leases a due job of one of these kinds and starts a step of it. Nothing if none is due. */
@@ -191,10 +195,11 @@ export class World {
     return done ? findings.map(({ message }) => message) : ["The check did not end."];
   }
 
-  /** Every copy. Each content of the tests has a size of its own, which names it before it has a digest too. */
+  /** Every copy. Each content of the tests has a size of its own, which names it before it has a digest too, and in either form. */
   copies() {
     return this.sql`
-      select c.id, c.role, c.state, c.problem, c.size::float8, c.written_bytes, length(c.checked_sums) as checked,
+      select c.id, c.role, c.state, c.problem, b.size::float8, c.size::float8 as stored,
+        encode(c.block_index, 'base64') as index, c.written_bytes, length(c.checked_sums) as checked,
         (extract(epoch from c.delete_at) * 1000)::float8 as "deleteAt",
         b.digest, v.name as volume, v.store, v.size::float8 as room
       from copies c join blobs b on b.id = c.blob_id join volumes v on v.id = c.volume_id

@@ -23,6 +23,7 @@ test("with every process killed once under mixed traffic, nothing acknowledged i
   expect(run.killed.toSorted()).toEqual(VICTIMS.toSorted());
   expect(run.traffic.acknowledged).toBeGreaterThanOrEqual(800);
   expect(run.evicted.size).toBeGreaterThan(0);
+  expect(Math.min(...Object.values(run.compactReads))).toBeGreaterThan(0);
 });
 
 test("the soak notices a lost write, a wrong byte, a leaked object and an open upload", {

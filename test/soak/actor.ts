@@ -46,6 +46,8 @@ export class Actor {
   readonly folder: string;
   /** Its last plans, whose URLs must work until they expire, whatever has been deleted or evicted since. */
   readonly plans: { of: Holdings; plan: Plan }[] = [];
+  /** How often it has decoded a compact copy itself, and how many of its pulls had fewer bytes on the wire for one. */
+  readonly compactReads = { byUrl: 0, byPull: 0 };
 
   constructor(
     readonly number: number,

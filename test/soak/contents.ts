@@ -2,6 +2,7 @@
 
 import { createCipheriv, createHash } from "node:crypto";
 import type { ByteRange } from "../../protocol/checksums.ts";
+import { likeWeights } from "../support/compact-form.ts";
 import type { Dice } from "./dice.ts";
 
 export type Content = `${string}/${number}`;
@@ -12,12 +13,23 @@ export const KIB = 1024;
 const CHUNK_BYTES = 8 * KIB * KIB;
 /** Two chunks, and so two parts. */
 export const LARGE_BYTES = CHUNK_BYTES + 300 * KIB;
+/** Over a block, as a file must be to get a compact form. */
+export const CODABLE_BYTES = KIB * KIB + 30 * KIB;
+const COMPRESSIBLE = "compressible.";
 export const COMMON_BYTES = 8 * KIB;
 /** Few enough to meet, and enough that each is often unreferenced when it is written again. */
 const COMMON_CONTENTS = 150;
 
 export function newContent(dice: Dice, size: number): Content {
   return `${dice.unique()}/${size}`;
+}
+
+export function compressibleContent(dice: Dice, size: number): Content {
+  return `${COMPRESSIBLE}${newContent(dice, size)}`;
+}
+
+export function isCompressible(content: Content): boolean {
+  return content.startsWith(COMPRESSIBLE);
 }
 
 /** One that others write too, so that "already have it" races with merging and collection. */
@@ -36,7 +48,8 @@ function sha256(...pieces: (string | Buffer)[]): Buffer {
 export function bytesOf(content: Content, range?: ByteRange): Buffer {
   const { offset, length } = range ?? { offset: 0, length: sizeOf(content) };
   const zeros = Buffer.alloc(Math.min(offset + length, sizeOf(content)));
-  return createCipheriv("aes-256-ctr", sha256(content), Buffer.alloc(16)).update(zeros).subarray(offset);
+  const random = createCipheriv("aes-256-ctr", sha256(content), Buffer.alloc(16)).update(zeros);
+  return (isCompressible(content) ? likeWeights(random) : random).subarray(offset);
 }
 
 /** From the format's description, and not by the product's code. A reader may meet the id before its writer hears it. */

@@ -3,6 +3,7 @@
 import { once } from "node:events";
 import { range } from "../../protocol/batches.ts";
 import { messageOf } from "../../protocol/errors.ts";
+import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { query } from "../support/servers.ts";
 import { Actor, doorsOf, operatorOf } from "./actor.ts";
@@ -11,7 +12,7 @@ import { Dice } from "./dice.ts";
 import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
-import { setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
+import { LARGE_ACTORS, setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
 import { Traffic } from "./traffic.ts";
 
 export interface Settings {
@@ -39,6 +40,7 @@ export class CrashRun {
   readonly traffic = new Traffic((message) => this.#violate(message));
   readonly killed: Victim[] = [];
   readonly evicted = new Set<unknown>();
+  readonly #actors: Actor[] = [];
   phase = "starting";
   trafficMs = 0;
   atRest = { checked: 0, objects: 0 };
@@ -49,12 +51,17 @@ export class CrashRun {
     this.#cluster = new Cluster(settings.folder, (message) => this.#violate(message));
   }
 
+  get compactReads(): Actor["compactReads"] {
+    const reads = this.#actors.map(({ compactReads }) => compactReads);
+    return { byUrl: sum(reads, ({ byUrl }) => byUrl), byPull: sum(reads, ({ byPull }) => byPull) };
+  }
+
   /** Never throws: what goes wrong is in `violations`. It stops at the first phase that has any. */
   async run(): Promise<this> {
     const cluster = this.#cluster;
     const { signal = new AbortController().signal } = this.settings;
     const interrupted = once(signal, "abort");
-    const actors: Actor[] = [];
+    const actors = this.#actors;
     const phases: Record<string, () => Promise<unknown>> = {
       starting: async () => actors.push(...(await this.#start())),
       traffic: () => this.#drive(actors),
@@ -99,8 +106,9 @@ export class CrashRun {
       tier: "high-performance",
       size: 1e10,
     });
-    // Room for each endpoint's live release and the next, and no more, so that most fills have to evict.
-    await client.createVolume({ kind: "network", name: "small", region: REGION, size: 2 * count * VERSION_BYTES });
+    // Room for each of its endpoints' live release and the next, and little more, so that most fills have to evict.
+    const size = 2 * (count - LARGE_ACTORS + 1) * VERSION_BYTES;
+    await client.createVolume({ kind: "network", name: "small", region: REGION, size });
     const doors = doorsOf(this.#cluster, await client.createKey({ name: "soak", role: "write" }));
     const everybody: Holdings[] = [];
     const actors = range(0, count).map((number) => new Actor(number, seed, folder, doors, everybody));

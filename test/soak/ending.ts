@@ -13,7 +13,7 @@ import { Violation } from "./ledger.ts";
 import { checkStatus } from "./model-operations.ts";
 import { pairOf } from "./rollback-operations.ts";
 import { inTime } from "./traffic.ts";
-import { checkPull, checkTag, checkVersion } from "./worker-operations.ts";
+import { checkForms, checkPull, checkTag, checkVersion } from "./worker-operations.ts";
 
 /** A lease, a job's longest backoff and three deletion waits in a row fit in it. */
 const SETTLE_MS = 180_000;
@@ -29,6 +29,9 @@ const UNSETTLED = [
   "select 'the stray ' || key from strays",
   "select 'the loose blob ' || id from blobs where may_be_loose",
   "select 'the ' || state || ' copy ' || id from copies where state <> 'ready'",
+  `select 'the unwanted compact copy ' || id from copies c where role = 'compact' and not exists (
+    select from release_files f join releases r on r.id = f.release_id join endpoints e on e.id = r.endpoint_id
+    where f.blob_id = c.blob_id and r.state = 'live' and e.compact)`,
 ].join(" union all ");
 
 async function settle({ databaseUrl }: Cluster): Promise<void> {
@@ -51,6 +54,7 @@ function checksOf(actor: Actor): (() => Promise<unknown>)[] {
     () => checkTag(actor, own, "main"),
     () => checkTag(actor, own, "stable"),
     () => checkPull(actor, own),
+    () => checkForms(actor, own),
     async () => {
       const { next, regions } = await checkStatus(actor, own);
       if (next || !regions.every(({ live }) => live.warm)) throw new Violation(`${own.name} never got warm.`);

@@ -93,6 +93,8 @@ export interface Holdings {
   /** The version that it serves or is on its way to, and the one that it serves. */
   wanted: Register<string>;
   live: Register<string>;
+  /** Whether the endpoint has the compact form on. */
+  compact: Register<boolean>;
 }
 
 export function newHoldings(name: string, places: { volume: string; path: string }[]): Holdings {
@@ -107,6 +109,7 @@ export function newHoldings(name: string, places: { volume: string; path: string
     mounted: version(`The mount of ${name}`),
     wanted: version(`The newest release of ${name}`),
     live: version(`The live release of ${name}`),
+    compact: new Register(`The compact setting of ${name}`, true),
   };
 }
 

@@ -6,7 +6,7 @@ import { codeOf } from "../../protocol/errors.ts";
 import type { DeployRequest, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { REGION } from "./cluster.ts";
-import { bytesOf, COMMON_BYTES, commonContent, KIB, LARGE_BYTES, newContent, versionOf } from "./contents.ts";
+import { bytesOf, CODABLE_BYTES, COMMON_BYTES, type Content, compressibleContent, commonContent, KIB, LARGE_BYTES, newContent, versionOf } from "./contents.ts";
 import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
 
 const WEIGHTS_BYTES = 32 * KIB;
@@ -14,9 +14,19 @@ const WEIGHTS_BYTES = 32 * KIB;
 export const VERSION_BYTES = WEIGHTS_BYTES + COMMON_BYTES;
 const VERSIONS_KEPT = 4;
 
-/** The first actor alone has large versions, and keeps them warm on the store that has room. */
+/** So many actors have large versions, and keep them warm on the store that has room. */
+export const LARGE_ACTORS = 2;
+
 function isLarge({ number }: Actor): boolean {
-  return number === 0;
+  return number < LARGE_ACTORS;
+}
+
+/** Most large weights have a compact form. */
+function newWeights(actor: Actor): Content {
+  const { dice } = actor;
+  if (!isLarge(actor)) return newContent(dice, WEIGHTS_BYTES);
+  if (!dice.oneIn(6)) return compressibleContent(dice, CODABLE_BYTES);
+  return dice.pick([newContent, compressibleContent])(dice, LARGE_BYTES);
 }
 
 /** Its endpoint follows the tag `prod`, where the others mount versions. */
@@ -26,8 +36,7 @@ export function follows({ number }: Actor): boolean {
 
 export const publish: Operation = async (actor) => {
   const { own, dice } = actor;
-  const weights = newContent(dice, isLarge(actor) && dice.oneIn(4) ? LARGE_BYTES : WEIGHTS_BYTES);
-  const manifest = { weights, vocabulary: commonContent(dice) };
+  const manifest = { weights: newWeights(actor), vocabulary: commonContent(dice) };
   const source = join(actor.folder, "to-publish");
   await mkdir(source, { recursive: true });
   for (const [path, content] of Object.entries(manifest)) await writeFile(join(source, path), bytesOf(content));
@@ -70,6 +79,11 @@ export async function deploy(actor: Actor, creation?: DeployRequest): Promise<"r
   return undefined;
 }
 
+export const switchCompact: Operation = async ({ own, dice, client }) => {
+  const compact = !dice.oneIn(3);
+  await acknowledging([own.compact.write(compact)], () => client.deploy(own.name, { compact }));
+};
+
 export async function setUpEndpoint(actor: Actor): Promise<void> {
   await publish(actor);
   await deploy(actor, {
@@ -85,11 +99,12 @@ export function versionIn({ models }: Release): string {
   return models.map(({ version }) => version).join();
 }
 
-export async function checkStatus(actor: Actor, { name, live, wanted }: Holdings): Promise<Endpoint> {
-  const [checkLive, checkWanted] = [live.readValue(), wanted.readValue()];
+export async function checkStatus(actor: Actor, { name, live, wanted, compact }: Holdings): Promise<Endpoint> {
+  const [checkLive, checkWanted, checkCompact] = [live.readValue(), wanted.readValue(), compact.readValue()];
   const endpoint = await actor.client.status(name);
   checkLive(versionIn(endpoint.live));
   checkWanted(versionIn(endpoint.next ?? endpoint.live));
+  checkCompact(endpoint.compact);
   return endpoint;
 }
 

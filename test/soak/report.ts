@@ -11,7 +11,7 @@ export function progressOf({ traffic, killed, settings, phase }: CrashRun, secon
   return `${Math.round(seconds)} s: ${operations}, ${killed.length} of ${settings.kills} kills; ${phase}`;
 }
 
-export function summaryOf({ traffic, killed, evicted, trafficMs, atRest, violations }: CrashRun): string {
+export function summaryOf({ traffic, killed, evicted, compactReads, trafficMs, atRest, violations }: CrashRun): string {
   const all = [...traffic.counts];
   const line = (name: string, cells: (string | number)[]): string =>
     name.padEnd(28) + cells.map((cell) => String(cell).padStart(14)).join("");
@@ -35,6 +35,7 @@ export function summaryOf({ traffic, killed, evicted, trafficMs, atRest, violati
     line("all", [killed.length]),
     "",
     `The traffic took ${Math.round(trafficMs / 1000)} s, and evicted at least ${evicted.size} replicas.`,
+    `Compact copies were read ${compactReads.byUrl} times by their URLs, and by ${compactReads.byPull} pulls.`,
     `At rest, ${atRest.checked} files, keys, versions, tags and endpoints were checked, and ${atRest.objects} objects listed.`,
     ...violations.slice(0, MOST_VIOLATIONS).map((message) => `VIOLATION: ${message}`),
     violations.length > 0

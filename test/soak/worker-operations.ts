@@ -5,15 +5,17 @@ import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import type { ByteRange } from "../../protocol/checksums.ts";
 import { codeOf, ignoring, WarmstartError } from "../../protocol/errors.ts";
-import type { Plan, PlanFile } from "../../protocol/wire/plans.ts";
+import type { CompactForm, Plan, PlanFile } from "../../protocol/wire/plans.ts";
 import { rangeHeader } from "../../server/stores/store.ts";
+import { isFormOf } from "../support/compact-form.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { REGION } from "./cluster.ts";
-import { bytesOf, type Content, KIB, type Manifest, sizeOf } from "./contents.ts";
+import { bytesOf, type Content, isCompressible, KIB, type Manifest, sizeOf } from "./contents.ts";
 import { watchingFolder } from "./folder-watch.ts";
 import { type Holdings, type VersionEntry, Violation } from "./ledger.ts";
 
 const PLANS_KEPT = 40;
+const FORMS = [1];
 
 function manifestOf({ name, versions }: Holdings, { models }: Pick<Plan, "models">, paths: string[]): Manifest {
   const version = versions.get(models[0]?.version ?? "");
@@ -41,21 +43,33 @@ async function checkRange({ sources }: PlanFile, content: Content, range: ByteRa
   throw new WarmstartError("unavailable", "No source answered.");
 }
 
+/** A pull would hide a bad compact copy by reading the plain one, so this reads all of it by its URL. */
+async function checkForm(actor: Actor, { index, source }: CompactForm, content: Content): Promise<undefined> {
+  const reply = await getRange(source.url, { offset: 0, length: sizeOf(content) }).catch(() => undefined);
+  if (reply?.status === 404) throw new Violation(`The compact copy ${source.copy} is gone, and a URL for it is alive.`);
+  if (reply?.status !== 206) throw new WarmstartError("unavailable", "The compact copy's store did not answer.");
+  if (!isFormOf(bytesOf(content), Buffer.from(index, "base64"), reply.body))
+    throw new Violation(`The compact copy ${source.copy} does not decode to ${content}.`);
+  actor.compactReads.byUrl++;
+}
+
 function filesOf(of: Holdings, plan: Plan): [PlanFile, Content][] {
   const paths = plan.files.map(({ path }) => path);
   const manifest = manifestOf(of, plan, paths);
   return plan.files.map((file) => [file, manifest[file.path] as Content]);
 }
 
-async function checkSomeRange({ dice }: Actor, of: Holdings, plan: Plan): Promise<undefined> {
+async function checkSomeRange(actor: Actor, of: Holdings, plan: Plan): Promise<undefined> {
+  const { dice } = actor;
   const [file, content] = dice.pick(filesOf(of, plan));
+  if (file.compact && dice.oneIn(3)) return checkForm(actor, file.compact, content);
   await checkRange(file, content, { offset: dice.between(0, sizeOf(content) - 1), length: dice.between(1, 32 * KIB) });
 }
 
 export const resolveEndpoint: Operation = async (actor) => {
   const of = actor.anybody();
   const check = of.live.readValue();
-  const plan = await actor.client.resolve({ endpoint: of.name, region: REGION });
+  const plan = await actor.client.resolve({ endpoint: of.name, region: REGION, forms: FORMS });
   check(plan.models[0]?.version ?? "");
   actor.plans.splice(0, actor.plans.push({ of, plan }) - PLANS_KEPT);
   return checkSomeRange(actor, of, plan);
@@ -79,6 +93,19 @@ export async function checkVersion(actor: Actor, of: Holdings, { id, state }: Ve
   check(plan ? "published" : "nothing");
   for (const [file, content] of plan ? filesOf(of, plan) : [])
     await checkRange(file, content, { offset: 0, length: sizeOf(content) });
+}
+
+/** At rest, an endpoint with the form on has one for each file that compresses, at home and in its region. */
+export async function checkForms(actor: Actor, of: Holdings): Promise<void> {
+  const { compact: isOn } = await actor.client.status(of.name);
+  for (const region of [undefined, REGION]) {
+    const plan = await actor.client.resolve({ endpoint: of.name, region, forms: FORMS });
+    for (const [{ path, compact }, content] of filesOf(of, plan)) {
+      if (Boolean(compact) !== (isOn && isCompressible(content)))
+        throw new Violation(`${of.name} ${compact ? "offers a" : "lacks the"} compact form of ${path} in ${region ?? "its home"}.`);
+      if (compact) await checkForm(actor, compact, content);
+    }
+  }
 }
 
 /** As a slow pull does, it reads by the oldest plan that has not expired. */
@@ -105,6 +132,7 @@ export async function checkPull(actor: Actor, of: Holdings): Promise<"refused" |
   }
   if (pulled.offline) throw new WarmstartError("unavailable", "The pull fell back on its folder.");
   check(pulled.models[0]?.version ?? "");
+  if (pulled.bytesOnWire < pulled.bytesFetched) actor.compactReads.byPull++;
   return undefined;
 }
 
