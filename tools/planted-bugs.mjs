@@ -31,6 +31,13 @@ export const PLANTED_BUGS = [
     failure: /AssertionError/,
   },
   {
+    invariant: 1,
+    bug: "a remembered plan is given again although its copies have changed",
+    edits: [["server/core/plans/resolve.ts", " && last.stamp === state.stamp", ""]],
+    test: ["test/service/resolving.test.ts", "is repeated from memory only until"],
+    failure: /AssertionError/,
+  },
+  {
     invariant: 2,
     bug: "the check of a new copy does not compare its SHA-256",
     edits: [

@@ -52,5 +52,5 @@ export function stateOfEndpoint({ db, lookUps }: Context, query: EndpointQuery):
 export function targetIn(state: EndpointState, accountId: string): Target {
   const found: Omit<Target, "files" | "accountId"> = JSON.parse(state.target);
   const files = sql`select path, kind, blob_id from release_files where release_id = ${found.release}`;
-  return { ...found, accountId, files };
+  return { ...found, accountId, files, isRemembered: true };
 }

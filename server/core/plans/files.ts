@@ -23,7 +23,7 @@ const MOST_OBJECTS = sql.raw("3");
 
 /** A page ends with the file that brings it to this size, which is 3 MB of sums, so that the edge runtime can hold it. */
 const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
-/** Written into the statement, since Postgres would plan it anew each time to see what the limit is. */
+/** One more than a page holds, which shows whether it is the last. */
 const PAGE_FILES_AND_ONE = sql.raw(String(PAGE_FILES + 1));
 /** Globs are matched against this many paths at a time, until a page is full. */
 const PATHS_AT_ONCE = 5 * PAGE_FILES;
@@ -60,7 +60,8 @@ export type FileList = SQL;
 export interface FilePage {
   files: ListedFile[];
   isLast: boolean;
-  stamped: Stamped;
+  /** If that was asked for, and there are files. */
+  stamped?: Stamped;
   /** For a request of tensors: those that it chooses, by the path of their file. */
   tensors?: Map<string, TensorPlace[]>;
 }
@@ -74,6 +75,7 @@ export async function listPage(
   all: FileList,
   request: ResolveRequest,
   area: SearchArea,
+  isStamped = false,
 ): Promise<FilePage> {
   const { after } = readCursor(request);
   // A reader that has not asked for folders would write an empty file in the place of each.
@@ -82,24 +84,24 @@ export async function listPage(
   const matching = isNarrowed(request) && (await matchingPaths(pathsIn(db, list, named, after), selectorOf(request)));
   const wanted = matching ? sql`path = any(${arrayOf(matching, "text")})` : sql`path > ${after} ${named}`;
   const inArea = isInArea(arrayOf(area.stores, "text"), arrayOf(area.homeIds, "uuid"));
-  const files = await preparedRows<ListedFile & { isOnPage: boolean; stamp: string }>(
+  const files = await preparedRows<ListedFile & { isOnPage: boolean; stamp: string | null }>(
     db,
     sql`
       with listed as (select * from (${list}) f where ${wanted} order by path limit ${PAGE_FILES_AND_ONE})
       select b.path, b.kind, b.id as "blobId", b.size::float8, b.digest, "isOnPage",
-        ${stampOf(sql`array(select blob_id from listed)`, inArea)} as stamp,
+        ${isStamped ? stampOf(sql`array(select blob_id from listed)`, inArea) : sql`null`} as stamp,
         case when "isOnPage" then ${inBase64("b.block_sums")} end as "blockSums",
         case when "isOnPage" and ${sql.raw(request.chunks ? `b.size > ${CHUNK_BYTES}` : "false")} then ${inBase64("b.chunk_sums")} end as "chunkSums", (
         select coalesce(json_agg(json_build_object(
-          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', v.id, 'store', v.store, 'object', c.object,
-          'registered', case when v.store is null then
-            json_build_object('id', v.id, 'bucket', v.bucket, 'sealedSecret', v.sealed_secret) end
+          'id', c.id, 'role', c.role, 'isReady', c.state = 'ready', 'volumeId', c.volume_id, 'store', c.store_name, 'object', c.object,
+          'registered', case when c.store_name is null then (
+            select json_build_object('id', id, 'bucket', bucket, 'sealedSecret', sealed_secret) from volumes where id = c.volume_id) end
           ${request.forms?.includes(COMPACT_FORMAT) ? sql`, 'compact', ${COMPACT_BESIDE}` : sql``}
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth
           from copies where blob_id = b.id and ${IS_PLAIN} and ${inArea}
-        ) c join volumes v on v.id = c.volume_id where nth <= ${MOST_OBJECTS}
+        ) c where nth <= ${MOST_OBJECTS}
       ) as copies
       from (
         select f.path, f.kind, b.*, sum(b.size) over (order by f.path) - b.size < ${PAGE_BYTES} as "isOnPage"
@@ -109,7 +111,8 @@ export async function listPage(
   );
   if (request.paths && request.purpose !== "list" && !matching && after === "") checkAllFound(request.paths, files);
   const page = files.slice(0, PAGE_FILES).filter(({ isOnPage }) => isOnPage);
-  const stamped = { copies: { ...area, blobIds: files.map(({ blobId }) => blobId) }, stamp: files[0]?.stamp ?? "" };
+  const stamp = files[0]?.stamp;
+  const stamped = stamp ? { copies: { ...area, blobIds: files.map(({ blobId }) => blobId) }, stamp } : undefined;
   return { files: page, isLast: page.length === files.length, stamped };
 }
 

@@ -70,17 +70,24 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
   const plan = planWith([...refs, ...signed], warnings, cursor);
   // Each miss has to ask for its fill again, and a store that could not sign may be able to the next time.
   const isSettled = routed.every((file, at) => !file.isFilling && file.usable.length === signed[at]?.sources.length);
-  const reusable = isSettled ? { ...stamped, until: keptUntil(ctx, Date.parse(plan.expiresAt), signing) } : undefined;
+  const reusable =
+    stamped && isSettled ? { ...stamped, until: keptUntil(ctx, Date.parse(plan.expiresAt), signing) } : undefined;
   return { plan, reusable, ...(request.purpose === "renew" ? UNCOUNTED : counts) };
 }
 
 /** For a request of tensors, the page has only the files that hold them. */
 async function choosePage(ctx: Context, target: Target, request: ResolveRequest, area: SearchArea): Promise<FilePage> {
-  if (!request.tensors) return listPage(ctx.db, target.files, request, area);
+  if (!request.tensors) return listPage(ctx.db, target.files, request, area, target.isRemembered);
   const { tensors, isLast } = await chooseTensors(ctx, target, request);
   const list = sql`select * from (${target.files}) f where path = any(${arrayOf(tensors.keys(), "text")})`;
   // Named files that are on a later page of tensors are not missing.
-  const page = await listPage(ctx.db, list, isLast ? request : { ...request, paths: undefined }, area);
+  const page = await listPage(
+    ctx.db,
+    list,
+    isLast ? request : { ...request, paths: undefined },
+    area,
+    target.isRemembered,
+  );
   return { ...page, isLast: isLast && page.isLast, tensors };
 }
 

@@ -31,6 +31,8 @@ export interface Target {
   fillsMisses: boolean;
   /** True for an endpoint that has turned the compact form off. Another endpoint may have had the forms made. */
   isPlainOnly?: boolean;
+  /** Its plans are kept for later requests, so each needs the stamp of its copies. */
+  isRemembered?: boolean;
   homes: Home[];
   /** The stores that fail their health probe. */
   down: string[];
