@@ -51,6 +51,18 @@ test("each job of release 0.1 becomes the job that this release would queue", as
   }
 });
 
+test("an endpoint from before the compact form has it on, and gets the job that asks for its forms", async () => {
+  const id = randomUUID();
+  const url = await upgradedFrom(
+    2,
+    `insert into endpoints (id, account_id, name, mounts, lazy, pin, allow) values ('${id}', '${accountId}', 'e', '[]', false, '[]', '[]')`,
+  );
+  const { key, kind, subject, priority } = newJob("rollout", { endpointId: id }, { accountId });
+  expect(await query(url, `select compact, kind, subject, priority from endpoints, jobs where key = '${key}'`)).toEqual([
+    { compact: true, kind, subject, priority },
+  ]);
+});
+
 test("a job goes on waiting for one that is renamed", async () => {
   const url = await upgradedFrom(4, `update jobs set waits_for = '${QUEUED[0][0]}' where kind = 'rollout'`);
   expect(await query(url, "select task, waits_for from jobs where waits_for is not null")).toEqual([
