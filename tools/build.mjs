@@ -11,7 +11,8 @@ const { dependencies } = JSON.parse(readFileSync("package.json", "utf8"));
 const PACKAGE = {
   warmstart: "client/cli/main.ts",
   client: "client/library/index.ts",
-  "reading-thread": "client/library/download/thread-main.ts",
+  "reading-thread": "client/library/download/reading-thread.ts",
+  "decoding-thread": "client/library/download/decoding-thread.ts",
 };
 /** @type {Record<string, string[]>} */
 const TOOLS = {

@@ -89,7 +89,7 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
   const { variant, subfolder, patterns, names, layers, rank, worldSize, split } = options;
   const tensors = { variant, subfolder, patterns, names, layers, rank, worldSize, split };
   const reporter = service.startReport();
-  const plan = await service.resolve({ release, include, exclude, tensors }, signal);
+  const plan = await service.resolve({ release, include, exclude, tensors, forms: service.forms }, signal);
   for (const warning of plan.warnings ?? []) options.onNote?.(warning);
   const all = tensorsIn(plan);
   if (all.some(({ offset, length, file }) => !(offset >= 0 && offset + length <= file.size)))
@@ -98,12 +98,16 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
   const advance = track(options, "downloading", total);
   const downloading: DownloadOptions = {
     signal,
+    form: service.form,
+    onWire(bytes) {
+      reporter.bytesOnWire += bytes;
+    },
     onBlock(bytes, source) {
       reporter.sources[source.kind] += bytes;
       advance(bytes);
     },
     renew: service.renewer(plan.release),
-    onBadSource: (source, _, block) => void reportBadBlock(service.api, source, block),
+    onBadSource: ({ source, block }) => void reportBadBlock(service.api, source, block),
   };
   let outcome: Outcome = "given up";
   reporter.begin(plan.release);

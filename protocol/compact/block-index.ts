@@ -9,6 +9,7 @@ export const COMPACT_FORMAT = 1;
 export const STORED = 0;
 export const WIDTHS = [1, 2, 4] as const;
 export type Method = typeof STORED | (typeof WIDTHS)[number];
+const METHODS: readonly Method[] = [STORED, ...WIDTHS];
 
 /** One byte for the method, and three for the coded length. */
 export const ENTRY_BYTES = 4;
@@ -36,9 +37,10 @@ export class BlockIndex {
 
   /** Throws unless the entries fit a blob of this size. No coded block is longer than its plain one, which bounds memory. */
   constructor(entries: Buffer, size: number) {
-    if (entries.length !== blockCount(size) * ENTRY_BYTES) throw new BadCoding("its index is for a file of another size");
+    if (entries.length !== blockCount(size) * ENTRY_BYTES)
+      throw new BadCoding("its index is for a file of another size");
     for (let block = 0; block < blockCount(size); block++) {
-      const method = [STORED, ...WIDTHS].find((known): known is Method => known === entries[block * ENTRY_BYTES]);
+      const method = METHODS.find((known) => known === entries[block * ENTRY_BYTES]);
       const coded = entries.readUIntBE(block * ENTRY_BYTES + 1, ENTRY_BYTES - 1);
       const plain = pieceOf(size, BLOCK_BYTES, block).length;
       if (method === undefined || (method === STORED ? coded !== plain : coded === 0 || coded >= plain))

@@ -1,13 +1,10 @@
 // Codes one block. A float's sign and exponent are predictable, so the plane that holds them shrinks and the others do not.
 
-import { promisify } from "node:util";
-import { constants, deflateRaw } from "node:zlib";
+import { constants, deflateRaw, type ZlibOptions } from "node:zlib";
 import { range } from "../batches.ts";
 import { sum } from "../quantities.ts";
 import { type CodedBlock, STORED, WIDTHS } from "./block-index.ts";
 import { PLANE_HEADER_BYTES, planeOf } from "./planes.ts";
-
-const deflate = promisify(deflateRaw);
 
 /** A block is judged by this many runs of bytes, spread evenly over it. */
 const SAMPLE = { runs: 32, bytes: 512 };
@@ -31,8 +28,9 @@ function choose(block: Uint8Array): Choice {
   const lanes = range(0, LANES).map(() => new Uint32Array(256));
   const stride = Math.max(SAMPLE.bytes, Math.ceil(block.length / SAMPLE.runs));
   for (let start = 0; start < block.length; start += stride) {
-    for (const [at, byte] of block.subarray(start, start + SAMPLE.bytes).entries()) {
-      const counts = lanes[(start + at) % LANES];
+    for (let at = start; at < Math.min(start + SAMPLE.bytes, block.length); at++) {
+      const counts = lanes[at % LANES];
+      const byte = block[at] ?? 0;
       if (counts) counts[byte] = (counts[byte] ?? 0) + 1;
     }
   }
@@ -57,6 +55,10 @@ export async function encodeBlock(block: Buffer): Promise<CodedBlock> {
   const planes = await Promise.all(entropies.map((bits, plane) => encodePlane(planeOf(block, width, plane), bits)));
   const bytes = Buffer.concat(planes.flat());
   return bytes.length < block.length ? { method: width, bytes } : stored;
+}
+
+function deflate(plane: Buffer, options: ZlibOptions): Promise<Buffer> {
+  return new Promise((resolve, reject) => deflateRaw(plane, options, (error, bytes) => (error ? reject(error) : resolve(bytes))));
 }
 
 async function encodePlane(plane: Buffer, entropy: number): Promise<Buffer[]> {

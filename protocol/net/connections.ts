@@ -86,7 +86,7 @@ export class Connections {
       const settle = (error?: unknown): void => {
         connection.exchange = undefined;
         signal.removeEventListener("abort", onAbort);
-        if (error || !parser.isReusable) connection.socket.destroy();
+        if (error || !parser.isReusable || receiver.isWorthKeeping?.() === false) connection.socket.destroy();
         else this.#idle.set(url.origin, [...(this.#idle.get(url.origin) ?? []), connection]);
         // An idle connection does not keep the process alive.
         connection.socket.unref();

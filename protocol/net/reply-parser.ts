@@ -19,6 +19,8 @@ export interface Receiver {
   body(bytes: Buffer): void;
   /** Where the next bytes of the body should be read to, which saves copying them there. */
   space?(): Buffer | undefined;
+  /** Asked once the reply has ended. False closes a connection that would otherwise be kept. */
+  isWorthKeeping?(): boolean;
 }
 
 const LF = 0x0a;

@@ -26,14 +26,15 @@ const ADDRESSES = {
   hf: ({ model, version }: MountedVersion): string => `hf://${model}@${version}`,
 };
 
-/** Where the bytes came from, and how fast. */
-export function describeSources({ sources, bytesFetched, seconds }: PullResult): string {
+/** Where the bytes came from, how few crossed the link if they came in the compact form, and how fast. */
+export function describeSources({ sources, bytesFetched, bytesOnWire, seconds }: PullResult): string {
   const parts = Object.entries(PLACES).flatMap(([kind, place]) => {
     const bytes = sources[kind as keyof typeof PLACES];
     return bytes > 0 ? [`${formatSize(bytes)} ${place}`] : [];
   });
   const rate = bytesFetched > 0 ? ` (${formatSize(bytesFetched / seconds)}/s)` : "";
-  return `${parts.join(", ") || "0 B"}, in ${seconds.toFixed(2)} s${rate}`;
+  const onWire = bytesOnWire < bytesFetched ? `, ${formatSize(bytesOnWire)} on the wire` : "";
+  return `${parts.join(", ") || "0 B"}${onWire}, in ${seconds.toFixed(2)} s${rate}`;
 }
 
 export function addPull(program: CliCommand): void {

@@ -1,6 +1,6 @@
 // Judges a store's reply to a request for a range.
 
-import type { ByteRange } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, type ByteRange } from "../../../protocol/checksums.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import type { Head, Receiver } from "../../../protocol/net/reply-parser.ts";
 import { retryAfterMs } from "../../../protocol/net/requester.ts";
@@ -10,7 +10,7 @@ const SMALL_READ_MS = 30_000;
 
 /**
  * Why a read failed, by what to do about it. `refused`: get new URLs. `throttled`: slow down. `wrong`: this copy
- * cannot be trusted. `slow`: another connection takes over. `superseded`: a nearer source does. Any other error
+ * cannot be trusted. `slow`: another connection takes over. `superseded`: another source or form does. Any other error
  * is the network's, and is retried.
  */
 export type FaultKind = "refused" | "throttled" | "wrong" | "stalled" | "slow" | "superseded";
@@ -23,6 +23,10 @@ export class Fault extends Error {
   ) {
     super(message);
   }
+}
+
+export function badBlock(block: number): Fault {
+  return new Fault("wrong", `the block at byte ${block * BLOCK_BYTES} failed its checksum`);
 }
 
 export function rangeHeader({ offset, length }: ByteRange): string {

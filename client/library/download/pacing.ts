@@ -1,86 +1,166 @@
 import { availableParallelism } from "node:os";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
+import type { Decoders } from "./decoders.ts";
 import type { RangeRead } from "./range-read.ts";
-import { adapt, type Concurrency, FIRST_CONCURRENCY, median, type Pace } from "./tuning.ts";
+import {
+  adapt,
+  CONNECTIONS,
+  type Concurrency,
+  chooseForm,
+  FAR_CONCURRENCY,
+  FIRST_CONCURRENCY,
+  FIRST_FORM,
+  type Form,
+  median,
+  type Pace,
+} from "./tuning.ts";
 
 const SAMPLES = 32;
+/** A shorter read says little about its connection. */
+const LEAST_BYTES_FOR_A_RATE = BLOCK_BYTES / 2;
 /** Assumed until there is something to measure: 1 MB/s, and a far store. */
 const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
 /** A window is long enough for new connections to have shown what they add. */
-const WINDOW = { leastMs: 150, latencies: 3 };
+const WINDOW = { leastMs: 150, latencies: 6 };
 /** Past these shares of the event loop's time, or of all cores', the processor is the limit and not the link. */
 const BUSY = { loop: 0.8, machine: 0.4 };
 /** A store with less latency than this may be on this machine, and compete for its cores. */
-const NEAR_MS = 20;
-/** With less latency than this, two connections fill the link. */
+const FAR_MS = 20;
+/** With less latency than this, a few connections fill the link. */
 const BESIDE_MS = 6;
+/** With less than this left to do, new connections would not repay their start. */
+const ENDGAME_MS = 2000;
+/** With fewer blocks left than this, the plain form would not repay the change. */
+const LEAST_BLOCKS_FOR_PLAIN = 64;
+/** A connection that is this many times slower than the usual is on a slow path. */
+const LAGGARD = 3;
+
+/** How far a download has got. */
+export interface Totals {
+  /** Bytes on the wire, by the main thread. */
+  received: number;
+  /** The files' own bytes. */
+  delivered: number;
+  /** The blocks that nobody is reading yet. */
+  queued: number;
+}
 
 /** The stretch of time that is being measured, with the counters as they were at its start. */
 class OpenWindow {
   readonly startedAt = performance.now();
   readonly loop = performance.eventLoopUtilization();
   readonly cpu = process.cpuUsage();
-  wasBusy = false;
+  wasPaused = false;
+  wasBacklogged = false;
 
   constructor(
-    readonly received: number,
+    readonly totals: Totals,
+    readonly decoded: number,
     public wasThrottled = false,
   ) {}
 }
 
-/** Measures a download as it runs: the usual pace of one connection, and how many of them are worth having. */
+/** Measures a download as it runs: the usual pace of one connection, how many are worth having, and in which form. */
 export class Pacing {
   readonly #rates: number[] = [];
   readonly #latencies: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
+  #choice = FIRST_FORM;
   #leastLatencyMs = Number.POSITIVE_INFINITY;
-  #window = new OpenWindow(0);
+  #window = new OpenWindow({ received: 0, delivered: 0, queued: 0 }, 0);
+  usual = FIRST_PACE;
+
+  constructor(
+    private readonly decoders: Decoders,
+    private readonly fixedForm?: Form,
+  ) {}
 
   get connections(): number {
     return this.#concurrency.connections;
   }
 
-  noteRead({ latencyMs, received, meanRate }: RangeRead): void {
-    if (latencyMs === undefined) return;
+  /** Of new spans. */
+  get form(): Form {
+    return this.fixedForm ?? this.#choice.form;
+  }
+
+  get isFar(): boolean {
+    return this.#latencies.length > 0 && this.#leastLatencyMs >= FAR_MS;
+  }
+
+  /** Connections that began together end their blocks together, so the decoders may have one of each waiting. */
+  get mostBacklog(): number {
+    return Math.min(this.connections, CONNECTIONS.far) + CONNECTIONS.first / 2;
+  }
+
+  /** Far away a slow path stays slow, so a new connection does better. */
+  isLagging({ received, meanRate }: RangeRead): boolean {
+    return this.isFar && received > 0 && meanRate * LAGGARD < this.usual.rate;
+  }
+
+  isWorthKeeping(read: RangeRead): boolean {
+    return read.received < LEAST_BYTES_FOR_A_RATE || !this.isLagging(read);
+  }
+
+  noteAnswer(latencyMs: number): void {
     this.#leastLatencyMs = Math.min(this.#leastLatencyMs, latencyMs);
     if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();
-    if (received >= BLOCK_BYTES / 2 && this.#rates.push(meanRate) > SAMPLES) this.#rates.shift();
+    if (this.#latencies.length > 1) return;
+    this.usual = { ...this.usual, latencyMs };
+    if (this.isFar && !this.#window.wasThrottled) this.#concurrency = FAR_CONCURRENCY;
+  }
+
+  noteRead({ received, meanRate }: RangeRead): void {
+    if (received < LEAST_BYTES_FOR_A_RATE) return;
+    if (this.#rates.push(meanRate) > SAMPLES) this.#rates.shift();
+    this.usual = { ...this.usual, rate: median(this.#rates) ?? meanRate };
   }
 
   noteThrottled(): void {
     this.#window.wasThrottled = true;
   }
 
-  usual(reads: readonly RangeRead[]): Pace {
-    const answered = reads.filter(({ latencyMs }) => latencyMs !== undefined);
-    const rates = this.#rates.length > 0 ? this.#rates : answered.map(({ meanRate }) => meanRate).filter(Boolean);
-    const latencies = [...this.#latencies, ...answered.map(({ latencyMs = 0 }) => latencyMs)];
-    return { rate: median(rates) ?? FIRST_PACE.rate, latencyMs: median(latencies) ?? FIRST_PACE.latencyMs };
+  /** Reading has had to wait for the decoders. Beside the store that is judged at once, since the whole pull is short. */
+  noteBacklog(totals: Totals): void {
+    this.#window.wasBacklogged = true;
+    if (!this.isFar && !this.#choice.hasWonTrial) this.#judgeForm(totals, true);
   }
 
-  /** `received` counts all bytes so far. `isBusy` says that more connections would have nothing to do just now. */
-  tick(received: number, latencyMs: number, isBusy: boolean): void {
+  /** `isPaused` says that the sockets wait for the disk or the decoders. */
+  tick(reads: readonly RangeRead[], totals: Totals, isPaused: boolean): void {
+    const rates = this.#rates.length > 0 ? this.#rates : reads.map(({ meanRate }) => meanRate).filter(Boolean);
+    this.usual = { rate: median(rates) ?? FIRST_PACE.rate, latencyMs: median(this.#latencies) ?? FIRST_PACE.latencyMs };
     // The wait for the first byte is not the link's rate.
-    if (received === 0) this.#window = new OpenWindow(0, this.#window.wasThrottled);
+    if (totals.received === 0) this.#window = new OpenWindow(totals, 0, this.#window.wasThrottled);
     const window = this.#window;
-    window.wasBusy ||= isBusy;
+    window.wasPaused ||= isPaused;
     const ms = performance.now() - window.startedAt;
-    if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * latencyMs)) return;
+    if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * this.usual.latencyMs)) return;
+
+    const rate = (totals.received - window.totals.received) / ms;
     const { user, system } = process.cpuUsage(window.cpu);
-    const cores = (user + system) / 1000 / ms;
-    const isCrowded = this.#leastLatencyMs < NEAR_MS && cores > BUSY.machine * Math.max(2, availableParallelism());
-    const wasBusy =
-      window.wasBusy || isCrowded || performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
-    this.#concurrency = adapt(
-      this.#concurrency,
-      {
-        rate: (received - window.received) / ms,
-        wasThrottled: window.wasThrottled,
-        wasBusy,
-        wasCrowded: isCrowded && this.#leastLatencyMs < BESIDE_MS,
-      },
-      availableParallelism(),
-    );
-    this.#window = new OpenWindow(received);
+    const cores = availableParallelism();
+    const isCrowded = !this.isFar && (user + system) / 1000 / ms > BUSY.machine * Math.max(2, cores);
+    const isLoopBusy = performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
+    const isEnding =
+      totals.queued === 0 || (totals.queued * BLOCK_BYTES <= rate * ENDGAME_MS && !this.#concurrency.before);
+    const wasBusy = window.wasPaused || isCrowded || isLoopBusy || isEnding;
+    const wasCrowded = isCrowded && this.#leastLatencyMs < BESIDE_MS;
+    const { wasThrottled } = window;
+    this.#concurrency = adapt(this.#concurrency, { rate, wasThrottled, wasBusy, wasCrowded }, cores);
+    this.#judgeForm(totals, wasBusy);
+    this.#window = new OpenWindow(totals, this.decoders.given);
+  }
+
+  #judgeForm({ delivered, queued }: Totals, wasBusy: boolean): void {
+    if (queued < LEAST_BLOCKS_FOR_PLAIN) return;
+    const { isFar } = this;
+    const { given, idleAt, canGrow } = this.decoders;
+    const { startedAt, totals, decoded, wasBacklogged } = this.#window;
+    // From far away a burst may fill the backlog, and then the decoders run out of work.
+    const isBehind = wasBacklogged && !canGrow && (!isFar || idleAt < startedAt);
+    const decoders = isBehind ? "behind" : given > decoded ? "keeping up" : "idle";
+    const rate = (delivered - totals.delivered) / (performance.now() - startedAt);
+    this.#choice = chooseForm(this.#choice, { rate, decoders, wasBusy, isFar });
   }
 }

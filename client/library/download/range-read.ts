@@ -1,17 +1,11 @@
-import {
-  BLOCK_BYTES,
-  type ByteRange,
-  bytesOfRun,
-  isRightBlock,
-  pieceOf,
-  type Run,
-} from "../../../protocol/checksums.ts";
+import { type ByteRange, bytesOfRun, isRightBlock, type Run } from "../../../protocol/checksums.ts";
+import { type CodedBlock, STORED } from "../../../protocol/compact/block-index.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { Head } from "../../../protocol/net/reply-parser.ts";
-import type { Source } from "../../../protocol/wire/plans.ts";
-import { checkReply, Fault, rangeHeader } from "./faults.ts";
+import { badBlock, checkReply, Fault, rangeHeader } from "./faults.ts";
 import type { Item, Span } from "./spans.ts";
+import type { Target } from "./targets.ts";
 import type { ReadProgress } from "./tuning.ts";
 
 const MAX_REDIRECTS = 5;
@@ -21,16 +15,22 @@ const RATE_MEMORY_MS = 300;
 /** Less than this is a trickle, and counts as silence. */
 const SIGN_OF_LIFE_BYTES = 16 * 1024;
 
-/** Lends a read its buffers, and takes each back once it holds a checked block. */
+/** Lends a read its buffers, and takes each back once it holds a block. */
 export interface BlockTaker {
   borrow(): Buffer;
-  take(block: number, buffer: Buffer, length: number): void;
+  /** The block has passed its check. */
+  take(block: number, bytes: Buffer): void;
+  /** The block has yet to be decoded and checked. */
+  takeCoded(block: number, coded: CodedBlock): void;
+  onAnswer?(latencyMs: number): void;
+  /** Asked at the end, of the read's connection. */
+  isWorthKeeping?(): boolean;
 }
 
 /** As much of a span as a reading thread has. */
 type BareSpan = Run & { item: Pick<Item, "file" | "blockSums"> };
 
-/** One request for a span. It gathers the reply into blocks, and hands each on once it has been checked. */
+/** One request for a span. It gathers the reply into blocks, and hands each on once it is whole. */
 export class RangeRead<S extends BareSpan = Span> {
   /** The first block that has not been handed on. */
   next: number;
@@ -53,23 +53,30 @@ export class RangeRead<S extends BareSpan = Span> {
 
   constructor(
     readonly span: S,
-    readonly source: Source,
+    readonly target: Target,
     private readonly blocks: BlockTaker,
   ) {
     this.next = span.from;
     this.beganWhileFilling = span.item.file.filling === true;
-    this.#range = bytesOfRun(span.item.file.size, span);
+    this.#range = this.#rangeOf(span);
+  }
+
+  /** Where these blocks lie in the object that is read. */
+  #rangeOf(run: Run): ByteRange {
+    return this.target.index?.rangeOf(run) ?? bytesOfRun(this.span.item.file.size, run);
   }
 
   async run(connections: Connections): Promise<void> {
-    const headers = { ...this.source.headers, range: rangeHeader(this.#range) };
+    const { source } = this.target;
+    const headers = { ...source.headers, range: rangeHeader(this.#range) };
     const receiver = {
       head: (head: Head) => this.#onHead(head),
       body: (bytes: Buffer) => this.#onBody(bytes),
       space: () => this.#space(),
+      isWorthKeeping: this.blocks.isWorthKeeping,
     };
     try {
-      for (let url = new URL(this.source.url), hops = 0; ; hops++) {
+      for (let url = new URL(source.url), hops = 0; ; hops++) {
         await connections.get(url, headers, receiver, this.#abort.signal);
         if (this.#redirect === undefined) break;
         const to = new URL(this.#redirect, url);
@@ -112,41 +119,53 @@ export class RangeRead<S extends BareSpan = Span> {
   }
 
   #onHead(head: Head): void {
+    const { source, index } = this.target;
     // A user's bucket does not get to send workers elsewhere.
-    const isRedirect = REDIRECTS.includes(head.status) && this.source.kind !== "external";
+    const isRedirect = REDIRECTS.includes(head.status) && source.kind !== "external";
     this.#redirect = isRedirect ? head.headers.get("location") : undefined;
     if (this.#redirect !== undefined) return;
-    checkReply(head, this.source, this.#range, this.span.item.file.size);
+    checkReply(head, source, this.#range, index?.objectSize ?? this.span.item.file.size);
     this.latencyMs = performance.now() - this.#startedAt;
+    this.blocks.onAnswer?.(this.latencyMs);
+  }
+
+  get #nextLength(): number {
+    return this.#rangeOf({ from: this.next, to: this.next + 1 }).length;
   }
 
   /** The rest of the block in progress. The socket reads straight into it. */
   #space(): Buffer | undefined {
     if (this.#redirect !== undefined || this.next === this.span.to) return undefined;
     this.#buffer ??= this.blocks.borrow();
-    return this.#buffer.subarray(this.#filled);
+    return this.#buffer.subarray(this.#filled, this.#nextLength);
   }
 
   #onBody(bytes: Buffer): void {
     if (this.#redirect !== undefined) return;
-    const { item } = this.span;
     this.received += bytes.length;
     if (this.received > this.#range.length) throw new Fault("wrong", "it sent more than was asked for");
     for (let at = 0; at < bytes.length; ) {
-      const { offset, length } = pieceOf(item.file.size, BLOCK_BYTES, this.next);
+      const length = this.#nextLength;
       this.#buffer ??= this.blocks.borrow();
       const taken = Math.min(bytes.length - at, length - this.#filled);
       if (bytes.buffer !== this.#buffer.buffer) bytes.copy(this.#buffer, this.#filled, at, at + taken);
       at += taken;
       this.#filled += taken;
       if (this.#filled < length) return;
-      // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
-      const block = this.#buffer.subarray(0, length);
-      if (item.blockSums.length > 0 && !isRightBlock(item.blockSums, this.next, block, fastCrc32))
-        throw new Fault("wrong", `the block at byte ${offset} failed its checksum`);
-      this.blocks.take(this.next++, this.#buffer, length);
+      this.#handOn(this.#buffer.subarray(0, length));
+      this.next++;
       this.#buffer = undefined;
       this.#filled = 0;
     }
+  }
+
+  #handOn(bytes: Buffer): void {
+    const { next, blocks, span } = this;
+    const { blockSums } = span.item;
+    const method = this.target.index?.methodOf(next) ?? STORED;
+    if (method !== STORED) blocks.takeCoded(next, { method, bytes });
+    // Only a volume's file that the service has not summed comes with no sums. A plan's never does.
+    else if (blockSums.length === 0 || isRightBlock(blockSums, next, bytes, fastCrc32)) blocks.take(next, bytes);
+    else throw badBlock(next);
   }
 }

@@ -1,7 +1,6 @@
 import { closeSync, constants, openSync } from "node:fs";
 import { type FileHandle, open, truncate } from "node:fs/promises";
 import { BLOCK_BYTES, blockCount, isRightBlock, pieceOf, type Run, runsOf } from "../../../protocol/checksums.ts";
-import type { Connections } from "../../../protocol/net/connections.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import type { PlanFile } from "../../../protocol/wire/plans.ts";
 import { readAt, withFile, writeAt } from "../local/disk.ts";
@@ -60,29 +59,42 @@ export async function missingRuns(location: string, { size, crc32 }: PlanFile): 
   });
 }
 
-/** With this many blocks waiting for the disk the sockets pause, and with half as many they go on. */
-const MOST_PENDING = 24;
-
-/** Lends out block buffers, writes the filled ones to their sinks, and takes them back. */
-export class BlockWriter {
+/** Lends out buffers of a block's size, so that a download allocates only as many as it holds at one time. */
+export class BlockPool {
   readonly #free: Buffer[] = [];
-  readonly #pending = new Set<Promise<void>>();
-  isFull = false;
-
-  /** `onEnd` is called when all the blocks have been written, or a write has failed. */
-  constructor(
-    private blocksLeft: number,
-    private readonly connections: Connections,
-    private readonly onEnd: (error?: unknown) => void,
-  ) {}
 
   borrow(): Buffer {
     return this.#free.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
   }
 
-  write(item: Item, block: number, buffer: Buffer, length: number): void {
-    const writing = item.sink.write(buffer.subarray(0, length), block * BLOCK_BYTES);
-    const freed = writing.finally(() => this.#free.push(buffer));
+  /** Takes any part of a buffer that it has lent. */
+  giveBack({ buffer }: Uint8Array): void {
+    this.#free.push(Buffer.from(buffer));
+  }
+}
+
+/** With this many blocks waiting for the disk the sockets pause, and with half as many they go on. */
+const MOST_PENDING = 24;
+
+interface WriterEvents {
+  onFullOrNot(): void;
+  /** All the blocks have been written, or a write has failed. */
+  onEnd(error?: unknown): void;
+}
+
+/** Writes checked blocks to their sinks, and gives their buffers back. */
+export class BlockWriter {
+  readonly #pending = new Set<Promise<void>>();
+  isFull = false;
+
+  constructor(
+    private blocksLeft: number,
+    private readonly pool: BlockPool,
+    private readonly events: WriterEvents,
+  ) {}
+
+  write(item: Item, block: number, bytes: Buffer): void {
+    const freed = item.sink.write(bytes, block * BLOCK_BYTES).finally(() => this.pool.giveBack(bytes));
     this.count(item, 1, freed);
   }
 
@@ -93,12 +105,12 @@ export class BlockWriter {
         item.blocksLeft -= blocks;
         return item.blocksLeft === 0 ? item.sink.close() : undefined;
       })
-      .catch(this.onEnd)
+      .catch(this.events.onEnd)
       .finally(() => {
         this.#pending.delete(written);
         if (this.#pending.size <= MOST_PENDING / 2) this.#setFull(false);
         this.blocksLeft -= blocks;
-        if (this.blocksLeft === 0) this.onEnd();
+        if (this.blocksLeft === 0) this.events.onEnd();
       });
     this.#pending.add(written);
     if (this.#pending.size >= MOST_PENDING) this.#setFull(true);
@@ -109,7 +121,7 @@ export class BlockWriter {
   }
 
   #setFull(isFull: boolean): void {
-    this.connections.setPaused(isFull);
     this.isFull = isFull;
+    this.events.onFullOrNot();
   }
 }

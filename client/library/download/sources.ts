@@ -19,9 +19,16 @@ const AVOID_STORE_MS = 10_000;
 /** Each time that it fails again, the pause is this many times longer. */
 const AVOID_GROWTH = 4;
 
+/** A span counts all failures of the compact form under this name, so renewals that bring other copies cannot go on for ever. */
+const COMPACT = "compact";
+
 /** Names a source across renewals, which change only its signature. */
 export function identityOf(source: Source): string {
   return source.url.split("?", 1)[0] ?? "";
+}
+
+export function isUsable(source: Source | undefined): source is Source {
+  return /^https?:/.test(source?.url ?? "") && URL.canParse(source?.url ?? "");
 }
 
 function storeOf({ kind, region = "" }: Source): string {
@@ -73,6 +80,18 @@ export class Failover {
     if (nextScore === 0) return 0;
     const backoff = backoffMs(fault?.kind === "wrong" ? 1 : nextScore);
     return Math.max(backoff, identityOf(next) === identityOf(source) ? (fault?.waitMs ?? 0) : 0);
+  }
+
+  /** The same for the compact form. The file gives that up where a span would move on, since a plain copy is beside it. */
+  noteCompactFailure({ item, failures }: Span, source: Source, error: unknown, now: number): number {
+    const fault = error instanceof Fault ? error : undefined;
+    const score = (failures.get(COMPACT) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
+    failures.set(COMPACT, score);
+    if (score < SWITCH_AT) return Math.max(backoffMs(score), fault?.waitMs ?? 0);
+    item.distrusted.add(identityOf(source));
+    // The plain copy would take as long again to show that the store is silent.
+    if (fault?.kind === "stalled") this.#avoid(storeOf(source), now);
+    return fault?.waitMs ?? 0;
   }
 
   #avoid(store: string, now: number): void {

@@ -45,6 +45,11 @@ export function newSpan(item: Item, { from, to }: Run): Span {
   return { item, from, to, failures: new Map(), takeovers: 0, notBefore: 0 };
 }
 
+/** What is left of a span once the blocks before `next` have been read. */
+export function restOf(span: Span, next: number): Span {
+  return next > span.from ? newSpan(span.item, { from: next, to: span.to }) : span;
+}
+
 /** Writes to one file wait for each other in the kernel, so the connections are spread over a few. */
 const FILES_AT_ONCE = 4;
 

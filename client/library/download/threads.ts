@@ -7,25 +7,29 @@ import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { firstGiven } from "../settings.ts";
 import type { Span } from "./spans.ts";
+import type { Target } from "./targets.ts";
 
 export interface ThreadTask extends Run {
   id: number;
   location: string;
   file: PlanFile;
   source: Source;
+  isCompact: boolean;
 }
 
 /** `next` is the first block that the thread has not written. */
 export interface ThreadResult {
   id: number;
   next: number;
+  /** Bytes on the wire. */
+  received: number;
   /** Why it got no further. */
   failure?: string;
 }
 
 export interface Assignment {
   span: Span;
-  source: Source;
+  target: Target;
   location: string;
 }
 
@@ -33,7 +37,7 @@ export interface Assignment {
 interface ThreadWork {
   take(): Assignment | undefined;
   /** The thread has written the span up to `next`. */
-  onEnd(assignment: Assignment, next: number): void;
+  onEnd(assignment: Assignment, next: number, received: number): void;
   onNote?(note: string): void;
 }
 
@@ -95,25 +99,26 @@ export class ReadingThreads {
     const give = (): void => {
       const taken = this.#isRetired ? undefined : this.work.take();
       if (!taken) return;
-      const { span, source, location } = taken;
+      const { span, target, location } = taken;
       const id = this.#nextId++;
       tasks.set(id, taken);
       const { from, to, item } = span;
-      thread.postMessage({ id, location, source, file: item.file, from, to } satisfies ThreadTask);
+      const [source, isCompact] = [target.source, target.index !== undefined];
+      thread.postMessage({ id, location, source, isCompact, file: item.file, from, to } satisfies ThreadTask);
     };
-    const end = ({ id, next, failure = "" }: ThreadResult): void => {
+    const end = ({ id, next, received, failure = "" }: ThreadResult): void => {
       const task = tasks.get(id);
       if (!task) return;
       tasks.delete(id);
       if (next < task.span.to) this.#fail(`on ${JSON.stringify(task.span.item.file.path)}, ${failure}`);
-      this.work.onEnd(task, next);
+      this.work.onEnd(task, next, received);
       give();
     };
     thread.on("online", () => range(0, SPANS_PER_THREAD).forEach(give)).on("message", end);
     thread.on("error", (error) => this.#fail(messageOf(error)));
     thread.on("exit", (code) => {
       this.#fail(`it ended with code ${code}`);
-      for (const [id, { span }] of tasks) end({ id, next: span.from });
+      for (const [id, { span }] of tasks) end({ id, next: span.from, received: 0 });
     });
   }
 

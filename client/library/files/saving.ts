@@ -95,7 +95,7 @@ export async function saveFiles(copying: Copying, volume: string, all: RoutedFil
       result.bytesTransferred += bytes;
       advance(bytes);
     },
-    onBadSource: (source, _, block) => reportBadBlock(api, source, block),
+    onBadSource: ({ source, block }) => reportBadBlock(api, source, block),
   };
   for (const page of inPages(needed, PAGE_FILES)) {
     const paths = page.map(({ path }) => path);

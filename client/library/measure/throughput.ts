@@ -83,13 +83,14 @@ export async function readLarge(
   let bytes = 0;
   await download(requests, {
     signal,
+    form: "plain",
     onNote: observer.onNote,
     renew: async (paths, ending) => onlyFrom(group, await renew(paths, ending)),
     onBlock(length) {
       bytes += length;
       advance(length);
     },
-    onBadSource: (_source, { path }, _block, reason) => errors.push(`${JSON.stringify(path)}: ${reason}`),
+    onBadSource: ({ file, reason }) => errors.push(`${JSON.stringify(file.path)}: ${reason}`),
   }).catch((error: unknown) => {
     if (error !== signal.reason) errors.push(messageOf(error));
     else if (bytes === 0) errors.push(`no whole block arrived within ${durationMs / 1000} s`);

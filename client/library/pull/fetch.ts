@@ -2,23 +2,23 @@ import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { PlanFile } from "../../../protocol/wire/plans.ts";
+import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
 import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
 import { type Destination, type DiskRequest, missingRuns, toDisk } from "../download/sinks.ts";
-import { describeSource, identityOf } from "../download/sources.ts";
+import { describeSource, identityOf, isUsable } from "../download/sources.ts";
 import { bytesIn } from "../download/spans.ts";
 import { withRightContent } from "../local/file-sums.ts";
 import { track } from "../observer.ts";
 import type { PullOptions } from "./options.ts";
 import type { PlanService } from "./plans.ts";
-import { type BySource, reportBadBlock } from "./report.ts";
+import { type PullReporter, reportBadBlock } from "./report.ts";
 import { type Need, withRoom } from "./room.ts";
 
 /** If a store has lost everything, each worker reports only this many files, and those that follow report the rest. */
 const MOST_REPORTS = 200;
 
-/** Gets the bytes of a release's files, and adds those that came over the network to `fetched`. */
+/** Gets the bytes of a release's files, and adds those that came over the network to the reporter's counts. */
 export class Fetcher {
   /** Sources whose bytes passed the CRC32s and failed the digest. */
   readonly #forged = new Set<string>();
@@ -30,7 +30,7 @@ export class Fetcher {
     private readonly service: PlanService,
     private readonly release: string,
     private readonly options: PullOptions,
-    private readonly fetched: BySource,
+    private readonly reporter: PullReporter,
   ) {}
 
   /** Completes files: keeps the blocks that an earlier pull left, copies chunks from `sources`, and downloads the rest. */
@@ -52,21 +52,26 @@ export class Fetcher {
   }
 
   #download(requests: DiskRequest[]): Promise<void> {
-    const { service, options } = this;
+    const { service, options, reporter } = this;
     const advance = track(options, "downloading", sum(requests, bytesIn));
     const renew = service.renewer(this.release);
     return download(requests, {
       ...options,
       threads: service.threads,
+      form: service.form,
       renew: async (paths, signal) => (await renew(paths, signal)).map((file) => this.#withoutForged(file)),
       onBlock: (bytes, source, file) => {
-        this.fetched[source.kind] += bytes;
+        reporter.sources[source.kind] += bytes;
         if (options.verify === "sha256") this.#lastSource.set(file.digest, identityOf(source));
         advance(bytes);
       },
-      onBadSource: (source, file, block, reason) => {
+      onWire: (bytes) => {
+        reporter.bytesOnWire += bytes;
+      },
+      onBadSource: ({ source, isCompact, file, block, reason }) => {
         if (this.#reports === MOST_REPORTS) return undefined;
-        options.onNote?.(`${JSON.stringify(file.path)} could not be read from ${describeSource(source)}: ${reason}.`);
+        const what = (isCompact ? "The compact form of " : "") + JSON.stringify(file.path);
+        options.onNote?.(`${what} could not be read from ${describeSource(source)}: ${reason}.`);
         if (source.copy) this.#reports++;
         return reportBadBlock(service.api, source, block);
       },
@@ -90,6 +95,8 @@ export class Fetcher {
   }
 
   #withoutForged(file: PlanFile): PlanFile {
-    return { ...file, sources: file.sources.filter((source) => !this.#forged.has(identityOf(source))) };
+    const isTrusted = (source?: Source): boolean => isUsable(source) && !this.#forged.has(identityOf(source));
+    const compact = isTrusted(file.compact?.source) ? file.compact : undefined;
+    return { ...file, sources: file.sources.filter(isTrusted), compact };
   }
 }

@@ -25,7 +25,10 @@ export interface PullResult {
   models: MountedVersion[];
   files: number;
   bytes: number;
+  /** The files' bytes that were downloaded. */
   bytesFetched: number;
+  /** What was read from stores to get those, which is less where they came in the compact form. */
+  bytesOnWire: number;
   seconds: number;
   sources: BySource;
   /** The service was unreachable, so this is the last release that the disk has seen. */

@@ -1,12 +1,15 @@
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
+import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import { type Api, at, queryOf } from "../api.ts";
-import type { Renew } from "../download/sources.ts";
+import { isUsable, type Renew } from "../download/sources.ts";
+import { formFrom } from "../download/targets.ts";
 import { threadsFrom } from "../download/threads.ts";
+import type { Form } from "../download/tuning.ts";
 import { firstGiven } from "../settings.ts";
 import { PullReporter } from "./report.ts";
 
@@ -30,6 +33,10 @@ export class PlanService {
   readonly target: string;
   /** How many reading threads to use, if that is not left to the load. */
   readonly threads: number | undefined;
+  /** Which form to read, if that is not left to the rates. */
+  readonly form: Form | undefined;
+  /** What a resolve says that it can decode, if a download is to follow it. */
+  readonly forms: number[] | undefined;
   readonly #region: string | undefined;
   readonly #routes: { resolve: string; reports?: string };
 
@@ -40,6 +47,8 @@ export class PlanService {
     private readonly layout?: "hf",
   ) {
     this.threads = threadsFrom(environment);
+    this.form = formFrom(environment);
+    this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
@@ -73,7 +82,8 @@ export class PlanService {
 
   /** Gives a download its way to new URLs for the files of a release. */
   renewer(release: string): Renew {
-    return async (paths, signal) => (await this.resolve({ release, paths, purpose: "renew" }, signal)).files;
+    const { forms } = this;
+    return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
   }
 
   startReport(): PullReporter {
@@ -104,7 +114,7 @@ export function checkFiles(files: PlanFile[], isSigned: boolean): void {
       /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
-    const isReadable = sources.length > 0 && sources.every(({ url }) => /^https?:/.test(url) && URL.canParse(url));
+    const isReadable = sources.length > 0 && sources.every(isUsable);
     if (isSigned && size > 0 && inline === undefined && !isReadable)
       throw badPlan(`${JSON.stringify(path)} has no usable source`);
   }

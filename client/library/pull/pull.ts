@@ -72,9 +72,10 @@ export class Pull {
   async #resolve(): Promise<Resolved> {
     const { dir, service, options } = this;
     const { release, include, exclude, layout, signal } = options;
+    const { forms } = service;
     const state = stateFor(dir, service.target, layout);
     const intact = state && isIntact(dir, state, options) ? state : undefined;
-    const request = { release, include, exclude, chunks: true, folders: true, have: intact?.release };
+    const request = { release, include, exclude, chunks: true, folders: true, forms, have: intact?.release };
     const { plan, isOffline } = await resolveOrRecall(service, request, intact, this.#savedPlan, signal);
     if (!plan.unchanged && plan.files.length === 0) throw noFilesIn(plan, options);
     return { state, plan, isOffline };
@@ -132,7 +133,7 @@ export class Pull {
     const { others } = diff;
     const next = { release, models, include, exclude, target: service.target, layout, link: link || undefined, others };
     const stageAndSwitch = async (): Promise<void> => {
-      const fetcher = new Fetcher(service, release, options, this.#reporter.sources);
+      const fetcher = new Fetcher(service, release, options, this.#reporter);
       const staged = await stage(staging, diff, fetcher, cache, options);
       if (state) await handOverRefs(staging, state, [...diff.kept, ...diff.needed], others);
       await switchFolder(staging, state, next, { ...diff, staged });
@@ -148,7 +149,7 @@ export class Pull {
 
   #resultOf({ plan: { release, models, ...plan }, state, isOffline }: Resolved): PullResult {
     const { options } = this;
-    const { sources, seconds } = this.#reporter;
+    const { sources, seconds, bytesOnWire } = this.#reporter;
     if (isOffline)
       options.onNote?.(`The service is unreachable, so this is the last release that this disk has seen: ${release}.`);
     const isSelected = selector(options.layout ? {} : options);
@@ -156,7 +157,8 @@ export class Pull {
     const [files, bytes] = [withoutFolders(entries).length, totalSize(entries)];
     const bytesFetched = sum(Object.values(sources), Number);
     sources.disk = Math.max(0, bytes - bytesFetched);
-    return { release, models, files, bytes, bytesFetched, seconds, sources, offline: isOffline || undefined };
+    const offline = isOffline || undefined;
+    return { release, models, files, bytes, bytesFetched, bytesOnWire, seconds, sources, offline };
   }
 }
 

@@ -23,6 +23,7 @@ export async function reportBadBlock(api: Api, { copy }: Source, block: number):
 export class PullReporter {
   /** The pull adds to these. */
   readonly sources: BySource = { disk: 0, network: 0, global: 0, external: 0 };
+  bytesOnWire = 0;
   readonly #startedAt = performance.now();
   #release: string | undefined;
   #stopKeeping: (() => void) | undefined;
@@ -46,9 +47,10 @@ export class PullReporter {
 
   /** A pull that its caller gave up is not reported, since it says nothing about the service. */
   async end(outcome: Outcome): Promise<void> {
-    const { path, region, seconds, sources } = this;
+    const { path, region, seconds, sources, bytesOnWire } = this;
+    const failed = outcome === "failed";
     if (path && this.#release && outcome !== "given up")
-      await this.api.tell(path, { release: this.#release, region, seconds, sources, failed: outcome === "failed" });
+      await this.api.tell(path, { release: this.#release, region, seconds, sources, bytesOnWire, failed });
     this.#stopKeeping?.();
   }
 }

@@ -1,0 +1,149 @@
+import { once } from "node:events";
+import { availableParallelism } from "node:os";
+import { Worker } from "node:worker_threads";
+import { range } from "../../../protocol/batches.ts";
+import { BLOCK_BYTES, CRC_BYTES, pieceOf } from "../../../protocol/checksums.ts";
+import type { CodedBlock, Method } from "../../../protocol/compact/block-index.ts";
+import { decodeBlock } from "../../../protocol/compact/decode.ts";
+import { messageOf } from "../../../protocol/errors.ts";
+import { fastCrc32 } from "../../../protocol/net/crc32.ts";
+import { clamp } from "../../../protocol/quantities.ts";
+import { badBlock, Fault } from "./faults.ts";
+import type { BlockPool } from "./sinks.ts";
+import type { Item } from "./spans.ts";
+
+/** A block on its way to a decoder, and back. */
+export interface Decoding {
+  method: Method;
+  coded: Uint8Array;
+  plain: Uint8Array;
+  /** Of the plain block, if it could be decoded. */
+  crc?: number;
+}
+
+/** Decodes one block at a time. It rejects only if its thread has been lost, with the buffers. */
+type Lane = (job: Decoding) => Promise<Decoding>;
+
+/** Node inflates on this many threads of its own. */
+const POOL_THREADS = 4;
+/** One for each further core. Eight decode more than the main thread can receive. */
+const MOST_THREADS = clamp(availableParallelism() - POOL_THREADS, 0, 8);
+/** So that a thread decodes one block while the other is on its way. */
+const LANES_PER_THREAD = 2;
+
+function asBuffer({ buffer, byteOffset, length }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, length);
+}
+
+export function codedBlockOf({ method, coded }: Decoding): CodedBlock {
+  return { method, bytes: asBuffer(coded) };
+}
+
+export function buffersOf({ coded, plain }: Decoding): ArrayBuffer[] {
+  return [coded.buffer, plain.buffer] as ArrayBuffer[];
+}
+
+const inPool: Lane = (job) =>
+  decodeBlock(codedBlockOf(job), job.plain).then(
+    () => ({ ...job, crc: fastCrc32(job.plain) }),
+    () => job,
+  );
+
+/** Decodes and checks coded blocks: in Node's thread pool, which costs nothing to start, and on threads that are added. */
+export class Decoders {
+  /** The next to be used is the last. */
+  readonly #free: Lane[] = range(0, POOL_THREADS).map(() => inPool);
+  readonly #waiting: ((lane: Lane) => void)[] = [];
+  readonly #threads: Worker[] = [];
+  #starting = 0;
+  #isRetired = false;
+  /** The blocks that it has been given so far. */
+  given = 0;
+  /** When a decoder last found nothing to do. */
+  idleAt = 0;
+
+  constructor(
+    private readonly pool: BlockPool,
+    private readonly onNote: ((note: string) => void) | undefined,
+    private readonly mostThreads = MOST_THREADS,
+  ) {}
+
+  /** The blocks that wait for a decoder. */
+  get backlog(): number {
+    return this.#waiting.length;
+  }
+
+  get hasThreads(): boolean {
+    return this.#threads.length > 0;
+  }
+
+  /** More decoders may yet come. */
+  get canGrow(): boolean {
+    return !this.#isRetired && this.#threads.length - this.#starting < this.mostThreads;
+  }
+
+  /** Takes a block in a buffer of the pool, and gives the checked plain block in another, or else throws a `Fault`. */
+  async decode({ file, blockSums }: Item, block: number, { method, bytes }: CodedBlock): Promise<Buffer> {
+    this.given++;
+    // Even a free lane is awaited: a thread takes the buffer away, and the socket's callback is still using it.
+    const lane = await (this.#free.pop() ?? new Promise<Lane>((resolve) => this.#waiting.push(resolve)));
+    const { length } = pieceOf(file.size, BLOCK_BYTES, block);
+    const job = { method, coded: bytes, plain: this.pool.borrow().subarray(0, length) };
+    const { coded, plain, crc } = await lane(job).finally(() => this.#offer(lane));
+    this.pool.giveBack(coded);
+    if (crc === blockSums.readUInt32BE(block * CRC_BYTES)) return asBuffer(plain);
+    this.pool.giveBack(plain);
+    throw badBlock(block);
+  }
+
+  #offer(lane: Lane): void {
+    const next = this.#waiting.shift();
+    if (!next) this.idleAt = performance.now();
+    if (next) next(lane);
+    // Threads go first, since the pool leaves part of the work to the main thread.
+    else if (lane === inPool) this.#free.unshift(lane);
+    else this.#free.push(lane);
+  }
+
+  /** Starts one more thread, if there is room for it. Settles once that takes work, or has failed. */
+  async add(): Promise<void> {
+    if (this.#isRetired || this.#threads.length >= this.mostThreads) return;
+    this.#starting++;
+    try {
+      const thread = new Worker(new URL("decoding-thread.js", import.meta.url), { execArgv: [] });
+      this.#threads.push(thread);
+      const lane = this.#laneOn(thread);
+      await Promise.race([once(thread, "online"), once(thread, "exit")]);
+      for (const _ of range(0, LANES_PER_THREAD)) this.#offer(lane);
+    } catch (error) {
+      this.#fail(messageOf(error));
+    }
+    this.#starting--;
+  }
+
+  #laneOn(thread: Worker): Lane {
+    const sent: { resolve(done: Decoding): void; reject(fault: Fault): void }[] = [];
+    thread.on("message", (done: Decoding) => sent.shift()?.resolve(done));
+    thread.on("error", (error) => this.#fail(messageOf(error)));
+    thread.on("exit", (code) => {
+      this.#fail(`it ended with code ${code}`);
+      for (const { reject } of sent.splice(0)) reject(new Fault("superseded", "its decoder was lost"));
+    });
+    return (job) => {
+      if (this.#isRetired) return inPool(job);
+      thread.postMessage(job, buffersOf(job));
+      return new Promise((resolve, reject) => sent.push({ resolve, reject }));
+    };
+  }
+
+  #fail(reason: string): void {
+    const note = `A decoding thread failed: ${reason}. The download goes on without decoding threads.`;
+    if (!this.#isRetired) this.onNote?.(note);
+    this.#isRetired = true;
+  }
+
+  async stop(): Promise<void> {
+    this.#isRetired = true;
+    await Promise.all(this.#threads.map((thread) => thread.terminate()));
+  }
+}
