@@ -13,10 +13,11 @@ function settle(perConnection, link, window = {}) {
   return state.connections;
 }
 
-test("connections grow until they fill the link, and then stop growing", () => {
+test("connections grow until they about fill the link, and then stop growing", () => {
   holds(fc.integer({ min: 1, max: 100 }), fc.integer({ min: 1, max: 5000 }), (perConnection, link) => {
     const connections = settle(perConnection, link);
-    const fillsIt = connections * perConnection >= link || connections === CONNECTIONS.most;
+    // A doubling that gains less than 15% is taken back.
+    const fillsIt = 1.15 * connections * perConnection >= link || connections === CONNECTIONS.most;
     return fillsIt && connections <= Math.max(2 * CONNECTIONS.first, (4 * link) / perConnection);
   });
 });
