@@ -1,12 +1,11 @@
 // Byte planes. Plane k of a block holds the bytes whose place, divided by the width, leaves k.
 // Bytes move a 32-bit word at a time, which is several times as fast. A DataView lets the words lie at any address.
+// The loops spell out their masks and call nothing: in a bundle, a module's constants and functions are looked up at each use.
 
 /** A coded plane starts with its length. One that is as long as its plain bytes is stored, and any other is deflated. */
 export const PLANE_HEADER_BYTES = 4;
 
 const WORD = 4;
-/** Bytes 0 and 2 of a little-endian word, and its bytes 0 and 1. */
-const [EVEN, LOW] = [0x00ff00ff, 0xffff];
 
 export function planeLength(blockLength: number, width: number, plane: number): number {
   return Math.ceil((blockLength - plane) / width);
@@ -31,17 +30,21 @@ export function planeOf(block: Uint8Array, width: number, plane: number): Buffer
 }
 
 function pickFromTwo(block: DataView, shift: number, plane: DataView, end: number): void {
-  for (let at = 0; at < end; at += WORD) {
-    const a = (block.getInt32(2 * at, true) >> shift) & EVEN;
-    const b = (block.getInt32(2 * at + WORD, true) >> shift) & EVEN;
-    plane.setInt32(at, ((a | (a >> 8)) & LOW) | ((b | (b >> 8)) << 16), true);
+  for (let at = 0; at < end; at += 4) {
+    const a = (block.getInt32(2 * at, true) >> shift) & 0x00ff00ff;
+    const b = (block.getInt32(2 * at + 4, true) >> shift) & 0x00ff00ff;
+    plane.setInt32(at, ((a | (a >> 8)) & 0xffff) | ((b | (b >> 8)) << 16), true);
   }
 }
 
 function pickFromFour(block: DataView, shift: number, plane: DataView, end: number): void {
-  const byteOf = (word: number): number => (block.getInt32(word * WORD, true) >> shift) & 0xff;
-  for (let at = 0; at < end; at += WORD)
-    plane.setInt32(at, byteOf(at) | (byteOf(at + 1) << 8) | (byteOf(at + 2) << 16) | (byteOf(at + 3) << 24), true);
+  for (let at = 0; at < end; at += 4) {
+    const a = (block.getInt32(4 * at, true) >> shift) & 0xff;
+    const b = (block.getInt32(4 * at + 4, true) >> shift) & 0xff;
+    const c = (block.getInt32(4 * at + 8, true) >> shift) & 0xff;
+    const d = (block.getInt32(4 * at + 12, true) >> shift) & 0xff;
+    plane.setInt32(at, a | (b << 8) | (c << 16) | (d << 24), true);
+  }
 }
 
 /** There are 1, 2 or 4 planes, each of the length that it has in this block. */
@@ -55,49 +58,31 @@ export function interleave(planes: Uint8Array[], block: Uint8Array): void {
   for (let at = inWords * width; at < block.length; at++) block[at] = planes[at % width]?.[Math.floor(at / width)] ?? 0;
 }
 
-/** Bytes 0 and 2 of two words, as a0 b0 a2 b2. */
-function evens(a: number, b: number): number {
-  return (a & EVEN) | ((b & EVEN) << 8);
-}
-
-/** Bytes 1 and 3 of two words, as a1 b1 a3 b3. */
-function odds(a: number, b: number): number {
-  return ((a >> 8) & EVEN) | (b & ~EVEN);
-}
-
-function lowHalves(a: number, b: number): number {
-  return (a & LOW) | (b << 16);
-}
-
-function highHalves(a: number, b: number): number {
-  return (a >>> 16) | (b & ~LOW);
-}
-
+/** A word's name lists its bytes, the lowest first: `a0b0a2b2` has bytes 0 and 2 of the words `a` and `b`. */
 function joinTwo(first: DataView, second: DataView, block: DataView, end: number): void {
-  for (let at = 0; at < end; at += WORD) {
+  for (let at = 0; at < end; at += 4) {
     const a = first.getInt32(at, true);
     const b = second.getInt32(at, true);
-    block.setInt32(2 * at, lowHalves(evens(a, b), odds(a, b)), true);
-    block.setInt32(2 * at + WORD, highHalves(evens(a, b), odds(a, b)), true);
+    const a0b0a2b2 = (a & 0x00ff00ff) | ((b & 0x00ff00ff) << 8);
+    const a1b1a3b3 = ((a >> 8) & 0x00ff00ff) | (b & ~0x00ff00ff);
+    block.setInt32(2 * at, (a0b0a2b2 & 0xffff) | (a1b1a3b3 << 16), true);
+    block.setInt32(2 * at + 4, (a0b0a2b2 >>> 16) | (a1b1a3b3 & ~0xffff), true);
   }
 }
 
-function joinFour(
-  first: DataView,
-  second: DataView,
-  third: DataView,
-  last: DataView,
-  block: DataView,
-  end: number,
-): void {
-  for (let at = 0; at < end; at += WORD) {
+function joinFour(first: DataView, second: DataView, third: DataView, last: DataView, block: DataView, end: number): void {
+  for (let at = 0; at < end; at += 4) {
     const a = first.getInt32(at, true);
     const b = second.getInt32(at, true);
     const c = third.getInt32(at, true);
     const d = last.getInt32(at, true);
-    block.setInt32(4 * at, lowHalves(evens(a, b), evens(c, d)), true);
-    block.setInt32(4 * at + WORD, lowHalves(odds(a, b), odds(c, d)), true);
-    block.setInt32(4 * at + 2 * WORD, highHalves(evens(a, b), evens(c, d)), true);
-    block.setInt32(4 * at + 3 * WORD, highHalves(odds(a, b), odds(c, d)), true);
+    const a0b0a2b2 = (a & 0x00ff00ff) | ((b & 0x00ff00ff) << 8);
+    const a1b1a3b3 = ((a >> 8) & 0x00ff00ff) | (b & ~0x00ff00ff);
+    const c0d0c2d2 = (c & 0x00ff00ff) | ((d & 0x00ff00ff) << 8);
+    const c1d1c3d3 = ((c >> 8) & 0x00ff00ff) | (d & ~0x00ff00ff);
+    block.setInt32(4 * at, (a0b0a2b2 & 0xffff) | (c0d0c2d2 << 16), true);
+    block.setInt32(4 * at + 4, (a1b1a3b3 & 0xffff) | (c1d1c3d3 << 16), true);
+    block.setInt32(4 * at + 8, (a0b0a2b2 >>> 16) | (c0d0c2d2 & ~0xffff), true);
+    block.setInt32(4 * at + 12, (a1b1a3b3 >>> 16) | (c1d1c3d3 & ~0xffff), true);
   }
 }
