@@ -177,8 +177,8 @@ describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
     const [atHome] = (await service.call("POST", `/endpoints/${model.name}/resolve`, request)).body.files;
     editPlans((file, count) => count === 0 && Object.assign(file, atHome, { filling: true }));
     service.proxies.global.onReads(() => ({ bytesPerSecond: 100_000 }));
-    const { sources, bytes } = await pullsRight();
-    expect(sources.network).toBe(bytes);
+    // Only the last block, which is short, can come from the home in time.
+    expect((await pullsRight()).sources.network).toBe(8 * MIB);
     expect([reads("global"), reads()].map((each) => each.length > 0 && each.every(isCompact))).toEqual([true, true]);
   });
 });
