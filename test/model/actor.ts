@@ -27,6 +27,9 @@ const BODY_AT = { putObject: 1, putPart: 2 };
 
 const transaction = new AsyncLocalStorage();
 
+/** While it is in use, Node 20 tracks every promise of the process, which would slow the test files that follow. */
+export const stopTrackingTransactions = () => transaction.disable();
+
 export function flipped(bytes) {
   const copy = Buffer.from(bytes);
   copy[copy.length - 1] ^= 1;

@@ -11,7 +11,7 @@ import { runStep } from "../../workers/runner/run-step.ts";
 import { fresh } from "../support/files.ts";
 import { createInstallation, OPERATOR_KEY } from "../support/installation.ts";
 import { query } from "../support/servers.ts";
-import { Actor } from "./actor.ts";
+import { Actor, stopTrackingTransactions } from "./actor.ts";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -64,7 +64,7 @@ export class World {
       memory: new Memory(),
       log: (level, message, fields) => world.logs.push({ level, message, ...fields }),
     };
-    world.stop = started.stop;
+    world.stop = () => started.stop().finally(stopTrackingTransactions);
     world.endlessJobs = (await world.sql`select key from jobs`).map(({ key }) => key);
     return world;
   }

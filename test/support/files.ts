@@ -5,9 +5,16 @@ import { inject } from "vitest";
 
 export const MIB = 2 ** 20;
 
-/** A new folder, which goes when the run ends. */
+export const scratchFolders = [];
+
+/** A new folder, which goes when the test file ends. */
 export function scratch() {
-  return mkdtempSync(join(inject("shared").root, "scratch-"));
+  return scratchIn(inject("shared").root);
+}
+
+export function scratchIn(parent) {
+  scratchFolders.push(mkdtempSync(join(parent, "scratch-")));
+  return scratchFolders.at(-1);
 }
 
 /** The same bytes for the same seed, and unlike any other seed's. */

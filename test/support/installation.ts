@@ -4,7 +4,7 @@ import { pathToFileURL } from "node:url";
 import { stringify } from "smol-toml";
 import { inject } from "vitest";
 import { FaultProxy } from "./fault-proxy.ts";
-import { scratch } from "./files.ts";
+import { scratch, scratchIn } from "./files.ts";
 import { freePort } from "./processes.ts";
 import { CREDENTIALS, createBucket, createDatabase } from "./servers.ts";
 
@@ -13,7 +13,8 @@ export const SECRET = "a-secret-for-the-tests-and-nothing-else";
 
 /**
  * A new database and stores, with a configuration file for them: Postgres and MinIO where the machine has them, and
- * the embedded parts where not. Each store is behind a proxy of its own, unless `direct`.
+ * the embedded parts where not. Each store is behind a proxy of its own, unless `direct`. A Postgres database is
+ * empty, unless `migrated`.
  */
 export async function createInstallation({
   regions = ["eu-1", "us-1"],
@@ -24,6 +25,7 @@ export async function createInstallation({
   tls,
   direct,
   directories,
+  migrated,
 } = {}) {
   const shared = inject("shared");
   const data = scratch();
@@ -42,7 +44,7 @@ export async function createInstallation({
           access_key_id: CREDENTIALS.accessKeyId,
           secret_access_key: CREDENTIALS.secretAccessKey,
         }
-      : { url: pathToFileURL(scratch()).href, public_url: proxies[name]?.url };
+      : { url: pathToFileURL(scratchIn(shared.serversRoot)).href, public_url: proxies[name]?.url };
     stores[name] = { ...location, ...settings };
   }
   const nearTables = Object.fromEntries(Object.entries(near ?? {}).map(([region, list]) => [region, { near: list }]));
@@ -53,7 +55,7 @@ export async function createInstallation({
   const environment = {
     WARMSTART_ADMIN_KEY: OPERATOR_KEY,
     WARMSTART_SECRET: SECRET,
-    ...(shared.postgres && { DATABASE_URL: await createDatabase(shared.postgres) }),
+    ...(shared.postgres && { DATABASE_URL: await createDatabase(shared.postgres, migrated && shared.template) }),
   };
   const stop = () => {
     for (const proxy of Object.values(proxies)) proxy.stop();

@@ -17,8 +17,12 @@ export interface Running {
   stop(signal?: NodeJS.Signals): Promise<Finished>;
 }
 
+/** Those that `launch` started, and that still run. */
+export const children = new Set<ChildProcess>();
+
 export function launch(program: string, args: string[], options: SpawnOptions & { input?: string } = {}): Running {
   const child = spawn(program, args, { ...options, stdio: "pipe" });
+  children.add(child.on("close", () => children.delete(child)));
   const seen = { stdout: "", stderr: "" };
   for (const name of ["stdout", "stderr"] as const) {
     child[name].setEncoding("utf8").on("data", (text: string) => {

@@ -3,7 +3,7 @@ import { type SpawnOptions, spawnSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
+import { CreateBucketCommand, DeleteBucketCommand, S3Client } from "@aws-sdk/client-s3";
 import postgres from "postgres";
 import { findProgram } from "../../tools/find-program.mjs";
 import { freePort, launch, type Running, ready, succeed } from "./processes.ts";
@@ -88,10 +88,22 @@ export async function query(url: string, text: string): Promise<Record<string, u
   return Array.from("command" in result ? result : ((result as postgres.Row[][]).at(-1) ?? []));
 }
 
-/** Gives the URL of a new, empty database. */
-export async function createDatabase(serverUrl: string): Promise<string> {
+/** How to delete each database and bucket that this process has made. */
+const made: { server: string; remove(): Promise<unknown> }[] = [];
+
+/** For Postgres and MinIO. */
+export async function deleteAllMadeOn(url: string | undefined): Promise<void> {
+  for (const each of made.filter(({ server }) => server === url)) {
+    made.splice(made.indexOf(each), 1);
+    await each.remove();
+  }
+}
+
+/** Gives the URL of a new database, which is empty unless it copies another. */
+export async function createDatabase(serverUrl: string, template = "template0"): Promise<string> {
   const name = `test_${randomBytes(6).toString("hex")}`;
-  await query(serverUrl, `create database ${name} template template0`);
+  await query(serverUrl, `create database ${name} template ${template}`);
+  made.push({ server: serverUrl, remove: () => query(serverUrl, `drop database if exists ${name} with (force)`) });
   return serverUrl.replace(/[^/]*$/, name);
 }
 
@@ -111,7 +123,25 @@ export async function createBucket(endpoint: string, region?: string): Promise<s
   const name = `test-${randomBytes(6).toString("hex")}`;
   const client = s3Client(endpoint, region);
   await client.send(new CreateBucketCommand({ Bucket: name })).finally(() => client.destroy());
+  made.push({ server: endpoint, remove: () => deleteMinioBucket(endpoint, name) });
   return name;
+}
+
+/** With all its objects, in one call. */
+async function deleteMinioBucket(endpoint: string, name: string): Promise<void> {
+  const client = s3Client(endpoint);
+  const command = new DeleteBucketCommand({ Bucket: name });
+  command.middlewareStack.add(
+    (next) => (args) => {
+      Object.assign((args.request as { headers: object }).headers, { "x-minio-force-delete": "true" });
+      return next(args);
+    },
+    { step: "build" },
+  );
+  await client
+    .send(command)
+    .catch((error: Error) => (error.name === "NoSuchBucket" ? undefined : Promise.reject(error)))
+    .finally(() => client.destroy());
 }
 
 export async function startMinio(folder: string, settings: NodeJS.ProcessEnv = {}): Promise<Restartable> {

@@ -18,7 +18,7 @@ export async function callApi(url, key, method, path, body) {
 
 /** Starts a service in this process, on a new installation unless one is given. */
 export async function startService({ jobs = true, puller, installation: given, ...options } = {}) {
-  const installation = given ?? (await createInstallation(options));
+  const installation = given ?? (await createInstallation({ migrated: true, ...options }));
   const logs = [];
   const log = (level, message, fields) => logs.push({ level, message, ...fields });
   const started = await start({ ...installation, listen: { host: "127.0.0.1", port: installation.port }, jobs, log });

@@ -91,7 +91,8 @@ async function expectHarmless(row, outcomes) {
     const reached = world.bucketProxy.requests.filter(({ method }) => !mayLook(method));
     if (outcome !== "own") expect(reached, `${name} reached the bucket`).toEqual([]);
     const after = await rowsOf(world);
-    const changed = [...before, ...after].filter((each) => before.has(each) !== after.has(each));
+    const changed =
+      before === after ? [] : [...before, ...after].filter((each) => before.has(each) !== after.has(each));
     const isOwn = (each) => name === "stranger" && outcome === "own" && each.includes(world.strangersId);
     expect(
       changed.filter((each) => !isOwn(each)),

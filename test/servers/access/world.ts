@@ -2,6 +2,7 @@
 import { sql } from "drizzle-orm";
 import { inject } from "vitest";
 import { digestOf, sha256Hex } from "../../../protocol/checksums.ts";
+import { preparedRows } from "../../../server/core/database.ts";
 import { FaultProxy } from "../../support/fault-proxy.ts";
 import { folderWith } from "../../support/files.ts";
 import { OPERATOR_KEY } from "../../support/installation.ts";
@@ -89,16 +90,28 @@ export async function buildWorld(service) {
 /** Written by the clock: counts that are flushed, and probes of the stores. */
 const BACKGROUND = ["key_uses", "ranged_reads", "reads", "pulls", "cold_starts", "usage", "stores"];
 
-/** Every row of every table, as text. */
-export async function rowsOf({ service }) {
-  const tables = await service.rows(sql`select tablename as name from pg_tables where schemaname = 'public'`);
-  const selects = tables
-    .filter(({ name }) => !BACKGROUND.includes(name))
-    .map(
-      ({ name }) =>
-        `select '${name} ' || t::text as row from "${name}" t ${name === "audit_log" ? "where batch is null" : ""}`,
+/** Every row of every table, as text. They are many, so they are read again only if any was written or deleted. */
+export async function rowsOf(world) {
+  const { service } = world;
+  world.tables ??= await service.rows(sql`select tablename as name from pg_tables where schemaname = 'public'`);
+  const fromAll = (columnOf) =>
+    sql.raw(
+      world.tables
+        .filter(({ name }) => !BACKGROUND.includes(name))
+        .map(
+          ({ name }) =>
+            `select ${columnOf(name)} from "${name}" t ${name === "audit_log" ? "where batch is null" : ""}`,
+        )
+        .join(" union all "),
     );
-  return new Set((await service.rows(sql.raw(selects.join(" union all ")))).map(({ row }) => row));
+  // Each version of a row has a place, and the transaction that wrote it.
+  const versions = fromAll(() => "sum(hashtidextended(ctid, xmin::text::bigint))::text");
+  const stamp = JSON.stringify(await preparedRows(service.ctx.db, versions));
+  if (stamp !== world.lastRead?.stamp) {
+    const found = await service.rows(fromAll((name) => `'${name} ' || t::text as row`));
+    world.lastRead = { stamp, rows: new Set(found.map(({ row }) => row)) };
+  }
+  return world.lastRead.rows;
 }
 
 async function signed(url, { s3 }, { method, path, headers, body }, isPresigned) {
