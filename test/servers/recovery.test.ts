@@ -1,3 +1,4 @@
+import { readdir } from "node:fs/promises";
 import { sql } from "drizzle-orm";
 import { describe, expect, inject, test } from "vitest";
 import { writeSampleModel } from "../../client/cli/sample-model.ts";
@@ -5,7 +6,7 @@ import { backUp } from "../support/backups.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { cliWith } from "../support/cli.ts";
 import { copiesOf, DAMAGE, damage, objectsIn, skipTheWait } from "../support/copies.ts";
-import { contentsOf, folderWith, scratch, seeded } from "../support/files.ts";
+import { contentsOf, folderWith, IN_PARTS, scratch, seeded } from "../support/files.ts";
 import { afterLoss, brokenIn, collectAll, original, running } from "../support/losses.ts";
 import { until } from "../support/processes.ts";
 import { CREDENTIALS, createDatabase, query } from "../support/servers.ts";
@@ -112,7 +113,7 @@ describe("what a backup takes for garbage", () => {
     const before = await original({ jobs: false });
     const restored = await before.withJobs(() => publish(before, "restored", { a: "deleted and restored" }));
     await before.client.deleteModel("restored");
-    const publishing = publish(before, "late", { a: "open at the backup" });
+    const publishing = publish(before, "late", { a: "open at the backup".padEnd(IN_PARTS) });
     await until("it is sent", async () => (await before.rows(sql`select from copies where state = 'checking'`)).length);
     const backup = await backUp(before.environment.DATABASE_URL);
     await before.client.restoreModel("restored");
@@ -264,4 +265,13 @@ test("another installation's stores are refused, with --lost-secret too, and not
   const after = await running({ installation: ours.installation });
   expect((await after.client.listModels()).map(({ name }) => name)).toEqual(["ours"]);
   await expectWhole(after, published);
+});
+
+test("a process that is given the database and not its --config makes no folder in the bucket's place", async () => {
+  const ours = await original();
+  await publish(ours, "ours", { weights: "our bytes" });
+  const data = scratch();
+  for (const command of ["work", "recover"])
+    expect(await cliWith(ours.environment).fails([command, "--data", data])).toContain("Give the --config");
+  expect(await readdir(data)).toEqual([]);
 });
