@@ -9,6 +9,8 @@ import { startPgBouncer } from "./pgbouncer.ts";
 import { succeed } from "./processes.ts";
 import { createDatabase, startMinio, startPostgres, startSeaweed, withConnection } from "./servers.ts";
 
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
+
 /** Nothing here outlives the run. Tables are never analysed in time, so Postgres would compile small queries for seconds. */
 const QUICK_POSTGRES = [
   "fsync=off",

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { contentsOf, fresh, MIB, pathsIn, seeded } from "../support/files.ts";
+import { contentsOf, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { useService } from "../support/service.ts";
 
@@ -29,6 +29,7 @@ describe.each(
     expect(bytesRead).toBeLessThan(bytes * 1.2);
   });
 
+  let twelveMib;
   test.each([
     ["a reset", { reset: true }],
     ["429", { status: 429 }],
@@ -39,7 +40,8 @@ describe.each(
     ["a connection that never answers", { stall: true }],
     ["a connection that stops in the body", { stallAfter: 5000 }],
   ])("gets over %s", async (_, fault) => {
-    const model = await service.deployed(weights(12));
+    twelveMib ??= await service.deployed(weights(12));
+    const model = { ...twelveMib, dir: scratch() };
     service.proxies.global.onReads((_, count) => (count % 3 === 0 && count < 7 ? fault : undefined));
     await pullsRight(model);
   });
