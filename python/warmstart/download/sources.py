@@ -24,6 +24,8 @@ _GIVE_UP_AT = 10
 _AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 # How often a download asks whether the region's replica has become ready.
 _LOOK_FOR_REPLICA_S = 2.0
+# A span counts all failures of the compact form under this name, so renewals that bring other copies come to an end.
+_COMPACT = "compact"
 
 
 def identity_of(source: Source) -> str:
@@ -32,7 +34,14 @@ def identity_of(source: Source) -> str:
 
 
 def without_sources(file: PlanFile, identities: Collection[str]) -> PlanFile:
-    return {**file, "sources": [each for each in file["sources"] if identity_of(each) not in identities]}
+    rest: PlanFile = {**file, "sources": [each for each in file["sources"] if identity_of(each) not in identities]}
+    if "compact" in rest and identity_of(rest["compact"]["source"]) in identities:
+        del rest["compact"]
+    return rest
+
+
+def _all_sources(file: PlanFile) -> list[Source]:
+    return [*file["sources"], file["compact"]["source"]] if "compact" in file else file["sources"]
 
 
 def _store_of(source: Source) -> str:
@@ -54,7 +63,7 @@ class Failover:
         self._avoided: dict[str, tuple[float, float]] = {}
 
     def choose(self, span: Span, now: float) -> Source:
-        """The most preferred of the sources with the least against them."""
+        """The most preferred of the plain sources with the least against them."""
 
         def penalty(source: Source) -> int:
             until, _ = self._avoided.get(_store_of(source), (now, 0))
@@ -71,9 +80,7 @@ class Failover:
         if fault.kind == "wrong":
             span.item.distrusted.add(identity)
         elif failures[identity] >= _SWITCH_AT:
-            until, pause = self._avoided.get(_store_of(source), (now, _AVOID_STORE_S / _AVOID_GROWTH))
-            if until <= now:
-                self._avoided[_store_of(source)] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
+            self._avoid(_store_of(source), now)
 
         sources = span.item.file["sources"]
         # The total bounds it even if each renewal brings other sources.
@@ -87,6 +94,22 @@ class Failover:
             return 0.0
         wait = backoff(1 if fault.kind == "wrong" else failures[following])
         return max(wait, fault.wait if following == identity else 0.0)
+
+    def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
+        """The same for the compact form, which a file gives up where a span would move on to another source."""
+        score = span.failures[_COMPACT] = span.failures.get(_COMPACT, 0) + _WEIGHTS.get(fault.kind, 1)
+        if score < _SWITCH_AT:
+            return max(backoff(score), fault.wait)
+        span.item.distrusted.add(identity_of(source))
+        # The plain copy would take as long again to show that the store is silent.
+        if fault.kind == "stalled":
+            self._avoid(_store_of(source), now)
+        return fault.wait
+
+    def _avoid(self, store: str, now: float) -> None:
+        until, pause = self._avoided.get(store, (now, _AVOID_STORE_S / _AVOID_GROWTH))
+        if until <= now:
+            self._avoided[store] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
 
 
 class Renewal:
@@ -102,7 +125,7 @@ class Renewal:
         """Renews this file and those that come next, in one request that all who need it share."""
         # If the service is unreachable the old URLs may yet work, and the span's own count of failures bounds the wait.
         with self._renewing, suppress(Unreachable):
-            if not any(source is stale for source in item.file["sources"]):
+            if not any(source is stale for source in _all_sources(item.file)):
                 return
             items = [item, *[each for each in self._items if each.blocks_left and each is not item][: PAGE_FILES - 1]]
             files = {file["path"]: file for file in self._resolve(paths=[each.file["path"] for each in items])["files"]}
@@ -110,7 +133,12 @@ class Renewal:
                 file = without_sources(files.get(each.file["path"], each.file), each.forged)
                 if file["digest"] == each.file["digest"] and file["sources"]:
                     # The rest is kept, since a renewal's plan has no chunk sums and no tensors.
-                    each.file = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
+                    renewed: PlanFile = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
+                    if "compact" in file:
+                        renewed["compact"] = file["compact"]
+                    else:
+                        renewed.pop("compact", None)
+                    each.file = renewed
 
     def look_for_replicas(self, now: float) -> None:
         """Moves a long download over to the region's replica once there is one. If that fails, it stays."""

@@ -1,0 +1,1 @@
+ALTER TABLE "cold_starts" ADD COLUMN "saved_bytes" double precision DEFAULT 0 NOT NULL;
