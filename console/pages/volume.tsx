@@ -127,7 +127,7 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
     <>
       <Heading title={volume.data?.name ?? name} parent={{ label: "Volumes", href: linkTo.volumes }} />
       <Loaded from={volume}>
-        {({ name, kind, label, region, tier, bucket, endpoints, models, createdAt }) => (
+        {({ name, kind, label, region, tier, bucket, endpoints, models, compactBytes, createdAt }) => (
           <>
             <Facts
               facts={{
@@ -141,6 +141,7 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
                 "Access key id": bucket?.accessKeyId,
                 Endpoints: endpoints.length > 0 && <Links names={endpoints} to={linkTo.endpoint} />,
                 "Home of": models.length > 0 && <Links names={models} to={linkTo.model} />,
+                "Compact copies": compactBytes > 0 && formatSize(compactBytes),
                 Made: <Age time={createdAt} />,
               }}
             />
