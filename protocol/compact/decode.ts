@@ -47,7 +47,9 @@ function codedPlanes({ method, bytes }: CodedBlock, blockLength: number): CodedP
 }
 
 function inflate(bytes: Buffer, length: number): Promise<Buffer | undefined> {
-  return new Promise((resolve) => inflateRaw(bytes, limitedTo(length), (error, plane) => resolve(error ? undefined : plane)));
+  return new Promise((resolve) =>
+    inflateRaw(bytes, limitedTo(length), (error, plane) => resolve(error ? undefined : plane)),
+  );
 }
 
 /** The output fits one chunk, so it takes one allocation and no copy. */

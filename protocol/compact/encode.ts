@@ -58,7 +58,9 @@ export async function encodeBlock(block: Buffer): Promise<CodedBlock> {
 }
 
 function deflate(plane: Buffer, options: ZlibOptions): Promise<Buffer> {
-  return new Promise((resolve, reject) => deflateRaw(plane, options, (error, bytes) => (error ? reject(error) : resolve(bytes))));
+  return new Promise((resolve, reject) =>
+    deflateRaw(plane, options, (error, bytes) => (error ? reject(error) : resolve(bytes))),
+  );
 }
 
 async function encodePlane(plane: Buffer, entropy: number): Promise<Buffer[]> {

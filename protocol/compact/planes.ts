@@ -70,7 +70,14 @@ function joinTwo(first: DataView, second: DataView, block: DataView, end: number
   }
 }
 
-function joinFour(first: DataView, second: DataView, third: DataView, last: DataView, block: DataView, end: number): void {
+function joinFour(
+  first: DataView,
+  second: DataView,
+  third: DataView,
+  last: DataView,
+  block: DataView,
+  end: number,
+): void {
   for (let at = 0; at < end; at += 4) {
     const a = first.getInt32(at, true);
     const b = second.getInt32(at, true);

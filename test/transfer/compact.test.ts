@@ -20,10 +20,21 @@ let front;
 
 beforeAll(async () => {
   const weights = await bf16Weights(8);
-  const mixed = Buffer.concat([Buffer.from("odd"), floats("F32", 1, 2 * MIB), seeded("noise", 2 * MIB), Buffer.alloc(MIB + 5)]);
+  const mixed = Buffer.concat([
+    Buffer.from("odd"),
+    floats("F32", 1, 2 * MIB),
+    seeded("noise", 2 * MIB),
+    Buffer.alloc(MIB + 5),
+  ]);
   model = await service.deployed({ [WEIGHTS]: weights, mixed, "config.json": "{}" }, { regions: ["eu-1"] });
-  const [home, replicas] = await Promise.all(["global", "eu-1"].map((store) => copiesOf(service, model.name, store, "compact")));
-  Object.assign(model, { weights, compact: [...home, ...replicas], copy: replicas.find(({ path }) => path === WEIGHTS) });
+  const [home, replicas] = await Promise.all(
+    ["global", "eu-1"].map((store) => copiesOf(service, model.name, store, "compact")),
+  );
+  Object.assign(model, {
+    weights,
+    compact: [...home, ...replicas],
+    copy: replicas.find(({ path }) => path === WEIGHTS),
+  });
   model.stored = sum(replicas, ({ size }) => size);
   front = await FaultProxy.start(service.url);
 });
@@ -45,7 +56,10 @@ function editPlans(edit) {
   let count = 0;
   const editBody = (body) => {
     const plan = JSON.parse(body);
-    edit(plan.files.find(({ path }) => path === WEIGHTS), count++);
+    edit(
+      plan.files.find(({ path }) => path === WEIGHTS),
+      count++,
+    );
     return Buffer.from(JSON.stringify(plan));
   };
   const editHeaders = (headers) => delete headers["content-length"];
@@ -58,7 +72,15 @@ const editIndex = (edit) => (file) => {
   file.compact.index = index.toString("base64");
 };
 
-const argsFor = (dir, flags = ["--include", WEIGHTS]) => ["pull", dir, "--endpoint", model.name, "--region", "eu-1", ...flags];
+const argsFor = (dir, flags = ["--include", WEIGHTS]) => [
+  "pull",
+  dir,
+  "--endpoint",
+  model.name,
+  "--region",
+  "eu-1",
+  ...flags,
+];
 const hasWeights = (dir) => readFileSync(join(dir, WEIGHTS)).equals(model.weights);
 
 describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
@@ -130,7 +152,10 @@ describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
     ["a flipped bit in a stored plane", { flipAt: 100 }],
     ["a flipped bit in a deflated plane", { flipAt: 600_000 }],
     ["noise", { editBody: (body) => seeded("noise", body.length) }],
-    ["an object that is cut short", { editHeaders: (headers) => Object.assign(headers, { "content-range": "bytes 0-9/10" }) }],
+    [
+      "an object that is cut short",
+      { editHeaders: (headers) => Object.assign(headers, { "content-range": "bytes 0-9/10" }) },
+    ],
     ["a missing object", { status: 404 }],
   ])("reports %s once, and reads the plain copy beside it", async (_, fault) => {
     onCompactReads(() => fault);
@@ -156,7 +181,10 @@ describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
     ["that is no text", (file) => Object.assign(file.compact, { index: 7 })],
     ["with a block of 16 MiB", editIndex((index) => index.fill(255, 1, 4))],
     ["with the wrong method", editIndex((index) => index.fill(4, 0, 1))],
-    ["with two lengths swapped", editIndex((index) => Buffer.concat([index.subarray(4, 8), index.subarray(0, 4)]).copy(index))],
+    [
+      "with two lengths swapped",
+      editIndex((index) => Buffer.concat([index.subarray(4, 8), index.subarray(0, 4)]).copy(index)),
+    ],
   ])("gets the right bytes from a plan with an index %s", async (_, edit) => {
     editPlans(edit);
     await pullsRight();
@@ -196,7 +224,9 @@ describe("in TypeScript", () => {
     const found = await tensorsOf({ rank: 0, worldSize: 2 });
     expect(sum(reads(), ({ down }) => down)).toBeLessThan(0.8 * model.copy.size);
     Object.assign(found, await tensorsOf({ rank: 1, worldSize: 2 }));
-    const wrong = tensors.filter(({ name, offset, length }) => !found[name]?.equals(model.weights.subarray(offset, offset + length)));
+    const wrong = tensors.filter(
+      ({ name, offset, length }) => !found[name]?.equals(model.weights.subarray(offset, offset + length)),
+    );
     expect([wrong, reads().every(isCompact)]).toEqual([[], true]);
   });
 
@@ -220,7 +250,11 @@ describe("in TypeScript", () => {
     ["cannot be loaded", (program) => rmSync(program), /decoding thread failed: Cannot find module/],
     [
       "ends with blocks in its hands",
-      (program) => writeFileSync(program, 'import { parentPort } from "node:worker_threads"; parentPort.on("message", () => process.exit(7));'),
+      (program) =>
+        writeFileSync(
+          program,
+          'import { parentPort } from "node:worker_threads"; parentPort.on("message", () => process.exit(7));',
+        ),
       /decoding thread failed: it ended with code 7/,
     ],
   ])("a decoding thread that %s is reported, and the pull gets over it", async (_, spoil, reason) => {
