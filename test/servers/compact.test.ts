@@ -1,13 +1,13 @@
 // The compact form across steps, runtimes and losses. Its rules are in test/service/compact.test.ts.
 
-import { usersBucket } from "../support/buckets.ts";
 import { sql } from "drizzle-orm";
-import { inject, expect, onTestFinished, test } from "vitest";
+import { expect, inject, onTestFinished, test } from "vitest";
 import { Warmstart } from "../../client/library/warmstart.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import { runStep } from "../../workers/runner/run-step.ts";
 import { backUp } from "../support/backups.ts";
+import { usersBucket } from "../support/buckets.ts";
 import { bf16Weights } from "../support/compact.ts";
 import { copiesOf } from "../support/copies.ts";
 import { onWorkerd } from "../support/deployments.ts";
@@ -24,7 +24,8 @@ test("coding goes on from its last step, in parts of one size, although a step w
   const budget = { ...nodeBudget(), stepBytes: 1, codingLanes: 1 };
   const lease = async (task) => (await leaseJobs(ctx.db, { tasks: [task], stores: ["global"], localStores: [] }, 1))[0];
   const step = async (task) => runStep(ctx, budget, await lease(task), () => false);
-  const written = async () => (await service.rows(sql`select written_bytes::int as bytes from copies where role = 'compact'`))[0]?.bytes;
+  const written = async () =>
+    (await service.rows(sql`select written_bytes::int as bytes from copies where role = 'compact'`))[0]?.bytes;
   await step("rollout");
   await step("compact");
 
@@ -62,7 +63,9 @@ test("on workerd a form is made, checked and filled from", async () => {
   await client.publish(folderWith({ weights }), "m");
   await deploy({ models: ["m"] });
   proxies.global.reset();
-  expect((await deploy({ regions: ["eu-1"] })).compactForms).toMatchObject(Array(2).fill({ readyBytes: weights.length }));
+  expect((await deploy({ regions: ["eu-1"] })).compactForms).toMatchObject(
+    Array(2).fill({ readyBytes: weights.length }),
+  );
   expect(proxies.global.bytesRead / weights.length).toBeLessThan(0.72);
   expect((await client.check({ deep: true })).findings).toEqual([]);
 });

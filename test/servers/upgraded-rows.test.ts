@@ -58,9 +58,9 @@ test("an endpoint from before the compact form has it on, and gets the job that 
     `insert into endpoints (id, account_id, name, mounts, lazy, pin, allow) values ('${id}', '${accountId}', 'e', '[]', false, '[]', '[]')`,
   );
   const { key, kind, subject, priority } = newJob("rollout", { endpointId: id }, { accountId });
-  expect(await query(url, `select compact, kind, subject, priority from endpoints, jobs where key = '${key}'`)).toEqual([
-    { compact: true, kind, subject, priority },
-  ]);
+  expect(await query(url, `select compact, kind, subject, priority from endpoints, jobs where key = '${key}'`)).toEqual(
+    [{ compact: true, kind, subject, priority }],
+  );
 });
 
 test("a job goes on waiting for one that is renamed", async () => {

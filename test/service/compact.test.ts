@@ -1,12 +1,12 @@
-import { until } from "../support/processes.ts";
-import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
-import { copiesOf, DAMAGE, damage, skipTheWait } from "../support/copies.ts";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { BLOCK_BYTES, blockCount, pieceOf } from "../../protocol/checksums.ts";
 import { BlockIndex } from "../../protocol/compact/block-index.ts";
 import { decodeBlock } from "../../protocol/compact/decode.ts";
 import { bf16Weights } from "../support/compact.ts";
+import { copiesOf, DAMAGE, damage, skipTheWait } from "../support/copies.ts";
+import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
+import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService({ regions: ["eu-1", "us-1", "ap-1"] });
@@ -111,7 +111,9 @@ test("a worker's report or a check finds a bad form, even one that cannot be dec
   await untilStates(model, "global", ["deleting", "ready"]);
 
   await damage(service, model.name, "global", DAMAGE.deleted, "compact");
-  expect((await service.client.check()).findings).toMatchObject([{ message: expect.stringContaining("The compact copy") }]);
+  expect((await service.client.check()).findings).toMatchObject([
+    { message: expect.stringContaining("The compact copy") },
+  ]);
   await untilStates(model, "global", ["deleting", "deleting", "ready"]);
 });
 
@@ -148,7 +150,9 @@ test("a switch drops the old release's forms, and a rollback's wait has them bac
   const { rollouts } = await service.client.publish(folderWith({ b: await bf16Weights() }), model.name);
   await service.client.wait(rollouts[0]);
   const readyPaths = async () =>
-    (await copiesOf(service, model.name, "global", "compact")).filter(({ state }) => state === "ready").map(({ path }) => path);
+    (await copiesOf(service, model.name, "global", "compact"))
+      .filter(({ state }) => state === "ready")
+      .map(({ path }) => path);
   expect(await readyPaths()).toEqual(["b"]);
   await service.cli.json(["rollback", model.name, "--wait"]);
   expect(await readyPaths()).toEqual(["a"]);
