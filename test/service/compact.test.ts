@@ -9,7 +9,7 @@ import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
-const service = useService({ regions: ["eu-1", "us-1", "ap-1"] });
+const service = useService({ regions: ["eu-1", "us-1", "ap-1", "sa-1"] });
 
 async function planned({ name }, region, request = { forms: [1] }) {
   return (await service.call("POST", `/endpoints/${name}/resolve`, { region, ...request })).body.files;
@@ -184,6 +184,18 @@ test("a form takes only free room, and gives it back to a write and to a rollout
   await service.client.wait(rollouts[0]);
   expect(await statesOf(model, "ap-1")).toEqual(["deleting", "deleting"]);
   expect((await copiesOf(service, model.name, "ap-1")).map(({ state }) => state)).toEqual(["ready", "ready"]);
+});
+
+test("on a volume that holds three versions, the form takes the place of old versions and leaves the rollback's", async () => {
+  const { client } = service;
+  const model = await service.deployed({ v1: await bf16Weights() }, { regions: ["sa-1"], volumeSize: 13 * MIB });
+  for (const path of ["v2", "v3"])
+    await client.wait((await client.publish(folderWith({ [path]: await bf16Weights() }), model.name)).rollouts[0]);
+  const ready = async (role) =>
+    (await copiesOf(service, model.name, "sa-1", role))
+      .filter(({ state }) => state === "ready")
+      .map(({ path }) => path);
+  expect([(await ready()).sort(), await ready("compact")]).toEqual([["v2", "v3"], ["v3"]]);
 });
 
 test("a wait ends well when the form cannot be written, or its time is over", async () => {

@@ -10,6 +10,8 @@ import type { Context } from "../context.ts";
 import { type Database, only, rows, type Transaction } from "../database.ts";
 import type { Subjects, Turn } from "../jobs/queue.ts";
 import { totalsOf } from "../volumes/capacity.ts";
+import { verifyBeforeEviction } from "../volumes/eviction.ts";
+import { evictOutdated } from "../volumes/outdated.ts";
 import { submitForCheck } from "./checks.ts";
 import { IS_FORM_WANTED, MAY_GAIN, WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
@@ -51,7 +53,7 @@ export async function compactWork(turn: CompactTurn): Promise<CompactWork> {
   if (!begun) {
     const bad = await ctx.db.$count(copies, and(isHere, IS_COMPACT, sql`problem is not null`));
     if (pauseAfterBadCopies(bad) > ageMs) return { next: "wait", ms: pauseAfterBadCopies(bad) - ageMs };
-    if (!(await hasFreeRoom(ctx.db, volume, blob.compactSize))) return noRoom;
+    if (!(await findRoom(turn, volume, blob.compactSize))) return noRoom;
   }
   if (await mustGiveWay(turn, volume.accountId)) return { next: "give way" };
   const compact = begun ?? (await commit((tx) => reserve(tx, subject)));
@@ -63,11 +65,30 @@ async function copyToCode(db: Database, { volumeId, blobId }: Subjects["compact"
   return (await findCopies(db, isCopyOn(volumeId, blobId), eq(copies.state, "ready"), MAY_GAIN, IS_FORM_WANTED))[0];
 }
 
-/** A compact copy evicts nothing. */
-async function hasFreeRoom(db: Database, { id, size }: VolumeRow, bytes: number): Promise<boolean> {
-  if (size === null) return true;
+/** The bytes of idle replicas that would have to go for a compact copy to fit, or infinity if all would be too few. */
+async function bytesInTheWay(db: Database, { id, size }: VolumeRow, bytes: number): Promise<number> {
+  if (size === null) return 0;
   const { used, spare } = await totalsOf(db, id);
-  return used + bytes + spare * HEADROOM_SHARE <= size;
+  const lacking = Math.max(0, used + bytes + spare * HEADROOM_SHARE - size) / (1 + HEADROOM_SHARE);
+  return lacking <= spare ? lacking : Number.POSITIVE_INFINITY;
+}
+
+async function hasFreeRoom(db: Database, volume: VolumeRow, bytes: number): Promise<boolean> {
+  return (await bytesInTheWay(db, volume, bytes)) === 0;
+}
+
+/** Whether there is room, once the model's outdated replicas have made way. */
+async function findRoom({ ctx, subject, commit }: CompactTurn, volume: VolumeRow, bytes: number): Promise<boolean> {
+  for (;;) {
+    const inTheWay = await bytesInTheWay(ctx.db, volume, bytes);
+    if (inTheWay === 0 || inTheWay === Number.POSITIVE_INFINITY) return inTheWay === 0;
+    const verified = await verifyBeforeEviction(ctx, volume, bytes + inTheWay);
+    const hasEvicted = await commit(async (tx) => {
+      await lockVolume(tx, volume.id);
+      return evictOutdated(ctx, tx, subject, inTheWay, verified);
+    });
+    if (!hasEvicted) return false;
+  }
 }
 
 /** Whether a replica is being filled or checked that coding would slow: one that the blob's own release pins, above all. */

@@ -85,16 +85,26 @@ export function chooseVictims<R extends Resident>(
   return victims;
 }
 
-type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
+export type Evictable = Resident & { id: string; blobId: string; isHomeGood: boolean; isHomeExternal: boolean };
 
 /** The blobs whose object in a user's bucket has just been found unchanged. */
 export type VerifiedBlobs = ReadonlySet<string>;
+
+/** Invariant 6: never the last good copy. */
+export function mayEvict({ blobId, isHomeGood, isHomeExternal }: Evictable, verified: VerifiedBlobs): boolean {
+  return isHomeGood && (!isHomeExternal || verified.has(blobId));
+}
 
 /** Each costs a request to a user's bucket, and the edge runtime allows an invocation 10,000 requests. */
 const MOST_VERIFIED = 5000;
 
 /** Invariant 6: only replicas, and none that is pinned. It reads `count` rows, however many the volume has. */
-async function coldest(db: Database, volumeId: string, group: EvictionGroup, count: number): Promise<Evictable[]> {
+export async function coldest(
+  db: Database,
+  volumeId: string,
+  group: EvictionGroup,
+  count: number,
+): Promise<Evictable[]> {
   const found = await rows<Evictable>(
     db,
     sql`
@@ -168,8 +178,8 @@ export async function verifyBeforeEviction(
 }
 
 /**
- * Evicts compact copies and then replicas for a new copy, and says whether it found room. What was decided before a lock is decided again after
- * it, until all the blobs that it touches are locked. Needs the volume's lock.
+ * Evicts compact copies and then replicas for a new copy, and says whether it found room. What was decided before a lock
+ * is decided again after it, until all the blobs that it touches are locked. Needs the volume's lock.
  */
 export async function evictFor(
   ctx: Context,
@@ -180,7 +190,7 @@ export async function evictFor(
 ): Promise<boolean> {
   const { id, size } = volume;
   if (size === null) return true;
-  const isSafe = ({ blobId, isHomeExternal }: Evictable): boolean => !isHomeExternal || verified.has(blobId);
+  const isSafe = (replica: Evictable): boolean => mayEvict(replica, verified);
   const locked = new Set<string>();
   for (;;) {
     const space = { size, ...(await totalsOf(tx, id)) };
