@@ -13,6 +13,7 @@ import pytest
 from warmstart.checksums import BLOCK_BYTES, block_count, block_length
 from warmstart.compact.block_index import WIDTHS, BadCoding, BlockIndex
 from warmstart.compact.decode import decode_block
+from warmstart.compact.planes import by_shifts, by_slices
 
 VECTORS = json.loads((Path(__file__).parents[2] / "test/compact-vectors.json").read_bytes())
 
@@ -75,6 +76,15 @@ def test_blocks_of_any_length_come_back(width):
         plain = bytearray(chance.randbytes(length))
         plain[1::width] = plain[1::width].translate(b"<=\xbc\xbd" * 64)
         assert decoded(width, encoded(plain, width), length) == plain
+
+
+@pytest.mark.parametrize("interleave", [by_slices, by_shifts])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_planes_are_put_together_in_either_way(interleave, width):
+    for length in [*range(1, 10), *range(70_000, 70_004)]:
+        plain, block = random.Random(length).randbytes(length), memoryview(bytearray(length + 1))[1:]
+        interleave([memoryview(plain[plane::width]) for plane in range(width)], block)
+        assert block == plain
 
 
 @each("blocks")

@@ -1,15 +1,12 @@
 """Decodes one block. Its bytes may be anything, so nothing here grows past the block, and the caller checks its CRC32.
 
-ISA-L and NumPy both release the GIL, so threads decode side by side. NumPy takes a tenth of a second to import, so
-this module is loaded only by a download that decodes.
+ISA-L inflates without the GIL, so threads decode side by side.
 """
 
-from collections.abc import Sequence
-
-import numpy
 from isal.igzip_lib import IgzipDecompressor, IsalError
 
 from .block_index import STORED, BadCoding
+from .planes import interleave, plane_length
 
 # A coded plane starts with its length. One that is as long as its plain bytes is stored, and any other is deflated.
 _PLANE_HEADER_BYTES = 4
@@ -22,9 +19,8 @@ def decode_block(method: int, coded: memoryview, block: memoryview) -> None:
             raise BadCoding("a stored block has another length")
         block[:] = coded
         return
-    # Plane k holds the bytes whose place, divided by the width, leaves k.
-    lengths = [len(range(plane, len(block), method)) for plane in range(method)]
-    _interleave(list(map(_decode_plane, _coded_planes(coded, method), lengths)), block)
+    lengths = [plane_length(len(block), method, plane) for plane in range(method)]
+    interleave(list(map(_decode_plane, _coded_planes(coded, method), lengths)), block)
 
 
 def _coded_planes(coded: memoryview, width: int) -> list[memoryview]:
@@ -52,15 +48,3 @@ def _decode_plane(coded: memoryview, length: int) -> memoryview:
     if len(plane) != length or not inflater.eof:
         raise BadCoding("a plane cannot be inflated")
     return memoryview(plane)
-
-
-def _interleave(planes: Sequence[memoryview], block: memoryview) -> None:
-    """Builds the elements by shifts, which NumPy does several times as fast as it copies to every nth byte."""
-    width, count = len(planes), len(planes[-1])
-    elements = numpy.frombuffer(block, f"<u{width}", count)
-    elements[:] = numpy.frombuffer(planes[-1], "u1")
-    for plane in reversed(planes[:-1]):
-        elements <<= 8
-        elements |= numpy.frombuffer(plane, "u1", count)
-    # A file may end in part of an element.
-    block[count * width :] = b"".join(plane[count:] for plane in planes)

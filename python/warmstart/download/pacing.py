@@ -33,9 +33,9 @@ _NEAR_S = 0.006
 _ENDGAME_S = 2.0
 # With fewer blocks left than this, the plain form would not repay the change.
 _LEAST_BLOCKS_FOR_PLAIN = 64
-# A reader decodes its own blocks. Past this share of the time of all the readers that can run at once, decoding and
-# what goes with it leave the link waiting.
-_BEHIND_SHARE = 0.6
+# A reader decodes its own blocks. Decoding is behind once it takes these shares of the time of all readers, and of those
+# that can run at once. The second alone would be misled by a far store, whose blocks end together and crowd the cores.
+_BEHIND_ALL_READERS, _BEHIND_RUNNING_READERS = 0.25, 0.6
 
 
 class Pacing:
@@ -47,7 +47,6 @@ class Pacing:
         self._concurrency = Concurrency()
         self._fixed_form = fixed_form()
         self._choice = FormChoice()
-        self._has_decoded = self._is_window_spoilt = False
         self._rates: deque[float] = deque(maxlen=_SAMPLES)
         self._latencies: deque[float] = deque(maxlen=_SAMPLES)
         self._least_latency = math.inf
@@ -77,9 +76,6 @@ class Pacing:
     def note_block(self, length: int, decoding_seconds: float) -> None:
         self._delivered += length
         self._decoding_seconds += decoding_seconds
-        # The first block has waited for the decoder to be loaded.
-        if decoding_seconds and not self._has_decoded:
-            self._has_decoded = self._is_window_spoilt = True
 
     def note_read(self, read: RangeRead) -> None:
         if read.received >= BLOCK_BYTES // 2:
@@ -91,10 +87,13 @@ class Pacing:
         rates = self._rates or [read.mean_rate for read in reads if read.received]
         self.usual = Pace(median(rates, _FIRST_PACE.rate), median(self._latencies, _FIRST_PACE.latency))
         # The wait for the first byte is not the link's rate.
-        if received == 0 or self._is_window_spoilt:
-            self._open_window(received)
+        if received == 0:
+            return self._open_window(0)
         seconds = time.monotonic() - self._opened_at
         if seconds < max(_WINDOW_S, _WINDOW_LATENCIES * self.usual.latency):
+            # Beside the store the whole download is short, so the compact form is judged without waiting.
+            if self._choice == FormChoice() and not self.is_far:
+                self._judge_form(seconds, queued, was_busy=True)
             return
         rate = (received - self._received_before) / seconds
         cores_used = (time.process_time() - self._cpu_before) / seconds
@@ -102,20 +101,23 @@ class Pacing:
         is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
         is_near = self._least_latency < _NEAR_S
         window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_near)
-        delivery = FormWindow(self._delivered / seconds, self._decoders(seconds), window.was_busy, self.is_far)
-        if queued >= _LEAST_BLOCKS_FOR_PLAIN:
-            self._choice = choose_form(self._choice, delivery)
+        self._judge_form(seconds, queued, window.was_busy)
         self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)
 
+    def _judge_form(self, seconds: float, queued: int, was_busy: bool) -> None:
+        if queued >= _LEAST_BLOCKS_FOR_PLAIN:
+            window = FormWindow(self._delivered / seconds, self._decoders(seconds), was_busy, self.is_far)
+            self._choice = choose_form(self._choice, window)
+
     def _decoders(self, seconds: float) -> Decoders:
-        if self._decoding_seconds > _BEHIND_SHARE * seconds * min(cores(), self.connections):
+        readers, running = self.connections, min(cores(), self.connections)
+        if self._decoding_seconds / seconds > max(_BEHIND_ALL_READERS * readers, _BEHIND_RUNNING_READERS * running):
             return "behind"
         return "keeping up" if self._decoding_seconds else "idle"
 
     def _open_window(self, received: int) -> None:
-        self._is_window_spoilt = False
         self._delivered = 0
         self._decoding_seconds = 0.0
         self._opened_at = time.monotonic()

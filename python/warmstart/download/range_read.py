@@ -5,6 +5,7 @@ from urllib.parse import urljoin, urlsplit
 
 from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
 from ..compact.block_index import STORED, BadCoding
+from ..compact.decode import decode_block
 from ..errors import message_of
 from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
 from .faults import Fault, check_reply
@@ -161,8 +162,6 @@ class RangeRead:
 
 def _decode(method: int, coded: memoryview, places: Sequence[memoryview], scratch: memoryview) -> float:
     """Puts a coded block in its places, and gives the seconds that it took."""
-    from ..compact.decode import decode_block
-
     started_at = time.perf_counter()
     try:
         decode_block(method, coded, scratch if len(places) > 1 else places[0])

@@ -5,6 +5,7 @@ from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 
+from ..compact.planes import load_numpy
 from ..errors import WarmstartError, quoted
 
 Wrap = Callable[[memoryview, list[int]], object]
@@ -38,8 +39,8 @@ _F4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 def wrapper_for(framework: str, dtype: str) -> Wrap:
     try:
-        # A reader may be importing NumPy just now. PyTorch could enter it by a submodule, and find it half made.
-        import_module("numpy")
+        # Before PyTorch, which could enter NumPy by a submodule while a reader imports it, and find it half made.
+        load_numpy()
         library = import_module(framework)
     except ImportError:
         raise WarmstartError("invalid", f"{framework} is not installed.", f"Run `pip install {framework}`.") from None
