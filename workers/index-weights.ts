@@ -26,13 +26,13 @@ export class WeightsHeader {
 
   /** Saves what the header says, if it is one and it fits the blob. */
   async index(ctx: Context, placed: Placed): Promise<void> {
-    const { size } = placed.blob;
+    const { id: blobId, size } = placed.blob;
     let header = this.#readHeader?.(Buffer.concat(this.#pieces));
     if (header && "needsBytes" in header && size > this.#bytes) {
       const rest = { offset: this.#bytes, length: Math.min(size, MAX_INDEXED_HEADER_BYTES) - this.#bytes };
       for await (const piece of readCopy(ctx, placed, rest)) this.#pieces.push(Buffer.from(piece));
       header = this.#readHeader?.(Buffer.concat(this.#pieces));
     }
-    await indexWeights(ctx.db, [{ blob: placed.blob, header }]);
+    await indexWeights(ctx.db, [{ blobId, size, header }]);
   }
 }

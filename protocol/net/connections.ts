@@ -12,14 +12,22 @@ interface Connection {
 /** The server closed a kept-alive connection just as it was used again, so the request is sent again on a new one. */
 class StaleConnection extends Error {}
 
-function requestText(route: Route, url: URL, given: Record<string, string>): string {
+interface Request {
+  method: "GET" | "PUT";
+  url: URL;
+  headers: Record<string, string>;
+  body?: Buffer;
+}
+
+function requestBytes(route: Route, { method, url, headers: given, body }: Request): Buffer {
   const { path, headers } = route.address(url);
   const lines = Object.entries({ ...headers, ...given }).map(([name, value]) => {
     validateHeaderName(name);
     validateHeaderValue(name, value);
     return `${name}: ${value}\r\n`;
   });
-  return `GET ${path} HTTP/1.1\r\n${lines.join("")}\r\n`;
+  const head = Buffer.from(`${method} ${path} HTTP/1.1\r\n${lines.join("")}\r\n`, "latin1");
+  return body ? Buffer.concat([head, body]) : head;
 }
 
 /**
@@ -35,17 +43,23 @@ export class Connections {
   constructor(private readonly options: RouteOptions = {}) {}
 
   /** Ends when the reply has. If the receiver throws or the signal aborts, the connection is closed. */
-  async get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {
+  get(url: URL, headers: Record<string, string>, receiver: Receiver, signal: AbortSignal): Promise<void> {
+    return this.send({ method: "GET", url, headers }, receiver, signal);
+  }
+
+  /** The same for any request that may be sent twice, and whose body is small. */
+  async send(request: Request, receiver: Receiver, signal: AbortSignal): Promise<void> {
+    const { url } = request;
     const route = this.#routes.get(url.origin) ?? new Route(url, this.options);
     this.#routes.set(url.origin, route);
-    const text = requestText(route, url, headers);
+    const sent = requestBytes(route, request);
     const kept = this.#idle.get(url.origin)?.pop();
     try {
-      if (kept && !kept.socket.destroyed) return await this.#exchange(kept, url, text, receiver, signal);
+      if (kept && !kept.socket.destroyed) return await this.#exchange(kept, url, sent, receiver, signal);
     } catch (error) {
       if (!(error instanceof StaleConnection)) throw error;
     }
-    return this.#exchange(await this.#connect(route, url, signal), url, text, receiver, signal);
+    return this.#exchange(await this.#connect(route, url, signal), url, sent, receiver, signal);
   }
 
   /** While paused nothing is read, so TCP slows the senders down. */
@@ -79,7 +93,7 @@ export class Connections {
     return opened;
   }
 
-  #exchange(connection: Connection, url: URL, text: string, receiver: Receiver, signal: AbortSignal): Promise<void> {
+  #exchange(connection: Connection, url: URL, sent: Buffer, receiver: Receiver, signal: AbortSignal): Promise<void> {
     const parser = new ReplyParser(receiver);
     let hasHeard = false;
     return new Promise((resolve, reject) => {
@@ -122,7 +136,7 @@ export class Connections {
       });
       signal.addEventListener("abort", onAbort);
       if (signal.aborted) onAbort();
-      else connection.socket.ref().write(text, "latin1");
+      else connection.socket.ref().write(sent);
     });
   }
 }

@@ -27,7 +27,7 @@ const LF = 0x0a;
 
 type State = "status" | "headers" | "body" | "chunk-size" | "chunk" | "chunk-end" | "trailers" | "until-close" | "done";
 
-/** Reads one HTTP/1.1 reply to a GET, from bytes in any pieces, and copies none of its body. */
+/** Reads one HTTP/1.1 reply to a GET or a PUT, from bytes in any pieces, and copies none of its body. */
 export class ReplyParser {
   #state: State = "status";
   #line = "";

@@ -97,7 +97,8 @@ export async function upsert<Table extends PgTable>(
 /** A list as one parameter, however long it is. */
 export function arrayOf(values: Iterable<string>, type: "uuid" | "text"): SQL {
   const literal = `{${Array.from(values, (value) => `"${value.replace(/["\\]/g, "\\$&")}"`).join(",")}}`;
-  return sql`${literal}::text::${sql.raw(type)}[]`;
+  // With a cast from text, Postgres would parse it again for each row that a condition is tried on.
+  return sql`${literal}::${sql.raw(type)}[]`;
 }
 
 /** True where a column of UUIDs has one of these ids, or the id of one of these rows. */

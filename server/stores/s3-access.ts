@@ -3,7 +3,7 @@ import type { ByteRange } from "../../protocol/checksums.ts";
 import { ignoring, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import { type Attributes, type Binding, demandsOf, type Listing, toSdkFields, unquoted } from "./objects.ts";
 import { type S3Location, type S3Signer, s3Signer } from "./s3-location.ts";
-import { type RangeRequest, type S3Transport, s3Client, Watchdog } from "./s3-transport.ts";
+import { type PutReply, type RangeRequest, type S3Transport, s3Client, Watchdog } from "./s3-transport.ts";
 import type { ByteStream, Pieces, Signing, StoredPart, UploadRef } from "./store.ts";
 import { exactly, rangeHeader } from "./store.ts";
 
@@ -56,7 +56,17 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     const url = await this.#ownUrl("PUT", key, extras);
     const watchdog = new Watchdog(SILENCE_MS);
     const request = { url, headers, length, body: watchdog.watch(exactly(length, body)), signal: watchdog.signal };
-    const { status, etag, text } = await this.#guard(watchdog, () => this.transport.put(request));
+    return this.#etagIn(await this.#guard(watchdog, () => this.transport.put(request)), key);
+  }
+
+  /** The same for a small object whose PUT may be repeated. */
+  protected async putSmall(key: string, bytes: Buffer, headers: Record<string, string>): Promise<string> {
+    const url = await this.#ownUrl("PUT", key, { headers });
+    const put = (signal: AbortSignal): Promise<PutReply> => this.transport.putBytes({ url, headers, signal }, bytes);
+    return this.#etagIn(await this.#guard(new Watchdog(SILENCE_MS), put), key);
+  }
+
+  #etagIn({ status, etag, text }: PutReply, key: string): string {
     if (status === 412) throw conditionFailed(key);
     if (status !== 200) throw this.refusal(status, /<Code>(\w+)</.exec(text)?.[1] ?? "", key);
     return etag?.replace(/^W\//, "") ?? "";

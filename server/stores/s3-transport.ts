@@ -17,14 +17,24 @@ export interface S3Transport {
   fromBody(body: unknown): ByteStream;
   /** Faster than the SDK, for a range of a signed URL. If the reply is not that range it gives nothing, and the SDK is asked why. */
   read?(request: RangeRequest): ByteStream;
-  put(request: PutRequest): Promise<{ status: number; etag: string | undefined; text: string }>;
+  put(request: PutRequest): Promise<PutReply>;
+  /** Faster than `put`, for a small body that may be sent twice. */
+  putBytes(request: PutTarget, bytes: Buffer): Promise<PutReply>;
   /** For a runtime that cannot reach every address. */
   whyUnreachable?(url: URL): string | undefined;
 }
 
-interface PutRequest extends Pick<RangeRequest, "url" | "headers" | "signal"> {
+export type PutTarget = Pick<RangeRequest, "url" | "headers" | "signal">;
+
+interface PutRequest extends PutTarget {
   body: ByteStream;
   length: number;
+}
+
+export interface PutReply {
+  status: number;
+  etag: string | undefined;
+  text: string;
 }
 
 interface SdkRequest {

@@ -34,9 +34,7 @@ export class S3Store extends S3Access implements Store {
   async putBytes(key: string, bytes: Buffer): Promise<void> {
     // MD5 is the one checksum that every provider takes.
     const md5 = createHash("md5").update(bytes).digest();
-    const etag = await this.putObject(key, [bytes], bytes.length, {
-      headers: { "content-md5": md5.toString("base64") },
-    });
+    const etag = await this.putSmall(key, bytes, { "content-md5": md5.toString("base64") });
     if (unquoted(etag) === md5.toString("hex")) return;
     // Any other ETag, such as an encrypted bucket's, does not show that the store looked at the header.
     const pieces: Uint8Array[] = [];

@@ -1,6 +1,6 @@
 // Finds credentials on this machine's disk. The calls block, since they are many and small.
 
-import { closeSync, existsSync, lstatSync, openSync, readlinkSync, readSync, realpathSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
 import { badSource, messageOf } from "../../../protocol/errors.ts";
 import {
@@ -10,19 +10,14 @@ import {
   KEY_HEADER_BYTES,
   mayBePrivateKey,
 } from "../../../protocol/left-out.ts";
+import { readSmall } from "./disk.ts";
 
 /** Linux follows no longer chain of links. */
 const MOST_HOPS = 40;
 
 function startsAsPrivateKey(location: string): boolean {
   try {
-    const file = openSync(location, "r");
-    try {
-      const start = Buffer.alloc(KEY_HEADER_BYTES);
-      return isPrivateKey(start.subarray(0, readSync(file, start)));
-    } finally {
-      closeSync(file);
-    }
+    return isPrivateKey(readSmall(location, Buffer.allocUnsafe(KEY_HEADER_BYTES)));
   } catch (error) {
     throw badSource(`Cannot read ${location}: ${messageOf(error)}`);
   }

@@ -1,7 +1,7 @@
 // Access to this machine's files. Calls go through Node's thread pool only where that pays.
 
-import { type BigIntStats, lstatSync, readSync, writeSync } from "node:fs";
-import { type FileHandle, mkdtemp, open, rm, statfs } from "node:fs/promises";
+import { type BigIntStats, closeSync, lstatSync, openSync, readSync, statSync, writeSync } from "node:fs";
+import { type FileHandle, mkdtemp, open, rm, stat, statfs } from "node:fs/promises";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
@@ -15,13 +15,13 @@ const SLOW_CALL = { ms: 100, avoidForMs: 1000 };
 let inPlaceFrom = availableParallelism() <= FEW_CORES ? 0 : Number.POSITIVE_INFINITY;
 
 /** Makes a call on this thread where that is faster, and otherwise in the thread pool. */
-function inPlaceOrPooled(inPlace: () => number, pooled: () => Promise<number>): number | Promise<number> {
+function inPlaceOrPooled<T>(inPlace: () => T, pooled: () => Promise<T>): T | Promise<T> {
   const startedAt = performance.now();
   if (startedAt < inPlaceFrom) return pooled();
-  const bytes = inPlace();
+  const result = inPlace();
   const now = performance.now();
   if (now - startedAt > SLOW_CALL.ms) inPlaceFrom = now + SLOW_CALL.avoidForMs;
-  return bytes;
+  return result;
 }
 
 /** Reads until the buffer is full or the file ends, and gives what was read. */
@@ -35,6 +35,30 @@ export async function readAt(file: FileHandle, buffer: Buffer, position: number)
     );
   }
   return buffer.subarray(0, filled);
+}
+
+/**
+ * `readAt` for one small read of each of many files. It blocks, since through the thread pool the opening and closing
+ * would cost ten times as much.
+ */
+export function readSmall(location: string, buffer: Buffer, position = 0): Buffer {
+  const file = openSync(location, "r");
+  try {
+    let filled = 0;
+    for (let read = -1; filled < buffer.length && read !== 0; filled += read)
+      read = readSync(file, buffer, filled, buffer.length - filled, position + filled);
+    return buffer.subarray(0, filled);
+  } finally {
+    closeSync(file);
+  }
+}
+
+/** What is at a location, behind any links. */
+export async function statOf(location: string): Promise<BigIntStats> {
+  return inPlaceOrPooled(
+    () => statSync(location, { bigint: true }),
+    () => stat(location, { bigint: true }),
+  );
 }
 
 export async function writeAt(file: FileHandle, bytes: Buffer, position: number): Promise<void> {

@@ -14,7 +14,7 @@ import {
 } from "../../../protocol/checksums.ts";
 import { totalSize } from "../../../protocol/quantities.ts";
 import { type Observer, track } from "../observer.ts";
-import { readAt, withFile } from "./disk.ts";
+import { inSlices, readAt, readSmall, withFile } from "./disk.ts";
 
 type Request = ByteRange & { location: string };
 
@@ -38,11 +38,25 @@ export async function sumFiles<F extends { location: string; size: number }>(
 ): Promise<(F & Sums)[]> {
   const advance = track(observer, task, totalSize(files));
   const summed = files.map((file) => ({ ...file, chunkSums: Buffer.alloc(chunkCount(file.size) * SHA256_BYTES) }));
-  const chunks = summed.flatMap((file) => range(0, chunkCount(file.size)).map((chunk) => ({ file, chunk })));
-  const worthwhile = Math.floor(totalSize(files) / BYTES_WORTH_A_THREAD);
+  const [small, large] = [
+    summed.filter(({ size }) => size <= PIECE_BYTES),
+    summed.filter(({ size }) => size > PIECE_BYTES),
+  ];
+  const chunks = large.flatMap((file) => range(0, chunkCount(file.size)).map((chunk) => ({ file, chunk })));
+  const worthwhile = Math.floor(totalSize(large) / BYTES_WORTH_A_THREAD);
   const threads = range(0, Math.min(worthwhile, availableParallelism(), MOST_THREADS)).map(() => new HashingThread());
   const piece = Buffer.allocUnsafeSlow(PIECE_BYTES);
   try {
+    await inSlices(small, ({ location, size, chunkSums }) => {
+      observer.signal?.throwIfAborted();
+      if (size > 0)
+        chunkSums.set(
+          createHash("sha256")
+            .update(readSmall(location, piece.subarray(0, size)))
+            .digest(),
+        );
+      advance(size);
+    });
     // Two chunks for each thread, so that it never waits for its next.
     await inParallel(chunks, Math.max(1, 2 * threads.length), async ({ file, chunk }, lane) => {
       observer.signal?.throwIfAborted();

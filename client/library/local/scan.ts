@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { type BigIntStats, existsSync } from "node:fs";
-import { lstat, readdir, readlink, stat } from "node:fs/promises";
+import { lstat, readdir, readlink } from "node:fs/promises";
 import { basename, dirname, join, posix, resolve } from "node:path";
 import { inParallel } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
@@ -21,7 +21,7 @@ import { addWithFolders, asFolder, checkPath, checkPathOf, comparePaths } from "
 import { counted } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import { holdsCredentials } from "./credentials.ts";
-import { stampOf } from "./disk.ts";
+import { stampOf, statOf } from "./disk.ts";
 import { executablesAmong, type FoundFile } from "./executables.ts";
 import type { Sums } from "./file-sums.ts";
 
@@ -223,7 +223,7 @@ function checkPack({ path, entries }: Pack): void {
 
 async function follow(location: string): Promise<BigIntStats> {
   try {
-    return await stat(location, { bigint: true });
+    return await statOf(location);
   } catch (error) {
     if (codeOf(error) === "ELOOP") throw badSource(`The link ${location} makes a loop.`, "Remove it, or --exclude it.");
     if (codeOf(error) !== "ENOENT") throw badSource(`Cannot read ${location}: ${messageOf(error)}`);
@@ -239,7 +239,7 @@ async function follow(location: string): Promise<BigIntStats> {
 /** Fails if a file is not as the scan found it, since then its sums and its bytes may not belong together. */
 export function checkUnchanged(files: readonly SourceFile[]): Promise<void> {
   return inParallel(files, STATS_AT_ONCE, async (file) => {
-    const stats = await stat(file.location, { bigint: true }).catch(() => undefined);
+    const stats = await statOf(file.location).catch(() => undefined);
     if (!stats || stampOf(stats) !== file.stamp) throw changed(file);
   });
 }

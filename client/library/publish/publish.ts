@@ -9,7 +9,7 @@ import { withoutFilledFolders } from "../../../protocol/paths.ts";
 import { isHubAddress, isPlace, parseHubAddress, parsePlace } from "../../../protocol/places.ts";
 import type { OpenPublish, PublishRequest } from "../../../protocol/wire/publishes.ts";
 import { type Api, at } from "../api.ts";
-import { readAt, withFile, withTemporaryFolder } from "../local/disk.ts";
+import { readSmall, withTemporaryFolder } from "../local/disk.ts";
 import { type Scan, type SourceFile, scan } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
 import { writePack } from "../packs.ts";
@@ -38,8 +38,7 @@ export interface PublishOptions extends Observer {
 export type PublishResult = Omit<Published, "state" | "credentials" | "warnings">;
 
 const LOCAL_STARTS: Starts<Listed> = {
-  read: ({ location }, length, offset) =>
-    withFile(location, (file) => readAt(file, Buffer.allocUnsafe(length), offset)),
+  read: async ({ location }, length, offset) => readSmall(location, Buffer.allocUnsafe(length), offset),
   firstBytes: 256 * 1024,
   mostPointerBytes: 1024,
 };

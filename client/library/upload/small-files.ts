@@ -1,11 +1,12 @@
 // Small files go through the service, many to a request, since a multipart upload would cost each a dozen requests.
 
 import { inBatches, inParallel } from "../../../protocol/batches.ts";
+import { tryOrUndefined } from "../../../protocol/errors.ts";
 import { MAX_BLOBS_REQUEST_BYTES, MAX_SMALL_BLOB_BYTES, UPLOAD_BATCH_BLOBS } from "../../../protocol/limits.ts";
 import { totalSize } from "../../../protocol/quantities.ts";
 import type { Declined, SmallBlob } from "../../../protocol/wire/publishes.ts";
 import type { Api } from "../api.ts";
-import { readAt, withFile } from "../local/disk.ts";
+import { readSmall } from "../local/disk.ts";
 import { changed, type SummedFile } from "../local/scan.ts";
 
 /** Base64 adds a third to the bytes, and the digests take far less than what is then left. */
@@ -27,8 +28,7 @@ export async function sendSmallFiles(api: Api, files: SummedFile[], sending: Sen
   const left = new Set(files);
   const batches = inBatches(small, ({ size }) => size, BATCH);
   await inParallel(batches, BATCHES_AT_ONCE, async (batch) => {
-    const blobs: SmallBlob[] = [];
-    for (const file of batch) blobs.push({ digest: file.digest, content: (await readWhole(file)).toString("base64") });
+    const blobs = batch.map(toSmallBlob);
     const { declined } = await api.call<Declined>("POST", `${route}/blobs`, { body: { blobs }, signal });
     const stored = batch.filter(({ digest }) => !declined.includes(digest));
     for (const file of stored) left.delete(file);
@@ -37,7 +37,8 @@ export async function sendSmallFiles(api: Api, files: SummedFile[], sending: Sen
   return [...left];
 }
 
-function readWhole(source: SummedFile): Promise<Buffer> {
-  const reading = withFile(source.location, (file) => readAt(file, Buffer.allocUnsafe(source.size), 0));
-  return reading.catch(() => Promise.reject(changed(source)));
+function toSmallBlob(file: SummedFile): SmallBlob {
+  const bytes = tryOrUndefined(() => readSmall(file.location, Buffer.allocUnsafe(file.size)));
+  if (!bytes) throw changed(file);
+  return { digest: file.digest, content: bytes.toString("base64") };
 }

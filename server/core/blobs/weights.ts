@@ -5,7 +5,6 @@ import { readGgufHeader } from "../../../protocol/formats/gguf.ts";
 import { readSafetensorsHeader } from "../../../protocol/formats/safetensors.ts";
 import type { Header } from "../../../protocol/formats/weight-files.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../../protocol/limits.ts";
-import type { BlobRow } from "../../../schema/blobs.ts";
 import { weightIndexes } from "../../../schema/models.ts";
 import type { Database } from "../database.ts";
 
@@ -27,11 +26,14 @@ export function sniffWeights(start: Buffer): WeightsFormat | undefined {
 }
 
 /** Saves what each header says, if it is one of weights and it fits its blob. */
-export async function indexWeights(db: Database, read: { blob: BlobRow; header?: Header }[]): Promise<void> {
-  const indexes = read.flatMap(({ blob, header }) => {
-    if (!header || !("weights" in header) || !header.weights || header.fileBytes > blob.size) return [];
+export async function indexWeights(
+  db: Database,
+  read: { blobId: string; size: number; header?: Header }[],
+): Promise<void> {
+  const indexes = read.flatMap(({ blobId, size, header }) => {
+    if (!header || !("weights" in header) || !header.weights || header.fileBytes > size) return [];
     return {
-      blobId: blob.id,
+      blobId,
       summary: header.weights,
       tensors: header.tensors ? JSON.stringify(header.tensors) : null,
     };

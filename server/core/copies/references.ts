@@ -24,9 +24,8 @@ const IS_NEEDED = sql`(
     select from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
     where f.blob_id = copies.blob_id and (copies.role = 'replica' or m.home_id = copies.volume_id) offset 0)
   or exists (
-    select from upload_files f join uploads p on p.id = f.upload_id
-    where f.blob_id = copies.blob_id
-      and (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
+    select from (select upload_id from upload_files where blob_id = copies.blob_id offset 0) f join uploads p on p.id = f.upload_id
+    where (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
 const IS_HELD = sql`(case when ${IS_COMPACT} then ${IS_FORM_WANTED} else ${IS_NEEDED} end)`;

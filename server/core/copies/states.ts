@@ -8,11 +8,14 @@ import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import { type CopyRow, type CopyState, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, only, rows } from "../database.ts";
+import { type Database, fromNow, isAnyOf, only, rows } from "../database.ts";
 
 type Columns = Omit<PgUpdateSetSource<typeof copies>, "state">;
 /** Awaited as it is, or asked for the rows that it changes. */
-type Update = Promise<unknown> & { returning(): Promise<CopyRow[]> };
+type Update = Promise<unknown> & {
+  returning(): Promise<CopyRow[]>;
+  returning(columns: { id: typeof copies.id }): Promise<{ id: string }[]>;
+};
 export type NewCopy = Omit<typeof copies.$inferInsert, "state">;
 
 /** Every change of state. A copy that is in none of the `from` states is left as it is, which settles most races. */
@@ -46,6 +49,14 @@ const ON_ENTRY: Partial<Record<CopyState, Columns>> = {
 export function addCopies(db: Database, added: NewCopy[]): Promise<CopyRow[]> {
   const values = added.map((copy) => ({ ...copy, state: copy.object ? ("checking" as const) : ("writing" as const) }));
   return db.insert(copies).values(values).onConflictDoNothing().returning();
+}
+
+/** The same for home copies in our stores, of which an upload adds a thousand at a time. */
+export async function addHomeCopies(db: Database, volumeId: string, blobIds: string[]): Promise<void> {
+  await db.execute(sql`
+    insert into copies (blob_id, volume_id, role, state, size)
+    select id, ${volumeId}::uuid, 'home', 'writing', size from blobs where ${isAnyOf(sql`id`, blobIds)}
+    on conflict do nothing`);
 }
 
 export function moveCopies(

@@ -2,7 +2,7 @@
 // and files that are on a volume already.
 
 import { randomUUID } from "node:crypto";
-import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
+import { and, eq, or, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { checkFileCount } from "../../../protocol/bounds.ts";
 import { chunkCount, digestOf, type FileKind, SHA256_BYTES } from "../../../protocol/checksums.ts";
@@ -20,7 +20,7 @@ import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { addCopies, type NewCopy } from "../copies/states.ts";
-import { arrayOf, only, rows, type Transaction, transact } from "../database.ts";
+import { arrayOf, asJson, isAnyOf, only, rows, type Transaction, transact } from "../database.ts";
 import { rowsAt } from "../files/lookup.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import type { VerifiedBlobs } from "../volumes/eviction.ts";
@@ -28,7 +28,7 @@ import { prepareRoom, reserveHomes } from "../volumes/room.ts";
 import { checkIsSentByClient, isPublish, touchUpload } from "./lifecycle.ts";
 import { isAtHome, sourceChanged } from "./pending.ts";
 
-type NewBlob = typeof blobs.$inferInsert & { digest: string; claimant: string };
+type NewBlob = Pick<ManifestFile, "size" | "digest" | "chunks" | "sha256"> & { claimant: string };
 
 export const EMPTY_FILE = { size: 0, chunks: "", digest: digestOf(0, new Uint8Array()) };
 
@@ -66,14 +66,14 @@ export async function addLocalFiles(
 ): Promise<Missing> {
   if (withoutFolders(files).length > 0) checkIsSentByClient(upload);
   const home = await lockVolume(tx, upload.homeId);
-  const described = files.map((file) => toBlob(caller.accountId, file));
+  const described = files.map(toBlob);
   const wanted = caller.role === "worker" ? await asClaims(tx, caller, described) : described;
   const ids = await keepBlobs(tx, caller.accountId, wanted);
   const entries = files.map(({ path, kind = "file", digest }) => ({ path, kind, blobId: ids.get(digest) ?? "" }));
   await addToManifest(tx, upload.id, entries);
   // So that a full volume refuses before any byte is sent.
   if (home.kind === "network") await reserveHomes(ctx, tx, home, [...ids.values()], verified);
-  const isLacking = and(inArray(blobs.id, [...ids.values()]), sql`not ${isAtHome(upload)}`);
+  const isLacking = and(isAnyOf(blobs.id, [...ids.values()]), sql`not ${isAtHome(upload)}`);
   const lacking = await tx.select({ digest: blobs.digest }).from(blobs).where(isLacking);
   return { missing: lacking.flatMap(({ digest }) => digest ?? []) };
 }
@@ -95,31 +95,31 @@ export async function addToManifest(
 
   const executables = new Set(pathsOf(replaced.filter(({ kind }) => kind === "executable")));
   const kindAt = (path: string): FileKind => (executables.has(path) ? "executable" : "file");
-  const entries = files.map(({ path, kind = kindAt(path), blobId }) => ({ uploadId, path, kind, blobId }));
-  const added = await tx
-    .insert(uploadFiles)
-    .values(entries)
-    .onConflictDoNothing()
-    .returning({ kind: uploadFiles.kind });
-  const counting = sql`update uploads set files = files + ${added.length - replaced.length} where id = ${uploadId}`;
-  const [total] = await rows<{ files: number }>(tx, sql`${counting} returning files`);
+  const entries = files.map(({ path, kind = kindAt(path), blobId }) => ({ path, kind, blob: blobId }));
+  const adding = sql`
+    with added as (
+      insert into upload_files (upload_id, path, kind, blob_id)
+      select ${uploadId}::uuid, * from jsonb_to_recordset(${asJson(entries)}) given(path text, kind text, blob uuid)
+      on conflict do nothing returning 1)
+    update uploads set files = files + (select count(*) from added) - ${replaced.length} where id = ${uploadId} returning files`;
+  const [total] = await rows<{ files: number }>(tx, adding);
   checkFileCount(total?.files ?? 0, "The manifest");
 }
 
-function toBlob(accountId: string, { path, kind, size, digest, chunks, sha256 }: ManifestFile): NewBlob {
+function toBlob({ path, kind, size, digest, chunks, sha256 }: ManifestFile): NewBlob {
   const name = JSON.stringify(path);
   if (kind === "folder" && size > 0) throw new WarmstartError("invalid", `${name} is a folder, so its size must be 0.`);
   const chunkSums = Buffer.from(chunks, "base64");
   if (chunkSums.length !== chunkCount(size) * SHA256_BYTES || digestOf(size, chunkSums) !== digest)
     throw new WarmstartError("invalid", `The digest of ${name} does not follow from its size and chunk sums.`);
-  return { accountId, size, digest, claimant: "", chunkSums, sha256 };
+  return { size, digest, claimant: "", chunks: chunkSums.toString("base64"), sha256 };
 }
 
 /** True of the rows in `blobs` that have the digests and claimants of these. */
 function isAmong(accountId: string, wanted: NewBlob[]): SQL | undefined {
   const byClaimant = [...groupBy(wanted, ({ claimant }) => claimant)].map(([claimant, some]) => {
     const digests = some.map(({ digest }) => digest);
-    return and(eq(blobs.claimant, claimant), inArray(blobs.digest, digests));
+    return and(eq(blobs.claimant, claimant), sql`digest = any(${arrayOf(digests, "text")})`);
   });
   return and(eq(blobs.accountId, accountId), or(...byClaimant));
 }
@@ -140,7 +140,11 @@ async function keepBlobs(tx: Transaction, accountId: string, wanted: NewBlob[]):
   const ordered = wanted.toSorted((a, b) => (a.digest < b.digest ? -1 : 1));
   // A blob can be collected between the insert that finds it and the lock. The next round adds it anew.
   for (;;) {
-    await tx.insert(blobs).values(ordered).onConflictDoNothing();
+    await tx.execute(sql`
+      insert into blobs (account_id, size, digest, claimant, chunk_sums, sha256)
+      select ${accountId}::uuid, size, digest, claimant, decode(chunks, 'base64'), sha256
+      from jsonb_to_recordset(${asJson(ordered)}) given(size bigint, digest text, claimant text, chunks text, sha256 text)
+      on conflict do nothing`);
     const kept = await tx
       .select({ id: blobs.id, digest: blobs.digest })
       .from(blobs)
@@ -152,7 +156,7 @@ async function keepBlobs(tx: Transaction, accountId: string, wanted: NewBlob[]):
 }
 
 export async function keepEmptyBlob(tx: Transaction, accountId: string): Promise<string> {
-  return only([...(await keepBlobs(tx, accountId, [toBlob(accountId, { ...EMPTY_FILE, path: "" })])).values()]);
+  return only([...(await keepBlobs(tx, accountId, [toBlob({ ...EMPTY_FILE, path: "" })])).values()]);
 }
 
 /** Adds a page of the source volume's files, by naming their blobs. Each must still be as the caller listed it. */

@@ -1,11 +1,10 @@
 // The URLs to which a client sends the parts of an upload's blobs.
 
-import { and, eq, inArray, sql } from "drizzle-orm";
+import { sql } from "drizzle-orm";
 import { inParallel } from "../../../protocol/batches.ts";
 import { partOf } from "../../../protocol/checksums.ts";
 import type { Upload, Uploads } from "../../../protocol/wire/publishes.ts";
-import { blobs } from "../../../schema/blobs.ts";
-import type { UploadRow } from "../../../schema/uploads.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE, type UploadRef } from "../../stores/store.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
@@ -14,10 +13,15 @@ import { submitForCheck } from "../copies/checks.ts";
 import { activeCopies, type Placed } from "../copies/copies.ts";
 import { copyPartWithinStore, findPartSources, openUpload } from "../copies/parts.ts";
 import { signingAt } from "../copies/signing.ts";
-import { only, type Transaction, transact } from "../database.ts";
+import { arrayOf, rows, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { reserveHomes } from "../volumes/room.ts";
-import { blobsIn, checkIsSentByClient, touchUpload } from "./lifecycle.ts";
+import { checkIsSentByClient, touchUpload } from "./lifecycle.ts";
+
+interface Reserved {
+  home: VolumeRow;
+  blobIds: string[];
+}
 
 /** The parts that one request signs or copies, which bounds its time. Its blobs share them evenly. */
 export const PARTS_PER_REQUEST = 256;
@@ -33,7 +37,8 @@ export async function advanceUploads(
   digests: string[],
   origin: string,
 ): Promise<Uploads> {
-  const writing = await copiesToWrite(ctx, caller, id, digests);
+  const { home, blobIds } = await reserveCopies(ctx, caller, id, digests);
+  const writing = (await activeCopies(ctx.db, home.id, blobIds)).filter(({ copy }) => copy.state === "writing");
   const share = Math.ceil(PARTS_PER_REQUEST / writing.length);
   const unfinished: Upload[] = [];
   const wholeIds: string[] = [];
@@ -46,26 +51,25 @@ export async function advanceUploads(
     const parts = open ? await partsToSend(ctx, placed, open.upload, open.missing.slice(0, share), origin) : [];
     unfinished.push({ digest: placed.blob.digest ?? "", parts });
   });
-  if (wholeIds.length > 0) await transact(ctx, (tx) => submitForCheck(tx, only(writing).volume, wholeIds));
+  if (wholeIds.length > 0) await transact(ctx, (tx) => submitForCheck(tx, home, wholeIds));
   return { uploads: unfinished };
 }
 
-/** The home copies that these blobs of an upload still need written. Their rows have committed (invariant 3). */
-export async function copiesToWrite(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Placed[]> {
-  const reserved = await transact(ctx, async (tx) =>
-    reserveCopies(ctx, tx, await touchUpload(tx, caller, id, "open"), digests),
-  );
-  return reserved.filter(({ copy }) => copy.state === "writing");
-}
-
-async function reserveCopies(ctx: Context, tx: Transaction, upload: UploadRow, digests: string[]): Promise<Placed[]> {
-  checkIsSentByClient(upload);
-  const home = await lockVolume(tx, upload.homeId);
-  const isListed = sql`exists (${blobsIn(upload.id)} and blob_id = blobs.id)`;
-  const isWanted = and(eq(blobs.accountId, upload.accountId), inArray(blobs.digest, digests), isListed);
-  const blobIds = (await tx.select({ id: blobs.id }).from(blobs).where(isWanted)).map(({ id }) => id);
-  await reserveHomes(ctx, tx, home, blobIds, new Set());
-  return activeCopies(tx, home.id, blobIds);
+/** Gives a home copy to each of these blobs that an upload lists. Its row commits before its object exists (invariant 3). */
+export function reserveCopies(ctx: Context, caller: Caller, id: string, digests: string[]): Promise<Reserved> {
+  return transact(ctx, async (tx) => {
+    const upload = await touchUpload(tx, caller, id, "open");
+    checkIsSentByClient(upload);
+    // From each digest outwards. Postgres has no statistics on a new manifest, and would read all of it for each batch.
+    const listed = sql`
+      select blob.id from unnest(${arrayOf(new Set(digests), "text")}) wanted(digest),
+        lateral (select id from blobs where account_id = ${upload.accountId} and digest = wanted.digest offset 0) blob
+      where ${id}::uuid in (select upload_id from upload_files where blob_id = blob.id offset 0)`;
+    const home = await lockVolume(tx, upload.homeId);
+    const blobIds = (await rows<{ id: string }>(tx, listed)).map((blob) => blob.id);
+    await reserveHomes(ctx, tx, home, blobIds, new Set());
+    return { home, blobIds };
+  });
 }
 
 /** Copies the parts that the store already holds in other objects, and signs URLs for the rest. */

@@ -23,7 +23,7 @@ export const STUCK_AFTER_BAD_COPIES = 3;
 /** True of the row in `blobs` if its bytes are on the upload's home volume. An empty blob needs no copy. */
 export function isAtHome({ homeId }: UploadRow): SQL {
   return sql`(blobs.size = 0 or exists (
-    select from copies where blob_id = blobs.id and volume_id = ${homeId} and state = 'ready' and role = 'home'))`;
+    select from copies where blob_id = blobs.id and volume_id = ${homeId} and state = 'ready' and role = 'home' offset 0))`;
 }
 
 /** True of the row in `blobs` if only the base has it, so that the client cannot send it. */

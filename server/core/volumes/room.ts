@@ -8,7 +8,7 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { endUploads } from "../copies/references.ts";
-import { addCopies, type NewCopy, updateCopies } from "../copies/states.ts";
+import { addHomeCopies, updateCopies } from "../copies/states.ts";
 import { arrayOf, fromNow, type Transaction, transact } from "../database.ts";
 import { totalsOf, unpinnedRoom } from "./capacity.ts";
 import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "./eviction.ts";
@@ -64,11 +64,11 @@ export async function reserveHomes(
   const isHere = sql`volume_id = ${volume.id} and state in ${ACTIVE_STATES} and ${IS_PLAIN}`;
   await lockBlobs(tx, blobIds, volume.kind === "network" ? "change" : "keep");
   await updateCopies(tx, sql`${isHere} and role = 'replica' and blob_id = any(${ids})`, { role: "home" });
-  const isLacking = sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere})`;
+  const isLacking = sql`id = any(${ids}) and size > 0 and not exists (select from copies where blob_id = blobs.id and ${isHere} offset 0)`;
   const lacking = await tx.select({ blobId: blobs.id, size: blobs.size }).from(blobs).where(isLacking);
   if (lacking.length === 0) return;
   const bytes = sum(lacking, ({ size }) => size);
   await makeRoom(ctx, tx, volume, bytes, verified);
-  const homes = lacking.map((blob): NewCopy => ({ ...blob, volumeId: volume.id, role: "home" }));
-  await addCopies(tx, homes);
+  const lackingIds = lacking.map(({ blobId }) => blobId);
+  await addHomeCopies(tx, volume.id, lackingIds);
 }

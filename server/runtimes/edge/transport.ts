@@ -1,5 +1,5 @@
 import { isIpAddress } from "../../stores/s3-location.ts";
-import type { S3Transport } from "../../stores/s3-transport.ts";
+import type { PutReply, PutTarget, S3Transport } from "../../stores/s3-transport.ts";
 import type { ByteStream } from "../../stores/store.ts";
 
 /** The edge runtime sends a Content-Length for no other kind of stream. */
@@ -35,17 +35,22 @@ async function pump(bytes: ByteStream, writer: WritableStreamDefaultWriter<Uint8
   }
 }
 
+async function put({ url, headers, signal }: PutTarget, body: ReadableStream | Buffer): Promise<PutReply> {
+  const response = await fetch(url, { method: "PUT", headers, body, redirect: "manual", signal });
+  return { status: response.status, etag: response.headers.get("etag") ?? undefined, text: await response.text() };
+}
+
 /** Cloudflare fetches only by name. These addresses mean a local workerd, which does reach them. */
 const LOOPBACK = /^127\.|^\[::1\]$/;
 
 export const edgeTransport: S3Transport = {
   requestHandler: { cache: "no-store", requestInit: () => ({ redirect: "manual" }) },
-  async put({ url, headers, body, length, signal }) {
+  put({ body, length, ...request }) {
     const { readable, writable } = new FixedLengthStream(length);
     void pump(body, writable.getWriter());
-    const response = await fetch(url, { method: "PUT", headers, body: readable, redirect: "manual", signal });
-    return { status: response.status, etag: response.headers.get("etag") ?? undefined, text: await response.text() };
+    return put(request, readable);
   },
+  putBytes: put,
   whyUnreachable: (url) =>
     isIpAddress(url) && !LOOPBACK.test(url.hostname) ? "the edge runtime cannot fetch from an IP address" : undefined,
   fromBody: (body) => inLargePieces(body as ReadableStream<Uint8Array>),

@@ -2,10 +2,11 @@ import { lookup } from "node:dns";
 import { type LookupFunction, setDefaultAutoSelectFamilyAttemptTimeout } from "node:net";
 import type { Readable } from "node:stream";
 import { Connections } from "../../../protocol/net/connections.ts";
+import type { Receiver } from "../../../protocol/net/reply-parser.ts";
 import { Requester } from "../../../protocol/net/requester.ts";
 import { addressRefused, isPublicAddress } from "../../core/accounts/addresses.ts";
 import type { WebGet } from "../../core/context.ts";
-import type { S3Transport } from "../../stores/s3-transport.ts";
+import type { PutReply, S3Transport } from "../../stores/s3-transport.ts";
 import { RangeStream } from "./range-stream.ts";
 
 // The SDK's version is pinned, so its notice about later versions and Node 20 is nothing an operator can act on.
@@ -19,6 +20,8 @@ setDefaultAutoSelectFamilyAttemptTimeout(1000);
 const AGENT = { keepAlive: true, maxSockets: 256 };
 /** How long a connection may be silent. For a store, its own watchdog fires first. */
 const SILENCE_MS = 60_000;
+/** A refusal names its code well within this. */
+const REFUSAL_CHARACTERS = 4096;
 
 /** Bytes go around the SDK, whose new buffer for every read would cost a fill more than all its other work. */
 export function nodeTransport(lookup?: LookupFunction): S3Transport {
@@ -35,6 +38,18 @@ export function nodeTransport(lookup?: LookupFunction): S3Transport {
       const request = { method: "PUT", url: new URL(url), headers: { ...given, "content-length": length }, body };
       const { status, headers, text } = await requester.send({ ...request, silenceMs: SILENCE_MS, signal });
       return { status, etag: headers.etag, text };
+    },
+    async putBytes({ url, headers: given, signal }, body) {
+      const reply: PutReply = { status: 0, etag: undefined, text: "" };
+      const receiver: Receiver = {
+        head: ({ status, headers }) => Object.assign(reply, { status, etag: headers.get("etag") }),
+        body(bytes) {
+          if (reply.text.length < REFUSAL_CHARACTERS) reply.text += bytes.toString();
+        },
+      };
+      const headers = { ...given, "content-length": String(body.length) };
+      await connections.send({ method: "PUT", url: new URL(url), headers, body }, receiver, signal);
+      return reply;
     },
   };
 }
