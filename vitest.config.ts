@@ -25,7 +25,7 @@ const globalSetup = "test/support/global-setup.ts";
 export default defineConfig({
   test: {
     // Most tests wait for other processes, so more files than there are cores keep the machine busy.
-    maxWorkers: 3,
+    maxWorkers: 4,
     projects: [
       { test: { ...QUICK, name: "fast", include: FAST, globalSetup: "test/support/scratch-setup.ts" } },
       {

@@ -89,13 +89,15 @@ export function leaseJobs(db: Database, filter: JobFilter, count: number, mostFo
   );
 }
 
-/** How long until a job that nobody holds is due. Nothing if there is none. */
+/** How long until a job that nobody holds is due, counting one whose lease has run out. Nothing if there is none. */
 export async function nextDueInMs(db: Database, filter: JobFilter): Promise<number | undefined> {
   const [next] = await rows<{ ms: number | null }>(
     db,
     sql`
       select (extract(epoch from min(due_at) - now()) * 1000)::float8 as ms from (${lanesPassing(filter)}) lane,
-        lateral (select due_at from jobs where ${IS_IN_LANE} and lease is null order by due_at limit 1) j`,
+        lateral (
+          select due_at from jobs where ${IS_IN_LANE} and (lease is null or due_at <= now()) order by due_at limit 1
+        ) j`,
   );
   return next?.ms ?? undefined;
 }

@@ -62,11 +62,12 @@ export class Runner {
   /** Runs jobs until it is stopped or, given `idleMs`, until none is running or due within that time. */
   async run(idleMs?: number): Promise<void> {
     while (!this.#isStopping) {
+      const isPoll = !this.#isWoken && this.#running.size === 0;
       this.#isWoken = false;
       const woken = new Promise<void>((resolve) => {
         this.#endPause = resolve;
       });
-      const dueInMs = await this.#takeJobs().catch((error: unknown) => this.#report(error));
+      const dueInMs = await (isPoll ? this.#poll() : this.#takeJobs()).catch((error: unknown) => this.#report(error));
       const isIdle = this.#running.size === 0 && !this.#isWoken;
       if (idleMs !== undefined && isIdle && (dueInMs ?? Number.POSITIVE_INFINITY) > idleMs) break;
       await waitAtMost(clamp(dueInMs ?? POLL_MS, LEAST_WAIT_MS, POLL_MS), woken);
@@ -80,6 +81,14 @@ export class Runner {
 
   countDue(most: number): Promise<number> {
     return countDue(this.ctx.db, this.#filter(), most);
+  }
+
+  /** An idle runner mostly finds nothing, and to look costs the database a third of what trying to lease does. */
+  async #poll(): Promise<number | undefined> {
+    const dueInMs = await this.nextDueInMs();
+    if (dueInMs !== undefined && dueInMs <= 0) return this.#takeJobs();
+    this.#lastProblem = "";
+    return dueInMs;
   }
 
   /** Starts as many due jobs as it has slots for. Gives the time until the next is due, if it knows. */
