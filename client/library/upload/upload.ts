@@ -24,8 +24,8 @@ export type AskForParts = (files: SummedFile[]) => Promise<Lacking[]>;
 const BATCHES_AT_ONCE = 4;
 const BATCH = { count: UPLOAD_BATCH_BLOBS, weight: 64 * 2 ** 20 };
 const SILENCE_MS = 15_000;
-/** Small enough that a slow uplink still shows a sign of life in that time. */
-const PIECE_BYTES = 512 * 1024;
+/** Small enough that a slow uplink shows a sign of life in that time, and that it is sent from the processor's cache. */
+const PIECE_BYTES = 256 * 1024;
 /** Rounds in a row in which no part gets through, and the time that they may take. */
 const PATIENCE = { rounds: 10, ms: 60_000 };
 /** A store that acknowledges a part this often and still lacks it will not keep it the next time. */
