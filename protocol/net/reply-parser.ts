@@ -19,13 +19,15 @@ export interface Receiver {
   body(bytes: Buffer): void;
   /** Where the next bytes of the body should be read to, which saves copying them there. */
   space?(): Buffer | undefined;
+  /** Asked once the reply has ended. False closes a connection that would otherwise be kept. */
+  isWorthKeeping?(): boolean;
 }
 
 const LF = 0x0a;
 
 type State = "status" | "headers" | "body" | "chunk-size" | "chunk" | "chunk-end" | "trailers" | "until-close" | "done";
 
-/** Reads one HTTP/1.1 reply to a GET, from bytes in any pieces, and copies none of its body. */
+/** Reads one HTTP/1.1 reply to a GET or a PUT, from bytes in any pieces, and copies none of its body. */
 export class ReplyParser {
   #state: State = "status";
   #line = "";

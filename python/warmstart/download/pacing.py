@@ -33,8 +33,8 @@ _NEAR_S = 0.006
 _ENDGAME_S = 2.0
 # With fewer blocks left than this, the plain form would not repay the change.
 _LEAST_BLOCKS_FOR_PLAIN = 64
-# A reader decodes its own blocks. Decoding is behind once it takes these shares of the time of all readers, and of those
-# that can run at once. The second alone would be misled by a far store, whose blocks end together and crowd the cores.
+# A reader decodes its own blocks. Decoding is behind once it takes these shares of the time of all readers, and of
+# those that can run at once. The second alone is misled by a far store, whose blocks end together and crowd the cores.
 _BEHIND_ALL_READERS, _BEHIND_RUNNING_READERS = 0.25, 0.6
 
 
