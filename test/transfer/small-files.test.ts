@@ -18,10 +18,16 @@ const smallFiles = (count) => folderWith(Object.fromEntries(range(0, count).map(
 const isObject = ({ path }) => path.includes("/blobs/");
 const calls = () => service.proxies.global.requests.filter(isObject).map(({ method }) => method);
 const partsSent = () => service.proxies.global.requests.filter(({ url }) => url.includes("partNumber")).length;
-const onPuts = (choose) => {
-  let count = 0;
-  service.proxies.global.rule = (seen) => (isObject(seen) && seen.method === "PUT" ? choose(count++) : undefined);
-};
+
+/** Spoils each try to put the first object whole. */
+function spoilFirst(fault) {
+  let first;
+  service.proxies.global.rule = (seen) => {
+    if (!isObject(seen) || seen.method !== "PUT" || seen.url.includes("partNumber")) return undefined;
+    first ??= seen.path;
+    return seen.path === first ? fault : undefined;
+  };
+}
 
 async function publishesRight(source, name = fresh("model")) {
   const published = await service.client.publish(source, name);
@@ -74,13 +80,13 @@ test.each([
   ["gets a flipped bit", { flipUpload: true }],
   ["says yes and keeps nothing", { status: 200 }],
 ])("one goes in parts if the store %s", async (_, fault) => {
-  onPuts((count) => (count === 1 ? fault : undefined));
+  spoilFirst(fault);
   await service.withJobs(() => publishesRight(smallFiles(3)));
   expect(partsSent()).toBe(1);
 });
 
 test("a store whose ETags are not MD5s is read back", async () => {
-  onPuts(() => ({ editHeaders: (headers) => Object.assign(headers, { etag: '"encrypted"' }) }));
+  spoilFirst({ editHeaders: (headers) => Object.assign(headers, { etag: '"encrypted"' }) });
   await service.client.publish(smallFiles(1), fresh("model"));
   expect(calls()).toEqual(["PUT", "GET"]);
 });
