@@ -1,15 +1,15 @@
 // Needs Python and huggingface.co, so it runs by itself: npm run test:models
 
 import { spawn } from "node:child_process";
-import { join, resolve } from "node:path";
-import { createInterface } from "node:readline";
 import { createHash } from "node:crypto";
 import { readFileSync, rmSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { createInterface } from "node:readline";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Warmstart } from "../client/library/index.ts";
 import { range } from "../protocol/batches.ts";
-import { cliWith } from "./support/cli.ts";
 import { PYTHON_ENVIRONMENTS } from "../tools/find-program.mjs";
+import { cliWith } from "./support/cli.ts";
 import { contentsOf, folderWith, MIB, scratch, seeded } from "./support/files.ts";
 import { OPERATOR_KEY } from "./support/installation.ts";
 import { downloaded, SMOL } from "./support/real-models.ts";
@@ -35,7 +35,11 @@ async function castsOfMini() {
   await python("torch", "with_casts.py", [source, ...targets], {});
   return folders;
 }
-const cast = async (kind) => (await (casts ??= castsOfMini()))[kind];
+
+async function cast(kind) {
+  casts ??= await castsOfMini();
+  return casts[kind];
+}
 
 const randomModel = () =>
   folderWith({ "model.safetensors": safetensors({ noise: ["F16", [4 * MIB], seeded("noise", 8 * MIB)] }) });
@@ -74,7 +78,8 @@ describe.each([
         const { sources, bytes, bytesOnWire } = await cli.json(["pull", dir, "--endpoint", name]);
         expect(await contentsOf(dir)).toEqual(expected);
         expect(sources[from]).toBe(bytes);
-        if (isNear) expect(Math.abs(bytesOnWire / bytes - onWire), `${puller}: ${bytesOnWire / bytes}`).toBeLessThan(0.02);
+        if (isNear)
+          expect(Math.abs(bytesOnWire / bytes - onWire), `${puller}: ${bytesOnWire / bytes}`).toBeLessThan(0.02);
         rmSync(dir, { recursive: true });
       }
     }

@@ -239,7 +239,13 @@ command("squeeze", 2, {}, async ({ world, observer, count }) => {
   const [before, plain] = [standing(), standing().filter((copy) => !isCompact(copy))];
   const size = ROOMY_BYTES - sum(plain, ({ stored }) => stored);
   const chunks = Buffer.alloc(32 * Math.ceil(size / CHUNK_BYTES));
-  const filler = { path: "filler", kind: "file", size, digest: digestOf(size, chunks), chunks: chunks.toString("base64") };
+  const filler = {
+    path: "filler",
+    kind: "file",
+    size,
+    digest: digestOf(size, chunks),
+    chunks: chunks.toString("base64"),
+  };
   const { id, detail } = await world.call("POST", "/volumes/roomy/writes", { files: [filler] });
   must(id, `6: compact copies kept their room from a write. ${detail}`);
   await world.ok("DELETE", `/writes/${id}`);

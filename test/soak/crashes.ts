@@ -107,7 +107,7 @@ export class CrashRun {
       size: 1e10,
     });
     // Room for each of its endpoints' live release and the next, and little more, so that most fills have to evict.
-    const size = 2 * (count - LARGE_ACTORS + 1) * VERSION_BYTES;
+    const size = (2 * (count - LARGE_ACTORS) + 1) * VERSION_BYTES;
     await client.createVolume({ kind: "network", name: "small", region: REGION, size });
     const doors = doorsOf(this.#cluster, await client.createKey({ name: "soak", role: "write" }));
     const everybody: Holdings[] = [];

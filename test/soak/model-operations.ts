@@ -6,7 +6,18 @@ import { codeOf } from "../../protocol/errors.ts";
 import type { DeployRequest, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { REGION } from "./cluster.ts";
-import { bytesOf, CODABLE_BYTES, COMMON_BYTES, type Content, compressibleContent, commonContent, KIB, LARGE_BYTES, newContent, versionOf } from "./contents.ts";
+import {
+  bytesOf,
+  CODABLE_BYTES,
+  COMMON_BYTES,
+  type Content,
+  commonContent,
+  compressibleContent,
+  KIB,
+  LARGE_BYTES,
+  newContent,
+  versionOf,
+} from "./contents.ts";
 import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
 
 const WEIGHTS_BYTES = 32 * KIB;

@@ -102,7 +102,9 @@ export async function checkForms(actor: Actor, of: Holdings): Promise<void> {
     const plan = await actor.client.resolve({ endpoint: of.name, region, forms: FORMS });
     for (const [{ path, compact }, content] of filesOf(of, plan)) {
       if (Boolean(compact) !== (isOn && isCompressible(content)))
-        throw new Violation(`${of.name} ${compact ? "offers a" : "lacks the"} compact form of ${path} in ${region ?? "its home"}.`);
+        throw new Violation(
+          `${of.name} ${compact ? "offers a" : "lacks the"} compact form of ${path} in ${region ?? "its home"}.`,
+        );
       if (compact) await checkForm(actor, compact, content);
     }
   }
