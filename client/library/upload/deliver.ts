@@ -26,7 +26,7 @@ export interface Delivery {
 
 /** Polls take processor time from the check that they wait for, so they are few. No check is as fast as `bytesPerMs`. */
 const POLL = { share: 1 / 12, bytesPerMs: 1.5e6, leastMs: 15, mostMs: 1000 };
-/** Every poll about a hundred thousand files takes the service a while, so even the quickest can lengthen the pause. */
+/** A poll about a hundred thousand files takes the service a while, so a slow one lengthens the pause in proportion. */
 const PAUSE_PER_POLL = 4;
 /** How often a blob that the service found damaged is sent again. */
 const MAX_RESENDS = 2;
@@ -64,7 +64,8 @@ export async function deliver<Result extends { state: "published" | "written" }>
   const sends = new Map<SummedFile, number>();
   // The wait for the service to check what it has. It begins anew after each upload.
   let wait = { since: performance.now(), totalBytes: heldBytes, hasNoted: false };
-  let quickestPollMs = Number.POSITIVE_INFINITY;
+  // If a poll about a page of files is slow, the service is busy, and a long pause would only delay the end.
+  const isOnePage = files.length > 0 && files.length <= PAGE_FILES;
   for (;;) {
     if (missing.length > 0) {
       const toSend = [...new Set(missing)].flatMap((digest) => byDigest.get(digest) ?? []);
@@ -88,8 +89,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
       wait.hasNoted = true;
       onNote?.(NOT_BEGUN.note);
     }
-    quickestPollMs = Math.min(quickestPollMs, performance.now() - askedAt);
-    await sleep(pauseMs(waitedMs, bytesUnchecked, quickestPollMs));
+    await sleep(pauseMs(waitedMs, bytesUnchecked, isOnePage ? 0 : performance.now() - askedAt));
   }
 }
 
