@@ -5,7 +5,7 @@ import "./test/support/typescript.mjs";
 
 /** These need no server. */
 const FAST = ["test/unit/*.test.ts", "test/fuzz/*.test.ts"];
-const MODELS = "test/real-models.test.ts";
+const MODELS = ["test/real-models.test.ts", "test/engines/*.test.ts"];
 const PACKAGE = "test/package/*.test.ts";
 
 /**
@@ -33,12 +33,12 @@ export default defineConfig({
           ...QUICK,
           name: "tests",
           include: ["test/**/*.test.ts"],
-          exclude: [...configDefaults.exclude, ...FAST, MODELS, PACKAGE, ...filesLeftOut],
+          exclude: [...configDefaults.exclude, ...FAST, ...MODELS, PACKAGE, ...filesLeftOut],
           globalSetup,
           setupFiles: "test/support/clean-up.ts",
         },
       },
-      { test: { ...SLOW, name: "models", include: [MODELS], globalSetup } },
+      { test: { ...SLOW, name: "models", include: MODELS, globalSetup } },
       { test: { ...SLOW, name: "package", include: [PACKAGE] } },
     ],
   },
