@@ -91,6 +91,12 @@ export const MAX_GLOB_ALTERNATIVES = 1000;
 /** Regions of one endpoint: several times the data centers of any provider. */
 export const MAX_ENDPOINT_REGIONS = 200;
 
+/** The archive of one compile cache. Those of the largest models are a few hundred MB, and a worker waits for it. */
+export const MAX_COMPILE_CACHE_BYTES = 2 ** 30;
+
+/** Compile caches of one release: one for each mix of device, processor, driver and libraries in a varied fleet. */
+export const MAX_COMPILE_CACHES = 32;
+
 /** A report of a pull. It is read before its key is checked, and a true one is a tenth of this. */
 export const MAX_REPORT_BYTES = 4096;
 

@@ -27,7 +27,10 @@ export const blobs = pgTable(
     size: bytes().notNull(),
     /** Null until a job has summed it. Meanwhile the two columns of sums say how far that has got. */
     digest: text(),
-    /** The worker key that says it has this content and has yet to send it, or the import that is downloading it. Empty for all other blobs. */
+    /**
+     * The worker key that says it has this content and has yet to send it, or the import that is downloading it.
+     * A compile cache has one for good, so that nothing finds it by its digest. Empty for all other blobs.
+     */
     claimant: text().notNull().default(""),
     /** Each chunk's SHA-256. The digest vouches for them. */
     chunkSums: binary().notNull().default(sql`''::bytea`),
@@ -51,6 +54,12 @@ export const blobs = pgTable(
     index("blobs_loose").on(blob.id).where(sql`may_be_loose`),
   ],
 );
+
+/** How the claimant of a compile cache begins. Its upload's id follows. */
+export const CACHE_CLAIMANT = "cache:";
+
+/** True of a blob that becomes the account's one blob for its content, or is merged into that, once it is checked. */
+export const IS_CLAIM = sql.raw(`(claimant <> '' and not starts_with(claimant, '${CACHE_CLAIMANT}'))`);
 
 /** Finds the blobs that hold a given chunk, so that a store can copy a part that it already has. */
 export const chunks = pgTable(

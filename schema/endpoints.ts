@@ -22,6 +22,8 @@ export const endpoints = pgTable(
     lazy: boolean().notNull(),
     /** Its files get compact forms, and its plans offer them. */
     compact: boolean().notNull().default(true),
+    /** Its workers may save what they compile, for its later workers to run. */
+    compileCache: boolean().notNull().default(false),
     /** Globs of the paths that a lazy endpoint keeps warm, and of the models that its workers may pull on demand. */
     pin: jsonb().$type<string[]>().notNull(),
     allow: jsonb().$type<string[]>().notNull(),

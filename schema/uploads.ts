@@ -56,6 +56,7 @@ export const UPLOAD_KINDS = {
   write: { from: "client", makes: "files" },
   copy: { from: "volume", makes: "files" },
   stream: { from: "request", makes: "files" },
+  cache: { from: "client", makes: "compile cache" },
 } as const;
 
 export type UploadKind = keyof typeof UPLOAD_KINDS;

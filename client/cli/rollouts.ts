@@ -75,6 +75,12 @@ function describeForms({ compactForms = [] }: Endpoint): string[] {
   });
 }
 
+function describeCompileCaches({ compileCaches }: Endpoint): string | undefined {
+  if (!compileCaches) return undefined;
+  const { count, bytes } = compileCaches;
+  return `Compile caches are on. The live release has ${count > 0 ? `${count}, in ${formatSize(bytes)}` : "none yet"}.`;
+}
+
 export function describeEndpoint(endpoint: Endpoint): string[] {
   const { name, models, lazy, pin, allow, next, regions } = endpoint;
   const grid = [
@@ -103,6 +109,7 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
     ...table(releaseRows(endpoint)),
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
     ...describeForms(endpoint),
+    describeCompileCaches(endpoint),
     ...problems,
     ...endpoint.warnings,
     endpoint.rolledBack && ROLLBACK_HOLDS,

@@ -131,12 +131,13 @@ function Troubles({ endpoint: { regions, warnings } }: { endpoint: Endpoint }): 
 }
 
 function Description({ endpoint }: { endpoint: Endpoint }): VNode {
-  const { models, lazy, pin, allow, compact } = endpoint;
+  const { models, lazy, pin, allow, compact, compileCache } = endpoint;
   const clauses = [
     `Mounts ${models.join(", ")}`,
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,
     !compact && "has the compact form off",
+    compileCache && "keeps compile caches",
   ];
   return (
     <span class="row">

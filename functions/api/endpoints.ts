@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
+import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
@@ -8,6 +9,7 @@ import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
+import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
 
 export const endpointRoutes: Route[] = [
@@ -18,6 +20,23 @@ export const endpointRoutes: Route[] = [
     reply: Plan,
     handle: ({ ctx, caller, params, query, body, origin }) =>
       resolveEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body, origin),
+  }),
+  route("POST /endpoints/{name}/compile-caches/resolve", "worker", {
+    summary:
+      "Find a compile cache. The name is as for a resolve. Any key but its workers' must be one that may deploy it",
+    query: z.object({ default: Text.optional() }),
+    body: caches.CompileCacheKey,
+    reply: caches.FoundCompileCache,
+    handle: ({ ctx, caller, params, query, body, origin }) =>
+      findCompileCache(ctx, caller, endpointMeant(caller, params.name, query.default), body, origin),
+  }),
+  route("POST /endpoints/{name}/compile-caches", "worker", {
+    summary: "Begin to save a compile cache, unless another worker has. It takes the same names and keys",
+    query: z.object({ default: Text.optional() }),
+    body: caches.CompileCacheRequest,
+    reply: caches.OpenCompileCache,
+    handle: ({ ctx, caller, params, query, body }) =>
+      openCompileCache(ctx, caller, endpointMeant(caller, params.name, query.default), body),
   }),
   route("PUT /endpoints/{name}", "write", {
     summary: "Create or update an endpoint",

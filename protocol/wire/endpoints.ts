@@ -11,6 +11,10 @@ export const DeployRequest = z.strictObject({
   tier: z.enum(TIERS).optional(),
   lazy: z.boolean().optional(),
   compact: z.boolean().optional().describe("Keep its files in compact form too, where that saves 10%. On by default"),
+  compileCache: z
+    .boolean()
+    .optional()
+    .describe("Let its workers save what they compile, for its later workers to run. Off by default"),
   pin: Globs.optional().describe("The paths that a lazy endpoint keeps warm"),
   allow: Globs.optional().describe("Other models that its workers may pull, cached on demand"),
   now: z.boolean().optional().describe("Switch first, and fill afterwards"),
@@ -97,6 +101,11 @@ export const Endpoint = named("Endpoint", {
   lazy: z.boolean(),
   compact: z.boolean(),
   compactForms: z.array(CompactStatus),
+  compileCache: z.boolean(),
+  compileCaches: z
+    .object({ count: z.int(), bytes: Bytes })
+    .optional()
+    .describe("Those of the live release, if they are on"),
   pin: Strings,
   allow: Strings,
   rolledBack: z.boolean(),

@@ -50,6 +50,8 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
   }
 
   const [held, absent] = [manifestFile("held.txt", "text"), manifestFile("absent.txt", "not sent")];
+  const { release } = await client.deploy("compiling", { models: ["acme/llama"], compileCache: true });
+  const cacheKey = { release, fingerprint: held.digest };
   const { file } = await made("GET", "/volumes/global-kept/path?path=config.json");
   const listed = { path: "FRESH", from: file.path, size: file.size, etag: file.etag };
   const publish = async (request, files) => {
@@ -90,6 +92,7 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
     /** The same for the calls that would use up what the others need, or that need something else. */
     overrides: {
       "DELETE /v1/endpoints": ["doomed"],
+      "POST /v1/endpoints/{name}/compile-caches": ["compiling", "chat"],
       "PUT /v1/endpoints": ["changing", "another"],
       "PUT /v1/models/{ref}/protection": ["protected"],
       "DELETE /v1/models/{ref}/protection": ["protected"],
@@ -163,6 +166,10 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
       "POST /v1/endpoints/{name}/rollback": [{}, { to: releases[0] }],
       "POST /v1/endpoints/{name}/reports": [
         { release: plan.release, region: "eu-1", seconds: 1.5, sources: { network: 100 }, failed: false },
+      ],
+      "POST /v1/endpoints/{name}/compile-caches/resolve": [cacheKey],
+      "POST /v1/endpoints/{name}/compile-caches": [
+        { ...cacheKey, size: absent.size, digest: absent.digest, chunks: absent.chunks },
       ],
       "POST /v1/endpoints/{name}/warm": [{}, { include: ["*.json"], exclude: ["a"] }],
       ...Object.fromEntries(

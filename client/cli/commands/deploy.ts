@@ -66,6 +66,8 @@ export function addDeploy(program: CliCommand): void {
     .option("--no-lazy", "keep the whole release warm (default)")
     .option("--compact", "also keep weights in a compact form, which pulls faster (default)")
     .option("--no-compact", "keep and serve only the plain files")
+    .option("--compile-cache", "let its workers save what they compile, for its later workers to run")
+    .option("--no-compile-cache", "keep no compile caches, and delete those that it has (default)")
     .option("--pin <glob>", "with --lazy, files that are kept warm; may be repeated, and '' clears the list", globList)
     .option(
       "--allow <model-glob>",

@@ -1,6 +1,6 @@
 // Which files a key may read and write: by its role, its grants, its endpoint's releases, and models' protection.
 
-import { and, eq, type SQL, sql } from "drizzle-orm";
+import { and, eq, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { formatPlace, parsePlace } from "../../../protocol/places.ts";
@@ -79,9 +79,12 @@ export function isReadableBy({ grants, endpointId }: Caller): SQL {
       where f.blob_id = blobs.id and r.endpoint_id = ${endpointId} and ${IS_READABLE}))`;
 }
 
-/** Whether a worker's endpoint serves or allows a version that has this blob, or it is granted a file that has. */
+/** Whether a worker's endpoint serves or allows a version that has this blob, or it is a granted file or a compile cache of its own. */
 export async function mayWorkerRead(db: Database, worker: Caller, blobId: string): Promise<boolean> {
-  if ((await db.$count(blobs, and(eq(blobs.id, blobId), isReadableBy(worker)))) > 0) return true;
+  const isItsCache = sql`exists (
+    select from compile_caches join releases r on r.id = release_id
+    where blob_id = blobs.id and r.endpoint_id = ${worker.endpointId})`;
+  if ((await db.$count(blobs, and(eq(blobs.id, blobId), or(isReadableBy(worker), isItsCache)))) > 0) return true;
   const holders = await rows<{ name: string; allow: string[]; isServed: boolean }>(
     db,
     sql`

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, SHA256_BYTES } from "../../../protocol/checksums.ts";
-import { blobs } from "../../../schema/blobs.ts";
+import { type BlobRow, blobs, CACHE_CLAIMANT } from "../../../schema/blobs.ts";
 import { isAnyOf, type Transaction } from "../database.ts";
 
 /** Blobs by their ids: a list, or a subquery. */
@@ -25,6 +25,10 @@ export async function lockBlobs(tx: Transaction, ids: BlobIds, purpose: "keep" |
 export async function markForCollection(tx: Transaction, ids: BlobIds): Promise<void> {
   await lockBlobs(tx, ids, "change");
   await tx.update(blobs).set({ mayBeLoose: true }).where(isListed(ids));
+}
+
+export function isCompileCache({ claimant }: BlobRow): boolean {
+  return claimant.startsWith(CACHE_CLAIMANT);
 }
 
 /** Lets later uploads find the chunks of a blob that has several. */

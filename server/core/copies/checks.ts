@@ -7,7 +7,7 @@ import { volumeFiles } from "../../../schema/files.ts";
 import { uploadFiles } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockVolume } from "../accounts/volumes.ts";
-import { indexChunks, lockBlobs, markForCollection } from "../blobs/blobs.ts";
+import { indexChunks, isCompileCache, lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { BlobSums } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
 import { isAnyOf, type Transaction } from "../database.ts";
@@ -28,7 +28,9 @@ export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds
 /** Puts a new copy in service, once it has been found to have its blob's SHA-256s. */
 export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, blockSums: Buffer): Promise<void> {
   const { copy, blob } = placed;
-  if (blob.claimant !== "") return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
+  const isShared = !isCompileCache(blob);
+  if (isShared && blob.claimant !== "")
+    return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
   await lockBlobs(tx, [blob.id], "change");
   if ((await moveCopies(tx, "accept", eq(copies.id, copy.id)).returning()).length === 0) return;
   if (copy.role === "compact") return;
@@ -37,7 +39,7 @@ export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, 
     return nudge(tx, await jobsForFormBeside(tx, placed));
   }
   await tx.update(blobs).set({ blockSums }).where(eq(blobs.id, blob.id));
-  await indexChunks(tx, blob.id);
+  if (isShared) await indexChunks(tx, blob.id);
 }
 
 /**

@@ -5,6 +5,7 @@ import { and, eq, inArray, isNull, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import { blobs, type CopyRow, copies, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
+import { compileCaches } from "../../../schema/compile-caches.ts";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
 import { markForCollection } from "../blobs/blobs.ts";
@@ -26,6 +27,7 @@ const IS_NEEDED = sql`(
   or exists (
     select from (select upload_id from upload_files where blob_id = copies.blob_id offset 0) f join uploads p on p.id = f.upload_id
     where (copies.role = 'replica' and p.kind in ('publish', 'snapshot', 'import') or copies.volume_id in (p.home_id, p.source_id)) offset 0)
+  or exists (select from compile_caches where blob_id = copies.blob_id offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
 const IS_HELD = sql`(case when ${IS_COMPACT} then ${IS_FORM_WANTED} else ${IS_NEEDED} end)`;
@@ -46,7 +48,7 @@ export const IS_REFERENCED = sql`(${IS_HELD} or ${IS_FOR_RESTORING})`;
 
 /** True of a row in `blobs` that no other row names. */
 const IS_ORPHAN = and(
-  ...["copies", "version_files", "upload_files", "release_files", "volume_files"].map(
+  ...["copies", "version_files", "upload_files", "release_files", "volume_files", "compile_caches"].map(
     (table) => sql`not exists (select from ${sql.raw(table)} where blob_id = blobs.id offset 0)`,
   ),
 );
@@ -72,12 +74,29 @@ export async function endUploads(ctx: Context, tx: Transaction, where: SQL | und
   return chosen.length;
 }
 
-/** Has the releases whose `id` a query selects drop their files and versions, and counts them. */
+/** Drops the compile caches that meet a condition, and ends the uploads of those that are still being saved. */
+export async function dropCompileCaches(tx: Transaction, where: SQL | undefined): Promise<void> {
+  const found = await tx.select().from(compileCaches).where(where);
+  if (found.length === 0) return;
+  const uploadIds = found.flatMap(({ uploadId }) => uploadId ?? []);
+  const blobIds = found.map(({ blobId }) => blobId);
+  await tx.delete(uploads).where(isAnyOf(uploads.id, uploadIds));
+  await markForCollection(tx, blobIds);
+  await tx.delete(compileCaches).where(isAnyOf(compileCaches.blobId, blobIds));
+}
+
+/** Needs the account's lock, under which caches are added. */
+export function dropCompileCachesOf(tx: Transaction, endpointId: string): Promise<void> {
+  return dropCompileCaches(tx, sql`release_id in (select id from releases where endpoint_id = ${endpointId})`);
+}
+
+/** Has the releases whose `id` a query selects drop their files, versions and compile caches, and counts them. */
 export async function dropReleases(tx: Transaction, chosen: SQL): Promise<number> {
   const ids = (await rows<{ id: string }>(tx, chosen)).map(({ id }) => id);
   if (ids.length === 0) return 0;
   for (const table of [releaseFiles, releaseVersions]) await tx.delete(table).where(inArray(table.releaseId, ids));
   await tx.update(releases).set({ isDropped: true }).where(inArray(releases.id, ids));
+  await dropCompileCaches(tx, inArray(compileCaches.releaseId, ids));
   return ids.length;
 }
 

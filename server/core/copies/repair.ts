@@ -4,15 +4,17 @@ import { and, eq } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import { compileCaches } from "../../../schema/compile-caches.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { mayWorkerRead } from "../accounts/grants.ts";
-import { lockBlobs } from "../blobs/blobs.ts";
+import { isCompileCache, lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { compactJob } from "./compact-demand.ts";
 import { activeCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
+import { dropCompileCaches } from "./references.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
 /** A report is only a reason to look. A worker with bad memory, or bad intent, cannot take a copy out of service. */
@@ -56,6 +58,11 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
   if (role === "compact") {
     await discardCopies(ctx, tx, isThis, problem);
     return nudge(tx, compactJob(blobId, current.volume));
+  }
+  if (isCompileCache(current.blob)) {
+    // The next worker finds none, and saves its own.
+    await discardCopies(ctx, tx, isThis, problem);
+    return dropCompileCaches(tx, eq(compileCaches.blobId, blobId));
   }
   // A compact copy never outlives the plain one beside it, so nothing comes to depend on it.
   await discardCopies(ctx, tx, and(isCopyOn(volumeId, blobId), IS_COMPACT));

@@ -17,6 +17,7 @@ import type { Caller } from "../caller.ts";
 import { regionOfStore, storeFor } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { jobsForMissingForms } from "../copies/compact-demand.ts";
+import { dropCompileCachesOf } from "../copies/references.ts";
 import { only, type Transaction, upsert, withRollback } from "../database.ts";
 import { nudge } from "../jobs/queue.ts";
 import { requireVersion } from "../models/lookup.ts";
@@ -34,7 +35,7 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
   checkName(name, "endpoint");
   requireEndpointInScope(caller, name);
   const { accountId } = caller;
-  const { regions, volumeSize, tier, lazy, compact, pin, allow, now } = request;
+  const { regions, volumeSize, tier, lazy, compact, compileCache, pin, allow, now } = request;
   if (volumeSize !== undefined) requireNoScope(caller, "choose the size of a volume, which other endpoints share");
 
   const work = async (tx: Transaction): Promise<Deployment> => {
@@ -48,7 +49,8 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
 
     const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
     const release = (status.next ?? status.live).id;
-    const details = { release, models: status.models, regions, volumeSize, tier, lazy, compact, pin, allow, now };
+    const settings = { regions, volumeSize, tier, lazy, compact, compileCache, pin, allow };
+    const details = { release, models: status.models, ...settings, now };
     if (changed) await logChange(tx, caller, "endpoint.deploy", name, details);
     return { changed, release, notes, endpoint: status };
   };
@@ -66,7 +68,8 @@ async function saveSettings(
     throw new WarmstartError("invalid", message, "Add --model NAME.");
   }
   const { tier = old.tier ?? null, lazy = old.lazy ?? false, pin = old.pin ?? [], allow = old.allow ?? [] } = request;
-  const set = { mounts, tier, lazy, pin, allow, compact: request.compact ?? old.compact ?? true };
+  const { compact = old.compact ?? true, compileCache = old.compileCache ?? false } = request;
+  const set = { mounts, tier, lazy, pin, allow, compact, compileCache };
   return upsert(tx, endpoints, [endpoints.accountId, endpoints.name], { values: { accountId, name, ...set }, set });
 }
 
@@ -115,9 +118,13 @@ async function applySettings(
   if (old && (compactChanged || attached.changed))
     await dropFormsOf(ctx, tx, Object.values(await currentReleases(tx, endpoint.id)));
 
+  const cachingChanged = old !== undefined && old.compileCache !== endpoint.compileCache;
+  if (cachingChanged) await dropCompileCachesOf(tx, endpoint.id);
+
   const allowChanged = !sameItems(old?.allow ?? [], endpoint.allow);
+  const settingsChanged = pinsChanged || allowChanged || compactChanged || cachingChanged;
   return {
-    changed: modelsChanged || pinsChanged || attached.changed || switchesNow || allowChanged || compactChanged,
+    changed: modelsChanged || settingsChanged || attached.changed || switchesNow,
     notes: [...attached.notes, ...pinNotes(request, endpoint, contents)],
   };
 }
@@ -196,8 +203,9 @@ export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Prom
   });
 }
 
-/** Its worker keys and releases go with it. Its volumes stay, and its replicas until they are evicted or collected. */
+/** Its worker keys, releases and compile caches go with it. Its volumes stay, and its replicas until they are evicted or collected. */
 export async function removeEndpoint(tx: Transaction, id: string): Promise<void> {
+  await dropCompileCachesOf(tx, id);
   await setAttachments(tx, id, []);
   await tx.delete(endpoints).where(eq(endpoints.id, id));
 }

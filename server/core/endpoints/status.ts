@@ -87,13 +87,30 @@ export async function describeEndpoint(ctx: Context, db: Database, endpoint: End
 async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow[]): Promise<Endpoint[]> {
   const described: Endpoint[] = [];
   for (const overview of await overviewsOf(ctx, db, listed)) {
-    const { id, pin, allow, compact } = only(listed.filter(({ name }) => name === overview.name));
+    const { id, pin, allow, compact, compileCache } = only(listed.filter(({ name }) => name === overview.name));
     const placement = await placementOf(ctx, db, id, overview.live.id);
     const warnings = await damageIn(db, overview.live.id);
     const forms = { compact, compactForms: await compactStatusOf(db, id) };
-    described.push({ ...overview, pin, allow, ...forms, placement, recentPulls: await recentPulls(db, id), warnings });
+    const caches = { compileCache, compileCaches: compileCache ? await cachesOf(db, overview.live.id) : undefined };
+    described.push({
+      ...overview,
+      pin,
+      allow,
+      ...forms,
+      ...caches,
+      placement,
+      recentPulls: await recentPulls(db, id),
+      warnings,
+    });
   }
   return described;
+}
+
+async function cachesOf(db: Database, releaseId: string): Promise<Endpoint["compileCaches"]> {
+  const query = sql`
+    select count(*)::int as count, coalesce(sum(size), 0)::float8 as bytes
+    from compile_caches join blobs on blobs.id = blob_id where release_id = ${releaseId} and upload_id is null`;
+  return only(await rows<Endpoint["compileCaches"]>(db, query));
 }
 
 /** Where an endpoint's workers may run, and where they would start warm. */

@@ -26,6 +26,7 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { releaseBlobs } from "../copies/references.ts";
 import { arrayOf, type Database, only, rows, type Transaction, transact } from "../database.ts";
+import { commitCompileCache } from "../uploads/compile-caches.ts";
 import { addUpload, blobsIn, closeUpload, manifestOf, touchUpload } from "../uploads/lifecycle.ts";
 import { addHeldFiles, addLocalFiles, checkPaths } from "../uploads/manifest.ts";
 import { pendingIn, poll } from "../uploads/pending.ts";
@@ -182,9 +183,10 @@ export async function commitWrite(ctx: Context, caller: Caller, id: string): Pro
   if (early) return early;
   return transact(ctx, async (tx) => {
     const upload = await touchUpload(tx, caller, id);
-    if (upload.kind !== "write" && upload.kind !== "copy")
+    if (upload.kind !== "write" && upload.kind !== "copy" && upload.kind !== "cache")
       throw new WarmstartError("not_found", `${id} is a publish, and not a write.`);
     if (upload.result?.state === "written") return upload.result;
+    if (upload.kind === "cache") return commitCompileCache(tx, caller, upload);
     const volume = await lockVolume(tx, upload.homeId);
     await lockBlobs(tx, blobsIn(id), "keep");
     const late = await pendingIn(tx, upload);

@@ -6,6 +6,7 @@ import type { ReleaseState } from "../../../protocol/records.ts";
 import { endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { volumesOf } from "../accounts/volumes.ts";
+import { dropCompileCachesOf } from "../copies/references.ts";
 import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
@@ -104,6 +105,8 @@ async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEn
   const { id, row, volumeIds } = entry;
   const values = valuesFor(endpoints, { ...row, id, accountId });
   const endpoint = await upsert(tx, endpoints, endpoints.id, { values, set: values });
+  // A backup may hold compile caches that were since thrown out, by turning them off and on again.
+  await dropCompileCachesOf(tx, id);
   // With no volumes it pins nothing, so its releases can change freely.
   await setAttachments(tx, id, []);
   await tx

@@ -52,6 +52,13 @@ const RULES: SQL[] = [
       select from release_versions held join versions v on v.id = held.version_id
       where held.release_id = r.id and v.delete_at is not null))`,
   sql`
+    select format('A compile cache of the release %s has no good copy.', release_id) from compile_caches c
+    where upload_id is null and not exists (select from copies where blob_id = c.blob_id and state = 'ready')`,
+  sql`
+    select distinct format('The release %s has compile caches, though it has ended or its endpoint keeps none.', r.id)
+    from compile_caches join releases r on r.id = release_id join endpoints e on e.id = r.endpoint_id
+    where r.is_dropped or not e.compile_cache`,
+  sql`
     select format('The volume "%s" holds %s bytes, and its size is %s.', v.name, sum(c.size), v.size)
     from volumes v join copies c on c.volume_id = v.id and c.state in ${ACTIVE_STATES}
     group by v.id having sum(c.size) > v.size`,
@@ -104,7 +111,7 @@ const WARNINGS: SQL[] = [
     from (select created_at from records where body is not null union all select created_at from unrecorded) unwritten
     where created_at < now() - interval '1 minute' having count(*) > 0`,
   sql`
-    select format('Strays in the store "%s": %s. They are former replicas, files or deleted content that nothing names. To delete them, give the service''s --config or --data to: warmstart recover --delete-strays', store, count(*))
+    select format('Strays in the store "%s": %s. They are former replicas, compile caches, files or deleted content that nothing names. To delete them, give the service''s --config or --data to: warmstart recover --delete-strays', store, count(*))
     from strays where delete_at is null group by store`,
 ];
 

@@ -11,7 +11,7 @@ import { checkPath, checkPathOf, collisionIn, pathsOf, withoutFolders } from "..
 import { formatPlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { HeldFile, ManifestFile, Missing } from "../../../protocol/wire/publishes.ts";
-import { blobs, copies } from "../../../schema/blobs.ts";
+import { blobs, CACHE_CLAIMANT, copies } from "../../../schema/blobs.ts";
 import { type UploadRow, uploadFiles } from "../../../schema/uploads.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { isReadableBy } from "../accounts/grants.ts";
@@ -46,6 +46,7 @@ export function checkPaths(files: { path: string; kind?: FileKind }[]): void {
 export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
   checkPaths(files);
   const upload = await touchUpload(ctx.db, caller, id, "open");
+  if (upload.kind === "cache") throw new WarmstartError("invalid", "This saves a compile cache, which is one file.");
   if (!isPublish(upload) && files.some(({ kind }) => kind === "folder"))
     throw new WarmstartError("invalid", "Only a version lists folders, and this is a write of files.");
   const bytes = sum(files, ({ size }) => size);
@@ -66,8 +67,7 @@ export async function addLocalFiles(
 ): Promise<Missing> {
   if (withoutFolders(files).length > 0) checkIsSentByClient(upload);
   const home = await lockVolume(tx, upload.homeId);
-  const described = files.map(toBlob);
-  const wanted = caller.role === "worker" ? await asClaims(tx, caller, described) : described;
+  const wanted = await withClaimants(tx, caller, upload, files.map(toBlob));
   const ids = await keepBlobs(tx, caller.accountId, wanted);
   const entries = files.map(({ path, kind = "file", digest }) => ({ path, kind, blobId: ids.get(digest) ?? "" }));
   await addToManifest(tx, upload.id, entries);
@@ -122,6 +122,16 @@ function isAmong(accountId: string, wanted: NewBlob[]): SQL | undefined {
     return and(eq(blobs.claimant, claimant), sql`digest = any(${arrayOf(digests, "text")})`);
   });
   return and(eq(blobs.accountId, accountId), or(...byClaimant));
+}
+
+async function withClaimants(
+  tx: Transaction,
+  caller: Caller,
+  upload: UploadRow,
+  wanted: NewBlob[],
+): Promise<NewBlob[]> {
+  if (upload.kind === "cache") return wanted.map((blob) => ({ ...blob, claimant: CACHE_CLAIMANT + upload.id }));
+  return caller.role === "worker" ? asClaims(tx, caller, wanted) : wanted;
 }
 
 /** Knowing a digest must not give a worker the content. So for each blob that it cannot read, it gets one of its own to send. */

@@ -14,7 +14,7 @@ import { digestOf } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import type { Header } from "../../../protocol/formats/weight-files.ts";
 import type { Declined, SmallBlob } from "../../../protocol/wire/publishes.ts";
-import { copies } from "../../../schema/blobs.ts";
+import { copies, IS_CLAIM } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import { lockVolume } from "../accounts/volumes.ts";
@@ -74,7 +74,7 @@ export async function storeSmallBlobs(ctx: Context, caller: Caller, id: string, 
 function copiesToWrite(db: Database, home: VolumeRow, blobIds: string[]): Promise<Wanted[]> {
   const query = sql`
     select c.id as "copyId", c.upload_id is not null as "hasUpload",
-      b.id as "blobId", b.size::float8, b.digest, b.claimant <> '' as "isClaim"
+      b.id as "blobId", b.size::float8, b.digest, ${IS_CLAIM} as "isClaim"
     from blobs b, lateral (select * from copies where blob_id = b.id offset 0) c
     where ${isAnyOf(sql`b.id`, blobIds)} and c.volume_id = ${home.id} and c.role = 'home' and c.state = 'writing'`;
   return rows<Wanted>(db, query);
@@ -119,7 +119,8 @@ async function acceptAll(ctx: Context, tx: Transaction, home: VolumeRow, stored:
   const sums = ready.map(({ blockSums }) => blockSums.toString("hex"));
   const ids = arrayOf(readyBlobIds, "uuid");
   await tx.execute(sql`
-    update blobs set block_sums = decode((${arrayOf(sums, "text")})[array_position(${ids}, id)], 'hex'), claimant = ''
+    update blobs set block_sums = decode((${arrayOf(sums, "text")})[array_position(${ids}, id)], 'hex'),
+      claimant = case when ${IS_CLAIM} then '' else claimant end
     where id = any(${ids})`);
   const replacing = await tx
     .select()

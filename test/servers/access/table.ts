@@ -1,6 +1,7 @@
 // What every route answers to every caller. A row's `request` aims it at something of the first account, made anew for
 // each call that will succeed. `by` is the key that is to own whatever has an owner.
 import { createHash } from "node:crypto";
+import { sha256Hex } from "../../../protocol/checksums.ts";
 import { fresh } from "../../support/files.ts";
 import { CREDENTIALS } from "../../support/servers.ts";
 import { CONTENT, manifestEntry } from "./world.ts";
@@ -102,6 +103,23 @@ const unsent = { digests: [manifestEntry("", UNSENT).digest] };
 const garbled = { blobs: [{ digest: unsent.digests[0], content: btoa("other bytes") }] };
 const firstSource = async ({ client }) => (await client.resolve({ endpoint: "private-chat" })).files[0].sources[0];
 
+async function cacheKey({ client }) {
+  return { release: (await client.status("private-chat")).live.id, fingerprint: sha256Hex(fresh("device")) };
+}
+
+async function cacheRequest(world) {
+  const { path: _, ...sums } = manifestEntry("", UNSENT);
+  return { ...(await cacheKey(world)), ...sums };
+}
+
+async function sentCache(world, by) {
+  const { write } = await call(world, by, "POST", "/endpoints/private-chat/compile-caches", await cacheRequest(world));
+  await call(world, by, "POST", `/writes/${write.id}/blobs`, {
+    blobs: [{ digest: write.missing[0], content: btoa(UNSENT) }],
+  });
+  return write.id;
+}
+
 const V1 = [
   api("GET /v1/whoami", ANY_KEY),
   api("GET /v1/regions", LISTS),
@@ -138,6 +156,13 @@ const V1 = [
   api("POST /v1/endpoints/:name/reports", SERVED, {
     target: "private-chat",
     body: async ({ client }) => ({ release: (await client.status("private-chat")).live.id, seconds: 1, sources: {} }),
+  }),
+  api("POST /v1/endpoints/:name/compile-caches/resolve", IN_PLACE, { target: "private-chat", body: cacheKey }),
+  api("POST /v1/endpoints/:name/compile-caches", IN_PLACE, { target: "private-chat", body: cacheRequest }),
+  api("POST /v1/writes/:id/commit", OWN_WRITE, {
+    note: "of a compile cache",
+    target: sentCache,
+    records: "endpoint.cache",
   }),
   api("GET /v1/cold-starts", LISTS),
   api("GET /v1/cold-starts", SHOWS, { query: "?endpoint=private-chat", note: "of one endpoint" }),

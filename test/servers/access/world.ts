@@ -31,7 +31,8 @@ export async function buildWorld(service) {
     await client.deploy("decoy", { models: ["decoy"] });
     const published = await client.publish(source, "private-model:prod");
     await client.tag("private-model:prod", "main");
-    const { release } = await client.deploy("private-chat", { models: ["private-model:prod"], regions: ["eu-1"] });
+    const request = { models: ["private-model:prod"], regions: ["eu-1"], compileCache: true };
+    const { release } = await client.deploy("private-chat", request);
     await client.wait({ endpoint: "private-chat", release });
     return published;
   });
