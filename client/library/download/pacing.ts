@@ -103,11 +103,12 @@ export class Pacing {
   }
 
   noteAnswer(latencyMs: number): void {
+    const wasFar = this.isFar;
     this.#leastLatencyMs = Math.min(this.#leastLatencyMs, latencyMs);
     if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();
-    if (this.#latencies.length > 1) return;
-    this.usual = { ...this.usual, latencyMs };
-    if (this.isFar && !this.#window.wasThrottled) this.#concurrency = FAR_CONCURRENCY;
+    if (this.#latencies.length === 1) this.usual = { ...this.usual, latencyMs };
+    // A near store's first answer may be slow, so a later one can take this back.
+    if (this.isFar !== wasFar && !this.#window.wasThrottled) this.#concurrency = wasFar ? FIRST_CONCURRENCY : FAR_CONCURRENCY;
   }
 
   noteRead({ received, meanRate }: RangeRead): void {
@@ -135,7 +136,7 @@ export class Pacing {
     const window = this.#window;
     window.wasPaused ||= isPaused;
     const ms = performance.now() - window.startedAt;
-    if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * this.usual.latencyMs)) return;
+    if (ms < Math.max(WINDOW.leastMs, WINDOW.latencies * Math.min(this.#leastLatencyMs, this.usual.latencyMs))) return;
 
     const rate = (totals.received - window.totals.received) / ms;
     const { user, system } = process.cpuUsage(window.cpu);

@@ -43,6 +43,8 @@ export class RangeRead<S extends BareSpan = Span> {
   #ageMs = 0;
   readonly #abort = new AbortController();
   readonly #startedAt = performance.now();
+  /** Opening a connection is left out of the latency, since on a busy machine it says little about the distance. */
+  #askedAt = this.#startedAt;
   readonly #range: ByteRange;
   #buffer: Buffer | undefined;
   #filled = 0;
@@ -70,6 +72,9 @@ export class RangeRead<S extends BareSpan = Span> {
     const { source } = this.target;
     const headers = { ...source.headers, range: rangeHeader(this.#range) };
     const receiver = {
+      connected: () => {
+        this.#askedAt = performance.now();
+      },
       head: (head: Head) => this.#onHead(head),
       body: (bytes: Buffer) => this.#onBody(bytes),
       space: () => this.#space(),
@@ -115,7 +120,7 @@ export class RangeRead<S extends BareSpan = Span> {
 
   /** The rate of its body from start to now. */
   get meanRate(): number {
-    return this.received / Math.max(1, performance.now() - this.#startedAt - (this.latencyMs ?? 0));
+    return this.received / Math.max(1, performance.now() - this.#askedAt - (this.latencyMs ?? 0));
   }
 
   #onHead(head: Head): void {
@@ -125,7 +130,7 @@ export class RangeRead<S extends BareSpan = Span> {
     this.#redirect = isRedirect ? head.headers.get("location") : undefined;
     if (this.#redirect !== undefined) return;
     checkReply(head, source, this.#range, index?.objectSize ?? this.span.item.file.size);
-    this.latencyMs = performance.now() - this.#startedAt;
+    this.latencyMs = performance.now() - this.#askedAt;
     this.blocks.onAnswer?.(this.latencyMs);
   }
 
