@@ -64,6 +64,8 @@ export async function deliver<Result extends { state: "published" | "written" }>
   const sends = new Map<SummedFile, number>();
   // The wait for the service to check what it has. It begins anew after each upload.
   let wait = { since: performance.now(), totalBytes: heldBytes, hasNoted: false };
+  // If a poll about a page of files is slow, the service is busy, and a long pause would only delay the end.
+  const isOnePage = files.length > 0 && files.length <= PAGE_FILES;
   for (;;) {
     if (missing.length > 0) {
       const toSend = [...new Set(missing)].flatMap((digest) => byDigest.get(digest) ?? []);
@@ -87,7 +89,7 @@ export async function deliver<Result extends { state: "published" | "written" }>
       wait.hasNoted = true;
       onNote?.(NOT_BEGUN.note);
     }
-    await sleep(pauseMs(waitedMs, bytesUnchecked, performance.now() - askedAt));
+    await sleep(pauseMs(waitedMs, bytesUnchecked, isOnePage ? 0 : performance.now() - askedAt));
   }
 }
 
