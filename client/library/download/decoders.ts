@@ -7,7 +7,6 @@ import type { CodedBlock, Method } from "../../../protocol/compact/block-index.t
 import { decodeBlock } from "../../../protocol/compact/decode.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { clamp } from "../../../protocol/quantities.ts";
 import { badBlock, Fault } from "./faults.ts";
 import type { BlockPool } from "./sinks.ts";
 import type { Item } from "./spans.ts";
@@ -25,11 +24,12 @@ export interface Decoding {
 type Lane = (job: Decoding) => Promise<Decoding>;
 
 /** Node inflates on this many threads of its own. */
-const POOL_THREADS = 4;
-/** One for each further core. Eight decode more than the main thread can receive. */
-const MOST_THREADS = clamp(availableParallelism() - POOL_THREADS, 0, 8);
-/** So that a thread decodes one block while the other is on its way. */
-const LANES_PER_THREAD = 2;
+const POOL_LANES = 4;
+/** One for each core. Six decode about as much as the main thread can receive. */
+const MOST_THREADS = Math.min(availableParallelism(), 6);
+/** Enough blocks to keep a thread at work while the main one is busy with its sockets. */
+const LANES_PER_THREAD = 6;
+export const HAS_CORES_TO_SPARE = availableParallelism() > MOST_THREADS + 1;
 
 function asBuffer({ buffer, byteOffset, length }: Uint8Array): Buffer {
   return Buffer.from(buffer, byteOffset, length);
@@ -49,10 +49,13 @@ const inPool: Lane = (job) =>
     () => job,
   );
 
-/** Decodes and checks coded blocks: in Node's thread pool, which costs nothing to start, and on threads that are added. */
+/**
+ * Decodes and checks coded blocks. Node's thread pool costs nothing to start, but it only inflates, and leaves the rest to
+ * the main thread. So under load the work moves to threads of our own.
+ */
 export class Decoders {
   /** The next to be used is the last. */
-  readonly #free: Lane[] = range(0, POOL_THREADS).map(() => inPool);
+  readonly #free: Lane[] = range(0, POOL_LANES).map(() => inPool);
   readonly #waiting: ((lane: Lane) => void)[] = [];
   readonly #threads: Worker[] = [];
   #starting = 0;
@@ -97,10 +100,11 @@ export class Decoders {
   }
 
   #offer(lane: Lane): void {
+    const isPoolReplaced = this.hasThreads && !this.canGrow && !this.#isRetired;
+    if (lane === inPool && isPoolReplaced) return;
     const next = this.#waiting.shift();
     if (!next) this.idleAt = performance.now();
     if (next) next(lane);
-    // Threads go first, since the pool leaves part of the work to the main thread.
     else if (lane === inPool) this.#free.unshift(lane);
     else this.#free.push(lane);
   }

@@ -5,7 +5,7 @@ import { Connections } from "../../../protocol/net/connections.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import type { Observer } from "../observer.ts";
-import { Decoders } from "./decoders.ts";
+import { Decoders, HAS_CORES_TO_SPARE } from "./decoders.ts";
 import { Fault } from "./faults.ts";
 import { Pacing, type Totals } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
@@ -35,7 +35,7 @@ const STALL_MS = 10_000;
 /** If fresh connections get no further with a span, it is not the connection that is slow. */
 const MAX_TAKEOVERS = 2;
 /** A thread is added when the event loop is this busy, and there is enough left to repay its start. */
-const THREAD = { busy: 0.85, leastBlocksLeft: 384, blocksPerSpan: 48, asConnections: 4 };
+const THREAD = { busy: 0.85, leastBlocksLeft: 384, leastBlocksToDecode: 64, blocksPerSpan: 48, asConnections: 4 };
 const WRONG_FORM = new Fault("superseded", "a plain read takes over");
 
 /** Fetches the requested blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
@@ -204,6 +204,7 @@ class Download {
     if (next === from) return;
     const { length } = bytesOfRun(item.file.size, { from, to: next });
     this.#delivered += length;
+    this.#receivedByEnded += received;
     this.#writer.count(item, next - from);
     this.options.onBlock(length, target.source, item.file);
   }
@@ -251,12 +252,17 @@ class Download {
   }
 
   #addThreads(): void {
-    const { backlog, idleAt, hasThreads } = this.#decoders;
-    if (backlog > 0 && idleAt < this.#tickedAt) void this.#decoders.add();
+    const { backlog, idleAt, given } = this.#decoders;
+    const { form, isFar } = this.#pacing;
+    const isCompact = form === "compact" && (given > 0 || [...this.#reads.keys()].some(({ target }) => target.index));
+    // From far away the first blocks take long enough for a thread to be ready for them.
+    const needsFirst = isFar && !this.#decoders.hasThreads;
+    const needsDecoder = needsFirst || (backlog > 0 && idleAt < this.#tickedAt);
+    if (isCompact && needsDecoder && this.#queue.blocks > THREAD.leastBlocksToDecode) void this.#decoders.add();
     const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
     this.#loop = performance.eventLoopUtilization();
-    // Decoding without threads keeps the event loop busy too, and more readers would not help with that.
-    const isReadingTheLimit = isBusy && this.#delivered > 0 && (hasThreads || this.#decodings.size === 0);
+    const hasFreeCores = HAS_CORES_TO_SPARE || (!isCompact && this.#decodings.size === 0);
+    const isReadingTheLimit = isBusy && hasFreeCores && this.#delivered > 0;
     if (isReadingTheLimit && this.#queue.blocks > THREAD.leastBlocksLeft) void this.#threads.add();
   }
 

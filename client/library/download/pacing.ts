@@ -1,16 +1,17 @@
 import { availableParallelism } from "node:os";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
+import { clamp } from "../../../protocol/quantities.ts";
 import type { Decoders } from "./decoders.ts";
 import type { RangeRead } from "./range-read.ts";
 import {
   adapt,
-  CONNECTIONS,
   type Concurrency,
   chooseForm,
   FAR_CONCURRENCY,
   FIRST_CONCURRENCY,
   FIRST_FORM,
   type Form,
+  type FormWindow,
   median,
   type Pace,
 } from "./tuning.ts";
@@ -32,12 +33,14 @@ const BESIDE_MS = 6;
 const ENDGAME_MS = 2000;
 /** With fewer blocks left than this, the plain form would not repay the change. */
 const LEAST_BLOCKS_FOR_PLAIN = 64;
+/** The coded blocks that may wait for a decoder before the sockets pause. */
+const BACKLOG = { least: 8, most: 16 };
 /** A connection that is this many times slower than the usual is on a slow path. */
 const LAGGARD = 3;
 
 /** How far a download has got. */
 export interface Totals {
-  /** Bytes on the wire, by the main thread. */
+  /** Bytes on the wire. */
   received: number;
   /** The files' own bytes. */
   delivered: number;
@@ -55,7 +58,6 @@ class OpenWindow {
 
   constructor(
     readonly totals: Totals,
-    readonly decoded: number,
     public wasThrottled = false,
   ) {}
 }
@@ -66,8 +68,11 @@ export class Pacing {
   readonly #latencies: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
   #choice = FIRST_FORM;
+  #wasEverBacklogged = false;
+  /** The most that a window has delivered since the decoders fell behind. A single window may have been unlucky. */
+  #bestWhileBehind = 0;
   #leastLatencyMs = Number.POSITIVE_INFINITY;
-  #window = new OpenWindow({ received: 0, delivered: 0, queued: 0 }, 0);
+  #window = new OpenWindow({ received: 0, delivered: 0, queued: 0 });
   usual = FIRST_PACE;
 
   constructor(
@@ -90,7 +95,7 @@ export class Pacing {
 
   /** Connections that began together end their blocks together, so the decoders may have one of each waiting. */
   get mostBacklog(): number {
-    return Math.min(this.connections, CONNECTIONS.far) + CONNECTIONS.first / 2;
+    return clamp(this.connections, BACKLOG.least, BACKLOG.most);
   }
 
   /** Far away a slow path stays slow, so a new connection does better. */
@@ -121,10 +126,15 @@ export class Pacing {
     this.#window.wasThrottled = true;
   }
 
-  /** Reading has had to wait for the decoders. Beside the store that is judged at once, since the whole pull is short. */
-  noteBacklog(totals: Totals): void {
-    this.#window.wasBacklogged = true;
-    if (!this.isFar && !this.#choice.hasWonTrial) this.#judgeForm(totals, true);
+  /** Reading has had to wait for the decoders. */
+  noteBacklog({ delivered, queued }: Totals): void {
+    const { isFar } = this;
+    const isFirst = !this.#wasEverBacklogged;
+    this.#window.wasBacklogged = this.#wasEverBacklogged = true;
+    if (isFar || !isFirst || queued < LEAST_BLOCKS_FOR_PLAIN) return;
+    // A pull from a near store may be over before more decoders are ready, so the plain form is tried first.
+    const rate = (delivered - this.#window.totals.delivered) / (performance.now() - this.#window.startedAt);
+    this.#choice = chooseForm(this.#choice, { rate, decoders: "behind", wasBusy: true, isFar });
   }
 
   /** `isPaused` says that the sockets wait for the disk or the decoders. */
@@ -132,7 +142,7 @@ export class Pacing {
     const rates = this.#rates.length > 0 ? this.#rates : reads.map(({ meanRate }) => meanRate).filter(Boolean);
     this.usual = { rate: median(rates) ?? FIRST_PACE.rate, latencyMs: median(this.#latencies) ?? FIRST_PACE.latencyMs };
     // The wait for the first byte is not the link's rate.
-    if (totals.received === 0) this.#window = new OpenWindow(totals, 0, this.#window.wasThrottled);
+    if (totals.received === 0) this.#window = new OpenWindow(totals, this.#window.wasThrottled);
     const window = this.#window;
     window.wasPaused ||= isPaused;
     const ms = performance.now() - window.startedAt;
@@ -145,23 +155,28 @@ export class Pacing {
     const isLoopBusy = performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
     const isEnding =
       totals.queued === 0 || (totals.queued * BLOCK_BYTES <= rate * ENDGAME_MS && !this.#concurrency.before);
-    const wasBusy = window.wasPaused || isCrowded || isLoopBusy || isEnding;
+    const isMachineBusy = window.wasPaused || isCrowded || isLoopBusy;
+    const wasBusy = isMachineBusy || isEnding;
     const wasCrowded = isCrowded && this.#leastLatencyMs < BESIDE_MS;
     const { wasThrottled } = window;
     this.#concurrency = adapt(this.#concurrency, { rate, wasThrottled, wasBusy, wasCrowded }, cores);
-    this.#judgeForm(totals, wasBusy);
-    this.#window = new OpenWindow(totals, this.decoders.given);
+    if (totals.queued >= LEAST_BLOCKS_FOR_PLAIN) this.#choice = chooseForm(this.#choice, this.#formWindow(totals, isMachineBusy));
+    this.#window = new OpenWindow(totals);
   }
 
-  #judgeForm({ delivered, queued }: Totals, wasBusy: boolean): void {
-    if (queued < LEAST_BLOCKS_FOR_PLAIN) return;
+  #formWindow(now: Totals, wasBusy: boolean): FormWindow {
     const { isFar } = this;
-    const { given, idleAt, canGrow } = this.decoders;
-    const { startedAt, totals, decoded, wasBacklogged } = this.#window;
-    // From far away a burst may fill the backlog, and then the decoders run out of work.
-    const isBehind = wasBacklogged && !canGrow && (!isFar || idleAt < startedAt);
-    const decoders = isBehind ? "behind" : given > decoded ? "keeping up" : "idle";
-    const rate = (delivered - totals.delivered) / (performance.now() - startedAt);
-    this.#choice = chooseForm(this.#choice, { rate, decoders, wasBusy, isFar });
+    const { startedAt, totals, wasBacklogged, wasPaused } = this.#window;
+    const rateOf = (count: "received" | "delivered"): number => (now[count] - totals[count]) / (performance.now() - startedAt);
+    // A burst may fill the backlog too, but then the decoders run out of work.
+    const isBehind = wasBacklogged && !this.decoders.canGrow && this.decoders.idleAt < startedAt;
+    this.#bestWhileBehind = isBehind ? Math.max(this.#bestWhileBehind, rateOf("delivered")) : 0;
+    if (isBehind) return { rate: this.#bestWhileBehind, decoders: "behind", wasBusy, isFar };
+    const { form, decodingRate = 0 } = this.#choice;
+    if (form === "compact" || wasBacklogged || wasPaused)
+      return { rate: rateOf("delivered"), decoders: "keeping up", wasBusy, isFar };
+    // Nothing has held the sockets back, so the wire's rate is what plain reads deliver, even if some compact ones go on.
+    const rate = rateOf("received");
+    return { rate, decoders: "idle", wasBusy: wasBusy && !(isFar && rate < decodingRate), isFar };
   }
 }
