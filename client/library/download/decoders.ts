@@ -7,46 +7,36 @@ import type { CodedBlock, Method } from "../../../protocol/compact/block-index.t
 import { decodeBlock } from "../../../protocol/compact/decode.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { badBlock, Fault } from "./faults.ts";
+import { badBlock } from "./faults.ts";
 import type { BlockPool } from "./sinks.ts";
 import type { Item } from "./spans.ts";
 
-/** A block on its way to a decoder, and back. */
+/** A block for a decoder. Both buffers are the pool's. */
 export interface Decoding {
   method: Method;
   coded: Uint8Array;
   plain: Uint8Array;
-  /** Of the plain block, if it could be decoded. */
-  crc?: number;
 }
 
-/** Decodes one block at a time. It rejects only if its thread has been lost, with the buffers. */
-type Lane = (job: Decoding) => Promise<Decoding>;
+/** Decodes one block at a time, and gives its CRC32, or nothing if it cannot be decoded. */
+type Lane = (job: Decoding) => Promise<number | undefined>;
 
 /** Node inflates on this many threads of its own. */
 const POOL_LANES = 4;
 /** One for each core. Six decode about as much as the main thread can receive. */
 const MOST_THREADS = Math.min(availableParallelism(), 6);
 /** Enough blocks to keep a thread at work while the main one is busy with its sockets. */
-const LANES_PER_THREAD = 6;
+const LANES_PER_THREAD = 4;
 export const HAS_CORES_TO_SPARE = availableParallelism() > MOST_THREADS + 1;
 
-function asBuffer({ buffer, byteOffset, length }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, length);
-}
-
 export function codedBlockOf({ method, coded }: Decoding): CodedBlock {
-  return { method, bytes: asBuffer(coded) };
-}
-
-export function buffersOf({ coded, plain }: Decoding): ArrayBuffer[] {
-  return [coded.buffer, plain.buffer] as ArrayBuffer[];
+  return { method, bytes: Buffer.from(coded.buffer, coded.byteOffset, coded.length) };
 }
 
 const inPool: Lane = (job) =>
   decodeBlock(codedBlockOf(job), job.plain).then(
-    () => ({ ...job, crc: fastCrc32(job.plain) }),
-    () => job,
+    () => fastCrc32(job.plain),
+    () => undefined,
   );
 
 /**
@@ -88,13 +78,12 @@ export class Decoders {
   /** Takes a block in a buffer of the pool, and gives the checked plain block in another, or else throws a `Fault`. */
   async decode({ file, blockSums }: Item, block: number, { method, bytes }: CodedBlock): Promise<Buffer> {
     this.given++;
-    // Even a free lane is awaited: a thread takes the buffer away, and the socket's callback is still using it.
-    const lane = await (this.#free.pop() ?? new Promise<Lane>((resolve) => this.#waiting.push(resolve)));
-    const { length } = pieceOf(file.size, BLOCK_BYTES, block);
-    const job = { method, coded: bytes, plain: this.pool.borrow().subarray(0, length) };
-    const { coded, plain, crc } = await lane(job).finally(() => this.#offer(lane));
-    this.pool.giveBack(coded);
-    if (crc === blockSums.readUInt32BE(block * CRC_BYTES)) return asBuffer(plain);
+    const lane = this.#free.pop() ?? (await new Promise<Lane>((resolve) => this.#waiting.push(resolve)));
+    const plain = this.pool.borrow().subarray(0, pieceOf(file.size, BLOCK_BYTES, block).length);
+    const crc = await lane({ method, coded: bytes, plain });
+    this.#offer(lane);
+    this.pool.giveBack(bytes);
+    if (crc === blockSums.readUInt32BE(block * CRC_BYTES)) return plain;
     this.pool.giveBack(plain);
     throw badBlock(block);
   }
@@ -126,17 +115,17 @@ export class Decoders {
   }
 
   #laneOn(thread: Worker): Lane {
-    const sent: { resolve(done: Decoding): void; reject(fault: Fault): void }[] = [];
-    thread.on("message", (done: Decoding) => sent.shift()?.resolve(done));
+    const sent: { job: Decoding; resolve(crc: number | undefined): void }[] = [];
+    thread.on("message", (crc: number | undefined) => sent.shift()?.resolve(crc));
     thread.on("error", (error) => this.#fail(messageOf(error)));
     thread.on("exit", (code) => {
       this.#fail(`it ended with code ${code}`);
-      for (const { reject } of sent.splice(0)) reject(new Fault("superseded", "its decoder was lost"));
+      for (const { job, resolve } of sent.splice(0)) void inPool(job).then(resolve);
     });
     return (job) => {
       if (this.#isRetired) return inPool(job);
-      thread.postMessage(job, buffersOf(job));
-      return new Promise((resolve, reject) => sent.push({ resolve, reject }));
+      thread.postMessage(job);
+      return new Promise((resolve) => sent.push({ job, resolve }));
     };
   }
 

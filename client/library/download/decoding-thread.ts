@@ -1,15 +1,15 @@
-// The program of a decoding thread. It answers each block in turn, and hands both of its buffers back.
+// The program of a decoding thread. It answers each block in turn, with its CRC32.
 
 import { parentPort } from "node:worker_threads";
 import { decodeBlockSync } from "../../../protocol/compact/decode.ts";
 import { tryOrUndefined } from "../../../protocol/errors.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { buffersOf, codedBlockOf, type Decoding } from "./decoders.ts";
+import { codedBlockOf, type Decoding } from "./decoders.ts";
 
 parentPort?.on("message", (job: Decoding) => {
   const crc = tryOrUndefined(() => {
     decodeBlockSync(codedBlockOf(job), job.plain);
     return fastCrc32(job.plain);
   });
-  parentPort?.postMessage({ ...job, crc } satisfies Decoding, buffersOf(job));
+  parentPort?.postMessage(crc);
 });

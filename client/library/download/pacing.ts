@@ -24,7 +24,7 @@ const FIRST_PACE: Pace = { rate: 1000, latencyMs: 500 };
 /** A window is long enough for new connections to have shown what they add. */
 const WINDOW = { leastMs: 150, latencies: 6 };
 /** Past these shares of the event loop's time, or of all cores', the processor is the limit and not the link. */
-const BUSY = { loop: 0.8, machine: 0.4 };
+const BUSY = { loop: 0.8, machine: 0.5, besideStore: 0.4 };
 /** A store with less latency than this may be on this machine, and compete for its cores. */
 const FAR_MS = 20;
 /** With less latency than this, a few connections fill the link. */
@@ -151,7 +151,8 @@ export class Pacing {
     const rate = (totals.received - window.totals.received) / ms;
     const { user, system } = process.cpuUsage(window.cpu);
     const cores = availableParallelism();
-    const isCrowded = !this.isFar && (user + system) / 1000 / ms > BUSY.machine * Math.max(2, cores);
+    const share = (user + system) / 1000 / ms / Math.max(2, cores);
+    const isCrowded = share > (this.isFar ? BUSY.machine : BUSY.besideStore);
     const isLoopBusy = performance.eventLoopUtilization(window.loop).utilization > BUSY.loop;
     const isEnding =
       totals.queued === 0 || (totals.queued * BLOCK_BYTES <= rate * ENDGAME_MS && !this.#concurrency.before);

@@ -59,12 +59,15 @@ export async function missingRuns(location: string, { size, crc32 }: PlanFile): 
   });
 }
 
-/** Lends out buffers of a block's size, so that a download allocates only as many as it holds at one time. */
+/**
+ * Lends out buffers of a block's size, so that a download allocates only as many as it holds at one time. They are shared
+ * with the decoding threads: V8 takes a buffer that is moved between threads for a new one, and keeps collecting garbage.
+ */
 export class BlockPool {
   readonly #free: Buffer[] = [];
 
   borrow(): Buffer {
-    return this.#free.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES);
+    return this.#free.pop() ?? Buffer.from(new SharedArrayBuffer(BLOCK_BYTES));
   }
 
   /** Takes any part of a buffer that it has lent. */
