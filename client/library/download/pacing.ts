@@ -113,7 +113,8 @@ export class Pacing {
     if (this.#latencies.push(latencyMs) > SAMPLES) this.#latencies.shift();
     if (this.#latencies.length === 1) this.usual = { ...this.usual, latencyMs };
     // A near store's first answer may be slow, so a later one can take this back.
-    if (this.isFar !== wasFar && !this.#window.wasThrottled) this.#concurrency = wasFar ? FIRST_CONCURRENCY : FAR_CONCURRENCY;
+    if (this.isFar !== wasFar && !this.#window.wasThrottled)
+      this.#concurrency = wasFar ? FIRST_CONCURRENCY : FAR_CONCURRENCY;
   }
 
   noteRead({ received, meanRate }: RangeRead): void {
@@ -161,14 +162,16 @@ export class Pacing {
     const wasCrowded = isCrowded && this.#leastLatencyMs < BESIDE_MS;
     const { wasThrottled } = window;
     this.#concurrency = adapt(this.#concurrency, { rate, wasThrottled, wasBusy, wasCrowded }, cores);
-    if (totals.queued >= LEAST_BLOCKS_FOR_PLAIN) this.#choice = chooseForm(this.#choice, this.#formWindow(totals, isMachineBusy));
+    if (totals.queued >= LEAST_BLOCKS_FOR_PLAIN)
+      this.#choice = chooseForm(this.#choice, this.#formWindow(totals, isMachineBusy));
     this.#window = new OpenWindow(totals);
   }
 
   #formWindow(now: Totals, wasBusy: boolean): FormWindow {
     const { isFar } = this;
     const { startedAt, totals, wasBacklogged, wasPaused } = this.#window;
-    const rateOf = (count: "received" | "delivered"): number => (now[count] - totals[count]) / (performance.now() - startedAt);
+    const rateOf = (count: "received" | "delivered"): number =>
+      (now[count] - totals[count]) / (performance.now() - startedAt);
     // A burst may fill the backlog too, but then the decoders run out of work.
     const isBehind = wasBacklogged && !this.decoders.canGrow && this.decoders.idleAt < startedAt;
     this.#bestWhileBehind = isBehind ? Math.max(this.#bestWhileBehind, rateOf("delivered")) : 0;
