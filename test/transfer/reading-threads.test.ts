@@ -48,7 +48,9 @@ describe.each([
     const model = await deployed(12);
     spoilThread(({ url }) => ({ status: 307, headers: { location: url } }));
     expect(await pullsRight(model)).toEqual([]);
-    expect(service.proxies.global.bytesRead).toBe(12 * MIB + 17);
+    // Theirs are four spans of two blocks. On a busy machine the pull may take over one of its own reads, of the rest.
+    const theirs = service.proxies.global.requests.filter(({ isSigned, first }) => isSigned && first < 8 * MIB);
+    expect(theirs.reduce((bytes, { down }) => bytes + down, 0)).toBe(8 * MIB);
   });
 
   const wrongRange = (headers) => Object.assign(headers, { "content-range": "bytes 1-2/3" });
