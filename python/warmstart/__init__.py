@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from .errors import WarmstartError
 
-__all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
+__all__ = ["WarmstartError", "compile_cache", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
 
 if TYPE_CHECKING:
+    from .engines.compile_caches.block import compile_cache
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
     from .memory.stream import tensors
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
+        "compile_cache": ".engines.compile_caches.block",
         "fetch": ".library.fetch",
         "is_current": ".folder.pull",
         "pull": ".folder.pull",

@@ -101,15 +101,21 @@ class PlanService:
         # A model's pulls belong to no endpoint, and are not reported.
         self.reports_path: str | None = None
         if model is not None:
-            self._path, route = f"/models/{segment(model.strip())}/resolve", f"model {model.strip()}"
+            self._base, self._query = f"/models/{segment(model.strip())}", ""
+            route = f"model {model.strip()}"
         else:
             name = first_given(endpoint, "WARMSTART_ENDPOINT")
             fallback = None if name else first_given(None, "RUNPOD_ENDPOINT_ID")
-            base = f"/endpoints/{segment(name or _OWN_ENDPOINT)}"
-            query = f"?default={segment(fallback)}" if fallback else ""
-            self._path, self.reports_path = f"{base}/resolve{query}", f"{base}/reports{query}"
+            self._base = f"/endpoints/{segment(name or _OWN_ENDPOINT)}"
+            self._query = f"?default={segment(fallback)}" if fallback else ""
+            self.reports_path = self.path_of("reports")
             route = f"endpoint {name or _OWN_ENDPOINT}"
+        self._path = self.path_of("resolve")
         self.target = target_id(api.url, route, api.key)
+
+    def path_of(self, action: str) -> str:
+        """The API's path for something that is asked of this endpoint or model."""
+        return f"{self._base}/{action}{self._query}"
 
     def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
         """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""

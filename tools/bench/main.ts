@@ -4,6 +4,7 @@ import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
+import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
@@ -39,6 +40,7 @@ const CASES: Record<string, Case> = {
   s3: readThroughS3Api,
   "s3-memory": memoryOfS3Api,
   tensors: tensorsIntoMemory,
+  compile: laterWorkerCompiles,
   savings: bytesSaved,
   memory: peakMemory,
   scale: stepsAtScale,
@@ -76,7 +78,8 @@ requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
 function folderFor(name: string): string {
-  if (name.endsWith("memory") || !existsSync("/dev/shm")) return tmpdir();
+  // A compiled kernel cannot be loaded from a /dev/shm that is mounted noexec, as in a container.
+  if (name.endsWith("memory") || name === "compile" || !existsSync("/dev/shm")) return tmpdir();
   const { bavail, bsize } = statfsSync("/dev/shm");
   return bavail * bsize > 6 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
 }
