@@ -7,6 +7,7 @@ import { addDemo } from "./commands/demo.ts";
 import { addDeploy } from "./commands/deploy.ts";
 import { addEndpoint } from "./commands/endpoint.ts";
 import { addFiles } from "./commands/files.ts";
+import { addInitContainer } from "./commands/init-container.ts";
 import { addKey } from "./commands/key.ts";
 import { addModel } from "./commands/model.ts";
 import { addPublish } from "./commands/publish.ts";
@@ -21,7 +22,17 @@ import { explainWrongCalls } from "./wrong-calls.ts";
 
 /** In the order of the help and the reference. */
 const GROUPS = {
-  "Models and workers:": [addPublish, addDeploy, addPull, addStatus, addEndpoint, addModel, addCache, addBench],
+  "Models and workers:": [
+    addPublish,
+    addDeploy,
+    addPull,
+    addStatus,
+    addEndpoint,
+    addModel,
+    addCache,
+    addBench,
+    addInitContainer,
+  ],
   "Volumes and files:": [addVolume, addFiles, addAdvise, addUsage],
   "Access and setup:": [addAccess, addKey, addAudit, addCompletion],
   "The service:": [addDemo, addService, addUpkeep],

@@ -37,6 +37,11 @@ export function describeSources({ sources, bytesFetched, bytesOnWire, seconds }:
   return `${parts.join(", ") || "0 B"}${onWire}, in ${seconds.toFixed(2)} s${rate}`;
 }
 
+export function describePull(dir: string, { model }: PullOptions, result: PullResult): string {
+  const held = formatModels(result.models) + (model ? "" : ` (${result.release})`);
+  return `${dir} holds ${held}: ${counted(result.files, "file")}, ${describeSources(result)}.`;
+}
+
 export function addPull(program: CliCommand): void {
   program
     .subcommand("pull", "download an endpoint's release, checked")
@@ -59,8 +64,7 @@ export function addPull(program: CliCommand): void {
     .run(async ({ client, view, print }, dir: string, flags: PullOptions) => {
       exitOnSignals();
       const result = await client.pull(dir, { ...flags, ...view });
-      const held = formatModels(result.models) + (flags.model ? "" : ` (${result.release})`);
-      print(result, [`${dir} holds ${held}: ${counted(result.files, "file")}, ${describeSources(result)}.`]);
+      print(result, [describePull(dir, flags, result)]);
     });
 
   program

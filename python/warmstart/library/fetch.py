@@ -24,11 +24,11 @@ from ..report import PullReporter
 from .files import Content, LibraryFiles
 from .live import MAX_AGE_S, LiveRelease
 
-_ROOT = f"{STATE_FOLDER}/library"
+LIBRARY_ROOT = f"{STATE_FOLDER}/library"
 # While this file is there, files in use are keeping the library over its cap, so whoever is done with one evicts.
 _OVERFULL = "overfull"
 # A release has a folder here while callers are still reading another's files under the real names.
-_ASIDE = f"{_ROOT}/aside"
+_ASIDE = f"{LIBRARY_ROOT}/aside"
 
 
 class _BeingRead(Exception):
@@ -80,7 +80,7 @@ def _reading(key: str) -> str:
 class _Library:
     def __init__(self, dir: str, prefix: str, cap: int | None, max_age: float, service: PlanService) -> None:
         with writing_to(dir):
-            self._index = CacheIndex(f"{dir}/{_ROOT}", cap, self._discard)
+            self._index = CacheIndex(f"{dir}/{LIBRARY_ROOT}", cap, self._discard)
         self._dir = dir
         self._service = service
         self._live = LiveRelease(self._index, service, max_age)
