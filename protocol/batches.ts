@@ -79,16 +79,16 @@ export async function* mapInOrder<T, U>(
   }
 }
 
-/** Copies a stream into new buffers of the lengths that are asked for. The last one has what is left. */
-export async function* inLengths(
+/** Copies a stream into the buffers that it is given, and gives each back when it is full. The last has what is left. */
+export async function* intoBuffers(
   pieces: AsyncIterable<Uint8Array>,
-  lengthOf: (nth: number) => number,
+  bufferFor: (nth: number) => Buffer,
 ): AsyncGenerator<Buffer> {
   let buffer: Buffer | undefined;
   let [nth, filled] = [0, 0];
   for await (const piece of pieces) {
     for (let rest = piece; rest.length > 0; ) {
-      buffer ??= Buffer.allocUnsafe(lengthOf(nth++));
+      buffer ??= bufferFor(nth++);
       const taken = rest.subarray(0, buffer.length - filled);
       buffer.set(taken, filled);
       filled += taken.length;
@@ -99,6 +99,15 @@ export async function* inLengths(
     }
   }
   if (buffer) yield buffer.subarray(0, filled);
+}
+
+/**
+ * Gives the same few buffers in turn, for `mapInOrder` with as many lanes. With a new one for each item, V8 would spend
+ * more time on collecting them than the work takes.
+ */
+export function bufferRing(count: number, bytes: number): (nth: number) => Buffer {
+  const buffers: Buffer[] = [];
+  return (nth) => (buffers[nth % count] ??= Buffer.allocUnsafeSlow(bytes));
 }
 
 /** The integers from `from` up to, and without, `to`. */

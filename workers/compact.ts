@@ -1,6 +1,6 @@
 // The job that makes a blob's compact form on a volume, from the plain copy there.
 
-import { inLengths, inParallel, mapInOrder, range } from "../protocol/batches.ts";
+import { bufferRing, inParallel, intoBuffers, mapInOrder, range } from "../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount, bytesOfRun, CHUNK_BYTES, type Run } from "../protocol/checksums.ts";
 import { BlockIndex, type CodedBlock, ENTRY_BYTES, indexEntry } from "../protocol/compact/block-index.ts";
 import { encodeBlock } from "../protocol/compact/encode.ts";
@@ -49,8 +49,8 @@ async function sample({ ctx, budget, commit }: CompactStep, plain: Placed): Prom
   let codedBytes = 0;
   await inParallel(offsets, budget.codingLanes, (offset) =>
     retrying(async () => {
-      for (const { bytes } of await encodeAll(readCopy(ctx, plain, { offset, length: SAMPLE.bytes }, "borrowed")))
-        codedBytes += bytes.length;
+      const sampled = readCopy(ctx, plain, { offset, length: SAMPLE.bytes }, "borrowed");
+      for (const { bytes } of await encodeAll(sampled, Buffer.allocUnsafe(SAMPLE.bytes))) codedBytes += bytes.length;
     }),
   ).catch(async (error: unknown) => {
     if (lossIn(plain, error)) await requestRecheck(ctx, plain, 0);
@@ -60,10 +60,16 @@ async function sample({ ctx, budget, commit }: CompactStep, plain: Placed): Prom
   await commit((tx) => noteEstimate(tx, id, Math.ceil((size * codedBytes) / (SAMPLE.ranges * SAMPLE.bytes))));
 }
 
-/** One block after the other, so that the event loop and the threads that also serve files get their turns. */
-async function encodeAll(plain: ByteStream): Promise<CodedBlock[]> {
+/**
+ * Reads the blocks into `buffer`, and puts each one's coding in its place. One after the other, so that the event loop
+ * and the threads that also serve files get their turns.
+ */
+async function encodeAll(plain: ByteStream, buffer: Buffer): Promise<CodedBlock[]> {
   const coded: CodedBlock[] = [];
-  for await (const block of inLengths(plain, () => BLOCK_BYTES)) coded.push(await encodeBlock(block));
+  for await (const block of intoBuffers(plain, (nth) => buffer.subarray(nth * BLOCK_BYTES, (nth + 1) * BLOCK_BYTES))) {
+    const { method, bytes } = await encodeBlock(block);
+    coded.push({ method, bytes: block.subarray(0, bytes.copy(block)) });
+  }
   return coded;
 }
 
@@ -107,7 +113,9 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
     }
   }
   async function* codedBytes(): ByteStream {
-    for await (const coded of mapInOrder(runs(), budget.codingLanes, (run) => encodeRun(ctx, plain, run))) {
+    const bufferFor = bufferRing(budget.codingLanes, BLOCKS_PER_READ * BLOCK_BYTES);
+    const encode = (run: Run, nth: number): Promise<CodedBlock[]> => encodeRun(ctx, plain, run, bufferFor(nth));
+    for await (const coded of mapInOrder(runs(), budget.codingLanes, encode)) {
       for (const block of coded) {
         entries.push(indexEntry(block));
         yield block.bytes.subarray(taken);
@@ -116,7 +124,7 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
     }
   }
   async function* parts(): AsyncGenerator<{ part: number; bytes: Buffer }> {
-    for await (const bytes of inLengths(codedBytes(), () => PART_BYTES)) {
+    for await (const bytes of intoBuffers(codedBytes(), bufferRing(budget.codingLanes, PART_BYTES))) {
       if (bytes.length < PART_BYTES && next < blocks) return;
       const part = writtenBytes / PART_BYTES + 1;
       writtenBytes += bytes.length;
@@ -133,9 +141,9 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
   });
 }
 
-function encodeRun(ctx: Context, plain: Placed, run: Run): Promise<CodedBlock[]> {
+function encodeRun(ctx: Context, plain: Placed, run: Run, buffer: Buffer): Promise<CodedBlock[]> {
   ctx.memory.tally.use(plain.volume.id, { reads: 1 });
-  return retrying(() => encodeAll(checkedRead(ctx, plain, bytesOfRun(plain.blob.size, run))));
+  return retrying(() => encodeAll(checkedRead(ctx, plain, bytesOfRun(plain.blob.size, run)), buffer));
 }
 
 function sendPart(

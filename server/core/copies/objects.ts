@@ -1,7 +1,7 @@
 // The bytes of a copy, wherever it is: in one of our stores, or in a user's bucket.
 
 import { inArray, type SQL, sql } from "drizzle-orm";
-import { inParallel } from "../../../protocol/batches.ts";
+import { inParallel, mapInOrder } from "../../../protocol/batches.ts";
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { BadCoding } from "../../../protocol/compact/block-index.ts";
 import { codeOf, messageOf } from "../../../protocol/errors.ts";
@@ -24,11 +24,10 @@ export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered
  * user's bucket, has another content now.
  */
 export function readCopy(ctx: Context, source: Located | Placed, range: ByteRange, pieces?: "borrowed"): ByteStream {
-  if ("blob" in source && source.copy.blockIndex)
-    return decodeRange(source.copy.blockIndex, source.blob.size, range, (stored) =>
-      readObject(ctx, source, stored, "borrowed"),
-    );
-  return readObject(ctx, source, range, pieces);
+  if (!("blob" in source && source.copy.blockIndex)) return readObject(ctx, source, range, pieces);
+  const read = (stored: ByteRange): ByteStream => readObject(ctx, source, stored, "borrowed");
+  const decoded = decodeRange(source.copy.blockIndex, source.blob.size, range, read);
+  return pieces ? decoded : mapInOrder(decoded, 1, async (piece) => Buffer.from(piece));
 }
 
 function readObject(
