@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { setFlagsFromString } from "node:v8";
 import pLimit from "p-limit";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import { Runner } from "../../../workers/runner/runner.ts";
@@ -35,6 +36,12 @@ interface Started {
 /** For the requests and steps in progress, and then for the leases and counts. With closing, all is within 30 s. */
 const STOP_MS = { drain: 10_000, database: 3000 };
 
+/**
+ * V8 counts buffers that are garbage against the heap's limit. With its own choice of limit, a small heap is marked in
+ * full five times a second while bytes stream, which takes longer than they do.
+ */
+const HEAP_GROWTH = "--heap-growing-percent=300";
+
 /** A distant store gives about 10 MB/s a stream. Parts are streamed, so each costs only its sockets' buffers. */
 export function nodeBudget(): Budget {
   return {
@@ -53,6 +60,7 @@ export function nodeBudget(): Budget {
 /** Wires the parts of a Node process together, and starts them. */
 export async function start(options: StartOptions): Promise<Started> {
   const { environment, data, listen, jobs } = options;
+  setFlagsFromString(HEAP_GROWTH);
   const log = options.log ?? jsonLog(logLevelIn(environment), stderrWriter());
   const configuration = await loadConfiguration(options);
   const region = options.region === undefined ? undefined : requireRegion(configuration.regions, options.region).name;
