@@ -13,6 +13,7 @@ import { changed, type Pack, type PackEntry, type SourceFile } from "./local/sca
 import { makeMarkedLink } from "./pull/folders.ts";
 
 const TAR_BLOCK = 512;
+const NAME_BYTES = 100;
 /** Files and tars are read and written this much at a time. */
 const PIECE_BYTES = 2 ** 20;
 
@@ -20,14 +21,20 @@ export function padded(size: number): number {
   return Math.ceil(size / TAR_BLOCK) * TAR_BLOCK;
 }
 
-/** Nothing of the machine goes in, such as times and owners, so the same files always make the same bytes. */
-function headersOf({ location, type, mode, size, target }: PackEntry, path: string): Buffer {
-  const fields: HeaderData = { path: type === "Directory" ? `${path}/` : path, linkpath: target, size };
+/**
+ * Nothing of the machine goes in, such as times and owners, so the same files always make the same bytes.
+ * python/warmstart/writing/packs.py writes the same ones.
+ */
+export function headersOf({ location, type, mode, size, target }: PackEntry, path: string): Buffer {
+  const name = type === "Directory" ? `${path}/` : path;
+  const fields: HeaderData = { path: name, linkpath: target, size };
   if (`${path}${target}`.includes("\n"))
     throw badSource(`${location} cannot be packed: it has a line break in its name.`, "Rename it, or --exclude it.");
   const block = Buffer.alloc(TAR_BLOCK);
   const needsPax = new Header({ ...fields, type, mode, uid: 0, gid: 0, mtime: new Date(0) }).encode(block);
-  return needsPax ? Buffer.concat([new Pax(fields).encode(), block]) : block;
+  // A name at the top that fills its field gets the prefix ".", which no path may have.
+  const isPrefixed = !path.includes("/") && name.length >= NAME_BYTES;
+  return needsPax || isPrefixed ? Buffer.concat([new Pax(fields).encode(), block]) : block;
 }
 
 function* bytesOf(entry: PackEntry): Generator<Buffer> {
