@@ -1,16 +1,15 @@
 // What a publish leaves out: the clutter that tools leave among a model's files, and the files that hold credentials
-// by convention, since a version goes to every worker.
+// by convention, since a version goes to every worker. The Python client has the same rules in writing/left_out.py, and
+// test/publish-vectors.json holds both to them.
 
 import { groupBy } from "./batches.ts";
 import { badSource, type WarmstartError } from "./errors.ts";
 import { type Matcher, pathMatcher, type Selection, withoutBraces } from "./globs.ts";
-import { asFolder, foldersOf, STAGING_PREFIX, STATE_FOLDER } from "./paths.ts";
+import { asFolder, foldersOf, nameOf, STAGING_PREFIX, STATE_FOLDER } from "./paths.ts";
 
 const CLUTTER_NAMES = new Set([".git", ".cache", "__pycache__", ".DS_Store"]);
 /** Where a disk or an archive cannot hold a file's attributes, macOS puts them beside it under this prefix. */
 const SIDECAR_PREFIX = "._";
-
-const nameOf = (path: string): string => path.slice(path.lastIndexOf("/") + 1);
 
 /** A folder that a pull keeps for itself. */
 export function isPullFolder(name: string): boolean {

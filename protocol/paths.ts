@@ -55,6 +55,10 @@ export function asFolder(path: string): string {
   return path === "" || path === TOP_PACK ? "" : `${path}/`;
 }
 
+export function nameOf(path: string): string {
+  return path.slice(path.lastIndexOf("/") + 1);
+}
+
 /** The folders that lead to a path: `a` and `a/b` for `a/b/c`. */
 export function foldersOf(path: string): string[] {
   const folders: string[] = [];

@@ -1,7 +1,9 @@
 import { z } from "zod";
 import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
+import * as inspections from "../../protocol/wire/inspections.ts";
 import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/endpoints/tag-moves.ts";
+import { inspectFiles, inspectListing } from "../../server/core/uploads/inspections.ts";
 import { abandonUpload } from "../../server/core/uploads/lifecycle.ts";
 import { addFiles, addSnapshot } from "../../server/core/uploads/manifest.ts";
 import { advanceUploads } from "../../server/core/uploads/parts.ts";
@@ -51,5 +53,17 @@ export const publishRoutes: Route[] = [
     body: wire.CommitRequest,
     reply: wire.Commit,
     handle: ({ ctx, caller, params, body }) => commitPublish(ctx, caller, params.id, body.version),
+  }),
+  route("POST /inspections/files", "write", {
+    summary: "Look for damage in files that are about to be published. Repeat with the ranges that it asks for",
+    body: inspections.FilesToInspect,
+    reply: inspections.InspectedFiles,
+    handle: ({ body }) => inspectFiles(body),
+  }),
+  route("POST /inspections/listing", "write", {
+    summary: "Check that inspected files fit together, and get hints about them. It changes nothing",
+    body: inspections.ListingToInspect,
+    reply: inspections.InspectedListing,
+    handle: ({ body }) => inspectListing(body),
   }),
 ];

@@ -1,10 +1,19 @@
 import { inParallel } from "../batches.ts";
-import { abridged, badSource, type WarmstartError } from "../errors.ts";
-import { type Selection, selector } from "../globs.ts";
+import { badSource, type WarmstartError } from "../errors.ts";
+import type { Selection } from "../globs.ts";
 import { MAX_HEADER_BYTES } from "../limits.ts";
+import {
+  crossCheck,
+  FILES_AT_ONCE,
+  isIndex,
+  isSafetensors,
+  type Member,
+  OVERRIDE,
+  type Shards,
+} from "./cross-checks.ts";
 import { readGgufHeader } from "./gguf.ts";
 import { readSafetensorsHeader } from "./safetensors.ts";
-import { firstParts, partsMissingBeside, tensorsByShard } from "./shards.ts";
+import { tensorsByShard } from "./shards.ts";
 import { flawInArchive, type Header, type ReadRange } from "./weight-files.ts";
 
 const LFS_POINTER = { start: "version https://git-lfs.github.com/spec/", leastBytes: 100 };
@@ -12,10 +21,6 @@ const HEADER_READERS: Record<string, (start: Buffer) => Header> = {
   ".safetensors": readSafetensorsHeader,
   ".gguf": readGgufHeader,
 };
-const INDEX = /\.index(\.\w+)?\.json$/;
-const SAFETENSORS = /\.safetensors$/i;
-const FILES_AT_ONCE = 4;
-const OVERRIDE = "To publish it as it is, pass --force.";
 
 export interface Listed {
   path: string;
@@ -37,8 +42,13 @@ export interface Inherited {
   read(file: Listed, length: number): Promise<Buffer>;
 }
 
-interface Opened extends Listed {
-  isNew: boolean;
+/** The names of a safetensors file's tensors, or what an index says. */
+export interface Summary {
+  tensors?: string[];
+  shards?: Shards;
+}
+
+interface Opened extends Member {
   firstBytes: number;
   read: ReadRange;
   /** The names of its tensors, once its header has been read. */
@@ -65,25 +75,19 @@ export async function inspect<File extends Listed>(
   for (const file of added) version.set(file.path, file);
 
   await inParallel(added, FILES_AT_ONCE, (file) => checkFile(file, starts.mostPointerBytes));
-  const indexed = new Set<string>();
-  const hasNewShard = added.some(({ path }) => SAFETENSORS.test(path));
-  for (const index of version.values()) {
-    if (!INDEX.test(index.path) || index.size > MAX_HEADER_BYTES || !(index.isNew || hasNewShard)) continue;
-    const shards = await shardsNamedBy(index);
-    if (index.isNew) checkShardsArePresent(index, [...shards.keys()], version, selection, onNote);
-    await inParallel(shards, FILES_AT_ONCE, async ([path, tensors]) => {
-      const shard = version.get(path);
-      indexed.add(path);
-      if (shard && (index.isNew || shard.isNew)) await checkShardHas(index, shard, tensors);
-    });
-  }
-  const present = new Set(version.keys());
-  for (const { path, location } of firstParts(added.filter((file) => !indexed.has(file.path)))) {
-    const missing = partsMissingBeside(path, present);
-    if (missing[0] === undefined) continue;
-    const why = selector(selection)(missing[0]) ? "Missing" : "Left out by the globs";
-    throw badSource(`${location} is one part of a split model. ${why}: ${missing.join(", ")}.`, OVERRIDE);
-  }
+  await crossCheck(version, { tensorsOf, shardsOf }, selection, onNote);
+}
+
+/** Checks one file by itself, unless it is inherited, and gives what `crossCheck` may want to know of it. */
+export async function summarise<File extends Listed>(
+  file: File,
+  starts: Starts<File>,
+  isNew: boolean,
+): Promise<Summary> {
+  const opened = open(file, starts, isNew);
+  if (isNew) await checkFile(opened, starts.mostPointerBytes);
+  if (isIndex(file)) return { shards: await shardsOf(opened) };
+  return isSafetensors(file) ? { tensors: [...(await tensorsOf(opened))] } : {};
 }
 
 function open<File extends Listed>(file: File, { read, firstBytes }: Starts<File>, isNew: boolean): Opened {
@@ -130,47 +134,17 @@ async function flawInWeights(file: Opened, readHeader: (start: Buffer) => Header
   }
 }
 
-/** The tensors that an index puts in each shard, by the shard's path. */
-async function shardsNamedBy(index: Opened): Promise<Map<string, string[]>> {
+async function shardsOf(index: Opened): Promise<Shards> {
   const { path, size, isNew, read } = index;
   const shards = tensorsByShard((await read(size)).toString());
   // Other kinds of file have such names too.
   if (!shards && isNew && /\.(safetensors|bin)\.index\b/.test(path)) throw damaged(index, "it is not JSON");
-  const folder = path.slice(0, path.lastIndexOf("/") + 1);
-  return new Map([...(shards ?? [])].map(([shard, tensors]) => [folder + shard, tensors]));
+  return [...(shards ?? [])];
 }
 
-function checkShardsArePresent(
-  index: Listed,
-  shards: string[],
-  version: Map<string, Listed>,
-  selection: Selection,
-  onNote: (note: string) => void,
-): void {
-  const missing = shards.find((shard) => !version.has(shard));
-  if (missing === undefined) return;
-  const isSelected = selector(selection);
-  const isDeselected = (shard: string): boolean => !isSelected(shard);
-  // Leaving out a whole set of weights is a choice. Leaving out part of one is a mistake.
-  if (shards.every(isDeselected)) {
-    onNote(`${index.path} is published without the shards that it names.`);
-    return;
-  }
-  const why = isDeselected(missing) ? "which the globs leave out" : "which is missing";
-  throw badSource(`${index.location} names the shard ${abridged(missing)}, ${why}.`, OVERRIDE);
-}
-
-async function checkShardHas(index: Listed, shard: Opened, tensors: string[]): Promise<void> {
-  if (!SAFETENSORS.test(shard.path)) return;
+async function tensorsOf(shard: Opened): Promise<Set<string>> {
   if (!shard.tensors) await flawInWeights(shard, readSafetensorsHeader);
-  const held = new Set(shard.tensors);
-  const [first, ...others] = tensors.filter((name) => !held.has(name));
-  if (first === undefined) return;
-  const more = others.length > 0 ? ` (and ${others.length} more)` : "";
-  throw badSource(
-    `${index.location} puts the tensor ${JSON.stringify(abridged(first))}${more} in ${shard.path}, which lacks it.`,
-    `The index and the shards may be of different saves. ${OVERRIDE}`,
-  );
+  return new Set(shard.tensors);
 }
 
 /** How much to read of files that are in a store, where every read is a request. */

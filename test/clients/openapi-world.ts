@@ -193,6 +193,13 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
       "POST /v1/publishes/{id}/blobs": [{ blobs: [{ digest: absent.digest, content: btoa("other bytes") }] }],
       "POST /v1/publishes/{id}/uploads": [{ digests: [absent.digest] }],
       "POST /v1/publishes/{id}/commit": [{}, { version }],
+      "POST /v1/inspections/files": [
+        { files: [{ path: "a.gguf", size: 9, pieces: [] }] },
+        { files: [{ path: "a.index.json", size: 2, pieces: [{ offset: 0, content: btoa("{}") }] }] },
+      ],
+      "POST /v1/inspections/listing": [
+        { files: "9 a.safetensors\0", summaries: { "a.safetensors": '{"tensors":[]}' } },
+      ],
       "POST /v1/writes/{id}/blobs": [{ blobs: [{ digest: absent.digest, content: btoa("other bytes") }] }],
       "POST /v1/writes/{id}/uploads": [{ digests: [absent.digest] }],
       "POST /v1/volumes": [{ kind: "global" }, network, { ...external, prefix: "a", s3Region: "us-east-1" }].map(

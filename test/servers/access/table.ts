@@ -18,6 +18,7 @@ const IN_PLACE = "    404  ok   403  403  ok   ok   ok   404";
 const OWN_WRITE = "   404  ok   403  404  ok   ok   ok   404";
 const OWN_PUBLISH = " 404  404  403  404  ok   ok   ok   404";
 const IN_SCOPE = "    404  404  403  403  ok   ok   ok   404";
+const WRITERS = "     404  404  403  ok   ok   ok   ok   own";
 const MAKES = "       404  404  403  403  403  ok   ok   own";
 const UNSCOPED = "    404  404  403  403  403  ok   ok   404";
 const OPERATORS = "   404  404  403  403  403  403  ok   403";
@@ -194,6 +195,8 @@ const V1 = [
   api("POST /v1/publishes/:id/blobs", OWN_PUBLISH, { target: listedPublish(UNSENT), body: garbled }),
   api("POST /v1/publishes/:id/uploads", OWN_PUBLISH, { target: listedPublish(UNSENT), body: unsent }),
   api("POST /v1/publishes/:id/commit", OWN_PUBLISH, { target: listedPublish(), records: "version.publish tag.move" }),
+  api("POST /v1/inspections/files", WRITERS, { body: { files: [{ path: "a", size: 1, pieces: [] }] } }),
+  api("POST /v1/inspections/listing", WRITERS, { body: { files: "1 a\0" } }),
   // To give up what is not there is no error, and another's is not there.
   api("DELETE /v1/publishes/:id", "404 404 403 own ok ok ok own", { target: newPublish() }),
 
