@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { usageOf } from "./help.ts";
 import { printable } from "./text.ts";
 
-/** Commander's messages, which it has no way to set. python/warmstart/__main__.py says the same things. */
+/** Commander's messages, which it has no way to set. python/warmstart/cli/flags.py says the same things. */
 const REWORDINGS: [RegExp, string][] = [
   [/\n\((Did you mean .*)\)$/, " $1"],
   [/^unknown option '([^=]*?)(?:=.*)?'( Did you mean [^']*)?$/s, 'Unknown flag "$1".$2'],

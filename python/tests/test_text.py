@@ -5,9 +5,9 @@ import pytest
 from warmstart import WarmstartError
 from warmstart.errors import message_of
 from warmstart.globs import is_selected
+from warmstart.names import parse_place
 from warmstart.quantities import format_size, parse_duration
 from warmstart.settings import read_settings
-from warmstart.writing.upload import parse_place
 
 
 @pytest.mark.parametrize(

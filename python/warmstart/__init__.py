@@ -11,23 +11,46 @@ from typing import TYPE_CHECKING
 
 from .errors import WarmstartError
 
-__all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
+__all__ = [
+    "WarmstartError",
+    "deploy",
+    "fetch",
+    "is_current",
+    "publish",
+    "pull",
+    "resolve",
+    "rollback",
+    "status",
+    "tag",
+    "tensors",
+    "upload",
+    "wait",
+]
 
 if TYPE_CHECKING:
+    from .endpoints.changes import deploy, rollback, tag
+    from .endpoints.waiting import status, wait
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
+    from .writing.publish import publish
     from .writing.upload import upload
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
+        "deploy": ".endpoints.changes",
         "fetch": ".library.fetch",
         "is_current": ".folder.pull",
+        "publish": ".writing.publish",
         "pull": ".folder.pull",
         "resolve": ".plans",
+        "rollback": ".endpoints.changes",
+        "status": ".endpoints.waiting",
+        "tag": ".endpoints.changes",
         "tensors": ".memory.stream",
         "upload": ".writing.upload",
+        "wait": ".endpoints.waiting",
     }
 
     def __getattr__(name: str) -> object:

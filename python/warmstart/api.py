@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from http.client import HTTPResponse
 from itertools import count
+from typing import TypedDict, cast
 from urllib.parse import quote, urlsplit
 
 from .errors import Unreachable, WarmstartError, message_of
@@ -22,6 +23,11 @@ _TRIES_BEFORE_AN_ANSWER, _TRIES_AFTER_AN_ANSWER = 5, 10
 _RATE_LIMIT_PATIENCE_S = 600.0
 _VOLUME_FULL = 507
 _CHECK_URL = "Check WARMSTART_URL, and that `warmstart serve` is running there."
+
+
+class _Page(TypedDict, total=False):
+    items: list[object]
+    cursor: str
 
 
 def segment(value: str) -> str:
@@ -84,6 +90,17 @@ class Api:
                 break
             time.sleep(wait)
         raise failure
+
+    def every(self, path: str) -> list[object]:
+        """The items of all the pages of a list."""
+        items: list[object] = []
+        query = ""
+        while True:
+            page = cast(_Page, self.call("GET", path + query))
+            items += page["items"]
+            if "cursor" not in page:
+                return items
+            query = f"{'&' if '?' in path else '?'}cursor={segment(page['cursor'])}"
 
     def post_and_forget(self, path: str, body: Mapping[str, object]) -> None:
         """Posts on a connection that is open, if there is one, and closes it. It never waits, and never fails."""

@@ -23,6 +23,10 @@ class Unreachable(WarmstartError):
     """The service gave no answer of its own. A refused key is an answer."""
 
 
+def bad_source(message: str, hint: str | None = None) -> WarmstartError:
+    return WarmstartError("bad_source", message, hint)
+
+
 def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 

@@ -1,13 +1,17 @@
-"""The service applies globs to plans. They are read here only to count the files of a folder that is current.
+"""Globs, for what a publish takes and to count the files of a folder that is current. The service applies a plan's.
 
-So the service has already refused any glob that is too large. No expression backtracks into a wildcard, which could
-take exponential time.
+No expression backtracks into a wildcard, which could take exponential time.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
+
+from .errors import WarmstartError
+
+# Each further pair of braces would multiply the time to match.
+_MAX_GLOB_ALTERNATIVES = 1000
 
 _BRACES = re.compile(r"\\.|\[[^]/]+\]|\{(?:([0-9]{1,9})\.\.([0-9]{1,9})|([^{},]*,[^{}]*))\}", re.S)
 _TOKEN = re.compile(r"\\.|\*+|\[[!^]?(?:\[:\w+:\]|[^]])+\]|.", re.S)
@@ -31,20 +35,30 @@ def describe_selection(include: Sequence[str], exclude: Sequence[str]) -> str:
 
 
 def is_selected(path: str, include: Sequence[str], exclude: Sequence[str]) -> bool:
-    def matches(globs: Sequence[str]) -> bool:
-        return any(pattern.fullmatch(f"{path}/") for glob in globs for pattern in _patterns(glob))
+    return (not include or matches(path, include)) and not matches(path, exclude)
 
-    return (not include or matches(include)) and not matches(exclude)
+
+def matches(path: str, globs: Sequence[str]) -> bool:
+    return any(pattern.fullmatch(f"{path}/") for glob in globs for pattern in _patterns(glob))
+
+
+def without_braces(globs: Sequence[str]) -> list[str]:
+    """Spells out `{a,b}` and `{1..9}`. Raises if that makes too many."""
+    plain = list(islice((each for glob in globs for each in _choices(glob)), _MAX_GLOB_ALTERNATIVES + 1))
+    if len(plain) > _MAX_GLOB_ALTERNATIVES:
+        message = f"The globs spell out more than {_MAX_GLOB_ALTERNATIVES:,} alternatives: {' '.join(globs)}"
+        raise WarmstartError("invalid", message, "Use * in place of some braces.")
+    return plain
 
 
 @lru_cache(maxsize=256)
 def _patterns(glob: str) -> list[re.Pattern[str]]:
     """Brackets and braces are also read as themselves, since files have such names."""
-    readings = {_translate(each, _TOKEN) for each in _without_braces(glob)} | {_translate(glob, _PLAIN_TOKEN)}
+    readings = {_translate(each, _TOKEN) for each in without_braces([glob])} | {_translate(glob, _PLAIN_TOKEN)}
     return list(map(re.compile, readings))
 
 
-def _without_braces(glob: str) -> Iterator[str]:
+def _choices(glob: str) -> Iterator[str]:
     braces = next((match for match in _BRACES.finditer(glob) if match[0][0] == "{"), None)
     if not braces:
         yield glob
@@ -52,9 +66,10 @@ def _without_braces(glob: str) -> Iterator[str]:
     first, last, listed = braces.groups()
     if listed is None:
         least, most = sorted([int(first), int(last)])
-        listed = ",".join(str(number).zfill(len(first) if first[0] == "0" else 0) for number in range(least, most + 1))
+        numbers = range(least, most + 1)[: _MAX_GLOB_ALTERNATIVES + 1]
+        listed = ",".join(str(number).zfill(len(first) if first[0] == "0" else 0) for number in numbers)
     for choice in listed.split(","):
-        yield from _without_braces(glob[: braces.start()] + choice + glob[braces.end() :])
+        yield from _choices(glob[: braces.start()] + choice + glob[braces.end() :])
 
 
 def _translate(glob: str, token: re.Pattern[str]) -> str:

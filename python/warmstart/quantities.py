@@ -43,6 +43,15 @@ def format_size(size: float, rounding: Callable[[float], int] = round) -> str:
     return f"{rounding(size / step) * step / 1000**power:g} {_PREFIXES[power].upper()}B"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{100 * part // whole if whole else 100}%"
+
+
 def backoff(failures: int) -> float:
     """Seconds to wait after so many failures in a row. The jitter keeps a crowd from returning in step."""
     return min(_FIRST_RETRY_S * 2.0 ** (failures - 1), _LONGEST_RETRY_S) * random.uniform(0.5, 1)

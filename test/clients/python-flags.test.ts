@@ -1,28 +1,39 @@
 import { expect, test } from "vitest";
+import { fullNameOf, leavesOf } from "../../client/cli/help.ts";
 import { createProgram } from "../../client/cli/program.ts";
 import { cliWith } from "../support/cli.ts";
+import { pythonCli } from "../support/publishers.ts";
 
-const [node, python] = [cliWith({}), cliWith({}, "Python")];
+const [node, python] = [cliWith({}), pythonCli({})];
 
 test.each([
-  "",
-  "a b",
-  "x --regoin eu-1",
-  "x --token=ws_secret",
-  "x --region",
-  "x --verify sha265",
-  "x --cache-size big",
-  "x --include=",
-])("both clients say the same of `pull %s`", async (call) => {
-  const args = ["pull", ...call.split(" ").filter(Boolean)];
-  const [expected, said] = await Promise.all([node, python].map((cli) => cli.fails(args, { code: 2 })));
+  "pull",
+  "pull a b",
+  "pull x --regoin eu-1",
+  "pull x --token=ws_secret",
+  "pull x --region",
+  "pull x --verify sha265",
+  "pull x --cache-size big",
+  "pull x --include=",
+  "publish x a/b/c",
+  "publish x m --label run",
+  "deploy chat --model m:",
+  "model tag m a/b",
+  "rollback chat --timeout soon",
+])("both clients say the same of `%s`", async (call) => {
+  const [expected, said] = await Promise.all([node, python].map((cli) => cli.fails(call.split(" "), { code: 2 })));
   expect(said.replace("python -m ", "")).toBe(expected);
 });
 
 test("both clients have the same flags, with the same help", async () => {
-  const { stdout } = await python.run(["pull", "--help"], { env: { COLUMNS: "500" } });
-  const pull = createProgram().commands.find((command) => command.name() === "pull");
-  const options = [...pull.options, ...pull.parent.options.filter(({ long }) => long !== "--version")];
-  for (const { flags, description } of options)
-    expect(stdout.replace(/\s+/g, " ")).toContain(`${flags} ${description}`);
+  const program = createProgram();
+  const names = [...(await python.run(["--help"])).stdout.matchAll(/^ {2}(\w+(?: tag)?) /gm)].map(([, name]) => name);
+  expect(names).toEqual(expect.arrayContaining(["publish", "deploy", "pull", "status", "rollback", "model tag"]));
+  for (const name of names) {
+    const { stdout } = await python.run([...name.split(" "), "--help"], { env: { COLUMNS: "500" } });
+    const command = leavesOf(program).find((each) => fullNameOf(each) === `warmstart ${name}`);
+    const options = [...command.options, ...program.options.filter(({ long }) => long !== "--version")];
+    for (const { flags, description } of options)
+      expect(stdout.replace(/\s+/g, " ")).toContain(`${flags} ${description}`);
+  }
 });

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import stat
 import sys
 import tempfile
 from pathlib import Path
@@ -9,15 +10,23 @@ from pathlib import Path
 from warmstart import WarmstartError
 from warmstart.folder.unpack import unpack
 from warmstart.globs import is_selected
+from warmstart.names import parse_hub_address, parse_mount, parse_place
 from warmstart.paths import flaw_of
 from warmstart.quantities import parse_duration, parse_size
-from warmstart.writing.upload import parse_place
+from warmstart.writing.packs import headers_of
+from warmstart.writing.scan import LocalFile
 
 
 def members_of(tar):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pack").write_bytes(base64.b64decode(tar))
         return [member.path for member in unpack(f"{folder}/pack", "venv", f"{folder}/out")]
+
+
+def header_of(case):
+    kind = {"File": stat.S_IFREG, "Directory": stat.S_IFDIR, "SymbolicLink": stat.S_IFLNK}[case["type"]]
+    entry = LocalFile("", "", case["size"], None, mode=kind | case["mode"], target=case.get("target", ""))
+    return headers_of(entry, case["path"]).hex()
 
 
 PARSERS = {
@@ -27,6 +36,9 @@ PARSERS = {
     "path": lambda path: flaw_of(path) is None or None,
     "glob": lambda case: [path for path in case["paths"] if is_selected(path, [case["glob"]], [])],
     "pack": members_of,
+    "header": header_of,
+    "mount": parse_mount,
+    "repo": parse_hub_address,
 }
 
 

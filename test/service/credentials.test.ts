@@ -5,6 +5,7 @@ import { rootCertificates } from "node:tls";
 import { describe, expect, test } from "vitest";
 import { folderWith, fresh, pathsIn, scratch } from "../support/files.ts";
 import { startHub } from "../support/hub.ts";
+import { publishByBoth } from "../support/publishers.ts";
 import { ownService, useService } from "../support/service.ts";
 
 const pair = generateKeyPairSync("ed25519");
@@ -42,10 +43,10 @@ const KEPT = Object.keys(HARMLESS).sort();
 const SAID =
   ".aws, .env, .git-credentials, .netrc, a/.npmrc, a/.pypirc, a/.ssh, a/b/.env.production, keys/deploy, keys/id_ed25519, lib/server.pem, state.";
 
-async function shipped({ client }, source, options) {
-  const [model, dir, notes] = [fresh("model"), scratch(), []];
-  await client.publish(source, model, { ...options, onNote: (note) => notes.push(note) });
-  await client.pull(dir, { model });
+async function shipped(service, source, options) {
+  const [model, dir] = [fresh("model"), scratch()];
+  const { notes } = await publishByBoth(service, source, model, options);
+  await service.client.pull(dir, { model });
   return { paths: pathsIn(dir), said: notes.join("\n") };
 }
 
@@ -90,7 +91,7 @@ describe("credentials are left out, and said so, unless an --include names them"
   test("when they are all that there is", async () => {
     const home = folderWith(SECRET);
     for (const source of [home, join(home, "state"), join(home, ".env"), join(home, "keys/deploy")])
-      await expect(service.client.publish(source, "none")).rejects.toThrow("apart from credentials such as");
+      await expect(publishByBoth(service, source, "none")).rejects.toThrow("apart from credentials such as");
   });
 
   test("in a packed virtual environment that is called .env", async () => {

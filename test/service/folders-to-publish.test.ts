@@ -1,25 +1,33 @@
 import { appendFileSync, mkdirSync, readFileSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { writeSampleModel } from "../../client/cli/sample-model.ts";
 import { digestOf, versionIdOf } from "../../protocol/checksums.ts";
 import { contentsOf, folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
+import { publishByBoth } from "../support/publishers.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService();
 const GGUF = readFileSync("test/fixtures/tiny.gguf");
 
+/** The Python client's, in an account that lacks what the TypeScript client has sent. */
+let key;
+beforeAll(async () => {
+  await service.client.createAccount("python");
+  ({ key } = await service.client.createKey({ account: "python", name: "ci", role: "write" }));
+});
+
 /** Publishes and pulls again. Gives the pulled folder, and what the publish said. */
 async function roundTrip(source, options) {
-  const [model, dir, notes] = [fresh("model"), scratch(), []];
-  await service.client.publish(source, model, { ...options, onNote: (note) => notes.push(note) });
+  const [model, dir] = [fresh("model"), scratch()];
+  const { notes } = await publishByBoth(service, source, model, { ...options, key });
   await service.client.pull(dir, { model });
   return { dir, said: notes.join("\n") };
 }
 
 async function refusal(source, options) {
   const model = fresh("model");
-  const error = await service.client.publish(source, model, options).catch((error) => error);
+  const error = await publishByBoth(service, source, model, options).catch((error) => error);
   await expect(service.client.showVersion(model)).rejects.toMatchObject({ code: "not_found" });
   return `${error.message} ${error.hint}`;
 }

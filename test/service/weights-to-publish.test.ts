@@ -5,6 +5,7 @@ import { readGgufHeader } from "../../protocol/formats/gguf.ts";
 import { readSafetensorsHeader } from "../../protocol/formats/safetensors.ts";
 import { folderWith, fresh, seeded } from "../support/files.ts";
 import { startHub } from "../support/hub.ts";
+import { publishByBoth } from "../support/publishers.ts";
 import { python } from "../support/s3.ts";
 import { ownService } from "../support/service.ts";
 import { ggufStart, safetensors, uint32, uint64, withLength } from "../support/weights.ts";
@@ -47,14 +48,14 @@ const WHOLE = {
 
 test.each(["a folder", "a volume", "the Hub"])("from %s", async (way) => {
   const hub = await startHub({});
-  const { client } = await ownService({ policy: { hub_url: hub.url, allow_private_buckets: true } });
+  const service = await ownService({ policy: { hub_url: hub.url, allow_private_buckets: true } });
   async function publish(files, options) {
-    const [model, notes] = [fresh("model"), []];
+    const model = fresh("model");
     let source = folderWith(files);
     hub.files = files;
-    if (way === "a volume") await client.copy(source, `vol://global/${model}`, { recursive: true });
+    if (way === "a volume") await service.client.copy(source, `vol://global/${model}`, { recursive: true });
     source = { "a volume": `vol://global/${model}`, "the Hub": "hf://acme/repo" }[way] ?? source;
-    return { ...(await client.publish(source, model, { ...options, onNote: (note) => notes.push(note) })), notes };
+    return publishByBoth(service, source, model, options);
   }
   for (const [files, refusal] of REFUSED) await expect(publish(files)).rejects.toThrow(refusal);
   await expect(publish(WHOLE, { exclude: ["t-00002*"] })).rejects.toThrow(

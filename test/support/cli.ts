@@ -6,8 +6,8 @@ import { launch } from "./processes.ts";
 
 export const BIN = resolve("dist/warmstart.js");
 
-/** The built command, with only these variables and a home folder of its own. `puller` says whose `pull` it has. */
-export function cliWith(variables, puller = "TypeScript") {
+/** The built command, with only these variables and a home folder of its own. `puller` says whose `commands` it has. */
+export function cliWith(variables, puller = "TypeScript", commands = ["pull"]) {
   const base = {
     PATH: process.env.PATH,
     HOME: scratch(),
@@ -17,7 +17,7 @@ export function cliWith(variables, puller = "TypeScript") {
     ...variables,
   };
   const commandFor = (args) =>
-    puller === "Python" && args[0] === "pull"
+    puller === "Python" && commands.includes(args[0])
       ? [`${PYTHON_ENVIRONMENTS.clients}/bin/python`, "-m", "warmstart", ...args]
       : [process.execPath, BIN, ...args];
   const start = (args, { env, ...options } = {}) =>

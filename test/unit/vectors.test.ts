@@ -3,12 +3,15 @@
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { expect, test } from "vitest";
+import { isNamedAsData } from "../../client/library/local/executables.ts";
 import { sumFiles } from "../../client/library/local/file-sums.ts";
 import { targetId } from "../../client/library/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
+import { clutterAt, credentialOn, isPrivateKey } from "../../protocol/left-out.ts";
 import { checkPath } from "../../protocol/paths.ts";
 import { parseSize } from "../../protocol/quantities.ts";
 import { BlockSums } from "../../server/core/blobs/sums.ts";
+import publishing from "../publish-vectors.json" with { type: "json" };
 import { folderWith } from "../support/files.ts";
 import vectors from "../vectors.json" with { type: "json" };
 
@@ -36,4 +39,13 @@ test("paths, sizes and targets read as the vectors say", () => {
   expect(vectors.targets.map(({ url, route, key }) => targetId(url, route, key))).toEqual(
     vectors.targets.map(({ id }) => id),
   );
+});
+
+test("a publish sorts names and the starts of files as the vectors say", () => {
+  const { names, starts } = publishing;
+  const all = Object.values(names).flat();
+  expect(all.filter((path) => clutterAt(path))).toEqual(names.clutter);
+  expect(all.filter((path) => credentialOn(path, () => false))).toEqual(names.credentials);
+  expect(all.filter((path) => isNamedAsData({ path }))).toEqual(names.data);
+  expect([...starts.keys, ...starts.other].filter((start) => isPrivateKey(Buffer.from(start)))).toEqual(starts.keys);
 });

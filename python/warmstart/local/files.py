@@ -56,10 +56,12 @@ def looks_executable(stats: os.stat_result | None) -> bool:
 
 
 def stamp_at(location: str, *, follow: bool = False) -> str | None:
-    """Changes whenever a file does. A folder's says only that it is one, since a worker may add files to it."""
     stats = stats_at(location, follow=follow)
-    if stats is None:
-        return None
+    return None if stats is None else stamp_of(stats)
+
+
+def stamp_of(stats: os.stat_result) -> str:
+    """Changes whenever a file does. A folder's says only that it is one, since a worker may add files to it."""
     if stat.S_ISDIR(stats.st_mode):
         return "folder"
     # Every new hard link to a cache's blob moves its change time.

@@ -1,1 +1,1 @@
-"""Writes local files to volumes."""
+"""Writes local files to volumes, and publishes versions."""

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ..errors import RESUMES, WarmstartError, message_of
 from ..net.connections import NETWORK_ERRORS, Pool, retry_after
+from ..observer import Advance
 from ..quantities import backoff, in_pages
 from .scan import LocalFile, changed, check_unchanged
 
@@ -45,20 +46,20 @@ class _Failure(NamedTuple):
         return WarmstartError("transfer_failed", f"Cannot upload {self.file.location} to {self.reason}.", RESUMES)
 
 
-def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts) -> int:
+def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts, on_sent: Advance = lambda _: None) -> int:
     """Sends files straight to the store, and gives the bytes sent. Asking what is lacking is also how it resumes."""
     try:
-        return sum(_send_batch(pool, batch, ask) for batch in in_pages(files, BATCH_BLOBS))
+        return sum(_send_batch(pool, batch, ask, on_sent) for batch in in_pages(files, BATCH_BLOBS))
     finally:
         check_unchanged(files)
 
 
-def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts) -> int:
+def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts, on_sent: Advance) -> int:
     sends: Counter[tuple[str, int]] = Counter()
     total, failed_rounds, failing_since = 0, 0, time.monotonic()
     while uploads := ask(files):
         files = [file for file, _ in uploads]
-        sent, failure = _round(pool, [(file, part) for file, parts in uploads for part in parts], sends)
+        sent, failure = _round(pool, [(file, part) for file, parts in uploads for part in parts], sends, on_sent)
         total += sent
         if sent:
             failed_rounds, failing_since = 0, time.monotonic()
@@ -71,7 +72,7 @@ def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts) -> int:
 
 
 def _round(
-    pool: Pool, parts: list[tuple[LocalFile, Part]], sends: Counter[tuple[str, int]]
+    pool: Pool, parts: list[tuple[LocalFile, Part]], sends: Counter[tuple[str, int]], on_sent: Advance
 ) -> tuple[int, _Failure | None]:
     failures: list[_Failure] = []
 
@@ -86,6 +87,7 @@ def _round(
             failures.append(failure)
             return 0
         sends[file.path, part["offset"]] += 1
+        on_sent(part["length"])
         return part["length"]
 
     with ThreadPoolExecutor(_PARTS_AT_ONCE, "warmstart-upload") as senders:

@@ -1,72 +1,135 @@
 """Finds local files, takes their sums, and notices if they change."""
 
+import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from binascii import b2a_base64
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from typing import NamedTuple
 
-from ..checksums import digest_of, sum_chunks
-from ..errors import WarmstartError, log_note, message_of
-from ..local.files import stamp_at
-from ..paths import STATE_FOLDER, check_path
+from ..checksums import BLOCK_BYTES, CHUNK_BYTES, cores, digest_of
+from ..errors import WarmstartError, bad_source, log_note, message_of
+from ..local.files import opened, stamp_at, stamp_of
+from ..observer import Observer
+from ..paths import STATE_FOLDER, as_folder, check_path
+from ..quantities import T
 
 # S3's limit on an object.
 _MAX_FILE_BYTES = 5 * 2**40
+# A smaller file is hashed in less time than it takes to hand it to a thread.
+_WORTH_A_THREAD_BYTES = 256 * 1024
+_LOOP_HINT = "Remove it, or --exclude it."
+
+# The device and inode of each folder on the way, by which a loop is noticed.
+Ancestors = tuple[tuple[int, int], ...]
 
 
 class LocalFile(NamedTuple):
-    # Where it is to go on the volume.
+    # Where it is to go on the volume, or in the version.
     path: str
     location: str
     size: int
     stamp: str | None
     chunk_sums: bytes = b""
     digest: str = ""
+    kind: str = "file"
+    # With the type's bits, as `stat` gives it.
+    mode: int = 0
+    # Of a link in a pack.
+    target: str = ""
 
 
-def scan(location: str, path: str, above: tuple[tuple[int, int], ...] = ()) -> Iterator[LocalFile]:
+def scan(location: str, path: str, above: Ancestors = ()) -> Iterator[LocalFile]:
     """The file at `location`, or those below it. Links are followed."""
-    try:
-        stats = os.stat(location)
-        names = sorted(os.listdir(location)) if stat.S_ISDIR(stats.st_mode) else None
-    except FileNotFoundError:
-        if os.path.islink(location):
-            message = f"The link {location} is dangling: there is no {os.readlink(location)}."
-            raise WarmstartError("bad_source", message) from None
-        raise WarmstartError("bad_source", f"There is no file or folder {location}.") from None
-    except OSError as error:
-        raise WarmstartError("bad_source", f"Cannot read {location}: {message_of(error)}") from None
-    identity = (stats.st_dev, stats.st_ino)
-    if identity in above:
-        message = f"The link {location} makes a loop: it leads to a folder that it is in."
-        raise WarmstartError("bad_source", message, "Remove it.")
+    stats = follow(location)
     if stat.S_ISREG(stats.st_mode):
         check_path(path)
-        if stats.st_size > _MAX_FILE_BYTES:
-            most = f"{_MAX_FILE_BYTES >> 40} TiB"
-            raise WarmstartError("invalid", f"{location} has {stats.st_size:,} bytes, and a file has {most} at most.")
-        yield LocalFile(path, location, stats.st_size, stamp_at(location, follow=True))
-    elif names is None:
+        yield LocalFile(path, location, stats.st_size, stamp_of(stats))
+    elif stat.S_ISDIR(stats.st_mode):
+        names, inner = list_folder(location, stats, above)
+        for name in names:
+            if name != STATE_FOLDER:
+                yield from scan(os.path.join(location, name), as_folder(path) + name, inner)
+    else:
         log_note(f"Left out: {location}.")
-    for name in names or []:
-        if name != STATE_FOLDER:
-            yield from scan(os.path.join(location, name), f"{path}/{name}" if path else name, (*above, identity))
 
 
-def summed(file: LocalFile) -> LocalFile:
+def follow(location: str) -> os.stat_result:
     try:
-        sums = sum_chunks(file.location, file.size)
+        return os.stat(location)
+    except FileNotFoundError:
+        if not os.path.islink(location):
+            raise bad_source(f"There is no file or folder {location}.") from None
+        message = f"The link {location} is dangling: there is no {os.readlink(location)}."
+        raise bad_source(message, "If it is part of a download, finish that first.") from None
     except OSError as error:
-        raise WarmstartError("bad_source", f"Cannot read {file.location}: {message_of(error)}") from None
-    check_unchanged([file])
-    return file._replace(chunk_sums=sums, digest=digest_of(file.size, sums))
+        if error.errno == errno.ELOOP:
+            raise bad_source(f"The link {location} makes a loop.", _LOOP_HINT) from None
+        raise unreadable(location, error) from None
 
 
-def in_batches(
-    files: Iterable[LocalFile], weigh: Callable[[LocalFile], int], most_files: int, most_weight: int
-) -> Iterator[list[LocalFile]]:
+def list_folder(location: str, stats: os.stat_result, above: Ancestors) -> tuple[list[str], Ancestors]:
+    """The names in a folder, and the folders that those are in."""
+    if (identity := (stats.st_dev, stats.st_ino)) in above:
+        raise bad_source(f"The link {location} makes a loop: it leads to a folder that it is in.", _LOOP_HINT)
+    try:
+        return sorted(os.listdir(location)), (*above, identity)
+    except OSError as error:
+        raise unreadable(location, error) from None
+
+
+def read(file: LocalFile, offset: int, length: int) -> bytes:
+    try:
+        with opened(file.location) as descriptor:
+            content = os.pread(descriptor, length, offset)
+    except OSError as error:
+        check_unchanged([file])
+        raise unreadable(file.location, error) from None
+    if len(content) < length:
+        raise changed(file)
+    return content
+
+
+def with_sums(files: Sequence[LocalFile], observer: Observer) -> list[LocalFile]:
+    """Hashes files, with their chunks spread over the cores, so that many files are as fast as a large one."""
+    for file in files:
+        if file.size > _MAX_FILE_BYTES:
+            most = f"{_MAX_FILE_BYTES >> 40} TiB"
+            raise WarmstartError("invalid", f"{file.location} has {file.size:,} bytes, and a file has {most} at most.")
+    advance = observer.track("hashing", sum(file.size for file in files))
+
+    def sum_chunk(chunk: tuple[LocalFile, int]) -> bytes:
+        file, start = chunk
+        state, end = sha256(), min(start + CHUNK_BYTES, file.size)
+        for at in range(start, end, BLOCK_BYTES):
+            state.update(read(file, at, min(BLOCK_BYTES, end - at)))
+        advance(end - start)
+        return state.digest()
+
+    chunks = [(file, start) for file in files for start in range(0, file.size, CHUNK_BYTES)]
+    large = [chunk for chunk in chunks if chunk[0].size > _WORTH_A_THREAD_BYTES]
+    with ThreadPoolExecutor(cores(), "warmstart-hash") as hashers:
+        sums = dict(zip(large, hashers.map(sum_chunk, large), strict=True))
+
+    def summed(file: LocalFile) -> LocalFile:
+        starts = range(0, file.size, CHUNK_BYTES)
+        chunk_sums = b"".join(sums.get((file, start)) or sum_chunk((file, start)) for start in starts)
+        return file._replace(chunk_sums=chunk_sums, digest=digest_of(file.size, chunk_sums))
+
+    result = list(map(summed, files))
+    check_unchanged(files)
+    return result
+
+
+def in_base64(content: bytes) -> str:
+    return b2a_base64(content, newline=False).decode()
+
+
+def in_batches(files: Iterable[T], weigh: Callable[[T], int], most_files: int, most_weight: int) -> Iterator[list[T]]:
     """Cuts files into runs within both limits. An overweight file goes alone."""
-    batch: list[LocalFile] = []
+    batch: list[T] = []
     weight = 0
     for file in files:
         if batch and (len(batch) == most_files or weight + weigh(file) > most_weight):
@@ -87,4 +150,8 @@ def check_unchanged(files: Iterable[LocalFile]) -> None:
 
 def changed(file: LocalFile) -> WarmstartError:
     message = f"{file.location} changed while it was being read, so nothing was made."
-    return WarmstartError("bad_source", message, "Try again once nothing is writing to it.")
+    return bad_source(message, "Try again once nothing is writing to it.")
+
+
+def unreadable(location: str, error: OSError) -> WarmstartError:
+    return bad_source(f"Cannot read {location}: {message_of(error)}")

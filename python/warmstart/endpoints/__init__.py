@@ -1,0 +1,1 @@
+"""Changes what endpoints serve, and waits for their rollouts."""
