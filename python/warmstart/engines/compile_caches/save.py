@@ -8,14 +8,14 @@ import os
 import signal
 import sys
 import tempfile
-from binascii import b2a_base64
 from contextlib import suppress
 
 from ...api import Api, segment
 from ...errors import WarmstartError, message_of
 from ...local.process import at_exit, end_by_signal
-from ...writing.scan import scan, summed
-from ...writing.upload import _deliver
+from ...observer import Observer
+from ...writing.deliver import deliver
+from ...writing.scan import in_base64, scan, with_sums
 from .archive import pack
 from .folders import Listed
 from .service import PATIENCE_S, CacheKey, CacheService
@@ -31,14 +31,14 @@ def _save(service: CacheService, files: list[Listed], location: str) -> None:
     if service.find()["state"] != "missing":
         return
     pack(files, location)
-    archive = summed(next(scan(location, "archive")))
-    chunks = b2a_base64(archive.chunk_sums, newline=False).decode()
-    if not (write := service.open({"size": archive.size, "digest": archive.digest, "chunks": chunks})):
+    [archive] = with_sums(list(scan(location, "archive")), Observer())
+    write = service.open({"size": archive.size, "digest": archive.digest, "chunks": in_base64(archive.chunk_sums)})
+    if not write:
         return
     signal.alarm(_SENDING_S + archive.size // _SLOWEST_BYTES_PER_S)
     route = f"/writes/{segment(write['id'])}"
     try:
-        _deliver(service.api, route, [archive], write["missing"])
+        deliver(service.api, route, Observer(), [archive], write["missing"])
     except WarmstartError:
         # So that another worker may try at once.
         with suppress(WarmstartError):
