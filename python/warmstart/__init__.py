@@ -11,19 +11,33 @@ from typing import TYPE_CHECKING
 
 from .errors import WarmstartError
 
-__all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
+__all__ = [
+    "WarmstartError",
+    "fetch",
+    "from_pretrained",
+    "is_current",
+    "prefetch",
+    "pull",
+    "resolve",
+    "tensors",
+    "upload",
+]
 
 if TYPE_CHECKING:
+    from .engines.pretrained import from_pretrained
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
+    from .prefetching.start import prefetch
     from .writing.upload import upload
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
         "fetch": ".library.fetch",
+        "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.pull",
+        "prefetch": ".prefetching.start",
         "pull": ".folder.pull",
         "resolve": ".plans",
         "tensors": ".memory.stream",

@@ -84,6 +84,18 @@ class Plan(TypedDict):
     cursor: NotRequired[str]
 
 
+class Origin(TypedDict):
+    """What another process needs to get the same plans."""
+
+    url: str | None
+    key: str | None
+    endpoint: str | None
+    model: str | None
+    region: str | None
+    release: str | None
+    layout: NotRequired[str]
+
+
 def target_id(url: str, route: str, key: str | None) -> str:
     """Names what a worker follows. The key is part of that only where it is what chooses the endpoint."""
     return sha256_hex(f"{url}\n{route}\n{(key or '') if route == f'endpoint {_OWN_ENDPOINT}' else ''}")
@@ -98,18 +110,24 @@ class PlanService:
         self.api = api
         self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
         self._layout = layout
+        self._endpoint, self._model = first_given(endpoint, "WARMSTART_ENDPOINT"), model
         # A model's pulls belong to no endpoint, and are not reported.
         self.reports_path: str | None = None
         if model is not None:
             self._path, route = f"/models/{segment(model.strip())}/resolve", f"model {model.strip()}"
         else:
-            name = first_given(endpoint, "WARMSTART_ENDPOINT")
+            name = self._endpoint
             fallback = None if name else first_given(None, "RUNPOD_ENDPOINT_ID")
             base = f"/endpoints/{segment(name or _OWN_ENDPOINT)}"
             query = f"?default={segment(fallback)}" if fallback else ""
             self._path, self.reports_path = f"{base}/resolve{query}", f"{base}/reports{query}"
             route = f"endpoint {name or _OWN_ENDPOINT}"
         self.target = target_id(api.url, route, api.key)
+
+    def origin(self, release: str | None) -> Origin:
+        url, key, region = self.api.url, self.api.key, self.region
+        origin = Origin(url=url, key=key, endpoint=self._endpoint, model=self._model, region=region, release=release)
+        return {**origin, "layout": self._layout} if self._layout else origin
 
     def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
         """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""

@@ -38,7 +38,7 @@ class PullReporter:
         self._path = None if is_off else service.reports_path
         self._region = service.region
         self._started_at = time.monotonic()
-        self._release: str | None = None
+        self.release: str | None = None
         self._reconnector: threading.Thread | None = None
         self._bad_block_reports: list[threading.Thread] = []
         self._ended = threading.Event()
@@ -50,7 +50,7 @@ class PullReporter:
 
     def begin(self, release: str | None) -> None:
         """Says that there is a pull to report. None takes that back."""
-        self._release = release
+        self.release = release
         if self._path and release and not self._reconnector:
             self._reconnector = start_thread("report", self._keep_connected)
 
@@ -77,8 +77,8 @@ class PullReporter:
             join_thread(self._reconnector)
         for thread in self._bad_block_reports:
             join_thread(thread)
-        if self._path and self._release and (kind is None or issubclass(kind, Exception)):
-            body = {"release": self._release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
+        if self._path and self.release and (kind is None or issubclass(kind, Exception)):
+            body = {"release": self.release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
             self._api.post_and_forget(
                 self._path, {**body, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None}
             )

@@ -126,7 +126,9 @@ class DiskCache:
         partials = [PartialFile(self.index.partial(file["digest"]), file) for file in files]
         sources = chain(fetcher.chunk_sources, of_others, self._chunk_sources())
         with room_for([(self.root, sum(each.bytes_lacking for each in partials))]):
-            fetcher._replace(check=check, chunk_sources=sources).fetch(partials, needs_proof=self._is_shared)
+            fetcher._replace(check=check, chunk_sources=sources, cache=self.root).fetch(
+                partials, needs_proof=self._is_shared
+            )
         locks.confirm()
         for each in partials:
             self._write_entry(each.file)

@@ -1,4 +1,4 @@
-"""Makes files whole: resumes, reuses the chunks that the disk has, downloads the rest, and verifies."""
+"""Makes files whole: resumes, reuses what the disk and a prefetch have, downloads the rest, and verifies."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from ..checksums import bytes_in
 from ..errors import WarmstartError, quoted
 from ..local.files import has_content, remove
 from ..plans import PlanFile, PlanService
+from ..prefetching.join import take_prefetched
 from ..report import PullReporter
 from .download import Download
 from .reuse import ChunkSource, index_chunks, reuse_chunks
@@ -59,12 +60,15 @@ class Fetcher(NamedTuple):
     checks_digests: bool = False
     chunk_sources: Iterable[ChunkSource] = ()
     on_progress: OnProgress | None = None
+    # The disk cache that the files are for, if they are.
+    cache: str | None = None
 
     def fetch(self, files: Sequence[PartialFile], needs_proof: bool = False) -> None:
         if any("chunks" in each.file for each in files):
             index = index_chunks(self.chunk_sources)
             for each in files:
                 reuse_chunks(each, index, needs_proof)
+        take_prefetched(files, self.service, self.release, self.cache, self.check)
         while files:
             self._download([each for each in files if each.runs])
             checked = files if self.checks_digests else []

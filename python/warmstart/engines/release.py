@@ -1,30 +1,29 @@
 """The release that this process is bound to: the first that it resolved, whatever has gone live since.
 
-It is kept in the environment, so that child processes inherit it, however they are started.
+Child processes inherit it, however they are started.
 """
 
 import json
 import os
 import threading
-from contextlib import suppress
+from typing import cast
 
-from ..plans import PlanService
+from ..plans import Origin, Plan, PlanService
+from ..prefetching.client import ask
+from ..prefetching.listings import BINDINGS_VARIABLE, read_bindings
 
-_VARIABLE = "WARMSTART_RELEASES"
 _binding = threading.Lock()
 
 
-def _bindings() -> dict[str, str]:
-    with suppress(ValueError, TypeError):
-        return dict(json.loads(os.environ.get(_VARIABLE, "{}")))
-    return {}
+def bound_listing(origin: Origin) -> Plan:
+    """The files of the origin's release, or else of the bound one, without their sources."""
+    with _binding:
+        plan, bindings = cast(tuple[Plan, dict[str, str]], ask("listing", origin, read_bindings()))
+        if bindings != read_bindings():
+            os.environ[BINDINGS_VARIABLE] = json.dumps(bindings)
+        return plan
 
 
 def bound_release(service: PlanService) -> str:
     """This process's release of an endpoint, or its version of a model. Only the first call may ask the service."""
-    with _binding:
-        bindings = _bindings()
-        if service.target not in bindings:
-            bindings[service.target] = service.resolve(paths=[], purpose="list")["release"]
-            os.environ[_VARIABLE] = json.dumps(bindings)
-        return bindings[service.target]
+    return read_bindings().get(service.target) or bound_listing(service.origin(None))["release"]

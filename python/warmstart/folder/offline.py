@@ -15,6 +15,10 @@ from ..local.files import read_json, remove, stats_at
 from ..plans import Plan, PlanService, check_files
 from .state import Options
 
+# How long a worker that could start from its disk waits for the service.
+PATIENCE_S = 15.0
+OFFLINE_NOTE = "The service is unreachable, so this is the last release that this disk has seen"
+
 
 def _seal(key: str | None, text: str) -> str:
     return hmac.new((key or "").encode(), text.encode(), "sha256").hexdigest()

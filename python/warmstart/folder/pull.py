@@ -17,20 +17,18 @@ from ..local.lock import Locks, with_locks
 from ..local.process import at_exit
 from ..paths import STATE_FOLDER
 from ..plans import MountedVersion, Plan, PlanFile, PlanService, target_id
+from ..prefetching.join import reporting_with_prefetch
 from ..quantities import T, parse_size
 from ..report import PullReporter
 from ..settings import first_given
 from .compare import compare_folder
 from .hub_cache import hand_over_refs, is_whole, moved_refs, restore_refs, state_for
-from .offline import SavedPlan
+from .offline import OFFLINE_NOTE, PATIENCE_S, SavedPlan
 from .resume import resume_switch
 from .stage import Stager
 from .staging import Staging
 from .state import FolderState, Options, PulledFile, blank_state, kind_of, paths_of, pulls_in, read_state
 from .switch import switch_folder
-
-# How long a worker that could start from its disk waits for the service.
-_PATIENCE_S = 15.0
 
 
 def pull(
@@ -146,7 +144,7 @@ class Update:
         self._unused: _Resolved | None = None
 
     def run(self) -> Result:
-        with self._reporter as reporter:
+        with self._reporter as reporter, reporting_with_prefetch(reporter):
             # This comes before the service is asked, so that the folder is whole again even if the service is away.
             if (left := read_state(self._dir)) and left["status"] == "switching":
                 self._with_lock(lambda *_: None)
@@ -171,7 +169,7 @@ class Update:
         fallback = self._fallback(whole)
         try:
             plan = self._service.resolve(
-                within=_PATIENCE_S if fallback else math.inf,
+                within=PATIENCE_S if fallback else math.inf,
                 release=options.release,
                 include=options.include or None,
                 exclude=options.exclude or None,
@@ -285,7 +283,5 @@ class Update:
         }
         if outage:
             result["offline"] = True
-            reporter.note(
-                f"The service is unreachable, so this is the last release that this disk has seen: {plan['release']}."
-            )
+            reporter.note(f"{OFFLINE_NOTE}: {plan['release']}.")
         return result

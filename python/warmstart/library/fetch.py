@@ -240,6 +240,9 @@ class _Library:
         wanted = [PartialFile(location, files[path]) for path, location in partials.items()]
         with room_for((self._disk_of(place, each.file["path"]), each.bytes_lacking) for each in wanted):
             Fetcher(self._service, self._release, self._reporter, locks.check).fetch(wanted)
+        # What a prefetch has fetched is part of the cold start, which is reported when the model is loaded.
+        if not self._reporter.bytes_on_wire:
+            self._reporter.begin(None)
 
     def _evict(self, place: LibraryFiles, incoming: dict[str, int]) -> None:
         """Makes room for so many bytes at each path."""

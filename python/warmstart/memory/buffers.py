@@ -15,7 +15,7 @@ from ..plans import PlanFile, PlanTensor
 _MAPPED_BYTES = 2**17
 
 
-def _allocate(length: int) -> memoryview:
+def allocate(length: int) -> memoryview:
     if length < _MAPPED_BYTES:
         return memoryview(bytearray(length))
     memory = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -113,7 +113,7 @@ class Buffers:
                 return
             self._waiting.popleft()
             self.allocated += length
-            memory = _allocate(length)
+            memory = allocate(length)
             with self._guard:
                 if slot.early:
                     (at, piece), slot.early = slot.early, None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Literal, TypedDict, overload
+from typing import TYPE_CHECKING, Literal, TypedDict, cast, overload
 
 from ..api import Api, given
 from ..download.download import Download
@@ -16,10 +16,14 @@ from ..errors import WarmstartError, log_note, quoted
 from ..globs import as_list
 from ..local.process import join_thread, start_thread
 from ..plans import Plan, PlanFile, PlanService, bad_plan
+from ..prefetching.join import prefetched, reporting_with_prefetch
+from ..prefetching.reader import Reader
 from ..quantities import parse_size
 from ..report import PullReporter
 from .buffers import Buffers, Slot
+from .device import Uploader
 from .frameworks import wrapper_for
+from .reading import ranges_of, read_tensor
 
 if TYPE_CHECKING:
     import numpy
@@ -48,6 +52,7 @@ class _Choice(TypedDict, total=False):
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
     max_memory: int | str
+    device: str | int | torch.device | None
     url: str | None
     key: str | None
 
@@ -78,6 +83,7 @@ def tensors(
     include: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] | None = None,
     max_memory: int | str = "2GiB",
+    device: str | int | torch.device | None = None,
     url: str | None = None,
     key: str | None = None,
 ) -> Generator[tuple[str, object], None, None]:
@@ -90,9 +96,12 @@ def tensors(
     At most `max_memory`, or one larger tensor, is allocated and not yet yielded. In NumPy, BF16 is
     `ml_dtypes.bfloat16` if that is installed, and is otherwise widened exactly to float32,
     as F4 always is. In PyTorch, F4 is `float4_e2m1fn_x2`, whose last dimension is half as long.
+    With `device`, PyTorch's tensors are copied there while the next ones download.
     """
     if framework not in ("numpy", "torch"):
         raise WarmstartError("invalid", f"There is no framework {quoted(framework)}.", "Use numpy or torch.")
+    if device is not None and framework != "torch":
+        raise WarmstartError("invalid", "Only PyTorch's tensors can go to a device.", 'Pass framework="torch".')
     if not 0 <= rank < world_size:
         raise WarmstartError("invalid", f"There is no rank {rank} in a world of {world_size}.", "Ranks count from 0.")
     if isinstance(layers, range):
@@ -112,7 +121,7 @@ def tensors(
     )
     with Api(url, key) as api:
         service = PlanService(api, endpoint, model, region)
-        with PullReporter(service) as reporter:
+        with PullReporter(service) as reporter, reporting_with_prefetch(reporter):
             resolve = partial(
                 service.resolve, include=as_list(include) or None, exclude=as_list(exclude) or None, tensors=choice
             )
@@ -124,7 +133,7 @@ def tensors(
                 for warning in plan.get("warnings", []):
                     log_note(warning)
                 reporter.begin(plan["release"])
-                yield from _stream(plan, service, reporter, framework, budget)
+                yield from _stream(plan, service, reporter, framework, budget, device)
 
 
 def _check_tensors(file: PlanFile) -> None:
@@ -138,12 +147,19 @@ def _check_tensors(file: PlanFile) -> None:
 
 
 def _stream(
-    plan: Plan, service: PlanService, reporter: PullReporter, framework: str, budget: int
+    plan: Plan,
+    service: PlanService,
+    reporter: PullReporter,
+    framework: str,
+    budget: int,
+    device: str | int | torch.device | None,
 ) -> Iterator[tuple[str, object]]:
     for file in plan["files"]:
         _check_tensors(file)
+    digests = prefetched()
+    joined = [file for file in plan["files"] if file["digest"] in digests]
     arrivals: SimpleQueue[Slot | BaseException] = SimpleQueue()
-    buffers = Buffers(plan["files"], budget, arrivals.put)
+    buffers = Buffers([file for file in plan["files"] if file["digest"] not in digests], budget, arrivals.put)
     download = Download(buffers.items, service, plan["release"], reporter, spread=1)
 
     def run() -> None:
@@ -158,12 +174,21 @@ def _stream(
         # Only now, so that bytes arrive during the seconds that importing a framework may take.
         dtypes = {tensor["dtype"] for file in plan["files"] for tensor in file["tensors"]}
         wrappers = {dtype: wrapper_for(framework, dtype) for dtype in dtypes}
+        uploader = None if device is None else Uploader(device)
+        if joined:
+            with Reader(service.origin(plan["release"]), ranges_of(joined), budget) as reader:
+                for file in joined:
+                    for tensor in file["tensors"]:
+                        yield tensor["name"], read_tensor(reader, file, tensor, framework, uploader)
         for _ in range(buffers.count):
             slot = arrivals.get()
             if isinstance(slot, BaseException):
                 raise slot
             tensor = slot.tensor
-            yield tensor["name"], wrappers[tensor["dtype"]](buffers.hand_over(slot), tensor["shape"])
+            value = wrappers[tensor["dtype"]](buffers.hand_over(slot), tensor["shape"])
+            value = uploader.move(cast("torch.Tensor", value)) if uploader else value
+            yield tensor["name"], value
+            del value
             buffers.admit(download.offer)
     finally:
         download.stop()
