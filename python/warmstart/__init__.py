@@ -16,7 +16,9 @@ __all__ = [
     "compile_cache",
     "deploy",
     "fetch",
+    "from_pretrained",
     "is_current",
+    "prefetch",
     "publish",
     "pull",
     "resolve",
@@ -32,10 +34,12 @@ if TYPE_CHECKING:
     from .endpoints.changes import deploy, rollback, tag
     from .endpoints.waiting import status, wait
     from .engines.compile_caches.block import compile_cache
+    from .engines.pretrained import from_pretrained
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
+    from .prefetching.start import prefetch
     from .writing.publish import publish
     from .writing.upload import upload
 else:
@@ -44,7 +48,9 @@ else:
         "compile_cache": ".engines.compile_caches.block",
         "deploy": ".endpoints.changes",
         "fetch": ".library.fetch",
+        "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.pull",
+        "prefetch": ".prefetching.start",
         "publish": ".writing.publish",
         "pull": ".folder.pull",
         "resolve": ".plans",
