@@ -50,7 +50,7 @@ export function addInitContainer(program: CliCommand): void {
   program
     .subcommand("init-container", "pull for a Kubernetes pod, as KServe asks")
     .description("pull each URI into its folder, and make the files readable by every user of the pod")
-    .argument("<uri-and-dir...>", `a URI, ${URI_FORMS}, and then its folder; may be repeated`, addWord)
+    .argument("<pairs...>", `each is a URI, ${URI_FORMS}, and then its folder`, addWord)
     .run(async ({ client, command, view, print }, downloads: Download[]) => {
       if (downloads.at(-1)?.dir === "") command.error("Give a folder after each URI.");
       exitOnSignals();
