@@ -38,7 +38,7 @@ export default defineConfig({
           setupFiles: "test/support/clean-up.ts",
         },
       },
-      { test: { ...SLOW, name: "models", include: MODELS, globalSetup } },
+      { test: { ...NATIVE, ...SLOW, name: "models", include: MODELS, globalSetup } },
       { test: { ...SLOW, name: "package", include: [PACKAGE] } },
     ],
   },

@@ -75,6 +75,12 @@ export function contestant(name: string, rig: Rig, service: Service, store: stri
   if (name === "python-tensors")
     return async () => Number(await service.python("torch", ["tools/bench/into_memory.py", "warmstart"]));
   const dir = rig.path("pulled");
+  return downloading(dir, () =>
+    PEERS.includes(name) ? copyWith(name, rig, store, bucket, dir) : pullWith(name, service, dir),
+  );
+}
+
+export async function copyWith(name: string, rig: Rig, store: string, bucket: string, dir: string): Promise<void> {
   const [peer, ...args] = PEER_COMMANDS[name]?.(bucket, dir) ?? [];
-  return downloading(dir, () => (peer ? rig.peer(peer, store, args) : pullWith(name, service, dir)));
+  if (peer) await rig.peer(peer, store, args);
 }

@@ -6,6 +6,7 @@ import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
+import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
 import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
@@ -39,6 +40,7 @@ const CASES: Record<string, Case> = {
   s3: readThroughS3Api,
   "s3-memory": memoryOfS3Api,
   tensors: tensorsIntoMemory,
+  "first-token": firstToken,
   savings: bytesSaved,
   memory: peakMemory,
   scale: stepsAtScale,
