@@ -13,6 +13,7 @@ from .errors import WarmstartError
 
 __all__ = [
     "WarmstartError",
+    "compile_cache",
     "deploy",
     "fetch",
     "from_pretrained",
@@ -32,6 +33,7 @@ __all__ = [
 if TYPE_CHECKING:
     from .endpoints.changes import deploy, rollback, tag
     from .endpoints.waiting import status, wait
+    from .engines.compile_caches.block import compile_cache
     from .engines.pretrained import from_pretrained
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
+        "compile_cache": ".engines.compile_caches.block",
         "deploy": ".endpoints.changes",
         "fetch": ".library.fetch",
         "from_pretrained": ".engines.pretrained",

@@ -18,6 +18,7 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
+import { laterWorkerCompiles } from "./compile.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
@@ -41,6 +42,7 @@ const CASES: Record<string, Case> = {
   "s3-memory": memoryOfS3Api,
   tensors: tensorsIntoMemory,
   "first-token": firstToken,
+  compile: laterWorkerCompiles,
   savings: bytesSaved,
   memory: peakMemory,
   scale: stepsAtScale,
@@ -78,7 +80,8 @@ requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
 function folderFor(name: string): string {
-  if (name.endsWith("memory") || !existsSync("/dev/shm")) return tmpdir();
+  // A compiled kernel cannot be loaded from a /dev/shm that is mounted noexec, as in a container.
+  if (name.endsWith("memory") || name === "compile" || !existsSync("/dev/shm")) return tmpdir();
   const { bavail, bsize } = statfsSync("/dev/shm");
   return bavail * bsize > 6 * settings.mib * 2 ** 20 ? "/dev/shm" : tmpdir();
 }
