@@ -80,9 +80,11 @@ test("the real model gives the same logits as from its folder, and the example w
     answer = worker["handler"]({"input": {"prompt": "What is the capital of France?", "max_new_tokens": 8}})
     [is_same(worker.pop("model"), Model.from_pretrained(folder)), answer]`;
   expect(await python.run(code)).toEqual([true, { text: expect.stringContaining("Paris") }]);
+  const size = sizeOf(folder, /\.(json|txt|safetensors)$/);
   // A read that falls behind is taken over, and loses the block that it was in.
-  expect(bytesRead() / sizeOf(folder, /\.(json|txt|safetensors)$/)).toBeCloseTo(1, 1);
-  await expect.poll(async () => JSON.stringify(await service.client.status(endpoint))).toMatch(/"count":1\b/);
+  expect(bytesRead() / size).toBeCloseTo(1, 1);
+  const coldStarts = async () => (await service.call("GET", `/cold-starts?endpoint=${endpoint}`)).body.total;
+  await expect.poll(coldStarts, { timeout: 10_000 }).toMatchObject({ count: 1, bytesFetched: size });
 });
 
 test("a pipeline with a LoRA gives the same image, in the example worker too, and takes only its own variant", async () => {

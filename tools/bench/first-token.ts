@@ -10,7 +10,7 @@ import { copyWith, deployFolder } from "./contestants.ts";
 import { asMib, asTimes, atMost, type Contestant, type Finding, race, seconds } from "./measure.ts";
 import { type Case, KEY, OVERRIDES } from "./rig.ts";
 
-const SAMPLE_MS = 25;
+const SAMPLE_MS = 50;
 const FIRST_TOKEN = " Paris";
 
 /** The resident size of a process and its children, and all the shared memory that they have open. */
@@ -26,9 +26,9 @@ function memoryOf(pid: number | string): number {
   }
 }
 
-/** The prefetch opens its memory before any connection, so that is among its first descriptors. */
 function sharedBy(pid: string): number {
   const descriptors = readdirSync(`/proc/${pid}/fd`).map((name) => `/proc/${pid}/fd/${name}`);
+  // The prefetch opens its memory before any connection, and those come and go.
   descriptors.sort((first, second) => first.length - second.length);
   const memory = descriptors.find((path) => readlinkSync(path).startsWith("/memfd:warmstart"));
   return memory ? 512 * statSync(memory).blocks : 0;

@@ -4,6 +4,7 @@ import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
+import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
@@ -18,7 +19,6 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
-import { laterWorkerCompiles } from "./compile.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,

@@ -50,6 +50,12 @@ class MemoryFile:
         self._file.close()
 
 
+def trim_heap() -> None:
+    """Gives back the memory of freed buffers, which glibc would keep. Other C libraries do that by themselves."""
+    with suppress(AttributeError):
+        _libc.malloc_trim(0)
+
+
 def free_memory(root: str = "") -> int:
     """The least that the machine, this process's cgroup and those above it have left."""
     return max(0, min(_room(root), default=_MODEST_BYTES))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ..checksums import as_runs
 from ..download.download import Download
 from ..download.spans import Item
+from ..memory.system import trim_heap
 from ..plans import PlanFile
 from .spool import Access
 
@@ -68,6 +69,7 @@ class Batch:
             for block in self._offered:
                 self._pass_on(block)
         download.run()
+        trim_heap()
 
     def _pass_on(self, block: Block) -> None:
         if self._download:

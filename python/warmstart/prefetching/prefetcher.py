@@ -10,6 +10,7 @@ from functools import cache, partial
 from itertools import count
 from typing import Protocol, TypedDict, cast
 
+from ..compact.planes import load_numpy
 from ..errors import Note
 from ..globs import as_list, is_selected
 from ..local.process import start_thread
@@ -180,6 +181,8 @@ class Prefetcher:
             files = Folders(plan, partial(self._read_json, origin)).likely_files(choice["subfolder"], choice["variant"])
         most = parse_size(max_memory) if max_memory else int(_MEMORY_SHARE * free_memory())
         self._guess(origin, sorted(files, key=lambda file: not is_small(file)), most)
+        # While the first blocks are on their way. It decodes them with less time and memory.
+        load_numpy()
 
     def _guess(self, origin: Origin, files: Sequence[PlanFile], most: int) -> None:
         with self._guard:

@@ -21,6 +21,9 @@ _LOOK_EVERY_S = 10.0
 
 def main() -> None:
     signal.signal(signal.SIGTERM, end_by_signal)
+    # Its readers wake thousands of times a second, and should not interrupt the parent's imports each time.
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Without the address, its own downloads do not try to join it.
     token = os.environ.pop(ADDRESS_VARIABLE).rpartition(":")[2]
     listener, notes = socket.socket(fileno=int(sys.argv[1])), list[str]()
