@@ -39,8 +39,11 @@ function tensorSink(tensors: Arriving[], onWhole: (tensor: Arriving) => void): S
   return {
     async write(bytes, position) {
       for (const { tensor } of byBlock.get(position / BLOCK_BYTES) ?? []) {
-        const intoTensor = position - tensor.offset;
-        tensor.bytesLeft -= bytes.copy(tensor.data, Math.max(0, intoTensor), Math.max(0, -intoTensor));
+        const start = Math.max(0, position - tensor.offset);
+        const part = bytes.subarray(Math.max(0, tensor.offset - position), tensor.offset + tensor.length - position);
+        // `copy` goes through V8, which reads shared memory a word or a byte at a time. This is a plain memcpy.
+        tensor.data.fill(part, start, start + part.length);
+        tensor.bytesLeft -= part.length;
         if (tensor.bytesLeft === 0) onWhole(tensor);
       }
     },

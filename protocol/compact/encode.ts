@@ -1,10 +1,11 @@
 // Codes one block. A float's sign and exponent are predictable, so the plane that holds them shrinks and the others do not.
 
-import { constants, deflateRaw, type ZlibOptions } from "node:zlib";
+import { constants, deflateRaw } from "node:zlib";
 import { range } from "../batches.ts";
 import { sum } from "../quantities.ts";
 import { type CodedBlock, STORED, WIDTHS } from "./block-index.ts";
-import { PLANE_HEADER_BYTES, planeOf } from "./planes.ts";
+import { headOf, pack } from "./nibbles.ts";
+import { PLANE_HEADER_BYTES, PLANE_KINDS, planeOf } from "./planes.ts";
 
 /** A block is judged by this many runs of bytes, spread evenly over it. */
 const SAMPLE = { runs: 32, bytes: 512 };
@@ -57,19 +58,27 @@ export async function encodeBlock(block: Buffer): Promise<CodedBlock> {
   return bytes.length < block.length ? { method: width, bytes } : stored;
 }
 
-function deflate(plane: Buffer, options: ZlibOptions): Promise<Buffer> {
+function deflate(bytes: Buffer, strategy: number): Promise<Buffer> {
+  const options = { strategy, memLevel: constants.Z_MAX_MEMLEVEL, chunkSize: bytes.length + constants.Z_MIN_CHUNK };
   return new Promise((resolve, reject) =>
-    deflateRaw(plane, options, (error, bytes) => (error ? reject(error) : resolve(bytes))),
+    deflateRaw(bytes, options, (error, deflated) => (error ? reject(error) : resolve(deflated))),
   );
 }
 
 async function encodePlane(plane: Buffer, entropy: number): Promise<Buffer[]> {
+  if (entropy >= ENTROPY.worthCoding) return withHeader(PLANE_KINDS.bytes, plane);
   // Weights have no repeats to look for, so Huffman coding alone is both the smallest and the fastest.
   const strategy = entropy < ENTROPY.mostlyRuns ? constants.Z_RLE : constants.Z_HUFFMAN_ONLY;
-  const options = { strategy, memLevel: constants.Z_MAX_MEMLEVEL, chunkSize: plane.length + constants.Z_MIN_CHUNK };
-  const deflated = entropy < ENTROPY.worthCoding ? await deflate(plane, options) : plane;
-  const body = deflated.length < plane.length ? deflated : plane;
+  const packed = strategy === constants.Z_HUFFMAN_ONLY && pack(plane);
+  if (packed) return withHeader(PLANE_KINDS.packed, headOf(packed), await deflate(packed.pairs, strategy));
+  const deflated = await deflate(plane, strategy);
+  return withHeader(PLANE_KINDS.bytes, deflated.length < plane.length ? deflated : plane);
+}
+
+function withHeader(kind: number, ...body: Buffer[]): Buffer[] {
+  const length = sum(body, (part) => part.length);
   const header = Buffer.alloc(PLANE_HEADER_BYTES);
-  header.writeUInt32BE(body.length);
-  return [header, body];
+  header.writeUInt8(kind);
+  header.writeUIntBE(length, 1, PLANE_HEADER_BYTES - 1);
+  return [header, ...body];
 }

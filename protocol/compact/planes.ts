@@ -2,10 +2,17 @@
 // Bytes move a 32-bit word at a time, which is several times as fast. A DataView lets the words lie at any address.
 // The loops spell out their masks and call nothing: in a bundle, a module's constants and functions are looked up at each use.
 
-/** A coded plane starts with its length. One that is as long as its plain bytes is stored, and any other is deflated. */
+import { type Packed, putExceptions, unpack, wordsOf } from "./nibbles.ts";
+
+/** A coded plane starts with one byte for its kind, and three for its length. */
 export const PLANE_HEADER_BYTES = 4;
+/** A plane of bytes is stored if it is as long as its plain bytes, and otherwise deflated. */
+export const PLANE_KINDS = { bytes: 0, packed: 1 };
+
+export type Plane = Uint8Array | Packed;
 
 const WORD = 4;
+const IS_LITTLE_ENDIAN = new Uint8Array(Uint16Array.of(1).buffer)[0] === 1;
 
 export function planeLength(blockLength: number, width: number, plane: number): number {
   return Math.ceil((blockLength - plane) / width);
@@ -48,13 +55,60 @@ function pickFromFour(block: DataView, shift: number, plane: DataView, end: numb
 }
 
 /** There are 1, 2 or 4 planes, each of the length that it has in this block. */
-export function interleave(planes: Uint8Array[], block: Uint8Array): void {
+export function interleave(planes: Plane[], block: Uint8Array): void {
+  const bytes = planes.find((plane) => plane instanceof Uint8Array);
+  const packed = planes.find(isPacked);
+  const isInWords = IS_LITTLE_ENDIAN && block.byteOffset % WORD === 0 && block.length % (4 * WORD) === 0;
+  // Nearly every block of BF16 is like this, and unpacking it on the way saves a pass and a buffer.
+  if (planes.length === 2 && bytes && packed && isInWords) {
+    const shift = 8 * planes.indexOf(packed);
+    joinPacked(
+      asWords(bytes),
+      8 - shift,
+      asWords(packed.pairs),
+      wordsOf(packed.table, shift, shift + 16),
+      asWords(block),
+    );
+  } else
+    join(
+      planes.map((plane) => (isPacked(plane) ? unpack(plane) : plane)),
+      block,
+    );
+  for (const [number, plane] of planes.entries())
+    if (isPacked(plane)) putExceptions(plane, number, planes.length, block);
+}
+
+function isPacked(plane: Plane): plane is Packed {
+  return "pairs" in plane;
+}
+
+/** A copy, if the bytes do not start at a whole word. */
+function asWords(bytes: Uint8Array): Int32Array {
+  const { buffer, byteOffset, length } = bytes.byteOffset % WORD === 0 ? bytes : new Uint8Array(bytes);
+  return new Int32Array(buffer, byteOffset, length / WORD);
+}
+
+/** This is most of a pull's own work. Typed arrays, and four words a turn, make it twice as fast as the loops below. */
+function joinPacked(bytes: Int32Array, shift: number, pairs: Int32Array, words: Int32Array, block: Int32Array): void {
+  for (let at = 0, end = pairs.length | 0; at < end; at++) {
+    const a = bytes[at << 1] ?? 0;
+    const b = bytes[(at << 1) | 1] ?? 0;
+    const four = pairs[at] ?? 0;
+    const to = at << 2;
+    block[to] = (((a & 0xff) | ((a & 0xff00) << 8)) << shift) | (words[four & 0xff] ?? 0);
+    block[to | 1] = ((((a >> 16) & 0xff) | ((a >> 8) & 0xff0000)) << shift) | (words[(four >> 8) & 0xff] ?? 0);
+    block[to | 2] = (((b & 0xff) | ((b & 0xff00) << 8)) << shift) | (words[(four >> 16) & 0xff] ?? 0);
+    block[to | 3] = ((((b >> 16) & 0xff) | ((b >> 8) & 0xff0000)) << shift) | (words[four >>> 24] ?? 0);
+  }
+}
+
+function join(planes: Uint8Array[], block: Uint8Array): void {
   const width = planes.length;
   const [a, b, c, d] = planes.map(viewOf);
   const inWords = bytesInWords(block.length, width);
   if (a && b && c && d) joinFour(a, b, c, d, viewOf(block), inWords);
   else if (a && b) joinTwo(a, b, viewOf(block), inWords);
-  else block.set(planes[0] ?? []);
+  else block.set(planes[0]?.subarray(0, block.length) ?? []);
   for (let at = inWords * width; at < block.length; at++) block[at] = planes[at % width]?.[Math.floor(at / width)] ?? 0;
 }
 

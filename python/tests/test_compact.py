@@ -7,13 +7,14 @@ import tracemalloc
 import zlib
 from base64 import b64decode
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pytest
 from warmstart.checksums import BLOCK_BYTES, block_count, block_length
 from warmstart.compact.block_index import WIDTHS, BadCoding, BlockIndex
 from warmstart.compact.decode import decode_block
-from warmstart.compact.planes import by_shifts, by_slices
+from warmstart.compact.planes import Packed, by_shifts, by_slices
 
 VECTORS = json.loads((Path(__file__).parents[2] / "test/compact-vectors.json").read_bytes())
 
@@ -84,6 +85,21 @@ def test_planes_are_put_together_in_either_way(interleave, width):
     for length in [*range(1, 10), *range(70_000, 70_004)]:
         plain, block = random.Random(length).randbytes(length), memoryview(bytearray(length + 1))[1:]
         interleave([memoryview(plain[plane::width]) for plane in range(width)], block)
+        assert block == plain
+
+
+@pytest.mark.parametrize("interleave", [by_slices, by_shifts])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_any_plane_may_be_packed(interleave, width):
+    chance = random.Random(width)
+    for length, number in product(range(1000, 1008), range(width)):
+        table, plain = chance.randbytes(16), bytearray(chance.randbytes(length))
+        count = len(plain[number::width])
+        pairs = chance.randbytes((count + 1) // 2)
+        plain[number::width] = [table[nibble] for pair in pairs for nibble in divmod(pair, 16)][:count]
+        planes, block = [memoryview(plain[k::width]) for k in range(width)], memoryview(bytearray(length + 1))[1:]
+        planes[number] = Packed(count, table, memoryview(b""), pairs)
+        interleave(planes, block)
         assert block == plain
 
 

@@ -12,7 +12,6 @@ from warmstart.download.sources import Failover
 from warmstart.download.spans import Item, Span, SpanQueue
 from warmstart.download.tuning import (
     Concurrency,
-    FormChoice,
     FormWindow,
     Pace,
     ReadProgress,
@@ -20,6 +19,8 @@ from warmstart.download.tuning import (
     adapt,
     blocks_per_request,
     choose_form,
+    first_form,
+    form_now,
     is_worth_taking_over,
 )
 
@@ -67,12 +68,13 @@ def test_the_number_of_connections(case):
 
 @each("forms")
 def test_the_form_of_new_spans(case):
-    state = FormChoice()
+    state = first_form(case.get("blocks", 100))
+    assert form_now(state, case["isFar"]) == case.get("first", "compact")
     for seen in case["windows"]:
         window = FormWindow(seen["rate"], seen["decoders"], seen.get("wasBusy", False), case["isFar"])
         for _ in range(seen.get("times", 1)):
             state = choose_form(state, window)
-            assert state.form == seen["expected"]
+            assert form_now(state, case["isFar"]) == seen["expected"]
 
 
 @each("takeovers")

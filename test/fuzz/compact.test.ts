@@ -18,19 +18,22 @@ import { holds, holdsAsync } from "../support/properties.ts";
 const bytesOf = (base64) => Buffer.from(base64, "base64");
 const REFUSED = "refused";
 
-/** What both decoders give, which must be the same. Neither may write outside the block. */
+/** What both decoders give, at an odd address and at a whole word. It must be the same, and nothing outside the block. */
 async function decoded(coded, length) {
   const results = [];
-  for (const decode of [decodeBlock, decodeBlockSync]) {
-    const room = Buffer.alloc(length + 2, "!");
+  for (const [decode, start] of [
+    [decodeBlock, 1],
+    [decodeBlockSync, 4],
+  ]) {
+    const room = Buffer.alloc(start + length + 1, "!");
     try {
-      await decode(coded, room.subarray(1, -1));
-      results.push(room.toString("base64", 1, length + 1));
+      await decode(coded, room.subarray(start, -1));
+      results.push(room.toString("base64", start, start + length));
     } catch (error) {
       expect(error).toBeInstanceOf(BadCoding);
       results.push(REFUSED);
     }
-    expect(String.fromCharCode(room[0], room.at(-1))).toBe("!!");
+    expect(String.fromCharCode(room[start - 1], room.at(-1))).toBe("!!");
   }
   expect(results[0] === results[1]).toBe(true);
   return results[0];
@@ -94,6 +97,8 @@ test.each([
     const block = weights.subarray(phase, phase + BLOCK_BYTES);
     const coded = await encodeBlock(block);
     expect(coded.method).toBe(width);
+    // The plane of signs and exponents is packed. It comes first if the block starts at an element's last byte.
+    expect(coded.bytes[0]).toBe(Number(phase === width - 1));
     expect(coded.bytes.length / BLOCK_BYTES).toBeLessThan(share);
     expect((await decoded(coded, BLOCK_BYTES)) === block.toString("base64")).toBe(true);
   }

@@ -10,14 +10,27 @@ export function likeWeights(random: Buffer): Buffer {
   return random;
 }
 
+function unpack(coded: Buffer, length: number): Buffer {
+  const end = 18 + 4 * coded.readUInt16BE(16);
+  const pairs = inflateRawSync(coded.subarray(end));
+  const plane = Buffer.alloc(length);
+  for (let at = 0; at < length; at++) plane[at] = coded[((pairs[at >> 1] ?? 0) >> (at % 2 ? 0 : 4)) & 15] ?? 0;
+  for (let at = 18; at < end; at += 4) plane[coded.readUIntBE(at, 3)] = coded.readUInt8(at + 3);
+  return plane;
+}
+
+function decodePlane(kind: number, coded: Buffer, length: number): Buffer {
+  if (kind === 1) return unpack(coded, length);
+  return coded.length === length ? coded : inflateRawSync(coded);
+}
+
 function decodeBlock(width: number, coded: Buffer, length: number): Buffer {
   if (width === 0) return coded;
   const block = Buffer.alloc(length);
   for (let plane = 0, end = 0; plane < width; plane++) {
-    const start = end + 4;
-    end = start + coded.readUInt32BE(end);
-    const stored = coded.subarray(start, end);
-    const bytes = stored.length === Math.ceil((length - plane) / width) ? stored : inflateRawSync(stored);
+    const [kind, start] = [coded.readUInt8(end), end + 4];
+    end = start + coded.readUIntBE(end + 1, 3);
+    const bytes = decodePlane(kind, coded.subarray(start, end), Math.ceil((length - plane) / width));
     for (let at = 0; at < bytes.length; at++) block[at * width + plane] = bytes[at] ?? 0;
   }
   return block;

@@ -1,7 +1,10 @@
 import { cpSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { range } from "../../protocol/batches.ts";
+import { sha256Hex } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import { cliWith } from "../support/cli.ts";
 import { bf16Weights } from "../support/compact.ts";
 import { copiesOf } from "../support/copies.ts";
@@ -51,7 +54,7 @@ function onCompactReads(choose) {
   service.proxies["eu-1"].onReads((seen) => (isCompact(seen) ? choose(seen, count++) : undefined));
 }
 
-/** `edit` also gets the count of the plans so far. */
+/** `edit` also gets the count of the plans so far, and the whole plan. */
 function editPlans(edit) {
   let count = 0;
   const editBody = (body) => {
@@ -59,6 +62,7 @@ function editPlans(edit) {
     edit(
       plan.files.find(({ path }) => path === WEIGHTS),
       count++,
+      plan,
     );
     return Buffer.from(JSON.stringify(plan));
   };
@@ -107,6 +111,21 @@ describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
     const { stdout } = await cli().run(argsFor(scratch()), { env: { WARMSTART_FORM: undefined } });
     expect(stdout).toMatch(/8\.\d+ MB from the network volume, 5\.\d+ MB on the wire/);
     expect(isCompact(reads()[0])).toBe(true);
+  });
+
+  test("opens a large download with the plain form, and changes it once the store proves far", async () => {
+    // The same file under many names and digests makes 513 blocks, with no large model to publish.
+    const twins = range(0, 56).map((number) => ({ path: `twin-${number}`, digest: sha256Hex(`twin-${number}`) }));
+    editPlans((file, _, plan) => plan.files.push(...twins.map((twin) => ({ ...file, ...twin }))));
+    service.proxies["eu-1"].onReads(() => ({ before: () => sleep(25) }));
+    const dir = scratch();
+    const pull = cli().start(argsFor(dir), { env: { WARMSTART_FORM: undefined } });
+    // The first requests ask for too little to make a file whole, so one that is has come in both forms.
+    await until("a file is whole", () => {
+      const staged = readdirSync(dir, { recursive: true }).filter((path) => /staging\/\w+$/.test(path));
+      return staged.some((path) => readFileSync(join(dir, path)).equals(model.weights));
+    }).finally(() => pull.stop("SIGKILL"));
+    expect([isCompact(reads()[0]), reads().some(isCompact)]).toEqual([false, true]);
   });
 
   test("reads the plain copy if told to, and refuses any other word", async () => {

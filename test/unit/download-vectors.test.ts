@@ -9,7 +9,8 @@ import {
   blocksPerRequest,
   chooseForm,
   FIRST_CONCURRENCY,
-  FIRST_FORM,
+  firstForm,
+  formNow,
   isWorthTakingOver,
 } from "../../client/library/download/tuning.ts";
 import vectors from "../download-vectors.json" with { type: "json" };
@@ -56,12 +57,13 @@ test.each(vectors.connections)("the number of connections: $name", ({ windows, e
   expect(numbers).toEqual(expected);
 });
 
-test.each(vectors.forms)("the form of new spans: $name", ({ isFar, windows }) => {
-  let state = FIRST_FORM;
+test.each(vectors.forms)("the form of new spans: $name", ({ blocks = 100, first = "compact", isFar, windows }) => {
+  let state = firstForm(blocks);
+  expect(formNow(state, isFar)).toBe(first);
   for (const { times = 1, wasBusy = false, expected, ...window } of windows) {
     for (let count = 0; count < times; count++) {
       state = chooseForm(state, { ...window, wasBusy, isFar });
-      expect(state.form).toBe(expected);
+      expect(formNow(state, isFar)).toBe(expected);
     }
   }
 });

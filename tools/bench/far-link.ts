@@ -11,6 +11,9 @@ const CATCH_UP_MS = 20;
 /** Health probes are smaller than this, and do not count as the start or end of a transfer. */
 const MOST_CHATTER_BYTES = 4096;
 
+/** Bytes are paced in pieces of at most this many. */
+const PIECE_BYTES = 64 * 1024;
+
 const [listenPort = 0, targetPort = 0, slowEvery = 0, rate = 0] = process.argv.slice(2).map(Number);
 
 /** Gives a function that books bytes, and says when they have been paid for. */
@@ -34,7 +37,10 @@ let traffic = { bytes: 0, requests: 0, firstAt: 0, lastAt: 0 };
 function relay(client: net.Socket): void {
   const isSlow = ++connections % slowEvery === 0;
   const connection = pacer(FAR_LINK.connectionRate / (isSlow ? FAR_LINK.slowFactor : 1));
-  const upstream = net.connect({ host: "127.0.0.1", port: targetPort, noDelay: true });
+  // The relay shares its cores with what it measures, so it reads into one buffer, and stops until that has been sent.
+  const buffer = Buffer.allocUnsafeSlow(PIECE_BYTES);
+  const onread = { buffer, callback: (length: number) => send(buffer.subarray(0, length)) };
+  const upstream = net.connect({ host: "127.0.0.1", port: targetPort, noDelay: true, onread });
   let firstByteAt = 0;
   let isSending = false;
   let hasEnded = false;
@@ -50,8 +56,7 @@ function relay(client: net.Socket): void {
     if (hasEnded) client.end();
     else upstream.resume();
   };
-  upstream.on("data", (data) => {
-    upstream.pause();
+  const send = (data: Buffer): false => {
     isSending = true;
     after(firstByteAt - performance.now(), () => {
       const now = performance.now();
@@ -60,11 +65,11 @@ function relay(client: net.Socket): void {
         traffic.bytes += data.length;
         if (data.length > MOST_CHATTER_BYTES)
           traffic = { ...traffic, firstAt: traffic.firstAt || now, lastAt: performance.now() };
-        if (client.write(data)) next();
-        else client.once("drain", next);
+        client.write(data, next);
       });
     });
-  });
+    return false;
+  };
   upstream.on("end", () => {
     hasEnded = true;
     if (!isSending) client.end();

@@ -90,7 +90,8 @@ class Download {
     const writing = { onFullOrNot: () => this.#regulate(), onEnd: (error?: unknown) => this.#end(error) };
     this.#writer = new BlockWriter(this.#queue.blocks, this.#pool, writing);
     this.#decoders = new Decoders(this.#pool, onNote, threads);
-    this.#pacing = new Pacing(this.#decoders, form);
+    const compactBlocks = sum(items, ({ file, blocksLeft }) => (file.compact ? blocksLeft : 0));
+    this.#pacing = new Pacing(this.#decoders, compactBlocks, form);
     const work = { take: () => this.#takeForThread(), onEnd: this.#onThreadEnd.bind(this), onNote };
     this.#threads = new ReadingThreads(work, threads);
   }
@@ -130,9 +131,9 @@ class Download {
   /** Gives work to every connection that there is room for. */
   #dispatch(): void {
     const now = performance.now();
-    const { connections, usual, form } = this.#pacing;
+    const { connections, form } = this.#pacing;
     while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
-      const span = this.#queue.take(blocksPerRequest(this.#queue.blocks, connections, usual), now, this.#isSharing);
+      const span = this.#queue.take(this.#pacing.blocksPerRequest(this.#queue.blocks), now, this.#isSharing);
       if (!span) return;
       const read: RangeRead = new RangeRead(span, this.#targets.choose(span, form, now), {
         borrow: () => this.#pool.borrow(),

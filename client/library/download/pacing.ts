@@ -5,13 +5,17 @@ import type { Decoders } from "./decoders.ts";
 import type { RangeRead } from "./range-read.ts";
 import {
   adapt,
+  BLOCKS_PER_REQUEST,
+  blocksPerRequest,
   type Concurrency,
   chooseForm,
   FAR_CONCURRENCY,
   FIRST_CONCURRENCY,
-  FIRST_FORM,
   type Form,
+  type FormChoice,
   type FormWindow,
+  firstForm,
+  formNow,
   median,
   type Pace,
 } from "./tuning.ts";
@@ -67,7 +71,7 @@ export class Pacing {
   readonly #rates: number[] = [];
   readonly #latencies: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
-  #choice = FIRST_FORM;
+  #choice: FormChoice;
   #wasEverBacklogged = false;
   /** The most that a window has delivered since the decoders fell behind. A single window may have been unlucky. */
   #bestWhileBehind = 0;
@@ -77,8 +81,11 @@ export class Pacing {
 
   constructor(
     private readonly decoders: Decoders,
+    compactBlocks: number,
     private readonly fixedForm?: Form,
-  ) {}
+  ) {
+    this.#choice = firstForm(fixedForm ? 0 : compactBlocks);
+  }
 
   get connections(): number {
     return this.#concurrency.connections;
@@ -86,7 +93,13 @@ export class Pacing {
 
   /** Of new spans. */
   get form(): Form {
-    return this.fixedForm ?? this.#choice.form;
+    return this.fixedForm ?? formNow(this.#choice, this.isFar);
+  }
+
+  /** The requests that open a download are short, since the first answer may show that they are in the wrong form. */
+  blocksPerRequest(queued: number): number {
+    const isBlind = this.#choice.isOpening && this.#latencies.length === 0;
+    return isBlind ? BLOCKS_PER_REQUEST.least : blocksPerRequest(queued, this.connections, this.usual);
   }
 
   get isFar(): boolean {

@@ -7,7 +7,7 @@ import { clamp } from "../../../protocol/quantities.ts";
  * out by doubling would cost a twentieth of a large pull.
  */
 export const CONNECTIONS = { least: 2, first: 8, far: 32, most: 64 };
-const BLOCKS_PER_REQUEST = { least: 2, most: 64 };
+export const BLOCKS_PER_REQUEST = { least: 2, most: 64 };
 const REQUEST = { leastMs: 800, latencies: 20 };
 /** More connections must have bought this much speed to be kept. */
 const WORTHWHILE_GAIN = 1.15;
@@ -95,7 +95,7 @@ export type Form = "compact" | "plain";
  * For how many windows in a row the decoders must be behind before the plain form is tried. A far store's reads are
  * long and come in bursts, so a needless trial is both likelier and dearer there.
  */
-const WINDOWS_BEHIND = { near: 1, far: 3, afterLostTrial: 24 };
+const WINDOWS_BEHIND = { near: 1, far: 8, afterLostTrial: 24 };
 /** The cores may have been busy with something else, so decoding is tried again once they have had room for this long. */
 const WINDOWS_WITH_ROOM = 6;
 
@@ -108,9 +108,24 @@ export interface FormChoice {
   decodingRate?: number;
   /** While compact: the plain form was tried, and was slower. */
   hasWonTrial?: boolean;
+  /** While plain: the download began so, and its first window has not ended. */
+  isOpening?: boolean;
 }
 
-export const FIRST_FORM: FormChoice = { form: "compact", windows: 0 };
+const COMPACT: FormChoice = { form: "compact", windows: 0 };
+
+/** With this many blocks that have a compact form, a few plain ones cost a slow link little. */
+const LEAST_BLOCKS_TO_OPEN_PLAIN = 512;
+
+/** A large download opens with the plain form, so that on a link that outruns the cores it never decodes. */
+export function firstForm(compactBlocks: number): FormChoice {
+  return compactBlocks < LEAST_BLOCKS_TO_OPEN_PLAIN ? COMPACT : { form: "plain", windows: 0, isOpening: true };
+}
+
+/** A far store ends the opening at once. It may yet prove near, so the choice itself waits for the window's end. */
+export function formNow({ form, isOpening }: FormChoice, isFar: boolean): Form {
+  return isOpening && isFar ? "compact" : form;
+}
 
 export interface FormWindow {
   /** Of the files' own bytes, whichever form they came in. */
@@ -125,6 +140,7 @@ export interface FormWindow {
 /** Reads the compact form while the link is the limit, and the plain one while that is faster than decoding was. */
 export function chooseForm(state: FormChoice, { rate, decoders, wasBusy, isFar }: FormWindow): FormChoice {
   const { form, decodingRate = 0, hasWonTrial } = state;
+  if (state.isOpening) return isFar || !wasBusy ? COMPACT : { form: "plain", windows: 0 };
   const windows = state.windows + 1;
   if (form === "compact") {
     if (decoders !== "behind") return { ...state, windows: 0 };
@@ -133,6 +149,6 @@ export function chooseForm(state: FormChoice, { rate, decoders, wasBusy, isFar }
   }
   // Only a window of plain reads that the link has limited says how fast the link is.
   if (decoders !== "idle" || wasBusy) return state;
-  if (rate < decodingRate) return { ...FIRST_FORM, hasWonTrial: true };
-  return windows < WINDOWS_WITH_ROOM ? { ...state, windows } : FIRST_FORM;
+  if (rate < decodingRate) return { ...COMPACT, hasWonTrial: true };
+  return windows < WINDOWS_WITH_ROOM ? { ...state, windows } : COMPACT;
 }

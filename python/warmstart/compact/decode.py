@@ -6,10 +6,16 @@ ISA-L inflates without the GIL, so threads decode side by side.
 from isal.igzip_lib import IgzipDecompressor, IsalError
 
 from .block_index import STORED, BadCoding
-from .planes import interleave, plane_length
+from .planes import Packed, Plane, interleave, plane_length
 
-# A coded plane starts with its length. One that is as long as its plain bytes is stored, and any other is deflated.
+# A coded plane starts with one byte for its kind, and three for its length.
 _PLANE_HEADER_BYTES = 4
+# A plane of bytes is stored if it is as long as its plain bytes, and otherwise deflated.
+_BYTES, _PACKED = 0, 1
+# A packed plane starts with the byte that each nibble stands for, and then the number of its exceptions.
+_TABLE_BYTES, _HEAD_BYTES = 16, 18
+# Three bytes for its place in the plane, and one for its value.
+_EXCEPTION_BYTES = 4
 
 
 def decode_block(method: int, coded: memoryview, block: memoryview) -> None:
@@ -29,16 +35,30 @@ def _coded_planes(coded: memoryview, width: int) -> list[memoryview]:
         start = end + _PLANE_HEADER_BYTES
         if start > len(coded):
             raise BadCoding("a block lacks a plane")
-        end = start + int.from_bytes(coded[end:start], "big")
-        planes.append(coded[start:end])
+        end = start + int.from_bytes(coded[end + 1 : start], "big")
+        planes.append(coded[start - _PLANE_HEADER_BYTES : end])
     if end != len(coded):
         raise BadCoding("a block is not as long as its planes")
     return planes
 
 
-def _decode_plane(coded: memoryview, length: int) -> memoryview:
-    if len(coded) == length:
-        return coded
+def _decode_plane(coded: memoryview, length: int) -> Plane:
+    kind, body = coded[0], coded[_PLANE_HEADER_BYTES:]
+    if kind == _PACKED:
+        return _decode_packed(body, length)
+    if kind != _BYTES:
+        raise BadCoding("a plane is of an unknown kind")
+    return body if len(body) == length else memoryview(_inflate(body, length))
+
+
+def _decode_packed(body: memoryview, length: int) -> Packed:
+    end = _HEAD_BYTES + _EXCEPTION_BYTES * int.from_bytes(body[_TABLE_BYTES:_HEAD_BYTES], "big")
+    if end > len(body):
+        raise BadCoding("a plane lacks its table or its exceptions")
+    return Packed(length, bytes(body[:_TABLE_BYTES]), body[_HEAD_BYTES:end], _inflate(body[end:], (length + 1) // 2))
+
+
+def _inflate(coded: memoryview, length: int) -> bytes:
     inflater = IgzipDecompressor()
     try:
         # Room for one byte more lets it reach the stream's end, or show that the stream is too long.
@@ -47,4 +67,4 @@ def _decode_plane(coded: memoryview, length: int) -> memoryview:
         raise BadCoding("a plane cannot be inflated") from None
     if len(plane) != length or not inflater.eof:
         raise BadCoding("a plane cannot be inflated")
-    return memoryview(plane)
+    return plane

@@ -16,7 +16,7 @@ from .range_read import RangeRead
 from .sources import Renewal, identity_of
 from .spans import Item, Span, SpanQueue
 from .targets import Targets
-from .tuning import blocks_per_request, is_worth_taking_over
+from .tuning import is_worth_taking_over
 
 _TICK_S = 0.05
 # A read that is silent for this long has failed. Most are taken over well before.
@@ -47,7 +47,7 @@ class Download:
         self._renewal = Renewal(items, service, release)
         self._pool = Pool()
         self._targets = Targets(reporter)
-        self._pacing = Pacing()
+        self._pacing = Pacing(sum(item.blocks_left for item in items if "compact" in item.file))
         self._queue = SpanQueue(spread)
         self._guard = threading.RLock()
         self._has_work = threading.Condition(self._guard)
@@ -140,7 +140,7 @@ class Download:
             while not self._ended.is_set():
                 now, connections = time.monotonic(), self._pacing.connections
                 if self._busy + self._queue.waiting(now) < connections:
-                    most = blocks_per_request(self._queue.blocks, connections, self._pacing.usual)
+                    most = self._pacing.blocks_per_request(self._queue.blocks)
                     if span := self._queue.take(most, now):
                         read = RangeRead(span, self._targets.choose(span, self._pacing.form, now))
                         self._reads.add(read)

@@ -9,6 +9,7 @@ from .range_read import RangeRead
 from .tuning import (
     FAR_CONNECTIONS,
     FAR_S,
+    LEAST_BLOCKS,
     Concurrency,
     Decoders,
     FormChoice,
@@ -16,7 +17,10 @@ from .tuning import (
     Pace,
     Window,
     adapt,
+    blocks_per_request,
     choose_form,
+    first_form,
+    form_now,
     median,
 )
 
@@ -41,12 +45,12 @@ _BEHIND_ALL_READERS, _BEHIND_RUNNING_READERS = 0.25, 0.6
 class Pacing:
     """Measures a download as it runs: the usual pace of one connection, how many to have, and which form to read."""
 
-    def __init__(self) -> None:
+    def __init__(self, compact_blocks: int) -> None:
         self.usual = _FIRST_PACE
         self.was_throttled = False
         self._concurrency = Concurrency()
         self._fixed_form = fixed_form()
-        self._choice = FormChoice()
+        self._choice = first_form(0 if self._fixed_form else compact_blocks)
         self._rates: deque[float] = deque(maxlen=_SAMPLES)
         self._latencies: deque[float] = deque(maxlen=_SAMPLES)
         self._least_latency = math.inf
@@ -58,11 +62,16 @@ class Pacing:
 
     @property
     def form(self) -> Form:
-        return self._fixed_form or self._choice.form
+        return self._fixed_form or form_now(self._choice, self.is_far)
 
     @property
     def is_far(self) -> bool:
         return FAR_S <= self._least_latency < math.inf
+
+    def blocks_per_request(self, queued: int) -> int:
+        """The requests that open a download are short, since the first answer may show them to be in the wrong form."""
+        is_blind = self._choice.is_opening and not self._latencies
+        return LEAST_BLOCKS if is_blind else blocks_per_request(queued, self.connections, self.usual)
 
     def note_answer(self, latency: float) -> None:
         is_first = not self._latencies
@@ -101,13 +110,13 @@ class Pacing:
         is_ending = queued * BLOCK_BYTES <= rate * _ENDGAME_S and (queued == 0 or not self._concurrency.before)
         is_near = self._least_latency < _NEAR_S
         window = Window(rate, self.was_throttled, is_crowded or is_ending, is_crowded and is_near)
-        self._judge_form(seconds, queued, window.was_busy)
+        self._judge_form(seconds, queued, is_crowded if self._choice.is_opening else window.was_busy)
         self._concurrency = adapt(self._concurrency, window, cores())
         self.was_throttled = False
         self._open_window(received)
 
     def _judge_form(self, seconds: float, queued: int, was_busy: bool) -> None:
-        if queued >= _LEAST_BLOCKS_FOR_PLAIN:
+        if queued >= _LEAST_BLOCKS_FOR_PLAIN or self._choice.is_opening:
             window = FormWindow(self._delivered / seconds, self._decoders(seconds), was_busy, self.is_far)
             self._choice = choose_form(self._choice, window)
 

@@ -12,7 +12,7 @@ LEAST_CONNECTIONS, FIRST_CONNECTIONS, MOST_CONNECTIONS = 2, 8, 64
 # A far store limits each connection, and finding that out by doubling would cost a twentieth of a large pull.
 FAR_CONNECTIONS = 32
 FAR_S = 0.02
-_MOST_BLOCKS = 64
+LEAST_BLOCKS, _MOST_BLOCKS = 2, 64
 _REQUEST_S, _REQUEST_LATENCIES = 0.8, 20
 # More connections must have bought this much speed to be kept.
 _WORTHWHILE_GAIN = 1.15
@@ -22,9 +22,11 @@ _WINDOWS_BETWEEN_PROBES = 12
 _TAKEOVER_TIMES_FASTER, _TAKEOVER_GAIN_S = 2.5, 0.15
 # For how many windows in a row the decoders must be behind before the plain form is tried. A far store's reads are
 # long and come in bursts, so a needless trial is both likelier and dearer there.
-_WINDOWS_BEHIND_NEAR, _WINDOWS_BEHIND_FAR, _WINDOWS_BEHIND_AFTER_LOST_TRIAL = 1, 3, 24
+_WINDOWS_BEHIND_NEAR, _WINDOWS_BEHIND_FAR, _WINDOWS_BEHIND_AFTER_LOST_TRIAL = 1, 8, 24
 # The cores may have been busy with something else, so decoding is tried again once they have had room for this long.
 _WINDOWS_WITH_ROOM = 6
+# With this many blocks that have a compact form, a few plain ones cost a slow link little.
+_LEAST_BLOCKS_TO_OPEN_PLAIN = 512
 
 Decoders = Literal["idle", "keeping up", "behind"]
 
@@ -69,6 +71,8 @@ class FormChoice(NamedTuple):
     decoding_rate: float = 0.0
     # While compact: the plain form was tried, and was slower.
     has_won_trial: bool = False
+    # While plain: the download began so, and its first window has not ended.
+    is_opening: bool = False
 
 
 class FormWindow(NamedTuple):
@@ -84,7 +88,7 @@ class FormWindow(NamedTuple):
 def blocks_per_request(queued: int, connections: int, usual: Pace) -> int:
     """Long enough to spend little time on latency. Near the end they shrink, so that all connections end together."""
     in_time = usual.rate * max(_REQUEST_S, _REQUEST_LATENCIES * usual.latency) / BLOCK_BYTES
-    least = 1 if connections >= FAR_CONNECTIONS else 2
+    least = 1 if connections >= FAR_CONNECTIONS else LEAST_BLOCKS
     return max(least, min(_MOST_BLOCKS, math.ceil(min(in_time, queued / (2 * connections)))))
 
 
@@ -106,8 +110,20 @@ def adapt(state: Concurrency, window: Window, cores: int) -> Concurrency:
     return Concurrency(min(MOST_CONNECTIONS, 2 * connections), (connections, window.rate))
 
 
+def first_form(compact_blocks: int) -> FormChoice:
+    """A large download opens with the plain form, so that on a link that outruns the cores it never decodes."""
+    return FormChoice() if compact_blocks < _LEAST_BLOCKS_TO_OPEN_PLAIN else FormChoice("plain", is_opening=True)
+
+
+def form_now(state: FormChoice, is_far: bool) -> Form:
+    """A far store ends the opening at once. It may yet prove near, so the choice itself waits for the window's end."""
+    return "compact" if state.is_opening and is_far else state.form
+
+
 def choose_form(state: FormChoice, window: FormWindow) -> FormChoice:
     """Reads the compact form while the link is the limit, and the plain one while that is faster than decoding was."""
+    if state.is_opening:
+        return FormChoice() if window.is_far or not window.was_busy else FormChoice("plain")
     counted = state._replace(windows=state.windows + 1)
     if state.form == "compact":
         if window.decoders != "behind":
