@@ -10,6 +10,7 @@ import torch
 import transformers
 
 TOKENS = torch.tensor([[1, 2, 3]])
+TEMPLATES = {"default": "user: {{ messages[0].content }}", "terse": "{{ messages[0].content }}"}
 REMOTE_CODE = """
 from transformers import LlamaForCausalLM
 
@@ -31,12 +32,12 @@ def llama(seed, **config):
     return model
 
 
-def tokenizer(*words):
+def tokenizer(*words, chat_template=TEMPLATES):
     vocabulary = {word: number for number, word in enumerate(["?", *words])}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     made = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="?", model_max_length=8)
-    made.chat_template = {"default": "user: {{ messages[0].content }}", "terse": "{{ messages[0].content }}"}
+    made.chat_template = chat_template
     return made
 
 
@@ -76,15 +77,15 @@ def save_pipeline(folder, lora_folder):
     pipeline = diffusers.StableDiffusionPipeline(
         vae=diffusers.AutoencoderKL(block_out_channels=(8,), norm_num_groups=2),
         text_encoder=transformers.CLIPTextModel(transformers.CLIPTextConfig(**sizes, bos_token_id=0, eos_token_id=1)),
-        tokenizer=tokenizer("a", "cat"),
+        tokenizer=tokenizer("a", "cat", chat_template=None),
         unet=unet,
         scheduler=diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
         safety_checker=None,
         feature_extractor=None,
         requires_safety_checker=False,
     )
-    pipeline.save_pretrained(folder, max_shard_size="60KB")
     pipeline.to(torch.float16).save_pretrained(folder, variant="fp16")
+    pipeline.to(torch.float32).save_pretrained(folder, max_shard_size="60KB")
     unet.add_adapter(peft.LoraConfig(r=2, target_modules=["to_q", "to_v"], init_lora_weights=False))
     pipeline.save_lora_weights(lora_folder, peft.get_peft_model_state_dict(unet), weight_name="style.safetensors")
 

@@ -28,7 +28,7 @@ export function pythonSession(environment, env) {
       const { value: line } = await lines.next();
       if (!line) throw new Error(`Python has ended: ${output}`);
       const { value, error, trace } = JSON.parse(line);
-      if (error) throw new Error(error, { cause: trace });
+      if (error) throw new Error(error, { cause: new Error(trace) });
       return value;
     },
 

@@ -1,4 +1,5 @@
 import math
+import mmap
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -123,7 +124,8 @@ class Download:
                 self._reporter.note(f"{failure} The download goes on with {self._most_threads}.")
 
     def _work(self) -> None:
-        scratch = memoryview(bytearray(BLOCK_BYTES))
+        # A mapping, which takes no memory if the sink has places of its own.
+        scratch = memoryview(mmap.mmap(-1, BLOCK_BYTES, flags=mmap.MAP_PRIVATE))
         try:
             while read := self._take():
                 fault = self._run_read(read, scratch)

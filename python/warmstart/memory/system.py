@@ -1,6 +1,7 @@
 """Memory that processes can share as a file, and how much memory is free."""
 
 import ctypes
+import mmap
 import os
 import re
 import sys
@@ -35,10 +36,12 @@ class MemoryFile:
             self.path = self._file.name
         self.descriptor = self._file.fileno()
 
-    def write(self, offset: int, content: memoryview) -> None:
-        done = 0
-        while done < len(content):
-            done += os.pwrite(self.descriptor, content[done:], offset + done)
+    def resize(self, size: int) -> None:
+        """Only what is written to takes memory."""
+        os.ftruncate(self.descriptor, size)
+
+    def map(self, offset: int, length: int) -> memoryview:
+        return memoryview(mmap.mmap(self.descriptor, length, offset=offset))
 
     def free(self, offset: int, length: int) -> None:
         """Gives a range's memory back. It then reads as zeros, even where it is mapped."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from ..checksums import as_runs
 from ..download.download import Download
@@ -12,19 +13,25 @@ from .spool import Access
 
 # A file's digest, and a block's number in it.
 Block = tuple[str, int]
-Keep = Callable[[Block, memoryview], None]
+
+
+class Landing(NamedTuple):
+    """Where a block of some length is read to, and who is told when it has passed its check."""
+
+    place: Callable[[Block, int], memoryview]
+    keep: Callable[[Block], None]
 
 
 class _Sink:
-    def __init__(self, digest: str, keep: Keep) -> None:
+    def __init__(self, digest: str, landing: Landing) -> None:
         self._digest = digest
-        self._keep = keep
+        self._landing = landing
 
     def places(self, block: int, scratch: memoryview) -> Sequence[memoryview]:
-        return (scratch,)
+        return (self._landing.place((self._digest, block), len(scratch)),)
 
     def keep(self, block: int, scratch: memoryview) -> None:
-        self._keep((self._digest, block), scratch)
+        self._landing.keep((self._digest, block))
 
     def close(self) -> None:
         pass
@@ -39,7 +46,7 @@ class Batch:
         self._numbers: dict[str, list[int]] = {}
         for digest, number in blocks:
             self._numbers.setdefault(digest, []).append(number)
-        self._offered: dict[Block, None] = {}
+        self.offered: dict[Block, None] = {}
         self._items: dict[str, Item] = {}
         self._download: Download | None = None
         self._is_stopped = False
@@ -47,8 +54,8 @@ class Batch:
 
     def offer(self, block: Block) -> None:
         with self._guard:
-            if block not in self._offered:
-                self._offered[block] = None
+            if block not in self.offered:
+                self.offered[block] = None
                 self._pass_on(block)
 
     def stop(self) -> None:
@@ -57,16 +64,16 @@ class Batch:
             if self._download:
                 self._download.stop()
 
-    def run(self, access: Access, files: Mapping[str, PlanFile], keep: Keep) -> None:
+    def run(self, access: Access, files: Mapping[str, PlanFile], landing: Landing) -> None:
         for file in access.sign([files[digest] for digest in self._numbers]):
             digest = file["digest"]
-            self._items[digest] = Item(file, as_runs(sorted(self._numbers[digest])), _Sink(digest, keep))
+            self._items[digest] = Item(file, as_runs(sorted(self._numbers[digest])), _Sink(digest, landing))
         download = Download(list(self._items.values()), access.service, access.release, access.reporter, spread=1)
         with self._guard:
             if self._is_stopped:
                 return
             self._download = download
-            for block in self._offered:
+            for block in self.offered:
                 self._pass_on(block)
         download.run()
         trim_heap()

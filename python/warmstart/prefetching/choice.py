@@ -114,7 +114,8 @@ class Folders:
             )
         # A mount of other things, such as a library of LoRAs, is left alone.
         models = {as_folder(dirname(file["path"])): None for file in weights}
-        parts = [each for each in folders if each in models or not any(map(is_weights, self.files_in(each)))]
+        libraries = [each for each in roots if any(map(is_weights, self.files_in(each))) and not self.components(each)]
+        parts = [each for each in folders if each not in libraries]
         return [file for folder in dict.fromkeys([*parts, *models]) for file in self.small_files(folder)] + weights
 
     def _likely_weights(self, folder: str, variant: str | None) -> list[PlanFile]:

@@ -1,6 +1,6 @@
 """Keeps checked blocks in shared memory, from their download until every reader that has claimed them has read them.
 
-A reader copies what it reads, and a freed block reads as zeros. So nobody maps the spool, and a read pins its blocks.
+A reader copies what it reads, and a freed block reads as zeros. So it maps nothing, and a read pins its blocks.
 """
 
 import threading
@@ -12,7 +12,7 @@ from functools import partial
 from ..checksums import BLOCK_BYTES, block_count, block_length
 from ..local.process import start_thread
 from ..memory.system import MemoryFile
-from .batch import Batch, Block
+from .batch import Batch, Block, Landing
 from .choice import is_small
 from .spool import Access, ClaimLost, Want
 
@@ -82,6 +82,7 @@ class MemorySpool:
             for digest, file in claim.files.items():
                 if self._starts.setdefault(digest, self._size) == self._size:
                     self._size += block_count(file["size"]) * BLOCK_BYTES
+            self._memory.resize(self._size)
             self._claims.append(claim)
             self._schedule(claim)
         return claim
@@ -190,19 +191,24 @@ class MemorySpool:
 
     def _run(self, batch: Batch, claim: Claim) -> None:
         try:
-            batch.run(claim.access, claim.files, self._keep)
+            batch.run(claim.access, claim.files, Landing(self._place, self._keep))
         except BaseException as error:
             claim.failure = error
         with self._changed:
             for block in batch.blocks:
                 del self._batch_of[block]
+                # A part of it may have been written.
+                if block in batch.offered:
+                    self._memory.free(self._offset_of(block), BLOCK_BYTES)
             # Others that counted on it try with their own key and release, and so get their own error.
             for each in self._claims if batch.blocks else ():
                 self._schedule(each)
             self._changed.notify_all()
 
-    def _keep(self, block: Block, content: memoryview) -> None:
-        self._memory.write(self._offset_of(block), content)
+    def _place(self, block: Block, length: int) -> memoryview:
+        return self._memory.map(self._offset_of(block), length)
+
+    def _keep(self, block: Block) -> None:
         with self._changed:
             self._batch_of.pop(block).blocks.remove(block)
             self._arrived.add(block)
