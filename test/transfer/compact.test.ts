@@ -125,6 +125,8 @@ describe.each(PULLERS)("with the compact form, a %s pull", (puller) => {
       const staged = readdirSync(dir, { recursive: true }).filter((path) => /staging\/\w+$/.test(path));
       return staged.some((path) => readFileSync(join(dir, path)).equals(model.weights));
     }).finally(() => pull.stop("SIGKILL"));
+    // This queues behind the dead pull's last requests, which would otherwise be counted in the next test.
+    await (await fetch(service.proxies["eu-1"].url)).text();
     expect([isCompact(reads()[0]), reads().some(isCompact)]).toEqual([false, true]);
   });
 
