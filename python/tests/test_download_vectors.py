@@ -22,6 +22,7 @@ from warmstart.download.tuning import (
     first_form,
     form_now,
     is_worth_taking_over,
+    usual_rate,
 )
 
 VECTORS = json.loads((Path(__file__).parents[2] / "test/download-vectors.json").read_bytes())
@@ -37,6 +38,11 @@ def pace(case):
 
 def new_span(path="w"):
     return Span(Item({"path": path, "crc32": "", "sources": VECTORS["sources"]}, [], None), range(1))
+
+
+@each("usualRates")
+def test_the_usual_rate(case):
+    assert usual_rate(case["ended"], case["running"], 0) == case["expected"]
 
 
 @each("requests")

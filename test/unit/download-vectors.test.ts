@@ -12,6 +12,7 @@ import {
   firstForm,
   formNow,
   isWorthTakingOver,
+  usualRate,
 } from "../../client/library/download/tuning.ts";
 import vectors from "../download-vectors.json" with { type: "json" };
 
@@ -23,6 +24,10 @@ function itemOf(path, blocks) {
 const spanOfNewFile = () => newSpan(itemOf("w", 1), { from: 0, to: 1 });
 /** Here bad luck is any error that is not a `Fault`. */
 const errorOf = (kind, waitMs) => (kind === "unlucky" ? new Error("") : new Fault(kind, "", waitMs));
+
+test.each(vectors.usualRates)("the usual rate: $name", ({ ended, running, expected }) => {
+  expect(usualRate(ended, running)).toBe(expected);
+});
 
 test.each(vectors.requests)("a request's length: $name", ({ queued, connections, expected, ...usual }) => {
   expect(blocksPerRequest(queued, connections, usual)).toBe(expected);

@@ -18,6 +18,7 @@ import {
   formNow,
   median,
   type Pace,
+  usualRate,
 } from "./tuning.ts";
 
 const SAMPLES = 32;
@@ -70,6 +71,7 @@ class OpenWindow {
 export class Pacing {
   readonly #rates: number[] = [];
   readonly #latencies: number[] = [];
+  #runningRates: number[] = [];
   #concurrency: Concurrency = FIRST_CONCURRENCY;
   #choice: FormChoice;
   #wasEverBacklogged = false;
@@ -133,7 +135,7 @@ export class Pacing {
   noteRead({ received, meanRate }: RangeRead): void {
     if (received < LEAST_BYTES_FOR_A_RATE) return;
     if (this.#rates.push(meanRate) > SAMPLES) this.#rates.shift();
-    this.usual = { ...this.usual, rate: median(this.#rates) ?? meanRate };
+    this.usual = { ...this.usual, rate: usualRate(this.#rates, this.#runningRates) ?? meanRate };
   }
 
   noteThrottled(): void {
@@ -153,8 +155,11 @@ export class Pacing {
 
   /** `isPaused` says that the sockets wait for the disk or the decoders. */
   tick(reads: readonly RangeRead[], totals: Totals, isPaused: boolean): void {
-    const rates = this.#rates.length > 0 ? this.#rates : reads.map(({ meanRate }) => meanRate).filter(Boolean);
-    this.usual = { rate: median(rates) ?? FIRST_PACE.rate, latencyMs: median(this.#latencies) ?? FIRST_PACE.latencyMs };
+    this.#runningRates = reads.map(({ meanRate }) => meanRate).filter(Boolean);
+    this.usual = {
+      rate: usualRate(this.#rates, this.#runningRates) ?? FIRST_PACE.rate,
+      latencyMs: median(this.#latencies) ?? FIRST_PACE.latencyMs,
+    };
     // The wait for the first byte is not the link's rate.
     if (totals.received === 0) this.#window = new OpenWindow(totals, this.#window.wasThrottled);
     const window = this.#window;

@@ -69,6 +69,16 @@ export interface Pace {
   latencyMs: number;
 }
 
+/**
+ * The usual rate of a connection, from those of the reads that have ended and of those in progress. If most of many are
+ * slower than the earlier ones, they are sharing a full link, and none of them is lagging.
+ */
+export function usualRate(ended: readonly number[], running: readonly number[]): number | undefined {
+  const [before, now] = [median(ended), median(running)];
+  if (before === undefined || now === undefined) return before ?? now;
+  return running.length >= CONNECTIONS.first ? Math.min(before, now) : before;
+}
+
 export interface ReadProgress {
   ageMs: number;
   rate: number;

@@ -22,6 +22,7 @@ from .tuning import (
     first_form,
     form_now,
     median,
+    usual_rate,
 )
 
 _SAMPLES = 32
@@ -53,6 +54,7 @@ class Pacing:
         self._choice = first_form(0 if self._fixed_form else compact_blocks)
         self._rates: deque[float] = deque(maxlen=_SAMPLES)
         self._latencies: deque[float] = deque(maxlen=_SAMPLES)
+        self._running_rates: list[float] = []
         self._least_latency = math.inf
         self._open_window(0)
 
@@ -89,12 +91,13 @@ class Pacing:
     def note_read(self, read: RangeRead) -> None:
         if read.received >= BLOCK_BYTES // 2:
             self._rates.append(read.mean_rate)
-            self.usual = Pace(median(self._rates, 0), self.usual.latency)
+            self.usual = Pace(usual_rate(self._rates, self._running_rates, 0), self.usual.latency)
 
     def tick(self, reads: Iterable[RangeRead], received: int, queued: int) -> None:
         """`received` counts all bytes so far, and `queued` the blocks that nobody is reading yet."""
-        rates = self._rates or [read.mean_rate for read in reads if read.received]
-        self.usual = Pace(median(rates, _FIRST_PACE.rate), median(self._latencies, _FIRST_PACE.latency))
+        self._running_rates = [read.mean_rate for read in reads if read.received]
+        usual = usual_rate(self._rates, self._running_rates, _FIRST_PACE.rate)
+        self.usual = Pace(usual, median(self._latencies, _FIRST_PACE.latency))
         # The wait for the first byte is not the link's rate.
         if received == 0:
             return self._open_window(0)

@@ -149,5 +149,12 @@ def is_worth_taking_over(read: ReadProgress, usual: Pace) -> bool:
     return stay > move * _TAKEOVER_TIMES_FASTER and stay - move > _TAKEOVER_GAIN_S
 
 
+def usual_rate(ended: Sequence[float], running: Sequence[float], otherwise: float) -> float:
+    """If most of many reads are slower than the earlier ones, they are sharing a full link, and none is lagging."""
+    now = median(running, otherwise)
+    before = median(ended, now)
+    return min(before, now) if len(running) >= FIRST_CONNECTIONS else before
+
+
 def median(values: Sequence[float], otherwise: float) -> float:
     return sorted(values)[len(values) // 2] if values else otherwise
