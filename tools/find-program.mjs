@@ -4,7 +4,11 @@ import { delimiter, dirname, join, resolve } from "node:path";
 /** Where missing programs are installed. Git ignores it. */
 export const CONDA_PREFIX = resolve(".tools/conda");
 
-export const PYTHON_ENVIRONMENTS = { clients: resolve(".tools/venv"), torch: resolve(".tools/python") };
+export const PYTHON_ENVIRONMENTS = {
+  clients: resolve(".tools/venv"),
+  torch: resolve(".tools/python"),
+  vllm: resolve(".tools/vllm"),
+};
 
 /**
  * These have a prefix of their own. They bring many libraries, and AWS CLI 2 has the same name as version 1.

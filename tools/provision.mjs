@@ -1,5 +1,5 @@
 // Installs what the tests and benchmarks need, if it is missing and this machine has a way to. The arguments are
-// programs, such as `postgres`, and the Python environments `clients` and `torch`.
+// programs, such as `postgres`, and the Python environments `clients`, `torch` and `vllm`.
 import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
@@ -15,6 +15,12 @@ import {
 /** @type {Record<string, string>} The conda-forge packages that do not have their program's name. */
 const PACKAGES = { postgres: "postgresql", minio: "minio-server", weed: "seaweedfs" };
 const CONDA_FLAGS = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
+/** PyPI's PyTorch brings gigabytes of CUDA with it, and conda-forge has one without. vLLM is made for one version of it. */
+const PYTHON_PACKAGES = {
+  clients: ["python=3.11"],
+  torch: ["python=3.11", "pytorch-cpu", "libblas=*=*openblas"],
+  vllm: ["python=3.13", "pytorch-cpu=2.14"],
+};
 
 const conda = ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
 
@@ -50,18 +56,18 @@ function makePythonEnvironment(name) {
   const [wanted, stamp] = [readFileSync(requirements, "utf8"), `${folder}/requirements.txt`];
   if (existsSync(stamp) && readFileSync(stamp, "utf8") === wanted) return;
   console.error(`Installing ${requirements} into .tools.`);
-  // PyPI's PyTorch brings gigabytes of CUDA with it, and conda-forge has one without.
-  const packages = ["python=3.11", "pip", ...(name === "torch" ? ["pytorch-cpu", "libblas=*=*openblas"] : [])];
-  const byConda = () => runConda("create", folder, packages);
+  const byConda = () => runConda("create", folder, ["pip", ...PYTHON_PACKAGES[name]]);
   const byVenv = () => run(findProgram("python3"), ["-m", "venv", folder]);
-  const isMade = existsSync(`${folder}/bin/pip`) || (name === "torch" ? byConda() || byVenv() : byVenv() || byConda());
-  const install = ["install", "--quiet", "--disable-pip-version-check", "--requirement", requirements];
+  const ways = { clients: [byVenv, byConda], torch: [byConda, byVenv], vllm: [byConda] }[name];
+  const isMade = existsSync(`${folder}/bin/pip`) || ways.some((make) => make());
+  const flags = name === "vllm" ? ["--no-deps", "--no-compile"] : [];
+  const install = ["install", "--quiet", "--disable-pip-version-check", ...flags, "--requirement", requirements];
   if (isMade && run(`${folder}/bin/pip`, install)) writeFileSync(stamp, wanted);
 }
 
 // One at a time, so that a package which this platform lacks does not hold up the others.
 for (const name of process.argv.slice(2)) {
-  if (name === "clients" || name === "torch") {
+  if (name === "clients" || name === "torch" || name === "vllm") {
     makePythonEnvironment(name);
   } else if (name === "chromium") {
     if (!findChromium() && !process.env.CHROMIUM) installFromDebian(name);
