@@ -11,23 +11,52 @@ from typing import TYPE_CHECKING
 
 from .errors import WarmstartError
 
-__all__ = ["WarmstartError", "fetch", "is_current", "pull", "resolve", "tensors", "upload"]
+__all__ = [
+    "WarmstartError",
+    "deploy",
+    "fetch",
+    "from_pretrained",
+    "is_current",
+    "prefetch",
+    "publish",
+    "pull",
+    "resolve",
+    "rollback",
+    "status",
+    "tag",
+    "tensors",
+    "upload",
+    "wait",
+]
 
 if TYPE_CHECKING:
+    from .endpoints.changes import deploy, rollback, tag
+    from .endpoints.waiting import status, wait
+    from .engines.pretrained import from_pretrained
     from .folder.pull import is_current, pull
     from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
+    from .prefetching.start import prefetch
+    from .writing.publish import publish
     from .writing.upload import upload
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
+        "deploy": ".endpoints.changes",
         "fetch": ".library.fetch",
+        "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.pull",
+        "prefetch": ".prefetching.start",
+        "publish": ".writing.publish",
         "pull": ".folder.pull",
         "resolve": ".plans",
+        "rollback": ".endpoints.changes",
+        "status": ".endpoints.waiting",
+        "tag": ".endpoints.changes",
         "tensors": ".memory.stream",
         "upload": ".writing.upload",
+        "wait": ".endpoints.waiting",
     }
 
     def __getattr__(name: str) -> object:
