@@ -184,7 +184,14 @@ test("vllm serve has its ranks fetch each byte once from one release, and follow
 
   const adapters = ["loras/pirate", "loras/pirate", "loras/spoilt", "loras/steady"];
   expect(await Promise.all(adapters.map(ask)), server.output()).toEqual(adapters.map(() => answers["pirate-1"]));
-  const unknown = ["private/pirate", "loras/absent", "loras/no-adapter", "loras/pirate:no-tag", "a/../b", "x".repeat(9000)];
+  const unknown = [
+    "private/pirate",
+    "loras/absent",
+    "loras/no-adapter",
+    "loras/pirate:no-tag",
+    "a/../b",
+    "x".repeat(9000),
+  ];
   expect(await Promise.all(unknown.map(ask))).toEqual(unknown.map(() => 404));
 
   await service.client.publish(llama("too-wide"), "loras/spoilt");

@@ -1,4 +1,4 @@
-"""One rank of an engine, started as torchrun starts it. It loads each of its releases in turn, and writes the outcomes."""
+"""One rank of an engine, started as torchrun starts it. It loads its releases in turn, and writes the outcomes."""
 
 import gc
 import json

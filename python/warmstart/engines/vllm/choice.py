@@ -52,11 +52,15 @@ def choice_of(name: str, revision: str | None, options: Mapping[str, object]) ->
         raise WarmstartError("not_found", f"There is no folder {quoted(name)}.")
     # If vLLM has read the config through the Hub's routes, it knows of which version that was.
     revision = getattr(revision, "resolved", revision)
-    suffix = "" if revision in (None, "main") else f"@{revision}" if _VERSION.fullmatch(revision or "") else f":{revision}"
+    suffix = (
+        "" if revision in (None, "main") else f"@{revision}" if _VERSION.fullmatch(revision or "") else f":{revision}"
+    )
     return Choice(model=name + suffix, **texts)
 
 
-def weights_of(files: ModelFiles, subfolder: str | None = None, patterns: Sequence[str] | None = None) -> list[PlanFile]:
+def weights_of(
+    files: ModelFiles, subfolder: str | None = None, patterns: Sequence[str] | None = None
+) -> list[PlanFile]:
     """The checkpoint. Some of vLLM's models ask for more, from a subfolder or by patterns."""
     folder = files.base + as_folder(subfolder or "")
 

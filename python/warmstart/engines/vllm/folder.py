@@ -60,7 +60,9 @@ def make_folder(files: ModelFiles, own: str | None) -> str:
                     with replacing(name) as draft:
                         os.symlink(f"{own}/{name}", draft)
         else:
-            files.copy(_small_files(files), lambda file: replacing(file["path"].removeprefix(files.base)))
+            # Apart, or the prefetch would take a stage's weights for the checkpoint, and drop the real one.
+            for group in (files.folders.small_files(files.base), _stages_with_weights(files)):
+                files.copy(group, lambda file: replacing(file["path"].removeprefix(files.base)))
         for path, tensors in headers_of(files, weights).items():
             # A shard in a subfolder would be written through a link, into the user's own folder.
             if "/" not in (name := path.removeprefix(files.base)):
@@ -88,10 +90,10 @@ def headers_of(files: ModelFiles, weights: Sequence[PlanFile]) -> dict[str, list
         return {file["path"]: read_header(reader, file)[0] for file in weights}
 
 
-def _small_files(files: ModelFiles) -> list[PlanFile]:
+def _stages_with_weights(files: ModelFiles) -> list[PlanFile]:
     stages = [each for each in files.folders.under(files.base) if _STAGE.fullmatch(each.removeprefix(files.base))]
     with_weights = [inside for inside in map(files.folders.files_in, stages) if any(map(is_weights, inside))]
-    return files.folders.small_files(files.base) + [file for inside in with_weights for file in inside]
+    return [file for inside in with_weights for file in inside]
 
 
 def _header(tensors: Sequence[PlanTensor]) -> bytes:

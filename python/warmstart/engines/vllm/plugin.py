@@ -1,4 +1,4 @@
-"""The entry point, which vLLM calls in each of its processes. A vLLM that lacks one of these imports goes on without it."""
+"""The entry point, which vLLM calls in each of its processes. A vLLM too old for these imports goes on without it."""
 
 # mypy: disable-error-code="import-not-found"
 
@@ -29,7 +29,7 @@ def register() -> None:
 
 
 def _prepare_before_configuring() -> None:
-    """vLLM reads the config and the tokenizer long before it makes a loader, and has no hook for where they come from."""
+    """vLLM reads the config and the tokenizer long before it makes a loader, and has no hook for their source."""
     create_config, find_offline = EngineArgs.create_engine_config, arg_utils.get_model_path
 
     @wraps(create_config)

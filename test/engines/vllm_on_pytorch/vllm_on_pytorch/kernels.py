@@ -35,7 +35,9 @@ def cpu_attn_reshape_and_cache(key, value, key_cache, value_cache, slots, *_):
 
 
 @kernel
-def cpu_attention_with_kv_cache(query, key_cache, value_cache, output, starts, lengths, scale, _causal, _alibi, _window, block_table, *_):
+def cpu_attention_with_kv_cache(
+    query, key_cache, value_cache, output, starts, lengths, scale, _causal, _alibi, _window, block_table, *_
+):
     for at, _row, start, end in requests(torch.arange(len(starts) - 1), starts):
         length = int(lengths[at])
         blocks = block_table[at, : -(-length // key_cache.shape[2])]
@@ -90,7 +92,9 @@ def combine_sampled_and_draft_tokens_cpu(input_ids, idx_mapping, last_tokens, st
 
 
 @kernel
-def post_update_cpu(idx_mapping, computed, last_tokens, _counts, sampled, num_sampled, _rejected, starts, all_tokens, totals):
+def post_update_cpu(
+    idx_mapping, computed, last_tokens, _counts, sampled, num_sampled, _rejected, starts, all_tokens, totals
+):
     for at, row, start, end in requests(idx_mapping, starts):
         computed[row] += end - start
         if num_sampled[at]:
