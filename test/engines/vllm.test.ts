@@ -156,7 +156,7 @@ test("vllm serve has its ranks fetch each byte once from one release, and follow
   const { key } = await deployBoth("chat", "--allow", "loras/*");
   const [port, front] = [await freePort(), await FaultProxy.start(service.url)];
   onTestFinished(() => front.stop());
-  const flags = Object.entries({ ...SMALL_ENGINE, tensor_parallel_size: 2, enable_lora: true, host: "127.0.0.1", port })
+  const flags = Object.entries({ ...SMALL_ENGINE, dtype: "float32", tensor_parallel_size: 2, enable_lora: true, host: "127.0.0.1", port })
     .map(([name, value]) => [`--${name}`, typeof value === "object" ? JSON.stringify(value) : String(value)])
     .flatMap(([flag, value]) => (value === "true" ? [flag] : [flag, value]));
   const server = launch(`${BIN}/vllm`, ["serve", "warmstart://", "--load-format", "warmstart", ...flags], {
@@ -199,7 +199,8 @@ test("vllm serve has its ranks fetch each byte once from one release, and follow
   const seen = new Set();
   await until("the new adapter answers", async () => {
     for (const answer of await Promise.all([ask("loras/pirate"), ask("loras/pirate")])) seen.add(answer);
-    return seen.has(answers["pirate-2"]);
+    expect([...seen], server.output().slice(-3000)).toContain(answers["pirate-2"]);
+    return true;
   });
   expect(await ask(`loras/pirate@${version.slice(0, 8)}`)).toBe(answers["pirate-2"]);
   await until("a version that cannot be loaded is refused", async () => (await ask("loras/spoilt")) === 400);
@@ -226,15 +227,15 @@ test("ranks that are started apart share one download, and refuse to load two re
   const outcomes = await Promise.all(
     [0, 1].map(async (rank) => {
       const output = join(folder, `${rank}.json`);
-      const args = [output, join(folder, "meeting"), String(rank), releases[0], releases[rank]];
+      const args = [output, join(folder, "meeting"), String(rank), releases[rank], releases[0]];
       await succeed(`${BIN}/python`, ["test/engines/with_vllm_rank.py", ...args], {
         env: environmentWith(key, { RANK: String(rank), LOCAL_RANK: String(rank), WORLD_SIZE: "2" }),
       });
       return JSON.parse(readFileSync(output, "utf8"));
     }),
   );
-  expect(outcomes).toEqual([0, 1].map(() => [expect.any(Array), expect.stringContaining("different releases")]));
-  expect(outcomes[0][0]).not.toEqual(outcomes[1][0]);
+  expect(outcomes).toEqual([0, 1].map(() => [expect.stringContaining("different releases"), expect.any(Array)]));
+  expect(outcomes[0][1]).not.toEqual(outcomes[1][1]);
   // Each rank has read the config and the tokenizer for itself, before they met.
   expect(bytesReadByWorkers()).toBeLessThan(2 * bytesIn(llama("first"), /safetensors$/));
 });

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import vllm.v1.worker.cpu.shm  # noqa: F401 (vLLM's CPU worker imports it, to stand in for an accelerator's calls)
 from vllm import EngineArgs
 from vllm.config import set_current_vllm_config
 from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment

@@ -28,9 +28,6 @@ from ..prefetching.reader import PIECE_BYTES, Reader
 from ..prefetching.spool import whole
 from .release import bound_listing
 
-if TYPE_CHECKING:
-    import torch  # type: ignore[import-not-found, unused-ignore]
-
 _MOST_LISTED = 8
 _saving = threading.RLock()
 
@@ -95,22 +92,12 @@ class ModelFiles:
         """The files of the checkpoint that transformers would load."""
         return self.folders.weights(self.base, variant, suffix)
 
-    def tensors(
-        self, files: Sequence[PlanFile], *, readers: int = 1, device: str | torch.device | None = None
-    ) -> Iterator[tuple[str, torch.Tensor]]:
-        """Yields the tensors of safetensors files in order, as they arrive. Each has memory of its own.
+    @contextmanager
+    def reader(self, files: Sequence[PlanFile], readers: int = 1) -> Iterator[Reader]:
+        """Takes a checkpoint over from the prefetch, which then drops the other forms of the same weights too.
 
         `readers` is how many processes make this same call. They share the download of their parent's `prefetch`.
         """
-        uploader = None if device is None else Uploader(device)
-        with self.loading(), self.reader(files, readers) as reader:
-            for file in files:
-                for tensor in read_header(reader, file)[0]:
-                    yield tensor["name"], cast("torch.Tensor", read_tensor(reader, file, tensor, "torch", uploader))
-
-    @contextmanager
-    def reader(self, files: Sequence[PlanFile], readers: int = 1) -> Iterator[Reader]:
-        """Takes a checkpoint over from the prefetch, which then drops the other forms of the same weights too."""
         folders = {as_folder(dirname(file["path"])) for file in files if "adapter_model" not in file["path"]}
         beside = [file for folder in folders for file in self.folders.files_in(folder) if is_weights(file)]
         others = {file["digest"] for file in beside if "adapter_model" not in file["path"]}

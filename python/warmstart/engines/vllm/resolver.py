@@ -3,6 +3,7 @@
 # mypy: disable-error-code="import-not-found, misc"
 
 import asyncio
+import inspect
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -83,11 +84,8 @@ class WarmstartResolver(LoRAResolver):
 
             return refresh_and_check
 
-        # The handlers' base classes move from one version of vLLM to the next.
-        for name, module in list(sys.modules.items()):
-            for each in list(vars(module).values()) if name.startswith("vllm.entrypoints.") else []:
-                if isinstance(each, type) and each.__module__ == name and (check := vars(each).get("_check_model")):
-                    each._check_model = with_refresh(check)  # type: ignore[attr-defined]
+        for handler in _handler_classes():
+            handler._check_model = with_refresh(handler._check_model)  # type: ignore[attr-defined]
 
     def _stale(self, models: _Models, name: str) -> LoRARequest | None:
         """The adapter that vLLM has under this name, if it came from here and is due for a check."""
@@ -118,6 +116,15 @@ class WarmstartResolver(LoRAResolver):
             else:
                 del models.lora_requests[name]
             del self._checked_at[name, loaded.lora_path]
+
+
+def _handler_classes() -> list[type]:
+    """They move from one version of vLLM to the next. A WebSocket's check has the same name, and takes no adapters."""
+    modules = [(name, module) for name, module in list(sys.modules.items()) if name.startswith("vllm.entrypoints.")]
+    classes = {
+        each for name, module in modules for each in vars(module).values() if isinstance(each, type) and each.__module__ == name
+    }
+    return [each for each in classes if inspect.iscoroutinefunction(vars(each).get("_check_model"))]
 
 
 async def _load(models: _Models, request: LoRARequest) -> bool:
