@@ -156,7 +156,14 @@ test("vllm serve has its ranks fetch each byte once from one release, and follow
   const { key } = await deployBoth("chat", "--allow", "loras/*");
   const [port, front] = [await freePort(), await FaultProxy.start(service.url)];
   onTestFinished(() => front.stop());
-  const flags = Object.entries({ ...SMALL_ENGINE, dtype: "float32", tensor_parallel_size: 2, enable_lora: true, host: "127.0.0.1", port })
+  const flags = Object.entries({
+    ...SMALL_ENGINE,
+    dtype: "float32",
+    tensor_parallel_size: 2,
+    enable_lora: true,
+    host: "127.0.0.1",
+    port,
+  })
     .map(([name, value]) => [`--${name}`, typeof value === "object" ? JSON.stringify(value) : String(value)])
     .flatMap(([flag, value]) => (value === "true" ? [flag] : [flag, value]));
   const server = launch(`${BIN}/vllm`, ["serve", "warmstart://", "--load-format", "warmstart", ...flags], {

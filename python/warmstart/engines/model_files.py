@@ -13,13 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from posixpath import dirname
-from typing import TYPE_CHECKING, cast
 
 from ..api import Api
 from ..errors import WarmstartError, quoted
 from ..local.files import new_token, writing_to
-from ..memory.device import Uploader
-from ..memory.reading import read_header, read_tensor
 from ..paths import as_folder
 from ..plans import PlanFile, PlanService
 from ..prefetching.choice import Folders, is_weights

@@ -122,7 +122,10 @@ def _handler_classes() -> list[type]:
     """They move from one version of vLLM to the next. A WebSocket's check has the same name, and takes no adapters."""
     modules = [(name, module) for name, module in list(sys.modules.items()) if name.startswith("vllm.entrypoints.")]
     classes = {
-        each for name, module in modules for each in vars(module).values() if isinstance(each, type) and each.__module__ == name
+        each
+        for name, module in modules
+        for each in vars(module).values()
+        if isinstance(each, type) and each.__module__ == name
     }
     return [each for each in classes if inspect.iscoroutinefunction(vars(each).get("_check_model"))]
 
