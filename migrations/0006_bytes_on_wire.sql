@@ -1,1 +1,0 @@
-ALTER TABLE "cold_starts" ADD COLUMN "saved_bytes" double precision DEFAULT 0 NOT NULL;
