@@ -31,6 +31,8 @@ test("the commands and programs of the README, the tutorial and the guides work"
   const asShell = {
     // The README's sketch, with prompts and made-up paths.
     console: () => "",
+    // Its handler, which needs PyTorch. test/engines/ runs the same calls.
+    py: () => "",
     sh: (text) => text.replace(SUITE, ""),
     ts: (text, at) => `node ${saved(`block-${at}.mjs`, text)}\n`,
     python: (text, at) => `python ${saved(`block-${at}.py`, text)}\n`,
