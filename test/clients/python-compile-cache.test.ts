@@ -107,6 +107,12 @@ test("a worker gets none that is for another device, driver, library, name or re
   expect(await hits(same)).toBe(false);
 });
 
+test("a worker that forks right after the block saves its cache, and can exit", async () => {
+  const endpoint = await cachingEndpoint(service);
+  expect((await run(endpoint, { files: FILES, forks: 4 })).notes).toBe("");
+  expect(await countOf(endpoint)).toBe(1);
+});
+
 test("with the setting off it says so once, and saves nothing", async () => {
   const { restored, notes } = await run(await cachingEndpoint(service, {}), { files: FILES, times: 2 });
   expect(restored).toEqual([false, false]);

@@ -1,7 +1,9 @@
 """A worker that compiles nothing: it writes the files that it is told to, and prints whether they were restored."""
 
 import json
+import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -21,4 +23,6 @@ for _ in range(scene.get("times", 1)):
                 raise KeyError("the body's own")
     except KeyError as error:
         restored.append(error.args[0])
+for _ in range(scene.get("forks", 0)):
+    multiprocessing.get_context("fork").Process(target=signal.pause, daemon=True).start()
 print(json.dumps(restored), flush=True)

@@ -62,20 +62,27 @@ def _start_saving(job: Mapping[str, object], folders: Mapping[str, str]) -> None
     if not files:
         return _note_unsaved("Nothing was compiled. Call the compiled model inside the `with`.")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    # Not on the thread: if the program forked next, its child could inherit the saver's ends of the pipes.
+    saver = subprocess.Popen(
+        [sys.executable, "-m", f"{__package__}.save"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=environment,
+    )
     # Not a daemon, so that a normal exit waits for it.
     threading.Thread(
-        target=_run_saver, args=({**job, "files": files}, environment), name="warmstart-compile-cache", daemon=False
+        target=_follow_saver, args=(saver, {**job, "files": files}), name="warmstart-compile-cache", daemon=False
     ).start()
 
 
-def _run_saver(job: Mapping[str, object], environment: Mapping[str, str]) -> None:
-    command = [sys.executable, "-m", f"{__package__}.save"]
+def _follow_saver(saver: subprocess.Popen[bytes], job: Mapping[str, object]) -> None:
     try:
-        saver = subprocess.run(command, input=json.dumps(job).encode(), env=environment, capture_output=True)
+        _, errors = saver.communicate(f"{json.dumps(job)}\n".encode())
     except Exception as error:
         return _note_unsaved(message_of(error))
     if saver.returncode == -signal.SIGALRM:
         _note_unsaved("It took too long.")
     elif saver.returncode != 0:
-        last_line = saver.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
         _note_unsaved(last_line or f"Its process ended with {saver.returncode}.")

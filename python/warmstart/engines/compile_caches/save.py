@@ -52,7 +52,8 @@ def main() -> None:
     signal.alarm(_PACKING_S)
     try:
         os.nice(_NICENESS)
-        job = json.load(sys.stdin)
+        # A line, since a child that the worker has forked may keep the pipe open.
+        job = json.loads(sys.stdin.readline())
         folder = tempfile.TemporaryDirectory(prefix="warmstart-")
         with at_exit(folder.cleanup), Api(job["url"], job["key"]) as api:
             service = CacheService(api, job["endpoint"], CacheKey(*job["cache"]))
