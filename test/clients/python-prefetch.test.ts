@@ -71,6 +71,17 @@ test.each([
   }
 });
 
+test("a pull into a folder that is current frees the weights that were prefetched", async () => {
+  const { files } = model();
+  const { name, dir } = await service.deployed(files);
+  const python = await worker({ WARMSTART_ENDPOINT: name });
+  await python.run("warmstart.pull(dir); warmstart.prefetch()", { dir });
+  const helper = await python.helper();
+  await until("it has arrived", () => bytesRead() === 2 * sizeOf(files));
+  await python.run("warmstart.pull(dir)", { dir });
+  await until("the memory is given back", () => spoolBytes(helper) < MIB);
+});
+
 test("with no selectors it takes one form of the weights, and with some it takes what a pull would", async () => {
   const other = () => model(1).files["model.safetensors"];
   const files = {

@@ -9,8 +9,9 @@ from typing import cast
 from ..checksums import BLOCK_BYTES, as_runs, bytes_in, crc32
 from ..download.spans import Item
 from ..errors import WarmstartError
-from ..plans import PlanService
+from ..plans import PlanFile, PlanService
 from ..report import PullReporter
+from .choice import is_small
 from .client import RemotePrefetcher, ask_prefetch
 from .reader import READ_AHEAD_BYTES, read_at
 
@@ -53,6 +54,14 @@ def take_prefetched(
             item.runs = as_runs(blocks)
             if blocks:
                 return
+
+
+def drop_prefetched(files: Sequence[PlanFile], cache: str | None) -> None:
+    """For files that are whole on the disk. What the disk had of them before would wait in memory for nobody."""
+    digests = prefetched(cache)
+    if done := [file["digest"] for file in files if file["digest"] in digests and not is_small(file)]:
+        with suppress(OSError):
+            ask_prefetch("drop", done)
 
 
 def _bytes_of(item: Item, blocks: range) -> tuple[int, int]:
