@@ -36,6 +36,13 @@ test("fills go ahead of the scrub, and one account's backlog does not hold up an
   expect((await leaseJobs(db, ANYWHERE, 5)).map(({ task }) => task)).toEqual(Array(5).fill("fill"));
   await enqueue(db, fills(3, otherId));
   expect((await leaseJobs(db, ANYWHERE, 3)).map(({ subject }) => subject.volumeId)).toEqual(Array(3).fill(otherId));
+
+  // Likewise for the few slots that make compact forms.
+  const form = (accountId) => newJob("compact", { blobId: randomUUID(), volumeId: accountId }, { accountId });
+  await enqueue(db, [form(accountId), form(accountId), form(accountId)]);
+  await enqueue(db, [form(otherId)]);
+  const forms = await leaseJobs(db, { ...ANYWHERE, tasks: ["compact"] }, 8, 2);
+  expect(forms.map(({ subject }) => subject.volumeId).sort()).toEqual([accountId, otherId].sort());
 });
 
 test("a region's jobs are left to its own runner while there is one, and to nobody who cannot reach the store", async () => {

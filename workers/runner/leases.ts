@@ -65,17 +65,17 @@ export function leaseJobs(db: Database, filter: JobFilter, count: number, mostFo
       with running as materialized (
         select account_id, task from jobs where lease is not null and due_at > now()
       ), offered as (
-        select j.*, lane.account_id as account,
+        select j.*, lane.account_id as account, lane.task,
           row_number() over (partition by lane.account_id, lane.task order by j.due_at)
             + (select count(*) from running where account_id = lane.account_id and task = lane.task) as turn,
-          j.priority >= ${HOUSEKEEPING_PRIORITY} and (lane.task = 'compact' or j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)}) as yields,
-          lane.task = 'compact' and row_number() over (partition by lane.task order by j.due_at) > ${mostForms} as is_surplus
+          j.priority >= ${HOUSEKEEPING_PRIORITY} and (lane.task = 'compact' or j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)}) as yields
         from (${lanesPassing(filter)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
           order by due_at limit ${count} for update skip locked
         ) j
       ), chosen as (
-        select key from offered where not is_surplus
+        select key from offered
+        where task <> 'compact' or key in (select key from offered where task = 'compact' order by turn, random() limit ${mostForms})
         order by yields,
           row_number() over (
             partition by account order by yields, turn, due_at + priority * ${PRIORITY_MS}::int * interval '1 millisecond'
