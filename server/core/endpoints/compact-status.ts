@@ -11,11 +11,14 @@ const UNATTENDED_MS = 30_000;
 
 const IS_RUNNING = sql`(lease is not null and due_at > now())`;
 
-/** True if a job is running, or is about to. One that waits for room, keeps failing or has no runner is not. */
+/**
+ * True if a job is running, or is about to. One that waits for room, keeps failing or has no runner is not.
+ * `now()` is from before the statement was planned, so a step that has ended since would seem to be due later.
+ */
 function isMoving(key: SQL): SQL {
   return sql`exists (
     select from jobs where key = ${key} and waits_for is null and failures < ${STUCK_AFTER_FAILURES}
-      and (${IS_RUNNING} or (due_at <= now() or failures > 0) and (
+      and (${IS_RUNNING} or (due_at <= clock_timestamp() or failures > 0) and (
         due_at > ${fromNow(-UNATTENDED_MS)} or exists (select from jobs where ${IS_RUNNING} and task in ('compact', 'verify')))))`;
 }
 
