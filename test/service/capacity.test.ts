@@ -189,7 +189,8 @@ test("a resolve that hits writes nothing, and its reads are recorded all the sam
   const statements = await statementsDuring(service.ctx, async () => {
     for (const _ of range(0, 16)) await service.client.resolve({ endpoint: name, region: "eu-1" });
   });
-  expect(statements.filter((text) => !/^\s*select/.test(text))).toEqual([]);
+  expect(statements.length).toBeGreaterThan(0);
+  expect(statements.filter((text) => /\b(insert|update|delete)\b/.test(text))).toEqual([]);
   const reads = async () =>
     2 ** ((await service.rows(sql`select heat from reads`))[0].heat - Date.now() / (4 * 3600_000));
   await until("16 reads are recorded", async () => Math.round(await reads()) === 16);

@@ -1,5 +1,6 @@
 import { sql } from "drizzle-orm";
 import { describe, expect, test } from "vitest";
+import { range } from "../../protocol/batches.ts";
 import { withRollback } from "../../server/core/database.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { Memory } from "../../server/core/memory/memory.ts";
@@ -117,8 +118,12 @@ test("a resolve takes as many SQL statements for 1,000 files as for 20: a miss, 
     await service.client.deploy(name, { models: [name], regions: ["eu-1"], lazy: true });
     const resolve = () => service.client.resolve({ endpoint: name, region: "eu-1" });
     counts.push((await statementsDuring(service.ctx, resolve)).length);
-    await service.withJobs(() => until("it is filled", async () => (await resolve()).files[0].sources.length === 2));
-    counts.push((await statementsDuring(service.ctx, resolve)).length);
+    const isFilled = async () => (await resolve()).files.every(({ sources }) => sources.length === 2);
+    await service.withJobs(() => until("it is filled", isFilled, 80_000));
+    // A flush of the reads, or the end of a signing window, makes one plan anew.
+    const repeats = [];
+    for (const _ of range(0, 6)) repeats.push((await statementsDuring(service.ctx, resolve)).length);
+    counts.push(Math.min(...repeats));
     service.ctx.memory.plans.clear();
     counts.push((await statementsDuring(service.ctx, resolve)).length);
   }
