@@ -98,6 +98,7 @@ export const PlanFile = z.object({
     .optional()
     .describe("The whole blocks that hold those tensors"),
   filling: z.boolean().optional().describe("A replica is on its way to the region, so a later plan may be better"),
+  fill: z.string().optional().describe("Names that fill to POST /fills, if it is worth reading behind"),
 });
 export type PlanFile = z.infer<typeof PlanFile>;
 
@@ -114,6 +115,7 @@ export const Plan = named("Plan", {
   models: z.array(MountedVersion),
   expiresAt: Time,
   unchanged: z.boolean().optional(),
+  degraded: z.boolean().optional().describe("The database is away, and this is the last release known to be live"),
   warnings: Strings.optional(),
   files: z.array(PlanFile),
   cursor: z.string().optional().describe("Send it back, with the same selection, for the next files"),
