@@ -1,9 +1,10 @@
 import type { Context as HonoContext } from "hono";
-import { codeOf, messageOf, WarmstartError } from "../protocol/errors.ts";
+import { messageOf, WarmstartError } from "../protocol/errors.ts";
 import type { Caller } from "../server/core/caller.ts";
 import type { Context } from "../server/core/context.ts";
 import type { Reader } from "../server/core/files/ranged-reads.ts";
 import { RateLimited } from "../server/core/keys/authentication.ts";
+import { isDatabaseAway } from "../server/core/outage.ts";
 import type { ByteStream } from "../server/stores/store.ts";
 
 export interface Env {
@@ -22,11 +23,6 @@ export interface Env {
 }
 
 export type Exchange = HonoContext<Env>;
-
-/** Postgres's classes for a lost connection, lack of resources and shutdown, the system's codes, and the driver's. */
-const DATABASE_IS_AWAY = /^(08|53|57P|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND)|CONNECT(ION)?_)/;
-/** The errors of the edge runtime's sockets have no codes. */
-const CONNECTION_IS_LOST = /^Network connection lost|cannot connect to the specified address/;
 
 /** Where the caller reached the service. A proxy that ends TLS says so in a header. */
 export function originOf(c: Exchange): string {
@@ -66,7 +62,7 @@ export function problemResponse(error: unknown): Response {
 
 export function toDomainError(error: unknown): WarmstartError {
   if (error instanceof WarmstartError) return error;
-  if (DATABASE_IS_AWAY.test(codeOf(error) ?? "") || CONNECTION_IS_LOST.test(messageOf(error))) {
+  if (isDatabaseAway(error)) {
     return new WarmstartError("unavailable", "The service cannot reach its database.", "Try again shortly.");
   }
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Next } from "hono";
 import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
-import type { Caller } from "../server/core/caller.ts";
+import type { Context } from "../server/core/context.ts";
 import { type LogLevel, withFields } from "../server/core/log.ts";
 import type { Surface } from "../server/core/memory/memory.ts";
 import { type Exchange, toDomainError } from "./http.ts";
@@ -46,13 +46,14 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
   const requestId = requestIdFor(c.req.header(REQUEST_ID));
   const surface = isSigned(c) ? "s3" : (SURFACES.get(path.split("/", 2)[1]) ?? "other");
   const log = withFields(ctx.log, { requestId });
-  const request: { caller?: Caller } = {};
+  const request: Context["request"] = {};
   c.env.ctx = { ...ctx, log, request };
   await next();
 
   const ms = performance.now() - startedAt;
   const { status, headers } = c.res;
   headers.set(REQUEST_ID, requestId);
+  if (request.isDegraded) headers.set("warmstart-degraded", "database");
   if (surface === "s3") headers.set("x-amz-request-id", requestId);
   ctx.memory.traffic.answered(surface, status);
   if (surface === "api" && status === 200 && RESOLVE.test(path)) ctx.memory.traffic.resolved(ms / 1000);

@@ -30,8 +30,8 @@ export interface Context extends DatabaseContext {
   /** The runtime's fastest implementation. */
   crc32: Crc32;
   log: Log;
-  /** Only while a request is being answered: what its line in the log will say of it. */
-  request?: { caller?: Caller };
+  /** Only while a request is being answered: what its headers and its line in the log will say of it. */
+  request?: { caller?: Caller; isDegraded?: boolean };
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;
