@@ -1,5 +1,5 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
-import { WarmstartError } from "../protocol/errors.ts";
+import { abridged, Refusal } from "../protocol/errors.ts";
 import { checkDatabase } from "../server/core/database.ts";
 import { LINK_ROUTE } from "../server/core/files/reading.ts";
 import { readMetrics } from "../server/core/reporting/metrics.ts";
@@ -37,7 +37,7 @@ export function createApp(): OpenAPIHono<Env> {
   app.put("/_store/*", writePart);
   app.notFound(({ req }) => {
     const hint = "/v1/openapi.json lists them, and the console is at /console.";
-    return problemResponse(new WarmstartError("not_found", `There is no route ${req.method} ${req.path}.`, hint));
+    return problemResponse(new Refusal("not_found", `There is no route ${req.method} ${abridged(req.path)}.`, hint));
   });
   app.onError((error, c) => answerError(error, c));
   return app;

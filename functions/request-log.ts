@@ -3,7 +3,7 @@ import type { Next } from "hono";
 import { abridged, messageOf } from "../protocol/errors.ts";
 import { withoutKeys } from "../protocol/keys.ts";
 import type { Context } from "../server/core/context.ts";
-import { type LogLevel, withFields } from "../server/core/log.ts";
+import { type Log, type LogLevel, withFields } from "../server/core/log.ts";
 import type { Surface } from "../server/core/memory/memory.ts";
 import { type Exchange, toDomainError } from "./http.ts";
 import { s3ErrorOf } from "./s3/errors.ts";
@@ -38,6 +38,22 @@ function levelOf(path: string, status: number): LogLevel {
   return status === 200 && POLLED.includes(path) ? "debug" : "info";
 }
 
+/** Enough to see why a fleet is refused, and too few to fill a disk or to crowd other lines out. */
+const STRANGERS_LINES = { perSecond: 10, burstMs: 30_000 };
+
+/** The log of a request, which shares one allowance with all others that have shown no valid key. */
+function rationed({ log, memory: { strangersLog }, now }: Context, request: { isTrusted?: boolean }): Log {
+  return (level, message, fields) => {
+    if (request.isTrusted || level === "debug") return log(level, message, fields);
+    if (strangersLog.allowance.take(now(), STRANGERS_LINES.perSecond, STRANGERS_LINES.burstMs) > 0) {
+      strangersLog.leftOut++;
+      return;
+    }
+    log(level, message, { ...fields, linesLeftOut: strangersLog.leftOut || undefined });
+    strangersLog.leftOut = 0;
+  };
+}
+
 /** Gives each request an id and a log of its own, and then counts it and logs its outcome. */
 export async function logRequest(c: Exchange, next: Next): Promise<void> {
   const startedAt = performance.now();
@@ -45,8 +61,8 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
   const { method, path } = c.req;
   const requestId = requestIdFor(c.req.header(REQUEST_ID));
   const surface = isSigned(c) ? "s3" : (SURFACES.get(path.split("/", 2)[1]) ?? "other");
-  const log = withFields(ctx.log, { requestId });
   const request: Context["request"] = {};
+  const log = withFields(rationed(ctx, request), { requestId });
   c.env.ctx = { ...ctx, log, request };
   await next();
 

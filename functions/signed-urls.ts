@@ -4,6 +4,7 @@ import { WarmstartError } from "../protocol/errors.ts";
 import { MAX_PUT_BYTES } from "../protocol/limits.ts";
 import { secretsOf } from "../server/core/accounts/sealing.ts";
 import { followLink, LINK_ROUTE } from "../server/core/files/reading.ts";
+import { trustRequest } from "../server/core/keys/authentication.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { EMPTY_OBJECT, type Grant, readGrant } from "../server/stores/directory-urls.ts";
 import { KEPT_HEADER } from "../server/stores/objects.ts";
@@ -29,7 +30,9 @@ export async function answerLink(c: Exchange): Promise<Response> {
 }
 
 function grantIn({ env: { ctx }, req }: Exchange): Grant {
-  return readGrant(secretsOf(ctx), new URL(req.url), ctx.now());
+  const grant = readGrant(secretsOf(ctx), new URL(req.url), ctx.now());
+  trustRequest(ctx);
+  return grant;
 }
 
 export async function readObject(c: Exchange): Promise<Response> {

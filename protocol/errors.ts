@@ -60,6 +60,16 @@ export class WarmstartError extends Error {
   }
 }
 
+/** An error that anyone can cause at any rate. It has no stack trace, which would be the dearest part of answering. */
+export class Refusal extends WarmstartError {
+  constructor(code: ErrorCode, message: string, hint?: string) {
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
+    super(code, message, hint);
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
 /** More than a person reads of one value, and little enough for a header. */
 const MOST_QUOTED = 1200;
 

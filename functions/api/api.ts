@@ -49,7 +49,12 @@ export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Rou
 export function mountApi(app: OpenAPIHono<Env>): void {
   mountRoutes(app, V1, ROUTES);
   app.openAPIRegistry.registerComponent("securitySchemes", "key", { type: "http", scheme: "bearer" });
-  app.doc31("/v1/openapi.json", DESCRIPTION_HEAD);
+  // Anyone may ask for it, and making it takes as long as a hundred resolves.
+  let description: object | undefined;
+  app.get("/v1/openapi.json", () => {
+    description ??= app.getOpenAPI31Document(DESCRIPTION_HEAD);
+    return new Response(encodedOnce(description), { headers: { "content-type": "application/json" } });
+  });
 }
 
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {

@@ -1,4 +1,4 @@
-import { type ErrorCode, WarmstartError } from "../../protocol/errors.ts";
+import { type ErrorCode, Refusal } from "../../protocol/errors.ts";
 import { toDomainError } from "../http.ts";
 import { toXml, type Xml, xmlResponse } from "./xml.ts";
 
@@ -51,7 +51,7 @@ const FROM_DOMAIN = new Map<ErrorCode, S3Code>(
 );
 
 /** A refusal that only S3 has a word for. As a `WarmstartError` it passes unchanged through a store that reads a body. */
-export class S3Error extends WarmstartError {
+export class S3Error extends Refusal {
   constructor(
     readonly s3Code: S3Code,
     message: string,

@@ -7,6 +7,7 @@ import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
 import type { Memory } from "./memory/memory.ts";
+import type { FoundKey } from "./memory/remembered-keys.ts";
 import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./memory/tally.ts";
@@ -31,11 +32,12 @@ export interface Context extends DatabaseContext {
   crc32: Crc32;
   log: Log;
   /** Only while a request is being answered: what its headers and its line in the log will say of it. */
-  request?: { caller?: Caller; isDegraded?: boolean };
+  request?: { caller?: Caller; isTrusted?: boolean; isDegraded?: boolean };
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;
   lookUps: Batches<EndpointQuery, EndpointState>;
+  keyLookUps: Batches<string, FoundKey | undefined>;
   flushes: SharedRuns<void>;
 }
 

@@ -1,5 +1,5 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
-import { WarmstartError } from "../../protocol/errors.ts";
+import { Refusal } from "../../protocol/errors.ts";
 import type { Signing } from "./store.ts";
 
 /** What one signed URL of a directory store allows: reading an object, or writing one part of an upload. */
@@ -38,9 +38,9 @@ export function readGrant(secrets: string[], url: URL, now: number): Grant {
   const isExpected = (expected: Buffer): boolean =>
     given.length === expected.length && timingSafeEqual(given, expected);
   if (!secrets.some((secret) => isExpected(Buffer.from(signatureOf(secret, grant, expires))))) {
-    throw new WarmstartError("forbidden", "The URL's signature is wrong.");
+    throw new Refusal("forbidden", "The URL's signature is wrong.");
   }
   if (now > expires * 1000)
-    throw new WarmstartError("forbidden", "The URL has expired.", "Resolve again for a new one.");
+    throw new Refusal("forbidden", "The URL has expired.", "Resolve again for a new one.");
   return grant;
 }

@@ -194,7 +194,8 @@ test("a log that nobody reads does not hold up the service, and says what it los
   const child = spawn(process.execPath, [BIN, "serve", "--config", config, "--port", port], { env: environment });
   onTestFinished(() => void child.kill("SIGKILL"));
   await once(child.stdout, "data");
-  const ask = async () => (await fetch(`${url}/${"%01".repeat(1200)}`)).text();
+  const headers = { authorization: `Bearer ${OPERATOR_KEY}` };
+  const ask = async () => (await fetch(`${url}/v1/models/${"%01".repeat(1200)}`, { headers })).text();
   // Each line has over 7,000 bytes.
   await inParallel(range(0, 800), 8, ask);
   let log = "";

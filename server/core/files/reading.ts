@@ -2,7 +2,8 @@
 // A link leads to the service, which looks at the link's key and its file on every request.
 
 import type { ByteRange } from "../../../protocol/checksums.ts";
-import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
+import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
+import { ignoring, type ErrorCode, Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
@@ -18,7 +19,7 @@ import type { Located } from "../copies/objects.ts";
 import { signingAt, sourceOf } from "../copies/signing.ts";
 import { arrivalSumsOf, type Content, streamContent } from "../copies/streaming.ts";
 import { only } from "../database.ts";
-import { currentCaller, hashOf, OPERATOR } from "../keys/authentication.ts";
+import { currentCaller, hashOf, OPERATOR, trustRequest } from "../keys/authentication.ts";
 import { plannedRead } from "../memory/tally.ts";
 import { type Found, filesAt, noSuchFile } from "./lookup.ts";
 
@@ -122,10 +123,10 @@ function readLink(ctx: Context, name: string, token: string): LinkTerms {
   );
   const hint = "Ask for a new one: `warmstart url`.";
   if (text === undefined || sealed.toString("base64url") !== token)
-    throw new WarmstartError("forbidden", "The link is not whole, or the service no longer knows it.", hint);
+    throw new Refusal("forbidden", "The link is not whole, or the service no longer knows it.", hint);
   const [volumeId, path, etag, modifiedAt, keyId, expiresAt]: [string, string, string, string, string, number] =
     JSON.parse(text);
-  if (ctx.now() > expiresAt) throw new WarmstartError("forbidden", "The link has expired.", hint);
+  if (ctx.now() > expiresAt) throw new Refusal("forbidden", "The link has expired.", hint);
   return { volumeId, path, etag, modifiedAt, keyId, expiresAt };
 }
 
@@ -156,14 +157,20 @@ export async function linkTo(
 /** The file that a link gives. Its holder has no key, so no refusal names a key, a volume or a folder. */
 export async function followLink(ctx: Context, name: string, token: string): Promise<ReadableFile> {
   const { keyId, volumeId, path, etag, modifiedAt } = readLink(ctx, name, token);
+  // A link that was posted in public goes on being asked for after it has been ended, by people who have no key.
+  const ended = ctx.memory.endedLinks.get(token, ctx.now());
+  if (ended) throw ended;
   const hint = "Ask for a new link: `warmstart url`.";
+  const end = (code: ErrorCode, message: string): Error =>
+    ctx.memory.endedLinks.set(token, new Refusal(code, message, hint), ctx.now() + KEY_CACHE_MS);
   const maker = await currentCaller(ctx, ctx.db, keyId).catch(ignoring("unauthorized"));
-  if (!maker)
-    throw new WarmstartError("forbidden", "The key that made this link has been revoked or has expired.", hint);
+  if (!maker) throw end("forbidden", "The key that made this link has been revoked or has expired.");
   const found = await readableOn(ctx, maker, volumeId, path).catch(ignoring("no_such_volume", "not_found"));
   // The time tells a later write of the same bytes from this one, so that a deletion ends a link for good.
-  if (found?.file.etag === etag && found.file.modifiedAt === modifiedAt) return found;
-  throw new WarmstartError("not_found", "The file of this link has been deleted, renamed or overwritten.", hint);
+  if (found?.file.etag !== etag || found.file.modifiedAt !== modifiedAt)
+    throw end("not_found", "The file of this link has been deleted, renamed or overwritten.");
+  trustRequest(ctx);
+  return found;
 }
 
 function blockSumsOf({ digest, blockSums, arrivalSums }: Placed["blob"]): Buffer | undefined {

@@ -1,16 +1,13 @@
-import { eq, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
 import { counted } from "../../../protocol/quantities.ts";
-import { accounts } from "../../../schema/accounts.ts";
-import { endpoints } from "../../../schema/endpoints.ts";
-import { keys } from "../../../schema/keys.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import { unseal } from "../accounts/sealing.ts";
 import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
+import { ACCESS_KEY_ID, lookUpKey, selectKeys } from "./look-ups.ts";
 
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";
@@ -24,18 +21,17 @@ export function hashOf(key: string): string {
 
 export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {
   const hint = "Run `warmstart login`, or set WARMSTART_KEY.";
-  if (!key) throw new WarmstartError("unauthorized", "The request has no key.", hint);
+  if (!key) throw new Refusal("unauthorized", "The request has no key.", hint);
   const hash = hashOf(key);
-  // Counted from before the look-up, so that a slow one cannot prolong a revoked key.
-  const now = ctx.now();
-  const remembered = ctx.memory.callers.get(hash, now);
-  if (remembered) return admit(ctx, remembered);
-  const caller =
-    hash === hashOf(ctx.operatorKey)
-      ? await theOperator(ctx.db)
-      : (await findKey(ctx.db, eq(keys.hash, hash), now))?.caller;
-  if (!caller) throw new WarmstartError("unauthorized", "The service does not know this key.", hint);
-  return admit(ctx, ctx.memory.callers.set(hash, caller, now + KEY_CACHE_MS));
+  if (hash === hashOf(ctx.operatorKey)) return admit(ctx, await rememberedOperator(ctx));
+  const found = await lookUpKey(ctx, hash);
+  if (!found) throw new Refusal("unauthorized", "The service does not know this key.", hint);
+  return admit(ctx, found.caller, hash);
+}
+
+async function rememberedOperator({ db, memory, now }: Context): Promise<Caller> {
+  const time = now();
+  return memory.operator.get(OPERATOR, time) ?? memory.operator.set(OPERATOR, await theOperator(db), time + KEY_CACHE_MS);
 }
 
 async function theOperator(db: Database): Promise<Caller> {
@@ -46,7 +42,7 @@ async function theOperator(db: Database): Promise<Caller> {
 /** A key as it is at this moment, for a change that would outlast it. Throws if it no longer works. */
 export async function currentCaller(ctx: Context, db: Database, keyId: string): Promise<Caller> {
   if (keyId === OPERATOR) return theOperator(db);
-  const caller = (await findKey(db, eq(keys.accessKeyId, keyId), ctx.now()))?.caller;
+  const caller = (await selectKeys(db, [keyId], ctx.now())).get(keyId)?.caller;
   if (!caller) throw new WarmstartError("unauthorized", `The service no longer knows the key ${keyId}.`);
   checkIsActive(caller, ctx.now());
   return caller;
@@ -54,47 +50,14 @@ export async function currentCaller(ctx: Context, db: Database, keyId: string): 
 
 /** Anyone may know an id, so the caller is to be admitted only once the request's signature has been checked. */
 export async function authenticateAccessKey(ctx: Context, accessKeyId: string): Promise<AccessKey> {
-  const now = ctx.now();
-  const remembered = ctx.memory.accessKeys.get(accessKeyId, now);
-  if (remembered) return remembered;
-  const found = await findKey(ctx.db, eq(keys.accessKeyId, accessKeyId), now);
+  const found = ACCESS_KEY_ID.test(accessKeyId) ? await lookUpKey(ctx, accessKeyId) : undefined;
   const hint = "`warmstart key create --json` makes a pair.";
-  if (!found) throw new WarmstartError("unauthorized", "The service does not know this access key.", hint);
-  const accessKey = { caller: found.caller, secret: unseal(ctx, accessKeyId, found.sealedSecret) };
-  return ctx.memory.accessKeys.set(accessKeyId, accessKey, now + KEY_CACHE_MS);
+  if (!found) throw new Refusal("unauthorized", "The service does not know this access key.", hint);
+  found.secret ??= unseal(ctx, accessKeyId, found.sealedSecret);
+  return { caller: found.caller, secret: found.secret };
 }
 
-const LEFT_MS = sql<number>`(extract(epoch from ${keys.expiresAt} - clock_timestamp()) * 1000)::float8`;
-
-type FoundKey = { caller: Caller; sealedSecret: string };
-
-async function findKey(db: Database, where: SQL, now: number): Promise<FoundKey | undefined> {
-  const [found] = await db
-    .select({ key: keys, account: accounts.name, endpoint: endpoints.name, leftMs: LEFT_MS })
-    .from(keys)
-    .innerJoin(accounts, eq(accounts.id, keys.accountId))
-    .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
-    .where(where);
-  if (!found) return undefined;
-  const { key, account, endpoint, leftMs } = found;
-  const expiry = key.expiresAt ? { at: key.expiresAt, byOwnClock: now + leftMs, isRevoked: false } : undefined;
-  const caller: Caller = {
-    accountId: key.accountId,
-    account,
-    keyId: key.accessKeyId,
-    name: key.name,
-    role: key.role,
-    grants: key.grants,
-    endpointId: key.endpointId ?? undefined,
-    endpoint: endpoint ?? undefined,
-    scope: key.scope ?? undefined,
-    rateLimit: key.rateLimit ?? undefined,
-    end: key.revokedAt ? { at: key.revokedAt, byOwnClock: 0, isRevoked: true } : expiry,
-  };
-  return { caller, sealedSecret: key.sealedSecret };
-}
-
-export class RateLimited extends WarmstartError {
+export class RateLimited extends Refusal {
   /** For the header of that name. */
   readonly retryAfter: string;
 
@@ -111,19 +74,25 @@ export class RateLimited extends WarmstartError {
 
 function checkIsActive({ name, keyId, end }: Caller, now: number): void {
   if (!end || now < end.byOwnClock) return;
-  throw new WarmstartError(
+  throw new Refusal(
     "unauthorized",
     `The key "${name}" (${keyId}) ${end.isRevoked ? "was revoked" : "expired"} at ${end.at.toISOString()}.`,
     "Ask for a new one: `warmstart key create`.",
   );
 }
 
-/** What every request goes through once its key is proven: expiry, and the rate limit. It costs no statement. */
-export function admit({ memory, configuration: { policy }, now, request }: Context, caller: Caller): Caller {
+/**
+ * What every request goes through once it has shown that it holds its key: expiry, and the rate limit. It costs no
+ * statement. `foundBy` is the name under which the key was looked up.
+ */
+export function admit(ctx: Context, caller: Caller, foundBy = caller.keyId): Caller {
+  const { memory, configuration: { policy }, now, request } = ctx;
   if (request) request.caller = caller;
   const { keyId, name, rateLimit = policy.rateLimit } = caller;
   const time = now();
   checkIsActive(caller, time);
+  memory.keys.prove(foundBy);
+  trustRequest(ctx);
   if (caller.role !== "operator" && !memory.notedKeys.get(keyId, time)) {
     memory.notedKeys.set(keyId, true, time + NOTE_USE_EVERY_MS);
     memory.tally.keys.add(keyId);
@@ -131,4 +100,9 @@ export function admit({ memory, configuration: { policy }, now, request }: Conte
   const waitMs = memory.allowances.memo(keyId).take(time, rateLimit, policy.rateBurstMs);
   if (waitMs > 0) throw new RateLimited(name, rateLimit, waitMs);
   return caller;
+}
+
+/** Notes that the request has a working key or a signed URL, so the limits on strangers' connections and log lines end. */
+export function trustRequest({ request }: Context): void {
+  if (request) request.isTrusted = true;
 }

@@ -1,10 +1,12 @@
 import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
-import type { AccessKey, Caller } from "../caller.ts";
+import type { Caller } from "../caller.ts";
+import { PacedBatches } from "./paced-batches.ts";
+import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.ts";
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
 import { Tally } from "./tally.ts";
 
-const MOST_CALLERS = 10_000;
+const MOST_ENDED_LINKS = 1000;
 const MOST_BUCKETS = 100;
 const MOST_SHARD_INDEXES = 200;
 const MOST_HUB_ENTRIES = 5000;
@@ -15,8 +17,10 @@ const MOST_PLAN_BYTES = 64 * 2 ** 20;
 
 /** What a process holds between requests. All of it may be lost. */
 export class Memory {
-  readonly callers = new ExpiringCache<Caller>(MOST_CALLERS);
-  readonly accessKeys = new ExpiringCache<AccessKey>(MOST_CALLERS);
+  readonly operator = new ExpiringCache<Caller>(1);
+  readonly keys = new RememberedKeys();
+  /** The look-ups of keys that this process has not admitted before. */
+  readonly newKeys = new PacedBatches<FoundKey>();
   /** By key id, so a bearer key and its S3 pair share one. */
   readonly allowances = new LRUCache<string, Allowance>({ max: MOST_CALLERS, memoMethod: () => new Allowance() });
   /** The ids of the keys whose use has been noted lately. */
@@ -29,6 +33,10 @@ export class Memory {
   readonly hubLocations = new ExpiringCache<Promise<URL | undefined>>(MOST_HUB_ENTRIES);
   /** When a used-up rate limit of the Hub resets. */
   readonly hubResets = new ExpiringCache<number>(MOST_HUB_ENTRIES);
+  /** For the lines about requests with no valid key: how many may be written, and how many were not since the last. */
+  readonly strangersLog = { allowance: new Allowance(), leftOut: 0 };
+  /** Why a link that this service made no longer works, by its token. */
+  readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
   readonly traffic = new Traffic();
   /** Each flush replaces it. */
   tally = new Tally();

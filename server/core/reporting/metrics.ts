@@ -8,7 +8,7 @@ import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, rows } from "../database.ts";
 import { STUCK_AFTER_FAILURES, TASK_NAMES, type Task } from "../jobs/queue.ts";
-import { authenticate, hashOf } from "../keys/authentication.ts";
+import { authenticate, hashOf, trustRequest } from "../keys/authentication.ts";
 import { SOURCES } from "../memory/cold-start-sums.ts";
 import type { Traffic } from "../memory/memory.ts";
 import { SUMMED_COLUMNS, TODAY } from "./flush.ts";
@@ -64,7 +64,8 @@ function toMetrics(readings: Readings): Metric[] {
 /** The metrics span all accounts. The metrics key needs no look-up, so it works while the database does not. */
 export async function readMetrics(ctx: Context, key: string | undefined): Promise<Metric[]> {
   const isScraper = key !== undefined && ctx.metricsKey !== undefined && hashOf(key) === hashOf(ctx.metricsKey);
-  if (!isScraper) requireRole(await authenticate(ctx, key), "operator");
+  if (isScraper) trustRequest(ctx);
+  else requireRole(await authenticate(ctx, key), "operator");
   const shared = await within(DATABASE_MS, installationMetrics(ctx)).catch((error: unknown) => {
     ctx.log("warn", "the database's metrics are left out", { problem: messageOf(error) });
   });

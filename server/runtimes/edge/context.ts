@@ -32,7 +32,7 @@ export interface Bindings extends Record<string, unknown> {
 }
 
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "flushes">;
+type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "keyLookUps" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
@@ -85,6 +85,7 @@ export class Contexts {
       wake,
       resolves: new SharedRuns(),
       lookUps: new Batches(),
+keyLookUps: new Batches(),
       flushes: new SharedRuns(),
     };
     if (!this.#shared) {
