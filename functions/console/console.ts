@@ -30,5 +30,7 @@ const PAGE = new TextEncoder().encode(built.html);
 /** The page is the same for everyone and needs no key. All that it shows comes from /v1. */
 export function answerConsole(c: Exchange): Response {
   const isKnown = c.req.header("if-none-match")?.includes(HEADERS.etag);
-  return isKnown ? c.body(null, 304, HEADERS) : c.body(PAGE, 200, { ...HEADERS, "content-type": "text/html; charset=UTF-8" });
+  return isKnown
+    ? c.body(null, 304, HEADERS)
+    : c.body(PAGE, 200, { ...HEADERS, "content-type": "text/html; charset=UTF-8" });
 }

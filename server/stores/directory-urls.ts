@@ -40,7 +40,6 @@ export function readGrant(secrets: string[], url: URL, now: number): Grant {
   if (!secrets.some((secret) => isExpected(Buffer.from(signatureOf(secret, grant, expires))))) {
     throw new Refusal("forbidden", "The URL's signature is wrong.");
   }
-  if (now > expires * 1000)
-    throw new Refusal("forbidden", "The URL has expired.", "Resolve again for a new one.");
+  if (now > expires * 1000) throw new Refusal("forbidden", "The URL has expired.", "Resolve again for a new one.");
   return grant;
 }

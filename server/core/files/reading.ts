@@ -2,8 +2,8 @@
 // A link leads to the service, which looks at the link's key and its file on every request.
 
 import type { ByteRange } from "../../../protocol/checksums.ts";
+import { type ErrorCode, ignoring, Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
-import { ignoring, type ErrorCode, Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Link, LinkRequest, SignedFile, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";

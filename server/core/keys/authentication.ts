@@ -31,7 +31,9 @@ export async function authenticate(ctx: Context, key: string | undefined): Promi
 
 async function rememberedOperator({ db, memory, now }: Context): Promise<Caller> {
   const time = now();
-  return memory.operator.get(OPERATOR, time) ?? memory.operator.set(OPERATOR, await theOperator(db), time + KEY_CACHE_MS);
+  return (
+    memory.operator.get(OPERATOR, time) ?? memory.operator.set(OPERATOR, await theOperator(db), time + KEY_CACHE_MS)
+  );
 }
 
 async function theOperator(db: Database): Promise<Caller> {
@@ -86,7 +88,12 @@ function checkIsActive({ name, keyId, end }: Caller, now: number): void {
  * statement. `foundBy` is the name under which the key was looked up.
  */
 export function admit(ctx: Context, caller: Caller, foundBy = caller.keyId): Caller {
-  const { memory, configuration: { policy }, now, request } = ctx;
+  const {
+    memory,
+    configuration: { policy },
+    now,
+    request,
+  } = ctx;
   if (request) request.caller = caller;
   const { keyId, name, rateLimit = policy.rateLimit } = caller;
   const time = now();

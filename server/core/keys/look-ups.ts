@@ -6,7 +6,7 @@ import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
 import { keys } from "../../../schema/keys.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Database, preparedRows, arrayOf } from "../database.ts";
+import { arrayOf, type Database, preparedRows } from "../database.ts";
 import type { FoundKey } from "../memory/remembered-keys.ts";
 
 /** Reached only while look-ups hang. Each holds its request, of some kilobytes. */

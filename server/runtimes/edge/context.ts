@@ -85,7 +85,7 @@ export class Contexts {
       wake,
       resolves: new SharedRuns(),
       lookUps: new Batches(),
-keyLookUps: new Batches(),
+      keyLookUps: new Batches(),
       flushes: new SharedRuns(),
     };
     if (!this.#shared) {

@@ -22,7 +22,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     memory: new Memory(),
     resolves: new SharedRuns(),
     lookUps: new Batches(),
-keyLookUps: new Batches(),
+    keyLookUps: new Batches(),
     flushes: new SharedRuns(),
   };
 }
