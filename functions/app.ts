@@ -1,7 +1,7 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { abridged, Refusal } from "../protocol/errors.ts";
-import { checkDatabase } from "../server/core/database.ts";
 import { LINK_ROUTE } from "../server/core/files/reading.ts";
+import { checkHealth } from "../server/core/reporting/health.ts";
 import { readMetrics } from "../server/core/reporting/metrics.ts";
 import { EXPOSITION_TYPE, toExposition } from "../server/core/reporting/prometheus.ts";
 import { mountApi, mountRoutes } from "./api/api.ts";
@@ -20,10 +20,7 @@ export function createApp(): OpenAPIHono<Env> {
   const app = new OpenAPIHono<Env>();
   app.use(logRequest);
   app.use(async (c, next) => (isSigned(c) ? answerS3(c) : next()));
-  app.get("/healthz", async (c) => {
-    await checkDatabase(c.env.ctx.db);
-    return c.json({ status: "ok" });
-  });
+  app.get("/healthz", async (c) => c.json({ status: await checkHealth(c.env.ctx) }));
   app.get("/metrics", async (c) => {
     const text = toExposition(await readMetrics(c.env.ctx, bearerKey(c)));
     return c.body(text, 200, { "content-type": EXPOSITION_TYPE, "cache-control": "no-store" });

@@ -24,6 +24,9 @@ export interface Env {
 
 export type Exchange = HonoContext<Env>;
 
+/** A refusal in an outage costs next to nothing, and a failover may be over by then. */
+const RETRY_AFTER_SECONDS = "1";
+
 /** Where the caller reached the service. A proxy that ends TLS says so in a header. */
 export function originOf(c: Exchange): string {
   const { origin } = new URL(c.req.url);
@@ -63,7 +66,8 @@ export function problemResponse(error: unknown): Response {
 export function toDomainError(error: unknown): WarmstartError {
   if (error instanceof WarmstartError) return error;
   if (isDatabaseAway(error)) {
-    return new WarmstartError("unavailable", "The service cannot reach its database.", "Try again shortly.");
+    const hint = "Try again shortly. A change that was under way may or may not have been made.";
+    return new WarmstartError("unavailable", "The service cannot reach its database.", hint);
   }
   return new WarmstartError("internal", "The service failed unexpectedly.", "Its log says why.");
 }
@@ -71,8 +75,12 @@ export function toDomainError(error: unknown): WarmstartError {
 /** Answers an error in a surface's own form, and keeps it for the request's line in the log. */
 export function answerError(error: unknown, c: Exchange, inForm = problemResponse): Response {
   if (error instanceof Error) c.error = error;
-  if (!(error instanceof WarmstartError)) c.env.ctx.log("error", "a request failed", { problem: messageOf(error) });
+  const { log, request } = c.env.ctx;
   const response = inForm(error);
+  if (isDatabaseAway(error)) {
+    if (request) request.isDegraded = true;
+  } else if (!(error instanceof WarmstartError)) log("error", "a request failed", { problem: messageOf(error) });
+  if (response.status === 503 && request?.isDegraded) response.headers.set("retry-after", RETRY_AFTER_SECONDS);
   if (error instanceof RateLimited) response.headers.set("retry-after", error.retryAfter);
   return response;
 }

@@ -33,8 +33,9 @@ function pathToLog(path: string, operatorKey: string): string {
   return abridged(withoutKeys(path).replaceAll(operatorKey, "[key]")).replace(/(signature)(=|%(25)?3D).*/i, "$1");
 }
 
-function levelOf(path: string, status: number): LogLevel {
-  if (status >= 500) return "warn";
+function levelOf(path: string, status: number, isKnownOutage: boolean): LogLevel {
+  // An outage is logged once, when it is noticed.
+  if (status >= 500 && !(status === 503 && isKnownOutage)) return "warn";
   return status === 200 && POLLED.includes(path) ? "debug" : "info";
 }
 
@@ -73,12 +74,14 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
   if (surface === "s3") headers.set("x-amz-request-id", requestId);
   ctx.memory.traffic.answered(surface, status);
   if (surface === "api" && status === 200 && RESOLVE.test(path)) ctx.memory.traffic.resolved(ms / 1000);
-  log(levelOf(path, status), "request", {
+  if (request.isDegraded && status < 400 && !POLLED.includes(path)) ctx.memory.outage.answers++;
+  log(levelOf(path, status, ctx.memory.outage.current !== undefined), "request", {
     surface,
     method,
     path: pathToLog(path, ctx.operatorKey),
     status,
     ms: Math.round(ms * 10) / 10,
+    degraded: request.isDegraded,
     account: request.caller?.account,
     keyId: request.caller?.keyId,
     code: c.error && (surface === "s3" ? s3ErrorOf(c.error).Code : toDomainError(c.error).code),

@@ -3,6 +3,7 @@ import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { encodedOnce } from "../../server/core/memory/encoded.ts";
+import { authenticateForDiagnosis } from "../../server/core/reporting/health.ts";
 import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
@@ -64,7 +65,7 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
   // So it is read at once, though a refusal of the key comes before any error in the body.
   const readEarly = route.senderMayLeave ? readJson(c, MAX_REPORT_BYTES) : undefined;
   readEarly?.catch(() => {});
-  const caller = await authenticate(ctx, bearerKey(c));
+  const caller = await (route.diagnoses ? authenticateForDiagnosis : authenticate)(ctx, bearerKey(c));
   requireRole(caller, route.role);
   return route.handle({
     ctx,

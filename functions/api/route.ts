@@ -24,6 +24,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   maxBodyBytes?: number;
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */
   senderMayLeave?: boolean;
+  /** The operator may call it while the database is away. Its handler does without the caller's account. */
+  diagnoses?: boolean;
   /** Of a success, if it is not 200. */
   status?: 200 | 201 | 204;
   reply: z.ZodType<Reply>;

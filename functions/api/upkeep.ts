@@ -7,7 +7,7 @@ import { reportBadBlock } from "../../server/core/copies/repair.ts";
 import { rotateSecret } from "../../server/core/keys/rotation.ts";
 import { showCheck, startCheck } from "../../server/core/reporting/check.ts";
 import { examineService } from "../../server/core/reporting/doctor.ts";
-import { beginTrial, endTrial } from "../../server/core/reporting/doctor-trials.ts";
+import { beginTrial, endTrial, reachStore } from "../../server/core/reporting/doctor-trials.ts";
 import { type Route, route } from "./route.ts";
 
 export const upkeepRoutes: Route[] = [
@@ -46,14 +46,17 @@ export const upkeepRoutes: Route[] = [
   }),
   route("GET /doctor", "operator", {
     summary: "Try the database, and name the stores",
+    diagnoses: true,
     reply: wire.Examination,
     handle: ({ ctx }) => examineService(ctx),
   }),
   route("POST /doctor/trials", "operator", {
     summary: "Try a store with objects made for the purpose, and sign URLs for the caller to try",
     body: wire.TrialRequest,
+    diagnoses: true,
     reply: wire.Trial,
-    handle: ({ ctx, body, origin }) => beginTrial(ctx, body.store, origin),
+    handle: ({ ctx, body, origin }) =>
+      ctx.memory.outage.current ? reachStore(ctx, body.store) : beginTrial(ctx, body.store, origin),
   }),
   route("DELETE /doctor/trials/{id}", "operator", {
     summary: "Delete a trial's objects now. Otherwise a job does, 20 minutes after the trial began",

@@ -9,7 +9,7 @@ import {
   type PgUpdateSetSource,
 } from "drizzle-orm/pg-core";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import { codeOf, WarmstartError } from "../../protocol/errors.ts";
+import { codeOf } from "../../protocol/errors.ts";
 import type { Page, PageQuery } from "../../protocol/wire/common.ts";
 
 /** Postgres or PGlite, inside a transaction or not. */
@@ -119,12 +119,6 @@ export function isoOf(moment: SQL): SQL {
 /** A moment on the database's clock. */
 export function fromNow(ms: number): SQL {
   return sql`now() + ${ms}::float8 * interval '1 millisecond'`;
-}
-
-export async function checkDatabase(db: Database): Promise<void> {
-  await db.execute(sql`select 1`).catch(() => {
-    throw new WarmstartError("unavailable", "The service cannot reach its database.");
-  });
 }
 
 /** A column of bytes as base64. Encoding it there saves the service two copies of it. */

@@ -1,14 +1,34 @@
 // What a request does while the database is away.
 
-import { codeOf, messageOf } from "../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
 import type { Context } from "./context.ts";
 
-/** Postgres's classes for a lost connection, lack of resources and shutdown, the system's codes, and the driver's. */
-const DATABASE_IS_AWAY = /^(08|53|57P|E(CONN|TIMEDOUT|PIPE|HOSTUNREACH|NOTFOUND)|CONNECT(ION)?_)/;
+/** Postgres's classes for a lost connection, lack of resources and shutdown, Hyperdrive's code, the system's, and the driver's. */
+const DATABASE_IS_AWAY =
+  /^(08|53|57P|58000|E(CONN|TIMEDOUT|PIPE|(HOST|NET)(UNREACH|DOWN)|NOTFOUND|AI_AGAIN)|CONNECT(ION)?_)/;
 /** The errors of the edge runtime's sockets have no codes. */
 const CONNECTION_IS_LOST = /^Network connection lost|cannot connect to the specified address/;
 
+/** How `ctx.db` fails in an outage. A statement or a commit that was on its way may still have taken effect. */
+export class DatabaseAway extends Error {
+  readonly code = "CONNECTION_TO_DATABASE";
+
+  constructor(
+    problem: string,
+    /** Postgres is there, and turns this process down: for its password, say. */
+    readonly isRefusal = false,
+  ) {
+    super(problem);
+  }
+}
+
+export function isRefusedByDatabase(error: unknown): boolean {
+  return error instanceof DatabaseAway ? error.isRefusal : error instanceof Error && isRefusedByDatabase(error.cause);
+}
+
 export function isDatabaseAway(error: unknown): boolean {
+  // A store's failure may quote the same words.
+  if (error instanceof WarmstartError) return false;
   return DATABASE_IS_AWAY.test(codeOf(error) ?? "") || CONNECTION_IS_LOST.test(messageOf(error));
 }
 

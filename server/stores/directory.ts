@@ -20,6 +20,7 @@ interface DirectoryOptions {
   mayCreate: boolean;
   /** The id that the database has for the store. If it has none, it takes the one proposed. */
   marker(proposed?: string): Promise<string | undefined>;
+  isDatabaseAway?(): boolean;
 }
 
 const MARKER_FILE = ".warmstart-store";
@@ -50,6 +51,11 @@ export class DirectoryStore implements Store {
     const read = async (): Promise<string | undefined> =>
       (await readFile(file, "utf8").catch(ignoring("ENOENT", "ENOTDIR")))?.trim();
     try {
+      if (this.#marker === undefined && this.options.isDatabaseAway?.()) {
+        // Nothing is stored or deleted in an outage, so any id will do until the database can say which is right.
+        if (await read()) return;
+        throw new Error(`${file} should hold the store's id`);
+      }
       this.#marker ??= await this.options.marker();
       if (this.#marker === undefined) {
         if (this.options.mayCreate) await mkdir(this.options.root, { recursive: true });

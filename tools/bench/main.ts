@@ -13,6 +13,7 @@ import { overFarLink, randomBytes, realModel, withSlowConnections } from "./link
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
+import { coldStartsInAnOutage } from "./outage.ts";
 import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
 import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
@@ -32,6 +33,7 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  outage: coldStartsInAnOutage,
   fill: fillOverFarLink,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),

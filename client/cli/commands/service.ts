@@ -28,12 +28,13 @@ function withProcess(command: CliCommand): CliCommand {
 }
 
 /** It listens for the signals before `announce` says that the process is up, so that none is missed. */
-async function runUntilStopped({ ctx, stop }: Started, announce: () => void): Promise<never> {
+async function runUntilStopped({ ctx, refused, stop }: Started, announce: () => void): Promise<never> {
   const stopped = stopSignal();
   announce();
-  await stopped;
+  const refusal = await Promise.race([refused, stopped.then(() => undefined)]);
   ctx.log("info", "stopping");
   await stop();
+  if (refusal) throw refusal;
   // A request or a step that was cut off may still be waiting for a store.
   process.exit(0);
 }

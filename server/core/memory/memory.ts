@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
 import type { Caller } from "../caller.ts";
+import { OutageState } from "./outage-state.ts";
 import { PacedBatches } from "./paced-batches.ts";
 import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.ts";
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
@@ -38,6 +39,7 @@ export class Memory {
   /** Why a link that this service made no longer works, by its token. */
   readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
   readonly traffic = new Traffic();
+  readonly outage = new OutageState();
   /** Each flush replaces it. */
   tally = new Tally();
   /** By their requests. */

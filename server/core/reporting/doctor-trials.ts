@@ -49,6 +49,14 @@ function prepare(ctx: TrialContext, name: string): { store: Store; settings: Sto
   return { store, settings, list };
 }
 
+/** In place of a trial, during an outage: nothing is written that no row names, and nothing is deleted. */
+export async function reachStore(ctx: TrialContext, name: string): Promise<Trial> {
+  const { store, list } = prepare(ctx, name);
+  await list.run("reach", () => store.probe().then(() => ok("answers")));
+  list.add("write", { status: "skipped", detail: "Nothing is written while the database is away." });
+  return { checks: list.checks, time: new Date(ctx.now()).toISOString() };
+}
+
 export async function beginTrial(ctx: TrialContext, name: string, origin: string): Promise<Trial> {
   const { store, settings, list } = prepare(ctx, name);
   const time = (): string => new Date(ctx.now()).toISOString();

@@ -24,7 +24,21 @@ async function selectOne<T>(db: Database, expression: SQL): Promise<T> {
 export async function examineService(ctx: Context): Promise<Examination> {
   const database = await examineDatabase(ctx);
   if (database.every(({ status }) => status !== "failed")) await flushTally(ctx);
-  return { checks: [...database, ...(await examineInstallation(ctx, database))], stores: [...ctx.stores.keys()] };
+  const checks = [...database, ...describeOutage(ctx), ...(await examineInstallation(ctx, database))];
+  return { checks, stores: [...ctx.stores.keys()] };
+}
+
+function describeOutage({ memory: { outage } }: Context): Diagnosis[] {
+  if (!outage.current) return [];
+  const since = new Date(outage.current.since).toISOString();
+  const detail = `Degraded since ${since}: workers are served from the standby in the global store, and all else gets 503.`;
+  return [
+    {
+      part: "service",
+      check: "outage",
+      ...warning(detail, "Bring the database back. The service then goes on by itself."),
+    },
+  ];
 }
 
 export async function examineDatabase({ db, now }: Pick<Context, "db" | "now">): Promise<Diagnosis[]> {

@@ -20,6 +20,8 @@ export function flushTally(ctx: Context): Promise<void> {
 
 /** The counts steer eviction and inform people, so a failure only loses them. */
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
+  // They are kept for the end of an outage. Their number goes by what is served, and not by how often.
+  if (memory.outage.current) return;
   const { reads, pulls, uses, coldStarts, keys } = memory.tally;
   memory.tally = new Tally();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);

@@ -8,10 +8,12 @@ import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, fromNow, only, rows } from "../database.ts";
 import { STUCK_AFTER_FAILURES, TASK_NAMES, type Task } from "../jobs/queue.ts";
-import { authenticate, hashOf, trustRequest } from "../keys/authentication.ts";
+import { hashOf, trustRequest } from "../keys/authentication.ts";
 import { SOURCES } from "../memory/cold-start-sums.ts";
 import type { Traffic } from "../memory/memory.ts";
+import { isDatabaseAway } from "../outage.ts";
 import { SUMMED_COLUMNS, TODAY } from "./flush.ts";
+import { authenticateForDiagnosis } from "./health.ts";
 import type { Metric, Sample } from "./prometheus.ts";
 
 /** Less than the 10 seconds that Prometheus waits, so that a database which hangs is reported as down. */
@@ -29,6 +31,8 @@ const HELP = {
   requests_total: "Requests that this process has answered.",
   resolve_duration_seconds: "How long this process took over the resolves that succeeded.",
   database_up: "Whether this process could read the installation's metrics from the database.",
+  degraded: "Whether this process has found the database away, and serves workers from the standby.",
+  degraded_requests_total: "Requests that this process has served from the standby.",
   planned_bytes_total:
     "Bytes that readers were sent to fetch, or that fills and copies read, since midnight UTC, by their source.",
   hit_bytes_total: "Bytes that were asked for since midnight UTC, and that the region's network volume had.",
@@ -65,11 +69,17 @@ function toMetrics(readings: Readings): Metric[] {
 export async function readMetrics(ctx: Context, key: string | undefined): Promise<Metric[]> {
   const isScraper = key !== undefined && ctx.metricsKey !== undefined && hashOf(key) === hashOf(ctx.metricsKey);
   if (isScraper) trustRequest(ctx);
-  else requireRole(await authenticate(ctx, key), "operator");
+  else requireRole(await authenticateForDiagnosis(ctx, key), "operator");
   const shared = await within(DATABASE_MS, installationMetrics(ctx)).catch((error: unknown) => {
-    ctx.log("warn", "the database's metrics are left out", { problem: messageOf(error) });
+    if (!isDatabaseAway(error)) ctx.log("warn", "the database's metrics are left out", { problem: messageOf(error) });
   });
-  const own = toMetrics({ ...readTraffic(ctx.memory.traffic), database_up: [{ value: shared ? 1 : 0 }] });
+  const { traffic, outage } = ctx.memory;
+  const own = toMetrics({
+    ...readTraffic(traffic),
+    database_up: [{ value: shared ? 1 : 0 }],
+    degraded: [{ value: outage.current ? 1 : 0 }],
+    degraded_requests_total: [{ value: outage.answers }],
+  });
   return [...own, ...(shared ?? [])];
 }
 

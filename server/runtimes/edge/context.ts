@@ -1,6 +1,8 @@
 import { crc32 } from "node:zlib";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { waitAtMost } from "../../../protocol/waiting.ts";
 import { checkSecret, joinInstallation, optionalSecrets } from "../../core/accounts/installation.ts";
+import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { StoreSettings } from "../../core/configuration/configuration.ts";
 import { misconfigured } from "../../core/configuration/file.ts";
 import { parseConfiguration } from "../../core/configuration/parse.ts";
@@ -9,9 +11,11 @@ import { jsonLog, logLevelIn } from "../../core/log.ts";
 import { Batches } from "../../core/memory/batches.ts";
 import { Memory } from "../../core/memory/memory.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
+import { isDatabaseAway, isRefusedByDatabase } from "../../core/outage.ts";
 import { S3Store } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
-import { type Connected, connectPostgres } from "../postgres/connect.ts";
+import { Breaker } from "../postgres/breaker.ts";
+import { openPool, type Pool } from "../postgres/connect.ts";
 import { edgeTransport } from "./transport.ts";
 
 /** A message only wakes a runner. Those that are sent for a backlog are numbered. */
@@ -36,6 +40,8 @@ type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "keyLookUps
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
+/** In an outage, one request at a time tries the database. It waits this long for it, so that an idle isolate is not behind. */
+const RETRY = { waitMs: 250, afterMs: 250, lostAfterMs: 10_000 };
 /** An isolate has 128 MB for everything. */
 const MOST_PLAN_BYTES = 4 * 2 ** 20;
 
@@ -59,26 +65,31 @@ function prepare(env: Bindings): Shared {
   };
 }
 
-function connect({ DATABASE_URL, HYPERDRIVE }: Bindings): Connected {
+function connect({ DATABASE_URL, HYPERDRIVE }: Bindings, isProbe: boolean): Pool {
   // Hyperdrive has the TLS to Postgres, and keeps prepared statements from one invocation to the next.
   if (DATABASE_URL === undefined)
-    return connectPostgres(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, { variables: { PGSSLMODE: "disable" } });
+    return openPool(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, { isProbe, variables: { PGSSLMODE: "disable" } });
   try {
     // These connections end with the invocation, so preparing would gain nothing.
-    return connectPostgres(DATABASE_URL.trim(), DATABASE_CONNECTIONS, { prepares: false });
+    return openPool(DATABASE_URL.trim(), DATABASE_CONNECTIONS, { isProbe, prepares: false });
   } catch (error) {
     const hint = "The edge runtime has no files. For a private authority or a client certificate, use Hyperdrive.";
     throw new WarmstartError("bad_configuration", `Cannot use the secret DATABASE_URL: ${messageOf(error)}`, hint);
   }
 }
 
-/** Makes a context for each invocation, and checks the installation on an isolate's first. */
+/** Makes a context for each invocation, checks the installation on an isolate's first, and finds the end of an outage. */
 export class Contexts {
   #shared: Shared | undefined;
+  #hasJoined = false;
+  #retryAt = 0;
 
   async open(env: Bindings, wake: () => void): Promise<{ ctx: Context; close(): Promise<void> }> {
-    const shared = this.#shared ?? prepare(env);
-    const { db, close } = connect(env);
+    this.#shared ??= prepare(env);
+    const shared = this.#shared;
+    const { outage } = shared.memory;
+    const breaker = new Breaker({ open: ({ isProbe }) => connect(env, isProbe), outage, log: shared.log });
+    const { db } = breaker;
     const ctx: Context = {
       ...shared,
       db,
@@ -88,15 +99,47 @@ export class Contexts {
       keyLookUps: new Batches(),
       flushes: new SharedRuns(),
     };
-    if (!this.#shared) {
-      await joinInstallation(ctx).catch(async (error: unknown) => {
+    const retrying = outage.current && ctx.now() >= this.#retryAt ? this.#retry(ctx, breaker) : undefined;
+    const close = async (): Promise<void> => {
+      await retrying;
+      await breaker.close();
+    };
+    if (retrying) await waitAtMost(RETRY.waitMs, retrying);
+    else if (!outage.current && !this.#hasJoined) {
+      await this.#join(ctx).catch(async (error: unknown) => {
+        if (isDatabaseAway(error) && !isRefusedByDatabase(error)) return breaker.trip(messageOf(error));
+        this.#shared = undefined;
         await close();
-        throw error;
+        throw isRefusedByDatabase(error) ? refusedBy(error) : error;
       });
-      this.#shared = shared;
     }
     return { ctx, close };
   }
+
+  async #join(ctx: Context): Promise<void> {
+    await joinInstallation(ctx);
+    this.#hasJoined = true;
+  }
+
+  async #retry(ctx: Context, breaker: Breaker): Promise<void> {
+    // The runtime may end this invocation without a word.
+    this.#retryAt = ctx.now() + RETRY.lostAfterMs;
+    try {
+      await breaker.connect(async (db) => {
+        if (!this.#hasJoined) await this.#join({ ...ctx, db });
+        await postponeDeletions({ ...ctx, db }, 0);
+      });
+    } catch (error) {
+      // Starting afresh, the next request meets the same refusal and answers with it.
+      if (!this.#hasJoined && (!isDatabaseAway(error) || isRefusedByDatabase(error))) this.#shared = undefined;
+    }
+    this.#retryAt = ctx.now() + RETRY.afterMs;
+  }
+}
+
+function refusedBy(error: unknown): WarmstartError {
+  const hint = "Check Hyperdrive's connection string, or the secret DATABASE_URL.";
+  return new WarmstartError("bad_configuration", `Postgres turns the service down: ${messageOf(error)}`, hint);
 }
 
 /** Refuses a store that the edge runtime cannot use. */

@@ -4,6 +4,7 @@ import { waitAtMost } from "../../../protocol/waiting.ts";
 import { Runner } from "../../../workers/runner/runner.ts";
 import type { Budget } from "../../../workers/runner/step.ts";
 import { claimWakeups, noteArrival } from "../../../workers/runner/wakeups.ts";
+import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
 import { flushTally } from "../../core/reporting/flush.ts";
 import type { Bindings, Contexts, Message } from "./context.ts";
@@ -75,6 +76,8 @@ export async function runJobs(
   const deadline = setTimeout(() => runner?.stop(), INVOCATION_MS);
   try {
     runner = new Runner(ctx, { budget: edgeBudget(), reachable: () => [...ctx.stores.keys()] });
+    // The isolates that saw an outage may be gone. Cron probes the stores, and may be late or miss a turn.
+    await postponeDeletions(ctx, 2.5 * CRON_MS);
     await first?.(ctx);
     await runAndWakeOthers(ctx, env, runner);
     await flushTally(ctx);

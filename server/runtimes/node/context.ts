@@ -10,7 +10,7 @@ import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
 /** Adds what is the same in every Node process. */
-export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Context {
+export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory = new Memory()): Context {
   const lookup = parts.configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
   return {
     ...parts,
@@ -19,7 +19,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     ...optionalSecrets(environment),
     now: Date.now,
     crc32: fastCrc32,
-    memory: new Memory(),
+    memory,
     resolves: new SharedRuns(),
     lookUps: new Batches(),
     keyLookUps: new Batches(),

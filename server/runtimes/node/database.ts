@@ -7,7 +7,10 @@ import type { PostgresJsDatabase } from "drizzle-orm/postgres-js";
 import { migrate } from "drizzle-orm/postgres-js/migrator";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { Database } from "../../core/database.ts";
-import { type Connected, connectPostgres } from "../postgres/connect.ts";
+import type { Log } from "../../core/log.ts";
+import type { OutageState } from "../../core/memory/outage-state.ts";
+import { Breaker } from "../postgres/breaker.ts";
+import { type Connected, connectPostgres, openPool } from "../postgres/connect.ts";
 import { lockDataFolder } from "./folder-lock.ts";
 
 const POOL_CONNECTIONS = 10;
@@ -36,7 +39,16 @@ export async function openUnmigrated(url: string | undefined, data: string): Pro
   return existsSync(join(data, EMBEDDED_FOLDER)) ? openEmbedded(data, { migrates: false }) : undefined;
 }
 
-function unusable(error: unknown): WarmstartError {
+/** The Postgres at `url`, for a process that outlives its outages. Nothing is connected or migrated yet. */
+export function openBreaker(url: string, outage: OutageState, log: Log): Breaker {
+  try {
+    return new Breaker({ open: (options) => openPool(url, POOL_CONNECTIONS, options), outage, log });
+  } catch (error) {
+    throw unusable(error);
+  }
+}
+
+export function unusable(error: unknown): WarmstartError {
   const hint = "It reads like postgres://USER:PASSWORD@HOST:5432/DATABASE.";
   return new WarmstartError("unavailable", `Cannot use the Postgres at DATABASE_URL: ${messageOf(error)}`, hint);
 }
@@ -64,7 +76,7 @@ const TURN_OFF_JIT = sql`
   end $$`;
 
 /** One transaction does all of it, since a pooler keeps a connection for no longer. */
-function migratePostgres(db: Database): Promise<void> {
+export function migratePostgres(db: Database): Promise<void> {
   return db.transaction(
     async (tx) => {
       // Processes that start together take turns.

@@ -16,6 +16,7 @@ interface Host {
   region?: string;
   /** The id that the database has for a directory store. */
   marker(store: string, proposed?: string): Promise<string | undefined>;
+  isDatabaseAway?(): boolean;
 }
 
 export function openStores({ stores }: Configuration, host: Host): Map<string, Store> {
@@ -34,6 +35,7 @@ export function openStores({ stores }: Configuration, host: Host): Map<string, S
       // A store with an address of its own may be on another machine, and a folder made here would pose as it.
       mayCreate: location.publicUrl === undefined || (host.region !== undefined && host.region === region),
       marker: (proposed) => host.marker(name, proposed),
+      isDatabaseAway: host.isDatabaseAway,
     });
   };
   return new Map([...stores].map(([name, settings]) => [name, open(settings)]));

@@ -14,6 +14,19 @@ export interface Connected {
   close(): Promise<void>;
 }
 
+export interface Pool {
+  session: Session;
+  close(seconds?: number): Promise<void>;
+}
+
+interface PoolOptions {
+  /** The defaults for what the URL leaves out. */
+  variables?: Variables;
+  prepares?: boolean;
+  /** It is for a `WatchedPool`'s probe, and has one connection. */
+  isProbe?: boolean;
+}
+
 /** How long closing waits for the statements in progress. */
 const CLOSE_SECONDS = 5;
 const OIDS = { bytea: 17, unknown: 705, date: 1082, timestamp: 1114, timestamptz: 1184 };
@@ -40,6 +53,9 @@ const POOL: Settings["options"] = {
     },
   },
 };
+
+/** A probe keeps trying all through an outage, which must not burden a Postgres that is out of connections. */
+const PROBE_POOL: Settings["options"] = { max: 1, backoff: 0.2 };
 
 function queryOf(sql: postgres.ISql, statement: Statement, prepare: boolean): postgres.PendingQuery<[]> {
   const { text, values, asLists } = statement;
@@ -120,20 +136,27 @@ function withFallback(first: Session, second: Session): Session {
   };
 }
 
-/** Connects when the first statement comes. `variables` are the defaults for what the URL leaves out. */
-export function connectPostgres(
+/** Connects when the first statement comes. */
+export function openPool(
   url: string,
   connections: number,
-  { variables = process.env, prepares = true }: { variables?: Variables; prepares?: boolean } = {},
-): Connected {
+  { variables = process.env, prepares = true, isProbe }: PoolOptions = {},
+): Pool {
   const { options, encryptions, passfile } = settingsOf(url, variables);
-  const pools = encryptions.map((ssl) => postgres({ ...POOL, ...options, ssl, max: connections }));
+  const own = isProbe ? PROBE_POOL : { max: connections };
+  const pools = encryptions.map((ssl) => postgres({ ...POOL, ...options, ...own, ssl }));
   // The driver takes this from the environment only.
   if (passfile) for (const pool of pools) Object.assign(pool.options, { passfile });
   return {
-    db: databaseOn(pools.map((pool) => onPool(pool, prepares)).reduce(withFallback)),
-    close: async () => {
-      await Promise.all(pools.map((pool) => pool.end({ timeout: CLOSE_SECONDS })));
+    session: pools.map((pool) => onPool(pool, prepares)).reduce(withFallback),
+    close: async (timeout = CLOSE_SECONDS) => {
+      await Promise.all(pools.map((pool) => pool.end({ timeout })));
     },
   };
+}
+
+/** For a command, which waits for the database as long as the driver does. A service goes through a `Breaker`. */
+export function connectPostgres(url: string, connections: number, options?: PoolOptions): Connected {
+  const { session, close } = openPool(url, connections, options);
+  return { db: databaseOn(session), close: () => close() };
 }
