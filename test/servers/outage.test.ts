@@ -1,8 +1,9 @@
 // How a process notices that Postgres or the global store is away, what it says meanwhile, and how it goes on.
-import { sleep } from "../../protocol/waiting.ts";
+
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import { start } from "../../server/runtimes/node/start.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
@@ -158,7 +159,10 @@ test("a process that starts in an outage stops on SIGTERM, and ends by itself if
   ]);
   expect((await stopped.stop()).code).toBe(0);
   relay.resume();
-  expect(await stranger.finished).toMatchObject({ code: 1, stderr: expect.stringContaining('"nobody" does not exist') });
+  expect(await stranger.finished).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('"nobody" does not exist'),
+  });
   await untilBack(service);
   await expect(startBeside(service, { WARMSTART_SECRET: "another".repeat(5) })).rejects.toThrow("WARMSTART_SECRET");
 });
@@ -172,7 +176,10 @@ test.for([{ reset: true }, { stall: true }])("with the global store down (%o), w
   const service = await ownService({ regions: ["eu-1"] });
   const { name, release, version } = await service.deployed({ weights: "first" }, { regions: ["eu-1"] });
   await service.client.publish(folderWith({ weights: "second" }), name);
-  await until("it has switched", async () => (await service.call("POST", `/endpoints/${name}/resolve`, {})).body.release !== release);
+  await until(
+    "it has switched",
+    async () => (await service.call("POST", `/endpoints/${name}/resolve`, {})).body.release !== release,
+  );
   const { s3With, key, accessKeyId } = await s3Access(service, { role: "worker", endpoint: name });
   service.proxies.global.reset();
   const stalled = [];
@@ -183,7 +190,7 @@ test.for([{ reset: true }, { stall: true }])("with the global store down (%o), w
   expect((await coldStart(url, key, name, "eu-1")).plan.degraded).toBeUndefined();
   const headers = { authorization: `Bearer ${key}` };
   expect(await (await fetch(`${url}/hub/r/eu-1/${name}/resolve/main/weights`, { headers })).text()).toBe("second");
-  const object = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/latest/weights` });
+  const object = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}:latest/weights` });
   expect(String(await bytesOf(object))).toBe("second");
   expect(service.proxies.global.requests.filter(({ path }) => path.includes("/blobs/"))).toEqual([]);
 

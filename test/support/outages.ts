@@ -60,7 +60,11 @@ export class SilenceableRelay {
 
 export function resolveWith(url: string, key: string, endpoint: string, region: string): Promise<Response> {
   const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
-  return fetch(`${url}/v1/endpoints/${endpoint}/resolve`, { method: "POST", headers, body: JSON.stringify({ region }) });
+  return fetch(`${url}/v1/endpoints/${endpoint}/resolve`, {
+    method: "POST",
+    headers,
+    body: JSON.stringify({ region }),
+  });
 }
 
 /** The least that a worker does: it resolves, reads each file, which is of one block, and checks it. Throws if it cannot. */

@@ -1,9 +1,12 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { freePort, launch, ready, type Running } from "./processes.ts";
+import { freePort, launch, type Running, ready } from "./processes.ts";
 
 /** `wrangler dev`, with the bindings in wrangler.toml. It does not wait for the service to be healthy. */
-export async function wranglerIn(folder: string, { config, environment }: { config: string; environment: NodeJS.ProcessEnv }): Promise<Running & { url: string }> {
+export async function wranglerIn(
+  folder: string,
+  { config, environment }: { config: string; environment: NodeJS.ProcessEnv },
+): Promise<Running & { url: string }> {
   const { DATABASE_URL, ...secrets } = environment;
   const lines = Object.entries({ ...secrets, WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
     ([name, value]) => `${name}='${value}'\n`,
@@ -33,4 +36,3 @@ export async function wranglerIn(folder: string, { config, environment }: { conf
   );
   return { ...server, url };
 }
-

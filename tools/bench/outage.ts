@@ -45,7 +45,8 @@ export async function coldStartsInAnOutage(rig: Rig): Promise<Finding[]> {
     const urls = [old.url, fresh.url, edge.url];
     await startThrough(urls, COLD_STARTS - AT_ONCE);
     await end();
-    const isBack = async (url: string): Promise<boolean> => (await (await fetch(`${url}/healthz`)).text()).includes("ok");
+    const isBack = async (url: string): Promise<boolean> =>
+      (await (await fetch(`${url}/healthz`)).text()).includes("ok");
     const back = await seconds(() => Promise.all(urls.map((url) => until("the outage ends", () => isBack(url)))));
     await fresh.process.stop();
     findings.push(

@@ -17,10 +17,11 @@ const DATABASE_CAUSES: Cause[] = [
   [/authentication failed|role .* does not exist|SASL/, "Correct the user and password in DATABASE_URL."],
   [/database .* does not exist/, "Create that database, or correct its name in DATABASE_URL."],
   [/pg_hba|SSL|certificate/i, "Check `sslmode` in DATABASE_URL, and that pg_hba.conf admits this machine."],
-  [/too many|connection slots/, "Raise max_connections, or run fewer processes: each opens up to 10."],
+  [/too many|connection slots/, "Raise max_connections, or run fewer processes: each opens up to 11."],
   [/permission denied/, "Make the user in DATABASE_URL the owner of the database."],
   [UNKNOWN_HOST, "Correct the host in DATABASE_URL."],
   [NOT_LISTENING, "Start Postgres, or correct the host and port in DATABASE_URL."],
+  [/starting up|shutting down|recovery mode/, "Wait until Postgres has started."],
   [SILENT, "See that no firewall drops the connection, and that Postgres is not overloaded."],
 ];
 

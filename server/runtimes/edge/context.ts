@@ -68,7 +68,10 @@ function prepare(env: Bindings): Shared {
 function connect({ DATABASE_URL, HYPERDRIVE }: Bindings, isProbe: boolean): Pool {
   // Hyperdrive has the TLS to Postgres, and keeps prepared statements from one invocation to the next.
   if (DATABASE_URL === undefined)
-    return openPool(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, { isProbe, variables: { PGSSLMODE: "disable" } });
+    return openPool(HYPERDRIVE.connectionString, DATABASE_CONNECTIONS, {
+      isProbe,
+      variables: { PGSSLMODE: "disable" },
+    });
   try {
     // These connections end with the invocation, so preparing would gain nothing.
     return openPool(DATABASE_URL.trim(), DATABASE_CONNECTIONS, { isProbe, prepares: false });

@@ -57,8 +57,8 @@ export class Joining {
       await this.#connect();
     } catch (error) {
       if (!isDatabaseAway(error) || isRefusedByDatabase(error)) throw explained(error);
-      if (await mayHaveRunBefore(this.ctx)) this.breaker.trip(messageOf(error));
-      else {
+      this.breaker.trip(messageOf(error));
+      if (!(await mayHaveRunBefore(this.ctx))) {
         // With nothing to serve, a mistyped address is likelier than an outage. This waits for `connect_timeout`, and says why.
         await (await openDatabase(this.url, "")).close();
         await this.#connect().catch((again: unknown) => Promise.reject(explained(again)));

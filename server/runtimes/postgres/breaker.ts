@@ -59,7 +59,7 @@ export class Breaker {
     const { outage, log } = this.options;
     if (outage.current) return;
     outage.current = { since: Date.now(), problem };
-    log("error", "the database is away, so workers are served from the standby and all else waits", { problem });
+    log("error", "the database is away", { problem });
   }
 
   async close(): Promise<void> {
