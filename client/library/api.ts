@@ -1,7 +1,8 @@
+import { setTimeout } from "node:timers/promises";
 import { codeOf, ERRORS, messageOf, type Problem, tryOrUndefined, WarmstartError } from "../../protocol/errors.ts";
 import { Connections } from "../../protocol/net/connections.ts";
 import { type Outgoing, type Reply, Requester, retryAfterMs } from "../../protocol/net/requester.ts";
-import { backoffMs, sleep } from "../../protocol/waiting.ts";
+import { backoffMs } from "../../protocol/waiting.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 
 const SILENCE_MS = 120_000;
@@ -34,6 +35,8 @@ export function queryOf(values: Record<string, string | number | boolean | undef
 /** Calls the service's JSON API, and tries again when that may help. */
 export class Api {
   readonly requester = new Requester();
+  /** A request that is given up closes its connection, which must not be the one that is kept for a report. */
+  readonly #impatient = new Requester();
   /** For small reads from the stores. */
   readonly connections = new Connections();
   #hasAnswered = false;
@@ -69,7 +72,7 @@ export class Api {
       const mayHelp = didNothing || (!once && (!isAnswer || isServiceFault(reply)));
       if (!mayHelp || tries >= (this.#hasAnswered ? TRIES.heard : TRIES.unheard)) return this.#read<T>(reply);
       const asked = isAnswer ? retryAfterMs(reply.headers["retry-after"]) : 0;
-      await sleep(Math.max(asked, backoffMs(tries)));
+      await pause(Math.max(asked, backoffMs(tries)), signal);
     }
   }
 
@@ -82,7 +85,7 @@ export class Api {
       const askedMs = reply instanceof Error || reply.status !== 429 ? 0 : retryAfterMs(reply.headers["retry-after"]);
       if (askedMs <= 0 || performance.now() > deadline) return reply;
       // Up to as long again, so that a crowd does not return in step.
-      await sleep(askedMs * (1 + Math.random()));
+      await pause(askedMs * (1 + Math.random()), request.signal);
     }
   }
 
@@ -90,6 +93,11 @@ export class Api {
   async firstPage<T = { name: string }>(path: string): Promise<T[]> {
     const request = { ...this.#requestFor("GET", path, undefined), silenceMs: FIRST_PAGE_SILENCE_MS };
     return this.#read<Page<T>>(await this.requester.send(request)).items;
+  }
+
+  /** Posts in one try, for a caller that has another way to go on. */
+  async ask<T>(path: string, body: unknown, silenceMs: number, signal: AbortSignal): Promise<T> {
+    return this.#read<T>(await this.#impatient.send({ ...this.#requestFor("POST", path, body), silenceMs, signal }));
   }
 
   /** All pages of a list. */
@@ -132,6 +140,11 @@ export class Api {
     const message = `${this.url} answered ${reply.status}, and not as Warmstart does.${moved}`;
     throw new WarmstartError("unavailable", message, hint);
   }
+}
+
+/** A Retry-After may be longer than the caller's patience. */
+async function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+  await setTimeout(ms, undefined, { signal }).catch(() => signal?.throwIfAborted());
 }
 
 function isServiceFault({ status }: Reply): boolean {

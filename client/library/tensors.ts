@@ -99,8 +99,16 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
     throw badPlan("a tensor is outside its file");
   const total = sum(all, ({ length }) => length);
   const advance = track(options, "downloading", total);
+  const fills = service.followFills();
+  // The fills learn now of what later batches will need.
+  for (const [file, each] of groupBy(all, ({ file }) => file)) fills.want(file, runsCovering(each));
   const downloading: DownloadOptions = {
     signal,
+    fills,
+    onWait(explanation) {
+      options.onNote?.(explanation);
+      advance(0);
+    },
     form: service.form,
     onWire(bytes) {
       reporter.bytesOnWire += bytes;

@@ -36,6 +36,10 @@ export const FillProgress = z.object({
     .enum(["moving", "stopped", "done"])
     .describe("`stopped`: do not wait for it, though it may go on. `done`: a new plan has the replica"),
   pieces: z.array(Piece).describe("Those that hold wanted bytes"),
+  bytesPerSecond: Bytes.describe(
+    "How fast its runners copy the file's own bytes, over the last half second or so, and in unfinished pieces too. " +
+      "By this a lone reader tells a slow runner from a slow link",
+  ),
 });
 export type FillProgress = z.infer<typeof FillProgress>;
 

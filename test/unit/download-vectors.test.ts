@@ -2,7 +2,9 @@
 
 import { expect, test } from "vitest";
 import { checkReply, Fault } from "../../client/library/download/faults.ts";
-import { Failover } from "../../client/library/download/sources.ts";
+import { runOfPiece, splitByPieces } from "../../client/library/download/fills.ts";
+import { FIRST_LONE, helpingConnections, nextLone } from "../../client/library/download/lone.ts";
+import { Failover, pieceFailure } from "../../client/library/download/sources.ts";
 import { newSpan, SpanQueue } from "../../client/library/download/spans.ts";
 import {
   adapt,
@@ -109,4 +111,35 @@ test.each(vectors.replies)("a reply's fault: %j", ({ status, headers = {}, ifMat
     found = error instanceof Fault ? [error.kind, error.waitMs] : ["unlucky", 0];
   }
   expect(found).toEqual([expected, waitMs]);
+});
+
+test.each(vectors.pieceSplits)("a run is cut by pieces: $name", ({ run: [from, to], pieces, expected }) => {
+  const byBlock = new Array(100);
+  for (const [number, run] of pieces.entries()) byBlock.fill(number, ...run);
+  const parts = splitByPieces({ from, to }, byBlock);
+  expect(parts.map(({ from, to, piece = "none" }) => `${from}-${to}:${piece}`)).toEqual(expected);
+});
+
+test.each(vectors.pieceRuns)("a piece's blocks: $name", ({ size, expected, ...piece }) => {
+  const run = runOfPiece(piece, size);
+  expect(run ? [run.from, run.to] : null).toEqual(expected);
+});
+
+test.each(vectors.pieceFailures)("a piece that is $kind gets $tries tries", ({ kind, tries }) => {
+  const span = spanOfNewFile();
+  for (let count = 1; count <= tries; count++) expect(pieceFailure(span, errorOf(kind)).isLast).toBe(count === tries);
+});
+
+test.each(vectors.lone)("a lone reader: $name", ({ windows }) => {
+  let state = FIRST_LONE;
+  for (const { times = 1, mayHelp = true, bytesLeft = 1e9, expected, ...rates } of windows) {
+    for (let count = 0; count < times; count++) {
+      state = nextLone(state, { ...rates, mayHelp, bytesLeft });
+      expect(state.phase).toBe(expected);
+    }
+  }
+});
+
+test.each(vectors.helpingConnections)("connections while $phase at $homeRate", ({ homeRate, usual, ...state }) => {
+  expect(helpingConnections(state, homeRate, usual)).toBe(state.expected);
 });

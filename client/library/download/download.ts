@@ -1,5 +1,5 @@
 import { range } from "../../../protocol/batches.ts";
-import { bytesOfRun } from "../../../protocol/checksums.ts";
+import { bytesOfRun, type Run } from "../../../protocol/checksums.ts";
 import type { CodedBlock } from "../../../protocol/compact/block-index.ts";
 import { Connections } from "../../../protocol/net/connections.ts";
 import { sum } from "../../../protocol/quantities.ts";
@@ -7,7 +7,10 @@ import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import type { Observer } from "../observer.ts";
 import { Decoders, HAS_CORES_TO_SPARE } from "./decoders.ts";
 import { Fault } from "./faults.ts";
-import { Pacing, type Totals } from "./pacing.ts";
+import type { Fills } from "./fills.ts";
+import { Following } from "./following.ts";
+import { Lane } from "./lane.ts";
+import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { BlockPool, BlockWriter } from "./sinks.ts";
 import { identityOf, type Renew, Renewal } from "./sources.ts";
@@ -23,6 +26,10 @@ export interface DownloadOptions extends Omit<Observer, "onProgress"> {
   /** Told of all that was read from stores, in whichever form, and whether or not it was of use. */
   onWire?(bytes: number): void;
   onBadSource?: OnBadSource;
+  /** Without it, no fill is followed. */
+  fills?: Fills;
+  /** Told once, if there has been nothing to read for a while because of a fill. */
+  onWait?(explanation: string): void;
   /** This many reading threads from the start, and as many for decoding, in place of what the load calls for. */
   threads?: number;
   /** This form wherever it can be had, in place of whichever is faster. */
@@ -60,22 +67,21 @@ export async function download(requests: readonly FileRequest[], options: Downlo
 class Download {
   readonly #connections = new Connections();
   readonly #pool = new BlockPool();
-  readonly #reads = new Map<RangeRead, Promise<void>>();
   readonly #decodings = new Set<Promise<void>>();
   readonly #ending = new AbortController();
-  readonly #queue: SpanQueue;
+  readonly #sources: Lane;
+  readonly #pieces: Lane;
+  readonly #lanes: Lane[];
+  readonly #following: Following;
   readonly #renewal: Renewal;
   readonly #targets: Targets;
   readonly #writer: BlockWriter;
   readonly #decoders: Decoders;
-  readonly #pacing: Pacing;
   readonly #threads: ReadingThreads;
   /** The threads have work, so the connections leave the last file to them. */
   #isSharing = false;
   #isBacklogged = false;
   #loop = performance.eventLoopUtilization();
-  #receivedByEnded = 0;
-  #delivered = 0;
   #tickedAt = performance.now();
   #failure: unknown;
 
@@ -83,21 +89,29 @@ class Download {
     private readonly items: Item[],
     private readonly options: DownloadOptions,
   ) {
-    const { renew, onBadSource, onNote, threads, form } = options;
-    this.#queue = new SpanQueue(items);
+    const { renew, onBadSource, onNote, threads, form, fills, onWait } = options;
+    const queue = new SpanQueue(items);
     this.#renewal = new Renewal(items, renew, this.#ending.signal);
     this.#targets = new Targets(this.#renewal, onBadSource);
     const writing = { onFullOrNot: () => this.#regulate(), onEnd: (error?: unknown) => this.#end(error) };
-    this.#writer = new BlockWriter(this.#queue.blocks, this.#pool, writing);
+    this.#writer = new BlockWriter(queue.blocks, this.#pool, writing);
     this.#decoders = new Decoders(this.#pool, onNote, threads);
     const compactBlocks = sum(items, ({ file, blocksLeft }) => (file.compact ? blocksLeft : 0));
-    this.#pacing = new Pacing(this.#decoders, compactBlocks, form);
+    const sources = new Lane(queue, new Pacing(this.#decoders, compactBlocks, form));
+    const pieces = new Lane(new SpanQueue([]), new Pacing(this.#decoders, 0, "plain"));
+    [this.#sources, this.#pieces, this.#lanes] = [sources, pieces, [pieces, sources]];
+    const onReady = (): void => {
+      this.#threads.wake();
+      this.#dispatch();
+    };
+    const parts = { sources, pieces, renewal: this.#renewal, ending: this.#ending.signal, onReady, onWait };
+    this.#following = new Following(items, fills, parts);
     const work = { take: () => this.#takeForThread(), onEnd: this.#onThreadEnd.bind(this), onNote };
     this.#threads = new ReadingThreads(work, threads);
   }
 
   async run(): Promise<void> {
-    if (this.#queue.blocks === 0) return;
+    if (this.#sources.queue.blocks === 0) return;
     const { signal, threads } = this.options;
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
@@ -105,13 +119,15 @@ class Download {
     const crews = this.items.some(({ file }) => file.compact) ? [this.#threads, this.#decoders] : [this.#threads];
     if (threads) await Promise.all(crews.flatMap((crew) => range(0, threads).map(() => crew.add())));
     const ticker = setInterval(() => this.#tick(), TICK_MS);
+    this.#following.tick(performance.now());
     this.#dispatch();
     await ended;
 
     signal?.removeEventListener("abort", onAbort);
     clearInterval(ticker);
-    for (const read of this.#reads.keys()) read.stop(new Error("the download has ended"));
-    await Promise.all([...this.#reads.values(), this.#threads.stop()]);
+    const reads = new Map(this.#lanes.flatMap((lane) => [...lane.reads]));
+    for (const read of reads.keys()) read.stop(new Error("the download has ended"));
+    await Promise.all([...reads.values(), this.#threads.stop()]);
     this.#connections.close();
     await Promise.all(this.#decodings);
     await Promise.all([this.#decoders.stop(), this.#writer.drained(), ...this.#targets.reports]);
@@ -123,36 +139,54 @@ class Download {
     this.#ending.abort();
   }
 
-  get #totals(): Totals {
-    const received = this.#receivedByEnded + sum(this.#reads.keys(), (read) => read.received);
-    return { received, delivered: this.#delivered, queued: this.#queue.blocks };
+  #laneOf({ piece }: Target): Lane {
+    return piece ? this.#pieces : this.#sources;
   }
 
   /** Gives work to every connection that there is room for. */
   #dispatch(): void {
     const now = performance.now();
-    const { connections, form } = this.#pacing;
-    while (!this.#ending.signal.aborted && this.#reads.size + this.#queue.waiting(now) < connections) {
-      const span = this.#queue.take(this.#pacing.blocksPerRequest(this.#queue.blocks), now, this.#isSharing);
-      if (!span) return;
-      const read: RangeRead = new RangeRead(span, this.#targets.choose(span, form, now), {
-        borrow: () => this.#pool.borrow(),
-        take: (block, bytes) => this.#deliver(read, block, bytes),
-        takeCoded: (block, coded) => this.#decode(read, block, coded),
-        onAnswer: (latencyMs) => {
-          this.#pacing.noteAnswer(latencyMs);
-          this.#dispatch();
-        },
-        isWorthKeeping: () => this.#pacing.isWorthKeeping(read),
-      });
-      this.#reads.set(read, this.#follow(read));
+    for (const lane of this.#lanes) {
+      while (!this.#ending.signal.aborted && lane.hasRoom(now)) {
+        const span = this.#take(lane, now);
+        if (!span) break;
+        this.#start(span, lane, now);
+      }
     }
   }
 
+  #take(lane: Lane, now: number): Span | undefined {
+    const { queue, pacing } = lane;
+    if (lane === this.#sources)
+      return queue.take(pacing.blocksPerRequest(queue.blocks), now, this.#isSharing) ?? this.#following.takeToHelp();
+    // Requests shrink near the end of the download, which the end of the pieces so far is not.
+    return queue.take(pacing.blocksPerRequest(queue.blocks + this.#following.held), now, this.#isSharing);
+  }
+
+  #start(span: Span, { reads, pacing }: Lane, now: number): void {
+    const read: RangeRead = new RangeRead(span, this.#targets.choose(span, pacing.form, now), {
+      borrow: () => this.#pool.borrow(),
+      take: (block, bytes) => this.#deliver(read, block, bytes),
+      takeCoded: (block, coded) => this.#decode(read, block, coded),
+      onAnswer: (latencyMs) => {
+        pacing.noteAnswer(latencyMs);
+        this.#dispatch();
+      },
+      isWorthKeeping: () => pacing.isWorthKeeping(read),
+    });
+    reads.set(read, this.#see(read));
+  }
+
   #deliver({ span: { item }, target }: RangeRead, block: number, bytes: Buffer): void {
-    this.#delivered += bytes.length;
     this.#writer.write(item, block, bytes);
-    this.options.onBlock(bytes.length, target.source, item.file);
+    this.#count(item, { from: block, to: block + 1 }, target);
+  }
+
+  #count(item: Item, run: Run, target: Target): void {
+    const { length } = bytesOfRun(item.file.size, run);
+    this.#laneOf(target).delivered += length;
+    this.#following.noteDelivered(item, run);
+    this.options.onBlock(length, target.source, item.file);
   }
 
   #decode(read: RangeRead, block: number, coded: CodedBlock): void {
@@ -174,20 +208,22 @@ class Download {
 
   /** Pauses the sockets while the disk or the decoders have too much waiting, which bounds memory. */
   #regulate(): void {
-    const { mostBacklog } = this.#pacing;
+    const { pacing, reads } = this.#sources;
+    const { mostBacklog } = pacing;
     const isBacklogged = this.#decoders.backlog > (this.#isBacklogged ? mostBacklog / 2 : mostBacklog);
     if (isBacklogged && !this.#isBacklogged) {
-      this.#pacing.noteBacklog(this.#totals);
-      for (const read of this.#reads.keys()) if (this.#isInWrongForm(read)) read.stop(WRONG_FORM);
+      pacing.noteBacklog(this.#sources.totals);
+      for (const read of reads.keys()) if (this.#isInWrongForm(read)) read.stop(WRONG_FORM);
     }
     this.#isBacklogged = isBacklogged;
     this.#connections.setPaused(isBacklogged || this.#writer.isFull);
   }
 
   #takeForThread(): Assignment | undefined {
-    const { usual, form } = this.#pacing;
-    const blocks = blocksPerRequest(this.#queue.blocks, THREAD.asConnections, usual);
-    const span = this.#queue.takeLast(Math.min(blocks, THREAD.blocksPerSpan));
+    const { queue, pacing } = this.#pieces.queue.blocks > 0 ? this.#pieces : this.#sources;
+    const { usual, form } = pacing;
+    const blocks = blocksPerRequest(queue.blocks, THREAD.asConnections, usual);
+    const span = queue.takeLast(Math.min(blocks, THREAD.blocksPerSpan));
     this.#isSharing = span !== undefined;
     if (!span) return undefined;
     try {
@@ -201,36 +237,37 @@ class Download {
 
   #onThreadEnd({ span: { item, from, to }, target }: Assignment, next: number, received: number): void {
     this.options.onWire?.(received);
-    if (next < to) this.#queue.putBack(newSpan(item, { from: next, to }));
+    if (next < to) this.#following.place(newSpan(item, { from: next, to }));
     if (next === from) return;
-    const { length } = bytesOfRun(item.file.size, { from, to: next });
-    this.#delivered += length;
-    this.#receivedByEnded += received;
+    this.#laneOf(target).receivedByEnded += received;
     this.#writer.count(item, next - from);
-    this.options.onBlock(length, target.source, item.file);
+    this.#count(item, { from, to: next }, target);
   }
 
-  async #follow(read: RangeRead): Promise<void> {
+  /** Sees a read through to its end. */
+  async #see(read: RangeRead): Promise<void> {
     await read
       .run(this.#connections)
       .catch((error: unknown) => this.#retry(restOf(read.span, read.next), read.target, error))
       .catch((error: unknown) => this.#ending.signal.aborted || this.#end(error));
-    this.#reads.delete(read);
-    this.#receivedByEnded += read.received;
+    const lane = this.#laneOf(read.target);
+    lane.reads.delete(read);
+    lane.receivedByEnded += read.received;
     this.options.onWire?.(read.received);
-    this.#pacing.noteRead(read);
+    lane.pacing.noteRead(read);
     this.#dispatch();
   }
 
-  /** Puts what a read has failed to get back in the queue. */
+  /** Puts what a read has failed to get back in a queue. */
   async #retry(span: Span, target: Target, error: unknown): Promise<void> {
     if (this.#ending.signal.aborted || span.from === span.to) return;
+    const following = this.#following;
     const kind = error instanceof Fault ? error.kind : undefined;
-    if (kind === "superseded") return this.#queue.putBack(span);
-    if (kind === "slow") return this.#queue.putBack({ ...span, takeovers: span.takeovers + 1 });
-    if (kind === "throttled") this.#pacing.noteThrottled();
-    const waitMs = await this.#targets.noteFailure(span, target, error);
-    this.#queue.putBack({ ...span, notBefore: performance.now() + waitMs });
+    if (kind === "superseded") return following.place(span);
+    if (kind === "slow") return following.place({ ...span, takeovers: span.takeovers + 1 });
+    if (kind === "throttled") this.#laneOf(target).pacing.noteThrottled();
+    const waitMs = following.noteFailure(span, target, error) ?? (await this.#targets.noteFailure(span, target, error));
+    following.place({ ...span, notBefore: performance.now() + waitMs });
   }
 
   #tick(): void {
@@ -238,38 +275,46 @@ class Download {
     const isPaused = this.#isBacklogged || this.#writer.isFull;
     // Time in which this process was stopped, or waited for its disk or its decoders, is not the connections' fault.
     const elapsedMs = isPaused ? 0 : Math.min(now - this.#tickedAt, 4 * TICK_MS);
-    const reads = [...this.#reads.keys()];
-    this.#pacing.tick(reads, this.#totals, isPaused);
-    const hasIdle = this.#queue.blocks === 0 && reads.length < this.#pacing.connections;
-    for (const read of elapsedMs > 0 ? reads : []) {
-      read.tick(elapsedMs);
-      const reason = this.#reasonToStop(read, hasIdle, now);
-      if (reason) read.stop(reason);
+    const following = this.#following;
+    following.tick(now);
+    for (const lane of this.#lanes) {
+      const [reads, { totals, pacing }] = [[...lane.reads.keys()], lane];
+      const queued = totals.queued + (lane === this.#sources && following.isHelping ? following.held : 0);
+      pacing.tick(reads, { ...totals, queued }, isPaused);
+      const hasIdle = queued === 0 && reads.length < pacing.connections;
+      for (const read of elapsedMs > 0 ? reads : []) {
+        read.tick(elapsedMs);
+        const reason = this.#reasonToStop(read, hasIdle, now);
+        if (reason) read.stop(reason);
+      }
     }
     this.#addThreads();
     this.#tickedAt = now;
-    this.#renewal.lookForReplicas(now);
+    this.#renewal.lookForReplicas(now, (item) => following.isAwaited(item));
     this.#dispatch();
   }
 
   #addThreads(): void {
     const { backlog, idleAt, given } = this.#decoders;
-    const { form, isFar } = this.#pacing;
-    const isCompact = form === "compact" && (given > 0 || [...this.#reads.keys()].some(({ target }) => target.index));
+    const { pacing, reads, queue } = this.#sources;
+    const { form, isFar } = pacing;
+    const isCompact = form === "compact" && (given > 0 || [...reads.keys()].some(({ target }) => target.index));
     // From far away the first blocks take long enough for a thread to be ready for them.
     const needsFirst = isFar && !this.#decoders.hasThreads;
     const needsDecoder = needsFirst || (backlog > 0 && idleAt < this.#tickedAt);
-    if (isCompact && needsDecoder && this.#queue.blocks > THREAD.leastBlocksToDecode) void this.#decoders.add();
+    const toDecode = queue.blocks + (this.#following.isHelping ? this.#following.held : 0);
+    if (isCompact && needsDecoder && toDecode > THREAD.leastBlocksToDecode) void this.#decoders.add();
     const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
     this.#loop = performance.eventLoopUtilization();
     const hasFreeCores = HAS_CORES_TO_SPARE || (!isCompact && this.#decodings.size === 0);
-    const isReadingTheLimit = isBusy && hasFreeCores && this.#delivered > 0;
-    if (isReadingTheLimit && this.#queue.blocks > THREAD.leastBlocksLeft) void this.#threads.add();
+    const isReadingTheLimit = isBusy && hasFreeCores && this.#lanes.some(({ delivered }) => delivered > 0);
+    const queued = sum(this.#lanes, (lane) => lane.queue.blocks);
+    if (isReadingTheLimit && queued > THREAD.leastBlocksLeft) void this.#threads.add();
   }
 
   /** A far store's connections are dear to open, so its reads end in the form in which they began. */
   #isInWrongForm({ span, target: { source, index } }: RangeRead): boolean {
-    const { form, isFar } = this.#pacing;
+    const { form, isFar } = this.#sources.pacing;
     return index !== undefined && ((form === "plain" && !isFar) || span.item.distrusted.has(identityOf(source)));
   }
 
@@ -281,7 +326,10 @@ class Download {
     if (isReplicaReady && !this.#targets.isBest(span, target.source, now))
       return new Fault("superseded", "the replica is ready");
     if (this.#isInWrongForm(read)) return WRONG_FORM;
-    const mayMove = (hasIdle || this.#pacing.isLagging(read)) && span.takeovers < MAX_TAKEOVERS;
-    return mayMove && isWorthTakingOver(progress, this.#pacing.usual) ? new Fault("slow", "it is slow") : undefined;
+    if (!target.piece && !this.#following.isHelping && this.#following.willBring(span.item, read.next))
+      return new Fault("superseded", "the fill brings it");
+    const { pacing } = this.#laneOf(target);
+    const mayMove = (hasIdle || pacing.isLagging(read)) && span.takeovers < MAX_TAKEOVERS;
+    return mayMove && isWorthTakingOver(progress, pacing.usual) ? new Fault("slow", "it is slow") : undefined;
   }
 }

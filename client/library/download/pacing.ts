@@ -160,8 +160,9 @@ export class Pacing {
       rate: usualRate(this.#rates, this.#runningRates) ?? FIRST_PACE.rate,
       latencyMs: median(this.#latencies) ?? FIRST_PACE.latencyMs,
     };
-    // The wait for the first byte is not the link's rate.
-    if (totals.received === 0) this.#window = new OpenWindow(totals, this.#window.wasThrottled);
+    // Neither the wait for the first byte nor that for a fill is the link's rate.
+    if (totals.received === 0 || (reads.length === 0 && totals.queued === 0))
+      this.#window = new OpenWindow(totals, this.#window.wasThrottled);
     const window = this.#window;
     window.wasPaused ||= isPaused;
     const ms = performance.now() - window.startedAt;

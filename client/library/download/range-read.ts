@@ -1,4 +1,4 @@
-import { type ByteRange, bytesOfRun, isRightBlock, type Run } from "../../../protocol/checksums.ts";
+import { BLOCK_BYTES, type ByteRange, bytesOfRun, isRightBlock, type Run } from "../../../protocol/checksums.ts";
 import { type CodedBlock, STORED } from "../../../protocol/compact/block-index.ts";
 import type { Connections } from "../../../protocol/net/connections.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
@@ -35,7 +35,7 @@ export class RangeRead<S extends BareSpan = Span> {
   /** The first block that has not been handed on. */
   next: number;
   received = 0;
-  /** It began while the region's replica was still being made. */
+  /** It began elsewhere, while the region's replica was still being made. */
   readonly beganWhileFilling: boolean;
   latencyMs: number | undefined;
   /** Since its last sign of life. Like its age, this leaves out the time for which the sockets were paused. */
@@ -59,13 +59,21 @@ export class RangeRead<S extends BareSpan = Span> {
     private readonly blocks: BlockTaker,
   ) {
     this.next = span.from;
-    this.beganWhileFilling = span.item.file.filling === true;
+    this.beganWhileFilling = span.item.file.filling === true && !target.piece;
     this.#range = this.#rangeOf(span);
   }
 
   /** Where these blocks lie in the object that is read. */
   #rangeOf(run: Run): ByteRange {
-    return this.target.index?.rangeOf(run) ?? bytesOfRun(this.span.item.file.size, run);
+    const { index, piece } = this.target;
+    if (index) return index.rangeOf(run);
+    const { offset, length } = bytesOfRun(this.span.item.file.size, run);
+    return { offset: offset - (piece?.from ?? 0) * BLOCK_BYTES, length };
+  }
+
+  get #objectSize(): number {
+    const { index, piece } = this.target;
+    return index?.objectSize ?? (piece ? this.#rangeOf(piece).length : this.span.item.file.size);
   }
 
   async run(connections: Connections): Promise<void> {
@@ -124,12 +132,12 @@ export class RangeRead<S extends BareSpan = Span> {
   }
 
   #onHead(head: Head): void {
-    const { source, index } = this.target;
+    const { source } = this.target;
     // A user's bucket does not get to send workers elsewhere.
     const isRedirect = REDIRECTS.includes(head.status) && source.kind !== "external";
     this.#redirect = isRedirect ? head.headers.get("location") : undefined;
     if (this.#redirect !== undefined) return;
-    checkReply(head, source, this.#range, index?.objectSize ?? this.span.item.file.size);
+    checkReply(head, source, this.#range, this.#objectSize);
     this.latencyMs = performance.now() - this.#askedAt;
     this.blocks.onAnswer?.(this.latencyMs);
   }

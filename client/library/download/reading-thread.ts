@@ -19,7 +19,7 @@ const MOST_MS = 2000;
 const connections = new Connections();
 const pool = new BlockPool();
 
-async function read({ id, location, file, source, isCompact, from, to }: ThreadTask): Promise<ThreadResult> {
+async function read({ id, location, file, source, isCompact, piece, from, to }: ThreadTask): Promise<ThreadResult> {
   const item = { file, blockSums: Buffer.from(file.crc32, "base64") };
   const descriptor = openSync(location, constants.O_WRONLY);
   const blocks: BlockTaker = {
@@ -38,7 +38,7 @@ async function read({ id, location, file, source, isCompact, from, to }: ThreadT
     },
   };
   const index = isCompact && file.compact ? indexOf(file.compact, file.size) : undefined;
-  const reading = new RangeRead({ item, from, to }, { source, index }, blocks);
+  const reading = new RangeRead({ item, from, to }, { source, index, piece }, blocks);
   const timer = setTimeout(() => reading.stop(new Error(`its read took more than ${MOST_MS / 1000} s`)), MOST_MS);
   const failure = await reading.run(connections).then(() => undefined, messageOf);
   clearTimeout(timer);

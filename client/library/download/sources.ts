@@ -15,12 +15,29 @@ const SWITCH_AT = 3;
 /** When every source is at this score, with no block gained in between, the download fails. */
 const GIVE_UP_AT = 10;
 /** Once one span has given up on a store, all spans avoid it for this long, so each need not find out for itself. */
-const AVOID_STORE_MS = 10_000;
+export const AVOID_STORE_MS = 10_000;
 /** Each time that it fails again, the pause is this many times longer. */
 const AVOID_GROWTH = 4;
 
 /** A span counts all failures of the compact form under this name, so renewals that bring other copies cannot go on for ever. */
 const COMPACT = "compact";
+/** The same for a piece. */
+const PIECE = "piece";
+
+/** Adds a failure to a span's score under this name, and gives the score. */
+function countFailure({ failures }: Span, name: string, fault: Fault | undefined): number {
+  const score = (failures.get(name) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
+  failures.set(name, score);
+  return score;
+}
+
+/** Counts a failed read of a piece, which is given up where a span would move on from a source. */
+export function pieceFailure(span: Span, error: unknown): { isLast: boolean; waitMs: number } {
+  const fault = error instanceof Fault ? error : undefined;
+  const score = countFailure(span, PIECE, fault);
+  const isLast = score >= SWITCH_AT;
+  return { isLast, waitMs: isLast ? 0 : Math.max(backoffMs(score), fault?.waitMs ?? 0) };
+}
 
 /** Names a source across renewals, which change only its signature. */
 export function identityOf(source: Source): string {
@@ -59,8 +76,7 @@ export class Failover {
   noteFailure(span: Span, source: Source, error: unknown, now: number): number {
     const { item, failures } = span;
     const fault = error instanceof Fault ? error : undefined;
-    const score = (failures.get(identityOf(source)) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
-    failures.set(identityOf(source), score);
+    const score = countFailure(span, identityOf(source), fault);
     if (fault?.kind === "wrong") item.distrusted.add(identityOf(source));
     else if (score >= SWITCH_AT) this.#avoid(storeOf(source), now);
 
@@ -83,12 +99,11 @@ export class Failover {
   }
 
   /** The same for the compact form. The file gives that up where a span would move on, since a plain copy is beside it. */
-  noteCompactFailure({ item, failures }: Span, source: Source, error: unknown, now: number): number {
+  noteCompactFailure(span: Span, source: Source, error: unknown, now: number): number {
     const fault = error instanceof Fault ? error : undefined;
-    const score = (failures.get(COMPACT) ?? 0) + ((fault && WEIGHTS[fault.kind]) ?? 1);
-    failures.set(COMPACT, score);
+    const score = countFailure(span, COMPACT, fault);
     if (score < SWITCH_AT) return Math.max(backoffMs(score), fault?.waitMs ?? 0);
-    item.distrusted.add(identityOf(source));
+    span.item.distrusted.add(identityOf(source));
     // The plain copy would take as long again to show that the store is silent.
     if (fault?.kind === "stalled") this.#avoid(storeOf(source), now);
     return fault?.waitMs ?? 0;
@@ -133,11 +148,11 @@ export class Renewal {
     await this.#running;
   }
 
-  /** Moves a long download over to the region's replica once there is one. If that fails, it stays where it is. */
-  lookForReplicas(now: number): void {
+  /** Moves a download that is not following a fill over to the replica, or the fill. If that fails, it stays where it is. */
+  lookForReplicas(now: number, isAwaited: (item: Item) => boolean): void {
     if (this.#running || now - this.#lookedAt < LOOK_FOR_REPLICA_MS) return;
     this.#lookedAt = now;
-    const cold = this.#unfinished.find(({ file, blocksLeft }) => file.filling && blocksLeft > 0);
+    const cold = this.#unfinished.find((item) => item.file.filling && item.blocksLeft > 0 && !isAwaited(item));
     if (cold) this.refresh(cold).catch(() => {});
   }
 

@@ -1,6 +1,6 @@
 import { bytesOfRun, type Run } from "../../../protocol/checksums.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
-import type { PlanFile } from "../../../protocol/wire/plans.ts";
+import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
 export interface Sink {
@@ -32,6 +32,13 @@ export interface Item extends FileRequest {
   distrusted: Set<string>;
 }
 
+/** Some of a file's blocks, as an object of their own in the region's store. */
+export interface KnownPiece extends Run {
+  source: Source;
+  /** Its blocks are read from the file's own sources. */
+  hasFailed?: boolean;
+}
+
 /** A run of blocks that waits for a connection, or is on one. Its failures are forgotten once it gains a block. */
 export interface Span extends Run {
   item: Item;
@@ -39,6 +46,8 @@ export interface Span extends Run {
   failures: Map<string, number>;
   takeovers: number;
   notBefore: number;
+  /** Set if it is to be read from this piece, which holds all of it. */
+  piece?: KnownPiece;
 }
 
 export function newSpan(item: Item, { from, to }: Run): Span {
@@ -50,14 +59,18 @@ export function restOf(span: Span, next: number): Span {
   return next > span.from ? newSpan(span.item, { from: next, to: span.to }) : span;
 }
 
+function blocksIn(runs: Run[]): number {
+  return sum(runs, ({ from, to }) => to - from);
+}
+
 /** Writes to one file wait for each other in the kernel, so the connections are spread over a few. */
 const FILES_AT_ONCE = 4;
 
 /** The blocks that nobody is reading yet. */
 export class SpanQueue {
   /** In reverse order: the next to be read is the last. */
-  readonly #fresh: Span[];
-  readonly #returned: Span[] = [];
+  #fresh: Span[];
+  #returned: Span[] = [];
   #turn = 0;
   blocks = 0;
 
@@ -92,6 +105,21 @@ export class SpanQueue {
     return { ...span, to };
   }
 
+  /** It will be read after all that is there. */
+  add(span: Span): void {
+    this.#fresh.unshift(span);
+    this.blocks += span.to - span.from;
+  }
+
+  /** Takes out the spans of these files, in the order in which they would have been read. */
+  remove(items: ReadonlySet<Item>): Span[] {
+    const removed = [...this.#returned, ...this.#fresh.toReversed()].filter(({ item }) => items.has(item));
+    this.#fresh = this.#fresh.filter(({ item }) => !items.has(item));
+    this.#returned = this.#returned.filter(({ item }) => !items.has(item));
+    this.blocks -= blocksIn(removed);
+    return removed;
+  }
+
   putBack(span: Span): void {
     this.#returned.push(span);
     this.blocks += span.to - span.from;
@@ -100,5 +128,39 @@ export class SpanQueue {
   /** Spans that wait out a backoff. Each keeps a connection's place, so a failing store is not asked faster. */
   waiting(now: number): number {
     return this.#returned.filter(({ notBefore }) => notBefore > now).length;
+  }
+}
+
+/** The blocks that wait for a fill. */
+export class HeldSpans {
+  /** The files are in the order in which the fill is asked for them, and each one's spans are in order too. */
+  readonly #byItem = new Map<Item, Span[]>();
+  blocks = 0;
+
+  constructor(items: Iterable<Item>) {
+    for (const item of items) this.#byItem.set(item, []);
+  }
+
+  add(span: Span): void {
+    const spans = this.#byItem.get(span.item) ?? [];
+    spans.splice(spans.findLastIndex(({ from }) => from < span.from) + 1, 0, span);
+    this.blocks += span.to - span.from;
+  }
+
+  remove(items: ReadonlySet<Item>): Span[] {
+    const removed = [...items].flatMap((item) => this.#byItem.get(item)?.splice(0) ?? []);
+    this.blocks -= blocksIn(removed);
+    return removed;
+  }
+
+  /** Takes up to `most` blocks from the very end. */
+  takeLast(most: number): Span | undefined {
+    const spans = [...this.#byItem.values()].findLast(({ length }) => length > 0);
+    const span = spans?.pop();
+    if (!span) return undefined;
+    const from = Math.max(span.from, span.to - most);
+    if (from > span.from) spans?.push({ ...span, to: from });
+    this.blocks -= span.to - from;
+    return newSpan(span.item, { from, to: span.to });
   }
 }

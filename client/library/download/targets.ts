@@ -1,4 +1,4 @@
-// Which object each span is read from: a plain copy of its file, or the compact form. And what follows a failed read.
+// Which object each span is read from: a plain copy of its file, the compact form, or a piece. And what follows a failed read.
 
 import { BlockIndex, COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
@@ -6,13 +6,15 @@ import type { CompactForm, PlanFile, Source } from "../../../protocol/wire/plans
 import { firstGiven } from "../settings.ts";
 import { Fault } from "./faults.ts";
 import { Failover, identityOf, isUsable, type Renewal } from "./sources.ts";
-import type { Item, Span } from "./spans.ts";
+import type { Item, KnownPiece, Span } from "./spans.ts";
 import type { Form } from "./tuning.ts";
 
 export interface Target {
   source: Source;
   /** Only if the source is of the compact form. */
   index?: BlockIndex;
+  /** Only if the source is a piece. */
+  piece?: KnownPiece;
 }
 
 export interface BadSource {
@@ -53,6 +55,7 @@ export class Targets {
 
   /** The compact form lies beside the first source, so a span that has moved on from that reads a plain copy. */
   choose(span: Span, form: Form, now: number): Target {
+    if (span.piece) return { source: span.piece.source, piece: span.piece };
     const source = this.#failover.choose(span, now);
     const isCompactWanted = form === "compact" && source === span.item.file.sources[0];
     return (isCompactWanted && this.#compactOf(span.item)) || { source };

@@ -6,7 +6,7 @@ import type { Run } from "../../../protocol/checksums.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { firstGiven } from "../settings.ts";
-import type { Span } from "./spans.ts";
+import type { KnownPiece, Span } from "./spans.ts";
 import type { Target } from "./targets.ts";
 
 export interface ThreadTask extends Run {
@@ -15,6 +15,7 @@ export interface ThreadTask extends Run {
   file: PlanFile;
   source: Source;
   isCompact: boolean;
+  piece?: KnownPiece;
 }
 
 /** `next` is the first block that the thread has not written. */
@@ -67,6 +68,8 @@ export function threadsFrom(environment: NodeJS.ProcessEnv): number | undefined 
  */
 export class ReadingThreads {
   readonly #threads: Worker[] = [];
+  /** For each thread that has started: gives it work, if it has room for any. */
+  readonly #topUps: (() => void)[] = [];
   #nextId = 0;
   #isRetired = false;
 
@@ -88,6 +91,11 @@ export class ReadingThreads {
     }
   }
 
+  /** There is new work, for threads that had run out of it. */
+  wake(): void {
+    for (const topUp of this.#topUps) topUp();
+  }
+
   #fail(reason: string): void {
     const note = `A reading thread failed: ${reason}. The download goes on without reading threads.`;
     if (!this.#isRetired) this.work.onNote?.(note);
@@ -103,8 +111,8 @@ export class ReadingThreads {
       const id = this.#nextId++;
       tasks.set(id, taken);
       const { from, to, item } = span;
-      const [source, isCompact] = [target.source, target.index !== undefined];
-      thread.postMessage({ id, location, source, isCompact, file: item.file, from, to } satisfies ThreadTask);
+      const [{ source, piece }, isCompact] = [target, target.index !== undefined];
+      thread.postMessage({ id, location, source, isCompact, piece, file: item.file, from, to } satisfies ThreadTask);
     };
     const end = ({ id, next, received, failure = "" }: ThreadResult): void => {
       const task = tasks.get(id);
@@ -114,7 +122,11 @@ export class ReadingThreads {
       this.work.onEnd(task, next, received);
       give();
     };
-    thread.on("online", () => range(0, SPANS_PER_THREAD).forEach(give)).on("message", end);
+    const topUp = (): void => range(tasks.size, SPANS_PER_THREAD).forEach(give);
+    thread.on("message", end).on("online", () => {
+      this.#topUps.push(topUp);
+      topUp();
+    });
     thread.on("error", (error) => this.#fail(messageOf(error)));
     thread.on("exit", (code) => {
       this.#fail(`it ended with code ${code}`);

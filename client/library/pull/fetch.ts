@@ -4,6 +4,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
+import type { Fills } from "../download/fills.ts";
 import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
 import { type Destination, type DiskRequest, missingRuns, toDisk } from "../download/sinks.ts";
 import { describeSource, identityOf, isUsable } from "../download/sources.ts";
@@ -24,6 +25,7 @@ export class Fetcher {
   readonly #forged = new Set<string>();
   /** By digest. */
   readonly #lastSource = new Map<string, string>();
+  readonly #fills: Fills;
   #reports = 0;
 
   constructor(
@@ -31,7 +33,9 @@ export class Fetcher {
     private readonly release: string,
     private readonly options: PullOptions,
     private readonly reporter: PullReporter,
-  ) {}
+  ) {
+    this.#fills = service.followFills();
+  }
 
   /** Completes files: keeps the blocks that an earlier pull left, copies chunks from `sources`, and downloads the rest. */
   async fetch(
@@ -59,6 +63,12 @@ export class Fetcher {
       ...options,
       threads: service.threads,
       form: service.form,
+      // A piece is checked by CRC32 alone, so it may have been what was forged.
+      fills: this.#forged.size === 0 ? this.#fills : undefined,
+      onWait: (explanation) => {
+        options.onNote?.(explanation);
+        advance(0);
+      },
       renew: async (paths, signal) => (await renew(paths, signal)).map((file) => this.#withoutForged(file)),
       onBlock: (bytes, source, file) => {
         reporter.sources[source.kind] += bytes;

@@ -33,4 +33,6 @@ export interface PullResult {
   sources: BySource;
   /** The service was unreachable, so this is the last release that the disk has seen. */
   offline?: boolean;
+  /** The service's database was away, so this is the last release that it knew to be live. */
+  degraded?: boolean;
 }

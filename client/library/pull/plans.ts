@@ -6,6 +6,7 @@ import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import { type Api, at, queryOf } from "../api.ts";
+import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
 import { isUsable, type Renew } from "../download/sources.ts";
 import { formFrom } from "../download/targets.ts";
 import { threadsFrom } from "../download/threads.ts";
@@ -74,6 +75,7 @@ export class PlanService {
       const next = await page(cursor);
       if (next.release !== head.release || next.cursor === cursor) throw badPlan("its pages do not follow one another");
       files.push(...next.files);
+      if (next.degraded && !head.degraded) Object.assign(head, { degraded: true, warnings: next.warnings });
       cursor = next.cursor;
     }
     checkFiles(files, request.purpose !== "list");
@@ -84,6 +86,11 @@ export class PlanService {
   renewer(release: string): Renew {
     const { forms } = this;
     return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
+  }
+
+  /** Gives the downloads of one release their way to read behind fills. */
+  followFills(): Fills {
+    return new Fills((request, signal) => this.api.ask("/fills", request, FILL_PATIENCE_MS, signal));
   }
 
   startReport(): PullReporter {

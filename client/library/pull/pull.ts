@@ -147,7 +147,7 @@ export class Pull {
     await cache.withLease(link ? digests : [], () => cache.trim());
   }
 
-  #resultOf({ plan: { release, models, ...plan }, state, isOffline }: Resolved): PullResult {
+  #resultOf({ plan: { release, models, degraded, ...plan }, state, isOffline }: Resolved): PullResult {
     const { options } = this;
     const { sources, seconds, bytesOnWire } = this.#reporter;
     if (isOffline)
@@ -158,7 +158,7 @@ export class Pull {
     const bytesFetched = sum(Object.values(sources), Number);
     sources.disk = Math.max(0, bytes - bytesFetched);
     const offline = isOffline || undefined;
-    return { release, models, files, bytes, bytesFetched, bytesOnWire, seconds, sources, offline };
+    return { release, models, files, bytes, bytesFetched, bytesOnWire, seconds, sources, offline, degraded };
   }
 }
 

@@ -1,0 +1,143 @@
+// What a pull, or a call of `tensors`, knows of the fills that it reads behind. It outlasts each of their downloads.
+
+import { randomUUID } from "node:crypto";
+import { BLOCK_BYTES, blockCount, bytesOfRun, type Run } from "../../../protocol/checksums.ts";
+import { sum } from "../../../protocol/quantities.ts";
+import {
+  FILLS_AT_ONCE,
+  type FillProgress,
+  type FillsProgress,
+  type FillsRequest,
+  type Piece,
+} from "../../../protocol/wire/fills.ts";
+import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
+import { isUsable } from "./sources.ts";
+import type { KnownPiece } from "./spans.ts";
+
+/** The service holds an answer for a second at most, and a worker must be reading from home within three. */
+export const FILL_PATIENCE_MS = 2500;
+
+/** Sends one request, and does not try again. */
+export type AskFills = (request: FillsRequest, signal: AbortSignal) => Promise<FillsProgress>;
+
+/** Cuts a run wherever its blocks change from one piece to another, or to none. */
+export function splitByPieces<P>({ from, to }: Run, pieces: readonly (P | undefined)[]): (Run & { piece?: P })[] {
+  const parts: (Run & { piece?: P })[] = [];
+  for (let block = from; block < to; block++) {
+    const last = parts.at(-1);
+    if (last && last.piece === pieces[block]) last.to++;
+    else parts.push({ from: block, to: block + 1, piece: pieces[block] });
+  }
+  return parts;
+}
+
+/** The blocks that a piece holds, unless it does not fit the file. */
+export function runOfPiece({ offset, length }: Omit<Piece, "url">, size: number): Run | undefined {
+  const run = { from: offset / BLOCK_BYTES, to: blockCount(offset + length) };
+  const fits = Number.isInteger(run.from) && run.from >= 0 && length > 0 && bytesOfRun(size, run).length === length;
+  return fits ? run : undefined;
+}
+
+/** One file's fill. */
+export class Fill {
+  /** By block. */
+  readonly pieces: (KnownPiece | undefined)[];
+  /** Unset while the last request has left it out. */
+  state: FillProgress["state"] | undefined;
+  /** Its pieces have changed since its spans were last sorted. */
+  hasNews = false;
+  /** By block: 1 if the reader lacks it. */
+  readonly #lacking: Uint8Array;
+
+  /** `file` is kept up to date by the download, since a renewal may bring a ticket or take it away. */
+  constructor(public file: PlanFile) {
+    this.#lacking = new Uint8Array(blockCount(file.size));
+    this.pieces = new Array(this.#lacking.length);
+  }
+
+  setLacking({ from, to }: Run, isLacking: boolean): void {
+    this.#lacking.fill(Number(isLacking), from, to);
+  }
+
+  /** The first runs that the reader lacks and has no piece for. */
+  get wanted(): Run[] {
+    const runs: Run[] = [];
+    for (let block = 0; block < this.#lacking.length; block++) {
+      if (!this.#lacking[block] || this.pieces[block]) continue;
+      const last = runs.at(-1);
+      if (last?.to === block) last.to++;
+      else if (runs.length < FILLS_AT_ONCE.ranges) runs.push({ from: block, to: block + 1 });
+      else break;
+    }
+    return runs;
+  }
+
+  add(piece: Piece, region: string): void {
+    const source: Source = { kind: "network", region, url: piece.url };
+    const run = runOfPiece(piece, this.file.size);
+    if (!run || !isUsable(source)) return;
+    this.pieces.fill({ ...run, source }, run.from, run.to);
+    this.hasNews = true;
+  }
+
+  /** Its blocks are wanted again, so the next answer has a new URL for it. */
+  forget(piece: KnownPiece): void {
+    if (this.pieces[piece.from] === piece) this.pieces.fill(undefined, piece.from, piece.to);
+  }
+}
+
+export class Fills {
+  readonly #reader = randomUUID();
+  /** By path, in the order in which they are needed. */
+  readonly #fills = new Map<string, Fill>();
+  /** The last request failed, or its fills had all stopped. That is then assumed of those that it left out. */
+  isStopped = false;
+  isAlone = false;
+  /** Of the fills in the last answer together, in bytes a millisecond. */
+  rate = 0;
+  /** The reader has been told why it waits. */
+  hasExplained = false;
+
+  constructor(private readonly askService: AskFills) {}
+
+  /** Says that these blocks will be read, now or by a later download. Gives the file's fill, if it may get one. */
+  want(file: PlanFile, runs: Run[]): Fill | undefined {
+    if (!file.fill && !file.filling) return undefined;
+    const fill = this.#fills.get(file.path) ?? new Fill(file);
+    this.#fills.set(file.path, fill);
+    for (const run of runs) fill.setLacking(run, true);
+    return fill;
+  }
+
+  stateOf({ state }: Fill): FillProgress["state"] {
+    return state ?? (this.isStopped ? "stopped" : "moving");
+  }
+
+  /** Asks about the first fills that have wanted blocks, if there are any. It never fails. */
+  ask(ending: AbortSignal): Promise<void> | undefined {
+    const asked: Fill[] = [];
+    const fills: FillsRequest["fills"] = [];
+    for (const each of this.#fills.values()) {
+      const { fill, size } = each.file;
+      const wanted = fill && each.state !== "done" ? each.wanted.map((run) => bytesOfRun(size, run)) : [];
+      if (!fill || wanted.length === 0) continue;
+      fills.push({ fill, wanted });
+      if (asked.push(each) === FILLS_AT_ONCE.fills) break;
+    }
+    if (asked.length === 0) return undefined;
+    return this.askService({ reader: this.#reader, fills }, ending)
+      .then((answer) => this.#note(asked, answer))
+      .catch(() => (ending.aborted ? undefined : this.#note([], { region: "", isAlone: false, fills: [] })));
+  }
+
+  #note(asked: Fill[], { region, isAlone, fills }: FillsProgress): void {
+    for (const fill of this.#fills.values()) if (fill.state !== "done") fill.state = undefined;
+    for (const [at, fill] of asked.entries()) {
+      fill.state = fills[at]?.state ?? "stopped";
+      for (const piece of fills[at]?.pieces ?? []) fill.add(piece, region);
+    }
+    this.isStopped = asked.every(({ state }) => state === "stopped");
+    this.isAlone = isAlone;
+    this.rate = sum(fills, ({ bytesPerSecond }) => bytesPerSecond || 0) / 1000;
+  }
+}

@@ -1,0 +1,208 @@
+// Reading behind a fill: which spans are read from pieces, which from their file's sources, and which are held back.
+
+import { BLOCK_BYTES, type Run } from "../../../protocol/checksums.ts";
+import { waitAtMost } from "../../../protocol/waiting.ts";
+import { Fault } from "./faults.ts";
+import { FILL_PATIENCE_MS, type Fill, type Fills, splitByPieces } from "./fills.ts";
+import type { Lane } from "./lane.ts";
+import { AFTER_LOST_TRIAL, FIRST_LONE, helpingConnections, LONE_WINDOW_MS, nextLone } from "./lone.ts";
+import type { Totals } from "./pacing.ts";
+import { AVOID_STORE_MS, pieceFailure, type Renewal } from "./sources.ts";
+import { HeldSpans, type Item, type KnownPiece, type Span } from "./spans.ts";
+import type { Target } from "./targets.ts";
+
+/** From one request to the next. The service holds its answer while a moving fill has no news. */
+const ASK_EVERY_MS = { moving: 50, stopped: 1000 };
+/** A shorter wait needs no explaining. */
+const EXPLAIN_AFTER_MS = 2000;
+const EXPLANATION = "This region is still getting these files, so they are read as they arrive there.";
+
+interface Followed {
+  fill: Fill;
+  /** Its blocks that are in no piece are held back. */
+  isAwaited: boolean;
+  /** Of the plan, once the fill is done. */
+  renewal?: "running" | "ended";
+}
+
+interface FollowingParts {
+  sources: Lane;
+  pieces: Lane;
+  renewal: Renewal;
+  ending: AbortSignal;
+  /** Spans may have come into the lanes. */
+  onReady(): void;
+  /** The download has stood waiting for a while. Told once. */
+  onWait?(explanation: string): void;
+}
+
+export class Following {
+  readonly #followed = new Map<Item, Followed>();
+  readonly #held: HeldSpans;
+  #askAt = 0;
+  /** The region's store has failed this reader, so until then its pieces are passed over. */
+  #avoidedUntil = 0;
+  #busyAt = performance.now();
+  #lone = FIRST_LONE;
+  #window: { startedAt: number; home: Totals; hasWaited: boolean };
+
+  constructor(
+    items: readonly Item[],
+    private readonly fills: Fills | undefined,
+    private readonly parts: FollowingParts,
+  ) {
+    for (const item of items) {
+      const fill = fills?.want(item.file, item.runs);
+      if (!fill) continue;
+      // An earlier download may have learnt of pieces.
+      fill.hasNews = true;
+      this.#followed.set(item, { fill, isAwaited: false });
+    }
+    this.#held = new HeldSpans(this.#followed.keys());
+    this.#window = this.#newWindow();
+    if (fills) this.#sort(fills);
+  }
+
+  /** The blocks that wait for a fill. */
+  get held(): number {
+    return this.#held.blocks;
+  }
+
+  get isHelping(): boolean {
+    return this.#lone.phase !== "following" && this.fills?.isAlone === true;
+  }
+
+  isAwaited(item: Item): boolean {
+    return this.#followed.get(item)?.isAwaited ?? false;
+  }
+
+  /** Whether a fill is to bring this block, so that reading it from home only helps. */
+  willBring(item: Item, block: number): boolean {
+    const followed = this.#followed.get(item);
+    return followed?.isAwaited === true && !followed.fill.pieces[block]?.hasFailed;
+  }
+
+  noteDelivered(item: Item, run: Run): void {
+    this.#followed.get(item)?.fill.setLacking(run, false);
+  }
+
+  /** Sends each part of a span where it belongs. One that `isNew` goes behind those that are there. */
+  place(span: Span, isNew = false): void {
+    const { item } = span;
+    const followed = this.#followed.get(item);
+    const hasPieces = followed && item.file.fill && this.#avoidedUntil === 0;
+    for (const { piece, ...run } of splitByPieces(span, hasPieces ? followed.fill.pieces : [])) {
+      const usable = piece?.hasFailed ? undefined : piece;
+      const part = { ...span, ...run, piece: usable, failures: new Map(span.failures) };
+      const { queue } = usable ? this.parts.pieces : this.parts.sources;
+      if (!piece && followed?.isAwaited) this.#held.add(part);
+      else if (isNew && part.notBefore === 0) queue.add(part);
+      else queue.putBack(part);
+    }
+  }
+
+  /** Blocks for a lone reader to read from home: the last that it waits for, which the fill would bring last. */
+  takeToHelp(): Span | undefined {
+    const { reads, pacing } = this.parts.sources;
+    if (!this.isHelping) return undefined;
+    if (reads.size >= helpingConnections(this.#lone, this.#homeRate(), pacing.connections)) return undefined;
+    return this.#held.takeLast(pacing.blocksPerRequest(this.held));
+  }
+
+  /** Learns from a failed read, and gives how long its span should wait. Nothing, if it was an ordinary read of a source. */
+  noteFailure(span: Span, { piece }: Target, error: unknown): number | undefined {
+    if (piece) return this.#notePieceFailure(span, piece, error);
+    if (!this.willBring(span.item, span.from)) return undefined;
+    // A read that only helped must not make the download fail.
+    this.#lone = AFTER_LOST_TRIAL;
+    return 0;
+  }
+
+  #notePieceFailure(span: Span, piece: KnownPiece, error: unknown): number {
+    const kind = error instanceof Fault ? error.kind : undefined;
+    const { isLast, waitMs } = pieceFailure(span, error);
+    if (isLast) piece.hasFailed = true;
+    else if (kind === "refused") this.#followed.get(span.item)?.fill.forget(piece);
+    // Each of its other pieces would take as long again to show that the store is failing.
+    if (isLast && kind !== "wrong") this.#avoidUntil(performance.now() + AVOID_STORE_MS);
+    return waitMs;
+  }
+
+  #avoidUntil(time: number): void {
+    this.#avoidedUntil = time;
+    for (const { fill } of this.#followed.values()) fill.hasNews = true;
+  }
+
+  tick(now: number): void {
+    const { fills } = this;
+    if (!fills || this.#followed.size === 0) return;
+    const { sources, pieces, ending, onReady, onWait } = this.parts;
+    if (this.#avoidedUntil > 0 && now >= this.#avoidedUntil) this.#avoidUntil(0);
+    if (this.#sort(fills)) onReady();
+    this.#window.hasWaited ||= pieces.queue.blocks === 0;
+    if (this.held === 0 || sources.reads.size + pieces.reads.size > 0) this.#busyAt = now;
+    if (now - this.#busyAt > EXPLAIN_AFTER_MS && !fills.hasExplained) {
+      fills.hasExplained = true;
+      onWait?.(EXPLANATION);
+    }
+    const asking = now >= this.#askAt && fills.ask(ending);
+    if (!asking) return;
+    this.#askAt = Number.POSITIVE_INFINITY;
+    void asking.then(() => {
+      if (ending.aborted) return;
+      this.#askAt = now + ASK_EVERY_MS[fills.isStopped ? "stopped" : "moving"];
+      this.#sort(fills);
+      this.#judgeWindow(fills);
+      onReady();
+    });
+  }
+
+  /** Places again the spans of the files whose fill has changed, and says whether there were any. */
+  #sort(fills: Fills): boolean {
+    const changed = new Set<Item>();
+    for (const [item, followed] of this.#followed) {
+      const { fill } = followed;
+      if (item.blocksLeft === 0) this.#followed.delete(item);
+      fill.file = item.file;
+      const state = item.file.fill ? fills.stateOf(fill) : "stopped";
+      if (state === "done" && !followed.renewal) void this.#renew(item, followed);
+      const isComing = state === "moving" || (state === "done" && followed.renewal === "running");
+      const isAwaited = isComing && this.#avoidedUntil === 0;
+      if (fill.hasNews || isAwaited !== followed.isAwaited) changed.add(item);
+      [followed.isAwaited, fill.hasNews] = [isAwaited, false];
+    }
+    if (changed.size === 0) return false;
+    const { sources, pieces } = this.parts;
+    for (const span of [pieces.queue, this.#held, sources.queue].flatMap((spans) => spans.remove(changed)))
+      this.place(span, true);
+    return true;
+  }
+
+  /** Gets the plan that has the replica. Without it the file is read from its old sources. */
+  async #renew(item: Item, followed: Followed): Promise<void> {
+    const { renewal } = this.parts;
+    followed.renewal = "running";
+    // The first may join a renewal that began before the replica was ready.
+    const renewing = renewal.refresh(item).then(() => (item.file.fill ? renewal.refresh(item) : undefined));
+    await waitAtMost(FILL_PATIENCE_MS, renewing);
+    followed.renewal = "ended";
+  }
+
+  #newWindow(): { startedAt: number; home: Totals; hasWaited: boolean } {
+    return { startedAt: performance.now(), home: this.parts.sources.totals, hasWaited: false };
+  }
+
+  /** Only whole blocks are delivered, and the compact form is shorter on the wire, so both counts fall short. */
+  #homeRate(): number {
+    const [{ startedAt, home }, { received, delivered }] = [this.#window, this.parts.sources.totals];
+    return Math.max(received - home.received, delivered - home.delivered) / Math.max(1, performance.now() - startedAt);
+  }
+
+  #judgeWindow({ isAlone, rate }: Fills): void {
+    const { startedAt, hasWaited } = this.#window;
+    if (performance.now() - startedAt < LONE_WINDOW_MS) return;
+    const [mayHelp, bytesLeft] = [isAlone && hasWaited, this.held * BLOCK_BYTES];
+    this.#lone = nextLone(this.#lone, { mayHelp, fillRate: rate, homeRate: this.#homeRate(), bytesLeft });
+    this.#window = this.#newWindow();
+  }
+}
