@@ -90,7 +90,7 @@ export class Following {
   place(span: Span, isNew = false): void {
     const { item } = span;
     const followed = this.#followed.get(item);
-    const hasPieces = followed && item.file.fill && this.#avoidedUntil === 0;
+    const hasPieces = followed && (item.file.fill || item.file.filling) && this.#avoidedUntil === 0;
     for (const { piece, ...run } of splitByPieces(span, hasPieces ? followed.fill.pieces : [])) {
       const usable = piece?.hasFailed ? undefined : piece;
       const part = { ...span, ...run, piece: usable, failures: new Map(span.failures) };
