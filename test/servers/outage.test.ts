@@ -190,7 +190,7 @@ test.for([{ reset: true }, { stall: true }])("with the global store down (%o), w
   expect((await coldStart(url, key, name, "eu-1")).plan.degraded).toBeUndefined();
   const headers = { authorization: `Bearer ${key}` };
   expect(await (await fetch(`${url}/hub/r/eu-1/${name}/resolve/main/weights`, { headers })).text()).toBe("second");
-  const object = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}:latest/weights` });
+  const object = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/main/weights` });
   expect(String(await bytesOf(object))).toBe("second");
   expect(service.proxies.global.requests.filter(({ path }) => path.includes("/blobs/"))).toEqual([]);
 
