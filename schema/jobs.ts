@@ -34,7 +34,7 @@ export const jobs = pgTable(
   },
   (job) => [
     index("jobs_in_order")
-      .on(job.accountId, job.task, sql`coalesce(store, '')`, job.dueAt)
+      .on(job.accountId, job.task, sql`coalesce(store, '')`, job.priority, job.dueAt)
       .where(sql`waits_for is null`),
     index("jobs_waiting").on(job.waitsFor).where(sql`waits_for is not null`),
     index("jobs_rolling_out").on(job.accountId).where(sql`kind = 'rollout'`),

@@ -74,7 +74,9 @@ async function verify(step: CheckStep, placed: Placed): Promise<Outcome> {
   const { ctx } = step;
   const { copy, blob, volume } = placed;
   if (copy.checkedSums.length === 0) await completeCopy(ctx, placed);
-  if (!(await readBack(step, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
+  // A replica's check is the end of its fill.
+  const reading = { ...step, isUrgent: copy.role === "replica" };
+  if (!(await readBack(reading, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
   ctx.memory.tally.use(volume.id, { writes: requestsToWrite(copy.size), reads: chunkCount(blob.size) });
   return "done";
 }
@@ -222,7 +224,7 @@ async function readChunks(
   const [first, count] = [chunkCount((before.length / CRC_BYTES) * BLOCK_BYTES), chunkCount(placed.blob.size)];
   const wanted = range(first, Math.min(count, first + mostChunks));
   const read: BlobSums[] = [];
-  await withinBudget(step, step.budget.checking, wanted, CHUNK_BYTES, async (chunk) => {
+  await withinBudget(step, step.budget.checking, wanted, Math.min(placed.blob.size, CHUNK_BYTES), async (chunk) => {
     read[chunk - first] = await sumChunk(step.ctx, placed, chunk);
   });
   return { read, isWhole: first + read.length === count };

@@ -1,6 +1,7 @@
 // The two jobs of collection: `collect` works in the database, and `delete` in one store.
 
 import { sql } from "drizzle-orm";
+import { PAGE_FILES } from "../protocol/limits.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { collectRound } from "../server/core/collection/collect.ts";
 import { clearRegionalDeletions, deletableIn, forgetDeleted } from "../server/core/collection/deletion.ts";
@@ -21,6 +22,7 @@ function idle({ configuration }: Context): Outcome {
 }
 
 export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promise<Outcome> {
+  await ctx.pacer?.turn({ files: PAGE_FILES });
   const hasUnsampled = await sampleDueVolumes(ctx.db);
   await pollExternalCopies(ctx, sql`checked_at < ${fromNow(-POLL.everyMs)}`, POLL.objects);
   return (await collectRound(ctx, ctx.db, commit)).more || hasUnsampled ? AT_ONCE : idle(ctx);

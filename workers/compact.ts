@@ -6,7 +6,14 @@ import { BlockIndex, type CodedBlock, ENTRY_BYTES, indexEntry } from "../protoco
 import { encodeBlock } from "../protocol/compact/encode.ts";
 import { sleep } from "../protocol/waiting.ts";
 import type { Context } from "../server/core/context.ts";
-import { compactWork, finishCompactCopy, giveUp, mustGiveWay, noteEstimate } from "../server/core/copies/compacting.ts";
+import {
+  compactWork,
+  finishCompactCopy,
+  giveUp,
+  holdsUpPinnedForm,
+  mustGiveWay,
+  noteEstimate,
+} from "../server/core/copies/compacting.ts";
 import { isCopyIn, type Placed } from "../server/core/copies/copies.ts";
 import { lossIn, readCopy } from "../server/core/copies/objects.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
@@ -50,7 +57,8 @@ async function sample({ ctx, budget, commit }: CompactStep, plain: Placed): Prom
   await inParallel(offsets, budget.codingLanes, (offset) =>
     retrying(async () => {
       const sampled = readCopy(ctx, plain, { offset, length: SAMPLE.bytes }, "borrowed");
-      for (const { bytes } of await encodeAll(sampled, Buffer.allocUnsafe(SAMPLE.bytes))) codedBytes += bytes.length;
+      for (const { bytes } of await encodeAll(ctx, sampled, Buffer.allocUnsafe(SAMPLE.bytes)))
+        codedBytes += bytes.length;
     }),
   ).catch(async (error: unknown) => {
     if (lossIn(plain, error)) await requestRecheck(ctx, plain, 0);
@@ -64,9 +72,10 @@ async function sample({ ctx, budget, commit }: CompactStep, plain: Placed): Prom
  * Reads the blocks into `buffer`, and puts each one's coding in its place. One after the other, so that the event loop
  * and the threads that also serve files get their turns.
  */
-async function encodeAll(plain: ByteStream, buffer: Buffer): Promise<CodedBlock[]> {
+async function encodeAll(ctx: Context, plain: ByteStream, buffer: Buffer): Promise<CodedBlock[]> {
   const coded: CodedBlock[] = [];
   for await (const block of intoBuffers(plain, (nth) => buffer.subarray(nth * BLOCK_BYTES, (nth + 1) * BLOCK_BYTES))) {
+    await ctx.pacer?.turn({ bytes: block.length });
     const { method, bytes } = await encodeBlock(block);
     coded.push({ method, bytes: block.subarray(0, bytes.copy(block)) });
   }
@@ -103,7 +112,7 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
   async function isTimeToStop(): Promise<boolean> {
     if (writtenBytes === copy.writtenBytes) return next - start.block >= MOST_BLOCKS_PER_PART;
     const isSpent = step.isOver() || (next - start.block) * BLOCK_BYTES >= budget.stepBytes;
-    return isSpent || mustGiveWay(step, volume.accountId);
+    return isSpent || (await mustGiveWay(step, volume.accountId)) || holdsUpPinnedForm(step, volume);
   }
   async function* runs(): AsyncGenerator<Run> {
     while (next < blocks && !step.isInterrupted() && !(await isTimeToStop())) {
@@ -143,7 +152,7 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
 
 function encodeRun(ctx: Context, plain: Placed, run: Run, buffer: Buffer): Promise<CodedBlock[]> {
   ctx.memory.tally.use(plain.volume.id, { reads: 1 });
-  return retrying(() => encodeAll(checkedRead(ctx, plain, bytesOfRun(plain.blob.size, run)), buffer));
+  return retrying(() => encodeAll(ctx, checkedRead(ctx, plain, bytesOfRun(plain.blob.size, run)), buffer));
 }
 
 function sendPart(

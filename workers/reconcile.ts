@@ -32,6 +32,7 @@ export async function reconcile(step: ReconcileStep): Promise<Outcome> {
   const isThis = and(eq(reconciliations.checkId, step.subject.checkId), eq(reconciliations.store, step.subject.store));
   const [row] = await step.ctx.db.select().from(reconciliations).where(isThis);
   if (!row || row.cursor.at === "end") return "done";
+  await step.ctx.pacer?.turn({ files: step.budget.stepObjects });
   const advance =
     row.cursor.at === "objects"
       ? await findUnknownObjects(step, row.cursor.after)
@@ -107,7 +108,8 @@ async function checkCopies(
     .slice(0, budget.stepObjects);
 
   const flaws = new Map<Placed, string>();
-  const count = await withinBudget(step, budget.checking, looks, isDeep ? CHUNK_BYTES : 1, async (look) => {
+  const mostBytes = Math.min(CHUNK_BYTES, Math.max(1, ...found.map(({ blob }) => blob.size)));
+  const count = await withinBudget(step, budget.checking, looks, isDeep ? mostBytes : 1, async (look) => {
     const flaw = await flawIn(withSecondTry(() => lookAt(ctx, look.placed, look.chunk, isDeep)));
     if (flaw) flaws.set(look.placed, flaw);
   });

@@ -4,6 +4,7 @@ import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Writes the records that no request has. It needs no fence: every writer of a record writes the same bytes. */
 export async function record({ ctx, subject, isOver }: Step<Subjects["record"]>): Promise<Outcome> {
+  await ctx.pacer?.turn();
   const isDone = await ("name" in subject
     ? writeRecord(ctx, subject.name, isOver)
     : recordAccount(ctx, subject.accountId, isOver));

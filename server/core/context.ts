@@ -7,6 +7,7 @@ import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
 import type { Memory } from "./memory/memory.ts";
+import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
 import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
@@ -39,6 +40,8 @@ export interface Context extends DatabaseContext {
   lookUps: Batches<EndpointQuery, EndpointState>;
   keyLookUps: Batches<string, FoundKey | undefined>;
   flushes: SharedRuns<void>;
+  /** Where background work shares a thread with resolves. On the edge runtime each invocation is on its own. */
+  pacer?: Pacer;
 }
 
 export interface WebReply {

@@ -7,6 +7,7 @@ import { bf16Weights } from "../support/compact.ts";
 import { copiesOf, DAMAGE, damage, skipTheWait } from "../support/copies.ts";
 import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
+import { s3Access } from "../support/s3.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService({ regions: ["eu-1", "us-1", "ap-1", "sa-1"] });
@@ -124,6 +125,15 @@ test("a form is no good copy: it goes with a damaged home copy, and returns when
   expect(await statesOf(model, "global")).toEqual(["deleting"]);
   expect((await service.client.status(model.name)).warnings[0]).toContain("There is no good replica");
   expect((await service.client.publish(model.source, model.name)).bytesUploaded).toBeGreaterThan(4 * MIB);
+  await untilStates(model, "global", ["deleting", "ready"]);
+});
+
+test("the form also returns when the same bytes are written through the S3 API", async () => {
+  const weights = await bf16Weights();
+  const model = await service.deployed({ weights });
+  await damage(service, model.name, "global", DAMAGE.deleted);
+  await service.client.check();
+  await (await s3Access(service)).s3.putObject({ Bucket: "global", Key: model.name, Body: weights });
   await untilStates(model, "global", ["deleting", "ready"]);
 });
 

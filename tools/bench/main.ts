@@ -3,6 +3,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { resolvesBesideWork } from "./beside.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -32,6 +33,7 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  beside: resolvesBesideWork,
   fill: fillOverFarLink,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),

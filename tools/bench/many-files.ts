@@ -26,7 +26,7 @@ const FILE_BYTES = 1024;
 /** Allows for noise, since each size is run once. Anything quadratic would exceed it many times over. */
 const LEEWAY = 1.25;
 
-function writeSmallFiles(rig: Rig, count: number): string {
+export function writeSmallFiles(rig: Rig, count: number): string {
   const source = rig.path(`source-${count}`);
   for (const file of range(0, count)) {
     const folder = join(source, String(Math.floor(file / FILES_PER_FOLDER)));

@@ -32,18 +32,19 @@ export interface JobFilter {
 }
 
 /**
- * A lane is the jobs of one account, task and store. This gives those that pass the filter and have any, by one look in the
- * index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
+ * A lane is the jobs of one account, task, store and priority. This gives those that pass the filter and have any, by one look
+ * in the index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
  * A region's jobs are left to a runner in that region, while there is one.
  */
 function lanesPassing(filter: JobFilter): SQL {
   const first = (where: SQL): SQL => sql`
-    select account_id, task, coalesce(store, '') as store from jobs where waits_for is null and ${where} order by 1, 2, 3 limit 1`;
+    select account_id, task, coalesce(store, '') as store, priority from jobs where waits_for is null and ${where}
+    order by 1, 2, 3, 4 limit 1`;
   return sql`
     with recursive lane as (
       (${first(sql`true`)}) union all
       select next.* from lane, lateral (
-        ${first(sql`(account_id, task, coalesce(store, '')) > (lane.account_id, lane.task, lane.store)`)}) next
+        ${first(sql`(account_id, task, coalesce(store, ''), priority) > (lane.account_id, lane.task, lane.store, lane.priority)`)}) next
     )
     select * from lane where task = any(${arrayOf(filter.tasks, "text")}) and (store = '' or store in (
       select name from stores
@@ -51,7 +52,8 @@ function lanesPassing(filter: JobFilter): SQL {
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 
-const IS_IN_LANE = sql`account_id = lane.account_id and task = lane.task and coalesce(store, '') = lane.store and waits_for is null`;
+const IS_IN_LANE = sql`account_id = lane.account_id and task = lane.task and coalesce(store, '') = lane.store
+  and priority = lane.priority and waits_for is null`;
 
 /**
  * Leases up to `count` due jobs. The account with the fewest running goes first, and within it the task with the fewest
@@ -66,7 +68,7 @@ export function leaseJobs(db: Database, filter: JobFilter, count: number, mostFo
         select account_id, task from jobs where lease is not null and due_at > now()
       ), offered as (
         select j.*, lane.account_id as account, lane.task,
-          row_number() over (partition by lane.account_id, lane.task order by j.due_at)
+          row_number() over (partition by lane.account_id, lane.task order by j.priority, j.due_at)
             + (select count(*) from running where account_id = lane.account_id and task = lane.task) as turn,
           j.priority >= ${HOUSEKEEPING_PRIORITY} and (lane.task = 'compact' or j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)}) as yields
         from (${lanesPassing(filter)}) lane, lateral (

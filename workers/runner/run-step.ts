@@ -29,6 +29,9 @@ const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<
   reconcile,
 };
 
+/** These bring a file nearer to the workers that read it, or back to them. */
+const URGENT: Task[] = ["fill", "restore"];
+
 export function tasksRunBy({ webGet }: Context): Task[] {
   return TASK_NAMES.filter((task) => webGet || !["import", "download"].includes(task));
 }
@@ -50,6 +53,7 @@ export async function runStep(shared: Context, budget: Budget, job: Leased, isSt
     subject: { ...(job.subject as object), reason: job.task } as never,
     ageMs: job.ageMs,
     failures: job.failures,
+    isUrgent: URGENT.includes(job.task),
     isInterrupted: () => isLost || isStopping(),
     isOver: () => step.isInterrupted() || ctx.now() > endsAt,
     commit: (work) =>

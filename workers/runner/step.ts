@@ -28,6 +28,8 @@ export interface Step<Subject> extends Turn<Subject> {
   budget: Budget;
   /** Failed steps since the last good one. */
   failures: number;
+  /** True of a step that workers may be waiting for. The transfers of any other yield to resolves. */
+  isUrgent?: boolean;
   /** True once its lease is lost, or the runner is stopping. */
   isInterrupted(): boolean;
   /** True once it should wind up: it is interrupted, or its time is over. */
@@ -61,14 +63,16 @@ export async function withinBudget<T>(
   const affordable = items.slice(0, Math.max(1, Math.floor(step.budget.stepBytes / bytesEach)));
   let started = 0;
   let hasStopped = false;
-  await inParallel(affordable, Math.min(lanes, affordable.length), (item) =>
-    streams(async () => {
+  await inParallel(affordable, Math.min(lanes, affordable.length), async (item) => {
+    // Before it takes a stream, which an urgent step may need.
+    if (!step.isUrgent && !hasStopped) await step.ctx.pacer?.turn({ bytes: bytesEach });
+    await streams(async () => {
       hasStopped ||= started > 0 && step.isOver();
       if (hasStopped) return;
       started++;
       await retrying(() => transfer(item));
-    }),
-  );
+    });
+  });
   return started;
 }
 

@@ -77,6 +77,7 @@ export async function adoptCopy(
   await discardCopies(ctx, tx, isAnyOf(copies.id, replaced));
   await replaceDamaged(ctx, tx, { ...copy, blobId });
   await moveCopies(tx, "adopt", isThis, { blobId });
+  await nudge(tx, await jobsForFormBeside(tx, { copy, blob: { ...blob, id: blobId }, volume }));
   return blobId;
 }
 

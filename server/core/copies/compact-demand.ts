@@ -8,7 +8,7 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction } from "../database.ts";
-import { type NewJob, newJob } from "../jobs/queue.ts";
+import { type NewJob, newJob, TASKS, UNPINNED_FORM_PRIORITY } from "../jobs/queue.ts";
 import type { Placed } from "./copies.ts";
 import { discardCopies } from "./states.ts";
 
@@ -63,17 +63,32 @@ export function wantedForms(where: SQL): SQL {
     ) made on true`;
 }
 
-export function compactJob(blobId: string, volume: Pick<VolumeRow, "id" | "accountId" | "store">): NewJob {
-  return newJob("compact", { blobId, volumeId: volume.id }, volume);
+function isPinnedAnywhere(blobId: string): SQL {
+  return sql`exists (
+    select from release_files f, lateral (select * from releases where id = f.release_id offset 0) r
+    where f.blob_id = ${blobId} and f.pinned and ${WANTS_FORMS} offset 0)`;
+}
+
+/** Pinned forms are made first. A caller with many jobs says which they are, to save a subquery for each. */
+export function compactJob(
+  blobId: string,
+  volume: Pick<VolumeRow, "id" | "accountId" | "store">,
+  isPinned: boolean | SQL = isPinnedAnywhere(blobId),
+): NewJob {
+  const priority = sql`case when ${isPinned} then ${TASKS.compact.priority}::int else ${UNPINNED_FORM_PRIORITY}::int end`;
+  return { ...newJob("compact", { blobId, volumeId: volume.id }, volume), priority };
 }
 
 /** The jobs for the forms that an endpoint wants, and that have not been begun. */
 export async function jobsForMissingForms(db: Database, endpointId: string): Promise<NewJob[]> {
   const query = sql`
-    select blob_id as "blobId", v.id, v.account_id as "accountId", v.store
+    select blob_id as "blobId", pinned, v.id, v.account_id as "accountId", v.store
     from (${wantedForms(sql`r.endpoint_id = ${endpointId}`)}) forms join volumes v on v.id = volume_id where copy_id is null`;
-  const missing = await rows<{ blobId: string; id: string; accountId: string; store: string }>(db, query);
-  return missing.map(({ blobId, ...volume }) => compactJob(blobId, volume));
+  const missing = await rows<{ blobId: string; pinned: boolean; id: string; accountId: string; store: string }>(
+    db,
+    query,
+  );
+  return missing.map(({ blobId, pinned, ...volume }) => compactJob(blobId, volume, pinned));
 }
 
 /** The same for the one form beside a plain copy that has just come into service. */

@@ -7,8 +7,8 @@ import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { type Database, only, rows, type Transaction } from "../database.ts";
-import type { Subjects, Turn } from "../jobs/queue.ts";
+import { arrayOf, type Database, only, rows, type Transaction } from "../database.ts";
+import { jobKey, type Subjects, TASKS, type Turn, UNPINNED_FORM_PRIORITY } from "../jobs/queue.ts";
 import { totalsOf } from "../volumes/capacity.ts";
 import { verifyBeforeEviction } from "../volumes/eviction.ts";
 import { evictOutdated } from "../volumes/outdated.ts";
@@ -105,6 +105,16 @@ export async function mustGiveWay({ ctx, subject, ageMs }: CompactTurn, accountI
           where theirs.blob_id = filling.blob_id and theirs.pinned and ours.blob_id = ${subject.blobId}))
     ) as "isFilling"`;
   return only(await rows<{ isFilling: boolean }>(ctx.db, query)).isFilling;
+}
+
+/** Whether this form is unpinned, and a pinned one of its account is waiting for a slot. */
+export async function holdsUpPinnedForm({ ctx, subject }: CompactTurn, { accountId }: VolumeRow): Promise<boolean> {
+  const key = jobKey("compact", { blobId: subject.blobId, volumeId: subject.volumeId });
+  const query = sql`
+    select 1 from jobs where key = ${key} and priority = ${UNPINNED_FORM_PRIORITY} and exists (
+      select from jobs where account_id = ${accountId} and task = 'compact' and waits_for is null
+        and coalesce(store, '') = any(${arrayOf(ctx.stores.keys(), "text")}) and priority = ${TASKS.compact.priority} and due_at <= now())`;
+  return (await rows(ctx.db, query)).length > 0;
 }
 
 /** Adds the copy's row, with the size that its form is expected to have, if it is still wanted and fits. */

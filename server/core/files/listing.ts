@@ -19,6 +19,8 @@ export type EntryPage = Page<VolumeFile | string>;
 
 /** A page of any volume. An external one is listed live. */
 async function listOn(ctx: Context, volume: VolumeRow, listing: Listing): Promise<EntryPage> {
+  // Only a walk of many pages is background work. A first page may be part of a cold start.
+  if (listing.cursor) await ctx.pacer?.turn({ files: listing.limit });
   if (volume.kind !== "external") return listRows(ctx.db, filesOn(volume.id), listing);
   ctx.memory.tally.use(volume.id, { reads: 1 });
   return mapPage(await bucketOf(ctx, volume).list(listing), (entry) =>

@@ -93,6 +93,7 @@ export async function openStreamed(
   size: number,
 ): Promise<{ id: string; key: string }> {
   const { accountId, keyId } = caller;
+  await ctx.pacer?.turn();
   const verified = await prepareRoom(ctx, volume, size);
   return transact(ctx, async (tx) => {
     const { id } = await addUpload(tx, { kind: "stream", accountId, keyId, homeId: volume.id, streamed });

@@ -58,6 +58,9 @@ export const TASK_NAMES = Object.keys(TASKS) as Task[];
 
 export const HOUSEKEEPING_PRIORITY = TASKS.collect.priority;
 
+/** That of a compact form which no release pins. A lazy library has thousands, and `deploy --wait` waits for none of them. */
+export const UNPINNED_FORM_PRIORITY = TASKS.compact.priority + 1;
+
 /** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */
 export const STUCK_AFTER_FAILURES = 5;
 
@@ -118,6 +121,7 @@ export async function enqueue(db: Database, wanted: NewJob[]): Promise<void> {
 /** Queues jobs whose subjects have changed. If one is waiting it is due now, and if it is running it runs once more. */
 export async function nudge(db: Database, changed: NewJob | NewJob[]): Promise<void> {
   const dueAt = sql`case when ${jobs.lease} is null then now() else ${jobs.dueAt} end`;
-  const again = { target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt } };
+  const priority = sql`least(${jobs.priority}, excluded.priority)`;
+  const again = { target: jobs.key, set: { askedAgain: true, waitsFor: null, dueAt, priority } };
   for (const page of inKeyOrder([changed].flat())) await db.insert(jobs).values(page).onConflictDoUpdate(again);
 }

@@ -87,11 +87,12 @@ export async function showVersion({ db }: Context, caller: Caller, ref: ModelRef
 }
 
 export async function listFiles(
-  { db }: Context,
+  { db, pacer }: Context,
   caller: Caller,
   ref: ModelRef,
   page: PageQuery,
 ): Promise<Page<VersionFile>> {
+  if (page.cursor) await pacer?.turn({ files: page.limit });
   const { version } = await requireVersion(db, caller.accountId, ref);
   const found = await db
     .select({

@@ -85,7 +85,9 @@ function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   return counted;
 }
 
-export function countResolve({ memory: { tally } }: Context, { reads, uses }: Counted, pulledRelease?: string): void {
+export function countResolve(ctx: Context, { reads, uses }: Counted, pulledRelease?: string): void {
+  const { tally } = ctx.memory;
+  ctx.pacer?.noteResolve();
   tally.count(reads, pulledRelease);
   for (const [volumeId, use] of uses) tally.use(volumeId, use);
 }

@@ -35,6 +35,7 @@ async function putOnce(ctx: Context, key: string, text: string): Promise<void> {
 
 /** Writes the next page of a record's manifest, or marks that complete. Of two writers of one page, one advances the row. */
 async function writePage(ctx: Context, { name, body }: RecordRow, versionId: string, after: string): Promise<void> {
+  if (after) await ctx.pacer?.turn({ files: PAGE_FILES });
   const homeId = sql`(select m.home_id from versions v join models m on m.id = v.model_id where v.id = ${versionId})`;
   const query = sql`
     with next as (

@@ -44,6 +44,7 @@ export function checkPaths(files: { path: string; kind?: FileKind }[]): void {
 
 /** Adds a page of the client's files to an upload. */
 export async function addFiles(ctx: Context, caller: Caller, id: string, files: ManifestFile[]): Promise<Missing> {
+  await ctx.pacer?.turn({ files: files.length });
   checkPaths(files);
   const upload = await touchUpload(ctx.db, caller, id, "open");
   if (upload.kind === "cache") throw new WarmstartError("invalid", "This saves a compile cache, which is one file.");

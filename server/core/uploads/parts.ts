@@ -43,6 +43,7 @@ export async function advanceUploads(
   const unfinished: Upload[] = [];
   const wholeIds: string[] = [];
   await inParallel(writing, STORE_CALLS_AT_ONCE, async (placed) => {
+    await ctx.pacer?.turn();
     const open = await openUpload(ctx, placed);
     if (open?.missing.length === 0) {
       wholeIds.push(placed.copy.id);

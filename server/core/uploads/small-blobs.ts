@@ -92,6 +92,7 @@ async function putObjects(
   await inParallel(wanted, STORE_CALLS_AT_ONCE, async (each) => {
     const bytes = contents.get(each.digest);
     if (!bytes || each.hasUpload || problems.length >= MOST_FAILURES) return;
+    await ctx.pacer?.turn({ bytes: bytes.length });
     if (digestOf(bytes.length, createHash("sha256").update(bytes).digest()) !== each.digest) return;
     try {
       await storeNamed(ctx, home.store).putBytes(objectKey(each.copyId), bytes);

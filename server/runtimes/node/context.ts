@@ -1,9 +1,11 @@
+import { performance } from "node:perf_hooks";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { optionalSecrets } from "../../core/accounts/installation.ts";
 import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
 import { Batches } from "../../core/memory/batches.ts";
 import { Memory } from "../../core/memory/memory.ts";
+import { Pacer } from "../../core/memory/pacer.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 
@@ -24,6 +26,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     lookUps: new Batches(),
     keyLookUps: new Batches(),
     flushes: new SharedRuns(),
+    pacer: new Pacer(() => performance.eventLoopUtilization()),
   };
 }
 

@@ -2,6 +2,7 @@
 // changes or roll back another's. The driver's 3.4 line did go on; test/servers/connections.test.ts holds it to this.
 // Nothing relies on a session's state, so a pooler may give each transaction another connection.
 
+import pLimit from "p-limit";
 import postgres from "postgres";
 import { codeOf } from "../../../protocol/errors.ts";
 import type { Database } from "../../core/database.ts";
@@ -16,6 +17,8 @@ export interface Connected {
 
 /** How long closing waits for the statements in progress. */
 const CLOSE_SECONDS = 5;
+/** Transactions may wait for locks while they hold a connection. Resolves open none, so the rest is always there for them. */
+const TRANSACTIONS_SHARE = 0.7;
 const OIDS = { bytea: 17, unknown: 705, date: 1082, timestamp: 1114, timestamptz: 1184 };
 /** A prepared statement is missing, or is there already: a pooler has changed the connection behind ours. */
 const PREPARED_NAME_LOST = ["26000", "42P05"];
@@ -70,6 +73,7 @@ function rethrowPlainly(error: unknown): never {
 
 function onPool(sql: postgres.Sql, prepares: boolean): Session {
   let canPrepare = prepares;
+  const transactions = pLimit(Math.ceil(sql.options.max * TRANSACTIONS_SHARE));
   const run = async (statement: Statement): Promise<unknown> => {
     if (statement.isPrepared && canPrepare) {
       try {
@@ -85,7 +89,7 @@ function onPool(sql: postgres.Sql, prepares: boolean): Session {
   return {
     run: (statement) => run(statement).catch(rethrowPlainly),
     begin: <T>(work: (session: Session) => Promise<T>) =>
-      sql.begin((tx) => work(inTransaction(tx))).catch(rethrowPlainly) as Promise<T>,
+      transactions(() => sql.begin((tx) => work(inTransaction(tx)))).catch(rethrowPlainly) as Promise<T>,
   };
 }
 
