@@ -20,6 +20,7 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
+import { resolvesBesideWork } from "./beside.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
@@ -34,6 +35,7 @@ const CASES: Record<string, Case> = {
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
   outage: coldStartsInAnOutage,
+  beside: resolvesBesideWork,
   fill: fillOverFarLink,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
