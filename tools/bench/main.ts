@@ -3,6 +3,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { resolvesBesideWork } from "./beside.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -20,7 +21,6 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
-import { resolvesBesideWork } from "./beside.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
