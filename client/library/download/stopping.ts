@@ -36,7 +36,8 @@ export function reasonToStop(
   const { span, target, silentMs, progress, beganWhileFilling } = read;
   if (silentMs > STALL_MS) return new Fault("stalled", `it sent next to nothing for ${STALL_MS / 1000} s`);
   const isReplicaReady = beganWhileFilling && !span.item.file.filling;
-  if (isReplicaReady && !targets.isBest(span, target.source, now)) return new Fault("superseded", "the replica is ready");
+  if (isReplicaReady && !targets.isBest(span, target.source, now))
+    return new Fault("superseded", "the replica is ready");
   if (isInWrongForm(read, pacing)) return WRONG_FORM;
   if (!target.piece && !following.isHelping && following.willBring(span.item, read.next))
     return new Fault("superseded", "the fill brings it");
