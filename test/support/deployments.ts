@@ -25,8 +25,8 @@ export async function onNode() {
   return { ...(await serve(["--config", config], environment)), key: OPERATOR_KEY };
 }
 
-export async function wranglerDev(installation) {
-  return { ...(await wranglerIn(scratch(), installation)), key: OPERATOR_KEY };
+export async function wranglerDev(installation, options) {
+  return { ...(await wranglerIn(scratch(), installation, options)), key: OPERATOR_KEY };
 }
 
 export async function onWorkerd(options = { direct: true }) {

@@ -2,13 +2,17 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { freePort, launch, type Running, ready } from "./processes.ts";
 
-/** `wrangler dev`, with the bindings in wrangler.toml. It does not wait for the service to be healthy. */
+/**
+ * `wrangler dev`, with the bindings in wrangler.toml. It does not wait for the service to be healthy. Its stand-in for
+ * Hyperdrive ends the whole process when Postgres refuses a connection, so a test that stops Postgres connects `straight`.
+ */
 export async function wranglerIn(
   folder: string,
   { config, environment }: { config: string; environment: NodeJS.ProcessEnv },
+  { straight = false } = {},
 ): Promise<Running & { url: string }> {
   const { DATABASE_URL, ...secrets } = environment;
-  const lines = Object.entries({ ...secrets, WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
+  const lines = Object.entries({ ...(straight ? environment : secrets), WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
     ([name, value]) => `${name}='${value}'\n`,
   );
   writeFileSync(join(folder, "secrets.env"), lines.join(""));

@@ -25,7 +25,7 @@ export async function coldStartsInAnOutage(rig: Rig): Promise<Finding[]> {
   await old.client.publish(rig.path("model"), "model");
   await deployAndWait(old.client, "chat", { models: ["model"], regions: ["eu-1"] });
   const { key } = await old.client.createKey({ name: "workers", role: "worker", endpoint: "chat" });
-  const edge = await wranglerIn(rig.path("edge"), old);
+  const edge = await wranglerIn(rig.path("edge"), old, { straight: true });
   rig.cleanUps.push(edge.stop);
 
   const outages = {
