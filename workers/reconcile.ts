@@ -1,3 +1,5 @@
+import { parseName } from "../server/core/standby/layout.ts";
+import { findMissingStandby } from "../server/core/standby/upkeep.ts";
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
@@ -64,8 +66,9 @@ async function findUnknownObjects(
   const named = new Set((await rows<{ key: string }>(ctx.db, query)).map(({ key }) => key));
   const isGlobal = store.name === ctx.configuration.globalStore;
   const isKnown = (key: string): boolean =>
-    named.has(key) || key.endsWith("/") || (isGlobal && key.startsWith(RECORD_FOLDER));
+    named.has(key) || key.endsWith("/") || (isGlobal && (key.startsWith(RECORD_FOLDER) || parseName(key) !== undefined));
   const findings = isGlobal ? await unknownRecords(ctx.db, keys) : [];
+  if (isGlobal) findings.push(...(await findMissingStandby(ctx, after ?? "", keys, keys.length < budget.stepObjects)));
   for (const key of keys.filter((each) => !isKnown(each)).slice(0, MOST_FINDINGS)) {
     // It may have been collected, object and row, since the listing.
     if ((await store.sizeOf(key)) === undefined) continue;

@@ -12,13 +12,14 @@ import type { Context } from "../../server/core/context.ts";
 import { signingAt, sourceOf } from "../../server/core/copies/signing.ts";
 import { streamContent } from "../../server/core/copies/streaming.ts";
 import { admitRange } from "../../server/core/files/ranged-reads.ts";
-import { revisionsOfModel } from "../../server/core/models/visibility.ts";
+import { revisionsOf } from "../../server/core/models/visibility.ts";
 import {
   filesInVersion,
   listVersion,
   type OpenVersion,
   openVersion,
   routeFile,
+  sourceToRedirectTo,
 } from "../../server/core/plans/version-files.ts";
 import { pathOfEntry } from "../../server/stores/objects.ts";
 import { escapeKey } from "../../server/stores/s3-location.ts";
@@ -94,7 +95,7 @@ export async function resolveFile(request: HubRequest): Promise<Response> {
   const content = await routeFile(ctx, version, path, region, isStart && !isHead);
   const asked = file.size === 0 ? undefined : parseRange(range, file.size);
   // A store's URL is signed for GET, so a client that followed it with HEAD would be refused.
-  const located = isHead || range === PROBE ? undefined : content.sources[0];
+  const located = isHead || range === PROBE ? undefined : await sourceToRedirectTo(ctx, version, content);
   const source = located && (await sourceOf(ctx, located, signingAt(ctx, originOf(c))));
   if (version.isByTag && source) {
     const read = { ...readerOf(c, caller), path: `models/${model}/${revision}/${path}` };
@@ -176,7 +177,7 @@ export async function pathsInfo(request: HubRequest): Promise<Response> {
 }
 
 export async function listRefs({ c, ctx, caller, model }: HubRequest): Promise<Response> {
-  const tags = (await revisionsOfModel(ctx.db, caller, model)).filter(({ name, version }) => name !== version);
+  const tags = (await revisionsOf(ctx, caller, model)).filter(({ name, version }) => name !== version);
   const branches = tags.map(({ name, version }) => ({ name, ref: `refs/heads/${name}`, targetCommit: version }));
   return c.json({ branches, tags: [], converts: [], pullRequests: [] });
 }

@@ -33,7 +33,7 @@ async function route(c: Exchange): Promise<Response> {
   const escaped = tail.split("/").slice(isApi ? 2 : 0);
   const segments = escaped.map((segment) => tryDecode(segment) ?? "");
   const typed = JSON.stringify(segments.slice(0, 2).join("/"));
-  const found = await modelStartingInAnyCase(ctx.db, caller, segments);
+  const found = await modelStartingInAnyCase(ctx, caller, segments);
   if (!found) throw new HubMiss("RepoNotFound", `There is no model at ${typed} for this key.`);
   const [name, revision = "HEAD", ...rest] = found.rest;
   const action = HUB_ACTIONS[[c.req.method.replace("HEAD", "GET"), isApi && "api", name].filter(Boolean).join(" ")];

@@ -67,7 +67,7 @@ async function pageOfBucket(request: S3Request, listing: Listing): Promise<Page<
   if (bucket === MODELS_BUCKET) {
     const page = await listModelTree(ctx, caller, listing);
     if (!listing.cursor && page.items.some((entry) => typeof entry !== "string"))
-      await noteListing(ctx.db, readerOf(c, caller), `${bucket}/${listing.prefix}`);
+      await noteListing(ctx, readerOf(c, caller), `${bucket}/${listing.prefix}`);
     return page;
   }
   await checkBucket(request, bucket);

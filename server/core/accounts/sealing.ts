@@ -3,7 +3,7 @@ import { eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
 import type { Context } from "../context.ts";
-import { only, type Transaction } from "../database.ts";
+import { type Database, only, type Transaction } from "../database.ts";
 
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
@@ -58,9 +58,18 @@ function outOfDate(): WarmstartError {
 /** Encrypts a credential that this transaction stores. A rotation waits for the commit, and so never misses it. */
 export async function seal(secrets: Secrets, tx: Transaction, owner: string, text: string): Promise<string> {
   const { value } = only(await tx.select().from(settings).where(eq(settings.name, FINGERPRINT)).for("share"));
-  const secret = secretsOf(secrets).find((each) => fingerprintOf(each) === value);
+  return sealWith(secretWith(secrets, value), owner, text);
+}
+
+/** The secret that the database names, and so one that every process has. */
+export async function currentSecret(secrets: Secrets, db: Database): Promise<string> {
+  return secretWith(secrets, only(await db.select().from(settings).where(eq(settings.name, FINGERPRINT))).value);
+}
+
+function secretWith(secrets: Secrets, fingerprint: string): string {
+  const secret = secretsOf(secrets).find((each) => fingerprintOf(each) === fingerprint);
   if (secret === undefined) throw outOfDate();
-  return sealWith(secret, owner, text);
+  return secret;
 }
 
 export function unseal(secrets: Secrets, owner: string, sealed: string): string {

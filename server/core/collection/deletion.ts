@@ -6,6 +6,7 @@
 //
 // A backup holds only a T from before it was made, so a restored database clears nothing that it has itself discarded.
 
+import { standbyObjects } from "../../../schema/standby.ts";
 import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
 import { codeOf } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
@@ -15,7 +16,7 @@ import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
 import { dueCopies, forgetCopies } from "../copies/references.ts";
-import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
+import { arrayOf, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { checkIsNotBehind } from "../records/reading.ts";
 import { recordAccounts } from "../records/writing.ts";
@@ -49,7 +50,7 @@ async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
   }
 }
 
-/** An object to delete: a discarded copy's, or else a stray. */
+/** An object to delete: a discarded copy's, or else a stray or an outdated one of the standby. */
 interface Deletable {
   key: string;
   copy?: Pick<CopyRow, "id" | "blobId">;
@@ -59,23 +60,28 @@ function isDueStray(store: string, until: SQL): SQL | undefined {
   return and(eq(strays.store, store), lte(strays.deleteAt, until));
 }
 
-async function dueIn(db: Database, store: string, until: SQL, most: number): Promise<Deletable[]> {
+async function dueIn({ db, configuration }: Context, store: string, until: SQL, most: number): Promise<Deletable[]> {
   const due = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
   const room = most - due.length;
-  return [...due, ...(await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room))];
+  const unnamed = await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room);
+  if (store !== configuration.globalStore) return [...due, ...unnamed];
+  const outdated = db.select({ key: standbyObjects.key }).from(standbyObjects).where(lte(standbyObjects.deleteAt, until));
+  return [...due, ...unnamed, ...(await outdated.limit(room - unnamed.length))];
 }
 
 /** What this process may delete from a store now. The records are asked only if something is due. */
 export async function deletableIn(ctx: Context, store: string, most: number): Promise<Deletable[]> {
-  if ((await dueIn(ctx.db, store, sql`now()`, 1)).length === 0) return [];
-  return dueIn(ctx.db, store, await deletableUntil(ctx, store), most);
+  if ((await dueIn(ctx, store, sql`now()`, 1)).length === 0) return [];
+  return dueIn(ctx, store, await deletableUntil(ctx, store), most);
 }
 
 export async function forgetDeleted(tx: Transaction, store: string, deleted: Deletable[]): Promise<void> {
   const gone = deleted.flatMap(({ copy }) => copy ?? []);
   await forgetCopies(tx, gone);
   const keys = deleted.flatMap(({ key, copy }) => (copy ? [] : key));
-  if (keys.length > 0) await tx.delete(strays).where(and(isDueStray(store, sql`now()`), inArray(strays.key, keys)));
+  if (keys.length === 0) return;
+  await tx.delete(standbyObjects).where(inArray(standbyObjects.key, keys));
+  await tx.delete(strays).where(and(isDueStray(store, sql`now()`), inArray(strays.key, keys)));
 }
 
 /** Clears what is due in the regions' stores, and wakes their jobs. For a process that reaches the global store. */

@@ -8,6 +8,8 @@
 //   new reader                   │  [0-7] waits ......... [0-7] [8-15] [16-23]
 //                             switch
 
+import { orStandby } from "../outage.ts";
+import { fitsEarlierReads, rememberListing, rememberRead } from "./standby-reads.ts";
 import { type SQL, sql } from "drizzle-orm";
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -98,6 +100,18 @@ function hasChanged({ path }: Read): WarmstartError {
 
 /** Throws if the range may be the rest of a read of other content. Nothing if it need not be followed. */
 export async function admitRange(ctx: Context, read: Read, asked: Asked): Promise<Follow | undefined> {
+  if (asked.isOnVolume) return admitByRows(ctx, read, asked);
+  const follow = await orStandby(
+    ctx,
+    () => admitByRows(ctx, read, asked),
+    async () => ((await fitsEarlierReads(ctx, read, asked, QUIET_MS)) ? undefined : Promise.reject(hasChanged(read))),
+  );
+  // A read of the whole file passes whatever else its host is reading, and says nothing of that.
+  if (asked.range?.length !== asked.size) rememberRead(ctx, read, asked);
+  return follow;
+}
+
+async function admitByRows(ctx: Context, read: Read, asked: Asked): Promise<Follow | undefined> {
   const { db } = ctx;
   const { etag, size, range, modifiedAt } = asked;
   if (range?.offset === 0 && modifiedAt && (await isFromOldListing(db, read, modifiedAt))) throw hasChanged(read);
@@ -210,10 +224,13 @@ function isBegunElsewhere(db: Database, { keyId, program, path }: Read, etag: st
   return givesRow(db, others);
 }
 
-export async function noteListing(db: Database, { keyId, program, host }: Reader, prefix: string): Promise<void> {
-  await db.execute(sql`
+export async function noteListing(ctx: Context, reader: Reader, prefix: string): Promise<void> {
+  const { keyId, program, host } = reader;
+  rememberListing(ctx, reader, prefix);
+  const noting = sql`
     insert into ranged_reads (key_id, program, host, path, etag) values (${keyId}, ${program}, ${host}, ${prefix}, '')
-    on conflict (key_id, program, host, path) do update set started_at = now(), active_at = now() where ranged_reads.etag = ''`);
+    on conflict (key_id, program, host, path) do update set started_at = now(), active_at = now() where ranged_reads.etag = ''`;
+  await orStandby<unknown>(ctx, async () => ctx.db.execute(noting), async () => undefined);
 }
 
 /** Whether the reader is working through a listing, and began before this file of it changed. */

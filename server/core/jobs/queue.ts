@@ -13,8 +13,8 @@ export interface Subjects {
   room: { id: string; volumes: { volumeId: string; stamp: string }[] };
   import: { publishId: string };
   download: { blobId: string };
-  /** One record, or all that has changed in an account. A trigger queues the latter under a random key, so it never waits. */
-  record: { name: string } | { accountId: string };
+  /** One record, all that has changed in an account, or a version's standby. A trigger queues the second under a random key, so it never waits. */
+  record: { name: string } | { accountId: string } | { versionId: string };
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
   fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
   transfer: { blobId: string; volumeId: string };

@@ -1,5 +1,7 @@
 // Finds the key that a request names. Anyone can name one, so this is where strangers are kept from the database.
 
+import { orStandby } from "../outage.ts";
+import { standbyKey } from "../standby/reading.ts";
 import { sql } from "drizzle-orm";
 import { Refusal } from "../../../protocol/errors.ts";
 import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
@@ -26,7 +28,12 @@ export async function lookUpKey(ctx: Context, name: string): Promise<FoundKey | 
   const isProven = remembered.isProven(name);
   if (!isProven && newKeys.waiting >= MOST_WAITING)
     throw new Refusal("unavailable", "Too many keys are waiting to be looked up.", "Try again shortly.");
-  const found = await (isProven ? readAgain(ctx, name) : newKeys.run(name, (names) => readKeys(ctx, names)));
+  const found = await orStandby(
+    ctx,
+    () => (isProven ? readAgain(ctx, name) : newKeys.run(name, (names) => readKeys(ctx, names))),
+    () => standbyKey(ctx, name, last),
+  );
+  if (last && !found) ctx.memory.standby.deletedKeys.set(name, true);
   remembered.set(name, found, ctx.now());
   return found;
 }

@@ -1,5 +1,6 @@
 // Changing WARMSTART_SECRET. The database names the secret that seals it, and a process may hold two.
 
+import { renewStandby } from "../standby/changes.ts";
 import { randomBytes } from "node:crypto";
 import { eq, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
@@ -84,6 +85,7 @@ export async function rotateSecret(ctx: Context, caller: Caller): Promise<Secret
   }
   const rotation = await transact(ctx, async (tx) => {
     const sealed = await sealAgain(ctx, tx, "refuse");
+    await renewStandby(tx);
     await logChange(tx, caller, "secret.rotate", "WARMSTART_SECRET", { sealed });
     return { sealed };
   });
@@ -97,5 +99,8 @@ export async function rotateSecret(ctx: Context, caller: Caller): Promise<Secret
 /** For a secret that is gone for good. What it sealed is gone with it; bearer keys and all content stay. */
 export function replaceLostSecret(db: Database, secret: string): Promise<number> {
   // The database may be an old backup, whose rows must not pass for the latest.
-  return db.transaction((tx) => withoutRecords(tx, () => sealAgain({ secret }, tx, "replace")));
+  return db.transaction(async (tx) => {
+    await renewStandby(tx);
+    return withoutRecords(tx, () => sealAgain({ secret }, tx, "replace"));
+  });
 }

@@ -1,3 +1,4 @@
+import { StandbyMemory } from "./standby-reads.ts";
 import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
 import type { Caller } from "../caller.ts";
@@ -37,6 +38,7 @@ export class Memory {
   readonly strangersLog = { allowance: new Allowance(), leftOut: 0 };
   /** Why a link that this service made no longer works, by its token. */
   readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
+  readonly standby = new StandbyMemory();
   readonly traffic = new Traffic();
   /** Each flush replaces it. */
   tally = new Tally();

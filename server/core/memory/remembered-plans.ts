@@ -30,9 +30,12 @@ export interface EndpointState {
   /** As JSON, which is quick to compare. */
   target: string;
   stamp: string;
+  /** The statement's start, in microseconds by the database's clock. */
+  seenAt: number;
+  release: string;
 }
 
-export interface RememberedPlan extends EndpointState {
+export interface RememberedPlan extends Pick<EndpointState, "target" | "stamp"> {
   copies: CopySet;
   resolved: Resolved;
   /** When its URLs are to be signed again. */

@@ -21,7 +21,7 @@ const STATE_OF_ASKED = sql`
       'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
       'fillsMisses', r.state in ('live', 'warming'), 'isPlainOnly', not e.compact,
       'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
-    )::text as target,
+    )::text as target, r.id as release,
     ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp
   from endpoints e, lateral (
     select * from releases where asked.release is null and endpoint_id = e.id and state = 'live'
@@ -36,7 +36,7 @@ async function readStates(db: Database, queries: EndpointQuery[]): Promise<Map<n
   const found = await preparedRows<EndpointState & { place: number }>(
     db,
     sql`
-      select place, target, stamp
+      select place, target, stamp, state.release, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
       from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
           place int, "accountId" uuid, name text, "endpointId" uuid, release text, "blobIds" uuid[], stores text[], "homeIds" uuid[]),
         lateral (${STATE_OF_ASKED}) state`,

@@ -1,5 +1,6 @@
 // The files of a release or a version, a page at a time, with their sums and copies.
 
+import { type Entry, StandbyFiles } from "./standby-files.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
@@ -22,7 +23,8 @@ import { isInArea, stampOf } from "./stamps.ts";
 const MOST_OBJECTS = sql.raw("3");
 
 /** A page ends with the file that brings it to this size, which is 3 MB of sums, so that the edge runtime can hold it. */
-const PAGE_BYTES = sql.raw(String(256 * 2 ** 30));
+const MOST_PAGE_BYTES = 256 * 2 ** 30;
+const PAGE_BYTES = sql.raw(String(MOST_PAGE_BYTES));
 /** One more than a page holds, which shows whether it is the last. */
 const PAGE_FILES_AND_ONE = sql.raw(String(PAGE_FILES + 1));
 /** Globs are matched against this many paths at a time, until a page is full. */
@@ -54,8 +56,13 @@ export interface ListedFile {
   copies: ListedCopy[];
 }
 
-/** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`. */
-export type FileList = SQL;
+/** The files of a release or of a version, as a subquery with the columns `path`, `kind` and `blob_id`, or from the standby. */
+export type FileList = SQL | StandbyFiles;
+
+export function withPaths(list: FileList, paths: string[]): FileList {
+  if (list instanceof StandbyFiles) return list.only(paths);
+  return sql`select * from (${list}) f where path = any(${arrayOf(paths, "text")})`;
+}
 
 export interface FilePage {
   files: ListedFile[];
@@ -77,6 +84,7 @@ export async function listPage(
   area: SearchArea,
   isStamped = false,
 ): Promise<FilePage> {
+  if (all instanceof StandbyFiles) return pageOfStandby(all, request);
   const { after } = readCursor(request);
   // A reader that has not asked for folders would write an empty file in the place of each.
   const list = request.folders ? all : sql`select * from (${all}) f where kind <> 'folder'`;
@@ -116,6 +124,29 @@ export async function listPage(
   return { files: page, isLast: page.length === files.length, stamped };
 }
 
+/** The same from the standby, which has the ready copies in every region. */
+async function pageOfStandby(all: StandbyFiles, request: ResolveRequest): Promise<FilePage> {
+  const { after } = readCursor(request);
+  const matches = isNarrowed(request) ? selectorOf(request) : undefined;
+  const isWanted = ({ path, kind }: Entry): boolean => (request.folders || kind !== "folder") && (matches?.(path) ?? true);
+  const found = (request.paths ? all.only(request.paths) : all).after(after, PAGE_FILES + 1, isWanted);
+  if (request.paths && request.purpose !== "list" && !matches && after === "") checkAllFound(request.paths, found);
+  const isDecoded = request.forms?.includes(COMPACT_FORMAT);
+  const listed = await all.rowsOf(found.slice(0, PAGE_FILES), (row: ListedFile, { path, kind }) => ({
+    ...row,
+    path,
+    kind,
+    chunkSums: request.chunks ? row.chunkSums : null,
+    copies: isDecoded ? row.copies : row.copies.map((copy) => ({ ...copy, compact: null })),
+  }));
+  let bytes = 0;
+  const files = listed.filter(({ size }) => {
+    bytes += size;
+    return bytes - size < MOST_PAGE_BYTES;
+  });
+  return { files, isLast: files.length === found.length };
+}
+
 /** Enough for a page, and one more if there is. */
 async function matchingPaths(batches: AsyncIterable<string[]>, matches: Matcher): Promise<string[]> {
   const matching: string[] = [];
@@ -127,6 +158,7 @@ async function matchingPaths(batches: AsyncIterable<string[]>, matches: Matcher)
 }
 
 async function* pathsIn(db: Database, list: FileList, named: SQL, after: string): AsyncGenerator<string[]> {
+  if (list instanceof StandbyFiles) return yield list.entries.map(({ path }) => path);
   for (let from: string | undefined = after; from !== undefined; ) {
     const query = sql`select path from (${list}) f where path > ${from} ${named} order by path limit ${PATHS_AT_ONCE}`;
     const paths: string[] = (await rows<{ path: string }>(db, query)).map(({ path }) => path);
@@ -159,7 +191,7 @@ export function selectorOf(request: ResolveRequest): Matcher {
   return request.layout ? (path) => isSelected(pathInModel(path)) : isSelected;
 }
 
-function checkAllFound(paths: string[], files: ListedFile[]): void {
+function checkAllFound(paths: string[], files: { path: string }[]): void {
   const found = new Set(files.map(({ path }) => path));
   const lacking = paths.find((path) => !found.has(path));
   if (lacking === undefined) return;

@@ -1,5 +1,6 @@
 // A release as the Hub's clients keep models in their cache, so that they find them there offline.
 
+import { type Entry, StandbyFiles } from "./standby-files.ts";
 import { createHash } from "node:crypto";
 import { type SQL, sql } from "drizzle-orm";
 import { CRC_BYTES, digestOf } from "../../../protocol/checksums.ts";
@@ -17,8 +18,17 @@ export function outOfHubLayout(path: string): string {
   return path.split("/").slice(3).join("/");
 }
 
-export function inHubLayout(accountId: string, models: MountedVersion[]): SQL {
-  const snapshots = new Map(models.map((mount) => [`${folderOf(mount.model)}/snapshots/${mount.version}`, mount]));
+export async function inHubLayout(accountId: string, models: MountedVersion[], files: SQL | StandbyFiles): Promise<SQL | StandbyFiles> {
+  const folders = models.map(({ model, version }) => `${folderOf(model)}/snapshots/${version}`);
+  if (files instanceof StandbyFiles) {
+    const moved = (entry: Entry): Entry[] => {
+      const folder = folders[entry.mount] ?? "";
+      const path = entry.path === TOP_PACK ? folder : `${folder}/${entry.path}`;
+      return folders.indexOf(folder) === entry.mount ? [{ ...entry, path }] : [];
+    };
+    return files.arranged({ name: "hub", arrange: (entries) => entries.flatMap(moved) });
+  }
+  const snapshots = new Map(models.map((mount, at) => [folders[at], mount]));
   const lists = [...snapshots].map(
     ([folder, { model, version }]) => sql`
       select (${folder}::text || case when path = ${TOP_PACK} then '' else '/' || path end) collate "C" as path, kind, blob_id

@@ -1,5 +1,8 @@
 // All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
 
+import { orStandby } from "../outage.ts";
+import { standbyEndpoint } from "../standby/reading.ts";
+import { StandbyFiles } from "./standby-files.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
@@ -12,19 +15,31 @@ import { streamContent } from "../copies/streaming.ts";
 import { type Database, isoOf, rows, toPage } from "../database.ts";
 import { type EntryPage, folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
-import { modelStarting, revisionsOf } from "../models/visibility.ts";
+import { type ModelPath, modelStarting, revisionsOf } from "../models/visibility.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
 /** The folder `NAME/REVISION/` that holds one version's files. */
 type Root = { root: string; model: string; revision: string };
 
 /** The roots that a listing reaches, in order. */
-async function rootsFor(db: Database, caller: Caller, prefix: string): Promise<Root[]> {
-  const { model, rest = [] } = (await modelStarting(db, caller, prefix.split("/"))) ?? {};
+function rootsFor(ctx: Context, caller: Caller, prefix: string): Promise<Root[]> {
+  return orStandby(
+    ctx,
+    async () => rootsIn(ctx, caller, prefix, await modelStarting(ctx, caller, prefix.split("/"))),
+    async (away) => {
+      // The prefix names no model that the standby has, but it may be the start of such a name.
+      const roots = await rootsIn(ctx, caller, prefix);
+      if (roots.length === 0) throw away;
+      return roots;
+    },
+  );
+}
+
+async function rootsIn(ctx: Context, caller: Caller, prefix: string, named?: ModelPath): Promise<Root[]> {
+  const { model, rest = [] } = named ?? {};
   const [revision = "", below] = rest;
   if (model !== undefined && below !== undefined) return [{ root: `${model}/${revision}/`, model, revision }];
-  const mayMatch = sql`(starts_with(name, ${prefix}) or name = ${model ?? ""})`;
-  return (await revisionsOf(db, caller, mayMatch))
+  return (await revisionsOf(ctx, caller, model ?? "", prefix))
     .map(({ model, name }) => ({ root: `${model}/${name}/`, model, revision: name }))
     .filter(({ root }) => root.startsWith(prefix))
     .sort((a, b) => comparePaths(a.root, b.root));
@@ -34,7 +49,7 @@ export async function listModelTree(ctx: Context, caller: Caller, listing: Listi
   const { prefix, delimiter, limit } = listing;
   const after = listing.cursor || listing.after || "";
   const found: (VolumeFile | string)[] = [];
-  for (const { root, model, revision } of await rootsFor(ctx.db, caller, prefix)) {
+  for (const { root, model, revision } of await rootsFor(ctx, caller, prefix)) {
     if (found.length > limit) break;
     const folder = folderIn(listing, root);
     const isResumed = after.startsWith(root);
@@ -61,7 +76,7 @@ export async function readableInTree(
   path: string,
   region: string | undefined,
 ): Promise<(ReadableFile & { isByTag: boolean }) | undefined> {
-  const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx.db, caller, path.split("/"))) ?? {};
+  const { model, rest: [revision = "", ...inside] = [] } = (await modelStarting(ctx, caller, path.split("/"))) ?? {};
   const version = model === undefined ? undefined : await openWithTimes(ctx, caller, model, revision);
   const [file] = version ? await filesInVersion(ctx.db, version, [inside.join("/")]) : [];
   if (!version || !file) return undefined;
@@ -123,6 +138,11 @@ async function openWithTimes(
   for (let tries = 1; tries <= MOST_TRIES; tries++) {
     const version = await openVersion(ctx, caller, model, revision, { hasMarkers: true });
     if (!version?.isByTag) return version;
+    if (version.target.files instanceof StandbyFiles) {
+      // The standby has no file's own time. The endpoint's last switch is no earlier than any of them.
+      const { switchedAt } = await standbyEndpoint(ctx, caller, caller.endpoint ?? "");
+      return { ...version, modifiedAt: new Date(switchedAt ?? version.createdAt) };
+    }
     const [first, plain] = await foldersOf(ctx.db, caller, model, revision);
     const folder = first?.version === null ? plain : first;
     if (!first || folder?.version !== version.target.release) continue;

@@ -1,6 +1,6 @@
 // Makes one page of a plan: chooses its files, routes them, and signs their sources.
 
-import { sql } from "drizzle-orm";
+import { StandbyFiles } from "./standby-files.ts";
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
@@ -11,7 +11,6 @@ import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
 import { type SearchArea, searchAreaOf } from "../copies/routing.ts";
 import { firstExpiry, keptUntil, signingAt, sourceOf } from "../copies/signing.ts";
-import { arrayOf } from "../database.ts";
 import type { Stamped } from "../memory/remembered-plans.ts";
 import type { Counted, Resolved } from "../memory/tally.ts";
 import {
@@ -21,12 +20,14 @@ import {
   type ListedFile,
   listPage,
   locate,
+  withPaths,
   writeCursor,
 } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { type Routed, routeFiles, type Target } from "./route-files.ts";
 import { chooseTensors } from "./tensors.ts";
 
+const DEGRADED = "The service cannot reach its database. This is the last release that it knows of, and no region is filled.";
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
 /** `reusable` says for how long, and with which copies, the same request would get the same plan. */
@@ -34,12 +35,14 @@ type Made = Resolved & { reusable?: Stamped & { until: number } };
 
 export async function makePlan(ctx: Context, of: Target, request: ResolveRequest, origin: string): Promise<Made> {
   const { accountId, release, models } = of;
-  const target = request.layout ? { ...of, files: inHubLayout(accountId, models) } : of;
+  const target = request.layout ? { ...of, files: await inHubLayout(accountId, models, of.files) } : of;
   const signing = signingAt(ctx, origin);
   const planWith = (files: PlanFile[], warnings: string[], cursor?: string): Plan => {
     const sources = files.flatMap((file) => file.sources);
     const expiresAt = new Date(firstExpiry(sources, signing)).toISOString();
-    return { release, models, expiresAt, warnings: warnings.length > 0 ? warnings : undefined, files, cursor };
+    const degraded = of.files instanceof StandbyFiles || undefined;
+    if (degraded) warnings.push(DEGRADED);
+    return { release, models, expiresAt, warnings: warnings.length > 0 ? warnings : undefined, files, cursor, degraded };
   };
   if (request.have === release) {
     const plan = planWith([], await globWarnings(ctx.db, target.files, request, true));
@@ -79,7 +82,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
 async function choosePage(ctx: Context, target: Target, request: ResolveRequest, area: SearchArea): Promise<FilePage> {
   if (!request.tensors) return listPage(ctx.db, target.files, request, area, target.isRemembered);
   const { tensors, isLast } = await chooseTensors(ctx, target, request);
-  const list = sql`select * from (${target.files}) f where path = any(${arrayOf(tensors.keys(), "text")})`;
+  const list = withPaths(target.files, [...tensors.keys()]);
   // Named files that are on a later page of tensors are not missing.
   const page = await listPage(
     ctx.db,

@@ -1,12 +1,15 @@
 // A resolve of an endpoint or a model: finds the release or version that the caller means, and may read.
 
+import { mountMeant } from "../models/visibility.ts";
+import { orStandby } from "../outage.ts";
+import { noteDeleted, noteLive } from "../standby/reading.ts";
+import { standbyModel, standbyRelease } from "./standby-targets.ts";
 import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
-import { checkVersion, DEFAULT_TAG, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
+import { checkVersion, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
-import type { VersionRow } from "../../../schema/models.ts";
 import { hasMount, requireEndpoint } from "../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -38,7 +41,14 @@ export async function resolveEndpoint(
 ): Promise<Plan> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
-  const resolved = await ctx.resolves.run(key, () => currentPlan(ctx, caller, name, { key, request, origin }));
+  const resolved = await orStandby(
+    ctx,
+    () => ctx.resolves.run(key, () => currentPlan(ctx, caller, name, { key, request, origin })),
+    () =>
+      ctx.resolves.run(`standby ${key}`, async () =>
+        makePlan(ctx, await standbyRelease(ctx, caller, name, readCursor(request).release), request, origin),
+      ),
+  );
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
   countResolve(ctx, resolved, isPull ? resolved.plan.release : undefined);
   return resolved.plan;
@@ -58,6 +68,8 @@ async function currentPlan(
   const { release } = readCursor(request);
   const last = ctx.memory.plans.get(key);
   const state = await stateOfEndpoint(ctx, { accountId, name, endpointId, release, ...last?.copies });
+  if (release === undefined && state) noteLive(ctx, accountId, name, state.seenAt, state.release);
+  else if (release === undefined && !endpointId) noteDeleted(ctx, accountId, name);
   if (last && last.target === state?.target && last.stamp === state.stamp && ctx.now() < last.until)
     return last.resolved;
 
@@ -83,9 +95,23 @@ export async function resolveModel(
   request: ResolveRequest,
   origin: string,
 ): Promise<Plan> {
-  const resolved = await makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin);
+  const resolved = await orStandby(
+    ctx,
+    async () => makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin),
+    async (away) => {
+      const served = await standbyModel(ctx, caller, boundRef(asked, request), asked.tag);
+      if (!served) throw away;
+      return makePlan(ctx, served.target, request, origin);
+    },
+  );
   countResolve(ctx, resolved);
   return resolved.plan;
+}
+
+/** A later page, or a renewal, stays with the version that the first page had. */
+function boundRef(asked: ModelRef, request: ResolveRequest): ModelRef {
+  const { release } = readCursor(request);
+  return release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
 }
 
 /** The version that a reference means to this caller, if it may read that. */
@@ -94,9 +120,8 @@ export async function targetOfModel(
   caller: Caller,
   asked: ModelRef,
   request: ResolveRequest,
-): Promise<{ target: Target; version: VersionRow }> {
-  const { release } = readCursor(request);
-  const bound = release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
+): Promise<{ target: Target; createdAt: Date }> {
+  const bound = boundRef(asked, request);
   const endpoints = await endpointsCaching(db, caller, asked.model);
   const served = caller.role === "worker" ? await asServed(db, caller, bound) : bound;
   if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
@@ -117,7 +142,7 @@ export async function targetOfModel(
     fillsMisses: true,
     ...only(await rows<Pick<Target, "down" | "homes">>(db, whereToRead)),
   };
-  return { target, version };
+  return { target, createdAt: version.createdAt };
 }
 
 /** The endpoints that mount or allow a model, and so cache it. For a worker key, its own at most. */
@@ -139,11 +164,6 @@ async function endpointsCaching(
 async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<ModelRef | undefined> {
   const isSearched = ref.tag === undefined ? IS_READABLE : sql`state = 'live'`;
   const query = sql`select models from releases r where endpoint_id = ${worker.endpointId} and ${isSearched}`;
-  const searched = await rows<{ models: MountedVersion[] }>(db, query);
-  const served = searched.flatMap(({ models }) => models).filter(({ model }) => model === ref.model);
-  const found =
-    ref.tag === undefined
-      ? served.find(({ version }) => version.startsWith(ref.version))
-      : (served.find(({ tag }) => tag === ref.tag) ?? (ref.tag === DEFAULT_TAG ? served[0] : undefined));
+  const found = mountMeant(await rows<{ models: MountedVersion[] }>(db, query), ref);
   return found && { model: found.model, version: found.version };
 }

@@ -1,11 +1,12 @@
 // A resolve of tensors: reads the indexes of the chosen weight files, and gives a page of the tensors asked for.
 
+import { StandbyFiles } from "./standby-files.ts";
 import { sql } from "drizzle-orm";
 import { inBatches } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { tensorsByShard } from "../../../protocol/formats/shards.ts";
 import { MAX_INDEXED_HEADER_BYTES, PAGE_FILES } from "../../../protocol/limits.ts";
-import { comparePaths } from "../../../protocol/paths.ts";
+import { comparePaths, pathsOf } from "../../../protocol/paths.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
 import { textOf } from "../../stores/store.ts";
@@ -13,7 +14,7 @@ import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { ambiguity, chooseWeightFiles } from "./checkpoints.ts";
-import { type FilePage, type ListedCopy, listPage, locate, readCursor } from "./files.ts";
+import { type FileList, type FilePage, type ListedCopy, type ListedFile, listPage, locate, readCursor } from "./files.ts";
 import type { Target } from "./route-files.ts";
 import { type ByteTotals, isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
 
@@ -29,17 +30,43 @@ interface Indexed {
 
 type TensorPage = Required<Pick<FilePage, "tensors" | "isLast">>;
 
-/** A version may hold the `._` sidecars of macOS, which have their files' endings and are no weights. */
-async function indexedFiles(ctx: Context, target: Target, request: ResolveRequest): Promise<Indexed[]> {
-  const found = await rows<Indexed>(
-    ctx.db,
+/** The weight files and the indexes of shards. A version may hold the `._` sidecars of macOS, which have their endings. */
+async function weightFilesIn(db: Database, list: FileList): Promise<Indexed[]> {
+  if (list instanceof StandbyFiles) {
+    const isOfWeights = (path: string): boolean => /\.safetensors$/i.test(path) || /\.safetensors\..*json$/s.test(path);
+    const found = list.entries.filter(
+      ({ path, kind }) => ["file", "executable"].includes(kind) && isOfWeights(path) && !/(^|\/)\._/.test(path),
+    );
+    const sizes = list.versions.map(({ indexBytes }) => new Map(indexBytes));
+    return list.rowsOf(found, ({ blobId }: ListedFile, { path, mount, ownPath }) => ({
+      path,
+      blobId,
+      indexBytes: sizes[mount]?.get(ownPath) ?? 0,
+    }));
+  }
+  return rows<Indexed>(
+    db,
     sql`
       select path, blob_id as "blobId", coalesce(octet_length(w.tensors), 0) as "indexBytes"
-      from (${target.files}) f left join weight_indexes w using (blob_id)
+      from (${list}) f left join weight_indexes w using (blob_id)
       where kind in ('file', 'executable') and (lower(path) like '%.safetensors' or path like '%.safetensors.%json')
         and path !~ '(^|/)[.]_'
       order by path`,
   );
+}
+
+/** The index of each file's tensors, as JSON. */
+async function indexesOf(db: Database, list: FileList, files: Indexed[]): Promise<(string | null | undefined)[]> {
+  if (list instanceof StandbyFiles) return list.tensorsOf(list.only(pathsOf(files)).entries);
+  const blobIds = files.map(({ blobId }) => blobId);
+  const query = sql`
+    select tensors from unnest(${arrayOf(blobIds, "uuid")}) with ordinality listed(blob_id, place)
+    left join weight_indexes using (blob_id) order by place`;
+  return (await rows<{ tensors: string | null }>(db, query)).map(({ tensors }) => tensors);
+}
+
+async function indexedFiles(ctx: Context, target: Target, request: ResolveRequest): Promise<Indexed[]> {
+  const found = await weightFilesIn(ctx.db, target.files);
   const indexes = new Map(found.flatMap(({ path, blobId }) => (path.endsWith(".json") ? [[path, blobId]] : [])));
   const weights = found.map(({ path }) => path).filter((path) => !indexes.has(path));
   const shardsOf = (path: string): Promise<string[]> => readShardIndex(ctx, target, path, indexes.get(path) ?? "");
@@ -52,14 +79,10 @@ async function indexedFiles(ctx: Context, target: Target, request: ResolveReques
 }
 
 /** Each file's tensors in turn, with few of them in memory at a time. */
-async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[string, TensorPlace[]]> {
+async function* tensorsIn(db: Database, list: FileList, files: Indexed[]): AsyncGenerator<[string, TensorPlace[]]> {
   for (const batch of inBatches(files, ({ indexBytes }) => indexBytes, INDEXES_AT_ONCE)) {
-    const blobIds = batch.map(({ blobId }) => blobId);
-    const query = sql`
-      select tensors from unnest(${arrayOf(blobIds, "uuid")}) with ordinality listed(blob_id, place)
-      left join weight_indexes using (blob_id) order by place`;
-    const indexes = await rows<{ tensors: string | null }>(db, query);
-    for (const { path } of batch) yield [path, JSON.parse(indexes.shift()?.tensors ?? "[]")];
+    const indexes = await indexesOf(db, list, batch);
+    for (const { path } of batch) yield [path, JSON.parse(indexes.shift() ?? "[]")];
   }
 }
 
@@ -67,7 +90,7 @@ async function* tensorsIn(db: Database, files: Indexed[]): AsyncGenerator<[strin
  * A first pass, over all files and all ranks' tensors. It sums the chosen ones' bytes, if shares are cut by those. On
  * the first page it also refuses a name that is in two files, so that every rank is refused before any has read.
  */
-async function checkAndSumTensors(db: Database, files: Indexed[], request: ResolveRequest): Promise<ByteTotals> {
+async function checkAndSumTensors(db: Database, list: FileList, files: Indexed[], request: ResolveRequest): Promise<ByteTotals> {
   const { tensors: wanted = {} } = request;
   const { after } = readCursor(request);
   const isChosen = isChosenBy(wanted);
@@ -75,7 +98,7 @@ async function checkAndSumTensors(db: Database, files: Indexed[], request: Resol
   const paths = files.map(({ path }) => path);
   const fileOf = new Map<string, string>();
   const bytes = { before: 0, total: 0 };
-  for await (const [path, all] of tensorsIn(db, mayRepeat || isCutByBytes(wanted) ? files : [])) {
+  for await (const [path, all] of tensorsIn(db, list, mayRepeat || isCutByBytes(wanted) ? files : [])) {
     for (const { name, length } of all.filter(isChosen)) {
       const other = fileOf.get(name);
       if (other) throw ambiguity(name, [other, path], paths, request);
@@ -92,13 +115,13 @@ export async function chooseTensors(ctx: Context, target: Target, request: Resol
   const { tensors: wanted = {} } = request;
   const { after } = readCursor(request);
   const files = await indexedFiles(ctx, target, request);
-  const bytes = await checkAndSumTensors(ctx.db, files, request);
+  const bytes = await checkAndSumTensors(ctx.db, target.files, files, request);
   const rest = files.filter(({ path }) => comparePaths(path, after) > 0);
   const isChosen = isChosenBy(wanted);
   const tensors = new Map<string, TensorPlace[]>();
   let [count, hasMatched] = [0, after !== ""];
   let example: string | undefined;
-  for await (const [path, all] of tensorsIn(ctx.db, rest)) {
+  for await (const [path, all] of tensorsIn(ctx.db, target.files, rest)) {
     const chosen = all.filter(isChosen);
     const share = shareOf(chosen, wanted, bytes);
     bytes.before += sum(chosen, ({ length }) => length);

@@ -1,6 +1,7 @@
 // Volumes, keys, endpoints and files change in many places, and by the thousand. So triggers list what has changed in
 // `unrecorded`, in the change's own transaction, and this turns a batch of that list into one record.
 
+import { addStandbyChanges, STANDBY_KINDS } from "../standby/changes.ts";
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -18,9 +19,9 @@ type Change = typeof unrecorded.$inferSelect;
 /** By the id of the volume, key or endpoint. */
 type ByOwner = Map<string, Change[]>;
 
-const STATE_KINDS: UnrecordedKind[] = ["volume", "key", "endpoint"];
+const STATE_KINDS: UnrecordedKind[] = ["volume", "key", "endpoint", ...STANDBY_KINDS];
 
-/** True while a change to the account's volumes, keys or endpoints is in no record. */
+/** True while a change to the account's volumes, keys or endpoints is in no record, or not in the standby. */
 export function hasUnrecordedState(accountId: string): SQL {
   return sql`exists (select from unrecorded where account_id = ${accountId} and kind = any(${arrayOf(STATE_KINDS, "text")}))`;
 }
@@ -50,6 +51,7 @@ export function batchChanges(ctx: Context, accountId: string, what: "state" | "a
     // Files get a record of their own, which no answer waits for.
     for (const batch of [ofState, { files: await fileEntries(tx, byOwner(files.changes)) }])
       if (Object.values(batch).some((entries) => entries.length > 0)) await addStateRecord(ctx, tx, accountId, batch);
+    await addStandbyChanges(ctx, tx, accountId, state);
     return state.length >= PAGE_FILES || files.hasMore;
   });
 }

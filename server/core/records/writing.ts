@@ -1,5 +1,8 @@
 // Puts records in the global store: from a request, which waits a while for its own, or from the `record` job.
 
+import { inParallel } from "../../../protocol/batches.ts";
+import { hasUnwrittenStates, takeUnwritten, writeStates } from "../standby/objects.ts";
+import { liveVersionsBehind, writeLiveVersions } from "../standby/versions.ts";
 import { and, eq, isNotNull, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
@@ -89,6 +92,7 @@ export async function writeRecords(ctx: Context, where?: SQL, shouldStop: Should
 export async function recordAccount(ctx: Context, accountId: string, shouldStop: ShouldStop): Promise<boolean> {
   for (;;) {
     const hasMore = await batchChanges(ctx, accountId, "all");
+    if (!(await writeStates(ctx, accountId, shouldStop))) return false;
     if (!(await writeRecords(ctx, eq(records.accountId, accountId), shouldStop))) return false;
     if (!hasMore) return true;
     if (shouldStop()) return false;
@@ -106,10 +110,10 @@ export async function recordAccounts(ctx: Context, where: SQL, shouldStop: Shoul
 }
 
 /**
- * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, or tries to. It never
- * fails: a rollback or a revocation must work while the global store is down.
+ * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, and their standby. That of
+ * `warmEndpoint` gets its latest copies too. It only tries, and never fails: a rollback or a revocation must work while the global store is down.
  */
-export async function awaitRecords(ctx: Context, accountId: string, model?: string): Promise<void> {
+export async function awaitRecords(ctx: Context, accountId: string, model?: string, warmEndpoint?: string): Promise<void> {
   let isLate = false;
   const isAwaited = and(
     eq(records.accountId, accountId),
@@ -117,11 +121,22 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
   );
   const write = async (tries: number): Promise<void> => {
     try {
-      const isDue = sql`(${hasUnrecordedState(accountId)} or exists (select from records where body is not null and ${isAwaited}))`;
-      const isUp = sql`name = ${ctx.configuration.globalStore} and problem is null`;
-      if ((await rows(ctx.db, sql`select from stores where ${isUp} and ${isDue}`)).length === 0) return;
+      const isDue = sql`(${hasUnrecordedState(accountId)} or exists (select from records where body is not null and ${isAwaited})
+        or ${hasUnwrittenStates(accountId)} or exists (${liveVersionsBehind(accountId, warmEndpoint)}))`;
+      const query = sql`select problem from stores where name = ${ctx.configuration.globalStore} and ${isDue}`;
+      const [store] = await rows<{ problem: string | null }>(ctx.db, query);
+      if (!store) return;
       while ((await batchChanges(ctx, accountId, "state")) && !isLate);
-      await writeRecords(ctx, isAwaited, () => isLate);
+      if (store.problem !== null) {
+        await takeUnwritten(ctx, accountId);
+        return;
+      }
+      const writes = [
+        () => writeStates(ctx, accountId, () => isLate),
+        () => writeRecords(ctx, isAwaited, () => isLate),
+        () => writeLiveVersions(ctx, accountId, warmEndpoint, () => isLate),
+      ];
+      await inParallel(writes, writes.length, async (each) => void (await each()));
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);
       ctx.log("warn", "a record is left to its job", { model, problem: messageOf(error) });
@@ -132,8 +147,8 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
 }
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
-export function awaitJobsRecords(ctx: Context, accountId: string): Promise<void> {
-  const written = ctx.flushes.run(`records ${accountId}`, () => awaitRecords(ctx, accountId));
+export function awaitJobsRecords(ctx: Context, accountId: string, warmEndpoint?: string): Promise<void> {
+  const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () => awaitRecords(ctx, accountId, undefined, warmEndpoint));
   return waitAtMost(STATUS_WAITS_MS, written);
 }
 

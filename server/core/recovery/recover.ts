@@ -1,5 +1,6 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
+import { recoverStandby } from "../standby/upkeep.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -86,6 +87,7 @@ export async function recover(
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
   if (!isBesideService) await fitVolumes(ctx);
+  if (!isBesideService) await recoverStandby(ctx, report.replayed > 0);
   const broken = [...report.findings, ...(await checkTables(ctx.db))].filter(({ level }) => level === "broken");
   // While anything is lost, a stray may be what is left of it.
   if (deleteStrays && broken.length === 0) await discardStrays(ctx);

@@ -105,6 +105,13 @@ const RULES: SQL[] = [
 ];
 
 const WARNINGS: SQL[] = [
+  sql`
+    select format('The standby is behind by %s keys, endpoints or versions. Without the database, workers would get what it has.', count(*))
+    from (
+      select subject from standby_objects where body is not null and created_at < now() - interval '1 minute'
+      union select subject from standby_versions where (is_stale or draft is not null) and rests_until < now() - interval '1 minute'
+        and not exists (select from jobs where key = ${jobKey("record", { versionId: sql`version_id` })} and failures = 0)
+    ) behind having count(*) > 0`,
   sql`select distinct format('A published file is lost, since %s.', problem) from copies where state = 'damaged' and object is not null`,
   sql`
     select format('Records that are not yet in the global store: %s. Only the database has their changes.', count(*))

@@ -1,0 +1,155 @@
+// Reads the standby. Requests share their reads, and whatever is in doubt is `unavailable`, which clients try again.
+
+import type { FoundKey } from "../memory/remembered-keys.ts";
+import { putOwedStates } from "./objects.ts";
+import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { within } from "../../../protocol/waiting.ts";
+import { textOf } from "../../stores/store.ts";
+import type { Caller } from "../caller.ts";
+import type { Context } from "../context.ts";
+import type { StandbyRead } from "../memory/standby-reads.ts";
+import { storeNamed } from "../stores.ts";
+import {
+  type EndpointState,
+  endpointSubject,
+  type KeyState,
+  keySubject,
+  openObject,
+  parseName,
+  STANDBY_FOLDER,
+  type StandbyName,
+  type StandbyRelease,
+} from "./layout.ts";
+
+/** How long a listing is trusted. A process that is cut off from a database which others use is this far behind them. */
+const FRESH_MS = 1000;
+/** The same for a listing that lacks a key, which is what strangers ask for. */
+const MISSING_KEY_MS = 10_000;
+/** A read that takes longer is given up. On the edge runtime it may have ended with the request that began it. */
+const READ_MS = 5000;
+/** What parsed JSON takes, for each byte of its text. */
+const HELD_PER_BYTE = 2;
+const HELD_PER_NAME = 600;
+
+export function notInStandby(what: string): WarmstartError {
+  const message = `The service cannot reach its database, and without it does not know ${what}.`;
+  return new WarmstartError("unavailable", message, "Try again shortly.");
+}
+
+/** Gives what `make` gave within `mostAgeMs`, or is about to give. `make` also says how much memory that takes. */
+export async function shared<T>(
+  ctx: Context,
+  name: string,
+  mostAgeMs: number,
+  make: () => Promise<[T, number]>,
+): Promise<T> {
+  const { reads } = ctx.memory.standby;
+  let read = reads.get(name);
+  if (!read || ctx.now() - read.startedAt >= (read.isDone ? mostAgeMs : READ_MS)) {
+    const started: StandbyRead = {
+      startedAt: ctx.now(),
+      isDone: false,
+      result: make().then(
+        ([value, bytes]) => {
+          if (reads.peek(name) === started) reads.set(name, { ...started, isDone: true }, { size: bytes + HELD_PER_NAME });
+          return value;
+        },
+        (error: unknown) => {
+          if (reads.peek(name) === started) reads.delete(name);
+          throw error;
+        },
+      ),
+    };
+    reads.set(name, started, { size: HELD_PER_NAME });
+    read = started;
+  }
+  return (within(READ_MS, read.result) as Promise<T>).catch((error: unknown) => {
+    if (codeOf(error) === "unavailable") throw error;
+    const message = `The service cannot reach its database, or read its standby: ${messageOf(error)}`;
+    throw new WarmstartError("unavailable", message, "Try again shortly.");
+  });
+}
+
+/** An object never changes, so it is read once. */
+export function readObject<T>(ctx: Context, key: string): Promise<T> {
+  return shared(ctx, key, Number.POSITIVE_INFINITY, async () => {
+    const length = parseName(key)?.size ?? 0;
+    const bytes = storeNamed(ctx, ctx.configuration.globalStore).read(key, { offset: 0, length });
+    const json = openObject(ctx, key, await textOf(bytes, length));
+    return [JSON.parse(json), json.length * HELD_PER_BYTE];
+  });
+}
+
+/** The latest state of each subject in a folder. */
+function latestIn(ctx: Context, folder: string, mostAgeMs: number): Promise<Map<string, StandbyName>> {
+  return shared(ctx, folder, mostAgeMs, async () => {
+    await putOwedStates(ctx, folder);
+    const latest = new Map<string, StandbyName>();
+    for await (const key of storeNamed(ctx, ctx.configuration.globalStore).list("", `${STANDBY_FOLDER}${folder}/`)) {
+      const name = parseName(key);
+      if (name && name.madeAt > (latest.get(name.subject)?.madeAt ?? 0)) latest.set(name.subject, name);
+    }
+    return [latest, latest.size * HELD_PER_NAME];
+  });
+}
+
+/** The name of an endpoint's or a version's latest state. */
+export async function latestOf(ctx: Context, subject: string): Promise<StandbyName | undefined> {
+  return (await latestIn(ctx, subject, FRESH_MS)).get(subject);
+}
+
+/**
+ * The key with this hash or id, or nothing if it has been deleted. `last` is what this process knew of it. A key's end
+ * only ever comes nearer, so the sooner of the two counts.
+ */
+export async function standbyKey(ctx: Context, name: string, last?: FoundKey): Promise<FoundKey | undefined> {
+  const readAt = ctx.now();
+  if (ctx.memory.standby.deletedKeys.has(name)) return undefined;
+  const lastEnd = last?.caller.end;
+  if (lastEnd && lastEnd.byOwnClock <= readAt) return last;
+  const subject = keySubject(name);
+  const group = subject.slice(0, subject.lastIndexOf("/"));
+  const mayBeListed = last !== undefined || (await latestIn(ctx, group, MISSING_KEY_MS)).has(subject);
+  const latest = mayBeListed ? (await latestIn(ctx, group, FRESH_MS)).get(subject) : undefined;
+  if (!latest && last) return { ...last, readAt };
+  if (!latest) throw notInStandby("this key");
+
+  const state = await readObject<KeyState | null>(ctx, latest.key);
+  if (!state) return undefined;
+  const { caller, sealedSecret, revokedAt, expiresAt } = state;
+  const endsAt = revokedAt ?? expiresAt;
+  const isRevoked = revokedAt !== undefined;
+  const own = endsAt === undefined ? undefined : { at: new Date(endsAt), byOwnClock: isRevoked ? 0 : endsAt, isRevoked };
+  const end = lastEnd && (!own || lastEnd.byOwnClock < own.byOwnClock) ? lastEnd : own;
+  return { caller: { ...caller, end }, sealedSecret, readAt };
+}
+
+export interface StandbyEndpoint extends EndpointState {
+  /** Left out if this process has seen a release go live that the standby lacks. */
+  live?: StandbyRelease;
+}
+
+/** Notes what the database has just said is live. `seenAt` is from its clock, as the times of states are. */
+export function noteLive({ memory }: Context, accountId: string, name: string, seenAt: number, release: string): void {
+  const key = `${accountId} ${name}`;
+  if (seenAt > (memory.standby.lastLive.get(key)?.seenAt ?? 0)) memory.standby.lastLive.set(key, { release, seenAt });
+}
+
+/** Notes that an endpoint which this process has served is gone. */
+export function noteDeleted({ memory }: Context, accountId: string, name: string): void {
+  const last = memory.standby.lastLive.get(`${accountId} ${name}`);
+  if (last) last.release = undefined;
+}
+
+/** An endpoint that the caller may read, with the releases that are still readable. */
+export async function standbyEndpoint(ctx: Context, caller: Caller, name: string): Promise<StandbyEndpoint> {
+  const latest = await latestOf(ctx, endpointSubject(caller.account, name));
+  const state = latest && (await readObject<EndpointState | null>(ctx, latest.key));
+  if (!latest || state?.accountId !== caller.accountId || (caller.endpointId ?? state.id) !== state.id)
+    throw notInStandby(`the endpoint "${name}"`);
+  const releases = state.releases.filter(({ expiresAt }) => expiresAt === null || expiresAt > ctx.now());
+  const last = ctx.memory.standby.lastLive.get(`${caller.accountId} ${name}`);
+  const isBehind = last !== undefined && last.seenAt > latest.madeAt;
+  const live = releases.find((release) => (isBehind ? release.id === last.release : release.state === "live"));
+  return { ...state, releases, live };
+}
