@@ -1,5 +1,3 @@
-import { parseName } from "../server/core/standby/layout.ts";
-import { findMissingStandby } from "../server/core/standby/upkeep.ts";
 import { and, eq, inArray, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
 import { CHUNK_BYTES, chunkCount, pieceOf } from "../protocol/checksums.ts";
@@ -17,6 +15,8 @@ import { arrayOf, type Database, isAnyOf, rows } from "../server/core/database.t
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/reading.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
+import { parseName } from "../server/core/standby/layout.ts";
+import { findMissingStandby } from "../server/core/standby/upkeep.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./check.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
@@ -66,7 +66,9 @@ async function findUnknownObjects(
   const named = new Set((await rows<{ key: string }>(ctx.db, query)).map(({ key }) => key));
   const isGlobal = store.name === ctx.configuration.globalStore;
   const isKnown = (key: string): boolean =>
-    named.has(key) || key.endsWith("/") || (isGlobal && (key.startsWith(RECORD_FOLDER) || parseName(key) !== undefined));
+    named.has(key) ||
+    key.endsWith("/") ||
+    (isGlobal && (key.startsWith(RECORD_FOLDER) || parseName(key) !== undefined));
   const findings = isGlobal ? await unknownRecords(ctx.db, keys) : [];
   if (isGlobal) findings.push(...(await findMissingStandby(ctx, after ?? "", keys, keys.length < budget.stepObjects)));
   for (const key of keys.filter((each) => !isKnown(each)).slice(0, MOST_FINDINGS)) {

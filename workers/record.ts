@@ -1,6 +1,6 @@
-import { isBehind, restOf, writeVersion } from "../server/core/standby/versions.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { recordAccount, writeRecord } from "../server/core/records/writing.ts";
+import { isBehind, restOf, writeVersion } from "../server/core/standby/versions.ts";
 import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Writes the records and the standby that no request has. It needs no fence: every writer of a record writes the same bytes. */

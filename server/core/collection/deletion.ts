@@ -6,12 +6,12 @@
 //
 // A backup holds only a T from before it was made, so a restored database clears nothing that it has itself discarded.
 
-import { standbyObjects } from "../../../schema/standby.ts";
 import { and, eq, inArray, lte, type SQL, sql } from "drizzle-orm";
 import { codeOf } from "../../../protocol/errors.ts";
 import { settings } from "../../../schema/accounts.ts";
 import type { CopyRow } from "../../../schema/blobs.ts";
 import { strays } from "../../../schema/records.ts";
+import { standbyObjects } from "../../../schema/standby.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
@@ -65,7 +65,10 @@ async function dueIn({ db, configuration }: Context, store: string, until: SQL, 
   const room = most - due.length;
   const unnamed = await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room);
   if (store !== configuration.globalStore) return [...due, ...unnamed];
-  const outdated = db.select({ key: standbyObjects.key }).from(standbyObjects).where(lte(standbyObjects.deleteAt, until));
+  const outdated = db
+    .select({ key: standbyObjects.key })
+    .from(standbyObjects)
+    .where(lte(standbyObjects.deleteAt, until));
   return [...due, ...unnamed, ...(await outdated.limit(room - unnamed.length))];
 }
 

@@ -28,7 +28,7 @@ export async function showEndpoint(ctx: Context, caller: Caller, name: string, i
   if (!isPoll) await pollExternalHomes(ctx, [endpoint]);
   const status = await describeEndpoint(ctx, ctx.db, endpoint);
   // A job makes the switch, so this answer is the one that tells `--wait` of it.
-  const isWarm = status.regions.every(({ warm }) => warm);
+  const isWarm = status.regions.every(({ live }) => live.warm);
   if (!status.next) await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined);
   return status;
 }

@@ -8,8 +8,6 @@
 //   new reader                   │  [0-7] waits ......... [0-7] [8-15] [16-23]
 //                             switch
 
-import { orStandby } from "../outage.ts";
-import { fitsEarlierReads, rememberListing, rememberRead } from "./standby-reads.ts";
 import { type SQL, sql } from "drizzle-orm";
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -17,6 +15,8 @@ import { sleep } from "../../../protocol/waiting.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
+import { orStandby } from "../outage.ts";
+import { fitsEarlierReads, rememberListing, rememberRead } from "./standby-reads.ts";
 
 /** Readers that have been silent for this long are taken to have stopped. It is the longest that a new one waits. */
 const QUIET_MS = 10_000;
@@ -230,7 +230,11 @@ export async function noteListing(ctx: Context, reader: Reader, prefix: string):
   const noting = sql`
     insert into ranged_reads (key_id, program, host, path, etag) values (${keyId}, ${program}, ${host}, ${prefix}, '')
     on conflict (key_id, program, host, path) do update set started_at = now(), active_at = now() where ranged_reads.etag = ''`;
-  await orStandby<unknown>(ctx, async () => ctx.db.execute(noting), async () => undefined);
+  await orStandby<unknown>(
+    ctx,
+    async () => ctx.db.execute(noting),
+    async () => undefined,
+  );
 }
 
 /** Whether the reader is working through a listing, and began before this file of it changed. */

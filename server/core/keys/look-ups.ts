@@ -1,7 +1,5 @@
 // Finds the key that a request names. Anyone can name one, so this is where strangers are kept from the database.
 
-import { orStandby } from "../outage.ts";
-import { standbyKey } from "../standby/reading.ts";
 import { sql } from "drizzle-orm";
 import { Refusal } from "../../../protocol/errors.ts";
 import { KEY_CACHE_MS } from "../../../protocol/keys.ts";
@@ -10,6 +8,8 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, preparedRows } from "../database.ts";
 import type { FoundKey } from "../memory/remembered-keys.ts";
+import { orStandby } from "../outage.ts";
+import { standbyKey } from "../standby/reading.ts";
 
 /** Reached only while look-ups hang. Each holds its request, of some kilobytes. */
 const MOST_WAITING = 4000;

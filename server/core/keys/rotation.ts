@@ -1,6 +1,5 @@
 // Changing WARMSTART_SECRET. The database names the secret that seals it, and a process may hold two.
 
-import { renewStandby } from "../standby/changes.ts";
 import { randomBytes } from "node:crypto";
 import { eq, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
@@ -26,6 +25,7 @@ import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { ANSWER_WAITS_MS, awaitRecords } from "../records/writing.ts";
+import { renewStandby } from "../standby/changes.ts";
 
 /** A place in the database that holds sealed credentials. */
 interface SealedField {

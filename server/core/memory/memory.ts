@@ -1,10 +1,10 @@
-import { StandbyMemory } from "./standby-reads.ts";
 import { LRUCache } from "lru-cache";
 import type { Bucket } from "../../stores/bucket.ts";
 import type { Caller } from "../caller.ts";
 import { PacedBatches } from "./paced-batches.ts";
 import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.ts";
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
+import { StandbyMemory } from "./standby-reads.ts";
 import { Tally } from "./tally.ts";
 
 const MOST_ENDED_LINKS = 1000;

@@ -1,17 +1,17 @@
 // Which models a caller of the S3 API or the Hub's routes may know of, and by which names it can read their versions.
 
-import type { MountedVersion } from "../../../protocol/wire/plans.ts";
-import type { Context } from "../context.ts";
-import { orStandby } from "../outage.ts";
-import { type StandbyEndpoint, standbyEndpoint } from "../standby/reading.ts";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { DEFAULT_TAG, type ModelRef } from "../../../protocol/names.ts";
+import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import { IS_READABLE } from "../../../schema/endpoints.ts";
 import { IS_LISTED, models } from "../../../schema/models.ts";
 import { currentReleases, findEndpoint } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
+import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
+import { orStandby } from "../outage.ts";
+import { type StandbyEndpoint, standbyEndpoint } from "../standby/reading.ts";
 import { isNamedInAnyCase } from "./lookup.ts";
 
 /** A model at the start of a path, and the segments after its name. */
@@ -77,11 +77,16 @@ export function modelStarting(ctx: Context, caller: Caller, segments: string[]):
 }
 
 /** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
-export function modelStartingInAnyCase(ctx: Context, caller: Caller, segments: string[]): Promise<ModelPath | undefined> {
+export function modelStartingInAnyCase(
+  ctx: Context,
+  caller: Caller,
+  segments: string[],
+): Promise<ModelPath | undefined> {
   const names = namesStarting(segments);
   const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
     select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
-  const only = ([model, twin]: string[]): ModelPath | undefined => (model && !twin ? splitAfter(model, segments) : undefined);
+  const only = ([model, twin]: string[]): ModelPath | undefined =>
+    model && !twin ? splitAfter(model, segments) : undefined;
   return orStandby(
     ctx,
     async () =>
@@ -116,7 +121,10 @@ export function revisionsOf(ctx: Context, caller: Caller, name: string, prefix?:
       const { live, allow } = await ownEndpoint(ctx, caller, away);
       // Of an allowed model the standby lacks tags and versions, and a part of a listing would pass for the whole.
       if (!live || (name === "" ? allow.length > 0 : nameMatcher(allow)(name))) throw away;
-      return withMounted([], live.models.filter(({ model }) => model === name || (prefix !== undefined && model.startsWith(prefix))));
+      return withMounted(
+        [],
+        live.models.filter(({ model }) => model === name || (prefix !== undefined && model.startsWith(prefix))),
+      );
     },
   );
 }

@@ -1,6 +1,5 @@
 // The files of a release or a version, a page at a time, with their sums and copies.
 
-import { type Entry, StandbyFiles } from "./standby-files.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
@@ -18,6 +17,7 @@ import type { Stamped } from "../memory/remembered-plans.ts";
 import type { Registered } from "../volumes/buckets.ts";
 import { outOfHubLayout } from "./hub-layout.ts";
 import { isInArea, stampOf } from "./stamps.ts";
+import { type Entry, StandbyFiles } from "./standby-files.ts";
 
 /** A user's bucket can have one content under thousands of keys. A plan names a few, and the next ones if those are lost. */
 const MOST_OBJECTS = sql.raw("3");
@@ -128,7 +128,8 @@ export async function listPage(
 async function pageOfStandby(all: StandbyFiles, request: ResolveRequest): Promise<FilePage> {
   const { after } = readCursor(request);
   const matches = isNarrowed(request) ? selectorOf(request) : undefined;
-  const isWanted = ({ path, kind }: Entry): boolean => (request.folders || kind !== "folder") && (matches?.(path) ?? true);
+  const isWanted = ({ path, kind }: Entry): boolean =>
+    (request.folders || kind !== "folder") && (matches?.(path) ?? true);
   const found = (request.paths ? all.only(request.paths) : all).after(after, PAGE_FILES + 1, isWanted);
   if (request.paths && request.purpose !== "list" && !matches && after === "") checkAllFound(request.paths, found);
   const isDecoded = request.forms?.includes(COMPACT_FORMAT);

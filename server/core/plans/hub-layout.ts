@@ -1,6 +1,5 @@
 // A release as the Hub's clients keep models in their cache, so that they find them there offline.
 
-import { type Entry, StandbyFiles } from "./standby-files.ts";
 import { createHash } from "node:crypto";
 import { type SQL, sql } from "drizzle-orm";
 import { CRC_BYTES, digestOf } from "../../../protocol/checksums.ts";
@@ -8,6 +7,7 @@ import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { MountedVersion, PlanFile } from "../../../protocol/wire/plans.ts";
 import type { Context } from "../context.ts";
+import { type Entry, StandbyFiles } from "./standby-files.ts";
 
 function folderOf(model: string): string {
   return `models--${model.replace("/", "--")}`;
@@ -18,7 +18,11 @@ export function outOfHubLayout(path: string): string {
   return path.split("/").slice(3).join("/");
 }
 
-export async function inHubLayout(accountId: string, models: MountedVersion[], files: SQL | StandbyFiles): Promise<SQL | StandbyFiles> {
+export async function inHubLayout(
+  accountId: string,
+  models: MountedVersion[],
+  files: SQL | StandbyFiles,
+): Promise<SQL | StandbyFiles> {
   const folders = models.map(({ model, version }) => `${folderOf(model)}/snapshots/${version}`);
   if (files instanceof StandbyFiles) {
     const moved = (entry: Entry): Entry[] => {

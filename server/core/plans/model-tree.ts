@@ -1,8 +1,5 @@
 // All of an account's models as one tree of paths, `NAME/TAG-or-VERSION/path`.
 
-import { orStandby } from "../outage.ts";
-import { standbyEndpoint } from "../standby/reading.ts";
-import { StandbyFiles } from "./standby-files.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
@@ -16,6 +13,9 @@ import { type Database, isoOf, rows, toPage } from "../database.ts";
 import { type EntryPage, folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { type ModelPath, modelStarting, revisionsOf } from "../models/visibility.ts";
+import { orStandby } from "../outage.ts";
+import { standbyEndpoint } from "../standby/reading.ts";
+import { StandbyFiles } from "./standby-files.ts";
 import { filesInVersion, listVersion, type OpenVersion, openVersion, routeFile } from "./version-files.ts";
 
 /** The folder `NAME/REVISION/` that holds one version's files. */

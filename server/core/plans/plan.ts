@@ -1,6 +1,5 @@
 // Makes one page of a plan: chooses its files, routes them, and signs their sources.
 
-import { StandbyFiles } from "./standby-files.ts";
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
@@ -25,9 +24,11 @@ import {
 } from "./files.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { type Routed, routeFiles, type Target } from "./route-files.ts";
+import { StandbyFiles } from "./standby-files.ts";
 import { chooseTensors } from "./tensors.ts";
 
-const DEGRADED = "The service cannot reach its database. This is the last release that it knows of, and no region is filled.";
+const DEGRADED =
+  "The service cannot reach its database. This is the last release that it knows of, and no region is filled.";
 const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 
 /** `reusable` says for how long, and with which copies, the same request would get the same plan. */
@@ -42,7 +43,15 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
     const expiresAt = new Date(firstExpiry(sources, signing)).toISOString();
     const degraded = of.files instanceof StandbyFiles || undefined;
     if (degraded) warnings.push(DEGRADED);
-    return { release, models, expiresAt, warnings: warnings.length > 0 ? warnings : undefined, files, cursor, degraded };
+    return {
+      release,
+      models,
+      expiresAt,
+      warnings: warnings.length > 0 ? warnings : undefined,
+      files,
+      cursor,
+      degraded,
+    };
   };
   if (request.have === release) {
     const plan = planWith([], await globWarnings(ctx.db, target.files, request, true));

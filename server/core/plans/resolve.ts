@@ -1,9 +1,5 @@
 // A resolve of an endpoint or a model: finds the release or version that the caller means, and may read.
 
-import { mountMeant } from "../models/visibility.ts";
-import { orStandby } from "../outage.ts";
-import { noteDeleted, noteLive } from "../standby/reading.ts";
-import { standbyModel, standbyRelease } from "./standby-targets.ts";
 import { sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
@@ -17,11 +13,15 @@ import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
 import type { Resolved } from "../memory/tally.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { mountMeant } from "../models/visibility.ts";
+import { orStandby } from "../outage.ts";
+import { noteDeleted, noteLive } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { CACHES, stateOfEndpoint, targetIn } from "./endpoint-states.ts";
 import { readCursor } from "./files.ts";
 import { makePlan } from "./plan.ts";
 import { type Cache, countResolve, type Target } from "./route-files.ts";
+import { standbyModel, standbyRelease } from "./standby-targets.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {

@@ -94,7 +94,8 @@ export class StandbyFiles {
   rowsOf<Row extends { path: string }, T>(entries: Entry[], pick: (row: Row, entry: Entry) => T): Promise<T[]> {
     return this.#fromPages(entries, async ({ files }) => {
       const found = await readObject<Row[]>(this.ctx, files.key);
-      return (entry) => pick(found[firstWhere(found, ({ path }) => comparePaths(path, entry.ownPath) >= 0)] as Row, entry);
+      return (entry) =>
+        pick(found[firstWhere(found, ({ path }) => comparePaths(path, entry.ownPath) >= 0)] as Row, entry);
     });
   }
 

@@ -1,9 +1,9 @@
 // What a resolve is about while the database is away. The standby has an endpoint's releases, and no other versions.
 
-import { asFolder, TOP_PACK, withoutFilledFolders } from "../../../protocol/paths.ts";
 import type { ModelRef } from "../../../protocol/names.ts";
-import type { MountedVersion } from "../../../protocol/wire/plans.ts";
+import { asFolder, TOP_PACK, withoutFilledFolders } from "../../../protocol/paths.ts";
 import { within } from "../../../protocol/waiting.ts";
+import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Located, sizeOfCopy } from "../copies/objects.ts";

@@ -1,6 +1,5 @@
 // A resolve of tensors: reads the indexes of the chosen weight files, and gives a page of the tensors asked for.
 
-import { StandbyFiles } from "./standby-files.ts";
 import { sql } from "drizzle-orm";
 import { inBatches } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -14,9 +13,18 @@ import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { ambiguity, chooseWeightFiles } from "./checkpoints.ts";
-import { type FileList, type FilePage, type ListedCopy, type ListedFile, listPage, locate, readCursor } from "./files.ts";
+import {
+  type FileList,
+  type FilePage,
+  type ListedCopy,
+  type ListedFile,
+  listPage,
+  locate,
+  readCursor,
+} from "./files.ts";
 import type { Target } from "./route-files.ts";
 import { type ByteTotals, isChosenBy, isCutByBytes, shareOf } from "./shares.ts";
+import { StandbyFiles } from "./standby-files.ts";
 
 /** The largest models have 150,000 tensors, and the edge runtime cannot hold them all. A page ends with the file that brings it to this many. */
 const PAGE_TENSORS = 20_000;
@@ -90,7 +98,12 @@ async function* tensorsIn(db: Database, list: FileList, files: Indexed[]): Async
  * A first pass, over all files and all ranks' tensors. It sums the chosen ones' bytes, if shares are cut by those. On
  * the first page it also refuses a name that is in two files, so that every rank is refused before any has read.
  */
-async function checkAndSumTensors(db: Database, list: FileList, files: Indexed[], request: ResolveRequest): Promise<ByteTotals> {
+async function checkAndSumTensors(
+  db: Database,
+  list: FileList,
+  files: Indexed[],
+  request: ResolveRequest,
+): Promise<ByteTotals> {
   const { tensors: wanted = {} } = request;
   const { after } = readCursor(request);
   const isChosen = isChosenBy(wanted);

@@ -1,9 +1,5 @@
 // A version as plain files, for the protocols whose clients know nothing of plans.
 
-import type { Located } from "../copies/objects.ts";
-import { orStandby } from "../outage.ts";
-import { type Entry, firstWhere, StandbyFiles } from "./standby-files.ts";
-import { firstThatExists, standbyModel } from "./standby-targets.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { ignoring } from "../../../protocol/errors.ts";
 import { type ModelRef, parseRef } from "../../../protocol/names.ts";
@@ -13,14 +9,18 @@ import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import type { Caller } from "../caller.ts";
 import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
+import type { Located } from "../copies/objects.ts";
 import { searchAreaOf } from "../copies/routing.ts";
 import type { Content } from "../copies/streaming.ts";
 import { arrayOf, type Database, isoOf, only, rows, toPage } from "../database.ts";
 import { type EntryPage, folderIn, listRows } from "../files/listing.ts";
 import { asFile, type FileFacts } from "../files/lookup.ts";
+import { orStandby } from "../outage.ts";
 import { type FileList, type ListedFile, listPage, locate } from "./files.ts";
 import { targetOfModel } from "./resolve.ts";
 import { countResolve, routeFiles, type Target } from "./route-files.ts";
+import { type Entry, firstWhere, StandbyFiles } from "./standby-files.ts";
+import { firstThatExists, standbyModel } from "./standby-targets.ts";
 
 export interface OpenVersion {
   target: Target;
@@ -52,7 +52,12 @@ export function openVersion(
 
 type Find = (ref: ModelRef) => Promise<{ target: Target; createdAt: Date } | undefined>;
 
-async function openFirst(find: Find, model: string, revision: string, hasMarkers: boolean): Promise<OpenVersion | undefined> {
+async function openFirst(
+  find: Find,
+  model: string,
+  revision: string,
+  hasMarkers: boolean,
+): Promise<OpenVersion | undefined> {
   for (const mark of [":", "@"]) {
     const opened = await Promise.resolve()
       .then(() => find(parseRef(model + mark + revision)))
@@ -91,23 +96,36 @@ function asPlainEntries(entries: Entry[], hasMarkers: boolean): Entry[] {
   });
 }
 
-function filesInStandby(files: StandbyFiles, entries: Entry[], { modifiedAt, createdAt }: OpenVersion): Promise<VolumeFile[]> {
+function filesInStandby(
+  files: StandbyFiles,
+  entries: Entry[],
+  { modifiedAt, createdAt }: OpenVersion,
+): Promise<VolumeFile[]> {
   const time = modifiedAt instanceof Date ? modifiedAt : createdAt;
-  return files.rowsOf(entries, ({ size, digest }: ListedFile, { path }) => asFile({ path, size, digest, etag: digest, modifiedAt: time }));
+  return files.rowsOf(entries, ({ size, digest }: ListedFile, { path }) =>
+    asFile({ path, size, digest, etag: digest, modifiedAt: time }),
+  );
 }
 
 async function listStandby(files: StandbyFiles, version: OpenVersion, listing: Listing): Promise<EntryPage> {
   const after = listing.cursor || listing.after || "";
   const found: (Entry | string)[] = [];
-  const isPastStart = ({ path }: Entry): boolean => comparePaths(path, after) > 0 && comparePaths(path, listing.prefix) >= 0;
+  const isPastStart = ({ path }: Entry): boolean =>
+    comparePaths(path, after) > 0 && comparePaths(path, listing.prefix) >= 0;
   for (let at = firstWhere(files.entries, isPastStart); found.length <= listing.limit; at++) {
     const entry = files.entries[at];
     if (!entry?.path.startsWith(listing.prefix)) break;
     const folder = folderIn(listing, entry.path);
     if (folder === undefined || (folder !== after && folder !== found.at(-1))) found.push(folder ?? entry);
   }
-  const described = await filesInStandby(files, found.filter((each) => typeof each !== "string"), version);
-  const entries = found.flatMap((each): (VolumeFile | string)[] => (typeof each === "string" ? [each] : described.splice(0, 1)));
+  const described = await filesInStandby(
+    files,
+    found.filter((each) => typeof each !== "string"),
+    version,
+  );
+  const entries = found.flatMap((each): (VolumeFile | string)[] =>
+    typeof each === "string" ? [each] : described.splice(0, 1),
+  );
   return toPage(entries, listing, pathOfEntry);
 }
 
@@ -150,6 +168,10 @@ export async function routeFile(
 }
 
 /** The source to redirect a client to. */
-export async function sourceToRedirectTo(ctx: Context, { target }: OpenVersion, { sources }: Content): Promise<Located | undefined> {
+export async function sourceToRedirectTo(
+  ctx: Context,
+  { target }: OpenVersion,
+  { sources }: Content,
+): Promise<Located | undefined> {
   return target.files instanceof StandbyFiles ? firstThatExists(ctx, sources) : sources[0];
 }

@@ -1,7 +1,6 @@
 // Volumes, keys, endpoints and files change in many places, and by the thousand. So triggers list what has changed in
 // `unrecorded`, in the change's own transaction, and this turns a batch of that list into one record.
 
-import { addStandbyChanges, STANDBY_KINDS } from "../standby/changes.ts";
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -13,6 +12,7 @@ import { type UnrecordedKind, unrecorded } from "../../../schema/records.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, inBase64, rows, type Transaction, transact } from "../database.ts";
+import { addStandbyChanges, STANDBY_KINDS } from "../standby/changes.ts";
 import { addStateRecord, CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./outbox.ts";
 
 type Change = typeof unrecorded.$inferSelect;

@@ -1,9 +1,7 @@
 // Puts records in the global store: from a request, which waits a while for its own, or from the `record` job.
 
-import { inParallel } from "../../../protocol/batches.ts";
-import { hasUnwrittenStates, takeUnwritten, writeStates } from "../standby/objects.ts";
-import { liveVersionsBehind, writeLiveVersions } from "../standby/versions.ts";
 import { and, eq, isNotNull, type SQL, sql } from "drizzle-orm";
+import { inParallel } from "../../../protocol/batches.ts";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -13,6 +11,8 @@ import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { rows, type Transaction, transact } from "../database.ts";
+import { hasUnwrittenStates, takeUnwritten, writeStates } from "../standby/objects.ts";
+import { liveVersionsBehind, writeLiveVersions } from "../standby/versions.ts";
 import { storeNamed } from "../stores.ts";
 import { batchChanges, hasUnrecordedState } from "./changes.ts";
 import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./outbox.ts";
@@ -113,7 +113,12 @@ export async function recordAccounts(ctx: Context, where: SQL, shouldStop: Shoul
  * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, and their standby. That of
  * `warmEndpoint` gets its latest copies too. It only tries, and never fails: a rollback or a revocation must work while the global store is down.
  */
-export async function awaitRecords(ctx: Context, accountId: string, model?: string, warmEndpoint?: string): Promise<void> {
+export async function awaitRecords(
+  ctx: Context,
+  accountId: string,
+  model?: string,
+  warmEndpoint?: string,
+): Promise<void> {
   let isLate = false;
   const isAwaited = and(
     eq(records.accountId, accountId),
@@ -148,7 +153,9 @@ export async function awaitRecords(ctx: Context, accountId: string, model?: stri
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
 export function awaitJobsRecords(ctx: Context, accountId: string, warmEndpoint?: string): Promise<void> {
-  const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () => awaitRecords(ctx, accountId, undefined, warmEndpoint));
+  const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () =>
+    awaitRecords(ctx, accountId, undefined, warmEndpoint),
+  );
   return waitAtMost(STATUS_WAITS_MS, written);
 }
 

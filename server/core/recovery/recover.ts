@@ -1,6 +1,5 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
-import { recoverStandby } from "../standby/upkeep.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -25,6 +24,7 @@ import { INSTALLATION_ID } from "../records/outbox.ts";
 import { BadRecord, checkStoreIsOurs, type Entry, type OnBadRecord, readRecords } from "../records/reading.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/check-tables.ts";
+import { recoverStandby } from "../standby/upkeep.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
 import { recoverFiles } from "./files.ts";
 import { recoverKeys } from "./keys.ts";

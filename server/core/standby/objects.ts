@@ -51,7 +51,10 @@ export async function putObject(ctx: Context, { key, body }: { key: string; body
 /** Readers may still be using what is outdated, so it stays as long as a discarded copy does. */
 export async function outdate({ configuration }: Context, db: Database, where: SQL): Promise<void> {
   const outdated = { body: null, deleteAt: fromNow(configuration.policy.deleteAfterMs) };
-  await db.update(standbyObjects).set(outdated).where(and(isNull(standbyObjects.deleteAt), where));
+  await db
+    .update(standbyObjects)
+    .set(outdated)
+    .where(and(isNull(standbyObjects.deleteAt), where));
 }
 
 export function hasUnwrittenStates(accountId: string): SQL {
@@ -59,14 +62,18 @@ export function hasUnwrittenStates(accountId: string): SQL {
 }
 
 /** The next states that an account has to write, the latest first. The process holds those of keys and endpoints meanwhile. */
-export async function takeUnwritten({ db, memory }: Context, accountId: string): Promise<{ key: string; body: string }[]> {
+export async function takeUnwritten(
+  { db, memory }: Context,
+  accountId: string,
+): Promise<{ key: string; body: string }[]> {
   const next = await db
     .select({ key: standbyObjects.key, body: sql<string>`body` })
     .from(standbyObjects)
     .where(and(eq(standbyObjects.accountId, accountId), isNotNull(standbyObjects.body)))
     .orderBy(sql`made_at desc`)
     .limit(STATES_AT_ONCE);
-  for (const { key, body } of next) if (!key.startsWith(`${STANDBY_FOLDER}versions/`)) memory.standby.owed.set(key, body);
+  for (const { key, body } of next)
+    if (!key.startsWith(`${STANDBY_FOLDER}versions/`)) memory.standby.owed.set(key, body);
   return next;
 }
 

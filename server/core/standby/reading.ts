@@ -1,12 +1,11 @@
 // Reads the standby. Requests share their reads, and whatever is in doubt is `unavailable`, which clients try again.
 
-import type { FoundKey } from "../memory/remembered-keys.ts";
-import { putOwedStates } from "./objects.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { within } from "../../../protocol/waiting.ts";
 import { textOf } from "../../stores/store.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import type { FoundKey } from "../memory/remembered-keys.ts";
 import type { StandbyRead } from "../memory/standby-reads.ts";
 import { storeNamed } from "../stores.ts";
 import {
@@ -20,6 +19,7 @@ import {
   type StandbyName,
   type StandbyRelease,
 } from "./layout.ts";
+import { putOwedStates } from "./objects.ts";
 
 /** How long a listing is trusted. A process that is cut off from a database which others use is this far behind them. */
 const FRESH_MS = 1000;
@@ -51,7 +51,8 @@ export async function shared<T>(
       isDone: false,
       result: make().then(
         ([value, bytes]) => {
-          if (reads.peek(name) === started) reads.set(name, { ...started, isDone: true }, { size: bytes + HELD_PER_NAME });
+          if (reads.peek(name) === started)
+            reads.set(name, { ...started, isDone: true }, { size: bytes + HELD_PER_NAME });
           return value;
         },
         (error: unknown) => {
@@ -119,7 +120,8 @@ export async function standbyKey(ctx: Context, name: string, last?: FoundKey): P
   const { caller, sealedSecret, revokedAt, expiresAt } = state;
   const endsAt = revokedAt ?? expiresAt;
   const isRevoked = revokedAt !== undefined;
-  const own = endsAt === undefined ? undefined : { at: new Date(endsAt), byOwnClock: isRevoked ? 0 : endsAt, isRevoked };
+  const own =
+    endsAt === undefined ? undefined : { at: new Date(endsAt), byOwnClock: isRevoked ? 0 : endsAt, isRevoked };
   const end = lastEnd && (!own || lastEnd.byOwnClock < own.byOwnClock) ? lastEnd : own;
   return { caller: { ...caller, end }, sealedSecret, readAt };
 }

@@ -19,7 +19,12 @@ const IS_EXPECTED = sql`o.delete_at is null and exists (
     and (state.key = o.key and state.pages is not null or state.pages @> to_jsonb(o.key)))`;
 
 /** Looks for objects that a page of the global store's listing lacks, and has the standby written again if there are any. */
-export async function findMissingStandby(ctx: Context, after: string, listed: string[], isLast: boolean): Promise<Finding[]> {
+export async function findMissingStandby(
+  ctx: Context,
+  after: string,
+  listed: string[],
+  isLast: boolean,
+): Promise<Finding[]> {
   const isInPage = sql`key > ${after} and ${isLast ? sql`true` : sql`key <= ${listed.at(-1)}`}`;
   const unlisted = sql`
     select key from standby_objects o where ${isInPage} and key <> all(${arrayOf(listed, "text")}) and ${IS_EXPECTED} limit 20`;
@@ -39,7 +44,8 @@ async function adoptObjects(ctx: Context, accountId: string): Promise<number> {
   const found: (typeof standbyObjects.$inferInsert)[] = [];
   for await (const key of storeNamed(ctx, ctx.configuration.globalStore).list("", STANDBY_FOLDER)) {
     const name = parseName(key);
-    if (name) found.push({ key, subject: name.subject, madeAt: name.madeAt, accountId, pages: name.isPage ? null : [] });
+    if (name)
+      found.push({ key, subject: name.subject, madeAt: name.madeAt, accountId, pages: name.isPage ? null : [] });
   }
   let count = 0;
   for (const page of inPages(found, PAGE_FILES))
@@ -76,7 +82,10 @@ export async function recoverStandby(ctx: Context, hasReplayed: boolean): Promis
   if ((await adoptObjects(ctx, accountId)) === 0 && !hasReplayed) return;
   const alive = await subjectsIn(ctx);
   await transact(ctx, async (tx) => {
-    const known = await tx.selectDistinct({ subject: standbyObjects.subject }).from(standbyObjects).where(isNull(standbyObjects.deleteAt));
+    const known = await tx
+      .selectDistinct({ subject: standbyObjects.subject })
+      .from(standbyObjects)
+      .where(isNull(standbyObjects.deleteAt));
     const ended = known.map(({ subject }) => subject).filter((subject) => !alive.has(subject));
     const versions = ended.filter((subject) => subject.startsWith("versions/"));
     const isOfEndedVersion = sql`subject = any(${arrayOf(versions, "text")})`;

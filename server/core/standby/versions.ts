@@ -143,11 +143,18 @@ async function addPage(ctx: Context, row: StandbyVersionRow, draft: StandbyPage[
     found.tensors === null ? undefined : writePage(ctx, row, found.tensors, earlier?.tensors),
   ]);
   if (await advance(ctx.db, row, { draft: [...draft, { last: found.last, files, tensors }] })) return;
-  const unused = [files, tensors].flatMap((page) => (page && page !== earlier?.files && page !== earlier?.tensors ? [page.key] : []));
+  const unused = [files, tensors].flatMap((page) =>
+    page && page !== earlier?.files && page !== earlier?.tensors ? [page.key] : [],
+  );
   await outdate(ctx, ctx.db, sql`key = any(${arrayOf(unused, "text")})`);
 }
 
-async function writePage(ctx: Context, row: StandbyVersionRow, json: string, earlier?: PageObject): Promise<PageObject> {
+async function writePage(
+  ctx: Context,
+  row: StandbyVersionRow,
+  json: string,
+  earlier?: PageObject,
+): Promise<PageObject> {
   const { subject, accountId } = row;
   const secret = await currentSecret(ctx, ctx.db);
   const hash = sha256Hex(fingerprintOf(secret) + json);
