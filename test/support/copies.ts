@@ -19,11 +19,11 @@ export async function putObject(store, key, bytes) {
   await store.completeUpload(upload, await store.listParts(upload));
 }
 
-/** All but the records, unless their folder is named. */
+/** All but the records and the standby, unless their folder is named. */
 export async function objectsIn(store, folder) {
   const keys = [];
   for await (const key of store.list(undefined, folder)) keys.push(key);
-  return folder ? keys : keys.filter((key) => !key.startsWith("records/"));
+  return folder ? keys : keys.filter((key) => !/^(records|standby)\//.test(key));
 }
 
 export const DAMAGE = {

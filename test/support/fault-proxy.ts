@@ -63,7 +63,7 @@ export class FaultProxy {
 
   get bytesWritten() {
     return this.requests.reduce(
-      (total, { method, path, up }) => total + (method === "PUT" && !path.includes("/records/") && up),
+      (total, { method, path, up }) => total + (method === "PUT" && !/\/(records|standby)\//.test(path) && up),
       0,
     );
   }

@@ -1,0 +1,223 @@
+// What the standby answers while Postgres is away, and how it is kept true.
+
+import { sql } from "drizzle-orm";
+import { expect, inject, onTestFinished, test } from "vitest";
+import { range } from "../../protocol/batches.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
+import { hashOf } from "../../server/core/keys/authentication.ts";
+import { keySubject } from "../../server/core/standby/layout.ts";
+import { start } from "../../server/runtimes/node/start.ts";
+import { textOf } from "../../server/stores/store.ts";
+import { usersBucket } from "../support/buckets.ts";
+import { copiesOf, objectsIn } from "../support/copies.ts";
+import { folderWith } from "../support/files.ts";
+import { createInstallation } from "../support/installation.ts";
+import { afterLoss, running } from "../support/losses.ts";
+import { coldStart, resolveWith, SilenceableRelay } from "../support/outages.ts";
+import { freePort, until } from "../support/processes.ts";
+import { bytesOf, s3Access } from "../support/s3.ts";
+import { callApi } from "../support/service.ts";
+import { safetensors } from "../support/weights.ts";
+
+const newService = async (options) =>
+  running({ installation: await createInstallation({ migrated: true, regions: ["eu-1"], ...options }) });
+
+/** Another process, which reaches Postgres through a relay. */
+async function beside({ installation }, variables = {}) {
+  const relay = await SilenceableRelay.start(installation.environment.DATABASE_URL);
+  const environment = { ...installation.environment, ...variables, DATABASE_URL: relay.url };
+  const listen = { host: "127.0.0.1", port: await freePort() };
+  const { stop } = await start({ ...installation, environment, listen, jobs: false, log: () => {} });
+  onTestFinished(async () => {
+    relay.stop();
+    await stop();
+  });
+  return { url: `http://127.0.0.1:${listen.port}`, cutOff: () => relay.stop() };
+}
+
+async function cutOff(service, variables) {
+  const other = await beside(service, variables);
+  other.cutOff();
+  return other;
+}
+
+const workerKey = ({ client }, endpoint, more) => client.createKey({ name: "w", role: "worker", endpoint, ...more });
+const statusAt = async ({ url }, { key }) => (await resolveWith(url, key, "-", "eu-1")).status;
+const releaseAt = async ({ url }, { key }) => (await coldStart(url, key, "-", "eu-1")).plan.release;
+
+async function switchTo({ client }, name, files) {
+  await client.publish(folderWith(files), name);
+  const { release } = await client.deploy(name, { models: [name] });
+  await client.wait({ endpoint: name, release });
+  return release;
+}
+
+const untilWritten = (service) =>
+  until("the standby is written", async () => {
+    const behind = sql`select from unrecorded union all select from standby_objects where body is not null
+      union all select from standby_versions where is_stale or draft is not null`;
+    return (await service.rows(behind)).length === 0;
+  });
+
+test("the standby answers as the database does, on the native, Hub and S3 routes", async () => {
+  const service = await newService({ policy: { allow_private_buckets: true } });
+  const { client } = service;
+  const weights = safetensors({ a: ["U8", [4, 2], Buffer.from("12345678")], b: ["U8", [2], Buffer.from("12")] });
+  const many = Object.fromEntries(range(0, 1100).map((at) => [`many/${at}`, "same"]));
+  const files = { "model.safetensors": weights, "code/a.py": "a", "é/😀": "b", "é/\uffee": "c", empty: "", ...many };
+  await client.publish(folderWith(files), "acme/base", { pack: ["code"] });
+  const { request } = await usersBucket(inject("shared").minio, { "m/adapter.bin": "theirs" });
+  await client.createVolume({ ...request, name: "theirs" });
+  await client.publish("vol://theirs/m", "lora");
+  const { release } = await client.deploy("chat", { models: ["acme/base", "lora=extra"], regions: ["eu-1"] });
+  await client.wait({ endpoint: "chat", release });
+  const { key, s3With } = await s3Access(service, { role: "worker", endpoint: "chat" });
+  const reader = await client.createKey({ name: "reader", role: "read" });
+  const away = await cutOff(service);
+
+  const pagesAt = async (url, path, body, by = key) => {
+    const { status, body: plan } = await callApi(url, by, "POST", path, { region: "eu-1", ...body });
+    if (status !== 200) return [status, plan.detail];
+    expect(plan.degraded).toBe(url === away.url || undefined);
+    const files = plan.files.map((file) => ({ ...file, sources: file.sources.map(({ url: _, ...source }) => source) }));
+    const page = { ...plan, files, degraded: 0, expiresAt: 0, warnings: plan.warnings?.filter((each) => !/database/.test(each)) ?? [] };
+    return [page, ...(plan.cursor ? await pagesAt(url, path, { ...body, cursor: plan.cursor }, by) : [])];
+  };
+  const requests = [
+    {},
+    { region: "nowhere", exclude: ["many/**"], chunks: true, folders: true, forms: [1] },
+    { include: ["many/10*", "nothing"] },
+    { paths: ["empty", "é/😀", "é/\uffee"] },
+    { paths: ["missing"] },
+    { have: release },
+    { layout: "hub", exclude: ["many/**"] },
+    { tensors: { rank: 1, worldSize: 2, split: "slices" } },
+    { purpose: "list", include: ["extra/*"] },
+  ];
+  for (const path of ["/endpoints/-/resolve", `/models/${encodeURIComponent("acme/base")}/resolve`])
+    for (const body of requests) expect(await pagesAt(away.url, path, body)).toEqual(await pagesAt(service.url, path, body));
+  const renewal = ["/endpoints/chat/resolve", { release, purpose: "renew", paths: ["extra/adapter.bin"] }, reader.key];
+  const [renewed] = await pagesAt(away.url, ...renewal);
+  expect(renewed.files[0].sources.map(({ kind }) => kind)).toEqual(["network", "external"]);
+
+  const hubAt = async (url, path) => {
+    const reply = await fetch(`${url}/hub/r/eu-1/${path}`, { headers: { authorization: `Bearer ${key}` } });
+    return [reply.status, await reply.text()];
+  };
+  const ofBase = ["", "/revision/main", "/tree/main", "/tree/main?recursive=true", "/tree/main/many", "/refs"];
+  const reads = ["ACME/base/resolve/main/code.tar", "acme/base/resolve/main/missing", "lora/resolve/main/adapter.bin"];
+  for (const path of [...ofBase.map((rest) => `api/models/acme/base${rest}`), ...reads])
+    expect(await hubAt(away.url, path)).toEqual(await hubAt(service.url, path));
+
+  const listAt = async (endpoint, listing) => {
+    const { Contents, CommonPrefixes, IsTruncated } = await s3With({ endpoint }).listObjectsV2({ Bucket: "models", ...listing });
+    return [Contents?.map(({ Key, Size, ETag }) => [Key, Size, ETag]), CommonPrefixes, IsTruncated];
+  };
+  for (const Prefix of ["", "ac", "acme/base/", "acme/base/main/", "acme/base/main/many/10"])
+    for (const more of [{}, { Delimiter: "/" }, { Delimiter: "/", StartAfter: "acme/base/main/many/", MaxKeys: 1 }])
+      expect(await listAt(away.url, { Prefix, ...more })).toEqual(await listAt(service.url, { Prefix, ...more }));
+  const s3 = s3With({ endpoint: away.url });
+  const object = { Bucket: "models", Key: "acme/base/main/model.safetensors" };
+  expect(await s3.headObject(object)).toMatchObject({ ContentLength: weights.length });
+  expect(await bytesOf(s3.getObject({ ...object, Range: "bytes=3-9" }))).toEqual(weights.subarray(3, 10));
+
+  // What it does not know may exist.
+  expect((await hubAt(away.url, "api/models/other"))[0]).toBe(503);
+  expect((await hubAt(away.url, "lora/resolve/v2/adapter.bin"))[0]).toBe(503);
+  expect((await pagesAt(away.url, "/endpoints/-/resolve", { release: "rel-000000000000" }))[0]).toBe(503);
+  await expect(listAt(away.url, { Prefix: "other/main/" })).rejects.toMatchObject({ $metadata: { httpStatusCode: 503 } });
+
+  const [replica] = await copiesOf(service, "lora", "eu-1");
+  await service.ctx.stores.get("eu-1").delete(objectKey(replica.id));
+  expect(await hubAt(away.url, "lora/resolve/main/adapter.bin")).toEqual([200, "theirs"]);
+});
+
+test("a process that is cut off sees revocations and rollbacks, and an old object revives nothing", async () => {
+  const service = await newService();
+  const { client, proxies } = service;
+  const store = service.ctx.stores.get("global");
+  const { name, release: first } = await service.deployed({ weights: "the first" });
+  const [kept, revoked, expired] = await Promise.all(range(0, 3).map(() => workerKey(service, name)));
+  const { s3With } = await s3Access(service, { role: "worker", endpoint: name });
+  const second = await switchTo(service, name, { weights: "the other" });
+  const away = await cutOff(service);
+  expect([await releaseAt(away, kept), await statusAt(away, revoked)]).toEqual([second, 200]);
+  const object = { Bucket: "models", Key: `${name}/main/weights` };
+  const rangeOf = (Range) => bytesOf(s3With({ endpoint: away.url }).getObject({ ...object, Range }));
+  expect(String(await rangeOf("bytes=0-4"))).toBe("the o");
+
+  const [old] = await objectsIn(store, `standby/${keySubject(hashOf(revoked.key))}/`);
+  const length = await store.sizeOf(old);
+  const bytes = Buffer.from(await textOf(store.read(old, { offset: 0, length }), length));
+  await client.revokeKey(revoked.id);
+  await service.call("POST", `/keys/${expired.id}/expire`, { inMs: 1 });
+  await client.rollback(name);
+  await store.delete(old);
+  await store.putBytes(old, bytes);
+  const fresh = await cutOff(service);
+  expect([await releaseAt(fresh, kept), await statusAt(fresh, revoked), await statusAt(fresh, expired)]).toEqual([first, 401, 401]);
+  await until("the revocation shows", async () => (await statusAt(away, revoked)) === 401);
+  expect(await releaseAt(away, kept)).toBe(first);
+  await expect(rangeOf("bytes=5-8")).rejects.toMatchObject({ name: "PreconditionFailed" });
+
+  // Under a later name it does not open.
+  await store.putBytes(old.replace(/\/\d{16}-/, "/0000000000000001-"), bytes);
+  expect(await statusAt(await cutOff(service), revoked)).toBe(503);
+
+  proxies.global.reset();
+  const strangers = await Promise.all(range(0, 600).map((at) => statusAt(fresh, { key: `hf_ws${String(at).padStart(48, "0")}` })));
+  expect(new Set(strangers)).toEqual(new Set([503]));
+  expect(proxies.global.requests.filter(({ url }) => url.includes("standby%2Fkeys")).length).toBeLessThanOrEqual(256);
+
+  await client.deleteEndpoint(name);
+  expect(await statusAt(await cutOff(service), kept)).toBe(401);
+});
+
+test("what the global store missed is not served by a process that knows of it, and is written when the store is back", async () => {
+  const service = await newService();
+  const { name, release: first } = await service.deployed({ weights: "the first" });
+  const [kept, revoked] = [await workerKey(service, name), await workerKey(service, name)];
+  await switchTo(service, name, { weights: "the other" });
+  const knowing = await beside(service);
+  service.proxies.global.rule = ({ method }) => (method === "PUT" ? { status: 403 } : undefined);
+  await service.client.revokeKey(revoked.id);
+  await service.client.rollback(name);
+  expect([await releaseAt(knowing, kept), await statusAt(knowing, revoked)]).toEqual([first, 401]);
+  knowing.cutOff();
+  expect([await releaseAt(knowing, kept), await statusAt(knowing, revoked)]).toEqual([first, 401]);
+
+  service.proxies.global.reset();
+  await untilWritten(service);
+  const fresh = await cutOff(service);
+  expect([await releaseAt(fresh, kept), await statusAt(fresh, revoked)]).toEqual([first, 401]);
+});
+
+test("the standby is mended by check, follows a recovery and a new secret, and leaves nothing outdated behind", async () => {
+  const service = await newService({ direct: true });
+  const store = service.ctx.stores.get("global");
+  const { name, release } = await service.deployed({ weights: "bytes" });
+  const key = await workerKey(service, name);
+  for (const object of await objectsIn(store, "standby/versions/")) await store.delete(object);
+  expect((await service.client.check()).findings).toMatchObject([{ message: expect.stringContaining("The standby lacks") }]);
+  await untilWritten(service);
+  expect(await releaseAt(await cutOff(service), key)).toBe(release);
+
+  const WARMSTART_SECRET = "the-secret-that-takes-the-old-one's-place";
+  const loss = await afterLoss(service);
+  await loss.recover();
+  const { installation, stop } = await loss.start({ jobs: false });
+  await stop();
+  const environment = { ...installation.environment, WARMSTART_SECRET, WARMSTART_OLD_SECRET: service.environment.WARMSTART_SECRET };
+  const after = await running({ installation: { ...installation, environment } });
+  await after.cli.json(["secret", "rotate"]);
+  await untilWritten(after);
+  expect(await releaseAt(await cutOff(after, { WARMSTART_OLD_SECRET: "" }), key)).toBe(release);
+
+  await until("only the latest states and their page are left", async () => {
+    await after.rows(sql`update standby_objects set delete_at = now() where delete_at is not null`);
+    await after.client.collect();
+    return (await objectsIn(after.ctx.stores.get("global"), "standby/")).length === 5;
+  });
+  expect(await releaseAt(await cutOff(after), key)).toBe(release);
+  await after.settle();
+});
