@@ -33,7 +33,7 @@ function hold(proxy, matches) {
   return gate;
 }
 
-const isPut = ({ method, path }) => method === "PUT" && !path.includes("/records/");
+const isPut = ({ method, path }) => method === "PUT" && !/\/(records|standby)\//.test(path);
 
 function isRefused(url) {
   const socket = connect(Number(new URL(url).port), "127.0.0.1");

@@ -90,7 +90,7 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
     { paths: ["empty", "é/😀", "é/\uffee"] },
     { paths: ["missing"] },
     { have: release },
-    { layout: "hub", exclude: ["many/**"] },
+    { layout: "hf", exclude: ["many/**"] },
     { tensors: { rank: 1, worldSize: 2, split: "slices" } },
     { purpose: "list", include: ["extra/*"] },
   ];
@@ -150,7 +150,7 @@ test("a process that is cut off sees revocations and rollbacks, and an old objec
   const length = await store.sizeOf(old);
   const bytes = Buffer.from(await textOf(store.read(old, { offset: 0, length }), length));
   await client.revokeKey(revoked.id);
-  await service.call("POST", `/keys/${expired.id}/expire`, { inMs: 1 });
+  await service.cli.json(["key", "expire", expired.id, "--in", "1s"]);
   await client.rollback(name);
   await store.delete(old);
   await store.putBytes(old, bytes);
