@@ -5,6 +5,7 @@ import { AT_ONCE, type Outcome, type Step } from "./runner/step.ts";
 
 /** Writes the records and the standby that no request has. It needs no fence: every writer of a record writes the same bytes. */
 export async function record({ ctx, subject, isOver }: Step<Subjects["record"]>): Promise<Outcome> {
+  await ctx.pacer?.turn();
   if ("versionId" in subject) {
     const againInMs = await restOf(ctx.db, subject.versionId);
     if (againInMs > 0) return { againInMs };

@@ -150,7 +150,7 @@ test("a process that is cut off sees revocations and rollbacks, and an old objec
   const length = await store.sizeOf(old);
   const bytes = Buffer.from(await textOf(store.read(old, { offset: 0, length }), length));
   await client.revokeKey(revoked.id);
-  await service.cli.json(["key", "expire", expired.id, "--in", "1s"]);
+  await client.expireKey(expired.id, 1);
   await client.rollback(name);
   await store.delete(old);
   await store.putBytes(old, bytes);
