@@ -80,7 +80,13 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
     if (status !== 200) return [status, plan.detail];
     expect(plan.degraded).toBe(url === away.url || undefined);
     const files = plan.files.map((file) => ({ ...file, sources: file.sources.map(({ url: _, ...source }) => source) }));
-    const page = { ...plan, files, degraded: 0, expiresAt: 0, warnings: plan.warnings?.filter((each) => !/database/.test(each)) ?? [] };
+    const page = {
+      ...plan,
+      files,
+      degraded: 0,
+      expiresAt: 0,
+      warnings: plan.warnings?.filter((each) => !/database/.test(each)) ?? [],
+    };
     return [page, ...(plan.cursor ? await pagesAt(url, path, { ...body, cursor: plan.cursor }, by) : [])];
   };
   const requests = [
@@ -95,7 +101,8 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
     { purpose: "list", include: ["extra/*"] },
   ];
   for (const path of ["/endpoints/-/resolve", `/models/${encodeURIComponent("acme/base")}/resolve`])
-    for (const body of requests) expect(await pagesAt(away.url, path, body)).toEqual(await pagesAt(service.url, path, body));
+    for (const body of requests)
+      expect(await pagesAt(away.url, path, body)).toEqual(await pagesAt(service.url, path, body));
   const renewal = ["/endpoints/chat/resolve", { release, purpose: "renew", paths: ["extra/adapter.bin"] }, reader.key];
   const [renewed] = await pagesAt(away.url, ...renewal);
   expect(renewed.files[0].sources.map(({ kind }) => kind)).toEqual(["network", "external"]);
@@ -110,7 +117,10 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
     expect(await hubAt(away.url, path)).toEqual(await hubAt(service.url, path));
 
   const listAt = async (endpoint, listing) => {
-    const { Contents, CommonPrefixes, IsTruncated } = await s3With({ endpoint }).listObjectsV2({ Bucket: "models", ...listing });
+    const { Contents, CommonPrefixes, IsTruncated } = await s3With({ endpoint }).listObjectsV2({
+      Bucket: "models",
+      ...listing,
+    });
     return [Contents?.map(({ Key, Size, ETag }) => [Key, Size, ETag]), CommonPrefixes, IsTruncated];
   };
   for (const Prefix of ["", "ac", "acme/base/", "acme/base/main/", "acme/base/main/many/10"])
@@ -125,7 +135,9 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
   expect((await hubAt(away.url, "api/models/other"))[0]).toBe(503);
   expect((await hubAt(away.url, "lora/resolve/v2/adapter.bin"))[0]).toBe(503);
   expect((await pagesAt(away.url, "/endpoints/-/resolve", { release: "rel-000000000000" }))[0]).toBe(503);
-  await expect(listAt(away.url, { Prefix: "other/main/" })).rejects.toMatchObject({ $metadata: { httpStatusCode: 503 } });
+  await expect(listAt(away.url, { Prefix: "other/main/" })).rejects.toMatchObject({
+    $metadata: { httpStatusCode: 503 },
+  });
 
   const [replica] = await copiesOf(service, "lora", "eu-1");
   await service.ctx.stores.get("eu-1").delete(objectKey(replica.id));
@@ -155,7 +167,11 @@ test("a process that is cut off sees revocations and rollbacks, and an old objec
   await store.delete(old);
   await store.putBytes(old, bytes);
   const fresh = await cutOff(service);
-  expect([await releaseAt(fresh, kept), await statusAt(fresh, revoked), await statusAt(fresh, expired)]).toEqual([first, 401, 401]);
+  expect([await releaseAt(fresh, kept), await statusAt(fresh, revoked), await statusAt(fresh, expired)]).toEqual([
+    first,
+    401,
+    401,
+  ]);
   await until("the revocation shows", async () => (await statusAt(away, revoked)) === 401);
   expect(await releaseAt(away, kept)).toBe(first);
   await expect(rangeOf("bytes=5-8")).rejects.toMatchObject({ name: "PreconditionFailed" });
@@ -165,7 +181,9 @@ test("a process that is cut off sees revocations and rollbacks, and an old objec
   expect(await statusAt(await cutOff(service), revoked)).toBe(503);
 
   proxies.global.reset();
-  const strangers = await Promise.all(range(0, 600).map((at) => statusAt(fresh, { key: `hf_ws${String(at).padStart(48, "0")}` })));
+  const strangers = await Promise.all(
+    range(0, 600).map((at) => statusAt(fresh, { key: `hf_ws${String(at).padStart(48, "0")}` })),
+  );
   expect(new Set(strangers)).toEqual(new Set([503]));
   expect(proxies.global.requests.filter(({ url }) => url.includes("standby%2Fkeys")).length).toBeLessThanOrEqual(256);
 
@@ -198,7 +216,9 @@ test("the standby is mended by check, follows a recovery and a new secret, and l
   const { name, release } = await service.deployed({ weights: "bytes" });
   const key = await workerKey(service, name);
   for (const object of await objectsIn(store, "standby/versions/")) await store.delete(object);
-  expect((await service.client.check()).findings).toMatchObject([{ message: expect.stringContaining("The standby lacks") }]);
+  expect((await service.client.check()).findings).toMatchObject([
+    { message: expect.stringContaining("The standby lacks") },
+  ]);
   await untilWritten(service);
   expect(await releaseAt(await cutOff(service), key)).toBe(release);
 
@@ -207,7 +227,11 @@ test("the standby is mended by check, follows a recovery and a new secret, and l
   await loss.recover();
   const { installation, stop } = await loss.start({ jobs: false });
   await stop();
-  const environment = { ...installation.environment, WARMSTART_SECRET, WARMSTART_OLD_SECRET: service.environment.WARMSTART_SECRET };
+  const environment = {
+    ...installation.environment,
+    WARMSTART_SECRET,
+    WARMSTART_OLD_SECRET: service.environment.WARMSTART_SECRET,
+  };
   const after = await running({ installation: { ...installation, environment } });
   await after.cli.json(["secret", "rotate"]);
   await untilWritten(after);
