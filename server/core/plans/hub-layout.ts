@@ -7,6 +7,7 @@ import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { MountedVersion, PlanFile } from "../../../protocol/wire/plans.ts";
 import type { Context } from "../context.ts";
+import { type Entry, StandbyFiles } from "./standby-files.ts";
 
 function folderOf(model: string): string {
   return `models--${model.replace("/", "--")}`;
@@ -17,8 +18,21 @@ export function outOfHubLayout(path: string): string {
   return path.split("/").slice(3).join("/");
 }
 
-export function inHubLayout(accountId: string, models: MountedVersion[]): SQL {
-  const snapshots = new Map(models.map((mount) => [`${folderOf(mount.model)}/snapshots/${mount.version}`, mount]));
+export async function inHubLayout(
+  accountId: string,
+  models: MountedVersion[],
+  files: SQL | StandbyFiles,
+): Promise<SQL | StandbyFiles> {
+  const folders = models.map(({ model, version }) => `${folderOf(model)}/snapshots/${version}`);
+  if (files instanceof StandbyFiles) {
+    const moved = (entry: Entry): Entry[] => {
+      const folder = folders[entry.mount] ?? "";
+      const path = entry.path === TOP_PACK ? folder : `${folder}/${entry.path}`;
+      return folders.indexOf(folder) === entry.mount ? [{ ...entry, path }] : [];
+    };
+    return files.arranged({ name: "hub", arrange: (entries) => entries.flatMap(moved) });
+  }
+  const snapshots = new Map(models.map((mount, at) => [folders[at], mount]));
   const lists = [...snapshots].map(
     ([folder, { model, version }]) => sql`
       select (${folder}::text || case when path = ${TOP_PACK} then '' else '/' || path end) collate "C" as path, kind, blob_id

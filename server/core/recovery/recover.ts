@@ -24,6 +24,7 @@ import { INSTALLATION_ID } from "../records/outbox.ts";
 import { BadRecord, checkStoreIsOurs, type Entry, type OnBadRecord, readRecords } from "../records/reading.ts";
 import { writeRecords } from "../records/writing.ts";
 import { checkTables } from "../reporting/check-tables.ts";
+import { recoverStandby } from "../standby/upkeep.ts";
 import { SEEN_LATELY_MS } from "../stores.ts";
 import { recoverFiles } from "./files.ts";
 import { recoverKeys } from "./keys.ts";
@@ -86,6 +87,7 @@ export async function recover(
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
   if (!isBesideService) await fitVolumes(ctx);
+  if (!isBesideService) await recoverStandby(ctx, report.replayed > 0);
   const broken = [...report.findings, ...(await checkTables(ctx.db))].filter(({ level }) => level === "broken");
   // While anything is lost, a stray may be what is left of it.
   if (deleteStrays && broken.length === 0) await discardStrays(ctx);
