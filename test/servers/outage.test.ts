@@ -145,8 +145,9 @@ test("a process that starts in an outage has its directory stores, and migrates 
   expect(await query(empty, "select name from accounts")).toEqual([{ name: "default" }]);
 });
 
-test("a process that starts in an outage stops on SIGTERM, and ends by itself if the database turns it down", async () => {
+test("a process that starts in an outage stops on SIGTERM, and is refused for a wrong secret or, later, a wrong user", async () => {
   const { service, relay } = await behindRelay({ direct: true });
+  await service.deployed({ weights: "in the standby" });
   relay.silence();
   const serveWith = async (variables) => {
     const server = await serve(["--config", service.config], { ...service.environment, ...variables });
@@ -156,6 +157,7 @@ test("a process that starts in an outage stops on SIGTERM, and ends by itself if
   const [stopped, stranger] = await Promise.all([
     serveWith({}),
     serveWith({ DATABASE_URL: relay.url.replace("postgres:unused", "nobody:unused") }),
+    expect(startBeside(service, { WARMSTART_SECRET: "another".repeat(5) })).rejects.toThrow("WARMSTART_SECRET"),
   ]);
   expect((await stopped.stop()).code).toBe(0);
   relay.resume();
@@ -164,7 +166,6 @@ test("a process that starts in an outage stops on SIGTERM, and ends by itself if
     stderr: expect.stringContaining('"nobody" does not exist'),
   });
   await untilBack(service);
-  await expect(startBeside(service, { WARMSTART_SECRET: "another".repeat(5) })).rejects.toThrow("WARMSTART_SECRET");
 });
 
 test("a first start is refused if Postgres is not there, since it has nothing to serve", async () => {

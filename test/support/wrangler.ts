@@ -12,9 +12,10 @@ export async function wranglerIn(
   { straight = false } = {},
 ): Promise<Running & { url: string }> {
   const { DATABASE_URL, ...secrets } = environment;
-  const lines = Object.entries({ ...(straight ? environment : secrets), WARMSTART_CONFIG: readFileSync(config, "utf8") }).map(
-    ([name, value]) => `${name}='${value}'\n`,
-  );
+  const lines = Object.entries({
+    ...(straight ? environment : secrets),
+    WARMSTART_CONFIG: readFileSync(config, "utf8"),
+  }).map(([name, value]) => `${name}='${value}'\n`);
   writeFileSync(join(folder, "secrets.env"), lines.join(""));
   const port = await freePort();
   const flags = ["--ip=127.0.0.1", `--port=${port}`, `--inspector-port=${await freePort()}`, "--test-scheduled"];

@@ -8,6 +8,7 @@ import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
 import type { Database } from "../../core/database.ts";
 import { isDatabaseAway, isRefusedByDatabase } from "../../core/outage.ts";
+import { isSealedWithAnotherSecret } from "../../core/standby/secret.ts";
 import { SEEN_LATELY_MS, storeNamed } from "../../core/stores.ts";
 import type { Breaker } from "../postgres/breaker.ts";
 import { migratePostgres, openDatabase, unusable } from "./database.ts";
@@ -26,6 +27,13 @@ async function mayHaveRunBefore(ctx: Context): Promise<boolean> {
   };
   // A new directory store has no folder yet.
   return within(LISTING_MS, hasRecord()).catch(() => stores.get(globalStore)?.type === "s3");
+}
+
+/** A load balancer would keep a process with the wrong secret, though it can serve nobody. */
+async function checkSecretByStandby(ctx: Context): Promise<void> {
+  if (!(await within(LISTING_MS, isSealedWithAnotherSecret(ctx)).catch(() => false))) return;
+  const message = "The database is away, and WARMSTART_SECRET is not the one that the standby was sealed with.";
+  throw new WarmstartError("bad_configuration", message, "Give every process the same WARMSTART_SECRET.");
 }
 
 function explained(error: unknown): WarmstartError {
@@ -58,7 +66,8 @@ export class Joining {
     } catch (error) {
       if (!isDatabaseAway(error) || isRefusedByDatabase(error)) throw explained(error);
       this.breaker.trip(messageOf(error));
-      if (!(await mayHaveRunBefore(this.ctx))) {
+      const [hasRun] = await Promise.all([mayHaveRunBefore(this.ctx), checkSecretByStandby(this.ctx)]);
+      if (!hasRun) {
         // With nothing to serve, a mistyped address is likelier than an outage. This waits for `connect_timeout`, and says why.
         await (await openDatabase(this.url, "")).close();
         await this.#connect().catch((again: unknown) => Promise.reject(explained(again)));
