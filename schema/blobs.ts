@@ -144,6 +144,8 @@ export const copies = pgTable(
     uploadId: text(),
     /** What a fill has written so far, for progress bars. A compact copy resumes from here. */
     writtenBytes: bytes().notNull().default(0),
+    /** Of a replica: when bytes last moved for it, while it was written and checked. Readers wait only while they do. */
+    movedAt: time(),
     /** The CRC32s of the blocks that the check in progress has passed, which is also where it resumes. */
     checkedSums: binary().notNull().default(sql`''::bytea`),
     checkedAt: time(),
@@ -162,6 +164,7 @@ export const copies = pgTable(
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
     index("copies_by_blob").on(copy.blobId),
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
+    index("copies_by_movement").on(copy.volumeId, copy.movedAt).where(sql`moved_at is not null`),
     index("copies_to_evict").on(copy.volumeId, EVICTION_GROUP, copy.knownHeat).where(IS_UNPINNED),
     index("copies_compact").on(copy.volumeId, copy.size).where(sql`${IS_COMPACT} and state in ${ACTIVE_STATES}`),
     // So no writer can make a compact copy a home copy or a replica.

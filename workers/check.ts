@@ -23,6 +23,7 @@ import { acceptCopy, adoptCopy, confirmCopy } from "../server/core/copies/checks
 import { findCopiesInAnyForm, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
 import { wholeParts } from "../server/core/copies/parts.ts";
+import { pulseOf } from "../server/core/copies/pulse.ts";
 import { quarantine, rejectCopy, requestRecheck } from "../server/core/copies/repair.ts";
 import { updateCopies } from "../server/core/copies/states.ts";
 import { fromNow, type Transaction } from "../server/core/database.ts";
@@ -222,7 +223,9 @@ async function readChunks(
   const [first, count] = [chunkCount((before.length / CRC_BYTES) * BLOCK_BYTES), chunkCount(placed.blob.size)];
   const wanted = range(first, Math.min(count, first + mostChunks));
   const read: BlobSums[] = [];
+  const pulse = pulseOf(step.ctx, placed);
   await withinBudget(step, step.budget.checking, wanted, CHUNK_BYTES, async (chunk) => {
+    await pulse();
     read[chunk - first] = await sumChunk(step.ctx, placed, chunk);
   });
   return { read, isWhole: first + read.length === count };

@@ -15,7 +15,7 @@ import { updateCopies } from "../server/core/copies/states.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { type ByteStream, exactly, type UploadRef } from "../server/stores/store.ts";
-import { checkedRead } from "./copy.ts";
+import { checkedRead } from "./part-sender.ts";
 import { AT_ONCE, type Outcome, retrying, type Step } from "./runner/step.ts";
 
 type CompactStep = Step<Subjects["compact"]>;

@@ -1,35 +1,34 @@
 // The job that makes a copy: a replica (`fill`), a home copy of what is on another volume (`transfer`), or a new home
-// copy in the place of a damaged one (`restore`).
+// copy in the place of a damaged one (`restore`). A replica of several parts leaves their crossing to the `share` jobs.
 
-import { BlockCheck, type ByteRange, blocksFrom, partOf, partSize } from "../protocol/checksums.ts";
-import { WarmstartError } from "../protocol/errors.ts";
-import { sum } from "../protocol/quantities.ts";
-import type { Context } from "../server/core/context.ts";
+import { sql } from "drizzle-orm";
+import { partCount, partOf, partSize } from "../protocol/checksums.ts";
+import { clamp, sum } from "../protocol/quantities.ts";
 import { submitForCheck } from "../server/core/copies/checks.ts";
 import { activeCopies, isCopyIn, type Placed } from "../server/core/copies/copies.ts";
-import { storedRange } from "../server/core/copies/decoding.ts";
-import { type CopyWork, fillWork, restoreWork, sourcesFor } from "../server/core/copies/making.ts";
-import { readCopy } from "../server/core/copies/objects.ts";
-import { copyPartWithinStore, findPartSources, openUpload } from "../server/core/copies/parts.ts";
-import { requestRecheck } from "../server/core/copies/repair.ts";
+import { isShared, offerParts, standingOf } from "../server/core/copies/fill-parts.ts";
+import { type CopyWork, fillWork, restoreWork } from "../server/core/copies/making.ts";
+import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload, type PartSource } from "../server/core/copies/parts.ts";
+import { piecesOf } from "../server/core/copies/pieces.ts";
 import { updateCopies } from "../server/core/copies/states.ts";
 import type { WithReason } from "../server/core/jobs/queue.ts";
-import { plannedRead } from "../server/core/memory/tally.ts";
 import { flushTally } from "../server/core/reporting/flush.ts";
-import { storeNamed } from "../server/core/stores.ts";
-import type { ByteStream, UploadRef } from "../server/stores/store.ts";
 import { flawIn, rereadCopy } from "./check.ts";
-import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
+import { PartSender } from "./part-sender.ts";
+import { AT_ONCE, type Outcome, retrying, type Step, withinBudget } from "./runner/step.ts";
 
 type CopyStep = Step<WithReason<"fill" | "transfer" | "restore">>;
 
 const PROGRESS_EVERY_MS = 500;
+/** A fill whose parts are queued is woken when they are done. Meanwhile it looks now and then whether it is still wanted. */
+const WAIT_FOR_PARTS_MS = { least: 1000, most: 15_000 };
+const WAIT_FOR_READERS: Outcome = { againInMs: 500 };
 
 export async function copy(step: CopyStep): Promise<Outcome> {
   const { write, reread, againInMs } = await workOf(step);
   if (reread && !(await flawIn(rereadCopy(step, reread)))) return AT_ONCE;
-  if (write?.copy.state === "writing" && !(await writeParts(step, write))) return AT_ONCE;
-  return againInMs === undefined ? "done" : { againInMs };
+  const unfinished = write?.copy.state === "writing" ? await writeCopy(step, write) : undefined;
+  return unfinished ?? (againInMs === undefined ? "done" : { againInMs });
 }
 
 async function workOf(step: CopyStep): Promise<CopyWork> {
@@ -41,24 +40,54 @@ async function workOf(step: CopyStep): Promise<CopyWork> {
   return { write };
 }
 
-/** Goes on writing a copy for one step. True once all its parts are in the store, and the check has it. */
-async function writeParts(step: Step<unknown>, placed: Placed): Promise<boolean> {
-  const { ctx, budget } = step;
+/** Goes on writing a copy for one step. Gives nothing once all its parts are in the store, and the check has it. */
+async function writeCopy(step: Step<unknown>, placed: Placed): Promise<Outcome | undefined> {
+  const { ctx, ageMs } = step;
+  const waitForParts = { againInMs: clamp(ageMs / 2, WAIT_FOR_PARTS_MS.least, WAIT_FOR_PARTS_MS.most) };
+  const standing = isShared(placed) ? await standingOf(ctx.db, placed) : undefined;
+  if (standing?.hasQueuedParts && standing.failedPart === null) return waitForParts;
+  if (standing?.mayWait) return WAIT_FOR_READERS;
   const open = await openUpload(ctx, placed);
-  if (!open) return false;
-  const { upload, missing } = open;
-  const inStore = await findPartSources(ctx, placed, missing);
-  const sources = await sourcesFor(ctx, placed);
+  if (!open) return AT_ONCE;
+  const inStore = await findPartSources(ctx, placed, open.missing);
+  const pieces = partCount(placed.copy.size) > 1 ? await piecesOf(ctx.db, placed.copy.id) : new Map<number, string>();
+  const toFetch = open.missing.filter((part) => !inStore.has(part) && !pieces.has(part));
+  if (!standing || (toFetch.length === 0 && !standing.hasQueuedParts)) return writeParts(step, placed, open, inStore, pieces);
+
+  // If the fault is still there, this job fails with it, and so backs off and says why.
+  const { failedPart } = standing;
+  if (failedPart !== null && toFetch.includes(failedPart)) {
+    const sender = await PartSender.to(ctx, placed);
+    await retrying(() => sender.sendToUpload(open.upload, failedPart));
+  }
+  const offered = toFetch.filter((part) => part !== failedPart);
+  await step.commit((tx) => offerParts(tx, placed, offered));
+  return offered.length > 0 ? waitForParts : AT_ONCE;
+}
+
+/** Makes each missing part from what the store holds, or else from a source. */
+async function writeParts(
+  step: Step<unknown>,
+  placed: Placed,
+  { upload, missing }: OpenUpload,
+  inStore: Map<number, PartSource>,
+  pieces: Map<number, string>,
+): Promise<Outcome | undefined> {
+  const { ctx, budget } = step;
+  const sender = await PartSender.to(ctx, placed);
   const noteWritten = progressOf(step, placed, missing);
   const written = await withinBudget(step, budget.copying, missing, partSize(placed.copy.size), async (part) => {
-    const source = inStore.get(part);
-    const isCopied = source && (await copyPartWithinStore(ctx, placed, upload, part, source));
-    if (!isCopied) await sendPart(ctx, placed, upload, part, sources);
+    await sender.pulse();
+    const [piece, source] = [pieces.get(part), inStore.get(part)];
+    const isCopied = piece
+      ? await sender.joinPiece(upload, part, piece)
+      : source && (await copyPartWithinStore(ctx, placed, upload, part, source));
+    if (!isCopied) await sender.sendToUpload(upload, part);
     await noteWritten(part);
   });
-  if (written < missing.length) return false;
+  if (written < missing.length) return AT_ONCE;
   await step.commit((tx) => submitForCheck(tx, placed.volume, [placed.copy.id]));
-  return true;
+  return undefined;
 }
 
 /** Gives the function that counts each written part, and now and then saves the total for progress bars. */
@@ -69,45 +98,8 @@ export function progressOf(step: Step<unknown>, { copy }: Placed, missing: numbe
     writtenBytes += partOf(copy.size, part).length;
     if (step.ctx.now() - notedAt < PROGRESS_EVERY_MS) return;
     notedAt = step.ctx.now();
-    await step.commit((tx) => updateCopies(tx, isCopyIn("writing", copy.id), { writtenBytes }));
+    // What is in pieces has been counted already.
+    const total = { writtenBytes: sql`greatest(written_bytes, ${writtenBytes})` };
+    await step.commit((tx) => updateCopies(tx, isCopyIn("writing", copy.id), total));
   };
-}
-
-/** Streams one part from the first source that works. One that fails moves to the end of `sources`, for later parts. */
-async function sendPart(
-  ctx: Context,
-  target: Placed,
-  upload: UploadRef,
-  part: number,
-  sources: Placed[],
-): Promise<void> {
-  const { blob, volume } = target;
-  const bytes = partOf(blob.size, part);
-  let failure: unknown = new WarmstartError("no_good_copy", `No good copy of the blob ${blob.digest} is within reach.`);
-  for (const source of [...sources]) {
-    try {
-      await storeNamed(ctx, volume.store).putPart(upload, part, checkedRead(ctx, source, bytes), bytes.length);
-      return ctx.memory.tally.use(source.volume.id, plannedRead(storedRange(source, bytes).length));
-    } catch (error) {
-      failure = error;
-      sources.push(...sources.splice(sources.indexOf(source), 1));
-    }
-  }
-  throw failure;
-}
-
-/** A source's bytes. The piece that ends a wrong block is held back, so a bad part is never stored. */
-export async function* checkedRead(ctx: Context, source: Placed, bytes: ByteRange): ByteStream {
-  const { blob, volume } = source;
-  const check = new BlockCheck(blocksFrom(blob.size, blob.blockSums, bytes.offset), ctx.crc32);
-  const ifWrong = `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`;
-  try {
-    for await (const piece of readCopy(ctx, source, bytes, "borrowed")) {
-      if (!check.update(piece)) throw new WarmstartError("no_good_copy", ifWrong);
-      yield piece;
-    }
-  } catch (error) {
-    await requestRecheck(ctx, source, Math.min(check.passed, blob.size - 1));
-    throw error;
-  }
 }

@@ -6,11 +6,13 @@ import { counted, sum } from "../protocol/quantities.ts";
 import { CHANGE_FOLDER, parseRecordName, RECORD_FOLDER } from "../protocol/records.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
+import { pieces } from "../schema/fills.ts";
 import { versionFiles } from "../schema/models.ts";
 import { type ReconciliationCursor, type ReconciliationRow, reconciliations } from "../schema/reconciliations.ts";
 import type { Context } from "../server/core/context.ts";
 import { findCopiesInAnyForm, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { storedRange } from "../server/core/copies/decoding.ts";
+import { PIECE_FOLDER } from "../server/core/copies/pieces.ts";
 import { arrayOf, type Database, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/reading.ts";
@@ -57,9 +59,10 @@ async function findUnknownObjects(
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
-  const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter(isUuid);
+  const idsIn = (folder: string): string[] => keys.map((key) => key.slice(folder.length)).filter(isUuid);
   const query = sql`
-    select ${OBJECT_FOLDER}::text || id as key from copies where ${isAnyOf(copies.id, ids)} and store_name = ${store.name}
+    select ${OBJECT_FOLDER}::text || id as key from copies where ${isAnyOf(copies.id, idsIn(OBJECT_FOLDER))} and store_name = ${store.name}
+    union all select ${PIECE_FOLDER}::text || id from pieces where ${isAnyOf(pieces.id, idsIn(PIECE_FOLDER))} and store = ${store.name}
     union all select key from strays where store = ${store.name} and key = any(${arrayOf(keys, "text")})`;
   const named = new Set((await rows<{ key: string }>(ctx.db, query)).map(({ key }) => key));
   const isGlobal = store.name === ctx.configuration.globalStore;

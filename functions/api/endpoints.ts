@@ -2,11 +2,13 @@ import { z } from "zod";
 import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
+import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
+import { followFills } from "../../server/core/plans/following.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
@@ -20,6 +22,12 @@ export const endpointRoutes: Route[] = [
     reply: Plan,
     handle: ({ ctx, caller, params, query, body, origin }) =>
       resolveEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body, origin),
+  }),
+  route("POST /fills", "worker", {
+    summary: "Ask which wanted bytes a plan's fills have brought to the region. With no news it waits up to a second",
+    body: FillsRequest,
+    reply: FillsProgress,
+    handle: ({ ctx, caller, body, origin }) => followFills(ctx, caller, body, origin),
   }),
   route("POST /endpoints/{name}/compile-caches/resolve", "worker", {
     summary:

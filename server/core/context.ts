@@ -6,6 +6,7 @@ import type { Configuration } from "./configuration/configuration.ts";
 import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
+import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
 import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
@@ -38,6 +39,7 @@ export interface Context extends DatabaseContext {
   resolves: SharedRuns<Resolved>;
   lookUps: Batches<EndpointQuery, EndpointState>;
   keyLookUps: Batches<string, FoundKey | undefined>;
+  fillLooks: Batches<FillQuery, FillLook>;
   flushes: SharedRuns<void>;
 }
 

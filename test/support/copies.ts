@@ -51,4 +51,5 @@ export async function skipTheWait(service) {
   await service.rows(sql`update releases set expires_at = now() where expires_at is not null`);
   await service.rows(sql`update versions set delete_at = now() where delete_at is not null`);
   await service.rows(sql`update copies set delete_at = now() where delete_at is not null`);
+  await service.rows(sql`update pieces set delete_at = now() where delete_at is not null`);
 }

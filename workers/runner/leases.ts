@@ -29,6 +29,8 @@ export interface JobFilter {
   /** The stores that it reaches, and those of them that are in its own region. */
   stores: string[];
   localStores: string[];
+  /** The volumes whose fills it has a share in already. Their other `share` jobs are for other runners. */
+  sharing?: string[];
 }
 
 /**
@@ -71,6 +73,7 @@ export function leaseJobs(db: Database, filter: JobFilter, count: number, mostFo
           j.priority >= ${HOUSEKEEPING_PRIORITY} and (lane.task = 'compact' or j.due_at > ${fromNow(-HOUSEKEEPING_YIELDS_MS)}) as yields
         from (${lanesPassing(filter)}) lane, lateral (
           select key, priority, due_at from jobs where ${IS_IN_LANE} and due_at <= now()
+            and (task <> 'share' or subject->>'volumeId' <> all(${arrayOf(filter.sharing ?? [], "text")}))
           order by due_at limit ${count} for update skip locked
         ) j
       ), chosen as (

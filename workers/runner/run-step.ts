@@ -11,6 +11,7 @@ import { downloadFile, importRepo } from "../import.ts";
 import { reconcile } from "../reconcile.ts";
 import { record } from "../record.ts";
 import { rollout, room } from "../rollout.ts";
+import { share } from "../share.ts";
 import { LEASE_MS, type Leased, renew, returnFailedJob, returnJob } from "./leases.ts";
 import type { Budget, Outcome, Step } from "./step.ts";
 
@@ -22,6 +23,7 @@ const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<
   download: downloadFile,
   record,
   copy,
+  share,
   compact,
   check,
   collect,

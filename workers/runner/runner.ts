@@ -3,7 +3,7 @@ import { clamp } from "../../protocol/quantities.ts";
 import { waitAtMost } from "../../protocol/waiting.ts";
 import { regionOfStore } from "../../server/core/configuration/configuration.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { Task } from "../../server/core/jobs/queue.ts";
+import type { Subjects, Task } from "../../server/core/jobs/queue.ts";
 import { countDue, type JobFilter, type Leased, leaseJobs, nextDueInMs, returnJob } from "./leases.ts";
 import { runStep, tasksRunBy } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
@@ -21,7 +21,11 @@ const POLL_MS = 200;
 const LEAST_WAIT_MS = 20;
 
 /** These share the budget's slots for fills. */
-const LONG_JOBS: Task[] = ["fill", "transfer", "sum", "download", "compact"];
+const LONG_JOBS: Task[] = ["fill", "share", "transfer", "sum", "download", "compact"];
+
+function volumeSharedBy({ task, subject }: Leased): string[] {
+  return task === "share" ? [(subject as Subjects["share"]).volumeId] : [];
+}
 
 /** Takes jobs from the queue and runs them, several at a time. Any number of runners may share a database. */
 export class Runner {
@@ -98,13 +102,19 @@ export class Runner {
     if (free === 0) return undefined;
     const long = [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task));
     const freeForFills = budget.fillSlots - long.length;
-    const filter = this.#filter();
+    const filter = { ...this.#filter(), sharing: this.#sharing() };
     if (freeForFills === 0) filter.tasks = filter.tasks.filter((task) => !LONG_JOBS.includes(task));
     const freeForForms = budget.compactSlots - long.filter(({ task }) => task === "compact").length;
     if (freeForForms === 0) filter.tasks = filter.tasks.filter((task) => task !== "compact");
     const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free), freeForForms);
     this.#lastProblem = "";
-    for (const job of leased) this.#start(job);
+    // One statement may lease two shares of a volume, and the second is for another runner.
+    const surplus: Leased[] = [];
+    for (const job of leased) {
+      if (volumeSharedBy(job).some((id) => this.#sharing().includes(id))) surplus.push(job);
+      else this.#start(job);
+    }
+    for (const job of surplus) await returnJob(this.ctx.db, job, AT_ONCE);
     if (leased.length > 0) return 0;
     return this.#running.size > 0 ? undefined : this.nextDueInMs();
   }
@@ -118,6 +128,10 @@ export class Runner {
         this.wake();
       });
     this.#running.set(job, finished);
+  }
+
+  #sharing(): string[] {
+    return [...this.#running.keys()].flatMap(volumeSharedBy);
   }
 
   #filter(): JobFilter {

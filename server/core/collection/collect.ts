@@ -6,6 +6,9 @@ import type { Amount, CollectionRequest, CollectionRound } from "../../../protoc
 import { forgetOldChanges } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { forgetSpareParts } from "../copies/fill-parts.ts";
+import { forgetOldReaders } from "../copies/fill-readers.ts";
+import { discardSparePieces, PIECES_AT_ONCE } from "../copies/pieces.ts";
 import { BLOBS_AT_ONCE, dueCopies, forgetCopies, OWNERS_AT_ONCE, sweepBlobs } from "../copies/references.ts";
 import { type Database, isoOf, only, rows, type Transaction, transact, withRollback } from "../database.ts";
 import { type Commit, jobKey, newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
@@ -27,11 +30,14 @@ export async function collectRound(ctx: Context, db: Database, commit: Commit): 
   // Objects in users' buckets are their owners', so only the rows go (invariant 7).
   await commit(async (tx) => forgetCopies(tx, await dueCopies(tx, null, sql`now()`, BLOBS_AT_ONCE)));
   const { blobs, ...unreferenced } = await commit((tx) => sweepBlobs(ctx, tx));
+  const sparePieces = await discardSparePieces(ctx, db);
+  await forgetSpareParts(db);
+  await forgetOldReaders(db);
   const hasActivity = await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);
   await forgetOldChanges(ctx, db);
   const more =
-    hasRules || hasActivity || blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
+    hasRules || hasActivity || sparePieces === PIECES_AT_ONCE || blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
   return { versions, publishes, unreferenced, more };
 }
 
@@ -85,7 +91,10 @@ async function withBacklog(ctx: Context, db: Database, round: Collected, asked?:
       select c.delete_at <= ${dueBy}::timestamptz as "isDue", c.store_name as store,
         coalesce(${problemOf(sql`c.store_name`)}, ${problemOf(ctx.configuration.globalStore)}) as problem,
         count(*)::int as copies, sum(c.size)::float8 as bytes
-      from copies c where c.state = 'deleting' and c.store_name is not null group by 1, c.store_name`,
+      from (
+        select store_name, size, delete_at from copies where state = 'deleting' and store_name is not null
+        union all select store, size, delete_at from pieces where delete_at is not null
+      ) c group by 1, c.store_name`,
   );
   const due = groups.filter(({ isDue }) => isDue);
   const problems = due.flatMap(({ store, problem }) =>

@@ -14,6 +14,7 @@ import { strays } from "../../../schema/records.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
+import { duePieceIds, forgetPieces, pieceKey } from "../copies/pieces.ts";
 import { dueCopies, forgetCopies } from "../copies/references.ts";
 import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
@@ -49,10 +50,11 @@ async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
   }
 }
 
-/** An object to delete: a discarded copy's, or else a stray. */
+/** An object to delete: a discarded copy's, a piece, or else a stray. */
 interface Deletable {
   key: string;
   copy?: Pick<CopyRow, "id" | "blobId">;
+  pieceId?: string;
 }
 
 function isDueStray(store: string, until: SQL): SQL | undefined {
@@ -60,7 +62,8 @@ function isDueStray(store: string, until: SQL): SQL | undefined {
 }
 
 async function dueIn(db: Database, store: string, until: SQL, most: number): Promise<Deletable[]> {
-  const due = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
+  const due: Deletable[] = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
+  for (const pieceId of await duePieceIds(db, store, until, most - due.length)) due.push({ key: pieceKey(pieceId), pieceId });
   const room = most - due.length;
   return [...due, ...(await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room))];
 }
@@ -74,7 +77,9 @@ export async function deletableIn(ctx: Context, store: string, most: number): Pr
 export async function forgetDeleted(tx: Transaction, store: string, deleted: Deletable[]): Promise<void> {
   const gone = deleted.flatMap(({ copy }) => copy ?? []);
   await forgetCopies(tx, gone);
-  const keys = deleted.flatMap(({ key, copy }) => (copy ? [] : key));
+  const pieceIds = deleted.flatMap(({ pieceId }) => pieceId ?? []);
+  await forgetPieces(tx, pieceIds);
+  const keys = deleted.flatMap(({ key, copy, pieceId }) => (copy || pieceId ? [] : key));
   if (keys.length > 0) await tx.delete(strays).where(and(isDueStray(store, sql`now()`), inArray(strays.key, keys)));
 }
 
@@ -88,6 +93,7 @@ export async function clearRegionalDeletions(ctx: Context): Promise<void> {
     sql`
       select name as store, to_json(now()) #>> '{}' as time from unnest(${arrayOf(regional, "text")}) name
       where exists (select from copies where store_name = name and state = 'deleting' and ${awaitsClearance} offset 0)
+        or exists (select from pieces where store = name and ${awaitsClearance} offset 0)
         or exists (select from strays where store = name and ${awaitsClearance} offset 0)`,
   );
   const value = waiting[0]?.time;

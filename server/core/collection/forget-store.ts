@@ -9,6 +9,7 @@ import type { Amount, ForgottenStore } from "../../../protocol/wire/upkeep.ts";
 import { accounts } from "../../../schema/accounts.ts";
 import { copies, IS_PLAIN } from "../../../schema/blobs.ts";
 import { attachments, endpoints } from "../../../schema/endpoints.ts";
+import { pieces } from "../../../schema/fills.ts";
 import { jobs } from "../../../schema/jobs.ts";
 import { reconciliations } from "../../../schema/reconciliations.ts";
 import { strays } from "../../../schema/records.ts";
@@ -136,7 +137,7 @@ async function detach(tx: Transaction, { id }: VolumeRow): Promise<string[]> {
 async function dropRowsOf(tx: Transaction, store: string): Promise<Amount> {
   await markForCollection(tx, sql`select blob_id from copies where store_name = ${store}`);
   const dropped = await deleteCopyRows(tx, eq(copies.storeName, store));
-  for (const table of [jobs, strays, reconciliations]) await tx.delete(table).where(eq(table.store, store));
+  for (const table of [jobs, pieces, strays, reconciliations]) await tx.delete(table).where(eq(table.store, store));
   const blank = { marker: null, seenAt: null, runnerSeenAt: null, problem: null };
   await tx.update(stores).set(blank).where(eq(stores.name, store));
   return dropped;

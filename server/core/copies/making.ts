@@ -1,6 +1,6 @@
 // What the job that makes a copy does next, for each of its reasons. The job itself only moves bytes.
 
-import { and, eq } from "drizzle-orm";
+import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { reads } from "../../../schema/activity.ts";
@@ -109,7 +109,8 @@ export async function reserveReplica(
   if (!(await evictFor(ctx, tx, volume, incoming, verified))) return "noRoom";
   // Once ready it takes the place of a damaged home copy here, if there is one.
   const role = (await tx.$count(copies, isDamagedOn(volumeId, blobId))) > 0 ? "home" : "replica";
-  const copy = only(await addCopies(tx, [{ blobId, volumeId, role, size: blob.size, knownHeat: heat }]));
+  const added = { blobId, volumeId, role, size: blob.size, knownHeat: heat, movedAt: sql`now()` } as const;
+  const copy = only(await addCopies(tx, [added]));
   return { copy, blob, volume };
 }
 

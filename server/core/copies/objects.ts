@@ -19,13 +19,21 @@ import { updateCopies } from "./states.ts";
 
 export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered & Pick<VolumeRow, "store"> };
 
+export type Watch = (bytes: ByteStream) => ByteStream;
+
 /**
  * A range of the copy's blob, which a compact copy gives by decoding. Throws `not_found` if the object is gone or, in a
- * user's bucket, has another content now.
+ * user's bucket, has another content now. `watch` is given the object's own bytes, before any decoding.
  */
-export function readCopy(ctx: Context, source: Located | Placed, range: ByteRange, pieces?: "borrowed"): ByteStream {
-  if (!("blob" in source && source.copy.blockIndex)) return readObject(ctx, source, range, pieces);
-  const read = (stored: ByteRange): ByteStream => readObject(ctx, source, stored, "borrowed");
+export function readCopy(
+  ctx: Context,
+  source: Located | Placed,
+  range: ByteRange,
+  pieces?: "borrowed",
+  watch: Watch = (bytes) => bytes,
+): ByteStream {
+  if (!("blob" in source && source.copy.blockIndex)) return watch(readObject(ctx, source, range, pieces));
+  const read = (stored: ByteRange): ByteStream => watch(readObject(ctx, source, stored, "borrowed"));
   const decoded = decodeRange(source.copy.blockIndex, source.blob.size, range, read);
   return pieces ? decoded : mapInOrder(decoded, 1, async (piece) => Buffer.from(piece));
 }

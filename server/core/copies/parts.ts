@@ -10,14 +10,14 @@ import { storeNamed } from "../stores.ts";
 import { badCopyCount, isCopyIn, objectKey, type Placed } from "./copies.ts";
 import { discardCopies, updateCopies } from "./states.ts";
 
-interface OpenUpload {
+export interface OpenUpload {
   upload: UploadRef;
   /** The numbers of the parts that the store lacks. */
   missing: number[];
 }
 
-/** A ready copy in the same store that holds a part's bytes at `offset`. */
-interface PartSource {
+/** A ready copy or a piece in the same store that holds a part's bytes at `offset`. */
+export interface PartSource {
   key: string;
   offset: number;
 }

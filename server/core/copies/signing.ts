@@ -8,6 +8,7 @@ import { storeNamed } from "../stores.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { objectKey } from "./copies.ts";
 import type { Located } from "./objects.ts";
+import { pieceKey } from "./pieces.ts";
 
 /** URLs are signed as of the start of a window, so that one can serve the whole window. It costs this much of its life. */
 const WINDOW_SHARE = 1 / 12;
@@ -16,8 +17,7 @@ function windowMs(lifetimeMs: number): number {
   return Math.max(1, Math.floor((lifetimeMs * WINDOW_SHARE) / 1000)) * 1000;
 }
 
-export function signingAt(ctx: Context, origin: string): Signing {
-  const lifetimeMs = ctx.configuration.policy.urlLifetimeMs;
+export function signingAt(ctx: Context, origin: string, lifetimeMs = ctx.configuration.policy.urlLifetimeMs): Signing {
   const now = ctx.now();
   return { origin, lifetimeMs, signedAt: now - (now % windowMs(lifetimeMs)) };
 }
@@ -38,6 +38,12 @@ export function keptUntil(ctx: Context, expiresAt: number, signing: Signing): nu
 
 function remember(ctx: Context, key: string, url: string, signing: Signing): string {
   return ctx.memory.signedUrls.set(key, url, keptUntil(ctx, expiryOf(url, signing), signing));
+}
+
+export async function pieceUrl(ctx: Context, store: string, pieceId: string, signing: Signing): Promise<string> {
+  const key = `${pieceId} ${signing.origin}`;
+  const kept = ctx.memory.signedUrls.get(key, ctx.now());
+  return kept ?? remember(ctx, key, await storeNamed(ctx, store).signRead(pieceKey(pieceId), signing), signing);
 }
 
 /** Where a client reads a copy. */

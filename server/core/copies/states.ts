@@ -4,7 +4,7 @@
 //      `----------`----------`----------`--> deleting
 
 import { type SQL, sql } from "drizzle-orm";
-import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
+import type { PgInsertValue, PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import { type CopyRow, type CopyState, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
@@ -46,7 +46,7 @@ const ON_ENTRY: Partial<Record<CopyState, Columns>> = {
 };
 
 /** Invariant 3: the row of a copy in our stores commits before its object exists. A user's object exists already. */
-export function addCopies(db: Database, added: NewCopy[]): Promise<CopyRow[]> {
+export function addCopies(db: Database, added: Omit<PgInsertValue<typeof copies>, "state">[]): Promise<CopyRow[]> {
   const values = added.map((copy) => ({ ...copy, state: copy.object ? ("checking" as const) : ("writing" as const) }));
   return db.insert(copies).values(values).onConflictDoNothing().returning();
 }

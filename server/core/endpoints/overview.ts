@@ -17,6 +17,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { jobKey, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
+import { pieceBytesOn } from "../copies/pieces.ts";
 import { shortfall, totalsOfAll } from "../volumes/capacity.ts";
 import { admitted, bytesFor, type Demand, demandsOf, NO_DEMAND, type ReleaseOnVolume } from "../volumes/demand.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
@@ -45,7 +46,9 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
     .orderBy(volumes.name);
   const releasesOf = groupBy(current, ({ endpointId }) => endpointId);
   const volumesOf = groupBy(attached, ({ endpointId }) => endpointId);
-  const totalsOf = await totalsOfAll(db, new Set(attached.map(({ volume }) => volume.id)));
+  const volumeIds = [...new Set(attached.map(({ volume }) => volume.id))];
+  const totalsOf = await totalsOfAll(db, volumeIds);
+  const pieceBytesOf = await pieceBytesOn(db, volumeIds);
   const pairs = current
     .filter(({ state }) => state !== "previous")
     .flatMap((release) => (volumesOf.get(release.endpointId) ?? []).map(({ volume }) => ({ release, volume })));
@@ -65,7 +68,7 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         tier: store?.tier ?? "standard",
         size: volume.size ?? 0,
         usedBytes: totalsOf(volume.id).used,
-        awaitingDeletionBytes: totalsOf(volume.id).awaitingDeletion,
+        awaitingDeletionBytes: totalsOf(volume.id).awaitingDeletion + pieceBytesOf(volume.id),
         live: warmthOf({ release: live, volume }),
         next: next && warmthOf({ release: next, volume }),
       };

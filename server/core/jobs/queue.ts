@@ -17,6 +17,8 @@ export interface Subjects {
   record: { name: string } | { accountId: string };
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
   fill: { blobId: string; volumeId: string; onlyIfPinned?: boolean };
+  /** One runner's share of the parts of a volume's fills. There is a job, in its own `seat`, for each runner. */
+  share: { volumeId: string; seat: string };
   transfer: { blobId: string; volumeId: string };
   restore: { blobId: string; volumeId: string };
   compact: { blobId: string; volumeId: string };
@@ -45,6 +47,7 @@ export const TASKS = {
   sum: { kind: "check", priority: 2 },
   transfer: { kind: "copy", priority: 2 },
   fill: { kind: "copy", priority: 2 },
+  share: { kind: "share", priority: 2 },
   download: { kind: "download", priority: 2 },
   restore: { kind: "copy", priority: 2 },
   collect: { kind: "collect", priority: 3 },

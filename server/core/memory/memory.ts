@@ -25,6 +25,8 @@ export class Memory {
   readonly allowances = new LRUCache<string, Allowance>({ max: MOST_CALLERS, memoMethod: () => new Allowance() });
   /** The ids of the keys whose use has been noted lately. */
   readonly notedKeys = new ExpiringCache<true>(MOST_CALLERS);
+  /** The downloads behind fills whose wants have been noted lately. */
+  readonly notedReaders = new ExpiringCache<true>(MOST_CALLERS);
   readonly signedUrls = new ExpiringCache<string>(MOST_SIGNED_URLS);
   readonly buckets = new ExpiringCache<Bucket>(MOST_BUCKETS);
   /** The shards that an index names, by its blob. */

@@ -23,6 +23,7 @@ import {
   locate,
   writeCursor,
 } from "./files.ts";
+import { ticketFor } from "./fill-tickets.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { type Routed, routeFiles, type Target } from "./route-files.ts";
 import { chooseTensors } from "./tensors.ts";
@@ -64,6 +65,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
     sources: await signedSources(file.usable.map((copy) => sourceFor(ctx, copy, signing, region))),
     compact: await compactFormOf(ctx, file.usable[0], signing),
     filling: file.isFilling || undefined,
+    fill: file.behind && ticketFor(ctx, { accountId, ...target.follower }, file.behind, file, signing),
   });
   if (!region) warnings.push(...regionWarnings(ctx, request.region));
   const signed = await Promise.all(routed.map(sign));

@@ -63,7 +63,8 @@ async function currentPlan(
 
   ctx.memory.plans.delete(key);
   if (!state) throw await noRelease(ctx, caller, name, release);
-  const { reusable, ...resolved } = await makePlan(ctx, targetIn(state, accountId), request, origin);
+  const target = { ...targetIn(state, accountId), follower: { endpointId } };
+  const { reusable, ...resolved } = await makePlan(ctx, target, request, origin);
   if (reusable) ctx.memory.plans.set(key, { ...reusable, target: state.target, resolved });
   return resolved;
 }
@@ -83,7 +84,8 @@ export async function resolveModel(
   request: ResolveRequest,
   origin: string,
 ): Promise<Plan> {
-  const resolved = await makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin);
+  const { target } = await targetOfModel(ctx, caller, asked, request);
+  const resolved = await makePlan(ctx, { ...target, follower: { endpointId: caller.endpointId } }, request, origin);
   countResolve(ctx, resolved);
   return resolved.plan;
 }

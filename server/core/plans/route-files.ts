@@ -5,9 +5,11 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import { copies } from "../../../schema/blobs.ts";
+import type { Caller } from "../caller.ts";
 import { regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { findCopies } from "../copies/copies.ts";
+import { TINY_BYTES } from "../copies/pulse.ts";
 import { cacheFor, type Home, homeOutOfReach, orderSources } from "../copies/routing.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import { addUse, type Counted, plannedRead, readKey } from "../memory/tally.ts";
@@ -31,6 +33,8 @@ export interface Target {
   fillsMisses: boolean;
   /** True for an endpoint that has turned the compact form off. Another endpoint may have had the forms made. */
   isPlainOnly?: boolean;
+  /** Set where the caller can read behind a fill. It names a worker key's endpoint, for which alone its tickets work. */
+  follower?: Pick<Caller, "endpointId">;
   /** Its plans are kept for later requests, so each needs the stamp of its copies. */
   isRemembered?: boolean;
   homes: Home[];
@@ -38,7 +42,9 @@ export interface Target {
   down: string[];
 }
 
-export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean };
+export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean;
+  /** The volume whose fill is worth reading behind. */
+  behind?: Cache };
 
 /** Gives each file its sources for a region, and starts the fills for its misses. Throws if one has no source. */
 export async function routeFiles(
@@ -53,7 +59,7 @@ export async function routeFiles(
   const isCached = ({ volumeId }: ListedCopy): boolean => volumeId === cache?.id;
   const misses = listed.filter((file) => fitsCache(file) && !file.copies.some(isCached));
   if (cache && misses.length > 0) {
-    // A miss never waits. It reads from further away while one job, however many missed, makes the replica.
+    // One fill makes the replica, however many missed. Meanwhile they read behind it, or from further away.
     const owner = { accountId: target.accountId, store: cache.store };
     const fills = misses.map(({ blobId }) => newJob("fill", { volumeId: cache.id, blobId }, owner));
     await enqueue(ctx.db, fills);
@@ -64,22 +70,35 @@ export async function routeFiles(
     const ready = file.copies.filter(({ isReady }) => isReady);
     const candidates = ready.map((copy) => ({ ...copy, isAtHome: homeIds.includes(copy.volumeId) }));
     const usable = orderSources(ctx.configuration, region, target.down, candidates);
-    return { ...file, usable, isFilling: fitsCache(file) && !usable.some(isCached) };
+    const isFilling = fitsCache(file) && !usable.some(isCached);
+    const isFollowed = cache && isFilling && target.follower && isWorthFollowing(ctx, target, cache, file, usable[0]);
+    return { ...file, usable, isFilling, behind: isFollowed ? cache : undefined };
   });
   const lost = routed.find(({ size, usable }) => size > 0 && usable.length === 0);
   if (lost) throw await noGoodCopy(ctx, lost);
   return { routed, counts: countsOf(routed, cache) };
 }
 
-/** A read counts for the file's first source, and for the region's cache, whether or not that has the file yet. */
+function isWorthFollowing(
+  { configuration }: Context,
+  { down }: Target,
+  { store }: Cache,
+  { size }: ListedFile,
+  nearest?: ListedCopy,
+): boolean {
+  const isInRegion = regionOfStore(configuration, nearest?.store ?? null) === regionOfStore(configuration, store);
+  return size > TINY_BYTES && !down.includes(store) && !isInRegion;
+}
+
+/** A read counts for the file's first source or the fill that it follows, and for the region's cache, whether or not that has the file yet. */
 function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   const counted: Counted = { reads: [], uses: new Map() };
-  for (const { blobId, size, usable } of files) {
+  for (const { blobId, size, usable, behind } of files) {
     const [first] = usable;
     if (!first) continue;
     for (const id of new Set([cache?.id, first.role === "replica" ? first.volumeId : undefined]))
       if (id) counted.reads.push(readKey(id, blobId));
-    addUse(counted.uses, first.volumeId, plannedRead(size));
+    addUse(counted.uses, behind?.id ?? first.volumeId, plannedRead(size));
     if (cache) addUse(counted.uses, cache.id, first.store === cache.store ? { hitBytes: size } : { missBytes: size });
   }
   return counted;

@@ -12,11 +12,12 @@ import { volumes } from "../../../schema/volumes.ts";
 import { STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { findCopiesInAnyForm, OBJECT_FOLDER, objectKey } from "../copies/copies.ts";
+import { discardFoundPieces, PIECE_FOLDER } from "../copies/pieces.ts";
 import { quarantine } from "../copies/repair.ts";
 import { isAnyOf, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 
-/** The keys of each store's copies. A store that cannot be listed from here has no entry. */
+/** The keys of each store's copies and pieces. A store that cannot be listed from here has no entry. */
 export type StoreListings = ReadonlyMap<string, ReadonlySet<string>>;
 
 /** Lists every store. A regional one may be out of reach from here, and the records are then taken at their word. */
@@ -25,8 +26,8 @@ export async function listStores(ctx: Context, findings: Finding[]): Promise<Sto
   for (const store of ctx.stores.values()) {
     try {
       const keys = new Set<string>();
-      for await (const key of store.list(undefined, OBJECT_FOLDER))
-        if (isUuid(key.slice(OBJECT_FOLDER.length))) keys.add(key);
+      for (const folder of [OBJECT_FOLDER, PIECE_FOLDER])
+        for await (const key of store.list(undefined, folder)) if (isUuid(key.slice(folder.length))) keys.add(key);
       listings.set(store.name, keys);
     } catch (error) {
       if (store.name === ctx.configuration.globalStore) throw error;
@@ -65,8 +66,11 @@ async function compareOne(ctx: Context, store: string, held: ReadonlySet<string>
 
 export async function compareObjects(ctx: Context, listings: StoreListings, report: Recovery): Promise<void> {
   for (const [store, held] of listings) {
-    const unnamed = (await compareOne(ctx, store, held, report)).map((key) => ({ store, key }));
+    const keys = await compareOne(ctx, store, held, report);
+    const isPiece = (key: string): boolean => key.startsWith(PIECE_FOLDER);
+    const unnamed = keys.filter((key) => !isPiece(key)).map((key) => ({ store, key }));
     for (const page of inPages(unnamed, PAGE_FILES)) await ctx.db.insert(strays).values(page).onConflictDoNothing();
+    for (const page of inPages(keys.filter(isPiece), PAGE_FILES)) await discardFoundPieces(ctx, store, page);
   }
   report.strays = await ctx.db.$count(strays);
 }

@@ -43,7 +43,7 @@ const HELP = {
   job_age_seconds: "The age of the oldest unfinished job.",
   store_up: "Whether any process reaches the store.",
   store_used_bytes: "What all volumes hold or have reserved in the store.",
-  store_deleting_bytes: "What the store holds besides, until delete_after has passed.",
+  store_deleting_bytes: "What the store holds besides: discarded copies until delete_after has passed, and the pieces of fills.",
   bad_copies:
     "Copies that were found bad: damaged ones await a restore, and the others deletion. Users' buckets have no store.",
   volume_size_bytes: `The size of each of the ${MOST_VOLUMES} fullest network volumes.`,
@@ -168,7 +168,8 @@ async function readStores({ db, configuration }: Context): Promise<Readings> {
     db,
     sql`
       select s.name as store, (s.problem is null)::int as up,
-        ${bytesWhere(sql`state <> 'deleting'`)} as used, ${bytesWhere(sql`state = 'deleting'`)} as deleting
+        ${bytesWhere(sql`state <> 'deleting'`)} as used,
+        ${bytesWhere(sql`state = 'deleting'`)} + (select coalesce(sum(size), 0)::float8 from pieces where store = s.name) as deleting
       from stores s left join volumes v on v.store = s.name left join volume_totals t on t.volume_id = v.id
       where s.name = any(${arrayOf(configuration.stores.keys(), "text")}) group by s.name order by s.name`,
   );

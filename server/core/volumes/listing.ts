@@ -9,6 +9,7 @@ import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
+import { pieceBytesOn } from "../copies/pieces.ts";
 import { type Database, only, rows, toPage } from "../database.ts";
 import { totalOf, totalsOf } from "./capacity.ts";
 
@@ -96,7 +97,7 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
     pinnedBytes: total("pinnedBytes"),
     unpinnedBytes: total("unpinnedBytes"),
     reservedBytes: total("reservedBytes"),
-    awaitingDeletionBytes: (await totalsOf(db, volume.id)).awaitingDeletion,
+    awaitingDeletionBytes: (await totalsOf(db, volume.id)).awaitingDeletion + (await pieceBytesOn(db, [volume.id]))(volume.id),
     fileBytes: total("usedBytes") - total("usedBytes", models),
     models: models.slice(0, MOST_MODELS),
     otherModelBytes: total("usedBytes", models.slice(MOST_MODELS)),

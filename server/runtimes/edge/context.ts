@@ -32,12 +32,14 @@ export interface Bindings extends Record<string, unknown> {
 }
 
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "keyLookUps" | "flushes">;
+type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "keyLookUps" | "fillLooks" | "flushes">;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
 /** An isolate has 128 MB for everything. */
 const MOST_PLAN_BYTES = 4 * 2 ** 20;
+/** Each request that waits for a fill has its own statements here, so it looks seldom. */
+const FILL_LOOK_MS = 300;
 
 function prepare(env: Bindings): Shared {
   if (!env.WARMSTART_CONFIG) {
@@ -86,6 +88,7 @@ export class Contexts {
       resolves: new SharedRuns(),
       lookUps: new Batches(),
       keyLookUps: new Batches(),
+      fillLooks: new Batches(FILL_LOOK_MS),
       flushes: new SharedRuns(),
     };
     if (!this.#shared) {

@@ -9,6 +9,9 @@ import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
+/** All who wait for fills share a statement this often. It is also how late a reader may hear of a piece. */
+const FILL_LOOK_MS = 40;
+
 /** Adds what is the same in every Node process. */
 export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Context {
   const lookup = parts.configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
@@ -23,6 +26,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     resolves: new SharedRuns(),
     lookUps: new Batches(),
     keyLookUps: new Batches(),
+    fillLooks: new Batches(FILL_LOOK_MS),
     flushes: new SharedRuns(),
   };
 }

@@ -1,0 +1,58 @@
+// The downloads that read behind a volume's fills. What they want steers the fills, whichever process they ask.
+
+import { type SQL, sql } from "drizzle-orm";
+import { fillReaders } from "../../../schema/fills.ts";
+import { asJson, type Database, fromNow } from "../database.ts";
+import { jobKey } from "../jobs/queue.ts";
+import type { FillQuery } from "../memory/fill-looks.ts";
+
+/** A reader that waits is noted about once a second, so one that has been silent this long has all that it wants. */
+const READING_MS = 2000;
+/** One that was seen this lately may only be busy with its pieces, and is still company for another. */
+const COMPANY_MS = 60_000;
+/** Readers of one burst want the same, so this many speak for all. */
+const MOST_HEARD = sql.raw("200");
+
+/** The rows of those that are reading behind a volume's fills now, as a subquery. */
+export function readersOn(volumeId: string): SQL {
+  return sql`(
+    select * from fill_readers where volume_id = ${volumeId} and asked_at > ${fromNow(-READING_MS)}
+    order by asked_at desc limit ${MOST_HEARD})`;
+}
+
+export function hasCompany(volumeId: SQL, reader: SQL, blobIds: SQL): SQL {
+  return sql`exists (
+    select from fill_readers other where other.volume_id = ${volumeId} and other.asked_at > ${fromNow(-COMPANY_MS)}
+      and other.reader <> ${reader} and other.blob_ids && ${blobIds})`;
+}
+
+/** Notes what readers want, and moves the jobs of those fills ahead of any backlog. */
+export async function noteReaders(db: Database, queries: FillQuery[]): Promise<void> {
+  if (queries.length === 0) return;
+  const asked = queries.map(({ volumeId, reader, fills }) => ({
+    volumeId,
+    reader,
+    blobIds: fills.map(({ blobId }) => blobId),
+    wanted: fills.flatMap(({ blobId, runs }) => runs.map((run) => ({ blobId, ...run }))),
+  }));
+  await db.execute(sql`
+    with asked as (
+      select * from jsonb_to_recordset(${asJson(asked)}) asked("volumeId" uuid, reader uuid, "blobIds" uuid[], wanted jsonb)
+    ), noted as (
+      insert into fill_readers (volume_id, reader, first_blob_id, blob_ids, wanted)
+      select distinct on (1, 2, 3) "volumeId", reader, "blobIds"[1], "blobIds", wanted from asked order by 1, 2, 3
+      on conflict (volume_id, reader, first_blob_id)
+        do update set blob_ids = excluded.blob_ids, wanted = excluded.wanted, asked_at = now()
+    )
+    update jobs j set due_at = (
+      select min(due_at) - interval '1 millisecond' from jobs
+      where account_id = j.account_id and task = j.task and coalesce(store, '') = j.store and waits_for is null)
+    where key = any(array(
+      select key from jobs where lease is null and waits_for is null and due_at <= now() and key = any(array(
+        select ${jobKey("fill", { blobId: sql`blob_id`, volumeId: sql`"volumeId"` })} from asked, unnest("blobIds") blob_id))
+      for update skip locked))`);
+}
+
+export async function forgetOldReaders(db: Database): Promise<void> {
+  await db.delete(fillReaders).where(sql`asked_at < ${fromNow(-COMPANY_MS)}`);
+}

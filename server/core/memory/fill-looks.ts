@@ -1,0 +1,23 @@
+// What requests that wait for fills ask of the statement that they share, and what it tells them.
+
+import type { FillProgress } from "../../../protocol/wire/fills.ts";
+
+/** Parts, from `first` to `last`. */
+export interface PartRun {
+  first: number;
+  last: number;
+}
+
+export interface FillQuery {
+  volumeId: string;
+  reader: string;
+  fills: { blobId: string; runs: PartRun[] }[];
+  /** The runners are to be told what it wants. */
+  isToNote: boolean;
+}
+
+export interface FillLook {
+  isAlone: boolean;
+  /** In the order of the query's. */
+  fills: { state: FillProgress["state"]; pieces: { id: string; part: number }[] }[];
+}

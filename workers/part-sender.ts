@@ -1,0 +1,96 @@
+// Moves the parts of a new copy from its sources into its store, checking each block on the way.
+
+import { BlockCheck, type ByteRange, blocksFrom, partOf } from "../protocol/checksums.ts";
+import { WarmstartError } from "../protocol/errors.ts";
+import type { Context } from "../server/core/context.ts";
+import type { Placed } from "../server/core/copies/copies.ts";
+import { storedRange } from "../server/core/copies/decoding.ts";
+import { sourcesFor } from "../server/core/copies/making.ts";
+import { readCopy, type Watch } from "../server/core/copies/objects.ts";
+import { copyPartWithinStore } from "../server/core/copies/parts.ts";
+import { pulseOf } from "../server/core/copies/pulse.ts";
+import { requestRecheck } from "../server/core/copies/repair.ts";
+import { plannedRead } from "../server/core/memory/tally.ts";
+import { storeNamed } from "../server/core/stores.ts";
+import type { ByteStream, Store, UploadRef } from "../server/stores/store.ts";
+
+/** Lasts for one step. */
+export class PartSender {
+  readonly pulse: () => Promise<void>;
+  readonly #store: Store;
+
+  private constructor(
+    private readonly ctx: Context,
+    readonly target: Placed,
+    private readonly sources: Placed[],
+    private readonly onBytes?: (count: number) => void,
+  ) {
+    this.pulse = pulseOf(ctx, target);
+    this.#store = storeNamed(ctx, target.volume.store);
+  }
+
+  /** `onBytes` hears of the bytes that arrive from a source. */
+  static async to(ctx: Context, target: Placed, onBytes?: (count: number) => void): Promise<PartSender> {
+    return new PartSender(ctx, target, await sourcesFor(ctx, target), onBytes);
+  }
+
+  sendToUpload(upload: UploadRef, part: number): Promise<void> {
+    return this.#send(part, (body, length) => this.#store.putPart(upload, part, body, length));
+  }
+
+  async sendToPiece(key: string, part: number): Promise<void> {
+    await this.#send(part, (body, length) => this.#store.putObject(key, body, length));
+    this.ctx.memory.tally.use(this.target.volume.id, { writes: 1 });
+  }
+
+  /** Makes a part from its piece, through this process where the store cannot copy. False if the piece is of no use. */
+  async joinPiece(upload: UploadRef, part: number, key: string): Promise<boolean> {
+    if (await copyPartWithinStore(this.ctx, this.target, upload, part, { key, offset: 0 })) return true;
+    const { length } = partOf(this.target.blob.size, part);
+    const sent = this.#store.putPart(upload, part, this.#store.read(key, { offset: 0, length }, "borrowed"), length);
+    return sent.then(() => true).catch(() => false);
+  }
+
+  /** Streams one part from the first source that works. One that fails moves to the end, for later parts. */
+  async #send(part: number, put: (body: ByteStream, length: number) => Promise<unknown>): Promise<void> {
+    const { ctx, sources } = this;
+    const { blob } = this.target;
+    const bytes = partOf(blob.size, part);
+    let failure: unknown = new WarmstartError("no_good_copy", `No good copy of the blob ${blob.digest} is within reach.`);
+    for (const source of [...sources]) {
+      try {
+        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored));
+        await put(body, bytes.length);
+        return ctx.memory.tally.use(source.volume.id, plannedRead(storedRange(source, bytes).length));
+      } catch (error) {
+        failure = error;
+        sources.push(...sources.splice(sources.indexOf(source), 1));
+      }
+    }
+    throw failure;
+  }
+
+  async *#watch(stored: ByteStream): ByteStream {
+    for await (const bytes of stored) {
+      this.onBytes?.(bytes.length);
+      await this.pulse();
+      yield bytes;
+    }
+  }
+}
+
+/** A source's bytes. The piece that ends a wrong block is held back, so a bad part is never stored. */
+export async function* checkedRead(ctx: Context, source: Placed, bytes: ByteRange, watch?: Watch): ByteStream {
+  const { blob, volume } = source;
+  const check = new BlockCheck(blocksFrom(blob.size, blob.blockSums, bytes.offset), ctx.crc32);
+  const ifWrong = `The copy of the blob ${blob.digest} on "${volume.name}" gave wrong bytes.`;
+  try {
+    for await (const piece of readCopy(ctx, source, bytes, "borrowed", watch)) {
+      if (!check.update(piece)) throw new WarmstartError("no_good_copy", ifWrong);
+      yield piece;
+    }
+  } catch (error) {
+    await requestRecheck(ctx, source, Math.min(check.passed, blob.size - 1));
+    throw error;
+  }
+}

@@ -1,0 +1,159 @@
+// The job with which a runner takes its share of a volume's fills: it claims parts from their queue, and brings each
+// across the link, into a piece or straight into its replica's upload.
+
+import { randomUUID } from "node:crypto";
+import { groupBy } from "../protocol/batches.ts";
+import { CHUNK_BYTES, partOf } from "../protocol/checksums.ts";
+import { messageOf } from "../protocol/errors.ts";
+import { sleep, waitAtMost } from "../protocol/waiting.ts";
+import type { VolumeRow } from "../schema/volumes.ts";
+import { volumeById } from "../server/core/accounts/volumes.ts";
+import { findCopies, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
+import { type Claim, claimParts, failPart, finishParts, HOLD_MS, hasParts, inviteRunner, keepParts } from "../server/core/copies/fill-parts.ts";
+import { noteWholePieces, pieceKey } from "../server/core/copies/pieces.ts";
+import type { Subjects } from "../server/core/jobs/queue.ts";
+import { PartSender } from "./part-sender.ts";
+import { AT_ONCE, type Outcome, retrying, type Step } from "./runner/step.ts";
+import { Window } from "./window.ts";
+
+/** Between a runner's turns at the queue. Parts that end within the least share their statements. */
+const TURN_MS = { least: 10, most: 50 };
+/** How soon it looks again when the queue had nothing free. */
+const IDLE_MS = 200;
+const KEEP_EVERY_MS = HOLD_MS / 4;
+
+type ShareStep = Step<Subjects["share"]>;
+
+interface Ended {
+  claim: Claim;
+  target: Placed;
+  hasFailed: boolean;
+}
+
+export async function share(step: ShareStep): Promise<Outcome> {
+  const { ctx, subject } = step;
+  if (!(await hasParts(ctx.db, subject.volumeId))) return "done";
+  const claimed = await new Share(step, await volumeById(ctx.db, subject.volumeId)).run();
+  // If other runners hold all that is left, this one stands by in case they die.
+  return claimed > 0 ? AT_ONCE : { againInMs: IDLE_MS };
+}
+
+/** One step's work. Its statements take turns in one loop, while the parts stream beside it. */
+class Share {
+  readonly #holder = randomUUID();
+  readonly #window: Window;
+  readonly #senders = new Map<string, Promise<PartSender | undefined>>();
+  readonly #copying = new Map<Claim, Promise<void>>();
+  readonly #ended: Ended[] = [];
+  #claimed = 0;
+  #claimAt = 0;
+  #keepAt = 0;
+  #endPause = (): void => {};
+
+  constructor(
+    private readonly step: ShareStep,
+    private readonly volume: VolumeRow,
+  ) {
+    this.#window = new Window(step.budget.copying.concurrency);
+  }
+
+  /** Goes on until the step is over or no part is free. Says how many it claimed. */
+  async run(): Promise<number> {
+    try {
+      await this.#claim();
+      while (this.#copying.size + this.#ended.length > 0) {
+        await this.#keep();
+        await this.#pause();
+        // The link comes first, but a failure must stop its fill's other parts from being claimed.
+        if (this.#ended.some(({ hasFailed }) => hasFailed)) await this.#report();
+        await this.#claim();
+        await this.#report();
+      }
+      return this.#claimed;
+    } finally {
+      await Promise.all(this.#copying.values());
+    }
+  }
+
+  async #pause(): Promise<void> {
+    await sleep(TURN_MS.least);
+    if (this.#ended.length > 0) return;
+    const ended = new Promise<void>((resolve) => {
+      this.#endPause = resolve;
+    });
+    await waitAtMost(TURN_MS.most - TURN_MS.least, ended);
+  }
+
+  async #claim(): Promise<void> {
+    const { ctx, budget } = this.step;
+    const affordable = Math.floor(budget.stepBytes / CHUNK_BYTES) - this.#claimed;
+    const count = Math.min(this.#window.size - this.#copying.size, this.#claimed > 0 ? affordable : Math.max(1, affordable));
+    if (count <= 0 || (this.#claimed > 0 && this.step.isOver()) || performance.now() < this.#claimAt) return;
+    const claims = await claimParts(ctx.db, this.volume, this.#holder, count);
+    if (claims.length === 0) this.#claimAt = performance.now() + IDLE_MS;
+    this.#claimed += claims.length;
+    for (const claim of claims) {
+      const copied = this.#copy(claim).finally(() => {
+        this.#copying.delete(claim);
+        this.#endPause();
+      });
+      this.#copying.set(claim, copied);
+    }
+  }
+
+  async #keep(): Promise<void> {
+    if (performance.now() < this.#keepAt) return;
+    this.#keepAt = performance.now() + KEEP_EVERY_MS;
+    const { ctx } = this.step;
+    await keepParts(ctx.db, this.#holder, [...this.#copying.keys()]);
+    await inviteRunner(ctx, this.volume);
+  }
+
+  /** Never throws. A part that ends without a report is free again once its hold has run out. */
+  async #copy(claim: Claim): Promise<void> {
+    const { ctx, budget } = this.step;
+    const { part, pieceId, isQuiet } = claim;
+    const sender = await this.#senderFor(claim.copyId).catch(() => undefined);
+    if (!sender) return;
+    const { target } = sender;
+    const upload = { key: objectKey(target.copy.id), uploadId: target.copy.uploadId ?? "" };
+    const send = (): Promise<void> =>
+      pieceId ? sender.sendToPiece(pieceKey(pieceId), part) : sender.sendToUpload(upload, part);
+    try {
+      await budget.copying(() => retrying(send));
+      // The fill's own job joins the pieces that are left.
+      if (pieceId && isQuiet) await sender.joinPiece(upload, part, pieceKey(pieceId));
+      this.#ended.push({ claim, target, hasFailed: false });
+    } catch (error) {
+      ctx.log("debug", "a part is left to its fill's job", { copy: claim.copyId, part, problem: messageOf(error) });
+      this.#ended.push({ claim, target, hasFailed: true });
+    }
+  }
+
+  /** Nothing if the copy has been discarded since its part was claimed. */
+  #senderFor(copyId: string): Promise<PartSender | undefined> {
+    const { ctx } = this.step;
+    const open = async (): Promise<PartSender | undefined> => {
+      const [target] = await findCopies(ctx.db, isCopyIn("writing", copyId));
+      return target && PartSender.to(ctx, target, (bytes) => this.#window.count(bytes, performance.now()));
+    };
+    const sender = this.#senders.get(copyId) ?? open();
+    this.#senders.set(copyId, sender);
+    return sender;
+  }
+
+  async #report(): Promise<void> {
+    const { ctx } = this.step;
+    const ended = this.#ended.splice(0);
+    const copied = ended.filter(({ hasFailed }) => !hasFailed);
+    const pieces = copied.flatMap(({ claim: { pieceId: id, copyId, part }, target: { copy, volume } }) =>
+      id ? { id, copyId, volumeId: volume.id, store: volume.store ?? "", part, size: partOf(copy.size, part).length } : [],
+    );
+    await noteWholePieces(ctx, pieces);
+    for (const [target, group] of groupBy(copied, ({ target }) => target)) {
+      const claims = group.map(({ claim }) => claim);
+      await finishParts(ctx, target, this.#holder, claims);
+    }
+    for (const { claim, target, hasFailed } of ended) if (hasFailed) await failPart(ctx, target, this.#holder, claim);
+  }
+}
