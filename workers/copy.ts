@@ -8,7 +8,13 @@ import { submitForCheck } from "../server/core/copies/checks.ts";
 import { activeCopies, isCopyIn, type Placed } from "../server/core/copies/copies.ts";
 import { isShared, offerParts, standingOf } from "../server/core/copies/fill-parts.ts";
 import { type CopyWork, fillWork, restoreWork } from "../server/core/copies/making.ts";
-import { copyPartWithinStore, findPartSources, type OpenUpload, openUpload, type PartSource } from "../server/core/copies/parts.ts";
+import {
+  copyPartWithinStore,
+  findPartSources,
+  type OpenUpload,
+  openUpload,
+  type PartSource,
+} from "../server/core/copies/parts.ts";
 import { piecesOf } from "../server/core/copies/pieces.ts";
 import { updateCopies } from "../server/core/copies/states.ts";
 import type { WithReason } from "../server/core/jobs/queue.ts";
@@ -52,7 +58,8 @@ async function writeCopy(step: Step<unknown>, placed: Placed): Promise<Outcome |
   const inStore = await findPartSources(ctx, placed, open.missing);
   const pieces = partCount(placed.copy.size) > 1 ? await piecesOf(ctx.db, placed.copy.id) : new Map<number, string>();
   const toFetch = open.missing.filter((part) => !inStore.has(part) && !pieces.has(part));
-  if (!standing || (toFetch.length === 0 && !standing.hasQueuedParts)) return writeParts(step, placed, open, inStore, pieces);
+  if (!standing || (toFetch.length === 0 && !standing.hasQueuedParts))
+    return writeParts(step, placed, open, inStore, pieces);
 
   // If the fault is still there, this job fails with it, and so backs off and says why.
   const { failedPart } = standing;

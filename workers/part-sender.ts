@@ -56,7 +56,10 @@ export class PartSender {
     const { ctx, sources } = this;
     const { blob } = this.target;
     const bytes = partOf(blob.size, part);
-    let failure: unknown = new WarmstartError("no_good_copy", `No good copy of the blob ${blob.digest} is within reach.`);
+    let failure: unknown = new WarmstartError(
+      "no_good_copy",
+      `No good copy of the blob ${blob.digest} is within reach.`,
+    );
     for (const source of [...sources]) {
       try {
         const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored));

@@ -9,7 +9,16 @@ import { sleep, waitAtMost } from "../protocol/waiting.ts";
 import type { VolumeRow } from "../schema/volumes.ts";
 import { volumeById } from "../server/core/accounts/volumes.ts";
 import { findCopies, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
-import { type Claim, claimParts, failPart, finishParts, HOLD_MS, hasParts, inviteRunner, keepParts } from "../server/core/copies/fill-parts.ts";
+import {
+  type Claim,
+  claimParts,
+  failPart,
+  finishParts,
+  HOLD_MS,
+  hasParts,
+  inviteRunner,
+  keepParts,
+} from "../server/core/copies/fill-parts.ts";
 import { noteWholePieces, pieceKey } from "../server/core/copies/pieces.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { PartSender } from "./part-sender.ts";
@@ -87,7 +96,10 @@ class Share {
   async #claim(): Promise<void> {
     const { ctx, budget } = this.step;
     const affordable = Math.floor(budget.stepBytes / CHUNK_BYTES) - this.#claimed;
-    const count = Math.min(this.#window.size - this.#copying.size, this.#claimed > 0 ? affordable : Math.max(1, affordable));
+    const count = Math.min(
+      this.#window.size - this.#copying.size,
+      this.#claimed > 0 ? affordable : Math.max(1, affordable),
+    );
     if (count <= 0 || (this.#claimed > 0 && this.step.isOver()) || performance.now() < this.#claimAt) return;
     const claims = await claimParts(ctx.db, this.volume, this.#holder, count);
     if (claims.length === 0) this.#claimAt = performance.now() + IDLE_MS;
@@ -147,7 +159,9 @@ class Share {
     const ended = this.#ended.splice(0);
     const copied = ended.filter(({ hasFailed }) => !hasFailed);
     const pieces = copied.flatMap(({ claim: { pieceId: id, copyId, part }, target: { copy, volume } }) =>
-      id ? { id, copyId, volumeId: volume.id, store: volume.store ?? "", part, size: partOf(copy.size, part).length } : [],
+      id
+        ? { id, copyId, volumeId: volume.id, store: volume.store ?? "", part, size: partOf(copy.size, part).length }
+        : [],
     );
     await noteWholePieces(ctx, pieces);
     for (const [target, group] of groupBy(copied, ({ target }) => target)) {

@@ -37,7 +37,11 @@ export async function collectRound(ctx: Context, db: Database, commit: Commit): 
   await forgetOldChecks(db);
   await forgetOldChanges(ctx, db);
   const more =
-    hasRules || hasActivity || sparePieces === PIECES_AT_ONCE || blobs === BLOBS_AT_ONCE || [publishes, releases, versions].includes(OWNERS_AT_ONCE);
+    hasRules ||
+    hasActivity ||
+    sparePieces === PIECES_AT_ONCE ||
+    blobs === BLOBS_AT_ONCE ||
+    [publishes, releases, versions].includes(OWNERS_AT_ONCE);
   return { versions, publishes, unreferenced, more };
 }
 

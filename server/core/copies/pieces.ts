@@ -48,7 +48,11 @@ export async function noteWholePieces({ db, configuration }: Context, written: P
     .values(written.map((piece) => ({ ...piece, isWhole: true, deleteAt })))
     .onConflictDoUpdate({
       target: pieces.id,
-      set: { isWhole: true, size: sql`excluded.size`, deleteAt: sql`case when ${pieces.deleteAt} is not null then excluded.delete_at end` },
+      set: {
+        isWhole: true,
+        size: sql`excluded.size`,
+        deleteAt: sql`case when ${pieces.deleteAt} is not null then excluded.delete_at end`,
+      },
     });
 }
 
@@ -73,7 +77,13 @@ export async function discardSparePieces({ configuration }: Context, db: Databas
 
 /** For a recovery. A piece is never the only copy of anything, so one that has no row needs no operator's word to go. */
 export async function discardFoundPieces({ db, configuration }: Context, store: string, keys: string[]): Promise<void> {
-  const lost = { copyId: NO_ID, volumeId: NO_ID, store, part: 0, deleteAt: fromNow(configuration.policy.deleteAfterMs) };
+  const lost = {
+    copyId: NO_ID,
+    volumeId: NO_ID,
+    store,
+    part: 0,
+    deleteAt: fromNow(configuration.policy.deleteAfterMs),
+  };
   const found = keys.map((key) => ({ ...lost, id: key.slice(PIECE_FOLDER.length) }));
   await db.insert(pieces).values(found).onConflictDoNothing();
 }

@@ -14,10 +14,10 @@ import {
 } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
+import { pieceBytesOn } from "../copies/pieces.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { jobKey, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { STUCK_AFTER_BAD_COPIES } from "../uploads/pending.ts";
-import { pieceBytesOn } from "../copies/pieces.ts";
 import { shortfall, totalsOfAll } from "../volumes/capacity.ts";
 import { admitted, bytesFor, type Demand, demandsOf, NO_DEMAND, type ReleaseOnVolume } from "../volumes/demand.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";

@@ -3,7 +3,12 @@
 import { type ByteRange, partOf, partSize } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import { FILLS_AT_ONCE, type FillProgress, type FillsProgress, type FillsRequest } from "../../../protocol/wire/fills.ts";
+import {
+  FILLS_AT_ONCE,
+  type FillProgress,
+  type FillsProgress,
+  type FillsRequest,
+} from "../../../protocol/wire/fills.ts";
 import type { Signing } from "../../stores/store.ts";
 import type { Caller } from "../caller.ts";
 import { regionOfStore } from "../configuration/configuration.ts";

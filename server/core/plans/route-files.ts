@@ -42,9 +42,12 @@ export interface Target {
   down: string[];
 }
 
-export type Routed = ListedFile & { usable: ListedCopy[]; isFilling: boolean;
+export type Routed = ListedFile & {
+  usable: ListedCopy[];
+  isFilling: boolean;
   /** The volume whose fill is worth reading behind. */
-  behind?: Cache };
+  behind?: Cache;
+};
 
 /** Gives each file its sources for a region, and starts the fills for its misses. Throws if one has no source. */
 export async function routeFiles(

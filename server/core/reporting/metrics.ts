@@ -43,7 +43,8 @@ const HELP = {
   job_age_seconds: "The age of the oldest unfinished job.",
   store_up: "Whether any process reaches the store.",
   store_used_bytes: "What all volumes hold or have reserved in the store.",
-  store_deleting_bytes: "What the store holds besides: discarded copies until delete_after has passed, and the pieces of fills.",
+  store_deleting_bytes:
+    "What the store holds besides: discarded copies until delete_after has passed, and the pieces of fills.",
   bad_copies:
     "Copies that were found bad: damaged ones await a restore, and the others deletion. Users' buckets have no store.",
   volume_size_bytes: `The size of each of the ${MOST_VOLUMES} fullest network volumes.`,

@@ -181,6 +181,7 @@ const PURPOSES: Record<Task, string> = {
   verify: "check a new copy",
   recheck: "check a copy that a worker reported",
   fill: "fill a replica",
+  share: "copy the parts of replicas",
   restore: "restore a damaged copy",
   compact: "make a compact form",
   sum: "sum a written file",

@@ -97,7 +97,8 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
     pinnedBytes: total("pinnedBytes"),
     unpinnedBytes: total("unpinnedBytes"),
     reservedBytes: total("reservedBytes"),
-    awaitingDeletionBytes: (await totalsOf(db, volume.id)).awaitingDeletion + (await pieceBytesOn(db, [volume.id]))(volume.id),
+    awaitingDeletionBytes:
+      (await totalsOf(db, volume.id)).awaitingDeletion + (await pieceBytesOn(db, [volume.id]))(volume.id),
     fileBytes: total("usedBytes") - total("usedBytes", models),
     models: models.slice(0, MOST_MODELS),
     otherModelBytes: total("usedBytes", models.slice(MOST_MODELS)),

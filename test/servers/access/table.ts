@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { fresh } from "../../support/files.ts";
+import { fillsRequest } from "../../support/fills.ts";
 import { CREDENTIALS } from "../../support/servers.ts";
 import { CONTENT, manifestEntry } from "./world.ts";
 
@@ -154,6 +155,9 @@ const V1 = [
   }),
 
   api("POST /v1/endpoints/:name/resolve", SERVED, { target: "private-chat", body: { region: "eu-1" } }),
+  api("POST /v1/fills", SERVED, {
+    body: ({ service, callers }, by) => fillsRequest(service, by === callers.worker ? "private-chat" : undefined),
+  }),
   api("POST /v1/endpoints/:name/reports", SERVED, {
     target: "private-chat",
     body: async ({ client }) => ({ release: (await client.status("private-chat")).live.id, seconds: 1, sources: {} }),
