@@ -146,6 +146,8 @@ export const copies = pgTable(
     writtenBytes: bytes().notNull().default(0),
     /** Of a replica: when bytes last moved for it, while it was written and checked. Readers wait only while they do. */
     movedAt: time(),
+    /** By each step that is bringing its bytes: how many a second, and when that was, in seconds since the epoch. */
+    rates: jsonb().$type<Record<string, [number, number]>>(),
     /** The CRC32s of the blocks that the check in progress has passed, which is also where it resumes. */
     checkedSums: binary().notNull().default(sql`''::bytea`),
     checkedAt: time(),

@@ -4,15 +4,7 @@
 import { createHash } from "node:crypto";
 import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
-import {
-  BLOCK_BYTES,
-  CHUNK_BYTES,
-  CRC_BYTES,
-  chunkCount,
-  partCount,
-  pieceOf,
-  SHA256_BYTES,
-} from "../protocol/checksums.ts";
+import { BLOCK_BYTES, CHUNK_BYTES, chunkCount, CRC_BYTES, partCount, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
 import { ignoring, messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
@@ -75,7 +67,9 @@ async function verify(step: CheckStep, placed: Placed): Promise<Outcome> {
   const { ctx } = step;
   const { copy, blob, volume } = placed;
   if (copy.checkedSums.length === 0) await completeCopy(ctx, placed);
-  if (!(await readBack(step, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
+  // A replica's check is the end of its fill.
+  const reading = { ...step, isUrgent: copy.role === "replica" };
+  if (!(await readBack(reading, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
   ctx.memory.tally.use(volume.id, { writes: requestsToWrite(copy.size), reads: chunkCount(blob.size) });
   return "done";
 }
@@ -224,7 +218,7 @@ async function readChunks(
   const wanted = range(first, Math.min(count, first + mostChunks));
   const read: BlobSums[] = [];
   const pulse = pulseOf(step.ctx, placed);
-  await withinBudget(step, step.budget.checking, wanted, CHUNK_BYTES, async (chunk) => {
+  await withinBudget(step, step.budget.checking, wanted, Math.min(placed.blob.size, CHUNK_BYTES), async (chunk) => {
     await pulse();
     read[chunk - first] = await sumChunk(step.ctx, placed, chunk);
   });

@@ -8,7 +8,7 @@ import { storedRange } from "../server/core/copies/decoding.ts";
 import { sourcesFor } from "../server/core/copies/making.ts";
 import { readCopy, type Watch } from "../server/core/copies/objects.ts";
 import { copyPartWithinStore } from "../server/core/copies/parts.ts";
-import { pulseOf } from "../server/core/copies/pulse.ts";
+import { type Pulse, pulseOf } from "../server/core/copies/pulse.ts";
 import { requestRecheck } from "../server/core/copies/repair.ts";
 import { plannedRead } from "../server/core/memory/tally.ts";
 import { storeNamed } from "../server/core/stores.ts";
@@ -16,7 +16,7 @@ import type { ByteStream, Store, UploadRef } from "../server/stores/store.ts";
 
 /** Lasts for one step. */
 export class PartSender {
-  readonly pulse: () => Promise<void>;
+  readonly pulse: Pulse;
   readonly #store: Store;
 
   private constructor(
@@ -62,7 +62,7 @@ export class PartSender {
     );
     for (const source of [...sources]) {
       try {
-        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored));
+        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, blob.size / source.copy.size));
         await put(body, bytes.length);
         return ctx.memory.tally.use(source.volume.id, plannedRead(storedRange(source, bytes).length));
       } catch (error) {
@@ -73,10 +73,11 @@ export class PartSender {
     throw failure;
   }
 
-  async *#watch(stored: ByteStream): ByteStream {
+  /** Each stored byte stands for `ratio` of the blob's. */
+  async *#watch(stored: ByteStream, ratio: number): ByteStream {
     for await (const bytes of stored) {
       this.onBytes?.(bytes.length);
-      await this.pulse();
+      await this.pulse(bytes.length * ratio);
       yield bytes;
     }
   }

@@ -8,6 +8,7 @@ import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
 import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
 import type { Memory } from "./memory/memory.ts";
+import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
 import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
@@ -41,6 +42,8 @@ export interface Context extends DatabaseContext {
   keyLookUps: Batches<string, FoundKey | undefined>;
   fillLooks: Batches<FillQuery, FillLook>;
   flushes: SharedRuns<void>;
+  /** Where background work shares a thread with resolves. On the edge runtime each invocation is on its own. */
+  pacer?: Pacer;
 }
 
 export interface WebReply {

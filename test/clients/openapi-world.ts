@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { range } from "../../protocol/batches.ts";
 import { digestOf, sha256Hex } from "../../protocol/checksums.ts";
 import { folderWith, seeded } from "../support/files.ts";
+import { fillsRequest } from "../support/fills.ts";
 import { CREDENTIALS } from "../support/servers.ts";
 import { safetensors } from "../support/weights.ts";
 
@@ -16,7 +17,8 @@ function manifestFile(path, content) {
   return { path, size, digest: digestOf(size, chunk), chunks: chunk.toString("base64") };
 }
 
-export async function furnish({ client, call, rows }, { bucket, request: external }) {
+export async function furnish(service, { bucket, request: external }) {
+  const { client, call, rows } = service;
   const made = async (method, path, body) => {
     const reply = await call(method, path, body);
     if (reply.status !== 200) throw new Error(`${method} ${path}: ${JSON.stringify(reply.body)}`);
@@ -155,6 +157,7 @@ export async function furnish({ client, call, rows }, { bucket, request: externa
       ],
       "PUT /v1/keys/{key}/expiry": [{ expiresInMs: 86_400_000 }],
       "PUT /v1/keys/{key}/rate-limit": [{ rateLimit: 5 }, { rateLimit: null }],
+      "POST /v1/fills": [await fillsRequest(service)],
       "POST /v1/gc": [{}, { dryRun: true, dueBy: "2026-01-01T00:00:00Z" }],
       "POST /v1/checks": [{}],
       "POST /v1/doctor/trials": [{ store: "global" }],

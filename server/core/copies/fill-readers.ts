@@ -46,7 +46,8 @@ export async function noteReaders(db: Database, queries: FillQuery[]): Promise<v
     )
     update jobs j set due_at = (
       select min(due_at) - interval '1 millisecond' from jobs
-      where account_id = j.account_id and task = j.task and coalesce(store, '') = j.store and waits_for is null)
+      where account_id = j.account_id and task = j.task and coalesce(store, '') = j.store and priority = j.priority
+        and waits_for is null)
     where key = any(array(
       select key from jobs where lease is null and waits_for is null and due_at <= now() and key = any(array(
         select ${jobKey("fill", { blobId: sql`blob_id`, volumeId: sql`"volumeId"` })} from asked, unnest("blobIds") blob_id))

@@ -41,7 +41,7 @@ const CHECKED: Columns = { checkedSums: Buffer.alloc(0), checkedAt: sql`now()` }
 /** What else changes as a copy enters a state. */
 const ON_ENTRY: Partial<Record<CopyState, Columns>> = {
   checking: { writtenBytes: copies.size },
-  ready: { ...CHECKED, uploadId: null, problem: null },
+  ready: { ...CHECKED, uploadId: null, problem: null, rates: null },
   damaged: CHECKED,
 };
 

@@ -19,5 +19,5 @@ export interface FillQuery {
 export interface FillLook {
   isAlone: boolean;
   /** In the order of the query's. */
-  fills: { state: FillProgress["state"]; pieces: { id: string; part: number }[] }[];
+  fills: (Omit<FillProgress, "pieces"> & { pieces: { id: string; part: number }[] })[];
 }

@@ -28,7 +28,7 @@ const NOTE_EVERY_MS = 500;
 type Followed = Ticket & { runs: PartRun[] };
 type Seen = FillLook["fills"][number];
 
-const STOPPED: Seen = { state: "stopped", pieces: [] };
+const STOPPED: Seen = { state: "stopped", bytesPerSecond: 0, pieces: [] };
 
 export async function followFills(
   ctx: Context,
@@ -51,7 +51,7 @@ export async function followFills(
     const seen = look?.fills[followed.indexOf(fill)] ?? STOPPED;
     const pieces = seen.pieces.slice(0, room);
     room -= pieces.length;
-    return progressOf(ctx, fill, { state: needsNoMore(fill, seen) ? "moving" : seen.state, pieces }, signing);
+    return progressOf(ctx, fill, { ...seen, state: needsNoMore(fill, seen) ? "moving" : seen.state, pieces }, signing);
   });
   const region = regionOfStore(ctx.configuration, store) ?? "";
   return { region, isAlone: look?.isAlone ?? false, fills: await Promise.all(fills) };
@@ -111,5 +111,5 @@ async function progressOf(ctx: Context, { store, size }: Ticket, seen: Seen, sig
     ...partOf(size, part),
     url: await pieceUrl(ctx, store, id, signing),
   }));
-  return { state: seen.state, pieces: await Promise.all(pieces) };
+  return { ...seen, pieces: await Promise.all(pieces) };
 }
