@@ -14,6 +14,7 @@ import { overFarLink, randomBytes, realModel, withSlowConnections } from "./link
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
+import { coldStartsInAnOutage } from "./outage.ts";
 import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
 import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
@@ -33,6 +34,7 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  outage: coldStartsInAnOutage,
   beside: resolvesBesideWork,
   fill: fillOverFarLink,
   switch: switchOfFollowers,

@@ -25,6 +25,7 @@ import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction, transact } from "../database.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { ANSWER_WAITS_MS, awaitRecords } from "../records/writing.ts";
+import { renewStandby } from "../standby/changes.ts";
 
 /** A place in the database that holds sealed credentials. */
 interface SealedField {
@@ -84,6 +85,7 @@ export async function rotateSecret(ctx: Context, caller: Caller): Promise<Secret
   }
   const rotation = await transact(ctx, async (tx) => {
     const sealed = await sealAgain(ctx, tx, "refuse");
+    await renewStandby(tx);
     await logChange(tx, caller, "secret.rotate", "WARMSTART_SECRET", { sealed });
     return { sealed };
   });
@@ -97,5 +99,8 @@ export async function rotateSecret(ctx: Context, caller: Caller): Promise<Secret
 /** For a secret that is gone for good. What it sealed is gone with it; bearer keys and all content stay. */
 export function replaceLostSecret(db: Database, secret: string): Promise<number> {
   // The database may be an old backup, whose rows must not pass for the latest.
-  return db.transaction((tx) => withoutRecords(tx, () => sealAgain({ secret }, tx, "replace")));
+  return db.transaction(async (tx) => {
+    await renewStandby(tx);
+    return withoutRecords(tx, () => sealAgain({ secret }, tx, "replace"));
+  });
 }

@@ -15,7 +15,7 @@ type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "opera
 const FILL_LOOK_MS = 40;
 
 /** Adds what is the same in every Node process. */
-export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Context {
+export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory = new Memory()): Context {
   const lookup = parts.configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
   return {
     ...parts,
@@ -24,7 +24,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     ...optionalSecrets(environment),
     now: Date.now,
     crc32: fastCrc32,
-    memory: new Memory(),
+    memory,
     resolves: new SharedRuns(),
     lookUps: new Batches(),
     keyLookUps: new Batches(),
