@@ -64,7 +64,8 @@ function isDueStray(store: string, until: SQL): SQL | undefined {
 
 async function dueIn({ db, configuration }: Context, store: string, until: SQL, most: number): Promise<Deletable[]> {
   const due: Deletable[] = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
-  for (const pieceId of await duePieceIds(db, store, until, most - due.length)) due.push({ key: pieceKey(pieceId), pieceId });
+  for (const pieceId of await duePieceIds(db, store, until, most - due.length))
+    due.push({ key: pieceKey(pieceId), pieceId });
   const room = most - due.length;
   const unnamed = await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room);
   if (store !== configuration.globalStore) return [...due, ...unnamed];

@@ -99,8 +99,9 @@ export async function resolveModel(
   const resolved = await orStandby(
     ctx,
     async () => {
-  const { target } = await targetOfModel(ctx, caller, asked, request);
- return makePlan(ctx, { ...target, follower: { endpointId: caller.endpointId } }, request, origin);},
+      const { target } = await targetOfModel(ctx, caller, asked, request);
+      return makePlan(ctx, { ...target, follower: { endpointId: caller.endpointId } }, request, origin);
+    },
     async (away) => {
       const served = await standbyModel(ctx, caller, boundRef(asked, request), asked.tag);
       if (!served) throw away;
