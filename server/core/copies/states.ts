@@ -4,7 +4,7 @@
 //      `----------`----------`----------`--> deleting
 
 import { type SQL, sql } from "drizzle-orm";
-import type { PgUpdateSetSource } from "drizzle-orm/pg-core";
+import type { PgInsertValue, PgUpdateSetSource } from "drizzle-orm/pg-core";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
 import { type CopyRow, type CopyState, copies } from "../../../schema/blobs.ts";
 import type { Context } from "../context.ts";
@@ -41,12 +41,12 @@ const CHECKED: Columns = { checkedSums: Buffer.alloc(0), checkedAt: sql`now()` }
 /** What else changes as a copy enters a state. */
 const ON_ENTRY: Partial<Record<CopyState, Columns>> = {
   checking: { writtenBytes: copies.size },
-  ready: { ...CHECKED, uploadId: null, problem: null },
+  ready: { ...CHECKED, uploadId: null, problem: null, rates: null },
   damaged: CHECKED,
 };
 
 /** Invariant 3: the row of a copy in our stores commits before its object exists. A user's object exists already. */
-export function addCopies(db: Database, added: NewCopy[]): Promise<CopyRow[]> {
+export function addCopies(db: Database, added: Omit<PgInsertValue<typeof copies>, "state">[]): Promise<CopyRow[]> {
   const values = added.map((copy) => ({ ...copy, state: copy.object ? ("checking" as const) : ("writing" as const) }));
   return db.insert(copies).values(values).onConflictDoNothing().returning();
 }

@@ -11,6 +11,9 @@ import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
+/** All who wait for fills share a statement this often. It is also how late a reader may hear of a piece. */
+const FILL_LOOK_MS = 40;
+
 /** Adds what is the same in every Node process. */
 export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory = new Memory()): Context {
   const lookup = parts.configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
@@ -25,6 +28,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory
     resolves: new SharedRuns(),
     lookUps: new Batches(),
     keyLookUps: new Batches(),
+    fillLooks: new Batches(FILL_LOOK_MS),
     flushes: new SharedRuns(),
     pacer: new Pacer(() => performance.eventLoopUtilization()),
   };
