@@ -70,7 +70,9 @@ export function resolveWith(url: string, key: string, endpoint: string, region: 
 /** The least that a worker does: it resolves, reads each file, which is of one block, and checks it. Throws if it cannot. */
 export async function coldStart(...asked: Parameters<typeof resolveWith>): Promise<{ plan: Plan; resolveMs: number }> {
   const startedAt = performance.now();
-  const reply = await resolveWith(...asked);
+  const first = await resolveWith(...asked);
+  // The proxy of `wrangler dev` answers so when it loses its connection to workerd. The service never asks for no wait.
+  const reply = first.headers.get("retry-after") === "0" ? await resolveWith(...asked) : first;
   if (!reply.ok) throw new Error(`${asked[0]} answered ${reply.status}: ${await reply.text()}`);
   const plan = (await reply.json()) as Plan;
   const resolveMs = performance.now() - startedAt;
