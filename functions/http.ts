@@ -19,6 +19,8 @@ export interface Env {
     address?: string;
     /** Drops the connection, where the runtime would print a stack for a stream that fails. */
     hangUp?(): void;
+    /** Tells a runtime that rations connections that this one has shown a valid key. */
+    onTrusted?(): void;
   };
 }
 

@@ -61,7 +61,7 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
   const { method, path } = c.req;
   const requestId = requestIdFor(c.req.header(REQUEST_ID));
   const surface = isSigned(c) ? "s3" : (SURFACES.get(path.split("/", 2)[1]) ?? "other");
-  const request: Context["request"] = {};
+  const request: Context["request"] = { onTrusted: c.env.onTrusted };
   const log = withFields(rationed(ctx, request), { requestId });
   c.env.ctx = { ...ctx, log, request };
   await next();

@@ -16,7 +16,7 @@ const PACKAGE = {
 };
 /** @type {Record<string, string[]>} */
 const TOOLS = {
-  bench: ["tools/bench/main.ts", "tools/bench/far-link.ts"],
+  bench: ["tools/bench/main.ts", "tools/bench/far-link.ts", "tools/bench/strangers.ts"],
   docs: ["tools/docs/main.ts"],
   shots: ["tools/screenshots/main.ts"],
   soak: ["test/soak/main.ts"],

@@ -32,7 +32,7 @@ export interface Context extends DatabaseContext {
   crc32: Crc32;
   log: Log;
   /** Only while a request is being answered: what its headers and its line in the log will say of it. */
-  request?: { caller?: Caller; isTrusted?: boolean; isDegraded?: boolean };
+  request?: { caller?: Caller; isTrusted?: boolean; onTrusted?(): void; isDegraded?: boolean };
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
   resolves: SharedRuns<Resolved>;

@@ -12,24 +12,24 @@ import { createBucket, query } from "../../test/support/servers.ts";
 import { atMost } from "./measure.ts";
 import type { Case, Rig, Service } from "./rig.ts";
 
-const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
+export const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
 const WARM_UP_MS = 5000;
 const LOAD_MS = 30_000;
 const MS_PER_TICK = 10;
 const REGIONS = range(0, FLEET.regions).map((region) => `r-${region}`);
 
-interface Endpoint {
+export interface Endpoint {
   name: string;
   key: string;
   release: string;
 }
 
 /** Every endpoint is warm in every region. */
-async function deployFleet(rig: Rig, { client }: Service): Promise<Endpoint[]> {
+export async function deployFleet(rig: Rig, { client }: Service, regions = REGIONS): Promise<Endpoint[]> {
   await client.publish(await rig.writeModel("model", { mib: FLEET.shards, shards: FLEET.shards }), "model");
   const endpoints: Endpoint[] = [];
   for (const name of range(0, FLEET.endpoints).map((endpoint) => `e-${endpoint}`)) {
-    const { release } = await client.deploy(name, { models: ["model"], regions: REGIONS, volumeSize: 100e9 });
+    const { release } = await client.deploy(name, { models: ["model"], regions, volumeSize: 100e9 });
     await client.wait({ endpoint: name, release });
     const { key } = await client.createKey({ name, role: "worker", endpoint: name });
     endpoints.push({ name, key, release });
@@ -38,7 +38,7 @@ async function deployFleet(rig: Rig, { client }: Service): Promise<Endpoint[]> {
 }
 
 /** A resolve reads rows and no object, so the rows alone are given a real model's size and sums. */
-async function enlargeShards(database: string): Promise<void> {
+export async function enlargeShards(database: string): Promise<void> {
   const size = Math.round(FLEET.modelBytes / FLEET.shards);
   const sums = `select string_agg(sha256((blobs.id || '-' || n)::bytea), '') from generate_series(1, ${blockCount(size)}) n`;
   const changes = `size = ${size}, block_sums = substr((${sums}), 1, ${4 * blockCount(size)})`;
@@ -76,21 +76,26 @@ async function coldStart(url: string, { name, key, release }: Endpoint, region: 
 }
 
 /** Starts begin by the clock, however slow the answers are. Those close in time differ in endpoint or region. */
-async function coldStarts(url: string, endpoints: Endpoint[], forMs: number): Promise<(Start | undefined)[]> {
+export async function coldStarts(
+  url: string,
+  endpoints: Endpoint[],
+  forMs: number,
+  regions = REGIONS,
+): Promise<(Start | undefined)[]> {
   const [startedAt, apartMs] = [performance.now(), 60_000 / FLEET.startsPerMinute];
   const starts: Promise<Start | undefined>[] = [];
   for (const nth of range(0, Math.round(forMs / apartMs))) {
     const waitMs = startedAt + nth * apartMs - performance.now();
     if (waitMs > 0) await sleep(waitMs);
     const round = Math.floor(nth / endpoints.length);
-    const [endpoint, region] = [endpoints[nth % endpoints.length], REGIONS[(nth + round) % REGIONS.length]];
+    const [endpoint, region] = [endpoints[nth % endpoints.length], regions[(nth + round) % regions.length]];
     if (endpoint && region) starts.push(coldStart(url, endpoint, region).catch(() => undefined));
   }
   return Promise.all(starts);
 }
 
 /** The processor time that a process and its children have used so far. Linux only: it reads /proc. */
-function processorMs(pid: number): number {
+export function processorMs(pid: number): number {
   let ticks = 0;
   for (const each of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
     try {

@@ -9,6 +9,7 @@ import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
+import { resolvesInAFlood } from "./flood.ts";
 import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
@@ -32,6 +33,7 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  flood: resolvesInAFlood,
   fill: fillOverFarLink,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),

@@ -111,5 +111,7 @@ export function admit(ctx: Context, caller: Caller, foundBy = caller.keyId): Cal
 
 /** Notes that the request has a working key or a signed URL, so the limits on strangers' connections and log lines end. */
 export function trustRequest({ request }: Context): void {
-  if (request) request.isTrusted = true;
+  if (!request) return;
+  request.isTrusted = true;
+  request.onTrusted?.();
 }

@@ -91,12 +91,16 @@ const RESOLVE_BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
 
 export type Surface = "api" | "s3" | "hub" | "runpod" | "store" | "other";
 
+export type DropReason = "stalled" | "crowded" | "memory" | "pipelining";
+
 /** What this process has answered since it started. */
 export class Traffic {
   /** By surface, then by status. */
   readonly requests = new Map<Surface, Map<number, number>>();
   /** `within` counts those that took no longer than each of the bounds. */
   readonly resolves = { count: 0, seconds: 0, within: RESOLVE_BOUNDS.map((bound) => ({ bound, count: 0 })) };
+  /** The connections that it has cut off. */
+  readonly dropped: Record<DropReason, number> = { stalled: 0, crowded: 0, memory: 0, pipelining: 0 };
 
   answered(surface: Surface, status: number): void {
     const counts = this.requests.get(surface) ?? new Map<number, number>();

@@ -27,6 +27,7 @@ const ENDLESS: Task[] = ["collect", "delete", "scrub", "compact"];
 /** Every metric, by its name after `warmstart_`. */
 const HELP = {
   requests_total: "Requests that this process has answered.",
+  dropped_connections_total: "Connections that this process has cut off, by the limit that they passed.",
   resolve_duration_seconds: "How long this process took over the resolves that succeeded.",
   database_up: "Whether this process could read the installation's metrics from the database.",
   planned_bytes_total:
@@ -80,11 +81,12 @@ export async function installationMetrics(ctx: Context): Promise<Metric[]> {
   return toMetrics(readings);
 }
 
-function readTraffic({ requests, resolves }: Traffic): Readings {
+function readTraffic({ requests, resolves, dropped }: Traffic): Readings {
   return {
     requests_total: [...requests].flatMap(([surface, counts]) =>
       [...counts].map(([status, value]) => ({ labels: { surface, status: String(status) }, value })),
     ),
+    dropped_connections_total: Object.entries(dropped).map(([reason, value]) => ({ labels: { reason }, value })),
     resolve_duration_seconds: [
       ...resolves.within.map(({ bound, count }) => ({ suffix: "_bucket", labels: { le: `${bound}` }, value: count })),
       { suffix: "_bucket", labels: { le: "+Inf" }, value: resolves.count },

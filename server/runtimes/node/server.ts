@@ -1,30 +1,37 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from "node:http";
-import { type AddressInfo, Server as Listener, type Socket } from "node:net";
+import type { AddressInfo, Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { getRequestListener } from "@hono/node-server";
 import { createApp } from "../../../functions/app.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
-import { waitAtMost } from "../../../protocol/waiting.ts";
 import type { Context } from "../../core/context.ts";
 import type { ByteStream } from "../../stores/store.ts";
+import { Clients, mostConnections } from "./clients.ts";
+import { drain } from "./drain.ts";
 
 /** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
 const KEEP_ALIVE_MS = 75_000;
 
-/** One request of the S3 API can bring 5 GiB. */
-const LONGEST_REQUEST_MS = 4 * 3600_000;
+interface Listening {
+  host: string;
+  port: number;
+  /** The most to keep open. Left out, it follows from the limit on open files. */
+  connections?: number;
+}
 
 export interface Serving {
   url: string;
-  drain: Drain;
+  clients: Clients;
+  drain(ms: number): Promise<number>;
 }
 
-export async function serve(ctx: Context, { host, port }: { host: string; port: number }): Promise<Serving> {
+export async function serve(ctx: Context, { host, port, connections }: Listening): Promise<Serving> {
   const app = createApp();
   // An S3 upload with `Expect: 100-continue` is told to continue only once its body is read, so a refusal comes first.
   const unanswered = new WeakSet<object>();
+  const trustHooks = new WeakMap<object, () => void>();
   const listener = getRequestListener((request, { incoming, outgoing }) => {
     const body = (): ByteStream => {
       if (unanswered.delete(incoming)) outgoing.writeContinue();
@@ -32,26 +39,43 @@ export async function serve(ctx: Context, { host, port }: { host: string; port: 
       return incoming.iterator({ destroyOnReturn: false });
     };
     const address = incoming.socket.remoteAddress;
-    return app.fetch(request, { ctx, target: incoming.url, address, body, hangUp: () => outgoing.destroy() });
+    const onTrusted = trustHooks.get(incoming);
+    return app.fetch(request, {
+      ctx,
+      target: incoming.url,
+      address,
+      body,
+      onTrusted,
+      hangUp: () => outgoing.destroy(),
+    });
   });
-  const server = createServer(
-    { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: LONGEST_REQUEST_MS, maxHeaderSize: MAX_REQUEST_HEADER_BYTES },
-    listener,
-  );
+  const server = createServer({
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    maxHeaderSize: MAX_REQUEST_HEADER_BYTES,
+    // `Clients` goes by progress instead, since 5 GiB on a slow link take longer than any deadline worth having.
+    requestTimeout: 0,
+    headersTimeout: 0,
+  });
+  const clients = new Clients(server, connections ?? (await mostConnections()), ctx.memory.traffic);
+  const answer = (incoming: IncomingMessage, outgoing: ServerResponse): void =>
+    clients.inTurn(outgoing, (onTrusted) => {
+      trustHooks.set(incoming, onTrusted);
+      void listener(incoming, outgoing);
+    });
+  server.on("request", answer);
   server.on("clientError", refuseUnreadable);
   server.on("checkContinue", (incoming, outgoing) => {
     const hasFile = incoming.method === "PUT" && incoming.headers["content-length"] !== "0";
     if (hasFile && incoming.headers.authorization?.startsWith("AWS")) unanswered.add(incoming);
     else outgoing.writeContinue();
-    void listener(incoming, outgoing);
+    answer(incoming, outgoing);
   });
-  const drain = new Drain(server);
   server.listen({ host, port, backlog: 4096 });
   await once(server, "listening").catch((error: unknown) => {
     const message = `Cannot listen on ${host}:${port}: ${messageOf(error)}`;
     throw new WarmstartError("unavailable", message, "Choose another --port.");
   });
-  return { url: urlOf(server), drain };
+  return { url: urlOf(server), clients, drain: (ms) => drain(server, clients, ms) };
 }
 
 function urlOf(server: Server): string {
@@ -79,53 +103,4 @@ function refuseUnreadable(error: Error, socket: Duplex): void {
   const head = ["content-type: application/problem+json", `content-length: ${body.length}`, "connection: close"];
   socket.end([`HTTP/1.1 ${problem.status} ${STATUS_CODES[problem.status]}`, ...head, "", body].join("\r\n"));
   setTimeout(() => socket.destroy(), LINGER_MS).unref();
-}
-
-/** Time for a request that is already on its way over an idle connection to arrive. */
-const SWEEP_EVERY_MS = 250;
-
-/**
- * Closes a server without failing a request. Node's own `close` takes a connection for idle once its reply has been
- * handed over, and so cuts off the end that a slow client has yet to read.
- */
-class Drain {
-  /** Each connection's replies that have not left the process. */
-  readonly #replies = new Map<Socket, Set<ServerResponse>>();
-  #hasBegun = false;
-
-  /** Make it before the server listens, and after it has a listener for `checkContinue`. */
-  constructor(private readonly server: Server) {
-    server.on("connection", (socket: Socket) => {
-      this.#replies.set(socket, new Set());
-      socket.once("close", () => this.#replies.delete(socket));
-    });
-    const track = ({ socket }: IncomingMessage, reply: ServerResponse): void => {
-      if (this.#hasBegun) closeAfter(reply);
-      this.#replies.get(socket)?.add(reply);
-      reply.once("close", () => this.#replies.get(socket)?.delete(reply));
-    };
-    server.prependListener("request", track).prependListener("checkContinue", track);
-  }
-
-  /** Takes no new connection, and gives the requests in progress `ms` to end. Says how many it then cut off. */
-  async run(ms: number): Promise<number> {
-    this.#hasBegun = true;
-    this.#unfinished().forEach(closeAfter);
-    const sweep = setInterval(() => {
-      for (const [socket, replies] of this.#replies) if (replies.size === 0) socket.destroy();
-    }, SWEEP_EVERY_MS);
-    await waitAtMost(ms, new Promise((closed) => Listener.prototype.close.call(this.server, closed)));
-    clearInterval(sweep);
-    const cut = this.#unfinished().length;
-    this.server.close().closeAllConnections();
-    return cut;
-  }
-
-  #unfinished(): ServerResponse[] {
-    return [...this.#replies.values()].flatMap((replies) => [...replies]);
-  }
-}
-
-function closeAfter(reply: ServerResponse): void {
-  if (!reply.headersSent) reply.setHeader("connection", "close");
 }

@@ -78,7 +78,7 @@ export async function start(options: StartOptions): Promise<Started> {
   const stop = async (): Promise<void> => {
     runner.stop();
     const [requests = 0] = await Promise.all([
-      serving?.drain.run(STOP_MS.drain),
+      serving?.drain(STOP_MS.drain),
       waitAtMost(STOP_MS.drain, Promise.all([running, watch.stop()])),
     ]);
     const steps = runner.stepsInProgress;
