@@ -33,7 +33,11 @@ export function originOf(c: Exchange): string {
 }
 
 export function bearerKey(c: Exchange): string | undefined {
-  return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
+  return bearerIn(c.req.header("authorization") ?? "");
+}
+
+export function bearerIn(authorization: string): string | undefined {
+  return /^bearer\s+(.+)$/i.exec(authorization)?.[1];
 }
 
 export function targetOf(c: Exchange): string {

@@ -24,6 +24,11 @@ const RESOLVE = /^\/v1\/(endpoints|models)\/[^/]+\/resolve$/;
 /** Machines ask for these every few seconds. */
 const POLLED = ["/healthz", "/metrics"];
 
+/** For a request with no AWS signature. */
+export function surfaceAt(path: string): Surface {
+  return SURFACES.get(path.split("/", 2)[1]) ?? "other";
+}
+
 export function requestIdFor(sent: string | null | undefined): string {
   return sent && SAFE_ID.test(sent) && withoutKeys(sent) === sent ? sent : randomUUID();
 }
@@ -39,10 +44,10 @@ function levelOf(path: string, status: number): LogLevel {
 }
 
 /** Enough to see why a fleet is refused, and too few to fill a disk or to crowd other lines out. */
-const STRANGERS_LINES = { perSecond: 10, burstMs: 30_000 };
+export const STRANGERS_LINES = { perSecond: 10, burstMs: 30_000 };
 
 /** The log of a request, which shares one allowance with all others that have shown no valid key. */
-function rationed({ log, memory: { strangersLog }, now }: Context, request: { isTrusted?: boolean }): Log {
+function rationed({ memory: { strangersLog }, now }: Context, request: { isTrusted?: boolean }, log: Log): Log {
   return (level, message, fields) => {
     if (request.isTrusted || level === "debug") return log(level, message, fields);
     if (strangersLog.allowance.take(now(), STRANGERS_LINES.perSecond, STRANGERS_LINES.burstMs) > 0) {
@@ -60,9 +65,9 @@ export async function logRequest(c: Exchange, next: Next): Promise<void> {
   const { ctx } = c.env;
   const { method, path } = c.req;
   const requestId = requestIdFor(c.req.header(REQUEST_ID));
-  const surface = isSigned(c) ? "s3" : (SURFACES.get(path.split("/", 2)[1]) ?? "other");
+  const surface = isSigned(c) ? "s3" : surfaceAt(path);
   const request: Context["request"] = { onTrusted: c.env.onTrusted };
-  const log = withFields(rationed(ctx, request), { requestId });
+  const log = rationed(ctx, request, withFields(ctx.log, { requestId }));
   c.env.ctx = { ...ctx, log, request };
   await next();
 

@@ -44,7 +44,7 @@ async function route(c: Exchange): Promise<Response> {
   return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
 }
 
-function hubErrorResponse(error: unknown): Response {
+export function hubErrorResponse(error: unknown): Response {
   const { status, detail, hint } = toDomainError(error).toProblem();
   const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
   const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });

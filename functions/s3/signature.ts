@@ -28,7 +28,11 @@ interface Claim {
 }
 
 export function isSigned(c: Exchange): boolean {
-  return /^AWS/.test(c.req.header("authorization") ?? "") || SIGNATURE_IN_URL.test(c.req.url);
+  return /^AWS/.test(c.req.header("authorization") ?? "") || isSignedUrl(c.req.url);
+}
+
+export function isSignedUrl(url: string): boolean {
+  return SIGNATURE_IN_URL.test(url);
 }
 
 export function verifySignature(ctx: Context, sent: RawRequest): Promise<Signer> {

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { median } from "../../client/library/download/tuning.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { launch, ready, until } from "../../test/support/processes.ts";
-import { query } from "../../test/support/servers.ts";
+import { createBucket, query } from "../../test/support/servers.ts";
 import { coldStarts, deployFleet, enlargeShards, FLEET, processorMs } from "./fleet.ts";
 import { asMib, asPercent, asTimes, atLeast, atMost, race } from "./measure.ts";
 import type { Case } from "./rig.ts";
@@ -17,6 +17,7 @@ const WARM_UP_MS = 4000;
 const LOAD_MS = 24_000;
 
 interface Run {
+  medianMs: number;
   failures: number;
   statementsASecond: number;
   shareOfCore: number;
@@ -29,10 +30,18 @@ function residentBytes(pid: number): number {
 }
 
 export const resolvesInAFlood: Case = async (rig, { runs }) => {
-  const service = await rig.serve();
-  const endpoints = await deployFleet(rig, service, REGIONS);
-  const [database, pid] = [service.environment.DATABASE_URL ?? "", service.process.child.pid ?? 0];
+  const bucket = await createBucket(rig.minio);
+  const stores = { global: rig.storeAt(`${bucket}/global`), eu: { ...rig.storeAt(`${bucket}/eu`), region: "eu-1" } };
+  const environment = await rig.newEnvironment();
+  const database = environment.DATABASE_URL ?? "";
+  const withJobs = await rig.serveStores(stores, environment);
+  const endpoints = await deployFleet(rig, withJobs, REGIONS);
+  await withJobs.process.stop();
   await enlargeShards(database);
+  const service = await rig.serveStores(stores, environment, "--no-jobs");
+  const pid = service.process.child.pid ?? 0;
+  // A new process is slow for a while, which would flatter the ratio.
+  await coldStarts(service.url, endpoints, WARM_UP_MS, REGIONS);
   // Nearly every statement here is a transaction of its own. Postgres adds them up once a second.
   const statements = async (): Promise<number> => {
     const text = "select xact_commit as count from pg_stat_database where datname = current_database()";
@@ -46,6 +55,7 @@ export const resolvesInAFlood: Case = async (rig, { runs }) => {
     const starts = await coldStarts(service.url, endpoints, LOAD_MS, REGIONS);
     const times = starts.flatMap((start) => start?.ms ?? []).sort((a, b) => a - b);
     into.push({
+      medianMs: median(times) ?? Number.NaN,
       failures: starts.length - times.length,
       statementsASecond: ((await statements()) - before.statements) / (LOAD_MS / 1000),
       shareOfCore: (processorMs(pid) - before.processorMs) / LOAD_MS,
@@ -85,7 +95,8 @@ export const resolvesInAFlood: Case = async (rig, { runs }) => {
       String,
     ),
     atLeast("the same, unknown keys that had their refusal by the end", refused, 0.99, asPercent),
-    { name: "the service's memory, alone and in the flood", result: both("residentBytes", asMib) },
+    { name: "a resolve's median, alone and in the flood", result: both("medianMs", (ms) => `${ms.toFixed(1)} ms`) },
+    { name: "the same, the service's memory", result: both("residentBytes", asMib) },
     { name: "the same, its share of a core", result: both("shareOfCore", asPercent) },
     { name: "the same, statements a second", result: both("statementsASecond", (rate) => rate.toFixed(0)) },
   ];

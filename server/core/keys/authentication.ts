@@ -19,13 +19,23 @@ export function hashOf(key: string): string {
   return sha256Hex(key.trim().replace(/^(hf_)+/, ""));
 }
 
+const LOG_IN = "Run `warmstart login`, or set WARMSTART_KEY.";
+
+export function unknownKey(): Refusal {
+  return new Refusal("unauthorized", "The service does not know this key.", LOG_IN);
+}
+
+export function unknownAccessKey(): Refusal {
+  const hint = "`warmstart key create --json` makes a pair.";
+  return new Refusal("unauthorized", "The service does not know this access key.", hint);
+}
+
 export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {
-  const hint = "Run `warmstart login`, or set WARMSTART_KEY.";
-  if (!key) throw new Refusal("unauthorized", "The request has no key.", hint);
+  if (!key) throw new Refusal("unauthorized", "The request has no key.", LOG_IN);
   const hash = hashOf(key);
   if (hash === hashOf(ctx.operatorKey)) return admit(ctx, await rememberedOperator(ctx));
   const found = await lookUpKey(ctx, hash);
-  if (!found) throw new Refusal("unauthorized", "The service does not know this key.", hint);
+  if (!found) throw unknownKey();
   return admit(ctx, found.caller, hash);
 }
 
@@ -53,8 +63,7 @@ export async function currentCaller(ctx: Context, db: Database, keyId: string): 
 /** Anyone may know an id, so the caller is to be admitted only once the request's signature has been checked. */
 export async function authenticateAccessKey(ctx: Context, accessKeyId: string): Promise<AccessKey> {
   const found = ACCESS_KEY_ID.test(accessKeyId) ? await lookUpKey(ctx, accessKeyId) : undefined;
-  const hint = "`warmstart key create --json` makes a pair.";
-  if (!found) throw new Refusal("unauthorized", "The service does not know this access key.", hint);
+  if (!found) throw unknownAccessKey();
   found.secret ??= unseal(ctx, accessKeyId, found.sealedSecret);
   return { caller: found.caller, secret: found.secret };
 }

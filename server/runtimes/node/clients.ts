@@ -59,21 +59,25 @@ export class Clients {
 
   /**
    * Calls `answer` once the connection's earlier replies have left. Node would start all pipelined requests at once,
-   * and keep their replies in memory. `onTrusted` is to be called when the request has shown a valid key.
+   * and keep their replies in memory.
    */
-  inTurn(reply: ServerResponse, answer: (onTrusted: () => void) => void): void {
+  inTurn(reply: ServerResponse, answer: (connection: Connection) => void): void {
     const connection = this.#all.get(reply.req.socket);
     if (!connection) return;
     const ahead = connection.replies.at(-1);
     connection.add(reply);
     if (this.#strangers.delete(connection)) this.#strangers.add(connection);
-    const onTrusted = (): void => {
-      connection.isTrusted = connection.isRequestTrusted = true;
-      this.#strangers.delete(connection);
-    };
     if (connection.replies.length > MOST_PIPELINED) this.#drop(connection, "pipelining");
-    else if (ahead) ahead.once("close", () => connection.socket.writable && answer(onTrusted));
-    else answer(onTrusted);
+    else if (ahead) ahead.once("close", () => connection.socket.writable && answer(connection));
+    else answer(connection);
+  }
+
+  /** Notes that the request which is being answered on this socket has shown a valid key. */
+  trust(socket: Socket): void {
+    const connection = this.#all.get(socket);
+    if (!connection) return;
+    connection.isTrusted = connection.isRequestTrusted = true;
+    this.#strangers.delete(connection);
   }
 
   /** Time is counted in sweeps, so a pause of the process is not held against its clients. */

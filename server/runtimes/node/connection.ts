@@ -30,6 +30,7 @@ export class Connection {
   isRequestTrusted = false;
   /** Whether any request has. A proxy's connection brings strangers' requests between those of workers. */
   isTrusted = false;
+  wasLastRequestTrusted = false;
   #wait: { awaited?: Awaited; ms: number; progress: number } = { awaited: "request", ms: 0, progress: 0 };
   /** The bytes of earlier requests. */
   #readBefore = 0;
@@ -62,6 +63,7 @@ export class Connection {
     if (this.replies.push(reply) === 1) this.#wait = { ms: 0, progress: 0 };
     reply.once("close", () => {
       this.replies.splice(this.replies.indexOf(reply), 1);
+      this.wasLastRequestTrusted = this.isRequestTrusted;
       this.isRequestTrusted = false;
       this.#awaitNextRequest();
       // The end of a refused body is not the start of the next request.

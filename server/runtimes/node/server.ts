@@ -4,12 +4,14 @@ import type { AddressInfo, Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { getRequestListener } from "@hono/node-server";
 import { createApp } from "../../../functions/app.ts";
+import { readyRefusals } from "../../../functions/unknown-keys.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
 import type { Context } from "../../core/context.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import { Clients, mostConnections } from "./clients.ts";
 import { drain } from "./drain.ts";
+import { Triage } from "./triage.ts";
 
 /** Longer than a load balancer's usual 60 s, so that it is never the service that closes a connection in use. */
 const KEEP_ALIVE_MS = 75_000;
@@ -31,21 +33,19 @@ export async function serve(ctx: Context, { host, port, connections }: Listening
   const app = createApp();
   // An S3 upload with `Expect: 100-continue` is told to continue only once its body is read, so a refusal comes first.
   const unanswered = new WeakSet<object>();
-  const trustHooks = new WeakMap<object, () => void>();
   const listener = getRequestListener((request, { incoming, outgoing }) => {
     const body = (): ByteStream => {
       if (unanswered.delete(incoming)) outgoing.writeContinue();
       // Node's web streams would buffer a large body, and a handler that refuses one must still be able to answer.
       return incoming.iterator({ destroyOnReturn: false });
     };
-    const address = incoming.socket.remoteAddress;
-    const onTrusted = trustHooks.get(incoming);
+    const { socket } = incoming;
     return app.fetch(request, {
       ctx,
       target: incoming.url,
-      address,
+      address: socket.remoteAddress,
       body,
-      onTrusted,
+      onTrusted: () => clients.trust(socket),
       hangUp: () => outgoing.destroy(),
     });
   });
@@ -57,10 +57,12 @@ export async function serve(ctx: Context, { host, port, connections }: Listening
     headersTimeout: 0,
   });
   const clients = new Clients(server, connections ?? (await mostConnections()), ctx.memory.traffic);
+  const triage = new Triage(ctx, await readyRefusals());
   const answer = (incoming: IncomingMessage, outgoing: ServerResponse): void =>
-    clients.inTurn(outgoing, (onTrusted) => {
-      trustHooks.set(incoming, onTrusted);
-      void listener(incoming, outgoing);
+    clients.inTurn(outgoing, ({ wasLastRequestTrusted }) => {
+      const route = (): void => void listener(incoming, outgoing);
+      if (wasLastRequestTrusted) route();
+      else triage.admit(incoming, outgoing, route);
     });
   server.on("request", answer);
   server.on("clientError", refuseUnreadable);
