@@ -1,16 +1,18 @@
+import { performance } from "node:perf_hooks";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { optionalSecrets } from "../../core/accounts/installation.ts";
 import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
 import { Batches } from "../../core/memory/batches.ts";
 import { Memory } from "../../core/memory/memory.ts";
+import { Pacer } from "../../core/memory/pacer.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
 /** Adds what is the same in every Node process. */
-export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Context {
+export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory = new Memory()): Context {
   const lookup = parts.configuration.policy.allowPrivateBuckets ? undefined : publicLookup;
   return {
     ...parts,
@@ -19,11 +21,12 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv): Conte
     ...optionalSecrets(environment),
     now: Date.now,
     crc32: fastCrc32,
-    memory: new Memory(),
+    memory,
     resolves: new SharedRuns(),
     lookUps: new Batches(),
     keyLookUps: new Batches(),
     flushes: new SharedRuns(),
+    pacer: new Pacer(() => performance.eventLoopUtilization()),
   };
 }
 
