@@ -5,6 +5,7 @@ import { OutageState } from "./outage-state.ts";
 import { PacedBatches } from "./paced-batches.ts";
 import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.ts";
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
+import { StandbyMemory } from "./standby-reads.ts";
 import { Tally } from "./tally.ts";
 
 const MOST_ENDED_LINKS = 1000;
@@ -38,6 +39,7 @@ export class Memory {
   readonly strangersLog = { allowance: new Allowance(), leftOut: 0 };
   /** Why a link that this service made no longer works, by its token. */
   readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
+  readonly standby = new StandbyMemory();
   readonly traffic = new Traffic();
   readonly outage = new OutageState();
   /** Each flush replaces it. */
