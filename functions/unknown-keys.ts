@@ -23,11 +23,13 @@ export interface NamedKey {
 
 /** What each surface that needs a key answers to one that is unknown. */
 export async function readyRefusals(): Promise<Map<Surface, ReadyReply>> {
+  const ofS3 = s3ErrorResponse(unknownAccessKey());
+  ofS3.headers.set("cache-control", "no-transform");
   const responses: [Surface, Response][] = [
     ["api", problemResponse(unknownKey())],
     ["runpod", problemResponse(unknownKey())],
     ["hub", hubErrorResponse(unknownKey())],
-    ["s3", s3ErrorResponse(unknownAccessKey())],
+    ["s3", ofS3],
   ];
   const replies = new Map<Surface, ReadyReply>();
   for (const [surface, response] of responses) {

@@ -50,7 +50,7 @@ export function mountRoutes(app: OpenAPIHono<Env>, dialect: Dialect, routes: Rou
 export function mountApi(app: OpenAPIHono<Env>): void {
   mountRoutes(app, V1, ROUTES);
   app.openAPIRegistry.registerComponent("securitySchemes", "key", { type: "http", scheme: "bearer" });
-  // Anyone may ask for it, and making it takes as long as a hundred resolves.
+  // Anyone may ask for it, and it is slow to make.
   let description: object | undefined;
   app.get("/v1/openapi.json", () => {
     description ??= app.getOpenAPI31Document(DESCRIPTION_HEAD);

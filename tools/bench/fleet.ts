@@ -12,7 +12,7 @@ import { createBucket, query } from "../../test/support/servers.ts";
 import { atMost } from "./measure.ts";
 import type { Case, Rig, Service } from "./rig.ts";
 
-export const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
+const FLEET = { startsPerMinute: 10_000, regions: 30, endpoints: 40, shards: 18, modelBytes: 16e9 };
 const WARM_UP_MS = 5000;
 const LOAD_MS = 30_000;
 const MS_PER_TICK = 10;
@@ -80,9 +80,9 @@ export async function coldStarts(
   url: string,
   endpoints: Endpoint[],
   forMs: number,
-  regions = REGIONS,
+  { regions, startsPerMinute } = { regions: REGIONS, startsPerMinute: FLEET.startsPerMinute },
 ): Promise<(Start | undefined)[]> {
-  const [startedAt, apartMs] = [performance.now(), 60_000 / FLEET.startsPerMinute];
+  const [startedAt, apartMs] = [performance.now(), 60_000 / startsPerMinute];
   const starts: Promise<Start | undefined>[] = [];
   for (const nth of range(0, Math.round(forMs / apartMs))) {
     const waitMs = startedAt + nth * apartMs - performance.now();

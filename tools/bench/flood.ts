@@ -5,16 +5,17 @@ import { median } from "../../client/library/download/tuning.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { launch, ready, until } from "../../test/support/processes.ts";
 import { createBucket, query } from "../../test/support/servers.ts";
-import { coldStarts, deployFleet, enlargeShards, FLEET, processorMs } from "./fleet.ts";
+import { coldStarts, deployFleet, enlargeShards, processorMs } from "./fleet.ts";
 import { asMib, asPercent, asTimes, atLeast, atMost, race } from "./measure.ts";
 import type { Case } from "./rig.ts";
 
-const UNKNOWN_KEYS_A_SECOND = Math.round((10 * FLEET.startsPerMinute) / 60);
+/** The machine also runs Postgres and both kinds of client, so two cores have no room for the `fleet` case's rate. */
+const WORKERS = { regions: ["eu-1"], startsPerMinute: 3000 };
+const UNKNOWN_KEYS_A_SECOND = (10 * WORKERS.startsPerMinute) / 60;
 const STALLED_CONNECTIONS = 2000;
-const REGIONS = ["eu-1"];
 const WARM_UP_MS = 4000;
-/** Long enough for stalled connections to be dropped and to come back, and for 4,000 resolves. */
-const LOAD_MS = 24_000;
+/** Long enough for stalled connections to be dropped and to come back, and for 2,000 resolves. */
+const LOAD_MS = 40_000;
 
 interface Run {
   medianMs: number;
@@ -35,13 +36,13 @@ export const resolvesInAFlood: Case = async (rig, { runs }) => {
   const environment = await rig.newEnvironment();
   const database = environment.DATABASE_URL ?? "";
   const withJobs = await rig.serveStores(stores, environment);
-  const endpoints = await deployFleet(rig, withJobs, REGIONS);
+  const endpoints = await deployFleet(rig, withJobs, WORKERS.regions);
   await withJobs.process.stop();
   await enlargeShards(database);
   const service = await rig.serveStores(stores, environment, "--no-jobs");
   const pid = service.process.child.pid ?? 0;
   // A new process is slow for a while, which would flatter the ratio.
-  await coldStarts(service.url, endpoints, WARM_UP_MS, REGIONS);
+  await coldStarts(service.url, endpoints, WARM_UP_MS, WORKERS);
   // Nearly every statement here is a transaction of its own. Postgres adds them up once a second.
   const statements = async (): Promise<number> => {
     const text = "select xact_commit as count from pg_stat_database where datname = current_database()";
@@ -50,9 +51,9 @@ export const resolvesInAFlood: Case = async (rig, { runs }) => {
 
   const [alone, flooded]: [Run[], Run[]] = [[], []];
   const percentile99 = async (into: Run[]): Promise<number> => {
-    await coldStarts(service.url, endpoints, WARM_UP_MS, REGIONS);
+    await coldStarts(service.url, endpoints, WARM_UP_MS, WORKERS);
     const before = { statements: await statements(), processorMs: processorMs(pid) };
-    const starts = await coldStarts(service.url, endpoints, LOAD_MS, REGIONS);
+    const starts = await coldStarts(service.url, endpoints, LOAD_MS, WORKERS);
     const times = starts.flatMap((start) => start?.ms ?? []).sort((a, b) => a - b);
     into.push({
       medianMs: median(times) ?? Number.NaN,

@@ -40,6 +40,10 @@ export class Memory {
   /** Why a link that this service made no longer works, by its token. */
   readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
   readonly standby = new StandbyMemory();
+  /** How many health checks may ask the database, and what the latest one found. */
+  readonly health: { allowance: Allowance; latest?: PromiseSettledResult<"ok" | "degraded"> } = {
+    allowance: new Allowance(),
+  };
   readonly traffic = new Traffic();
   readonly outage = new OutageState();
   /** Each flush replaces it. */

@@ -13,8 +13,6 @@ import { Connection } from "./connection.ts";
 const MOST_CONNECTIONS = 16_384;
 /** Each may need another descriptor for a store, and the database and the jobs need theirs. */
 const SHARE_OF_OPEN_FILES = 0.4;
-/** Every worker's connection is one of these until its first request is read, so a whole burst has to fit. */
-const MOST_STRANGERS = 4096;
 /** This share of the connections is kept for those that have yet to show a key, or no new worker could get in. */
 const NEWCOMERS_SHARE = 1 / 8;
 /** Requests that are sent ahead on one connection. Each is held in memory until its turn. */
@@ -112,7 +110,7 @@ export class Clients {
     this.#all.set(socket, connection);
     this.#strangers.add(connection);
     socket.once("close", () => this.#forget(connection));
-    if (this.#all.size <= this.most && this.#strangers.size <= MOST_STRANGERS) return;
+    if (this.#all.size <= this.most) return;
     const [oldest = connection] = this.#strangers;
     const hasTheirShare = this.#strangers.size > this.most * NEWCOMERS_SHARE;
     this.#drop(hasTheirShare ? oldest : (this.#longestUnused() ?? oldest), "crowded");
@@ -131,7 +129,9 @@ export class Clients {
   #drop(connection: Connection, reason: DropReason): void {
     this.traffic.dropped[reason]++;
     this.#forget(connection);
-    connection.drop();
+    // Connections that came together fall due together, and closing a thousand at once would hold up every request.
+    if (reason === "stalled") setTimeout(() => connection.drop(), Math.random() * SWEEP_MS).unref();
+    else connection.drop();
   }
 
   #forget(connection: Connection): void {

@@ -83,6 +83,7 @@ export class Connection {
   }
 
   drop(): void {
+    if (this.socket.destroyed) return;
     // After an orderly close, the kernel would go on holding what the client has not read.
     if (this.socket.writableLength > 0 && !this.socket.writableEnded) this.socket.resetAndDestroy();
     else this.socket.destroy();

@@ -5,7 +5,7 @@ import type { Duplex } from "node:stream";
 import { getRequestListener } from "@hono/node-server";
 import { createApp } from "../../../functions/app.ts";
 import { readyRefusals } from "../../../functions/unknown-keys.ts";
-import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, messageOf, Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
 import type { Context } from "../../core/context.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -99,8 +99,8 @@ function refuseUnreadable(error: Error, socket: Duplex): void {
   const tooLarge = `A request's address and headers hold ${MAX_REQUEST_HEADER_BYTES / 1024} KiB at most.`;
   const problem =
     code === "HPE_HEADER_OVERFLOW"
-      ? new WarmstartError("headers_too_large", tooLarge).toProblem()
-      : new WarmstartError("invalid", `The request is not well-formed HTTP (${code}).`).toProblem();
+      ? new Refusal("headers_too_large", tooLarge).toProblem()
+      : new Refusal("invalid", `The request is not well-formed HTTP (${code}).`).toProblem();
   const body = JSON.stringify(problem);
   const head = ["content-type: application/problem+json", `content-length: ${body.length}`, "connection: close"];
   socket.end([`HTTP/1.1 ${problem.status} ${STATUS_CODES[problem.status]}`, ...head, "", body].join("\r\n"));
