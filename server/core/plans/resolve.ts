@@ -75,7 +75,8 @@ async function currentPlan(
 
   ctx.memory.plans.delete(key);
   if (!state) throw await noRelease(ctx, caller, name, release);
-  const { reusable, ...resolved } = await makePlan(ctx, targetIn(state, accountId), request, origin);
+  const target = { ...targetIn(state, accountId), follower: { endpointId } };
+  const { reusable, ...resolved } = await makePlan(ctx, target, request, origin);
   if (reusable) ctx.memory.plans.set(key, { ...reusable, target: state.target, resolved });
   return resolved;
 }
@@ -97,7 +98,10 @@ export async function resolveModel(
 ): Promise<Plan> {
   const resolved = await orStandby(
     ctx,
-    async () => makePlan(ctx, (await targetOfModel(ctx, caller, asked, request)).target, request, origin),
+    async () => {
+      const { target } = await targetOfModel(ctx, caller, asked, request);
+      return makePlan(ctx, { ...target, follower: { endpointId: caller.endpointId } }, request, origin);
+    },
     async (away) => {
       const served = await standbyModel(ctx, caller, boundRef(asked, request), asked.tag);
       if (!served) throw away;
