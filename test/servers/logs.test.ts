@@ -92,6 +92,13 @@ describe.each([
     });
   });
 
+  test("unknown keys that arrive together are each refused, and a new key among them is not", async () => {
+    const { key } = await client.createKey({ name: "new", role: "read" });
+    const keys = range(0, 30).map((nth) => (nth === 20 ? key : `unknown-${nth}`));
+    const replies = await Promise.all(keys.map((each) => get("/v1/models", { authorization: `Bearer ${each}` })));
+    expect(replies.map(({ status }) => status)).toEqual(keys.map((each) => (each === key ? 200 : 401)));
+  });
+
   test("a sound id is kept, and any other is replaced", async () => {
     const idFor = async (id) => (await get("/v1/models", { "x-request-id": id })).headers.get("x-request-id");
     expect(await idFor("Root=1-abc_9.x")).toBe("Root=1-abc_9.x");
