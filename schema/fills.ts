@@ -14,7 +14,7 @@ export const fillParts = pgTable(
     copyId: partOf(() => copies.id),
     volumeId: uuid().notNull(),
     part: integer().notNull(),
-    /** The step that has it, from `takenAt`. Another may take it after `heldUntil`. */
+    /** The step that has it. It was first taken at `takenAt`, and may be taken again after `heldUntil`. */
     holder: uuid(),
     takenAt: time(),
     heldUntil: time(),

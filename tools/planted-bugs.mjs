@@ -159,6 +159,13 @@ export const PLANTED_BUGS = [
     test: ["test/service/access.test.ts", "a worker key reads the versions that its endpoint serves"],
     failure: /instead of rejecting/,
   },
+  {
+    invariant: 10,
+    bug: "a fill's ticket works for the workers of any endpoint",
+    edits: [["server/core/plans/fill-tickets.ts", "accountId, endpointId ?? null, body", "accountId, body"]],
+    test: ["test/servers/behind-fills.test.ts", "a ticket works only for its own account and endpoint"],
+    failure: /expected 200 to be 404/,
+  },
 ];
 
 /**

@@ -17,7 +17,7 @@ import {
   HOLD_MS,
   hasParts,
   inviteRunner,
-  keepParts,
+  holdParts,
 } from "../server/core/copies/fill-parts.ts";
 import { noteWholePieces, pieceKey } from "../server/core/copies/pieces.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
@@ -30,6 +30,11 @@ const TURN_MS = { least: 10, most: 50 };
 /** How soon it looks again when the queue had nothing free. */
 const IDLE_MS = 200;
 const KEEP_EVERY_MS = HOLD_MS / 4;
+/**
+ * A part that readers wait for is copied a second time once it has taken this many times as long as the last one did. That is
+ * sooner when no other part is left to copy, and the link has room.
+ */
+const LAGGING = { timesAtTheEnd: 2.5, times: 8, leastMs: 1500 };
 
 type ShareStep = Step<Subjects["share"]>;
 
@@ -53,6 +58,9 @@ class Share {
   readonly #window: Window;
   readonly #senders = new Map<string, Promise<PartSender | undefined>>();
   readonly #copying = new Map<Claim, Promise<void>>();
+  /** When each began, of those that it still holds. */
+  readonly #held = new Map<Claim, number>();
+  #lastCopied = { endedAt: 0, ms: 0 };
   readonly #ended: Ended[] = [];
   #claimed = 0;
   #claimAt = 0;
@@ -71,6 +79,7 @@ class Share {
     try {
       await this.#claim();
       while (this.#copying.size + this.#ended.length > 0) {
+        await this.#releaseLagging();
         await this.#keep();
         await this.#pause();
         // The link comes first, but a failure must stop its fill's other parts from being claimed.
@@ -105,8 +114,10 @@ class Share {
     if (claims.length === 0) this.#claimAt = performance.now() + IDLE_MS;
     this.#claimed += claims.length;
     for (const claim of claims) {
+      this.#held.set(claim, performance.now());
       const copied = this.#copy(claim).finally(() => {
         this.#copying.delete(claim);
+        this.#held.delete(claim);
         this.#endPause();
       });
       this.#copying.set(claim, copied);
@@ -117,14 +128,25 @@ class Share {
     if (performance.now() < this.#keepAt) return;
     this.#keepAt = performance.now() + KEEP_EVERY_MS;
     const { ctx } = this.step;
-    await keepParts(ctx.db, this.#holder, [...this.#copying.keys()]);
+    await holdParts(ctx.db, this.#holder, [...this.#held.keys()]);
     await inviteRunner(ctx, this.volume);
+  }
+
+  /** One slow connection must not hold up readers. A part lags only if another has ended since it began. */
+  async #releaseLagging(): Promise<void> {
+    const now = performance.now();
+    const times = this.#copying.size < this.#window.size ? LAGGING.timesAtTheEnd : LAGGING.times;
+    const before = Math.min(this.#lastCopied.endedAt, now - Math.max(LAGGING.leastMs, times * this.#lastCopied.ms));
+    const lagging = [...this.#held].flatMap(([claim, startedAt]) => (!claim.isQuiet && startedAt <= before ? claim : []));
+    for (const claim of lagging) this.#held.delete(claim);
+    await holdParts(this.step.ctx.db, this.#holder, lagging, 0);
   }
 
   /** Never throws. A part that ends without a report is free again once its hold has run out. */
   async #copy(claim: Claim): Promise<void> {
     const { ctx, budget } = this.step;
     const { part, pieceId, isQuiet } = claim;
+    const startedAt = performance.now();
     const sender = await this.#senderFor(claim.copyId).catch(() => undefined);
     if (!sender) return;
     const { target } = sender;
@@ -133,6 +155,8 @@ class Share {
       pieceId ? sender.sendToPiece(pieceKey(pieceId), part) : sender.sendToUpload(upload, part);
     try {
       await budget.copying(() => retrying(send));
+      // A file's last part may be too short to judge others by.
+      if (partOf(target.copy.size, part).length >= CHUNK_BYTES) this.#lastCopied = { endedAt: performance.now(), ms: performance.now() - startedAt };
       // The fill's own job joins the pieces that are left.
       if (pieceId && isQuiet) await sender.joinPiece(upload, part, pieceKey(pieceId));
       this.#ended.push({ claim, target, hasFailed: false });

@@ -214,7 +214,7 @@ command("undeploy", 1, { which: any }, async (run, { which }) => {
 command("cold start", 7, { which: any, region: any, fills: fc.boolean() }, async (run, { which, region, fills }) => {
   const [name, endpoint] = pick(run.reference.endpoints, which) ?? [];
   if (name) await run.pull(`/endpoints/${name}`, { region: pick(endpoint.regions, region) }, endpoint.live);
-  if (fills) await run.world.work("fill", "verify");
+  if (fills) await run.world.work("fill", "share", "verify");
 });
 
 command("pull", 3, { which: any }, async (run, { which }) => {

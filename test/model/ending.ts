@@ -1,6 +1,7 @@
 // How every sequence ends: the faults stop, and the service must put itself right (invariant 9).
 import { expect } from "vitest";
 import { OBJECT_FOLDER } from "../../server/core/copies/copies.ts";
+import { PIECE_FOLDER } from "../../server/core/copies/pieces.ts";
 import { checkTables } from "../../server/core/reporting/check-tables.ts";
 import { contentIn } from "./contents.ts";
 import { isCompact, isStanding, must } from "./observer.ts";
@@ -82,6 +83,7 @@ export async function empty(run) {
     blobs: await world.sql`select id, size from blobs`,
     jobs: (await world.sql`select key, problem from jobs`).filter(({ key }) => !world.endlessJobs.includes(key)),
     objects: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, OBJECT_FOLDER)),
+    pieces: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, PIECE_FOLDER)),
     uploads: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, `uploads/${OBJECT_FOLDER}`)),
     findings: await checkTables(world.ctx.db),
   };
@@ -90,6 +92,7 @@ export async function empty(run) {
     blobs: [],
     jobs: [],
     objects: [],
+    pieces: [],
     uploads: [],
     findings: [],
   });

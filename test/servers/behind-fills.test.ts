@@ -6,17 +6,22 @@ import { join } from "node:path";
 import { sql } from "drizzle-orm";
 import { stringify } from "smol-toml";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
 import { CHUNK_BYTES as PART } from "../../protocol/checksums.ts";
 import { cliWith } from "../support/cli.ts";
 import { objectsIn, readyPaths, skipTheWait } from "../support/copies.ts";
+import { onWorkerd } from "../support/deployments.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
+import { afterLoss, original } from "../support/losses.ts";
 import { until } from "../support/processes.ts";
-import { useService } from "../support/service.ts";
+import { callApi, useService } from "../support/service.ts";
 
 const LAZY = { regions: ["eu-1"], lazy: true, compact: false };
 const isBlobRead = ({ method, path }) => method === "GET" && path.includes("blobs/");
+/** Not of the two bytes of config.json. */
+const isPartRead = (seen) => isBlobRead(seen) && seen.headers.range !== "bytes=0-1";
 const piecesIn = (service) => objectsIn(service.ctx.stores.get("eu-1"), "pieces/");
 
 /** A lazy endpoint with one file, which the region lacks. */
@@ -66,7 +71,7 @@ async function collectPieces(service) {
 
 describe.each([
   ["buckets", {}],
-  ["directories", { directories: true }],
+  ["directories and the embedded database", { directories: true, embedded: true }],
 ])("on %s", (_, options) => {
   const service = useService({ jobs: false, regions: ["eu-1"], ...options });
 
@@ -91,7 +96,7 @@ describe.each([
       await until("it is ready", async () => (await readyPaths(service, name, "eu-1")).length === 2);
     });
     await untilIt("done");
-    if (!options.directories && inject("shared").minio) {
+    if (!options.directories) {
       expect(service.proxies.global.bytesRead).toBe(bytes.length + 2);
       expect(service.proxies["eu-1"].bytesWritten).toBe(bytes.length + 2);
     }
@@ -99,9 +104,9 @@ describe.each([
   });
 });
 
-describe.runIf(inject("shared").minio && inject("shared").postgres)("fills", () => {
+describe("fills", () => {
   const service = useService({ jobs: false, regions: ["eu-1"] });
-  const readsFrom = (proxy) => proxy.requests.filter((seen) => isBlobRead(seen) && seen.headers.range !== "bytes=0-1");
+  const readsFrom = (proxy) => proxy.requests.filter(isPartRead);
   const untilReady = (name) =>
     until("it is ready", async () => (await readyPaths(service, name, "eu-1")).includes("weights"), 30_000);
 
@@ -137,6 +142,19 @@ describe.runIf(inject("shared").minio && inject("shared").postgres)("fills", () 
       await until("it moves", async () => (await ask()).pieces.length > 0);
       await untilReady(name);
     });
+  });
+
+  test("a part whose connection hangs is copied again, without waiting for it to time out", async () => {
+    const { name } = await cold(service, 2 * PART);
+    const { ask } = await miss(service, name);
+    await ask();
+    let reads = 0;
+    const open = gate(service.proxies.global, (seen) => isPartRead(seen) && seen.first === 0 && reads++ === 0);
+    await service.withJobs(async () => {
+      await until("both pieces are there", async () => (await ask()).pieces.length === 2, 15_000);
+      open();
+    });
+    await collectPieces(service);
   });
 
   test("a fill that keeps failing is stopped, and its job says why", async () => {
@@ -201,7 +219,7 @@ describe.runIf(inject("shared").minio && inject("shared").postgres)("fills", () 
       const config = join(scratch(), "warmstart.toml");
       const global = { ...stores.global, endpoint_url: link.url };
       writeFileSync(config, stringify({ ...service.tables, stores: { ...stores, global } }));
-      const open = gate(link, (seen) => isBlobRead(seen) && seen.headers.range !== "bytes=0-1");
+      const open = gate(link, isPartRead);
       const runner = cliWith(service.environment).start(["work", "--config", config]);
       onTestFinished(() => runner.stop("SIGKILL").then(() => link.stop()));
       return { runner, open, parts: () => readsFrom(link).map(({ first }) => first / PART) };
@@ -230,4 +248,29 @@ describe.runIf(inject("shared").minio && inject("shared").postgres)("fills", () 
     const dir = scratch();
     expect((await service.client.pull(dir, { endpoint: name, region: "eu-1" })).sources.network).toBe(bytes.length + 2);
   });
+});
+
+test("a recovery has the pieces that it finds deleted, with no word from the operator", async () => {
+  const first = await original({ regions: ["eu-1"] });
+  const { name } = await first.deployed({ weights: seeded("recovered", PART + MIB) }, LAZY);
+  await miss(first, name);
+  await until("it is ready", async () => (await readyPaths(first, name, "eu-1")).length === 1);
+  expect(await piecesIn(first)).toHaveLength(2);
+  const lost = await afterLoss(first);
+  await lost.recover();
+  const service = await lost.start({ jobs: false });
+  expect(await service.rows(sql`select from pieces where delete_at is not null`)).toHaveLength(2);
+  await collectPieces(service);
+});
+
+test("the edge runtime makes pieces and hands them out", async () => {
+  const edge = await onWorkerd();
+  onTestFinished(() => edge.stop());
+  const client = new Warmstart({ url: edge.url, key: edge.key, environment: { HOME: scratch() } });
+  await client.publish(folderWith({ weights: seeded("edge", 2 * PART + MIB) }), "edge");
+  await client.deploy("edge", { models: ["edge"], ...LAZY });
+  const call = (method, path, body) => callApi(edge.url, edge.key, method, path, body);
+  const { ask, untilIt } = await miss({ call }, "edge");
+  await until("all pieces are there", async () => (await ask()).pieces.length === 3);
+  await untilIt("done");
 });

@@ -55,11 +55,12 @@ test.each(cases)("when a runner %s and gets %s, two others finish the fill", asy
 
   if (signal === "SIGSTOP") {
     victim.child.kill("SIGCONT");
-    await until("the runner that woke up has found its job gone", () => victim.output().includes("a job failed"));
+    // It winds up the step that it was in.
+    expect((await victim.stop()).code).toBe(0);
   }
   const copies = await copiesOf(service, model.name, "eu-1");
   expect(copies).toMatchObject([{ state: "ready" }]);
-  expect(await objectsIn(service.ctx.stores.get("eu-1"))).toEqual([objectKey(copies[0].id)]);
+  expect(await objectsIn(service.ctx.stores.get("eu-1"), "blobs/")).toEqual([objectKey(copies[0].id)]);
   const Bucket = new URL(service.tables.stores["eu-1"].url).host;
   const unfinished = await s3Client(inject("shared").minio).send(
     new ListMultipartUploadsCommand({ Bucket, Prefix: `some/prefix/${objectKey(copies[0].id)}` }),

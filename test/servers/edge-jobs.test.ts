@@ -24,7 +24,7 @@ test("on workerd the jobs start with no cron, and move a blob that is too large 
   await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait"]);
   expect((await cli.json(["pull", dir, "--endpoint", "chat", "--region", "eu-1"])).sources.global).toBe(0);
   expect(await contentsOf(dir)).toEqual(await contentsOf(source));
-  // Every step of the large fill but the first begins by listing its parts, and so does each of the three checks.
+  // The large fill lists its parts once they have crossed, and so does each of the three checks.
   const listings = proxies["eu-1"].requests.filter(({ method, url }) => method === "GET" && url.includes("uploadId="));
   expect(listings.length).toBeGreaterThan(3);
   expect(proxies["eu-1"].bytesWritten).toBeLessThan(273 * MIB);

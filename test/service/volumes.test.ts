@@ -155,12 +155,12 @@ test("usage counts what was stored, planned and missed, and prices it", async ()
   for (const _ of range(0, 3)) await resolve();
   const { days, total, currency, estimates } = await service.cli.json(["usage", "--account", "counted"]);
   expect(days).toMatchObject([
-    { volume: "global", storedBytes: 1e6, plannedBytes: 2e6, writeRequests: 3, cost: expect.closeTo(0.001, 6) },
-    { volume: "us-1-standard", storedBytes: 1e6, plannedBytes: 3e6, hitRate: 0.75, cost: expect.closeTo(3, 6) },
+    { volume: "global", storedBytes: 1e6, plannedBytes: 1e6, writeRequests: 3, cost: expect.closeTo(0.001, 6) },
+    { volume: "us-1-standard", storedBytes: 1e6, plannedBytes: 4e6, hitRate: 0.75, cost: expect.closeTo(4, 6) },
   ]);
-  expect([total.plannedBySource, currency]).toEqual([{ network: 3e6, global: 2e6, external: 0 }, "EUR"]);
+  expect([total.plannedBySource, currency]).toEqual([{ network: 4e6, global: 1e6, external: 0 }, "EUR"]);
   expect(estimates).toHaveProperty("readRequests");
-  expect((await service.cli.run(["usage", "--account", "counted"])).stdout).toMatch(/75% +3.00 EUR.*estimates/s);
+  expect((await service.cli.run(["usage", "--account", "counted"])).stdout).toMatch(/75% +4.00 EUR.*estimates/s);
   await expect(client.usage({ account: "default" })).rejects.toMatchObject({ code: "forbidden" });
 });
 

@@ -14,7 +14,7 @@ export const SECRET = "a-secret-for-the-tests-and-nothing-else";
 /**
  * A new database and stores, with a configuration file for them: Postgres and MinIO where the machine has them, and
  * the embedded parts where not. Each store is behind a proxy of its own, unless `direct`. A Postgres database is
- * empty, unless `migrated`.
+ * empty, unless `migrated`. With `embedded` the database is the embedded one in any case.
  */
 export async function createInstallation({
   regions = ["eu-1", "us-1"],
@@ -26,6 +26,7 @@ export async function createInstallation({
   direct,
   directories,
   migrated,
+  embedded,
 } = {}) {
   const shared = inject("shared");
   const data = scratch();
@@ -55,7 +56,7 @@ export async function createInstallation({
   const environment = {
     WARMSTART_ADMIN_KEY: OPERATOR_KEY,
     WARMSTART_SECRET: SECRET,
-    ...(shared.postgres && { DATABASE_URL: await createDatabase(shared.postgres, migrated && shared.template) }),
+    ...(shared.postgres && !embedded && { DATABASE_URL: await createDatabase(shared.postgres, migrated && shared.template) }),
   };
   const stop = () => {
     for (const proxy of Object.values(proxies)) proxy.stop();

@@ -92,7 +92,7 @@ export function claimParts(db: Database, volume: VolumeRow, holder: string, coun
           (select p.id, null from fill_parts p where p.volume_id = ${volumeId} and ${IS_FREE} and ${IS_NEEDED} order by p.id limit ${count})
         ) candidates group by id order by 2 nulls last, case when min(turn) is not null then random() end, id limit ${count}
       ), claimed as (
-        update fill_parts set holder = ${holder}, taken_at = now(), held_until = ${fromNow(HOLD_MS)}
+        update fill_parts set holder = ${holder}, taken_at = coalesce(taken_at, now()), held_until = ${fromNow(HOLD_MS)}
         where id = any(array(
           select p.id from fill_parts p where p.id = any(array(select id from ranked)) and ${IS_FREE} for update skip locked))
         returning id, copy_id, part
@@ -107,9 +107,11 @@ export function claimParts(db: Database, volume: VolumeRow, holder: string, coun
   );
 }
 
-export async function keepParts(db: Database, holder: string, held: Claim[]): Promise<void> {
+/** Holds parts for this much longer. With 0 any runner may copy them a second time, and the first to finish wins. */
+export async function holdParts(db: Database, holder: string, held: Claim[], ms = HOLD_MS): Promise<void> {
+  if (held.length === 0) return;
   const query = sql`
-    update fill_parts set held_until = ${fromNow(HOLD_MS)} where id = any(array(
+    update fill_parts set held_until = ${fromNow(ms)} where id = any(array(
       select id from fill_parts where (copy_id, part) in ${listOf(held)} and holder = ${holder} for update skip locked))`;
   await db.execute(query);
 }
