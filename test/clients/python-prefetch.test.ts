@@ -82,6 +82,71 @@ test("a pull into a folder that is current frees the weights that were prefetche
   await until("the memory is given back", () => spoolBytes(helper) < MIB);
 });
 
+test("what a load skips serves a call that follows at once, and is then given back", async () => {
+  const { files } = model(8);
+  const { name } = await service.deployed(files);
+  const python = await worker({ WARMSTART_ENDPOINT: name });
+  await python.run("warmstart.prefetch()");
+  await until("it has arrived", () => bytesRead() === sizeOf(files));
+  const code = "[name for each in ('t0', 't4') for name, _ in warmstart.tensors(names=[each])]";
+  expect([await python.run(code), bytesRead()]).toEqual([["t0", "t4"], sizeOf(files)]);
+  const helper = await python.helper();
+  await until("the memory is given back", () => spoolBytes(helper) < MIB);
+});
+
+const LOADERS = `
+from pathlib import Path
+from warmstart.engines import model_files
+from warmstart.prefetching import client
+
+class Tokenizer:
+    from_pretrained = staticmethod(lambda folder: Path(folder, "config.json").read_text())
+class Model:
+    from_pretrained = staticmethod(lambda folder: Path(folder, "pytorch_model.bin").read_text())
+class Pipeline:
+    from_pretrained = staticmethod(lambda folder, **_: Path(folder, "unet/pytorch_model.bin").read_text())
+
+def restart():
+    client._prefetchers.clear()
+    model_files._top_folder.cache_clear()
+    os.environ.pop("WARMSTART_RELEASES", None)`;
+
+test("a pipeline's part that is not loaded is given back", async () => {
+  const { name } = await service.deployed({
+    "model_index.json": JSON.stringify({ unet: ["a", "Unet"], checker: ["a", "Checker"] }),
+    "unet/pytorch_model.bin": "unet",
+    "checker/model.safetensors": model(3).files["model.safetensors"],
+  });
+  const python = await worker({ WARMSTART_ENDPOINT: name });
+  await python.run(`${LOADERS}\nwarmstart.prefetch()`);
+  await until("it has arrived", () => bytesRead() > 3 * MIB);
+  expect(await python.run("warmstart.from_pretrained(Pipeline, checker=None)")).toBe("unet");
+  const helper = await python.helper();
+  await until("the memory is given back", () => spoolBytes(helper) < MIB);
+});
+
+test("a tokenizer alone is kept for an offline start, but never in place of a release with its weights", async () => {
+  const filesOf = (word) => ({ "config.json": `"${word}"`, "pytorch_model.bin": `${word} weights` });
+  const { name } = await service.deployed(filesOf("old"));
+  const api = await FaultProxy.start(service.url);
+  onTestFinished(() => api.stop());
+  const python = await worker({ WARMSTART_ENDPOINT: name, WARMSTART_URL: api.url });
+  await python.run(LOADERS);
+  const [withWeights, without] = [scratch(), scratch()];
+  const load = (cache, classes) =>
+    python.run(
+      `restart(); os.environ["WARMSTART_CACHE"] = cache; [warmstart.from_pretrained(each) for each in [${classes}]]`,
+      { cache },
+    );
+  await load(withWeights, "Tokenizer, Model");
+  await load(without, "Tokenizer");
+  await service.client.wait((await service.client.publish(folderWith(filesOf("new")), name)).rollouts[0]);
+  for (const cache of [withWeights, without]) expect(await load(cache, "Tokenizer")).toEqual(['"new"']);
+  api.stop();
+  expect(await load(withWeights, "Tokenizer, Model")).toEqual(['"old"', "old weights"]);
+  expect(await load(without, "Tokenizer")).toEqual(['"new"']);
+});
+
 test("with no selectors it takes one form of the weights, and with some it takes what a pull would", async () => {
   const other = () => model(1).files["model.safetensors"];
   const files = {

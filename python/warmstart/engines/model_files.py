@@ -113,10 +113,10 @@ class ModelFiles:
             ask("report", self.release, {}, 0, True)
             raise
         ask("report", self.release, {}, 0, False)
-        self.note_loaded()
+        self.note_loaded(has_loaded_weights=True)
 
-    def note_loaded(self) -> None:
-        ask("note_loaded", self.origin)
+    def note_loaded(self, has_loaded_weights: bool) -> None:
+        ask("note_loaded", self.origin, has_loaded_weights)
 
     def copy(self, files: Sequence[PlanFile], place: Callable[[PlanFile], AbstractContextManager[str]]) -> None:
         """Writes each file at the location that `place` gives."""

@@ -1,7 +1,7 @@
 """Which of a model's files a class reads, given its arguments."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from posixpath import basename
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ class Needs(NamedTuple):
     likely: list[PlanFile]
     # Weights in other formats, which have to be whole before the load begins.
     whole: list[PlanFile]
+    # All the weights of its folders, with those of a pipeline's parts that are not loaded.
+    offered: Sequence[PlanFile] = ()
 
 
 def needs_of(cls: type, folders: Folders, base: str, arguments: Mapping[str, object]) -> Needs:
@@ -33,10 +35,11 @@ def needs_of(cls: type, folders: Folders, base: str, arguments: Mapping[str, obj
         if re.search(r"Tokenizer|Processor|FeatureExtractor", name):
             return Needs([file for file in small if not _is(_INDEX, file)], [], [], [gguf] if gguf else [])
 
-    parts = [base]
+    parts = all_parts = [base]
     if "Pipeline" in name and base + PIPELINE_INDEX in folders.files:
+        all_parts = folders.components(base)
         # A part that is passed in, even as None, is not loaded.
-        parts = [part for part in folders.components(base) if part[len(base) : -1] not in arguments]
+        parts = [part for part in all_parts if part[len(base) : -1] not in arguments]
         top = [file for file in small if "/" not in file["path"][len(base) :]]
         small = top + [file for part in parts for file in folders.small_files(part)]
     elif cls.__module__.partition(".")[0] in _KNOWN_LIBRARIES and not arguments.get("trust_remote_code"):
@@ -46,7 +49,8 @@ def needs_of(cls: type, folders: Folders, base: str, arguments: Mapping[str, obj
     if not chosen and cls.__module__.partition(".")[0] not in _KNOWN_LIBRARIES:
         chosen = beside
     others = [file for file in chosen if not _is_safetensors(file)]
-    return Needs(small, list(filter(_is_safetensors, beside)), list(filter(_is_safetensors, chosen)), others)
+    offered = [file for part in all_parts for file in folders.files_in(part) if is_weights(file)]
+    return Needs(small, list(filter(_is_safetensors, beside)), list(filter(_is_safetensors, chosen)), others, offered)
 
 
 def _checkpoint(folders: Folders, folder: str, arguments: Mapping[str, object]) -> list[PlanFile]:

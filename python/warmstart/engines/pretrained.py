@@ -15,6 +15,7 @@ from ..errors import WarmstartError
 from ..memory.device import Uploader
 from ..memory.system import MemoryFile
 from ..plans import PlanFile
+from ..prefetching.join import pass_over_rest
 from ..prefetching.reader import Reader
 from .model_files import ModelFiles
 from .needs import Needs, needs_of
@@ -65,11 +66,13 @@ def from_pretrained(
     if needs.safetensors or needs.whole:
         with files.loading(), _naming_the_model(files), _loading:
             files.folder(needs.small)
-            return _load_weights(files, needs, load, kwargs.get("device_map"))
+            loaded = _load_weights(files, needs, load, kwargs.get("device_map"))
+        pass_over_rest(files.release, needs.offered)
+        return loaded
     files.folder(needs.small)
     with _naming_the_model(files):
         loaded = load()
-    files.note_loaded()
+    files.note_loaded(has_loaded_weights=False)
     return loaded
 
 

@@ -17,7 +17,7 @@ from ..local.lock import Locks, with_locks
 from ..local.process import at_exit
 from ..paths import STATE_FOLDER
 from ..plans import MountedVersion, Plan, PlanFile, PlanService, target_id
-from ..prefetching.join import drop_prefetched, reporting_with_prefetch
+from ..prefetching.join import drop_prefetched, pass_over_rest, reporting_with_prefetch
 from ..quantities import T, parse_size
 from ..report import PullReporter
 from ..settings import first_given
@@ -268,6 +268,7 @@ class Update:
         if state and plan.get("unchanged"):
             selection = (options.include, options.exclude)
             files = [file for file in state["files"] if options.layout or is_selected(file["path"], *selection)]
+        pass_over_rest(plan["release"], cast(Sequence[PlanFile], files))
         drop_prefetched(cast(Sequence[PlanFile], files), self._cache)
         sizes = [file["size"] for file in files if kind_of(file) != "folder"]
         fetched = sum(reporter.sources.values())

@@ -16,7 +16,7 @@ from ..errors import WarmstartError, log_note, quoted
 from ..globs import as_list
 from ..local.process import join_thread, start_thread
 from ..plans import Plan, PlanFile, PlanService, bad_plan
-from ..prefetching.join import prefetched, reporting_with_prefetch
+from ..prefetching.join import pass_over_rest, prefetched, reporting_with_prefetch
 from ..prefetching.reader import Reader
 from ..quantities import parse_size
 from ..report import PullReporter
@@ -190,6 +190,8 @@ def _stream(
             yield tensor["name"], value
             del value
             buffers.admit(download.offer)
+        if digests:
+            pass_over_rest(plan["release"], plan["files"])
     finally:
         download.stop()
         join_thread(thread)

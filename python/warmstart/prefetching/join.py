@@ -11,7 +11,7 @@ from ..download.spans import Item
 from ..errors import WarmstartError
 from ..plans import PlanFile, PlanService
 from ..report import PullReporter
-from .choice import is_small
+from .choice import is_small, is_weights
 from .client import RemotePrefetcher, ask_prefetch
 from .reader import READ_AHEAD_BYTES, read_at
 
@@ -62,6 +62,13 @@ def drop_prefetched(files: Sequence[PlanFile], cache: str | None) -> None:
     if done := [file["digest"] for file in files if file["digest"] in digests and not is_small(file)]:
         with suppress(OSError):
             ask_prefetch("drop", done)
+
+
+def pass_over_rest(release: str, loaded: Sequence[PlanFile]) -> None:
+    """A load has ended. What it has skipped of these files, and of the weights beside them, is soon given back."""
+    if paths := {file["digest"]: file["path"] for file in loaded if is_weights(file)}:
+        with suppress(OSError):
+            ask_prefetch("pass_over", release, paths)
 
 
 def _bytes_of(item: Item, blocks: range) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from ..errors import Note, Unreachable, WarmstartError
 from ..folder.offline import OFFLINE_NOTE, PATIENCE_S, SavedPlan
 from ..folder.state import Options
 from ..plans import Origin, Plan, PlanService
+from .choice import is_weights
 
 # By target, the release that was resolved first. It is in the environment, so that child processes inherit it.
 BINDINGS_VARIABLE = "WARMSTART_RELEASES"
@@ -56,17 +57,29 @@ class Listings:
             self.bindings.setdefault(service.target, plan["release"])
             return plan
 
-    def save(self, origin: Origin) -> None:
-        """Makes this the release that the host starts from while the service is away."""
-        if self._cache:
+    def save(self, origin: Origin, has_loaded_weights: bool) -> None:
+        """Makes this the release that the host starts from while the service is away.
+
+        A tokenizer alone does not displace a release whose weights are in the cache.
+        """
+        service = self.service_of(origin)
+        if self._cache and (has_loaded_weights or not any(map(self._has_weights, self._recall(service)))):
             with suppress(OSError):
                 index = CacheIndex(self._cache, None, lambda _: None)
-                SavedPlan(self.service_of(origin), _SAVED_AS[0]).save(index, self.get(origin))
+                SavedPlan(service, _SAVED_AS[0]).save(index, self.get(origin))
+
+    def _recall(self, service: PlanService) -> list[Plan]:
+        cache = self._cache
+        return [plan for options in _SAVED_AS if cache and (plan := SavedPlan(service, options).recall(cache))]
+
+    def _has_weights(self, plan: Plan) -> bool:
+        weights = filter(is_weights, plan["files"])
+        return any(os.path.exists(f"{self._cache}/blobs/{file['digest']}") for file in weights)
 
     def _find(self, origin: Origin, release: str | None, within: float) -> Plan:
-        service, cache = self.service_of(origin), self._cache
-        recalled = [SavedPlan(service, options).recall(cache) for options in _SAVED_AS] if cache else []
-        saved = next((plan for plan in recalled if plan and release in (None, plan["release"])), None)
+        service = self.service_of(origin)
+        fitting = [plan for plan in self._recall(service) if release in (None, plan["release"])]
+        saved = max(fitting, key=self._has_weights, default=None)
         within = PATIENCE_S if saved else within
         try:
             if not release and origin["model"]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from itertools import count
+from posixpath import dirname
 from typing import Protocol, TypedDict, cast
 
 from ..compact.planes import load_numpy
@@ -19,7 +20,7 @@ from ..plans import Origin, Plan, PlanFile
 from ..quantities import parse_size
 from ..report import PullReporter
 from ..settings import first_given
-from .choice import Folders, is_small
+from .choice import Folders, is_small, is_weights
 from .disk_spool import DiskSpool
 from .listings import Listings
 from .memory_spool import MemorySpool
@@ -29,6 +30,8 @@ from .spool import Access, ClaimLost, Want, whole
 _MEMORY_SHARE = 0.5
 # What nobody has come for in this time is given back. The slowest engines take a few minutes to start.
 _IDLE_S = 600.0
+# What a load has skipped waits this long after the last reader, for another rank or a call that takes the other half.
+_SKIPPED_S = 5.0
 # A prefetch that has not learnt its files by then is not waited for.
 _CHOOSING_S = 5.0
 
@@ -61,9 +64,10 @@ class Prefetcher:
         self._warnings: set[str] = set()
         self._numbers = count()
         self._claims: dict[int, object] = {}
-        # The prefetch's own claims, and the sizes of their files by digest.
+        # The prefetch's own claims, and by digest their files, each with its release.
         self._guesses: list[object] = []
-        self._guessed: dict[str, int] = {}
+        self._guessed: dict[str, tuple[str, PlanFile]] = {}
+        self._skipped: set[str] = set()
         self._choosing: list[tuple[threading.Thread, float]] = []
         # By what they want, the claims that keep it for the ranks which have not come yet.
         self._places: dict[str, list[object]] = {}
@@ -100,8 +104,23 @@ class Prefetcher:
         with self._guard:
             for digest in digests:
                 self._guessed.pop(digest, None)
+                self._skipped.discard(digest)
             for guess in self._guesses:
                 self._spool.release(guess, digests)
+
+    def pass_over(self, release: str, loaded: dict[str, str]) -> None:
+        """Takes the paths, by digest, of a load that has ended. The weights left in their folders will soon be dropped.
+
+        An adapter is not, since it is loaded after its model. Nor is what goes to a cache, which takes no memory.
+        """
+        with self._guard:
+            guessed = {} if self._cache else self._guessed
+            places = {digest: (of, dirname(file["path"])) for digest, (of, file) in guessed.items()}
+            folders = {places.get(digest, (release, dirname(path))) for digest, path in loaded.items()}
+            for digest, (_, file) in guessed.items():
+                if places[digest] in folders and is_weights(file) and "adapter_model" not in file["path"]:
+                    self._skipped.add(digest)
+            self._used_at = time.monotonic()
 
     @contextmanager
     def claiming(self, origin: Origin, wants: Sequence[Want], window: int, readers: int) -> Iterator[int]:
@@ -128,11 +147,11 @@ class Prefetcher:
             raise ClaimLost
         return self._spool.reading(self._claims[claim], digest, start, end)
 
-    def note_loaded(self, origin: Origin) -> None:
+    def note_loaded(self, origin: Origin, has_loaded_weights: bool) -> None:
         """Keeps the release for an offline start, and passes on what the service has warned of."""
         for warning in sorted(self._warnings):
             self._note(warning)
-        self._listings.save(origin)
+        self._listings.save(origin, has_loaded_weights)
 
     def report(self, release: str, sources: dict[str, int], bytes_on_wire: int, has_failed: bool) -> bool:
         """Reports a cold start once, with what the caller has fetched itself. False leaves that to the caller."""
@@ -150,6 +169,8 @@ class Prefetcher:
         return True
 
     def expire(self) -> None:
+        if self._skipped and not self._claims and time.monotonic() - self._used_at > _SKIPPED_S:
+            self.drop(list(self._skipped))
         with self._guard:
             if not self._claims and time.monotonic() - self._used_at > _IDLE_S:
                 for claim in [*self._guesses, *(place for places in self._places.values() for place in places)]:
@@ -190,9 +211,9 @@ class Prefetcher:
                 list({file["digest"]: file for file in files if file["digest"] not in self._guessed}.values())
             )
             # All prefetches share the bound.
-            window = max(0, most - sum(self._guessed.values()))
+            window = max(0, most - sum(file["size"] for _, file in self._guessed.values()))
             self._guesses.append(self._spool.claim(self._access(origin, wants), wants, window, is_guess=True))
-            self._guessed.update((file["digest"], file["size"]) for file, _ in wants)
+            self._guessed.update((file["digest"], (origin["release"] or "", file)) for file, _ in wants)
 
     def _read_json(self, origin: Origin, file: PlanFile) -> object:
         if not file["size"] or not is_small(file):

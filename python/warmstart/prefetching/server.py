@@ -16,7 +16,7 @@ from .prefetcher import Prefetcher
 
 # A caller sends its first line as soon as it has connected.
 _GREETING_S = 5.0
-_LOOK_EVERY_S = 10.0
+_LOOK_EVERY_S = 1.0
 
 
 def main() -> None:
