@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 from warmstart import WarmstartError
 from warmstart.download.faults import Fault, check_reply
-from warmstart.download.sources import Failover
+from warmstart.download.fills import run_of_piece, split_by_pieces
+from warmstart.download.lone import Lone, LoneWindow, helping_connections, next_lone
+from warmstart.download.sources import Failover, piece_failure
 from warmstart.download.spans import Item, Span, SpanQueue
 from warmstart.download.tuning import (
     Concurrency,
@@ -124,3 +126,40 @@ def test_a_replys_fault(case):
     except Fault as fault:
         found = (fault.kind, fault.wait * 1000)
     assert found == (case["expected"], case.get("waitMs", 0))
+
+
+@each("pieceSplits")
+def test_a_run_is_cut_by_pieces(case):
+    by_block = ["none"] * 100
+    for number, (start, stop) in enumerate(case["pieces"]):
+        by_block[start:stop] = [number] * (stop - start)
+    parts = split_by_pieces(range(*case["run"]), by_block)
+    assert [f"{blocks.start}-{blocks.stop}:{piece}" for blocks, piece in parts] == case["expected"]
+
+
+@each("pieceRuns")
+def test_a_pieces_blocks(case):
+    assert run_of_piece(case["offset"], case["length"], case["size"]) == (case["expected"] and range(*case["expected"]))
+
+
+@each("pieceFailures")
+def test_a_pieces_tries(case):
+    span = new_span()
+    for tries in range(1, case["tries"] + 1):
+        assert piece_failure(span, Fault(case["kind"], ""))[0] == (tries == case["tries"])
+
+
+@each("lone")
+def test_a_lone_reader(case):
+    state = Lone()
+    for seen in case["windows"]:
+        rates = (seen["fillRate"] * 1000, seen["homeRate"] * 1000)
+        for _ in range(seen.get("times", 1)):
+            state = next_lone(state, LoneWindow(seen.get("mayHelp", True), *rates, seen.get("bytesLeft", 10**9)))
+            assert state.phase == seen["expected"]
+
+
+@each("helpingConnections")
+def test_a_lone_readers_connections(case):
+    state = Lone(case["phase"], case["fillAlone"])
+    assert helping_connections(state, case["homeRate"], case["usual"]) == case["expected"]

@@ -12,7 +12,7 @@ from typing import TypedDict, cast
 from urllib.parse import quote, urlsplit
 
 from .errors import Unreachable, WarmstartError, message_of
-from .net.connections import NETWORK_ERRORS, Pool, retry_after, target_of
+from .net.connections import NETWORK_ERRORS, Connection, Pool, retry_after, target_of
 from .quantities import backoff
 from .settings import read_settings
 
@@ -90,6 +90,18 @@ class Api:
                 break
             time.sleep(wait)
         raise failure
+
+    def ask(self, connection: Connection, path: str, body: Mapping[str, object]) -> object:
+        """Posts in one try, for a caller that has another way to go on. It gives None for any failure."""
+        target = target_of(urlsplit(f"{self.url}/v1{path}"))
+        try:
+            connection.request("POST", target, json.dumps(body).encode(), self._headers)
+            with connection.getresponse() as response:
+                value = _parse_object(response.read())
+        except NETWORK_ERRORS:
+            connection.close()
+            return None
+        return value if response.status == 200 else None
 
     def every(self, path: str) -> list[object]:
         """The items of all the pages of a list."""

@@ -61,6 +61,7 @@ class PlanFile(TypedDict):
     compact: NotRequired[CompactForm]
     kind: NotRequired[str]
     filling: NotRequired[bool]
+    fill: NotRequired[str]
     chunks: NotRequired[str]
     inline: NotRequired[str]
     tensors: NotRequired[list[PlanTensor]]
@@ -80,6 +81,7 @@ class Plan(TypedDict):
     files: list[PlanFile]
     expiresAt: NotRequired[str]
     unchanged: NotRequired[bool]
+    degraded: NotRequired[bool]
     warnings: NotRequired[list[str]]
     cursor: NotRequired[str]
 
@@ -150,6 +152,8 @@ class PlanService:
             if page["release"] != plan["release"] or page.get("cursor") == cursor:
                 raise bad_plan("its pages do not follow one another")
             plan["files"] += page["files"]
+            if page.get("degraded") and not plan.get("degraded"):
+                plan["degraded"], plan["warnings"] = True, page.get("warnings", [])
             cursor = page.get("cursor")
         check_files(plan["files"], is_signed=is_signed)
         return plan
@@ -173,7 +177,7 @@ def check_files(files: Sequence[PlanFile], *, is_signed: bool) -> None:
         if not _has_sums(file):
             raise bad_plan(f"{quoted(path)} lacks its size or checksums")
         sources = file["sources"] = file.get("sources", [])
-        if is_signed and needs_bytes(file) and not (sources and all(_is_url(each["url"]) for each in sources)):
+        if is_signed and needs_bytes(file) and not (sources and all(is_url(each["url"]) for each in sources)):
             raise bad_plan(f"{quoted(path)} has no usable source")
         # The plain form serves without it.
         if "compact" in file and not _is_usable(file["compact"]):
@@ -200,12 +204,12 @@ def _is_usable(compact: CompactForm) -> bool:
         return (
             compact["format"] == COMPACT_FORMAT
             and isinstance(compact["index"], str)
-            and _is_url(compact["source"]["url"])
+            and is_url(compact["source"]["url"])
         )
     return False
 
 
-def _is_url(text: str) -> bool:
+def is_url(text: str) -> bool:
     with suppress(ValueError):
         url = urlsplit(text)
         return url.scheme in DEFAULT_PORTS and bool(url.hostname) and url.port != 0

@@ -41,8 +41,8 @@ class PartialFile(Item):
         """After it has failed its digest."""
         # If some of it came from the disk, the source may be blameless.
         if self.bytes_lacking == self.file["size"]:
-            # Of two forms the compact one is blamed, since the plain one may be the only source.
-            self.forged.add(self.last_sources.get("compact") or self.last_sources["plain"])
+            # A plain copy is blamed last, since it may be the only source.
+            self.forged.add(next(filter(None, map(self.last_sources.get, ("piece", "compact", "plain")))))
         self.last_sources.clear()
         remove(self.location)
         self.file, self.runs = without_sources(self.file, self.forged), missing_runs(self.location, self.file)
@@ -62,6 +62,8 @@ class Fetcher(NamedTuple):
     on_progress: OnProgress | None = None
     # The disk cache that the files are for, if they are.
     cache: str | None = None
+    # Files that the caller will fetch afterwards, so that their fills learn of them now.
+    later: Sequence[PlanFile] = ()
 
     def fetch(self, files: Sequence[PartialFile], needs_proof: bool = False) -> None:
         if any("chunks" in each.file for each in files):
@@ -88,7 +90,7 @@ class Fetcher(NamedTuple):
 
         # Small files first: each costs a round trip, which is better spent while the large ones keep the link full.
         files.sort(key=lambda each: sum(map(len, each.runs)))
-        download = Download(files, self.service, self.release, self.reporter, spread=_FILES_AT_ONCE)
+        download = Download(files, self.service, self.release, self.reporter, spread=_FILES_AT_ONCE, later=self.later)
         for each in files:
             for run in each.runs:
                 download.offer(each, run)

@@ -1,7 +1,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from ..checksums import BLOCK_BYTES, cores
 from ..settings import Form, fixed_form
@@ -93,14 +93,14 @@ class Pacing:
             self._rates.append(read.mean_rate)
             self.usual = Pace(usual_rate(self._rates, self._running_rates, 0), self.usual.latency)
 
-    def tick(self, reads: Iterable[RangeRead], received: int, queued: int) -> None:
+    def tick(self, reads: Collection[RangeRead], received: int, queued: int) -> None:
         """`received` counts all bytes so far, and `queued` the blocks that nobody is reading yet."""
         self._running_rates = [read.mean_rate for read in reads if read.received]
         usual = usual_rate(self._rates, self._running_rates, _FIRST_PACE.rate)
         self.usual = Pace(usual, median(self._latencies, _FIRST_PACE.latency))
-        # The wait for the first byte is not the link's rate.
-        if received == 0:
-            return self._open_window(0)
+        # Neither the wait for the first byte nor that for a fill is the link's rate.
+        if received == 0 or not (reads or queued):
+            return self._open_window(received)
         seconds = time.monotonic() - self._opened_at
         if seconds < max(_WINDOW_S, _WINDOW_LATENCIES * self.usual.latency):
             # Beside the store the whole download is short, so the compact form is judged without waiting.

@@ -30,14 +30,14 @@ class RangeRead:
     def __init__(self, span: Span, target: Target) -> None:
         self.span = span
         self.target = target
-        self.source, self._index = target
+        self.source, self._index, self._piece = target
         # The first block that has not been kept.
         self.next = span.blocks.start
         # These count bytes on the wire.
         self.length = len(self._range_of(span.blocks))
         self.received = self._received_when_kept = 0
-        # It began while the region's replica was still being made.
-        self.began_while_filling = span.item.file.get("filling", False)
+        # It began elsewhere, while the region's replica was still being made.
+        self.began_while_filling = span.item.file.get("filling", False) and not self._piece
         # It is decoding or writing a block, and not waiting for the network.
         self.is_occupied = False
         self.age = self.silence = self.rate = 0.0
@@ -111,13 +111,18 @@ class RangeRead:
         """Where these blocks lie in the source's object."""
         if self._index:
             return self._index.range_of(blocks)
-        start = blocks.start * BLOCK_BYTES
+        start = (blocks.start - (self._piece.blocks.start if self._piece else 0)) * BLOCK_BYTES
         return range(start, start + bytes_in(self.span.item.file["size"], blocks))
+
+    @property
+    def _object_size(self) -> int:
+        if self._piece:
+            return len(self._range_of(self._piece.blocks))
+        return self._index.object_size if self._index else self.span.item.file["size"]
 
     def _ask(self, pool: Pool) -> HTTPResponse:
         first = self._range_of(self.span.blocks).start
         last = first + self.length - 1
-        size = self._index.object_size if self._index else self.span.item.file["size"]
         headers = {**self.source.get("headers", {}), "range": f"bytes={first}-{last}"}
         url = urlsplit(self.source["url"])
         try:
@@ -130,7 +135,7 @@ class RangeRead:
                 location = response.getheader("location")
                 # A user's bucket does not get to send workers elsewhere.
                 if response.status not in _REDIRECTS or not location or self.source["kind"] == "external":
-                    check_reply(response, self.source, first, last, size)
+                    check_reply(response, self.source, first, last, self._object_size)
                     return response
                 self.finish(pool, may_reuse=False)
                 scheme, url = url.scheme, urlsplit(urljoin(url.geturl(), location))

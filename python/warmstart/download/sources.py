@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
@@ -21,11 +21,25 @@ _SWITCH_AT = 3
 # When every source is at this score, with no block gained in between, the download fails.
 _GIVE_UP_AT = 10
 # Once one span has left a store, all spans avoid it for this long, and for longer each time that it fails again.
-_AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
+AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 # How often a download asks whether the region's replica has become ready.
 _LOOK_FOR_REPLICA_S = 2.0
 # A span counts all failures of the compact form under this name, so renewals that bring other copies come to an end.
 _COMPACT = "compact"
+# The same for a piece.
+_PIECE = "piece"
+
+
+def _count_failure(span: Span, name: str, fault: Fault) -> int:
+    """Adds a failure to a span's score under this name, and gives the score."""
+    score = span.failures[name] = span.failures.get(name, 0) + _WEIGHTS.get(fault.kind, 1)
+    return score
+
+
+def piece_failure(span: Span, fault: Fault) -> tuple[bool, float]:
+    """Whether a piece is given up, as it is where a span would move on from a source. If not, how long to wait."""
+    score = _count_failure(span, _PIECE, fault)
+    return (True, 0.0) if score >= _SWITCH_AT else (False, max(backoff(score), fault.wait))
 
 
 def identity_of(source: Source) -> str:
@@ -76,7 +90,7 @@ class Failover:
     def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
         """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
         failures, identity = span.failures, identity_of(source)
-        failures[identity] = failures.get(identity, 0) + _WEIGHTS.get(fault.kind, 1)
+        _count_failure(span, identity, fault)
         if fault.kind == "wrong":
             span.item.distrusted.add(identity)
         elif failures[identity] >= _SWITCH_AT:
@@ -97,7 +111,7 @@ class Failover:
 
     def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
         """The same for the compact form, which a file gives up where a span would move on to another source."""
-        score = span.failures[_COMPACT] = span.failures.get(_COMPACT, 0) + _WEIGHTS.get(fault.kind, 1)
+        score = _count_failure(span, _COMPACT, fault)
         if score < _SWITCH_AT:
             return max(backoff(score), fault.wait)
         span.item.distrusted.add(identity_of(source))
@@ -107,7 +121,7 @@ class Failover:
         return fault.wait
 
     def _avoid(self, store: str, now: float) -> None:
-        until, pause = self._avoided.get(store, (now, _AVOID_STORE_S / _AVOID_GROWTH))
+        until, pause = self._avoided.get(store, (now, AVOID_STORE_S / _AVOID_GROWTH))
         if until <= now:
             self._avoided[store] = (now + pause * _AVOID_GROWTH, pause * _AVOID_GROWTH)
 
@@ -134,14 +148,16 @@ class Renewal:
                 if file["digest"] == each.file["digest"] and file["sources"]:
                     # The rest is kept, since a renewal's plan has no chunk sums and no tensors.
                     renewed: PlanFile = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
+                    renewed.pop("compact", None)
+                    renewed.pop("fill", None)
                     if "compact" in file:
                         renewed["compact"] = file["compact"]
-                    else:
-                        renewed.pop("compact", None)
+                    if "fill" in file:
+                        renewed["fill"] = file["fill"]
                     each.file = renewed
 
-    def look_for_replicas(self, now: float) -> None:
-        """Moves a long download over to the region's replica once there is one. If that fails, it stays."""
+    def look_for_replicas(self, now: float, is_awaited: Callable[[Item], bool]) -> None:
+        """Moves a download that is not following a fill over to the replica, or the fill. If that fails, it stays."""
         if self._renewing.locked() or now - self._looked_at < _LOOK_FOR_REPLICA_S:
             return
         self._looked_at = now
@@ -150,5 +166,6 @@ class Renewal:
             with suppress(WarmstartError):
                 self.refresh(item, item.file["sources"][0])
 
-        if filling := next((item for item in self._items if item.blocks_left and item.file.get("filling")), None):
+        cold = (item for item in self._items if item.blocks_left and item.file.get("filling") and not is_awaited(item))
+        if filling := next(cold, None):
             start_thread("renew", partial(look, filling))

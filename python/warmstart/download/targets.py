@@ -1,4 +1,4 @@
-"""Which object each span is read from: a plain copy of its file, or the compact form. And what a failed read costs."""
+"""Which object each span is read from: a plain copy, the compact form, or a piece. And what a failed read costs."""
 
 from binascii import a2b_base64
 from typing import NamedTuple
@@ -10,13 +10,15 @@ from ..report import PullReporter
 from ..settings import Form
 from .faults import Fault
 from .sources import Failover, describe_source, identity_of
-from .spans import Item, Span
+from .spans import Item, KnownPiece, Span
 
 
 class Target(NamedTuple):
     source: Source
     # Only if the source is of the compact form.
     block_index: BlockIndex | None = None
+    # Only if the source is a piece.
+    piece: KnownPiece | None = None
 
     @property
     def form(self) -> Form:
@@ -31,6 +33,8 @@ class Targets:
 
     def choose(self, span: Span, form: Form, now: float) -> Target:
         """The compact form lies beside the first source, so a span that has moved on from that reads a plain copy."""
+        if span.piece:
+            return Target(span.piece.source, piece=span.piece)
         item, file, source = span.item, span.item.file, self._failover.choose(span, now)
         compact = file.get("compact") if form == "compact" and source is file["sources"][0] else None
         if compact and identity_of(compact["source"]) not in item.distrusted:

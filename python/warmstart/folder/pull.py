@@ -114,6 +114,7 @@ class Result(TypedDict, total=False):
     seconds: float
     sources: dict[str, int]
     offline: bool
+    degraded: bool
 
 
 class _Resolved(NamedTuple):
@@ -283,6 +284,8 @@ class Update:
             "seconds": reporter.seconds,
             "sources": reporter.sources,
         }
+        if plan.get("degraded"):
+            result["degraded"] = True
         if outage:
             result["offline"] = True
             reporter.note(f"{OFFLINE_NOTE}: {plan['release']}.")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 
 from ..disk_cache.cache import DiskCache
 from ..download.fetch import Fetcher, NotOnDisk
@@ -102,9 +103,11 @@ class DiskSpool:
                 cache = DiskCache(self._root, self._cap, lambda _: None)
                 lease.enter_context(cache.using(plan, is_linked=False))
                 # One file of weights at a time, so that a loader can begin with the first.
-                for group in [list(filter(is_small, files)), *([file] for file in files if not is_small(file))]:
+                groups = [list(filter(is_small, files)), *([file] for file in files if not is_small(file))]
+                signed: dict[str, PlanFile] = {}
+                for at, group in enumerate(groups, 1):
                     try:
-                        self._fill(cache, claim.access, group)
+                        self._fill(cache, claim.access, group, list(chain(*groups[at:])), signed)
                     except ClaimLost as lost:
                         for file in group:
                             entries[file["digest"]].cache.set_exception(lost)
@@ -129,7 +132,19 @@ class DiskSpool:
             if descriptor is not None:
                 os.close(descriptor)
 
-    def _fill(self, cache: DiskCache, access: Access, files: list[PlanFile]) -> None:
+    def _fill(
+        self,
+        cache: DiskCache,
+        access: Access,
+        files: list[PlanFile],
+        later: list[PlanFile],
+        signed: dict[str, PlanFile],
+    ) -> None:
+        """The `later` files are signed with the first, into `signed`, so that a cold region starts on them all."""
+
+        def is_cached(file: PlanFile) -> bool:
+            return os.path.exists(cache.blob(file["digest"]))
+
         def check() -> None:
             if not self._is_wanted([file["digest"] for file in files]):
                 raise ClaimLost
@@ -137,10 +152,18 @@ class DiskSpool:
         check()
         fetcher = Fetcher(access.service, access.release, access.reporter, check)
         # With no request, so that it works while the service is away.
-        if all(os.path.exists(cache.blob(file["digest"])) for file in files):
+        if all(map(is_cached, files)):
             with suppress(NotOnDisk):
                 return cache.fill([{**file, "sources": []} for file in files], fetcher)
-        cache.fill(access.sign(files, chunks=True), fetcher)
+        later = [file for file in later if self._is_wanted([file["digest"]]) and not is_cached(file)]
+        for file in files:
+            # Its replica may be ready by now.
+            if file["digest"] in signed and signed[file["digest"]].get("filling"):
+                del signed[file["digest"]]
+        unsigned = [file for file in (*files, *later) if file["digest"] not in signed]
+        signed.update((file["digest"], file) for file in access.sign(unsigned, chunks=True))
+        fetcher = fetcher._replace(later=[signed[file["digest"]] for file in later])
+        cache.fill([signed.pop(file["digest"]) for file in files], fetcher)
 
 
 def _open(cache: DiskCache, file: PlanFile) -> int:
