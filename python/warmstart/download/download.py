@@ -18,19 +18,13 @@ from .pacing import Pacing
 from .range_read import RangeRead
 from .sources import Renewal, identity_of
 from .spans import Item, Span, SpanQueue
+from .stopping import is_in_wrong_form, is_worth_keeping, reason_to_stop
 from .targets import Targets
-from .tuning import is_worth_taking_over
 
 if TYPE_CHECKING:
     from .following import Following
 
 _TICK_S = 0.05
-# A read that is silent for this long has failed. Most are taken over well before.
-_STALL_S = 10.0
-# If fresh connections get no further with a span, it is not the connection that is slow.
-_MAX_TAKEOVERS = 2
-# A connection this many times slower than the usual is not used again.
-_LAGGARD = 3
 # A reader that is still inside a renewal or a name's lookup after this long is left to end by itself.
 _JOIN_S = 0.5
 
@@ -204,8 +198,8 @@ class Download:
                 lane.received_by_ended += read.received
                 self._reporter.bytes_on_wire += read.received
                 pacing.note_read(read)
-                is_laggard = read.received >= BLOCK_BYTES and read.mean_rate * _LAGGARD < pacing.usual.rate
-            read.finish(self._pool, may_reuse=not (is_laggard and pacing.is_far))
+                may_reuse = is_worth_keeping(read, pacing)
+            read.finish(self._pool, may_reuse)
 
     def _note_answer(self, pacing: Pacing, latency: float) -> None:
         with self._guard:
@@ -258,33 +252,14 @@ class Download:
             lane.pacing.tick(lane.reads, lane.received, queued)
             has_idle_reader = queued == 0 and lane.busy < lane.pacing.connections
             for read in lane.reads:
-                if self._is_in_wrong_form(read):
+                if is_in_wrong_form(read, lane.pacing):
                     read.stop(Fault("superseded", "a plain read takes over"))
                 if following and following.supersedes(read):
                     read.stop(Fault("superseded", "the fill brings it"))
                 # Time spent decoding, or waiting for the disk, is not the connection's fault.
                 if not read.is_occupied:
                     read.tick(elapsed)
-                    if reason := self._reason_to_stop(read, has_idle_reader, now):
+                    if reason := reason_to_stop(read, lane.pacing, self._targets, has_idle_reader, now):
                         read.stop(reason)
         self._renewal.look_for_replicas(now, lambda item: bool(following and following.is_awaited(item)))
         self._dispatch()
-
-    def _is_in_wrong_form(self, read: RangeRead) -> bool:
-        """A far store's connections are dear to open, so its reads end in the form in which they began."""
-        is_outrun = self._sources.pacing.form == "plain" and not self._sources.pacing.is_far
-        return read.target.form == "compact" and (is_outrun or identity_of(read.source) in read.span.item.distrusted)
-
-    def _reason_to_stop(self, read: RangeRead, has_idle_reader: bool, now: float) -> Fault | None:
-        span, pacing = read.span, self._lane_of(read).pacing
-        if read.silence > _STALL_S:
-            return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
-        is_replica_ready = read.began_while_filling and not span.item.file.get("filling")
-        if is_replica_ready and not self._targets.is_best(span, read.source, now):
-            return Fault("superseded", "the replica is ready")
-        # Far away, a slow path stays slow, so its own reader does better with a new connection.
-        is_lagging = pacing.is_far and read.received > 0 and read.mean_rate * _LAGGARD < pacing.usual.rate
-        may_move = (has_idle_reader or is_lagging) and span.takeovers < _MAX_TAKEOVERS
-        if may_move and is_worth_taking_over(read.progress, pacing.usual):
-            return Fault("slow", "it is slow")
-        return None
