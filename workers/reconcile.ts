@@ -6,15 +6,19 @@ import { counted, sum } from "../protocol/quantities.ts";
 import { CHANGE_FOLDER, parseRecordName, RECORD_FOLDER } from "../protocol/records.ts";
 import type { Finding } from "../protocol/wire/upkeep.ts";
 import { copies } from "../schema/blobs.ts";
+import { pieces } from "../schema/fills.ts";
 import { versionFiles } from "../schema/models.ts";
 import { type ReconciliationCursor, type ReconciliationRow, reconciliations } from "../schema/reconciliations.ts";
 import type { Context } from "../server/core/context.ts";
 import { findCopiesInAnyForm, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { storedRange } from "../server/core/copies/decoding.ts";
+import { PIECE_FOLDER } from "../server/core/copies/pieces.ts";
 import { arrayOf, type Database, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { unknownAmong } from "../server/core/records/reading.ts";
 import { MOST_FINDINGS } from "../server/core/reporting/check-tables.ts";
+import { parseName } from "../server/core/standby/layout.ts";
+import { findMissingStandby } from "../server/core/standby/upkeep.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { checkSize, flawIn, sumChunk, takeOutOfService, withSecondTry } from "./check.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
@@ -58,15 +62,19 @@ async function findUnknownObjects(
   const store = storeNamed(ctx, subject.store);
   const keys: string[] = [];
   for await (const key of store.list(after)) if (keys.push(key) === budget.stepObjects) break;
-  const ids = keys.map((key) => key.slice(OBJECT_FOLDER.length)).filter(isUuid);
+  const idsIn = (folder: string): string[] => keys.map((key) => key.slice(folder.length)).filter(isUuid);
   const query = sql`
-    select ${OBJECT_FOLDER}::text || id as key from copies where ${isAnyOf(copies.id, ids)} and store_name = ${store.name}
+    select ${OBJECT_FOLDER}::text || id as key from copies where ${isAnyOf(copies.id, idsIn(OBJECT_FOLDER))} and store_name = ${store.name}
+    union all select ${PIECE_FOLDER}::text || id from pieces where ${isAnyOf(pieces.id, idsIn(PIECE_FOLDER))} and store = ${store.name}
     union all select key from strays where store = ${store.name} and key = any(${arrayOf(keys, "text")})`;
   const named = new Set((await rows<{ key: string }>(ctx.db, query)).map(({ key }) => key));
   const isGlobal = store.name === ctx.configuration.globalStore;
   const isKnown = (key: string): boolean =>
-    named.has(key) || key.endsWith("/") || (isGlobal && key.startsWith(RECORD_FOLDER));
+    named.has(key) ||
+    key.endsWith("/") ||
+    (isGlobal && (key.startsWith(RECORD_FOLDER) || parseName(key) !== undefined));
   const findings = isGlobal ? await unknownRecords(ctx.db, keys) : [];
+  if (isGlobal) findings.push(...(await findMissingStandby(ctx, after ?? "", keys, keys.length < budget.stepObjects)));
   for (const key of keys.filter((each) => !isKnown(each)).slice(0, MOST_FINDINGS)) {
     // It may have been collected, object and row, since the listing.
     if ((await store.sizeOf(key)) === undefined) continue;

@@ -19,11 +19,11 @@ export async function putObject(store, key, bytes) {
   await store.completeUpload(upload, await store.listParts(upload));
 }
 
-/** All but the records, unless their folder is named. */
+/** All but the records and the standby, unless their folder is named. */
 export async function objectsIn(store, folder) {
   const keys = [];
   for await (const key of store.list(undefined, folder)) keys.push(key);
-  return folder ? keys : keys.filter((key) => !key.startsWith("records/"));
+  return folder ? keys : keys.filter((key) => !/^(records|standby)\//.test(key));
 }
 
 export const DAMAGE = {
@@ -51,4 +51,5 @@ export async function skipTheWait(service) {
   await service.rows(sql`update releases set expires_at = now() where expires_at is not null`);
   await service.rows(sql`update versions set delete_at = now() where delete_at is not null`);
   await service.rows(sql`update copies set delete_at = now() where delete_at is not null`);
+  await service.rows(sql`update pieces set delete_at = now() where delete_at is not null`);
 }

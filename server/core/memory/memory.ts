@@ -5,6 +5,7 @@ import { OutageState } from "./outage-state.ts";
 import { PacedBatches } from "./paced-batches.ts";
 import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.ts";
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
+import { StandbyMemory } from "./standby-reads.ts";
 import { Tally } from "./tally.ts";
 
 const MOST_ENDED_LINKS = 1000;
@@ -26,6 +27,8 @@ export class Memory {
   readonly allowances = new LRUCache<string, Allowance>({ max: MOST_CALLERS, memoMethod: () => new Allowance() });
   /** The ids of the keys whose use has been noted lately. */
   readonly notedKeys = new ExpiringCache<true>(MOST_CALLERS);
+  /** The downloads behind fills whose wants have been noted lately. */
+  readonly notedReaders = new ExpiringCache<true>(MOST_CALLERS);
   readonly signedUrls = new ExpiringCache<string>(MOST_SIGNED_URLS);
   readonly buckets = new ExpiringCache<Bucket>(MOST_BUCKETS);
   /** The shards that an index names, by its blob. */
@@ -38,6 +41,7 @@ export class Memory {
   readonly strangersLog = { allowance: new Allowance(), leftOut: 0 };
   /** Why a link that this service made no longer works, by its token. */
   readonly endedLinks = new ExpiringCache<Error>(MOST_ENDED_LINKS);
+  readonly standby = new StandbyMemory();
   readonly traffic = new Traffic();
   readonly outage = new OutageState();
   /** Each flush replaces it. */
