@@ -22,7 +22,8 @@ from warmstart.prefetching import start
 sums = lambda pairs: {name: hashlib.sha256(tensor.tobytes()).hexdigest() for name, tensor in pairs}`;
 
 async function worker(variables) {
-  const python = pythonSession("clients", { ...service.cli.env, WARMSTART_REGION: "eu-1", ...variables });
+  const env = { ...service.cli.env, TMPDIR: scratch(), WARMSTART_REGION: "eu-1", ...variables };
+  const python = pythonSession("clients", env);
   onTestFinished(() => python.child.kill());
   await python.run(PRELUDE);
   return { ...python, helper: () => python.run("start._children[-1].pid") };
