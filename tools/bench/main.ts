@@ -1,8 +1,9 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick] [--only NAME,...]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--workers 20] [--directory] [--quick] [--only NAME,...]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -33,6 +34,7 @@ const CASES: Record<string, Case> = {
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
   fill: fillOverFarLink,
+  burst: burstIntoColdRegion,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
   pack: packOverFarLink,
@@ -55,6 +57,7 @@ const { values, positionals } = parseArgs({
     runs: { type: "string", default: "3" },
     mib: { type: "string", default: "2048" },
     files: { type: "string", default: "100000" },
+    workers: { type: "string", default: "20" },
     only: { type: "string" },
     quick: { type: "boolean" },
     directory: { type: "boolean" },
@@ -64,6 +67,7 @@ const settings: Settings = {
   runs: Number(values.runs),
   mib: Number(values.mib),
   files: Number(values.files),
+  workers: Number(values.workers),
   onDirectory: values.directory ?? false,
   allPeers: !values.quick,
   only: values.only?.split(","),

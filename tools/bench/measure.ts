@@ -24,6 +24,8 @@ export interface Settings {
   mib: number;
   /** How many files the largest version of the `files` case has. */
   files: number;
+  /** How many start together in the `burst` case. */
+  workers: number;
   /** The `files` case uses a directory store, and not MinIO. */
   onDirectory: boolean;
   /** False leaves out the peers that no target names. */

@@ -143,6 +143,14 @@ export class Rig {
     return new Service(url, config, env, server);
   }
 
+  /** Starts a `warmstart work` for a service that leaves its jobs to one. */
+  async work({ config, environment }: Service): Promise<Running> {
+    const runner = launch(process.execPath, [BIN, "work", "--config", config], { env: environment });
+    this.cleanUps.push(() => runner.stop("SIGKILL"));
+    await ready(runner, "the runner has started", async () => runner.output().includes("Running jobs"));
+    return runner;
+  }
+
   /** Starts a service without jobs in this process, so that its context can be looked into. */
   startHere(
     { config, environment }: Pick<Service, "config" | "environment">,
@@ -151,15 +159,21 @@ export class Rig {
     return start({ config, environment, log, data: this.folder, jobs: false, listen: { host: "127.0.0.1", port: 0 } });
   }
 
+  /** Starts a far link from one address on this machine to another. */
+  async relay(from: string, to: string, slowEvery: number, rate: number): Promise<Running> {
+    const ports = [from, to].map((url) => new URL(url).port);
+    const relay = launch(process.execPath, [".tools/bench/far-link.js", ...ports, String(slowEvery), String(rate)]);
+    await ready(relay, "the relay listens", async () => relay.output().includes("listening"));
+    return relay;
+  }
+
   /** Runs `work` with a new relay, so that every run finds the slow connections in the same places. 0 means none. */
   async overFarLink<T>(
     work: (takeTraffic: () => Promise<Traffic>) => Promise<T>,
     slowEvery = 0,
     rate = FAR_LINK.rate,
   ): Promise<T> {
-    const ports = [this.far, this.minio].map((url) => new URL(url).port);
-    const relay = launch(process.execPath, [".tools/bench/far-link.js", ...ports, String(slowEvery), String(rate)]);
-    await ready(relay, "the relay listens", async () => relay.output().includes("listening"));
+    const relay = await this.relay(this.far, this.minio, slowEvery, rate);
     const takeTraffic = async (): Promise<Traffic> => {
       const before = relay.output().length;
       relay.child.kill("SIGUSR2");

@@ -1,0 +1,271 @@
+// Workers in a cold region read behind its fill. The bytes that cross the link are counted in front of the home store.
+
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { range } from "../../protocol/batches.ts";
+import { FILL_PATIENCE_MS } from "../../client/library/download/fills.ts";
+import { Warmstart } from "../../client/library/index.ts";
+import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
+import { cliWith } from "../support/cli.ts";
+import { bf16Weights } from "../support/compact.ts";
+import { copiesOf } from "../support/copies.ts";
+import { FaultProxy } from "../support/fault-proxy.ts";
+import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
+import { OPERATOR_KEY } from "../support/installation.ts";
+import { succeed, until } from "../support/processes.ts";
+import { ownService, useService } from "../support/service.ts";
+import { safetensors } from "../support/weights.ts";
+
+const FOLLOWERS = ["TypeScript"];
+const REGION = "eu-1";
+/** Two pieces, of which the second ends inside a block. */
+const SIZE = 9 * MIB + 17;
+const LAZY = { regions: [REGION], lazy: true };
+
+const service = useService({ regions: [REGION] });
+/** In front of the service. */
+let front;
+const gates = [];
+
+beforeAll(async () => {
+  front = await FaultProxy.start(service.url);
+});
+afterEach(() => {
+  front.reset();
+  for (const open of gates.splice(0)) open();
+});
+afterAll(() => front.stop());
+
+/** A fault that holds a request until it is opened, or the test ends. */
+function newGate() {
+  const gate = {};
+  const opened = new Promise((resolve) => Object.assign(gate, { open: resolve }));
+  gates.push(gate.open);
+  return Object.assign(gate, { before: () => opened });
+}
+
+const isAsk = ({ path }) => path.endsWith("/fills");
+const isResolve = ({ path }) => path.endsWith("/resolve");
+const isPieceRead = ({ path, method, isSigned }) => isSigned && method === "GET" && path.includes("pieces/");
+const isFillRead = ({ path, method, isSigned }) => !isSigned && method === "GET" && path.includes("blobs/");
+const home = () => service.proxies.global;
+const weights = (size = SIZE) => ({ "w.bin": seeded(fresh("weights"), size) });
+
+/** Keeps the replicas from being completed, so that only pieces can serve. `onPiece` gives the faults of their reads. */
+function onlyPieces(onPiece = () => undefined) {
+  const gate = newGate();
+  let count = 0;
+  service.proxies[REGION].rule = (seen) => {
+    if (seen.method === "POST" && seen.url.includes("uploadId=")) return gate;
+    return isPieceRead(seen) ? onPiece(seen, count++) : undefined;
+  };
+}
+
+/** Does `work` once this many workers have started and sent their resolves, and only then lets those through. */
+async function whenResolving(workers, work) {
+  const gate = newGate();
+  front.rule = (seen) => (isResolve(seen) ? gate : undefined);
+  await until("the workers have started", () => front.requests.filter(isResolve).length === workers);
+  home().requests = [];
+  await work().finally(gate.open);
+}
+
+function editAnswers(isEdited, edit) {
+  const editHeaders = (headers) => delete headers["content-length"];
+  const editBody = (body) => Buffer.from(JSON.stringify(edit(JSON.parse(body))));
+  front.rule = (seen) => (isEdited(seen) ? { editHeaders, editBody } : undefined);
+}
+
+async function published(files, name = fresh("model")) {
+  const source = folderWith(files);
+  await service.client.publish(source, name);
+  return { name, source };
+}
+
+/** Each of these tensors is a block long. */
+const tensorsOf = (count) =>
+  Object.fromEntries(range(0, count).map((at) => [`t${at}`, ["U8", [MIB], seeded(fresh("tensor"), MIB)]]));
+
+describe.each(FOLLOWERS)("in a cold region, a %s pull", (puller) => {
+  async function pullsRight({ name, source }, { flags = ["--endpoint", name], env } = {}) {
+    const [cli, dir] = [cliWith({ ...service.cli.env, WARMSTART_URL: front.url, ...env }, puller), scratch()];
+    const { code, stdout, stderr } = await cli.run(["pull", dir, "--region", REGION, "--json", ...flags]);
+    expect(code, stderr).toBe(0);
+    expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+    expect(stderr).not.toMatch(/signature/i);
+    return { ...JSON.parse(stdout), stderr };
+  }
+
+  /** Two workers start together, and `start` is done just as they resolve. */
+  async function crossesOnce(model, { start = async () => {}, ...options } = {}) {
+    onlyPieces();
+    const pulls = range(0, 2).map(() => pullsRight(model, options));
+    const [results] = await Promise.all([Promise.all(pulls), whenResolving(pulls.length, start)]);
+    for (const { sources } of results) expect(sources).toMatchObject({ network: SIZE, global: 0 });
+    expect(home().bytesRead).toBe(SIZE);
+  }
+
+  test("follows a first deploy", async () => {
+    const model = await published(weights());
+    const request = { models: [model.name], regions: [REGION], compact: false };
+    await crossesOnce(model, { start: () => service.client.deploy(model.name, request) });
+  });
+
+  test("follows a deploy with --now, on threads", async () => {
+    const { name } = await service.deployed({ old: "old" }, { regions: [REGION], compact: false });
+    const next = await published(weights());
+    const start = () => service.client.deploy(name, { models: [next.name], now: true });
+    await crossesOnce({ ...next, name }, { start, env: { WARMSTART_THREADS: "1" } });
+  });
+
+  test("follows a lazy endpoint's miss, into a cache", async () => {
+    const model = await service.deployed(weights(), { ...LAZY, compact: false });
+    onlyPieces();
+    const { sources } = await pullsRight(model, { flags: ["--endpoint", model.name, "--cache", scratch()] });
+    expect([sources.network, home().bytesRead]).toEqual([SIZE, SIZE]);
+  });
+
+  test("follows an allowed model's miss, with a worker key", async () => {
+    const model = await published(weights());
+    const request = { regions: [REGION], allow: [model.name], compact: false };
+    const { name: endpoint } = await service.deployed({ old: "old" }, request);
+    const { key } = await service.client.createKey({ name: fresh("gpu"), role: "worker", endpoint });
+    await crossesOnce(model, { flags: ["--model", model.name], env: { WARMSTART_KEY: key } });
+  });
+
+  test("leaves the compact form to the fill, and reads a file of one part from its replica", async () => {
+    const model = await service.deployed({ "w.safetensors": await bf16Weights(4) }, { regions: [] });
+    await service.client.deploy(model.name, LAZY);
+    const [form] = await copiesOf(service, model.name, "global", "compact");
+    home().reset();
+    expect((await pullsRight(model)).sources.global).toBe(0);
+    expect(home().bytesRead).toBe(form.size);
+  });
+
+  test.each([
+    ["is lost", { status: 404 }],
+    ["is corrupted", { flipAt: 5 }],
+  ])("reads from home just the piece that %s", async (_, fault) => {
+    const model = await service.deployed(weights(), LAZY);
+    let spoilt;
+    onlyPieces(({ path }) => {
+      spoilt ??= path;
+      return path === spoilt ? fault : undefined;
+    });
+    const { sources } = await pullsRight(model);
+    expect([sources.global, sources.network].toSorted((a, b) => a - b)).toEqual([MIB + 17, 8 * MIB]);
+  });
+
+  test("asks again for a piece whose URL is refused", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    onlyPieces((_, count) => (count === 0 ? { status: 403 } : undefined));
+    expect((await pullsRight(model)).sources.global).toBe(0);
+  });
+
+  test("reads from home when the region's store fails its workers", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    onlyPieces(() => ({ reset: true }));
+    expect((await pullsRight(model)).sources.global).toBe(SIZE);
+  });
+
+  test("reads from home when the fill stalls, and follows again once it moves", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    const gate = newGate();
+    onlyPieces();
+    home().rule = (seen) => {
+      if (isFillRead(seen)) return gate;
+      if (seen.isSigned) gate.open();
+      return seen.isSigned ? { bytesPerSecond: 20_000 } : undefined;
+    };
+    expect((await pullsRight(model)).sources.network).toBeGreaterThanOrEqual(9 * MIB);
+    expect(home().requests.some(({ isSigned }) => isSigned)).toBe(true);
+  });
+
+  test.each([
+    ["has no such route", { status: 404 }],
+    ["does not answer", { stall: true }],
+    ["answers nonsense", { status: 200, body: "{}" }],
+  ])("reads from home when the service %s", async (_, fault) => {
+    const model = await service.deployed(weights(), LAZY);
+    onlyPieces();
+    front.rule = (seen) => (isAsk(seen) ? fault : undefined);
+    expect((await pullsRight(model)).sources.global).toBe(SIZE);
+    expect(front.requests.some(isAsk)).toBe(true);
+  });
+
+  test("reads from home when the volume has no room", async () => {
+    const request = { regions: [REGION], volumeSize: 12 * MIB, allow: ["*"], compact: false };
+    const { name: endpoint } = await service.deployed(weights(), request);
+    const model = await published(weights());
+    const { key } = await service.client.createKey({ name: fresh("gpu"), role: "worker", endpoint });
+    const { sources } = await pullsRight(model, { flags: ["--model", model.name], env: { WARMSTART_KEY: key } });
+    expect(sources.global).toBe(SIZE);
+  });
+
+  test("reads from home when there is no runner", async () => {
+    const idle = await ownService({ jobs: false, puller, regions: [REGION] });
+    const { name, dir } = await idle.withJobs(() => idle.deployed(weights(), LAZY));
+    expect((await idle.client.pull(dir, { endpoint: name, region: REGION })).sources.global).toBe(SIZE);
+  });
+
+  test("reads from home too while it is alone behind a slow runner, and never in company", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    home().rule = (seen) => (isFillRead(seen) ? { bytesPerSecond: 200_000 } : undefined);
+    const states = [];
+    let readsInCompany;
+    editAnswers(isAsk, (answer) => {
+      const hasCompany = states.push(answer.fills[0].state) < 5;
+      if (hasCompany) readsInCompany = home().requests.filter(({ isSigned }) => isSigned).length;
+      return { ...answer, isAlone: answer.isAlone && !hasCompany };
+    });
+    const { sources, stderr } = await pullsRight(model);
+    expect([sources.global, readsInCompany, [...new Set(states)]]).toEqual([SIZE, 0, ["moving"]]);
+    expect(stderr).toContain("read as they arrive");
+  });
+
+  test("says that a plan is degraded, having come back when a 503 said to", async () => {
+    const model = await service.deployed(weights(MIB));
+    editAnswers(isResolve, (plan) => ({ ...plan, degraded: true, warnings: ["The database is away."] }));
+    const degrade = front.rule;
+    const away = { status: 503, headers: { "retry-after": "1" } };
+    front.rule = (seen) => (front.requests.length > 1 && isResolve(seen) ? degrade(seen) : away);
+    expect(await pullsRight(model)).toMatchObject({ degraded: true, stderr: expect.stringContaining("is away") });
+  });
+});
+
+describe("in a cold region, TypeScript's tensors", () => {
+  async function readsRight(count, options) {
+    const tensors = tensorsOf(count);
+    const { name: endpoint } = await service.deployed({ "model.safetensors": safetensors(tensors) }, LAZY);
+    onlyPieces();
+    const client = new Warmstart({ url: front.url, key: OPERATOR_KEY, environment: {} });
+    const found = [];
+    for await (const { name, data } of client.tensors({ endpoint, region: REGION, ...options }))
+      found.push(data.equals(tensors[name][2]));
+    expect(found).toEqual(range(0, count).map(() => true));
+  }
+
+  test("follow the fill through a small window", async () => {
+    await readsRight(12, { maxMemory: 3 * MIB });
+    expect(home().requests.filter(({ isSigned }) => isSigned)).toEqual([]);
+  });
+
+  test("do not wait for a silent service again in each window", async () => {
+    front.rule = (seen) => (isAsk(seen) ? { stall: true } : undefined);
+    // Twelve waits would outlast this.
+    await readsRight(12, { maxMemory: MIB, signal: AbortSignal.timeout(12 * FILL_PATIENCE_MS) });
+  });
+});
+
+if (FOLLOWERS.includes("Python")) {
+  test.each([
+    ["fetch", "with warmstart.fetch('model.safetensors', dir=sys.argv[1]) as [path]: print(path.stat().st_size // 2**20)"],
+    ["tensors", "print(len(list(warmstart.tensors(framework='numpy', max_memory=3 * 2**20))))"],
+  ])("in a cold region, Python's %s follows the fill", async (_, code) => {
+    const { name } = await service.deployed({ "model.safetensors": safetensors(tensorsOf(12)) }, LAZY);
+    onlyPieces();
+    const env = { ...service.cli.env, WARMSTART_ENDPOINT: name, WARMSTART_REGION: REGION };
+    const args = ["-c", `import sys, warmstart\n${code}`, scratch()];
+    expect(await succeed(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, args, { env })).toBe("12\n");
+    expect(home().requests.filter(({ isSigned }) => isSigned)).toEqual([]);
+  });
+}
