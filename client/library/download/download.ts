@@ -13,11 +13,12 @@ import { Lane } from "./lane.ts";
 import { Pacing } from "./pacing.ts";
 import { RangeRead } from "./range-read.ts";
 import { BlockPool, BlockWriter } from "./sinks.ts";
-import { identityOf, type Renew, Renewal } from "./sources.ts";
+import { type Renew, Renewal } from "./sources.ts";
 import { type FileRequest, type Item, newSpan, restOf, type Span, SpanQueue } from "./spans.ts";
+import { isInWrongForm, reasonToStop, WRONG_FORM } from "./stopping.ts";
 import { type OnBadSource, type Target, Targets } from "./targets.ts";
 import { type Assignment, ReadingThreads } from "./threads.ts";
-import { blocksPerRequest, type Form, isWorthTakingOver } from "./tuning.ts";
+import { blocksPerRequest, type Form } from "./tuning.ts";
 
 export interface DownloadOptions extends Omit<Observer, "onProgress"> {
   renew: Renew;
@@ -37,13 +38,8 @@ export interface DownloadOptions extends Omit<Observer, "onProgress"> {
 }
 
 const TICK_MS = 50;
-/** A read that is silent for this long has failed. Most are taken over well before. */
-const STALL_MS = 10_000;
-/** If fresh connections get no further with a span, it is not the connection that is slow. */
-const MAX_TAKEOVERS = 2;
 /** A thread is added when the event loop is this busy, and there is enough left to repay its start. */
 const THREAD = { busy: 0.85, leastBlocksLeft: 384, leastBlocksToDecode: 64, blocksPerSpan: 48, asConnections: 4 };
-const WRONG_FORM = new Fault("superseded", "a plain read takes over");
 
 /** Fetches the requested blocks, checks each, and writes it to its sink. When it ends, nothing of it is still running. */
 export async function download(requests: readonly FileRequest[], options: DownloadOptions): Promise<void> {
@@ -111,7 +107,7 @@ class Download {
   }
 
   async run(): Promise<void> {
-    if (this.#sources.queue.blocks === 0) return;
+    if (this.items.every(({ blocksLeft }) => blocksLeft === 0)) return;
     const { signal, threads } = this.options;
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
@@ -213,7 +209,7 @@ class Download {
     const isBacklogged = this.#decoders.backlog > (this.#isBacklogged ? mostBacklog / 2 : mostBacklog);
     if (isBacklogged && !this.#isBacklogged) {
       pacing.noteBacklog(this.#sources.totals);
-      for (const read of reads.keys()) if (this.#isInWrongForm(read)) read.stop(WRONG_FORM);
+      for (const read of reads.keys()) if (isInWrongForm(read, pacing)) read.stop(WRONG_FORM);
     }
     this.#isBacklogged = isBacklogged;
     this.#connections.setPaused(isBacklogged || this.#writer.isFull);
@@ -284,7 +280,7 @@ class Download {
       const hasIdle = queued === 0 && reads.length < pacing.connections;
       for (const read of elapsedMs > 0 ? reads : []) {
         read.tick(elapsedMs);
-        const reason = this.#reasonToStop(read, hasIdle, now);
+        const reason = reasonToStop(read, { pacing, hasIdle, targets: this.#targets, following, now });
         if (reason) read.stop(reason);
       }
     }
@@ -310,26 +306,5 @@ class Download {
     const isReadingTheLimit = isBusy && hasFreeCores && this.#lanes.some(({ delivered }) => delivered > 0);
     const queued = sum(this.#lanes, (lane) => lane.queue.blocks);
     if (isReadingTheLimit && queued > THREAD.leastBlocksLeft) void this.#threads.add();
-  }
-
-  /** A far store's connections are dear to open, so its reads end in the form in which they began. */
-  #isInWrongForm({ span, target: { source, index } }: RangeRead): boolean {
-    const { form, isFar } = this.#sources.pacing;
-    return index !== undefined && ((form === "plain" && !isFar) || span.item.distrusted.has(identityOf(source)));
-  }
-
-  /** `hasIdle` says that some connections have nothing to do. */
-  #reasonToStop(read: RangeRead, hasIdle: boolean, now: number): Fault | undefined {
-    const { span, target, silentMs, progress, beganWhileFilling } = read;
-    if (silentMs > STALL_MS) return new Fault("stalled", `it sent next to nothing for ${STALL_MS / 1000} s`);
-    const isReplicaReady = beganWhileFilling && !span.item.file.filling;
-    if (isReplicaReady && !this.#targets.isBest(span, target.source, now))
-      return new Fault("superseded", "the replica is ready");
-    if (this.#isInWrongForm(read)) return WRONG_FORM;
-    if (!target.piece && !this.#following.isHelping && this.#following.willBring(span.item, read.next))
-      return new Fault("superseded", "the fill brings it");
-    const { pacing } = this.#laneOf(target);
-    const mayMove = (hasIdle || pacing.isLagging(read)) && span.takeovers < MAX_TAKEOVERS;
-    return mayMove && isWorthTakingOver(progress, pacing.usual) ? new Fault("slow", "it is slow") : undefined;
   }
 }
