@@ -1,9 +1,9 @@
 // Workers in a cold region read behind its fill. The bytes that cross the link are counted in front of the home store.
 
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { range } from "../../protocol/batches.ts";
 import { FILL_PATIENCE_MS } from "../../client/library/download/fills.ts";
 import { Warmstart } from "../../client/library/index.ts";
+import { range } from "../../protocol/batches.ts";
 import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { bf16Weights } from "../support/compact.ts";
@@ -258,7 +258,10 @@ describe("in a cold region, TypeScript's tensors", () => {
 
 if (FOLLOWERS.includes("Python")) {
   test.each([
-    ["fetch", "with warmstart.fetch('model.safetensors', dir=sys.argv[1]) as [path]: print(path.stat().st_size // 2**20)"],
+    [
+      "fetch",
+      "with warmstart.fetch('model.safetensors', dir=sys.argv[1]) as [path]: print(path.stat().st_size // 2**20)",
+    ],
     ["tensors", "print(len(list(warmstart.tensors(framework='numpy', max_memory=3 * 2**20))))"],
   ])("in a cold region, Python's %s follows the fill", async (_, code) => {
     const { name } = await service.deployed({ "model.safetensors": safetensors(tensorsOf(12)) }, LAZY);

@@ -61,7 +61,12 @@ async function alone(rig: Rig, { mib, runs, allPeers }: Settings, names: string[
       .slice(1)
       .map((way) => {
         const [name, direct] = [`${client}, ${way}`, `${client}, direct`];
-        const finding = atMost(`${name}: alone with ${what}, to its time from home`, time(name) / time(direct), 1.1, asTimes);
+        const finding = atMost(
+          `${name}: alone with ${what}, to its time from home`,
+          time(name) / time(direct),
+          1.1,
+          asTimes,
+        );
         const bytes = asTimes((crossed.get(name) ?? 0) / (crossed.get(direct) ?? 0));
         return { ...finding, result: `${finding.result}, with ${bytes} the bytes by then` };
       }),

@@ -104,7 +104,8 @@ export class ColdRegion {
     if (isThorough && !runner) await until("the region is warm", isWarm);
     let wrong = 0;
     for (const [worker, dir] of folders.entries()) {
-      const checked = pulls[worker]?.then(() => isThorough && succeed("diff", ["-rq", "-x.warmstart", this.source, dir]));
+      const compare = (): Promise<string> => succeed("diff", ["-rq", "-x.warmstart", this.source, dir]);
+      const checked = pulls[worker]?.then(isThorough ? compare : undefined);
       await checked?.catch((error: unknown) => {
         if (!isThorough) throw error;
         console.error(error);
