@@ -20,6 +20,8 @@ import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
+import { resolvesBesideWork } from "./beside.ts";
+import { coldStartsInAnOutage } from "./outage.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
@@ -33,6 +35,8 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  outage: coldStartsInAnOutage,
+  beside: resolvesBesideWork,
   fill: fillOverFarLink,
   burst: burstIntoColdRegion,
   switch: switchOfFollowers,

@@ -2,6 +2,7 @@
 // changes or roll back another's. The driver's 3.4 line did go on; test/servers/connections.test.ts holds it to this.
 // Nothing relies on a session's state, so a pooler may give each transaction another connection.
 
+import pLimit from "p-limit";
 import postgres from "postgres";
 import { codeOf } from "../../../protocol/errors.ts";
 import type { Database } from "../../core/database.ts";
@@ -14,8 +15,23 @@ export interface Connected {
   close(): Promise<void>;
 }
 
+export interface Pool {
+  session: Session;
+  close(seconds?: number): Promise<void>;
+}
+
+interface PoolOptions {
+  /** The defaults for what the URL leaves out. */
+  variables?: Variables;
+  prepares?: boolean;
+  /** It is for a `WatchedPool`'s probe, and has one connection. */
+  isProbe?: boolean;
+}
+
 /** How long closing waits for the statements in progress. */
 const CLOSE_SECONDS = 5;
+/** Transactions may wait for locks while they hold a connection. Resolves open none, so the rest is always there for them. */
+const TRANSACTIONS_SHARE = 0.7;
 const OIDS = { bytea: 17, unknown: 705, date: 1082, timestamp: 1114, timestamptz: 1184 };
 /** A prepared statement is missing, or is there already: a pooler has changed the connection behind ours. */
 const PREPARED_NAME_LOST = ["26000", "42P05"];
@@ -40,6 +56,9 @@ const POOL: Settings["options"] = {
     },
   },
 };
+
+/** A probe keeps trying all through an outage, which must not burden a Postgres that is out of connections. */
+const PROBE_POOL: Settings["options"] = { max: 1, backoff: 0.2 };
 
 function queryOf(sql: postgres.ISql, statement: Statement, prepare: boolean): postgres.PendingQuery<[]> {
   const { text, values, asLists } = statement;
@@ -70,6 +89,7 @@ function rethrowPlainly(error: unknown): never {
 
 function onPool(sql: postgres.Sql, prepares: boolean): Session {
   let canPrepare = prepares;
+  const transactions = pLimit(Math.ceil(sql.options.max * TRANSACTIONS_SHARE));
   const run = async (statement: Statement): Promise<unknown> => {
     if (statement.isPrepared && canPrepare) {
       try {
@@ -85,7 +105,7 @@ function onPool(sql: postgres.Sql, prepares: boolean): Session {
   return {
     run: (statement) => run(statement).catch(rethrowPlainly),
     begin: <T>(work: (session: Session) => Promise<T>) =>
-      sql.begin((tx) => work(inTransaction(tx))).catch(rethrowPlainly) as Promise<T>,
+      transactions(() => sql.begin((tx) => work(inTransaction(tx)))).catch(rethrowPlainly) as Promise<T>,
   };
 }
 
@@ -120,20 +140,27 @@ function withFallback(first: Session, second: Session): Session {
   };
 }
 
-/** Connects when the first statement comes. `variables` are the defaults for what the URL leaves out. */
-export function connectPostgres(
+/** Connects when the first statement comes. */
+export function openPool(
   url: string,
   connections: number,
-  { variables = process.env, prepares = true }: { variables?: Variables; prepares?: boolean } = {},
-): Connected {
+  { variables = process.env, prepares = true, isProbe }: PoolOptions = {},
+): Pool {
   const { options, encryptions, passfile } = settingsOf(url, variables);
-  const pools = encryptions.map((ssl) => postgres({ ...POOL, ...options, ssl, max: connections }));
+  const own = isProbe ? PROBE_POOL : { max: connections };
+  const pools = encryptions.map((ssl) => postgres({ ...POOL, ...options, ...own, ssl }));
   // The driver takes this from the environment only.
   if (passfile) for (const pool of pools) Object.assign(pool.options, { passfile });
   return {
-    db: databaseOn(pools.map((pool) => onPool(pool, prepares)).reduce(withFallback)),
-    close: async () => {
-      await Promise.all(pools.map((pool) => pool.end({ timeout: CLOSE_SECONDS })));
+    session: pools.map((pool) => onPool(pool, prepares)).reduce(withFallback),
+    close: async (timeout = CLOSE_SECONDS) => {
+      await Promise.all(pools.map((pool) => pool.end({ timeout })));
     },
   };
+}
+
+/** For a command, which waits for the database as long as the driver does. A service goes through a `Breaker`. */
+export function connectPostgres(url: string, connections: number, options?: PoolOptions): Connected {
+  const { session, close } = openPool(url, connections, options);
+  return { db: databaseOn(session), close: () => close() };
 }
