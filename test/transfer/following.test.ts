@@ -21,7 +21,8 @@ const REGION = "eu-1";
 const SIZE = 9 * MIB + 17;
 const LAZY = { regions: [REGION], lazy: true };
 
-const service = useService({ regions: [REGION] });
+const fullRegionOf = (puller) => `full-${puller.toLowerCase()}`;
+const service = useService({ regions: [REGION, ...FOLLOWERS.map(fullRegionOf)] });
 /** In front of the service. */
 let front;
 const gates = [];
@@ -86,9 +87,9 @@ const tensorsOf = (count) =>
   Object.fromEntries(range(0, count).map((at) => [`t${at}`, ["U8", [MIB], seeded(fresh("tensor"), MIB)]]));
 
 describe.each(FOLLOWERS)("in a cold region, a %s pull", (puller) => {
-  async function pullsRight({ name, source }, { flags = ["--endpoint", name], env } = {}) {
+  async function pullsRight({ name, source }, { flags = ["--endpoint", name], region = REGION, env } = {}) {
     const [cli, dir] = [cliWith({ ...service.cli.env, WARMSTART_URL: front.url, ...env }, puller), scratch()];
-    const { code, stdout, stderr } = await cli.run(["pull", dir, "--region", REGION, "--json", ...flags]);
+    const { code, stdout, stderr } = await cli.run(["pull", dir, "--region", region, "--json", ...flags]);
     expect(code, stderr).toBe(0);
     expect(await contentsOf(dir)).toEqual(await contentsOf(source));
     expect(stderr).not.toMatch(/signature/i);
@@ -193,11 +194,12 @@ describe.each(FOLLOWERS)("in a cold region, a %s pull", (puller) => {
   });
 
   test("reads from home when the volume has no room", async () => {
-    const request = { regions: [REGION], volumeSize: 12 * MIB, allow: ["*"], compact: false };
+    const region = fullRegionOf(puller);
+    const request = { regions: [region], volumeSize: 12 * MIB, allow: ["*"], compact: false };
     const { name: endpoint } = await service.deployed(weights(), request);
     const model = await published(weights());
     const { key } = await service.client.createKey({ name: fresh("gpu"), role: "worker", endpoint });
-    const { sources } = await pullsRight(model, { flags: ["--model", model.name], env: { WARMSTART_KEY: key } });
+    const { sources } = await pullsRight(model, { region, flags: ["--model", model.name], env: { WARMSTART_KEY: key } });
     expect(sources.global).toBe(SIZE);
   });
 
