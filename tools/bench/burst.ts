@@ -6,8 +6,8 @@ import { entrants, PULLS } from "./contestants.ts";
 import { asTimes, atMost, type Contestant, FAR_LINK, type Finding, race, type Settings } from "./measure.ts";
 import type { Case, Rig } from "./rig.ts";
 
-/** Every worker of a burst has its folder on this machine. `--quick` also bounds the lone worker's model. */
-const MOST_MIB = { burst: 128, quick: 1024 };
+/** Every worker of a burst has its folder on this machine, and `--quick` has to end within three minutes. */
+const MOST_MIB = { burst: 128, quickBurst: 64, quickAlone: 512 };
 /** Bytes a second that two cores can serve to all the workers with room to spare. It sets the slow link's rate. */
 const SERVED_RATE = 160e6;
 const SLOW_RUNNER_RATE = FAR_LINK.rate / 5;
@@ -16,10 +16,12 @@ const KILL_AT = 0.4;
 const MOST_CROSSED = { target: 1.2, goal: 1.05, goalFrom: 50 };
 
 async function together(rig: Rig, settings: Settings, names: string[]): Promise<Finding[]> {
-  const { workers, mib } = settings;
-  const region = await ColdRegion.prepare(rig, "burst", { mib: Math.min(mib, MOST_MIB.burst) });
+  const { workers, mib, allPeers } = settings;
+  const mostMib = allPeers ? MOST_MIB.burst : MOST_MIB.quickBurst;
+  const region = await ColdRegion.prepare(rig, "burst", { mib: Math.min(mib, mostMib) });
   const clients = range(0, workers).map((worker) => names[worker % names.length] ?? "");
   const rate = SERVED_RATE / workers;
+  const direct = await region.start({ clients: clients.slice(0, 1), rate, isDirect: true });
   const lone = await region.start({ clients: clients.slice(0, 1), rate });
   const burst = await region.start({ clients, rate, isThorough: true });
   // The link is wide here, since every worker ends up reading its own copy of the rest.
@@ -30,14 +32,15 @@ async function together(rig: Rig, settings: Settings, names: string[]): Promise<
   return [
     atMost(`${workers} workers together, bytes across the link to the model's`, burst.crossed, most, asTimes),
     atMost(`the slowest of them, to a lone worker's time (${times})`, burst.seconds / lone.seconds, 1.5, asTimes),
-    atMost("of them, failed or with wrong bytes", burst.wrong, 0, String),
+    atMost("that lone worker, to its time from home over that link", lone.seconds / direct.seconds, 1.1, asTimes),
+    atMost("of the burst, failed or with wrong bytes", burst.wrong, 0, String),
     atMost("the same, with the runner killed in mid-fill", killed.wrong, 0, String),
   ];
 }
 
 async function alone(rig: Rig, { mib, runs, allPeers }: Settings, names: string[], bf16: boolean): Promise<Finding[]> {
   const what = bf16 ? "BF16" : "random bytes";
-  const region = await ColdRegion.prepare(rig, what, { mib: allPeers ? mib : Math.min(mib, MOST_MIB.quick), bf16 });
+  const region = await ColdRegion.prepare(rig, what, { mib: allPeers ? mib : Math.min(mib, MOST_MIB.quickAlone), bf16 });
   const ways: Record<string, Partial<ColdStart>> = {
     direct: { isDirect: true },
     cold: {},
