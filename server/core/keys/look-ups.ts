@@ -8,6 +8,8 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, preparedRows } from "../database.ts";
 import type { FoundKey } from "../memory/remembered-keys.ts";
+import { orStandby } from "../outage.ts";
+import { standbyKey } from "../standby/reading.ts";
 
 /** Reached only while look-ups hang. Each holds its request, of some kilobytes. */
 const MOST_WAITING = 4000;
@@ -26,7 +28,12 @@ export async function lookUpKey(ctx: Context, name: string): Promise<FoundKey | 
   const isProven = remembered.isProven(name);
   if (!isProven && newKeys.waiting >= MOST_WAITING)
     throw new Refusal("unavailable", "Too many keys are waiting to be looked up.", "Try again shortly.");
-  const found = await (isProven ? readAgain(ctx, name) : newKeys.run(name, (names) => readKeys(ctx, names)));
+  const found = await orStandby(
+    ctx,
+    () => (isProven ? readAgain(ctx, name) : newKeys.run(name, (names) => readKeys(ctx, names))),
+    () => standbyKey(ctx, name, last),
+  );
+  if (last && !found) ctx.memory.standby.deletedKeys.set(name, true);
   remembered.set(name, found, ctx.now());
   return found;
 }
