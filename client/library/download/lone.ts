@@ -7,8 +7,8 @@
 export const LONE_WINDOW_MS = 900;
 /** With less than this to go, a trial would not be repaid. */
 const LEAST_MS_TO_GO = 4000;
-/** A fill has up to 32, so on a full link a trial costs it a fifth of one window. */
-const TRIAL_CONNECTIONS = 8;
+/** A fill has about four streams for each `perRate`, up to 32. So on a full link a trial costs it a fifth of a window. */
+const TRIAL_CONNECTIONS = { perRate: 10_000, most: 8 };
 const WORTHWHILE_GAIN = 1.15;
 /** Help that stops paying may only have had a bad window, so it is soon tried again. */
 const WINDOWS_TO_TRIAL = { afterLostTrial: 20, afterHelping: 2 };
@@ -48,5 +48,6 @@ export function nextLone(state: Lone, { mayHelp, fillRate, homeRate, bytesLeft }
 /** The most connections for blocks that the fill would bring. A trial that outruns the fill by itself has been won. */
 export function helpingConnections({ phase, fillAlone }: Lone, homeRate: number, usual: number): number {
   if (phase === "following") return 0;
-  return phase === "trying" && homeRate <= fillAlone ? Math.min(usual, TRIAL_CONNECTIONS) : usual;
+  if (phase === "helping" || homeRate > fillAlone) return usual;
+  return Math.min(usual, TRIAL_CONNECTIONS.most, Math.ceil(fillAlone / TRIAL_CONNECTIONS.perRate));
 }
