@@ -10,6 +10,7 @@ import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
+import { resolvesInAFlood } from "./flood.ts";
 import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
@@ -35,6 +36,7 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  flood: resolvesInAFlood,
   outage: coldStartsInAnOutage,
   beside: resolvesBesideWork,
   fill: fillOverFarLink,
