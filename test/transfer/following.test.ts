@@ -199,7 +199,11 @@ describe.each(FOLLOWERS)("in a cold region, a %s pull", (puller) => {
     const { name: endpoint } = await service.deployed(weights(), request);
     const model = await published(weights());
     const { key } = await service.client.createKey({ name: fresh("gpu"), role: "worker", endpoint });
-    const { sources } = await pullsRight(model, { region, flags: ["--model", model.name], env: { WARMSTART_KEY: key } });
+    const { sources } = await pullsRight(model, {
+      region,
+      flags: ["--model", model.name],
+      env: { WARMSTART_KEY: key },
+    });
     expect(sources.global).toBe(SIZE);
   });
 

@@ -40,7 +40,10 @@ async function together(rig: Rig, settings: Settings, names: string[]): Promise<
 
 async function alone(rig: Rig, { mib, runs, allPeers }: Settings, names: string[], bf16: boolean): Promise<Finding[]> {
   const what = bf16 ? "BF16" : "random bytes";
-  const region = await ColdRegion.prepare(rig, what, { mib: allPeers ? mib : Math.min(mib, MOST_MIB.quickAlone), bf16 });
+  const region = await ColdRegion.prepare(rig, what, {
+    mib: allPeers ? mib : Math.min(mib, MOST_MIB.quickAlone),
+    bf16,
+  });
   const ways: Record<string, Partial<ColdStart>> = {
     direct: { isDirect: true },
     cold: {},

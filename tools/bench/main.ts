@@ -3,6 +3,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { resolvesBesideWork } from "./beside.ts";
 import { burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
@@ -15,14 +16,13 @@ import { overFarLink, randomBytes, realModel, withSlowConnections } from "./link
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
+import { coldStartsInAnOutage } from "./outage.ts";
 import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
 import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
-import { resolvesBesideWork } from "./beside.ts";
-import { coldStartsInAnOutage } from "./outage.ts";
 
 const CASES: Record<string, Case> = {
   far: overFarLink,
