@@ -1,15 +1,17 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick] [--only NAME,...]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--workers 20] [--directory] [--quick] [--only NAME,...]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { resolvesBesideWork } from "./beside.ts";
+import { burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
+import { resolvesInAFlood } from "./flood.ts";
 import { overFarLink, randomBytes, realModel, withSlowConnections } from "./links.ts";
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
@@ -34,9 +36,11 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  flood: resolvesInAFlood,
   outage: coldStartsInAnOutage,
   beside: resolvesBesideWork,
   fill: fillOverFarLink,
+  burst: burstIntoColdRegion,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
   pack: packOverFarLink,
@@ -59,6 +63,7 @@ const { values, positionals } = parseArgs({
     runs: { type: "string", default: "3" },
     mib: { type: "string", default: "2048" },
     files: { type: "string", default: "100000" },
+    workers: { type: "string", default: "20" },
     only: { type: "string" },
     quick: { type: "boolean" },
     directory: { type: "boolean" },
@@ -68,6 +73,7 @@ const settings: Settings = {
   runs: Number(values.runs),
   mib: Number(values.mib),
   files: Number(values.files),
+  workers: Number(values.workers),
   onDirectory: values.directory ?? false,
   allPeers: !values.quick,
   only: values.only?.split(","),
