@@ -161,5 +161,5 @@ def test_a_lone_reader(case):
 
 @each("helpingConnections")
 def test_a_lone_readers_connections(case):
-    state = Lone(case["phase"], case["fillAlone"])
-    assert helping_connections(state, case["homeRate"], case["usual"]) == case["expected"]
+    state = Lone(case["phase"], case["fillAlone"] * 1000)
+    assert helping_connections(state, case["homeRate"] * 1000, case["usual"]) == case["expected"]

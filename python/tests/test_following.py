@@ -58,7 +58,9 @@ def test_a_request_keeps_to_the_services_limits():
     assert [len(runs) for runs in fills.needs().values()] == [64] * 64
 
 
-@pytest.mark.parametrize("reply", [None, {}, {"fills": []}, {"fills": [7]}, answer(["stopped"]), answer(["unheard of"])])
+@pytest.mark.parametrize(
+    "reply", [None, {}, {"fills": []}, {"fills": [7]}, answer(["stopped"]), answer(["unheard of"])]
+)
 def test_a_stop_is_remembered_for_the_next_download_until_a_fill_moves(reply):
     fills = Fills(url := new_url())
     fill = fills.want(file_of("a", 8), [range(8)])

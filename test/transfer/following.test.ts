@@ -1,28 +1,29 @@
 // Workers in a cold region read behind its fill. The bytes that cross the link are counted in front of the home store.
 
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { createHash } from "node:crypto";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { FILL_PATIENCE_MS } from "../../client/library/download/fills.ts";
 import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
-import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { cliWith } from "../support/cli.ts";
 import { bf16Weights } from "../support/compact.ts";
 import { copiesOf } from "../support/copies.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
-import { succeed, until } from "../support/processes.ts";
+import { until } from "../support/processes.ts";
+import { PULLERS } from "../support/pullers.ts";
+import { pythonSession } from "../support/python-session.ts";
 import { ownService, useService } from "../support/service.ts";
 import { safetensors } from "../support/weights.ts";
 
-const FOLLOWERS = ["TypeScript"];
 const REGION = "eu-1";
 /** Two pieces, of which the second ends inside a block. */
 const SIZE = 9 * MIB + 17;
 const LAZY = { regions: [REGION], lazy: true };
 
 const fullRegionOf = (puller) => `full-${puller.toLowerCase()}`;
-const service = useService({ regions: [REGION, ...FOLLOWERS.map(fullRegionOf)] });
+const service = useService({ regions: [REGION, ...PULLERS.map(fullRegionOf)] });
 /** In front of the service. */
 let front;
 const gates = [];
@@ -86,7 +87,7 @@ async function published(files, name = fresh("model")) {
 const tensorsOf = (count) =>
   Object.fromEntries(range(0, count).map((at) => [`t${at}`, ["U8", [MIB], seeded(fresh("tensor"), MIB)]]));
 
-describe.each(FOLLOWERS)("in a cold region, a %s pull", (puller) => {
+describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
   async function pullsRight({ name, source }, { flags = ["--endpoint", name], region = REGION, env } = {}) {
     const [cli, dir] = [cliWith({ ...service.cli.env, WARMSTART_URL: front.url, ...env }, puller), scratch()];
     const { code, stdout, stderr } = await cli.run(["pull", dir, "--region", region, "--json", ...flags]);
@@ -262,19 +263,70 @@ describe("in a cold region, TypeScript's tensors", () => {
   });
 });
 
-if (FOLLOWERS.includes("Python")) {
-  test.each([
-    [
-      "fetch",
-      "with warmstart.fetch('model.safetensors', dir=sys.argv[1]) as [path]: print(path.stat().st_size // 2**20)",
-    ],
-    ["tensors", "print(len(list(warmstart.tensors(framework='numpy', max_memory=3 * 2**20))))"],
-  ])("in a cold region, Python's %s follows the fill", async (_, code) => {
-    const { name } = await service.deployed({ "model.safetensors": safetensors(tensorsOf(12)) }, LAZY);
+describe.each(PULLERS.filter((each) => each === "Python"))("in a cold region, %s's", () => {
+  const PRELUDE = `
+import hashlib, warmstart
+from pathlib import Path
+
+class Model:
+    @staticmethod
+    def from_pretrained(folder):
+        return [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(Path(folder).glob("*.bin"))]`;
+  const readsFromHome = () => home().requests.filter(({ isSigned }) => isSigned);
+
+  async function workerOf(files, variables) {
+    const { name } = await service.deployed(files, LAZY);
+    const own = { WARMSTART_URL: front.url, WARMSTART_ENDPOINT: name, WARMSTART_REGION: REGION, ...variables };
+    const python = pythonSession("clients", { ...service.cli.env, TMPDIR: scratch(), ...own });
+    onTestFinished(() => python.child.kill());
+    await python.run(PRELUDE, { dir: scratch() });
     onlyPieces();
-    const env = { ...service.cli.env, WARMSTART_ENDPOINT: name, WARMSTART_REGION: REGION };
-    const args = ["-c", `import sys, warmstart\n${code}`, scratch()];
-    expect(await succeed(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, args, { env })).toBe("12\n");
-    expect(home().requests.filter(({ isSigned }) => isSigned)).toEqual([]);
+    return python;
+  }
+
+  const twoFiles = () => ({ "a.bin": seeded(fresh("a"), SIZE), "b.bin": seeded(fresh("b"), SIZE) });
+
+  test.each([
+    ["fetch", "with warmstart.fetch('model.safetensors', dir) as [path]: pass\npath.stat().st_size // 2**20"],
+    ["tensors", "len(list(warmstart.tensors(max_memory='3MiB')))"],
+    ["prefetch", "warmstart.prefetch(max_memory='3MiB'); len(list(warmstart.tensors(max_memory='3MiB')))"],
+  ])("%s follows the fill", async (_, code) => {
+    const python = await workerOf({ "model.safetensors": safetensors(tensorsOf(12)) });
+    expect([await python.run(code), readsFromHome()]).toEqual([12, []]);
   });
-}
+
+  test("from_pretrained through a cache follows the fills, which learn of all its files with the first", async () => {
+    const files = twoFiles();
+    const index = JSON.stringify({ weight_map: { a: "a.bin", b: "b.bin" } });
+    const python = await workerOf({ ...files, "pytorch_model.bin.index.json": index }, { WARMSTART_CACHE: scratch() });
+    const asked = [];
+    editAnswers(isAsk, (answer) => asked.push(answer.fills.length) && answer);
+    const sums = Object.values(files).map((bytes) => createHash("sha256").update(bytes).digest("hex"));
+    expect(await python.run("warmstart.from_pretrained(Model)")).toEqual(sums);
+    expect([asked[0], readsFromHome().filter(({ down }) => down > index.length)]).toEqual([2, []]);
+  });
+
+  test("later downloads do not wait for a silent service again", async () => {
+    const python = await workerOf(twoFiles());
+    front.rule = (seen) => (isAsk(seen) ? { stall: true } : undefined);
+    await python.run("for name in ('a.bin', 'b.bin'):\n    with warmstart.fetch(name, dir): pass");
+    await python.end();
+    // Each download that waits says so.
+    expect(python.output().match(/read as they arrive/g)).toHaveLength(1);
+  });
+
+  test("loaders start on degraded plans, while all else answers 503", async () => {
+    const python = await workerOf({ "pytorch_model.bin": seeded(fresh("weights"), 1000) });
+    editAnswers(isResolve, (plan) => ({ ...plan, degraded: true, warnings: ["The database is away."] }));
+    const degrade = front.rule;
+    const away = { status: 503, headers: { "retry-after": "5" } };
+    front.rule = (seen) => (isResolve(seen) && !seen.path.includes("compile-caches") ? degrade(seen) : away);
+    const code = `
+      warmstart.prefetch()
+      with warmstart.compile_cache() as restored:
+          loaded = warmstart.from_pretrained(Model)
+      [restored, len(loaded)]`;
+    expect([await python.run(code), await python.end()]).toEqual([[false, 1], 0]);
+    expect(python.output()).toMatch(/No compile cache was restored.*The database is away/s);
+  });
+});

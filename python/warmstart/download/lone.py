@@ -4,14 +4,15 @@ While the link is the limit, that would only take its share from the fill. Where
 the fill's rate. Only a trial tells the two apart.
 """
 
+import math
 from typing import Literal, NamedTuple
 
 # A window ends with the first answer after this long, when the fill's rate is fresh.
 LONE_WINDOW_S = 0.9
 # With less than this to go, a trial would not be repaid.
 _LEAST_S_TO_GO = 4.0
-# A fill has up to 32, so on a full link a trial costs it a fifth of one window.
-_TRIAL_CONNECTIONS = 8
+# A fill has about four streams for each such rate, up to 32. So on a full link a trial costs it a fifth of a window.
+_RATE_PER_TRIAL_CONNECTION, _MOST_TRIAL_CONNECTIONS = 1e7, 8
 _WORTHWHILE_GAIN = 1.15
 # Help that stops paying may only have had a bad window, so it is soon tried again.
 _WINDOWS_AFTER_LOST_TRIAL, _WINDOWS_AFTER_HELPING = 20, 2
@@ -51,4 +52,6 @@ def helping_connections(state: Lone, home_rate: float, usual: int) -> int:
     """The most for blocks that the fill would bring. A trial that outruns the fill by itself has been won."""
     if state.phase == "following":
         return 0
-    return min(usual, _TRIAL_CONNECTIONS) if state.phase == "trying" and home_rate <= state.fill_alone else usual
+    if state.phase == "helping" or home_rate > state.fill_alone:
+        return usual
+    return min(usual, _MOST_TRIAL_CONNECTIONS, math.ceil(state.fill_alone / _RATE_PER_TRIAL_CONNECTION))

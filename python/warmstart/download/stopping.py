@@ -32,7 +32,9 @@ def is_in_wrong_form(read: RangeRead, pacing: Pacing) -> bool:
     return read.target.form == "compact" and (is_outrun or identity_of(read.source) in read.span.item.distrusted)
 
 
-def reason_to_stop(read: RangeRead, pacing: Pacing, targets: Targets, has_idle_reader: bool, now: float) -> Fault | None:
+def reason_to_stop(
+    read: RangeRead, pacing: Pacing, targets: Targets, has_idle_reader: bool, now: float
+) -> Fault | None:
     span = read.span
     if read.silence > _STALL_S:
         return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
