@@ -22,6 +22,7 @@ import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
+import { sharedFill } from "./shared-fill.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
 
 const CASES: Record<string, Case> = {
@@ -40,6 +41,7 @@ const CASES: Record<string, Case> = {
   outage: coldStartsInAnOutage,
   beside: resolvesBesideWork,
   fill: fillOverFarLink,
+  "shared-fill": sharedFill,
   burst: burstIntoColdRegion,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
