@@ -154,6 +154,20 @@ export const PLANTED_BUGS = [
   },
   {
     invariant: 10,
+    bug: "the standby's earliest state of a key counts, so a revoked key works in an outage",
+    edits: [["server/core/standby/reading.ts", "if (name && name.madeAt > (latest.get(name.subject)?.madeAt ?? 0))", "if (name)"]],
+    test: ["test/servers/standby.test.ts", "sees revocations and rollbacks"],
+    failure: /to deeply equal|to be 'rel-/,
+  },
+  {
+    invariant: 1,
+    bug: "a process prefers the standby to the rollback that it has seen",
+    edits: [["server/core/standby/reading.ts", "last.seenAt > latest.madeAt", "false"]],
+    test: ["test/servers/standby.test.ts", "what the global store missed"],
+    failure: /to deeply equal/,
+  },
+  {
+    invariant: 10,
     bug: "a worker key reads any model of its account",
     edits: [["server/core/plans/resolve.ts", "if (!served && ", "if (false && "]],
     test: ["test/service/access.test.ts", "a worker key reads the versions that its endpoint serves"],

@@ -73,6 +73,7 @@ test("the standby answers as the database does, on the native, Hub and S3 routes
   await client.wait({ endpoint: "chat", release });
   const { key, s3With } = await s3Access(service, { role: "worker", endpoint: "chat" });
   const reader = await client.createKey({ name: "reader", role: "read" });
+  await untilWritten(service);
   const away = await cutOff(service);
 
   const pagesAt = async (url, path, body, by = key) => {

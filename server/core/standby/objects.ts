@@ -77,15 +77,6 @@ export async function takeUnwritten(
   return next;
 }
 
-/**
- * The global store may miss a revocation or a rollback, and come back only once the database has gone. Then a process
- * that holds the state writes it, before it reads that folder of the standby.
- */
-export function putOwedStates(ctx: Context, folder: string): Promise<void> {
-  const owed = [...ctx.memory.standby.owed].filter(([key]) => key.startsWith(`${STANDBY_FOLDER}${folder}/`));
-  return inParallel(owed, STORE_CALLS_AT_ONCE, ([key, body]) => putObject(ctx, { key, body }));
-}
-
 /** Every writer of a state writes the same bytes. False if it stopped early. */
 export async function writeStates(ctx: Context, accountId: string, shouldStop: () => boolean): Promise<boolean> {
   do {

@@ -19,7 +19,7 @@ import {
   type StandbyName,
   type StandbyRelease,
 } from "./layout.ts";
-import { putOwedStates } from "./objects.ts";
+import { putObject } from "./objects.ts";
 
 /** How long a listing is trusted. A process that is cut off from a database which others use is this far behind them. */
 const FRESH_MS = 1000;
@@ -81,14 +81,41 @@ export function readObject<T>(ctx: Context, key: string): Promise<T> {
   });
 }
 
-/** The latest state of each subject in a folder. */
+/** Where a subject's states are listed. */
+function folderOf(subject: string): string {
+  return subject.startsWith("keys/") ? subject.slice(0, subject.lastIndexOf("/")) : subject;
+}
+
+function owedStates({ memory }: Context): { name: StandbyName; body: string }[] {
+  return [...memory.standby.owed].flatMap(([key, body]) => {
+    const name = parseName(key);
+    return name ? [{ name, body }] : [];
+  });
+}
+
+/**
+ * The global store may miss a revocation or a rollback, and come back only once the database has gone. Then a process
+ * that holds the state writes it.
+ */
+export async function writeOwedStates(ctx: Context): Promise<void> {
+  for (const folder of new Set(owedStates(ctx).map(({ name }) => folderOf(name.subject)))) await latestIn(ctx, folder, 0);
+}
+
+/** The latest state of each subject in a folder, once the store has those that this process owes it. */
 function latestIn(ctx: Context, folder: string, mostAgeMs: number): Promise<Map<string, StandbyName>> {
   return shared(ctx, folder, mostAgeMs, async () => {
-    await putOwedStates(ctx, folder);
     const latest = new Map<string, StandbyName>();
     for await (const key of storeNamed(ctx, ctx.configuration.globalStore).list("", `${STANDBY_FOLDER}${folder}/`)) {
       const name = parseName(key);
       if (name && name.madeAt > (latest.get(name.subject)?.madeAt ?? 0)) latest.set(name.subject, name);
+    }
+    for (const { name, body } of owedStates(ctx)) {
+      if (folderOf(name.subject) !== folder) continue;
+      if (name.madeAt > (latest.get(name.subject)?.madeAt ?? 0)) {
+        await putObject(ctx, { key: name.key, body });
+        latest.set(name.subject, name);
+      }
+      ctx.memory.standby.owed.delete(name.key);
     }
     return [latest, latest.size * HELD_PER_NAME];
   });
@@ -109,7 +136,7 @@ export async function standbyKey(ctx: Context, name: string, last?: FoundKey): P
   const lastEnd = last?.caller.end;
   if (lastEnd && lastEnd.byOwnClock <= readAt) return last;
   const subject = keySubject(name);
-  const group = subject.slice(0, subject.lastIndexOf("/"));
+  const group = folderOf(subject);
   const mayBeListed = last !== undefined || (await latestIn(ctx, group, MISSING_KEY_MS)).has(subject);
   const latest = mayBeListed ? (await latestIn(ctx, group, FRESH_MS)).get(subject) : undefined;
   if (!latest && last) return { ...last, readAt };

@@ -73,15 +73,17 @@ export async function restOf(db: Database, versionId: string): Promise<number> {
 
 /** Gets a version's next state into the store, if it needs one. Several may do so at once. False if it stopped early. */
 export async function writeVersion(ctx: Context, versionId: string, shouldStop: () => boolean): Promise<boolean> {
-  for (let hasDrafted = false; ; ) {
+  for (let [hasWorked, hasBegun] = [false, false]; ; ) {
     const [row] = await ctx.db.select().from(standbyVersions).where(eq(standbyVersions.versionId, versionId));
     if (!row) return true;
-    if (!row.draft && (!row.isStale || hasDrafted)) return writeStates(ctx, row.accountId, shouldStop);
-    if (hasDrafted && shouldStop()) return false;
+    // A draft that was in progress may lack changes from before this call, so another follows it.
+    if (!row.draft && (!row.isStale || hasBegun)) return writeStates(ctx, row.accountId, shouldStop);
+    if (hasWorked && shouldStop()) return false;
     if (row.draft) {
-      hasDrafted = true;
+      hasWorked = true;
       await addPage(ctx, row, row.draft);
     } else {
+      hasBegun = true;
       await advance(ctx.db, row, { draft: [], isStale: false });
     }
   }
@@ -194,6 +196,8 @@ export async function writeLiveVersions(
 ): Promise<void> {
   const awaited = await rows<{ id: string }>(ctx.db, liveVersionsBehind(accountId, endpoint));
   for (const { id } of awaited) if (!shouldStop()) await writeVersion(ctx, id, shouldStop);
+  // Another writer may have just made a state, and not yet written it.
+  await writeStates(ctx, accountId, shouldStop);
 }
 
 export function liveVersionsBehind(accountId: string, endpoint: string | undefined): SQL {

@@ -1,8 +1,9 @@
 // How a Node process comes to use its Postgres: at its start, and again after each outage.
 
+import { writeOwedStates } from "../../core/standby/reading.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { RECORD_FOLDER } from "../../../protocol/records.ts";
-import { within } from "../../../protocol/waiting.ts";
+import { waitAtMost, within } from "../../../protocol/waiting.ts";
 import { joinInstallation } from "../../core/accounts/installation.ts";
 import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
@@ -91,6 +92,7 @@ export class Joining {
     if (this.#isStopped) return;
     this.#timer = setTimeout(async () => {
       if (this.ctx.memory.outage.current) await this.#connect().catch((error: unknown) => this.#noteFailure(error));
+      if (this.ctx.memory.outage.current) await waitAtMost(RETRY_EVERY_MS, writeOwedStates(this.ctx));
       this.#retryLater();
     }, RETRY_EVERY_MS);
   }
