@@ -15,6 +15,7 @@ import { standbyObjects } from "../../../schema/standby.ts";
 import { DEFAULT_ACCOUNT, requireAccountId } from "../accounts/accounts.ts";
 import type { Context } from "../context.ts";
 import { objectKey } from "../copies/copies.ts";
+import { duePieceIds, forgetPieces, pieceKey } from "../copies/pieces.ts";
 import { dueCopies, forgetCopies } from "../copies/references.ts";
 import { arrayOf, rows, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
@@ -50,10 +51,11 @@ async function deletableUntil(ctx: Context, store: string): Promise<SQL> {
   }
 }
 
-/** An object to delete: a discarded copy's, or else a stray or an outdated one of the standby. */
+/** An object to delete: a discarded copy's, a piece, or else a stray or an outdated one of the standby. */
 interface Deletable {
   key: string;
   copy?: Pick<CopyRow, "id" | "blobId">;
+  pieceId?: string;
 }
 
 function isDueStray(store: string, until: SQL): SQL | undefined {
@@ -61,7 +63,9 @@ function isDueStray(store: string, until: SQL): SQL | undefined {
 }
 
 async function dueIn({ db, configuration }: Context, store: string, until: SQL, most: number): Promise<Deletable[]> {
-  const due = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
+  const due: Deletable[] = (await dueCopies(db, store, until, most)).map((copy) => ({ key: objectKey(copy.id), copy }));
+  for (const pieceId of await duePieceIds(db, store, until, most - due.length))
+    due.push({ key: pieceKey(pieceId), pieceId });
   const room = most - due.length;
   const unnamed = await db.select({ key: strays.key }).from(strays).where(isDueStray(store, until)).limit(room);
   if (store !== configuration.globalStore) return [...due, ...unnamed];
@@ -81,7 +85,9 @@ export async function deletableIn(ctx: Context, store: string, most: number): Pr
 export async function forgetDeleted(tx: Transaction, store: string, deleted: Deletable[]): Promise<void> {
   const gone = deleted.flatMap(({ copy }) => copy ?? []);
   await forgetCopies(tx, gone);
-  const keys = deleted.flatMap(({ key, copy }) => (copy ? [] : key));
+  const pieceIds = deleted.flatMap(({ pieceId }) => pieceId ?? []);
+  await forgetPieces(tx, pieceIds);
+  const keys = deleted.flatMap(({ key, copy, pieceId }) => (copy || pieceId ? [] : key));
   if (keys.length === 0) return;
   await tx.delete(standbyObjects).where(inArray(standbyObjects.key, keys));
   await tx.delete(strays).where(and(isDueStray(store, sql`now()`), inArray(strays.key, keys)));
@@ -97,6 +103,7 @@ export async function clearRegionalDeletions(ctx: Context): Promise<void> {
     sql`
       select name as store, to_json(now()) #>> '{}' as time from unnest(${arrayOf(regional, "text")}) name
       where exists (select from copies where store_name = name and state = 'deleting' and ${awaitsClearance} offset 0)
+        or exists (select from pieces where store = name and ${awaitsClearance} offset 0)
         or exists (select from strays where store = name and ${awaitsClearance} offset 0)`,
   );
   const value = waiting[0]?.time;
