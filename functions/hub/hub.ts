@@ -1,5 +1,6 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
+import { orStandby } from "../../server/core/outage.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
@@ -41,7 +42,10 @@ async function route(c: Exchange): Promise<Response> {
   if (!action)
     throw new HubMiss("RepoNotFound", "There is no such model, or this is not part of the Hub's download protocol.");
   const path = withoutOuterSlashes(rest.join("/"));
-  return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
+  const answer = (): Promise<Response> =>
+    action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
+  // A read that loses the database half way begins again, from the standby.
+  return c.req.method === "POST" ? answer() : orStandby(ctx, answer, answer);
 }
 
 function hubErrorResponse(error: unknown): Response {

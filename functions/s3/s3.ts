@@ -1,3 +1,4 @@
+import { orStandby } from "../../server/core/outage.ts";
 import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import { admit } from "../../server/core/keys/authentication.ts";
 import { answerError, type Exchange, readerOf } from "../http.ts";
@@ -80,7 +81,9 @@ async function operate(c: Exchange): Promise<Response> {
   const signed = await verifySignature(ctx, sent);
   admit(ctx, signed.caller);
   const request = { ...withHoistedHeaders(sent), ...signed, ...bucketAndKey(sent.rawPath), c, ctx };
-  return operationFor(request)(request);
+  const answer = (): Promise<Response> => operationFor(request)(request);
+  // A read that loses the database half way begins again, from the standby.
+  return request.bucket === MODELS_BUCKET ? orStandby(ctx, answer, answer) : answer();
 }
 
 /** The S3 API, in path style. Every request with an AWS signature comes here. */
