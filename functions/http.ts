@@ -19,6 +19,8 @@ export interface Env {
     address?: string;
     /** Drops the connection, where the runtime would print a stack for a stream that fails. */
     hangUp?(): void;
+    /** Tells a runtime that rations connections that this one has shown a valid key. */
+    onTrusted?(): void;
   };
 }
 
@@ -34,7 +36,11 @@ export function originOf(c: Exchange): string {
 }
 
 export function bearerKey(c: Exchange): string | undefined {
-  return /^bearer\s+(.+)$/i.exec(c.req.header("authorization") ?? "")?.[1];
+  return bearerIn(c.req.header("authorization") ?? "");
+}
+
+export function bearerIn(authorization: string): string | undefined {
+  return /^bearer\s+(.+)$/i.exec(authorization)?.[1];
 }
 
 export function targetOf(c: Exchange): string {

@@ -48,7 +48,7 @@ async function route(c: Exchange): Promise<Response> {
   return c.req.method === "POST" ? answer() : orStandby(ctx, answer, answer);
 }
 
-function hubErrorResponse(error: unknown): Response {
+export function hubErrorResponse(error: unknown): Response {
   const { status, detail, hint } = toDomainError(error).toProblem();
   const message = [detail, status === 401 ? "Set HF_TOKEN to a Warmstart key." : hint].filter(Boolean).join(" ");
   const headers = new Headers({ "x-error-message": message.replace(/[^ -~]/g, "?") });
