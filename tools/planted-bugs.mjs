@@ -155,7 +155,13 @@ export const PLANTED_BUGS = [
   {
     invariant: 10,
     bug: "the standby's earliest state of a key counts, so a revoked key works in an outage",
-    edits: [["server/core/standby/reading.ts", "if (name && name.madeAt > (latest.get(name.subject)?.madeAt ?? 0))", "if (name)"]],
+    edits: [
+      [
+        "server/core/standby/reading.ts",
+        "if (name && name.madeAt > (latest.get(name.subject)?.madeAt ?? 0))",
+        "if (name)",
+      ],
+    ],
     test: ["test/servers/standby.test.ts", "sees revocations and rollbacks"],
     failure: /to deeply equal|to be 'rel-/,
   },

@@ -1,9 +1,9 @@
 // The Hugging Face Hub's download protocol. A repo is a model, and a revision is a tag or a version.
 
-import { orStandby } from "../../server/core/outage.ts";
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
+import { orStandby } from "../../server/core/outage.ts";
 import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
 import { HubMiss, type HubRequest, listRefs, listTree, modelInfo, pathsInfo, resolveFile } from "./actions.ts";
 

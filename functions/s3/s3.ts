@@ -1,6 +1,6 @@
-import { orStandby } from "../../server/core/outage.ts";
 import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import { admit } from "../../server/core/keys/authentication.ts";
+import { orStandby } from "../../server/core/outage.ts";
 import { answerError, type Exchange, readerOf } from "../http.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";

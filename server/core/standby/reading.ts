@@ -98,7 +98,8 @@ function owedStates({ memory }: Context): { name: StandbyName; body: string }[] 
  * that holds the state writes it.
  */
 export async function writeOwedStates(ctx: Context): Promise<void> {
-  for (const folder of new Set(owedStates(ctx).map(({ name }) => folderOf(name.subject)))) await latestIn(ctx, folder, 0);
+  for (const folder of new Set(owedStates(ctx).map(({ name }) => folderOf(name.subject))))
+    await latestIn(ctx, folder, 0);
 }
 
 /** The latest state of each subject in a folder, once the store has those that this process owes it. */

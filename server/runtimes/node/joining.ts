@@ -1,6 +1,5 @@
 // How a Node process comes to use its Postgres: at its start, and again after each outage.
 
-import { writeOwedStates } from "../../core/standby/reading.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { RECORD_FOLDER } from "../../../protocol/records.ts";
 import { waitAtMost, within } from "../../../protocol/waiting.ts";
@@ -9,6 +8,7 @@ import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
 import type { Database } from "../../core/database.ts";
 import { isDatabaseAway, isRefusedByDatabase } from "../../core/outage.ts";
+import { writeOwedStates } from "../../core/standby/reading.ts";
 import { isSealedWithAnotherSecret } from "../../core/standby/secret.ts";
 import { SEEN_LATELY_MS, storeNamed } from "../../core/stores.ts";
 import type { Breaker } from "../postgres/breaker.ts";
