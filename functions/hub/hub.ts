@@ -3,6 +3,7 @@
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
+import { orStandby } from "../../server/core/outage.ts";
 import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
 import { HubMiss, type HubRequest, listRefs, listTree, modelInfo, pathsInfo, resolveFile } from "./actions.ts";
 
@@ -41,7 +42,10 @@ async function route(c: Exchange): Promise<Response> {
   if (!action)
     throw new HubMiss("RepoNotFound", "There is no such model, or this is not part of the Hub's download protocol.");
   const path = withoutOuterSlashes(rest.join("/"));
-  return action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
+  const answer = (): Promise<Response> =>
+    action({ c, ctx, caller, region, base: originOf(c) + root, model: found.model, revision, path });
+  // A read that loses the database half way begins again, from the standby.
+  return c.req.method === "POST" ? answer() : orStandby(ctx, answer, answer);
 }
 
 export function hubErrorResponse(error: unknown): Response {

@@ -2,12 +2,13 @@
 
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { RECORD_FOLDER } from "../../../protocol/records.ts";
-import { within } from "../../../protocol/waiting.ts";
+import { waitAtMost, within } from "../../../protocol/waiting.ts";
 import { joinInstallation } from "../../core/accounts/installation.ts";
 import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
 import type { Database } from "../../core/database.ts";
 import { isDatabaseAway, isRefusedByDatabase } from "../../core/outage.ts";
+import { writeOwedStates } from "../../core/standby/reading.ts";
 import { isSealedWithAnotherSecret } from "../../core/standby/secret.ts";
 import { SEEN_LATELY_MS, storeNamed } from "../../core/stores.ts";
 import type { Breaker } from "../postgres/breaker.ts";
@@ -100,6 +101,7 @@ export class Joining {
     if (this.#isStopped) return;
     this.#timer = setTimeout(async () => {
       if (this.ctx.memory.outage.current) await this.#connect().catch((error: unknown) => this.#noteFailure(error));
+      if (this.ctx.memory.outage.current) await waitAtMost(RETRY_EVERY_MS, writeOwedStates(this.ctx));
       this.#retryLater();
     }, RETRY_EVERY_MS);
   }
