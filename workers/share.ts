@@ -16,8 +16,8 @@ import {
   finishParts,
   HOLD_MS,
   hasParts,
-  inviteRunner,
   holdParts,
+  inviteRunner,
 } from "../server/core/copies/fill-parts.ts";
 import { noteWholePieces, pieceKey } from "../server/core/copies/pieces.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
@@ -137,7 +137,9 @@ class Share {
     const now = performance.now();
     const times = this.#copying.size < this.#window.size ? LAGGING.timesAtTheEnd : LAGGING.times;
     const before = Math.min(this.#lastCopied.endedAt, now - Math.max(LAGGING.leastMs, times * this.#lastCopied.ms));
-    const lagging = [...this.#held].flatMap(([claim, startedAt]) => (!claim.isQuiet && startedAt <= before ? claim : []));
+    const lagging = [...this.#held].flatMap(([claim, startedAt]) =>
+      !claim.isQuiet && startedAt <= before ? claim : [],
+    );
     for (const claim of lagging) this.#held.delete(claim);
     await holdParts(this.step.ctx.db, this.#holder, lagging, 0);
   }
@@ -156,7 +158,8 @@ class Share {
     try {
       await budget.copying(() => retrying(send));
       // A file's last part may be too short to judge others by.
-      if (partOf(target.copy.size, part).length >= CHUNK_BYTES) this.#lastCopied = { endedAt: performance.now(), ms: performance.now() - startedAt };
+      if (partOf(target.copy.size, part).length >= CHUNK_BYTES)
+        this.#lastCopied = { endedAt: performance.now(), ms: performance.now() - startedAt };
       // The fill's own job joins the pieces that are left.
       if (pieceId && isQuiet) await sender.joinPiece(upload, part, pieceKey(pieceId));
       this.#ended.push({ claim, target, hasFailed: false });

@@ -56,7 +56,8 @@ export async function createInstallation({
   const environment = {
     WARMSTART_ADMIN_KEY: OPERATOR_KEY,
     WARMSTART_SECRET: SECRET,
-    ...(shared.postgres && !embedded && { DATABASE_URL: await createDatabase(shared.postgres, migrated && shared.template) }),
+    ...(shared.postgres &&
+      !embedded && { DATABASE_URL: await createDatabase(shared.postgres, migrated && shared.template) }),
   };
   const stop = () => {
     for (const proxy of Object.values(proxies)) proxy.stop();
