@@ -9,6 +9,7 @@ import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
 import { CHUNK_BYTES as PART } from "../../protocol/checksums.ts";
+import { sum } from "../../protocol/quantities.ts";
 import { cliWith } from "../support/cli.ts";
 import { objectsIn, readyPaths, skipTheWait } from "../support/copies.ts";
 import { onWorkerd } from "../support/deployments.ts";
@@ -185,7 +186,7 @@ describe("fills", () => {
       open();
       await untilReady(name);
     });
-    expect(service.proxies.global.bytesRead).toBe(bytes.length + 2);
+    expect(sum(readsFrom(service.proxies.global), ({ down }) => down)).toBe(bytes.length);
   });
 
   test("a rollout's fill writes no pieces, and those of a fill that is dropped are collected", async () => {
