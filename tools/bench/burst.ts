@@ -9,7 +9,7 @@ import type { Case, Rig } from "./rig.ts";
 /** Every worker of a burst has its folder on this machine, and `--quick` has to end within three minutes. */
 const MOST_MIB = { burst: 128, quickBurst: 64, quickAlone: 512 };
 /** Bytes a second that two cores can serve to all the workers with room to spare. It sets the slow link's rate. */
-const SERVED_RATE = 160e6;
+const SERVED_RATE = 80e6;
 const SLOW_RUNNER_RATE = FAR_LINK.rate / 5;
 const KILL_AT = 0.4;
 /** The goal for fifty workers is stricter than the target for twenty. */
@@ -25,7 +25,7 @@ async function together(rig: Rig, settings: Settings, names: string[]): Promise<
   const lone = await region.start({ clients: clients.slice(0, 1), rate });
   const burst = await region.start({ clients, rate, isThorough: true });
   // The link is wide here, since every worker ends up reading its own copy of the rest.
-  const killed = await region.start({ clients, runnerRate: rate * 2, killAt: KILL_AT, isThorough: true });
+  const killed = await region.start({ clients, runnerRate: rate * 4, killAt: KILL_AT, isThorough: true });
   await region.remove();
   const most = workers >= MOST_CROSSED.goalFrom ? MOST_CROSSED.goal : MOST_CROSSED.target;
   const times = `${burst.seconds.toFixed(1)} s to ${lone.seconds.toFixed(1)} s`;
