@@ -107,7 +107,7 @@ describe.each(deployments)("on %s", (_, start) => {
     await cli.json(["publish", folderWith({ "a.bin": seeded("a", 2 * MIB), "b.bin": seeded("b", MIB) }), "library"]);
     await cli.json(["deploy", "lazy", "--model", "library", "--regions", "us-1", "--lazy", "--wait"]);
     const pull = () => cli.json(["pull", scratch(), "--endpoint", "lazy", "--region", "us-1", "--include", "a.*"]);
-    expect((await pull()).sources.global).toBe(2 * MIB);
+    expect((await pull()).bytesFetched).toBe(2 * MIB);
     await until("the miss has been filled", async () => (await pull()).sources.network === 2 * MIB);
     expect((await cli.json(["status", "lazy"])).regions[0].live).toMatchObject({ readyBytes: 2 * MIB, bytes: 3 * MIB });
   });
