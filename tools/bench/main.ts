@@ -1,9 +1,10 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--directory] [--quick] [--only NAME,...]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--workers 20] [--directory] [--quick] [--only NAME,...]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { resolvesBesideWork } from "./beside.ts";
+import { burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -21,6 +22,7 @@ import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
 import { type Case, OVERRIDES, Rig } from "./rig.ts";
 import { stepsAtScale, switchOfFollowers } from "./scale.ts";
+import { sharedFill } from "./shared-fill.ts";
 import { checkpointWriters, fillOverFarLink, publishOnLoopback } from "./writes.ts";
 
 const CASES: Record<string, Case> = {
@@ -39,6 +41,8 @@ const CASES: Record<string, Case> = {
   outage: coldStartsInAnOutage,
   beside: resolvesBesideWork,
   fill: fillOverFarLink,
+  "shared-fill": sharedFill,
+  burst: burstIntoColdRegion,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
   pack: packOverFarLink,
@@ -61,6 +65,7 @@ const { values, positionals } = parseArgs({
     runs: { type: "string", default: "3" },
     mib: { type: "string", default: "2048" },
     files: { type: "string", default: "100000" },
+    workers: { type: "string", default: "20" },
     only: { type: "string" },
     quick: { type: "boolean" },
     directory: { type: "boolean" },
@@ -70,6 +75,7 @@ const settings: Settings = {
   runs: Number(values.runs),
   mib: Number(values.mib),
   files: Number(values.files),
+  workers: Number(values.workers),
   onDirectory: values.directory ?? false,
   allPeers: !values.quick,
   only: values.only?.split(","),
