@@ -32,12 +32,17 @@ async function install(rig: Rig, model: string): Promise<{ service: Service; res
   return { service, resolve: () => api.call("POST", "/endpoints/served/resolve", { body: { region: "eu-1" } }) };
 }
 
+async function remove(rig: Rig, service: Service): Promise<void> {
+  await service.process.stop();
+  await rig.emptyBucket(service.buckets[0] ?? "");
+}
+
 const middle = (figures: number[] = []): number => median(figures) ?? Number.NaN;
 const slow = (figures: number[] = []): number =>
   figures.toSorted((a, b) => a - b)[Math.floor(0.99 * figures.length)] ?? Number.NaN;
 const asMs = (ms: number): string => `${ms.toFixed(1)} ms`;
 
-export const resolvesBesideWork: Case = async (rig, { runs, files }) => {
+export const resolvesBesideWork: Case = async (rig, { runs, files, mib }) => {
   const count = Math.min(files, FILES);
   const model = await rig.writeModel("served", { mib: 8, shards: 18 });
   const publish = ["publish", writeSmallFiles(rig, count), "many"];
@@ -45,12 +50,13 @@ export const resolvesBesideWork: Case = async (rig, { runs, files }) => {
     { name: `a publish of ${counted(count, "small file")}`, args: publish },
     { name: "`check` of them", args: ["check"] },
     { name: "`check --deep`", args: ["check", "--deep"] },
+    { name: "a publish of weights", args: ["publish", await rig.writeModel("weights", { mib }), "weights"] },
   ].map((work) => ({ ...work, resolves: [] as number[], alone: [] as number[], beside: [] as number[] }));
   const usual: number[] = [];
   for (const _ of range(0, runs)) {
     const idle = await install(rig, model);
     for (const { args, alone } of works) alone.push(await seconds(() => idle.service.cli(args)));
-    await idle.service.process.stop();
+    await remove(rig, idle.service);
 
     const { service, resolve } = await install(rig, model);
     for (const _ of range(0, WARM_UP_RESOLVES)) await resolve();
@@ -59,7 +65,7 @@ export const resolvesBesideWork: Case = async (rig, { runs, files }) => {
       const run = async (): Promise<unknown> => beside.push(await seconds(() => service.cli(args)));
       resolves.push(...(await resolvesDuring(resolve, run)));
     }
-    await service.process.stop();
+    await remove(rig, service);
   }
   return [
     { name: "a resolve alone: median, 99th percentile", result: `${asMs(middle(usual))}, ${asMs(slow(usual))}` },
