@@ -2,6 +2,7 @@ import { chmodSync } from "node:fs";
 import { CreateMultipartUploadCommand, PutObjectCommand } from "@aws-sdk/client-s3";
 import { expect, test } from "vitest";
 import { CrashRun } from "../soak/crashes.ts";
+import { DRILLS } from "../soak/drills.ts";
 import { VICTIMS } from "../soak/kills.ts";
 import { Register } from "../soak/ledger.ts";
 import { summaryOf } from "../soak/report.ts";
@@ -15,12 +16,15 @@ function soak(settings) {
   return new CrashRun({ seed: 1, waitS: 6, folder, ...settings }).run();
 }
 
-test("with every process killed once under mixed traffic, nothing acknowledged is lost, wrong or leaked", {
+test("with every process killed once and every drill run under mixed traffic, nothing acknowledged is lost, wrong or leaked", {
   timeout: 480_000,
 }, async () => {
-  const run = await soak({ operations: 800, kills: VICTIMS.length, actors: 6 });
+  const run = await soak({ operations: 800, kills: VICTIMS.length, drills: DRILLS.length, actors: 6 });
   expect(run.violations, summaryOf(run)).toEqual([]);
   expect(run.killed.toSorted()).toEqual(VICTIMS.toSorted());
+  expect(run.drilled.toSorted()).toEqual(DRILLS.toSorted());
+  for (const [what, count] of Object.entries(run.seen)) expect(count, what).toBeGreaterThan(0);
+  expect(run.seen.piecesServed, "the pulls read pieces too").toBeGreaterThan(run.seen.piecesByUrl);
   expect(run.traffic.acknowledged).toBeGreaterThanOrEqual(800);
   expect(run.evicted.size).toBeGreaterThan(0);
   expect(Math.min(...Object.values(run.compactReads))).toBeGreaterThan(0);
@@ -41,7 +45,7 @@ test("the soak notices a lost write, a wrong byte, a leaked object and an open u
     await s3.send(new PutObjectCommand({ Bucket, Key: "blobs/stray", Body: "stray" }));
     await s3.send(new CreateMultipartUploadCommand({ Bucket, Key: "blobs/unfinished" }));
   }
-  const { violations } = await soak({ operations: 60, kills: 0, actors: 2, meddle });
+  const { violations } = await soak({ operations: 60, kills: 0, drills: 0, actors: 2, meddle });
   for (const wanted of [
     /vol:\/\/\S+ gave nothing, and not/,
     /:main gave nothing, and not [0-9a-f]{40}/,
@@ -67,4 +71,14 @@ test("the ledger allows a write in doubt either way, until a read has seen it or
   path.write("e").acknowledge();
   path.write("f").refuse();
   expect(path.possible()).toEqual(["e"]);
+});
+
+test("the ledger lets a degraded answer lack a switch that was only seen, and never a rollback", () => {
+  const live = new Register("the release", "good");
+  live.write("bad");
+  live.readValue()("bad");
+  live.readValue()("good", true);
+  expect(() => live.readValue()("good")).toThrow();
+  live.write("good").acknowledge();
+  expect(() => live.readValue()("bad", true)).toThrow("the release gave bad, and not good.");
 });

@@ -6,9 +6,11 @@ import { GetObjectCommand, PutObjectCommand, S3Client } from "@aws-sdk/client-s3
 import { stringify } from "smol-toml";
 import { extract } from "tar";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
+import { sha256Hex } from "../../protocol/checksums.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
 import { contentsOf, folderWith, pathsIn, scratch } from "../support/files.ts";
+import { freePort } from "../support/processes.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { CREDENTIALS, createBucket, createDatabase, query, s3Client } from "../support/servers.ts";
 import { callApi } from "../support/service.ts";
@@ -50,13 +52,34 @@ async function expectEarlyPublish(cli) {
   expect(Math.abs(Date.parse(publishes[0].at) - Date.parse(createdAt))).toBeLessThan(10_000);
 }
 
+/** With no jobs running, so the compact copy is the stored one. */
+async function expectCaches({ cli, url }, { keys, compileCache }, files) {
+  const pulled = await expectPull(cli, ["--key", keys.worker.key, "--region", "eu-1"], files.second);
+  expect(pulled.bytesOnWire).toBeLessThan(pulled.bytesFetched / 2);
+  const { body } = await callApi(url, keys.worker.key, "POST", "/endpoints/-/compile-caches/resolve", compileCache);
+  const archive = await (await fetch(body.file.sources[0].url)).text();
+  expect({ [body.file.path]: sha256Hex(archive) }).toEqual(files.compiled);
+}
+
+/** Before any process has had the database, so the standby is the stored one. */
+async function expectStandby(data, files, flags) {
+  const { keys } = readJson(data, "expected.json");
+  const DATABASE_URL = `postgres://postgres@127.0.0.1:${await freePort()}/away`;
+  const { cli, stop } = await serving(data, [...flags, "--no-jobs"], { DATABASE_URL });
+  const pulled = await expectPull(cli, ["--key", keys.worker.key, "--region", "eu-1"], files.second);
+  expect(pulled).toMatchObject({ degraded: true, sources: { global: 0 } });
+  await stop();
+}
+
 async function expectWhole(data, files, flags = [], environment = {}) {
-  const { keys, answers } = readJson(data, "expected.json");
+  const { keys, answers, compileCache } = readJson(data, "expected.json");
   // The jobs would finish what was queued, and forget what has grown old.
   const idle = await serving(data, [...flags, "--no-jobs"], environment);
   for (const { args, answer } of answers)
     expect(await idle.cli.json(args), args.join(" ")).toMatchObject(steady(answer));
   await expectEarlyPublish(idle.cli);
+  // Release 0.1 had neither.
+  if (compileCache) await expectCaches(idle, { keys, compileCache }, files);
   await idle.stop();
 
   const { cli, url } = await serving(data, flags, environment);
@@ -143,6 +166,7 @@ describe.each(readdirSync(FIXTURES))("what %s holds", (name) => {
       readFileSync(join(data, "database.sql"), "utf8").replace(/^(\\|SET \w+_timeout ).*$/gm, ""),
     );
     const flags = ["--config", await inBuckets(data)];
+    if (name !== "1.tar.gz") await expectStandby(data, files, flags);
     await expectReports(data, flags, DATABASE_URL);
     await expectWhole(data, files, flags, { DATABASE_URL });
   });

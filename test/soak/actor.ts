@@ -20,19 +20,19 @@ export interface Door {
   s3: S3;
 }
 
-export function doorsOf({ apis, folder }: Cluster, { accessKeyId = "", secretAccessKey = "" }: NewKey): Door[] {
-  return apis.map((member) => ({
-    member,
-    client: operatorOf(member, folder),
-    s3: new S3({
-      endpoint: member.url,
-      region: REGION,
-      forcePathStyle: true,
-      maxAttempts: 1,
-      credentials: { accessKeyId, secretAccessKey },
-      logger: { debug() {}, info() {}, warn() {}, error() {} },
-    }),
-  }));
+export function doorsOf({ apis, folder }: Cluster, key: NewKey): Door[] {
+  return apis.map((member) => ({ member, client: operatorOf(member, folder), s3: s3With(member, key) }));
+}
+
+export function s3With({ url }: Member, { accessKeyId = "", secretAccessKey = "" }: NewKey): S3 {
+  return new S3({
+    endpoint: url,
+    region: REGION,
+    forcePathStyle: true,
+    maxAttempts: 1,
+    credentials: { accessKeyId, secretAccessKey },
+    logger: { debug() {}, info() {}, warn() {}, error() {} },
+  });
 }
 
 export function operatorOf({ url }: Member, home: string): Warmstart {
@@ -48,6 +48,8 @@ export class Actor {
   readonly plans: { of: Holdings; plan: Plan }[] = [];
   /** How often it has decoded a compact copy itself, and how many of its pulls had fewer bytes on the wire for one. */
   readonly compactReads = { byUrl: 0, byPull: 0 };
+  /** By process and key. */
+  readonly #clients = new Map<string, Warmstart>();
 
   constructor(
     readonly number: number,
@@ -55,13 +57,14 @@ export class Actor {
     parent: string,
     private readonly doors: Door[],
     readonly everybody: Holdings[],
+    region = REGION,
   ) {
     const name = `actor-${number}`;
     this.dice = new Dice(`${seed}.${number}`);
     const places = VOLUMES.flatMap((volume) =>
       range(0, PATHS_PER_VOLUME).map((file) => ({ volume, path: `${name}/file-${file}` })),
     );
-    this.own = newHoldings(name, places);
+    this.own = newHoldings(name, region, places);
     this.folder = join(parent, name);
     mkdirSync(this.folder);
   }
@@ -76,8 +79,15 @@ export class Actor {
     return this.door().client;
   }
 
-  clientWith(key: string): Warmstart {
-    return new Warmstart({ url: this.door().member.url, key, environment: { HOME: this.folder } });
+  clientWith(key: string, { url }: Member = this.door().member): Warmstart {
+    const client = this.#clients.get(url + key) ?? new Warmstart({ url, key, environment: { HOME: this.folder } });
+    this.#clients.set(url + key, client);
+    return client;
+  }
+
+  /** Mostly with an endpoint's own key, which is the one that works without the database. */
+  readerOf({ worker }: Holdings): Warmstart {
+    return this.dice.oneIn(4) ? this.client : this.clientWith(worker.key);
   }
 
   anybody(): Holdings {

@@ -1,4 +1,4 @@
-// Two API processes, two runners, Postgres, and a MinIO each for the global store and for a region.
+// Two API processes, two runners, Postgres, and a MinIO each for the global store and for two regions.
 
 import type { SpawnOptions } from "node:child_process";
 import { appendFileSync } from "node:fs";
@@ -7,11 +7,16 @@ import { join, resolve } from "node:path";
 import { stringify } from "smol-toml";
 import { freePort, launch, type Running, ready, succeed } from "../support/processes.ts";
 import { CREDENTIALS, createBucket, type Restartable, startMinio, startPostgres } from "../support/servers.ts";
+import { Relay } from "./relay.ts";
 
 export const KEY = "the-operator-key-of-the-soak-and-no-other";
 export const REGION = "eu-1";
+/** It has no runner of its own, so both runners fill it. */
+export const COLD_REGION = "us-1";
 const BIN = resolve("dist/warmstart.js");
 
+/** The configuration of some stores, by name. */
+type Tables = Record<string, object>;
 type Launcher = Pick<Restartable, "url" | "start" | "process">;
 
 /** A process that only the soak may end. Its output goes to a file. */
@@ -26,6 +31,10 @@ export class Member {
 
   get url(): string {
     return this.launcher.url;
+  }
+
+  get pid(): number {
+    return this.launcher.process().child.pid as number;
   }
 
   async start(): Promise<void> {
@@ -62,6 +71,9 @@ export class Cluster {
   readonly buckets: Bucket[] = [];
   readonly apis: Member[] = [];
   readonly runners: Member[] = [];
+  /** All that reaches the global store goes through this, and what workers read in the cold region through the other. */
+  readonly farLink = new Relay();
+  readonly coldLink = new Relay();
 
   constructor(
     readonly folder: string,
@@ -82,11 +94,12 @@ export class Cluster {
   async start(waitS: number): Promise<void> {
     this.#add("postgres", await startPostgres(join(this.folder, "postgres"))).watch();
     const stores = {
-      ...(await this.#startStores("global-store", { global: {} })),
-      ...(await this.#startStores("regional-store", {
+      ...(await this.#startStores("global-store", async (url) => ({ global: { endpoint_url: await this.farLink.start(url) } }))),
+      ...(await this.#startStores("regional-store", async (url) => ({
         small: { region: REGION },
         roomy: { region: REGION, tier: "high-performance" },
-      })),
+        cold: { region: COLD_REGION, public_url: await this.coldLink.start(url) },
+      }))),
     };
     const config = this.#config;
     const policy = { url_lifetime: `${waitS - 1}s`, delete_after: `${waitS}s` };
@@ -105,6 +118,8 @@ export class Cluster {
   async stop(): Promise<void> {
     for (const member of [...this.#members.values()].reverse())
       await member.end(member.name === "postgres" ? "SIGQUIT" : "SIGKILL");
+    this.farLink.stop();
+    this.coldLink.stop();
   }
 
   #add(name: string, launcher: Launcher): Member {
@@ -112,20 +127,20 @@ export class Cluster {
     return this.member(name);
   }
 
-  async #startStores(name: string, stores: Record<string, object>): Promise<Record<string, object>> {
+  async #startStores(name: string, storesAt: (url: string) => Promise<Tables>): Promise<Tables> {
     const folder = join(this.folder, name);
     const minio = await startMinio(folder);
     this.#add(name, minio).watch();
-    const tables: Record<string, object> = {};
-    for (const [store, settings] of Object.entries(stores)) {
+    const tables: Tables = {};
+    for (const [store, settings] of Object.entries(await storesAt(minio.url))) {
       const bucket = await createBucket(minio.url);
       this.buckets.push({ store, name: bucket, url: minio.url, folder });
       tables[store] = {
-        ...settings,
         url: `s3://${bucket}`,
         endpoint_url: minio.url,
         access_key_id: CREDENTIALS.accessKeyId,
         secret_access_key: CREDENTIALS.secretAccessKey,
+        ...settings,
       };
     }
     return tables;

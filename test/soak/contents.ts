@@ -13,6 +13,8 @@ export const KIB = 1024;
 const CHUNK_BYTES = 8 * KIB * KIB;
 /** Two chunks, and so two parts. */
 export const LARGE_BYTES = CHUNK_BYTES + 300 * KIB;
+/** Four parts, the last a short one. */
+export const BURST_BYTES = 2 * CHUNK_BYTES + LARGE_BYTES;
 /** Over a block, as a file must be to get a compact form. */
 export const CODABLE_BYTES = KIB * KIB + 30 * KIB;
 const COMPRESSIBLE = "compressible.";

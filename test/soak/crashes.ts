@@ -1,4 +1,4 @@
-// Mixed traffic on a real cluster, whose processes are killed meanwhile.
+// Mixed traffic on a real cluster, which goes through kills and drills meanwhile.
 
 import { once } from "node:events";
 import { range } from "../../protocol/batches.ts";
@@ -7,18 +7,21 @@ import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { query } from "../support/servers.ts";
 import { Actor, doorsOf, operatorOf } from "./actor.ts";
-import { Cluster, REGION } from "./cluster.ts";
+import { Cluster, COLD_REGION, REGION } from "./cluster.ts";
 import { Dice } from "./dice.ts";
 import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
 import { LARGE_ACTORS, setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
+import { type Drill, planDrills, runDrill } from "./drills.ts";
+import { nothingSeen, type Stage } from "./stage.ts";
 import { Traffic } from "./traffic.ts";
 
 export interface Settings {
-  /** The run goes on until it has had both. */
+  /** The run goes on until it has had all three. */
   operations: number;
   kills: number;
+  drills: number;
   seed: number;
   actors: number;
   /** The policy's `delete_after`. */
@@ -39,16 +42,22 @@ export class CrashRun {
   readonly violations: string[] = [];
   readonly traffic = new Traffic((message) => this.#violate(message));
   readonly killed: Victim[] = [];
+  readonly drilled: Drill[] = [];
+  readonly seen = nothingSeen();
   readonly evicted = new Set<unknown>();
   readonly #actors: Actor[] = [];
   phase = "starting";
   trafficMs = 0;
   atRest = { checked: 0, objects: 0 };
   readonly #cluster: Cluster;
-  #areKillsOver = false;
+  #areFaultsOver = false;
 
   constructor(readonly settings: Settings) {
     this.#cluster = new Cluster(settings.folder, (message) => this.#violate(message));
+    this.#cluster.coldLink.onRead = (path, status) => {
+      if (status === 404) this.#violate(`${path} is gone, and a URL for it is alive.`);
+      if (path.includes("/pieces/") && status < 300) this.seen.piecesServed++;
+    };
   }
 
   get compactReads(): Actor["compactReads"] {
@@ -113,34 +122,53 @@ export class CrashRun {
     const everybody: Holdings[] = [];
     const actors = range(0, count).map((number) => new Actor(number, seed, folder, doors, everybody));
     everybody.push(...actors.map(({ own }) => own));
-    await Promise.all(actors.map(setUpEndpoint));
-    return actors;
+    const cold = new Actor(count, seed, folder, doors, [], COLD_REGION);
+    const warm = new Actor(count + 1, seed, folder, doors, []);
+    for (const actor of [cold, warm]) actor.everybody.push(actor.own);
+    await Promise.all([
+      ...actors.map((actor) => setUpEndpoint(actor)),
+      setUpEndpoint(cold, { lazy: false }),
+      setUpEndpoint(warm, { lazy: false, tier: "high-performance" }),
+    ]);
+    return [cold, warm, ...actors];
   }
 
-  async #drive(actors: Actor[]): Promise<void> {
+  async #drive(all: Actor[]): Promise<void> {
+    const [coldActor, warmActor, ...actors] = all as [Actor, Actor, ...Actor[]];
+    const [dice, everybody] = [new Dice(`${this.settings.seed}.faults`), actors.map(({ own }) => own)];
+    const stage = { cluster: this.#cluster, dice, coldActor, warmActor, everybody, seen: this.seen };
     const startedAt = performance.now();
     const isOver = (): boolean =>
-      this.#isCutShort() || (this.#areKillsOver && this.traffic.acknowledged >= this.settings.operations);
+      this.#isCutShort() || (this.#areFaultsOver && this.traffic.acknowledged >= this.settings.operations);
     await Promise.all([
       ...actors.map((actor) => this.traffic.run(actor, isOver)),
-      this.#kill().catch((error: unknown) => this.#violate(`After a kill: ${messageOf(error)}`)),
+      this.#causeFaults(stage),
       this.#countEvictions(isOver),
     ]);
     this.trafficMs = performance.now() - startedAt;
   }
 
-  /** Spreads the kills evenly over the operations. */
-  async #kill(): Promise<void> {
-    const { operations, kills, seed } = this.settings;
-    const dice = new Dice(`${seed}.kills`);
-    for (const victims of planKills(dice, kills)) {
-      const dueAt = (operations * (this.killed.length + 1)) / (kills + 1);
+  /** Spreads the kills and the drills evenly over the operations. */
+  async #causeFaults(stage: Stage): Promise<void> {
+    const { operations, kills, drills } = this.settings;
+    const faults = stage.dice.shuffled([...planKills(stage.dice, kills), ...planDrills(drills)]);
+    for (const [at, fault] of faults.entries()) {
+      const dueAt = (operations * (at + 1)) / (faults.length + 1);
       while (this.traffic.acknowledged < dueAt && !this.#isCutShort()) await sleep(20);
       if (this.#isCutShort()) return;
-      await killAndRestart(this.#cluster, dice, victims);
-      this.killed.push(...victims);
+      await this.#cause(stage, fault).catch((error: unknown) => this.#violate(`In "${fault}": ${messageOf(error)}`));
     }
-    this.#areKillsOver = true;
+    this.#areFaultsOver = true;
+  }
+
+  async #cause(stage: Stage, fault: Drill | Victim[]): Promise<void> {
+    if (typeof fault === "string") {
+      await runDrill(stage, fault);
+      this.drilled.push(fault);
+    } else {
+      await killAndRestart(stage.cluster, stage.dice, fault);
+      this.killed.push(...fault);
+    }
   }
 
   async #countEvictions(isOver: () => boolean): Promise<void> {

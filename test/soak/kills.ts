@@ -1,7 +1,7 @@
 import { ignoring } from "../../protocol/errors.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { until } from "../support/processes.ts";
-import { query } from "../support/servers.ts";
+import { query, withConnection } from "../support/servers.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Dice } from "./dice.ts";
 
@@ -40,6 +40,31 @@ export async function killAndRestart(cluster: Cluster, dice: Dice, victims: Vict
   }
 }
 
+function signal(pid: number, name: NodeJS.Signals): void {
+  try {
+    process.kill(pid, name);
+  } catch (error) {
+    ignoring("ESRCH")(error);
+  }
+}
+
+/** Postgres then takes connections and bytes, and answers nothing. Gives the function that lets it go on. */
+export function freezePostgres(cluster: Cluster): Promise<() => void> {
+  const postmaster = cluster.member("postgres").pid;
+  return withConnection(cluster.databaseUrl, async (sql) => {
+    await sql`select`;
+    // First, so that it starts no backend that the list would lack.
+    signal(postmaster, "SIGSTOP");
+    const others = await sql`select pid from pg_stat_activity where pid <> pg_backend_pid()`;
+    const pids = [postmaster, ...others.map(({ pid }) => Number(pid))];
+    const signalAll = (name: NodeJS.Signals): void => {
+      for (const pid of pids) signal(pid, name);
+    };
+    signalAll("SIGSTOP");
+    return () => signalAll("SIGCONT");
+  });
+}
+
 async function kill(cluster: Cluster, victim: Victim): Promise<unknown> {
   if (!victim.startsWith("postgres")) return cluster.member(victim).end("SIGKILL");
   // Those in a transaction come first.
@@ -47,13 +72,7 @@ async function kill(cluster: Cluster, victim: Victim): Promise<unknown> {
     order by backend_type <> 'client backend', backend_xid is null, xact_start`;
   const children = await query(cluster.databaseUrl, listing);
   const ended = victim === "postgres" && cluster.member(victim).end("SIGKILL");
-  for (const { pid } of ended ? children : children.slice(0, 1)) {
-    try {
-      process.kill(Number(pid), "SIGKILL");
-    } catch (error) {
-      ignoring("ESRCH")(error);
-    }
-  }
+  for (const { pid } of ended ? children : children.slice(0, 1)) signal(Number(pid), "SIGKILL");
   // The postmaster answers a backend's death by ending all the others, and recovering from its log.
   const isNew = ({ pid }: Record<string, unknown>): boolean => children.every((old) => old.pid !== pid);
   return ended || until("Postgres has recovered", async () => (await query(cluster.databaseUrl, listing)).every(isNew));

@@ -18,6 +18,11 @@ async function keysIn({ url, name }: Bucket): Promise<string[]> {
   return keys.filter((key) => !key.startsWith(RECORDS));
 }
 
+export async function objectsIn({ buckets }: Cluster): Promise<string[]> {
+  const lists = buckets.map(async (bucket) => (await keysIn(bucket)).map((key) => `${bucket.store}/${key}`));
+  return (await Promise.all(lists)).flat();
+}
+
 /**
  * From MinIO's folder, since its API lists uploads only by their exact key, or from a cache that dies with it. A folder
  * with no `xl.meta` is no upload: it is what a kill or a late part leaves, and only MinIO's own purge can remove it.

@@ -1,5 +1,6 @@
 // What the service has acknowledged, and so what it may answer.
 
+import type { NewKey } from "../../protocol/wire/accounts.ts";
 import type { Content, Manifest } from "./contents.ts";
 
 /** The service has broken a promise. */
@@ -11,11 +12,14 @@ export class Violation extends Error {}
  *
  *   writes   a ── b ── c (in doubt) ── d (in flight)
  *                 ^ the floor          a read may give b, c or d; once one has given c, never b again
+ *
+ * A write is in doubt after any failure, a 503 too: the database may have gone just after the commit.
  */
 export class Register<Value> {
   /** Each write's possible values. There are several where a file in doubt was renamed. */
   readonly #writes: Value[][];
   #floor = 0;
+  #acknowledged = 0;
 
   constructor(
     readonly name: string,
@@ -34,6 +38,7 @@ export class Register<Value> {
     return {
       acknowledge: () => {
         this.#floor = at;
+        this.#acknowledged = at;
       },
       refuse: () => {
         if (this.#floor === at) throw new Violation(`${this.name} was changed by a write that was refused.`);
@@ -42,10 +47,14 @@ export class Register<Value> {
     };
   }
 
-  /** Call it before the request is sent, and the result with what came back. */
-  read(): (seen: string, matches: (value: Value) => boolean) => void {
-    const floor = this.#floor;
-    return (seen, matches) => {
+  /**
+   * Call it before the request is sent, and the result with what came back. A degraded answer must have every
+   * acknowledged write, but may lack one that has only been seen, such as a rollout's switch.
+   */
+  read(): (seen: string, matches: (value: Value) => boolean, isDegraded?: boolean) => void {
+    const [seenFloor, acknowledged] = [this.#floor, this.#acknowledged];
+    return (seen, matches, isDegraded) => {
+      const floor = isDegraded ? acknowledged : seenFloor;
       const allowed = this.#writes.slice(floor);
       const at = allowed.findIndex((values) => values.some(matches));
       if (at < 0) throw new Violation(`${this.name} gave ${seen}, and not ${allowed.flat().map(String).join(" or ")}.`);
@@ -54,9 +63,9 @@ export class Register<Value> {
   }
 
   /** `read`, for a value that can be compared as it is. */
-  readValue(): (seen: Value) => void {
+  readValue(): (seen: Value, isDegraded?: boolean) => void {
     const check = this.read();
-    return (seen) => check(String(seen), (value) => value === seen);
+    return (seen, isDegraded) => check(String(seen), (value) => value === seen, isDegraded);
   }
 }
 
@@ -81,6 +90,9 @@ export interface KeyEntry {
 /** What one actor writes: some files and keys, a model, and an endpoint of the same name. */
 export interface Holdings {
   name: string;
+  region: string;
+  /** The key of the endpoint's workers, once that has been set up. */
+  worker: NewKey;
   files: FileEntry[];
   keys: KeyEntry[];
   /** All that it has ever tried to publish, by id. */
@@ -97,10 +109,12 @@ export interface Holdings {
   compact: Register<boolean>;
 }
 
-export function newHoldings(name: string, places: { volume: string; path: string }[]): Holdings {
+export function newHoldings(name: string, region: string, places: { volume: string; path: string }[]): Holdings {
   const version = (what: string): Register<string> => new Register(what, "nothing");
   return {
     name,
+    region,
+    worker: {} as NewKey,
     files: places.map((place) => ({ ...place, content: new Register<Content | "nothing">(placeOf(place), "nothing") })),
     keys: [],
     versions: new Map(),

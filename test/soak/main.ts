@@ -1,4 +1,4 @@
-// npm run soak -- [--operations 100000] [--kills 200] [--sequences 60] [--seed N] [--only crashes|model]
+// npm run soak -- [--operations 100000] [--kills 200] [--drills 48] [--sequences 60] [--seed N] [--only crashes|model]
 
 import { spawnSync } from "node:child_process";
 import { randomInt } from "node:crypto";
@@ -18,14 +18,15 @@ const PROGRESS_EVERY_MS = 10_000;
 // The SDK's notice about later versions and Node 20 has nothing to do with the run.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= "true";
 
-const { operations, kills, sequences, seed, only } = new Command("npm run soak --")
+const { operations, kills, drills, sequences, seed, only } = new Command("npm run soak --")
   .option("--operations <count>", "acknowledged operations", wholeNumber(1, 1e9), 100_000)
   .option("--kills <count>", "processes to kill meanwhile", wholeNumber(0, 1e6), 200)
+  .option("--drills <count>", "bursts, outages and floods meanwhile", wholeNumber(0, 1e6), 48)
   .option("--sequences <count>", "sequences of the model-based test", wholeNumber(1, 1e6), 60)
   .option("--seed <number>", "for both parts", wholeNumber(0, 2 ** 31 - 1), randomInt(2 ** 31))
   .addOption(new Option("--only <part>", "run one of the two parts").choices(["crashes", "model"]))
   .parse()
-  .opts<{ operations: number; kills: number; sequences: number; seed: number; only?: string }>();
+  .opts<{ operations: number; kills: number; drills: number; sequences: number; seed: number; only?: string }>();
 
 const interruption = new AbortController();
 
@@ -35,7 +36,7 @@ async function crashes(): Promise<boolean> {
   await chmod(folder, 0o755);
   for (const name of ["SIGINT", "SIGTERM"]) process.once(name, () => interruption.abort());
   const { signal } = interruption;
-  const run = new CrashRun({ operations, kills, seed, actors: ACTORS, waitS: WAIT_S, folder, signal });
+  const run = new CrashRun({ operations, kills, drills, seed, actors: ACTORS, waitS: WAIT_S, folder, signal });
   const progress = setInterval(() => console.log(progressOf(run, process.uptime())), PROGRESS_EVERY_MS);
   await run.run();
   clearInterval(progress);

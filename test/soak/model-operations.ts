@@ -5,7 +5,6 @@ import { join } from "node:path";
 import { codeOf } from "../../protocol/errors.ts";
 import type { DeployRequest, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
 import type { Actor, Operation } from "./actor.ts";
-import { REGION } from "./cluster.ts";
 import {
   bytesOf,
   CODABLE_BYTES,
@@ -45,9 +44,12 @@ export function follows({ number }: Actor): boolean {
   return number % 2 === 1;
 }
 
-export const publish: Operation = async (actor) => {
+export const publish: Operation = (actor) => publishWeights(actor, newWeights(actor)).then(() => undefined);
+
+/** Gives the version's id. */
+export async function publishWeights(actor: Actor, weights: Content): Promise<string> {
   const { own, dice } = actor;
-  const manifest = { weights: newWeights(actor), vocabulary: commonContent(dice) };
+  const manifest = { weights, vocabulary: commonContent(dice) };
   const source = join(actor.folder, "to-publish");
   await mkdir(source, { recursive: true });
   for (const [path, content] of Object.entries(manifest)) await writeFile(join(source, path), bytesOf(content));
@@ -61,7 +63,8 @@ export const publish: Operation = async (actor) => {
   own.kept.push(version);
   const writes = [version.state.write("published"), own.tags.main.write(id)];
   await acknowledging(writes, () => actor.client.publish(source, `${own.name}:main`));
-};
+  return id;
+}
 
 /** Newest first. */
 export function surelyPublished({ kept }: Holdings): string[] {
@@ -95,13 +98,17 @@ export const switchCompact: Operation = async ({ own, dice, client }) => {
   await acknowledging([own.compact.write(compact)], () => client.deploy(own.name, { compact }));
 };
 
-export async function setUpEndpoint(actor: Actor): Promise<void> {
+export async function setUpEndpoint(actor: Actor, request: DeployRequest = {}): Promise<void> {
+  const { own } = actor;
   await publish(actor);
   await deploy(actor, {
-    regions: [REGION],
+    regions: [own.region],
     tier: isLarge(actor) ? "high-performance" : "standard",
     lazy: actor.number % 4 === 2,
+    compileCache: true,
+    ...request,
   });
+  own.worker = await actor.client.createKey({ name: `${own.name}-worker`, role: "worker", endpoint: own.name });
   await publish(actor);
   await deploy(actor);
 }

@@ -3,6 +3,7 @@ import { codeOf, messageOf } from "../../protocol/errors.ts";
 import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { Actor, Operation } from "./actor.ts";
+import { useCompileCache } from "./cache-operations.ts";
 import * as files from "./file-operations.ts";
 import * as keys from "./key-operations.ts";
 import { Violation } from "./ledger.ts";
@@ -37,7 +38,8 @@ export const KINDS: Kind[] = [
   writes("S3 multipart", 6, files.putInParts),
   writes("rename", 35, files.rename),
   writes("delete a file", 25, files.remove),
-  reads("resolve an endpoint, read", 368, workers.resolveEndpoint),
+  writes("compile cache", 10, useCompileCache),
+  reads("resolve an endpoint, read", 358, workers.resolveEndpoint),
   reads("resolve a tag, read", 100, workers.resolveTag),
   reads("read by an old plan", 150, workers.readLate),
   reads("pull", 30, workers.pull),

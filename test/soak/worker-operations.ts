@@ -24,7 +24,7 @@ function manifestOf({ name, versions }: Holdings, { models }: Pick<Plan, "models
   return version.manifest;
 }
 
-async function getRange(url: string, range: ByteRange): Promise<{ status?: number; body: Buffer }> {
+export async function getRange(url: string, range: ByteRange): Promise<{ status?: number; body: Buffer }> {
   const reply = await new Promise<IncomingMessage>((resolve, reject) => {
     get(url, { headers: { range: rangeHeader(range) } }, resolve).on("error", reject);
   });
@@ -32,7 +32,7 @@ async function getRange(url: string, range: ByteRange): Promise<{ status?: numbe
 }
 
 /** From the first source that answers, with no check but the ledger's. A URL that is accepted must have its object. */
-async function checkRange({ sources }: PlanFile, content: Content, range: ByteRange): Promise<void> {
+export async function checkRange({ sources }: PlanFile, content: Content, range: ByteRange): Promise<void> {
   for (const { url, kind, copy } of sources) {
     const reply = await getRange(url, range).catch(() => undefined);
     if (reply?.status === 404) throw new Violation(`The ${kind} copy ${copy} is gone, and a URL for it is alive.`);
@@ -69,8 +69,8 @@ async function checkSomeRange(actor: Actor, of: Holdings, plan: Plan): Promise<u
 export const resolveEndpoint: Operation = async (actor) => {
   const of = actor.anybody();
   const check = of.live.readValue();
-  const plan = await actor.client.resolve({ endpoint: of.name, region: REGION, forms: FORMS });
-  check(plan.models[0]?.version ?? "");
+  const plan = await actor.readerOf(of).resolve({ endpoint: of.name, region: REGION, forms: FORMS });
+  check(plan.models[0]?.version ?? "", plan.degraded);
   actor.plans.splice(0, actor.plans.push({ of, plan }) - PLANS_KEPT);
   return checkSomeRange(actor, of, plan);
 };
@@ -98,7 +98,7 @@ export async function checkVersion(actor: Actor, of: Holdings, { id, state }: Ve
 /** At rest, an endpoint with the form on has one for each file that compresses, at home and in its region. */
 export async function checkForms(actor: Actor, of: Holdings): Promise<void> {
   const { compact: isOn } = await actor.client.status(of.name);
-  for (const region of [undefined, REGION]) {
+  for (const region of [undefined, of.region]) {
     const plan = await actor.client.resolve({ endpoint: of.name, region, forms: FORMS });
     for (const [{ path, compact }, content] of filesOf(of, plan)) {
       if (Boolean(compact) !== (isOn && isCompressible(content)))
@@ -116,24 +116,28 @@ export const readLate: Operation = async (actor) => {
   return old ? checkSomeRange(actor, old.of, old.plan) : "refused";
 };
 
+export async function checkFolder(of: Holdings, pulled: Pick<Plan, "models">, folder: string): Promise<void> {
+  const paths = (await readdir(folder)).filter((path) => path !== ".warmstart");
+  for (const [path, content] of Object.entries(manifestOf(of, pulled, paths))) {
+    if (!bytesOf(content).equals(await readFile(join(folder, path))))
+      throw new Violation(`A pull of ${of.name} left wrong bytes in ${path}.`);
+  }
+}
+
 /** Into a folder that holds whatever was pulled last, or now and then nothing. */
 export async function checkPull(actor: Actor, of: Holdings): Promise<"refused" | undefined> {
   const folder = join(actor.folder, "pulled");
   if (actor.dice.oneIn(3)) await rm(folder, { recursive: true, force: true });
   const check = of.live.readValue();
   const pulled = await watchingFolder(folder, actor.everybody, () =>
-    actor.client.pull(folder, { endpoint: of.name, region: REGION }),
+    actor.readerOf(of).pull(folder, { endpoint: of.name, region: of.region }),
   ).catch((error: unknown) => {
     // Its release ended, and the wait passed, while its sources were away.
     throw codeOf(error) === "gone" ? new WarmstartError("unavailable", "The release is gone.") : error;
   });
-  const paths = (await readdir(folder)).filter((path) => path !== ".warmstart");
-  for (const [path, content] of Object.entries(manifestOf(of, pulled, paths))) {
-    if (!bytesOf(content).equals(await readFile(join(folder, path))))
-      throw new Violation(`A pull of ${of.name} left wrong bytes in ${path}.`);
-  }
+  await checkFolder(of, pulled, folder);
   if (pulled.offline) throw new WarmstartError("unavailable", "The pull fell back on its folder.");
-  check(pulled.models[0]?.version ?? "");
+  check(pulled.models[0]?.version ?? "", pulled.degraded);
   if (pulled.bytesOnWire < pulled.bytesFetched) actor.compactReads.byPull++;
   return undefined;
 }

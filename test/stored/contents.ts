@@ -19,6 +19,7 @@ export const FILES = {
   regional: { "adapter.bin": "on a network volume" },
   triton: { "run.sh": "#!/bin/sh\n", "ensemble/config.pbtxt": "" },
   outputs: { "run 1/log.txt": "a volume's own file", "run 1/empty": "" },
+  compiled: { "compile-cache": "what a worker has compiled" },
 };
 
 /** Commands whose answers a later release must still give. It may add fields. */

@@ -5,8 +5,10 @@ import { chmodSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, wr
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { create } from "tar";
+import { Api } from "../../client/library/api.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
+import { sumsOf } from "../support/compile-caches.ts";
 import { freePort, launch, ready, succeed } from "../support/processes.ts";
 import { requireProgram, startPostgres } from "../support/servers.ts";
 import { FILES, QUESTIONS } from "./contents.ts";
@@ -21,7 +23,7 @@ function folderWith(folder, files) {
   return folder;
 }
 
-/** Runs a service on `data`, and gives `use` its command line. */
+/** Runs a service on `data`, and gives `use` both command lines and its URL. */
 async function serving(data, variables, flags, use) {
   const port = String(await freePort());
   const env = { PATH: process.env.PATH, HOME: work, WARMSTART_URL: `http://127.0.0.1:${port}`, ...variables };
@@ -35,13 +37,13 @@ async function serving(data, variables, flags, use) {
         await succeed(program, [...first, ...args, "--json"], { env: { ...env, PYTHONPATH: resolve("python") } }),
       );
   const python = runner(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, ["-m", "warmstart"]);
-  return use(runner(process.execPath, [BIN]), python).finally(() => server.stop());
+  return use(runner(process.execPath, [BIN]), python, env.WARMSTART_URL).finally(() => server.stop());
 }
 
 async function fill(run) {
   const source = (name) => folderWith(join(work, name), FILES[name]);
   await run("publish", source("first"), "acme/llama", "--label", "run=1", "--pack", "env");
-  await run("deploy", "chat", "--model", "acme/llama", "--regions", "eu-1", "--wait");
+  await run("deploy", "chat", "--model", "acme/llama", "--regions", "eu-1", "--compile-cache", "--wait");
   await run("model", "tag", "acme/llama", "old");
   await run("publish", source("second"), "acme/llama", "--pack", "env", "--wait");
   await run("model", "retain", "acme/llama", "--keep", "5");
@@ -76,14 +78,27 @@ async function fill(run) {
   return { team, worker, revoked };
 }
 
+/** Only a worker saves one, so it has no command. Gives the key that finds it. */
+async function saveCompileCache(api, release) {
+  const [key, bytes] = [{ release, fingerprint: sha256Hex("device") }, Buffer.from(FILES.compiled["compile-cache"])];
+  const sums = sumsOf(bytes);
+  const { write } = await api.call("POST", "/endpoints/-/compile-caches", { body: { ...key, ...sums } });
+  const blobs = [{ digest: sums.digest, content: bytes.toString("base64") }];
+  await api.call("POST", `/writes/${write.id}/blobs`, { body: { blobs } });
+  await api.call("POST", `/writes/${write.id}/commit`);
+  return key;
+}
+
 async function makeInstallation(folder, variables, workers) {
-  const keys = await serving(folder, variables, [], async (run, python) => {
-    const made = await fill(run);
+  const made = await serving(folder, variables, [], async (run, python, url) => {
+    const keys = await fill(run);
+    const { live } = await run("endpoint", "show", "chat");
+    const compileCache = await saveCompileCache(new Api(url, keys.worker.key), live.id);
     for (const [client, pull] of Object.entries({ TypeScript: run, Python: python })) {
       const at = join(workers, client);
       await pull("pull", join(at, "folder"), "--endpoint", "chat", "--region", "eu-1", "--cache", join(at, "cache"));
     }
-    return made;
+    return { keys, compileCache };
   });
   const answers = await serving(folder, variables, ["--no-jobs"], async (run) => {
     // With no runner, this leaves jobs in the queue.
@@ -92,7 +107,7 @@ async function makeInstallation(folder, variables, workers) {
     for (const args of QUESTIONS) given.push({ args, answer: await run(...args) });
     return given;
   });
-  writeFileSync(join(folder, "expected.json"), JSON.stringify({ keys, answers }, null, 2));
+  writeFileSync(join(folder, "expected.json"), JSON.stringify({ ...made, answers }, null, 2));
 }
 
 const number = process.argv[2] ?? "";
