@@ -1,6 +1,7 @@
 // How every sequence ends: the faults stop, and the service must put itself right (invariant 9).
 import { expect } from "vitest";
 import { OBJECT_FOLDER } from "../../server/core/copies/copies.ts";
+import { PIECE_FOLDER } from "../../server/core/copies/pieces.ts";
 import { checkTables } from "../../server/core/reporting/check-tables.ts";
 import { contentIn } from "./contents.ts";
 import { isCompact, isStanding, must } from "./observer.ts";
@@ -83,6 +84,11 @@ export async function empty(run) {
     jobs: (await world.sql`select key, problem from jobs`).filter(({ key }) => !world.endlessJobs.includes(key)),
     objects: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, OBJECT_FOLDER)),
     uploads: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, `uploads/${OBJECT_FOLDER}`)),
+    pieces: [
+      ...(await world.sql`select id from pieces union all select copy_id from fill_parts`),
+      ...[...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, PIECE_FOLDER)),
+    ],
+    standby: await world.sql`select key from standby_objects where delete_at is not null or subject like 'versions/%'`,
     findings: await checkTables(world.ctx.db),
   };
   expect(left, "Invariant 9: something has leaked").toEqual({
@@ -91,6 +97,8 @@ export async function empty(run) {
     jobs: [],
     objects: [],
     uploads: [],
+    pieces: [],
+    standby: [],
     findings: [],
   });
 }

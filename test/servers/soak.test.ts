@@ -43,6 +43,7 @@ test("the soak notices a lost write, a wrong byte, a leaked object and an open u
     );
     await s3.send(new PutObjectCommand({ Bucket, Key: `blobs/${id}`, Body: Buffer.alloc(size) }));
     await s3.send(new PutObjectCommand({ Bucket, Key: "blobs/stray", Body: "stray" }));
+    await s3.send(new PutObjectCommand({ Bucket, Key: "standby/outdated", Body: "stray" }));
     await s3.send(new CreateMultipartUploadCommand({ Bucket, Key: "blobs/unfinished" }));
   }
   const { violations } = await soak({ operations: 60, kills: 0, drills: 0, actors: 2, meddle });
@@ -51,6 +52,7 @@ test("the soak notices a lost write, a wrong byte, a leaked object and an open u
     /:main gave nothing, and not [0-9a-f]{40}/,
     /gave wrong bytes/,
     /has a leaked object, blobs\/stray/,
+    /has a leaked object, standby\/outdated/,
     /multipart upload is still open/,
     /^check --deep: /,
   ])

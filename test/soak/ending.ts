@@ -27,6 +27,9 @@ const UNSETTLED = [
   "select 'the deleted version ' || hash from versions where delete_at is not null",
   "select 'the open publish ' || id from uploads where result is null",
   "select 'the stray ' || key from strays",
+  "select 'the piece ' || id from pieces",
+  "select 'the queued part ' || id from fill_parts",
+  "select 'the standby object ' || key from standby_objects where body is not null or delete_at is not null",
   "select 'the loose blob ' || id from blobs where may_be_loose",
   "select 'the ' || state || ' copy ' || id from copies where state <> 'ready'",
   `select 'the unwanted compact copy ' || id from copies c where role = 'compact' and not exists (

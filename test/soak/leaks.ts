@@ -8,6 +8,13 @@ import type { Bucket, Cluster } from "./cluster.ts";
 
 /** Written once and kept, for recovery. */
 const RECORDS = "records/";
+const STANDBY = "standby/";
+
+/** The latest state of each key, endpoint and version that is served, and the pages that those name. */
+const CURRENT_STANDBY = `select jsonb_array_elements_text(pages || to_jsonb(key)) as key from (
+  select distinct on (subject) * from standby_objects where pages is not null order by subject, made_at desc) latest
+  where subject not like 'versions/%' or subject in (
+    select subject from standby_versions where version_id in (select version_id from release_versions))`;
 
 async function keysIn({ url, name }: Bucket): Promise<string[]> {
   const client = s3Client(url);
@@ -34,16 +41,17 @@ function uploadsIn(folder: string): string[] {
     .filter((upload) => existsSync(join(upload, "xl.meta")));
 }
 
-/** At rest, the stores hold the ready copies and nothing else. Gives each difference, and the number of objects. */
+/** At rest, the stores hold the ready copies, the current standby and nothing else. Gives each difference, and counts the copies. */
 export async function findLeaks({ buckets, databaseUrl }: Cluster): Promise<{ leaks: string[]; objects: number }> {
   const leaks: string[] = [];
   let objects = 0;
   for (const bucket of buckets) {
     const ofStore = `select 'blobs/' || c.id as key from copies c join volumes v on v.id = c.volume_id
       where c.state = 'ready' and v.store = '${bucket.store}'`;
-    const ready = new Set((await query(databaseUrl, ofStore)).map(({ key }) => String(key)));
+    const wanted = bucket.store === "global" ? `${ofStore} union ${CURRENT_STANDBY}` : ofStore;
+    const ready = new Set((await query(databaseUrl, wanted)).map(({ key }) => String(key)));
     for (const key of await keysIn(bucket)) {
-      objects++;
+      if (!key.startsWith(STANDBY)) objects++;
       if (!ready.delete(key)) leaks.push(`The store "${bucket.store}" has a leaked object, ${key}.`);
     }
     leaks.push(...[...ready].map((key) => `The store "${bucket.store}" lacks ${key}, which is ready.`));
