@@ -3,6 +3,7 @@
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
+import { resolvesBesideWork } from "./beside.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -13,6 +14,7 @@ import { overFarLink, randomBytes, realModel, withSlowConnections } from "./link
 import { listingPages, manyFiles, packOverFarLink, publishOfSmallFiles } from "./many-files.ts";
 import type { Finding, Settings } from "./measure.ts";
 import { memoryOfS3Api, peakMemory } from "./memory.ts";
+import { coldStartsInAnOutage } from "./outage.ts";
 import { pullIntoCurrentFolder, pullOnLoopback, readThroughS3Api } from "./pull.ts";
 import { warmSecondRegion } from "./regions.ts";
 import { resolveUnderLoad } from "./resolve.ts";
@@ -32,6 +34,8 @@ const CASES: Record<string, Case> = {
   "small-files": publishOfSmallFiles,
   resolve: resolveUnderLoad,
   fleet: coldStartsOfAFleet,
+  outage: coldStartsInAnOutage,
+  beside: resolvesBesideWork,
   fill: fillOverFarLink,
   switch: switchOfFollowers,
   eviction: async () => evictionPolicy(),
