@@ -94,7 +94,9 @@ export class Cluster {
   async start(waitS: number): Promise<void> {
     this.#add("postgres", await startPostgres(join(this.folder, "postgres"))).watch();
     const stores = {
-      ...(await this.#startStores("global-store", async (url) => ({ global: { endpoint_url: await this.farLink.start(url) } }))),
+      ...(await this.#startStores("global-store", async (url) => ({
+        global: { endpoint_url: await this.farLink.start(url) },
+      }))),
       ...(await this.#startStores("regional-store", async (url) => ({
         small: { region: REGION },
         roomy: { region: REGION, tier: "high-performance" },

@@ -3,9 +3,9 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { S3ServiceException } from "@aws-sdk/client-s3";
+import type { PullResult } from "../../client/library/pull/options.ts";
 import { codeOf, messageOf } from "../../protocol/errors.ts";
 import type { NewKey } from "../../protocol/wire/accounts.ts";
-import type { PullResult } from "../../client/library/pull/options.ts";
 import { type Actor, s3With } from "./actor.ts";
 import type { Member } from "./cluster.ts";
 import { bytesOf } from "./contents.ts";

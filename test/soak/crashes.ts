@@ -9,11 +9,11 @@ import { query } from "../support/servers.ts";
 import { Actor, doorsOf, operatorOf } from "./actor.ts";
 import { Cluster, COLD_REGION, REGION } from "./cluster.ts";
 import { Dice } from "./dice.ts";
+import { type Drill, planDrills, runDrill } from "./drills.ts";
 import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
 import { LARGE_ACTORS, setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
-import { type Drill, planDrills, runDrill } from "./drills.ts";
 import { nothingSeen, type Stage } from "./stage.ts";
 import { Traffic } from "./traffic.ts";
 

@@ -35,7 +35,10 @@ async function takeBack({ warmActor: actor, cluster }: Stage): Promise<NewKey> {
   for (const api of cluster.apis) await startByEveryRoute({ actor, of: own, api, key });
   own.keys.push({ ...key, state: new Register<"works" | "is refused">(`The key ${key.name}`, "is refused") });
   const writes = [own.live, own.wanted].map((register) => register.write(versionIn(good)));
-  await Promise.all([acknowledging(writes, () => client.rollback(own.name, { to: good.id })), client.revokeKey(key.id)]);
+  await Promise.all([
+    acknowledging(writes, () => client.rollback(own.name, { to: good.id })),
+    client.revokeKey(key.id),
+  ]);
   return key;
 }
 
