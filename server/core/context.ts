@@ -6,6 +6,7 @@ import type { Configuration } from "./configuration/configuration.ts";
 import type { DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
+import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
@@ -39,6 +40,7 @@ export interface Context extends DatabaseContext {
   resolves: SharedRuns<Resolved>;
   lookUps: Batches<EndpointQuery, EndpointState>;
   keyLookUps: Batches<string, FoundKey | undefined>;
+  fillLooks: Batches<FillQuery, FillLook>;
   flushes: SharedRuns<void>;
   /** Where background work shares a thread with resolves. On the edge runtime each invocation is on its own. */
   pacer?: Pacer;
