@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { Api } from "../../client/library/api.ts";
 import { digestOf, sha256Hex } from "../../protocol/checksums.ts";
 import { codeOf } from "../../protocol/errors.ts";
@@ -16,7 +17,7 @@ export const useCompileCache: Operation = async (actor) => {
   const key = { release: (await actor.client.status(name)).live.id, fingerprint: sha256Hex(actor.dice.pick(DEVICES)) };
   const content: Content = `${key.release}.${key.fingerprint}/${4 * KIB}`;
   const [size, bytes] = [sizeOf(content), bytesOf(content)];
-  const digest = digestOf(size, Buffer.from(sha256Hex(bytes), "hex"));
+  const digest = digestOf(size, createHash("sha256").update(bytes).digest());
   try {
     const { file } = await api.call<FoundCompileCache>("POST", `${CACHES}/resolve`, { body: key });
     if (file) return await checkRange(file, content, { offset: 0, length: size }).then(() => undefined);
