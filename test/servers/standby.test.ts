@@ -16,6 +16,7 @@ import { afterLoss, running } from "../support/losses.ts";
 import { coldStart, resolveWith, SilenceableRelay } from "../support/outages.ts";
 import { freePort, until } from "../support/processes.ts";
 import { bytesOf, s3Access } from "../support/s3.ts";
+import { withConnection } from "../support/servers.ts";
 import { callApi } from "../support/service.ts";
 import { safetensors } from "../support/weights.ts";
 
@@ -58,6 +59,21 @@ const untilWritten = (service) =>
       union all select from standby_versions where is_stale or draft is not null`;
     return (await service.rows(behind)).length === 0;
   });
+
+test("a revocation is not acknowledged if the database goes before the standby has it", async () => {
+  const service = await newService();
+  const [admin, { id }] = await Promise.all(["admin", "read"].map((role) => service.client.createKey({ name: role, role })));
+  const other = await beside(service);
+  await withConnection(service.installation.environment.DATABASE_URL, async (holder) => {
+    await holder.unsafe("begin; lock table standby_objects");
+    const answer = callApi(other.url, admin.key, "DELETE", `/keys/${id}`);
+    const isStanding = sql`select from keys where revoked_at is not null and exists (select from pg_locks where not granted)`;
+    await until("it has committed", async () => (await service.rows(isStanding)).length > 0);
+    other.cutOff();
+    expect((await answer).status).toBe(503);
+    await holder.unsafe("rollback");
+  });
+});
 
 test("the standby answers as the database does, on the native, Hub and S3 routes", async () => {
   const service = await newService({ policy: { allow_private_buckets: true } });

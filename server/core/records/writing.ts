@@ -13,6 +13,7 @@ import type { Context } from "../context.ts";
 import { rows, type Transaction, transact } from "../database.ts";
 import { hasUnwrittenStates, takeUnwritten, writeStates } from "../standby/objects.ts";
 import { liveVersionsBehind, writeLiveVersions } from "../standby/versions.ts";
+import { isDatabaseAway } from "../outage.ts";
 import { storeNamed } from "../stores.ts";
 import { batchChanges, hasUnrecordedState } from "./changes.ts";
 import { CONTENT_WEIGHT, contentColumns, PAGE_BYTES } from "./outbox.ts";
@@ -112,7 +113,8 @@ export async function recordAccounts(ctx: Context, where: SQL, shouldStop: Shoul
 
 /**
  * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, and their standby. That of
- * `warmEndpoint` gets its latest copies too. It only tries, and never fails: a rollback or a revocation must work while the global store is down.
+ * `warmEndpoint` gets its latest copies too. A rollback or a revocation must work while the global store is down, so
+ * that is no failure. To lose the database is one: the standby would go on answering with what the caller was told is gone.
  */
 export async function awaitRecords(
   ctx: Context,
@@ -121,6 +123,7 @@ export async function awaitRecords(
   warmEndpoint?: string,
 ): Promise<void> {
   let isLate = false;
+  let away: unknown;
   const isAwaited = and(
     eq(records.accountId, accountId),
     sql`(body->>'model' = ${model ?? null} or body->>'kind' = 'state' and body->'files' = '[]')`,
@@ -145,11 +148,13 @@ export async function awaitRecords(
       await inParallel(writes, writes.length, async (each) => void (await each()));
     } catch (error) {
       if (tries > 1 && !isLate) return write(tries - 1);
+      if (isDatabaseAway(error)) away = error;
       ctx.log("warn", "a record is left to its job", { model, problem: messageOf(error) });
     }
   };
   await waitAtMost(ANSWER_WAITS_MS, write(TRIES));
   isLate = true;
+  if (away) throw away;
 }
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
