@@ -62,11 +62,11 @@ const untilWritten = (service) =>
 
 test("a revocation is not acknowledged if the database goes before the standby has it", async () => {
   const service = await newService();
-  const [admin, { id }] = await Promise.all(["admin", "read"].map((role) => service.client.createKey({ name: role, role })));
+  const { id } = await service.client.createKey({ name: "leaked", role: "read" });
   const other = await beside(service);
   await withConnection(service.installation.environment.DATABASE_URL, async (holder) => {
     await holder.unsafe("begin; lock table standby_objects");
-    const answer = callApi(other.url, admin.key, "DELETE", `/keys/${id}`);
+    const answer = callApi(other.url, service.installation.environment.WARMSTART_ADMIN_KEY, "DELETE", `/keys/${id}`);
     const isStanding = sql`select from keys where revoked_at is not null and exists (select from pg_locks where not granted)`;
     await until("it has committed", async () => (await service.rows(isStanding)).length > 0);
     other.cutOff();

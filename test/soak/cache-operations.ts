@@ -17,11 +17,12 @@ export const useCompileCache: Operation = async (actor) => {
   const key = { release: (await actor.client.status(name)).live.id, fingerprint: sha256Hex(actor.dice.pick(DEVICES)) };
   const content: Content = `${key.release}.${key.fingerprint}/${4 * KIB}`;
   const [size, bytes] = [sizeOf(content), bytesOf(content)];
-  const digest = digestOf(size, createHash("sha256").update(bytes).digest());
+  const chunks = createHash("sha256").update(bytes).digest();
+  const digest = digestOf(size, chunks);
   try {
     const { file } = await api.call<FoundCompileCache>("POST", `${CACHES}/resolve`, { body: key });
     if (file) return await checkRange(file, content, { offset: 0, length: size }).then(() => undefined);
-    const { write } = await api.call<OpenCompileCache>("POST", CACHES, { body: { ...key, size, digest } });
+    const { write } = await api.call<OpenCompileCache>("POST", CACHES, { body: { ...key, size, digest, chunks: chunks.toString("base64") } });
     if (!write) return "refused";
     const blobs = [{ digest, content: bytes.toString("base64") }];
     await api.call("POST", `/writes/${write.id}/blobs`, { body: { blobs } });
