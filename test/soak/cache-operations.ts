@@ -22,7 +22,9 @@ export const useCompileCache: Operation = async (actor) => {
   try {
     const { file } = await api.call<FoundCompileCache>("POST", `${CACHES}/resolve`, { body: key });
     if (file) return await checkRange(file, content, { offset: 0, length: size }).then(() => undefined);
-    const { write } = await api.call<OpenCompileCache>("POST", CACHES, { body: { ...key, size, digest, chunks: chunks.toString("base64") } });
+    const { write } = await api.call<OpenCompileCache>("POST", CACHES, {
+      body: { ...key, size, digest, chunks: chunks.toString("base64") },
+    });
     if (!write) return "refused";
     const blobs = [{ digest, content: bytes.toString("base64") }];
     await api.call("POST", `/writes/${write.id}/blobs`, { body: { blobs } });
