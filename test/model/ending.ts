@@ -83,7 +83,6 @@ export async function empty(run) {
     blobs: await world.sql`select id, size from blobs`,
     jobs: (await world.sql`select key, problem from jobs`).filter(({ key }) => !world.endlessJobs.includes(key)),
     objects: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, OBJECT_FOLDER)),
-    pieces: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, PIECE_FOLDER)),
     uploads: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, `uploads/${OBJECT_FOLDER}`)),
     pieces: [
       ...(await world.sql`select id from pieces union all select copy_id from fill_parts`),
@@ -97,7 +96,6 @@ export async function empty(run) {
     blobs: [],
     jobs: [],
     objects: [],
-    pieces: [],
     uploads: [],
     pieces: [],
     standby: [],
