@@ -34,6 +34,8 @@ async function* checkPieces(actor: Actor, content: Content, isOver: () => boolea
     const [progress] = (await api.call<FillsProgress>("POST", "/fills", { body })).fills;
     for (const { offset, length, url } of progress?.pieces.filter(({ offset }) => !seen.has(offset)) ?? []) {
       const { status, body: piece } = await getRange(url, { offset: 0, length });
+      // Its URL may have expired while runners were being killed. The next answer has a new one.
+      if (status === 403) continue;
       if (!piece.equals(bytes.subarray(offset, offset + length)))
         throw new Violation(`The piece at ${offset} of ${content} answered ${status}, and not with its bytes.`);
       seen.add(offset);
