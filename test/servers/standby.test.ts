@@ -3,6 +3,7 @@
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { sleep } from "../../protocol/waiting.ts";
 import { objectKey } from "../../server/core/copies/copies.ts";
 import { hashOf } from "../../server/core/keys/authentication.ts";
 import { keySubject } from "../../server/core/standby/layout.ts";
@@ -10,12 +11,13 @@ import { start } from "../../server/runtimes/node/start.ts";
 import { textOf } from "../../server/stores/store.ts";
 import { usersBucket } from "../support/buckets.ts";
 import { copiesOf, objectsIn } from "../support/copies.ts";
-import { folderWith } from "../support/files.ts";
+import { contentsOf, folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { createInstallation } from "../support/installation.ts";
 import { afterLoss, running } from "../support/losses.ts";
 import { coldStart, resolveWith, SilenceableRelay } from "../support/outages.ts";
-import { freePort, until } from "../support/processes.ts";
-import { bytesOf, s3Access } from "../support/s3.ts";
+import { freePort, succeed, until } from "../support/processes.ts";
+import { bytesOf, python, s3Access } from "../support/s3.ts";
+import { requireProgram } from "../support/servers.ts";
 import { callApi } from "../support/service.ts";
 import { safetensors } from "../support/weights.ts";
 
@@ -32,7 +34,7 @@ async function beside({ installation }, variables = {}) {
     relay.stop();
     await stop();
   });
-  return { url: `http://127.0.0.1:${listen.port}`, cutOff: () => relay.stop() };
+  return { url: `http://127.0.0.1:${listen.port}`, cutOff: () => relay.stop(), relay };
 }
 
 async function cutOff(service, variables) {
@@ -190,6 +192,62 @@ test("a process that is cut off sees revocations and rollbacks, and an old objec
 
   await client.deleteEndpoint(name);
   expect(await statusAt(await cutOff(service), kept)).toBe(401);
+});
+
+test("stock clients start without the database, from the replicas that `--wait` waited for", async () => {
+  const service = await newService();
+  const { client, proxies } = service;
+  const source = folderWith({ "config.json": "{}", "deep/empty": "", w: seeded("w", 2 * MIB + 1) });
+  await client.publish(source, "acme/base");
+  // A page and then a state take longer than a status waits.
+  proxies.global.rule = ({ method, path }) =>
+    method === "PUT" && path.includes("standby/versions/") ? { before: () => sleep(1100) } : undefined;
+  const other = await beside(service);
+  const { release } = await client.deploy("chat", { models: ["acme/base"], regions: ["eu-1"] });
+  const { key, env } = await s3Access({ url: other.url, client }, { role: "worker", endpoint: "chat" });
+  await client.wait({ endpoint: "chat", release });
+  other.cutOff();
+  const plan = await (await resolveWith(other.url, key, "-", "eu-1")).json();
+  expect([plan.degraded, plan.files.at(-1).sources[0].kind]).toEqual([true, "network"]);
+
+  const [byS5cmd, byBoto3] = [scratch(), scratch()];
+  await succeed(requireProgram("s5cmd"), ["cp", "-p", "1", "s3://models/acme/base/main/*", `${byS5cmd}/`], { env });
+  const snapshot = await python("clients", "with_worker_key.py", ["acme/base", byBoto3], env);
+  for (const dir of [byS5cmd, byBoto3, snapshot]) expect(await contentsOf(dir)).toEqual(await contentsOf(source));
+});
+
+test("ranges through a tag are not mixed across a switch that a process is cut off from", async () => {
+  const service = await newService();
+  const { name } = await service.deployed({ weights: "the first" });
+  const readers = await Promise.all(range(0, 4).map(() => s3Access(service, { role: "worker", endpoint: name })));
+  const [returning, beforeSwitch, afterSwitch, inOutage] = readers.map(({ s3With }) => async ({ url }, Range) => {
+    const reply = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/main/weights`, Range });
+    return bytesOf(reply).then(String, (error) => error.$metadata.httpStatusCode);
+  });
+  const [one, two] = [await beside(service), await cutOff(service)];
+  expect([await returning(one, "bytes=0-4"), await returning(one, "bytes=5-8")]).toEqual(["the f", "irst"]);
+  one.relay.silence();
+  // While nothing switches, any process takes any range.
+  expect([await beforeSwitch(one, "bytes=0-4"), await beforeSwitch(two, "bytes=5-6")]).toEqual(["the f", "ir"]);
+  expect(await inOutage(one, "bytes=0-4")).toBe("the f");
+
+  await switchTo(service, name, { weights: "the other" });
+  expect(await afterSwitch(service, "bytes=0-4")).toBe("the o");
+  expect([await afterSwitch(two, "bytes=5-8"), await inOutage(two, "bytes=5-8")]).toEqual([503, 503]);
+  expect(await beforeSwitch(two, "bytes=7-8")).toBe(412);
+
+  // The standby knows of a later download than the process does.
+  await service.rows(sql`delete from ranged_reads`);
+  expect(await returning(service, "bytes=0-4")).toBe("the o");
+  await until("it sees the switch", async () => (await afterSwitch(one)) === "the other");
+  await service.client.rollback(name);
+  await until("it sees the rollback", async () => (await afterSwitch(one)) === "the first");
+  expect(await returning(one, "bytes=5-8")).toBe(412);
+
+  await switchTo(service, name, { weights: "the third" });
+  one.relay.resume();
+  await until("it has the database", async () => (await (await fetch(`${one.url}/healthz`)).json()).status === "ok");
+  expect(await inOutage(one, "bytes=5-8")).toBe(412);
 });
 
 test("what the global store missed is not served by a process that knows of it, and is written when the store is back", async () => {

@@ -9,7 +9,7 @@ import type { Context } from "../context.ts";
 import { dropReleases, endUploads, OWNERS_AT_ONCE, UPLOAD_IDLE_MS } from "../copies/references.ts";
 import { type Database, fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
 import { RECENT_PULLS_MS } from "../endpoints/status.ts";
-import { REMEMBERED_MS } from "../files/ranged-reads.ts";
+import { REMEMBERED_MS } from "../files/standby-reads.ts";
 import type { Commit } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
 import { HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";

@@ -13,7 +13,7 @@ import type { Context } from "../context.ts";
 import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
-import { awaitJobsRecords } from "../records/writing.ts";
+import { ANSWER_WAITS_MS, awaitJobsRecords } from "../records/writing.ts";
 import { compactStatusOf } from "./compact-status.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 
@@ -29,7 +29,9 @@ export async function showEndpoint(ctx: Context, caller: Caller, name: string, i
   const status = await describeEndpoint(ctx, ctx.db, endpoint);
   // A job makes the switch, so this answer is the one that tells `--wait` of it.
   const isWarm = status.regions.every(({ live }) => live.warm);
-  if (!status.next) await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined);
+  // The poll that ends `--wait` is as patient as a change is, since the standby of a large version takes some seconds.
+  const waitMs = isPoll && isWarm ? ANSWER_WAITS_MS : undefined;
+  if (!status.next) await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined, waitMs);
   return status;
 }
 

@@ -16,12 +16,8 @@ import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 import { orStandby } from "../outage.ts";
-import { fitsEarlierReads, rememberListing, rememberRead } from "./standby-reads.ts";
+import { fitsEarlierReads, QUIET_MS, REMEMBERED_MS, rememberListing, rememberRead, wasBegunInOutage } from "./standby-reads.ts";
 
-/** Readers that have been silent for this long are taken to have stopped. It is the longest that a new one waits. */
-const QUIET_MS = 10_000;
-/** For this long, a reader that had only paused is still refused. */
-export const REMEMBERED_MS = 3600_000;
 /** No downloader cuts a file into smaller parts. */
 const SMALLEST_PART_BYTES = 2 ** 20;
 /** A new reader is held this long and then told to retry, so that the few retries of stock clients outlast `QUIET_MS`. */
@@ -101,13 +97,18 @@ function hasChanged({ path }: Read): WarmstartError {
 /** Throws if the range may be the rest of a read of other content. Nothing if it need not be followed. */
 export async function admitRange(ctx: Context, read: Read, asked: Asked): Promise<Follow | undefined> {
   if (asked.isOnVolume) return admitByRows(ctx, read, asked);
+  let isFromStandby = false;
   const follow = await orStandby(
     ctx,
     () => admitByRows(ctx, read, asked),
-    async () => ((await fitsEarlierReads(ctx, read, asked, QUIET_MS)) ? undefined : Promise.reject(hasChanged(read))),
+    async () => {
+      isFromStandby = true;
+      if (!(await fitsEarlierReads(ctx, read, asked))) throw hasChanged(read);
+      return undefined;
+    },
   );
   // A read of the whole file passes whatever else its host is reading, and says nothing of that.
-  if (asked.range?.length !== asked.size) rememberRead(ctx, read, asked);
+  if (asked.range?.length !== asked.size) rememberRead(ctx, read, asked, isFromStandby);
   return follow;
 }
 
@@ -126,6 +127,7 @@ async function admitByRows(ctx: Context, read: Read, asked: Asked): Promise<Foll
     }
     if (!progress && isRandomAccess) return undefined;
     if (!progress && range?.offset && (await isBegunElsewhere(db, read, etag))) throw hasChanged(read);
+    if (progress?.etag !== etag && range?.offset && wasBegunInOutage(ctx, read, etag)) throw hasChanged(read);
     const decision = progress ? decide(progress, asked) : "serve";
     if (decision === "refuse") throw hasChanged(read);
     if (decision === "pass") return undefined;

@@ -19,6 +19,8 @@ export interface LastRead {
   etag: string;
   at: number;
   bytesLeft: number;
+  /** It was admitted without the database, which therefore knows nothing of it. */
+  isFromStandby: boolean;
 }
 
 export class StandbyMemory {

@@ -123,8 +123,8 @@ function latestIn(ctx: Context, folder: string, mostAgeMs: number): Promise<Map<
 }
 
 /** The name of an endpoint's or a version's latest state. */
-export async function latestOf(ctx: Context, subject: string): Promise<StandbyName | undefined> {
-  return (await latestIn(ctx, subject, FRESH_MS)).get(subject);
+export async function latestOf(ctx: Context, subject: string, mostAgeMs = FRESH_MS): Promise<StandbyName | undefined> {
+  return (await latestIn(ctx, subject, mostAgeMs)).get(subject);
 }
 
 /**
@@ -157,6 +157,8 @@ export async function standbyKey(ctx: Context, name: string, last?: FoundKey): P
 export interface StandbyEndpoint extends EndpointState {
   /** Left out if this process has seen a release go live that the standby lacks. */
   live?: StandbyRelease;
+  /** When this state was made. */
+  madeAt: number;
 }
 
 /** Notes what the database has just said is live. `seenAt` is from its clock, as the times of states are. */
@@ -172,8 +174,8 @@ export function noteDeleted({ memory }: Context, accountId: string, name: string
 }
 
 /** An endpoint that the caller may read, with the releases that are still readable. */
-export async function standbyEndpoint(ctx: Context, caller: Caller, name: string): Promise<StandbyEndpoint> {
-  const latest = await latestOf(ctx, endpointSubject(caller.account, name));
+export async function standbyEndpoint(ctx: Context, caller: Caller, name: string, mostAgeMs?: number): Promise<StandbyEndpoint> {
+  const latest = await latestOf(ctx, endpointSubject(caller.account, name), mostAgeMs);
   const state = latest && (await readObject<EndpointState | null>(ctx, latest.key));
   if (!latest || state?.accountId !== caller.accountId || (caller.endpointId ?? state.id) !== state.id)
     throw notInStandby(`the endpoint "${name}"`);
@@ -181,5 +183,5 @@ export async function standbyEndpoint(ctx: Context, caller: Caller, name: string
   const last = ctx.memory.standby.lastLive.get(`${caller.accountId} ${name}`);
   const isBehind = last !== undefined && last.seenAt > latest.madeAt;
   const live = releases.find((release) => (isBehind ? release.id === last.release : release.state === "live"));
-  return { ...state, releases, live };
+  return { ...state, releases, live, madeAt: latest.madeAt / 1000 };
 }
