@@ -83,8 +83,12 @@ export async function empty(run) {
     blobs: await world.sql`select id, size from blobs`,
     jobs: (await world.sql`select key, problem from jobs`).filter(({ key }) => !world.endlessJobs.includes(key)),
     objects: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, OBJECT_FOLDER)),
-    pieces: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, PIECE_FOLDER)),
     uploads: [...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, `uploads/${OBJECT_FOLDER}`)),
+    pieces: [
+      ...(await world.sql`select id from pieces union all select copy_id from fill_parts`),
+      ...[...world.ctx.stores.keys()].flatMap((store) => observer.namesIn(store, PIECE_FOLDER)),
+    ],
+    standby: await world.sql`select key from standby_objects where delete_at is not null or subject like 'versions/%'`,
     findings: await checkTables(world.ctx.db),
   };
   expect(left, "Invariant 9: something has leaked").toEqual({
@@ -92,8 +96,9 @@ export async function empty(run) {
     blobs: [],
     jobs: [],
     objects: [],
-    pieces: [],
     uploads: [],
+    pieces: [],
+    standby: [],
     findings: [],
   });
 }
