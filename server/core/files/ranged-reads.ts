@@ -16,7 +16,14 @@ import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 import { orStandby } from "../outage.ts";
-import { fitsEarlierReads, QUIET_MS, REMEMBERED_MS, rememberListing, rememberRead, wasBegunInOutage } from "./standby-reads.ts";
+import {
+  fitsEarlierReads,
+  QUIET_MS,
+  REMEMBERED_MS,
+  rememberListing,
+  rememberRead,
+  wasBegunInOutage,
+} from "./standby-reads.ts";
 
 /** No downloader cuts a file into smaller parts. */
 const SMALLEST_PART_BYTES = 2 ** 20;

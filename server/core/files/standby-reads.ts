@@ -31,7 +31,12 @@ interface Asked {
 const readerIn = ({ keyId, program, host }: Omit<Read, "path">): string => JSON.stringify([keyId, program, host]);
 
 /** Called for every admitted request, so that a process knows its own readers when an outage begins. */
-export function rememberRead({ memory, now }: Context, read: Read, { etag, size, range }: Asked, isFromStandby: boolean): void {
+export function rememberRead(
+  { memory, now }: Context,
+  read: Read,
+  { etag, size, range }: Asked,
+  isFromStandby: boolean,
+): void {
   const key = readerIn(read) + read.path;
   const last = memory.standby.lastReads.get(key);
   const before = last?.etag === etag ? Math.max(0, last.bytesLeft) : 0;

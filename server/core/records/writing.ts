@@ -158,7 +158,12 @@ export async function awaitRecords(
 }
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
-export function awaitJobsRecords(ctx: Context, accountId: string, warmEndpoint?: string, waitMs = STATUS_WAITS_MS): Promise<void> {
+export function awaitJobsRecords(
+  ctx: Context,
+  accountId: string,
+  warmEndpoint?: string,
+  waitMs = STATUS_WAITS_MS,
+): Promise<void> {
   const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () =>
     awaitRecords(ctx, accountId, undefined, warmEndpoint),
   );

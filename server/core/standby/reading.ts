@@ -174,7 +174,12 @@ export function noteDeleted({ memory }: Context, accountId: string, name: string
 }
 
 /** An endpoint that the caller may read, with the releases that are still readable. */
-export async function standbyEndpoint(ctx: Context, caller: Caller, name: string, mostAgeMs?: number): Promise<StandbyEndpoint> {
+export async function standbyEndpoint(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  mostAgeMs?: number,
+): Promise<StandbyEndpoint> {
   const latest = await latestOf(ctx, endpointSubject(caller.account, name), mostAgeMs);
   const state = latest && (await readObject<EndpointState | null>(ctx, latest.key));
   if (!latest || state?.accountId !== caller.accountId || (caller.endpointId ?? state.id) !== state.id)
