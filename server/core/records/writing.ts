@@ -6,7 +6,7 @@ import { sha256Hex } from "../../../protocol/checksums.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { CHANGE_FOLDER, MANIFEST_FOLDER, RECORD_FORMAT, type RecordedPage } from "../../../protocol/records.ts";
-import { waitAtMost } from "../../../protocol/waiting.ts";
+import { waitAtMost, within } from "../../../protocol/waiting.ts";
 import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
@@ -167,7 +167,10 @@ export function awaitJobsRecords(
   const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () =>
     awaitRecords(ctx, accountId, undefined, warmEndpoint),
   );
-  return waitAtMost(waitMs, written);
+  // As for a change: `--wait` must not tell of a switch that the standby will lack all through an outage.
+  return within(waitMs, written).catch((error: unknown) => {
+    if (isDatabaseAway(error)) throw error;
+  });
 }
 
 /** `transact`, for a change to an account's volumes, keys or endpoints. It ends once the records are in the store. */
