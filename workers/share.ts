@@ -60,6 +60,7 @@ class Share {
   readonly #copying = new Map<Claim, Promise<void>>();
   /** When each began, of those that it still holds. */
   readonly #held = new Map<Claim, number>();
+  #hasLagging = false;
   #lastCopied = { endedAt: 0, ms: 0 };
   readonly #ended: Ended[] = [];
   #claimed = 0;
@@ -102,15 +103,20 @@ class Share {
     await waitAtMost(TURN_MS.most - TURN_MS.least, ended);
   }
 
+  /** How many more parts the step may begin. */
+  #affordable(): number {
+    const { step } = this;
+    const left = Math.floor(step.budget.stepBytes / CHUNK_BYTES) - this.#claimed;
+    if (this.#claimed === 0) return Math.max(1, left);
+    // It cannot end before a lagging part does, and until then this runner begins no other step for the volume.
+    if (this.#hasLagging && !step.isInterrupted()) return Number.POSITIVE_INFINITY;
+    return step.isOver() ? 0 : left;
+  }
+
   async #claim(): Promise<void> {
-    const { ctx, budget } = this.step;
-    const affordable = Math.floor(budget.stepBytes / CHUNK_BYTES) - this.#claimed;
-    const count = Math.min(
-      this.#window.size - this.#copying.size,
-      this.#claimed > 0 ? affordable : Math.max(1, affordable),
-    );
-    if (count <= 0 || (this.#claimed > 0 && this.step.isOver()) || performance.now() < this.#claimAt) return;
-    const claims = await claimParts(ctx.db, this.volume, this.#holder, count);
+    const count = Math.min(this.#window.size - this.#copying.size, this.#affordable());
+    if (count <= 0 || performance.now() < this.#claimAt) return;
+    const claims = await claimParts(this.step.ctx.db, this.volume, this.#holder, count);
     if (claims.length === 0) this.#claimAt = performance.now() + IDLE_MS;
     this.#claimed += claims.length;
     for (const claim of claims) {
@@ -137,11 +143,12 @@ class Share {
     const now = performance.now();
     const times = this.#copying.size < this.#window.size ? LAGGING.timesAtTheEnd : LAGGING.times;
     const before = Math.min(this.#lastCopied.endedAt, now - Math.max(LAGGING.leastMs, times * this.#lastCopied.ms));
-    const lagging = [...this.#held].flatMap(([claim, startedAt]) =>
-      !claim.isQuiet && startedAt <= before ? claim : [],
-    );
-    for (const claim of lagging) this.#held.delete(claim);
-    await holdParts(this.step.ctx.db, this.#holder, lagging, 0);
+    const lagging = [...this.#held].flatMap(([claim, startedAt]) => (startedAt <= before ? claim : []));
+    // One that was released earlier is still being copied, though it is no longer held.
+    this.#hasLagging = lagging.length > 0 || this.#copying.size > this.#held.size;
+    const awaited = lagging.filter(({ isQuiet }) => !isQuiet);
+    for (const claim of awaited) this.#held.delete(claim);
+    await holdParts(this.step.ctx.db, this.#holder, awaited, 0);
   }
 
   /** Never throws. A part that ends without a report is free again once its hold has run out. */
@@ -150,7 +157,8 @@ class Share {
     const { part, pieceId, isQuiet } = claim;
     const startedAt = performance.now();
     const sender = await this.#senderFor(claim.copyId).catch(() => undefined);
-    if (!sender) return;
+    // One failed look at the database must not cost the step all the other parts of this copy.
+    if (!sender) return void this.#senders.delete(claim.copyId);
     const { target } = sender;
     const upload = { key: objectKey(target.copy.id), uploadId: target.copy.uploadId ?? "" };
     const send = (): Promise<void> =>

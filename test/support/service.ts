@@ -51,8 +51,8 @@ export async function startService({ jobs = true, puller, installation: given, .
     },
 
     /** Runs the jobs for as long as `work` takes, in a service that was started without them. */
-    async withJobs(work) {
-      const runner = new Runner(started.ctx, { budget: nodeBudget(), reachable: () => [...started.ctx.stores.keys()] });
+    async withJobs(work, budget = nodeBudget()) {
+      const runner = new Runner(started.ctx, { budget, reachable: () => [...started.ctx.stores.keys()] });
       const running = runner.run();
       return work().finally(() => {
         runner.stop();
