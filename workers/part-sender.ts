@@ -18,6 +18,8 @@ import type { ByteStream, Store, UploadRef } from "../server/stores/store.ts";
 export class PartSender {
   readonly pulse: Pulse;
   readonly #store: Store;
+  /** By part: how many of the blob's bytes have come for it, over all tries. */
+  readonly #crossed = new Map<number, number>();
 
   private constructor(
     private readonly ctx: Context,
@@ -62,9 +64,10 @@ export class PartSender {
     );
     for (const source of [...sources]) {
       try {
-        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, blob.size / source.copy.size));
+        const { length } = storedRange(source, bytes);
+        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, part, bytes.length / length));
         await put(body, bytes.length);
-        return ctx.memory.tally.use(source.volume.id, plannedRead(storedRange(source, bytes).length));
+        return ctx.memory.tally.use(source.volume.id, plannedRead(length));
       } catch (error) {
         failure = error;
         sources.push(...sources.splice(sources.indexOf(source), 1));
@@ -74,16 +77,20 @@ export class PartSender {
   }
 
   /** Each stored byte stands for `ratio` of the blob's. */
-  async *#watch(stored: ByteStream, ratio: number): ByteStream {
+  async *#watch(stored: ByteStream, part: number, ratio: number): ByteStream {
+    const { length } = partOf(this.target.blob.size, part);
     for await (const bytes of stored) {
       this.onBytes?.(bytes.length);
-      await this.pulse(bytes.length * ratio);
+      const before = this.#crossed.get(part) ?? 0;
+      this.#crossed.set(part, before + bytes.length * ratio);
+      // A part that crosses again and again, as to a store that keeps failing, is nothing for readers to wait for.
+      if (before < length) await this.pulse(bytes.length * ratio);
       yield bytes;
     }
   }
 }
 
-/** A source's bytes. The piece that ends a wrong block is held back, so a bad part is never stored. */
+/** A source's bytes. Those that end a wrong block are held back, so a bad part is never stored. */
 export async function* checkedRead(ctx: Context, source: Placed, bytes: ByteRange, watch?: Watch): ByteStream {
   const { blob, volume } = source;
   const check = new BlockCheck(blocksFrom(blob.size, blob.blockSums, bytes.offset), ctx.crc32);

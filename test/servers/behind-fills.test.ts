@@ -10,6 +10,7 @@ import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
 import { CHUNK_BYTES as PART } from "../../protocol/checksums.ts";
 import { sum } from "../../protocol/quantities.ts";
+import { nodeBudget } from "../../server/runtimes/node/start.ts";
 import { cliWith } from "../support/cli.ts";
 import { objectsIn, readyPaths, skipTheWait } from "../support/copies.ts";
 import { onWorkerd } from "../support/deployments.ts";
@@ -145,17 +146,37 @@ describe("fills", () => {
     });
   });
 
-  test("a part whose connection hangs is copied again, without waiting for it to time out", async () => {
-    const { name } = await cold(service, 2 * PART);
+  test("a part whose connection hangs is copied again without waiting for it to time out, even at a step's end", async () => {
+    const { name } = await cold(service, 2 * PART + MIB);
     const { ask } = await miss(service, name);
     await ask();
     let reads = 0;
     const open = gate(service.proxies.global, (seen) => isPartRead(seen) && seen.first === 0 && reads++ === 0);
+    const budget = { ...nodeBudget(), stepBytes: 2 * PART };
     await service.withJobs(async () => {
-      await until("both pieces are there", async () => (await ask()).pieces.length === 2, 15_000);
+      await until("all pieces are there", async () => (await ask()).pieces.length === 3, 15_000);
       open();
-    });
+    }, budget);
     await collectPieces(service);
+  });
+
+  test("a fill is stopped while it only brings again what its store has failed to take", async () => {
+    const { name } = await cold(service, MIB);
+    const { ask } = await miss(service, name);
+    const { global, "eu-1": region } = service.proxies;
+    const hasLostReply = () => region.requests.some(({ method, up }) => method === "PUT" && up >= MIB);
+    const isLarge = ({ method, headers }) => method === "PUT" && Number(headers["content-length"]) >= MIB;
+    region.rule = (seen) => (isLarge(seen) ? { loseReply: true } : undefined);
+    global.rule = (seen) => (isPartRead(seen) && hasLostReply() ? { trickle: true } : undefined);
+    await service.withJobs(async () => {
+      await until("the part is tried again", () => readsFrom(global).length === 2);
+      await until("the fill is stopped", async () => (await ask()).state === "stopped", 15_000).finally(() => {
+        const reads = readsFrom(global);
+        for (const proxy of [global, region]) proxy.reset();
+        for (const { socket } of reads) socket.destroy();
+      });
+      await untilReady(name);
+    });
   });
 
   test("a fill that keeps failing is stopped, and its job says why", async () => {
