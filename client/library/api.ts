@@ -2,7 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import { codeOf, ERRORS, messageOf, type Problem, tryOrUndefined, WarmstartError } from "../../protocol/errors.ts";
 import { Connections } from "../../protocol/net/connections.ts";
 import { type Outgoing, type Reply, Requester, retryAfterMs } from "../../protocol/net/requester.ts";
-import { backoffMs } from "../../protocol/waiting.ts";
+import { backoffMs, within } from "../../protocol/waiting.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 
 const SILENCE_MS = 120_000;
@@ -97,7 +97,9 @@ export class Api {
 
   /** Posts in one try, for a caller that has another way to go on. */
   async ask<T>(path: string, body: unknown, silenceMs: number, signal: AbortSignal): Promise<T> {
-    return this.#read<T>(await this.#impatient.send({ ...this.#requestFor("POST", path, body), silenceMs, signal }));
+    const reply = this.#impatient.send({ ...this.#requestFor("POST", path, body), silenceMs, signal });
+    // A request that is given up fails only once its connection has opened, or failed to.
+    return this.#read<T>(await within(silenceMs, reply));
   }
 
   /** All pages of a list. */

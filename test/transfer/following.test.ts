@@ -1,7 +1,10 @@
 // Workers in a cold region read behind its fill. The bytes that cross the link are counted in front of the home store.
 
 import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:net";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { Api } from "../../client/library/api.ts";
 import { FILL_PATIENCE_MS } from "../../client/library/download/fills.ts";
 import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
@@ -86,6 +89,16 @@ async function published(files, name = fresh("model")) {
 /** Each of these tensors is a block long. */
 const tensorsOf = (count) =>
   Object.fromEntries(range(0, count).map((at) => [`t${at}`, ["U8", [MIB], seeded(fresh("tensor"), MIB)]]));
+
+test("a question about fills is given up although its connection has yet to open", async () => {
+  // It never answers the TLS handshake.
+  const silent = createServer((socket) => gates.push(() => socket.destroy())).listen(0, "127.0.0.1");
+  onTestFinished(() => void silent.close());
+  await once(silent, "listening");
+  const api = new Api(`https://127.0.0.1:${silent.address().port}`, OPERATOR_KEY);
+  // Left to the connection's own time-out, the error would be "no connection".
+  await expect(api.ask("/fills", {}, 100, new AbortController().signal)).rejects.toThrow("no answer");
+});
 
 describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
   async function pullsRight({ name, source }, { flags = ["--endpoint", name], region = REGION, env } = {}) {
