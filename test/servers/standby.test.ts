@@ -234,11 +234,14 @@ test("stock clients start without the database, from the replicas that `--wait` 
 test("ranges through a tag are not mixed across a switch that a process is cut off from", async () => {
   const service = await newService();
   const { name } = await service.deployed({ weights: "the first" });
-  const readers = await Promise.all(range(0, 4).map(() => s3Access(service, { role: "worker", endpoint: name })));
-  const [returning, beforeSwitch, afterSwitch, inOutage] = readers.map(({ s3With }) => async ({ url }, Range) => {
-    const reply = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/main/weights`, Range });
-    return bytesOf(reply).then(String, (error) => error.$metadata.httpStatusCode);
-  });
+  const readers = await Promise.all(range(0, 5).map(() => s3Access(service, { role: "worker", endpoint: name })));
+  const [returning, beforeSwitch, afterSwitch, inOutage, elsewhere] = readers.map(
+    ({ s3With }) =>
+      async ({ url }, Range) => {
+        const reply = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/main/weights`, Range });
+        return bytesOf(reply).then(String, (error) => error.$metadata.httpStatusCode);
+      },
+  );
   const [one, two] = [await beside(service), await cutOff(service)];
   expect([await returning(one, "bytes=0-4"), await returning(one, "bytes=5-8")]).toEqual(["the f", "irst"]);
   one.relay.silence();
@@ -259,10 +262,11 @@ test("ranges through a tag are not mixed across a switch that a process is cut o
   await until("it sees the rollback", async () => (await afterSwitch(one)) === "the first");
   expect(await returning(one, "bytes=5-8")).toBe(412);
 
+  expect(await elsewhere(two, "bytes=0-4")).toBe("the f");
   await switchTo(service, name, { weights: "the third" });
   one.relay.resume();
   await until("it has the database", async () => (await (await fetch(`${one.url}/healthz`)).json()).status === "ok");
-  expect(await inOutage(one, "bytes=5-8")).toBe(412);
+  expect([await inOutage(one, "bytes=5-8"), await elsewhere(one, "bytes=5-8")]).toEqual([412, 412]);
 });
 
 test("what the global store missed is not served by a process that knows of it, and is written when the store is back", async () => {

@@ -18,11 +18,11 @@ import { type Database, fromNow, rows } from "../database.ts";
 import { orStandby } from "../outage.ts";
 import {
   fitsEarlierReads,
+  mayHaveBegunInOutage,
   QUIET_MS,
   REMEMBERED_MS,
   rememberListing,
   rememberRead,
-  wasBegunInOutage,
 } from "./standby-reads.ts";
 
 /** No downloader cuts a file into smaller parts. */
@@ -134,7 +134,7 @@ async function admitByRows(ctx: Context, read: Read, asked: Asked): Promise<Foll
     }
     if (!progress && isRandomAccess) return undefined;
     if (!progress && range?.offset && (await isBegunElsewhere(db, read, etag))) throw hasChanged(read);
-    if (progress?.etag !== etag && range?.offset && wasBegunInOutage(ctx, read, etag)) throw hasChanged(read);
+    if (progress?.etag !== etag && range?.offset && mayHaveBegunInOutage(ctx, read, asked)) throw hasChanged(read);
     const decision = progress ? decide(progress, asked) : "serve";
     if (decision === "refuse") throw hasChanged(read);
     if (decision === "pass") return undefined;

@@ -44,10 +44,16 @@ export function rememberRead(
   memory.standby.lastReads.set(key, { etag, at: now(), bytesLeft, isFromStandby });
 }
 
-/** Whether the reader was in the middle of other content when this process's outage ended. */
-export function wasBegunInOutage({ memory, now }: Context, read: Read, etag: string): boolean {
+/**
+ * Whether the reader may have been in the middle of other content when this process's outage ended. One that it has not
+ * seen may have begun at another process, and a rollout that the outage held up switches as soon as that is over.
+ */
+export function mayHaveBegunInOutage({ memory, now }: Context, read: Read, { etag, modifiedAt }: Asked): boolean {
   const last = memory.standby.lastReads.get(readerIn(read) + read.path);
-  return last?.isFromStandby === true && last.etag !== etag && last.bytesLeft > 0 && now() - last.at < REMEMBERED_MS;
+  const outage = memory.outage.last;
+  if (!last)
+    return outage !== undefined && now() - outage.until < QUIET_MS && Date.parse(modifiedAt ?? "") > outage.since;
+  return last.isFromStandby && last.etag !== etag && last.bytesLeft > 0 && now() - last.at < REMEMBERED_MS;
 }
 
 export function rememberListing({ memory, now }: Context, reader: Omit<Read, "path">, prefix: string): void {

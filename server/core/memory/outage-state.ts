@@ -6,4 +6,6 @@ export class OutageState {
   answers = 0;
   /** What the last health check in an outage found of the global store. */
   globalStore: { isUp: boolean; until: number } | undefined;
+  /** The last one that has ended. */
+  last?: { since: number; until: number };
 }

@@ -49,8 +49,9 @@ export class Breaker {
     pool.isPatient = false;
     void this.#pool?.close();
     this.#pool = pool;
-    if (outage.current)
-      log("info", "the database is back", { seconds: Math.round((Date.now() - outage.current.since) / 1000) });
+    if (!outage.current) return;
+    outage.last = { since: outage.current.since, until: Date.now() };
+    log("info", "the database is back", { seconds: Math.round((outage.last.until - outage.last.since) / 1000) });
     outage.current = undefined;
   }
 
