@@ -65,7 +65,7 @@ export const fillReaders = pgTable(
     /** Tells apart the downloads of one reader. */
     firstBlobId: uuid().notNull(),
     blobIds: uuid().array().notNull(),
-    /** In the order in which it needs them. */
+    /** In the order in which it needs them. Empty while it reads from home. */
     wanted: jsonb().$type<WantedParts[]>().notNull(),
     askedAt: time().notNull().defaultNow(),
   },

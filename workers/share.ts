@@ -18,6 +18,7 @@ import {
   hasParts,
   holdParts,
   inviteRunner,
+  pulseWaiting,
 } from "../server/core/copies/fill-parts.ts";
 import { noteWholePieces, pieceKey } from "../server/core/copies/pieces.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
@@ -48,8 +49,10 @@ export async function share(step: ShareStep): Promise<Outcome> {
   const { ctx, subject } = step;
   if (!(await hasParts(ctx.db, subject.volumeId))) return "done";
   const claimed = await new Share(step, await volumeById(ctx.db, subject.volumeId)).run();
-  // If other runners hold all that is left, this one stands by in case they die.
-  return claimed > 0 ? AT_ONCE : { againInMs: IDLE_MS };
+  if (claimed > 0) return AT_ONCE;
+  // Other runners hold all that is left, and may die, or else it waits for a lone reader.
+  await pulseWaiting(ctx.db, subject.volumeId);
+  return { againInMs: IDLE_MS };
 }
 
 /** One step's work. Its statements take turns in one loop, while the parts stream beside it. */

@@ -10,6 +10,13 @@ const ByteRange = z.object({ offset: Bytes, length: Bytes });
 
 export const FillsRequest = z.strictObject({
   reader: z.uuid().describe("Random, and the same for all of a process's requests. It tells one reader from several"),
+  home: z
+    .enum(["trying", "reading"])
+    .optional()
+    .describe(
+      "The reader goes to the files' own sources while it is alone, and the fills are to leave it the link. " +
+        "`trying` is answered at once, and `reading` as soon as it should stop",
+    ),
   fills: z
     .array(
       z.strictObject({
@@ -46,6 +53,7 @@ export type FillProgress = z.infer<typeof FillProgress>;
 export const FillsProgress = z.object({
   region: z.string().describe("Where the pieces are"),
   isAlone: z.boolean().describe("No other reader has asked about these fills"),
+  canWait: z.boolean().describe("They are new enough to wait for a lone reader that has set `home`"),
   fills: z.array(FillProgress).describe("In the request's order"),
 });
 export type FillsProgress = z.infer<typeof FillsProgress>;

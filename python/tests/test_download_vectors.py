@@ -1,6 +1,7 @@
 """The download's decisions. test/unit/download-vectors.test.ts holds the TypeScript client to the same cases."""
 
 import json
+import math
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pytest
 from warmstart import WarmstartError
 from warmstart.download.faults import Fault, check_reply
 from warmstart.download.fills import run_of_piece, split_by_pieces
-from warmstart.download.lone import Lone, LoneWindow, helping_connections, next_lone
+from warmstart.download.lone import Lone, LoneSample, most_connections, next_lone
 from warmstart.download.sources import Failover, piece_failure
 from warmstart.download.spans import Item, Span, SpanQueue
 from warmstart.download.tuning import (
@@ -151,15 +152,10 @@ def test_a_pieces_tries(case):
 
 @each("lone")
 def test_a_lone_reader(case):
-    state = Lone()
-    for seen in case["windows"]:
-        rates = (seen["fillRate"] * 1000, seen["homeRate"] * 1000)
+    state, ms = Lone("following"), 101
+    for seen in case["samples"]:
+        standing = (seen.get("isAlone", True), seen.get("canWait", True), seen.get("fillRate", 0) * 1000)
+        sample = LoneSample(ms / 1000, seen.get("homeRate", 0) * ms, *standing, seen.get("bytesLeft", 10**9))
         for _ in range(seen.get("times", 1)):
-            state = next_lone(state, LoneWindow(seen.get("mayHelp", True), *rates, seen.get("bytesLeft", 10**9)))
-            assert state.phase == seen["expected"]
-
-
-@each("helpingConnections")
-def test_a_lone_readers_connections(case):
-    state = Lone(case["phase"], case["fillAlone"] * 1000)
-    assert helping_connections(state, case["homeRate"] * 1000, case["usual"]) == case["expected"]
+            state = next_lone(state, sample)
+        assert (state.phase, most_connections(state)) == (seen["expected"], seen.get("connections", math.inf))

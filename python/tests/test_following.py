@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 from warmstart.download.faults import Fault
-from warmstart.download.fills import Fills, request_for
+from warmstart.download.fills import Fills
 from warmstart.download.following import Following, Parts
 from warmstart.download.lane import Lane
 from warmstart.download.pacing import Pacing
@@ -37,7 +37,7 @@ def answer(*fills):
 def asked(fills):
     return [
         (each["fill"], *[(run["offset"] // MIB, (run["offset"] + run["length"]) // MIB) for run in each["wanted"]])
-        for each in request_for(fills.needs())["fills"]
+        for each in fills.request_for(fills.needs())["fills"]
     ]
 
 

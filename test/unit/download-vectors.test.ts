@@ -3,7 +3,7 @@
 import { expect, test } from "vitest";
 import { checkReply, Fault } from "../../client/library/download/faults.ts";
 import { runOfPiece, splitByPieces } from "../../client/library/download/fills.ts";
-import { FIRST_LONE, helpingConnections, nextLone } from "../../client/library/download/lone.ts";
+import { enter, mostConnections, nextLone } from "../../client/library/download/lone.ts";
 import { Failover, pieceFailure } from "../../client/library/download/sources.ts";
 import { newSpan, SpanQueue } from "../../client/library/download/spans.ts";
 import {
@@ -130,16 +130,12 @@ test.each(vectors.pieceFailures)("a piece that is $kind gets $tries tries", ({ k
   for (let count = 1; count <= tries; count++) expect(pieceFailure(span, errorOf(kind)).isLast).toBe(count === tries);
 });
 
-test.each(vectors.lone)("a lone reader: $name", ({ windows }) => {
-  let state = FIRST_LONE;
-  for (const { times = 1, mayHelp = true, bytesLeft = 1e9, expected, ...rates } of windows) {
-    for (let count = 0; count < times; count++) {
-      state = nextLone(state, { ...rates, mayHelp, bytesLeft });
-      expect(state.phase).toBe(expected);
-    }
+test.each(vectors.lone)("a lone reader: $name", ({ samples }) => {
+  const usual = { ms: 101, isAlone: true, canWait: true, fillRate: 0, bytesLeft: 1e9 };
+  let state = enter("following");
+  for (const { times = 1, homeRate = 0, connections = Number.POSITIVE_INFINITY, expected, ...seen } of samples) {
+    for (let count = 0; count < times; count++)
+      state = nextLone(state, { ...usual, ...seen, homeBytes: homeRate * usual.ms });
+    expect([state.phase, mostConnections(state)]).toEqual([expected, connections]);
   }
-});
-
-test.each(vectors.helpingConnections)("connections while $phase at $homeRate", ({ homeRate, usual, ...state }) => {
-  expect(helpingConnections(state, homeRate, usual)).toBe(state.expected);
 });

@@ -1,10 +1,10 @@
-// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--workers 20] [--directory] [--quick] [--only NAME,...]
+// npm run bench -- [CASE...] [--runs 3] [--mib 2048] [--files 100000] [--workers 20] [--directory] [--quick] [--only NAME,...] [--rows NAME,...]
 
 import { existsSync, statfsSync } from "node:fs";
 import { cpus, tmpdir } from "node:os";
 import { parseArgs } from "node:util";
 import { resolvesBesideWork } from "./beside.ts";
-import { burstIntoColdRegion } from "./burst.ts";
+import { BURST_ROWS, burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
@@ -67,6 +67,7 @@ const { values, positionals } = parseArgs({
     files: { type: "string", default: "100000" },
     workers: { type: "string", default: "20" },
     only: { type: "string" },
+    rows: { type: "string" },
     quick: { type: "boolean" },
     directory: { type: "boolean" },
   },
@@ -79,6 +80,7 @@ const settings: Settings = {
   onDirectory: values.directory ?? false,
   allPeers: !values.quick,
   only: values.only?.split(","),
+  rows: values.rows?.split(","),
 };
 
 function requireKnown(kind: string, names: string[], known: string[]): void {
@@ -88,6 +90,7 @@ function requireKnown(kind: string, names: string[], known: string[]): void {
   process.exit(2);
 }
 requireKnown("case", positionals, Object.keys(CASES));
+requireKnown("row", settings.rows ?? [], Object.keys(BURST_ROWS));
 requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]);
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */

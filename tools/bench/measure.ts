@@ -20,6 +20,8 @@ export interface Finding {
 }
 
 export interface Settings {
+  /** The parts of `burst` to run, if not all. */
+  rows?: string[];
   runs: number;
   mib: number;
   /** How many files the largest version of the `files` case has. */

@@ -154,7 +154,9 @@ class Download {
   #take(lane: Lane, now: number): Span | undefined {
     const { queue, pacing } = lane;
     if (lane === this.#sources)
-      return queue.take(pacing.blocksPerRequest(queue.blocks), now, this.#isSharing) ?? this.#following.takeToHelp();
+      return this.#following.hasRoomAtHome
+        ? queue.take(pacing.blocksPerRequest(queue.blocks), now, this.#isSharing)
+        : undefined;
     // Requests shrink near the end of the download, which the end of the pieces so far is not.
     return queue.take(pacing.blocksPerRequest(queue.blocks + this.#following.held), now, this.#isSharing);
   }
@@ -275,9 +277,8 @@ class Download {
     following.tick(now);
     for (const lane of this.#lanes) {
       const [reads, { totals, pacing }] = [[...lane.reads.keys()], lane];
-      const queued = totals.queued + (lane === this.#sources && following.isHelping ? following.held : 0);
-      pacing.tick(reads, { ...totals, queued }, isPaused);
-      const hasIdle = queued === 0 && reads.length < pacing.connections;
+      pacing.tick(reads, totals, isPaused);
+      const hasIdle = totals.queued === 0 && reads.length < pacing.connections;
       for (const read of elapsedMs > 0 ? reads : []) {
         read.tick(elapsedMs);
         const reason = reasonToStop(read, { pacing, hasIdle, targets: this.#targets, following, now });
@@ -298,8 +299,7 @@ class Download {
     // From far away the first blocks take long enough for a thread to be ready for them.
     const needsFirst = isFar && !this.#decoders.hasThreads;
     const needsDecoder = needsFirst || (backlog > 0 && idleAt < this.#tickedAt);
-    const toDecode = queue.blocks + (this.#following.isHelping ? this.#following.held : 0);
-    if (isCompact && needsDecoder && toDecode > THREAD.leastBlocksToDecode) void this.#decoders.add();
+    if (isCompact && needsDecoder && queue.blocks > THREAD.leastBlocksToDecode) void this.#decoders.add();
     const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
     this.#loop = performance.eventLoopUtilization();
     const hasFreeCores = HAS_CORES_TO_SPARE || (!isCompact && this.#decodings.size === 0);

@@ -11,11 +11,14 @@ import {
   type Piece,
 } from "../../../protocol/wire/fills.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
+import { enter, type LoneSample, nextLone, triesAtOnce } from "./lone.ts";
 import { isUsable } from "./sources.ts";
 import type { KnownPiece } from "./spans.ts";
 
 /** The service holds an answer for a second at most, and a worker must be reading from home within three. */
 export const FILL_PATIENCE_MS = 2500;
+
+const NO_ANSWER: FillsProgress = { region: "", isAlone: false, canWait: false, fills: [] };
 
 /** Sends one request, and does not try again. */
 export type AskFills = (request: FillsRequest, signal: AbortSignal) => Promise<FillsProgress>;
@@ -92,9 +95,10 @@ export class Fills {
   readonly #fills = new Map<string, Fill>();
   /** The last request failed, or its fills had all stopped. That is then assumed of those that it left out. */
   isStopped = false;
-  isAlone = false;
-  /** Of the fills in the last answer together, in bytes a millisecond. */
-  rate = 0;
+  lone = enter("following");
+  /** As of the last answer. */
+  #standing: Omit<LoneSample, "ms" | "homeBytes"> | undefined;
+  #judgedAt = performance.now();
   /** The reader has been told why it waits. */
   hasExplained = false;
 
@@ -113,6 +117,13 @@ export class Fills {
     return state ?? (this.isStopped ? "stopped" : "moving");
   }
 
+  /** Decides anew whether to read from home, given the bytes that have come from there since the last time. */
+  judge(homeBytes: number): void {
+    const now = performance.now();
+    if (this.#standing) this.lone = nextLone(this.lone, { ...this.#standing, ms: now - this.#judgedAt, homeBytes });
+    this.#judgedAt = now;
+  }
+
   /** Asks about the first fills that have wanted blocks, if there are any. It never fails. */
   ask(ending: AbortSignal): Promise<void> | undefined {
     const asked: Fill[] = [];
@@ -125,19 +136,27 @@ export class Fills {
       if (asked.push(each) === FILLS_AT_ONCE.fills) break;
     }
     if (asked.length === 0) return undefined;
-    return this.askService({ reader: this.#reader, fills }, ending)
-      .then((answer) => this.#note(asked, answer))
-      .catch(() => (ending.aborted ? undefined : this.#note([], { region: "", isAlone: false, fills: [] })));
+    const bytesLeft = sum(fills, ({ wanted }) => sum(wanted, ({ length }) => length));
+    return this.askService({ reader: this.#reader, home: this.#home(bytesLeft), fills }, ending)
+      .then((answer) => this.#note(asked, answer, bytesLeft))
+      .catch(() => (ending.aborted ? undefined : this.#note([], NO_ANSWER, bytesLeft)));
   }
 
-  #note(asked: Fill[], { region, isAlone, fills }: FillsProgress): void {
+  /** The first request speaks for a trial that may follow, so that the fills do not start before it. */
+  #home(bytesLeft: number): FillsRequest["home"] {
+    const { phase } = this.lone;
+    if (phase === "trying" || (!this.#standing && triesAtOnce(this.lone, bytesLeft))) return "trying";
+    return phase === "following" ? undefined : "reading";
+  }
+
+  #note(asked: Fill[], { region, isAlone, canWait, fills }: FillsProgress, bytesLeft: number): void {
     for (const fill of this.#fills.values()) if (fill.state !== "done") fill.state = undefined;
     for (const [at, fill] of asked.entries()) {
       fill.state = fills[at]?.state ?? "stopped";
       for (const piece of fills[at]?.pieces ?? []) fill.add(piece, region);
     }
     this.isStopped = asked.every(({ state }) => state === "stopped");
-    this.isAlone = isAlone;
-    this.rate = sum(fills, ({ bytesPerSecond }) => bytesPerSecond || 0) / 1000;
+    const fillRate = sum(fills, ({ bytesPerSecond }) => bytesPerSecond || 0) / 1000;
+    this.#standing = { isAlone: isAlone && !this.isStopped, canWait, fillRate, bytesLeft };
   }
 }

@@ -1,12 +1,11 @@
 // Reading behind a fill: which spans are read from pieces, which from their file's sources, and which are held back.
 
-import { BLOCK_BYTES, type Run } from "../../../protocol/checksums.ts";
+import type { Run } from "../../../protocol/checksums.ts";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import { Fault } from "./faults.ts";
 import { FILL_PATIENCE_MS, type Fill, type Fills, splitByPieces } from "./fills.ts";
 import type { Lane } from "./lane.ts";
-import { AFTER_LOST_TRIAL, FIRST_LONE, helpingConnections, LONE_WINDOW_MS, nextLone } from "./lone.ts";
-import type { Totals } from "./pacing.ts";
+import { enter, mostConnections } from "./lone.ts";
 import { AVOID_STORE_MS, pieceFailure, type Renewal } from "./sources.ts";
 import { HeldSpans, type Item, type KnownPiece, type Span } from "./spans.ts";
 import type { Target } from "./targets.ts";
@@ -43,8 +42,8 @@ export class Following {
   /** The region's store has failed this reader, so until then its pieces are passed over. */
   #avoidedUntil = 0;
   #busyAt = performance.now();
-  #lone = FIRST_LONE;
-  #window: { startedAt: number; home: Totals; hasWaited: boolean };
+  /** The bytes from the files' own sources that the fills have been told of. */
+  #homeBytes = 0;
 
   constructor(
     items: readonly Item[],
@@ -59,7 +58,6 @@ export class Following {
       this.#followed.set(item, { fill, isAwaited: false });
     }
     this.#held = new HeldSpans(this.#followed.keys());
-    this.#window = this.#newWindow();
     if (fills) this.#sort(fills);
   }
 
@@ -68,15 +66,15 @@ export class Following {
     return this.#held.blocks;
   }
 
-  get isHelping(): boolean {
-    return this.#lone.phase !== "following" && this.fills?.isAlone === true;
+  get hasRoomAtHome(): boolean {
+    return !this.fills || this.parts.sources.reads.size < mostConnections(this.fills.lone);
   }
 
   isAwaited(item: Item): boolean {
     return this.#followed.get(item)?.isAwaited ?? false;
   }
 
-  /** Whether a fill is to bring this block, so that reading it from home only helps. */
+  /** Whether a fill is to bring this block, so that it need not be read from home. */
   willBring(item: Item, block: number): boolean {
     const followed = this.#followed.get(item);
     return followed?.isAwaited === true && !followed.fill.pieces[block]?.hasFailed;
@@ -101,20 +99,13 @@ export class Following {
     }
   }
 
-  /** Blocks for a lone reader to read from home: the last that it waits for, which the fill would bring last. */
-  takeToHelp(): Span | undefined {
-    const { reads, pacing } = this.parts.sources;
-    if (!this.isHelping) return undefined;
-    if (reads.size >= helpingConnections(this.#lone, this.#homeRate(), pacing.connections)) return undefined;
-    return this.#held.takeLast(pacing.blocksPerRequest(this.held));
-  }
-
   /** Learns from a failed read, and gives how long its span should wait. Nothing, if it was an ordinary read of a source. */
   noteFailure(span: Span, { piece }: Target, error: unknown): number | undefined {
     if (piece) return this.#notePieceFailure(span, piece, error);
-    if (!this.willBring(span.item, span.from)) return undefined;
-    // A read that only helped must not make the download fail.
-    this.#lone = AFTER_LOST_TRIAL;
+    if (this.willBring(span.item, span.from)) return 0;
+    if (!this.fills || this.fills.lone.phase === "following" || span.failures.size === 0) return undefined;
+    // A home volume that keeps failing a lone reader must not fail a download that a fill can serve.
+    this.fills.lone = enter("following", 0);
     return 0;
   }
 
@@ -138,8 +129,8 @@ export class Following {
     if (!fills || this.#followed.size === 0) return;
     const { sources, pieces, ending, onReady, onWait } = this.parts;
     if (this.#avoidedUntil > 0 && now >= this.#avoidedUntil) this.#avoidUntil(0);
+    this.#judge(fills);
     if (this.#sort(fills)) onReady();
-    this.#window.hasWaited ||= pieces.queue.blocks === 0;
     if (this.held === 0 || sources.reads.size + pieces.reads.size > 0) this.#busyAt = now;
     if (now - this.#busyAt > EXPLAIN_AFTER_MS && !fills.hasExplained) {
       fills.hasExplained = true;
@@ -151,8 +142,8 @@ export class Following {
     void asking.then(() => {
       if (ending.aborted) return;
       this.#askAt = now + ASK_EVERY_MS[fills.isStopped ? "stopped" : "moving"];
+      this.#judge(fills);
       this.#sort(fills);
-      this.#judgeWindow(fills);
       onReady();
     });
   }
@@ -167,7 +158,7 @@ export class Following {
       const state = item.file.fill ? fills.stateOf(fill) : "stopped";
       if (state === "done" && !followed.renewal) void this.#renew(item, followed);
       const isComing = state === "moving" || (state === "done" && followed.renewal === "running");
-      const isAwaited = isComing && this.#avoidedUntil === 0;
+      const isAwaited = isComing && this.#avoidedUntil === 0 && fills.lone.phase === "following";
       if (fill.hasNews || isAwaited !== followed.isAwaited) changed.add(item);
       [followed.isAwaited, fill.hasNews] = [isAwaited, false];
     }
@@ -188,21 +179,9 @@ export class Following {
     followed.renewal = "ended";
   }
 
-  #newWindow(): { startedAt: number; home: Totals; hasWaited: boolean } {
-    return { startedAt: performance.now(), home: this.parts.sources.totals, hasWaited: false };
-  }
-
-  /** Only whole blocks are delivered, and the compact form is shorter on the wire, so both counts fall short. */
-  #homeRate(): number {
-    const [{ startedAt, home }, { received, delivered }] = [this.#window, this.parts.sources.totals];
-    return Math.max(received - home.received, delivered - home.delivered) / Math.max(1, performance.now() - startedAt);
-  }
-
-  #judgeWindow({ isAlone, rate }: Fills): void {
-    const { startedAt, hasWaited } = this.#window;
-    if (performance.now() - startedAt < LONE_WINDOW_MS) return;
-    const [mayHelp, bytesLeft] = [isAlone && hasWaited, this.held * BLOCK_BYTES];
-    this.#lone = nextLone(this.#lone, { mayHelp, fillRate: rate, homeRate: this.#homeRate(), bytesLeft });
-    this.#window = this.#newWindow();
+  #judge(fills: Fills): void {
+    const { received } = this.parts.sources.totals;
+    fills.judge(received - this.#homeBytes);
+    this.#homeBytes = received;
   }
 }

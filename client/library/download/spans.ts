@@ -152,15 +152,4 @@ export class HeldSpans {
     this.blocks -= blocksIn(removed);
     return removed;
   }
-
-  /** Takes up to `most` blocks from the very end. */
-  takeLast(most: number): Span | undefined {
-    const spans = [...this.#byItem.values()].findLast(({ length }) => length > 0);
-    const span = spans?.pop();
-    if (!span) return undefined;
-    const from = Math.max(span.from, span.to - most);
-    if (from > span.from) spans?.push({ ...span, to: from });
-    this.blocks -= span.to - from;
-    return newSpan(span.item, { from, to: span.to });
-  }
 }

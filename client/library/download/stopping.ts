@@ -39,8 +39,7 @@ export function reasonToStop(
   if (isReplicaReady && !targets.isBest(span, target.source, now))
     return new Fault("superseded", "the replica is ready");
   if (isInWrongForm(read, pacing)) return WRONG_FORM;
-  if (!target.piece && !following.isHelping && following.willBring(span.item, read.next))
-    return new Fault("superseded", "the fill brings it");
+  if (!target.piece && following.willBring(span.item, read.next)) return new Fault("superseded", "the fill brings it");
   const mayMove = (hasIdle || pacing.isLagging(read)) && span.takeovers < MAX_TAKEOVERS;
   return mayMove && isWorthTakingOver(progress, pacing.usual) ? new Fault("slow", "it is slow") : undefined;
 }

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from ..api import Api
 from ..net.connections import Connection, Pool
-from .fills import Fills, FillsProgress, request_for
+from .fills import Fills, FillsProgress
 
 # The service holds an answer for a second at most, and a worker must be reading from home within three.
 FILL_PATIENCE_S = 2.5
@@ -66,7 +66,7 @@ class Asker:
         with self._guard:
             if self._ended.is_set() or not (needs := self._fills.needs()):
                 return
-            request = request_for(needs)
+            request = self._fills.request_for(needs)
             connection = self._connection = self._pool.take(urlsplit(self._api.url), FILL_PATIENCE_S)
             self._deadline = time.monotonic() + FILL_PATIENCE_S
         answer = cast(FillsProgress | None, self._api.ask(connection, "/fills", request))

@@ -134,7 +134,7 @@ class Download:
 
     def _dispatch(self) -> None:
         """Has a reader ready for every connection that there is room and work for."""
-        wanted = sum(min(lane.pacing.connections, lane.busy + self._queued(lane)) for lane in self._lanes)
+        wanted = sum(min(lane.pacing.connections, lane.busy + lane.queue.blocks) for lane in self._lanes)
         self._has_work.notify(max(0, wanted - self._sources.busy - self._pieces.busy))
         while len(self._threads) < min(wanted, self._most_threads) and not self._ended.is_set():
             try:
@@ -145,12 +145,6 @@ class Download:
                     raise WarmstartError("transfer_failed", failure, "Raise this process's limit on threads.") from None
                 self._most_threads = len(self._threads)
                 self._reporter.note(f"{failure} The download goes on with {self._most_threads}.")
-
-    def _queued(self, lane: Lane) -> int:
-        following = self._following
-        return lane.queue.blocks + (
-            following.held if following and following.is_helping and lane is self._sources else 0
-        )
 
     def _lane_of(self, read: RangeRead) -> Lane:
         return self._pieces if read.target.piece else self._sources
@@ -248,7 +242,7 @@ class Download:
         if following:
             following.tick(now)
         for lane in self._lanes:
-            queued = self._queued(lane)
+            queued = lane.queue.blocks
             lane.pacing.tick(lane.reads, lane.received, queued)
             has_idle_reader = queued == 0 and lane.busy < lane.pacing.connections
             for read in lane.reads:

@@ -13,6 +13,7 @@ from uuid import uuid4
 
 from ..checksums import BLOCK_BYTES, block_count, bytes_in
 from ..plans import PlanFile, Source, is_url
+from .lone import Lone, LoneSample, next_lone, tries_at_once
 from .spans import KnownPiece
 
 # What one request may ask about.
@@ -39,6 +40,7 @@ class FillProgress(TypedDict):
 class FillsProgress(TypedDict):
     region: str
     isAlone: bool
+    canWait: bool
     fills: list[FillProgress]
 
 
@@ -48,6 +50,8 @@ class Setbacks:
     stopped_until = 0.0
     # The region's store has failed this reader, so until then its pieces are passed over.
     avoided_until = 0.0
+    # What the last trial of the link found.
+    home_rate: float | None = None
 
 
 # By the service's URL.
@@ -118,9 +122,11 @@ class Fills:
         self.setbacks = _setbacks[url]
         # The last request failed, or its fills had all stopped. That is then assumed of those that it left out.
         self.is_stopped = time.monotonic() < self.setbacks.stopped_until
-        self.is_alone = False
-        # Of the fills in the last answer together, in bytes a second.
-        self.rate = 0.0
+        self.lone = Lone("following", self.setbacks.home_rate)
+        # As of the last answer. The rate is of its fills together, in bytes a second.
+        self._has_answer = self._is_alone = self._can_wait = False
+        self._rate = self._bytes_left = 0
+        self._judged_at = time.monotonic()
         self._fills: list[Fill] = []
         self._offers: list[tuple[Fill, range]] = []
 
@@ -154,6 +160,27 @@ class Fills:
                 needs[fill] = list(islice(_wanted_in(fill, [blocks for _, blocks in turn]), _MOST_RANGES))
         return needs
 
+    def judge(self, home_bytes: int) -> None:
+        """Decides anew whether to read from home, given the bytes that have come from there since the last time."""
+        now = time.monotonic()
+        standing = (self._is_alone, self._can_wait, self._rate, self._bytes_left)
+        self.lone = next_lone(self.lone, LoneSample(now - self._judged_at, home_bytes, *standing))
+        self._judged_at, self.setbacks.home_rate = now, self.lone.home_rate
+
+    def request_for(self, needs: dict[Fill, list[range]]) -> dict[str, object]:
+        def ranges(size: int, runs: list[range]) -> list[dict[str, int]]:
+            return [{"offset": run.start * BLOCK_BYTES, "length": bytes_in(size, run)} for run in runs]
+
+        fills = [{"fill": fill.file["fill"], "wanted": ranges(fill.file["size"], runs)} for fill, runs in needs.items()]
+        request: dict[str, object] = {"reader": _reader(os.getpid()), "fills": fills}
+        self._bytes_left = BLOCK_BYTES * sum(fill.wanted.count(1) for fill in needs)
+        # The first request speaks for a trial that may follow, so that the fills do not start before it.
+        if self.lone.phase == "trying" or (not self._has_answer and tries_at_once(self.lone, self._bytes_left)):
+            request["home"] = "trying"
+        elif self.lone.phase != "following":
+            request["home"] = "reading"
+        return request
+
     def note(self, asked: Sequence[Fill], answer: FillsProgress | None) -> None:
         """No answer, or one that cannot be read, stops them all."""
         for fill in self._fills:
@@ -164,11 +191,13 @@ class Fills:
                     fill.state = progress["state"] if progress["state"] in ("moving", "done") else "stopped"
                     for piece in progress["pieces"]:
                         fill.add(piece, answer["region"])
-                self.rate = sum(progress.get("bytesPerSecond", 0) for progress in answer["fills"])
+                self._rate = sum(progress.get("bytesPerSecond", 0) for progress in answer["fills"])
         except (KeyError, TypeError, ValueError, AttributeError):
             return self.note([], None)
         self.is_stopped = all(fill.state in (None, "stopped") for fill in asked)
-        self.is_alone = bool(answer and answer.get("isAlone"))
+        self._has_answer = True
+        self._is_alone = bool(answer and answer.get("isAlone")) and not self.is_stopped
+        self._can_wait = bool(answer and answer.get("canWait"))
         self.setbacks.stopped_until = time.monotonic() + _STOP_REMEMBERED_S if self.is_stopped else 0.0
 
 
@@ -178,11 +207,3 @@ def _wanted_in(fill: Fill, runs: Sequence[range]) -> Iterator[range]:
     for run in runs:
         yield from (range(*ones.span()) for ones in _ONES.finditer(left, run.start, run.stop))
         left[run.start : run.stop] = bytes(len(run))
-
-
-def request_for(needs: dict[Fill, list[range]]) -> dict[str, object]:
-    def ranges(size: int, runs: list[range]) -> list[dict[str, int]]:
-        return [{"offset": run.start * BLOCK_BYTES, "length": bytes_in(size, run)} for run in runs]
-
-    fills = [{"fill": fill.file["fill"], "wanted": ranges(fill.file["size"], runs)} for fill, runs in needs.items()]
-    return {"reader": _reader(os.getpid()), "fills": fills}

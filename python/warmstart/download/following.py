@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..api import Api
-from ..checksums import BLOCK_BYTES, block_count
+from ..checksums import block_count
 from ..errors import Note, WarmstartError
 from ..local.process import start_thread
 from ..plans import PlanFile
@@ -16,7 +16,7 @@ from .asking import FILL_PATIENCE_S, Asker
 from .faults import Fault
 from .fills import Fill, Fills, split_by_pieces
 from .lane import Lane
-from .lone import AFTER_LOST_TRIAL, LONE_WINDOW_S, Lone, LoneWindow, helping_connections, next_lone
+from .lone import Lone, most_connections
 from .range_read import RangeRead
 from .sources import AVOID_STORE_S, Renewal, piece_failure
 from .spans import HeldSpans, Item, KnownPiece, Span
@@ -60,8 +60,8 @@ class Following:
         self._held = HeldSpans(self._followed)
         self._is_avoiding = self._has_explained = False
         self._busy_at = time.monotonic()
-        self._lone = Lone()
-        self._open_window()
+        # The bytes from the files' own sources that the fills have been told of.
+        self._home_bytes = 0
         self._sort()
 
     def start(self, fail: Callable[[BaseException], None]) -> None:
@@ -79,18 +79,14 @@ class Following:
         """The blocks that wait for a fill."""
         return self._held.blocks
 
-    @property
-    def is_helping(self) -> bool:
-        return self._lone.phase != "following" and self._fills.is_alone
-
     def is_awaited(self, item: Item) -> bool:
         return item in self._followed and self._followed[item].is_awaited
 
     def supersedes(self, read: RangeRead) -> bool:
-        return not read.target.piece and not self.is_helping and self._will_bring(read.span.item, read.next)
+        return not read.target.piece and self._will_bring(read.span.item, read.next)
 
     def _will_bring(self, item: Item, block: int) -> bool:
-        """Whether a fill is to bring this block, so that reading it from home only helps."""
+        """Whether a fill is to bring this block, so that it need not be read from home."""
         pieces = self._followed[item].fill.pieces[block : block + 1] if self.is_awaited(item) else []
         return any(not (piece and piece.has_failed) for piece in pieces)
 
@@ -121,22 +117,18 @@ class Following:
                 queue.put_back(part)
 
     def take(self, lane: Lane, now: float) -> Span | None:
-        return lane.take(now, self.held) if lane is self._pieces else lane.take(now) or self._take_to_help()
-
-    def _take_to_help(self) -> Span | None:
-        """Blocks for a lone reader to read from home: the last that it waits for, which the fill would bring last."""
-        lane = self._sources
-        if self.is_helping and lane.busy < helping_connections(self._lone, self._home_rate(), lane.pacing.connections):
-            return self._held.take_last(lane.pacing.blocks_per_request(self.held))
-        return None
+        if lane is self._pieces:
+            return lane.take(now, self.held)
+        return lane.take(now) if lane.busy < most_connections(self._fills.lone) else None
 
     def note_failure(self, span: Span, piece: KnownPiece | None, fault: Fault) -> bool:
         """Learns from a failed read, and sets how long its span waits. False for an ordinary read of a source."""
         if not piece:
-            # A read that only helped must not make the download fail.
-            if has_helped := self._will_bring(span.item, span.blocks.start):
-                self._lone = AFTER_LOST_TRIAL
-            return has_helped
+            if self._fills.lone.phase == "following" or not span.failures:
+                return self._will_bring(span.item, span.blocks.start)
+            # A home volume that keeps failing a lone reader must not fail a download that a fill can serve.
+            self._fills.lone = Lone("following", 0.0)
+            return True
         is_last, wait = piece_failure(span, fault)
         span.not_before = time.monotonic() + wait
         if is_last:
@@ -150,8 +142,8 @@ class Following:
 
     def tick(self, now: float) -> None:
         self._asker.tick(now)
+        self._judge()
         self._sort()
-        self._has_waited |= self._pieces.queue.blocks == 0
         if self.held == 0 or self._sources.reads or self._pieces.reads:
             self._busy_at = now
         if now - self._busy_at > _EXPLAIN_AFTER_S and not self._has_explained:
@@ -159,12 +151,8 @@ class Following:
             self._note(_EXPLANATION)
 
     def _note_answer(self) -> None:
+        self._judge()
         self._sort()
-        if time.monotonic() - self._opened_at >= LONE_WINDOW_S:
-            may_help = self._fills.is_alone and self._has_waited
-            window = LoneWindow(may_help, self._fills.rate, self._home_rate(), self.held * BLOCK_BYTES)
-            self._lone = next_lone(self._lone, window)
-            self._open_window()
         self._on_ready()
 
     def _sort(self) -> None:
@@ -184,7 +172,7 @@ class Following:
                 followed.renewing_until = now + FILL_PATIENCE_S
                 done.append((item, followed))
             is_coming = state == "moving" or (state == "done" and now < (followed.renewing_until or 0))
-            is_awaited = is_coming and not self._is_avoiding
+            is_awaited = is_coming and not self._is_avoiding and self._fills.lone.phase == "following"
             if fill.has_news or is_awaited != followed.is_awaited or was_avoiding != self._is_avoiding:
                 changed[item] = None
             followed.is_awaited, fill.has_news = is_awaited, False
@@ -207,13 +195,7 @@ class Following:
                         self._renewal.refresh(item, file["sources"][0])
             followed.renewing_until = -math.inf
 
-    def _open_window(self) -> None:
-        self._opened_at = time.monotonic()
-        self._home_before = (self._sources.received, self._sources.delivered)
-        self._has_waited = False
-
-    def _home_rate(self) -> float:
-        """Only whole blocks are delivered, and the compact form is shorter on the wire, so both counts fall short."""
-        received, delivered = self._home_before
-        gained = max(self._sources.received - received, self._sources.delivered - delivered)
-        return gained / max(0.001, time.monotonic() - self._opened_at)
+    def _judge(self) -> None:
+        received = self._sources.received
+        self._fills.judge(received - self._home_bytes)
+        self._home_bytes = received

@@ -1,57 +1,85 @@
-"""Whether a lone reader also reads from home, as pure functions. Rates are in bytes a second.
+"""Whether a lone reader goes to the home volume or follows its fills, as pure functions. Rates are in bytes a second.
 
-While the link is the limit, that would only take its share from the fill. Where the runner is the limit, it adds to
-the fill's rate. Only a trial tells the two apart.
+Following is free only while the link is the limit. So a lone reader tries the link, and stays on it if it is fast.
+Its fills wait meanwhile, since they would take half of the link.
 """
 
 import math
 from typing import Literal, NamedTuple
 
-# A window ends with the first answer after this long, when the fill's rate is fresh.
-LONE_WINDOW_S = 0.9
-# With less than this to go, a trial would not be repaid.
+from ..checksums import BLOCK_BYTES
+
+# A fill keeps up with a slower link than this.
+_FAST_RATE = 50e6
+# Of less than this, the first worker of a burst would read a large share before it heard of the others.
+_LEAST_BYTES_AT_ONCE = 128 * BLOCK_BYTES
+# From the first byte on. A connection gathers speed by round trips, so a longer wait for that makes a longer trial.
+_LEAST_TRIAL_S, _MOST_TRIAL_S, _TRIAL_WAITS = 0.4, 1.5, 3
+# What is on its way when a trial is lost has crossed in vain, so a trial begins with few connections.
+_START_CONNECTIONS, _START_BYTES = 8, 4 * BLOCK_BYTES
+# A fill is slow once it has seemed so for this long.
+_SLOW_FOR_S = 2.0
+# With less than this to go, a late trial would not be repaid.
 _LEAST_S_TO_GO = 4.0
-# A fill has about four streams for each such rate, up to 32. So on a full link a trial costs it a fifth of a window.
-_RATE_PER_TRIAL_CONNECTION, _MOST_TRIAL_CONNECTIONS = 1e7, 8
-_WORTHWHILE_GAIN = 1.15
-# Help that stops paying may only have had a bad window, so it is soon tried again.
-_WINDOWS_AFTER_LOST_TRIAL, _WINDOWS_AFTER_HELPING = 20, 2
 
 
 class Lone(NamedTuple):
-    phase: Literal["following", "trying", "helping"] = "following"
-    # The best that the fill has done by itself, since the reader last began to follow.
-    fill_alone: float = 0.0
-    windows_to_trial: int = 0
+    # At `home` it has the link to itself. While `outrunning` a slow fill, it does not mind sharing it.
+    phase: Literal["following", "trying", "home", "outrunning"]
+    # What the last trial found.
+    home_rate: float | None = None
+    # For how long the fill has seemed slow, or the trial has had bytes.
+    seconds: float = 0.0
+    # The trial's wait for its first byte, and its bytes.
+    wait: float = 0.0
+    received: int = 0
 
 
-AFTER_LOST_TRIAL = Lone(windows_to_trial=_WINDOWS_AFTER_LOST_TRIAL)
+class LoneSample(NamedTuple):
+    """What has happened since the last one, and how things stand."""
 
-
-class LoneWindow(NamedTuple):
-    # The reader has no company, and at some time had no piece to read.
-    may_help: bool
+    seconds: float
+    home_bytes: int
+    is_alone: bool
+    can_wait: bool
     fill_rate: float
-    home_rate: float
-    # What the reader still waits for.
     bytes_left: int
 
 
-def next_lone(state: Lone, window: LoneWindow) -> Lone:
-    if state.phase != "following":
-        if window.may_help and window.fill_rate + window.home_rate > state.fill_alone * _WORTHWHILE_GAIN:
-            return state._replace(phase="helping")
-        return AFTER_LOST_TRIAL if state.phase == "trying" else Lone(windows_to_trial=_WINDOWS_AFTER_HELPING)
-    fill_alone, windows_to_trial = max(state.fill_alone, window.fill_rate), max(0, state.windows_to_trial - 1)
-    # A fill that has no rate yet would lose any trial, whatever the link.
-    is_due = window.may_help and windows_to_trial == 0 and 0 < fill_alone * _LEAST_S_TO_GO < window.bytes_left
-    return Lone("trying" if is_due else "following", fill_alone, windows_to_trial)
+def tries_at_once(state: Lone, bytes_left: int) -> bool:
+    return (state.home_rate is None or state.home_rate >= _FAST_RATE) and bytes_left >= _LEAST_BYTES_AT_ONCE
 
 
-def helping_connections(state: Lone, home_rate: float, usual: int) -> int:
-    """The most for blocks that the fill would bring. A trial that outruns the fill by itself has been won."""
+def next_lone(state: Lone, sample: LoneSample) -> Lone:
+    if not sample.is_alone or (state.phase == "home" and not sample.can_wait):
+        return Lone("following", state.home_rate)
     if state.phase == "following":
-        return 0
-    if state.phase == "helping" or home_rate > state.fill_alone:
-        return usual
-    return min(usual, _MOST_TRIAL_CONNECTIONS, math.ceil(state.fill_alone / _RATE_PER_TRIAL_CONNECTION))
+        return _while_following(state, sample)
+    return _while_trying(state, sample) if state.phase == "trying" else state
+
+
+def _while_following(state: Lone, sample: LoneSample) -> Lone:
+    home_rate, fill_rate = state.home_rate, sample.fill_rate
+    if sample.can_wait and tries_at_once(state, sample.bytes_left):
+        return Lone("trying", home_rate)
+    # A fill that takes less than half of the link leaves the reader more than it brings.
+    is_slow = sample.bytes_left > fill_rate * _LEAST_S_TO_GO if home_rate is None else 2 * fill_rate < home_rate
+    slow_for = state.seconds + sample.seconds if is_slow else 0.0
+    if slow_for < _SLOW_FOR_S:
+        return state._replace(seconds=slow_for)
+    return Lone("trying" if home_rate is None else "outrunning", home_rate)
+
+
+def _while_trying(state: Lone, sample: LoneSample) -> Lone:
+    received = state.received + sample.home_bytes
+    if state.received == 0:
+        return state._replace(received=received, wait=state.wait + sample.seconds)
+    seconds = state.seconds + sample.seconds
+    if seconds < min(max(_TRIAL_WAITS * state.wait, _LEAST_TRIAL_S), _MOST_TRIAL_S):
+        return state._replace(received=received, seconds=seconds)
+    rate = received / seconds
+    return Lone("home" if sample.can_wait and rate >= _FAST_RATE else "following", rate)
+
+
+def most_connections(state: Lone) -> float:
+    return _START_CONNECTIONS if state.phase == "trying" and state.received < _START_BYTES else math.inf

@@ -139,14 +139,3 @@ class HeldSpans:
         self._by_item.update((item, []) for item in items)
         self.blocks -= sum(len(span.blocks) for span in removed)
         return removed
-
-    def take_last(self, most: int) -> Span | None:
-        """Up to `most` blocks from the very end."""
-        if not (spans := next(filter(None, reversed(self._by_item.values())), None)):
-            return None
-        span = spans.pop()
-        taken, span.blocks = Span(span.item, span.blocks[-most:]), span.blocks[:-most]
-        if span.blocks:
-            spans.append(span)
-        self.blocks -= len(taken.blocks)
-        return taken

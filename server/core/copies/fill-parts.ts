@@ -16,7 +16,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database, fromNow, only, preparedRows, rows, type Transaction } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { isCopyIn, type Placed } from "./copies.ts";
-import { readersOn } from "./fill-readers.ts";
+import { IS_WAITING, readersOn } from "./fill-readers.ts";
 import { IS_USABLE_PIECE } from "./pieces.ts";
 import { updateCopies } from "./states.ts";
 
@@ -29,6 +29,19 @@ const IS_FILLING = sql.raw("c.state = 'writing' and c.role = 'replica'");
 /** Of the part `p`. */
 const IS_FREE = sql.raw("not p.has_failed and (p.held_until is null or p.held_until < now())");
 const IS_NEEDED = sql`exists (select from copies c where c.id = p.copy_id and ${IS_FILLING} offset 0)`;
+
+/** The ids of a volume's fills that wait for a lone reader, as an array. */
+function waitingOn(volumeId: string): SQL {
+  return sql`array(
+    select c.id from (select distinct copy_id from fill_parts where volume_id = ${volumeId}) p,
+      lateral (select * from copies where id = p.copy_id offset 0) c
+    where ${IS_FILLING} and ${IS_WAITING})`;
+}
+
+/** Shows that a runner stands ready for the fills that wait, so that a second reader does not find them stopped. */
+export async function pulseWaiting(db: Database, volumeId: string): Promise<void> {
+  await updateCopies(db, sql`id = any(${waitingOn(volumeId)})`, { movedAt: sql`now()` });
+}
 
 /** A file of one part is not worth the queue, and a home copy's parts may also come from its writer. */
 export function isShared({ copy }: Placed): boolean {
@@ -89,7 +102,8 @@ export function claimParts(db: Database, volume: VolumeRow, holder: string, coun
       ), ranked as (
         select id, min(turn) as turn from (
           select * from wanted union all
-          (select p.id, null from fill_parts p where p.volume_id = ${volumeId} and ${IS_FREE} and ${IS_NEEDED} order by p.id limit ${count})
+          (select p.id, null from fill_parts p where p.volume_id = ${volumeId} and p.copy_id <> all(${waitingOn(volumeId)})
+            and ${IS_FREE} and ${IS_NEEDED} order by p.id limit ${count})
         ) candidates group by id order by 2 nulls last, case when min(turn) is not null then random() end, id limit ${count}
       ), claimed as (
         update fill_parts set holder = ${holder}, taken_at = coalesce(taken_at, now()), held_until = ${fromNow(HOLD_MS)}

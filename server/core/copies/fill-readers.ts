@@ -13,6 +13,21 @@ const COMPANY_MS = 60_000;
 /** Readers of one burst want the same, so this many speak for all. */
 const MOST_HEARD = sql.raw("200");
 
+/** No fill waits for a lone reader past this age, so that neither a rollout nor the region's warming is put off for long. */
+const WAITS_AT_MOST_MS = 30_000;
+/** The reader whose miss began a fill says within this long whether it goes to the home volume. */
+const FIRST_WORD_MS = 300;
+
+/** Of the copy `c`. */
+export const CAN_WAIT = sql`c.created_at > ${fromNow(-WAITS_AT_MOST_MS)}`;
+
+/** True of the copy `c` while it leaves the link to its only reader. */
+export const IS_WAITING = sql`(${CAN_WAIT} and (
+  select count(distinct reader) <= 1 and coalesce(
+    bool_and(wanted = '[]') filter (where asked_at > ${fromNow(-READING_MS)}),
+    c.pinned_by is null and c.created_at > ${fromNow(-FIRST_WORD_MS)})
+  from fill_readers where volume_id = c.volume_id and asked_at > ${fromNow(-COMPANY_MS)} and c.blob_id = any(blob_ids)))`;
+
 /** The rows of those that are reading behind a volume's fills now, as a subquery. */
 export function readersOn(volumeId: string): SQL {
   return sql`(
@@ -29,11 +44,11 @@ export function hasCompany(volumeId: SQL, reader: SQL, blobIds: SQL): SQL {
 /** Notes what readers want, and moves the jobs of those fills ahead of any backlog. */
 export async function noteReaders(db: Database, queries: FillQuery[]): Promise<void> {
   if (queries.length === 0) return;
-  const asked = queries.map(({ volumeId, reader, fills }) => ({
+  const asked = queries.map(({ volumeId, reader, fills, isAtHome }) => ({
     volumeId,
     reader,
     blobIds: fills.map(({ blobId }) => blobId),
-    wanted: fills.flatMap(({ blobId, runs }) => runs.map((run) => ({ blobId, ...run }))),
+    wanted: isAtHome ? [] : fills.flatMap(({ blobId, runs }) => runs.map((run) => ({ blobId, ...run }))),
   }));
   await db.execute(sql`
     with asked as (

@@ -12,6 +12,8 @@ export interface FillQuery {
   volumeId: string;
   reader: string;
   fills: { blobId: string; runs: PartRun[] }[];
+  /** It reads from home, and so wants nothing of them. */
+  isAtHome: boolean;
   /** The runners are to be told what it wants. */
   isToNote: boolean;
 }
@@ -19,5 +21,5 @@ export interface FillQuery {
 export interface FillLook {
   isAlone: boolean;
   /** In the order of the query's. */
-  fills: (Omit<FillProgress, "pieces"> & { pieces: { id: string; part: number }[] })[];
+  fills: (Omit<FillProgress, "pieces"> & { canWait: boolean; pieces: { id: string; part: number }[] })[];
 }

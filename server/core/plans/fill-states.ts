@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
-import { hasCompany, noteReaders } from "../copies/fill-readers.ts";
+import { CAN_WAIT, hasCompany, noteReaders } from "../copies/fill-readers.ts";
 import { IS_USABLE_PIECE } from "../copies/pieces.ts";
 import { RATE, STALLED_MS } from "../copies/pulse.ts";
 import { asJson, type Database, fromNow, only, preparedRows } from "../database.ts";
@@ -30,7 +30,8 @@ const STATE = sql`case
 const FILL_KEY = jobKey("fill", { blobId: sql`asked."blobId"`, volumeId: sql`asked."volumeId"` });
 
 const LOOK_AT_FILL = sql`
-  select json_build_object('state', ${STATE}, 'bytesPerSecond', coalesce(c.rate, 0), 'pieces', (
+  select json_build_object('state', ${STATE}, 'bytesPerSecond', coalesce(c.rate, 0),
+    'canWait', coalesce(c.state = 'ready' or ${CAN_WAIT}, true), 'pieces', (
     select coalesce(json_agg(found), '[]') from (
       select piece.* from rows from (jsonb_to_recordset(asked.runs) as (first int, last int)) with ordinality run(first, last, place),
         lateral (
@@ -42,7 +43,7 @@ const LOOK_AT_FILL = sql`
     ) found)) as look
   from (select) one
   left join lateral (
-    select id, state, moved_at, ${RATE} as rate from copies
+    select id, state, created_at, moved_at, ${RATE} as rate from copies
     where volume_id = asked."volumeId" and blob_id = asked."blobId" and state in ('writing', 'checking', 'ready') and ${IS_PLAIN} limit 1
   ) c on true
   left join lateral (

@@ -28,7 +28,7 @@ const NOTE_EVERY_MS = 500;
 type Followed = Ticket & { runs: PartRun[] };
 type Seen = FillLook["fills"][number];
 
-const STOPPED: Seen = { state: "stopped", bytesPerSecond: 0, pieces: [] };
+const STOPPED: Seen = { state: "stopped", bytesPerSecond: 0, canWait: false, pieces: [] };
 
 export async function followFills(
   ctx: Context,
@@ -45,7 +45,7 @@ export async function followFills(
   const followed = asked.filter((fill) => fill.volumeId === volumeId && fill.expiresAt > ctx.now());
   // As of before the look, so that no URL outlives a piece that is discarded just after it (invariant 4).
   const signing = signingAt(ctx, origin, pieceUrlLifetimeMs(ctx));
-  const look = followed.length > 0 ? await waitForNews(ctx, volumeId, request.reader, followed) : undefined;
+  const look = followed.length > 0 ? await waitForNews(ctx, volumeId, request, followed) : undefined;
   let room = FILLS_AT_ONCE.pieces;
   const fills = asked.map((fill) => {
     const seen = look?.fills[followed.indexOf(fill)] ?? STOPPED;
@@ -54,7 +54,12 @@ export async function followFills(
     return progressOf(ctx, fill, { ...seen, state: needsNoMore(fill, seen) ? "moving" : seen.state, pieces }, signing);
   });
   const region = regionOfStore(ctx.configuration, store) ?? "";
-  return { region, isAlone: look?.isAlone ?? false, fills: await Promise.all(fills) };
+  return {
+    region,
+    isAlone: look?.isAlone ?? false,
+    canWait: look?.fills.every(({ canWait }) => canWait) ?? false,
+    fills: await Promise.all(fills),
+  };
 }
 
 /** The parts that hold these ranges, each once and in the order given. */
@@ -90,19 +95,21 @@ function needsNoMore({ runs }: Followed, { pieces }: Seen): boolean {
 async function waitForNews(
   ctx: Context,
   volumeId: string,
-  reader: string,
+  { reader, home }: FillsRequest,
   followed: Followed[],
 ): Promise<FillLook | undefined> {
   const fills = followed.map(({ blobId, runs }) => ({ blobId, runs }));
-  const download = `${volumeId} ${reader} ${fills[0]?.blobId} ${fills.length}`;
+  const isAtHome = home !== undefined;
+  const download = `${volumeId} ${reader} ${isAtHome} ${fills[0]?.blobId} ${fills.length}`;
   const { notedReaders } = ctx.memory;
   for (const endsAt = performance.now() + HOLD_MS; ; ) {
     const isToNote = !notedReaders.get(download, ctx.now());
     if (isToNote) notedReaders.set(download, true, ctx.now() + NOTE_EVERY_MS);
-    const query: FillQuery = { volumeId, reader, fills, isToNote };
+    const query: FillQuery = { volumeId, reader, fills, isAtHome, isToNote };
     const look = await ctx.fillLooks.run(query, (queries) => lookAtFills(ctx.db, queries));
     const hasNews = look?.fills.some(({ state, pieces }) => state !== "moving" || pieces.length > 0);
-    if (hasNews || performance.now() > endsAt) return look;
+    const isAwaited = home === "trying" || (isAtHome && !look?.isAlone);
+    if (hasNews || isAwaited || performance.now() > endsAt) return look;
   }
 }
 
@@ -111,5 +118,5 @@ async function progressOf(ctx: Context, { store, size }: Ticket, seen: Seen, sig
     ...partOf(size, part),
     url: await pieceUrl(ctx, store, id, signing),
   }));
-  return { ...seen, pieces: await Promise.all(pieces) };
+  return { state: seen.state, bytesPerSecond: seen.bytesPerSecond, pieces: await Promise.all(pieces) };
 }
