@@ -39,7 +39,7 @@ async function miss(service, name, key) {
   const { fill, size } = files.find(({ path }) => path === "weights");
   const reader = randomUUID();
   const send = (wanted = [{ offset: 0, length: size }], as = {}) =>
-    service.call("POST", "/fills", { reader: as.reader ?? reader, fills: [{ fill, wanted }] }, as.key ?? key);
+    service.call("POST", "/fills", { reader: as.reader ?? reader, home: as.home, fills: [{ fill, wanted }] }, as.key ?? key);
   const ask = async (wanted, as) => {
     const { status, body } = await send(wanted, as);
     expect(status, JSON.stringify(body)).toBe(200);
@@ -130,6 +130,34 @@ describe("fills", () => {
     await service.client.revokeKey(own.name);
     await until("the key is refused", async () => (await send()).status === 401);
   });
+
+  test.each(["a second reader comes", "it falls silent", "the fill is too old"])(
+    "a fill waits for a lone reader at home until %s",
+    async (end) => {
+      const { name } = await cold(service, PART + MIB);
+      const { ask } = await miss(service, name);
+      const askAtHome = () => ask(undefined, { home: "reading" });
+      await ask(undefined, { home: "trying" });
+      service.proxies.global.reset();
+      await service.withJobs(async () => {
+        await until("its parts are queued", async () => {
+          await askAtHome();
+          return (await service.rows(sql`select from fill_parts`)).length >= 2;
+        });
+        // Together these outlast a stall.
+        for (let turn = 0; turn < 3; turn++)
+          expect(await askAtHome()).toMatchObject({ state: "moving", isAlone: true, canWait: true, pieces: [] });
+        expect(readsFrom(service.proxies.global).filter(({ down }) => down >= MIB)).toEqual([]);
+        if (end === "a second reader comes") await ask(undefined, { reader: randomUUID() });
+        if (end === "the fill is too old") {
+          await service.rows(sql`update copies set created_at = now() - interval '1 minute' where state = 'writing'`);
+          expect((await askAtHome()).canWait).toBe(false);
+        }
+        if (end !== "it falls silent") await until("it moves", async () => (await askAtHome()).pieces.length > 0);
+        await untilReady(name);
+      });
+    },
+  );
 
   test("a fill is stopped while it has no runner or its source stalls, and moves again after", async () => {
     const { name } = await cold(service, PART + MIB);

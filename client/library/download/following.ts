@@ -11,7 +11,7 @@ import { HeldSpans, type Item, type KnownPiece, type Span } from "./spans.ts";
 import type { Target } from "./targets.ts";
 
 /** From one request to the next. The service holds its answer while a moving fill has no news. */
-const ASK_EVERY_MS = { moving: 50, stopped: 1000 };
+const ASK_EVERY_MS = { moving: 50, stopped: 400 };
 /** A shorter wait needs no explaining. */
 const EXPLAIN_AFTER_MS = 2000;
 const EXPLANATION = "This region is still getting these files, so they are read as they arrive there.";

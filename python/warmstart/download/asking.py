@@ -15,7 +15,7 @@ from .fills import Fills, FillsProgress
 # The service holds an answer for a second at most, and a worker must be reading from home within three.
 FILL_PATIENCE_S = 2.5
 # From one request to the next. The service holds its answer while a moving fill has no news.
-_ASK_MOVING_S, _ASK_STOPPED_S = 0.05, 1.0
+_ASK_MOVING_S, _ASK_STOPPED_S = 0.05, 0.4
 
 
 class Asker:

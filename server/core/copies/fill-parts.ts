@@ -55,7 +55,10 @@ export async function offerParts(tx: Transaction, { copy, volume }: Placed, part
     insert into fill_parts (copy_id, volume_id, part)
     select ${copy.id}::uuid, ${volume.id}::uuid, part::int from jsonb_array_elements_text(${asJson(parts)}) part
     on conflict do nothing`);
-  if (parts.length > 0) await nudge(tx, newJob("share", { volumeId: volume.id, seat: "first" }, volume));
+  if (parts.length === 0) return;
+  // On a busy machine the steps before a fill's first byte may together take longer than a stall.
+  await updateCopies(tx, isCopyIn("writing", copy.id), { movedAt: sql`now()` });
+  await nudge(tx, newJob("share", { volumeId: volume.id, seat: "first" }, volume));
 }
 
 /** Keeps one `share` job waiting for a runner that has none of this volume's, to join in or to take over. */

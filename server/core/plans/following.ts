@@ -106,10 +106,13 @@ async function waitForNews(
     const isToNote = !notedReaders.get(download, ctx.now());
     if (isToNote) notedReaders.set(download, true, ctx.now() + NOTE_EVERY_MS);
     const query: FillQuery = { volumeId, reader, fills, isAtHome, isToNote };
-    const look = await ctx.fillLooks.run(query, (queries) => lookAtFills(ctx.db, queries));
+    // A reader's first look shares no statement, since a lone one leaves the link idle until it is answered.
+    const look = isToNote && home === "trying"
+      ? (await lookAtFills(ctx.db, [query])).get(0)
+      : await ctx.fillLooks.run(query, (queries) => lookAtFills(ctx.db, queries));
     const hasNews = look?.fills.some(({ state, pieces }) => state !== "moving" || pieces.length > 0);
-    const isAwaited = home === "trying" || (isAtHome && !look?.isAlone);
-    if (hasNews || isAwaited || performance.now() > endsAt) return look;
+    const isUrgent = home === "trying" || (isAtHome && !look?.isAlone);
+    if (hasNews || isUrgent || performance.now() > endsAt) return look;
   }
 }
 
