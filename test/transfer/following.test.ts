@@ -53,6 +53,12 @@ const isResolve = ({ path }) => path.endsWith("/resolve");
 const isPieceRead = ({ path, method, isSigned }) => isSigned && method === "GET" && path.includes("pieces/");
 const isFillRead = ({ path, method, isSigned }) => !isSigned && method === "GET" && path.includes("blobs/");
 const home = () => service.proxies.global;
+/** The objects of slowed fills, which go on after their tests. */
+const leftBehind = new Set();
+function bytesCrossed() {
+  home().requests = home().requests.filter(({ path }) => !leftBehind.has(path));
+  return home().bytesRead;
+}
 const weights = (size = SIZE) => ({ "w.bin": seeded(fresh("weights"), size) });
 
 /** Keeps the replicas from being completed, so that only pieces can serve. `onPiece` gives the faults of their reads. */
@@ -116,7 +122,7 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     const pulls = range(0, 2).map(() => pullsRight(model, options));
     const [results] = await Promise.all([Promise.all(pulls), whenResolving(pulls.length, start)]);
     for (const { sources } of results) expect(sources).toMatchObject({ network: SIZE, global: 0 });
-    expect(home().bytesRead).toBe(SIZE);
+    expect(bytesCrossed()).toBe(SIZE);
   }
 
   test("follows a first deploy", async () => {
@@ -136,7 +142,7 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     const model = await service.deployed(weights(), { ...LAZY, compact: false });
     onlyPieces();
     const { sources } = await pullsRight(model, { flags: ["--endpoint", model.name, "--cache", scratch()] });
-    expect([sources.network, home().bytesRead]).toEqual([SIZE, SIZE]);
+    expect([sources.network, bytesCrossed()]).toEqual([SIZE, SIZE]);
   });
 
   test("follows an allowed model's miss, with a worker key", async () => {
@@ -153,7 +159,7 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     const [form] = await copiesOf(service, model.name, "global", "compact");
     home().reset();
     expect((await pullsRight(model)).sources.global).toBe(0);
-    expect(home().bytesRead).toBe(form.size);
+    expect(bytesCrossed()).toBe(form.size);
   });
 
   test.each([
@@ -240,6 +246,7 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     const { sources, stderr } = await pullsRight(model);
     expect([sources.global, readsInCompany, [...new Set(states)]]).toEqual([SIZE, 0, ["moving"]]);
     expect(stderr).toContain("read as they arrive");
+    for (const { path } of home().requests.filter(isFillRead)) leftBehind.add(path);
   });
 
   test("says that a plan is degraded, having come back when a 503 said to", async () => {
