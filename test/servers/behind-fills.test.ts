@@ -39,7 +39,12 @@ async function miss(service, name, key) {
   const { fill, size } = files.find(({ path }) => path === "weights");
   const reader = randomUUID();
   const send = (wanted = [{ offset: 0, length: size }], as = {}) =>
-    service.call("POST", "/fills", { reader: as.reader ?? reader, home: as.home, fills: [{ fill, wanted }] }, as.key ?? key);
+    service.call(
+      "POST",
+      "/fills",
+      { reader: as.reader ?? reader, home: as.home, fills: [{ fill, wanted }] },
+      as.key ?? key,
+    );
   const ask = async (wanted, as) => {
     const { status, body } = await send(wanted, as);
     expect(status, JSON.stringify(body)).toBe(200);

@@ -107,9 +107,10 @@ async function waitForNews(
     if (isToNote) notedReaders.set(download, true, ctx.now() + NOTE_EVERY_MS);
     const query: FillQuery = { volumeId, reader, fills, isAtHome, isToNote };
     // A reader's first look shares no statement, since a lone one leaves the link idle until it is answered.
-    const look = isToNote && home === "trying"
-      ? (await lookAtFills(ctx.db, [query])).get(0)
-      : await ctx.fillLooks.run(query, (queries) => lookAtFills(ctx.db, queries));
+    const look =
+      isToNote && home === "trying"
+        ? (await lookAtFills(ctx.db, [query])).get(0)
+        : await ctx.fillLooks.run(query, (queries) => lookAtFills(ctx.db, queries));
     const hasNews = look?.fills.some(({ state, pieces }) => state !== "moving" || pieces.length > 0);
     const isUrgent = home === "trying" || (isAtHome && !look?.isAlone);
     if (hasNews || isUrgent || performance.now() > endsAt) return look;
