@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from ..api import Api
 from ..net.connections import Connection, Pool
-from .fills import Fills, FillsProgress, request_for
+from .fills import Fills, FillsProgress
 
 # The service holds an answer for a second at most, and a worker must be reading from home within three.
 FILL_PATIENCE_S = 2.5
 # From one request to the next. The service holds its answer while a moving fill has no news.
-_ASK_MOVING_S, _ASK_STOPPED_S = 0.05, 1.0
+_ASK_MOVING_S, _ASK_STOPPED_S = 0.05, 0.4
 
 
 class Asker:
@@ -66,7 +66,7 @@ class Asker:
         with self._guard:
             if self._ended.is_set() or not (needs := self._fills.needs()):
                 return
-            request = request_for(needs)
+            request = self._fills.request_for(needs)
             connection = self._connection = self._pool.take(urlsplit(self._api.url), FILL_PATIENCE_S)
             self._deadline = time.monotonic() + FILL_PATIENCE_S
         answer = cast(FillsProgress | None, self._api.ask(connection, "/fills", request))
