@@ -67,6 +67,7 @@ export class PartSender {
         const { length } = storedRange(source, bytes);
         const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, part, bytes.length / length));
         await put(body, bytes.length);
+        await this.pulse();
         return ctx.memory.tally.use(source.volume.id, plannedRead(length));
       } catch (error) {
         failure = error;

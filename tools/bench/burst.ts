@@ -7,7 +7,7 @@ import { asTimes, atMost, type Contestant, FAR_LINK, type Finding, race, type Se
 import type { Case, Rig } from "./rig.ts";
 
 /** Every worker of a burst has its folder on this machine, and `--quick` has to end within three minutes. */
-const MOST_MIB = { burst: 128, quickBurst: 64, fastBurst: 256, quickAlone: 512 };
+const MOST_MIB = { burst: 128, quickBurst: 64, fastBurst: 256, quickAlone: 1024 };
 /** Bytes a second that two cores can serve to all the workers with room to spare. It sets the slow link's rate. */
 const SERVED_RATE = 80e6;
 const SLOW_RUNNER_RATE = FAR_LINK.rate / 5;

@@ -143,7 +143,7 @@ class Download {
   #dispatch(): void {
     const now = performance.now();
     for (const lane of this.#lanes) {
-      while (!this.#ending.signal.aborted && lane.hasRoom(now)) {
+      while (!this.#ending.signal.aborted && lane.hasRoom(now) && this.#following.mayStartRead(lane)) {
         const span = this.#take(lane, now);
         if (!span) break;
         this.#start(span, lane, now);
@@ -153,10 +153,7 @@ class Download {
 
   #take(lane: Lane, now: number): Span | undefined {
     const { queue, pacing } = lane;
-    if (lane === this.#sources)
-      return this.#following.hasRoomAtHome
-        ? queue.take(pacing.blocksPerRequest(queue.blocks), now, this.#isSharing)
-        : undefined;
+    if (lane === this.#sources) return queue.take(pacing.blocksPerRequest(queue.blocks), now, this.#isSharing);
     // Requests shrink near the end of the download, which the end of the pieces so far is not.
     return queue.take(pacing.blocksPerRequest(queue.blocks + this.#following.held), now, this.#isSharing);
   }
@@ -274,7 +271,7 @@ class Download {
     // Time in which this process was stopped, or waited for its disk or its decoders, is not the connections' fault.
     const elapsedMs = isPaused ? 0 : Math.min(now - this.#tickedAt, 4 * TICK_MS);
     const following = this.#following;
-    following.tick(now);
+    following.tick(now, isPaused);
     for (const lane of this.#lanes) {
       const [reads, { totals, pacing }] = [[...lane.reads.keys()], lane];
       pacing.tick(reads, totals, isPaused);

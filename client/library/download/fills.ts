@@ -113,14 +113,20 @@ export class Fills {
     return fill;
   }
 
+  get isAlone(): boolean {
+    return this.#standing?.isAlone ?? false;
+  }
+
   stateOf({ state }: Fill): FillProgress["state"] {
     return state ?? (this.isStopped ? "stopped" : "moving");
   }
 
   /** Decides anew whether to read from home, given the bytes that have come from there since the last time. */
-  judge(homeBytes: number): void {
+  judge(homeBytes: number, wasPaused: boolean): void {
     const now = performance.now();
-    if (this.#standing) this.lone = nextLone(this.lone, { ...this.#standing, ms: now - this.#judgedAt, homeBytes });
+    // A wait for the decoders, as they start, says nothing of the link.
+    const ms = wasPaused ? 0 : now - this.#judgedAt;
+    if (this.#standing) this.lone = nextLone(this.lone, { ...this.#standing, ms, homeBytes });
     this.#judgedAt = now;
   }
 

@@ -12,6 +12,8 @@ import type { Target } from "./targets.ts";
 
 /** From one request to the next. The service holds its answer while a moving fill has no news. */
 const ASK_EVERY_MS = { moving: 50, stopped: 400 };
+/** A crowded store seems far, which would call for more connections, and the fill's writes would queue behind them. */
+const PIECE_READS_IN_COMPANY = 4;
 /** A shorter wait needs no explaining. */
 const EXPLAIN_AFTER_MS = 2000;
 const EXPLANATION = "This region is still getting these files, so they are read as they arrive there.";
@@ -44,6 +46,9 @@ export class Following {
   #busyAt = performance.now();
   /** The bytes from the files' own sources that the fills have been told of. */
   #homeBytes = 0;
+  /** The bytes from pieces so far, and when the last of them came. */
+  #fromPieces = { bytes: 0, at: Number.NEGATIVE_INFINITY };
+  #isPaused = false;
 
   constructor(
     items: readonly Item[],
@@ -66,8 +71,11 @@ export class Following {
     return this.#held.blocks;
   }
 
-  get hasRoomAtHome(): boolean {
-    return !this.fills || this.parts.sources.reads.size < mostConnections(this.fills.lone);
+  mayStartRead(lane: Lane): boolean {
+    const { fills, parts } = this;
+    if (!fills) return true;
+    if (lane === parts.sources) return lane.reads.size < mostConnections(fills.lone);
+    return fills.isAlone || lane.reads.size < PIECE_READS_IN_COMPANY;
   }
 
   isAwaited(item: Item): boolean {
@@ -124,7 +132,9 @@ export class Following {
     for (const { fill } of this.#followed.values()) fill.hasNews = true;
   }
 
-  tick(now: number): void {
+  /** `isPaused` says that the sockets wait for the disk or the decoders. */
+  tick(now: number, isPaused = false): void {
+    this.#isPaused = isPaused;
     const { fills } = this;
     if (!fills || this.#followed.size === 0) return;
     const { sources, pieces, ending, onReady, onWait } = this.parts;
@@ -150,6 +160,7 @@ export class Following {
 
   /** Places again the spans of the files whose fill has changed, and says whether there were any. */
   #sort(fills: Fills): boolean {
+    const isBusy = this.#isReadingPieces();
     const changed = new Set<Item>();
     for (const [item, followed] of this.#followed) {
       const { fill } = followed;
@@ -157,7 +168,8 @@ export class Following {
       fill.file = item.file;
       const state = item.file.fill ? fills.stateOf(fill) : "stopped";
       if (state === "done" && !followed.renewal) void this.#renew(item, followed);
-      const isComing = state === "moving" || (state === "done" && followed.renewal === "running");
+      const isComing =
+        state === "moving" || followed.renewal === "running" || (state === "stopped" && followed.isAwaited && isBusy);
       const isAwaited = isComing && this.#avoidedUntil === 0 && fills.lone.phase === "following";
       if (fill.hasNews || isAwaited !== followed.isAwaited) changed.add(item);
       [followed.isAwaited, fill.hasNews] = [isAwaited, false];
@@ -167,6 +179,16 @@ export class Following {
     for (const span of [pieces.queue, this.#held, sources.queue].flatMap((spans) => spans.remove(changed)))
       this.place(span, true);
     return true;
+  }
+
+  /**
+   * A burst can keep the region's store so busy that the fill's writes seem to have stopped. A reader that is still
+   * getting pieces is not waiting, so it loses little by staying.
+   */
+  #isReadingPieces(): boolean {
+    const [bytes, now] = [this.parts.pieces.totals.received, performance.now()];
+    if (bytes > this.#fromPieces.bytes) this.#fromPieces = { bytes, at: now };
+    return now - this.#fromPieces.at < FILL_PATIENCE_MS;
   }
 
   /** Gets the plan that has the replica. Without it the file is read from its old sources. */
@@ -181,7 +203,7 @@ export class Following {
 
   #judge(fills: Fills): void {
     const { received } = this.parts.sources.totals;
-    fills.judge(received - this.#homeBytes);
+    fills.judge(received - this.#homeBytes, this.#isPaused);
     this.#homeBytes = received;
   }
 }

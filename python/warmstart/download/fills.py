@@ -124,7 +124,7 @@ class Fills:
         self.is_stopped = time.monotonic() < self.setbacks.stopped_until
         self.lone = Lone("following", self.setbacks.home_rate)
         # As of the last answer. The rate is of its fills together, in bytes a second.
-        self._has_answer = self._is_alone = self._can_wait = False
+        self._has_answer = self.is_alone = self._can_wait = False
         self._rate = self._bytes_left = 0
         self._judged_at = time.monotonic()
         self._fills: list[Fill] = []
@@ -163,7 +163,7 @@ class Fills:
     def judge(self, home_bytes: int) -> None:
         """Decides anew whether to read from home, given the bytes that have come from there since the last time."""
         now = time.monotonic()
-        standing = (self._is_alone, self._can_wait, self._rate, self._bytes_left)
+        standing = (self.is_alone, self._can_wait, self._rate, self._bytes_left)
         self.lone = next_lone(self.lone, LoneSample(now - self._judged_at, home_bytes, *standing))
         self._judged_at, self.setbacks.home_rate = now, self.lone.home_rate
 
@@ -196,7 +196,7 @@ class Fills:
             return self.note([], None)
         self.is_stopped = all(fill.state in (None, "stopped") for fill in asked)
         self._has_answer = True
-        self._is_alone = bool(answer and answer.get("isAlone")) and not self.is_stopped
+        self.is_alone = bool(answer and answer.get("isAlone")) and not self.is_stopped
         self._can_wait = bool(answer and answer.get("canWait"))
         self.setbacks.stopped_until = time.monotonic() + _STOP_REMEMBERED_S if self.is_stopped else 0.0
 

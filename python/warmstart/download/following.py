@@ -21,6 +21,8 @@ from .range_read import RangeRead
 from .sources import AVOID_STORE_S, Renewal, piece_failure
 from .spans import HeldSpans, Item, KnownPiece, Span
 
+# A crowded store seems far, which would call for more connections, and the fill's writes would queue behind them.
+_PIECE_READS_IN_COMPANY = 4
 # A shorter wait needs no explaining.
 _EXPLAIN_AFTER_S = 2.0
 _EXPLANATION = "This region is still getting these files, so they are read as they arrive there."
@@ -62,6 +64,8 @@ class Following:
         self._busy_at = time.monotonic()
         # The bytes from the files' own sources that the fills have been told of.
         self._home_bytes = 0
+        # The bytes from pieces so far, and when the last of them came.
+        self._piece_bytes, self._piece_at = 0, -math.inf
         self._sort()
 
     def start(self, fail: Callable[[BaseException], None]) -> None:
@@ -118,7 +122,8 @@ class Following:
 
     def take(self, lane: Lane, now: float) -> Span | None:
         if lane is self._pieces:
-            return lane.take(now, self.held)
+            has_room = self._fills.is_alone or lane.busy < _PIECE_READS_IN_COMPANY
+            return lane.take(now, self.held) if has_room else None
         return lane.take(now) if lane.busy < most_connections(self._fills.lone) else None
 
     def note_failure(self, span: Span, piece: KnownPiece | None, fault: Fault) -> bool:
@@ -159,6 +164,7 @@ class Following:
         """Places again the spans of the files whose fill has changed."""
         now, was_avoiding = time.monotonic(), self._is_avoiding
         self._is_avoiding = now < self._fills.setbacks.avoided_until
+        is_busy = self._is_reading_pieces(now)
         changed: dict[Item, None] = {}
         done = []
         for item, followed in list(self._followed.items()):
@@ -172,6 +178,7 @@ class Following:
                 followed.renewing_until = now + FILL_PATIENCE_S
                 done.append((item, followed))
             is_coming = state == "moving" or (state == "done" and now < (followed.renewing_until or 0))
+            is_coming |= state == "stopped" and followed.is_awaited and is_busy
             is_awaited = is_coming and not self._is_avoiding and self._fills.lone.phase == "following"
             if fill.has_news or is_awaited != followed.is_awaited or was_avoiding != self._is_avoiding:
                 changed[item] = None
@@ -184,6 +191,15 @@ class Following:
         if done:
             with suppress(RuntimeError):
                 start_thread("renew", partial(self._renew, done))
+
+    def _is_reading_pieces(self, now: float) -> bool:
+        """A burst can keep the region's store so busy that the fill's writes seem to have stopped.
+
+        A reader that is still getting pieces is not waiting, so it loses little by staying.
+        """
+        if (received := self._pieces.received) > self._piece_bytes:
+            self._piece_bytes, self._piece_at = received, now
+        return now - self._piece_at < FILL_PATIENCE_S
 
     def _renew(self, done: Sequence[tuple[Item, _Followed]]) -> None:
         """Gets the plan that has the replicas, on a thread of its own. Without it, the old sources are read."""
