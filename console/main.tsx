@@ -3,7 +3,7 @@ import { render, type VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { WarmstartError } from "../protocol/errors.ts";
 import { Api, asProblem } from "./api.ts";
-import { Field } from "./parts/dialog.tsx";
+import { Field } from "./parts/fields.tsx";
 import { Brand } from "./parts/marks.tsx";
 import { Notice } from "./parts/states.tsx";
 import { identify, type Session, SessionContext, storedKey } from "./session.ts";
@@ -33,7 +33,7 @@ function SignIn({ problem, onKey }: { problem?: WarmstartError; onKey(key: strin
         }}
       >
         <h1>Sign in</h1>
-        <Field name="key" label="Key" help="A read, write or operator's key. It stays in this tab." isSecret />
+        <Field name="key" label="Key" help="A read, write or operator's key. It stays in this tab." kind="secret" />
         {problem && !isBusy && <Notice tone="bad" message={problem.message} />}
         <button type="submit" class="primary" aria-disabled={isBusy}>
           Sign in

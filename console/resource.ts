@@ -2,9 +2,8 @@
 
 import { createContext } from "preact";
 import { useContext, useEffect, useId, useRef, useState } from "preact/hooks";
-import { ERRORS, type WarmstartError } from "../protocol/errors.ts";
-import type { Page } from "../protocol/wire/common.ts";
-import { type Api, asProblem, type Query, withQuery } from "./api.ts";
+import type { WarmstartError } from "../protocol/errors.ts";
+import { type Api, asProblem, isTransient } from "./api.ts";
 import { useSession } from "./session.ts";
 
 /** The pause between a reply and the next request. */
@@ -30,15 +29,10 @@ export function refresh(): void {
   refreshes.dispatchEvent(new Event("refresh"));
 }
 
-/** After a transient error the old data stays on show. Any other, such as "not found", replaces it. */
-function isTransient({ code }: WarmstartError): boolean {
-  return code === "rate_limited" || (ERRORS[code]?.status ?? 500) >= 500;
-}
-
 /** Loads anew when `subject` changes, and then at its pace for as long as the tab is visible. */
 export function useResource<T>(
   subject: string,
-  load: (api: Api, last?: T) => Promise<T>,
+  load: (api: Api) => Promise<T>,
   pace: number | ((data: T) => number) = PACE_MS.usual,
 ): Resource<T> {
   const { api } = useSession();
@@ -55,12 +49,13 @@ export function useResource<T>(
       clearTimeout(timer);
       // A reply is dropped if a later request has begun, or the page has gone.
       const mine = ++turn;
-      const answer = await latest.current.load(api, data).then(
+      const answer = await latest.current.load(api).then(
         (fresh): Resource<T> => ({ data: fresh }),
         (error: unknown): Resource<T> => ({ problem: asProblem(error) }),
       );
       if (mine !== turn) return;
       const { problem } = answer;
+      // After a transient error the old data stays on show. Any other, such as "not found", replaces it.
       if (!problem || !isTransient(problem)) [data, loadedAt] = [answer.data, Date.now()];
       setState({ subject, data, problem });
       noteStaleness(id, problem && data ? { problem, loadedAt } : undefined);
@@ -86,29 +81,4 @@ export function useResource<T>(
 
 export function useGet<T>(path: string, pace?: number): Resource<T> {
   return useResource(path, (api) => api.get<T>(path), pace);
-}
-
-export interface Paging {
-  number: number;
-  next?: () => void;
-  previous?: () => void;
-}
-
-export type Pages<T> = Resource<T[]> & { paging: Paging };
-
-/** One page of a list at a time. The last page stays on show until the next has come, so focus stays on the pager. */
-export function usePages<T>(path: string, query: Query & { limit: number }, pace?: number): Pages<T> {
-  const subject = withQuery(path, query);
-  const [trail, setTrail] = useState({ subject, cursors: [] as string[] });
-  const cursors = trail.subject === subject ? trail.cursors : [];
-  const { data, problem } = useGet<Page<T>>(withQuery(path, { ...query, cursor: cursors.at(-1) }), pace);
-  const shown = useRef<{ subject: string; items?: T[] }>({ subject });
-  if (data || problem || shown.current.subject !== subject) shown.current = { subject, items: data?.items };
-  const following = data?.cursor;
-  const paging = {
-    number: cursors.length + 1,
-    next: following ? () => setTrail({ subject, cursors: [...cursors, following] }) : undefined,
-    previous: cursors.length > 0 ? () => setTrail({ subject, cursors: cursors.slice(0, -1) }) : undefined,
-  };
-  return { data: shown.current.items, problem, paging };
 }

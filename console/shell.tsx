@@ -1,8 +1,13 @@
+import { AuditPage } from "./pages/audit.tsx";
+import { FindPage } from "./pages/find.tsx";
+import { KeysPage } from "./pages/keys.tsx";
+import { ModelPage } from "./pages/model.tsx";
+import { SearchBox } from "./parts/list.tsx";
 import type { VNode } from "preact";
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 import { formatClock } from "./format.ts";
 import { EndpointPage } from "./pages/endpoint.tsx";
-import { ModelPage, ModelsPage } from "./pages/models.tsx";
+import { ModelsPage } from "./pages/models.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { UsagePage } from "./pages/usage.tsx";
 import { VolumePage } from "./pages/volume.tsx";
@@ -11,28 +16,32 @@ import { Heading } from "./parts/layout.tsx";
 import { Brand, Button, Icon } from "./parts/marks.tsx";
 import { Empty } from "./parts/states.tsx";
 import { refresh, type Staleness, StalenessContext } from "./resource.ts";
-import { linkTo, type Route, useRoute } from "./routes.ts";
-import { useSession } from "./session.ts";
+import { linkTo, type Route, RouteContext, useAddress } from "./routes.ts";
+import { mayWrite, useSession } from "./session.ts";
 
 const TABS = [
   { label: "Overview", href: linkTo.overview, sections: ["", "endpoints"] },
   { label: "Volumes", href: linkTo.volumes, sections: ["volumes"] },
   { label: "Models", href: linkTo.models, sections: ["models"] },
   { label: "Usage", href: linkTo.usage, sections: ["usage"] },
+  { label: "Keys", href: linkTo.keys, sections: ["keys"], isForWriters: true },
+  { label: "Audit", href: linkTo.audit(), sections: ["audit"] },
 ];
 
-function Page({ route: { section, name, query } }: { route: Route }): VNode {
-  const given = (field: string): string | undefined => query.get(field) || undefined;
+function Page({ route: { section, name } }: { route: Route }): VNode {
   // A browser would take such a name for a step in the path, and ask another route.
   const isDots = name === "." || name === "..";
   if (section === "" || (section === "endpoints" && !name)) return <OverviewPage />;
   if (section === "volumes" && !name) return <VolumesPage />;
   if (section === "models" && !name) return <ModelsPage />;
   if (section === "usage") return <UsagePage />;
+  if (section === "keys") return <KeysPage />;
+  if (section === "audit") return <AuditPage />;
+  if (section === "find") return <FindPage />;
   if (name && !isDots) {
     if (section === "endpoints") return <EndpointPage name={name} />;
-    if (section === "volumes") return <VolumePage name={name} folder={given("folder") ?? ""} />;
-    if (section === "models") return <ModelPage name={name} version={given("version")} against={given("against")} />;
+    if (section === "volumes") return <VolumePage name={name} />;
+    if (section === "models") return <ModelPage name={name} />;
   }
   return (
     <>
@@ -54,9 +63,34 @@ function StaleBanner({ problem, loadedAt }: Staleness): VNode {
   );
 }
 
+/** Typing here opens the page of what is found. The key / leads here from anywhere. */
+function Finder({ route: { section, query }, onEnter }: { route: Route; onEnter(): void }): VNode {
+  const finder = useRef<HTMLElement>(null);
+  const isOpen = section === "find";
+  useEffect(() => {
+    const onKey = (event: KeyboardEvent): void => {
+      if (event.key !== "/" || document.activeElement?.closest("input, textarea, select, dialog")) return;
+      event.preventDefault();
+      finder.current?.querySelector("input")?.focus();
+    };
+    addEventListener("keydown", onKey);
+    return () => removeEventListener("keydown", onKey);
+  }, []);
+  return (
+    <search ref={finder}>
+      <SearchBox
+        label="Find a model, endpoint or file"
+        search={(isOpen && query.get("search")) || ""}
+        onSearch={(text) => location[isOpen ? "replace" : "assign"](linkTo.find(text))}
+        onEnter={onEnter}
+      />
+    </search>
+  );
+}
+
 export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
   const { identity } = useSession();
-  const route = useRoute();
+  const route = useAddress();
   const place = `${route.section}/${route.name}`;
   const main = useRef<HTMLElement>(null);
   const [stale, setStale] = useState<Record<string, Staleness>>({});
@@ -73,9 +107,10 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
   useEffect(() => {
     if (lastPlace.current === place) return;
     lastPlace.current = place;
-    main.current?.focus({ preventScroll: true });
+    const isTyping = route.section === "find" && document.activeElement?.closest("search");
+    if (!isTyping) main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
-  }, [place]);
+  }, [place, route.section]);
 
   return (
     <StalenessContext.Provider value={noteStaleness}>
@@ -83,12 +118,13 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
       <header class="top">
         <Brand />
         <nav aria-label="Sections">
-          {TABS.map(({ label, href, sections }) => (
+          {TABS.filter(({ isForWriters }) => !isForWriters || mayWrite(identity)).map(({ label, href, sections }) => (
             <a key={href} href={href} aria-current={sections.includes(route.section) ? "page" : undefined}>
               {label}
             </a>
           ))}
         </nav>
+        <Finder route={route} onEnter={() => main.current?.focus()} />
         <span class="who" title={`The key "${identity.name}" of the account "${identity.account}"`}>
           {identity.account} · {identity.role === "operator" ? "operator" : `${identity.name} (${identity.role})`}
         </span>
@@ -96,7 +132,7 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
       </header>
       {oldest && <StaleBanner {...oldest} />}
       <main ref={main} tabIndex={-1}>
-        <Page key={place} route={route} />
+        <RouteContext.Provider value={route}><Page key={place} route={route} /></RouteContext.Provider>
       </main>
     </StalenessContext.Provider>
   );

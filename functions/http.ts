@@ -1,11 +1,13 @@
 import type { Context as HonoContext } from "hono";
 import { messageOf, WarmstartError } from "../protocol/errors.ts";
+import { MAX_PUT_BYTES } from "../protocol/limits.ts";
+import { formatSize } from "../protocol/quantities.ts";
 import type { Caller } from "../server/core/caller.ts";
 import type { Context } from "../server/core/context.ts";
 import type { Reader } from "../server/core/files/ranged-reads.ts";
 import { RateLimited } from "../server/core/keys/authentication.ts";
 import { isDatabaseAway } from "../server/core/outage.ts";
-import type { ByteStream } from "../server/stores/store.ts";
+import { type ByteStream, exactly } from "../server/stores/store.ts";
 
 export interface Env {
   Bindings: {
@@ -49,6 +51,21 @@ export function targetOf(c: Exchange): string {
 
 export async function* bodyOf(c: Exchange): ByteStream {
   yield* c.env.body?.() ?? c.req.raw.body ?? [];
+}
+
+export interface Content {
+  bytes: ByteStream;
+  length: number;
+}
+
+/** A body that is on its way to a store, which needs to know its length ahead. */
+export function contentOf(c: Exchange): Content {
+  const length = Number(c.req.header("content-length"));
+  const most = Math.min(MAX_PUT_BYTES, c.env.maxBodyBytes ?? MAX_PUT_BYTES);
+  const wrongLength = (): Error => new WarmstartError("invalid", "The body must have as many bytes as its Content-Length.");
+  if (!Number.isInteger(length)) throw wrongLength();
+  if (length > most) throw new WarmstartError("too_large", `One request carries ${formatSize(most, Math.floor)} at most here.`);
+  return { length, bytes: exactly(length, bodyOf(c), wrongLength) };
 }
 
 /** Decodes part of a URL. Gives nothing if it is not UTF-8 that Postgres can hold. */

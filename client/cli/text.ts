@@ -58,7 +58,3 @@ export function formatModels(models: MountedVersion[]): string {
     .join(", ");
 }
 
-/** As one word for a shell. */
-export function quoted(text: string): string {
-  return /^[\w/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}

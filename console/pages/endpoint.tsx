@@ -1,5 +1,8 @@
+import { useOutcome } from "../parts/outcome.tsx";
+import { DeployDialog } from "./deploy-dialog.tsx";
+import { CanaryPanel, ReleasesPanel } from "./releases.tsx";
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { formatSize, percent, withCommas } from "../../protocol/quantities.ts";
 import type { CompactStatus, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
 import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
@@ -9,15 +12,13 @@ import { Heading, Panel } from "../parts/layout.tsx";
 import { Age, Badge, Button, Mounts, None, Seconds, type Tone } from "../parts/marks.tsx";
 import { Fullness } from "../parts/meter.tsx";
 import { Loaded, Notice } from "../parts/states.tsx";
-import { PagedTable, Table } from "../parts/table.tsx";
+import { Table } from "../parts/table.tsx";
 import { paceFor, Traits, WarmthCell } from "../parts/warmth.tsx";
-import { usePages, useResource } from "../resource.ts";
+import { refresh, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayChangeEndpoint, useSession } from "../session.ts";
-import { RollBackDialog, WarmDialog } from "./endpoint-dialogs.tsx";
+import { PromoteDialog, RollBackDialog, WarmDialog } from "./endpoint-dialogs.tsx";
 
-const RELEASES_PER_PAGE = 8;
-const TONES: Partial<Record<Release["state"], Tone>> = { live: "good", warming: "busy", previous: "calm" };
 
 function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoint }): VNode {
   const command = `warmstart deploy ${name} --regions REGION`;
@@ -29,8 +30,8 @@ function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoin
         empty={{ title: "It has no regions", command, text: "Its workers read from the home volume." }}
         columns={[
           { title: "Region", cell: ({ region }) => <strong>{region}</strong> },
-          { title: "Live release", cell: ({ live }) => <WarmthCell warmth={live} /> },
-          next !== undefined && { title: "Next release", cell: ({ next }) => next && <WarmthCell warmth={next} /> },
+          { title: "Live release", cell: (region) => <WarmthCell {...region} warmth={region.live} /> },
+          next !== undefined && { title: next.state === "canary" ? "Canary" : "Next release", cell: (region) => region.next && <WarmthCell {...region} warmth={region.next} /> },
           { title: "Volume", isMinor: true, cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
           { title: "Used", isMinor: true, kind: "wide", cell: (region) => <Fullness {...region} /> },
         ]}
@@ -63,54 +64,19 @@ function CompactPanel({ endpoint: { compactForms } }: { endpoint: Endpoint }): V
   );
 }
 
-interface DetailsProps {
-  endpoint: Endpoint;
-  /** Left out for a key that may not roll back. */
-  onRollBack?(to: Release): void;
-}
-
-function ReleasesPanel({ endpoint, starts, onRollBack }: DetailsProps & { starts?: ColdStarts }): VNode {
-  const releases = usePages<Release>(at`/endpoints/${endpoint.name}/releases`, { limit: RELEASES_PER_PAGE });
-  // The endpoint is asked for more often than this list, and the two must not disagree on one screen.
-  const current = [endpoint.live, endpoint.next, endpoint.previous];
-  const fresher = (release: Release): Release => current.find((known) => known?.id === release.id) ?? release;
-  const medianOf = (id: string): number | undefined =>
-    starts?.releases.find(({ release }) => release === id)?.medianSeconds;
-  const pullsOf = (id: string): string => withCommas(endpoint.recentPulls[id] ?? 0);
-  const rollBackButton = (release: Release): VNode | false =>
-    (release.state === "previous" || release.state === "retired") && (
-      <Button label="Roll back to" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)} />
-    );
-  return (
-    <Panel title="Releases" note="The newest first">
-      <PagedTable
-        from={{ ...releases, data: releases.data?.map(fresher) }}
-        keyOf={({ id }) => id}
-        columns={[
-          { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
-          { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
-          { title: "Models", isMinor: true, kind: "wide", cell: ({ models }) => <Mounts models={models} /> },
-          { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
-          { title: "Pulls, last hour", isMinor: true, kind: "number", cell: ({ id }) => pullsOf(id) },
-          { title: "Median start", isMinor: true, kind: "number", cell: ({ id }) => <Seconds of={medianOf(id)} /> },
-          { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
-          onRollBack !== undefined && { title: "Action", kind: "action", cell: rollBackButton },
-        ]}
-      />
-    </Panel>
-  );
-}
-
-/** The dialog that is open: to warm, or to roll back to a release. */
-type Question = "warm" | Release;
+/** The dialog that is open. A release is one to roll back to. */
+type Question = "change" | "warm" | "promote" | Release;
 
 function Actions({ endpoint, ask }: { endpoint: Endpoint; ask(question: Question): void }): VNode {
   const { live, next, previous, regions } = endpoint;
+  const isCanary = next?.state === "canary";
   return (
     <>
+      <Button label="Change" onClick={() => ask("change")} />
       {regions.length > 0 && <Button label="Warm" onClick={() => ask("warm")} />}
-      {next && <Button label="Cancel rollout" onClick={() => ask(live)} />}
-      {previous && <Button label="Roll back" onClick={() => ask(previous)} />}
+      {next && <Button label={isCanary ? "Roll back the canary" : "Cancel rollout"} onClick={() => ask(live)} />}
+      {previous && !isCanary && <Button label="Roll back" onClick={() => ask(previous)} />}
+      {isCanary && <Button label="Promote" class="primary" onClick={() => ask("promote")} />}
     </>
   );
 }
@@ -118,8 +84,9 @@ function Actions({ endpoint, ask }: { endpoint: Endpoint; ask(question: Question
 function Troubles({ endpoint: { regions, warnings } }: { endpoint: Endpoint }): VNode {
   return (
     <>
-      {regions.map(({ region, live, next }) => {
+      {regions.map(({ region, live, next, storeProblem }) => {
         const [problem, waiting] = [next?.problem ?? live.problem, next?.waiting ?? live.waiting];
+        if (storeProblem) return <Notice key={region} tone="bad" message={`The store of ${region} is down, so its workers read from elsewhere.`} hint={storeProblem} />;
         if (problem) return <Notice key={region} tone="bad" message={`${region} is held.`} hint={problem} />;
         return waiting && <Notice key={region} tone="busy" message={`${region} is waiting.`} hint={waiting} />;
       })}
@@ -131,11 +98,12 @@ function Troubles({ endpoint: { regions, warnings } }: { endpoint: Endpoint }): 
 }
 
 function Description({ endpoint }: { endpoint: Endpoint }): VNode {
-  const { models, lazy, pin, allow, compact, compileCache } = endpoint;
+  const { models, lazy, pin, allow, compact, compileCache, canary } = endpoint;
   const clauses = [
     `Mounts ${models.join(", ")}`,
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,
+    canary > 0 && `gives each new release to ${canary}% of workers first`,
     !compact && "has the compact form off",
     compileCache && "keeps compile caches",
   ];
@@ -147,30 +115,33 @@ function Description({ endpoint }: { endpoint: Endpoint }): VNode {
   );
 }
 
-function Details({ endpoint, onRollBack }: DetailsProps): VNode {
+function Details({ endpoint, onRollBack }: { endpoint: Endpoint; onRollBack?(to: Release): void }): VNode {
   const starts = useColdStarts(endpoint.name);
   return (
     <>
       <Troubles endpoint={endpoint} />
+      <CanaryPanel endpoint={endpoint} />
       <RegionsPanel endpoint={endpoint} />
-      <CompactPanel endpoint={endpoint} />
       <ReleasesPanel endpoint={endpoint} starts={starts.data} onRollBack={onRollBack} />
+      <CompactPanel endpoint={endpoint} />
       <ColdStartsPanel from={starts} endpoint={endpoint.name} />
     </>
   );
 }
 
 export function EndpointPage({ name }: { name: string }): VNode {
-  const { identity } = useSession();
+  const { api, identity } = useSession();
   const resource = useResource<Endpoint>(
     name,
-    // Only the first load makes the service check users' buckets for changed objects. Later ones say that they poll.
-    (api, last) => api.get(at`/endpoints/${name}`, { poll: last !== undefined }),
+    (api) => api.get(at`/endpoints/${name}`, { poll: true }),
     (endpoint) => paceFor([endpoint]),
   );
+  // A call that does not poll has the service check users' buckets for changed objects. The page does not wait for a
+  // bucket, and what the check finds comes with the next poll.
+  useEffect(() => void api.get(at`/endpoints/${name}`).then(refresh, () => {}), [api, name]);
   const [question, ask] = useState<Question | undefined>(undefined);
-  const [done, onDone] = useState("");
   const endpoint = resource.data;
+  const [notice, onDone] = useOutcome(endpoint);
   const mayChange = mayChangeEndpoint(identity, name);
   const outcome = { onDone, onClose: () => ask(undefined) };
   return (
@@ -180,12 +151,15 @@ export function EndpointPage({ name }: { name: string }): VNode {
         parent={{ label: "Endpoints", href: linkTo.overview }}
         note={endpoint && <Description endpoint={endpoint} />}
       >
+        {endpoint && <a href={linkTo.audit(name)}>History</a>}
         {endpoint && mayChange && <Actions endpoint={endpoint} ask={ask} />}
       </Heading>
-      {done && <Notice tone="good" message={done} />}
+      {notice}
       <Loaded from={resource}>
         {(endpoint) => <Details endpoint={endpoint} onRollBack={mayChange ? ask : undefined} />}
       </Loaded>
+      {endpoint && question === "change" && <DeployDialog endpoint={endpoint} {...outcome} />}
+      {endpoint && question === "promote" && <PromoteDialog endpoint={endpoint} {...outcome} />}
       {endpoint && question === "warm" && <WarmDialog endpoint={endpoint} {...outcome} />}
       {endpoint && typeof question === "object" && <RollBackDialog endpoint={endpoint} to={question} {...outcome} />}
     </>

@@ -1,3 +1,8 @@
+import { ListPanel } from "../parts/list.tsx";
+import { useState } from "preact/hooks";
+import { useSlices } from "../lists.ts";
+import { DeployDialog } from "./deploy-dialog.tsx";
+import { mayDeploy, useSession } from "../session.ts";
 import type { VNode } from "preact";
 import { counted } from "../../protocol/quantities.ts";
 import type { EndpointOverview } from "../../protocol/wire/endpoints.ts";
@@ -6,9 +11,8 @@ import type { Volume } from "../../protocol/wire/volumes.ts";
 import { formatSeconds } from "../format.ts";
 import { ColdStartsPanel, nearShare, useColdStarts } from "../parts/cold-starts.tsx";
 import { type Figure, Figures, Heading, Panel } from "../parts/layout.tsx";
-import { Age, Icon, None, Seconds } from "../parts/marks.tsx";
+import { Age, Button, Icon, None, Seconds } from "../parts/marks.tsx";
 import { Empty, Loaded, withCode } from "../parts/states.tsx";
-import { Pager, useSlices } from "../parts/table.tsx";
 import { paceFor, stateOf, WarmGrid, WarmthLegend } from "../parts/warmth.tsx";
 import { type Resource, useGet, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
@@ -16,6 +20,7 @@ import { NetworkVolumesPanel } from "./volumes.tsx";
 
 /** Few enough that the grid stays in sight on a bad day. */
 const STUCK_PER_PAGE = 4;
+const ENDPOINTS_PER_PAGE = 20;
 const VOLUMES_PER_PAGE = 6;
 
 function StuckItem({ message, hint, since, endpoint, volume, model }: Stuck): VNode {
@@ -38,21 +43,18 @@ function StuckItem({ message, hint, since, endpoint, volume, model }: Stuck): VN
 
 /** It takes no room while all is well. */
 function StuckPanel({ from }: { from: Resource<StuckList> }): VNode | null {
-  const { rows, paging } = useSlices(from.data?.items ?? [], STUCK_PER_PAGE);
-  if (rows.length === 0 && (from.data || !from.problem)) return null;
+  const list = useSlices("stuck", { ...from, data: from.data?.items }, STUCK_PER_PAGE, ({ message }) => message);
+  if (!from.data?.items.length && (from.data || !from.problem)) return null;
   return (
-    <Panel title="Stuck" note={from.data?.more && "There is more than is listed"}>
-      <Loaded from={from}>
-        {() => (
-          <ul class="stuck">
-            {rows.map((item, index) => (
-              <StuckItem key={index} {...item} />
-            ))}
-          </ul>
-        )}
-      </Loaded>
-      <Pager {...paging} />
-    </Panel>
+    <ListPanel title="Stuck" noun="thing" list={list} note={from.data?.more && "There is more than is listed"}>
+      {(rows) => (
+        <ul class="stuck">
+          {rows.map((item, index) => (
+            <StuckItem key={index} {...item} />
+          ))}
+        </ul>
+      )}
+    </ListPanel>
   );
 }
 
@@ -64,7 +66,7 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
   return [
     {
       label: "Live releases warm",
-      value: cells.length > 0 ? `${cells.filter(({ live }) => live.warm).length} of ${cells.length}` : <None />,
+      value: cells.length > 0 ? `${cells.filter(({ live, storeProblem }) => live.warm && !storeProblem).length} of ${cells.length}` : <None />,
       note: rollouts ? `${counted(rollouts, "rollout")} under way` : endpoints && "no rollout under way",
     },
     {
@@ -85,11 +87,15 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
   ];
 }
 
-function Endpoints({ all }: { all: EndpointOverview[] }): VNode {
-  if (all.length > 0) return <WarmGrid endpoints={all} />;
+function EndpointsPanel({ from }: { from: Resource<EndpointOverview[]> }): VNode {
+  const list = useSlices("", from, ENDPOINTS_PER_PAGE, ({ name, models }) => [name, ...models].join(" "));
   const command = "warmstart publish ./llama acme/llama\nwarmstart deploy chat --model acme/llama --regions REGION";
-  const advice = "Publish a model and deploy it. Each region then turns warm here.";
-  return <Empty title="No endpoints yet" command={command} text={advice} />;
+  const empty = { title: "No endpoints yet", command, text: "Publish a model and deploy it. Each region then turns warm here." };
+  return (
+    <ListPanel title="Endpoints" noun="endpoint" list={list} empty={empty} actions={list.data?.[0] && <WarmthLegend />}>
+      {(rows) => <WarmGrid endpoints={rows} />}
+    </ListPanel>
+  );
 }
 
 export function OverviewPage(): VNode {
@@ -97,16 +103,19 @@ export function OverviewPage(): VNode {
   const stuck = useGet<StuckList>("/stuck");
   const volumes = useResource("volumes", (api) => api.all<Volume>("/volumes"));
   const starts = useColdStarts();
+  const { identity } = useSession();
+  const [isDeploying, setDeploying] = useState(false);
   return (
     <>
-      <Heading title="Overview" />
+      <Heading title="Overview">
+{mayDeploy(identity) && <Button label="Deploy" class="primary" onClick={() => setDeploying(true)} />}
+</Heading>
       <Figures figures={figuresOf(endpoints.data, stuck.data, starts.data)} />
       <StuckPanel from={stuck} />
-      <Panel title="Endpoints" note="How warm each is in each region" actions={endpoints.data?.[0] && <WarmthLegend />}>
-        <Loaded from={endpoints}>{(all) => <Endpoints all={all} />}</Loaded>
-      </Panel>
+      <EndpointsPanel from={endpoints} />
       <ColdStartsPanel from={starts} />
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
+{isDeploying && <DeployDialog onClose={() => setDeploying(false)} />}
     </>
   );
 }

@@ -1,27 +1,29 @@
+import { ListPanel } from "../parts/list.tsx";
+import { useSlices } from "../lists.ts";
 import type { VNode } from "preact";
 import { groupBy } from "../../protocol/batches.ts";
 import { VOLUME_KINDS } from "../../protocol/names.ts";
-import { formatSize, percent, sum, withCommas } from "../../protocol/quantities.ts";
-import type { Usage, UsageDay } from "../../protocol/wire/monitoring.ts";
+import { counted, formatSize, percent, sum, withCommas } from "../../protocol/quantities.ts";
+import type { EndpointUsage, Usage, UsageDay, VolumeUsage } from "../../protocol/wire/monitoring.ts";
 import { formatCost, formatDay } from "../format.ts";
 import { Chart, type Series, SOURCES } from "../parts/chart.tsx";
 import { Figures, Heading, Panel, SpanChoice } from "../parts/layout.tsx";
 import { Badge, None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
-import { Table } from "../parts/table.tsx";
+import { type Column, Table } from "../parts/table.tsx";
 import { PACE_MS, useGet } from "../resource.ts";
-import { useSpan } from "../routes.ts";
+import { useChoice } from "../routes.ts";
 
-const SPANS = ["7d", "30d", "90d"];
-const VOLUMES_PER_PAGE = 25;
+const SPANS = ["1d", "7d", "30d", "90d"];
+const ROWS_PER_PAGE = 25;
 
 function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: number }): VNode {
-  const dates = daysUpTo(days.at(-1)?.day ?? "", count);
+  const dates = daysUpTo(Math.max(Date.now(), Date.parse(days.at(-1)?.day ?? "")), count);
   const steps = dates.map((date) => ({ tick: formatDay(date, "UTC"), label: formatDay(date, "UTC") }));
   const seriesOf = (field: "cost" | "plannedBytes" | "storedBytes"): Series[] =>
     VOLUME_KINDS.map((kind) => {
       const values = dates.map((date) => sum(days, (day) => (day.day === date && day.kind === kind ? day[field] : 0)));
-      return { ...SOURCES[kind], values, overall: field === "storedBytes" ? values.at(-1) : sum(values, Number) };
+      return { ...SOURCES[kind], values, overall: field === "storedBytes" ? Math.max(...values) : sum(values, Number) };
     });
   return (
     <div class="charts">
@@ -35,34 +37,62 @@ function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: numb
           formatTick={(cost) => String(Number(cost.toPrecision(3)))}
         />
       ) : (
-        <Chart title="Stored" kind="bars" steps={steps} series={seriesOf("storedBytes")} format={formatSize} />
+        <Chart title="The most stored in a day" kind="bars" steps={steps} series={seriesOf("storedBytes")} format={formatSize} />
       )}
       <Chart title="Planned reads" kind="bars" steps={steps} series={seriesOf("plannedBytes")} format={formatSize} />
     </div>
   );
 }
 
-function ByVolume({ usage: { days, currency } }: { usage: Usage }): VNode {
+type Traffic = Pick<UsageDay, "plannedBytes" | "readRequests" | "writeRequests" | "cost">;
+
+function trafficColumns(currency?: string): (Column<Traffic> | false)[] {
+  return [
+    { title: "Planned reads", isMinor: currency !== undefined, kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
+    { title: "Read requests", isMinor: true, kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
+    { title: "Write requests", isMinor: true, kind: "number", cell: (row) => withCommas(row.writeRequests) },
+    currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
+  ];
+}
+
+function ByVolume({ usage: { volumes = [], currency }, span }: { usage: Usage; span: string }): VNode {
+  const data = volumes.toSorted((a, b) => b.cost - a.cost || b.storedBytes - a.storedBytes);
+  const list = useSlices("volumes", { data }, ROWS_PER_PAGE, ({ volume }) => volume);
   return (
-    <Table
-      rows={byVolume(days)}
-      pageSize={VOLUMES_PER_PAGE}
-      keyOf={({ volume }) => volume}
-      columns={[
-        { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
-        { title: "Kind", isMinor: true, cell: ({ kind }) => <Badge>{kind}</Badge> },
-        { title: "Stored", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
-        { title: "Planned reads", isMinor: true, kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
-        { title: "Read requests", isMinor: true, kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
-        { title: "Write requests", isMinor: true, kind: "number", cell: (row) => withCommas(row.writeRequests) },
-        currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
-      ]}
-    />
+    <ListPanel title="By volume" noun="volume" list={list} note={span}>
+      {(rows) => (
+        <Table<VolumeUsage>
+          rows={rows}
+          columns={[
+            { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
+            { title: "Kind", isMinor: true, cell: ({ kind }) => <Badge>{kind}</Badge> },
+            { title: "Stored now", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
+            { title: "At its peak", isMinor: true, kind: "number", cell: ({ peakStoredBytes }) => formatSize(peakStoredBytes) },
+            ...trafficColumns(currency),
+          ]}
+        />
+      )}
+    </ListPanel>
+  );
+}
+
+function ByEndpoint({ usage: { endpoints = [], currency }, span }: { usage: Usage; span: string }): VNode {
+  const list = useSlices("endpoints", { data: endpoints }, ROWS_PER_PAGE, ({ endpoint = "" }) => endpoint);
+  const rest = <span class="note">The rest: storage, publishes and files</span>;
+  return (
+    <ListPanel title="By endpoint" noun="row" list={list} note={span}>
+      {(rows) => (
+        <Table<EndpointUsage> rows={rows} columns={[{ title: "Endpoint", kind: "wide", cell: ({ endpoint }) => endpoint ?? rest }, ...trafficColumns(currency)]} />
+      )}
+    </ListPanel>
   );
 }
 
 function Report({ usage, count }: { usage: Usage; count: number }): VNode {
   const { total, currency, days, estimates } = usage;
+  const today = useGet<Usage>("/usage?days=1", PACE_MS.slow).data;
+  const span = `last ${counted(count, "day")}`;
+  const costOf = (cost?: number): VNode | string => (currency && cost !== undefined ? formatCost(cost, currency) : <None />);
   if (days.length === 0)
     return (
       <div class="panel">
@@ -73,26 +103,17 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
     <>
       <Figures
         figures={[
-          {
-            label: "Cost",
-            value: currency ? formatCost(total.cost, currency) : <None />,
-            note: !currency && "the configuration has no [rates]",
-          },
-          { label: "Stored today", value: formatSize(total.storedBytes) },
-          { label: "Planned reads", value: formatSize(total.plannedBytes) },
-          {
-            label: "Hit rate",
-            value: total.hitRate === undefined ? <None /> : percent(total.hitRate, 1),
-            note: "of bytes, on network volumes",
-          },
+          { label: "Cost today", value: costOf(today?.total.cost), note: currency ? "so far, in UTC" : "the configuration has no [rates]" },
+          { label: `Cost, ${span}`, value: costOf(total.cost) },
+          { label: "Stored now", value: formatSize(total.storedBytes), note: total.peakStoredBytes !== undefined && `${formatSize(total.peakStoredBytes)} at its peak` },
+          { label: `Planned reads, ${span}`, value: formatSize(total.plannedBytes), note: total.hitRate !== undefined && `hit rate ${percent(total.hitRate, 1)}` },
         ]}
       />
-      <Panel title="By day" note="In UTC, by kind of volume">
+      <Panel title="By day" note={`The ${span}, in UTC, by kind of volume`}>
         <ByDay usage={usage} count={count} />
       </Panel>
-      <Panel title="By volume">
-        <ByVolume usage={usage} />
-      </Panel>
+      <ByVolume usage={usage} span={span} />
+<ByEndpoint usage={usage} span={span} />
       <details class="note">
         <summary>These counts are estimates</summary>
         {Object.entries(estimates).map(([name, why]) => (
@@ -106,7 +127,7 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
 }
 
 export function UsagePage(): VNode {
-  const span = useSpan(SPANS, "30d");
+  const span = useChoice("span", SPANS, "30d");
   const days = Number.parseInt(span, 10);
   const usage = useGet<Usage>(`/usage?days=${days}`, PACE_MS.slow);
   return (
@@ -119,20 +140,8 @@ export function UsagePage(): VNode {
   );
 }
 
-/** Each volume over all the days, the most costly first. What it stores is as of its last day. */
-function byVolume(days: UsageDay[]): UsageDay[] {
-  const totals = [...groupBy(days, ({ volume }) => volume).values()].map((own) => ({
-    ...(own.at(-1) ?? own[0]),
-    readRequests: sum(own, (day) => day.readRequests),
-    writeRequests: sum(own, (day) => day.writeRequests),
-    plannedBytes: sum(own, (day) => day.plannedBytes),
-    cost: sum(own, (day) => day.cost),
-  }));
-  return totals.sort((a, b) => b.cost - a.cost || b.storedBytes - a.storedBytes);
-}
-
 /** The `count` days that end with `last`, oldest first. */
-function daysUpTo(last: string, count: number): string[] {
+function daysUpTo(last: number, count: number): string[] {
   return Array.from({ length: count }, (_, index) => {
     const day = new Date(last);
     day.setUTCDate(day.getUTCDate() - (count - 1 - index));

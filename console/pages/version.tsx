@@ -1,4 +1,7 @@
 // The lower half of a model's page: one version, or how two differ.
+import { command } from "../commands.ts";
+import { ListPanel } from "../parts/list.tsx";
+import { useSlices, usePages } from "../lists.ts";
 import type { VNode } from "preact";
 import { shortVersion } from "../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
@@ -7,13 +10,20 @@ import { type Api, at } from "../api.ts";
 import { Panel } from "../parts/layout.tsx";
 import { Age, Badge, Labels, None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
-import { PagedTable, Table } from "../parts/table.tsx";
-import { PACE_MS, useGet, usePages, useResource } from "../resource.ts";
-import { linkTo } from "../routes.ts";
+import { Table } from "../parts/table.tsx";
+import { PACE_MS, useResource } from "../resource.ts";
+import { changed, linkTo, useRoute } from "../routes.ts";
 
 const FILES_PER_PAGE = 50;
 const KINDS = { file: "", pack: "a pack of small files", executable: "an executable", folder: "an empty folder" };
 const TONES = { added: "good", changed: "busy", removed: "bad" } as const;
+
+/** Gives the address of another version or comparison, at which the list of versions stays as it is. */
+export function useVersionLink(model: string): (version: string, against?: string) => string {
+  const { query } = useRoute();
+  const kept = { search: query.getAll("search"), after: query.getAll("after") };
+  return (version, against) => changed({ path: linkTo.model(model), query: new URLSearchParams() }, { version, against, ...kept });
+}
 
 function describeContent({ kind, weights }: VersionFile): string {
   if (!weights) return KINDS[kind];
@@ -24,7 +34,6 @@ function Publishes({ publishes }: Pick<VersionDetail, "publishes">): VNode {
   return (
     <Table
       rows={publishes}
-      keyOf={(publish) => String(publishes.indexOf(publish))}
       columns={[
         { title: "When", cell: (publish) => <Age time={publish.at} /> },
         { title: "Key", cell: ({ key }) => key?.name ?? <None /> },
@@ -36,16 +45,15 @@ function Publishes({ publishes }: Pick<VersionDetail, "publishes">): VNode {
 }
 
 /** A version's files, and the publishes that made it. */
-export function VersionPanels({ model, version }: { model: string; version: string }): VNode {
-  const path = at`/models/${`${model}@${version}`}`;
-  const files = usePages<VersionFile>(`${path}/files`, { limit: FILES_PER_PAGE }, PACE_MS.never);
-  const detail = useGet<VersionDetail>(path);
+export function VersionPanels({ model, version, publishes }: VersionDetail): VNode {
+  const path = at`/models/${`${model}@${version}`}/files`;
+  const files = usePages<VersionFile>("files", { path, query: { limit: FILES_PER_PAGE }, pace: PACE_MS.never });
   const note = <span class="id">{shortVersion(version)}</span>;
   return (
     <>
-      <Panel title="Files" note={note}>
-        <PagedTable
-          from={files}
+      <ListPanel title="Files" noun="file" list={files} note={note}>
+        {(rows) => (<Table
+          rows={rows}
           keyOf={({ path }) => path}
           columns={[
             { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
@@ -61,10 +69,10 @@ export function VersionPanels({ model, version }: { model: string; version: stri
               ),
             },
           ]}
-        />
-      </Panel>
+        />)}
+      </ListPanel>
       <Panel title="Publishes" note={note}>
-        <Loaded from={detail}>{({ publishes }) => <Publishes publishes={publishes} />}</Loaded>
+        <Publishes publishes={publishes} />
       </Panel>
     </>
   );
@@ -97,8 +105,7 @@ async function compare(api: Api, model: string, from: string, to: string): Promi
   return { changes, unchanged: fresh.size - changes.filter(({ after }) => after).length };
 }
 
-function Changes({ changes, unchanged, command }: Comparison & { command: string }): VNode {
-  if (changes.length === 0) return <Empty title="These versions have the same files" />;
+function Changes({ changes, unchanged, rows, command }: Comparison & { rows: FileChange[]; command: string }): VNode {
   const counts = Object.keys(TONES).map(
     (kind) => `${withCommas(changes.filter((change) => change.kind === kind).length)} ${kind}`,
   );
@@ -110,8 +117,7 @@ function Changes({ changes, unchanged, command }: Comparison & { command: string
         {formatSize(sum(changes, ({ after }) => after?.size ?? 0))}.
       </p>
       <Table
-        rows={changes}
-        pageSize={FILES_PER_PAGE}
+        rows={rows}
         keyOf={({ path }) => path}
         columns={[
           { title: "Change", cell: ({ kind }) => <Badge tone={TONES[kind]}>{kind}</Badge> },
@@ -129,10 +135,15 @@ function Changes({ changes, unchanged, command }: Comparison & { command: string
 
 export function DifferencesPanel({ model, from, to }: { model: string; from: string; to: string }): VNode {
   const comparison = useResource(`${from} ${to}`, (api) => compare(api, model, from, to), PACE_MS.never);
+  const list = useSlices("changes", { ...comparison, data: comparison.data?.changes }, FILES_PER_PAGE, ({ path }) => path);
+  const linkFor = useVersionLink(model);
   const [before, after] = [shortVersion(from), shortVersion(to)];
   return (
-    <Panel
+    <ListPanel
       title="Differences"
+      noun="file"
+      list={list}
+      empty={{ title: "These versions have the same files" }}
       note={
         <>
           from <span class="id">{before}</span> to <span class="id">{after}</span>
@@ -140,14 +151,12 @@ export function DifferencesPanel({ model, from, to }: { model: string; from: str
       }
       actions={
         <>
-          <a href={linkTo.model(model, from, to)}>Swap</a>
-          <a href={linkTo.model(model, to)}>Show all files</a>
+          <a href={linkFor(from, to)}>Swap</a>
+          <a href={linkFor(to)}>Show all files</a>
         </>
       }
     >
-      <Loaded from={comparison}>
-        {(found) => <Changes {...found} command={`warmstart model diff ${model}@${before} ${model}@${after}`} />}
-      </Loaded>
-    </Panel>
+      {(rows) => comparison.data && <Changes {...comparison.data} rows={rows} command={command("model diff", `${model}@${before}`, `${model}@${after}`)} />}
+    </ListPanel>
   );
 }

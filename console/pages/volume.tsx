@@ -1,3 +1,7 @@
+import { ListPanel } from "../parts/list.tsx";
+import { useSlices } from "../lists.ts";
+import { FilesPanel } from "./files.tsx";
+import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { VNode } from "preact";
 import { formatSize, percent } from "../../protocol/quantities.ts";
 import type { Entry } from "../../protocol/wire/files.ts";
@@ -8,12 +12,11 @@ import { Facts, Heading, Panel } from "../parts/layout.tsx";
 import { Age, Icon, Links, None } from "../parts/marks.tsx";
 import { Legend, Meter } from "../parts/meter.tsx";
 import { Loaded } from "../parts/states.tsx";
-import { type Column, PagedTable, Table } from "../parts/table.tsx";
-import { PACE_MS, useGet, usePages } from "../resource.ts";
-import { linkTo } from "../routes.ts";
+import { type Column, Table } from "../parts/table.tsx";
+import { PACE_MS, useGet } from "../resource.ts";
+import { linkTo, useRoute } from "../routes.ts";
 
-const MODELS_PER_PAGE = 10;
-const FILES_PER_PAGE = 50;
+const ROWS_PER_PAGE = 8;
 
 const HOLDINGS = [
   { field: "ownBytes", label: "Own files", paint: "paint-2" },
@@ -24,16 +27,32 @@ const HOLDINGS = [
 
 type Holding = VolumeContents["models"][number];
 
-function Contents({ contents }: { contents: VolumeContents }): VNode {
-  const { size, usedBytes, fileBytes, otherModelBytes, awaitingDeletionBytes, models } = contents;
-  // Only a network volume has a size, and only it holds replicas.
-  const holdings = HOLDINGS.filter(({ field }) => size !== undefined || contents[field] > 0);
-  const parts = holdings.map((holding) => ({ ...holding, amount: contents[holding.field] }));
+function Summary(contents: VolumeContents): VNode {
+  const { size, usedBytes, fileBytes, otherModelBytes, compactBytes, awaitingDeletionBytes } = contents;
+  const parts = HOLDINGS.map((holding) => ({ ...holding, amount: contents[holding.field] }));
   const remarks = [
     fileBytes > 0 && `${formatSize(fileBytes)} is in no model.`,
     otherModelBytes > 0 && `${formatSize(otherModelBytes)} is in smaller models that are not listed.`,
+    compactBytes && `${formatSize(compactBytes)} is in compact copies.`,
     awaitingDeletionBytes > 0 && `Another ${formatSize(awaitingDeletionBytes)} awaits deletion, and is not counted.`,
   ].filter(Boolean);
+  const limit = size ? `of ${formatSize(size)}, ${percent(usedBytes, size)} full` : "with no limit";
+  return (
+    <div class="contents">
+      <p>
+        <span class="value">{formatSize(usedBytes)}</span> <span class="note">{limit}</span>
+      </p>
+      {size && <Meter parts={parts} whole={size} />}
+      {size && <Legend entries={parts.map((part) => ({ ...part, value: formatSize(part.amount) }))} />}
+      {remarks.length > 0 && <p class="note">{remarks.join(" ")}</p>}
+    </div>
+  );
+}
+
+function ByModel({ contents }: { contents: VolumeContents }): VNode {
+  const list = useSlices("models", { data: contents.models }, ROWS_PER_PAGE, ({ model }) => model);
+  // Only a network volume has a size, and only it holds replicas.
+  const holdings = HOLDINGS.filter(({ field }) => contents.size !== undefined || contents[field] > 0);
   const columns = holdings.map(
     ({ field, label }): Column<Holding> => ({
       title: label,
@@ -42,21 +61,11 @@ function Contents({ contents }: { contents: VolumeContents }): VNode {
       cell: (model) => (model[field] > 0 ? formatSize(model[field]) : <None />),
     }),
   );
-  const limit = size ? `of ${formatSize(size)}, ${percent(usedBytes, size)} full` : "with no limit";
   return (
-    <>
-      <div class="contents">
-        <p>
-          <span class="value">{formatSize(usedBytes)}</span> <span class="note">{limit}</span>
-        </p>
-        {size && <Meter parts={parts} whole={size} />}
-        {size && <Legend entries={parts.map((part) => ({ ...part, value: formatSize(part.amount) }))} />}
-        {remarks.length > 0 && <p class="note">{remarks.join(" ")}</p>}
-      </div>
-      {models.length > 0 && (
+    <ListPanel title="By model" noun="model" list={list} note="The largest first">
+      {(rows) => (
         <Table
-          rows={models}
-          pageSize={MODELS_PER_PAGE}
+          rows={rows}
           keyOf={({ model }) => model}
           columns={[
             { title: "Model", kind: "wide", cell: ({ model }) => <a href={linkTo.model(model)}>{model}</a> },
@@ -65,63 +74,46 @@ function Contents({ contents }: { contents: VolumeContents }): VNode {
           ]}
         />
       )}
+    </ListPanel>
+  );
+}
+
+function ByEndpoint({ endpoints = [] }: VolumeContents): VNode {
+  const list = useSlices("endpoints", { data: endpoints }, ROWS_PER_PAGE, ({ endpoint }) => endpoint);
+  return (
+    <ListPanel title="By endpoint" noun="endpoint" list={list} note="What several serve counts under each">
+      {(rows) => (
+        <Table
+          rows={rows}
+          keyOf={({ endpoint }) => endpoint}
+          columns={[
+            { title: "Endpoint", kind: "wide", cell: ({ endpoint }) => <a href={linkTo.endpoint(endpoint)}>{endpoint}</a> },
+            { title: "Replicas", kind: "number", cell: ({ replicaBytes }) => formatSize(replicaBytes) },
+            { title: "Compact", kind: "number", cell: ({ compactBytes }) => formatSize(compactBytes) },
+          ]}
+        />
+      )}
+    </ListPanel>
+  );
+}
+
+function ContentsPanels({ name }: { name: string }): VNode {
+  const contents = useGet<VolumeContents>(at`/volumes/${name}/contents`, PACE_MS.slow);
+  const { data } = contents;
+  return (
+    <>
+      <Panel title="What it holds">
+        <Loaded from={contents}>{(contents) => <Summary {...contents} />}</Loaded>
+      </Panel>
+      {data?.models[0] && <ByModel contents={data} />}
+      {data?.endpoints?.[0] && <ByEndpoint {...data} />}
     </>
   );
 }
 
-function VolumeContentsPanel({ name }: { name: string }): VNode {
-  const contents = useGet<VolumeContents>(at`/volumes/${name}/contents`, PACE_MS.slow);
-  return (
-    <Panel title="What it holds">
-      <Loaded from={contents}>{(contents) => <Contents contents={contents} />}</Loaded>
-    </Panel>
-  );
-}
-
-function Trail({ name, segments }: { name: string; segments: string[] }): VNode {
-  return (
-    <nav class="path" aria-label="Folders">
-      <a href={linkTo.volume(name)}>vol://{name}</a>/
-      {segments.map((segment, depth) => (
-        <span key={depth}>
-          <a href={linkTo.volume(name, segments.slice(0, depth + 1).join("/"))}>{segment}</a>/
-        </span>
-      ))}
-    </nav>
-  );
-}
-
-function VolumeFilesPanel({ name, folder }: { name: string; folder: string }): VNode {
-  const segments = folder.split("/").filter(Boolean);
-  const prefix = segments.map((segment) => `${segment}/`).join("");
-  // Users pay for each listing of their buckets, so this is not asked for again and again.
-  const entries = usePages<Entry>(at`/volumes/${name}/files`, { folder, limit: FILES_PER_PAGE }, PACE_MS.never);
-  const advice = "Models and replicas are not among a volume's files.";
-  const nameOf = ({ kind, path }: Entry): VNode =>
-    kind === "file" ? (
-      <span class="path">{path.slice(prefix.length)}</span>
-    ) : (
-      <a class="path" href={linkTo.volume(name, path.slice(0, -1))}>
-        <Icon name="folder" /> {path.slice(prefix.length)}
-      </a>
-    );
-  return (
-    <Panel title="Files" note={<Trail name={name} segments={segments} />}>
-      <PagedTable
-        from={entries}
-        keyOf={({ path }) => path}
-        empty={{ title: "No files here", command: `warmstart cp ./FILE vol://${name}/`, text: advice }}
-        columns={[
-          { title: "Name", kind: "wide", cell: nameOf },
-          { title: "Size", kind: "number", cell: (entry) => entry.kind === "file" && formatSize(entry.size) },
-          { title: "Changed", isMinor: true, cell: (row) => row.kind === "file" && <Age time={row.modifiedAt} /> },
-        ]}
-      />
-    </Panel>
-  );
-}
-
-export function VolumePage({ name, folder }: { name: string; folder: string }): VNode {
+export function VolumePage({ name }: { name: string }): VNode {
+  const { query } = useRoute();
+  const folder = withoutOuterSlashes(query.get("folder") ?? "");
   const volume = useGet<Volume>(at`/volumes/${name}`, PACE_MS.slow);
   return (
     <>
@@ -145,8 +137,8 @@ export function VolumePage({ name, folder }: { name: string; folder: string }): 
                 Made: <Age time={createdAt} />,
               }}
             />
-            {!bucket && <VolumeContentsPanel name={name} />}
-            <VolumeFilesPanel name={name} folder={folder} />
+            {!bucket && !folder && <ContentsPanels name={name} />}
+            {volume.data && <FilesPanel volume={volume.data} folder={folder} />}
           </>
         )}
       </Loaded>

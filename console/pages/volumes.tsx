@@ -1,10 +1,12 @@
+import { ListPanel } from "../parts/list.tsx";
+import { useSlices } from "../lists.ts";
+import { RegisterBucketDialog } from "./bucket-dialog.tsx";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { ADDRESSINGS } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { formatBucket } from "../format.ts";
-import { Dialog, Field } from "../parts/dialog.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
 import { Badge, Button, Links, None } from "../parts/marks.tsx";
 import { Fullness, FullnessLegend } from "../parts/meter.tsx";
@@ -16,58 +18,17 @@ import { mayMakeVolumes, useSession } from "../session.ts";
 
 const VOLUMES_PER_PAGE = 25;
 
-function RegisterBucketDialog({ onClose }: { onClose(): void }): VNode {
-  const { api } = useSession();
-  const act = async (field: (name: string) => string): Promise<void> => {
-    const request: VolumeRequest = {
-      kind: "external",
-      name: field("name"),
-      bucket: field("bucket"),
-      prefix: field("prefix") || undefined,
-      endpointUrl: field("endpointUrl") || undefined,
-      s3Region: field("s3Region") || undefined,
-      addressing: ADDRESSINGS.find((style) => style === field("addressing")),
-      accessKeyId: field("accessKeyId"),
-      secretAccessKey: field("secretAccessKey"),
-    };
-    const { name } = await api.post<Volume>("/volumes", request);
-    location.hash = linkTo.volume(name);
-  };
-  return (
-    <Dialog title="Register a bucket" submitLabel="Register" act={act} onClose={onClose}>
-      <p class="note">It becomes an external volume, and its data stays where it is.</p>
-      <Field name="name" label="Volume name" help="Lowercase letters, digits and dashes." />
-      <div class="pair">
-        <Field name="bucket" label="Bucket" />
-        <Field name="prefix" label="Prefix" isOptional />
-        <Field name="endpointUrl" label="Provider's URL" placeholder="AWS" isOptional />
-        <Field name="s3Region" label="S3 region" placeholder="us-east-1" isOptional />
-        <Field name="accessKeyId" label="Access key id" />
-        <Field name="secretAccessKey" label="Secret access key" isSecret />
-      </div>
-      <div class="field">
-        <label for="addressing">Addressing</label>
-        <select id="addressing" name="addressing">
-          <option value="">Virtual host for AWS, path for others</option>
-          <option value="path">Path</option>
-          <option value="virtual">Virtual host</option>
-        </select>
-      </div>
-    </Dialog>
-  );
-}
-
+const textOf = ({ name, region, kind, endpoints, models }: Volume): string => [name, region, kind, ...endpoints, ...models].join(" ");
 const shareOf = ({ usedBytes, size = 1 }: Volume): number => usedBytes / size;
 
 export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[]>; pageSize: number }): VNode {
   const all = (from.data ?? []).filter(({ kind }) => kind === "network").sort((a, b) => shareOf(b) - shareOf(a));
   const command = "warmstart deploy ENDPOINT --model MODEL --regions REGION";
-  const table = (
+  const list = useSlices("network", { ...from, data: from.data && all }, pageSize, textOf);
+  const table = (rows: Volume[]): VNode => (
     <Table
-      rows={all}
-      pageSize={pageSize}
+      rows={rows}
       keyOf={({ id }) => id}
-      empty={{ title: "No network volumes yet", command, text: "A deploy makes one in each of its regions." }}
       columns={[
         { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
         { title: "Region", isMinor: true, cell: ({ region }) => region },
@@ -78,17 +39,16 @@ export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[
     />
   );
   return (
-    <Panel title="Network volumes" note={all.length > 1 && "The fullest first"} actions={all[0] && <FullnessLegend />}>
-      <Loaded from={from}>{() => table}</Loaded>
-    </Panel>
+    <ListPanel title="Network volumes" noun="volume" list={list} empty={{ title: "No network volumes yet", command, text: "A deploy makes one in each of its regions." }} note={all.length > 1 && "The fullest first"} actions={all[0] && <FullnessLegend />}>
+      {table}
+    </ListPanel>
   );
 }
 
-function OtherVolumes({ all }: { all: Volume[] }): VNode {
+function OtherVolumes({ rows }: { rows: Volume[] }): VNode {
   return (
     <Table
-      rows={all.filter(({ kind }) => kind !== "network")}
-      pageSize={VOLUMES_PER_PAGE}
+      rows={rows}
       keyOf={({ id }) => id}
       columns={[
         { title: "Volume", cell: ({ name }) => <a href={linkTo.volume(name)}>{name}</a> },
@@ -109,6 +69,8 @@ function OtherVolumes({ all }: { all: Volume[] }): VNode {
 export function VolumesPage(): VNode {
   const { identity } = useSession();
   const volumes = useResource("volumes", (api) => api.all<Volume>("/volumes"));
+  const others = { ...volumes, data: volumes.data?.filter(({ kind }) => kind !== "network") };
+  const list = useSlices("", others, VOLUMES_PER_PAGE, textOf);
   const [isRegistering, setRegistering] = useState(false);
   return (
     <>
@@ -118,9 +80,9 @@ export function VolumesPage(): VNode {
         )}
       </Heading>
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
-      <Panel title="Global and external volumes">
-        <Loaded from={volumes}>{(all) => <OtherVolumes all={all} />}</Loaded>
-      </Panel>
+      <ListPanel title="Global and external volumes" noun="volume" list={list}>
+        {(rows) => <OtherVolumes rows={rows} />}
+      </ListPanel>
       {isRegistering && <RegisterBucketDialog onClose={() => setRegistering(false)} />}
     </>
   );

@@ -97,7 +97,7 @@ interface ChartProps {
   formatTick?(value: number): string;
 }
 
-/** Its legend gives the figures of the step under the pointer. The arrow keys do the same, through a hidden slider. */
+/** Its legend gives the figures of the step that is pointed at or tapped. The arrow keys do the same, through a hidden slider. */
 export function Chart({ title, kind, steps, series, format, formatTick = format }: ChartProps): VNode {
   const [pointedAt, pointAt] = useState<number | undefined>(undefined);
   const last = steps.length - 1;
@@ -112,6 +112,10 @@ export function Chart({ title, kind, steps, series, format, formatTick = format 
   const shown = (value?: number): string => (value === undefined ? "–" : format(value));
   const when = [steps[index]?.label, steps[index]?.alarm].filter(Boolean).join(", ");
   const stride = Math.ceil(steps.length / MOST_TIME_LABELS);
+  const follow = ({ clientX, currentTarget }: { clientX: number; currentTarget: Element }): void => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    pointAt(clamp(Math.floor((steps.length * (clientX - left)) / width), 0, last));
+  };
 
   return (
     <figure class="chart">
@@ -127,11 +131,10 @@ export function Chart({ title, kind, steps, series, format, formatTick = format 
         </div>
         <div
           class="plot"
-          onPointerMove={({ clientX, currentTarget }) => {
-            const { left, width } = currentTarget.getBoundingClientRect();
-            pointAt(clamp(Math.floor((steps.length * (clientX - left)) / width), 0, last));
-          }}
-          onPointerLeave={() => pointAt(undefined)}
+          onPointerDown={follow}
+          onPointerMove={follow}
+          // A finger leaves as soon as it is lifted, and its step stays on show.
+          onPointerLeave={({ pointerType }) => pointerType === "touch" || pointAt(undefined)}
         >
           {pointedAt !== undefined && (
             <span class="cursor" style={{ left: middleOf(index), width: `${100 / steps.length}%` }} />

@@ -4,7 +4,7 @@ import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitorin
 import { withQuery } from "../api.ts";
 import { formatClock, formatDay, formatSeconds } from "../format.ts";
 import { PACE_MS, type Resource, useGet } from "../resource.ts";
-import { useSpan } from "../routes.ts";
+import { useChoice } from "../routes.ts";
 import { Chart, type Series, SOURCE_NAMES, SOURCES, type Step } from "./chart.tsx";
 import { Panel, SpanChoice } from "./layout.tsx";
 import { None, Seconds } from "./marks.tsx";
@@ -16,7 +16,7 @@ const SPANS: ColdStarts["span"][] = ["1h", "24h", "7d", "30d"];
 const DAY_SECONDS = 86_400;
 
 export function useColdStarts(endpoint?: string): Resource<ColdStarts> {
-  const span = useSpan(SPANS, "24h");
+  const span = useChoice("span", SPANS, "24h");
   const pace = span === "1h" ? PACE_MS.usual : PACE_MS.slow;
   return useGet(withQuery("/cold-starts", { span, endpoint }), pace);
 }
@@ -115,7 +115,7 @@ function ByRegion({ regions }: Pick<ColdStarts, "regions">): VNode {
 
 /** For one endpoint, it also compares the regions. */
 export function ColdStartsPanel({ from, endpoint }: { from: Resource<ColdStarts>; endpoint?: string }): VNode {
-  const span = useSpan(SPANS, "24h");
+  const span = useChoice("span", SPANS, "24h");
   const total = from.data?.total;
   const note = total && total.count + total.failures > 0 && describeTotal(total);
   const title = `No cold starts in the last ${span}`;

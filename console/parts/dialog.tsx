@@ -1,93 +1,125 @@
 import type { ComponentChildren, VNode } from "preact";
-import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { WarmstartError } from "../../protocol/errors.ts";
 import { asProblem } from "../api.ts";
+import { Form, wrongField } from "../form.ts";
 import { refresh } from "../resource.ts";
-import { Button } from "./marks.tsx";
+import { WrongFieldContext } from "./fields.tsx";
+import { Button, Copyable } from "./marks.tsx";
 import { Notice } from "./states.tsx";
+
+/** A dialog goes on showing, and acts on, what was there when it opened. */
+export function useAsOpened<T>(value: T): T {
+  return useState(value)[0];
+}
+
+interface ModalProps {
+  title: string;
+  /** Asked on Escape. */
+  mayClose?(): boolean;
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** The browser keeps the focus inside, closes it on Escape, and gives the focus back. */
+export function Modal({ title, mayClose = () => true, onClose, children }: ModalProps): VNode {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  useLayoutEffect(() => {
+    dialog.current?.showModal();
+    dialog.current?.querySelector<HTMLElement>(".field > :is(input, select, textarea), .actions > button")?.focus();
+  }, []);
+  return (
+    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => mayClose() || event.preventDefault()}>
+      <h2 id={id}>{title}</h2>
+      {children}
+    </dialog>
+  );
+}
 
 interface DialogProps {
   title: string;
   submitLabel: string;
   cancelLabel?: string;
-  /** Gets what was typed in a field, trimmed. If it throws, the dialog stays open and says why. */
-  act(field: (name: string) => string): Promise<void>;
+  /** The command that does the same. It never holds a secret. */
+  command(form: Form): string;
+  /** Says so if what the dialog shows is no longer true. It then does nothing but close. */
+  outdated?(form: Form): string | false | undefined;
+  /** If it throws, the dialog stays open and says why. */
+  act(form: Form, signal: AbortSignal): Promise<void>;
+  /** `act` heeds its signal. Any other request cannot be called back, so the dialog waits for its answer. */
+  canStop?: boolean;
   onClose(): void;
-  children: ComponentChildren;
+  children: ComponentChildren | ((form: Form) => ComponentChildren);
 }
 
-/** Asks before a change. The browser keeps the focus inside, closes it on Escape, and gives the focus back. */
-export function Dialog({ title, submitLabel, cancelLabel = "Cancel", act, onClose, children }: DialogProps): VNode {
-  const dialog = useRef<HTMLDialogElement>(null);
-  const id = useId();
-  const [{ isBusy, problem }, setState] = useState<{ isBusy?: boolean; problem?: WarmstartError }>({});
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+function checkFilledIn(element: HTMLFormElement): void {
+  const blank = [...element.querySelectorAll<HTMLInputElement>("[required]")].find(({ value }) => !value.trim());
+  if (blank) throw wrongField(blank.name, blank.type === "file" ? "Choose a file." : "Fill this in.");
+}
 
-  const submit = async (form: HTMLFormElement): Promise<void> => {
-    const typed = new FormData(form);
+/** Asks before a change. */
+export function Dialog(props: DialogProps): VNode {
+  const { title, submitLabel, cancelLabel = "Cancel", command, act, canStop, onClose, children } = props;
+  const element = useRef<HTMLFormElement>(null);
+  const [form, setForm] = useState(new Form());
+  const [state, setState] = useState<{ isBusy?: boolean; problem?: WarmstartError; field?: string }>({});
+  const [closing] = useState(new AbortController());
+  const { isBusy = false, problem, field } = state;
+  // Its own change would outdate it too, before the answer has come.
+  const outdated = !isBusy && props.outdated?.(form);
+  const mayClose = (): boolean => canStop || !isBusy;
+  const close = (): void => element.current?.closest("dialog")?.close();
+  const read = (): Form => new Form(new FormData(element.current ?? undefined));
+  const controlNamed = (name = ""): HTMLElement | null | undefined =>
+    element.current?.querySelector<HTMLElement>(`[name="${CSS.escape(name)}"]`);
+
+  useLayoutEffect(() => setForm(read()), []);
+  useEffect(() => () => closing.abort(), []);
+  useLayoutEffect(() => {
+    controlNamed(field)?.closest("details")?.setAttribute("open", "");
+    controlNamed(field)?.focus();
+    element.current?.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
+  }, [problem, outdated]);
+
+  const submit = async (target: HTMLFormElement): Promise<void> => {
+    const typed = read();
     setState({ isBusy: true });
     try {
-      await act((name) => String(typed.get(name) ?? "").trim());
-      dialog.current?.close();
+      checkFilledIn(target);
+      await act(typed, closing.signal);
+      close();
     } catch (error) {
-      setState({ problem: asProblem(error) });
+      const problem = asProblem(error);
+      const field = typed.fieldOf(problem);
+      setState({ problem, field: controlNamed(field) ? field : undefined });
     }
     refresh();
   };
   return (
-    // A request that has gone cannot be called back, so the dialog waits for its answer.
-    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => isBusy && event.preventDefault()}>
+    <Modal title={title} mayClose={mayClose} onClose={onClose}>
       <form
+        ref={element}
+        noValidate
+        onInput={() => setForm(read())}
         onSubmit={(event) => {
           event.preventDefault();
-          if (!isBusy) void submit(event.currentTarget);
+          if (!isBusy && !outdated) void submit(event.currentTarget);
         }}
       >
-        <h2 id={id}>{title}</h2>
-        {children}
-        {problem && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
+        <WrongFieldContext.Provider value={state}>
+          {typeof children === "function" ? children(form) : children}
+        </WrongFieldContext.Provider>
+        {!outdated && <Copyable label="The same as a command" text={command(form)} />}
+        {outdated && <Notice tone="bad" message={outdated} hint="Close this, and look again." />}
+        {problem && !field && !outdated && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
         <div class="actions">
-          <Button
-            label={cancelLabel}
-            aria-disabled={Boolean(isBusy)}
-            onClick={() => isBusy || dialog.current?.close()}
-          />
-          <button type="submit" class="primary" aria-disabled={Boolean(isBusy)}>
+          <Button label={outdated ? "Close" : cancelLabel} aria-disabled={!mayClose()} onClick={() => mayClose() && close()} />
+          <button type="submit" class="primary" aria-disabled={isBusy || Boolean(outdated)}>
             {isBusy ? "Working…" : submitLabel}
           </button>
         </div>
       </form>
-    </dialog>
-  );
-}
-
-interface FieldProps {
-  name: string;
-  label: string;
-  help?: string;
-  placeholder?: string;
-  isOptional?: boolean;
-  isSecret?: boolean;
-}
-
-export function Field({ name, label, help, placeholder, isOptional, isSecret }: FieldProps): VNode {
-  const id = useId();
-  const input = { id, name, placeholder, required: !isOptional, "aria-describedby": help && `${id}-help` };
-  return (
-    <div class="field">
-      <label for={id}>
-        {label} {isOptional && <span class="note">optional</span>}
-      </label>
-      {isSecret ? (
-        <input {...input} type="password" autocomplete="off" />
-      ) : (
-        <input {...input} type="text" autocomplete="off" autocapitalize="off" spellcheck={false} />
-      )}
-      {help && (
-        <span id={`${id}-help`} class="note">
-          {help}
-        </span>
-      )}
-    </div>
+    </Modal>
   );
 }

@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useId } from "preact/hooks";
-import { chooseSpan } from "../routes.ts";
+import { go } from "../routes.ts";
 import { Button } from "./marks.tsx";
 
 interface HeadingProps {
@@ -89,12 +89,25 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }): 
   );
 }
 
-export function SpanChoice({ spans, chosen }: { spans: string[]; chosen: string }): VNode {
+interface ChoiceProps {
+  /** The parameter of the address that keeps it. */
+  name: string;
+  label: string;
+  choices: readonly string[];
+  chosen: string;
+}
+
+/** Another choice makes another list, so the page's main list begins again. */
+export function Choice({ name, label, choices, chosen }: ChoiceProps): VNode {
   return (
-    <fieldset class="choice" aria-label="How far back">
-      {spans.map((span) => (
-        <Button key={span} label={span} aria-pressed={span === chosen} onClick={() => chooseSpan(span)} />
+    <fieldset class="choice" aria-label={label}>
+      {choices.map((choice) => (
+        <Button key={choice} label={choice} aria-pressed={choice === chosen} onClick={() => go({ [name]: choice, after: undefined })} />
       ))}
     </fieldset>
   );
+}
+
+export function SpanChoice({ spans, chosen }: { spans: readonly string[]; chosen: string }): VNode {
+  return <Choice name="span" label="How far back" choices={spans} chosen={chosen} />;
 }

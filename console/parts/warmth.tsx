@@ -8,9 +8,10 @@ import { linkTo } from "../routes.ts";
 import { Badge, Icon, type IconName, None, type Tone } from "./marks.tsx";
 import { Meter } from "./meter.tsx";
 
-export type WarmthState = "warm" | "on demand" | "warming" | "waiting" | "held";
+export type WarmthState = "warm" | "on demand" | "warming" | "waiting" | "held" | "down";
 
-export function stateOf({ warm, readyBytes, bytes, problem, waiting }: Warmth): WarmthState {
+export function stateOf({ warm, readyBytes, bytes, problem, waiting }: Warmth, storeProblem?: string): WarmthState {
+  if (storeProblem) return "down";
   if (warm) return readyBytes === bytes ? "warm" : "on demand";
   if (problem) return "held";
   return waiting ? "waiting" : "warming";
@@ -21,7 +22,7 @@ export function paceFor(endpoints: EndpointOverview[]): number {
   const isMoving = endpoints.some(({ next, regions }) =>
     regions.some((region) => stateOf((next && region.next) ?? region.live) === "warming"),
   );
-  const isAboutToSwitch = endpoints.some(({ next, regions }) => next && regions.every((region) => region.next?.warm));
+  const isAboutToSwitch = endpoints.some(({ next, regions }) => next?.state === "warming" && regions.every((region) => region.next?.warm));
   return isMoving || isAboutToSwitch ? PACE_MS.rollout : PACE_MS.usual;
 }
 
@@ -30,26 +31,27 @@ const LOOKS: Record<WarmthState, { word: string; tone: Tone; icon: IconName }> =
   "on demand": { word: "On demand", tone: "calm", icon: "half" },
   warming: { word: "Warming", tone: "busy", icon: "turning" },
   waiting: { word: "Waiting", tone: "busy", icon: "clock" },
+  down: { word: "Store down", tone: "bad", icon: "cut" },
   held: { word: "Held", tone: "bad", icon: "alert" },
 };
 
 /** One release in one region. `note` takes the place of the bytes. In a narrow column it shows only its icon and share. */
-export function WarmthCell({ warmth, note }: { warmth: Warmth; note?: string }): VNode {
-  const state = stateOf(warmth);
+export function WarmthCell({ warmth, storeProblem, note }: { warmth: Warmth; storeProblem?: string; note?: string }): VNode {
+  const state = stateOf(warmth, storeProblem);
   const { word, tone, icon } = LOOKS[state];
   const [part, whole] = warmth.warm
     ? [warmth.readyBytes, warmth.bytes]
     : [warmth.pinnedCopiedBytes, warmth.pinnedBytes];
-  const isWarm = state === "warm";
-  const bytes = isWarm ? formatSize(whole) : `${formatSize(part)} of ${formatSize(whole)}`;
+  const hasShare = state !== "warm" && state !== "down";
+  const bytes = part === whole ? formatSize(whole) : `${formatSize(part)} of ${formatSize(whole)}`;
   return (
-    <div class={`warmth ${tone}`} title={warmth.problem ?? warmth.waiting ?? `${word}, ${bytes}`}>
+    <div class={`warmth ${tone}`} title={storeProblem ?? warmth.problem ?? warmth.waiting ?? `${word}, ${bytes}`}>
       <span class="state">
         <Icon name={icon} />
-        <strong>{word}</strong> {!isWarm && <span class="share">{percent(part, whole)}</span>}
+        <strong>{word}</strong> {hasShare && <span class="share">{percent(part, whole)}</span>}
       </span>
-      <span class="note">{note ?? bytes}</span>
-      {!isWarm && <Meter parts={[{ amount: part, paint: "toned" }]} whole={whole} />}
+      <span class="note">{storeProblem ? "read from elsewhere" : (note ?? bytes)}</span>
+      {hasShare && <Meter parts={[{ amount: part, paint: "toned" }]} whole={whole} />}
     </div>
   );
 }
@@ -66,10 +68,10 @@ export function WarmthLegend(): VNode {
   );
 }
 
-export function Traits({ endpoint: { next, rolledBack, lazy } }: { endpoint: EndpointOverview }): VNode {
+export function Traits({ endpoint: { next, rolledBack, lazy, canary } }: { endpoint: EndpointOverview }): VNode {
   return (
     <>
-      {next && <Badge tone="busy">rolling out</Badge>}
+      {next && <Badge tone="busy">{next.state === "canary" ? `canary at ${canary}%` : "rolling out"}</Badge>}
       {rolledBack && <Badge tone="calm">rolled back</Badge>}
       {lazy && <Badge>lazy</Badge>}
     </>
@@ -85,8 +87,8 @@ function Cell({ status }: { status?: RegionStatus }): VNode {
         <span class="unseen">Not kept here</span>
       </div>
     );
-  const { live, next } = status;
-  return <WarmthCell warmth={next ?? live} note={next && `live: ${stateOf(live)}`} />;
+  const { live, next, storeProblem } = status;
+  return <WarmthCell warmth={next ?? live} storeProblem={storeProblem} note={next && `live: ${stateOf(live)}`} />;
 }
 
 export function WarmGrid({ endpoints }: { endpoints: EndpointOverview[] }): VNode {

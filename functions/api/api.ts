@@ -4,7 +4,7 @@ import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { encodedOnce } from "../../server/core/memory/encoded.ts";
 import { authenticateForDiagnosis } from "../../server/core/reporting/health.ts";
-import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
+import { bearerKey, contentOf, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
@@ -14,6 +14,7 @@ import { monitoringRoutes } from "./monitoring.ts";
 import { describe } from "./openapi.ts";
 import { publishRoutes } from "./publishes.ts";
 import type { Route } from "./route.ts";
+import { streamRoutes } from "./streams.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
 
@@ -23,6 +24,7 @@ export const ROUTES: Route[] = [
   ...modelRoutes,
   ...volumeRoutes,
   ...fileRoutes,
+  ...streamRoutes,
   ...accountRoutes,
   ...monitoringRoutes,
   ...upkeepRoutes,
@@ -74,5 +76,6 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     query: route.query && checked(dialect, route.query, c.req.query(), "query"),
     body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, maxBodyBytes)), "body"),
     origin: originOf(c),
+    content: () => contentOf(c),
   });
 }

@@ -36,12 +36,14 @@ const HEADERS: Record<number, z.ZodObject> = {
   429: z.object({ "Retry-After": z.int().min(1).describe("Seconds to wait. Nothing was done") }),
 };
 
-function describeRefusals({ schemaError }: Dialect, { method, params, query, body }: Route): RouteConfig["responses"] {
+const BYTES = { content: { "application/octet-stream": { schema: z.string().meta({ format: "binary" }) } } };
+
+function describeRefusals({ schemaError }: Dialect, { method, params, query, body, takesBytes }: Route): RouteConfig["responses"] {
   const codes = new Set<ErrorCode>([
     ...OF_ANY_CALL,
     ...(params || query || body ? [schemaError, ...OF_A_LOOKUP] : []),
     ...(method === "get" ? [] : OF_A_CHANGE),
-    ...(body ? (["too_large"] as const) : []),
+    ...(body || takesBytes ? (["too_large"] as const) : []),
   ]);
   return Object.fromEntries(
     [...groupBy(codes, (code) => ERRORS[code].status)].map(([status, some]) => [
@@ -63,7 +65,7 @@ export function describe(dialect: Dialect, route: Route): RouteConfig {
     path: dialect.base + path,
     summary,
     description: `Least role: ${role}.`,
-    request: { params, query, body: body && { content: { "application/json": { schema: body } } } },
+    request: { params, query, body: route.takesBytes ? BYTES : body && { content: { "application/json": { schema: body } } } },
     responses: { [status]: { description: "Success", content }, ...describeRefusals(dialect, route) },
   };
 }

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
+import type { Content } from "../http.ts";
 
 type Method = "get" | "post" | "put" | "patch" | "delete";
 type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;
@@ -13,6 +14,8 @@ export interface Call<Params, Query = unknown, Body = unknown> {
   query: Query;
   body: Body;
   origin: string;
+  /** The body of a route that `takesBytes`. */
+  content(): Content;
 }
 
 /** Its schemas check the request, type the handler and make the OpenAPI description. */
@@ -20,6 +23,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   summary: string;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
+  /** Its body is not JSON, and is read as it comes. */
+  takesBytes?: boolean;
   /** If that is less than the surface allows. */
   maxBodyBytes?: number;
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_PARTS } from "../checksums.ts";
 import { MAX_FILE_BYTES, MAX_URL_LIFETIME_MS } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { Bytes, Digest, filesOf, named, PageQuery, Strings, Text, Time } from "./common.ts";
@@ -65,7 +66,7 @@ export type OpenWrite = z.infer<typeof OpenWrite>;
 export const Written = z.object({
   state: z.literal("written"),
   unchanged: Strings.describe("The paths that had this content already"),
-  etag: z.string().optional().describe("Of a file that came through the S3 API"),
+  etag: z.string().optional().describe("Of a file whose bytes passed through the service"),
 });
 export type Written = z.infer<typeof Written>;
 
@@ -87,6 +88,18 @@ export const BucketUpload = z.object({
   parts: Upload.shape.parts,
 });
 export type BucketUpload = z.infer<typeof BucketUpload>;
+
+export const StreamRequest = z.strictObject({ path: Text, size: Bytes.max(MAX_FILE_BYTES), ...Condition.shape });
+export type StreamRequest = z.infer<typeof StreamRequest>;
+
+export const OpenStream = z.object({ id: z.uuid(), partBytes: Bytes.describe("The size of each part but the last") });
+export type OpenStream = z.infer<typeof OpenStream>;
+
+export const StreamQuery = z.object({ id: z.uuid(), path: Text });
+export const StreamPartQuery = StreamQuery.extend({ part: z.coerce.number().int().min(1).max(MAX_PARTS) });
+
+export const StreamCommit = StreamRequest.extend({ id: z.uuid() });
+export type StreamCommit = z.infer<typeof StreamCommit>;
 
 export const ReadRequest = z.strictObject({ paths: filesOf(Text) });
 

@@ -100,6 +100,18 @@ const listedPublish = (content) => async (world, by) => {
 const newWrite = (content) => async (world, by) =>
   (await call(world, by, "POST", "/volumes/private-data/writes", { files: [manifestEntry(newPath(), content)] })).id;
 
+/** A row for a file that has been begun through the service. */
+function inStream(route, aim, more) {
+  const [method, pattern] = route.split(" ");
+  const request = async (world, by) => {
+    const file = { path: newPath(), size: 0 };
+    const { id } = await call(world, by, "POST", "/volumes/private-data/streams", file);
+    const { query = "", body } = aim({ ...file, id });
+    return { method, path: pattern.replace(":name", "private-data") + query, body };
+  };
+  return row(route, IN_PLACE, request, more);
+}
+
 const UNSENT = "private, and never sent";
 const unsent = { digests: [manifestEntry("", UNSENT).digest] };
 const garbled = { blobs: [{ digest: unsent.digests[0], content: btoa("other bytes") }] };
@@ -266,6 +278,10 @@ const V1 = [
     records: "files.write",
   }),
   api("POST /v1/volumes/:name/writes", IN_PLACE, { target: "private-data", body: { files: [manifestEntry(FILE)] } }),
+  api("POST /v1/volumes/:name/streams", IN_PLACE, { target: "private-data", body: () => ({ path: newPath(), size: 1 }) }),
+  inStream("PUT /v1/volumes/:name/streams", ({ id, path }) => ({ query: `?id=${id}&path=${path}&part=1`, body: {} })),
+  inStream("POST /v1/volumes/:name/streams/commit", (body) => ({ body }), { records: "files.write" }),
+  inStream("DELETE /v1/volumes/:name/streams", ({ id, path }) => ({ query: `?id=${id}&path=${path}` })),
   api("POST /v1/writes/:id/blobs", OWN_WRITE, { target: newWrite(UNSENT), body: garbled }),
   api("POST /v1/writes/:id/uploads", OWN_WRITE, { target: newWrite(UNSENT), body: unsent }),
   api("POST /v1/writes/:id/commit", OWN_WRITE, { target: newWrite(), records: "files.write" }),

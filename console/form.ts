@@ -1,0 +1,53 @@
+import { WarmstartError } from "../protocol/errors.ts";
+import { asProblem } from "./api.ts";
+
+/** What is in a form's fields at one moment, trimmed. */
+export class Form {
+  constructor(private readonly data = new FormData()) {}
+
+  /** Nothing for a field that is blank or not there. */
+  optional(name: string): string | undefined {
+    return String(this.data.get(name) ?? "").trim() || undefined;
+  }
+
+  text(name: string): string {
+    return this.optional(name) ?? "";
+  }
+
+  has(name: string): boolean {
+    return this.data.has(name);
+  }
+
+  /** The lines of a field, or the boxes of that name that are ticked. */
+  list(name: string): string[] {
+    const lines = this.data.getAll(name).flatMap((value) => String(value).split("\n"));
+    return lines.map((line) => line.trim()).filter(Boolean);
+  }
+
+  files(name: string): File[] {
+    return this.data.getAll(name).filter((file): file is File => file instanceof File && file.name !== "");
+  }
+
+  /** If `parse` refuses the text, that field is marked. */
+  parsed<T>(name: string, parse: (text: string) => T): T | undefined {
+    const text = this.optional(name);
+    try {
+      return text === undefined ? undefined : parse(text);
+    } catch (error) {
+      throw asProblem(error).about(name);
+    }
+  }
+
+  /** The field that a refusal names, or else the only one whose text it quotes. */
+  fieldOf({ field, message }: WarmstartError): string | undefined {
+    if (field) return field.split(".")[0];
+    const quotes = [...message.matchAll(/"([^"]+)"/g)].map(([, text]) => text);
+    const isQuoted = (line: string): boolean => [line, ...line.split(/[:@=]/)].some((part) => quotes.includes(part));
+    const [only, other] = [...new Set(this.data.keys())].filter((name) => this.list(name).some(isQuoted));
+    return other ? undefined : only;
+  }
+}
+
+export function wrongField(name: string, message: string): WarmstartError {
+  return new WarmstartError("invalid", message).about(name);
+}

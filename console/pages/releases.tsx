@@ -1,0 +1,97 @@
+// The panels of an endpoint's page that are about its releases: the canary beside the live one, and the list of all.
+import type { ComponentChildren, VNode } from "preact";
+import { formatSize, withCommas } from "../../protocol/quantities.ts";
+import type { Cause, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
+import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
+import { at } from "../api.ts";
+import { usePages } from "../lists.ts";
+import { Panel } from "../parts/layout.tsx";
+import { ListPanel } from "../parts/list.tsx";
+import { Age, Badge, Button, Mounts, None, Seconds, type Tone } from "../parts/marks.tsx";
+import { Table } from "../parts/table.tsx";
+
+const RELEASES_PER_PAGE = 8;
+const TONES: Partial<Record<Release["state"], Tone>> = { live: "good", warming: "busy", canary: "busy", previous: "calm" };
+
+function describeFailures({ count, failures }: ColdStartFigures): string {
+  return failures > 0 ? `${withCommas(failures)} (${Number(((100 * failures) / (count + failures)).toPrecision(2))}%)` : "0";
+}
+
+/** It takes no room unless there is a canary. */
+export function CanaryPanel({ endpoint: { live, next, canary, comparison } }: { endpoint: Endpoint }): VNode | null {
+  if (!next || !comparison) return null;
+  const measures: Record<string, (figures: ColdStartFigures, release: Release) => ComponentChildren> = {
+    Release: (_, { id }) => <span class="id">{id}</span>,
+    Models: (_, { models }) => <Mounts models={models} />,
+    "Cold starts": ({ count }) => withCommas(count),
+    Failed: describeFailures,
+    Median: ({ medianSeconds }) => <Seconds of={medianSeconds} />,
+    "95th percentile": ({ p95Seconds }) => <Seconds of={p95Seconds} />,
+  };
+  return (
+    <Panel title="Canary" note={`What workers reported in the last ${comparison.span}`}>
+      <Table
+        rows={Object.entries(measures)}
+        columns={[
+          { title: "Measure", cell: ([label]) => <span class="note">{label}</span> },
+          { title: `Live, ${Number((100 - canary).toFixed(4))}%`, cell: ([, measure]) => measure(comparison.live, live) },
+          { title: `Canary, ${canary}%`, kind: "wide", cell: ([, measure]) => measure(comparison.canary, next) },
+        ]}
+      />
+    </Panel>
+  );
+}
+
+function describeCause({ action, tag, from, keyName }: Cause): string {
+  const did = { deploy: from ? `deployed from ${from}` : "deployed", tag: `moved ${tag}`, promote: "promoted it", rollback: "rolled back to it" };
+  return `${keyName} ${did[action]}`;
+}
+
+function Origin({ models, cause, switchedBy }: Release): VNode {
+  return (
+    <>
+      <Mounts models={models} />
+      <span class="note">{[cause, switchedBy].flatMap((each) => (each ? describeCause(each) : [])).join("; ")}</span>
+    </>
+  );
+}
+
+interface Props {
+  endpoint: Endpoint;
+  starts?: ColdStarts;
+  /** Left out for a key that may not roll back. */
+  onRollBack?(to: Release): void;
+}
+
+export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
+  const list = usePages<Release>("", { path: at`/endpoints/${endpoint.name}/releases`, query: { limit: RELEASES_PER_PAGE } });
+  // The endpoint is asked for more often than this list, and the two must not disagree on one screen.
+  const current = [endpoint.live, endpoint.next, endpoint.previous];
+  const fresher = (release: Release): Release => current.find((known) => known?.id === release.id) ?? release;
+  const medianOf = (id: string): number | undefined => starts?.releases.find(({ release }) => release === id)?.medianSeconds;
+  const pullsOf = (id: string): string => withCommas(endpoint.recentPulls[id] ?? 0);
+  const rollBackButton = (release: Release): VNode | false =>
+    (release.state === "previous" || release.state === "retired") && (
+      <Button label="Roll back to" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)} />
+    );
+  return (
+    <ListPanel title="Releases" noun="release" list={list} note="The newest first" hasNoSearch>
+      {(rows) => (
+        <Table
+          rows={rows.map(fresher)}
+          keyOf={({ id }) => id}
+          columns={[
+            { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
+            { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
+            { title: "Models", isMinor: true, kind: "wide", cell: (release) => <Origin {...release} /> },
+            { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
+            { title: "Pulls, last hour", isMinor: true, kind: "number", cell: ({ id }) => pullsOf(id) },
+            { title: "Median start", isMinor: true, kind: "number", cell: ({ id }) => <Seconds of={medianOf(id)} /> },
+            { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
+            onRollBack !== undefined && { title: "Action", kind: "action", cell: rollBackButton },
+          ]}
+        />
+      )}
+    </ListPanel>
+  );
+}
