@@ -5,7 +5,7 @@ import { hasMoreValuesThan } from "../protocol/bounds.ts";
 import { abridged, type ErrorCode, WarmstartError } from "../protocol/errors.ts";
 import { MAX_REQUEST_BYTES, MAX_REQUEST_VALUES } from "../protocol/limits.ts";
 import { formatSize, withCommas } from "../protocol/quantities.ts";
-import { textOf } from "../server/stores/store.ts";
+import { type ByteStream, textOf } from "../server/stores/store.ts";
 import { bodyOf, type Exchange } from "./http.ts";
 
 /** What differs between the JSON surfaces. */
@@ -35,7 +35,38 @@ export async function readText(c: Exchange, mostBytes: number): Promise<string> 
 
 /** The body as JSON, whatever type it claims to be. No body reads as `{}`. */
 export async function readJson(c: Exchange, mostBytes: number): Promise<unknown> {
-  const text = await readText(c, mostBytes);
+  return parseJson(await readText(c, mostBytes));
+}
+
+/** A body of JSON that may go on with a NUL and raw bytes, which are read only as they are asked for. */
+export async function readJsonAndBytes(
+  c: Exchange,
+  mostJsonBytes: number,
+  mostBytes: number,
+): Promise<{ json: unknown; bytes: ByteStream }> {
+  const body = bodyOf(c)[Symbol.asyncIterator]();
+  let first: Uint8Array = new Uint8Array();
+  async function* upToNul(): ByteStream {
+    for (let next = await body.next(); !next.done; next = await body.next()) {
+      const at = next.value.indexOf(0);
+      yield at < 0 ? next.value : next.value.subarray(0, at);
+      if (at < 0) continue;
+      first = next.value.subarray(at + 1);
+      return;
+    }
+  }
+  async function* afterNul(): ByteStream {
+    let seen = 0;
+    for (let next: IteratorResult<Uint8Array> = { value: first }; !next.done; next = await body.next()) {
+      seen += next.value.length;
+      if (seen > mostBytes) throw new WarmstartError("too_large", `At most ${formatSize(mostBytes)} follow the JSON.`);
+      yield next.value;
+    }
+  }
+  return { json: parseJson(await textOf(upToNul(), mostJsonBytes)), bytes: afterNul() };
+}
+
+function parseJson(text: string): unknown {
   if (hasMoreValuesThan(MAX_REQUEST_VALUES, text))
     throw new WarmstartError("too_large", `A request's JSON holds ${withCommas(MAX_REQUEST_VALUES)} values at most.`);
   try {

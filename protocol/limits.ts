@@ -22,6 +22,15 @@ export const MAX_SMALL_BLOB_BYTES = 256 * 1024;
 /** A request that brings such blobs, in base64. Proxies let this much through by default. */
 export const MAX_BLOBS_REQUEST_BYTES = 2 ** 20;
 
+/** The new bytes in a patch: a usual part. A larger part that has more goes straight to the store. */
+export const MAX_PATCH_BYTES = 8 * 2 ** 20;
+
+/** The stored ranges in a patch. Each is a call to the store, of which the edge runtime allows a request 1,000. */
+export const MAX_PATCH_SEGMENTS = 512;
+
+/** Ranges whose sums one request asks for. Each may cost the service the reading of a block. */
+export const MAX_SUMMED_RANGES = 256;
+
 /** S3 honours a signed URL for a week at most. */
 export const MAX_URL_LIFETIME_MS = 7 * 86_400_000;
 

@@ -20,6 +20,8 @@ export interface VersionTarget {
   force?: boolean;
   /** The version whose files it began with, as `MODEL@VERSION`. */
   base?: string;
+  /** The version whose tensors it may take: the model's last, or for a new model the base. */
+  previousId?: string;
 }
 
 /** Where an import's files come from. It is erased, with the token, when the import ends. */

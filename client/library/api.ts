@@ -6,6 +6,8 @@ import { backoffMs, within } from "../../protocol/waiting.ts";
 import type { Page } from "../../protocol/wire/common.ts";
 
 const SILENCE_MS = 120_000;
+/** Small enough that a slow uplink shows a sign of life in that time. */
+const PIECE_BYTES = 256 * 1024;
 const FIRST_PAGE_SILENCE_MS = 10_000;
 /** A service that has never answered is probably not there. One that has is probably restarting. */
 const TRIES = { unheard: 5, heard: 10 };
@@ -14,6 +16,8 @@ const RATE_LIMIT_PATIENCE_MS = 600_000;
 
 export interface CallOptions {
   body?: unknown;
+  /** Raw bytes to follow the body's JSON, on a route that takes them. */
+  bytes?: Buffer;
   signal?: AbortSignal;
   /** Set where a repeat would not be harmless. Then only a request that surely did nothing is sent again. */
   once?: boolean;
@@ -46,14 +50,16 @@ export class Api {
     readonly key: string | undefined,
   ) {}
 
-  #requestFor(method: string, path: string, body: unknown): Outgoing & { body: [Buffer] } {
-    const bytes = Buffer.from(body === undefined ? "" : JSON.stringify(body));
+  #requestFor(method: string, path: string, body: unknown, raw?: Buffer): Outgoing & { body: [Buffer, ...Buffer[]] } {
+    const json = Buffer.from(body === undefined ? "" : JSON.stringify(body) + (raw ? "\0" : ""));
+    const pieces: Buffer[] = [];
+    for (let at = 0; raw && at < raw.length; at += PIECE_BYTES) pieces.push(raw.subarray(at, at + PIECE_BYTES));
     const headers = {
-      "content-type": "application/json",
-      "content-length": bytes.length,
+      "content-type": raw ? "application/octet-stream" : "application/json",
+      "content-length": json.length + (raw?.length ?? 0),
       ...(this.key && { authorization: `Bearer ${this.key}` }),
     };
-    return { method, url: new URL(`${this.url}/v1${path}`), headers, body: [bytes], silenceMs: SILENCE_MS };
+    return { method, url: new URL(`${this.url}/v1${path}`), headers, body: [json, ...pieces], silenceMs: SILENCE_MS };
   }
 
   /** Posts on a connection that is open, if there is one, and waits for nothing. It never fails. */
@@ -62,8 +68,8 @@ export class Api {
     return this.requester.sendAndLeave(request, request.body[0]);
   }
 
-  async call<T>(method: string, path: string, { body, signal, once = false }: CallOptions = {}): Promise<T> {
-    const request = { ...this.#requestFor(method, path, body), signal };
+  async call<T>(method: string, path: string, { body, bytes, signal, once = false }: CallOptions = {}): Promise<T> {
+    const request = { ...this.#requestFor(method, path, body, bytes), signal };
     for (let tries = 1; ; tries++) {
       const reply = await this.#sendWithinRateLimit(request);
       const isAnswer = !(reply instanceof Error);

@@ -5,7 +5,7 @@ import { authenticate } from "../../server/core/keys/authentication.ts";
 import { encodedOnce } from "../../server/core/memory/encoded.ts";
 import { authenticateForDiagnosis } from "../../server/core/reporting/health.ts";
 import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
-import { checked, type Dialect, readJson, V1 } from "../json.ts";
+import { checked, type Dialect, readJson, readJsonAndBytes, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
 import { fileRoutes } from "./files.ts";
@@ -67,12 +67,16 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
   readEarly?.catch(() => {});
   const caller = await (route.diagnoses ? authenticateForDiagnosis : authenticate)(ctx, bearerKey(c));
   requireRole(caller, route.role);
+  const { bytesFollow } = route;
+  const split = bytesFollow && (await readJsonAndBytes(c, maxBodyBytes, bytesFollow.mostBytes));
+  const readBody = (): unknown => (split ? split.json : (readEarly ?? readJson(c, maxBodyBytes)));
   return route.handle({
     ctx,
     caller,
     params: route.params && checked(dialect, route.params, c.req.param(), "path"),
     query: route.query && checked(dialect, route.query, c.req.query(), "query"),
-    body: route.body && checked(dialect, route.body, await (readEarly ?? readJson(c, maxBodyBytes)), "body"),
+    body: route.body && checked(dialect, route.body, await readBody(), "body"),
+    bytes: split?.bytes ?? [],
     origin: originOf(c),
   });
 }

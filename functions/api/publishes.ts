@@ -1,6 +1,10 @@
 import { z } from "zod";
-import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
+import { MAX_BLOBS_REQUEST_BYTES, MAX_PATCH_BYTES, MAX_SMALL_REQUEST_BYTES } from "../../protocol/limits.ts";
 import * as inspections from "../../protocol/wire/inspections.ts";
+import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import * as patches from "../../protocol/wire/patches.ts";
+import { listBases, sumRanges } from "../../server/core/uploads/bases.ts";
+import { patchPart } from "../../server/core/uploads/patches.ts";
 import * as wire from "../../protocol/wire/publishes.ts";
 import { commitPublish } from "../../server/core/endpoints/tag-moves.ts";
 import { inspectFiles, inspectListing } from "../../server/core/uploads/inspections.ts";
@@ -47,6 +51,26 @@ export const publishRoutes: Route[] = [
     body: wire.UploadBatch,
     reply: wire.Uploads,
     handle: ({ ctx, caller, params, body, origin }) => advanceUploads(ctx, caller, params.id, body.digests, origin),
+  }),
+  route("GET /publishes/{id}/bases", "write", {
+    summary: "List the weights of the model's last version, whose unchanged bytes need not be sent",
+    query: PageQuery,
+    reply: pageOf(patches.BaseFile),
+    handle: ({ ctx, caller, params, query }) => listBases(ctx, caller, params.id, query),
+  }),
+  route("POST /publishes/{id}/sums", "write", {
+    summary: "Get the CRC32s of ranges of stored blobs, to learn which are unchanged",
+    body: patches.RangesToSum,
+    reply: patches.RangeSums,
+    handle: ({ ctx, caller, params, body }) => sumRanges(ctx, caller, params.id, body.ranges),
+  }),
+  route("POST /publishes/{id}/patches", "write", {
+    summary: "Make a part from ranges of stored blobs. The part's other bytes follow the JSON raw, after a NUL",
+    body: patches.Patch,
+    maxBodyBytes: MAX_SMALL_REQUEST_BYTES,
+    bytesFollow: { mostBytes: MAX_PATCH_BYTES },
+    reply: patches.Patched,
+    handle: ({ ctx, caller, params, body, bytes }) => patchPart(ctx, caller, params.id, body, bytes),
   }),
   route("POST /publishes/{id}/commit", "write", {
     summary: "Make the version visible and move its tag. Repeat while it is pending",

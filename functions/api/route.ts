@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
+import type { Pieces } from "../../server/stores/store.ts";
 
 type Method = "get" | "post" | "put" | "patch" | "delete";
 type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;
@@ -13,6 +14,8 @@ export interface Call<Params, Query = unknown, Body = unknown> {
   query: Query;
   body: Body;
   origin: string;
+  /** What follows the JSON, on a route that has `bytesFollow`. */
+  bytes: Pieces;
 }
 
 /** Its schemas check the request, type the handler and make the OpenAPI description. */
@@ -22,6 +25,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   body?: z.ZodType<Body>;
   /** If that is less than the surface allows. */
   maxBodyBytes?: number;
+  /** The body may go on after its JSON, with a NUL and then raw bytes. `maxBodyBytes` bounds the JSON, and this those. */
+  bytesFollow?: { mostBytes: number };
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */
   senderMayLeave?: boolean;
   /** The operator may call it while the database is away. Its handler does without the caller's account. */

@@ -34,6 +34,7 @@ export type PublishRequest = z.infer<typeof PublishRequest>;
 export const OpenPublish = z.object({
   id: z.uuid(),
   from: z.string().optional().describe("What `from` named, as NAME@VERSION"),
+  hasBases: z.boolean().optional().describe("There is an earlier version, whose tensors need not be sent again"),
 });
 export type OpenPublish = z.infer<typeof OpenPublish>;
 

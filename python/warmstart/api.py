@@ -17,12 +17,16 @@ from .quantities import backoff
 from .settings import read_settings
 
 _SILENCE_S = 120.0
+# Small enough that a slow uplink shows a sign of life in that time.
+_PIECE_BYTES = 256 * 1024
 # A service that has never answered is probably not there. One that has is probably restarting.
 _TRIES_BEFORE_AN_ANSWER, _TRIES_AFTER_AN_ANSWER = 5, 10
 # A 429 with Retry-After uses up no try. A call waits this long in all for a rate limit to let it through.
 _RATE_LIMIT_PATIENCE_S = 600.0
 _VOLUME_FULL = 507
 _CHECK_URL = "Check WARMSTART_URL, and that `warmstart serve` is running there."
+
+_Payload = bytes | list[memoryview]
 
 
 class _Page(TypedDict, total=False):
@@ -62,17 +66,27 @@ class Api:
         path: str,
         body: Mapping[str, object] | None = None,
         *,
+        content: bytes | None = None,
         once: bool = False,
         within: float = math.inf,
         most_tries: int | None = None,
     ) -> object:
-        """With `once`, only a request that surely did nothing is sent again. `within` bounds all tries, in seconds."""
-        payload = b"" if body is None else json.dumps(body).encode()
+        """With `once`, only a request that surely did nothing is sent again. `within` bounds all tries, in seconds.
+
+        `content` follows the body's JSON raw, on a route that takes that.
+        """
+        encoded, headers = b"" if body is None else json.dumps(body).encode(), self._headers
+        payload: _Payload = encoded
+        if content is not None:
+            view, length = memoryview(content), str(len(encoded) + 1 + len(content))
+            pieces = (view[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES))
+            payload = [memoryview(encoded + b"\0"), *pieces]
+            headers = {**headers, "content-type": "application/octet-stream", "content-length": length}
         deadline = time.monotonic() + within
         for tries in count(1):
             wait = backoff(tries)
             try:
-                response, text = self._send(method, path, payload, deadline)
+                response, text = self._send(method, path, payload, headers, deadline)
             except NETWORK_ERRORS as error:
                 may_help = isinstance(error, ConnectionRefusedError) or not once
                 message = f"Cannot reach the service at {self.url}: {message_of(error)}"
@@ -121,12 +135,12 @@ class Api:
             if connection.sock:
                 connection.request("POST", target_of(url), json.dumps(body).encode(), self._headers)
 
-    def _send(self, method: str, path: str, payload: bytes, deadline: float) -> tuple[HTTPResponse, bytes]:
+    def _send(self, method: str, path: str, payload: _Payload, headers: dict[str, str], deadline: float) -> tuple[HTTPResponse, bytes]:
         """One try, which includes waiting for as long as a rate limit says to."""
         url, patience = urlsplit(f"{self.url}/v1{path}"), min(deadline, time.monotonic() + _RATE_LIMIT_PATIENCE_S)
         while True:
             silence = max(0.1, min(_SILENCE_S, deadline - time.monotonic()))
-            response, text = self.pool.exchange(method, url, payload, self._headers, silence)
+            response, text = self.pool.exchange(method, url, payload, headers, silence)
             # Up to as long again, so that a crowd does not return in step.
             wait = retry_after(response) * random.uniform(1, 2) if response.status == 429 else 0.0
             if wait == 0 or time.monotonic() + wait >= patience:

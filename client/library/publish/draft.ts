@@ -22,6 +22,8 @@ export interface Draft {
   api: Api;
   route: string;
   base: Base;
+  /** Whether there is an earlier version to take unchanged tensors from. */
+  hasBases?: boolean;
   options: Observer & Selection & { force?: boolean };
 }
 

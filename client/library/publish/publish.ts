@@ -17,6 +17,7 @@ import { deliver, hashFiles, manifestPages, orAbandon, toManifest } from "../upl
 import { addEmptyFolders, addFiles, type Draft, openBase, type Published } from "./draft.ts";
 import { scanPlace, sendPlace } from "./from-volume.ts";
 import { hintsFor } from "./hints.ts";
+import { findUnchanged } from "./unchanged.ts";
 
 export interface PublishOptions extends Observer {
   /** The model's home volume, at its first publish. */
@@ -66,10 +67,10 @@ export async function publish(
   const { volume, from, labels, force, signal } = options;
   // Opened before the hashing, so that a wrong key fails at once, and the tag is noted as it was at the start.
   const body = { model, tag, volume, from, labels, force, ...origin };
-  const { id, from: pinned } = await api.call<OpenPublish>("POST", "/publishes", { body, signal });
+  const { id, from: pinned, hasBases } = await api.call<OpenPublish>("POST", "/publishes", { body, signal });
   const route = at`/publishes/${id}`;
   const steps = async (): Promise<Published> =>
-    send({ api, route, options, base: await openBase(api, origin?.hub ? undefined : pinned) });
+    send({ api, route, options, hasBases, base: await openBase(api, origin?.hub ? undefined : pinned) });
   const { state: _, credentials = [], warnings = [], ...published } = await orAbandon(api, route, steps);
   for (const note of [...warnings, ...describeCredentials(credentials)]) options.onNote?.(note);
   return published;
@@ -118,5 +119,6 @@ async function sendFolder(draft: Draft, found: Scan, tarFolder: string): Promise
   // The commit names the version that this client expects, so that no other can be made of these files.
   const all = [...base.files, ...files, ...folders].map(({ path, kind = "file", digest }) => ({ path, kind, digest }));
   const version = versionIdOf(withoutFilledFolders([...new Map(all.map((file) => [file.path, file])).values()]));
-  return deliver<Published>(api, { route, files, missing, commit: { version } }, options);
+  const unchanged = draft.hasBases ? await findUnchanged(draft, files, missing) : undefined;
+  return deliver<Published>(api, { route, files, missing, unchanged, commit: { version } }, options);
 }

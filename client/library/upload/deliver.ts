@@ -9,6 +9,7 @@ import type { Api } from "../api.ts";
 import { type Sums, sumFiles } from "../local/file-sums.ts";
 import { checkUnchanged, type SourceFile, type SummedFile } from "../local/scan.ts";
 import type { Observer } from "../observer.ts";
+import type { Unchanged } from "./patches.ts";
 import { type AskForParts, Uploader } from "./upload.ts";
 
 /** An open publish or write, and what it still needs. */
@@ -17,6 +18,8 @@ export interface Delivery {
   files?: SummedFile[];
   /** The digests of those that the service lacks. */
   missing?: string[];
+  /** What stored blobs have of those. */
+  unchanged?: Unchanged;
   /** Of the files that are on a volume already, which the service may have to read. */
   heldBytes?: number;
   /** What the service is doing meanwhile, if not `checking`. */
@@ -50,11 +53,11 @@ export async function orAbandon<T>(api: Api, route: string, steps: () => Promise
 /** Sends what is missing, and commits until the service has checked it all. */
 export async function deliver<Result extends { state: "published" | "written" }>(
   api: Api,
-  { route, files = [], missing = [], heldBytes = 0, task = "checking", commit: body }: Delivery,
+  { route, files = [], missing = [], unchanged, heldBytes = 0, task = "checking", commit: body }: Delivery,
   observer: Observer,
 ): Promise<Result & { bytesUploaded: number }> {
   const { signal, onProgress, onNote } = observer;
-  const uploader = new Uploader(api, observer);
+  const uploader = new Uploader(api, observer, unchanged && { route, unchanged });
   const byDigest = new Map(files.map((file) => [file.digest, file]));
   const ask: AskForParts = async (some) => {
     const request = { body: { digests: some.map(({ digest }) => digest) }, signal };

@@ -12,6 +12,7 @@ import type { Api } from "../api.ts";
 import { readAt } from "../local/disk.ts";
 import { changed, type SummedFile } from "../local/scan.ts";
 import { type Observer, track } from "../observer.ts";
+import { type Patching, sendPatch } from "./patches.ts";
 import { sendSmallFiles } from "./small-files.ts";
 
 type Part = Upload["parts"][number];
@@ -99,6 +100,7 @@ export class Uploader {
   constructor(
     private readonly api: Api,
     private readonly observer: Observer,
+    private readonly patching?: Patching,
   ) {}
 
   /** With the `route` of a publish or a write, small files go through the service. */
@@ -144,28 +146,41 @@ export class Uploader {
     await inParallel(parts, parts.length, ({ file, part }) =>
       this.#lanes.run(part.url, async () => {
         if (failures.length >= MOST_PARTS_AT_ONCE || failures.some(({ isRefusal }) => isRefusal)) return;
-        const failure = await this.#put(file, part);
+        const failure = await this.#send(file, part);
         if (failure) return void failures.push(failure);
         this.#failingSince = undefined;
-        this.bytesUploaded += part.length;
         onSent(part.length);
       }),
     );
     return failures.at(-1);
   }
 
+  /** As a patch, or else whole. */
+  async #send(file: SummedFile, part: Part): Promise<Failure | undefined> {
+    const name = `${file.location} ${part.offset}`;
+    const sends = this.#sends.get(name) ?? 0;
+    if (sends === MAX_SENDS_OF_A_PART)
+      throw uploadFailed({ file, reason: `${new URL(part.url).host}: it accepts a part and then does not have it` });
+    const patch = this.patching && (await sendPatch(this.api, this.patching, file, part, this.observer.signal));
+    this.bytesUploaded += patch?.bytesSent ?? 0;
+    if (!patch?.isDone) {
+      const failure = await this.#put(file, part);
+      if (failure) return failure;
+      this.bytesUploaded += part.length;
+    }
+    this.#sends.set(name, sends + 1);
+    return undefined;
+  }
+
   async #put(file: SummedFile, part: Part): Promise<Failure | undefined> {
     const url = new URL(part.url);
     const failed = (reason: string): Failure => ({ file, reason: `${url.host}: ${reason}` });
-    const name = `${file.location} ${part.offset}`;
-    const sends = this.#sends.get(name) ?? 0;
-    if (sends === MAX_SENDS_OF_A_PART) throw uploadFailed(failed("it accepts a part and then does not have it"));
     const buffer = this.#buffers.pop() ?? Buffer.allocUnsafeSlow(PIECE_BYTES);
     try {
       const { signal } = this.observer;
       const request = { method: "PUT", url, headers: { "content-length": part.length }, silenceMs: SILENCE_MS, signal };
       const { status, headers } = await this.api.requester.send({ ...request, body: read(file, part, buffer) });
-      if (status < 300) return void this.#sends.set(name, sends + 1);
+      if (status < 300) return undefined;
       const isRefusal = [400, 401, 403, 404].includes(status);
       return { ...failed(`it answered ${status}`), waitMs: retryAfterMs(headers["retry-after"]), isRefusal };
     } catch (error) {

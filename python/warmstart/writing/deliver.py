@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypedDict, cast
 
 from ..api import Api
@@ -11,6 +12,7 @@ from ..errors import WarmstartError
 from ..observer import Observer
 from ..plans import PAGE_FILES
 from .parts import Part, send_files
+from .patches import Unchanged, send_patch
 from .scan import LocalFile, check_unchanged, in_batches
 from .small_files import send_small_files
 
@@ -67,6 +69,7 @@ def deliver(
     missing: Sequence[str] = (),
     body: Mapping[str, object] | None = None,
     task: str = "checking",
+    unchanged: Unchanged | None = None,
 ) -> tuple[dict[str, object], int]:
     """Sends the `missing` digests, and commits until all is checked. Gives the answer and the bytes sent."""
     by_digest = {file.digest: file for file in files}
@@ -77,7 +80,7 @@ def deliver(
             for file in to_send:
                 _count_send(sends, file)
             try:
-                sent += _send(api, route, to_send, observer)
+                sent += _send(api, route, to_send, unchanged or {}, observer)
             finally:
                 check_unchanged(files)
             to_check, since = sum(file.size for file in to_send), time.monotonic()
@@ -102,7 +105,7 @@ def deliver(
         time.sleep(usual + max(0.0, _PAUSE_PER_POLL * poll - _LONGEST_POLL_S))
 
 
-def _send(api: Api, route: str, files: list[LocalFile], observer: Observer) -> int:
+def _send(api: Api, route: str, files: list[LocalFile], unchanged: Unchanged, observer: Observer) -> int:
     by_digest = {file.digest: file for file in files}
 
     def ask(some: list[LocalFile]) -> list[tuple[LocalFile, list[Part]]]:
@@ -112,7 +115,8 @@ def _send(api: Api, route: str, files: list[LocalFile], observer: Observer) -> i
     total = sum(file.size for file in files)
     advance = observer.track("uploading", total)
     in_parts = send_small_files(api, route, files, advance)
-    sent = total - sum(file.size for file in in_parts) + send_files(api.pool, in_parts, ask, advance)
+    patch = partial(send_patch, api, route, unchanged)
+    sent = total - sum(file.size for file in in_parts) + send_files(api.pool, in_parts, ask, advance, patch)
     # The store had the rest already.
     advance(total)
     return sent

@@ -20,6 +20,7 @@ from .packs import write_pack
 from .scan import LocalFile, in_base64, read, with_sums
 from .source import Source
 from .stored import Unreadable, stored_reader
+from .unchanged import find_unchanged
 
 _VERSION_DIGITS = 40
 
@@ -39,6 +40,8 @@ class Draft(NamedTuple):
     base: Base
     force: bool
     observer: Observer
+    # Whether there is an earlier version to take unchanged tensors from.
+    has_bases: bool
 
 
 # The last answer to the commit, and the bytes sent.
@@ -63,7 +66,7 @@ def open_base(api: Api, ref: str | None) -> Base:
 
 
 def send_place(source: Source, place: Place, draft: Draft) -> Delivered:
-    api, route, base, force, observer = draft
+    api, route, base, force, observer, _ = draft
     try:
         place.leave_out_private_keys()
     except Unreadable as error:
@@ -81,7 +84,7 @@ def send_place(source: Source, place: Place, draft: Draft) -> Delivered:
 
 
 def send_folder(source: Source, draft: Draft) -> Delivered:
-    api, route, base, force, observer = draft
+    api, route, base, force, observer, has_bases = draft
     inspect(api, source, lambda ranges: [read(*each) for each in ranges], base, observer.note, force=force)
     for note in source.notes():
         observer.note(note)
@@ -94,8 +97,10 @@ def send_folder(source: Source, draft: Draft) -> Delivered:
             tars.append(write_pack(path, entries, f"{folder}/pack.tar"))
         files, folders = with_sums(source.files + tars, observer), _empty_folders(source, base)
         missing = _add_files(draft, files + folders)
+        unchanged = find_unchanged(api, route, files, missing, observer) if has_bases else None
         # The commit names the version that this client expects, so that no other can be made of these files.
-        return deliver(api, route, observer, files, missing, {"version": _version_id(base.files + files + folders)})
+        commit = {"version": _version_id(base.files + files + folders)}
+        return deliver(api, route, observer, files, missing, commit, unchanged=unchanged)
 
 
 def _add_files(draft: Draft, files: list[LocalFile]) -> list[str]:

@@ -33,6 +33,8 @@ class Part(TypedDict):
 
 # Asks the service which parts these files lack. One that needs nothing more is left out.
 AskForParts = Callable[[list[LocalFile]], list[tuple[LocalFile, list[Part]]]]
+# Tries a part, by its offset and length, as a patch. Gives whether it needs no PUT any more, and the bytes sent.
+SendPatch = Callable[[LocalFile, int, int], tuple[bool, int]]
 
 
 class _Failure(NamedTuple):
@@ -46,22 +48,23 @@ class _Failure(NamedTuple):
         return WarmstartError("transfer_failed", f"Cannot upload {self.file.location} to {self.reason}.", RESUMES)
 
 
-def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts, on_sent: Advance = lambda _: None) -> int:
+def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts, on_sent: Advance = lambda _: None, patch: SendPatch = lambda *_: (False, 0)) -> int:
     """Sends files straight to the store, and gives the bytes sent. Asking what is lacking is also how it resumes."""
     try:
-        return sum(_send_batch(pool, batch, ask, on_sent) for batch in in_pages(files, BATCH_BLOBS))
+        return sum(_send_batch(pool, batch, ask, on_sent, patch) for batch in in_pages(files, BATCH_BLOBS))
     finally:
         check_unchanged(files)
 
 
-def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts, on_sent: Advance) -> int:
+def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts, on_sent: Advance, patch: SendPatch) -> int:
     sends: Counter[tuple[str, int]] = Counter()
     total, failed_rounds, failing_since = 0, 0, time.monotonic()
     while uploads := ask(files):
         files = [file for file, _ in uploads]
-        sent, failure = _round(pool, [(file, part) for file, parts in uploads for part in parts], sends, on_sent)
+        tasks, done_before = [(file, part) for file, parts in uploads for part in parts], sends.total()
+        sent, failure = _round(pool, tasks, sends, on_sent, patch)
         total += sent
-        if sent:
+        if sends.total() > done_before:
             failed_rounds, failing_since = 0, time.monotonic()
         if failure:
             failed_rounds += 1
@@ -72,7 +75,7 @@ def _send_batch(pool: Pool, files: list[LocalFile], ask: AskForParts, on_sent: A
 
 
 def _round(
-    pool: Pool, parts: list[tuple[LocalFile, Part]], sends: Counter[tuple[str, int]], on_sent: Advance
+    pool: Pool, parts: list[tuple[LocalFile, Part]], sends: Counter[tuple[str, int]], on_sent: Advance, patch: SendPatch
 ) -> tuple[int, _Failure | None]:
     failures: list[_Failure] = []
 
@@ -83,12 +86,13 @@ def _round(
         if sends[file.path, part["offset"]] == _MAX_SENDS_OF_A_PART:
             host = urlsplit(part["url"]).netloc
             raise _Failure(file, f"{host}: it accepts a part and then does not have it").as_error()
-        if failure := _put(pool, file, part):
+        is_done, patched = patch(file, part["offset"], part["length"])
+        if not is_done and (failure := _put(pool, file, part)):
             failures.append(failure)
-            return 0
+            return patched
         sends[file.path, part["offset"]] += 1
         on_sent(part["length"])
-        return part["length"]
+        return patched + (0 if is_done else part["length"])
 
     with ThreadPoolExecutor(_PARTS_AT_ONCE, "warmstart-upload") as senders:
         sent = sum(senders.map(send, parts))

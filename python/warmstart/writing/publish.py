@@ -88,7 +88,7 @@ def make_version(api: Api, source: str, target: str, options: Options, observer:
     route = f"/publishes/{segment(opened['id'])}"
     with abandoned_if_refused(api, route):
         base = open_base(api, None if "hub" in origin else opened.get("from"))
-        commit, sent = send(Draft(api, route, base, options.force, observer))
+        commit, sent = send(Draft(api, route, base, options.force, observer, bool(opened.get("hasBases"))))
     warnings, credentials = (cast(list[str], commit.pop(name, [])) for name in ("warnings", "credentials"))
     for note in warnings + describe_credentials(credentials):
         observer.note(note)

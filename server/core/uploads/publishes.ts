@@ -33,6 +33,7 @@ import {
   TAGS_OF_VERSION,
   taggedVersion,
 } from "../models/lookup.ts";
+import { lastVersion } from "./bases.ts";
 import { addUpload, type ManifestEntry, manifestOf, type Publish, removeFromManifest } from "./lifecycle.ts";
 import { checkNoCollision } from "./manifest.ts";
 
@@ -60,7 +61,9 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
   return transact(ctx, async (tx) => {
     const base = request.from === undefined ? undefined : await lockBase(tx, home, request.from);
     const known = model ?? (base?.model.name === name ? base.model : undefined);
+    const previous = (known && (await lastVersion(tx, known.id))) ?? base?.version;
     const target = {
+      previousId: previous?.id,
       model: name,
       tag,
       tagWas: known && (await taggedVersion(tx, known.id, tag))?.hash,
@@ -73,7 +76,7 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
     await addUpload(tx, { ...upload, kind, files: base?.version.files });
     if (base) await inheritFiles(tx, id, base.version);
     if (kind === "import") await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
-    return { id, from: target.base };
+    return { id, from: target.base, hasBases: previous && true };
   });
 }
 

@@ -103,6 +103,7 @@ const newWrite = (content) => async (world, by) =>
 const UNSENT = "private, and never sent";
 const unsent = { digests: [manifestEntry("", UNSENT).digest] };
 const garbled = { blobs: [{ digest: unsent.digests[0], content: btoa("other bytes") }] };
+const storedRange = { base: manifestEntry("").digest, baseOffset: 0, length: 1 };
 const firstSource = async ({ client }) => (await client.resolve({ endpoint: "private-chat" })).files[0].sources[0];
 
 async function cacheKey({ client }) {
@@ -198,6 +199,12 @@ const V1 = [
   }),
   api("POST /v1/publishes/:id/blobs", OWN_PUBLISH, { target: listedPublish(UNSENT), body: garbled }),
   api("POST /v1/publishes/:id/uploads", OWN_PUBLISH, { target: listedPublish(UNSENT), body: unsent }),
+  api("GET /v1/publishes/:id/bases", OWN_PUBLISH, { target: newPublish() }),
+  api("POST /v1/publishes/:id/sums", OWN_PUBLISH, { target: newPublish(), body: { ranges: [storedRange] } }),
+  api("POST /v1/publishes/:id/patches", OWN_PUBLISH, {
+    target: listedPublish(UNSENT),
+    body: { digest: unsent.digests[0], offset: 0, segments: [{ ...storedRange, offset: 0, length: UNSENT.length }] },
+  }),
   api("POST /v1/publishes/:id/commit", OWN_PUBLISH, { target: listedPublish(), records: "version.publish tag.move" }),
   api("POST /v1/inspections/files", WRITERS, { body: { files: [{ path: "a", size: 1, pieces: [] }] } }),
   api("POST /v1/inspections/listing", WRITERS, { body: { files: "1 a\0" } }),
