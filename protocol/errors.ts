@@ -41,11 +41,14 @@ export interface Problem {
   detail: string;
   code: ErrorCode;
   hint?: string;
+  field?: string;
 }
 
 /** An error meant for a person: the message says what failed, and the hint what to do. */
 export class WarmstartError extends Error {
   override readonly name = "WarmstartError";
+  /** The field of the request that is wrong, for a form to mark. */
+  declare field?: string;
 
   constructor(
     readonly code: ErrorCode,
@@ -55,8 +58,13 @@ export class WarmstartError extends Error {
     super(message);
   }
 
+  about(field: string | undefined): this {
+    if (field) this.field ??= field;
+    return this;
+  }
+
   toProblem(): Problem {
-    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint };
+    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint, field: this.field };
   }
 }
 

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_RATE_LIMIT } from "../keys.ts";
 import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
-import { Globs, PageQuery, Strings, Text, Time } from "./common.ts";
+import { Globs, SearchQuery, Strings, Text, Time } from "./common.ts";
 
 /** Up to a century. */
 export const Milliseconds = z
@@ -58,11 +58,12 @@ export const Key = Identity.omit({ account: true }).extend({
   rateLimit: RateLimit.optional(),
   madeBy: z.string().describe("The id of the key that made it, or `operator`"),
   createdAt: Time,
+  lastUsedAt: Time.optional().describe("Left out if it has never been used"),
   revokedAt: Time.optional(),
 });
 export type Key = z.infer<typeof Key>;
 
-export const KeyQuery = PageQuery.extend({
+export const KeyQuery = SearchQuery.extend({
   ...AccountQuery.shape,
   all: z.stringbool().optional().describe("Also the expired and revoked ones"),
 });
@@ -87,7 +88,7 @@ export type NewKey = z.infer<typeof NewKey>;
 export const Region = z.object({ name: z.string(), tiers: z.array(z.enum(TIERS)), near: Strings });
 export type Region = z.infer<typeof Region>;
 
-export const AuditQuery = PageQuery.extend({
+export const AuditQuery = SearchQuery.extend({
   ...AccountQuery.shape,
   cursor: z
     .string()

@@ -46,14 +46,32 @@ export const PageQuery = z.object({
 });
 export type PageQuery = z.infer<typeof PageQuery>;
 
+export const SearchQuery = PageQuery.extend({
+  search: Text.optional().describe("Only those that have this text, in any case. No character in it is special"),
+  count: z.stringbool().optional().describe("Also say how many there are, on all pages together"),
+});
+export type SearchQuery = z.infer<typeof SearchQuery>;
+
+const Count = named("Count", {
+  total: z.int(),
+  more: z.boolean().describe("Counting stopped early, so there may be more than `total`"),
+});
+export type Count = z.infer<typeof Count>;
+
 /** One page of a list. `cursor`, where there is one, asks for the next. */
 export interface Page<T> {
   items: T[];
   cursor?: string;
+  count?: Count;
 }
 
 export function pageOf<T>(item: z.ZodType<T>): z.ZodType<Page<T>> {
   return z.object({ items: z.array(item), cursor: z.string().optional() });
+}
+
+/** A search of a very long list looks at a part of it for each page. So a page may be short, or empty, and have a cursor. */
+export function countedPageOf<T>(item: z.ZodType<T>): z.ZodType<Page<T>> {
+  return z.object({ items: z.array(item), cursor: z.string().optional(), count: Count.optional() });
 }
 
 export const ProblemBody = named("Problem", {
@@ -62,4 +80,5 @@ export const ProblemBody = named("Problem", {
   detail: z.string(),
   code: z.string(),
   hint: z.string().optional(),
+  field: z.string().optional().describe("The field of the request that is wrong, where one is"),
 });

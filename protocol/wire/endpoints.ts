@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, named, PageQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Globs, named, SearchQuery, Strings, Text, Time } from "./common.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
@@ -74,6 +74,7 @@ export const RegionStatus = z.object({
   size: Bytes,
   usedBytes: Bytes,
   awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
+  storeProblem: z.string().optional().describe("Why its store is down. Its workers then read from elsewhere, warm or not"),
   live: Warmth,
   next: Warmth.optional(),
 });
@@ -122,7 +123,7 @@ export type Endpoint = z.infer<typeof Endpoint>;
 /** Each endpoint costs a look at every file in every region, so a page is short. */
 const OVERVIEW_PAGE = 100;
 
-export const OverviewQuery = PageQuery.extend({
+export const OverviewQuery = SearchQuery.extend({
   limit: z.coerce.number().int().min(1).max(OVERVIEW_PAGE).default(OVERVIEW_PAGE),
 });
 

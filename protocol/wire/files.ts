@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_FILE_BYTES, MAX_URL_LIFETIME_MS } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, filesOf, named, PageQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Digest, filesOf, named, SearchQuery, Strings, Text, Time } from "./common.ts";
 import { Source } from "./plans.ts";
 import { HeldFile, ManifestFile, Missing, Pending, Upload } from "./publishes.ts";
 
@@ -24,7 +24,7 @@ export const Entry = z.discriminatedUnion("kind", [
 ]);
 export type Entry = z.infer<typeof Entry>;
 
-export const ListQuery = PageQuery.extend({
+export const ListQuery = SearchQuery.extend({
   folder: Text.default("").describe("The top, if left out"),
   recursive: z.stringbool().optional(),
 });

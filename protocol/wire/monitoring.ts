@@ -99,13 +99,34 @@ const Figures = {
 export const UsageDay = z.object({ day: z.iso.date(), volume: z.string(), kind: z.enum(VOLUME_KINDS), ...Figures });
 export type UsageDay = z.infer<typeof UsageDay>;
 
+export const VolumeUsage = z.object({
+  volume: z.string(),
+  kind: z.enum(VOLUME_KINDS),
+  ...Figures,
+  storedBytes: Bytes.describe("What it stores now"),
+  peakStoredBytes: Bytes.describe("The most that was seen on any of the days"),
+});
+export type VolumeUsage = z.infer<typeof VolumeUsage>;
+
+export const EndpointUsage = z.object({
+  endpoint: z.string().optional().describe("Left out for the rest: storage, publishes, files and pulls of models"),
+  readRequests: z.int(),
+  writeRequests: z.int(),
+  plannedBytes: Bytes,
+  cost: z.number(),
+});
+export type EndpointUsage = z.infer<typeof EndpointUsage>;
+
 export const Usage = z.object({
   account: z.string(),
   currency: z.string().optional().describe("Left out if the configuration has no rates"),
   days: z.array(UsageDay),
+  volumes: z.array(VolumeUsage).optional().describe("The sums of each volume's days"),
+  endpoints: z.array(EndpointUsage).optional().describe("The busiest first, and the rest last. They add up to `total`"),
   total: z.object({
     ...Figures,
-    storedBytes: Bytes.describe("Today's"),
+    storedBytes: Bytes.describe("What is stored now"),
+    peakStoredBytes: Bytes.optional().describe("The highest sum of one day's `storedBytes`"),
     plannedBySource: z.record(z.enum(VOLUME_KINDS), Bytes),
   }),
   estimates: z.record(z.string(), z.string()).describe("The counts that are estimates, each with the reason"),

@@ -78,6 +78,11 @@ export const VolumeContents = named("VolumeContents", {
   ...Holdings,
   awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
   fileBytes: Bytes.describe("Of what is used, the part that is in no model: its own files, mostly"),
+  compactBytes: Bytes.optional().describe("Of what is used, the compact copies"),
+  endpoints: z
+    .array(z.object({ endpoint: z.string(), replicaBytes: Bytes, compactBytes: Bytes }))
+    .optional()
+    .describe("The cache of each one's current releases, largest first. What several serve counts under each"),
   models: z
     .array(z.object({ model: z.string(), usedBytes: Bytes, ...Holdings }))
     .describe("The largest, first. Content that models share counts under the first of them by name"),
