@@ -74,7 +74,10 @@ export const RegionStatus = z.object({
   size: Bytes,
   usedBytes: Bytes,
   awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
-  storeProblem: z.string().optional().describe("Why its store is down. Its workers then read from elsewhere, warm or not"),
+  storeProblem: z
+    .string()
+    .optional()
+    .describe("Why its store is down. Its workers then read from elsewhere, warm or not"),
   live: Warmth,
   next: Warmth.optional(),
 });
