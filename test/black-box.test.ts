@@ -11,6 +11,7 @@ import { contentsOf, folderWith, MIB, scratch, seeded } from "./support/files.ts
 import { until } from "./support/processes.ts";
 import { bytesOf, s3Access } from "./support/s3.ts";
 import { callApi } from "./support/service.ts";
+import { safetensors } from "./support/weights.ts";
 
 const deployments = [
   ["the embedded default", embedded],
@@ -266,5 +267,15 @@ describe.each(deployments)("on %s", (_, start) => {
     expect((await api("POST", "/endpoints/chat/resolve", { region: 7 })).body.detail).toContain("region");
     const { body: description } = await api("GET", "/openapi.json", undefined, "");
     expect(description.paths["/v1/endpoints/{name}/resolve"].post.responses["200"]).toBeDefined();
+  });
+
+  test("a publish sends a changed tensor, and not those that it has shifted", async () => {
+    const tensor = (seed, size) => ["U8", [size], seeded(seed, size)];
+    const [before, after] = [tensor("before", MIB), tensor("after", 15 * MIB)];
+    const publish = (changed) =>
+      cli.json(["publish", folderWith({ "model.safetensors": safetensors({ before, changed, after }) }), "shifted"]);
+    await publish(tensor("old", MIB));
+    const { bytes, bytesUploaded } = await publish(tensor("new", 3 * MIB));
+    expect(bytesUploaded).toBe(bytes - 16 * MIB);
   });
 });

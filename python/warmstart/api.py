@@ -135,7 +135,9 @@ class Api:
             if connection.sock:
                 connection.request("POST", target_of(url), json.dumps(body).encode(), self._headers)
 
-    def _send(self, method: str, path: str, payload: _Payload, headers: dict[str, str], deadline: float) -> tuple[HTTPResponse, bytes]:
+    def _send(
+        self, method: str, path: str, payload: _Payload, headers: dict[str, str], deadline: float
+    ) -> tuple[HTTPResponse, bytes]:
         """One try, which includes waiting for as long as a rate limit says to."""
         url, patience = urlsplit(f"{self.url}/v1{path}"), min(deadline, time.monotonic() + _RATE_LIMIT_PATIENCE_S)
         while True:

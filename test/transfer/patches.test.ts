@@ -11,8 +11,8 @@ import { ggufStart, safetensors, uint32, withLength } from "../support/weights.t
 
 /** No tensor ends where a block does. */
 const TENSOR_BYTES = 750_000;
-/** What the requests' JSON and the files' headers may add. */
-const OVERHEAD = 30_000;
+/** What the requests' JSON may add, with the starts of files that the Python client has the service inspect. */
+const OVERHEAD = 60_000;
 
 function newTensors(count = 24, bytes = TENSOR_BYTES) {
   return range(0, count).map((nth) => [`layers.${nth}.weight`, ["U8", [bytes], seeded(fresh("tensor"), bytes)]]);
@@ -110,7 +110,8 @@ describe.each(["TypeScript", ...(has.clients ? ["Python"] : [])])("a publish by 
     expect(bytesUploaded).toBe(bytes);
   });
 
-  test.runIf(has.minio)("uploads a part whole if its base goes after the comparison", async () => {
+  // A directory store's own reads pass no proxy.
+  if (has.minio) test("uploads a part whole if its base goes after the comparison", async () => {
     const tensors = newTensors(2);
     const name = await newModel(sharded(tensors, 1));
     const store = service.proxies.global;
@@ -161,7 +162,8 @@ describe("the service", () => {
     const beyond = { ...stored, baseOffset: MIB };
     expect((await post(`${own}/sums`, { ranges: [stored, beyond] })).crc32).toEqual([expect.any(Number), null]);
 
-    const { key } = await post("/accounts", { name: fresh("account") });
+    await service.client.createAccount("other");
+    const { key } = await service.client.createKey({ name: "other", role: "write", account: "other" });
     const route = `/publishes/${(await post("/publishes", { model }, key)).id}`;
     expect(await post(`${route}/sums`, { ranges: [stored] }, key)).toEqual({ crc32: [null] });
     const file = manifestEntry("copy", "0123456789");

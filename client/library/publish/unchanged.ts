@@ -47,7 +47,10 @@ export async function findUnchanged(draft: Draft, files: SummedFile[], missing: 
   const sameInSample = await sameIn(draft, [...sample]);
   const isRelated = bytesIn(sameInSample) >= SAMPLE.leastShare * bytesIn([...sample].flat());
   const rest = isRelated ? runs.filter((run) => !sample.has(run)) : [];
-  const same = [...sameInSample, ...(await sameIn(draft, rest, track(draft.options, "comparing", bytesIn(rest.flat()))))];
+  const same = [
+    ...sameInSample,
+    ...(await sameIn(draft, rest, track(draft.options, "comparing", bytesIn(rest.flat())))),
+  ];
 
   const byDigest = groupBy(same, ({ file }) => file.digest);
   const segmentsOf = (pieces: Piece[]): Segment[] => inRuns(pieces.sort((a, b) => a.offset - b.offset)).map(joined);
@@ -62,7 +65,8 @@ function pairingWith(bases: BaseFile[]): (file: SummedFile) => Piece[] {
   const places = new Map<string, Pick<Segment, "base" | "baseOffset">>();
   for (const { path, digest, tensors = [] } of bases)
     for (const scope of scopesOf(path))
-      for (const tensor of tensors) places.set(`${scope}\0${keyOf(tensor)}`, { base: digest, baseOffset: tensor.offset });
+      for (const tensor of tensors)
+        places.set(`${scope}\0${keyOf(tensor)}`, { base: digest, baseOffset: tensor.offset });
 
   return (file) => {
     const gguf = bases.find(({ path, tensors }) => path === file.path && !tensors);

@@ -48,7 +48,13 @@ class _Failure(NamedTuple):
         return WarmstartError("transfer_failed", f"Cannot upload {self.file.location} to {self.reason}.", RESUMES)
 
 
-def send_files(pool: Pool, files: Sequence[LocalFile], ask: AskForParts, on_sent: Advance = lambda _: None, patch: SendPatch = lambda *_: (False, 0)) -> int:
+def send_files(
+    pool: Pool,
+    files: Sequence[LocalFile],
+    ask: AskForParts,
+    on_sent: Advance = lambda _: None,
+    patch: SendPatch = lambda *_: (False, 0),
+) -> int:
     """Sends files straight to the store, and gives the bytes sent. Asking what is lacking is also how it resumes."""
     try:
         return sum(_send_batch(pool, batch, ask, on_sent, patch) for batch in in_pages(files, BATCH_BLOBS))

@@ -39,7 +39,9 @@ def send_patch(
 ) -> tuple[bool, int]:
     """Sends a part as a patch, if that is worth it. Gives whether it needs no PUT any more, and the bytes sent."""
     end = offset + length
-    inside = [each.cut(offset, end) for each in unchanged.get(file.digest, ()) if offset - each.length < each.offset < end]
+    inside = [
+        each.cut(offset, end) for each in unchanged.get(file.digest, ()) if offset - each.length < each.offset < end
+    ]
     segments = sorted(sorted(inside, key=lambda each: -each.length)[:_MAX_SEGMENTS])
     stored = sum(each.length for each in segments)
     if stored < _LEAST_STORED_SHARE * length or length - stored > _MAX_BYTES:

@@ -138,7 +138,9 @@ def _tensors_of(file: LocalFile) -> list[_Tensor]:
 
 def _cut_at_blocks(segments: Iterable[Segment]) -> Iterator[Segment]:
     for each in segments:
-        edges = range(each.offset - each.base_offset % BLOCK_BYTES, each.offset + each.length + BLOCK_BYTES, BLOCK_BYTES)
+        edges = range(
+            each.offset - each.base_offset % BLOCK_BYTES, each.offset + each.length + BLOCK_BYTES, BLOCK_BYTES
+        )
         yield from (each.cut(start, end) for start, end in pairwise(edges) if each.length > 0)
 
 

@@ -64,7 +64,11 @@ export async function listBases(ctx: Context, caller: Caller, id: string, page: 
  * Those of the ranges' bases that can be read, by digest. Only a write key gets here, and it may read every blob of
  * its account that has no claimant (invariant 10).
  */
-export async function findBases(db: Database, upload: UploadRow, ranges: BaseRange[]): Promise<Map<string, StoredBase>> {
+export async function findBases(
+  db: Database,
+  upload: UploadRow,
+  ranges: BaseRange[],
+): Promise<Map<string, StoredBase>> {
   const digests = new Set(ranges.map(({ base }) => base));
   const query = sql`
     select b.digest, b.size::float8, c.* from blobs b, lateral (
