@@ -4,12 +4,31 @@ import { BLOCK_BYTES, type ByteRange, blockCount, pieceOf, type Run } from "../c
 
 /** The number of the layout, by which a client says that it can read it. */
 export const COMPACT_FORMAT = 1;
+/** That of a delta, whose blocks may also be coded against their references: bytes of earlier blobs. */
+export const DELTA_FORMAT = 2;
 
-/** The block is stored as it is. Any other method is the width of its elements, and so the number of its planes. */
+/** The block is stored as it is. Any other method of format 1 is the width of its elements, and so the number of its planes. */
 export const STORED = 0;
 export const WIDTHS = [1, 2, 4] as const;
-export type Method = typeof STORED | (typeof WIDTHS)[number];
-const METHODS: readonly Method[] = [STORED, ...WIDTHS];
+export type Width = (typeof WIDTHS)[number];
+/** The block is its reference, and takes no bytes. */
+export const SAME = 8;
+/** The block is its reference, but for a list of changed bytes. */
+export const SPARSE = 9;
+/** By width: the planes are those of the block's XOR with its reference. */
+export const XORED = { 1: 17, 2: 18, 4: 20 } as const;
+export type Method = typeof STORED | Width | typeof SAME | typeof SPARSE | (typeof XORED)[Width];
+const COMPACT_METHODS: readonly Method[] = [STORED, ...WIDTHS];
+const DELTA_METHODS: readonly Method[] = [...COMPACT_METHODS, SAME, SPARSE, ...Object.values(XORED)];
+
+export function needsReference(method: Method): boolean {
+  return method >= SAME;
+}
+
+function isPossibleLength(method: Method, coded: number, plain: number): boolean {
+  if (method === STORED) return coded === plain;
+  return method === SAME ? coded === 0 : coded > 0 && coded < plain;
+}
 
 /** One byte for the method, and three for the coded length. */
 export const ENTRY_BYTES = 4;
@@ -36,14 +55,15 @@ export class BlockIndex {
   readonly #offsets = [0];
 
   /** Throws unless the entries fit a blob of this size. No coded block is longer than its plain one, which bounds memory. */
-  constructor(entries: Buffer, size: number) {
+  constructor(entries: Buffer, size: number, format = COMPACT_FORMAT) {
+    const methods = format === DELTA_FORMAT ? DELTA_METHODS : COMPACT_METHODS;
     if (entries.length !== blockCount(size) * ENTRY_BYTES)
       throw new BadCoding("its index is for a file of another size");
     for (let block = 0; block < blockCount(size); block++) {
-      const method = METHODS.find((known) => known === entries[block * ENTRY_BYTES]);
+      const method = methods.find((known) => known === entries[block * ENTRY_BYTES]);
       const coded = entries.readUIntBE(block * ENTRY_BYTES + 1, ENTRY_BYTES - 1);
       const plain = pieceOf(size, BLOCK_BYTES, block).length;
-      if (method === undefined || (method === STORED ? coded !== plain : coded === 0 || coded >= plain))
+      if (method === undefined || !isPossibleLength(method, coded, plain))
         throw new BadCoding(`its index is wrong at block ${block}`);
       this.#methods.push(method);
       this.#offsets.push(this.objectSize + coded);

@@ -3,7 +3,8 @@
 import { constants, deflateRaw } from "node:zlib";
 import { range } from "../batches.ts";
 import { sum } from "../quantities.ts";
-import { type CodedBlock, STORED, WIDTHS } from "./block-index.ts";
+import { type CodedBlock, SAME, SPARSE, STORED, WIDTHS, type Width, XORED } from "./block-index.ts";
+import { CHANGE_BYTES, COUNT_BYTES, changesBetween, xorInto } from "./changes.ts";
 import { headOf, pack } from "./nibbles.ts";
 import { PLANE_HEADER_BYTES, PLANE_KINDS, planeOf } from "./planes.ts";
 
@@ -14,9 +15,13 @@ const LANES = Math.max(...WIDTHS);
 const ENTROPY = { worthCoding: 7.6, mostlyRuns: 1.5 };
 /** More planes cost time, so they have to save this many bits a byte. */
 const WORTH_WIDENING = 0.1;
+/** So does reading a reference. */
+const WORTH_A_REFERENCE = 0.2;
+/** With more of its bytes changed than this share, a block's XOR in planes is as small as a list, and faster to decode. */
+const MOST_SPARSE = 1 / 16;
 
 interface Choice {
-  width: (typeof WIDTHS)[number];
+  width: Width;
   entropies: number[];
   bitsPerByte: number;
 }
@@ -50,12 +55,37 @@ function entropyOf(histograms: Uint32Array[]): number {
 
 /** The result may share memory with the block. Deflating runs on other threads. */
 export async function encodeBlock(block: Buffer): Promise<CodedBlock> {
-  const { width, entropies, bitsPerByte } = choose(block);
-  const stored: CodedBlock = { method: STORED, bytes: block };
-  if (bitsPerByte === 8 || block.length <= width * PLANE_HEADER_BYTES) return stored;
+  const choice = choose(block);
+  const bytes = await inPlanes(block, choice);
+  return bytes ? { method: choice.width, bytes } : { method: STORED, bytes: block };
+}
+
+/** The same for a delta. It uses the reference only where that helps, and may overwrite it. */
+export async function encodeAgainst(reference: Buffer, block: Buffer): Promise<CodedBlock> {
+  if (block.equals(reference)) return { method: SAME, bytes: Buffer.alloc(0) };
+  const changes = changesBetween(reference, block, Math.floor(block.length * MOST_SPARSE));
+  const sparse = changes && (await encodeChanges(changes));
+  if (sparse && sparse.length < block.length) return { method: SPARSE, bytes: sparse };
+  xorInto(reference, block);
+  const choice = choose(reference);
+  const helps = choice.bitsPerByte < choose(block).bitsPerByte - WORTH_A_REFERENCE;
+  const bytes = helps && (await inPlanes(reference, choice));
+  return bytes ? { method: XORED[choice.width], bytes } : encodeBlock(block);
+}
+
+async function encodeChanges(changes: Buffer): Promise<Buffer> {
+  const count = Buffer.alloc(COUNT_BYTES);
+  count.writeUIntBE(changes.length / CHANGE_BYTES, 0, COUNT_BYTES);
+  const planes = range(0, CHANGE_BYTES).map((plane) => deflatedPlane(planeOf(changes, CHANGE_BYTES, plane), constants.Z_RLE));
+  return Buffer.concat([count, ...(await Promise.all(planes)).flat()]);
+}
+
+/** Nothing unless that is shorter than the block. */
+async function inPlanes(block: Buffer, { width, entropies, bitsPerByte }: Choice): Promise<Buffer | undefined> {
+  if (bitsPerByte === 8 || block.length <= width * PLANE_HEADER_BYTES) return undefined;
   const planes = await Promise.all(entropies.map((bits, plane) => encodePlane(planeOf(block, width, plane), bits)));
   const bytes = Buffer.concat(planes.flat());
-  return bytes.length < block.length ? { method: width, bytes } : stored;
+  return bytes.length < block.length ? bytes : undefined;
 }
 
 function deflate(bytes: Buffer, strategy: number): Promise<Buffer> {
@@ -71,6 +101,10 @@ async function encodePlane(plane: Buffer, entropy: number): Promise<Buffer[]> {
   const strategy = entropy < ENTROPY.mostlyRuns ? constants.Z_RLE : constants.Z_HUFFMAN_ONLY;
   const packed = strategy === constants.Z_HUFFMAN_ONLY && pack(plane);
   if (packed) return withHeader(PLANE_KINDS.packed, headOf(packed), await deflate(packed.pairs, strategy));
+  return deflatedPlane(plane, strategy);
+}
+
+async function deflatedPlane(plane: Buffer, strategy: number): Promise<Buffer[]> {
   const deflated = await deflate(plane, strategy);
   return withHeader(PLANE_KINDS.bytes, deflated.length < plane.length ? deflated : plane);
 }

@@ -18,7 +18,7 @@ export function planeLength(blockLength: number, width: number, plane: number): 
   return Math.ceil((blockLength - plane) / width);
 }
 
-function viewOf({ buffer, byteOffset, length }: Uint8Array): DataView {
+export function viewOf({ buffer, byteOffset, length }: Uint8Array): DataView {
   return new DataView(buffer, byteOffset, length);
 }
 

@@ -53,7 +53,7 @@ export const ResolveRequest = z.object({
     .array(z.int())
     .max(MAX_LIST_LENGTH)
     .optional()
-    .describe("The formats of the compact form that the client can decode. A plan offers no others"),
+    .describe("The formats of the compact form that the client can decode: 1, and 2 for deltas. A plan offers no others"),
   layout: z.literal("hf").optional().describe("Give the paths that the files have in the Hub's cache"),
   tensors: TensorRequest.optional().describe("Only the safetensors files that have these tensors, with where they are"),
   cursor: Text.optional(),
@@ -82,6 +82,14 @@ export const CompactForm = z.object({
 });
 export type CompactForm = z.infer<typeof CompactForm>;
 
+export const DeltaForm = CompactForm.extend({
+  bases: z.array(Digest).describe("The earlier files that it is coded against"),
+  map: z
+    .array(z.object({ offset: Bytes, length: Bytes, base: z.int().nonnegative(), baseOffset: Bytes }))
+    .describe("Which bytes of which base, by its place in `bases`, each stretch of the file is coded against. In order"),
+});
+export type DeltaForm = z.infer<typeof DeltaForm>;
+
 export const PlanFile = z.object({
   path: z.string(),
   kind: FileKind,
@@ -90,6 +98,7 @@ export const PlanFile = z.object({
   crc32: z.string().describe("Each 1 MiB block's CRC32, big-endian, concatenated, in base64"),
   sources: z.array(Source).describe("In order of preference"),
   compact: CompactForm.optional().describe("The same content in fewer bytes, on the volume of the first source"),
+  delta: DeltaForm.optional().describe("The same content in far fewer bytes, for a client that holds its bases"),
   chunks: z.string().optional().describe("Each 8 MiB chunk's SHA-256, concatenated, in base64, if it has several"),
   inline: z.string().optional().describe("Its content in base64, in place of sources"),
   tensors: z.array(TensorPlace).optional(),
