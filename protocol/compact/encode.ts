@@ -76,7 +76,9 @@ export async function encodeAgainst(reference: Buffer, block: Buffer): Promise<C
 async function encodeChanges(changes: Buffer): Promise<Buffer> {
   const count = Buffer.alloc(COUNT_BYTES);
   count.writeUIntBE(changes.length / CHANGE_BYTES, 0, COUNT_BYTES);
-  const planes = range(0, CHANGE_BYTES).map((plane) => deflatedPlane(planeOf(changes, CHANGE_BYTES, plane), constants.Z_RLE));
+  const planes = range(0, CHANGE_BYTES).map((plane) =>
+    deflatedPlane(planeOf(changes, CHANGE_BYTES, plane), constants.Z_RLE),
+  );
   return Buffer.concat([count, ...(await Promise.all(planes)).flat()]);
 }
 

@@ -53,7 +53,9 @@ export const ResolveRequest = z.object({
     .array(z.int())
     .max(MAX_LIST_LENGTH)
     .optional()
-    .describe("The formats of the compact form that the client can decode: 1, and 2 for deltas. A plan offers no others"),
+    .describe(
+      "The formats of the compact form that the client can decode: 1, and 2 for deltas. A plan offers no others",
+    ),
   layout: z.literal("hf").optional().describe("Give the paths that the files have in the Hub's cache"),
   tensors: TensorRequest.optional().describe("Only the safetensors files that have these tensors, with where they are"),
   cursor: Text.optional(),
@@ -86,7 +88,9 @@ export const DeltaForm = CompactForm.extend({
   bases: z.array(Digest).describe("The earlier files that it is coded against"),
   map: z
     .array(z.object({ offset: Bytes, length: Bytes, base: z.int().nonnegative(), baseOffset: Bytes }))
-    .describe("Which bytes of which base, by its place in `bases`, each stretch of the file is coded against. In order"),
+    .describe(
+      "Which bytes of which base, by its place in `bases`, each stretch of the file is coded against. In order",
+    ),
 });
 export type DeltaForm = z.infer<typeof DeltaForm>;
 
