@@ -119,6 +119,8 @@ const KeyState = z.looseObject({
   expiresAt: Time.nullable(),
   revokedAt: Time.nullable(),
 });
+/** It has been deleted if it has no secret. */
+const WebhookState = z.looseObject({ id: z.uuid(), origin: z.string(), sealedSecret: z.string().nullable() });
 const ReleaseState = z.looseObject({
   id: z.string(),
   state: z.enum(["warming", "live", "previous", "retired", "cancelled"]),
@@ -154,13 +156,14 @@ const FileEntry = z.object({
   row: z.looseObject({ etag: z.string(), modifiedAt: Time, content: FileContent }).nullable(),
 });
 
-/** A batch of an account's volumes, keys, endpoints and files, as they are. Its `home` is the account's default one. */
+/** A batch of an account's volumes, keys, webhooks, endpoints and files, as they are. Its `home` is the account's default one. */
 export const StateRecord = z.object({
   ...common,
   format: z.literal(STATE_FORMAT),
   kind: z.literal("state"),
   volumes: z.array(z.object({ changedAt: ChangedAt, row: VolumeState })).default([]),
   keys: z.array(z.object({ changedAt: ChangedAt, row: KeyState })).default([]),
+  webhooks: z.array(z.object({ changedAt: ChangedAt, row: WebhookState })).default([]),
   endpoints: z.array(EndpointEntry).default([]),
   files: z.array(FileEntry).default([]),
   /** In the operator's account: a store that `warmstart store forget` has forgotten. */

@@ -26,7 +26,7 @@ export type RecordRow = typeof records.$inferSelect;
  * `listing` stands for all of a volume's files after a path: those that were stored before files had records.
  * Two kinds are for the standby alone: `standby` names a key, an endpoint or a version, and `copy` a blob whose copies have changed.
  */
-export type UnrecordedKind = "volume" | "key" | "endpoint" | "file" | "listing" | "standby" | "copy";
+export type UnrecordedKind = "volume" | "key" | "webhook" | "endpoint" | "file" | "listing" | "standby" | "copy";
 
 /** What has changed, and is in no record yet. Triggers add these rows, so that no writer can forget to. */
 export const unrecorded = pgTable(

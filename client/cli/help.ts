@@ -22,6 +22,8 @@ export const EXAMPLES = [
   "warmstart model tag llama:staging main --wait",
   "warmstart model diff llama llama:staging",
   "warmstart model retain llama --keep 10 --tags 'nightly-*'",
+  "warmstart events --follow --events 'release.*' --json",
+  "warmstart webhook add https://ci.example.com/hooks/warmstart --events 'release.*' --events copy.lost",
   "warmstart volume create scratch --region eu-1 --size 100GB",
   "warmstart volume create archive --bucket my-weights --prefix models/ --s3-region eu-west-1",
   "warmstart cp -r ./samples vol://global/samples/",

@@ -1,3 +1,4 @@
+import { addEvents, addWebhook } from "./commands/events.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { CliCommand } from "./command.ts";
 import { addAccess, addAudit } from "./commands/access.ts";
@@ -29,6 +30,8 @@ const GROUPS = {
     addStatus,
     addEndpoint,
     addModel,
+    addEvents,
+    addWebhook,
     addCache,
     addBench,
     addInitContainer,

@@ -27,6 +27,7 @@ export type {
   WarmRequest,
   Warmth,
 } from "../../protocol/wire/endpoints.ts";
+export type { EventType, FailedDelivery, NewWebhook, Retry, WarmstartEvent, Webhook } from "../../protocol/wire/events.ts";
 export type { Entry, FileCount, Link, VolumeFile } from "../../protocol/wire/files.ts";
 export type {
   Model,
@@ -71,6 +72,7 @@ export type {
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
 export type { DoctorOptions, DoctorResult } from "./doctor.ts";
+export type { EventOptions } from "./events.ts";
 export type { CopyOptions } from "./files/copy.ts";
 export type { CopyResult, WriteOptions } from "./files/writing.ts";
 export type { Observer, Progress } from "./observer.ts";

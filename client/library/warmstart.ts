@@ -1,3 +1,5 @@
+import type * as events from "../../protocol/wire/events.ts";
+import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { checkIsNoSecret } from "../../protocol/keys.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import type * as accounts from "../../protocol/wire/accounts.ts";
@@ -293,6 +295,36 @@ export class Warmstart {
   /** Who changed what, newest first. Each page is fetched when it is reached. */
   audit(filter: Omit<accounts.AuditQuery, "cursor" | "limit"> = {}): AsyncGenerator<accounts.AuditEntry> {
     return this.#api.each(`/audit${queryOf(filter)}`);
+  }
+
+  /** What has happened to models and endpoints, oldest first. */
+  events(options: EventOptions = {}): AsyncGenerator<events.WarmstartEvent> {
+    return readEvents(this.#api, options);
+  }
+
+  /** Has signed events sent to `url`: all, or the types that match one of `events`. The secret is shown this once. */
+  addWebhook(url: string, options: { events?: string[] } = {}): Promise<events.NewWebhook> {
+    return this.#api.call("POST", "/webhooks", { body: { url, events: options.events }, once: true });
+  }
+
+  listWebhooks(): Promise<events.Webhook[]> {
+    return this.#api.list("/webhooks");
+  }
+
+  async deleteWebhook(id: string): Promise<{ id: string }> {
+    return this.#api.call("DELETE", webhookPath(id), { once: true });
+  }
+
+  /** The failed deliveries of one webhook, or of all. */
+  async webhookFailures(id?: string): Promise<events.FailedDelivery[]> {
+    const listed = id === undefined ? await this.listWebhooks() : [{ id }];
+    const paths = listed.map((each) => `${webhookPath(each.id)}/failures`);
+    return (await Promise.all(paths.map((path) => this.#api.list<events.FailedDelivery>(path)))).flat();
+  }
+
+  /** Sends a webhook's failed deliveries again now, or only that of one event. */
+  async retryWebhook(id: string, { event }: { event?: string } = {}): Promise<events.Retry> {
+    return this.#api.call("POST", `${webhookPath(id)}/retry`, { body: { event } });
   }
 
   createAccount(name: string): Promise<accounts.Account> {

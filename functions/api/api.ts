@@ -1,3 +1,4 @@
+import { eventRoutes } from "./events.ts";
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
@@ -24,6 +25,7 @@ export const ROUTES: Route[] = [
   ...volumeRoutes,
   ...fileRoutes,
   ...accountRoutes,
+  ...eventRoutes,
   ...monitoringRoutes,
   ...upkeepRoutes,
 ];

@@ -48,6 +48,7 @@ const PARAMETERS: Record<string, z.ZodType> = {
   writes: z.uuid(),
   copies: z.uuid(),
   checks: z.uuid(),
+  webhooks: z.uuid(),
 };
 
 /** The path is under the surface's base, with one parameter in braces at most. `role` is the least that may call it. */

@@ -13,21 +13,27 @@ from .errors import WarmstartError
 
 __all__ = [
     "WarmstartError",
+    "add_webhook",
     "compile_cache",
+    "delete_webhook",
     "deploy",
+    "events",
     "fetch",
     "from_pretrained",
     "is_current",
+    "list_webhooks",
     "prefetch",
     "publish",
     "pull",
     "resolve",
+    "retry_webhook",
     "rollback",
     "status",
     "tag",
     "tensors",
     "upload",
     "wait",
+    "webhook_failures",
 ]
 
 if TYPE_CHECKING:
@@ -40,26 +46,33 @@ if TYPE_CHECKING:
     from .memory.stream import tensors
     from .plans import resolve
     from .prefetching.start import prefetch
+    from .webhooks import add_webhook, delete_webhook, events, list_webhooks, retry_webhook, webhook_failures
     from .writing.publish import publish
     from .writing.upload import upload
 else:
     # Imports are part of a cold start, so a worker pays only for the calls that it makes.
     _HOMES = {
+        "add_webhook": ".webhooks",
         "compile_cache": ".engines.compile_caches.block",
+        "delete_webhook": ".webhooks",
         "deploy": ".endpoints.changes",
+        "events": ".webhooks",
         "fetch": ".library.fetch",
         "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.pull",
+        "list_webhooks": ".webhooks",
         "prefetch": ".prefetching.start",
         "publish": ".writing.publish",
         "pull": ".folder.pull",
         "resolve": ".plans",
+        "retry_webhook": ".webhooks",
         "rollback": ".endpoints.changes",
         "status": ".endpoints.waiting",
         "tag": ".endpoints.changes",
         "tensors": ".memory.stream",
         "upload": ".writing.upload",
         "wait": ".endpoints.waiting",
+        "webhook_failures": ".webhooks",
     }
 
     def __getattr__(name: str) -> object:

@@ -22,6 +22,9 @@ export interface Context extends DatabaseContext {
   bucketTransport: S3Transport;
   /** For imports. A runtime without it runs none. */
   webGet?: WebGet;
+  webhookTransport: WebhookTransport;
+  /** Set by `recover`, which repeats changes that have had their events. */
+  isRecovering?: boolean;
   secret: string;
   /** The secret that is being replaced, during a rotation. */
   oldSecret?: string;
@@ -55,3 +58,16 @@ export interface WebReply {
 
 /** A GET that follows no redirect. With `isGuarded` it connects only to the addresses that the policy allows. */
 export type WebGet = (url: URL, headers: Record<string, string>, isGuarded: boolean) => Promise<WebReply>;
+
+/** Where the runtime can, it connects only to the addresses that the policy allows. */
+export interface WebhookTransport {
+  /** Throws if the runtime can tell already that it will not connect there. */
+  check(url: URL): Promise<void>;
+  /** It follows no redirect, and reads none of the reply's body. */
+  post(
+    url: URL,
+    headers: Record<string, string>,
+    body: string,
+    signal: AbortSignal,
+  ): Promise<{ status: number; retryAfter?: string }>;
+}

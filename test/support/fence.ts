@@ -1,7 +1,7 @@
 import { S3Client } from "@aws-sdk/client-s3";
 
 /**
- * Keeps a service that is given generated input from dialling any bucket or Hub but these. Gives the list to which
+ * Keeps a service that is given generated input from dialling any bucket, Hub or receiver but these. Gives the list to which
  * every other attempt is added, in place of being made.
  */
 export function fence(ctx, allowed) {
@@ -32,5 +32,6 @@ export function fence(ctx, allowed) {
     put: behind(transport.put, ({ url }) => url),
   };
   ctx.webGet = behind(webGet, (url) => url);
+  ctx.webhookTransport = { check: async () => {}, post: behind(ctx.webhookTransport.post, (url) => url) };
   return strays;
 }

@@ -8,7 +8,7 @@ import { folderWith } from "../support/files.ts";
 /** The subjects of server/core, lowest layer first. */
 const CORE = [
   ["configuration", "memory"],
-  ["accounts", "keys", "blobs", "jobs", "audit", "records", "standby"],
+  ["accounts", "keys", "blobs", "jobs", "audit", "events", "records", "standby"],
   ["copies", "volumes"],
   ["models", "files", "uploads", "imports"],
   ["endpoints"],

@@ -1,3 +1,4 @@
+import { deliver } from "../deliver.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../../server/core/context.ts";
 import { transact } from "../../server/core/database.ts";
@@ -22,6 +23,7 @@ const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<
   import: importRepo,
   download: downloadFile,
   record,
+  deliver,
   copy,
   share,
   compact,

@@ -98,7 +98,8 @@ export class Runner {
   /** Starts as many due jobs as it has slots for. Gives the time until the next is due, if it knows. */
   async #takeJobs(): Promise<number | undefined> {
     const { budget } = this.options;
-    const free = budget.slots - this.#running.size;
+    const delivering = [...this.#running.keys()].filter(({ task }) => task === "deliver").length;
+    const free = budget.slots - (this.#running.size - delivering);
     if (free === 0) return undefined;
     const long = [...this.#running.keys()].filter(({ task }) => LONG_JOBS.includes(task));
     const freeForFills = budget.fillSlots - long.length;
@@ -106,6 +107,7 @@ export class Runner {
     if (freeForFills === 0) filter.tasks = filter.tasks.filter((task) => !LONG_JOBS.includes(task));
     const freeForForms = budget.compactSlots - long.filter(({ task }) => task === "compact").length;
     if (freeForForms === 0) filter.tasks = filter.tasks.filter((task) => task !== "compact");
+    if (delivering >= budget.deliverySlots) filter.tasks = filter.tasks.filter((task) => task !== "deliver");
     const leased = await leaseJobs(this.ctx.db, filter, Math.min(free, freeForFills || free), freeForForms);
     this.#lastProblem = "";
     // One statement may lease two shares of a volume, and the second is for another runner.

@@ -13,6 +13,8 @@ export interface Budget {
   /** Those of them that may make compact forms, and the chunks that each such job codes at once, in memory. */
   compactSlots: number;
   codingLanes: number;
+  /** Webhooks being sent to. These are beside `slots`, since a receiver may hang. */
+  deliverySlots: number;
   /** Parts being copied, and chunks being checked, over all jobs. */
   copying: LimitFunction;
   checking: LimitFunction;

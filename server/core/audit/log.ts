@@ -19,6 +19,7 @@ export type Action =
   | `retention.${"set" | "clear" | "apply"}`
   | `endpoint.${"deploy" | "switch" | "rollback" | "warm" | "cache" | "delete"}`
   | `volume.${"create" | "change" | "rotate" | "delete"}`
+  | `webhook.${"add" | "retry" | "delete"}`
   | `files.${"write" | "rename" | "delete" | "link"}`;
 
 /** Who made a change, and in which account's log it goes. A `Caller` is one. */

@@ -1,5 +1,6 @@
 // A round of collection, as the job runs it and as `warmstart gc` does.
 
+import { forgetOldEvents } from "../events/listing.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../../protocol/wire/upkeep.ts";
@@ -36,6 +37,7 @@ export async function collectRound(ctx: Context, db: Database, commit: Commit): 
   const hasActivity = await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);
   await forgetOldChanges(ctx, db);
+  await forgetOldEvents(db);
   const more =
     hasRules ||
     hasActivity ||

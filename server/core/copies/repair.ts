@@ -1,6 +1,8 @@
 // What follows when a copy is suspected, or found wrong.
 
-import { and, eq } from "drizzle-orm";
+import { emit } from "../events/emit.ts";
+import { lockAccount } from "../accounts/accounts.ts";
+import { and, eq, sql } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
@@ -10,7 +12,7 @@ import { mayWorkerRead } from "../accounts/grants.ts";
 import { isCompileCache, lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { type Transaction, transact } from "../database.ts";
+import { rows, type Transaction, transact } from "../database.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { compactJob } from "./compact-demand.ts";
 import { activeCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
@@ -48,6 +50,8 @@ export async function rejectCopy(
 
 /** Takes a ready copy that the service has itself found bad out of the plans, and has another made. */
 export async function quarantine(ctx: Context, tx: Transaction, found: Placed, problem: string): Promise<void> {
+  // For the event, and before the blob, as the order of locks has it.
+  await lockAccount(tx, found.volume.accountId);
   await lockBlobs(tx, [found.copy.blobId], "change");
   // While it was being read it may have become a home copy or a replica, or been merged into another blob.
   const isThis = isCopyIn("ready", found.copy.id);
@@ -64,6 +68,7 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
     await discardCopies(ctx, tx, isThis, problem);
     return dropCompileCaches(tx, eq(compileCaches.blobId, blobId));
   }
+  await announceLoss(ctx, tx, current, problem);
   // A compact copy never outlives the plain one beside it, so nothing comes to depend on it.
   await discardCopies(ctx, tx, and(isCopyOn(volumeId, blobId), IS_COMPACT));
   if (role === "replica") {
@@ -75,4 +80,20 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
   if (readyHere.length > 1) return discardCopies(ctx, tx, isThis);
   await moveCopies(tx, "quarantine", isThis, { problem });
   await nudge(tx, newJob("restore", { blobId, volumeId }, current.volume));
+}
+
+/** Of the files that have a lost copy's content. */
+const MOST_NAMED = 10;
+
+async function announceLoss(ctx: Context, tx: Transaction, { copy, volume }: Placed, problem: string): Promise<void> {
+  const query = sql`
+    select file from (
+      select json_build_object('model', m.name, 'version', v.hash, 'path', f.path) as file
+      from version_files f join versions v on v.id = f.version_id join models m on m.id = v.model_id
+      where f.blob_id = ${copy.blobId} and v.delete_at is null
+      union all select json_build_object('path', path) from volume_files where blob_id = ${copy.blobId} and volume_id = ${volume.id}
+    ) named limit ${MOST_NAMED}`;
+  const files = (await rows<{ file: { path: string } }>(tx, query)).map(({ file }) => file);
+  const data = { volume: volume.name, role: copy.role === "home" ? "home" : "replica", problem, files } as const;
+  await emit(ctx, tx, volume.accountId, { type: "copy.lost", data });
 }

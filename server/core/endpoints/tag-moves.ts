@@ -1,6 +1,7 @@
 // The two ways to move a tag: by name, and by committing a publish. Either starts a rollout on each endpoint that
 // follows the tag, in the same transaction, so that the answer can name the releases to wait for.
 
+import { emit } from "../events/emit.ts";
 import { and, eq, like, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../protocol/names.ts";
@@ -70,6 +71,7 @@ async function setTag(
   if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
   const moved = { versionId: version.id, movedAt: sql`now()`, movedFrom: previous };
   await upsert(tx, tags, [tags.modelId, tags.name], { values: { modelId: model.id, name: tag, ...moved }, set: moved });
+  await emit(ctx, tx, model.accountId, { type: "tag.moved", data: move });
   const rollouts = await rollOutToFollowers(ctx, tx, model, tag);
   const started = rollouts.map(({ endpoint, release }) => `${endpoint}/${release}`);
   const facts = { version: version.hash, previous, rollouts: started };
@@ -157,7 +159,7 @@ async function finishPublish(
   if (pending) return pending;
 
   const { target, hub } = publish;
-  const { model, version } = await addVersion(tx, caller, publish, expected);
+  const { model, version } = await addVersion(ctx, tx, caller, publish, expected);
   const touched = { published: version, publish: await logPublish(tx, caller, publish, version) };
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash;
   if (current && current !== target.tagWas && current !== version.hash) {

@@ -13,6 +13,7 @@ export interface Subjects {
   room: { id: string; volumes: { volumeId: string; stamp: string }[] };
   import: { publishId: string };
   download: { blobId: string };
+  deliver: { webhookId: string };
   /** One record, all that has changed in an account, or a version's standby. A trigger queues the second under a random key, so it never waits. */
   record: { name: string } | { accountId: string } | { versionId: string };
   /** A rollout's fill is dropped if the blob stops being pinned, as it does when the rollout is superseded. */
@@ -42,6 +43,7 @@ export const TASKS = {
   room: { kind: "room", priority: 0 },
   import: { kind: "import", priority: 0 },
   record: { kind: "record", priority: 1 },
+  deliver: { kind: "deliver", priority: 1 },
   verify: { kind: "check", priority: 1 },
   recheck: { kind: "check", priority: 1 },
   sum: { kind: "check", priority: 2 },

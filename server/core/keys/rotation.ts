@@ -1,5 +1,6 @@
 // Changing WARMSTART_SECRET. The database names the secret that seals it, and a process may hold two.
 
+import { webhooks } from "../../../schema/events.ts";
 import { randomBytes } from "node:crypto";
 import { eq, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
@@ -43,6 +44,7 @@ const IN_COLUMN = { sealed: sql`sealed_secret`, assign: (sealed: string): SQL =>
 const SEALED_FIELDS: SealedField[] = [
   { table: keys, owner: sql`access_key_id`, ...IN_COLUMN, substitute: () => randomBytes(20).toString("hex") },
   { table: volumes, owner: sql`id`, ...IN_COLUMN },
+  { table: webhooks, owner: sql`id`, ...IN_COLUMN },
   {
     table: uploads,
     owner: sql`id`,

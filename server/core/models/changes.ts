@@ -1,5 +1,6 @@
 // What a key may change of a model: deleting, restoring, retention and protection. Tags move in `endpoints/tag-moves.ts`.
 
+import { emit } from "../events/emit.ts";
 import { and, eq, gt, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, type ModelSubject, shortVersion } from "../../../protocol/names.ts";
@@ -93,6 +94,10 @@ export async function restoreModel(ctx: Context, caller: Caller, subject: ModelS
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
     await addModelRecord(ctx, tx, model, touched);
+    for (const { id, hash } of found) {
+      const moves = restored.filter(({ versionId }) => versionId === id).map((each) => ({ model: model.name, tag: each.name, version: hash }));
+      await emit(ctx, tx, model.accountId, ...moves.map((data) => ({ type: "tag.moved" as const, data })));
+    }
     await logChange(tx, caller, "version.restore", name, touched);
     return { model: name, ...touched };
   });

@@ -1,6 +1,7 @@
 // Volumes, keys, endpoints and files change in many places, and by the thousand. So triggers list what has changed in
 // `unrecorded`, in the change's own transaction, and this turns a batch of that list into one record.
 
+import { webhooks } from "../../../schema/events.ts";
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -19,7 +20,7 @@ type Change = typeof unrecorded.$inferSelect;
 /** By the id of the volume, key or endpoint. */
 type ByOwner = Map<string, Change[]>;
 
-const STATE_KINDS: UnrecordedKind[] = ["volume", "key", "endpoint", ...STANDBY_KINDS];
+const STATE_KINDS: UnrecordedKind[] = ["volume", "key", "webhook", "endpoint", ...STANDBY_KINDS];
 
 /** True while a change to the account's volumes, keys or endpoints is in no record, or not in the standby. */
 export function hasUnrecordedState(accountId: string): SQL {
@@ -46,6 +47,7 @@ export function batchChanges(ctx: Context, accountId: string, what: "state" | "a
     const ofState = {
       volumes: await rowEntries(tx, volumes, of("volume")),
       keys: await rowEntries(tx, keys, of("key")),
+      webhooks: await rowEntries(tx, webhooks, of("webhook")),
       endpoints: await endpointEntries(tx, of("endpoint")),
     };
     // Files get a record of their own, which no answer waits for.
@@ -102,7 +104,7 @@ function lastChangeAt(changes: Change[] = []): number {
   return Math.max(0, ...changes.map(({ changedAt }) => changedAt));
 }
 
-async function rowEntries(tx: Transaction, table: typeof volumes | typeof keys, changes: ByOwner): Promise<object[]> {
+async function rowEntries(tx: Transaction, table: typeof volumes | typeof keys | typeof webhooks, changes: ByOwner): Promise<object[]> {
   if (changes.size === 0) return [];
   const ids = arrayOf(changes.keys(), "uuid");
   const found = await tx.select().from(table).where(sql`id = any(${ids})`);

@@ -1,5 +1,6 @@
 // Gives an account's endpoints the settings, regions and releases that their records hold.
 
+import { expectWarm } from "../endpoints/release-events.ts";
 import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { ReleaseState } from "../../../protocol/records.ts";
@@ -118,6 +119,7 @@ async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEn
     // A new row counts as dropped until it has its contents.
     const saved = await upsert(tx, releases, releases.id, { values: { ...set, isDropped: true }, set });
     if (!contents) continue;
+    if (release.state === "warming") await expectWarm(tx, release.id);
     if (saved.isDropped) {
       await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));

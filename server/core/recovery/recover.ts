@@ -1,5 +1,6 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
+import { recoverWebhooks } from "./webhooks.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -41,9 +42,10 @@ const LOOK_EVERY_MS = 200;
  * changes nothing in a database that is up to date, and can be run again after an interruption.
  */
 export async function recover(
-  ctx: Context,
+  given: Context,
   { deleteStrays = false, isBesideService }: { deleteStrays?: boolean; isBesideService: boolean },
 ): Promise<Recovery> {
+  const ctx = { ...given, isRecovering: true };
   const restored = { replayed: 0, versions: 0, tags: 0, volumes: 0, files: 0, endpoints: 0, keys: 0 };
   const report: Recovery = { records: 0, ...restored, rollouts: [], missingCopies: 0, strays: 0, findings: [] };
   const bad = new Set<string>();
@@ -100,11 +102,12 @@ async function replayAccount(replay: Replay, own: Entry[], onBad: OnBadRecord, i
   const { ctx, accountId, state } = replay;
   await dropOutdated(ctx.db, accountId, state);
   // A running service's database may be ahead of its records, so its volumes, keys, endpoints and files are left alone.
-  if (isInUse) for (const recorded of [state.keys, state.endpoints, state.files]) recorded.clear();
+  if (isInUse) for (const recorded of [state.keys, state.webhooks, state.endpoints, state.files]) recorded.clear();
   else await recoverVolumes(replay);
   await recoverVersions(replay, own, onBad);
   await recoverTagsAndEndpoints(replay);
   await recoverKeys(replay);
+  await recoverWebhooks(replay);
   await recoverFiles(replay);
   await repeatVolumeDeletions(replay);
   if (own.some(({ isNew }) => isNew)) await resetTagTimes(ctx.db, accountId);

@@ -7,7 +7,7 @@ import { unrecorded } from "../../../schema/records.ts";
 import type { Database } from "../database.ts";
 import type { Entry } from "../records/reading.ts";
 
-type StateList = "volumes" | "keys" | "endpoints" | "files";
+type StateList = "volumes" | "keys" | "webhooks" | "endpoints" | "files";
 
 /** An entry in a list of a state record, with the name of that record, and whether the database lacks it. */
 export type Recorded<List extends StateList> = StateRecord[List][number] & { record: string; isNew: boolean };
@@ -31,6 +31,7 @@ export interface AccountState {
   models: Map<string, ModelState>;
   volumes: Map<string, Recorded<"volumes">>;
   keys: Map<string, Recorded<"keys">>;
+  webhooks: Map<string, Recorded<"webhooks">>;
   /** All that is recorded of each, since no one record has all its releases. */
   endpoints: Map<string, Recorded<"endpoints">[]>;
   /** By volume and path. */
@@ -92,6 +93,7 @@ export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
     models: new Map(),
     volumes: new Map(),
     keys: new Map(),
+    webhooks: new Map(),
     endpoints: new Map(),
     files: new Map(),
   };
@@ -108,6 +110,10 @@ export function stateIn(entries: Entry[], defaultHomeId: string): AccountState {
       const grants = each.row.grants.map((grant) => ({ ...grant, volumeId: idOf(grant.volumeId) }));
       const entry = { ...each, record, isNew, row: { ...each.row, grants } };
       state.keys.set(each.row.id, lastOfKey(entry, state.keys.get(each.row.id)));
+    }
+    for (const each of body.webhooks) {
+      const isDeleted = state.webhooks.get(each.row.id)?.row.sealedSecret === null;
+      if (!isDeleted) state.webhooks.set(each.row.id, { ...each, record, isNew });
     }
     for (const each of body.endpoints) {
       const history = state.endpoints.get(each.id) ?? [];

@@ -23,8 +23,8 @@ export const MOST_VOLUMES = 100;
 /** Workers' reports expire, so their metrics are sums over this many minutes, and not counters. */
 const RECENT_MINUTES = 5;
 const RECENTLY = `in this minute and the ${RECENT_MINUTES - 1} before it`;
-/** These jobs never end, so their age says nothing. */
-const ENDLESS: Task[] = ["collect", "delete", "scrub", "compact"];
+/** These jobs never end, or may rightly wait for hours, so their age says nothing. */
+const ENDLESS: Task[] = ["deliver", "collect", "delete", "scrub", "compact"];
 
 /** Every metric, by its name after `warmstart_`. */
 const HELP = {

@@ -178,6 +178,7 @@ const OVERDUE_MINUTES = 5;
 const PURPOSES: Record<Task, string> = {
   rollout: "roll out a release",
   room: "watch for room for a rollout",
+  deliver: "send events to a webhook",
   verify: "check a new copy",
   recheck: "check a copy that a worker reported",
   fill: "fill a replica",

@@ -1,8 +1,9 @@
 // The two ends of a publish: opening it, and making a version of its manifest. `endpoints/tag-moves.ts` commits it.
 // With `from`, a publish begins with the files of another version, its base. Its own files add to those, or replace them.
 
+import { emit } from "../events/emit.ts";
 import { randomUUID } from "node:crypto";
-import { and, eq, sql } from "drizzle-orm";
+import { and, eq, isNull, sql } from "drizzle-orm";
 import { versionIdOf } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_LABELS } from "../../../protocol/limits.ts";
@@ -117,6 +118,7 @@ async function sealImport(ctx: Context, tx: Transaction, uploadId: string, reque
  * version, which then gains the new labels, and is no longer deleted if it was. Needs the account's lock.
  */
 export async function addVersion(
+  ctx: Context,
   tx: Transaction,
   caller: Caller,
   publish: Publish,
@@ -133,6 +135,8 @@ export async function addVersion(
   const labels = (await hasForeignTag(tx, caller, model, hash)) ? undefined : sql`versions.labels || excluded.labels`;
   const ifKnown = { labels, deleteAt: null, deletedTags: [] };
   const values = { modelId: model.id, hash, labels: publish.target.labels, ...totals };
+  const isListed = and(eq(versions.modelId, model.id), eq(versions.hash, hash), isNull(versions.deleteAt));
+  const isNew = (await tx.$count(versions, isListed)) === 0;
   const version = await upsert(tx, versions, [versions.modelId, versions.hash], { values, set: ifKnown });
   if (Object.keys(version.labels).length > MAX_LABELS)
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
@@ -140,6 +144,8 @@ export async function addVersion(
     insert into version_files (version_id, path, kind, blob_id)
     select ${version.id}::uuid, path, kind, blob_id from upload_files where upload_id = ${publish.id}
     on conflict do nothing`);
+  const data = { model: model.name, version: hash, ...totals, labels: version.labels };
+  if (isNew) await emit(ctx, tx, model.accountId, { type: "version.published", data });
   return { model, version };
 }
 

@@ -16,7 +16,7 @@ import { S3Store } from "../../stores/s3.ts";
 import type { Store } from "../../stores/store.ts";
 import { Breaker } from "../postgres/breaker.ts";
 import { openPool, type Pool } from "../postgres/connect.ts";
-import { edgeTransport } from "./transport.ts";
+import { edgeTransport, edgeWebhookTransport } from "./transport.ts";
 
 /** A message only wakes a runner. Those that are sent for a backlog are numbered. */
 export type Message = "wake" | number;
@@ -57,6 +57,7 @@ function prepare(env: Bindings): Shared {
     configuration,
     stores: new Map([...configuration.stores].map(([name, settings]) => [name, openStore(settings)])),
     bucketTransport: edgeTransport,
+    webhookTransport: edgeWebhookTransport,
     secret: checkSecret("WARMSTART_SECRET", env.WARMSTART_SECRET),
     operatorKey: checkSecret("WARMSTART_ADMIN_KEY", env.WARMSTART_ADMIN_KEY),
     ...optionalSecrets(env),

@@ -26,6 +26,7 @@ function edgeBudget(): Budget {
   return {
     slots: 3,
     fillSlots: JOBS_PER_RUNNER,
+    deliverySlots: 2,
     compactSlots: 1,
     codingLanes: 1,
     copying: pLimit(2),

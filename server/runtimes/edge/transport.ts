@@ -1,3 +1,5 @@
+import { WarmstartError } from "../../../protocol/errors.ts";
+import type { WebhookTransport } from "../../core/context.ts";
 import { isIpAddress } from "../../stores/s3-location.ts";
 import type { PutReply, PutTarget, S3Transport } from "../../stores/s3-transport.ts";
 import type { ByteStream } from "../../stores/store.ts";
@@ -65,3 +67,15 @@ export function withLength(response: Response): { response: Response; sent?: Pro
   const init = { status: response.status, headers: response.headers, encodeBody: "manual" };
   return { response: new Response(readable, init), sent: response.body.pipeTo(writable).catch(() => {}) };
 }
+
+export const edgeWebhookTransport: WebhookTransport = {
+  async check(url) {
+    const reason = edgeTransport.whyUnreachable?.(url);
+    if (reason) throw new WarmstartError("invalid", `The address ${url.origin} cannot be used: ${reason}.`);
+  },
+  async post(url, headers, body, signal) {
+    const reply = await fetch(url, { method: "POST", headers, body, redirect: "manual", signal });
+    await reply.body?.cancel().catch(() => {});
+    return { status: reply.status, retryAfter: reply.headers.get("retry-after") ?? undefined };
+  },
+};

@@ -1,3 +1,4 @@
+import { nodeWebhookTransport } from "./webhook-transport.ts";
 import { performance } from "node:perf_hooks";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { optionalSecrets } from "../../core/accounts/installation.ts";
@@ -20,6 +21,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory
   return {
     ...parts,
     bucketTransport: nodeTransport(lookup),
+    webhookTransport: nodeWebhookTransport(lookup),
     webGet: nodeWebGet(lookup),
     ...optionalSecrets(environment),
     now: Date.now,

@@ -55,6 +55,7 @@ export function nodeBudget(): Budget {
   return {
     slots: 32,
     fillSlots: 24,
+    deliverySlots: 128,
     compactSlots: 2,
     codingLanes: 3,
     copying: pLimit(32),
