@@ -1,6 +1,7 @@
 // A release's life (warming, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
 // `rollOut` starts it, and `rollout-steps.ts` takes it from there. Every change here needs the account's lock.
 
+import { announce, expectWarm } from "./release-events.ts";
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
@@ -55,6 +56,7 @@ async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Cont
     .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
     .returning();
   await saveContents(tx, id, contents);
+  await expectWarm(tx, id);
   await pinFiles(tx, endpoint, id);
   return only(added);
 }
@@ -159,4 +161,8 @@ export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRo
   await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
   await dropFormsOf(ctx, tx, previous);
+  await announce(ctx, tx, next, (about, { endpointId }) => {
+    const replaced = previous.find((release) => release.endpointId === endpointId);
+    return { type: "release.live", data: { ...about, previous: replaced?.id } };
+  });
 }

@@ -1,3 +1,4 @@
+import { announce } from "./release-events.ts";
 import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
@@ -39,6 +40,8 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id));
 
     const done = { release: target.id, from: live.id, cancelled: warming?.id === target.id ? undefined : warming?.id };
+    const { from, cancelled } = done;
+    await announce(ctx, tx, [target], (about) => ({ type: "release.rolled_back", data: { ...about, from, cancelled } }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
   });

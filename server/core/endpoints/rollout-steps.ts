@@ -1,5 +1,6 @@
 // A rollout in progress: it starts fills, waits for them or for room, and switches once every region is warm.
 
+import { announceHeld, announceWarm, isWarmExpected } from "./release-events.ts";
 import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
@@ -39,6 +40,8 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
   const { live, warming } = await currentReleases(db, endpointId);
   const wanted = warming ?? live;
   if (!wanted || (await db.$count(releases, and(eq(releases.id, wanted.id), IS_WARM))) > 0) {
+    if (!warming && live && (await isWarmExpected(db, live.id)))
+      await commit((tx) => ifStillWanted(tx, endpoint, live, () => announceWarm(ctx, tx, [live])));
     if (warming) await commit((tx) => switchIfWarm(ctx, tx, endpoint));
     else if (endpoint.warmUp) await commit((tx) => endPrefetch(ctx, tx, endpoint));
     return warming ? "moved" : "done";
@@ -46,12 +49,14 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
 
   const fills: NewJob[] = [];
   const full: { volumeId: string; stamp: string }[] = [];
+  const fullNames: string[] = [];
   let awaited: string | null = null;
   for (const volume of await attachedVolumes(db, endpointId)) {
     const work = await workLeft(db, wanted, volume);
     fills.push(...work.fills);
     awaited ??= work.awaited;
     if (work.stamp) full.push({ volumeId: volume.id, stamp: work.stamp });
+    if (work.stamp) fullNames.push(volume.name);
     // The outgoing release is filled too, but what holds it up must not hold up the switch away from it.
     if (warming && live) fills.push(...(await workLeft(db, live, volume)).fills);
   }
@@ -63,8 +68,18 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
 
   // All the rollouts that wait for room on the same volumes share one job.
   const room = newJob("room", { id: sha256Hex(JSON.stringify(full)), volumes: full }, endpoint);
-  await commit((tx) => enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]));
+  await commit(async (tx) => {
+    await ifStillWanted(tx, endpoint, wanted, () => announceHeld(ctx, tx, wanted, fullNames));
+    await enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]);
+  });
   return { after: room.key };
+}
+
+/** A step looks without the account's lock, so a deploy, a tag or a rollback may have come since. */
+async function ifStillWanted(tx: Transaction, endpoint: EndpointRow, seen: ReleaseRow, work: () => Promise<void>): Promise<void> {
+  await lockAccount(tx, endpoint.accountId);
+  const { live, warming } = await currentReleases(tx, endpoint.id);
+  if ((warming ?? live)?.id === seen.id) await work();
 }
 
 /** What is left to do for one release on one volume. */
@@ -135,7 +150,9 @@ async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: En
     .where(and(eq(releases.state, "warming"), isAlike, IS_WARM))
     .orderBy(desc(eq(releases.id, warming.id)))
     .limit(clamp(Math.floor(MOST_PER_SWITCH.files / warming.files), 1, MOST_PER_SWITCH.endpoints));
-  await switchTo(ctx, tx, ...warm.map(({ release }) => release));
+  const next = warm.map(({ release }) => release);
+  await announceWarm(ctx, tx, next);
+  await switchTo(ctx, tx, ...next);
   for (const { release, name, from } of warm) {
     const models = release.models.map(({ model, version }) => `${model}@${version}`);
     await logChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
