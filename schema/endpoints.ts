@@ -1,8 +1,8 @@
 import { sql } from "drizzle-orm";
-import { boolean, index, integer, jsonb, pgTable, primaryKey, text, unique, uniqueIndex } from "drizzle-orm/pg-core";
+import { boolean, doublePrecision, index, integer, jsonb, pgTable, primaryKey, text, unique, uniqueIndex } from "drizzle-orm/pg-core";
 import type { Selection } from "../protocol/globs.ts";
 import type { Mount, Tier } from "../protocol/names.ts";
-import type { Release } from "../protocol/wire/endpoints.ts";
+import type { Cause, Release } from "../protocol/wire/endpoints.ts";
 import type { MountedVersion } from "../protocol/wire/plans.ts";
 import { accounts } from "./accounts.ts";
 import { bytes, createdAt, id, idOf, partOf, sortedText, time } from "./columns.ts";
@@ -20,6 +20,8 @@ export const endpoints = pgTable(
     /** Null until a deploy chooses one. */
     tier: text().$type<Tier>(),
     lazy: boolean().notNull(),
+    /** The percentage of its workers that get a new release until that is promoted. At 0 it goes live by itself. */
+    canary: doublePrecision().notNull().default(0),
     /** Its files get compact forms, and its plans offer them. */
     compact: boolean().notNull().default(true),
     /** Its workers may save what they compile, for its later workers to run. */
@@ -61,12 +63,20 @@ export const releases = pgTable(
   {
     id: text().primaryKey(),
     endpointId: partOf(() => endpoints.id),
-    state: text().$type<Release["state"]>().notNull(),
+    /** A canary is `warming`, with a `canaryAt`, since it is pinned, filled and replaced as any next release is. */
+    state: text().$type<Exclude<Release["state"], "canary">>().notNull(),
     /** Kept as text, so that the history outlives the versions. */
     models: jsonb().$type<MountedVersion[]>().notNull(),
     files: integer().notNull(),
     bytes: bytes().notNull(),
     createdAt: createdAt(),
+    /** What made it, and what else last made it live, if anything did. */
+    cause: jsonb().$type<Cause>(),
+    switchedBy: jsonb().$type<Cause>(),
+    canaryAt: time(),
+    liveAt: time(),
+    /** For the live release, the canary that a rollback has ended in its favour. */
+    endedCanary: text(),
     /** For a retired or cancelled release, when it stops answering renewals and referencing its versions. */
     expiresAt: time(),
     /** It has expired, and only this row is left of it. */
@@ -115,9 +125,20 @@ export const releaseFiles = pgTable(
 export type EndpointRow = typeof endpoints.$inferSelect;
 export type ReleaseRow = typeof releases.$inferSelect;
 
-/** True of the row in `releases` that a rollback goes to. A previous release that is the newer one was rolled back from. */
+/** True of the row in `releases` that is being served as a canary. */
+export const IS_CANARY = sql`(state = 'warming' and canary_at is not null)`;
+
+export function isCanary(release: Pick<ReleaseRow, "state" | "canaryAt"> | undefined): boolean {
+  return release?.state === "warming" && release.canaryAt !== null;
+}
+
+/**
+ * True of the row in `releases` that a rollback goes to. There is none right after a rollback, which leaves a previous
+ * release that is the newer one, or else a live one with an `endedCanary`.
+ */
 export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.created_at <= (
-  select created_at from releases live where live.endpoint_id = releases.endpoint_id and live.state = 'live'))`;
+  select created_at from releases live
+  where live.endpoint_id = releases.endpoint_id and live.state = 'live' and live.ended_canary is null))`;
 
 /** True of the release `r` while it may be read, and references its versions. */
 export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;

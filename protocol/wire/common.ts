@@ -63,3 +63,10 @@ export const ProblemBody = named("Problem", {
   code: z.string(),
   hint: z.string().optional(),
 });
+
+/** The longest that a host's name can be. */
+const MAX_WORKER_ID_LENGTH = 255;
+
+export const WorkerId = Text.max(MAX_WORKER_ID_LENGTH).describe(
+  "The worker's id, which decides whether it gets a canary. Without one it gets the live release",
+);

@@ -2,10 +2,18 @@ import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
 import { Bytes, Globs, named, PageQuery, Strings, Text, Time } from "./common.ts";
+import { ColdStartFigures, Span } from "./monitoring.ts";
 import { MountedVersion } from "./plans.ts";
 
 export const DeployRequest = z.strictObject({
   models: z.array(Text).min(1).max(MAX_LIST_LENGTH).optional().describe("Each is REF or REF=SUBDIR"),
+  from: Text.optional().describe("In place of `models`: exactly the versions that this other endpoint has live"),
+  canary: z
+    .number()
+    .min(0)
+    .max(100)
+    .optional()
+    .describe("The percentage of workers that get each new release until it is promoted. 0, the default, is off"),
   regions: z.array(Text).max(MAX_ENDPOINT_REGIONS).optional(),
   volumeSize: Bytes.positive().optional(),
   tier: z.enum(TIERS).optional(),
@@ -26,6 +34,11 @@ export const RollbackRequest = z.strictObject({
   to: Text.optional().describe("A release; the previous one if left out"),
 });
 
+export const PromoteRequest = z.strictObject({
+  release: Text.optional().describe("Promote this release and no other; 409 if it is neither the canary nor live"),
+});
+export type PromoteRequest = z.infer<typeof PromoteRequest>;
+
 export const WarmRequest = z.strictObject({ include: Globs.optional(), exclude: Globs.optional() });
 export type WarmRequest = z.infer<typeof WarmRequest>;
 
@@ -43,13 +56,28 @@ export const Rollout = z.object({
 });
 export type Rollout = z.infer<typeof Rollout>;
 
+/** Who did what, to make a release or to switch to it. */
+export const Cause = z.object({
+  action: z.enum(["deploy", "tag", "promote", "rollback"]),
+  tag: z.string().optional().describe("The tag that moved, as MODEL:TAG"),
+  from: z.string().optional().describe("The endpoint whose live versions a deploy took"),
+  keyId: z.string(),
+  keyName: z.string(),
+  at: Time,
+});
+export type Cause = z.infer<typeof Cause>;
+
 export const Release = z.object({
   id: z.string(),
-  state: z.enum(["warming", "live", "previous", "retired", "cancelled"]),
+  state: z.enum(["warming", "canary", "live", "previous", "retired", "cancelled"]),
   models: z.array(MountedVersion),
   files: z.int(),
   bytes: Bytes,
   createdAt: Time,
+  cause: Cause.optional().describe("The deploy or the tag's move that made it"),
+  switchedBy: Cause.optional().describe("The promotion, rollback or later deploy that last made it live, if one did"),
+  canaryAt: Time.optional().describe("When it became the canary"),
+  liveAt: Time.optional().describe("When it last went live"),
 });
 export type Release = z.infer<typeof Release>;
 
@@ -95,10 +123,20 @@ export const CompactStatus = z.object({
 });
 export type CompactStatus = z.infer<typeof CompactStatus>;
 
+/** The cold starts that workers have reported of the live release and of the canary. */
+export const Comparison = z.object({
+  span: Span.describe("How far back they go: the shortest span that covers the canary's life"),
+  live: ColdStartFigures,
+  canary: ColdStartFigures,
+});
+export type Comparison = z.infer<typeof Comparison>;
+
 export const Endpoint = named("Endpoint", {
   name: z.string(),
   models: Strings,
   lazy: z.boolean(),
+  canary: z.number().describe("The percentage of workers that get each new release first. 0 if canaries are off"),
+  comparison: Comparison.optional().describe("While `next` is a canary"),
   compact: z.boolean(),
   compactForms: z.array(CompactStatus),
   compileCache: z.boolean(),
@@ -110,7 +148,7 @@ export const Endpoint = named("Endpoint", {
   allow: Strings,
   rolledBack: z.boolean(),
   live: Release,
-  next: Release.optional().describe("The release that a rollout is warming"),
+  next: Release.optional().describe("The release that a rollout is warming, or the canary"),
   regions: z.array(RegionStatus),
   placement: Placement,
   previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
@@ -131,6 +169,7 @@ export const EndpointOverview = Endpoint.pick({
   name: true,
   models: true,
   lazy: true,
+  canary: true,
   rolledBack: true,
   live: true,
   next: true,
@@ -147,10 +186,18 @@ export const Deployment = z.object({
 });
 export type Deployment = z.infer<typeof Deployment>;
 
+export const Promotion = z.object({
+  changed: z.boolean().describe("False for a repeat, which finds the release live already"),
+  release: z.string().describe("The release that is now live"),
+  from: z.string().optional().describe("The release that was live, if that has changed"),
+  endpoint: Endpoint,
+});
+export type Promotion = z.infer<typeof Promotion>;
+
 export const Rollback = z.object({
   release: z.string().describe("The release that is now live"),
   from: z.string().describe("The release that was live"),
-  cancelled: z.string().optional().describe("The release that was warming"),
+  cancelled: z.string().optional().describe("The release that was warming, or was the canary"),
   endpoint: Endpoint,
 });
 export type Rollback = z.infer<typeof Rollback>;

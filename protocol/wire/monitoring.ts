@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { AccountQuery } from "./accounts.ts";
-import { Bytes, named, Text, Time } from "./common.ts";
+import { Bytes, named, Text, Time, WorkerId } from "./common.ts";
 
 /** A worker can say anything, so a report's figures are held to what some pull might reach. */
 const MOST_REPORTED = { seconds: 7 * 86_400, bytes: 2 ** 48 };
@@ -12,6 +12,7 @@ const ReportedBytes = Bytes.max(MOST_REPORTED.bytes).default(0);
 export const PullReport = z.object({
   release: Text.max(MAX_NAME_LENGTH).describe("A report of a release that the endpoint never had is dropped"),
   region: Text.max(MAX_NAME_LENGTH).nullish(),
+  worker: WorkerId.nullish(),
   seconds: z.number().min(0).max(MOST_REPORTED.seconds),
   sources: z
     .object({ disk: ReportedBytes, network: ReportedBytes, global: ReportedBytes, external: ReportedBytes })

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_LIST_LENGTH, MAX_TENSOR_NAMES, PAGE_FILES } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
-import { Bytes, Digest, FileKind, Globs, named, Strings, Text, Time } from "./common.ts";
+import { Bytes, Digest, FileKind, Globs, named, Strings, Text, Time, WorkerId } from "./common.ts";
 
 export const TensorRequest = z
   .strictObject({
@@ -42,6 +42,7 @@ export type Weights = z.infer<typeof Weights>;
 
 export const ResolveRequest = z.object({
   region: Text.nullish().describe("Where the worker runs. It steers routing, never access"),
+  worker: WorkerId.nullish(),
   release: Text.optional().describe("This release and no other; 410 once it is gone"),
   have: Text.optional().describe("The release that the worker holds; answered with `unchanged` if it is still the one"),
   paths: z.array(Text).max(PAGE_FILES).optional(),

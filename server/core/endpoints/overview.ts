@@ -9,6 +9,7 @@ import {
   attachments,
   type EndpointRow,
   IS_ROLLBACK_TARGET,
+  isCanary,
   type ReleaseRow,
   releases,
 } from "../../../schema/endpoints.ts";
@@ -26,8 +27,20 @@ import { coldBlobs } from "./releases.ts";
 /** Of the endpoints that a rollout waits for. */
 const MOST_NAMED = 3;
 
-export function describeRelease({ id, state, models, files, bytes, createdAt }: ReleaseRow): Release {
-  return { id, state, models, files, bytes, createdAt: createdAt.toISOString() };
+export function describeRelease(release: ReleaseRow): Release {
+  const { id, models, files, bytes } = release;
+  return {
+    id,
+    state: isCanary(release) ? "canary" : release.state,
+    models,
+    files,
+    bytes,
+    createdAt: release.createdAt.toISOString(),
+    cause: release.cause ?? undefined,
+    switchedBy: release.switchedBy ?? undefined,
+    canaryAt: release.canaryAt?.toISOString(),
+    liveAt: release.liveAt?.toISOString(),
+  };
 }
 
 /** Takes six statements at most, however many endpoints there are. One that has been deleted meanwhile is left out. */
@@ -54,7 +67,7 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
     .flatMap((release) => (volumesOf.get(release.endpointId) ?? []).map(({ volume }) => ({ release, volume })));
   const warmthOf = await readWarmth(ctx, db, pairs);
 
-  return listed.flatMap(({ id, name, mounts, lazy, isRolledBack }) => {
+  return listed.flatMap(({ id, name, mounts, lazy, canary, isRolledBack }) => {
     const [live, next, previous] = ["live", "warming", "previous"].map((wanted) => {
       const release = releasesOf.get(id)?.find(({ state }) => state === wanted);
       return release && describeRelease(release);
@@ -73,7 +86,7 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         next: next && warmthOf({ release: next, volume }),
       };
     });
-    return { name, models: mounts.map(formatMount), lazy, rolledBack: isRolledBack, live, next, previous, regions };
+    return { name, models: mounts.map(formatMount), lazy, canary, rolledBack: isRolledBack, live, next, previous, regions };
   });
 }
 
