@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, named, PageQuery, SearchQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Globs, named, SearchQuery, Strings, Text, Time } from "./common.ts";
 import { ColdStartFigures, Span } from "./monitoring.ts";
 import { MountedVersion } from "./plans.ts";
 

@@ -86,7 +86,17 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         next: next && warmthOf({ release: next, volume }),
       };
     });
-    return { name, models: mounts.map(formatMount), lazy, canary, rolledBack: isRolledBack, live, next, previous, regions };
+    return {
+      name,
+      models: mounts.map(formatMount),
+      lazy,
+      canary,
+      rolledBack: isRolledBack,
+      live,
+      next,
+      previous,
+      regions,
+    };
   });
 }
 
