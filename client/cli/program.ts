@@ -1,4 +1,3 @@
-import { addEvents, addWebhook } from "./commands/events.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { CliCommand } from "./command.ts";
 import { addAccess, addAudit } from "./commands/access.ts";
@@ -7,6 +6,7 @@ import { addBench } from "./commands/bench.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addDeploy } from "./commands/deploy.ts";
 import { addEndpoint } from "./commands/endpoint.ts";
+import { addEvents, addWebhook } from "./commands/events.ts";
 import { addFiles } from "./commands/files.ts";
 import { addInitContainer } from "./commands/init-container.ts";
 import { addKey } from "./commands/key.ts";

@@ -1,6 +1,6 @@
-import { isUuid } from "../../protocol/places.ts";
 import { setTimeout } from "node:timers/promises";
 import { codeOf, messageOf, WarmstartError } from "../../protocol/errors.ts";
+import { isUuid } from "../../protocol/places.ts";
 import type { EventPage, WarmstartEvent } from "../../protocol/wire/events.ts";
 import { type Api, queryOf } from "./api.ts";
 import type { Observer } from "./observer.ts";

@@ -27,7 +27,14 @@ export type {
   WarmRequest,
   Warmth,
 } from "../../protocol/wire/endpoints.ts";
-export type { EventType, FailedDelivery, NewWebhook, Retry, WarmstartEvent, Webhook } from "../../protocol/wire/events.ts";
+export type {
+  EventType,
+  FailedDelivery,
+  NewWebhook,
+  Retry,
+  WarmstartEvent,
+  Webhook,
+} from "../../protocol/wire/events.ts";
 export type { Entry, FileCount, Link, VolumeFile } from "../../protocol/wire/files.ts";
 export type {
   Model,

@@ -1,9 +1,8 @@
-import type * as events from "../../protocol/wire/events.ts";
-import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { checkIsNoSecret } from "../../protocol/keys.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import type * as accounts from "../../protocol/wire/accounts.ts";
 import type * as endpoints from "../../protocol/wire/endpoints.ts";
+import type * as events from "../../protocol/wire/events.ts";
 import type { Entry, FileCount, Link } from "../../protocol/wire/files.ts";
 import type * as models from "../../protocol/wire/models.ts";
 import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
@@ -14,6 +13,7 @@ import { Api, at, queryOf } from "./api.ts";
 import { diffModels, type ModelDiff } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
 import { type DoctorOptions, type DoctorResult, diagnose, examinerAt } from "./doctor.ts";
+import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { type CopyOptions, copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/places.ts";
 import type { CopyResult, WriteOptions } from "./files/writing.ts";

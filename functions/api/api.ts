@@ -1,4 +1,3 @@
-import { eventRoutes } from "./events.ts";
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
@@ -9,6 +8,7 @@ import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
+import { eventRoutes } from "./events.ts";
 import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { monitoringRoutes } from "./monitoring.ts";

@@ -38,7 +38,9 @@ export type NewEvent = { [Type in EventType]: { type: Type; data: z.infer<(typeo
 
 export type WarmstartEvent = NewEvent & { id: string; timestamp: string };
 export const WarmstartEvent = z
-  .union(EVENT_TYPES.map((type) => z.object({ id: z.string(), type: z.literal(type), timestamp: Time, data: DATA[type] })))
+  .union(
+    EVENT_TYPES.map((type) => z.object({ id: z.string(), type: z.literal(type), timestamp: Time, data: DATA[type] })),
+  )
   .meta({ id: "Event" }) as z.ZodType<WarmstartEvent>;
 
 export const EventId = z.string().regex(/^evt_\d{1,16}$/, "must be an event's id");

@@ -1,4 +1,3 @@
-import { deliver } from "../deliver.ts";
 import { messageOf } from "../../protocol/errors.ts";
 import type { Context } from "../../server/core/context.ts";
 import { transact } from "../../server/core/database.ts";
@@ -8,6 +7,7 @@ import { check } from "../check.ts";
 import { collect, deleteObjects } from "../collect.ts";
 import { compact } from "../compact.ts";
 import { copy } from "../copy.ts";
+import { deliver } from "../deliver.ts";
 import { downloadFile, importRepo } from "../import.ts";
 import { reconcile } from "../reconcile.ts";
 import { record } from "../record.ts";

@@ -51,7 +51,12 @@ export function addEvents(program: CliCommand): void {
     .option("--follow", "go on with each new event; with --json, one JSON value a line")
     .repeatable("--events <glob>", "only the types that match, such as 'release.*'")
     .option("--after <id>", "begin after this event", nonEmpty)
-    .option("--last <count>", "without --after, begin with the latest so many", wholeNumber(0, PAGE_FILES), USUAL_EVENTS)
+    .option(
+      "--last <count>",
+      "without --after, begin with the latest so many",
+      wholeNumber(0, PAGE_FILES),
+      USUAL_EVENTS,
+    )
     .run(async ({ client, view, print }, flags: EventFlags) => {
       const all: WarmstartEvent[] = [];
       const signal = flags.follow ? interruption() : undefined;
@@ -85,7 +90,9 @@ export function addWebhook(program: CliCommand): void {
   webhook
     .subcommand("delete", "delete a webhook, and what it has yet to be sent")
     .argument("<id>", "the webhook's id")
-    .run(async ({ client, print }, id: string) => print(await client.deleteWebhook(id), [`Deleted the webhook ${id}.`]));
+    .run(async ({ client, print }, id: string) =>
+      print(await client.deleteWebhook(id), [`Deleted the webhook ${id}.`]),
+    );
 
   webhook
     .subcommand("failures", "list the failed deliveries")

@@ -1,6 +1,5 @@
 // A round of collection, as the job runs it and as `warmstart gc` does.
 
-import { forgetOldEvents } from "../events/listing.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount, CollectionRequest, CollectionRound } from "../../../protocol/wire/upkeep.ts";
@@ -12,6 +11,7 @@ import { forgetOldReaders } from "../copies/fill-readers.ts";
 import { discardSparePieces, PIECES_AT_ONCE } from "../copies/pieces.ts";
 import { BLOBS_AT_ONCE, dueCopies, forgetCopies, OWNERS_AT_ONCE, sweepBlobs } from "../copies/references.ts";
 import { type Database, isoOf, only, rows, type Transaction, transact, withRollback } from "../database.ts";
+import { forgetOldEvents } from "../events/listing.ts";
 import { type Commit, jobKey, newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { forgetOldChecks } from "../reporting/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";

@@ -1,18 +1,18 @@
 // What follows when a copy is suspected, or found wrong.
 
-import { emit } from "../events/emit.ts";
-import { lockAccount } from "../accounts/accounts.ts";
 import { and, eq, sql } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
 import { compileCaches } from "../../../schema/compile-caches.ts";
 import { volumes } from "../../../schema/volumes.ts";
+import { lockAccount } from "../accounts/accounts.ts";
 import { mayWorkerRead } from "../accounts/grants.ts";
 import { isCompileCache, lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { rows, type Transaction, transact } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { compactJob } from "./compact-demand.ts";
 import { activeCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";

@@ -45,7 +45,12 @@ export async function announceWarm(ctx: Context, tx: Transaction, warm: ReleaseR
 }
 
 /** Announces that these volumes have no room for a release, once until it is warm. */
-export async function announceHeld(ctx: Context, tx: Transaction, release: ReleaseRow, volumes: string[]): Promise<void> {
+export async function announceHeld(
+  ctx: Context,
+  tx: Transaction,
+  release: ReleaseRow,
+  volumes: string[],
+): Promise<void> {
   const begun = await tx
     .insert(coldReleases)
     .values({ releaseId: release.id, isHeld: true })

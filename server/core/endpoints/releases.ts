@@ -1,7 +1,6 @@
 // A release's life (warming, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
 // `rollOut` starts it, and `rollout-steps.ts` takes it from there. Every change here needs the account's lock.
 
-import { announce, expectWarm } from "./release-events.ts";
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
@@ -26,6 +25,7 @@ import { arrayOf, type Database, fromNow, only, type Transaction } from "../data
 import { newJob, nudge } from "../jobs/queue.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import { type Contents, isAsMounted, sameVersions } from "./contents.ts";
+import { announce, expectWarm } from "./release-events.ts";
 
 /** Starts the job that fills an endpoint's regions, and switches it once they are warm. */
 export function keepWarm(db: Database, { id, accountId }: EndpointRow): Promise<void> {

@@ -1,4 +1,3 @@
-import { announce } from "./release-events.ts";
 import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
@@ -17,6 +16,7 @@ import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
+import { announce } from "./release-events.ts";
 import { cancelWarming, keepWarm, pinFiles, saveContents, switchTo } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
@@ -41,7 +41,10 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
 
     const done = { release: target.id, from: live.id, cancelled: warming?.id === target.id ? undefined : warming?.id };
     const { from, cancelled } = done;
-    await announce(ctx, tx, [target], (about) => ({ type: "release.rolled_back", data: { ...about, from, cancelled } }));
+    await announce(ctx, tx, [target], (about) => ({
+      type: "release.rolled_back",
+      data: { ...about, from, cancelled },
+    }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
   });

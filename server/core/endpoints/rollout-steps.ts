@@ -1,6 +1,5 @@
 // A rollout in progress: it starts fills, waits for them or for room, and switches once every region is warm.
 
-import { announceHeld, announceWarm, isWarmExpected } from "./release-events.ts";
 import { and, desc, eq, type SQL, sql } from "drizzle-orm";
 import { sha256Hex } from "../../../protocol/checksums.ts";
 import { clamp } from "../../../protocol/quantities.ts";
@@ -16,6 +15,7 @@ import { enqueue, jobKey, type NewJob, newJob, type Subjects, type Turn } from "
 import { unpinnedRoom } from "../volumes/capacity.ts";
 import { hasTurn, roomStamp } from "../volumes/demand.ts";
 import { endPrefetch } from "./prefetch.ts";
+import { announceHeld, announceWarm, isWarmExpected } from "./release-events.ts";
 import { coldBlobs, switchTo } from "./releases.ts";
 
 const FILLS_PER_STEP = 5000;
@@ -76,7 +76,12 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
 }
 
 /** A step looks without the account's lock, so a deploy, a tag or a rollback may have come since. */
-async function ifStillWanted(tx: Transaction, endpoint: EndpointRow, seen: ReleaseRow, work: () => Promise<void>): Promise<void> {
+async function ifStillWanted(
+  tx: Transaction,
+  endpoint: EndpointRow,
+  seen: ReleaseRow,
+  work: () => Promise<void>,
+): Promise<void> {
   await lockAccount(tx, endpoint.accountId);
   const { live, warming } = await currentReleases(tx, endpoint.id);
   if ((warming ?? live)?.id === seen.id) await work();

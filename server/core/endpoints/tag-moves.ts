@@ -1,7 +1,6 @@
 // The two ways to move a tag: by name, and by committing a publish. Either starts a rollout on each endpoint that
 // follows the tag, in the same transaction, so that the answer can name the releases to wait for.
 
-import { emit } from "../events/emit.ts";
 import { and, eq, like, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkTag, checkVersion, type ModelRef, shortVersion } from "../../../protocol/names.ts";
@@ -19,6 +18,7 @@ import { lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, type Transaction, transact, upsert } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { currentCaller } from "../keys/authentication.ts";
 import { changeModel } from "../models/changes.ts";
 import { type ModelVersion, requireVersion, taggedVersion } from "../models/lookup.ts";

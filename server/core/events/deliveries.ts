@@ -51,19 +51,28 @@ export async function deliverNext({ ctx, subject, commit }: Turn<Subjects["deliv
   const [attempts, { problem }] = [next.attempts + 1, failure];
   const pauseMs = pauseAfter(attempts, failure);
   const dueAt = pauseMs === undefined ? null : fromNow(pauseMs);
-  await commit(async (tx) => tx.update(deliveries).set({ attempts, problem, dueAt, triedAt: sql`now()` }).where(isThis));
+  await commit(async (tx) =>
+    tx.update(deliveries).set({ attempts, problem, dueAt, triedAt: sql`now()` }).where(isThis),
+  );
   ctx.log("info", dueAt ? "a delivery failed" : "a delivery was given up", { event: event.id, attempts, problem });
   return 0;
 }
 
 /** Those that will be tried again, and those that have been given up. Oldest first. */
-export async function listFailures(ctx: Context, caller: Caller, id: string, query: PageQuery): Promise<Page<FailedDelivery>> {
+export async function listFailures(
+  ctx: Context,
+  caller: Caller,
+  id: string,
+  query: PageQuery,
+): Promise<Page<FailedDelivery>> {
   await requireWebhook(ctx.db, caller.accountId, id);
   const found = await ctx.db
     .select({ delivery: deliveries, event: events })
     .from(deliveries)
     .innerJoin(events, IS_ITS_EVENT)
-    .where(and(eq(deliveries.webhookId, id), gt(deliveries.attempts, 0), gt(deliveries.position, positionOf(query.cursor))))
+    .where(
+      and(eq(deliveries.webhookId, id), gt(deliveries.attempts, 0), gt(deliveries.position, positionOf(query.cursor))),
+    )
     .orderBy(deliveries.position)
     .limit(query.limit + 1);
   const failures = found.map(({ event, delivery: { attempts, problem, triedAt, dueAt } }) => ({

@@ -5,7 +5,13 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { EVENT_RETENTION_DAYS } from "../../../protocol/limits.ts";
 import { suggest } from "../../../protocol/suggest.ts";
-import { EVENT_TYPES, type EventPage, type EventQuery, type EventType, type WarmstartEvent } from "../../../protocol/wire/events.ts";
+import {
+  EVENT_TYPES,
+  type EventPage,
+  type EventQuery,
+  type EventType,
+  type WarmstartEvent,
+} from "../../../protocol/wire/events.ts";
 import { type EventRow, events } from "../../../schema/events.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";

@@ -4,7 +4,6 @@ import { randomUUID } from "node:crypto";
 import { and, eq, getTableColumns, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_WEBHOOKS } from "../../../protocol/limits.ts";
-import { isUuid } from "../../../protocol/places.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { NewWebhook, Webhook, WebhookRequest } from "../../../protocol/wire/events.ts";
 import { deliveries, type WebhookRow, webhooks } from "../../../schema/events.ts";
@@ -38,7 +37,11 @@ export async function addWebhook(ctx: Context, caller: Caller, request: WebhookR
   return transactRecorded(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     if ((await tx.$count(webhooks, isWebhookOf(accountId))) >= MAX_WEBHOOKS)
-      throw new WarmstartError("conflict", `An account may have ${MAX_WEBHOOKS} webhooks at most.`, "Delete one first.");
+      throw new WarmstartError(
+        "conflict",
+        `An account may have ${MAX_WEBHOOKS} webhooks at most.`,
+        "Delete one first.",
+      );
     const sealedSecret = await seal(ctx, tx, id, JSON.stringify(receiver));
     const row = only(await tx.insert(webhooks).values({ id, accountId, origin, events, sealedSecret }).returning());
     await logChange(tx, caller, "webhook.add", id, { origin, events });

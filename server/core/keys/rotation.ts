@@ -1,6 +1,5 @@
 // Changing WARMSTART_SECRET. The database names the secret that seals it, and a process may hold two.
 
-import { webhooks } from "../../../schema/events.ts";
 import { randomBytes } from "node:crypto";
 import { eq, type SQL, sql } from "drizzle-orm";
 import type { PgTable } from "drizzle-orm/pg-core";
@@ -8,6 +7,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import type { SecretRotation } from "../../../protocol/wire/upkeep.ts";
 import { accounts, settings } from "../../../schema/accounts.ts";
+import { webhooks } from "../../../schema/events.ts";
 import { keys } from "../../../schema/keys.ts";
 import { uploads } from "../../../schema/uploads.ts";
 import { volumes } from "../../../schema/volumes.ts";

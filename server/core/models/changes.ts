@@ -1,6 +1,5 @@
 // What a key may change of a model: deleting, restoring, retention and protection. Tags move in `endpoints/tag-moves.ts`.
 
-import { emit } from "../events/emit.ts";
 import { and, eq, gt, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkModelName, type ModelSubject, shortVersion } from "../../../protocol/names.ts";
@@ -13,6 +12,7 @@ import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { asJson, type Transaction, transact } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { anyVersion, liveVersions, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
@@ -95,7 +95,9 @@ export async function restoreModel(ctx: Context, caller: Caller, subject: ModelS
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
     await addModelRecord(ctx, tx, model, touched);
     for (const { id, hash } of found) {
-      const moves = restored.filter(({ versionId }) => versionId === id).map((each) => ({ model: model.name, tag: each.name, version: hash }));
+      const moves = restored
+        .filter(({ versionId }) => versionId === id)
+        .map((each) => ({ model: model.name, tag: each.name, version: hash }));
       await emit(ctx, tx, model.accountId, ...moves.map((data) => ({ type: "tag.moved" as const, data })));
     }
     await logChange(tx, caller, "version.restore", name, touched);

@@ -1,12 +1,12 @@
 // Volumes, keys, endpoints and files change in many places, and by the thousand. So triggers list what has changed in
 // `unrecorded`, in the change's own transaction, and this turns a batch of that list into one record.
 
-import { webhooks } from "../../../schema/events.ts";
 import { getTableColumns, type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import type { FileContent } from "../../../protocol/records.ts";
 import { attachments, endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
+import { webhooks } from "../../../schema/events.ts";
 import { volumeFiles } from "../../../schema/files.ts";
 import { keys } from "../../../schema/keys.ts";
 import { type UnrecordedKind, unrecorded } from "../../../schema/records.ts";
@@ -104,7 +104,11 @@ function lastChangeAt(changes: Change[] = []): number {
   return Math.max(0, ...changes.map(({ changedAt }) => changedAt));
 }
 
-async function rowEntries(tx: Transaction, table: typeof volumes | typeof keys | typeof webhooks, changes: ByOwner): Promise<object[]> {
+async function rowEntries(
+  tx: Transaction,
+  table: typeof volumes | typeof keys | typeof webhooks,
+  changes: ByOwner,
+): Promise<object[]> {
   if (changes.size === 0) return [];
   const ids = arrayOf(changes.keys(), "uuid");
   const found = await tx.select().from(table).where(sql`id = any(${ids})`);

@@ -1,6 +1,5 @@
 // Gives an account's endpoints the settings, regions and releases that their records hold.
 
-import { expectWarm } from "../endpoints/release-events.ts";
 import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { ReleaseState } from "../../../protocol/records.ts";
@@ -11,6 +10,7 @@ import { dropCompileCachesOf } from "../copies/references.ts";
 import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
+import { expectWarm } from "../endpoints/release-events.ts";
 import { keepWarm, pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Replay, valuesFor } from "./replay.ts";

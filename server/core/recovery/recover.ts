@@ -1,6 +1,5 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
-import { recoverWebhooks } from "./webhooks.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -34,6 +33,7 @@ import { compareObjects, discardStrays, forgetEmptiedVersions, listStores } from
 import type { Replay } from "./replay.ts";
 import { dropOutdated, stateIn } from "./state.ts";
 import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";
+import { recoverWebhooks } from "./webhooks.ts";
 
 const LOOK_EVERY_MS = 200;
 

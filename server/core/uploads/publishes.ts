@@ -1,7 +1,6 @@
 // The two ends of a publish: opening it, and making a version of its manifest. `endpoints/tag-moves.ts` commits it.
 // With `from`, a publish begins with the files of another version, its base. Its own files add to those, or replace them.
 
-import { emit } from "../events/emit.ts";
 import { randomUUID } from "node:crypto";
 import { and, eq, isNull, sql } from "drizzle-orm";
 import { versionIdOf } from "../../../protocol/checksums.ts";
@@ -25,6 +24,7 @@ import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact, upsert } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import {
   checkNameIsFree,

@@ -1,4 +1,3 @@
-import { nodeWebhookTransport } from "./webhook-transport.ts";
 import { performance } from "node:perf_hooks";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
 import { optionalSecrets } from "../../core/accounts/installation.ts";
@@ -9,6 +8,7 @@ import { Memory } from "../../core/memory/memory.ts";
 import { Pacer } from "../../core/memory/pacer.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
+import { nodeWebhookTransport } from "./webhook-transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
