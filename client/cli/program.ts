@@ -6,6 +6,7 @@ import { addBench } from "./commands/bench.ts";
 import { addDemo } from "./commands/demo.ts";
 import { addDeploy } from "./commands/deploy.ts";
 import { addEndpoint } from "./commands/endpoint.ts";
+import { addEvents, addWebhook } from "./commands/events.ts";
 import { addFiles } from "./commands/files.ts";
 import { addInitContainer } from "./commands/init-container.ts";
 import { addKey } from "./commands/key.ts";
@@ -29,6 +30,8 @@ const GROUPS = {
     addStatus,
     addEndpoint,
     addModel,
+    addEvents,
+    addWebhook,
     addCache,
     addBench,
     addInitContainer,

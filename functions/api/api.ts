@@ -8,6 +8,7 @@ import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, readJsonAndBytes, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
+import { eventRoutes } from "./events.ts";
 import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { monitoringRoutes } from "./monitoring.ts";
@@ -24,6 +25,7 @@ export const ROUTES: Route[] = [
   ...volumeRoutes,
   ...fileRoutes,
   ...accountRoutes,
+  ...eventRoutes,
   ...monitoringRoutes,
   ...upkeepRoutes,
 ];

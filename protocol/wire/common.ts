@@ -82,3 +82,10 @@ export const ProblemBody = named("Problem", {
   hint: z.string().optional(),
   field: z.string().optional().describe("The field of the request that is wrong, where one is"),
 });
+
+/** The longest that a host's name can be. */
+const MAX_WORKER_ID_LENGTH = 255;
+
+export const WorkerId = Text.max(MAX_WORKER_ID_LENGTH).describe(
+  "The worker's id, which decides whether it gets a canary. Without one it gets the live release",
+);

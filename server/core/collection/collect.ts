@@ -11,6 +11,7 @@ import { forgetOldReaders } from "../copies/fill-readers.ts";
 import { discardSparePieces, PIECES_AT_ONCE } from "../copies/pieces.ts";
 import { BLOBS_AT_ONCE, dueCopies, forgetCopies, OWNERS_AT_ONCE, sweepBlobs } from "../copies/references.ts";
 import { type Database, isoOf, only, rows, type Transaction, transact, withRollback } from "../database.ts";
+import { forgetOldEvents } from "../events/listing.ts";
 import { type Commit, jobKey, newJob, nudge, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
 import { forgetOldChecks } from "../reporting/check.ts";
 import { explainRemoved } from "../volumes/removed-stores.ts";
@@ -36,6 +37,7 @@ export async function collectRound(ctx: Context, db: Database, commit: Commit): 
   const hasActivity = await forgetOldActivity(db, ctx.now());
   await forgetOldChecks(db);
   await forgetOldChanges(ctx, db);
+  await forgetOldEvents(db);
   const more =
     hasRules ||
     hasActivity ||

@@ -25,6 +25,7 @@ import { arrayOf, type Database, fromNow, only, type Transaction } from "../data
 import { newJob, nudge } from "../jobs/queue.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
 import { type Contents, isAsMounted, sameVersions } from "./contents.ts";
+import { announce, expectWarm } from "./release-events.ts";
 
 /** Starts the job that fills an endpoint's regions, and switches it once they are warm. */
 export function keepWarm(db: Database, { id, accountId }: EndpointRow): Promise<void> {
@@ -55,6 +56,7 @@ async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Cont
     .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
     .returning();
   await saveContents(tx, id, contents);
+  await expectWarm(tx, id);
   await pinFiles(tx, endpoint, id);
   return only(added);
 }
@@ -159,4 +161,8 @@ export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRo
   await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
   await dropFormsOf(ctx, tx, previous);
+  await announce(ctx, tx, next, (about, { endpointId }) => {
+    const replaced = previous.find((release) => release.endpointId === endpointId);
+    return { type: "release.live", data: { ...about, previous: replaced?.id } };
+  });
 }

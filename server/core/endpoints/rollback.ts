@@ -16,6 +16,7 @@ import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
+import { announce } from "./release-events.ts";
 import { cancelWarming, keepWarm, pinFiles, saveContents, switchTo } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
@@ -39,6 +40,11 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     await tx.update(endpoints).set({ isRolledBack }).where(eq(endpoints.id, endpoint.id));
 
     const done = { release: target.id, from: live.id, cancelled: warming?.id === target.id ? undefined : warming?.id };
+    const { from, cancelled } = done;
+    await announce(ctx, tx, [target], (about) => ({
+      type: "release.rolled_back",
+      data: { ...about, from, cancelled },
+    }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
   });

@@ -18,6 +18,7 @@ import { lockBlobs } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, type Transaction, transact, upsert } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { currentCaller } from "../keys/authentication.ts";
 import { changeModel } from "../models/changes.ts";
 import { type ModelVersion, requireVersion, taggedVersion } from "../models/lookup.ts";
@@ -70,6 +71,7 @@ async function setTag(
   if (replaced && !force) await checkWeightsKept(tx, model, tag, replaced, version);
   const moved = { versionId: version.id, movedAt: sql`now()`, movedFrom: previous };
   await upsert(tx, tags, [tags.modelId, tags.name], { values: { modelId: model.id, name: tag, ...moved }, set: moved });
+  await emit(ctx, tx, model.accountId, { type: "tag.moved", data: move });
   const rollouts = await rollOutToFollowers(ctx, tx, model, tag);
   const started = rollouts.map(({ endpoint, release }) => `${endpoint}/${release}`);
   const facts = { version: version.hash, previous, rollouts: started };
@@ -157,7 +159,7 @@ async function finishPublish(
   if (pending) return pending;
 
   const { target, hub } = publish;
-  const { model, version } = await addVersion(tx, caller, publish, expected);
+  const { model, version } = await addVersion(ctx, tx, caller, publish, expected);
   const touched = { published: version, publish: await logPublish(tx, caller, publish, version) };
   const current = (await taggedVersion(tx, model.id, target.tag))?.hash;
   if (current && current !== target.tagWas && current !== version.hash) {

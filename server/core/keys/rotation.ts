@@ -7,6 +7,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { waitAtMost } from "../../../protocol/waiting.ts";
 import type { SecretRotation } from "../../../protocol/wire/upkeep.ts";
 import { accounts, settings } from "../../../schema/accounts.ts";
+import { webhooks } from "../../../schema/events.ts";
 import { keys } from "../../../schema/keys.ts";
 import { uploads } from "../../../schema/uploads.ts";
 import { volumes } from "../../../schema/volumes.ts";
@@ -43,6 +44,7 @@ const IN_COLUMN = { sealed: sql`sealed_secret`, assign: (sealed: string): SQL =>
 const SEALED_FIELDS: SealedField[] = [
   { table: keys, owner: sql`access_key_id`, ...IN_COLUMN, substitute: () => randomBytes(20).toString("hex") },
   { table: volumes, owner: sql`id`, ...IN_COLUMN },
+  { table: webhooks, owner: sql`id`, ...IN_COLUMN },
   {
     table: uploads,
     owner: sql`id`,

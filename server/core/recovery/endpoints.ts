@@ -10,6 +10,7 @@ import { dropCompileCachesOf } from "../copies/references.ts";
 import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
+import { expectWarm } from "../endpoints/release-events.ts";
 import { keepWarm, pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Replay, valuesFor } from "./replay.ts";
@@ -118,6 +119,7 @@ async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEn
     // A new row counts as dropped until it has its contents.
     const saved = await upsert(tx, releases, releases.id, { values: { ...set, isDropped: true }, set });
     if (!contents) continue;
+    if (release.state === "warming") await expectWarm(tx, release.id);
     if (saved.isDropped) {
       await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));
