@@ -111,18 +111,19 @@ describe.each(["TypeScript", ...(has.clients ? ["Python"] : [])])("a publish by 
   });
 
   // A directory store's own reads pass no proxy.
-  if (has.minio) test("uploads a part whole if its base goes after the comparison", async () => {
-    const tensors = newTensors(2);
-    const name = await newModel(sharded(tensors, 1));
-    const store = service.proxies.global;
-    const { path: base } = store.requests.findLast(({ isSigned, method }) => isSigned && method === "PUT");
-    const gone = { status: 404, body: "<Error><Code>NoSuchKey</Code></Error>" };
-    const frontRule = ({ path }) => {
-      if (path.endsWith("/patches")) store.rule = (seen) => (seen.path === base ? gone : undefined);
-    };
-    const { bytes, bytesUploaded } = await publish(sharded(tensors, 1, { note: "a" }), name, { frontRule });
-    expect(bytesUploaded).toBeGreaterThan(bytes);
-  });
+  if (has.minio)
+    test("uploads a part whole if its base goes after the comparison", async () => {
+      const tensors = newTensors(2);
+      const name = await newModel(sharded(tensors, 1));
+      const store = service.proxies.global;
+      const { path: base } = store.requests.findLast(({ isSigned, method }) => isSigned && method === "PUT");
+      const gone = { status: 404, body: "<Error><Code>NoSuchKey</Code></Error>" };
+      const frontRule = ({ path }) => {
+        if (path.endsWith("/patches")) store.rule = (seen) => (seen.path === base ? gone : undefined);
+      };
+      const { bytes, bytesUploaded } = await publish(sharded(tensors, 1, { note: "a" }), name, { frontRule });
+      expect(bytesUploaded).toBeGreaterThan(bytes);
+    });
 });
 
 describe("the service", () => {
