@@ -22,6 +22,15 @@ export const MAX_SMALL_BLOB_BYTES = 256 * 1024;
 /** A request that brings such blobs, in base64. Proxies let this much through by default. */
 export const MAX_BLOBS_REQUEST_BYTES = 2 ** 20;
 
+/** The new bytes in a patch: a usual part. A larger part that has more goes straight to the store. */
+export const MAX_PATCH_BYTES = 8 * 2 ** 20;
+
+/** The stored ranges in a patch. Each is a call to the store, of which the edge runtime allows a request 1,000. */
+export const MAX_PATCH_SEGMENTS = 512;
+
+/** Ranges whose sums one request asks for. Each may cost the service the reading of a block. */
+export const MAX_SUMMED_RANGES = 256;
+
 /** S3 honours a signed URL for a week at most. */
 export const MAX_URL_LIFETIME_MS = 7 * 86_400_000;
 
@@ -105,3 +114,8 @@ export const MAX_HEADER_BYTES = 100_000_000;
 
 /** Values in a safetensors header or an index of shards. A tensor takes about nine, so this is some 270,000 in one file. */
 export const MAX_HEADER_VALUES = 2_500_000;
+
+/** Of one account. Every change that makes an event reads them all. */
+export const MAX_WEBHOOKS = 20;
+/** Long enough to mend a receiver after a holiday, and send it what it missed. */
+export const EVENT_RETENTION_DAYS = 30;

@@ -3,6 +3,7 @@ import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Content } from "../http.ts";
+import type { Pieces } from "../../server/stores/store.ts";
 
 type Method = "get" | "post" | "put" | "patch" | "delete";
 type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;
@@ -16,6 +17,8 @@ export interface Call<Params, Query = unknown, Body = unknown> {
   origin: string;
   /** The body of a route that `takesBytes`. */
   content(): Content;
+  /** What follows the JSON, on a route that has `bytesFollow`. */
+  bytes: Pieces;
 }
 
 /** Its schemas check the request, type the handler and make the OpenAPI description. */
@@ -27,6 +30,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   takesBytes?: boolean;
   /** If that is less than the surface allows. */
   maxBodyBytes?: number;
+  /** The body may go on after its JSON, with a NUL and then raw bytes. `maxBodyBytes` bounds the JSON, and this those. */
+  bytesFollow?: { mostBytes: number };
   /** The caller may close its connection as soon as it has sent the request, whose body is small. */
   senderMayLeave?: boolean;
   /** The operator may call it while the database is away. Its handler does without the caller's account. */
@@ -53,6 +58,7 @@ const PARAMETERS: Record<string, z.ZodType> = {
   writes: z.uuid(),
   copies: z.uuid(),
   checks: z.uuid(),
+  webhooks: z.uuid(),
 };
 
 /** The path is under the surface's base, with one parameter in braces at most. `role` is the least that may call it. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../limits.ts";
 import { VOLUME_KINDS } from "../names.ts";
 import { AccountQuery } from "./accounts.ts";
-import { Bytes, named, Text, Time } from "./common.ts";
+import { Bytes, named, Text, Time, WorkerId } from "./common.ts";
 
 /** A worker can say anything, so a report's figures are held to what some pull might reach. */
 const MOST_REPORTED = { seconds: 7 * 86_400, bytes: 2 ** 48 };
@@ -12,6 +12,7 @@ const ReportedBytes = Bytes.max(MOST_REPORTED.bytes).default(0);
 export const PullReport = z.object({
   release: Text.max(MAX_NAME_LENGTH).describe("A report of a release that the endpoint never had is dropped"),
   region: Text.max(MAX_NAME_LENGTH).nullish(),
+  worker: WorkerId.nullish(),
   seconds: z.number().min(0).max(MOST_REPORTED.seconds),
   sources: z
     .object({ disk: ReportedBytes, network: ReportedBytes, global: ReportedBytes, external: ReportedBytes })
@@ -99,13 +100,34 @@ const Figures = {
 export const UsageDay = z.object({ day: z.iso.date(), volume: z.string(), kind: z.enum(VOLUME_KINDS), ...Figures });
 export type UsageDay = z.infer<typeof UsageDay>;
 
+export const VolumeUsage = z.object({
+  volume: z.string(),
+  kind: z.enum(VOLUME_KINDS),
+  ...Figures,
+  storedBytes: Bytes.describe("What it stores now"),
+  peakStoredBytes: Bytes.describe("The most that was seen on any of the days"),
+});
+export type VolumeUsage = z.infer<typeof VolumeUsage>;
+
+export const EndpointUsage = z.object({
+  endpoint: z.string().optional().describe("Left out for the rest: storage, publishes, files and pulls of models"),
+  readRequests: z.int(),
+  writeRequests: z.int(),
+  plannedBytes: Bytes,
+  cost: z.number(),
+});
+export type EndpointUsage = z.infer<typeof EndpointUsage>;
+
 export const Usage = z.object({
   account: z.string(),
   currency: z.string().optional().describe("Left out if the configuration has no rates"),
   days: z.array(UsageDay),
+  volumes: z.array(VolumeUsage).optional().describe("The sums of each volume's days"),
+  endpoints: z.array(EndpointUsage).optional().describe("The busiest first, and the rest last. They add up to `total`"),
   total: z.object({
     ...Figures,
-    storedBytes: Bytes.describe("Today's"),
+    storedBytes: Bytes.describe("What is stored now"),
+    peakStoredBytes: Bytes.optional().describe("The highest sum of one day's `storedBytes`"),
     plannedBySource: z.record(z.enum(VOLUME_KINDS), Bytes),
   }),
   estimates: z.record(z.string(), z.string()).describe("The counts that are estimates, each with the reason"),

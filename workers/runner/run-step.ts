@@ -7,6 +7,7 @@ import { check } from "../check.ts";
 import { collect, deleteObjects } from "../collect.ts";
 import { compact } from "../compact.ts";
 import { copy } from "../copy.ts";
+import { deliver } from "../deliver.ts";
 import { downloadFile, importRepo } from "../import.ts";
 import { reconcile } from "../reconcile.ts";
 import { record } from "../record.ts";
@@ -22,6 +23,7 @@ const JOBS: Record<(typeof TASKS)[Task]["kind"], (step: Step<never>) => Promise<
   import: importRepo,
   download: downloadFile,
   record,
+  deliver,
   copy,
   share,
   compact,

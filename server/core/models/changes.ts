@@ -12,6 +12,7 @@ import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { asJson, type Transaction, transact } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { anyVersion, liveVersions, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
@@ -93,6 +94,12 @@ export async function restoreModel(ctx: Context, caller: Caller, subject: ModelS
     const restored = wanted.length > 0 ? await tx.insert(tags).values(wanted).onConflictDoNothing().returning() : [];
     const touched = { versions: found.map(({ hash }) => hash), tags: restored.map((each) => each.name) };
     await addModelRecord(ctx, tx, model, touched);
+    for (const { id, hash } of found) {
+      const moves = restored
+        .filter(({ versionId }) => versionId === id)
+        .map((each) => ({ model: model.name, tag: each.name, version: hash }));
+      await emit(ctx, tx, model.accountId, ...moves.map((data) => ({ type: "tag.moved" as const, data })));
+    }
     await logChange(tx, caller, "version.restore", name, touched);
     return { model: name, ...touched };
   });

@@ -2,7 +2,7 @@
 // With `from`, a publish begins with the files of another version, its base. Its own files add to those, or replace them.
 
 import { randomUUID } from "node:crypto";
-import { and, eq, sql } from "drizzle-orm";
+import { and, eq, isNull, sql } from "drizzle-orm";
 import { versionIdOf } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MAX_LABELS } from "../../../protocol/limits.ts";
@@ -24,6 +24,7 @@ import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction, transact, upsert } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { enqueue, newJob } from "../jobs/queue.ts";
 import {
   checkNameIsFree,
@@ -33,6 +34,7 @@ import {
   TAGS_OF_VERSION,
   taggedVersion,
 } from "../models/lookup.ts";
+import { lastVersion } from "./bases.ts";
 import { addUpload, type ManifestEntry, manifestOf, type Publish, removeFromManifest } from "./lifecycle.ts";
 import { checkNoCollision } from "./manifest.ts";
 
@@ -60,7 +62,9 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
   return transact(ctx, async (tx) => {
     const base = request.from === undefined ? undefined : await lockBase(tx, home, request.from);
     const known = model ?? (base?.model.name === name ? base.model : undefined);
+    const previous = (known && (await lastVersion(tx, known.id))) ?? base?.version;
     const target = {
+      previousId: previous?.id,
       model: name,
       tag,
       tagWas: known && (await taggedVersion(tx, known.id, tag))?.hash,
@@ -73,7 +77,7 @@ export async function openPublish(ctx: Context, caller: Caller, request: Publish
     await addUpload(tx, { ...upload, kind, files: base?.version.files });
     if (base) await inheritFiles(tx, id, base.version);
     if (kind === "import") await enqueue(tx, [newJob("import", { publishId: id }, { accountId })]);
-    return { id, from: target.base };
+    return { id, from: target.base, hasBases: previous && true };
   });
 }
 
@@ -117,6 +121,7 @@ async function sealImport(ctx: Context, tx: Transaction, uploadId: string, reque
  * version, which then gains the new labels, and is no longer deleted if it was. Needs the account's lock.
  */
 export async function addVersion(
+  ctx: Context,
   tx: Transaction,
   caller: Caller,
   publish: Publish,
@@ -133,6 +138,8 @@ export async function addVersion(
   const labels = (await hasForeignTag(tx, caller, model, hash)) ? undefined : sql`versions.labels || excluded.labels`;
   const ifKnown = { labels, deleteAt: null, deletedTags: [] };
   const values = { modelId: model.id, hash, labels: publish.target.labels, ...totals };
+  const isListed = and(eq(versions.modelId, model.id), eq(versions.hash, hash), isNull(versions.deleteAt));
+  const isNew = (await tx.$count(versions, isListed)) === 0;
   const version = await upsert(tx, versions, [versions.modelId, versions.hash], { values, set: ifKnown });
   if (Object.keys(version.labels).length > MAX_LABELS)
     throw new WarmstartError("invalid", `With these, the version would have more than ${MAX_LABELS} labels.`);
@@ -140,6 +147,8 @@ export async function addVersion(
     insert into version_files (version_id, path, kind, blob_id)
     select ${version.id}::uuid, path, kind, blob_id from upload_files where upload_id = ${publish.id}
     on conflict do nothing`);
+  const data = { model: model.name, version: hash, ...totals, labels: version.labels };
+  if (isNew) await emit(ctx, tx, model.accountId, { type: "version.published", data });
   return { model, version };
 }
 

@@ -8,6 +8,7 @@ import { Memory } from "../../core/memory/memory.ts";
 import { Pacer } from "../../core/memory/pacer.ts";
 import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
+import { nodeWebhookTransport } from "./webhook-transport.ts";
 
 type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
@@ -20,6 +21,7 @@ export function nodeContext(parts: Parts, environment: NodeJS.ProcessEnv, memory
   return {
     ...parts,
     bucketTransport: nodeTransport(lookup),
+    webhookTransport: nodeWebhookTransport(lookup),
     webGet: nodeWebGet(lookup),
     ...optionalSecrets(environment),
     now: Date.now,
