@@ -89,9 +89,12 @@ export class Api {
     const silence = isLate
       ? `${waitsFor} gave no answer in ${timeout / 1000} s.`
       : `The service cannot be reached${status > 200 ? `: its address answers ${status}` : ""}.`;
-    const doubt = method === "GET" ? undefined : "The change may have been made all the same. Look before you try again.";
+    const doubt =
+      method === "GET" ? undefined : "The change may have been made all the same. Look before you try again.";
     const problem =
-      code && detail ? new WarmstartError(code, detail, hint).about(field) : new WarmstartError("unavailable", silence, doubt);
+      code && detail
+        ? new WarmstartError(code, detail, hint).about(field)
+        : new WarmstartError("unavailable", silence, doubt);
     if (problem.code === "unauthorized") this.onRefused?.(problem);
     throw problem;
   }

@@ -11,7 +11,15 @@ export type Settings = Pick<Endpoint, "models" | "canary" | "lazy" | "compact" |
 };
 
 export function settingsOf(endpoint?: Endpoint): Settings {
-  const { models = [], canary = 0, lazy = false, compact = true, compileCache = false, pin = [], allow = [] } = endpoint ?? {};
+  const {
+    models = [],
+    canary = 0,
+    lazy = false,
+    compact = true,
+    compileCache = false,
+    pin = [],
+    allow = [],
+  } = endpoint ?? {};
   const regions = endpoint?.regions.map(({ region }) => region).sort() ?? [];
   return { models, regions, canary, lazy, compact, compileCache, pin, allow };
 }

@@ -1,18 +1,18 @@
-import { AuditPage } from "./pages/audit.tsx";
-import { FindPage } from "./pages/find.tsx";
-import { KeysPage } from "./pages/keys.tsx";
-import { ModelPage } from "./pages/model.tsx";
-import { SearchBox } from "./parts/list.tsx";
 import type { VNode } from "preact";
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 import { formatClock } from "./format.ts";
+import { AuditPage } from "./pages/audit.tsx";
 import { EndpointPage } from "./pages/endpoint.tsx";
+import { FindPage } from "./pages/find.tsx";
+import { KeysPage } from "./pages/keys.tsx";
+import { ModelPage } from "./pages/model.tsx";
 import { ModelsPage } from "./pages/models.tsx";
 import { OverviewPage } from "./pages/overview.tsx";
 import { UsagePage } from "./pages/usage.tsx";
 import { VolumePage } from "./pages/volume.tsx";
 import { VolumesPage } from "./pages/volumes.tsx";
 import { Heading } from "./parts/layout.tsx";
+import { SearchBox } from "./parts/list.tsx";
 import { Brand, Button, Icon } from "./parts/marks.tsx";
 import { Empty } from "./parts/states.tsx";
 import { refresh, type Staleness, StalenessContext } from "./resource.ts";
@@ -132,7 +132,9 @@ export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
       </header>
       {oldest && <StaleBanner {...oldest} />}
       <main ref={main} tabIndex={-1}>
-        <RouteContext.Provider value={route}><Page key={place} route={route} /></RouteContext.Provider>
+        <RouteContext.Provider value={route}>
+          <Page key={place} route={route} />
+        </RouteContext.Provider>
       </main>
     </StalenessContext.Provider>
   );

@@ -62,9 +62,11 @@ export interface Content {
 export function contentOf(c: Exchange): Content {
   const length = Number(c.req.header("content-length"));
   const most = Math.min(MAX_PUT_BYTES, c.env.maxBodyBytes ?? MAX_PUT_BYTES);
-  const wrongLength = (): Error => new WarmstartError("invalid", "The body must have as many bytes as its Content-Length.");
+  const wrongLength = (): Error =>
+    new WarmstartError("invalid", "The body must have as many bytes as its Content-Length.");
   if (!Number.isInteger(length)) throw wrongLength();
-  if (length > most) throw new WarmstartError("too_large", `One request carries ${formatSize(most, Math.floor)} at most here.`);
+  if (length > most)
+    throw new WarmstartError("too_large", `One request carries ${formatSize(most, Math.floor)} at most here.`);
   return { length, bytes: exactly(length, bodyOf(c), wrongLength) };
 }
 

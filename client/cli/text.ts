@@ -57,4 +57,3 @@ export function formatModels(models: MountedVersion[]): string {
     .map(({ model, version, subdir }) => `${model}@${shortVersion(version)}${subdir ? `=${subdir}` : ""}`)
     .join(", ");
 }
-

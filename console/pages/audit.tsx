@@ -16,8 +16,16 @@ const SPANS = ["24h", "7d", "30d", "all"];
 
 function describeDetails(details: AuditEntry["details"]): Record<string, string> {
   const textOf = (value: unknown): string =>
-    typeof value === "string" ? value.replace(/^[0-9a-f]{40}$/, shortVersion) : Array.isArray(value) ? value.map(textOf).join(", ") : JSON.stringify(value);
-  return Object.fromEntries(Object.entries(details).map(([name, value]) => [name, textOf(value)]).filter(([, text]) => text));
+    typeof value === "string"
+      ? value.replace(/^[0-9a-f]{40}$/, shortVersion)
+      : Array.isArray(value)
+        ? value.map(textOf).join(", ")
+        : JSON.stringify(value);
+  return Object.fromEntries(
+    Object.entries(details)
+      .map(([name, value]) => [name, textOf(value)])
+      .filter(([, text]) => text),
+  );
 }
 
 function Change({ action, subject, details }: AuditEntry): VNode {
@@ -44,7 +52,13 @@ export function AuditPage(): VNode {
       >
         <SpanChoice spans={SPANS} chosen={span} />
       </Heading>
-      <ListPanel title="Changes" noun="change" list={list} note="The newest first" empty={{ title: "No change is recorded" }}>
+      <ListPanel
+        title="Changes"
+        noun="change"
+        list={list}
+        note="The newest first"
+        empty={{ title: "No change is recorded" }}
+      >
         {(rows) => (
           <Table
             rows={rows}

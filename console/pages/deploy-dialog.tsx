@@ -36,8 +36,22 @@ function MoreSettings({ old }: { old: Settings }): VNode {
         <Check name="compileCache" label="Keep its workers' compile caches" initial={old.compileCache} />
         <Check name="now" label="Switch first, and fill afterwards" />
         <div class="pair">
-          <Field name="pin" label="Pinned files" kind="lines" initial={old.pin.join("\n")} help="If lazy. A glob on each line." isOptional />
-          <Field name="allow" label="Other allowed names" kind="lines" initial={old.allow.join("\n")} help="Models that workers may pull. A glob on each line." isOptional />
+          <Field
+            name="pin"
+            label="Pinned files"
+            kind="lines"
+            initial={old.pin.join("\n")}
+            help="If lazy. A glob on each line."
+            isOptional
+          />
+          <Field
+            name="allow"
+            label="Other allowed names"
+            kind="lines"
+            initial={old.allow.join("\n")}
+            help="Models that workers may pull. A glob on each line."
+            isOptional
+          />
         </div>
         <Field name="tier" label="Tier" options={TIER_OPTIONS} />
       </div>
@@ -81,7 +95,9 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
       title={endpoint ? `Change ${endpoint.name}` : "Deploy a new endpoint"}
       submitLabel="Deploy"
       command={(form) => deployCommand(endpoint?.name ?? form.optional("name") ?? "NAME", form, old)}
-      outdated={() => JSON.stringify(settingsOf(endpoint)) !== JSON.stringify(old) && "Its settings have been changed meanwhile."}
+      outdated={() =>
+        JSON.stringify(settingsOf(endpoint)) !== JSON.stringify(old) && "Its settings have been changed meanwhile."
+      }
       act={act}
       onClose={onClose}
     >
@@ -90,15 +106,39 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
           {!endpoint && <Field name="name" label="Name" />}
           <Field name="source" label="Its workers get" options={SOURCES} />
           {form.text("source") === "from" ? (
-            <Field key="from" name="from" label="The other endpoint" suggestions={others.map(({ name }) => name)} help="Exactly its live versions, in one switch." />
+            <Field
+              key="from"
+              name="from"
+              label="The other endpoint"
+              suggestions={others.map(({ name }) => name)}
+              help="Exactly its live versions, in one switch."
+            />
           ) : (
-            <Field key="models" name="models" label="Models" kind="lines" initial={model ?? old.models.join("\n")} help="One on each line: NAME:TAG, which is followed, or NAME@VERSION. Add =FOLDER to put it in one." />
+            <Field
+              key="models"
+              name="models"
+              label="Models"
+              kind="lines"
+              initial={model ?? old.models.join("\n")}
+              help="One on each line: NAME:TAG, which is followed, or NAME@VERSION. Add =FOLDER to put it in one."
+            />
           )}
           <Checks name="regions" label="Kept warm in" values={regions} initial={old.regions} />
           <div class="pair">
-            <Field name="canary" label="Canary, in %" initial={old.canary ? String(old.canary) : ""} help="Of workers, who get a new release first." isOptional />
+            <Field
+              name="canary"
+              label="Canary, in %"
+              initial={old.canary ? String(old.canary) : ""}
+              help="Of workers, who get a new release first."
+              isOptional
+            />
             {mayMakeVolumes(identity) && (
-              <Field name="volumeSize" label="Volume size" help={needed > 0 ? `It needs ${formatSize(needed, Math.ceil)}.` : "In each region, such as 100GB."} isOptional />
+              <Field
+                name="volumeSize"
+                label="Volume size"
+                help={needed > 0 ? `It needs ${formatSize(needed, Math.ceil)}.` : "In each region, such as 100GB."}
+                isOptional
+              />
             )}
           </div>
           <MoreSettings old={old} />

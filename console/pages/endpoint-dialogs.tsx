@@ -55,8 +55,14 @@ export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: 
     const change = changeSince(shown, await api.get(at`/endpoints/${name}`, { poll: true }));
     if (change) throw new WarmstartError("conflict", change);
     const done = await api.post<Rollback>(at`/endpoints/${name}/rollback`, { to: to.id });
-    const outcome = done.release === done.from ? `${done.release} stays live.` : `Rolled back. ${done.release} is live.`;
-    onDone(untilChanged(done.endpoint, done.cancelled ? `${outcome} The rollout of ${done.cancelled} was cancelled.` : outcome));
+    const outcome =
+      done.release === done.from ? `${done.release} stays live.` : `Rolled back. ${done.release} is live.`;
+    onDone(
+      untilChanged(
+        done.endpoint,
+        done.cancelled ? `${outcome} The rollout of ${done.cancelled} was cancelled.` : outcome,
+      ),
+    );
   };
   return (
     <Dialog

@@ -1,24 +1,22 @@
-import { useOutcome } from "../parts/outcome.tsx";
-import { DeployDialog } from "./deploy-dialog.tsx";
-import { CanaryPanel, ReleasesPanel } from "./releases.tsx";
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { formatSize, percent, withCommas } from "../../protocol/quantities.ts";
+import { formatSize, percent } from "../../protocol/quantities.ts";
 import type { CompactStatus, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
-import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import { at } from "../api.ts";
 import { ColdStartsPanel, useColdStarts } from "../parts/cold-starts.tsx";
 import { Heading, Panel } from "../parts/layout.tsx";
-import { Age, Badge, Button, Mounts, None, Seconds, type Tone } from "../parts/marks.tsx";
+import { Button, None } from "../parts/marks.tsx";
 import { Fullness } from "../parts/meter.tsx";
+import { useOutcome } from "../parts/outcome.tsx";
 import { Loaded, Notice } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { paceFor, Traits, WarmthCell } from "../parts/warmth.tsx";
 import { refresh, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayChangeEndpoint, useSession } from "../session.ts";
+import { DeployDialog } from "./deploy-dialog.tsx";
 import { PromoteDialog, RollBackDialog, WarmDialog } from "./endpoint-dialogs.tsx";
-
+import { CanaryPanel, ReleasesPanel, WorkersPanel } from "./releases.tsx";
 
 function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoint }): VNode {
   const command = `warmstart deploy ${name} --regions REGION`;
@@ -31,7 +29,10 @@ function RegionsPanel({ endpoint: { name, regions, next } }: { endpoint: Endpoin
         columns={[
           { title: "Region", cell: ({ region }) => <strong>{region}</strong> },
           { title: "Live release", cell: (region) => <WarmthCell {...region} warmth={region.live} /> },
-          next !== undefined && { title: next.state === "canary" ? "Canary" : "Next release", cell: (region) => region.next && <WarmthCell {...region} warmth={region.next} /> },
+          next !== undefined && {
+            title: next.state === "canary" ? "Canary" : "Next release",
+            cell: (region) => region.next && <WarmthCell {...region} warmth={region.next} />,
+          },
           { title: "Volume", isMinor: true, cell: ({ volume }) => <a href={linkTo.volume(volume)}>{volume}</a> },
           { title: "Used", isMinor: true, kind: "wide", cell: (region) => <Fullness {...region} /> },
         ]}
@@ -86,7 +87,15 @@ function Troubles({ endpoint: { regions, warnings } }: { endpoint: Endpoint }): 
     <>
       {regions.map(({ region, live, next, storeProblem }) => {
         const [problem, waiting] = [next?.problem ?? live.problem, next?.waiting ?? live.waiting];
-        if (storeProblem) return <Notice key={region} tone="bad" message={`The store of ${region} is down, so its workers read from elsewhere.`} hint={storeProblem} />;
+        if (storeProblem)
+          return (
+            <Notice
+              key={region}
+              tone="bad"
+              message={`The store of ${region} is down, so its workers read from elsewhere.`}
+              hint={storeProblem}
+            />
+          );
         if (problem) return <Notice key={region} tone="bad" message={`${region} is held.`} hint={problem} />;
         return waiting && <Notice key={region} tone="busy" message={`${region} is waiting.`} hint={waiting} />;
       })}
@@ -123,6 +132,7 @@ function Details({ endpoint, onRollBack }: { endpoint: Endpoint; onRollBack?(to:
       <CanaryPanel endpoint={endpoint} />
       <RegionsPanel endpoint={endpoint} />
       <ReleasesPanel endpoint={endpoint} starts={starts.data} onRollBack={onRollBack} />
+      <WorkersPanel name={endpoint.name} />
       <CompactPanel endpoint={endpoint} />
       <ColdStartsPanel from={starts} endpoint={endpoint.name} />
     </>

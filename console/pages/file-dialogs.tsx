@@ -42,7 +42,9 @@ export function UploadDialog({ volume, folder, onDone, onClose }: Props): VNode 
       written.set(file, path);
     }
     const place = formatPlace({ volume, path: prefixIn(form) });
-    onDone((now) => now.folder === folder && `Uploaded ${counted(files.length, "file")}, ${formatSize(total)}, to ${place}.`);
+    onDone(
+      (now) => now.folder === folder && `Uploaded ${counted(files.length, "file")}, ${formatSize(total)}, to ${place}.`,
+    );
   };
   const commands = (form: Form): string => {
     const names = form.files("files").map(({ name }) => name);
@@ -87,7 +89,14 @@ async function deleteFolder(api: Api, volume: string, folder: string): Promise<v
 }
 
 /** A file is deleted only if it is still the one that was shown. `listed` is the folder as it is now. */
-export function DeleteDialog({ volume, folder, target, listed, onDone, onClose }: Props & { target: Entry; listed?: Entry[] }): VNode {
+export function DeleteDialog({
+  volume,
+  folder,
+  target,
+  listed,
+  onDone,
+  onClose,
+}: Props & { target: Entry; listed?: Entry[] }): VNode {
   const { api } = useSession();
   const { path } = target;
   const etagOf = (entry?: Entry): string | undefined => (entry?.kind === "file" ? entry.etag : undefined);
@@ -104,11 +113,15 @@ export function DeleteDialog({ volume, folder, target, listed, onDone, onClose }
       title={`Delete this ${target.kind}?`}
       submitLabel="Delete"
       command={() => command("rm", !ifEtag && "-r", place, flag("if-match", ifEtag))}
-      outdated={() => (current ? etagOf(current) !== ifEtag && "It has been overwritten meanwhile." : "It is no longer listed here.")}
+      outdated={() =>
+        current ? etagOf(current) !== ifEtag && "It has been overwritten meanwhile." : "It is no longer listed here."
+      }
       act={act}
       onClose={onClose}
     >
-      <Facts facts={{ Path: <span class="path">{place}</span>, Size: target.kind === "file" && formatSize(target.size) }} />
+      <Facts
+        facts={{ Path: <span class="path">{place}</span>, Size: target.kind === "file" && formatSize(target.size) }}
+      />
       <p>{!ifEtag && "All that is in it goes too. "}This cannot be undone.</p>
     </Dialog>
   );

@@ -60,7 +60,9 @@ export function FilesPanel({ volume: { name, bucket }, folder }: { volume: Volum
     setProblem(undefined);
     await download(api, name, path);
     const same = command("cp", formatPlace({ volume: name, path }), ".");
-    onDone((now) => now.entries.some((entry) => entry.path === path) && `The download has begun. As a command: \`${same}\``);
+    onDone(
+      (now) => now.entries.some((entry) => entry.path === path) && `The download has begun. As a command: \`${same}\``,
+    );
   };
   // A bucket may have keys such as `a//b`, and no path here can lead into those.
   const isReachable = ({ path }: Entry): boolean => !/^\.{0,2}\/?$/.test(path.slice(prefix.length));
@@ -80,9 +82,15 @@ export function FilesPanel({ volume: { name, bucket }, folder }: { volume: Volum
       isReachable(entry) && (
         <span class="actions">
           {entry.kind === "file" && (
-            <IconButton icon="down" label={`Download ${text}`} onClick={() => save(entry.path).catch((error) => setProblem(asProblem(error)))} />
+            <IconButton
+              icon="down"
+              label={`Download ${text}`}
+              onClick={() => save(entry.path).catch((error) => setProblem(asProblem(error)))}
+            />
           )}
-          {mayWriteAt(identity, name, entry.path) && <IconButton icon="bin" label={`Delete ${text}`} onClick={() => ask(entry)} />}
+          {mayWriteAt(identity, name, entry.path) && (
+            <IconButton icon="bin" label={`Delete ${text}`} onClick={() => ask(entry)} />
+          )}
         </span>
       )
     );

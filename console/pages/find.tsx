@@ -11,7 +11,8 @@ import { PACE_MS, useGet } from "../resource.ts";
 import { linkTo, useRoute } from "../routes.ts";
 
 const MATCHES_OF_EACH_KIND = 20;
-const WHERE = "It looks at the names of models, endpoints and volumes, and at files' paths, but not in your own buckets.";
+const WHERE =
+  "It looks at the names of models, endpoints and volumes, and at files' paths, but not in your own buckets.";
 
 function addressOf({ kind, name, volume, model = "", version }: Match): string {
   if (kind !== "file") return linkTo[kind](name);
@@ -20,7 +21,10 @@ function addressOf({ kind, name, volume, model = "", version }: Match): string {
 }
 
 function Matches({ search }: { search: string }): VNode {
-  const found = useGet<{ items: Match[]; more: boolean }>(withQuery("/search", { search, limit: MATCHES_OF_EACH_KIND }), PACE_MS.never);
+  const found = useGet<{ items: Match[]; more: boolean }>(
+    withQuery("/search", { search, limit: MATCHES_OF_EACH_KIND }),
+    PACE_MS.never,
+  );
   return (
     <Loaded from={found}>
       {({ items, more }) => (
@@ -32,7 +36,10 @@ function Matches({ search }: { search: string }): VNode {
             columns={[
               { title: "Kind", cell: ({ kind }) => <Badge>{kind}</Badge> },
               { title: "Name", kind: "wide", cell: (match) => <a href={addressOf(match)}>{match.name}</a> },
-              { title: "In", cell: ({ volume, model }) => <span class="note">{volume ? `vol://${volume}` : model}</span> },
+              {
+                title: "In",
+                cell: ({ volume, model }) => <span class="note">{volume ? `vol://${volume}` : model}</span>,
+              },
             ]}
           />
           {more && <p class="remark note">There may be others. Type more of the name.</p>}
@@ -47,7 +54,9 @@ export function FindPage(): VNode {
   return (
     <>
       <Heading title="Find" />
-      <div class="panel">{search ? <Matches search={search} /> : <Empty title="Type in the box above" text={WHERE} />}</div>
+      <div class="panel">
+        {search ? <Matches search={search} /> : <Empty title="Type in the box above" text={WHERE} />}
+      </div>
     </>
   );
 }

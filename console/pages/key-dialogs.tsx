@@ -18,12 +18,22 @@ const SCOPES = { models: "Only these models", tags: "Only these tags", endpoints
 
 function createCommand(form: Form): string {
   const once = ["role", "endpoint", ...Object.keys(SCOPES), "expires"].map((name) => flag(name, form.optional(name)));
-  return command("key create", form.optional("name") ?? "NAME", once, flag("read", form.list("read")), flag("write", form.list("write")));
+  return command(
+    "key create",
+    form.optional("name") ?? "NAME",
+    once,
+    flag("read", form.list("read")),
+    flag("write", form.list("write")),
+  );
 }
 
 function requestIn(form: Form): object {
   // A comma between braces belongs to its glob.
-  const globsIn = (text: string): string[] => text.split(/,(?![^{]*\})/).map((glob) => glob.trim()).filter(Boolean);
+  const globsIn = (text: string): string[] =>
+    text
+      .split(/,(?![^{]*\})/)
+      .map((glob) => glob.trim())
+      .filter(Boolean);
   const scope = Object.keys(SCOPES).flatMap((name) => (form.text(name) ? [[name, globsIn(form.text(name))]] : []));
   return {
     name: form.text("name"),
@@ -43,9 +53,16 @@ function Secret({ made, onClose }: { made: NewKey; onClose(): void }): VNode {
       <div class="stack">
         <p>Save it now. It is shown only this once.</p>
         <Copyable label="Key" text={made.key} />
-        <Copyable label="For the S3 API" text={`AWS_ACCESS_KEY_ID=${made.accessKeyId}\nAWS_SECRET_ACCESS_KEY=${made.secretAccessKey}`} />
+        <Copyable
+          label="For the S3 API"
+          text={`AWS_ACCESS_KEY_ID=${made.accessKeyId}\nAWS_SECRET_ACCESS_KEY=${made.secretAccessKey}`}
+        />
         <div class="actions">
-          <Button label="I have saved it" class="primary" onClick={({ currentTarget }) => currentTarget.closest("dialog")?.close()} />
+          <Button
+            label="I have saved it"
+            class="primary"
+            onClick={({ currentTarget }) => currentTarget.closest("dialog")?.close()}
+          />
         </div>
       </div>
     </Modal>
@@ -62,7 +79,13 @@ export function MakeKeyDialog({ onClose }: { onClose(): void }): VNode {
   };
   const places = { kind: "lines", help: "A vol://VOLUME/PATH on each line.", isOptional: true } as const;
   return (
-    <Dialog title="Make a key" submitLabel="Make the key" command={createCommand} act={act} onClose={() => (reply.current ? show(reply.current) : onClose())}>
+    <Dialog
+      title="Make a key"
+      submitLabel="Make the key"
+      command={createCommand}
+      act={act}
+      onClose={() => (reply.current ? show(reply.current) : onClose())}
+    >
       {(form) => (
         <>
           <Field name="name" label="Name" help="Say what it is for, such as chat-workers." />
@@ -76,8 +99,15 @@ export function MakeKeyDialog({ onClose }: { onClose(): void }): VNode {
               ))}
             </div>
           )}
-          {["worker", "write"].includes(form.text("role")) && <Field name="write" label="May write files in" {...places} />}
-          <Field name="expires" label="Expires in" help="Such as 30d. It lasts no longer than your own key." isOptional />
+          {["worker", "write"].includes(form.text("role")) && (
+            <Field name="write" label="May write files in" {...places} />
+          )}
+          <Field
+            name="expires"
+            label="Expires in"
+            help="Such as 30d. It lasts no longer than your own key."
+            isOptional
+          />
         </>
       )}
     </Dialog>
@@ -85,13 +115,19 @@ export function MakeKeyDialog({ onClose }: { onClose(): void }): VNode {
 }
 
 /** `listed` is the list as it is now. */
-export function RevokeDialog({ target, listed, onDone, onClose }: ActionProps<Key[]> & { target: Key; listed?: Key[] }): VNode {
+export function RevokeDialog({
+  target,
+  listed,
+  onDone,
+  onClose,
+}: ActionProps<Key[]> & { target: Key; listed?: Key[] }): VNode {
   const { api, identity } = useSession();
   const { id, name, role, lastUsedAt } = target;
   const act = async (form: Form): Promise<void> => {
     const cascade = form.has("cascade");
     const { made } = await api.send<Revocation>("DELETE", withQuery(at`/keys/${id}`, { cascade }));
-    const others = made.length > 0 ? ` It made ${counted(made.length, "key")}, ${cascade ? "revoked too" : "still working"}.` : "";
+    const others =
+      made.length > 0 ? ` It made ${counted(made.length, "key")}, ${cascade ? "revoked too" : "still working"}.` : "";
     onDone(() => `${name} is revoked.${others}`);
   };
   return (
@@ -99,12 +135,16 @@ export function RevokeDialog({ target, listed, onDone, onClose }: ActionProps<Ke
       title={`Revoke ${name}?`}
       submitLabel="Revoke"
       command={(form) => command("key revoke", id, form.has("cascade") && "--cascade")}
-      outdated={() => listed?.find((key) => key.id === id)?.state !== "active" && "This key is no longer listed as working."}
+      outdated={() =>
+        listed?.find((key) => key.id === id)?.state !== "active" && "This key is no longer listed as working."
+      }
       act={act}
       onClose={onClose}
     >
       <Facts facts={{ Key: `${id} (${role})`, "Last used": lastUsedAt ? <Age time={lastUsedAt} /> : "never" }} />
-      <p>It stops working within seconds, for good. {id === identity.id && <strong>You are signed in with it.</strong>}</p>
+      <p>
+        It stops working within seconds, for good. {id === identity.id && <strong>You are signed in with it.</strong>}
+      </p>
       {role === "write" && <Check name="cascade" label="Also revoke the keys that it made" />}
     </Dialog>
   );

@@ -57,15 +57,25 @@ export function KeysPage(): VNode {
               { title: "Id", isMinor: true, cell: ({ id }) => <span class="id note">{id}</span> },
               { title: "Role", cell: ({ role }) => <Badge>{role}</Badge> },
               { title: "Limited to", isMinor: true, kind: "wide", cell: (key) => limitsOf(key) || <None /> },
-              { title: "Last used", cell: ({ lastUsedAt }) => (lastUsedAt ? <Age time={lastUsedAt} /> : <span class="note">never</span>) },
-              { title: "Expires", isMinor: true, cell: ({ expiresAt }) => expiresAt ? `${formatDay(expiresAt)}, ${new Date(expiresAt).getFullYear()}` : <None /> },
+              {
+                title: "Last used",
+                cell: ({ lastUsedAt }) => (lastUsedAt ? <Age time={lastUsedAt} /> : <span class="note">never</span>),
+              },
+              {
+                title: "Expires",
+                isMinor: true,
+                cell: ({ expiresAt }) =>
+                  expiresAt ? `${formatDay(expiresAt)}, ${new Date(expiresAt).getFullYear()}` : <None />,
+              },
               { title: "Action", kind: "action", cell: action },
             ]}
           />
         )}
       </ListPanel>
       {question === "make" && <MakeKeyDialog onClose={onClose} />}
-      {typeof question === "object" && <RevokeDialog target={question} listed={list.data} onDone={onDone} onClose={onClose} />}
+      {typeof question === "object" && (
+        <RevokeDialog target={question} listed={list.data} onDone={onDone} onClose={onClose} />
+      )}
     </>
   );
 }

@@ -13,7 +13,7 @@ import { useOutcome } from "../parts/outcome.tsx";
 import { Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { useResource } from "../resource.ts";
-import { changed, linkTo, useRoute } from "../routes.ts";
+import { linkTo, useRoute } from "../routes.ts";
 import { mayDeploy, mayTag, useSession } from "../session.ts";
 import { DeployDialog } from "./deploy-dialog.tsx";
 import { TagDialog } from "./tag-dialog.tsx";
@@ -29,7 +29,10 @@ interface VersionsProps {
 }
 
 function VersionsPanel({ shown, against, onTag }: VersionsProps): VNode {
-  const list = usePages<Version>("", { path: at`/models/${shown.model}/versions`, query: { limit: VERSIONS_PER_PAGE } });
+  const list = usePages<Version>("", {
+    path: at`/models/${shown.model}/versions`,
+    query: { limit: VERSIONS_PER_PAGE },
+  });
   const linkFor = useVersionLink(shown.model);
   const actions = ({ version }: Version): VNode => (
     <span class="actions">
@@ -53,7 +56,14 @@ function VersionsPanel({ shown, against, onTag }: VersionsProps): VNode {
           keyOf={({ version }) => version}
           isCurrent={({ version }) => version === shown.version}
           columns={[
-            { title: "Version", cell: ({ version }) => <a class="id" href={linkFor(version)}>{shortVersion(version)}</a> },
+            {
+              title: "Version",
+              cell: ({ version }) => (
+                <a class="id" href={linkFor(version)}>
+                  {shortVersion(version)}
+                </a>
+              ),
+            },
             { title: "Tags", cell: ({ tags }) => <Tags tags={tags} /> },
             { title: "Labels", isMinor: true, kind: "wide", cell: ({ labels }) => <Labels labels={labels} /> },
             { title: "Files", isMinor: true, kind: "number", cell: ({ files }) => withCommas(files) },
@@ -91,7 +101,11 @@ export function ModelPage({ name }: { name: string }): VNode {
   const [tagged, setTagged] = useState<string | undefined>(undefined);
   const [mounted, setMounted] = useState<string | undefined>(undefined);
   const mountOf = ({ version, tags }: Version): string =>
-    !isBareName(ref) && !ref.includes("@") ? ref : tags[0] ? `${bareName}:${tags[0]}` : `${bareName}@${shortVersion(version)}`;
+    !isBareName(ref) && !ref.includes("@")
+      ? ref
+      : tags[0]
+        ? `${bareName}:${tags[0]}`
+        : `${bareName}@${shortVersion(version)}`;
   return (
     <>
       <Heading title={version ? bareName : name} parent={{ label: "Models", href: linkTo.models }}>
@@ -103,11 +117,17 @@ export function ModelPage({ name }: { name: string }): VNode {
         {(shown) => (
           <>
             <VersionsPanel shown={shown} against={against} onTag={mayTag(identity, bareName) ? setTagged : undefined} />
-            {against ? <DifferencesPanel model={shown.model} from={against} to={shown.version} /> : <VersionPanels {...shown} />}
+            {against ? (
+              <DifferencesPanel model={shown.model} from={against} to={shown.version} />
+            ) : (
+              <VersionPanels {...shown} />
+            )}
           </>
         )}
       </Loaded>
-      {model && tagged && <TagDialog model={model} version={tagged} onDone={onDone} onClose={() => setTagged(undefined)} />}
+      {model && tagged && (
+        <TagDialog model={model} version={tagged} onDone={onDone} onClose={() => setTagged(undefined)} />
+      )}
       {mounted && <DeployDialog model={mounted} onClose={() => setMounted(undefined)} />}
     </>
   );

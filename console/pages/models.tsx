@@ -1,13 +1,11 @@
 import type { VNode } from "preact";
-import { shortVersion } from "../../protocol/names.ts";
-import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import type { Model, Version } from "../../protocol/wire/models.ts";
-import { at } from "../api.ts";
-import { Heading, Panel } from "../parts/layout.tsx";
-import { Age, Badge, Labels, Tags } from "../parts/marks.tsx";
-import { Table } from "../parts/table.tsx";
+import { withCommas } from "../../protocol/quantities.ts";
+import type { Model } from "../../protocol/wire/models.ts";
 import { usePages } from "../lists.ts";
+import { Heading } from "../parts/layout.tsx";
 import { ListPanel } from "../parts/list.tsx";
+import { Age, Badge, Tags } from "../parts/marks.tsx";
+import { Table } from "../parts/table.tsx";
 import { linkTo } from "../routes.ts";
 
 const MODELS_PER_PAGE = 50;
@@ -23,19 +21,26 @@ export function ModelsPage(): VNode {
   return (
     <>
       <Heading title="Models" />
-      <ListPanel title="Models" noun="model" list={models} empty={{ title: "No models yet", command: "warmstart publish ./llama acme/llama", text: advice }}>
-        {(rows) => (<Table
-          rows={rows}
-          keyOf={({ name }) => name}
-          columns={[
-            { title: "Model", cell: ({ name }) => <a href={linkTo.model(name)}>{name}</a> },
-            { title: "Tags", kind: "wide", cell: ({ tags }) => <Tags tags={Object.keys(tags)} /> },
-            { title: "Versions", kind: "number", cell: ({ versions }) => withCommas(versions) },
-            { title: "Keeps", isMinor: true, cell: (model) => <Keeps {...model} /> },
-            { title: "Home", isMinor: true, cell: ({ home }) => <a href={linkTo.volume(home)}>{home}</a> },
-            { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
-          ]}
-        />)}
+      <ListPanel
+        title="Models"
+        noun="model"
+        list={models}
+        empty={{ title: "No models yet", command: "warmstart publish ./llama acme/llama", text: advice }}
+      >
+        {(rows) => (
+          <Table
+            rows={rows}
+            keyOf={({ name }) => name}
+            columns={[
+              { title: "Model", cell: ({ name }) => <a href={linkTo.model(name)}>{name}</a> },
+              { title: "Tags", kind: "wide", cell: ({ tags }) => <Tags tags={Object.keys(tags)} /> },
+              { title: "Versions", kind: "number", cell: ({ versions }) => withCommas(versions) },
+              { title: "Keeps", isMinor: true, cell: (model) => <Keeps {...model} /> },
+              { title: "Home", isMinor: true, cell: ({ home }) => <a href={linkTo.volume(home)}>{home}</a> },
+              { title: "Made", isMinor: true, cell: ({ createdAt }) => <Age time={createdAt} /> },
+            ]}
+          />
+        )}
       </ListPanel>
     </>
   );

@@ -1,21 +1,21 @@
-import { ListPanel } from "../parts/list.tsx";
-import { useState } from "preact/hooks";
-import { useSlices } from "../lists.ts";
-import { DeployDialog } from "./deploy-dialog.tsx";
-import { mayDeploy, useSession } from "../session.ts";
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import { counted } from "../../protocol/quantities.ts";
 import type { EndpointOverview } from "../../protocol/wire/endpoints.ts";
 import type { ColdStarts, Stuck, StuckList } from "../../protocol/wire/monitoring.ts";
 import type { Volume } from "../../protocol/wire/volumes.ts";
 import { formatSeconds } from "../format.ts";
+import { useSlices } from "../lists.ts";
 import { ColdStartsPanel, nearShare, useColdStarts } from "../parts/cold-starts.tsx";
-import { type Figure, Figures, Heading, Panel } from "../parts/layout.tsx";
+import { type Figure, Figures, Heading } from "../parts/layout.tsx";
+import { ListPanel } from "../parts/list.tsx";
 import { Age, Button, Icon, None, Seconds } from "../parts/marks.tsx";
-import { Empty, Loaded, withCode } from "../parts/states.tsx";
+import { withCode } from "../parts/states.tsx";
 import { paceFor, stateOf, WarmGrid, WarmthLegend } from "../parts/warmth.tsx";
 import { type Resource, useGet, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
+import { mayDeploy, useSession } from "../session.ts";
+import { DeployDialog } from "./deploy-dialog.tsx";
 import { NetworkVolumesPanel } from "./volumes.tsx";
 
 /** Few enough that the grid stays in sight on a bad day. */
@@ -66,7 +66,12 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
   return [
     {
       label: "Live releases warm",
-      value: cells.length > 0 ? `${cells.filter(({ live, storeProblem }) => live.warm && !storeProblem).length} of ${cells.length}` : <None />,
+      value:
+        cells.length > 0 ? (
+          `${cells.filter(({ live, storeProblem }) => live.warm && !storeProblem).length} of ${cells.length}`
+        ) : (
+          <None />
+        ),
       note: rollouts ? `${counted(rollouts, "rollout")} under way` : endpoints && "no rollout under way",
     },
     {
@@ -90,7 +95,11 @@ function figuresOf(endpoints?: EndpointOverview[], stuck?: StuckList, starts?: C
 function EndpointsPanel({ from }: { from: Resource<EndpointOverview[]> }): VNode {
   const list = useSlices("", from, ENDPOINTS_PER_PAGE, ({ name, models }) => [name, ...models].join(" "));
   const command = "warmstart publish ./llama acme/llama\nwarmstart deploy chat --model acme/llama --regions REGION";
-  const empty = { title: "No endpoints yet", command, text: "Publish a model and deploy it. Each region then turns warm here." };
+  const empty = {
+    title: "No endpoints yet",
+    command,
+    text: "Publish a model and deploy it. Each region then turns warm here.",
+  };
   return (
     <ListPanel title="Endpoints" noun="endpoint" list={list} empty={empty} actions={list.data?.[0] && <WarmthLegend />}>
       {(rows) => <WarmGrid endpoints={rows} />}
@@ -108,14 +117,14 @@ export function OverviewPage(): VNode {
   return (
     <>
       <Heading title="Overview">
-{mayDeploy(identity) && <Button label="Deploy" class="primary" onClick={() => setDeploying(true)} />}
-</Heading>
+        {mayDeploy(identity) && <Button label="Deploy" class="primary" onClick={() => setDeploying(true)} />}
+      </Heading>
       <Figures figures={figuresOf(endpoints.data, stuck.data, starts.data)} />
       <StuckPanel from={stuck} />
       <EndpointsPanel from={endpoints} />
       <ColdStartsPanel from={starts} />
       <NetworkVolumesPanel from={volumes} pageSize={VOLUMES_PER_PAGE} />
-{isDeploying && <DeployDialog onClose={() => setDeploying(false)} />}
+      {isDeploying && <DeployDialog onClose={() => setDeploying(false)} />}
     </>
   );
 }

@@ -23,7 +23,12 @@ function describeMove({ tag, version, rollouts }: TagMove): string {
 }
 
 /** It moves a tag only from the version that it showed. */
-export function TagDialog({ model, version, onDone, onClose }: ActionProps<Model> & { model: Model; version: string }): VNode {
+export function TagDialog({
+  model,
+  version,
+  onDone,
+  onClose,
+}: ActionProps<Model> & { model: Model; version: string }): VNode {
   const { api } = useSession();
   const shown = useAsOpened(tagsOf(model));
   const ref = `${model.name}@${version}`;
@@ -32,7 +37,8 @@ export function TagDialog({ model, version, onDone, onClose }: ActionProps<Model
     const tag = form.parsed("tag", checkTag) ?? "";
     // The service can compare only a tag that exists, so that a new one is still new is checked here.
     const alike = shown.has(tag) ? [] : await api.all<Model>("/models", { search: model.name });
-    if (tagsOf(alike.find(({ name }) => name === model.name)).has(tag)) throw wrongField("tag", `${tag} has been made meanwhile.`);
+    if (tagsOf(alike.find(({ name }) => name === model.name)).has(tag))
+      throw wrongField("tag", `${tag} has been made meanwhile.`);
     const move = await api.post<TagMove>(at`/models/${ref}/tags`, { tag, ifVersion: shown.get(tag) });
     onDone((now) => tagsOf(now).get(tag) === version && describeMove(move));
   };
@@ -48,17 +54,30 @@ export function TagDialog({ model, version, onDone, onClose }: ActionProps<Model
     <Dialog
       title={`Move a tag to ${short}`}
       submitLabel="Move the tag"
-      command={(form) => command("model tag", `${model.name}@${short}`, form.optional("tag") ?? "TAG", flag("if-version", before(form)))}
+      command={(form) =>
+        command("model tag", `${model.name}@${short}`, form.optional("tag") ?? "TAG", flag("if-version", before(form)))
+      }
       outdated={outdated}
       act={act}
       onClose={onClose}
     >
       {(form) => (
         <>
-          <Field name="tag" label="Tag" suggestions={[...shown.keys()]} help="Endpoints that follow it will roll out this version." />
+          <Field
+            name="tag"
+            label="Tag"
+            suggestions={[...shown.keys()]}
+            help="Endpoints that follow it will roll out this version."
+          />
           <Facts
             facts={{
-              "Names now": before(form) ? <span class="id">{before(form)}</span> : form.text("tag") ? "Nothing: it is a new tag" : "–",
+              "Names now": before(form) ? (
+                <span class="id">{before(form)}</span>
+              ) : form.text("tag") ? (
+                "Nothing: it is a new tag"
+              ) : (
+                "–"
+              ),
               "Will name": <span class="id">{short}</span>,
             }}
           />

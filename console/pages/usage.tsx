@@ -1,13 +1,12 @@
-import { ListPanel } from "../parts/list.tsx";
-import { useSlices } from "../lists.ts";
 import type { VNode } from "preact";
-import { groupBy } from "../../protocol/batches.ts";
 import { VOLUME_KINDS } from "../../protocol/names.ts";
 import { counted, formatSize, percent, sum, withCommas } from "../../protocol/quantities.ts";
 import type { EndpointUsage, Usage, UsageDay, VolumeUsage } from "../../protocol/wire/monitoring.ts";
 import { formatCost, formatDay } from "../format.ts";
+import { useSlices } from "../lists.ts";
 import { Chart, type Series, SOURCES } from "../parts/chart.tsx";
 import { Figures, Heading, Panel, SpanChoice } from "../parts/layout.tsx";
+import { ListPanel } from "../parts/list.tsx";
 import { Badge, None } from "../parts/marks.tsx";
 import { Empty, Loaded } from "../parts/states.tsx";
 import { type Column, Table } from "../parts/table.tsx";
@@ -37,7 +36,13 @@ function ByDay({ usage: { days, currency }, count }: { usage: Usage; count: numb
           formatTick={(cost) => String(Number(cost.toPrecision(3)))}
         />
       ) : (
-        <Chart title="The most stored in a day" kind="bars" steps={steps} series={seriesOf("storedBytes")} format={formatSize} />
+        <Chart
+          title="The most stored in a day"
+          kind="bars"
+          steps={steps}
+          series={seriesOf("storedBytes")}
+          format={formatSize}
+        />
       )}
       <Chart title="Planned reads" kind="bars" steps={steps} series={seriesOf("plannedBytes")} format={formatSize} />
     </div>
@@ -48,7 +53,12 @@ type Traffic = Pick<UsageDay, "plannedBytes" | "readRequests" | "writeRequests" 
 
 function trafficColumns(currency?: string): (Column<Traffic> | false)[] {
   return [
-    { title: "Planned reads", isMinor: currency !== undefined, kind: "number", cell: ({ plannedBytes }) => formatSize(plannedBytes) },
+    {
+      title: "Planned reads",
+      isMinor: currency !== undefined,
+      kind: "number",
+      cell: ({ plannedBytes }) => formatSize(plannedBytes),
+    },
     { title: "Read requests", isMinor: true, kind: "number", cell: ({ readRequests }) => withCommas(readRequests) },
     { title: "Write requests", isMinor: true, kind: "number", cell: (row) => withCommas(row.writeRequests) },
     currency !== undefined && { title: "Cost", kind: "number", cell: ({ cost }) => formatCost(cost, currency) },
@@ -67,7 +77,12 @@ function ByVolume({ usage: { volumes = [], currency }, span }: { usage: Usage; s
             { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
             { title: "Kind", isMinor: true, cell: ({ kind }) => <Badge>{kind}</Badge> },
             { title: "Stored now", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
-            { title: "At its peak", isMinor: true, kind: "number", cell: ({ peakStoredBytes }) => formatSize(peakStoredBytes) },
+            {
+              title: "At its peak",
+              isMinor: true,
+              kind: "number",
+              cell: ({ peakStoredBytes }) => formatSize(peakStoredBytes),
+            },
             ...trafficColumns(currency),
           ]}
         />
@@ -82,7 +97,13 @@ function ByEndpoint({ usage: { endpoints = [], currency }, span }: { usage: Usag
   return (
     <ListPanel title="By endpoint" noun="row" list={list} note={span}>
       {(rows) => (
-        <Table<EndpointUsage> rows={rows} columns={[{ title: "Endpoint", kind: "wide", cell: ({ endpoint }) => endpoint ?? rest }, ...trafficColumns(currency)]} />
+        <Table<EndpointUsage>
+          rows={rows}
+          columns={[
+            { title: "Endpoint", kind: "wide", cell: ({ endpoint }) => endpoint ?? rest },
+            ...trafficColumns(currency),
+          ]}
+        />
       )}
     </ListPanel>
   );
@@ -92,7 +113,8 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
   const { total, currency, days, estimates } = usage;
   const today = useGet<Usage>("/usage?days=1", PACE_MS.slow).data;
   const span = `last ${counted(count, "day")}`;
-  const costOf = (cost?: number): VNode | string => (currency && cost !== undefined ? formatCost(cost, currency) : <None />);
+  const costOf = (cost?: number): VNode | string =>
+    currency && cost !== undefined ? formatCost(cost, currency) : <None />;
   if (days.length === 0)
     return (
       <div class="panel">
@@ -103,17 +125,29 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
     <>
       <Figures
         figures={[
-          { label: "Cost today", value: costOf(today?.total.cost), note: currency ? "so far, in UTC" : "the configuration has no [rates]" },
+          {
+            label: "Cost today",
+            value: costOf(today?.total.cost),
+            note: currency ? "so far, in UTC" : "the configuration has no [rates]",
+          },
           { label: `Cost, ${span}`, value: costOf(total.cost) },
-          { label: "Stored now", value: formatSize(total.storedBytes), note: total.peakStoredBytes !== undefined && `${formatSize(total.peakStoredBytes)} at its peak` },
-          { label: `Planned reads, ${span}`, value: formatSize(total.plannedBytes), note: total.hitRate !== undefined && `hit rate ${percent(total.hitRate, 1)}` },
+          {
+            label: "Stored now",
+            value: formatSize(total.storedBytes),
+            note: total.peakStoredBytes !== undefined && `${formatSize(total.peakStoredBytes)} at its peak`,
+          },
+          {
+            label: `Planned reads, ${span}`,
+            value: formatSize(total.plannedBytes),
+            note: total.hitRate !== undefined && `hit rate ${percent(total.hitRate, 1)}`,
+          },
         ]}
       />
       <Panel title="By day" note={`The ${span}, in UTC, by kind of volume`}>
         <ByDay usage={usage} count={count} />
       </Panel>
       <ByVolume usage={usage} span={span} />
-<ByEndpoint usage={usage} span={span} />
+      <ByEndpoint usage={usage} span={span} />
       <details class="note">
         <summary>These counts are estimates</summary>
         {Object.entries(estimates).map(([name, why]) => (

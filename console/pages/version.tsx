@@ -1,15 +1,15 @@
 // The lower half of a model's page: one version, or how two differ.
-import { command } from "../commands.ts";
-import { ListPanel } from "../parts/list.tsx";
-import { useSlices, usePages } from "../lists.ts";
+
 import type { VNode } from "preact";
 import { shortVersion } from "../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../protocol/quantities.ts";
 import type { VersionDetail, VersionFile } from "../../protocol/wire/models.ts";
 import { type Api, at } from "../api.ts";
+import { command } from "../commands.ts";
+import { usePages, useSlices } from "../lists.ts";
 import { Panel } from "../parts/layout.tsx";
+import { ListPanel } from "../parts/list.tsx";
 import { Age, Badge, Labels, None } from "../parts/marks.tsx";
-import { Empty, Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { PACE_MS, useResource } from "../resource.ts";
 import { changed, linkTo, useRoute } from "../routes.ts";
@@ -22,7 +22,8 @@ const TONES = { added: "good", changed: "busy", removed: "bad" } as const;
 export function useVersionLink(model: string): (version: string, against?: string) => string {
   const { query } = useRoute();
   const kept = { search: query.getAll("search"), after: query.getAll("after") };
-  return (version, against) => changed({ path: linkTo.model(model), query: new URLSearchParams() }, { version, against, ...kept });
+  return (version, against) =>
+    changed({ path: linkTo.model(model), query: new URLSearchParams() }, { version, against, ...kept });
 }
 
 function describeContent({ kind, weights }: VersionFile): string {
@@ -52,24 +53,26 @@ export function VersionPanels({ model, version, publishes }: VersionDetail): VNo
   return (
     <>
       <ListPanel title="Files" noun="file" list={files} note={note}>
-        {(rows) => (<Table
-          rows={rows}
-          keyOf={({ path }) => path}
-          columns={[
-            { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
-            { title: "Holds", isMinor: true, cell: (file) => <span class="note">{describeContent(file)}</span> },
-            { title: "Size", kind: "number", cell: ({ size }) => formatSize(size) },
-            {
-              title: "Digest",
-              isMinor: true,
-              cell: ({ digest }) => (
-                <span class="id note" title={digest}>
-                  {shortVersion(digest)}
-                </span>
-              ),
-            },
-          ]}
-        />)}
+        {(rows) => (
+          <Table
+            rows={rows}
+            keyOf={({ path }) => path}
+            columns={[
+              { title: "Path", kind: "wide", cell: ({ path }) => <span class="path">{path}</span> },
+              { title: "Holds", isMinor: true, cell: (file) => <span class="note">{describeContent(file)}</span> },
+              { title: "Size", kind: "number", cell: ({ size }) => formatSize(size) },
+              {
+                title: "Digest",
+                isMinor: true,
+                cell: ({ digest }) => (
+                  <span class="id note" title={digest}>
+                    {shortVersion(digest)}
+                  </span>
+                ),
+              },
+            ]}
+          />
+        )}
       </ListPanel>
       <Panel title="Publishes" note={note}>
         <Publishes publishes={publishes} />
@@ -135,7 +138,12 @@ function Changes({ changes, unchanged, rows, command }: Comparison & { rows: Fil
 
 export function DifferencesPanel({ model, from, to }: { model: string; from: string; to: string }): VNode {
   const comparison = useResource(`${from} ${to}`, (api) => compare(api, model, from, to), PACE_MS.never);
-  const list = useSlices("changes", { ...comparison, data: comparison.data?.changes }, FILES_PER_PAGE, ({ path }) => path);
+  const list = useSlices(
+    "changes",
+    { ...comparison, data: comparison.data?.changes },
+    FILES_PER_PAGE,
+    ({ path }) => path,
+  );
   const linkFor = useVersionLink(model);
   const [before, after] = [shortVersion(from), shortVersion(to)];
   return (
@@ -156,7 +164,15 @@ export function DifferencesPanel({ model, from, to }: { model: string; from: str
         </>
       }
     >
-      {(rows) => comparison.data && <Changes {...comparison.data} rows={rows} command={command("model diff", `${model}@${before}`, `${model}@${after}`)} />}
+      {(rows) =>
+        comparison.data && (
+          <Changes
+            {...comparison.data}
+            rows={rows}
+            command={command("model diff", `${model}@${before}`, `${model}@${after}`)}
+          />
+        )
+      }
     </ListPanel>
   );
 }

@@ -1,20 +1,19 @@
-import { ListPanel } from "../parts/list.tsx";
-import { useSlices } from "../lists.ts";
-import { FilesPanel } from "./files.tsx";
-import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import type { VNode } from "preact";
+import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { formatSize, percent } from "../../protocol/quantities.ts";
-import type { Entry } from "../../protocol/wire/files.ts";
 import type { Volume, VolumeContents } from "../../protocol/wire/volumes.ts";
 import { at } from "../api.ts";
 import { formatBucket } from "../format.ts";
+import { useSlices } from "../lists.ts";
 import { Facts, Heading, Panel } from "../parts/layout.tsx";
-import { Age, Icon, Links, None } from "../parts/marks.tsx";
+import { ListPanel } from "../parts/list.tsx";
+import { Age, Links, None } from "../parts/marks.tsx";
 import { Legend, Meter } from "../parts/meter.tsx";
 import { Loaded } from "../parts/states.tsx";
 import { type Column, Table } from "../parts/table.tsx";
 import { PACE_MS, useGet } from "../resource.ts";
 import { linkTo, useRoute } from "../routes.ts";
+import { FilesPanel } from "./files.tsx";
 
 const ROWS_PER_PAGE = 8;
 
@@ -87,7 +86,11 @@ function ByEndpoint({ endpoints = [] }: VolumeContents): VNode {
           rows={rows}
           keyOf={({ endpoint }) => endpoint}
           columns={[
-            { title: "Endpoint", kind: "wide", cell: ({ endpoint }) => <a href={linkTo.endpoint(endpoint)}>{endpoint}</a> },
+            {
+              title: "Endpoint",
+              kind: "wide",
+              cell: ({ endpoint }) => <a href={linkTo.endpoint(endpoint)}>{endpoint}</a>,
+            },
             { title: "Replicas", kind: "number", cell: ({ replicaBytes }) => formatSize(replicaBytes) },
             { title: "Compact", kind: "number", cell: ({ compactBytes }) => formatSize(compactBytes) },
           ]}

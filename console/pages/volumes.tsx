@@ -1,24 +1,23 @@
-import { ListPanel } from "../parts/list.tsx";
-import { useSlices } from "../lists.ts";
-import { RegisterBucketDialog } from "./bucket-dialog.tsx";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { ADDRESSINGS } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
-import type { Volume, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import type { Volume } from "../../protocol/wire/volumes.ts";
 import { formatBucket } from "../format.ts";
-import { Heading, Panel } from "../parts/layout.tsx";
+import { useSlices } from "../lists.ts";
+import { Heading } from "../parts/layout.tsx";
+import { ListPanel } from "../parts/list.tsx";
 import { Badge, Button, Links, None } from "../parts/marks.tsx";
 import { Fullness, FullnessLegend } from "../parts/meter.tsx";
-import { Loaded } from "../parts/states.tsx";
 import { Table } from "../parts/table.tsx";
 import { type Resource, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayMakeVolumes, useSession } from "../session.ts";
+import { RegisterBucketDialog } from "./bucket-dialog.tsx";
 
 const VOLUMES_PER_PAGE = 25;
 
-const textOf = ({ name, region, kind, endpoints, models }: Volume): string => [name, region, kind, ...endpoints, ...models].join(" ");
+const textOf = ({ name, region, kind, endpoints, models }: Volume): string =>
+  [name, region, kind, ...endpoints, ...models].join(" ");
 const shareOf = ({ usedBytes, size = 1 }: Volume): number => usedBytes / size;
 
 export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[]>; pageSize: number }): VNode {
@@ -39,7 +38,14 @@ export function NetworkVolumesPanel({ from, pageSize }: { from: Resource<Volume[
     />
   );
   return (
-    <ListPanel title="Network volumes" noun="volume" list={list} empty={{ title: "No network volumes yet", command, text: "A deploy makes one in each of its regions." }} note={all.length > 1 && "The fullest first"} actions={all[0] && <FullnessLegend />}>
+    <ListPanel
+      title="Network volumes"
+      noun="volume"
+      list={list}
+      empty={{ title: "No network volumes yet", command, text: "A deploy makes one in each of its regions." }}
+      note={all.length > 1 && "The fullest first"}
+      actions={all[0] && <FullnessLegend />}
+    >
       {table}
     </ListPanel>
   );

@@ -30,7 +30,12 @@ export function Modal({ title, mayClose = () => true, onClose, children }: Modal
     dialog.current?.querySelector<HTMLElement>(".field > :is(input, select, textarea), .actions > button")?.focus();
   }, []);
   return (
-    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => mayClose() || event.preventDefault()}>
+    <dialog
+      ref={dialog}
+      aria-labelledby={id}
+      onClose={onClose}
+      onCancel={(event) => mayClose() || event.preventDefault()}
+    >
       <h2 id={id}>{title}</h2>
       {children}
     </dialog>
@@ -114,7 +119,11 @@ export function Dialog(props: DialogProps): VNode {
         {outdated && <Notice tone="bad" message={outdated} hint="Close this, and look again." />}
         {problem && !field && !outdated && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
         <div class="actions">
-          <Button label={outdated ? "Close" : cancelLabel} aria-disabled={!mayClose()} onClick={() => mayClose() && close()} />
+          <Button
+            label={outdated ? "Close" : cancelLabel}
+            aria-disabled={!mayClose()}
+            onClick={() => mayClose() && close()}
+          />
           <button type="submit" class="primary" aria-disabled={isBusy || Boolean(outdated)}>
             {isBusy ? "Working…" : submitLabel}
           </button>

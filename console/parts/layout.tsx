@@ -102,7 +102,12 @@ export function Choice({ name, label, choices, chosen }: ChoiceProps): VNode {
   return (
     <fieldset class="choice" aria-label={label}>
       {choices.map((choice) => (
-        <Button key={choice} label={choice} aria-pressed={choice === chosen} onClick={() => go({ [name]: choice, after: undefined })} />
+        <Button
+          key={choice}
+          label={choice}
+          aria-pressed={choice === chosen}
+          onClick={() => go({ [name]: choice, after: undefined })}
+        />
       ))}
     </fieldset>
   );

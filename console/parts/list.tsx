@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
-import { counted, withCommas } from "../../protocol/quantities.ts";
+import { counted } from "../../protocol/quantities.ts";
 import type { List } from "../lists.ts";
 import { Panel } from "./layout.tsx";
 import { Button, Icon } from "./marks.tsx";

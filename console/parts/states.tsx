@@ -6,7 +6,9 @@ import { Button, Icon } from "./marks.tsx";
 
 /** The service's messages put commands between backticks. */
 export function withCode(text: string): ComponentChildren {
-  return text.split(/`(warmstart(?:[^`']|'[^']*')*|warmstart[^`]*)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
+  return text
+    .split(/`(warmstart(?:[^`']|'[^']*')*|warmstart[^`]*)`/)
+    .map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
 }
 
 interface NoticeProps {

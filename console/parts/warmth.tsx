@@ -22,7 +22,9 @@ export function paceFor(endpoints: EndpointOverview[]): number {
   const isMoving = endpoints.some(({ next, regions }) =>
     regions.some((region) => stateOf((next && region.next) ?? region.live) === "warming"),
   );
-  const isAboutToSwitch = endpoints.some(({ next, regions }) => next?.state === "warming" && regions.every((region) => region.next?.warm));
+  const isAboutToSwitch = endpoints.some(
+    ({ next, regions }) => next?.state === "warming" && regions.every((region) => region.next?.warm),
+  );
   return isMoving || isAboutToSwitch ? PACE_MS.rollout : PACE_MS.usual;
 }
 
@@ -36,7 +38,15 @@ const LOOKS: Record<WarmthState, { word: string; tone: Tone; icon: IconName }> =
 };
 
 /** One release in one region. `note` takes the place of the bytes. In a narrow column it shows only its icon and share. */
-export function WarmthCell({ warmth, storeProblem, note }: { warmth: Warmth; storeProblem?: string; note?: string }): VNode {
+export function WarmthCell({
+  warmth,
+  storeProblem,
+  note,
+}: {
+  warmth: Warmth;
+  storeProblem?: string;
+  note?: string;
+}): VNode {
   const state = stateOf(warmth, storeProblem);
   const { word, tone, icon } = LOOKS[state];
   const [part, whole] = warmth.warm

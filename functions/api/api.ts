@@ -8,6 +8,7 @@ import { bearerKey, contentOf, type Env, type Exchange, originOf } from "../http
 import { checked, type Dialect, readJson, readJsonAndBytes, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
+import { eventRoutes } from "./events.ts";
 import { fileRoutes } from "./files.ts";
 import { modelRoutes } from "./models.ts";
 import { monitoringRoutes } from "./monitoring.ts";
@@ -17,7 +18,6 @@ import type { Route } from "./route.ts";
 import { streamRoutes } from "./streams.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
-import { eventRoutes } from "./events.ts";
 
 export const ROUTES: Route[] = [
   ...endpointRoutes,

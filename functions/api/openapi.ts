@@ -38,7 +38,10 @@ const HEADERS: Record<number, z.ZodObject> = {
 
 const BYTES = { content: { "application/octet-stream": { schema: z.string().meta({ format: "binary" }) } } };
 
-function describeRefusals({ schemaError }: Dialect, { method, params, query, body, takesBytes }: Route): RouteConfig["responses"] {
+function describeRefusals(
+  { schemaError }: Dialect,
+  { method, params, query, body, takesBytes }: Route,
+): RouteConfig["responses"] {
   const codes = new Set<ErrorCode>([
     ...OF_ANY_CALL,
     ...(params || query || body ? [schemaError, ...OF_A_LOOKUP] : []),
@@ -65,7 +68,11 @@ export function describe(dialect: Dialect, route: Route): RouteConfig {
     path: dialect.base + path,
     summary,
     description: `Least role: ${role}.`,
-    request: { params, query, body: route.takesBytes ? BYTES : body && { content: { "application/json": { schema: body } } } },
+    request: {
+      params,
+      query,
+      body: route.takesBytes ? BYTES : body && { content: { "application/json": { schema: body } } },
+    },
     responses: { [status]: { description: "Success", content }, ...describeRefusals(dialect, route) },
   };
 }

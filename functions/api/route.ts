@@ -2,8 +2,8 @@ import { z } from "zod";
 import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
-import type { Content } from "../http.ts";
 import type { Pieces } from "../../server/stores/store.ts";
+import type { Content } from "../http.ts";
 
 type Method = "get" | "post" | "put" | "patch" | "delete";
 type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;

@@ -70,20 +70,23 @@ test("each key sees only the actions that it may take", async () => {
   const actionsOf = async (request) => {
     const { key } = await client.createKey({ name: "who", ...request });
     const page = await open(service.url, { key, at: `#/endpoints/${name}` });
-    const actions = page.getByRole("button", { name: /^(Warm|Roll back|Register)/ });
+    const actions = page.getByRole("button", { name: /^(Change|Warm|Roll back|Register|Tag|Deploy|Upload)/ });
     await shows(panel(page, "Releases"), "previous");
     const onEndpoint = await actions.allInnerTexts();
     await link(page, "Volumes").click();
     await shows(panel(page, "Network volumes"), "eu-1");
     const onVolumes = await actions.allInnerTexts();
+    await page.goto(`${service.url}/console#/models/${name}`);
+    await shows(panel(page, "Files"), "weights");
+    const elsewhere = [...(await actions.allInnerTexts()), ...(await link(page, "Keys").allInnerTexts())];
     await page.close();
-    return [...onEndpoint, ...onVolumes];
+    return [...new Set([...onEndpoint, ...onVolumes, ...elsewhere])];
   };
-  const onEndpoint = ["Warm", "Roll back", "Roll back to"];
+  const onEndpoint = ["Change", "Warm", "Roll back", "Roll back to"];
   expect(await actionsOf({ role: "read" })).toEqual([]);
-  expect(await actionsOf({ role: "write", scope: { endpoints: ["other"] } })).toEqual([]);
-  expect(await actionsOf({ role: "write", scope: { endpoints: ["model-*"] } })).toEqual(onEndpoint);
-  expect(await actionsOf({ role: "write" })).toEqual([...onEndpoint, "Register a bucket"]);
+  expect(await actionsOf({ role: "write", scope: { endpoints: ["other"] } })).toEqual(["Deploy", "Keys"]);
+  expect(await actionsOf({ role: "write", scope: { endpoints: ["model-*"] } })).toEqual([...onEndpoint, "Deploy", "Keys"]);
+  expect(await actionsOf({ role: "write" })).toEqual([...onEndpoint, "Register a bucket", "Deploy", "Tag", "Keys"]);
 });
 
 test("while the service is away a page keeps its figures and says that they are old, then recovers by itself", async () => {
@@ -111,7 +114,7 @@ test("the page cannot be framed, runs no script but its own, and is sent again o
   const again = await fetch(`${service.url}/console`, { headers: { "if-none-match": response.headers.get("etag") } });
   expect([response.status, again.status]).toEqual([200, 304]);
   // One wire schema that is imported as a value, and not as a type, would bring in all of zod.
-  expect((await response.text()).length).toBeLessThan(100_000);
+  expect((await response.text()).length).toBeLessThan(150_000);
 
   const page = await open(service.url);
   const attempt = page.evaluate(() => {

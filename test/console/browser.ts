@@ -56,3 +56,47 @@ export function shows(locator, wanted) {
   const text = async () => (await locator.allInnerTexts()).join(" ").replace(/\s+/g, " ");
   return expect.poll(text, { timeout: PATIENCE_MS }).toMatch(wanted);
 }
+
+export const PHONE = { viewport: { width: 375, height: 700 }, hasTouch: true };
+
+/** Nothing has to be scrolled sideways: not the page, a table or a dialog. */
+export async function fits(page) {
+  const tooWide = await page
+    .locator("html, .scroller:not(:has(.grid)), dialog")
+    .evaluateAll((all) => all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.innerText));
+  expect(tooWide).toEqual([]);
+}
+
+export const isFocused = (locator) => locator.evaluate((element) => element === document.activeElement);
+
+const MOST_TABS = 40;
+
+export async function tabTo(locator) {
+  await locator.waitFor();
+  for (let tabs = 0; !(await isFocused(locator)); tabs++) {
+    expect(tabs).toBeLessThan(MOST_TABS);
+    await locator.page().keyboard.press("Tab");
+  }
+}
+
+/** Reaches a control by keyboard alone, and types there. */
+export async function pressOn(locator, keys = "\n") {
+  await tabTo(locator);
+  await locator.page().keyboard.type(keys);
+}
+
+export const commandIn = (dialog) => dialog.getByRole("figure", { name: "The same as a command" }).locator("pre");
+
+/** Has the page ask again now, as it does when its tab is come back to. */
+export const comeBack = (page) => page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+
+/** The one field that is marked has this label and the focus, and all of the reason is in view beside it. */
+export async function marks(dialog, label, reason) {
+  await shows(dialog.getByRole("alert"), reason);
+  const field = dialog.getByLabel(label).and(dialog.locator("[aria-invalid=true]"));
+  await field.waitFor();
+  expect([await isFocused(field), await dialog.locator("[aria-invalid=true]").count()]).toEqual([true, 1]);
+  const [alert, buttons] = await Promise.all([dialog.getByRole("alert"), dialog.locator(".actions")].map((each) => each.boundingBox()));
+  expect(alert.y >= 0 && alert.y + alert.height <= buttons.y + 1).toBe(true);
+  await fits(dialog.page());
+}

@@ -1,9 +1,10 @@
+import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { useService } from "../support/service.ts";
-import { button, link, panel, row, shows, useBrowser } from "./browser.ts";
+import { button, fits, link, PHONE, panel, row, shows, useBrowser } from "./browser.ts";
 
 const service = useService({ direct: true, rates: { currency: "EUR", global: { thousand_writes: 1000 } } });
 const open = useBrowser();
@@ -36,20 +37,85 @@ test("a network volume says how full it is and with what, and usage what that co
   const { name } = await service.deployed({ weights: seeded("full", 4e6) }, request);
   const [{ volume }] = (await service.client.status(name)).regions;
   await service.client.copy(`${folderWith({ log: seeded("log", 1e6) })}/log`, `vol://${volume}/logs/today`);
-  const viewport = { width: 375, height: 700 };
-  const page = await open(service.url, { key, viewport, colorScheme: "dark" });
-  const fits = async () => expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(viewport.width);
+  const page = await open(service.url, { key, ...PHONE, colorScheme: "dark" });
 
   await shows(row(panel(page, "Network volumes"), volume), "50% 5 MB of 10 MB");
-  await fits();
+  await fits(page);
   await link(page, volume).click();
-  await shows(panel(page, "What it holds"), new RegExp(`Own files 1 MB Pinned 4 MB .* ${name} 4 MB`));
+  await shows(panel(page, "What it holds"), "Own files 1 MB Pinned 4 MB");
+  await shows(panel(page, "By model"), `${name} 4 MB`);
+  await shows(panel(page, "By endpoint"), `${name} 4 MB`);
   await link(page, "logs/").click();
   await shows(panel(page, "Files"), "today 1 MB");
-  await fits();
+  await fits(page);
   await link(page, "Usage").click();
   await shows(row(panel(page, "By volume"), "global"), /[1-9][\d,]*\.00 EUR/);
-  await fits();
+  await fits(page);
+});
+
+test("an address names the version that is shown, and paging, searching, Back and a reload do not change it", async () => {
+  const versions = [];
+  for (const index of range(0, 13)) {
+    const ref = index === 5 ? "long:prod" : "long";
+    versions.push((await service.client.publish(folderWith({ [`file-${index}`]: "x" }), ref)).version.slice(0, 12));
+  }
+  const page = await open(service.url, { key, at: "#/models/long:prod", viewport: { width: 1100, height: 400 } });
+  const list = panel(page, "Versions");
+  await shows(panel(page, "Files"), `${versions[5]} Path Holds Size Digest file-5 `);
+
+  await page.goto(`${service.url}/console#/models/long`);
+  await shows(panel(page, "Files"), "file-12");
+  await button(list, "Next").click();
+  await shows(list, /13 versions.* Page 2/);
+  await expect.poll(async () => (await list.boundingBox()).y).toBeGreaterThan(-1);
+  await link(list, `Compare with ${versions[0]}`).click();
+  await page.reload();
+  await shows(panel(page, "Differences"), `from ${versions[0]} to ${versions[12]}`);
+  await link(page, "Usage").click();
+  await page.goBack();
+  await shows(list, /compared.* Page 2/);
+
+  await list.getByRole("searchbox").fill("prod");
+  await shows(list, new RegExp(`1 version .* ${versions[5]} prod`));
+  await page.reload();
+  await expect.poll(() => list.getByRole("searchbox").inputValue()).toBe("prod");
+  await page.goBack();
+  await shows(list, /13 versions.* Page 2/);
+  expect(await list.getByRole("searchbox").inputValue()).toBe("");
+});
+
+test("many models on one volume, and a long name, leave every page usable on a phone", async () => {
+  await service.client.createAccount("crowded");
+  const { key } = await service.client.createKey({ name: "k".repeat(100), role: "write", account: "crowded" });
+  const [client, long, folder] = [service.clientWith(key), "n".repeat(120), folderWith({ ["f".repeat(200)]: "f" })];
+  for (const name of [...range(0, 7).map((index) => `m-${index}`), `${long}:${long}`]) await client.publish(folder, name);
+  await client.deploy(long, { models: [`${long}:${long}`], regions: ["eu-1"] });
+  const page = await open(service.url, { key, at: "#/volumes/global", ...PHONE });
+  await shows(page.getByRole("main"), "Home of m-0 m-1 m-2 m-3 and 4 more");
+  for (const at of ["", "models", `models/${long}`, `endpoints/${long}`, "keys", "audit", "usage", "find?search=nnn"]) {
+    await page.goto(`${service.url}/console#/${at}`);
+    await shows(page.getByRole("table"), at === "keys" ? "kkk" : at === "usage" ? "global" : /nnn|rel-/);
+    await fits(page);
+  }
+});
+
+test("usage gives today's cost, what is stored now beside its peak, and a day's figures on a tap", async () => {
+  await service.client.createAccount("thrifty");
+  const { key } = await service.client.createKey({ name: "own", role: "write", account: "thrifty" });
+  const client = service.clientWith(key);
+  const { id } = await client.createVolume({ kind: "global", name: "passing" });
+  await client.copy(folderWith({ big: seeded("passing", 700e3) }), "vol://passing/", { recursive: true });
+  await client.usage();
+  await service.rows(sql`insert into usage (volume_id, day, stored_bytes, writes) values (${id}, current_date - 3, 700000, 50)`);
+  await client.deleteVolume("passing");
+  const today = (await client.usage({ days: 1 })).total.cost;
+
+  const page = await open(service.url, { key, at: "#/usage?span=7d", ...PHONE });
+  await shows(page.getByRole("main"), `Cost today ${today.toFixed(2)} EUR so far, in UTC Cost, last 7 days ${(today + 50).toFixed(2)} EUR Stored now 0 B 700 KB at its peak`);
+  await shows(row(panel(page, "By volume"), "passing"), " 0 B ");
+  const chart = page.getByRole("figure").first();
+  await chart.locator(".plot").tap();
+  await shows(chart, /Cost in EUR \w{3} \d+ .* Global 50\.00 EUR/);
 });
 
 test("HTML in paths, labels and mounts shows as text", async () => {
@@ -72,9 +138,10 @@ test("HTML in paths, labels and mounts shows as text", async () => {
   await showsAsText("", "Files", `${HTML}/${HTML}`);
   await showsAsText("", "Publishes", `operator main ${HTML}=${HTML}`);
   await showsAsText(`#/models/hostile?against=${plain.version}`, "Differences", `added ${HTML}/${HTML}`);
+  await showsAsText("#/audit?subject=hostile", "Changes", `pin=${HTML}`);
   await showsAsText("#/volumes/global?folder=hostile", "Files", `${HTML}/`);
   await link(page, `${HTML}/`).click();
-  await showsAsText("", "Files", `Changed ${HTML} 1.05 MB`);
+  await showsAsText("", "Files", `${HTML} 1.05 MB`);
 });
 
 test("no model can be named in HTML, and such a name in the address shows as text", async () => {

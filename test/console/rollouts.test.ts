@@ -3,7 +3,7 @@ import { folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
-import { button, link, panel, row, shows, useBrowser } from "./browser.ts";
+import { button, comeBack, isFocused, link, panel, pressOn, row, shows, useBrowser } from "./browser.ts";
 
 const service = useService();
 const open = useBrowser();
@@ -43,20 +43,11 @@ test("the grid follows a rollout, region by region, until it is warm", async () 
   expect((await service.client.status(name)).live.id).toBe(rollout.release);
 });
 
-test("a rollback takes only the keyboard, asks first, and gives the focus back", async () => {
+test("a rollback takes only the keyboard, asks first, gives the focus back, and its notice goes with the next release", async () => {
   const { name, release: first } = await service.deployed({ weights: "first" }, { regions });
   const second = await nextRelease(name, { weights: "second" });
   await service.client.wait(second);
   const page = await open(service.url);
-  const isFocused = (locator) => locator.evaluate((element) => element === document.activeElement);
-  const pressOn = async (locator) => {
-    await locator.waitFor();
-    for (let tabs = 0; !(await isFocused(locator)); tabs++) {
-      expect(tabs).toBeLessThan(20);
-      await page.keyboard.press("Tab");
-    }
-    await page.keyboard.press("Enter");
-  };
   const dialog = page.getByRole("dialog", { name: `Roll back ${name}?` });
   const rollBack = button(page.getByRole("main"), "Roll back").first();
 
@@ -80,6 +71,12 @@ test("a rollback takes only the keyboard, asks first, and gives the focus back",
   await shows(page.getByRole("status"), `Rolled back. ${first} is live.`);
   await shows(row(panel(page, "Releases"), first), `${first} live`);
   expect(await service.client.status(name)).toMatchObject({ live: { id: first }, rolledBack: true });
+
+  const third = await nextRelease(name, { weights: "third" });
+  await service.client.wait(third);
+  await comeBack(page);
+  await shows(row(panel(page, "Releases"), third.release), `${third.release} live`);
+  expect(await page.getByText("Rolled back.").count()).toBe(0);
 });
 
 test("a rollout that does not fit is listed as stuck, with the reason, and can be cancelled", async () => {
@@ -158,4 +155,14 @@ test("an endpoint's page has its compact forms and the bytes on the wire, or say
   await page.goBack();
   await shows(page.getByRole("main"), "has the compact form off");
   expect(await panel(page, "Compact form").count()).toBe(0);
+});
+
+test("a warm region whose store is gone is not shown as warm", async () => {
+  const { name } = await service.deployed({ weights: "stranded" }, { regions });
+  service.proxies["us-1"].rule = () => ({ reset: true });
+  const page = await open(service.url, { key, at: `#/endpoints/${name}` });
+  await shows(page.getByRole("alert"), "The store of us-1 is down");
+  await shows(panel(page, "Regions"), /eu-1 Warm .* us-1 Store down/);
+  await link(page, "Overview").click();
+  await shows(row(panel(page, "Endpoints"), name), /Warm .* Store down/);
 });

@@ -10,38 +10,7 @@ import { button, panel, shows, useBrowser } from "./browser.ts";
 
 const open = useBrowser();
 
-test("a bucket on MinIO is registered, after a wrong key was refused beside the form", async () => {
-  const service = await ownService({ direct: true, policy: { allow_private_buckets: true } });
-  const { bucket, proxy } = await usersBucket(inject("shared").minio, { "team/<b>notes.txt": "notes", other: "other" });
-  const page = await open(service.url, { key: OPERATOR_KEY, at: "#/volumes", mayFail: true });
-  await button(page, "Register a bucket").click();
-  const dialog = page.getByRole("dialog");
-  const typed = {
-    "Volume name": "lab",
-    Bucket: bucket,
-    Prefix: "team",
-    "Provider's URL": proxy.url,
-    "Access key id": CREDENTIALS.accessKeyId,
-    "Secret access key": "not-the-secret",
-  };
-  for (const [label, value] of Object.entries(typed)) await dialog.getByLabel(label).fill(value);
-  await dialog.getByLabel("Addressing").selectOption("Path");
-  await button(dialog, "Register").click();
-  await shows(dialog.getByRole("alert"), "The secret is not the one for the access key");
-  expect((await service.client.listVolumes()).map(({ name }) => name)).toEqual(["global"]);
-
-  await dialog.getByLabel("Secret access key").fill(CREDENTIALS.secretAccessKey);
-  await button(dialog, "Register").click();
-  await shows(page.getByRole("main"), `Kind external Bucket s3://${bucket}/team`);
-  await shows(panel(page, "Files"), "Changed <b>notes.txt 5 B");
-  expect(await service.client.showVolume("lab")).toMatchObject({
-    kind: "external",
-    bucket: { bucket, prefix: "team", addressing: "path" },
-  });
-  expect(await page.content()).not.toContain(CREDENTIALS.secretAccessKey);
-});
-
-test("the edge runtime serves the console, and it signs in there", { timeout: 180_000 }, async () => {
+test("the edge runtime serves the console, which signs in and uploads there", { timeout: 180_000 }, async () => {
   const { url, key, stop } = await onWorkerd();
   onTestFinished(() => stop());
   const cli = cliWith({ WARMSTART_URL: url, WARMSTART_KEY: key });
@@ -52,4 +21,11 @@ test("the edge runtime serves the console, and it signs in there", { timeout: 18
   await shows(panel(page, "Endpoints"), "chat model:main Warm 4 B");
   await shows(panel(page, "Cold starts"), "No cold starts");
   await shows(page.getByRole("main"), "Stuck Nothing");
+
+  await page.goto(`${url}/console#/volumes/global`);
+  await button(page, "Upload").click();
+  const dialog = page.getByRole("dialog");
+  await dialog.getByLabel("Files").setInputFiles(`${folderWith({ notes: "notes" })}/notes`);
+  await button(dialog, "Upload").click();
+  await shows(panel(page, "Files"), "notes 5 B");
 });

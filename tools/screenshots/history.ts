@@ -20,7 +20,8 @@ const chance = (...seed: unknown[]): number => Number.parseInt(sha256Hex(String(
 export async function makeUpColdStarts(db: Database): Promise<void> {
   const releases = await rows<{ endpointId: string; release: string; bytes: number }>(
     db,
-    sql`select endpoint_id as "endpointId", id as release, bytes::float8 from releases where state = 'live'`,
+    sql`select endpoint_id as "endpointId", id as release, bytes::float8 from releases
+      where state = 'live' or endpoint_id in (select id from endpoints where canary > 0)`,
   );
   for (const ago of range(0, HALF_HOURS)) {
     const sums: SumsByOrigin = new Map();

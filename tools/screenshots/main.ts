@@ -3,6 +3,7 @@
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import type { Browser, Page } from "playwright-core";
+import { shortVersion } from "../../protocol/names.ts";
 import { launchChromium } from "../../test/support/chromium.ts";
 import { KEY, Rig } from "../bench/rig.ts";
 import { makeUpColdStarts, makeUpUsage } from "./history.ts";
@@ -26,14 +27,24 @@ function shotsOf({ versions: [from, to], networkVolume }: Scene): Shot[] {
     ["roll-back", "#/endpoints/chat", "Roll back"],
     ["endpoint-held", "#/endpoints/speech"],
     ["warm", "#/endpoints/images", "Warm"],
+    ["deploy", "#/", "Deploy"],
+    ["change", "#/endpoints/speech", "Change"],
+    ["canary", "#/endpoints/embeddings"],
+    ["promote", "#/endpoints/embeddings", "Promote"],
     ["volumes", "#/volumes"],
     ["register", "#/volumes", "Register a bucket"],
     ["volume", `#/volumes/${networkVolume}`],
     ["volume-external", "#/volumes/research"],
+    ["upload", "#/volumes/research", "Upload"],
     ["models", "#/models"],
     ["model", "#/models/acme%2Fllama"],
     ["differences", `#/models/acme%2Fllama?version=${to}&against=${from}`],
+    ["tag", "#/models/acme%2Fllama", `Tag ${shortVersion(from)}`],
     ["usage", "#/usage"],
+    ["keys", "#/keys"],
+    ["make-key", "#/keys", "Make a key"],
+    ["audit", "#/audit"],
+    ["find", "#/find?search=ch"],
     ["not-found", "#/endpoints/chta"],
   ];
 }
@@ -53,7 +64,7 @@ async function shoot(browser: Browser, url: string, shots: Shot[]): Promise<void
     await save("sign-in");
     await page.getByLabel("Key").fill(KEY);
     await page.keyboard.press("Enter");
-    await page.getByRole("navigation").waitFor();
+    await page.getByRole("navigation", { name: "Sections" }).waitFor();
     for (const [name, address, button] of shots) {
       await page.goto("about:blank");
       await page.goto(`${url}/console${address}`);

@@ -98,6 +98,12 @@ export async function setScene({ folder, minio }: Rig, { client, paused }: Insta
   await client.createVolume({ kind: "external", name: "research", ...bucket });
   await client.copy(outputs, "vol://research/", { recursive: true });
 
+  await client.createKey({ name: "chat-workers", role: "worker", endpoint: "chat" });
+  await client.createKey({ name: "ci", role: "write", scope: { models: ["acme/*"], tags: ["staging"] } });
+  await client.deploy("embeddings", { canary: 10 });
+  await publish("acme/embed", { mib: 8, shards: 1, seed: 2, retrainEvery: 2 });
+  await until("there is a canary", async () => (await client.status("embeddings")).next?.state === "canary");
+
   // One rollout has outgrown its volume, and another is part of the way.
   await publish("acme/whisper", { mib: 48, shards: 2, seed: 6 });
   paused.add("us-ks-2").add("us-tx-3");

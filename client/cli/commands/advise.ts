@@ -2,10 +2,11 @@ import { posix } from "node:path";
 import { groupBy } from "../../../protocol/batches.ts";
 import { isClutter } from "../../../protocol/left-out.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
+import { quoted } from "../../../protocol/shell.ts";
 import { type Advice, advise, CREDENTIALS } from "../../library/advice.ts";
 import type { CliCommand } from "../command.ts";
 import { nonEmpty } from "../flags.ts";
-import { indented, quoted, table } from "../text.ts";
+import { indented, table } from "../text.ts";
 
 const HEADINGS: Record<Advice["place"], string> = {
   global: "Publish to a global volume:",

@@ -1,8 +1,8 @@
 import { WarmstartError } from "../../../protocol/errors.ts";
+import { quoted } from "../../../protocol/shell.ts";
 import { type CliCommand, type Invocation, stopSignal } from "../command.ts";
 import { wholeNumber } from "../flags.ts";
 import { loadRuntime, type Started } from "../load-runtime.ts";
-import { quoted } from "../text.ts";
 
 /** The flags that say which installation a command opens, without going through a service. */
 export interface InstallationFlags {

@@ -10,7 +10,12 @@ import { contentTypeOf } from "./lookup.ts";
 import { beginMultipart, completeMultipart, findMultipart, partsOf } from "./multipart.ts";
 import { checkAhead, writableVolume } from "./streamed.ts";
 
-export async function beginStream(ctx: Context, caller: Caller, volume: string, request: StreamRequest): Promise<OpenStream> {
+export async function beginStream(
+  ctx: Context,
+  caller: Caller,
+  volume: string,
+  request: StreamRequest,
+): Promise<OpenStream> {
   const { path, size, ...condition } = request;
   await checkAhead(ctx, await writableVolume(ctx, caller, { volume, path }), path, condition);
   const id = await beginMultipart(ctx, caller, { volume, path, contentType: contentTypeOf(path) });
@@ -18,7 +23,12 @@ export async function beginStream(ctx: Context, caller: Caller, volume: string, 
 }
 
 /** A repeat changes nothing. */
-export async function commitStream(ctx: Context, caller: Caller, volume: string, request: StreamCommit): Promise<Written> {
+export async function commitStream(
+  ctx: Context,
+  caller: Caller,
+  volume: string,
+  request: StreamCommit,
+): Promise<Written> {
   const { id, path, size, ...condition } = request;
   const multipart = await findMultipart(ctx, caller, { volume, path, id });
   if (multipart.etag) return { state: "written", unchanged: [], etag: multipart.etag };

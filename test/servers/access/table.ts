@@ -285,7 +285,10 @@ const V1 = [
     records: "files.write",
   }),
   api("POST /v1/volumes/:name/writes", IN_PLACE, { target: "private-data", body: { files: [manifestEntry(FILE)] } }),
-  api("POST /v1/volumes/:name/streams", IN_PLACE, { target: "private-data", body: () => ({ path: newPath(), size: 1 }) }),
+  api("POST /v1/volumes/:name/streams", IN_PLACE, {
+    target: "private-data",
+    body: () => ({ path: newPath(), size: 1 }),
+  }),
   inStream("PUT /v1/volumes/:name/streams", ({ id, path }) => ({ query: `?id=${id}&path=${path}&part=1`, body: {} })),
   inStream("POST /v1/volumes/:name/streams/commit", (body) => ({ body }), { records: "files.write" }),
   inStream("DELETE /v1/volumes/:name/streams", ({ id, path }) => ({ query: `?id=${id}&path=${path}` })),
