@@ -31,7 +31,8 @@ const WAIT_FOR_PARTS_MS = { least: 1000, most: 15_000 };
 const WAIT_FOR_READERS: Outcome = { againInMs: 500 };
 
 export async function copy(step: CopyStep): Promise<Outcome> {
-  const { write, reread, againInMs } = await workOf(step);
+  const { write, reread, againInMs, after } = await workOf(step);
+  if (after) return { after };
   if (reread && !(await flawIn(rereadCopy(step, reread)))) return AT_ONCE;
   const unfinished = write?.copy.state === "writing" ? await writeCopy(step, write) : undefined;
   return unfinished ?? (againInMs === undefined ? "done" : { againInMs });

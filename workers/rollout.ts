@@ -1,7 +1,7 @@
 import { jobsForMissingForms } from "../server/core/copies/compact-demand.ts";
-import { advanceRollout, ROOM_POLL_MS } from "../server/core/endpoints/rollout-steps.ts";
+import { advanceRollout } from "../server/core/endpoints/rollout-steps.ts";
 import { nudge, type Subjects } from "../server/core/jobs/queue.ts";
-import { roomStamp } from "../server/core/volumes/demand.ts";
+import { ROOM_POLL_MS, roomStamp } from "../server/core/volumes/demand.ts";
 import { AT_ONCE, lookAgain, type Outcome, type Step } from "./runner/step.ts";
 
 /** After this the waiting rollouts look for themselves, in case they can go on for a reason that no stamp shows. */
@@ -21,7 +21,7 @@ async function askForForms({ ctx, subject, commit }: Step<Subjects["rollout"]>):
   if (missing.length > 0) await commit((tx) => nudge(tx, missing));
 }
 
-/** Rollouts that lack room wait for this job, which ends when the room on one of its volumes has changed. */
+/** Rollouts and fills that lack room wait for this job, which ends when the room on one of its volumes has changed. */
 export async function room({ ctx, subject, ageMs }: Step<Subjects["room"]>): Promise<Outcome> {
   for (const { volumeId, stamp } of subject.volumes) if ((await roomStamp(ctx.db, volumeId)) !== stamp) return "done";
   return ageMs > LONGEST_WAIT_MS ? "done" : { againInMs: ROOM_POLL_MS };

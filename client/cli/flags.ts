@@ -62,6 +62,12 @@ export function oneOf<T extends string>(choices: readonly T[], plural: string): 
   return Object.assign(reader, { choices });
 }
 
+export function percentage(text: string): number {
+  const digits = /^(\d+(?:\.\d+)?)%?$/.exec(text.trim())?.[1];
+  if (digits !== undefined && Number(digits) <= 100) return Number(digits);
+  throw new InvalidArgumentError("Give a percentage from 0 to 100.");
+}
+
 export function wholeNumber(least: number, most: number): (text: string) => number {
   return (text) => {
     if (/^\d+$/.test(text.trim()) && Number(text) >= least && Number(text) <= most) return Number(text);

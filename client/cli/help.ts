@@ -11,6 +11,8 @@ export const EXAMPLES = [
   "warmstart deploy chat --model llama --regions eu-1,us-1 --wait",
   "warmstart deploy chat --model llama=base --model support-lora:v2=lora",
   "warmstart deploy images --model library --lazy --pin 'base/**' --volume-size 500GB",
+  "warmstart deploy prod --from staging --canary 10 --wait",
+  "warmstart promote prod --release rel-5f0c2a91be47",
   "warmstart pull /models --endpoint chat --region eu-1",
   "warmstart pull ./llama --model llama:staging --include '*.json'",
   "warmstart init-container warmstart://endpoints/chat /mnt/models",

@@ -12,10 +12,15 @@ export const ROLLBACK_HOLDS =
   "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it.";
 
 /** Where an endpoint stands with a release, in a sentence or two. */
-export function describeRollout({ name, live, regions, lazy }: Endpoint, release: string): string {
+export function describeRollout({ name, live, next, canary, regions, lazy }: Endpoint, release: string): string {
   const cold = regions
     .filter((region) => !(live.id === release ? region.live : region.next)?.warm)
     .map(({ region }) => region);
+  if (next?.id === release && next.state === "canary") {
+    const warmth = cold.length > 0 ? `, and warming in ${cold.join(", ")}` : "";
+    const ends = `End it with: warmstart promote ${name} --release ${release}, or: warmstart rollback ${name}`;
+    return `${name}: ${release} is the canary, for ${canary}% of the workers${warmth}. ${live.id} serves the others. ${ends}`;
+  }
   if (live.id !== release) {
     return `${name}: warming ${release}${cold.length > 0 ? ` in ${cold.join(", ")}` : ""}. ${live.id} serves until that is done.`;
   }
@@ -65,6 +70,20 @@ function warmthCell({ warm, problem, waiting, readyBytes, bytes }: Warmth): stri
   return `${word} ${percent(readyBytes, bytes)}`;
 }
 
+function describeComparison({ comparison, canary }: Endpoint): string[] {
+  if (!comparison) return [];
+  const seconds = (value: number | undefined): string => (value === undefined ? "-" : `${value} s`);
+  const sides = (["live", "canary"] as const).map((side) => {
+    const { count, failures, medianSeconds, p95Seconds } = comparison[side];
+    const failed = failures > 0 ? `${failures} (${percent(failures, count + failures)})` : "0";
+    return [side, `${count}`, failed, seconds(medianSeconds), seconds(p95Seconds)];
+  });
+  return [
+    `The canary takes ${canary}% of the workers. In the last ${comparison.span}:`,
+    ...table([["SIDE", "COLD STARTS", "FAILED", "MEDIAN", "P95"], ...sides]),
+  ];
+}
+
 function describeForms({ compactForms = [] }: Endpoint): string[] {
   return compactForms.flatMap(({ volume, readyBytes, storedBytes, pendingBytes }) => {
     const parts = [
@@ -101,12 +120,14 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
   });
   const traits = [
     lazy && "is lazy",
+    endpoint.canary > 0 && `has ${endpoint.canary}% canaries`,
     endpoint.compact === false && "has the compact form off",
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,
   ];
   const body = [
     ...table(releaseRows(endpoint)),
+    ...describeComparison(endpoint),
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
     ...describeForms(endpoint),
     describeCompileCaches(endpoint),

@@ -15,11 +15,15 @@ export type {
   ScopeRequest,
 } from "../../protocol/wire/accounts.ts";
 export type {
+  Cause,
+  Comparison,
   Deployment,
   DeployRequest,
   Endpoint,
   EndpointOverview,
   Placement,
+  PromoteRequest,
+  Promotion,
   RegionStatus,
   Release,
   Rollback,

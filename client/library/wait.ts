@@ -32,7 +32,7 @@ function displaced(name: string, release: string, { live, next, rolledBack }: En
   );
 }
 
-/** Waits until a release is live and, as far as its endpoint keeps it so, warm in every region. */
+/** Waits until a release is live, or the canary, and, as far as its endpoint keeps it so, warm in every region. */
 export async function waitForRollout(
   api: Api,
   { endpoint: name, release, rolledBackFrom }: Rollout,
@@ -50,6 +50,7 @@ export async function waitForRollout(
     }
     const cold = regions.filter(({ warm }) => !warm);
     if (isLive && cold.length === 0) return waitForForms(api, endpoint, startedAt, options);
+    if (endpoint.next?.state === "canary" && cold.length === 0) return endpoint;
 
     const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
     const stuck = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);

@@ -60,8 +60,8 @@ export class Warmstart {
 
   /** The plan that a pull would follow, for a program that does its own reading. */
   resolve(options: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
-    const { endpoint, model, region, ...request } = options;
-    return new PlanService(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
+    const { endpoint, model, region, worker, ...request } = options;
+    return new PlanService(this.#api, { endpoint, model, region, worker }, this.#environment).resolve(request);
   }
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
@@ -122,12 +122,18 @@ export class Warmstart {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
   }
 
-  /** Waits until the release is live, warm and, where there is room, in compact form. Fails if it is superseded or cannot proceed. */
+  /** Waits until the release is a warm canary, or else live, warm and, where there is room, in compact form. Fails if it is superseded or cannot proceed. */
   wait(rollout: endpoints.Rollout, options: WaitOptions = {}): Promise<endpoints.Endpoint> {
     return waitForRollout(this.#api, rollout, options);
   }
 
-  /** Cancels any rollout, and switches at once to the previous release or the one named. */
+  /** Makes the canary the live release. With `release`, it fails unless that is the canary, or is live already. */
+  promote(endpoint: string, { release }: endpoints.PromoteRequest = {}): Promise<endpoints.Promotion> {
+    // By the time of a second try, the canary could be a newer one.
+    return this.#api.call("POST", at`/endpoints/${endpoint}/promote`, { body: { release }, once: release === undefined });
+  }
+
+  /** Ends a canary. Or cancels any rollout, and switches at once to the previous release or the one named. */
   rollback(endpoint: string, { to }: { to?: string } = {}): Promise<endpoints.Rollback> {
     return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
   }

@@ -6,6 +6,7 @@ import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
+import { promote } from "../../server/core/endpoints/promote.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { followFills } from "../../server/core/plans/following.ts";
@@ -78,8 +79,14 @@ export const endpointRoutes: Route[] = [
     reply: pageOf(wire.Release),
     handle: ({ ctx, caller, params, query }) => listReleases(ctx, caller, params.name, query),
   }),
+  route("POST /endpoints/{name}/promote", "write", {
+    summary: "Make the canary the live release",
+    body: wire.PromoteRequest,
+    reply: wire.Promotion,
+    handle: ({ ctx, caller, params, body }) => promote(ctx, caller, params.name, body),
+  }),
   route("POST /endpoints/{name}/rollback", "write", {
-    summary: "Cancel any rollout, and switch to an earlier release at once",
+    summary: "End a canary. Or cancel any rollout, and switch to an earlier release at once",
     body: wire.RollbackRequest,
     reply: wire.Rollback,
     handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body.to),

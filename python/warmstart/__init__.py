@@ -23,6 +23,7 @@ __all__ = [
     "is_current",
     "list_webhooks",
     "prefetch",
+    "promote",
     "publish",
     "pull",
     "resolve",
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .endpoints.changes import deploy, rollback, tag
+    from .endpoints.changes import deploy, promote, rollback, tag
     from .endpoints.waiting import status, wait
     from .engines.compile_caches.block import compile_cache
     from .engines.pretrained import from_pretrained
@@ -62,6 +63,7 @@ else:
         "is_current": ".folder.pull",
         "list_webhooks": ".webhooks",
         "prefetch": ".prefetching.start",
+        "promote": ".endpoints.changes",
         "publish": ".writing.publish",
         "pull": ".folder.pull",
         "resolve": ".plans",

@@ -19,6 +19,7 @@ _COMMANDS = {
     "deploy": ("endpoints", "DEPLOY"),
     "pull": ("pull", "PULL"),
     "status": ("endpoints", "STATUS"),
+    "promote": ("endpoints", "PROMOTE"),
     "rollback": ("endpoints", "ROLLBACK"),
     "model tag": ("endpoints", "TAG"),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from binascii import a2b_base64
 from collections.abc import Sequence
@@ -111,6 +112,8 @@ class PlanService:
     ) -> None:
         self.api = api
         self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
+        # It decides which side of a canary the worker is on.
+        self.worker = first_given(None, "WARMSTART_WORKER", "RUNPOD_POD_ID") or os.uname().nodename
         self._layout = layout
         self._endpoint, self._model = first_given(endpoint, "WARMSTART_ENDPOINT"), model
         # A model's pulls belong to no endpoint, and are not reported.
@@ -141,7 +144,7 @@ class PlanService:
         """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""
         is_signed = request.get("purpose") != "list"
         request.setdefault("forms", [COMPACT_FORMAT] if is_signed and fixed_form() != "plain" else None)
-        body = given(**request, region=self.region, layout=self._layout)
+        body = given(**request, region=self.region, worker=self.worker, layout=self._layout)
         plan = cast(Plan, self.api.call("POST", self._path, body, within=within, most_tries=most_tries))
         if "release" not in plan:
             raise Unreachable("unavailable", f"{self.api.url} answered 200, and not as Warmstart does.")
@@ -228,7 +231,7 @@ def resolve(
     url: str | None = None,
     key: str | None = None,
 ) -> Plan:
-    """The live release and its files, with signed URLs. With `paths=[]` it is the release alone."""
+    """This worker's release and its files, with signed URLs. With `paths=[]` it is the release alone."""
     with Api(url, key) as api:
         return PlanService(api, endpoint, model, region).resolve(
             release=release,

@@ -36,7 +36,7 @@ class PullReporter:
         self.bytes_on_wire = 0
         self._api = service.api
         self._path = None if is_off else service.reports_path
-        self._region = service.region
+        self._region, self._worker = service.region, service.worker
         self._started_at = time.monotonic()
         self.release: str | None = None
         self._reconnector: threading.Thread | None = None
@@ -80,7 +80,7 @@ class PullReporter:
         if self._path and self.release and (kind is None or issubclass(kind, Exception)):
             body = {"release": self.release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
             self._api.post_and_forget(
-                self._path, {**body, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None}
+                self._path, {**body, "worker": self._worker, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None}
             )
 
     def _keep_connected(self) -> None:

@@ -12,6 +12,7 @@ import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
 import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
+import type { OtherShare } from "./memory/remembered-plans.ts";
 import type { Resolved } from "./memory/tally.ts";
 
 /** Everything that the core needs from outside. A runtime makes one, and passes it to every function. */
@@ -40,7 +41,7 @@ export interface Context extends DatabaseContext {
   request?: { caller?: Caller; isTrusted?: boolean; onTrusted?(): void; isDegraded?: boolean };
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
-  resolves: SharedRuns<Resolved>;
+  resolves: SharedRuns<Resolved | OtherShare>;
   lookUps: Batches<EndpointQuery, EndpointState>;
   keyLookUps: Batches<string, FoundKey | undefined>;
   fillLooks: Batches<FillQuery, FillLook>;

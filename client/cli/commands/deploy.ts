@@ -3,7 +3,7 @@ import { checkName, parseMount, TIERS } from "../../../protocol/names.ts";
 import type { DeployRequest, Endpoint } from "../../../protocol/wire/endpoints.ts";
 import { keptOut } from "../../library/wait.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
-import { checkedBy, commaList, globList, size } from "../flags.ts";
+import { checkedBy, commaList, globList, percentage, size } from "../flags.ts";
 import { describeEndpoint, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
 
 type Flags = Omit<DeployRequest, "models"> & WaitFlags & { model?: string[] };
@@ -55,6 +55,12 @@ export function addDeploy(program: CliCommand): void {
       "a model that its workers get, in SUBDIR if given; a tag is followed",
       checkedBy(parseMount),
     )
+    .option("--from <endpoint>", "in place of --model: exactly the versions that this endpoint has live", endpointName)
+    .option(
+      "--canary <percent>",
+      "give each new release to this share of the workers, until promote or rollback; 0 turns that off (default)",
+      percentage,
+    )
     .option("--regions <region,...>", "the regions that it is kept warm in", commaList)
     .option(
       "--volume-size <size>",
@@ -74,8 +80,8 @@ export function addDeploy(program: CliCommand): void {
       "other models that its workers may pull on demand; may be repeated, and '' clears the list",
       globList,
     )
-    .option("--now", "switch first, and fill afterwards")
+    .option("--now", "switch, or start the canary, first, and fill afterwards")
     .option("--dry-run", "say what would happen, and whether it fits")
-    .withWait("the release is live and, unless lazy, warm and in compact form")
+    .withWait("the release is live and, unless lazy, warm and in compact form; or until it is a warm canary")
     .run(deploy);
 }

@@ -1,4 +1,5 @@
-import type { Placement, WarmRequest } from "../../../protocol/wire/endpoints.ts";
+import { describeCause } from "../../../protocol/causes.ts";
+import type { Placement, PromoteRequest, Release, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
@@ -9,10 +10,34 @@ function describePlacement({ anywhere, mayRunIn, warmIn }: Placement): string {
   return `  Its workers may run ${anywhere ? "in any region" : near}. They would start warm ${warm}.`;
 }
 
+function describeCauses({ cause, switchedBy }: Release): string {
+  // A deploy with --now both makes a release and switches to it.
+  const later = switchedBy && switchedBy.at !== cause?.at ? [switchedBy] : [];
+  return [...(cause ? [cause] : []), ...later].map(describeCause).join("; ") || "-";
+}
+
 export function addEndpoint(program: CliCommand): void {
   program
-    .subcommand("rollback", "switch back to the previous release")
-    .description("cancel any rollout, and switch to the previous release at once; a second rollback changes nothing")
+    .subcommand("promote", "make the canary the live release")
+    .description("make the canary the live release; a second promote changes nothing")
+    .argument("<endpoint>", "the endpoint's name")
+    .option("--release <release>", "only if the canary is this release, such as the one that was tested")
+    .withWait("the release is warm, and in compact form")
+    .run(async ({ client, view, print }, name: string, flags: WaitFlags & PromoteRequest) => {
+      const result = await client.promote(name, { release: flags.release?.trim() });
+      const { release, from, changed } = result;
+      const endpoint = flags.wait
+        ? await client.wait({ endpoint: name, release }, { ...view, timeoutMs: flags.timeout })
+        : result.endpoint;
+      print({ ...result, endpoint }, [
+        changed ? `Switched from ${from} to ${formatModels(endpoint.live.models)}.` : "Nothing changed.",
+        describeRollout(endpoint, release),
+      ]);
+    });
+
+  program
+    .subcommand("rollback", "end the canary, or switch back to the previous release")
+    .description("end the canary; or cancel any rollout, and switch to the previous release at once; a second rollback changes nothing")
     .argument("<endpoint>", "the endpoint's name")
     .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout")
     .withWait("the release is warm, and in compact form")
@@ -52,7 +77,7 @@ export function addEndpoint(program: CliCommand): void {
       const regionNames = regions.map(({ region }) => region).join(",");
       return [name, live.id, next?.id ?? "-", models.join(","), regionNames || "-"];
     });
-    print(all, listing(["ENDPOINT", "LIVE", "WARMING", "MOUNTS", "REGIONS"], rows, NO_ENDPOINTS));
+    print(all, listing(["ENDPOINT", "LIVE", "NEXT", "MOUNTS", "REGIONS"], rows, NO_ENDPOINTS));
   });
 
   group
@@ -66,8 +91,10 @@ export function addEndpoint(program: CliCommand): void {
         formatTime(each.createdAt),
         formatFiles(each),
         formatModels(each.models),
+        each.liveAt ? formatTime(each.liveAt) : "-",
+        describeCauses(each),
       ]);
-      const history = table([["RELEASE", "STATE", "MADE", "SIZE", "MODELS"], ...rows]);
+      const history = table([["RELEASE", "STATE", "MADE", "SIZE", "MODELS", "WENT LIVE", "CAUSE"], ...rows]);
       print({ ...status, releases }, [
         ...describeEndpoint(status),
         describePlacement(status.placement),

@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -22,6 +23,8 @@ export interface ResolveTarget {
   model?: string;
   /** Else `WARMSTART_REGION`, else `RUNPOD_DC_ID`. */
   region?: string;
+  /** The id that decides whether it gets a canary. Else `WARMSTART_WORKER`, else `RUNPOD_POD_ID`, else the host's name. */
+  worker?: string | null;
 }
 
 export function targetId(url: string, route: string, key = ""): string {
@@ -38,12 +41,13 @@ export class PlanService {
   readonly form: Form | undefined;
   /** What a resolve says that it can decode, if a download is to follow it. */
   readonly forms: number[] | undefined;
+  readonly worker: string | undefined;
   readonly #region: string | undefined;
   readonly #routes: { resolve: string; reports?: string };
 
   constructor(
     readonly api: Api,
-    { endpoint, model, region }: ResolveTarget,
+    { endpoint, model, region, worker }: ResolveTarget,
     environment: NodeJS.ProcessEnv,
     private readonly layout?: "hf",
   ) {
@@ -51,6 +55,7 @@ export class PlanService {
     this.form = formFrom(environment);
     this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+    this.worker = firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID, hostname());
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -67,7 +72,7 @@ export class PlanService {
 
   /** Gets a whole plan, all pages of it. */
   async resolve(request: ResolveRequest, signal?: AbortSignal): Promise<Plan> {
-    const body = { layout: this.layout, ...request, region: this.#region };
+    const body = { layout: this.layout, ...request, region: this.#region, worker: this.worker };
     const page = (cursor?: string): Promise<Plan> =>
       this.api.call("POST", this.#routes.resolve, { body: { ...body, cursor }, signal });
     const { cursor: first, models = [], files = [], ...head } = await page();
@@ -94,7 +99,7 @@ export class PlanService {
   }
 
   startReport(): PullReporter {
-    return new PullReporter(this.api, this.#routes.reports, this.#region);
+    return new PullReporter(this.api, this.#routes.reports, this.#region, this.worker);
   }
 }
 

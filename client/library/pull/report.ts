@@ -33,6 +33,7 @@ export class PullReporter {
     private readonly api: Api,
     private readonly path: string | undefined,
     private readonly region: string | undefined,
+    private readonly worker: string | undefined,
   ) {}
 
   get seconds(): number {
@@ -47,10 +48,10 @@ export class PullReporter {
 
   /** A pull that its caller gave up is not reported, since it says nothing about the service. */
   async end(outcome: Outcome): Promise<void> {
-    const { path, region, seconds, sources, bytesOnWire } = this;
+    const { path, region, worker, seconds, sources, bytesOnWire } = this;
     const failed = outcome === "failed";
     if (path && this.#release && outcome !== "given up")
-      await this.api.tell(path, { release: this.#release, region, seconds, sources, bytesOnWire, failed });
+      await this.api.tell(path, { release: this.#release, region, worker, seconds, sources, bytesOnWire, failed });
     this.#stopKeeping?.();
   }
 }

@@ -1,15 +1,15 @@
-"""The commands `deploy`, `model tag`, `rollback` and `status`."""
+"""The commands `deploy`, `model tag`, `promote`, `rollback` and `status`."""
 
 from argparse import Namespace
 from typing import cast
 
 from ..api import Api, given
-from ..endpoints.changes import move_tag, put_endpoint, roll_back, split_regions, without_blanks
+from ..endpoints.changes import move_tag, promote_canary, put_endpoint, roll_back, split_regions, without_blanks
 from ..endpoints.waiting import Endpoint, Rollout, follow_rollouts, newest_warmth, patience_of, status_of, warmth_of
 from ..names import SHORT_VERSION, check_name, check_tag, check_version, parse_mount
 from ..observer import Observer
 from ..quantities import counted, format_size, parse_size, percent
-from .flags import Command, Output, checked_by, model_ref, one_of, wait_flags
+from .flags import Command, Output, checked_by, model_ref, one_of, percentage, wait_flags
 from .output import format_models
 
 _WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have."
@@ -23,6 +23,12 @@ WAIT_FOR_FOLLOWERS = wait_flags("the endpoints that follow the tag have switched
 def _describe_rollout(endpoint: Endpoint, release: str) -> str:
     name, live, regions = endpoint["name"], endpoint["live"]["id"], warmth_of(endpoint, release)
     cold = ", ".join(region for region, warmth in regions.items() if not warmth["warm"])
+    if live != release and endpoint.get("next", endpoint["live"])["state"] == "canary":
+        return (
+            f"{name}: {release} is the canary, for {endpoint['canary']}% of the workers"
+            f"{cold and f', and warming in {cold}'}. {live} serves the others. End it with:"
+            f" python -m warmstart promote {name} --release {release}, or: python -m warmstart rollback {name}"
+        )
     if live != release:
         return f"{name}: warming {release}{cold and f' in {cold}'}. {live} serves until that is done."
     state = "warming" if cold else "cached on demand" if endpoint["lazy"] else "warm"
@@ -34,6 +40,16 @@ def _if_rolled_back(endpoint: Endpoint) -> list[str]:
     return [_ROLLBACK_HOLDS] if endpoint["rolledBack"] else []
 
 
+def _compare_sides(endpoint: Endpoint) -> list[str]:
+    if not (comparison := endpoint.get("comparison")):
+        return []
+    lines = [f"The canary takes {endpoint['canary']}% of the workers. In the last {comparison['span']}:"]
+    for side, each in (("live", comparison["live"]), ("canary", comparison["canary"])):
+        times = f", median {each['medianSeconds']} s, p95 {each['p95Seconds']} s" if "medianSeconds" in each else ""
+        lines.append(f"{side}: {counted(each['count'], 'cold start')}, {each['failures']} failed{times}")
+    return lines
+
+
 def _describe(endpoint: Endpoint) -> list[str]:
     lines = [
         f"{each['state']} {each['id']}: {format_models(each['models'])}, "
@@ -41,6 +57,7 @@ def _describe(endpoint: Endpoint) -> list[str]:
         for each in (endpoint["live"], endpoint.get("next"), endpoint.get("previous"))
         if each
     ]
+    lines += _compare_sides(endpoint)
     for region, warmth in newest_warmth(endpoint).items():
         ready = f"{percent(warmth['readyBytes'], warmth['bytes'])} of the {'next' if 'next' in endpoint else 'live'}"
         lines.append(f"{region} has {ready} release. {warmth.get('problem') or warmth.get('waiting', '')}".rstrip())
@@ -67,6 +84,8 @@ def _deploy(api: Api, call: Namespace, observer: Observer) -> Output:
         allow=call.allow and without_blanks(call.allow),
         now=call.now,
         dryRun=call.dry_run,
+        canary=call.canary,
+        **{"from": getattr(call, "from")},
     )
     result = put_endpoint(api, call.endpoint, request, patience_of(call.wait, call.timeout), observer)
     endpoint, is_changed = result["endpoint"], result["changed"]
@@ -84,6 +103,14 @@ def _tag(api: Api, call: Namespace, observer: Observer) -> Output:
         f"{move['model']}:{call.tag} is {version}{was}.",
         *rollout_lines(api, move["rollouts"], call, observer),
     ]
+
+
+def _promote(api: Api, call: Namespace, observer: Observer) -> Output:
+    result = promote_canary(api, call.endpoint, call.release, patience_of(call.wait, call.timeout), observer)
+    endpoint = result["endpoint"]
+    models = format_models(endpoint["live"]["models"])
+    done = f"Switched from {result['from']} to {models}." if result["changed"] else "Nothing changed."
+    return result, [done, _describe_rollout(endpoint, result["release"])]
 
 
 def _rollback(api: Api, call: Namespace, observer: Observer) -> Output:
@@ -104,14 +131,21 @@ def _status(api: Api, call: Namespace, _: Observer) -> Output:
     return endpoints, lines[1:] or ["There are no endpoints yet. `python -m warmstart deploy` makes one."]
 
 
+_endpoint_name = checked_by(lambda name: check_name(name, "endpoint name"))
 DEPLOY = Command(
     "create or update an endpoint; flags that are left out keep their values",
     [
-        ("<endpoint>", checked_by(lambda name: check_name(name, "endpoint name")), "the endpoint's name"),
+        ("<endpoint>", _endpoint_name, "the endpoint's name"),
         (
             "--model <ref[=subdir]>",
             checked_by(parse_mount),
             "a model that its workers get, in SUBDIR if given; a tag is followed; may be repeated",
+        ),
+        ("--from <endpoint>", _endpoint_name, "in place of --model: exactly the versions that this endpoint has live"),
+        (
+            "--canary <percent>",
+            percentage,
+            "give each new release to this share of the workers, until promote or rollback; 0 turns that off (default)",
         ),
         ("--regions <region,...>", str, "the regions that it is kept warm in"),
         (
@@ -132,9 +166,9 @@ DEPLOY = Command(
         ("--no-compile-cache", None, "keep no compile caches, and delete those that it has (default)"),
         ("--pin <glob>", str, f"with --lazy, files that are kept warm; {_CLEARS}"),
         ("--allow <model-glob>", str, f"other models that its workers may pull on demand; {_CLEARS}"),
-        ("--now", None, "switch first, and fill afterwards"),
+        ("--now", None, "switch, or start the canary, first, and fill afterwards"),
         ("--dry-run", None, "say what would happen, and whether it fits"),
-        *wait_flags("the release is live and, unless lazy, warm and in compact form"),
+        *wait_flags("the release is live and, unless lazy, warm and in compact form; or until it is a warm canary"),
     ],
     _deploy,
     ("--model", "--regions", "--pin", "--allow"),
@@ -150,8 +184,18 @@ TAG = Command(
     ],
     _tag,
 )
+PROMOTE = Command(
+    "make the canary the live release; a second promote changes nothing",
+    [
+        ("<endpoint>", str, "the endpoint's name"),
+        ("--release <release>", str, "only if the canary is this release, such as the one that was tested"),
+        *wait_flags("the release is warm, and in compact form"),
+    ],
+    _promote,
+)
 ROLLBACK = Command(
-    "cancel any rollout, and switch to the previous release at once; a second rollback changes nothing",
+    "end the canary; or cancel any rollout, and switch to the previous release at once;"
+    " a second rollback changes nothing",
     [
         ("<endpoint>", str, "the endpoint's name"),
         ("--to <release>", str, "switch to this release instead; naming the live one only cancels the rollout"),

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
@@ -68,6 +69,13 @@ def one_of(choices: Sequence[str], plural: str) -> Reader:
         return text.strip().lower()
 
     return read
+
+
+def percentage(text: str) -> float:
+    digits = text.strip().removesuffix("%")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", digits) or float(digits) > 100:
+        raise ValueError("Give a percentage from 0 to 100.")
+    return float(digits)
 
 
 def wait_flags(what: str) -> list[Term]:

@@ -1,6 +1,7 @@
-"""The calls `deploy`, `tag` and `rollback`. Each returns what its command prints with `--json`.
+"""The calls `deploy`, `tag`, `promote` and `rollback`. Each returns what its command prints with `--json`.
 
-With `wait`, each returns once its releases are live, warm and in compact form, and raises after `timeout`.
+With `wait`, each returns once its releases are live, warm and in compact form, or are warm canaries.
+It raises after `timeout`.
 """
 
 from __future__ import annotations
@@ -37,12 +38,15 @@ class TagMove(TypedDict):
 
 # `from`, the release that was live, cannot be a class's field.
 Rollback = TypedDict("Rollback", {"release": str, "from": str, "cancelled": str, "endpoint": Endpoint}, total=False)
+Promotion = TypedDict("Promotion", {"changed": bool, "release": str, "from": str, "endpoint": Endpoint}, total=False)
 
 
 def deploy(
     endpoint: str,
     *,
     models: str | Sequence[str] | None = None,
+    from_: str | None = None,
+    canary: float | None = None,
     regions: str | Sequence[str] | None = None,
     volume_size: int | str | None = None,
     tier: str | None = None,
@@ -58,7 +62,10 @@ def deploy(
     url: str | None = None,
     key: str | None = None,
 ) -> Deployment:
-    """Creates or updates an endpoint. Each model is `REF` or `REF=SUBDIR`, and what is left out keeps its value."""
+    """Creates or updates an endpoint. Each model is `REF` or `REF=SUBDIR`, and what is left out keeps its value.
+
+    `from_` names another endpoint, whose live versions it takes in place of `models`.
+    """
     request = given(
         models=None if models is None else as_list(models),
         regions=None if regions is None else split_regions(as_list(regions)),
@@ -71,6 +78,8 @@ def deploy(
         allow=None if allow is None else without_blanks(as_list(allow)),
         now=now or None,
         dryRun=dry_run or None,
+        canary=canary,
+        **{"from": from_},
     )
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
@@ -96,6 +105,21 @@ def tag(
     return move
 
 
+def promote(
+    endpoint: str,
+    *,
+    release: str | None = None,
+    wait: bool = False,
+    timeout: float | str | None = None,
+    url: str | None = None,
+    key: str | None = None,
+) -> Promotion:
+    """Makes the canary the live release. With `release`, it raises unless that is the canary, or is live already."""
+    patience = patience_of(wait, timeout)
+    with Api(url, key) as api:
+        return promote_canary(api, endpoint, release, patience, Observer())
+
+
 def rollback(
     endpoint: str,
     *,
@@ -105,7 +129,7 @@ def rollback(
     url: str | None = None,
     key: str | None = None,
 ) -> Rollback:
-    """Cancels any rollout, and switches at once to the previous release, or to the one named."""
+    """Ends a canary. Or cancels any rollout, and switches at once to the previous release, or to the one named."""
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
         return roll_back(api, endpoint, to, patience, Observer())
@@ -157,6 +181,16 @@ def _check_fits(endpoint: Endpoint, *, is_dry_run: bool) -> None:
 def move_tag(api: Api, ref: str, tag: str, if_version: str | None, force: bool) -> TagMove:
     body = given(tag=tag, ifVersion=if_version, force=force)
     return cast(TagMove, api.call("POST", f"/models/{segment(ref.strip())}/tags", body))
+
+
+def promote_canary(api: Api, name: str, release: str | None, patience: float | None, observer: Observer) -> Promotion:
+    path, body = f"/endpoints/{segment(name.strip())}/promote", given(release=release and release.strip())
+    # By the time of a second try, the canary could be a newer one.
+    result = cast(Promotion, api.call("POST", path, body, once=release is None))
+    if patience is not None:
+        rollout: Rollout = {"endpoint": name, "release": result["release"]}
+        result["endpoint"] = follow_rollouts(api, [rollout], patience, observer)[0]
+    return result
 
 
 def roll_back(api: Api, name: str, to: str | None, patience: float | None, observer: Observer) -> Rollback:

@@ -60,12 +60,27 @@ class _CompactForms(TypedDict):
     pendingBytes: int
 
 
+class ColdStarts(TypedDict):
+    count: int
+    failures: int
+    medianSeconds: NotRequired[float]
+    p95Seconds: NotRequired[float]
+
+
+class Comparison(TypedDict):
+    span: str
+    live: ColdStarts
+    canary: ColdStarts
+
+
 class Endpoint(TypedDict):
     """The fields that this client reads. docs/reference/api.md has the others."""
 
     name: str
     models: list[str]
     lazy: bool
+    canary: float
+    comparison: NotRequired[Comparison]
     rolledBack: bool
     live: Release
     next: NotRequired[Release]
@@ -93,7 +108,7 @@ def wait(
     url: str | None = None,
     key: str | None = None,
 ) -> Endpoint:
-    """Waits until a release is live, warm and in compact form, and returns the endpoint's status.
+    """Waits until a release is live, warm and in compact form, or is a warm canary, and returns the endpoint's status.
 
     The release is by default the one that is warming, else the live one. If it is superseded, cannot be warmed or
     takes longer than `timeout`, the error has the code `rollout_failed`.
@@ -172,6 +187,8 @@ def _wait_for(api: Api, rollout: Rollout, deadline: float, observer: Observer) -
         cold = {region: warmth for region, warmth in regions.items() if not warmth["warm"]}
         if release == live and not cold:
             return _wait_for_forms(api, endpoint, started_at, deadline, observer)
+        if newest["state"] == "canary" and not cold:
+            return endpoint
 
         meanwhile = f"{live} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status {name}"
         now = time.monotonic()

@@ -17,7 +17,7 @@ export type Action =
   | `tag.${"move" | "delete"}`
   | `model.${"protect" | "unprotect"}`
   | `retention.${"set" | "clear" | "apply"}`
-  | `endpoint.${"deploy" | "switch" | "rollback" | "warm" | "cache" | "delete"}`
+  | `endpoint.${"deploy" | "canary" | "promote" | "switch" | "rollback" | "warm" | "cache" | "delete"}`
   | `volume.${"create" | "change" | "rotate" | "delete"}`
   | `webhook.${"add" | "retry" | "delete"}`
   | `files.${"write" | "rename" | "delete" | "link"}`;

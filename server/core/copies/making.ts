@@ -11,8 +11,10 @@ import { lockBlobs } from "../blobs/blobs.ts";
 import { findRegion, regionOfStore } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, type Transaction } from "../database.ts";
-import type { Subjects, Turn } from "../jobs/queue.ts";
+import { enqueue, type Subjects, type Turn } from "../jobs/queue.ts";
 import { downStores } from "../stores.ts";
+import { NO_ROOM, unpinnedRoom } from "../volumes/capacity.ts";
+import { roomJob, roomStamp } from "../volumes/demand.ts";
 import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "../volumes/eviction.ts";
 import { heatOf } from "../volumes/heat.ts";
 import { isPinned } from "../volumes/pins.ts";
@@ -39,6 +41,8 @@ export interface CopyWork {
   reread?: Placed;
   /** The job is not over when that is done, and looks again after this long. */
   againInMs?: number;
+  /** Or it looks again once this other job has ended. */
+  after?: string;
 }
 
 /** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
@@ -47,7 +51,7 @@ const RESTORE_AGAIN_MS = { least: 500, most: 15 * 60_000 };
 
 const REFUSALS = {
   noSource: "There is no good copy to fill from. Publish the model again.",
-  noRoom: "The volume is full of files that cannot be evicted.",
+  noRoom: NO_ROOM,
 };
 
 /** No wait after the first bad copy, and twice as long after each further one. */
@@ -76,12 +80,20 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
   await flushReads();
   const volume = await volumeById(ctx.db, volumeId);
   if (volume.deletedAt) return {};
-  const verified = await verifyBeforeEviction(ctx, volume, source?.blob.size ?? 0);
+  const size = source?.blob.size ?? 0;
+  const verified = await verifyBeforeEviction(ctx, volume, size);
   const reserved = await commit((tx) => reserveReplica(ctx, tx, volumeId, blobId, verified));
   if (typeof reserved !== "string") return { write: reserved };
-  if (pinned) throw new WarmstartError("conflict", REFUSALS[reserved]);
   // The next miss asks again.
-  return {};
+  if (!pinned) return {};
+  // Read first, so that whatever makes room after the look below also changes it.
+  const stamp = await roomStamp(ctx.db, volumeId);
+  if (reserved === "noSource" || size <= (await unpinnedRoom(ctx.db, await volumeById(ctx.db, volumeId))))
+    throw new WarmstartError("conflict", REFUSALS[reserved]);
+  // Too small a volume is no failure of this job. An endpoint's status works that out anew each time, so it never lingers.
+  const room = roomJob(volume.accountId, [{ volumeId, stamp }]);
+  await commit((tx) => enqueue(tx, [room]));
+  return { after: room.key };
 }
 
 /** Takes the space for a replica, by eviction if need be, and adds its row. Otherwise it says why not. */

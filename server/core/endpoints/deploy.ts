@@ -5,8 +5,8 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../../protocol/names.ts";
 import { formatSize } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
-import type { Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints } from "../../../schema/endpoints.ts";
+import type { Cause, Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
+import { type EndpointRow, endpoints, isCanary } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases, findEndpoint, requireEndpoint } from "../accounts/endpoints.ts";
@@ -22,8 +22,10 @@ import { only, type Transaction, upsert, withRollback } from "../database.ts";
 import { nudge } from "../jobs/queue.ts";
 import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
+import { offerRoom } from "../volumes/compact-eviction.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
-import { dropFormsOf, keepWarm, pinFiles, rollOut, setAttachments, switchTo } from "./releases.ts";
+import { causeBy, dropFormsOf, keepWarm, pinFiles, rollOut, setAttachments, startCanary, switchBy } from "./releases.ts";
+import { mountsLiveOn, unfollowedNotes, withServedTags } from "./deploy-from.ts";
 import { describeEndpoint } from "./status.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
@@ -35,21 +37,21 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
   checkName(name, "endpoint");
   requireEndpointInScope(caller, name);
   const { accountId } = caller;
-  const { regions, volumeSize, tier, lazy, compact, compileCache, pin, allow, now } = request;
+  const { from, regions, volumeSize, tier, lazy, canary, compact, compileCache, pin, allow, now } = request;
   if (volumeSize !== undefined) requireNoScope(caller, "choose the size of a volume, which other endpoints share");
 
   const work = async (tx: Transaction): Promise<Deployment> => {
     await lockAccount(tx, accountId);
     const old = await findEndpoint(tx, accountId, name);
     const endpoint = await saveSettings(tx, old ?? { accountId, name }, request);
-    const { changed, notes } = await applySettings(ctx, tx, old, endpoint, request);
+    const { changed, notes } = await applySettings(ctx, tx, old, endpoint, request, causeBy(ctx, caller, { action: "deploy", from }));
     if (changed) await keepWarm(tx, endpoint);
     // There may be room by now for forms that had none.
     else await nudge(tx, await jobsForMissingForms(tx, endpoint.id));
 
     const status = await describeEndpoint(ctx, tx, await requireEndpoint(tx, accountId, name));
     const release = (status.next ?? status.live).id;
-    const settings = { regions, volumeSize, tier, lazy, compact, compileCache, pin, allow };
+    const settings = { from, regions, volumeSize, tier, lazy, canary, compact, compileCache, pin, allow };
     const details = { release, models: status.models, ...settings, now };
     if (changed) await logChange(tx, caller, "endpoint.deploy", name, details);
     return { changed, release, notes, endpoint: status };
@@ -62,14 +64,16 @@ async function saveSettings(
   { accountId, name, ...old }: Partial<EndpointRow> & Pick<EndpointRow, "accountId" | "name">,
   request: DeployRequest,
 ): Promise<EndpointRow> {
-  const mounts = request.models ? await readMounts(tx, accountId, request.models) : old.mounts;
+  let { mounts } = old;
+  if (request.from !== undefined) mounts = await mountsLiveOn(tx, accountId, name, request);
+  else if (request.models) mounts = await readMounts(tx, accountId, request.models);
   if (!mounts) {
     const message = `There is no endpoint "${name}" yet, so it needs a model.`;
     throw new WarmstartError("invalid", message, "Add --model NAME.");
   }
   const { tier = old.tier ?? null, lazy = old.lazy ?? false, pin = old.pin ?? [], allow = old.allow ?? [] } = request;
-  const { compact = old.compact ?? true, compileCache = old.compileCache ?? false } = request;
-  const set = { mounts, tier, lazy, pin, allow, compact, compileCache };
+  const { compact = old.compact ?? true, compileCache = old.compileCache ?? false, canary = old.canary ?? 0 } = request;
+  const set = { mounts, tier, lazy, canary, pin, allow, compact, compileCache };
   return upsert(tx, endpoints, [endpoints.accountId, endpoints.name], { values: { accountId, name, ...set }, set });
 }
 
@@ -92,27 +96,36 @@ async function applySettings(
   old: EndpointRow | undefined,
   endpoint: EndpointRow,
   request: DeployRequest,
+  cause: Cause,
 ): Promise<Outcome> {
   // A pipeline repeats its tags, and that must not undo a rollback. A version that it spells out is meant.
   const isNamed = (mount: Mount): boolean =>
-    request.models !== undefined &&
+    (request.models ?? request.from) !== undefined &&
     (mount.tag === undefined || !old?.mounts.some(({ model, tag }) => model === mount.model && tag === mount.tag));
   const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), endpoint.mounts.map(formatMount));
   const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
-  const contents = await contentsOf(tx, endpoint.accountId, mounts);
+  const before = await currentReleases(tx, endpoint.id);
+  const contents = await contentsOf(tx, endpoint.accountId, request.from === undefined ? mounts : withServedTags(mounts, before));
   const attached = await attachVolumes(ctx, tx, endpoint, request, contents);
 
-  const before = await currentReleases(tx, endpoint.id);
   const modelsChanged = mountsChanged || !sameVersions((before.warming ?? before.live)?.models ?? [], contents.models);
-  if (modelsChanged) await rollOut(ctx, tx, endpoint, contents);
+  if (modelsChanged) await rollOut(ctx, tx, endpoint, contents, cause);
 
   const { live, warming } = await currentReleases(tx, endpoint.id);
   const pinsChanged = old !== undefined && (old.lazy !== endpoint.lazy || !sameItems(old.pin, endpoint.pin));
   // An outgoing release keeps its pins. It may be a library that only fitted because it was lazy.
   const wanted = warming ?? live;
   if (wanted && (pinsChanged || attached.changed)) await pinFiles(tx, endpoint, wanted.id);
-  const switchesNow = warming !== undefined && (request.now === true || endpoint.lazy);
-  if (switchesNow) await switchTo(ctx, tx, warming);
+  // Beside a canary it is not outgoing, and a lazy endpoint's pins apply to both.
+  if (live && warming && pinsChanged && endpoint.lazy && endpoint.canary > 0) await pinFiles(tx, endpoint, live.id);
+
+  // Neither `--now` nor `--lazy` waits for warmth, but only `--canary 0` does without a promotion.
+  const isReady = warming !== undefined && (request.now === true || endpoint.lazy || isCanary(warming));
+  const switchesNow = isReady && endpoint.canary === 0;
+  const startsCanary = isReady && endpoint.canary > 0 && !isCanary(warming);
+  if (switchesNow) await switchBy(ctx, tx, warming, cause);
+  if (startsCanary) await startCanary(ctx, tx, warming, endpoint.canary);
+  const canaryNotes = switchesNow && isCanary(warming) ? [`Canaries are off, so the canary ${warming.id} is now live.`] : [];
 
   const compactChanged = old !== undefined && old.compact !== endpoint.compact;
   if (old && (compactChanged || attached.changed))
@@ -122,10 +135,11 @@ async function applySettings(
   if (cachingChanged) await dropCompileCachesOf(tx, endpoint.id);
 
   const allowChanged = !sameItems(old?.allow ?? [], endpoint.allow);
-  const settingsChanged = pinsChanged || allowChanged || compactChanged || cachingChanged;
+  const shareChanged = old?.canary !== endpoint.canary;
+  const settingsChanged = shareChanged || pinsChanged || allowChanged || compactChanged || cachingChanged;
   return {
-    changed: modelsChanged || settingsChanged || attached.changed || switchesNow,
-    notes: [...attached.notes, ...pinNotes(request, endpoint, contents)],
+    changed: modelsChanged || settingsChanged || attached.changed || switchesNow || startsCanary,
+    notes: [...attached.notes, ...canaryNotes, ...unfollowedNotes(old, request), ...pinNotes(request, endpoint, contents)],
   };
 }
 
@@ -166,6 +180,7 @@ async function attachVolumes(
       notes.push(`New network volume "${name}" in ${region}: ${formatSize(size)}.`);
     } else if (volumeSize !== undefined && volumeSize > (volume.size ?? 0)) {
       await tx.update(volumes).set({ size: volumeSize }).where(eq(volumes.id, volume.id));
+      await offerRoom(tx, volume);
       hasGrown = true;
       notes.push(`The volume "${volume.name}" grows to ${formatSize(volumeSize)}.`);
     } else if (volumeSize !== undefined && volumeSize !== volume.size) {

@@ -33,7 +33,7 @@ export function prefetch(ctx: Context, caller: Caller, name: string, selection: 
       const message = `The release ${live.id} has no file that matches ${describeSelection(selection)}.`;
       throw new WarmstartError("not_found", message, warnings.join(" ") || undefined);
     }
-    if (endpoint.lazy) await saveWarmUp(tx, { ...endpoint, warmUp: [...(endpoint.warmUp ?? []), selection] }, live.id);
+    if (endpoint.lazy) await saveWarmUp(tx, { ...endpoint, warmUp: [...(endpoint.warmUp ?? []), selection] });
     const hint = endpoint.lazy ? "Or warm a part of it, with --include." : undefined;
     for (const volume of volumes) {
       const tooSmall = shortfall(volume, await neededBytes(tx, volume, live.id));
@@ -54,13 +54,15 @@ export async function endPrefetch(ctx: Context, tx: Transaction, seen: EndpointR
   if (!live || JSON.stringify(endpoint.warmUp) !== JSON.stringify(seen.warmUp)) return;
   const prefetched = sql`
     select distinct volume_id, blob_id, ${heatOf(1, ctx.now())}::float8 as heat from attachments, release_files
-    where endpoint_id = ${endpoint.id} and release_id = ${live.id} and pinned`;
+    where endpoint_id = ${endpoint.id} and pinned
+      and release_id in (select id from releases where endpoint_id = ${endpoint.id} and state in ('live', 'warming'))`;
   await saveReads(tx, prefetched);
-  await saveWarmUp(tx, { ...endpoint, warmUp: null }, live.id);
+  await saveWarmUp(tx, { ...endpoint, warmUp: null });
 }
 
-/** Saves an endpoint's new `warmUp`, and pins the live release's files to match. */
-async function saveWarmUp(tx: Transaction, endpoint: EndpointRow, liveId: string): Promise<void> {
+/** Saves an endpoint's new `warmUp`, and pins the files of its live release, and of any canary, to match. */
+async function saveWarmUp(tx: Transaction, endpoint: EndpointRow): Promise<void> {
   await tx.update(endpoints).set({ warmUp: endpoint.warmUp }).where(eq(endpoints.id, endpoint.id));
-  await pinFiles(tx, endpoint, liveId);
+  const { live, warming } = await currentReleases(tx, endpoint.id);
+  for (const release of [live, warming]) if (release) await pinFiles(tx, endpoint, release.id);
 }

@@ -1,4 +1,4 @@
-// A release's life (warming, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
+// A release's life (warming, perhaps as a canary, live, previous, then retired or cancelled), and the replicas that it pins meanwhile.
 // `rollOut` starts it, and `rollout-steps.ts` takes it from there. Every change here needs the account's lock.
 
 import { randomBytes } from "node:crypto";
@@ -7,18 +7,20 @@ import { inPages } from "../../../protocol/batches.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
-import type { Rollout } from "../../../protocol/wire/endpoints.ts";
+import type { Cause, Rollout } from "../../../protocol/wire/endpoints.ts";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
 import {
   attachments,
   type EndpointRow,
   endpoints,
+  isCanary,
   type ReleaseRow,
   releaseFiles,
   releases,
   releaseVersions,
 } from "../../../schema/endpoints.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
+import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { discardUnwantedForms } from "../copies/compact-demand.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction } from "../database.ts";
@@ -32,25 +34,32 @@ export function keepWarm(db: Database, { id, accountId }: EndpointRow): Promise<
   return nudge(db, newJob("rollout", { endpointId: id }, { accountId }));
 }
 
+export function causeBy(ctx: Context, { keyId, name }: Caller, what: Pick<Cause, "action" | "tag" | "from">): Cause {
+  return { ...what, keyId, keyName: name, at: new Date(ctx.now()).toISOString() };
+}
+
 /** Sets an endpoint on its way to these contents, in place of any rollout in progress. */
-export async function rollOut(ctx: Context, tx: Transaction, endpoint: EndpointRow, to: Contents): Promise<Rollout> {
+export async function rollOut(ctx: Context, tx: Transaction, endpoint: EndpointRow, to: Contents, cause?: Cause): Promise<Rollout> {
   const { live, warming } = await currentReleases(tx, endpoint.id);
   if (endpoint.isRolledBack && (await isAsMounted(tx, endpoint, to.models)))
     await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
   const same = [live, warming].find((release) => release && sameVersions(release.models, to.models));
   if (same !== warming) await cancelWarming(ctx, tx, endpoint.id);
   if (same) await tx.update(releases).set({ models: to.models }).where(eq(releases.id, same.id));
-  const release = same ?? (await addRelease(tx, endpoint, to));
-  // With nothing to serve meanwhile, or nothing to wait for, the switch is now.
-  if (release !== live && (!live || endpoint.lazy)) await switchTo(ctx, tx, release);
+  const release = same ?? (await addRelease(tx, endpoint, to, cause));
+  // With nothing to serve meanwhile, or nothing to wait for, workers get it now.
+  if (release !== live && (!live || endpoint.lazy)) {
+    if (live && endpoint.canary > 0) await startCanary(ctx, tx, release, endpoint.canary);
+    else await switchTo(ctx, tx, release);
+  }
   await keepWarm(tx, endpoint);
   return { endpoint: endpoint.name, release: release.id };
 }
 
-async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents): Promise<ReleaseRow> {
+async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents, cause?: Cause): Promise<ReleaseRow> {
   const { models, files, bytes } = contents;
   const id = `rel-${randomBytes(6).toString("hex")}`;
-  const values = { id, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes };
+  const values = { id, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes, cause };
   const added = await tx
     .insert(releases)
     .values({ ...values, state: "warming", createdAt: sql`clock_timestamp()` })
@@ -152,13 +161,29 @@ export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: s
   await dropFormsOf(ctx, tx, cancelled);
 }
 
+/** Gives a warming release to this percentage of its endpoint's workers, unless it is the canary already. */
+export async function startCanary(ctx: Context, tx: Transaction, next: ReleaseRow, percent: number): Promise<void> {
+  if (isCanary(next)) return;
+  await tx.update(releases).set({ canaryAt: sql`now()` }).where(eq(releases.id, next.id));
+  await announce(ctx, tx, [next], (about) => ({ type: "release.canary", data: { ...about, percent } }));
+}
+
+/** A switch that has another cause than the one that made the release. */
+export async function switchBy(ctx: Context, tx: Transaction, release: ReleaseRow, switchedBy: Cause): Promise<void> {
+  await tx.update(releases).set({ switchedBy }).where(eq(releases.id, release.id));
+  await switchTo(ctx, tx, { ...release, switchedBy });
+}
+
 /** Makes each release its endpoint's live one. A resolve reads one release's row, so it sees a switch whole or not at all. */
 export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRow[]): Promise<void> {
   const endpointIds = next.map(({ endpointId }) => endpointId);
   const ids = next.map(({ id }) => id);
   const retired = await replace(ctx, tx, endpointIds, "previous");
   const previous = await replace(ctx, tx, endpointIds, "live");
-  await tx.update(releases).set({ state: "live", expiresAt: null, isDropped: false }).where(inArray(releases.id, ids));
+  await tx
+    .update(releases)
+    .set({ state: "live", liveAt: sql`now()`, endedCanary: null, expiresAt: null, isDropped: false })
+    .where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
   await dropFormsOf(ctx, tx, previous);
   await announce(ctx, tx, next, (about, { endpointId }) => {

@@ -17,23 +17,26 @@ import type { Transaction } from "../database.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
 import { announce } from "./release-events.ts";
-import { cancelWarming, keepWarm, pinFiles, saveContents, switchTo } from "./releases.ts";
+import { cancelWarming, causeBy, keepWarm, pinFiles, saveContents, switchBy } from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
 /**
- * Cancels any rollout, and switches at once to the previous release or the one named. The mounts stay as they are, and
+ * Cancels any rollout, and switches at once to the previous release or the one named. With canaries on, the next release
+ * is the one on trial, so a rollback only ends that. The mounts stay as they are, and
  * `mountsAfter` keeps the versions that were rolled back from out of later releases.
  */
 export function rollBack(ctx: Context, caller: Caller, name: string, to: string | undefined): Promise<Rollback> {
   return changeEndpoint(ctx, caller, name, async (tx, endpoint) => {
     const { live, warming, previous } = await currentReleases(tx, endpoint.id);
     const hasEarlier = (await tx.$count(releases, and(eq(releases.endpointId, endpoint.id), IS_ROLLBACK_TARGET))) > 0;
-    const usual = hasEarlier ? previous : warming && live;
+    const isOnTrial = warming !== undefined && endpoint.canary > 0;
+    const usual = hasEarlier && !isOnTrial ? previous : warming && live;
     const target = to === undefined ? usual : await revive(tx, endpoint, to);
     if (!target || !live) throw nothingToRollBack(name, live, previous);
 
     await cancelWarming(ctx, tx, endpoint.id);
-    if (target.id !== live.id) await switchTo(ctx, tx, target);
+    if (target.id !== live.id) await switchBy(ctx, tx, target, causeBy(ctx, caller, { action: "rollback" }));
+    else if (isOnTrial) await tx.update(releases).set({ endedCanary: warming.id }).where(eq(releases.id, live.id));
     await pinFiles(tx, endpoint, target.id);
     await keepWarm(tx, endpoint);
     const isRolledBack = !(await isAsMounted(tx, endpoint, target.models));
@@ -51,8 +54,9 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
 }
 
 function nothingToRollBack(name: string, live?: ReleaseRow, previous?: ReleaseRow): WarmstartError {
-  const why = previous
-    ? `has already been rolled back from ${previous.id}. Nothing was changed: ${live?.id} stays live`
+  const left = live?.endedCanary ?? previous?.id;
+  const why = left
+    ? `has already been rolled back from ${left}. Nothing was changed: ${live?.id} stays live`
     : "has no earlier release, and no rollout to cancel";
   const hint = `To switch to another release, name it with --to. They are listed by: warmstart endpoint show ${name}`;
   return new WarmstartError("conflict", `The endpoint "${name}" ${why}.`, hint);

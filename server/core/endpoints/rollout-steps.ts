@@ -1,28 +1,26 @@
-// A rollout in progress: it starts fills, waits for them or for room, and switches once every region is warm.
+// A rollout in progress: it starts fills, waits for them or for room, and switches, or starts a canary, once every region is warm.
 
-import { and, desc, eq, type SQL, sql } from "drizzle-orm";
-import { sha256Hex } from "../../../protocol/checksums.ts";
+import { and, desc, eq, isNull, type SQL, sql } from "drizzle-orm";
+import { describeCause } from "../../../protocol/causes.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
-import { type EndpointRow, endpoints, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import { type EndpointRow, endpoints, isCanary, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
-import { type Database, fromNow, only, rows, type Transaction } from "../database.ts";
+import { type Database, only, rows, type Transaction } from "../database.ts";
 import { enqueue, jobKey, type NewJob, newJob, type Subjects, type Turn } from "../jobs/queue.ts";
 import { unpinnedRoom } from "../volumes/capacity.ts";
-import { hasTurn, roomStamp } from "../volumes/demand.ts";
+import { hasTurn, roomJob, roomStamp } from "../volumes/demand.ts";
 import { endPrefetch } from "./prefetch.ts";
 import { announceHeld, announceWarm, isWarmExpected } from "./release-events.ts";
-import { coldBlobs, switchTo } from "./releases.ts";
+import { coldBlobs, startCanary, switchTo } from "./releases.ts";
 
 const FILLS_PER_STEP = 5000;
 /** These bound how long one switch holds the account's lock. */
 const MOST_PER_SWITCH = { endpoints: 250, files: 200_000 };
-/** How often a `room` job looks at its volumes. */
-export const ROOM_POLL_MS = 1000;
 
 /** True of the row in `releases` if each of its endpoint's volumes has all that it pins. */
 const IS_WARM = sql`not exists (
@@ -38,13 +36,22 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
   const [endpoint] = await db.select().from(endpoints).where(eq(endpoints.id, endpointId));
   if (!endpoint) return "done";
   const { live, warming } = await currentReleases(db, endpointId);
-  const wanted = warming ?? live;
-  if (!wanted || (await db.$count(releases, and(eq(releases.id, wanted.id), IS_WARM))) > 0) {
-    if (!warming && live && (await isWarmExpected(db, live.id)))
-      await commit((tx) => ifStillWanted(tx, endpoint, live, () => announceWarm(ctx, tx, [live])));
-    if (warming) await commit((tx) => switchIfWarm(ctx, tx, endpoint));
+  const isWarm = async ({ id }: ReleaseRow): Promise<boolean> =>
+    (await db.$count(releases, and(eq(releases.id, id), IS_WARM))) > 0;
+  const announceIfNew = async (warm: ReleaseRow): Promise<void> => {
+    if (await isWarmExpected(db, warm.id))
+      await commit((tx) => ifStillWanted(tx, endpoint, warm, () => announceWarm(ctx, tx, [warm])));
+  };
+  // A warm canary waits for a person, so then it is the live release that may still need work.
+  const warmCanary = warming && isCanary(warming) && (await isWarm(warming)) ? warming : undefined;
+  if (warmCanary) await announceIfNew(warmCanary);
+  const next = warmCanary ? undefined : warming;
+  const wanted = next ?? live;
+  if (!wanted || (await isWarm(wanted))) {
+    if (!next && live) await announceIfNew(live);
+    if (next) await commit((tx) => switchIfWarm(ctx, tx, endpoint));
     else if (endpoint.warmUp) await commit((tx) => endPrefetch(ctx, tx, endpoint));
-    return warming ? "moved" : "done";
+    return next ? "moved" : "done";
   }
 
   const fills: NewJob[] = [];
@@ -58,7 +65,7 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
     if (work.stamp) full.push({ volumeId: volume.id, stamp: work.stamp });
     if (work.stamp) fullNames.push(volume.name);
     // The outgoing release is filled too, but what holds it up must not hold up the switch away from it.
-    if (warming && live) fills.push(...(await workLeft(db, live, volume)).fills);
+    if (next && live) fills.push(...(await workLeft(db, live, volume)).fills);
   }
   if (fills.length > 0) {
     await commit((tx) => enqueue(tx, fills));
@@ -66,11 +73,10 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
   }
   if (full.length === 0) return awaited ? { after: awaited } : "idle";
 
-  // All the rollouts that wait for room on the same volumes share one job.
-  const room = newJob("room", { id: sha256Hex(JSON.stringify(full)), volumes: full }, endpoint);
+  const room = roomJob(endpoint.accountId, full);
   await commit(async (tx) => {
     await ifStillWanted(tx, endpoint, wanted, () => announceHeld(ctx, tx, wanted, fullNames));
-    await enqueue(tx, [{ ...room, dueAt: fromNow(ROOM_POLL_MS) }]);
+    await enqueue(tx, [room]);
   });
   return { after: room.key };
 }
@@ -84,7 +90,8 @@ async function ifStillWanted(
 ): Promise<void> {
   await lockAccount(tx, endpoint.accountId);
   const { live, warming } = await currentReleases(tx, endpoint.id);
-  if ((warming ?? live)?.id === seen.id) await work();
+  const wanted = isCanary(warming) ? [warming, live] : [warming ?? live];
+  if (wanted.some((release) => release?.id === seen.id)) await work();
 }
 
 /** What is left to do for one release on one volume. */
@@ -139,7 +146,7 @@ async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: En
   await lockAccount(tx, accountId);
   // A deploy, a tag, a rollback or another endpoint's switch may have come first.
   const { live, warming } = await currentReleases(tx, id);
-  if (!warming) return;
+  if (!warming || isCanary(warming)) return;
   const versionsOf = (release?: ReleaseRow): SQL =>
     sql`select version_id from release_versions where release_id = ${release?.id ?? ""}`;
   const isAlike = sql`releases.id = any(${warming.id}::text || array(
@@ -148,18 +155,21 @@ async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: En
     .select({
       release: releases,
       name: endpoints.name,
+      canary: endpoints.canary,
       from: sql<string>`(select id from releases live where live.endpoint_id = endpoints.id and live.state = 'live')`,
     })
     .from(releases)
     .innerJoin(endpoints, eq(endpoints.id, releases.endpointId))
-    .where(and(eq(releases.state, "warming"), isAlike, IS_WARM))
+    .where(and(eq(releases.state, "warming"), isNull(releases.canaryAt), isAlike, IS_WARM))
     .orderBy(desc(eq(releases.id, warming.id)))
     .limit(clamp(Math.floor(MOST_PER_SWITCH.files / warming.files), 1, MOST_PER_SWITCH.endpoints));
-  const next = warm.map(({ release }) => release);
-  await announceWarm(ctx, tx, next);
-  await switchTo(ctx, tx, ...next);
-  for (const { release, name, from } of warm) {
+  await announceWarm(ctx, tx, warm.map(({ release }) => release));
+  await switchTo(ctx, tx, ...warm.flatMap(({ release, canary }) => (canary === 0 ? [release] : [])));
+  for (const { release, name, canary, from } of warm) {
+    if (canary > 0) await startCanary(ctx, tx, release, canary);
     const models = release.models.map(({ model, version }) => `${model}@${version}`);
-    await logChange(tx, theService(accountId), "endpoint.switch", name, { release: release.id, from, models });
+    const details = { release: release.id, from, models, cause: release.cause ? describeCause(release.cause) : undefined };
+    if (canary > 0) await logChange(tx, theService(accountId), "endpoint.canary", name, { ...details, canary });
+    else await logChange(tx, theService(accountId), "endpoint.switch", name, details);
   }
 }

@@ -29,7 +29,7 @@ import { blobsIn, closeUpload, isPublish, lockUpload, type OpenImport, touchUplo
 import { pendingIn, poll } from "../uploads/pending.ts";
 import { addVersion, logPublish } from "../uploads/publishes.ts";
 import { type Contents, contentsOf, mountsAfter, tagMoves } from "./contents.ts";
-import { rollOut } from "./releases.ts";
+import { causeBy, rollOut } from "./releases.ts";
 import { checkWeightsKept } from "./weights-kept.ts";
 
 export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, request: TagRequest): Promise<TagMove> {
@@ -72,7 +72,7 @@ async function setTag(
   const moved = { versionId: version.id, movedAt: sql`now()`, movedFrom: previous };
   await upsert(tx, tags, [tags.modelId, tags.name], { values: { modelId: model.id, name: tag, ...moved }, set: moved });
   await emit(ctx, tx, model.accountId, { type: "tag.moved", data: move });
-  const rollouts = await rollOutToFollowers(ctx, tx, model, tag);
+  const rollouts = await rollOutToFollowers(ctx, tx, caller, model, tag);
   const started = rollouts.map(({ endpoint, release }) => `${endpoint}/${release}`);
   const facts = { version: version.hash, previous, rollouts: started };
   await logChange(tx, caller, "tag.move", `${model.name}:${tag}`, facts);
@@ -83,10 +83,12 @@ async function setTag(
 async function rollOutToFollowers(
   ctx: Context,
   tx: Transaction,
+  caller: Caller,
   { accountId, name: model }: ModelRow,
   tag: string,
 ): Promise<Rollout[]> {
   const rollouts: Rollout[] = [];
+  const cause = causeBy(ctx, caller, { action: "tag", tag: `${model}:${tag}` });
   // Followers often have the same mounts. Only the last contents are kept, since they may be large.
   let last: { key: string; contents: Contents } | undefined;
   for (const endpoint of await endpointsMounting(tx, accountId, { model, tag })) {
@@ -99,7 +101,7 @@ async function rollOutToFollowers(
       const message = `The tag was not moved, because the endpoint "${endpoint.name}" follows it. ${error.message}`;
       throw new WarmstartError(error.code, message, error.hint);
     }
-    rollouts.push(await rollOut(ctx, tx, endpoint, last.contents));
+    rollouts.push(await rollOut(ctx, tx, endpoint, last.contents, cause));
   }
   return rollouts;
 }

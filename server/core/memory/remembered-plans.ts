@@ -2,6 +2,7 @@
 // process may give a plan again, once the database has said that the other two are as they were.
 
 import { LRUCache } from "lru-cache";
+import type { Sides } from "../../../protocol/canaries.ts";
 import { encodedOnce } from "./encoded.ts";
 import type { Resolved } from "./tally.ts";
 
@@ -24,6 +25,8 @@ export interface EndpointQuery extends Partial<CopySet> {
   name: string;
   endpointId?: string;
   release?: string;
+  /** With no release named, it asks for the canary if there is one. */
+  isCanary?: boolean;
 }
 
 export interface EndpointState {
@@ -32,7 +35,13 @@ export interface EndpointState {
   stamp: string;
   /** The statement's start, in microseconds by the database's clock. */
   seenAt: number;
-  release: string;
+  /** Its `percent` is 0 while there is no canary. */
+  sides: Sides<string>;
+}
+
+/** In place of a plan: the canary's share is not the one by which the workers' side was chosen. */
+export interface OtherShare {
+  percent: number;
 }
 
 export interface RememberedPlan extends Pick<EndpointState, "target" | "stamp"> {

@@ -1,6 +1,7 @@
 // What a process holds for an outage: what it has read of the standby, and what the database told it last.
 
 import { LRUCache } from "lru-cache";
+import type { Sides } from "../../../protocol/canaries.ts";
 
 /** Room for a release of 100,000 files and some of its pages, which the edge runtime can spare. */
 const MOST_BYTES = 40 * 2 ** 20;
@@ -26,7 +27,7 @@ export interface LastRead {
 export class StandbyMemory {
   readonly reads = new LRUCache<string, StandbyRead>({ maxSize: MOST_BYTES });
   /** By account id and name: the live release, or none for a deleted endpoint, and when, in the database's microseconds. */
-  readonly lastLive = new LRUCache<string, { release?: string; seenAt: number }>({ max: MOST_ENTRIES });
+  readonly lastLive = new LRUCache<string, Partial<Sides<string>> & { seenAt: number }>({ max: MOST_ENTRIES });
   /** The hashes and ids of keys that the database had, and then no longer had. */
   readonly deletedKeys = new LRUCache<string, true>({ max: MOST_ENTRIES });
   /** By key: the sealed states that the global store could not take when this process tried. */

@@ -1,7 +1,7 @@
 // The one statement that every resolve of an endpoint needs. Requests that arrive together share it.
 
 import { sql } from "drizzle-orm";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
+import { IS_CANARY, IS_READABLE } from "../../../schema/endpoints.ts";
 import type { Context } from "../context.ts";
 import { homesOf } from "../copies/routing.ts";
 import { asJson, type Database, preparedRows } from "../database.ts";
@@ -21,12 +21,17 @@ const STATE_OF_ASKED = sql`
       'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
       'fillsMisses', r.state in ('live', 'warming'), 'isPlainOnly', not e.compact,
       'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
-    )::text as target, r.id as release,
+    )::text as target,
+    json_build_object('live', side.live, 'canary', side.canary, 'percent', case when side.canary is null then 0 else e.canary end) as sides,
     ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp
   from endpoints e, lateral (
-    select * from releases where asked.release is null and endpoint_id = e.id and state = 'live'
-    union all
-    select * from releases r where id = asked.release and endpoint_id = e.id and ${IS_READABLE}
+    select (select id from releases where endpoint_id = e.id and state = 'live') as live,
+      (select id from releases where endpoint_id = e.id and ${IS_CANARY}) as canary
+    offset 0
+  ) side, lateral (
+    select * from releases r
+    where id = coalesce(asked.release, case when asked."isCanary" then side.canary end, side.live)
+      and endpoint_id = e.id and ${IS_READABLE}
     offset 0
   ) r
   where e.account_id = asked."accountId" and e.name = asked.name and coalesce(e.id = asked."endpointId", true)
@@ -36,9 +41,10 @@ async function readStates(db: Database, queries: EndpointQuery[]): Promise<Map<n
   const found = await preparedRows<EndpointState & { place: number }>(
     db,
     sql`
-      select place, target, stamp, state.release, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
+      select place, target, stamp, sides, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
       from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
-          place int, "accountId" uuid, name text, "endpointId" uuid, release text, "blobIds" uuid[], stores text[], "homeIds" uuid[]),
+          place int, "accountId" uuid, name text, "endpointId" uuid, release text, "isCanary" boolean,
+          "blobIds" uuid[], stores text[], "homeIds" uuid[]),
         lateral (${STATE_OF_ASKED}) state`,
   );
   return new Map(found.map((state) => [state.place, state]));

@@ -1,27 +1,29 @@
 // A resolve of an endpoint or a model: finds the release or version that the caller means, and may read.
 
 import { sql } from "drizzle-orm";
+import { isInCanary, releaseFor } from "../../../protocol/canaries.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { checkVersion, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
+import { IS_CANARY, IS_READABLE } from "../../../schema/endpoints.ts";
 import { hasMount, requireEndpoint } from "../accounts/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
+import type { OtherShare } from "../memory/remembered-plans.ts";
 import type { Resolved } from "../memory/tally.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { mountMeant } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
-import { noteDeleted, noteLive } from "../standby/reading.ts";
+import { lastShare, noteDeleted, noteLive, standbyEndpoint } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { CACHES, stateOfEndpoint, targetIn } from "./endpoint-states.ts";
 import { readCursor } from "./files.ts";
 import { makePlan } from "./plan.ts";
 import { type Cache, countResolve, type Target } from "./route-files.ts";
-import { standbyModel, standbyRelease } from "./standby-targets.ts";
+import { releaseIn, standbyModel, standbyRelease } from "./standby-targets.ts";
 
 /** Lets a worker that was not told its endpoint resolve in one request. */
 export function endpointMeant(caller: Caller, name: string, fallback: string | undefined): string {
@@ -31,27 +33,51 @@ export function endpointMeant(caller: Caller, name: string, fallback: string | u
   throw new WarmstartError("invalid", "No endpoint was named.", hint);
 }
 
-/** The plan for one of an endpoint's workers. Workers start in bursts, so equal requests share the work. */
+/**
+ * The plan for one of an endpoint's workers. Workers start in bursts, so those with equal requests, and on the same side
+ * of a canary, share the work. The side is chosen by the share that was last seen, and again if that has changed.
+ */
 export async function resolveEndpoint(
   ctx: Context,
   caller: Caller,
   name: string,
-  request: ResolveRequest,
+  { worker, ...request }: ResolveRequest,
   origin: string,
 ): Promise<Plan> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
-  const key = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
-  const resolved = await orStandby(
-    ctx,
-    () => ctx.resolves.run(key, () => currentPlan(ctx, caller, name, { key, request, origin })),
-    () =>
-      ctx.resolves.run(`standby ${key}`, async () =>
-        makePlan(ctx, await standbyRelease(ctx, caller, name, readCursor(request).release), request, origin),
-      ),
-  );
+  const asked = JSON.stringify([caller.accountId, caller.endpointId, name, origin, request]);
+  const { release: named } = readCursor(request);
+  const fromDatabase = (percent: number): Promise<Resolved | OtherShare> => {
+    const isCanary = isInCanary(worker, percent);
+    const key = `${isCanary} ${asked}`;
+    return ctx.resolves.run(`${percent} ${key}`, () =>
+      currentPlan(ctx, caller, name, { key, request, origin, percent, isCanary }),
+    );
+  };
+  const fromStandby = async (): Promise<Resolved | OtherShare> => {
+    const endpoint = await standbyEndpoint(ctx, caller, name);
+    const release = releaseIn(endpoint, worker, named);
+    return ctx.resolves.run(`standby ${release.id} ${asked}`, async () =>
+      makePlan(ctx, await standbyRelease(ctx, endpoint, release), request, origin),
+    );
+  };
+  let answer: Resolved | OtherShare = { percent: named === undefined ? lastShare(ctx, caller.accountId, name) : 0 };
+  while ("percent" in answer) {
+    const { percent }: OtherShare = answer;
+    answer = await orStandby(ctx, () => fromDatabase(percent), fromStandby);
+  }
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
-  countResolve(ctx, resolved, isPull ? resolved.plan.release : undefined);
-  return resolved.plan;
+  countResolve(ctx, answer, isPull ? answer.plan.release : undefined);
+  return answer.plan;
+}
+
+/** One side's request. `percent` is the share by which its workers were put on that side. */
+interface Asked {
+  key: string;
+  request: ResolveRequest;
+  origin: string;
+  percent: number;
+  isCanary: boolean;
 }
 
 /**
@@ -62,14 +88,15 @@ async function currentPlan(
   ctx: Context,
   caller: Caller,
   name: string,
-  { key, request, origin }: { key: string; request: ResolveRequest; origin: string },
-): Promise<Resolved> {
+  { key, request, origin, percent, isCanary }: Asked,
+): Promise<Resolved | OtherShare> {
   const { accountId, endpointId } = caller;
   const { release } = readCursor(request);
   const last = ctx.memory.plans.get(key);
-  const state = await stateOfEndpoint(ctx, { accountId, name, endpointId, release, ...last?.copies });
-  if (release === undefined && state) noteLive(ctx, accountId, name, state.seenAt, state.release);
+  const state = await stateOfEndpoint(ctx, { accountId, name, endpointId, release, isCanary, ...last?.copies });
+  if (release === undefined && state) noteLive(ctx, accountId, name, state.seenAt, state.sides);
   else if (release === undefined && !endpointId) noteDeleted(ctx, accountId, name);
+  if (release === undefined && state && state.sides.percent !== percent) return { percent: state.sides.percent };
   if (last && last.target === state?.target && last.stamp === state.stamp && ctx.now() < last.until)
     return last.resolved;
 
@@ -103,7 +130,7 @@ export async function resolveModel(
       return makePlan(ctx, { ...target, follower: { endpointId: caller.endpointId } }, request, origin);
     },
     async (away) => {
-      const served = await standbyModel(ctx, caller, boundRef(asked, request), asked.tag);
+      const served = await standbyModel(ctx, caller, boundRef(asked, request), asked.tag, request.worker);
       if (!served) throw away;
       return makePlan(ctx, served.target, request, origin);
     },
@@ -127,7 +154,7 @@ export async function targetOfModel(
 ): Promise<{ target: Target; createdAt: Date }> {
   const bound = boundRef(asked, request);
   const endpoints = await endpointsCaching(db, caller, asked.model);
-  const served = caller.role === "worker" ? await asServed(db, caller, bound) : bound;
+  const served = caller.role === "worker" ? await asServed(db, caller, bound, request) : bound;
   if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
 
   const ref = served ?? bound;
@@ -164,10 +191,20 @@ async function endpointsCaching(
     .filter(({ isAllowed, isMounted }) => isAllowed || isMounted);
 }
 
-/** What a reference means among an endpoint's releases. A tag that it follows is the version in the live one. */
-async function asServed(db: Database, worker: Caller, ref: ModelRef): Promise<ModelRef | undefined> {
-  const isSearched = ref.tag === undefined ? IS_READABLE : sql`state = 'live'`;
-  const query = sql`select models from releases r where endpoint_id = ${worker.endpointId} and ${isSearched}`;
-  const found = mountMeant(await rows<{ models: MountedVersion[] }>(db, query), ref);
+/** What a reference means among an endpoint's releases. A tag that it follows is the version in the worker's own. */
+async function asServed(
+  db: Database,
+  { endpointId }: Caller,
+  ref: ModelRef,
+  { worker }: ResolveRequest,
+): Promise<ModelRef | undefined> {
+  const isSearched = ref.tag === undefined ? IS_READABLE : sql`(state = 'live' or ${IS_CANARY})`;
+  const query = sql`
+    select r.models, r.state = 'live' as "isLive", e.canary as percent from releases r join endpoints e on e.id = endpoint_id
+    where e.id = ${endpointId} and ${isSearched}`;
+  const all = await rows<{ models: MountedVersion[]; isLive: boolean; percent: number }>(db, query);
+  const [live, canary] = [all.find(({ isLive }) => isLive), all.find(({ isLive }) => !isLive)];
+  const searched = ref.tag !== undefined && live ? [releaseFor(worker, { live, canary, percent: live.percent })] : all;
+  const found = mountMeant(searched, ref);
   return found && { model: found.model, version: found.version };
 }

@@ -40,11 +40,14 @@ async function targetOf(
   return { accountId, release: id, models, files, caches, homes, fillsMisses: false, down: [] };
 }
 
-/** The endpoint's live release, or the one that is named. */
-export async function standbyRelease(ctx: Context, caller: Caller, name: string, named?: string): Promise<Target> {
-  const endpoint = await standbyEndpoint(ctx, caller, name);
-  const release = named === undefined ? endpoint.live : endpoint.releases.find(({ id }) => id === named);
-  if (!release) throw notInStandby(named === undefined ? `the live release of "${name}"` : `the release "${named}"`);
+/** The release that is named, or else the one that the worker gets. */
+export function releaseIn(endpoint: StandbyEndpoint, worker: string | null | undefined, named?: string): StandbyRelease {
+  const release = named === undefined ? endpoint.releaseFor(worker) : endpoint.releases.find(({ id }) => id === named);
+  if (release) return release;
+  throw notInStandby(named === undefined ? `the live release of "${endpoint.name}"` : `the release "${named}"`);
+}
+
+export async function standbyRelease(ctx: Context, endpoint: StandbyEndpoint, release: StandbyRelease): Promise<Target> {
   return { ...(await targetOf(ctx, endpoint, release)), isPlainOnly: endpoint.isPlainOnly };
 }
 
@@ -54,10 +57,12 @@ export async function standbyModel(
   caller: Caller,
   ref: ModelRef,
   tag: string | undefined,
+  worker?: string | null,
 ): Promise<{ target: Target; createdAt: Date } | undefined> {
   if (caller.endpoint === undefined) return undefined;
   const endpoint = await standbyEndpoint(ctx, caller, caller.endpoint);
-  const searched = ref.tag === undefined ? endpoint.releases : endpoint.live ? [endpoint.live] : [];
+  const own = endpoint.releaseFor(worker);
+  const searched = ref.tag === undefined ? endpoint.releases : own ? [own] : [];
   const mount = mountMeant(searched, ref);
   if (!mount) return undefined;
   const { model, version } = mount;

@@ -97,7 +97,7 @@ const RULES: SQL[] = [
       and not exists (select from jobs where account_id = a.id and task = 'record' and waits_for is null and subject->>'accountId' is not null)`,
   sql`
     select format('The release %s is warming, and no job will switch to it.', id) from releases
-    where state = 'warming' and not exists (select from jobs where key = ${jobKey("rollout", { endpointId: sql`endpoint_id` })})`,
+    where state = 'warming' and canary_at is null and not exists (select from jobs where key = ${jobKey("rollout", { endpointId: sql`endpoint_id` })})`,
   sql`
     select format('Nothing references the copy %s, and collection will not find it.', copies.id)
     from copies join blobs on blobs.id = copies.blob_id

@@ -11,6 +11,7 @@ import { arrayOf, type Database, fromNow, isoOf, rows } from "../database.ts";
 import { overviewsOf } from "../endpoints/overview.ts";
 import { pageOfEndpoints } from "../endpoints/status.ts";
 import { HOUSEKEEPING_PRIORITY, STUCK_AFTER_FAILURES, type Task } from "../jobs/queue.ts";
+import { NO_ROOM } from "../volumes/capacity.ts";
 import { describeRemoved, removedStores } from "../volumes/removed-stores.ts";
 import { flushTally } from "./flush.ts";
 
@@ -214,7 +215,8 @@ interface JobGroup {
  */
 async function stuckJobs({ db, configuration }: Context, caller: Caller, removed: string[]): Promise<Stuck[]> {
   const { accountId, role } = caller;
-  const isFailing = sql`failures >= ${STUCK_AFTER_FAILURES}`;
+  // A full volume is listed with the rollout that it holds up.
+  const isFailing = sql`failures >= ${STUCK_AFTER_FAILURES} and problem <> ${NO_ROOM}`;
   const isOverdue = sql`waits_for is null and due_at < ${fromNow(-OVERDUE_MINUTES * 60_000)}`;
   const groups = await rows<JobGroup>(
     db,

@@ -1,7 +1,7 @@
 // Turns the changes that triggers list in `unrecorded` into new states of keys and endpoints, and marks stale versions.
 
 import { type SQL, sql } from "drizzle-orm";
-import { IS_READABLE } from "../../../schema/endpoints.ts";
+import { IS_CANARY, IS_READABLE } from "../../../schema/endpoints.ts";
 import type { UnrecordedKind, unrecorded } from "../../../schema/records.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
@@ -57,11 +57,12 @@ async function keyStates(tx: Transaction, ids: SQL): Promise<NewState[]> {
 
 async function endpointStates(tx: Transaction, ids: SQL): Promise<NewState[]> {
   const query = sql`
-    select e.id, e.account_id as "accountId", e.name, a.name as account, not e.compact as "isPlainOnly", e.allow,
+    select e.id, e.account_id as "accountId", e.name, a.name as account, not e.compact as "isPlainOnly", e.allow, e.canary,
       (select coalesce(json_agg(json_build_object('id', v.id, 'store', v.store, 'size', v.size)), '[]')
         from attachments join volumes v on v.id = volume_id where endpoint_id = e.id) as caches,
       (select coalesce(json_agg(json_build_object(
-          'id', r.id, 'state', r.state, 'models', r.models, 'expiresAt', ${inMs(sql`r.expires_at`)}, 'homes', (
+          'id', r.id, 'state', case when ${IS_CANARY} then 'canary' else r.state end,
+          'models', r.models, 'expiresAt', ${inMs(sql`r.expires_at`)}, 'homes', (
             select coalesce(json_agg(json_build_object('id', h.id, 'name', h.name, 'store', h.store, 'model', m.name)), '[]')
             from release_versions join versions v on v.id = version_id join models m on m.id = v.model_id
             join volumes h on h.id = m.home_id where release_id = r.id))), '[]')

@@ -50,6 +50,8 @@ export interface EndpointState {
   account: string;
   isPlainOnly: boolean;
   allow: string[];
+  /** The percentage of workers that get a release whose state is `canary`. */
+  canary?: number;
   caches: { id: string; store: string; size: number }[];
   /** Those that may be read. */
   releases: StandbyRelease[];

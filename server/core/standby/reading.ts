@@ -1,5 +1,6 @@
 // Reads the standby. Requests share their reads, and whatever is in doubt is `unavailable`, which clients try again.
 
+import { releaseFor, type Sides } from "../../../protocol/canaries.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { within } from "../../../protocol/waiting.ts";
 import { textOf } from "../../stores/store.ts";
@@ -157,20 +158,27 @@ export async function standbyKey(ctx: Context, name: string, last?: FoundKey): P
 export interface StandbyEndpoint extends EndpointState {
   /** Left out if this process has seen a release go live that the standby lacks. */
   live?: StandbyRelease;
+  /** The live release or the canary, whichever a worker gets. */
+  releaseFor(worker: string | null | undefined): StandbyRelease | undefined;
   /** When this state was made. */
   madeAt: number;
 }
 
-/** Notes what the database has just said is live. `seenAt` is from its clock, as the times of states are. */
-export function noteLive({ memory }: Context, accountId: string, name: string, seenAt: number, release: string): void {
+/** Notes what the database has just said an endpoint serves. `seenAt` is from its clock, as the times of states are. */
+export function noteLive({ memory }: Context, accountId: string, name: string, seenAt: number, sides: Sides<string>): void {
   const key = `${accountId} ${name}`;
-  if (seenAt > (memory.standby.lastLive.get(key)?.seenAt ?? 0)) memory.standby.lastLive.set(key, { release, seenAt });
+  if (seenAt > (memory.standby.lastLive.get(key)?.seenAt ?? 0)) memory.standby.lastLive.set(key, { ...sides, seenAt });
+}
+
+/** The share of an endpoint's canary when this process last looked, or 0 if it had none. */
+export function lastShare({ memory }: Context, accountId: string, name: string): number {
+  return memory.standby.lastLive.get(`${accountId} ${name}`)?.percent ?? 0;
 }
 
 /** Notes that an endpoint which this process has served is gone. */
 export function noteDeleted({ memory }: Context, accountId: string, name: string): void {
   const last = memory.standby.lastLive.get(`${accountId} ${name}`);
-  if (last) last.release = undefined;
+  if (last) Object.assign(last, { live: undefined, canary: undefined });
 }
 
 /** An endpoint that the caller may read, with the releases that are still readable. */
@@ -187,6 +195,9 @@ export async function standbyEndpoint(
   const releases = state.releases.filter(({ expiresAt }) => expiresAt === null || expiresAt > ctx.now());
   const last = ctx.memory.standby.lastLive.get(`${caller.accountId} ${name}`);
   const isBehind = last !== undefined && last.seenAt > latest.madeAt;
-  const live = releases.find((release) => (isBehind ? release.id === last.release : release.state === "live"));
-  return { ...state, releases, live, madeAt: latest.madeAt / 1000 };
+  const [live, canary] = (["live", "canary"] as const).map((side) =>
+    releases.find((release) => (isBehind ? release.id === last[side] : release.state === side)),
+  );
+  const sides = { live, canary, percent: (isBehind ? last.percent : state.canary) ?? 0 };
+  return { ...state, releases, live, releaseFor: (worker) => releaseFor(worker, sides), madeAt: latest.madeAt / 1000 };
 }

@@ -13,6 +13,7 @@ import {
   standbyVersions,
 } from "../../../schema/standby.ts";
 import { currentSecret, fingerprintOf } from "../accounts/sealing.ts";
+import { IS_CANARY } from "../../../schema/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, inBase64, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
@@ -187,7 +188,7 @@ async function finish(ctx: Context, row: StandbyVersionRow, pages: StandbyPage[]
   });
 }
 
-/** Writes the versions of an account's live releases that have no state yet, and any of this endpoint's that are behind. */
+/** Writes the versions of an account's live releases and canaries that have no state yet, and any of this endpoint's that are behind. */
 export async function writeLiveVersions(
   ctx: Context,
   accountId: string,
@@ -204,5 +205,6 @@ export function liveVersionsBehind(accountId: string, endpoint: string | undefin
   return sql`
     select version_id as id from standby_versions s where account_id = ${accountId} and ${IS_BEHIND} and exists (
       select from release_versions held join releases r on r.id = held.release_id join endpoints e on e.id = r.endpoint_id
-      where held.version_id = s.version_id and r.state = 'live' and (s.pages is null or e.name = ${endpoint ?? null}))`;
+      where held.version_id = s.version_id and (r.state = 'live' or ${IS_CANARY})
+        and (s.pages is null or e.name = ${endpoint ?? null}))`;
 }

@@ -51,6 +51,9 @@ export async function unpinnedRoom(db: Database, { id, size }: VolumeRow): Promi
   return (size ?? 0) - own - pinned;
 }
 
+/** Why a fill fails where the room is taken by replicas that are not pinned, and yet have to stay, as last good copies do. */
+export const NO_ROOM = "The volume is full of files that cannot be evicted.";
+
 /** Says what to do if a volume is smaller than it needs to be. */
 export function shortfall({ name, size }: VolumeRow, needed: number): string | undefined {
   if (size === null || needed <= size) return undefined;

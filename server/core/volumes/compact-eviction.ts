@@ -9,6 +9,7 @@ import { compactJob } from "../copies/compact-demand.ts";
 import { discardCopies } from "../copies/states.ts";
 import { fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
 import { nudge } from "../jobs/queue.ts";
+import { NO_ROOM } from "./capacity.ts";
 
 const VICTIMS_AT_ONCE = 100;
 /** Room that comes and goes must not have a form made each time, so the pause grows with each recent copy of it. */
@@ -53,10 +54,10 @@ export async function evictCompactCopies(
   return lacking < bytes;
 }
 
-/** Has the compact forms that wait for room on a volume look again now. */
+/** Has the compact forms and the fills that wait for room on a volume look again now. */
 export async function offerRoom(tx: Transaction, { id, accountId }: VolumeRow): Promise<void> {
   await tx.execute(sql`
-    update jobs set due_at = now()
-    where account_id = ${accountId} and task = 'compact' and waits_for is null and lease is null and due_at > now()
+    update jobs set due_at = now(), failures = 0, problem = null
+    where account_id = ${accountId} and (task = 'compact' or task = 'fill' and problem = ${NO_ROOM}) and waits_for is null and lease is null and due_at > now()
       and subject->>'volumeId' = ${id}`);
 }

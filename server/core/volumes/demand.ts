@@ -2,10 +2,13 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { groupBy } from "../../../protocol/batches.ts";
+import { sha256Hex } from "../../../protocol/checksums.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import { ACTIVE_STATES } from "../../../schema/blobs.ts";
+import { IS_CANARY } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { arrayOf, asJson, type Database, rows } from "../database.ts";
+import { arrayOf, asJson, type Database, fromNow, rows } from "../database.ts";
+import { type NewJob, newJob, type Subjects } from "../jobs/queue.ts";
 import { totalOf } from "./capacity.ts";
 
 export interface Demand {
@@ -13,7 +16,7 @@ export interface Demand {
   keptBytes: number;
   /** The live releases that are still being warmed. The others' files are all in `keptBytes`, and are not read. */
   live: string[];
-  /** The warming releases, oldest first. */
+  /** The canaries, which are being served, and then the other warming releases, oldest first. */
   queue: { release: string; endpoint: string }[];
   /** What is pinned and not kept, by the releases that pin it. */
   lacking: { releases: string[]; bytes: number }[];
@@ -30,13 +33,21 @@ const IS_KEPT = sql`state in ${ACTIVE_STATES} and (role = 'home' or pinned_by = 
 
 /** The releases in one state whose endpoints use the volume `v` and are still being warmed, as a subquery. */
 function rollingOut(state: "live" | "warming"): SQL {
+  // A warm canary has no job, and holds its room all the same.
+  const canaries = sql`
+    union select r.id, r.created_at, r.endpoint_id, r.canary_at from endpoints e, lateral (
+      select * from releases where endpoint_id = e.id and ${IS_CANARY}
+        and (select true from attachments a where a.endpoint_id = e.id and a.volume_id = v.id)
+      offset 0
+    ) r
+    where e.account_id = v.account_id and e.canary > 0`;
   return sql`
-    select r.id, r.created_at, r.endpoint_id from jobs j, lateral (
+    select r.id, r.created_at, r.endpoint_id, r.canary_at from jobs j, lateral (
       select * from releases where endpoint_id = (j.subject->>'endpointId')::uuid and state = ${state}
         and (select true from attachments a where a.endpoint_id = releases.endpoint_id and a.volume_id = v.id)
       offset 0
     ) r
-    where j.account_id = v.account_id and j.kind = 'rollout'`;
+    where j.account_id = v.account_id and j.kind = 'rollout' ${state === "warming" ? canaries : sql``}`;
 }
 
 /** By volume, in one statement. The releases that are named are read too, whether or not they are rolling out. */
@@ -64,7 +75,7 @@ export async function demandsOf(db: Database, pairs: ReleaseOnVolume[]): Promise
         lateral (
           select coalesce(array_agg(id), '{}') as ids, coalesce(json_agg(
             json_build_object('release', id, 'endpoint', (select name from endpoints where id = r.endpoint_id))
-            order by created_at, id), '[]') as queue
+            order by canary_at is null, created_at, id), '[]') as queue
           from (${rollingOut("warming")}) r
         ) warming
       where v.id = any(${arrayOf(Object.keys(named), "uuid")})`,
@@ -83,6 +94,15 @@ export async function roomStamp(db: Database, volumeId: string): Promise<string>
       from volumes v where v.id = ${volumeId}`,
   );
   return found?.stamp ?? "gone";
+}
+
+/** How often a `room` job looks at its volumes. */
+export const ROOM_POLL_MS = 1000;
+
+/** The job that ends once one of these stamps has changed. All that wait for room on the same volumes share it. */
+export function roomJob(accountId: string, volumes: Subjects["room"]["volumes"]): NewJob {
+  const job = newJob("room", { id: sha256Hex(JSON.stringify(volumes)), volumes }, { accountId });
+  return { ...job, dueAt: fromNow(ROOM_POLL_MS) };
 }
 
 /** The size that a volume needs to hold these releases beside the live ones and its own files. */

@@ -71,6 +71,12 @@ async function newEndpoint({ client }) {
   return name;
 }
 
+async function newCanary({ client }) {
+  const name = await newEndpoint({ client });
+  await client.deploy(name, { models: [`${MODEL}:prod=c`], canary: 10 });
+  return name;
+}
+
 async function newFile({ client, source }, volume = "private-data") {
   const path = newPath();
   await client.copy(`${source}/private.txt`, `vol://${volume}/${path}`);
@@ -184,6 +190,7 @@ const V1 = [
     records: "endpoint.deploy",
   }),
   api("DELETE /v1/endpoints/:name", IN_SCOPE, { target: newEndpoint, records: "endpoint.delete" }),
+  api("POST /v1/endpoints/:name/promote", IN_SCOPE, { target: newCanary, records: "endpoint.promote" }),
   api("POST /v1/endpoints/:name/rollback", IN_SCOPE, { target: newEndpoint, records: "endpoint.rollback" }),
   api("POST /v1/endpoints/:name/warm", IN_SCOPE, { target: "private-chat", records: "endpoint.warm" }),
 
