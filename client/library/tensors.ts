@@ -92,7 +92,7 @@ export async function* readTensors(service: PlanService, options: TensorOptions)
   const { variant, subfolder, patterns, names, layers, rank, worldSize, split } = options;
   const tensors = { variant, subfolder, patterns, names, layers, rank, worldSize, split };
   const reporter = service.startReport();
-  const plan = await service.resolve({ release, include, exclude, tensors, forms: service.forms }, signal);
+  const plan = await service.resolve({ release, include, exclude, tensors, forms: service.forms() }, signal);
   for (const warning of plan.warnings ?? []) options.onNote?.(warning);
   const all = tensorsIn(plan);
   if (all.some(({ offset, length, file }) => !(offset >= 0 && offset + length <= file.size)))

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from .api import Api, given, segment
 from .checksums import block_count, sha256_hex
-from .compact.block_index import COMPACT_FORMAT
+from .compact.block_index import COMPACT_FORMAT, DELTA_FORMAT
 from .errors import Unreachable, WarmstartError, quoted
 from .globs import as_list
 from .paths import TOP_PACK, check_path, collision_in
@@ -44,6 +44,18 @@ class CompactForm(TypedDict):
     source: Source
 
 
+class Segment(TypedDict):
+    offset: int
+    length: int
+    base: int
+    baseOffset: int
+
+
+class DeltaForm(CompactForm):
+    bases: list[str]
+    map: list[Segment]
+
+
 class PlanTensor(TypedDict):
     name: str
     dtype: str
@@ -59,6 +71,7 @@ class PlanFile(TypedDict):
     crc32: str
     sources: list[Source]
     compact: NotRequired[CompactForm]
+    delta: NotRequired[DeltaForm]
     kind: NotRequired[str]
     filling: NotRequired[bool]
     fill: NotRequired[str]
@@ -137,10 +150,16 @@ class PlanService:
         origin = Origin(url=url, key=key, endpoint=self._endpoint, model=self._model, region=region, release=release)
         return {**origin, "layout": self._layout} if self._layout else origin
 
-    def resolve(self, *, within: float = math.inf, most_tries: int | None = None, **request: object) -> Plan:
-        """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first."""
+    def resolve(
+        self, *, within: float = math.inf, most_tries: int | None = None, has_bases: bool = False, **request: object
+    ) -> Plan:
+        """A whole plan, all pages of it. `within` and `most_tries` bound the wait for the first.
+
+        It has deltas only with `has_bases`, since they are of no use without earlier files.
+        """
         is_signed = request.get("purpose") != "list"
-        request.setdefault("forms", [COMPACT_FORMAT] if is_signed and fixed_form() != "plain" else None)
+        forms = [COMPACT_FORMAT, DELTA_FORMAT] if has_bases else [COMPACT_FORMAT]
+        request.setdefault("forms", forms if is_signed and fixed_form() != "plain" else None)
         body = given(**request, region=self.region, layout=self._layout)
         plan = cast(Plan, self.api.call("POST", self._path, body, within=within, most_tries=most_tries))
         if "release" not in plan:
@@ -180,8 +199,10 @@ def check_files(files: Sequence[PlanFile], *, is_signed: bool) -> None:
         if is_signed and needs_bytes(file) and not (sources and all(is_url(each["url"]) for each in sources)):
             raise bad_plan(f"{quoted(path)} has no usable source")
         # The plain form serves without it.
-        if "compact" in file and not _is_usable(file["compact"]):
+        if "compact" in file and not _is_usable(file["compact"], COMPACT_FORMAT):
             del file["compact"]
+        if "delta" in file and not (_is_usable(file["delta"], DELTA_FORMAT) and _has_sound_map(file["delta"])):
+            del file["delta"]
     if collision := collision_in([file["path"] for file in files]):
         raise bad_plan(collision)
 
@@ -199,10 +220,21 @@ def _has_sums(file: PlanFile) -> bool:
         return False
 
 
-def _is_usable(compact: CompactForm) -> bool:
+def _has_sound_map(delta: DeltaForm) -> bool:
+    with suppress(KeyError, TypeError):
+        end = 0
+        for each in delta["map"]:
+            if each["offset"] < end or each["length"] < 0 or each["baseOffset"] < 0:
+                return False
+            end = each["offset"] + each["length"]
+        return all(re.fullmatch("[0-9a-f]{64}", digest) for digest in delta["bases"])
+    return False
+
+
+def _is_usable(compact: CompactForm, format: int) -> bool:
     with suppress(KeyError, TypeError, AttributeError):
         return (
-            compact["format"] == COMPACT_FORMAT
+            compact["format"] == format
             and isinstance(compact["index"], str)
             and is_url(compact["source"]["url"])
         )

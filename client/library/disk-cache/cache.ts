@@ -3,7 +3,7 @@
 
 import { randomUUID } from "node:crypto";
 import { rmSync, type Stats, statSync } from "node:fs";
-import { chmod, chown, lstat, mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import { chmod, chown, lstat, mkdir, opendir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";
@@ -126,6 +126,16 @@ export class DiskCache {
 
   at(folder: CacheFolder, name: string): string {
     return join(this.dir, folder, name);
+  }
+
+  async hasBlobs(): Promise<boolean> {
+    for await (const _ of await opendir(this.at("blobs", ""))) return true;
+    return false;
+  }
+
+  /** Notes a use, if the blob has an entry of this user's to note it on. */
+  async touch(digest: string): Promise<void> {
+    await utimes(this.at("records", digest), new Date(), new Date()).catch(ignoring("ENOENT", "EPERM", "EACCES"));
   }
 
   /** The least recently used first. */

@@ -15,13 +15,17 @@ import type { CacheEntry, DiskCache } from "./cache.ts";
 
 const LOCKS_AT_ONCE = 256;
 
-/** Completes these files, taking what chunks it can from `sources`. */
+/** Completes these files, taking what it can from `sources`. */
 export type Fetch = (files: Destination[], sources: ChunkSource[]) => Promise<void>;
 
 type FillOptions = Observer & { verify?: "crc32" | "sha256" };
 
 function statsOf(location: string): Stats | undefined {
   return lstatSync(location, { throwIfNoEntry: false });
+}
+
+function canUseOthers({ chunks, delta }: PlanFile): boolean {
+  return Boolean(chunks ?? delta);
 }
 
 async function hasDigest(location: string, file: PlanFile): Promise<boolean> {
@@ -50,6 +54,9 @@ export async function fillCache(
   let trimmed: Promise<unknown> | undefined;
   let entries: CacheEntry[] | undefined;
   const isAbsent = ({ digest }: PlanFile): boolean => !existsSync(cache.at("blobs", digest));
+  const bases = [...new Set(files.flatMap(({ delta }) => delta?.bases ?? []))];
+  // Bases go last, but they do go if the cap leaves no room for both versions. Those that stay are then leased.
+  for (const digest of bases) await cache.touch(digest);
   // Locks are taken in one order, so that two workers cannot each wait for the other.
   const sorted = files.toSorted((a, b) => comparePaths(a.digest, b.digest));
   for (const batch of inPages(sorted, LOCKS_AT_ONCE)) {
@@ -57,11 +64,12 @@ export async function fillCache(
       const lacking = await dropWrongBlobs(cache, batch, options);
       if (lacking.length > 0) trimmed ??= cache.trim(totalSize(files.filter(isAbsent)));
       await trimmed;
-      if (lacking.some(({ chunks }) => chunks)) entries ??= await cache.entries();
+      if (lacking.some(canUseOthers)) entries ??= await cache.entries();
       // Entries come before the bytes, so that a download which is never finished is counted, and evicted in its turn.
       for (const { digest, size, path, chunks } of batch)
         await cache.write(cache.at("records", digest), JSON.stringify({ size, path, chunks }));
-      await addBlobs(cache, lacking, locks, entries ?? [], fetch);
+      const add = (): Promise<void> => addBlobs(cache, lacking, locks, entries ?? [], fetch);
+      await (bases.length > 0 ? cache.withLease(bases, add) : add());
     });
   }
 }
@@ -96,7 +104,7 @@ async function dropWrongBlobs(cache: DiskCache, files: PlanFile[], options: Fill
   return lacking;
 }
 
-/** Downloads files into `partial/`, reusing the chunks of the cache's `entries`, and then makes them blobs. */
+/** Downloads files into `partial/`, with the help of the cache's `entries`, and then makes them blobs. */
 async function addBlobs(
   cache: DiskCache,
   files: PlanFile[],
@@ -107,8 +115,8 @@ async function addBlobs(
   const partials = files.map((file) => ({ file, location: cache.at("partial", file.digest) }));
   const sources: ChunkSource[] = [];
   for (const partial of partials) sources.push(...(await openPartial(cache, partial, locks.get(partial.file))));
-  for (const { digest, chunks } of files.some((file) => file.chunks) ? entries : [])
-    sources.push({ location: cache.at("blobs", digest), chunks, isUntrusted: cache.isShared });
+  for (const { digest, chunks } of files.some(canUseOthers) ? entries : [])
+    sources.push({ location: cache.at("blobs", digest), digest, chunks, isUntrusted: cache.isShared });
   await fetch(partials, sources);
   for (const { file, location } of partials) {
     cache.checked.set(file.digest, statsOf(location)?.ino ?? 0);

@@ -3,15 +3,16 @@ import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import { range } from "../../../protocol/batches.ts";
 import { BLOCK_BYTES, CRC_BYTES, pieceOf } from "../../../protocol/checksums.ts";
-import type { CodedBlock, Method } from "../../../protocol/compact/block-index.ts";
+import { type CodedBlock, type Method, needsReference } from "../../../protocol/compact/block-index.ts";
 import { decodeBlock } from "../../../protocol/compact/decode.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { badBlock } from "./faults.ts";
+import type { Delta } from "./deltas.ts";
+import { badBlock, Fault } from "./faults.ts";
 import type { BlockPool } from "./sinks.ts";
 import type { Item } from "./spans.ts";
 
-/** A block for a decoder. Both buffers are the pool's. */
+/** A block for a decoder. `plain` is the pool's, and holds the reference if the method needs one. */
 export interface Decoding {
   method: Method;
   coded: Uint8Array;
@@ -27,6 +28,9 @@ const POOL_LANES = 4;
 const MOST_THREADS = Math.min(availableParallelism(), 6);
 /** Enough blocks to keep a thread at work while the main one is busy with its sockets. */
 const LANES_PER_THREAD = 4;
+/** One read from a socket can bring dozens of blocks that are shorter than this, so they wait in buffers of their own size. */
+const SHORT_BLOCK_BYTES = 32 * 1024;
+const UNMATCHED = new Fault("unmatched", "its base has changed");
 export const HAS_CORES_TO_SPARE = availableParallelism() > MOST_THREADS + 1;
 
 export function codedBlockOf({ method, coded }: Decoding): CodedBlock {
@@ -57,6 +61,7 @@ export class Decoders {
 
   constructor(
     private readonly pool: BlockPool,
+    private readonly whenDiskHasRoom: () => Promise<void>,
     private readonly onNote: ((note: string) => void) | undefined,
     private readonly mostThreads = MOST_THREADS,
   ) {}
@@ -76,16 +81,20 @@ export class Decoders {
   }
 
   /** Takes a block in a buffer of the pool, and gives the checked plain block in another, or else throws a `Fault`. */
-  async decode({ file, blockSums }: Item, block: number, { method, bytes }: CodedBlock): Promise<Buffer> {
+  async decode({ file, blockSums }: Item, block: number, { method, bytes }: CodedBlock, delta?: Delta): Promise<Buffer> {
     this.given++;
+    const coded = bytes.length < SHORT_BLOCK_BYTES ? new Uint8Array(bytes) : bytes;
+    if (coded !== bytes) this.pool.giveBack(bytes);
     const lane = this.#free.pop() ?? (await new Promise<Lane>((resolve) => this.#waiting.push(resolve)));
+    await this.whenDiskHasRoom();
     const plain = this.pool.borrow().subarray(0, pieceOf(file.size, BLOCK_BYTES, block).length);
-    const crc = await lane({ method, coded: bytes, plain });
+    const hasReference = !delta || (await delta.readReference(block, plain));
+    const crc = hasReference ? await lane({ method, coded, plain }) : undefined;
     this.#offer(lane);
-    this.pool.giveBack(bytes);
+    if (coded === bytes) this.pool.giveBack(bytes);
     if (crc === blockSums.readUInt32BE(block * CRC_BYTES)) return plain;
     this.pool.giveBack(plain);
-    throw badBlock(block);
+    throw !hasReference || (crc !== undefined && needsReference(method)) ? UNMATCHED : badBlock(block);
   }
 
   #offer(lane: Lane): void {

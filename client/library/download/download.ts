@@ -91,8 +91,8 @@ class Download {
     this.#targets = new Targets(this.#renewal, onBadSource);
     const writing = { onFullOrNot: () => this.#regulate(), onEnd: (error?: unknown) => this.#end(error) };
     this.#writer = new BlockWriter(queue.blocks, this.#pool, writing);
-    this.#decoders = new Decoders(this.#pool, onNote, threads);
-    const compactBlocks = sum(items, ({ file, blocksLeft }) => (file.compact ? blocksLeft : 0));
+    this.#decoders = new Decoders(this.#pool, () => this.#writer.whenNotFull(), onNote, threads);
+    const compactBlocks = sum(items, ({ file, delta, blocksLeft }) => (file.compact && !delta ? blocksLeft : 0));
     const sources = new Lane(queue, new Pacing(this.#decoders, compactBlocks, form));
     const pieces = new Lane(new SpanQueue([]), new Pacing(this.#decoders, 0, "plain"));
     [this.#sources, this.#pieces, this.#lanes] = [sources, pieces, [pieces, sources]];
@@ -112,7 +112,7 @@ class Download {
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
     signal?.addEventListener("abort", onAbort);
-    const crews = this.items.some(({ file }) => file.compact) ? [this.#threads, this.#decoders] : [this.#threads];
+    const crews = this.items.some(({ file, delta }) => file.compact ?? delta) ? [this.#threads, this.#decoders] : [this.#threads];
     if (threads) await Promise.all(crews.flatMap((crew) => range(0, threads).map(() => crew.add())));
     const ticker = setInterval(() => this.#tick(), TICK_MS);
     this.#following.tick(performance.now());
@@ -187,7 +187,7 @@ class Download {
   #decode(read: RangeRead, block: number, coded: CodedBlock): void {
     const { item } = read.span;
     const decoding: Promise<void> = this.#decoders
-      .decode(item, block, coded)
+      .decode(item, block, coded, read.target.delta)
       .then(
         (bytes) => this.#deliver(read, block, bytes),
         (error: unknown) => this.#retry(newSpan(item, { from: block, to: block + 1 }), read.target, error),
@@ -258,7 +258,8 @@ class Download {
     if (this.#ending.signal.aborted || span.from === span.to) return;
     const following = this.#following;
     const kind = error instanceof Fault ? error.kind : undefined;
-    if (kind === "superseded") return following.place(span);
+    if (kind === "unmatched") target.delta?.unmatched.add(span.from);
+    if (kind === "superseded" || kind === "unmatched") return following.place(span);
     if (kind === "slow") return following.place({ ...span, takeovers: span.takeovers + 1 });
     if (kind === "throttled") this.#laneOf(target).pacing.noteThrottled();
     const waitMs = following.noteFailure(span, target, error) ?? (await this.#targets.noteFailure(span, target, error));
@@ -292,11 +293,14 @@ class Download {
     const { backlog, idleAt, given } = this.#decoders;
     const { pacing, reads, queue } = this.#sources;
     const { form, isFar } = pacing;
-    const isCompact = form === "compact" && (given > 0 || [...reads.keys()].some(({ target }) => target.index));
+    const running = [...reads.keys()];
+    // A delta's requests are long, so most of its blocks may have left the queue.
+    const ofDeltas = sum(running, ({ target, span, next }) => (target.delta ? span.to - next : 0));
+    const isCompact = ofDeltas > 0 || (form === "compact" && (given > 0 || running.some(({ target }) => target.index)));
     // From far away the first blocks take long enough for a thread to be ready for them.
     const needsFirst = isFar && !this.#decoders.hasThreads;
     const needsDecoder = needsFirst || (backlog > 0 && idleAt < this.#tickedAt);
-    if (isCompact && needsDecoder && queue.blocks > THREAD.leastBlocksToDecode) void this.#decoders.add();
+    if (isCompact && needsDecoder && queue.blocks + ofDeltas > THREAD.leastBlocksToDecode) void this.#decoders.add();
     const isBusy = performance.eventLoopUtilization(this.#loop).utilization > THREAD.busy;
     this.#loop = performance.eventLoopUtilization();
     const hasFreeCores = HAS_CORES_TO_SPARE || (!isCompact && this.#decodings.size === 0);

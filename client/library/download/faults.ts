@@ -10,10 +10,10 @@ const SMALL_READ_MS = 30_000;
 
 /**
  * Why a read failed, by what to do about it. `refused`: get new URLs. `throttled`: slow down. `wrong`: this copy
- * cannot be trusted. `slow`: another connection takes over. `superseded`: another source or form does. Any other error
- * is the network's, and is retried.
+ * cannot be trusted. `slow`: another connection takes over. `superseded`: another source or form does. `unmatched`: a
+ * delta's base is not as it was, which is no fault of the copy. Any other error is the network's, and is retried.
  */
-export type FaultKind = "refused" | "throttled" | "wrong" | "stalled" | "slow" | "superseded";
+export type FaultKind = "refused" | "throttled" | "wrong" | "stalled" | "slow" | "superseded" | "unmatched";
 
 export class Fault extends Error {
   constructor(

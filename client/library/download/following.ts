@@ -55,7 +55,7 @@ export class Following {
     private readonly fills: Fills | undefined,
     private readonly parts: FollowingParts,
   ) {
-    for (const item of items) {
+    for (const item of items.filter(({ delta }) => !delta)) {
       const fill = fills?.want(item.file, item.runs);
       if (!fill) continue;
       // An earlier download may have learnt of pieces.

@@ -1,5 +1,7 @@
+// What this disk has of earlier files, so that an update downloads only what has changed.
+
 import { createHash } from "node:crypto";
-import type { FileHandle } from "node:fs/promises";
+import { existsSync } from "node:fs";
 import { groupBy, range } from "../../../protocol/batches.ts";
 import {
   BLOCK_BYTES,
@@ -11,13 +13,15 @@ import {
   SHA256_BYTES,
 } from "../../../protocol/checksums.ts";
 import { fastCrc32 } from "../../../protocol/net/crc32.ts";
-import { readAt, withFile } from "../local/disk.ts";
+import { readFrom } from "../local/disk.ts";
+import { Delta } from "./deltas.ts";
 import { type DiskRequest, fileSink } from "./sinks.ts";
 import type { FileRequest, Sink } from "./spans.ts";
 
-/** A file on this disk, with the SHA-256 that each of its chunks had when it was pulled. */
+/** A file on this disk, with the digest that it had when it was pulled, and the SHA-256 of each of its chunks. */
 export interface ChunkSource {
   location: string;
+  digest?: string;
   chunks?: string;
   /** Another user may have written it, so a chunk is taken only if it has its SHA-256. */
   isUntrusted?: boolean;
@@ -42,15 +46,37 @@ export async function reuseChunks(requests: DiskRequest[], sources: ChunkSource[
   const readChunk: ReadChunk = async (sum, length) => {
     const place = places.get(sum);
     if (!place) return undefined;
-    const read = (file: FileHandle): Promise<Buffer> => readAt(file, buffer.subarray(0, length), place.offset);
     // The source may have been changed or evicted since.
-    const bytes = await withFile(place.location, read).catch(() => undefined);
+    const bytes = await readFrom(place.location, buffer.subarray(0, length), place.offset).catch(() => undefined);
     return bytes && place.isUntrusted && createHash("sha256").update(bytes).digest("hex") !== sum ? undefined : bytes;
   };
   for (const request of requests.filter(({ file }) => file.chunks)) {
     const sink = fileSink(request.location);
     request.runs = await copyBlocks(request, sink, readChunk).finally(sink.close);
   }
+}
+
+/**
+ * Takes out of the files' runs what their deltas can make from the bases among `sources`, of which the last is preferred.
+ * Unchanged blocks are copied here, and the requests that it gives are for the others.
+ */
+export async function takeByDeltas(requests: DiskRequest[], sources: ChunkSource[]): Promise<FileRequest[]> {
+  const byDigest = groupBy(sources, ({ digest }) => digest);
+  const locate = (digest: string): string | undefined =>
+    byDigest.get(digest)?.findLast(({ location }) => existsSync(location))?.location;
+  const taken: FileRequest[] = [];
+  for (const request of requests) {
+    const { file, location, runs } = request;
+    const delta = Delta.of(file, locate);
+    if (!delta) continue;
+    const copying = fileSink(location);
+    const blockSums = Buffer.from(file.crc32, "base64");
+    const { coded, rest } = await delta.copyUnchanged(runs, blockSums, copying.write).finally(copying.close);
+    request.runs = rest;
+    // The reading threads know no bases, so this sink is not shared with them.
+    taken.push({ file, runs: coded, sink: { ...fileSink(location), share: undefined }, delta });
+  }
+  return taken;
 }
 
 /** Writes each requested block that a local chunk has right, and gives the runs that are left. */

@@ -119,6 +119,11 @@ export class BlockWriter {
     if (this.#pending.size >= MOST_PENDING) this.#setFull(true);
   }
 
+  /** Settles once the disk has caught up. Pausing the sockets would not hold back the many blocks of a delta's reply. */
+  async whenNotFull(): Promise<void> {
+    while (this.isFull) await Promise.race(this.#pending);
+  }
+
   async drained(): Promise<void> {
     await Promise.all(this.#pending);
   }

@@ -21,7 +21,8 @@ const AVOID_GROWTH = 4;
 
 /** A span counts all failures of the compact form under this name, so renewals that bring other copies cannot go on for ever. */
 const COMPACT = "compact";
-/** The same for a piece. */
+/** The same for a delta, and for a piece. */
+const DELTA = "delta";
 const PIECE = "piece";
 
 /** Adds a failure to a span's score under this name, and gives the score. */
@@ -64,12 +65,14 @@ export class Failover {
   /** Of the sources that have failed least, the one that the plan prefers. */
   choose({ item, failures }: Span, now: number): Source {
     const doubt = (source: Source): number => {
-      const isSuspect =
-        item.distrusted.has(identityOf(source)) || (this.#avoided.get(storeOf(source))?.until ?? 0) > now;
       const score = failures.get(identityOf(source)) ?? 0;
-      return score >= GIVE_UP_AT ? score : Math.max(Math.floor(score / SWITCH_AT), Number(isSuspect));
+      return score >= GIVE_UP_AT ? score : Math.max(Math.floor(score / SWITCH_AT), Number(this.isSuspect(item, source, now)));
     };
     return item.file.sources.reduce((best, source) => (doubt(source) < doubt(best) ? source : best));
+  }
+
+  isSuspect({ distrusted }: Item, source: Source, now: number): boolean {
+    return distrusted.has(identityOf(source)) || (this.#avoided.get(storeOf(source))?.until ?? 0) > now;
   }
 
   /** Counts a failure against the span, and gives how long it should wait. Throws when there is nothing left to try. */
@@ -98,10 +101,10 @@ export class Failover {
     return Math.max(backoff, identityOf(next) === identityOf(source) ? (fault?.waitMs ?? 0) : 0);
   }
 
-  /** The same for the compact form. The file gives that up where a span would move on, since a plain copy is beside it. */
-  noteCompactFailure(span: Span, source: Source, error: unknown, now: number): number {
+  /** The same for a compact form or a delta. The file gives that up where a span would move on, since it has a plain copy. */
+  noteCompactFailure(span: Span, source: Source, error: unknown, now: number, isDelta = false): number {
     const fault = error instanceof Fault ? error : undefined;
-    const score = countFailure(span, COMPACT, fault);
+    const score = countFailure(span, isDelta ? DELTA : COMPACT, fault);
     if (score < SWITCH_AT) return Math.max(backoffMs(score), fault?.waitMs ?? 0);
     span.item.distrusted.add(identityOf(source));
     // The plain copy would take as long again to show that the store is silent.

@@ -1,6 +1,7 @@
 import { bytesOfRun, type Run } from "../../../protocol/checksums.ts";
 import { clamp, sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
+import type { Delta } from "./deltas.ts";
 
 /** Where a file's checked blocks go. They come in any order. */
 export interface Sink {
@@ -17,6 +18,8 @@ export interface FileRequest {
   file: PlanFile;
   runs: Run[];
   sink: Sink;
+  /** Set if this can bring all the runs, and has bytes for each of their blocks. */
+  delta?: Delta;
 }
 
 export function bytesIn({ file, runs }: FileRequest): number {
@@ -59,6 +62,11 @@ export function restOf(span: Span, next: number): Span {
   return next > span.from ? newSpan(span.item, { from: next, to: span.to }) : span;
 }
 
+/** The delta that a span is to be read by, unless that has failed it. */
+export function deltaFor({ item, from }: Span): Delta | undefined {
+  return item.delta?.unmatched.has(from) ? undefined : item.delta;
+}
+
 function blocksIn(runs: Run[]): number {
   return sum(runs, ({ from, to }) => to - from);
 }
@@ -81,7 +89,10 @@ export class SpanQueue {
     for (const { from, to } of this.#fresh) this.blocks += to - from;
   }
 
-  /** Takes up to `most` adjoining blocks, from what was put back before what is fresh. `isSharing` leaves the last file to the threads. */
+  /**
+   * Takes up to `most` adjoining blocks, or as many bytes of a delta, from what was put back before what is fresh.
+   * `isSharing` leaves the last file to the threads.
+   */
   take(most: number, now: number, isSharing = false): Span | undefined {
     const due = this.#returned.findIndex(({ notBefore }) => notBefore <= now);
     const list = due >= 0 ? this.#returned : this.#fresh;
@@ -98,7 +109,7 @@ export class SpanQueue {
   #cut(list: Span[], index: number, most: number): Span | undefined {
     const span = list[index];
     if (!span) return undefined;
-    const to = Math.min(span.to, span.from + most);
+    const to = deltaFor(span)?.endOfRequest(span, most) ?? Math.min(span.to, span.from + most);
     if (to === span.to) list.splice(index, 1);
     else list[index] = { ...span, from: to, failures: new Map(span.failures) };
     this.blocks -= to - span.from;

@@ -25,8 +25,8 @@ interface Surroundings {
 }
 
 /** A far store's connections are dear to open, so its reads end in the form in which they began. */
-export function isInWrongForm({ span, target: { source, index } }: RangeRead, { form, isFar }: Pacing): boolean {
-  return index !== undefined && ((form === "plain" && !isFar) || span.item.distrusted.has(identityOf(source)));
+export function isInWrongForm({ span, target: { source, index, delta } }: RangeRead, { form, isFar }: Pacing): boolean {
+  return index !== undefined && ((form === "plain" && !isFar && !delta) || span.item.distrusted.has(identityOf(source)));
 }
 
 export function reasonToStop(
@@ -35,11 +35,13 @@ export function reasonToStop(
 ): Fault | undefined {
   const { span, target, silentMs, progress, beganWhileFilling } = read;
   if (silentMs > STALL_MS) return new Fault("stalled", `it sent next to nothing for ${STALL_MS / 1000} s`);
-  const isReplicaReady = beganWhileFilling && !span.item.file.filling;
+  const isReplicaReady = beganWhileFilling && !span.item.file.filling && !target.delta;
   if (isReplicaReady && !targets.isBest(span, target.source, now))
     return new Fault("superseded", "the replica is ready");
   if (isInWrongForm(read, pacing)) return WRONG_FORM;
   if (!target.piece && following.willBring(span.item, read.next)) return new Fault("superseded", "the fill brings it");
+  // Its reply may have crossed the link already, and only be waiting for the disk.
+  if (target.delta?.isLight(span)) return undefined;
   const mayMove = (hasIdle || pacing.isLagging(read)) && span.takeovers < MAX_TAKEOVERS;
   return mayMove && isWorthTakingOver(progress, pacing.usual) ? new Fault("slow", "it is slow") : undefined;
 }

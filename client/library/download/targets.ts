@@ -1,25 +1,28 @@
-// Which object each span is read from: a plain copy of its file, the compact form, or a piece. And what follows a failed read.
+// Which object each span is read from: a plain copy of its file, the compact form, a delta, or a piece. And what follows a failed read.
 
 import { BlockIndex, COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { CompactForm, PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { firstGiven } from "../settings.ts";
+import type { Delta } from "./deltas.ts";
 import { Fault } from "./faults.ts";
 import { Failover, identityOf, isUsable, type Renewal } from "./sources.ts";
-import type { Item, KnownPiece, Span } from "./spans.ts";
+import { deltaFor, type Item, type KnownPiece, type Span } from "./spans.ts";
 import type { Form } from "./tuning.ts";
 
 export interface Target {
   source: Source;
-  /** Only if the source is of the compact form. */
+  /** Only if the source is of the compact form, or a delta. */
   index?: BlockIndex;
+  /** Only if the source is a delta. */
+  delta?: Delta;
   /** Only if the source is a piece. */
   piece?: KnownPiece;
 }
 
 export interface BadSource {
   source: Source;
-  isCompact: boolean;
+  form: Form | "delta";
   file: PlanFile;
   block: number;
   reason: string;
@@ -58,7 +61,14 @@ export class Targets {
     if (span.piece) return { source: span.piece.source, piece: span.piece };
     const source = this.#failover.choose(span, now);
     const isCompactWanted = form === "compact" && source === span.item.file.sources[0];
-    return (isCompactWanted && this.#compactOf(span.item)) || { source };
+    return this.#deltaOf(span, now) ?? ((isCompactWanted && this.#compactOf(span.item)) || { source });
+  }
+
+  #deltaOf(span: Span, now: number): Target | undefined {
+    const delta = deltaFor(span);
+    const source = delta?.sourceIn(span.item.file);
+    if (!delta || !isUsable(source) || this.#failover.isSuspect(span.item, source, now)) return undefined;
+    return { source, index: delta.index, delta };
   }
 
   #compactOf({ file, distrusted }: Item): Target | undefined {
@@ -72,7 +82,7 @@ export class Targets {
       return { source, index };
     } catch (error) {
       distrusted.add(identityOf(source));
-      this.reports.push(this.onBadSource?.({ source, isCompact: true, file, block: 0, reason: messageOf(error) }));
+      this.reports.push(this.onBadSource?.({ source, form: "compact", file, block: 0, reason: messageOf(error) }));
       return undefined;
     }
   }
@@ -86,18 +96,19 @@ export class Targets {
   }
 
   /** Learns from a read that failed at the span's first block, and gives how long the span should wait. */
-  async noteFailure(span: Span, { source, index }: Target, error: unknown): Promise<number> {
+  async noteFailure(span: Span, { source, index, delta }: Target, error: unknown): Promise<number> {
     const { item } = span;
     const kind = error instanceof Fault ? error.kind : undefined;
     const isNews = kind === "wrong" && !item.distrusted.has(identityOf(source));
     const waitMs = index
-      ? this.#failover.noteCompactFailure(span, source, error, performance.now())
+      ? this.#failover.noteCompactFailure(span, source, error, performance.now(), delta !== undefined)
       : this.#failover.noteFailure(span, source, error, performance.now());
-    const bad = { source, isCompact: index !== undefined, file: item.file, block: span.from, reason: messageOf(error) };
+    const form = delta ? "delta" : index ? "compact" : "plain";
+    const bad: BadSource = { source, form, file: item.file, block: span.from, reason: messageOf(error) };
     if (isNews) this.reports.push(this.onBadSource?.(bad));
     // Once all sources have failed, the service may know of others.
     const needsSources = kind === "refused" || (kind === "wrong" && waitMs > 0);
-    const isOfThisPlan = item.file.sources.includes(source) || item.file.compact?.source === source;
+    const isOfThisPlan = [...item.file.sources, item.file.compact?.source, item.file.delta?.source].includes(source);
     if (needsSources && isOfThisPlan) await this.renewal.refresh(item);
     return waitMs;
   }

@@ -53,6 +53,14 @@ export function readSmall(location: string, buffer: Buffer, position = 0): Buffe
   }
 }
 
+/** `readAt` for a file that is not kept open. */
+export async function readFrom(location: string, buffer: Buffer, position: number): Promise<Buffer> {
+  return inPlaceOrPooled(
+    () => readSmall(location, buffer, position),
+    () => withFile(location, (file) => readAt(file, buffer, position)),
+  );
+}
+
 /** What is at a location, behind any links. */
 export async function statOf(location: string): Promise<BigIntStats> {
   return inPlaceOrPooled(

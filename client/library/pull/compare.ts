@@ -19,6 +19,7 @@ import {
   looksExecutable,
   type PulledFile,
   pullsIn,
+  readState,
   untouchedFiles,
 } from "./state.ts";
 
@@ -64,8 +65,24 @@ export async function compareFolder(
 
   const whole = [...known.values()].filter(({ members }) => !members);
   const locations = new Map(whole.map(({ path, digest }) => [digest, join(dir, path)]));
-  const chunkSources = pulled.map(({ path, chunks }) => ({ location: join(dir, path), chunks }));
-  return { kept, needed, outgoing, locations, chunkSources, others };
+  return { kept, needed, outgoing, locations, chunkSources: sourcesIn(dir, state), others };
+}
+
+/** The same, with the contents of another folder, which is only read. */
+export function withFilesOf(beside: string, diff: FolderDiff, { verify }: PullOptions): FolderDiff {
+  const state = readState(beside);
+  const whole = verify === "sha256" ? [] : untouchedFiles(beside, state).filter(({ members }) => !members);
+  return {
+    ...diff,
+    locations: new Map([...whole.map(({ path, digest }) => [digest, join(beside, path)] as const), ...diff.locations]),
+    chunkSources: [...sourcesIn(beside, state), ...diff.chunkSources],
+  };
+}
+
+/** A file that was touched since its pull is among them, since all that is taken from one is checked. */
+function sourcesIn(dir: string, state: FolderState | undefined): ChunkSource[] {
+  const pulled = pullsIn(state).flatMap(({ files }) => files.filter(({ members }) => !members));
+  return pulled.map(({ path, digest, chunks }) => ({ location: join(dir, path), digest, chunks }));
 }
 
 function isSame(file: PulledFile, other: PulledFile | undefined): boolean {

@@ -5,10 +5,10 @@ import { sum } from "../../../protocol/quantities.ts";
 import type { PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { download } from "../download/download.ts";
 import type { Fills } from "../download/fills.ts";
-import { type ChunkSource, reuseChunks } from "../download/reuse.ts";
+import { type ChunkSource, reuseChunks, takeByDeltas } from "../download/reuse.ts";
 import { type Destination, type DiskRequest, missingRuns, toDisk } from "../download/sinks.ts";
 import { describeSource, identityOf, isUsable } from "../download/sources.ts";
-import { bytesIn } from "../download/spans.ts";
+import { bytesIn, type FileRequest } from "../download/spans.ts";
 import { withRightContent } from "../local/file-sums.ts";
 import { track } from "../observer.ts";
 import type { PullOptions } from "./options.ts";
@@ -18,6 +18,11 @@ import { type Need, withRoom } from "./room.ts";
 
 /** If a store has lost everything, each worker reports only this many files, and those that follow report the rest. */
 const MOST_REPORTS = 200;
+const FORM_NAMES = { plain: "", compact: "The compact form of ", delta: "The delta of " };
+
+function isPartlyFromDisk(request: FileRequest): boolean {
+  return bytesIn(request) < request.file.size;
+}
 
 /** Gets the bytes of a release's files, and adds those that came over the network to the reporter's counts. */
 export class Fetcher {
@@ -28,16 +33,18 @@ export class Fetcher {
   readonly #fills: Fills;
   #reports = 0;
 
+  /** With `isDiskUntrusted`, another user may have written a delta's base, and could have made it fit the CRC32s. */
   constructor(
     private readonly service: PlanService,
     private readonly release: string,
     private readonly options: PullOptions,
     private readonly reporter: PullReporter,
+    private readonly isDiskUntrusted = false,
   ) {
     this.#fills = service.followFills();
   }
 
-  /** Completes files: keeps the blocks that an earlier pull left, copies chunks from `sources`, and downloads the rest. */
+  /** Completes files: keeps the blocks that an earlier pull left, makes what it can from `sources`, and downloads the rest. */
   async fetch(
     files: Destination[],
     sources: ChunkSource[],
@@ -50,15 +57,16 @@ export class Fetcher {
     const needs = requests.map((request) => ({ folder: diskOf(request.file), size: bytesIn(request) }));
     await withRoom([...needs, ...otherNeeds], async () => {
       await reuseChunks(requests, sources);
-      await this.#download(requests);
+      await this.#download([...(await takeByDeltas(requests, sources)), ...requests]);
       if (this.options.verify === "sha256") await this.#verify(requests);
+      else if (this.isDiskUntrusted) await this.#verify(requests.filter(isPartlyFromDisk));
     });
   }
 
-  #download(requests: DiskRequest[]): Promise<void> {
+  #download(requests: FileRequest[]): Promise<void> {
     const { service, options, reporter } = this;
     const advance = track(options, "downloading", sum(requests, bytesIn));
-    const renew = service.renewer(this.release);
+    const renew = service.renewer(this.release, requests.some(({ delta }) => delta));
     return download(requests, {
       ...options,
       threads: service.threads,
@@ -72,15 +80,15 @@ export class Fetcher {
       renew: async (paths, signal) => (await renew(paths, signal)).map((file) => this.#withoutForged(file)),
       onBlock: (bytes, source, file) => {
         reporter.sources[source.kind] += bytes;
-        if (options.verify === "sha256") this.#lastSource.set(file.digest, identityOf(source));
+        if (options.verify === "sha256" || this.isDiskUntrusted) this.#lastSource.set(file.digest, identityOf(source));
         advance(bytes);
       },
       onWire: (bytes) => {
         reporter.bytesOnWire += bytes;
       },
-      onBadSource: ({ source, isCompact, file, block, reason }) => {
+      onBadSource: ({ source, form, file, block, reason }) => {
         if (this.#reports === MOST_REPORTS) return undefined;
-        const what = (isCompact ? "The compact form of " : "") + JSON.stringify(file.path);
+        const what = FORM_NAMES[form] + JSON.stringify(file.path);
         options.onNote?.(`${what} could not be read from ${describeSource(source)}: ${reason}.`);
         if (source.copy) this.#reports++;
         return reportBadBlock(service.api, source, block);
@@ -90,12 +98,15 @@ export class Fetcher {
 
   /** Checks the files' digests. One that is wrong is downloaded again, from the sources that have not forged any. */
   async #verify(requests: DiskRequest[]): Promise<void> {
+    if (requests.length === 0) return;
     const right = new Set(await withRightContent(requests, this.options, "verifying"));
     const wrong = requests.filter((request) => !right.has(request));
     if (wrong.length === 0) return;
     for (const { location } of wrong) await rm(location);
-    const again = wrong.map(({ file: tried, location }) => {
-      this.#forged.add(this.#lastSource.get(tried.digest) ?? "");
+    const again = wrong.map((request) => {
+      const { file: tried, location } = request;
+      // If some of it came from the disk, the source may be blameless.
+      if (!isPartlyFromDisk(request)) this.#forged.add(this.#lastSource.get(tried.digest) ?? "");
       const file = this.#withoutForged(tried);
       if (file.sources.length > 0) return toDisk({ file, location });
       throw new WarmstartError("transfer_failed", `${JSON.stringify(file.path)} failed its SHA-256 from every source.`);

@@ -1,5 +1,5 @@
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
@@ -36,8 +36,6 @@ export class PlanService {
   readonly threads: number | undefined;
   /** Which form to read, if that is not left to the rates. */
   readonly form: Form | undefined;
-  /** What a resolve says that it can decode, if a download is to follow it. */
-  readonly forms: number[] | undefined;
   readonly #region: string | undefined;
   readonly #routes: { resolve: string; reports?: string };
 
@@ -49,7 +47,6 @@ export class PlanService {
   ) {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
-    this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
@@ -63,6 +60,12 @@ export class PlanService {
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
     this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+  }
+
+  /** What a resolve says that it can decode, if a download is to follow it. A delta is of no use without earlier files. */
+  forms(hasBases = false): number[] | undefined {
+    if (this.form === "plain") return undefined;
+    return hasBases ? [COMPACT_FORMAT, DELTA_FORMAT] : [COMPACT_FORMAT];
   }
 
   /** Gets a whole plan, all pages of it. */
@@ -83,8 +86,8 @@ export class PlanService {
   }
 
   /** Gives a download its way to new URLs for the files of a release. */
-  renewer(release: string): Renew {
-    const { forms } = this;
+  renewer(release: string, hasBases = false): Renew {
+    const forms = this.forms(hasBases);
     return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
   }
 
@@ -115,10 +118,10 @@ export function badPlan(flaw: string): WarmstartError {
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline } of files) {
+  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
     checkPathOf({ path, kind });
     const hasSums =
-      /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);

@@ -5,8 +5,9 @@ ISA-L inflates without the GIL, so threads decode side by side.
 
 from isal.igzip_lib import IgzipDecompressor, IsalError
 
-from .block_index import STORED, BadCoding
-from .planes import Packed, Plane, interleave, plane_length
+from .block_index import SAME, SPARSE, STORED, XORED, BadCoding
+from .changes import apply_changes, xor_into
+from .planes import Packed, Plane, interleave, load_numpy, plane_length
 
 # A coded plane starts with one byte for its kind, and three for its length.
 _PLANE_HEADER_BYTES = 4
@@ -16,17 +17,43 @@ _BYTES, _PACKED = 0, 1
 _TABLE_BYTES, _HEAD_BYTES = 16, 18
 # Three bytes for its place in the plane, and one for its value.
 _EXCEPTION_BYTES = 4
+# A sparse block starts with the number of its changes. Each of their two bytes has a plane.
+_COUNT_BYTES, _CHANGE_BYTES = 3, 2
 
 
 def decode_block(method: int, coded: memoryview, block: memoryview) -> None:
-    """Fills `block`, which has the plain block's length, or raises `BadCoding`."""
+    """Fills `block`, which has the plain block's length, or raises `BadCoding`.
+
+    If the method needs a reference, `block` must hold that to begin with.
+    """
     if method == STORED:
         if len(coded) != len(block):
             raise BadCoding("a stored block has another length")
         block[:] = coded
-        return
-    lengths = [plane_length(len(block), method, plane) for plane in range(method)]
-    interleave(list(map(_decode_plane, _coded_planes(coded, method), lengths)), block)
+    elif method == SAME:
+        if len(coded):
+            raise BadCoding("an unchanged block has bytes")
+    elif method == SPARSE:
+        count = int.from_bytes(coded[:_COUNT_BYTES], "big")
+        if not 0 < count <= len(block):
+            raise BadCoding("a block has an impossible number of changes")
+        apply_changes(_joined(coded[_COUNT_BYTES:], _CHANGE_BYTES, count * _CHANGE_BYTES), block)
+    elif method in XORED:
+        xor_into(block, _joined(coded, XORED[method], len(block)))
+    else:
+        _join_into(coded, method, block)
+
+
+def _join_into(coded: memoryview, width: int, block: memoryview) -> None:
+    lengths = [plane_length(len(block), width, plane) for plane in range(width)]
+    interleave(list(map(_decode_plane, _coded_planes(coded, width), lengths)), block)
+
+
+def _joined(coded: memoryview, width: int, length: int) -> memoryview:
+    # What follows needs it in any case.
+    load_numpy()
+    _join_into(coded, width, joined := memoryview(bytearray(length)))
+    return joined
 
 
 def _coded_planes(coded: memoryview, width: int) -> list[memoryview]:

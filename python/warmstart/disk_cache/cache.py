@@ -8,6 +8,7 @@ from itertools import chain
 
 from ..api import given
 from ..checksums import digest_at
+from ..download.deltas import bases_of
 from ..download.fetch import Fetcher, PartialFile
 from ..download.reuse import ChunkSource
 from ..download.sinks import wrong_blocks
@@ -24,6 +25,12 @@ def is_shared(root: str) -> bool:
     """Whether another user could change what is in it."""
     top = os.stat(root)
     return shared_mode(top) is not None or top.st_uid != os.geteuid()
+
+
+def has_blobs(root: str) -> bool:
+    with suppress(OSError), os.scandir(f"{root}/blobs") as blobs:
+        return any(blobs)
+    return False
 
 
 class DiskCache:
@@ -107,6 +114,9 @@ class DiskCache:
         # Trimming reads every entry, so it is done once and not for each page.
         @cache
         def make_room() -> None:
+            # Bases go last, but they do go if the cap leaves no room for both versions. Those that stay are leased.
+            for digest in bases_of(files):
+                self.index.touch(digest)
             self.index.trim(sum(file["size"] for file in files if not stats_at(self.blob(file["digest"]))))
 
         def fill_page(page: list[PlanFile], locks: Locks) -> None:
@@ -125,10 +135,12 @@ class DiskCache:
         of_others = [source for file in files for source in self._claim_partial(file, locks)]
         partials = [PartialFile(self.index.partial(file["digest"]), file) for file in files]
         sources = chain(fetcher.chunk_sources, of_others, self._chunk_sources())
-        with room_for([(self.root, sum(each.bytes_lacking for each in partials))]):
-            fetcher._replace(check=check, chunk_sources=sources, cache=self.root).fetch(
-                partials, needs_proof=self._is_shared
-            )
+        wanted = bases_of(files)
+        bases = {**fetcher.bases, **{digest: self.blob(digest) for digest in wanted if stats_at(self.blob(digest))}}
+        fetcher = fetcher._replace(check=check, chunk_sources=sources, bases=bases, cache=self.root)
+        room = room_for([(self.root, sum(each.bytes_lacking for each in partials))])
+        with room, self.index.leased(wanted) if wanted else nullcontext():
+            fetcher.fetch(partials, needs_proof=self._is_shared)
         locks.confirm()
         for each in partials:
             self._write_entry(each.file)

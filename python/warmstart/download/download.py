@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..checksums import BLOCK_BYTES
+from ..checksums import BLOCK_BYTES, as_runs
 from ..errors import WarmstartError
 from ..local.process import start_thread
 from ..net.connections import Pool
@@ -57,7 +57,7 @@ class Download:
         self._renewal = Renewal(items, service, release)
         self._pool = Pool()
         self._targets = Targets(reporter)
-        compact_blocks = sum(item.blocks_left for item in items if "compact" in item.file)
+        compact_blocks = sum(item.blocks_left for item in items if "compact" in item.file and not item.delta)
         self._sources, self._pieces = (
             Lane(SpanQueue(spread), Pacing(compact_blocks)),
             Lane(SpanQueue(spread), Pacing(0)),
@@ -73,7 +73,7 @@ class Download:
         self._failure: BaseException | None = None
         self._lanes = [self._sources]
         # A piece is checked by CRC32 alone, so it may have been what was forged.
-        followed = [item for item in items if item.is_filling and not item.forged]
+        followed = [item for item in items if item.is_filling and not item.forged and not item.delta]
         later = [file for file in later if "fill" in file]
         if followed or later:
             # Imports are part of a cold start, and one in a warm region has no use for these.
@@ -158,8 +158,11 @@ class Download:
                 rest = self._recover(read, fault) if fault and not self._ended.is_set() else None
                 with self._guard:
                     self._lane_of(read).busy -= 1
-                    if rest:
-                        (self._following.place if self._following else self._sources.queue.put_back)(rest)
+                    if read.target.delta:
+                        read.target.delta.unmatched.update(read.unmatched)
+                    unmatched = [Span(read.span.item, run) for run in as_runs(read.unmatched)]
+                    for span in [*unmatched, rest] if rest else unmatched:
+                        (self._following.place if self._following else self._sources.queue.put_back)(span)
         except BaseException as error:
             self.stop(error)
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..checksums import bytes_in
 from ..errors import WarmstartError, quoted
 from ..local.files import has_content, remove
 from ..plans import PlanFile, PlanService
 from ..prefetching.join import take_prefetched
 from ..report import PullReporter
+from .deltas import Bases
 from .download import Download
-from .reuse import ChunkSource, index_chunks, reuse_chunks
+from .reuse import ChunkSource, index_chunks, reuse_chunks, take_by_delta
 from .sinks import FileSink, missing_runs
 from .sources import without_sources
 from .spans import Item
@@ -34,13 +34,13 @@ class PartialFile(Item):
         self.location = location
 
     @property
-    def bytes_lacking(self) -> int:
-        return sum(bytes_in(self.file["size"], run) for run in self.runs)
+    def is_partly_from_disk(self) -> bool:
+        return self.bytes_lacking < self.file["size"]
 
     def start_again(self) -> None:
         """After it has failed its digest."""
         # If some of it came from the disk, the source may be blameless.
-        if self.bytes_lacking == self.file["size"]:
+        if not self.is_partly_from_disk:
             # A plain copy is blamed last, since it may be the only source.
             self.forged.add(next(filter(None, map(self.last_sources.get, ("piece", "compact", "plain")))))
         self.last_sources.clear()
@@ -64,21 +64,25 @@ class Fetcher(NamedTuple):
     cache: str | None = None
     # Files that the caller will fetch afterwards, so that their fills learn of them now.
     later: Sequence[PlanFile] = ()
+    bases: Bases = {}
 
     def fetch(self, files: Sequence[PartialFile], needs_proof: bool = False) -> None:
+        """With `needs_proof` another user may have written what the disk has, and made it fit the CRC32s."""
         if any("chunks" in each.file for each in files):
             index = index_chunks(self.chunk_sources)
             for each in files:
                 reuse_chunks(each, index, needs_proof)
         take_prefetched(files, self.service, self.release, self.cache, self.check)
+        by_delta = [item for each in files if (item := take_by_delta(each, each.location, self.bases, self.check))]
         while files:
-            self._download([each for each in files if each.runs])
-            checked = files if self.checks_digests else []
+            self._download([each for each in (*by_delta, *files) if each.runs])
+            by_delta = []
+            checked = [each for each in files if self.checks_digests or (needs_proof and each.is_partly_from_disk)]
             files = [each for each in checked if not has_content(each.location, each.file["size"], each.file["digest"])]
             for each in files:
                 each.start_again()
 
-    def _download(self, files: list[PartialFile]) -> None:
+    def _download(self, files: list[Item]) -> None:
         if lacking := next((each.file for each in files if not each.file["sources"]), None):
             raise NotOnDisk("not_found", f"This disk does not have {quoted(lacking['path'])}.")
         total, before = sum(each.bytes_lacking for each in files), sum(self.reporter.sources.values())

@@ -4,7 +4,7 @@ from http.client import HTTPResponse
 from urllib.parse import urljoin, urlsplit
 
 from ..checksums import BLOCK_BYTES, block_length, bytes_in, crc32
-from ..compact.block_index import STORED, BadCoding
+from ..compact.block_index import STORED, BadCoding, needs_reference
 from ..compact.decode import decode_block
 from ..errors import message_of
 from ..net.connections import NETWORK_ERRORS, Connection, Pool, target_of
@@ -30,9 +30,11 @@ class RangeRead:
     def __init__(self, span: Span, target: Target) -> None:
         self.span = span
         self.target = target
-        self.source, self._index, self._piece = target
+        self.source, self._index, self._piece, self._delta = target
         # The first block that has not been kept.
         self.next = span.blocks.start
+        # The blocks before it that were passed over, since a delta's bases are not as they were.
+        self.unmatched: list[int] = []
         # These count bytes on the wire.
         self.length = len(self._range_of(span.blocks))
         self.received = self._received_when_kept = 0
@@ -70,16 +72,22 @@ class RangeRead:
             for place in landing:
                 self._fill(response, place)
             self.is_occupied = True
-            decoding_seconds = 0.0 if method == STORED else _decode(method, landing[0], places, view)
+            # Only files are read by delta, and a file's block has one place.
+            has_reference = not self._delta or self._delta.read_reference(block, places[0])
+            decoding_seconds = _decode(method, landing[0], places, view) if has_reference and method != STORED else 0.0
             crc = 0
             for place in places:
                 crc = crc32(place, crc)
-            if crc != item.block_sums[block]:
+            if is_right := has_reference and crc == item.block_sums[block]:
+                item.sink.keep(block, view)
+            elif needs_reference(method):
+                self.unmatched.append(block)
+            else:
                 raise Fault("wrong", f"the block at byte {block * BLOCK_BYTES} failed its checksum")
-            item.sink.keep(block, view)
             self.is_occupied = False
             self.next, self._received_when_kept = block + 1, self.received
-            on_block(len(view), decoding_seconds)
+            if is_right:
+                on_block(len(view), decoding_seconds)
 
     def finish(self, pool: Pool, may_reuse: bool) -> None:
         connection, response, self._connection = self._connection, self._response, None

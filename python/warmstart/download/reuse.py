@@ -1,11 +1,14 @@
-"""Copies the chunks that other files on this disk have, so that an update downloads only what has changed."""
+"""Copies what other files on this disk have, so that an update downloads only what has changed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
 from itertools import chain, groupby
 
 from ..checksums import BLOCK_BYTES, BLOCKS_PER_CHUNK, CHUNK_BYTES, as_runs, block_length, crc32, split_chunk_sums
+from ..compact.block_index import SAME
+from .deltas import Bases, delta_of
+from .sinks import FileSink
 from .spans import Item
 
 # A file's location, and the sums of its chunks as a plan gives them.
@@ -51,6 +54,33 @@ def reuse_chunks(item: Item, index: ChunkIndex, needs_proof: bool = False) -> No
     by_chunk = groupby(chain(*item.runs), lambda block: block // BLOCKS_PER_CHUNK)
     with closing(item.sink):
         item.runs = as_runs(block for chunk, blocks in by_chunk for block in still_lacking(chunk, list(blocks)))
+
+
+def take_by_delta(item: Item, location: str, bases: Bases, check: Callable[[], None]) -> Item | None:
+    """Takes out of the item's runs what its delta can make from the bases.
+
+    Unchanged blocks are copied here, and the item that it gives is for the others.
+    """
+    if not (delta := delta_of(item.file, bases)):
+        return None
+    buffer = memoryview(bytearray(BLOCK_BYTES))
+
+    def copy_block(block: int) -> bool:
+        check()
+        view = buffer[: block_length(item.file["size"], block)]
+        if is_right := delta.read_reference(block, view) and crc32(view, 0) == item.block_sums[block]:
+            item.sink.keep(block, view)
+        return is_right
+
+    coded, rest = [], []
+    with closing(item.sink):
+        for block in chain(*item.runs):
+            if delta.index.method_of(block) != SAME and delta.has_bases_of(block):
+                coded.append(block)
+            elif not (delta.has_bases_of(block) and copy_block(block)):
+                rest.append(block)
+    item.runs = as_runs(rest)
+    return Item(item.file, as_runs(coded), FileSink(location), delta)
 
 
 def _read_at(location: str, offset: int, view: memoryview) -> memoryview:

@@ -26,8 +26,8 @@ AVOID_STORE_S, _AVOID_GROWTH = 10.0, 4
 _LOOK_FOR_REPLICA_S = 2.0
 # A span counts all failures of the compact form under this name, so renewals that bring other copies come to an end.
 _COMPACT = "compact"
-# The same for a piece.
-_PIECE = "piece"
+# The same for a delta, and for a piece.
+_DELTA, _PIECE = "delta", "piece"
 
 
 def _count_failure(span: Span, name: str, fault: Fault) -> int:
@@ -55,7 +55,7 @@ def without_sources(file: PlanFile, identities: Collection[str]) -> PlanFile:
 
 
 def _all_sources(file: PlanFile) -> list[Source]:
-    return [*file["sources"], file["compact"]["source"]] if "compact" in file else file["sources"]
+    return [*file["sources"], *(form["source"] for form in (file.get("compact"), file.get("delta")) if form)]
 
 
 def _store_of(source: Source) -> str:
@@ -80,12 +80,14 @@ class Failover:
         """The most preferred of the plain sources with the least against them."""
 
         def penalty(source: Source) -> int:
-            until, _ = self._avoided.get(_store_of(source), (now, 0))
-            is_suspect = identity_of(source) in span.item.distrusted or until > now
             score = span.failures.get(identity_of(source), 0)
-            return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(is_suspect))
+            return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(self.is_suspect(span.item, source, now)))
 
         return min(span.item.file["sources"], key=penalty)
+
+    def is_suspect(self, item: Item, source: Source, now: float) -> bool:
+        until, _ = self._avoided.get(_store_of(source), (now, 0))
+        return identity_of(source) in item.distrusted or until > now
 
     def note_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
         """Counts a failure against the span, and gives how long it should wait. Raises when nothing is left to try."""
@@ -109,9 +111,9 @@ class Failover:
         wait = backoff(1 if fault.kind == "wrong" else failures[following])
         return max(wait, fault.wait if following == identity else 0.0)
 
-    def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float) -> float:
-        """The same for the compact form, which a file gives up where a span would move on to another source."""
-        score = _count_failure(span, _COMPACT, fault)
+    def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float, is_delta: bool = False) -> float:
+        """The same for a compact form or a delta, which a file gives up where a span would move to another source."""
+        score = _count_failure(span, _DELTA if is_delta else _COMPACT, fault)
         if score < _SWITCH_AT:
             return max(backoff(score), fault.wait)
         span.item.distrusted.add(identity_of(source))
@@ -131,7 +133,8 @@ class Renewal:
 
     def __init__(self, items: Sequence[Item], service: PlanService, release: str) -> None:
         self._items = items
-        self._resolve = partial(service.resolve, release=release, purpose="renew")
+        has_bases = any(item.delta for item in items)
+        self._resolve = partial(service.resolve, release=release, purpose="renew", has_bases=has_bases)
         self._renewing = threading.Lock()
         self._looked_at = time.monotonic()
 
@@ -149,9 +152,12 @@ class Renewal:
                     # The rest is kept, since a renewal's plan has no chunk sums and no tensors.
                     renewed: PlanFile = {**each.file, "sources": file["sources"], "filling": file.get("filling", False)}
                     renewed.pop("compact", None)
+                    renewed.pop("delta", None)
                     renewed.pop("fill", None)
                     if "compact" in file:
                         renewed["compact"] = file["compact"]
+                    if "delta" in file:
+                        renewed["delta"] = file["delta"]
                     if "fill" in file:
                         renewed["fill"] = file["fill"]
                     each.file = renewed

@@ -5,18 +5,21 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from ..checksums import block_sums
+from ..checksums import block_sums, bytes_in
 from ..plans import PlanFile, Source
+from .deltas import Delta
 from .sinks import Sink
 
 
 class Item:
     """A file to download: the runs of blocks that are lacking, and where to put them."""
 
-    def __init__(self, file: PlanFile, runs: list[range], sink: Sink) -> None:
+    def __init__(self, file: PlanFile, runs: list[range], sink: Sink, delta: Delta | None = None) -> None:
         self.file = file
         self.runs = runs
         self.sink = sink
+        # Set if this can bring all the runs, and has bytes for each of their blocks.
+        self.delta = delta
         self.block_sums = block_sums(file["crc32"])
         # Counted down by the download that has it.
         self.blocks_left = 0
@@ -27,6 +30,10 @@ class Item:
         self.forged: set[str] = set()
         # By form, and under "piece" for those, the source of the last block.
         self.last_sources: dict[str, str] = {}
+
+    @property
+    def bytes_lacking(self) -> int:
+        return sum(bytes_in(self.file["size"], run) for run in self.runs)
 
     @property
     def is_filling(self) -> bool:
@@ -56,6 +63,12 @@ class Span:
         self.failures: dict[str, int] = {}
         self.takeovers = 0
         self.not_before = 0.0
+
+    @property
+    def delta(self) -> Delta | None:
+        """What it is to be read by, unless that has failed it."""
+        delta = self.item.delta
+        return delta if delta and self.blocks.start not in delta.unmatched else None
 
     def part(self, blocks: range) -> "Span":
         part = Span(self.item, blocks, self.piece)
@@ -94,7 +107,7 @@ class SpanQueue:
         self.blocks += len(span.blocks)
 
     def take(self, most: int, now: float) -> Span | None:
-        """Up to `most` adjoining blocks, from what was put back before what is fresh."""
+        """Up to `most` adjoining blocks, or as many bytes of a delta, from what was put back before what is fresh."""
         for index, span in enumerate(self._returned):
             if span.not_before <= now:
                 return self._cut(self._returned, index, most)
@@ -108,6 +121,7 @@ class SpanQueue:
 
     def _cut(self, spans: deque[Span], index: int, most: int) -> Span:
         span = spans[index]
+        most = span.delta.blocks_in_request(span.blocks, most) if span.delta else most
         taken = span.part(span.blocks[:most])
         taken.not_before = 0.0
         span.blocks = span.blocks[most:]

@@ -28,8 +28,8 @@ def is_worth_keeping(read: RangeRead, pacing: Pacing) -> bool:
 
 def is_in_wrong_form(read: RangeRead, pacing: Pacing) -> bool:
     """A far store's connections are dear to open, so its reads end in the form in which they began."""
-    is_outrun = pacing.form == "plain" and not pacing.is_far
-    return read.target.form == "compact" and (is_outrun or identity_of(read.source) in read.span.item.distrusted)
+    is_outrun = pacing.form == "plain" and not pacing.is_far and not read.target.delta
+    return read.target.form != "plain" and (is_outrun or identity_of(read.source) in read.span.item.distrusted)
 
 
 def reason_to_stop(
@@ -38,9 +38,12 @@ def reason_to_stop(
     span = read.span
     if read.silence > _STALL_S:
         return Fault("stalled", f"it sent next to nothing for {_STALL_S:g} s")
-    is_replica_ready = read.began_while_filling and not span.item.file.get("filling")
+    is_replica_ready = read.began_while_filling and not span.item.file.get("filling") and not read.target.delta
     if is_replica_ready and not targets.is_best(span, read.source, now):
         return Fault("superseded", "the replica is ready")
+    # Its reply may have crossed the link already, and only be waiting for the disk.
+    if read.target.delta and read.target.delta.is_light(span.blocks):
+        return None
     may_move = (has_idle_reader or _is_lagging(read, pacing)) and span.takeovers < _MAX_TAKEOVERS
     if may_move and is_worth_taking_over(read.progress, pacing.usual):
         return Fault("slow", "it is slow")

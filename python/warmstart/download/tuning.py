@@ -12,7 +12,7 @@ LEAST_CONNECTIONS, FIRST_CONNECTIONS, MOST_CONNECTIONS = 2, 8, 64
 # A far store limits each connection, and finding that out by doubling would cost a twentieth of a large pull.
 FAR_CONNECTIONS = 32
 FAR_S = 0.02
-LEAST_BLOCKS, _MOST_BLOCKS = 2, 64
+LEAST_BLOCKS, MOST_BLOCKS = 2, 64
 _REQUEST_S, _REQUEST_LATENCIES = 0.8, 20
 # More connections must have bought this much speed to be kept.
 _WORTHWHILE_GAIN = 1.15
@@ -89,7 +89,7 @@ def blocks_per_request(queued: int, connections: int, usual: Pace) -> int:
     """Long enough to spend little time on latency. Near the end they shrink, so that all connections end together."""
     in_time = usual.rate * max(_REQUEST_S, _REQUEST_LATENCIES * usual.latency) / BLOCK_BYTES
     least = 1 if connections >= FAR_CONNECTIONS else LEAST_BLOCKS
-    return max(least, min(_MOST_BLOCKS, math.ceil(min(in_time, queued / (2 * connections)))))
+    return max(least, min(MOST_BLOCKS, math.ceil(min(in_time, queued / (2 * connections)))))
 
 
 def adapt(state: Concurrency, window: Window, cores: int) -> Concurrency:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict, cast
 
 from ..api import Api, given
-from ..disk_cache.cache import DiskCache
+from ..disk_cache.cache import DiskCache, has_blobs
 from ..download.fetch import Fetcher, NotOnDisk, OnProgress
 from ..errors import Note, Unreachable, WarmstartError, log_note, quoted
 from ..globs import as_list, describe_selection, is_selected
@@ -27,7 +27,7 @@ from .offline import OFFLINE_NOTE, PATIENCE_S, SavedPlan
 from .resume import resume_switch
 from .stage import Stager
 from .staging import Staging
-from .state import FolderState, Options, PulledFile, blank_state, kind_of, paths_of, pulls_in, read_state
+from .state import FolderState, Options, PulledFile, blank_state, kind_of, located_files, paths_of, pulls_in, read_state
 from .switch import switch_folder
 
 
@@ -171,6 +171,7 @@ class Update:
         try:
             plan = self._service.resolve(
                 within=PATIENCE_S if fallback else math.inf,
+                has_bases=bool(state or options.beside or (self._cache and has_blobs(self._cache))),
                 release=options.release,
                 include=options.include or None,
                 exclude=options.exclude or None,
@@ -234,10 +235,17 @@ class Update:
     def _apply(self, resolved: _Resolved, staging: Staging, locks: Locks) -> None:
         (state, plan, outage), dir, options, reporter = resolved, self._dir, self._options, self._reporter
         diff = compare_folder(dir, state, plan, None if outage else self._service, options)
-        old_files = state["files"] if state else []
-        on_disk = [(f"{dir}/{pulled['path']}", pulled["chunks"]) for pulled in old_files if "chunks" in pulled]
+        earlier = located_files(options.beside, read_state(options.beside)) if options.beside else []
+        earlier += located_files(dir, state)
         fetcher = Fetcher(
-            self._service, plan["release"], reporter, locks.check, options.checks_digests, on_disk, self._on_progress
+            self._service,
+            plan["release"],
+            reporter,
+            locks.check,
+            options.checks_digests,
+            [(location, pulled["chunks"]) for location, pulled in earlier if "chunks" in pulled],
+            self._on_progress,
+            bases={pulled["digest"]: location for location, pulled in earlier if os.path.isfile(location)},
         )
         cache = DiskCache(self._cache, self._cache_size, reporter.note) if self._cache else None
         with cache.using(plan, options.link) if cache else nullcontext():

@@ -29,6 +29,8 @@ class Options(NamedTuple):
     checks_digests: bool
     cache: str | None
     cache_size: int | str | None
+    # Another pulled folder, from which unchanged files and the bases of deltas are taken.
+    beside: str | None = None
 
 
 class Leaf(TypedDict):
@@ -147,3 +149,9 @@ def untouched_files(dir: str, state: FolderState | None) -> list[PulledFile]:
         for pulled in state["files"]
         if all("stamp" in leaf and stamp_of(dir, pulled, leaf) == leaf["stamp"] for leaf in leaves_of(pulled))
     ]
+
+
+def located_files(dir: str, state: FolderState | None) -> list[tuple[str, PulledFile]]:
+    """Each file that pulls have left in a folder, after its location. It may have been changed since."""
+    files = [pulled for pull in pulls_in(state) for pulled in pull["files"] if "members" not in pulled]
+    return [(f"{dir}/{pulled['path']}", pulled) for pulled in files]

@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 from ..api import Api
 from ..checksums import sha256_hex
 from ..disk_cache.index import CacheIndex
+from ..download.deltas import bases_of
 from ..download.fetch import Fetcher, PartialFile
 from ..errors import WarmstartError, log_note, quoted
 from ..folder.folders import Folders, check_no_obstacles
 from ..folder.staging import remove_staging_behind, staging_behind
-from ..folder.state import kind_of
+from ..folder.state import kind_of, located_files, read_state
 from ..globs import as_list
 from ..local.files import clone, has_content, looks_executable, remove, room_for, stats_at, writing_to
 from ..local.lock import Locks
@@ -176,7 +177,9 @@ class _Library:
             raise WarmstartError("not_found", message, "A pack, and what is in it, comes only with a pull.")
 
     def _plan(self, paths: list[str]) -> Plan:
-        plan = (self._service if self._release else self._live).resolve(paths=paths, release=self._release or None)
+        has_bases = bool(self._index.listed() or read_state(self._dir))
+        resolve = (self._service if self._release else self._live).resolve
+        plan = resolve(paths=paths, release=self._release or None, has_bases=has_bases)
         for warning in plan.get("warnings", []):
             log_note(warning)
         self._note_contents(plan, paths)
@@ -238,11 +241,23 @@ class _Library:
         self._reporter.begin(self._release)
         files = {file["path"]: file for file in plan["files"]}
         wanted = [PartialFile(location, files[path]) for path, location in partials.items()]
-        with room_for((self._disk_of(place, each.file["path"]), each.bytes_lacking) for each in wanted):
-            Fetcher(self._service, self._release, self._reporter, locks.check).fetch(wanted)
+        bases = self._locate(bases_of(each.file for each in wanted))
+        room = room_for((self._disk_of(place, each.file["path"]), each.bytes_lacking) for each in wanted)
+        keys = [sha256_hex(location.removeprefix(f"{self._dir}/")) for location in bases.values()]
+        with room, self._index.leased(keys) if keys else nullcontext():
+            Fetcher(self._service, self._release, self._reporter, locks.check, bases=bases).fetch(wanted)
         # What a prefetch has fetched is part of the cold start, which is reported when the model is loaded.
         if not self._reporter.bytes_on_wire:
             self._reporter.begin(None)
+
+    def _locate(self, digests: Collection[str]) -> dict[str, str]:
+        """Where a pull or a fetch has put each of these contents, under any name."""
+        if not digests:
+            return {}
+        found = [(pulled["digest"], location) for location, pulled in located_files(self._dir, read_state(self._dir))]
+        for entry in filter(None, map(self._index.entry, self._index.listed())):
+            found.append((str(entry.get("digest")), f"{self._dir}/{entry['path']}"))
+        return {digest: location for digest, location in found if digest in digests and os.path.isfile(location)}
 
     def _evict(self, place: LibraryFiles, incoming: dict[str, int]) -> None:
         """Makes room for so many bytes at each path."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain
 
-from ..disk_cache.cache import DiskCache
+from ..disk_cache.cache import DiskCache, has_blobs
 from ..download.fetch import Fetcher, NotOnDisk
 from ..local.process import start_thread
 from ..plans import Plan, PlanFile
@@ -161,7 +161,8 @@ class DiskSpool:
             if file["digest"] in signed and signed[file["digest"]].get("filling"):
                 del signed[file["digest"]]
         unsigned = [file for file in (*files, *later) if file["digest"] not in signed]
-        signed.update((file["digest"], file) for file in access.sign(unsigned, chunks=True))
+        fresh = access.sign(unsigned, chunks=True, has_bases=has_blobs(cache.root))
+        signed.update((file["digest"], file) for file in fresh)
         fetcher = fetcher._replace(later=[signed[file["digest"]] for file in later])
         cache.fill([signed.pop(file["digest"]) for file in files], fetcher)
 

@@ -25,11 +25,11 @@ class Access(NamedTuple):
     # Those of its plans. A call that resolves for itself has them already, so they are not notes.
     warnings: set[str]
 
-    def sign(self, files: Sequence[PlanFile], chunks: bool | None = None) -> list[PlanFile]:
+    def sign(self, files: Sequence[PlanFile], chunks: bool | None = None, has_bases: bool = False) -> list[PlanFile]:
         """The same files, with their sources."""
         signed: dict[str, PlanFile] = {}
         for page in in_pages([file["path"] for file in files], PAGE_FILES):
-            plan = self.service.resolve(release=self.release, paths=page, chunks=chunks)
+            plan = self.service.resolve(release=self.release, paths=page, chunks=chunks, has_bases=has_bases)
             signed.update((file["path"], file) for file in plan["files"])
             self.warnings.update(plan.get("warnings", []))
         for file in files:
