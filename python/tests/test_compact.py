@@ -12,20 +12,23 @@ from pathlib import Path
 
 import pytest
 from warmstart.checksums import BLOCK_BYTES, block_count, block_length
-from warmstart.compact.block_index import WIDTHS, BadCoding, BlockIndex
+from warmstart.compact.block_index import DELTA_FORMAT, WIDTHS, BadCoding, BlockIndex
 from warmstart.compact.decode import decode_block
 from warmstart.compact.planes import Packed, by_shifts, by_slices
 
-VECTORS = json.loads((Path(__file__).parents[2] / "test/compact-vectors.json").read_bytes())
+VECTORS, DELTA_VECTORS = (
+    json.loads((Path(__file__).parents[2] / f"test/{form}-vectors.json").read_bytes()) for form in ("compact", "delta")
+)
 
 
-def each(group):
-    return pytest.mark.parametrize("case", VECTORS[group], ids=lambda case: case["name"])
+def each(group, vectors=VECTORS):
+    return pytest.mark.parametrize("case", vectors[group], ids=lambda case: case["name"])
 
 
-def decoded(method, coded, length):
+def decoded(method, coded, length, reference=b""):
     """Decodes to an odd address, as into a tensor that follows a header of any length."""
     memory = bytearray(length + 2)
+    memory[1 : 1 + len(reference)] = reference
     decode_block(method, memoryview(coded), memoryview(memory)[1:-1])
     assert memory[0] == memory[-1] == 0
     return memory[1:-1]
@@ -68,6 +71,39 @@ def test_an_index(case):
 def test_a_bad_index_is_refused(case):
     with pytest.raises(BadCoding):
         BlockIndex(b64decode(case["index"]), case["size"])
+
+
+@each("blocks", DELTA_VECTORS)
+def test_a_block_of_a_delta(case):
+    plain, coded, reference = (b64decode(case[field]) for field in ("plain", "coded", "reference"))
+    assert decoded(case["method"], coded, len(plain), reference) == plain
+    # Damage is refused, or stays in its place.
+    chance = random.Random(case["name"])
+    for _ in range(200 if coded else 0):
+        with suppress(BadCoding):
+            decoded(case["method"], damaged(chance, coded), len(plain), reference)
+
+
+@each("badBlocks", DELTA_VECTORS)
+def test_a_bad_block_of_a_delta_is_refused(case):
+    with pytest.raises(BadCoding):
+        decoded(case["method"], b64decode(case["coded"]), case["length"])
+
+
+@each("indexes", DELTA_VECTORS)
+def test_an_index_of_a_delta(case):
+    entries, blocks = b64decode(case["index"]), range(block_count(case["size"]))
+    index = BlockIndex(entries, case["size"], DELTA_FORMAT)
+    assert [index.method_of(block) for block in blocks] == case["methods"]
+    assert [*(index.range_of(blocks[block:]).start for block in blocks), index.object_size] == case["offsets"]
+    with pytest.raises(BadCoding):
+        BlockIndex(entries, case["size"])
+
+
+@each("badIndexes", DELTA_VECTORS)
+def test_a_bad_index_of_a_delta_is_refused(case):
+    with pytest.raises(BadCoding):
+        BlockIndex(b64decode(case["index"]), case["size"], DELTA_FORMAT)
 
 
 @pytest.mark.parametrize("width", WIDTHS)

@@ -233,11 +233,7 @@ def _has_sound_map(delta: DeltaForm) -> bool:
 
 def _is_usable(compact: CompactForm, format: int) -> bool:
     with suppress(KeyError, TypeError, AttributeError):
-        return (
-            compact["format"] == format
-            and isinstance(compact["index"], str)
-            and is_url(compact["source"]["url"])
-        )
+        return compact["format"] == format and isinstance(compact["index"], str) and is_url(compact["source"]["url"])
     return False
 
 

@@ -3,7 +3,20 @@
 
 import { randomUUID } from "node:crypto";
 import { rmSync, type Stats, statSync } from "node:fs";
-import { chmod, chown, lstat, mkdir, opendir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import {
+  chmod,
+  chown,
+  lstat,
+  mkdir,
+  opendir,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  stat,
+  utimes,
+  writeFile,
+} from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { comparePaths } from "../../../protocol/paths.ts";

@@ -81,7 +81,12 @@ export class Decoders {
   }
 
   /** Takes a block in a buffer of the pool, and gives the checked plain block in another, or else throws a `Fault`. */
-  async decode({ file, blockSums }: Item, block: number, { method, bytes }: CodedBlock, delta?: Delta): Promise<Buffer> {
+  async decode(
+    { file, blockSums }: Item,
+    block: number,
+    { method, bytes }: CodedBlock,
+    delta?: Delta,
+  ): Promise<Buffer> {
     this.given++;
     const coded = bytes.length < SHORT_BLOCK_BYTES ? new Uint8Array(bytes) : bytes;
     if (coded !== bytes) this.pool.giveBack(bytes);

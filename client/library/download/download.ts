@@ -112,7 +112,9 @@ class Download {
     const onAbort = (): void => this.#end(signal?.reason);
     const ended = new Promise((resolve) => this.#ending.signal.addEventListener("abort", resolve));
     signal?.addEventListener("abort", onAbort);
-    const crews = this.items.some(({ file, delta }) => file.compact ?? delta) ? [this.#threads, this.#decoders] : [this.#threads];
+    const crews = this.items.some(({ file, delta }) => file.compact ?? delta)
+      ? [this.#threads, this.#decoders]
+      : [this.#threads];
     if (threads) await Promise.all(crews.flatMap((crew) => range(0, threads).map(() => crew.add())));
     const ticker = setInterval(() => this.#tick(), TICK_MS);
     this.#following.tick(performance.now());

@@ -66,7 +66,9 @@ export class Failover {
   choose({ item, failures }: Span, now: number): Source {
     const doubt = (source: Source): number => {
       const score = failures.get(identityOf(source)) ?? 0;
-      return score >= GIVE_UP_AT ? score : Math.max(Math.floor(score / SWITCH_AT), Number(this.isSuspect(item, source, now)));
+      return score >= GIVE_UP_AT
+        ? score
+        : Math.max(Math.floor(score / SWITCH_AT), Number(this.isSuspect(item, source, now)));
     };
     return item.file.sources.reduce((best, source) => (doubt(source) < doubt(best) ? source : best));
   }

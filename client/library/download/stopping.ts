@@ -26,7 +26,9 @@ interface Surroundings {
 
 /** A far store's connections are dear to open, so its reads end in the form in which they began. */
 export function isInWrongForm({ span, target: { source, index, delta } }: RangeRead, { form, isFar }: Pacing): boolean {
-  return index !== undefined && ((form === "plain" && !isFar && !delta) || span.item.distrusted.has(identityOf(source)));
+  return (
+    index !== undefined && ((form === "plain" && !isFar && !delta) || span.item.distrusted.has(identityOf(source)))
+  );
 }
 
 export function reasonToStop(

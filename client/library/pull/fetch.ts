@@ -66,7 +66,10 @@ export class Fetcher {
   #download(requests: FileRequest[]): Promise<void> {
     const { service, options, reporter } = this;
     const advance = track(options, "downloading", sum(requests, bytesIn));
-    const renew = service.renewer(this.release, requests.some(({ delta }) => delta));
+    const renew = service.renewer(
+      this.release,
+      requests.some(({ delta }) => delta),
+    );
     return download(requests, {
       ...options,
       threads: service.threads,

@@ -41,7 +41,13 @@ export class SavedPlan {
   }
 
   async write(plan: Plan): Promise<void> {
-    const files = plan.files.map((file) => ({ ...file, sources: [], compact: undefined, delta: undefined, fill: undefined }));
+    const files = plan.files.map((file) => ({
+      ...file,
+      sources: [],
+      compact: undefined,
+      delta: undefined,
+      fill: undefined,
+    }));
     const text = JSON.stringify({ ...plan, warnings: undefined, degraded: undefined, files });
     await this.cache.write(this.#file, `${this.#signature(text)}\n${text}`);
     await rm(this.#oldFile, { force: true });

@@ -121,7 +121,8 @@ export function checkFiles(files: PlanFile[], isSigned: boolean): void {
   for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
     checkPathOf({ path, kind });
     const hasSums =
-      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
+      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);

@@ -1,6 +1,7 @@
 """Makes files whole: resumes, reuses what the disk and a prefetch have, downloads the rest, and verifies."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ..errors import WarmstartError, quoted
@@ -64,7 +65,7 @@ class Fetcher(NamedTuple):
     cache: str | None = None
     # Files that the caller will fetch afterwards, so that their fills learn of them now.
     later: Sequence[PlanFile] = ()
-    bases: Bases = {}
+    bases: Bases = MappingProxyType({})
 
     def fetch(self, files: Sequence[PartialFile], needs_proof: bool = False) -> None:
         """With `needs_proof` another user may have written what the disk has, and made it fit the CRC32s."""

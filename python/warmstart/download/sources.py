@@ -81,7 +81,11 @@ class Failover:
 
         def penalty(source: Source) -> int:
             score = span.failures.get(identity_of(source), 0)
-            return score if score >= _GIVE_UP_AT else max(score // _SWITCH_AT, int(self.is_suspect(span.item, source, now)))
+            return (
+                score
+                if score >= _GIVE_UP_AT
+                else max(score // _SWITCH_AT, int(self.is_suspect(span.item, source, now)))
+            )
 
         return min(span.item.file["sources"], key=penalty)
 
@@ -111,7 +115,9 @@ class Failover:
         wait = backoff(1 if fault.kind == "wrong" else failures[following])
         return max(wait, fault.wait if following == identity else 0.0)
 
-    def note_compact_failure(self, span: Span, source: Source, fault: Fault, now: float, is_delta: bool = False) -> float:
+    def note_compact_failure(
+        self, span: Span, source: Source, fault: Fault, now: float, is_delta: bool = False
+    ) -> float:
         """The same for a compact form or a delta, which a file gives up where a span would move to another source."""
         score = _count_failure(span, _DELTA if is_delta else _COMPACT, fault)
         if score < _SWITCH_AT:

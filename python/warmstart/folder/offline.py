@@ -38,7 +38,9 @@ class SavedPlan:
     def save(self, index: CacheIndex, plan: Plan) -> None:
         """It is sealed, since its checksums are all that stands between a worker and what others put in the cache."""
         bare = {field: value for field, value in plan.items() if field not in ("warnings", "degraded")}
-        files = [given(**{**file, "sources": [], "compact": None, "delta": None, "fill": None}) for file in plan["files"]]
+        files = [
+            given(**{**file, "sources": [], "compact": None, "delta": None, "fill": None}) for file in plan["files"]
+        ]
         text = json.dumps({**bare, "files": files})
         index.write(self._name, f"{_seal(self._key, self._id + text)}\n{text}")
         remove(f"{index.root}/{self._unsealed_name}")
