@@ -19,7 +19,6 @@ import {
   looksExecutable,
   type PulledFile,
   pullsIn,
-  readState,
   untouchedFiles,
 } from "./state.ts";
 
@@ -66,17 +65,6 @@ export async function compareFolder(
   const whole = [...known.values()].filter(({ members }) => !members);
   const locations = new Map(whole.map(({ path, digest }) => [digest, join(dir, path)]));
   return { kept, needed, outgoing, locations, chunkSources: sourcesIn(dir, state), others };
-}
-
-/** The same, with the contents of another folder, which is only read. */
-export function withFilesOf(beside: string, diff: FolderDiff, { verify }: PullOptions): FolderDiff {
-  const state = readState(beside);
-  const whole = verify === "sha256" ? [] : untouchedFiles(beside, state).filter(({ members }) => !members);
-  return {
-    ...diff,
-    locations: new Map([...whole.map(({ path, digest }) => [digest, join(beside, path)] as const), ...diff.locations]),
-    chunkSources: [...sourcesIn(beside, state), ...diff.chunkSources],
-  };
 }
 
 /** A file that was touched since its pull is among them, since all that is taken from one is checked. */

@@ -8,7 +8,7 @@ import type { DiskCache } from "../disk-cache/cache.ts";
 import { atExit } from "../local/exit.ts";
 import { FolderLock } from "../local/lock.ts";
 import { eitherSignal } from "../observer.ts";
-import { compareFolder, withFilesOf } from "./compare.ts";
+import { compareFolder } from "./compare.ts";
 import { Fetcher } from "./fetch.ts";
 import { handOverRefs, isRef, movedRefs, stageRefs, stateFor } from "./hub-cache.ts";
 import { resolveOrRecall, SavedPlan } from "./offline.ts";
@@ -33,13 +33,11 @@ export class Pull {
   readonly #reporter: PullReporter;
   readonly #savedPlan: SavedPlan | undefined;
 
-  /** `beside` is another pulled folder, from which unchanged files and the bases of deltas are taken. */
   constructor(
     private readonly dir: string,
     private readonly service: PlanService,
     private readonly cache: DiskCache | undefined,
     private readonly options: PullOptions,
-    private readonly beside?: string,
   ) {
     this.#reporter = service.startReport();
     this.#savedPlan = cache && new SavedPlan(cache, service, options);
@@ -75,7 +73,7 @@ export class Pull {
     const { dir, service, options } = this;
     const { release, include, exclude, layout, signal } = options;
     const state = stateFor(dir, service.target, layout);
-    const forms = service.forms(Boolean(state ?? this.beside) || (await this.cache?.hasBlobs()));
+    const forms = service.forms(state !== undefined || (await this.cache?.hasBlobs()));
     const intact = state && isIntact(dir, state, options) ? state : undefined;
     const request = { release, include, exclude, chunks: true, folders: true, forms, have: intact?.release };
     const { plan, isOffline } = await resolveOrRecall(service, request, intact, this.#savedPlan, signal);
@@ -131,8 +129,7 @@ export class Pull {
     const { dir, service, cache } = this;
     const { release, models } = plan;
     const { include, exclude, layout, link } = options;
-    const own = await compareFolder(dir, state, plan, isOffline ? undefined : service, options);
-    const diff = this.beside ? withFilesOf(this.beside, own, options) : own;
+    const diff = await compareFolder(dir, state, plan, isOffline ? undefined : service, options);
     const { others } = diff;
     const next = { release, models, include, exclude, target: service.target, layout, link: link || undefined, others };
     const stageAndSwitch = async (): Promise<void> => {

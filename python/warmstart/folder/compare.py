@@ -18,7 +18,6 @@ from .state import (
     paths_of,
     place_of,
     pulls_in,
-    read_state,
     untouched_files,
 )
 
@@ -67,9 +66,6 @@ def compare_folder(
     }
     check_no_obstacles(dir, list(map(place_of, needed)), outgoing)
     locations = {pulled["digest"]: f"{dir}/{path}" for path, pulled in known.items() if "members" not in pulled}
-    if options.beside and not options.checks_digests and (other := read_state(options.beside)):
-        whole = [pulled for pulled in untouched_files(options.beside, other) if "members" not in pulled]
-        locations = {pulled["digest"]: f"{options.beside}/{pulled['path']}" for pulled in whole} | locations
     return FolderDiff(kept, needed, outgoing, locations, others)
 
 

@@ -171,7 +171,7 @@ class Update:
         try:
             plan = self._service.resolve(
                 within=PATIENCE_S if fallback else math.inf,
-                has_bases=bool(state or options.beside or (self._cache and has_blobs(self._cache))),
+                has_bases=bool(state or (self._cache and has_blobs(self._cache))),
                 release=options.release,
                 include=options.include or None,
                 exclude=options.exclude or None,
@@ -235,8 +235,7 @@ class Update:
     def _apply(self, resolved: _Resolved, staging: Staging, locks: Locks) -> None:
         (state, plan, outage), dir, options, reporter = resolved, self._dir, self._options, self._reporter
         diff = compare_folder(dir, state, plan, None if outage else self._service, options)
-        earlier = located_files(options.beside, read_state(options.beside)) if options.beside else []
-        earlier += located_files(dir, state)
+        earlier = located_files(dir, state)
         fetcher = Fetcher(
             self._service,
             plan["release"],

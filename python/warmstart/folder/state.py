@@ -29,8 +29,6 @@ class Options(NamedTuple):
     checks_digests: bool
     cache: str | None
     cache_size: int | str | None
-    # Another pulled folder, from which unchanged files and the bases of deltas are taken.
-    beside: str | None = None
 
 
 class Leaf(TypedDict):
