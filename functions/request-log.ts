@@ -21,6 +21,7 @@ const SURFACES = new Map<string | undefined, Surface>([
   ["_link", "store"],
 ]);
 const RESOLVE = /^\/v1\/(endpoints|models)\/[^/]+\/resolve$/;
+const WATCH = /^\/v1\/endpoints\/[^/]+\/watch$/;
 /** Machines ask for these every few seconds. */
 const POLLED = ["/healthz", "/metrics"];
 
@@ -41,7 +42,7 @@ function pathToLog(path: string, operatorKey: string): string {
 function levelOf(path: string, status: number, isKnownOutage: boolean): LogLevel {
   // An outage is logged once, when it is noticed.
   if (status >= 500 && !(status === 503 && isKnownOutage)) return "warn";
-  return status === 200 && POLLED.includes(path) ? "debug" : "info";
+  return status === 200 && (POLLED.includes(path) || WATCH.test(path)) ? "debug" : "info";
 }
 
 /** Enough to see why a fleet is refused, and too few to fill a disk or to crowd other lines out. */

@@ -13,6 +13,8 @@ export const EXAMPLES = [
   "warmstart deploy images --model library --lazy --pin 'base/**' --volume-size 500GB",
   "warmstart pull /models --endpoint chat --region eu-1",
   "warmstart pull ./llama --model llama:staging --include '*.json'",
+  "warmstart pull /models --endpoint chat --follow --exec ./reload.sh",
+  "warmstart endpoint workers chat --worker gpu-17",
   "warmstart init-container warmstart://endpoints/chat /mnt/models",
   "warmstart init-container warmstart://models/acme/llama:prod /mnt/models",
   "warmstart resolve chat --format s3",

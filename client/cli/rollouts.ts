@@ -75,6 +75,11 @@ function describeForms({ compactForms = [] }: Endpoint): string[] {
   });
 }
 
+function describeFollowers({ followers = {} }: Endpoint): string | undefined {
+  const counts = Object.entries(followers).map(([release, count]) => `${count} on ${release}`);
+  return counts.length > 0 ? `Workers that follow it: ${counts.join(", ")}.` : undefined;
+}
+
 function describeCompileCaches({ compileCaches }: Endpoint): string | undefined {
   if (!compileCaches) return undefined;
   const { count, bytes } = compileCaches;
@@ -108,6 +113,7 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
   const body = [
     ...table(releaseRows(endpoint)),
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
+    describeFollowers(endpoint),
     ...describeForms(endpoint),
     describeCompileCaches(endpoint),
     ...problems,

@@ -76,12 +76,15 @@ export type {
   VolumeContents,
   VolumeRequest,
 } from "../../protocol/wire/volumes.ts";
+export type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 export { type Advice, advise } from "./advice.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
 export type { DoctorOptions, DoctorResult } from "./doctor.ts";
 export type { EventOptions } from "./events.ts";
 export type { CopyOptions } from "./files/copy.ts";
 export type { CopyResult, WriteOptions } from "./files/writing.ts";
+export type { ChangedTensorOptions } from "./followers/changed-tensors.ts";
+export type { FollowOptions, Update } from "./followers/follow.ts";
 export type { Observer, Progress } from "./observer.ts";
 export type { PublishOptions, PublishResult } from "./publish/publish.ts";
 export type { PullOptions, PullResult } from "./pull/options.ts";

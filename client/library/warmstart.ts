@@ -17,6 +17,8 @@ import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { type CopyOptions, copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/places.ts";
 import type { CopyResult, WriteOptions } from "./files/writing.ts";
+import type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
+import { Follower, type FollowOptions, type Update } from "./followers/follow.ts";
 import type { Observer } from "./observer.ts";
 import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
@@ -46,6 +48,13 @@ export class Warmstart {
   async pull(dir: string, options: PullOptions = {}): Promise<PullResult> {
     const service = new PlanService(this.#api, options, this.#environment, options.layout);
     return new Pull(dir, service, await cacheFrom(options, this.#environment), options).run();
+  }
+
+  /** Yields the release that this worker should run, and then each new one, whole in a folder of its own under `dir`. */
+  async *follow(dir: string, options: FollowOptions = {}): AsyncGenerator<Update> {
+    const { endpoint, region, layout } = options;
+    const service = new PlanService(this.#api, { endpoint, region }, this.#environment, layout);
+    yield* new Follower(dir, service, await cacheFrom(options, this.#environment), options).updates();
   }
 
   /** Reads tensors straight into memory, checked, and yields each when it is whole. */
@@ -139,6 +148,11 @@ export class Warmstart {
 
   listReleases(endpoint: string): Promise<endpoints.Release[]> {
     return this.#api.list(at`/endpoints/${endpoint}/releases`);
+  }
+
+  /** Which release each of an endpoint's workers ran and when, the latest first. Each page is fetched when it is reached. */
+  workers(endpoint: string, { worker, release }: Pick<WorkerQuery, "worker" | "release"> = {}): AsyncGenerator<WorkerRun> {
+    return this.#api.each(at`/endpoints/${endpoint}/workers` + queryOf({ worker, release }));
   }
 
   async deleteEndpoint(endpoint: string): Promise<void> {

@@ -10,6 +10,9 @@ import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { followFills } from "../../server/core/plans/following.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
+import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
+import { watchEndpoint } from "../../server/core/plans/watch.ts";
+import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
@@ -22,6 +25,14 @@ export const endpointRoutes: Route[] = [
     reply: Plan,
     handle: ({ ctx, caller, params, query, body, origin }) =>
       resolveEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body, origin),
+  }),
+  route("POST /endpoints/{name}/watch", "worker", {
+    summary: "Wait up to 25 s for a worker to be due another release. The name is as for a resolve",
+    query: z.object({ default: Text.optional() }),
+    body: WatchRequest,
+    reply: Watch,
+    handle: ({ ctx, caller, params, query, body }) =>
+      watchEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body),
   }),
   route("POST /fills", "worker", {
     summary: "Ask which wanted bytes a plan's fills have brought to the region. With no news it waits up to a second",
@@ -77,6 +88,13 @@ export const endpointRoutes: Route[] = [
     query: PageQuery,
     reply: pageOf(wire.Release),
     handle: ({ ctx, caller, params, query }) => listReleases(ctx, caller, params.name, query),
+  }),
+  route("GET /endpoints/{name}/workers", "read", {
+    summary: "List which release each worker ran and when, the latest first",
+    query: WorkerQuery,
+    reply: pageOf(WorkerRun),
+    handle: ({ ctx, caller, params, query }) =>
+      flushTally(ctx).then(() => listWorkerRuns(ctx, caller, params.name, query)),
   }),
   route("POST /endpoints/{name}/rollback", "write", {
     summary: "Cancel any rollout, and switch to an earlier release at once",

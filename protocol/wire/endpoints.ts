@@ -157,6 +157,7 @@ export const Endpoint = named("Endpoint", {
   placement: Placement,
   previous: Release.optional().describe("The release that a rollback goes to. None right after a rollback"),
   recentPulls: z.record(z.string(), z.int()).describe("Workers' resolves in about the last hour, by release"),
+  followers: z.record(z.string(), z.int()).describe("The workers that follow it now, by the release that they run"),
   warnings: Strings,
 });
 export type Endpoint = z.infer<typeof Endpoint>;

@@ -19,6 +19,7 @@ __all__ = [
     "deploy",
     "events",
     "fetch",
+    "follow",
     "from_pretrained",
     "is_current",
     "list_webhooks",
@@ -33,15 +34,18 @@ __all__ = [
     "tensors",
     "upload",
     "wait",
+    "workers",
     "webhook_failures",
 ]
 
 if TYPE_CHECKING:
     from .endpoints.changes import deploy, rollback, tag
     from .endpoints.waiting import status, wait
+    from .endpoints.workers import workers
     from .engines.compile_caches.block import compile_cache
     from .engines.pretrained import from_pretrained
     from .folder.pull import is_current, pull
+    from .followers.follow import follow
     from .library.fetch import fetch
     from .memory.stream import tensors
     from .plans import resolve
@@ -58,6 +62,7 @@ else:
         "deploy": ".endpoints.changes",
         "events": ".webhooks",
         "fetch": ".library.fetch",
+        "follow": ".followers.follow",
         "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.pull",
         "list_webhooks": ".webhooks",
@@ -72,6 +77,7 @@ else:
         "tensors": ".memory.stream",
         "upload": ".writing.upload",
         "wait": ".endpoints.waiting",
+        "workers": ".endpoints.workers",
         "webhook_failures": ".webhooks",
     }
 

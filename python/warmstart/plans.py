@@ -158,6 +158,12 @@ class PlanService:
         check_files(plan["files"], is_signed=is_signed)
         return plan
 
+    def watch(self, within: float, **request: object) -> str | None:
+        """Waits for news of the endpoint, in one try. Gives the release that this worker should run, if there is any."""
+        body = given(**request, region=self.region, worker=self.worker)
+        answer = self.api.call("POST", self.path_of("watch"), body, within=within, most_tries=1)
+        return cast(dict[str, str], answer).get("release")
+
 
 def bad_plan(flaw: str) -> WarmstartError:
     return WarmstartError("invalid", f"The service sent a plan that cannot be followed: {flaw}.")

@@ -1,4 +1,6 @@
 import type { Placement, WarmRequest } from "../../../protocol/wire/endpoints.ts";
+import type { WorkerRun } from "../../../protocol/wire/workers.ts";
+import { nonEmpty } from "../flags.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
@@ -74,6 +76,21 @@ export function addEndpoint(program: CliCommand): void {
         "",
         ...history,
       ]);
+    });
+
+  group
+    .subcommand("workers", "show which release each worker ran and when, the latest first")
+    .argument("<endpoint>", "the endpoint's name")
+    .option("--worker <id>", "only this worker", nonEmpty)
+    .option("--release <release>", "only this release", nonEmpty)
+    .run(async ({ client, print }, name: string, filter: { worker?: string; release?: string }) => {
+      const runs: WorkerRun[] = [];
+      for await (const run of client.workers(name, filter)) runs.push(run);
+      const rows = runs.map(({ worker, release, region = "-", since, lastSeen, following }) => {
+        return [worker, release, region, formatTime(since), following ? "now, following" : formatTime(lastSeen)];
+      });
+      const none = "No such worker has pulled or followed it in the last 30 days.";
+      print(runs, listing(["WORKER", "RELEASE", "REGION", "SINCE", "LAST SEEN"], rows, none));
     });
 
   group

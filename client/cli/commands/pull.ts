@@ -10,6 +10,7 @@ import { exitOnSignals } from "../../library/local/exit.ts";
 import type { PullOptions, PullResult } from "../../library/pull/options.ts";
 import type { CliCommand } from "../command.ts";
 import { modelRef, nonEmpty, size, WORKER_DEFAULTS } from "../flags.ts";
+import { runSidecar } from "../sidecar.ts";
 import { formatAmount, formatFiles, formatModels, formatTime, table } from "../text.ts";
 
 const PLACES = {
@@ -61,9 +62,16 @@ export function addPull(program: CliCommand): void {
     .choice("--layout <layout>", "hf writes the Hub's cache layout, for use as HF_HUB_CACHE", ["hf"])
     .choice("--verify <check>", "crc32 checks every block (default); sha256 also checks every file's digest", CHECKS)
     .withSelection()
-    .run(async ({ client, view, print }, dir: string, flags: PullOptions) => {
+    .option("--follow", "keep running, and get each new release ready under DIR/releases; DIR/current is the latest")
+    .option("--exec <command>", "with --follow, run this for each release, with its folder in $WARMSTART_DIR", nonEmpty)
+    .run(async (call, dir: string, { follow, exec, ...flags }: PullOptions & { follow?: boolean; exec?: string }) => {
+      const { command, view, print } = call;
+      const pinned = (["model", "release"] as const).find((flag) => flags[flag] !== undefined);
+      if (follow && pinned) command.error(`--follow cannot be used with --${pinned}.`);
+      if (exec && !follow) command.error("--exec needs --follow.");
+      if (follow) return runSidecar(call, dir, { ...flags, exec }, (update) => describePull(update.path, flags, update));
       exitOnSignals();
-      const result = await client.pull(dir, { ...flags, ...view });
+      const result = await call.client.pull(dir, { ...flags, ...view });
       print(result, [describePull(dir, flags, result)]);
     });
 

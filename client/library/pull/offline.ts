@@ -13,7 +13,7 @@ import { checkFiles, needsBytes, type PlanService } from "./plans.ts";
 import type { FolderState } from "./state.ts";
 
 /** A service that hangs must not hold up a worker which could start without it. */
-const PATIENCE_MS = 15_000;
+export const PATIENCE_MS = 15_000;
 
 /** The last plan that a cache has seen for one key, target and selection. */
 export class SavedPlan {

@@ -5,6 +5,7 @@ import { describeSelection, isNarrowed, type Selection } from "../../../protocol
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
 import { isUsable, type Renew } from "../download/sources.ts";
@@ -39,7 +40,7 @@ export class PlanService {
   /** What a resolve says that it can decode, if a download is to follow it. */
   readonly forms: number[] | undefined;
   readonly #region: string | undefined;
-  readonly #routes: { resolve: string; reports?: string };
+  readonly #routes: { resolve: string; reports?: string; watch?: string };
 
   constructor(
     readonly api: Api,
@@ -62,7 +63,7 @@ export class PlanService {
     const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
-    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports"), watch: route("watch") };
   }
 
   /** Gets a whole plan, all pages of it. */
@@ -91,6 +92,18 @@ export class PlanService {
   /** Gives the downloads of one release their way to read behind fills. */
   followFills(): Fills {
     return new Fills((request, signal) => this.api.ask("/fills", request, FILL_PATIENCE_MS, signal));
+  }
+
+  /** The release that this worker is to run, in one try. */
+  async currentRelease(silenceMs: number, signal: AbortSignal): Promise<string> {
+    const body = { paths: [], purpose: "list", region: this.#region, worker: this.#worker };
+    return (await this.api.ask<Plan>(this.#routes.resolve, body, silenceMs, signal)).release;
+  }
+
+  /** Waits for news of the endpoint, in one try. */
+  watch(request: WatchRequest, silenceMs: number, signal: AbortSignal): Promise<Watch> {
+    if (!this.#routes.watch) throw new WarmstartError("invalid", "Only an endpoint can be followed.");
+    return this.api.ask(this.#routes.watch, { ...request, region: this.#region, worker: this.#worker }, silenceMs, signal);
   }
 
   startReport(): PullReporter {

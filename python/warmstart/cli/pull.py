@@ -7,7 +7,7 @@ from ..folder.state import Options
 from ..observer import Observer
 from ..plans import PlanService
 from ..quantities import counted, format_size, parse_size
-from .flags import SELECTION, Command, Output, model_ref, non_empty, one_of
+from .flags import SELECTION, Command, Output, WrongCall, model_ref, non_empty, one_of
 from .output import format_models
 
 _PLACES = {
@@ -23,6 +23,16 @@ def _pull(api: Api, call: Namespace, observer: Observer) -> Output:
     call.include, call.exclude = call.include or [], call.exclude or []
     options = Options(*(getattr(call, name) for name in Options._fields))
     service = PlanService(api, call.endpoint, call.model, call.region, call.layout)
+    pinned = next((flag for flag in ("model", "release") if getattr(call, flag) is not None), None)
+    if call.follow and pinned:
+        raise WrongCall(f"--follow cannot be used with --{pinned}.")
+    if call.exec and not call.follow:
+        raise WrongCall("--exec needs --follow.")
+    if call.follow:
+        # Imported here, so that a plain pull starts fast.
+        from .sidecar import run_sidecar
+
+        run_sidecar(call, service, options, observer, lambda update: _describe(str(update.path), update.result, True))
     result = Update(call.dir, service, options, observer.note, partial(observer.progress, "downloading")).run()
     return result, [_describe(call.dir, result, not call.model)]
 
@@ -63,6 +73,8 @@ PULL = Command(
             "crc32 checks every block (default); sha256 also checks every file's digest",
         ),
         *SELECTION,
+        ("--follow", None, "keep running, and get each new release ready under DIR/releases; DIR/current is the latest"),
+        ("--exec <command>", non_empty, "with --follow, run this for each release, with its folder in $WARMSTART_DIR"),
     ],
     _pull,
     ("--include", "--exclude"),

@@ -71,6 +71,7 @@ class Endpoint(TypedDict):
     next: NotRequired[Release]
     previous: NotRequired[Release]
     regions: list[Region]
+    followers: dict[str, int]
     compactForms: list[_CompactForms]
     warnings: list[str]
 

@@ -52,6 +52,24 @@ def pull(
 
     A file appears under its name when it is whole and checked. The arguments are the flags of `warmstart pull`.
     """
+    options = options_of(dir, include, exclude, layout, link, release, verify, cache, cache_size)
+    with Api(url, key) as api:
+        Update(os.fspath(dir), PlanService(api, endpoint, model, region, layout), options, log_note).run()
+    return Path(dir)
+
+
+def options_of(
+    dir: str | os.PathLike[str],
+    include: str | Sequence[str] | None,
+    exclude: str | Sequence[str] | None,
+    layout: str | None,
+    link: bool,
+    release: str | None,
+    verify: str,
+    cache: str | os.PathLike[str] | None,
+    cache_size: int | str | None,
+) -> Options:
+    """Checks the arguments of a call that pulls."""
     if not os.fspath(dir):
         raise WarmstartError("invalid", "The folder's name is empty.")
     if verify not in ("crc32", "sha256"):
@@ -59,10 +77,7 @@ def pull(
     if layout not in (None, "hf"):
         raise WarmstartError("invalid", f"There is no layout {quoted(str(layout))}.", "Use hf, or leave it out.")
     root, checks_digests = None if cache is None else os.fspath(cache), verify == "sha256"
-    options = Options(as_list(include), as_list(exclude), layout, bool(link), release, checks_digests, root, cache_size)
-    with Api(url, key) as api:
-        Update(os.fspath(dir), PlanService(api, endpoint, model, region, layout), options, log_note).run()
-    return Path(dir)
+    return Options(as_list(include), as_list(exclude), layout, bool(link), release, checks_digests, root, cache_size)
 
 
 def is_current(

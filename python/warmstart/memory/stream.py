@@ -98,27 +98,9 @@ def tensors(
     as F4 always is. In PyTorch, F4 is `float4_e2m1fn_x2`, whose last dimension is half as long.
     With `device`, PyTorch's tensors are copied there while the next ones download.
     """
-    if framework not in ("numpy", "torch"):
-        raise WarmstartError("invalid", f"There is no framework {quoted(framework)}.", "Use numpy or torch.")
-    if device is not None and framework != "torch":
-        raise WarmstartError("invalid", "Only PyTorch's tensors can go to a device.", 'Pass framework="torch".')
-    if not 0 <= rank < world_size:
-        raise WarmstartError("invalid", f"There is no rank {rank} in a world of {world_size}.", "Ranks count from 0.")
-    if isinstance(layers, range):
-        if layers.step != 1:
-            raise WarmstartError("invalid", "The layers must follow one another.", "Write it like range(0, 16).")
-        layers = (layers.start, layers.stop)
+    check_framework(framework, device)
+    choice = tensor_request(rank, world_size, split, pattern, names, layers, variant, subfolder)
     budget = parse_size(max_memory)
-    choice = given(
-        variant=variant,
-        subfolder=subfolder,
-        patterns=as_list(pattern) or None,
-        names=None if names is None else as_list(names),
-        layers=layers,
-        rank=rank,
-        worldSize=world_size,
-        split=split,
-    )
     with Api(url, key) as api:
         service = PlanService(api, endpoint, model, region)
         with PullReporter(service) as reporter, reporting_with_prefetch(reporter):
@@ -134,6 +116,42 @@ def tensors(
                     log_note(warning)
                 reporter.begin(plan["release"])
                 yield from _stream(plan, service, reporter, framework, budget, device)
+
+
+def check_framework(framework: str, device: object) -> None:
+    if framework not in ("numpy", "torch"):
+        raise WarmstartError("invalid", f"There is no framework {quoted(framework)}.", "Use numpy or torch.")
+    if device is not None and framework != "torch":
+        raise WarmstartError("invalid", "Only PyTorch's tensors can go to a device.", 'Pass framework="torch".')
+
+
+def tensor_request(
+    rank: int,
+    world_size: int,
+    split: str,
+    pattern: str | Sequence[str] | None,
+    names: Sequence[str] | None,
+    layers: range | tuple[int, int] | None,
+    variant: str | None,
+    subfolder: str | None,
+) -> dict[str, object]:
+    """A choice of tensors, checked, as a resolve takes it."""
+    if not 0 <= rank < world_size:
+        raise WarmstartError("invalid", f"There is no rank {rank} in a world of {world_size}.", "Ranks count from 0.")
+    if isinstance(layers, range):
+        if layers.step != 1:
+            raise WarmstartError("invalid", "The layers must follow one another.", "Write it like range(0, 16).")
+        layers = (layers.start, layers.stop)
+    return given(
+        variant=variant,
+        subfolder=subfolder,
+        patterns=as_list(pattern) or None,
+        names=None if names is None else as_list(names),
+        layers=layers,
+        rank=rank,
+        worldSize=world_size,
+        split=split,
+    )
 
 
 def _check_tensors(file: PlanFile) -> None:

@@ -12,6 +12,7 @@ import { RECENT_PULLS_MS } from "../endpoints/status.ts";
 import { REMEMBERED_MS } from "../files/standby-reads.ts";
 import type { Commit } from "../jobs/queue.ts";
 import { applyRetention, expiredIn } from "../models/retention.ts";
+import { RUNS_KEPT_MS } from "../reporting/workers.ts";
 import { HALF_LIFE_MS, heatOf } from "../volumes/heat.ts";
 
 /** Of ended uploads, which have no files. Far more than end between two rounds. */
@@ -89,6 +90,7 @@ export async function forgetOldActivity(db: Database, now: number): Promise<bool
   const tables = [
     { table: sql`pulls`, age: sql`minute`, before: fromNow(-RECENT_PULLS_MS) },
     { table: sql`cold_starts`, age: sql`expires_at`, before: sql`now()` },
+    { table: sql`worker_runs`, age: sql`seen_at`, before: fromNow(-RUNS_KEPT_MS) },
     { table: sql`reads`, age: sql`heat`, before: sql`${heatOf(1, now - FORGET_READS_AFTER_MS)}::float8` },
     { table: sql`ranged_reads`, age: sql`active_at`, before: fromNow(-REMEMBERED_MS) },
   ];

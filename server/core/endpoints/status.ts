@@ -103,6 +103,7 @@ async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow
       ...caches,
       placement,
       recentPulls: await recentPulls(db, id),
+      followers: await followersOf(db, id),
       warnings,
     });
   }
@@ -175,6 +176,14 @@ async function recentPulls(db: Database, endpointId: string): Promise<Record<str
     select r.id, sum(count)::int as count from releases r join pulls on release_id = r.id
     where r.endpoint_id = ${endpointId} and minute > ${fromNow(-RECENT_PULLS_MS)}
     group by r.id order by r.created_at desc`;
+  const found = await rows<{ id: string; count: number }>(db, query);
+  return Object.fromEntries(found.map(({ id, count }) => [id, count]));
+}
+
+async function followersOf(db: Database, endpointId: string): Promise<Record<string, number>> {
+  const query = sql`
+    select release_id as id, count(distinct worker)::int as count from worker_runs
+    where endpoint_id = ${endpointId} and follows_until > now() group by release_id order by count desc`;
   const found = await rows<{ id: string; count: number }>(db, query);
   return Object.fromEntries(found.map(({ id, count }) => [id, count]));
 }

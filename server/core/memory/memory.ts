@@ -7,6 +7,7 @@ import { type FoundKey, MOST_CALLERS, RememberedKeys } from "./remembered-keys.t
 import { type RememberedPlans, rememberedPlans } from "./remembered-plans.ts";
 import { StandbyMemory } from "./standby-reads.ts";
 import { Tally } from "./tally.ts";
+import { Watches } from "./watches.ts";
 
 const MOST_ENDED_LINKS = 1000;
 const MOST_BUCKETS = 100;
@@ -46,6 +47,7 @@ export class Memory {
   readonly health: { allowance: Allowance; latest?: PromiseSettledResult<"ok" | "degraded"> } = {
     allowance: new Allowance(),
   };
+  readonly watches = new Watches();
   readonly traffic = new Traffic();
   readonly outage = new OutageState();
   /** Each flush replaces it. */

@@ -1,6 +1,7 @@
 import { chunkCount, partCount } from "../../../protocol/checksums.ts";
 import type { Plan } from "../../../protocol/wire/plans.ts";
 import type { SumsByOrigin } from "./cold-start-sums.ts";
+import type { Sightings } from "./sightings.ts";
 
 /** A blob on a volume, in a form that a Map can count. */
 type ReadKey = `${string} ${string}`;
@@ -27,6 +28,7 @@ export class Tally {
   /** By volume. */
   readonly uses = new Map<string, Use>();
   readonly coldStarts: SumsByOrigin = new Map();
+  readonly workers: Sightings = new Map();
   /** The ids of the keys that were used. */
   readonly keys = new Set<string>();
 

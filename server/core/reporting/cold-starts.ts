@@ -9,6 +9,7 @@ import type { Context } from "../context.ts";
 import { type Database, only, rows } from "../database.ts";
 import { addReport, bytesFetchedIn, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { flushTally } from "./flush.ts";
+import { noteWorker } from "./workers.ts";
 
 /** The most endpoints, releases or regions that are listed. It must also exceed the steps of every span. */
 const MOST_GROUPS = 200;
@@ -94,4 +95,5 @@ export async function acceptReport(ctx: Context, caller: Caller, name: string, r
   const endpointId = caller.endpointId ?? (await requireEndpoint(ctx.db, caller.accountId, name)).id;
   const region = findRegion(ctx.configuration.regions, report.region ?? "")?.name ?? "";
   addReport(ctx.memory.tally.coldStarts, { endpointId, release: report.release, region }, report);
+  if (!report.failed) noteWorker(ctx, endpointId, { ...report, at: ctx.now() });
 }

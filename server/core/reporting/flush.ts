@@ -7,6 +7,7 @@ import { savePulls } from "../endpoints/status.ts";
 import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
 import { heatOf, saveReads } from "../volumes/heat.ts";
+import { saveSightings } from "./workers.ts";
 
 export const FLUSH_EVERY_MS = 1000;
 export const TODAY = sql`(now() at time zone 'utc')::date`;
@@ -22,7 +23,7 @@ export function flushTally(ctx: Context): Promise<void> {
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
   // They are kept for the end of an outage. Their number goes by what is served, and not by how often.
   if (memory.outage.current) return;
-  const { reads, pulls, uses, coldStarts, keys } = memory.tally;
+  const { reads, pulls, uses, coldStarts, keys, workers } = memory.tally;
   memory.tally = new Tally();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   const newHeat = sql`
@@ -34,6 +35,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
     if (uses.size > 0) await saveUse(db, uses);
     if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);
+    await saveSightings(db, workers, now());
   } catch (error) {
     log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });
   }

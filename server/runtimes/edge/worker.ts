@@ -3,7 +3,7 @@ import { problemResponse } from "../../../functions/http.ts";
 import { REQUEST_ID, requestIdFor } from "../../../functions/request-log.ts";
 import { messageOf } from "../../../protocol/errors.ts";
 import { MAX_EDGE_PUT_BYTES } from "../../../protocol/limits.ts";
-import { sleep } from "../../../protocol/waiting.ts";
+import { sleep, waitAtMost } from "../../../protocol/waiting.ts";
 import type { Context } from "../../core/context.ts";
 import { logLine } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
@@ -36,8 +36,11 @@ async function answer(request: Request, env: Bindings, invocation: Invocation): 
       hasQueuedJobs = true;
     });
     const body = request.body ? inLargePieces.bind(null, request.body) : undefined;
-    const { response, sent } = withLength(await app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
-    const closed = Promise.all([flushIfFirst(ctx), sent]).finally(close);
+    const answering = Promise.resolve(app.fetch(request, { ctx, body, maxBodyBytes: MAX_EDGE_PUT_BYTES }));
+    // A follower's request is held for long, and what it has told must not wait for its end.
+    const flushed = waitAtMost(FLUSH_EVERY_MS, answering).then(() => flushIfFirst(ctx));
+    const { response, sent } = withLength(await answering);
+    const closed = Promise.all([flushed.then(() => flushIfFirst(ctx)), sent]).finally(close);
     // After the commit, so the runner finds the job. If the message is lost, cron finds it.
     invocation.waitUntil(Promise.all([closed, hasQueuedJobs && env.JOBS.send("wake")]));
     return response;

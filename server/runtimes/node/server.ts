@@ -77,7 +77,11 @@ export async function serve(ctx: Context, { host, port, connections }: Listening
     const message = `Cannot listen on ${host}:${port}: ${messageOf(error)}`;
     throw new WarmstartError("unavailable", message, "Choose another --port.");
   });
-  return { url: urlOf(server), clients, drain: (ms) => drain(server, clients, ms) };
+  const stop = (ms: number): Promise<number> => {
+    ctx.memory.watches.isClosed = true;
+    return drain(server, clients, ms);
+  };
+  return { url: urlOf(server), clients, drain: stop };
 }
 
 function urlOf(server: Server): string {

@@ -176,6 +176,8 @@ const V1 = [
   api("GET /v1/volumes/:name/contents", SHOWS, { target: "private-data" }),
   api("GET /v1/endpoints", LISTS),
   api("GET /v1/endpoints/:name", SHOWS, { target: "private-chat" }),
+  api("POST /v1/endpoints/:name/watch", SERVED, { target: "private-chat", body: {} }),
+  api("GET /v1/endpoints/:name/workers", SHOWS, { target: "private-chat" }),
   api("GET /v1/endpoints/:name/releases", SHOWS, { target: "private-chat" }),
   api("PUT /v1/endpoints/:name", IN_SCOPE, {
     target: newEndpoint,

@@ -1,0 +1,47 @@
+// `pull --follow`: keeps a folder at an endpoint's release, for a program that does not know Warmstart.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { tryOrUndefined } from "../../protocol/errors.ts";
+import type { FollowOptions, Update } from "../library/followers/follow.ts";
+import { atExit } from "../library/local/exit.ts";
+import { type Invocation, interruption } from "./command.ts";
+
+/** Runs the command in a shell, and throws unless it succeeds. */
+async function runFor({ path, release }: Update, command: string, isJson: boolean, signal: AbortSignal): Promise<void> {
+  signal.throwIfAborted();
+  const child = spawn(command, {
+    shell: true,
+    // In a process group of its own, so that a signal reaches all that the shell has started.
+    detached: true,
+    stdio: ["ignore", isJson ? process.stderr : process.stdout, process.stderr],
+    env: { ...process.env, WARMSTART_DIR: path, WARMSTART_RELEASE: release },
+  });
+  const stop = (): void => void tryOrUndefined(() => child.pid && process.kill(-child.pid, "SIGTERM"));
+  signal.addEventListener("abort", stop);
+  const cancelAtExit = atExit(stop);
+  const [status, endedBy] = await once(child, "exit").finally(() => {
+    signal.removeEventListener("abort", stop);
+    cancelAtExit();
+  });
+  if (status !== 0) throw new Error(`The command ended with ${endedBy ?? `status ${status}`}.`);
+}
+
+/** Prints a line for each release, until a signal ends it. That is a success. */
+export async function runSidecar(
+  { client, view, globals, print }: Invocation,
+  dir: string,
+  { exec, ...options }: FollowOptions & { exec?: string },
+  describe: (update: Update) => string,
+): Promise<void> {
+  const signal = interruption();
+  const load = exec ? (update: Update) => runFor(update, exec, Boolean(globals.json), signal) : undefined;
+  try {
+    for await (const update of client.follow(dir, { ...options, ...view, signal, load, keepPrevious: !exec })) {
+      view.finish();
+      print(update, [describe(update)]);
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  }
+}

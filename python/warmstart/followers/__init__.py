@@ -1,0 +1,1 @@
+"""Workers that follow their endpoint from release to release."""
