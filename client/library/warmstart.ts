@@ -9,6 +9,7 @@ import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from ".
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { Api, at, queryOf } from "./api.ts";
 import { diffModels, type ModelDiff } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
@@ -17,7 +18,6 @@ import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { type CopyOptions, copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/places.ts";
 import type { CopyResult, WriteOptions } from "./files/writing.ts";
-import type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { Follower, type FollowOptions, type Update } from "./followers/follow.ts";
 import type { Observer } from "./observer.ts";
 import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
@@ -151,7 +151,10 @@ export class Warmstart {
   }
 
   /** Which release each of an endpoint's workers ran and when, the latest first. Each page is fetched when it is reached. */
-  workers(endpoint: string, { worker, release }: Pick<WorkerQuery, "worker" | "release"> = {}): AsyncGenerator<WorkerRun> {
+  workers(
+    endpoint: string,
+    { worker, release }: Pick<WorkerQuery, "worker" | "release"> = {},
+  ): AsyncGenerator<WorkerRun> {
     return this.#api.each(at`/endpoints/${endpoint}/workers` + queryOf({ worker, release }));
   }
 

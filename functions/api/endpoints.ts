@@ -4,16 +4,16 @@ import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { followFills } from "../../server/core/plans/following.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
-import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { watchEndpoint } from "../../server/core/plans/watch.ts";
-import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
+import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
 

@@ -34,8 +34,8 @@ __all__ = [
     "tensors",
     "upload",
     "wait",
-    "workers",
     "webhook_failures",
+    "workers",
 ]
 
 if TYPE_CHECKING:

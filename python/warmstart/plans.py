@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from binascii import a2b_base64
 from collections.abc import Sequence
@@ -112,6 +113,7 @@ class PlanService:
         self.api = api
         self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
         self._layout = layout
+        self.worker = first_given(None, "WARMSTART_WORKER", "RUNPOD_POD_ID") or os.uname().nodename
         self._endpoint, self._model = first_given(endpoint, "WARMSTART_ENDPOINT"), model
         # A model's pulls belong to no endpoint, and are not reported.
         self.reports_path: str | None = None

@@ -1,8 +1,8 @@
 // Workers that follow their endpoint: the libraries, and `pull --follow` in both command lines.
 
 import { once } from "node:events";
-import { connect, createServer } from "node:net";
 import { existsSync, readdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Warmstart } from "../../client/library/index.ts";
@@ -26,7 +26,10 @@ const filesOf = (number) => ({
 const foldersIn = (dir) => readdirSync(join(dir, "releases")).sort();
 const numberIn = (folder) => Number(readFileSync(join(folder, "number"), "utf8"));
 const followersAre = (name, counts) =>
-  until("status counts the followers", async () => !expect((await service.client.status(name)).followers).toEqual(counts));
+  until(
+    "status counts the followers",
+    async () => !expect((await service.client.status(name)).followers).toEqual(counts),
+  );
 
 async function ship(name, number) {
   const { rollouts } = await service.client.publish(folderWith(filesOf(number)), name);
@@ -145,7 +148,13 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
   test("keeps the old folder until the command has succeeded with the next, and ends when the endpoint does", async () => {
     const { name, dir, release } = await service.deployed(filesOf(1));
     const [log, broken] = [join(scratch(), "log"), join(scratch(), "broken")];
-    const sidecar = start([dir, "--endpoint", name, "--exec", `test ! -e ${broken} && cat $WARMSTART_DIR/number >>${log}`]);
+    const sidecar = start([
+      dir,
+      "--endpoint",
+      name,
+      "--exec",
+      `test ! -e ${broken} && cat $WARMSTART_DIR/number >>${log}`,
+    ]);
     await followersAre(name, { [release]: 1 });
     writeFileSync(broken, "");
     const second = await ship(name, 2);

@@ -59,7 +59,8 @@ test("1,000 idle followers share their statements, are counted by another proces
 
   const { rollouts } = await service.client.publish(folderWith({ file: "2" }), name);
   expect(new Set((await answers).map((answer) => answer.release))).toEqual(new Set([rollouts[0].release]));
-  const page = (cursor) => service.call("GET", `/endpoints/${name}/workers?${new URLSearchParams({ limit: 600, ...cursor })}`);
+  const page = (cursor) =>
+    service.call("GET", `/endpoints/${name}/workers?${new URLSearchParams({ limit: 600, ...cursor })}`);
   const { body } = await page();
   const runs = [...body.items, ...(await page({ cursor: body.cursor })).body.items];
   expect(new Set(runs.map(({ worker }) => worker)).size).toBe(1000);
@@ -109,7 +110,8 @@ test("reports say which release a worker ran, and the record is bounded in rows 
 test("on the edge runtime, followers are counted while they wait, and get a new release", async () => {
   const edge = await onWorkerd();
   onTestFinished(() => edge.stop());
-  const clientOf = (worker) => new Warmstart({ url: edge.url, key: edge.key, environment: { WARMSTART_WORKER: worker } });
+  const clientOf = (worker) =>
+    new Warmstart({ url: edge.url, key: edge.key, environment: { WARMSTART_WORKER: worker } });
   const client = clientOf("pipeline");
   await client.publish(folderWith({ file: "1" }), "m");
   const { release } = await client.deploy("chat", { models: ["m"] });

@@ -1,7 +1,7 @@
 import type { Placement, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import type { WorkerRun } from "../../../protocol/wire/workers.ts";
-import { nonEmpty } from "../flags.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
+import { nonEmpty } from "../flags.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
 

@@ -69,7 +69,8 @@ export function addPull(program: CliCommand): void {
       const pinned = (["model", "release"] as const).find((flag) => flags[flag] !== undefined);
       if (follow && pinned) command.error(`--follow cannot be used with --${pinned}.`);
       if (exec && !follow) command.error("--exec needs --follow.");
-      if (follow) return runSidecar(call, dir, { ...flags, exec }, (update) => describePull(update.path, flags, update));
+      if (follow)
+        return runSidecar(call, dir, { ...flags, exec }, (update) => describePull(update.path, flags, update));
       exitOnSignals();
       const result = await call.client.pull(dir, { ...flags, ...view });
       print(result, [describePull(dir, flags, result)]);

@@ -1,8 +1,8 @@
 // Reads from a release's folder the tensors that differ from those in an earlier one.
 
+import { randomUUID } from "node:crypto";
 import type { FileHandle } from "node:fs/promises";
 import { rename, writeFile } from "node:fs/promises";
-import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { CHUNK_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";

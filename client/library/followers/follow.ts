@@ -125,7 +125,12 @@ export class Follower {
     const path = this.#folders.pathOf(name);
     const pull = (): Promise<PullResult> => new Pull(path, service, this.cache, { ...options, release }).run();
     const nearest = this.#namesOf(this.#newest, this.#inUse?.release);
-    const result = await this.#folders.prepare(name, nearest, this.#namesOf(this.#inUse?.release, this.#previous), pull);
+    const result = await this.#folders.prepare(
+      name,
+      nearest,
+      this.#namesOf(this.#inUse?.release, this.#previous),
+      pull,
+    );
     this.#newest = release;
     const { include, exclude, signal } = options;
     const earlier = before && { release: before.release, path: before.path };

@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -40,6 +41,7 @@ export class PlanService {
   /** What a resolve says that it can decode, if a download is to follow it. */
   readonly forms: number[] | undefined;
   readonly #region: string | undefined;
+  readonly #worker: string;
   readonly #routes: { resolve: string; reports?: string; watch?: string };
 
   constructor(
@@ -52,6 +54,7 @@ export class PlanService {
     this.form = formFrom(environment);
     this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+    this.#worker = firstGiven(environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -63,7 +66,11 @@ export class PlanService {
     const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
-    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports"), watch: route("watch") };
+    this.#routes = {
+      resolve: route("resolve"),
+      reports: isReportOff ? undefined : route("reports"),
+      watch: route("watch"),
+    };
   }
 
   /** Gets a whole plan, all pages of it. */
@@ -103,7 +110,12 @@ export class PlanService {
   /** Waits for news of the endpoint, in one try. */
   watch(request: WatchRequest, silenceMs: number, signal: AbortSignal): Promise<Watch> {
     if (!this.#routes.watch) throw new WarmstartError("invalid", "Only an endpoint can be followed.");
-    return this.api.ask(this.#routes.watch, { ...request, region: this.#region, worker: this.#worker }, silenceMs, signal);
+    return this.api.ask(
+      this.#routes.watch,
+      { ...request, region: this.#region, worker: this.#worker },
+      silenceMs,
+      signal,
+    );
   }
 
   startReport(): PullReporter {

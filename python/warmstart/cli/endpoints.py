@@ -44,6 +44,8 @@ def _describe(endpoint: Endpoint) -> list[str]:
     for region, warmth in newest_warmth(endpoint).items():
         ready = f"{percent(warmth['readyBytes'], warmth['bytes'])} of the {'next' if 'next' in endpoint else 'live'}"
         lines.append(f"{region} has {ready} release. {warmth.get('problem') or warmth.get('waiting', '')}".rstrip())
+    if counts := [f"{count} on {release}" for release, count in endpoint.get("followers", {}).items()]:
+        lines.append(f"Workers that follow it: {', '.join(counts)}.")
     heading = f"{endpoint['name']} mounts {', '.join(endpoint['models'])}{'; is lazy' if endpoint['lazy'] else ''}"
     return [heading, *(f"  {line}" for line in lines + endpoint["warnings"] + _if_rolled_back(endpoint))]
 

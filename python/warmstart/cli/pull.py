@@ -73,7 +73,11 @@ PULL = Command(
             "crc32 checks every block (default); sha256 also checks every file's digest",
         ),
         *SELECTION,
-        ("--follow", None, "keep running, and get each new release ready under DIR/releases; DIR/current is the latest"),
+        (
+            "--follow",
+            None,
+            "keep running, and get each new release ready under DIR/releases; DIR/current is the latest",
+        ),
         ("--exec <command>", non_empty, "with --follow, run this for each release, with its folder in $WARMSTART_DIR"),
     ],
     _pull,

@@ -59,5 +59,8 @@ def run_sidecar(
             signal.signal(number, _interrupt)
         with closing(Follower(call.dir, service, options, observer, load, not load).updates()) as updates:
             for update in updates:
-                say(sys.stdout, compact_json({**update.result, "path": str(update.path)}) if call.json else describe(update))
+                say(
+                    sys.stdout,
+                    compact_json({**update.result, "path": str(update.path)}) if call.json else describe(update),
+                )
     sys.exit(0)

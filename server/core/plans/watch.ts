@@ -1,10 +1,10 @@
 // Holds a follower's request until that worker should run another release.
 
 import { sql } from "drizzle-orm";
+import { releaseFor } from "../../../protocol/canaries.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
-import { releaseFor } from "../../../protocol/canaries.ts";
 import { IS_CANARY } from "../../../schema/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
