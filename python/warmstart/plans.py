@@ -161,7 +161,7 @@ class PlanService:
         return plan
 
     def watch(self, within: float, **request: object) -> str | None:
-        """Waits for news of the endpoint, in one try. Gives the release that this worker should run, if there is any."""
+        """Waits for news of the endpoint, in one try. Gives the release to run, if that has changed."""
         body = given(**request, region=self.region, worker=self.worker)
         answer = self.api.call("POST", self.path_of("watch"), body, within=within, most_tries=1)
         return cast(dict[str, str], answer).get("release")
