@@ -64,8 +64,13 @@ export async function compareFolder(
 
   const whole = [...known.values()].filter(({ members }) => !members);
   const locations = new Map(whole.map(({ path, digest }) => [digest, join(dir, path)]));
-  const chunkSources = pulled.map(({ path, chunks }) => ({ location: join(dir, path), chunks }));
-  return { kept, needed, outgoing, locations, chunkSources, others };
+  return { kept, needed, outgoing, locations, chunkSources: sourcesIn(dir, state), others };
+}
+
+/** A file that was touched since its pull is among them, since all that is taken from one is checked. */
+function sourcesIn(dir: string, state: FolderState | undefined): ChunkSource[] {
+  const pulled = pullsIn(state).flatMap(({ files }) => files.filter(({ members }) => !members));
+  return pulled.map(({ path, digest, chunks }) => ({ location: join(dir, path), digest, chunks }));
 }
 
 function isSame(file: PulledFile, other: PulledFile | undefined): boolean {

@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
@@ -38,8 +38,6 @@ export class PlanService {
   readonly threads: number | undefined;
   /** Which form to read, if that is not left to the rates. */
   readonly form: Form | undefined;
-  /** What a resolve says that it can decode, if a download is to follow it. */
-  readonly forms: number[] | undefined;
   readonly #region: string | undefined;
   readonly #worker: string;
   readonly #routes: { resolve: string; reports?: string; watch?: string };
@@ -52,7 +50,6 @@ export class PlanService {
   ) {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
-    this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
     this.#worker = firstGiven(environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
@@ -73,6 +70,12 @@ export class PlanService {
     };
   }
 
+  /** What a resolve says that it can decode, if a download is to follow it. A delta is of no use without earlier files. */
+  forms(hasBases = false): number[] | undefined {
+    if (this.form === "plain") return undefined;
+    return hasBases ? [COMPACT_FORMAT, DELTA_FORMAT] : [COMPACT_FORMAT];
+  }
+
   /** Gets a whole plan, all pages of it. */
   async resolve(request: ResolveRequest, signal?: AbortSignal): Promise<Plan> {
     const body = { layout: this.layout, ...request, region: this.#region };
@@ -91,8 +94,8 @@ export class PlanService {
   }
 
   /** Gives a download its way to new URLs for the files of a release. */
-  renewer(release: string): Renew {
-    const { forms } = this;
+  renewer(release: string, hasBases = false): Renew {
+    const forms = this.forms(hasBases);
     return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
   }
 
@@ -140,10 +143,11 @@ export function badPlan(flaw: string): WarmstartError {
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline } of files) {
+  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
     checkPathOf({ path, kind });
     const hasSums =
-      /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
+      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);
