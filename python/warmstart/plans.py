@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from binascii import a2b_base64
 from collections.abc import Sequence
@@ -125,6 +126,7 @@ class PlanService:
         self.api = api
         self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
         self._layout = layout
+        self.worker = first_given(None, "WARMSTART_WORKER", "RUNPOD_POD_ID") or os.uname().nodename
         self._endpoint, self._model = first_given(endpoint, "WARMSTART_ENDPOINT"), model
         # A model's pulls belong to no endpoint, and are not reported.
         self.reports_path: str | None = None
@@ -176,6 +178,12 @@ class PlanService:
             cursor = page.get("cursor")
         check_files(plan["files"], is_signed=is_signed)
         return plan
+
+    def watch(self, within: float, **request: object) -> str | None:
+        """Waits for news of the endpoint, in one try. Gives the release to run, if that has changed."""
+        body = given(**request, region=self.region, worker=self.worker)
+        answer = self.api.call("POST", self.path_of("watch"), body, within=within, most_tries=1)
+        return cast(dict[str, str], answer).get("release")
 
 
 def bad_plan(flaw: str) -> WarmstartError:
