@@ -15,6 +15,8 @@ export const EXAMPLES = [
   "warmstart promote prod --release rel-5f0c2a91be47",
   "warmstart pull /models --endpoint chat --region eu-1",
   "warmstart pull ./llama --model llama:staging --include '*.json'",
+  "warmstart pull /models --endpoint chat --follow --exec ./reload.sh",
+  "warmstart endpoint workers chat --worker gpu-17",
   "warmstart init-container warmstart://endpoints/chat /mnt/models",
   "warmstart init-container warmstart://models/acme/llama:prod /mnt/models",
   "warmstart resolve chat --format s3",

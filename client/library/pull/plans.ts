@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
@@ -14,6 +14,7 @@ import { threadsFrom } from "../download/threads.ts";
 import type { Form } from "../download/tuning.ts";
 import { firstGiven } from "../settings.ts";
 import { PullReporter } from "./report.ts";
+import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -39,11 +40,9 @@ export class PlanService {
   readonly threads: number | undefined;
   /** Which form to read, if that is not left to the rates. */
   readonly form: Form | undefined;
-  /** What a resolve says that it can decode, if a download is to follow it. */
-  readonly forms: number[] | undefined;
-  readonly worker: string | undefined;
   readonly #region: string | undefined;
-  readonly #routes: { resolve: string; reports?: string };
+  readonly #worker: string;
+  readonly #routes: { resolve: string; reports?: string; watch?: string };
 
   constructor(
     readonly api: Api,
@@ -53,9 +52,8 @@ export class PlanService {
   ) {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
-    this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
-    this.worker = firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID, hostname());
+    this.#worker = firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -67,12 +65,22 @@ export class PlanService {
     const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
-    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+    this.#routes = {
+      resolve: route("resolve"),
+      reports: isReportOff ? undefined : route("reports"),
+      watch: route("watch"),
+    };
+  }
+
+  /** What a resolve says that it can decode, if a download is to follow it. A delta is of no use without earlier files. */
+  forms(hasBases = false): number[] | undefined {
+    if (this.form === "plain") return undefined;
+    return hasBases ? [COMPACT_FORMAT, DELTA_FORMAT] : [COMPACT_FORMAT];
   }
 
   /** Gets a whole plan, all pages of it. */
   async resolve(request: ResolveRequest, signal?: AbortSignal): Promise<Plan> {
-    const body = { layout: this.layout, ...request, region: this.#region, worker: this.worker };
+    const body = { layout: this.layout, ...request, region: this.#region, worker: this.#worker };
     const page = (cursor?: string): Promise<Plan> =>
       this.api.call("POST", this.#routes.resolve, { body: { ...body, cursor }, signal });
     const { cursor: first, models = [], files = [], ...head } = await page();
@@ -88,8 +96,8 @@ export class PlanService {
   }
 
   /** Gives a download its way to new URLs for the files of a release. */
-  renewer(release: string): Renew {
-    const { forms } = this;
+  renewer(release: string, hasBases = false): Renew {
+    const forms = this.forms(hasBases);
     return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
   }
 
@@ -98,8 +106,25 @@ export class PlanService {
     return new Fills((request, signal) => this.api.ask("/fills", request, FILL_PATIENCE_MS, signal));
   }
 
+  /** The release that this worker is to run, in one try. */
+  async currentRelease(silenceMs: number, signal: AbortSignal): Promise<string> {
+    const body = { paths: [], purpose: "list", region: this.#region, worker: this.#worker };
+    return (await this.api.ask<Plan>(this.#routes.resolve, body, silenceMs, signal)).release;
+  }
+
+  /** Waits for news of the endpoint, in one try. */
+  watch(request: WatchRequest, silenceMs: number, signal: AbortSignal): Promise<Watch> {
+    if (!this.#routes.watch) throw new WarmstartError("invalid", "Only an endpoint can be followed.");
+    return this.api.ask(
+      this.#routes.watch,
+      { ...request, region: this.#region, worker: this.#worker },
+      silenceMs,
+      signal,
+    );
+  }
+
   startReport(): PullReporter {
-    return new PullReporter(this.api, this.#routes.reports, this.#region, this.worker);
+    return new PullReporter(this.api, this.#routes.reports, this.#region, this.#worker);
   }
 }
 
@@ -120,10 +145,11 @@ export function badPlan(flaw: string): WarmstartError {
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline } of files) {
+  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
     checkPathOf({ path, kind });
     const hasSums =
-      /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
+      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);

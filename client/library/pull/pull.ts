@@ -72,8 +72,8 @@ export class Pull {
   async #resolve(): Promise<Resolved> {
     const { dir, service, options } = this;
     const { release, include, exclude, layout, signal } = options;
-    const { forms } = service;
     const state = stateFor(dir, service.target, layout);
+    const forms = service.forms(state !== undefined || (await this.cache?.hasBlobs()));
     const intact = state && isIntact(dir, state, options) ? state : undefined;
     const request = { release, include, exclude, chunks: true, folders: true, forms, have: intact?.release };
     const { plan, isOffline } = await resolveOrRecall(service, request, intact, this.#savedPlan, signal);
@@ -133,7 +133,7 @@ export class Pull {
     const { others } = diff;
     const next = { release, models, include, exclude, target: service.target, layout, link: link || undefined, others };
     const stageAndSwitch = async (): Promise<void> => {
-      const fetcher = new Fetcher(service, release, options, this.#reporter);
+      const fetcher = new Fetcher(service, release, options, this.#reporter, cache?.isShared);
       const staged = await stage(staging, diff, fetcher, cache, options);
       if (state) await handOverRefs(staging, state, [...diff.kept, ...diff.needed], others);
       await switchFolder(staging, state, next, { ...diff, staged });

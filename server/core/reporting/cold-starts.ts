@@ -9,6 +9,7 @@ import { only, rows } from "../database.ts";
 import { addReport, SPANS } from "../memory/cold-start-sums.ts";
 import { figuresOf, type Group, groupsOf } from "../endpoints/cold-start-figures.ts";
 import { flushTally } from "./flush.ts";
+import { noteWorker } from "./workers.ts";
 
 export async function showColdStarts(ctx: Context, { accountId }: Caller, query: ColdStartQuery): Promise<ColdStarts> {
   const { db, configuration } = ctx;
@@ -44,4 +45,5 @@ export async function acceptReport(ctx: Context, caller: Caller, name: string, r
   const endpointId = caller.endpointId ?? (await requireEndpoint(ctx.db, caller.accountId, name)).id;
   const region = findRegion(ctx.configuration.regions, report.region ?? "")?.name ?? "";
   addReport(ctx.memory.tally.coldStarts, { endpointId, release: report.release, region }, report);
+  if (!report.failed) noteWorker(ctx, endpointId, { ...report, at: ctx.now() });
 }
