@@ -117,5 +117,3 @@ export const MAX_HEADER_VALUES = 2_500_000;
 
 /** Of one account. Every change that makes an event reads them all. */
 export const MAX_WEBHOOKS = 20;
-/** Long enough to mend a receiver after a holiday, and send it what it missed. */
-export const EVENT_RETENTION_DAYS = 30;

@@ -65,6 +65,9 @@ export async function furnish(service, { bucket, request: external }) {
   const plan = await made("POST", "/endpoints/chat/resolve", { region: "eu-1" });
   const keys = [];
   for (const number of range(0, 3)) keys.push(await client.createKey({ name: `spare-${number}`, role: "read" }));
+  // The service itself is the receiver, and refuses what it is sent.
+  const webhook = { url: `${service.url}/no-receiver`, events: ["release.rolled_back"] };
+  const webhooks = [(await made("POST", "/webhooks", webhook)).id, (await made("POST", "/webhooks", webhook)).id];
   await rows("insert into stores (name) values ('removed')");
   const authentication = { type: "ACCESS_KEY", ...CREDENTIALS };
   const perKind = (entry) => Object.fromEntries(["global", "network", "external"].map(entry));
@@ -72,6 +75,7 @@ export async function furnish(service, { bucket, request: external }) {
   return {
     bucket,
     endpointUrl: external.endpointUrl,
+    receiverUrl: webhook.url,
     /** For the parameter that follows each start of a path. The first suits a sound call. */
     targets: {
       "/v1/endpoints": ["chat", "changing", "-"],
@@ -87,6 +91,7 @@ export async function furnish(service, { bucket, request: external }) {
       "/v1/checks": [(await made("POST", "/checks", {})).id],
       "/v1/doctor/trials": [(await made("POST", "/doctor/trials", { store: "global" })).id],
       "/v2/catalog/datacenters": ["eu-1"],
+      "/v1/webhooks": [webhooks[0]],
       "/v1/stores": ["removed", "eu-1"],
       "/v1/keys": keys.slice(1).map(({ id }) => id),
       ...perKind((kind) => [`/v2/${kind}-volumes`, [volumes[kind]]]),
@@ -103,6 +108,7 @@ export async function furnish(service, { bucket, request: external }) {
       "PUT /v1/models": ["retained"],
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
       "DELETE /v1/keys": [keys[0].id, "spare-0"],
+      "DELETE /v1/webhooks": [webhooks[1]],
       "DELETE /v1/volumes": [doomedVolume],
       "PUT /v1/volumes": [volumes.external],
       "POST /v1/volumes/{name}/uploads": [volumes.external, volumes.global],
@@ -158,6 +164,8 @@ export async function furnish(service, { bucket, request: external }) {
       "PUT /v1/keys/{key}/expiry": [{ expiresInMs: 86_400_000 }],
       "PUT /v1/keys/{key}/rate-limit": [{ rateLimit: 5 }, { rateLimit: null }],
       "POST /v1/fills": [await fillsRequest(service)],
+      "POST /v1/webhooks": [webhook],
+      "POST /v1/webhooks/{id}/retry": [{}, { event: "evt_1" }],
       "POST /v1/gc": [{}, { dryRun: true, dueBy: "2026-01-01T00:00:00Z" }],
       "POST /v1/checks": [{}],
       "POST /v1/doctor/trials": [{ store: "global" }],

@@ -29,7 +29,7 @@ test("no generated request gets a 5xx or a reply outside the description", {
 }, async () => {
   const [hub, bucket] = [await startHub(FILES), await usersBucket(inject("shared").minio, FILES)];
   const service = await ownService({ direct: true, policy: { allow_private_buckets: true, hub_url: hub.url } });
-  const strays = fence(service.ctx, [bucket.proxy.url, hub.url, hub.cdn.url]);
+  const strays = fence(service.ctx, [bucket.proxy.url, hub.url, hub.cdn.url, service.url]);
   // Without one, a rotation is refused before it does anything.
   service.ctx.oldSecret = "the-secret-that-the-service-had-before";
   const folder = scratch();

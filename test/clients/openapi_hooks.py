@@ -44,11 +44,13 @@ def spoil_one_value(body):
 
 
 def pin_addresses(value):
-    """Only a request that names a bucket makes the service dial one. With no endpoint URL, that would be AWS."""
+    """The service dials the buckets and receivers that requests name. A bucket with no endpoint URL is at AWS."""
     if isinstance(value, dict):
         if "bucket" in value or "endpointUrl" in value:
             is_real = value.get("bucket") == WORLD["bucket"]
             value.update(bucket=WORLD["bucket"] if is_real else "no-such-bucket", endpointUrl=WORLD["endpointUrl"])
+        if "url" in value:
+            value["url"] = WORLD["receiverUrl"]
         if "repo" in value and value["repo"] != "acme/repo":
             value["repo"] = "acme/absent"
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
@@ -85,7 +87,7 @@ def before_call(ctx, case, kwargs):
             pin_addresses(spoilt)
             kwargs["data"] = json.dumps(spoilt)
     elif isinstance(case.body, bytes):
-        case.body = case.body.replace(b"bucket", b"")
+        case.body = case.body.replace(b"bucket", b"").replace(b"url", b"")
 
 
 @schemathesis.hook

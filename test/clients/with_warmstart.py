@@ -84,6 +84,18 @@ def fetch_while_holding(held, others, options):
         return path.exists()
 
 
+def events_and_webhooks(receiver, after):
+    added = warmstart.add_webhook(receiver, events="copy.lost")
+    return {
+        "events": list(warmstart.events(events="release.*", after=after)),
+        "first": next(warmstart.events(follow=True)),
+        "failures": warmstart.webhook_failures(),
+        "retry": warmstart.retry_webhook(added["id"]),
+        "isDeleted": warmstart.delete_webhook(added["id"]) == {"id": added["id"]},
+        "webhooks": len(warmstart.list_webhooks()),
+    }
+
+
 def call(name, args, options):
     return getattr(warmstart, name)(*args, **options)
 

@@ -3,7 +3,6 @@
 import { and, asc, desc, eq, gt, inArray, lte, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
-import { EVENT_RETENTION_DAYS } from "../../../protocol/limits.ts";
 import { suggest } from "../../../protocol/suggest.ts";
 import {
   EVENT_TYPES,
@@ -18,6 +17,8 @@ import type { Context } from "../context.ts";
 import { type Database, fromNow, only, rows, toPage } from "../database.ts";
 
 const ID_PREFIX = "evt_";
+/** Long enough to mend a receiver after a holiday, and send it what it missed. */
+const EVENT_RETENTION_DAYS = 30;
 const OLDEST_KEPT = fromNow(-EVENT_RETENTION_DAYS * 86_400_000);
 const FORGOTTEN_PER_ROUND = 10_000;
 

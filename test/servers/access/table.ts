@@ -85,6 +85,11 @@ const VOLUMES = {
 const newVolume = (kind) => async (world) =>
   (await world.client.createVolume({ kind, name: fresh("private-volume"), ...VOLUMES[kind](world) })).id;
 
+/** The service itself is the receiver, and refuses what it is sent. */
+const webhookRequest = ({ service }) => ({ url: `${service.url}/no-receiver`, events: ["copy.lost"] });
+
+const newWebhook = async (world) => (await call(world, world.callers.write, "POST", "/webhooks", webhookRequest(world))).id;
+
 const newKey = async (world, by) =>
   (await call(world, by, "POST", "/keys", { name: fresh("private"), role: "read" })).id;
 
@@ -128,6 +133,12 @@ const V1 = [
   api("GET /v1/regions", LISTS),
   api("GET /v1/usage", LISTS),
   api("GET /v1/audit", LISTS),
+  api("GET /v1/events", LISTS),
+  api("POST /v1/webhooks", MAKES, { body: webhookRequest, records: "webhook.add" }),
+  api("GET /v1/webhooks", LISTS),
+  api("GET /v1/webhooks/:id/failures", SHOWS, { target: newWebhook }),
+  api("POST /v1/webhooks/:id/retry", UNSCOPED, { target: newWebhook, body: {}, records: "webhook.retry" }),
+  api("DELETE /v1/webhooks/:id", UNSCOPED, { target: newWebhook, records: "webhook.delete" }),
   api("GET /v1/keys", "404 404 403 ok ok ok ok own"),
   ...["usage", "audit", "keys"].map((list) =>
     api(`GET /v1/${list}`, "404 404 403 403 403 403 ok 403", { query: "?account=third", note: "of another account" }),
