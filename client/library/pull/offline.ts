@@ -13,7 +13,7 @@ import { checkFiles, needsBytes, type PlanService } from "./plans.ts";
 import type { FolderState } from "./state.ts";
 
 /** A service that hangs must not hold up a worker which could start without it. */
-const PATIENCE_MS = 15_000;
+export const PATIENCE_MS = 15_000;
 
 /** The last plan that a cache has seen for one key, target and selection. */
 export class SavedPlan {
@@ -41,7 +41,13 @@ export class SavedPlan {
   }
 
   async write(plan: Plan): Promise<void> {
-    const files = plan.files.map((file) => ({ ...file, sources: [], compact: undefined, fill: undefined }));
+    const files = plan.files.map((file) => ({
+      ...file,
+      sources: [],
+      compact: undefined,
+      delta: undefined,
+      fill: undefined,
+    }));
     const text = JSON.stringify({ ...plan, warnings: undefined, degraded: undefined, files });
     await this.cache.write(this.#file, `${this.#signature(text)}\n${text}`);
     await rm(this.#oldFile, { force: true });

@@ -1,10 +1,12 @@
+import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
 import { isUsable, type Renew } from "../download/sources.ts";
@@ -36,10 +38,9 @@ export class PlanService {
   readonly threads: number | undefined;
   /** Which form to read, if that is not left to the rates. */
   readonly form: Form | undefined;
-  /** What a resolve says that it can decode, if a download is to follow it. */
-  readonly forms: number[] | undefined;
   readonly #region: string | undefined;
-  readonly #routes: { resolve: string; reports?: string };
+  readonly #worker: string;
+  readonly #routes: { resolve: string; reports?: string; watch?: string };
 
   constructor(
     readonly api: Api,
@@ -49,8 +50,8 @@ export class PlanService {
   ) {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
-    this.forms = this.form === "plain" ? undefined : [COMPACT_FORMAT];
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+    this.#worker = firstGiven(environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -62,7 +63,17 @@ export class PlanService {
     const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
-    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+    this.#routes = {
+      resolve: route("resolve"),
+      reports: isReportOff ? undefined : route("reports"),
+      watch: route("watch"),
+    };
+  }
+
+  /** What a resolve says that it can decode, if a download is to follow it. A delta is of no use without earlier files. */
+  forms(hasBases = false): number[] | undefined {
+    if (this.form === "plain") return undefined;
+    return hasBases ? [COMPACT_FORMAT, DELTA_FORMAT] : [COMPACT_FORMAT];
   }
 
   /** Gets a whole plan, all pages of it. */
@@ -83,14 +94,31 @@ export class PlanService {
   }
 
   /** Gives a download its way to new URLs for the files of a release. */
-  renewer(release: string): Renew {
-    const { forms } = this;
+  renewer(release: string, hasBases = false): Renew {
+    const forms = this.forms(hasBases);
     return async (paths, signal) => (await this.resolve({ release, paths, forms, purpose: "renew" }, signal)).files;
   }
 
   /** Gives the downloads of one release their way to read behind fills. */
   followFills(): Fills {
     return new Fills((request, signal) => this.api.ask("/fills", request, FILL_PATIENCE_MS, signal));
+  }
+
+  /** The release that this worker is to run, in one try. */
+  async currentRelease(silenceMs: number, signal: AbortSignal): Promise<string> {
+    const body = { paths: [], purpose: "list", region: this.#region, worker: this.#worker };
+    return (await this.api.ask<Plan>(this.#routes.resolve, body, silenceMs, signal)).release;
+  }
+
+  /** Waits for news of the endpoint, in one try. */
+  watch(request: WatchRequest, silenceMs: number, signal: AbortSignal): Promise<Watch> {
+    if (!this.#routes.watch) throw new WarmstartError("invalid", "Only an endpoint can be followed.");
+    return this.api.ask(
+      this.#routes.watch,
+      { ...request, region: this.#region, worker: this.#worker },
+      silenceMs,
+      signal,
+    );
   }
 
   startReport(): PullReporter {
@@ -115,10 +143,11 @@ export function badPlan(flaw: string): WarmstartError {
 
 /** A plan decides what is written where, so it is checked even though it comes from the service. */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline } of files) {
+  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
     checkPathOf({ path, kind });
     const hasSums =
-      /^[0-9a-f]{64}$/.test(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
+      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict, cast
 
 from ..api import Api, given
-from ..disk_cache.cache import DiskCache
+from ..disk_cache.cache import DiskCache, has_blobs
 from ..download.fetch import Fetcher, NotOnDisk, OnProgress
 from ..errors import Note, Unreachable, WarmstartError, log_note, quoted
 from ..globs import as_list, describe_selection, is_selected
@@ -27,7 +27,7 @@ from .offline import OFFLINE_NOTE, PATIENCE_S, SavedPlan
 from .resume import resume_switch
 from .stage import Stager
 from .staging import Staging
-from .state import FolderState, Options, PulledFile, blank_state, kind_of, paths_of, pulls_in, read_state
+from .state import FolderState, Options, PulledFile, blank_state, kind_of, located_files, paths_of, pulls_in, read_state
 from .switch import switch_folder
 
 
@@ -52,6 +52,24 @@ def pull(
 
     A file appears under its name when it is whole and checked. The arguments are the flags of `warmstart pull`.
     """
+    options = options_of(dir, include, exclude, layout, link, release, verify, cache, cache_size)
+    with Api(url, key) as api:
+        Update(os.fspath(dir), PlanService(api, endpoint, model, region, layout), options, log_note).run()
+    return Path(dir)
+
+
+def options_of(
+    dir: str | os.PathLike[str],
+    include: str | Sequence[str] | None,
+    exclude: str | Sequence[str] | None,
+    layout: str | None,
+    link: bool,
+    release: str | None,
+    verify: str,
+    cache: str | os.PathLike[str] | None,
+    cache_size: int | str | None,
+) -> Options:
+    """Checks the arguments of a call that pulls."""
     if not os.fspath(dir):
         raise WarmstartError("invalid", "The folder's name is empty.")
     if verify not in ("crc32", "sha256"):
@@ -59,10 +77,7 @@ def pull(
     if layout not in (None, "hf"):
         raise WarmstartError("invalid", f"There is no layout {quoted(str(layout))}.", "Use hf, or leave it out.")
     root, checks_digests = None if cache is None else os.fspath(cache), verify == "sha256"
-    options = Options(as_list(include), as_list(exclude), layout, bool(link), release, checks_digests, root, cache_size)
-    with Api(url, key) as api:
-        Update(os.fspath(dir), PlanService(api, endpoint, model, region, layout), options, log_note).run()
-    return Path(dir)
+    return Options(as_list(include), as_list(exclude), layout, bool(link), release, checks_digests, root, cache_size)
 
 
 def is_current(
@@ -171,6 +186,7 @@ class Update:
         try:
             plan = self._service.resolve(
                 within=PATIENCE_S if fallback else math.inf,
+                has_bases=bool(state or (self._cache and has_blobs(self._cache))),
                 release=options.release,
                 include=options.include or None,
                 exclude=options.exclude or None,
@@ -234,10 +250,16 @@ class Update:
     def _apply(self, resolved: _Resolved, staging: Staging, locks: Locks) -> None:
         (state, plan, outage), dir, options, reporter = resolved, self._dir, self._options, self._reporter
         diff = compare_folder(dir, state, plan, None if outage else self._service, options)
-        old_files = state["files"] if state else []
-        on_disk = [(f"{dir}/{pulled['path']}", pulled["chunks"]) for pulled in old_files if "chunks" in pulled]
+        earlier = located_files(dir, state)
         fetcher = Fetcher(
-            self._service, plan["release"], reporter, locks.check, options.checks_digests, on_disk, self._on_progress
+            self._service,
+            plan["release"],
+            reporter,
+            locks.check,
+            options.checks_digests,
+            [(location, pulled["chunks"]) for location, pulled in earlier if "chunks" in pulled],
+            self._on_progress,
+            bases={pulled["digest"]: location for location, pulled in earlier if os.path.isfile(location)},
         )
         cache = DiskCache(self._cache, self._cache_size, reporter.note) if self._cache else None
         with cache.using(plan, options.link) if cache else nullcontext():
