@@ -1,11 +1,11 @@
-import { Warmstart } from "../../client/library/warmstart.ts";
-import { onWorkerd } from "../support/deployments.ts";
 import { sql } from "drizzle-orm";
 import { expect, onTestFinished, test } from "vitest";
+import { Warmstart } from "../../client/library/warmstart.ts";
 import { transact } from "../../server/core/database.ts";
 import { emit } from "../../server/core/events/emit.ts";
 import { publicLookup } from "../../server/runtimes/node/transport.ts";
 import { nodeWebhookTransport } from "../../server/runtimes/node/webhook-transport.ts";
+import { onWorkerd } from "../support/deployments.ts";
 import { folderWith } from "../support/files.ts";
 import { SECRET } from "../support/installation.ts";
 import { afterLoss, original, running } from "../support/losses.ts";
@@ -63,7 +63,9 @@ test("a private address is refused when it is added, and at each connection", as
   const receiver = await ownReceiver();
   const named = new URL(receiver.url.replace("127.0.0.1", "localhost"));
   for (const url of [receiver.url, named.href].flatMap((each) => [each, each.replace("http", "https")]))
-    await expect(client.addWebhook(url)).rejects.toMatchObject({ hint: expect.stringContaining("allow_private_buckets") });
+    await expect(client.addWebhook(url)).rejects.toMatchObject({
+      hint: expect.stringContaining("allow_private_buckets"),
+    });
 
   // As if the operator had allowed it for a while.
   ctx.configuration.policy.allowPrivateBuckets = true;

@@ -92,7 +92,9 @@ test("a hold for room and a lost copy make one event each, however often the job
 test("a failed delivery is listed and sent again under its id, and one receiver that hangs delays no other", async () => {
   const { client, asKey } = await newAccount();
   const events = ["version.published"];
-  const [hanging, flaky, moved, gone, endless] = await Promise.all(range(0, 5).map(() => subscribe(client, { events })));
+  const [hanging, flaky, moved, gone, endless] = await Promise.all(
+    range(0, 5).map(() => subscribe(client, { events })),
+  );
   const elsewhere = await ownReceiver();
   hanging.answer = () => {};
   flaky.answer = (reply) => reply.writeHead(flaky.attempts.length === 1 ? 500 : 204).end();
@@ -144,7 +146,8 @@ test("a URL's credentials reach the receiver, and nobody else learns them or the
   for (const url of [urlOf(receiver.url).replace("http", "ftp"), urlOf(receiver.url).replace("%40", "%"), "hush"])
     told.push(await client.addWebhook(url).then(expect.unreachable, ({ message }) => message));
   told.push(await client.deleteWebhook(urlOf(receiver.url)).catch(({ message }) => message));
-  for (const table of ["audit_log", "webhooks", "deliveries", "jobs"]) told.push(await service.rows(sql.raw(`table ${table}`)));
+  for (const table of ["audit_log", "webhooks", "deliveries", "jobs"])
+    told.push(await service.rows(sql.raw(`table ${table}`)));
   const text = JSON.stringify([told, service.logs]);
   expect([text.includes("hush"), text.includes(receiver.secret.slice(6))]).toEqual([false, false]);
   await expect(client.addWebhook(receiver.url, { events: ["tag.move"] })).rejects.toMatchObject({
@@ -161,9 +164,12 @@ test("old events are forgotten, and a cursor that has missed some is told so", a
   expect([page.items.length, page.cursor, page.position]).toEqual([2, ids[2], ids[2]]);
 
   const isOurs = sql`account_id = (select id from accounts where name = ${account})`;
-  await service.rows(sql`update events set at = at - interval '31 days' where ${isOurs} and 'evt_' || position <= ${ids[2]}`);
+  await service.rows(
+    sql`update events set at = at - interval '31 days' where ${isOurs} and 'evt_' || position <= ${ids[2]}`,
+  );
   await service.client.collect();
   expect(await service.rows(sql`select type from events where ${isOurs}`)).toHaveLength(3);
-  for (const after of [undefined, ids[2]]) expect((await eventsOf(client, { after })).map(({ id }) => id)).toEqual(ids.slice(3));
+  for (const after of [undefined, ids[2]])
+    expect((await eventsOf(client, { after })).map(({ id }) => id)).toEqual(ids.slice(3));
   await expect(eventsOf(client, { after: ids[1] })).rejects.toMatchObject({ code: "gone" });
 });

@@ -88,7 +88,8 @@ const newVolume = (kind) => async (world) =>
 /** The service itself is the receiver, and refuses what it is sent. */
 const webhookRequest = ({ service }) => ({ url: `${service.url}/no-receiver`, events: ["copy.lost"] });
 
-const newWebhook = async (world) => (await call(world, world.callers.write, "POST", "/webhooks", webhookRequest(world))).id;
+const newWebhook = async (world) =>
+  (await call(world, world.callers.write, "POST", "/webhooks", webhookRequest(world))).id;
 
 const newKey = async (world, by) =>
   (await call(world, by, "POST", "/keys", { name: fresh("private"), role: "read" })).id;
