@@ -139,7 +139,10 @@ export class Warmstart {
   /** Makes the canary the live release. With `release`, it fails unless that is the canary, or is live already. */
   promote(endpoint: string, { release }: endpoints.PromoteRequest = {}): Promise<endpoints.Promotion> {
     // By the time of a second try, the canary could be a newer one.
-    return this.#api.call("POST", at`/endpoints/${endpoint}/promote`, { body: { release }, once: release === undefined });
+    return this.#api.call("POST", at`/endpoints/${endpoint}/promote`, {
+      body: { release },
+      once: release === undefined,
+    });
   }
 
   /** Ends a canary. Or cancels any rollout, and switches at once to the previous release or the one named. */

@@ -1,7 +1,10 @@
 import { z } from "zod";
-import { pageOf, PageQuery, Text } from "../../protocol/wire/common.ts";
+import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
+import * as caches from "../../protocol/wire/compile-caches.ts";
+import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
 import { promote } from "../../server/core/endpoints/promote.ts";
@@ -9,14 +12,11 @@ import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { followFills } from "../../server/core/plans/following.ts";
 import { endpointMeant, resolveEndpoint } from "../../server/core/plans/resolve.ts";
+import { watchEndpoint } from "../../server/core/plans/watch.ts";
 import { flushTally } from "../../server/core/reporting/flush.ts";
+import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
-import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
-import { watchEndpoint } from "../../server/core/plans/watch.ts";
-import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
-import * as caches from "../../protocol/wire/compile-caches.ts";
-import * as wire from "../../protocol/wire/endpoints.ts";
 
 export const endpointRoutes: Route[] = [
   route("POST /endpoints/{name}/resolve", "worker", {

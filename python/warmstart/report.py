@@ -80,7 +80,8 @@ class PullReporter:
         if self._path and self.release and (kind is None or issubclass(kind, Exception)):
             body = {"release": self.release, "region": self._region, "seconds": self.seconds, "sources": self.sources}
             self._api.post_and_forget(
-                self._path, {**body, "worker": self._worker, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None}
+                self._path,
+                {**body, "worker": self._worker, "bytesOnWire": self.bytes_on_wire, "failed": kind is not None},
             )
 
     def _keep_connected(self) -> None:

@@ -10,9 +10,8 @@ import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
-import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
+import type { EndpointQuery, EndpointState, OtherShare } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
-import type { OtherShare } from "./memory/remembered-plans.ts";
 import type { Resolved } from "./memory/tally.ts";
 
 /** Everything that the core needs from outside. A runtime makes one, and passes it to every function. */

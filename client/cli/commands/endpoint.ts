@@ -1,10 +1,10 @@
 import { describeCause } from "../../../protocol/causes.ts";
 import type { Placement, PromoteRequest, Release, WarmRequest } from "../../../protocol/wire/endpoints.ts";
+import type { WorkerRun } from "../../../protocol/wire/workers.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
+import { nonEmpty } from "../flags.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
-import type { WorkerRun } from "../../../protocol/wire/workers.ts";
-import { nonEmpty } from "../flags.ts";
 
 function describePlacement({ anywhere, mayRunIn, warmIn }: Placement): string {
   const near = `only in ${mayRunIn.join(", ") || "no region"}, since a model's home is a network volume`;
@@ -39,7 +39,9 @@ export function addEndpoint(program: CliCommand): void {
 
   program
     .subcommand("rollback", "end the canary, or switch back to the previous release")
-    .description("end the canary; or cancel any rollout, and switch to the previous release at once; a second rollback changes nothing")
+    .description(
+      "end the canary; or cancel any rollout, and switch to the previous release at once; a second rollback changes nothing",
+    )
     .argument("<endpoint>", "the endpoint's name")
     .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout")
     .withWait("the release is warm, and in compact form")

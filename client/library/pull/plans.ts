@@ -6,6 +6,7 @@ import { describeSelection, isNarrowed, type Selection } from "../../../protocol
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
 import { isUsable, type Renew } from "../download/sources.ts";
@@ -14,7 +15,6 @@ import { threadsFrom } from "../download/threads.ts";
 import type { Form } from "../download/tuning.ts";
 import { firstGiven } from "../settings.ts";
 import { PullReporter } from "./report.ts";
-import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -53,7 +53,8 @@ export class PlanService {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
-    this.#worker = firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
+    this.#worker =
+      firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.

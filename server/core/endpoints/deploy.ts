@@ -24,8 +24,17 @@ import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { offerRoom } from "../volumes/compact-eviction.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
-import { causeBy, dropFormsOf, keepWarm, pinFiles, rollOut, setAttachments, startCanary, switchBy } from "./releases.ts";
 import { mountsLiveOn, unfollowedNotes, withServedTags } from "./deploy-from.ts";
+import {
+  causeBy,
+  dropFormsOf,
+  keepWarm,
+  pinFiles,
+  rollOut,
+  setAttachments,
+  startCanary,
+  switchBy,
+} from "./releases.ts";
 import { describeEndpoint } from "./status.ts";
 
 /** A new volume has room for the live release, the next one and the rollback target. */
@@ -44,7 +53,14 @@ export function deploy(ctx: Context, caller: Caller, name: string, request: Depl
     await lockAccount(tx, accountId);
     const old = await findEndpoint(tx, accountId, name);
     const endpoint = await saveSettings(tx, old ?? { accountId, name }, request);
-    const { changed, notes } = await applySettings(ctx, tx, old, endpoint, request, causeBy(ctx, caller, { action: "deploy", from }));
+    const { changed, notes } = await applySettings(
+      ctx,
+      tx,
+      old,
+      endpoint,
+      request,
+      causeBy(ctx, caller, { action: "deploy", from }),
+    );
     if (changed) await keepWarm(tx, endpoint);
     // There may be room by now for forms that had none.
     else await nudge(tx, await jobsForMissingForms(tx, endpoint.id));
@@ -105,7 +121,11 @@ async function applySettings(
   const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), endpoint.mounts.map(formatMount));
   const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
   const before = await currentReleases(tx, endpoint.id);
-  const contents = await contentsOf(tx, endpoint.accountId, request.from === undefined ? mounts : withServedTags(mounts, before));
+  const contents = await contentsOf(
+    tx,
+    endpoint.accountId,
+    request.from === undefined ? mounts : withServedTags(mounts, before),
+  );
   const attached = await attachVolumes(ctx, tx, endpoint, request, contents);
 
   const modelsChanged = mountsChanged || !sameVersions((before.warming ?? before.live)?.models ?? [], contents.models);
@@ -125,7 +145,8 @@ async function applySettings(
   const startsCanary = isReady && endpoint.canary > 0 && !isCanary(warming);
   if (switchesNow) await switchBy(ctx, tx, warming, cause);
   if (startsCanary) await startCanary(ctx, tx, warming, endpoint.canary);
-  const canaryNotes = switchesNow && isCanary(warming) ? [`Canaries are off, so the canary ${warming.id} is now live.`] : [];
+  const canaryNotes =
+    switchesNow && isCanary(warming) ? [`Canaries are off, so the canary ${warming.id} is now live.`] : [];
 
   const compactChanged = old !== undefined && old.compact !== endpoint.compact;
   if (old && (compactChanged || attached.changed))
@@ -139,7 +160,12 @@ async function applySettings(
   const settingsChanged = shareChanged || pinsChanged || allowChanged || compactChanged || cachingChanged;
   return {
     changed: modelsChanged || settingsChanged || attached.changed || switchesNow || startsCanary,
-    notes: [...attached.notes, ...canaryNotes, ...unfollowedNotes(old, request), ...pinNotes(request, endpoint, contents)],
+    notes: [
+      ...attached.notes,
+      ...canaryNotes,
+      ...unfollowedNotes(old, request),
+      ...pinNotes(request, endpoint, contents),
+    ],
   };
 }
 

@@ -39,7 +39,13 @@ export function causeBy(ctx: Context, { keyId, name }: Caller, what: Pick<Cause,
 }
 
 /** Sets an endpoint on its way to these contents, in place of any rollout in progress. */
-export async function rollOut(ctx: Context, tx: Transaction, endpoint: EndpointRow, to: Contents, cause?: Cause): Promise<Rollout> {
+export async function rollOut(
+  ctx: Context,
+  tx: Transaction,
+  endpoint: EndpointRow,
+  to: Contents,
+  cause?: Cause,
+): Promise<Rollout> {
   const { live, warming } = await currentReleases(tx, endpoint.id);
   if (endpoint.isRolledBack && (await isAsMounted(tx, endpoint, to.models)))
     await tx.update(endpoints).set({ isRolledBack: false }).where(eq(endpoints.id, endpoint.id));
@@ -56,7 +62,12 @@ export async function rollOut(ctx: Context, tx: Transaction, endpoint: EndpointR
   return { endpoint: endpoint.name, release: release.id };
 }
 
-async function addRelease(tx: Transaction, endpoint: EndpointRow, contents: Contents, cause?: Cause): Promise<ReleaseRow> {
+async function addRelease(
+  tx: Transaction,
+  endpoint: EndpointRow,
+  contents: Contents,
+  cause?: Cause,
+): Promise<ReleaseRow> {
   const { models, files, bytes } = contents;
   const id = `rel-${randomBytes(6).toString("hex")}`;
   const values = { id, endpointId: endpoint.id, models, files: withoutFolders(files).length, bytes, cause };

@@ -163,12 +163,21 @@ async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: En
     .where(and(eq(releases.state, "warming"), isNull(releases.canaryAt), isAlike, IS_WARM))
     .orderBy(desc(eq(releases.id, warming.id)))
     .limit(clamp(Math.floor(MOST_PER_SWITCH.files / warming.files), 1, MOST_PER_SWITCH.endpoints));
-  await announceWarm(ctx, tx, warm.map(({ release }) => release));
+  await announceWarm(
+    ctx,
+    tx,
+    warm.map(({ release }) => release),
+  );
   await switchTo(ctx, tx, ...warm.flatMap(({ release, canary }) => (canary === 0 ? [release] : [])));
   for (const { release, name, canary, from } of warm) {
     if (canary > 0) await startCanary(ctx, tx, release, canary);
     const models = release.models.map(({ model, version }) => `${model}@${version}`);
-    const details = { release: release.id, from, models, cause: release.cause ? describeCause(release.cause) : undefined };
+    const details = {
+      release: release.id,
+      from,
+      models,
+      cause: release.cause ? describeCause(release.cause) : undefined,
+    };
     if (canary > 0) await logChange(tx, theService(accountId), "endpoint.canary", name, { ...details, canary });
     else await logChange(tx, theService(accountId), "endpoint.switch", name, details);
   }

@@ -32,7 +32,8 @@ export async function showEndpoint(ctx: Context, caller: Caller, name: string, i
   const isWarm = status.regions.every(({ live, next }) => (next ?? live).warm);
   // The poll that ends `--wait` is as patient as a change is, since the standby of a large version takes some seconds.
   const waitMs = isPoll && isWarm ? ANSWER_WAITS_MS : undefined;
-  if (status.next?.state !== "warming") await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined, waitMs);
+  if (status.next?.state !== "warming")
+    await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined, waitMs);
   return status;
 }
 

@@ -41,13 +41,21 @@ async function targetOf(
 }
 
 /** The release that is named, or else the one that the worker gets. */
-export function releaseIn(endpoint: StandbyEndpoint, worker: string | null | undefined, named?: string): StandbyRelease {
+export function releaseIn(
+  endpoint: StandbyEndpoint,
+  worker: string | null | undefined,
+  named?: string,
+): StandbyRelease {
   const release = named === undefined ? endpoint.releaseFor(worker) : endpoint.releases.find(({ id }) => id === named);
   if (release) return release;
   throw notInStandby(named === undefined ? `the live release of "${endpoint.name}"` : `the release "${named}"`);
 }
 
-export async function standbyRelease(ctx: Context, endpoint: StandbyEndpoint, release: StandbyRelease): Promise<Target> {
+export async function standbyRelease(
+  ctx: Context,
+  endpoint: StandbyEndpoint,
+  release: StandbyRelease,
+): Promise<Target> {
   return { ...(await targetOf(ctx, endpoint, release)), isPlainOnly: endpoint.isPlainOnly };
 }
 

@@ -6,8 +6,8 @@ import { type Caller, hiddenFrom } from "../caller.ts";
 import { findRegion, requireRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { only, rows } from "../database.ts";
-import { addReport, SPANS } from "../memory/cold-start-sums.ts";
 import { figuresOf, type Group, groupsOf } from "../endpoints/cold-start-figures.ts";
+import { addReport, SPANS } from "../memory/cold-start-sums.ts";
 import { flushTally } from "./flush.ts";
 import { noteWorker } from "./workers.ts";
 

@@ -165,7 +165,13 @@ export interface StandbyEndpoint extends EndpointState {
 }
 
 /** Notes what the database has just said an endpoint serves. `seenAt` is from its clock, as the times of states are. */
-export function noteLive({ memory }: Context, accountId: string, name: string, seenAt: number, sides: Sides<string>): void {
+export function noteLive(
+  { memory }: Context,
+  accountId: string,
+  name: string,
+  seenAt: number,
+  sides: Sides<string>,
+): void {
   const key = `${accountId} ${name}`;
   if (seenAt > (memory.standby.lastLive.get(key)?.seenAt ?? 0)) memory.standby.lastLive.set(key, { ...sides, seenAt });
 }

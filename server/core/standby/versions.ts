@@ -5,6 +5,7 @@ import { and, eq, type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
+import { IS_CANARY } from "../../../schema/endpoints.ts";
 import {
   type PageObject,
   type StandbyPage,
@@ -13,7 +14,6 @@ import {
   standbyVersions,
 } from "../../../schema/standby.ts";
 import { currentSecret, fingerprintOf } from "../accounts/sealing.ts";
-import { IS_CANARY } from "../../../schema/endpoints.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, fromNow, inBase64, rows, type Transaction, transact } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
