@@ -9,6 +9,7 @@ import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from ".
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
+import type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { Api, at, queryOf } from "./api.ts";
 import { diffModels, type ModelDiff } from "./diff.ts";
 import { cacheFrom } from "./disk-cache/cache.ts";
@@ -17,6 +18,7 @@ import { type EventOptions, readEvents, webhookPath } from "./events.ts";
 import { type CopyOptions, copy, move } from "./files/copy.ts";
 import { list, remove } from "./files/places.ts";
 import type { CopyResult, WriteOptions } from "./files/writing.ts";
+import { Follower, type FollowOptions, type Update } from "./followers/follow.ts";
 import type { Observer } from "./observer.ts";
 import { hubTokenFor, type PublishOptions, type PublishResult, publish } from "./publish/publish.ts";
 import type { PullOptions, PullResult } from "./pull/options.ts";
@@ -48,6 +50,13 @@ export class Warmstart {
     return new Pull(dir, service, await cacheFrom(options, this.#environment), options).run();
   }
 
+  /** Yields the release that this worker should run, and then each new one, whole in a folder of its own under `dir`. */
+  async *follow(dir: string, options: FollowOptions = {}): AsyncGenerator<Update> {
+    const { endpoint, region, layout } = options;
+    const service = new PlanService(this.#api, { endpoint, region }, this.#environment, layout);
+    yield* new Follower(dir, service, await cacheFrom(options, this.#environment), options).updates();
+  }
+
   /** Reads tensors straight into memory, checked, and yields each when it is whole. */
   tensors(options: TensorOptions = {}): AsyncGenerator<Tensor> {
     return readTensors(new PlanService(this.#api, options, this.#environment), options);
@@ -60,8 +69,8 @@ export class Warmstart {
 
   /** The plan that a pull would follow, for a program that does its own reading. */
   resolve(options: ResolveTarget & Omit<ResolveRequest, "region" | "cursor"> = {}): Promise<Plan> {
-    const { endpoint, model, region, ...request } = options;
-    return new PlanService(this.#api, { endpoint, model, region }, this.#environment).resolve(request);
+    const { endpoint, model, region, worker, ...request } = options;
+    return new PlanService(this.#api, { endpoint, model, region, worker }, this.#environment).resolve(request);
   }
 
   /** Makes a version of a folder or a file, and points the tag of `model` (`NAME` or `NAME:TAG`) at it. */
@@ -122,12 +131,21 @@ export class Warmstart {
     return this.#api.call("PUT", at`/endpoints/${endpoint}`, { body: request });
   }
 
-  /** Waits until the release is live, warm and, where there is room, in compact form. Fails if it is superseded or cannot proceed. */
+  /** Waits until the release is a warm canary, or else live, warm and, where there is room, in compact form. Fails if it is superseded or cannot proceed. */
   wait(rollout: endpoints.Rollout, options: WaitOptions = {}): Promise<endpoints.Endpoint> {
     return waitForRollout(this.#api, rollout, options);
   }
 
-  /** Cancels any rollout, and switches at once to the previous release or the one named. */
+  /** Makes the canary the live release. With `release`, it fails unless that is the canary, or is live already. */
+  promote(endpoint: string, { release }: endpoints.PromoteRequest = {}): Promise<endpoints.Promotion> {
+    // By the time of a second try, the canary could be a newer one.
+    return this.#api.call("POST", at`/endpoints/${endpoint}/promote`, {
+      body: { release },
+      once: release === undefined,
+    });
+  }
+
+  /** Ends a canary. Or cancels any rollout, and switches at once to the previous release or the one named. */
   rollback(endpoint: string, { to }: { to?: string } = {}): Promise<endpoints.Rollback> {
     return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
   }
@@ -139,6 +157,14 @@ export class Warmstart {
 
   listReleases(endpoint: string): Promise<endpoints.Release[]> {
     return this.#api.list(at`/endpoints/${endpoint}/releases`);
+  }
+
+  /** Which release each of an endpoint's workers ran and when, the latest first. Each page is fetched when it is reached. */
+  workers(
+    endpoint: string,
+    { worker, release }: Pick<WorkerQuery, "worker" | "release"> = {},
+  ): AsyncGenerator<WorkerRun> {
+    return this.#api.each(at`/endpoints/${endpoint}/workers` + queryOf({ worker, release }));
   }
 
   async deleteEndpoint(endpoint: string): Promise<void> {

@@ -14,6 +14,7 @@ import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
 import { ANSWER_WAITS_MS, awaitJobsRecords } from "../records/writing.ts";
+import { compareSides } from "./cold-start-figures.ts";
 import { compactStatusOf } from "./compact-status.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 
@@ -28,10 +29,11 @@ export async function showEndpoint(ctx: Context, caller: Caller, name: string, i
   if (!isPoll) await pollExternalHomes(ctx, [endpoint]);
   const status = await describeEndpoint(ctx, ctx.db, endpoint);
   // A job makes the switch, so this answer is the one that tells `--wait` of it.
-  const isWarm = status.regions.every(({ live }) => live.warm);
+  const isWarm = status.regions.every(({ live, next }) => (next ?? live).warm);
   // The poll that ends `--wait` is as patient as a change is, since the standby of a large version takes some seconds.
   const waitMs = isPoll && isWarm ? ANSWER_WAITS_MS : undefined;
-  if (!status.next) await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined, waitMs);
+  if (status.next?.state !== "warming")
+    await awaitJobsRecords(ctx, caller.accountId, isWarm ? name : undefined, waitMs);
   return status;
 }
 
@@ -102,7 +104,9 @@ async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow
       ...forms,
       ...caches,
       placement,
+      comparison: await compareSides(ctx, db, id, overview),
       recentPulls: await recentPulls(db, id),
+      followers: await followersOf(db, id),
       warnings,
     });
   }
@@ -175,6 +179,14 @@ async function recentPulls(db: Database, endpointId: string): Promise<Record<str
     select r.id, sum(count)::int as count from releases r join pulls on release_id = r.id
     where r.endpoint_id = ${endpointId} and minute > ${fromNow(-RECENT_PULLS_MS)}
     group by r.id order by r.created_at desc`;
+  const found = await rows<{ id: string; count: number }>(db, query);
+  return Object.fromEntries(found.map(({ id, count }) => [id, count]));
+}
+
+async function followersOf(db: Database, endpointId: string): Promise<Record<string, number>> {
+  const query = sql`
+    select release_id as id, count(distinct worker)::int as count from worker_runs
+    where endpoint_id = ${endpointId} and follows_until > now() group by release_id order by count desc`;
   const found = await rows<{ id: string; count: number }>(db, query);
   return Object.fromEntries(found.map(({ id, count }) => [id, count]));
 }
