@@ -17,7 +17,7 @@ const SPANS = ["24h", "7d", "30d", "all"];
 function describeDetails(details: AuditEntry["details"]): Record<string, string> {
   const textOf = (value: unknown): string =>
     typeof value === "string"
-      ? value.replace(/^[0-9a-f]{40}$/, shortVersion)
+      ? value.replace(/(?<=^|@)[0-9a-f]{40}\b/, shortVersion)
       : Array.isArray(value)
         ? value.map(textOf).join(", ")
         : JSON.stringify(value);

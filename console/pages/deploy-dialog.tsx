@@ -46,10 +46,10 @@ function MoreSettings({ old }: { old: Settings }): VNode {
           />
           <Field
             name="allow"
-            label="Other allowed names"
+            label="Other allowed models"
             kind="lines"
             initial={old.allow.join("\n")}
-            help="Models that workers may pull. A glob on each line."
+            help="Pulled on demand. A glob on each line."
             isOptional
           />
         </div>
@@ -129,7 +129,7 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
               name="canary"
               label="Canary, in %"
               initial={old.canary ? String(old.canary) : ""}
-              help="Of workers, who get a new release first."
+              help="Workers that try a release first."
               isOptional
             />
             {mayMakeVolumes(identity) && (

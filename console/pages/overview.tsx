@@ -46,7 +46,7 @@ function StuckPanel({ from }: { from: Resource<StuckList> }): VNode | null {
   const list = useSlices("stuck", { ...from, data: from.data?.items }, STUCK_PER_PAGE, ({ message }) => message);
   if (!from.data?.items.length && (from.data || !from.problem)) return null;
   return (
-    <ListPanel title="Stuck" noun="thing" list={list} note={from.data?.more && "There is more than is listed"}>
+    <ListPanel title="Stuck" noun="problem" list={list} note={from.data?.more && "There is more than is listed"}>
       {(rows) => (
         <ul class="stuck">
           {rows.map((item, index) => (

@@ -34,7 +34,7 @@ export function CanaryPanel({
 }): VNode | null {
   if (!next || !comparison) return null;
   const measures: Record<string, (figures: ColdStartFigures, release: Release) => ComponentChildren> = {
-    Release: (_, { id }) => <span class="id">{id}</span>,
+    Release: (_, { id }) => <span class="path">{id}</span>,
     Models: (_, { models }) => <Mounts models={models} />,
     Followers: (_, { id }) => withCommas(followers[id] ?? 0),
     "Cold starts": ({ count }) => withCommas(count),

@@ -115,10 +115,11 @@ export function Dialog(props: DialogProps): VNode {
         <WrongFieldContext.Provider value={state}>
           {typeof children === "function" ? children(form) : children}
         </WrongFieldContext.Provider>
-        {!outdated && <Copyable label="The same as a command" text={command(form)} />}
         {outdated && <Notice tone="bad" message={outdated} hint="Close this, and look again." />}
         {problem && !field && !outdated && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
-        <div class="actions">
+        <footer class="stack">
+{!outdated && <Copyable label="The same as a command" text={command(form)} />}
+<div class="actions">
           <Button
             label={outdated ? "Close" : cancelLabel}
             aria-disabled={!mayClose()}
@@ -127,7 +128,7 @@ export function Dialog(props: DialogProps): VNode {
           <button type="submit" class="primary" aria-disabled={isBusy || Boolean(outdated)}>
             {isBusy ? "Working…" : submitLabel}
           </button>
-        </div>
+        </div></footer>
       </form>
     </Modal>
   );

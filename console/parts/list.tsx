@@ -11,12 +11,13 @@ const TYPING_PAUSE_MS = 200;
 
 interface SearchBoxProps {
   label: string;
+  placeholder?: string;
   search: string;
   onSearch(text: string): void;
   onEnter?(): void;
 }
 
-export function SearchBox({ label, search, onSearch, onEnter }: SearchBoxProps): VNode {
+export function SearchBox({ label, placeholder = label, search, onSearch, onEnter }: SearchBoxProps): VNode {
   const input = useRef<HTMLInputElement>(null);
   const typing = useRef({ timer: 0, sent: "", onSearch });
   typing.current.onSearch = onSearch;
@@ -39,7 +40,7 @@ export function SearchBox({ label, search, onSearch, onEnter }: SearchBoxProps):
         ref={input}
         type="search"
         aria-label={label}
-        placeholder={label}
+        placeholder={placeholder}
         autocapitalize="off"
         spellcheck={false}
         onInput={() => {
@@ -107,14 +108,14 @@ export function ListPanel<T>(props: ListPanelProps<T>): VNode {
       title={title}
       note={
         <span class="row">
-          {count && (count.total > 0 || search) && <span aria-live="polite">{amount}</span>}
+          {count && (count.total > 0 || search) && <span class="count" aria-live="polite">{amount}</span>}
           {note && <span>{note}</span>}
         </span>
       }
       actions={
         <>
           {actions}
-          {!hasNoSearch && <SearchBox label={`Search ${title.toLowerCase()}`} search={search} onSearch={onSearch} />}
+          {!hasNoSearch && <SearchBox label={`Search ${title.toLowerCase()}`} placeholder="Search" search={search} onSearch={onSearch} />}
         </>
       }
     >

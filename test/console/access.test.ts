@@ -85,7 +85,11 @@ test("each key sees only the actions that it may take", async () => {
   const onEndpoint = ["Change", "Warm", "Roll back", "Roll back to"];
   expect(await actionsOf({ role: "read" })).toEqual([]);
   expect(await actionsOf({ role: "write", scope: { endpoints: ["other"] } })).toEqual(["Deploy", "Keys"]);
-  expect(await actionsOf({ role: "write", scope: { endpoints: ["model-*"] } })).toEqual([...onEndpoint, "Deploy", "Keys"]);
+  expect(await actionsOf({ role: "write", scope: { endpoints: ["model-*"] } })).toEqual([
+    ...onEndpoint,
+    "Deploy",
+    "Keys",
+  ]);
   expect(await actionsOf({ role: "write" })).toEqual([...onEndpoint, "Register a bucket", "Deploy", "Tag", "Keys"]);
 });
 

@@ -2,7 +2,21 @@ import { expect, test } from "vitest";
 import { folderWith, MIB, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { useService } from "../support/service.ts";
-import { button, comeBack, commandIn, fits, link, marks, PHONE, panel, pressOn, row, shows, tabTo, useBrowser } from "./browser.ts";
+import {
+  button,
+  comeBack,
+  commandIn,
+  fits,
+  link,
+  marks,
+  PHONE,
+  panel,
+  pressOn,
+  row,
+  shows,
+  tabTo,
+  useBrowser,
+} from "./browser.ts";
 
 const service = useService({ direct: true });
 const open = useBrowser();
@@ -34,7 +48,11 @@ test("by keyboard alone, a model is found, its tag is moved, and it is deployed"
 });
 
 test("a tag that somebody else moves while the dialog is open stays where they put it", async () => {
-  const [, wanted, theirs] = [await publish("raced:prod", "1"), await publish("raced", "2"), await publish("raced", "3")];
+  const [, wanted, theirs] = [
+    await publish("raced:prod", "1"),
+    await publish("raced", "2"),
+    await publish("raced", "3"),
+  ];
   const page = await open(service.url, { key, at: "#/models/raced", mayFail: true });
   const dialog = page.getByRole("dialog");
   await button(page, `Tag ${short(wanted)}`).click();
@@ -75,6 +93,8 @@ test("on a phone, an endpoint is given a canary, whose sides are compared, and w
   await shows(commandIn(dialog), `warmstart promote ${name}`);
   await button(dialog, "Promote").tap();
   await shows(page.getByRole("status"), `Promoted. ${second} is live.`);
+  await shows(panel(page, "Workers"), "gpu-7");
+  await fits(page);
 
   await canaryOf("third");
   await comeBack(page);
@@ -96,13 +116,22 @@ test("an endpoint takes what another has live, after a model that does not exist
   await dialog.getByLabel("The other endpoint").fill(staging.name);
   await shows(commandIn(dialog), `warmstart deploy ${prod.name} --from ${staging.name}`);
   await button(dialog, "Deploy").click();
-  await shows(row(panel(page, "Releases"), "live"), `${staging.name}@${short(staging)} operator deployed from ${staging.name}`);
+  await shows(
+    row(panel(page, "Releases"), "live"),
+    `${staging.name}@${short(staging)} operator deployed from ${staging.name}`,
+  );
 });
 
 test("a held rollout warms once its advice is followed, and a dialog to cancel it then says that it has ended", async () => {
-  const { name } = await service.deployed({ weights: seeded("small", MIB) }, { regions: ["us-1"], volumeSize: 2 * MIB });
+  const { name } = await service.deployed(
+    { weights: seeded("small", MIB) },
+    { regions: ["us-1"], volumeSize: 2 * MIB },
+  );
   const [{ release }] = (await publish(name, seeded("large", 2 * MIB))).rollouts;
-  const [waiting, page] = [await open(service.url, { key, at: `#/endpoints/${name}` }), await open(service.url, { key, at: `#/endpoints/${name}` })];
+  const [waiting, page] = [
+    await open(service.url, { key, at: `#/endpoints/${name}` }),
+    await open(service.url, { key, at: `#/endpoints/${name}` }),
+  ];
   await button(waiting, "Cancel rollout").click();
 
   await shows(page.getByRole("alert"), "us-1 is held.");

@@ -63,7 +63,7 @@ export const PHONE = { viewport: { width: 375, height: 700 }, hasTouch: true };
 export async function fits(page) {
   const tooWide = await page
     .locator("html, .scroller:not(:has(.grid)), dialog")
-    .evaluateAll((all) => all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.innerText));
+    .evaluateAll((all) => all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.textContent));
   expect(tooWide).toEqual([]);
 }
 
@@ -96,7 +96,9 @@ export async function marks(dialog, label, reason) {
   const field = dialog.getByLabel(label).and(dialog.locator("[aria-invalid=true]"));
   await field.waitFor();
   expect([await isFocused(field), await dialog.locator("[aria-invalid=true]").count()]).toEqual([true, 1]);
-  const [alert, buttons] = await Promise.all([dialog.getByRole("alert"), dialog.locator(".actions")].map((each) => each.boundingBox()));
+  const [alert, buttons] = await Promise.all(
+    [dialog.getByRole("alert"), dialog.locator("footer")].map((each) => each.boundingBox()),
+  );
   expect(alert.y >= 0 && alert.y + alert.height <= buttons.y + 1).toBe(true);
   await fits(dialog.page());
 }

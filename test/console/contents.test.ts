@@ -88,7 +88,8 @@ test("many models on one volume, and a long name, leave every page usable on a p
   await service.client.createAccount("crowded");
   const { key } = await service.client.createKey({ name: "k".repeat(100), role: "write", account: "crowded" });
   const [client, long, folder] = [service.clientWith(key), "n".repeat(120), folderWith({ ["f".repeat(200)]: "f" })];
-  for (const name of [...range(0, 7).map((index) => `m-${index}`), `${long}:${long}`]) await client.publish(folder, name);
+  for (const name of [...range(0, 7).map((index) => `m-${index}`), `${long}:${long}`])
+    await client.publish(folder, name);
   await client.deploy(long, { models: [`${long}:${long}`], regions: ["eu-1"] });
   const page = await open(service.url, { key, at: "#/volumes/global", ...PHONE });
   await shows(page.getByRole("main"), "Home of m-0 m-1 m-2 m-3 and 4 more");
@@ -106,12 +107,17 @@ test("usage gives today's cost, what is stored now beside its peak, and a day's 
   const { id } = await client.createVolume({ kind: "global", name: "passing" });
   await client.copy(folderWith({ big: seeded("passing", 700e3) }), "vol://passing/", { recursive: true });
   await client.usage();
-  await service.rows(sql`insert into usage (volume_id, day, stored_bytes, writes) values (${id}, current_date - 3, 700000, 50)`);
+  await service.rows(
+    sql`insert into usage (volume_id, day, stored_bytes, writes) values (${id}, current_date - 3, 700000, 50)`,
+  );
   await client.deleteVolume("passing");
   const today = (await client.usage({ days: 1 })).total.cost;
 
   const page = await open(service.url, { key, at: "#/usage?span=7d", ...PHONE });
-  await shows(page.getByRole("main"), `Cost today ${today.toFixed(2)} EUR so far, in UTC Cost, last 7 days ${(today + 50).toFixed(2)} EUR Stored now 0 B 700 KB at its peak`);
+  await shows(
+    page.getByRole("main"),
+    `Cost today ${today.toFixed(2)} EUR so far, in UTC Cost, last 7 days ${(today + 50).toFixed(2)} EUR Stored now 0 B 700 KB at its peak`,
+  );
   await shows(row(panel(page, "By volume"), "passing"), " 0 B ");
   const chart = page.getByRole("figure").first();
   await chart.locator(".plot").tap();

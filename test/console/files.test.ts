@@ -13,12 +13,17 @@ const open = useBrowser();
 const key = OPERATOR_KEY;
 
 const pathsIn = async (volume, folder) =>
-  (await service.call("GET", `/volumes/${volume}/files?folder=${folder}&recursive=true`)).body.items.map(({ path }) => path);
+  (await service.call("GET", `/volumes/${volume}/files?folder=${folder}&recursive=true`)).body.items.map(
+    ({ path }) => path,
+  );
 
 async function choose(page, files) {
   const folder = folderWith(files);
   await pressOn(button(page, "Upload"));
-  await page.getByRole("dialog").getByLabel("Files").setInputFiles(Object.keys(files).map((name) => `${folder}/${name}`));
+  await page
+    .getByRole("dialog")
+    .getByLabel("Files")
+    .setInputFiles(Object.keys(files).map((name) => `${folder}/${name}`));
   return page.getByRole("dialog");
 }
 
@@ -30,7 +35,10 @@ test("files are uploaded with progress over a link that drops, and are found, do
   const dialog = await choose(page, { [name]: content, empty: "" });
   await shows(commandIn(dialog), "warmstart cp './it'\\''s $big.bin' vol://global/in/ --if-absent");
   let isDown = true;
-  proxy.rule = ({ method }) => (method === "PUT" && isDown && proxy.requests.filter((seen) => seen.method === "PUT").length > 1 ? { status: 502 } : undefined);
+  proxy.rule = ({ method }) =>
+    method === "PUT" && isDown && proxy.requests.filter((seen) => seen.method === "PUT").length > 1
+      ? { status: 502 }
+      : undefined;
   await pressOn(button(dialog, "Upload"));
   await shows(dialog, /(8\.39|9\.44) MB of 9\.44 MB sent/);
   expect(await pathsIn("global", "in")).toEqual([]);
@@ -117,7 +125,12 @@ test("on a phone, each mistake in a bucket's form marks its field in plain words
     expect(await dialog.innerText()).not.toMatch(/SSL routines|NoSuchKey|not-the-secret/);
     await field(label).fill(right[label]);
   }
-  await shows(commandIn(dialog), new RegExp(`^warmstart volume create lab --bucket ${bucket} --prefix team --endpoint-url ${proxy.url} --addressing path$`));
+  await shows(
+    commandIn(dialog),
+    new RegExp(
+      `^warmstart volume create lab --bucket ${bucket} --prefix team --endpoint-url ${proxy.url} --addressing path$`,
+    ),
+  );
   await button(dialog, "Register").tap();
   await shows(page.getByRole("main"), `Kind external Bucket s3://${bucket}/team`);
   await shows(panel(page, "Files"), "<b>notes.txt 5 B");

@@ -1,11 +1,7 @@
-import { expect, inject, onTestFinished, test } from "vitest";
-import { usersBucket } from "../support/buckets.ts";
+import { onTestFinished, test } from "vitest";
 import { cliWith } from "../support/cli.ts";
 import { onWorkerd } from "../support/deployments.ts";
 import { folderWith } from "../support/files.ts";
-import { OPERATOR_KEY } from "../support/installation.ts";
-import { CREDENTIALS } from "../support/servers.ts";
-import { ownService } from "../support/service.ts";
 import { button, panel, shows, useBrowser } from "./browser.ts";
 
 const open = useBrowser();
