@@ -4,6 +4,8 @@ import { succeed } from "./processes.ts";
 
 /** 269 MB of trained BF16 weights. */
 export const SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/** The model of which that is a full fine-tune. */
+export const SMOL_BASE = "HuggingFaceTB/SmolLM2-135M";
 
 const DOWNLOAD = `
 import sys

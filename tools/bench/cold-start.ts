@@ -66,18 +66,12 @@ export const bytesSaved: Case = async (rig, { mib }) => {
       );
     const together = await shareMoved(() => Promise.all(range(0, WORKERS).map(pullSharing)));
 
-    const tuned = await rig.writeModel("tuned", { mib, retrainEvery: 16 });
-    for (const rollout of (await service.client.publish(tuned, "model")).rollouts) await service.client.wait(rollout);
-    await rm(tuned, { recursive: true });
-    const byNode = await shareMoved(() => pullWith("warmstart", service, dir));
-    const update = Math.max(byNode, await shareMoved(() => pullSharing(1)));
     const toHub = `${asTimes(byPull / byHub)} (${byPull.toFixed(1)} s and ${byHub.toFixed(1)} s)`;
     return [
       { name: "pull over the far link, to huggingface_hub's time", result: toHub },
       { name: "the same pull, GETs for each GiB", result: (requests / (bytes / 2 ** 30)).toFixed(0) },
       atMost(`one rank of ${RANKS}, whole tensors, share of the bytes`, whole, 0.27, asPercent),
       { name: "the same, slices", result: asPercent(slices) },
-      atMost("update to a version with 1/16 of its tensors changed, share of the bytes", update, 0.12, asPercent),
       atMost(`${WORKERS} workers with one cache, bytes fetched to the model's`, together, 1.05, asTimes),
     ];
   });

@@ -8,6 +8,7 @@ import { BURST_ROWS, burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
+import { DELTA_ROWS, deltas } from "./deltas.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
@@ -54,6 +55,7 @@ const CASES: Record<string, Case> = {
   "first-token": firstToken,
   compile: laterWorkerCompiles,
   savings: bytesSaved,
+  deltas,
   memory: peakMemory,
   scale: stepsAtScale,
   files: manyFiles,
@@ -90,7 +92,7 @@ function requireKnown(kind: string, names: string[], known: string[]): void {
   process.exit(2);
 }
 requireKnown("case", positionals, Object.keys(CASES));
-requireKnown("row", settings.rows ?? [], Object.keys(BURST_ROWS));
+requireKnown("row", settings.rows ?? [], Object.keys({ ...BURST_ROWS, ...DELTA_ROWS }));
 requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]);
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */

@@ -20,7 +20,7 @@ export interface Finding {
 }
 
 export interface Settings {
-  /** The parts of `burst` to run, if not all. */
+  /** The parts of `burst` and `deltas` to run, if not all. */
   rows?: string[];
   runs: number;
   mib: number;

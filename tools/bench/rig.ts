@@ -48,6 +48,13 @@ export class Service {
     return succeed(process.execPath, args, { env });
   }
 
+  /** Starts the command line of a client, `warmstart` or `python`, against it. */
+  start(client: string, args: string[]): Running {
+    const env = { WARMSTART_URL: this.url, WARMSTART_KEY: KEY, PYTHONPATH: resolve("python"), ...OVERRIDES };
+    if (client !== "python") return launch(process.execPath, [BIN, ...args], { env });
+    return launch(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, ["-m", "warmstart", ...args], { env });
+  }
+
   /** Runs the command line against it, and gives the JSON that it prints. */
   async cli<T>(args: string[], more: NodeJS.ProcessEnv = {}): Promise<T> {
     return JSON.parse(await this.node([BIN, ...args, "--json"], more));
