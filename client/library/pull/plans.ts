@@ -1,3 +1,4 @@
+import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
 import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -5,6 +6,7 @@ import { describeSelection, isNarrowed, type Selection } from "../../../protocol
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
 import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
 import { isUsable, type Renew } from "../download/sources.ts";
@@ -37,7 +39,8 @@ export class PlanService {
   /** Which form to read, if that is not left to the rates. */
   readonly form: Form | undefined;
   readonly #region: string | undefined;
-  readonly #routes: { resolve: string; reports?: string };
+  readonly #worker: string;
+  readonly #routes: { resolve: string; reports?: string; watch?: string };
 
   constructor(
     readonly api: Api,
@@ -48,6 +51,7 @@ export class PlanService {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
+    this.#worker = firstGiven(environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -59,7 +63,11 @@ export class PlanService {
     const route = (action: string): string => at`/endpoints/${name ?? OWN_ENDPOINT}/${action}` + query;
     const isReportOff = /^(off|0|false|no)$/i.test(firstGiven(environment.WARMSTART_REPORT) ?? "");
     this.target = targetId(api.url, `endpoint ${name ?? OWN_ENDPOINT}`, api.key);
-    this.#routes = { resolve: route("resolve"), reports: isReportOff ? undefined : route("reports") };
+    this.#routes = {
+      resolve: route("resolve"),
+      reports: isReportOff ? undefined : route("reports"),
+      watch: route("watch"),
+    };
   }
 
   /** What a resolve says that it can decode, if a download is to follow it. A delta is of no use without earlier files. */
@@ -94,6 +102,23 @@ export class PlanService {
   /** Gives the downloads of one release their way to read behind fills. */
   followFills(): Fills {
     return new Fills((request, signal) => this.api.ask("/fills", request, FILL_PATIENCE_MS, signal));
+  }
+
+  /** The release that this worker is to run, in one try. */
+  async currentRelease(silenceMs: number, signal: AbortSignal): Promise<string> {
+    const body = { paths: [], purpose: "list", region: this.#region, worker: this.#worker };
+    return (await this.api.ask<Plan>(this.#routes.resolve, body, silenceMs, signal)).release;
+  }
+
+  /** Waits for news of the endpoint, in one try. */
+  watch(request: WatchRequest, silenceMs: number, signal: AbortSignal): Promise<Watch> {
+    if (!this.#routes.watch) throw new WarmstartError("invalid", "Only an endpoint can be followed.");
+    return this.api.ask(
+      this.#routes.watch,
+      { ...request, region: this.#region, worker: this.#worker },
+      silenceMs,
+      signal,
+    );
   }
 
   startReport(): PullReporter {
