@@ -13,6 +13,8 @@ type Row = (rig: Rig, settings: Settings) => Promise<Finding[]>;
 const NUDGED = { nudge: 2 };
 /** The relay also counts HTTP's headers, and the samples by which a runner judges a form. */
 const OVERHEAD = 0.005;
+/** The sample model replaces whole layers. */
+const SIXTEEN_LAYERS_MIB = 512;
 
 async function withVersions<T>(
   rig: Rig,
@@ -44,6 +46,11 @@ function bytesRow(what: string, change: Partial<SampleModel>, limit?: number, pu
     });
 }
 
+const replaced: Row = (rig, settings) => {
+  const mib = Math.ceil(settings.mib / SIXTEEN_LAYERS_MIB) * SIXTEEN_LAYERS_MIB;
+  return bytesRow("1/16 of the tensors replaced", { retrainEvery: 16 }, 0.07)(rig, { ...settings, mib });
+};
+
 const realFineTune: Row = async (rig, settings) => {
   const versions = { base: await downloaded(SMOL_BASE), next: await downloaded(SMOL) };
   return judge(`${SMOL} after its base`, await bytesMoved(rig, versions, entrants(settings, PULLS)));
@@ -72,7 +79,7 @@ export const DELTA_ROWS: Record<string, Row> = {
   header: bytesRow("a longer header", { note: "one step further" }, 0.01, 0.01),
   shards: bytesRow("other shards", { shards: 8 }, 0.01, 0.01),
   nudged: bytesRow("2% of the weights nudged", NUDGED, 0.04),
-  replaced: bytesRow("1/16 of the tensors replaced", { retrainEvery: 16 }, 0.07),
+  replaced,
   unrelated: bytesRow("an unrelated version", { seed: 2 }),
   "fine-tune": realFineTune,
   time: timeRow("a follower in a region", false),
