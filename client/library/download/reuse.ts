@@ -60,7 +60,7 @@ export async function reuseChunks(requests: DiskRequest[], sources: ChunkSource[
  * Takes out of the files' runs what their deltas can make from the bases among `sources`, of which the last is preferred.
  * Unchanged blocks are copied here, and the requests that it gives are for the others.
  */
-export async function takeByDeltas(requests: DiskRequest[], sources: ChunkSource[]): Promise<FileRequest[]> {
+export async function takeByDeltas(requests: DiskRequest[], sources: ChunkSource[], signal?: AbortSignal): Promise<FileRequest[]> {
   const byDigest = groupBy(sources, ({ digest }) => digest);
   const locate = (digest: string): string | undefined =>
     byDigest.get(digest)?.findLast(({ location }) => existsSync(location))?.location;
@@ -71,7 +71,11 @@ export async function takeByDeltas(requests: DiskRequest[], sources: ChunkSource
     if (!delta) continue;
     const copying = fileSink(location);
     const blockSums = Buffer.from(file.crc32, "base64");
-    const { coded, rest } = await delta.copyUnchanged(runs, blockSums, copying.write).finally(copying.close);
+    const write: Sink["write"] = (bytes, position) => {
+      signal?.throwIfAborted();
+      return copying.write(bytes, position);
+    };
+    const { coded, rest } = await delta.copyUnchanged(runs, blockSums, write).finally(copying.close);
     request.runs = rest;
     // The reading threads know no bases, so this sink is not shared with them.
     taken.push({ file, runs: coded, sink: { ...fileSink(location), share: undefined }, delta });

@@ -53,8 +53,9 @@ export function readSmall(location: string, buffer: Buffer, position = 0): Buffe
   }
 }
 
-/** `readAt` for a file that is not kept open. */
+/** `readAt` for a file that is not kept open. The event loop gets a turn, so that heartbeats go on during a long copy. */
 export async function readFrom(location: string, buffer: Buffer, position: number): Promise<Buffer> {
+  await setImmediate();
   return inPlaceOrPooled(
     () => readSmall(location, buffer, position),
     () => withFile(location, (file) => readAt(file, buffer, position)),

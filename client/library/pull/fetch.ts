@@ -57,7 +57,7 @@ export class Fetcher {
     const needs = requests.map((request) => ({ folder: diskOf(request.file), size: bytesIn(request) }));
     await withRoom([...needs, ...otherNeeds], async () => {
       await reuseChunks(requests, sources);
-      await this.#download([...(await takeByDeltas(requests, sources)), ...requests]);
+      await this.#download([...(await takeByDeltas(requests, sources, this.options.signal)), ...requests]);
       if (this.options.verify === "sha256") await this.#verify(requests);
       else if (this.isDiskUntrusted) await this.#verify(requests.filter(isPartlyFromDisk));
     });
