@@ -24,6 +24,8 @@ export interface ResolveTarget {
   model?: string;
   /** Else `WARMSTART_REGION`, else `RUNPOD_DC_ID`. */
   region?: string;
+  /** The id that decides whether it gets a canary. Else `WARMSTART_WORKER`, else `RUNPOD_POD_ID`, else the host's name. */
+  worker?: string | null;
 }
 
 export function targetId(url: string, route: string, key = ""): string {
@@ -44,14 +46,15 @@ export class PlanService {
 
   constructor(
     readonly api: Api,
-    { endpoint, model, region }: ResolveTarget,
+    { endpoint, model, region, worker }: ResolveTarget,
     environment: NodeJS.ProcessEnv,
     private readonly layout?: "hf",
   ) {
     this.threads = threadsFrom(environment);
     this.form = formFrom(environment);
     this.#region = firstGiven(region, environment.WARMSTART_REGION, environment.RUNPOD_DC_ID);
-    this.#worker = firstGiven(environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
+    this.#worker =
+      firstGiven(worker ?? undefined, environment.WARMSTART_WORKER, environment.RUNPOD_POD_ID) ?? hostname();
     if (model !== undefined) {
       this.target = targetId(api.url, `model ${model.trim()}`);
       // A model's pull belongs to no endpoint, so it is not reported.
@@ -78,7 +81,7 @@ export class PlanService {
 
   /** Gets a whole plan, all pages of it. */
   async resolve(request: ResolveRequest, signal?: AbortSignal): Promise<Plan> {
-    const body = { layout: this.layout, ...request, region: this.#region };
+    const body = { layout: this.layout, ...request, region: this.#region, worker: this.#worker };
     const page = (cursor?: string): Promise<Plan> =>
       this.api.call("POST", this.#routes.resolve, { body: { ...body, cursor }, signal });
     const { cursor: first, models = [], files = [], ...head } = await page();
@@ -122,7 +125,7 @@ export class PlanService {
   }
 
   startReport(): PullReporter {
-    return new PullReporter(this.api, this.#routes.reports, this.#region);
+    return new PullReporter(this.api, this.#routes.reports, this.#region, this.#worker);
   }
 }
 

@@ -70,6 +70,13 @@ def one_of(choices: Sequence[str], plural: str) -> Reader:
     return read
 
 
+def percentage(text: str) -> float:
+    digits = text.strip().removesuffix("%")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", digits) or float(digits) > 100:
+        raise ValueError("Give a percentage from 0 to 100.")
+    return float(digits)
+
+
 def wait_flags(what: str) -> list[Term]:
     return [
         ("--wait", None, f"wait until {what}"),
