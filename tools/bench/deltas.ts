@@ -41,7 +41,9 @@ function bytesRow(what: string, change: Partial<SampleModel>, limit?: number, pu
   return (rig, settings) =>
     withVersions(rig, settings, change, async (versions) => {
       const moved = await bytesMoved(rig, versions, entrants(settings, PULLS));
-      const publish = publishLimit ? [atMost("the same, that the publish sends", moved.publish, publishLimit, asPercent)] : [];
+      const publish = publishLimit
+        ? [atMost("the same, that the publish sends", moved.publish, publishLimit, asPercent)]
+        : [];
       return [...judge(what, moved, limit), ...publish];
     });
 }

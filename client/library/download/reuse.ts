@@ -60,7 +60,11 @@ export async function reuseChunks(requests: DiskRequest[], sources: ChunkSource[
  * Takes out of the files' runs what their deltas can make from the bases among `sources`, of which the last is preferred.
  * Unchanged blocks are copied here, and the requests that it gives are for the others.
  */
-export async function takeByDeltas(requests: DiskRequest[], sources: ChunkSource[], signal?: AbortSignal): Promise<FileRequest[]> {
+export async function takeByDeltas(
+  requests: DiskRequest[],
+  sources: ChunkSource[],
+  signal?: AbortSignal,
+): Promise<FileRequest[]> {
   const byDigest = groupBy(sources, ({ digest }) => digest);
   const locate = (digest: string): string | undefined =>
     byDigest.get(digest)?.findLast(({ location }) => existsSync(location))?.location;
