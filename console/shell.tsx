@@ -91,7 +91,8 @@ function Finder({ route: { section, query }, onEnter }: { route: Route; onEnter(
 export function Shell({ onSignOut }: { onSignOut(): void }): VNode {
   const { identity } = useSession();
   const route = useAddress();
-  const place = `${route.section}/${route.name}`;
+  // Another folder or subject is another page. Any other parameter changes only a part of one.
+  const place = JSON.stringify([route.section, route.name, route.query.get("folder"), route.query.get("subject")]);
   const main = useRef<HTMLElement>(null);
   const [stale, setStale] = useState<Record<string, Staleness>>({});
   const noteStaleness = useCallback((id: string, staleness?: Staleness) => {

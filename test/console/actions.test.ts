@@ -85,7 +85,11 @@ test("on a phone, an endpoint is given a canary, whose sides are compared, and w
   };
   const second = await canaryOf("second");
   for (const report of [{ release: first }, { release: second }, { release: second, failed: true }])
-    await service.call("POST", `/endpoints/${name}/reports`, { seconds: 2, sources: {}, worker: "gpu-7", ...report });
+    await fetch(`${service.url}/v1/endpoints/${name}/reports`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${key}` },
+      body: JSON.stringify({ seconds: 2, sources: {}, worker: "gpu-7", ...report }),
+    });
   await comeBack(page);
   await shows(panel(page, "Canary"), /Live, 90% Canary, 10% .* Cold starts 1 1 Failed 0 1 \(50%\)/);
   await fits(page);
@@ -136,7 +140,7 @@ test("a held rollout warms once its advice is followed, and a dialog to cancel i
 
   await shows(page.getByRole("alert"), "us-1 is held.");
   await button(page, "Change").click();
-  await page.getByLabel("Volume size").fill("10MB\n");
+  await page.getByLabel("Volume size").fill("10MB");
   await button(page.getByRole("dialog"), "Deploy").click();
   await shows(page.getByRole("status"), `Deployed. ${release} is live.`);
 

@@ -63,6 +63,13 @@ test("files are uploaded with progress over a link that drops, and are found, do
   await shows(commandIn(dialog), "warmstart rm -r vol://global/in/");
   await button(dialog, "Delete").tap();
   await shows(page.getByRole("status"), "Deleted vol://global/in/.");
+
+  proxy.rule = ({ method }) => (method === "PUT" ? { stall: true } : undefined);
+  await choose(page, { cancelled: "never" });
+  await dialog.getByLabel("Folder").fill("in");
+  await button(dialog, "Upload").tap();
+  await dialog.getByRole("progressbar").waitFor();
+  await Promise.all([page.waitForResponse((reply) => reply.request().method() === "DELETE" && reply.ok()), page.keyboard.press("Escape")]);
   expect(await pathsIn("global", "in")).toEqual([]);
 });
 

@@ -76,7 +76,7 @@ test("a rollback takes only the keyboard, asks first, gives the focus back, and 
   await service.client.wait(third);
   await comeBack(page);
   await shows(row(panel(page, "Releases"), third.release), `${third.release} live`);
-  expect(await page.getByText("Rolled back.").count()).toBe(0);
+  await page.getByText("Rolled back.").waitFor({ state: "detached" });
 });
 
 test("a rollout that does not fit is listed as stuck, with the reason, and can be cancelled", async () => {
