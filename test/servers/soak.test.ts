@@ -26,6 +26,8 @@ test("with every process killed once and every drill run under mixed traffic, no
   for (const [what, count] of Object.entries(run.seen)) expect(count, what).toBeGreaterThan(0);
   expect(run.seen.piecesServed, "the pulls read pieces too").toBeGreaterThan(run.seen.piecesByUrl);
   expect(run.traffic.acknowledged).toBeGreaterThanOrEqual(800);
+  for (const [what, count] of Object.entries(run.listener.counts)) expect(count, what).toBeGreaterThan(0);
+  expect(run.deltaPulls).toBeGreaterThan(0);
   expect(run.evicted.size).toBeGreaterThan(0);
   expect(Math.min(...Object.values(run.compactReads))).toBeGreaterThan(0);
 });

@@ -48,6 +48,8 @@ export class Actor {
   readonly plans: { of: Holdings; plan: Plan }[] = [];
   /** How often it has decoded a compact copy itself, and how many of its pulls had fewer bytes on the wire for one. */
   readonly compactReads = { byUrl: 0, byPull: 0 };
+  /** Its pulls that read so little that it must have been a delta. */
+  deltaPulls = 0;
   /** By process and key. */
   readonly #clients = new Map<string, Warmstart>();
 

@@ -104,7 +104,7 @@ export class Cluster {
       }))),
     };
     const config = this.#config;
-    const policy = { url_lifetime: `${waitS - 1}s`, delete_after: `${waitS}s` };
+    const policy = { url_lifetime: `${waitS - 1}s`, delete_after: `${waitS}s`, allow_private_buckets: true };
     await writeFile(config, stringify({ stores, policy }));
     for (const number of [1, 2]) {
       const port = await freePort();

@@ -18,6 +18,11 @@ export const BURST_BYTES = 2 * CHUNK_BYTES + LARGE_BYTES;
 /** Over a block, as a file must be to get a compact form. */
 export const CODABLE_BYTES = KIB * KIB + 30 * KIB;
 const COMPRESSIBLE = "compressible.";
+const NUDGED = `${COMPRESSIBLE}nudged.`;
+/** Of a safetensors file with one tensor, with its length. */
+const HEADER_BYTES = 128;
+/** Of 256 values, so 2%. */
+const NUDGED_VALUES = 5;
 export const COMMON_BYTES = 8 * KIB;
 /** Few enough to meet, and enough that each is often unreferenced when it is written again. */
 const COMMON_CONTENTS = 150;
@@ -32,6 +37,15 @@ export function compressibleContent(dice: Dice, size: number): Content {
 
 export function isCompressible(content: Content): boolean {
   return content.startsWith(COMPRESSIBLE);
+}
+
+/** A safetensors file of BF16 that differs a little from all others of its family, so that a delta pays. */
+export function nudgedContent(dice: Dice, family: number): Content {
+  return `${NUDGED}${family}:${newContent(dice, CODABLE_BYTES)}`;
+}
+
+export function isNudged(content: Content): boolean {
+  return content.startsWith(NUDGED);
 }
 
 /** One that others write too, so that "already have it" races with merging and collection. */
@@ -49,9 +63,26 @@ function sha256(...pieces: (string | Buffer)[]): Buffer {
 
 export function bytesOf(content: Content, range?: ByteRange): Buffer {
   const { offset, length } = range ?? { offset: 0, length: sizeOf(content) };
-  const zeros = Buffer.alloc(Math.min(offset + length, sizeOf(content)));
-  const random = createCipheriv("aes-256-ctr", sha256(content), Buffer.alloc(16)).update(zeros);
+  const end = Math.min(offset + length, sizeOf(content));
+  if (isNudged(content)) return nudgedBytes(content, end).subarray(offset);
+  const random = randomBytes(content, end);
   return (isCompressible(content) ? likeWeights(random) : random).subarray(offset);
+}
+
+function randomBytes(seed: string, length: number): Buffer {
+  return createCipheriv("aes-256-ctr", sha256(seed), Buffer.alloc(16)).update(Buffer.alloc(length));
+}
+
+function nudgedBytes(content: Content, length: number): Buffer {
+  const bytes = likeWeights(randomBytes(content.slice(0, content.indexOf(":")), length));
+  const rolls = randomBytes(content, Math.ceil(length / 2));
+  for (let at = 0; at < length; at += 2) if ((rolls[at / 2] ?? 0) < NUDGED_VALUES) bytes[at] = (bytes[at] ?? 0) ^ 1;
+  const tensorBytes = sizeOf(content) - HEADER_BYTES;
+  const tensors = { weight: { dtype: "BF16", shape: [tensorBytes / 2], data_offsets: [0, tensorBytes] } };
+  const header = Buffer.alloc(HEADER_BYTES, " ");
+  header.write(JSON.stringify(tensors), header.writeBigUInt64LE(BigInt(HEADER_BYTES - 8)));
+  header.copy(bytes);
+  return bytes;
 }
 
 /** From the format's description, and not by the product's code. A reader may meet the id before its writer hears it. */

@@ -1,5 +1,6 @@
 // Mixed traffic on a real cluster, which goes through kills and drills meanwhile.
 
+import { Listener } from "./events.ts";
 import { once } from "node:events";
 import { range } from "../../protocol/batches.ts";
 import { messageOf } from "../../protocol/errors.ts";
@@ -41,6 +42,7 @@ const EVICTED = `select id from copies c where role = 'replica' and state = 'del
 export class CrashRun {
   readonly violations: string[] = [];
   readonly traffic = new Traffic((message) => this.#violate(message));
+  readonly listener = new Listener((message) => this.#violate(message));
   readonly killed: Victim[] = [];
   readonly drilled: Drill[] = [];
   readonly seen = nothingSeen();
@@ -65,6 +67,10 @@ export class CrashRun {
     return { byUrl: sum(reads, ({ byUrl }) => byUrl), byPull: sum(reads, ({ byPull }) => byPull) };
   }
 
+  get deltaPulls(): number {
+    return sum(this.#actors, ({ deltaPulls }) => deltaPulls);
+  }
+
   /** Never throws: what goes wrong is in `violations`. It stops at the first phase that has any. */
   async run(): Promise<this> {
     const cluster = this.#cluster;
@@ -78,6 +84,7 @@ export class CrashRun {
         await this.settings.meddle?.(cluster);
         this.atRest = await checkAtRest(cluster, actors);
       },
+      "checking the events": () => this.listener.check(operatorOf(cluster.member("api-2"), cluster.folder), actors.map(({ own }) => own)),
       recovering: () => checkRecovered(cluster, actors),
       "deleting everything": () => checkEmptied(cluster, actors),
       "shutting down": () => checkShutdown(cluster),
@@ -90,6 +97,7 @@ export class CrashRun {
       await (["starting", "traffic", "recovering"].includes(phase) ? working : Promise.race([working, interrupted]));
     }
     if (signal.aborted) this.violations.push("The run was interrupted.");
+    this.listener.stop();
     await cluster.stop();
     return this;
   }
@@ -107,6 +115,7 @@ export class CrashRun {
     const { actors: count, seed, folder, waitS } = this.settings;
     await this.#cluster.start(waitS);
     const client = operatorOf(this.#cluster.member("api-1"), folder);
+    await this.listener.start(client, new Dice(`${seed}.receiver`));
     await client.createVolume({ kind: "global", name: "files" });
     await client.createVolume({
       kind: "network",

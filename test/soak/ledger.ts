@@ -20,6 +20,7 @@ export class Register<Value> {
   readonly #writes: Value[][];
   #floor = 0;
   #acknowledged = 0;
+  readonly acknowledgedValues: Value[] = [];
 
   constructor(
     readonly name: string,
@@ -39,6 +40,7 @@ export class Register<Value> {
       acknowledge: () => {
         this.#floor = at;
         this.#acknowledged = at;
+        this.acknowledgedValues.push(...values);
       },
       refuse: () => {
         if (this.#floor === at) throw new Violation(`${this.name} was changed by a write that was refused.`);

@@ -1,5 +1,6 @@
 // What a pipeline does to its model and its endpoint.
 
+import { checkPull } from "./worker-operations.ts";
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../../protocol/errors.ts";
@@ -15,6 +16,7 @@ import {
   KIB,
   LARGE_BYTES,
   newContent,
+  nudgedContent,
   versionOf,
 } from "./contents.ts";
 import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
@@ -31,11 +33,11 @@ function isLarge({ number }: Actor): boolean {
   return number < LARGE_ACTORS;
 }
 
-/** Most large weights have a compact form. */
+/** Most large weights have a compact form, and a delta against the last. The two that set an endpoint up always do. */
 function newWeights(actor: Actor): Content {
   const { dice } = actor;
   if (!isLarge(actor)) return newContent(dice, WEIGHTS_BYTES);
-  if (!dice.oneIn(6)) return compressibleContent(dice, CODABLE_BYTES);
+  if (actor.own.versions.size < 2 || !dice.oneIn(6)) return nudgedContent(dice, actor.number);
   return dice.pick([newContent, compressibleContent])(dice, LARGE_BYTES);
 }
 
@@ -109,8 +111,18 @@ export async function setUpEndpoint(actor: Actor, request: DeployRequest = {}): 
     ...request,
   });
   own.worker = await actor.client.createKey({ name: `${own.name}-worker`, role: "worker", endpoint: own.name });
+  if (isLarge(actor)) await pullWhenWarm(actor);
   await publish(actor);
   await deploy(actor);
+  // No fault has begun, so even a short run has an update by delta.
+  if (isLarge(actor)) await pullWhenWarm(actor);
+}
+
+async function pullWhenWarm(actor: Actor): Promise<void> {
+  const { own, client } = actor;
+  const { live, next = live } = await client.status(own.name);
+  await client.wait({ endpoint: own.name, release: next.id });
+  await checkPull(actor, own, false);
 }
 
 export function versionIn({ models }: Release): string {

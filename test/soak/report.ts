@@ -46,6 +46,8 @@ export function summaryOf(run: CrashRun): string {
     `${seen.strangersRefused} unknown keys were refused, beside ${seen.stalledConnections} stalled connections.`,
     `The traffic took ${Math.round(trafficMs / 1000)} s, and evicted at least ${evicted.size} replicas.`,
     `Compact copies were read ${compactReads.byUrl} times by their URLs, and by ${compactReads.byPull} pulls.`,
+    `${run.deltas.size} deltas were seen in the stores, and ${run.deltaPulls} pulls read one.`,
+    `${run.listener.counts.delivered} events were delivered, after ${run.listener.counts.failedAttempts} attempts that the receiver failed.`,
     `At rest, ${atRest.checked} files, keys, versions, tags and endpoints were checked, and ${atRest.objects} objects listed.`,
     ...violations.slice(0, MOST_VIOLATIONS).map((message) => `VIOLATION: ${message}`),
     violations.length > 0

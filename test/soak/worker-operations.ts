@@ -10,11 +10,13 @@ import { rangeHeader } from "../../server/stores/store.ts";
 import { isFormOf } from "../support/compact-form.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { REGION } from "./cluster.ts";
-import { bytesOf, type Content, isCompressible, KIB, type Manifest, sizeOf } from "./contents.ts";
+import { bytesOf, type Content, isCompressible, isNudged, KIB, type Manifest, sizeOf } from "./contents.ts";
 import { watchingFolder } from "./folder-watch.ts";
 import { type Holdings, type VersionEntry, Violation } from "./ledger.ts";
 
 const PLANS_KEPT = 40;
+/** A compact form of these weights is 69% of them, and a delta a few percent. */
+const MOST_DELTA_SHARE = 0.25;
 const FORMS = [1];
 
 function manifestOf({ name, versions }: Holdings, { models }: Pick<Plan, "models">, paths: string[]): Manifest {
@@ -124,10 +126,11 @@ export async function checkFolder(of: Holdings, pulled: Pick<Plan, "models">, fo
   }
 }
 
-/** Into a folder that holds whatever was pulled last, or now and then nothing. */
-export async function checkPull(actor: Actor, of: Holdings): Promise<"refused" | undefined> {
-  const folder = join(actor.folder, "pulled");
-  if (actor.dice.oneIn(3)) await rm(folder, { recursive: true, force: true });
+/** Into a folder that holds whatever was pulled last, or now and then nothing. Deltas need the same model's, so it has its own. */
+export async function checkPull(actor: Actor, of: Holdings, isCold = actor.dice.oneIn(3)): Promise<"refused" | undefined> {
+  const hasDeltas = of.kept.some(({ manifest }) => Object.values(manifest).some(isNudged));
+  const folder = join(actor.folder, hasDeltas ? `pulled-${of.name}` : "pulled");
+  if (isCold) await rm(folder, { recursive: true, force: true });
   const check = of.live.readValue();
   const pulled = await watchingFolder(folder, actor.everybody, () =>
     actor.readerOf(of).pull(folder, { endpoint: of.name, region: of.region }),
@@ -138,7 +141,8 @@ export async function checkPull(actor: Actor, of: Holdings): Promise<"refused" |
   await checkFolder(of, pulled, folder);
   if (pulled.offline) throw new WarmstartError("unavailable", "The pull fell back on its folder.");
   check(pulled.models[0]?.version ?? "", pulled.degraded);
-  if (pulled.bytesOnWire < pulled.bytesFetched) actor.compactReads.byPull++;
+  if (pulled.bytesOnWire < pulled.bytesFetched * MOST_DELTA_SHARE) actor.deltaPulls++;
+  else if (pulled.bytesOnWire < pulled.bytesFetched) actor.compactReads.byPull++;
   return undefined;
 }
 
