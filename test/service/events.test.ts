@@ -66,6 +66,34 @@ test("each change is delivered once, signed and in order, and what changes nothi
   expect(await eventsOf(client, { events: ["tag.moved"], last: 1 })).toEqual([all.events[5]]);
 });
 
+test("a canary, its promotion, a cancelled one and a restored tag each have their events", async () => {
+  const { client } = await newAccount();
+  await client.publish(weights(), "llama");
+  await client.deploy("chat", { models: ["llama"], canary: 10 });
+  const canaryOfNew = async () => {
+    const [rollout] = (await client.publish(weights(), "llama")).rollouts;
+    await client.wait(rollout);
+    return rollout.release;
+  };
+  const good = await canaryOfNew();
+  for (const _ of range(0, 2)) await client.promote("chat");
+  const bad = await canaryOfNew();
+  await client.rollback("chat");
+  expect(await eventsOf(client, { events: ["release.*"], last: 6 })).toMatchObject([
+    { type: "release.warm", data: { release: good } },
+    { type: "release.canary", data: { release: good, percent: 10 } },
+    { type: "release.live", data: { release: good } },
+    { type: "release.warm", data: { release: bad } },
+    { type: "release.canary", data: { release: bad } },
+    { type: "release.rolled_back", data: { release: good, cancelled: bad } },
+  ]);
+
+  await client.publish(weights(), "spare");
+  await client.restoreModel((await client.deleteModel("spare")).model);
+  const [made, restored] = await eventsOf(client, { last: 2 });
+  expect([restored.type, restored.data]).toEqual(["tag.moved", made.data]);
+});
+
 test("a hold for room and a lost copy make one event each, however often the jobs look", async () => {
   const { client } = await newAccount();
   const receiver = await subscribe(client, { events: ["release.{held,warm}", "copy.lost"] });

@@ -5,6 +5,7 @@ import { folderWith, MIB, seeded } from "../support/files.ts";
 import { startHub } from "../support/hub.ts";
 import { until } from "../support/processes.ts";
 import { ownService } from "../support/service.ts";
+import { eventsOf } from "../support/webhooks.ts";
 
 const FILES = {
   "w.bin": seeded("hub", 20 * MIB),
@@ -37,6 +38,8 @@ test("an import pins the commit, honours globs, and moves no bytes when it is re
   hub.requests.length = 0;
   expect(await service.cli.json(args)).toMatchObject({ version: first.version, bytesImported: 0 });
   expect(hub.requests.filter(({ url }) => !url.startsWith("/api/"))).toEqual([]);
+  const told = (await eventsOf(service.client)).filter(({ data }) => data.model === "imported");
+  expect(told.map(({ type }) => type)).toEqual(["version.published", "tag.moved"]);
   expect((await service.client.publish("hf://acme/repo@main", "imported")).bytesImported).toBe(MIB);
   for (const [source, flags, text] of [
     ["hf://acme/nope", [], "not there"],

@@ -38,6 +38,8 @@ export interface Settings {
 const EVICTED = `select id from copies c where role = 'replica' and state = 'deleting' and checked_at is not null
   and problem is null and exists (select from version_files where blob_id = c.blob_id)`;
 
+const DELTAS = "select id from copies where role = 'delta' and checked_at is not null";
+
 /** One run. Its fields say how far it has got. */
 export class CrashRun {
   readonly violations: string[] = [];
@@ -47,6 +49,7 @@ export class CrashRun {
   readonly drilled: Drill[] = [];
   readonly seen = nothingSeen();
   readonly evicted = new Set<unknown>();
+  readonly deltas = new Set<unknown>();
   readonly #actors: Actor[] = [];
   phase = "starting";
   trafficMs = 0;
@@ -152,7 +155,7 @@ export class CrashRun {
     await Promise.all([
       ...actors.map((actor) => this.traffic.run(actor, isOver)),
       this.#causeFaults(stage),
-      this.#countEvictions(isOver),
+      this.#countCopies(isOver),
     ]);
     this.trafficMs = performance.now() - startedAt;
   }
@@ -180,10 +183,11 @@ export class CrashRun {
     }
   }
 
-  async #countEvictions(isOver: () => boolean): Promise<void> {
+  async #countCopies(isOver: () => boolean): Promise<void> {
     while (!isOver()) {
       await sleep(2000);
       for (const { id } of await query(this.#cluster.databaseUrl, EVICTED).catch(() => [])) this.evicted.add(id);
+      for (const { id } of await query(this.#cluster.databaseUrl, DELTAS).catch(() => [])) this.deltas.add(id);
     }
   }
 }

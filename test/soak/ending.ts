@@ -35,6 +35,8 @@ const UNSETTLED = [
   `select 'the unwanted compact copy ' || id from copies c where role = 'compact' and not exists (
     select from release_files f join releases r on r.id = f.release_id join endpoints e on e.id = r.endpoint_id
     where f.blob_id = c.blob_id and r.state = 'live' and e.compact)`,
+  `select 'the unwanted delta ' || id from copies c where role = 'delta' and not exists (
+    select from release_files f join releases r on r.id = f.release_id where f.blob_id = c.blob_id and not r.is_dropped)`,
 ].join(" union all ");
 
 async function settle({ databaseUrl }: Cluster): Promise<void> {
