@@ -13,6 +13,7 @@ import {
   uniqueIndex,
   uuid,
 } from "drizzle-orm/pg-core";
+import type { Segment } from "../protocol/compact/base-map.ts";
 import { accounts } from "./accounts.ts";
 import { binary, bytes, createdAt, id, time } from "./columns.ts";
 import { volumes } from "./volumes.ts";
@@ -101,9 +102,17 @@ export type CopyState = "writing" | "checking" | "ready" | "damaged" | "deleting
 /** The states of a copy that is ready or on its way. A store's volume has at most one such copy of a blob in each form. */
 export const ACTIVE_STATES = sql.raw("('writing', 'checking', 'ready')");
 
-/** A compact copy is only ever cache. A query that asks whether a blob is somewhere must ask for a plain copy. */
-export const IS_PLAIN = sql.raw("role <> 'compact'");
+/** A compact copy or a delta is only ever cache. A query that asks whether a blob is somewhere must ask for a plain copy. */
+export const IS_PLAIN = sql.raw("role in ('home', 'replica')");
+export const IS_CODED = sql.raw("role in ('compact', 'delta')");
 export const IS_COMPACT = sql.raw("role = 'compact'");
+export const IS_DELTA = sql.raw("role = 'delta'");
+
+/** What a delta is coded against. This is no reference to the bases, which may go at any time. */
+export interface DeltaMap {
+  bases: { id: string; digest: string }[];
+  map: Segment[];
+}
 
 /** The state of the release that has the best claim to a replica. The previous one's is not a pin, but it goes last. */
 export type PinnedBy = "live" | "warming" | "previous";
@@ -127,12 +136,17 @@ export const copies = pgTable(
     volumeId: uuid()
       .notNull()
       .references(() => volumes.id),
-    role: text().$type<"home" | "replica" | "compact">().notNull(),
+    role: text().$type<"home" | "replica" | "compact" | "delta">().notNull(),
     state: text().$type<CopyState>().notNull(),
-    /** Its object's, for the volume's totals. That is the blob's, or for a compact copy an estimate until it is written. */
+    /** Its object's, for the volume's totals. That is the blob's, or for a coded copy an estimate until it is written. */
     size: bytes().notNull(),
-    /** Of a compact copy: the index of the blocks that have been coded, as protocol/compact/block-index.ts lays it out. */
+    /** Of a coded copy: the index of the blocks that have been coded, as protocol/compact/block-index.ts lays it out. */
     blockIndex: binary(),
+    /** Of a delta: the version that its bases are from, and where their bytes go. */
+    against: text(),
+    baseMap: jsonb().$type<DeltaMap>(),
+    /** Of a delta that is being written: the coded bytes that do not yet fill a part. */
+    unsent: binary(),
     /** The volume's, repeated by a trigger so that a store's jobs find their copies in one index. */
     storeName: text(),
     /** Of a replica. A trigger sets it, and `notePins` keeps it true. */
@@ -160,7 +174,7 @@ export const copies = pgTable(
   },
   (copy) => [
     uniqueIndex("copies_one_per_volume")
-      .on(copy.volumeId, copy.blobId, sql`(${IS_COMPACT})`)
+      .on(copy.volumeId, copy.blobId, sql`(${IS_COMPACT})`, sql`coalesce(against, '')`)
       .where(sql`state in ${ACTIVE_STATES} and object is null`),
     index("copies_by_object").on(copy.volumeId, sql`(object->>'path')`).where(sql`object is not null`),
     index("copies_to_watch").on(copy.checkedAt).where(sql`object is not null`),
@@ -168,13 +182,27 @@ export const copies = pgTable(
     index("copies_by_volume").on(copy.volumeId, copy.blobId),
     index("copies_by_movement").on(copy.volumeId, copy.movedAt).where(sql`moved_at is not null`),
     index("copies_to_evict").on(copy.volumeId, EVICTION_GROUP, copy.knownHeat).where(IS_UNPINNED),
-    index("copies_compact").on(copy.volumeId, copy.size).where(sql`${IS_COMPACT} and state in ${ACTIVE_STATES}`),
-    // So no writer can make a compact copy a home copy or a replica.
-    check("copies_form", sql`(${IS_COMPACT}) = (block_index is not null)`),
+    index("copies_compact").on(copy.volumeId, copy.size).where(sql`${IS_CODED} and state in ${ACTIVE_STATES}`),
+    // So no writer can make a coded copy a home copy or a replica.
+    check("copies_form", sql`(${IS_CODED}) = (block_index is not null)`),
+    check("copies_delta", sql`(${IS_DELTA}) = (against is not null and base_map is not null)`),
     index("copies_to_scrub").on(copy.storeName, copy.checkedAt).where(sql`state = 'ready'`),
     index("copies_found_bad").on(copy.storeName).where(sql`problem is not null`),
     index("copies_to_delete").on(copy.storeName, copy.deleteAt).where(sql`state = 'deleting'`),
   ],
+);
+
+/** The deltas that were found to gain too little, so that they are not sampled again. */
+export const futileDeltas = pgTable(
+  "futile_deltas",
+  {
+    blobId: uuid()
+      .notNull()
+      .references(() => blobs.id, { onDelete: "cascade" }),
+    volumeId: uuid().notNull(),
+    against: text().notNull(),
+  },
+  (delta) => [primaryKey({ name: "futile_deltas_pk", columns: [delta.blobId, delta.volumeId, delta.against] })],
 );
 
 /** The sizes of the rows in `copies`, summed by triggers. A total is the sum of all the rows that have its key. */

@@ -1,9 +1,8 @@
-// The job that makes a blob's compact form on a volume, from the plain copy there.
+// The job that makes a blob's compact form on a volume, or a delta of it, from the plain copies there.
 
-import { bufferRing, inParallel, intoBuffers, mapInOrder, range } from "../protocol/batches.ts";
+import { bufferRing, intoBuffers, mapInOrder, range } from "../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount, bytesOfRun, CHUNK_BYTES, type Run } from "../protocol/checksums.ts";
 import { BlockIndex, type CodedBlock, ENTRY_BYTES, indexEntry } from "../protocol/compact/block-index.ts";
-import { encodeBlock } from "../protocol/compact/encode.ts";
 import { sleep } from "../protocol/waiting.ts";
 import type { Context } from "../server/core/context.ts";
 import {
@@ -15,20 +14,17 @@ import {
   noteEstimate,
 } from "../server/core/copies/compacting.ts";
 import { isCopyIn, type Placed } from "../server/core/copies/copies.ts";
-import { lossIn, readCopy } from "../server/core/copies/objects.ts";
+import { deltaWork, finishDelta } from "../server/core/copies/delta-making.ts";
 import { openUpload } from "../server/core/copies/parts.ts";
-import { requestRecheck } from "../server/core/copies/repair.ts";
 import { updateCopies } from "../server/core/copies/states.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { type ByteStream, exactly, type UploadRef } from "../server/stores/store.ts";
-import { checkedRead } from "./part-sender.ts";
+import { encodeRange, sampleCompact, sampleDelta } from "./coding.ts";
 import { AT_ONCE, type Outcome, retrying, type Step } from "./runner/step.ts";
 
 type CompactStep = Step<Subjects["compact"]>;
 
-/** Half a MiB in all, whatever the file's size. */
-const SAMPLE = { ranges: 8, bytes: 64 * 1024 };
 /** A job that gives way keeps its slot for this long, so that the others in the queue do not each look too. */
 const GIVE_WAY_MS = 200;
 /** R2 wants all parts but the last to have one size, so the coded blocks are cut with no regard to where they end. */
@@ -38,58 +34,34 @@ const BLOCKS_PER_READ = CHUNK_BYTES / BLOCK_BYTES;
 const MOST_BLOCKS_PER_PART = 1024;
 
 export async function compact(step: CompactStep): Promise<Outcome> {
-  const work = await compactWork(step);
+  const { against } = step.subject;
+  const work =
+    against === undefined
+      ? await compactWork(step)
+      : await deltaWork({ ...step, subject: { ...step.subject, against } }, (...what) => sampleDelta(step, ...what));
   if (work.next === "end") return "done";
   if (work.next === "wait") return { againInMs: work.ms };
   if (work.next === "give way") await sleep(GIVE_WAY_MS);
-  if (work.next === "sample") await sample(step, work.plain);
-  if (work.next === "write") await writeParts(step, work.plain, work.compact);
+  if (work.next === "sample") {
+    const size = await sampleCompact(step, work.plain);
+    await step.commit((tx) => noteEstimate(tx, work.plain.blob.id, size));
+  }
+  if (work.next === "write") await writeParts({ ...step, isUrgent: work.isUrgent }, work.plain, work.compact);
   return AT_ONCE;
 }
 
-/** Estimates the size of the form from the middles of equal stretches of the blob. */
-async function sample({ ctx, budget, commit }: CompactStep, plain: Placed): Promise<void> {
-  const { id, size } = plain.blob;
-  const offsets = range(0, SAMPLE.ranges).map((nth) =>
-    Math.floor(((nth + 0.5) * size) / SAMPLE.ranges - SAMPLE.bytes / 2),
-  );
-  let codedBytes = 0;
-  await inParallel(offsets, budget.codingLanes, (offset) =>
-    retrying(async () => {
-      const sampled = readCopy(ctx, plain, { offset, length: SAMPLE.bytes }, "borrowed");
-      for (const { bytes } of await encodeAll(ctx, sampled, Buffer.allocUnsafe(SAMPLE.bytes)))
-        codedBytes += bytes.length;
-    }),
-  ).catch(async (error: unknown) => {
-    if (lossIn(plain, error)) await requestRecheck(ctx, plain, 0);
-    throw error;
-  });
-  ctx.memory.tally.use(plain.volume.id, { reads: SAMPLE.ranges });
-  await commit((tx) => noteEstimate(tx, id, Math.ceil((size * codedBytes) / (SAMPLE.ranges * SAMPLE.bytes))));
-}
-
 /**
- * Reads the blocks into `buffer`, and puts each one's coding in its place. One after the other, so that the event loop
- * and the threads that also serve files get their turns.
+ * Where a copy goes on: the block that its last part ended in, and how many of that block's coded bytes the part took.
+ * A delta may need gigabytes of its blob to fill one part, so it keeps what it has not sent, and goes on after that.
  */
-async function encodeAll(ctx: Context, plain: ByteStream, buffer: Buffer): Promise<CodedBlock[]> {
-  const coded: CodedBlock[] = [];
-  for await (const block of intoBuffers(plain, (nth) => buffer.subarray(nth * BLOCK_BYTES, (nth + 1) * BLOCK_BYTES))) {
-    await ctx.pacer?.turn({ bytes: block.length });
-    const { method, bytes } = await encodeBlock(block);
-    coded.push({ method, bytes: block.subarray(0, bytes.copy(block)) });
-  }
-  return coded;
-}
-
-/** Where a copy goes on: the block that its last part ended in, and how many of that block's coded bytes the part took. */
-function resumePoint({ copy: { blockIndex, writtenBytes }, blob }: Placed): {
+function resumePoint({ copy: { blockIndex, writtenBytes, baseMap }, blob }: Placed): {
   block: number;
   taken: number;
   entries: Buffer;
 } {
   const saved = blockIndex ?? Buffer.alloc(0);
   let block = saved.length / ENTRY_BYTES;
+  if (baseMap) return { block, taken: 0, entries: saved };
   const index = new BlockIndex(saved, Math.min(blob.size, block * BLOCK_BYTES));
   const startOf = (to: number): number => index.rangeOf({ from: 0, to }).length;
   while (startOf(block) > writtenBytes) block--;
@@ -108,10 +80,14 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
   const start = resumePoint(target);
   const [entries, blocks] = [[start.entries], blockCount(blob.size)];
   let [next, taken, writtenBytes] = [start.block, start.taken, copy.writtenBytes];
+  const isDelta = copy.baseMap !== null;
+  let unsent: Buffer | null = null;
 
   async function isTimeToStop(): Promise<boolean> {
-    if (writtenBytes === copy.writtenBytes) return next - start.block >= MOST_BLOCKS_PER_PART;
+    if (next === start.block) return false;
+    if (!isDelta && writtenBytes === copy.writtenBytes) return next - start.block >= MOST_BLOCKS_PER_PART;
     const isSpent = step.isOver() || (next - start.block) * BLOCK_BYTES >= budget.stepBytes;
+    if (step.isUrgent) return isSpent;
     return isSpent || (await mustGiveWay(step, volume.accountId)) || holdsUpPinnedForm(step, volume);
   }
   async function* runs(): AsyncGenerator<Run> {
@@ -122,8 +98,10 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
     }
   }
   async function* codedBytes(): ByteStream {
+    if (copy.unsent) yield copy.unsent;
     const bufferFor = bufferRing(budget.codingLanes, BLOCKS_PER_READ * BLOCK_BYTES);
-    const encode = (run: Run, nth: number): Promise<CodedBlock[]> => encodeRun(ctx, plain, run, bufferFor(nth));
+    const encode = (run: Run, nth: number): Promise<CodedBlock[]> =>
+      encodeRange(step, plain, target, bytesOfRun(blob.size, run), bufferFor(nth));
     for await (const coded of mapInOrder(runs(), budget.codingLanes, encode)) {
       for (const block of coded) {
         entries.push(indexEntry(block));
@@ -134,7 +112,10 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
   }
   async function* parts(): AsyncGenerator<{ part: number; bytes: Buffer }> {
     for await (const bytes of intoBuffers(codedBytes(), bufferRing(budget.codingLanes, PART_BYTES))) {
-      if (bytes.length < PART_BYTES && next < blocks) return;
+      if (bytes.length < PART_BYTES && next < blocks) {
+        if (isDelta) unsent = bytes;
+        return;
+      }
       const part = writtenBytes / PART_BYTES + 1;
       writtenBytes += bytes.length;
       yield { part, bytes };
@@ -144,15 +125,11 @@ async function writeParts(step: CompactStep, plain: Placed, target: Placed): Pro
 
   const blockIndex = Buffer.concat(entries);
   await step.commit<unknown>((tx) => {
-    if (next === blocks) return finishCompactCopy(ctx, tx, target, { size: writtenBytes, blockIndex });
-    if (writtenBytes === copy.writtenBytes && !step.isInterrupted()) return giveUp(ctx, tx, target);
-    return updateCopies(tx, isCopyIn("writing", copy.id), { writtenBytes, blockIndex });
+    if (next === blocks)
+      return (isDelta ? finishDelta : finishCompactCopy)(ctx, tx, target, { size: writtenBytes, blockIndex });
+    if (!isDelta && writtenBytes === copy.writtenBytes && !step.isInterrupted()) return giveUp(ctx, tx, target);
+    return updateCopies(tx, isCopyIn("writing", copy.id), { writtenBytes, blockIndex, unsent });
   });
-}
-
-function encodeRun(ctx: Context, plain: Placed, run: Run, buffer: Buffer): Promise<CodedBlock[]> {
-  ctx.memory.tally.use(plain.volume.id, { reads: 1 });
-  return retrying(() => encodeAll(ctx, checkedRead(ctx, plain, bytesOfRun(plain.blob.size, run)), buffer));
 }
 
 function sendPart(

@@ -1,6 +1,7 @@
 // Moves the parts of a new copy from its sources into its store, checking each block on the way.
 
-import { BlockCheck, type ByteRange, blocksFrom, partOf } from "../protocol/checksums.ts";
+import { BLOCK_BYTES, BlockCheck, type ByteRange, blocksFrom, partOf } from "../protocol/checksums.ts";
+import { type Segment, segmentsIn } from "../protocol/compact/base-map.ts";
 import { WarmstartError } from "../protocol/errors.ts";
 import type { Context } from "../server/core/context.ts";
 import type { Placed } from "../server/core/copies/copies.ts";
@@ -65,7 +66,10 @@ export class PartSender {
     for (const source of [...sources]) {
       try {
         const { length } = storedRange(source, bytes);
-        const body = checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, part, bytes.length / length));
+        // Few of a delta's bytes cross, or none, so it moves at the pace of its decoding.
+        const body = source.copy.baseMap
+          ? this.#watch(checkedRead(ctx, source, bytes), part, 1)
+          : checkedRead(ctx, source, bytes, (stored) => this.#watch(stored, part, bytes.length / length));
         await put(body, bytes.length);
         await this.pulse();
         return ctx.memory.tally.use(source.volume.id, plannedRead(length));
@@ -102,7 +106,20 @@ export async function* checkedRead(ctx: Context, source: Placed, bytes: ByteRang
       yield piece;
     }
   } catch (error) {
-    await requestRecheck(ctx, source, Math.min(check.passed, blob.size - 1));
+    await suspect(ctx, source, Math.min(check.passed, blob.size - 1));
     throw error;
   }
+}
+
+/** Has a copy checked at a block that it failed to give. For a delta the fault may be in a base, so those are too. */
+async function suspect(ctx: Context, source: Placed, byte: number): Promise<void> {
+  await requestRecheck(ctx, source, byte);
+  await suspectBases(ctx, source.copy.baseMap?.map ?? [], source.bases ?? [], { offset: byte, length: BLOCK_BYTES });
+}
+
+/** Has the chunks checked that the reference of a range comes from. */
+export async function suspectBases(ctx: Context, map: Segment[], bases: Placed[], range: ByteRange): Promise<void> {
+  for (const { base, baseOffset, length } of segmentsIn(map, range))
+    for (const copy of bases.slice(base, base + 1))
+      for (const byte of [baseOffset, baseOffset + length - 1]) await requestRecheck(ctx, copy, byte);
 }

@@ -28,7 +28,7 @@ type ReconcileStep = Step<Subjects["reconcile"]>;
 /** What one step has done. */
 type Advance = Pick<ReconciliationRow, "cursor" | "findings"> & Partial<ReconciliationRow>;
 
-const ROLE_NAMES = { home: "home copy", replica: "replica", compact: "compact copy" };
+const ROLE_NAMES = { home: "home copy", replica: "replica", compact: "compact copy", delta: "delta" };
 const FIRST_UUID = "00000000-0000-0000-0000-000000000000";
 
 /** Compares one store with the rows, both ways, for `warmstart check`. A bad copy that it finds is also repaired. */

@@ -99,6 +99,13 @@ function describeFollowers({ followers = {} }: Endpoint): string | undefined {
   return counts.length > 0 ? `Workers that follow it: ${counts.join(", ")}.` : undefined;
 }
 
+function describeDeltas({ deltas = [] }: Endpoint): string[] {
+  return deltas.map(
+    ({ volume, readyBytes, storedBytes }) =>
+      `Deltas on ${volume}: ${formatSize(readyBytes)} in ${formatSize(storedBytes)} (${percent(storedBytes, readyBytes)}).`,
+  );
+}
+
 function describeCompileCaches({ compileCaches }: Endpoint): string | undefined {
   if (!compileCaches) return undefined;
   const { count, bytes } = compileCaches;
@@ -136,6 +143,7 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
     describeFollowers(endpoint),
     ...describeForms(endpoint),
+    ...describeDeltas(endpoint),
     describeCompileCaches(endpoint),
     ...problems,
     ...endpoint.warnings,

@@ -127,6 +127,13 @@ export const CompactStatus = z.object({
 });
 export type CompactStatus = z.infer<typeof CompactStatus>;
 
+export const DeltaStatus = z.object({
+  volume: z.string(),
+  readyBytes: Bytes.describe("The size of the files that have a delta there"),
+  storedBytes: Bytes.describe("What those deltas take"),
+});
+export type DeltaStatus = z.infer<typeof DeltaStatus>;
+
 /** The cold starts that workers have reported of the live release and of the canary. */
 export const Comparison = z.object({
   span: Span.describe("How far back they go: the shortest span that covers the canary's life"),
@@ -142,6 +149,7 @@ export const Endpoint = named("Endpoint", {
   canary: z.number().describe("The percentage of workers that get each new release first. 0 if canaries are off"),
   comparison: Comparison.optional().describe("While `next` is a canary"),
   compact: z.boolean(),
+  deltas: z.array(DeltaStatus).optional().describe("Of the newest release against the one before it, by volume"),
   compactForms: z.array(CompactStatus),
   compileCache: z.boolean(),
   compileCaches: z

@@ -28,16 +28,23 @@ export async function storeMarker(db: Database, name: string, proposed?: string)
   return store?.marker ?? undefined;
 }
 
+export interface ProbingRunner {
+  region?: string;
+  /** How much longer it counts as alive, if it probes less often than `PROBE_EVERY_MS`. */
+  staysMs?: number;
+}
+
 /**
  * Tries a store from this process and records the result; returns the problem, if there is one. A regional store may
  * be out of reach for all but its own region, so it is unhealthy only when nobody has reached it lately.
+ * A process that runs jobs says so. One with no region counts as the global store's own runner.
  */
-export async function probeStore(ctx: Context, store: Store, runnerRegion?: string): Promise<string | undefined> {
+export async function probeStore(ctx: Context, store: Store, runner?: ProbingRunner): Promise<string | undefined> {
   const problem = await store.probe().then(() => undefined, messageOf);
   const named = eq(stores.name, store.name);
   if (problem === undefined) {
-    const isLocal = runnerRegion !== undefined && runnerRegion === regionOfStore(ctx.configuration, store.name);
-    const seen = { seenAt: sql`now()`, runnerSeenAt: isLocal ? sql`now()` : undefined };
+    const isLocal = runner !== undefined && runner.region === regionOfStore(ctx.configuration, store.name);
+    const seen = { seenAt: sql`now()`, runnerSeenAt: isLocal ? fromNow(runner.staysMs ?? 0) : undefined };
     const recovered = await ctx.db
       .update(stores)
       .set({ problem: null })

@@ -5,13 +5,14 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
-import { BadCoding, BlockIndex, indexEntry, STORED } from "../../protocol/compact/block-index.ts";
+import { BadCoding, BlockIndex, DELTA_FORMAT, indexEntry, needsReference, SAME, SPARSE, STORED, XORED } from "../../protocol/compact/block-index.ts";
 import { decodeBlock, decodeBlockSync } from "../../protocol/compact/decode.ts";
-import { encodeBlock } from "../../protocol/compact/encode.ts";
+import { encodeAgainst, encodeBlock } from "../../protocol/compact/encode.ts";
 import { interleave, planeOf } from "../../protocol/compact/planes.ts";
 import vectors from "../compact-vectors.json" with { type: "json" };
+import deltas from "../delta-vectors.json" with { type: "json" };
 import { seeded } from "../support/files.ts";
-import { floats } from "../support/floats.ts";
+import { floats, nudged } from "../support/floats.ts";
 import { damaged } from "../support/mutations.ts";
 import { holds, holdsAsync } from "../support/properties.ts";
 
@@ -19,13 +20,14 @@ const bytesOf = (base64) => Buffer.from(base64, "base64");
 const REFUSED = "refused";
 
 /** What both decoders give, at an odd address and at a whole word. It must be the same, and nothing outside the block. */
-async function decoded(coded, length) {
+async function decoded(coded, length, reference = Buffer.alloc(0)) {
   const results = [];
   for (const [decode, start] of [
     [decodeBlock, 1],
     [decodeBlockSync, 4],
   ]) {
     const room = Buffer.alloc(start + length + 1, "!");
+    reference.copy(room, start, 0, length);
     try {
       await decode(coded, room.subarray(start, -1));
       results.push(room.toString("base64", start, start + length));
@@ -141,4 +143,66 @@ test("a damaged index is refused, or gives each block a place that is no longer 
       return error instanceof BadCoding;
     }
   });
+});
+
+test.each(deltas.blocks)("a delta's block is decoded: $name", async ({ method, coded, reference, plain }) => {
+  expect(await decoded({ method, bytes: bytesOf(coded) }, bytesOf(plain).length, bytesOf(reference))).toBe(plain);
+});
+
+test.each(deltas.badBlocks)("a delta's block is refused: $name", async ({ method, coded, length }) => {
+  expect(await decoded({ method, bytes: bytesOf(coded) }, length)).toBe(REFUSED);
+});
+
+test.each(deltas.indexes)("a delta's index is read, and not as format 1: $name", ({ index, size, methods, offsets }) => {
+  const read = new BlockIndex(bytesOf(index), size, DELTA_FORMAT);
+  expect(methods.map((_, block) => read.methodOf(block))).toEqual(methods);
+  expect([...methods.map((_, from) => read.rangeOf({ from, to: from + 1 }).offset), read.objectSize]).toEqual(offsets);
+  expect(() => new BlockIndex(bytesOf(index), size)).toThrow(BadCoding);
+});
+
+test.each(deltas.badIndexes)("a delta's index is refused: $name", ({ index, size }) => {
+  expect(() => new BlockIndex(bytesOf(index), size, DELTA_FORMAT)).toThrow(BadCoding);
+});
+
+test("any block comes back from its coding against any reference", () => {
+  const edits = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { maxLength: 400, size: "max" });
+  return holdsAsync(blocks, edits, fc.nat(8), async (block, changes, shift) => {
+    const reference = Buffer.from(block);
+    for (const [at, xor] of changes.slice(0, changes.length >> shift)) reference[at % block.length] ^= xor;
+    const coded = await encodeAgainst(Buffer.from(reference), block);
+    expect(new BlockIndex(indexEntry(coded), block.length, DELTA_FORMAT).objectSize).toBe(coded.bytes.length);
+    expect(await decoded(coded, block.length, reference)).toBe(block.toString("base64"));
+  });
+});
+
+test.each([
+  [0, SAME, 0],
+  [2, SPARSE, 0.015],
+  [24, XORED[2], 0.16],
+])("with %i percent of its weights nudged a block takes about that share, at an odd byte too", async (percent, method, share) => {
+  const before = floats("BF16", 1, BLOCK_BYTES + 2);
+  const after = nudged(before, percent);
+  for (const phase of [0, 1]) {
+    const [reference, block] = [before, after].map((bytes) => bytes.subarray(phase, phase + BLOCK_BYTES));
+    const coded = await encodeAgainst(Buffer.from(reference), block);
+    expect(coded.method).toBe(method);
+    expect(coded.bytes.length / BLOCK_BYTES).toBeLessThanOrEqual(share);
+    expect((await decoded(coded, BLOCK_BYTES, reference)) === block.toString("base64")).toBe(true);
+  }
+});
+
+test("a block that has nothing to do with its reference is coded without it", async () => {
+  const { method } = await encodeAgainst(floats("BF16", 1, BLOCK_BYTES), floats("BF16", 2, BLOCK_BYTES));
+  expect(needsReference(method)).toBe(false);
+});
+
+test("a damaged block of a delta is refused, or fills the block and no more", () => {
+  const cases = fc.constantFrom(...deltas.blocks).chain(({ method, coded, plain }) =>
+    fc.record({
+      method: fc.constantFrom(method, method, method, SAME, SPARSE, ...Object.values(XORED)),
+      bytes: damaged(fc.constant(bytesOf(coded))),
+      length: fc.oneof(fc.constant(bytesOf(plain).length), fc.integer({ min: 1, max: 300 })),
+    }),
+  );
+  return holdsAsync(cases, async ({ length, ...coded }) => void (await decoded(coded, length)));
 });

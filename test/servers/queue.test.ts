@@ -50,7 +50,7 @@ test("a region's jobs are left to its own runner while there is one, and to nobo
   const reach = { ...ANYWHERE, tasks: ["fill"] };
   await enqueue(db, fills(2, accountId));
   expect(await leaseJobs(db, { ...reach, stores: ["global"] }, 1)).toEqual([]);
-  await probeStore(service.ctx, service.ctx.stores.get("eu-1"), "eu-1");
+  await probeStore(service.ctx, service.ctx.stores.get("eu-1"), { region: "eu-1" });
   expect(await leaseJobs(db, reach, 1)).toEqual([]);
   expect(await leaseJobs(db, { ...reach, localStores: ["eu-1"] }, 1)).toHaveLength(1);
   await service.rows(sql`update stores set runner_seen_at = now() - interval '1 minute'`);

@@ -6,7 +6,7 @@ export function copiesOf(service, model, store, form = "plain") {
   return service.rows(sql`
     select distinct c.id, c.state, c.size::float8, f.path from copies c join volumes v on v.id = c.volume_id
     join version_files f on f.blob_id = c.blob_id join versions on versions.id = f.version_id join models m on m.id = model_id
-    where m.name = ${model} and v.store = ${store} and (c.role = 'compact') = ${form === "compact"} order by f.path`);
+    where m.name = ${model} and v.store = ${store} and (case when c.block_index is null then 'plain' else c.role end) = ${form} order by f.path`);
 }
 
 export async function readyPaths(service, model, store) {

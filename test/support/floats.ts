@@ -12,3 +12,10 @@ export function floats(dtype, seed, length) {
   const elements = width === 4 ? values : new Uint16Array(count).map((_, at) => halves[2 * at + 1]);
   return Buffer.from(elements.buffer, 0, length);
 }
+
+/** The same BF16 weights, with this percentage of them moved by one unit in the last place. */
+export function nudged(weights, percent, seed = "nudge") {
+  const words = new Uint16Array(new Uint8Array(weights).buffer);
+  const dice = new Uint16Array(new Uint8Array(seeded(seed, weights.length)).buffer);
+  return Buffer.from(words.map((word, at) => (dice[at] < percent * 655.36 ? word + (dice[at] % 2 ? 1 : -1) : word)).buffer);
+}

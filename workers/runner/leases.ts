@@ -29,6 +29,8 @@ export interface JobFilter {
   /** The stores that it reaches, and those of them that are in its own region. */
   stores: string[];
   localStores: string[];
+  /** It is local to a runner that has no region. */
+  globalStore?: string;
   /** The volumes whose fills it has a share in already. Their other `share` jobs are for other runners. */
   sharing?: string[];
 }
@@ -36,7 +38,8 @@ export interface JobFilter {
 /**
  * A lane is the jobs of one account, task, store and priority. This gives those that pass the filter and have any, by one look
  * in the index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
- * A region's jobs are left to a runner in that region, while there is one.
+ * A region's jobs are left to a runner in that region, while there is one. So is coding on the global store, which reads
+ * whole models, to a runner that has no region.
  */
 function lanesPassing(filter: JobFilter): SQL {
   const first = (where: SQL): SQL => sql`
@@ -51,6 +54,7 @@ function lanesPassing(filter: JobFilter): SQL {
     select * from lane where task = any(${arrayOf(filter.tasks, "text")}) and (store = '' or store in (
       select name from stores
       where name = any(${arrayOf(filter.stores, "text")}) and (name = any(${arrayOf(filter.localStores, "text")})
+        or name = ${filter.globalStore ?? ""} and lane.task <> 'compact'
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 

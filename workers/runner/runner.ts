@@ -139,8 +139,8 @@ export class Runner {
   #filter(): JobFilter {
     const { region, reachable } = this.options;
     const stores = reachable();
-    const localStores = stores.filter((store) => region && regionOfStore(this.ctx.configuration, store) === region);
-    return { tasks: tasksRunBy(this.ctx), stores, localStores };
+    const localStores = stores.filter((store) => regionOfStore(this.ctx.configuration, store) === region);
+    return { tasks: tasksRunBy(this.ctx), stores, localStores, globalStore: this.ctx.configuration.globalStore };
   }
 
   #report(error: unknown): undefined {

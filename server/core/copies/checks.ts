@@ -33,7 +33,7 @@ export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, 
     return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
   await lockBlobs(tx, [blob.id], "change");
   if ((await moveCopies(tx, "accept", eq(copies.id, copy.id)).returning()).length === 0) return;
-  if (copy.role === "compact") return;
+  if (copy.blockIndex) return;
   if (blob.blockSums.length > 0) {
     await replaceDamaged(ctx, tx, copy);
     return nudge(tx, await jobsForFormBeside(tx, placed));

@@ -1,16 +1,13 @@
 // Which compact copies should exist: those of the files of live and warming releases, each beside a ready plain copy on
-// one of the endpoint's volumes. This asks jobs for the ones that are missing, and discards the ones that are not wanted.
+// one of the endpoint's volumes. This asks jobs for the ones that are missing. references.ts discards the others.
 
 import { type SQL, sql } from "drizzle-orm";
 import { BLOCK_BYTES, CHUNK_BYTES, MAX_PARTS } from "../../../protocol/checksums.ts";
-import { ACTIVE_STATES, copies, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { lockBlobs } from "../blobs/blobs.ts";
-import type { Context } from "../context.ts";
-import { type Database, rows, type Transaction } from "../database.ts";
+import { type Database, rows } from "../database.ts";
 import { type NewJob, newJob, TASKS, UNPINNED_FORM_PRIORITY } from "../jobs/queue.ts";
 import type { Placed } from "./copies.ts";
-import { discardCopies } from "./states.ts";
 
 /** A form that is a larger share of its blob than this does not repay its room and its decoding. */
 export const WORTHWHILE_SHARE = 0.9;
@@ -19,7 +16,7 @@ export const WORTHWHILE_SHARE = 0.9;
  * One block takes about a round trip in either form. A part is coded in memory before it is sent, so it is never more
  * than a chunk, and that sets the largest size.
  */
-const HAS_CODABLE_SIZE = sql.raw(`blobs.size > ${BLOCK_BYTES} and blobs.size <= ${MAX_PARTS * CHUNK_BYTES}`);
+export const HAS_CODABLE_SIZE = sql.raw(`blobs.size > ${BLOCK_BYTES} and blobs.size <= ${MAX_PARTS * CHUNK_BYTES}`);
 
 /** True of a row in `blobs` unless it is known to gain too little. */
 export const MAY_GAIN = sql`(${HAS_CODABLE_SIZE} and coalesce(compact_size, 0) <= blobs.size * ${sql.raw(String(WORTHWHILE_SHARE))})`;
@@ -27,14 +24,16 @@ export const MAY_GAIN = sql`(${HAS_CODABLE_SIZE} and coalesce(compact_size, 0) <
 /** True of the release `r` if its files are to have compact forms. */
 const WANTS_FORMS = sql`(r.state in ('live', 'warming') and (select compact from endpoints where id = r.endpoint_id))`;
 
-/** The volumes that the release `r` is read from: its endpoint's, and its models' homes. */
-const ITS_VOLUMES = sql`
-  select volume_id from attachments where endpoint_id = r.endpoint_id union
+/** The homes of the models of the release `r`. */
+export const ITS_HOMES = sql`
   select (select home_id from models where id = (select model_id from versions where id = version_id))
   from release_versions where release_id = r.id`;
 
+/** The volumes that it is read from: its endpoint's, and those homes. */
+export const ITS_VOLUMES = sql`select volume_id from attachments where endpoint_id = r.endpoint_id union ${ITS_HOMES}`;
+
 /** A user's bucket is never written, so a plain copy there does not count. */
-function hasPlainCopy(blobId: SQL, volumeId: SQL): SQL {
+export function hasPlainCopy(blobId: SQL, volumeId: SQL): SQL {
   return sql`exists (
     select from copies plain where blob_id = ${blobId} and volume_id = ${volumeId}
       and state = 'ready' and ${IS_PLAIN} and object is null offset 0)`;
@@ -96,15 +95,4 @@ export async function jobsForFormBeside(db: Database, { copy, blob, volume }: Pl
   if (blob.size <= BLOCK_BYTES) return [];
   const query = sql`select 1 from copies join blobs on blobs.id = blob_id where copies.id = ${copy.id} and ${MAY_GAIN} and ${IS_FORM_WANTED}`;
   return (await rows(db, query)).map(() => compactJob(blob.id, volume));
-}
-
-/**
- * Discards the compact copies that are no longer wanted, of the blobs whose ids a subquery selects. A form is begun under
- * its blob's lock, so its job sees the change, or else this sees its copy (invariant 5).
- */
-export async function discardUnwantedForms(ctx: Context, tx: Transaction, blobIds: SQL): Promise<void> {
-  const codable = sql`select id from blobs where id = any(array(${blobIds})) and ${HAS_CODABLE_SIZE}`;
-  await lockBlobs(tx, codable, "keep");
-  const isTheirs = sql`${copies.blobId} = any(array(${codable})) and ${IS_COMPACT}`;
-  await discardCopies(ctx, tx, sql`${isTheirs} and not ${IS_FORM_WANTED}`);
 }

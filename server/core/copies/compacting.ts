@@ -15,6 +15,7 @@ import { evictOutdated } from "../volumes/outdated.ts";
 import { submitForCheck } from "./checks.ts";
 import { IS_FORM_WANTED, MAY_GAIN, WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
+import { isRollingOutByDelta } from "./delta-demand.ts";
 import { pauseAfterBadCopies } from "./making.ts";
 import { addCopies, discardCopies, updateCopies } from "./states.ts";
 
@@ -24,7 +25,7 @@ export type CompactWork =
   | { next: "end" | "give way" }
   | { next: "wait"; ms: number }
   | { next: "sample"; plain: Placed }
-  | { next: "write"; plain: Placed; compact: Placed };
+  | { next: "write"; plain: Placed; compact: Placed; isUrgent?: boolean };
 
 /** A job that lacks room looks again ever less often. A deploy or a resize has it look at once. */
 const ROOM_AGAIN_MS = { least: 1000, most: 3600_000 };
@@ -35,6 +36,10 @@ const ROOM_AGAIN_MS = { least: 1000, most: 3600_000 };
 const HEADROOM_SHARE = 0.25;
 /** A busy account always has a fill running, so a job gives way to unrelated ones only while it is this young. */
 const GIVES_WAY_MS = 30_000;
+
+export function waitForRoom(ageMs: number): CompactWork {
+  return { next: "wait", ms: clamp(ageMs / 2, ROOM_AGAIN_MS.least, ROOM_AGAIN_MS.most) };
+}
 
 export async function compactWork(turn: CompactTurn): Promise<CompactWork> {
   const { ctx, subject, ageMs, commit } = turn;
@@ -49,7 +54,7 @@ export async function compactWork(turn: CompactTurn): Promise<CompactWork> {
   const { blob, volume } = plain;
   if (blob.compactSize === null) return { next: "sample", plain };
 
-  const noRoom = { next: "wait", ms: clamp(ageMs / 2, ROOM_AGAIN_MS.least, ROOM_AGAIN_MS.most) } as const;
+  const noRoom = waitForRoom(ageMs);
   if (!begun) {
     const bad = await ctx.db.$count(copies, and(isHere, IS_COMPACT, sql`problem is not null`));
     if (pauseAfterBadCopies(bad) > ageMs) return { next: "wait", ms: pauseAfterBadCopies(bad) - ageMs };
@@ -73,12 +78,16 @@ async function bytesInTheWay(db: Database, { id, size }: VolumeRow, bytes: numbe
   return lacking <= spare ? lacking : Number.POSITIVE_INFINITY;
 }
 
-async function hasFreeRoom(db: Database, volume: VolumeRow, bytes: number): Promise<boolean> {
+export async function hasFreeRoom(db: Database, volume: VolumeRow, bytes: number): Promise<boolean> {
   return (await bytesInTheWay(db, volume, bytes)) === 0;
 }
 
 /** Whether there is room, once the model's outdated replicas have made way. */
-async function findRoom({ ctx, subject, commit }: CompactTurn, volume: VolumeRow, bytes: number): Promise<boolean> {
+export async function findRoom(
+  { ctx, subject, commit }: CompactTurn,
+  volume: VolumeRow,
+  bytes: number,
+): Promise<boolean> {
   for (;;) {
     const inTheWay = await bytesInTheWay(ctx.db, volume, bytes);
     if (inTheWay === 0 || inTheWay === Number.POSITIVE_INFINITY) return inTheWay === 0;
@@ -91,7 +100,7 @@ async function findRoom({ ctx, subject, commit }: CompactTurn, volume: VolumeRow
   }
 }
 
-/** Whether a replica is being filled or checked that coding would slow: one that the blob's own release pins, above all. */
+/** Whether coding would slow a rollout's deltas, or the fill or check of a replica: one that the blob's own release pins, above all. */
 export async function mustGiveWay({ ctx, subject, ageMs }: CompactTurn, accountId: string): Promise<boolean> {
   const query = sql`
     select exists (
@@ -103,13 +112,13 @@ export async function mustGiveWay({ ctx, subject, ageMs }: CompactTurn, accountI
         and (${ageMs < GIVES_WAY_MS} or exists (
           select from release_files theirs join release_files ours using (release_id)
           where theirs.blob_id = filling.blob_id and theirs.pinned and ours.blob_id = ${subject.blobId}))
-    ) as "isFilling"`;
+    ) or ${isRollingOutByDelta(accountId, subject.blobId, subject.against !== undefined, ageMs < GIVES_WAY_MS)} as "isFilling"`;
   return only(await rows<{ isFilling: boolean }>(ctx.db, query)).isFilling;
 }
 
 /** Whether this form is unpinned, and a pinned one of its account is waiting for a slot. */
 export async function holdsUpPinnedForm({ ctx, subject }: CompactTurn, { accountId }: VolumeRow): Promise<boolean> {
-  const key = jobKey("compact", { blobId: subject.blobId, volumeId: subject.volumeId });
+  const key = jobKey("compact", { blobId: subject.blobId, volumeId: subject.volumeId, against: subject.against });
   const query = sql`
     select 1 from jobs where key = ${key} and priority = ${UNPINNED_FORM_PRIORITY} and exists (
       select from jobs where account_id = ${accountId} and task = 'compact' and waits_for is null

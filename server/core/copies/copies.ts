@@ -18,6 +18,8 @@ export interface Placed {
   copy: CopyRow;
   blob: BlobRow;
   volume: VolumeRow;
+  /** For a delta, the copies of its bases to decode it from, if they are not those on its own volume. */
+  bases?: Placed[];
 }
 
 export const OBJECT_FOLDER = "blobs/";
@@ -31,7 +33,7 @@ export function findCopies(db: Database, ...where: (SQL | undefined)[]): Promise
   return findCopiesInAnyForm(db, IS_PLAIN, ...where);
 }
 
-/** With the compact copies, for those who check objects or can do without what they find. */
+/** With the compact copies and deltas, for those who check objects or can do without what they find. */
 export function findCopiesInAnyForm(db: Database, ...where: (SQL | undefined)[]): Promise<Placed[]> {
   return db
     .select({ copy: copies, blob: blobs, volume: volumes })

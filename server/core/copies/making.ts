@@ -4,7 +4,7 @@ import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { reads } from "../../../schema/activity.ts";
-import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import { copies, IS_CODED } from "../../../schema/blobs.ts";
 import { versionFiles } from "../../../schema/models.ts";
 import { lockVolume, volumeById } from "../accounts/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
@@ -19,6 +19,7 @@ import { evictFor, type VerifiedBlobs, verifyBeforeEviction } from "../volumes/e
 import { heatOf } from "../volumes/heat.ts";
 import { isPinned } from "../volumes/pins.ts";
 import { reserveHomes } from "../volumes/room.ts";
+import { basesOn } from "./bases.ts";
 import { replaceDamaged } from "./checks.ts";
 import {
   activeCopies,
@@ -30,6 +31,7 @@ import {
   type Placed,
   readyCopies,
 } from "./copies.ts";
+import { fillAwaitsDelta } from "./delta-demand.ts";
 import { orderSources } from "./routing.ts";
 import { addCopies, discardCopies } from "./states.ts";
 
@@ -47,6 +49,8 @@ export interface CopyWork {
 
 /** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
 const AFTER_BAD_COPIES_MS = { first: 250, longest: 15 * 60_000 };
+/** How often a fill looks whether its delta is ready. It adds little to the wait, or to the load. */
+const DELTA_AGAIN_MS = { share: 1 / 40, least: 50, most: 2000 };
 const RESTORE_AGAIN_MS = { least: 500, most: 15 * 60_000 };
 
 const REFUSALS = {
@@ -74,6 +78,8 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
     return {};
   }
   if (begun) return { write: begun };
+  if (subject.onlyIfPinned && (await fillAwaitsDelta(ctx.db, volumeId, blobId)))
+    return { againInMs: clamp(step.ageMs * DELTA_AGAIN_MS.share, DELTA_AGAIN_MS.least, DELTA_AGAIN_MS.most) };
 
   const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };
@@ -151,16 +157,29 @@ export async function restoreWork({ ctx, subject, ageMs, commit }: Turn<Subjects
   });
 }
 
-/** The copies to make a new one from, the best first. For a replica, a compact copy comes before the plain one beside it. */
+/**
+ * The copies to make a new one from, the best first. For a replica, the plain copy on each volume comes after the coded ones
+ * beside it, the smallest first. A delta counts only if the replica's own volume has its bases.
+ */
 export async function sourcesFor({ configuration, db }: Context, { copy, volume }: Placed): Promise<Placed[]> {
   const ready = await readyCopies(db, copy.blobId);
   // A home copy is worth restoring from anywhere.
   if (copy.role === "home") return ready;
   const region = findRegion(configuration.regions, regionOfStore(configuration, volume.store) ?? "");
   const candidates = ready.map((each) => ({ ...each, store: each.volume.store, isAtHome: each.copy.role === "home" }));
-  const compact = await findCopiesInAnyForm(db, eq(copies.blobId, copy.blobId), eq(copies.state, "ready"), IS_COMPACT);
+  const coded: Placed[] = [];
+  for (const form of await findCopiesInAnyForm(
+    db,
+    eq(copies.blobId, copy.blobId),
+    eq(copies.state, "ready"),
+    IS_CODED,
+  )) {
+    const bases = form.copy.baseMap ? await basesOn(db, volume.id, form.copy.baseMap) : [];
+    if (bases) coded.push({ ...form, bases });
+  }
+  coded.sort((a, b) => a.copy.size - b.copy.size);
   return orderSources(configuration, region, await downStores(db), candidates).flatMap((plain) => [
-    ...compact.filter((each) => each.volume.id === plain.volume.id),
+    ...coded.filter((each) => each.volume.id === plain.volume.id),
     plain,
   ]);
 }

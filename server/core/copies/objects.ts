@@ -5,13 +5,14 @@ import { inParallel, mapInOrder } from "../../../protocol/batches.ts";
 import type { ByteRange } from "../../../protocol/checksums.ts";
 import { BadCoding } from "../../../protocol/compact/block-index.ts";
 import { codeOf, messageOf } from "../../../protocol/errors.ts";
-import { type CopyRow, copies } from "../../../schema/blobs.ts";
+import { type CopyRow, copies, type DeltaMap } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { absent, type ByteStream, STORE_CALLS_AT_ONCE } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
-import { isAnyOf, transact } from "../database.ts";
+import { isAnyOf, only, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { bucketOf, type Registered } from "../volumes/buckets.ts";
+import { basesOn, referenceOf } from "./bases.ts";
 import { findCopies, objectKey, type Placed } from "./copies.ts";
 import { decodeRange } from "./decoding.ts";
 import { quarantine } from "./repair.ts";
@@ -22,7 +23,7 @@ export type Located = { copy: Pick<CopyRow, "id" | "object">; volume: Registered
 export type Watch = (bytes: ByteStream) => ByteStream;
 
 /**
- * A range of the copy's blob, which a compact copy gives by decoding. Throws `not_found` if the object is gone or, in a
+ * A range of the copy's blob, which a compact copy or a delta gives by decoding. Throws `not_found` if the object is gone or, in a
  * user's bucket, has another content now. `watch` is given the object's own bytes, before any decoding.
  */
 export function readCopy(
@@ -34,8 +35,29 @@ export function readCopy(
 ): ByteStream {
   if (!("blob" in source && source.copy.blockIndex)) return watch(readObject(ctx, source, range, pieces));
   const read = (stored: ByteRange): ByteStream => watch(readObject(ctx, source, stored, "borrowed"));
-  const decoded = decodeRange(source.copy.blockIndex, source.blob.size, range, read);
+  const { blockIndex, baseMap } = source.copy;
+  const reference = baseMap ? (of: ByteRange): ByteStream => referenceFor(ctx, source, baseMap, of) : undefined;
+  const decoded = decodeRange(blockIndex, source.blob.size, range, read, reference);
   return pieces ? decoded : mapInOrder(decoded, 1, async (piece) => Buffer.from(piece));
+}
+
+/** A step reads thousands of ranges of one delta, and its bases are looked up for the first. */
+const basesBeside = new WeakMap<DeltaMap, Placed[]>();
+
+async function* referenceFor(ctx: Context, delta: Placed, baseMap: DeltaMap, range: ByteRange): ByteStream {
+  const bases = delta.bases ?? basesBeside.get(baseMap) ?? (await basesOn(ctx.db, delta.volume.id, baseMap));
+  if (!bases) throw new BadCoding("one of its bases has gone");
+  basesBeside.set(baseMap, bases);
+  yield* readReference(ctx, baseMap.map, bases, range);
+}
+
+/** What a range of a blob is coded against. Its pieces are borrowed. */
+export function readReference(ctx: Context, map: DeltaMap["map"], bases: Placed[], range: ByteRange): ByteStream {
+  return referenceOf(map, range, (nth, bytes) => {
+    const base = only(bases.slice(nth));
+    ctx.memory.tally.use(base.volume.id, { reads: 1 });
+    return readObject(ctx, base, bytes, "borrowed");
+  });
 }
 
 function readObject(

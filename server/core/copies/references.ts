@@ -4,14 +4,15 @@
 import { and, eq, inArray, isNull, type SQL, sql } from "drizzle-orm";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Amount } from "../../../protocol/wire/upkeep.ts";
-import { blobs, type CopyRow, copies, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
+import { blobs, type CopyRow, copies, IS_CODED, IS_COMPACT, IS_DELTA, IS_PLAIN } from "../../../schema/blobs.ts";
 import { compileCaches } from "../../../schema/compile-caches.ts";
 import { releaseFiles, releases, releaseVersions } from "../../../schema/endpoints.ts";
 import { uploadFiles, uploads } from "../../../schema/uploads.ts";
-import { markForCollection } from "../blobs/blobs.ts";
+import { lockBlobs, markForCollection } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, isAnyOf, rows, type Transaction } from "../database.ts";
-import { IS_FORM_WANTED } from "./compact-demand.ts";
+import { HAS_CODABLE_SIZE, IS_FORM_WANTED } from "./compact-demand.ts";
+import { IS_DELTA_WANTED } from "./delta-demand.ts";
 import { deleteCopyRows, discardCopies, updateCopies } from "./states.ts";
 
 export const BLOBS_AT_ONCE = 1000;
@@ -30,7 +31,7 @@ const IS_NEEDED = sql`(
   or exists (select from compile_caches where blob_id = copies.blob_id offset 0)
   or exists (select from volume_files f where f.blob_id = copies.blob_id and f.volume_id = copies.volume_id offset 0))`;
 
-const IS_HELD = sql`(case when ${IS_COMPACT} then ${IS_FORM_WANTED} else ${IS_NEEDED} end)`;
+const IS_HELD = sql`(case when ${IS_COMPACT} then ${IS_FORM_WANTED} when ${IS_DELTA} then ${IS_DELTA_WANTED} else ${IS_NEEDED} end)`;
 
 const IS_ON_NETWORK = sql`(select kind from volumes where id = copies.volume_id) = 'network'`;
 
@@ -58,6 +59,17 @@ export async function releaseBlobs(ctx: Context, tx: Transaction, blobIds: strin
   if (blobIds.length === 0) return;
   await markForCollection(tx, blobIds);
   await discardUnreferenced(ctx, tx, sql`${isAnyOf(copies.blobId, blobIds)} and role = 'home' and ${IS_ON_NETWORK}`);
+}
+
+/**
+ * Discards the compact copies and deltas that are no longer wanted, of the blobs whose ids a subquery selects. A form is begun
+ * under its blob's lock, so its job sees the change, or else this sees its copy (invariant 5).
+ */
+export async function discardUnwantedForms(ctx: Context, tx: Transaction, blobIds: SQL): Promise<void> {
+  const codable = sql`select id from blobs where id = any(array(${blobIds})) and ${HAS_CODABLE_SIZE}`;
+  await lockBlobs(tx, codable, "keep");
+  const isTheirs = sql`${copies.blobId} = any(array(${codable})) and ${IS_CODED}`;
+  await discardCopies(ctx, tx, sql`${isTheirs} and not ${IS_HELD}`);
 }
 
 /** Ends some of the uploads that meet a condition, and counts them. */

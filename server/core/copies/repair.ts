@@ -3,7 +3,7 @@
 import { and, eq, sql } from "drizzle-orm";
 import { BLOCK_BYTES, blockCount, CHUNK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, copies, IS_CODED } from "../../../schema/blobs.ts";
 import { compileCaches } from "../../../schema/compile-caches.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
@@ -14,8 +14,9 @@ import type { Context } from "../context.ts";
 import { rows, type Transaction, transact } from "../database.ts";
 import { emit } from "../events/emit.ts";
 import { enqueue, newJob, nudge } from "../jobs/queue.ts";
-import { compactJob } from "./compact-demand.ts";
+import { hasBase } from "./bases.ts";
 import { activeCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
+import { remakeJob } from "./delta-demand.ts";
 import { dropCompileCaches } from "./references.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
@@ -45,7 +46,7 @@ export async function rejectCopy(
   await discardCopies(ctx, tx, isCopyIn("checking", id), problem);
   // A publisher, a restore or the next miss notices that the copy is gone. Nothing would ask again for a pinned replica.
   if (role === "replica") await nudge(tx, newJob("fill", { blobId, volumeId, onlyIfPinned: true }, volume));
-  if (role === "compact") await nudge(tx, compactJob(blobId, volume));
+  if (copy.blockIndex) await nudge(tx, remakeJob(copy, volume));
 }
 
 /** Takes a ready copy that the service has itself found bad out of the plans, and has another made. */
@@ -59,9 +60,9 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
   if (!current) return;
   const { blobId, volumeId, role } = current.copy;
   if (blobId !== found.copy.blobId) return quarantine(ctx, tx, current, problem);
-  if (role === "compact") {
+  if (current.copy.blockIndex) {
     await discardCopies(ctx, tx, isThis, problem);
-    return nudge(tx, compactJob(blobId, current.volume));
+    return nudge(tx, remakeJob(current.copy, current.volume));
   }
   if (isCompileCache(current.blob)) {
     // The next worker finds none, and saves its own.
@@ -69,8 +70,13 @@ export async function quarantine(ctx: Context, tx: Transaction, found: Placed, p
     return dropCompileCaches(tx, eq(compileCaches.blobId, blobId));
   }
   await announceLoss(ctx, tx, current, problem);
-  // A compact copy never outlives the plain one beside it, so nothing comes to depend on it.
-  await discardCopies(ctx, tx, and(isCopyOn(volumeId, blobId), IS_COMPACT));
+  // A coded copy never outlives the plain one beside it, so nothing comes to depend on it. Nor does a delta outlive a base.
+  await discardCopies(ctx, tx, and(isCopyOn(volumeId, blobId), IS_CODED));
+  await discardCopies(
+    ctx,
+    tx,
+    sql`volume_id = ${volumeId} and ${IS_CODED} and state in ${ACTIVE_STATES} and ${hasBase(blobId)}`,
+  );
   if (role === "replica") {
     await discardCopies(ctx, tx, isThis, problem);
     return nudge(tx, newJob("fill", { blobId, volumeId }, current.volume));

@@ -76,7 +76,7 @@ export async function discardCopies(
   problem?: string,
 ): Promise<void> {
   const deleteAt = sql`greatest(keep_until, ${fromNow(ctx.configuration.policy.deleteAfterMs)})`;
-  await apply(db, "discard", where, { problem, deleteAt });
+  await apply(db, "discard", where, { problem, deleteAt, unsent: null });
 }
 
 function apply(db: Database, transition: keyof typeof TRANSITIONS, where: SQL | undefined, columns: Columns): Update {

@@ -1,25 +1,18 @@
 // How much of an endpoint's live release is in compact form, and how much of it is worth waiting for.
 
 import { type SQL, sql } from "drizzle-orm";
-import type { CompactStatus } from "../../../protocol/wire/endpoints.ts";
+import type { CompactStatus, DeltaStatus } from "../../../protocol/wire/endpoints.ts";
 import { wantedForms } from "../copies/compact-demand.ts";
-import { type Database, fromNow, rows } from "../database.ts";
-import { jobKey, STUCK_AFTER_FAILURES } from "../jobs/queue.ts";
+import { wantedDeltas } from "../copies/delta-demand.ts";
+import { type Database, rows } from "../database.ts";
+import { isAnyMoving } from "../jobs/moving.ts";
+import { jobKey } from "../jobs/queue.ts";
 
 /** A job that has been due for this long, while no other makes a form, has no runner. */
 const UNATTENDED_MS = 30_000;
 
-const IS_RUNNING = sql`(lease is not null and due_at > now())`;
-
-/**
- * True if a job is running, or is about to. One that waits for room, keeps failing or has no runner is not.
- * `now()` is from before the statement was planned, so a step that has ended since would seem to be due later.
- */
 function isMoving(key: SQL): SQL {
-  return sql`exists (
-    select from jobs where key = ${key} and waits_for is null and failures < ${STUCK_AFTER_FAILURES}
-      and (${IS_RUNNING} or (due_at <= clock_timestamp() or failures > 0) and (
-        due_at > ${fromNow(-UNATTENDED_MS)} or exists (select from jobs where ${IS_RUNNING} and task in ('compact', 'verify')))))`;
+  return isAnyMoving(sql`key = ${key}`, UNATTENDED_MS);
 }
 
 /** By volume. It is one statement, so it misses no form as one job hands it to the next. */
@@ -39,5 +32,16 @@ export function compactStatusOf(db: Database, endpointId: string): Promise<Compa
       from (${wantedForms(sql`r.endpoint_id = ${endpointId} and r.state = 'live'`)}) forms
       join volumes v on v.id = forms.volume_id join stores s on s.name = v.store
       group by v.name order by v.name`,
+  );
+}
+
+/** The ready deltas of an endpoint's newest release, by volume. */
+export function deltaStatusOf(db: Database, releaseId: string): Promise<DeltaStatus[]> {
+  return rows<DeltaStatus>(
+    db,
+    sql`
+      select v.name as volume, sum(d.size)::float8 as "readyBytes", sum(stored)::float8 as "storedBytes"
+      from (${wantedDeltas(sql`r.id = ${releaseId}`)}) d join volumes v on v.id = "volumeId"
+      where d.state = 'ready' group by v.name order by v.name`,
   );
 }

@@ -22,7 +22,7 @@ import {
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { discardUnwantedForms } from "../copies/compact-demand.ts";
+import { discardUnwantedForms } from "../copies/references.ts";
 import { arrayOf, type Database, fromNow, only, type Transaction } from "../database.ts";
 import { newJob, nudge } from "../jobs/queue.ts";
 import { notePins, pinnedIn } from "../volumes/pins.ts";
@@ -140,7 +140,7 @@ export async function repin(tx: Transaction, changed: ReleaseRow[]): Promise<voi
   await notePins(tx, first, volumes, pinnedIn(changed.map(({ id }) => id)));
 }
 
-/** Discards the compact copies of these releases' files that no release wants any more. */
+/** Discards the compact copies and deltas of these releases' files that no release wants any more. */
 export async function dropFormsOf(ctx: Context, tx: Transaction, changed: ReleaseRow[]): Promise<void> {
   if (changed.length === 0) return;
   const ids = changed.map(({ id }) => id);
@@ -196,7 +196,7 @@ export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRo
     .set({ state: "live", liveAt: sql`now()`, endedCanary: null, expiresAt: null, isDropped: false })
     .where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
-  await dropFormsOf(ctx, tx, previous);
+  await dropFormsOf(ctx, tx, [...next, ...retired, ...previous]);
   await announce(ctx, tx, next, (about, { endpointId }) => {
     const replaced = previous.find((release) => release.endpointId === endpointId);
     return { type: "release.live", data: { ...about, previous: replaced?.id } };

@@ -10,6 +10,7 @@ import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
 import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
+import { awaitsDeltas, jobsForMissingDeltas } from "../copies/delta-demand.ts";
 import { type Database, only, rows, type Transaction } from "../database.ts";
 import { enqueue, jobKey, type NewJob, newJob, type Subjects, type Turn } from "../jobs/queue.ts";
 import { unpinnedRoom } from "../volumes/capacity.ts";
@@ -47,7 +48,12 @@ export async function advanceRollout({ ctx, subject, commit }: Turn<Subjects["ro
   if (warmCanary) await announceIfNew(warmCanary);
   const next = warmCanary ? undefined : warming;
   const wanted = next ?? live;
-  if (!wanted || (await isWarm(wanted))) {
+  const isReady = !wanted || (await isWarm(wanted));
+  // Before the fills, which wait for these, and after the look above, since a new replica may want one.
+  const deltas = await jobsForMissingDeltas(db, endpointId);
+  if (deltas.length > 0) await commit((tx) => enqueue(tx, deltas));
+  if (isReady) {
+    if (next && (await awaitsDeltas(db, next.id))) return "idle";
     if (!next && live) await announceIfNew(live);
     if (next) await commit((tx) => switchIfWarm(ctx, tx, endpoint));
     else if (endpoint.warmUp) await commit((tx) => endPrefetch(ctx, tx, endpoint));

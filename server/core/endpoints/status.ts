@@ -15,7 +15,7 @@ import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
 import { ANSWER_WAITS_MS, awaitJobsRecords } from "../records/writing.ts";
 import { compareSides } from "./cold-start-figures.ts";
-import { compactStatusOf } from "./compact-status.ts";
+import { compactStatusOf, deltaStatusOf } from "./compact-status.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";
 
 /** How far back the counts of pulls go. */
@@ -95,7 +95,8 @@ async function describeEndpoints(ctx: Context, db: Database, listed: EndpointRow
     const { id, pin, allow, compact, compileCache } = only(listed.filter(({ name }) => name === overview.name));
     const placement = await placementOf(ctx, db, id, overview.live.id);
     const warnings = await damageIn(db, overview.live.id);
-    const forms = { compact, compactForms: await compactStatusOf(db, id) };
+    const deltas = await deltaStatusOf(db, (overview.next ?? overview.live).id);
+    const forms = { compact, compactForms: await compactStatusOf(db, id), deltas };
     const caches = { compileCache, compileCaches: compileCache ? await cachesOf(db, overview.live.id) : undefined };
     described.push({
       ...overview,

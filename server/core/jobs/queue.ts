@@ -22,7 +22,8 @@ export interface Subjects {
   share: { volumeId: string; seat: string };
   transfer: { blobId: string; volumeId: string };
   restore: { blobId: string; volumeId: string };
-  compact: { blobId: string; volumeId: string };
+  /** With `against`, a version's id, it makes a delta. */
+  compact: { blobId: string; volumeId: string; against?: string };
   verify: { copyId: string };
   recheck: { copyId: string; chunk: number };
   sum: { blobId: string };
@@ -65,6 +66,9 @@ export const HOUSEKEEPING_PRIORITY = TASKS.collect.priority;
 
 /** That of a compact form which no release pins. A lazy library has thousands, and `deploy --wait` waits for none of them. */
 export const UNPINNED_FORM_PRIORITY = TASKS.compact.priority + 1;
+
+/** A rollout waits for its first deltas as it does for fills. The others follow the pinned compact forms. */
+export const DELTA_PRIORITIES = { first: TASKS.fill.priority, later: UNPINNED_FORM_PRIORITY };
 
 /** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */
 export const STUCK_AFTER_FAILURES = 5;

@@ -2,14 +2,14 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { CHUNK_BYTES, type FileKind } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { isNarrowed, type Matcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import { UnmatchedGlobs } from "../../../protocol/suggest.ts";
 import type { ResolveRequest, TensorPlace } from "../../../protocol/wire/plans.ts";
-import { type CopyRow, IS_COMPACT, IS_PLAIN } from "../../../schema/blobs.ts";
+import { type CopyRow, type DeltaMap, IS_COMPACT, IS_DELTA, IS_PLAIN } from "../../../schema/blobs.ts";
 import type { Located } from "../copies/objects.ts";
 import type { SearchArea } from "../copies/routing.ts";
 import { arrayOf, type Database, inBase64, preparedRows, rows } from "../database.ts";
@@ -35,6 +35,14 @@ const COMPACT_BESIDE = sql`(
   select json_build_object('id', id, 'index', ${inBase64("block_index")}) from copies
   where "isOnPage" and blob_id = b.id and volume_id = c.volume_id and ${IS_COMPACT} and state = 'ready')`;
 
+/** The newest that is against one of these versions. */
+function deltaBeside(earlier: string[] | "any"): SQL {
+  return sql`(
+    select json_build_object('id', id, 'size', size, 'index', ${inBase64("block_index")}, 'baseMap', base_map) from copies
+    where "isOnPage" and blob_id = b.id and volume_id = c.volume_id and ${IS_DELTA} and state = 'ready'
+      and ${earlier === "any" ? sql`true` : sql`against = any(${arrayOf(earlier, "text")})`} order by created_at desc limit 1)`;
+}
+
 export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
   isReady: boolean;
   store: string | null;
@@ -42,6 +50,8 @@ export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "vo
   registered: Registered | null;
   /** The ready compact copy beside it, with its index in base64, for a client that can decode it. */
   compact?: { id: string; index: string } | null;
+  /** And likewise a delta. The standby has none. */
+  delta?: { id: string; size: number; index: string; baseMap: DeltaMap } | null;
 }
 
 export interface ListedFile {
@@ -82,7 +92,7 @@ export async function listPage(
   all: FileList,
   request: ResolveRequest,
   area: SearchArea,
-  isStamped = false,
+  { isRemembered: isStamped, earlier }: { isRemembered?: boolean; earlier?: string[] | "any" | null } = {},
 ): Promise<FilePage> {
   if (all instanceof StandbyFiles) return pageOfStandby(all, request);
   const { after } = readCursor(request);
@@ -105,6 +115,7 @@ export async function listPage(
           'registered', case when c.store_name is null then (
             select json_build_object('id', id, 'bucket', bucket, 'sealedSecret', sealed_secret) from volumes where id = c.volume_id) end
           ${request.forms?.includes(COMPACT_FORMAT) ? sql`, 'compact', ${COMPACT_BESIDE}` : sql``}
+          ${earlier && request.forms?.includes(DELTA_FORMAT) ? sql`, 'delta', ${deltaBeside(earlier)}` : sql``}
         ) order by c.created_at desc), '[]')
         from (
           select *, row_number() over (partition by volume_id order by created_at desc) as nth

@@ -1,7 +1,6 @@
 // Makes one page of a plan: chooses its files, routes them, and signs their sources.
 
 import { bytesOfRun, runsCovering } from "../../../protocol/checksums.ts";
-import { COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
 import type { Region } from "../../../protocol/wire/accounts.ts";
 import type { Plan, PlanFile, ResolveRequest, Source, TensorPlace } from "../../../protocol/wire/plans.ts";
 import type { Signing } from "../../stores/store.ts";
@@ -23,6 +22,7 @@ import {
   writeCursor,
 } from "./files.ts";
 import { ticketFor } from "./fill-tickets.ts";
+import { compactFormOf, deltaOf } from "./forms.ts";
 import { inHubLayout, refsOf } from "./hub-layout.ts";
 import { type Routed, routeFiles, type Target } from "./route-files.ts";
 import { StandbyFiles } from "./standby-files.ts";
@@ -75,7 +75,8 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
   const sign = async (file: Routed): Promise<PlanFile> => ({
     ...describe(file),
     sources: await signedSources(file.usable.map((copy) => sourceFor(ctx, copy, signing, region))),
-    compact: await compactFormOf(ctx, file.usable[0], signing),
+    compact: await compactFormOf(ctx, file, signing),
+    delta: await deltaOf(ctx, file, target.down, signing),
     filling: file.isFilling || undefined,
     fill: file.behind && ticketFor(ctx, { accountId, ...target.follower }, file.behind, file, signing),
   });
@@ -91,7 +92,7 @@ export async function makePlan(ctx: Context, of: Target, request: ResolveRequest
 
 /** For a request of tensors, the page has only the files that hold them. */
 async function choosePage(ctx: Context, target: Target, request: ResolveRequest, area: SearchArea): Promise<FilePage> {
-  if (!request.tensors) return listPage(ctx.db, target.files, request, area, target.isRemembered);
+  if (!request.tensors) return listPage(ctx.db, target.files, request, area, target);
   const { tensors, isLast } = await chooseTensors(ctx, target, request);
   const list = withPaths(target.files, [...tensors.keys()]);
   // Named files that are on a later page of tensors are not missing.
@@ -100,7 +101,7 @@ async function choosePage(ctx: Context, target: Target, request: ResolveRequest,
     list,
     isLast ? request : { ...request, paths: undefined },
     area,
-    target.isRemembered,
+    target,
   );
   return { ...page, isLast: isLast && page.isLast, tensors };
 }
@@ -125,18 +126,6 @@ async function sourceFor(ctx: Context, copy: ListedCopy, signing: Signing, regio
   const mountPath =
     store?.type === "directory" && region && store.region === region.name ? store.location.mountPath : undefined;
   return mountPath ? { ...source, file: `${mountPath.replace(/\/+$/, "")}/${objectKey(copy.id)}` } : source;
-}
-
-/** The form beside a file's first source. A plan is whole without it, so one that cannot be signed is left out. */
-async function compactFormOf(
-  ctx: Context,
-  first: ListedCopy | undefined,
-  signing: Signing,
-): Promise<PlanFile["compact"]> {
-  if (!first?.compact) return undefined;
-  const { id, index } = first.compact;
-  const source = await sourceOf(ctx, locate({ ...first, id }), signing).catch(() => undefined);
-  return source && { format: COMPACT_FORMAT, index, source };
 }
 
 /** A new data center must not crash a worker, so this is a warning. */

@@ -171,6 +171,7 @@ export async function targetOfModel(
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
     caches: endpoints.flatMap(({ caches }) => caches),
     fillsMisses: true,
+    earlier: caller.role === "worker" ? undefined : "any",
     ...only(await rows<Pick<Target, "down" | "homes">>(db, whereToRead)),
   };
   return { target, createdAt: version.createdAt };

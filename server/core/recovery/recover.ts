@@ -8,7 +8,7 @@ import { CHANGE_FOLDER, parseRecordName } from "../../../protocol/records.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Finding, Recovery } from "../../../protocol/wire/upkeep.ts";
 import { accounts, settings } from "../../../schema/accounts.ts";
-import { copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import { copies, IS_CODED } from "../../../schema/blobs.ts";
 import { records } from "../../../schema/records.ts";
 import { volumes } from "../../../schema/volumes.ts";
 import { addAccount, requireAccountId } from "../accounts/accounts.ts";
@@ -16,7 +16,7 @@ import { LOST_CREDENTIAL, unseal } from "../accounts/sealing.ts";
 import { collectRound } from "../collection/collect.ts";
 import { forgetStoresAgain } from "../collection/forget-store.ts";
 import type { Context } from "../context.ts";
-import { discardUnwantedForms } from "../copies/compact-demand.ts";
+import { discardUnwantedForms } from "../copies/references.ts";
 import { type Database, fromNow, only, rows, transact } from "../database.ts";
 import { resetTagTimes } from "../plans/model-tree.ts";
 import { withoutRecords } from "../records/changes.ts";
@@ -85,7 +85,7 @@ export async function recover(
   await compareObjects(ctx, listings, report);
   await forgetEmptiedVersions(ctx);
   // Compact copies have no records, so a backup may hold some for releases that have since ended.
-  await transact(ctx, (tx) => discardUnwantedForms(ctx, tx, sql`select blob_id from copies where ${IS_COMPACT}`));
+  await transact(ctx, (tx) => discardUnwantedForms(ctx, tx, sql`select blob_id from copies where ${IS_CODED}`));
   // So that what was deleted after the backup is not reported as lost.
   while (bad.size === 0 && (await collectRound(ctx, ctx.db, (work) => transact(ctx, work))).more);
   if (!isBesideService) await fitVolumes(ctx);

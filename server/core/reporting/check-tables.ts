@@ -87,6 +87,7 @@ const RULES: SQL[] = [
       when state = 'damaged' then ${jobKey("restore", { blobId: sql`blob_id`, volumeId: sql`volume_id` })}
       when state = 'writing' and role = 'replica' then ${jobKey("fill", { blobId: sql`blob_id`, volumeId: sql`volume_id` })}
       when state = 'writing' and role = 'compact' then ${jobKey("compact", { blobId: sql`blob_id`, volumeId: sql`volume_id` })}
+      when state = 'writing' and role = 'delta' then ${jobKey("compact", { blobId: sql`blob_id`, volumeId: sql`volume_id`, against: sql`against` })}
       else ${jobKey("collect", {})} end)`,
   sql`
     select format('The record %s is not written, and no job will write it.', name) from records

@@ -61,7 +61,7 @@ export async function beginTrial(ctx: TrialContext, name: string, origin: string
   const { store, settings, list } = prepare(ctx, name);
   const time = (): string => new Date(ctx.now()).toISOString();
   if (!(await list.run("reach", () => store.probe().then(() => ok("answers"))))) {
-    const isElsewhere = await within(CHECK_MS, isReachedInItsRegion(ctx, name)).catch(() => false);
+    const isElsewhere = settings.region && (await within(CHECK_MS, isReachedInItsRegion(ctx, name)).catch(() => false));
     const fix = `A process in ${settings.region} reaches it. To try it, run this against a \`serve\` there.`;
     const checks = list.checks.map((check) => (isElsewhere ? { ...check, status: "warning" as const, fix } : check));
     return { checks, time: time() };

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import { formatSize } from "../../../protocol/quantities.ts";
-import { ACTIVE_STATES, IS_COMPACT } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_CODED } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 
@@ -14,7 +14,7 @@ interface Totals {
   /** Of that too: the replicas that are pinned, and those that no release has any claim to. */
   pinned: number;
   spare: number;
-  /** And its compact copies. */
+  /** And its compact copies and deltas. */
   compact: number;
   awaitingDeletion: number;
 }
@@ -34,7 +34,7 @@ export async function totalsOfAll(db: Database, volumeIds: Iterable<string>): Pr
     select volume_id as id, ${active(sql`true`)} as used, ${active(sql`role = 'home'`)} as own,
       ${active(sql`role = 'home' and state <> 'ready'`)} as arriving,
       ${active(sql`pinned_by in ('live', 'warming')`)} as pinned,
-      ${active(sql`role = 'replica' and pinned_by is null`)} as spare, ${active(IS_COMPACT)} as compact,
+      ${active(sql`role = 'replica' and pinned_by is null`)} as spare, ${active(IS_CODED)} as compact,
       ${bytes(sql`state = 'deleting'`)} as "awaitingDeletion"
     from volume_totals where volume_id = any(${arrayOf(volumeIds, "uuid")}) group by volume_id`;
   const found = new Map((await rows<Totals & { id: string }>(db, query)).map(({ id, ...totals }) => [id, totals]));

@@ -1,11 +1,11 @@
-// Compact copies only borrow free room, so they give it back before any replica is evicted.
+// Compact copies and deltas only borrow free room, so they give it back before any replica is evicted, a delta's base included.
 
 import { sql } from "drizzle-orm";
-import { ACTIVE_STATES, copies, IS_COMPACT } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, copies, IS_CODED } from "../../../schema/blobs.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
-import { compactJob } from "../copies/compact-demand.ts";
+import { remakeJob } from "../copies/delta-demand.ts";
 import { discardCopies } from "../copies/states.ts";
 import { fromNow, isAnyOf, rows, type Transaction } from "../database.ts";
 import { nudge } from "../jobs/queue.ts";
@@ -28,15 +28,15 @@ export async function evictCompactCopies(
   const { first, growth, longest } = REMAKE_AFTER_MS;
   let lacking = bytes;
   while (lacking > 0) {
-    const victims = await rows<{ id: string; blobId: string; size: number; earlier: number }>(
+    const victims = await rows<{ id: string; blobId: string; against: string | null; size: number; earlier: number }>(
       tx,
       sql`
-        select id, blob_id as "blobId", size::float8, (
+        select id, blob_id as "blobId", against, size::float8, (
           select count(*)::int from copies
-          where blob_id = largest.blob_id and volume_id = ${volume.id} and ${IS_COMPACT} and state = 'deleting') as earlier
+          where blob_id = largest.blob_id and volume_id = ${volume.id} and ${IS_CODED} and state = 'deleting') as earlier
         from (
           select *, sum(size) over (order by size desc, id) - size as before from (
-            select id, blob_id, size from copies where volume_id = ${volume.id} and ${IS_COMPACT} and state in ${ACTIVE_STATES}
+            select id, blob_id, against, size from copies where volume_id = ${volume.id} and ${IS_CODED} and state in ${ACTIVE_STATES}
             order by size desc limit ${VICTIMS_AT_ONCE}) some_of_them
         ) largest where before < ${lacking}::bigint`,
     );
@@ -44,8 +44,8 @@ export async function evictCompactCopies(
     const blobIds = victims.map(({ blobId }) => blobId);
     await lockBlobs(tx, blobIds, "change");
     await discardCopies(ctx, tx, isAnyOf(copies.id, victims));
-    const remakes = victims.map(({ blobId, earlier }) => ({
-      ...compactJob(blobId, volume),
+    const remakes = victims.map(({ blobId, against, earlier }) => ({
+      ...remakeJob({ blobId, against }, volume),
       dueAt: fromNow(Math.min(first * growth ** earlier, longest)),
     }));
     await nudge(tx, remakes);

@@ -3,7 +3,7 @@ import type { VolumeKind } from "../../../protocol/names.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
 import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
-import { ACTIVE_STATES, IS_COMPACT } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, IS_CODED } from "../../../schema/blobs.ts";
 import { IS_LISTED } from "../../../schema/models.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
@@ -21,7 +21,7 @@ export async function describeVolume({ configuration }: Context, db: Database, v
     sql`
       select ${totalOf(id, sql`state in ${ACTIVE_STATES}`)} as "usedBytes",
         ${totalOf(id, sql`state in ${ACTIVE_STATES} and role <> 'home'`)} as "replicaBytes",
-        ${totalOf(id, sql`state in ${ACTIVE_STATES} and ${IS_COMPACT}`)} as "compactBytes",
+        ${totalOf(id, sql`state in ${ACTIVE_STATES} and ${IS_CODED}`)} as "compactBytes",
         (select coalesce(json_agg(e.name order by e.name), '[]') from attachments join endpoints e on e.id = endpoint_id
           where volume_id = ${id}) as endpoints,
         (select coalesce(json_agg(name order by name), '[]') from models where home_id = ${id} and ${IS_LISTED}) as models`,

@@ -13,7 +13,7 @@ import type { Bindings, Contexts, Message } from "./context.ts";
 const INVOCATION_MS = 15_000;
 /** An invocation waits for a job that is due this soon, and leaves a message for one that is due before the next cron. */
 const LINGER_MS = 500;
-const CRON_MS = 60_000;
+export const CRON_MS = 60_000;
 /** How often a runner at work looks for a backlog. Most have ended before the first look. */
 const BACKLOG_LOOK_MS = 1000;
 /** As `max_concurrency` in wrangler.toml, which keeps their connections within what Hyperdrive has. */

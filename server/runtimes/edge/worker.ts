@@ -9,7 +9,7 @@ import { logLine } from "../../core/log.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { probeStore } from "../../core/stores.ts";
 import { type Bindings, Contexts, type Message } from "./context.ts";
-import { runJobs, runJobsFor } from "./jobs.ts";
+import { CRON_MS, runJobs, runJobsFor } from "./jobs.ts";
 import { inLargePieces, withLength } from "./transport.ts";
 
 interface Invocation {
@@ -68,7 +68,7 @@ export default {
 
   scheduled(_event: unknown, env: Bindings): Promise<void> {
     return runJobs(contexts, env, (ctx) =>
-      Promise.all([...ctx.stores.values()].map((store) => probeStore(ctx, store))),
+      Promise.all([...ctx.stores.values()].map((store) => probeStore(ctx, store, { staysMs: CRON_MS }))),
     );
   },
 };

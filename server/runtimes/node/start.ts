@@ -85,7 +85,7 @@ export async function start(options: StartOptions): Promise<Started> {
   const wake = (): void => runner.wake();
   const ctx = nodeContext({ db, configuration, stores, secret, operatorKey, log, wake }, environment, memory);
   const joining = breaker && new Joining(ctx, breaker, url);
-  const watch = new StoreWatch(ctx, jobs ? region : undefined);
+  const watch = new StoreWatch(ctx, jobs ? { region } : undefined);
   const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
   let serving: Serving | undefined;
   let running = Promise.resolve();

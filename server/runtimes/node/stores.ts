@@ -91,7 +91,7 @@ export class StoreWatch {
 
   constructor(
     private readonly ctx: Context,
-    private readonly runnerRegion: string | undefined,
+    private readonly runner: { region?: string } | undefined,
   ) {}
 
   /** Returns after the first round of probes. */
@@ -113,7 +113,7 @@ export class StoreWatch {
 
   async #probe(store: Store): Promise<void> {
     const was = this.#problems.get(store.name);
-    const problem = await probeStore(this.ctx, store, this.runnerRegion);
+    const problem = await probeStore(this.ctx, store, this.runner);
     this.#problems.set(store.name, problem);
     if (problem && !was) this.ctx.log("warn", "this process cannot reach a store", { store: store.name, problem });
     if (was && !problem) this.ctx.log("info", "this process reaches a store again", { store: store.name });
