@@ -5,7 +5,17 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount } from "../../protocol/checksums.ts";
-import { BadCoding, BlockIndex, DELTA_FORMAT, indexEntry, needsReference, SAME, SPARSE, STORED, XORED } from "../../protocol/compact/block-index.ts";
+import {
+  BadCoding,
+  BlockIndex,
+  DELTA_FORMAT,
+  indexEntry,
+  needsReference,
+  SAME,
+  SPARSE,
+  STORED,
+  XORED,
+} from "../../protocol/compact/block-index.ts";
 import { decodeBlock, decodeBlockSync } from "../../protocol/compact/decode.ts";
 import { encodeAgainst, encodeBlock } from "../../protocol/compact/encode.ts";
 import { interleave, planeOf } from "../../protocol/compact/planes.ts";
@@ -153,12 +163,17 @@ test.each(deltas.badBlocks)("a delta's block is refused: $name", async ({ method
   expect(await decoded({ method, bytes: bytesOf(coded) }, length)).toBe(REFUSED);
 });
 
-test.each(deltas.indexes)("a delta's index is read, and not as format 1: $name", ({ index, size, methods, offsets }) => {
-  const read = new BlockIndex(bytesOf(index), size, DELTA_FORMAT);
-  expect(methods.map((_, block) => read.methodOf(block))).toEqual(methods);
-  expect([...methods.map((_, from) => read.rangeOf({ from, to: from + 1 }).offset), read.objectSize]).toEqual(offsets);
-  expect(() => new BlockIndex(bytesOf(index), size)).toThrow(BadCoding);
-});
+test.each(deltas.indexes)(
+  "a delta's index is read, and not as format 1: $name",
+  ({ index, size, methods, offsets }) => {
+    const read = new BlockIndex(bytesOf(index), size, DELTA_FORMAT);
+    expect(methods.map((_, block) => read.methodOf(block))).toEqual(methods);
+    expect([...methods.map((_, from) => read.rangeOf({ from, to: from + 1 }).offset), read.objectSize]).toEqual(
+      offsets,
+    );
+    expect(() => new BlockIndex(bytesOf(index), size)).toThrow(BadCoding);
+  },
+);
 
 test.each(deltas.badIndexes)("a delta's index is refused: $name", ({ index, size }) => {
   expect(() => new BlockIndex(bytesOf(index), size, DELTA_FORMAT)).toThrow(BadCoding);
@@ -179,17 +194,20 @@ test.each([
   [0, SAME, 0],
   [2, SPARSE, 0.015],
   [24, XORED[2], 0.16],
-])("with %i percent of its weights nudged a block takes about that share, at an odd byte too", async (percent, method, share) => {
-  const before = floats("BF16", 1, BLOCK_BYTES + 2);
-  const after = nudged(before, percent);
-  for (const phase of [0, 1]) {
-    const [reference, block] = [before, after].map((bytes) => bytes.subarray(phase, phase + BLOCK_BYTES));
-    const coded = await encodeAgainst(Buffer.from(reference), block);
-    expect(coded.method).toBe(method);
-    expect(coded.bytes.length / BLOCK_BYTES).toBeLessThanOrEqual(share);
-    expect((await decoded(coded, BLOCK_BYTES, reference)) === block.toString("base64")).toBe(true);
-  }
-});
+])(
+  "with %i percent of its weights nudged a block takes about that share, at an odd byte too",
+  async (percent, method, share) => {
+    const before = floats("BF16", 1, BLOCK_BYTES + 2);
+    const after = nudged(before, percent);
+    for (const phase of [0, 1]) {
+      const [reference, block] = [before, after].map((bytes) => bytes.subarray(phase, phase + BLOCK_BYTES));
+      const coded = await encodeAgainst(Buffer.from(reference), block);
+      expect(coded.method).toBe(method);
+      expect(coded.bytes.length / BLOCK_BYTES).toBeLessThanOrEqual(share);
+      expect((await decoded(coded, BLOCK_BYTES, reference)) === block.toString("base64")).toBe(true);
+    }
+  },
+);
 
 test("a block that has nothing to do with its reference is coded without it", async () => {
   const { method } = await encodeAgainst(floats("BF16", 1, BLOCK_BYTES), floats("BF16", 2, BLOCK_BYTES));

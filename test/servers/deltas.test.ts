@@ -66,7 +66,9 @@ function untilIdle() {
 
 /** The bytes that were read of some copies at home. */
 function bytesReadOf(copies) {
-  const reads = service.proxies.global.requests.filter(({ method, path }) => method === "GET" && copies.some(({ id }) => path.endsWith(id)));
+  const reads = service.proxies.global.requests.filter(
+    ({ method, path }) => method === "GET" && copies.some(({ id }) => path.endsWith(id)),
+  );
   return reads.reduce((bytes, { down }) => bytes + down, 0);
 }
 
@@ -92,7 +94,10 @@ test("a nudged version has a delta by its switch, which fills the region and goe
   expect((await service.client.check({ deep: true })).findings).toEqual([]);
 
   await service.client.rollback(name);
-  expect((await planned(name, "eu-1"))[0]).toMatchObject({ digest: before.digest, delta: { source: { kind: "global" } } });
+  expect((await planned(name, "eu-1"))[0]).toMatchObject({
+    digest: before.digest,
+    delta: { source: { kind: "global" } },
+  });
   await service.client.deploy(name, { compact: false });
   expect([await readyDeltas(name, "global"), await readyDeltas(name, "eu-1")]).toEqual([[], []]);
 });
@@ -122,18 +127,24 @@ test("an unrelated version costs a sample, and gets no delta", async () => {
   expect(bytesReadOf(base)).toBeLessThan(1.2 * MIB);
 });
 
-test.each(["corrupted", "deleted"])("a region whose base is %s is filled in another form, and finds that out", async (how) => {
-  const first = tensors();
-  const { name } = await deployed({ [FILE]: safetensors(first) });
-  const [base] = await copiesOf(service, name, "eu-1");
-  await damage(service, name, "eu-1", DAMAGE[how]);
-  await rollOut(name, { [FILE]: safetensors(trained(first)) });
-  await until("the base is out of service", async () =>
-    (await copiesOf(service, name, "eu-1")).every(({ id, state }) => id !== base.id || state === "deleting"),
-  );
-  await untilIdle();
-  expect((await planned(name, "eu-1"))[0]).toMatchObject({ sources: [{ kind: "network" }, {}], delta: { format: 2 } });
-});
+test.each(["corrupted", "deleted"])(
+  "a region whose base is %s is filled in another form, and finds that out",
+  async (how) => {
+    const first = tensors();
+    const { name } = await deployed({ [FILE]: safetensors(first) });
+    const [base] = await copiesOf(service, name, "eu-1");
+    await damage(service, name, "eu-1", DAMAGE[how]);
+    await rollOut(name, { [FILE]: safetensors(trained(first)) });
+    await until("the base is out of service", async () =>
+      (await copiesOf(service, name, "eu-1")).every(({ id, state }) => id !== base.id || state === "deleting"),
+    );
+    await untilIdle();
+    expect((await planned(name, "eu-1"))[0]).toMatchObject({
+      sources: [{ kind: "network" }, {}],
+      delta: { format: 2 },
+    });
+  },
+);
 
 test("a model in a user's bucket has a delta in the region by its switch", async () => {
   const first = tensors();
@@ -165,7 +176,8 @@ test("a delta is coded in steps that each fill no part, by a runner with no regi
   await own.rows(sql`
     insert into jobs (key, kind, subject, account_id, store, priority)
     select 'coding', 'compact', '{}', id, 'global', 0 from accounts limit 1`);
-  const lease = (localStores) => leaseJobs(own.ctx.db, { tasks: ["compact"], stores: ["global"], globalStore: "global", localStores }, 1);
+  const lease = (localStores) =>
+    leaseJobs(own.ctx.db, { tasks: ["compact"], stores: ["global"], globalStore: "global", localStores }, 1);
   expect([await lease([]), await lease(["global"])]).toMatchObject([[], [{ key: "coding" }]]);
   await own.rows(sql`delete from jobs where key = 'coding'`);
 });

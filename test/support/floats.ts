@@ -17,5 +17,7 @@ export function floats(dtype, seed, length) {
 export function nudged(weights, percent, seed = "nudge") {
   const words = new Uint16Array(new Uint8Array(weights).buffer);
   const dice = new Uint16Array(new Uint8Array(seeded(seed, weights.length)).buffer);
-  return Buffer.from(words.map((word, at) => (dice[at] < percent * 655.36 ? word + (dice[at] % 2 ? 1 : -1) : word)).buffer);
+  return Buffer.from(
+    words.map((word, at) => (dice[at] < percent * 655.36 ? word + (dice[at] % 2 ? 1 : -1) : word)).buffer,
+  );
 }

@@ -26,7 +26,9 @@ function mapOf(tensors, files) {
 
 const models = fc.array(fc.constantFrom(0, 3, LARGE, LARGE + 1), { maxLength: 12 }).chain((lengths) => {
   const all = lengths.map((length, name) => tensor(name, length));
-  const file = fc.tuple(fc.oneof(fc.subarray(all), fc.shuffledSubarray(all)), fc.nat(99)).map((args) => laidOut(...args));
+  const file = fc
+    .tuple(fc.oneof(fc.subarray(all), fc.shuffledSubarray(all)), fc.nat(99))
+    .map((args) => laidOut(...args));
   return fc.tuple(file, fc.array(file, { maxLength: 3 }));
 });
 
@@ -48,7 +50,9 @@ test("a map is in order, covers each large tensor that has a match, and takes ev
 
 test("the same tensors behind a longer header are one segment", () => {
   const all = [tensor(0), tensor(1, 5), tensor(2)];
-  expect(mapOf(laidOut(all, 11), [laidOut(all, 8)]).map).toEqual([{ offset: 11, length: 2 * LARGE + 5, base: 0, baseOffset: 8 }]);
+  expect(mapOf(laidOut(all, 11), [laidOut(all, 8)]).map).toEqual([
+    { offset: 11, length: 2 * LARGE + 5, base: 0, baseOffset: 8 },
+  ]);
 });
 
 test.each([{ name: "other" }, { dtype: "I8" }, { shape: [2, LARGE / 2] }])("a tensor with %o is no match", (change) => {

@@ -96,13 +96,7 @@ async function choosePage(ctx: Context, target: Target, request: ResolveRequest,
   const { tensors, isLast } = await chooseTensors(ctx, target, request);
   const list = withPaths(target.files, [...tensors.keys()]);
   // Named files that are on a later page of tensors are not missing.
-  const page = await listPage(
-    ctx.db,
-    list,
-    isLast ? request : { ...request, paths: undefined },
-    area,
-    target,
-  );
+  const page = await listPage(ctx.db, list, isLast ? request : { ...request, paths: undefined }, area, target);
   return { ...page, isLast: isLast && page.isLast, tensors };
 }
 
