@@ -26,10 +26,7 @@ const filesOf = (number) => ({
 const foldersIn = (dir) => readdirSync(join(dir, "releases")).sort();
 const numberIn = (folder) => Number(readFileSync(join(folder, "number"), "utf8"));
 const followersAre = (name, counts) =>
-  until(
-    "status counts the followers",
-    async () => !expect((await service.client.status(name)).followers).toEqual(counts),
-  );
+  expect.poll(async () => (await service.client.status(name)).followers, { timeout: 15_000 }).toEqual(counts);
 
 async function ship(name, number) {
   const { rollouts } = await service.client.publish(folderWith(filesOf(number)), name);
