@@ -7,6 +7,7 @@ import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 import { deleteEndpoint, deploy } from "../../server/core/endpoints/deploy.ts";
 import { prefetch } from "../../server/core/endpoints/prefetch.ts";
+import { promote } from "../../server/core/endpoints/promote.ts";
 import { rollBack } from "../../server/core/endpoints/rollback.ts";
 import { listEndpoints, listReleases, showEndpoint } from "../../server/core/endpoints/status.ts";
 import { followFills } from "../../server/core/plans/following.ts";
@@ -96,8 +97,14 @@ export const endpointRoutes: Route[] = [
     handle: ({ ctx, caller, params, query }) =>
       flushTally(ctx).then(() => listWorkerRuns(ctx, caller, params.name, query)),
   }),
+  route("POST /endpoints/{name}/promote", "write", {
+    summary: "Make the canary the live release",
+    body: wire.PromoteRequest,
+    reply: wire.Promotion,
+    handle: ({ ctx, caller, params, body }) => promote(ctx, caller, params.name, body),
+  }),
   route("POST /endpoints/{name}/rollback", "write", {
-    summary: "Cancel any rollout, and switch to an earlier release at once",
+    summary: "End a canary. Or cancel any rollout, and switch to an earlier release at once",
     body: wire.RollbackRequest,
     reply: wire.Rollback,
     handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body.to),

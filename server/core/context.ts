@@ -10,7 +10,7 @@ import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
 import type { Memory } from "./memory/memory.ts";
 import type { Pacer } from "./memory/pacer.ts";
 import type { FoundKey } from "./memory/remembered-keys.ts";
-import type { EndpointQuery, EndpointState } from "./memory/remembered-plans.ts";
+import type { EndpointQuery, EndpointState, OtherShare } from "./memory/remembered-plans.ts";
 import type { SharedRuns } from "./memory/shared-runs.ts";
 import type { Resolved } from "./memory/tally.ts";
 
@@ -40,7 +40,7 @@ export interface Context extends DatabaseContext {
   request?: { caller?: Caller; isTrusted?: boolean; onTrusted?(): void; isDegraded?: boolean };
   memory: Memory;
   /** Work in progress. The edge runtime cannot share I/O between requests, so there each has its own. */
-  resolves: SharedRuns<Resolved>;
+  resolves: SharedRuns<Resolved | OtherShare>;
   lookUps: Batches<EndpointQuery, EndpointState>;
   keyLookUps: Batches<string, FoundKey | undefined>;
   fillLooks: Batches<FillQuery, FillLook>;
