@@ -105,7 +105,7 @@ export class Api {
   async ask<T>(path: string, body: unknown, silenceMs: number, signal: AbortSignal): Promise<T> {
     const reply = this.#impatient.send({ ...this.#requestFor("POST", path, body), silenceMs, signal });
     // A request that is given up fails only once its connection has opened, or failed to.
-    return this.#read<T>(await within(silenceMs, reply));
+    return this.#read<T>(await within(silenceMs, reply).catch((error: Error) => error));
   }
 
   /** All pages of a list. */

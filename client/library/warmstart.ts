@@ -52,8 +52,7 @@ export class Warmstart {
 
   /** Yields the release that this worker should run, and then each new one, whole in a folder of its own under `dir`. */
   async *follow(dir: string, options: FollowOptions = {}): AsyncGenerator<Update> {
-    const { endpoint, region, layout } = options;
-    const service = new PlanService(this.#api, { endpoint, region }, this.#environment, layout);
+    const service = new PlanService(this.#api, options, this.#environment, options.layout);
     yield* new Follower(dir, service, await cacheFrom(options, this.#environment), options).updates();
   }
 

@@ -92,3 +92,14 @@ test("the Hub's routes redirect to it", async () => {
   expect(reply.url.split("/_store/")[0]).toBe(front.url);
   expect(Buffer.from(await reply.arrayBuffer()).equals(FILES["big.bin"])).toBe(true);
 });
+
+test("a follower waits through it, and hears of a switch", async () => {
+  await front.client.publish(folderWith({ file: "1" }), "followed");
+  const { release } = await front.client.deploy("followed", { models: ["followed"] });
+  const updates = front.client.follow(scratch(), { endpoint: "followed" });
+  await updates.next();
+  await until("it is counted", async () => (await front.client.status("followed")).followers[release]);
+  const { rollouts } = await front.client.publish(folderWith({ file: "2" }), "followed");
+  expect((await updates.next()).value.release).toBe(rollouts[0].release);
+  await updates.return();
+});

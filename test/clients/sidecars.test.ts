@@ -172,7 +172,7 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
     const run = (...args) => start([dir, "--endpoint", name, "--json", ...args], { WARMSTART_URL: relay.url });
     const first = run();
     await followersAre(name, { [release]: 1 });
-    expect(await first.stop()).toMatchObject({ code: 0, stderr: "" });
+    expect(await first.stop()).toMatchObject({ code: 0, stdout: expect.stringContaining(release) });
     expect(readdirSync(join(dir, ".warmstart/followers"))).toEqual([]);
     const stuck = run("--exec", "echo loading; sleep 600");
     await until("the command runs", () => stuck.output().includes("loading"));

@@ -2,7 +2,7 @@
 
 import { resolve } from "node:path";
 import { sha256Hex } from "../../../protocol/checksums.ts";
-import { codeOf, messageOf } from "../../../protocol/errors.ts";
+import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { backoffMs } from "../../../protocol/waiting.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import type { PullOptions, PullResult } from "../pull/options.ts";
@@ -50,6 +50,9 @@ export class Follower {
     private readonly cache: DiskCache | undefined,
     private readonly options: FollowOptions,
   ) {
+    if (!dir) throw new WarmstartError("invalid", "The folder's name is empty.");
+    if ("model" in options && options.model !== undefined)
+      throw new WarmstartError("invalid", "Only an endpoint can be followed.", "Deploy one that mounts the model.");
     this.#folders = new ReleaseFolders(resolve(dir), options);
     this.#watcher = new Watcher(service, options);
   }
