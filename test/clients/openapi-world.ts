@@ -175,6 +175,7 @@ export async function furnish(service, { bucket, request: external }) {
         { models: ["acme/llama"], regions: ["us-1"], volumeSize: 1e9, lazy: true, pin: ["*.json"], allow: ["acme/*"] },
       ],
       "POST /v1/endpoints/{name}/rollback": [{}, { to: releases[0] }],
+      "POST /v1/endpoints/{name}/watch": [{ worker: "w", release: plan.release, known: "rel-0" }],
       "POST /v1/endpoints/{name}/reports": [
         { release: plan.release, region: "eu-1", seconds: 1.5, sources: { network: 100 }, failed: false },
       ],
