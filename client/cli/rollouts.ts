@@ -7,7 +7,8 @@ import type { Invocation, WaitFlags } from "./command.ts";
 import { formatFiles, formatModels, indented, joined, table } from "./text.ts";
 
 export const NO_ENDPOINTS = "There are no endpoints yet. `warmstart deploy` makes one.";
-const WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have, unless they follow it.";
+const WHO_GETS_IT =
+  "Workers get it when they next resolve; those already running keep what they have, unless they follow it.";
 export const ROLLBACK_HOLDS =
   "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it.";
 

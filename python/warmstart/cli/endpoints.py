@@ -12,7 +12,9 @@ from ..quantities import counted, format_size, parse_size, percent
 from .flags import Command, Output, checked_by, model_ref, one_of, percentage, wait_flags
 from .output import format_models
 
-_WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have, unless they follow it."
+_WHO_GETS_IT = (
+    "Workers get it when they next resolve; those already running keep what they have, unless they follow it."
+)
 _ROLLBACK_HOLDS = (
     "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it."
 )
