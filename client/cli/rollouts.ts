@@ -7,7 +7,8 @@ import type { Invocation, WaitFlags } from "./command.ts";
 import { formatFiles, formatModels, indented, joined, table } from "./text.ts";
 
 export const NO_ENDPOINTS = "There are no endpoints yet. `warmstart deploy` makes one.";
-const WHO_GETS_IT = "Workers get it when they next resolve; those already running keep what they have.";
+const WHO_GETS_IT =
+  "Workers get it when they next resolve; those already running keep what they have, unless they follow it.";
 export const ROLLBACK_HOLDS =
   "It is rolled back. A version that it was rolled back from stays out until its tag moves on, or a deploy names it.";
 
@@ -99,6 +100,13 @@ function describeFollowers({ followers = {} }: Endpoint): string | undefined {
   return counts.length > 0 ? `Workers that follow it: ${counts.join(", ")}.` : undefined;
 }
 
+function describeDeltas({ deltas = [] }: Endpoint): string[] {
+  return deltas.map(
+    ({ volume, readyBytes, storedBytes }) =>
+      `Deltas on ${volume}: ${formatSize(readyBytes)} in ${formatSize(storedBytes)} (${percent(storedBytes, readyBytes)}).`,
+  );
+}
+
 function describeCompileCaches({ compileCaches }: Endpoint): string | undefined {
   if (!compileCaches) return undefined;
   const { count, bytes } = compileCaches;
@@ -136,6 +144,7 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
     ...(regions.length > 0 ? table(grid) : ["It has no regions, so workers read from the home volume."]),
     describeFollowers(endpoint),
     ...describeForms(endpoint),
+    ...describeDeltas(endpoint),
     describeCompileCaches(endpoint),
     ...problems,
     ...endpoint.warnings,
