@@ -7,6 +7,7 @@ import { has } from "../support/available.ts";
 import { cliWith } from "../support/cli.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, MIB, scratch } from "../support/files.ts";
+import { until } from "../support/processes.ts";
 import { PULLERS } from "../support/pullers.ts";
 import { pythonSession } from "../support/python-session.ts";
 import { useService } from "../support/service.ts";
@@ -39,7 +40,10 @@ beforeAll(async () => {
   ({ release: first } = await client.deploy("chat", { models: ["model"], regions: ["eu-1"] }));
   await client.wait({ endpoint: "chat", release: first });
   for (const rollout of (await client.publish(sources.new, "model")).rollouts) await client.wait(rollout);
-  ({ body: plan } = await service.call("POST", "/endpoints/chat/resolve", { region: "eu-1", forms: [1, 2] }));
+  await until("the region has both of its forms", async () => {
+    plan = await client.resolve({ endpoint: "chat", region: "eu-1", forms: [1, 2] });
+    return weightsIn(plan).delta.source.kind === "network" && weightsIn(plan).compact;
+  });
   front = await FaultProxy.start(service.url);
 });
 afterEach(() => front.reset());

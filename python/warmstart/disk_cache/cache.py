@@ -137,10 +137,10 @@ class DiskCache:
         sources = chain(fetcher.chunk_sources, of_others, self._chunk_sources())
         wanted = bases_of(files)
         bases = {**fetcher.bases, **{digest: self.blob(digest) for digest in wanted if stats_at(self.blob(digest))}}
-        fetcher = fetcher._replace(check=check, chunk_sources=sources, bases=bases, cache=self.root)
+        into_cache = fetcher._replace(check=check, chunk_sources=sources, bases=bases, cache=self.root)
         room = room_for([(self.root, sum(each.bytes_lacking for each in partials))])
         with room, self.index.leased(wanted) if wanted else nullcontext():
-            fetcher.fetch(partials, needs_proof=self._is_shared)
+            into_cache.fetch(partials, needs_proof=self._is_shared)
         locks.confirm()
         for each in partials:
             self._write_entry(each.file)
