@@ -1,6 +1,5 @@
 // Mixed traffic on a real cluster, which goes through kills and drills meanwhile.
 
-import { Listener } from "./events.ts";
 import { once } from "node:events";
 import { range } from "../../protocol/batches.ts";
 import { messageOf } from "../../protocol/errors.ts";
@@ -12,6 +11,7 @@ import { Cluster, COLD_REGION, REGION } from "./cluster.ts";
 import { Dice } from "./dice.ts";
 import { type Drill, planDrills, runDrill } from "./drills.ts";
 import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
+import { Listener } from "./events.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
 import { LARGE_ACTORS, setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
@@ -87,7 +87,11 @@ export class CrashRun {
         await this.settings.meddle?.(cluster);
         this.atRest = await checkAtRest(cluster, actors);
       },
-      "checking the events": () => this.listener.check(operatorOf(cluster.member("api-2"), cluster.folder), actors.map(({ own }) => own)),
+      "checking the events": () =>
+        this.listener.check(
+          operatorOf(cluster.member("api-2"), cluster.folder),
+          actors.map(({ own }) => own),
+        ),
       recovering: () => checkRecovered(cluster, actors),
       "deleting everything": () => checkEmptied(cluster, actors),
       "shutting down": () => checkShutdown(cluster),

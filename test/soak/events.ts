@@ -35,7 +35,8 @@ export class Listener {
   }
 
   async #follow(client: Warmstart): Promise<void> {
-    for await (const event of client.events({ follow: true, signal: this.#stopping.signal })) this.#followed.push(event);
+    for await (const event of client.events({ follow: true, signal: this.#stopping.signal }))
+      this.#followed.push(event);
   }
 
   /** Once the jobs are at rest, both have every event, and those tell of every change that was acknowledged. */
@@ -44,7 +45,8 @@ export class Listener {
     for await (const event of client.events()) all.push(event);
     await until("the follower has the last event", () => this.#followed.some(({ id }) => id === all.at(-1)?.id));
     this.#stopping.abort();
-    if (all.some(({ id }, at) => this.#followed[at]?.id !== id)) this.violate("The follower missed or repeated an event.");
+    if (all.some(({ id }, at) => this.#followed[at]?.id !== id))
+      this.violate("The follower missed or repeated an event.");
 
     const delivered = new Map(this.#receiver.events.map((event) => [event.id, JSON.stringify(event)]));
     this.counts.delivered = delivered.size;
@@ -73,7 +75,9 @@ function flawsIn(name: string, steps: Steps, acknowledged: string[]): string[] {
 }
 
 function untoldChanges({ name, versions, tags, live }: Holdings, events: WarmstartEvent[]): string[] {
-  const published = events.flatMap(({ type, data }) => (type === "version.published" && data.model === name ? data.version : []));
+  const published = events.flatMap(({ type, data }) =>
+    type === "version.published" && data.model === name ? data.version : [],
+  );
   const switches = events.flatMap(({ type, data }): Steps => {
     if (type !== "release.live" || data.endpoint !== name) return [];
     return [{ to: data.release, from: data.previous, version: data.models[0]?.version }];
@@ -88,7 +92,9 @@ function untoldChanges({ name, versions, tags, live }: Holdings, events: Warmsta
   );
   return [
     ...untold.map(({ id }) => `No event tells that ${name}@${id} was published.`),
-    ...Object.entries(tags).flatMap(([tag, register]) => flawsIn(register.name, movesOf(tag), register.acknowledgedValues)),
+    ...Object.entries(tags).flatMap(([tag, register]) =>
+      flawsIn(register.name, movesOf(tag), register.acknowledgedValues),
+    ),
     ...flawsIn(live.name, switches, live.acknowledgedValues),
   ];
 }

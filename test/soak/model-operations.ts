@@ -1,6 +1,5 @@
 // What a pipeline does to its model and its endpoint.
 
-import { checkPull } from "./worker-operations.ts";
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../../protocol/errors.ts";
@@ -8,7 +7,6 @@ import type { DeployRequest, Endpoint, Release } from "../../protocol/wire/endpo
 import type { Actor, Operation } from "./actor.ts";
 import {
   bytesOf,
-  CODABLE_BYTES,
   COMMON_BYTES,
   type Content,
   commonContent,
@@ -20,6 +18,7 @@ import {
   versionOf,
 } from "./contents.ts";
 import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
+import { checkPull } from "./worker-operations.ts";
 
 const WEIGHTS_BYTES = 32 * KIB;
 /** Of every version but the large ones. */

@@ -127,7 +127,11 @@ export async function checkFolder(of: Holdings, pulled: Pick<Plan, "models">, fo
 }
 
 /** Into a folder that holds whatever was pulled last, or now and then nothing. Deltas need the same model's, so it has its own. */
-export async function checkPull(actor: Actor, of: Holdings, isCold = actor.dice.oneIn(3)): Promise<"refused" | undefined> {
+export async function checkPull(
+  actor: Actor,
+  of: Holdings,
+  isCold = actor.dice.oneIn(3),
+): Promise<"refused" | undefined> {
   const hasDeltas = of.kept.some(({ manifest }) => Object.values(manifest).some(isNudged));
   const folder = join(actor.folder, hasDeltas ? `pulled-${of.name}` : "pulled");
   if (isCold) await rm(folder, { recursive: true, force: true });
