@@ -1,5 +1,6 @@
 #!/bin/sh
 # Publishes a folder to MODEL:staging, and promotes that version to MODEL:production once staging serves it.
+# If production has canaries, $CANARY_CHECK is given its name and the new release, and decides whether that goes live.
 set -eu
 
 if [ $# -lt 3 ]; then
@@ -34,4 +35,21 @@ require_served
 require_served
 
 # By version and not by tag: staging may have moved on since it was checked.
-warmstart model tag "$model@$version" production --if-version "$before" --wait --timeout 30m
+moved=$(warmstart model tag "$model@$version" production --if-version "$before" --wait --timeout 30m --json)
+echo "$model:production is $version."
+
+rollouts=$(node -p 'JSON.parse(process.argv[1]).rollouts.map((each) => `${each.endpoint}/${each.release}`).join(" ")' "$moved")
+for rollout in $rollouts; do
+  endpoint=${rollout%/*} release=${rollout#*/}
+  if [ -z "${CANARY_CHECK:-}" ]; then
+    # Nothing has judged a canary, so it is left for a person.
+    warmstart status "$endpoint"
+  elif "$CANARY_CHECK" "$endpoint" "$release"; then
+    # By release, since a newer version may have become the canary during the check.
+    warmstart promote "$endpoint" --release "$release" --wait --timeout 30m
+  else
+    warmstart rollback "$endpoint"
+    echo "error: $release failed its check on $endpoint, and was rolled back." >&2
+    exit 1
+  fi
+done

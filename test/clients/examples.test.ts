@@ -49,7 +49,7 @@ describe("the pipeline", () => {
     const promote = (...args) =>
       launch("examples/promote.sh", [folderWith({ w: fresh("next") }), model, ...args], { env }).finished;
     const served = async (tag) => (await service.client.resolve({ endpoint: `${model}-${tag}` })).models[0].version;
-    return { model, first, promote, served };
+    return { model, first, promote, served, env };
   }
 
   test("promotes the version that staging serves", async () => {
@@ -57,6 +57,18 @@ describe("the pipeline", () => {
     const { code, stderr } = await promote(`${model}-staging`);
     expect(code, stderr).toBe(0);
     expect(await served("production")).toBe(await served("staging"));
+    expect(await served("production")).not.toBe(first);
+  });
+
+  test("promotes a canary that passes its check, and rolls back one that fails it", async () => {
+    const { model, first, promote, served, env } = await setUp();
+    const { release: live } = await service.client.deploy(`${model}-production`, { canary: 10 });
+    env.CANARY_CHECK = "false";
+    expect(await promote(`${model}-staging`)).toMatchObject({ code: 1, stderr: expect.stringMatching(/rolled back/) });
+    expect(await service.client.status(`${model}-production`)).toMatchObject({ live: { id: live }, rolledBack: true });
+    env.CANARY_CHECK = "true";
+    expect(await promote(`${model}-staging`)).toMatchObject({ code: 0 });
+    expect((await service.client.status(`${model}-production`)).live.switchedBy.action).toBe("promote");
     expect(await served("production")).not.toBe(first);
   });
 

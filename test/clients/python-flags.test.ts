@@ -18,6 +18,7 @@ test.each([
   "publish x a/b/c",
   "publish x m --label run",
   "deploy chat --model m:",
+  "deploy chat --canary 101",
   "model tag m a/b",
   "rollback chat --timeout soon",
 ])("both clients say the same of `%s`", async (call) => {

@@ -22,6 +22,7 @@ function withoutIds(value) {
   const ids = new Map();
   return JSON.stringify(value, null, 1)
     .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, "TIME")
+    .replace(/"keyId": "\w+"/g, "KEY")
     .replace(/\brel[_-]\w+/g, (id) => `RELEASE-${(ids.has(id) ? ids : ids.set(id, ids.size)).get(id)}`);
 }
 
@@ -40,6 +41,10 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
     `publish ${fix} acme/coder:prod --from acme/coder:prod --wait`,
     "deploy coder --allow= --no-compact",
     "status codr",
+    "deploy beta --from coder --canary 12.5%",
+    "deploy beta --model acme/coder:staging --now",
+    "promote beta --release rel-0",
+    "promote beta",
   ];
   const [byNode, byPython] = await Promise.all(
     [service.cli, cli()].map(async (command) => {
@@ -55,7 +60,7 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
     }),
   );
   expect(withoutIds(byPython)).toBe(withoutIds(byNode));
-  expect(byPython.map(({ code }) => code).join("")).toBe("00100100101");
+  expect(byPython.map(({ code }) => code).join("")).toBe("001001001010010");
   expect(byPython[3].result.endpoint.compactForms[0]).toMatchObject({
     pendingBytes: 0,
     readyBytes: expect.any(Number),

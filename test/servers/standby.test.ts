@@ -3,6 +3,7 @@
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { isInCanary } from "../../protocol/canaries.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { objectKey } from "../../server/core/copies/copies.ts";
 import { hashOf } from "../../server/core/keys/authentication.ts";
@@ -322,4 +323,25 @@ test("the standby is mended by check, follows a recovery and a new secret, and l
   });
   expect(await releaseAt(await cutOff(after), key)).toBe(release);
   await after.settle();
+});
+
+test("a worker keeps its side of a canary without the database, and after it has been lost", async () => {
+  const service = await newService();
+  const { name, release: live } = await service.deployed({ weights: "the one" }, { canary: 50 });
+  const { key } = await workerKey(service, name);
+  const canary = await switchTo(service, name, { weights: "the other" });
+  const workers = range(0, 8).map((number) => `worker-${number}`);
+  const expected = workers.map((worker) => (isInCanary(worker, 50) ? canary : live));
+  const plansAt = ({ url }, path = "/endpoints/-") =>
+    Promise.all(workers.map(async (worker) => (await callApi(url, key, "POST", `${path}/resolve`, { worker })).body));
+  const away = await cutOff(service);
+  const plans = await plansAt(away);
+  expect(plans).toMatchObject(expected.map((release) => ({ release, degraded: true })));
+  expect(await plansAt(away, `/models/${name}`)).toMatchObject(plans.map(({ models }) => ({ release: models[0].version })));
+
+  const loss = await afterLoss(service);
+  await loss.recover();
+  const recovered = await loss.start();
+  expect((await plansAt(recovered)).map(({ release }) => release)).toEqual(expected);
+  expect((await recovered.client.promote(name)).endpoint.live.cause).toMatchObject({ action: "tag" });
 });

@@ -5,6 +5,7 @@ import { sleep } from "../../protocol/waiting.ts";
 import { until } from "../support/processes.ts";
 import { query } from "../support/servers.ts";
 import { type Actor, operatorOf, VOLUMES } from "./actor.ts";
+import { canaryOf, checkSides } from "./canary-operations.ts";
 import type { Cluster } from "./cluster.ts";
 import { checkObject } from "./file-operations.ts";
 import { checkKey } from "./key-operations.ts";
@@ -23,7 +24,7 @@ const KEY_MEMORY_MS = 3000;
 /** Each selects what the jobs still have to deal with. */
 const UNSETTLED = [
   "select 'the job ' || key || ' ' || coalesce(problem, '') from jobs where task not in ('collect', 'delete', 'scrub')",
-  "select 'the release ' || id from releases where state = 'warming' or expires_at is not null and not is_dropped",
+  "select 'the release ' || id from releases where state = 'warming' and canary_at is null or expires_at is not null and not is_dropped",
   "select 'the deleted version ' || hash from versions where delete_at is not null",
   "select 'the open publish ' || id from uploads where result is null",
   "select 'the stray ' || key from strays",
@@ -58,6 +59,7 @@ function checksOf(actor: Actor): (() => Promise<unknown>)[] {
     () => checkTag(actor, own, "stable"),
     () => checkPull(actor, own),
     () => checkForms(actor, own),
+    () => checkSides(actor),
     async () => {
       const { next, regions } = await checkStatus(actor, own);
       if (next || !regions.every(({ live }) => live.warm)) throw new Violation(`${own.name} never got warm.`);
@@ -102,6 +104,8 @@ export async function checkEmptied(cluster: Cluster, actors: Actor[]): Promise<v
   for (const actor of actors) {
     const { own } = actor;
     await client.deleteEndpoint(pairOf(actor)).catch(ignoring("not_found"));
+    await client.deleteEndpoint(canaryOf(actor)).catch(ignoring("not_found"));
+    await client.deleteModel(canaryOf(actor)).catch(ignoring("not_found"));
     await client.deleteEndpoint(own.name);
     await client.deleteModel(own.name);
   }

@@ -105,6 +105,8 @@ export interface Holdings {
   /** The version that it serves or is on its way to, and the one that it serves. */
   wanted: Register<string>;
   live: Register<string>;
+  /** What each side of its canary endpoint gets. */
+  sides: Record<"live" | "canary", Register<string>>;
   /** Whether the endpoint has the compact form on. */
   compact: Register<boolean>;
 }
@@ -123,6 +125,7 @@ export function newHoldings(name: string, region: string, places: { volume: stri
     mounted: version(`The mount of ${name}`),
     wanted: version(`The newest release of ${name}`),
     live: version(`The live release of ${name}`),
+    sides: { live: version(`The live side of ${name}-canary`), canary: version(`The canary of ${name}-canary`) },
     compact: new Register(`The compact setting of ${name}`, true),
   };
 }

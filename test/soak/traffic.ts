@@ -4,6 +4,7 @@ import { sum } from "../../protocol/quantities.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import type { Actor, Operation } from "./actor.ts";
 import { useCompileCache } from "./cache-operations.ts";
+import { changeCanary } from "./canary-operations.ts";
 import * as files from "./file-operations.ts";
 import * as keys from "./key-operations.ts";
 import { Violation } from "./ledger.ts";
@@ -29,6 +30,7 @@ export const KINDS: Kind[] = [
   writes("switch the compact form", 6, models.switchCompact),
   writes("rollback", 4, rollbacks.rollBack),
   writes("rollback of one of two", 1, rollbacks.rollBackOneOfTwo),
+  writes("start or end a canary", 8, changeCanary),
   writes("make a key", 3, keys.createKey),
   writes("revoke a key", 2, keys.revokeKey),
   writes("delete a version", 14, models.deleteVersion),
@@ -39,7 +41,7 @@ export const KINDS: Kind[] = [
   writes("rename", 35, files.rename),
   writes("delete a file", 25, files.remove),
   writes("compile cache", 10, useCompileCache),
-  reads("resolve an endpoint, read", 358, workers.resolveEndpoint),
+  reads("resolve an endpoint, read", 350, workers.resolveEndpoint),
   reads("resolve a tag, read", 100, workers.resolveTag),
   reads("read by an old plan", 150, workers.readLate),
   reads("pull", 30, workers.pull),

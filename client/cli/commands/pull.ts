@@ -77,7 +77,7 @@ export function addPull(program: CliCommand): void {
     });
 
   program
-    .subcommand("resolve", "print the live release as pinned addresses")
+    .subcommand("resolve", "print this worker's release as pinned addresses")
     .description("print an endpoint's live release as addresses that are pinned to versions, one for each model")
     .argument("[endpoint]", `the endpoint ${WORKER_DEFAULTS.endpoint}`)
     .choice("--format <format>", "the addresses' form: s3 or hf (default: NAME@VERSION)", ["s3", "hf"])
