@@ -51,6 +51,8 @@ export async function furnish(service, { bucket, request: external }) {
     releases.push(release);
   }
 
+  for (const model of ["acme/llama:old", "acme/llama"]) await client.deploy("trying", { models: [model], canary: 10, now: true });
+
   const [held, absent] = [manifestFile("held.txt", "text"), manifestFile("absent.txt", "not sent")];
   const { release } = await client.deploy("compiling", { models: ["acme/llama"], compileCache: true });
   const cacheKey = { release, fingerprint: held.digest };
@@ -100,6 +102,7 @@ export async function furnish(service, { bucket, request: external }) {
     overrides: {
       "DELETE /v1/endpoints": ["doomed"],
       "POST /v1/endpoints/{name}/compile-caches": ["compiling", "chat"],
+      "POST /v1/endpoints/{name}/promote": ["trying", "chat"],
       "PUT /v1/endpoints": ["changing", "another"],
       "PUT /v1/models/{ref}/protection": ["protected"],
       "DELETE /v1/models/{ref}/protection": ["protected"],
@@ -174,6 +177,7 @@ export async function furnish(service, { bucket, request: external }) {
         { models: ["acme/llama:old"] },
         { models: ["acme/llama"], regions: ["us-1"], volumeSize: 1e9, lazy: true, pin: ["*.json"], allow: ["acme/*"] },
       ],
+      "POST /v1/endpoints/{name}/promote": [{}],
       "POST /v1/endpoints/{name}/rollback": [{}, { to: releases[0] }],
       "POST /v1/endpoints/{name}/reports": [
         { release: plan.release, region: "eu-1", seconds: 1.5, sources: { network: 100 }, failed: false },

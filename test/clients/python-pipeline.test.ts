@@ -17,11 +17,12 @@ const cli = () => pythonCli(service.cli.env);
 const call = (name, args, options = {}) =>
   python("clients", "with_warmstart.py", ["call", JSON.stringify([name, args, options])], service.cli.env);
 
-/** Numbers what differs from one account to another, in the order in which it appears. */
+/** Numbers what differs from one account or client to another, in the order in which it appears. */
 function withoutIds(value) {
   const ids = new Map();
   return JSON.stringify(value, null, 1)
     .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, "TIME")
+    .replaceAll("python -m ", "")
     .replace(/"keyId": "\w+"/g, "KEY")
     .replace(/\brel[_-]\w+/g, (id) => `RELEASE-${(ids.has(id) ? ids : ids.set(id, ids.size)).get(id)}`);
 }

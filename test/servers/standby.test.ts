@@ -326,7 +326,7 @@ test("the standby is mended by check, follows a recovery and a new secret, and l
 });
 
 test("a worker keeps its side of a canary without the database, and after it has been lost", async () => {
-  const service = await newService();
+  const service = await newService({ direct: true });
   const { name, release: live } = await service.deployed({ weights: "the one" }, { canary: 50 });
   const { key } = await workerKey(service, name);
   const canary = await switchTo(service, name, { weights: "the other" });

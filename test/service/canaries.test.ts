@@ -73,8 +73,9 @@ test.each(["TypeScript", "Python"])("%s pulls its own side, by endpoint and by t
   expect(await pull({ WARMSTART_WORKER: OUTSIDE, RUNPOD_POD_ID: INSIDE }, "--model", name)).toBe(live.weights);
   expect(await pull({ WARMSTART_WORKER: INSIDE }, "--model", name)).toBe(canary.weights);
 
+  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
   const report = (release, more) =>
-    service.call("POST", `/endpoints/${name}/reports`, { release, seconds: 2, sources: {}, ...more }, key);
+    fetch(`${service.url}/v1/endpoints/-/reports`, { method: "POST", headers, body: JSON.stringify({ release, seconds: 2, sources: {}, ...more }) });
   await Promise.all([report(canary.release, { failed: true }), report(live.release)]);
   const { comparison, next } = await service.client.status(name);
   expect(next).toMatchObject({ id: canary.release, state: "canary" });

@@ -20,7 +20,8 @@ const LATELY = fromNow(-STALLED_MS);
  */
 const STATE = sql`case
   when c.state = 'ready' then 'done'
-  when j.key is null or j.failures > 0 or p.has_failed or c.id is null and j.lease is null and j.due_at > now() then 'stopped'
+  when j.key is null or j.failures > 0 or p.has_failed
+    or c.id is null and j.lease is null and (j.due_at > now() or j.waits_for is not null) then 'stopped'
   when greatest(c.moved_at, j.created_at) > ${LATELY} then 'moving'
   when p.first_taken_at <= ${LATELY} or p.has_failed is null and c.id is not null and j.lease is not null then 'stopped'
   when p.first_taken_at is not null
@@ -47,7 +48,7 @@ const LOOK_AT_FILL = sql`
     where volume_id = asked."volumeId" and blob_id = asked."blobId" and state in ('writing', 'checking', 'ready') and ${IS_PLAIN} limit 1
   ) c on true
   left join lateral (
-    select key, lease, failures, due_at, created_at from jobs
+    select key, lease, waits_for, failures, due_at, created_at from jobs
     where key = case when c.state = 'checking' then ${jobKey("verify", { copyId: sql`c.id` })} else ${FILL_KEY} end offset 0
   ) j on true,
   lateral (select bool_or(has_failed) as has_failed, min(taken_at) as first_taken_at from fill_parts where copy_id = c.id) p`;
