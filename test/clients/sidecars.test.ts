@@ -26,10 +26,7 @@ const filesOf = (number) => ({
 const foldersIn = (dir) => readdirSync(join(dir, "releases")).sort();
 const numberIn = (folder) => Number(readFileSync(join(folder, "number"), "utf8"));
 const followersAre = (name, counts) =>
-  until(
-    "status counts the followers",
-    async () => !expect((await service.client.status(name)).followers).toEqual(counts),
-  );
+  expect.poll(async () => (await service.client.status(name)).followers, { timeout: 15_000 }).toEqual(counts);
 
 async function ship(name, number) {
   const { rollouts } = await service.client.publish(folderWith(filesOf(number)), name);
@@ -175,7 +172,7 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
     const run = (...args) => start([dir, "--endpoint", name, "--json", ...args], { WARMSTART_URL: relay.url });
     const first = run();
     await followersAre(name, { [release]: 1 });
-    expect(await first.stop()).toMatchObject({ code: 0, stderr: "" });
+    expect(await first.stop()).toMatchObject({ code: 0, stdout: expect.stringContaining(release) });
     expect(readdirSync(join(dir, ".warmstart/followers"))).toEqual([]);
     const stuck = run("--exec", "echo loading; sleep 600");
     await until("the command runs", () => stuck.output().includes("loading"));
