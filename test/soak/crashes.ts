@@ -11,6 +11,7 @@ import { Cluster, COLD_REGION, REGION } from "./cluster.ts";
 import { Dice } from "./dice.ts";
 import { type Drill, planDrills, runDrill } from "./drills.ts";
 import { checkAtRest, checkEmptied, checkRecovered, checkShutdown } from "./ending.ts";
+import { Listener } from "./events.ts";
 import { killAndRestart, planKills, type Victim } from "./kills.ts";
 import type { Holdings } from "./ledger.ts";
 import { LARGE_ACTORS, setUpEndpoint, VERSION_BYTES } from "./model-operations.ts";
@@ -37,14 +38,18 @@ export interface Settings {
 const EVICTED = `select id from copies c where role = 'replica' and state = 'deleting' and checked_at is not null
   and problem is null and exists (select from version_files where blob_id = c.blob_id)`;
 
+const DELTAS = "select id from copies where role = 'delta' and checked_at is not null";
+
 /** One run. Its fields say how far it has got. */
 export class CrashRun {
   readonly violations: string[] = [];
   readonly traffic = new Traffic((message) => this.#violate(message));
+  readonly listener = new Listener((message) => this.#violate(message));
   readonly killed: Victim[] = [];
   readonly drilled: Drill[] = [];
   readonly seen = nothingSeen();
   readonly evicted = new Set<unknown>();
+  readonly deltas = new Set<unknown>();
   readonly #actors: Actor[] = [];
   phase = "starting";
   trafficMs = 0;
@@ -65,6 +70,10 @@ export class CrashRun {
     return { byUrl: sum(reads, ({ byUrl }) => byUrl), byPull: sum(reads, ({ byPull }) => byPull) };
   }
 
+  get deltaPulls(): number {
+    return sum(this.#actors, ({ deltaPulls }) => deltaPulls);
+  }
+
   /** Never throws: what goes wrong is in `violations`. It stops at the first phase that has any. */
   async run(): Promise<this> {
     const cluster = this.#cluster;
@@ -78,6 +87,11 @@ export class CrashRun {
         await this.settings.meddle?.(cluster);
         this.atRest = await checkAtRest(cluster, actors);
       },
+      "checking the events": () =>
+        this.listener.check(
+          operatorOf(cluster.member("api-2"), cluster.folder),
+          actors.map(({ own }) => own),
+        ),
       recovering: () => checkRecovered(cluster, actors),
       "deleting everything": () => checkEmptied(cluster, actors),
       "shutting down": () => checkShutdown(cluster),
@@ -90,6 +104,7 @@ export class CrashRun {
       await (["starting", "traffic", "recovering"].includes(phase) ? working : Promise.race([working, interrupted]));
     }
     if (signal.aborted) this.violations.push("The run was interrupted.");
+    this.listener.stop();
     await cluster.stop();
     return this;
   }
@@ -107,6 +122,7 @@ export class CrashRun {
     const { actors: count, seed, folder, waitS } = this.settings;
     await this.#cluster.start(waitS);
     const client = operatorOf(this.#cluster.member("api-1"), folder);
+    await this.listener.start(client, new Dice(`${seed}.receiver`));
     await client.createVolume({ kind: "global", name: "files" });
     await client.createVolume({
       kind: "network",
@@ -143,7 +159,7 @@ export class CrashRun {
     await Promise.all([
       ...actors.map((actor) => this.traffic.run(actor, isOver)),
       this.#causeFaults(stage),
-      this.#countEvictions(isOver),
+      this.#countCopies(isOver),
     ]);
     this.trafficMs = performance.now() - startedAt;
   }
@@ -171,10 +187,11 @@ export class CrashRun {
     }
   }
 
-  async #countEvictions(isOver: () => boolean): Promise<void> {
+  async #countCopies(isOver: () => boolean): Promise<void> {
     while (!isOver()) {
       await sleep(2000);
       for (const { id } of await query(this.#cluster.databaseUrl, EVICTED).catch(() => [])) this.evicted.add(id);
+      for (const { id } of await query(this.#cluster.databaseUrl, DELTAS).catch(() => [])) this.deltas.add(id);
     }
   }
 }
