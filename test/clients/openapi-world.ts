@@ -51,7 +51,8 @@ export async function furnish(service, { bucket, request: external }) {
     releases.push(release);
   }
 
-  for (const model of ["acme/llama:old", "acme/llama"]) await client.deploy("trying", { models: [model], canary: 10, now: true });
+  for (const model of ["acme/llama:old", "acme/llama"])
+    await client.deploy("trying", { models: [model], canary: 10, now: true });
 
   const [held, absent] = [manifestFile("held.txt", "text"), manifestFile("absent.txt", "not sent")];
   const { release } = await client.deploy("compiling", { models: ["acme/llama"], compileCache: true });

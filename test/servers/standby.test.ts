@@ -337,7 +337,9 @@ test("a worker keeps its side of a canary without the database, and after it has
   const away = await cutOff(service);
   const plans = await plansAt(away);
   expect(plans).toMatchObject(expected.map((release) => ({ release, degraded: true })));
-  expect(await plansAt(away, `/models/${name}`)).toMatchObject(plans.map(({ models }) => ({ release: models[0].version })));
+  expect(await plansAt(away, `/models/${name}`)).toMatchObject(
+    plans.map(({ models }) => ({ release: models[0].version })),
+  );
 
   const loss = await afterLoss(service);
   await loss.recover();

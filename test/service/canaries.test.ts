@@ -34,7 +34,11 @@ async function withCanary(request = { regions: ["eu-1"] }) {
 }
 
 test("a share takes about that many ids, and a larger one takes those too", () => {
-  for (const ids of [WORKERS, range(0, 1000).map(String), range(0, 1000).map((pod) => `chat-7d9f-${pod.toString(36)}`)]) {
+  for (const ids of [
+    WORKERS,
+    range(0, 1000).map(String),
+    range(0, 1000).map((pod) => `chat-7d9f-${pod.toString(36)}`),
+  ]) {
     const [none, tenth, half, all] = [0, 10, 50, 100].map((percent) => ids.filter((id) => isInCanary(id, percent)));
     expect(tenth.length).toBeGreaterThanOrEqual(70);
     expect(tenth.length).toBeLessThanOrEqual(130);
@@ -60,29 +64,36 @@ test("workers with different ids share one plan for each side, and follow a chan
   expect(await resolve(name, { worker: INSIDE, have: canary.release })).toMatchObject({ unchanged: true });
 });
 
-test.each(["TypeScript", "Python"])("%s pulls its own side, by endpoint and by tag, and status compares them", async (puller) => {
-  const { name, live, canary } = await withCanary();
-  const { key } = await service.client.createKey({ name: "w", role: "worker", endpoint: name });
-  const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: key }, puller);
-  const pull = async (env, ...flags) => {
-    const dir = scratch();
-    await cli.json(["pull", dir, ...flags], { env });
-    return readFileSync(`${dir}/weights`, "utf8");
-  };
-  expect(await pull({ RUNPOD_POD_ID: INSIDE })).toBe(canary.weights);
-  expect(await pull({ WARMSTART_WORKER: OUTSIDE, RUNPOD_POD_ID: INSIDE }, "--model", name)).toBe(live.weights);
-  expect(await pull({ WARMSTART_WORKER: INSIDE }, "--model", name)).toBe(canary.weights);
+test.each(["TypeScript", "Python"])(
+  "%s pulls its own side, by endpoint and by tag, and status compares them",
+  async (puller) => {
+    const { name, live, canary } = await withCanary();
+    const { key } = await service.client.createKey({ name: "w", role: "worker", endpoint: name });
+    const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: key }, puller);
+    const pull = async (env, ...flags) => {
+      const dir = scratch();
+      await cli.json(["pull", dir, ...flags], { env });
+      return readFileSync(`${dir}/weights`, "utf8");
+    };
+    expect(await pull({ RUNPOD_POD_ID: INSIDE })).toBe(canary.weights);
+    expect(await pull({ WARMSTART_WORKER: OUTSIDE, RUNPOD_POD_ID: INSIDE }, "--model", name)).toBe(live.weights);
+    expect(await pull({ WARMSTART_WORKER: INSIDE }, "--model", name)).toBe(canary.weights);
 
-  const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
-  const report = (release, more) =>
-    fetch(`${service.url}/v1/endpoints/-/reports`, { method: "POST", headers, body: JSON.stringify({ release, seconds: 2, sources: {}, ...more }) });
-  await Promise.all([report(canary.release, { failed: true }), report(live.release)]);
-  const { comparison, next } = await service.client.status(name);
-  expect(next).toMatchObject({ id: canary.release, state: "canary" });
-  expect(comparison).toMatchObject({ span: "1h", live: { count: 1, failures: 0 }, canary: { failures: 1 } });
-  const { stdout } = await cliWith(service.cli.env, puller, ["status"]).run(["status", name]);
-  expect(stdout).toMatch(/canary takes 10% of the workers/);
-});
+    const headers = { authorization: `Bearer ${key}`, "content-type": "application/json" };
+    const report = (release, more) =>
+      fetch(`${service.url}/v1/endpoints/-/reports`, {
+        method: "POST",
+        headers,
+        body: JSON.stringify({ release, seconds: 2, sources: {}, ...more }),
+      });
+    await Promise.all([report(canary.release, { failed: true }), report(live.release)]);
+    const { comparison, next } = await service.client.status(name);
+    expect(next).toMatchObject({ id: canary.release, state: "canary" });
+    expect(comparison).toMatchObject({ span: "1h", live: { count: 1, failures: 0 }, canary: { failures: 1 } });
+    const { stdout } = await cliWith(service.cli.env, puller, ["status"]).run(["status", name]);
+    expect(stdout).toMatch(/canary takes 10% of the workers/);
+  },
+);
 
 describe("promote", () => {
   test("switches to the canary, says who did, and may be repeated", async () => {
@@ -95,11 +106,14 @@ describe("promote", () => {
     });
     expect(await sidesOf(name)).toEqual([canary.release, canary.release]);
     expect(await service.client.promote(name)).toMatchObject({ changed: false });
-    expect((await service.cli.run(["endpoint", "show", name])).stdout).toMatch(/:main moved by the key .*; promoted by/);
+    expect((await service.cli.run(["endpoint", "show", name])).stdout).toMatch(
+      /:main moved by the key .*; promoted by/,
+    );
     const { body } = await service.call("GET", `/audit?subject=${name}`);
     const entry = (action) => body.items.find((each) => each.action === action && each.subject === name);
     expect(entry("endpoint.promote").details).toMatchObject({ release: canary.release, from: live.release });
-    for (const action of ["endpoint.switch", "endpoint.canary"]) expect(entry(action).details.cause).toMatch(/:main moved/);
+    for (const action of ["endpoint.switch", "endpoint.canary"])
+      expect(entry(action).details.cause).toMatch(/:main moved/);
     expect(await service.client.rollback(name)).toMatchObject({ release: live.release });
   });
 
@@ -137,18 +151,24 @@ test("a region that is added during a canary gets both sides, and --canary 0 let
   expect(await sidesOf(name)).toEqual([canary.release, canary.release]);
 });
 
-test.each([{ now: true }, { lazy: true }])("%o starts the canary at once, and a first deploy is live", async (flags) => {
-  const { name, release: first } = await service.deployed({ weights: fresh("w") }, { canary: 10, regions: ["eu-1"] });
-  await ship(`${name}:next`);
-  const { release, endpoint } = await service.client.deploy(name, { models: [`${name}:next`], ...flags });
-  expect(endpoint.next).toMatchObject({ id: release, state: "canary" });
-  expect(await service.client.deploy(name, flags)).toMatchObject({ changed: false });
-  expect(await sidesOf(name)).toEqual([first, release]);
-});
+test.each([{ now: true }, { lazy: true }])(
+  "%o starts the canary at once, and a first deploy is live",
+  async (flags) => {
+    const { name, release: first } = await service.deployed({ weights: fresh("w") }, { canary: 10, regions: ["eu-1"] });
+    await ship(`${name}:next`);
+    const { release, endpoint } = await service.client.deploy(name, { models: [`${name}:next`], ...flags });
+    expect(endpoint.next).toMatchObject({ id: release, state: "canary" });
+    expect(await service.client.deploy(name, flags)).toMatchObject({ changed: false });
+    expect(await sidesOf(name)).toEqual([first, release]);
+  },
+);
 
 test("deploy --from takes the other's live versions in one release, and then follows no tag", async () => {
   const [staging, prod, base, lora] = ["staging", "prod", "base", "lora"].map((name) => fresh(name));
-  for (const [endpoint, tag] of [[prod, "prod"], [staging, "staging"]]) {
+  for (const [endpoint, tag] of [
+    [prod, "prod"],
+    [staging, "staging"],
+  ]) {
     for (const model of [base, lora]) await ship(`${model}:${tag}`);
     await service.client.deploy(endpoint, { models: [`${base}:${tag}`, `${lora}:${tag}=lora`], canary: 10 });
   }
@@ -165,10 +185,14 @@ test("deploy --from takes the other's live versions in one release, and then fol
   expect(placed(await resolve(prod, {}))).toEqual(tested);
   expect(await service.client.listReleases(prod)).toHaveLength(2);
 
-  const worker = service.clientWith((await service.client.createKey({ name: "w", role: "worker", endpoint: prod })).key);
+  const worker = service.clientWith(
+    (await service.client.createKey({ name: "w", role: "worker", endpoint: prod })).key,
+  );
   expect((await worker.resolve({ model: `${base}:prod` })).release).toBe(tested[0][1]);
   await expect(service.clientWith(key).deploy(staging, { from: prod })).rejects.toMatchObject({ code: "forbidden" });
-  await expect(service.client.deploy(prod, { from: staging, models: [base] })).rejects.toThrow(/cannot go with --model/);
+  await expect(service.client.deploy(prod, { from: staging, models: [base] })).rejects.toThrow(
+    /cannot go with --model/,
+  );
   await expect(service.client.deploy(prod, { from: prod })).rejects.toThrow(/another endpoint/);
   await expect(service.client.deploy(prod, { from: "nowhere" })).rejects.toMatchObject({ code: "not_found" });
 });
