@@ -174,6 +174,13 @@ export const PLANTED_BUGS = [
   },
   {
     invariant: 10,
+    bug: "a worker key is given a delta against a version that it may not read",
+    edits: [["server/core/plans/resolve.ts", 'caller.role === "worker" ? undefined : "any"', '"any"']],
+    test: ["test/servers/deltas.test.ts", "a nudged version has a delta"],
+    failure: /to deeply equal \[ 2, undefined \]/,
+  },
+  {
+    invariant: 10,
     bug: "a worker key reads any model of its account",
     edits: [["server/core/plans/resolve.ts", "if (!served && ", "if (false && "]],
     test: ["test/service/access.test.ts", "a worker key reads the versions that its endpoint serves"],

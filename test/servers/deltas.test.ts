@@ -41,6 +41,7 @@ async function rollOut(name, files, on = service) {
   for (const proxy of Object.values(on.proxies)) proxy.reset();
   const { release } = await on.client.deploy(name, { models: [`${name}@${version}`] });
   await until("it is live", async () => (await on.client.status(name)).live.id === release);
+  return version;
 }
 
 async function deployed(files, request = { regions: ["eu-1"] }) {
@@ -76,7 +77,7 @@ test("a nudged version has a delta by its switch, which fills the region and goe
   const first = tensors();
   const { name } = await deployed({ [FILE]: safetensors(first) });
   const [before] = await planned(name, "eu-1");
-  await rollOut(name, { [FILE]: safetensors(trained(first), "x") });
+  const version = await rollOut(name, { [FILE]: safetensors(trained(first), "x") });
 
   const [{ delta, size }] = await planned(name, "eu-1");
   const start = size - 2 * TENSOR_BYTES;
@@ -92,6 +93,12 @@ test("a nudged version has a delta by its switch, which fills the region and goe
   expect((await planned(name, "eu-1"))[0].delta.source.kind).toBe("network");
   expect((await service.cli.run(["status", name])).stdout).toMatch(/Deltas on global: 2.6\d* MB in \d+(\.\d)? KB/i);
   expect((await service.client.check({ deep: true })).findings).toEqual([]);
+
+  // A delta tells of its bases, and a model's may be from a release of any endpoint.
+  const { key } = await service.client.createKey({ name, role: "worker", endpoint: name });
+  const model = `${name}@${version}`;
+  const formatFor = async (client) => (await client.resolve({ model, forms: [2] })).files[0].delta?.format;
+  expect([await formatFor(service.client), await formatFor(service.clientWith(key))]).toEqual([2, undefined]);
 
   await service.client.rollback(name);
   expect((await planned(name, "eu-1"))[0]).toMatchObject({
@@ -145,6 +152,26 @@ test.each(["corrupted", "deleted"])(
     });
   },
 );
+
+test("a rollout does not wait for a delta that no runner makes, and the delta follows", async () => {
+  const first = tensors();
+  const { name } = await deployed({ [FILE]: safetensors(first) });
+  const { version } = await service.client.publish(folderWith({ [FILE]: safetensors(trained(first)) }), name, { tags: [] });
+  const [{ id }] = await copiesOf(service, name, "global");
+  await service.rows(sql`
+    insert into jobs (key, kind, subject, account_id, store, priority, due_at)
+    select concat_ws(':', 'compact', old.hash, f.blob_id, c.volume_id), 'compact',
+      jsonb_build_object('against', old.hash, 'blobId', f.blob_id, 'volumeId', c.volume_id),
+      (select account_id from volumes where id = c.volume_id), 'global', 2, now() + interval '1 hour'
+    from copies c, versions v join version_files f on f.version_id = v.id join versions old on old.model_id = v.model_id and old.id <> v.id
+    where c.id = ${id} and v.hash = ${version}`);
+  const deployment = await service.client.deploy(name, { models: [`${name}@${version}`] });
+  await service.client.wait({ ...deployment, endpoint: name });
+  expect((await planned(name))[0].delta).toBeUndefined();
+  await service.rows(sql`update jobs set due_at = now() where task = 'compact'`);
+  await untilIdle();
+  expect((await planned(name))[0].delta.format).toBe(2);
+});
 
 test("a model in a user's bucket has a delta in the region by its switch", async () => {
   const first = tensors();

@@ -2,7 +2,7 @@ import { and, eq, type SQL, sql } from "drizzle-orm";
 import { backoffMs } from "../../protocol/waiting.ts";
 import { jobs } from "../../schema/jobs.ts";
 import { arrayOf, type Database, fromNow, rows } from "../../server/core/database.ts";
-import { HOUSEKEEPING_PRIORITY, type Task } from "../../server/core/jobs/queue.ts";
+import { DELTA_CHECK_PRIORITY, HOUSEKEEPING_PRIORITY, type Task } from "../../server/core/jobs/queue.ts";
 import { SEEN_LATELY_MS } from "../../server/core/stores.ts";
 import type { Outcome } from "./step.ts";
 
@@ -35,6 +35,8 @@ export interface JobFilter {
   sharing?: string[];
 }
 
+const IS_CODING = sql.raw(`(lane.task = 'compact' or lane.task = 'verify' and lane.priority = ${DELTA_CHECK_PRIORITY})`);
+
 /**
  * A lane is the jobs of one account, task, store and priority. This gives those that pass the filter and have any, by one look
  * in the index for each, so neither idle accounts nor a backlog that the runner cannot take cost it anything.
@@ -54,7 +56,7 @@ function lanesPassing(filter: JobFilter): SQL {
     select * from lane where task = any(${arrayOf(filter.tasks, "text")}) and (store = '' or store in (
       select name from stores
       where name = any(${arrayOf(filter.stores, "text")}) and (name = any(${arrayOf(filter.localStores, "text")})
-        or name = ${filter.globalStore ?? ""} and lane.task <> 'compact'
+        or name = ${filter.globalStore ?? ""} and not ${IS_CODING}
         or runner_seen_at is null or runner_seen_at < ${fromNow(-SEEN_LATELY_MS)})))`;
 }
 

@@ -35,14 +35,13 @@ export async function deltaWork(turn: Turn<Subject>, sample: Sampler): Promise<C
   if (begun && begun.copy.state !== "writing") return END;
   const wanted = await findWanted(ctx.db, subject);
   const [plain] = await findCopies(ctx.db, isCopyOn(volumeId, blobId), eq(copies.state, "ready"));
+  if (wanted?.isFirst === false && plain && (await mustGiveWay(turn, plain.volume.accountId))) return { next: "give way" };
   const baseMap = wanted && (begun?.copy.baseMap ?? (await chooseBases(ctx.db, wanted)));
   const bases = baseMap && (await basesOn(ctx.db, volumeId, baseMap));
   if (!wanted || !plain || !baseMap || !bases) {
     if (begun) await commit((tx) => discardCopies(ctx, tx, isCopyIn("writing", begun.copy.id)));
     return END;
   }
-  if (!wanted.isFirst && bases.length > 0 && (await mustGiveWay(turn, plain.volume.accountId)))
-    return { next: "give way" };
   if (begun) return { next: "write", plain, compact: { ...begun, bases }, isUrgent: wanted.isFirst };
 
   const pauseMs = pauseAfterBadCopies(await ctx.db.$count(copies, and(isThis, sql`problem is not null`))) - ageMs;

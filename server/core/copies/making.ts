@@ -1,6 +1,7 @@
 // What the job that makes a copy does next, for each of its reasons. The job itself only moves bytes.
 
 import { and, eq, sql } from "drizzle-orm";
+import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { reads } from "../../../schema/activity.ts";
@@ -78,7 +79,8 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
     return {};
   }
   if (begun) return { write: begun };
-  if (subject.onlyIfPinned && (await fillAwaitsDelta(ctx.db, volumeId, blobId)))
+  const mayHaveDelta = subject.onlyIfPinned && (source?.blob.size ?? 0) > BLOCK_BYTES;
+  if (mayHaveDelta && (await fillAwaitsDelta(ctx.db, volumeId, blobId)))
     return { againInMs: clamp(step.ageMs * DELTA_AGAIN_MS.share, DELTA_AGAIN_MS.least, DELTA_AGAIN_MS.most) };
 
   const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
