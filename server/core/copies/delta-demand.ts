@@ -9,7 +9,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { ACTIVE_STATES, type CopyRow, IS_DELTA, IS_PLAIN } from "../../../schema/blobs.ts";
 import { IS_CURRENT } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
-import { type Database, only, rows } from "../database.ts";
+import { type Database, only, rows, type Transaction } from "../database.ts";
 import { isAnyMoving } from "../jobs/moving.ts";
 import { DELTA_PRIORITIES, jobKey, type NewJob, newJob } from "../jobs/queue.ts";
 import { totalOf } from "../volumes/capacity.ts";
@@ -137,6 +137,14 @@ export function fillAwaitsDelta(db: Database, volumeId: string, blobId: string):
     from jsonb_array_elements((select base_map->'bases' from copies where id = d."copyId")) base
   ), ${totalOf(volumeId, sql`state = 'ready' and pinned_by = 'live'`)} > 0)`;
   return isAnyComing(db, sql`f.blob_id = ${blobId} and pinning_state(${volumeId}, ${blobId}) = 'warming'`, hasBases);
+}
+
+/** Has the fills of a blob look again at once, now that its delta is ready or will not be made. */
+export async function wakeFills(tx: Transaction, blobId: string): Promise<void> {
+  await tx.execute(sql`
+    update jobs set asked_again = true, due_at = case when lease is null then now() else due_at end
+    where account_id = (select account_id from blobs where id = ${blobId}) and task = 'fill' and waits_for is null
+      and subject->>'blobId' = ${blobId}`);
 }
 
 /** Following workers read a new release at about this rate, and are left the machines and links for that long. */

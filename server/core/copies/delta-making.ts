@@ -12,7 +12,7 @@ import { submitForCheck } from "./checks.ts";
 import { WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { type CompactWork, findRoom, hasFreeRoom, mustGiveWay, waitForRoom } from "./compacting.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
-import { FAR_SHARE, type WantedDelta, wantedDeltas } from "./delta-demand.ts";
+import { FAR_SHARE, type WantedDelta, wakeFills, wantedDeltas } from "./delta-demand.ts";
 import { pauseAfterBadCopies } from "./making.ts";
 import { addCopies, discardCopies, updateCopies } from "./states.ts";
 
@@ -70,6 +70,7 @@ export async function isAwaited(db: Database, { blobId, volumeId, against }: Cop
 
 async function noteFutile(tx: Transaction, { blobId, volumeId, against }: Subject): Promise<void> {
   await tx.insert(futileDeltas).values({ blobId, volumeId, against }).onConflictDoNothing();
+  await wakeFills(tx, blobId);
 }
 
 /** Adds the delta's row, with the size that it is expected to have, if it is still wanted and fits. */

@@ -50,8 +50,8 @@ export interface CopyWork {
 
 /** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
 const AFTER_BAD_COPIES_MS = { first: 250, longest: 15 * 60_000 };
-/** How often a fill looks whether its delta is ready. It adds little to the wait, or to the load. */
-const DELTA_AGAIN_MS = { share: 1 / 40, least: 50, most: 2000 };
+/** A fill is woken when its delta is settled. Meanwhile it looks this often whether the work on that has stopped. */
+const DELTA_AGAIN_MS = 1000;
 const RESTORE_AGAIN_MS = { least: 500, most: 15 * 60_000 };
 
 const REFUSALS = {
@@ -81,7 +81,7 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
   if (begun) return { write: begun };
   const mayHaveDelta = subject.onlyIfPinned && (source?.blob.size ?? 0) > BLOCK_BYTES;
   if (mayHaveDelta && (await fillAwaitsDelta(ctx.db, volumeId, blobId)))
-    return { againInMs: clamp(step.ageMs * DELTA_AGAIN_MS.share, DELTA_AGAIN_MS.least, DELTA_AGAIN_MS.most) };
+    return { againInMs: DELTA_AGAIN_MS };
 
   const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };
