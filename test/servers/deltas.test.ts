@@ -156,7 +156,9 @@ test.each(["corrupted", "deleted"])(
 test("a rollout does not wait for a delta that no runner makes, and the delta follows", async () => {
   const first = tensors();
   const { name } = await deployed({ [FILE]: safetensors(first) });
-  const { version } = await service.client.publish(folderWith({ [FILE]: safetensors(trained(first)) }), name, { tags: [] });
+  const { version } = await service.client.publish(folderWith({ [FILE]: safetensors(trained(first)) }), name, {
+    tags: [],
+  });
   const [{ id }] = await copiesOf(service, name, "global");
   await service.rows(sql`
     insert into jobs (key, kind, subject, account_id, store, priority, due_at)

@@ -23,7 +23,9 @@ import { discardCopies, moveCopies } from "./states.ts";
 export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds: string[]): Promise<void> {
   const submitted = await moveCopies(tx, "submit", inArray(copies.id, copyIds)).returning();
   const checks = submitted.map(({ id, role }) => ({
- ...newJob("verify", { copyId: id }, volume), ...(role === "delta" && { priority: DELTA_CHECK_PRIORITY }) }));
+    ...newJob("verify", { copyId: id }, volume),
+    ...(role === "delta" && { priority: DELTA_CHECK_PRIORITY }),
+  }));
   await enqueue(tx, checks);
 }
 

@@ -35,7 +35,8 @@ export async function deltaWork(turn: Turn<Subject>, sample: Sampler): Promise<C
   if (begun && begun.copy.state !== "writing") return END;
   const wanted = await findWanted(ctx.db, subject);
   const [plain] = await findCopies(ctx.db, isCopyOn(volumeId, blobId), eq(copies.state, "ready"));
-  if (wanted?.isFirst === false && plain && (await mustGiveWay(turn, plain.volume.accountId))) return { next: "give way" };
+  if (wanted?.isFirst === false && plain && (await mustGiveWay(turn, plain.volume.accountId)))
+    return { next: "give way" };
   const baseMap = wanted && (begun?.copy.baseMap ?? (await chooseBases(ctx.db, wanted)));
   const bases = baseMap && (await basesOn(ctx.db, volumeId, baseMap));
   if (!wanted || !plain || !baseMap || !bases) {

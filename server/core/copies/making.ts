@@ -80,8 +80,7 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
   }
   if (begun) return { write: begun };
   const mayHaveDelta = subject.onlyIfPinned && (source?.blob.size ?? 0) > BLOCK_BYTES;
-  if (mayHaveDelta && (await fillAwaitsDelta(ctx.db, volumeId, blobId)))
-    return { againInMs: DELTA_AGAIN_MS };
+  if (mayHaveDelta && (await fillAwaitsDelta(ctx.db, volumeId, blobId))) return { againInMs: DELTA_AGAIN_MS };
 
   const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };
