@@ -12,7 +12,7 @@ import { submitForCheck } from "./checks.ts";
 import { WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { type CompactWork, findRoom, hasFreeRoom, mustGiveWay, waitForRoom } from "./compacting.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
-import { FAR_SHARE, type WantedDelta, wantedDeltas } from "./delta-demand.ts";
+import { FAR_SHARE, type WantedDelta, wakeFills, wantedDeltas } from "./delta-demand.ts";
 import { pauseAfterBadCopies } from "./making.ts";
 import { addCopies, discardCopies, updateCopies } from "./states.ts";
 
@@ -35,14 +35,14 @@ export async function deltaWork(turn: Turn<Subject>, sample: Sampler): Promise<C
   if (begun && begun.copy.state !== "writing") return END;
   const wanted = await findWanted(ctx.db, subject);
   const [plain] = await findCopies(ctx.db, isCopyOn(volumeId, blobId), eq(copies.state, "ready"));
+  if (wanted?.isFirst === false && plain && (await mustGiveWay(turn, plain.volume.accountId)))
+    return { next: "give way" };
   const baseMap = wanted && (begun?.copy.baseMap ?? (await chooseBases(ctx.db, wanted)));
   const bases = baseMap && (await basesOn(ctx.db, volumeId, baseMap));
   if (!wanted || !plain || !baseMap || !bases) {
     if (begun) await commit((tx) => discardCopies(ctx, tx, isCopyIn("writing", begun.copy.id)));
     return END;
   }
-  if (!wanted.isFirst && bases.length > 0 && (await mustGiveWay(turn, plain.volume.accountId)))
-    return { next: "give way" };
   if (begun) return { next: "write", plain, compact: { ...begun, bases }, isUrgent: wanted.isFirst };
 
   const pauseMs = pauseAfterBadCopies(await ctx.db.$count(copies, and(isThis, sql`problem is not null`))) - ageMs;
@@ -71,6 +71,7 @@ export async function isAwaited(db: Database, { blobId, volumeId, against }: Cop
 
 async function noteFutile(tx: Transaction, { blobId, volumeId, against }: Subject): Promise<void> {
   await tx.insert(futileDeltas).values({ blobId, volumeId, against }).onConflictDoNothing();
+  await wakeFills(tx, blobId);
 }
 
 /** Adds the delta's row, with the size that it is expected to have, if it is still wanted and fits. */
