@@ -118,17 +118,18 @@ export function Dialog(props: DialogProps): VNode {
         {outdated && <Notice tone="bad" message={outdated} hint="Close this, and look again." />}
         {problem && !field && !outdated && <Notice tone="bad" message={problem.message} hint={problem.hint} />}
         <footer class="stack">
-{!outdated && <Copyable label="The same as a command" text={command(form)} />}
-<div class="actions">
-          <Button
-            label={outdated ? "Close" : cancelLabel}
-            aria-disabled={!mayClose()}
-            onClick={() => mayClose() && close()}
-          />
-          <button type="submit" class="primary" aria-disabled={isBusy || Boolean(outdated)}>
-            {isBusy ? "Working…" : submitLabel}
-          </button>
-        </div></footer>
+          {!outdated && <Copyable label="The same as a command" text={command(form)} />}
+          <div class="actions">
+            <Button
+              label={outdated ? "Close" : cancelLabel}
+              aria-disabled={!mayClose()}
+              onClick={() => mayClose() && close()}
+            />
+            <button type="submit" class="primary" aria-disabled={isBusy || Boolean(outdated)}>
+              {isBusy ? "Working…" : submitLabel}
+            </button>
+          </div>
+        </footer>
       </form>
     </Modal>
   );

@@ -108,14 +108,25 @@ export function ListPanel<T>(props: ListPanelProps<T>): VNode {
       title={title}
       note={
         <span class="row">
-          {count && (count.total > 0 || search) && <span class="count" aria-live="polite">{amount}</span>}
+          {count && (count.total > 0 || search) && (
+            <span class="count" aria-live="polite">
+              {amount}
+            </span>
+          )}
           {note && <span>{note}</span>}
         </span>
       }
       actions={
         <>
           {actions}
-          {!hasNoSearch && <SearchBox label={`Search ${title.toLowerCase()}`} placeholder="Search" search={search} onSearch={onSearch} />}
+          {!hasNoSearch && (
+            <SearchBox
+              label={`Search ${title.toLowerCase()}`}
+              placeholder="Search"
+              search={search}
+              onSearch={onSearch}
+            />
+          )}
         </>
       }
     >

@@ -69,7 +69,10 @@ test("files are uploaded with progress over a link that drops, and are found, do
   await dialog.getByLabel("Folder").fill("in");
   await button(dialog, "Upload").tap();
   await dialog.getByRole("progressbar").waitFor();
-  await Promise.all([page.waitForResponse((reply) => reply.request().method() === "DELETE" && reply.ok()), page.keyboard.press("Escape")]);
+  await Promise.all([
+    page.waitForResponse((reply) => reply.request().method() === "DELETE" && reply.ok()),
+    page.keyboard.press("Escape"),
+  ]);
   expect(await pathsIn("global", "in")).toEqual([]);
 });
 
