@@ -3,6 +3,8 @@
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { deltaJob } from "../../server/core/copies/delta-demand.ts";
+import { enqueue } from "../../server/core/jobs/queue.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import { usersBucket } from "../support/buckets.ts";
@@ -123,6 +125,40 @@ test("tensors are found in other shards, and only the last step's deltas are kep
   await rollOut(name, { "w/all.safetensors": safetensors(trained([c, a, b])) });
   expect((await planned(name))[0].delta.bases).toEqual([all.digest]);
   expect((await readyDeltas(name, "global")).filter(({ id }) => earlier.some((old) => old.id === id))).toEqual([]);
+});
+
+test("an endpoint is offered no delta against a model that only another endpoint mounts", async () => {
+  const [a, b] = tensors();
+  const [open, secret, other] = [fresh("open"), fresh("secret"), fresh("other")];
+  const publish = async (name, files) =>
+    `${name}@${(await service.client.publish(folderWith(files), name, { tags: [] })).version}`;
+  const deploy = async (endpoint, models) =>
+    service.client.wait({ ...(await service.client.deploy(endpoint, { models })), endpoint });
+  const before = await publish(open, { [FILE]: safetensors([a]) });
+  const after = await publish(open, { [FILE]: safetensors(trained([a, b])) });
+  // Of mounts in one folder, a delta is named by the first.
+  await deploy(other, [before, await publish(secret, { "secret.safetensors": safetensors([b]) })]);
+  await deploy(other, [after]);
+  await untilIdle();
+  await deploy(open, [before]);
+  await deploy(open, [after]);
+  expect((await planned(other))[0].delta.bases).toHaveLength(2);
+  expect((await planned(open))[0].delta).toBeUndefined();
+});
+
+test("a delta that a rollout was waiting for is still made after a rollback", async () => {
+  const first = tensors();
+  const { name } = await deployed({ [FILE]: safetensors(first) }, {});
+  await rollOut(name, { [FILE]: safetensors(trained(first)) });
+  const { copy } = (await planned(name))[0].delta.source;
+  await service.client.rollback(name);
+  await untilIdle();
+  const [delta] = await service.rows(sql`
+    update copies set state = 'deleting', delete_at = now() where id = ${copy}
+    returning blob_id as "blobId", volume_id as id, against, (select account_id from blobs where id = blob_id) as "accountId"`);
+  await enqueue(service.ctx.db, [deltaJob({ ...delta, isFirst: true }, { ...delta, store: "global" })]);
+  await untilIdle();
+  expect(await readyDeltas(name, "global")).toHaveLength(2);
 });
 
 test("an unrelated version costs a sample, and gets no delta", async () => {

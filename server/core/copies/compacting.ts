@@ -112,7 +112,7 @@ export async function mustGiveWay({ ctx, subject, ageMs }: CompactTurn, accountI
         and (${ageMs < GIVES_WAY_MS} or exists (
           select from release_files theirs join release_files ours using (release_id)
           where theirs.blob_id = filling.blob_id and theirs.pinned and ours.blob_id = ${subject.blobId}))
-    ) or ${isRollingOutByDelta(accountId, subject.blobId, subject.against !== undefined, ageMs < GIVES_WAY_MS)} as "isFilling"`;
+    ) or ${isRollingOutByDelta(accountId, subject, ageMs < GIVES_WAY_MS)} as "isFilling"`;
   return only(await rows<{ isFilling: boolean }>(ctx.db, query)).isFilling;
 }
 

@@ -11,7 +11,7 @@ import { IS_CURRENT } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Database, only, rows, type Transaction } from "../database.ts";
 import { isAnyMoving } from "../jobs/moving.ts";
-import { DELTA_PRIORITIES, jobKey, type NewJob, newJob } from "../jobs/queue.ts";
+import { DELTA_PRIORITIES, jobKey, type NewJob, newJob, type Subjects } from "../jobs/queue.ts";
 import { totalOf } from "../volumes/capacity.ts";
 import { compactJob, HAS_CODABLE_SIZE, hasPlainCopy, ITS_HOMES, ITS_VOLUMES } from "./compact-demand.ts";
 
@@ -156,13 +156,16 @@ const UPDATING = { bytesPerSecond: 200e6, mostSeconds: 30 };
  */
 export function isRollingOutByDelta(
   accountId: string,
-  blobId: string,
-  isDelta: boolean,
+  { blobId, volumeId, against }: Subjects["compact"],
   mayWaitForSwitch: boolean,
 ): SQL {
+  const isDelta = against !== undefined;
+  // A job keeps its priority after a rollback has ended the hurry, and must not then give way to itself or its like.
+  const wasFirst = sql`exists (
+    select from jobs where key = ${jobKey("compact", { blobId, volumeId, against })} and priority = ${DELTA_PRIORITIES.first})`;
   const isFirstDelta = sql`account_id = ${accountId} and task = 'compact' and priority = ${DELTA_PRIORITIES.first} and failures = 0`;
   const updating = sql`least(next.bytes / ${UPDATING.bytesPerSecond}::float8, ${UPDATING.mostSeconds}::int) * interval '1 second'`;
-  return sql`(${isAnyMoving(isFirstDelta, UNATTENDED_MS)} or (
+  return sql`(${isAnyMoving(isFirstDelta, UNATTENDED_MS)} and not ${wasFirst} or (
     ${isDelta}::boolean or exists (select from copies where blob_id = ${blobId} and ${IS_DELTA} and state in ${ACTIVE_STATES})
   ) and exists (
     select from release_files f, lateral (select * from releases where id = f.release_id and ${IS_CURRENT} offset 0) r,

@@ -21,7 +21,7 @@ const STATE_OF_ASKED = sql`
   select json_build_object(
       'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
       'fillsMisses', r.state in ('live', 'warming'), 'isPlainOnly', not e.compact,
-      'earlier', (select jsonb_path_query_array(models, '$[*].version') from ${PARTNER} partner),
+      'earlier', (select id from ${PARTNER} partner),
       'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
     )::text as target,
     json_build_object('live', side.live, 'canary', side.canary, 'percent', case when side.canary is null then 0 else e.canary end) as sides,

@@ -35,12 +35,15 @@ const COMPACT_BESIDE = sql`(
   select json_build_object('id', id, 'index', ${inBase64("block_index")}) from copies
   where "isOnPage" and blob_id = b.id and volume_id = c.volume_id and ${IS_COMPACT} and state = 'ready')`;
 
-/** The newest that is against one of these versions. */
-function deltaBeside(earlier: string[] | "any"): SQL {
+/** The newest whose bases are all in the earlier release. Endpoints share deltas, and another's may be against a model that only it mounts. */
+function deltaBeside(earlier: string): SQL {
+  const hasOtherBase = sql`exists (
+    select from jsonb_array_elements(base_map->'bases') base where not exists (
+      select from release_files where blob_id = (base->>'id')::uuid and release_id = ${earlier} offset 0))`;
   return sql`(
     select json_build_object('id', id, 'size', size, 'index', ${inBase64("block_index")}, 'baseMap', base_map) from copies
     where "isOnPage" and blob_id = b.id and volume_id = c.volume_id and ${IS_DELTA} and state = 'ready'
-      and ${earlier === "any" ? sql`true` : sql`against = any(${arrayOf(earlier, "text")})`} order by created_at desc limit 1)`;
+      and ${earlier === "any" ? sql`true` : sql`not ${hasOtherBase}`} order by created_at desc limit 1)`;
 }
 
 export interface ListedCopy extends Pick<CopyRow, "id" | "role" | "object" | "volumeId"> {
@@ -92,7 +95,7 @@ export async function listPage(
   all: FileList,
   request: ResolveRequest,
   area: SearchArea,
-  { isRemembered: isStamped, earlier }: { isRemembered?: boolean; earlier?: string[] | "any" | null } = {},
+  { isRemembered: isStamped, earlier }: { isRemembered?: boolean; earlier?: string | null } = {},
 ): Promise<FilePage> {
   if (all instanceof StandbyFiles) return pageOfStandby(all, request);
   const { after } = readCursor(request);

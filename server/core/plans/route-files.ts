@@ -33,8 +33,8 @@ export interface Target {
   fillsMisses: boolean;
   /** True for an endpoint that has turned the compact form off. Another endpoint may have had the forms made. */
   isPlainOnly?: boolean;
-  /** The versions that its deltas may be against. A delta tells of its bases, so the caller must have a right to those. */
-  earlier?: string[] | "any" | null;
+  /** The release that has its deltas' bases, or `any`. A delta tells of its bases, so the caller must have a right to those. */
+  earlier?: string | null;
   /** Set where the caller can read behind a fill. It names a worker key's endpoint, for which alone its tickets work. */
   follower?: Pick<Caller, "endpointId">;
   /** Its plans are kept for later requests, so each needs the stamp of its copies. */
