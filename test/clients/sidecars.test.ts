@@ -187,6 +187,25 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
     expect([numberIn(join(dir, "current")), foldersIn(dir)]).toEqual([2, [release, next].sort()]);
   });
 
+  test("keeps what an earlier run handed over, and the cache's blobs that it links to", async () => {
+    const { name, dir, release } = await service.deployed(filesOf(1));
+    const cache = scratch();
+    const run = () => start([dir, "--endpoint", name, "--link", "--cache", cache, "--cache-size", "1"]);
+    const first = run();
+    await followersAre(name, { [release]: 1 });
+    await first.stop();
+    const blobs = readdirSync(join(cache, "blobs"));
+    expect(blobs).not.toEqual([]);
+
+    const files = { ...filesOf(2), "same/large.bin": seeded("other", IN_PARTS) };
+    const { rollouts } = await service.client.publish(folderWith(files), name);
+    await service.client.wait(rollouts[0]);
+    run();
+    await followersAre(name, { [rollouts[0].release]: 1 });
+    expect(foldersIn(dir).map((folder) => numberIn(join(dir, "releases", folder))).sort()).toEqual([1, 2]);
+    expect(readdirSync(join(cache, "blobs"))).toEqual(expect.arrayContaining(blobs));
+  });
+
   test("refuses flags that do not go together", async () => {
     const refusal = (...flags) => cliWith(service.cli.env, puller).fails(["pull", scratch(), ...flags], { code: 2 });
     expect(await refusal("--exec", "true")).toContain("--exec needs --follow.");

@@ -38,6 +38,7 @@ export class Follower {
   readonly #folders: ReleaseFolders;
   readonly #watcher: Watcher;
   #inUse: Update | undefined;
+  /** The name of the folder that `keepPrevious` keeps. */
   #previous: string | undefined;
   /** The last release that was got ready. The next one is likeliest to be close to it. */
   #newest: string | undefined;
@@ -54,6 +55,8 @@ export class Follower {
     if ("model" in options && options.model !== undefined)
       throw new WarmstartError("invalid", "Only an endpoint can be followed.", "Deploy one that mounts the model.");
     this.#folders = new ReleaseFolders(resolve(dir), options);
+    // A program may still be reading what an earlier run handed over.
+    if (options.keepPrevious) this.#previous = this.#folders.current;
     this.#watcher = new Watcher(service, options);
   }
 
@@ -62,7 +65,8 @@ export class Follower {
       for (;;) {
         const update = await this.#next();
         await this.#folders.switchTo(this.#nameOf(update.release));
-        if (this.options.keepPrevious && update.release !== this.#inUse?.release) this.#previous = this.#inUse?.release;
+        if (this.options.keepPrevious && this.#inUse && update.release !== this.#inUse.release)
+          this.#previous = this.#nameOf(this.#inUse.release);
         this.#inUse = update;
         this.#watcher.report(update.release);
         yield update;
@@ -104,7 +108,7 @@ export class Follower {
   async #awaitRelease(): Promise<string> {
     for (;;) {
       const due = this.#due();
-      const kept = this.#namesOf(this.#inUse?.release, this.#previous, due, due && this.#newest);
+      const kept = [...this.#handedOver(), ...this.#namesOf(due, due && this.#newest)];
       // At the start, what an earlier run has left may still be of use.
       if (this.#inUse) await this.#folders.keepOnly(kept);
       await this.#watcher.until(() => this.#due() !== undefined, TIDY_EVERY_MS);
@@ -128,18 +132,27 @@ export class Follower {
     const path = this.#folders.pathOf(name);
     const pull = (): Promise<PullResult> => new Pull(path, service, this.cache, { ...options, release }).run();
     const nearest = this.#namesOf(this.#newest, this.#inUse?.release);
-    const result = await this.#folders.prepare(
-      name,
-      nearest,
-      this.#namesOf(this.#inUse?.release, this.#previous),
-      pull,
-    );
+    const result = await this.#folders.prepare(name, nearest, this.#handedOver(), () => this.#sparingLinked(pull));
     this.#newest = release;
     const { include, exclude, signal } = options;
     const earlier = before && { release: before.release, path: before.path };
     const tensors = (choice: ChangedTensorOptions = {}): AsyncGenerator<Tensor> =>
       changedTensors(service, { release, path }, earlier, { include, exclude, signal, ...choice });
     return { ...result, path, tensors };
+  }
+
+  /** The names of the folders that the caller may be reading. */
+  #handedOver(): string[] {
+    return [...this.#namesOf(this.#inUse?.release), ...(this.#previous ? [this.#previous] : [])];
+  }
+
+  /** The folders in use may have symbolic links into the cache, which a pull must not break to make room. */
+  #sparingLinked<T>(pull: () => Promise<T>): Promise<T> {
+    if (!this.cache || !this.options.link) return pull();
+    const names = [this.#folders.current, ...this.#handedOver()];
+    const files = names.flatMap((name) => (name && readState(this.#folders.pathOf(name))?.files) || []);
+    const digests = files.map(({ digest }) => digest);
+    return this.cache.withLease(digests, pull);
   }
 
   #namesOf(...releases: (string | undefined)[]): string[] {

@@ -5,17 +5,19 @@ import os
 import random
 import re
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from typing import Literal
 
 from ..api import Api
 from ..checksums import sha256_hex
+from ..disk_cache.cache import DiskCache
 from ..errors import Unreachable, WarmstartError, message_of, quoted
 from ..folder import pull
 from ..folder.state import Options, read_state
 from ..observer import Observer
 from ..plans import PlanService, bad_plan
+from ..settings import first_given
 from .release_folders import ReleaseFolders
 from .update import Update
 from .watcher import Watcher
@@ -74,7 +76,8 @@ class Follower:
         self._folders = ReleaseFolders(os.path.abspath(dir), observer.note)
         self._watcher = Watcher(service, observer.note)
         self._in_use: Update | None = None
-        self._previous: str | None = None
+        # The name of the folder that `keep_previous` keeps. A program may still read what an earlier run handed over.
+        self._previous = self._folders.current if keep_previous else None
         # The last release that was got ready. The next one is likeliest to be close to it.
         self._newest: str | None = None
         # A `load` that failed may have left the worker between two releases, so even the one in use is loaded again.
@@ -89,8 +92,8 @@ class Follower:
             while True:
                 update = self._next()
                 self._folders.switch_to(self._name_of(update.release))
-                if self._keep_previous and update.release != self._running:
-                    self._previous = self._running
+                if self._keep_previous and self._running and update.release != self._running:
+                    self._previous = self._name_of(self._running)
                 self._in_use = update
                 self._watcher.report(update.release)
                 yield update
@@ -134,7 +137,7 @@ class Follower:
             # At the start, what an earlier run has left may still be of use.
             if self._in_use:
                 due = self._due()
-                self._folders.keep_only(self._names_of(self._running, self._previous, due, due and self._newest))
+                self._folders.keep_only([*self._handed_over(), *self._names_of(due, due and self._newest)])
             if self._watcher.until(self._due, _TIDY_EVERY_S) and (release := self._due()):
                 return release
 
@@ -149,14 +152,28 @@ class Follower:
     def _prepare(self, release: str) -> Update:
         service, options, (note, progress) = self._service, self._options._replace(release=release), self._observer
         path = self._folders.path_of(name := self._name_of(release))
-        result = self._folders.prepare(
-            name,
-            self._names_of(self._newest, self._running),
-            self._names_of(self._running, self._previous),
-            lambda: pull.Update(path, service, options, note, partial(progress, "downloading")).run(),
-        )
+        with self._sparing_linked():
+            result = self._folders.prepare(
+                name,
+                self._names_of(self._newest, self._running),
+                self._handed_over(),
+                lambda: pull.Update(path, service, options, note, partial(progress, "downloading")).run(),
+            )
         self._newest = release
         return Update(path, result, service, options, None if self._is_unsettled else self._in_use)
+
+    def _handed_over(self) -> list[str]:
+        """The names of the folders that the caller may be reading."""
+        return [*self._names_of(self._running), *filter(None, [self._previous])]
+
+    def _sparing_linked(self) -> AbstractContextManager[object]:
+        """The folders in use may have symbolic links into the cache, which a pull must not break to make room."""
+        if not (self._options.link and (root := first_given(self._options.cache, "WARMSTART_CACHE"))):
+            return nullcontext()
+        names = filter(None, [self._folders.current, *self._handed_over()])
+        states = filter(None, (read_state(self._folders.path_of(name)) for name in names))
+        digests = {pulled["digest"] for state in states for pulled in state["files"]}
+        return DiskCache(root, None, self._observer.note).index.leased(digests)
 
     def _names_of(self, *releases: str | None) -> list[str]:
         return [self._name_of(release) for release in releases if release]
