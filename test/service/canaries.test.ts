@@ -196,3 +196,15 @@ test("deploy --from takes the other's live versions in one release, and then fol
   await expect(service.client.deploy(prod, { from: prod })).rejects.toThrow(/another endpoint/);
   await expect(service.client.deploy(prod, { from: "nowhere" })).rejects.toMatchObject({ code: "not_found" });
 });
+
+test("deploy --from after a rollback leaves out the mount that the rollback brought back", async () => {
+  const [staging, prod, base, lora] = ["staging", "prod", "base", "lora"].map((name) => fresh(name));
+  for (const model of [base, lora]) await ship(model);
+  await service.client.deploy(prod, { models: [base, `${lora}=lora`] });
+  const { version } = await ship(`${base}:staging`);
+  await service.client.deploy(staging, { models: [`${base}:staging`] });
+  await service.client.deploy(prod, { from: staging, now: true });
+  await service.client.rollback(prod);
+  const { endpoint } = await service.client.deploy(prod, { from: staging, now: true });
+  expect(endpoint).toMatchObject({ rolledBack: false, live: { models: [{ model: base, version }] } });
+});

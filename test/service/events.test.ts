@@ -79,6 +79,7 @@ test("a canary, its promotion, a cancelled one and a restored tag each have thei
   for (const _ of range(0, 2)) await client.promote("chat");
   const bad = await canaryOfNew();
   await client.rollback("chat");
+  await client.rollback("chat", { to: good });
   expect(await eventsOf(client, { events: ["release.*"], last: 6 })).toMatchObject([
     { type: "release.warm", data: { release: good } },
     { type: "release.canary", data: { release: good, percent: 10 } },

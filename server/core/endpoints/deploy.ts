@@ -119,7 +119,9 @@ async function applySettings(
     (request.models ?? request.from) !== undefined &&
     (mount.tag === undefined || !old?.mounts.some(({ model, tag }) => model === mount.model && tag === mount.tag));
   const mountsChanged = !old || !sameItems(old.mounts.map(formatMount), endpoint.mounts.map(formatMount));
-  const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList: mountsChanged });
+  // A repeated --from takes the other's versions and nothing more, whatever a rollback has brought back.
+  const replacesList = mountsChanged || request.from !== undefined;
+  const mounts = await mountsAfter(tx, endpoint, { isNamed, replacesList });
   const before = await currentReleases(tx, endpoint.id);
   const contents = await contentsOf(
     tx,

@@ -44,10 +44,12 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
 
     const done = { release: target.id, from: live.id, cancelled: warming?.id === target.id ? undefined : warming?.id };
     const { from, cancelled } = done;
-    await announce(ctx, tx, [target], (about) => ({
-      type: "release.rolled_back",
-      data: { ...about, from, cancelled },
-    }));
+    // A rollback that names its release may be repeated, as it is when a reply is lost.
+    if (target.id !== from || cancelled)
+      await announce(ctx, tx, [target], (about) => ({
+        type: "release.rolled_back",
+        data: { ...about, from, cancelled },
+      }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
   });
