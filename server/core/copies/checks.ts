@@ -11,17 +11,21 @@ import { indexChunks, isCompileCache, lockBlobs, markForCollection } from "../bl
 import type { BlobSums } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
 import { isAnyOf, type Transaction } from "../database.ts";
-import { enqueue, newJob, nudge } from "../jobs/queue.ts";
+import { DELTA_CHECK_PRIORITY, enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { addCopyRecord } from "../records/outbox.ts";
 import { makeRoom } from "../volumes/room.ts";
 import { jobsForFormBeside } from "./compact-demand.ts";
 import { activeCopies, isCopyIn, isDamagedOn, type Placed } from "./copies.ts";
+import { wakeFills } from "./delta-demand.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
 /** Hands copies whose parts are all in the store to the job that checks them. */
 export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds: string[]): Promise<void> {
   const submitted = await moveCopies(tx, "submit", inArray(copies.id, copyIds)).returning();
-  const checks = submitted.map(({ id }) => newJob("verify", { copyId: id }, volume));
+  const checks = submitted.map(({ id, role }) => ({
+    ...newJob("verify", { copyId: id }, volume),
+    ...(role === "delta" && { priority: DELTA_CHECK_PRIORITY }),
+  }));
   await enqueue(tx, checks);
 }
 
@@ -33,7 +37,8 @@ export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, 
     return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
   await lockBlobs(tx, [blob.id], "change");
   if ((await moveCopies(tx, "accept", eq(copies.id, copy.id)).returning()).length === 0) return;
-  if (copy.blockIndex) return;
+  if (copy.role === "delta") return wakeFills(tx, blob.id);
+  if (copy.role === "compact") return;
   if (blob.blockSums.length > 0) {
     await replaceDamaged(ctx, tx, copy);
     return nudge(tx, await jobsForFormBeside(tx, placed));
