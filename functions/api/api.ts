@@ -4,7 +4,7 @@ import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { encodedOnce } from "../../server/core/memory/encoded.ts";
 import { authenticateForDiagnosis } from "../../server/core/reporting/health.ts";
-import { bearerKey, type Env, type Exchange, originOf } from "../http.ts";
+import { bearerKey, contentOf, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, readJsonAndBytes, V1 } from "../json.ts";
 import { accountRoutes } from "./accounts.ts";
 import { endpointRoutes } from "./endpoints.ts";
@@ -15,6 +15,7 @@ import { monitoringRoutes } from "./monitoring.ts";
 import { describe } from "./openapi.ts";
 import { publishRoutes } from "./publishes.ts";
 import type { Route } from "./route.ts";
+import { streamRoutes } from "./streams.ts";
 import { upkeepRoutes } from "./upkeep.ts";
 import { volumeRoutes } from "./volumes.ts";
 
@@ -24,6 +25,7 @@ export const ROUTES: Route[] = [
   ...modelRoutes,
   ...volumeRoutes,
   ...fileRoutes,
+  ...streamRoutes,
   ...accountRoutes,
   ...eventRoutes,
   ...monitoringRoutes,
@@ -80,5 +82,6 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     body: route.body && checked(dialect, route.body, await readBody(), "body"),
     bytes: split?.bytes ?? [],
     origin: originOf(c),
+    content: () => contentOf(c),
   });
 }

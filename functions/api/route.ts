@@ -3,6 +3,7 @@ import { Text } from "../../protocol/wire/common.ts";
 import type { Caller, Role } from "../../server/core/caller.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Pieces } from "../../server/stores/store.ts";
+import type { Content } from "../http.ts";
 
 type Method = "get" | "post" | "put" | "patch" | "delete";
 type ParamsIn<Path> = Path extends `${string}{${infer Name}}${string}` ? Record<Name, string> : unknown;
@@ -14,6 +15,8 @@ export interface Call<Params, Query = unknown, Body = unknown> {
   query: Query;
   body: Body;
   origin: string;
+  /** The body of a route that `takesBytes`. */
+  content(): Content;
   /** What follows the JSON, on a route that has `bytesFollow`. */
   bytes: Pieces;
 }
@@ -23,6 +26,8 @@ interface Operation<Params = unknown, Query = unknown, Body = unknown, Reply = u
   summary: string;
   query?: z.ZodType<Query> & z.ZodObject;
   body?: z.ZodType<Body>;
+  /** Its body is not JSON, and is read as it comes. */
+  takesBytes?: boolean;
   /** If that is less than the surface allows. */
   maxBodyBytes?: number;
   /** The body may go on after its JSON, with a NUL and then raw bytes. `maxBodyBytes` bounds the JSON, and this those. */
