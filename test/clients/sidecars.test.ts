@@ -202,7 +202,11 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
     await service.client.wait(rollouts[0]);
     run();
     await followersAre(name, { [rollouts[0].release]: 1 });
-    expect(foldersIn(dir).map((folder) => numberIn(join(dir, "releases", folder))).sort()).toEqual([1, 2]);
+    expect(
+      foldersIn(dir)
+        .map((folder) => numberIn(join(dir, "releases", folder)))
+        .sort(),
+    ).toEqual([1, 2]);
     expect(readdirSync(join(cache, "blobs"))).toEqual(expect.arrayContaining(blobs));
   });
 
