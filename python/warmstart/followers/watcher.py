@@ -1,5 +1,6 @@
 """Keeps a request open at the service, which tells it what this worker runs and learns what it should run."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -49,7 +50,8 @@ class Watcher:
 
     def close(self) -> None:
         self._turn += 1
-        if self._running and not self._refusal:
+        # A follower that its program never closed is closed as the interpreter ends, when no request can be made.
+        if self._running and not self._refusal and not sys.is_finalizing():
             with suppress(WarmstartError):
                 self._service.watch(_LEAVING_S, release=self._running, leaving=True)
 

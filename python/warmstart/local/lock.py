@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ..errors import WarmstartError
 from ..quantities import T
 from .files import names_in, new_token, opened, remove, remove_if_empty, try_rename
-from .process import at_exit, cleaning_up_on_signals, start_thread
+from .process import at_exit, cleaning_up_on_signals, join_thread, start_thread
 
 _HEARTBEAT_S = 0.5
 # A holder whose heartbeat stands still for this long, by the waiter's own clock, is taken to be dead.
@@ -103,7 +103,7 @@ def heartbeat(seconds: float, beat: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         stopped.set()
-        thread.join()
+        join_thread(thread)
 
 
 class Locks:
