@@ -22,9 +22,11 @@ export function checked<T>({ schemaError }: Dialect, schema: z.ZodType<T>, value
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
-  const field = issue?.path.length ? `${issue.path.join(".")}: ` : "";
-  const message = abridged(`In the request's ${what}, ${field}${issue?.message}.`);
-  throw new WarmstartError(schemaError, message, "See /v1/openapi.json.");
+  const field = issue?.path.length ? abridged(issue.path.join(".")) : undefined;
+  // A message that is a whole sentence was written for whoever fills in a form.
+  if (issue?.message.endsWith(".") && issue.code === "too_small") throw new WarmstartError(schemaError, issue.message).about(field);
+  const message = abridged(`In the request's ${what}, ${field ? `${field}: ` : ""}${issue?.message}.`);
+  throw new WarmstartError(schemaError, message, "See /v1/openapi.json.").about(field);
 }
 
 export async function readText(c: Exchange, mostBytes: number): Promise<string> {

@@ -114,6 +114,15 @@ export function tryOrUndefined<T>(call: () => T): T | undefined {
   }
 }
 
+/** Runs the check of one field of a request, so that its error names the field. */
+export function inField<T>(field: string, check: () => T): T {
+  try {
+    return check();
+  } catch (error) {
+    throw error instanceof WarmstartError ? error.about(field) : error;
+  }
+}
+
 /** For `.catch()`: turns the named system errors into `undefined`, and passes on the rest. */
 export function ignoring(...codes: string[]): (error: unknown) => undefined {
   return (error) => {

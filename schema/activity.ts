@@ -85,3 +85,16 @@ export const usage = pgTable(
   },
   (use) => [primaryKey({ name: "usage_pk", columns: [use.volumeId, use.day] })],
 );
+
+/** The part of a row in `usage` that was planned for one endpoint's workers. It is named, so that it outlives the endpoint. */
+export const endpointUsage = pgTable(
+  "endpoint_usage",
+  {
+    volumeId: idOf(() => volumes.id),
+    day: date().notNull(),
+    endpoint: text().notNull(),
+    reads: count(),
+    plannedBytes: count(),
+  },
+  (use) => [primaryKey({ name: "endpoint_usage_pk", columns: [use.volumeId, use.day, use.endpoint] })],
+);

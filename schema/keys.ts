@@ -41,7 +41,7 @@ export const keys = pgTable(
   (key) => [index("keys_by_endpoint").on(key.endpointId), index("keys_by_name").on(key.accountId, key.name)],
 );
 
-/** When each key was last used, to the hour. It is apart from `keys` so that noting a use locks no key. */
+/** When each key was last used, to the minute. It is apart from `keys` so that noting a use locks no key. */
 export const keyUses = pgTable("key_uses", {
   keyId: uuid()
     .primaryKey()

@@ -14,6 +14,8 @@ export const models = pgTable(
     id: id(),
     accountId: idOf(() => accounts.id),
     name: sortedText().notNull(),
+    /** What it was called before it was renamed. A resolve still finds it by these. */
+    formerNames: jsonb().$type<string[]>().notNull().default([]),
     homeId: idOf(() => volumes.id),
     retention: jsonb().$type<Retention>(),
     /** None of its versions can be deleted, by a key or by its rule. */

@@ -1,6 +1,7 @@
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { z } from "zod";
 import * as wire from "../../protocol/wire/accounts.ts";
-import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import { PageQuery, countedPageOf, pageOf } from "../../protocol/wire/common.ts";
 import { createAccount } from "../../server/core/accounts/accounts.ts";
 import { listChanges } from "../../server/core/audit/listing.ts";
 import { identityOf } from "../../server/core/caller.ts";
@@ -23,7 +24,7 @@ export const accountRoutes: Route[] = [
   route("GET /audit", "read", {
     summary: "List who changed what, newest first",
     query: wire.AuditQuery,
-    reply: pageOf(wire.AuditEntry),
+    reply: countedPageOf(wire.AuditEntry),
     handle: ({ ctx, caller, query }) => listChanges(ctx, caller, query),
   }),
   route("GET /regions", "read", {
@@ -41,8 +42,8 @@ export const accountRoutes: Route[] = [
   route("GET /keys", "write", {
     summary: "List the keys, without their secrets",
     query: wire.KeyQuery,
-    reply: pageOf(wire.Key),
-    handle: ({ ctx, caller, query }) => listKeys(ctx, caller, query),
+    reply: countedPageOf(wire.Key),
+    handle: ({ ctx, caller, query }) => flushTally(ctx).then(() => listKeys(ctx, caller, query)),
   }),
   route("PUT /keys/{key}/expiry", "write", {
     summary: "Have a key expire, unless it does so sooner already",

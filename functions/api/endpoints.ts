@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { PageQuery, pageOf, Text } from "../../protocol/wire/common.ts";
+import { PageQuery, SearchQuery, Text, countedPageOf, pageOf } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
@@ -66,8 +66,8 @@ export const endpointRoutes: Route[] = [
   }),
   route("GET /endpoints", "read", {
     summary: "List the endpoints",
-    query: PageQuery,
-    reply: pageOf(wire.Endpoint),
+    query: SearchQuery,
+    reply: countedPageOf(wire.Endpoint),
     handle: ({ ctx, caller, query }) => flushTally(ctx).then(() => listEndpoints(ctx, caller, query)),
   }),
   route("GET /endpoints/{name}", "read", {

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
-import { pageOf, Text } from "../../protocol/wire/common.ts";
+import { Text, countedPageOf } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/files.ts";
 import { Declined, SmallBlobs, UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { commitWrite, deleteFiles, openWrite, renameFiles } from "../../server/core/files/changes.ts";
@@ -19,7 +19,7 @@ export const fileRoutes: Route[] = [
   route("GET /volumes/{name}/files", "worker", {
     summary: "List a folder, in the order of UTF-8 bytes",
     query: wire.ListQuery,
-    reply: pageOf(wire.Entry),
+    reply: countedPageOf(wire.Entry),
     handle: ({ ctx, caller, params, query }) => listFolder(ctx, caller, params.name, query),
   }),
   route("GET /volumes/{name}/path", "worker", {

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
-import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import { SearchQuery, countedPageOf } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
@@ -13,8 +13,8 @@ import { type Route, route } from "./route.ts";
 export const modelRoutes: Route[] = [
   route("GET /models", "read", {
     summary: "List the models",
-    query: PageQuery,
-    reply: pageOf(wire.Model),
+    query: SearchQuery,
+    reply: countedPageOf(wire.Model),
     handle: ({ ctx, caller, query }) => listModels(ctx, caller, query),
   }),
   route("GET /models/{ref}", "read", {
@@ -24,14 +24,14 @@ export const modelRoutes: Route[] = [
   }),
   route("GET /models/{ref}/versions", "read", {
     summary: "List a model's versions, newest first",
-    query: PageQuery.extend({ deleted: z.stringbool().optional() }),
-    reply: pageOf(wire.Version),
+    query: SearchQuery.extend({ deleted: z.stringbool().optional() }),
+    reply: countedPageOf(wire.Version),
     handle: ({ ctx, caller, params, query }) => listVersions(ctx, caller, parseRef(params.ref).model, query),
   }),
   route("GET /models/{ref}/files", "read", {
     summary: "List a version's files",
-    query: PageQuery,
-    reply: pageOf(wire.VersionFile),
+    query: SearchQuery,
+    reply: countedPageOf(wire.VersionFile),
     handle: ({ ctx, caller, params, query }) => listFiles(ctx, caller, parseRef(params.ref), query),
   }),
   route("POST /models/{ref}/tags", "write", {

@@ -1,5 +1,7 @@
+import { FindQuery, Matches } from "../../protocol/wire/search.ts";
+import { findByName } from "../../server/core/reporting/find.ts";
 import { z } from "zod";
-import { pageOf, Text } from "../../protocol/wire/common.ts";
+import { Text, countedPageOf } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
 import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
 import { showOverview } from "../../server/core/endpoints/status.ts";
@@ -28,8 +30,14 @@ export const monitoringRoutes: Route[] = [
   route("GET /overview", "read", {
     summary: "Show how warm every endpoint is in each of its regions",
     query: OverviewQuery,
-    reply: pageOf(EndpointOverview),
+    reply: countedPageOf(EndpointOverview),
     handle: ({ ctx, caller, query }) => showOverview(ctx, caller, query),
+  }),
+  route("GET /search", "read", {
+    summary: "Find models, endpoints, volumes and files by a part of their names",
+    query: FindQuery,
+    reply: Matches,
+    handle: ({ ctx, caller, query }) => findByName(ctx, caller, query),
   }),
   route("GET /stuck", "read", {
     summary: "List what is stuck or lost, why, and what to do",

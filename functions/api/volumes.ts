@@ -1,4 +1,4 @@
-import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import { SearchQuery, countedPageOf } from "../../protocol/wire/common.ts";
 import { Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { showUsage } from "../../server/core/reporting/usage.ts";
@@ -15,8 +15,8 @@ export const volumeRoutes: Route[] = [
   }),
   route("GET /volumes", "read", {
     summary: "List the volumes",
-    query: PageQuery,
-    reply: pageOf(Volume),
+    query: SearchQuery,
+    reply: countedPageOf(Volume),
     handle: ({ ctx, caller, query }) => listVolumes(ctx, caller, query),
   }),
   route("GET /volumes/{name}", "read", {

@@ -58,7 +58,7 @@ export const Key = Identity.omit({ account: true }).extend({
   rateLimit: RateLimit.optional(),
   madeBy: z.string().describe("The id of the key that made it, or `operator`"),
   createdAt: Time,
-  lastUsedAt: Time.optional().describe("Left out if it has never been used"),
+  lastUsedAt: Time.optional().describe("To the minute. Left out if it has never been used"),
   revokedAt: Time.optional(),
 });
 export type Key = z.infer<typeof Key>;

@@ -87,7 +87,7 @@ export const UsageQuery = z.object({
 export type UsageQuery = z.infer<typeof UsageQuery>;
 
 const Figures = {
-  storedBytes: Bytes.describe("The most that was seen on the day"),
+  storedBytes: Bytes.describe("The peak: the most that was seen on the day"),
   readRequests: z.int(),
   writeRequests: z.int(),
   plannedBytes: Bytes.describe(
@@ -122,12 +122,12 @@ export const Usage = z.object({
   account: z.string(),
   currency: z.string().optional().describe("Left out if the configuration has no rates"),
   days: z.array(UsageDay),
-  volumes: z.array(VolumeUsage).optional().describe("The sums of each volume's days"),
-  endpoints: z.array(EndpointUsage).optional().describe("The busiest first, and the rest last. They add up to `total`"),
+  volumes: z.array(VolumeUsage).describe("The sums of each volume's days"),
+  endpoints: z.array(EndpointUsage).describe("The busiest first, and the rest last. They add up to `total`"),
   total: z.object({
     ...Figures,
     storedBytes: Bytes.describe("What is stored now"),
-    peakStoredBytes: Bytes.optional().describe("The highest sum of one day's `storedBytes`"),
+    peakStoredBytes: Bytes.describe("The highest sum of one day's `storedBytes`"),
     plannedBySource: z.record(z.enum(VOLUME_KINDS), Bytes),
   }),
   estimates: z.record(z.string(), z.string()).describe("The counts that are estimates, each with the reason"),

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
 import { Bytes, named, Strings, Text, Time } from "./common.ts";
 
-export const BucketKey = z.strictObject({ accessKeyId: Text.trim().min(1), secretAccessKey: Text.trim().min(1) });
+export const BucketKey = z.strictObject({ accessKeyId: Text.trim().min(1, "The access key id is blank."), secretAccessKey: Text.trim().min(1, "The secret access key is blank.") });
 export type BucketKey = z.infer<typeof BucketKey>;
 
 const Addressing = z.enum(ADDRESSINGS).optional().describe("Left out, virtual for AWS and path for others");
@@ -78,10 +78,9 @@ export const VolumeContents = named("VolumeContents", {
   ...Holdings,
   awaitingDeletionBytes: Bytes.describe("Still in the store, and not counted as used"),
   fileBytes: Bytes.describe("Of what is used, the part that is in no model: its own files, mostly"),
-  compactBytes: Bytes.optional().describe("Of what is used, the compact copies"),
+  compactBytes: Bytes.describe("Of what is used, the compact copies"),
   endpoints: z
     .array(z.object({ endpoint: z.string(), replicaBytes: Bytes, compactBytes: Bytes }))
-    .optional()
     .describe("The cache of each one's current releases, largest first. What several serve counts under each"),
   models: z
     .array(z.object({ model: z.string(), usedBytes: Bytes, ...Holdings }))

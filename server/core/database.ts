@@ -132,6 +132,6 @@ export function toPage<T>(found: T[], { limit }: PageQuery, cursorOf: (last: T) 
   return { items: found.slice(0, limit), cursor: last && cursorOf(last) };
 }
 
-export function mapPage<T, U>({ items, cursor }: Page<T>, change: (item: T) => U): Page<U> {
-  return { items: items.map(change), cursor };
+export function mapPage<T, U>(page: Page<T>, change: (item: T) => U): Page<U> {
+  return { ...page, items: page.items.map(change) };
 }

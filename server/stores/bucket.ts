@@ -27,6 +27,16 @@ const WRONG_REGION =
 /** A conditional write up to this size is held in memory, in case it has to be sent again without its condition. */
 const MOST_HELD_BYTES = CHUNK_BYTES;
 
+/** What the system, OpenSSL and the SDK say of an address, in words for whoever typed it. */
+const PLAIN_REASONS: [RegExp, string][] = [
+  [/wrong version number|packet length too long/i, "that server does not speak HTTPS. Write http:// in place of https://"],
+  [/ENOTFOUND/, "no host has that name"],
+  [/ECONNREFUSED/, "nothing listens at that address and port (ECONNREFUSED)"],
+  [/self.signed certificate|unable to verify|unable to get local issuer/i, "its certificate is not from an authority that the service trusts"],
+  [/SSL routines/, "no secure connection could be agreed with that server"],
+  [/Deserialization error|^it answered 404 /, "that address does not answer as an S3 service does"],
+];
+
 type Write = "put" | "completion";
 
 /** The provider lacks something that the request uses. */
@@ -34,6 +44,8 @@ class NotImplemented extends WarmstartError {}
 
 /** A bucket that a user owns. Unlike a store's, its objects can change, and nothing in it is tidied up. */
 export class Bucket extends S3Access<S3Location<S3Credentials>> {
+  /** A person waits for a listing, and should hear of a bucket that hangs before the browser gives up on the service. */
+  protected override readonly lookUpMs = 8000;
   /** GCS takes no condition on a completion, and B2 none on any write. */
   readonly #refusesConditionsOn = new Set<Write>();
 
@@ -134,21 +146,22 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
 
   protected unreachable(reason: string): WarmstartError {
     const { bucket, endpointUrl = "AWS" } = this.location;
-    return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${reason}.`);
+    const plain = PLAIN_REASONS.find(([pattern]) => pattern.test(reason))?.[1];
+    return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${plain ?? reason}.`).about("endpointUrl");
   }
 
   protected refusal(status: number, code: string, path?: string): WarmstartError {
     const { bucket, region, credentials } = this.location;
-    const refused = (message: string): WarmstartError => new WarmstartError("bucket_refused", message);
+    const refused = (field: string, message: string): WarmstartError => new WarmstartError("bucket_refused", message).about(field);
     const named = `The bucket "${bucket}"`;
     const object = `The object ${this.addressOf(path ?? "")}`;
     const key = `the access key ${credentials.accessKeyId}`;
-    if (code === "NoSuchBucket") return refused(`There is no bucket "${bucket}".`);
-    if (code === "InvalidAccessKeyId") return refused(`The provider does not know ${key}.`);
-    if (code === "SignatureDoesNotMatch") return refused(`The secret is not the one for ${key}.`);
-    if (WRONG_REGION.test(code)) return refused(`The region "${region}" is not the one that "${bucket}" is in.`);
+    if (code === "NoSuchBucket") return refused("bucket", `There is no bucket "${bucket}".`);
+    if (code === "InvalidAccessKeyId") return refused("accessKeyId", `The provider does not know ${key}.`);
+    if (code === "SignatureDoesNotMatch") return refused("secretAccessKey", `The secret is not the one for ${key}.`);
+    if (WRONG_REGION.test(code)) return refused("s3Region", `The region "${region}" is not the one that "${bucket}" is in.`);
     if (NEEDS_VIRTUAL_HOST.test(code))
-      return refused(`The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
+      return refused("addressing", `The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
     if (status === 501 || code === "NotImplemented")
       return new NotImplemented("bucket_failed", this.unreachable(`it answered ${status} ${code}`).message);
     if (code === "NoSuchUpload") return new WarmstartError("not_found", `${named} has no such upload.`);
@@ -156,10 +169,10 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
     if (status === 404 && path !== undefined) return new WarmstartError("not_found", `${object} is not there.`);
     if (status === 403) {
       const what = path === undefined ? `list ${this.addressOf("")}` : `do this to ${this.addressOf(path)}`;
-      return refused(`Access was denied: ${key} may not ${what}.`);
+      return refused("accessKeyId", `Access was denied: ${key} may not ${what}.`);
     }
     if (status >= 300 && status < 400)
-      return refused(`The address of "${bucket}" redirects, and no redirect is followed.`);
+      return refused("endpointUrl", `The address of "${bucket}" redirects, and no redirect is followed.`);
     if (status === 400 && path === undefined && BAD_LISTING.test(code))
       return new WarmstartError("invalid", `${named} does not take this prefix or cursor: it answered ${code}.`);
     return this.unreachable(`it answered ${status} ${code}`);

@@ -25,6 +25,8 @@ export function conditionFailed(key: string): WarmstartError {
 
 /** The calls to S3 that are the same for our own stores and for users' buckets. Each words its own failures. */
 export abstract class S3Access<Location extends S3Location = S3Location> {
+  /** How long a page of a listing, or a HEAD, may take. */
+  protected readonly lookUpMs: number = SILENCE_MS;
   readonly #client: sdk.S3Client;
   readonly #sign: S3Signer;
   readonly #signOwn: S3Signer;
@@ -115,7 +117,7 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     let token = cursor && checked(cursor);
     do {
       const start = token ? { ContinuationToken: token } : { StartAfter: after ? this.object(after).Key : undefined };
-      const page = await this.call(new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }));
+      const page = await this.call(new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }), undefined, this.lookUpMs);
       token = page.IsTruncated ? checked(page.NextContinuationToken) : undefined;
       yield { ...page, NextContinuationToken: token };
     } while (token);
@@ -128,7 +130,7 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
   /** What a HEAD says of an object. `path` is for the message if that fails. */
   protected async describe(key: string, versionId?: string, path?: string): Promise<Described> {
     const object = { ...this.object(key), VersionId: versionId };
-    const head = await this.call(new sdk.HeadObjectCommand(object), path);
+    const head = await this.call(new sdk.HeadObjectCommand(object), path, this.lookUpMs);
     if (head.ContentLength !== undefined && !head.ETag?.startsWith("W/")) return { ...head, size: head.ContentLength };
     // A CDN has answered for a compressed body, as R2's does. It leaves ranges alone, and a range names the whole size.
     return this.#guard(new Watchdog(SILENCE_MS), (signal) => this.#describeByRange(object, head, signal), path);

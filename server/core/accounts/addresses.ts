@@ -25,7 +25,7 @@ export function whyNotPublic({ protocol, hostname }: URL): string | undefined {
 
 export function addressRefused(address: string, reason: string): WarmstartError {
   const hint = "The operator can allow it with allow_private_buckets = true, under [policy].";
-  return new WarmstartError("invalid", `The address ${address} cannot be used: ${reason}.`, hint);
+  return new WarmstartError("invalid", `The address ${address} cannot be used: ${reason}.`, hint).about("endpointUrl");
 }
 
 export function checkAddress({ allowPrivateBuckets }: Policy, url: URL): void {

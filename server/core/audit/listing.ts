@@ -1,3 +1,4 @@
+import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
 import { and, desc, eq, gte, lt, or, type SQL, sql } from "drizzle-orm";
 import type { AuditEntry, AuditQuery } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
@@ -20,23 +21,27 @@ function isAbout(typed: string): SQL | undefined {
 export async function listChanges(ctx: Context, caller: Caller, query: AuditQuery): Promise<Page<AuditEntry>> {
   const { cursor, subject, action, by, withinMs } = query;
   const accountId = await accountMeant(ctx.db, caller, query.account);
+  const isListed = and(
+    eq(auditLog.accountId, accountId),
+    subject ? isAbout(subject) : undefined,
+    action ? sql`${action} in (action, split_part(action, '.', 1))` : undefined,
+    by ? or(eq(auditLog.keyId, by), eq(auditLog.keyName, by)) : undefined,
+    withinMs ? gte(auditLog.at, fromNow(-withinMs)) : undefined,
+  );
+  const isFound = hasText(query.search, auditLog.subject, auditLog.action, auditLog.keyName);
+  const isAhead = and(isListed, cursor ? lt(auditLog.id, Number(cursor)) : undefined);
+  const ids = ctx.db.select({ id: auditLog.id }).from(auditLog).where(isAhead).orderBy(desc(auditLog.id));
+  const [lastSearched] = query.search ? await ids.offset(MOST_SEARCHED).limit(1) : [];
   const found = await ctx.db
     .select()
     .from(auditLog)
-    .where(
-      and(
-        eq(auditLog.accountId, accountId),
-        cursor ? lt(auditLog.id, Number(cursor)) : undefined,
-        subject ? isAbout(subject) : undefined,
-        action ? sql`${action} in (action, split_part(action, '.', 1))` : undefined,
-        by ? or(eq(auditLog.keyId, by), eq(auditLog.keyName, by)) : undefined,
-        withinMs ? gte(auditLog.at, fromNow(-withinMs)) : undefined,
-      ),
-    )
+    .where(and(isAhead, isFound, lastSearched && gte(auditLog.id, lastSearched.id)))
     .orderBy(desc(auditLog.id))
     .limit(query.limit + 1);
+  const page = toPage(found, query, ({ id }) => String(id));
+  const count = await countOf(ctx.db, query, auditLog, isListed, isFound);
   return mapPage(
-    toPage(found, query, ({ id }) => String(id)),
+    { ...page, cursor: page.cursor ?? lastSearched?.id.toString(), count },
     ({ at, keyId, keyName, action, subject, details }) => ({
       at: at.toISOString(),
       key: keyId === null ? undefined : { id: keyId, name: keyName ?? "" },

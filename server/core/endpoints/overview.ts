@@ -13,7 +13,7 @@ import {
   type ReleaseRow,
   releases,
 } from "../../../schema/endpoints.ts";
-import { volumes } from "../../../schema/volumes.ts";
+import { stores, volumes } from "../../../schema/volumes.ts";
 import type { Context } from "../context.ts";
 import { pieceBytesOn } from "../copies/pieces.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
@@ -52,9 +52,10 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
     .from(releases)
     .where(and(inArray(releases.endpointId, ids), isShown));
   const attached = await db
-    .select({ endpointId: attachments.endpointId, volume: volumes })
+    .select({ endpointId: attachments.endpointId, volume: volumes, storeProblem: stores.problem })
     .from(attachments)
     .innerJoin(volumes, eq(volumes.id, attachments.volumeId))
+    .leftJoin(stores, eq(stores.name, volumes.store))
     .where(inArray(attachments.endpointId, ids))
     .orderBy(volumes.name);
   const releasesOf = groupBy(current, ({ endpointId }) => endpointId);
@@ -73,7 +74,7 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
       return release && describeRelease(release);
     });
     if (!live) return [];
-    const regions = (volumesOf.get(id) ?? []).map(({ volume }): RegionStatus => {
+    const regions = (volumesOf.get(id) ?? []).map(({ volume, storeProblem }): RegionStatus => {
       const store = ctx.configuration.stores.get(volume.store ?? "");
       return {
         region: store?.region ?? `(store ${volume.store})`,
@@ -82,6 +83,7 @@ export async function overviewsOf(ctx: Context, db: Database, listed: EndpointRo
         size: volume.size ?? 0,
         usedBytes: totalsOf(volume.id).used,
         awaitingDeletionBytes: totalsOf(volume.id).awaitingDeletion + pieceBytesOf(volume.id),
+        storeProblem: store ? (storeProblem ?? undefined) : explainRemoved(String(volume.store)),
         live: warmthOf({ release: live, volume }),
         next: next && warmthOf({ release: next, volume }),
       };

@@ -1,8 +1,9 @@
 // What the API shows of endpoints: the overview, with where workers may run, recent pulls and damaged files.
 
+import { countOf, hasText } from "../search.ts";
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
+import type { Page, PageQuery, SearchQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
@@ -37,14 +38,14 @@ export async function showEndpoint(ctx: Context, caller: Caller, name: string, i
   return status;
 }
 
-export async function listEndpoints(ctx: Context, { accountId }: Caller, query: PageQuery): Promise<Page<Endpoint>> {
+export async function listEndpoints(ctx: Context, { accountId }: Caller, query: SearchQuery): Promise<Page<Endpoint>> {
   const page = await pageOfEndpoints(ctx.db, accountId, query);
   await pollExternalHomes(ctx, page.items);
   return { ...page, items: await describeEndpoints(ctx, ctx.db, page.items) };
 }
 
 /** It asks no store and writes nothing, so it may be polled. */
-export async function showOverview(ctx: Context, caller: Caller, query: PageQuery): Promise<Page<EndpointOverview>> {
+export async function showOverview(ctx: Context, caller: Caller, query: SearchQuery): Promise<Page<EndpointOverview>> {
   const page = await pageOfEndpoints(ctx.db, caller.accountId, query);
   return { ...page, items: await overviewsOf(ctx, ctx.db, page.items) };
 }
@@ -53,12 +54,15 @@ export async function showOverview(ctx: Context, caller: Caller, query: PageQuer
 export async function pageOfEndpoints(
   db: Database,
   accountId: string,
-  query: PageQuery,
+  query: SearchQuery,
   where?: SQL,
 ): Promise<Page<EndpointRow>> {
-  const isListed = and(eq(endpoints.accountId, accountId), gt(endpoints.name, query.cursor ?? ""), where);
-  const byName = db.select().from(endpoints).where(isListed).orderBy(endpoints.name);
-  return toPage(await byName.limit(query.limit + 1), query, ({ name }) => name);
+  const isListed = and(eq(endpoints.accountId, accountId), where);
+  const isFound = hasText(query.search, endpoints.name);
+  const isOnPage = and(isListed, isFound, gt(endpoints.name, query.cursor ?? ""));
+  const byName = db.select().from(endpoints).where(isOnPage).orderBy(endpoints.name);
+  const count = await countOf(db, query, endpoints, isListed, isFound);
+  return { ...toPage(await byName.limit(query.limit + 1), query, ({ name }) => name), count };
 }
 
 export async function listReleases(

@@ -1,9 +1,11 @@
 // Lists files by prefix, as S3 does.
 
+import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
+import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { type SQL, sql } from "drizzle-orm";
 import { asFolder, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
-import type { Page } from "../../../protocol/wire/common.ts";
+import type { Count, Page } from "../../../protocol/wire/common.ts";
 import type { Entry, ListQuery, PathInfo, VolumeFile } from "../../../protocol/wire/files.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { type Listing, pathOfEntry } from "../../stores/objects.ts";
@@ -40,12 +42,51 @@ export async function listFolder(ctx: Context, caller: Caller, name: string, que
   const folder = withoutOuterSlashes(query.folder);
   if (folder !== "") checkPath(folder);
   const volume = await volumeFor(ctx.db, caller, name, "read", [folder]);
-  const { cursor, limit, recursive } = query;
+  const { cursor, limit, recursive, search } = query;
   const listing = { prefix: asFolder(folder), delimiter: recursive ? undefined : "/", cursor, limit };
-  return mapPage(await listOn(ctx, volume, listing), (entry): Entry => {
+  const page = await (search ? searchOn(ctx, volume, listing, search) : listOn(ctx, volume, listing));
+  const count = query.count ? await countOn(ctx, volume, listing, query, page) : undefined;
+  return mapPage({ ...page, count }, (entry): Entry => {
     if (typeof entry === "string") return { kind: "folder", path: entry };
     return entry.path.endsWith("/") && entry.size === 0 ? { kind: "folder", path: entry.path } : entry;
   });
+}
+
+/** True of a `path` that has the text after the folder's own name. */
+function hasBelow(prefix: string, text: string | undefined): SQL {
+  return hasText(text, sql`substr(path, length(${prefix}::text) + 1)`);
+}
+
+/** The files at any depth whose paths have the text. A bucket cannot search, so a page of its listing is sifted. */
+async function searchOn(ctx: Context, volume: VolumeRow, listing: Listing, text: string): Promise<EntryPage> {
+  const { prefix, cursor } = listing;
+  if (volume.kind === "external") {
+    const page = await listOn(ctx, volume, { prefix, cursor, limit: PAGE_FILES });
+    const items = page.items.filter((entry) => pathOfEntry(entry).slice(prefix.length).toLowerCase().includes(text.toLowerCase()));
+    return { ...page, items };
+  }
+  const ahead = sql`
+    select path from volume_files where volume_id = ${volume.id} and ${isUnder(prefix)} and path > ${cursor ?? ""}
+    order by path offset ${MOST_SEARCHED} limit 1`;
+  const [last] = await rows<{ path: string }>(ctx.db, ahead);
+  const found = sql`${filesOn(volume.id)} and ${hasBelow(prefix, text)} and ${last ? sql`path <= ${last.path}` : sql`true`}`;
+  const page = await listRows(ctx.db, found, { ...listing, delimiter: undefined });
+  return { ...page, cursor: page.cursor ?? last?.path };
+}
+
+/** A folder's entries are counted by listing them, so only as far as one full page goes. */
+async function countOn(ctx: Context, volume: VolumeRow, listing: Listing, query: ListQuery, page: EntryPage): Promise<Count | undefined> {
+  const { prefix, delimiter, cursor } = listing;
+  const { search } = query;
+  if (volume.kind !== "external" && (search || !delimiter)) {
+    const isListed = sql`volume_id = ${volume.id} and ${isUnder(prefix)}`;
+    return countOf(ctx.db, query, sql`volume_files`, isListed, hasBelow(prefix, search));
+  }
+  const whole = { prefix, delimiter, limit: PAGE_FILES };
+  const isWhole = !cursor && (search || !page.cursor);
+  const first = isWhole ? page : await (search ? searchOn(ctx, volume, whole, search) : listOn(ctx, volume, whole));
+  // A folder's own marker is not in it.
+  return { total: first.items.filter((entry) => pathOfEntry(entry) !== prefix).length, more: first.cursor !== undefined };
 }
 
 /** What is at a path, and the kind of volume that it is on. */

@@ -11,8 +11,8 @@ import { ACCESS_KEY_ID, lookUpKey, selectKeys } from "./look-ups.ts";
 
 /** The name and the id of the operator's key, which has no row. */
 export const OPERATOR = "operator";
-/** A key's last use is kept to the hour. It tells a key that a fleet runs on from one that nobody holds. */
-const NOTE_USE_EVERY_MS = 3600_000;
+/** A key's last use is kept to the minute. It tells a key that a fleet runs on from one that nobody holds. */
+const NOTE_USE_EVERY_MS = 60_000;
 
 /** Some Hub clients insist on tokens that start with `hf_`, and people add it to a key that has it. So it is no part of the key. */
 export function hashOf(key: string): string {

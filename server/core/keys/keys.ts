@@ -1,3 +1,4 @@
+import { countOf, hasText } from "../search.ts";
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -9,7 +10,7 @@ import { suggest } from "../../../protocol/suggest.ts";
 import type { Key, KeyQuery, KeyRequest, NewKey, Revocation } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
-import { keys } from "../../../schema/keys.ts";
+import { keys, keyUses } from "../../../schema/keys.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
 import { requireEndpoint } from "../accounts/endpoints.ts";
 import { type Access, grantsFor, volumeFor } from "../accounts/grants.ts";
@@ -36,14 +37,15 @@ async function describeKeys(
   limit = PAGE_FILES,
 ): Promise<Key[]> {
   const found = await db
-    .select({ key: keys, state: STATE, endpoint: endpoints.name })
+    .select({ key: keys, state: STATE, endpoint: endpoints.name, usedAt: keyUses.usedAt })
     .from(keys)
     .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
+    .leftJoin(keyUses, eq(keyUses.keyId, keys.id))
     .where(and(eq(keys.accountId, accountId), where))
     .orderBy(keys.name, keys.accessKeyId)
     .limit(limit);
   const volumes = new Map((await volumesOf(db, accountId)).map(({ id, name }) => [id, name]));
-  return found.map(({ key, state, endpoint }) => {
+  return found.map(({ key, state, endpoint, usedAt }) => {
     const places = (wanted: Access): string[] | undefined => {
       const granted = key.grants.flatMap(({ volumeId, path, access }) => {
         const volume = volumes.get(volumeId);
@@ -64,6 +66,7 @@ async function describeKeys(
       madeBy: key.madeBy,
       createdAt: key.createdAt.toISOString(),
       expiresAt: key.expiresAt?.toISOString(),
+      lastUsedAt: usedAt?.toISOString(),
       revokedAt: key.revokedAt?.toISOString(),
     };
   });
@@ -71,9 +74,12 @@ async function describeKeys(
 
 export async function listKeys({ db }: Context, caller: Caller, query: KeyQuery): Promise<Page<Key>> {
   const [name = "", id = ""] = (query.cursor ?? "").split(" ");
-  const isWanted = and(sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`, query.all ? undefined : IS_ACTIVE);
-  const found = await describeKeys(db, await accountMeant(db, caller, query.account), isWanted, query.limit + 1);
-  return toPage(found, query, (last) => `${last.name} ${last.id}`);
+  const accountId = await accountMeant(db, caller, query.account);
+  const isListed = and(eq(keys.accountId, accountId), query.all ? undefined : IS_ACTIVE);
+  const isFound = hasText(query.search, keys.name, keys.accessKeyId);
+  const isWanted = and(isListed, isFound, sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`);
+  const page = toPage(await describeKeys(db, accountId, isWanted, query.limit + 1), query, (last) => `${last.name} ${last.id}`);
+  return { ...page, count: await countOf(db, query, keys, isListed, isFound) };
 }
 
 async function describeKey(db: Database, accountId: string, id: string): Promise<Key> {

@@ -27,6 +27,8 @@ export class Tally {
   readonly pulls = new Map<string, number>();
   /** By volume. */
   readonly uses = new Map<string, Use>();
+  /** The part of `uses` that was for an endpoint, by volume and endpoint with a space between. */
+  readonly endpointUses = new Map<string, Use>();
   readonly coldStarts: SumsByOrigin = new Map();
   readonly workers: Sightings = new Map();
   /** The ids of the keys that were used. */

@@ -1,6 +1,7 @@
+import { countOf, hasText } from "../search.ts";
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { ModelRef } from "../../../protocol/names.ts";
-import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
+import type { Page, SearchQuery } from "../../../protocol/wire/common.ts";
 import type { Model, Version, VersionDetail, VersionFile } from "../../../protocol/wire/models.ts";
 import { blobs } from "../../../schema/blobs.ts";
 import {
@@ -18,7 +19,9 @@ import type { Context } from "../context.ts";
 import { type Database, isoOf, only, toPage } from "../database.ts";
 import { requireAnyModel, requireModel, requireVersion, TAGS_OF_VERSION } from "./lookup.ts";
 
-export async function listModels({ db }: Context, { accountId }: Caller, page: PageQuery): Promise<Page<Model>> {
+export async function listModels({ db }: Context, { accountId }: Caller, page: SearchQuery): Promise<Page<Model>> {
+  const isListed = and(eq(models.accountId, accountId), IS_LISTED);
+  const isFound = hasText(page.search, models.name);
   const found = await db
     .select({
       name: models.name,
@@ -33,11 +36,11 @@ export async function listModels({ db }: Context, { accountId }: Caller, page: P
     })
     .from(models)
     .innerJoin(volumes, eq(volumes.id, models.homeId))
-    .where(and(eq(models.accountId, accountId), gt(models.name, page.cursor ?? ""), IS_LISTED))
+    .where(and(isListed, isFound, gt(models.name, page.cursor ?? "")))
     .orderBy(models.name)
     .limit(page.limit + 1);
   const items = found.map((model) => ({ ...model, retention: model.retention ?? undefined }));
-  return toPage(items, page, ({ name }) => name);
+  return { ...toPage(items, page, ({ name }) => name), count: await countOf(db, page, models, isListed, isFound) };
 }
 
 async function describeVersions(db: Database, model: ModelRow, where?: SQL, limit = 1): Promise<Version[]> {
@@ -61,14 +64,18 @@ export async function listVersions(
   { db }: Context,
   caller: Caller,
   name: string,
-  page: PageQuery & { deleted?: boolean },
+  page: SearchQuery & { deleted?: boolean },
 ): Promise<Page<Version>> {
   const model = await (page.deleted ? requireAnyModel : requireModel)(db, caller.accountId, name);
   const older = sql`(versions.created_at, versions.hash) <
     (select created_at, hash from versions last where model_id = ${model.id} and hash = ${page.cursor ?? ""})`;
   const state = page.deleted ? sql`delete_at > now()` : sql`delete_at is null`;
-  const found = await describeVersions(db, model, and(state, page.cursor ? older : undefined), page.limit + 1);
-  return toPage(found, page, ({ version }) => version);
+  const tagList = sql`select string_agg(name, ' ') from tags where version_id = versions.id`;
+  const labelList = sql`select string_agg(key || '=' || value, ' ') from jsonb_each_text(versions.labels)`;
+  const isFound = hasText(page.search, versions.hash, tagList, labelList);
+  const count = await countOf(db, page, versions, and(eq(versions.modelId, model.id), state), isFound);
+  const found = await describeVersions(db, model, and(state, isFound, page.cursor ? older : undefined), page.limit + 1);
+  return { ...toPage(found, page, ({ version }) => version), count };
 }
 
 /** With each publish that made it, the first one first. */
@@ -90,10 +97,13 @@ export async function listFiles(
   { db, pacer }: Context,
   caller: Caller,
   ref: ModelRef,
-  page: PageQuery,
+  page: SearchQuery,
 ): Promise<Page<VersionFile>> {
   if (page.cursor) await pacer?.turn({ files: page.limit });
   const { version } = await requireVersion(db, caller.accountId, ref);
+  const isListed = eq(versionFiles.versionId, version.id);
+  const isFound = hasText(page.search, versionFiles.path);
+  const count = await countOf(db, page, versionFiles, isListed, isFound);
   const found = await db
     .select({
       path: versionFiles.path,
@@ -106,7 +116,7 @@ export async function listFiles(
     .from(versionFiles)
     .innerJoin(blobs, eq(blobs.id, versionFiles.blobId))
     .leftJoin(weightIndexes, eq(weightIndexes.blobId, blobs.id))
-    .where(and(eq(versionFiles.versionId, version.id), gt(versionFiles.path, page.cursor ?? "")))
+    .where(and(isListed, isFound, gt(versionFiles.path, page.cursor ?? "")))
     .orderBy(versionFiles.path)
     .limit(page.limit + 1);
   const items = found.map((file) => ({
@@ -114,5 +124,5 @@ export async function listFiles(
     sha256: file.sha256 ?? undefined,
     weights: file.weights ?? undefined,
   }));
-  return toPage(items, page, ({ path }) => path);
+  return { ...toPage(items, page, ({ path }) => path), count };
 }

@@ -67,7 +67,7 @@ export async function resolveEndpoint(
     answer = await orStandby(ctx, () => fromDatabase(percent), fromStandby);
   }
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
-  countResolve(ctx, answer, isPull ? answer.plan.release : undefined);
+  countResolve(ctx, answer, isPull ? answer.plan.release : undefined, name);
   return answer.plan;
 }
 
@@ -135,7 +135,7 @@ export async function resolveModel(
       return makePlan(ctx, served.target, request, origin);
     },
   );
-  countResolve(ctx, resolved);
+  countResolve(ctx, resolved, undefined, caller.endpoint);
   return resolved.plan;
 }
 

@@ -109,11 +109,15 @@ function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   return counted;
 }
 
-export function countResolve(ctx: Context, { reads, uses }: Counted, pulledRelease?: string): void {
+/** Whatever a worker key resolves counts for its endpoint. */
+export function countResolve(ctx: Context, { reads, uses }: Counted, pulledRelease?: string, endpoint = ctx.request?.caller?.endpoint): void {
   const { tally } = ctx.memory;
   ctx.pacer?.noteResolve();
   tally.count(reads, pulledRelease);
-  for (const [volumeId, use] of uses) tally.use(volumeId, use);
+  for (const [volumeId, use] of uses) {
+    tally.use(volumeId, use);
+    if (endpoint) addUse(tally.endpointUses, `${volumeId} ${endpoint}`, use);
+  }
 }
 
 function checkHomesAreReachable({ configuration }: Context, region: Region, { homes, caches }: Target): void {

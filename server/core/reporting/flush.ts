@@ -23,7 +23,7 @@ export function flushTally(ctx: Context): Promise<void> {
 async function writeTally({ db, memory, now, log }: Context): Promise<void> {
   // They are kept for the end of an outage. Their number goes by what is served, and not by how often.
   if (memory.outage.current) return;
-  const { reads, pulls, uses, coldStarts, keys, workers } = memory.tally;
+  const { reads, pulls, uses, endpointUses, coldStarts, keys, workers } = memory.tally;
   memory.tally = new Tally();
   const heats = [...reads].map(([key, count]) => [...key.split(" "), heatOf(count, now())]);
   const newHeat = sql`
@@ -33,6 +33,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
     if (keys.size > 0) await saveKeyUses(db, keys);
     if (reads.size > 0) await saveReads(db, newHeat);
     if (uses.size > 0) await saveUse(db, uses);
+    if (endpointUses.size > 0) await saveEndpointUse(db, endpointUses);
     if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);
     await saveSightings(db, workers, now());
@@ -84,6 +85,16 @@ async function saveUse(db: Database, uses: Map<string, Use>): Promise<void> {
     .insert(usage)
     .values(values)
     .onConflictDoUpdate({ target: [usage.volumeId, usage.day], set });
+}
+
+async function saveEndpointUse(db: Database, uses: Map<string, Use>): Promise<void> {
+  const listed = [...uses].map(([key, { reads, plannedBytes }]) => [...key.split(" "), reads, plannedBytes]);
+  await db.execute(sql`
+    insert into endpoint_usage (volume_id, day, endpoint, reads, planned_bytes)
+    select (use->>0)::uuid, ${TODAY}, use->>1, (use->>2)::bigint, (use->>3)::bigint
+    from jsonb_array_elements(${asJson(listed)}) use order by 1, 3
+    on conflict (volume_id, day, endpoint) do update
+    set reads = endpoint_usage.reads + excluded.reads, planned_bytes = endpoint_usage.planned_bytes + excluded.planned_bytes`);
 }
 
 async function saveKeyUses(db: Database, keyIds: Set<string>): Promise<void> {

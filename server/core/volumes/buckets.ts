@@ -1,4 +1,4 @@
-import { ignoring, temporaryCredentials, WarmstartError } from "../../../protocol/errors.ts";
+import { ignoring, inField, temporaryCredentials, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, checkPath, withoutOuterSlashes } from "../../../protocol/paths.ts";
 import { suggest } from "../../../protocol/suggest.ts";
@@ -22,13 +22,13 @@ function open(ctx: Context, address: BucketAddress, secretAccessKey: string): Bu
   const credentials = { accessKeyId, secretAccessKey };
   const location = { bucket, prefix: asFolder(prefix), endpointUrl, region: s3Region, addressing, credentials };
   const notVirtual = whyNotVirtual(location);
-  if (notVirtual) throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.");
+  if (notVirtual) throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.").about("addressing");
   if (endpointUrl) {
     // In virtual-host style the bucket's name is part of the host that is dialled.
     const dialled = bucketUrl(location);
-    checkAddress(ctx.configuration.policy, dialled);
+    inField("endpointUrl", () => checkAddress(ctx.configuration.policy, dialled));
     const reason = ctx.bucketTransport.whyUnreachable?.(dialled);
-    if (reason) throw invalid(`The address ${dialled.origin} cannot be used: ${reason}.`, "Use the provider's name.");
+    if (reason) throw invalid(`The address ${dialled.origin} cannot be used: ${reason}.`, "Use the provider's name.").about("endpointUrl");
   }
   return new Bucket(location, ctx.bucketTransport);
 }
@@ -54,13 +54,13 @@ function invalid(message: string, hint?: string): WarmstartError {
 export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>): BucketAddress {
   const withoutScheme = typed.bucket.trim().replace(/^s3:\/\//, "");
   const [bucket = "", ...inside] = withoutScheme.split("/");
-  if (!/^\w[\w.-]{1,253}\w$/.test(bucket)) throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`);
+  if (!/^\w[\w.-]{1,253}\w$/.test(bucket)) throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`).about("bucket");
   const s3Region = typed.s3Region?.trim().toLowerCase() || "us-east-1";
   // It becomes part of a host's name.
   if (!/^[a-z0-9-]{1,40}$/.test(s3Region))
-    throw invalid(`The region ${JSON.stringify(s3Region)} is not one of S3's.`, "Write it like eu-west-1.");
+    throw invalid(`The region ${JSON.stringify(s3Region)} is not one of S3's.`, "Write it like eu-west-1.").about("s3Region");
   const prefix = [inside.join("/"), typed.prefix ?? ""].map(withoutOuterSlashes).filter(Boolean).join("/");
-  if (prefix !== "") checkPath(prefix);
+  if (prefix !== "") inField("prefix", () => checkPath(prefix));
   const endpoint = typed.endpointUrl?.trim();
   const endpointUrl = endpoint ? readEndpoint(endpoint) : undefined;
   return { bucket, prefix, endpointUrl, s3Region, addressing: typed.addressing, accessKeyId: typed.accessKeyId };
@@ -71,15 +71,15 @@ function readEndpoint(typed: string): string {
   if (url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search)) {
     return url.origin + url.pathname.replace(/\/+$/, "");
   }
-  throw invalid("The endpoint URL is not a plain http or https address.", "Write it like https://s3.example.com.");
+  throw invalid("The endpoint URL is not a plain http or https address.", "Write it like https://s3.example.com.").about("endpointUrl");
 }
 
 /** Lists the bucket and reads from it, and says what is wrong if that fails. */
 export async function tryBucket(ctx: Context, address: BucketAddress, secretAccessKey: string): Promise<BucketAddress> {
   // STS gives its keys this prefix.
-  if (address.accessKeyId.startsWith("ASIA")) throw temporaryCredentials();
+  if (address.accessKeyId.startsWith("ASIA")) throw temporaryCredentials().about("accessKeyId");
   if (!/^[!-~]+$/.test(address.accessKeyId))
-    throw invalid("The access key id has a space or another odd character in it.");
+    throw invalid("The access key id has a space or another odd character in it.").about("accessKeyId");
   const bucket = open(ctx, address, secretAccessKey);
   try {
     const { items } = await bucket.list({ prefix: "", limit: PAGE_FILES });
@@ -89,9 +89,21 @@ export async function tryBucket(ctx: Context, address: BucketAddress, secretAcce
     await readAny(bucket, objects.filter(({ size }) => size > 0).slice(0, OBJECTS_TRIED));
   } catch (error) {
     if (!(error instanceof WarmstartError)) throw error;
-    throw invalid(error.message, error.hint ?? "Nothing was saved.");
+    throw bucketInUrl(address, error) ?? invalid(error.message, error.hint ?? "Nothing was saved.").about(error.field);
   }
   return address;
+}
+
+/** Providers show a bucket's address with its name in it, and each fails in its own way when it gets the name twice. */
+function bucketInUrl({ bucket, endpointUrl }: BucketAddress, failure: WarmstartError): WarmstartError | undefined {
+  if (!endpointUrl) return undefined;
+  const { protocol, host, pathname } = new URL(endpointUrl);
+  const segments = pathname.split("/");
+  const isInHost = host.startsWith(`${bucket}.`) && ["endpointUrl", "bucket"].includes(failure.field ?? "");
+  if (!segments.includes(bucket) && !isInHost) return undefined;
+  const without = isInHost ? host.slice(bucket.length + 1) : host + segments.slice(0, segments.indexOf(bucket)).join("/");
+  const hint = `Leave it out: ${protocol}//${without}`;
+  return invalid(`The endpoint URL has the bucket's name, "${bucket}", in it.`, hint).about("endpointUrl");
 }
 
 /** Reads a byte of the first object that allows it, or throws the last one's error. */
@@ -113,5 +125,5 @@ async function checkPrefix(whole: Bucket, { bucket, prefix }: BucketAddress): Pr
     .catch(ignoring("bucket_refused"));
   const folders = (page?.items ?? []).flatMap((entry) => (typeof entry === "string" ? [entry.slice(0, -1)] : []));
   const hint = `${suggest(prefix, folders, "prefixes")} For a new one, put an object below it first.`;
-  throw invalid(`The bucket "${bucket}" has nothing under the prefix "${prefix}".`, hint);
+  throw invalid(`The bucket "${bucket}" has nothing under the prefix "${prefix}".`, hint).about("prefix");
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { eq, or, sql } from "drizzle-orm";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { inField, WarmstartError } from "../../../protocol/errors.ts";
 import { checkVolumeName, formatPlace } from "../../../protocol/places.ts";
 import { formatSize } from "../../../protocol/quantities.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeRequest } from "../../../protocol/wire/volumes.ts";
@@ -40,7 +40,7 @@ export async function createVolume(
 ): Promise<Volume> {
   const { accountId } = caller;
   requireNoScope(caller, "make volumes");
-  if (label === undefined) checkVolumeName(request.name);
+  if (label === undefined) inField("name", () => checkVolumeName(request.name));
   const storage = await storageFor(ctx, request);
   const id = randomUUID();
   await transactRecorded(ctx, accountId, async (tx) => {
@@ -60,7 +60,7 @@ async function storageFor(ctx: Context, request: VolumeRequest): Promise<Partial
     case "global":
       return { store: ctx.configuration.globalStore };
     case "network":
-      return { store: storeFor(ctx.configuration, request.region, request.tier ?? null).name, size: request.size };
+      return { store: inField("region", () => storeFor(ctx.configuration, request.region, request.tier ?? null)).name, size: request.size };
     case "external":
       return { bucket: await tryBucket(ctx, readAddress(request), request.secretAccessKey) };
   }
@@ -68,7 +68,7 @@ async function storageFor(ctx: Context, request: VolumeRequest): Promise<Partial
 
 async function checkIsFree(tx: Transaction, accountId: string, name: string): Promise<void> {
   if (await findVolume(tx, accountId, name))
-    throw new WarmstartError("conflict", `The volume "${name}" exists already.`);
+    throw new WarmstartError("conflict", `The volume "${name}" exists already.`).about("name");
 }
 
 function checkIsNotDefault({ name }: VolumeRow, done: string): void {
@@ -89,9 +89,9 @@ export async function changeVolume(
     const isRenamed = change.name !== undefined && change.name !== volume.name;
     if (isRenamed) {
       checkIsNotDefault(volume, "renamed");
-      await checkIsFree(tx, caller.accountId, checkVolumeName(change.name ?? ""));
+      await checkIsFree(tx, caller.accountId, inField("name", () => checkVolumeName(change.name ?? "")));
     }
-    if (change.size !== undefined) checkGrows(volume, change.size);
+    if (change.size !== undefined) inField("size", () => checkGrows(volume, Number(change.size)));
     const label = change.label ?? (isRenamed ? null : volume.label);
     await tx.update(volumes).set({ name: change.name, size: change.size, label }).where(eq(volumes.id, volume.id));
     if (change.size !== undefined) await offerRoom(tx, volume);
@@ -119,7 +119,7 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
   const address = await tryBucket(ctx, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
     (error: unknown) => {
       if (!(error instanceof WarmstartError)) throw error;
-      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`);
+      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`).about(error.field);
     },
   );
   await transactRecorded(ctx, caller.accountId, async (tx) => {

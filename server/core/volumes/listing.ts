@@ -1,7 +1,9 @@
+import { IS_CURRENT } from "../../../schema/endpoints.ts";
+import { countOf, hasText } from "../search.ts";
 import { and, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { VolumeKind } from "../../../protocol/names.ts";
 import { sum } from "../../../protocol/quantities.ts";
-import type { Page, PageQuery } from "../../../protocol/wire/common.ts";
+import type { Page, SearchQuery } from "../../../protocol/wire/common.ts";
 import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES, IS_CODED } from "../../../schema/blobs.ts";
 import { IS_LISTED } from "../../../schema/models.ts";
@@ -47,19 +49,21 @@ export async function showVolume(ctx: Context, { accountId }: Caller, name: stri
 export async function listVolumes(
   ctx: Context,
   { accountId }: Caller,
-  query: PageQuery,
+  query: SearchQuery,
   kind?: VolumeKind,
 ): Promise<Page<Volume>> {
+  const isListed = and(ownedBy(accountId), kind && eq(volumes.kind, kind));
+  const isFound = hasText(query.search, volumes.name, volumes.label);
   const found = await ctx.db
     .select()
     .from(volumes)
-    .where(and(ownedBy(accountId), gt(volumes.name, query.cursor ?? ""), kind && eq(volumes.kind, kind)))
+    .where(and(isListed, isFound, gt(volumes.name, query.cursor ?? "")))
     .orderBy(volumes.name)
     .limit(query.limit + 1);
   const page = toPage(found, query, ({ name }) => name);
   const items: Volume[] = [];
   for (const volume of page.items) items.push(await describeVolume(ctx, ctx.db, volume));
-  return { ...page, items };
+  return { ...page, items, count: await countOf(ctx.db, query, volumes, isListed, isFound) };
 }
 
 const MOST_MODELS = 100;
@@ -67,7 +71,8 @@ const MOST_MODELS = 100;
 type Share = Omit<VolumeContents["models"][number], "model"> & { model: string | null };
 
 /** What fills a volume. It reads the row of every copy there. */
-export async function showContents({ db }: Context, { accountId }: Caller, name: string): Promise<VolumeContents> {
+export async function showContents(ctx: Context, { accountId }: Caller, name: string): Promise<VolumeContents> {
+  const { db } = ctx;
   const volume = await requireVolume(db, accountId, name);
   const bytes = (where: SQL): SQL => sql`coalesce(sum(size) filter (where ${where}), 0)::float8`;
   const isPinned = sql`coalesce(pinned_by, '') in ('live', 'warming')`;
@@ -86,6 +91,16 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
       ) holder
       where volume_id = ${volume.id} and state in ${ACTIVE_STATES} group by model order by 2 desc, model`,
   );
+  const endpoints = await rows<VolumeContents["endpoints"][number]>(
+    db,
+    sql`
+      select e.name as endpoint, ${bytes(sql`role = 'replica'`)} as "replicaBytes", ${bytes(IS_COMPACT)} as "compactBytes"
+      from attachments a join endpoints e on e.id = a.endpoint_id, lateral (
+        select * from copies where volume_id = a.volume_id and state in ${ACTIVE_STATES} and role <> 'home' and blob_id in (
+          select blob_id from release_files where release_id in (select id from releases where endpoint_id = e.id and ${IS_CURRENT}))
+      ) cached
+      where a.volume_id = ${volume.id} group by e.name order by sum(size) desc, e.name limit ${MOST_MODELS}`,
+  );
   const total = (column: Exclude<keyof Share, "model">, of: Share[] = shares): number =>
     sum(of, (share) => share[column]);
   const models = shares.flatMap(({ model, ...share }) => (model === null ? [] : { model, ...share }));
@@ -100,6 +115,8 @@ export async function showContents({ db }: Context, { accountId }: Caller, name:
     awaitingDeletionBytes:
       (await totalsOf(db, volume.id)).awaitingDeletion + (await pieceBytesOn(db, [volume.id]))(volume.id),
     fileBytes: total("usedBytes") - total("usedBytes", models),
+    compactBytes: (await describeVolume(ctx, db, volume)).compactBytes,
+    endpoints,
     models: models.slice(0, MOST_MODELS),
     otherModelBytes: total("usedBytes", models.slice(MOST_MODELS)),
   };
