@@ -24,7 +24,8 @@ export function checked<T>({ schemaError }: Dialect, schema: z.ZodType<T>, value
   const [issue] = result.error.issues;
   const field = issue?.path.length ? abridged(issue.path.join(".")) : undefined;
   // A message that is a whole sentence was written for whoever fills in a form.
-  if (issue?.message.endsWith(".") && issue.code === "too_small") throw new WarmstartError(schemaError, issue.message).about(field);
+  if (issue?.message.endsWith(".") && issue.code === "too_small")
+    throw new WarmstartError(schemaError, issue.message).about(field);
   const message = abridged(`In the request's ${what}, ${field ? `${field}: ` : ""}${issue?.message}.`);
   throw new WarmstartError(schemaError, message, "See /v1/openapi.json.").about(field);
 }

@@ -1,12 +1,12 @@
-import { flushTally } from "../../server/core/reporting/flush.ts";
 import { z } from "zod";
 import * as wire from "../../protocol/wire/accounts.ts";
-import { PageQuery, countedPageOf, pageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, PageQuery, pageOf } from "../../protocol/wire/common.ts";
 import { createAccount } from "../../server/core/accounts/accounts.ts";
 import { listChanges } from "../../server/core/audit/listing.ts";
 import { identityOf } from "../../server/core/caller.ts";
 import { listRegions } from "../../server/core/configuration/configuration.ts";
 import { createKey, expireKey, limitKey, listKeys, revokeKey } from "../../server/core/keys/keys.ts";
+import { flushTally } from "../../server/core/reporting/flush.ts";
 import { type Route, route } from "./route.ts";
 
 export const accountRoutes: Route[] = [

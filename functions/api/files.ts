@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { MAX_BLOBS_REQUEST_BYTES } from "../../protocol/limits.ts";
-import { Text, countedPageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, Text } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/files.ts";
 import { Declined, SmallBlobs, UploadBatch, Uploads } from "../../protocol/wire/publishes.ts";
 import { commitWrite, deleteFiles, openWrite, renameFiles } from "../../server/core/files/changes.ts";

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
-import { SearchQuery, countedPageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";

@@ -1,12 +1,12 @@
-import { FindQuery, Matches } from "../../protocol/wire/search.ts";
-import { findByName } from "../../server/core/reporting/find.ts";
 import { z } from "zod";
-import { Text, countedPageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, Text } from "../../protocol/wire/common.ts";
 import { EndpointOverview, OverviewQuery } from "../../protocol/wire/endpoints.ts";
 import { ColdStartQuery, ColdStarts, PullReport, StuckList } from "../../protocol/wire/monitoring.ts";
+import { FindQuery, Matches } from "../../protocol/wire/search.ts";
 import { showOverview } from "../../server/core/endpoints/status.ts";
 import { endpointMeant } from "../../server/core/plans/resolve.ts";
 import { acceptReport, showColdStarts } from "../../server/core/reporting/cold-starts.ts";
+import { findByName } from "../../server/core/reporting/find.ts";
 import { listStuck } from "../../server/core/reporting/stuck.ts";
 import { type Route, route } from "./route.ts";
 

@@ -1,4 +1,4 @@
-import { SearchQuery, countedPageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery } from "../../protocol/wire/common.ts";
 import { Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import { showUsage } from "../../server/core/reporting/usage.ts";

@@ -2,7 +2,10 @@ import { z } from "zod";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS } from "../names.ts";
 import { Bytes, named, Strings, Text, Time } from "./common.ts";
 
-export const BucketKey = z.strictObject({ accessKeyId: Text.trim().min(1, "The access key id is blank."), secretAccessKey: Text.trim().min(1, "The secret access key is blank.") });
+export const BucketKey = z.strictObject({
+  accessKeyId: Text.trim().min(1, "The access key id is blank."),
+  secretAccessKey: Text.trim().min(1, "The secret access key is blank."),
+});
 export type BucketKey = z.infer<typeof BucketKey>;
 
 const Addressing = z.enum(ADDRESSINGS).optional().describe("Left out, virtual for AWS and path for others");

@@ -29,10 +29,16 @@ const MOST_HELD_BYTES = CHUNK_BYTES;
 
 /** What the system, OpenSSL and the SDK say of an address, in words for whoever typed it. */
 const PLAIN_REASONS: [RegExp, string][] = [
-  [/wrong version number|packet length too long/i, "that server does not speak HTTPS. Write http:// in place of https://"],
+  [
+    /wrong version number|packet length too long/i,
+    "that server does not speak HTTPS. Write http:// in place of https://",
+  ],
   [/ENOTFOUND/, "no host has that name"],
   [/ECONNREFUSED/, "nothing listens at that address and port (ECONNREFUSED)"],
-  [/self.signed certificate|unable to verify|unable to get local issuer/i, "its certificate is not from an authority that the service trusts"],
+  [
+    /self.signed certificate|unable to verify|unable to get local issuer/i,
+    "its certificate is not from an authority that the service trusts",
+  ],
   [/SSL routines/, "no secure connection could be agreed with that server"],
   [/Deserialization error|^it answered 404 /, "that address does not answer as an S3 service does"],
 ];
@@ -147,21 +153,29 @@ export class Bucket extends S3Access<S3Location<S3Credentials>> {
   protected unreachable(reason: string): WarmstartError {
     const { bucket, endpointUrl = "AWS" } = this.location;
     const plain = PLAIN_REASONS.find(([pattern]) => pattern.test(reason))?.[1];
-    return new WarmstartError("bucket_failed", `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${plain ?? reason}.`).about("endpointUrl");
+    return new WarmstartError(
+      "bucket_failed",
+      `The bucket "${bucket}" at ${endpointUrl} cannot be used: ${plain ?? reason}.`,
+    ).about("endpointUrl");
   }
 
   protected refusal(status: number, code: string, path?: string): WarmstartError {
     const { bucket, region, credentials } = this.location;
-    const refused = (field: string, message: string): WarmstartError => new WarmstartError("bucket_refused", message).about(field);
+    const refused = (field: string, message: string): WarmstartError =>
+      new WarmstartError("bucket_refused", message).about(field);
     const named = `The bucket "${bucket}"`;
     const object = `The object ${this.addressOf(path ?? "")}`;
     const key = `the access key ${credentials.accessKeyId}`;
     if (code === "NoSuchBucket") return refused("bucket", `There is no bucket "${bucket}".`);
     if (code === "InvalidAccessKeyId") return refused("accessKeyId", `The provider does not know ${key}.`);
     if (code === "SignatureDoesNotMatch") return refused("secretAccessKey", `The secret is not the one for ${key}.`);
-    if (WRONG_REGION.test(code)) return refused("s3Region", `The region "${region}" is not the one that "${bucket}" is in.`);
+    if (WRONG_REGION.test(code))
+      return refused("s3Region", `The region "${region}" is not the one that "${bucket}" is in.`);
     if (NEEDS_VIRTUAL_HOST.test(code))
-      return refused("addressing", `The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`);
+      return refused(
+        "addressing",
+        `The provider takes only virtual-host style: register "${bucket}" with --addressing virtual.`,
+      );
     if (status === 501 || code === "NotImplemented")
       return new NotImplemented("bucket_failed", this.unreachable(`it answered ${status} ${code}`).message);
     if (code === "NoSuchUpload") return new WarmstartError("not_found", `${named} has no such upload.`);

@@ -117,7 +117,11 @@ export abstract class S3Access<Location extends S3Location = S3Location> {
     let token = cursor && checked(cursor);
     do {
       const start = token ? { ContinuationToken: token } : { StartAfter: after ? this.object(after).Key : undefined };
-      const page = await this.call(new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }), undefined, this.lookUpMs);
+      const page = await this.call(
+        new sdk.ListObjectsV2Command({ Bucket, Prefix, ...options, ...start }),
+        undefined,
+        this.lookUpMs,
+      );
       token = page.IsTruncated ? checked(page.NextContinuationToken) : undefined;
       yield { ...page, NextContinuationToken: token };
     } while (token);

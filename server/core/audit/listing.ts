@@ -1,4 +1,3 @@
-import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
 import { and, desc, eq, gte, lt, or, type SQL, sql } from "drizzle-orm";
 import type { AuditEntry, AuditQuery } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
@@ -7,6 +6,7 @@ import { accountMeant } from "../accounts/accounts.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { fromNow, mapPage, toPage } from "../database.ts";
+import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
 
 /** A model's name finds its tags and versions too, and a place all that is below it. */
 function isAbout(typed: string): SQL | undefined {

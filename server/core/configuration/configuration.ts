@@ -82,5 +82,7 @@ export function storeFor(configuration: Configuration, typed: string, chosen: Ti
   const store = [...configuration.stores.values()].find((store) => store.region === name && store.tier === tier);
   if (store) return store;
   const hint = tiers[0] ? `Use --tier ${tiers[0]}.` : `Its workers read from ${near.join(", ")}: deploy there.`;
-  throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint).about(tiers[0] ? "tier" : "region");
+  throw new WarmstartError("invalid", `The region ${name} has no ${tier ? `${tier} ` : ""}store.`, hint).about(
+    tiers[0] ? "tier" : "region",
+  );
 }

@@ -1,6 +1,5 @@
 // What the API shows of endpoints: the overview, with where workers may run, recent pulls and damaged files.
 
-import { countOf, hasText } from "../search.ts";
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Page, PageQuery, SearchQuery } from "../../../protocol/wire/common.ts";
@@ -15,6 +14,7 @@ import { pollExternalCopies } from "../copies/objects.ts";
 import { type Home, homeOutOfReach, homesOf } from "../copies/routing.ts";
 import { asJson, type Database, fromNow, isAnyOf, only, rows, toPage } from "../database.ts";
 import { ANSWER_WAITS_MS, awaitJobsRecords } from "../records/writing.ts";
+import { countOf, hasText } from "../search.ts";
 import { compareSides } from "./cold-start-figures.ts";
 import { compactStatusOf, deltaStatusOf } from "./compact-status.ts";
 import { describeRelease, overviewsOf } from "./overview.ts";

@@ -1,8 +1,7 @@
 // Lists files by prefix, as S3 does.
 
-import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
-import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { type SQL, sql } from "drizzle-orm";
+import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, checkPath, isKey, withoutOuterSlashes } from "../../../protocol/paths.ts";
 import { formatPlace } from "../../../protocol/places.ts";
 import type { Count, Page } from "../../../protocol/wire/common.ts";
@@ -13,6 +12,7 @@ import { volumeFor } from "../accounts/grants.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, mapPage, rows, toPage } from "../database.ts";
+import { countOf, hasText, MOST_SEARCHED } from "../search.ts";
 import { bucketOf } from "../volumes/buckets.ts";
 import { asFile, type FileFacts, fileAt, filesOn } from "./lookup.ts";
 
@@ -62,7 +62,9 @@ async function searchOn(ctx: Context, volume: VolumeRow, listing: Listing, text:
   const { prefix, cursor } = listing;
   if (volume.kind === "external") {
     const page = await listOn(ctx, volume, { prefix, cursor, limit: PAGE_FILES });
-    const items = page.items.filter((entry) => pathOfEntry(entry).slice(prefix.length).toLowerCase().includes(text.toLowerCase()));
+    const items = page.items.filter((entry) =>
+      pathOfEntry(entry).slice(prefix.length).toLowerCase().includes(text.toLowerCase()),
+    );
     return { ...page, items };
   }
   const ahead = sql`
@@ -75,7 +77,13 @@ async function searchOn(ctx: Context, volume: VolumeRow, listing: Listing, text:
 }
 
 /** A folder's entries are counted by listing them, so only as far as one full page goes. */
-async function countOn(ctx: Context, volume: VolumeRow, listing: Listing, query: ListQuery, page: EntryPage): Promise<Count | undefined> {
+async function countOn(
+  ctx: Context,
+  volume: VolumeRow,
+  listing: Listing,
+  query: ListQuery,
+  page: EntryPage,
+): Promise<Count | undefined> {
   const { prefix, delimiter, cursor } = listing;
   const { search } = query;
   if (volume.kind !== "external" && (search || !delimiter)) {
@@ -86,7 +94,10 @@ async function countOn(ctx: Context, volume: VolumeRow, listing: Listing, query:
   const isWhole = !cursor && (search || !page.cursor);
   const first = isWhole ? page : await (search ? searchOn(ctx, volume, whole, search) : listOn(ctx, volume, whole));
   // A folder's own marker is not in it.
-  return { total: first.items.filter((entry) => pathOfEntry(entry) !== prefix).length, more: first.cursor !== undefined };
+  return {
+    total: first.items.filter((entry) => pathOfEntry(entry) !== prefix).length,
+    more: first.cursor !== undefined,
+  };
 }
 
 /** What is at a path, and the kind of volume that it is on. */

@@ -1,4 +1,3 @@
-import { countOf, hasText } from "../search.ts";
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -22,6 +21,7 @@ import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, type Transaction, toPage } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
+import { countOf, hasText } from "../search.ts";
 import { currentCaller, hashOf, OPERATOR } from "./authentication.ts";
 
 const STATE = sql<Key["state"]>`
@@ -78,7 +78,11 @@ export async function listKeys({ db }: Context, caller: Caller, query: KeyQuery)
   const isListed = and(eq(keys.accountId, accountId), query.all ? undefined : IS_ACTIVE);
   const isFound = hasText(query.search, keys.name, keys.accessKeyId);
   const isWanted = and(isListed, isFound, sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`);
-  const page = toPage(await describeKeys(db, accountId, isWanted, query.limit + 1), query, (last) => `${last.name} ${last.id}`);
+  const page = toPage(
+    await describeKeys(db, accountId, isWanted, query.limit + 1),
+    query,
+    (last) => `${last.name} ${last.id}`,
+  );
   return { ...page, count: await countOf(db, query, keys, isListed, isFound) };
 }
 

@@ -1,4 +1,3 @@
-import { countOf, hasText } from "../search.ts";
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { ModelRef } from "../../../protocol/names.ts";
 import type { Page, SearchQuery } from "../../../protocol/wire/common.ts";
@@ -17,6 +16,7 @@ import { volumes } from "../../../schema/volumes.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, isoOf, only, toPage } from "../database.ts";
+import { countOf, hasText } from "../search.ts";
 import { requireAnyModel, requireModel, requireVersion, TAGS_OF_VERSION } from "./lookup.ts";
 
 export async function listModels({ db }: Context, { accountId }: Caller, page: SearchQuery): Promise<Page<Model>> {

@@ -110,7 +110,12 @@ function countsOf(files: Routed[], cache: Cache | undefined): Counted {
 }
 
 /** Whatever a worker key resolves counts for its endpoint. */
-export function countResolve(ctx: Context, { reads, uses }: Counted, pulledRelease?: string, endpoint = ctx.request?.caller?.endpoint): void {
+export function countResolve(
+  ctx: Context,
+  { reads, uses }: Counted,
+  pulledRelease?: string,
+  endpoint = ctx.request?.caller?.endpoint,
+): void {
   const { tally } = ctx.memory;
   ctx.pacer?.noteResolve();
   tally.count(reads, pulledRelease);

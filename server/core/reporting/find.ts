@@ -15,13 +15,19 @@ export async function findByName({ db }: Context, { accountId }: Caller, query: 
     ["model", sql`select name from models where ${isOwn} and ${IS_LISTED}`],
     ["endpoint", sql`select name from endpoints where ${isOwn}`],
     ["volume", sql`select name from volumes where ${isOwn} and deleted_at is null`],
-    ["file", sql`
+    [
+      "file",
+      sql`
       select path as name, v.name as volume from volumes v join volume_files on volume_id = v.id
-      where ${isOwn} and deleted_at is null and path not like '%/'`],
-    ["file", sql`
+      where ${isOwn} and deleted_at is null and path not like '%/'`,
+    ],
+    [
+      "file",
+      sql`
       select path as name, m.name as model, v.hash as version from models m, lateral (
         select id, hash from versions where model_id = m.id and delete_at is null order by created_at desc limit 1
-      ) v join version_files on version_id = v.id where ${isOwn} and kind <> 'folder'`],
+      ) v join version_files on version_id = v.id where ${isOwn} and kind <> 'folder'`,
+    ],
   ];
   const matches: Matches = { items: [], more: false };
   for (const [kind, list] of lists) {

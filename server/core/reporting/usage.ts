@@ -1,5 +1,5 @@
-import { groupBy } from "../../../protocol/batches.ts";
 import { and, eq, gte, type SQL, type SQLWrapper, sql } from "drizzle-orm";
+import { groupBy } from "../../../protocol/batches.ts";
 import type { VolumeKind } from "../../../protocol/names.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { EndpointUsage, Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
@@ -29,7 +29,10 @@ const ESTIMATES = {
   storedBytes: "A day's peak is of samples taken every hour, and when usage is asked for.",
 };
 
-function costOf(rate: Rate | undefined, { storedBytes, reads, writes, plannedBytes }: Pick<UsageRow, "storedBytes" | "reads" | "writes" | "plannedBytes">): number {
+function costOf(
+  rate: Rate | undefined,
+  { storedBytes, reads, writes, plannedBytes }: Pick<UsageRow, "storedBytes" | "reads" | "writes" | "plannedBytes">,
+): number {
   if (!rate) return 0;
   const byBytes = (storedBytes * rate.stored_gb_month) / DAYS_PER_MONTH + plannedBytes * rate.planned_gb;
   return byBytes / 1e9 + (reads * rate.thousand_reads + writes * rate.thousand_writes) / 1000;
@@ -44,7 +47,12 @@ type Sums = Omit<EndpointUsage, "endpoint">;
 
 function sumsOf(parts: Sums[]): Sums {
   const of = (name: keyof Sums): number => sum(parts, (part) => part[name]);
-  return { readRequests: of("readRequests"), writeRequests: of("writeRequests"), plannedBytes: of("plannedBytes"), cost: of("cost") };
+  return {
+    readRequests: of("readRequests"),
+    writeRequests: of("writeRequests"),
+    plannedBytes: of("plannedBytes"),
+    cost: of("cost"),
+  };
 }
 
 function rateOf({ configuration }: Context, { kind, store }: VolumeRow): Rate | undefined {
@@ -124,7 +132,12 @@ export async function showUsage(ctx: Context, caller: Caller, query: UsageQuery)
   };
   const attributed = sumsOf(endpoints);
   const left = (name: keyof Sums): number => Math.max(0, total[name] - attributed[name]);
-  const rest = { readRequests: left("readRequests"), writeRequests: left("writeRequests"), plannedBytes: left("plannedBytes"), cost: left("cost") };
+  const rest = {
+    readRequests: left("readRequests"),
+    writeRequests: left("writeRequests"),
+    plannedBytes: left("plannedBytes"),
+    cost: left("cost"),
+  };
   const currency = configuration.rates?.currency;
   return { account, currency, days, volumes: byVolume, endpoints: [...endpoints, rest], total, estimates: ESTIMATES };
 }

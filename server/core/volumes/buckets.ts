@@ -22,13 +22,17 @@ function open(ctx: Context, address: BucketAddress, secretAccessKey: string): Bu
   const credentials = { accessKeyId, secretAccessKey };
   const location = { bucket, prefix: asFolder(prefix), endpointUrl, region: s3Region, addressing, credentials };
   const notVirtual = whyNotVirtual(location);
-  if (notVirtual) throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.").about("addressing");
+  if (notVirtual)
+    throw invalid(`Virtual-host style cannot be used: ${notVirtual}.`, "Use --addressing path.").about("addressing");
   if (endpointUrl) {
     // In virtual-host style the bucket's name is part of the host that is dialled.
     const dialled = bucketUrl(location);
     inField("endpointUrl", () => checkAddress(ctx.configuration.policy, dialled));
     const reason = ctx.bucketTransport.whyUnreachable?.(dialled);
-    if (reason) throw invalid(`The address ${dialled.origin} cannot be used: ${reason}.`, "Use the provider's name.").about("endpointUrl");
+    if (reason)
+      throw invalid(`The address ${dialled.origin} cannot be used: ${reason}.`, "Use the provider's name.").about(
+        "endpointUrl",
+      );
   }
   return new Bucket(location, ctx.bucketTransport);
 }
@@ -54,11 +58,14 @@ function invalid(message: string, hint?: string): WarmstartError {
 export function readAddress(typed: Extract<VolumeRequest, { kind: "external" }>): BucketAddress {
   const withoutScheme = typed.bucket.trim().replace(/^s3:\/\//, "");
   const [bucket = "", ...inside] = withoutScheme.split("/");
-  if (!/^\w[\w.-]{1,253}\w$/.test(bucket)) throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`).about("bucket");
+  if (!/^\w[\w.-]{1,253}\w$/.test(bucket))
+    throw invalid(`${JSON.stringify(typed.bucket)} is not a bucket's name.`).about("bucket");
   const s3Region = typed.s3Region?.trim().toLowerCase() || "us-east-1";
   // It becomes part of a host's name.
   if (!/^[a-z0-9-]{1,40}$/.test(s3Region))
-    throw invalid(`The region ${JSON.stringify(s3Region)} is not one of S3's.`, "Write it like eu-west-1.").about("s3Region");
+    throw invalid(`The region ${JSON.stringify(s3Region)} is not one of S3's.`, "Write it like eu-west-1.").about(
+      "s3Region",
+    );
   const prefix = [inside.join("/"), typed.prefix ?? ""].map(withoutOuterSlashes).filter(Boolean).join("/");
   if (prefix !== "") inField("prefix", () => checkPath(prefix));
   const endpoint = typed.endpointUrl?.trim();
@@ -71,7 +78,10 @@ function readEndpoint(typed: string): string {
   if (url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search)) {
     return url.origin + url.pathname.replace(/\/+$/, "");
   }
-  throw invalid("The endpoint URL is not a plain http or https address.", "Write it like https://s3.example.com.").about("endpointUrl");
+  throw invalid(
+    "The endpoint URL is not a plain http or https address.",
+    "Write it like https://s3.example.com.",
+  ).about("endpointUrl");
 }
 
 /** Lists the bucket and reads from it, and says what is wrong if that fails. */
@@ -101,7 +111,9 @@ function bucketInUrl({ bucket, endpointUrl }: BucketAddress, failure: WarmstartE
   const segments = pathname.split("/");
   const isInHost = host.startsWith(`${bucket}.`) && ["endpointUrl", "bucket"].includes(failure.field ?? "");
   if (!segments.includes(bucket) && !isInHost) return undefined;
-  const without = isInHost ? host.slice(bucket.length + 1) : host + segments.slice(0, segments.indexOf(bucket)).join("/");
+  const without = isInHost
+    ? host.slice(bucket.length + 1)
+    : host + segments.slice(0, segments.indexOf(bucket)).join("/");
   const hint = `Leave it out: ${protocol}//${without}`;
   return invalid(`The endpoint URL has the bucket's name, "${bucket}", in it.`, hint).about("endpointUrl");
 }

@@ -60,7 +60,10 @@ async function storageFor(ctx: Context, request: VolumeRequest): Promise<Partial
     case "global":
       return { store: ctx.configuration.globalStore };
     case "network":
-      return { store: inField("region", () => storeFor(ctx.configuration, request.region, request.tier ?? null)).name, size: request.size };
+      return {
+        store: inField("region", () => storeFor(ctx.configuration, request.region, request.tier ?? null)).name,
+        size: request.size,
+      };
     case "external":
       return { bucket: await tryBucket(ctx, readAddress(request), request.secretAccessKey) };
   }
@@ -89,7 +92,11 @@ export async function changeVolume(
     const isRenamed = change.name !== undefined && change.name !== volume.name;
     if (isRenamed) {
       checkIsNotDefault(volume, "renamed");
-      await checkIsFree(tx, caller.accountId, inField("name", () => checkVolumeName(change.name ?? "")));
+      await checkIsFree(
+        tx,
+        caller.accountId,
+        inField("name", () => checkVolumeName(change.name ?? "")),
+      );
     }
     if (change.size !== undefined) inField("size", () => checkGrows(volume, Number(change.size)));
     const label = change.label ?? (isRenamed ? null : volume.label);
@@ -119,7 +126,9 @@ export async function rotateKey(ctx: Context, caller: Caller, name: string, key:
   const address = await tryBucket(ctx, { ...bucket, accessKeyId: key.accessKeyId }, key.secretAccessKey).catch(
     (error: unknown) => {
       if (!(error instanceof WarmstartError)) throw error;
-      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`).about(error.field);
+      throw new WarmstartError(error.code, error.message, `The volume keeps its old key, ${bucket.accessKeyId}.`).about(
+        error.field,
+      );
     },
   );
   await transactRecorded(ctx, caller.accountId, async (tx) => {

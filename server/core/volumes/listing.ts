@@ -1,11 +1,10 @@
-import { IS_CURRENT } from "../../../schema/endpoints.ts";
-import { countOf, hasText } from "../search.ts";
 import { and, eq, gt, type SQL, sql } from "drizzle-orm";
 import type { VolumeKind } from "../../../protocol/names.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type { Page, SearchQuery } from "../../../protocol/wire/common.ts";
 import type { Volume, VolumeContents } from "../../../protocol/wire/volumes.ts";
 import { ACTIVE_STATES, IS_CODED } from "../../../schema/blobs.ts";
+import { IS_CURRENT } from "../../../schema/endpoints.ts";
 import { IS_LISTED } from "../../../schema/models.ts";
 import { type VolumeRow, volumes } from "../../../schema/volumes.ts";
 import { ownedBy, requireVolume } from "../accounts/volumes.ts";
@@ -13,6 +12,7 @@ import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { pieceBytesOn } from "../copies/pieces.ts";
 import { type Database, only, rows, toPage } from "../database.ts";
+import { countOf, hasText } from "../search.ts";
 import { totalOf, totalsOf } from "./capacity.ts";
 
 export async function describeVolume({ configuration }: Context, db: Database, volume: VolumeRow): Promise<Volume> {
@@ -94,7 +94,7 @@ export async function showContents(ctx: Context, { accountId }: Caller, name: st
   const endpoints = await rows<VolumeContents["endpoints"][number]>(
     db,
     sql`
-      select e.name as endpoint, ${bytes(sql`role = 'replica'`)} as "replicaBytes", ${bytes(IS_COMPACT)} as "compactBytes"
+      select e.name as endpoint, ${bytes(sql`role = 'replica'`)} as "replicaBytes", ${bytes(IS_CODED)} as "compactBytes"
       from attachments a join endpoints e on e.id = a.endpoint_id, lateral (
         select * from copies where volume_id = a.volume_id and state in ${ACTIVE_STATES} and role <> 'home' and blob_id in (
           select blob_id from release_files where release_id in (select id from releases where endpoint_id = e.id and ${IS_CURRENT}))
