@@ -1,4 +1,4 @@
-/** Every way in which Warmstart says no. The last three arise only in a client. */
+/** Every way in which Warmstart says no. The last five arise only in a client. */
 export const ERRORS = {
   invalid: { status: 400, title: "Invalid request" },
   bad_source: { status: 400, title: "Cannot be published" },
@@ -27,6 +27,8 @@ export const ERRORS = {
   internal: { status: 500, title: "Internal error" },
   bad_configuration: { status: 500, title: "Bad configuration" },
 
+  wrong_call: { status: 400, title: "The command was called wrongly" },
+  checks_failed: { status: 500, title: "The command found something wrong" },
   transfer_failed: { status: 502, title: "Transfer failed" },
   disk_full: { status: 507, title: "Not enough disk space" },
   rollout_failed: { status: 409, title: "Rollout did not finish" },
@@ -42,6 +44,7 @@ export interface Problem {
   code: ErrorCode;
   hint?: string;
   field?: string;
+  done?: Record<string, unknown>;
 }
 
 /** An error meant for a person: the message says what failed, and the hint what to do. */
@@ -49,6 +52,8 @@ export class WarmstartError extends Error {
   override readonly name = "WarmstartError";
   /** The field of the request that is wrong, for a form to mark. */
   declare field?: string;
+  /** What was done before the failure and stays done, such as the `version` of a publish whose tag did not move. */
+  declare done?: Record<string, unknown>;
 
   constructor(
     readonly code: ErrorCode,
@@ -63,8 +68,13 @@ export class WarmstartError extends Error {
     return this;
   }
 
+  after(done: object | undefined): this {
+    if (done) this.done = { ...done, ...this.done };
+    return this;
+  }
+
   toProblem(): Problem {
-    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint, field: this.field };
+    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint, field: this.field, done: this.done };
   }
 }
 

@@ -73,6 +73,9 @@ export const ModelRecord = z.object({
   manifest: z.object({ version: z.string(), pages: z.array(Digest) }).optional(),
   /** Also for a publish: who made it, and its own labels. Release 0.1 did not record these. */
   publish: RecordedPublish.optional(),
+  /** For a rename: the name that earlier records know this model by. */
+  renamedFrom: z.string().optional(),
+  formerNames: z.array(z.string()).optional(),
 });
 export type ModelRecord = z.infer<typeof ModelRecord>;
 

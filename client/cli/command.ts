@@ -1,4 +1,5 @@
 // What every command is built from: commander's own class, with the flags that several share and a way to run.
+import { asFailure } from "./failure.ts";
 import { Command } from "commander";
 import { Warmstart } from "../library/warmstart.ts";
 import { duration, nonEmpty, oneOf, repeated } from "./flags.ts";
@@ -15,6 +16,8 @@ export class Invocation {
   readonly view = new ProgressView(process.stderr);
   /** The flags that every command has. */
   readonly globals: { json?: boolean; url?: string; key?: string };
+  /** What the command has changed so far, which its error tells of if it then fails. */
+  done?: object;
   #client?: Warmstart;
 
   constructor(readonly command: Command) {
@@ -49,7 +52,12 @@ export class CliCommand extends Command {
 
   /** After the invocation, `action` gets the command's arguments, and then its flags. */
   run<Inputs extends unknown[]>(action: (call: Invocation, ...inputs: Inputs) => Promise<void>): this {
-    return this.action((...inputs) => action(new Invocation(this), ...(inputs as Inputs)));
+    return this.action((...inputs) => {
+      const call = new Invocation(this);
+      return action(call, ...(inputs as Inputs)).catch((error: unknown) => {
+        throw call.done ? asFailure(error).after(call.done) : error;
+      });
+    });
   }
 
   /** A flag whose values make a list. */

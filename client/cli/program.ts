@@ -1,3 +1,5 @@
+import { addSearch } from "./commands/search.ts";
+import { addUsage } from "./commands/usage.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { CliCommand } from "./command.ts";
 import { addAccess, addAudit } from "./commands/access.ts";
@@ -16,7 +18,7 @@ import { addCache, addPull } from "./commands/pull.ts";
 import { addService } from "./commands/service.ts";
 import { addStatus } from "./commands/status.ts";
 import { addUpkeep } from "./commands/upkeep.ts";
-import { addUsage, addVolume } from "./commands/volume.ts";
+import { addVolume } from "./commands/volume.ts";
 import { addCompletion } from "./completion/complete.ts";
 import { styleHelp } from "./help.ts";
 import { explainWrongCalls } from "./wrong-calls.ts";
@@ -36,7 +38,7 @@ const GROUPS = {
     addBench,
     addInitContainer,
   ],
-  "Volumes and files:": [addVolume, addFiles, addAdvise, addUsage],
+  "Volumes and files:": [addVolume, addFiles, addSearch, addAdvise, addUsage],
   "Access and setup:": [addAccess, addKey, addAudit, addCompletion],
   "The service:": [addDemo, addService, addUpkeep],
 };

@@ -33,10 +33,12 @@ export function describeRollout({ name, live, next, canary, regions, lazy }: End
 
 /** Waits for the rollouts if the flags say so, and gives a line about each. */
 export async function followRollouts(
-  { client, view }: Invocation,
+  call: Invocation,
   rollouts: Rollout[],
   flags: WaitFlags,
 ): Promise<string[]> {
+  const { client, view } = call;
+  call.done ??= { rollouts };
   const deadline = performance.now() + (flags.timeout ?? Number.POSITIVE_INFINITY);
   const lines: string[] = [];
   for (const rollout of rollouts) {
@@ -126,8 +128,9 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
       region.awaitingDeletionBytes > 0 ? `and ${formatSize(region.awaitingDeletionBytes)} awaiting deletion` : "",
     ]),
   ];
-  const problems = regions.flatMap(({ region, live, next }) => {
+  const problems = regions.flatMap(({ region, live, next, storeProblem }) => {
     const problem = next?.problem ?? live.problem;
+    if (storeProblem && !problem) return [`${region} is down, so its workers read from elsewhere: ${storeProblem}`];
     if (problem) return [`${region} is held: ${problem}`];
     return next?.waiting ? [`${region} waits its turn: ${next.waiting}`] : [];
   });

@@ -1,7 +1,7 @@
 // Says what is wrong with a call in the form that every other error has: a sentence, and then a hint.
 import type { Command } from "commander";
 import { usageOf } from "./help.ts";
-import { printable } from "./text.ts";
+import { WarmstartError } from "../../protocol/errors.ts";
 
 /** Commander's messages, which it has no way to set. python/warmstart/cli/flags.py says the same things. */
 const REWORDINGS: [RegExp, string][] = [
@@ -38,9 +38,9 @@ function hintFor(command: Command, message: string): string {
 /** To be called once all commands are added. It also covers what they pass to `command.error`. */
 export function explainWrongCalls(command: Command): void {
   command.configureOutput({
-    outputError(text, write) {
+    outputError(text) {
       const message = reworded(text);
-      write(`error: ${printable(message)}\nhint: ${hintFor(command, message)}\n`);
+      throw new WarmstartError("wrong_call", message, hintFor(command, message));
     },
   });
   command.commands.forEach(explainWrongCalls);

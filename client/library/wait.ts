@@ -33,7 +33,13 @@ function displaced(name: string, release: string, { live, next, rolledBack }: En
 }
 
 /** Waits until a release is live, or the canary, and, as far as its endpoint keeps it so, warm in every region. */
-export async function waitForRollout(
+export function waitForRollout(api: Api, rollout: Rollout, options: WaitOptions): Promise<Endpoint> {
+  return watchRollout(api, rollout, options).catch((error: unknown) => {
+    throw error instanceof WarmstartError ? error.after({ endpoint: rollout.endpoint, release: rollout.release }) : error;
+  });
+}
+
+async function watchRollout(
   api: Api,
   { endpoint: name, release, rolledBackFrom }: Rollout,
   options: WaitOptions,
@@ -61,7 +67,7 @@ export async function waitForRollout(
         "rollout_failed",
         `"${name}" cannot be warmed in ${stuck.region}. ${stuck.problem}`,
         meanwhile,
-      );
+      ).after({ held: true });
     if (isOutOfTime) {
       const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
       throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);

@@ -1,3 +1,4 @@
+import type { Matches } from "../../protocol/wire/search.ts";
 import { checkIsNoSecret } from "../../protocol/keys.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import type * as accounts from "../../protocol/wire/accounts.ts";
@@ -78,8 +79,8 @@ export class Warmstart {
     return publish(this.#api, source, model, { ...options, hubToken });
   }
 
-  listModels(): Promise<models.Model[]> {
-    return this.#api.list("/models");
+  listModels({ search }: { search?: string } = {}): Promise<models.Model[]> {
+    return this.#api.list(`/models${queryOf({ search })}`);
   }
 
   /** With `deleted`, the versions that can still be restored. */
@@ -109,9 +110,19 @@ export class Warmstart {
     return this.#api.call("POST", at`/models/${ref}/restore`, { once: true });
   }
 
-  /** Sets the rule by which old versions are deleted. `null` keeps them all. */
-  retain(model: string, retention: models.Retention | null): Promise<models.ModelChange> {
-    const path = at`/models/${model}/retention`;
+  /** Its versions, tags and settings go with it, and endpoints go on serving it. */
+  renameModel(model: string, name: string): Promise<models.ModelRename> {
+    return this.#api.call("POST", at`/models/${model}/rename`, { body: { name }, once: true });
+  }
+
+  /** Models, endpoints, volumes and files that have this text in their names. */
+  search(search: string, { limit }: { limit?: number } = {}): Promise<Matches> {
+    return this.#api.call("GET", `/search${queryOf({ search, limit })}`);
+  }
+
+  /** Sets the rule by which old versions are deleted. `null` keeps them all. `dryRun` only says what would go. */
+  retain(model: string, retention: models.Retention | null, { dryRun }: { dryRun?: boolean } = {}): Promise<models.ModelChange> {
+    const path = at`/models/${model}/retention` + queryOf({ dryRun });
     return retention ? this.#api.call("PUT", path, { body: retention }) : this.#api.call("DELETE", path);
   }
 

@@ -1,3 +1,4 @@
+import { renameModel } from "../../server/core/models/rename.ts";
 import { z } from "zod";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
@@ -56,16 +57,24 @@ export const modelRoutes: Route[] = [
     reply: wire.ModelChange,
     handle: ({ ctx, caller, params }) => restoreModel(ctx, caller, parseSubject(params.ref)),
   }),
+  route("POST /models/{ref}/rename", "write", {
+    summary: "Give a model another name, with its history",
+    body: wire.ModelRenameRequest,
+    reply: wire.ModelRename,
+    handle: ({ ctx, caller, params, body }) => renameModel(ctx, caller, params.ref, body.name),
+  }),
   route("PUT /models/{ref}/retention", "write", {
     summary: "Set the rule by which a model's old versions are deleted, and apply it",
+    query: wire.RetentionQuery,
     body: wire.Retention,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params, body }) => setRetention(ctx, caller, params.ref, body),
+    handle: ({ ctx, caller, params, query, body }) => setRetention(ctx, caller, params.ref, body, query.dryRun),
   }),
   route("DELETE /models/{ref}/retention", "write", {
     summary: "Keep all of a model's versions from now on",
+    query: wire.RetentionQuery,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params }) => setRetention(ctx, caller, params.ref, null),
+    handle: ({ ctx, caller, params, query }) => setRetention(ctx, caller, params.ref, null, query.dryRun),
   }),
   route("PUT /models/{ref}/protection", "write", {
     summary: "Refuse every deletion of a model or its versions",

@@ -81,6 +81,7 @@ export const ProblemBody = named("Problem", {
   code: z.string(),
   hint: z.string().optional(),
   field: z.string().optional().describe("The field of the request that is wrong, where one is"),
+  done: z.record(z.string(), z.unknown()).optional().describe("What was done before the failure, and stays done"),
 });
 
 /** The longest that a host's name can be. */

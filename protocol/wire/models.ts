@@ -85,3 +85,17 @@ export type ModelChange = z.infer<typeof ModelChange>;
 
 export const Protection = z.object({ model: z.string(), protected: z.boolean() });
 export type Protection = z.infer<typeof Protection>;
+
+export const RetentionQuery = z.object({
+  dryRun: z.stringbool().optional().describe("Say what would be deleted, and change nothing"),
+});
+
+export const ModelRenameRequest = z.strictObject({ name: Text });
+
+export const ModelRename = z.object({
+  model: z.string(),
+  from: z.string(),
+  endpoints: Strings.describe("Those whose mounts, releases or allowed models now have the new name"),
+  keys: Strings.describe("Those whose scopes now have it"),
+});
+export type ModelRename = z.infer<typeof ModelRename>;

@@ -1,5 +1,6 @@
 """`python -m warmstart`: finds the command, runs it, and prints its result or its error."""
 
+import errno
 import signal
 import sys
 from importlib import import_module
@@ -63,17 +64,28 @@ def _run(args: list[str]) -> list[str]:
     return [compact_json(value)] if call.json else lines
 
 
+def _tell_script(error: WarmstartError, args: list[str]) -> None:
+    """Looks for --json among the arguments themselves, since a wrong call is never read to its end."""
+    if "--json" in args[: args.index("--") if "--" in args else None]:
+        fields = {"code": error.code, "message": error.message, "hint": error.hint, "field": error.field, "done": error.done}
+        say(sys.stdout, compact_json({"error": {name: value for name, value in fields.items() if value}}))
+
+
 def main() -> int:
     signal.signal(signal.SIGTERM, end_by_signal)
     try:
         for line in _run(sys.argv[1:]):
             say(sys.stdout, line)
     except KeyboardInterrupt:
+        _tell_script(WarmstartError("internal", "It was interrupted."), sys.argv)
         return _INTERRUPTED
     except Exception as error:
-        say(sys.stderr, f"error: {error.message if isinstance(error, WarmstartError) else message_of(error)}")
-        if isinstance(error, WarmstartError) and error.hint:
-            say(sys.stderr, f"hint: {error.hint}")
+        code = "disk_full" if isinstance(error, OSError) and error.errno == errno.ENOSPC else "internal"
+        failure = error if isinstance(error, WarmstartError) else WarmstartError(code, message_of(error))
+        say(sys.stderr, f"error: {failure.message}")
+        if failure.hint:
+            say(sys.stderr, f"hint: {failure.hint}")
+        _tell_script(failure, sys.argv)
         return _WRONG_CALL if isinstance(error, WrongCall) else _FAILURE
     return 0
 

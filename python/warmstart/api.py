@@ -157,7 +157,11 @@ class Api:
             # The service's operator finds the cause in the log by this id.
             if _is_services_fault(response.status) and (request_id := response.getheader("x-request-id")):
                 advice.append(f"The request's id is {request_id}.")
-            return kind(code, detail, " ".join(advice) or None)
+            error = kind(code, detail, " ".join(advice) or None)
+            field, done = problem.get("field"), problem.get("done")
+            error.field = field if isinstance(field, str) else None
+            error.done = done if isinstance(done, dict) else {}
+            return error
         if response.status in (401, 403):
             return WarmstartError("unauthorized", f"{self.url} answered {response.status}.", _CHECK_URL)
         location = response.getheader("location")

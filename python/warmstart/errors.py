@@ -1,6 +1,7 @@
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 Note = Callable[[str], None]
 RESUMES = "What has arrived is kept, and running the command again resumes."
@@ -14,6 +15,10 @@ class WarmstartError(Exception):
         self.code = code
         self.message = message
         self.hint = hint
+        # The field of the request that is wrong, where one is.
+        self.field: str | None = None
+        # What was done before the failure and stays done, such as the `version` of a publish whose tag did not move.
+        self.done: dict[str, object] = {}
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
@@ -21,6 +26,16 @@ class WarmstartError(Exception):
 
 class Unreachable(WarmstartError):
     """The service gave no answer of its own. A refused key is an answer."""
+
+
+@contextmanager
+def after(done: Mapping[str, object]) -> Iterator[None]:
+    """An error in the block tells of what was done before it."""
+    try:
+        yield
+    except WarmstartError as error:
+        error.done = {**done, **error.done}
+        raise
 
 
 def bad_source(message: str, hint: str | None = None) -> WarmstartError:

@@ -1,3 +1,4 @@
+import { withVerdict } from "../failure.ts";
 import { InvalidArgumentError, Option } from "commander";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { counted, formatSize, parseDuration, parseSize, sum } from "../../../protocol/quantities.ts";
@@ -95,7 +96,7 @@ export function addBench(program: CliCommand): void {
     .withSelection()
     .run(async ({ globals, view, print }, endpoint: string | undefined, { duration: durationMs, ...flags }: Flags) => {
       const result = await bench({ ...flags, ...globals, ...view, endpoint, durationMs });
-      print(result, describeBench(result));
+      print(withVerdict(result, result.errors === 0, "Some requests failed."), describeBench(result));
       if (result.errors > 0) process.exitCode = 1;
     });
 }

@@ -21,13 +21,14 @@ function checkFits({ name, live, next, regions }: Endpoint, isDryRun: boolean | 
     ? `The rollout is held until then, and ${live.id} keeps serving.`
     : "Until then, workers read what does not fit from the home volume.";
   const message = `"${name}" does not fit in ${tight.map(({ region }) => region).join(", ")}. ${worst.problem}`;
-  throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile);
+  throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile).after(isDryRun ? undefined : { held: true });
 }
 
 async function deploy(call: Invocation, name: string, flags: Flags): Promise<void> {
   const { client, view, print } = call;
   const { model: models, wait, timeout: _, ...request } = flags;
   const deployment = await client.deploy(name, { ...request, models });
+  if (!flags.dryRun) call.done = { endpoint: name, release: deployment.release, changed: deployment.changed };
   for (const note of deployment.notes) view.onNote(note);
   checkFits(deployment.endpoint, flags.dryRun);
   if (flags.dryRun) {

@@ -36,7 +36,7 @@ function describeEnd({ expiresAt }: Key, isInherited: boolean): string {
 }
 
 function keyRow(key: Key): string[] {
-  const { name, id, role, createdAt, endpoint, scope, read = [], write = [], rateLimit } = key;
+  const { name, id, role, createdAt, lastUsedAt, endpoint, scope, read = [], write = [], rateLimit } = key;
   const limits = [
     endpoint && `endpoint ${endpoint}`,
     scope && describeScope(scope),
@@ -44,7 +44,7 @@ function keyRow(key: Key): string[] {
     ...write.map((each) => `writes ${each}`),
     rateLimit ? `${counted(rateLimit, "request")} a second` : undefined,
   ];
-  return [name, id, role, formatTime(createdAt), endOf(key), joined(limits, "; ") || "-"];
+  return [name, id, role, formatTime(createdAt), lastUsedAt ? formatTime(lastUsedAt) : "never", endOf(key), joined(limits, "; ") || "-"];
 }
 
 export function addKey(program: CliCommand): void {
@@ -89,7 +89,7 @@ export function addKey(program: CliCommand): void {
     .option("--all", "also the expired and revoked ones")
     .run(async ({ client, print }, flags: AccountQuery & { all?: boolean }) => {
       const keys = await client.listKeys(flags);
-      const header = ["NAME", "ID", "ROLE", "MADE", "END", "LIMITED TO"];
+      const header = ["NAME", "ID", "ROLE", "MADE", "LAST USED", "END", "LIMITED TO"];
       print(keys, listing(header, keys.map(keyRow), "There are no keys yet. `warmstart key create` makes one."));
     });
 

@@ -4,7 +4,7 @@ import { counted } from "../../../protocol/quantities.ts";
 import type { ModelChange } from "../../../protocol/wire/models.ts";
 import type { CliCommand } from "../command.ts";
 import { modelRef, wholeNumber } from "../flags.ts";
-import { formatTime, joined, type Line } from "../text.ts";
+import { formatTime, indented, joined, type Line } from "../text.ts";
 
 const MOST_NAMED = 5;
 
@@ -46,10 +46,14 @@ export function addModelDeletion(group: CliCommand): void {
     .option("--keep <count>", "how many versions stay", wholeNumber(1, 1_000_000))
     .repeatable("--tags <glob>", "tags that expire too, such as 'nightly-*', but for the newest of them")
     .addOption(new Option("--off", "keep all versions again").conflicts(["keep", "tags"]))
-    .run(async (call, name: string, { keep, tags, off }: { keep?: number; tags?: string[]; off?: boolean }) => {
+    .option("--dry-run", "say what would be deleted, and change nothing")
+    .run(async (call, name: string, { keep, tags, off, dryRun }: { keep?: number; tags?: string[]; off?: boolean; dryRun?: boolean }) => {
       if (keep === undefined && !off) call.command.error("Give --keep, or --off.");
-      const change = await call.client.retain(name, keep === undefined ? null : { keep, tags });
+      const change = await call.client.retain(name, keep === undefined ? null : { keep, tags }, { dryRun });
       const kept = keep === undefined ? "all its versions" : `its newest ${counted(keep, "version")}`;
+      const doomed = [...change.versions.map((each) => `${name}@${shortVersion(each)}`), ...change.tags.map((tag) => `${name}:${tag}`)];
+      const preview = `${name} would keep ${kept}, and ${doomed.length > 0 ? "these" : "nothing"} would be deleted now.`;
+      if (dryRun) return call.print(change, [preview, ...indented(doomed)]);
       call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change)]);
     });
 

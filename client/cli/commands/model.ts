@@ -137,6 +137,7 @@ export function addModel(program: CliCommand): void {
     .withWait("the endpoints that follow the tag have switched")
     .run(async (call, ref: string, tag: string, flags: WaitFlags & { ifVersion?: string; force?: boolean }) => {
       const move = await call.client.tag(ref, tag, flags);
+      call.done = move;
       const was = move.previous && move.previous !== move.version ? ` (it was ${shortVersion(move.previous)})` : "";
       const rollouts = await followRollouts(call, move.rollouts, flags);
       call.print(move, [`${move.model}:${tag} is ${shortVersion(move.version)}${was}.`, ...rollouts]);
@@ -151,6 +152,19 @@ export function addModel(program: CliCommand): void {
       const diff = await client.diff(from, to, view);
       const heading = `${shortVersion(diff.from)} -> ${shortVersion(diff.to)}`;
       print(diff, [heading, ...describeChanges(diff.files, "file"), ...describeChanges(diff.tensors, "tensor")]);
+    });
+
+  group
+    .subcommand("rename", "give a model another name, with its history")
+    .argument("<model>", "the model's name", modelRef)
+    .argument("<name>", "its new name", modelRef)
+    .run(async ({ client, print }, from: string, to: string) => {
+      const renamed = await client.renameModel(from, to);
+      print(renamed, [
+        `Renamed ${renamed.from} to ${renamed.model}. A publish to ${renamed.from} would now make a new model.`,
+        renamed.endpoints.length > 0 && `These endpoints go on serving it: ${renamed.endpoints.join(", ")}.`,
+        renamed.keys.length > 0 && `These keys' scopes have the new name: ${renamed.keys.join(", ")}.`,
+      ]);
     });
 
   addModelDeletion(group);

@@ -40,6 +40,7 @@ export function addPublish(program: CliCommand): void {
     .run(async (call, source: string, ref: string, flags: Flags) => {
       const labels = Object.fromEntries(flags.label ?? []);
       const result = await call.client.publish(source, ref, { ...flags, ...call.view, labels });
+      call.done = result;
       const { model, tag, rollouts } = result;
       // Said before the wait, which may fail although the version is there.
       if (flags.wait && rollouts.length > 0)

@@ -1,5 +1,6 @@
 // The operator's commands, which look after the database and the stores.
 
+import { withVerdict } from "../failure.ts";
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
@@ -58,7 +59,7 @@ export function addUpkeep(program: CliCommand): void {
     .run(async (call, flags: DoctorFlags) => {
       const isLocal = flags.config !== undefined || call.command.getOptionValueSource("data") === "cli";
       const result = await (isLocal ? diagnoseWithoutService(flags) : call.client.doctor({ stores: flags.store }));
-      call.print(result, describeDiagnoses(result));
+      call.print(withVerdict(result, result.ok, "Some checks failed."), describeDiagnoses(result));
       // Exits once stdout is flushed, since a probe that timed out may still be waiting for its store.
       process.stdout.write("", () => process.exit(result.ok ? 0 : 1));
     });
@@ -71,7 +72,7 @@ export function addUpkeep(program: CliCommand): void {
       const result = await client.check({ deep, ...view });
       const scope = `${counted(result.copies, "copy")} and ${counted(result.objects, "object")}${deep ? `, and read ${formatSize(result.bytesRead)}` : ""}`;
       const broken = result.findings.filter(({ level }) => level === "broken").length;
-      print(result, [
+      print(withVerdict(result, result.ok, "Some invariants do not hold."), [
         ...result.findings.map(({ level, message }) => `${level}: ${message}`),
         `Checked ${scope}. ${result.ok ? "All invariants hold." : `Found ${counted(broken, "problem")}.`}`,
       ]);
@@ -132,7 +133,7 @@ export function addUpkeep(program: CliCommand): void {
     .run(async ({ print }, flags: RecoverFlags) => {
       const report = await (await loadRecovery()).recover({ ...flags, environment: process.env });
       const ok = report.findings.every(({ level }) => level !== "broken");
-      print({ ok, ...report }, describeRecovery(report, flags, ok));
+      print(withVerdict({ ok, ...report }, ok, "Not everything was recovered."), describeRecovery(report, flags, ok));
       if (!ok) process.exitCode = 1;
     });
 }

@@ -1,13 +1,12 @@
 import { temporaryCredentials } from "../../../protocol/errors.ts";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS, type VolumeKind } from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
-import { formatSize, percent, withCommas } from "../../../protocol/quantities.ts";
-import type { Usage, UsageDay, UsageQuery } from "../../../protocol/wire/monitoring.ts";
-import type { BucketAddress, BucketKey, Volume, VolumeRequest } from "../../../protocol/wire/volumes.ts";
+import { formatSize } from "../../../protocol/quantities.ts";
+import type { BucketAddress, BucketKey, Volume, VolumeContents, VolumeRequest } from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";
-import { checkedBy, size, wholeNumber } from "../flags.ts";
-import { factTable, indented, type Line, listing, table } from "../text.ts";
+import { checkedBy, size } from "../flags.ts";
+import { factTable, type Line, listing, table } from "../text.ts";
 
 type CreateFlags = Partial<Pick<Volume, "kind" | "region" | "size" | "tier"> & Omit<BucketAddress, "accessKeyId">>;
 
@@ -50,6 +49,27 @@ function printVolume({ print }: Invocation, volume: Volume): void {
     "home of": models.join(", "),
   });
   print(volume, [`${name}: ${kind === "external" ? "an" : "a"} ${kind} volume`, ...facts]);
+}
+
+function describeContents(contents: VolumeContents): Line[] {
+  const { volume, usedBytes, size, models, endpoints, otherModelBytes } = contents;
+  const under = (header: string[], rows: [string, ...number[]][]): string[] =>
+    rows.length > 0 ? ["", ...table([header, ...rows.map(([name, ...sizes]) => [name, ...sizes.map((each) => formatSize(each))])])] : [];
+  return [
+    `${volume} holds ${formatSize(usedBytes)}${size === undefined ? "" : ` of ${formatSize(size)}`}.`,
+    ...factTable({
+      "own files": formatSize(contents.fileBytes),
+      models: formatSize(usedBytes - contents.fileBytes),
+      "of those, compact forms": formatSize(contents.compactBytes),
+      "awaiting deletion, besides": formatSize(contents.awaitingDeletionBytes),
+    }),
+    ...under(
+      ["MODEL", "USED", "HOME COPIES", "PINNED", "EVICTABLE", "ON THE WAY"],
+      models.map((each) => [each.model, each.usedBytes, each.ownBytes, each.pinnedBytes, each.unpinnedBytes, each.reservedBytes]),
+    ),
+    otherModelBytes > 0 && `Other models hold ${formatSize(otherModelBytes)}.`,
+    ...under(["ENDPOINT", "REPLICAS", "COMPACT FORMS"], endpoints.map((each) => [each.endpoint, each.replicaBytes, each.compactBytes])),
+  ];
 }
 
 /** Secrets come from the environment, where `ps` and the shell's history do not show them. */
@@ -104,6 +124,11 @@ export function addVolume(program: CliCommand): void {
     printVolume(call, await call.client.showVolume(name));
   });
 
+  onVolume("contents", "show what fills a volume").run(async ({ client, print }, name: string) => {
+    const contents = await client.volumeContents(name);
+    print(contents, describeContents(contents));
+  });
+
   onVolume("rename", "give a volume another name")
     .argument("<name>", "its new name", volumeName)
     .run(async (call, name: string, to: string) => {
@@ -141,41 +166,3 @@ export function addVolume(program: CliCommand): void {
     });
 }
 
-type Figures = Omit<UsageDay, "day" | "volume" | "kind">;
-
-function describeUsage({ account, currency, days, total, estimates }: Usage): Line[] {
-  const cells = ({ storedBytes, readRequests, writeRequests, plannedBytes, hitRate, cost }: Figures): string[] => [
-    formatSize(storedBytes),
-    withCommas(readRequests),
-    withCommas(writeRequests),
-    formatSize(plannedBytes),
-    hitRate === undefined ? "-" : percent(hitRate, 1),
-    currency ? `${cost.toFixed(cost < 1 ? 4 : 2)} ${currency}` : "-",
-  ];
-  const bySource = Object.entries(total.plannedBySource).map(([kind, bytes]) => `${kind} ${formatSize(bytes)}`);
-  const inWords = (name: string): string => name.replace(/[A-Z]/, (letter) => ` ${letter.toLowerCase()}`);
-  return [
-    ...table([
-      ["DAY", "VOLUME", "STORED", "READS", "WRITES", "PLANNED", "HIT RATE", "COST"],
-      ...days.map((day) => [day.day, day.volume, ...cells(day)]),
-      ["total", `of "${account}"`, ...cells(total)],
-    ]),
-    `Planned by source: ${bySource.join(", ")}.`,
-    !currency && "There are no prices, since the configuration has no [rates].",
-    "",
-    "These are estimates:",
-    ...indented(table(Object.entries(estimates).map(([name, why]) => [inWords(name), why]))),
-  ];
-}
-
-export function addUsage(program: CliCommand): void {
-  program
-    .subcommand("usage", "show each volume's use and cost, by day")
-    .description("show what each volume held and did by day, and what that cost")
-    .option("--days <count>", "how many days, up to today (default: 30)", wholeNumber(1, 366))
-    .withAccount()
-    .run(async ({ client, print }, flags: Partial<UsageQuery>) => {
-      const usage = await client.usage(flags);
-      print(usage, describeUsage(usage));
-    });
-}

@@ -6,6 +6,7 @@ from typing import cast
 from ..api import Api, given
 from ..endpoints.changes import move_tag, promote_canary, put_endpoint, roll_back, split_regions, without_blanks
 from ..endpoints.waiting import Endpoint, Rollout, follow_rollouts, newest_warmth, patience_of, status_of, warmth_of
+from ..errors import after
 from ..names import SHORT_VERSION, check_name, check_tag, check_version, parse_mount
 from ..observer import Observer
 from ..quantities import counted, format_size, parse_size, percent
@@ -103,10 +104,9 @@ def _tag(api: Api, call: Namespace, observer: Observer) -> Output:
     move = move_tag(api, call.ref, call.tag, call.if_version, bool(call.force))
     version, previous = move["version"][:SHORT_VERSION], move.get("previous", move["version"])[:SHORT_VERSION]
     was = f" (it was {previous})" if previous != version else ""
-    return move, [
-        f"{move['model']}:{call.tag} is {version}{was}.",
-        *rollout_lines(api, move["rollouts"], call, observer),
-    ]
+    with after(move):
+        lines = rollout_lines(api, move["rollouts"], call, observer)
+    return move, [f"{move['model']}:{call.tag} is {version}{was}.", *lines]
 
 
 def _promote(api: Api, call: Namespace, observer: Observer) -> Output:

@@ -29,7 +29,7 @@ class Command(NamedTuple):
 
 class WrongCall(WarmstartError):
     def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__("invalid", message, hint)
+        super().__init__("wrong_call", message, hint)
 
 
 class _Parser(argparse.ArgumentParser):

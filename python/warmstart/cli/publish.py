@@ -1,6 +1,7 @@
 from argparse import Namespace
 
 from ..api import Api
+from ..errors import after
 from ..observer import Observer
 from ..quantities import counted, format_size
 from ..writing.publish import Options, make_version
@@ -27,7 +28,8 @@ def _publish(api: Api, call: Namespace, observer: Observer) -> Output:
     moved = format_size(result.get("bytesImported", result["bytesUploaded"]))
     how = "imported" if "bytesImported" in result else "uploaded"
     line = f"Published {ref} as {result['version']}: {files}, {moved} {how}."
-    return result, [line, *rollout_lines(api, rollouts, call, observer)]
+    with after(result):
+        return result, [line, *rollout_lines(api, rollouts, call, observer)]
 
 
 PUBLISH = Command(

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from ..api import Api, given, segment
-from ..errors import WarmstartError
+from ..errors import WarmstartError, after
 from ..globs import as_list
 from ..observer import Observer
 from ..quantities import parse_size
@@ -101,7 +101,8 @@ def tag(
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
         move = move_tag(api, ref, tag, if_version, force)
-        follow_rollouts(api, move["rollouts"], patience, Observer())
+        with after(move):
+            follow_rollouts(api, move["rollouts"], patience, Observer())
     return move
 
 
@@ -150,14 +151,17 @@ def put_endpoint(
     deployment = cast(Deployment, api.call("PUT", f"/endpoints/{segment(name.strip())}", request))
     for note in deployment["notes"]:
         observer.note(note)
-    _check_fits(deployment["endpoint"], is_dry_run="dryRun" in request)
     if "dryRun" in request:
+        _check_fits(deployment["endpoint"], is_dry_run=True)
         return deployment
-    follow_rollouts(api, [{"endpoint": name, "release": deployment["release"]}], patience, observer)
-    if patience is not None:
-        endpoint = deployment["endpoint"] = status_of(api, name)
-        if "models" in request and endpoint["rolledBack"]:
-            raise kept_out(name, f"a version that {' or '.join(endpoint['models'])} names")
+    with after({"endpoint": name, "release": deployment["release"], "changed": deployment["changed"]}):
+        with after({"held": True}):
+            _check_fits(deployment["endpoint"], is_dry_run=False)
+        follow_rollouts(api, [{"endpoint": name, "release": deployment["release"]}], patience, observer)
+        if patience is not None:
+            endpoint = deployment["endpoint"] = status_of(api, name)
+            if "models" in request and endpoint["rolledBack"]:
+                raise kept_out(name, f"a version that {' or '.join(endpoint['models'])} names")
     return deployment
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict, cast, overload
 
 from ..api import Api, segment
-from ..errors import WarmstartError
+from ..errors import WarmstartError, after
 from ..observer import Observer
 from ..plans import MountedVersion
 from ..quantities import parse_duration
@@ -158,7 +158,8 @@ def follow_rollouts(
     deadline, endpoints = time.monotonic() + (patience or 0), []
     for rollout in rollouts:
         name = rollout["endpoint"]
-        endpoint = status_of(api, name) if patience is None else _wait_for(api, rollout, deadline, observer)
+        with after({"endpoint": name, "release": rollout["release"]}):
+            endpoint = status_of(api, name) if patience is None else _wait_for(api, rollout, deadline, observer)
         for region, warmth in newest_warmth(endpoint).items():
             if "problem" in warmth:
                 observer.note(f'"{name}" cannot be warmed in {region}. {warmth["problem"]}')
@@ -198,7 +199,8 @@ def _wait_for(api: Api, rollout: Rollout, deadline: float, observer: Observer) -
             stuck += [region for region, warmth in cold.items() if "problem" in warmth]
         if stuck:
             message = f'"{name}" cannot be warmed in {stuck[0]}. {cold[stuck[0]]["problem"]}'
-            raise WarmstartError("rollout_failed", message, meanwhile)
+            with after({"held": True}):
+                raise WarmstartError("rollout_failed", message, meanwhile)
         if now >= deadline:
             where = f"warm in {', '.join(cold)}" if cold else "live"
             raise WarmstartError("rollout_failed", f'Timed out: {release} on "{name}" is not yet {where}.', meanwhile)

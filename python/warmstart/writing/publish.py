@@ -8,7 +8,7 @@ from typing import NamedTuple, TypedDict, cast
 
 from ..api import Api, given, segment
 from ..endpoints.waiting import Rollout, follow_rollouts, patience_of
-from ..errors import WarmstartError, bad_source
+from ..errors import WarmstartError, after, bad_source
 from ..globs import as_list
 from ..names import parse_hub_address, parse_ref
 from ..observer import Observer
@@ -71,7 +71,8 @@ def publish(
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
         published = make_version(api, os.fspath(source), model, options, Observer())
-        follow_rollouts(api, published["rollouts"], patience, Observer())
+        with after(published):
+            follow_rollouts(api, published["rollouts"], patience, Observer())
     return published["version"]
 
 

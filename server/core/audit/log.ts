@@ -15,7 +15,7 @@ export type Action =
   | `key.${"create" | "expire" | "limit" | "revoke"}`
   | `version.${"publish" | "delete" | "restore"}`
   | `tag.${"move" | "delete"}`
-  | `model.${"protect" | "unprotect"}`
+  | `model.${"protect" | "unprotect" | "rename"}`
   | `retention.${"set" | "clear" | "apply"}`
   | `endpoint.${"deploy" | "canary" | "promote" | "switch" | "rollback" | "warm" | "cache" | "delete"}`
   | `volume.${"create" | "change" | "rotate" | "delete"}`

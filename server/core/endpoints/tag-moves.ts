@@ -134,7 +134,7 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
   if (pending) return pending;
   const outcome = await transact(ctx, (tx) => finishPublish(ctx, tx, caller, upload, expected));
   if (isPublish(upload)) await awaitRecords(ctx, upload.accountId, upload.target.model);
-  if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint);
+  if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint).after(outcome.done);
   if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
   return outcome;
 }
@@ -184,5 +184,5 @@ function lostRace({ model, tag, base }: VersionTarget, current: string, version:
   const hint = base
     ? `It lacks that change. To keep both, publish again with --from ${model}:${tag}.`
     : `To move the tag anyway: warmstart model tag ${ours} ${tag}`;
-  return new WarmstartError("tag_moved", message, hint);
+  return new WarmstartError("tag_moved", message, hint).after({ model, version: version.hash });
 }

@@ -11,7 +11,7 @@ import { requireTagInScope, requireWholeModel } from "../accounts/scope.ts";
 import { logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { asJson, type Transaction, transact } from "../database.ts";
+import { asJson, type Transaction, transact, withRollback } from "../database.ts";
 import { emit } from "../events/emit.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
@@ -111,17 +111,21 @@ export async function setRetention(
   caller: Caller,
   name: string,
   retention: Retention | null,
+  isDryRun = false,
 ): Promise<ModelChange> {
   checkModelName(name);
   requireWholeModel(caller, name, "change the retention rule");
-  return changeModel(ctx, caller.accountId, async (tx) => {
+  const change = async (tx: Transaction): Promise<ModelChange> => {
     const model = await requireModel(tx, caller.accountId, name);
     if (retention) checkIsUnprotected(model, "it takes no retention rule");
     await tx.update(models).set({ retention }).where(eq(models.id, model.id));
     await addModelRecord(ctx, tx, model);
     await logChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
     return applyRetention(ctx, tx, { ...model, retention });
-  });
+  };
+  if (!isDryRun) return changeModel(ctx, caller.accountId, change);
+  const preview = await withRollback(ctx, (tx) => lockAccount(tx, caller.accountId).then(() => change(tx)));
+  return { ...preview, restorableUntil: undefined };
 }
 
 /** Any write key may protect a model. Only the operator may undo that, in any account. */

@@ -1,11 +1,11 @@
 // Finds models and versions by the names that users give them.
 
-import { and, eq, isNull, like, or, type SQL, sql } from "drizzle-orm";
+import { and, eq, isNull, like, ne, or, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { type ModelRef, shortVersion } from "../../../protocol/names.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import { IS_LISTED, type ModelRow, models, tags, type VersionRow, versions } from "../../../schema/models.ts";
-import { arrayOf, type Database } from "../database.ts";
+import { arrayOf, asJson, type Database } from "../database.ts";
 
 export interface ModelVersion {
   model: ModelRow;
@@ -35,10 +35,21 @@ export async function findModel(db: Database, accountId: string, name: string): 
   return (await modelsOf(db, accountId, eq(models.name, name)))[0];
 }
 
+/** The one model that once had this name: with `version`, and that version, or else if none has the name now. */
+export async function findRenamed(db: Database, accountId: string, name: string, version?: string): Promise<ModelRow | undefined> {
+  const isMeant = version
+    ? sql`exists (select from versions where model_id = models.id and starts_with(hash, ${version}))`
+    : sql`not exists (select from models heir where heir.account_id = ${accountId} and heir.name = ${name})`;
+  const [model, another] = await modelsOf(db, accountId, and(sql`former_names @> ${asJson([name])}`, isMeant), 2);
+  return another && !version ? undefined : model;
+}
+
 export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
   const [model] = await modelsOf(db, accountId, and(IS_LISTED, eq(models.name, name)));
   if (model) return model;
   if (await findModel(db, accountId, name)) throw deleted(`The model "${name}"`, name);
+  const renamed = await findRenamed(db, accountId, name);
+  if (renamed) throw new WarmstartError("not_found", `The model "${name}" has been renamed.`, `It is now "${renamed.name}".`);
   const known = await modelsOf(db, accountId, IS_LISTED, MOST_CANDIDATES);
   throw notFound(`There is no model "${name}".`, name, known, "models");
 }
@@ -54,14 +65,18 @@ export function isNamedInAnyCase(names: string[]): SQL {
 }
 
 /** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. Nor can `a` and `A`, which are one on the Hub. */
-export async function checkNameIsFree(db: Database, accountId: string, name: string): Promise<void> {
+export async function checkNameIsFree(db: Database, accountId: string, name: string, renamed?: ModelRow): Promise<void> {
   const [owner = name] = name.split("/");
   const isBelow = sql`starts_with(lower(${models.name}), ${`${name.toLowerCase()}/`})`;
-  const [other] = await modelsOf(db, accountId, or(isNamedInAnyCase([owner, name]), isBelow));
+  const [other] = await modelsOf(db, accountId, and(or(isNamedInAnyCase([owner, name]), isBelow), renamed && ne(models.id, renamed.id)));
+  if (renamed && other?.name === name) {
+    const hint = "Choose another name. A deleted model keeps its own until delete_after has passed.";
+    throw new WarmstartError("conflict", `The model "${name}" exists already.`, hint);
+  }
   if (!other || other.name === name) return;
   const isTwin = other.name.toLowerCase() === name.toLowerCase();
   const message = `A model "${name}" cannot exist beside "${other.name}"${isTwin ? ", which differs only in case" : ""}.`;
-  const hint = isTwin ? `Publish to ${other.name}, or choose another name.` : "Choose another name.";
+  const hint = isTwin && !renamed ? `Publish to ${other.name}, or choose another name.` : "Choose another name.";
   throw new WarmstartError("conflict", message, hint);
 }
 

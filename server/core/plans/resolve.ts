@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { isInCanary, releaseFor } from "../../../protocol/canaries.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { checkVersion, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
@@ -14,7 +14,7 @@ import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
 import type { OtherShare } from "../memory/remembered-plans.ts";
 import type { Resolved } from "../memory/tally.ts";
-import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { anyVersion, findRenamed, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { mountMeant } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
 import { lastShare, noteDeleted, noteLive, standbyEndpoint } from "../standby/reading.ts";
@@ -145,8 +145,27 @@ function boundRef(asked: ModelRef, request: ResolveRequest): ModelRef {
   return release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
 }
 
-/** The version that a reference means to this caller, if it may read that. */
+/** The version that a reference means to this caller, if it may read that. Workers may know a model by a former name. */
 export async function targetOfModel(
+  ctx: Context,
+  caller: Caller,
+  asked: ModelRef,
+  request: ResolveRequest,
+): Promise<{ target: Target; createdAt: Date }> {
+  try {
+    return await targetByName(ctx, caller, asked, request);
+  } catch (error) {
+    if (codeOf(error) !== "not_found") throw error;
+    const renamed = await findRenamed(ctx.db, caller.accountId, asked.model, boundRef(asked, request).version);
+    if (!renamed) throw error;
+    return targetByName(ctx, caller, { ...asked, model: renamed.name }, request).catch((second: unknown) => {
+      // A worker key must not learn the new name of a model that is hidden from it.
+      throw codeOf(second) === "not_found" ? error : second;
+    });
+  }
+}
+
+async function targetByName(
   { db }: Context,
   caller: Caller,
   asked: ModelRef,

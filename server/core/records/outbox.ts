@@ -67,6 +67,7 @@ export interface Touched {
   /** Its manifest is recorded too. */
   published?: VersionRow;
   publish?: RecordedPublish;
+  renamedFrom?: string;
 }
 
 /** Records a model's settings, and the state of what a change has touched. Needs the account's lock, which orders them. */
@@ -102,6 +103,8 @@ export async function addModelRecord(
     tags: (touched.tags ?? []).map((tag) => byName.get(tag) ?? { tag, version: null, movedAt: null }),
     manifest: published && { version: published.hash, pages: [] },
     publish: touched.publish,
+    renamedFrom: touched.renamedFrom,
+    formerNames: model.formerNames.length > 0 ? model.formerNames : undefined,
   };
   const manifest = published && { versionId: published.id, after: "" };
   await addRecord(ctx, tx, eq(volumes.id, model.homeId), (place) => ({ ...body, ...place }), manifest);

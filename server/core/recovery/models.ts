@@ -161,8 +161,8 @@ export function recoverTagsAndEndpoints(replay: Replay): Promise<void> {
 
 /** Replays a model's settings, labels and tags, but not its deletions. Gives the tags that it moved. */
 async function replayModel(tx: Transaction, { id }: ModelRow, history: ModelState): Promise<string[]> {
-  const { retention, isProtected } = history.last;
-  await tx.update(models).set({ retention, isProtected }).where(eq(models.id, id));
+  const { retention, isProtected, formerNames } = history.last;
+  await tx.update(models).set({ retention, isProtected, formerNames }).where(eq(models.id, id));
   const known = await tx.select().from(versions).where(eq(versions.modelId, id));
   const live = new Map<string | null, string>();
   for (const version of known) {

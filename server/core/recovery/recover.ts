@@ -1,5 +1,6 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
+import { repeatRenames, underLastNames } from "./renames.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -72,8 +73,11 @@ export async function recover(
   for (const [account, own] of groupBy(entries, ({ body }) => body.account)) {
     await transact(ctx, (tx) => withoutRecords(tx, () => addAccount(ctx, tx, account)));
     const accountId = await requireAccountId(ctx.db, account);
-    const state = stateIn(own, await recoverDefaultHome(ctx, accountId, own));
-    await replayAccount({ ctx, accountId, state, listings, report }, own, onBad, isBesideService);
+    const named = underLastNames(own);
+    const state = stateIn(named, await recoverDefaultHome(ctx, accountId, own));
+    const replay = { ctx, accountId, state, listings, report };
+    await repeatRenames(replay, own, onBad);
+    await replayAccount(replay, named, onBad, isBesideService);
     // Last, since nothing is deleted while the database lacks one of these rows.
     const done = own.filter(({ name, isNew }) => isNew && !bad.has(name)).map(({ name }) => ({ name, accountId }));
     for (const page of inPages(done, PAGE_FILES)) await ctx.db.insert(records).values(page).onConflictDoNothing();
