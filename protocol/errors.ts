@@ -74,7 +74,14 @@ export class WarmstartError extends Error {
   }
 
   toProblem(): Problem {
-    return { ...ERRORS[this.code], detail: this.message, code: this.code, hint: this.hint, field: this.field, done: this.done };
+    return {
+      ...ERRORS[this.code],
+      detail: this.message,
+      code: this.code,
+      hint: this.hint,
+      field: this.field,
+      done: this.done,
+    };
   }
 }
 

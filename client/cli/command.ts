@@ -1,7 +1,8 @@
 // What every command is built from: commander's own class, with the flags that several share and a way to run.
-import { asFailure } from "./failure.ts";
+
 import { Command } from "commander";
 import { Warmstart } from "../library/warmstart.ts";
+import { asFailure } from "./failure.ts";
 import { duration, nonEmpty, oneOf, repeated } from "./flags.ts";
 import { ProgressView } from "./progress.ts";
 import { type Line, printable } from "./text.ts";

@@ -15,7 +15,8 @@ try {
 } catch (error) {
   if (!(error instanceof CommanderError)) fail(asFailure(error));
   // Commander has printed the help of a group that was given no command.
-  else if (error.exitCode !== 0) tellScript(new WarmstartError("wrong_call", "The command is missing.", "--help lists them."));
+  else if (error.exitCode !== 0)
+    tellScript(new WarmstartError("wrong_call", "The command is missing.", "--help lists them."));
 }
 
 function fail(failure: WarmstartError): void {

@@ -1,5 +1,3 @@
-import { addSearch } from "./commands/search.ts";
-import { addUsage } from "./commands/usage.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { CliCommand } from "./command.ts";
 import { addAccess, addAudit } from "./commands/access.ts";
@@ -15,9 +13,11 @@ import { addKey } from "./commands/key.ts";
 import { addModel } from "./commands/model.ts";
 import { addPublish } from "./commands/publish.ts";
 import { addCache, addPull } from "./commands/pull.ts";
+import { addSearch } from "./commands/search.ts";
 import { addService } from "./commands/service.ts";
 import { addStatus } from "./commands/status.ts";
 import { addUpkeep } from "./commands/upkeep.ts";
+import { addUsage } from "./commands/usage.ts";
 import { addVolume } from "./commands/volume.ts";
 import { addCompletion } from "./completion/complete.ts";
 import { styleHelp } from "./help.ts";

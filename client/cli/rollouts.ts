@@ -32,11 +32,7 @@ export function describeRollout({ name, live, next, canary, regions, lazy }: End
 }
 
 /** Waits for the rollouts if the flags say so, and gives a line about each. */
-export async function followRollouts(
-  call: Invocation,
-  rollouts: Rollout[],
-  flags: WaitFlags,
-): Promise<string[]> {
+export async function followRollouts(call: Invocation, rollouts: Rollout[], flags: WaitFlags): Promise<string[]> {
   const { client, view } = call;
   call.done ??= { rollouts };
   const deadline = performance.now() + (flags.timeout ?? Number.POSITIVE_INFINITY);

@@ -1,7 +1,7 @@
 // Says what is wrong with a call in the form that every other error has: a sentence, and then a hint.
 import type { Command } from "commander";
-import { usageOf } from "./help.ts";
 import { WarmstartError } from "../../protocol/errors.ts";
+import { usageOf } from "./help.ts";
 
 /** Commander's messages, which it has no way to set. python/warmstart/cli/flags.py says the same things. */
 const REWORDINGS: [RegExp, string][] = [

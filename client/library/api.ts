@@ -140,7 +140,9 @@ export class Api {
       // By the request's id, the operator finds the cause in the log.
       const id = isServiceFault(reply) && reply.headers["x-request-id"];
       const advice = [problem.hint, id && `The request's id is ${id}.`].filter(Boolean).join(" ") || undefined;
-      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, advice).about(problem.field).after(problem.done);
+      throw new WarmstartError(problem.code in ERRORS ? problem.code : "internal", problem.detail, advice)
+        .about(problem.field)
+        .after(problem.done);
     }
     if ([401, 403].includes(reply.status))
       throw new WarmstartError("unauthorized", `${this.url} answered ${reply.status}.`, hint);

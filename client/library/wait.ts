@@ -35,7 +35,9 @@ function displaced(name: string, release: string, { live, next, rolledBack }: En
 /** Waits until a release is live, or the canary, and, as far as its endpoint keeps it so, warm in every region. */
 export function waitForRollout(api: Api, rollout: Rollout, options: WaitOptions): Promise<Endpoint> {
   return watchRollout(api, rollout, options).catch((error: unknown) => {
-    throw error instanceof WarmstartError ? error.after({ endpoint: rollout.endpoint, release: rollout.release }) : error;
+    throw error instanceof WarmstartError
+      ? error.after({ endpoint: rollout.endpoint, release: rollout.release })
+      : error;
   });
 }
 

@@ -1,4 +1,3 @@
-import type { Matches } from "../../protocol/wire/search.ts";
 import { checkIsNoSecret } from "../../protocol/keys.ts";
 import { parsePlace } from "../../protocol/places.ts";
 import type * as accounts from "../../protocol/wire/accounts.ts";
@@ -8,6 +7,7 @@ import type { Entry, FileCount, Link } from "../../protocol/wire/files.ts";
 import type * as models from "../../protocol/wire/models.ts";
 import type { ColdStartQuery, ColdStarts, StuckList, Usage, UsageQuery } from "../../protocol/wire/monitoring.ts";
 import type { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
+import type { Matches } from "../../protocol/wire/search.ts";
 import type { ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../protocol/wire/volumes.ts";
 import type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
@@ -121,7 +121,11 @@ export class Warmstart {
   }
 
   /** Sets the rule by which old versions are deleted. `null` keeps them all. `dryRun` only says what would go. */
-  retain(model: string, retention: models.Retention | null, { dryRun }: { dryRun?: boolean } = {}): Promise<models.ModelChange> {
+  retain(
+    model: string,
+    retention: models.Retention | null,
+    { dryRun }: { dryRun?: boolean } = {},
+  ): Promise<models.ModelChange> {
     const path = at`/models/${model}/retention` + queryOf({ dryRun });
     return retention ? this.#api.call("PUT", path, { body: retention }) : this.#api.call("DELETE", path);
   }

@@ -1,4 +1,3 @@
-import { renameModel } from "../../server/core/models/rename.ts";
 import { z } from "zod";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
@@ -8,6 +7,7 @@ import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
 import { deleteModel, restoreModel, setProtection, setRetention } from "../../server/core/models/changes.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
+import { renameModel } from "../../server/core/models/rename.ts";
 import { resolveModel } from "../../server/core/plans/resolve.ts";
 import { type Route, route } from "./route.ts";
 

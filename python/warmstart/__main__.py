@@ -67,7 +67,13 @@ def _run(args: list[str]) -> list[str]:
 def _tell_script(error: WarmstartError, args: list[str]) -> None:
     """Looks for --json among the arguments themselves, since a wrong call is never read to its end."""
     if "--json" in args[: args.index("--") if "--" in args else None]:
-        fields = {"code": error.code, "message": error.message, "hint": error.hint, "field": error.field, "done": error.done}
+        fields = {
+            "code": error.code,
+            "message": error.message,
+            "hint": error.hint,
+            "field": error.field,
+            "done": error.done,
+        }
         say(sys.stdout, compact_json({"error": {name: value for name, value in fields.items() if value}}))
 
 

@@ -7,7 +7,9 @@ const service = useService();
 
 async function get(path) {
   const { WARMSTART_URL, WARMSTART_KEY } = service.cli.env;
-  const reply = await (await fetch(`${WARMSTART_URL}/v1${path}`, { headers: { authorization: `Bearer ${WARMSTART_KEY}` } })).json();
+  const reply = await (
+    await fetch(`${WARMSTART_URL}/v1${path}`, { headers: { authorization: `Bearer ${WARMSTART_KEY}` } })
+  ).json();
   expect(reply.detail, path).toBeUndefined();
   return reply;
 }
@@ -18,14 +20,28 @@ test("lists are searched and counted, and no character is special", async () => 
   await client.deploy("find_me", { models: ["find_me"] });
   await client.createKey({ name: "find_me", role: "read" });
   await client.copy(folderWith({ "a/100%.txt": "1", "a/1000.txt": "2" }), "vol://global/find/", { recursive: true });
-  for (const list of ["models?search=D_M", "endpoints?search=_", "overview?search=_", "keys?search=_", "volumes?search=LOB", "models/find_me/files?search=%25",
-    "models/find_me/versions?search=main", "volumes/global/files?folder=find&search=%25", "volumes/global/files?folder=find", "audit?action=key&search=d_m"]) {
+  for (const list of [
+    "models?search=D_M",
+    "endpoints?search=_",
+    "overview?search=_",
+    "keys?search=_",
+    "volumes?search=LOB",
+    "models/find_me/files?search=%25",
+    "models/find_me/versions?search=main",
+    "volumes/global/files?folder=find&search=%25",
+    "volumes/global/files?folder=find",
+    "audit?action=key&search=d_m",
+  ]) {
     const { items, count } = await get(`/${list}&count=true`);
     expect([items.length, count], list).toEqual([1, { total: 1, more: false }]);
   }
   expect((await get("/models?search=find&limit=1&count=true")).count.total).toBe(2);
   expect((await client.search("d_m")).items.map(({ kind }) => kind)).toEqual(["model", "endpoint"]);
-  expect((await client.search("%")).items.map(({ volume, model }) => volume ?? model)).toEqual(["global", "find_me", "findxme"]);
+  expect((await client.search("%")).items.map(({ volume, model }) => volume ?? model)).toEqual([
+    "global",
+    "find_me",
+    "findxme",
+  ]);
 });
 
 test("an endpoint's use adds up with the total, and shows on its key and its volume", async () => {
@@ -40,7 +56,11 @@ test("an endpoint's use adds up with the total, and shows on its key and its vol
   expect(endpoints.find(({ endpoint }) => endpoint === name)).toMatchObject({ plannedBytes: 5, readRequests: 1 });
   expect(endpoints.reduce((sum, each) => sum + each.plannedBytes, 0)).toBe(total.plannedBytes);
   const [{ volume }] = (await client.status(name)).regions;
-  expect((await client.volumeContents(volume)).endpoints).toContainEqual({ endpoint: name, replicaBytes: 5, compactBytes: 0 });
+  expect((await client.volumeContents(volume)).endpoints).toContainEqual({
+    endpoint: name,
+    replicaBytes: 5,
+    compactBytes: 0,
+  });
 });
 
 test("a deleted volume stores nothing, and keeps its peak", async () => {
@@ -50,20 +70,33 @@ test("a deleted volume stores nothing, and keeps its peak", async () => {
   const before = await client.usage();
   await client.deleteVolume("brief");
   const { volumes, total } = await client.usage();
-  expect(volumes.find(({ volume }) => volume === "brief (deleted)")).toMatchObject({ storedBytes: 0, peakStoredBytes: 3 });
+  expect(volumes.find(({ volume }) => volume === "brief (deleted)")).toMatchObject({
+    storedBytes: 0,
+    peakStoredBytes: 3,
+  });
   expect(total.storedBytes).toBe(before.total.storedBytes - 3);
 });
 
 test("a bucket's wrong field is named", async () => {
   const endpointUrl = service.client.url;
-  const bucket = { kind: "external", name: "theirs", bucket: "weights", endpointUrl, accessKeyId: "id", secretAccessKey: "secret" };
+  const bucket = {
+    kind: "external",
+    name: "theirs",
+    bucket: "weights",
+    endpointUrl,
+    accessKeyId: "id",
+    secretAccessKey: "secret",
+  };
   for (const [field, value, words] of [
     ["secretAccessKey", " ", "is blank"],
     ["bucket", "!", "not a bucket's name"],
     ["endpointUrl", endpointUrl.replace("http:", "https:"), "does not speak HTTPS"],
     ["endpointUrl", `${endpointUrl}/weights`, "has the bucket's name"],
   ])
-    await expect(service.client.createVolume({ ...bucket, [field]: value })).rejects.toMatchObject({ field, message: expect.stringContaining(words) });
+    await expect(service.client.createVolume({ ...bucket, [field]: value })).rejects.toMatchObject({
+      field,
+      message: expect.stringContaining(words),
+    });
 });
 
 test.each(["TypeScript", "Python"])("a failure in %s prints its code and what was done", async (language) => {
@@ -76,9 +109,13 @@ test.each(["TypeScript", "Python"])("a failure in %s prints its code and what wa
   expect(await failure("x", "--key", "wrong")).toMatchObject({ status: 1, code: "unauthorized" });
   const name = fresh("held");
   const [region] = await service.client.listRegions();
-  const { key } = await service.client.createAccount(name).then(() => service.client.createKey({ name, role: "write", account: name }));
+  const { key } = await service.client
+    .createAccount(name)
+    .then(() => service.client.createKey({ name, role: "write", account: name }));
   await service.clientWith(key).publish(folderWith({ w: "x".repeat(5000) }), name);
-  expect(await failure(name, "--key", key, "--model", name, "--regions", region.name, "--volume-size", "1KB")).toMatchObject({
+  expect(
+    await failure(name, "--key", key, "--model", name, "--regions", region.name, "--volume-size", "1KB"),
+  ).toMatchObject({
     status: 1,
     code: "rollout_failed",
     done: { endpoint: name, release: expect.stringMatching(/^rel-/), held: true },
@@ -98,8 +135,14 @@ test("a renamed model goes on being served, and a pull by its old name ends alth
   const { client } = service;
   const { name, version } = await service.deployed({ w: "first" });
   const { live } = await client.status(name);
-  const worker = service.clientWith((await client.createKey({ name: fresh("worker"), role: "worker", endpoint: name })).key);
-  const { key } = await client.createKey({ name: "scoped", role: "write", scope: { models: [name, "open-*"], endpoints: [name] } });
+  const worker = service.clientWith(
+    (await client.createKey({ name: fresh("worker"), role: "worker", endpoint: name })).key,
+  );
+  const { key } = await client.createKey({
+    name: "scoped",
+    role: "write",
+    scope: { models: [name, "open-*"], endpoints: [name] },
+  });
   await client.createKey({ name: "other", role: "write", scope: { models: ["theirs-*"] } });
   await expect(client.renameModel(name, "theirs-1")).rejects.toMatchObject({ code: "conflict" });
   await expect(service.clientWith(key).renameModel(name, "elsewhere")).rejects.toMatchObject({ code: "forbidden" });

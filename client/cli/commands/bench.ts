@@ -1,10 +1,10 @@
-import { withVerdict } from "../failure.ts";
 import { InvalidArgumentError, Option } from "commander";
 import { BLOCK_BYTES } from "../../../protocol/checksums.ts";
 import { counted, formatSize, parseDuration, parseSize, sum } from "../../../protocol/quantities.ts";
 import { type BenchOptions, type BenchResult, bench, type SourceFigures } from "../../library/measure/bench.ts";
 import type { ErrorCount, Latencies } from "../../library/measure/latency.ts";
 import type { CliCommand } from "../command.ts";
+import { withVerdict } from "../failure.ts";
 import { reading, WORKER_DEFAULTS, wholeNumber } from "../flags.ts";
 import { formatFiles, type Line, table } from "../text.ts";
 

@@ -21,7 +21,9 @@ function checkFits({ name, live, next, regions }: Endpoint, isDryRun: boolean | 
     ? `The rollout is held until then, and ${live.id} keeps serving.`
     : "Until then, workers read what does not fit from the home volume.";
   const message = `"${name}" does not fit in ${tight.map(({ region }) => region).join(", ")}. ${worst.problem}`;
-  throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile).after(isDryRun ? undefined : { held: true });
+  throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile).after(
+    isDryRun ? undefined : { held: true },
+  );
 }
 
 async function deploy(call: Invocation, name: string, flags: Flags): Promise<void> {

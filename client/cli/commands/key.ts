@@ -44,7 +44,15 @@ function keyRow(key: Key): string[] {
     ...write.map((each) => `writes ${each}`),
     rateLimit ? `${counted(rateLimit, "request")} a second` : undefined,
   ];
-  return [name, id, role, formatTime(createdAt), lastUsedAt ? formatTime(lastUsedAt) : "never", endOf(key), joined(limits, "; ") || "-"];
+  return [
+    name,
+    id,
+    role,
+    formatTime(createdAt),
+    lastUsedAt ? formatTime(lastUsedAt) : "never",
+    endOf(key),
+    joined(limits, "; ") || "-",
+  ];
 }
 
 export function addKey(program: CliCommand): void {

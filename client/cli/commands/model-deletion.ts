@@ -47,15 +47,24 @@ export function addModelDeletion(group: CliCommand): void {
     .repeatable("--tags <glob>", "tags that expire too, such as 'nightly-*', but for the newest of them")
     .addOption(new Option("--off", "keep all versions again").conflicts(["keep", "tags"]))
     .option("--dry-run", "say what would be deleted, and change nothing")
-    .run(async (call, name: string, { keep, tags, off, dryRun }: { keep?: number; tags?: string[]; off?: boolean; dryRun?: boolean }) => {
-      if (keep === undefined && !off) call.command.error("Give --keep, or --off.");
-      const change = await call.client.retain(name, keep === undefined ? null : { keep, tags }, { dryRun });
-      const kept = keep === undefined ? "all its versions" : `its newest ${counted(keep, "version")}`;
-      const doomed = [...change.versions.map((each) => `${name}@${shortVersion(each)}`), ...change.tags.map((tag) => `${name}:${tag}`)];
-      const preview = `${name} would keep ${kept}, and ${doomed.length > 0 ? "these" : "nothing"} would be deleted now.`;
-      if (dryRun) return call.print(change, [preview, ...indented(doomed)]);
-      call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change)]);
-    });
+    .run(
+      async (
+        call,
+        name: string,
+        { keep, tags, off, dryRun }: { keep?: number; tags?: string[]; off?: boolean; dryRun?: boolean },
+      ) => {
+        if (keep === undefined && !off) call.command.error("Give --keep, or --off.");
+        const change = await call.client.retain(name, keep === undefined ? null : { keep, tags }, { dryRun });
+        const kept = keep === undefined ? "all its versions" : `its newest ${counted(keep, "version")}`;
+        const doomed = [
+          ...change.versions.map((each) => `${name}@${shortVersion(each)}`),
+          ...change.tags.map((tag) => `${name}:${tag}`),
+        ];
+        const preview = `${name} would keep ${kept}, and ${doomed.length > 0 ? "these" : "nothing"} would be deleted now.`;
+        if (dryRun) return call.print(change, [preview, ...indented(doomed)]);
+        call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change)]);
+      },
+    );
 
   onModel("protect", "refuse to delete a model or its versions, even by a retention rule")
     .withAccount()

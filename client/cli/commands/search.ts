@@ -1,5 +1,5 @@
-import type { Match } from "../../../protocol/wire/search.ts";
 import { shortVersion } from "../../../protocol/names.ts";
+import type { Match } from "../../../protocol/wire/search.ts";
 import type { CliCommand } from "../command.ts";
 import { nonEmpty, wholeNumber } from "../flags.ts";
 import { listing } from "../text.ts";

@@ -1,11 +1,11 @@
 // The operator's commands, which look after the database and the stores.
 
-import { withVerdict } from "../failure.ts";
 import { groupBy } from "../../../protocol/batches.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Amount, Recovery } from "../../../protocol/wire/upkeep.ts";
 import { type DoctorResult, diagnose } from "../../library/doctor.ts";
 import type { CliCommand } from "../command.ts";
+import { withVerdict } from "../failure.ts";
 import { nonEmpty } from "../flags.ts";
 import { loadDoctor, loadRecovery } from "../load-runtime.ts";
 import type { Line } from "../text.ts";

@@ -29,7 +29,12 @@ function tableOf({ account, currency, days, volumes, endpoints, total }: Usage, 
     case "volume":
       return [
         ["VOLUME", "STORED NOW", "PEAK STORED", ...header],
-        ...volumes.map((each) => [each.volume, formatSize(each.storedBytes), formatSize(each.peakStoredBytes), ...cells(each)]),
+        ...volumes.map((each) => [
+          each.volume,
+          formatSize(each.storedBytes),
+          formatSize(each.peakStoredBytes),
+          ...cells(each),
+        ]),
         ["total", formatSize(total.storedBytes), peak, ...cells(total)],
       ];
     case "day":

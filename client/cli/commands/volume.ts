@@ -2,7 +2,13 @@ import { temporaryCredentials } from "../../../protocol/errors.ts";
 import { ADDRESSINGS, TIERS, VOLUME_KINDS, type VolumeKind } from "../../../protocol/names.ts";
 import { checkVolumeName } from "../../../protocol/places.ts";
 import { formatSize } from "../../../protocol/quantities.ts";
-import type { BucketAddress, BucketKey, Volume, VolumeContents, VolumeRequest } from "../../../protocol/wire/volumes.ts";
+import type {
+  BucketAddress,
+  BucketKey,
+  Volume,
+  VolumeContents,
+  VolumeRequest,
+} from "../../../protocol/wire/volumes.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";
 import { checkedBy, size } from "../flags.ts";
@@ -54,7 +60,9 @@ function printVolume({ print }: Invocation, volume: Volume): void {
 function describeContents(contents: VolumeContents): Line[] {
   const { volume, usedBytes, size, models, endpoints, otherModelBytes } = contents;
   const under = (header: string[], rows: [string, ...number[]][]): string[] =>
-    rows.length > 0 ? ["", ...table([header, ...rows.map(([name, ...sizes]) => [name, ...sizes.map((each) => formatSize(each))])])] : [];
+    rows.length > 0
+      ? ["", ...table([header, ...rows.map(([name, ...sizes]) => [name, ...sizes.map((each) => formatSize(each))])])]
+      : [];
   return [
     `${volume} holds ${formatSize(usedBytes)}${size === undefined ? "" : ` of ${formatSize(size)}`}.`,
     ...factTable({
@@ -65,10 +73,20 @@ function describeContents(contents: VolumeContents): Line[] {
     }),
     ...under(
       ["MODEL", "USED", "HOME COPIES", "PINNED", "EVICTABLE", "ON THE WAY"],
-      models.map((each) => [each.model, each.usedBytes, each.ownBytes, each.pinnedBytes, each.unpinnedBytes, each.reservedBytes]),
+      models.map((each) => [
+        each.model,
+        each.usedBytes,
+        each.ownBytes,
+        each.pinnedBytes,
+        each.unpinnedBytes,
+        each.reservedBytes,
+      ]),
     ),
     otherModelBytes > 0 && `Other models hold ${formatSize(otherModelBytes)}.`,
-    ...under(["ENDPOINT", "REPLICAS", "COMPACT FORMS"], endpoints.map((each) => [each.endpoint, each.replicaBytes, each.compactBytes])),
+    ...under(
+      ["ENDPOINT", "REPLICAS", "COMPACT FORMS"],
+      endpoints.map((each) => [each.endpoint, each.replicaBytes, each.compactBytes]),
+    ),
   ];
 }
 
@@ -165,4 +183,3 @@ export function addVolume(program: CliCommand): void {
       print(regions, listing(["REGION", "TIERS", "NEAR"], rows, "The configuration has no regions."));
     });
 }
-

@@ -134,7 +134,8 @@ export async function commitPublish(ctx: Context, caller: Caller, id: string, ex
   if (pending) return pending;
   const outcome = await transact(ctx, (tx) => finishPublish(ctx, tx, caller, upload, expected));
   if (isPublish(upload)) await awaitRecords(ctx, upload.accountId, upload.target.model);
-  if (outcome?.state === "failed") throw new WarmstartError(outcome.code, outcome.detail, outcome.hint).after(outcome.done);
+  if (outcome?.state === "failed")
+    throw new WarmstartError(outcome.code, outcome.detail, outcome.hint).after(outcome.done);
   if (!outcome || outcome.state === "written") throw new WarmstartError("not_found", `There is no publish ${id}.`);
   return outcome;
 }

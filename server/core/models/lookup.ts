@@ -36,7 +36,12 @@ export async function findModel(db: Database, accountId: string, name: string): 
 }
 
 /** The one model that once had this name: with `version`, and that version, or else if none has the name now. */
-export async function findRenamed(db: Database, accountId: string, name: string, version?: string): Promise<ModelRow | undefined> {
+export async function findRenamed(
+  db: Database,
+  accountId: string,
+  name: string,
+  version?: string,
+): Promise<ModelRow | undefined> {
   const isMeant = version
     ? sql`exists (select from versions where model_id = models.id and starts_with(hash, ${version}))`
     : sql`not exists (select from models heir where heir.account_id = ${accountId} and heir.name = ${name})`;
@@ -49,7 +54,8 @@ export async function requireModel(db: Database, accountId: string, name: string
   if (model) return model;
   if (await findModel(db, accountId, name)) throw deleted(`The model "${name}"`, name);
   const renamed = await findRenamed(db, accountId, name);
-  if (renamed) throw new WarmstartError("not_found", `The model "${name}" has been renamed.`, `It is now "${renamed.name}".`);
+  if (renamed)
+    throw new WarmstartError("not_found", `The model "${name}" has been renamed.`, `It is now "${renamed.name}".`);
   const known = await modelsOf(db, accountId, IS_LISTED, MOST_CANDIDATES);
   throw notFound(`There is no model "${name}".`, name, known, "models");
 }
@@ -65,10 +71,19 @@ export function isNamedInAnyCase(names: string[]): SQL {
 }
 
 /** Models `a` and `a/b` cannot both exist, or `a/b/file` would name two things. Nor can `a` and `A`, which are one on the Hub. */
-export async function checkNameIsFree(db: Database, accountId: string, name: string, renamed?: ModelRow): Promise<void> {
+export async function checkNameIsFree(
+  db: Database,
+  accountId: string,
+  name: string,
+  renamed?: ModelRow,
+): Promise<void> {
   const [owner = name] = name.split("/");
   const isBelow = sql`starts_with(lower(${models.name}), ${`${name.toLowerCase()}/`})`;
-  const [other] = await modelsOf(db, accountId, and(or(isNamedInAnyCase([owner, name]), isBelow), renamed && ne(models.id, renamed.id)));
+  const [other] = await modelsOf(
+    db,
+    accountId,
+    and(or(isNamedInAnyCase([owner, name]), isBelow), renamed && ne(models.id, renamed.id)),
+  );
   if (renamed && other?.name === name) {
     const hint = "Choose another name. A deleted model keeps its own until delete_after has passed.";
     throw new WarmstartError("conflict", `The model "${name}" exists already.`, hint);

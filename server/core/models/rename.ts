@@ -30,7 +30,9 @@ export function renameModel(ctx: Context, caller: Caller, from: string, to: stri
       throw new WarmstartError("forbidden", `The model "${from}" is protected, so only the operator can rename it.`);
     await checkNameIsFree(tx, caller.accountId, to, model);
     await movePublishes(tx, model, to);
-    const touched = [...new Set([...(await moveAllowances(tx, model, to)), ...(await applyRename(ctx, tx, model, to))])].sort();
+    const touched = [
+      ...new Set([...(await moveAllowances(tx, model, to)), ...(await applyRename(ctx, tx, model, to))]),
+    ].sort();
     for (const name of touched) requireEndpointInScope(caller, name);
     const renamed = { model: to, from, endpoints: touched, keys: await moveScopes(tx, model, to) };
     await addModelRecord(ctx, tx, model, { renamedFrom: from });
@@ -49,14 +51,23 @@ export async function applyRename(ctx: Context, tx: Transaction, model: ModelRow
   const renamedIn = (list: SQL): SQL => sql`(
     select jsonb_agg(case when mount->>'model' = ${from} then mount || ${asJson({ model: to })} else mount end order by place)
     from jsonb_array_elements(${list}) with ordinality listed(mount, place))`;
-  const mounting = await rows<{ name: string }>(tx, sql`
-    update endpoints set mounts = ${renamedIn(sql`mounts`)} where account_id = ${accountId} and mounts @> ${hasIt} returning name`);
-  const serving = await rows<{ name: string }>(tx, sql`
+  const mounting = await rows<{ name: string }>(
+    tx,
+    sql`
+    update endpoints set mounts = ${renamedIn(sql`mounts`)} where account_id = ${accountId} and mounts @> ${hasIt} returning name`,
+  );
+  const serving = await rows<{ name: string }>(
+    tx,
+    sql`
     update releases r set models = ${renamedIn(sql`r.models`)} from endpoints e
-    where e.id = r.endpoint_id and e.account_id = ${accountId} and r.models @> ${hasIt} returning e.name`);
+    where e.id = r.endpoint_id and e.account_id = ${accountId} and r.models @> ${hasIt} returning e.name`,
+  );
   // The standby finds a version by its model's name, so each is written anew.
-  const ended = await rows<{ subject: string }>(tx, sql`
-    delete from standby_versions where version_id in (select id from versions where model_id = ${id}) returning subject`);
+  const ended = await rows<{ subject: string }>(
+    tx,
+    sql`
+    delete from standby_versions where version_id in (select id from versions where model_id = ${id}) returning subject`,
+  );
   const subjects = ended.map(({ subject }) => subject);
   await outdate(ctx, tx, sql`subject = any(${arrayOf(subjects, "text")})`);
   await tx.execute(sql`
@@ -67,14 +78,19 @@ export async function applyRename(ctx: Context, tx: Transaction, model: ModelRow
 
 async function movePublishes(tx: Transaction, { accountId, name: from }: ModelRow, to: string): Promise<void> {
   const isOpen = sql`account_id = ${accountId} and result is null`;
-  const [active] = await rows<{ id: string; model: string }>(tx, sql`
+  const [active] = await rows<{ id: string; model: string }>(
+    tx,
+    sql`
     select id, target->>'model' as model from uploads
-    where ${isOpen} and target->>'model' in (${from}, ${to}) and touched_at > ${fromNow(-IDLE_PUBLISH_MS)} limit 1`);
+    where ${isOpen} and target->>'model' in (${from}, ${to}) and touched_at > ${fromNow(-IDLE_PUBLISH_MS)} limit 1`,
+  );
   if (active) {
     const hint = `Rename it once that has ended, or has been silent for ${IDLE_PUBLISH_MS / 60_000} minutes.`;
     throw new WarmstartError("in_use", `A publish to "${active.model}" is under way (${active.id}).`, hint);
   }
-  await tx.execute(sql`update uploads set target = target || ${asJson({ model: to })} where ${isOpen} and target->>'model' = ${from}`);
+  await tx.execute(
+    sql`update uploads set target = target || ${asJson({ model: to })} where ${isOpen} and target->>'model' = ${from}`,
+  );
 }
 
 /** Globs that have the model under its new name as they did under its old one. Nothing if these do already. */
@@ -88,7 +104,10 @@ function globsAfter(globs: string[], from: string, to: string, owner: string): s
 
 async function moveAllowances(tx: Transaction, { accountId, name: from }: ModelRow, to: string): Promise<string[]> {
   const changed: string[] = [];
-  for (const endpoint of await tx.select().from(endpoints).where(and(eq(endpoints.accountId, accountId), sql`allow <> '[]'`))) {
+  for (const endpoint of await tx
+    .select()
+    .from(endpoints)
+    .where(and(eq(endpoints.accountId, accountId), sql`allow <> '[]'`))) {
     const allow = globsAfter(endpoint.allow, from, to, `the workers of the endpoint "${endpoint.name}"`);
     if (!allow) continue;
     await tx.update(endpoints).set({ allow }).where(eq(endpoints.id, endpoint.id));
@@ -100,10 +119,16 @@ async function moveAllowances(tx: Transaction, { accountId, name: from }: ModelR
 async function moveScopes(tx: Transaction, { accountId, name: from }: ModelRow, to: string): Promise<string[]> {
   const changed: string[] = [];
   const isWorking = sql`scope is not null and revoked_at is null and coalesce(expires_at > now(), true)`;
-  for (const { id, name, scope } of await tx.select().from(keys).where(and(eq(keys.accountId, accountId), isWorking))) {
+  for (const { id, name, scope } of await tx
+    .select()
+    .from(keys)
+    .where(and(eq(keys.accountId, accountId), isWorking))) {
     const globs = scope && globsAfter(scope.models, from, to, `the key "${name}"`);
     if (!scope || !globs) continue;
-    await tx.update(keys).set({ scope: { ...scope, models: globs } }).where(eq(keys.id, id));
+    await tx
+      .update(keys)
+      .set({ scope: { ...scope, models: globs } })
+      .where(eq(keys.id, id));
     changed.push(name);
   }
   return changed;

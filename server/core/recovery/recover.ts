@@ -1,6 +1,5 @@
 // `warmstart recover`: rebuilds the database from the records, one account at a time.
 
-import { repeatRenames, underLastNames } from "./renames.ts";
 import { eq, isNotNull, sql } from "drizzle-orm";
 import { groupBy, inPages } from "../../../protocol/batches.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -31,6 +30,7 @@ import { recoverFiles } from "./files.ts";
 import { recoverKeys } from "./keys.ts";
 import { recoverTagsAndEndpoints, recoverVersions } from "./models.ts";
 import { compareObjects, discardStrays, forgetEmptiedVersions, listStores } from "./objects.ts";
+import { repeatRenames, underLastNames } from "./renames.ts";
 import type { Replay } from "./replay.ts";
 import { dropOutdated, stateIn } from "./state.ts";
 import { fitVolumes, recoverDefaultHome, recoverVolumes, repeatVolumeDeletions } from "./volumes.ts";

@@ -25,7 +25,10 @@ export function underLastNames(entries: Entry[]): Entry[] {
 
 function namingModels({ body }: Entry): { model: string }[] {
   if (body.kind !== "state") return body.kind === "model" ? [body] : [];
-  return body.endpoints.flatMap(({ row, releases }) => [...((row?.mounts ?? []) as Mount[]), ...releases.flatMap(({ models }) => models)]);
+  return body.endpoints.flatMap(({ row, releases }) => [
+    ...((row?.mounts ?? []) as Mount[]),
+    ...releases.flatMap(({ models }) => models),
+  ]);
 }
 
 /** Repeats, in their order, the renames that a backup has missed. */

@@ -256,7 +256,11 @@ const V1 = [
   api("DELETE /v1/models/:ref", IN_SCOPE, { target: newModel, records: "version.delete" }),
   api("DELETE /v1/models/:ref", IN_SCOPE, { note: "of a tag", target: newTag, records: "tag.delete" }),
   api("POST /v1/models/:ref/restore", IN_SCOPE, { target: deletedModel, records: "version.restore" }),
-  api("POST /v1/models/:ref/rename", UNSCOPED, { target: newModel, body: () => ({ name: fresh("renamed") }), records: "model.rename" }),
+  api("POST /v1/models/:ref/rename", UNSCOPED, {
+    target: newModel,
+    body: () => ({ name: fresh("renamed") }),
+    records: "model.rename",
+  }),
   api("PUT /v1/models/:ref/retention", IN_SCOPE, { target: newModel, body: { keep: 3 }, records: "retention.set" }),
   api("DELETE /v1/models/:ref/retention", IN_SCOPE, { target: newModel, records: "retention.clear" }),
   api("PUT /v1/models/:ref/protection", IN_SCOPE, { target: newModel, records: "model.protect" }),
