@@ -1,20 +1,21 @@
 import { z } from "zod";
 import { parseRef, parseSubject } from "../../protocol/names.ts";
 import { AccountQuery } from "../../protocol/wire/accounts.ts";
-import { PageQuery, pageOf } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery } from "../../protocol/wire/common.ts";
 import * as wire from "../../protocol/wire/models.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { moveTag } from "../../server/core/endpoints/tag-moves.ts";
 import { deleteModel, restoreModel, setProtection, setRetention } from "../../server/core/models/changes.ts";
 import { listFiles, listModels, listVersions, showVersion } from "../../server/core/models/listing.ts";
+import { renameModel } from "../../server/core/models/rename.ts";
 import { resolveModel } from "../../server/core/plans/resolve.ts";
 import { type Route, route } from "./route.ts";
 
 export const modelRoutes: Route[] = [
   route("GET /models", "read", {
     summary: "List the models",
-    query: PageQuery,
-    reply: pageOf(wire.Model),
+    query: SearchQuery,
+    reply: countedPageOf(wire.Model),
     handle: ({ ctx, caller, query }) => listModels(ctx, caller, query),
   }),
   route("GET /models/{ref}", "read", {
@@ -24,14 +25,14 @@ export const modelRoutes: Route[] = [
   }),
   route("GET /models/{ref}/versions", "read", {
     summary: "List a model's versions, newest first",
-    query: PageQuery.extend({ deleted: z.stringbool().optional() }),
-    reply: pageOf(wire.Version),
+    query: SearchQuery.extend({ deleted: z.stringbool().optional() }),
+    reply: countedPageOf(wire.Version),
     handle: ({ ctx, caller, params, query }) => listVersions(ctx, caller, parseRef(params.ref).model, query),
   }),
   route("GET /models/{ref}/files", "read", {
     summary: "List a version's files",
-    query: PageQuery,
-    reply: pageOf(wire.VersionFile),
+    query: SearchQuery,
+    reply: countedPageOf(wire.VersionFile),
     handle: ({ ctx, caller, params, query }) => listFiles(ctx, caller, parseRef(params.ref), query),
   }),
   route("POST /models/{ref}/tags", "write", {
@@ -56,16 +57,24 @@ export const modelRoutes: Route[] = [
     reply: wire.ModelChange,
     handle: ({ ctx, caller, params }) => restoreModel(ctx, caller, parseSubject(params.ref)),
   }),
+  route("POST /models/{ref}/rename", "write", {
+    summary: "Give a model another name, with its history",
+    body: wire.ModelRenameRequest,
+    reply: wire.ModelRename,
+    handle: ({ ctx, caller, params, body }) => renameModel(ctx, caller, params.ref, body.name),
+  }),
   route("PUT /models/{ref}/retention", "write", {
     summary: "Set the rule by which a model's old versions are deleted, and apply it",
+    query: wire.RetentionQuery,
     body: wire.Retention,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params, body }) => setRetention(ctx, caller, params.ref, body),
+    handle: ({ ctx, caller, params, query, body }) => setRetention(ctx, caller, params.ref, body, query.dryRun),
   }),
   route("DELETE /models/{ref}/retention", "write", {
     summary: "Keep all of a model's versions from now on",
+    query: wire.RetentionQuery,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params }) => setRetention(ctx, caller, params.ref, null),
+    handle: ({ ctx, caller, params, query }) => setRetention(ctx, caller, params.ref, null, query.dryRun),
   }),
   route("PUT /models/{ref}/protection", "write", {
     summary: "Refuse every deletion of a model or its versions",
