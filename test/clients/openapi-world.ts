@@ -200,6 +200,7 @@ export async function furnish(service, { bucket, request: external }) {
         ]),
       ),
       "POST /v1/models/{ref}/tags": [{ tag: "FRESH" }, { tag: "old", ifVersion: version }],
+      "POST /v1/models/{ref}/rename": [{ name: "FRESH" }],
       "PUT /v1/models/{ref}/retention": [{ keep: 5, tags: ["nightly-*"] }],
       "POST /v1/publishes": [
         { model: "FRESH", tag: "v1", labels: { a: "b" } },

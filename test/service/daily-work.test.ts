@@ -1,9 +1,11 @@
-import { expect, test } from "vitest";
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { expect, onTestFinished, test } from "vitest";
 import { cliWith } from "../support/cli.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";
 import { useService } from "../support/service.ts";
 
-const service = useService();
+const service = useService({ policy: { allow_private_buckets: true } });
 
 async function get(path) {
   const { WARMSTART_URL, WARMSTART_KEY } = service.cli.env;
@@ -55,7 +57,8 @@ test("an endpoint's use adds up with the total, and shows on its key and its vol
   const { endpoints, total } = await client.usage();
   expect(endpoints.find(({ endpoint }) => endpoint === name)).toMatchObject({ plannedBytes: 5, readRequests: 1 });
   expect(endpoints.reduce((sum, each) => sum + each.plannedBytes, 0)).toBe(total.plannedBytes);
-  const [{ volume }] = (await client.status(name)).regions;
+  const { release } = await client.deploy(name, { regions: [(await client.listRegions())[0].name] });
+  const [{ volume }] = (await client.wait({ endpoint: name, release })).regions;
   expect((await client.volumeContents(volume)).endpoints).toContainEqual({
     endpoint: name,
     replicaBytes: 5,
@@ -97,6 +100,17 @@ test("a bucket's wrong field is named", async () => {
       field,
       message: expect.stringContaining(words),
     });
+});
+
+test("a bucket that hangs is blamed, and not the service", async () => {
+  const silent = createServer((socket) => socket.on("error", () => {}).resume()).listen(0, "127.0.0.1");
+  onTestFinished(() => void silent.close());
+  await once(silent, "listening");
+  const bucket = { bucket: "weights", endpointUrl: `http://127.0.0.1:${silent.address().port}`, accessKeyId: "id", secretAccessKey: "secret" };
+  await expect(service.client.createVolume({ kind: "external", name: "silent", ...bucket })).rejects.toMatchObject({
+    field: "endpointUrl",
+    message: expect.stringMatching(/^The bucket "weights" .* no answer for 8 s/),
+  });
 });
 
 test.each(["TypeScript", "Python"])("a failure in %s prints its code and what was done", async (language) => {
@@ -156,5 +170,6 @@ test("a renamed model goes on being served, and a pull by its old name ends alth
   expect((await worker.resolve({ model: name, release: version, purpose: "renew" })).release).toBe(version);
   await expect(worker.resolve({ model: name })).rejects.toMatchObject({ code: "not_found" });
   await expect(client.renameModel("moved", name)).rejects.toMatchObject({ code: "conflict" });
-  expect((await service.clientWith(key).publish(folderWith({ w: "next" }), "moved")).rollouts).toHaveLength(1);
+  expect((await client.publish(folderWith({ w: "next" }), "moved")).rollouts).toHaveLength(1);
+  expect((await client.listKeys()).find((each) => each.name === "scoped").scope.models).toEqual(["open-*", "moved"]);
 });
