@@ -106,7 +106,12 @@ test("a bucket that hangs is blamed, and not the service", async () => {
   const silent = createServer((socket) => socket.on("error", () => {}).resume()).listen(0, "127.0.0.1");
   onTestFinished(() => void silent.close());
   await once(silent, "listening");
-  const bucket = { bucket: "weights", endpointUrl: `http://127.0.0.1:${silent.address().port}`, accessKeyId: "id", secretAccessKey: "secret" };
+  const bucket = {
+    bucket: "weights",
+    endpointUrl: `http://127.0.0.1:${silent.address().port}`,
+    accessKeyId: "id",
+    secretAccessKey: "secret",
+  };
   await expect(service.client.createVolume({ kind: "external", name: "silent", ...bucket })).rejects.toMatchObject({
     field: "endpointUrl",
     message: expect.stringMatching(/^The bucket "weights" .* no answer for 8 s/),

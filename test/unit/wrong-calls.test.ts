@@ -19,8 +19,14 @@ test.each([
   ["model retain m --off --keep 1", "--off cannot be used with --keep.", "Usage:"],
   ["model retain m", "Give --keep, or --off.", "Usage: warmstart model retain <model>"],
 ])("`%s` gets a sentence and a hint", async (call, message, hint) => {
-  const error = await createProgram().parseAsync(call.split(" "), { from: "user" }).catch((thrown) => thrown);
-  expect([error.code, printable(error.message), error.hint.slice(0, hint.length)]).toEqual(["wrong_call", message, hint]);
+  const error = await createProgram()
+    .parseAsync(call.split(" "), { from: "user" })
+    .catch((thrown) => thrown);
+  expect([error.code, printable(error.message), error.hint.slice(0, hint.length)]).toEqual([
+    "wrong_call",
+    message,
+    hint,
+  ]);
 });
 
 test("every command, argument and flag says what it is, and the list of commands fits 80 columns unwrapped", () => {
