@@ -2,7 +2,7 @@ import { and, eq, type SQL, sql } from "drizzle-orm";
 import { backoffMs } from "../../protocol/waiting.ts";
 import { jobs } from "../../schema/jobs.ts";
 import { arrayOf, type Database, fromNow, rows } from "../../server/core/database.ts";
-import { DELTA_CHECK_PRIORITY, HOUSEKEEPING_PRIORITY, type Task } from "../../server/core/jobs/queue.ts";
+import { FORM_CHECK_PRIORITY, HOUSEKEEPING_PRIORITY, type Task } from "../../server/core/jobs/queue.ts";
 import { SEEN_LATELY_MS } from "../../server/core/stores.ts";
 import type { Outcome } from "./step.ts";
 
@@ -36,7 +36,7 @@ export interface JobFilter {
 }
 
 const IS_CODING = sql.raw(
-  `(lane.task = 'compact' or lane.task = 'verify' and lane.priority = ${DELTA_CHECK_PRIORITY})`,
+  `(lane.task = 'compact' or lane.task = 'verify' and lane.priority = ${FORM_CHECK_PRIORITY})`,
 );
 
 /**

@@ -11,7 +11,7 @@ import { indexChunks, isCompileCache, lockBlobs, markForCollection } from "../bl
 import type { BlobSums } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
 import { isAnyOf, type Transaction } from "../database.ts";
-import { DELTA_CHECK_PRIORITY, enqueue, newJob, nudge } from "../jobs/queue.ts";
+import { FORM_CHECK_PRIORITY, enqueue, newJob, nudge } from "../jobs/queue.ts";
 import { addCopyRecord } from "../records/outbox.ts";
 import { makeRoom } from "../volumes/room.ts";
 import { jobsForFormBeside } from "./compact-demand.ts";
@@ -24,7 +24,7 @@ export async function submitForCheck(tx: Transaction, volume: VolumeRow, copyIds
   const submitted = await moveCopies(tx, "submit", inArray(copies.id, copyIds)).returning();
   const checks = submitted.map(({ id, role }) => ({
     ...newJob("verify", { copyId: id }, volume),
-    ...(role === "delta" && { priority: DELTA_CHECK_PRIORITY }),
+    ...((role === "delta" || role === "compact") && { priority: FORM_CHECK_PRIORITY }),
   }));
   await enqueue(tx, checks);
 }

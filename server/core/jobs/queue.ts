@@ -70,8 +70,8 @@ export const UNPINNED_FORM_PRIORITY = TASKS.compact.priority + 1;
 /** A rollout waits for its first deltas as it does for fills. The others follow the pinned compact forms. */
 export const DELTA_PRIORITIES = { first: TASKS.fill.priority, later: UNPINNED_FORM_PRIORITY };
 
-/** The checks of deltas have a lane of their own, since each reads its bases whole, and so belongs near them. */
-export const DELTA_CHECK_PRIORITY = TASKS.verify.priority + 1;
+/** The checks of compact forms and deltas have a lane of their own, so that no region's runner reads the global store's from afar. */
+export const FORM_CHECK_PRIORITY = TASKS.verify.priority + 1;
 
 /** A job is retried for ever. After this many failures in a row, those who wait for it are told why. */
 export const STUCK_AFTER_FAILURES = 5;
