@@ -126,8 +126,9 @@ export class Warmstart {
     retention: models.Retention | null,
     { dryRun }: { dryRun?: boolean } = {},
   ): Promise<models.ModelChange> {
-    const path = at`/models/${model}/retention` + queryOf({ dryRun });
-    return retention ? this.#api.call("PUT", path, { body: retention }) : this.#api.call("DELETE", path);
+    const path = at`/models/${model}/retention`;
+    if (!retention) return this.#api.call("DELETE", path + queryOf({ dryRun }));
+    return this.#api.call("PUT", path, { body: { ...retention, dryRun: dryRun || undefined } });
   }
 
   /** No version of a protected model can be deleted. */

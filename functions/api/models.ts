@@ -65,10 +65,9 @@ export const modelRoutes: Route[] = [
   }),
   route("PUT /models/{ref}/retention", "write", {
     summary: "Set the rule by which a model's old versions are deleted, and apply it",
-    query: wire.RetentionQuery,
-    body: wire.Retention,
+    body: wire.RetentionRequest,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params, query, body }) => setRetention(ctx, caller, params.ref, body, query.dryRun),
+    handle: ({ ctx, caller, params, body: { dryRun, ...rule } }) => setRetention(ctx, caller, params.ref, rule, dryRun),
   }),
   route("DELETE /models/{ref}/retention", "write", {
     summary: "Keep all of a model's versions from now on",

@@ -86,9 +86,12 @@ export type ModelChange = z.infer<typeof ModelChange>;
 export const Protection = z.object({ model: z.string(), protected: z.boolean() });
 export type Protection = z.infer<typeof Protection>;
 
-export const RetentionQuery = z.object({
-  dryRun: z.stringbool().optional().describe("Say what would be deleted, and change nothing"),
+/** `dryRun` is in the body, which an older service then refuses. It would ignore a query, and delete. */
+export const RetentionRequest = Retention.extend({
+  dryRun: z.boolean().optional().describe("Say what would be deleted, and change nothing"),
 });
+
+export const RetentionQuery = z.object({ dryRun: z.stringbool().optional().describe("Change nothing") });
 
 export const ModelRenameRequest = z.strictObject({ name: Text });
 

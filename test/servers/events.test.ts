@@ -65,6 +65,7 @@ test("a private address is refused when it is added, and at each connection", as
   for (const url of [receiver.url, named.href].flatMap((each) => [each, each.replace("http", "https")]))
     await expect(client.addWebhook(url)).rejects.toMatchObject({
       hint: expect.stringContaining("allow_private_buckets"),
+      field: "url",
     });
 
   // As if the operator had allowed it for a while.

@@ -35,8 +35,14 @@ export async function newReceiver(ctx: Context, typed: string): Promise<Receiver
     throw new WarmstartError("invalid", "A webhook needs a whole URL, such as https://ci.example.com/hooks/warmstart.");
   if (!tryOrUndefined(() => authorizationFor(url)))
     throw new WarmstartError("invalid", "The URL's user name or password has a stray %.", "Write it as %25.");
-  checkAddress(ctx.configuration.policy, url);
-  await ctx.webhookTransport.check(new URL(url.origin));
+  try {
+    checkAddress(ctx.configuration.policy, url);
+    await ctx.webhookTransport.check(new URL(url.origin));
+  } catch (error) {
+    // These are the rules for buckets, which name a bucket's field.
+    if (error instanceof WarmstartError) error.field = "url";
+    throw error;
+  }
   return { url: url.href, secret: SECRET_PREFIX + randomBytes(SECRET_BYTES).toString("base64") };
 }
 
