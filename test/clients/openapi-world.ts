@@ -65,6 +65,10 @@ export async function furnish(service, { bucket, request: external }) {
     return id;
   };
   const write = async (name, files) => (await made("POST", `/volumes/${name}/writes`, { files })).id;
+  const stream = async (path) => ({ path, id: (await made("POST", "/volumes/global-kept/streams", { path, size: 2 })).id });
+  const whole = await stream("streamed");
+  await made("PUT", `/volumes/global-kept/streams?${new URLSearchParams({ ...whole, part: "1" })}`, {});
+  const stored = { base: manifestFile("", weights(1)).digest, baseOffset: 0, length: absent.size };
   const plan = await made("POST", "/endpoints/chat/resolve", { region: "eu-1" });
   const keys = [];
   for (const number of range(0, 3)) keys.push(await client.createKey({ name: `spare-${number}`, role: "read" }));
@@ -114,6 +118,8 @@ export async function furnish(service, { bucket, request: external }) {
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
       "DELETE /v1/keys": [keys[0].id, "spare-0"],
       "DELETE /v1/webhooks": [webhooks[1]],
+      "PUT /v1/volumes/{name}/streams": [volumes.global],
+      "DELETE /v1/volumes/{name}/streams": [volumes.global],
       "DELETE /v1/volumes": [doomedVolume],
       "PUT /v1/volumes": [volumes.external],
       "POST /v1/volumes/{name}/uploads": [volumes.external, volumes.global],
@@ -151,6 +157,11 @@ export async function furnish(service, { bucket, request: external }) {
       tag: ["FRESH"],
       to: [releases[0], "FRESH"],
       volume: ["global"],
+    },
+    /** For the sound calls that need one. */
+    queries: {
+      "PUT /v1/volumes/{name}/streams": { ...(await stream("growing")), part: 1 },
+      "DELETE /v1/volumes/{name}/streams": await stream("given-up"),
     },
     /** Sound bodies, which generation would hardly find. FRESH becomes a new name each time. */
     bodies: {
@@ -211,6 +222,10 @@ export async function furnish(service, { bucket, request: external }) {
       "POST /v1/publishes/{id}/snapshot": [{ files: [listed] }],
       "POST /v1/publishes/{id}/blobs": [{ blobs: [{ digest: absent.digest, content: btoa("other bytes") }] }],
       "POST /v1/publishes/{id}/uploads": [{ digests: [absent.digest] }],
+      "POST /v1/publishes/{id}/sums": [{ ranges: [stored] }],
+      "POST /v1/publishes/{id}/patches": [{ digest: absent.digest, offset: 0, segments: [{ ...stored, offset: 0 }] }],
+      "POST /v1/volumes/{name}/streams": [{ path: "FRESH", size: 1 }],
+      "POST /v1/volumes/{name}/streams/commit": [{ ...whole, size: 2 }],
       "POST /v1/publishes/{id}/commit": [{}, { version }],
       "POST /v1/inspections/files": [
         { files: [{ path: "a.gguf", size: 9, pieces: [] }] },

@@ -71,7 +71,9 @@ def before_call(ctx, case, kwargs):
         target = targets[0] if kind == "sound" else chance.choice(targets)
         case.path_parameters = dict.fromkeys(case.path_parameters, target)
     if kind == "sound":
-        case.query = {}
+        case.query = WORLD["queries"].get(label, {})
+        if case.media_type == "application/octet-stream":
+            case.body = b"bytes"
     if kind in ("sound", "spoilt") and label in WORLD["bodies"]:
         bodies = WORLD["bodies"][label]
         case.body, case.media_type = bodies[0] if kind == "sound" else chance.choice(bodies), "application/json"
