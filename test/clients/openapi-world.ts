@@ -37,7 +37,7 @@ export async function furnish(service, { bucket, request: external }) {
   const doomedVolume = await volume({ kind: "global", name: "doomed" });
   const { version } = await client.publish(source, "acme/llama:old");
   await client.publish(folderWith({ ...FILES, "model.safetensors": weights(2) }), "acme/llama");
-  for (const name of ["doomed", "restored", "retained", "protected"]) await client.publish(source, name);
+  for (const name of ["doomed", "restored", "retained", "protected", "renamed"]) await client.publish(source, name);
   await made("DELETE", "/models/restored");
   const releases = [];
   for (const [endpoint, model] of [
@@ -109,6 +109,7 @@ export async function furnish(service, { bucket, request: external }) {
       "DELETE /v1/models/{ref}/protection": ["protected"],
       "DELETE /v1/models/{ref}/": ["retained"],
       "DELETE /v1/models": ["doomed", "doomed:main", "retained:old"],
+      "POST /v1/models/{ref}/rename": ["renamed"],
       "PUT /v1/models": ["retained"],
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
       "DELETE /v1/keys": [keys[0].id, "spare-0"],

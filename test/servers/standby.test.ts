@@ -62,6 +62,15 @@ const untilWritten = (service) =>
     return (await service.rows(behind)).length === 0;
   });
 
+test("a model that has just been renamed is served, and not the one that took its name", async () => {
+  const service = await newService();
+  const release = await switchTo(service, "chat", { w: "first" });
+  const key = await workerKey(service, "chat");
+  await service.client.renameModel("chat", "renamed");
+  await service.client.publish(folderWith({ w: "heir" }), "chat");
+  expect(await releaseAt(await cutOff(service), key)).toBe(release);
+});
+
 test("a revocation is not acknowledged if the database goes before the standby has it", async () => {
   const service = await newService();
   const { id } = await service.client.createKey({ name: "leaked", role: "read" });

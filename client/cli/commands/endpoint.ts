@@ -38,7 +38,7 @@ export function addEndpoint(program: CliCommand): void {
     });
 
   program
-    .subcommand("rollback", "end the canary, or switch back to the previous release")
+    .subcommand("rollback", "end the canary, or go back one release")
     .description(
       "end the canary; or cancel any rollout, and switch to the previous release at once; a second rollback changes nothing",
     )

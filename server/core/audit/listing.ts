@@ -14,7 +14,8 @@ function isAbout(typed: string): SQL | undefined {
   const parts = (subject.startsWith("vol://") ? ["/"] : [":", "@"]).map(
     (mark) => sql`starts_with(subject, ${subject + mark})`,
   );
-  return or(eq(auditLog.subject, subject), ...parts);
+  const isItsRename = sql`(action = 'model.rename' and details->>'from' = ${subject})`;
+  return or(eq(auditLog.subject, subject), isItsRename, ...parts);
 }
 
 /** Newest first. */

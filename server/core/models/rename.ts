@@ -36,8 +36,7 @@ export function renameModel(ctx: Context, caller: Caller, from: string, to: stri
     for (const name of touched) requireEndpointInScope(caller, name);
     const renamed = { model: to, from, endpoints: touched, keys: await moveScopes(tx, model, to) };
     await addModelRecord(ctx, tx, model, { renamedFrom: from });
-    // Under both names, so that either leads to the rest of its history.
-    for (const subject of [from, to]) await logChange(tx, caller, "model.rename", subject, { from, to });
+    await logChange(tx, caller, "model.rename", to, { from });
     return renamed;
   });
 }
