@@ -111,6 +111,7 @@ export async function furnish(service, { bucket, request: external }) {
       "DELETE /v1/models": ["doomed", "doomed:main", "retained:old"],
       "POST /v1/models/{ref}/rename": ["renamed"],
       "PUT /v1/models": ["retained"],
+      "POST /v1/models/{ref}/rename": ["renamed"],
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
       "DELETE /v1/keys": [keys[0].id, "spare-0"],
       "DELETE /v1/webhooks": [webhooks[1]],
