@@ -4,6 +4,7 @@ import { counted, formatSize, parseDuration, parseSize, sum } from "../../../pro
 import { type BenchOptions, type BenchResult, bench, type SourceFigures } from "../../library/measure/bench.ts";
 import type { ErrorCount, Latencies } from "../../library/measure/latency.ts";
 import type { CliCommand } from "../command.ts";
+import { withVerdict } from "../failure.ts";
 import { reading, WORKER_DEFAULTS, wholeNumber } from "../flags.ts";
 import { formatFiles, type Line, table } from "../text.ts";
 
@@ -95,7 +96,7 @@ export function addBench(program: CliCommand): void {
     .withSelection()
     .run(async ({ globals, view, print }, endpoint: string | undefined, { duration: durationMs, ...flags }: Flags) => {
       const result = await bench({ ...flags, ...globals, ...view, endpoint, durationMs });
-      print(result, describeBench(result));
+      print(withVerdict(result, result.errors === 0, "Some requests failed."), describeBench(result));
       if (result.errors > 0) process.exitCode = 1;
     });
 }

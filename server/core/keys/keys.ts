@@ -9,7 +9,7 @@ import { suggest } from "../../../protocol/suggest.ts";
 import type { Key, KeyQuery, KeyRequest, NewKey, Revocation } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
-import { keys } from "../../../schema/keys.ts";
+import { keys, keyUses } from "../../../schema/keys.ts";
 import { accountMeant, lockAccount } from "../accounts/accounts.ts";
 import { requireEndpoint } from "../accounts/endpoints.ts";
 import { type Access, grantsFor, volumeFor } from "../accounts/grants.ts";
@@ -21,6 +21,7 @@ import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, type Transaction, toPage } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
+import { countOf, hasText } from "../search.ts";
 import { currentCaller, hashOf, OPERATOR } from "./authentication.ts";
 
 const STATE = sql<Key["state"]>`
@@ -36,14 +37,15 @@ async function describeKeys(
   limit = PAGE_FILES,
 ): Promise<Key[]> {
   const found = await db
-    .select({ key: keys, state: STATE, endpoint: endpoints.name })
+    .select({ key: keys, state: STATE, endpoint: endpoints.name, usedAt: keyUses.usedAt })
     .from(keys)
     .leftJoin(endpoints, eq(endpoints.id, keys.endpointId))
+    .leftJoin(keyUses, eq(keyUses.keyId, keys.id))
     .where(and(eq(keys.accountId, accountId), where))
     .orderBy(keys.name, keys.accessKeyId)
     .limit(limit);
   const volumes = new Map((await volumesOf(db, accountId)).map(({ id, name }) => [id, name]));
-  return found.map(({ key, state, endpoint }) => {
+  return found.map(({ key, state, endpoint, usedAt }) => {
     const places = (wanted: Access): string[] | undefined => {
       const granted = key.grants.flatMap(({ volumeId, path, access }) => {
         const volume = volumes.get(volumeId);
@@ -64,6 +66,7 @@ async function describeKeys(
       madeBy: key.madeBy,
       createdAt: key.createdAt.toISOString(),
       expiresAt: key.expiresAt?.toISOString(),
+      lastUsedAt: usedAt?.toISOString(),
       revokedAt: key.revokedAt?.toISOString(),
     };
   });
@@ -71,9 +74,16 @@ async function describeKeys(
 
 export async function listKeys({ db }: Context, caller: Caller, query: KeyQuery): Promise<Page<Key>> {
   const [name = "", id = ""] = (query.cursor ?? "").split(" ");
-  const isWanted = and(sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`, query.all ? undefined : IS_ACTIVE);
-  const found = await describeKeys(db, await accountMeant(db, caller, query.account), isWanted, query.limit + 1);
-  return toPage(found, query, (last) => `${last.name} ${last.id}`);
+  const accountId = await accountMeant(db, caller, query.account);
+  const isListed = and(eq(keys.accountId, accountId), query.all ? undefined : IS_ACTIVE);
+  const isFound = hasText(query.search, keys.name, keys.accessKeyId);
+  const isWanted = and(isListed, isFound, sql`(${keys.name}, ${keys.accessKeyId}) > (${name}, ${id})`);
+  const page = toPage(
+    await describeKeys(db, accountId, isWanted, query.limit + 1),
+    query,
+    (last) => `${last.name} ${last.id}`,
+  );
+  return { ...page, count: await countOf(db, query, keys, isListed, isFound) };
 }
 
 async function describeKey(db: Database, accountId: string, id: string): Promise<Key> {

@@ -33,8 +33,8 @@ export interface Target {
   fillsMisses: boolean;
   /** True for an endpoint that has turned the compact form off. Another endpoint may have had the forms made. */
   isPlainOnly?: boolean;
-  /** The versions that its deltas may be against. A delta tells of its bases, so the caller must have a right to those. */
-  earlier?: string[] | "any" | null;
+  /** The release that has its deltas' bases, or `any`. A delta tells of its bases, so the caller must have a right to those. */
+  earlier?: string | null;
   /** Set where the caller can read behind a fill. It names a worker key's endpoint, for which alone its tickets work. */
   follower?: Pick<Caller, "endpointId">;
   /** Its plans are kept for later requests, so each needs the stamp of its copies. */
@@ -109,11 +109,20 @@ function countsOf(files: Routed[], cache: Cache | undefined): Counted {
   return counted;
 }
 
-export function countResolve(ctx: Context, { reads, uses }: Counted, pulledRelease?: string): void {
+/** Whatever a worker key resolves counts for its endpoint. */
+export function countResolve(
+  ctx: Context,
+  { reads, uses }: Counted,
+  pulledRelease?: string,
+  endpoint = ctx.request?.caller?.endpoint,
+): void {
   const { tally } = ctx.memory;
   ctx.pacer?.noteResolve();
   tally.count(reads, pulledRelease);
-  for (const [volumeId, use] of uses) tally.use(volumeId, use);
+  for (const [volumeId, use] of uses) {
+    tally.use(volumeId, use);
+    if (endpoint) addUse(tally.endpointUses, `${volumeId} ${endpoint}`, use);
+  }
 }
 
 function checkHomesAreReachable({ configuration }: Context, region: Region, { homes, caches }: Target): void {
