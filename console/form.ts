@@ -1,5 +1,4 @@
-import { WarmstartError } from "../protocol/errors.ts";
-import { asProblem } from "./api.ts";
+import { inField, WarmstartError } from "../protocol/errors.ts";
 
 /** What is in a form's fields at one moment, trimmed. */
 export class Form {
@@ -31,11 +30,7 @@ export class Form {
   /** If `parse` refuses the text, that field is marked. */
   parsed<T>(name: string, parse: (text: string) => T): T | undefined {
     const text = this.optional(name);
-    try {
-      return text === undefined ? undefined : parse(text);
-    } catch (error) {
-      throw asProblem(error).about(name);
-    }
+    return text === undefined ? undefined : inField(name, () => parse(text));
   }
 
   /** The field that a refusal names, or else the only one whose text it quotes. */

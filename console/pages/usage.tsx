@@ -65,7 +65,7 @@ function trafficColumns(currency?: string): (Column<Traffic> | false)[] {
   ];
 }
 
-function ByVolume({ usage: { volumes = [], currency }, span }: { usage: Usage; span: string }): VNode {
+function ByVolume({ usage: { volumes, currency }, span }: { usage: Usage; span: string }): VNode {
   const data = volumes.toSorted((a, b) => b.cost - a.cost || b.storedBytes - a.storedBytes);
   const list = useSlices("volumes", { data }, ROWS_PER_PAGE, ({ volume }) => volume);
   return (
@@ -91,7 +91,7 @@ function ByVolume({ usage: { volumes = [], currency }, span }: { usage: Usage; s
   );
 }
 
-function ByEndpoint({ usage: { endpoints = [], currency }, span }: { usage: Usage; span: string }): VNode {
+function ByEndpoint({ usage: { endpoints, currency }, span }: { usage: Usage; span: string }): VNode {
   const list = useSlices("endpoints", { data: endpoints }, ROWS_PER_PAGE, ({ endpoint = "" }) => endpoint);
   const rest = <span class="note">The rest: storage, publishes and files</span>;
   return (
@@ -134,7 +134,7 @@ function Report({ usage, count }: { usage: Usage; count: number }): VNode {
           {
             label: "Stored now",
             value: formatSize(total.storedBytes),
-            note: total.peakStoredBytes !== undefined && `${formatSize(total.peakStoredBytes)} at its peak`,
+            note: `${formatSize(total.peakStoredBytes)} at its peak`,
           },
           {
             label: `Planned reads, ${span}`,

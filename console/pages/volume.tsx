@@ -32,7 +32,7 @@ function Summary(contents: VolumeContents): VNode {
   const remarks = [
     fileBytes > 0 && `${formatSize(fileBytes)} is in no model.`,
     otherModelBytes > 0 && `${formatSize(otherModelBytes)} is in smaller models that are not listed.`,
-    compactBytes && `${formatSize(compactBytes)} is in compact copies.`,
+    compactBytes > 0 && `${formatSize(compactBytes)} is in compact copies.`,
     awaitingDeletionBytes > 0 && `Another ${formatSize(awaitingDeletionBytes)} awaits deletion, and is not counted.`,
   ].filter(Boolean);
   const limit = size ? `of ${formatSize(size)}, ${percent(usedBytes, size)} full` : "with no limit";
@@ -77,7 +77,7 @@ function ByModel({ contents }: { contents: VolumeContents }): VNode {
   );
 }
 
-function ByEndpoint({ endpoints = [] }: VolumeContents): VNode {
+function ByEndpoint({ endpoints }: VolumeContents): VNode {
   const list = useSlices("endpoints", { data: endpoints }, ROWS_PER_PAGE, ({ endpoint }) => endpoint);
   return (
     <ListPanel title="By endpoint" noun="endpoint" list={list} note="What several serve counts under each">
@@ -109,7 +109,7 @@ function ContentsPanels({ name }: { name: string }): VNode {
         <Loaded from={contents}>{(contents) => <Summary {...contents} />}</Loaded>
       </Panel>
       {data?.models[0] && <ByModel contents={data} />}
-      {data?.endpoints?.[0] && <ByEndpoint {...data} />}
+      {data?.endpoints[0] && <ByEndpoint {...data} />}
     </>
   );
 }

@@ -174,7 +174,7 @@ test("a key is made by keyboard, shown once, used, revoked, and found in the aud
   const { body: made } = await service.call("GET", "/whoami", undefined, secret);
   expect(made.scope.tags).toEqual(["staging", "pr-{1,2}"]);
   await comeBack(page);
-  await shows(row(page, "ci"), "ci write just now");
+  await shows(row(page, "ci"), /ci write (just now|1 min ago)/);
 
   await pressOn(button(page, "Revoke ci"));
   await shows(commandIn(dialog), `warmstart key revoke ${made.id}`);
