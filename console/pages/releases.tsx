@@ -101,7 +101,7 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
       <Button label="Roll back to" aria-label={`Roll back to ${release.id}`} onClick={() => onRollBack?.(release)} />
     );
   return (
-    <ListPanel title="Releases" noun="release" list={list} note="The newest first" hasNoSearch>
+    <ListPanel title="Releases" noun="release" list={list} note="The newest first">
       {(rows) => (
         <Table
           rows={rows.map(fresher)}

@@ -88,14 +88,12 @@ interface ListPanelProps<T> {
   actions?: ComponentChildren;
   /** Stands in for a list that has no rows at all. */
   empty?: EmptyProps;
-  /** For a list that the service cannot search. */
-  hasNoSearch?: boolean;
   children(rows: T[]): ComponentChildren;
 }
 
 /** Every list that can grow long is one of these, with its count, its search and its pages. */
 export function ListPanel<T>(props: ListPanelProps<T>): VNode {
-  const { title, noun, list, note, actions, empty, hasNoSearch, children } = props;
+  const { title, noun, list, note, actions, empty, children } = props;
   const { count, search, onSearch } = list;
   const content = (rows: T[]): ComponentChildren => {
     if (rows.length > 0) return children(rows);
@@ -119,14 +117,7 @@ export function ListPanel<T>(props: ListPanelProps<T>): VNode {
       actions={
         <>
           {actions}
-          {!hasNoSearch && (
-            <SearchBox
-              label={`Search ${title.toLowerCase()}`}
-              placeholder="Search"
-              search={search}
-              onSearch={onSearch}
-            />
-          )}
+          <SearchBox label={`Search ${title.toLowerCase()}`} placeholder="Search" search={search} onSearch={onSearch} />
         </>
       }
     >

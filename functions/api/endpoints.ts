@@ -86,8 +86,8 @@ export const endpointRoutes: Route[] = [
   }),
   route("GET /endpoints/{name}/releases", "read", {
     summary: "List an endpoint's releases, newest first",
-    query: PageQuery,
-    reply: pageOf(wire.Release),
+    query: SearchQuery,
+    reply: countedPageOf(wire.Release),
     handle: ({ ctx, caller, params, query }) => listReleases(ctx, caller, params.name, query),
   }),
   route("GET /endpoints/{name}/workers", "read", {

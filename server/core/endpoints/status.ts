@@ -69,13 +69,17 @@ export async function listReleases(
   ctx: Context,
   caller: Caller,
   name: string,
-  page: PageQuery,
+  page: SearchQuery,
 ): Promise<Page<Release>> {
   const { id } = await requireEndpoint(ctx.db, caller.accountId, name);
   const older = sql`created_at < (select created_at from releases last where last.id = ${page.cursor ?? ""} and endpoint_id = ${id})`;
-  const isListed = and(eq(releases.endpointId, id), page.cursor ? older : undefined);
-  const newestFirst = ctx.db.select().from(releases).where(isListed).orderBy(desc(releases.createdAt));
-  return toPage((await newestFirst.limit(page.limit + 1)).map(describeRelease), page, (release) => release.id);
+  const isListed = eq(releases.endpointId, id);
+  const mounted = sql`(select string_agg(concat(mount->>'model', '@', mount->>'version'), ' ') from jsonb_array_elements(${releases.models}) mount)`;
+  const isFound = hasText(page.search, releases.id, mounted);
+  const isOnPage = and(isListed, isFound, page.cursor ? older : undefined);
+  const newestFirst = ctx.db.select().from(releases).where(isOnPage).orderBy(desc(releases.createdAt));
+  const found = (await newestFirst.limit(page.limit + 1)).map(describeRelease);
+  return { ...toPage(found, page, (release) => release.id), count: await countOf(ctx.db, page, releases, isListed, isFound) };
 }
 
 /** Asks users' buckets whether the served objects have been overwritten. While replicas serve them, no read would tell. */
