@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, PageQuery, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
+import { countedPageOf, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";

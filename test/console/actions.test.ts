@@ -124,7 +124,9 @@ test("an endpoint takes what another has live, after a model that does not exist
     row(panel(page, "Releases"), "live"),
     `${staging.name}@${short(staging)} operator deployed from ${staging.name}`,
   );
-  await panel(page, "Releases").getByRole("searchbox").fill(`${prod.name}@${short(prod)}`);
+  await panel(page, "Releases")
+    .getByRole("searchbox")
+    .fill(`${prod.name}@${short(prod)}`);
   await shows(panel(page, "Releases"), new RegExp(`1 release .* ${prod.release} previous`));
 });
 

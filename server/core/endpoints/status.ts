@@ -2,7 +2,7 @@
 
 import { and, desc, eq, gt, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
-import type { Page, PageQuery, SearchQuery } from "../../../protocol/wire/common.ts";
+import type { Page, SearchQuery } from "../../../protocol/wire/common.ts";
 import type { Endpoint, EndpointOverview, Placement, Release } from "../../../protocol/wire/endpoints.ts";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { type EndpointRow, endpoints, releases } from "../../../schema/endpoints.ts";
@@ -79,7 +79,10 @@ export async function listReleases(
   const isOnPage = and(isListed, isFound, page.cursor ? older : undefined);
   const newestFirst = ctx.db.select().from(releases).where(isOnPage).orderBy(desc(releases.createdAt));
   const found = (await newestFirst.limit(page.limit + 1)).map(describeRelease);
-  return { ...toPage(found, page, (release) => release.id), count: await countOf(ctx.db, page, releases, isListed, isFound) };
+  return {
+    ...toPage(found, page, (release) => release.id),
+    count: await countOf(ctx.db, page, releases, isListed, isFound),
+  };
 }
 
 /** Asks users' buckets whether the served objects have been overwritten. While replicas serve them, no read would tell. */
