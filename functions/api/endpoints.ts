@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, PageQuery, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
+import { countedPageOf, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
@@ -86,8 +86,8 @@ export const endpointRoutes: Route[] = [
   }),
   route("GET /endpoints/{name}/releases", "read", {
     summary: "List an endpoint's releases, newest first",
-    query: PageQuery,
-    reply: pageOf(wire.Release),
+    query: SearchQuery,
+    reply: countedPageOf(wire.Release),
     handle: ({ ctx, caller, params, query }) => listReleases(ctx, caller, params.name, query),
   }),
   route("GET /endpoints/{name}/workers", "read", {

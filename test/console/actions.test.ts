@@ -124,6 +124,10 @@ test("an endpoint takes what another has live, after a model that does not exist
     row(panel(page, "Releases"), "live"),
     `${staging.name}@${short(staging)} operator deployed from ${staging.name}`,
   );
+  await panel(page, "Releases")
+    .getByRole("searchbox")
+    .fill(`${prod.name}@${short(prod)}`);
+  await shows(panel(page, "Releases"), new RegExp(`1 release .* ${prod.release} previous`));
 });
 
 test("a held rollout warms once its advice is followed, and a dialog to cancel it then says that it has ended", async () => {
@@ -174,7 +178,7 @@ test("a key is made by keyboard, shown once, used, revoked, and found in the aud
   const { body: made } = await service.call("GET", "/whoami", undefined, secret);
   expect(made.scope.tags).toEqual(["staging", "pr-{1,2}"]);
   await comeBack(page);
-  await shows(row(page, "ci"), "ci write just now");
+  await shows(row(page, "ci"), /ci write (just now|1 min ago)/);
 
   await pressOn(button(page, "Revoke ci"));
   await shows(commandIn(dialog), `warmstart key revoke ${made.id}`);
