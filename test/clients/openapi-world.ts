@@ -109,7 +109,6 @@ export async function furnish(service, { bucket, request: external }) {
       "DELETE /v1/models/{ref}/protection": ["protected"],
       "DELETE /v1/models/{ref}/": ["retained"],
       "DELETE /v1/models": ["doomed", "doomed:main", "retained:old"],
-      "POST /v1/models/{ref}/rename": ["renamed"],
       "PUT /v1/models": ["retained"],
       "POST /v1/models/{ref}/rename": ["renamed"],
       "POST /v1/models/{ref}/restore": ["restored", "doomed"],
