@@ -65,7 +65,10 @@ export async function furnish(service, { bucket, request: external }) {
     return id;
   };
   const write = async (name, files) => (await made("POST", `/volumes/${name}/writes`, { files })).id;
-  const stream = async (path) => ({ path, id: (await made("POST", "/volumes/global-kept/streams", { path, size: 2 })).id });
+  const stream = async (path) => ({
+    path,
+    id: (await made("POST", "/volumes/global-kept/streams", { path, size: 2 })).id,
+  });
   const whole = await stream("streamed");
   await made("PUT", `/volumes/global-kept/streams?${new URLSearchParams({ ...whole, part: "1" })}`, {});
   const stored = { base: manifestFile("", weights(1)).digest, baseOffset: 0, length: absent.size };

@@ -35,9 +35,7 @@ export interface JobFilter {
   sharing?: string[];
 }
 
-const IS_CODING = sql.raw(
-  `(lane.task = 'compact' or lane.task = 'verify' and lane.priority = ${FORM_CHECK_PRIORITY})`,
-);
+const IS_CODING = sql.raw(`(lane.task = 'compact' or lane.task = 'verify' and lane.priority = ${FORM_CHECK_PRIORITY})`);
 
 /**
  * A lane is the jobs of one account, task, store and priority. This gives those that pass the filter and have any, by one look

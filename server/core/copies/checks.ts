@@ -11,7 +11,7 @@ import { indexChunks, isCompileCache, lockBlobs, markForCollection } from "../bl
 import type { BlobSums } from "../blobs/sums.ts";
 import type { Context } from "../context.ts";
 import { isAnyOf, type Transaction } from "../database.ts";
-import { FORM_CHECK_PRIORITY, enqueue, newJob, nudge } from "../jobs/queue.ts";
+import { enqueue, FORM_CHECK_PRIORITY, newJob, nudge } from "../jobs/queue.ts";
 import { addCopyRecord } from "../records/outbox.ts";
 import { makeRoom } from "../volumes/room.ts";
 import { jobsForFormBeside } from "./compact-demand.ts";
