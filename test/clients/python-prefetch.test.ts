@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
+import { tryOrUndefined } from "../../protocol/errors.ts";
 import { range } from "../../protocol/batches.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
@@ -42,7 +43,9 @@ function model(count = 4) {
 
 function spoolBytes(pid) {
   const open = readdirSync(`/proc/${pid}/fd`).map((name) => `/proc/${pid}/fd/${name}`);
-  return 512 * statSync(open.find((path) => readlinkSync(path).includes("memfd:warmstart"))).blocks;
+  // A connection may close between the listing and the look.
+  const isSpool = (path) => tryOrUndefined(() => readlinkSync(path))?.includes("memfd:warmstart");
+  return 512 * statSync(open.find(isSpool)).blocks;
 }
 
 /** Where nothing reaps orphans, one that has ended stays as a zombie. */

@@ -42,7 +42,7 @@ async function everything({ client }) {
       regions: regions.map(({ region }) => region),
       releases: await client.listReleases(name),
     });
-  const keys = (await client.listKeys({ all: true })).map(({ usedAt: _, ...key }) => key);
+  const keys = (await client.listKeys({ all: true })).map(({ lastUsedAt: _, ...key }) => key);
   return { volumes, endpoints, keys };
 }
 

@@ -36,7 +36,7 @@ async function writeTally({ db, memory, now, log }: Context): Promise<void> {
     if (endpointUses.size > 0) await saveEndpointUse(db, endpointUses);
     if (pulls.size > 0) await savePulls(db, pulls);
     if (coldStarts.size > 0) await saveColdStarts(db, [...coldStarts.values()]);
-    await saveSightings(db, workers, now());
+    await saveSightings(db, workers);
   } catch (error) {
     log("warn", "some counts of reads and writes were lost", { problem: messageOf(error) });
   }

@@ -26,30 +26,28 @@ export function noteWorker({ memory, configuration }: Context, endpointId: strin
 }
 
 /** One statement, and another only for the workers that have told of a further release since the last flush. */
-export async function saveSightings(db: Database, sightings: Sightings, now: number): Promise<void> {
+export async function saveSightings(db: Database, sightings: Sightings): Promise<void> {
   for (let turn = 0; ; turn++) {
     const batch = [...sightings.values()].flatMap((each) => each[turn] ?? []);
     if (batch.length === 0) return;
-    await saveRuns(
-      db,
-      batch.map((sighting) => ({ ...sighting, ageMs: now - sighting.at })),
-    );
+    await saveRuns(db, batch);
   }
 }
 
 /**
  * Prolongs each worker's last run, or ends it and begins another. It drops what names a release that the endpoint never
  * had, what another process has overtaken, and the reports of a follower, which pulls a release before it runs it.
+ * Such a report may arrive after the follower's own first word, and does not overtake that.
  */
-async function saveRuns(db: Database, sightings: (Sighting & { ageMs: number })[]): Promise<void> {
+async function saveRuns(db: Database, sightings: Sighting[]): Promise<void> {
   await db.execute(sql`
     with told as (
-      select e.id as endpoint_id, s.worker, s.release, s.region, at, last.number as last_number, top.number as top,
+      select e.id as endpoint_id, s.worker, s.release, s.region, moment.at, last.number as last_number, top.number as top,
         last.release_id is not distinct from s.release as is_same,
-        case when s.follows then ${fromNow(FOLLOWS_FOR_MS)} end as follows_until
+        case when s.follows then ${fromNow(FOLLOWS_FOR_MS)} when not s.follows then now() end as follows_until
       from jsonb_to_recordset(${asJson(sightings)}) s(
-          "endpointId" uuid, worker text, release text, region text, follows boolean, "ageMs" float8)
-        cross join lateral (select now() - s."ageMs" * interval '1 millisecond' as at) moment
+          "endpointId" uuid, worker text, release text, region text, follows boolean, at float8)
+        cross join lateral (select to_timestamp(s.at / 1000) as at) moment
         cross join lateral (
           select id from endpoints where id = s."endpointId" and id = (select endpoint_id from releases where id = s.release)
           for key share
@@ -58,8 +56,8 @@ async function saveRuns(db: Database, sightings: (Sighting & { ageMs: number })[
         left join lateral (
           select * from worker_runs where endpoint_id = e.id and worker = s.worker order by number desc limit 1
         ) last on true
-      where case when last.follows_until > now() then s.follows is not null and at >= last.seen_at
-        else coalesce(at >= last.seen_at, true) end
+      where case when last.follows_until > now() then s.follows is not null and moment.at >= last.seen_at
+        else coalesce(moment.at >= last.seen_at, true) or last.follows_until is null and s.follows end
     ), prolonged as (
       update worker_runs r set follows_until = case when is_same then told.follows_until end,
         seen_at = case when is_same or r.follows_until > now() then greatest(at, r.seen_at) else r.seen_at end
