@@ -309,3 +309,5 @@ CREATE TABLE "endpoint_usage" (
 --> statement-breakpoint
 ALTER TABLE "models" ADD COLUMN "former_names" jsonb DEFAULT '[]'::jsonb NOT NULL;--> statement-breakpoint
 ALTER TABLE "endpoint_usage" ADD CONSTRAINT "endpoint_usage_volume_id_volumes_id_fk" FOREIGN KEY ("volume_id") REFERENCES "public"."volumes"("id") ON DELETE no action ON UPDATE no action;
+--> statement-breakpoint
+CREATE INDEX "endpoints_with_canaries" ON "endpoints" USING btree ("account_id") WHERE canary > 0;

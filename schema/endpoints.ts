@@ -50,6 +50,7 @@ export const endpoints = pgTable(
     unique("endpoints_by_name").on(endpoint.accountId, endpoint.name),
     index("endpoints_by_mount").using("gin", endpoint.mounts.op("jsonb_path_ops")).with({ fastupdate: "off" }),
     index("endpoints_that_allow").on(endpoint.accountId).where(sql`allow <> '[]'`),
+    index("endpoints_with_canaries").on(endpoint.accountId).where(sql`canary > 0`),
   ],
 );
 
