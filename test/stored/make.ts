@@ -58,6 +58,8 @@ async function fill(run) {
   await run("deploy", "rolled-back", "--model", "triton", "--wait");
   await run("publish", source("regional"), "triton", "--from", "triton", "--wait");
   await run("rollback", "rolled-back");
+  await run("deploy", "trying", "--model", "acme/llama:old", "--wait");
+  await run("deploy", "trying", "--model", "acme/llama", "--canary", "10", "--wait");
   await run("cp", "-r", source("outputs"), "vol://global/outputs");
   await run("account", "create", "team");
   const team = await run("key", "create", "ci", "--role", "write", "--account", "team");
