@@ -66,15 +66,6 @@ describe("after a worker's report", () => {
     await until("the new region is warm", async () => (await readyPaths(service, model.name, "us-1")).length === 1);
     await pullRight(service, model, "us-1");
   });
-
-  test("a long pull moves to the region's replica once that is ready", async () => {
-    const model = await service.deployed(weights(24), { regions: ["eu-1"], lazy: true });
-    // Slow enough to last, and the same for all connections.
-    service.proxies.global.onReads(() => ({ bytesPerSecond: 100_000 }));
-    const { sources } = await pullRight(service, model, "eu-1");
-    expect(service.proxies.global.requests.some(({ isSigned }) => isSigned)).toBe(true);
-    expect(sources.network).toBeGreaterThan(0);
-  });
 });
 
 describe("unasked, the scrub", () => {

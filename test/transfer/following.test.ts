@@ -213,6 +213,16 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     expect(front.requests.some(isAsk)).toBe(true);
   });
 
+  test("moves from home to the region's replica once that is ready, if it cannot follow the fill", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    front.rule = (seen) => (isAsk(seen) ? { status: 404 } : undefined);
+    // Slow enough to last, and the same for all connections.
+    home().onReads(() => ({ bytesPerSecond: 100_000 }));
+    const { sources } = await pullsRight(model);
+    expect(home().requests.some(({ isSigned }) => isSigned)).toBe(true);
+    expect(sources.network).toBeGreaterThan(0);
+  });
+
   test("reads from home when the volume has no room", async () => {
     const region = fullRegionOf(puller);
     const request = { regions: [region], volumeSize: 12 * MIB, allow: ["*"], compact: false };
