@@ -3,8 +3,8 @@
 import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { tryOrUndefined } from "../../protocol/errors.ts";
 import { range } from "../../protocol/batches.ts";
+import { tryOrUndefined } from "../../protocol/errors.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
 import { contentsOf, folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { freePort, until } from "../support/processes.ts";

@@ -89,7 +89,17 @@ export async function buildWorld(service) {
 }
 
 /** Written by the clock: counts that are flushed, and probes of the stores. */
-const BACKGROUND = ["key_uses", "ranged_reads", "reads", "pulls", "cold_starts", "worker_runs", "usage", "stores"];
+const BACKGROUND = [
+  "key_uses",
+  "ranged_reads",
+  "reads",
+  "pulls",
+  "cold_starts",
+  "worker_runs",
+  "usage",
+  "endpoint_usage",
+  "stores",
+];
 
 /** Every row of every table, as text. They are many, so they are read again only if any was written or deleted. */
 export async function rowsOf(world) {
