@@ -62,7 +62,7 @@ describe("an unknown name is an error that suggests or lists the valid ones", ()
     ],
     [["status", "nothing"], 1, "Known endpoints:"],
     [["deploy", "e", "--region", "x"], 2, "Did you mean --regions?"],
-    [["deploy", "e", "--zzz"], 2, "Flags: --model, --regions"],
+    [["deploy", "e", "--zzz"], 2, "Flags: --model, --from, --canary, --regions"],
     [["deploy", "e", "--tier", "standrd"], 2, 'Did you mean "standard"?'],
     [["deploy", "e", "--volume-size", "big"], 2, "Write it like 500MB"],
     [["publsh"], 2, "Did you mean publish?"],
