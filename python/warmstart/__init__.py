@@ -45,7 +45,8 @@ if TYPE_CHECKING:
     from .endpoints.workers import workers
     from .engines.compile_caches.block import compile_cache
     from .engines.pretrained import from_pretrained
-    from .folder.pull import is_current, pull
+    from .folder.current import is_current
+    from .folder.pull import pull
     from .followers.follow import follow
     from .library.fetch import fetch
     from .memory.stream import tensors
@@ -65,7 +66,7 @@ else:
         "fetch": ".library.fetch",
         "follow": ".followers.follow",
         "from_pretrained": ".engines.pretrained",
-        "is_current": ".folder.pull",
+        "is_current": ".folder.current",
         "list_webhooks": ".webhooks",
         "prefetch": ".prefetching.start",
         "promote": ".endpoints.changes",

@@ -16,7 +16,7 @@ from ..local.files import writing_to
 from ..local.lock import Locks, with_locks
 from ..local.process import at_exit
 from ..paths import STATE_FOLDER
-from ..plans import MountedVersion, Plan, PlanFile, PlanService, target_id
+from ..plans import MountedVersion, Plan, PlanFile, PlanService
 from ..prefetching.join import drop_prefetched, pass_over_rest, reporting_with_prefetch
 from ..quantities import T, parse_size
 from ..report import PullReporter
@@ -27,7 +27,7 @@ from .offline import OFFLINE_NOTE, PATIENCE_S, SavedPlan
 from .resume import resume_switch
 from .stage import Stager
 from .staging import Staging
-from .state import FolderState, Options, PulledFile, blank_state, kind_of, located_files, paths_of, pulls_in, read_state
+from .state import FolderState, Options, PulledFile, blank_state, kind_of, located_files, paths_of, read_state
 from .switch import switch_folder
 
 
@@ -78,45 +78,6 @@ def options_of(
         raise WarmstartError("invalid", f"There is no layout {quoted(str(layout))}.", "Use hf, or leave it out.")
     root, checks_digests = None if cache is None else os.fspath(cache), verify == "sha256"
     return Options(as_list(include), as_list(exclude), layout, bool(link), release, checks_digests, root, cache_size)
-
-
-def is_current(
-    dir: str | os.PathLike[str],
-    *,
-    endpoint: str | None = None,
-    model: str | None = None,
-    region: str | None = None,
-    url: str | None = None,
-    key: str | None = None,
-) -> bool:
-    """Whether a folder holds the live release, untouched. It takes one request at most, and nothing is signed.
-
-    A folder that was pulled with `model` is compared with that model. An endpoint is found as `pull` finds it.
-    """
-    pulls = pulls_in(read_state(dir := os.fspath(dir)))
-    if not (whole := [state for state in pulls if is_whole(dir, state)]):
-        return False
-    with Api(url, key) as api:
-        if endpoint is None and model is None:
-            usual = PlanService(api, None, None, region).target
-            if all(state.get("target") != usual for state in pulls):
-                model = _model_followed(pulls[0], api.url)
-        service = PlanService(api, endpoint, model, region)
-        state = next((state for state in pulls if state.get("target") == service.target), pulls[0])
-        if state not in whole:
-            return False
-        plan = service.resolve(have=state["release"], paths=[], purpose="list")
-    return plan["release"] == state["release"]
-
-
-def _model_followed(state: FolderState, url: str) -> str | None:
-    """The state has only a hash of what was asked for, but there are few ways to name its model."""
-    for mount in state["models"]:
-        name = mount["model"]
-        for ref in (name, f"{name}:{mount.get('tag')}", f"{name}@{mount['version']}"):
-            if target_id(url, f"model {ref}", None) == state.get("target"):
-                return ref
-    return None
 
 
 class Result(TypedDict, total=False):
