@@ -42,6 +42,12 @@ function changesIn(form: Form, old: Settings): DeployRequest {
   };
 }
 
+/** True if it may give workers the next release at once, whichever that is by then. */
+export function maySwitch(form: Form, old: Settings): boolean {
+  const { canary, now, lazy } = changesIn(form, old);
+  return canary === 0 || now === true || lazy === true;
+}
+
 export function deployRequest(form: Form, old: Settings): DeployRequest {
   const request = changesIn(form, old);
   const { canary = 0 } = request;

@@ -4,9 +4,14 @@ import { inField, WarmstartError } from "../protocol/errors.ts";
 export class Form {
   constructor(private readonly data = new FormData()) {}
 
+  /** For a path, in which every space counts. */
+  asTyped(name: string): string {
+    return String(this.data.get(name) ?? "");
+  }
+
   /** Nothing for a field that is blank or not there. */
   optional(name: string): string | undefined {
-    return String(this.data.get(name) ?? "").trim() || undefined;
+    return this.asTyped(name).trim() || undefined;
   }
 
   text(name: string): string {

@@ -43,14 +43,12 @@ interface Source {
   query: Query & { limit: number };
   pace?: number;
   waitsFor?: string;
-  /** The route's parameter for what is typed, if it is not `search`. */
-  searchAs?: string;
 }
 
 /** A list that the service pages and searches. A cursor leads only onwards, so the address keeps those of all earlier pages. */
-export function usePages<T>(id: string, { path, query, pace, waitsFor, searchAs = "search" }: Source): List<T> {
+export function usePages<T>(id: string, { path, query, pace, waitsFor }: Source): List<T> {
   const { place: cursors, turnTo, ...searching } = useListAddress(id, "after");
-  const asked = { ...query, [searchAs]: searching.search || undefined, count: true, cursor: cursors.at(-1) };
+  const asked = { ...query, search: searching.search || undefined, count: true, cursor: cursors.at(-1) };
   const load = async (api: Api): Promise<Page<T>> => {
     let page: Page<T> = await api.get(path, asked, { waitsFor });
     for (let passed = 0; page.items.length === 0 && page.cursor && passed < MOST_EMPTY_PAGES; passed++)

@@ -17,6 +17,11 @@ export function nameMatcher(globs: readonly string[]): Matcher {
   return globMatcher(globs, (glob) => (glob === "*" ? "**" : glob));
 }
 
+/** Reads a list that a person has typed. Commas and spaces separate globs, except inside braces. */
+export function splitGlobs(text: string): string[] {
+  return text.match(/(?:\{[^}]*\}|[^,\s])+/g) ?? [];
+}
+
 /** Matches paths as .gitignore does: a glob with no slash matches at any depth, and a folder brings all below it. */
 export function pathMatcher(globs: readonly string[]): Matcher {
   return globMatcher(globs, (glob) => {

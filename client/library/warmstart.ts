@@ -96,9 +96,13 @@ export class Warmstart {
     return this.#api.list(at`/models/${ref}/files`);
   }
 
-  /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
-  tag(ref: string, tag: string, { ifVersion, force }: Omit<models.TagRequest, "tag"> = {}): Promise<models.TagMove> {
-    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, force } });
+  /** With `ifVersion`, the tag moves only if it now names that version, and with `ifAbsent` only if it is new. `force` lets a followed tag lose its weights. */
+  tag(
+    ref: string,
+    tag: string,
+    { ifVersion, ifAbsent, force }: Omit<models.TagRequest, "tag"> = {},
+  ): Promise<models.TagMove> {
+    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, ifAbsent, force } });
   }
 
   /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */
@@ -161,8 +165,11 @@ export class Warmstart {
   }
 
   /** Ends a canary. Or cancels any rollout, and switches at once to the previous release or the one named. */
-  rollback(endpoint: string, { to }: { to?: string } = {}): Promise<endpoints.Rollback> {
-    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to }, once: to === undefined });
+  rollback(endpoint: string, { to, ifReleases }: endpoints.RollbackRequest = {}): Promise<endpoints.Rollback> {
+    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, {
+      body: { to, ifReleases },
+      once: to === undefined,
+    });
   }
 
   /** Starts filling a lazy endpoint's regions. Pass the result to `wait`. */

@@ -1,10 +1,10 @@
 import type { VNode } from "preact";
-import { checkName, TIERS } from "../../protocol/names.ts";
+import { checkName, shortVersion, TIERS } from "../../protocol/names.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { Region } from "../../protocol/wire/accounts.ts";
 import type { Deployment, Endpoint, EndpointOverview } from "../../protocol/wire/endpoints.ts";
 import { at } from "../api.ts";
-import { deployCommand, deployRequest, type Settings, settingsOf } from "../deploy-request.ts";
+import { deployCommand, deployRequest, maySwitch, type Settings, settingsOf } from "../deploy-request.ts";
 import { type Form, wrongField } from "../form.ts";
 import { Dialog, useAsOpened } from "../parts/dialog.tsx";
 import { Check, Checks, Field } from "../parts/fields.tsx";
@@ -12,6 +12,7 @@ import type { Outcome } from "../parts/outcome.tsx";
 import { PACE_MS, useResource } from "../resource.ts";
 import { linkTo } from "../routes.ts";
 import { mayMakeVolumes, useSession } from "../session.ts";
+import { changeSince, lookAgain } from "./endpoint-dialogs.tsx";
 
 const SOURCES = { models: "Models", from: "What another endpoint has live" };
 const TIER_OPTIONS = { "": "As it is", ...Object.fromEntries(TIERS.map((tier) => [tier, tier])) };
@@ -24,6 +25,11 @@ function outcomeOf({ changed, release, notes, endpoint }: Deployment): Outcome<E
     const state = served.state === "canary" ? "the canary" : served.state;
     return [changed ? "Deployed." : "Nothing was changed.", `${release} is ${state}.`, ...notes].join(" ");
   };
+}
+
+function describeSource(source?: EndpointOverview): string {
+  const versions = source?.live.models.map(({ model, version }) => `${model}@${shortVersion(version)}`);
+  return `Exactly its live versions, in one switch${versions ? `: ${versions.join(", ")}` : ""}.`;
 }
 
 function MoreSettings({ old }: { old: Settings }): VNode {
@@ -70,7 +76,8 @@ interface Props {
 
 export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode {
   const { api, identity } = useSession();
-  const old = useAsOpened(settingsOf(endpoint));
+  const shown = useAsOpened(endpoint);
+  const old = settingsOf(shown);
   const known = useResource("regions", (api) => api.all<Region>("/regions"), PACE_MS.never).data ?? [];
   const others = useResource("endpoints", (api) => api.all<EndpointOverview>("/overview"), PACE_MS.never).data ?? [];
   const regions = [...new Set([...old.regions, ...known.map(({ name }) => name)])].sort();
@@ -83,9 +90,21 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
       throw wrongField("name", `There is an endpoint "${name}" already. Change it on its own page.`);
     return name;
   };
+  const changeIn = (form: Form, now?: Endpoint): string | false | undefined => {
+    if (JSON.stringify(settingsOf(now)) !== JSON.stringify(old)) return "Its settings have been changed meanwhile.";
+    return shown && now && maySwitch(form, old) && changeSince(shown, now);
+  };
+  const sourceIn = (form: Form): EndpointOverview | undefined => others.find(({ name }) => name === form.text("from"));
   const act = async (form: Form): Promise<void> => {
-    const request = deployRequest(form, old);
+    const [request, source] = [deployRequest(form, old), sourceIn(form)];
     const name = endpoint?.name ?? (await nameIn(form));
+    if (endpoint) await lookAgain(api, name, (now) => changeIn(form, now));
+    if (source)
+      await lookAgain(
+        api,
+        source.name,
+        ({ live }) => live.id !== source.live.id && `${live.id} has gone live on ${source.name} meanwhile.`,
+      );
     const done = await api.send<Deployment>("PUT", at`/endpoints/${name}`, JSON.stringify(request));
     if (onDone) onDone(outcomeOf(done));
     else location.assign(linkTo.endpoint(name));
@@ -95,9 +114,7 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
       title={endpoint ? `Change ${endpoint.name}` : "Deploy a new endpoint"}
       submitLabel="Deploy"
       command={(form) => deployCommand(endpoint?.name ?? form.optional("name") ?? "NAME", form, old)}
-      outdated={() =>
-        JSON.stringify(settingsOf(endpoint)) !== JSON.stringify(old) && "Its settings have been changed meanwhile."
-      }
+      outdated={(form) => changeIn(form, endpoint)}
       act={act}
       onClose={onClose}
     >
@@ -111,7 +128,7 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
               name="from"
               label="The other endpoint"
               suggestions={others.map(({ name }) => name)}
-              help="Exactly its live versions, in one switch."
+              help={describeSource(sourceIn(form))}
             />
           ) : (
             <Field
@@ -129,7 +146,11 @@ export function DeployDialog({ endpoint, model, onDone, onClose }: Props): VNode
               name="canary"
               label="Canary, in %"
               initial={old.canary ? String(old.canary) : ""}
-              help="Workers that try a release first."
+              help={
+                shown?.next?.state === "canary"
+                  ? `With 0 or none, ${shown.next.id} goes live for all.`
+                  : "Workers that try a release first."
+              }
               isOptional
             />
             {mayMakeVolumes(identity) && (

@@ -3,7 +3,7 @@ import type { VNode } from "preact";
 import { WarmstartError } from "../../protocol/errors.ts";
 import { formatSize } from "../../protocol/quantities.ts";
 import type { Endpoint, Promotion, Release, Rollback, Rollout } from "../../protocol/wire/endpoints.ts";
-import { at } from "../api.ts";
+import { type Api, at } from "../api.ts";
 import { command, flag } from "../commands.ts";
 import type { Form } from "../form.ts";
 import { Dialog, useAsOpened } from "../parts/dialog.tsx";
@@ -28,11 +28,21 @@ function Summary({ id, models, createdAt }: Release): VNode {
 }
 
 /** How an endpoint's releases have changed, if they have. */
-function changeSince(before: Endpoint, { live, next }: Endpoint): string | undefined {
+export function changeSince(before: Endpoint, { live, next }: Endpoint): string | undefined {
   if (live.id === before.next?.id) return `The rollout has ended: ${live.id} is live.`;
   if (live.id !== before.live.id) return `${live.id} has gone live meanwhile.`;
   if (next?.id === before.next?.id) return undefined;
   return next ? `Another rollout has begun, of ${next.id}.` : "The rollout has been cancelled.";
+}
+
+/** For a request that takes no condition. A page is seconds behind, or more if the service was away. */
+export async function lookAgain(
+  api: Api,
+  name: string,
+  changeIn: (now: Endpoint) => string | false | undefined,
+): Promise<void> {
+  const change = changeIn(await api.get(at`/endpoints/${name}`, { poll: true }));
+  if (change) throw new WarmstartError("conflict", change);
 }
 
 function untilChanged(after: Endpoint, message: string): Outcome<Endpoint> {
@@ -50,11 +60,9 @@ export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: 
     : next?.state === "canary"
       ? [`Roll back the canary of ${name}?`, "Roll back the canary"]
       : [`Cancel the rollout of ${name}?`, "Cancel the rollout"];
+  const ifReleases = next ? [live.id, next.id] : [live.id];
   const act = async (): Promise<void> => {
-    // The page may be some seconds behind.
-    const change = changeSince(shown, await api.get(at`/endpoints/${name}`, { poll: true }));
-    if (change) throw new WarmstartError("conflict", change);
-    const done = await api.post<Rollback>(at`/endpoints/${name}/rollback`, { to: to.id });
+    const done = await api.post<Rollback>(at`/endpoints/${name}/rollback`, { to: to.id, ifReleases });
     const outcome =
       done.release === done.from ? `${done.release} stays live.` : `Rolled back. ${done.release} is live.`;
     onDone(
@@ -69,7 +77,7 @@ export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: 
       title={title}
       submitLabel={submitLabel}
       cancelLabel={isCancel ? "Let it go on" : undefined}
-      command={() => command("rollback", name, flag("to", to.id))}
+      command={() => command("rollback", name, flag("to", to.id), flag("if-releases", ifReleases.join(",")))}
       outdated={() => changeSince(shown, endpoint)}
       act={act}
       onClose={onClose}
@@ -101,7 +109,7 @@ export function PromoteDialog({ endpoint, onDone, onClose }: Props): VNode {
     <Dialog
       title={`Promote the canary of ${name}?`}
       submitLabel="Promote"
-      command={() => command("promote", name)}
+      command={() => command("promote", name, flag("release", next?.id))}
       outdated={() => changeSince(shown, endpoint)}
       act={act}
       onClose={onClose}
@@ -118,6 +126,7 @@ export function WarmDialog({ endpoint, onDone, onClose }: Props): VNode {
   const { name, live, lazy } = shown;
   const regions = shown.regions.map(({ region }) => region).join(", ");
   const act = async (form: Form): Promise<void> => {
+    await lookAgain(api, name, (now) => changeSince(shown, now));
     const include = form.optional("include");
     const { release } = await api.post<Rollout>(at`/endpoints/${name}/warm`, { include: include && [include] });
     onDone(untilChanged(shown, `Asked ${regions} to fetch what they lacked of ${release}.`));

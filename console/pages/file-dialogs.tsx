@@ -25,7 +25,7 @@ export function UploadDialog({ volume, folder, onDone, onClose }: Props): VNode 
   const [progress, setProgress] = useState<{ sent: number; total: number } | undefined>(undefined);
   // After a failure, a second try goes on with the files that are left.
   const [written] = useState(new Map<File, string>());
-  const prefixIn = (form: Form): string => asFolder(withoutOuterSlashes(form.text("folder")));
+  const prefixIn = (form: Form): string => asFolder(withoutOuterSlashes(form.asTyped("folder")));
 
   const send = async (form: Form, signal: AbortSignal): Promise<void> => {
     const files = form.files("files");

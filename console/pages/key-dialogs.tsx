@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
+import { splitGlobs } from "../../protocol/globs.ts";
 import { counted, parseDuration } from "../../protocol/quantities.ts";
 import type { Key, NewKey, Revocation } from "../../protocol/wire/accounts.ts";
 import { at, withQuery } from "../api.ts";
@@ -28,13 +29,7 @@ function createCommand(form: Form): string {
 }
 
 function requestIn(form: Form): object {
-  // A comma between braces belongs to its glob.
-  const globsIn = (text: string): string[] =>
-    text
-      .split(/,(?![^{]*\})/)
-      .map((glob) => glob.trim())
-      .filter(Boolean);
-  const scope = Object.keys(SCOPES).flatMap((name) => (form.text(name) ? [[name, globsIn(form.text(name))]] : []));
+  const scope = Object.keys(SCOPES).flatMap((name) => (form.text(name) ? [[name, splitGlobs(form.text(name))]] : []));
   return {
     name: form.text("name"),
     role: form.text("role"),

@@ -86,7 +86,7 @@ interface Props {
 }
 
 export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
-  const list = usePages<Release>("", {
+  const list = usePages<Release>("releases", {
     path: at`/endpoints/${endpoint.name}/releases`,
     query: { limit: ROWS_PER_PAGE },
   });
@@ -107,7 +107,17 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
           rows={rows.map(fresher)}
           keyOf={({ id }) => id}
           columns={[
-            { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
+            {
+              title: "Release",
+              cell: ({ id, models }) => (
+                <>
+                  <span class="id">{id}</span>
+                  <div class="narrow-only">
+                    <Mounts models={models} />
+                  </div>
+                </>
+              ),
+            },
             { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
             { title: "Models", isMinor: true, kind: "wide", cell: (release) => <Origin {...release} /> },
             { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
@@ -131,12 +141,12 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
 /** It takes no room until some worker has been seen. */
 export function WorkersPanel({ name }: { name: string }): VNode | null {
   const path = at`/endpoints/${name}/workers`;
-  const list = usePages<WorkerRun>("workers", { path, query: { limit: ROWS_PER_PAGE }, searchAs: "worker" });
+  const list = usePages<WorkerRun>("workers", { path, query: { limit: ROWS_PER_PAGE } });
   const [wasSeen, setSeen] = useState(false);
   if (!wasSeen && (list.data?.length || list.search)) setSeen(true);
   if (!wasSeen) return null;
   return (
-    <ListPanel title="Workers" noun="run" list={list} note="The latest first. A search takes a whole id">
+    <ListPanel title="Workers" noun="run" list={list} note="The latest first">
       {(rows) => (
         <Table
           rows={rows}

@@ -3,7 +3,7 @@ import { checkTag, shortVersion } from "../../protocol/names.ts";
 import type { Model, TagMove } from "../../protocol/wire/models.ts";
 import { at } from "../api.ts";
 import { command, flag } from "../commands.ts";
-import { type Form, wrongField } from "../form.ts";
+import type { Form } from "../form.ts";
 import { Dialog, useAsOpened } from "../parts/dialog.tsx";
 import { Field } from "../parts/fields.tsx";
 import { Facts } from "../parts/layout.tsx";
@@ -11,8 +11,8 @@ import type { ActionProps } from "../parts/outcome.tsx";
 import { useSession } from "../session.ts";
 
 /** A map, since a tag may be named `constructor`. */
-export function tagsOf(model?: Model): Map<string, string> {
-  return new Map(Object.entries(model?.tags ?? {}));
+function tagsOf(model: Model): Map<string, string> {
+  return new Map(Object.entries(model.tags));
 }
 
 function describeMove({ tag, version, rollouts }: TagMove): string {
@@ -22,7 +22,7 @@ function describeMove({ tag, version, rollouts }: TagMove): string {
   return [`${tag} names ${shortVersion(version)}.`, ...followers].join(" ");
 }
 
-/** It moves a tag only from the version that it showed. */
+/** It moves a tag only from the version that it showed, and makes one only if it is still new. */
 export function TagDialog({
   model,
   version,
@@ -35,11 +35,8 @@ export function TagDialog({
   const short = shortVersion(version);
   const act = async (form: Form): Promise<void> => {
     const tag = form.parsed("tag", checkTag) ?? "";
-    // The service can compare only a tag that exists, so that a new one is still new is checked here.
-    const alike = shown.has(tag) ? [] : await api.all<Model>("/models", { search: model.name });
-    if (tagsOf(alike.find(({ name }) => name === model.name)).has(tag))
-      throw wrongField("tag", `${tag} has been made meanwhile.`);
-    const move = await api.post<TagMove>(at`/models/${ref}/tags`, { tag, ifVersion: shown.get(tag) });
+    const condition = { ifVersion: shown.get(tag), ifAbsent: !shown.has(tag) };
+    const move = await api.post<TagMove>(at`/models/${ref}/tags`, { tag, ...condition });
     onDone((now) => tagsOf(now).get(tag) === version && describeMove(move));
   };
   const outdated = (form: Form): string | false => {
@@ -55,7 +52,13 @@ export function TagDialog({
       title={`Move a tag to ${short}`}
       submitLabel="Move the tag"
       command={(form) =>
-        command("model tag", `${model.name}@${short}`, form.optional("tag") ?? "TAG", flag("if-version", before(form)))
+        command(
+          "model tag",
+          `${model.name}@${short}`,
+          form.optional("tag") ?? "TAG",
+          flag("if-version", before(form)),
+          !before(form) && "--if-absent",
+        )
       }
       outdated={outdated}
       act={act}

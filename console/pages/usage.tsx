@@ -68,6 +68,8 @@ function trafficColumns(currency?: string): (Column<Traffic> | false)[] {
 function ByVolume({ usage: { volumes, currency }, span }: { usage: Usage; span: string }): VNode {
   const data = volumes.toSorted((a, b) => b.cost - a.cost || b.storedBytes - a.storedBytes);
   const list = useSlices("volumes", { data }, ROWS_PER_PAGE, ({ volume }) => volume);
+  // What a user's own bucket holds is not counted, which is not to say that it is empty.
+  const stored = (kind: string, bytes: number): VNode | string => (kind === "external" ? <None /> : formatSize(bytes));
   return (
     <ListPanel title="By volume" noun="volume" list={list} note={span}>
       {(rows) => (
@@ -76,12 +78,12 @@ function ByVolume({ usage: { volumes, currency }, span }: { usage: Usage; span: 
           columns={[
             { title: "Volume", kind: "wide", cell: ({ volume }) => volume },
             { title: "Kind", isMinor: true, cell: ({ kind }) => <Badge>{kind}</Badge> },
-            { title: "Stored now", kind: "number", cell: ({ storedBytes }) => formatSize(storedBytes) },
+            { title: "Stored now", kind: "number", cell: ({ kind, storedBytes }) => stored(kind, storedBytes) },
             {
               title: "At its peak",
               isMinor: true,
               kind: "number",
-              cell: ({ peakStoredBytes }) => formatSize(peakStoredBytes),
+              cell: ({ kind, peakStoredBytes }) => stored(kind, peakStoredBytes),
             },
             ...trafficColumns(currency),
           ]}

@@ -68,6 +68,7 @@ export function Dialog(props: DialogProps): VNode {
   const { title, submitLabel, cancelLabel = "Cancel", command, act, canStop, onClose, children } = props;
   const element = useRef<HTMLFormElement>(null);
   const [form, setForm] = useState(new Form());
+  const [edits, setEdits] = useState(0);
   const [state, setState] = useState<{ isBusy?: boolean; problem?: WarmstartError; field?: string }>({});
   const [closing] = useState(new AbortController());
   const { isBusy = false, problem, field } = state;
@@ -79,7 +80,8 @@ export function Dialog(props: DialogProps): VNode {
   const controlNamed = (name = ""): HTMLElement | null | undefined =>
     element.current?.querySelector<HTMLElement>(`[name="${CSS.escape(name)}"]`);
 
-  useLayoutEffect(() => setForm(read()), []);
+  // An edit may add fields or take some away, so the form is read again once that has been drawn.
+  useLayoutEffect(() => setForm(read()), [edits]);
   useEffect(() => () => closing.abort(), []);
   useLayoutEffect(() => {
     controlNamed(field)?.closest("details")?.setAttribute("open", "");
@@ -106,7 +108,10 @@ export function Dialog(props: DialogProps): VNode {
       <form
         ref={element}
         noValidate
-        onInput={() => setForm(read())}
+        onInput={() => {
+          setForm(read());
+          setEdits(edits + 1);
+        }}
         onSubmit={(event) => {
           event.preventDefault();
           if (!isBusy && !outdated) void submit(event.currentTarget);

@@ -92,8 +92,8 @@ export function None(): VNode {
   return <span class="faint">–</span>;
 }
 
-export function Seconds({ of }: { of?: number }): VNode {
-  return of === undefined ? <None /> : <>{formatSeconds(of)}</>;
+export function Seconds({ of }: { of?: number }): VNode | string {
+  return of === undefined ? <None /> : formatSeconds(of);
 }
 
 /** More than this would make a cell taller than the rows around it. */

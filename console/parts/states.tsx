@@ -4,10 +4,10 @@ import type { ComponentChildren, VNode } from "preact";
 import { type Resource, refresh } from "../resource.ts";
 import { Button, Icon } from "./marks.tsx";
 
-/** The service's messages put commands between backticks. */
+/** The service's messages put commands between backticks. One that is quoted for the shell does not end the command. */
 export function withCode(text: string): ComponentChildren {
   return text
-    .split(/`(warmstart(?:[^`']|'[^']*')*|warmstart[^`]*)`/)
+    .split(/`(warmstart(?:[^`'\\]|\\.|'[^']*')*|warmstart[^`]*)`/)
     .map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
 }
 

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
@@ -93,7 +93,7 @@ export const endpointRoutes: Route[] = [
   route("GET /endpoints/{name}/workers", "read", {
     summary: "List which release each worker ran and when, the latest first",
     query: WorkerQuery,
-    reply: pageOf(WorkerRun),
+    reply: countedPageOf(WorkerRun),
     handle: ({ ctx, caller, params, query }) =>
       flushTally(ctx).then(() => listWorkerRuns(ctx, caller, params.name, query)),
   }),
@@ -107,7 +107,7 @@ export const endpointRoutes: Route[] = [
     summary: "End a canary. Or cancel any rollout, and switch to an earlier release at once",
     body: wire.RollbackRequest,
     reply: wire.Rollback,
-    handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body.to),
+    handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body),
   }),
   route("POST /endpoints/{name}/warm", "write", {
     summary: "Fill an endpoint's regions ahead of a burst",

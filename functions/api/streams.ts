@@ -1,11 +1,21 @@
 // A worker key may call these for the places that it was granted. `volumeFor` decides.
 
 import { z } from "zod";
+import { WarmstartError } from "../../protocol/errors.ts";
 import * as wire from "../../protocol/wire/files.ts";
 import { abortMultipart, findMultipart, putPart } from "../../server/core/files/multipart.ts";
 import { beginStream, commitStream } from "../../server/core/files/streams.ts";
-import { summed } from "../s3/payload.ts";
+import { type Expected, summed } from "../s3/payload.ts";
 import { type Route, route } from "./route.ts";
+
+function withCrc32(crc32: string): Expected {
+  const check: Expected["check"] = (digests) => {
+    if (digests.get("crc32")?.toString("hex") === crc32) return;
+    const message = "A part was damaged on its way: it does not have the CRC32 that came with it.";
+    throw new WarmstartError("invalid", message, "Send it again.").about("crc32");
+  };
+  return { algorithms: ["crc32"], check };
+}
 
 export const streamRoutes: Route[] = [
   route("POST /volumes/{name}/streams", "worker", {
@@ -22,7 +32,8 @@ export const streamRoutes: Route[] = [
     async handle({ ctx, caller, params, query, content }) {
       const multipart = await findMultipart(ctx, caller, { ...query, volume: params.name }, "open");
       const { bytes, length } = content();
-      const { md5 } = await putPart(ctx, caller, multipart, query.part, summed(ctx, bytes, length));
+      const body = summed(ctx, bytes, length, undefined, query.crc32 ? withCrc32(query.crc32) : undefined);
+      const { md5 } = await putPart(ctx, caller, multipart, query.part, body);
       return { md5 };
     },
   }),

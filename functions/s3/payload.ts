@@ -22,7 +22,7 @@ interface Options {
 }
 
 /** The algorithms to sum a body with, and a check of their digests, which throws if the body is wrong. */
-interface Expected {
+export interface Expected {
   algorithms: (string | undefined)[];
   check(digests: Map<string, Buffer>): void;
 }

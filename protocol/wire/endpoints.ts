@@ -32,7 +32,14 @@ export type DeployRequest = z.infer<typeof DeployRequest>;
 
 export const RollbackRequest = z.strictObject({
   to: Text.optional().describe("A release; the previous one if left out"),
+  ifReleases: z
+    .array(Text)
+    .min(1)
+    .max(2)
+    .optional()
+    .describe("Only if these are the live release and, if there is one, the next; else 409"),
 });
+export type RollbackRequest = z.infer<typeof RollbackRequest>;
 
 export const PromoteRequest = z.strictObject({
   release: Text.optional().describe("Promote this release and no other; 409 if it is neither the canary nor live"),

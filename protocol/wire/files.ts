@@ -96,7 +96,14 @@ export const OpenStream = z.object({ id: z.uuid(), partBytes: Bytes.describe("Th
 export type OpenStream = z.infer<typeof OpenStream>;
 
 export const StreamQuery = z.object({ id: z.uuid(), path: Text });
-export const StreamPartQuery = StreamQuery.extend({ part: z.coerce.number().int().min(1).max(MAX_PARTS) });
+export const StreamPartQuery = StreamQuery.extend({
+  part: z.coerce.number().int().min(1).max(MAX_PARTS),
+  crc32: Text.regex(/^[0-9a-f]{8}$/, "must be 8 lower-case hex digits")
+    .optional()
+    .describe(
+      "The part's CRC32, as zlib's, in hex. A part that arrives with another is refused, and can be sent again",
+    ),
+});
 
 export const StreamCommit = StreamRequest.extend({ id: z.uuid() });
 export type StreamCommit = z.infer<typeof StreamCommit>;

@@ -61,6 +61,7 @@ export type VersionFile = z.infer<typeof VersionFile>;
 export const TagRequest = z.strictObject({
   tag: Text,
   ifVersion: Text.optional().describe("Move the tag only if it now names this version"),
+  ifAbsent: z.boolean().optional().describe("Make the tag only if there is none of that name"),
   force: z.boolean().optional().describe("Move a followed tag even to a version that drops all its weights"),
 });
 export type TagRequest = z.infer<typeof TagRequest>;

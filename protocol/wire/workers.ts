@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { MAX_NAME_LENGTH } from "../limits.ts";
-import { named, PageQuery, Text, Time, WorkerId } from "./common.ts";
+import { named, SearchQuery, Text, Time, WorkerId } from "./common.ts";
 
 const Name = Text.min(1).max(MAX_NAME_LENGTH);
 
@@ -18,7 +18,7 @@ export const Watch = z.object({
 });
 export type Watch = z.infer<typeof Watch>;
 
-export const WorkerQuery = PageQuery.extend({
+export const WorkerQuery = SearchQuery.extend({
   cursor: Text.regex(/^\d{1,15} /, "must be that of an earlier page").optional(),
   worker: Text.optional().describe("Only the worker with this id"),
   release: Text.optional().describe("Only this release"),

@@ -46,6 +46,8 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
     "deploy beta --model acme/coder:staging --now",
     "promote beta --release rel-0",
     "promote beta",
+    "model tag acme/coder:staging prod --if-absent",
+    "rollback beta --if-releases rel-0,rel-1",
   ];
   const [byNode, byPython] = await Promise.all(
     [service.cli, cli()].map(async (command) => {
@@ -61,7 +63,7 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
     }),
   );
   expect(withoutIds(byPython)).toBe(withoutIds(byNode));
-  expect(byPython.map(({ code }) => code).join("")).toBe("001001001010010");
+  expect(byPython.map(({ code }) => code).join("")).toBe("00100100101001001");
   expect(byPython[3].result.endpoint.compactForms[0]).toMatchObject({
     pendingBytes: 0,
     readyBytes: expect.any(Number),

@@ -1,11 +1,12 @@
 import { expect, test } from "vitest";
-import { folderWith, MIB, seeded } from "../support/files.ts";
+import { folderWith, fresh, MIB, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { useService } from "../support/service.ts";
 import {
   button,
   comeBack,
   commandIn,
+  fallBehind,
   fits,
   link,
   marks,
@@ -26,17 +27,17 @@ const short = ({ version }) => version.slice(0, 12);
 
 test("by keyboard alone, a model is found, its tag is moved, and it is deployed", async () => {
   const old = await publish("acme/typed:prod", "old");
-  const fresh = await publish("acme/typed:staging", "fresh");
+  const newer = await publish("acme/typed:staging", "fresh");
   const page = await open(service.url, { key });
   const dialog = page.getByRole("dialog");
   await page.keyboard.type("/TYPED\n");
   await pressOn(link(page, "acme/typed"));
 
-  await pressOn(button(page, `Tag ${short(fresh)}`));
+  await pressOn(button(page, `Tag ${short(newer)}`));
   await pressOn(dialog.getByLabel("Tag", { exact: true }), "prod");
-  await shows(commandIn(dialog), `warmstart model tag acme/typed@${short(fresh)} prod --if-version ${short(old)}`);
+  await shows(commandIn(dialog), `warmstart model tag acme/typed@${short(newer)} prod --if-version ${short(old)}`);
   await page.keyboard.press("Enter");
-  await shows(page.getByRole("status"), `prod names ${short(fresh)}.`);
+  await shows(page.getByRole("status"), `prod names ${short(newer)}.`);
 
   await pressOn(button(page, "Deploy"));
   await pressOn(dialog.getByLabel("Name", { exact: true }), "typed");
@@ -44,10 +45,10 @@ test("by keyboard alone, a model is found, its tag is moved, and it is deployed"
   await shows(commandIn(dialog), /^warmstart deploy typed --model acme\/typed:prod --regions eu-1$/);
   await pressOn(button(dialog, "Deploy"));
   await shows(panel(page, "Regions"), "eu-1 Warm");
-  expect((await service.client.status("typed")).live.models).toMatchObject([{ version: fresh.version }]);
+  expect((await service.client.status("typed")).live.models).toMatchObject([{ version: newer.version }]);
 });
 
-test("a tag that somebody else moves while the dialog is open stays where they put it", async () => {
+test("a tag that somebody else moves or makes while the dialog is open stays where they put it", async () => {
   const [, wanted, theirs] = [
     await publish("raced:prod", "1"),
     await publish("raced", "2"),
@@ -55,12 +56,56 @@ test("a tag that somebody else moves while the dialog is open stays where they p
   ];
   const page = await open(service.url, { key, at: "#/models/raced", mayFail: true });
   const dialog = page.getByRole("dialog");
-  await button(page, `Tag ${short(wanted)}`).click();
-  await dialog.getByLabel("Tag", { exact: true }).fill("prod");
-  await service.client.tag(`raced@${theirs.version}`, "prod");
-  await page.keyboard.press("Enter");
-  await shows(dialog.getByRole("alert"), `prod has been moved to ${short(theirs)} meanwhile.`);
-  expect((await service.call("GET", "/models/raced:prod")).body.version).toBe(theirs.version);
+  await fallBehind(page);
+  for (const tag of ["prod", "new"]) {
+    await button(page, `Tag ${short(wanted)}`).click();
+    await dialog.getByLabel("Tag", { exact: true }).fill(tag);
+    await service.client.tag(`raced@${theirs.version}`, tag);
+    await page.keyboard.press("Enter");
+    await shows(dialog.getByRole("alert"), `${tag} has been moved to ${short(theirs)} meanwhile.`);
+    expect((await service.call("GET", `/models/raced:${tag}`)).body.version).toBe(theirs.version);
+    await button(dialog, "Close").click();
+  }
+});
+
+test("a page that has fallen behind changes nothing that it did not show", async () => {
+  const { client } = service;
+  const { name, release: live } = await service.deployed({ weights: "live" }, { canary: 10, regions: ["eu-1"] });
+  const other = await service.deployed({ weights: "other" });
+  const ship = async (model) => client.wait((await publish(model, fresh("weights"))).rollouts[0]);
+  await ship(name);
+  const page = await open(service.url, { key, at: `#/endpoints/${name}`, mayFail: true });
+  const dialog = page.getByRole("dialog");
+  await fallBehind(page);
+  const refuses = async (action, { fill, meanwhile = () => ship(name), reason = "Another rollout has begun" } = {}) => {
+    await button(page, action).click();
+    await fill?.();
+    await meanwhile();
+    const { next, models, canary } = await client.status(name);
+    await dialog.locator("[type=submit]").click();
+    await shows(dialog.getByRole("alert"), reason);
+    expect(await client.status(name)).toMatchObject({ live: { id: live }, next: { id: next.id }, models, canary });
+    await page.keyboard.press("Escape");
+    await page.locator("dialog").waitFor({ state: "detached" });
+  };
+
+  for (const action of ["Roll back the canary", "Promote", "Warm"]) await refuses(action);
+  const endCanaries = () => dialog.getByLabel("Canary").fill("0");
+  await refuses("Change", { fill: endCanaries });
+  await refuses("Change", {
+    fill: endCanaries,
+    meanwhile: () => client.deploy(name, { canary: 20 }),
+    reason: "Its settings have been changed meanwhile. Close this",
+  });
+  await refuses("Change", {
+    async fill() {
+      await dialog.getByLabel("Its workers get").selectOption("from");
+      await dialog.getByLabel("The other endpoint").fill(other.name);
+      await shows(dialog, `in one switch: ${other.name}@${short(other)}`);
+    },
+    meanwhile: () => ship(other.name),
+    reason: `has gone live on ${other.name} meanwhile`,
+  });
 });
 
 test("on a phone, an endpoint is given a canary, whose sides are compared, and which is promoted or rolled back", async () => {
@@ -97,7 +142,9 @@ test("on a phone, an endpoint is given a canary, whose sides are compared, and w
   await shows(commandIn(dialog), `warmstart promote ${name}`);
   await button(dialog, "Promote").tap();
   await shows(page.getByRole("status"), `Promoted. ${second} is live.`);
-  await shows(panel(page, "Workers"), "gpu-7");
+  await panel(page, "Workers").getByRole("searchbox").fill("GPU");
+  await shows(panel(page, "Workers"), /\d runs? .* gpu-7/);
+  await shows(row(panel(page, "Releases"), "live"), `${name}@`);
   await fits(page);
 
   await canaryOf("third");

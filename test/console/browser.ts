@@ -90,6 +90,10 @@ export const commandIn = (dialog) => dialog.getByRole("figure", { name: "The sam
 /** Has the page ask again now, as it does when its tab is come back to. */
 export const comeBack = (page) => page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
 
+/** A hidden tab asks nothing, so its page falls behind. */
+export const fallBehind = (page) =>
+  page.evaluate(() => void Object.defineProperty(document, "hidden", { value: true }));
+
 /** The one field that is marked has this label and the focus, and all of the reason is in view beside it. */
 export async function marks(dialog, label, reason) {
   await shows(dialog.getByRole("alert"), reason);

@@ -84,16 +84,38 @@ test("an address names the version that is shown, and paging, searching, Back an
   expect(await list.getByRole("searchbox").inputValue()).toBe("");
 });
 
-test("many models on one volume, and a long name, leave every page usable on a phone", async () => {
+test("120 models on one volume, and a long name, leave every page usable on a phone", async () => {
   await service.client.createAccount("crowded");
   const { key } = await service.client.createKey({ name: "k".repeat(100), role: "write", account: "crowded" });
   const [client, long, folder] = [service.clientWith(key), "n".repeat(120), folderWith({ ["f".repeat(200)]: "f" })];
-  for (const name of [...range(0, 7).map((index) => `m-${index}`), `${long}:${long}`])
-    await client.publish(folder, name);
+  await client.publish(folder, `${long}:${long}`);
+  // Copies of its rows take a fraction of the time of as many publishes.
+  await service.rows(sql`
+    with first as (select v.*, account_id, home_id from versions v join models m on m.id = model_id where name = ${long}),
+      made as (
+        insert into models (account_id, name, home_id)
+        select account_id, 'm-' || n, home_id from first, generate_series(101, 219) n returning id),
+      copied as (
+        insert into versions (model_id, hash, labels, files, bytes)
+        select made.id, hash, labels, files, bytes from made, first returning id)
+    insert into version_files select (jsonb_populate_record(f, jsonb_build_object('version_id', copied.id))).*
+    from copied, first join version_files f on f.version_id = first.id`);
   await client.deploy(long, { models: [`${long}:${long}`], regions: ["eu-1"] });
   const page = await open(service.url, { key, at: "#/volumes/global", ...PHONE });
-  await shows(page.getByRole("main"), "Home of m-0 m-1 m-2 m-3 and 4 more");
-  for (const at of ["", "models", `models/${long}`, `endpoints/${long}`, "keys", "audit", "usage", "find?search=nnn"]) {
+  await shows(page.getByRole("main"), "Home of m-101 m-102 m-103 m-104 and 116 more");
+  await page.getByText("and 116 more").tap();
+  await fits(page);
+  await link(page, "Models").tap();
+  for (const number of [2, 3]) {
+    await button(page, "Next").tap();
+    await shows(panel(page, "Models"), new RegExp(`120 models .* Page ${number}`));
+  }
+  await link(page, "m-201").tap();
+  await shows(panel(page, "Files"), "fff");
+  await page.goBack();
+  await shows(panel(page, "Models"), /m-201 .* nnn.* Page 3/);
+  await fits(page);
+  for (const at of ["", `models/${long}`, `endpoints/${long}`, "keys", "audit", "usage", "find?search=nnn"]) {
     await page.goto(`${service.url}/console#/${at}`);
     await shows(page.getByRole("table"), at === "keys" ? "kkk" : at === "usage" ? "global" : /nnn|rel-/);
     await fits(page);

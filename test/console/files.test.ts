@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { usersBucket } from "../support/buckets.ts";
 import { FaultProxy } from "../support/fault-proxy.ts";
-import { folderWith, MIB, seeded } from "../support/files.ts";
+import { folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
 import { CREDENTIALS } from "../support/servers.ts";
 import { useService } from "../support/service.ts";
@@ -97,6 +97,36 @@ test("a file is replaced only when that is asked for, and deleted only as it was
   await link(page, "vol://global").click();
   await link(page, "kept/").waitFor();
   expect(await button(page, "Upload").count()).toBe(0);
+});
+
+test("a part that is damaged on its way is refused and sent again, and a file that has gone is named", async () => {
+  const { request } = await usersBucket(inject("shared").minio, {});
+  await service.client.createVolume({ name: "damaged", ...request });
+  const proxy = await FaultProxy.start(service.url);
+  onTestFinished(() => proxy.stop());
+  const page = await open(proxy.url, { key, mayFail: true });
+  const puts = () => proxy.requests.filter(({ method }) => method === "PUT");
+  for (const volume of ["global", "damaged"]) {
+    proxy.reset();
+    proxy.rule = ({ method }) => ({ flipUpload: method === "PUT" && puts().length === 1 });
+    await page.goto(`${proxy.url}/console#/volumes/${volume}?folder=summed`);
+    await shows(panel(page, "Files"), `vol://${volume}/summed/`);
+    await button(await choose(page, { whole: "every byte" }), "Upload").click();
+    await shows(page.getByRole("status"), "Uploaded 1 file");
+    const target = scratch();
+    await service.client.copy(`vol://${volume}/summed/whole`, target);
+    expect([puts().map(({ status }) => status), readFileSync(`${target}/whole`, "utf8")]).toEqual([
+      [400, 200],
+      "every byte",
+    ]);
+  }
+
+  const [dialog, source] = [page.getByRole("dialog"), `${folderWith({ moved: "moved" })}/moved`];
+  await button(page, "Upload").click();
+  await dialog.getByLabel("Files").setInputFiles(source);
+  rmSync(source);
+  await button(dialog, "Upload").click();
+  await marks(dialog, "Files", "moved cannot be read");
 });
 
 test("a stream with parts missing makes no file", async () => {

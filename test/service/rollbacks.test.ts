@@ -97,6 +97,25 @@ test("--wait fails for a tag that was rolled back, although another mount serves
   expect(await service.cli.fails(promote)).toContain("was rolled back from");
 });
 
+test("a rollback or a new tag whose condition fails changes nothing, and the retry of one that held succeeds", async () => {
+  const { client } = service;
+  const { name, release: to } = await service.deployed({ weights: "conditional" });
+  const [rollout] = (await client.publish(folderWith({ weights: "newer" }), name)).rollouts;
+  await client.wait(rollout);
+  for (const ifReleases of [[to], [to, rollout.release], [rollout.release, to]])
+    await expect(client.rollback(name, { to, ifReleases })).rejects.toThrow(
+      `has ${rollout.release} live and no rollout`,
+    );
+  for (const _ of ["first try", "retry"]) {
+    expect(await client.rollback(name, { to, ifReleases: [rollout.release] })).toMatchObject({ release: to });
+    await client.tag(name, "new", { ifAbsent: true });
+  }
+  const [{ version }] = (await client.status(name)).live.models;
+  await expect(client.tag(`${name}@${version}`, "new", { ifAbsent: true })).rejects.toMatchObject({
+    code: "tag_moved",
+  });
+});
+
 test("the retry of an --if-version move that has succeeded is a success", async () => {
   const model = fresh("model");
   const [first, second] = [await ship(model), await ship(`${model}:next`), await ship(`${model}:other`)];

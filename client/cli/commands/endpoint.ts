@@ -1,8 +1,14 @@
 import { describeCause } from "../../../protocol/causes.ts";
-import type { Placement, PromoteRequest, Release, WarmRequest } from "../../../protocol/wire/endpoints.ts";
+import type {
+  Placement,
+  PromoteRequest,
+  Release,
+  RollbackRequest,
+  WarmRequest,
+} from "../../../protocol/wire/endpoints.ts";
 import type { WorkerRun } from "../../../protocol/wire/workers.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
-import { nonEmpty } from "../flags.ts";
+import { commaList, nonEmpty } from "../flags.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
 import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
 
@@ -44,20 +50,27 @@ export function addEndpoint(program: CliCommand): void {
     )
     .argument("<endpoint>", "the endpoint's name")
     .option("--to <release>", "switch to this release instead; naming the live one only cancels the rollout")
+    .option(
+      "--if-releases <release,...>",
+      "only if these are the live release and, if there is one, the next",
+      commaList,
+    )
     .withWait("the release is warm, and in compact form")
-    .run(async ({ client, view, print }, name: string, { to, wait, timeout }: WaitFlags & { to?: string }) => {
-      const result = await client.rollback(name, { to: to?.trim() });
-      const { release, from, cancelled } = result;
-      const endpoint = wait
-        ? await client.wait({ endpoint: name, release }, { ...view, timeoutMs: timeout })
-        : result.endpoint;
-      print({ ...result, endpoint }, [
-        cancelled && `Cancelled the rollout of ${cancelled}.`,
-        release !== from && `Switched from ${from} to ${formatModels(endpoint.live.models)}.`,
-        describeRollout(endpoint, release),
-        endpoint.rolledBack && ROLLBACK_HOLDS,
-      ]);
-    });
+    .run(
+      async ({ client, view, print }, name: string, { to, ifReleases, wait, timeout }: WaitFlags & RollbackRequest) => {
+        const result = await client.rollback(name, { to: to?.trim(), ifReleases });
+        const { release, from, cancelled } = result;
+        const endpoint = wait
+          ? await client.wait({ endpoint: name, release }, { ...view, timeoutMs: timeout })
+          : result.endpoint;
+        print({ ...result, endpoint }, [
+          cancelled && `Cancelled the rollout of ${cancelled}.`,
+          release !== from && `Switched from ${from} to ${formatModels(endpoint.live.models)}.`,
+          describeRollout(endpoint, release),
+          endpoint.rolledBack && ROLLBACK_HOLDS,
+        ]);
+      },
+    );
 
   program
     .subcommand("warm", "fill a lazy endpoint's regions ahead of a burst")

@@ -1,3 +1,4 @@
+import { splitGlobs } from "../../../protocol/globs.ts";
 import { describeScope, KEY_CACHE_MS, MAX_RATE_LIMIT } from "../../../protocol/keys.ts";
 import { KEY_ROLES } from "../../../protocol/names.ts";
 import { parsePlace } from "../../../protocol/places.ts";
@@ -15,9 +16,9 @@ const place = checkedAsTyped(parsePlace);
 const perSecond = wholeNumber(1, MAX_RATE_LIMIT);
 const rateOrDefault = (text: string): number | "default" => (text === "default" ? text : perSecond(text));
 
-/** Commas and spaces separate globs, except inside braces. An empty value allows nothing. */
+/** An empty value allows nothing. */
 function globs(text: string, before: string[] = []): string[] {
-  return [...before, ...(text.match(/(?:\{[^}]*\}|[^,\s])+/g) ?? [])];
+  return [...before, ...splitGlobs(text)];
 }
 
 function named({ name, id }: Key): string {

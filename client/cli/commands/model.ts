@@ -1,7 +1,7 @@
 import { groupBy } from "../../../protocol/batches.ts";
 import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from "../../../protocol/names.ts";
 import { counted, formatSize, sum, withCommas } from "../../../protocol/quantities.ts";
-import type { Version, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
+import type { TagRequest, Version, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
 import type { Weights } from "../../../protocol/wire/plans.ts";
 import type { Changes } from "../../library/diff.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
@@ -133,9 +133,10 @@ export function addModel(program: CliCommand): void {
     .argument("<ref>", "the version: NAME, NAME:TAG or NAME@VERSION", modelRef)
     .argument("<tag>", "the tag to make or move", reading(checkTag))
     .option("--if-version <version>", "only if the tag now names this version", reading(checkVersion))
+    .option("--if-absent", "only if there is no such tag yet")
     .option("--force", "move a followed tag even to a version that drops all its weights")
     .withWait("the endpoints that follow the tag have switched")
-    .run(async (call, ref: string, tag: string, flags: WaitFlags & { ifVersion?: string; force?: boolean }) => {
+    .run(async (call, ref: string, tag: string, flags: WaitFlags & Omit<TagRequest, "tag">) => {
       const move = await call.client.tag(ref, tag, flags);
       call.done = move;
       const was = move.previous && move.previous !== move.version ? ` (it was ${shortVersion(move.previous)})` : "";

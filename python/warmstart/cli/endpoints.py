@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import cast
 
 from ..api import Api, given
-from ..endpoints.changes import move_tag, promote_canary, put_endpoint, roll_back, split_regions, without_blanks
+from ..endpoints.changes import move_tag, promote_canary, put_endpoint, roll_back, split_at_commas, without_blanks
 from ..endpoints.waiting import Endpoint, Rollout, follow_rollouts, newest_warmth, patience_of, status_of, warmth_of
 from ..errors import after
 from ..names import SHORT_VERSION, check_name, check_tag, check_version, parse_mount
@@ -79,7 +79,7 @@ def rollout_lines(api: Api, rollouts: list[Rollout], call: Namespace, observer: 
 def _deploy(api: Api, call: Namespace, observer: Observer) -> Output:
     request = given(
         models=call.model,
-        regions=call.regions and split_regions(call.regions),
+        regions=call.regions and split_at_commas(call.regions),
         volumeSize=call.volume_size,
         tier=call.tier,
         lazy=call.lazy,
@@ -101,7 +101,7 @@ def _deploy(api: Api, call: Namespace, observer: Observer) -> Output:
 
 
 def _tag(api: Api, call: Namespace, observer: Observer) -> Output:
-    move = move_tag(api, call.ref, call.tag, call.if_version, bool(call.force))
+    move = move_tag(api, call.ref, call.tag, call.if_version, bool(call.if_absent), bool(call.force))
     version, previous = move["version"][:SHORT_VERSION], move.get("previous", move["version"])[:SHORT_VERSION]
     was = f" (it was {previous})" if previous != version else ""
     with after(move):
@@ -118,7 +118,7 @@ def _promote(api: Api, call: Namespace, observer: Observer) -> Output:
 
 
 def _rollback(api: Api, call: Namespace, observer: Observer) -> Output:
-    result = roll_back(api, call.endpoint, call.to, patience_of(call.wait, call.timeout), observer)
+    result = roll_back(api, call.endpoint, call.to, call.if_releases, patience_of(call.wait, call.timeout), observer)
     endpoint, release = result["endpoint"], result["release"]
     lines = [f"Cancelled the rollout of {result['cancelled']}."] if "cancelled" in result else []
     if release != result["from"]:
@@ -183,6 +183,7 @@ TAG = Command(
         ("<ref>", model_ref, "the version: NAME, NAME:TAG or NAME@VERSION"),
         ("<tag>", check_tag, "the tag to make or move"),
         ("--if-version <version>", check_version, "only if the tag now names this version"),
+        ("--if-absent", None, "only if there is no such tag yet"),
         ("--force", None, "move a followed tag even to a version that drops all its weights"),
         *WAIT_FOR_FOLLOWERS,
     ],
@@ -203,6 +204,7 @@ ROLLBACK = Command(
     [
         ("<endpoint>", str, "the endpoint's name"),
         ("--to <release>", str, "switch to this release instead; naming the live one only cancels the rollout"),
+        ("--if-releases <release,...>", str, "only if these are the live release and, if there is one, the next"),
         *wait_flags("the release is warm, and in compact form"),
     ],
     _rollback,

@@ -68,7 +68,7 @@ def deploy(
     """
     request = given(
         models=None if models is None else as_list(models),
-        regions=None if regions is None else split_regions(as_list(regions)),
+        regions=None if regions is None else split_at_commas(as_list(regions)),
         volumeSize=None if volume_size is None else parse_size(volume_size),
         tier=tier,
         lazy=lazy,
@@ -91,16 +91,20 @@ def tag(
     tag: str,
     *,
     if_version: str | None = None,
+    if_absent: bool = False,
     force: bool = False,
     wait: bool = False,
     timeout: float | str | None = None,
     url: str | None = None,
     key: str | None = None,
 ) -> TagMove:
-    """Points a tag at the version that `ref` names. With `if_version`, only if the tag now names that one."""
+    """Points a tag at the version that `ref` names.
+
+    With `if_version`, only if the tag now names that one. With `if_absent`, only if there is no such tag yet.
+    """
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
-        move = move_tag(api, ref, tag, if_version, force)
+        move = move_tag(api, ref, tag, if_version, if_absent, force)
         with after(move):
             follow_rollouts(api, move["rollouts"], patience, Observer())
     return move
@@ -125,6 +129,7 @@ def rollback(
     endpoint: str,
     *,
     to: str | None = None,
+    if_releases: str | Sequence[str] | None = None,
     wait: bool = False,
     timeout: float | str | None = None,
     url: str | None = None,
@@ -133,10 +138,10 @@ def rollback(
     """Ends a canary. Or cancels any rollout, and switches at once to the previous release, or to the one named."""
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
-        return roll_back(api, endpoint, to, patience, Observer())
+        return roll_back(api, endpoint, to, if_releases, patience, Observer())
 
 
-def split_regions(lists: Sequence[str]) -> list[str]:
+def split_at_commas(lists: Sequence[str]) -> list[str]:
     return re.findall(r"[^,\s]+", ",".join(lists))
 
 
@@ -182,8 +187,8 @@ def _check_fits(endpoint: Endpoint, *, is_dry_run: bool) -> None:
     raise WarmstartError("rollout_failed", message, meanwhile)
 
 
-def move_tag(api: Api, ref: str, tag: str, if_version: str | None, force: bool) -> TagMove:
-    body = given(tag=tag, ifVersion=if_version, force=force)
+def move_tag(api: Api, ref: str, tag: str, if_version: str | None, if_absent: bool, force: bool) -> TagMove:
+    body = given(tag=tag, ifVersion=if_version, ifAbsent=if_absent or None, force=force)
     return cast(TagMove, api.call("POST", f"/models/{segment(ref.strip())}/tags", body))
 
 
@@ -197,9 +202,17 @@ def promote_canary(api: Api, name: str, release: str | None, patience: float | N
     return result
 
 
-def roll_back(api: Api, name: str, to: str | None, patience: float | None, observer: Observer) -> Rollback:
+def roll_back(
+    api: Api,
+    name: str,
+    to: str | None,
+    if_releases: str | Sequence[str] | None,
+    patience: float | None,
+    observer: Observer,
+) -> Rollback:
     path = f"/endpoints/{segment(name.strip())}/rollback"
-    result = cast(Rollback, api.call("POST", path, given(to=to and to.strip()), once=to is None))
+    expected = None if if_releases is None else split_at_commas(as_list(if_releases))
+    result = cast(Rollback, api.call("POST", path, given(to=to and to.strip(), ifReleases=expected), once=to is None))
     if patience is not None:
         rollout: Rollout = {"endpoint": name, "release": result["release"]}
         result["endpoint"] = follow_rollouts(api, [rollout], patience, observer)[0]

@@ -1,7 +1,7 @@
 import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
-import type { Rollback } from "../../../protocol/wire/endpoints.ts";
+import type { Rollback, RollbackRequest } from "../../../protocol/wire/endpoints.ts";
 import {
   type EndpointRow,
   endpoints,
@@ -9,7 +9,7 @@ import {
   type ReleaseRow,
   releases,
 } from "../../../schema/endpoints.ts";
-import { currentReleases } from "../accounts/endpoints.ts";
+import { type CurrentReleases, currentReleases } from "../accounts/endpoints.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
@@ -25,9 +25,12 @@ import { describeEndpoint } from "./status.ts";
  * is the one on trial, so a rollback only ends that. The mounts stay as they are, and
  * `mountsAfter` keeps the versions that were rolled back from out of later releases.
  */
-export function rollBack(ctx: Context, caller: Caller, name: string, to: string | undefined): Promise<Rollback> {
+export function rollBack(ctx: Context, caller: Caller, name: string, request: RollbackRequest): Promise<Rollback> {
+  const { to } = request;
   return changeEndpoint(ctx, caller, name, async (tx, endpoint) => {
-    const { live, warming, previous } = await currentReleases(tx, endpoint.id);
+    const current = await currentReleases(tx, endpoint.id);
+    checkReleases(name, current, request);
+    const { live, warming, previous } = current;
     const hasEarlier = (await tx.$count(releases, and(eq(releases.endpointId, endpoint.id), IS_ROLLBACK_TARGET))) > 0;
     const isOnTrial = warming !== undefined && endpoint.canary > 0;
     const usual = hasEarlier && !isOnTrial ? previous : warming && live;
@@ -53,6 +56,15 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
   });
+}
+
+/** The comparison of a compare-and-swap. It passes a retry, which finds nothing left to change. */
+function checkReleases(name: string, { live, warming }: CurrentReleases, { to, ifReleases }: RollbackRequest): void {
+  if (!ifReleases || (to === live?.id && !warming)) return;
+  if (ifReleases[0] === live?.id && ifReleases[1] === warming?.id) return;
+  const now = `${live?.id} live and ${warming ? `${warming.id} next` : "no rollout"}`;
+  const message = `The endpoint "${name}" has ${now}, not ${ifReleases.join(" and ")}. Nothing was changed.`;
+  throw new WarmstartError("conflict", message);
 }
 
 function nothingToRollBack(name: string, live?: ReleaseRow, previous?: ReleaseRow): WarmstartError {

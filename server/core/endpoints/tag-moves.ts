@@ -38,6 +38,7 @@ export async function moveTag(ctx: Context, caller: Caller, ref: ModelRef, reque
   return changeModel(ctx, caller.accountId, async (tx) => {
     const found = await requireVersion(tx, caller.accountId, ref);
     if (expected !== undefined) await checkTagNames(tx, found, tag, expected);
+    if (request.ifAbsent) await checkTagIsNew(tx, found, tag);
     const move = await setTag(ctx, tx, caller, found, { tag, force: request.force });
     if (move.previous !== move.version) await addModelRecord(ctx, tx, found.model, { tags: [tag] });
     await applyRetentionAfter(ctx, tx, caller, found.model);
@@ -52,6 +53,16 @@ async function checkTagNames(db: Database, { model, version }: ModelVersion, tag
   if (current?.startsWith(hash) || (await db.$count(tags, isRetry)) > 0) return;
   const now = current ? `names ${shortVersion(current)}` : "does not exist";
   throw new WarmstartError("tag_moved", `${model.name}:${tag} ${now}, not ${shortVersion(hash)}, so it was not moved.`);
+}
+
+/** It passes a retry, which finds that the tag names the version already. */
+async function checkTagIsNew(db: Database, { model, version }: ModelVersion, tag: string): Promise<void> {
+  const current = (await taggedVersion(db, model.id, tag))?.hash;
+  if (current === undefined || current === version.hash) return;
+  throw new WarmstartError(
+    "tag_moved",
+    `${model.name}:${tag} names ${shortVersion(current)} already, so it was not moved.`,
+  );
 }
 
 /** Points a tag at a version, and starts its followers' rollouts. Needs the account's lock. */

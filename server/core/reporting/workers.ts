@@ -9,6 +9,7 @@ import { findRegion } from "../configuration/configuration.ts";
 import type { Context } from "../context.ts";
 import { asJson, type Database, fromNow, isoOf, mapPage, rows, toPage } from "../database.ts";
 import { addSighting, type Sighting, type Sightings } from "../memory/sightings.ts";
+import { countOf, hasText } from "../search.ts";
 
 export const RUNS_KEPT_MS = 30 * 86_400_000;
 /** For each endpoint. A worker key can make up any number of ids. */
@@ -83,6 +84,9 @@ export async function listWorkerRuns(
   const conditions = [sql`endpoint_id = ${(await requireEndpoint(db, accountId, name)).id}`];
   if (worker !== undefined) conditions.push(sql`worker = ${worker}`);
   if (release !== undefined) conditions.push(sql`release_id = ${release}`);
+  const isFound = hasText(query.search, sql`worker`, sql`release_id`, sql`region`);
+  const count = await countOf(db, query, sql`worker_runs`, sql.join([...conditions], sql` and `), isFound);
+  conditions.push(isFound);
   if (cursor !== undefined)
     conditions.push(sql`(number, worker) < (${Number.parseInt(cursor, 10)}, ${cursor.slice(cursor.indexOf(" ") + 1)})`);
   const found = await rows<{ run: WorkerRun; cursor: string }>(
@@ -93,8 +97,5 @@ export async function listWorkerRuns(
         'lastSeen', ${isoOf(sql`seen_at`)}, 'following', coalesce(follows_until > now(), false))) as run
       from worker_runs where ${sql.join(conditions, sql` and `)} order by number desc, worker desc limit ${limit + 1}`,
   );
-  return mapPage(
-    toPage(found, query, (last) => last.cursor),
-    ({ run }) => run,
-  );
+  return mapPage({ ...toPage(found, query, (last) => last.cursor), count }, ({ run }) => run);
 }
