@@ -47,8 +47,8 @@ export type KeyRole = (typeof KEY_ROLES)[number];
 export type ModelRef =
   { model: string; tag: string; version?: undefined } | { model: string; tag?: undefined; version: string };
 
-/** What an endpoint puts in its workers' folders. `subdir` is empty for the top. */
-export type Mount = ModelRef & { subdir: string };
+/** What an endpoint puts in its workers' folders. `subdir` is empty for the top. For `knownAs`, see `MountedVersion`. */
+export type Mount = ModelRef & { subdir: string; knownAs?: string };
 
 const NAME = new RegExp(`^[A-Za-z0-9][A-Za-z0-9._-]{0,${MAX_NAME_LENGTH - 1}}$`);
 const NAME_RULE = `Use up to ${MAX_NAME_LENGTH} letters, digits, dots, dashes and underscores, and start with a letter or digit.`;

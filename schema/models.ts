@@ -14,7 +14,7 @@ export const models = pgTable(
     id: id(),
     accountId: idOf(() => accounts.id),
     name: sortedText().notNull(),
-    /** What it was called before it was renamed. A resolve still finds it by these. */
+    /** What it was called before it was renamed. Readers still find it by these: see `visibility.ts`. */
     formerNames: jsonb().$type<string[]>().notNull().default([]),
     homeId: idOf(() => volumes.id),
     retention: jsonb().$type<Retention>(),

@@ -2,7 +2,7 @@
 
 import { withoutOuterSlashes } from "../../protocol/paths.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
-import { modelStartingInAnyCase } from "../../server/core/models/visibility.ts";
+import { modelStarting } from "../../server/core/models/visibility.ts";
 import { orStandby } from "../../server/core/outage.ts";
 import { answerError, bearerKey, type Exchange, originOf, toDomainError, tryDecode } from "../http.ts";
 import { HubMiss, type HubRequest, listRefs, listTree, modelInfo, pathsInfo, resolveFile } from "./actions.ts";
@@ -34,7 +34,7 @@ async function route(c: Exchange): Promise<Response> {
   const escaped = tail.split("/").slice(isApi ? 2 : 0);
   const segments = escaped.map((segment) => tryDecode(segment) ?? "");
   const typed = JSON.stringify(segments.slice(0, 2).join("/"));
-  const found = await modelStartingInAnyCase(ctx, caller, segments);
+  const found = await modelStarting(ctx, caller, segments, { isAnyCase: true });
   if (!found) throw new HubMiss("RepoNotFound", `There is no model at ${typed} for this key.`);
   const [name, revision = "HEAD", ...rest] = found.rest;
   const action = HUB_ACTIONS[[c.req.method.replace("HEAD", "GET"), isApi && "api", name].filter(Boolean).join(" ")];

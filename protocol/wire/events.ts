@@ -17,10 +17,12 @@ const DATA = {
     labels: z.record(z.string(), z.string()),
   }),
   "tag.moved": z.object({ model: z.string(), tag: z.string(), version: z.string(), previous: z.string().optional() }),
+  "model.renamed": z.object({ model: z.string(), previous: z.string() }),
   "release.warm": OfRelease,
   "release.canary": OfRelease.extend({ percent: z.number() }),
   "release.live": OfRelease.extend({ previous: z.string().optional() }),
   "release.held": OfRelease.extend({ volumes: Strings }),
+  "release.cancelled": OfRelease,
   "release.rolled_back": OfRelease.extend({ from: z.string(), cancelled: z.string().optional() }),
   "copy.lost": z.object({
     volume: z.string(),
@@ -47,7 +49,7 @@ export const EventId = z.string().regex(/^evt_\d{1,16}$/, "must be an event's id
 
 export const EventQuery = PageQuery.extend({
   cursor: EventId.optional().describe("Only the events after this one"),
-  events: Text.optional().describe("Only the types that match one of these globs, which spaces separate"),
+  events: Text.optional().describe("Only the types that match one of these globs, which spaces or commas separate"),
   last: z.coerce.number().int().min(0).max(PAGE_FILES).optional().describe("With no cursor, only the latest so many"),
 });
 export type EventQuery = z.infer<typeof EventQuery>;

@@ -121,6 +121,12 @@ export const MountedVersion = z.object({
   version: z.string(),
   tag: z.string().optional(),
   subdir: z.string(),
+  knownAs: z
+    .string()
+    .optional()
+    .describe(
+      "In a release: the name that it was deployed by, if it has been renamed since. Plans give that as `model`",
+    ),
 });
 export type MountedVersion = z.infer<typeof MountedVersion>;
 

@@ -24,6 +24,10 @@ test("a follower and a webhook go on through a rotation and the loss of the data
   const { name } = await old.deployed({ w: "bytes" });
   await received(kept, 1);
   await until("the follower has it", () => follower.output().includes(kept.events[0].id));
+  await old.client.deploy(name, { canary: 10 });
+  await old.client.wait((await old.client.publish(folderWith({ w: "canary" }), name)).rollouts[0]);
+  await received(kept, 2);
+  await until("the follower has it", () => follower.output().includes(kept.events[1].id));
   await old.stop();
 
   const environment = { ...old.environment, WARMSTART_SECRET: NEW_SECRET, WARMSTART_OLD_SECRET: SECRET };
@@ -31,10 +35,12 @@ test("a follower and a webhook go on through a rotation and the loss of the data
   expect(await both.client.rotateSecret()).toEqual({ sealed: 1 });
   const lost = await afterLoss(both, undefined, { WARMSTART_OLD_SECRET: undefined });
   expect(await lost.recover()).toMatchObject({ endpoints: 1, findings: [] });
-  const { client } = await lost.start();
+  const { client, rows } = await lost.start();
   expect(await client.listWebhooks()).toMatchObject([{ id: kept.id, events: ["tag.*"] }]);
+  const rollouts = sql`select from jobs where task = 'rollout'`;
+  await until("the canary is warm again", async () => (await rows(rollouts)).length === 0);
   await client.tag(name, "prod");
-  const [, last] = await received(kept, 2);
+  const [, , last] = await received(kept, 3);
   expect([await eventsOf(client), deleted.attempts]).toEqual([[last], []]);
 
   await until("the follower has it", () => follower.output().includes(last.id));

@@ -19,5 +19,8 @@ test.each(["a backup", "nothing"])("a rename, and a new model under the old name
     renamed: [1, version],
     [name]: [1, heir.version],
   });
-  expect((await client.status(name)).live).toMatchObject({ id: live.id, models: [{ model: "renamed" }] });
+  expect((await client.status(name)).live).toMatchObject({
+    id: live.id,
+    models: [{ model: "renamed", knownAs: name }],
+  });
 });

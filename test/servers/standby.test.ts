@@ -15,6 +15,7 @@ import { copiesOf, objectsIn } from "../support/copies.ts";
 import { contentsOf, folderWith, MIB, scratch, seeded } from "../support/files.ts";
 import { createInstallation } from "../support/installation.ts";
 import { afterLoss, running } from "../support/losses.ts";
+import { readEverywhere } from "../support/names.ts";
 import { coldStart, resolveWith, SilenceableRelay } from "../support/outages.ts";
 import { freePort, succeed, until } from "../support/processes.ts";
 import { bytesOf, python, s3Access } from "../support/s3.ts";
@@ -62,13 +63,23 @@ const untilWritten = (service) =>
     return (await service.rows(behind)).length === 0;
   });
 
-test("a model that has just been renamed is served, and not the one that took its name", async () => {
+test("a model that has just been renamed is served by each of its names, and not the one that took its first", async () => {
   const service = await newService();
   const release = await switchTo(service, "chat", { w: "first" });
-  const key = await workerKey(service, "chat");
-  await service.client.renameModel("chat", "renamed");
+  const access = await s3Access(service, { role: "worker", endpoint: "chat" });
+  await service.client.renameModel("chat", "between");
+  await service.client.renameModel("between", "acme/renamed");
   await service.client.publish(folderWith({ w: "heir" }), "chat");
-  expect(await releaseAt(await cutOff(service), key)).toBe(release);
+  const away = await cutOff(service);
+  expect(await releaseAt(away, access)).toBe(release);
+  for (const name of ["chat", "between", "acme/renamed"]) {
+    expect(await readEverywhere(away.url, access, name)).toBe("first");
+    const path = `/models/${encodeURIComponent(name)}/resolve`;
+    const { body: plan } = await callApi(away.url, access.key, "POST", path, { layout: "hf" });
+    expect([...new Set(plan.files.map((file) => file.path.split("/")[0]))]).toEqual([
+      `models--${name.replace("/", "--")}`,
+    ]);
+  }
 });
 
 test("a revocation is not acknowledged if the database goes before the standby has it", async () => {

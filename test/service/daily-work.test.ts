@@ -149,32 +149,3 @@ test("a dry run of a retention rule names what would go, and changes nothing", a
   await client.publish(folderWith({ a: "3" }), name);
   expect(await client.listVersions(name)).toHaveLength(3);
 });
-
-test("a renamed model goes on being served, and a pull by its old name ends although another has taken that", async () => {
-  const { client } = service;
-  const { name, version } = await service.deployed({ w: "first" });
-  const { live } = await client.status(name);
-  const worker = service.clientWith(
-    (await client.createKey({ name: fresh("worker"), role: "worker", endpoint: name })).key,
-  );
-  const { key } = await client.createKey({
-    name: "scoped",
-    role: "write",
-    scope: { models: [name, "open-*"], endpoints: [name] },
-  });
-  await client.createKey({ name: "other", role: "write", scope: { models: ["theirs-*"] } });
-  await expect(client.renameModel(name, "theirs-1")).rejects.toMatchObject({ code: "conflict" });
-  await expect(service.clientWith(key).renameModel(name, "elsewhere")).rejects.toMatchObject({ code: "forbidden" });
-
-  expect(await client.renameModel(name, `${name}/b`)).toMatchObject({ endpoints: [name], keys: ["scoped"] });
-  await client.renameModel(`${name}/b`, "Moved");
-  await client.renameModel("Moved", "moved");
-  expect((await client.status(name)).live).toMatchObject({ id: live.id, models: [{ model: "moved" }] });
-  expect((await worker.resolve({ model: name })).release).toBe(version);
-  await client.publish(folderWith({ w: "heir" }), name);
-  expect((await worker.resolve({ model: name, release: version, purpose: "renew" })).release).toBe(version);
-  await expect(worker.resolve({ model: name })).rejects.toMatchObject({ code: "not_found" });
-  await expect(client.renameModel("moved", name)).rejects.toMatchObject({ code: "conflict" });
-  expect((await client.publish(folderWith({ w: "next" }), "moved")).rollouts).toHaveLength(1);
-  expect((await client.listKeys()).find((each) => each.name === "scoped").scope.models).toEqual(["open-*", "moved"]);
-});

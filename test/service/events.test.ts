@@ -29,7 +29,7 @@ async function newAccount() {
 test("each change is delivered once, signed and in order, and what changes nothing is not", async () => {
   const { client, asKey } = await newAccount();
   const [all, some] = [await subscribe(client), await ownReceiver()];
-  const globs = ["--events", "tag.*", "--events", "*.rolled_back"];
+  const globs = ["--events", "tag.*", "--events", "copy.lost, *.{held,rolled_back}"];
   some.secret = (await service.cli.json(["webhook", "add", some.url, ...globs], asKey)).secret;
   const source = weights();
   const first = await client.publish(source, "llama");
@@ -63,7 +63,7 @@ test("each change is delivered once, signed and in order, and what changes nothi
     ...{ events: all.events.slice(6), first: all.events[0] },
     ...{ failures: [], retry: { deliveries: 0 }, isDeleted: true, webhooks: 2 },
   });
-  expect(await eventsOf(client, { events: ["tag.moved"], last: 1 })).toEqual([all.events[5]]);
+  expect(await eventsOf(client, { events: ["copy.*,tag.moved"], last: 1 })).toEqual([all.events[5]]);
 });
 
 test("a canary, its promotion, a cancelled one and a restored tag each have their events", async () => {
@@ -80,13 +80,20 @@ test("a canary, its promotion, a cancelled one and a restored tag each have thei
   const bad = await canaryOfNew();
   await client.rollback("chat");
   await client.rollback("chat", { to: good });
-  expect(await eventsOf(client, { events: ["release.*"], last: 6 })).toMatchObject([
+  expect(await eventsOf(client, { events: ["release.*"], last: 7 })).toMatchObject([
     { type: "release.warm", data: { release: good } },
     { type: "release.canary", data: { release: good, percent: 10 } },
     { type: "release.live", data: { release: good } },
     { type: "release.warm", data: { release: bad } },
     { type: "release.canary", data: { release: bad } },
+    { type: "release.cancelled", data: { release: bad } },
     { type: "release.rolled_back", data: { release: good, cancelled: bad } },
+  ]);
+  const [overtaken, chosen] = [await canaryOfNew(), await canaryOfNew()];
+  await client.rollback("chat", { to: chosen });
+  expect(await eventsOf(client, { events: ["release.{live,cancelled}"], last: 2 })).toMatchObject([
+    { type: "release.cancelled", data: { release: overtaken } },
+    { type: "release.live", data: { release: chosen } },
   ]);
 
   await client.publish(weights(), "spare");

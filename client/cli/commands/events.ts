@@ -18,6 +18,7 @@ interface EventFlags {
 function summaryOf({ type, data }: WarmstartEvent): string {
   if (type === "version.published") return `${data.model}@${shortVersion(data.version)}, ${formatAmount(data)}`;
   if (type === "tag.moved") return `${data.model}:${data.tag} to ${shortVersion(data.version)}`;
+  if (type === "model.renamed") return `${data.previous} to ${data.model}`;
   if (type === "copy.lost") {
     const paths = [...new Set(data.files.map(({ path }) => path))].join(", ") || "a file";
     return `${paths} (${data.role}) on ${data.volume}: ${data.problem}`;

@@ -161,7 +161,8 @@ export function addModel(program: CliCommand): void {
     .run(async ({ client, print }, from: string, to: string) => {
       const renamed = await client.renameModel(from, to);
       print(renamed, [
-        `Renamed ${renamed.from} to ${renamed.model}. A publish to ${renamed.from} would now make a new model.`,
+        `Renamed ${renamed.from} to ${renamed.model}. Workers can still read it by the old name.`,
+        `Change your pipelines: a publish to ${renamed.from} would now make a new model.`,
         renamed.endpoints.length > 0 && `These endpoints go on serving it: ${renamed.endpoints.join(", ")}.`,
         renamed.keys.length > 0 && `These keys' scopes have the new name: ${renamed.keys.join(", ")}.`,
       ]);

@@ -39,7 +39,8 @@ export async function contentsOf(db: Database, accountId: string, mounts: HeldMo
       .where(eq(versionFiles.versionId, version.id));
     const mounted = (path: string): string =>
       path === TOP_PACK ? mount.subdir || path : asFolder(mount.subdir) + path;
-    contents.models.push({ model: mount.model, version: version.hash, tag: mount.tag, subdir: mount.subdir });
+    const { tag, subdir, knownAs } = mount;
+    contents.models.push({ model: mount.model, version: version.hash, tag, subdir, knownAs });
     contents.versionIds.push(version.id);
     contents.homeIds.push(model.homeId);
     contents.files = contents.files.concat(files.map((file) => ({ ...file, path: mounted(file.path) })));
@@ -66,10 +67,10 @@ export async function isAsMounted(db: Database, endpoint: EndpointRow, models: M
   return sameVersions(wanted, models);
 }
 
-/** Whether two lists put the same versions in the same places, by whatever tags. */
+/** Whether two lists put the same versions in the same places, by whatever tags. In the Hub's layout, a name is a place. */
 export function sameVersions(a: MountedVersion[], b: MountedVersion[]): boolean {
   const text = (models: MountedVersion[]): string =>
-    JSON.stringify(models.map(({ model, version, subdir }) => [subdir, model, version]).sort());
+    JSON.stringify(models.map(({ model, version, subdir, knownAs }) => [subdir, model, version, knownAs]).sort());
   return text(a) === text(b);
 }
 

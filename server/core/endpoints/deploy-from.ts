@@ -22,7 +22,7 @@ export async function mountsLiveOn(
   }
   if (from === name) throw new WarmstartError("invalid", `--from needs another endpoint than "${name}" itself.`);
   const { live } = await currentReleases(db, (await requireEndpoint(db, accountId, from)).id);
-  return (live?.models ?? []).map(({ model, version, subdir }) => ({ model, version, subdir }));
+  return (live?.models ?? []).map(({ tag: _, ...mount }) => mount);
 }
 
 /** Workers may ask for a model by the tag that their endpoint followed, so the new release answers to that tag too. */

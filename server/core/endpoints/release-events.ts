@@ -32,6 +32,10 @@ export async function expectWarm(tx: Transaction, releaseId: string): Promise<vo
   await tx.insert(coldReleases).values({ releaseId }).onConflictDoNothing();
 }
 
+export async function forgetWarm(tx: Transaction, releaseId: string): Promise<void> {
+  await tx.delete(coldReleases).where(eq(coldReleases.releaseId, releaseId));
+}
+
 export async function isWarmExpected(db: Database, releaseId: string): Promise<boolean> {
   return (await db.$count(coldReleases, eq(coldReleases.releaseId, releaseId))) > 0;
 }

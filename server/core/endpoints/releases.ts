@@ -170,6 +170,7 @@ export async function cancelWarming(ctx: Context, tx: Transaction, endpointId: s
   const cancelled = await replace(ctx, tx, [endpointId], "warming");
   await repin(tx, cancelled);
   await dropFormsOf(ctx, tx, cancelled);
+  await announce(ctx, tx, cancelled, (data) => ({ type: "release.cancelled", data }));
 }
 
 /** Gives a warming release to this percentage of its endpoint's workers, unless it is the canary already. */

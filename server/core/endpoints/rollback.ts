@@ -34,7 +34,7 @@ export function rollBack(ctx: Context, caller: Caller, name: string, to: string 
     const target = to === undefined ? usual : await revive(tx, endpoint, to);
     if (!target || !live) throw nothingToRollBack(name, live, previous);
 
-    await cancelWarming(ctx, tx, endpoint.id);
+    if (target.id !== warming?.id) await cancelWarming(ctx, tx, endpoint.id);
     if (target.id !== live.id) await switchBy(ctx, tx, target, causeBy(ctx, caller, { action: "rollback" }));
     else if (isOnTrial) await tx.update(releases).set({ endedCanary: warming.id }).where(eq(releases.id, live.id));
     await pinFiles(tx, endpoint, target.id);

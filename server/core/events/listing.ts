@@ -20,6 +20,7 @@ const ID_PREFIX = "evt_";
 /** Long enough to mend a receiver after a holiday, and send it what it missed. */
 const EVENT_RETENTION_DAYS = 30;
 const OLDEST_KEPT = fromNow(-EVENT_RETENTION_DAYS * 86_400_000);
+/** A round comes at least once a minute. */
 const FORGOTTEN_PER_ROUND = 10_000;
 
 export function eventIdOf(position: number): string {
@@ -34,6 +35,11 @@ export function describeEvent({ position, type, at, data }: EventRow): Warmstart
   return { id: eventIdOf(position), type, timestamp: at.toISOString(), data } as WarmstartEvent;
 }
 
+/** People list types with commas or spaces. A comma in braces is the glob's own. */
+export function globsIn(typed: string[] = []): string[] {
+  return typed.length === 0 ? ["*"] : typed.flatMap((text) => text.match(/(?:\{[^{}]*\}|[^\s,])+/g) ?? text);
+}
+
 /** A glob that matches no type is a mistake, which silence would hide. */
 export function typesMatching(globs: string[]): EventType[] {
   const idle = globs.find((glob) => !EVENT_TYPES.some(nameMatcher([glob])));
@@ -43,7 +49,7 @@ export function typesMatching(globs: string[]): EventType[] {
 
 /** Oldest first. */
 export async function listEvents({ db }: Context, { accountId }: Caller, query: EventQuery): Promise<EventPage> {
-  const types = typesMatching(query.events?.match(/\S+/g) ?? ["*"]);
+  const types = typesMatching(globsIn(query.events ? [query.events] : []));
   const after = positionOf(query.cursor);
   const unread = sql`from events where account_id = ${accountId} and position > ${after}::bigint`;
   const bounds = sql`

@@ -16,7 +16,7 @@ import type { Context } from "../context.ts";
 import { type Database, only, type Transaction, toPage } from "../database.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { isWebhookOf, wakeWebhooks } from "./emit.ts";
-import { typesMatching } from "./listing.ts";
+import { globsIn, typesMatching } from "./listing.ts";
 import { newReceiver, receiverOf } from "./receivers.ts";
 
 type Counts = Pick<Webhook, "pending" | "failed">;
@@ -30,7 +30,7 @@ function describeWebhook(ctx: Context, caller: Caller, row: WebhookRow, { pendin
 export async function addWebhook(ctx: Context, caller: Caller, request: WebhookRequest): Promise<NewWebhook> {
   requireNoScope(caller, "add a webhook");
   const { accountId } = caller;
-  const events = request.events?.length ? request.events : ["*"];
+  const events = globsIn(request.events);
   typesMatching(events);
   const receiver = await newReceiver(ctx, request.url);
   const [id, { origin }] = [randomUUID(), new URL(receiver.url)];

@@ -35,27 +35,20 @@ export async function findModel(db: Database, accountId: string, name: string): 
   return (await modelsOf(db, accountId, eq(models.name, name)))[0];
 }
 
-/** The one model that once had this name: with `version`, and that version, or else if none has the name now. */
-export async function findRenamed(
-  db: Database,
-  accountId: string,
-  name: string,
-  version?: string,
-): Promise<ModelRow | undefined> {
-  const isMeant = version
-    ? sql`exists (select from versions where model_id = models.id and starts_with(hash, ${version}))`
-    : sql`not exists (select from models heir where heir.account_id = ${accountId} and heir.name = ${name})`;
-  const [model, another] = await modelsOf(db, accountId, and(sql`former_names @> ${asJson([name])}`, isMeant), 2);
-  return another && !version ? undefined : model;
+/** True of the row in `models` that was once called so. */
+export function wasNamed(name: string): SQL {
+  return sql`former_names @> ${asJson([name])}`;
 }
 
 export async function requireModel(db: Database, accountId: string, name: string): Promise<ModelRow> {
   const [model] = await modelsOf(db, accountId, and(IS_LISTED, eq(models.name, name)));
   if (model) return model;
   if (await findModel(db, accountId, name)) throw deleted(`The model "${name}"`, name);
-  const renamed = await findRenamed(db, accountId, name);
-  if (renamed)
-    throw new WarmstartError("not_found", `The model "${name}" has been renamed.`, `It is now "${renamed.name}".`);
+  const renamed = (await modelsOf(db, accountId, wasNamed(name), MOST_CANDIDATES)).map((each) => `"${each.name}"`);
+  if (renamed.length > 0) {
+    const hint = `It is now ${renamed.sort().join(" or ")}.`;
+    throw new WarmstartError("not_found", `The model "${name}" has been renamed.`, hint);
+  }
   const known = await modelsOf(db, accountId, IS_LISTED, MOST_CANDIDATES);
   throw notFound(`There is no model "${name}".`, name, known, "models");
 }

@@ -1,4 +1,5 @@
 // Gives a model another name. Endpoints, releases, scopes and publishes hold it as text, so they change with it.
+// Readers go on finding it by the old name, as `visibility.ts` has it.
 
 import { and, eq, type SQL, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
@@ -13,6 +14,7 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, fromNow, rows, type Transaction } from "../database.ts";
+import { emit } from "../events/emit.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { outdate } from "../standby/objects.ts";
 import { changeModel } from "./changes.ts";
@@ -36,6 +38,7 @@ export function renameModel(ctx: Context, caller: Caller, from: string, to: stri
     for (const name of touched) requireEndpointInScope(caller, name);
     const renamed = { model: to, from, endpoints: touched, keys: await moveScopes(tx, model, to) };
     await addModelRecord(ctx, tx, model, { renamedFrom: from });
+    await emit(ctx, tx, model.accountId, { type: "model.renamed", data: { model: to, previous: from } });
     await logChange(tx, caller, "model.rename", to, { from });
     return renamed;
   });
@@ -47,8 +50,10 @@ export async function applyRename(ctx: Context, tx: Transaction, model: ModelRow
   const formerNames = [...model.formerNames.filter((name) => name !== to), from];
   await tx.update(models).set({ name: to, formerNames }).where(eq(models.id, id));
   const hasIt = asJson([{ model: from }]);
+  const renamed = sql`jsonb_strip_nulls(mount || jsonb_build_object(
+    'model', ${to}::text, 'knownAs', nullif(coalesce(mount->>'knownAs', ${from}), ${to})))`;
   const renamedIn = (list: SQL): SQL => sql`(
-    select jsonb_agg(case when mount->>'model' = ${from} then mount || ${asJson({ model: to })} else mount end order by place)
+    select jsonb_agg(case when mount->>'model' = ${from} then ${renamed} else mount end order by place)
     from jsonb_array_elements(${list}) with ordinality listed(mount, place))`;
   const mounting = await rows<{ name: string }>(
     tx,
@@ -92,13 +97,19 @@ async function movePublishes(tx: Transaction, { accountId, name: from }: ModelRo
   );
 }
 
-/** Globs that have the model under its new name as they did under its old one. Nothing if these do already. */
+/**
+ * Globs that have the model under its new name as they did under its old one. Nothing if these do already. The old name
+ * is never left spelt out, or it would open whichever model takes it next.
+ */
 function globsAfter(globs: string[], from: string, to: string, owner: string): string[] | undefined {
   const matches = nameMatcher(globs);
-  if (matches(from) === matches(to)) return undefined;
-  if (matches(from)) return [...globs.filter((glob) => glob !== from), to];
-  const message = `As "${to}", the model would be open to ${owner}, which has ${globs.join(", ")} and so not "${from}".`;
-  throw new WarmstartError("conflict", message, "Choose another name, or change that first.");
+  if (matches(to) && !matches(from)) {
+    const message = `As "${to}", the model would be open to ${owner}, which has ${globs.join(", ")} and so not "${from}".`;
+    throw new WarmstartError("conflict", message, "Choose another name, or change that first.");
+  }
+  const kept = globs.filter((glob) => glob !== from);
+  if (matches(from) && !matches(to)) return [...kept, to];
+  return kept.length < globs.length ? kept : undefined;
 }
 
 async function moveAllowances(tx: Transaction, { accountId, name: from }: ModelRow, to: string): Promise<string[]> {

@@ -1,6 +1,11 @@
-// Which models a caller of the S3 API or the Hub's routes may know of, and by which names it can read their versions.
+// Which models a caller may know of, and by which names it can read them and their versions.
+//
+// A name means the first of these that there is, so that a rename breaks no reader and opens nothing to one:
+//   1. for a worker key, the model that its endpoint was deployed with by that name;
+//   2. the model that has the name, if the caller may know of it;
+//   3. the model that had it, if the caller may know of just one such.
 
-import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
+import { and, eq, inArray, or, type SQL, sql } from "drizzle-orm";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { DEFAULT_TAG, type ModelRef } from "../../../protocol/names.ts";
 import type { MountedVersion } from "../../../protocol/wire/plans.ts";
@@ -12,7 +17,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows } from "../database.ts";
 import { orStandby } from "../outage.ts";
 import { type StandbyEndpoint, standbyEndpoint } from "../standby/reading.ts";
-import { isNamedInAnyCase } from "./lookup.ts";
+import { isNamedInAnyCase, wasNamed } from "./lookup.ts";
 
 /** A model at the start of a path, and the segments after its name. */
 export interface ModelPath {
@@ -30,13 +35,14 @@ export interface Revision {
 async function visibleModels(
   db: Database,
   caller: Caller,
-  where: SQL,
-): Promise<{ id: string; name: string; isAllowed: boolean }[]> {
+  where: SQL | undefined,
+): Promise<{ id: string; name: string; formerNames: string[]; isAllowed: boolean }[]> {
   const isServed = sql<boolean>`exists (
     select from releases r join release_versions held on held.release_id = r.id join versions v on v.id = held.version_id
     where r.endpoint_id = ${caller.endpointId ?? null} and v.model_id = models.id and ${IS_READABLE})`;
   const isWanted = and(eq(models.accountId, caller.accountId), IS_LISTED, where);
-  const found = await db.select({ id: models.id, name: models.name, isServed }).from(models).where(isWanted);
+  const { id, name, formerNames } = models;
+  const found = await db.select({ id, name, formerNames, isServed }).from(models).where(isWanted);
   const allow =
     caller.role === "worker" ? ((await findEndpoint(db, caller.accountId, caller.endpoint ?? ""))?.allow ?? []) : ["*"];
   const allows = nameMatcher(allow);
@@ -45,9 +51,44 @@ async function visibleModels(
     .filter((model) => model.isServed || model.isAllowed);
 }
 
+/** A mount under the name that its workers have for it. */
+export function asKnown({ knownAs, ...mount }: MountedVersion): MountedVersion {
+  return { ...mount, model: knownAs ?? mount.model };
+}
+
+function mountsNamed(releases: { models: MountedVersion[] }[], name: string): MountedVersion[] {
+  const mounts = releases.flatMap(({ models }) => models);
+  const deployedSo = mounts.filter((mount) => asKnown(mount).model === name);
+  return deployedSo.length > 0 ? deployedSo : mounts.filter(({ model }) => model === name);
+}
+
+/**
+ * The present name of the model that a caller means by a former one. A version's id says which model is meant, whichever
+ * others have or had the name.
+ */
+export async function renamedTo(
+  db: Database,
+  caller: Caller,
+  name: string,
+  version?: string,
+): Promise<string | undefined> {
+  const hasVersion = sql`exists (select from versions where model_id = models.id and starts_with(hash, ${version ?? ""}))`;
+  const isMeant = version ? and(wasNamed(name), hasVersion) : or(wasNamed(name), eq(models.name, name));
+  const [model, another] = await visibleModels(db, caller, isMeant);
+  return (another && !version) || model?.name === name ? undefined : model?.name;
+}
+
+/** The same from the standby, which cannot tell whether an allowed model has the name now. */
+export function renamedInStandby({ releases, allow }: StandbyEndpoint, name: string): string | undefined {
+  const homes = releases.flatMap((release) => release.homes);
+  const meant = homes.filter(({ model, formerNames }) => model === name || formerNames?.includes(name));
+  const [model, another] = new Set(meant.map((home) => home.model));
+  return another || model === name || nameMatcher(allow)(name) ? undefined : model;
+}
+
 /** What a reference means among some releases of an endpoint. `main` is a model's first mount, unless one follows `main`. */
 export function mountMeant(releases: { models: MountedVersion[] }[], ref: ModelRef): MountedVersion | undefined {
-  const served = releases.flatMap(({ models }) => models).filter(({ model }) => model === ref.model);
+  const served = releases.flatMap((release) => mountsNamed([release], ref.model));
   if (ref.tag === undefined) return served.find(({ version }) => version.startsWith(ref.version));
   return served.find(({ tag }) => tag === ref.tag) ?? (ref.tag === DEFAULT_TAG ? served[0] : undefined);
 }
@@ -58,78 +99,82 @@ async function ownEndpoint(ctx: Context, caller: Caller, away: unknown): Promise
   return standbyEndpoint(ctx, caller, caller.endpoint);
 }
 
-/** The model that a path starts with, in one segment or two. `a` and `a/b` never both exist. */
-export function modelStarting(ctx: Context, caller: Caller, segments: string[]): Promise<ModelPath | undefined> {
-  const names = namesStarting(segments);
-  return orStandby(
-    ctx,
-    async () => {
-      const [model] = await visibleModels(ctx.db, caller, inArray(models.name, names));
-      return model && splitAfter(model.name, segments);
-    },
-    async (away) => {
-      const { releases } = await ownEndpoint(ctx, caller, away);
-      const mount = releases.flatMap((release) => release.models).find(({ model }) => names.includes(model));
-      if (!mount) throw away;
-      return splitAfter(mount.model, segments);
-    },
-  );
-}
-
-/** As the Hub does, which finds a name in any case. Of names that differ only in case, each means itself alone. */
-export function modelStartingInAnyCase(
+/**
+ * The model's name that a path starts with, in one segment or two: a present one, or else a former one. `a` and `a/b` are
+ * never both present. The Hub finds a name in any case, but of names that differ only in case, each means itself alone.
+ */
+export function modelStarting(
   ctx: Context,
   caller: Caller,
   segments: string[],
+  { isAnyCase = false } = {},
 ): Promise<ModelPath | undefined> {
-  const names = namesStarting(segments);
+  const names = [2, 1].map((count) => segments.slice(0, count).join("/"));
+  const lowered = names.map((name) => name.toLowerCase());
+  const among = (known: string[]): ModelPath | undefined => {
+    const [alike, twin] = new Set(isAnyCase ? known.filter((name) => lowered.includes(name.toLowerCase())) : []);
+    const model = names.find((name) => known.includes(name)) ?? (twin ? undefined : alike);
+    return model === undefined ? undefined : { model, rest: segments.slice(model.split("/").length) };
+  };
   const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
     select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
-  const only = ([model, twin]: string[]): ModelPath | undefined =>
-    model && !twin ? splitAfter(model, segments) : undefined;
+  const wasNamedInAnyCase = sql`former_names <> '[]' and lower(former_names::text)::jsonb ?| ${arrayOf(lowered, "text")}`;
+  const present = async (where: SQL): Promise<ModelPath | undefined> =>
+    among((await visibleModels(ctx.db, caller, where)).map(({ name }) => name));
   return orStandby(
     ctx,
     async () =>
-      (await modelStarting(ctx, caller, segments)) ??
-      only((await visibleModels(ctx.db, caller, isSpeltOtherwise)).map(({ name }) => name)),
+      (await present(inArray(models.name, names))) ??
+      (isAnyCase ? await present(isSpeltOtherwise) : undefined) ??
+      among((await visibleModels(ctx.db, caller, wasNamedInAnyCase)).flatMap(({ formerNames }) => formerNames)),
     async (away) => {
-      const { releases } = await ownEndpoint(ctx, caller, away);
-      const served = new Set(releases.flatMap((release) => release.models).map(({ model }) => model));
-      const lowered = names.map((name) => name.toLowerCase());
-      return only([...served].filter((model) => lowered.includes(model.toLowerCase()))) ?? Promise.reject(away);
+      const homes = (await ownEndpoint(ctx, caller, away)).releases.flatMap((release) => release.homes);
+      const found =
+        among(homes.map(({ model }) => model)) ?? among(homes.flatMap(({ formerNames = [] }) => formerNames));
+      return found ?? Promise.reject(away);
     },
   );
-}
-
-function namesStarting(segments: string[]): string[] {
-  return [1, 2].map((count) => segments.slice(0, count).join("/"));
-}
-
-function splitAfter(model: string, segments: string[]): ModelPath {
-  return { model, rest: segments.slice(model.split("/").length) };
 }
 
 type ModelRevision = Revision & { model: string };
 
-/** Of one model, and of those whose names have a prefix. For a worker key, its live release decides what a tag means. */
+/**
+ * Of one model, under the name given, and of those whose present names have a prefix. For a worker key, its live release
+ * decides what a tag means.
+ */
 export function revisionsOf(ctx: Context, caller: Caller, name: string, prefix?: string): Promise<ModelRevision[]> {
   const hasPrefix = prefix === undefined ? sql`false` : sql`starts_with(name, ${prefix})`;
+  const mountedSo = (live?: { models: MountedVersion[] }): string | undefined =>
+    live && mountsNamed([live], name)[0]?.model;
+  const listed = (all: ModelRevision[], meant: string): ModelRevision[] => [
+    ...all.filter(({ model }) => model === meant).map((each) => ({ ...each, model: name })),
+    ...all.filter(({ model }) => model !== name && prefix !== undefined && model.startsWith(prefix)),
+  ];
   return orStandby(
     ctx,
-    () => revisionsWhere(ctx.db, caller, sql`(${hasPrefix} or name = ${name})`),
+    async () => {
+      const { db } = ctx;
+      const live = caller.endpointId ? (await currentReleases(db, caller.endpointId)).live : undefined;
+      const meant = name && (mountedSo(live) ?? (await renamedTo(db, caller, name)) ?? name);
+      return listed(await revisionsWhere(db, caller, sql`(${hasPrefix} or name = ${meant})`, live?.models), meant);
+    },
     async (away) => {
-      const { live, allow } = await ownEndpoint(ctx, caller, away);
+      const endpoint = await ownEndpoint(ctx, caller, away);
+      const { live, allow } = endpoint;
+      const meant = mountedSo(live) ?? renamedInStandby(endpoint, name) ?? name;
       // Of an allowed model the standby lacks tags and versions, and a part of a listing would pass for the whole.
-      if (!live || (name === "" ? allow.length > 0 : nameMatcher(allow)(name))) throw away;
-      return withMounted(
-        [],
-        live.models.filter(({ model }) => model === name || (prefix !== undefined && model.startsWith(prefix))),
-      );
+      if (!live || (name === "" ? allow.length > 0 : nameMatcher(allow)(meant))) throw away;
+      return listed(withMounted([], live.models), meant);
     },
   );
 }
 
-async function revisionsWhere(db: Database, caller: Caller, where: SQL): Promise<ModelRevision[]> {
+async function revisionsWhere(
+  db: Database,
+  caller: Caller,
+  where: SQL,
+  live: MountedVersion[] = [],
+): Promise<ModelRevision[]> {
   const visible = await visibleModels(db, caller, where);
   const allowedIds = visible.flatMap(({ id, isAllowed }) => (isAllowed ? [id] : []));
   const found = await rows<ModelRevision>(
@@ -140,8 +185,7 @@ async function revisionsWhere(db: Database, caller: Caller, where: SQL): Promise
       cross join lateral (select v.hash as name union all select name from tags where version_id = v.id) named
       where m.id = any(${arrayOf(allowedIds, "uuid")})`,
   );
-  const live = caller.endpointId ? (await currentReleases(db, caller.endpointId)).live : undefined;
-  const mounted = live?.models.filter(({ model }) => visible.some(({ name }) => name === model)) ?? [];
+  const mounted = live.filter(({ model }) => visible.some(({ name }) => name === model));
   return withMounted(found, mounted);
 }
 

@@ -7,6 +7,7 @@ import { DEFAULT_TAG } from "../../../protocol/names.ts";
 import { TOP_PACK } from "../../../protocol/paths.ts";
 import type { MountedVersion, PlanFile } from "../../../protocol/wire/plans.ts";
 import type { Context } from "../context.ts";
+import { asKnown } from "../models/visibility.ts";
 import { type Entry, StandbyFiles } from "./standby-files.ts";
 
 function folderOf(model: string): string {
@@ -23,14 +24,14 @@ export async function inHubLayout(
   models: MountedVersion[],
   files: SQL | StandbyFiles,
 ): Promise<SQL | StandbyFiles> {
-  const folders = models.map(({ model, version }) => `${folderOf(model)}/snapshots/${version}`);
+  const folders = models.map(asKnown).map(({ model, version }) => `${folderOf(model)}/snapshots/${version}`);
   if (files instanceof StandbyFiles) {
     const moved = (entry: Entry): Entry[] => {
       const folder = folders[entry.mount] ?? "";
       const path = entry.path === TOP_PACK ? folder : `${folder}/${entry.path}`;
       return folders.indexOf(folder) === entry.mount ? [{ ...entry, path }] : [];
     };
-    return files.arranged({ name: "hub", arrange: (entries) => entries.flatMap(moved) });
+    return files.arranged({ name: `hub ${folders}`, arrange: (entries) => entries.flatMap(moved) });
   }
   const snapshots = new Map(models.map((mount, at) => [folders[at], mount]));
   const lists = [...snapshots].map(

@@ -9,7 +9,7 @@ import { type Listing, pathOfEntry } from "../../stores/objects.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { streamContent } from "../copies/streaming.ts";
-import { type Database, isoOf, rows, toPage } from "../database.ts";
+import { type Database, isoOf, only, rows, toPage } from "../database.ts";
 import { type EntryPage, folderIn } from "../files/listing.ts";
 import type { ReadableFile } from "../files/reading.ts";
 import { type ModelPath, modelStarting, revisionsOf } from "../models/visibility.ts";
@@ -143,7 +143,7 @@ async function openWithTimes(
       const { switchedAt } = await standbyEndpoint(ctx, caller, caller.endpoint ?? "");
       return { ...version, modifiedAt: new Date(switchedAt ?? version.createdAt) };
     }
-    const [first, plain] = await foldersOf(ctx.db, caller, model, revision);
+    const [first, plain] = await foldersOf(ctx.db, caller, only(version.target.models).model, revision);
     const folder = first?.version === null ? plain : first;
     if (!first || folder?.version !== version.target.release) continue;
     const waitMs = Math.max(first.msUntilSwitch, folder.msUntilSwitch);

@@ -11,6 +11,7 @@ import { type SearchArea, searchAreaOf } from "../copies/routing.ts";
 import { firstExpiry, keptUntil, signingAt, sourceOf } from "../copies/signing.ts";
 import type { Stamped } from "../memory/remembered-plans.ts";
 import type { Counted, Resolved } from "../memory/tally.ts";
+import { asKnown } from "../models/visibility.ts";
 import {
   type FilePage,
   globWarnings,
@@ -36,8 +37,9 @@ const UNCOUNTED: Counted = { reads: [], uses: new Map() };
 type Made = Resolved & { reusable?: Stamped & { until: number } };
 
 export async function makePlan(ctx: Context, of: Target, request: ResolveRequest, origin: string): Promise<Made> {
-  const { accountId, release, models } = of;
-  const target = request.layout ? { ...of, files: await inHubLayout(accountId, models, of.files) } : of;
+  const { accountId, release } = of;
+  const models = of.models.map(asKnown);
+  const target = request.layout ? { ...of, files: await inHubLayout(accountId, of.models, of.files) } : of;
   const signing = signingAt(ctx, origin);
   const planWith = (files: PlanFile[], warnings: string[], cursor?: string): Plan => {
     const sources = files.flatMap((file) => file.sources);

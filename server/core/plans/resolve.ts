@@ -14,8 +14,8 @@ import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
 import type { OtherShare } from "../memory/remembered-plans.ts";
 import type { Resolved } from "../memory/tally.ts";
-import { anyVersion, findRenamed, requireAnyModel, requireVersion } from "../models/lookup.ts";
-import { mountMeant } from "../models/visibility.ts";
+import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { mountMeant, renamedTo } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
 import { lastShare, noteDeleted, noteLive, standbyEndpoint } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
@@ -145,7 +145,7 @@ function boundRef(asked: ModelRef, request: ResolveRequest): ModelRef {
   return release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
 }
 
-/** The version that a reference means to this caller, if it may read that. Workers may know a model by a former name. */
+/** The version that a reference means to this caller, if it may read that. The name may be a former one. */
 export async function targetOfModel(
   ctx: Context,
   caller: Caller,
@@ -156,9 +156,9 @@ export async function targetOfModel(
     return await targetByName(ctx, caller, asked, request);
   } catch (error) {
     if (codeOf(error) !== "not_found") throw error;
-    const renamed = await findRenamed(ctx.db, caller.accountId, asked.model, boundRef(asked, request).version);
+    const renamed = await renamedTo(ctx.db, caller, asked.model, boundRef(asked, request).version);
     if (!renamed) throw error;
-    return targetByName(ctx, caller, { ...asked, model: renamed.name }, request).catch((second: unknown) => {
+    return targetByName(ctx, caller, { ...asked, model: renamed }, request, asked.model).catch((second: unknown) => {
       // A worker key must not learn the new name of a model that is hidden from it.
       throw codeOf(second) === "not_found" ? error : second;
     });
@@ -170,13 +170,14 @@ async function targetByName(
   caller: Caller,
   asked: ModelRef,
   request: ResolveRequest,
+  knownAs = asked.model,
 ): Promise<{ target: Target; createdAt: Date }> {
   const bound = boundRef(asked, request);
-  const endpoints = await endpointsCaching(db, caller, asked.model);
   const served = caller.role === "worker" ? await asServed(db, caller, bound, request) : bound;
+  const ref = served ?? bound;
+  const endpoints = await endpointsCaching(db, caller, ref.model);
   if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
 
-  const ref = served ?? bound;
   // A pull in progress survives a deletion, so a renewal also finds a version that has been deleted.
   const version =
     request.purpose === "renew" && ref.version !== undefined
@@ -186,7 +187,7 @@ async function targetByName(
   const target: Target = {
     accountId: caller.accountId,
     release: version.hash,
-    models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
+    models: [{ model: ref.model, version: version.hash, tag: asked.tag, subdir: "", knownAs }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
     caches: endpoints.flatMap(({ caches }) => caches),
     fillsMisses: true,

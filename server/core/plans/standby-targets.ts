@@ -7,7 +7,7 @@ import type { MountedVersion } from "../../../protocol/wire/plans.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Located, sizeOfCopy } from "../copies/objects.ts";
-import { mountMeant } from "../models/visibility.ts";
+import { mountMeant, renamedInStandby } from "../models/visibility.ts";
 import type { StandbyRelease } from "../standby/layout.ts";
 import { notInStandby, type StandbyEndpoint, standbyEndpoint } from "../standby/reading.ts";
 import type { Target } from "./route-files.ts";
@@ -71,11 +71,14 @@ export async function standbyModel(
   const endpoint = await standbyEndpoint(ctx, caller, caller.endpoint);
   const own = endpoint.releaseFor(worker);
   const searched = ref.tag === undefined ? endpoint.releases : own ? [own] : [];
-  const mount = mountMeant(searched, ref);
+  const mount =
+    mountMeant(searched, ref) ??
+    mountMeant(searched, { ...ref, model: renamedInStandby(endpoint, ref.model) ?? ref.model });
   if (!mount) return undefined;
   const { model, version } = mount;
   const homes = searched.flatMap((release) => release.homes).filter((home) => home.model === model);
-  const target = await targetOf(ctx, endpoint, { id: version, models: [{ model, version, tag, subdir: "" }], homes });
+  const models = [{ model, version, tag, subdir: "", knownAs: ref.model }];
+  const target = await targetOf(ctx, endpoint, { id: version, models, homes });
   const createdAt = target.files instanceof StandbyFiles ? target.files.versions[0]?.createdAt : undefined;
   return { target, createdAt: new Date(createdAt ?? 0) };
 }

@@ -3,14 +3,14 @@
 import { and, eq, sql } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { ReleaseState } from "../../../protocol/records.ts";
-import { endpoints, IS_CURRENT, releases } from "../../../schema/endpoints.ts";
+import { endpoints, IS_CURRENT, isCanary, releases } from "../../../schema/endpoints.ts";
 import { findEndpoint } from "../accounts/endpoints.ts";
 import { volumesOf } from "../accounts/volumes.ts";
 import { dropCompileCachesOf } from "../copies/references.ts";
 import { type Transaction, upsert } from "../database.ts";
 import { type Contents, contentsOf } from "../endpoints/contents.ts";
 import { removeEndpoint } from "../endpoints/deploy.ts";
-import { expectWarm } from "../endpoints/release-events.ts";
+import { expectWarm, forgetWarm } from "../endpoints/release-events.ts";
 import { keepWarm, pinFiles, saveContents, setAttachments } from "../endpoints/releases.ts";
 import { withoutRecords } from "../records/changes.ts";
 import { type Replay, valuesFor } from "./replay.ts";
@@ -119,7 +119,8 @@ async function setEndpoint(tx: Transaction, accountId: string, entry: EndpointEn
     // A new row counts as dropped until it has its contents.
     const saved = await upsert(tx, releases, releases.id, { values: { ...set, isDropped: true }, set });
     if (!contents) continue;
-    if (release.state === "warming") await expectWarm(tx, release.id);
+    // Records do not say what has been announced. A release that is being served has as a rule been warm already.
+    await (saved.state === "warming" && !isCanary(saved) ? expectWarm : forgetWarm)(tx, release.id);
     if (saved.isDropped) {
       await saveContents(tx, release.id, contents);
       await tx.update(releases).set({ isDropped: false }).where(eq(releases.id, release.id));

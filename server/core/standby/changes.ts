@@ -63,7 +63,8 @@ async function endpointStates(tx: Transaction, ids: SQL): Promise<NewState[]> {
       (select coalesce(json_agg(json_build_object(
           'id', r.id, 'state', case when ${IS_CANARY} then 'canary' else r.state end,
           'models', r.models, 'expiresAt', ${inMs(sql`r.expires_at`)}, 'homes', (
-            select coalesce(json_agg(json_build_object('id', h.id, 'name', h.name, 'store', h.store, 'model', m.name)), '[]')
+            select coalesce(json_agg(json_build_object(
+              'id', h.id, 'name', h.name, 'store', h.store, 'model', m.name, 'formerNames', m.former_names)), '[]')
             from release_versions join versions v on v.id = version_id join models m on m.id = v.model_id
             join volumes h on h.id = m.home_id where release_id = r.id))), '[]')
         from releases r where endpoint_id = e.id and ${IS_READABLE}) as releases,

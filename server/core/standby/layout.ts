@@ -39,7 +39,7 @@ export interface StandbyRelease {
   id: string;
   state: string;
   models: MountedVersion[];
-  homes: { id: string; name: string; store: string | null; model: string }[];
+  homes: { id: string; name: string; store: string | null; model: string; formerNames?: string[] }[];
   expiresAt: number | null;
 }
 
