@@ -21,7 +21,7 @@ import { type BlobSums, BlockSums, joinSums } from "../server/core/blobs/sums.ts
 import type { Context } from "../server/core/context.ts";
 import { acceptCopy, adoptCopy, confirmCopy } from "../server/core/copies/checks.ts";
 import { findCopiesInAnyForm, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
-import { isAwaited } from "../server/core/copies/delta-making.ts";
+import { isAwaited } from "../server/core/copies/form-waits.ts";
 import { lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
 import { wholeParts } from "../server/core/copies/parts.ts";
 import { pulseOf } from "../server/core/copies/pulse.ts";
@@ -76,8 +76,8 @@ async function verify(step: CheckStep, placed: Placed): Promise<Outcome> {
   const { ctx } = step;
   const { copy, blob, volume } = placed;
   if (copy.checkedSums.length === 0) await completeCopy(ctx, placed);
-  // A replica's check is the end of its fill, and a fill may be waiting for a delta's.
-  const isUrgent = copy.role === "replica" || (copy.role === "delta" && (await isAwaited(ctx.db, copy)));
+  // A replica's check is the end of its fill, and a fill may be waiting for a form's.
+  const isUrgent = copy.role === "replica" || (copy.blockIndex !== null && (await isAwaited(ctx.db, copy)));
   const reading = { ...step, isUrgent };
   if (!(await readBack(reading, placed, (tx, blockSums) => acceptCopy(ctx, tx, placed, blockSums)))) return AT_ONCE;
   ctx.memory.tally.use(volume.id, { writes: requestsToWrite(copy.size), reads: chunkCount(blob.size) });

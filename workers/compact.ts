@@ -3,6 +3,7 @@
 import { bufferRing, intoBuffers, mapInOrder, range } from "../protocol/batches.ts";
 import { BLOCK_BYTES, blockCount, bytesOfRun, CHUNK_BYTES, type Run } from "../protocol/checksums.ts";
 import { BlockIndex, type CodedBlock, ENTRY_BYTES, indexEntry } from "../protocol/compact/block-index.ts";
+import { clamp } from "../protocol/quantities.ts";
 import { sleep } from "../protocol/waiting.ts";
 import type { Context } from "../server/core/context.ts";
 import {
@@ -26,7 +27,7 @@ import { AT_ONCE, type Outcome, retrying, type Step } from "./runner/step.ts";
 type CompactStep = Step<Subjects["compact"]>;
 
 /** A job that gives way keeps its slot for this long, so that the others in the queue do not each look too. */
-const GIVE_WAY_MS = 200;
+const GIVE_WAY_MS = { least: 200, most: 1000, shareOfAge: 0.1 };
 /** R2 wants all parts but the last to have one size, so the coded blocks are cut with no regard to where they end. */
 const PART_BYTES = CHUNK_BYTES;
 const BLOCKS_PER_READ = CHUNK_BYTES / BLOCK_BYTES;
@@ -41,10 +42,11 @@ export async function compact(step: CompactStep): Promise<Outcome> {
       : await deltaWork({ ...step, subject: { ...step.subject, against } }, (...what) => sampleDelta(step, ...what));
   if (work.next === "end") return "done";
   if (work.next === "wait") return { againInMs: work.ms };
-  if (work.next === "give way") await sleep(GIVE_WAY_MS);
+  if (work.next === "give way")
+    await sleep(clamp(step.ageMs * GIVE_WAY_MS.shareOfAge, GIVE_WAY_MS.least, GIVE_WAY_MS.most));
   if (work.next === "sample") {
     const size = await sampleCompact(step, work.plain);
-    await step.commit((tx) => noteEstimate(tx, work.plain.blob.id, size));
+    await step.commit((tx) => noteEstimate(tx, work.plain, size));
   }
   if (work.next === "write") await writeParts({ ...step, isUrgent: work.isUrgent }, work.plain, work.compact);
   return AT_ONCE;

@@ -170,6 +170,16 @@ test("an unrelated version costs a sample, and gets no delta", async () => {
   expect(bytesReadOf(base)).toBeLessThan(1.2 * MIB);
 });
 
+test("a region that serves the last release gets an unrelated one in the compact form", async () => {
+  const { name } = await deployed({ [FILE]: safetensors(tensors(4)) });
+  await rollOut(name, { [FILE]: safetensors(tensors(4)) });
+  await untilIdle();
+  const [{ compact }] = await planned(name);
+  const form = (await copiesOf(service, name, "global", "compact")).find(({ id }) => id === compact.source.copy);
+  // Once by its check, and once by the fill.
+  expect(Math.round(bytesReadOf([form]) / form.size)).toBe(2);
+});
+
 test.each(["corrupted", "deleted"])(
   "a region whose base is %s is filled in another form, and finds that out",
   async (how) => {

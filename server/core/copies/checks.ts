@@ -16,7 +16,7 @@ import { addCopyRecord } from "../records/outbox.ts";
 import { makeRoom } from "../volumes/room.ts";
 import { jobsForFormBeside } from "./compact-demand.ts";
 import { activeCopies, isCopyIn, isDamagedOn, type Placed } from "./copies.ts";
-import { wakeFills } from "./delta-demand.ts";
+import { isAwaited, wakeFills } from "./form-waits.ts";
 import { discardCopies, moveCopies } from "./states.ts";
 
 /** Hands copies whose parts are all in the store to the job that checks them. */
@@ -37,8 +37,7 @@ export async function acceptCopy(ctx: Context, tx: Transaction, placed: Placed, 
     return void (await adoptCopy(ctx, tx, placed, { chunkSums: blob.chunkSums, blockSums }));
   await lockBlobs(tx, [blob.id], "change");
   if ((await moveCopies(tx, "accept", eq(copies.id, copy.id)).returning()).length === 0) return;
-  if (copy.role === "delta") return wakeFills(tx, blob.id);
-  if (copy.role === "compact") return;
+  if (copy.blockIndex) return (await isAwaited(tx, copy)) ? wakeFills(tx, blob.id) : undefined;
   if (blob.blockSums.length > 0) {
     await replaceDamaged(ctx, tx, copy);
     return nudge(tx, await jobsForFormBeside(tx, placed));

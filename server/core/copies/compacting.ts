@@ -15,7 +15,7 @@ import { evictOutdated } from "../volumes/outdated.ts";
 import { submitForCheck } from "./checks.ts";
 import { IS_FORM_WANTED, MAY_GAIN, WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
-import { isRollingOutByDelta } from "./delta-demand.ts";
+import { isAwaited, isRollingOutByDelta, wakeFills } from "./form-waits.ts";
 import { pauseAfterBadCopies } from "./making.ts";
 import { addCopies, discardCopies, updateCopies } from "./states.ts";
 
@@ -25,7 +25,7 @@ export type CompactWork =
   | { next: "end" | "give way" }
   | { next: "wait"; ms: number }
   | { next: "sample"; plain: Placed }
-  | { next: "write"; plain: Placed; compact: Placed; isUrgent?: boolean };
+  | { next: "write"; plain: Placed; compact: Placed; isUrgent: boolean };
 
 /** A job that lacks room looks again ever less often. A deploy or a resize has it look at once. */
 const ROOM_AGAIN_MS = { least: 1000, most: 3600_000 };
@@ -60,9 +60,10 @@ export async function compactWork(turn: CompactTurn): Promise<CompactWork> {
     if (pauseAfterBadCopies(bad) > ageMs) return { next: "wait", ms: pauseAfterBadCopies(bad) - ageMs };
     if (!(await findRoom(turn, volume, blob.compactSize))) return noRoom;
   }
-  if (await mustGiveWay(turn, volume.accountId)) return { next: "give way" };
+  const isUrgent = await isAwaited(ctx.db, subject);
+  if (!isUrgent && (await mustGiveWay(turn, volume.accountId))) return { next: "give way" };
   const compact = begun ?? (await commit((tx) => reserve(tx, subject)));
-  return compact ? { next: "write", plain, compact } : noRoom;
+  return compact ? { next: "write", plain, compact, isUrgent } : noRoom;
 }
 
 /** The plain copy on the volume, if its compact form is wanted there. */
@@ -138,9 +139,15 @@ async function reserve(tx: Transaction, subject: Subjects["compact"]): Promise<P
 }
 
 /** Saves what a sample suggests, unless another volume's job has got further. */
-export async function noteEstimate(tx: Transaction, blobId: string, compactSize: number): Promise<void> {
+export async function noteEstimate(
+  tx: Transaction,
+  { copy: { blobId, volumeId } }: Placed,
+  compactSize: number,
+): Promise<void> {
+  const wasAwaited = await isAwaited(tx, { blobId, volumeId });
   const isUnknown = and(eq(blobs.id, blobId), isNull(blobs.compactSize));
   await tx.update(blobs).set({ compactSize }).where(isUnknown);
+  if (wasAwaited) await wakeFills(tx, blobId);
 }
 
 /** Ends a copy whose form will not be made, and has no other volume try. */

@@ -1,18 +1,20 @@
 // What the job that makes a delta does next. It is coded where its blob and its bases are, and proved there by the usual check.
 
 import { and, eq, sql } from "drizzle-orm";
-import { ACTIVE_STATES, type CopyRow, copies, type DeltaMap, futileDeltas, IS_DELTA } from "../../../schema/blobs.ts";
+import { ACTIVE_STATES, copies, type DeltaMap, futileDeltas, IS_DELTA } from "../../../schema/blobs.ts";
+import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockVolume } from "../accounts/volumes.ts";
 import { lockBlobs } from "../blobs/blobs.ts";
 import type { Context } from "../context.ts";
 import { type Database, rows, type Transaction } from "../database.ts";
-import type { Subjects, Turn } from "../jobs/queue.ts";
+import { DELTA_PRIORITIES, nudge, type Subjects, type Turn } from "../jobs/queue.ts";
 import { basesOn, chooseBases } from "./bases.ts";
 import { submitForCheck } from "./checks.ts";
-import { WORTHWHILE_SHARE } from "./compact-demand.ts";
+import { compactJob, WORTHWHILE_SHARE } from "./compact-demand.ts";
 import { type CompactWork, findRoom, hasFreeRoom, mustGiveWay, waitForRoom } from "./compacting.ts";
 import { findCopies, findCopiesInAnyForm, isCopyIn, isCopyOn, type Placed } from "./copies.ts";
-import { FAR_SHARE, type WantedDelta, wakeFills, wantedDeltas } from "./delta-demand.ts";
+import { FAR_SHARE, type WantedDelta, wantedDeltas } from "./delta-demand.ts";
+import { isAwaited, wakeFills } from "./form-waits.ts";
 import { pauseAfterBadCopies } from "./making.ts";
 import { addCopies, discardCopies, updateCopies } from "./states.ts";
 
@@ -51,7 +53,7 @@ export async function deltaWork(turn: Turn<Subject>, sample: Sampler): Promise<C
   // A rollback's is read only from afar, where a large one is not offered.
   const most = wanted.isForRollback ? plain.blob.size * FAR_SHARE : plain.blob.size;
   if (!sizes || sizes.delta > Math.min(most, sizes.compact * WORTHWHILE_SHARE)) {
-    await commit((tx) => noteFutile(tx, subject));
+    await commit((tx) => noteFutile(tx, subject, plain.volume));
     return END;
   }
   const hasRoom = await findRoom(turn, plain.volume, sizes.delta);
@@ -64,13 +66,14 @@ async function findWanted(db: Database, { blobId, volumeId, against }: Subject):
   return (await rows<WantedDelta>(db, sql`select * from (${wanted}) d where against = ${against}`))[0];
 }
 
-/** Whether a delta is one that a rollout may be waiting for. */
-export async function isAwaited(db: Database, { blobId, volumeId, against }: CopyRow): Promise<boolean> {
-  return (await findWanted(db, { blobId, volumeId, against: against ?? "" }))?.isFirst ?? false;
-}
-
-async function noteFutile(tx: Transaction, { blobId, volumeId, against }: Subject): Promise<void> {
-  await tx.insert(futileDeltas).values({ blobId, volumeId, against }).onConflictDoNothing();
+/** The compact form takes the delta's place, and so its priority. */
+async function noteFutile(tx: Transaction, { blobId, against }: Subject, volume: VolumeRow): Promise<void> {
+  const place = { blobId, volumeId: volume.id };
+  await tx
+    .insert(futileDeltas)
+    .values({ ...place, against })
+    .onConflictDoNothing();
+  if (await isAwaited(tx, place)) await nudge(tx, { ...compactJob(blobId, volume), priority: DELTA_PRIORITIES.first });
   await wakeFills(tx, blobId);
 }
 
@@ -105,5 +108,5 @@ export async function finishDelta(
   await updateCopies(tx, isThis, { ...form, unsent: null });
   if (fits && form.size < (blob.compactSize ?? blob.size)) return submitForCheck(tx, volume, [copy.id]);
   await discardCopies(ctx, tx, isThis);
-  await noteFutile(tx, { blobId: blob.id, volumeId: volume.id, against: copy.against ?? "" });
+  await noteFutile(tx, { blobId: blob.id, volumeId: volume.id, against: copy.against ?? "" }, volume);
 }

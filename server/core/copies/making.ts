@@ -32,7 +32,7 @@ import {
   type Placed,
   readyCopies,
 } from "./copies.ts";
-import { fillAwaitsDelta } from "./delta-demand.ts";
+import { fillAwaitsForm } from "./form-waits.ts";
 import { orderSources } from "./routing.ts";
 import { addCopies, discardCopies } from "./states.ts";
 
@@ -50,8 +50,8 @@ export interface CopyWork {
 
 /** Each bad copy lies in the store until `delete_after`, so a store that keeps spoiling them is tried ever less often. */
 const AFTER_BAD_COPIES_MS = { first: 250, longest: 15 * 60_000 };
-/** A fill is woken when its delta is settled. Meanwhile it looks this often whether the work on that has stopped. */
-const DELTA_AGAIN_MS = 1000;
+/** A fill is woken when the form that it waits for is settled. Meanwhile it looks this often whether the work on that has stopped. */
+const FORM_AGAIN_MS = 1000;
 const RESTORE_AGAIN_MS = { least: 500, most: 15 * 60_000 };
 
 const REFUSALS = {
@@ -79,8 +79,8 @@ export async function fillWork(step: Turn<Subjects["fill"]>, flushReads: () => P
     return {};
   }
   if (begun) return { write: begun };
-  const mayHaveDelta = subject.onlyIfPinned && (source?.blob.size ?? 0) > BLOCK_BYTES;
-  if (mayHaveDelta && (await fillAwaitsDelta(ctx.db, volumeId, blobId))) return { againInMs: DELTA_AGAIN_MS };
+  const mayHaveForm = subject.onlyIfPinned && (source?.blob.size ?? 0) > BLOCK_BYTES;
+  if (mayHaveForm && (await fillAwaitsForm(ctx.db, volumeId, blobId))) return { againInMs: FORM_AGAIN_MS };
 
   const waitMs = pauseAfterBadCopies(await badCopyCount(ctx.db, volumeId, blobId)) - step.ageMs;
   if (waitMs > 0) return { againInMs: waitMs };
