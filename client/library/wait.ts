@@ -89,8 +89,7 @@ function pause(waitedMs: number): Promise<void> {
 /** Waits while jobs make the live release's compact forms. The rollout has succeeded, so whatever else happens only ends the wait. */
 async function waitForForms(api: Api, warm: Endpoint, startedAt: number, options: WaitOptions): Promise<Endpoint> {
   for (let endpoint = warm; ; ) {
-    // A service of release 0.1 tells of none.
-    const { compactForms = [] } = endpoint;
+    const { compactForms } = endpoint;
     const [doneBytes, pendingBytes] = [
       sum(compactForms, (on) => on.readyBytes),
       sum(compactForms, (on) => on.pendingBytes),

@@ -17,8 +17,7 @@ function tableOf({ account, currency, days, volumes, endpoints, total }: Usage, 
     hitRate === undefined ? "-" : percent(hitRate, 1),
     currency ? `${cost.toFixed(cost < 1 ? 4 : 2)} ${currency}` : "-",
   ];
-  // A service of release 0.1 gives no peak.
-  const peak = formatSize(total.peakStoredBytes ?? total.storedBytes);
+  const peak = formatSize(total.peakStoredBytes);
   switch (by) {
     case "endpoint":
       return [

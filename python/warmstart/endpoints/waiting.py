@@ -210,8 +210,7 @@ def _wait_for(api: Api, rollout: Rollout, deadline: float, observer: Observer) -
 def _wait_for_forms(api: Api, endpoint: Endpoint, started_at: float, deadline: float, observer: Observer) -> Endpoint:
     """Waits while jobs make compact forms. The rollout has succeeded, so whatever else happens only ends the wait."""
     while True:
-        # A service of release 0.1 tells of none.
-        forms = endpoint.get("compactForms", [])
+        forms = endpoint["compactForms"]
         done, pending = sum(each["readyBytes"] for each in forms), sum(each["pendingBytes"] for each in forms)
         observer.progress("making the compact form", done, done + pending)
         if pending == 0 or time.monotonic() >= deadline:
