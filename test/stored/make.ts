@@ -1,115 +1,77 @@
 // `npm run fixture -- N` writes test/fixtures/stored/N.tar.gz: all that this build stores, made through its own
 // command line. test/servers/stored.test.ts opens every such file, so one that is released is never made again.
 
+import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { chmodSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { create } from "tar";
-import { Api } from "../../client/library/api.ts";
 import { sha256Hex } from "../../protocol/checksums.ts";
-import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
-import { sumsOf } from "../support/compile-caches.ts";
-import { freePort, launch, ready, succeed } from "../support/processes.ts";
+import { launch, ready, succeed } from "../support/processes.ts";
+import { Receiver } from "../support/receiver.ts";
 import { requireProgram, startPostgres } from "../support/servers.ts";
-import { FILES, QUESTIONS } from "./contents.ts";
+import { DATED_QUESTIONS, FILES, QUESTIONS } from "./contents.ts";
+import { fill, leaveUnfinished } from "./fill.ts";
+import { configuration, foldersIn, PORTS, PYTHON, SERVICE_URL } from "./surroundings.ts";
 
 const BIN = resolve("dist/warmstart.js");
 
-function folderWith(folder, files) {
-  for (const [path, content] of Object.entries(files)) {
-    mkdirSync(dirname(join(folder, path)), { recursive: true });
-    writeFileSync(join(folder, path), content);
+function source(name) {
+  for (const [path, content] of Object.entries(FILES[name])) {
+    mkdirSync(dirname(join(work, name, path)), { recursive: true });
+    writeFileSync(join(work, name, path), content);
   }
-  return folder;
+  return join(work, name);
 }
 
-/** Runs a service on `data`, and gives `use` both command lines and its URL. */
-async function serving(data, variables, flags, use) {
-  const port = String(await freePort());
-  const env = { PATH: process.env.PATH, HOME: work, WARMSTART_URL: `http://127.0.0.1:${port}`, ...variables };
-  const server = launch(process.execPath, [BIN, "serve", "--data", data, "--port", port, ...flags], { env });
-  await ready(server, "the service answers", async () => (await fetch(`${env.WARMSTART_URL}/healthz`)).ok);
-  env.WARMSTART_KEY = readFileSync(join(data, "operator.key"), "utf8").trim();
-  const runner =
-    (program, first) =>
-    async (...args) =>
-      JSON.parse(
-        await succeed(program, [...first, ...args, "--json"], { env: { ...env, PYTHONPATH: resolve("python") } }),
-      );
-  const python = runner(`${PYTHON_ENVIRONMENTS.clients}/bin/python`, ["-m", "warmstart"]);
-  return use(runner(process.execPath, [BIN]), python, env.WARMSTART_URL).finally(() => server.stop());
-}
-
-async function fill(run) {
-  const source = (name) => folderWith(join(work, name), FILES[name]);
-  await run("publish", source("first"), "acme/llama", "--label", "run=1", "--pack", "env");
-  await run("deploy", "chat", "--model", "acme/llama", "--regions", "eu-1", "--compile-cache", "--wait");
-  await run("model", "tag", "acme/llama", "old");
-  await run("publish", source("second"), "acme/llama", "--pack", "env", "--wait");
-  await run("model", "retain", "acme/llama", "--keep", "5");
-  await run("volume", "create", "near", "--kind", "network", "--region", "us-1", "--size", "10GB");
-  await run("publish", source("regional"), "regional", "--volume", "near");
-  await run("model", "protect", "regional");
-  await run("deploy", "library", "--model", "acme/llama:old=base", "--regions", "us-1", "--lazy", "--allow", "lora/*");
-  const triton = source("triton");
-  chmodSync(join(triton, "run.sh"), 0o755);
-  mkdirSync(join(triton, "ensemble/1"), { recursive: true });
-  await run("publish", triton, "triton");
-  await run("deploy", "rolled-back", "--model", "triton", "--wait");
-  await run("publish", source("regional"), "triton", "--from", "triton", "--wait");
-  await run("rollback", "rolled-back");
-  await run("deploy", "trying", "--model", "acme/llama:old", "--wait");
-  await run("deploy", "trying", "--model", "acme/llama", "--canary", "10", "--wait");
-  await run("cp", "-r", source("outputs"), "vol://global/outputs");
-  await run("account", "create", "team");
-  const team = await run("key", "create", "ci", "--role", "write", "--account", "team");
-  await run("publish", source("regional"), "theirs", "--key", team.key);
-  const worker = await run(
-    "key",
-    "create",
-    "gpu",
-    "--role",
-    "worker",
-    "--endpoint",
-    "chat",
-    "--read",
-    "vol://global/outputs",
-  );
-  const revoked = await run("key", "create", "leaked", "--role", "read");
-  await run("key", "revoke", "leaked");
-  return { team, worker, revoked };
-}
-
-/** Only a worker saves one, so it has no command. Gives the key that finds it. */
-async function saveCompileCache(api, release) {
-  const [key, bytes] = [{ release, fingerprint: sha256Hex("device") }, Buffer.from(FILES.compiled["compile-cache"])];
-  const sums = sumsOf(bytes);
-  const { write } = await api.call("POST", "/endpoints/-/compile-caches", { body: { ...key, ...sums } });
-  const blobs = [{ digest: sums.digest, content: bytes.toString("base64") }];
-  await api.call("POST", `/writes/${write.id}/blobs`, { body: { blobs } });
-  await api.call("POST", `/writes/${write.id}/commit`);
-  return key;
-}
-
-async function makeInstallation(folder, variables, workers) {
-  const made = await serving(folder, variables, [], async (run, python, url) => {
-    const keys = await fill(run);
-    const { live } = await run("endpoint", "show", "chat");
-    const compileCache = await saveCompileCache(new Api(url, keys.worker.key), live.id);
-    for (const [client, pull] of Object.entries({ TypeScript: run, Python: python })) {
-      const at = join(workers, client);
-      await pull("pull", join(at, "folder"), "--endpoint", "chat", "--region", "eu-1", "--cache", join(at, "cache"));
-    }
-    return { keys, compileCache };
+/** A Hub on which every repo has the one imported file. */
+async function startHub() {
+  const [[path, text]] = Object.entries(FILES.imported);
+  const oid = createHash("sha1").update(`blob ${text.length}\0${text}`).digest("hex");
+  const answers = { revision: { sha: oid }, tree: [{ type: "file", path, size: text.length, oid }] };
+  const server = createServer(({ url }, reply) => {
+    const [, asked] = /\/(revision|tree)\//.exec(url) ?? [];
+    reply.end(asked ? JSON.stringify(answers[asked]) : text);
   });
-  const answers = await serving(folder, variables, ["--no-jobs"], async (run) => {
-    // With no runner, this leaves jobs in the queue.
-    await run("deploy", "queued", "--model", "acme/llama", "--regions", "us-1");
-    const given = [];
-    for (const args of QUESTIONS) given.push({ args, answer: await run(...args) });
-    return given;
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return server;
+}
+
+/** Runs a service on `data`, and gives `use` the scene: the command lines, their variables, and where things go. */
+async function serving({ data, variables, clients, stores, flags = [] }, use) {
+  const env = { PATH: process.env.PATH, HOME: join(clients, "home"), PYTHONPATH: resolve("python") };
+  const config = join(work, "warmstart.toml");
+  writeFileSync(config, configuration(stores, { hub_url: `http://127.0.0.1:${hub.address().port}` }));
+  const args = [BIN, "serve", "--data", data, "--config", config, "--port", String(PORTS.service), ...flags];
+  const server = launch(process.execPath, args, { env: { ...env, ...variables } });
+  await ready(server, "the service answers", async () => (await fetch(`${SERVICE_URL}/healthz`)).ok);
+  const key = readFileSync(join(data, "operator.key"), "utf8").trim();
+  // The host's name would otherwise be stored, as the worker's id.
+  Object.assign(env, { WARMSTART_URL: SERVICE_URL, WARMSTART_KEY: key, WARMSTART_WORKER: "gpu" });
+  const runWith = (more, client = "TypeScript") => {
+    const [program, ...first] = client === "Python" ? [PYTHON, "-m", "warmstart"] : [process.execPath, BIN];
+    return async (...args) => JSON.parse(await succeed(program, [...first, ...args, "--json"], { env: { ...env, ...more } }));
+  };
+  const scene = { run: runWith({}), runWith, env, source, receiver, work, data, workers: join(clients, "workers") };
+  return use(scene).finally(() => server.stop());
+}
+
+async function makeInstallation(data, variables, clients) {
+  const installation = { data, variables, clients, stores: foldersIn(data) };
+  const gone = { url: pathToFileURL(mkdtempSync(join(work, "gone-"))).href, region: "gone" };
+  const made = await serving({ ...installation, stores: { ...installation.stores, gone } }, fill);
+  const asked = await serving({ ...installation, flags: ["--no-jobs"] }, async (scene) => {
+    const { run, env } = scene;
+    await succeed(process.execPath, [BIN, "login"], { env, input: env.WARMSTART_KEY });
+    const [upload, answers, dated] = [await leaveUnfinished(scene, made.keys), [], {}];
+    for (const args of QUESTIONS) answers.push({ args, answer: await run(...args) });
+    for (const [name, args] of Object.entries(DATED_QUESTIONS)) dated[name] = { args, answer: await run(...args) };
+    return { upload, answers, dated };
   });
-  writeFileSync(join(folder, "expected.json"), JSON.stringify({ ...made, answers }, null, 2));
+  writeFileSync(join(data, "expected.json"), JSON.stringify({ ...made, ...asked }, null, 2));
 }
 
 const number = process.argv[2] ?? "";
@@ -121,9 +83,11 @@ if (!/^\d+$/.test(number) || existsSync(file)) {
 const work = mkdtempSync(join(tmpdir(), "warmstart-fixture-"));
 chmodSync(work, 0o755);
 const root = join(work, "fixture");
+const receiver = await new Receiver().start(PORTS.receiver);
+const hub = await startHub();
 const postgres = await startPostgres(join(work, "server"));
 try {
-  await makeInstallation(join(root, "embedded"), {}, join(root, "workers"));
+  await makeInstallation(join(root, "embedded"), {}, root);
   await makeInstallation(join(root, "postgres"), { DATABASE_URL: postgres.url }, join(work, "not kept"));
   const dump = join(dirname(requireProgram("postgres")), "pg_dump");
   await succeed(dump, ["--no-owner", "--inserts", `--file=${join(root, "postgres/database.sql")}`, postgres.url]);
@@ -136,6 +100,8 @@ try {
   await create({ file, cwd: root, gzip: { level: 9 }, portable: true }, ["."]);
   console.log(`Wrote ${file}`);
 } finally {
+  receiver.stop();
+  hub.close().closeAllConnections();
   await postgres.stop();
   rmSync(work, { recursive: true, force: true });
 }

@@ -37,8 +37,8 @@ export class Receiver {
     }
   });
 
-  async start(): Promise<this> {
-    await once(this.#server.listen(0, "127.0.0.1"), "listening");
+  async start(port = 0): Promise<this> {
+    await once(this.#server.listen(port, "127.0.0.1"), "listening");
     this.url = `http://127.0.0.1:${(this.#server.address() as AddressInfo).port}`;
     return this;
   }
