@@ -23,7 +23,8 @@ export function describeRollout({ name, live, next, canary, regions, lazy }: End
     return `${name}: ${release} is the canary, for ${canary}% of the workers${warmth}. ${live.id} serves the others. ${ends}`;
   }
   if (live.id !== release) {
-    return `${name}: warming ${release}${cold.length > 0 ? ` in ${cold.join(", ")}` : ""}. ${live.id} serves until that is done.`;
+    const then = canary > 0 ? ` Then it is the canary, for ${canary}% of the workers.` : "";
+    return `${name}: warming ${release}${cold.length > 0 ? ` in ${cold.join(", ")}` : ""}. ${live.id} serves until that is done.${then}`;
   }
   const all = regions.map(({ region }) => region).join(", ");
   const warmth =
@@ -132,7 +133,7 @@ export function describeEndpoint(endpoint: Endpoint): string[] {
   });
   const traits = [
     lazy && "is lazy",
-    endpoint.canary > 0 && `has ${endpoint.canary}% canaries`,
+    endpoint.canary > 0 && `gives new releases to ${endpoint.canary}% of its workers first`,
     endpoint.compact === false && "has the compact form off",
     lazy && pin.length > 0 && `pins ${pin.join(", ")}`,
     allow.length > 0 && `allows ${allow.join(", ")}`,

@@ -12,7 +12,8 @@ export function printable(text: string): string {
 }
 
 /** Lines with their columns aligned. */
-export function table(rows: string[][]): string[] {
+export function table(cells: string[][]): string[] {
+  const rows = cells.map((row) => row.map(printable));
   const widths: number[] = [];
   for (const row of rows)
     for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);

@@ -13,10 +13,19 @@ const POLL = { share: 1 / 20, leastMs: 40, mostMs: 1000 };
 /** A store that has just come back is still listed as down until its next probe. */
 const RECOVERY_MS = 5000;
 
+/** A script goes by `done.state`, since only a rollout that is `held` or `warming` can still succeed. */
+export function rolloutFailure(
+  state: "held" | "warming" | "superseded" | "rolled_back",
+  message: string,
+  hint?: string,
+): WarmstartError {
+  return new WarmstartError("rollout_failed", message, hint).after({ state });
+}
+
 /** The error for whoever waits for a version that a rollback keeps out. */
 export function keptOut(endpoint: string, what: string): WarmstartError {
-  return new WarmstartError(
-    "rollout_failed",
+  return rolloutFailure(
+    "rolled_back",
     `"${endpoint}" was rolled back from ${what}, and does not serve it.`,
     `Publish a fixed version, or move the tag back. To serve it after all, deploy it as NAME@VERSION, or run: warmstart rollback ${endpoint} --to RELEASE`,
   );
@@ -26,10 +35,8 @@ export function keptOut(endpoint: string, what: string): WarmstartError {
 function displaced(name: string, release: string, { live, next, rolledBack }: Endpoint): WarmstartError {
   if (rolledBack && !next) return keptOut(name, release);
   const { id, state } = next ?? live;
-  return new WarmstartError(
-    "rollout_failed",
-    `The rollout of ${release} on "${name}" was superseded: ${id} is ${state}.`,
-  );
+  const now = state === "canary" ? "the canary" : state;
+  return rolloutFailure("superseded", `The rollout of ${release} on "${name}" was superseded: ${id} is ${now}.`);
 }
 
 /** Waits until a release is live, or the canary, and, as far as its endpoint keeps it so, warm in every region. */
@@ -58,24 +65,26 @@ async function watchRollout(
     }
     const cold = regions.filter(({ warm }) => !warm);
     if (isLive && cold.length === 0) return waitForForms(api, endpoint, startedAt, options);
-    if (endpoint.next?.state === "canary" && cold.length === 0) return endpoint;
+    const waitedMs = performance.now() - startedAt;
+    const isOutOfTime = waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY);
+    if (endpoint.next?.state === "canary" && cold.length === 0 && (isOutOfTime || !isLiveFilling(endpoint)))
+      return endpoint;
 
     const meanwhile = `${endpoint.live.id} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status ${name}`;
     const stuck = cold.find(({ neededBytes }) => neededBytes) ?? cold.find(({ problem }) => problem);
-    const waitedMs = performance.now() - startedAt;
-    const isOutOfTime = waitedMs >= (options.timeoutMs ?? Number.POSITIVE_INFINITY);
     if (stuck && (stuck.neededBytes || waitedMs > RECOVERY_MS || isOutOfTime))
-      throw new WarmstartError(
-        "rollout_failed",
-        `"${name}" cannot be warmed in ${stuck.region}. ${stuck.problem}`,
-        meanwhile,
-      ).after({ held: true });
+      throw rolloutFailure("held", `"${name}" cannot be warmed in ${stuck.region}. ${stuck.problem}`, meanwhile);
     if (isOutOfTime) {
-      const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "live";
-      throw new WarmstartError("rollout_failed", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
+      const where = cold.length > 0 ? `warm in ${cold.map(({ region }) => region).join(", ")}` : "served";
+      throw rolloutFailure("warming", `Timed out: ${release} on "${name}" is not yet ${where}.`, meanwhile);
     }
     await pause(waitedMs);
   }
+}
+
+/** Most of a new region's workers get the live release. But one that is stuck must not hold up the canary that may mend it. */
+function isLiveFilling({ regions }: Endpoint): boolean {
+  return regions.some(({ live }) => !live.warm && !live.problem && !live.waiting);
 }
 
 function poll(api: Api, name: string, { signal }: WaitOptions): Promise<Endpoint> {

@@ -87,6 +87,7 @@ export const ProblemBody = named("Problem", {
 /** The longest that a host's name can be. */
 const MAX_WORKER_ID_LENGTH = 255;
 
-export const WorkerId = Text.max(MAX_WORKER_ID_LENGTH).describe(
-  "The worker's id, which decides whether it gets a canary. Without one it gets the live release",
-);
+export const WorkerId = Text.max(
+  MAX_WORKER_ID_LENGTH,
+  `must have at most ${MAX_WORKER_ID_LENGTH} characters, so set WARMSTART_WORKER to a shorter id`,
+).describe("The worker's id, which decides whether it gets a canary. Without one it gets the live release");

@@ -80,6 +80,9 @@ export const ModelChange = z.object({
   versions: Strings,
   tags: Strings,
   restorableUntil: Time.optional(),
+  later: Strings.optional().describe(
+    "Versions that a retention rule deletes within about `delete_after`. Until then slow pulls may read them, or a restore spares them",
+  ),
 });
 export type ModelChange = z.infer<typeof ModelChange>;
 

@@ -125,8 +125,9 @@ class PlanService:
     ) -> None:
         self.api = api
         self.region = first_given(region, "WARMSTART_REGION", "RUNPOD_DC_ID")
-        # It decides which side of a canary the worker is on.
-        self.worker = first_given(None, "WARMSTART_WORKER", "RUNPOD_POD_ID") or os.uname().nodename
+        worker = first_given(None, "WARMSTART_WORKER", "RUNPOD_POD_ID") or os.uname().nodename
+        # It decides which side of a canary the worker is on, so bytes that are not UTF-8 are read as Node reads them.
+        self.worker = worker.encode(errors="surrogateescape").decode(errors="replace")
         self._layout = layout
         self._endpoint, self._model = first_given(endpoint, "WARMSTART_ENDPOINT"), model
         # A model's pulls belong to no endpoint, and are not reported.

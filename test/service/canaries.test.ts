@@ -4,7 +4,6 @@ import { range } from "../../protocol/batches.ts";
 import { isInCanary } from "../../protocol/canaries.ts";
 import { cliWith } from "../support/cli.ts";
 import { folderWith, fresh, scratch } from "../support/files.ts";
-import { until } from "../support/processes.ts";
 import { useService } from "../support/service.ts";
 
 const service = useService();
@@ -133,7 +132,10 @@ test("a rollback ends the canary alone, keeps its version out, and does nothing 
   const { name, live, canary } = await withCanary();
   expect(await service.client.rollback(name)).toMatchObject({ release: live.release, cancelled: canary.release });
   await expect(service.client.rollback(name)).rejects.toThrow(`already been rolled back from ${canary.release}`);
-  await expect(service.client.promote(name)).rejects.toThrow(/no canary/);
+  await expect(service.client.promote(name)).rejects.toMatchObject({
+    message: expect.stringMatching(/no canary/),
+    hint: expect.stringMatching(/next release will be one/),
+  });
   await service.client.deploy(name, { models: [name], canary: 0 });
   expect(await sidesOf(name)).toEqual([live.release, live.release]);
   expect((await resolve(name, { release: canary.release, purpose: "renew" })).release).toBe(canary.release);
@@ -144,10 +146,10 @@ test("a rollback ends the canary alone, keeps its version out, and does nothing 
 test("a region that is added during a canary gets both sides, and --canary 0 lets the canary go live", async () => {
   const { name, live, canary } = await withCanary();
   await service.cli.json(["deploy", name, "--regions", "eu-1,us-1", "--wait"]);
-  const isWarm = ({ live, next }) => live.warm && next.warm;
-  await until("both are warm", async () => (await service.client.status(name)).regions.every(isWarm));
+  const bothWarm = { live: { warm: true }, next: { warm: true } };
+  expect((await service.client.status(name)).regions).toMatchObject([bothWarm, bothWarm]);
   expect(await sidesOf(name)).toEqual([live.release, canary.release]);
-  expect((await service.client.deploy(name, { canary: 0 })).notes).toEqual([expect.stringMatching(/now live/)]);
+  expect((await service.client.deploy(name, { canary: 0 })).notes).toEqual([expect.stringMatching(/goes live/)]);
   expect(await sidesOf(name)).toEqual([canary.release, canary.release]);
 });
 
@@ -177,7 +179,10 @@ test("deploy --from takes the other's live versions in one release, and then fol
   const tested = placed((await service.client.status(staging)).live);
   const { key } = await service.client.createKey({ name: "ci", role: "write", scope: { endpoints: [prod] } });
   const deployed = await service.cli.json(["deploy", prod, "--from", staging, "--wait", "--key", key]);
-  expect(deployed.notes).toEqual([expect.stringMatching(/no longer follows/)]);
+  expect(deployed.notes).toEqual([
+    expect.stringMatching(/is only the canary/),
+    expect.stringMatching(/stops following/),
+  ]);
   expect(deployed.endpoint.next).toMatchObject({ state: "canary", cause: { from: staging, keyName: "ci" } });
   expect(await service.client.deploy(prod, { from: staging })).toMatchObject({ changed: false });
   await service.client.promote(prod);

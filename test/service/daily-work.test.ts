@@ -125,6 +125,7 @@ test.each(["TypeScript", "Python"])("a failure in %s prints its code and what wa
     return { status: code, ...JSON.parse(stdout).error };
   };
   expect(await failure("--nonsense")).toMatchObject({ status: 2, code: "wrong_call", hint: expect.any(String) });
+  expect(await failure("x", "--from", "y", "--model", "z")).toMatchObject({ status: 2, code: "wrong_call" });
   expect(await failure("x", "--key", "wrong")).toMatchObject({ status: 1, code: "unauthorized" });
   const name = fresh("held");
   const [region] = await service.client.listRegions();
@@ -137,7 +138,7 @@ test.each(["TypeScript", "Python"])("a failure in %s prints its code and what wa
   ).toMatchObject({
     status: 1,
     code: "rollout_failed",
-    done: { endpoint: name, release: expect.stringMatching(/^rel-/), held: true },
+    done: { endpoint: name, release: expect.stringMatching(/^rel-/), state: "held" },
   });
 });
 
@@ -148,4 +149,31 @@ test("a dry run of a retention rule names what would go, and changes nothing", a
   expect((await client.retain(name, { keep: 1 }, { dryRun: true })).versions).toEqual([version]);
   await client.publish(folderWith({ a: "3" }), name);
   expect(await client.listVersions(name)).toHaveLength(3);
+});
+
+test("a dry run of a retention rule also names the versions that only slow pulls still keep", async () => {
+  const { name, version } = await service.deployed({ a: "1" }, { lazy: true });
+  for (const a of ["2", "3"]) await service.client.publish(folderWith({ a }), name);
+  expect(await service.client.retain(name, { keep: 1 }, { dryRun: true })).toMatchObject({
+    versions: [],
+    later: [version],
+  });
+});
+
+test("a tag's move that switches a lazy endpoint is in that endpoint's audit log", async () => {
+  const { name, release: from } = await service.deployed({ a: "1" }, { lazy: true });
+  const [{ release }] = (await service.client.publish(folderWith({ a: "2" }), name)).rollouts;
+  expect((await get(`/audit?subject=${name}&action=endpoint.switch`)).items).toMatchObject([
+    { details: { release, from, cause: `${name}:main moved by the key "operator"` } },
+  ]);
+});
+
+test("a worker whose folder another has filled is seen to run its release", async () => {
+  const { name, release, dir } = await service.deployed({ a: "1" });
+  await service.client.pull(dir, { endpoint: name, worker: "first" });
+  await service.client.pull(dir, { endpoint: name, worker: "second" });
+  expect((await get(`/endpoints/${name}/workers?worker=second`)).items).toMatchObject([{ release }]);
+  await expect(service.client.pull(dir, { endpoint: name, worker: "w".repeat(256) })).rejects.toThrow(
+    /WARMSTART_WORKER to a shorter id/,
+  );
 });

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { cliWith } from "../support/cli.ts";
 import { copiesOf, skipTheWait } from "../support/copies.ts";
 import { folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
@@ -53,6 +54,32 @@ describe("a rollout", () => {
     await finish(newer);
     expect(await served(name)).toBe(v3);
     expect(await copiesOf(service, name, "eu-1")).toHaveLength(2);
+  });
+
+  test("tells a script whose wait fails whether it goes on", async () => {
+    const { name, move } = await prepared();
+    const stateOf = (rollout) => service.client.wait(rollout, { timeoutMs: 0 }).catch(({ done }) => done.state);
+    const [older, newer] = [await move("v2"), await move("v3")];
+    expect([await stateOf(older), await stateOf(newer)]).toEqual(["superseded", "warming"]);
+    await service.client.promote(name).then(expect.unreachable, ({ hint }) => expect(hint).toMatch(/by themselves/));
+    await service.client.rollback(name);
+    expect(await stateOf(newer)).toBe("rolled_back");
+  });
+
+  test.each(["TypeScript", "Python"])("of a canary is waited for in %s until both sides are warm", async (language) => {
+    const { name, v2, move } = await prepared();
+    // The canary's files are in the new region already, and the live release's are not.
+    const { release } = await service.withJobs(async () => {
+      await service.client.publish(folderWith({ a: fresh("cold") }), `${name}:cold`);
+      await service.client.wait(await move("v2"));
+      await service.client.deploy(`${name}-2`, { models: [`${name}:cold`], canary: 10 });
+      return service.client.deploy(`${name}-2`, { models: [`${name}@${v2}`], now: true });
+    });
+    const cli = cliWith(service.cli.env, language, ["deploy"]);
+    const waiting = cli.json(["deploy", `${name}-2`, "--regions", "eu-1", "--wait"]);
+    await until("it has a region", async () => (await status(`${name}-2`)).regions.length > 0);
+    const { endpoint } = await service.withJobs(() => waiting);
+    expect(endpoint).toMatchObject({ next: { id: release }, regions: [{ live: { warm: true } }] });
   });
 
   test("switches first with --now, and fills afterwards", async () => {

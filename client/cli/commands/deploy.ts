@@ -1,7 +1,8 @@
+import { Option } from "commander";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, parseMount, TIERS } from "../../../protocol/names.ts";
 import type { DeployRequest, Endpoint } from "../../../protocol/wire/endpoints.ts";
-import { keptOut } from "../../library/wait.ts";
+import { keptOut, rolloutFailure } from "../../library/wait.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
 import { checkedBy, commaList, globList, percentage, size } from "../flags.ts";
 import { describeEndpoint, followRollouts, ROLLBACK_HOLDS } from "../rollouts.ts";
@@ -21,9 +22,8 @@ function checkFits({ name, live, next, regions }: Endpoint, isDryRun: boolean | 
     ? `The rollout is held until then, and ${live.id} keeps serving.`
     : "Until then, workers read what does not fit from the home volume.";
   const message = `"${name}" does not fit in ${tight.map(({ region }) => region).join(", ")}. ${worst.problem}`;
-  throw new WarmstartError("rollout_failed", message, isDryRun ? "Nothing was changed." : meanwhile).after(
-    isDryRun ? undefined : { held: true },
-  );
+  if (isDryRun) throw new WarmstartError("rollout_failed", message, "Nothing was changed.");
+  throw rolloutFailure("held", message, meanwhile);
 }
 
 async function deploy(call: Invocation, name: string, flags: Flags): Promise<void> {
@@ -58,7 +58,11 @@ export function addDeploy(program: CliCommand): void {
       "a model that its workers get, in SUBDIR if given; a tag is followed",
       checkedBy(parseMount),
     )
-    .option("--from <endpoint>", "in place of --model: exactly the versions that this endpoint has live", endpointName)
+    .addOption(
+      new Option("--from <endpoint>", "in place of --model: exactly the versions that this endpoint has live")
+        .argParser(endpointName)
+        .conflicts("model"),
+    )
     .option(
       "--canary <percent>",
       "give each new release to this share of the workers, until promote or rollback; 0 turns that off (default)",

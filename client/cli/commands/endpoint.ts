@@ -118,7 +118,7 @@ export function addEndpoint(program: CliCommand): void {
       const rows = runs.map(({ worker, release, region = "-", since, lastSeen, following }) => {
         return [worker, release, region, formatTime(since), following ? "now, following" : formatTime(lastSeen)];
       });
-      const none = "No such worker has pulled or followed it in the last 30 days.";
+      const none = `No ${filter.worker || filter.release ? "such " : ""}worker has pulled or followed it in the last 30 days.`;
       print(runs, listing(["WORKER", "RELEASE", "REGION", "SINCE", "LAST SEEN"], rows, none));
     });
 

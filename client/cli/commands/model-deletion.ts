@@ -56,13 +56,17 @@ export function addModelDeletion(group: CliCommand): void {
         if (keep === undefined && !off) call.command.error("Give --keep, or --off.");
         const change = await call.client.retain(name, keep === undefined ? null : { keep, tags }, { dryRun });
         const kept = keep === undefined ? "all its versions" : `its newest ${counted(keep, "version")}`;
-        const doomed = [
-          ...change.versions.map((each) => `${name}@${shortVersion(each)}`),
-          ...change.tags.map((tag) => `${name}:${tag}`),
-        ];
+        const refTo = (version: string): string => `${name}@${shortVersion(version)}`;
+        const doomed = [...change.versions.map(refTo), ...change.tags.map((tag) => `${name}:${tag}`)];
+        const later = change.later
+          ? [
+              `These ${dryRun ? "would" : "will"} go once delete_after has passed, since they were in use lately:`,
+              ...indented(change.later.map(refTo)),
+            ]
+          : [];
         const preview = `${name} would keep ${kept}, and ${doomed.length > 0 ? "these" : "nothing"} would be deleted now.`;
-        if (dryRun) return call.print(change, [preview, ...indented(doomed)]);
-        call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change)]);
+        if (dryRun) return call.print(change, [preview, ...indented(doomed), ...later]);
+        call.print(change, [`${name} keeps ${kept}.`, ...describeChange("Deleted", change), ...later]);
       },
     );
 

@@ -78,7 +78,7 @@ export function addPull(program: CliCommand): void {
 
   program
     .subcommand("resolve", "print this worker's release as pinned addresses")
-    .description("print an endpoint's live release as addresses that are pinned to versions, one for each model")
+    .description("print the release that this worker gets, the live one or a canary, as addresses pinned to versions")
     .argument("[endpoint]", `the endpoint ${WORKER_DEFAULTS.endpoint}`)
     .choice("--format <format>", "the addresses' form: s3 or hf (default: NAME@VERSION)", ["s3", "hf"])
     .run(async ({ client, print }, endpoint: string | undefined, { format }: { format?: keyof typeof ADDRESSES }) => {

@@ -9,12 +9,14 @@ type Grouping = (typeof GROUPINGS)[number];
 type Figures = EndpointUsage & Pick<UsageDay, "hitRate">;
 
 function tableOf({ account, currency, days, volumes, endpoints, total }: Usage, by: Grouping): string[][] {
-  const header = ["READS", "WRITES", "PLANNED", "HIT RATE", "COST"];
+  // It is counted for volumes alone.
+  const hasHitRate = by !== "endpoint";
+  const header = ["READS", "WRITES", "PLANNED", ...(hasHitRate ? ["HIT RATE"] : []), "COST"];
   const cells = ({ readRequests, writeRequests, plannedBytes, hitRate, cost }: Figures): string[] => [
     withCommas(readRequests),
     withCommas(writeRequests),
     formatSize(plannedBytes),
-    hitRate === undefined ? "-" : percent(hitRate, 1),
+    ...(hasHitRate ? [hitRate === undefined ? "-" : percent(hitRate, 1)] : []),
     currency ? `${cost.toFixed(cost < 1 ? 4 : 2)} ${currency}` : "-",
   ];
   // A service of release 0.1 gives no peak.
@@ -64,7 +66,7 @@ function describeUsage(usage: Usage, by: Grouping): Line[] {
 export function addUsage(program: CliCommand): void {
   program
     .subcommand("usage", "show use and cost, by day, volume or endpoint")
-    .description("show what each volume held and did by day, and what that cost")
+    .description("show requests, bytes and what they cost, by day, volume or endpoint")
     .option("--days <count>", "how many days, up to today (default: 30)", wholeNumber(1, 366))
     .choice("--by <grouping>", "a row for each day (default), volume or endpoint", GROUPINGS)
     .withAccount()

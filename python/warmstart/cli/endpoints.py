@@ -10,7 +10,7 @@ from ..errors import after
 from ..names import SHORT_VERSION, check_name, check_tag, check_version, parse_mount
 from ..observer import Observer
 from ..quantities import counted, format_size, parse_size, percent
-from .flags import Command, Output, checked_by, model_ref, one_of, percentage, wait_flags
+from .flags import Command, Output, WrongCall, checked_by, model_ref, one_of, percentage, wait_flags
 from .output import format_models
 
 _WHO_GETS_IT = (
@@ -33,7 +33,8 @@ def _describe_rollout(endpoint: Endpoint, release: str) -> str:
             f" python -m warmstart promote {name} --release {release}, or: python -m warmstart rollback {name}"
         )
     if live != release:
-        return f"{name}: warming {release}{cold and f' in {cold}'}. {live} serves until that is done."
+        then = f" Then it is the canary, for {endpoint['canary']}% of the workers." if endpoint.get("canary") else ""
+        return f"{name}: warming {release}{cold and f' in {cold}'}. {live} serves until that is done.{then}"
     state = "warming" if cold else "cached on demand" if endpoint["lazy"] else "warm"
     where = f", and {state} in {cold or ', '.join(regions)}" if regions else ""
     return f"{name}: {release} is live{where}. {_WHO_GETS_IT}"
@@ -77,6 +78,8 @@ def rollout_lines(api: Api, rollouts: list[Rollout], call: Namespace, observer: 
 
 
 def _deploy(api: Api, call: Namespace, observer: Observer) -> Output:
+    if call.model and getattr(call, "from"):
+        raise WrongCall("--from cannot be used with --model.")
     request = given(
         models=call.model,
         regions=call.regions and split_regions(call.regions),

@@ -15,7 +15,16 @@ from ..errors import WarmstartError, after
 from ..globs import as_list
 from ..observer import Observer
 from ..quantities import parse_size
-from .waiting import Endpoint, Rollout, follow_rollouts, kept_out, newest_warmth, patience_of, status_of
+from .waiting import (
+    Endpoint,
+    Rollout,
+    follow_rollouts,
+    kept_out,
+    newest_warmth,
+    patience_of,
+    rollout_failure,
+    status_of,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -155,8 +164,7 @@ def put_endpoint(
         _check_fits(deployment["endpoint"], is_dry_run=True)
         return deployment
     with after({"endpoint": name, "release": deployment["release"], "changed": deployment["changed"]}):
-        with after({"held": True}):
-            _check_fits(deployment["endpoint"], is_dry_run=False)
+        _check_fits(deployment["endpoint"], is_dry_run=False)
         follow_rollouts(api, [{"endpoint": name, "release": deployment["release"]}], patience, observer)
         if patience is not None:
             endpoint = deployment["endpoint"] = status_of(api, name)
@@ -172,14 +180,14 @@ def _check_fits(endpoint: Endpoint, *, is_dry_run: bool) -> None:
     if not tight:
         return
     tight.sort(key=lambda region: -regions[region]["neededBytes"])
+    message = f'"{endpoint["name"]}" does not fit in {", ".join(tight)}. {regions[tight[0]]["problem"]}'
     if is_dry_run:
-        meanwhile = "Nothing was changed."
-    elif "next" in endpoint:
+        raise WarmstartError("rollout_failed", message, "Nothing was changed.")
+    if "next" in endpoint:
         meanwhile = f"The rollout is held until then, and {endpoint['live']['id']} keeps serving."
     else:
         meanwhile = "Until then, workers read what does not fit from the home volume."
-    message = f'"{endpoint["name"]}" does not fit in {", ".join(tight)}. {regions[tight[0]]["problem"]}'
-    raise WarmstartError("rollout_failed", message, meanwhile)
+    raise rollout_failure("held", message, meanwhile)
 
 
 def move_tag(api: Api, ref: str, tag: str, if_version: str | None, force: bool) -> TagMove:

@@ -142,13 +142,20 @@ def warmth_of(endpoint: Endpoint, release: str) -> dict[str, Warmth]:
     return {each["region"]: each["live"] for each in endpoint["regions"]} if is_live else newest_warmth(endpoint)
 
 
+def rollout_failure(state: str, message: str, hint: str | None = None) -> WarmstartError:
+    """A script goes by `done["state"]`, since only a rollout that is `held` or `warming` can still succeed."""
+    error = WarmstartError("rollout_failed", message, hint)
+    error.done = {"state": state}
+    return error
+
+
 def kept_out(name: str, what: str) -> WarmstartError:
     """The error for whoever waits for a version that a rollback keeps out."""
     hint = (
         "Publish a fixed version, or move the tag back. To serve it after all, deploy it as NAME@VERSION,"
         f" or run: warmstart rollback {name} --to RELEASE"
     )
-    return WarmstartError("rollout_failed", f'"{name}" was rolled back from {what}, and does not serve it.', hint)
+    return rollout_failure("rolled_back", f'"{name}" was rolled back from {what}, and does not serve it.', hint)
 
 
 def follow_rollouts(
@@ -181,30 +188,36 @@ def _wait_for(api: Api, rollout: Rollout, deadline: float, observer: Observer) -
         if release not in (live, newest["id"]):
             if endpoint["rolledBack"] and "next" not in endpoint:
                 raise kept_out(name, release)
-            message = f'The rollout of {release} on "{name}" was superseded: {newest["id"]} is {newest["state"]}.'
-            raise WarmstartError("rollout_failed", message)
+            state = "the canary" if newest["state"] == "canary" else newest["state"]
+            message = f'The rollout of {release} on "{name}" was superseded: {newest["id"]} is {state}.'
+            raise rollout_failure("superseded", message)
         regions = warmth_of(endpoint, release)
         for region, warmth in regions.items():
             observer.progress(f"warming {region}", warmth["pinnedCopiedBytes"], warmth["pinnedBytes"])
         cold = {region: warmth for region, warmth in regions.items() if not warmth["warm"]}
         if release == live and not cold:
             return _wait_for_forms(api, endpoint, started_at, deadline, observer)
-        if newest["state"] == "canary" and not cold:
+        now = time.monotonic()
+        if newest["state"] == "canary" and not cold and (now >= deadline or not _is_live_filling(endpoint)):
             return endpoint
 
         meanwhile = f"{live} keeps serving, and the rollout goes on by itself. Watch it with: warmstart status {name}"
-        now = time.monotonic()
         stuck = [region for region, warmth in cold.items() if warmth.get("neededBytes")]
         if now >= deadline or now - started_at > _RECOVERY_S:
             stuck += [region for region, warmth in cold.items() if "problem" in warmth]
         if stuck:
             message = f'"{name}" cannot be warmed in {stuck[0]}. {cold[stuck[0]]["problem"]}'
-            with after({"held": True}):
-                raise WarmstartError("rollout_failed", message, meanwhile)
+            raise rollout_failure("held", message, meanwhile)
         if now >= deadline:
-            where = f"warm in {', '.join(cold)}" if cold else "live"
-            raise WarmstartError("rollout_failed", f'Timed out: {release} on "{name}" is not yet {where}.', meanwhile)
+            where = f"warm in {', '.join(cold)}" if cold else "served"
+            raise rollout_failure("warming", f'Timed out: {release} on "{name}" is not yet {where}.', meanwhile)
         _pause(started_at)
+
+
+def _is_live_filling(endpoint: Endpoint) -> bool:
+    """Most of a new region's workers get the live release. But one that is stuck must not hold up a canary."""
+    sides = [each["live"] for each in endpoint["regions"]]
+    return any(not live["warm"] and "problem" not in live and "waiting" not in live for live in sides)
 
 
 def _wait_for_forms(api: Api, endpoint: Endpoint, started_at: float, deadline: float, observer: Observer) -> Endpoint:

@@ -4,7 +4,7 @@
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { Mount } from "../../../protocol/names.ts";
 import type { DeployRequest } from "../../../protocol/wire/endpoints.ts";
-import type { EndpointRow } from "../../../schema/endpoints.ts";
+import { type EndpointRow, isCanary } from "../../../schema/endpoints.ts";
 import { type CurrentReleases, currentReleases, requireEndpoint } from "../accounts/endpoints.ts";
 import type { Database } from "../database.ts";
 import type { HeldMount } from "./contents.ts";
@@ -33,8 +33,24 @@ export function withServedTags(mounts: HeldMount[], { live }: CurrentReleases): 
   });
 }
 
-export function unfollowedNotes(old: EndpointRow | undefined, { from }: DeployRequest): string[] {
+/** What a deploy with `from` leaves behind, of this endpoint or the other, that a person may have expected it to have. */
+export async function notesOnFrom(
+  db: Database,
+  old: EndpointRow | undefined,
+  { accountId, name }: EndpointRow,
+  { from, regions }: DeployRequest,
+): Promise<string[]> {
+  if (from === undefined) return [];
+  const { live, warming } = await currentReleases(db, (await requireEndpoint(db, accountId, from)).id);
   const tags = old?.mounts.flatMap(({ model, tag }) => (tag === undefined ? [] : [`${model}:${tag}`])) ?? [];
-  if (from === undefined || tags.length === 0) return [];
-  return [`"${old?.name}" no longer follows ${tags.join(", ")}. It keeps these versions until it is deployed again.`];
+  const notes: string[] = [];
+  if (warming) {
+    const state = isCanary(warming) ? "only the canary" : "still warming";
+    notes.push(`The versions are those of ${live?.id}, which "${from}" has live. Its newer ${warming.id} is ${state}.`);
+  }
+  if (!old && !regions)
+    notes.push(`"${name}" is new, and takes no regions from "${from}". To keep it warm, add --regions.`);
+  if (tags.length > 0)
+    notes.push(`"${name}" stops following ${tags.join(", ")}. It keeps these versions until it is deployed again.`);
+  return notes;
 }

@@ -24,7 +24,7 @@ import { requireVersion } from "../models/lookup.ts";
 import { transactRecorded } from "../records/writing.ts";
 import { offerRoom } from "../volumes/compact-eviction.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
-import { mountsLiveOn, unfollowedNotes, withServedTags } from "./deploy-from.ts";
+import { mountsLiveOn, notesOnFrom, withServedTags } from "./deploy-from.ts";
 import {
   causeBy,
   dropFormsOf,
@@ -148,7 +148,7 @@ async function applySettings(
   if (switchesNow) await switchBy(ctx, tx, warming, cause);
   if (startsCanary) await startCanary(ctx, tx, warming, endpoint.canary);
   const canaryNotes =
-    switchesNow && isCanary(warming) ? [`Canaries are off, so the canary ${warming.id} is now live.`] : [];
+    switchesNow && isCanary(warming) ? [`With canaries off, the canary ${warming.id} goes live.`] : [];
 
   const compactChanged = old !== undefined && old.compact !== endpoint.compact;
   if (old && (compactChanged || attached.changed))
@@ -165,7 +165,7 @@ async function applySettings(
     notes: [
       ...attached.notes,
       ...canaryNotes,
-      ...unfollowedNotes(old, request),
+      ...(await notesOnFrom(tx, old, endpoint, request)),
       ...pinNotes(request, endpoint, contents),
     ],
   };

@@ -1,6 +1,6 @@
 import { WarmstartError } from "../../../protocol/errors.ts";
 import type { PromoteRequest, Promotion } from "../../../protocol/wire/endpoints.ts";
-import { isCanary } from "../../../schema/endpoints.ts";
+import { type EndpointRow, isCanary } from "../../../schema/endpoints.ts";
 import { type CurrentReleases, currentReleases } from "../accounts/endpoints.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
@@ -17,7 +17,7 @@ export function promote(ctx: Context, caller: Caller, name: string, request: Pro
     if (live && isRepeat(current, request.release))
       return { changed: false, release: live.id, endpoint: await describeEndpoint(ctx, tx, endpoint) };
     if (!warming || !isCanary(warming) || (request.release ?? warming.id) !== warming.id)
-      throw nothingToPromote(name, current, request.release);
+      throw nothingToPromote(endpoint, current, request.release);
 
     await switchBy(ctx, tx, warming, causeBy(ctx, caller, { action: "promote" }));
     await keepWarm(tx, endpoint);
@@ -33,12 +33,19 @@ function isRepeat({ live, warming }: CurrentReleases, named: string | undefined)
   return !warming && live?.switchedBy?.action === "promote" && live.endedCanary === null;
 }
 
-function nothingToPromote(name: string, { live, warming }: CurrentReleases, named?: string): WarmstartError {
+function nothingToPromote(
+  { name, canary }: EndpointRow,
+  { live, warming }: CurrentReleases,
+  named?: string,
+): WarmstartError {
   const refuse = (why: string, hint: string): WarmstartError =>
     new WarmstartError("conflict", `${why} Nothing was changed: ${live?.id} stays live.`, hint);
-  if (!warming) {
+  if (!warming || canary === 0) {
     const why = live?.endedCanary ? `: ${live.endedCanary} was rolled back` : "";
-    const hint = `A new release becomes one after: warmstart deploy ${name} --canary PERCENT`;
+    const hint =
+      canary > 0
+        ? "Its next release will be one. Move a tag that it follows, or deploy other versions."
+        : `Its releases go live by themselves, once they are warm. To change that: warmstart deploy ${name} --canary PERCENT`;
     return refuse(`The endpoint "${name}" has no canary${why}.`, hint);
   }
   if (named !== undefined && named !== warming.id) {

@@ -4,6 +4,7 @@
 import { randomBytes } from "node:crypto";
 import { and, eq, inArray, type SQL, sql } from "drizzle-orm";
 import { inPages } from "../../../protocol/batches.ts";
+import { describeCause } from "../../../protocol/causes.ts";
 import { pathMatcher, selector } from "../../../protocol/globs.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { withoutFolders } from "../../../protocol/paths.ts";
@@ -20,6 +21,7 @@ import {
   releaseVersions,
 } from "../../../schema/endpoints.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
+import { logChange, theService } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { discardUnwantedForms } from "../copies/references.ts";
@@ -57,6 +59,8 @@ export async function rollOut(
   if (release !== live && (!live || endpoint.lazy)) {
     if (live && endpoint.canary > 0) await startCanary(ctx, tx, release, endpoint.canary);
     else await switchTo(ctx, tx, release);
+    // A deploy has an entry of its own on the endpoint, but a tag's move is logged on the tag.
+    if (live && cause?.action === "tag" && !isCanary(release)) await logSwitch(tx, endpoint, release, live.id);
   }
   await keepWarm(tx, endpoint);
   return { endpoint: endpoint.name, release: release.id };
@@ -178,6 +182,22 @@ export async function startCanary(ctx: Context, tx: Transaction, next: ReleaseRo
   if (isCanary(next)) return;
   await tx.update(releases).set({ canaryAt: sql`now()` }).where(eq(releases.id, next.id));
   await announce(ctx, tx, [next], (about) => ({ type: "release.canary", data: { ...about, percent } }));
+}
+
+/** Audits a switch, or the start of a canary, that the service has made by itself. */
+export async function logSwitch(
+  tx: Transaction,
+  { accountId, name, canary }: Pick<EndpointRow, "accountId" | "name" | "canary">,
+  { id, models, cause }: ReleaseRow,
+  from: string,
+): Promise<void> {
+  await logChange(tx, theService(accountId), canary > 0 ? "endpoint.canary" : "endpoint.switch", name, {
+    release: id,
+    from,
+    models: models.map(({ model, version }) => `${model}@${version}`),
+    cause: cause ? describeCause(cause) : undefined,
+    canary: canary > 0 ? canary : undefined,
+  });
 }
 
 /** A switch that has another cause than the one that made the release. */

@@ -1,14 +1,12 @@
 // A rollout in progress: it starts fills, waits for them or for room, and switches, or starts a canary, once every region is warm.
 
 import { and, desc, eq, isNull, type SQL, sql } from "drizzle-orm";
-import { describeCause } from "../../../protocol/causes.ts";
 import { clamp } from "../../../protocol/quantities.ts";
 import { IS_PLAIN } from "../../../schema/blobs.ts";
 import { type EndpointRow, endpoints, isCanary, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
 import type { VolumeRow } from "../../../schema/volumes.ts";
 import { lockAccount } from "../accounts/accounts.ts";
 import { attachedVolumes, currentReleases } from "../accounts/endpoints.ts";
-import { logChange, theService } from "../audit/log.ts";
 import type { Context } from "../context.ts";
 import { jobsForMissingDeltas } from "../copies/delta-demand.ts";
 import { awaitsDeltas } from "../copies/form-waits.ts";
@@ -18,7 +16,7 @@ import { unpinnedRoom } from "../volumes/capacity.ts";
 import { hasTurn, roomJob, roomStamp } from "../volumes/demand.ts";
 import { endPrefetch } from "./prefetch.ts";
 import { announceHeld, announceWarm, isWarmExpected } from "./release-events.ts";
-import { coldBlobs, startCanary, switchTo } from "./releases.ts";
+import { coldBlobs, logSwitch, startCanary, switchTo } from "./releases.ts";
 
 const FILLS_PER_STEP = 5000;
 /** These bound how long one switch holds the account's lock. */
@@ -178,14 +176,6 @@ async function switchIfWarm(ctx: Context, tx: Transaction, { id, accountId }: En
   await switchTo(ctx, tx, ...warm.flatMap(({ release, canary }) => (canary === 0 ? [release] : [])));
   for (const { release, name, canary, from } of warm) {
     if (canary > 0) await startCanary(ctx, tx, release, canary);
-    const models = release.models.map(({ model, version }) => `${model}@${version}`);
-    const details = {
-      release: release.id,
-      from,
-      models,
-      cause: release.cause ? describeCause(release.cause) : undefined,
-    };
-    if (canary > 0) await logChange(tx, theService(accountId), "endpoint.canary", name, { ...details, canary });
-    else await logChange(tx, theService(accountId), "endpoint.switch", name, details);
+    await logSwitch(tx, { accountId, name, canary }, release, from);
   }
 }

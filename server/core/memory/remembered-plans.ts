@@ -30,6 +30,7 @@ export interface EndpointQuery extends Partial<CopySet> {
 }
 
 export interface EndpointState {
+  id: string;
   /** As JSON, which is quick to compare. */
   target: string;
   stamp: string;

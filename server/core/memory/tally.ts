@@ -18,6 +18,8 @@ export interface Counted {
 
 export interface Resolved extends Counted {
   plan: Plan;
+  /** Of an endpoint's plan, unless it is from the standby. */
+  endpointId?: string;
 }
 
 /** What requests have read, written and reported since the last flush. Counting here spares each of them a write. */

@@ -16,7 +16,7 @@ import { emit } from "../events/emit.ts";
 import { addModelRecord } from "../records/outbox.ts";
 import { awaitRecords } from "../records/writing.ts";
 import { anyVersion, liveVersions, requireAnyModel, requireModel, requireVersion } from "./lookup.ts";
-import { applyRetention, needsOf, removeTags, retireVersions } from "./retention.ts";
+import { applyRetention, expiredIn, needsOf, removeTags, retireVersions } from "./retention.ts";
 
 /** Runs a change under the account's lock, and answers once the model's records are in the store. */
 export async function changeModel<Answer extends { model: string }>(
@@ -121,7 +121,10 @@ export async function setRetention(
     await tx.update(models).set({ retention }).where(eq(models.id, model.id));
     await addModelRecord(ctx, tx, model);
     await logChange(tx, caller, retention ? "retention.set" : "retention.clear", name, { ...retention });
-    return applyRetention(ctx, tx, { ...model, retention });
+    const applied = await applyRetention(ctx, tx, { ...model, retention });
+    const doomed = new Set((await expiredIn(ctx, tx, { ...model, retention }, { eventually: true })).versionIds);
+    const later = (await liveVersions(tx, model)).filter(({ id }) => doomed.has(id)).map(({ hash }) => hash);
+    return { ...applied, later: later.length > 0 ? later : undefined };
   };
   if (!isDryRun) return changeModel(ctx, caller.accountId, change);
   const preview = await withRollback(ctx, (tx) => lockAccount(tx, caller.accountId).then(() => change(tx)));

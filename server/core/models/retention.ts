@@ -17,7 +17,8 @@ import { liveVersions, requireVersion, TAGS_OF_VERSION } from "./lookup.ts";
 /** For each tag, and each version's hash, that an endpoint needs: why it cannot be deleted. */
 type Needs = Record<"tags" | "versions", Map<string, string>>;
 
-export async function needsOf(db: Database, model: ModelRow): Promise<Needs> {
+/** `eventually` leaves out the releases that have ended, and only wait for slow pulls. */
+export async function needsOf(db: Database, model: ModelRow, { eventually = false } = {}): Promise<Needs> {
   const needs: Needs = { tags: new Map(), versions: new Map() };
   const held = await rows<{ hash: string; id: string; state: string; name: string; minutes: number | null }>(
     db,
@@ -28,6 +29,7 @@ export async function needsOf(db: Database, model: ModelRow): Promise<Needs> {
       where v.model_id = ${model.id} order by r.expires_at nulls last, r.state = 'live'`,
   );
   for (const { hash, id, state, name, minutes } of held) {
+    if (eventually && minutes !== null) continue;
     const until = minutes === null ? "" : `, which slow pulls may read for another ${minutes} min`;
     needs.versions.set(hash, `it is in the ${state} release ${id} of the endpoint "${name}"${until}`);
   }
@@ -69,19 +71,21 @@ export async function removeTags(ctx: Context, tx: Transaction, model: ModelRow,
 
 /**
  * What a model's retention rule would delete. The newest `keep` of the matching tags stay, and so do the newest `keep`
- * versions, every version that still has a tag or was restored lately, and all that endpoints need.
+ * versions, every version that still has a tag or was restored lately, and all that endpoints need. `eventually` asks what it
+ * would delete once the waits of `delete_after` have passed.
  */
 export async function expiredIn(
   ctx: Context,
   db: Database,
   model: ModelRow,
+  { eventually = false } = {},
 ): Promise<Record<"tags" | "versionIds", string[]>> {
   if (!model.retention || model.isProtected) return { tags: [], versionIds: [] };
   const { keep, tags: globs = [] } = model.retention;
-  const needs = await needsOf(db, model);
+  const needs = await needsOf(db, model, { eventually });
   const allTags = await db.select().from(tags).where(eq(tags.modelId, model.id)).orderBy(desc(tags.movedAt));
   const all = await liveVersions(db, model);
-  const sparedSince = ctx.now() - ctx.configuration.policy.deleteAfterMs;
+  const sparedSince = eventually ? Number.POSITIVE_INFINITY : ctx.now() - ctx.configuration.policy.deleteAfterMs;
   const spared = new Set(all.filter(({ restoredAt }) => Number(restoredAt) > sparedSince).map(({ id }) => id));
   const expires = nameMatcher(globs);
   const expiring = allTags.filter(({ name, versionId }) => expires(name) && !spared.has(versionId));

@@ -18,7 +18,7 @@ export const CACHES = sql`(
 
 /** `offset 0` makes each query a look-up by index, however many of them Postgres expects. */
 const STATE_OF_ASKED = sql`
-  select json_build_object(
+  select e.id, json_build_object(
       'release', r.id, 'models', r.models, 'down', ${DOWN_STORES}, 'caches', ${CACHES},
       'fillsMisses', r.state in ('live', 'warming'), 'isPlainOnly', not e.compact,
       'earlier', (select id from ${PARTNER} partner),
@@ -43,7 +43,7 @@ async function readStates(db: Database, queries: EndpointQuery[]): Promise<Map<n
   const found = await preparedRows<EndpointState & { place: number }>(
     db,
     sql`
-      select place, target, stamp, sides, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
+      select place, state.id, target, stamp, sides, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
       from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
           place int, "accountId" uuid, name text, "endpointId" uuid, release text, "isCanary" boolean,
           "blobIds" uuid[], stores text[], "homeIds" uuid[]),

@@ -17,6 +17,7 @@ import type { Resolved } from "../memory/tally.ts";
 import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { mountMeant, renamedTo } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
+import { noteWorker } from "../reporting/workers.ts";
 import { lastShare, noteDeleted, noteLive, standbyEndpoint } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { CACHES, stateOfEndpoint, targetIn } from "./endpoint-states.ts";
@@ -68,7 +69,11 @@ export async function resolveEndpoint(
   }
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
   countResolve(ctx, answer, isPull ? answer.plan.release : undefined, name);
-  return answer.plan;
+  const { plan, endpointId } = answer;
+  // A worker whose folder is current, as one that pods share often is, sends no report.
+  if (plan.unchanged && endpointId)
+    noteWorker(ctx, endpointId, { worker, region: request.region, release: plan.release, at: ctx.now() });
+  return plan;
 }
 
 /** One side's request. `percent` is the share by which its workers were put on that side. */
@@ -103,7 +108,8 @@ async function currentPlan(
   ctx.memory.plans.delete(key);
   if (!state) throw await noRelease(ctx, caller, name, release);
   const target = { ...targetIn(state, accountId), follower: { endpointId } };
-  const { reusable, ...resolved } = await makePlan(ctx, target, request, origin);
+  const { reusable, ...made } = await makePlan(ctx, target, request, origin);
+  const resolved = { ...made, endpointId: state.id };
   if (reusable) ctx.memory.plans.set(key, { ...reusable, target: state.target, resolved });
   return resolved;
 }
