@@ -13,7 +13,7 @@ import {
   pieceOf,
   SHA256_BYTES,
 } from "../protocol/checksums.ts";
-import { ignoring, messageOf } from "../protocol/errors.ts";
+import { codeOf, ignoring, messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
 import { blobs, copies } from "../schema/blobs.ts";
@@ -22,7 +22,7 @@ import type { Context } from "../server/core/context.ts";
 import { acceptCopy, adoptCopy, confirmCopy } from "../server/core/copies/checks.ts";
 import { findCopiesInAnyForm, isCopyIn, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { isAwaited } from "../server/core/copies/delta-making.ts";
-import { lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
+import { BASE_HAS_GONE, lossIn, readCopy, sizeOfCopy } from "../server/core/copies/objects.ts";
 import { wholeParts } from "../server/core/copies/parts.ts";
 import { pulseOf } from "../server/core/copies/pulse.ts";
 import { quarantine, rejectCopy, requestRecheck } from "../server/core/copies/repair.ts";
@@ -175,7 +175,8 @@ export async function takeOutOfService({ ctx, commit }: Step<unknown>, placed: P
   const { id, state, role } = placed.copy;
   const isNew = state === "checking";
   const fields = { copy: id, role, volume: placed.volume.name, problem };
-  ctx.log("warn", isNew ? "a new copy failed its check" : "a copy is bad", fields);
+  if (problem === BASE_HAS_GONE) ctx.log("info", "a delta is discarded", fields);
+  else ctx.log("warn", isNew ? "a new copy failed its check" : "a copy is bad", fields);
   await commit((tx) => (isNew ? rejectCopy : quarantine)(ctx, tx, placed, problem));
 }
 
@@ -213,6 +214,8 @@ export async function sumChunk(
     await header?.index(ctx, placed);
     return { chunkSums, blockSums: blocks.sums };
   } catch (error) {
+    // Every check asks for the size of the copy's own object too, which tells if that is what has gone.
+    if (copy.baseMap && codeOf(error) === "not_found") throw new BadCopy(BASE_HAS_GONE);
     return asBadCopy(placed)(error);
   }
 }

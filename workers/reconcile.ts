@@ -12,6 +12,7 @@ import { type ReconciliationCursor, type ReconciliationRow, reconciliations } fr
 import type { Context } from "../server/core/context.ts";
 import { findCopiesInAnyForm, isCopyIn, OBJECT_FOLDER, objectKey, type Placed } from "../server/core/copies/copies.ts";
 import { storedRange } from "../server/core/copies/decoding.ts";
+import { BASE_HAS_GONE } from "../server/core/copies/objects.ts";
 import { PIECE_FOLDER } from "../server/core/copies/pieces.ts";
 import { arrayOf, type Database, isAnyOf, rows } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
@@ -150,6 +151,7 @@ async function reportFlaws(step: ReconcileStep, flaws: Map<Placed, string>): Pro
     // It may have been evicted and deleted since its row was read.
     if ((await step.ctx.db.$count(copies, isCopyIn("ready", copy.id))) === 0) continue;
     await takeOutOfService(step, placed, flaw);
+    if (flaw === BASE_HAS_GONE) continue;
     const [file] = await step.ctx.db.select().from(versionFiles).where(eq(versionFiles.blobId, blob.id)).limit(1);
     const what = `The ${ROLE_NAMES[copy.role]} of ${file ? JSON.stringify(file.path) : blob.digest}`;
     const message = `${what} on "${volume.name}" (${objectKey(copy.id)}) is bad: ${flaw}. It is now out of service.`;

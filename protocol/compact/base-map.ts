@@ -8,6 +8,17 @@ export interface Segment extends ByteRange {
   baseOffset: number;
 }
 
+/** Whether the segments are in order, do not overlap, lie in a blob of this size, and each name one of its bases. */
+export function isSoundMap(map: readonly Segment[], size: number, bases: number): boolean {
+  let end = 0;
+  for (const { offset, length, base, baseOffset } of map) {
+    const hasCounts = [offset, length, base, baseOffset].every((each) => Number.isSafeInteger(each) && each >= 0);
+    if (!hasCounts || offset < end || base >= bases) return false;
+    end = offset + length;
+  }
+  return end <= size;
+}
+
 /** The parts of the segments that lie in a range of the blob. A map's segments are in order, and do not overlap. */
 export function segmentsIn(map: readonly Segment[], { offset, length }: ByteRange): Segment[] {
   let [first, last] = [0, map.length];

@@ -15,6 +15,7 @@ from warmstart.checksums import BLOCK_BYTES, block_count, block_length
 from warmstart.compact.block_index import DELTA_FORMAT, WIDTHS, BadCoding, BlockIndex
 from warmstart.compact.decode import decode_block
 from warmstart.compact.planes import Packed, by_shifts, by_slices
+from warmstart.plans import check_files
 
 VECTORS, DELTA_VECTORS = (
     json.loads((Path(__file__).parents[2] / f"test/{form}-vectors.json").read_bytes()) for form in ("compact", "delta")
@@ -104,6 +105,14 @@ def test_an_index_of_a_delta(case):
 def test_a_bad_index_of_a_delta_is_refused(case):
     with pytest.raises(BadCoding):
         BlockIndex(b64decode(case["index"]), case["size"], DELTA_FORMAT)
+
+
+@each("plannedDeltas", DELTA_VECTORS)
+def test_a_plan_keeps_only_a_sound_delta(case):
+    file = DELTA_VECTORS["planFile"]
+    file = file | {"delta": file["delta"] | case["change"]}
+    check_files([file], is_signed=False)
+    assert ("delta" in file) == case["isKept"]
 
 
 @pytest.mark.parametrize("width", WIDTHS)

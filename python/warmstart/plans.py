@@ -210,7 +210,7 @@ def check_files(files: Sequence[PlanFile], *, is_signed: bool) -> None:
         # The plain form serves without it.
         if "compact" in file and not _is_usable(file["compact"], COMPACT_FORMAT):
             del file["compact"]
-        if "delta" in file and not (_is_usable(file["delta"], DELTA_FORMAT) and _has_sound_map(file["delta"])):
+        if "delta" in file and not _is_usable_delta(file["delta"], file["size"]):
             del file["delta"]
     if collision := collision_in([file["path"] for file in files]):
         raise bad_plan(collision)
@@ -229,15 +229,23 @@ def _has_sums(file: PlanFile) -> bool:
         return False
 
 
-def _has_sound_map(delta: DeltaForm) -> bool:
+def _is_usable_delta(delta: DeltaForm, size: int) -> bool:
     with suppress(KeyError, TypeError):
-        end = 0
-        for each in delta["map"]:
-            if each["offset"] < end or each["length"] < 0 or each["baseOffset"] < 0:
-                return False
-            end = each["offset"] + each["length"]
-        return all(re.fullmatch("[0-9a-f]{64}", digest) for digest in delta["bases"])
+        has_bases = all(re.fullmatch("[0-9a-f]{64}", digest) for digest in delta["bases"])
+        return has_bases and _is_usable(delta, DELTA_FORMAT) and _is_sound_map(delta["map"], size, len(delta["bases"]))
     return False
+
+
+def _is_sound_map(segments: Sequence[Segment], size: int, bases: int) -> bool:
+    """Whether they are in order, do not overlap, lie in a file of this size, and each name one of its bases."""
+    end = 0
+    for each in segments:
+        counts = (each["offset"], each["length"], each["base"], each["baseOffset"])
+        has_counts = all(type(count) is int and 0 <= count <= MAX_SAFE_INTEGER for count in counts)
+        if not has_counts or each["offset"] < end or each["base"] >= bases:
+            return False
+        end = each["offset"] + each["length"]
+    return end <= size
 
 
 def _is_usable(compact: CompactForm, format: int) -> bool:

@@ -3,6 +3,7 @@
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 import { deltaJob } from "../../server/core/copies/delta-demand.ts";
 import { enqueue } from "../../server/core/jobs/queue.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
@@ -188,6 +189,23 @@ test.each(["corrupted", "deleted"])(
     });
   },
 );
+
+test("a delta whose base has gone is discarded, and is not called bad", async () => {
+  const first = tensors();
+  const { name } = await deployed({ [FILE]: safetensors(first) });
+  await untilIdle();
+  const [base] = await copiesOf(service, name, "eu-1");
+  await rollOut(name, { [FILE]: safetensors(trained(first)) });
+  const [delta] = await until("the region has its delta", async () => {
+    const ready = await readyDeltas(name, "eu-1");
+    return ready.length > 0 && ready;
+  });
+  await service.ctx.stores.get("eu-1").delete(objectKey(base.id));
+  const { findings } = await service.client.check({ deep: true });
+  expect(findings).toMatchObject([{ message: expect.stringContaining(base.id) }]);
+  expect(await readyDeltas(name, "eu-1")).toEqual([]);
+  expect(service.logs.filter(({ copy, level }) => copy === delta.id && level === "warn")).toEqual([]);
+});
 
 test("a rollout does not wait for a delta that no runner makes, and the delta follows", async () => {
   const first = tensors();

@@ -44,14 +44,24 @@ test("on workerd the jobs start with no cron, and move a blob that is too large 
   expect(await query(environment.DATABASE_URL, "select name from stores where seen_at is null")).toHaveLength(0);
 });
 
-test("on workerd, stores on TLS are read and written with `fetch`", async () => {
+test("on workerd, stores on TLS are read and written with `fetch`, and a new version travels as a delta", async () => {
   const service = await onWorkerd({ regions: ["eu-1"], tls: true });
   onTestFinished(() => service.stop().then(service.installation.stop));
   const cli = cliWith({ WARMSTART_URL: service.url, WARMSTART_KEY: service.key });
-  const source = scratch();
-  await writeSampleModel(source, { mib: 40, shards: 1 });
+  const [source, dir] = [scratch(), scratch()];
+  await writeSampleModel(source, { mib: 20, shards: 1 });
   await cli.json(["publish", source, "model"]);
   await cli.json(["deploy", "chat", "--model", "model", "--regions", "eu-1", "--wait"]);
+  const pull = () => cli.json(["pull", dir, "--endpoint", "chat", "--region", "eu-1"]);
+  await pull();
+
+  await writeSampleModel(source, { mib: 20, shards: 1, note: "later" });
+  expect((await cli.json(["publish", source, "model:next"])).bytesUploaded).toBeLessThan(10_000);
+  await writeSampleModel(source, { mib: 20, shards: 1, note: "later", nudge: 2 });
+  await cli.json(["publish", source, "model", "--wait"]);
+  const { bytes, bytesOnWire } = await pull();
+  expect(bytesOnWire / bytes).toBeLessThan(0.04);
+  expect(await contentsOf(dir)).toEqual(await contentsOf(source));
   await cli.json(["check", "--deep"]);
 });
 

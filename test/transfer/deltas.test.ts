@@ -72,6 +72,16 @@ const forgeAt = (offset) => (bytes) => {
   for (const [at, byte] of [0x41, 0x06, 0x71, 0xdb, 0x01].entries()) bytes[offset + at] ^= byte;
 };
 
+function editDeltaInPlans(edit) {
+  const editBody = (body) => {
+    const answer = JSON.parse(body);
+    edit(weightsIn(answer).delta);
+    return Buffer.from(JSON.stringify(answer));
+  };
+  const editHeaders = (headers) => delete headers["content-length"];
+  front.rule = ({ path }) => (path.endsWith("/resolve") ? { editHeaders, editBody } : undefined);
+}
+
 async function oldFolder(options) {
   const dir = scratch();
   await service.client.pull(dir, { endpoint: "chat", region: "eu-1", release: first, ...options });
@@ -143,6 +153,17 @@ describe.each(PULLERS)("with a delta, a %s pull", (puller) => {
     expect((await update(dir)).bytesOnWire).toBeLessThan(BY_DELTA);
   });
 
+  test.each([
+    ["an index that is cut short", (delta) => Object.assign(delta, { index: delta.index.slice(8) }), false],
+    ["a base that is a path", ({ bases }) => bases.push("../../outside"), false],
+    ["a map that leads past its base", ({ map }) => Object.assign(map[1], { baseOffset: 2 ** 53 - 1 }), true],
+  ])("gets the right bytes from a plan with %s", async (_, edit, isRead) => {
+    const dir = await oldFolder();
+    editDeltaInPlans(edit);
+    await update(dir);
+    expect([reads().some(isDelta), reports()]).toEqual([isRead, []]);
+  });
+
   test("reports a delta that the store lacks, and reads the next best form", async () => {
     const dir = await oldFolder();
     onDeltaReads(() => ({ status: 404 }));
@@ -173,11 +194,14 @@ describe.runIf(has.clients)("with a delta, Python's", () => {
     expect(bytesRead()).toBeGreaterThan(0);
   });
 
-  test("tensors, behind a prefetch, finds them in the cache", async () => {
+  test.each([
+    ["tensors", "len(list(warmstart.tensors()))", 4],
+    ["fetch", "with warmstart.fetch(path, dir) as [file]: size = file.stat().st_size >> 20\nsize", SIZE / MIB],
+  ])("%s, behind a prefetch, finds them in the cache", async (_, call, result) => {
     const cache = scratch();
     rmSync(await oldFolder({ cache }), { recursive: true });
-    const code = "import warmstart\nwarmstart.prefetch()\nlen(list(warmstart.tensors()))";
-    expect(await session({ WARMSTART_CACHE: cache }).run(code)).toBe(4);
+    const code = `import warmstart\nwarmstart.prefetch()\n${call}`;
+    expect(await session({ WARMSTART_CACHE: cache }).run(code, { path: NEW, dir: scratch() })).toBe(result);
     expect(existsSync(join(cache, "blobs", weightsIn(plan).digest))).toBe(true);
     expect(bytesRead()).toBeLessThan(BY_DELTA);
   });

@@ -78,12 +78,20 @@ describe.each(["TypeScript", ...(has.clients ? ["Python"] : [])])("a publish by 
     expect(sent).toBeLessThan(bytesUploaded + OVERHEAD);
   });
 
-  test("sends only the first block of a GGUF file whose metadata has grown", async () => {
+  test("sends none of the small tensors that are shuffled behind a header of odd length", async () => {
+    const tensors = newTensors(90, 30_001);
+    const name = await newModel(sharded(tensors, 1));
+    const shuffled = range(0, tensors.length).map((nth) => tensors[(nth * 7) % tensors.length]);
+    const { bytes, bytesUploaded } = await publish(sharded(shuffled, 3, { note: "odd" }), name);
+    expect(bytesUploaded).toBe(bytes - 90 * 30_001);
+  });
+
+  test("sends only the first block of a renamed GGUF file whose metadata has grown", async () => {
     const data = seeded(fresh("data"), 4 * MIB);
-    const gguf = (text) => ({
-      "model.gguf": Buffer.concat([ggufStart(0, 1), withLength("template"), uint32(8), withLength(text), data]),
-    });
-    expect((await publish(gguf("a longer one"), await newModel(gguf("short")))).sent).toBeLessThan(MIB + OVERHEAD);
+    const gguf = (text, bytes = data) =>
+      Buffer.concat([ggufStart(0, 1), withLength("template"), uint32(8), withLength(text), bytes]);
+    const name = await newModel({ "mmproj.gguf": gguf("", seeded("other", MIB)), "v1.gguf": gguf("short") });
+    expect((await publish({ "v2.gguf": gguf("a longer one") }, name)).sent).toBeLessThan(MIB + OVERHEAD);
   });
 
   test("compares only a sample of an unrelated model", async () => {
@@ -185,6 +193,7 @@ describe("a directory store", () => {
   test("makes parts from the last version too", async () => {
     const tensors = newTensors(12);
     const name = await newModel(sharded(tensors, 1));
-    expect((await publish(sharded(tensors, 1, { note: "a" }), name)).sent).toBeLessThan(OVERHEAD);
+    for (const files of [sharded(tensors, 1, { note: "a" }), sharded(tensors.toReversed(), 3)])
+      expect((await publish(files, name)).sent).toBeLessThan(OVERHEAD);
   });
 });

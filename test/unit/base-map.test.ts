@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { checkFiles } from "../../client/library/pull/plans.ts";
 import { range } from "../../protocol/batches.ts";
-import { segmentsIn } from "../../protocol/compact/base-map.ts";
+import { isSoundMap, segmentsIn } from "../../protocol/compact/base-map.ts";
 import { SEGMENTS, TensorMatching } from "../../server/core/copies/tensor-matching.ts";
+import vectors from "../delta-vectors.json" with { type: "json" };
 import { holds } from "../support/properties.ts";
 
 const LARGE = SEGMENTS.leastBytes;
@@ -35,6 +37,7 @@ const models = fc.array(fc.constantFrom(0, 3, LARGE, LARGE + 1), { maxLength: 12
 test("a map is in order, covers each large tensor that has a match, and takes every byte to its place in that", () => {
   holds(models, ([tensors, files]) => {
     const { bases, map } = mapOf(tensors, files);
+    expect(isSoundMap(map, Number.MAX_SAFE_INTEGER, bases.length)).toBe(true);
     for (const [at, { offset }] of map.entries())
       expect(offset).toBeGreaterThanOrEqual(at > 0 ? map[at - 1].offset + map[at - 1].length : tensors[0].offset);
     expect([...new Set(map.map(({ base }) => base))]).toEqual(range(0, bases.length));
@@ -57,4 +60,10 @@ test("the same tensors behind a longer header are one segment", () => {
 
 test.each([{ name: "other" }, { dtype: "I8" }, { shape: [2, LARGE / 2] }])("a tensor with %o is no match", (change) => {
   expect(mapOf(laidOut([tensor(0)], 8), [laidOut([{ ...tensor(0), ...change }], 8)])).toEqual({ bases: [], map: [] });
+});
+
+test.each(vectors.plannedDeltas)("a plan keeps only a sound delta: $name", ({ change, isKept }) => {
+  const file = { ...vectors.planFile, delta: { ...vectors.planFile.delta, ...change } };
+  checkFiles([file], false);
+  expect(file.delta !== undefined).toBe(isKept);
 });

@@ -30,7 +30,7 @@ export class Delta {
 
   /** Nothing unless the file has a sound delta that is worth reading, and `locate` finds one of its bases. */
   static of({ delta, size, fill }: PlanFile, locate: (digest: string) => string | undefined): Delta | undefined {
-    if (delta?.format !== DELTA_FORMAT) return undefined;
+    if (!delta) return undefined;
     const locations = delta.bases.map(locate);
     const found = locations.some(Boolean) ? tryOrUndefined(() => new Delta(delta, size, locations)) : undefined;
     // Each worker of a cold region would fetch a heavy delta across the link, which the fill crosses once for all.

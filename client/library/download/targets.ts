@@ -1,12 +1,12 @@
 // Which object each span is read from: a plain copy of its file, the compact form, a delta, or a piece. And what follows a failed read.
 
-import { BlockIndex, COMPACT_FORMAT } from "../../../protocol/compact/block-index.ts";
+import { BlockIndex } from "../../../protocol/compact/block-index.ts";
 import { messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import type { CompactForm, PlanFile, Source } from "../../../protocol/wire/plans.ts";
 import { firstGiven } from "../settings.ts";
 import type { Delta } from "./deltas.ts";
 import { Fault } from "./faults.ts";
-import { Failover, identityOf, isUsable, type Renewal } from "./sources.ts";
+import { Failover, identityOf, type Renewal } from "./sources.ts";
 import { deltaFor, type Item, type KnownPiece, type Span } from "./spans.ts";
 import type { Form } from "./tuning.ts";
 
@@ -67,13 +67,13 @@ export class Targets {
   #deltaOf(span: Span, now: number): Target | undefined {
     const delta = deltaFor(span);
     const source = delta?.sourceIn(span.item.file);
-    if (!delta || !isUsable(source) || this.#failover.isSuspect(span.item, source, now)) return undefined;
+    if (!delta || !source || this.#failover.isSuspect(span.item, source, now)) return undefined;
     return { source, index: delta.index, delta };
   }
 
   #compactOf({ file, distrusted }: Item): Target | undefined {
     const { compact } = file;
-    if (compact?.format !== COMPACT_FORMAT || !isUsable(compact.source)) return undefined;
+    if (!compact) return undefined;
     const { source } = compact;
     if (distrusted.has(identityOf(source))) return undefined;
     try {
@@ -91,7 +91,7 @@ export class Targets {
   isBest(span: Span, source: Source, now: number): boolean {
     const { sources, compact } = span.item.file;
     const best = this.#failover.choose(span, now);
-    const onItsVolume = best === sources[0] && isUsable(compact?.source) ? [best, compact.source] : [best];
+    const onItsVolume = best === sources[0] && compact ? [best, compact.source] : [best];
     return onItsVolume.some((each) => identityOf(each) === identityOf(source));
   }
 

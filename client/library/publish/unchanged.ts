@@ -24,6 +24,7 @@ type Piece = Segment & { file: SummedFile };
 type Run = [Piece, ...Piece[]];
 
 const WEIGHTS = /\.(safetensors|gguf)$/i;
+const GGUF = /\.gguf$/i;
 const SHARD_NUMBER = /-\d+-of-\d+/;
 /** An unrelated model costs only this many comparisons. Under that share of them, what is the same is some small norms. */
 const SAMPLE = { runs: 32, leastShare: 0.01 };
@@ -68,8 +69,10 @@ function pairingWith(bases: BaseFile[]): (file: SummedFile) => Piece[] {
       for (const tensor of tensors)
         places.set(`${scope}\0${keyOf(tensor)}`, { base: digest, baseOffset: tensor.offset });
 
+  const ggufs = bases.filter(({ tensors }) => !tensors);
+
   return (file) => {
-    const gguf = bases.find(({ path, tensors }) => path === file.path && !tensors);
+    const gguf = GGUF.test(file.path) && earlierGguf(file, ggufs);
     if (gguf) {
       // Its tensors are not indexed. They come last, so new metadata leaves them as far from the end as they were.
       const length = Math.min(file.size, gguf.size);
@@ -81,6 +84,12 @@ function pairingWith(bases: BaseFile[]): (file: SummedFile) => Piece[] {
       return place ? { file, offset: tensor.offset, length: tensor.length, ...place } : [];
     });
   };
+}
+
+/** The one at its path. A file that has been renamed is told by its size. */
+function earlierGguf(file: SummedFile, ggufs: BaseFile[]): BaseFile | undefined {
+  const distance = ({ path, size }: BaseFile): number => (path === file.path ? -1 : Math.abs(size - file.size));
+  return ggufs.toSorted((a, b) => distance(a) - distance(b))[0];
 }
 
 /** In the order of their bytes. A file that is no sound safetensors has none. */

@@ -1,11 +1,12 @@
 import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
+import { isSoundMap } from "../../../protocol/compact/base-map.ts";
 import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { tryOrUndefined, WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
-import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { CompactForm, DeltaForm, Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
@@ -144,18 +145,36 @@ export function badPlan(flaw: string): WarmstartError {
   return new WarmstartError("invalid", `The service sent a plan that cannot be followed: ${flaw}.`);
 }
 
-/** A plan decides what is written where, so it is checked even though it comes from the service. */
+function isDigest(text: string): boolean {
+  return typeof text === "string" && /^[0-9a-f]{64}$/.test(text);
+}
+
+function isUsableForm({ format, index, source }: CompactForm, wanted: number): boolean {
+  return format === wanted && typeof index === "string" && isUsable(source);
+}
+
+function isUsableDelta(delta: DeltaForm, size: number): boolean {
+  const { bases, map } = delta;
+  const isSound = (): boolean => bases.every(isDigest) && Array.isArray(map) && isSoundMap(map, size, bases.length);
+  return isUsableForm(delta, DELTA_FORMAT) && tryOrUndefined(isSound) === true;
+}
+
+/**
+ * A plan decides what is written where, so it is checked even though it comes from the service. A form that is not as it
+ * should be is taken out, since the plain one serves without it.
+ */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
+  for (const file of files) {
+    const { path, kind, size, digest, crc32 = "", sources = [], inline, compact, delta } = file;
     checkPathOf({ path, kind });
-    const hasSums =
-      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
-      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+    const hasSums = isDigest(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);
     if (isSigned && size > 0 && inline === undefined && !isReadable)
       throw badPlan(`${JSON.stringify(path)} has no usable source`);
+    if (compact && !isUsableForm(compact, COMPACT_FORMAT)) file.compact = undefined;
+    if (delta && !isUsableDelta(delta, size)) file.delta = undefined;
   }
   const collision = collisionIn(files.map(({ path }) => path));
   if (collision) throw badPlan(collision);

@@ -86,7 +86,7 @@ def find_unchanged(
 
 class _Bases:
     def __init__(self, files: list[_BaseFile]) -> None:
-        self._ggufs = {file["path"]: file for file in files if "tensors" not in file}
+        self._ggufs = [file for file in files if "tensors" not in file]
         self._places = {
             (scope, _key_of(tensor)): (file["digest"], tensor["offset"])
             for file in files
@@ -96,7 +96,9 @@ class _Bases:
 
     def pair(self, file: LocalFile) -> Iterator[Segment]:
         """Where a file's bytes would be in the bases, if they have not changed."""
-        if gguf := self._ggufs.get(file.path):
+        if self._ggufs and file.path.lower().endswith(".gguf"):
+            # A file that has been renamed is told by its size.
+            gguf = min(self._ggufs, key=lambda each: (each["path"] != file.path, abs(each["size"] - file.size)))
             # Its tensors are not indexed. They come last, so new metadata leaves them as far from the end as they were.
             length = min(file.size, gguf["size"])
             yield Segment(file.size - length, length, gguf["digest"], gguf["size"] - length)

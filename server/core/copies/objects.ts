@@ -41,12 +41,15 @@ export function readCopy(
   return pieces ? decoded : mapInOrder(decoded, 1, async (piece) => Buffer.from(piece));
 }
 
+/** A delta does not keep its bases, so this is no fault of its own. */
+export const BASE_HAS_GONE = "one of its bases has gone";
+
 /** A step reads thousands of ranges of one delta, and its bases are looked up for the first. */
 const basesBeside = new WeakMap<DeltaMap, Placed[]>();
 
 async function* referenceFor(ctx: Context, delta: Placed, baseMap: DeltaMap, range: ByteRange): ByteStream {
   const bases = delta.bases ?? basesBeside.get(baseMap) ?? (await basesOn(ctx.db, delta.volume.id, baseMap));
-  if (!bases) throw new BadCoding("one of its bases has gone");
+  if (!bases) throw new BadCoding(BASE_HAS_GONE);
   basesBeside.set(baseMap, bases);
   yield* readReference(ctx, baseMap.map, bases, range);
 }
