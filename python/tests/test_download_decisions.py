@@ -1,12 +1,19 @@
 import random
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from warmstart import WarmstartError
 from warmstart.download.faults import Fault
+from warmstart.download.pacing import Pacing
+from warmstart.download.range_read import RangeRead
 from warmstart.download.sources import Failover, Renewal
 from warmstart.download.spans import Item, Span, SpanQueue
+from warmstart.download.stopping import reason_to_stop
+from warmstart.download.targets import Target
 from warmstart.download.tuning import Concurrency, Pace, ReadProgress, Window, adapt, is_worth_taking_over
+from warmstart.net.connections import Pool
 
 NEAR = {"kind": "network", "region": "eu-1", "url": "https://near/blob?signature=1"}
 HOME = {"kind": "global", "url": "https://home/blob?signature=1"}
@@ -47,6 +54,31 @@ def test_only_a_read_that_clearly_lags_is_taken_over():
     assert is_worth_taking_over(ReadProgress(1, 0, 1, 0), usual)
     assert not is_worth_taking_over(ReadProgress(0.1, 1e6, 2**21, 0), usual)
     assert not is_worth_taking_over(ReadProgress(1, 6e6, 2**21, 0), usual)
+
+
+@pytest.mark.parametrize(("sent", "reason"), [(0, "slow"), (40_000, None)])
+def test_a_read_is_not_taken_over_while_its_bytes_wait_for_its_thread(sent, reason):
+    size, pacing, verdicts = 2**20, Pacing(0), []
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as store:
+
+        def answer():
+            connection, _ = server.accept()
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % size + bytes(sent))
+            return connection
+
+        def judge(_):
+            with answered.result():
+                verdicts.append(reason_to_stop(read, pacing, None, True, 0))
+            raise InterruptedError
+
+        source = {"kind": "global", "url": f"http://127.0.0.1:{server.getsockname()[1]}/blob"}
+        read = RangeRead(Span(Item({"size": size, "crc32": ""}, [], None), range(1)), Target(source))
+        read.age, answered = 5.0, store.submit(answer)
+        with pytest.raises(InterruptedError):
+            read.run(Pool(), None, judge, None)
+        read.finish(Pool(), may_reuse=False)
+    assert [verdict and verdict.kind for verdict in verdicts] == [reason]
 
 
 def test_a_wrong_source_is_left_at_once_and_tries_are_bounded():

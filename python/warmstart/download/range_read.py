@@ -57,6 +57,11 @@ class RangeRead:
     def progress(self) -> ReadProgress:
         return ReadProgress(self.age, self.rate, self.length - self.received, self.received - self._received_when_kept)
 
+    @property
+    def has_unread_bytes(self) -> bool:
+        connection = self._connection
+        return connection is not None and connection.has_unread_bytes
+
     def run(self, pool: Pool, scratch: memoryview, on_answer: Callable[[float], None], on_block: OnBlock) -> None:
         """Raises a `Fault` for what the source or the network did. Any other error is the sink's."""
         item = self.span.item

@@ -45,6 +45,7 @@ def reason_to_stop(
     if read.target.delta and read.target.delta.is_light(span.blocks):
         return None
     may_move = (has_idle_reader or _is_lagging(read, pacing)) and span.takeovers < _MAX_TAKEOVERS
-    if may_move and is_worth_taking_over(read.progress, pacing.usual):
+    # With bytes in its socket it is the thread that is slow, for want of a core, and they would cross the link twice.
+    if may_move and is_worth_taking_over(read.progress, pacing.usual) and not read.has_unread_bytes:
         return Fault("slow", "it is slow")
     return None

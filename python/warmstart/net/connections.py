@@ -62,6 +62,15 @@ class Connection(HTTPConnection):
                 # Not the TLS socket's own method, which would take its state from under the reader.
                 socket.socket.shutdown(self._live, socket.SHUT_RDWR)
 
+    @property
+    def has_unread_bytes(self) -> bool:
+        poll = select.poll()
+        # Its own thread may have closed it.
+        with suppress(ValueError):
+            if live := self._live:
+                poll.register(live, select.POLLIN)
+        return bool(poll.poll(0))
+
     @cached_property
     def _proxy(self) -> SplitResult | None:
         return proxy_for(self.origin[0], self.host, self.port, os.environ)
