@@ -4,7 +4,7 @@ import { type SQL, sql } from "drizzle-orm";
 import type { CompactStatus, DeltaStatus } from "../../../protocol/wire/endpoints.ts";
 import { IS_DELTA } from "../../../schema/blobs.ts";
 import { wantedForms } from "../copies/compact-demand.ts";
-import { FAR_SHARE, wantedDeltas } from "../copies/delta-demand.ts";
+import { CODING_KEY, FAR_SHARE, wantedDeltas } from "../copies/delta-demand.ts";
 import { type Database, rows } from "../database.ts";
 import { isAnyMoving } from "../jobs/moving.ts";
 import { jobKey } from "../jobs/queue.ts";
@@ -18,10 +18,9 @@ function isMoving(key: SQL): SQL {
 
 /** The deltas that jobs are at work on, and that workers have to do without meanwhile: no small one serves from afar. */
 function comingDeltas(releases: SQL): SQL {
-  const coding = jobKey("compact", { blobId: sql`d."blobId"`, volumeId: sql`d."volumeId"`, against: sql`d.against` });
   return sql`
     select "volumeId", d.size, null, null, true from (${wantedDeltas(releases)}) d
-    where d.state is distinct from 'ready' and (${isMoving(coding)} or ${isMoving(jobKey("verify", { copyId: sql`d."copyId"` }))})
+    where d.state is distinct from 'ready' and (${isMoving(CODING_KEY)} or ${isMoving(jobKey("verify", { copyId: sql`d."copyId"` }))})
       and not exists (
         select from copies where blob_id = d."blobId" and ${IS_DELTA} and against = d.against and state = 'ready'
           and size <= d.size * ${FAR_SHARE}::float8)`;
