@@ -7,6 +7,7 @@ import type { Context } from "../server/core/context.ts";
 import type { Reader } from "../server/core/files/ranged-reads.ts";
 import { RateLimited } from "../server/core/keys/authentication.ts";
 import { isDatabaseAway } from "../server/core/outage.ts";
+import { TooManyFollowers } from "../server/core/plans/watch.ts";
 import { type ByteStream, exactly } from "../server/stores/store.ts";
 
 export interface Env {
@@ -106,7 +107,9 @@ export function answerError(error: unknown, c: Exchange, inForm = problemRespons
     if (request) request.isDegraded = true;
   } else if (!(error instanceof WarmstartError)) log("error", "a request failed", { problem: messageOf(error) });
   if (response.status === 503 && request?.isDegraded) response.headers.set("retry-after", RETRY_AFTER_SECONDS);
-  if (error instanceof RateLimited) response.headers.set("retry-after", error.retryAfter);
+  if (error instanceof RateLimited || error instanceof TooManyFollowers)
+    response.headers.set("retry-after", error.retryAfter);
+  if (error instanceof TooManyFollowers) response.headers.set("connection", "close");
   return response;
 }
 

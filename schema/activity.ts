@@ -42,7 +42,8 @@ export const coldStarts = pgTable(
   "cold_starts",
   {
     endpointId: partOf(() => endpoints.id),
-    span: text().$type<Span>().notNull(),
+    /** Followers' updates have spans of their own, so that no sum of cold starts includes them. */
+    span: text().$type<Span | `${Span} of updates`>().notNull(),
     /** Of the span's step. */
     start: time().notNull(),
     /** Empty for every region that the configuration lacks. */

@@ -73,13 +73,13 @@ function describeComparison({ comparison, canary }: Endpoint): string[] {
   if (!comparison) return [];
   const seconds = (value: number | undefined): string => (value === undefined ? "-" : `${value} s`);
   const sides = (["live", "canary"] as const).map((side) => {
-    const { count, failures, medianSeconds, p95Seconds } = comparison[side];
-    const failed = failures > 0 ? `${failures} (${percent(failures, count + failures)})` : "0";
-    return [side, `${count}`, failed, seconds(medianSeconds), seconds(p95Seconds)];
+    const { count, updates, failures, medianSeconds, p95Seconds } = comparison[side];
+    const failed = failures > 0 ? `${failures} (${percent(failures, count + updates + failures)})` : "0";
+    return [side, `${count}`, seconds(medianSeconds), seconds(p95Seconds), `${updates}`, failed];
   });
   return [
     `The canary takes ${canary}% of the workers. In the last ${comparison.span}:`,
-    ...table([["SIDE", "COLD STARTS", "FAILED", "MEDIAN", "P95"], ...sides]),
+    ...table([["SIDE", "COLD STARTS", "MEDIAN", "P95", "UPDATES", "FAILED"], ...sides]),
   ];
 }
 

@@ -7,23 +7,35 @@ import type { FollowOptions, Update } from "../library/followers/follow.ts";
 import { atExit } from "../library/local/exit.ts";
 import { type Invocation, interruption } from "./command.ts";
 
+const LOOK_EVERY_MS = 200;
+/** A command that is told to stop has this long to do so. */
+const KILL_AFTER_MS = 10_000;
+
 /** Runs the command in a shell, and throws unless it succeeds. */
-async function runFor({ path, release }: Update, command: string, isJson: boolean, signal: AbortSignal): Promise<void> {
+async function runFor(update: Update, command: string, isJson: boolean, signal: AbortSignal): Promise<void> {
   signal.throwIfAborted();
   const child = spawn(command, {
     shell: true,
     // In a process group of its own, so that a signal reaches all that the shell has started.
     detached: true,
     stdio: ["ignore", isJson ? process.stderr : process.stdout, process.stderr],
-    env: { ...process.env, WARMSTART_DIR: path, WARMSTART_RELEASE: release },
+    env: { ...process.env, WARMSTART_DIR: update.path, WARMSTART_RELEASE: update.release },
   });
-  const stop = (): void => void tryOrUndefined(() => child.pid && process.kill(-child.pid, "SIGTERM"));
-  signal.addEventListener("abort", stop);
-  const cancelAtExit = atExit(stop);
+  const send = (name: NodeJS.Signals): void => void tryOrUndefined(() => child.pid && process.kill(-child.pid, name));
+  let killing: NodeJS.Timeout | undefined;
+  const looking = setInterval(() => {
+    if (killing || !(signal.aborted || update.isAbandoned())) return;
+    send("SIGTERM");
+    killing = setTimeout(send, KILL_AFTER_MS, "SIGKILL");
+  }, LOOK_EVERY_MS);
+  const cancelAtExit = atExit(() => send("SIGTERM"));
   const [status, endedBy] = await once(child, "exit").finally(() => {
-    signal.removeEventListener("abort", stop);
+    clearInterval(looking);
+    clearTimeout(killing);
     cancelAtExit();
   });
+  // Whatever its status, a command that was stopped may not have loaded the release.
+  if (killing) throw new Error("The command was stopped, since the endpoint has moved on.");
   if (status !== 0) throw new Error(`The command ended with ${endedBy ?? `status ${status}`}.`);
 }
 

@@ -2,8 +2,8 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import type { Cause, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
-import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
+import type { Cause, Endpoint, Release, SideFigures } from "../../protocol/wire/endpoints.ts";
+import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import type { WorkerRun } from "../../protocol/wire/workers.ts";
 import { at } from "../api.ts";
 import { usePages } from "../lists.ts";
@@ -20,9 +20,9 @@ const TONES: Partial<Record<Release["state"], Tone>> = {
   previous: "calm",
 };
 
-function describeFailures({ count, failures }: ColdStartFigures): string {
+function describeFailures({ count, updates, failures }: SideFigures): string {
   return failures > 0
-    ? `${withCommas(failures)} (${Number(((100 * failures) / (count + failures)).toPrecision(2))}%)`
+    ? `${withCommas(failures)} (${Number(((100 * failures) / (count + updates + failures)).toPrecision(2))}%)`
     : "0";
 }
 
@@ -33,14 +33,15 @@ export function CanaryPanel({
   endpoint: Endpoint;
 }): VNode | null {
   if (!next || !comparison) return null;
-  const measures: Record<string, (figures: ColdStartFigures, release: Release) => ComponentChildren> = {
+  const measures: Record<string, (figures: SideFigures, release: Release) => ComponentChildren> = {
     Release: (_, { id }) => <span class="path">{id}</span>,
     Models: (_, { models }) => <Mounts models={models} />,
     Followers: (_, { id }) => withCommas(followers[id] ?? 0),
     "Cold starts": ({ count }) => withCommas(count),
-    Failed: describeFailures,
     Median: ({ medianSeconds }) => <Seconds of={medianSeconds} />,
     "95th percentile": ({ p95Seconds }) => <Seconds of={p95Seconds} />,
+    Updates: ({ updates }) => withCommas(updates),
+    Failed: describeFailures,
   };
   return (
     <Panel title="Canary" note={`What workers reported in the last ${comparison.span}`}>

@@ -83,5 +83,6 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
     bytes: split?.bytes ?? [],
     origin: originOf(c),
     content: () => contentOf(c),
+    hasLeft: () => c.req.raw.signal.aborted,
   });
 }

@@ -32,8 +32,8 @@ export const endpointRoutes: Route[] = [
     query: z.object({ default: Text.optional() }),
     body: WatchRequest,
     reply: Watch,
-    handle: ({ ctx, caller, params, query, body }) =>
-      watchEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body),
+    handle: ({ ctx, caller, params, query, body, hasLeft }) =>
+      watchEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body, hasLeft),
   }),
   route("POST /fills", "worker", {
     summary: "Ask which wanted bytes a plan's fills have brought to the region. With no news it waits up to a second",

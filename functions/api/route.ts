@@ -19,6 +19,8 @@ export interface Call<Params, Query = unknown, Body = unknown> {
   content(): Content;
   /** What follows the JSON, on a route that has `bytesFollow`. */
   bytes: Pieces;
+  /** Whether the caller has given up, where the runtime can tell. */
+  hasLeft(): boolean;
 }
 
 /** Its schemas check the request, type the handler and make the OpenAPI description. */

@@ -134,11 +134,17 @@ export const DeltaStatus = z.object({
 });
 export type DeltaStatus = z.infer<typeof DeltaStatus>;
 
-/** The cold starts that workers have reported of the live release and of the canary. */
+export const SideFigures = ColdStartFigures.extend({
+  updates: z.int().describe("The times that a running follower moved to this release. They are in no other figure"),
+  failures: z.int().describe("Cold starts that failed, and followers that could not get or load the release"),
+});
+export type SideFigures = z.infer<typeof SideFigures>;
+
+/** What workers have reported of the live release and of the canary. */
 export const Comparison = z.object({
   span: Span.describe("How far back they go: the shortest span that covers the canary's life"),
-  live: ColdStartFigures,
-  canary: ColdStartFigures,
+  live: SideFigures,
+  canary: SideFigures,
 });
 export type Comparison = z.infer<typeof Comparison>;
 

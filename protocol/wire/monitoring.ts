@@ -21,6 +21,12 @@ export const PullReport = z.object({
     .optional()
     .describe("What it read from stores to get those bytes. Left out, they count as they are"),
   failed: z.boolean().optional(),
+  update: z
+    .boolean()
+    .optional()
+    .describe(
+      "A follower has put the release to use, or failed to. It counts in a canary's comparison, and is no cold start",
+    ),
 });
 export type PullReport = z.infer<typeof PullReport>;
 

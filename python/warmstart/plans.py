@@ -8,6 +8,7 @@ import re
 from binascii import a2b_base64
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from typing import TYPE_CHECKING, TypedDict, cast
 from urllib.parse import urlsplit
 
@@ -179,6 +180,12 @@ class PlanService:
             cursor = page.get("cursor")
         check_files(plan["files"], is_signed=is_signed)
         return plan
+
+    def apart(self) -> PlanService:
+        """The same, with connections of its own."""
+        other = copy(self)
+        other.api = Api(self.api.url, self.api.key)
+        return other
 
     def watch(self, within: float, **request: object) -> str | None:
         """Waits for news of the endpoint, in one try. Gives the release to run, if that has changed."""

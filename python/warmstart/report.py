@@ -6,6 +6,7 @@ dropped if there is none. So while the pull runs, a thread replaces the connecti
 
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -22,20 +23,36 @@ _REST_S = 5.0
 # If a store has lost everything, each worker reports this many of its files, and the next ones report the rest.
 _MOST_BAD_BLOCKS = 200
 _BAD_BLOCK_S = 2.0
+# A follower gives the service this long to take its report.
+_UPDATE_S = 3.0
+
+
+def _reports_path(service: PlanService) -> str | None:
+    is_off = (first_given(None, "WARMSTART_REPORT") or "").lower() in ("off", "0", "false", "no")
+    return None if is_off else service.reports_path
+
+
+def report_update(service: PlanService, release: str, has_failed: bool, pulled: Mapping[str, object]) -> None:
+    """Tells the service that a follower has put a release to use, or has failed to. It never fails."""
+    figures = {name: pulled[name] for name in ("seconds", "sources", "bytesOnWire") if name in pulled}
+    origin = {"release": release, "region": service.region, "worker": service.worker}
+    report = {**origin, "seconds": 0, "sources": {}, **figures, "failed": has_failed, "update": True}
+    if path := _reports_path(service):
+        with suppress(WarmstartError):
+            service.api.call("POST", path, report, within=_UPDATE_S, most_tries=1)
 
 
 class PullReporter:
     """Times a `with`, and reports at its end if `begin` was called, unless the caller has cancelled the pull."""
 
     def __init__(self, service: PlanService, note: Note = log_note) -> None:
-        is_off = (first_given(None, "WARMSTART_REPORT") or "").lower() in ("off", "0", "false", "no")
         self.note = note
         # Bytes by where they came from, which the downloads add to.
         self.sources = {"disk": 0, "network": 0, "global": 0, "external": 0}
         # What was read from stores to get them: less in the compact form, and more where a read was repeated.
         self.bytes_on_wire = 0
         self._api = service.api
-        self._path = None if is_off else service.reports_path
+        self._path = _reports_path(service)
         self._region, self._worker = service.region, service.worker
         self._started_at = time.monotonic()
         self.release: str | None = None

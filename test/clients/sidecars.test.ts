@@ -7,9 +7,9 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Warmstart } from "../../client/library/index.ts";
 import { cliWith } from "../support/cli.ts";
-import { contentsOf, folderWith, IN_PARTS, scratch, seeded } from "../support/files.ts";
+import { contentsOf, folderWith, IN_PARTS, MIB, scratch, seeded } from "../support/files.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
-import { freePort, until } from "../support/processes.ts";
+import { freePort, launch, until } from "../support/processes.ts";
 import { pythonSession } from "../support/python-session.ts";
 import { useService } from "../support/service.ts";
 import { safetensors } from "../support/weights.ts";
@@ -164,6 +164,55 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
 
     await service.client.deleteEndpoint(name);
     expect(await sidecar.finished).toMatchObject({ code: 1, stderr: expect.stringContaining("There is no endpoint") });
+  });
+
+  test("stops a command that hangs when its canary is rolled back, and counts updates apart from cold starts", async () => {
+    const { name, dir, release } = await service.deployed(filesOf(1), { canary: 100 });
+    const command = 'n=$(cat "$WARMSTART_DIR/number"); echo "loading $n"; case $n in 2) exit 1;; 3) sleep 600;; esac';
+    const sidecar = start([dir, "--endpoint", name, "--exec", command]);
+    const loads = () =>
+      sidecar
+        .output()
+        .match(/(?<=loading )\d/g)
+        ?.join("") ?? "";
+    const canaryHas = (figures) =>
+      expect
+        .poll(async () => (await service.client.status(name)).comparison.canary, { timeout: 15_000 })
+        .toMatchObject(figures);
+    await followersAre(name, { [release]: 1 });
+    await ship(name, 2);
+    await until("it has tried three times", () => loads().startsWith("1222"));
+    await canaryHas({ count: 0, updates: 0, failures: 1 });
+
+    await ship(name, 3);
+    await until("the command hangs", () => loads().endsWith("3"));
+    await service.client.rollback(name);
+    await until("the live release is loaded again", () => loads().endsWith("31"));
+    expect(sidecar.output()).toContain("The command was stopped, since the endpoint has moved on.");
+
+    await ship(name, 4);
+    await canaryHas({ count: 0, updates: 1, failures: 0 });
+    expect((await service.client.coldStarts({ endpoint: name })).total).toMatchObject({ count: 1, failures: 0 });
+  });
+
+  test("goes on with the release in use when the next does not fit its disk", async () => {
+    const { name, dir, release } = await service.deployed(filesOf(1), { canary: 100 });
+    const cli = cliWith(service.cli.env, puller);
+    const args = [
+      "-c",
+      'ulimit -f 1024; exec "$@"',
+      "sh",
+      ...cli.commandFor(["pull", dir, "--endpoint", name, "--follow"]),
+    ];
+    const sidecar = launch("sh", args, { env: cli.env });
+    onTestFinished(() => sidecar.stop("SIGKILL"));
+    await followersAre(name, { [release]: 1 });
+    await service.client.publish(folderWith({ ...filesOf(2), huge: seeded("huge", 2 * MIB) }), name);
+    await until("it says why", () => sidecar.output().includes("bytes) of space"));
+    expect((await service.client.status(name)).comparison.canary.failures).toBe(1);
+    const next = await ship(name, 3);
+    await followersAre(name, { [next]: 1 });
+    expect(foldersIn(dir)).toEqual([release, next].sort());
   });
 
   test("ends cleanly on SIGTERM, with its command, and starts again from its disk while the service is away", async () => {

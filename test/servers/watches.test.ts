@@ -12,7 +12,7 @@ import { onWorkerd } from "../support/deployments.ts";
 import { folderWith, scratch } from "../support/files.ts";
 import { SilenceableRelay } from "../support/outages.ts";
 import { freePort, until } from "../support/processes.ts";
-import { useService } from "../support/service.ts";
+import { callApi, useService } from "../support/service.ts";
 import { statementsDuring } from "../support/statements.ts";
 
 const service = useService();
@@ -25,11 +25,11 @@ async function watch(url, key, body) {
 }
 
 /** Another process, with no jobs, which reaches Postgres through a relay. */
-async function beside() {
+async function beside(connections) {
   const { installation } = service;
   const relay = await SilenceableRelay.start(installation.environment.DATABASE_URL);
   const environment = { ...installation.environment, DATABASE_URL: relay.url };
-  const [listen, logs] = [{ host: "127.0.0.1", port: await freePort() }, []];
+  const [listen, logs] = [{ host: "127.0.0.1", port: await freePort(), connections }, []];
   const started = await start({ ...installation, environment, listen, jobs: false, log: (_, line) => logs.push(line) });
   let stopped;
   const stop = () => (stopped ??= started.stop().finally(() => relay.stop()));
@@ -64,6 +64,27 @@ test("1,000 idle followers share their statements, are counted by another proces
   const { body } = await page();
   const runs = [...body.items, ...(await page({ cursor: body.cursor })).body.items];
   expect(new Set(runs.map(({ worker }) => worker)).size).toBe(1000);
+});
+
+test("followers leave connections for cold starts, and those that there is no room for hear of a switch too", async () => {
+  const [{ name, key, release }, { url, ctx }] = [await endpointWithKey(), await beside(16)];
+  const { watches, traffic } = ctx.memory;
+  const held = Promise.all(range(0, 11).map((at) => watch(url, key, { worker: `w-${at}`, release })));
+  const follower = new Warmstart({ url, key, environment: { WARMSTART_WORKER: "last" } }).follow(scratch());
+  await follower.next();
+  await until("all are counted", async () => (await service.client.status(name)).followers[release] === 12);
+  for (const at of range(0, 20))
+    expect(await watch(url, key, { worker: `surplus-${at}`, release })).toMatchObject({ code: "rate_limited" });
+  expect((await callApi(url, key, "POST", "/endpoints/-/resolve", {})).body.release).toBe(release);
+  expect([watches.held, traffic.dropped.crowded]).toEqual([12, 0]);
+  await until("they are counted too", async () => (await service.client.status(name)).followers[release] === 32);
+  await follower.return();
+  await until("one that has left is not held", () => watches.held === 11, 10_000);
+
+  const { rollouts } = await service.client.publish(folderWith({ file: "2" }), name);
+  await held;
+  watches.mostHeld = 0;
+  expect(await watch(url, key, { worker: "surplus", release })).toEqual({ release: rollouts[0].release });
 });
 
 test("a follower is held through an outage of the database, and holds up no shutdown", async () => {

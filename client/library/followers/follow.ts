@@ -2,7 +2,7 @@
 
 import { resolve } from "node:path";
 import { sha256Hex } from "../../../protocol/checksums.ts";
-import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, ignoring, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { backoffMs } from "../../../protocol/waiting.ts";
 import type { DiskCache } from "../disk-cache/cache.ts";
 import type { PullOptions, PullResult } from "../pull/options.ts";
@@ -19,6 +19,8 @@ export interface Update extends PullResult {
   path: string;
   /** The tensors that differ from those of the update before this one: every one, in the first. */
   tensors(options?: ChangedTensorOptions): AsyncGenerator<Tensor>;
+  /** For `load`: whether it should give up, since the worker is to go back, or has long been due another release. */
+  isAbandoned(): boolean;
 }
 
 export interface FollowOptions extends Omit<PullOptions, "model" | "release"> {
@@ -28,8 +30,10 @@ export interface FollowOptions extends Omit<PullOptions, "model" | "release"> {
   keepPrevious?: boolean;
 }
 
-/** A pull that fails so may work later. A release that is `gone` has been superseded. */
-const PASSING = ["transfer_failed", "no_good_copy", "gone"];
+/** A worker with no release yet waits for these to pass. One that has a release in use waits for any failure to. */
+const PASSING = ["transfer_failed", "no_good_copy"];
+/** A load that is merely slow has to end, or a worker would never move on while releases come faster than it loads. */
+const HUNG_AFTER_MS = 600_000;
 const RETRY_MS = { first: 1000, longest: 60_000 };
 /** An idle follower looks this often for folders that others have left. */
 const TIDY_EVERY_MS = 30_000;
@@ -44,6 +48,8 @@ export class Follower {
   #newest: string | undefined;
   /** A `load` that failed may have left the worker between two releases, so even the one in use is loaded again. */
   #isUnsettled = false;
+  /** The release whose failure has been reported, which further tries do not repeat. */
+  #failed: string | undefined;
 
   constructor(
     dir: string,
@@ -81,9 +87,10 @@ export class Follower {
     for (let failures = 0, hasSkipped = false; ; ) {
       const release = await this.#awaitRelease();
       const isSuperseded = (): boolean => (this.#watcher.wanted ?? release) !== release;
+      const isUpdate = this.#newest !== undefined;
       let update: Update | undefined;
       try {
-        update = await this.#prepare(release);
+        update = await this.#prepare(release, isUpdate);
         // Not twice in a row, or a worker would never move on while releases come faster than it pulls them.
         if (isSuperseded() && (!hasSkipped || this.#watcher.wanted === this.#inUse?.release)) {
           hasSkipped = true;
@@ -91,11 +98,19 @@ export class Follower {
         }
         this.#isUnsettled = true;
         await this.options.load?.(update);
-        this.#isUnsettled = false;
+        [this.#isUnsettled, this.#failed] = [false, undefined];
+        if (this.#inUse) void this.service.reportUpdate(release, false, update);
         return update;
       } catch (error) {
         signal?.throwIfAborted();
-        if (!update && !isOutage(error) && !PASSING.includes(codeOf(error) ?? "")) throw error;
+        // A release that is `gone` has been superseded.
+        const isBlameless = !update && (isOutage(error) || codeOf(error) === "gone");
+        // A cold start's pull has reported its own failure.
+        if (!isBlameless && (update || isUpdate) && this.#failed !== release) {
+          this.#failed = release;
+          await this.service.reportUpdate(release, true, update);
+        }
+        if (!this.#inUse && !update && !isBlameless && !PASSING.includes(codeOf(error) ?? "")) throw error;
         const ms = backoffMs(++failures, RETRY_MS.first, RETRY_MS.longest);
         onNote?.(`${release} is not in use yet, and is tried again in ${Math.ceil(ms / 1000)} s. ${messageOf(error)}`);
         const { wanted } = this.#watcher;
@@ -110,7 +125,8 @@ export class Follower {
       const due = this.#due();
       const kept = [...this.#handedOver(), ...this.#namesOf(due, due && this.#newest)];
       // At the start, what an earlier run has left may still be of use.
-      if (this.#inUse) await this.#folders.keepOnly(kept);
+      // A disk that is too full even for this is met again by the next pull, which says so.
+      if (this.#inUse) await this.#folders.keepOnly(kept).catch(ignoring("ENOSPC", "EDQUOT"));
       await this.#watcher.until(() => this.#due() !== undefined, TIDY_EVERY_MS);
       const release = this.#due();
       if (release !== undefined) return release;
@@ -126,11 +142,12 @@ export class Follower {
     return state?.target === this.service.target ? state.release : undefined;
   }
 
-  async #prepare(release: string): Promise<Update> {
+  async #prepare(release: string, isUpdate: boolean): Promise<Update> {
     const { service, options } = this;
     const [name, before] = [this.#nameOf(release), this.#isUnsettled ? undefined : this.#inUse];
     const path = this.#folders.pathOf(name);
-    const pull = (): Promise<PullResult> => new Pull(path, service, this.cache, { ...options, release }).run();
+    const pull = (): Promise<PullResult> =>
+      new Pull(path, service, this.cache, { ...options, release, isUpdate, sharesFiles: true }).run();
     const nearest = this.#namesOf(this.#newest, this.#inUse?.release);
     const result = await this.#folders.prepare(name, nearest, this.#handedOver(), () => this.#sparingLinked(pull));
     this.#newest = release;
@@ -138,7 +155,12 @@ export class Follower {
     const earlier = before && { release: before.release, path: before.path };
     const tensors = (choice: ChangedTensorOptions = {}): AsyncGenerator<Tensor> =>
       changedTensors(service, { release, path }, earlier, { include, exclude, signal, ...choice });
-    return { ...result, path, tensors };
+    const readyAt = performance.now();
+    const isAbandoned = (): boolean => {
+      const { wanted = release } = this.#watcher;
+      return wanted !== release && (wanted === this.#inUse?.release || performance.now() - readyAt > HUNG_AFTER_MS);
+    };
+    return { ...result, path, tensors, isAbandoned };
   }
 
   /** The names of the folders that the caller may be reading. */

@@ -28,6 +28,8 @@ async function share(from: string, to: string, path: string): Promise<void> {
   const [stats, source, target] = [statsAt(from, path), join(from, path), join(to, path)];
   if (!stats) return;
   mkdirSync(stats.isDirectory() ? target : dirname(target), { recursive: true });
+  // As in a pull, its owner keeps all rights to a folder.
+  if (stats.isDirectory()) return chmodSync(target, (Number(stats.mode) & 0o777) | 0o700);
   if (stats.isSymbolicLink()) return makeMarkedLink(readlinkSync(source), target);
   if (!stats.isFile()) return;
   // A write to a linked file would reach both folders. Some filesystems have no hard links at all.

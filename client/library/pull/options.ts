@@ -20,6 +20,14 @@ export interface PullOptions extends ResolveTarget, Observer {
   layout?: "hf";
 }
 
+/** What a follower adds for its own pulls. */
+export interface FollowersPull {
+  /** The folder's files are kept read-only, so one that it has under another name is linked, and not copied. */
+  sharesFiles?: boolean;
+  /** It is no cold start, so it is left to the follower to report. */
+  isUpdate?: boolean;
+}
+
 export interface PullResult {
   release: string;
   models: MountedVersion[];

@@ -14,7 +14,10 @@ import { formFrom } from "../download/targets.ts";
 import { threadsFrom } from "../download/threads.ts";
 import type { Form } from "../download/tuning.ts";
 import { firstGiven } from "../settings.ts";
-import { PullReporter } from "./report.ts";
+import { type PullFigures, PullReporter } from "./report.ts";
+
+/** A follower gives the service this long to take its report. */
+const REPORT_MS = 3000;
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -122,6 +125,23 @@ export class PlanService {
       silenceMs,
       signal,
     );
+  }
+
+  /** Tells the service that a follower has put a release to use, or has failed to. It never fails. */
+  async reportUpdate(release: string, failed: boolean, pulled?: PullFigures): Promise<void> {
+    const { seconds = 0, sources = {}, bytesOnWire } = pulled ?? {};
+    const report = {
+      release,
+      region: this.#region,
+      worker: this.#worker,
+      seconds,
+      sources,
+      bytesOnWire,
+      failed,
+      update: true,
+    };
+    const { reports } = this.#routes;
+    if (reports) await this.api.ask(reports, report, REPORT_MS, AbortSignal.timeout(REPORT_MS)).catch(() => {});
   }
 
   startReport(): PullReporter {

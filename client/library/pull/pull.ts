@@ -12,7 +12,7 @@ import { compareFolder } from "./compare.ts";
 import { Fetcher } from "./fetch.ts";
 import { handOverRefs, isRef, movedRefs, stageRefs, stateFor } from "./hub-cache.ts";
 import { resolveOrRecall, SavedPlan } from "./offline.ts";
-import type { PullOptions, PullResult } from "./options.ts";
+import type { FollowersPull, PullOptions, PullResult } from "./options.ts";
 import { noFilesIn, type PlanService } from "./plans.ts";
 import type { PullReporter } from "./report.ts";
 import { resumeSwitch } from "./resume.ts";
@@ -37,7 +37,7 @@ export class Pull {
     private readonly dir: string,
     private readonly service: PlanService,
     private readonly cache: DiskCache | undefined,
-    private readonly options: PullOptions,
+    private readonly options: PullOptions & FollowersPull,
   ) {
     this.#reporter = service.startReport();
     this.#savedPlan = cache && new SavedPlan(cache, service, options);
@@ -61,7 +61,7 @@ export class Pull {
     for (const warning of first.plan.warnings ?? []) this.options.onNote?.(warning);
     if (first.plan.unchanged && movedRefs(this.dir, first.state).length === 0) return first;
 
-    const isReported = !first.plan.unchanged && !first.isOffline;
+    const isReported = !first.plan.unchanged && !first.isOffline && !this.options.isUpdate;
     if (isReported) this.#reporter.begin(first.plan.release);
     const latest = await this.#update(first);
     // A pull that waited for the lock has resolved again, and may have got another release.
@@ -125,7 +125,11 @@ export class Pull {
     }
   }
 
-  async #apply({ state, plan, isOffline }: Resolved, staging: Staging, options: PullOptions): Promise<void> {
+  async #apply(
+    { state, plan, isOffline }: Resolved,
+    staging: Staging,
+    options: PullOptions & FollowersPull,
+  ): Promise<void> {
     const { dir, service, cache } = this;
     const { release, models } = plan;
     const { include, exclude, layout, link } = options;

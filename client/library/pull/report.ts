@@ -6,6 +6,8 @@ import { type Api, at } from "../api.ts";
 /** Bytes by where they came from. */
 export type BySource = Record<"disk" | Source["kind"], number>;
 
+export type PullFigures = Pick<PullReporter, "seconds" | "sources" | "bytesOnWire">;
+
 export type Outcome = "succeeded" | "failed" | "given up";
 
 const BAD_BLOCK_REPORT_MS = 2000;

@@ -1,4 +1,4 @@
-import { chmod, rename, symlink, writeFile } from "node:fs/promises";
+import { chmod, link, rename, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { groupBy } from "../../../protocol/batches.ts";
 import { asFolder, withoutFolders } from "../../../protocol/paths.ts";
@@ -10,13 +10,14 @@ import { unpack } from "../packs.ts";
 import type { FolderDiff } from "./compare.ts";
 import type { Fetcher } from "./fetch.ts";
 import { Folders } from "./folders.ts";
-import type { PullOptions } from "./options.ts";
+import type { FollowersPull, PullOptions } from "./options.ts";
 import { needsBytes } from "./plans.ts";
 import { withRoom } from "./room.ts";
 import { EXECUTABLE_MARK, type StagedFile, type Staging, stagedEmptyFolders } from "./staging.ts";
 
 /** How a needed file gets into staging. */
-type Origin = { by: "download" | "plan" | "cache copy" | "cache link" } | { by: "copy" | "symlink"; from: string };
+type Origin =
+  { by: "download" | "plan" | "cache copy" | "cache link" } | { by: "copy" | "link" | "symlink"; from: string };
 
 interface Incoming extends StagedFile {
   file: PlanFile;
@@ -34,7 +35,7 @@ export async function stage(
   diff: FolderDiff,
   fetcher: Fetcher,
   cache: DiskCache | undefined,
-  options: PullOptions,
+  options: PullOptions & FollowersPull,
 ): Promise<StagedFile[]> {
   const folders = new Folders(staging.dir);
   const junctionOf = ({ path, kind }: PlanFile): string => folders.junctionOf(kind === "pack" ? asFolder(path) : path);
@@ -75,14 +76,22 @@ function originOf(
   file: PlanFile,
   onDisk: Map<string, string>,
   cache: DiskCache | undefined,
-  options: PullOptions,
+  options: PullOptions & FollowersPull,
 ): Origin {
   const [mounted, present] = [mountedAt(file, options), onDisk.get(file.digest)];
   if (mounted) return { by: "symlink", from: mounted };
   if (!needsBytes(file)) return { by: "plan" };
+  if (present && options.sharesFiles && file.kind === "file" && isShareable(present))
+    return { by: "link", from: present };
   // A link shares its mode with the cache's blob, so an executable is always a file of its own.
   if (cache) return { by: options.link && file.kind !== "executable" ? "cache link" : "cache copy" };
   return present ? { by: "copy", from: present } : { by: "download" };
+}
+
+/** Nobody may write to it, and it is no executable, whose mode a link would share. */
+function isShareable(location: string): boolean {
+  const stats = statsAt(dirname(location), basename(location));
+  return Boolean(stats?.isFile() && (stats.mode & 0o333n) === 0n);
 }
 
 /** Where the region's own store has a file, if the worker has that mounted and wants links. */
@@ -100,6 +109,7 @@ function bytesMadeLocally({ file, origin }: Incoming): number {
 
 async function makeLocally({ file, origin, location }: Incoming, cache: DiskCache | undefined): Promise<void> {
   if (origin.by === "symlink") await symlink(origin.from, location);
+  else if (origin.by === "link") await link(origin.from, location).catch(() => copyOut(origin.from, location));
   else if (origin.by === "copy") await copyOut(origin.from, location);
   else if (origin.by === "plan") await writeFile(location, file.inline ?? "", "base64");
   else if (cache) await takeBlob(cache, file, location, origin.by === "cache link");

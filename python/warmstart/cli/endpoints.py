@@ -49,7 +49,8 @@ def _compare_sides(endpoint: Endpoint) -> list[str]:
     lines = [f"The canary takes {endpoint['canary']}% of the workers. In the last {comparison['span']}:"]
     for side, each in (("live", comparison["live"]), ("canary", comparison["canary"])):
         times = f", median {each['medianSeconds']} s, p95 {each['p95Seconds']} s" if "medianSeconds" in each else ""
-        lines.append(f"{side}: {counted(each['count'], 'cold start')}, {each['failures']} failed{times}")
+        starts, updates = counted(each["count"], "cold start"), counted(each["updates"], "update")
+        lines.append(f"{side}: {starts}{times}, {updates}, {each['failures']} failed")
     return lines
 
 

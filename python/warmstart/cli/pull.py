@@ -21,7 +21,7 @@ _PLACES = {
 def _pull(api: Api, call: Namespace, observer: Observer) -> Output:
     call.checks_digests, call.link = call.verify == "sha256", bool(call.link)
     call.include, call.exclude = call.include or [], call.exclude or []
-    options = Options(*(getattr(call, name) for name in Options._fields))
+    options = Options(*(getattr(call, name) for name in Options._fields if name not in Options._field_defaults))
     service = PlanService(api, call.endpoint, call.model, call.region, call.layout)
     pinned = next((flag for flag in ("model", "release") if getattr(call, flag) is not None), None)
     if call.follow and pinned:

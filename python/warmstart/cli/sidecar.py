@@ -19,6 +19,23 @@ from ..observer import Observer
 from ..plans import PlanService
 from .output import say
 
+_LOOK_EVERY_S = 0.2
+# A command that is told to stop has this long to do so.
+_KILL_AFTER_S = 10.0
+
+
+def _has_ended(child: "subprocess.Popen[bytes]", within: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(within)
+    return child.returncode is not None
+
+
+def _stop(child: "subprocess.Popen[bytes]") -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGTERM)
+        if not _has_ended(child, _KILL_AFTER_S):
+            os.killpg(child.pid, signal.SIGKILL)
+
 
 def _run_for(command: str, is_json: bool, update: Update) -> None:
     """Runs the command in a shell, and raises unless it succeeds."""
@@ -33,12 +50,13 @@ def _run_for(command: str, is_json: bool, update: Update) -> None:
         start_new_session=True,
     ) as child:
         try:
-            status = child.wait()
+            while not _has_ended(child, _LOOK_EVERY_S):
+                if update.is_abandoned():
+                    raise ChildProcessError("The command was stopped, since the endpoint has moved on.")
         except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGTERM)
+            _stop(child)
             raise
-    if status != 0:
+    if status := child.returncode:
         raise ChildProcessError(f"The command ended with {f'signal {-status}' if status < 0 else f'status {status}'}.")
 
 

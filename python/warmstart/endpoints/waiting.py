@@ -60,8 +60,9 @@ class _CompactForms(TypedDict):
     pendingBytes: int
 
 
-class ColdStarts(TypedDict):
+class SideFigures(TypedDict):
     count: int
+    updates: int
     failures: int
     medianSeconds: NotRequired[float]
     p95Seconds: NotRequired[float]
@@ -69,8 +70,8 @@ class ColdStarts(TypedDict):
 
 class Comparison(TypedDict):
     span: str
-    live: ColdStarts
-    canary: ColdStarts
+    live: SideFigures
+    canary: SideFigures
 
 
 class Endpoint(TypedDict):

@@ -128,7 +128,7 @@ class Update:
             state, plan, outage = self._unused = self._resolve()
             for warning in plan.get("warnings", []):
                 reporter.note(warning)
-            if is_reported := not plan.get("unchanged") and not outage:
+            if is_reported := not plan.get("unchanged") and not outage and not self._options.is_update:
                 reporter.begin(plan["release"])
             if not plan.get("unchanged") or (state and moved_refs(self._dir, state)):
                 state, plan, outage = self._with_lock(self._update)

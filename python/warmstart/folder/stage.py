@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..disk_cache.cache import DiskCache
 from ..download.fetch import Fetcher, PartialFile
-from ..local.files import clone, is_plain, room_for, stats_at
+from ..local.files import clone, is_plain, link_or_clone, room_for, stats_at
 from ..plans import PlanFile, needs_bytes
 from .compare import FolderDiff
 from .folders import Folders
@@ -73,6 +73,9 @@ class Stager:
             return _Origin(lambda location: Path(location).write_bytes(a2b_base64(file.get("inline", ""))))
         if links and not self._options.checks_digests and (mounted := _mounted(file)):
             return _Origin(partial(os.symlink, mounted))
+        present = self._diff.locations.get(digest)
+        if present and self._options.shares_files and kind_of(file) == "file" and _is_shareable(present):
+            return _Origin(partial(link_or_clone, present))
         if digest in self._diff.locations and not (links and self._cache):
             twin = self._diff.locations[digest]
         elif self._cache:
@@ -96,6 +99,12 @@ class Stager:
             os.rename(unmarked, location)
             os.chmod(location, 0o755)
         return StagedFile(file, location)
+
+
+def _is_shareable(location: str) -> bool:
+    """Nobody may write to it, and it is no executable, whose mode a link would share."""
+    stats = stats_at(location)
+    return stats is not None and is_plain(stats) and not stats.st_mode & 0o333
 
 
 def _mounted(file: PlanFile) -> str | None:

@@ -29,6 +29,10 @@ class Options(NamedTuple):
     checks_digests: bool
     cache: str | None
     cache_size: int | str | None
+    # For a follower's pull. Its folder's files are kept read-only, so one that it has under another name is linked.
+    shares_files: bool = False
+    # It is no cold start, so it is left to the follower to report.
+    is_update: bool = False
 
 
 class Leaf(TypedDict):

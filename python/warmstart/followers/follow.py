@@ -1,9 +1,11 @@
 """The call `follow`: gets each release ready in a folder of its own, and hands it over."""
 
+import errno
 import math
 import os
 import random
 import re
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
@@ -15,15 +17,19 @@ from ..disk_cache.cache import DiskCache
 from ..errors import Unreachable, WarmstartError, message_of, quoted
 from ..folder import pull
 from ..folder.state import Options, read_state
+from ..local.process import start_thread
 from ..observer import Observer
 from ..plans import PlanService, bad_plan
+from ..report import report_update
 from ..settings import first_given
 from .release_folders import ReleaseFolders
 from .update import Update
 from .watcher import Watcher
 
-# A pull that fails so may work later. A release that is `gone` has been superseded.
-_PASSING = ("transfer_failed", "no_good_copy", "gone")
+# A worker with no release yet waits for these to pass. One that has a release in use waits for any failure to.
+_PASSING = ("transfer_failed", "no_good_copy")
+# A load that is merely slow has to end, or a worker would never move on while releases come faster than it loads.
+_HUNG_AFTER_S = 600.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 60.0
 # An idle follower looks this often for folders that others have left.
 _TIDY_EVERY_S = 30.0
@@ -50,7 +56,8 @@ def follow(
 
     An update's folder stays as it is until the caller has had a later update, and asks for another. `keep_previous`
     keeps it for one update more. `load` puts a release to use before it is yielded: if it raises, the last one stays
-    in use, and it is called again later. An outage is waited out. The other arguments are those of `pull`.
+    in use, and it is called again later. An outage is waited out, and so is a later release that cannot be got.
+    The other arguments are those of `pull`.
     """
     options = pull.options_of(dir, include, exclude, layout, link, None, verify, cache, cache_size)
     with Api(url, key) as api:
@@ -82,6 +89,8 @@ class Follower:
         self._newest: str | None = None
         # A `load` that failed may have left the worker between two releases, so even the one in use is loaded again.
         self._is_unsettled = False
+        # The release whose failure has been reported, which further tries do not repeat.
+        self._failed: str | None = None
 
     @property
     def _running(self) -> str | None:
@@ -102,8 +111,9 @@ class Follower:
         failures, has_skipped = 0, False
         while True:
             release, update = self._await_release(), None
+            is_update = self._newest is not None
             try:
-                update = self._prepare(release)
+                update = self._prepare(release, is_update)
                 # Not twice in a row, or a worker would never move on while releases come faster than it pulls them.
                 if self._is_superseded(release) and (not has_skipped or self._watcher.wanted == self._running):
                     has_skipped = True
@@ -112,17 +122,28 @@ class Follower:
                     self._is_unsettled = True
                     self._load(update)
                     self._is_unsettled = False
+                self._failed = None
+                if self._in_use:
+                    start_thread("report", partial(report_update, self._service, release, False, update.result))
                 return update
             except Exception as error:
-                may_pass = isinstance(error, Unreachable) or (
-                    isinstance(error, WarmstartError) and error.code in _PASSING
-                )
-                if not update and not may_pass:
+                code = error.code if isinstance(error, WarmstartError) else None
+                # A release that is `gone` has been superseded.
+                is_blameless = not update and (isinstance(error, Unreachable) or code == "gone")
+                # A cold start's pull has reported its own failure.
+                if not is_blameless and (update or is_update) and self._failed != release:
+                    self._failed = release
+                    report_update(self._service, release, True, update.result if update else {})
+                if not (self._in_use or update or is_blameless or code in _PASSING):
                     raise
                 failures = 0 if self._await_retry(release, failures, message_of(error)) else failures + 1
 
     def _is_superseded(self, release: str) -> bool:
         return self._watcher.wanted not in (None, release)
+
+    def _is_abandoned(self, release: str, ready_at: float) -> bool:
+        is_hung = time.monotonic() - ready_at > _HUNG_AFTER_S
+        return self._is_superseded(release) and (self._watcher.wanted == self._running or is_hung)
 
     def _await_retry(self, release: str, failures: int, problem: str) -> bool:
         """Says whether news from the service has cut the wait short."""
@@ -136,10 +157,18 @@ class Follower:
         while True:
             # At the start, what an earlier run has left may still be of use.
             if self._in_use:
-                due = self._due()
-                self._folders.keep_only([*self._handed_over(), *self._names_of(due, due and self._newest)])
+                self._tidy()
             if self._watcher.until(self._due, _TIDY_EVERY_S) and (release := self._due()):
                 return release
+
+    def _tidy(self) -> None:
+        due = self._due()
+        try:
+            self._folders.keep_only([*self._handed_over(), *self._names_of(due, due and self._newest)])
+        except OSError as error:
+            # A disk that is too full even for this is met again by the next pull, which says so.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
 
     def _due(self) -> str | None:
         if wanted := self._watcher.wanted:
@@ -149,8 +178,9 @@ class Follower:
         state = read_state(self._folders.path_of(current)) if current else None
         return state["release"] if state and state.get("target") == self._service.target else None
 
-    def _prepare(self, release: str) -> Update:
-        service, options, (note, progress) = self._service, self._options._replace(release=release), self._observer
+    def _prepare(self, release: str, is_update: bool) -> Update:
+        service, (note, progress) = self._service, self._observer
+        options = self._options._replace(release=release, shares_files=True, is_update=is_update)
         path = self._folders.path_of(name := self._name_of(release))
         with self._sparing_linked():
             result = self._folders.prepare(
@@ -160,7 +190,8 @@ class Follower:
                 lambda: pull.Update(path, service, options, note, partial(progress, "downloading")).run(),
             )
         self._newest = release
-        return Update(path, result, service, options, None if self._is_unsettled else self._in_use)
+        before = None if self._is_unsettled else self._in_use
+        return Update(path, result, service, options, before, partial(self._is_abandoned, release, time.monotonic()))
 
     def _handed_over(self) -> list[str]:
         """The names of the folders that the caller may be reading."""

@@ -34,7 +34,10 @@ def _share(source: str, target: str) -> None:
     if not (stats := stats_at(source)):
         return
     os.makedirs(target if stat.S_ISDIR(stats.st_mode) else os.path.dirname(target), exist_ok=True)
-    if stat.S_ISLNK(stats.st_mode):
+    if stat.S_ISDIR(stats.st_mode):
+        # As in a pull, its owner keeps all rights to a folder.
+        os.chmod(target, stats.st_mode & 0o777 | 0o700)
+    elif stat.S_ISLNK(stats.st_mode):
         make_marked_link(os.readlink(source), target)
     elif stat.S_ISREG(stats.st_mode):
         # A write to a linked file would reach both folders. Some filesystems have no hard links at all.

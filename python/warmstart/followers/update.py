@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -19,7 +19,13 @@ class Update:
     """A release that is whole in a folder of its own."""
 
     def __init__(
-        self, path: str, result: Result, service: PlanService, options: Options, before: Update | None
+        self,
+        path: str,
+        result: Result,
+        service: PlanService,
+        options: Options,
+        before: Update | None,
+        is_abandoned: Callable[[], bool],
     ) -> None:
         # It stays as it is until the caller has had a later update, and asks for another.
         self.path = Path(path)
@@ -27,6 +33,8 @@ class Update:
         self.models = result["models"]
         # What `pull --json` would print: the bytes that were fetched, and whether the service was away.
         self.result = result
+        # For `load`: whether it should give up, since the worker is to go back, or has long been due another release.
+        self.is_abandoned = is_abandoned
         self._service = service
         self._options = options
         self._before = before and (before.release, str(before.path))

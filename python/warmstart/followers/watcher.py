@@ -29,16 +29,16 @@ class Watcher:
         self._running: str | None = None
         self._refusal: Exception | None = None
         self._changed = threading.Condition()
-        # A thread cannot be stopped while it waits for an answer. It ends when it finds that this has moved on.
-        self._turn = 0
+        # Each thread asks through a service of its own, and ends when it finds that this is another.
+        self._asking: PlanService | None = None
         self.report(None)
 
     def report(self, release: str | None) -> None:
         """Tells the service at once that the worker now runs this release."""
         with self._changed:
             self._running = release
-            turn = self._turn = self._turn + 1
-        start_thread("watch", lambda: self._watch(turn))
+            self._ask_through(asking := self._service.apart())
+        start_thread("watch", lambda: self._watch(asking))
 
     def until(self, is_met: Callable[[], object], seconds: float) -> bool:
         """Waits for `is_met`, and says whether it is. It raises if the service has refused."""
@@ -49,22 +49,28 @@ class Watcher:
             return bool(is_met())
 
     def close(self) -> None:
-        self._turn += 1
+        self._ask_through(None)
         # A follower that its program never closed is closed as the interpreter ends, when no request can be made.
         if self._running and not self._refusal and not sys.is_finalizing():
             with suppress(WarmstartError):
                 self._service.watch(_LEAVING_S, release=self._running, leaving=True)
 
-    def _watch(self, turn: int) -> None:
+    def _ask_through(self, asking: PlanService | None) -> None:
+        """Gives up the request that is open, which would otherwise take one of the service's connections."""
+        before, self._asking = self._asking, asking
+        if before:
+            before.api.pool.cut()
+
+    def _watch(self, asking: PlanService) -> None:
         failures = 0
-        while turn == self._turn and not self._refusal:
+        while asking is self._asking and not self._refusal:
             release, failure = None, None
             try:
-                release = self._ask()
+                release = self._ask(asking)
             except Exception as error:
                 failure = error
             with self._changed:
-                if turn != self._turn:
+                if asking is not self._asking:
                     return
                 if not isinstance(failure, Unreachable):
                     self._refusal = failure
@@ -77,8 +83,8 @@ class Watcher:
             if not release:
                 time.sleep(backoff(max(1, min(failures, 10))))
 
-    def _ask(self) -> str | None:
+    def _ask(self, asking: PlanService) -> str | None:
         """A worker that is starting resolves like any other, which is quicker, and works while the database is away."""
         if self.wanted is None:
-            return self._service.resolve(within=PATIENCE_S, most_tries=1, paths=[], purpose="list")["release"]
-        return self._service.watch(_SILENCE_S, release=self._running, known=self.wanted)
+            return asking.resolve(within=PATIENCE_S, most_tries=1, paths=[], purpose="list")["release"]
+        return asking.watch(_SILENCE_S, release=self._running, known=self.wanted)

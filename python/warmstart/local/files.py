@@ -163,6 +163,14 @@ def clone(source: str, target: str) -> None:
     os.chmod(target, 0o644)
 
 
+def link_or_clone(source: str, target: str) -> None:
+    """Some filesystems have no hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        clone(source, target)
+
+
 @contextmanager
 def writing_to(folder: str) -> Iterator[None]:
     try:

@@ -122,7 +122,8 @@ class Pool:
     def __init__(self) -> None:
         self._idle: dict[tuple[str, str], list[Connection]] = {}
         self._guard = threading.Lock()
-        self._is_closed = False
+        self._is_closed = self._is_cut = False
+        self._exchanging: set[Connection] = set()
 
     def take(self, url: SplitResult, silence: float | None = None) -> Connection:
         with self._guard:
@@ -138,13 +139,18 @@ class Pool:
     ) -> tuple[HTTPResponse, bytes]:
         """One request and its whole reply. It fails after `silence` seconds without progress."""
         connection = self.take(url, silence)
+        self._exchanging.add(connection)
         try:
+            if self._is_cut:
+                raise ConnectionAbortedError("the request was given up")
             connection.request(method, target_of(url), body, headers)
             with connection.getresponse() as response:
                 text = response.read()
         except BaseException:
             connection.close()
             raise
+        finally:
+            self._exchanging.discard(connection)
         self.give_back(connection)
         return response, text
 
@@ -154,6 +160,13 @@ class Pool:
                 self._idle.setdefault(connection.origin, []).append(connection)
             else:
                 connection.close()
+
+    def cut(self) -> None:
+        """Closes it, and makes every exchange fail at once: those that other threads are in, and later ones."""
+        self._is_cut = True
+        self.close()
+        for connection in self._exchanging.copy():
+            connection.cut()
 
     def close(self) -> None:
         with self._guard:

@@ -2,11 +2,11 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { clamp } from "../../../protocol/quantities.ts";
-import type { Comparison, EndpointOverview } from "../../../protocol/wire/endpoints.ts";
+import type { Comparison, EndpointOverview, SideFigures } from "../../../protocol/wire/endpoints.ts";
 import { type ColdStartFigures, Span } from "../../../protocol/wire/monitoring.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
-import { bytesFetchedIn, noSums, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
+import { bytesFetchedIn, noSums, OF_UPDATES, percentile, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 
 /** The most endpoints, releases or regions that are listed. It must also exceed the steps of every span. */
 const MOST_GROUPS = 200;
@@ -69,11 +69,14 @@ export async function compareSides(
   const lengthMs = (span: Span): number => SPANS[span].steps * SPANS[span].stepSeconds * 1000;
   const ageMs = ctx.now() - Date.parse(next.canaryAt ?? "");
   const span = Span.options.find((each) => ageMs < lengthMs(each) - SPANS[each].stepSeconds * 1000) ?? "30d";
-  const groups = await groupsOf(
-    db,
-    sql`e.id = ${endpointId} and c.span = ${span} and c.release_id in (${live.id}, ${next.id}) and c.start > ${fromNow(-lengthMs(span))}`,
-  );
-  const figuresFor = (release: string): ColdStartFigures =>
-    figuresOf(groups.find(({ facet, name }) => facet === "release" && name === release));
+  const isCompared = sql`
+    e.id = ${endpointId} and c.release_id in (${live.id}, ${next.id}) and c.start > ${fromNow(-lengthMs(span))}`;
+  const starts = await groupsOf(db, sql`${isCompared} and c.span = ${span}`);
+  const updates = await groupsOf(db, sql`${isCompared} and c.span = ${span + OF_UPDATES}`);
+  const figuresFor = (release: string): SideFigures => {
+    const isSide = ({ facet, name }: Group): boolean => facet === "release" && name === release;
+    const [started, updated] = [figuresOf(starts.find(isSide)), figuresOf(updates.find(isSide))];
+    return { ...started, updates: updated.count, failures: started.failures + updated.failures };
+  };
   return { span, live: figuresFor(live.id), canary: figuresFor(next.id) };
 }

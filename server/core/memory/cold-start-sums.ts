@@ -20,7 +20,12 @@ export interface Origin {
   release: string;
   /** Empty for every region that the configuration lacks. */
   region: string;
+  /** They are of followers' updates, and not of cold starts. */
+  isUpdate?: boolean;
 }
+
+/** Ends the `span` of the rows that sum updates. Stored rows depend on it. */
+export const OF_UPDATES = " of updates";
 
 /** The sum of some reports. The seconds are those of the pulls that succeeded. */
 export type Sums = PullReport["sources"] & {

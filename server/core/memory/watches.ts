@@ -34,6 +34,9 @@ export class Watches {
   looksBegun = 0;
   /** The process is stopping, so no request is to be held. */
   isClosed = false;
+  /** How many requests are being held, and how many may be. A runtime that rations connections sets the second. */
+  held = 0;
+  mostHeld = Number.POSITIVE_INFINITY;
   readonly #watched = new Map<string, { query: WatchQuery; askedAt: number; last?: Look }>();
   #lookedAt = 0;
 

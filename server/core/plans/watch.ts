@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { releaseFor } from "../../../protocol/canaries.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { Refusal, WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { IS_CANARY } from "../../../schema/endpoints.ts";
@@ -17,9 +17,44 @@ import { noteWorker } from "../reporting/workers.ts";
 const HOLD_MS = { least: 20_000, spread: 5000 };
 /** Held requests wake on multiples of this, so a thousand of them wake the process no more often than one. */
 const TICK_MS = 250;
+/** A request that there is no room to hold waits at most this long for a look. */
+const UNHELD_MS = 1000;
 
-export async function watchEndpoint(ctx: Context, caller: Caller, name: string, request: WatchRequest): Promise<Watch> {
+/** In place of "no news", for a follower that there is no room to hold. It gives up its connection, and asks again. */
+export class TooManyFollowers extends Refusal {
+  readonly retryAfter = "2";
+
+  constructor() {
+    const message = "It holds as many followers as it has connections for, so this one asks every few seconds.";
+    super("rate_limited", message, "The operator can add a process, or raise the limit on open files.");
+  }
+}
+
+export async function watchEndpoint(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: WatchRequest,
+  hasLeft: () => boolean,
+): Promise<Watch> {
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
+  const { watches } = ctx.memory;
+  if (watches.held >= watches.mostHeld) {
+    const news = await awaitNews(ctx, caller, name, request, { isHeld: false, hasLeft });
+    if (news.release || request.leaving) return news;
+    throw new TooManyFollowers();
+  }
+  watches.held++;
+  return awaitNews(ctx, caller, name, request, { isHeld: true, hasLeft }).finally(() => watches.held--);
+}
+
+async function awaitNews(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  request: WatchRequest,
+  { isHeld, hasLeft }: { isHeld: boolean; hasLeft(): boolean },
+): Promise<Watch> {
   const { watches } = ctx.memory;
   const { worker, release, known = release, leaving = false } = request;
   const { accountId, endpointId, keyId } = caller;
@@ -27,7 +62,7 @@ export async function watchEndpoint(ctx: Context, caller: Caller, name: string, 
   // An older look could send the worker back from a release that another process has just told it of.
   const staleLooks = watches.looksBegun;
   const arrivedAt = ctx.now();
-  const endsAt = arrivedAt + HOLD_MS.least + Math.random() * HOLD_MS.spread;
+  const endsAt = arrivedAt + (isHeld ? HOLD_MS.least + Math.random() * HOLD_MS.spread : UNHELD_MS);
   let isNoted = false;
   const note = (id: string): void => {
     if (!isNoted && release) noteWorker(ctx, id, { ...request, release, at: arrivedAt, follows: !leaving });
@@ -41,8 +76,10 @@ export async function watchEndpoint(ctx: Context, caller: Caller, name: string, 
       () => watches.latest(query, ctx.now(), (queries) => readEndpoints(ctx.db, queries)),
       async () => undefined,
     );
-    if (look?.found && (leaving || look.number > staleLooks)) note(look.found.id);
-    if (leaving && isNoted) return {};
+    if (look?.found && (leaving || !isHeld || look.number > staleLooks)) note(look.found.id);
+    if (isNoted && (leaving || hasLeft())) return {};
+    // Any look will do to say that there is no news.
+    if (!isHeld && look?.found && releaseIn(look.found, caller, name, worker) === known) return {};
     if (look && look.number > staleLooks) {
       const wanted = releaseIn(look.found, caller, name, worker);
       if (wanted !== known) return { release: wanted };

@@ -44,6 +44,8 @@ export async function acceptReport(ctx: Context, caller: Caller, name: string, r
   if (caller.role === "worker" && caller.endpoint !== name) throw hiddenFrom(caller, `endpoint "${name}"`);
   const endpointId = caller.endpointId ?? (await requireEndpoint(ctx.db, caller.accountId, name)).id;
   const region = findRegion(ctx.configuration.regions, report.region ?? "")?.name ?? "";
-  addReport(ctx.memory.tally.coldStarts, { endpointId, release: report.release, region }, report);
-  if (!report.failed) noteWorker(ctx, endpointId, { ...report, at: ctx.now() });
+  const { release, update: isUpdate = false } = report;
+  addReport(ctx.memory.tally.coldStarts, { endpointId, release, region, isUpdate }, report);
+  // A follower says what it runs when it watches.
+  if (!report.failed && !isUpdate) noteWorker(ctx, endpointId, { ...report, at: ctx.now() });
 }

@@ -4,7 +4,7 @@ import { usage } from "../../../schema/activity.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, asJson, type Database } from "../database.ts";
 import { savePulls } from "../endpoints/status.ts";
-import { type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
+import { OF_UPDATES, type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
 import { heatOf, saveReads } from "../volumes/heat.ts";
 import { saveSightings } from "./workers.ts";
@@ -52,10 +52,12 @@ export async function saveColdStarts(db: Database, sums: (Origin & Sums)[], at: 
   await db.execute(sql`
     insert into cold_starts (endpoint_id, span, start, region, release_id, count, failures, slowest_seconds, durations,
       disk_bytes, network_bytes, global_bytes, external_bytes, saved_bytes, expires_at)
-    select e.id, span, to_timestamp(began), s.region, s.release, s.count, s.failures, s.slowest, s.durations,
+    select e.id, span || case when s."isUpdate" then ${OF_UPDATES} else '' end, to_timestamp(began), s.region, s.release,
+      s.count, s.failures, s.slowest, s.durations,
       s.disk, s.network, s.global, s.external, s.saved, to_timestamp(began + step * steps)
     from jsonb_to_recordset(${asJson(sums)}) s("endpointId" uuid, release text, region text, count bigint, failures bigint,
-        slowest float8, durations jsonb, disk float8, network float8, global float8, external float8, saved float8),
+        slowest float8, durations jsonb, disk float8, network float8, global float8, external float8, saved float8,
+        "isUpdate" boolean),
       lateral (
         select id from endpoints where id = s."endpointId" and id = (select endpoint_id from releases where id = s.release)
         for key share

@@ -15,6 +15,8 @@ const MOST_CONNECTIONS = 16_384;
 const SHARE_OF_OPEN_FILES = 0.4;
 /** This share of the connections is kept for those that have yet to show a key, or no new worker could get in. */
 const NEWCOMERS_SHARE = 1 / 8;
+/** Waiting followers are never dropped to make room, so they get no more than this share. */
+export const FOLLOWERS_SHARE = 3 / 4;
 /** Requests that are sent ahead on one connection. Each is held in memory until its turn. */
 const MOST_PIPELINED = 32;
 

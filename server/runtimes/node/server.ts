@@ -9,7 +9,7 @@ import { codeOf, messageOf, Refusal, WarmstartError } from "../../../protocol/er
 import { MAX_REQUEST_HEADER_BYTES } from "../../../protocol/limits.ts";
 import type { Context } from "../../core/context.ts";
 import type { ByteStream } from "../../stores/store.ts";
-import { Clients, mostConnections } from "./clients.ts";
+import { Clients, FOLLOWERS_SHARE, mostConnections } from "./clients.ts";
 import { drain } from "./drain.ts";
 import { Triage } from "./triage.ts";
 
@@ -56,7 +56,9 @@ export async function serve(ctx: Context, { host, port, connections }: Listening
     requestTimeout: 0,
     headersTimeout: 0,
   });
-  const clients = new Clients(server, connections ?? (await mostConnections()), ctx.memory.traffic);
+  const most = connections ?? (await mostConnections());
+  const clients = new Clients(server, most, ctx.memory.traffic);
+  ctx.memory.watches.mostHeld = Math.floor(most * FOLLOWERS_SHARE);
   const triage = new Triage(ctx, await readyRefusals());
   const answer = (incoming: IncomingMessage, outgoing: ServerResponse): void =>
     clients.inTurn(outgoing, ({ wasLastRequestTrusted }) => {
