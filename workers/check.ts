@@ -4,7 +4,15 @@
 import { createHash } from "node:crypto";
 import { and, eq, isNull, type SQL, sql } from "drizzle-orm";
 import { range } from "../protocol/batches.ts";
-import { BLOCK_BYTES, CHUNK_BYTES, chunkCount, CRC_BYTES, partCount, pieceOf, SHA256_BYTES } from "../protocol/checksums.ts";
+import {
+  BLOCK_BYTES,
+  CHUNK_BYTES,
+  CRC_BYTES,
+  chunkCount,
+  partCount,
+  pieceOf,
+  SHA256_BYTES,
+} from "../protocol/checksums.ts";
 import { codeOf, ignoring, messageOf } from "../protocol/errors.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { crc32OfBlocks } from "../protocol/s3-checksums.ts";
