@@ -101,7 +101,7 @@ export const PLANTED_BUGS = [
   {
     invariant: 6,
     bug: "eviction takes a replica whose home copy is damaged",
-    edits: [["server/core/volumes/eviction.ts", "replica.isHomeGood && ", ""]],
+    edits: [["server/core/volumes/eviction.ts", "bool_or(state = 'ready') and not bool_or(state = 'damaged')", "true"]],
     test: ["test/service/capacity.test.ts", "the last good copy is never evicted"],
     failure: /AssertionError/,
   },
