@@ -117,3 +117,6 @@ export const MAX_HEADER_VALUES = 2_500_000;
 
 /** Of one account. Every change that makes an event reads them all. */
 export const MAX_WEBHOOKS = 20;
+
+/** A follower that is turned away stays away this long, and up to as long again. A new connection costs more than a held one. */
+export const FOLLOWER_AWAY_MS = 10_000;

@@ -1,6 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import { setTimeout } from "node:timers/promises";
 import { codeOf, messageOf } from "../../../protocol/errors.ts";
+import { FOLLOWER_AWAY_MS } from "../../../protocol/limits.ts";
 import { backoffMs } from "../../../protocol/waiting.ts";
 import type { Observer } from "../observer.ts";
 import { PATIENCE_MS } from "../pull/offline.ts";
@@ -71,6 +72,7 @@ export class Watcher {
   async #watch(signal: AbortSignal): Promise<void> {
     for (let failures = 0; !signal.aborted && !this.#refusal; ) {
       let release: string | undefined;
+      let isTurnedAway = false;
       try {
         release = await this.#ask(signal);
         if (signal.aborted) return;
@@ -80,10 +82,12 @@ export class Watcher {
         if (!isOutage(error)) this.#refusal = error;
         else if (!this.isAway) this.observer.onNote?.(`Waiting for the service. ${messageOf(error)}`);
         [this.isAway, failures] = [true, failures + 1];
+        isTurnedAway = this.wanted !== undefined && codeOf(error) === "rate_limited";
       }
       this.#changes.emit("change");
+      const pauseMs = isTurnedAway ? FOLLOWER_AWAY_MS * (1 + Math.random()) : backoffMs(Math.max(1, failures));
       // A service that is stopping answers at once, and with no news.
-      if (!release) await setTimeout(backoffMs(Math.max(1, failures)), undefined, { signal }).catch(() => {});
+      if (!release) await setTimeout(pauseMs, undefined, { signal }).catch(() => {});
     }
   }
 

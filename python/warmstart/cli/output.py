@@ -34,6 +34,9 @@ def progress_lines() -> Callable[[str, int, int], None]:
         if now - at > _LINE_EVERY_S and done != was:
             printed[task] = (now, done)
             say(sys.stderr, f"{task}: {percent(done, total)} ({format_size(done)} of {format_size(total)})")
+        # A follower's next pull begins afresh.
+        if done >= total:
+            printed.pop(task, None)
 
     return show
 

@@ -3,6 +3,7 @@
 import { sql } from "drizzle-orm";
 import { releaseFor } from "../../../protocol/canaries.ts";
 import { Refusal, WarmstartError } from "../../../protocol/errors.ts";
+import { FOLLOWER_AWAY_MS } from "../../../protocol/limits.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { IS_CANARY } from "../../../schema/endpoints.ts";
@@ -22,10 +23,10 @@ const UNHELD_MS = 1000;
 
 /** In place of "no news", for a follower that there is no room to hold. It gives up its connection, and asks again. */
 export class TooManyFollowers extends Refusal {
-  readonly retryAfter = "2";
+  readonly retryAfter = String(FOLLOWER_AWAY_MS / 1000);
 
   constructor() {
-    const message = "It holds as many followers as it has connections for, so this one asks every few seconds.";
+    const message = "It holds as many followers as it has connections for, so this one hears of a release later.";
     super("rate_limited", message, "The operator can add a process, or raise the limit on open files.");
   }
 }
