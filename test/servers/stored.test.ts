@@ -5,7 +5,17 @@ import { join } from "node:path";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { sha256Hex } from "../../protocol/checksums.ts";
 import { TENSORS } from "../stored/contents.ts";
-import { dumpOf, expectPull, FIXTURES, inBuckets, onPostgres, receiving, restamp, serving, unpacked } from "../stored/opening.ts";
+import {
+  dumpOf,
+  expectPull,
+  FIXTURES,
+  inBuckets,
+  onPostgres,
+  receiving,
+  restamp,
+  serving,
+  unpacked,
+} from "../stored/opening.ts";
 import { fetchOnce, followOnce, PORTS, SERVICE_URL, s3For } from "../stored/surroundings.ts";
 import { cliWith } from "../support/cli.ts";
 import { contentsOf, folderWith, scratch } from "../support/files.ts";
@@ -223,7 +233,9 @@ test.each(NAMES.slice(1))("the workers of %s start offline from their disks, and
     for (const folder of ["hub", "followed/current"]) restamp(at(folder));
     const starts = await Promise.all([
       expectPull(cliOf(client), ["--endpoint", "tuning", "--cache", at("cache")], files.base),
-      ...["imported", "triton"].map((model) => cliOf(client).json(["pull", at("hub"), "--model", model, "--layout", "hf"])),
+      ...["imported", "triton"].map((model) =>
+        cliOf(client).json(["pull", at("hub"), "--model", model, "--layout", "hf"]),
+      ),
       expectFollowerAndLibrary(client, at, files.base),
     ]);
     for (const start of starts) expect(start.offline).toBe(true);
@@ -235,15 +247,18 @@ test.each(NAMES.slice(1))("the workers of %s start offline from their disks, and
   });
 });
 
-test.each(NAMES.slice(1))("the S3 API of %s reads a file that has no sums yet, and completes an open upload", async (name) => {
-  const fixture = await onPostgres(name);
-  const [{ keys, upload }, { whole, parts }] = [fixture.expected, fixture.files.streamed];
-  await serving(fixture, "--no-jobs");
-  const kept = { sha256: whole, Metadata: { run: "1" }, ChecksumCRC32: expect.any(String) };
-  expect(await read(keys.scoped, "streamed/whole")).toMatchObject(kept);
-  await s3Of(keys.scoped).completeMultipartUpload(upload);
-  expect(await read(keys.scoped, upload.Key)).toMatchObject({ sha256: parts });
-});
+test.each(NAMES.slice(1))(
+  "the S3 API of %s reads a file that has no sums yet, and completes an open upload",
+  async (name) => {
+    const fixture = await onPostgres(name);
+    const [{ keys, upload }, { whole, parts }] = [fixture.expected, fixture.files.streamed];
+    await serving(fixture, "--no-jobs");
+    const kept = { sha256: whole, Metadata: { run: "1" }, ChecksumCRC32: expect.any(String) };
+    expect(await read(keys.scoped, "streamed/whole")).toMatchObject(kept);
+    await s3Of(keys.scoped).completeMultipartUpload(upload);
+    expect(await read(keys.scoped, upload.Key)).toMatchObject({ sha256: parts });
+  },
+);
 
 test("the latest fixture has rows in every table", async () => {
   const dump = dumpOf(await unpacked(NAMES.at(-1), "postgres"));

@@ -25,7 +25,11 @@ function tensor(dtype, isNudged = () => false) {
 
 /** Between them, these changes have a delta use each kind of block: unchanged, a list of changes, and XOR planes. */
 const base = { full: tensor("F32"), kept: tensor("BF16"), few: tensor("BF16"), half: tensor("BF16") };
-const tuned = { ...base, few: tensor("BF16", (at) => at % 100 === 0), half: tensor("BF16", (at) => noise(at)[3] < 128) };
+const tuned = {
+  ...base,
+  few: tensor("BF16", (at) => at % 100 === 0),
+  half: tensor("BF16", (at) => noise(at)[3] < 128),
+};
 export const TENSORS = Object.keys(base).sort();
 
 const weights = safetensors({ "layer.weight": ["U8", [DATA_BYTES], Buffer.alloc(DATA_BYTES, "weights")] });

@@ -53,7 +53,8 @@ async function serving({ data, variables, clients, stores, flags = [] }, use) {
   Object.assign(env, { WARMSTART_URL: SERVICE_URL, WARMSTART_KEY: key, WARMSTART_WORKER: "gpu" });
   const runWith = (more, client = "TypeScript") => {
     const [program, ...first] = client === "Python" ? [PYTHON, "-m", "warmstart"] : [process.execPath, BIN];
-    return async (...args) => JSON.parse(await succeed(program, [...first, ...args, "--json"], { env: { ...env, ...more } }));
+    return async (...args) =>
+      JSON.parse(await succeed(program, [...first, ...args, "--json"], { env: { ...env, ...more } }));
   };
   const scene = { run: runWith({}), runWith, env, source, receiver, work, data, workers: join(clients, "workers") };
   return use(scene).finally(() => server.stop());
