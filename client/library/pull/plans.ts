@@ -1,11 +1,12 @@
 import { hostname } from "node:os";
 import { blockCount, CRC_BYTES, sha256Hex } from "../../../protocol/checksums.ts";
+import { isSoundMap } from "../../../protocol/compact/base-map.ts";
 import { COMPACT_FORMAT, DELTA_FORMAT } from "../../../protocol/compact/block-index.ts";
-import { WarmstartError } from "../../../protocol/errors.ts";
+import { tryOrUndefined, WarmstartError } from "../../../protocol/errors.ts";
 import { describeSelection, isNarrowed, type Selection } from "../../../protocol/globs.ts";
 import { OWN_ENDPOINT } from "../../../protocol/names.ts";
 import { checkPathOf, collisionIn } from "../../../protocol/paths.ts";
-import type { Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
+import type { CompactForm, DeltaForm, Plan, PlanFile, ResolveRequest } from "../../../protocol/wire/plans.ts";
 import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { type Api, at, queryOf } from "../api.ts";
 import { FILL_PATIENCE_MS, Fills } from "../download/fills.ts";
@@ -14,7 +15,10 @@ import { formFrom } from "../download/targets.ts";
 import { threadsFrom } from "../download/threads.ts";
 import type { Form } from "../download/tuning.ts";
 import { firstGiven } from "../settings.ts";
-import { PullReporter } from "./report.ts";
+import { type PullFigures, PullReporter } from "./report.ts";
+
+/** A follower gives the service this long to take its report. */
+const REPORT_MS = 3000;
 
 /** What to resolve, and from where. */
 export interface ResolveTarget {
@@ -124,6 +128,23 @@ export class PlanService {
     );
   }
 
+  /** Tells the service that a follower has put a release to use, or has failed to. It never fails. */
+  async reportUpdate(release: string, failed: boolean, pulled?: PullFigures): Promise<void> {
+    const { seconds = 0, sources = {}, bytesOnWire } = pulled ?? {};
+    const report = {
+      release,
+      region: this.#region,
+      worker: this.#worker,
+      seconds,
+      sources,
+      bytesOnWire,
+      failed,
+      update: true,
+    };
+    const { reports } = this.#routes;
+    if (reports) await this.api.ask(reports, report, REPORT_MS, AbortSignal.timeout(REPORT_MS)).catch(() => {});
+  }
+
   startReport(): PullReporter {
     return new PullReporter(this.api, this.#routes.reports, this.#region, this.#worker);
   }
@@ -144,18 +165,36 @@ export function badPlan(flaw: string): WarmstartError {
   return new WarmstartError("invalid", `The service sent a plan that cannot be followed: ${flaw}.`);
 }
 
-/** A plan decides what is written where, so it is checked even though it comes from the service. */
+function isDigest(text: string): boolean {
+  return typeof text === "string" && /^[0-9a-f]{64}$/.test(text);
+}
+
+function isUsableForm({ format, index, source }: CompactForm, wanted: number): boolean {
+  return format === wanted && typeof index === "string" && isUsable(source);
+}
+
+function isUsableDelta(delta: DeltaForm, size: number): boolean {
+  const { bases, map } = delta;
+  const isSound = (): boolean => bases.every(isDigest) && Array.isArray(map) && isSoundMap(map, size, bases.length);
+  return isUsableForm(delta, DELTA_FORMAT) && tryOrUndefined(isSound) === true;
+}
+
+/**
+ * A plan decides what is written where, so it is checked even though it comes from the service. A form that is not as it
+ * should be is taken out, since the plain one serves without it.
+ */
 export function checkFiles(files: PlanFile[], isSigned: boolean): void {
-  for (const { path, kind, size, digest, crc32 = "", sources = [], inline, delta } of files) {
+  for (const file of files) {
+    const { path, kind, size, digest, crc32 = "", sources = [], inline, compact, delta } = file;
     checkPathOf({ path, kind });
-    const hasSums =
-      [digest, ...(delta?.bases ?? [])].every((each) => /^[0-9a-f]{64}$/.test(each)) &&
-      Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
+    const hasSums = isDigest(digest) && Buffer.byteLength(crc32, "base64") === blockCount(size) * CRC_BYTES;
     if (!Number.isSafeInteger(size) || size < 0 || !hasSums)
       throw badPlan(`${JSON.stringify(path)} lacks its size or checksums`);
     const isReadable = sources.length > 0 && sources.every(isUsable);
     if (isSigned && size > 0 && inline === undefined && !isReadable)
       throw badPlan(`${JSON.stringify(path)} has no usable source`);
+    if (compact && !isUsableForm(compact, COMPACT_FORMAT)) file.compact = undefined;
+    if (delta && !isUsableDelta(delta, size)) file.delta = undefined;
   }
   const collision = collisionIn(files.map(({ path }) => path));
   if (collision) throw badPlan(collision);
