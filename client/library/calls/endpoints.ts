@@ -35,7 +35,10 @@ export class EndpointCalls extends ModelCalls {
 
   /** Ends a canary. Or cancels any rollout, and switches at once to the previous release or the one named. */
   rollback(endpoint: string, { to, ifReleases }: endpoints.RollbackRequest = {}): Promise<endpoints.Rollback> {
-    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, { body: { to, ifReleases }, once: to === undefined });
+    return this.#api.call("POST", at`/endpoints/${endpoint}/rollback`, {
+      body: { to, ifReleases },
+      once: to === undefined,
+    });
   }
 
   /** Starts filling a lazy endpoint's regions. Pass the result to `wait`. */

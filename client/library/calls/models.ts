@@ -30,7 +30,11 @@ export class ModelCalls extends VolumeCalls {
   }
 
   /** With `ifVersion`, the tag moves only if it now names that version, and with `ifAbsent` only if it is new. `force` lets a followed tag lose its weights. */
-  tag(ref: string, tag: string, { ifVersion, ifAbsent, force }: Omit<models.TagRequest, "tag"> = {}): Promise<models.TagMove> {
+  tag(
+    ref: string,
+    tag: string,
+    { ifVersion, ifAbsent, force }: Omit<models.TagRequest, "tag"> = {},
+  ): Promise<models.TagMove> {
     return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, ifAbsent, force } });
   }
 
