@@ -294,6 +294,19 @@ test.each(SERVERS)(
   },
 );
 
+test("where a bucket has a file and a folder of one name, a slash at the end means the folder", async () => {
+  const { vol, proxy } = await registered(minio, { "a/x": "inside", b: "file" });
+  // MinIO cannot hold both, so the proxy says that the file is there too.
+  proxy.rule = ({ method, path }) =>
+    method === "HEAD" && path.endsWith("/a")
+      ? { status: 200, headers: { etag: '"1"', "last-modified": new Date(0).toUTCString() } }
+      : undefined;
+  const pathsAt = async (place) => (await service.client.list(`${vol}/${place}`)).map(({ path }) => path);
+  expect([await pathsAt("a"), await pathsAt("a/"), await pathsAt("b/")]).toEqual([["a"], ["a/x"], ["b"]]);
+  expect(await service.client.remove(`${vol}/a/`, { recursive: true })).toEqual({ files: 1, bytes: 6 });
+  expect(await pathsAt("")).toEqual(["b"]);
+});
+
 test("no redirect is followed", async () => {
   const [{ request, proxy }, elsewhere] = [await usersBucket(minio, {}), await FaultProxy.start(minio)];
   onTestFinished(() => elsewhere.stop());

@@ -64,7 +64,7 @@ const RELAYED_AT_ONCE = { count: PAGE_FILES, weight: 2 ** 30 };
 async function endAt(api: Api, typed: string): Promise<End> {
   if (isPlace(typed)) {
     const place = parsePlace(typed);
-    const { volumeId: id, volumeKind: kind, address, isFolder } = await lookUp(api, place);
+    const { volumeId: id, volumeKind: kind, address, isFolder } = await lookUp(api, typed);
     return { typed, volume: { name: place.volume, id, kind }, path: place.path, address, isFolder };
   }
   if (/^\w+:\/\//.test(typed))
@@ -105,7 +105,7 @@ async function filesOf(api: Api, { volume, path, typed, isFolder }: End, options
     for (const note of unmatched) options.onNote?.(note);
     return { local: files };
   }
-  const { files, markers } = await filesAtPlace(api, { volume: volume.name, path });
+  const { files, markers } = await filesAtPlace(api, typed);
   const isSelected = selector(options);
   const held = files.filter(({ name }) => isSelected(name));
   const names = files.map(({ name }) => name);

@@ -18,8 +18,10 @@ export type NamedFile = wire.VolumeFile & { name: string };
 /** A file of a volume, and where it is to be copied to. */
 export type RoutedFile = wire.VolumeFile & { location: string };
 
-export function lookUp(api: Api, { volume, path }: Place): Promise<wire.PathInfo> {
-  return api.call("GET", at`/volumes/${volume}/path?path=${path}`);
+/** Where a user's bucket has a file and a folder of one name, a slash at the end means the folder. */
+export function lookUp(api: Api, typed: string): Promise<wire.PathInfo> {
+  const { volume, path } = parsePlace(typed);
+  return api.call("GET", at`/volumes/${volume}/path?path=${path}&prefer=${typed.endsWith("/") ? "folder" : "file"}`);
 }
 
 function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<wire.Entry[]> {
@@ -37,10 +39,10 @@ export function needsRecursion(typed: string): WarmstartError {
 /** The file at a place, or all those below it, and apart from them the empty objects that mark folders. */
 export async function filesAtPlace(
   api: Api,
-  place: Place,
+  typed: string,
   isRecursive = true,
 ): Promise<wire.PathInfo & { files: NamedFile[]; markers: string[] }> {
-  const info = await lookUp(api, place);
+  const [place, info] = [parsePlace(typed), await lookUp(api, typed)];
   if (info.file) return { ...info, files: [{ ...info.file, name: posix.basename(place.path) }], markers: [] };
   if (!info.isFolder) throw nothingAt(formatPlace(place));
   if (!isRecursive) throw needsRecursion(formatPlace(place));
@@ -85,7 +87,7 @@ export async function deleteAt(api: Api, volume: string, files: Deletions, marke
 export async function list(api: Api, typed: string, isRecursive: boolean): Promise<wire.Entry[]> {
   if (!isPlace(typed)) return listLocal(typed, isRecursive);
   const place = parsePlace(typed);
-  const { file, isFolder } = await lookUp(api, place);
+  const { file, isFolder } = await lookUp(api, typed);
   if (file) return [file];
   if (!isFolder) throw nothingAt(typed);
   const entries = await listEntries(api, place, isRecursive);
@@ -114,7 +116,7 @@ export async function remove(
 ): Promise<wire.FileCount> {
   if (isPlace(typed)) {
     const place = parsePlace(typed);
-    const { files, markers, isFolder, volumeKind } = await filesAtPlace(api, place, recursive);
+    const { files, markers, isFolder, volumeKind } = await filesAtPlace(api, typed, recursive);
     if (isFolder && volumeKind === "external") await checkChange(api, place.volume, { folder: place.path });
     const deletions = files.map(({ path }) => ({ path, ifEtag }));
     return deleteAt(api, place.volume, deletions, markers);

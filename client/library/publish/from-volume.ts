@@ -11,7 +11,7 @@ import {
 } from "../../../protocol/left-out.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { asFolder, checkPath, comparePaths, isKey, withoutFilledFolders } from "../../../protocol/paths.ts";
-import { formatPlace, type Place } from "../../../protocol/places.ts";
+import { formatPlace, type Place, parsePlace } from "../../../protocol/places.ts";
 import { totalSize } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
 import type { HeldFile } from "../../../protocol/wire/publishes.ts";
@@ -30,10 +30,11 @@ const SIGNED_AT_ONCE = 250;
 interface HeldSource extends HeldFile, Listed {}
 
 /** Lists what a publish takes from a folder or a file on a volume, going by the names. */
-export async function scanPlace(api: Api, place: Place, selection: Selection): Promise<Scan<HeldSource>> {
+export async function scanPlace(api: Api, typed: string, selection: Selection): Promise<Scan<HeldSource>> {
   const found = emptyScan<HeldSource>();
   const isSelected = selector(selection);
-  const { files, markers } = await filesAtPlace(api, place);
+  const place = parsePlace(typed);
+  const { files, markers } = await filesAtPlace(api, typed);
   const names = files.map(({ name }) => name);
   const folders = markers
     .map((marker) => marker.slice(asFolder(place.path).length, -1))

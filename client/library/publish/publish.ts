@@ -93,7 +93,7 @@ async function openSource(api: Api, source: string, options: PublishOptions): Pr
   }
   if (isPlace(source)) {
     const place = parsePlace(source);
-    const listed = await scanPlace(api, place, options);
+    const listed = await scanPlace(api, source, options);
     return { origin: { source: place.volume }, send: (draft) => sendPlace(draft, place, listed) };
   }
   const found = await scan(source, { ...options, isVersion: true });

@@ -35,8 +35,10 @@ class Place:
         self._api, self._source = api, source
         self.volume, path = parse_place(source.name)
         self._route = f"/volumes/{segment(self.volume)}"
+        # A user's bucket can have a file and a folder of one name.
+        prefer = "folder" if source.name.endswith("/") else "file"
         source.name = f"vol://{self.volume}/{path}"
-        info = cast(_PathInfo, api.call("GET", f"{self._route}/path?path={segment(path)}"))
+        info = cast(_PathInfo, api.call("GET", f"{self._route}/path?path={segment(path)}&prefer={prefer}"))
         if "file" in info:
             path, entries = os.path.dirname(path), [info["file"]]
         elif info["isFolder"]:

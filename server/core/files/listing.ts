@@ -100,12 +100,18 @@ async function countOn(
   };
 }
 
-/** What is at a path, and the kind of volume that it is on. */
-export async function lookUpPath(ctx: Context, caller: Caller, name: string, path: string): Promise<PathInfo> {
+/** What is at a path, and the kind of volume that it is on. A user's bucket can have both a file and a folder there. */
+export async function lookUpPath(
+  ctx: Context,
+  caller: Caller,
+  name: string,
+  { path, prefer }: { path: string; prefer?: "file" | "folder" },
+): Promise<PathInfo> {
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
-  const file = path === "" ? undefined : await fileAt(ctx, volume, path);
+  const found = path === "" ? undefined : await fileAt(ctx, volume, path);
   const isFolder =
-    path === "" || (!file && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
+    path === "" || ((!found || prefer === "folder") && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
+  const file = isFolder ? undefined : found;
   const { bucket } = volume;
   const address = bucket
     ? `${bucket.endpointUrl ?? "aws"} ${bucketOf(ctx, volume).addressOf(path)}`
