@@ -89,6 +89,14 @@ export function checkVersion(version: string): string {
   return version.toLowerCase();
 }
 
+export const EVENT_ID = /^evt_\d{1,16}$/;
+
+export function checkEventId(id: string): string {
+  return EVENT_ID.test(id)
+    ? id
+    : refuseAs(id, "valid event id", "`warmstart events` shows them. Each starts with evt_.");
+}
+
 /** Reads `NAME`, `NAME:TAG` or `NAME@VERSION`. */
 export function parseRef(text: string): ModelRef {
   const [, name = "", mark, rest = ""] = /^([^:@]*)(?:([:@])(.*))?$/s.exec(text.trim()) ?? [];

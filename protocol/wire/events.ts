@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { PAGE_FILES } from "../limits.ts";
+import { EVENT_ID } from "../names.ts";
 import { Bytes, Globs, PageQuery, Strings, Text, Time } from "./common.ts";
 
 const Models = z.array(
@@ -45,7 +46,7 @@ export const WarmstartEvent = z
   )
   .meta({ id: "Event" }) as z.ZodType<WarmstartEvent>;
 
-export const EventId = z.string().regex(/^evt_\d{1,16}$/, "must be an event's id");
+export const EventId = z.string().regex(EVENT_ID, "must be an event's id");
 
 export const EventQuery = PageQuery.extend({
   cursor: EventId.optional().describe("Only the events after this one"),

@@ -191,6 +191,14 @@ test("a URL's credentials reach the receiver, and nobody else learns them or the
   });
 });
 
+test("a follower ends when its reader has gone", async () => {
+  const { client, asKey } = await newAccount();
+  await client.publish(weights(), "llama");
+  const follower = service.cli.start(["events", "--follow"], asKey);
+  follower.child.stdout.destroy();
+  expect((await follower.finished).code).toBe(0);
+});
+
 test("old events are forgotten, and a cursor that has missed some is told so", async () => {
   const { client, account, key } = await newAccount();
   await client.publish(weights(), "llama");

@@ -1,9 +1,9 @@
 import { PAGE_FILES } from "../../../protocol/limits.ts";
-import { shortVersion } from "../../../protocol/names.ts";
+import { checkEventId, shortVersion } from "../../../protocol/names.ts";
 import { counted } from "../../../protocol/quantities.ts";
 import type { FailedDelivery, WarmstartEvent, Webhook } from "../../../protocol/wire/events.ts";
 import { type CliCommand, interruption } from "../command.ts";
-import { nonEmpty, wholeNumber } from "../flags.ts";
+import { checkedBy, wholeNumber } from "../flags.ts";
 import { formatAmount, formatModels, formatTime, joined, listing } from "../text.ts";
 
 const USUAL_EVENTS = 50;
@@ -45,13 +45,20 @@ function failureRow({ webhook, event, attempts, nextAt, problem }: FailedDeliver
   return [webhook, event.id, event.type, String(attempts), nextAt ? formatTime(nextAt) : "given up", problem];
 }
 
+/** Nothing else would end `events --follow | head -1`. */
+function readerGone(): AbortSignal {
+  const gone = new AbortController();
+  process.stdout.once("error", () => gone.abort());
+  return gone.signal;
+}
+
 export function addEvents(program: CliCommand): void {
   program
     .subcommand("events", "show what has happened to models and endpoints")
     .description("show what has happened to models and endpoints, oldest first")
     .option("--follow", "go on with each new event; with --json, one JSON value a line")
     .repeatable("--events <glob>", "only the types that match, such as 'release.*'")
-    .option("--after <id>", "begin after this event", nonEmpty)
+    .option("--after <id>", "begin after this event", checkedBy(checkEventId))
     .option(
       "--last <count>",
       "without --after, begin with the latest so many",
@@ -60,7 +67,7 @@ export function addEvents(program: CliCommand): void {
     )
     .run(async ({ client, view, print }, flags: EventFlags) => {
       const all: WarmstartEvent[] = [];
-      const signal = flags.follow ? interruption() : undefined;
+      const signal = flags.follow ? AbortSignal.any([interruption(), readerGone()]) : undefined;
       for await (const event of client.events({ ...flags, signal, onNote: (note) => view.onNote(note) })) {
         if (flags.follow) print(event, [eventLine(event)]);
         else all.push(event);
@@ -107,7 +114,7 @@ export function addWebhook(program: CliCommand): void {
   webhook
     .subcommand("retry", "send a webhook's failed deliveries again now")
     .argument("<id>", "the webhook's id")
-    .argument("[event]", "only this event")
+    .argument("[event]", "only this event", checkedBy(checkEventId))
     .run(async ({ client, print }, id: string, event: string | undefined) => {
       const retry = await client.retryWebhook(id, { event });
       print(retry, [`Sending ${counted(retry.deliveries, "event")} again.`]);
