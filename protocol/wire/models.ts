@@ -61,6 +61,7 @@ export type VersionFile = z.infer<typeof VersionFile>;
 export const TagRequest = z.strictObject({
   tag: Text,
   ifVersion: Text.optional().describe("Move the tag only if it now names this version"),
+  ifAbsent: z.boolean().optional().describe("Make the tag only if there is none of that name"),
   force: z.boolean().optional().describe("Move a followed tag even to a version that drops all its weights"),
 });
 export type TagRequest = z.infer<typeof TagRequest>;
@@ -80,6 +81,9 @@ export const ModelChange = z.object({
   versions: Strings,
   tags: Strings,
   restorableUntil: Time.optional(),
+  later: Strings.optional().describe(
+    "Versions that a retention rule deletes within about `delete_after`. Until then slow pulls may read them, or a restore spares them",
+  ),
 });
 export type ModelChange = z.infer<typeof ModelChange>;
 

@@ -29,9 +29,13 @@ export class ModelCalls extends VolumeCalls {
     return this.#api.list(at`/models/${ref}/files`);
   }
 
-  /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
-  tag(ref: string, tag: string, { ifVersion, force }: Omit<models.TagRequest, "tag"> = {}): Promise<models.TagMove> {
-    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, force } });
+  /** With `ifVersion`, the tag moves only if it now names that version, and with `ifAbsent` only if it is new. `force` lets a followed tag lose its weights. */
+  tag(
+    ref: string,
+    tag: string,
+    { ifVersion, ifAbsent, force }: Omit<models.TagRequest, "tag"> = {},
+  ): Promise<models.TagMove> {
+    return this.#api.call("POST", at`/models/${ref}/tags`, { body: { tag, ifVersion, ifAbsent, force } });
   }
 
   /** Deletes a tag (`NAME:TAG`), a version (`NAME@VERSION`) or a whole model (`NAME`). */

@@ -15,7 +15,16 @@ from ..errors import WarmstartError, after
 from ..globs import as_list
 from ..observer import Observer
 from ..quantities import parse_size
-from .waiting import Endpoint, Rollout, follow_rollouts, kept_out, newest_warmth, patience_of, status_of
+from .waiting import (
+    Endpoint,
+    Rollout,
+    follow_rollouts,
+    kept_out,
+    newest_warmth,
+    patience_of,
+    rollout_failure,
+    status_of,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -68,7 +77,7 @@ def deploy(
     """
     request = given(
         models=None if models is None else as_list(models),
-        regions=None if regions is None else split_regions(as_list(regions)),
+        regions=None if regions is None else split_at_commas(as_list(regions)),
         volumeSize=None if volume_size is None else parse_size(volume_size),
         tier=tier,
         lazy=lazy,
@@ -91,16 +100,20 @@ def tag(
     tag: str,
     *,
     if_version: str | None = None,
+    if_absent: bool = False,
     force: bool = False,
     wait: bool = False,
     timeout: float | str | None = None,
     url: str | None = None,
     key: str | None = None,
 ) -> TagMove:
-    """Points a tag at the version that `ref` names. With `if_version`, only if the tag now names that one."""
+    """Points a tag at the version that `ref` names.
+
+    With `if_version`, only if the tag now names that one. With `if_absent`, only if there is no such tag yet.
+    """
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
-        move = move_tag(api, ref, tag, if_version, force)
+        move = move_tag(api, ref, tag, if_version, if_absent, force)
         with after(move):
             follow_rollouts(api, move["rollouts"], patience, Observer())
     return move
@@ -125,6 +138,7 @@ def rollback(
     endpoint: str,
     *,
     to: str | None = None,
+    if_releases: str | Sequence[str] | None = None,
     wait: bool = False,
     timeout: float | str | None = None,
     url: str | None = None,
@@ -133,10 +147,10 @@ def rollback(
     """Ends a canary. Or cancels any rollout, and switches at once to the previous release, or to the one named."""
     patience = patience_of(wait, timeout)
     with Api(url, key) as api:
-        return roll_back(api, endpoint, to, patience, Observer())
+        return roll_back(api, endpoint, to, if_releases, patience, Observer())
 
 
-def split_regions(lists: Sequence[str]) -> list[str]:
+def split_at_commas(lists: Sequence[str]) -> list[str]:
     return re.findall(r"[^,\s]+", ",".join(lists))
 
 
@@ -155,8 +169,7 @@ def put_endpoint(
         _check_fits(deployment["endpoint"], is_dry_run=True)
         return deployment
     with after({"endpoint": name, "release": deployment["release"], "changed": deployment["changed"]}):
-        with after({"held": True}):
-            _check_fits(deployment["endpoint"], is_dry_run=False)
+        _check_fits(deployment["endpoint"], is_dry_run=False)
         follow_rollouts(api, [{"endpoint": name, "release": deployment["release"]}], patience, observer)
         if patience is not None:
             endpoint = deployment["endpoint"] = status_of(api, name)
@@ -172,18 +185,18 @@ def _check_fits(endpoint: Endpoint, *, is_dry_run: bool) -> None:
     if not tight:
         return
     tight.sort(key=lambda region: -regions[region]["neededBytes"])
+    message = f'"{endpoint["name"]}" does not fit in {", ".join(tight)}. {regions[tight[0]]["problem"]}'
     if is_dry_run:
-        meanwhile = "Nothing was changed."
-    elif "next" in endpoint:
+        raise WarmstartError("rollout_failed", message, "Nothing was changed.")
+    if "next" in endpoint:
         meanwhile = f"The rollout is held until then, and {endpoint['live']['id']} keeps serving."
     else:
         meanwhile = "Until then, workers read what does not fit from the home volume."
-    message = f'"{endpoint["name"]}" does not fit in {", ".join(tight)}. {regions[tight[0]]["problem"]}'
-    raise WarmstartError("rollout_failed", message, meanwhile)
+    raise rollout_failure("held", message, meanwhile)
 
 
-def move_tag(api: Api, ref: str, tag: str, if_version: str | None, force: bool) -> TagMove:
-    body = given(tag=tag, ifVersion=if_version, force=force)
+def move_tag(api: Api, ref: str, tag: str, if_version: str | None, if_absent: bool, force: bool) -> TagMove:
+    body = given(tag=tag, ifVersion=if_version, ifAbsent=if_absent or None, force=force)
     return cast(TagMove, api.call("POST", f"/models/{segment(ref.strip())}/tags", body))
 
 
@@ -197,9 +210,17 @@ def promote_canary(api: Api, name: str, release: str | None, patience: float | N
     return result
 
 
-def roll_back(api: Api, name: str, to: str | None, patience: float | None, observer: Observer) -> Rollback:
+def roll_back(
+    api: Api,
+    name: str,
+    to: str | None,
+    if_releases: str | Sequence[str] | None,
+    patience: float | None,
+    observer: Observer,
+) -> Rollback:
     path = f"/endpoints/{segment(name.strip())}/rollback"
-    result = cast(Rollback, api.call("POST", path, given(to=to and to.strip()), once=to is None))
+    expected = None if if_releases is None else split_at_commas(as_list(if_releases))
+    result = cast(Rollback, api.call("POST", path, given(to=to and to.strip(), ifReleases=expected), once=to is None))
     if patience is not None:
         rollout: Rollout = {"endpoint": name, "release": result["release"]}
         result["endpoint"] = follow_rollouts(api, [rollout], patience, observer)[0]
