@@ -23,7 +23,7 @@ type Read = (queries: WatchQuery[]) => Promise<Map<number, WatchedEndpoint>>;
 
 const LOOK_EVERY_MS = 500;
 /** Waiting followers ask several times in this long, so an endpoint that is not asked for has none. */
-const FORGET_AFTER_MS = 2000;
+const FORGET_AFTER_MS = 5000;
 
 /**
  * Lets all of a process's followers share one statement. Whichever finds that a look is due makes it for all, and the

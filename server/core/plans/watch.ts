@@ -18,6 +18,8 @@ import { noteWorker } from "../reporting/workers.ts";
 const HOLD_MS = { least: 20_000, spread: 5000 };
 /** Held requests wake on multiples of this, so a thousand of them wake the process no more often than one. */
 const TICK_MS = 250;
+/** Each waking takes some 10 µs, so a larger crowd wakes less often, and leaves the thread to resolves. */
+const WAKINGS_PER_TICK = 2000;
 /** A request that there is no room to hold waits at most this long for a look. */
 const UNHELD_MS = 1000;
 
@@ -86,7 +88,8 @@ async function awaitNews(
       if (wanted !== known) return { release: wanted };
     }
     if (watches.isClosed || ctx.now() >= endsAt) return {};
-    await sleep(TICK_MS - (ctx.now() % TICK_MS));
+    const tickMs = TICK_MS * (isHeld ? Math.ceil(watches.held / WAKINGS_PER_TICK) : 1);
+    await sleep(tickMs - (ctx.now() % tickMs));
   }
 }
 
