@@ -24,7 +24,10 @@ export const fileRoutes: Route[] = [
   }),
   route("GET /volumes/{name}/path", "worker", {
     summary: "Say what is at a path",
-    query: z.object({ path: Text.default(""), prefer: z.enum(["file", "folder"]).default("file").describe("Which is meant, if a user's bucket has both") }),
+    query: z.object({
+      path: Text.default(""),
+      prefer: z.enum(["file", "folder"]).default("file").describe("Which is meant, if a user's bucket has both"),
+    }),
     reply: wire.PathInfo,
     handle: ({ ctx, caller, params, query }) => lookUpPath(ctx, caller, params.name, query),
   }),

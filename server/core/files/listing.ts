@@ -110,7 +110,8 @@ export async function lookUpPath(
   const volume = await volumeFor(ctx.db, caller, name, "read", [path]);
   const found = path === "" ? undefined : await fileAt(ctx, volume, path);
   const isFolder =
-    path === "" || ((!found || prefer === "folder") && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
+    path === "" ||
+    ((!found || prefer === "folder") && (await listOn(ctx, volume, { prefix: `${path}/`, limit: 1 })).items.length > 0);
   const file = isFolder ? undefined : found;
   const { bucket } = volume;
   const address = bucket
