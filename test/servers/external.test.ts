@@ -299,7 +299,7 @@ test("where a bucket has a file and a folder of one name, a slash at the end mea
   // MinIO cannot hold both, so the proxy says that the file is there too.
   proxy.rule = ({ method, path }) =>
     method === "HEAD" && path.endsWith("/a")
-      ? { status: 200, headers: { etag: '"1"', "last-modified": new Date(0).toUTCString() } }
+      ? { status: 200, headers: { etag: '"1"', "content-length": "5", "last-modified": new Date(0).toUTCString() } }
       : undefined;
   const pathsAt = async (place) => (await service.client.list(`${vol}/${place}`)).map(({ path }) => path);
   expect([await pathsAt("a"), await pathsAt("a/"), await pathsAt("b/")]).toEqual([["a"], ["a/x"], ["b"]]);

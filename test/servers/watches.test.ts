@@ -69,15 +69,18 @@ test("1,000 idle followers share their statements, are counted by another proces
 test("followers leave connections for cold starts, and those that there is no room for hear of a switch too", async () => {
   const [{ name, key, release }, { url, ctx }] = [await endpointWithKey(), await beside(16)];
   const { watches, traffic } = ctx.memory;
-  const held = Promise.all(range(0, 11).map((at) => watch(url, key, { worker: `w-${at}`, release })));
   const follower = new Warmstart({ url, key, environment: { WARMSTART_WORKER: "last" } }).follow(scratch());
   await follower.next();
-  await until("all are counted", async () => (await service.client.status(name)).followers[release] === 12);
+  const counted = async () => (await service.client.status(name)).followers[release];
+  // It asks anew once it runs the release, and its first request is held for a moment longer.
+  await until("it has one request", async () => (await counted()) === 1 && watches.held === 1);
+  const held = Promise.all(range(0, 11).map((at) => watch(url, key, { worker: `w-${at}`, release })));
+  await until("all are counted", async () => (await counted()) === 12);
   for (const at of range(0, 20))
     expect(await watch(url, key, { worker: `surplus-${at}`, release })).toMatchObject({ code: "rate_limited" });
   expect((await callApi(url, key, "POST", "/endpoints/-/resolve", {})).body.release).toBe(release);
   expect([watches.held, traffic.dropped.crowded]).toEqual([12, 0]);
-  await until("they are counted too", async () => (await service.client.status(name)).followers[release] === 32);
+  await until("they are counted too", async () => (await counted()) === 32);
   await follower.return();
   await until("one that has left is not held", () => watches.held === 11, 10_000);
 
