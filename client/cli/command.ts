@@ -76,6 +76,11 @@ export class CliCommand extends Command {
     return this.repeatable("--exclude <glob>", "not the files that match");
   }
 
+  /** `where` says what of each row the service looks at. */
+  withSearch(where: string): this {
+    return this.option("--search <text>", `only those that have this text in ${where}, in any case`, nonEmpty);
+  }
+
   withAccount(): this {
     return this.option("--account <account>", "an account other than `default`; for the operator", nonEmpty);
   }

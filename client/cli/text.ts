@@ -20,6 +20,11 @@ export function table(rows: string[][]): string[] {
   return padded.map((row) => row.join("  ").trimEnd());
 }
 
+/** What an empty list says, where `usual` would be wrong after a search. */
+export function noneFound({ search }: { search?: string }, usual: string): string {
+  return search ? `None has "${search}" in it.` : usual;
+}
+
 /** A table under its header or, if it has no rows, the sentence `whenEmpty`. */
 export function listing(header: string[], rows: string[][], whenEmpty: string): string[] {
   return rows.length > 0 ? table([header, ...rows]) : [whenEmpty];

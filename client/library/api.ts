@@ -23,6 +23,11 @@ export interface CallOptions {
   once?: boolean;
 }
 
+export interface SearchOptions {
+  /** Only those that have this text, in any case. No character in it is special. */
+  search?: string;
+}
+
 /** Builds a path with each value escaped as one segment. */
 export function at(parts: TemplateStringsArray, ...values: string[]): string {
   return String.raw(parts, ...values.map(encodeURIComponent));

@@ -43,6 +43,7 @@ export type { Entry, FileCount, Link, VolumeFile } from "../../protocol/wire/fil
 export type {
   Model,
   ModelChange,
+  ModelRename,
   Protection,
   Retention,
   TagMove,
@@ -55,11 +56,13 @@ export type {
   ColdStartFigures,
   ColdStartQuery,
   ColdStarts,
+  EndpointUsage,
   Stuck,
   StuckList,
   Usage,
   UsageDay,
   UsageQuery,
+  VolumeUsage,
 } from "../../protocol/wire/monitoring.ts";
 export type {
   MountedVersion,
@@ -71,6 +74,7 @@ export type {
   TensorRequest,
   Weights,
 } from "../../protocol/wire/plans.ts";
+export type { Match, Matches } from "../../protocol/wire/search.ts";
 export type { Amount, Diagnosis, Finding, ForgottenStore, SecretRotation } from "../../protocol/wire/upkeep.ts";
 export type {
   BucketAddress,
@@ -82,10 +86,12 @@ export type {
 } from "../../protocol/wire/volumes.ts";
 export type { WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
 export { type Advice, advise } from "./advice.ts";
+export type { SearchOptions } from "./api.ts";
 export type { Changes, ModelDiff } from "./diff.ts";
 export type { DoctorOptions, DoctorResult } from "./doctor.ts";
 export type { EventOptions } from "./events.ts";
 export type { CopyOptions } from "./files/copy.ts";
+export type { ListOptions } from "./files/places.ts";
 export type { CopyResult, WriteOptions } from "./files/writing.ts";
 export type { ChangedTensorOptions } from "./followers/changed-tensors.ts";
 export type { FollowOptions, Update } from "./followers/follow.ts";

@@ -67,13 +67,13 @@ export const modelRoutes: Route[] = [
     summary: "Set the rule by which a model's old versions are deleted, and apply it",
     body: wire.RetentionRequest,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params, body: { dryRun, ...rule } }) => setRetention(ctx, caller, params.ref, rule, dryRun),
+    handle: ({ ctx, caller, params, body: { dryRun, keep, ...rest } }) =>
+      setRetention(ctx, caller, params.ref, keep === null ? null : { keep, ...rest }, dryRun),
   }),
   route("DELETE /models/{ref}/retention", "write", {
     summary: "Keep all of a model's versions from now on",
-    query: wire.RetentionQuery,
     reply: wire.ModelChange,
-    handle: ({ ctx, caller, params, query }) => setRetention(ctx, caller, params.ref, null, query.dryRun),
+    handle: ({ ctx, caller, params }) => setRetention(ctx, caller, params.ref, null),
   }),
   route("PUT /models/{ref}/protection", "write", {
     summary: "Refuse every deletion of a model or its versions",

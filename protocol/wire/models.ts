@@ -86,12 +86,11 @@ export type ModelChange = z.infer<typeof ModelChange>;
 export const Protection = z.object({ model: z.string(), protected: z.boolean() });
 export type Protection = z.infer<typeof Protection>;
 
-/** `dryRun` is in the body, which an older service then refuses. It would ignore a query, and delete. */
+/** A dry run is always asked for in a body. A service that knows of none refuses that, where it would ignore a query. */
 export const RetentionRequest = Retention.extend({
+  keep: Retention.shape.keep.nullable().describe("How many of the newest versions stay. In a dry run, `null` is for no rule"),
   dryRun: z.boolean().optional().describe("Say what would be deleted, and change nothing"),
-});
-
-export const RetentionQuery = z.object({ dryRun: z.stringbool().optional().describe("Change nothing") });
+}).refine(({ keep, dryRun }) => keep !== null || dryRun, { path: ["keep"], message: "must be a number, but in a dry run" });
 
 export const ModelRenameRequest = z.strictObject({ name: Text });
 

@@ -22,27 +22,35 @@ __all__ = [
     "follow",
     "from_pretrained",
     "is_current",
+    "list_keys",
+    "list_releases",
     "list_webhooks",
     "prefetch",
     "promote",
     "publish",
     "pull",
+    "rename_model",
     "resolve",
+    "retain",
     "retry_webhook",
     "rollback",
+    "search",
     "status",
     "tag",
     "tensors",
     "upload",
+    "usage",
+    "volume_contents",
     "wait",
     "webhook_failures",
     "workers",
 ]
 
 if TYPE_CHECKING:
+    from .account import list_keys, search, usage, volume_contents
     from .endpoints.changes import deploy, promote, rollback, tag
+    from .endpoints.history import list_releases, workers
     from .endpoints.waiting import status, wait
-    from .endpoints.workers import workers
     from .engines.compile_caches.block import compile_cache
     from .engines.pretrained import from_pretrained
     from .folder.current import is_current
@@ -50,6 +58,7 @@ if TYPE_CHECKING:
     from .followers.follow import follow
     from .library.fetch import fetch
     from .memory.stream import tensors
+    from .models import rename_model, retain
     from .plans import resolve
     from .prefetching.start import prefetch
     from .webhooks import add_webhook, delete_webhook, events, list_webhooks, retry_webhook, webhook_failures
@@ -67,21 +76,28 @@ else:
         "follow": ".followers.follow",
         "from_pretrained": ".engines.pretrained",
         "is_current": ".folder.current",
+        "list_keys": ".account",
+        "list_releases": ".endpoints.history",
         "list_webhooks": ".webhooks",
         "prefetch": ".prefetching.start",
         "promote": ".endpoints.changes",
         "publish": ".writing.publish",
         "pull": ".folder.pull",
+        "rename_model": ".models",
         "resolve": ".plans",
+        "retain": ".models",
         "retry_webhook": ".webhooks",
         "rollback": ".endpoints.changes",
+        "search": ".account",
         "status": ".endpoints.waiting",
         "tag": ".endpoints.changes",
         "tensors": ".memory.stream",
         "upload": ".writing.upload",
+        "usage": ".account",
+        "volume_contents": ".account",
         "wait": ".endpoints.waiting",
-        "workers": ".endpoints.workers",
         "webhook_failures": ".webhooks",
+        "workers": ".endpoints.history",
     }
 
     def __getattr__(name: str) -> object:

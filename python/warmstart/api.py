@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from http.client import HTTPResponse
 from itertools import count
 from typing import TypedDict, cast
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from .errors import Unreachable, WarmstartError, message_of
 from .net.connections import NETWORK_ERRORS, Connection, Pool, retry_after, target_of
@@ -41,6 +41,12 @@ def segment(value: str) -> str:
 def given(**fields: object) -> dict[str, object]:
     """The fields that are not None, since the service refuses a null."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def query_of(**fields: object) -> str:
+    """`?a=1&b=2`, of the fields that are not None."""
+    query = urlencode(given(**fields))
+    return query and f"?{query}"
 
 
 class Api:

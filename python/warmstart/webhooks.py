@@ -6,9 +6,8 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, TypedDict, cast
-from urllib.parse import urlencode
 
-from .api import Api, given
+from .api import Api, given, query_of
 from .errors import Unreachable, WarmstartError, log_note
 from .globs import as_list
 
@@ -71,9 +70,9 @@ def events(
     has_answered = is_away = False
     with Api(url, key) as api:
         while True:
-            query = urlencode(given(cursor=after, events=globs, last=last))
+            query = query_of(cursor=after, events=globs, last=last)
             try:
-                page = cast(_EventPage, api.call("GET", f"/events?{query}"))
+                page = cast(_EventPage, api.call("GET", f"/events{query}"))
             except Unreachable as error:
                 # A service that has never answered is probably not there.
                 if not (follow and has_answered):

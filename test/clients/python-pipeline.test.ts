@@ -2,9 +2,11 @@
 
 import { appendFileSync, chmodSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { Warmstart } from "../../client/library/warmstart.ts";
 import { MAX_INDEXED_HEADER_BYTES } from "../../protocol/limits.ts";
 import { bf16Weights } from "../support/compact.ts";
+import { FaultProxy } from "../support/fault-proxy.ts";
 import { folderWith, fresh, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
 import { publishByBoth, pythonCli } from "../support/publishers.ts";
@@ -83,6 +85,55 @@ test("the library publishes, deploys, tags, waits and rolls back", async () => {
   expect([await call("status", [name]), await call("status", [])]).toEqual([status, [status]]);
   expect(await cli().json(["status", name])).toEqual(status);
   expect((await cli().run(["status"])).stdout).toContain("eu-1 has 100% of the live release.");
+});
+
+test("the library renames, searches and reports as the TypeScript one does", async () => {
+  const { client } = service;
+  const { name } = await service.deployed({ a: "1" });
+  const { key, id } = await client.createKey({ name, role: "read" });
+  await service.clientWith(key).whoami();
+  await client.revokeKey(id);
+  const model = `${name}/b`;
+  expect(await call("rename_model", [name, model])).toEqual({ model, from: name, endpoints: [name], keys: [] });
+  expect(await call("search", [name], { limit: 1 })).toEqual(await client.search(name, { limit: 1 }));
+  expect(await call("list_releases", [name])).toMatchObject([{ state: "live", cause: { action: "deploy" } }]);
+  expect(await call("list_keys", [], { all: true, search: id })).toMatchObject([
+    { id, lastUsedAt: expect.any(String) },
+  ]);
+  expect(await call("volume_contents", ["global"])).toMatchObject({
+    models: expect.arrayContaining([expect.objectContaining({ model })]),
+  });
+  await client.pull(scratch(), { endpoint: name });
+  expect((await call("usage", [], { days: 1 })).endpoints).toContainEqual(
+    expect.objectContaining({ endpoint: name, plannedBytes: 1 }),
+  );
+});
+
+test.each([
+  [
+    "TypeScript",
+    (url, model, { off, dry_run, ...rule }) =>
+      new Warmstart({ url, key: service.cli.env.WARMSTART_KEY }).retain(model, off ? null : rule, { dryRun: dry_run }),
+  ],
+  ["Python", (url, model, options) => call("retain", [model], { ...options, url })],
+])("a dry run of retain in %s is in a body, which an older service refuses", async (_, retain) => {
+  const [{ client }, model] = [service, fresh("model")];
+  const proxy = await FaultProxy.start(service.url);
+  onTestFinished(() => proxy.stop());
+  const rule = async () => (await client.listModels({ search: model }))[0].retention;
+  const { version } = await client.publish(folderWith({ a: "1" }), `${model}:v1`);
+  await client.publish(folderWith({ a: "2" }), `${model}:v2`);
+  await retain(service.url, model, { keep: 2 });
+  expect(await retain(proxy.url, model, { keep: 1, tags: ["v*"], dry_run: true })).toEqual({
+    model,
+    versions: [version],
+    tags: ["v1"],
+  });
+  expect(await retain(proxy.url, model, { off: true, dry_run: true })).toEqual({ model, versions: [], tags: [] });
+  expect(proxy.requests).toMatchObject(Array(2).fill({ method: "PUT", url: `/v1/models/${model}/retention` }));
+  expect(await rule()).toEqual({ keep: 2 });
+  await retain(service.url, model, { off: true });
+  expect(await rule()).toBeUndefined();
 });
 
 test("a wait fails when its time is up, or its release is superseded", async () => {

@@ -46,6 +46,31 @@ test("lists are searched and counted, and no character is special", async () => 
   ]);
 });
 
+test("the list commands take --search", async () => {
+  const { client, cli } = service;
+  const files = folderWith({ "a/Needle.txt": "1", "a/hay.txt": "2" });
+  for (const name of ["needle", "hay"]) {
+    await client.publish(folderWith({ name }), `needle:${name}`);
+    await client.publish(files, `${name}-too`);
+    await client.deploy(name, { models: [`${name}-too`] });
+    await client.createKey({ name, role: "read" });
+    await client.createVolume({ kind: "global", name });
+  }
+  await client.copy(files, "vol://hay/needles/", { recursive: true });
+  for (const [command, found] of [
+    ["model list", [{ name: "needle" }, { name: "needle-too" }]],
+    ["model list needle", [{ tags: ["needle"] }]],
+    ["endpoint list", [{ name: "needle" }]],
+    ["key list", [{ name: "needle" }]],
+    ["volume list", [{ name: "needle" }]],
+    ["audit --action key", [{ subject: "needle" }]],
+    ["ls vol://hay/needles", [{ path: "needles/a/Needle.txt" }]],
+    [`ls ${files}`, [{ path: `${files}/a/Needle.txt` }]],
+  ])
+    expect(await cli.json([...command.split(" "), "--search", "EEDL"]), command).toMatchObject(found);
+  expect((await cli.run(["model", "list", "--search", "?"])).stdout).toBe('None has "?" in it.\n');
+});
+
 test("an endpoint's use adds up with the total, and shows on its key and its volume", async () => {
   const { client } = service;
   const { name } = await service.deployed({ w: "12345" });

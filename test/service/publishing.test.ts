@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { sql } from "drizzle-orm";
 import { expect, test } from "vitest";
 import { digestOf, versionIdOf } from "../../protocol/checksums.ts";
+import { cliWith } from "../support/cli.ts";
 import { DAMAGE, damage } from "../support/copies.ts";
 import { contentsOf, folderWith, fresh, IN_PARTS, MIB, scratch, seeded } from "../support/files.ts";
 import { until } from "../support/processes.ts";
@@ -51,19 +52,34 @@ test("an upload URL that is replayed cannot change a ready copy, and a repeated 
   expect(await (await fetch(files[0].sources[0].url)).text()).toBe("first bytes");
 });
 
-test("a publish whose tag has moved meanwhile fails, and keeps its version", async () => {
-  const model = fresh("model");
-  await publish(model, "base");
-  let winner;
-  const overtake = async () => {
-    winner = await publish(model, "winner");
-  };
-  service.proxies.global.onUploads((_, count) => (count === 0 ? { before: overtake } : undefined));
-  const error = await publish(model, "loser".padEnd(IN_PARTS)).catch((error) => error);
-  expect(error).toMatchObject({ code: "tag_moved", hint: expect.stringContaining("warmstart model tag") });
-  expect((await service.client.showVersion(model)).version).toBe(winner.version);
-  expect(await service.client.listVersions(model)).toHaveLength(3);
-});
+test.each(["TypeScript", "Python"])(
+  "a publish in %s whose tag has moved meanwhile fails, and names the version that it keeps",
+  async (language) => {
+    const model = fresh("model");
+    await publish(model, "base");
+    let winner;
+    const overtake = async () => {
+      winner = await publish(model, "winner");
+    };
+    service.proxies.global.onUploads((_, count) => (count === 0 ? { before: overtake } : undefined));
+    const loser = folderWith({ a: model.padEnd(IN_PARTS) });
+    const { code, stdout } = await cliWith(service.cli.env, language, ["publish"]).run([
+      "publish",
+      loser,
+      model,
+      "--json",
+    ]);
+    const { error } = JSON.parse(stdout);
+    expect([code, error]).toMatchObject([
+      1,
+      { code: "tag_moved", hint: expect.stringContaining("warmstart model tag") },
+    ]);
+    expect(error.done).toEqual({ model, version: (await service.client.publish(loser, fresh("same"))).version });
+    expect(await service.client.showVersion(`${model}@${error.done.version}`)).toMatchObject({ tags: [] });
+    expect((await service.client.showVersion(model)).version).toBe(winner.version);
+    expect(await service.client.listVersions(model)).toHaveLength(3);
+  },
+);
 
 test("of several tag moves from the same version, one wins", async () => {
   const model = fresh("model");

@@ -12,7 +12,7 @@ import { formatTime, joined, listing } from "../text.ts";
 const USUAL_ENTRIES = 50;
 const MOST_ENTRIES = 1_000_000;
 
-type AuditFlags = Pick<AuditQuery, "action" | "by" | "account"> & { since?: number; limit: number };
+type AuditFlags = Pick<AuditQuery, "action" | "by" | "account" | "search"> & { since?: number; limit: number };
 
 export function describeIdentity({ id, name, role, endpoint, account, scope, expiresAt }: Identity): string {
   const key = role === "operator" ? "the operator" : `the ${role} key "${name}"`;
@@ -82,6 +82,7 @@ export function addAudit(program: CliCommand): void {
     .option("--action <action>", "only this action, such as tag.move, or tag for all that start so", nonEmpty)
     .option("--by <key>", "only the changes made by this key, given by its name or id", nonEmpty)
     .option("--since <duration>", "only the changes that are this recent, such as 2h", duration)
+    .withSearch("their subject, action or key's name")
     .option("--limit <count>", "how many to show", wholeNumber(1, MOST_ENTRIES), USUAL_ENTRIES)
     .withAccount()
     .run(async ({ client, view, print }, subject: string | undefined, { since, limit, ...filter }: AuditFlags) => {

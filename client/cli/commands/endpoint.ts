@@ -1,10 +1,11 @@
 import { describeCause } from "../../../protocol/causes.ts";
 import type { Placement, PromoteRequest, Release, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import type { WorkerRun } from "../../../protocol/wire/workers.ts";
+import type { SearchOptions } from "../../library/api.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
 import { nonEmpty } from "../flags.ts";
 import { describeEndpoint, describeRollout, followRollouts, NO_ENDPOINTS, ROLLBACK_HOLDS } from "../rollouts.ts";
-import { formatFiles, formatModels, formatTime, listing, table } from "../text.ts";
+import { formatFiles, formatModels, formatTime, listing, noneFound, table } from "../text.ts";
 
 function describePlacement({ anywhere, mayRunIn, warmIn }: Placement): string {
   const near = `only in ${mayRunIn.join(", ") || "no region"}, since a model's home is a network volume`;
@@ -75,14 +76,17 @@ export function addEndpoint(program: CliCommand): void {
 
   const group = program.subcommand("endpoint", "list, show and delete endpoints");
 
-  group.subcommand("list", "list the endpoints").run(async ({ client, print }) => {
-    const all = await client.listEndpoints();
-    const rows = all.map(({ name, live, next, models, regions }) => {
-      const regionNames = regions.map(({ region }) => region).join(",");
-      return [name, live.id, next?.id ?? "-", models.join(","), regionNames || "-"];
+  group
+    .subcommand("list", "list the endpoints")
+    .withSearch("their name")
+    .run(async ({ client, print }, flags: SearchOptions) => {
+      const all = await client.listEndpoints(flags);
+      const rows = all.map(({ name, live, next, models, regions }) => {
+        const regionNames = regions.map(({ region }) => region).join(",");
+        return [name, live.id, next?.id ?? "-", models.join(","), regionNames || "-"];
+      });
+      print(all, listing(["ENDPOINT", "LIVE", "NEXT", "MOUNTS", "REGIONS"], rows, noneFound(flags, NO_ENDPOINTS)));
     });
-    print(all, listing(["ENDPOINT", "LIVE", "NEXT", "MOUNTS", "REGIONS"], rows, NO_ENDPOINTS));
-  });
 
   group
     .subcommand("show", "show an endpoint, with its past releases")

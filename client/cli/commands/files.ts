@@ -4,6 +4,7 @@ import { isPlace, parsePlace } from "../../../protocol/places.ts";
 import { counted, formatSize } from "../../../protocol/quantities.ts";
 import type { Entry } from "../../../protocol/wire/files.ts";
 import type { CopyOptions } from "../../library/files/copy.ts";
+import type { ListOptions } from "../../library/files/places.ts";
 import { type CliCommand, interruption } from "../command.ts";
 import { checkedAsTyped, duration, nonEmpty, repeated } from "../flags.ts";
 import { formatAmount, formatTime, table } from "../text.ts";
@@ -31,8 +32,9 @@ export function addFiles(program: CliCommand): void {
     .subcommand("ls", "list a folder, or with no place the volumes")
     .argument("[place]", PLACE, (text: string) => (/^vol:\/*$/.test(text) ? undefined : place(text)))
     .option("-r, --recursive", "list all the files below it")
-    .run(async (call, typed: string | undefined, flags: Flags) => {
-      if (typed === undefined) return listVolumes(call);
+    .withSearch("their path below it, at any depth")
+    .run(async (call, typed: string | undefined, flags: ListOptions) => {
+      if (typed === undefined) return listVolumes(call, flags);
       const entries = await call.client.list(typed, flags);
       call.print(entries, table(entries.map(entryRow)));
     });

@@ -3,9 +3,10 @@ import { KEY_ROLES } from "../../../protocol/names.ts";
 import { parsePlace } from "../../../protocol/places.ts";
 import { counted, parseDuration } from "../../../protocol/quantities.ts";
 import type { AccountQuery, Key, KeyRequest, ScopeRequest } from "../../../protocol/wire/accounts.ts";
+import type { SearchOptions } from "../../library/api.ts";
 import type { CliCommand } from "../command.ts";
 import { checkedAsTyped, nonEmpty, oneOf, reading, wholeNumber } from "../flags.ts";
-import { formatTime, joined, listing } from "../text.ts";
+import { formatTime, joined, listing, noneFound } from "../text.ts";
 import { describeIdentity } from "./access.ts";
 
 type CreateFlags = Omit<KeyRequest, "name"> & ScopeRequest & { expires?: number };
@@ -95,10 +96,12 @@ export function addKey(program: CliCommand): void {
     .subcommand("list", "list the keys")
     .withAccount()
     .option("--all", "also the expired and revoked ones")
-    .run(async ({ client, print }, flags: AccountQuery & { all?: boolean }) => {
+    .withSearch("their name or id")
+    .run(async ({ client, print }, flags: AccountQuery & SearchOptions & { all?: boolean }) => {
       const keys = await client.listKeys(flags);
       const header = ["NAME", "ID", "ROLE", "MADE", "LAST USED", "END", "LIMITED TO"];
-      print(keys, listing(header, keys.map(keyRow), "There are no keys yet. `warmstart key create` makes one."));
+      const none = noneFound(flags, "There are no keys yet. `warmstart key create` makes one.");
+      print(keys, listing(header, keys.map(keyRow), none));
     });
 
   onOneKey("expire", "have a key end, once its successor has had time to take over")

@@ -3,11 +3,12 @@ import { checkTag, checkVersion, DEFAULT_TAG, isBareName, shortVersion } from ".
 import { counted, formatSize, sum, withCommas } from "../../../protocol/quantities.ts";
 import type { Version, VersionFile, VersionPublish } from "../../../protocol/wire/models.ts";
 import type { Weights } from "../../../protocol/wire/plans.ts";
+import type { SearchOptions } from "../../library/api.ts";
 import type { Changes } from "../../library/diff.ts";
 import type { CliCommand, Invocation, WaitFlags } from "../command.ts";
 import { modelRef, reading } from "../flags.ts";
 import { followRollouts } from "../rollouts.ts";
-import { factTable, formatFiles, formatTime, joined, type Line, listing, table } from "../text.ts";
+import { factTable, formatFiles, formatTime, joined, type Line, listing, noneFound, table } from "../text.ts";
 import { addModelDeletion } from "./model-deletion.ts";
 
 const KIND_MARKS = { file: "", pack: "/ (pack)", executable: " (executable)", folder: "/ (empty)" };
@@ -69,13 +70,17 @@ function describeChanges({ added, removed, changed, unchanged }: Changes, noun: 
   return [head, ...lines.slice(0, MOST_CHANGES_LISTED), more > 0 && `  and ${more} more; --json lists them all`];
 }
 
-async function list(call: Invocation, name: string | undefined, flags: { deleted?: boolean }): Promise<void> {
+async function list(
+  call: Invocation,
+  name: string | undefined,
+  flags: SearchOptions & { deleted?: boolean },
+): Promise<void> {
   if (name !== undefined) {
     const versions = await call.client.listVersions(name, flags);
     return call.print(versions, versionTable(versions));
   }
   if (flags.deleted) call.command.error("--deleted needs a model's name.");
-  const models = await call.client.listModels();
+  const models = await call.client.listModels(flags);
   const rows = models.map(({ name, versions, home, tags, protected: isProtected }) => [
     name,
     String(versions),
@@ -83,7 +88,7 @@ async function list(call: Invocation, name: string | undefined, flags: { deleted
     Object.keys(tags).join(","),
     isProtected ? "protected" : "",
   ]);
-  const none = "There are no models yet. `warmstart publish` makes one.";
+  const none = noneFound(flags, "There are no models yet. `warmstart publish` makes one.");
   call.print(models, listing(["MODEL", "VERSIONS", "HOME", "TAGS"], rows, none));
 }
 
@@ -120,6 +125,7 @@ export function addModel(program: CliCommand): void {
     .subcommand("list", "list the models, or one model's versions")
     .argument("[model]", "list this model's versions", modelRef)
     .option("--deleted", "list its deleted versions that can still be restored")
+    .withSearch("their name or, for versions, their id, tags or labels")
     .run(list);
 
   group

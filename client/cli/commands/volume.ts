@@ -9,6 +9,7 @@ import type {
   VolumeContents,
   VolumeRequest,
 } from "../../../protocol/wire/volumes.ts";
+import type { SearchOptions } from "../../library/api.ts";
 import { firstGiven } from "../../library/settings.ts";
 import type { CliCommand, Invocation } from "../command.ts";
 import { checkedBy, size } from "../flags.ts";
@@ -32,8 +33,8 @@ function useOf({ bucket, usedBytes, size }: Volume): string {
   return bucket ? "-" : formatSize(usedBytes) + (size === undefined ? "" : ` of ${formatSize(size)}`);
 }
 
-export async function listVolumes({ client, print }: Invocation): Promise<void> {
-  const volumes = await client.listVolumes();
+export async function listVolumes({ client, print }: Invocation, flags: SearchOptions): Promise<void> {
+  const volumes = await client.listVolumes(flags);
   const rows = volumes.map((volume) => [volume.name, volume.kind, whereIs(volume), useOf(volume), volume.label ?? ""]);
   print(volumes, table([["VOLUME", "KIND", "WHERE", "USED"], ...rows]));
 }
@@ -136,7 +137,7 @@ export function addVolume(program: CliCommand): void {
       printVolume(call, await call.client.createVolume(requestFrom(call, name, flags)));
     });
 
-  group.subcommand("list", "list the volumes").run(listVolumes);
+  group.subcommand("list", "list the volumes").withSearch("their name or label").run(listVolumes);
 
   onVolume("show", "show a volume").run(async (call, name: string) => {
     printVolume(call, await call.client.showVolume(name));

@@ -3,7 +3,7 @@ import type * as accounts from "../../../protocol/wire/accounts.ts";
 import type * as events from "../../../protocol/wire/events.ts";
 import type { Usage, UsageQuery } from "../../../protocol/wire/monitoring.ts";
 import type { Matches } from "../../../protocol/wire/search.ts";
-import { type Api, at, queryOf } from "../api.ts";
+import { type Api, at, queryOf, type SearchOptions } from "../api.ts";
 import { type EventOptions, readEvents, webhookPath } from "../events.ts";
 
 /** The calls about an account as a whole: its keys, its use, its audit log and its events. */
@@ -27,8 +27,12 @@ export class AccountCalls {
   }
 
   /** The keys that work or, with `all`, every one. */
-  listKeys({ account, all }: accounts.AccountQuery & { all?: boolean } = {}): Promise<accounts.Key[]> {
-    return this.#api.list(`/keys${queryOf({ account, all })}`);
+  listKeys({
+    account,
+    all,
+    search,
+  }: accounts.AccountQuery & SearchOptions & { all?: boolean } = {}): Promise<accounts.Key[]> {
+    return this.#api.list(`/keys${queryOf({ account, all, search })}`);
   }
 
   /** Here and below, `key` is an id, or a name that only one working key has. A key that ends sooner keeps its time. */

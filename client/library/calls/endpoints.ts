@@ -1,7 +1,7 @@
 import type * as endpoints from "../../../protocol/wire/endpoints.ts";
 import type { ColdStartQuery, ColdStarts, StuckList } from "../../../protocol/wire/monitoring.ts";
 import type { WorkerQuery, WorkerRun } from "../../../protocol/wire/workers.ts";
-import { type Api, at, queryOf } from "../api.ts";
+import { type Api, at, queryOf, type SearchOptions } from "../api.ts";
 import { type WaitOptions, waitForRollout } from "../wait.ts";
 import { ModelCalls } from "./models.ts";
 
@@ -43,8 +43,8 @@ export class EndpointCalls extends ModelCalls {
     return this.#api.call("POST", at`/endpoints/${endpoint}/warm`, { body: request });
   }
 
-  listReleases(endpoint: string): Promise<endpoints.Release[]> {
-    return this.#api.list(at`/endpoints/${endpoint}/releases`);
+  listReleases(endpoint: string, { search }: SearchOptions = {}): Promise<endpoints.Release[]> {
+    return this.#api.list(at`/endpoints/${endpoint}/releases` + queryOf({ search }));
   }
 
   /** Which release each of an endpoint's workers ran and when, the latest first. Each page is fetched when it is reached. */
@@ -59,8 +59,8 @@ export class EndpointCalls extends ModelCalls {
     await this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
   }
 
-  listEndpoints(): Promise<endpoints.Endpoint[]> {
-    return this.#api.list("/endpoints");
+  listEndpoints({ search }: SearchOptions = {}): Promise<endpoints.Endpoint[]> {
+    return this.#api.list(`/endpoints${queryOf({ search })}`);
   }
 
   status(endpoint: string): Promise<endpoints.Endpoint> {
@@ -68,8 +68,8 @@ export class EndpointCalls extends ModelCalls {
   }
 
   /** How warm every endpoint is in each of its regions. It costs the service less than `listEndpoints`. */
-  overview(): Promise<endpoints.EndpointOverview[]> {
-    return this.#api.list("/overview");
+  overview({ search }: SearchOptions = {}): Promise<endpoints.EndpointOverview[]> {
+    return this.#api.list(`/overview${queryOf({ search })}`);
   }
 
   /** How long pulls took and where their bytes came from, by the workers' reports. */

@@ -1,6 +1,6 @@
 import type * as accounts from "../../../protocol/wire/accounts.ts";
 import type * as models from "../../../protocol/wire/models.ts";
-import { type Api, at, queryOf } from "../api.ts";
+import { type Api, at, queryOf, type SearchOptions } from "../api.ts";
 import { VolumeCalls } from "./volumes.ts";
 
 /** The calls about models that have been published, with their versions and tags. */
@@ -12,21 +12,24 @@ export class ModelCalls extends VolumeCalls {
     this.#api = api;
   }
 
-  listModels({ search }: { search?: string } = {}): Promise<models.Model[]> {
+  listModels({ search }: SearchOptions = {}): Promise<models.Model[]> {
     return this.#api.list(`/models${queryOf({ search })}`);
   }
 
   /** With `deleted`, the versions that can still be restored. */
-  listVersions(model: string, { deleted }: { deleted?: boolean } = {}): Promise<models.Version[]> {
-    return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted }));
+  listVersions(
+    model: string,
+    { deleted, search }: SearchOptions & { deleted?: boolean } = {},
+  ): Promise<models.Version[]> {
+    return this.#api.list(at`/models/${model}/versions` + queryOf({ deleted, search }));
   }
 
   showVersion(ref: string): Promise<models.VersionDetail> {
     return this.#api.call("GET", at`/models/${ref}`);
   }
 
-  listFiles(ref: string): Promise<models.VersionFile[]> {
-    return this.#api.list(at`/models/${ref}/files`);
+  listFiles(ref: string, { search }: SearchOptions = {}): Promise<models.VersionFile[]> {
+    return this.#api.list(at`/models/${ref}/files` + queryOf({ search }));
   }
 
   /** With `ifVersion`, the tag moves only if it now names that version. `force` lets a followed tag lose its weights. */
@@ -55,8 +58,9 @@ export class ModelCalls extends VolumeCalls {
     { dryRun }: { dryRun?: boolean } = {},
   ): Promise<models.ModelChange> {
     const path = at`/models/${model}/retention`;
-    if (!retention) return this.#api.call("DELETE", path + queryOf({ dryRun }));
-    return this.#api.call("PUT", path, { body: { ...retention, dryRun: dryRun || undefined } });
+    // A service of release 0.1 refuses this body. It would take a DELETE for a real one, whatever went with it.
+    if (dryRun) return this.#api.call("PUT", path, { body: { keep: null, ...retention, dryRun } });
+    return retention ? this.#api.call("PUT", path, { body: retention }) : this.#api.call("DELETE", path);
   }
 
   /** No version of a protected model can be deleted. */

@@ -2,9 +2,9 @@ import { parsePlace } from "../../../protocol/places.ts";
 import type * as accounts from "../../../protocol/wire/accounts.ts";
 import type { Entry, FileCount, Link } from "../../../protocol/wire/files.ts";
 import type { BucketKey, Volume, VolumeChange, VolumeContents, VolumeRequest } from "../../../protocol/wire/volumes.ts";
-import { type Api, at } from "../api.ts";
+import { type Api, at, queryOf, type SearchOptions } from "../api.ts";
 import { type CopyOptions, copy, move } from "../files/copy.ts";
-import { list, remove } from "../files/places.ts";
+import { type ListOptions, list, remove } from "../files/places.ts";
 import type { CopyResult, WriteOptions } from "../files/writing.ts";
 import { AccountCalls } from "./accounts.ts";
 
@@ -25,8 +25,8 @@ export class VolumeCalls extends AccountCalls {
     return this.#api.call("POST", "/volumes", { body: request, once: true });
   }
 
-  listVolumes(): Promise<Volume[]> {
-    return this.#api.list("/volumes");
+  listVolumes({ search }: SearchOptions = {}): Promise<Volume[]> {
+    return this.#api.list(`/volumes${queryOf({ search })}`);
   }
 
   showVolume(volume: string): Promise<Volume> {
@@ -52,8 +52,8 @@ export class VolumeCalls extends AccountCalls {
   }
 
   /** Here and below, a place is a path on this machine or `vol://VOLUME/PATH`. */
-  list(place: string, { recursive = false }: { recursive?: boolean } = {}): Promise<Entry[]> {
-    return list(this.#api, place, recursive);
+  list(place: string, options: ListOptions = {}): Promise<Entry[]> {
+    return list(this.#api, place, options);
   }
 
   /** Skips the files that the destination has unchanged. */

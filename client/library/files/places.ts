@@ -1,7 +1,7 @@
 // Looks up, lists and deletes what is at a place: a path on a volume, or on this machine.
 
 import { lstat, readdir, rm, stat } from "node:fs/promises";
-import { join, posix } from "node:path";
+import { basename, join, posix, relative } from "node:path";
 import { inPages } from "../../../protocol/batches.ts";
 import { ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
@@ -9,7 +9,7 @@ import { asFolder, comparePaths } from "../../../protocol/paths.ts";
 import { formatPlace, isPlace, type Place, parsePlace } from "../../../protocol/places.ts";
 import { sum } from "../../../protocol/quantities.ts";
 import type * as wire from "../../../protocol/wire/files.ts";
-import { type Api, at } from "../api.ts";
+import { type Api, at, queryOf, type SearchOptions } from "../api.ts";
 import { stampOf } from "../local/disk.ts";
 
 /** A file at or below a place. Its `name` is its path from there or, if the place is that file, its last segment. */
@@ -22,8 +22,8 @@ export function lookUp(api: Api, { volume, path }: Place): Promise<wire.PathInfo
   return api.call("GET", at`/volumes/${volume}/path?path=${path}`);
 }
 
-function listEntries(api: Api, { volume, path }: Place, isRecursive: boolean): Promise<wire.Entry[]> {
-  return api.list(at`/volumes/${volume}/files?folder=${path}&recursive=${String(isRecursive)}`);
+function listEntries(api: Api, { volume, path }: Place, recursive: boolean, search?: string): Promise<wire.Entry[]> {
+  return api.list(at`/volumes/${volume}/files` + queryOf({ folder: path, recursive, search }));
 }
 
 function nothingAt(typed: string): WarmstartError {
@@ -81,14 +81,20 @@ export async function deleteAt(api: Api, volume: string, files: Deletions, marke
   return totalCount(counts);
 }
 
+/** A search goes to any depth, and looks at the part of each path that is below the folder. */
+export type ListOptions = SearchOptions & { recursive?: boolean };
+
 /** What is in a folder, here or on a volume. For a file, that file. */
-export async function list(api: Api, typed: string, isRecursive: boolean): Promise<wire.Entry[]> {
-  if (!isPlace(typed)) return listLocal(typed, isRecursive);
+export async function list(api: Api, typed: string, { recursive = false, search }: ListOptions): Promise<wire.Entry[]> {
+  const isRecursive = recursive || Boolean(search);
+  const isFound = (name: string): boolean => !search || name.toLowerCase().includes(search.toLowerCase());
+  if (!isPlace(typed))
+    return (await listLocal(typed, isRecursive)).filter(({ path }) => isFound(relative(typed, path) || basename(path)));
   const place = parsePlace(typed);
   const { file, isFolder } = await lookUp(api, place);
-  if (file) return [file];
+  if (file) return isFound(posix.basename(file.path)) ? [file] : [];
   if (!isFolder) throw nothingAt(typed);
-  const entries = await listEntries(api, place, isRecursive);
+  const entries = await listEntries(api, place, isRecursive, search);
   return entries.filter(({ kind, path }) => kind === "file" || (!isRecursive && path !== asFolder(place.path)));
 }
 

@@ -27,12 +27,23 @@ class Rollout(TypedDict):
     rolledBackFrom: NotRequired[str]
 
 
+# Who did what. `from`, the endpoint whose versions a deploy took, cannot be a class's field.
+Cause = TypedDict(
+    "Cause", {"action": str, "tag": str, "from": str, "keyId": str, "keyName": str, "at": str}, total=False
+)
+
+
 class Release(TypedDict):
     id: str
     state: str
     models: list[MountedVersion]
     files: int
     bytes: int
+    createdAt: str
+    cause: NotRequired[Cause]
+    switchedBy: NotRequired[Cause]
+    canaryAt: NotRequired[str]
+    liveAt: NotRequired[str]
 
 
 class Warmth(TypedDict):
