@@ -2,8 +2,8 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import { formatSize, withCommas } from "../../protocol/quantities.ts";
-import type { Cause, Endpoint, Release } from "../../protocol/wire/endpoints.ts";
-import type { ColdStartFigures, ColdStarts } from "../../protocol/wire/monitoring.ts";
+import type { Cause, Endpoint, Release, SideFigures } from "../../protocol/wire/endpoints.ts";
+import type { ColdStarts } from "../../protocol/wire/monitoring.ts";
 import type { WorkerRun } from "../../protocol/wire/workers.ts";
 import { at } from "../api.ts";
 import { usePages } from "../lists.ts";
@@ -20,9 +20,9 @@ const TONES: Partial<Record<Release["state"], Tone>> = {
   previous: "calm",
 };
 
-function describeFailures({ count, failures }: ColdStartFigures): string {
+function describeFailures({ count, updates, failures }: SideFigures): string {
   return failures > 0
-    ? `${withCommas(failures)} (${Number(((100 * failures) / (count + failures)).toPrecision(2))}%)`
+    ? `${withCommas(failures)} (${Number(((100 * failures) / (count + updates + failures)).toPrecision(2))}%)`
     : "0";
 }
 
@@ -33,14 +33,15 @@ export function CanaryPanel({
   endpoint: Endpoint;
 }): VNode | null {
   if (!next || !comparison) return null;
-  const measures: Record<string, (figures: ColdStartFigures, release: Release) => ComponentChildren> = {
+  const measures: Record<string, (figures: SideFigures, release: Release) => ComponentChildren> = {
     Release: (_, { id }) => <span class="path">{id}</span>,
     Models: (_, { models }) => <Mounts models={models} />,
     Followers: (_, { id }) => withCommas(followers[id] ?? 0),
     "Cold starts": ({ count }) => withCommas(count),
-    Failed: describeFailures,
     Median: ({ medianSeconds }) => <Seconds of={medianSeconds} />,
     "95th percentile": ({ p95Seconds }) => <Seconds of={p95Seconds} />,
+    Updates: ({ updates }) => withCommas(updates),
+    Failed: describeFailures,
   };
   return (
     <Panel title="Canary" note={`What workers reported in the last ${comparison.span}`}>
@@ -86,7 +87,7 @@ interface Props {
 }
 
 export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
-  const list = usePages<Release>("", {
+  const list = usePages<Release>("releases", {
     path: at`/endpoints/${endpoint.name}/releases`,
     query: { limit: ROWS_PER_PAGE },
   });
@@ -107,7 +108,17 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
           rows={rows.map(fresher)}
           keyOf={({ id }) => id}
           columns={[
-            { title: "Release", cell: ({ id }) => <span class="id">{id}</span> },
+            {
+              title: "Release",
+              cell: ({ id, models }) => (
+                <>
+                  <span class="id">{id}</span>
+                  <div class="narrow-only">
+                    <Mounts models={models} />
+                  </div>
+                </>
+              ),
+            },
             { title: "State", cell: ({ state }) => <Badge tone={TONES[state]}>{state}</Badge> },
             { title: "Models", isMinor: true, kind: "wide", cell: (release) => <Origin {...release} /> },
             { title: "Size", isMinor: true, kind: "number", cell: ({ bytes }) => formatSize(bytes) },
@@ -131,12 +142,12 @@ export function ReleasesPanel({ endpoint, starts, onRollBack }: Props): VNode {
 /** It takes no room until some worker has been seen. */
 export function WorkersPanel({ name }: { name: string }): VNode | null {
   const path = at`/endpoints/${name}/workers`;
-  const list = usePages<WorkerRun>("workers", { path, query: { limit: ROWS_PER_PAGE }, searchAs: "worker" });
+  const list = usePages<WorkerRun>("workers", { path, query: { limit: ROWS_PER_PAGE } });
   const [wasSeen, setSeen] = useState(false);
   if (!wasSeen && (list.data?.length || list.search)) setSeen(true);
   if (!wasSeen) return null;
   return (
-    <ListPanel title="Workers" noun="run" list={list} note="The latest first. A search takes a whole id">
+    <ListPanel title="Workers" noun="run" list={list} note="The latest first">
       {(rows) => (
         <Table
           rows={rows}

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, pageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
@@ -32,8 +32,8 @@ export const endpointRoutes: Route[] = [
     query: z.object({ default: Text.optional() }),
     body: WatchRequest,
     reply: Watch,
-    handle: ({ ctx, caller, params, query, body }) =>
-      watchEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body),
+    handle: ({ ctx, caller, params, query, body, hasLeft }) =>
+      watchEndpoint(ctx, caller, endpointMeant(caller, params.name, query.default), body, hasLeft),
   }),
   route("POST /fills", "worker", {
     summary: "Ask which wanted bytes a plan's fills have brought to the region. With no news it waits up to a second",
@@ -93,7 +93,7 @@ export const endpointRoutes: Route[] = [
   route("GET /endpoints/{name}/workers", "read", {
     summary: "List which release each worker ran and when, the latest first",
     query: WorkerQuery,
-    reply: pageOf(WorkerRun),
+    reply: countedPageOf(WorkerRun),
     handle: ({ ctx, caller, params, query }) =>
       flushTally(ctx).then(() => listWorkerRuns(ctx, caller, params.name, query)),
   }),
@@ -107,7 +107,7 @@ export const endpointRoutes: Route[] = [
     summary: "End a canary. Or cancel any rollout, and switch to an earlier release at once",
     body: wire.RollbackRequest,
     reply: wire.Rollback,
-    handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body.to),
+    handle: ({ ctx, caller, params, body }) => rollBack(ctx, caller, params.name, body),
   }),
   route("POST /endpoints/{name}/warm", "write", {
     summary: "Fill an endpoint's regions ahead of a burst",

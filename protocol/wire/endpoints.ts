@@ -32,7 +32,14 @@ export type DeployRequest = z.infer<typeof DeployRequest>;
 
 export const RollbackRequest = z.strictObject({
   to: Text.optional().describe("A release; the previous one if left out"),
+  ifReleases: z
+    .array(Text)
+    .min(1)
+    .max(2)
+    .optional()
+    .describe("Only if these are the live release and, if there is one, the next; else 409"),
 });
+export type RollbackRequest = z.infer<typeof RollbackRequest>;
 
 export const PromoteRequest = z.strictObject({
   release: Text.optional().describe("Promote this release and no other; 409 if it is neither the canary nor live"),
@@ -134,11 +141,17 @@ export const DeltaStatus = z.object({
 });
 export type DeltaStatus = z.infer<typeof DeltaStatus>;
 
-/** The cold starts that workers have reported of the live release and of the canary. */
+export const SideFigures = ColdStartFigures.extend({
+  updates: z.int().describe("The times that a running follower moved to this release. They are in no other figure"),
+  failures: z.int().describe("Cold starts that failed, and followers that could not get or load the release"),
+});
+export type SideFigures = z.infer<typeof SideFigures>;
+
+/** What workers have reported of the live release and of the canary. */
 export const Comparison = z.object({
   span: Span.describe("How far back they go: the shortest span that covers the canary's life"),
-  live: ColdStartFigures,
-  canary: ColdStartFigures,
+  live: SideFigures,
+  canary: SideFigures,
 });
 export type Comparison = z.infer<typeof Comparison>;
 

@@ -61,6 +61,7 @@ export type VersionFile = z.infer<typeof VersionFile>;
 export const TagRequest = z.strictObject({
   tag: Text,
   ifVersion: Text.optional().describe("Move the tag only if it now names this version"),
+  ifAbsent: z.boolean().optional().describe("Make the tag only if there is none of that name"),
   force: z.boolean().optional().describe("Move a followed tag even to a version that drops all its weights"),
 });
 export type TagRequest = z.infer<typeof TagRequest>;
@@ -80,6 +81,9 @@ export const ModelChange = z.object({
   versions: Strings,
   tags: Strings,
   restorableUntil: Time.optional(),
+  later: Strings.optional().describe(
+    "Versions that a retention rule deletes within about `delete_after`. Until then slow pulls may read them, or a restore spares them",
+  ),
 });
 export type ModelChange = z.infer<typeof ModelChange>;
 
@@ -88,9 +92,14 @@ export type Protection = z.infer<typeof Protection>;
 
 /** A dry run is always asked for in a body. A service that knows of none refuses that, where it would ignore a query. */
 export const RetentionRequest = Retention.extend({
-  keep: Retention.shape.keep.nullable().describe("How many of the newest versions stay. In a dry run, `null` is for no rule"),
+  keep: Retention.shape.keep
+    .nullable()
+    .describe("How many of the newest versions stay. In a dry run, `null` is for no rule"),
   dryRun: z.boolean().optional().describe("Say what would be deleted, and change nothing"),
-}).refine(({ keep, dryRun }) => keep !== null || dryRun, { path: ["keep"], message: "must be a number, but in a dry run" });
+}).refine(({ keep, dryRun }) => keep !== null || dryRun, {
+  path: ["keep"],
+  message: "must be a number, but in a dry run",
+});
 
 export const ModelRenameRequest = z.strictObject({ name: Text });
 

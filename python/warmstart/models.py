@@ -20,6 +20,8 @@ class ModelChange(TypedDict):
     model: str
     versions: list[str]
     tags: list[str]
+    # In a dry run, the versions that would go once `delete_after` has passed.
+    later: NotRequired[list[str]]
     restorableUntil: NotRequired[str]
 
 

@@ -22,8 +22,10 @@ test.each([
   "model tag m a/b",
   "rollback chat --timeout soon",
 ])("both clients say the same of `%s`", async (call) => {
-  const [expected, said] = await Promise.all([node, python].map((cli) => cli.fails(call.split(" "), { code: 2 })));
-  expect(said.replace("python -m ", "")).toBe(expected);
+  const [expected, said] = await Promise.all([node, python].map((cli) => cli.run(["--json", ...call.split(" ")])));
+  expect([expected.code, said.code]).toEqual([2, 2]);
+  expect(said.stderr.replace("python -m ", "")).toBe(expected.stderr);
+  expect(JSON.parse(said.stdout.replace("python -m ", ""))).toEqual(JSON.parse(expected.stdout));
 });
 
 test("both clients have the same flags, with the same help", async () => {

@@ -35,19 +35,21 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
   const steps = [
     `publish ${checkpoint} acme/coder:staging --label run=42 --json`,
     "--json model tag acme/coder:staging prod",
-    "deploy coder --model acme/coder:prod --regions eu-1 --volume-size 1MB --dry-run",
+    "deploy coder --model acme/coder:prod --regions eu-1 --volume-size 1MB --dry-run --json",
     "deploy coder --model acme/coder:prod --regions eu-1,us-1 --allow acme/* --wait --timeout 1m --json",
     `publish ${fix} acme/coder:staging --from acme/coder:staging`,
-    "model tag acme/coder:staging prod --if-version 0000000",
+    "model tag acme/coder:staging prod --if-version 0000000 --json",
     "model tag acme/coder:staging prod --wait --json",
     "rollback coder --wait --json",
-    `publish ${fix} acme/coder:prod --from acme/coder:prod --wait`,
+    `publish ${fix} acme/coder:prod --from acme/coder:prod --wait --json`,
     "deploy coder --allow= --no-compact",
-    "status codr",
+    "status codr --json",
     "deploy beta --from coder --canary 12.5%",
     "deploy beta --model acme/coder:staging --now",
-    "promote beta --release rel-0",
+    "promote beta --release rel-0 --json",
     "promote beta",
+    "model tag acme/coder:staging prod --if-absent",
+    "rollback beta --if-releases rel-0,rel-1",
   ];
   const [byNode, byPython] = await Promise.all(
     [service.cli, cli()].map(async (command) => {
@@ -63,7 +65,7 @@ test("from a checkpoint to a rollback, the commands say what the Node command sa
     }),
   );
   expect(withoutIds(byPython)).toBe(withoutIds(byNode));
-  expect(byPython.map(({ code }) => code).join("")).toBe("001001001010010");
+  expect(byPython.map(({ code }) => code).join("")).toBe("00100100101001001");
   expect(byPython[3].result.endpoint.compactForms[0]).toMatchObject({
     pendingBytes: 0,
     readyBytes: expect.any(Number),
@@ -124,12 +126,12 @@ test.each([
   const { version } = await client.publish(folderWith({ a: "1" }), `${model}:v1`);
   await client.publish(folderWith({ a: "2" }), `${model}:v2`);
   await retain(service.url, model, { keep: 2 });
-  expect(await retain(proxy.url, model, { keep: 1, tags: ["v*"], dry_run: true })).toEqual({
+  expect(await retain(proxy.url, model, { keep: 1, tags: ["v*"], dry_run: true })).toMatchObject({
     model,
     versions: [version],
     tags: ["v1"],
   });
-  expect(await retain(proxy.url, model, { off: true, dry_run: true })).toEqual({ model, versions: [], tags: [] });
+  expect(await retain(proxy.url, model, { off: true, dry_run: true })).toMatchObject({ model, versions: [], tags: [] });
   expect(proxy.requests).toMatchObject(Array(2).fill({ method: "PUT", url: `/v1/models/${model}/retention` }));
   expect(await rule()).toEqual({ keep: 2 });
   await retain(service.url, model, { off: true });

@@ -3,6 +3,7 @@
 import { sql } from "drizzle-orm";
 import { expect, inject, test } from "vitest";
 import { range } from "../../protocol/batches.ts";
+import { objectKey } from "../../server/core/copies/copies.ts";
 import { deltaJob } from "../../server/core/copies/delta-demand.ts";
 import { enqueue } from "../../server/core/jobs/queue.ts";
 import { nodeBudget } from "../../server/runtimes/node/start.ts";
@@ -170,6 +171,16 @@ test("an unrelated version costs a sample, and gets no delta", async () => {
   expect(bytesReadOf(base)).toBeLessThan(1.2 * MIB);
 });
 
+test("a region that serves the last release gets an unrelated one in the compact form", async () => {
+  const { name } = await deployed({ [FILE]: safetensors(tensors(4)) });
+  await rollOut(name, { [FILE]: safetensors(tensors(4)) });
+  await untilIdle();
+  const [{ compact }] = await planned(name);
+  const form = (await copiesOf(service, name, "global", "compact")).find(({ id }) => id === compact.source.copy);
+  // Once by its check, and once by the fill.
+  expect(Math.round(bytesReadOf([form]) / form.size)).toBe(2);
+});
+
 test.each(["corrupted", "deleted"])(
   "a region whose base is %s is filled in another form, and finds that out",
   async (how) => {
@@ -188,6 +199,23 @@ test.each(["corrupted", "deleted"])(
     });
   },
 );
+
+test("a delta whose base has gone is discarded, and is not called bad", async () => {
+  const first = tensors();
+  const { name } = await deployed({ [FILE]: safetensors(first) });
+  await untilIdle();
+  const [base] = await copiesOf(service, name, "eu-1");
+  await rollOut(name, { [FILE]: safetensors(trained(first)) });
+  const [delta] = await until("the region has its delta", async () => {
+    const ready = await readyDeltas(name, "eu-1");
+    return ready.length > 0 && ready;
+  });
+  await service.ctx.stores.get("eu-1").delete(objectKey(base.id));
+  const { findings } = await service.client.check({ deep: true });
+  expect(findings).toMatchObject([{ message: expect.stringContaining(base.id) }]);
+  expect(await readyDeltas(name, "eu-1")).toEqual([]);
+  expect(service.logs.filter(({ copy, level }) => copy === delta.id && level === "warn")).toEqual([]);
+});
 
 test("a rollout does not wait for a delta that no runner makes, and the delta follows", async () => {
   const first = tensors();

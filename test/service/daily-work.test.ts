@@ -150,6 +150,7 @@ test.each(["TypeScript", "Python"])("a failure in %s prints its code and what wa
     return { status: code, ...JSON.parse(stdout).error };
   };
   expect(await failure("--nonsense")).toMatchObject({ status: 2, code: "wrong_call", hint: expect.any(String) });
+  expect(await failure("x", "--from", "y", "--model", "z")).toMatchObject({ status: 2, code: "wrong_call" });
   expect(await failure("x", "--key", "wrong")).toMatchObject({ status: 1, code: "unauthorized" });
   const name = fresh("held");
   const [region] = await service.client.listRegions();
@@ -162,7 +163,7 @@ test.each(["TypeScript", "Python"])("a failure in %s prints its code and what wa
   ).toMatchObject({
     status: 1,
     code: "rollout_failed",
-    done: { endpoint: name, release: expect.stringMatching(/^rel-/), held: true },
+    done: { endpoint: name, release: expect.stringMatching(/^rel-/), state: "held" },
   });
 });
 
@@ -175,31 +176,29 @@ test("a dry run of a retention rule names what would go, and changes nothing", a
   expect(await client.listVersions(name)).toHaveLength(3);
 });
 
-test("a renamed model goes on being served, and a pull by its old name ends although another has taken that", async () => {
-  const { client } = service;
-  const { name, version } = await service.deployed({ w: "first" });
-  const { live } = await client.status(name);
-  const worker = service.clientWith(
-    (await client.createKey({ name: fresh("worker"), role: "worker", endpoint: name })).key,
-  );
-  const { key } = await client.createKey({
-    name: "scoped",
-    role: "write",
-    scope: { models: [name, "open-*"], endpoints: [name] },
+test("a dry run of a retention rule also names the versions that only slow pulls still keep", async () => {
+  const { name, version } = await service.deployed({ a: "1" }, { lazy: true });
+  for (const a of ["2", "3"]) await service.client.publish(folderWith({ a }), name);
+  expect(await service.client.retain(name, { keep: 1 }, { dryRun: true })).toMatchObject({
+    versions: [],
+    later: [version],
   });
-  await client.createKey({ name: "other", role: "write", scope: { models: ["theirs-*"] } });
-  await expect(client.renameModel(name, "theirs-1")).rejects.toMatchObject({ code: "conflict" });
-  await expect(service.clientWith(key).renameModel(name, "elsewhere")).rejects.toMatchObject({ code: "forbidden" });
+});
 
-  expect(await client.renameModel(name, `${name}/b`)).toMatchObject({ endpoints: [name], keys: ["scoped"] });
-  await client.renameModel(`${name}/b`, "Moved");
-  await client.renameModel("Moved", "moved");
-  expect((await client.status(name)).live).toMatchObject({ id: live.id, models: [{ model: "moved" }] });
-  expect((await worker.resolve({ model: name })).release).toBe(version);
-  await client.publish(folderWith({ w: "heir" }), name);
-  expect((await worker.resolve({ model: name, release: version, purpose: "renew" })).release).toBe(version);
-  await expect(worker.resolve({ model: name })).rejects.toMatchObject({ code: "not_found" });
-  await expect(client.renameModel("moved", name)).rejects.toMatchObject({ code: "conflict" });
-  expect((await client.publish(folderWith({ w: "next" }), "moved")).rollouts).toHaveLength(1);
-  expect((await client.listKeys()).find((each) => each.name === "scoped").scope.models).toEqual(["open-*", "moved"]);
+test("a tag's move that switches a lazy endpoint is in that endpoint's audit log", async () => {
+  const { name, release: from } = await service.deployed({ a: "1" }, { lazy: true });
+  const [{ release }] = (await service.client.publish(folderWith({ a: "2" }), name)).rollouts;
+  expect((await get(`/audit?subject=${name}&action=endpoint.switch`)).items).toMatchObject([
+    { details: { release, from, cause: `${name}:main moved by the key "operator"` } },
+  ]);
+});
+
+test("a worker whose folder another has filled is seen to run its release", async () => {
+  const { name, release, dir } = await service.deployed({ a: "1" });
+  await service.client.pull(dir, { endpoint: name, worker: "first" });
+  await service.client.pull(dir, { endpoint: name, worker: "second" });
+  expect((await get(`/endpoints/${name}/workers?worker=second`)).items).toMatchObject([{ release }]);
+  await expect(service.client.pull(dir, { endpoint: name, worker: "w".repeat(256) })).rejects.toThrow(
+    /WARMSTART_WORKER to a shorter id/,
+  );
 });

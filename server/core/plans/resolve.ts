@@ -14,9 +14,10 @@ import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
 import type { OtherShare } from "../memory/remembered-plans.ts";
 import type { Resolved } from "../memory/tally.ts";
-import { anyVersion, findRenamed, requireAnyModel, requireVersion } from "../models/lookup.ts";
-import { mountMeant } from "../models/visibility.ts";
+import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { mountMeant, renamedTo } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
+import { noteWorker } from "../reporting/workers.ts";
 import { lastShare, noteDeleted, noteLive, standbyEndpoint } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
 import { CACHES, stateOfEndpoint, targetIn } from "./endpoint-states.ts";
@@ -68,7 +69,11 @@ export async function resolveEndpoint(
   }
   const isPull = (request.purpose ?? "read") === "read" && request.cursor === undefined;
   countResolve(ctx, answer, isPull ? answer.plan.release : undefined, name);
-  return answer.plan;
+  const { plan, endpointId } = answer;
+  // A worker whose folder is current, as one that pods share often is, sends no report.
+  if (plan.unchanged && endpointId)
+    noteWorker(ctx, endpointId, { worker, region: request.region, release: plan.release, at: ctx.now() });
+  return plan;
 }
 
 /** One side's request. `percent` is the share by which its workers were put on that side. */
@@ -103,7 +108,8 @@ async function currentPlan(
   ctx.memory.plans.delete(key);
   if (!state) throw await noRelease(ctx, caller, name, release);
   const target = { ...targetIn(state, accountId), follower: { endpointId } };
-  const { reusable, ...resolved } = await makePlan(ctx, target, request, origin);
+  const { reusable, ...made } = await makePlan(ctx, target, request, origin);
+  const resolved = { ...made, endpointId: state.id };
   if (reusable) ctx.memory.plans.set(key, { ...reusable, target: state.target, resolved });
   return resolved;
 }
@@ -145,7 +151,7 @@ function boundRef(asked: ModelRef, request: ResolveRequest): ModelRef {
   return release === undefined ? asked : { model: asked.model, version: checkVersion(release) };
 }
 
-/** The version that a reference means to this caller, if it may read that. Workers may know a model by a former name. */
+/** The version that a reference means to this caller, if it may read that. The name may be a former one. */
 export async function targetOfModel(
   ctx: Context,
   caller: Caller,
@@ -156,9 +162,9 @@ export async function targetOfModel(
     return await targetByName(ctx, caller, asked, request);
   } catch (error) {
     if (codeOf(error) !== "not_found") throw error;
-    const renamed = await findRenamed(ctx.db, caller.accountId, asked.model, boundRef(asked, request).version);
+    const renamed = await renamedTo(ctx.db, caller, asked.model, boundRef(asked, request).version);
     if (!renamed) throw error;
-    return targetByName(ctx, caller, { ...asked, model: renamed.name }, request).catch((second: unknown) => {
+    return targetByName(ctx, caller, { ...asked, model: renamed }, request, asked.model).catch((second: unknown) => {
       // A worker key must not learn the new name of a model that is hidden from it.
       throw codeOf(second) === "not_found" ? error : second;
     });
@@ -170,13 +176,14 @@ async function targetByName(
   caller: Caller,
   asked: ModelRef,
   request: ResolveRequest,
+  knownAs = asked.model,
 ): Promise<{ target: Target; createdAt: Date }> {
   const bound = boundRef(asked, request);
-  const endpoints = await endpointsCaching(db, caller, asked.model);
   const served = caller.role === "worker" ? await asServed(db, caller, bound, request) : bound;
+  const ref = served ?? bound;
+  const endpoints = await endpointsCaching(db, caller, ref.model);
   if (!served && !endpoints.some(({ isAllowed }) => isAllowed)) throw hiddenFrom(caller, `model ${formatRef(bound)}`);
 
-  const ref = served ?? bound;
   // A pull in progress survives a deletion, so a renewal also finds a version that has been deleted.
   const version =
     request.purpose === "renew" && ref.version !== undefined
@@ -186,7 +193,7 @@ async function targetByName(
   const target: Target = {
     accountId: caller.accountId,
     release: version.hash,
-    models: [{ model: asked.model, version: version.hash, tag: asked.tag, subdir: "" }],
+    models: [{ model: ref.model, version: version.hash, tag: asked.tag, subdir: "", knownAs }],
     files: sql`select path, kind, blob_id from version_files where version_id = ${version.id}`,
     caches: endpoints.flatMap(({ caches }) => caches),
     fillsMisses: true,
