@@ -20,7 +20,7 @@ class ModelChange(TypedDict):
     model: str
     versions: list[str]
     tags: list[str]
-    # In a dry run, the versions that would go once `delete_after` has passed.
+    # The versions that the rule spares for now, and deletes within about `delete_after`.
     later: NotRequired[list[str]]
     restorableUntil: NotRequired[str]
 
