@@ -4,7 +4,7 @@ import { MAX_PUT_BYTES } from "../protocol/limits.ts";
 import { formatSize } from "../protocol/quantities.ts";
 import type { Caller } from "../server/core/caller.ts";
 import type { Context } from "../server/core/context.ts";
-import type { Reader } from "../server/core/files/ranged-reads.ts";
+import type { Reader } from "../server/core/files/standby-reads.ts";
 import { RateLimited } from "../server/core/keys/authentication.ts";
 import { isDatabaseAway } from "../server/core/outage.ts";
 import { TooManyFollowers } from "../server/core/plans/watch.ts";

@@ -154,3 +154,6 @@ export const IS_ROLLBACK_TARGET = sql`(releases.state = 'previous' and releases.
 
 /** True of the release `r` while it may be read, and references its versions. */
 export const IS_READABLE = sql`(r.expires_at is null or r.expires_at > now())`;
+
+/** True of a release that a rollback made live, the last time that it went live. */
+export const IS_BY_ROLLBACK = sql`switched_by->>'action' = 'rollback'`;

@@ -1,6 +1,7 @@
 // The two jobs of collection: `collect` works in the database, and `delete` in one store.
 
 import { sql } from "drizzle-orm";
+import { ignoring } from "../protocol/errors.ts";
 import { PAGE_FILES } from "../protocol/limits.ts";
 import { clamp } from "../protocol/quantities.ts";
 import { collectRound } from "../server/core/collection/collect.ts";
@@ -10,6 +11,7 @@ import { pollExternalCopies } from "../server/core/copies/objects.ts";
 import { fromNow } from "../server/core/database.ts";
 import type { Subjects } from "../server/core/jobs/queue.ts";
 import { sampleDueVolumes } from "../server/core/reporting/usage.ts";
+import { adoptNotes } from "../server/core/standby/read-notes.ts";
 import { storeNamed } from "../server/core/stores.ts";
 import { AT_ONCE, type Outcome, type Step, withinBudget } from "./runner/step.ts";
 
@@ -35,7 +37,10 @@ export async function collect({ ctx, commit }: Step<Subjects["collect"]>): Promi
 export async function deleteObjects(step: Step<Subjects["delete"]>): Promise<Outcome> {
   const { ctx, subject, budget } = step;
   const store = storeNamed(ctx, subject.store);
-  if (store.name === ctx.configuration.globalStore) await clearRegionalDeletions(ctx);
+  if (store.name === ctx.configuration.globalStore) {
+    await clearRegionalDeletions(ctx);
+    await adoptNotes(ctx).catch(ignoring("unavailable"));
+  }
   const due = await deletableIn(ctx, store.name, budget.stepObjects / 2);
   // If a region's are due but not yet cleared, the global store's job wakes this one.
   if (due.length === 0) return idle(ctx);

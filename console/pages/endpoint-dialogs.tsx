@@ -68,7 +68,9 @@ export function RollBackDialog({ endpoint, to, onDone, onClose }: Props & { to: 
     onDone(
       untilChanged(
         done.endpoint,
-        done.cancelled ? `${outcome} The rollout of ${done.cancelled} was cancelled.` : outcome,
+        [outcome, done.cancelled && `The rollout of ${done.cancelled} was cancelled.`, done.notInStandby]
+          .filter(Boolean)
+          .join(" "),
       ),
     );
   };

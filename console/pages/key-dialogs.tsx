@@ -120,10 +120,10 @@ export function RevokeDialog({
   const { id, name, role, lastUsedAt } = target;
   const act = async (form: Form): Promise<void> => {
     const cascade = form.has("cascade");
-    const { made } = await api.send<Revocation>("DELETE", withQuery(at`/keys/${id}`, { cascade }));
+    const { made, notInStandby = "" } = await api.send<Revocation>("DELETE", withQuery(at`/keys/${id}`, { cascade }));
     const others =
       made.length > 0 ? ` It made ${counted(made.length, "key")}, ${cascade ? "revoked too" : "still working"}.` : "";
-    onDone(() => `${name} is revoked.${others}`);
+    onDone(() => `${name} is revoked.${others} ${notInStandby}`.trim());
   };
   return (
     <Dialog

@@ -49,14 +49,14 @@ export const accountRoutes: Route[] = [
     summary: "Have a key expire, unless it does so sooner already",
     query: wire.AccountQuery,
     body: wire.ExpiryRequest,
-    reply: wire.Key,
+    reply: wire.ChangedKey,
     handle: ({ ctx, caller, params, query, body }) => expireKey(ctx, caller, { ...params, ...query }, body.expiresInMs),
   }),
   route("PUT /keys/{key}/rate-limit", "operator", {
     summary: "Set a key's own rate limit, or with null take it away",
     query: wire.AccountQuery,
     body: wire.RateLimitRequest,
-    reply: wire.Key,
+    reply: wire.ChangedKey,
     handle: ({ ctx, caller, params, query, body }) => limitKey(ctx, caller, { ...params, ...query }, body.rateLimit),
   }),
   route("DELETE /keys/{key}", "write", {

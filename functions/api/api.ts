@@ -3,6 +3,7 @@ import { MAX_REPORT_BYTES } from "../../protocol/limits.ts";
 import { requireRole } from "../../server/core/caller.ts";
 import { authenticate } from "../../server/core/keys/authentication.ts";
 import { encodedOnce } from "../../server/core/memory/encoded.ts";
+import { patiently } from "../../server/core/outage.ts";
 import { authenticateForDiagnosis } from "../../server/core/reporting/health.ts";
 import { bearerKey, contentOf, type Env, type Exchange, originOf } from "../http.ts";
 import { checked, type Dialect, readJson, readJsonAndBytes, V1 } from "../json.ts";
@@ -62,6 +63,11 @@ export function mountApi(app: OpenAPIHono<Env>): void {
   });
 }
 
+/** A worker key's routes, but for those of volumes' files. */
+function isOfColdStart({ role, path }: Route): boolean {
+  return role === "worker" && !/^\/(volumes|writes)\//.test(path);
+}
+
 async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknown> {
   const { ctx } = c.env;
   const { maxBodyBytes = dialect.maxBodyBytes } = route;
@@ -75,7 +81,7 @@ async function call(dialect: Dialect, route: Route, c: Exchange): Promise<unknow
   const split = bytesFollow && (await readJsonAndBytes(c, maxBodyBytes, bytesFollow.mostBytes));
   const readBody = (): unknown => (split ? split.json : (readEarly ?? readJson(c, maxBodyBytes)));
   return route.handle({
-    ctx,
+    ctx: route.diagnoses || isOfColdStart(route) ? ctx : patiently(ctx),
     caller,
     params: route.params && checked(dialect, route.params, c.req.param(), "path"),
     query: route.query && checked(dialect, route.query, c.req.query(), "query"),

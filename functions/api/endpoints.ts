@@ -1,7 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
-import * as caches from "../../protocol/wire/compile-caches.ts";
-import * as wire from "../../protocol/wire/endpoints.ts";
+import { countedPageOf, pageOf, SearchQuery, Text, Withdrawal } from "../../protocol/wire/common.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
@@ -17,6 +15,8 @@ import { flushTally } from "../../server/core/reporting/flush.ts";
 import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
+import * as caches from "../../protocol/wire/compile-caches.ts";
+import * as wire from "../../protocol/wire/endpoints.ts";
 
 export const endpointRoutes: Route[] = [
   route("POST /endpoints/{name}/resolve", "worker", {
@@ -81,7 +81,7 @@ export const endpointRoutes: Route[] = [
   }),
   route("DELETE /endpoints/{name}", "write", {
     summary: "Delete an endpoint, with its worker keys",
-    reply: z.object({ name: z.string() }),
+    reply: z.object({ name: z.string(), ...Withdrawal.shape }),
     handle: ({ ctx, caller, params }) => deleteEndpoint(ctx, caller, params.name),
   }),
   route("GET /endpoints/{name}/releases", "read", {

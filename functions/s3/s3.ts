@@ -1,6 +1,6 @@
 import { forgetRead } from "../../server/core/files/ranged-reads.ts";
 import { admit } from "../../server/core/keys/authentication.ts";
-import { orStandby } from "../../server/core/outage.ts";
+import { orStandby, patiently } from "../../server/core/outage.ts";
 import { answerError, type Exchange, readerOf } from "../http.ts";
 import { createBucket, getBucketLocation, headBucket, listBuckets, listObjects } from "./buckets.ts";
 import { notImplemented, S3Error, s3ErrorResponse } from "./errors.ts";
@@ -81,9 +81,10 @@ async function operate(c: Exchange): Promise<Response> {
   const signed = await verifySignature(ctx, sent);
   admit(ctx, signed.caller);
   const request = { ...withHoistedHeaders(sent), ...signed, ...bucketAndKey(sent.rawPath), c, ctx };
+  if (request.bucket !== MODELS_BUCKET) return operationFor(request)({ ...request, ctx: patiently(ctx) });
   const answer = (): Promise<Response> => operationFor(request)(request);
   // A read that loses the database half way begins again, from the standby.
-  return request.bucket === MODELS_BUCKET ? orStandby(ctx, answer, answer) : answer();
+  return orStandby(ctx, answer, answer);
 }
 
 /** The S3 API, in path style. Every request with an AWS signature comes here. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { MAX_RATE_LIMIT } from "../keys.ts";
 import { MAX_LIST_LENGTH } from "../limits.ts";
 import { KEY_ROLES, TIERS } from "../names.ts";
-import { Globs, SearchQuery, Strings, Text, Time } from "./common.ts";
+import { Globs, SearchQuery, Strings, Text, Time, Withdrawal } from "./common.ts";
 
 /** Up to a century. */
 export const Milliseconds = z
@@ -72,7 +72,10 @@ export type KeyQuery = z.infer<typeof KeyQuery>;
 export const ExpiryRequest = z.strictObject({ expiresInMs: Milliseconds });
 export const RateLimitRequest = z.strictObject({ rateLimit: RateLimit.nullable() });
 
-export const Revocation = Key.extend({
+export const ChangedKey = Key.extend(Withdrawal.shape);
+export type ChangedKey = z.infer<typeof ChangedKey>;
+
+export const Revocation = ChangedKey.extend({
   made: z.array(Key).describe("The keys that it made: revoked with it on `cascade`, and otherwise still working"),
 });
 export type Revocation = z.infer<typeof Revocation>;

@@ -91,3 +91,12 @@ export const WorkerId = Text.max(
   MAX_WORKER_ID_LENGTH,
   `must have at most ${MAX_WORKER_ID_LENGTH} characters, so set WARMSTART_WORKER to a shorter id`,
 ).describe("The worker's id, which decides whether it gets a canary. Without one it gets the live release");
+
+/** Part of the answer to a change that takes a key or a release out of use. */
+export const Withdrawal = z.object({
+  notInStandby: z
+    .string()
+    .optional()
+    .describe("Set, to a warning, if it would not yet outlast an outage of the database"),
+});
+export type Withdrawal = z.infer<typeof Withdrawal>;

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { MAX_ENDPOINT_REGIONS, MAX_LIST_LENGTH } from "../limits.ts";
 import { TIERS } from "../names.ts";
-import { Bytes, Globs, named, SearchQuery, Strings, Text, Time } from "./common.ts";
+import { Bytes, Globs, named, SearchQuery, Strings, Text, Time, Withdrawal } from "./common.ts";
 import { ColdStartFigures, Span } from "./monitoring.ts";
 import { MountedVersion } from "./plans.ts";
 
@@ -225,5 +225,6 @@ export const Rollback = z.object({
   from: z.string().describe("The release that was live"),
   cancelled: z.string().optional().describe("The release that was warming, or was the canary"),
   endpoint: Endpoint,
+  ...Withdrawal.shape,
 });
 export type Rollback = z.infer<typeof Rollback>;

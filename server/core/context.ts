@@ -3,7 +3,7 @@ import type { S3Transport } from "../stores/s3-transport.ts";
 import type { ByteStream, Store } from "../stores/store.ts";
 import type { Caller } from "./caller.ts";
 import type { Configuration } from "./configuration/configuration.ts";
-import type { DatabaseContext } from "./database.ts";
+import type { Database, DatabaseContext } from "./database.ts";
 import type { Log } from "./log.ts";
 import type { Batches } from "./memory/batches.ts";
 import type { FillLook, FillQuery } from "./memory/fill-looks.ts";
@@ -16,6 +16,8 @@ import type { Resolved } from "./memory/tally.ts";
 
 /** Everything that the core needs from outside. A runtime makes one, and passes it to every function. */
 export interface Context extends DatabaseContext {
+  /** `db` gives up on a silent Postgres soon enough for a cold start. This waits until it is surely away. */
+  patientDb?: Database;
   configuration: Configuration;
   stores: ReadonlyMap<string, Store>;
   /** For users' buckets. Where the runtime can, it connects only to the addresses that the policy allows. */

@@ -32,6 +32,11 @@ export function isDatabaseAway(error: unknown): boolean {
   return DATABASE_IS_AWAY.test(codeOf(error) ?? "") || CONNECTION_IS_LOST.test(messageOf(error));
 }
 
+/** For work that no cold start waits for. The standby cannot do it, so it had better wait for a slow database than fail. */
+export function patiently(ctx: Context): Context {
+  return { ...ctx, db: ctx.patientDb ?? ctx.db };
+}
+
 /**
  * Gives what `fromDatabase` gives or, if the database is away, what `fromStandby` gives, and then marks the request as
  * degraded. It needs no clock: in an outage `ctx.db` fails at once, and ends the statements that were waiting.

@@ -32,7 +32,7 @@ function rowsReadBy(step, service) {
   return withRollback(service.ctx, async (tx) => {
     // Tables that are small here would rightly be read whole. This leaves that to queries that no index serves.
     await tx.execute(sql`set local enable_seqscan = off; set local jit = off`);
-    const ctx = { ...service.ctx, db: tx, memory: new Memory() };
+    const ctx = { ...service.ctx, db: tx, patientDb: tx, memory: new Memory() };
     return measureStep(ctx, await step(ctx, await authenticate(ctx, OPERATOR_KEY), 0), async (work) => {
       const before = await rowsRead(tx);
       await work();

@@ -52,6 +52,23 @@ test("neither slow statements on every connection nor a busy process are an outa
   expect(ctx.memory.outage.current).toBeUndefined();
 });
 
+test("a Postgres that is slow to answer anything breaks off no write, and workers do not wait for it", async () => {
+  const { service, relay } = await behindRelay({ direct: true });
+  const { name, release } = await service.deployed({ weights: "bytes" });
+  const { key } = await service.client.createKey({ name: "w", role: "worker", endpoint: name });
+  // Opens every connection, since the relay holds back no new one.
+  await Promise.all(range(0, 10).map(() => service.rows(sql`select pg_sleep(0.2)`)));
+  const letGo = relay.holdAnswers();
+  const write = (name) => service.call("POST", "/keys", { name, role: "read" });
+  const before = write("before");
+  expect((await coldStart(service.url, key, "-", "eu-1")).plan).toMatchObject({ release, degraded: true });
+  const during = write("during");
+  await sleep(100);
+  letGo();
+  expect([(await before).status, (await during).status, await healthOf(service)]).toEqual([200, 200, "ok"]);
+  expect(service.logs.filter(({ level }) => level === "error")).toEqual([]);
+});
+
 test("a silent Postgres gets 503 on every surface, shows everywhere, is logged once, and is taken up again", async () => {
   const { service, relay } = await behindRelay();
   const { s3, key } = await s3Access(service);

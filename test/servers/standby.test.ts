@@ -2,12 +2,13 @@
 
 import { sql } from "drizzle-orm";
 import { expect, inject, onTestFinished, test } from "vitest";
+import { Warmstart } from "../../client/library/index.ts";
 import { range } from "../../protocol/batches.ts";
 import { isInCanary } from "../../protocol/canaries.ts";
 import { sleep } from "../../protocol/waiting.ts";
 import { objectKey } from "../../server/core/copies/copies.ts";
 import { hashOf } from "../../server/core/keys/authentication.ts";
-import { keySubject } from "../../server/core/standby/layout.ts";
+import { keySubject, versionSubject } from "../../server/core/standby/layout.ts";
 import { start } from "../../server/runtimes/node/start.ts";
 import { textOf } from "../../server/stores/store.ts";
 import { usersBucket } from "../support/buckets.ts";
@@ -255,8 +256,8 @@ test("stock clients start without the database, from the replicas that `--wait` 
 test("ranges through a tag are not mixed across a switch that a process is cut off from", async () => {
   const service = await newService();
   const { name } = await service.deployed({ weights: "the first" });
-  const readers = await Promise.all(range(0, 5).map(() => s3Access(service, { role: "worker", endpoint: name })));
-  const [returning, beforeSwitch, afterSwitch, inOutage, elsewhere] = readers.map(
+  const readers = await Promise.all(range(0, 7).map(() => s3Access(service, { role: "worker", endpoint: name })));
+  const [returning, beforeSwitch, afterSwitch, inOutage, elsewhere, backwards, pausing] = readers.map(
     ({ s3With }) =>
       async ({ url }, Range) => {
         const reply = s3With({ endpoint: url }).getObject({ Bucket: "models", Key: `${name}/main/weights`, Range });
@@ -268,11 +269,18 @@ test("ranges through a tag are not mixed across a switch that a process is cut o
   one.relay.silence();
   // While nothing switches, any process takes any range.
   expect([await beforeSwitch(one, "bytes=0-4"), await beforeSwitch(two, "bytes=5-6")]).toEqual(["the f", "ir"]);
-  expect(await inOutage(one, "bytes=0-4")).toBe("the f");
+  expect([await inOutage(one, "bytes=0-4"), await pausing(one, "bytes=0-4")]).toEqual(["the f", "the f"]);
+  expect(await backwards(two, "bytes=5-8")).toBe("irst");
 
   await switchTo(service, name, { weights: "the other" });
   expect(await afterSwitch(service, "bytes=0-4")).toBe("the o");
-  expect([await afterSwitch(two, "bytes=5-8"), await inOutage(two, "bytes=5-8")]).toEqual([503, 503]);
+  expect([await afterSwitch(two, "bytes=5-8"), await inOutage(two, "bytes=5-8")]).toEqual([503, 412]);
+  // A process that never lost the database goes by the notes. A new download on such a host has to wait.
+  const ends = [inOutage(service, "bytes=5-8"), backwards(service, "bytes=0-4"), pausing(service, "bytes=0-4")];
+  expect(await Promise.all(ends)).toEqual([412, 412, 503]);
+  await service.rows(sql`update releases set live_at = live_at - interval '1 minute'`);
+  expect(await pausing(service, "bytes=5-8")).toBe(412);
+  expect([await pausing(service, "bytes=0-4"), await pausing(service, "bytes=5-8")]).toEqual(["the o", "ther"]);
   expect(await beforeSwitch(two, "bytes=7-8")).toBe(412);
 
   // The standby knows of a later download than the process does.
@@ -288,6 +296,12 @@ test("ranges through a tag are not mixed across a switch that a process is cut o
   one.relay.resume();
   await until("it has the database", async () => (await (await fetch(`${one.url}/healthz`)).json()).status === "ok");
   expect([await inOutage(one, "bytes=5-8"), await elsewhere(one, "bytes=5-8")]).toEqual([412, 412]);
+
+  await until("the notes are collected", async () => {
+    await service.rows(sql`update standby_objects set delete_at = now() where delete_at is not null`);
+    await service.client.collect();
+    return (await objectsIn(service.ctx.stores.get("global"), "standby/reads/")).length === 0;
+  });
 });
 
 test("what the global store missed is not served by a process that knows of it, and is written when the store is back", async () => {
@@ -297,16 +311,74 @@ test("what the global store missed is not served by a process that knows of it, 
   await switchTo(service, name, { weights: "the other" });
   const knowing = await beside(service);
   service.proxies.global.rule = ({ method }) => (method === "PUT" ? { status: 403 } : undefined);
-  await service.client.revokeKey(revoked.id);
-  await service.client.rollback(name);
+  const warned = { notInStandby: expect.stringContaining("not yet in the standby") };
+  expect(await service.client.revokeKey(revoked.id)).toMatchObject(warned);
+  expect(await service.client.rollback(name)).toMatchObject(warned);
   expect([await releaseAt(knowing, kept), await statusAt(knowing, revoked)]).toEqual([first, 401]);
   knowing.cutOff();
   expect([await releaseAt(knowing, kept), await statusAt(knowing, revoked)]).toEqual([first, 401]);
 
   service.proxies.global.reset();
   await untilWritten(service);
+  expect(await service.client.revokeKey(revoked.id)).not.toHaveProperty("notInStandby");
   const fresh = await cutOff(service);
   expect([await releaseAt(fresh, kept), await statusAt(fresh, revoked)]).toEqual([first, 401]);
+});
+
+test("a switch whose files the standby lacks leaves the last whole release, but none that was rolled back", async () => {
+  const service = await newService();
+  const { client, proxies } = service;
+  const { name, release: first } = await service.deployed({ weights: "the first" }, { lazy: true });
+  const key = await workerKey(service, name);
+  const publish = async (weights) => (await client.publish(folderWith({ weights }), name)).rollouts[0].release;
+  const refuse = (folder) => {
+    proxies.global.rule = ({ method, path }) =>
+      method === "PUT" && path.includes(folder) ? { status: 403 } : undefined;
+  };
+  await publish("rolled back");
+  await client.rollback(name);
+  const [knowing, other] = [await beside(service), await cutOff(service)];
+
+  refuse("standby/versions/");
+  const [, third] = [await publish("the second"), await publish("the third")];
+  expect(await releaseAt(other, key)).toBe(first);
+  refuse("standby/");
+  const fourth = await publish("the fourth");
+  expect(await releaseAt(knowing, key)).toBe(fourth);
+  knowing.cutOff();
+  expect(await releaseAt(knowing, key)).toBe(first);
+
+  // Without the first one's files there is nothing left to serve.
+  const subject = versionSubject("default", (await client.listReleases(name)).find(({ id }) => id === first).models[0]);
+  const store = service.ctx.stores.get("global");
+  for (const object of await objectsIn(store, `standby/${subject}/`)) await store.delete(object);
+  expect(await statusAt(await cutOff(service), key)).toBe(503);
+
+  proxies.global.reset();
+  await client.rollback(name, { to: third });
+  await until("it goes on to the live one", async () => (await releaseAt(other, key)) === third);
+});
+
+test("a follower starts on what `deploy --from` made live, and is not sent back from a rollback that it was told of", async () => {
+  const service = await newService();
+  const { client, proxies } = service;
+  await switchTo(service, "chat", { weights: "the first" });
+  const { version } = await client.publish(folderWith({ weights: "staged" }), "chat:staging");
+  await client.deploy("staging", { models: ["chat:staging"] });
+  const { release } = await client.deploy("chat", { from: "staging", now: true });
+  const key = await workerKey(service, "chat");
+  const [knowing, away] = [await beside(service), await cutOff(service)];
+  const follower = new Warmstart({ url: away.url, key: key.key }).follow(scratch());
+  expect((await follower.next()).value).toMatchObject({ release, degraded: true });
+  await follower.return();
+  expect((await callApi(away.url, key.key, "POST", "/models/chat/resolve", {})).body.release).toBe(version);
+
+  proxies.global.rule = ({ method }) => (method === "PUT" ? { status: 403 } : undefined);
+  const { release: first } = await client.rollback("chat");
+  expect((await callApi(knowing.url, key.key, "POST", "/endpoints/-/watch", { release })).body.release).toBe(first);
+  knowing.cutOff();
+  expect(await releaseAt(knowing, key)).toBe(first);
+  proxies.global.reset();
 });
 
 test("the standby is mended by check, follows a recovery and a new secret, and leaves nothing outdated behind", async () => {

@@ -40,6 +40,14 @@ export class SilenceableRelay {
     this.#relayed.clear();
   }
 
+  /** Holds back all that Postgres says on the open connections, as a full pooler does, until the result is called. */
+  holdAnswers(): () => void {
+    const held = [...this.#relayed.values()].map((postgres) => postgres.pause());
+    return () => {
+      for (const postgres of held) postgres.resume();
+    };
+  }
+
   /** Only new connections get through, as after a failover. */
   resume(): void {
     this.#isSilent = false;

@@ -16,12 +16,15 @@ async function betweenFlushes(ctx: Context, work: () => Promise<unknown>): Promi
 
 /** The SQL statements that a process with no jobs sends while `work` runs. */
 export async function statementsDuring(ctx: Context, work: () => Promise<unknown>): Promise<string[]> {
-  const { session } = ctx.db._;
-  const logger: Logger = Reflect.get(session, "logger");
+  const sessions = [ctx.db, ctx.patientDb].flatMap((db) => db?._.session ?? []);
+  const logger: Logger = Reflect.get(ctx.db._.session, "logger");
+  const logWith = (each: Logger): void => {
+    for (const session of sessions) Reflect.set(session, "logger", each);
+  };
   const statements: string[] = [];
   await betweenFlushes(ctx, () => {
-    Reflect.set(session, "logger", { logQuery: (text: string) => statements.push(text) });
-    return work().finally(() => Reflect.set(session, "logger", logger));
+    logWith({ logQuery: (text) => statements.push(text) });
+    return work().finally(() => logWith(logger));
   });
   return statements.filter((text) => !BACKGROUND.test(text));
 }

@@ -1,11 +1,5 @@
 import { describeCause } from "../../../protocol/causes.ts";
-import type {
-  Placement,
-  PromoteRequest,
-  Release,
-  RollbackRequest,
-  WarmRequest,
-} from "../../../protocol/wire/endpoints.ts";
+import type { Placement, PromoteRequest, Release, RollbackRequest, WarmRequest } from "../../../protocol/wire/endpoints.ts";
 import type { WorkerRun } from "../../../protocol/wire/workers.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
 import { commaList, nonEmpty } from "../flags.ts";
@@ -68,6 +62,7 @@ export function addEndpoint(program: CliCommand): void {
           release !== from && `Switched from ${from} to ${formatModels(endpoint.live.models)}.`,
           describeRollout(endpoint, release),
           endpoint.rolledBack && ROLLBACK_HOLDS,
+          result.notInStandby,
         ]);
       },
     );
@@ -139,7 +134,7 @@ export function addEndpoint(program: CliCommand): void {
     .subcommand("delete", "delete an endpoint and its worker keys; models and volumes stay")
     .argument("<endpoint>", "the endpoint's name")
     .run(async ({ client, print }, name: string) => {
-      await client.deleteEndpoint(name);
-      print({ name }, [`Deleted the endpoint "${name}" and its worker keys.`]);
+      const deleted = await client.deleteEndpoint(name);
+      print(deleted, [`Deleted the endpoint "${name}" and its worker keys.`, deleted.notInStandby]);
     });
 }

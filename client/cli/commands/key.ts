@@ -110,7 +110,7 @@ export function addKey(program: CliCommand): void {
     )
     .run(async ({ client, print }, typed: string, flags: AccountQuery & { in: number }) => {
       const key = await client.expireKey(typed, flags.in, flags);
-      print(key, [`The key ${named(key)}: ${endOf(key)}.`]);
+      print(key, [`The key ${named(key)}: ${endOf(key)}.`, key.notInStandby]);
     });
 
   onOneKey("revoke", "end a key now")
@@ -124,6 +124,7 @@ export function addKey(program: CliCommand): void {
       print(key, [
         `Revoked the key ${named(key)}. Every process refuses it within ${KEY_CACHE_MS / 1000} s. URLs that it was given last until they expire.`,
         made !== "" && aboutMade,
+        key.notInStandby,
       ]);
     });
 

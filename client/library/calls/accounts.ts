@@ -32,7 +32,11 @@ export class AccountCalls {
   }
 
   /** Here and below, `key` is an id, or a name that only one working key has. A key that ends sooner keeps its time. */
-  async expireKey(key: string, expiresInMs: number, { account }: accounts.AccountQuery = {}): Promise<accounts.Key> {
+  async expireKey(
+    key: string,
+    expiresInMs: number,
+    { account }: accounts.AccountQuery = {},
+  ): Promise<accounts.ChangedKey> {
     const path = at`/keys/${checkIsNoSecret(key)}/expiry` + queryOf({ account });
     return this.#api.call("PUT", path, { body: { expiresInMs } });
   }

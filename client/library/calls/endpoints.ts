@@ -1,3 +1,4 @@
+import type { Withdrawal } from "../../../protocol/wire/common.ts";
 import type * as endpoints from "../../../protocol/wire/endpoints.ts";
 import type { ColdStartQuery, ColdStarts, StuckList } from "../../../protocol/wire/monitoring.ts";
 import type { WorkerQuery, WorkerRun } from "../../../protocol/wire/workers.ts";
@@ -58,8 +59,8 @@ export class EndpointCalls extends ModelCalls {
     return this.#api.each(at`/endpoints/${endpoint}/workers` + queryOf({ worker, release }));
   }
 
-  async deleteEndpoint(endpoint: string): Promise<void> {
-    await this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
+  deleteEndpoint(endpoint: string): Promise<{ name: string } & Withdrawal> {
+    return this.#api.call("DELETE", at`/endpoints/${endpoint}`, { once: true });
   }
 
   listEndpoints(): Promise<endpoints.Endpoint[]> {

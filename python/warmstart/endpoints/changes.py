@@ -46,7 +46,9 @@ class TagMove(TypedDict):
 
 
 # `from`, the release that was live, cannot be a class's field.
-Rollback = TypedDict("Rollback", {"release": str, "from": str, "cancelled": str, "endpoint": Endpoint}, total=False)
+Rollback = TypedDict(
+    "Rollback", {"release": str, "from": str, "cancelled": str, "endpoint": Endpoint, "notInStandby": str}, total=False
+)
 Promotion = TypedDict("Promotion", {"changed": bool, "release": str, "from": str, "endpoint": Endpoint}, total=False)
 
 
@@ -221,6 +223,8 @@ def roll_back(
     path = f"/endpoints/{segment(name.strip())}/rollback"
     expected = None if if_releases is None else split_at_commas(as_list(if_releases))
     result = cast(Rollback, api.call("POST", path, given(to=to and to.strip(), ifReleases=expected), once=to is None))
+    if "notInStandby" in result:
+        observer.note(result["notInStandby"])
     if patience is not None:
         rollout: Rollout = {"endpoint": name, "release": result["release"]}
         result["endpoint"] = follow_rollouts(api, [rollout], patience, observer)[0]

@@ -5,6 +5,7 @@ import { WarmstartError } from "../../../protocol/errors.ts";
 import { checkName, formatMount, type Mount, parseMount } from "../../../protocol/names.ts";
 import { formatSize } from "../../../protocol/quantities.ts";
 import { describeUnmatched } from "../../../protocol/suggest.ts";
+import type { Withdrawal } from "../../../protocol/wire/common.ts";
 import type { Cause, Deployment, DeployRequest } from "../../../protocol/wire/endpoints.ts";
 import { type EndpointRow, endpoints, isCanary } from "../../../schema/endpoints.ts";
 import { volumes } from "../../../schema/volumes.ts";
@@ -21,7 +22,7 @@ import { dropCompileCachesOf } from "../copies/references.ts";
 import { only, type Transaction, upsert, withRollback } from "../database.ts";
 import { nudge } from "../jobs/queue.ts";
 import { requireVersion } from "../models/lookup.ts";
-import { transactRecorded } from "../records/writing.ts";
+import { transactRecorded, transactWithdrawal } from "../records/writing.ts";
 import { offerRoom } from "../volumes/compact-eviction.ts";
 import { type Contents, contentsOf, mountsAfter, sameVersions } from "./contents.ts";
 import { mountsLiveOn, notesOnFrom, withServedTags } from "./deploy-from.ts";
@@ -222,28 +223,30 @@ async function attachVolumes(
 }
 
 /** Runs a caller's change to an existing endpoint under the account's lock, and waits for its record. */
-export function changeEndpoint<T>(
+export function changeEndpoint<T extends object>(
   ctx: Context,
   caller: Caller,
   name: string,
   change: (tx: Transaction, endpoint: EndpointRow) => Promise<T>,
+  inTransaction: typeof transactWithdrawal<T> = transactRecorded,
 ): Promise<T> {
   requireEndpointInScope(caller, name);
-  return transactRecorded(ctx, caller.accountId, async (tx) => {
+  return inTransaction(ctx, caller.accountId, async (tx) => {
     await lockAccount(tx, caller.accountId);
     return change(tx, await requireEndpoint(tx, caller.accountId, name));
   });
 }
 
-export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string }> {
-  return changeEndpoint(ctx, caller, name, async (tx, { id }) => {
+export function deleteEndpoint(ctx: Context, caller: Caller, name: string): Promise<{ name: string } & Withdrawal> {
+  const remove = async (tx: Transaction, { id }: EndpointRow): Promise<{ name: string }> => {
     // Its releases list the files, so their forms go first.
     await tx.update(endpoints).set({ compact: false }).where(eq(endpoints.id, id));
     await dropFormsOf(ctx, tx, Object.values(await currentReleases(tx, id)));
     await removeEndpoint(tx, id);
     await logChange(tx, caller, "endpoint.delete", name);
     return { name };
-  });
+  };
+  return changeEndpoint(ctx, caller, name, remove, transactWithdrawal);
 }
 
 /** Its worker keys, releases and compile caches go with it. Its volumes stay, and its replicas until they are evicted or collected. */

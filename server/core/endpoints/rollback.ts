@@ -2,18 +2,13 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback, RollbackRequest } from "../../../protocol/wire/endpoints.ts";
-import {
-  type EndpointRow,
-  endpoints,
-  IS_ROLLBACK_TARGET,
-  type ReleaseRow,
-  releases,
-} from "../../../schema/endpoints.ts";
-import { type CurrentReleases, currentReleases } from "../accounts/endpoints.ts";
+import { type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
+import { currentReleases, type CurrentReleases } from "../accounts/endpoints.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
+import { transactWithdrawal } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
 import { announce } from "./release-events.ts";
@@ -27,7 +22,7 @@ import { describeEndpoint } from "./status.ts";
  */
 export function rollBack(ctx: Context, caller: Caller, name: string, request: RollbackRequest): Promise<Rollback> {
   const { to } = request;
-  return changeEndpoint(ctx, caller, name, async (tx, endpoint) => {
+  const change = async (tx: Transaction, endpoint: EndpointRow): Promise<Rollback> => {
     const current = await currentReleases(tx, endpoint.id);
     checkReleases(name, current, request);
     const { live, warming, previous } = current;
@@ -55,7 +50,8 @@ export function rollBack(ctx: Context, caller: Caller, name: string, request: Ro
       }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
-  });
+  };
+  return changeEndpoint(ctx, caller, name, change, transactWithdrawal);
 }
 
 /** The comparison of a compare-and-swap. It passes a retry, which finds nothing left to change. */

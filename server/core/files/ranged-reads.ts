@@ -9,18 +9,20 @@
 //                             switch
 
 import { type SQL, sql } from "drizzle-orm";
-import type { ByteRange } from "../../../protocol/checksums.ts";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { sleep } from "../../../protocol/waiting.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, rows } from "../database.ts";
 import { orStandby } from "../outage.ts";
+import { decideByNotes } from "./noted-reads.ts";
 import {
-  fitsEarlierReads,
-  mayHaveBegunInOutage,
+  admitFromStandby,
+  type Part,
   QUIET_MS,
   REMEMBERED_MS,
+  type Read,
+  type Reader,
   rememberListing,
   rememberRead,
 } from "./standby-reads.ts";
@@ -33,22 +35,7 @@ const POLL_MS = 250;
 /** How often a long reply notes that it is still being sent. */
 const HEARTBEAT_MS = QUIET_MS / 4;
 
-/** All that tells one reader's requests from another's. */
-export interface Reader {
-  keyId: string;
-  program: string;
-  host: string;
-}
-
-interface Read extends Reader {
-  path: string;
-}
-
-interface Asked {
-  etag: string;
-  size: number;
-  /** Left out for a HEAD. */
-  range?: ByteRange;
+interface Asked extends Part {
   /** By the client's clock, where it signs each request. */
   sentAt?: number;
   /** On a volume only a download that is under way is guarded. Other reads see an overwrite at once, as in any bucket. */
@@ -104,18 +91,16 @@ function hasChanged({ path }: Read): WarmstartError {
 /** Throws if the range may be the rest of a read of other content. Nothing if it need not be followed. */
 export async function admitRange(ctx: Context, read: Read, asked: Asked): Promise<Follow | undefined> {
   if (asked.isOnVolume) return admitByRows(ctx, read, asked);
-  let isFromStandby = false;
   const follow = await orStandby(
     ctx,
     () => admitByRows(ctx, read, asked),
     async () => {
-      isFromStandby = true;
-      if (!(await fitsEarlierReads(ctx, read, asked))) throw hasChanged(read);
+      if (!(await admitFromStandby(ctx, read, asked))) throw hasChanged(read);
       return undefined;
     },
   );
   // A read of the whole file passes whatever else its host is reading, and says nothing of that.
-  if (asked.range?.length !== asked.size) rememberRead(ctx, read, asked, isFromStandby);
+  if (asked.range?.length !== asked.size) rememberRead(ctx, read, asked);
   return follow;
 }
 
@@ -134,16 +119,19 @@ async function admitByRows(ctx: Context, read: Read, asked: Asked): Promise<Foll
     }
     if (!progress && isRandomAccess) return undefined;
     if (!progress && range?.offset && (await isBegunElsewhere(db, read, etag))) throw hasChanged(read);
-    if (progress?.etag !== etag && range?.offset && mayHaveBegunInOutage(ctx, read, asked)) throw hasChanged(read);
-    const decision = progress ? decide(progress, asked) : "serve";
+    let decision = progress ? decide(progress, asked) : "serve";
+    if (decision !== "refuse" && !asked.isOnVolume) {
+      const isCounted = progress?.etag === etag && range?.offset && range.length <= progress.bytesLeft;
+      decision = (await decideByNotes(ctx, read, asked, isCounted ? progress.quietMs : undefined)) ?? decision;
+    }
     if (decision === "refuse") throw hasChanged(read);
     if (decision === "pass") return undefined;
     if (progress && decision === "switch") {
       // The client's next request is signed after this wait, and its clock is read in whole seconds.
       const sentAt = asked.sentAt && asked.sentAt + Math.floor((ctx.now() - arrivedAt) / 1000) * 1000;
       await switchContent(db, read, progress, { ...asked, sentAt });
-    } else if (progress && decision === "wait") {
-      await updateRead(db, read, progress.etag, sql`is_outdated = true`);
+    } else if (decision === "wait") {
+      if (progress && progress.etag !== etag) await updateRead(db, read, progress.etag, sql`is_outdated = true`);
       const message = `${JSON.stringify(read.path)} has changed, and this host is still reading what it was.`;
       if (ctx.now() - arrivedAt > HOLD_MS) throw new WarmstartError("unavailable", message, "Try again shortly.");
       await sleep(POLL_MS);

@@ -7,6 +7,7 @@ import { unseal } from "../accounts/sealing.ts";
 import type { AccessKey, Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Database } from "../database.ts";
+import { patiently } from "../outage.ts";
 import { ACCESS_KEY_ID, lookUpKey, selectKeys } from "./look-ups.ts";
 
 /** The name and the id of the operator's key, which has no row. */
@@ -33,7 +34,7 @@ export function unknownAccessKey(): Refusal {
 export async function authenticate(ctx: Context, key: string | undefined): Promise<Caller> {
   if (!key) throw new Refusal("unauthorized", "The request has no key.", LOG_IN);
   const hash = hashOf(key);
-  if (hash === hashOf(ctx.operatorKey)) return admit(ctx, await rememberedOperator(ctx));
+  if (hash === hashOf(ctx.operatorKey)) return admit(ctx, await rememberedOperator(patiently(ctx)));
   const found = await lookUpKey(ctx, hash);
   if (!found) throw unknownKey();
   return admit(ctx, found.caller, hash);

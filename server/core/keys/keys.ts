@@ -6,7 +6,7 @@ import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { checkName } from "../../../protocol/names.ts";
 import { formatPlace, parsePlace } from "../../../protocol/places.ts";
 import { suggest } from "../../../protocol/suggest.ts";
-import type { Key, KeyQuery, KeyRequest, NewKey, Revocation } from "../../../protocol/wire/accounts.ts";
+import type { ChangedKey, Key, KeyQuery, KeyRequest, NewKey, Revocation } from "../../../protocol/wire/accounts.ts";
 import type { Page } from "../../../protocol/wire/common.ts";
 import { endpoints } from "../../../schema/endpoints.ts";
 import { keys, keyUses } from "../../../schema/keys.ts";
@@ -20,7 +20,7 @@ import { type Actor, logChange } from "../audit/log.ts";
 import { type Caller, requireRole } from "../caller.ts";
 import type { Context } from "../context.ts";
 import { type Database, fromNow, only, type Transaction, toPage } from "../database.ts";
-import { transactRecorded } from "../records/writing.ts";
+import { transactRecorded, transactWithdrawal } from "../records/writing.ts";
 import { countOf, hasText } from "../search.ts";
 import { currentCaller, hashOf, OPERATOR } from "./authentication.ts";
 
@@ -188,14 +188,14 @@ function checkManages(caller: Caller, { id, name, role, madeBy }: Key): void {
   if (caller.scope && madeBy !== caller.keyId) throw outOfScope(caller, `end the key "${name}", which another made`);
 }
 
-async function changeKey<T>(
+async function changeKey<T extends object>(
   ctx: Context,
   caller: Caller,
   address: KeyAddress,
   change: (tx: Transaction, key: Key, actor: Actor) => Promise<T>,
 ): Promise<T> {
   const accountId = await accountMeant(ctx.db, caller, address.account);
-  return transactRecorded(ctx, accountId, async (tx) => {
+  return transactWithdrawal(ctx, accountId, async (tx) => {
     await lockAccount(tx, accountId);
     const key = await requireKey(tx, accountId, address.key);
     checkManages(await currentCaller(ctx, tx, caller.keyId), key);
@@ -204,7 +204,7 @@ async function changeKey<T>(
 }
 
 /** Only ever brings a key's expiry nearer, so that no key can prolong itself or revive another. */
-export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inMs: number): Promise<Key> {
+export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inMs: number): Promise<ChangedKey> {
   return changeKey(ctx, caller, address, async (tx, { id, name, expiresAt: before }, actor) => {
     await tx
       .update(keys)
@@ -217,7 +217,12 @@ export function expireKey(ctx: Context, caller: Caller, address: KeyAddress, inM
 }
 
 /** `null` gives it the policy's limit again. */
-export function limitKey(ctx: Context, caller: Caller, address: KeyAddress, rateLimit: number | null): Promise<Key> {
+export function limitKey(
+  ctx: Context,
+  caller: Caller,
+  address: KeyAddress,
+  rateLimit: number | null,
+): Promise<ChangedKey> {
   return changeKey(ctx, caller, address, async (tx, { id, name, rateLimit: before = null }, actor) => {
     await tx.update(keys).set({ rateLimit }).where(eq(keys.accessKeyId, id));
     if (rateLimit !== before) await logChange(tx, actor, "key.limit", name, { id, rateLimit });

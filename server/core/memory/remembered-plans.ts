@@ -4,6 +4,7 @@
 import { LRUCache } from "lru-cache";
 import type { Sides } from "../../../protocol/canaries.ts";
 import { encodedOnce } from "./encoded.ts";
+import type { SeenTimes } from "./standby-reads.ts";
 import type { Resolved } from "./tally.ts";
 
 /** The copies of some blobs: those in these stores, on these volumes, or in users' buckets. */
@@ -29,13 +30,11 @@ export interface EndpointQuery extends Partial<CopySet> {
   isCanary?: boolean;
 }
 
-export interface EndpointState {
+export interface EndpointState extends SeenTimes {
   id: string;
   /** As JSON, which is quick to compare. */
   target: string;
   stamp: string;
-  /** The statement's start, in microseconds by the database's clock. */
-  seenAt: number;
   /** Its `percent` is 0 while there is no canary. */
   sides: Sides<string>;
 }

@@ -20,14 +20,19 @@ export interface LastRead {
   etag: string;
   at: number;
   bytesLeft: number;
-  /** It was admitted without the database, which therefore knows nothing of it. */
-  isFromStandby: boolean;
+}
+
+/** Of a statement that says what an endpoint serves. In microseconds, by the database's clock, which dates states too. */
+export interface SeenTimes {
+  seenAt: number;
+  /** When a rollback made the live release live, if one did. */
+  rolledBackAt?: number | null;
 }
 
 export class StandbyMemory {
   readonly reads = new LRUCache<string, StandbyRead>({ maxSize: MOST_BYTES });
-  /** By account id and name: the live release, or none for a deleted endpoint, and when, in the database's microseconds. */
-  readonly lastLive = new LRUCache<string, Partial<Sides<string>> & { seenAt: number }>({ max: MOST_ENTRIES });
+  /** By account id and name: the last that was seen, with the last rollback. A deleted endpoint has no live release. */
+  readonly lastLive = new LRUCache<string, Partial<Sides<string>> & SeenTimes>({ max: MOST_ENTRIES });
   /** The hashes and ids of keys that the database had, and then no longer had. */
   readonly deletedKeys = new LRUCache<string, true>({ max: MOST_ENTRIES });
   /** By key: the sealed states that the global store could not take when this process tried. */

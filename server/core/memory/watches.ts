@@ -1,4 +1,5 @@
 import type { Sides } from "../../../protocol/canaries.ts";
+import type { SeenTimes } from "./standby-reads.ts";
 
 /** An endpoint, as the followers with one key ask for it. */
 export interface WatchQuery {
@@ -8,7 +9,7 @@ export interface WatchQuery {
   keyId: string;
 }
 
-export interface WatchedEndpoint extends Sides<string> {
+export interface WatchedEndpoint extends Sides<string>, SeenTimes {
   id: string;
   hasKeyEnded: boolean;
 }

@@ -7,6 +7,7 @@ import { PARTNER } from "../copies/delta-demand.ts";
 import { homesOf } from "../copies/routing.ts";
 import { asJson, type Database, preparedRows } from "../database.ts";
 import type { EndpointQuery, EndpointState } from "../memory/remembered-plans.ts";
+import { SEEN_TIMES } from "../standby/reading.ts";
 import { DOWN_STORES } from "../stores.ts";
 import type { Target } from "./route-files.ts";
 import { isInArea, stampOf } from "./stamps.ts";
@@ -25,7 +26,7 @@ const STATE_OF_ASKED = sql`
       'homes', ${homesOf(sql`select version_id from release_versions where release_id = r.id`)}
     )::text as target,
     json_build_object('live', side.live, 'canary', side.canary, 'percent', case when side.canary is null then 0 else e.canary end) as sides,
-    ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp
+    ${stampOf(sql`asked."blobIds"`, isInArea(sql`asked.stores`, sql`asked."homeIds"`))} as stamp, ${SEEN_TIMES}
   from endpoints e, lateral (
     select (select id from releases where endpoint_id = e.id and state = 'live') as live,
       (select id from releases where endpoint_id = e.id and ${IS_CANARY}) as canary
@@ -43,7 +44,7 @@ async function readStates(db: Database, queries: EndpointQuery[]): Promise<Map<n
   const found = await preparedRows<EndpointState & { place: number }>(
     db,
     sql`
-      select place, state.id, target, stamp, sides, (extract(epoch from now()) * 1000000)::float8 as "seenAt"
+      select place, state.*
       from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
           place int, "accountId" uuid, name text, "endpointId" uuid, release text, "isCanary" boolean,
           "blobIds" uuid[], stores text[], "homeIds" uuid[]),

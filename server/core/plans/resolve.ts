@@ -99,7 +99,7 @@ async function currentPlan(
   const { release } = readCursor(request);
   const last = ctx.memory.plans.get(key);
   const state = await stateOfEndpoint(ctx, { accountId, name, endpointId, release, isCanary, ...last?.copies });
-  if (release === undefined && state) noteLive(ctx, accountId, name, state.seenAt, state.sides);
+  if (release === undefined && state) noteLive(ctx, accountId, name, state.sides, state);
   else if (release === undefined && !endpointId) noteDeleted(ctx, accountId, name);
   if (release === undefined && state && state.sides.percent !== percent) return { percent: state.sides.percent };
   if (last && last.target === state?.target && last.stamp === state.stamp && ctx.now() < last.until)

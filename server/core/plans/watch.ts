@@ -9,10 +9,11 @@ import type { Watch, WatchRequest } from "../../../protocol/wire/workers.ts";
 import { IS_CANARY } from "../../../schema/endpoints.ts";
 import { type Caller, hiddenFrom } from "../caller.ts";
 import type { Context } from "../context.ts";
-import { asJson, type Database, preparedRows } from "../database.ts";
+import { asJson, preparedRows } from "../database.ts";
 import type { WatchedEndpoint, WatchQuery } from "../memory/watches.ts";
 import { orStandby } from "../outage.ts";
 import { noteWorker } from "../reporting/workers.ts";
+import { noteLive, SEEN_TIMES } from "../standby/reading.ts";
 
 /** Under the half minute after which some proxies give up. The spread keeps a fleet from asking in step. */
 const HOLD_MS = { least: 20_000, spread: 5000 };
@@ -74,7 +75,7 @@ async function awaitNews(
     // Nothing can switch while the database is away, so then there is no news.
     const look = await orStandby(
       ctx,
-      () => watches.latest(query, ctx.now(), (queries) => readEndpoints(ctx.db, queries)),
+      () => watches.latest(query, ctx.now(), (queries) => readEndpoints(ctx, queries)),
       async () => undefined,
     );
     if (look?.found && (leaving || !isHeld || look.number > staleLooks)) note(look.found.id);
@@ -100,15 +101,15 @@ function releaseIn(found: WatchedEndpoint | undefined, caller: Caller, name: str
 }
 
 /** By their places. `offset 0` makes each a look-up by index, however many of them Postgres expects. */
-async function readEndpoints(db: Database, queries: WatchQuery[]): Promise<Map<number, WatchedEndpoint>> {
+async function readEndpoints(ctx: Context, queries: WatchQuery[]): Promise<Map<number, WatchedEndpoint>> {
   const found = await preparedRows<WatchedEndpoint & { place: number }>(
-    db,
+    ctx.db,
     sql`
       select place, watched.*
       from jsonb_to_recordset(${asJson(queries.map((query, place) => ({ ...query, place })))}) asked(
           place int, "accountId" uuid, name text, "endpointId" uuid, "keyId" text),
         lateral (
-          select e.id, live.id as live, e.canary as percent,
+          select e.id, live.id as live, e.canary as percent, ${SEEN_TIMES},
             (select id from releases where endpoint_id = e.id and ${IS_CANARY}) as canary,
             exists (
               select from keys where access_key_id = asked."keyId" and (revoked_at is not null or expires_at <= now())
@@ -118,5 +119,10 @@ async function readEndpoints(db: Database, queries: WatchQuery[]): Promise<Map<n
           offset 0
         ) watched`,
   );
+  // In an outage, a follower that restarts must not be sent back from what this process has told it to run.
+  for (const endpoint of found) {
+    const query = queries[endpoint.place];
+    if (query) noteLive(ctx, query.accountId, query.name, endpoint, endpoint);
+  }
   return new Map(found.map((endpoint) => [endpoint.place, endpoint]));
 }

@@ -7,6 +7,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { PAGE_FILES } from "../../../protocol/limits.ts";
 import { CHANGE_FOLDER, MANIFEST_FOLDER, RECORD_FORMAT, type RecordedPage } from "../../../protocol/records.ts";
 import { waitAtMost, within } from "../../../protocol/waiting.ts";
+import type { Withdrawal } from "../../../protocol/wire/common.ts";
 import { type RecordRow, records } from "../../../schema/records.ts";
 import type { ByteStream } from "../../stores/store.ts";
 import type { Context } from "../context.ts";
@@ -115,14 +116,15 @@ export async function recordAccounts(ctx: Context, where: SQL, shouldStop: Shoul
  * Writes the records of an account's volumes, keys and endpoints, and of a model if one is named, and their standby. That of
  * `warmEndpoint` gets its latest copies too. A rollback or a revocation must work while the global store is down, so
  * that is no failure. To lose the database is one: the standby would go on answering with what the caller was told is gone.
+ * False if the standby still lacks a change.
  */
 export async function awaitRecords(
   ctx: Context,
   accountId: string,
   model?: string,
   warmEndpoint?: string,
-): Promise<void> {
-  let isLate = false;
+): Promise<boolean> {
+  let [isLate, isInStandby] = [false, false];
   let away: unknown;
   const isAwaited = and(
     eq(records.accountId, accountId),
@@ -134,14 +136,19 @@ export async function awaitRecords(
         or ${hasUnwrittenStates(accountId)} or exists (${liveVersionsBehind(accountId, warmEndpoint)}))`;
       const query = sql`select problem from stores where name = ${ctx.configuration.globalStore} and ${isDue}`;
       const [store] = await rows<{ problem: string | null }>(ctx.db, query);
-      if (!store) return;
+      if (!store) {
+        isInStandby = true;
+        return;
+      }
       while ((await batchChanges(ctx, accountId, "state")) && !isLate);
       if (store.problem !== null) {
-        await takeUnwritten(ctx, accountId);
+        isInStandby = (await takeUnwritten(ctx, accountId)).length === 0;
         return;
       }
       const writes = [
-        () => writeStates(ctx, accountId, () => isLate),
+        async () => {
+          isInStandby = await writeStates(ctx, accountId, () => isLate);
+        },
         () => writeRecords(ctx, isAwaited, () => isLate),
         () => writeLiveVersions(ctx, accountId, warmEndpoint, () => isLate),
       ];
@@ -155,6 +162,7 @@ export async function awaitRecords(
   await waitAtMost(ANSWER_WAITS_MS, write(TRIES));
   isLate = true;
   if (away) throw away;
+  return isInStandby;
 }
 
 /** For an answer that tells of a change which a job has made. Those who ask at the same time share the writing. */
@@ -164,9 +172,9 @@ export function awaitJobsRecords(
   warmEndpoint?: string,
   waitMs = STATUS_WAITS_MS,
 ): Promise<void> {
-  const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, () =>
-    awaitRecords(ctx, accountId, undefined, warmEndpoint),
-  );
+  const written = ctx.flushes.run(`records ${accountId} ${warmEndpoint}`, async () => {
+    await awaitRecords(ctx, accountId, undefined, warmEndpoint);
+  });
   // As for a change: `--wait` must not tell of a switch that the standby will lack all through an outage.
   return within(waitMs, written).catch((error: unknown) => {
     if (isDatabaseAway(error)) throw error;
@@ -182,4 +190,18 @@ export async function transactRecorded<T>(
   const answer = await transact(ctx, work);
   await awaitRecords(ctx, accountId);
   return answer;
+}
+
+const NOT_IN_STANDBY =
+  "This is in force, but not yet in the standby, because the global store does not take it. The service tries until it does. " +
+  "If Postgres is lost before then, workers may be served as before.";
+
+/** The same, for a change that takes a key or a release out of use. It says so if that would not yet outlast an outage. */
+export async function transactWithdrawal<T extends object>(
+  ctx: Context,
+  accountId: string,
+  work: (tx: Transaction) => Promise<T>,
+): Promise<T & Withdrawal> {
+  const answer = await transact(ctx, work);
+  return (await awaitRecords(ctx, accountId)) ? answer : { ...answer, notInStandby: NOT_IN_STANDBY };
 }

@@ -6,6 +6,7 @@ import { arrayOf, asJson, type Database } from "../database.ts";
 import { savePulls } from "../endpoints/status.ts";
 import { OF_UPDATES, type Origin, SOURCES, SPANS, type Sums } from "../memory/cold-start-sums.ts";
 import { NO_USE, Tally, type Use } from "../memory/tally.ts";
+import { patiently } from "../outage.ts";
 import { heatOf, saveReads } from "../volumes/heat.ts";
 import { saveSightings } from "./workers.ts";
 
@@ -16,7 +17,7 @@ export const SUMMED_COLUMNS = ["count", "failures", "saved_bytes", ...SOURCES.ma
 
 /** Writes what this process has counted. It waits for a flush in progress, which may hold what the caller wants to read. */
 export function flushTally(ctx: Context): Promise<void> {
-  return ctx.flushes.run("tally", () => writeTally(ctx));
+  return ctx.flushes.run("tally", () => writeTally(patiently(ctx)));
 }
 
 /** The counts steer eviction and inform people, so a failure only loses them. */

@@ -50,7 +50,7 @@ async function probeGlobalStore(ctx: Context): Promise<void> {
 
 /** For what tells the operator of an outage. Only the database knows the operator's account, so in one it has none. */
 export function authenticateForDiagnosis(ctx: Context, key: string | undefined): Promise<Caller> {
-  const known = (): Promise<Caller> => authenticate(ctx, key);
+  const known = (): Promise<Caller> => authenticate({ ...ctx, patientDb: undefined }, key);
   if (key === undefined || hashOf(key) !== hashOf(ctx.operatorKey)) return known();
   const operator: Caller = {
     accountId: "",

@@ -1,7 +1,7 @@
 // Turns the changes that triggers list in `unrecorded` into new states of keys and endpoints, and marks stale versions.
 
 import { type SQL, sql } from "drizzle-orm";
-import { IS_CANARY, IS_READABLE } from "../../../schema/endpoints.ts";
+import { IS_BY_ROLLBACK, IS_CANARY, IS_READABLE } from "../../../schema/endpoints.ts";
 import type { UnrecordedKind, unrecorded } from "../../../schema/records.ts";
 import type { Context } from "../context.ts";
 import { arrayOf, type Database, rows, type Transaction } from "../database.ts";
@@ -68,6 +68,9 @@ async function endpointStates(tx: Transaction, ids: SQL): Promise<NewState[]> {
             from release_versions join versions v on v.id = version_id join models m on m.id = v.model_id
             join volumes h on h.id = m.home_id where release_id = r.id))), '[]')
         from releases r where endpoint_id = e.id and ${IS_READABLE}) as releases,
+      (select coalesce(json_agg(id order by live_at desc), '[]') from releases r
+        where endpoint_id = e.id and ${IS_READABLE} and live_at >= (
+          select coalesce(max(live_at), '-infinity') from releases where endpoint_id = e.id and ${IS_BY_ROLLBACK})) as lineage,
       (select ${inMs(sql`max(switched_at)`)}::float8 from tag_folders where endpoint_id = e.id) as "switchedAt",
       (select coalesce(json_agg(read), '[]') from (
         select array[key_id, program, host, path, etag] as read from keys k join ranged_reads on key_id = k.access_key_id

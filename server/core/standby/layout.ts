@@ -13,6 +13,9 @@ import type { Caller } from "../caller.ts";
 /** A release that changes the contents must use another folder, so that its predecessor's processes can run beside it. */
 export const STANDBY_FOLDER = "standby/";
 
+/** Where the subjects of `read-notes.ts` are. */
+export const NOTES = "reads/";
+
 /** Keys are listed in 256 groups, so no number of unknown ones costs more than that many listings. */
 export function keySubject(hashOrId: string): string {
   return `keys/${sha256Hex(hashOrId).replace(/^../, "$&/")}`;
@@ -55,6 +58,8 @@ export interface EndpointState {
   caches: { id: string; store: string; size: number }[];
   /** Those that may be read. */
   releases: StandbyRelease[];
+  /** The ids of its live release and of those that were live before it, the latest first, as far back as a rollback. */
+  lineage?: string[];
   /** When one of its tags last changed its version. */
   switchedAt: number | null;
   /** Its workers' reads under a tag that were in progress: the key's id, program, host, path and etag. */
@@ -74,7 +79,7 @@ export interface VersionState {
 
 /** Counting down from here makes later names sort first. It lies in the year 2255. */
 const LAST_MICROSECOND = 9e15;
-const NAME = /^standby\/(keys\/\w\w\/\w+|(?:endpoints|versions)\/\w+)(\.pages)?\/(\d{16})-\w+-(\d+)$/;
+const NAME = /^standby\/(keys\/\w\w\/\w+|(?:endpoints|versions|reads)\/\w+)(\.pages)?\/(\d{16})-\w+-(\d+)$/;
 
 export interface StandbyName {
   key: string;

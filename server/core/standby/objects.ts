@@ -61,15 +61,23 @@ export function hasUnwrittenStates(accountId: string): SQL {
   return sql`exists (select from standby_objects where account_id = ${accountId} and body is not null)`;
 }
 
-/** The next states that an account has to write, the latest first. The process holds those of keys and endpoints meanwhile. */
+/**
+ * The next states that an account has to write, the latest first. The process holds those of keys and endpoints meanwhile.
+ * With no account, it takes those alone, of all accounts.
+ */
 export async function takeUnwritten(
   { db, memory }: Context,
-  accountId: string,
+  accountId?: string,
 ): Promise<{ key: string; body: string }[]> {
   const next = await db
     .select({ key: standbyObjects.key, body: sql<string>`body` })
     .from(standbyObjects)
-    .where(and(eq(standbyObjects.accountId, accountId), isNotNull(standbyObjects.body)))
+    .where(
+      and(
+        accountId ? eq(standbyObjects.accountId, accountId) : sql`subject not like 'versions/%'`,
+        isNotNull(standbyObjects.body),
+      ),
+    )
     .orderBy(sql`made_at desc`)
     .limit(STATES_AT_ONCE);
   for (const { key, body } of next)

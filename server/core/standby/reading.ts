@@ -1,13 +1,15 @@
 // Reads the standby. Requests share their reads, and whatever is in doubt is `unavailable`, which clients try again.
 
+import { sql } from "drizzle-orm";
 import { releaseFor, type Sides } from "../../../protocol/canaries.ts";
 import { codeOf, messageOf, WarmstartError } from "../../../protocol/errors.ts";
 import { within } from "../../../protocol/waiting.ts";
+import { IS_BY_ROLLBACK } from "../../../schema/endpoints.ts";
 import { textOf } from "../../stores/store.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { FoundKey } from "../memory/remembered-keys.ts";
-import type { StandbyRead } from "../memory/standby-reads.ts";
+import type { SeenTimes, StandbyRead } from "../memory/standby-reads.ts";
 import { storeNamed } from "../stores.ts";
 import {
   type EndpointState,
@@ -19,11 +21,12 @@ import {
   STANDBY_FOLDER,
   type StandbyName,
   type StandbyRelease,
+  versionSubject,
 } from "./layout.ts";
 import { putObject } from "./objects.ts";
 
 /** How long a listing is trusted. A process that is cut off from a database which others use is this far behind them. */
-const FRESH_MS = 1000;
+export const FRESH_MS = 1000;
 /** The same for a listing that lacks a key, which is what strangers ask for. */
 const MISSING_KEY_MS = 10_000;
 /** A read that takes longer is given up. On the edge runtime it may have ended with the request that began it. */
@@ -156,24 +159,34 @@ export async function standbyKey(ctx: Context, name: string, last?: FoundKey): P
 }
 
 export interface StandbyEndpoint extends EndpointState {
-  /** Left out if this process has seen a release go live that the standby lacks. */
+  /** Left out if this process has seen a rollback to a release that the standby lacks. */
   live?: StandbyRelease;
+  /** That is an earlier release than the database's live one, whose files the outage kept from the standby. */
+  isFallenBack: boolean;
   /** The live release or the canary, whichever a worker gets. */
   releaseFor(worker: string | null | undefined): StandbyRelease | undefined;
   /** When this state was made. */
   madeAt: number;
 }
 
-/** Notes what the database has just said an endpoint serves. `seenAt` is from its clock, as the times of states are. */
+/** `SeenTimes` of the row in `endpoints` that is called `e`, as columns. */
+export const SEEN_TIMES = sql`(extract(epoch from now()) * 1000000)::float8 as "seenAt", (
+  select (extract(epoch from live_at) * 1000000)::float8 from releases
+  where endpoint_id = e.id and state = 'live' and ${IS_BY_ROLLBACK}) as "rolledBackAt"`;
+
+/** Notes what the database has just said an endpoint serves. */
 export function noteLive(
   { memory }: Context,
   accountId: string,
   name: string,
-  seenAt: number,
-  sides: Sides<string>,
+  { live, canary, percent }: Sides<string>,
+  seen: SeenTimes,
 ): void {
   const key = `${accountId} ${name}`;
-  if (seenAt > (memory.standby.lastLive.get(key)?.seenAt ?? 0)) memory.standby.lastLive.set(key, { ...sides, seenAt });
+  const last = memory.standby.lastLive.get(key);
+  const times = { seenAt: seen.seenAt, rolledBackAt: seen.rolledBackAt ?? last?.rolledBackAt };
+  if (seen.seenAt > (last?.seenAt ?? 0))
+    memory.standby.lastLive.set(key, { live, canary, percent: canary ? percent : 0, ...times });
 }
 
 /** The share of an endpoint's canary when this process last looked, or 0 if it had none. */
@@ -187,23 +200,41 @@ export function noteDeleted({ memory }: Context, accountId: string, name: string
   if (last) Object.assign(last, { live: undefined, canary: undefined });
 }
 
-/** An endpoint that the caller may read, with the releases that are still readable. */
-export async function standbyEndpoint(
+/** The first release whose files are all in the standby. A switch that waits for no fill may get there before they do. */
+async function firstWhole(
   ctx: Context,
-  caller: Caller,
-  name: string,
-  mostAgeMs?: number,
-): Promise<StandbyEndpoint> {
-  const latest = await latestOf(ctx, endpointSubject(caller.account, name), mostAgeMs);
+  account: string,
+  releases: (StandbyRelease | undefined)[],
+): Promise<StandbyRelease | undefined> {
+  // A version keeps a state for as long as it is served, so a listing that had one need not be fresh.
+  const hasState = async (subject: string): Promise<boolean> =>
+    Boolean((await latestOf(ctx, subject, Number.POSITIVE_INFINITY)) ?? (await latestOf(ctx, subject)));
+  for (const release of releases) {
+    const subjects = release?.models.map((mount) => versionSubject(account, mount));
+    if (subjects && (await Promise.all(subjects.map(hasState))).every(Boolean)) return release;
+  }
+  return undefined;
+}
+
+/** An endpoint that the caller may read, with the releases that are still readable. */
+export async function standbyEndpoint(ctx: Context, caller: Caller, name: string): Promise<StandbyEndpoint> {
+  const latest = await latestOf(ctx, endpointSubject(caller.account, name));
   const state = latest && (await readObject<EndpointState | null>(ctx, latest.key));
   if (!latest || state?.accountId !== caller.accountId || (caller.endpointId ?? state.id) !== state.id)
     throw notInStandby(`the endpoint "${name}"`);
   const releases = state.releases.filter(({ expiresAt }) => expiresAt === null || expiresAt > ctx.now());
   const last = ctx.memory.standby.lastLive.get(`${caller.accountId} ${name}`);
   const isBehind = last !== undefined && last.seenAt > latest.madeAt;
-  const [live, canary] = (["live", "canary"] as const).map((side) =>
+  const [latestLive, latestCanary] = (["live", "canary"] as const).map((side) =>
     releases.find((release) => (isBehind ? release.id === last[side] : release.state === side)),
   );
+  const mayFallBack = !isBehind || (last.live !== undefined && (last.rolledBackAt ?? 0) < latest.madeAt);
+  const earlier = mayFallBack ? (state.lineage ?? []).map((id) => releases.find((release) => release.id === id)) : [];
+  const [live = latestLive, canary] = await Promise.all([
+    firstWhole(ctx, state.account, [latestLive, ...earlier]),
+    firstWhole(ctx, state.account, [latestCanary]),
+  ]);
   const sides = { live, canary, percent: (isBehind ? last.percent : state.canary) ?? 0 };
-  return { ...state, releases, live, releaseFor: (worker) => releaseFor(worker, sides), madeAt: latest.madeAt / 1000 };
+  const served = { releases, live, isFallenBack: live !== latestLive, madeAt: latest.madeAt / 1000 };
+  return { ...state, ...served, releaseFor: (worker) => releaseFor(worker, sides) };
 }

@@ -10,7 +10,7 @@ import type { Context } from "../context.ts";
 import { arrayOf, rows, transact } from "../database.ts";
 import { storeNamed } from "../stores.ts";
 import { renewStandby } from "./changes.ts";
-import { endpointSubject, keySubject, parseName, STANDBY_FOLDER, versionSubject } from "./layout.ts";
+import { endpointSubject, keySubject, NOTES, parseName, STANDBY_FOLDER, versionSubject } from "./layout.ts";
 import { addStates, outdate } from "./objects.ts";
 
 /** True of the row `o` if it is a state that the store should have, or a page that such a state names. */
@@ -44,7 +44,7 @@ async function adoptObjects(ctx: Context, accountId: string): Promise<number> {
   const found: (typeof standbyObjects.$inferInsert)[] = [];
   for await (const key of storeNamed(ctx, ctx.configuration.globalStore).list("", STANDBY_FOLDER)) {
     const name = parseName(key);
-    if (name)
+    if (name && !name.subject.startsWith(NOTES))
       found.push({ key, subject: name.subject, madeAt: name.madeAt, accountId, pages: name.isPage ? null : [] });
   }
   let count = 0;

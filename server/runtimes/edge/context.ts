@@ -36,7 +36,10 @@ export interface Bindings extends Record<string, unknown> {
 }
 
 /** The part of a context that can outlive a request, since it holds no connection. */
-type Shared = Omit<Context, "db" | "wake" | "resolves" | "lookUps" | "keyLookUps" | "fillLooks" | "flushes">;
+type Shared = Omit<
+  Context,
+  "db" | "patientDb" | "wake" | "resolves" | "lookUps" | "keyLookUps" | "fillLooks" | "flushes"
+>;
 
 /** Of the six connections that an invocation may have waiting, the rest go to the stores. */
 const DATABASE_CONNECTIONS = 2;
@@ -95,10 +98,11 @@ export class Contexts {
     const shared = this.#shared;
     const { outage } = shared.memory;
     const breaker = new Breaker({ open: ({ isProbe }) => connect(env, isProbe), outage, log: shared.log });
-    const { db } = breaker;
+    const { db, patientDb } = breaker;
     const ctx: Context = {
       ...shared,
       db,
+      patientDb,
       wake,
       resolves: new SharedRuns(),
       lookUps: new Batches(),

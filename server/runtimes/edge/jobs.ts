@@ -6,6 +6,7 @@ import type { Budget } from "../../../workers/runner/step.ts";
 import { claimWakeups, noteArrival } from "../../../workers/runner/wakeups.ts";
 import { postponeDeletions } from "../../core/collection/postponement.ts";
 import type { Context } from "../../core/context.ts";
+import { patiently } from "../../core/outage.ts";
 import { flushTally } from "../../core/reporting/flush.ts";
 import type { Bindings, Contexts, Message } from "./context.ts";
 
@@ -73,7 +74,8 @@ export async function runJobs(
   first?: (ctx: Context) => Promise<unknown>,
 ): Promise<void> {
   let runner: Runner | undefined;
-  const { ctx, close } = await contexts.open(env, () => runner?.wake());
+  const opened = await contexts.open(env, () => runner?.wake());
+  const ctx = patiently(opened.ctx);
   const deadline = setTimeout(() => runner?.stop(), INVOCATION_MS);
   try {
     runner = new Runner(ctx, { budget: edgeBudget(), reachable: () => [...ctx.stores.keys()] });
@@ -89,6 +91,6 @@ export async function runJobs(
     else await env.JOBS.send("wake", { delaySeconds: Math.ceil(dueInMs / 1000) });
   } finally {
     clearTimeout(deadline);
-    await close();
+    await opened.close();
   }
 }

@@ -10,7 +10,7 @@ import { SharedRuns } from "../../core/memory/shared-runs.ts";
 import { nodeTransport, nodeWebGet, publicLookup } from "./transport.ts";
 import { nodeWebhookTransport } from "./webhook-transport.ts";
 
-type Parts = Pick<Context, "db" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
+type Parts = Pick<Context, "db" | "patientDb" | "configuration" | "stores" | "secret" | "operatorKey" | "log" | "wake">;
 
 /** All who wait for fills share a statement this often. It is also how late a reader may hear of a piece. */
 const FILL_LOOK_MS = 40;

@@ -100,7 +100,8 @@ export class Joining {
   #retryLater(): void {
     if (this.#isStopped) return;
     this.#timer = setTimeout(async () => {
-      if (this.ctx.memory.outage.current) await this.#connect().catch((error: unknown) => this.#noteFailure(error));
+      if (this.ctx.memory.outage.current?.isCertain)
+        await this.#connect().catch((error: unknown) => this.#noteFailure(error));
       if (this.ctx.memory.outage.current) await waitAtMost(RETRY_EVERY_MS, writeOwedStates(this.ctx));
       this.#retryLater();
     }, RETRY_EVERY_MS);

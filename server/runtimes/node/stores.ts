@@ -4,6 +4,7 @@ import { messageOf } from "../../../protocol/errors.ts";
 import { within } from "../../../protocol/waiting.ts";
 import type { Configuration, StoreSettings } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
+import { takeUnwritten } from "../../core/standby/objects.ts";
 import { PROBE_EVERY_MS, probeStore } from "../../core/stores.ts";
 import { DirectoryStore } from "../../stores/directory.ts";
 import { S3Store } from "../../stores/s3.ts";
@@ -117,5 +118,7 @@ export class StoreWatch {
     this.#problems.set(store.name, problem);
     if (problem && !was) this.ctx.log("warn", "this process cannot reach a store", { store: store.name, problem });
     if (was && !problem) this.ctx.log("info", "this process reaches a store again", { store: store.name });
+    // Then any process can write a revocation that the store has missed, should the database be gone when it is back.
+    if (problem && store.name === this.ctx.configuration.globalStore) await takeUnwritten(this.ctx);
   }
 }

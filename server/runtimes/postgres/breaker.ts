@@ -4,7 +4,7 @@ import type { Log } from "../../core/log.ts";
 import type { OutageState } from "../../core/memory/outage-state.ts";
 import { DatabaseAway } from "../../core/outage.ts";
 import type { Pool } from "./connect.ts";
-import { databaseOn, type Session } from "./session.ts";
+import { databaseOn } from "./session.ts";
 import { WatchedPool } from "./watched-pool.ts";
 
 interface BreakerOptions {
@@ -14,53 +14,56 @@ interface BreakerOptions {
   log: Log;
 }
 
-/** A circuit breaker. From the moment that the database is found away until `connect` succeeds, `db` fails at once. */
+/**
+ * A circuit breaker. From the moment that the database is found away until `connect` succeeds, statements fail at once.
+ * Those of `db` also do while it is in doubt, which its next answer ends.
+ */
 export class Breaker {
   readonly db: Database;
+  readonly patientDb: Database;
   /** The one that `db` uses, and the one that `connect` is trying. */
   #pool: WatchedPool | undefined;
   #trial: WatchedPool | undefined;
 
   constructor(private readonly options: BreakerOptions) {
     this.#pool = this.#newPool();
-    const session: Session = {
-      run: async (statement) => this.#usablePool().run(statement),
-      begin: async (work) => this.#usablePool().begin(work),
-    };
-    this.db = databaseOn(session);
+    this.db = databaseOn({
+      run: async (statement) => this.#usablePool(false).runUrgently(statement),
+      begin: async (work) => this.#usablePool(false).begin(work),
+    });
+    this.patientDb = databaseOn({
+      run: async (statement) => this.#usablePool(true).run(statement),
+      begin: async (work) => this.#usablePool(true).begin(work),
+    });
   }
 
   /** Runs `prepare` on new connections, which nothing else may use until it has succeeded. That ends an outage. */
   async connect(prepare: (db: Database) => Promise<void>): Promise<void> {
-    const { outage, log } = this.options;
+    const { outage } = this.options;
     const pool = this.#newPool();
     this.#trial = pool;
-    pool.isPatient = true;
+    pool.isStarting = !outage.current;
     try {
       await pool.reach();
       await prepare(databaseOn(pool));
     } catch (error) {
       pool.abandon(new DatabaseAway(messageOf(error)));
-      if (outage.current) outage.current.problem = messageOf(error);
+      if (outage.current) this.trip(messageOf(error));
       throw error;
     } finally {
       this.#trial = undefined;
     }
-    pool.isPatient = false;
+    pool.isStarting = false;
     void this.#pool?.close();
     this.#pool = pool;
-    if (!outage.current) return;
-    outage.last = { since: outage.current.since, until: Date.now() };
-    log("info", "the database is back", { seconds: Math.round((outage.last.until - outage.last.since) / 1000) });
-    outage.current = undefined;
+    this.#endOutage();
   }
 
-  /** Begins an outage, unless there is one. */
+  /** Takes the database for away. */
   trip(problem: string): void {
     const { outage, log } = this.options;
-    if (outage.current) return;
-    outage.current = { since: Date.now(), problem };
-    log("error", "the database is away", { problem });
+    if (!outage.current?.isCertain) log("error", "the database is away", { problem });
+    outage.current = { since: outage.current?.since ?? Date.now(), problem, isCertain: true };
   }
 
   async close(): Promise<void> {
@@ -68,20 +71,37 @@ export class Breaker {
     await this.#pool?.close();
   }
 
-  #usablePool(): WatchedPool {
+  #endOutage(): void {
+    const { outage, log } = this.options;
+    if (outage.current?.isCertain)
+      log("info", "the database is back", { seconds: Math.round((Date.now() - outage.current.since) / 1000) });
+    outage.current = undefined;
+  }
+
+  #usablePool(isPatient: boolean): WatchedPool {
     const { current } = this.options.outage;
-    if (current) throw new DatabaseAway(current.problem);
+    if (current && (current.isCertain || !isPatient)) throw new DatabaseAway(current.problem);
     // On the edge runtime, another request may have ended the outage.
     this.#pool ??= this.#newPool();
     return this.#pool;
   }
 
   #newPool(): WatchedPool {
-    const { open } = this.options;
-    const pool = new WatchedPool(open({ isProbe: false }), open({ isProbe: true }), ({ message }) => {
-      if (this.#pool !== pool) return;
-      this.#pool = undefined;
-      this.trip(message);
+    const { open, outage, log } = this.options;
+    const pool = new WatchedPool(open({ isProbe: false }), open({ isProbe: true }), {
+      onDoubt: (problem) => {
+        if (this.#pool !== pool || outage.current) return;
+        outage.current = { since: Date.now(), problem, isCertain: false };
+        log("warn", "the database is slow to answer, so workers start from the standby");
+      },
+      onAnswer: () => {
+        if (this.#pool === pool && !outage.current?.isCertain) this.#endOutage();
+      },
+      onAway: (problem) => {
+        if (this.#pool !== pool) return;
+        this.#pool = undefined;
+        this.trip(problem);
+      },
     });
     return pool;
   }

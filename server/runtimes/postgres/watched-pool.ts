@@ -2,8 +2,10 @@
 // for a lock, so a probe asks on a connection of its own:
 //
 //   statement ──── 0.3 s ────┬──────────────────────────── goes on for as long as the probes are answered
-//   probe                    └── 0.8 s with no answer, to it or to any statement: away
+//   probe                    ├── 0.8 s with no answer, to it or to any statement: in doubt
+//                            └── 5 s with none, inside a transaction either: away
 //
+// A pooler that is full keeps the probe waiting too. So doubt only sends resolves to the standby, and breaks off nothing.
 // On Node the probe's connection stays open. So asking needs no new backend from a Postgres that is busy or full, and
 // after a failover it is as dead as the pool's own connections.
 
@@ -17,11 +19,11 @@ const TICK_MS = 100;
 const TICKS = {
   beforeProbe: 3,
   /** With the ticks before the probe, this leaves a resolve almost half of its 2 s for the standby. */
-  silence: 8,
-  /** While nobody waits for an answer. A first connection to a distant Postgres takes many round trips. */
-  patientSilence: 30,
-  /** The probe's connection is dead although newer ones work, so the statements that are as old will never end. */
-  deadProbe: 50,
+  doubt: 8,
+  /** Longer than a busy pooler's queue or a first connection to a distant Postgres, and all that it adds to a failover. */
+  away: 50,
+  /** A process that is starting has no work to lose, and serves nobody until it knows. */
+  awayAtStart: 30,
 };
 
 const PROBE: Statement = { text: "select 1", values: [], isPrepared: false, asLists: false };
@@ -35,19 +37,33 @@ function asAway(error: unknown): DatabaseAway | undefined {
   return Object(error).severity === "FATAL" ? new DatabaseAway(problem, true) : undefined;
 }
 
+const SILENT = "it gives no answer, or has no connection to spare";
+
+interface Listener {
+  onDoubt(problem: string): void;
+  /** Ends the doubt. */
+  onAnswer(): void;
+  onAway(problem: string): void;
+}
+
 interface Waiting {
   since: number;
+  isUrgent: boolean;
   reject(error: unknown): void;
 }
 
 /** A pool that gives up for good once its database is away: it fails all that waits, and drops its connections. */
 export class WatchedPool implements Session {
-  isPatient = false;
+  isStarting = false;
   /** Oldest first. */
   readonly #waiting = new Set<Waiting>();
   #timer: ReturnType<typeof setInterval> | undefined;
   #ticks = 0;
+  /** The last answer to a statement or a whole transaction, when the latest of those was sent, and the last of any kind. */
+  #answeredAt = 0;
+  #answeredSince = 0;
   #heardAt = 0;
+  #isInDoubt = false;
   /** When the last probe began or, once it has ended, when it did. */
   #probedAt = 0;
   #probing: Promise<void> | undefined;
@@ -57,13 +73,18 @@ export class WatchedPool implements Session {
   constructor(
     private readonly pool: Pool,
     private readonly prober: Pool,
-    private readonly onAway: (away: DatabaseAway) => void,
+    private readonly listener: Listener,
   ) {}
 
   readonly run = (statement: Statement): Promise<unknown> => this.#watch(() => this.pool.session.run(statement));
 
+  /** Fails as soon as there is doubt, though the statement may still run. */
+  runUrgently(statement: Statement): Promise<unknown> {
+    return this.#watch(() => this.pool.session.run(statement), true);
+  }
+
   begin<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    return this.#watch(() => this.pool.session.begin(work));
+    return this.#watch(() => this.pool.session.begin((session) => work(this.#listenedTo(session))));
   }
 
   /** Opens the probe's connection ahead of need. Throws if the database is away. */
@@ -90,16 +111,34 @@ export class WatchedPool implements Session {
     void this.prober.close(0);
   }
 
-  #watch<T>(send: () => Promise<T>): Promise<T> {
+  #listenedTo(session: Session): Session {
+    return {
+      run: async (statement) => {
+        const result = await session.run(statement);
+        this.#heardAt = this.#ticks;
+        return result;
+      },
+      begin: (work) => session.begin((inner) => work(this.#listenedTo(inner))),
+    };
+  }
+
+  #noteAnswer(since: number): void {
+    this.#answeredAt = this.#heardAt = this.#ticks;
+    this.#answeredSince = Math.max(this.#answeredSince, since);
+    if (this.#isInDoubt && !this.#away) this.listener.onAnswer();
+    this.#isInDoubt = false;
+  }
+
+  #watch<T>(send: () => Promise<T>, isUrgent = false): Promise<T> {
     if (this.#away) return Promise.reject(this.#away);
     this.#startTimer();
     return new Promise((resolve, reject) => {
-      const waiting = { since: this.#ticks, reject };
+      const waiting = { since: this.#ticks, isUrgent, reject };
       this.#waiting.add(waiting);
       send().then(
         (result) => {
           this.#waiting.delete(waiting);
-          this.#heardAt = this.#ticks;
+          this.#noteAnswer(waiting.since);
           resolve(result);
         },
         (error: unknown) => {
@@ -125,6 +164,7 @@ export class WatchedPool implements Session {
         this.#probing = undefined;
         this.#probedAt = this.#ticks;
         if (away) this.#giveUp(away);
+        else this.#noteAnswer(0);
       });
     return this.#probing;
   }
@@ -133,18 +173,26 @@ export class WatchedPool implements Session {
     const now = ++this.#ticks;
     const [oldest] = this.#waiting;
     if (this.#probing) {
-      const patience = this.isPatient ? TICKS.patientSilence : TICKS.silence;
-      const isSilent = now - Math.max(this.#probedAt, this.#heardAt) >= patience;
-      if (isSilent || now - this.#probedAt >= TICKS.deadProbe)
-        this.#giveUp(new DatabaseAway("it gives no answer, or has no connection to spare"));
+      // A queue would have answered the probe before a later statement. So its connection is dead, as are those as old.
+      const isOvertaken = this.#answeredSince > this.#probedAt;
+      const silentSince = Math.max(this.#probedAt, isOvertaken ? 0 : this.#heardAt);
+      if (now - silentSince >= (this.isStarting ? TICKS.awayAtStart : TICKS.away))
+        this.#giveUp(new DatabaseAway(SILENT));
+      else if (now - Math.max(this.#probedAt, this.#answeredAt) >= TICKS.doubt) this.#doubt();
     } else if (!oldest) this.#stopTimer();
     else if (now - Math.max(oldest.since, this.#probedAt) >= TICKS.beforeProbe) void this.#probe();
+  }
+
+  #doubt(): void {
+    if (!this.#isInDoubt) this.listener.onDoubt(SILENT);
+    this.#isInDoubt = true;
+    for (const { isUrgent, reject } of this.#waiting) if (isUrgent) reject(new DatabaseAway(SILENT));
   }
 
   #giveUp(away: DatabaseAway): void {
     if (this.#away) return;
     this.abandon(away);
-    this.onAway(away);
+    this.listener.onAway(away.message);
   }
 
   #startTimer(): void {
