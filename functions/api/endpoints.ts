@@ -1,5 +1,7 @@
 import { z } from "zod";
-import { countedPageOf, pageOf, SearchQuery, Text, Withdrawal } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery, Text, Withdrawal } from "../../protocol/wire/common.ts";
+import * as caches from "../../protocol/wire/compile-caches.ts";
+import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import { Plan, ResolveRequest } from "../../protocol/wire/plans.ts";
 import { Watch, WatchRequest, WorkerQuery, WorkerRun } from "../../protocol/wire/workers.ts";
@@ -15,8 +17,6 @@ import { flushTally } from "../../server/core/reporting/flush.ts";
 import { listWorkerRuns } from "../../server/core/reporting/workers.ts";
 import { findCompileCache, openCompileCache } from "../../server/core/uploads/compile-caches.ts";
 import { type Route, route } from "./route.ts";
-import * as caches from "../../protocol/wire/compile-caches.ts";
-import * as wire from "../../protocol/wire/endpoints.ts";
 
 export const endpointRoutes: Route[] = [
   route("POST /endpoints/{name}/resolve", "worker", {

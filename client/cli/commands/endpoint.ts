@@ -1,5 +1,11 @@
 import { describeCause } from "../../../protocol/causes.ts";
-import type { Placement, PromoteRequest, Release, RollbackRequest, WarmRequest } from "../../../protocol/wire/endpoints.ts";
+import type {
+  Placement,
+  PromoteRequest,
+  Release,
+  RollbackRequest,
+  WarmRequest,
+} from "../../../protocol/wire/endpoints.ts";
 import type { WorkerRun } from "../../../protocol/wire/workers.ts";
 import type { CliCommand, WaitFlags } from "../command.ts";
 import { commaList, nonEmpty } from "../flags.ts";

@@ -2,8 +2,14 @@ import { and, desc, eq } from "drizzle-orm";
 import { WarmstartError } from "../../../protocol/errors.ts";
 import { MOST_CANDIDATES, suggest } from "../../../protocol/suggest.ts";
 import type { Rollback, RollbackRequest } from "../../../protocol/wire/endpoints.ts";
-import { type EndpointRow, endpoints, IS_ROLLBACK_TARGET, type ReleaseRow, releases } from "../../../schema/endpoints.ts";
-import { currentReleases, type CurrentReleases } from "../accounts/endpoints.ts";
+import {
+  type EndpointRow,
+  endpoints,
+  IS_ROLLBACK_TARGET,
+  type ReleaseRow,
+  releases,
+} from "../../../schema/endpoints.ts";
+import { type CurrentReleases, currentReleases } from "../accounts/endpoints.ts";
 import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
