@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { countedPageOf, SearchQuery, Text } from "../../protocol/wire/common.ts";
+import { countedPageOf, SearchQuery, Text, Withdrawal } from "../../protocol/wire/common.ts";
 import * as caches from "../../protocol/wire/compile-caches.ts";
 import * as wire from "../../protocol/wire/endpoints.ts";
 import { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
@@ -81,7 +81,7 @@ export const endpointRoutes: Route[] = [
   }),
   route("DELETE /endpoints/{name}", "write", {
     summary: "Delete an endpoint, with its worker keys",
-    reply: z.object({ name: z.string() }),
+    reply: z.object({ name: z.string(), ...Withdrawal.shape }),
     handle: ({ ctx, caller, params }) => deleteEndpoint(ctx, caller, params.name),
   }),
   route("GET /endpoints/{name}/releases", "read", {

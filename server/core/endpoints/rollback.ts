@@ -14,6 +14,7 @@ import { logChange } from "../audit/log.ts";
 import type { Caller } from "../caller.ts";
 import type { Context } from "../context.ts";
 import type { Transaction } from "../database.ts";
+import { transactWithdrawal } from "../records/writing.ts";
 import { contentsOf, isAsMounted } from "./contents.ts";
 import { changeEndpoint } from "./deploy.ts";
 import { announce } from "./release-events.ts";
@@ -27,7 +28,7 @@ import { describeEndpoint } from "./status.ts";
  */
 export function rollBack(ctx: Context, caller: Caller, name: string, request: RollbackRequest): Promise<Rollback> {
   const { to } = request;
-  return changeEndpoint(ctx, caller, name, async (tx, endpoint) => {
+  const change = async (tx: Transaction, endpoint: EndpointRow): Promise<Rollback> => {
     const current = await currentReleases(tx, endpoint.id);
     checkReleases(name, current, request);
     const { live, warming, previous } = current;
@@ -55,7 +56,8 @@ export function rollBack(ctx: Context, caller: Caller, name: string, request: Ro
       }));
     await logChange(tx, caller, "endpoint.rollback", name, done);
     return { ...done, endpoint: await describeEndpoint(ctx, tx, { ...endpoint, isRolledBack }) };
-  });
+  };
+  return changeEndpoint(ctx, caller, name, change, transactWithdrawal);
 }
 
 /** The comparison of a compare-and-swap. It passes a retry, which finds nothing left to change. */
