@@ -4,7 +4,17 @@ import { cliWith } from "./cli.ts";
 
 /** `python -m warmstart`, for all the commands that it has. */
 export function pythonCli(variables) {
-  return cliWith(variables, "Python", ["publish", "deploy", "pull", "status", "rollback", "model", "--json", "--help"]);
+  return cliWith(variables, "Python", [
+    "publish",
+    "deploy",
+    "pull",
+    "status",
+    "promote",
+    "rollback",
+    "model",
+    "--json",
+    "--help",
+  ]);
 }
 
 async function byPython(variables, source, model, options) {
