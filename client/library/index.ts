@@ -5,6 +5,7 @@ export type {
   AccountQuery,
   AuditEntry,
   AuditQuery,
+  ChangedKey,
   Identity,
   Key,
   KeyRequest,
@@ -27,7 +28,9 @@ export type {
   RegionStatus,
   Release,
   Rollback,
+  RollbackRequest,
   Rollout,
+  SideFigures,
   WarmRequest,
   Warmth,
 } from "../../protocol/wire/endpoints.ts";

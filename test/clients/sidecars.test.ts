@@ -168,7 +168,9 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
 
   test("stops a command that hangs when its canary is rolled back, and counts updates apart from cold starts", async () => {
     const { name, dir, release } = await service.deployed(filesOf(1), { canary: 100 });
-    const command = 'n=$(cat "$WARMSTART_DIR/number"); echo "loading $n"; case $n in 2) exit 1;; 3) sleep 600;; esac';
+    // What the shell starts takes longer to end than the shell does.
+    const hang = "(trap 'sleep 1; echo cleaned up; exit' TERM; echo hanging; sleep 600 & wait); exit";
+    const command = `n=$(cat "$WARMSTART_DIR/number"); echo "loading $n"; case $n in 2) exit 1;; 3) ${hang};; esac`;
     const sidecar = start([dir, "--endpoint", name, "--exec", command]);
     const loads = () =>
       sidecar
@@ -185,9 +187,10 @@ describe.each(["TypeScript", "Python"])("the %s sidecar", (puller) => {
     await canaryHas({ count: 0, updates: 0, failures: 1 });
 
     await ship(name, 3);
-    await until("the command hangs", () => loads().endsWith("3"));
+    await until("the command hangs", () => sidecar.output().includes("hanging"));
     await service.client.rollback(name);
     await until("the live release is loaded again", () => loads().endsWith("31"));
+    expect(sidecar.output()).toMatch(/cleaned up.*loading 1/s);
     expect(sidecar.output()).toContain("The command was stopped, since the endpoint has moved on.");
 
     await ship(name, 4);

@@ -212,6 +212,7 @@ ROLLBACK = Command(
         *wait_flags("the release is warm, and in compact form"),
     ],
     _rollback,
+    ("--if-releases",),
 )
 STATUS = Command(
     "show an endpoint's releases, and how warm each region is",

@@ -1,6 +1,7 @@
 """`pull --follow`: keeps a folder at an endpoint's release, for a program that does not know Warmstart."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -30,31 +31,40 @@ def _has_ended(child: "subprocess.Popen[bytes]", within: float) -> bool:
     return child.returncode is not None
 
 
-def _stop(child: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGTERM)
-        if not _has_ended(child, _KILL_AFTER_S):
-            os.killpg(child.pid, signal.SIGKILL)
+def _stop(group: int, pipe: int) -> None:
+    """The shell ends at once on SIGTERM. What it has started may not, and must not go on beside the next command."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGTERM)
+        select.select([pipe], [], [], _KILL_AFTER_S)
+        os.killpg(group, signal.SIGKILL)
 
 
 def _run_for(command: str, is_json: bool, update: Update) -> None:
     """Runs the command in a shell, and raises unless it succeeds."""
     environment = {**os.environ, "WARMSTART_DIR": str(update.path), "WARMSTART_RELEASE": update.release}
-    # In a process group of its own, so that a signal reaches all that the shell has started.
-    with subprocess.Popen(
-        command,
-        shell=True,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr if is_json else None,
-        start_new_session=True,
-    ) as child:
+    ours, theirs = os.pipe()
+    with (
+        open(ours, "rb"),
+        open(theirs, "wb") as inherited,
+        subprocess.Popen(
+            command,
+            shell=True,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr if is_json else None,
+            # In a process group of its own, so that a signal reaches all that the shell has started.
+            start_new_session=True,
+            # They inherit the pipe, so it closes when the last of them ends.
+            pass_fds=[theirs],
+        ) as child,
+    ):
+        inherited.close()
         try:
             while not _has_ended(child, _LOOK_EVERY_S):
                 if update.is_abandoned():
                     raise ChildProcessError("The command was stopped, since the endpoint has moved on.")
         except BaseException:
-            _stop(child)
+            _stop(child.pid, ours)
             raise
     if status := child.returncode:
         raise ChildProcessError(f"The command ended with {f'signal {-status}' if status < 0 else f'status {status}'}.")
