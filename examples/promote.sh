@@ -41,14 +41,16 @@ echo "$model:production is $version."
 rollouts=$(node -p 'JSON.parse(process.argv[1]).rollouts.map((each) => `${each.endpoint}/${each.release}`).join(" ")' "$moved")
 for rollout in $rollouts; do
   endpoint=${rollout%/*} release=${rollout#*/}
+  status=$(warmstart status "$endpoint" --json)
+  judged=$(node -p '[...new Set([JSON.parse(process.argv[1]).live.id, process.argv[2]])].join()' "$status" "$release")
   if [ -z "${CANARY_CHECK:-}" ]; then
     # Nothing has judged a canary, so it is left for a person.
     warmstart status "$endpoint"
   elif "$CANARY_CHECK" "$endpoint" "$release"; then
-    # By release, since a newer version may have become the canary during the check.
+    # By release, here and below, since a newer version may have become the canary during the check.
     warmstart promote "$endpoint" --release "$release" --wait --timeout 30m
   else
-    warmstart rollback "$endpoint"
+    warmstart rollback "$endpoint" --if-releases "$judged"
     echo "error: $release failed its check on $endpoint, and was rolled back." >&2
     exit 1
   fi

@@ -72,6 +72,16 @@ describe("the pipeline", () => {
     expect(await served("production")).not.toBe(first);
   });
 
+  test("leaves a canary that is newer than the one that failed its check", async () => {
+    const { model, promote, env } = await setUp();
+    await service.client.deploy(`${model}-production`, { canary: 10 });
+    const newer = `warmstart publish ${folderWith({ w: fresh("newer") })} ${model}:production --wait`;
+    env.CANARY_CHECK = join(folderWith({ check: `#!/bin/sh\n${newer}\nexit 1\n` }), "check");
+    chmodSync(env.CANARY_CHECK, 0o755);
+    expect((await promote(`${model}-staging`)).stderr).toMatch(/Nothing was changed/);
+    expect((await service.client.status(`${model}-production`)).next.state).toBe("canary");
+  });
+
   test("promotes nothing if another version is served, the smoke test fails, or either tag has moved", async () => {
     const { model, first, promote, served } = await setUp();
     expect(await promote(`${model}-production`)).toMatchObject({ code: 1, stderr: expect.stringMatching(/Nothing/) });
