@@ -7,10 +7,10 @@ import { groupBy } from "../../protocol/batches.ts";
 import { PYTHON_ENVIRONMENTS } from "../../tools/find-program.mjs";
 import { usersBucket } from "../support/buckets.ts";
 import { fence } from "../support/fence.ts";
-import { scratch } from "../support/files.ts";
+import { folderWith, scratch } from "../support/files.ts";
 import { startHub } from "../support/hub.ts";
 import { OPERATOR_KEY } from "../support/installation.ts";
-import { launch } from "../support/processes.ts";
+import { launch, until } from "../support/processes.ts";
 import { FUZZ } from "../support/properties.ts";
 import { ownService } from "../support/service.ts";
 import { FILES, furnish } from "./openapi-world.ts";
@@ -86,10 +86,13 @@ test("no generated request gets a 5xx or a reply outside the description", {
   expect(neverSucceeded, "openapi-world.ts must give these a sound call").toEqual([]);
 });
 
-test("the fence stops a call to a server that it was not given", async () => {
+test("the fence stops a request's or a job's call to a server that it was not given", async () => {
   const { request, proxy } = await usersBucket(inject("shared").minio, {});
   const service = await ownService({ direct: true, policy: { allow_private_buckets: true } });
   const strays = fence(service.ctx, []);
   await expect(service.client.createVolume({ ...request, name: "outside" })).rejects.toThrow("outside the fence");
-  expect(strays).toContain(proxy.url);
+  expect(strays.splice(0)).toContain(proxy.url);
+  await service.client.addWebhook(`${proxy.url}/events`);
+  await service.client.publish(folderWith({ w: "an event" }), "model");
+  await until("the delivery is stopped", () => strays.includes(proxy.url));
 });

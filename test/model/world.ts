@@ -55,9 +55,12 @@ export class World {
     const started = await start({ ...installation, jobs: false, log: () => {} });
     world.tables = installation.tables;
     world.logs = [];
-    world.pool = started.ctx.db.$client;
+    world.pool = started.ctx.patientDb.$client;
     world.ctx = {
       ...started.ctx,
+      // An actor replaces `db`, and a request that found a second way to the database would escape its faults.
+      db: started.ctx.patientDb,
+      patientDb: undefined,
       operatorKey: OPERATOR_KEY,
       now: () => world.now,
       wake: () => {},

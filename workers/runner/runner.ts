@@ -4,6 +4,7 @@ import { waitAtMost } from "../../protocol/waiting.ts";
 import { regionOfStore } from "../../server/core/configuration/configuration.ts";
 import type { Context } from "../../server/core/context.ts";
 import type { Subjects, Task } from "../../server/core/jobs/queue.ts";
+import { patiently } from "../../server/core/outage.ts";
 import { countDue, type JobFilter, type Leased, leaseJobs, nextDueInMs, returnJob } from "./leases.ts";
 import { runStep, tasksRunBy } from "./run-step.ts";
 import { AT_ONCE, type Budget } from "./step.ts";
@@ -38,9 +39,14 @@ export class Runner {
   steps = 0;
 
   constructor(
-    private readonly ctx: Context,
+    private readonly processCtx: Context,
     private readonly options: RunnerOptions,
   ) {}
+
+  /** Made anew for each use, so that jobs have the same transports and clock as requests, even ones that were set later. */
+  private get ctx(): Context {
+    return patiently(this.processCtx);
+  }
 
   wake(): void {
     this.#isWoken = true;

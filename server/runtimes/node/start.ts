@@ -10,7 +10,6 @@ import { requireRegion } from "../../core/configuration/configuration.ts";
 import type { Context } from "../../core/context.ts";
 import { jsonLog, type Log, logLevelIn } from "../../core/log.ts";
 import { Memory } from "../../core/memory/memory.ts";
-import { patiently } from "../../core/outage.ts";
 import { FLUSH_EVERY_MS, flushTally } from "../../core/reporting/flush.ts";
 import { storeMarker } from "../../core/stores.ts";
 import { nodeContext, stderrWriter } from "./context.ts";
@@ -88,7 +87,7 @@ export async function start(options: StartOptions): Promise<Started> {
   const ctx = nodeContext(parts, environment, memory);
   const joining = breaker && new Joining(ctx, breaker, url);
   const watch = new StoreWatch(ctx, jobs ? { region } : undefined);
-  const runner = new Runner(patiently(ctx), { budget: nodeBudget(), region, reachable: () => watch.reachable() });
+  const runner = new Runner(ctx, { budget: nodeBudget(), region, reachable: () => watch.reachable() });
   let serving: Serving | undefined;
   let running = Promise.resolve();
   const flushing = setInterval(flushTally, FLUSH_EVERY_MS, ctx);
