@@ -98,6 +98,10 @@ test("allow lists and scopes go with a model, there and back, and open nothing e
   await client.renameModel("lora-a", "withdrawn");
   await client.deploy(endpoint, { allow: ["lora-*"] });
   expect(await read(worker, "lora-a")).toBe(404);
+  for (const model of ["lora-a", "lora-never"]) {
+    const { body } = await service.call("POST", `/models/${model}/resolve`, {}, worker.key);
+    expect(body.hint).toContain("This is a worker key");
+  }
 });
 
 test("a publish under way holds a rename up, and an idle one ends in the renamed model, under its retention rule", async () => {

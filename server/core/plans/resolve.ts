@@ -2,7 +2,7 @@
 
 import { sql } from "drizzle-orm";
 import { isInCanary, releaseFor } from "../../../protocol/canaries.ts";
-import { codeOf, WarmstartError } from "../../../protocol/errors.ts";
+import { codeOf, ignoring, WarmstartError } from "../../../protocol/errors.ts";
 import { nameMatcher } from "../../../protocol/globs.ts";
 import { checkVersion, formatRef, type ModelRef, OWN_ENDPOINT } from "../../../protocol/names.ts";
 import type { MountedVersion, Plan, ResolveRequest } from "../../../protocol/wire/plans.ts";
@@ -14,7 +14,7 @@ import { homesOf } from "../copies/routing.ts";
 import { type Database, only, rows } from "../database.ts";
 import type { OtherShare } from "../memory/remembered-plans.ts";
 import type { Resolved } from "../memory/tally.ts";
-import { anyVersion, requireAnyModel, requireVersion } from "../models/lookup.ts";
+import { anyVersion, findModel, requireAnyModel, requireVersion } from "../models/lookup.ts";
 import { mountMeant, renamedTo } from "../models/visibility.ts";
 import { orStandby } from "../outage.ts";
 import { noteWorker } from "../reporting/workers.ts";
@@ -162,12 +162,16 @@ export async function targetOfModel(
     return await targetByName(ctx, caller, asked, request);
   } catch (error) {
     if (codeOf(error) !== "not_found") throw error;
-    const renamed = await renamedTo(ctx.db, caller, asked.model, boundRef(asked, request).version);
-    if (!renamed) throw error;
-    return targetByName(ctx, caller, { ...asked, model: renamed }, request, asked.model).catch((second: unknown) => {
-      // A worker key must not learn the new name of a model that is hidden from it.
-      throw codeOf(second) === "not_found" ? error : second;
-    });
+    const bound = boundRef(asked, request);
+    const model = await renamedTo(ctx.db, caller, asked.model, bound.version);
+    const found =
+      model &&
+      (await targetByName(ctx, caller, { ...asked, model }, request, asked.model).catch(ignoring("not_found")));
+    if (found) return found;
+    // The hint for a name that no model has gives its new name, or others like it, which may be hidden from a worker key.
+    if (caller.role === "worker" && !(await findModel(ctx.db, caller.accountId, asked.model)))
+      throw hiddenFrom(caller, `model ${formatRef(bound)}`);
+    throw error;
   }
 }
 
