@@ -212,9 +212,10 @@ export async function switchTo(ctx: Context, tx: Transaction, ...next: ReleaseRo
   const ids = next.map(({ id }) => id);
   const retired = await replace(ctx, tx, endpointIds, "previous");
   const previous = await replace(ctx, tx, endpointIds, "live");
+  // The standby orders switches by `liveAt`, and `now()` is from before the wait for the account's lock.
   await tx
     .update(releases)
-    .set({ state: "live", liveAt: sql`now()`, endedCanary: null, expiresAt: null, isDropped: false })
+    .set({ state: "live", liveAt: sql`clock_timestamp()`, endedCanary: null, expiresAt: null, isDropped: false })
     .where(inArray(releases.id, ids));
   await repin(tx, [...next, ...retired, ...previous]);
   await dropFormsOf(ctx, tx, [...next, ...retired, ...previous]);
