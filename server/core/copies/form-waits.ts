@@ -96,7 +96,8 @@ export function isRollingOutByDelta(
   // A job keeps its priority after a rollback has ended the hurry, and must not then give way to itself or its like.
   const wasFirst = sql`exists (
     select from jobs where key = ${jobKey("compact", { blobId, volumeId, against })} and priority = ${DELTA_PRIORITIES.first})`;
-  const isFirstDelta = sql`account_id = ${accountId} and task = 'compact' and priority = ${DELTA_PRIORITIES.first} and failures = 0`;
+  const isFirstDelta = sql`account_id = ${accountId} and task = 'compact' and priority = ${DELTA_PRIORITIES.first} and failures = 0
+    and store in (select name from stores where problem is null)`;
   const updating = sql`least(next.bytes / ${UPDATING.bytesPerSecond}::float8, ${UPDATING.mostSeconds}::int) * interval '1 second'`;
   return sql`(${isAnyMoving(isFirstDelta, UNATTENDED_MS)} and not ${wasFirst} or (
     ${isDelta}::boolean or exists (select from copies where blob_id = ${blobId} and ${IS_DELTA} and state in ${ACTIVE_STATES})
