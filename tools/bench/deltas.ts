@@ -84,13 +84,21 @@ export const DELTA_ROWS: Record<string, Row> = {
   replaced,
   unrelated: bytesRow("an unrelated version", { seed: 2 }),
   "fine-tune": realFineTune,
-  time: timeRow("a follower in a region", false),
-  "time-direct": timeRow("a follower that reads from home", true),
 };
 
-export const deltas: Case = async (rig, settings) => {
-  const findings: Finding[] = [];
-  for (const [name, run] of Object.entries(DELTA_ROWS))
-    if (settings.rows?.includes(name) ?? true) findings.push(...(await run(rig, settings)));
-  return findings;
+export const FOLLOW_ROWS: Record<string, Row> = {
+  region: timeRow("a follower in a region", false),
+  direct: timeRow("a follower that reads from home", true),
 };
+
+function caseOf(rows: Record<string, Row>): Case {
+  return async (rig, settings) => {
+    const findings: Finding[] = [];
+    for (const [name, run] of Object.entries(rows))
+      if (settings.rows?.includes(name) ?? true) findings.push(...(await run(rig, settings)));
+    return findings;
+  };
+}
+
+export const deltas = caseOf(DELTA_ROWS);
+export const follow = caseOf(FOLLOW_ROWS);

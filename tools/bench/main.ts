@@ -8,7 +8,7 @@ import { BURST_ROWS, burstIntoColdRegion } from "./burst.ts";
 import { bytesSaved, tensorsIntoMemory } from "./cold-start.ts";
 import { laterWorkerCompiles } from "./compile.ts";
 import { PEERS, PULLS, TENSORS } from "./contestants.ts";
-import { DELTA_ROWS, deltas } from "./deltas.ts";
+import { DELTA_ROWS, deltas, FOLLOW_ROWS, follow } from "./deltas.ts";
 import { evictionPolicy } from "./eviction.ts";
 import { firstToken } from "./first-token.ts";
 import { coldStartsOfAFleet } from "./fleet.ts";
@@ -56,6 +56,7 @@ const CASES: Record<string, Case> = {
   compile: laterWorkerCompiles,
   savings: bytesSaved,
   deltas,
+  follow,
   memory: peakMemory,
   scale: stepsAtScale,
   files: manyFiles,
@@ -92,11 +93,13 @@ function requireKnown(kind: string, names: string[], known: string[]): void {
   process.exit(2);
 }
 requireKnown("case", positionals, Object.keys(CASES));
-requireKnown("row", settings.rows ?? [], Object.keys({ ...BURST_ROWS, ...DELTA_ROWS }));
+requireKnown("row", settings.rows ?? [], Object.keys({ ...BURST_ROWS, ...DELTA_ROWS, ...FOLLOW_ROWS }));
 requireKnown("contestant", settings.only ?? [], [...PULLS, ...TENSORS, ...PEERS]);
 
 /** Times are taken in memory where it has room, so that they measure the programs and not one machine's disk. */
 function folderFor(name: string): string {
+  // This one only counts bytes, and holds eleven times its model.
+  if (name === "deltas") return tmpdir();
   // A compiled kernel cannot be loaded from a /dev/shm that is mounted noexec, as in a container.
   if (name.endsWith("memory") || name === "compile" || !existsSync("/dev/shm")) return tmpdir();
   const { bavail, bsize } = statfsSync("/dev/shm");
