@@ -91,7 +91,8 @@ test("the library publishes, deploys, tags, waits and rolls back", async () => {
 
 test("the library renames, searches and reports as the TypeScript one does", async () => {
   const { client } = service;
-  const { name } = await service.deployed({ a: "1" });
+  // A volume counts content that models share under one of them.
+  const { name } = await service.deployed({ a: "r" });
   const { key, id } = await client.createKey({ name, role: "read" });
   await service.clientWith(key).whoami();
   await client.revokeKey(id);

@@ -114,9 +114,10 @@ describe.each(Object.keys(LIBRARIES))("the %s library", (language) => {
       expect(numberIn((await follower.next()).path)).toBe(number);
     }
     expect([foldersIn(dir), numberIn(held.path)]).toEqual([[release, ...releases.slice(1)].sort(), 1]);
-    // It was busy meanwhile, and goes straight to the latest.
     await followersAre(name, { [release]: 1, [releases[2]]: 1 });
-    expect((await other.next()).release).toBe(releases[2]);
+    // It was busy meanwhile, and skips what it has missed. It may hear of the last switch a moment after the first follower.
+    const next = (await other.next()).release;
+    expect(next === releases[1] ? (await other.next()).release : next).toBe(releases[2]);
     await other.close();
 
     await service.client.revokeKey(id);

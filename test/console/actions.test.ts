@@ -136,7 +136,7 @@ test("on a phone, an endpoint is given a canary, whose sides are compared, and w
       body: JSON.stringify({ seconds: 2, sources: {}, worker: "gpu-7", ...report }),
     });
   await comeBack(page);
-  await shows(panel(page, "Canary"), /Live, 90% Canary, 10% .* Cold starts 1 1 Failed 0 1 \(50%\)/);
+  await shows(panel(page, "Canary"), /Live, 90% Canary, 10% .* Cold starts 1 1 .* Updates 0 0 Failed 0 1 \(50%\)/);
   await fits(page);
   await button(page, "Promote").tap();
   await shows(commandIn(dialog), `warmstart promote ${name}`);
