@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { afterAll, beforeAll, describe, expect, inject, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, inject, onTestFinished, test } from "vitest";
 import { nodeTransport } from "../server/runtimes/node/transport.ts";
 import { S3Store } from "../server/stores/s3.ts";
 import { has } from "./support/available.ts";
+import { FaultProxy } from "./support/fault-proxy.ts";
 import { MIB, seeded } from "./support/files.ts";
 import { CREDENTIALS, createBucket } from "./support/servers.ts";
 import { startService } from "./support/service.ts";
@@ -201,5 +202,18 @@ describe.each(backEnds)("%s", (_, open) => {
       "listed/c",
     ]);
     expect(await collect(store.list("listed/a"))).toEqual(["listed/b", "listed/c"]);
+  });
+});
+
+describe.runIf(has.minio)("over a narrow link", () => {
+  test("a read gives its bytes as they come, so that a fill is seen to move", async () => {
+    const link = await FaultProxy.start(inject("shared").minio);
+    onTestFinished(() => link.stop());
+    const [{ store }, bytes] = [await s3(link.url), seeded(3, 200_000)];
+    await store.putObject("slow", stream(bytes), bytes.length);
+    link.rule = () => ({ bytesPerSecond: 200_000 });
+    const pieces = await collect(store.read("slow", { offset: 0, length: bytes.length }));
+    expect(pieces.length).toBeGreaterThan(1);
+    expect(Buffer.concat(pieces).equals(bytes)).toBe(true);
   });
 });

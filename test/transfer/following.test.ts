@@ -201,6 +201,43 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
     expect(home().requests.some(({ isSigned }) => isSigned)).toBe(true);
   });
 
+  test.each(["is said to stop", "is not heard of"])(
+    "stays at home when a fill that brings no piece %s again and again",
+    async (setback) => {
+      // On a narrow link, the worker's own reads from home starve the fill, and it moves again once they are given up.
+      const model = await service.deployed(weights(), LAZY);
+      const gate = newGate();
+      home().rule = (seen) => (isFillRead(seen) ? gate : { bytesPerSecond: 400_000 });
+      let asks = 0;
+      editAnswers(isAsk, (answer) => {
+        const state = asks++ % 2 === 0 ? "moving" : "stopped";
+        if (state === "stopped" && setback === "is not heard of") return {};
+        return { ...answer, isAlone: false, fills: [{ state, pieces: [], bytesPerSecond: 0 }] };
+      });
+      expect((await pullsRight(model)).sources.global).toBe(SIZE);
+      for (const { path } of home().requests.filter(isFillRead)) leftBehind.add(path);
+    },
+  );
+
+  test("leaves a stopped fill its share of a crowded link", async () => {
+    const model = await service.deployed(weights(), LAZY);
+    const gate = newGate();
+    let readsAtHome;
+    // No byte comes from home, as when a whole burst turns to it.
+    home().rule = (seen) => (isFillRead(seen) ? gate : { stall: true });
+    let asks = 0;
+    editAnswers(isAsk, (answer) => {
+      if (answer.fills[0].state === "stopped" && ++asks === 3) {
+        readsAtHome = home().requests.filter(({ isSigned }) => isSigned).length;
+        gate.open();
+      }
+      return { ...answer, isAlone: false };
+    });
+    expect((await pullsRight(model)).sources.network).toBe(SIZE);
+    // One for each time that the fill was said to stop. With no limit there would be five.
+    expect([1, 2, 3]).toContain(readsAtHome);
+  });
+
   test.each([
     ["has no such route", { status: 404 }],
     ["does not answer", { stall: true }],

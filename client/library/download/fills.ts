@@ -18,6 +18,18 @@ import type { KnownPiece } from "./spans.ts";
 /** The service holds an answer for a second at most, and a worker must be reading from home within three. */
 export const FILL_PATIENCE_MS = 2500;
 
+/**
+ * A fill that has stopped this often is not waited for until it brings a piece. On a narrow link the reads from home can be
+ * what stops it, and to give those up whenever it moves again would leave the reader with nothing.
+ */
+const MOST_STOPS = 3;
+
+/**
+ * The workers of a burst all turn to the home volume at once when a fill stops. Each adds a connection for so many bytes that
+ * it has lately got from there, which leaves the fill enough of the link to be seen to move again.
+ */
+const FALLBACK = { bytesEach: 128 * 1024, latelyMs: 1000 };
+
 const NO_ANSWER: FillsProgress = { region: "", isAlone: false, canWait: false, fills: [] };
 
 /** Sends one request, and does not try again. */
@@ -47,6 +59,8 @@ export class Fill {
   readonly pieces: (KnownPiece | undefined)[];
   /** Unset while the last request has left it out. */
   state: FillProgress["state"] | undefined;
+  /** Since its last piece. */
+  stops = 0;
   /** Its pieces have changed since its spans were last sorted. */
   hasNews = false;
   /** By block: 1 if the reader lacks it. */
@@ -80,7 +94,7 @@ export class Fill {
     const run = runOfPiece(piece, this.file.size);
     if (!run || !isUsable(source)) return;
     this.pieces.fill({ ...run, source }, run.from, run.to);
-    this.hasNews = true;
+    [this.hasNews, this.stops] = [true, 0];
   }
 
   /** Its blocks are wanted again, so the next answer has a new URL for it. */
@@ -99,6 +113,7 @@ export class Fills {
   /** As of the last answer. */
   #standing: Omit<LoneSample, "ms" | "homeBytes"> | undefined;
   #judgedAt = performance.now();
+  #lateHomeBytes = 0;
   /** The reader has been told why it waits. */
   hasExplained = false;
 
@@ -117,6 +132,12 @@ export class Fills {
     return this.#standing?.isAlone ?? false;
   }
 
+  /** How many reads from home there may be of files whose fills it would rather follow. */
+  get mostFallbacks(): number {
+    const isByChoice = this.lone.phase !== "following";
+    return isByChoice ? Number.POSITIVE_INFINITY : 1 + Math.floor(this.#lateHomeBytes / FALLBACK.bytesEach);
+  }
+
   stateOf({ state }: Fill): FillProgress["state"] {
     return state ?? (this.isStopped ? "stopped" : "moving");
   }
@@ -127,6 +148,7 @@ export class Fills {
     // A wait for the decoders, as they start, says nothing of the link.
     const ms = wasPaused ? 0 : now - this.#judgedAt;
     if (this.#standing) this.lone = nextLone(this.lone, { ...this.#standing, ms, homeBytes });
+    this.#lateHomeBytes = this.#lateHomeBytes * Math.exp(-ms / FALLBACK.latelyMs) + homeBytes;
     this.#judgedAt = now;
   }
 
@@ -156,12 +178,18 @@ export class Fills {
   }
 
   #note(asked: Fill[], { region, isAlone, canWait, fills }: FillsProgress, bytesLeft: number): void {
-    for (const fill of this.#fills.values()) if (fill.state !== "done") fill.state = undefined;
+    const states = new Map<Fill, FillProgress["state"]>();
     for (const [at, fill] of asked.entries()) {
-      fill.state = fills[at]?.state ?? "stopped";
-      for (const piece of fills[at]?.pieces ?? []) fill.add(piece, region);
+      const { state = "stopped", pieces = [] } = fills[at] ?? {};
+      for (const piece of pieces) fill.add(piece, region);
+      states.set(fill, state === "moving" && fill.stops >= MOST_STOPS ? "stopped" : state);
     }
-    this.isStopped = asked.every(({ state }) => state === "stopped");
+    this.isStopped = [...states.values()].every((state) => state === "stopped");
+    for (const fill of this.#fills.values()) {
+      const wasMoving = fill.state === "moving";
+      if (fill.state !== "done") fill.state = states.get(fill);
+      if (wasMoving && this.stateOf(fill) === "stopped") fill.stops++;
+    }
     const fillRate = sum(fills, ({ bytesPerSecond }) => bytesPerSecond || 0) / 1000;
     this.#standing = { isAlone: isAlone && !this.isStopped, canWait, fillRate, bytesLeft };
   }

@@ -74,8 +74,9 @@ export class Following {
   mayStartRead(lane: Lane): boolean {
     const { fills, parts } = this;
     if (!fills) return true;
-    if (lane === parts.sources) return lane.reads.size < mostConnections(fills.lone);
-    return fills.isAlone || lane.reads.size < PIECE_READS_IN_COMPANY;
+    if (lane === parts.pieces) return fills.isAlone || lane.reads.size < PIECE_READS_IN_COMPANY;
+    const fallbacks = [...lane.reads.keys()].filter(({ span: { item } }) => item.file.fill && this.#followed.has(item));
+    return lane.reads.size < mostConnections(fills.lone) && fallbacks.length < fills.mostFallbacks;
   }
 
   isAwaited(item: Item): boolean {

@@ -1,5 +1,6 @@
 """What a download knows of the fills that it reads behind, and what it asks the service about them."""
 
+import math
 import os
 import re
 import time
@@ -20,6 +21,12 @@ from .spans import KnownPiece
 _MOST_FILLS, _MOST_RANGES = 64, 64
 # For this long after fills have stopped, a new download reads from home until it is told that its own are moving.
 _STOP_REMEMBERED_S = 15.0
+# A fill that has stopped this often is not waited for until it brings a piece. On a narrow link the reads from home can
+# be what stops it, and to give those up whenever it moves again would leave the reader with nothing.
+_MOST_STOPS = 3
+# The workers of a burst all turn to the home volume at once when a fill stops. Each adds a connection for so many bytes
+# that it has lately got from there, which leaves the fill enough of the link to be seen to move again.
+_FALLBACK_BYTES_EACH, _LATELY_S = 128 * 1024, 1.0
 _ONES = re.compile(b"\x01+")
 
 P = TypeVar("P")
@@ -89,6 +96,8 @@ class Fill:
         self.pieces: list[KnownPiece | None] = [None] * len(self.blocks)
         # None while the last request has left it out.
         self.state: str | None = None
+        # Since its last piece.
+        self.stops = 0
         # Its pieces have changed since its spans were last sorted.
         self.has_news = False
         # By block: 1 if the reader lacks it, and 1 if it has no piece for it either.
@@ -108,7 +117,7 @@ class Fill:
             known = KnownPiece(blocks, Source(kind="network", region=region, url=piece["url"]))
             self.pieces[blocks.start : blocks.stop] = [known] * len(blocks)
             self.wanted[blocks.start : blocks.stop] = bytes(len(blocks))
-            self.has_news = True
+            self.has_news, self.stops = True, 0
 
     def forget(self, piece: KnownPiece) -> None:
         """Its blocks are wanted again, so the next answer has a new URL for it."""
@@ -127,6 +136,7 @@ class Fills:
         self._has_answer = self.is_alone = self._can_wait = False
         self._rate = self._bytes_left = 0
         self._judged_at = time.monotonic()
+        self._late_home_bytes = 0.0
         self._fills: list[Fill] = []
         self._offers: list[tuple[Fill, range]] = []
 
@@ -140,6 +150,11 @@ class Fills:
         if self._offers and self._offers[-1][0] is fill and self._offers[-1][1].stop == blocks.start:
             blocks = range(self._offers.pop()[1].start, blocks.stop)
         self._offers.append((fill, blocks))
+
+    @property
+    def most_fallbacks(self) -> float:
+        """How many reads from home there may be of files whose fills it would rather follow."""
+        return 1 + self._late_home_bytes // _FALLBACK_BYTES_EACH if self.lone.phase == "following" else math.inf
 
     def state_of(self, fill: Fill) -> str:
         return fill.state or ("stopped" if self.is_stopped else "moving")
@@ -165,6 +180,7 @@ class Fills:
         now = time.monotonic()
         standing = (self.is_alone, self._can_wait, self._rate, self._bytes_left)
         self.lone = next_lone(self.lone, LoneSample(now - self._judged_at, home_bytes, *standing))
+        self._late_home_bytes = self._late_home_bytes * math.exp((self._judged_at - now) / _LATELY_S) + home_bytes
         self._judged_at, self.setbacks.home_rate = now, self.lone.home_rate
 
     def request_for(self, needs: dict[Fill, list[range]]) -> dict[str, object]:
@@ -183,18 +199,22 @@ class Fills:
 
     def note(self, asked: Sequence[Fill], answer: FillsProgress | None) -> None:
         """No answer, or one that cannot be read, stops them all."""
-        for fill in self._fills:
-            fill.state = "done" if fill.state == "done" else None
+        states: dict[Fill, str] = {}
         try:
             if answer:
                 for fill, progress in zip(asked, answer["fills"], strict=True):
-                    fill.state = progress["state"] if progress["state"] in ("moving", "done") else "stopped"
                     for piece in progress["pieces"]:
                         fill.add(piece, answer["region"])
+                    believed = ("moving", "done") if fill.stops < _MOST_STOPS else ("done",)
+                    states[fill] = progress["state"] if progress["state"] in believed else "stopped"
                 self._rate = sum(progress.get("bytesPerSecond", 0) for progress in answer["fills"])
         except (KeyError, TypeError, ValueError, AttributeError):
             return self.note([], None)
-        self.is_stopped = all(fill.state in (None, "stopped") for fill in asked)
+        self.is_stopped = all(state == "stopped" for state in states.values())
+        for fill in self._fills:
+            was_moving = fill.state == "moving"
+            fill.state = "done" if fill.state == "done" else states.get(fill)
+            fill.stops += was_moving and self.state_of(fill) == "stopped"
         self._has_answer = True
         self.is_alone = bool(answer and answer.get("isAlone")) and not self.is_stopped
         self._can_wait = bool(answer and answer.get("canWait"))

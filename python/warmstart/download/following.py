@@ -124,7 +124,9 @@ class Following:
         if lane is self._pieces:
             has_room = self._fills.is_alone or lane.busy < _PIECE_READS_IN_COMPANY
             return lane.take(now, self.held) if has_room else None
-        return lane.take(now) if lane.busy < most_connections(self._fills.lone) else None
+        fallbacks = sum(read.span.item in self._followed and "fill" in read.span.item.file for read in lane.reads)
+        has_room = lane.busy < most_connections(self._fills.lone) and fallbacks < self._fills.most_fallbacks
+        return lane.take(now) if has_room else None
 
     def note_failure(self, span: Span, piece: KnownPiece | None, fault: Fault) -> bool:
         """Learns from a failed read, and sets how long its span waits. False for an ordinary read of a source."""

@@ -5,6 +5,8 @@ import type { RangeRequest } from "../../stores/s3-transport.ts";
 import { type ByteStream, isReplyFor, rangeHeader } from "../../stores/store.ts";
 
 const PIECE_BYTES = 256 * 1024;
+/** On a narrow link a piece is handed on before it is full, so that a fill is not taken to have stopped. Less is a trickle. */
+const EARLY = { afterMs: 100, leastBytes: 32 * 1024 };
 /** With this many pieces waiting for the reader, the socket pauses. */
 const MOST_WAITING = 2;
 
@@ -14,6 +16,7 @@ export class RangeStream implements Receiver {
   #filling: Buffer | undefined;
   #filled = 0;
   #received = 0;
+  #handedOnAt = performance.now();
   #flow: Flow | undefined;
   #notify = (): void => {};
 
@@ -80,9 +83,11 @@ export class RangeStream implements Receiver {
       at += taken;
       this.#filled += taken;
       this.#received += taken;
-      if (this.#filled < PIECE_BYTES && this.#received < this.range.length) return;
+      const now = performance.now();
+      const isDue = this.#filled >= (now - this.#handedOnAt < EARLY.afterMs ? PIECE_BYTES : EARLY.leastBytes);
+      if (!isDue && this.#received < this.range.length) return;
       if (this.#waiting.push(Buffer.from(space.buffer, 0, this.#filled)) >= MOST_WAITING) this.#flow?.pause();
-      [this.#filling, this.#filled] = [undefined, 0];
+      [this.#filling, this.#filled, this.#handedOnAt] = [undefined, 0, now];
       this.#notify();
     }
   }
