@@ -87,16 +87,21 @@ function watchingBuffers(report: string): NodeJS.ProcessEnv {
     process.on("SIGUSR2", () => { writeFileSync(${JSON.stringify(report)}, String(most)); most = 0; });`);
 }
 
+/** Workers may come for a first deploy at any time, so its fill also writes pieces. */
+const FILL_CAUSES = ["a rollout", "a first deploy"] as const;
+type FillCause = (typeof FILL_CAUSES)[number];
+
 /** The service reaches the global store over the far link, and the region's on loopback, as a regional runner would. */
 export const fillOverFarLink: Case = (rig, { mib, runs }) => {
   const report = rig.path("buffers");
   const buffers: number[] = [];
-  const untilWarm: number[] = [];
+  const untilWarm: Record<FillCause, number[]> = { "a rollout": [], "a first deploy": [] };
   let moved = { published: 0, filled: 0 };
 
   return rig.overFarLink(async (takeTraffic) => {
     const base = await rig.writeModel("base", { mib });
-    const oneFill = async (): Promise<number> => {
+    const small = await rig.writeModel("small", { mib: 1, seed: 2 });
+    const oneFill = async (cause: FillCause): Promise<number> => {
       const service = await rig.serve({ endpoint_url: rig.far, public_url: rig.minio }, watchingBuffers(report));
       const { client, process: server, buckets } = service;
       const mostBuffered = async (): Promise<number> => {
@@ -105,16 +110,20 @@ export const fillOverFarLink: Case = (rig, { mib, runs }) => {
         return Number(await until("it has reported", () => readFile(report, "utf8")));
       };
       const { bytes } = await client.publish(base, "model");
-      await mostBuffered();
-      await takeTraffic();
       // The samples that judge a compact form would cross the link too, and be taken for a part of the fill.
       const request = { models: ["model"], regions: ["eu-1"], compact: false };
+      if (cause === "a rollout") {
+        await client.publish(small, "small");
+        await deployAndWait(client, "bench", { ...request, models: ["small"] });
+      }
+      await mostBuffered();
+      await takeTraffic();
       const warming = await seconds(() => deployAndWait(client, "bench", request));
       const copying = (await takeTraffic()).seconds;
-      untilWarm.push(bytes / warming / FAR_LINK.rate);
+      untilWarm[cause].push(bytes / warming / FAR_LINK.rate);
       buffers.push(await mostBuffered());
 
-      if (buffers.length === runs) {
+      if (buffers.length === runs * FILL_CAUSES.length) {
         await rm(base, { recursive: true });
         const tuned = await rig.writeModel("tuned", { mib, retrainEvery: RETRAIN_EVERY });
         const { bytesUploaded } = await client.publish(tuned, "model:tuned");
@@ -127,11 +136,19 @@ export const fillOverFarLink: Case = (rig, { mib, runs }) => {
       for (const bucket of buckets) await rig.emptyBucket(bucket);
       return bytes / copying / 1e6;
     };
-    const rate = await race("Fill over the far link, MB/s", runs, { warmstart: oneFill });
-    const share = (1e6 * rate("warmstart")) / FAR_LINK.rate;
+    const fills = Object.fromEntries(FILL_CAUSES.map((cause) => [cause, () => oneFill(cause)]));
+    const rate = await race("Fill over the far link, MB/s", runs, fills);
+    const shareOf = (cause: FillCause): number => (1e6 * rate(cause)) / FAR_LINK.rate;
     return [
-      atLeast("fill over the far link, share of its rate while it copies", share, 0.85, asPercent),
-      { name: "the same, from the deploy until checked and warm", result: asPercent(median(untilWarm) ?? 0) },
+      ...FILL_CAUSES.flatMap((cause) => [
+        atLeast(
+          `${cause}'s fill over the far link, share of its rate while it copies`,
+          shareOf(cause),
+          0.85,
+          asPercent,
+        ),
+        { name: "the same, from the deploy until checked and warm", result: asPercent(median(untilWarm[cause]) ?? 0) },
+      ]),
       atMost("the same, most bytes in buffers", Math.max(...buffers), 128 * 2 ** 20, asMib),
       atMost(`1/${RETRAIN_EVERY} of the tensors changed, share sent by the publish`, moved.published, 0.12, asPercent),
       atMost("the same, share read by the fill", moved.filled, 0.12, asPercent),
