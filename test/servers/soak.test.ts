@@ -41,7 +41,7 @@ test("the soak notices a lost write, a wrong byte, a leaked object and an open u
     await query(databaseUrl, "delete from tags where name = 'main'");
     const [{ id, size }] = await query(
       databaseUrl,
-      "select c.id, c.size::int from version_files join copies c using (blob_id) where role = 'home' and path = 'weights' limit 1",
+      "select c.id, c.size::int from version_files join copies c using (blob_id) where role = 'home' and path = 'weights.bin' limit 1",
     );
     await s3.send(new PutObjectCommand({ Bucket, Key: `blobs/${id}`, Body: Buffer.alloc(size) }));
     await s3.send(new PutObjectCommand({ Bucket, Key: "blobs/stray", Body: "stray" }));

@@ -7,7 +7,7 @@ import { sleep } from "../../protocol/waiting.ts";
 import type { FillsProgress, FillsRequest } from "../../protocol/wire/fills.ts";
 import type { Actor } from "./actor.ts";
 import { pullCold } from "./cold-starts.ts";
-import { BURST_BYTES, bytesOf, type Content, compressibleContent, newContent, sizeOf } from "./contents.ts";
+import { BURST_BYTES, bytesOf, type Content, compressibleContent, newContent, sizeOf, WEIGHTS } from "./contents.ts";
 import { killAndRestart, type Victim } from "./kills.ts";
 import { acknowledging, Violation } from "./ledger.ts";
 import { deleteVersion, publishWeights } from "./model-operations.ts";
@@ -23,7 +23,7 @@ const RUNNERS: Victim[][] = [["runner-1", "runner-2"], ["runner-1"], ["runner-2"
 /** A pull would hide a bad piece by reading from home, so this reads each by its URL. It ends with the fill, or when told. */
 async function* checkPieces(actor: Actor, content: Content, isOver: () => boolean): AsyncGenerator<void> {
   const { region, worker } = actor.own;
-  const { files } = await actor.clientWith(worker.key).resolve({ region, paths: ["weights"] });
+  const { files } = await actor.clientWith(worker.key).resolve({ region, paths: [WEIGHTS] });
   const fill = files[0]?.fill;
   if (!fill) return;
   const [bytes, seen] = [bytesOf(content), new Set<number>()];

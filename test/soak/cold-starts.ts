@@ -8,7 +8,7 @@ import { codeOf, messageOf } from "../../protocol/errors.ts";
 import type { NewKey } from "../../protocol/wire/accounts.ts";
 import { type Actor, s3With } from "./actor.ts";
 import type { Member } from "./cluster.ts";
-import { bytesOf } from "./contents.ts";
+import { bytesOf, WEIGHTS } from "./contents.ts";
 import { type Holdings, Violation } from "./ledger.ts";
 import { checkFolder } from "./worker-operations.ts";
 
@@ -32,13 +32,13 @@ export async function pullCold({ actor, of, api, key }: Start): Promise<PullResu
 
 function askHub({ of, api, key }: Start): Promise<Response> {
   const headers = { authorization: `Bearer ${key.key}` };
-  return fetch(`${api.url}/hub/r/${of.region}/${of.name}/resolve/main/weights`, { headers });
+  return fetch(`${api.url}/hub/r/${of.region}/${of.name}/resolve/main/${WEIGHTS}`, { headers });
 }
 
 async function askS3({ of, api, key }: Start): Promise<Uint8Array | undefined> {
   const s3 = s3With(api, key);
   try {
-    const { Body } = await s3.getObject({ Bucket: "models", Key: `${of.name}/main/weights` });
+    const { Body } = await s3.getObject({ Bucket: "models", Key: `${of.name}/main/${WEIGHTS}` });
     return await Body?.transformToByteArray();
   } finally {
     s3.destroy();
@@ -48,7 +48,7 @@ async function askS3({ of, api, key }: Start): Promise<Uint8Array | undefined> {
 /** For an endpoint that nobody is changing. */
 export async function startByEveryRoute(start: Start): Promise<PullResult> {
   const pulled = await pullCold(start);
-  const content = start.of.versions.get(pulled.models[0]?.version ?? "")?.manifest.weights;
+  const content = start.of.versions.get(pulled.models[0]?.version ?? "")?.manifest[WEIGHTS];
   const hub = await askHub(start);
   const routes = { Hub: new Uint8Array(await hub.arrayBuffer()), S3: await askS3(start) };
   if (!hub.ok) throw new Violation(`The Hub route answered ${hub.status}: ${hub.headers.get("x-error-message")}`);

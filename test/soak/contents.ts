@@ -9,6 +9,9 @@ export type Content = `${string}/${number}`;
 /** A version's files, by path. */
 export type Manifest = Record<string, Content>;
 
+/** The ending makes any content count as weights. A followed tag would not move from tensors to other bytes without it. */
+export const WEIGHTS = "weights.bin";
+
 export const KIB = 1024;
 const CHUNK_BYTES = 8 * KIB * KIB;
 /** Two chunks, and so two parts. */

@@ -3,15 +3,15 @@
 import { mkdirSync, readFileSync, watch } from "node:fs";
 import { join } from "node:path";
 import { ignoring } from "../../protocol/errors.ts";
-import { versionOfBytes } from "./contents.ts";
+import { versionOfBytes, WEIGHTS } from "./contents.ts";
 import { type Holdings, Violation } from "./ledger.ts";
 
 function look(folder: string): string | undefined {
   const read = (path: string): Buffer => readFileSync(join(folder, path));
   try {
-    const files = { weights: read("weights"), vocabulary: read("vocabulary") };
+    const files = { [WEIGHTS]: read(WEIGHTS), vocabulary: read("vocabulary") };
     // Otherwise the two were not there at one instant.
-    return files.weights.equals(read("weights")) ? versionOfBytes(files) : undefined;
+    return files[WEIGHTS].equals(read(WEIGHTS)) ? versionOfBytes(files) : undefined;
   } catch (error) {
     return ignoring("ENOENT")(error);
   }

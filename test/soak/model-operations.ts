@@ -16,6 +16,7 @@ import {
   newContent,
   nudgedContent,
   versionOf,
+  WEIGHTS,
 } from "./contents.ts";
 import { acknowledging, type Holdings, Register, type VersionEntry } from "./ledger.ts";
 import { checkPull } from "./worker-operations.ts";
@@ -50,7 +51,7 @@ export const publish: Operation = (actor) => publishWeights(actor, newWeights(ac
 /** Gives the version's id. */
 export async function publishWeights(actor: Actor, weights: Content): Promise<string> {
   const { own, dice } = actor;
-  const manifest = { weights, vocabulary: commonContent(dice) };
+  const manifest = { [WEIGHTS]: weights, vocabulary: commonContent(dice) };
   const source = join(actor.folder, "to-publish");
   await mkdir(source, { recursive: true });
   for (const [path, content] of Object.entries(manifest)) await writeFile(join(source, path), bytesOf(content));
