@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { PutObjectCommand } from "@aws-sdk/client-s3";
 import { extract } from "tar";
 import { expect, inject, onTestFinished } from "vitest";
+import { bootId } from "../../client/library/pull/state.ts";
 import { cliWith } from "../support/cli.ts";
 import { serve } from "../support/deployments.ts";
 import { contentsOf, folderWith, pathsIn, scratch } from "../support/files.ts";
@@ -29,10 +30,11 @@ export async function unpacked(name, installation) {
   return { root, data, key, files, expected, flags: configFlags(foldersIn(data)), environment: {} };
 }
 
-/** Unpacking changes the files' times, and an offline start takes only a folder that is untouched. So this updates its stamps. */
+/** An offline start takes only a folder that is untouched, and flushed or of this boot. So this updates its stamps and its boot. */
 export function restamp(dir) {
   const file = join(dir, ".warmstart/state.json");
-  const state = JSON.parse(readFileSync(file, "utf8"), (_, entry) => {
+  const state = JSON.parse(readFileSync(file, "utf8"), (key, entry) => {
+    if (key === "unflushedIn") return bootId();
     if (!entry?.stamp?.includes(":")) return entry;
     const { size, mtimeNs, ctimeNs } = statSync(join(dir, entry.path), { bigint: true });
     return { ...entry, stamp: `${size}:${mtimeNs}:${ctimeNs}` };

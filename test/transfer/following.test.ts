@@ -25,6 +25,9 @@ const REGION = "eu-1";
 const SIZE = 9 * MIB + 17;
 const LAZY = { regions: [REGION], lazy: true };
 
+/** On an overloaded machine a fill can stand still for two seconds, and workers then rightly read from home. */
+const PATIENT = { retry: 2 };
+
 const fullRegionOf = (puller) => `full-${puller.toLowerCase()}`;
 const service = useService({ regions: [REGION, ...PULLERS.map(fullRegionOf)] });
 /** In front of the service. */
@@ -106,7 +109,7 @@ test("a question about fills is given up although its connection has yet to open
   await expect(api.ask("/fills", {}, 100, new AbortController().signal)).rejects.toThrow("no answer");
 });
 
-describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
+describe.each(PULLERS)("in a cold region, a %s pull", PATIENT, (puller) => {
   async function pullsRight({ name, source }, { flags = ["--endpoint", name], region = REGION, env } = {}) {
     const [cli, dir] = [cliWith({ ...service.cli.env, WARMSTART_URL: front.url, ...env }, puller), scratch()];
     const { code, stdout, stderr } = await cli.run(["pull", dir, "--region", region, "--json", ...flags]);
@@ -308,7 +311,7 @@ describe.each(PULLERS)("in a cold region, a %s pull", (puller) => {
   });
 });
 
-describe("in a cold region, TypeScript's tensors", () => {
+describe("in a cold region, TypeScript's tensors", PATIENT, () => {
   async function readsRight(count, options) {
     const tensors = tensorsOf(count);
     const { name: endpoint } = await service.deployed({ "model.safetensors": safetensors(tensors) }, LAZY);
@@ -332,7 +335,7 @@ describe("in a cold region, TypeScript's tensors", () => {
   });
 });
 
-describe.each(PULLERS.filter((each) => each === "Python"))("in a cold region, %s's", () => {
+describe.each(PULLERS.filter((each) => each === "Python"))("in a cold region, %s's", PATIENT, () => {
   const PRELUDE = `
 import hashlib, warmstart
 from pathlib import Path
