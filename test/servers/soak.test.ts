@@ -17,7 +17,7 @@ function soak(settings) {
 }
 
 test("with every process killed once and every drill run under mixed traffic, nothing acknowledged is lost, wrong or leaked", {
-  timeout: 480_000,
+  timeout: 900_000,
 }, async () => {
   const run = await soak({ operations: 800, kills: VICTIMS.length, drills: DRILLS.length, actors: 6 });
   expect(run.violations, summaryOf(run)).toEqual([]);

@@ -17,6 +17,7 @@ import { getRange } from "./worker-operations.ts";
 const WORKERS = 4;
 /** The last part is short and comes at once, so the second piece is the first whole one. */
 const PIECES_BEFORE_KILL = 2;
+const MOST_TRIES = 3;
 const ASK_EVERY_MS = 50;
 const RUNNERS: Victim[][] = [["runner-1", "runner-2"], ["runner-1"], ["runner-2"]];
 
@@ -41,7 +42,7 @@ async function* checkPieces(actor: Actor, content: Content, isOver: () => boolea
       seen.add(offset);
       yield;
     }
-    if (progress?.state !== "moving") return;
+    if (progress?.state === "done") return;
   }
 }
 
@@ -81,6 +82,9 @@ export function burst(stage: Stage): Promise<void> {
   return startTogether(stage, []);
 }
 
-export function burstWithKills(stage: Stage): Promise<void> {
-  return startTogether(stage, RUNNERS[stage.seen.killsInMidFill % RUNNERS.length] as Victim[]);
+/** On a busy machine the workers may have all from home before there is a second piece, so it has a few tries. */
+export async function burstWithKills(stage: Stage): Promise<void> {
+  const before = stage.seen.killsInMidFill;
+  for (let tries = 0; tries < MOST_TRIES && stage.seen.killsInMidFill === before; tries++)
+    await startTogether(stage, RUNNERS[before % RUNNERS.length] as Victim[]);
 }
