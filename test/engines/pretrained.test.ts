@@ -4,7 +4,7 @@ import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { FaultProxy } from "../support/fault-proxy.ts";
-import { folderWith, fresh, pathsIn, scratch, seeded } from "../support/files.ts";
+import { folderWith, fresh, MIB, pathsIn, scratch, seeded } from "../support/files.ts";
 import { pythonSession } from "../support/python-session.ts";
 import { downloaded, SMOL } from "../support/real-models.ts";
 import { useService } from "../support/service.ts";
@@ -207,14 +207,15 @@ test("a load goes on when the prefetch is killed under it", async () => {
   await deployed(SAVE);
   await python.run("from_pretrained(AutoConfig)");
   let helper;
-  service.proxies.global.onReads(({ first }) => {
-    if (first === 0 || !helper) return;
+  // Only the load asks for the second block, and that may come in one read with the first.
+  service.proxies.global.onReads(({ last }) => {
+    if (last < MIB || !helper) return;
     process.kill(helper, "SIGKILL");
     helper = undefined;
     return { reset: true };
   });
   helper = await python.run("warmstart.prefetch(include='*.safetensors', max_memory=1); start._children[-1].pid");
-  const code = "[is_same(from_pretrained(Model), Model.from_pretrained(folder)), start._children[-1].wait()]";
+  const code = "[is_same(from_pretrained(Model), Model.from_pretrained(folder)), start._children[-1].wait(60)]";
   expect(await python.run(code)).toEqual([true, -9]);
 });
 

@@ -76,7 +76,7 @@ export class FaultProxy {
 
   async #handle(request, response) {
     const { method, url, headers, socket } = request;
-    const [, first] = /^bytes=(\d+)-/.exec(headers.range ?? "") ?? [];
+    const [, first, last] = /^bytes=(\d+)-(\d+)?/.exec(headers.range ?? "") ?? [];
     const seen = {
       method,
       url,
@@ -84,6 +84,7 @@ export class FaultProxy {
       headers,
       socket,
       first: Number(first),
+      last: Number(last),
       isSigned: /signature=/i.test(url) && !SIGNED_FOR_THE_SERVICE.test(url),
       up: 0,
       down: 0,
