@@ -68,12 +68,12 @@ test("a model that has just been renamed is served by each of its names, and not
   const service = await newService();
   const release = await switchTo(service, "chat", { w: "first" });
   const access = await s3Access(service, { role: "worker", endpoint: "chat" });
-  await service.client.renameModel("chat", "between");
-  await service.client.renameModel("between", "acme/renamed");
+  await service.client.renameModel("chat", "acme/between");
+  await service.client.renameModel("acme/between", "acme");
   await service.client.publish(folderWith({ w: "heir" }), "chat");
   const away = await cutOff(service);
   expect(await releaseAt(away, access)).toBe(release);
-  for (const name of ["chat", "between", "acme/renamed"]) {
+  for (const name of ["chat", "acme/between", "acme"]) {
     expect(await readEverywhere(away.url, access, name)).toBe("first");
     const path = `/models/${encodeURIComponent(name)}/resolve`;
     const { body: plan } = await callApi(away.url, access.key, "POST", path, { layout: "hf" });

@@ -47,6 +47,18 @@ test("every name that a model has had reads it on every surface, until a model t
   expect([await read(worker, name), await read(reader, name)]).toEqual(["next", 404]);
 });
 
+test("a model that was `a/b` and is now `a` is read by both, and a tag `b` then comes first", async () => {
+  const name = fresh("model");
+  await publish(`${name}/b`, "first");
+  await service.client.renameModel(`${name}/b`, name);
+  const reader = await s3Access(service, { role: "read" });
+  for (const each of [name, `${name}/b`]) expect(await read(reader, each)).toBe("first");
+
+  await publish(`${name}:b`, "tagged");
+  const { Body } = await reader.s3.getObject({ Bucket: "models", Key: `${name}/b/w` });
+  expect(await Body.transformToString()).toBe("tagged");
+});
+
 test("an endpoint's workers keep the names that it was deployed with, though its models trade them", async () => {
   const { client } = service;
   for (const name of ["left", "right"]) await publish(name, name);

@@ -25,6 +25,11 @@ export interface ModelPath {
   rest: string[];
 }
 
+interface Names {
+  name: string;
+  formerNames?: string[];
+}
+
 export interface Revision {
   /** A tag, or a version's own id. */
   name: string;
@@ -116,22 +121,30 @@ export function modelStarting(
     const model = names.find((name) => known.includes(name)) ?? (twin ? undefined : alike);
     return model === undefined ? undefined : { model, rest: segments.slice(model.split("/").length) };
   };
+  const byFormerName = (known: Names[]): ModelPath | undefined =>
+    among(known.flatMap(({ formerNames = [] }) => formerNames));
   const isSpeltOtherwise = sql`${isNamedInAnyCase(names)} and not exists (
     select from models twin where twin.account_id = ${caller.accountId} and twin.name = any(${arrayOf(names, "text")}))`;
   const wasNamedInAnyCase = sql`former_names <> '[]' and lower(former_names::text)::jsonb ?| ${arrayOf(lowered, "text")}`;
+  const byPresentName = async (known: Names[]): Promise<ModelPath | undefined> => {
+    const [found, former] = [among(known.map(({ name }) => name)), byFormerName(known)];
+    if (!found || !former || former.rest.length >= found.rest.length) return found;
+    // It was `a/b` and is now `a`, so a path may go on with `b` for either reason.
+    const isRevision = (await revisionsOf(ctx, caller, found.model)).some(({ name }) => name === found.rest[0]);
+    return isRevision ? found : former;
+  };
   const present = async (where: SQL): Promise<ModelPath | undefined> =>
-    among((await visibleModels(ctx.db, caller, where)).map(({ name }) => name));
+    byPresentName(await visibleModels(ctx.db, caller, where));
   return orStandby(
     ctx,
     async () =>
       (await present(inArray(models.name, names))) ??
       (isAnyCase ? await present(isSpeltOtherwise) : undefined) ??
-      among((await visibleModels(ctx.db, caller, wasNamedInAnyCase)).flatMap(({ formerNames }) => formerNames)),
+      byFormerName(await visibleModels(ctx.db, caller, wasNamedInAnyCase)),
     async (away) => {
       const homes = (await ownEndpoint(ctx, caller, away)).releases.flatMap((release) => release.homes);
-      const found =
-        among(homes.map(({ model }) => model)) ?? among(homes.flatMap(({ formerNames = [] }) => formerNames));
-      return found ?? Promise.reject(away);
+      const known = homes.map(({ model, formerNames }) => ({ name: model, formerNames }));
+      return (await byPresentName(known)) ?? byFormerName(known) ?? Promise.reject(away);
     },
   );
 }
