@@ -28,8 +28,11 @@ export class FaultProxy {
     const proxy = new FaultProxy();
     const handle = (request, response) => proxy.#handle(request, response).catch(() => response.destroy());
     proxy.target = target;
-    proxy.agent = new http.Agent({ keepAlive: true });
     proxy.server = tls ? https.createServer(inject("shared").tls, handle) : http.createServer(handle);
+    // A server that closes an idle connection may do so under a request, which is a fault that no test has asked for.
+    // So this one closes none, and lets go of its own before its target would.
+    proxy.server.keepAliveTimeout = 0;
+    proxy.agent = new http.Agent({ keepAlive: true, timeout: 3000 });
     proxy.server.on("connection", () => proxy.connections++).listen(0, "127.0.0.1");
     await once(proxy.server, "listening");
     proxy.url = `${tls ? "https" : "http"}://127.0.0.1:${proxy.server.address().port}`;
