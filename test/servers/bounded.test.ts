@@ -32,10 +32,14 @@ function rowsReadBy(step, service) {
   return withRollback(service.ctx, async (tx) => {
     // Tables that are small here would rightly be read whole. This leaves that to queries that no index serves.
     await tx.execute(sql`set local enable_seqscan = off; set local jit = off`);
-    const ctx = { ...service.ctx, db: tx, patientDb: tx, memory: new Memory() };
+    const warnings = [];
+    const log = (level, ...line) => ["warn", "error"].includes(level) && warnings.push(line);
+    const ctx = { ...service.ctx, db: tx, patientDb: tx, memory: new Memory(), log };
     return measureStep(ctx, await step(ctx, await authenticate(ctx, OPERATOR_KEY), 0), async (work) => {
       const before = await rowsRead(tx);
       await work();
+      // A step that gives up on a part of its work reads few rows too.
+      expect(warnings).toEqual([]);
       return (await rowsRead(tx)) - before;
     });
   });

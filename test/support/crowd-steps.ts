@@ -20,6 +20,7 @@ import { collect, deleteObjects } from "../../workers/collect.ts";
 import { rollout } from "../../workers/rollout.ts";
 import { leaseJobs } from "../../workers/runner/leases.ts";
 import type { Step } from "../../workers/runner/step.ts";
+import { id } from "./crowd.ts";
 
 /** One use of a step: the work to measure, and a query that counts what it leaves, which must then have changed. */
 export interface Prepared {
@@ -33,7 +34,7 @@ export type CrowdStep = (ctx: Context, caller: Caller, nth: number) => Promise<P
 const ORIGIN = "http://127.0.0.1";
 const IN_REGION = { region: "eu-1" };
 
-const idOf = (kind: string, number: number) => sql`md5(${kind + number})::uuid`;
+const idOf = (kind: string, number: number | string) => sql.raw(id(kind, String(number)));
 
 /** The models of the large account that are not lazy are those whose number ends in 0, 2, 4 or 6. */
 const modelFor = (nth: number, last: 0 | 2 | 4 | 6 | 8): number => 10 * nth + last;
@@ -122,7 +123,7 @@ export const CROWD_STEPS: Record<string, CrowdStep> = {
     );
     await ctx.db.execute(sql`
       update blobs set may_be_loose = true
-      where id = any(array(select md5('blob' || ${1000 * nth}::int + n)::uuid from generate_series(0, 979) n))`);
+      where id = any(array(select ${idOf("blob", `${1000 * nth} + n`)} from generate_series(0, 979) n))`);
     return { work: () => collect(stepOf(ctx, {})), effect: DELETING };
   },
   "deletion of 20 objects": async (ctx) => ({

@@ -11,8 +11,9 @@ import { withConnection } from "./servers.ts";
 const BLOBS_PER_ENDPOINT = 100;
 /** Accounts that have fills waiting for a store that is down. Their backlog grows with the rest. */
 const BUSY_ACCOUNTS = 4;
-/** Scattered, as real ids are. */
-const id = (kind: string, number: string): string => `md5('${kind}' || ${number})::uuid`;
+/** Scattered, as real ids are, and with their version and variant, or no record of these rows could be written. */
+export const id = (kind: string, number: string): string =>
+  `overlay(overlay(md5('${kind}' || ${number}) placing '4' from 13) placing '8' from 17)::uuid`;
 
 function statements(blobs: number): string {
   const endpoints = blobs / BLOBS_PER_ENDPOINT;

@@ -56,7 +56,7 @@ async function addRecord(
 /** Adds a record with these fields of a `StateRecord`. They go by way of JSON, which makes text of their times. */
 export function addStateRecord(ctx: Context, tx: Transaction, accountId: string, fields: object): Promise<void> {
   const body = { format: STATE_FORMAT, kind: "state", ...JSON.parse(JSON.stringify(fields)) };
-  const isDefaultHome = sql`${volumes.accountId} = ${accountId} and ${volumes.name} = 'global'`;
+  const isDefaultHome = sql`${volumes.accountId} = ${accountId} and ${volumes.name} = 'global' and ${volumes.deletedAt} is null`;
   return addRecord(ctx, tx, isDefaultHome, (place) => StateRecord.parse({ ...body, ...place }));
 }
 

@@ -37,11 +37,11 @@ export async function markVersions(ctx: Context, tx: Transaction, accountId: str
         union select version_id from version_files where blob_id = any(${ids})
         union select homed.id from volumes h join models on home_id = h.id join versions homed on homed.model_id = models.id
           where h.id = any(${ids}) and h.kind = 'external')
-      and exists (select from release_versions where version_id = v.id)
+      and exists (select from release_versions where version_id = v.id offset 0)
     order by v.id`;
   const served = await rows<{ id: string; account: string; model: string; version: string }>(tx, query);
   const isUnserved = sql`version_id = any(${ids}) and not exists (
-    select from release_versions where version_id = standby_versions.version_id)`;
+    select from release_versions where version_id = standby_versions.version_id offset 0)`;
   const ended = await tx.delete(standbyVersions).where(isUnserved).returning({ subject: standbyVersions.subject });
   const subjects = ended.map(({ subject }) => subject);
   if (ended.length > 0) await outdate(ctx, tx, sql`subject = any(${arrayOf(subjects, "text")})`);
@@ -206,5 +206,5 @@ export function liveVersionsBehind(accountId: string, endpoint: string | undefin
     select version_id as id from standby_versions s where account_id = ${accountId} and ${IS_BEHIND} and exists (
       select from release_versions held join releases r on r.id = held.release_id join endpoints e on e.id = r.endpoint_id
       where held.version_id = s.version_id and (r.state = 'live' or ${IS_CANARY})
-        and (s.pages is null or e.name = ${endpoint ?? null}))`;
+        and (s.pages is null or e.name = ${endpoint ?? null}) offset 0)`;
 }
